@@ -1,0 +1,12 @@
+import { defineConfig } from "vitest/config";
+
+/** Prompts are Markdown files, imported as text, as in the build. */
+const prompts = {
+  name: "prompts",
+  transform: (text, path) => (path.endsWith(".md") ? `export default ${JSON.stringify(text)};` : undefined),
+};
+
+export default defineConfig({
+  plugins: [prompts],
+  test: { include: ["test/**/*.test.{ts,mjs}"], testTimeout: 60_000, hookTimeout: 60_000 },
+});
