@@ -1,0 +1,59 @@
+/** A piece of what was said. Events keep these apart from their data, so `fold` never reads them. */
+export type Part = TextPart | ImagePart | JsonPart | ReasoningPart | OpaquePart | DetailPart;
+
+export interface TextPart {
+  type: "text";
+  text: string;
+}
+
+export interface ImagePart {
+  type: "image";
+  mediaType: string;
+  /** Base64. */
+  data: string;
+}
+
+/** A call's input, or a result that is not text. */
+export interface JsonPart {
+  type: "json";
+  value: unknown;
+}
+
+/** A model's reasoning, as people may read it. */
+export interface ReasoningPart {
+  type: "reasoning";
+  text: string;
+}
+
+/** An item that only its provider can read, such as signed reasoning. It goes back unchanged or not at all. */
+export interface OpaquePart {
+  type: "opaque";
+  item: unknown;
+}
+
+/** For people and interfaces, such as an edit's diff. The model never sees it. */
+export interface DetailPart {
+  type: "detail";
+  kind: string;
+  value: unknown;
+}
+
+export const text = (text: string): TextPart => ({ type: "text", text });
+export const json = (value: unknown): JsonPart => ({ type: "json", value });
+
+/** The parts' text and JSON, as the model would read them. */
+export function textOf(parts: readonly Part[] = []): string {
+  const pieces: string[] = [];
+  for (const part of parts) {
+    if (part.type === "text") pieces.push(part.text);
+    if (part.type === "json") pieces.push(JSON.stringify(part.value) ?? "");
+  }
+  return pieces.join("\n");
+}
+
+/** The value that the parts stand for: their JSON, or else their text. */
+export function dataOf(parts: readonly Part[] = []): unknown {
+  const found = parts.find((part) => part.type === "json");
+  if (found) return found.value;
+  return parts.some((part) => part.type === "text") ? textOf(parts) : undefined;
+}

@@ -1,0 +1,22 @@
+/** What went wrong, as plain data. The code is stable, and the message names the cause and the remedy. */
+export interface Problem {
+  code: string;
+  message: string;
+}
+
+/** An error that is meant for people: show its message, never its stack. */
+export class PerdureError extends Error implements Problem {
+  override readonly name: string = "PerdureError";
+  readonly code: string;
+
+  constructor(code: string, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+/** The words of whatever was thrown. */
+export function messageOf(error: unknown): string {
+  if (error instanceof Error) return error.message || error.name;
+  return typeof error === "object" && error !== null && "message" in error ? String(error.message) : String(error);
+}

@@ -1,0 +1,205 @@
+import type { Part } from "./content.ts";
+import type { Problem } from "./errors.ts";
+import type { Limits } from "./limits.ts";
+import type { Usage } from "./usage.ts";
+
+/** The version of the log's format. A log of a newer one is refused. */
+export const FORMAT = 1;
+
+/** What a call's lost outcome means. `check` stands for a function that looks at the world. */
+export type Recovery = "ask" | "retry" | "check" | "report" | "replay";
+
+/** `tool` is asked for by a model, a person or a workflow. The others are nested calls. */
+export type CallKind = "tool" | "step" | "undo" | "wait" | "spawn";
+
+/** A `denied` or `cancelled` call had no effect. An `unknown` one may have had. */
+export type CallStatus = "ok" | "error" | "denied" | "cancelled" | "unknown";
+
+export type WaitKind = "approval" | "unknown-outcome" | "signal" | "timer" | "child" | "question" | "task";
+
+export type Answer = "approve" | "deny" | "done" | "retry" | "failed";
+
+export type TurnStatus = "completed" | "limit" | "interrupted";
+
+/** Something that a session waits for. */
+export interface Waiting {
+  /** What `approve`, `deny`, `resolve` and `answer` take. */
+  id: string;
+  kind: WaitKind;
+  tool?: string;
+  input?: unknown;
+  /** Why a person is asked. */
+  reason?: string;
+  /** What the call would do, or what is known of a lost one. */
+  preview?: string;
+  /** The rules that an approval for the session would grant. Absent when it can only be for once. */
+  rules?: string[];
+  /** The signal, the remote task or the child session. */
+  name?: string;
+  /** When the wait ends by itself, in milliseconds since 1970. */
+  until?: number;
+}
+
+/** What the model was given, beside its instructions and tools. */
+export interface Config {
+  agent: string;
+  version?: string;
+  model: string;
+  projection: number;
+  limits: Limits;
+  policy?: unknown;
+}
+
+/**
+ * Every kind of event, with the data that `fold` reads. Where an event also has content, its comment says what.
+ * A number called `from`, `message`, `order` or `answer` is the `seq` of an earlier event, whose content is meant.
+ */
+export interface EventData {
+  /** `key` is random, and the root of every idempotency key. A child names its parent, and the limits it was given. */
+  "session.created": { format: number; key: string; parent?: { session: string; call: string; limits: Limits } };
+  "session.forked": { key: string; session: string };
+  /** What stands before this came from a file, so its approvals and local records no longer count. */
+  "session.imported": Record<string, never>;
+  /** A process took the session. With `overlapping`, the last owner may still be running. */
+  "epoch.opened": { overlapping?: true };
+  /** Content, only when that changed too: the `Setup`, as JSON. */
+  "config.changed": Config;
+
+  /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. */
+  "message.received": { id?: string; by?: string; queue?: true };
+  /** A guardrail's verdict. Content: the message as rewritten, or why it was blocked. */
+  "message.screened": { message: number; blocked?: true };
+  /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
+  "note.added": { topic?: string; correction?: true };
+  /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
+  "order.received": { tool: string; id?: string; by?: string; quiet?: true };
+  /** Content: the signal's value. */
+  "signal.received": { name: string };
+  "interrupt.received": { by?: string; limit?: Problem };
+  "compaction.requested": Record<string, never>;
+
+  "turn.started": { order?: number };
+  /** Content: the answer as a guardrail rewrote it, and its structured output. */
+  "turn.ended": { status: TurnStatus; answer?: number; error?: Problem };
+  /** A fault of the runtime's own. The work stays open for the next epoch. */
+  "run.failed": Problem & { retryable?: true };
+
+  /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
+  "model.requested": { purpose: "step" | "compaction"; admits?: number[]; allowed?: string[] };
+  /** Content: the reply, less its calls, which follow as events of their own. */
+  "model.replied": { usage: Usage; calls?: number; cut?: true };
+  /** The server found the prompt too long, for a window of this many tokens. */
+  "model.overflowed": { window: number };
+  /** Content, when compacted: what stands in for the past. */
+  "context.replaced": Replacement;
+
+  /** Content: the input, or the raw text where that was not JSON. The call's id is `c` and this event's `seq`. */
+  "call.requested": {
+    kind: CallKind;
+    name: string;
+    /** Of the input. */
+    hash: string;
+    parent?: string;
+    /** The model's own id for the call. */
+    wireId?: string;
+    order?: number;
+    /** The user on whose behalf it runs. */
+    by?: string;
+    readOnly?: true;
+    /** A compensation, which cancellation does not reach. */
+    shielded?: true;
+    /** The model's output limit cut it short. */
+    cut?: true;
+  };
+  /** Guardrails have passed the call. Content: its input, if they rewrote it. */
+  "call.reviewed": { call: string };
+  /** An attempt begins, or with `checking`, a look at the world for what a lost one did. */
+  "call.started": { call: string; recovery: Recovery; deadline?: number; checking?: true };
+  /** The attempt ended with no word on its effect. A `lingering` one ignored its signal. Content: what is known. */
+  "call.lost": { call: string; cause: "timeout" | "cancelled" | "shutdown" | "fault"; lingering?: true };
+  /** A check found that the lost attempt did nothing. */
+  "call.reset": { call: string };
+  "call.parked": { call: string };
+  "call.cancelled": { call: string };
+  /** Content: an outcome that guardrails have yet to see. */
+  "call.returned": { call: string; status: CallStatus };
+  /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. */
+  "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number };
+
+  /** Content: the preview. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
+  "wait.opened": { call: string; binds?: string } & Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until">;
+  /** Content: the reason for a denial, an outcome's output, or the answer to a question. */
+  "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session" };
+  /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */
+  "child.reported": { call: string; seen: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
+
+  /** A feature's own state, where the last value wins. A `local` one does not follow a fork or an import. */
+  record: { namespace: string; value: unknown; local?: true };
+}
+
+export type Replacement =
+  /** Results before `strip` shrink to a stub. Before `drop`, so do the model's words and its calls' inputs. */
+  | { cause: "cleared"; strip: number; drop: number }
+  /** The content replaces all before `keep`. The prompt needs no event older than `from`. */
+  | { cause: "compacted"; keep: number; from: number }
+  /** The conversation is again what it was just after event `to`. */
+  | { cause: "rewound"; to: number };
+
+export type EventType = keyof EventData;
+
+/** An event that has no place in a log yet. */
+export type Draft<T extends EventType = EventType> = { [K in T]: { type: K; data: EventData[K]; content?: Part[] } }[T];
+
+export type Event<T extends EventType = EventType> = Draft<T> & { seq: number; time: number };
+
+/** Output as it is made. Listeners get it, and the log does not. `reset` voids the reply streamed so far. */
+export type Delta =
+  | { type: "delta"; kind: "text" | "reasoning"; text: string }
+  | { type: "delta"; kind: "output"; call: string; text: string }
+  | { type: "delta"; kind: "reset" | "notice"; text: string };
+
+export function draft<T extends EventType>(type: T, data: EventData[T], content?: Part[]): Draft {
+  return (content ? { type, data, content } : { type, data }) as Draft;
+}
+
+export const callId = (seq: number) => `c${seq}`;
+export const waitId = (seq: number) => `w${seq}`;
+/** The event that a call's or a wait's id was made from. */
+export const seqOf = (id: string) => Number(id.slice(1));
+
+const TYPES: Record<EventType, true> = {
+  "session.created": true,
+  "session.forked": true,
+  "session.imported": true,
+  "epoch.opened": true,
+  "config.changed": true,
+  "message.received": true,
+  "message.screened": true,
+  "note.added": true,
+  "order.received": true,
+  "signal.received": true,
+  "interrupt.received": true,
+  "compaction.requested": true,
+  "turn.started": true,
+  "turn.ended": true,
+  "run.failed": true,
+  "model.requested": true,
+  "model.replied": true,
+  "model.overflowed": true,
+  "context.replaced": true,
+  "call.requested": true,
+  "call.reviewed": true,
+  "call.started": true,
+  "call.lost": true,
+  "call.reset": true,
+  "call.parked": true,
+  "call.cancelled": true,
+  "call.returned": true,
+  "call.finished": true,
+  "wait.opened": true,
+  "wait.answered": true,
+  "child.reported": true,
+  record: true,
+};
+
+export const isEventType = (type: string): type is EventType => Object.hasOwn(TYPES, type);

@@ -1,0 +1,41 @@
+import type { Problem } from "./errors.ts";
+import type { TurnStatus, Waiting } from "./events.ts";
+import type { Usage } from "./usage.ts";
+
+/** How a session came to rest. */
+export interface Result<Output = unknown> {
+  session: string;
+  status: TurnStatus | "failed" | "waiting";
+  text: string;
+  /** Of a workflow, or of an agent with an output schema. */
+  output?: Output;
+  waiting: Waiting[];
+  /** Of the whole session, children included. */
+  usage: Usage;
+  error?: Problem;
+}
+
+/** `suspended` means that work is left and no process holds it. */
+export type SessionState = "idle" | "running" | "waiting" | "suspended";
+
+export interface Status {
+  session: string;
+  state: SessionState;
+  waiting: Waiting[];
+  usage: Usage;
+  agent: string;
+  version?: string;
+  model?: string;
+  /** The start of the first message. */
+  title?: string;
+  workspace?: string;
+  /** The fault or limit that ended the last run. */
+  error?: Problem;
+  /** How many replies the session has had. */
+  steps: number;
+  /** The size of the last request and its reply, in tokens. */
+  contextTokens: number;
+  archived: boolean;
+  createdAt: number;
+  updatedAt: number;
+}

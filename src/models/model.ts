@@ -1,0 +1,61 @@
+import type { Prompt } from "../context/prompt.ts";
+import type { OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Delta } from "../core/events.ts";
+import type { Usage } from "../core/usage.ts";
+
+export interface ReplyCall {
+  id?: string;
+  name: string;
+  /** JSON text as the model wrote it, so perhaps empty or broken. */
+  arguments: string;
+  opaque?: OpaquePart;
+}
+
+/** A whole reply. A partial one is never returned. */
+export interface Reply {
+  parts: (TextPart | ReasoningPart | OpaquePart)[];
+  calls: ReplyCall[];
+  usage: Usage;
+  /** The output limit ended it. */
+  cut?: boolean;
+  /** The provider paused in the middle of its own tools, and wants the reply sent back to go on. */
+  paused?: boolean;
+  /** A hosted tool brought outside content into it. */
+  untrusted?: boolean;
+}
+
+export interface RequestContext {
+  purpose: string;
+  /** How many replies the session has had. */
+  step: number;
+  lastTool?: string;
+  signal: AbortSignal;
+  onDelta(delta: Delta): void;
+}
+
+/** A model back end. */
+export interface Model {
+  /** `provider/name`. */
+  readonly id: string;
+  /** How many tokens a prompt may hold. It is asked before every request, so it should answer at once. */
+  window(): number | Promise<number>;
+  /** Retries passing faults by itself, a bounded number of times, and then throws a `ModelError`. */
+  reply(prompt: Prompt, context: RequestContext): Promise<Reply>;
+  /** The provider's own compaction: items that stand in for the whole prompt. */
+  compact?(prompt: Prompt, context: RequestContext): Promise<Reply>;
+}
+
+export class ModelError extends PerdureError {
+  override readonly name = "ModelError";
+  /** The server may recover by itself, so a later attempt or another model is worth trying. */
+  readonly retryable: boolean;
+  /** With the code `context-overflow`: the window in tokens, if the server named it. */
+  readonly window?: number;
+
+  constructor(code: string, message: string, details: { retryable?: boolean; window?: number } = {}) {
+    super(code, message);
+    this.retryable = details.retryable ?? false;
+    this.window = details.window;
+  }
+}

@@ -1,0 +1,50 @@
+import { hash, randomBytes } from "node:crypto";
+import { PerdureError } from "../core/errors.ts";
+import { type Event, FORMAT, isEventType } from "../core/events.ts";
+import type { StoredEvent } from "./store.ts";
+
+const SALT_LENGTH = 24;
+let salts = "";
+
+/** Drawn in bulk, since a call for random bytes costs more than the hash that they go into. */
+function nextSalt(): string {
+  if (!salts) salts = randomBytes(SALT_LENGTH * 128).toString("hex");
+  const salt = salts.slice(0, SALT_LENGTH);
+  salts = salts.slice(SALT_LENGTH);
+  return salt;
+}
+
+/** The content's salted digest. The salt goes with the content, so what was erased cannot be guessed. */
+export function digestOf({ content, seal = "" }: Pick<StoredEvent, "content" | "seal">): string {
+  return content === undefined ? seal : hash("sha256", seal + content);
+}
+
+/** The hash that an event must have, after one whose hash is `previous`. The first event follows `""`. */
+export function chainHash(previous: string, event: Omit<StoredEvent, "hash">): string {
+  return hash("sha256", `${previous}\n${event.seq}\n${event.time}\n${event.type}\n${event.data}\n${digestOf(event)}`);
+}
+
+export function encodeEvent({ seq, time, type, data, content }: Event, previous: string): StoredEvent {
+  const stored: StoredEvent = { seq, time, type, data: JSON.stringify(data), hash: "" };
+  if (content) {
+    stored.content = JSON.stringify(content);
+    stored.seal = nextSalt();
+  }
+  stored.hash = chainHash(previous, stored);
+  return stored;
+}
+
+export function decodeEvent({ seq, time, type, data, content, seal }: StoredEvent): Event {
+  if (!isEventType(type)) throw newerFormat(`Event ${seq} has the unknown type "${type}"`);
+  const event = { seq, time, type, data: JSON.parse(data) } as Event;
+  if (content !== undefined) event.content = JSON.parse(content);
+  else if (seal) event.content = [{ type: "text", text: "[erased]" }];
+  if (event.type === "session.created" && event.data.format > FORMAT) {
+    throw newerFormat(`The session has format ${event.data.format}, and this version reads up to ${FORMAT}`);
+  }
+  return event;
+}
+
+function newerFormat(cause: string): PerdureError {
+  return new PerdureError("newer-format", `${cause}. A newer Perdure wrote it: upgrade to open it.`);
+}

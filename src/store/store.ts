@@ -1,0 +1,159 @@
+import type { Delta } from "../core/events.ts";
+
+/** Names a session for life. Its name can change, and its id cannot. */
+export interface SessionKey {
+  tenant: string;
+  id: string;
+}
+
+/** An event as it is kept: exact bytes, chained by hash. */
+export interface StoredEvent {
+  seq: number;
+  time: number;
+  type: string;
+  /** JSON. */
+  data: string;
+  /** JSON. Absent if there never was any, or it was erased. A store keeps large content once per tenant, as a blob. */
+  content?: string;
+  /** Hex. With content, the random salt of its digest. Once that is erased, the digest itself. */
+  seal?: string;
+  /** Hex SHA-256 of the last event's hash, this envelope and the content's digest. */
+  hash: string;
+}
+
+/** What is derived from a log, so that sessions can be listed without reading it. */
+export interface SessionIndex {
+  agent: string;
+  /** As of the last commit that carried an index. Whether a process holds the session is told by `held`. */
+  state: "idle" | "waiting" | "suspended";
+  /** The start of the first message. */
+  title?: string;
+  /** The code of the fault or limit that ended the last run. */
+  error?: string;
+  /** JSON: the rest of what a list shows. */
+  summary: string;
+}
+
+export interface NewSession extends SessionKey {
+  name: string;
+  /** The id of the session that spawned it. */
+  parent?: string;
+  /** The directory that it works in. */
+  workspace?: string;
+  index: SessionIndex;
+  events: StoredEvent[];
+  wakeAt?: number;
+}
+
+export interface SessionRow extends Omit<NewSession, "events"> {
+  createdAt: number;
+  /** When it was created, or last committed with an index. */
+  updatedAt: number;
+  archived: boolean;
+  /** A live process owns it. */
+  held: boolean;
+}
+
+export interface SessionQuery {
+  /** Every tenant, if absent. */
+  tenant?: string;
+  /** The children of this session, or with `null`, sessions that have no parent. */
+  parent?: string | null;
+  workspace?: string;
+  agent?: string;
+  state?: SessionIndex["state"];
+  error?: string;
+  archived?: boolean;
+  /** Part of the name or title, in any letter case. */
+  search?: string;
+  /** Only rows that come after this one in the order, which is by `updatedAt` and `id`, newest first. */
+  before?: Pick<SessionRow, "updatedAt" | "id">;
+  limit: number;
+}
+
+/** Something for a session's owner to move into its log. */
+export interface Post {
+  to: SessionKey;
+  /** The session takes each key once, for all its life. */
+  key: string;
+  /** JSON. */
+  body: string;
+}
+
+export interface Claim {
+  /** Grows with every claim. A commit that names an older one is refused. */
+  epoch: number;
+  /** The last owner lost its lease and may still be running. */
+  overlapping: boolean;
+}
+
+/** One transaction, which is whole or absent. */
+export interface Commit {
+  session: SessionKey;
+  epoch: number;
+  /** The first must directly follow the log's last. */
+  events: StoredEvent[];
+  /** Keys of the inbox entries that these events stand for. Their bodies are dropped. */
+  taken?: string[];
+  /** Sessions to create, unless they exist, before `posts` are delivered. */
+  creates?: NewSession[];
+  posts?: Post[];
+  index?: SessionIndex;
+  /** Folded state, which replaces the last snapshot. */
+  snapshot?: string;
+  /** Gives up ownership. The session is next due at `wakeAt`, or at once if its inbox is not empty. */
+  release?: { wakeAt?: number };
+}
+
+/** A reason to look again. Hints may be lost or repeated. `fenced` tells an owner that its lease has run out. */
+export type Hint = { type: "inbox" | "log" | "fenced" } | Delta;
+
+/** Small values that belong to no log, such as tokens and quotas. */
+export interface Documents {
+  get(tenant: string, key: string): Promise<string | undefined>;
+  /** Atomically sets the value, or deletes it, if it is still `expected`. Says whether it did. */
+  swap(tenant: string, key: string, expected: string | undefined, value: string | undefined): Promise<boolean>;
+  /** In the order of their keys. */
+  list(tenant: string, prefix: string): Promise<{ key: string; value: string }[]>;
+}
+
+/**
+ * Where logs are kept. A write resolves only once it is on disk. Faults are `PerdureError`s whose code begins with
+ * `store-`, or is `fenced` for a commit with a stale epoch or `seq`.
+ */
+export interface Store {
+  /** Creates all of the sessions, or none if a name is taken. Says whether it did. */
+  create(sessions: NewSession[]): Promise<boolean>;
+  find(tenant: string, by: { name: string } | { id: string }): Promise<SessionRow | undefined>;
+  list(query: SessionQuery): Promise<SessionRow[]>;
+  /** Sessions with no parent and no live owner whose time has come, longest due first. */
+  due(now: number, limit: number, after?: Pick<SessionRow, "wakeAt" | "id">): Promise<SessionRow[]>;
+  /** Throws `name-taken` if the new name is in use. */
+  update(session: SessionKey, change: { name?: string; archived?: boolean }): Promise<void>;
+  /** Deletes a session, with the blobs that only it uses. */
+  remove(session: SessionKey): Promise<void>;
+
+  read(session: SessionKey, after: number, limit?: number): Promise<StoredEvent[]>;
+  snapshot(session: SessionKey): Promise<string | undefined>;
+  /** Destroys events' content, leaving each its digest as its seal, so that the chain still checks. */
+  erase(session: SessionKey, events: { seq: number; digest: string }[]): Promise<void>;
+
+  /** Adds to an inbox and makes the session due. False if the key was seen before. */
+  post(post: Post): Promise<boolean>;
+  /** The entries not yet taken, oldest first. */
+  inbox(session: SessionKey): Promise<Omit<Post, "to">[]>;
+
+  /** Takes ownership, unless a live owner has it. The session stays due until it is released. */
+  claim(session: SessionKey): Promise<Claim | undefined>;
+  commit(commit: Commit): Promise<void>;
+  /** Lets go of a session whose commit failed, leaving it due. Never throws. */
+  abandon(session: SessionKey, epoch: number): Promise<void>;
+
+  /** Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns how to stop. */
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void;
+  /** Passes a delta to the session's watchers. */
+  publish(session: SessionKey, delta: Delta): void;
+
+  readonly documents: Documents;
+  close(): Promise<void>;
+}

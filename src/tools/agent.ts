@@ -1,0 +1,75 @@
+import type { RequestOptions } from "../context/prompt.ts";
+import { type Duration, milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import { DEFAULT_LIMITS, type Limits } from "../core/limits.ts";
+import type { Model } from "../models/model.ts";
+import type { Permissions } from "../policy/permission.ts";
+import type { Extension, Guardrail } from "./extension.ts";
+import type { OutputOf, Schema } from "./schema.ts";
+import type { Tool } from "./tool.ts";
+
+export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
+  extends Omit<RequestOptions, "output"> {
+  name: string;
+  /** A session stays on the version that it began with, while the runtime has it. */
+  version?: string;
+  /** A model, or its id. A subagent without one uses its parent's. */
+  model?: Model | string;
+  /** Tried in order, when the model's server is down. */
+  fallback?: readonly (Model | string)[];
+  instructions?: string;
+  tools?: readonly Tool[];
+  /** The schema of the final answer, which becomes the result's `output`. */
+  output?: S;
+  /** `Infinity` lifts a default. */
+  limits?: Omit<Limits, "time"> & { time?: Duration };
+  permissions?: Permissions;
+  guardrails?: readonly Guardrail[];
+  extensions?: readonly Extension[];
+  /** Agents that this one can pass the conversation to. A function lets two agents name each other. */
+  handoffs?: readonly Agent[] | (() => readonly Agent[]);
+}
+
+/** Plain data, so `agent({ ...other, model })` makes a variant. */
+export interface Agent<Output = unknown> extends AgentOptions {
+  tools: readonly Tool[];
+  /** Never set. It carries the type of the result's `output`. */
+  readonly types?: { output: Output };
+}
+
+/** Defines an agent. It holds no state, so any number of sessions can share it. */
+export function agent<S extends Schema | undefined = undefined>(
+  options: AgentOptions<S>,
+): Agent<S extends Schema ? OutputOf<S> : unknown> {
+  const { name, tools = [] } = options;
+  if (typeof name !== "string" || !name) throw new PerdureError("invalid-agent", "An agent needs a name.");
+  const names = new Set<string>();
+  for (const tool of tools) {
+    if (typeof tool?.run !== "function") throw invalid(name, "lists something that is not a tool. Make it with tool()");
+    if (names.has(tool.name)) throw invalid(name, `has two tools named "${tool.name}". Rename one`);
+    names.add(tool.name);
+  }
+  limitsOf(options);
+  return { ...options, tools };
+}
+
+/** The agent's limits as they are logged: with the defaults, and without those that were lifted. */
+export function limitsOf({ name, limits: given = {} }: AgentOptions): Limits {
+  const limits: Record<string, number> = { ...DEFAULT_LIMITS };
+  for (const [key, value] of Object.entries(given)) {
+    if (!(key in DEFAULT_LIMITS || ["tokens", "cost", "time"].includes(key))) {
+      throw invalid(
+        name,
+        `has the unknown limit "${key}". Use tokens, cost, time, ${Object.keys(DEFAULT_LIMITS).join(", ")}`,
+      );
+    }
+    if (value === Number.POSITIVE_INFINITY) delete limits[key];
+    else if (value === undefined) continue;
+    else if (key === "time") limits[key] = milliseconds(value);
+    else if (typeof value === "number" && value >= 0) limits[key] = value;
+    else throw invalid(name, `has the limit ${key}: ${value}. Give a number of 0 or more`);
+  }
+  return limits;
+}
+
+const invalid = (name: string, fault: string) => new PerdureError("invalid-agent", `The agent "${name}" ${fault}.`);

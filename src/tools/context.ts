@@ -1,0 +1,99 @@
+import type { Part } from "../core/content.ts";
+import type { Event } from "../core/events.ts";
+import type { Usage } from "../core/usage.ts";
+import type { Documents } from "../store/store.ts";
+
+/** Something that a session and its children hold in memory while they run, such as a sandbox. */
+export interface Resource {
+  /** Asked when the session comes to rest. If true, it stays until the next rest, or until the runtime closes. */
+  keep?(): boolean | Promise<boolean>;
+  close(): void | Promise<void>;
+}
+
+/** The three things that, together, let an injected prompt steal data. */
+export interface Traits {
+  /** Reads private data. */
+  private?: boolean;
+  /** Brings in content that an attacker may have written. */
+  untrusted?: boolean;
+  /** Sends data out. */
+  sends?: boolean;
+}
+
+/** What a session has taken in, each with its first source. It never wears off. */
+export interface Taint {
+  private?: string;
+  untrusted?: string;
+}
+
+/** A running session, as tools, guardrails and extensions see it. */
+export interface SessionContext {
+  /** `id` is opaque, safe as a file name, and the same for all of the session's life. */
+  readonly session: { name: string; tenant: string; id: string };
+  readonly agent: string;
+  /** The session that spawned this one. */
+  readonly parent?: SessionContext;
+  /** Who sent the message behind this turn, if known. */
+  readonly user?: string;
+  /** The `seq` of the event that began this turn. */
+  readonly turn: number;
+  /** How many replies the session has had. */
+  readonly steps: number;
+  readonly usage: Usage;
+  readonly taint: Taint;
+  readonly signal: AbortSignal;
+  /** The store's documents. Keep to `session.tenant`. */
+  readonly documents: Documents;
+  now(): number;
+  /** The last value recorded in a namespace. */
+  recall<T>(namespace: string): T | undefined;
+  /** Records a small JSON value. `recall` has it at once, and the promise resolves when it is on disk. */
+  remember(namespace: string, value: unknown, options?: { local?: boolean }): Promise<void>;
+  /** Marks the session, for what a tool's `traits` cannot know beforehand. */
+  addTaint(taint: Taint): void;
+  /** Tells the model something at its next step. */
+  note(text: string): void;
+  /** Tells whoever is watching, and neither the model nor the log. */
+  notice(text: string): void;
+  /** The session's log, after the given `seq`. */
+  events(after?: number): Promise<readonly Event[]>;
+  /** Made on first use, and shared with the session's parent and children. */
+  resource<T extends Resource>(name: string, create: () => T): T;
+}
+
+export interface ToolContext extends SessionContext {
+  /** The call's id in the log. */
+  readonly callId: string;
+  /** The same for every attempt at this call, and for no other call anywhere. */
+  readonly idempotencyKey: string;
+  /** Streams output to whoever is watching. It is not stored. */
+  progress(text: string): void;
+  /** Starts the call's timeout again. */
+  keepAlive(): void;
+  /** Credentials for this session, user and tool, from the function given to `open`. */
+  credentials(): Promise<unknown>;
+  /** Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls. */
+  rewind(to: number): void;
+}
+
+/** A result with more than one part, such as text and an image. */
+export class Content {
+  readonly parts: Part[];
+
+  constructor(parts: Part[]) {
+    this.parts = parts;
+  }
+}
+
+/** Makes a tool's result from several parts. A workflow that calls the tool gets its JSON part, or else its text. */
+export const content = (...parts: Part[]) => new Content(parts);
+
+/** Throw it from a tool that cannot tell whether its effect happened. The tool's `recovery` then applies. */
+export class OutcomeUnknown extends Error {
+  override readonly name = "OutcomeUnknown";
+}
+
+/** Throw it from a tool whose effect provably never began. The gateway then tries twice more. */
+export class NeverBegan extends Error {
+  override readonly name = "NeverBegan";
+}

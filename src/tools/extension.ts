@@ -1,0 +1,58 @@
+import type { Part } from "../core/content.ts";
+import type { Problem } from "../core/errors.ts";
+import type { CallStatus } from "../core/events.ts";
+import type { Permission } from "../policy/permission.ts";
+import type { SessionContext, ToolContext } from "./context.ts";
+import type { Tool } from "./tool.ts";
+
+type Awaitable<T> = T | Promise<T>;
+
+/** What a guardrail says. Nothing means that all is well. */
+export interface Verdict<T> {
+  /** Stops it, for this reason. */
+  block?: string;
+  rewrite?: T;
+  /** Words for the model. On a turn's output, they send the answer back for another step. */
+  note?: string;
+}
+
+// biome-ignore lint/suspicious/noConfusingVoidType: a guardrail that only looks returns nothing
+type Judged<T> = Awaitable<Verdict<T> | undefined | void>;
+
+export interface GuardedCall {
+  tool: string;
+  input: unknown;
+}
+
+/** Checks on a turn and its calls. Each verdict is logged, and never asked for again. One that throws blocks. */
+export interface Guardrail {
+  name?: string;
+  input?(text: string, ctx: SessionContext): Judged<string>;
+  beforeCall?(call: GuardedCall, ctx: SessionContext): Judged<unknown>;
+  afterCall?(call: GuardedCall & { output: string; status: CallStatus }, ctx: SessionContext): Judged<string>;
+  output?(text: string, ctx: SessionContext): Judged<string>;
+}
+
+/** Words for the model, which are added unless the prompt's last note on the topic already says the same. */
+export interface Note {
+  topic: string;
+  text: string;
+}
+
+/** How a feature takes part in a session. It keeps its state in records, and the core never hears of it. */
+export interface Extension {
+  /** Asked before each step, so what changes reaches the prompt late, and comes back after a compaction. */
+  notes?(ctx: SessionContext): Awaitable<Note[]>;
+  /** Why a tool cannot be used now. Its definition stays in the prompt. It binds children too. */
+  mask?(tool: Tool, ctx: SessionContext): string | undefined;
+  /** A verdict on a call, asked again just before it starts. It binds children too. */
+  permit?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<Permission | undefined>;
+  /** Awaited before a permitted call is logged as started. */
+  beforeStart?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<void>;
+  /** Changes a result before it is logged, as redaction must. `cap` is how much of it the model will be shown. */
+  shape?(parts: Part[], call: { tool: Tool; input: unknown; cap?: number }, ctx: ToolContext): Awaitable<Part[]>;
+  /** A reason to end the turn as `limit`, asked before each request. */
+  limit?(ctx: SessionContext): Awaitable<Problem | undefined>;
+  /** Awaited when the session is about to come to rest, if this process did any work on it. */
+  rest?(ctx: SessionContext): Awaitable<void>;
+}

@@ -1,0 +1,91 @@
+import { type Duration, milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Permission, Subject } from "../policy/permission.ts";
+import type { SessionContext, ToolContext, Traits } from "./context.ts";
+import type { InputOf, OutputOf, Schema } from "./schema.ts";
+import type { WorkflowContext } from "./workflow.ts";
+
+type Awaitable<T> = T | Promise<T>;
+
+/** What a look at the world says about a lost call. `report` hands what is known to the model, and goes on. */
+export type Finding =
+  | { outcome: "done"; output?: unknown }
+  | { outcome: "not-done" }
+  | { outcome: "unknown"; output?: unknown }
+  | { outcome: "report"; output?: unknown };
+
+/** What to do when the log shows that a call began, but not how it ended. */
+export type RecoveryOption<Input> = "ask" | "retry" | "report" | Check<Input>;
+type Check<Input> = { check(input: Input, ctx: ToolContext): Awaitable<Finding> }["check"];
+type ByInput<Input, T> = T | { of(input: Input): T }["of"];
+
+interface ToolSettings<Input, Output> {
+  name: string;
+  description: string;
+  /** It changes nothing, so it runs beside other reads, and is simply run again if lost. */
+  readOnly?: ByInput<Input, boolean>;
+  /** A person must approve the call first. */
+  approval?: ByInput<Input, boolean>;
+  /** A person must approve every call, whatever was granted before. */
+  irreversible?: ByInput<Input, boolean>;
+  traits?: ByInput<Input, Traits>;
+  /** Five minutes by default. A workflow has none. */
+  timeout?: ByInput<Input, Duration>;
+  /** Calls past this rate wait their turn. It is counted in each process. */
+  rateLimit?: { calls: number; per: Duration };
+  /** The model is not told of it. Only a workflow or `session.call` can call it. */
+  hidden?: boolean;
+  /** What the call would do, shown with its approval. */
+  preview?(input: Input, ctx: SessionContext): Awaitable<string>;
+  /** Takes back a finished call, when its workflow fails or its turn is undone. */
+  compensate?(input: Input, output: Output, ctx: ToolContext): unknown;
+  /** What the brackets of permission rules are matched against, such as a command or a path. */
+  subjects?(input: Input, ctx: SessionContext): Awaitable<Subject[]>;
+  /** The tool's own verdict on a call. The strictest of all verdicts wins. */
+  permit?(input: Input, ctx: SessionContext): Awaitable<Permission | undefined>;
+}
+
+export interface ToolOptions<S extends Schema, Output, R> extends ToolSettings<OutputOf<S>, Output> {
+  input?: S;
+  recovery?: R | RecoveryOption<OutputOf<S>>;
+  run(input: OutputOf<S>, ctx: [R] extends [never] ? ToolContext : WorkflowContext): Awaitable<Output>;
+}
+
+/** `Input` is what a caller passes, before the schema has parsed it. */
+export interface Tool<Input = unknown, Output = unknown> extends ToolSettings<unknown, unknown> {
+  input?: Schema;
+  recovery?: RecoveryOption<unknown> | "replay";
+  run(input: unknown, ctx: ToolContext): unknown;
+  /** Never set. It carries the types to `ctx.call` and `session.call`. */
+  readonly types?: { input: Input; output: Output };
+}
+
+/** Defines something that a model, a workflow or a program can call. */
+export function tool<S extends Schema, Output, R extends "replay" = never>(
+  options: ToolOptions<S, Output, R>,
+): Tool<InputOf<S>, Output> {
+  const { name, run, recovery, timeout, rateLimit } = options;
+  const refuse = (fault: string) => new PerdureError("invalid-tool", `The tool "${name}" ${fault}.`);
+  if (typeof name !== "string" || !name) throw new PerdureError("invalid-tool", "A tool needs a name.");
+  if (typeof run !== "function") throw refuse("needs a run function");
+  if (typeof recovery === "string" && !["ask", "retry", "report", "replay"].includes(recovery)) {
+    throw refuse(`has the unknown recovery "${recovery}". Use "ask", "retry", "report", "replay" or a function`);
+  }
+  if (timeout !== undefined && typeof timeout !== "function") milliseconds(timeout);
+  if (rateLimit && !(rateLimit.calls >= 1 && milliseconds(rateLimit.per) > 0)) {
+    throw refuse('needs a rate limit such as { calls: 10, per: "1m" }');
+  }
+  return { ...options } as Tool<InputOf<S>, Output>;
+}
+
+/** Defines a tool whose `run` is durable code: it has no effects but those made through its context. */
+export function workflow<S extends Schema, Output>(
+  options: Omit<ToolOptions<S, Output, "replay">, "description" | "recovery"> & { description?: string },
+): Tool<InputOf<S>, Output> {
+  return tool<S, Output, "replay">({ description: "", ...options, recovery: "replay" });
+}
+
+/** A setting that may depend on the call's input. */
+export function settingFor<T>(setting: ByInput<unknown, T> | undefined, input: unknown): T | undefined {
+  return typeof setting === "function" ? (setting as (input: unknown) => T)(input) : setting;
+}

@@ -1,0 +1,52 @@
+import type { Duration } from "../core/duration.ts";
+import type { Limits } from "../core/limits.ts";
+import type { Result } from "../core/result.ts";
+import type { Agent } from "./agent.ts";
+import type { ToolContext, Traits } from "./context.ts";
+import type { RecoveryOption, Tool } from "./tool.ts";
+
+export interface StepOptions<Output> {
+  /** `"ask"` by default. A function gets the step's `input` and context. */
+  recovery?: RecoveryOption<unknown>;
+  /** Takes the step back if the workflow fails, is cancelled or is undone. It has the step's `recovery`. */
+  compensate?(output: Output, ctx: ToolContext): unknown;
+  /** What the step depends on. It is logged, and another value on replay is a divergence. */
+  input?: unknown;
+  approval?: boolean;
+  /** What the step would do, shown with its approval. */
+  preview?: string | (() => string | Promise<string>);
+  timeout?: Duration;
+  traits?: Traits;
+}
+
+export interface SpawnOptions {
+  /** Reserved from this turn's own. Half of what is left, by default. */
+  limits?: Limits;
+  /** After this long, waits included, the child is interrupted. */
+  timeout?: Duration;
+}
+
+/** A nested call's outcome. `cancel` stops the call, if it has not ended. */
+export type Nested<T> = Promise<T> & { cancel(): void };
+
+/**
+ * The context of a tool whose recovery is `"replay"`. Each method is a nested call. When the session wakes, `run`
+ * starts again and gets the recorded outcomes, as JSON, in the order that they first came.
+ */
+export interface WorkflowContext extends ToolContext {
+  step<T>(name: string, run: (ctx: ToolContext) => T | Promise<T>, options?: StepOptions<T>): Nested<T>;
+  /** Calls a tool through the gateway. A name is looked up among the agent's tools. */
+  call<Input, Output>(tool: Tool<Input, Output> | string, input: NoInfer<Input>): Nested<Output>;
+  /** With `task`, the wait shows as one for that remote task, for code that polls it. */
+  sleep(duration: Duration | Date, options?: { task?: string }): Nested<void>;
+  /** The value of the next signal of this name. Rejects with the code `timeout` if none comes in time. */
+  waitFor<T = unknown>(name: string, options?: { timeout?: Duration }): Nested<T>;
+  /** Asks a person, who answers with `session.answer`. `form` is for interfaces: choices, or a schema. */
+  ask<T = string>(question: string, options?: { form?: unknown; timeout?: Duration }): Nested<T>;
+  /** Runs an agent in a child session. */
+  spawn<Output>(agent: Agent<Output>, prompt: string, options?: SpawnOptions): Nested<Result<Output>>;
+  /** Runs the compensations of one of the session's finished calls. */
+  undo(callId: string): Nested<void>;
+  /** The agent's tools, for code that finds them by name. */
+  readonly tools: readonly Tool[];
+}
