@@ -1,0 +1,166 @@
+import { PerdureError } from "../core/errors.ts";
+
+export type SandboxMode = "read-only" | "workspace-write" | "off";
+
+/** Which wall stands around the commands. The default is bubblewrap on Linux, and Seatbelt on macOS. */
+export type Tier =
+  | { kind: "bubblewrap" }
+  | { kind: "seatbelt" }
+  | { kind: "gvisor" }
+  /** The image needs Node 20 or later, and bash. `runtime` is the engine's, such as `kata` or `runsc`. */
+  | { kind: "container"; image: string; engine?: string; runtime?: string }
+  /** The workspace is a path on `host`, which needs Node 20 or later, bash and bubblewrap. */
+  | { kind: "ssh"; host: string; arguments?: string[] };
+
+/** Each applies to one command with all that it starts. None is set by default. */
+export interface SandboxLimits {
+  memoryBytes?: number;
+  processes?: number;
+  cpuSeconds?: number;
+  /** The size of any one file, of a command's output, and of all of `/tmp`. */
+  diskBytes?: number;
+}
+
+/** What a sandbox may touch, as plain data. Paths are absolute. */
+export interface SandboxPolicy {
+  mode: SandboxMode;
+  workspace: string;
+  /** A folder for this sandbox alone, made on first use. Receipts stay in it, so give the same one after a restart. */
+  directory: string;
+  /** More folders that count as workspace. */
+  addedDirectories?: string[];
+  /** More folders to see and not change, such as skills or a toolchain in an unusual place. */
+  readableDirectories?: string[];
+  /** Globs to hide. They are absolute, or start with `~/`, or are relative to the workspace. No slash: at any depth. */
+  denyRead?: string[];
+  /** Globs, as in `denyRead`, that can be read and not changed. */
+  denyWrite?: string[];
+  /** Hidden even inside the workspace: the store and the user's settings. `.perdure` and git's config need no entry. */
+  protectedPaths?: string[];
+  limits?: SandboxLimits;
+  tier?: Tier;
+  /** Added to the few harmless variables that commands inherit. */
+  environment?: Record<string, string>;
+  /** The one way out: the host path of an HTTP proxy's Unix socket, and of a PEM file with its certificate authority. */
+  egress?: { socket: string; caFile?: string };
+}
+
+export interface Command {
+  /** Run by bash, in the workspace, with no standard input. */
+  command: string;
+  /** Names the receipt. Give the call's idempotency key. */
+  key: string;
+  /** In milliseconds. Without it, there is none. */
+  timeout?: number;
+  /** Kills the command. `exec` then returns, with the ending `aborted`. */
+  signal?: AbortSignal;
+  /** Gets output as it comes. A flood is thinned out. */
+  onOutput?(text: string): void;
+  /** Added for this command alone. */
+  environment?: Record<string, string>;
+  /** Runs on the user's machine with no wall and the user's environment. It still dies with its owner. */
+  outside?: boolean;
+}
+
+/** Standard output and error together, in the order written. */
+export interface Output {
+  /** All of it, if `omittedBytes` is 0. Else its first 16 kB. */
+  head: string;
+  /** Empty, if `omittedBytes` is 0. Else the last 32 kB. */
+  tail: string;
+  omittedBytes: number;
+  /** The size of the file at `path`. */
+  bytes: number;
+  /** A file with the whole, which later commands and `read` can open, after a restart too. Only `[\w./-]`. */
+  path: string;
+}
+
+export type Ending =
+  /** Death by a signal gives 128 plus its number, as in a shell. */
+  | { kind: "exited"; code: number }
+  | { kind: "timeout" }
+  | { kind: "aborted" }
+  | { kind: "limit"; limit: keyof SandboxLimits; message: string }
+  | { kind: "running" }
+  /** Killed part way, with its owner or its sandbox. */
+  | { kind: "lost" };
+
+/** What a command did, as far as it got. */
+export interface Receipt {
+  ending: Ending;
+  output: Output;
+  outside: boolean;
+}
+
+export interface FileInfo {
+  /** With every link resolved. For a missing file, where it would be made. */
+  realPath: string;
+  /** `other` is a pipe, a socket or a device. */
+  kind: "file" | "directory" | "other" | "missing";
+  size: number;
+  /** Milliseconds since 1970. */
+  modified: number;
+}
+
+export interface SearchResult {
+  /** Ripgrep's: 0 found, 1 found nothing, 2 had an error. 0 when truncated. */
+  code: number;
+  stdout: string;
+  stderr: string;
+  /** It was stopped at `maxBytes`. */
+  truncated: boolean;
+}
+
+/** `rebuilt` is for the model, and `warning` for the user. */
+export interface SandboxNotice {
+  kind: "rebuilt" | "warning";
+  text: string;
+}
+
+/**
+ * The hands: everything that the coding tools do to a machine, which may not be this one.
+ *
+ * It starts on first use, and again after it is lost. Relative paths start at the workspace. Methods throw `SandboxLost`,
+ * or a `PerdureError`: `sandbox-unavailable` (nothing began), `sandbox-denied`, `file-not-found`, `not-a-file`, `file-error`.
+ */
+export interface Sandbox {
+  /** Returns when the shell ends, even if it leaves children. After a timeout or abort, all that it started is dead. */
+  exec(command: Command): Promise<Receipt>;
+  /** Starts a background job and returns. Follow it with `receipt(key)`. */
+  start(command: Omit<Command, "signal" | "onOutput">): Promise<void>;
+  /** Kills a job and all that it started. Undefined if no such command ever began. */
+  stop(key: string): Promise<Receipt | undefined>;
+  /** The keys of the jobs that are running. It starts nothing. */
+  jobs(): string[];
+  /** Undefined if the command never began. `from`, an earlier `output.bytes`, leaves out what was already read. */
+  receipt(key: string, options?: { from?: number }): Promise<Receipt | undefined>;
+
+  /** Runs ripgrep in the workspace with these arguments. Denied files are left out. `maxBytes` is 1 MB by default. */
+  ripgrep(args: string[], options?: { maxBytes?: number; signal?: AbortSignal }): Promise<SearchResult>;
+  stat(path: string): Promise<FileInfo>;
+  /** Reads up to `length` bytes (at most and by default `MAX_FILE_BYTES`) of a regular file. `size` is the file's. */
+  read(path: string, range?: { offset?: number; length?: number }): Promise<{ data: Buffer; size: number }>;
+  /** Replaces a file atomically, through any link, keeping its mode and owner. Makes missing folders. */
+  write(path: string, data: Uint8Array | string): Promise<void>;
+  /** Keeps text beside the receipts, in any mode, and gives a path like that of `Output`. */
+  save(key: string, text: string): Promise<string>;
+
+  /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */
+  openPort(port: number): Promise<string>;
+  /** What has happened since the last time it was asked. Ask after each use, and after `close`. */
+  takeNotices(): SandboxNotice[];
+  /** Kills everything inside, and leaves only the receipts. */
+  close(): Promise<void>;
+}
+
+/** The most that one `read` or `write` moves. */
+export const MAX_FILE_BYTES = 32 * 1024 * 1024;
+
+/** The sandbox died during a request, whose outcome is unknown. The next use makes a new one. */
+export class SandboxLost extends PerdureError {
+  override readonly name = "SandboxLost";
+
+  constructor(cause: string) {
+    super("sandbox-lost", `The sandbox was lost: ${cause}. A new one is made on next use.`);
+  }
+}
