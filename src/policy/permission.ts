@@ -1,13 +1,27 @@
+import { PerdureError } from "../core/errors.ts";
+
+/** From least to most asking. */
+export const ASK_LEVELS = ["never", "needed", "changes", "always"] as const;
+
+/**
+ * When a person is asked. `needed`, the default, is when a rule or a tool says so, and `never` refuses those calls
+ * instead. `changes` adds every call that is not read-only, and `always` every call, unless a rule allows it.
+ */
+export type AskLevel = (typeof ASK_LEVELS)[number];
+
 /** Rules such as `bash(npm test *)` and `mcp__files__*`. Deny beats ask, and ask beats allow. */
 export interface Permissions {
   allow?: readonly string[];
   ask?: readonly string[];
   deny?: readonly string[];
+  /** When a person is asked. */
+  when?: AskLevel;
 }
 
 /** What the brackets of a rule are matched against. */
 export type Subject =
-  | { kind: "command"; text: string }
+  /** With `root`, the folder that it starts in, the files that it redirects to and from are judged as paths too. */
+  | { kind: "command"; text: string; root?: string }
   /** A real, absolute path. Relative patterns start from `root`. */
   | { kind: "path"; path: string; root: string; access: "read" | "write" }
   | { kind: "text"; text: string };
@@ -18,3 +32,21 @@ export type Permission =
   /** `rules` would let such calls through for the session. Without them, no rule or grant can stand in for a person. */
   | { verdict: "ask"; reason: string; rules?: string[] }
   | { verdict: "deny"; reason: string };
+
+/** A rule, taken apart. */
+export interface Rule {
+  text: string;
+  /** A tool's name, in which `*` stands for anything. */
+  tool: string;
+  /** What is in the brackets. A rule without any names whole tools. */
+  pattern?: string;
+}
+
+export function parseRule(text: string): Rule {
+  const [, tool, pattern] = (typeof text === "string" && /^\s*([^\s(),]+)\s*(?:\((.*)\))?\s*$/s.exec(text)) || [];
+  if (tool === undefined || pattern?.trim() === "") {
+    const remedy = `Write a tool's name, alone or with a pattern in brackets, as in "bash(npm test *)".`;
+    throw new PerdureError("invalid-rule", `${JSON.stringify(text)} is not a rule. ${remedy}`);
+  }
+  return { text: text.trim(), tool, pattern: pattern?.trim() };
+}

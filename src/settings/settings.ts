@@ -1,0 +1,104 @@
+// Every setting, one a line. A repository's value needs trust unless its line says `safe`.
+
+import { createRequire } from "node:module";
+import { DEFAULT_LIMITS } from "../core/limits.ts";
+import { ASK_LEVELS } from "../policy/permission.ts";
+import { checked, list, object, oneOf, record, type Shape, safe, type ValueOf, variant, whole } from "./shape.ts";
+import { amount, anyText, count, duration, flag, host, path, rule, size, storeAddress, text, url } from "./values.ts";
+
+/** A limit, which a repository may lower. */
+const ceiling = (shape: Shape<number>, byDefault = Number.POSITIVE_INFINITY) =>
+  safe(shape, (repository, user = byDefault) => repository <= user);
+
+/** Choices from loosest to strictest, of which a repository may take a stricter one. */
+const dial = <const T extends string>(choices: readonly T[], byDefault: NoInfer<T>) =>
+  safe(oneOf(choices), (repository, user = byDefault) => choices.indexOf(repository) >= choices.indexOf(user));
+
+const effort = safe(oneOf(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
+
+const hostedTool: Shape<string | Record<string, unknown>> = {
+  read: (node, place) => (node.type === "object" ? jsonc().getNodeValue(node) : text.read(node, place)),
+};
+
+const price = object(
+  { input: amount, cachedInput: amount, cacheWrite: amount, output: amount },
+  { required: ["input", "output"] },
+);
+const credential = object({ host, header: text, value: text }, { required: ["host", "header", "value"] });
+const callHooks = list(object({ command: text, tool: text, timeout: duration }, { required: ["command"] }));
+const turnHooks = list(object({ command: text, timeout: duration }, { required: ["command"] }));
+
+const tier = variant({
+  bubblewrap: object({}),
+  seatbelt: object({}),
+  gvisor: object({}),
+  container: object({ image: text, engine: text, runtime: text }, { required: ["image"] }),
+  ssh: object({ host: text, arguments: list(anyText) }, { required: ["host"] }),
+});
+
+const mcpServers = (foreign: boolean) => {
+  const fields = {
+    type: oneOf(["stdio", "http", "streamable-http", "sse"]),
+    command: text,
+    args: list(anyText),
+    env: record(anyText),
+    cwd: path,
+    url,
+    headers: record(anyText),
+    trusted: flag,
+  };
+  const server = checked(object(fields, { foreign }), ({ command, url }) =>
+    !command === !url ? 'needs either "command" or "url"' : undefined,
+  );
+  return record(whole(server));
+};
+
+export const SETTINGS = object({
+  model: text,
+  fallback: whole(list(text)),
+  effort,
+  hostedTools: whole(list(hostedTool)),
+  models: record(
+    object({
+      baseUrl: url,
+      contextWindow: safe(count),
+      effort,
+      idleTimeout: safe(duration),
+      maxOutputTokens: safe(count),
+      price: whole(price),
+    }),
+  ),
+  limits: object({
+    steps: ceiling(count, DEFAULT_LIMITS.steps),
+    tokens: ceiling(count),
+    cost: ceiling(amount),
+    time: ceiling(duration),
+    failures: ceiling(count, DEFAULT_LIMITS.failures),
+    repeats: ceiling(count, DEFAULT_LIMITS.repeats),
+    depth: ceiling(amount, DEFAULT_LIMITS.depth),
+    children: ceiling(amount, DEFAULT_LIMITS.children),
+  }),
+  permissions: object({ allow: list(rule), ask: safe(list(rule)), deny: safe(list(rule)) }),
+  ask: dial(ASK_LEVELS, "needed"),
+  sandbox: object({
+    mode: dial(["off", "workspace-write", "read-only"], "workspace-write"),
+    tier,
+    addDirs: list(path),
+    network: object({ allow: list(host) }),
+    credentials: list(credential),
+    limits: object({ memory: ceiling(size), processes: ceiling(count), cpu: ceiling(duration), disk: ceiling(size) }),
+    env: record(anyText),
+  }),
+  hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks }),
+  mcpServers: mcpServers(false),
+  store: storeAddress,
+});
+
+/** The `.mcp.json` that other agents read too. */
+export const MCP_FILE = object({ mcpServers: mcpServers(true) }, { foreign: true });
+
+/** What `config.json` holds. Durations are milliseconds, sizes are bytes, and paths are absolute. */
+export type Settings = ValueOf<typeof SETTINGS>;
+
+/** Loaded only when there is a file to read. */
+export const jsonc = (): typeof import("jsonc-parser") => createRequire(import.meta.url)("jsonc-parser");

@@ -1,0 +1,63 @@
+// The kinds of single value that settings are made of.
+
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import { milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import { parseRule } from "../policy/permission.ts";
+import { scalar } from "./shape.ts";
+
+/** Text that is not blank, and that `parse` accepts. */
+export const textOf = <T>(what: string, parse: (text: string, folder: string) => T | undefined) =>
+  scalar(what, (value, { folder }) =>
+    typeof value === "string" && value.trim() ? parse(value.trim(), folder) : undefined,
+  );
+
+const numberOf = (what: string, test: (value: number) => boolean) =>
+  scalar(what, (value) => (typeof value === "number" && Number.isFinite(value) && test(value) ? value : undefined));
+
+const pathFrom = (text: string, folder: string) => resolve(folder, text.replace(/^~(?=\/|$)/, homedir));
+
+export const anyText = scalar("text in quotes", (value) => (typeof value === "string" ? value : undefined));
+export const text = textOf("text in quotes that is not blank", (value) => value);
+export const flag = scalar("true or false", (value) => (typeof value === "boolean" ? value : undefined));
+export const amount = numberOf("a number of 0 or more, without quotes", (value) => value >= 0);
+export const count = numberOf(
+  "a whole number above 0, without quotes",
+  (value) => Number.isInteger(value) && value > 0,
+);
+export const path = textOf("a path", pathFrom);
+export const rule = textOf('a rule such as "bash(npm test *)"', (value) => parseRule(value).text);
+export const url = textOf("a URL that starts with http:// or https://", (value) =>
+  /^https?:\/\//i.test(value) && (URL.canParse(value) || value.includes("${")) ? value : undefined,
+);
+export const storeAddress = textOf("a path or a postgres:// URL", (value, folder) =>
+  /^(postgres(ql)?:\/\/|:memory:$|\$\{)/.test(value) ? value : pathFrom(value, folder),
+);
+export const host = textOf('a host such as "example.com", "*.example.com" or "127.0.0.1:8080"', (value) =>
+  /^(\*|(\*\.)?[\p{L}\p{N}_.-]+|\[[\da-f:.]+\])(:\d{1,5})?$/iu.test(value) ? value.toLowerCase() : undefined,
+);
+
+/** In milliseconds. */
+export const duration = scalar('milliseconds, or text such as "90s"', (value) =>
+  typeof value === "number" || typeof value === "string" ? milliseconds(value) || undefined : undefined,
+);
+
+/** In bytes. */
+export const size = scalar('bytes, or text such as "512MB" or "4GB"', (value) => {
+  const [, number, unit = ""] = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?$/.exec(String(value).trim().toLowerCase()) ?? [];
+  return Math.round(Number(number) * 1024 ** ["", "k", "m", "g", "t"].indexOf(unit)) || undefined;
+});
+
+/**
+ * Fills in `${NAME}` and `${NAME:-default}` from the environment. It is done where a value is used, so that loaded
+ * settings hold no secret, and a variable that is missing stops only what needs it.
+ */
+export function expandVariables(value: string, setting: string, env: NodeJS.ProcessEnv = process.env): string {
+  return value.replace(/\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g, (_, name: string, fallback?: string) => {
+    const found = (Object.hasOwn(env, name) && env[name]) || fallback;
+    if (found !== undefined) return found;
+    const fault = `The setting "${setting}" needs the environment variable ${name}, which is not set.`;
+    throw new PerdureError("invalid-settings", `${fault} Set it, or change the setting.`);
+  });
+}
