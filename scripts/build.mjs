@@ -1,6 +1,7 @@
 // Bundles each entry point, sharing chunks between them: a few large files load faster than many small ones.
 
-import { rmSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
 
@@ -10,6 +11,7 @@ await build({
     "src/index.ts",
     "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
     "src/cli/main.ts",
+    "src/cli/commands/*.ts",
   ]),
   outbase: "src",
   outdir: "dist",
@@ -21,6 +23,7 @@ await build({
   platform: "node",
   target: "node20",
   loader: { ".md": "text" },
+  define: { VERSION: JSON.stringify(JSON.parse(readFileSync("package.json", "utf8")).version) },
 });
 // Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve.
 await build({
@@ -33,3 +36,6 @@ await build({
   platform: "node",
   target: "node20",
 });
+mkdirSync("dist/cli/commands", { recursive: true });
+// Only a package needs declarations, and they take most of the time.
+if (process.argv.includes("--types")) execFileSync("npx", ["--no", "tsc"], { stdio: "inherit" });

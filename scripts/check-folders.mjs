@@ -1,0 +1,53 @@
+// The folder rule: each folder imports only from the rows above its own, and the first two rows are pure.
+
+import { readFileSync } from "node:fs";
+import { posix } from "node:path";
+import { globSync } from "tinyglobby";
+
+const ROWS = [
+  ["core"],
+  ["context", "policy"],
+  ["store", "models", "sandbox", "settings", "workspace"],
+  ["tools"],
+  ["runtime"],
+  ["compose"],
+  ["index.ts"],
+  ["coding", "mcp", "observe", "cluster", "testing", "client"],
+  ["server"],
+  ["cli", "console"],
+];
+const PURE = ROWS.slice(0, 2).flat();
+
+const IMPORT = /(?:\bfrom |\bimport |\bimport\()"([^"]+)"/g;
+const COMMENT = /\/\*[\s\S]*?\*\/|(?<=^|\s)\/\/.*/g;
+/** Ways to reach the clock, chance or the world. Hashing and joining paths are pure, so those imports are let in. */
+const IMPURE = [
+  /"node:(?!path(?:\/posix)?"|crypto")[^"]+"/g,
+  /\b(?:Date\.now|Math\.random|random(?:UUID|Bytes|Int)|getRandomValues|new Date\(\))/g,
+  /(?<![.\w])(?:(?:process|performance|console|globalThis)\.[a-z]\w*|(?:fetch|setTimeout|setInterval|setImmediate)\()/g,
+];
+
+const folderOf = (path) => path.replace(/^src\//, "").split("/")[0];
+const rowOf = (folder) => ROWS.findIndex((row) => row.includes(folder));
+
+function* faultsOf(file) {
+  const folder = folderOf(file);
+  if (rowOf(folder) < 0) return yield "is in no row. Add its folder to scripts/check-folders.mjs";
+  const code = readFileSync(file, "utf8").replace(COMMENT, "");
+  for (const [, specifier] of code.matchAll(IMPORT)) {
+    if (!specifier.startsWith(".")) continue;
+    const target = folderOf(posix.join(posix.dirname(file), specifier));
+    if (target !== folder && rowOf(target) >= rowOf(folder)) yield `imports ${specifier}, which is not in a row above`;
+  }
+  if (!PURE.includes(folder)) return;
+  for (const pattern of IMPURE) {
+    for (const [use] of code.matchAll(pattern)) yield `must be pure, but uses ${use}`;
+  }
+}
+
+for (const file of globSync("{src,console}/**/*.{ts,tsx}", { ignore: ["**/*.d.ts", "**/node_modules"] })) {
+  for (const fault of faultsOf(file)) {
+    console.error(`${file} ${fault}`);
+    process.exitCode = 1;
+  }
+}

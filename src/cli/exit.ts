@@ -1,0 +1,44 @@
+import { messageOf, type PerdureError, type Problem } from "../core/errors.ts";
+import { flush, inform, paint, printable, printJson } from "./output.ts";
+
+/** The exit code of each way that a command can end. */
+export const EXIT = {
+  completed: 0,
+  failed: 1,
+  usage: 2,
+  waiting: 3,
+  limit: 4,
+  busy: 5,
+  interrupted: 130,
+  terminated: 143,
+} as const;
+
+/** By name, since a user's module may have thrown it from another copy of this package. */
+export const isPerdureError = (error: unknown): error is PerdureError =>
+  error instanceof Error && ["PerdureError", "ModelError"].includes(error.name);
+
+export function problemOf(error: unknown): Problem {
+  if (isPerdureError(error)) return { code: error.code, message: error.message };
+  const remedy = "Set PERDURE_DEBUG=1 to see where it came from.";
+  return { code: "unexpected", message: `${messageOf(error).replace(/\.?$/, ".")} ${remedy}` };
+}
+
+export function exitCodeOf({ code }: Problem): number {
+  if (code === "session-busy") return EXIT.busy;
+  return /^(store-|model-|fenced$|unexpected$)/.test(code) ? EXIT.failed : EXIT.usage;
+}
+
+/** Shows what went wrong, and gives its exit code. */
+export function explain(error: unknown, json = false): number {
+  const problem = problemOf(error);
+  inform(`${paint("red", "error:")} ${printable(problem.message)}`);
+  if (process.env.PERDURE_DEBUG) console.error(error);
+  if (json) printJson({ type: "error", error: problem });
+  return exitCodeOf(problem);
+}
+
+/** Ends the process once its output is out, even if a user's module left a timer or a socket open. */
+export async function exit(code: number): Promise<never> {
+  await flush();
+  process.exit(code);
+}

@@ -1,0 +1,75 @@
+import { readdirSync } from "node:fs";
+import { Command, CommanderError } from "commander";
+import { PerdureError } from "../core/errors.ts";
+import { commandLine } from "./command-line.ts";
+import { EXIT, exit, explain } from "./exit.ts";
+
+/** The package's version, which the build fills in. */
+declare const VERSION: string;
+
+/** The command that a bare `perdure`, or `perdure <prompt>`, stands for. */
+const INTERFACE = "chat";
+
+/**
+ * What a file in commands/ exports by default: it gives the command of that name its description, flags and action.
+ * The process exits when the action settles, with `process.exitCode`, or with the message of what it threw.
+ */
+export type DefineCommand = (command: Command) => unknown;
+
+/** Runs the command that the arguments name, loading no other, and ends the process. */
+export async function main(folder: URL, given: string[]): Promise<void> {
+  const json = given.includes("--json");
+  const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : explain(error, json));
+  // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
+  process.on("uncaughtException", fail);
+  try {
+    const names = readdirSync(folder).map((file) => file.replace(/\.js$/, ""));
+    const args = withCommand(given, names);
+    const asked = names.filter((name) => name === args[0]);
+    const program = await load(folder, asked.length > 0 && args[0] !== "completions" ? asked : names);
+    await program.parseAsync(args, { from: "user" });
+  } catch (error) {
+    return fail(error);
+  }
+  await exit(Number(process.exitCode ?? 0));
+}
+
+const codeOf = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);
+
+async function load(folder: URL, names: string[]): Promise<Command> {
+  const program = new Command("perdure")
+    .description("A coding agent, and an agent runtime, that can be killed at any moment.")
+    .version(VERSION)
+    .enablePositionalOptions()
+    .commandsGroup("More:")
+    .helpCommand(true)
+    .exitOverride();
+  for (const name of names) {
+    const file: { default: DefineCommand } = await import(new URL(`${name}.js`, folder).href);
+    file.default(program.command(name).showHelpAfterError(`For its flags, run: ${commandLine([name], ["--help"])}`));
+  }
+  return program;
+}
+
+/** The arguments, led by the command that they imply if they name none. */
+function withCommand(args: string[], names: string[]): string[] {
+  const [first = ""] = args;
+  if ([...names, "help", "-h", "--help", "-V", "--version"].includes(first)) return args;
+  if (!names.includes(INTERFACE)) return args.length > 0 ? args : ["--help"];
+  const suggestion = /^\w[\w-]*$/.test(first) && suggest(first, names);
+  if (!suggestion) return [INTERFACE, ...args];
+  const asPrompt = `To send it as a prompt, run: ${commandLine([INTERFACE, first])}`;
+  throw new PerdureError("invalid-command", `There is no command "${first}". ${suggestion} ${asPrompt}`);
+}
+
+/** Commander gives its guess at a mistyped command only inside its refusal. */
+function suggest(word: string, names: string[]): string | undefined {
+  const probe = new Command().helpCommand(false).exitOverride();
+  probe.configureOutput({ writeErr: () => {} });
+  for (const name of names) probe.command(name);
+  try {
+    probe.parse([word], { from: "user" });
+  } catch (error) {
+    return /Did you mean .+\?/.exec(String(error))?.[0];
+  }
+}
