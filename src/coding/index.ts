@@ -1,0 +1,2 @@
+export { codingAgent } from "./agent.ts";
+export type { CodingOptions } from "./options.ts";
