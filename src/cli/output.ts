@@ -3,7 +3,7 @@ import { stripVTControlCharacters, styleText } from "node:util";
 const closed = new AbortController();
 
 /** Aborts when nobody reads standard output any more, as after `| head`. */
-export const outputClosed = closed.signal;
+export const outputClosed: AbortSignal = closed.signal;
 
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {
   if (outputClosed.aborted) return;
