@@ -1,0 +1,13 @@
+import { PerdureError } from "../core/errors.ts";
+import type { Store } from "./store.ts";
+
+/** Opens the store at a path, or in `":memory:"`, creating it if need be. */
+export async function openStore(location: string): Promise<Store> {
+  const scheme = /^([a-z][a-z0-9+.-]+):\/\//i.exec(location)?.[1]?.toLowerCase();
+  if (scheme || !location.trim()) {
+    const cause = scheme ? `There is no store for ${scheme}:// URLs` : "The store's location is empty";
+    throw new PerdureError("invalid-store", `${cause}. Give a file's path, ":memory:" or a postgres:// URL.`);
+  }
+  const { openSqliteStore } = await import("./sqlite/sqlite-store.ts");
+  return openSqliteStore(location);
+}

@@ -1,0 +1,66 @@
+import { blobAddress, type EventColumns, toStoredEvent } from "../rows.ts";
+import type { StoredEvent } from "../store.ts";
+import type { Connection } from "./connection.ts";
+
+/** The positions of the events of the row `sessions`. */
+const POSITIONS = "BETWEEN sessions.key << 32 AND sessions.key << 32 | 0xffffffff";
+
+/** The last `seq` in the log of the row `sessions`. */
+export const HEAD = `coalesce((SELECT max(position) FROM events WHERE position ${POSITIONS}) & 0xffffffff, 0)`;
+
+export function appendEvents(connection: Connection, tenant: string, session: number, events: StoredEvent[]): void {
+  for (const { seq, time, type, data, content, seal, hash } of events) {
+    const address = blobAddress(content);
+    const blob = address && keepBlob(connection, tenant, address, content);
+    connection.run(
+      "INSERT INTO events VALUES (? << 32 | ?, ?, ?, unhex(?), unhex(?), ?, ?, ?)",
+      ...[session, seq, time, type, hash, seal, blob, data, blob ? null : content],
+    );
+  }
+}
+
+export function readEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
+  return connection
+    .all<EventColumns>(
+      `SELECT position & 0xffffffff AS seq, time, type, data, seal, hash,
+              coalesce(events.content, blobs.content) AS content
+       FROM events LEFT JOIN blobs ON blobs.key = blob
+       WHERE position > (? << 32) + ? AND position <= ? << 32 | 0xffffffff ORDER BY position LIMIT ?`,
+      ...[session, Math.max(after, 0), session, limit],
+    )
+    .map(toStoredEvent);
+}
+
+export function eraseContent(connection: Connection, session: number, seq: number, digest: string): void {
+  releaseBlobs(connection, session, seq, seq);
+  connection.run(
+    `UPDATE events SET content = NULL, blob = NULL, seal = unhex(?)
+     WHERE position = ? << 32 | ? AND (content IS NOT NULL OR blob IS NOT NULL)`,
+    ...[digest, session, seq],
+  );
+}
+
+export function deleteEvents(connection: Connection, session: number): void {
+  releaseBlobs(connection, session, 0, 0xffffffff);
+  connection.run("DELETE FROM events WHERE position BETWEEN ? << 32 AND ? << 32 | 0xffffffff", session, session);
+}
+
+function keepBlob(connection: Connection, tenant: string, address: string, content: string | undefined) {
+  return connection.get<{ key: number }>(
+    `INSERT INTO blobs (tenant, address, uses, content) VALUES (?, unhex(?), 1, ?)
+     ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING key`,
+    ...[tenant, address, content],
+  )?.key;
+}
+
+function releaseBlobs(connection: Connection, session: number, first: number, last: number): void {
+  const used = connection.all<{ blob: number; uses: number }>(
+    `SELECT blob, count(*) AS uses FROM events
+     WHERE position BETWEEN ? << 32 | ? AND ? << 32 | ? AND blob IS NOT NULL GROUP BY blob`,
+    ...[session, first, session, last],
+  );
+  for (const { blob, uses } of used) {
+    connection.run("DELETE FROM blobs WHERE key = ? AND uses <= ?", blob, uses);
+    connection.run("UPDATE blobs SET uses = uses - ? WHERE key = ?", uses, blob);
+  }
+}

@@ -1,0 +1,84 @@
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { DatabaseSync } from "node:sqlite";
+import type { Driver } from "./driver.ts";
+import { isBusy } from "./faults.ts";
+
+const SUFFIX = ".lock";
+
+/** A lock is lost, silently, if its handle is collected. */
+const heldLocks = new Set<DatabaseSync>();
+
+/**
+ * Tells live owners from dead ones. Each owner holds a lock on a file of its own, which the kernel drops when the
+ * process dies and keeps while it is stopped. Only SQLite may open these files: closing any other descriptor of one
+ * would drop this process's lock on it.
+ */
+export class Owners {
+  readonly self = randomUUID();
+  readonly #Database: Driver;
+  readonly #folder: string | undefined;
+  #lock: DatabaseSync | undefined;
+
+  /** A store in memory has no folder, and no owner but this one. */
+  constructor(Database: Driver, folder: string | undefined) {
+    this.#Database = Database;
+    this.#folder = folder;
+  }
+
+  /**
+   * Takes this owner's lock, and clears away those of the dead. Call it inside a write transaction, which keeps
+   * others from clearing away a file that is made but not yet locked.
+   */
+  enter(): void {
+    if (this.#lock || !this.#folder) return;
+    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
+    for (const owner of this.#listed()) if (!this.isAlive(owner)) rmSync(this.#fileOf(owner), { force: true });
+    writeFileSync(this.#fileOf(this.self), "", { mode: 0o600 });
+    const lock = new this.#Database(this.#fileOf(this.self));
+    // Someone may be asking, at this very moment, whether the new file's owner is alive.
+    lock.exec("PRAGMA busy_timeout = 5000; PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+    heldLocks.add(lock);
+    this.#lock = lock;
+  }
+
+  leave(): void {
+    if (!this.#lock) return;
+    this.#lock.close();
+    heldLocks.delete(this.#lock);
+    this.#lock = undefined;
+    rmSync(this.#fileOf(this.self), { force: true });
+  }
+
+  isAlive(owner: string | null): boolean {
+    if (owner === null) return false;
+    if (owner === this.self) return true;
+    let probe: DatabaseSync | undefined;
+    try {
+      // Only a read, so that two who ask at once do not take each other for the owner.
+      probe = new this.#Database(this.#fileOf(owner), { readOnly: true });
+      probe.exec("PRAGMA schema_version");
+      return false;
+    } catch (error) {
+      if (isBusy(error)) return true;
+      if (existsSync(this.#fileOf(owner))) throw error;
+      return false;
+    } finally {
+      probe?.close();
+    }
+  }
+
+  living(): string[] {
+    return [this.self, ...this.#listed().filter((owner) => this.isAlive(owner))];
+  }
+
+  #listed(): string[] {
+    const files = this.#folder && existsSync(this.#folder) ? readdirSync(this.#folder) : [];
+    return files.filter((file) => file.endsWith(SUFFIX)).map((file) => file.slice(0, -SUFFIX.length));
+  }
+
+  #fileOf(owner: string): string {
+    return join(this.#folder ?? "", owner + SUFFIX);
+  }
+}

@@ -1,0 +1,316 @@
+import { existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import type { Delta } from "../../core/events.ts";
+import {
+  AT_ONCE,
+  conditionsOf,
+  fenced,
+  foldCase,
+  follows,
+  nameTaken,
+  noSession,
+  type SessionColumns,
+  timeOf,
+  toSessionRow,
+} from "../rows.ts";
+import type {
+  Claim,
+  Commit,
+  Documents,
+  Hint,
+  NewSession,
+  Post,
+  SessionIndex,
+  SessionKey,
+  SessionQuery,
+  SessionRow,
+  Store,
+  StoredEvent,
+} from "../store.ts";
+import { Connection } from "./connection.ts";
+import { sqliteDocuments } from "./documents.ts";
+import { loadDriver } from "./driver.ts";
+import { appendEvents, deleteEvents, eraseContent, HEAD, readEvents } from "./events.ts";
+import { explain, storeFault } from "./faults.ts";
+import { Owners } from "./owners.ts";
+import { Poller } from "./poller.ts";
+import { migrate } from "./schema.ts";
+
+const MEMORY = ":memory:";
+const ABANDON_RETRY = 1000;
+
+type Row = SessionColumns & { owner: string | null };
+
+export async function openSqliteStore(location: string): Promise<Store> {
+  const Database = await loadDriver();
+  let connection: Connection | undefined;
+  try {
+    const path = location === MEMORY ? MEMORY : privateFile(location);
+    connection = new Connection(new Database(path), path);
+    await migrate(connection);
+    return new SqliteStore(connection, new Owners(Database, path === MEMORY ? undefined : `${path}-owners`));
+  } catch (error) {
+    await connection?.close();
+    throw explain(location, error);
+  }
+}
+
+/** Makes the file if it is missing, and gives its real path, so that every way to it leads to the same locks. */
+function privateFile(path: string): string {
+  // A file that exists is never opened here: closing it would drop the locks of this process's other connections.
+  if (!existsSync(path)) {
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    writeFileSync(path, "", { flag: "a", mode: 0o600 });
+  }
+  if (!statSync(path).isFile()) throw storeFault(path, "invalid");
+  return realpathSync(path);
+}
+
+class SqliteStore implements Store {
+  readonly documents: Documents;
+  readonly #connection: Connection;
+  readonly #owners: Owners;
+  readonly #poller: Poller;
+  /** Claims that were given up when the disk would not record it. */
+  readonly #abandoned = new Set<SessionKey & { epoch: number }>();
+
+  constructor(connection: Connection, owners: Owners) {
+    this.#connection = connection;
+    this.#owners = owners;
+    this.#poller = new Poller(connection);
+    this.documents = sqliteDocuments(connection);
+  }
+
+  create(sessions: NewSession[]): Promise<boolean> {
+    return this.#connection
+      .write(() => {
+        for (const session of sessions) this.#insert(session);
+        return true;
+      })
+      .catch((error) => (error.code === "name-taken" ? false : Promise.reject(error)));
+  }
+
+  async find(tenant: string, by: { name: string } | { id: string }): Promise<SessionRow | undefined> {
+    const [column, value] = "id" in by ? ["id", by.id] : ["name", by.name];
+    return (await this.#select(`WHERE tenant = ? AND ${column} = ?`, tenant, value))[0];
+  }
+
+  list(query: SessionQuery): Promise<SessionRow[]> {
+    const { where, values } = conditionsOf(query, "instr");
+    // With no statistics, SQLite cannot tell which of these narrows the search most.
+    const columns = ["parent", "error", "workspace", "state", "agent", "tenant"] as const;
+    const index = columns.find((column) => typeof query[column] === "string") ?? "time";
+    return this.#select(
+      `INDEXED BY sessions_by_${index} WHERE ${where} ORDER BY updated_at DESC, id DESC LIMIT ?`,
+      ...values,
+      query.limit,
+    );
+  }
+
+  due(now: number, limit: number, after?: Pick<SessionRow, "wakeAt" | "id">): Promise<SessionRow[]> {
+    return this.#connection.attempt(() => {
+      const alive = JSON.stringify(this.#owners.living());
+      return this.#connection
+        .all<Row>(
+          `SELECT * FROM sessions INDEXED BY sessions_due WHERE parent IS NULL AND wake_at <= ? AND (wake_at, id) > (?, ?)
+           AND (owner IS NULL OR owner NOT IN (SELECT value FROM json_each(?))) ORDER BY wake_at, id LIMIT ?`,
+          ...[now, after?.wakeAt ?? Number.MIN_SAFE_INTEGER, after?.id ?? "", alive, limit],
+        )
+        .map((row) => toSessionRow(row, false));
+    });
+  }
+
+  update(session: SessionKey, { name, archived }: { name?: string; archived?: boolean }): Promise<void> {
+    return this.#connection.write(() => {
+      const key = this.#keyOf(session);
+      if (!key) throw noSession(session);
+      if (archived !== undefined)
+        this.#connection.run("UPDATE sessions SET archived = ? WHERE key = ?", +archived, key);
+      if (name === undefined) return;
+      const rename = "UPDATE OR IGNORE sessions SET name = ?, folded_name = ? WHERE key = ?";
+      if (!this.#connection.run(rename, name, foldCase(name), key)) throw nameTaken(name);
+    });
+  }
+
+  remove(session: SessionKey): Promise<void> {
+    return this.#connection.write(() => {
+      const key = this.#keyOf(session);
+      if (!key) return;
+      deleteEvents(this.#connection, key);
+      this.#connection.run("DELETE FROM inbox WHERE session = ?", key);
+      this.#connection.run("DELETE FROM snapshots WHERE session = ?", key);
+      this.#connection.run("DELETE FROM sessions WHERE key = ?", key);
+    });
+  }
+
+  read(session: SessionKey, after: number, limit = -1): Promise<StoredEvent[]> {
+    return this.#connection.attempt(() => readEvents(this.#connection, this.#keyOf(session), after, limit));
+  }
+
+  snapshot(session: SessionKey): Promise<string | undefined> {
+    const sql = "SELECT state FROM snapshots WHERE session = ?";
+    return this.#connection.attempt(() => this.#connection.get<{ state: string }>(sql, this.#keyOf(session))?.state);
+  }
+
+  erase(session: SessionKey, events: { seq: number; digest: string }[]): Promise<void> {
+    return this.#connection.write(() => {
+      const key = this.#keyOf(session);
+      for (const { seq, digest } of events) eraseContent(this.#connection, key, seq, digest);
+      this.#connection.run("DELETE FROM snapshots WHERE session = ?", key);
+    });
+  }
+
+  async post(post: Post): Promise<boolean> {
+    const isNew = await this.#connection.write(() => {
+      const key = this.#keyOf(post.to);
+      if (!key) throw noSession(post.to);
+      return this.#deliver(key, post);
+    });
+    if (isNew) this.#poller.watchers.tell(post.to, { type: "inbox" });
+    return isNew;
+  }
+
+  inbox(session: SessionKey): Promise<Omit<Post, "to">[]> {
+    const sql = "SELECT key, body FROM inbox WHERE session = ? AND body IS NOT NULL ORDER BY position";
+    return this.#connection.attempt(() =>
+      this.#connection.all<Post>(sql, this.#keyOf(session)).map(({ key, body }) => ({ key, body })),
+    );
+  }
+
+  claim(session: SessionKey): Promise<Claim | undefined> {
+    return this.#connection.write(() => {
+      for (const abandoned of this.#abandoned) this.#disown(abandoned, abandoned.epoch);
+      const row = this.#ownership(session);
+      if (!row) throw noSession(session);
+      if (this.#owners.isAlive(row.owner)) return undefined;
+      this.#owners.enter();
+      const take = `UPDATE sessions SET owner = ?, epoch = epoch + 1, wake_at = ${AT_ONCE} WHERE key = ?`;
+      this.#connection.run(take, this.#owners.self, row.key);
+      return { epoch: row.epoch + 1, overlapping: false };
+    });
+  }
+
+  async commit(commit: Commit): Promise<void> {
+    const { session, epoch, events, taken = [], creates = [], posts = [], index, snapshot, release } = commit;
+    const connection = this.#connection;
+    const stirred = await connection.write(() => {
+      const row = this.#ownership(session);
+      if (!row?.owner || row.epoch !== epoch || !follows(events, row.head)) throw fenced();
+      appendEvents(connection, session.tenant, row.key, events);
+      for (const key of taken) {
+        // An entry that was never posted, such as a message given straight to the owner, uses up its key too.
+        const take = "INSERT INTO inbox (session, key) VALUES (?, ?) ON CONFLICT DO UPDATE SET body = NULL";
+        connection.run(take, row.key, key);
+      }
+      for (const child of creates) if (!this.#keyOf(child)) this.#insert(child);
+      const stirred = posts.filter((post) => this.#deliver(this.#keyOf(post.to), post)).map(({ to }) => to);
+      if (index) this.#setIndex(row.key, index, timeOf(events));
+      if (snapshot !== undefined) connection.run("REPLACE INTO snapshots VALUES (?, ?)", row.key, snapshot);
+      if (release && this.#release(row.key, release.wakeAt)) stirred.push(session);
+      return stirred;
+    });
+    this.#poller.watchers.tell(session, { type: "log" });
+    for (const other of stirred) this.#poller.watchers.tell(other, { type: "inbox" });
+  }
+
+  async abandon({ tenant, id }: SessionKey, epoch: number): Promise<void> {
+    const claim = { tenant, id, epoch };
+    this.#abandoned.add(claim);
+    const record = async () => {
+      try {
+        await this.#connection.write(() => this.#disown(claim, epoch));
+        this.#abandoned.delete(claim);
+      } catch (error) {
+        if (explain(this.#connection.path, error).code !== "store-closed") setTimeout(record, ABANDON_RETRY).unref();
+      }
+    };
+    await record();
+  }
+
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
+    return this.#poller.watch(session, listener);
+  }
+
+  publish(session: SessionKey, delta: Delta): void {
+    this.#poller.watchers.tell(session, delta);
+  }
+
+  async close(): Promise<void> {
+    this.#poller.close();
+    await this.#connection.close();
+    this.#owners.leave();
+  }
+
+  #select(clauses: string, ...values: (string | number)[]): Promise<SessionRow[]> {
+    return this.#connection.attempt(() => {
+      const rows = this.#connection.all<Row>(`SELECT * FROM sessions ${clauses}`, ...values);
+      const alive = [...new Set(rows.map(({ owner }) => owner))].filter((owner) => this.#owners.isAlive(owner));
+      return rows.map((row) => toSessionRow(row, alive.includes(row.owner)));
+    });
+  }
+
+  /** Keys start at 1, so the 0 of a missing session matches no row. */
+  #keyOf({ tenant, id }: SessionKey): number {
+    const sql = "SELECT key FROM sessions WHERE tenant = ? AND id = ?";
+    return this.#connection.get<{ key: number }>(sql, tenant, id)?.key ?? 0;
+  }
+
+  #ownership({ tenant, id }: SessionKey) {
+    return this.#connection.get<{ key: number; epoch: number; owner: string | null; head: number }>(
+      OWNERSHIP,
+      tenant,
+      id,
+    );
+  }
+
+  #insert({ tenant, id, name, parent, workspace, wakeAt, index, events }: NewSession): void {
+    if (!follows(events, 0)) throw fenced();
+    const time = timeOf(events);
+    const row = this.#connection.get<{ key: number }>(
+      `INSERT INTO sessions (tenant, id, name, folded_name, parent, workspace, wake_at, created_at, ${INDEX_COLUMNS})
+       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key`,
+      ...[tenant, id, name, foldCase(name), parent, workspace, wakeAt, time, ...indexValues(index, time)],
+    );
+    if (!row) throw nameTaken(name);
+    appendEvents(this.#connection, tenant, row.key, events);
+  }
+
+  #setIndex(key: number, index: SessionIndex, time: number): void {
+    const sql = `UPDATE sessions SET (${INDEX_COLUMNS}) = (?, ?, ?, ?, ?, ?, ?) WHERE key = ?`;
+    this.#connection.run(sql, ...indexValues(index, time), key);
+  }
+
+  #deliver(session: number, { key, body }: Omit<Post, "to">): boolean {
+    const insert = "INSERT INTO inbox (session, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+    if (!session || !this.#connection.run(insert, session, key, body)) return false;
+    this.#connection.run(`UPDATE sessions SET wake_at = ${AT_ONCE} WHERE key = ? AND owner IS NULL`, session);
+    return true;
+  }
+
+  /** Says whether something came to the inbox that the owner has not taken. */
+  #release(key: number, wakeAt: number | undefined): boolean {
+    const untaken = this.#connection.get("SELECT 1 FROM inbox WHERE session = ? AND body IS NOT NULL", key);
+    this.#connection.run(
+      "UPDATE sessions SET owner = NULL, wake_at = ? WHERE key = ?",
+      untaken ? AT_ONCE : wakeAt,
+      key,
+    );
+    return Boolean(untaken);
+  }
+
+  #disown({ tenant, id }: SessionKey, epoch: number): void {
+    this.#connection.run(
+      "UPDATE sessions SET owner = NULL WHERE tenant = ? AND id = ? AND epoch = ?",
+      tenant,
+      id,
+      epoch,
+    );
+  }
+}
+
+const OWNERSHIP = `SELECT key, epoch, owner, ${HEAD} AS head FROM sessions WHERE tenant = ? AND id = ?`;
+const INDEX_COLUMNS = "updated_at, agent, state, error, title, folded_title, summary";
+
+function indexValues({ agent, state, error, title, summary }: SessionIndex, time: number) {
+  return [time, agent, state, error, title, title && foldCase(title), summary];
+}

@@ -1,0 +1,65 @@
+import type { Hint, SessionKey } from "./store.ts";
+
+type Listener = (hint: Hint) => void;
+
+/** How far a session's log and inbox have come. Only whether a mark differs from the last one matters. */
+export interface Marks {
+  log: unknown;
+  inbox: unknown;
+}
+
+interface Watch {
+  session: SessionKey | undefined;
+  listeners: Set<Listener>;
+  marks?: Marks;
+}
+
+export const keyOf = (session: SessionKey | undefined) => (session ? `${session.id}\0${session.tenant}` : "");
+
+/** Who in this process listens to which session. */
+export class Watchers {
+  readonly #watches = new Map<string, Watch>();
+
+  get isEmpty(): boolean {
+    return this.#watches.size === 0;
+  }
+
+  sessions(): SessionKey[] {
+    return [...this.#watches.values()].flatMap(({ session }) => session ?? []);
+  }
+
+  add(session: SessionKey | undefined, listener: Listener): () => void {
+    const key = keyOf(session);
+    const watch = this.#watches.get(key) ?? { session, listeners: new Set() };
+    // Wrapped, so that a function that is added twice must be removed twice.
+    const entry: Listener = (hint) => listener(hint);
+    this.#watches.set(key, watch);
+    watch.listeners.add(entry);
+    return () => {
+      if (watch.listeners.delete(entry) && watch.listeners.size === 0) this.#watches.delete(key);
+    };
+  }
+
+  /** Tells the session's listeners, and of an `inbox` hint, also those who listen to every session. */
+  tell(session: SessionKey | undefined, hint: Hint): void {
+    for (const listener of this.#watches.get(keyOf(session))?.listeners ?? []) {
+      try {
+        listener(hint);
+      } catch (error) {
+        // The write that is being announced is on disk, and must not seem to have failed.
+        process.emitWarning(error instanceof Error ? error : String(error));
+      }
+    }
+    if (session && hint.type === "inbox") this.tell(undefined, hint);
+  }
+
+  /** Turns what a poll found into hints. */
+  compare(session: SessionKey | undefined, marks: Marks): void {
+    const watch = this.#watches.get(keyOf(session));
+    if (!watch) return;
+    const last = watch.marks;
+    watch.marks = marks;
+    if (marks.inbox !== null && marks.inbox !== last?.inbox) this.tell(session, { type: "inbox" });
+    if (marks.log !== null && marks.log !== last?.log) this.tell(session, { type: "log" });
+  }
+}
