@@ -1,0 +1,48 @@
+import { validateHeaderName, validateHeaderValue } from "node:http";
+import { PerdureError } from "../../core/errors.ts";
+import { covers, type Destination, type HostPattern, hostPattern } from "./hosts.ts";
+
+/** A header that the proxy adds to requests for one host. `value` is final: no variable is expanded in it. */
+export interface Credential {
+  host: string;
+  header: string;
+  value: string;
+}
+
+export interface CheckedCredential extends Credential {
+  pattern: HostPattern;
+}
+
+/** Refuses a credential that could not be sent, in words that never hold its value. */
+export function checkCredential(credential: Credential): CheckedCredential {
+  const { host, header } = credential;
+  const value = credential.value.trim();
+  const refuse = (fault: string) => new PerdureError("invalid-credential", `The credential for "${host}" ${fault}.`);
+  const pattern = hostPattern(host);
+  if (pattern.host === "*") throw refuse("would be sent to every host. Name the one that it is for");
+  try {
+    validateHeaderName(header);
+    validateHeaderValue(header, value);
+  } catch {
+    throw refuse("is not a valid HTTP header. Look for spaces in its name, and line breaks in its value");
+  }
+  return { host, header, value, pattern };
+}
+
+/** A credential that names no port is for the web's two, so that SSH to the same host is left alone. */
+export function credentialsFor(all: readonly CheckedCredential[], destination: Destination): CheckedCredential[] {
+  const isWeb = destination.port === 443 || destination.port === 80;
+  return all.filter(({ pattern }) => covers(pattern, destination) && (pattern.port !== undefined || isWeb));
+}
+
+/** What to redact for these credentials: each whole value, its token without the scheme, and a Basic password. */
+export function secretsOf(credentials: readonly Credential[]): string[] {
+  return credentials.flatMap(({ value }) => {
+    const [, scheme, token] = /^(\S+) +(\S+)$/.exec(value.trim()) ?? [];
+    if (!token) return [value];
+    if (scheme?.toLowerCase() !== "basic") return [value, token];
+    const pair = Buffer.from(token, "base64").toString();
+    // Some services take the key as the user's name, with no password.
+    return [value, token, pair, pair.slice(pair.indexOf(":") + 1) || pair.slice(0, -1)];
+  });
+}
