@@ -1,0 +1,61 @@
+import { spawn } from "node:child_process";
+import { delimiter, isAbsolute } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { PerdureError } from "../core/errors.ts";
+
+export interface GitOptions {
+  cwd: string;
+  env?: Record<string, string | undefined>;
+  /** Settings for this run alone, which beat those of any file. */
+  config?: Record<string, string>;
+  input?: Uint8Array | string;
+  /** Exit codes other than 0 that are answers, not faults. */
+  accept?: readonly number[];
+  /** In milliseconds. Git waits for ever on a named pipe that stands where it expects a file. */
+  timeout?: number;
+}
+
+const DEFAULT_TIMEOUT = 10 * 60_000;
+
+/** Starts git with none of this process's variables, and neither the user's settings nor the system's. */
+export function startGit(args: readonly string[], { cwd, env, config = {}, input, timeout }: GitOptions) {
+  const settings = Object.entries(config).flatMap(([key, value]) => ["-c", `${key}=${value}`]);
+  const child = spawn("git", [...settings, ...args], {
+    cwd,
+    env: {
+      // A relative entry would find a program named git in the workspace.
+      PATH: process.env.PATH?.split(delimiter).filter(isAbsolute).join(delimiter) || "/usr/bin:/bin",
+      LC_ALL: "C",
+      GIT_CONFIG_NOSYSTEM: "1",
+      GIT_ATTR_NOSYSTEM: "1",
+      GIT_TERMINAL_PROMPT: "0",
+      ...env,
+    },
+  });
+  const timer = setTimeout(() => child.kill("SIGKILL"), timeout ?? DEFAULT_TIMEOUT);
+  // Git may exit before it has read everything, and its exit code then says why.
+  child.stdin.on("error", () => {}).end(input);
+  const complaint = buffer(child.stderr);
+  const exit = new Promise<number | null>((resolve, reject) => {
+    child.on("close", resolve).on("error", (error: NodeJS.ErrnoException) => {
+      const missing = "The git program was not found. Snapshots, worktrees and manifests need it: install git.";
+      reject(error.code === "ENOENT" ? new PerdureError("no-git", missing) : error);
+    });
+  }).finally(() => clearTimeout(timer));
+  return { stdout: child.stdout, exit, complaint };
+}
+
+/** Runs git to its end, and gives what it printed. */
+export async function git(args: readonly string[], options: GitOptions): Promise<Buffer> {
+  const { stdout, exit, complaint } = startGit(args, options);
+  const [output, code, said] = await Promise.all([buffer(stdout), exit, complaint]);
+  if (code === null) {
+    const remedy = "Look for a named pipe in place of a .gitignore or .gitattributes file, or a stalled disk.";
+    throw new PerdureError("git-stalled", `git ${args[0]} did not finish. ${remedy}`);
+  }
+  if (code === 0 || options.accept?.includes(code)) return output;
+  throw new PerdureError("git-failed", `git ${args[0]} failed: ${said.toString().trim().slice(-1000)}`);
+}
+
+/** The one line that git printed, such as an object's id. */
+export const lineOf = (output: Buffer) => output.toString().replace(/\n$/, "");

@@ -1,0 +1,105 @@
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, relative, resolve } from "node:path";
+import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, statOf } from "./paths.ts";
+import type { Vault } from "./vault.ts";
+
+/** The repository that a workspace is in. It is only ever read, and never through its own settings. */
+export interface Repository {
+  top: string;
+  gitDirectory: string;
+}
+
+const MAX_RULES_SIZE = 1024 * 1024;
+
+/** A small file's text. A link or a pipe, which the agent may have put there, counts as empty. */
+function plainText(path: string): string {
+  const stat = statOf(path);
+  if (typeof stat === "string" || !stat.isFile() || stat.size > MAX_RULES_SIZE) return "";
+  return new TextDecoder().decode(readFileSync(path));
+}
+
+export function repositoryOf(root: string): Repository | undefined {
+  for (let top = root; ; top = dirname(top)) {
+    const marker = join(top, ".git");
+    if (typeof statOf(marker) !== "string") {
+      const elsewhere = /^gitdir: (.+)/.exec(plainText(marker))?.[1];
+      return { top, gitDirectory: elsewhere ? resolve(top, elsewhere) : marker };
+    }
+    if (top === dirname(top)) return undefined;
+  }
+}
+
+/** The rules that bind a workspace from outside it, weakest first: the user's, the repository's and outer folders'. */
+export function outerRules(root: string, repository: Repository | undefined): string {
+  const files = [{ base: root, path: join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git/ignore") }];
+  if (repository) {
+    const { top, gitDirectory } = repository;
+    const shared = resolve(gitDirectory, plainText(join(gitDirectory, "commondir")).trim());
+    files.push({ base: top, path: join(shared, "info/exclude") });
+    for (let base = root; base !== top; ) {
+      base = dirname(base);
+      files.splice(2, 0, { base, path: join(base, ".gitignore") });
+    }
+  }
+  return files.flatMap(({ base, path }) => rulesBelow(plainText(path), relative(base, root))).join("\n");
+}
+
+/** A folder's rules, as they read from a folder below it. */
+function rulesBelow(text: string, below: string): string[] {
+  const rules = text.split(/\r?\n/).filter((line) => line && !line.startsWith("#"));
+  if (!below) return rules;
+  return rules.flatMap((rule) => {
+    const sign = rule.startsWith("!") ? "!" : "";
+    const pattern = rule.slice(sign.length);
+    // A home directory kept in git often ignores everything, which says nothing about a project inside it.
+    if (pattern === "*") return [];
+    if (!pattern.slice(0, -1).includes("/") || pattern.startsWith("**/")) return [rule];
+    const anchored = pattern.replace(/^\//, "");
+    const rest = anchored.startsWith(`${below}/`) ? anchored.slice(below.length + 1) : "";
+    return rest && rest !== "*" ? [`${sign}/${rest}`] : [];
+  });
+}
+
+/** The files that the repository tracks although its rules ignore them. */
+export async function trackedButIgnored(
+  vault: Vault,
+  root: string,
+  { top, gitDirectory }: Repository,
+  config: Record<string, string>,
+): Promise<RawPath[]> {
+  // With the vault as the common directory, git takes the index from the repository and all settings from the vault.
+  const env = { GIT_DIR: gitDirectory, GIT_COMMON_DIR: vault.directory, GIT_WORK_TREE: top };
+  const args = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+  return splitItems(await vault.git(args, { cwd: root, env, config, accept: [128], timeout: 60_000 }));
+}
+
+/** Which of these paths were ignored when a snapshot was taken. Such a file may have been there all along. */
+export async function ignoredAt(vault: Vault, id: string, paths: readonly RawPath[]): Promise<Set<RawPath>> {
+  if (!paths.length) return new Set();
+  const [{ rules }, files] = await Promise.all([vault.notes(id), vault.files(id)]);
+  const folders = new Set(paths.flatMap(foldersOf));
+  const lists = [".gitignore", ...Array.from(folders, (folder) => `${folder}/.gitignore`)].flatMap((path) => {
+    const entry = files.get(path);
+    return entry && entry.mode !== "link" && isPlainPath(path) ? [{ path, blob: entry.blob }] : [];
+  });
+  return vault.withScratch(async (scratch) => {
+    const cwd = join(scratch, "tree");
+    mkdirSync(cwd);
+    writeFileSync(join(scratch, "rules"), rules);
+    let position = 0;
+    for await (const bytes of vault.read(lists.map(({ blob }) => blob))) {
+      const path = lists[position++]?.path ?? "";
+      mkdirSync(pathUnder(cwd, dirname(path)), { recursive: true });
+      writeFileSync(pathUnder(cwd, path), bytes);
+    }
+    const output = await vault.git(["check-ignore", "--no-index", "-z", "--stdin"], {
+      cwd,
+      config: { "core.excludesFile": join(scratch, "rules") },
+      // Without the dot, git reads a leading colon as an instruction.
+      input: joinItems(paths.map((path) => `./${path}`)),
+      accept: [1],
+    });
+    return new Set(splitItems(output).map((path) => path.slice(2)));
+  });
+}

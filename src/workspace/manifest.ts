@@ -1,0 +1,151 @@
+import { cpSync, existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmSync } from "node:fs";
+import { dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+import { git, lineOf } from "./git.ts";
+import { foldersOf, isPlainPath, statOf } from "./paths.ts";
+
+/** What a workspace is made of. Each `path` is inside the workspace, and is its top by default. */
+export interface Manifest {
+  /** `ref` is a branch, a tag or a whole commit id. */
+  sources?: { git: string; ref?: string; path?: string }[];
+  /** Local files and folders. They are copied in, so nothing that happens in the workspace reaches the originals. */
+  mounts?: { from: string; path: string }[];
+  /** A shell command, which runs in the sandbox once the files are there. */
+  setup?: string;
+  /** The files and folders that are the work's product. */
+  outputs?: string[];
+}
+
+export interface BuildOptions {
+  /** The manifest's own folder, from which its relative paths start. */
+  base: string;
+  /** Other folders that it may take local files from. A manifest may be a stranger's. */
+  allow?: readonly string[];
+  /** Whether a local file, given by its absolute path, must stay out of the workspace. */
+  hidden?(path: string): boolean;
+  /** Runs the set-up command in a sandbox on the workspace, and throws if it fails. */
+  setUp(command: string): Promise<void>;
+}
+
+/** What the user's own git needs to reach a private repository. */
+const FETCH_VARIABLES = /^(HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK|SSL_CERT_(FILE|DIR)|(https?|all|no)_proxy)$/i;
+
+const invalid = (fault: string) => new PerdureError("invalid-manifest", fault);
+
+/** Builds a workspace in a folder that is new or empty, and gives the commit that each source was at. */
+export async function buildWorkspace(manifest: Manifest, folder: string, options: BuildOptions): Promise<string[]> {
+  const { sources = [], mounts = [], outputs = [], setup } = manifest;
+  for (const path of [...[...sources, ...mounts].map(({ path }) => path), ...outputs]) innerPath(path);
+  const origins = sources.map(({ git }) => (/^[^/]+:/.test(git) ? git : localPath(git, options)));
+  const originals = mounts.map(({ from }) => localPath(from, options));
+  const root = emptyFolder(folder);
+  const commits: string[] = [];
+  try {
+    for (const [position, { ref, path }] of sources.entries()) {
+      commits.push(await checkOut(origins[position] ?? "", ref, emptyFolder(placeIn(root, path))));
+    }
+    for (const [position, { path }] of mounts.entries()) {
+      copy(originals[position] ?? "", placeIn(root, path), (file) => file === root || Boolean(options.hidden?.(file)));
+    }
+  } catch (error) {
+    // The folder was empty, and is left so for the next attempt.
+    for (const name of readdirSync(root)) rmSync(join(root, name), { recursive: true, force: true });
+    throw error;
+  }
+  if (setup) await options.setUp(setup);
+  return commits;
+}
+
+/** Copies a workspace's outputs to a folder that is new or empty, and gives those that are missing. */
+export function collectOutputs(
+  { outputs = [] }: Manifest,
+  workspace: string,
+  folder: string,
+  hidden: (path: string) => boolean = () => false,
+): string[] {
+  const root = realpathSync(workspace);
+  const missing = outputs.filter((path) => statOf(placeIn(root, path)) === "absent");
+  const destination = emptyFolder(folder);
+  // An output inside another has been copied with it.
+  for (const path of outputs.toSorted()) {
+    const target = placeIn(destination, path);
+    if (missing.includes(path) || (target !== destination && statOf(target) !== "absent")) continue;
+    // A link that the agent made could point at any of the user's files.
+    copy(
+      placeIn(root, path),
+      target,
+      (file) => file === destination || hidden(file) || lstatSync(file).isSymbolicLink(),
+    );
+  }
+  return missing;
+}
+
+function innerPath(given = "."): string {
+  const path = given.replace(/^\.(\/|$)|\/$/g, "");
+  if (!path || isPlainPath(path)) return path;
+  throw invalid(`The path "${given}" must stay inside the workspace, and out of .git. Give one such as "data/raw".`);
+}
+
+/** Where a manifest's path is, given that an earlier source may have put a link on the way. */
+function placeIn(root: string, given?: string): string {
+  const path = innerPath(given);
+  for (const part of path ? [path, ...foldersOf(path)] : []) {
+    const stat = statOf(join(root, part));
+    if (typeof stat !== "string" && stat.isSymbolicLink()) {
+      throw invalid(`The path "${given}" leads through the link "${part}". Name a real folder.`);
+    }
+  }
+  return join(root, path);
+}
+
+function localPath(given: string, { base, allow = [] }: BuildOptions): string {
+  if (!existsSync(resolve(base, given))) throw invalid(`The manifest names ${resolve(base, given)}, which is missing.`);
+  const path = realpathSync(resolve(base, given));
+  const holds = (folder: string) => {
+    const inner = relative(realpathSync(folder), path);
+    return !isAbsolute(inner) && inner.split("/")[0] !== "..";
+  };
+  if ([base, ...allow].filter((folder) => existsSync(folder)).some(holds)) return path;
+  throw invalid(`The manifest takes ${path}, which is outside its own folder. If it may, pass that path to --allow.`);
+}
+
+function emptyFolder(path: string): string {
+  const stat = statOf(`${path}/.`);
+  if (existsSync(path) && (typeof stat === "string" || readdirSync(path).length)) {
+    throw new PerdureError("folder-not-empty", `${path} already holds something. Name a folder that is new or empty.`);
+  }
+  mkdirSync(path, { recursive: true });
+  return realpathSync(path);
+}
+
+async function checkOut(origin: string, ref: string | undefined, cwd: string): Promise<string> {
+  if (origin.startsWith("-") || /^[-+]|[:*\s]/.test(ref ?? "")) {
+    throw invalid(`The source "${origin}" needs a URL or a path, and a branch, a tag or a commit id as its ref.`);
+  }
+  const inherited = Object.entries(process.env).filter(([name]) => FETCH_VARIABLES.test(name));
+  const env = {
+    ...Object.fromEntries(inherited),
+    GIT_ALLOW_PROTOCOL: isAbsolute(origin) ? "file" : "https:http:ssh:git",
+  };
+  await git(["init", "--quiet", "--template=", "--initial-branch=main"], { cwd });
+  const config = { "core.hooksPath": "/dev/null", "maintenance.auto": "false" };
+  await git(["fetch", "--quiet", "--no-recurse-submodules", "--", origin, ref ?? "HEAD"], { cwd, env, config });
+  await git(["checkout", "--quiet", "-B", "main", "FETCH_HEAD"], { cwd });
+  // It names the origin, with any password in it, where the agent could read it.
+  rmSync(join(cwd, ".git/FETCH_HEAD"));
+  return lineOf(await git(["rev-parse", "HEAD"], { cwd }));
+}
+
+/** Copies files, folders and links as they are. It never writes over anything, so it never writes through a link. */
+function copy(from: string, to: string, skip: (path: string) => boolean): void {
+  if (skip(from)) return;
+  const [stat, there] = [lstatSync(from), statOf(to)];
+  if (there !== "absent" && !(stat.isDirectory() && there !== "unreadable" && there.isDirectory())) {
+    throw invalid(`Two parts of the manifest both give ${to}. Change the path of one.`);
+  }
+  mkdirSync(stat.isDirectory() ? to : dirname(to), { recursive: true });
+  if (stat.isFile() || stat.isSymbolicLink()) cpSync(from, to, { verbatimSymlinks: true });
+  for (const name of stat.isDirectory() ? readdirSync(from) : []) {
+    if (isPlainPath(name)) copy(join(from, name), join(to, name), skip);
+  }
+}

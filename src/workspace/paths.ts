@@ -1,0 +1,41 @@
+import { lstatSync, type Stats } from "node:fs";
+
+/**
+ * A path inside a workspace, with one character for each of its bytes. A file's name need not be UTF-8, and this form
+ * takes any name through maps and JSON unharmed.
+ */
+export type RawPath = string;
+
+export const rawPath = (text: string): RawPath => Buffer.from(text).toString("latin1");
+
+/** The path as people read it. */
+export const readablePath = (path: RawPath) => Buffer.from(path, "latin1").toString();
+
+/** The path as the file system takes it. */
+export const pathUnder = (root: string, path: RawPath) => Buffer.from(`${rawPath(root)}/${path}`, "latin1");
+
+/** The items of git's `-z` output. */
+export const splitItems = (output: Buffer): string[] => output.toString("latin1").split("\0").slice(0, -1);
+
+/** The items as git's `-z` input. */
+export const joinItems = (items: Iterable<string>) =>
+  Buffer.from(Array.from(items, (item) => `${item}\0`).join(""), "latin1");
+
+/** Whether the path stays inside the workspace, and out of every repository's own data. */
+export const isPlainPath = (path: RawPath) => !/(^|\/)(\.git|\.\.?|)(\/|$)/i.test(path);
+
+/** The folders that lead to a path, the innermost first. */
+export function foldersOf(path: RawPath): RawPath[] {
+  const folders: RawPath[] = [];
+  for (let end = path.lastIndexOf("/"); end > 0; end = path.lastIndexOf("/", end - 1)) folders.push(path.slice(0, end));
+  return folders;
+}
+
+/** What is at a path, without following a link at its end. */
+export function statOf(path: Buffer | string): Stats | "absent" | "unreadable" {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false }) ?? "absent";
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "ENOTDIR" ? "absent" : "unreadable";
+  }
+}

@@ -1,0 +1,200 @@
+import { createHash, randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+import { type GitOptions, git, lineOf, startGit } from "./git.ts";
+import { joinItems, type RawPath, splitItems } from "./paths.ts";
+
+/** Why a file that is not ignored is missing from a snapshot. */
+export type Omission = "too-large" | "unreadable" | "reserved-name";
+
+/** What a snapshot holds that git's trees cannot. */
+export interface Notes {
+  /** The permission bits of each file that has other than 644 or 755. */
+  modes: Map<RawPath, number>;
+  omitted: Map<RawPath, Omission>;
+  /** The ignore rules that came from elsewhere than the workspace's `.gitignore` files. */
+  rules: string;
+}
+
+/** One version of a file: the id of its bytes, and its permission bits or that it is a link. */
+export interface Entry {
+  blob: string;
+  mode: number | "link";
+}
+
+const CONFIG = `[core]
+  repositoryformatversion = 0
+  fileMode = true
+  symlinks = true
+  protectNTFS = false
+  quotePath = false
+  compression = 1
+  fsync = objects,index
+  fsyncMethod = batch
+`;
+/** This file outranks every `.gitattributes`, so that nothing in a workspace can have its bytes converted. */
+const ATTRIBUTES = "* -text -crlf -eol -filter -ident -working-tree-encoding !diff !merge\n";
+const ABANDONED_AFTER = 24 * 60 * 60_000;
+const NO_OBJECT = "0".repeat(40);
+
+/** The mode that git's trees give a file. */
+const treeMode = ({ mode }: Entry) => (mode === "link" ? "120000" : mode & 0o100 ? "100755" : "100644");
+
+export const blobId = (bytes: Buffer) =>
+  createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
+
+export const sameEntry = (a?: Entry, b?: Entry) => a?.blob === b?.blob && a?.mode === b?.mode;
+
+export function noteMode({ modes }: Notes, path: RawPath, mode?: Entry["mode"]): void {
+  if (typeof mode === "number" && mode !== 0o644 && mode !== 0o755) modes.set(path, mode);
+  else modes.delete(path);
+}
+
+export const notesToJson = ({ modes, omitted, rules }: Notes) =>
+  JSON.stringify({ modes: [...modes].sort(), omitted: [...omitted].sort(), rules });
+
+export function notesFromJson(text: string): Notes {
+  const { modes, omitted, rules = "" } = JSON.parse(text);
+  return { modes: new Map(modes), omitted: new Map(omitted), rules };
+}
+
+/**
+ * A private git directory that holds one workspace's snapshots. A snapshot is a tree of `files` and `notes`.
+ * Objects never change, and each writer has an index of its own, so there is no lock for a crash to leave behind.
+ */
+export class Vault {
+  readonly directory: string;
+
+  constructor(directory: string) {
+    this.directory = directory;
+    if (existsSync(directory)) return;
+    const draft = `${directory}.${randomUUID()}`;
+    for (const folder of ["objects/pack", "refs", "info", "scratch", "empty"]) {
+      mkdirSync(join(draft, folder), { recursive: true, mode: 0o700 });
+    }
+    writeFileSync(join(draft, "HEAD"), "ref: refs/heads/none\n", { flush: true });
+    writeFileSync(join(draft, "config"), CONFIG, { flush: true });
+    writeFileSync(join(draft, "info/attributes"), ATTRIBUTES, { flush: true });
+    try {
+      renameSync(draft, directory);
+    } catch (error) {
+      rmSync(draft, { recursive: true });
+      if (!existsSync(directory)) throw error;
+    }
+  }
+
+  /** Runs git on the vault. Its work tree is `cwd`, and an empty folder by default. */
+  git(args: readonly string[], options: Partial<GitOptions> & { index?: string } = {}): Promise<Buffer> {
+    return git(args, this.#options(options));
+  }
+
+  #options({ cwd = join(this.directory, "empty"), index, ...rest }: Partial<GitOptions> & { index?: string }) {
+    return { ...rest, cwd, env: { GIT_DIR: this.directory, GIT_WORK_TREE: cwd, GIT_INDEX_FILE: index, ...rest.env } };
+  }
+
+  /** Lends a folder that no other writer knows. One that a crash left behind is removed a day later. */
+  async withScratch<T>(work: (folder: string) => Promise<T>): Promise<T> {
+    const parent = join(this.directory, "scratch");
+    for (const name of readdirSync(parent)) {
+      const abandoned = Date.now() - Number.parseInt(name, 10) > ABANDONED_AFTER;
+      if (abandoned) rmSync(join(parent, name), { recursive: true, force: true });
+    }
+    const folder = join(parent, `${Date.now()}-${randomUUID()}`);
+    mkdirSync(folder);
+    try {
+      return await work(folder);
+    } finally {
+      rmSync(folder, { recursive: true, force: true });
+    }
+  }
+
+  async store(bytes: Buffer | string): Promise<string> {
+    return lineOf(await this.git(["hash-object", "-w", "--no-filters", "--stdin"], { input: bytes }));
+  }
+
+  /** The bytes of each blob in turn, with only one in memory at a time. */
+  async *read(blobs: readonly string[]): AsyncGenerator<Buffer, void> {
+    if (!blobs.length) return;
+    const { stdout, exit } = startGit(["cat-file", "--batch"], this.#options({ input: `${blobs.join("\n")}\n` }));
+    exit.catch(() => {});
+    let chunks: Buffer[] = [];
+    let held = 0;
+    let needed = 1;
+    for await (const chunk of stdout) {
+      chunks.push(chunk);
+      held += chunk.length;
+      while (held >= needed) {
+        const bytes = chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks);
+        const start = bytes.indexOf("\n") + 1;
+        if (!start) break;
+        const [name = "", type, size] = bytes.toString("latin1", 0, start - 1).split(" ");
+        if (type !== "blob") throw missing(name);
+        needed = start + Number(size) + 1;
+        if (held < needed) break;
+        yield bytes.subarray(start, needed - 1);
+        [chunks, held, needed] = [[bytes.subarray(needed)], held - needed, 1];
+      }
+    }
+    if ((await exit) !== 0) throw missing(blobs[0] ?? "");
+  }
+
+  async notes(id: string): Promise<Notes> {
+    // Ids come from logs, and a log can come from anywhere.
+    if (!/^[0-9a-f]{40}$/.test(id)) throw missing(id);
+    for await (const bytes of this.read([`${id}:notes`])) return notesFromJson(bytes.toString());
+    throw missing(id);
+  }
+
+  /** Every file of a snapshot. */
+  async files(id: string): Promise<Map<RawPath, Entry>> {
+    const notes = await this.notes(id);
+    const files = new Map<RawPath, Entry>();
+    for (const item of splitItems(await this.git(["ls-tree", "-r", "-z", `${id}:files`]))) {
+      const tab = item.indexOf("\t");
+      const [mode, type, blob = ""] = item.slice(0, tab).split(" ");
+      const path = item.slice(tab + 1);
+      if (type === "blob") files.set(path, entryOf(notes, path, mode, blob));
+    }
+    return files;
+  }
+
+  /** Puts entries into an index, or takes out those that are `undefined`. */
+  async stage(index: string, entries: Iterable<[RawPath, Entry | undefined]>): Promise<void> {
+    const items = Array.from(entries, ([path, entry]) =>
+      entry ? `${treeMode(entry)} ${entry.blob}\t${path}` : `0 ${NO_OBJECT}\t${path}`,
+    );
+    if (items.length) await this.git(["update-index", "-z", "--index-info"], { index, input: joinItems(items) });
+  }
+
+  /** Makes a snapshot of an index, and gives its id. */
+  async seal(index: string, notes: Notes): Promise<string> {
+    const [files, blob] = await Promise.all([this.git(["write-tree"], { index }), this.store(notesToJson(notes))]);
+    const input = `040000 tree ${lineOf(files)}\tfiles\n100644 blob ${blob}\tnotes\n`;
+    return lineOf(await this.git(["mktree"], { input }));
+  }
+
+  /** Makes a snapshot that is another one but for these files. */
+  async amend(id: string, entries: ReadonlyMap<RawPath, Entry | undefined>): Promise<string> {
+    if (!entries.size) return id;
+    const notes = await this.notes(id);
+    for (const [path, entry] of entries) noteMode(notes, path, entry?.mode);
+    return this.withScratch(async (folder) => {
+      const index = join(folder, "index");
+      await this.git(["read-tree", `${id}:files`], { index });
+      await this.stage(index, entries);
+      return this.seal(index, notes);
+    });
+  }
+}
+
+export function entryOf(notes: Notes, path: RawPath, treeMode: string | undefined, blob: string): Entry {
+  if (treeMode === "120000") return { blob, mode: "link" };
+  return { blob, mode: notes.modes.get(path) ?? (treeMode === "100755" ? 0o755 : 0o644) };
+}
+
+const missing = (id: string) =>
+  new PerdureError(
+    "no-snapshot",
+    `The snapshot ${id.slice(0, 12)} is not on this machine. It was taken elsewhere, or has been deleted.`,
+  );

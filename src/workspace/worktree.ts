@@ -1,0 +1,61 @@
+import { existsSync, realpathSync } from "node:fs";
+import { join, relative } from "node:path";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { git, lineOf } from "./git.ts";
+import { repositoryOf } from "./ignore.ts";
+
+export interface Worktree {
+  /** The folder in the worktree that matches the one it was made from. */
+  workspace: string;
+  branch: string;
+}
+
+/** What keeps a repository from starting a program: no hook, no monitor, and no fetch of a missing object. */
+const INERT = { "core.hooksPath": "/dev/null", "core.fsmonitor": "false", "submodule.recurse": "false" };
+
+/**
+ * Gives a session its own git worktree, at `<repository>.worktrees/<name>` on the branch `perdure/<name>`, starting
+ * from the last commit. Asking again, even after a crash, gives the same one.
+ */
+export async function worktreeFor(workspace: string, name: string): Promise<Worktree> {
+  const refuse = (fault: string) => new PerdureError("invalid-worktree", `Cannot make a worktree: ${fault}`);
+  if (!/^[\p{L}\p{M}\p{N}_-]+$/u.test(name)) throw refuse("its name may hold only letters, digits, - and _.");
+  const root = realpathSync(workspace);
+  const top = repositoryOf(root)?.top;
+  if (!top) throw refuse(`${root} is not in a git repository. Run git init there, or leave out --worktree.`);
+  const path = join(`${top}.worktrees`, name);
+  const branch = `perdure/${name}`;
+  // The user's own settings say which repositories of other owners are safe.
+  const env = { HOME: process.env.HOME, XDG_CONFIG_HOME: process.env.XDG_CONFIG_HOME, GIT_ALLOW_PROTOCOL: "none" };
+  const run = async (cwd: string, args: string[], more: Record<string, string> = {}, accept?: number[]) => {
+    try {
+      return lineOf(await git(args, { cwd, env: { ...env, ...more }, config: INERT, accept }));
+    } catch (error) {
+      throw error instanceof PerdureError && error.code === "git-failed" ? refuse(messageOf(error)) : error;
+    }
+  };
+  const resolves = (revision: string) => run(top, ["rev-parse", "--verify", "--quiet", revision], {}, [1]);
+
+  if (!existsSync(join(path, ".git"))) {
+    if (!(await resolves("HEAD"))) throw refuse("the repository has no commit yet. Commit something first.");
+    const target = (await resolves(`refs/heads/${branch}`)) ? [path, branch] : ["-b", branch, path, "HEAD"];
+    await run(top, ["worktree", "add", "--no-checkout", ...target]);
+  }
+  // The index is written last, so a worktree without one is not finished.
+  if (!existsSync(join(repositoryOf(path)?.gitDirectory ?? path, "index"))) {
+    const keys = await run(path, ["config", "-z", "--name-only", "--get-regexp", "^filter\\."], {}, [1]);
+    const place = { GIT_WORK_TREE: path, ...blanked(keys.split("\0").filter(Boolean)) };
+    await run(path, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], place);
+  }
+  const inner = join(path, relative(top, root));
+  return { workspace: existsSync(inner) ? inner : path, branch };
+}
+
+/** Variables that empty these settings. Unlike `-c`, they can name a key that holds an equals sign. */
+function blanked(keys: string[]): Record<string, string> {
+  const pairs = keys.flatMap((key, position) => [
+    [`GIT_CONFIG_KEY_${position}`, key],
+    [`GIT_CONFIG_VALUE_${position}`, ""],
+  ]);
+  return { GIT_CONFIG_COUNT: String(keys.length), ...Object.fromEntries(pairs) };
+}
