@@ -1,0 +1,85 @@
+import { mkdirSync, readFileSync, rmdirSync, rmSync, symlinkSync, unlinkSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { linkTarget, realPath } from "../protocol/file-rules.ts";
+import { entriesOf, inspect, smallText } from "./machine.ts";
+
+/** A path in the workspace that commands must not change. */
+export interface Guard {
+  path: string;
+  /** Only what exists can be mounted. If the path does not, this is put there: an empty folder, or a file with this text. */
+  standIn?: "folder" | (string & {});
+}
+
+/** What a sandbox has put on the host, or must put back there. */
+export class Guards {
+  readonly #standIns: Guard[] = [];
+  readonly #links = new Map<string, string>();
+
+  /** Makes the guard's stand-in if it is needed, and says whether the path now exists. */
+  place({ path, standIn }: Guard): boolean {
+    if (standIn === undefined) return inspect(path) !== undefined;
+    try {
+      if (!inspect(path)) {
+        if (!inspect(dirname(path))) this.place({ path: dirname(path), standIn: "folder" });
+        if (standIn === "folder") mkdirSync(path);
+        else writeFileSync(path, standIn, { flag: "wx" });
+        this.#standIns.push({ path, standIn });
+      } else if (/\/(\.perdure|commondir)$/.test(path)) {
+        // It may be the stand-in of a sandbox that was killed, or of one that will close before this one.
+        this.#standIns.push({ path, standIn });
+      }
+    } catch {
+      // Another sandbox was quicker, or the folder is one that commands cannot write to either.
+    }
+    return inspect(path) !== undefined;
+  }
+
+  /** A link cannot be mounted over, so it is put back if a command replaces it. */
+  keepLink(path: string): void {
+    const target = linkTarget(path);
+    if (target !== undefined) this.#links.set(path, target);
+  }
+
+  /** Gives the links that it had to put back. */
+  restoreLinks(): string[] {
+    const changed = [...this.#links].filter(([path, target]) => linkTarget(path) !== target);
+    for (const [path, target] of changed) {
+      if (realPath(dirname(path)) !== dirname(path)) continue;
+      rmSync(path, { recursive: true, force: true });
+      symlinkSync(target, path);
+    }
+    return changed.map(([path]) => path);
+  }
+
+  /** Removing a path detaches every mount on it, so a stand-in stays while another sandbox has it mounted. */
+  removeStandIns(): void {
+    if (this.#standIns.length === 0) return;
+    const mounts = mountTables();
+    for (const { path, standIn } of this.#standIns.splice(0).reverse()) {
+      const escaped = path.replace(
+        /[ \t\n\\]/g,
+        (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, "0")}`,
+      );
+      if (mounts.includes(`${escaped} `) || realPath(dirname(path)) !== dirname(path)) continue;
+      try {
+        if (standIn === "folder") rmdirSync(path);
+        else if (smallText(path) === standIn) unlinkSync(path);
+      } catch {
+        // The user has put something in it, or it is already gone.
+      }
+    }
+  }
+}
+
+function mountTables(): string {
+  const tables = new Map<string | undefined, string>();
+  for (const folder of entriesOf("/proc").filter((path) => /\d$/.test(path))) {
+    const namespace = linkTarget(`${folder}/ns/mnt`);
+    try {
+      if (namespace && !tables.has(namespace)) tables.set(namespace, readFileSync(`${folder}/mountinfo`, "utf8"));
+    } catch {
+      // The process has just ended.
+    }
+  }
+  return [...tables.values()].join("");
+}

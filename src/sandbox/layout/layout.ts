@@ -1,0 +1,215 @@
+import { homedir } from "node:os";
+import { basename, dirname, join } from "node:path";
+import { type Access, type FileRules, isWithin, realPath } from "../protocol/file-rules.ts";
+import type { Setup } from "../protocol/methods.ts";
+import type { SandboxPolicy } from "../sandbox.ts";
+import { matchesAnywhere, pathsMatching, patternsOf } from "./denials.ts";
+import { type GitSetting, gitGuards, gitInside, gitSettings, type Repository, repositoryOf } from "./git.ts";
+import { type Guard, Guards } from "./guards.ts";
+import * as machine from "./machine.ts";
+
+/** A real path of the host, and how it appears inside, at the same place. */
+export interface Area {
+  path: string;
+  access: Access;
+}
+
+interface Options {
+  /** Whether the host's system folders and toolchains are shown. A container brings its own. */
+  system: boolean;
+  /** Whether the wall is made of mounts, which need something to stand on. */
+  mounts: boolean;
+}
+
+/** Everything of the host that a sandbox sees, worked out from the policy in the same way for every tier. */
+export class Layout {
+  readonly workspace: string;
+  readonly home = realPath(homedir());
+  /** The workspace and the added folders. */
+  readonly roots: string[];
+  readonly guards = new Guards();
+  readonly repositories: Repository[];
+  git: Setup["git"];
+  readonly #policy: SandboxPolicy;
+  readonly #options: Options;
+  readonly #denials: Pick<FileRules, "denyRead" | "denyWrite">;
+  readonly #areas = new Map<string, Area>();
+  /** Paths that reach an area through a link on the host, with where they lead. */
+  readonly #aliases = new Map<string, string>();
+  /** A mount detaches when the host replaces its path, as `git config` does. */
+  readonly #identities = new Map<string, string>();
+
+  constructor(policy: SandboxPolicy, options: Options) {
+    this.#policy = policy;
+    this.#options = options;
+    this.workspace = realPath(policy.workspace);
+    this.roots = [this.workspace, ...(policy.addedDirectories ?? []).map(realPath)];
+    this.repositories = this.roots.flatMap((root) => repositoryOf(root, this.home) ?? []);
+    const patterns = (globs: string[] = []) => globs.flatMap((glob) => patternsOf(glob, this.roots, this.home));
+    this.#denials = { denyRead: patterns(policy.denyRead), denyWrite: patterns(policy.denyWrite) };
+  }
+
+  async plan(): Promise<void> {
+    const git = machine.findProgram("git", this.roots);
+    const folders = [this.workspace, ...this.repositories.map(({ top }) => top)];
+    const settings = new Map([...new Set(folders)].map((folder) => [folder, gitSettings(git, folder)]));
+    this.#show();
+    this.#hideSecrets();
+    await this.#deny();
+    for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
+    for (const root of this.roots) this.#guardSettings(root);
+    this.git = gitInside((await settings.get(this.workspace)) ?? [], this.home);
+  }
+
+  /** Parents come before their children. */
+  get areas(): Area[] {
+    return [...this.#areas.values()].sort((a, b) => a.path.length - b.path.length);
+  }
+
+  /** The links to make inside. Those within an area are there already. */
+  get links(): { path: string; target: string }[] {
+    const paths = [...this.#aliases.keys()];
+    return [...this.#aliases]
+      .filter(([path]) => !this.#accessAt(path) && !paths.some((other) => other !== path && isWithin(other, path)))
+      .map(([path, target]) => ({ path, target }));
+  }
+
+  /** The rules for the file tools, given what the tier adds. */
+  rules(added: Area[]): FileRules {
+    const hidden: Area[] = ["/", this.home].map((path) => ({ path, access: "hidden" }));
+    return { areas: [...hidden, ...added, ...this.areas], ...this.#denials };
+  }
+
+  /** Why a sandbox built from this layout would no longer keep to the policy, if that is so. */
+  async staleness(): Promise<string | undefined> {
+    for (const [path, identity] of this.#identities) {
+      if (identityOf(path) !== identity) return `${path} was replaced from outside`;
+    }
+    const before = new Map(this.#areas);
+    this.#hideSockets();
+    await this.#deny();
+    const added = [...this.#areas].findLast(([path, area]) => before.get(path) !== area);
+    return added && `${added[0]} had to be put out of reach`;
+  }
+
+  #accessAt(path: string): Access | undefined {
+    for (let here = path; ; here = dirname(here)) {
+      const area = this.#areas.get(here);
+      if (area || here === "/") return area?.access;
+    }
+  }
+
+  #show(): void {
+    const policy = this.#policy;
+    const access = policy.mode === "read-only" ? "read" : "write";
+    const system = this.#options.system
+      ? [...machine.SYSTEM_FOLDERS, ...machine.toolchains(homedir(), this.roots)]
+      : [];
+    const readable = [...system, ...(policy.readableDirectories ?? []), ...this.repositories.map(({ top }) => top)];
+    const data = this.repositories.map(({ data }) => data).filter((path) => machine.inspect(path)?.isDirectory());
+    for (const path of [policy.workspace, ...(policy.addedDirectories ?? []), ...data]) this.#expose(path, access);
+    for (const path of readable) this.#expose(path, "read");
+    if (homedir() !== this.home) this.#aliases.set(homedir(), this.home);
+  }
+
+  #expose(path: string, access: Access): void {
+    const real = realPath(path);
+    if (!machine.inspect(real)) return;
+    if (real !== path) this.#aliases.set(path, real);
+    const current = this.#accessAt(real);
+    if (current !== "write" && current !== access) this.#areas.set(real, { path: real, access });
+    if (access === "write") this.#identities.set(real, identityOf(real));
+  }
+
+  #hideSecrets(): void {
+    const secrets = [...machine.systemSecrets(), ...machine.HOME_SECRETS.map((name) => join(this.home, name))];
+    // The user may choose one of these as the workspace.
+    for (const path of secrets) if (!this.roots.includes(path)) this.#restrict({ path }, "hidden");
+    for (const path of [...(this.#policy.protectedPaths ?? []), this.#policy.directory]) {
+      const isFolder = !basename(path).slice(1).includes(".");
+      this.#restrict({ path, standIn: isFolder ? "folder" : undefined }, "hidden");
+    }
+    for (const name of machine.HOME_STARTUP_FILES) this.#restrict({ path: join(this.home, name) }, "read");
+    this.#hideSockets();
+  }
+
+  /** A read-only mount does not stop a connection to a socket in it. */
+  #hideSockets(): void {
+    for (const path of machine.boundSockets()) {
+      if (machine.inspect(path)?.isSocket()) this.#restrict({ path }, "hidden");
+    }
+  }
+
+  async #deny(): Promise<void> {
+    for (const [patterns, access] of [
+      [this.#denials.denyRead, "hidden"],
+      [this.#denials.denyWrite, "read"],
+    ] as const) {
+      for (const pattern of patterns) {
+        const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
+        for (const path of await pathsMatching(pattern, this.roots)) {
+          // What is denied may hold a toolchain, which would otherwise show through.
+          for (const inner of this.#areas.values()) {
+            if (
+              inner.path !== path &&
+              inner.access !== "hidden" &&
+              isWithin(path, inner.path) &&
+              !this.roots.some((root) => isWithin(root, inner.path))
+            ) {
+              this.#restrict(inner, access);
+            }
+          }
+          this.#restrict({ path, standIn }, access, !matchesAnywhere(pattern));
+        }
+      }
+    }
+  }
+
+  #guardGit(repository: Repository, settings: readonly GitSetting[]): void {
+    for (const guard of gitGuards(repository, settings, this.home)) this.#restrict(guard, "read");
+  }
+
+  #guardSettings(root: string): void {
+    this.#restrict({ path: join(root, ".perdure"), standIn: "folder" }, "read");
+    this.#restrict({ path: join(root, ".perdure/config.json") }, "read");
+  }
+
+  /** Takes access away. It never shows anything new, wherever a planted link may lead. */
+  #restrict(guard: Guard, access: "read" | "hidden", pin = true): void {
+    const place = join(realPath(dirname(guard.path)), basename(guard.path));
+    const path = resolvable(place);
+    if (path !== place && pin && this.#accessAt(place) === "write") {
+      this.guards.keepLink(place);
+      this.#pin(place);
+    }
+    const current = path && this.#accessAt(path);
+    if (!path || !current || current === "hidden" || current === access) return;
+    const standIn = current === "write" ? guard.standIn : undefined;
+    if (this.#options.mounts && !this.guards.place({ path, standIn })) return;
+    if (pin) this.#pin(path);
+    this.#areas.set(path, { path, access });
+    this.#identities.set(path, identityOf(path));
+  }
+
+  /** A folder that is a mount point cannot be moved aside, to have another put in its place. */
+  #pin(path: string): void {
+    for (let folder = dirname(path); folder !== "/" && this.#accessAt(folder) === "write"; folder = dirname(folder)) {
+      if (!this.#areas.has(folder)) this.#areas.set(folder, { path: folder, access: "write" });
+    }
+  }
+}
+
+/** Undefined for a loop of links. */
+function resolvable(path: string): string | undefined {
+  try {
+    return realPath(path);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A file that is replaced twice often gets its old inode number back, so its birth is part of its identity. */
+function identityOf(path: string): string {
+  const stats = machine.inspect(path);
+  return `${stats?.dev}:${stats?.ino}:${stats?.isFile() && stats.birthtimeMs}`;
+}

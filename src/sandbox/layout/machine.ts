@@ -1,0 +1,117 @@
+import { accessSync, constants, lstatSync, readdirSync, readFileSync, type Stats } from "node:fs";
+import { basename, delimiter, dirname, isAbsolute, join } from "node:path";
+import { isWithin, realPath } from "../protocol/file-rules.ts";
+
+const words = (text: string) => text.trim().split(/\s+/);
+
+export const SYSTEM_FOLDERS = words(
+  process.platform === "darwin"
+    ? `/usr /bin /sbin /opt /etc /System /Library /Applications /nix /var/db/timezone /var/select`
+    : `/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix /snap /run/current-system /home/linuxbrew/.linuxbrew
+       /sys/devices/system/cpu /var/cache/fontconfig /var/lib/dpkg`,
+);
+
+/** Where version managers keep programs and packages. Their settings, which may hold tokens, are not among these. */
+const HOME_TOOLCHAINS = words(`
+  .nvm .fnm .volta .nodenv .bun/bin .deno/bin .pyenv .rbenv .rvm .rustup .cargo/bin .asdf .tool-versions
+  .sdkman/candidates .ghcup .opam .juliaup .dotnet/sdk .nix-profile go/bin miniconda3 miniforge3 anaconda3
+  .local/bin .local/lib .local/pipx .local/share/pipx .local/share/uv/python .local/share/uv/tools .local/share/fnm
+  .local/share/mise .local/share/pnpm .cache/node/corepack .cache/ms-playwright`);
+
+/** The rest of the home directory is simply absent. These matter when it, or a part, is in the workspace. */
+export const HOME_SECRETS = words(`
+  .ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .yarnrc.yml .pypirc .pgpass .git-credentials .vault-token
+  .password-store .terraform.d .terraformrc .perdure .codex .claude .claude.json .config .mozilla .pki
+  .cargo/credentials .cargo/credentials.toml .gem/credentials .m2/settings.xml .gradle/gradle.properties
+  .cache/huggingface/token .local/share/keyrings .bash_history .zsh_history Library`);
+
+/** What runs, unconfined, the next time that the user opens a shell or uses git. */
+export const HOME_STARTUP_FILES = words(`.bashrc .bash_profile .profile .zshrc .zshenv .zprofile .gitconfig`);
+
+const SYSTEM_SECRETS = words(`/etc/environment /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc /etc/apt/auth.conf.d`);
+const PREFIX_PARTS = words("lib lib64 libexec include share pyvenv.cfg");
+
+/** Undefined for whatever cannot be looked at. */
+export function inspect(path: string): Stats | undefined {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  }
+}
+
+export function entriesOf(folder: string): string[] {
+  try {
+    return readdirSync(folder).map((name) => join(folder, name));
+  } catch {
+    return [];
+  }
+}
+
+/** The text of a small regular file. Never that of a link or a pipe, which a command may have planted. */
+export function smallText(path: string): string | undefined {
+  const stats = inspect(path);
+  return stats?.isFile() && stats.size < 1024 * 1024 ? readFileSync(path, "utf8") : undefined;
+}
+
+/** The folders on `PATH` that commands cannot write to. Under `npx`, it begins with one inside the workspace. */
+function trustedPath(writable: readonly string[]): string[] {
+  return (process.env.PATH ?? "")
+    .split(delimiter)
+    .filter((folder) => isAbsolute(folder))
+    .filter(
+      (folder) =>
+        !writable.some((root) => root !== "/" && (isWithin(root, folder) || isWithin(root, realPath(folder)))),
+    );
+}
+
+/** Finds a program to run on the host, never one that a command could have put there. */
+export function findProgram(name: string, writable: readonly string[]): string | undefined {
+  const candidates = isAbsolute(name)
+    ? [name]
+    : [...trustedPath(writable), "/usr/bin", "/bin"].map((folder) => join(folder, name));
+  return candidates.find((path) => {
+    try {
+      accessSync(path, constants.X_OK);
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}
+
+/** What the user's toolchains need: the folders on `PATH`, the libraries beside them, and version managers' trees. */
+export function toolchains(home: string, writable: readonly string[]): string[] {
+  const paths = HOME_TOOLCHAINS.map((path) => join(home, path));
+  for (const folder of [dirname(process.execPath), ...trustedPath(writable)]) {
+    if (isWithin(realPath(folder), realPath(home)) || folder === "/tmp") continue;
+    paths.push(folder);
+    const prefix = dirname(folder);
+    const isPrefix = basename(folder) === "bin" && prefix !== home && prefix !== join(home, ".local");
+    if (isPrefix) paths.push(...PREFIX_PARTS.map((part) => join(prefix, part)));
+  }
+  for (const name of ["JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR"]) {
+    const folder = process.env[name];
+    if (folder && isAbsolute(folder) && !isWithin(folder, home)) paths.push(folder);
+  }
+  return paths.filter((path) => inspect(path) && !writable.some((root) => isWithin(root, path)));
+}
+
+/** Root owns `/etc/shadow` and the like, so it can read them even with no capability. */
+export function systemSecrets(): string[] {
+  const beneath = (folder: string, depth: number): string[] =>
+    entriesOf(folder).flatMap((path) => {
+      const stats = inspect(path);
+      if (!stats || stats.isSymbolicLink()) return [];
+      if ((stats.mode & constants.S_IROTH) === 0) return [path];
+      return depth > 1 && stats.isDirectory() && !/\/(alternatives|certs)$/.test(path) ? beneath(path, depth - 1) : [];
+    });
+  return [...SYSTEM_SECRETS, ...(process.getuid?.() === 0 ? beneath("/etc", 3) : [])];
+}
+
+/** The Unix sockets that the machine's own programs have bound by absolute path. */
+export function boundSockets(): string[] {
+  if (process.platform !== "linux") return [];
+  const table = smallText("/proc/self/net/unix") ?? "";
+  return [...new Set(table.match(/(?<= )\/.*$/gm))];
+}

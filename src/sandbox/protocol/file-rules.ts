@@ -1,0 +1,60 @@
+import { readlinkSync, realpathSync } from "node:fs";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import picomatch from "picomatch";
+
+export type Access = "write" | "read" | "hidden";
+
+/** A glob beneath a real path, which is taken literally. An empty glob means that path itself. */
+export interface Pattern {
+  base: string;
+  glob: string;
+}
+
+/** The policy as the file tools apply it. The wall enforces it too, but with less helpful errors. */
+export interface FileRules {
+  /** The deepest entry that holds a path decides for it. */
+  areas: { path: string; access: Access }[];
+  denyRead: Pattern[];
+  denyWrite: Pattern[];
+}
+
+export const isWithin = (folder: string, path: string) =>
+  path === folder || path.startsWith(folder.endsWith("/") ? folder : `${folder}/`);
+
+/** The last of the deepest areas that hold `path`. */
+export function areaOf<T extends { path: string }>(areas: readonly T[], path: string): T | undefined {
+  let deepest: T | undefined;
+  for (const area of areas) {
+    if (isWithin(area.path, path) && area.path.length >= (deepest?.path.length ?? 0)) deepest = area;
+  }
+  return deepest;
+}
+
+/** A pattern that matches a folder covers all that is in it. */
+export function matcher({ base, glob }: Pattern): (path: string) => boolean {
+  if (glob === "") return (path) => isWithin(base, path);
+  const matches = picomatch([glob, `${glob}/**`], { dot: true, nocase: process.platform === "darwin" });
+  return (path) => isWithin(base, path) && matches(relative(base, path));
+}
+
+/** Resolves every link, even in a path whose end, or whose link's target, does not exist. */
+export function realPath(path: string): string {
+  try {
+    return realpathSync.native(path);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ELOOP") throw error;
+  }
+  const parent = realPath(dirname(path));
+  const here = join(parent, basename(path));
+  const target = linkTarget(here);
+  return target === undefined ? here : realPath(resolve(parent, target));
+}
+
+/** Undefined if the path is not a link. */
+export function linkTarget(path: string): string | undefined {
+  try {
+    return readlinkSync(path);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,68 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { rootCertificates } from "node:tls";
+import type { Setup } from "../protocol/methods.ts";
+
+type Environment = Record<string, string>;
+
+/** Nobody is there to type, so whatever would wait for a person ends at once. */
+const UNATTENDED: Environment = {
+  TERM: "dumb",
+  PAGER: "cat",
+  GIT_PAGER: "cat",
+  EDITOR: "false",
+  VISUAL: "false",
+  GIT_EDITOR: "true",
+  GIT_TERMINAL_PROMPT: "0",
+  DEBIAN_FRONTEND: "noninteractive",
+};
+
+const SYSTEM_AUTHORITIES = [
+  "/etc/ssl/certs/ca-certificates.crt",
+  "/etc/pki/tls/certs/ca-bundle.crt",
+  "/etc/ssl/cert.pem",
+];
+const BUNDLE_VARIABLES = [
+  "SSL_CERT_FILE",
+  "CURL_CA_BUNDLE",
+  "GIT_SSL_CAINFO",
+  "REQUESTS_CA_BUNDLE",
+  "PIP_CERT",
+  "CARGO_HTTP_CAINFO",
+];
+
+/** Writes the files that commands are pointed at, and gives the variables of the command with a given key. */
+export function commandEnvironment(setup: Setup, scratch: string, proxyPort?: number): (key: string) => Environment {
+  const place = (name: string, text: string) => {
+    writeFileSync(join(scratch, name), text);
+    return join(scratch, name);
+  };
+  const shared = { ...setup.environment, ...UNATTENDED };
+  if (setup.git) {
+    const settings = [...setup.git.settings, ["core.excludesFile", place("gitignore", setup.git.ignore)] as const];
+    // As the system's file it ranks lowest, so that the repository and the command can still override it.
+    shared.GIT_CONFIG_SYSTEM = place("gitconfig", settings.map(([key, value]) => gitSetting(key, value)).join(""));
+  }
+  if (!setup.proxy) return () => shared;
+
+  const { authority, preload } = setup.proxy;
+  if (authority) {
+    const system = SYSTEM_AUTHORITIES.find((path) => existsSync(path));
+    const roots = system ? readFileSync(system, "utf8") : rootCertificates.join("\n");
+    const bundle = place("authorities.pem", `${roots}\n${authority}`);
+    for (const name of BUNDLE_VARIABLES) shared[name] = bundle;
+    shared.NODE_EXTRA_CA_CERTS = place("proxy.pem", authority);
+  }
+  shared.NODE_OPTIONS = `--require ${JSON.stringify(preload)} ${shared.NODE_OPTIONS ?? ""}`.trim();
+  shared.no_proxy = shared.NO_PROXY = "localhost,127.0.0.1,::1,0.0.0.0";
+  return (key) => {
+    // The user name tells the proxy which call a connection is for.
+    const url = `http://${encodeURIComponent(key)}:x@127.0.0.1:${proxyPort}`;
+    return { ...shared, http_proxy: url, https_proxy: url, HTTP_PROXY: url, HTTPS_PROXY: url };
+  };
+}
+
+function gitSetting(key: string, value: string): string {
+  const [section, name] = key.split(".");
+  return `[${section}]\n${name} = "${value.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n")}"\n`;
+}

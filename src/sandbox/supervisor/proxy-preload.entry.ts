@@ -1,0 +1,75 @@
+// Loaded into every Node process in the sandbox, since Node's `fetch` ignores the proxy variables.
+// It costs nothing until the first `fetch`, and needs no library: it extends the dispatcher that Node already has.
+
+import type { Duplex } from "node:stream";
+
+interface Request {
+  origin: string | URL;
+  path: string;
+  headers?: Record<string, string>;
+}
+interface Target {
+  hostname: string;
+  port: string;
+  servername?: string;
+}
+interface Dispatcher {
+  dispatch(request: Request, handler: unknown): boolean;
+}
+type Connected = (error: Error | null, socket?: Duplex) => void;
+type AgentClass = new (options: { connect(target: Target, done: Connected): void }) => Dispatcher;
+
+const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+const globals = globalThis as typeof globalThis & { [DISPATCHER]?: Dispatcher };
+
+const authorization = ({ username, password }: URL) => ({
+  "proxy-authorization": `Basic ${Buffer.from(decodeURIComponent(`${username}:${password}`)).toString("base64")}`,
+});
+
+function tunnel(proxy: URL, { hostname, port, servername }: Target, done: Connected): void {
+  const path = `${hostname.includes(":") ? `[${hostname}]` : hostname}:${port || 443}`;
+  const options = { host: proxy.hostname, port: proxy.port, method: "CONNECT", path, agent: false };
+  process
+    .getBuiltinModule("node:http")
+    .request({ ...options, headers: { host: path, ...authorization(proxy) } })
+    .on("error", done)
+    .on("connect", ({ statusCode }, socket) => {
+      if (statusCode !== 200) {
+        socket.destroy();
+        return done(new Error(`The sandbox's proxy refused ${path} with status ${statusCode}.`));
+      }
+      const secure = process
+        .getBuiltinModule("node:tls")
+        .connect({ socket, host: hostname, servername: servername || undefined });
+      secure.once("error", done).once("secureConnect", () => done(null, secure.off("error", done)));
+    })
+    .end();
+}
+
+function throughProxy(proxy: URL, direct: Dispatcher): Dispatcher {
+  const tunnelled = new (direct.constructor as AgentClass)({ connect: (target, done) => tunnel(proxy, target, done) });
+  const dispatch = (request: Request, handler: unknown) => {
+    const { protocol, hostname, host, origin } = new URL(request.origin);
+    const bypassed = process.env.no_proxy?.split(",").includes(hostname.replace(/^\[|\]$/g, ""));
+    if (bypassed) return direct.dispatch(request, handler);
+    if (protocol === "https:") return tunnelled.dispatch(request, handler);
+    const headers = { ...request.headers, host, ...authorization(proxy) };
+    return direct.dispatch({ ...request, origin: proxy.origin, path: origin + request.path, headers }, handler);
+  };
+  return { dispatch };
+}
+
+const builtIn = globalThis.fetch;
+let dispatcher: Dispatcher | undefined;
+
+if (builtIn && typeof process.getBuiltinModule === "function") {
+  globalThis.fetch = function fetch(input, init) {
+    const proxy = process.env.https_proxy;
+    // Touching `Headers` makes Node load its client, and so make its dispatcher.
+    const direct = new Headers() && globals[DISPATCHER];
+    // A program that chose a dispatcher of its own, such as a mock, keeps it.
+    if (!proxy || direct?.constructor.name !== "Agent") return builtIn(input, init);
+    dispatcher ??= throughProxy(new URL(proxy), direct);
+    return builtIn(input, { dispatcher, ...init } as RequestInit);
+  };
+}

@@ -1,0 +1,81 @@
+// Runs inside the wall, and does there what its owner asks over standard input and output.
+// When that pipe closes, for whatever reason, it kills all that it started.
+
+import { mkdtempSync, rmSync } from "node:fs";
+import { connect } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { OwnerMethods, Setup, SupervisorMethods } from "../protocol/methods.ts";
+import { Peer } from "../protocol/peer.ts";
+import { Tunnels } from "../protocol/tunnels.ts";
+import { Commands } from "./commands.ts";
+import { commandEnvironment } from "./environment.ts";
+import { Files } from "./files.ts";
+import { Receipts } from "./receipts.ts";
+import { Searches } from "./searches.ts";
+
+// A command's `pkill node` should miss the supervisor, and SIGUSR1 should not open Node's debugger in it.
+process.title = "perdure-sandbox";
+process.on("SIGUSR1", () => {});
+
+let receipts: Receipts;
+let commands: Commands;
+let files: Files;
+let searches: Searches;
+let ownScratch: string | undefined;
+
+const tunnels: Tunnels = new Tunnels(
+  () => owner,
+  (port) => connect({ host: "localhost", port, autoSelectFamily: true, allowHalfOpen: true, noDelay: true }),
+);
+
+async function setUp(setup: Setup): Promise<void> {
+  const scratch = setup.scratch ?? mkdtempSync(join(tmpdir(), "perdure-"));
+  if (!setup.scratch) ownScratch = scratch;
+  const environment = commandEnvironment(setup, scratch, setup.proxy && (await tunnels.listen(0)));
+  receipts = new Receipts(setup.receipts);
+  files = new Files(setup.workspace, setup.rules);
+  searches = new Searches(setup);
+  commands = new Commands({
+    ...setup,
+    scratch,
+    receipts,
+    environment,
+    onOutput: (name, text) => owner.congested || owner.notify("output", { name, text }),
+  });
+}
+
+async function end(): Promise<void> {
+  // The owner may have died before it set anything up.
+  searches?.abortAll();
+  await commands?.killAll();
+  if (ownScratch) rmSync(ownScratch, { recursive: true, force: true });
+  process.exit(0);
+}
+
+const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, SupervisorMethods>(
+  process.stdin,
+  process.stdout,
+  {
+    ...tunnels.handlers,
+    setUp,
+    ping: () => {},
+    start: (command) => commands.start(command),
+    wait: async ({ name }) => receipts.read(name, { ending: await commands.ending(name) }),
+    abort: ({ name }) => {
+      searches.abort(name);
+      return commands.abort(name);
+    },
+    receipt: ({ name, from }) =>
+      receipts.read(name, { from, ending: commands.isRunning(name) ? { kind: "running" } : undefined }),
+    save: ({ name, data }) => receipts.save(name, Buffer.from(data, "base64")),
+    ripgrep: (search) => searches.run(search),
+    stat: ({ path }) => files.stat(path),
+    read: ({ path, offset, length }) => files.read(path, offset, length),
+    write: ({ path, data }) => files.write(path, Buffer.from(data, "base64")),
+  },
+  end,
+);
+
+process.stdin.on("close", end);
+for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, end);

@@ -1,0 +1,111 @@
+import { mkdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { PerdureError } from "../../core/errors.ts";
+import { type Area, Layout } from "../layout/layout.ts";
+import { findProgram, inspect } from "../layout/machine.ts";
+import { isWithin, realPath } from "../protocol/file-rules.ts";
+import type { Setup } from "../protocol/methods.ts";
+import type { SandboxPolicy } from "../sandbox.ts";
+import { PROXY_PRELOAD, type Programs, SUPERVISOR } from "./launch.ts";
+
+/** Our own things, in a sandbox that has a file system of its own. */
+export const OURS = "/run/perdure";
+
+/** The steps that build such a file system, in order. */
+export type Mount =
+  | { kind: "bind"; path: string; source: string; writable: boolean }
+  /** Empty and private. One that is not writable hides what the host has there. */
+  | { kind: "memory"; path: string; writable: boolean; bytes?: number }
+  | { kind: "link"; path: string; target: string };
+
+/** Variables that say where things are and how to speak, and never hold a secret. */
+const INHERITED =
+  /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_HOME|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
+
+/** A shell as process 1 reaps orphans, which Node would not, and takes the rest along when the supervisor ends. */
+export const supervisorCommand = (node: string) => [
+  "/bin/sh",
+  "-c",
+  '"$@"; exit',
+  "perdure",
+  node,
+  `${OURS}/${SUPERVISOR}`,
+];
+
+/** Finds the program that makes a wall, or refuses with the remedy. */
+export function wallProgram(name: string, policy: SandboxPolicy, remedy: string): string {
+  const program = findProgram(name, [policy.workspace, ...(policy.addedDirectories ?? [])].map(realPath));
+  if (program) return program;
+  throw new PerdureError(
+    "sandbox-unavailable",
+    `Commands cannot be confined, since ${name} is not installed. ${remedy}`,
+  );
+}
+
+/** The part of the supervisor's set-up that is the same behind every wall. */
+export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: string) {
+  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+  const environment: Record<string, string> = {
+    ...Object.fromEntries(inherited),
+    HOME: layout.home,
+    SHELL: "/bin/bash",
+    // Root has no right to give files away in here, and tar would fail trying.
+    ...(process.getuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" }),
+    ...policy.environment,
+  };
+  const caFile = policy.egress?.caFile;
+  const proxy = policy.egress && { preload, authority: caFile && readFileSync(caFile, "utf8") };
+  return { workspace: layout.workspace, limits: policy.limits ?? {}, git: layout.git, environment, proxy };
+}
+
+/** Plans a sandbox that is made of mounts. Without `system`, the tier brings the system folders and Node. */
+export async function mountedSandbox(
+  policy: SandboxPolicy,
+  programs: Programs,
+  { system }: { system: boolean },
+): Promise<{ layout: Layout; mounts: Mount[]; setup: Setup }> {
+  for (const name of ["receipts", "outside"]) mkdirSync(join(policy.directory, name), { recursive: true, mode: 0o700 });
+  const layout = new Layout(policy, { system, mounts: true });
+  await layout.plan();
+
+  const bytes = policy.limits?.diskBytes;
+  const isShown = (path: string) => layout.areas.some((area) => isWithin(area.path, path));
+  const privateFolders = ["/tmp", "/var/tmp", layout.home].filter((path) => path !== "/" && !isShown(path));
+  const ours = (name: string, source: string, writable = false): Mount => ({
+    kind: "bind",
+    path: `${OURS}/${name}`,
+    source,
+    writable,
+  });
+  const mounts: Mount[] = [
+    ...privateFolders.map((path): Mount => ({ kind: "memory", path, writable: true, bytes })),
+    ...layout.areas.map(mountOf),
+    ...layout.links.map((link): Mount => ({ kind: "link", ...link })),
+    { kind: "memory", path: OURS, writable: false },
+    { kind: "memory", path: `${OURS}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
+    ours("receipts", join(policy.directory, "receipts"), true),
+    ours("outside", join(policy.directory, "outside")),
+    ours(SUPERVISOR, join(programs.folder, SUPERVISOR)),
+    ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
+    ours("bin/rg", programs.ripgrep),
+    ...(system ? [ours("node", process.execPath)] : []),
+  ];
+  mounts.sort((a, b) => a.path.length - b.path.length);
+
+  const shared = confinedSetup(policy, layout, `${OURS}/${PROXY_PRELOAD}`);
+  shared.environment.PATH = `${(system && shared.environment.PATH) || "/usr/local/bin:/usr/bin:/bin"}:${OURS}/bin`;
+  const added: Area[] = [
+    { path: "/tmp", access: policy.mode === "read-only" ? "read" : "write" },
+    ...[OURS, "/proc", "/dev", "/var/tmp", ...(system ? [] : ["/usr", "/etc", "/opt"])].map(
+      (path): Area => ({ path, access: "read" }),
+    ),
+  ];
+  const paths = { receipts: `${OURS}/receipts`, scratch: `${OURS}/scratch`, ripgrep: `${OURS}/bin/rg` };
+  return { layout, mounts, setup: { ...shared, ...paths, rules: layout.rules(added) } };
+}
+
+function mountOf({ path, access }: Area): Mount {
+  if (access !== "hidden") return { kind: "bind", path, source: path, writable: access === "write" };
+  if (inspect(path)?.isDirectory()) return { kind: "memory", path, writable: false };
+  return { kind: "bind", path, source: "/dev/null", writable: false };
+}

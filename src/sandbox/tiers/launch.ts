@@ -1,0 +1,34 @@
+import type { Layout } from "../layout/layout.ts";
+import type { Setup } from "../protocol/methods.ts";
+import type { SandboxPolicy } from "../sandbox.ts";
+
+/** The programs that a sandbox needs, by their paths on this machine. */
+export interface Programs {
+  /** Holds the bundles of the `*.entry.ts` files. */
+  folder: string;
+  ripgrep: string;
+}
+
+/** How to start a supervisor. That is all that a tier is. */
+export interface Launch {
+  program: string;
+  args: string[];
+  /** For the program itself. It is empty unless given, since `/proc` shows it to commands. */
+  environment?: NodeJS.ProcessEnv;
+  /** Written to the program before any message. */
+  preamble?: string;
+  setup: Setup;
+  /** Absent if there is no wall, or if a relay on another machine keeps it. */
+  layout?: Layout;
+  /** Whether ports inside are the host's own. */
+  sharesNetwork?: boolean;
+  /** What to tell the user if the program fails to start, given what it printed. */
+  remedy(stderr: string): string;
+  /** Runs once the program has ended. */
+  cleanUp?(): void | Promise<void>;
+}
+
+export type Launcher = (policy: SandboxPolicy, programs: Programs) => Promise<Launch>;
+
+export const SUPERVISOR = "supervisor.entry.cjs";
+export const PROXY_PRELOAD = "proxy-preload.entry.cjs";
