@@ -42,11 +42,26 @@ export interface Rule {
   pattern?: string;
 }
 
+const RULE = /^([^\s(),]+)\s*(?:\(\s*([^\s].*)\))?$/s;
+
+export const isRule = (text: string) => RULE.test(text.trim());
+
 export function parseRule(text: string): Rule {
-  const [, tool, pattern] = (typeof text === "string" && /^\s*([^\s(),]+)\s*(?:\((.*)\))?\s*$/s.exec(text)) || [];
-  if (tool === undefined || pattern?.trim() === "") {
+  const [, tool, pattern] = (typeof text === "string" && RULE.exec(text.trim())) || [];
+  if (tool === undefined) {
     const remedy = `Write a tool's name, alone or with a pattern in brackets, as in "bash(npm test *)".`;
     throw new PerdureError("invalid-rule", `${JSON.stringify(text)} is not a rule. ${remedy}`);
   }
   return { text: text.trim(), tool, pattern: pattern?.trim() };
+}
+
+/** Refuses permissions that would otherwise lose a rule unnoticed. */
+export function checkPermissions({ when = "needed", ...lists }: Permissions = {}): void {
+  const refuse = (fault: string) => new PerdureError("invalid-rule", `The permissions ${fault}.`);
+  if (!ASK_LEVELS.includes(when)) throw refuse(`have when: "${when}". Use ${ASK_LEVELS.join(", ")}`);
+  for (const [name, rules = []] of Object.entries(lists)) {
+    if (!["allow", "ask", "deny"].includes(name)) throw refuse(`have no "${name}". Use allow, ask, deny or when`);
+    if (!Array.isArray(rules)) throw refuse(`need a list of rules for "${name}"`);
+    rules.forEach(parseRule);
+  }
 }

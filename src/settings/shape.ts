@@ -167,13 +167,15 @@ function keyed(shapeOf: (key: string) => Shape<unknown> | undefined): Shape<Reco
         }),
       ),
     }),
-    screen: (repository, user, name, held) =>
-      gather(
+    screen(repository, user, name, held) {
+      const kept = gather(
         Object.entries(repository).map(([key, value]) => {
           const shape = shapeOf(key);
           return [key, shape && screen(shape, value, own(user, key), nameOf(name, key), held)];
         }),
-      ),
+      );
+      return Object.keys(kept).length > 0 ? kept : undefined;
+    },
   };
 }
 

@@ -1,5 +1,16 @@
-import type { Permission, Permissions } from "../policy/permission.ts";
-import type { SessionContext } from "./context.ts";
+import { homedir } from "node:os";
+import { isRule, type Permission, type Permissions } from "../policy/permission.ts";
+import { looksInside, rulesOf, strictest, wholeRule } from "../policy/rules.ts";
+import { inputTargets, targetsOf } from "../policy/target.ts";
+import {
+  approvalVerdict,
+  dialAsks,
+  type JudgedCall,
+  ruleVerdict,
+  unlessCovered,
+  withNobodyToAsk,
+} from "../policy/verdict.ts";
+import type { SessionContext, Taint } from "./context.ts";
 import type { Extension } from "./extension.ts";
 import { settingFor, type Tool } from "./tool.ts";
 
@@ -18,8 +29,67 @@ export async function permissionFor(
   tool: Tool,
   input: unknown,
   ctx: SessionContext,
-  _authorities: readonly Authority[],
+  authorities: readonly Authority[],
 ): Promise<Permission> {
-  if (settingFor(tool.approval, input)) return { verdict: "ask", reason: `${tool.name} needs approval.` };
-  return (await tool.permit?.(input, ctx)) ?? { verdict: "allow" };
+  const masked = maskOf(tool, authorities);
+  if (masked !== undefined) return { verdict: "deny", reason: masked };
+
+  const policies = authorities.flatMap(({ permissions }) => permissions ?? []);
+  const approval = settingFor(tool.approval, input) ?? false;
+  const call = await describe(tool, input, ctx, policies, approval);
+  const grants = grantsOf(ctx, authorities);
+  const verdicts: (Permission | undefined)[] = policies.map((policy) => ruleVerdict(policy, call, grants));
+  const ruled = strictest(verdicts);
+  if (ruled.verdict === "deny") return ruled;
+
+  const opinions = [await tool.permit?.(input, ctx)];
+  for (const authority of authorities) {
+    for (const extension of authority.extensions)
+      opinions.push(await extension.permit?.({ tool, input }, authority.ctx));
+  }
+  if (approval || opinions.some((opinion) => opinion?.verdict === "ask")) {
+    // Only the topmost agent's allow rules stand in for a person, so that a child can only tighten.
+    const allowed = [...rulesOf(authorities.at(-1)?.permissions?.allow), ...grants];
+    if (approval) verdicts.push(approvalVerdict(call, allowed));
+    verdicts.push(...opinions.map((opinion) => unlessCovered(opinion, allowed)));
+  } else verdicts.push(...opinions);
+
+  if (settingFor(tool.irreversible, input)) verdicts.push({ verdict: "ask", reason: `${tool.name} cannot be undone.` });
+  if (settingFor(tool.traits, input)?.sends) verdicts.push(taintVerdict(tool, ctx.taint));
+
+  const verdict = strictest(verdicts);
+  return policies.some(({ when }) => when === "never") ? withNobodyToAsk(verdict) : verdict;
+}
+
+function maskOf(tool: Tool, authorities: readonly Authority[]): string | undefined {
+  const reasons = authorities.flatMap(({ extensions, ctx }) => extensions.map((one) => one.mask?.(tool, ctx)));
+  return reasons.find((reason) => reason !== undefined);
+}
+
+/** Finding the targets can cost a parse or a look at the disk, so it is skipped where nothing would read them. */
+async function describe(
+  tool: Tool,
+  input: unknown,
+  ctx: SessionContext,
+  policies: readonly Permissions[],
+  approval: boolean,
+): Promise<JudgedCall> {
+  const call = { tool: tool.name, readOnly: settingFor(tool.readOnly, input) ?? false, opaque: !tool.subjects };
+  const reads = (policy: Permissions) =>
+    looksInside(policy, tool.name, !call.opaque) || wholeRule(policy.ask, tool.name) || dialAsks(policy, call.readOnly);
+  if (!approval && !policies.some(reads)) return { ...call, targets: [] };
+  const subjects = await tool.subjects?.(input, ctx);
+  return { ...call, targets: subjects ? await targetsOf(subjects, homedir()) : inputTargets(input) };
+}
+
+/** What a person granted to a session holds for its children too. */
+function grantsOf(ctx: SessionContext, authorities: readonly Authority[]) {
+  const sessions = new Set([ctx, ...authorities.map((authority) => authority.ctx)]);
+  return rulesOf([...sessions].flatMap((session) => session.recall<string[]>(GRANTS) ?? []).filter(isRule));
+}
+
+function taintVerdict(tool: Tool, taint: Taint): Permission | undefined {
+  if (taint.private === undefined || taint.untrusted === undefined) return undefined;
+  const holds = `private data (from ${taint.private}) and untrusted content (from ${taint.untrusted})`;
+  return { verdict: "ask", reason: `${tool.name} sends data out, and this session holds both ${holds}.` };
 }

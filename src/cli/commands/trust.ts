@@ -1,0 +1,50 @@
+import type { Command } from "commander";
+import { loadSettings } from "../../settings/load.ts";
+import { grantTrust, revokeTrust, type Trust } from "../../settings/trust.ts";
+import { print, printable, printJson } from "../output.ts";
+
+interface Flags {
+  cwd?: string;
+  show?: boolean;
+  revoke?: boolean;
+  json?: boolean;
+}
+
+const SUMMARIES: Record<Trust["state"], string> = {
+  "not-needed": "has no settings that need trust.",
+  trusted: "is trusted with these settings. If they change, it needs trust again.",
+  untrusted: "is not trusted, so these settings are ignored. To use them, run: perdure trust",
+  changed: "was trusted with other settings, so these are ignored. To use them, run: perdure trust",
+};
+
+export default (command: Command) =>
+  command
+    .description("Let this workspace's settings loosen policy and start programs")
+    .option("--cwd <dir>", "the workspace")
+    .option("--show", "only list the settings that need trust")
+    .option("--revoke", "take trust back")
+    .option("--json", "print JSON")
+    .action(async (flags: Flags) => {
+      const { state, workspace, parts } = settle(flags);
+      if (flags.json) return printJson({ workspace, state, parts });
+      const lines = Object.entries(parts).map(([name, value]) => `  ${name}: ${shown(name, value)}`);
+      await print(printable([`${workspace} ${SUMMARIES[state]}`, ...lines].join("\n")));
+    });
+
+function settle({ cwd, show, revoke }: Flags): Trust {
+  const load = () => loadSettings({ workspace: cwd }).trust;
+  const trust = load();
+  if (show) return trust;
+  if (revoke) revokeTrust(trust);
+  else if (trust.state !== "not-needed") grantTrust(trust);
+  try {
+    return load();
+  } catch (error) {
+    // `.mcp.json` is only parsed once trusted, and trust in a broken one would stop every command here.
+    revokeTrust(trust);
+    throw error;
+  }
+}
+
+const shown = (name: string, value: unknown) =>
+  name === ".mcp.json" ? String(value).trim().replaceAll("\n", "\n    ") : JSON.stringify(value);

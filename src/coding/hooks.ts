@@ -1,0 +1,122 @@
+// Commands from the settings, as guardrails. They are the user's own, so they run outside the sandbox.
+
+import { spawn } from "node:child_process";
+import { PerdureError } from "../core/errors.ts";
+import { matches, piecesOf } from "../policy/wildcard.ts";
+import type { Settings } from "../settings/settings.ts";
+import type { SessionContext } from "../tools/context.ts";
+import type { Guardrail, Verdict } from "../tools/extension.ts";
+
+type Hooks = NonNullable<Settings["hooks"]>;
+type Hook = NonNullable<Hooks["beforeCall"]>[number];
+
+const DEFAULT_TIMEOUT = 60_000;
+const MAX_TIMEOUT = 2 ** 31 - 1;
+const MAX_OUTPUT = 4 << 20;
+
+// The hook leads a process group with a watcher in it, which kills the group when our end of its pipe closes. So a
+// hook and all that it started die when it ends, when we give up on it, and when this process is killed.
+const WATCHED = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1" 3<&-';
+
+/** One guardrail for each hook, in the order of the settings. A hook that fails in any way blocks. */
+export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[] {
+  const each = (event: keyof Hooks, guardrail: (ask: Ask) => Guardrail) =>
+    (hooks[event] ?? []).map((hook) => ({ name: `${event} hook`, ...guardrail(asker(hook, event, workspace)) }));
+  return [
+    ...each("input", (ask) => ({ input: (text, ctx) => ask({ text }, ctx) })),
+    ...each("beforeCall", (ask) => ({ beforeCall: (call, ctx) => ask(call, ctx) })),
+    ...each("afterCall", (ask) => ({ afterCall: (call, ctx) => ask(call, ctx) })),
+    ...each("output", (ask) => ({ output: (text, ctx) => ask({ text }, ctx) })),
+  ];
+}
+
+type Ask = <T>(about: { tool?: string; text?: string }, ctx: SessionContext) => Promise<Verdict<T> | undefined>;
+
+function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
+  const names = (hook.tool ?? "*").toLowerCase().split(/[|,]/);
+  return async <T>(about: Parameters<Ask>[0], ctx: SessionContext) => {
+    if (!names.some((name) => matches(piecesOf(name.trim()), about.tool?.toLowerCase() ?? ""))) return undefined;
+    const request = JSON.stringify({ event, session: ctx.session.name, workspace, ...about });
+    try {
+      return verdictOf(await run(hook, `${request}\n`, workspace, ctx.signal), event) as Verdict<T> | undefined;
+    } catch (error) {
+      // An interrupt is no verdict, and must not be logged as one.
+      ctx.signal.throwIfAborted();
+      if (!(error instanceof PerdureError)) throw error;
+      return { block: `The ${event} hook "${hook.command}" ${error.message}` };
+    }
+  };
+}
+
+const failed = (how: string) => new PerdureError("hook-failed", how);
+
+interface Outcome {
+  code: number | string;
+  stdout: string;
+  stderr: string;
+}
+
+function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: string, signal: AbortSignal) {
+  signal.throwIfAborted();
+  const child = spawn("/bin/sh", ["-c", WATCHED, "hook", command], {
+    cwd,
+    detached: true,
+    stdio: Array(4).fill("pipe"),
+  });
+  const output = { stdout: "", stderr: "" };
+  let stop = () => {};
+  let timer: NodeJS.Timeout;
+  return new Promise<Outcome>((resolve, reject) => {
+    stop = () => reject(signal.reason);
+    signal.addEventListener("abort", stop);
+    const late = `did not answer within ${timeout / 1000} seconds. Raise its "timeout" in the settings.`;
+    timer = setTimeout(() => reject(failed(late)), Math.min(timeout, MAX_TIMEOUT));
+    child.on("error", (error) => reject(failed(`could not start: ${error.message}`)));
+    child.on("exit", () => child.stdio[3]?.destroy());
+    child.on("close", (code, killedBy) => resolve({ code: code ?? String(killedBy), ...output }));
+    for (const name of ["stdout", "stderr"] as const) {
+      child[name].setEncoding("utf8").on("data", (text: string) => {
+        output[name] += text;
+        if (output[name].length > MAX_OUTPUT) reject(failed("printed more than 4 MB."));
+      });
+    }
+    // A hook need not read its input.
+    child.stdin.on("error", () => {}).end(input);
+  }).finally(() => {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", stop);
+    for (const stream of child.stdio) stream?.destroy();
+  });
+}
+
+function verdictOf({ code, stdout, stderr }: Outcome, event: keyof Hooks): Verdict<unknown> | undefined {
+  const printed = stdout.trim();
+  if (code !== 0) throw failed(`ended with ${code}. ${`${printed}\n${stderr}`.trim().slice(-4000)}`.trim());
+  if (printed === "") return undefined;
+  const verdict = parsed(printed);
+  const types = new Map([
+    ["block", "string"],
+    ["note", "string"],
+    ["rewrite", event === "beforeCall" ? "object" : "string"],
+  ]);
+  const fits = ([key, value]: [string, unknown]) =>
+    types.has(key) && (value === null || typeof value === types.get(key));
+  if (!verdict || !Object.entries(verdict).every(fits)) {
+    const remedy = 'It must print nothing, or a JSON object with "block", "rewrite" or "note".';
+    throw failed(`printed no verdict, but: ${printed.slice(0, 200).toWellFormed()}\n${remedy}`);
+  }
+  const { block, rewrite, note } = verdict as Record<string, string | null | undefined>;
+  return {
+    block: block === "" ? "Blocked by a hook." : (block ?? undefined),
+    rewrite: rewrite ?? undefined,
+    note: note ?? undefined,
+  };
+}
+
+function parsed(text: string): object | undefined {
+  try {
+    return text.startsWith("{") ? JSON.parse(text) : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,28 @@
+import { posix } from "node:path";
+import picomatch from "picomatch";
+import type { Subject } from "./permission.ts";
+import type { Target } from "./target.ts";
+
+const escaped = (path: string) => path.replace(/[\\*?[\]{}()!+@|"^$]/g, "\\$&");
+
+/** As in `.gitignore`: a pattern with no slash applies at any depth, and one that names a folder covers all in it. */
+export function pathTarget({ path, root, access }: Subject & { kind: "path" }, home: string): Target {
+  const within = (start: string, pattern: string) => {
+    const name = pattern.replace(/(?<=.)\/+$/, "");
+    const [base, rest] = /^~(\/|$)/.test(name)
+      ? [home, `.${name.slice(1)}`]
+      : [start, name.includes("/") ? name : `**/${name}`];
+    const glob = posix.resolve("/", escaped(base), rest);
+    // A line break in a name would otherwise slip past `**`.
+    return picomatch([glob, posix.join(glob, "**")], { dot: true, nonegate: true, flags: "s" })(path);
+  };
+  const relative = posix.relative(root, path);
+  const inside = !/^\.\.(\/|$)/.test(relative);
+  return {
+    label: inside ? relative || "." : path,
+    access,
+    caughtBy: (pattern) => within(!inside && /^(\*\*\/|[^/]*\/?$)/.test(pattern) ? "/" : root, pattern),
+    allowedBy: (pattern) => within(root, pattern),
+    suggestion: escaped(inside ? `./${relative}` : path),
+  };
+}

@@ -1,0 +1,168 @@
+// Finds all that a shell command may run or redirect, by the shell's real grammar, without running any of it.
+
+import {
+  type Command,
+  forEachChild,
+  type ParameterExpansionPart,
+  parse,
+  type Redirect,
+  type SyntaxNode,
+  type WordPart,
+} from "unbash";
+import { UNKNOWN } from "./wildcard.ts";
+import { type Argument, programOf, unwrap } from "./wrappers.ts";
+
+const MAX_CHARACTERS = 500_000;
+const MAX_PARTS = 5_000;
+const MAX_NESTING = 32;
+
+export type ShellPart =
+  /** With no words, it only sets variables. A `plain` one does nothing but run other parts. */
+  | { kind: "run"; assignments: Argument[]; words: Argument[]; plain?: boolean }
+  | { kind: "redirect"; path: string; access: "read" | "write" }
+  /** Something runs, and what it is will only be known then. */
+  | { kind: "unknown"; source: string }
+  /** The other parts may not be all. */
+  | { kind: "unreadable"; why: string };
+
+/** What a wrapper hands down to the command that it runs. */
+interface Scope {
+  depth: number;
+  assignments: Argument[];
+  /** The text has gaps that are filled at run time, so its mistakes may not be real. */
+  partial?: boolean;
+}
+
+class Unreadable extends Error {}
+
+export function shellParts(text: string): ShellPart[] {
+  const reader = new ShellReader();
+  try {
+    if (text.includes(UNKNOWN)) throw new Unreadable("it holds a NUL character");
+    reader.script(text, { depth: 0, assignments: [] });
+  } catch (error) {
+    if (!(error instanceof Unreadable || error instanceof RangeError)) throw error;
+    const why = error instanceof Unreadable ? error.message : "it is nested too deeply";
+    reader.parts.push({ kind: "unreadable", why });
+  }
+  return reader.parts;
+}
+
+class ShellReader {
+  readonly parts: ShellPart[] = [];
+  private characters = 0;
+
+  script(text: string, scope: Scope): void {
+    this.characters += text.length;
+    if (this.characters > MAX_CHARACTERS) throw new Unreadable(`it is longer than ${MAX_CHARACTERS} characters`);
+    const partial = text.includes(UNKNOWN);
+    if (partial) this.add({ kind: "unknown", source: text });
+    this.visit(parse(text.replaceAll(UNKNOWN, () => "$?")), { ...scope, partial });
+  }
+
+  private add(part: ShellPart): void {
+    if (this.parts.push(part) > MAX_PARTS) throw new Unreadable(`it has more than ${MAX_PARTS} parts`);
+  }
+
+  private visit(node: SyntaxNode, outer: Scope): void {
+    const scope = node.type === "Script" ? deeper(outer) : outer;
+    if (node.type === "Command") this.command(node, scope);
+    if (node.type === "Redirect") this.redirect(node);
+    const error = node.type === "Script" && !scope.partial && node.errors?.[0];
+    if (error) throw new Unreadable(`its syntax is wrong (${error.message})`);
+    forEachChild(node.type === "ParameterExpansion" ? undivided(node) : node, (child) => this.visit(child, scope));
+  }
+
+  private command(node: Command, scope: Scope): void {
+    const own = node.prefix.flatMap((item) => (item.type === "Assignment" ? [argumentOf(item)] : []));
+    const assignments = [...scope.assignments, ...own];
+    if (node.name) this.run([node.name, ...node.args].map(argumentOf), inputOf(node), { ...scope, assignments });
+    else if (own.length > 0) this.add({ kind: "run", assignments, words: [] });
+  }
+
+  private run(words: Argument[], input: string | undefined, scope: Scope): void {
+    const [name, ...rest] = words;
+    if (!name) return;
+    const source = words.map((word) => word.text).join(" ");
+    if (name.splits || programOf(name).includes(UNKNOWN)) {
+      this.add({ kind: "unknown", source });
+      return;
+    }
+    const { wrapped, plain } = unwrap(name, rest);
+    this.add({ kind: "run", assignments: scope.assignments, words, plain });
+    for (const inner of wrapped) {
+      if (inner.kind === "command") {
+        const assignments = [...scope.assignments, ...(inner.assignments ?? [])];
+        this.run(inner.words, input, deeper({ ...scope, assignments }));
+      } else if (inner.kind === "script") this.script(inner.text, scope);
+      else if (input === undefined) this.add({ kind: "unknown", source });
+      else this.script(input, scope);
+    }
+  }
+
+  private redirect({ operator, target }: Redirect): void {
+    if (!target || target.parts?.[0]?.type === "ProcessSubstitution") return;
+    const path = argumentOf(target).text;
+    if (operator.endsWith("&") && /^(\d+-?|-)$/.test(path)) return;
+    if (/^\/dev\/(null|zero|stdin|stdout|stderr|u?random|fd\/\d+)$/.test(path)) return;
+    if (operator.includes("<")) this.add({ kind: "redirect", path, access: "read" });
+    if (operator.includes(">")) this.add({ kind: "redirect", path, access: "write" });
+  }
+}
+
+/**
+ * The parser divides `${a/b/c}` and `${a:b:c}` at the first separator, even one inside a substitution, which it then
+ * misses. Read as `${a%b/c}`, the same text has a single operand.
+ */
+function undivided(node: ParameterExpansionPart): SyntaxNode {
+  const { operation, text, pos } = node;
+  if ((operation?.type !== "Replace" && operation?.type !== "Slice") || !/[(`]/.test(text)) return node;
+  const source = `${text.slice(0, operation.pos - pos)}%${text.slice(operation.operatorEnd - pos)}`;
+  const command = parse(source).commands[0]?.command;
+  return (command?.type === "Command" && command.name) || node;
+}
+
+function deeper(scope: Scope): Scope {
+  if (scope.depth >= MAX_NESTING) throw new Unreadable(`it is nested more than ${MAX_NESTING} deep`);
+  return { ...scope, depth: scope.depth + 1 };
+}
+
+function argumentOf(word: Command["args"][number]): Argument {
+  if (word.type === "Assignment") {
+    const value = word.value.type === "Word" && !word.index ? argumentOf(word.value).text : UNKNOWN;
+    return { text: `${word.name}${word.append ? "+" : ""}=${value}` };
+  }
+  if (!word.parts) return { text: word.value };
+  return { text: word.parts.map(textOf).join(""), splits: word.parts.some(splits) };
+}
+
+function textOf(part: WordPart): string {
+  switch (part.type) {
+    case "Literal":
+    case "SingleQuoted":
+    case "AnsiCQuoted":
+      return part.value;
+    case "DoubleQuoted":
+    case "LocaleString":
+      return part.parts.map(textOf).join("");
+    default:
+      return UNKNOWN;
+  }
+}
+
+function splits(part: WordPart): boolean {
+  if (part.type !== "DoubleQuoted" && part.type !== "LocaleString") return textOf(part) === UNKNOWN;
+  return part.parts.some((child) => child.type !== "Literal" && /^\$(@|\{.*@)/s.test(child.text));
+}
+
+/** The text of a command's standard input, where the command itself spells it out. */
+function inputOf({ redirects }: Command): string | undefined {
+  const last = redirects.findLast(({ operator, descriptor }) =>
+    descriptor ? descriptor.type === "FileDescriptor" && descriptor.value === 0 : operator.startsWith("<"),
+  );
+  if (last?.type === "HereString") return last.target && argumentOf(last.target).text;
+  if (last?.type !== "HereDoc") return undefined;
+  const { parts, text } = last.body;
+  if (last.delimiter?.quoted) return text;
+  return parts ? parts.map(textOf).join("") : text.replace(/\\([$`\\])|\\\n/g, "$1");
+}

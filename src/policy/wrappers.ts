@@ -1,0 +1,172 @@
+// Programs that run another command, and where in their arguments it is.
+
+import { UNKNOWN } from "./wildcard.ts";
+
+/** One word of a command, without its quotes. `splits` means that it may become any number of words. */
+export interface Argument {
+  text: string;
+  splits?: boolean;
+}
+
+export type Wrapped =
+  | { kind: "command"; words: Argument[]; assignments?: Argument[] }
+  | { kind: "script"; text: string }
+  /** A shell that reads its commands from standard input. */
+  | { kind: "input" };
+
+interface Syntax {
+  /** The letters of the short options that take a value. */
+  short?: string;
+  /** The long options that take a value, with spaces between. */
+  long?: string;
+  /** How many words stand between the options and the command. */
+  operands?: number;
+}
+
+type Unwrap = (words: Argument[]) => Wrapped[];
+
+const ANY_WORDS: Argument = { text: UNKNOWN, splits: true };
+const ANY_COMMAND: Wrapped = { kind: "command", words: [ANY_WORDS] };
+
+/** Parts options from what follows them, as `getopt` does. A word that splits could shift the rest anywhere. */
+function scan(words: Argument[], { short = "", long = "", operands = 0 }: Syntax) {
+  const options = new Map<string, string>();
+  let index = 0;
+  while (words[index]?.text.startsWith("-")) {
+    const text = words[index++]?.text ?? "";
+    if (text === "--") break;
+    if (text.includes(UNKNOWN) && !text.split(UNKNOWN)[0]?.includes("=")) return { options, rest: [ANY_WORDS] };
+    const next = () => words[index++]?.text ?? "";
+    if (text.startsWith("--")) {
+      const [name = "", ...value] = text.slice(2).split("=");
+      const valued = long.split(" ").find((full) => full.startsWith(name));
+      options.set(valued ?? name, valued && value.length === 0 ? next() : value.join("="));
+      continue;
+    }
+    for (const [position, letter] of text.slice(1).split("").entries()) {
+      const attached = text.slice(position + 2);
+      options.set(letter, short.includes(letter) ? attached || next() : attached);
+      if (short.includes(letter)) break;
+    }
+  }
+  index += operands;
+  return { options, rest: words.slice(0, index).some((word) => word.splits) ? [ANY_WORDS] : words.slice(index) };
+}
+
+const joined = (words: Argument[]) => words.map((word) => word.text).join(" ");
+const script = (text: string): Wrapped[] => [{ kind: "script", text }];
+const replacing = (mark: string, words: Argument[]) =>
+  words.map((word) => ({ ...word, text: word.text.replaceAll(mark, UNKNOWN) }));
+
+function command(words: Argument[]): Wrapped[] {
+  const start = words.findIndex(({ text, splits }) => splits || !/^[^\0=]+=/.test(text));
+  return start < 0 ? [] : [{ kind: "command", assignments: words.slice(0, start), words: words.slice(start) }];
+}
+
+const after =
+  (syntax: Syntax = {}): Unwrap =>
+  (words) =>
+    command(scan(words, syntax).rest);
+
+/** A script file is opaque, like any program. One that is made as the command runs could be anything. */
+const sourced: Unwrap = ([file]) => {
+  if (file?.text === "/dev/stdin") return [{ kind: "input" }];
+  return file && /\0[^/]*$|^\/(dev|proc)\//.test(file.text) ? [ANY_COMMAND] : [];
+};
+
+const shell: Unwrap = (words) => {
+  const flags = words.map((word) => ({ ...word, text: word.text.replace(/^\+(?=[a-z]+$)/i, "-") }));
+  // Unlike getopt, a shell takes the value of `-o` from the next word even in the middle of `-oc`.
+  const apart = flags.map((word) => ({ ...word, text: word.text.replace(/^-([a-z]*)(o)([a-z]+)$/i, "-$1$3$2") }));
+  const { options, rest } = scan(apart, { short: "oO", long: "rcfile init-file" });
+  if (options.has("version") || options.has("help") || options.has("n")) return [];
+  if (options.has("c")) return script(rest[0]?.text ?? "");
+  return options.has("s") || rest.length === 0 ? [{ kind: "input" }] : sourced(rest);
+};
+
+const env: Unwrap = (words) => {
+  const { options, rest } = scan(words, { short: "uCSa", long: "unset chdir split-string argv0" });
+  const split = options.get("S") ?? options.get("split-string");
+  return split === undefined ? command(rest) : script(`env ${split} ${joined(rest)}`);
+};
+
+const xargs: Unwrap = (words) => {
+  const long = "arg-file delimiter max-args max-procs max-chars process-slot-var";
+  const { options, rest } = scan(words, { short: "adEILnPs", long });
+  const mark = options.get("I") ?? options.get("i") ?? options.get("replace");
+  if (rest.length === 0) return [];
+  return command(mark === undefined ? [...rest, ANY_WORDS] : replacing(mark || "{}", rest));
+};
+
+const find: Unwrap = (words) => {
+  const commands: Argument[][] = [];
+  let open: Argument[] | undefined;
+  for (const word of words) {
+    if (word.text === ";" || (word.text === "+" && open?.at(-1)?.text === "{}")) open = undefined;
+    else if (open) open.push(word);
+    else if (/^-(exec|ok)(dir)?$/.test(word.text)) {
+      open = [];
+      commands.push(open);
+    }
+  }
+  return commands.flatMap((found) => command(replacing("{}", found)));
+};
+
+/** For programs whose `-c` takes a script, wherever it stands. */
+const commandOption: Unwrap = (words) => {
+  const index = words.findIndex(({ text }) => /^(-[a-z]*c|--command)$/.test(text));
+  if (index >= 0) return script(words[index + 1]?.text ?? "");
+  return words.flatMap(({ text }) => (text.startsWith("--command=") ? script(text.replace(/^.*?=/, "")) : []));
+};
+
+const SHELLS = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
+const SUDO = { short: "CDghpRrTtUu", long: "chdir chroot close-from command-timeout group host prompt role type user" };
+
+const WRAPPERS = new Map<string, Unwrap>([
+  ...SHELLS.map((name) => [name, shell] as const),
+  [".", sourced],
+  ["alias", (words) => words.flatMap(({ text }) => script(text.replace(/^[^=\0]*=?/, "")))],
+  ["builtin", after()],
+  ["busybox", after()],
+  ["chroot", after({ long: "userspec groups", operands: 1 })],
+  ["chrt", after({ operands: 1 })],
+  ["command", (words) => (/^-p?[vV]/.test(words[0]?.text ?? "") ? [] : after()(words))],
+  ["doas", after({ short: "Cu" })],
+  ["env", env],
+  ["eval", (words) => script(joined(words).replace(/^-- /, ""))],
+  ["exec", after({ short: "a" })],
+  ["find", find],
+  ["flock", (words) => [...after({ short: "wE", long: "timeout wait", operands: 1 })(words), ...commandOption(words)]],
+  ["ionice", after({ short: "cn", long: "class classdata" })],
+  ["nice", after({ short: "n", long: "adjustment" })],
+  ["nohup", after()],
+  ["script", commandOption],
+  ["setsid", after()],
+  ["source", sourced],
+  ["stdbuf", after({ short: "ioe", long: "input output error" })],
+  ["strace", after({ short: "abeEIoOpPsSuX" })],
+  ["su", commandOption],
+  ["sudo", after(SUDO)],
+  ["taskset", after({ operands: 1 })],
+  ["time", after({ short: "fo", long: "format output" })],
+  ["timeout", after({ short: "ks", long: "kill-after signal", operands: 1 })],
+  ["trap", (words) => script(scan(words, {}).rest.slice(0, -1)[0]?.text ?? "")],
+  ["unshare", after({ short: "GRSw" })],
+  ["watch", (words) => script(joined(scan(words, { short: "nq", long: "interval equexit" }).rest))],
+  ["xargs", xargs],
+]);
+
+/** Wrappers that add no power of their own, so that allowing what they run is enough. */
+const PLAIN = new Set([...SHELLS, "builtin", "command", "env", "eval", "exec", "nice", "nohup", "timeout", "xargs"]);
+
+export const programOf = (name: Argument) => name.text.slice(name.text.lastIndexOf("/") + 1);
+
+export function unwrap(name: Argument, words: Argument[]): { wrapped: Wrapped[]; plain: boolean } {
+  const wrapped = WRAPPERS.get(programOf(name))?.(words) ?? [];
+  return { wrapped, plain: wrapped.length > 0 && PLAIN.has(name.text) };
+}
+
+/** The arguments from the subcommand on, for git, which takes options before it. */
+export function fromSubcommand(program: string, words: Argument[]): Argument[] {
+  return program === "git" ? scan(words, { short: "Cc", long: "git-dir work-tree namespace config-env" }).rest : words;
+}
