@@ -3,7 +3,7 @@ import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_LIMITS, type Limits } from "../core/limits.ts";
 import type { Model } from "../models/model.ts";
-import type { Permissions } from "../policy/permission.ts";
+import { checkPermissions, type Permissions } from "../policy/permission.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import type { OutputOf, Schema } from "./schema.ts";
 import type { Tool } from "./tool.ts";
@@ -50,6 +50,7 @@ export function agent<S extends Schema | undefined = undefined>(
     names.add(tool.name);
   }
   limitsOf(options);
+  checkPermissions(options.permissions);
   return { ...options, tools };
 }
 
