@@ -12,9 +12,9 @@ export function pathTarget({ path, root, access }: Subject & { kind: "path" }, h
     const [base, rest] = /^~(\/|$)/.test(name)
       ? [home, `.${name.slice(1)}`]
       : [start, name.includes("/") ? name : `**/${name}`];
-    const glob = posix.resolve("/", escaped(base), rest);
+    const glob = posix.resolve("/", escaped(base), rest).normalize();
     // A line break in a name would otherwise slip past `**`.
-    return picomatch([glob, posix.join(glob, "**")], { dot: true, nonegate: true, flags: "s" })(path);
+    return picomatch([glob, posix.join(glob, "**")], { dot: true, nonegate: true, flags: "s" })(path.normalize());
   };
   const relative = posix.relative(root, path);
   const inside = !/^\.\.(\/|$)/.test(relative);

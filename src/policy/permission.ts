@@ -36,7 +36,7 @@ export type Permission =
 /** A rule, taken apart. */
 export interface Rule {
   text: string;
-  /** A tool's name, in which `*` stands for anything. */
+  /** A tool's name in lower case, in which `*` stands for anything. */
   tool: string;
   /** What is in the brackets. A rule without any names whole tools. */
   pattern?: string;
@@ -52,7 +52,7 @@ export function parseRule(text: string): Rule {
     const remedy = `Write a tool's name, alone or with a pattern in brackets, as in "bash(npm test *)".`;
     throw new PerdureError("invalid-rule", `${JSON.stringify(text)} is not a rule. ${remedy}`);
   }
-  return { text: text.trim(), tool, pattern: pattern?.trim() };
+  return { text: text.trim(), tool: tool.toLowerCase(), pattern: pattern?.trim() };
 }
 
 /** Refuses permissions that would otherwise lose a rule unnoticed. */

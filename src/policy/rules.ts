@@ -14,11 +14,10 @@ const PATH_RULES = new Map<string, Target["access"]>([
 
 export const rulesOf = (texts: readonly string[] = []) => texts.map(parseRule);
 
-export const namesTool = (rule: Rule, tool: string) => matches(piecesOf(rule.tool.toLowerCase()), tool.toLowerCase());
+export const namesTool = (rule: Rule, tool: string) => matches(piecesOf(rule.tool), tool.toLowerCase());
 
 /** The kind of access that a rule such as `read(*.pem)` is about, in any tool. */
-export const accessOf = (rule: Rule) =>
-  rule.pattern === undefined ? undefined : PATH_RULES.get(rule.tool.toLowerCase());
+export const accessOf = (rule: Rule) => (rule.pattern === undefined ? undefined : PATH_RULES.get(rule.tool));
 
 const namesAll = (rule: Rule, tool: string) => namesTool(rule, tool) && (rule.pattern ?? "*") === "*";
 

@@ -52,6 +52,16 @@ export function unlessCovered(permission: Permission | undefined, allowed: reado
   return permission.rules.every(covered) ? ALLOW : permission;
 }
 
+/** A tool may ask in rules of its own kind, such as `outside(...)`. A deny rule of that kind settles the question. */
+export function deniedByRule(
+  permission: Permission | undefined,
+  policies: readonly Permissions[],
+): Permission | undefined {
+  const asked = permission?.verdict === "ask" ? rulesOf(permission.rules?.filter(isRule)) : [];
+  const denied = policies.flatMap(({ deny }) => rulesOf(deny)).find((rule) => asked.some((one) => covers(rule, one)));
+  return denied && { verdict: "deny", reason: `The rule ${denied.text} denies this call.` };
+}
+
 export function withNobodyToAsk(permission: Permission): Permission {
   if (permission.verdict !== "ask") return permission;
   return { verdict: "deny", reason: `${permission.reason} That needs a person, and asking is set to "never".` };

@@ -4,6 +4,7 @@ import { looksInside, rulesOf, strictest, wholeRule } from "../policy/rules.ts";
 import { inputTargets, targetsOf } from "../policy/target.ts";
 import {
   approvalVerdict,
+  deniedByRule,
   dialAsks,
   type JudgedCall,
   ruleVerdict,
@@ -51,7 +52,7 @@ export async function permissionFor(
     // Only the topmost agent's allow rules stand in for a person, so that a child can only tighten.
     const allowed = [...rulesOf(authorities.at(-1)?.permissions?.allow), ...grants];
     if (approval) verdicts.push(approvalVerdict(call, allowed));
-    verdicts.push(...opinions.map((opinion) => unlessCovered(opinion, allowed)));
+    verdicts.push(...opinions.map((opinion) => deniedByRule(opinion, policies) ?? unlessCovered(opinion, allowed)));
   } else verdicts.push(...opinions);
 
   if (settingFor(tool.irreversible, input)) verdicts.push({ verdict: "ask", reason: `${tool.name} cannot be undone.` });
