@@ -1,9 +1,63 @@
+import type { Permissions } from "../policy/permission.ts";
+import { loadSettings, perdureHome } from "../settings/load.ts";
+import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
+import { confinementOf } from "./confinement.ts";
+import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
+import { planMode, planModeTool } from "./plan.ts";
 import prompt from "./prompt.md";
+import { resultShaping } from "./results.ts";
+import { surroundings } from "./surroundings.ts";
+import { bashTool } from "./tools/bash.ts";
+import { editTool, writeTool } from "./tools/change.ts";
+import { jobTool } from "./tools/job.ts";
+import { readTool } from "./tools/read.ts";
+import { globTool, grepTool } from "./tools/search.ts";
+import { Workbench } from "./workbench.ts";
+
+const TOOLS = [bashTool, readTool, writeTool, editTool, grepTool, globTool, jobTool];
 
 /** An agent that reads, edits and runs commands in a workspace, inside a sandbox. */
 export function codingAgent(options: CodingOptions = {}): Agent {
-  const { workspace, addDirs, home, sandbox, ask, settings, keepSandbox, instructions, ...rest } = options;
-  return agent({ name: "coding", ...rest, instructions: [prompt.trim(), instructions].filter(Boolean).join("\n\n") });
+  const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
+  const { home = perdureHome(), settings: _settings, trust: _trust, ...own } = others;
+  const { settings, trust } = settingsOf(options, home);
+  const permissions = permissionsOf(options, settings);
+  const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
+  const untrusted = trust === "untrusted" || trust === "changed";
+  const bench = new Workbench(confinement, { keep: keepSandbox, untrusted });
+
+  return agent({
+    ...own,
+    name: own.name ?? "coding",
+    model: own.model ?? settings.model,
+    fallback: own.fallback ?? settings.fallback,
+    effort: own.effort ?? settings.effort,
+    hostedTools: own.hostedTools ?? settings.hostedTools,
+    limits: { ...settings.limits, ...definedIn(own.limits) },
+    instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
+    permissions,
+    tools: [...TOOLS.map((make) => make(bench)), allowHosts, planModeTool, ...(own.tools ?? [])],
+    // Shaping comes last, so that it also redacts what other extensions add.
+    extensions: [surroundings(bench), planMode, ...(own.extensions ?? []), resultShaping(bench)],
+  });
 }
+
+function settingsOf({ settings, trust, workspace }: CodingOptions, home: string) {
+  if (settings) return { settings, trust };
+  const loaded = loadSettings({ workspace, home });
+  return { settings: loaded.settings, trust: loaded.trust.state };
+}
+
+function permissionsOf({ permissions, ask }: CodingOptions, settings: Settings): Permissions {
+  const rules = (kind: "allow" | "ask" | "deny") => [
+    ...(settings.permissions?.[kind] ?? []),
+    ...(permissions?.[kind] ?? []),
+  ];
+  const when = ask ?? permissions?.when ?? settings.ask;
+  return { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), when };
+}
+
+const definedIn = (values: object = {}) =>
+  Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined));

@@ -1,3 +1,7 @@
+import type { AskLevel } from "../policy/permission.ts";
+import type { SandboxMode } from "../sandbox/sandbox.ts";
+import type { Trust } from "../settings/trust.ts";
+import type { Settings } from "../settings/settings.ts";
 import type { AgentOptions } from "../tools/agent.ts";
 
 /** `tools`, `extensions`, `guardrails` and `permissions` add to the agent's own, and `instructions` follow its prompt. */
@@ -8,12 +12,16 @@ export interface CodingOptions extends Partial<AgentOptions> {
   addDirs?: readonly string[];
   /** Where the runtime keeps its own files: `PERDURE_HOME`, or else `~/.perdure`. */
   home?: string;
+  /** More paths to hide from the agent, such as a store that lies in the workspace. */
+  protectedPaths?: readonly string[];
   /** What commands and file tools may touch. The settings' choice, or else `"workspace-write"`. */
-  sandbox?: "read-only" | "workspace-write" | "off";
-  /** When a person is asked. */
-  ask?: string;
-  /** The settings, as `loadSettings` gives them. */
-  settings?: unknown;
+  sandbox?: SandboxMode;
+  /** When a person is asked. The settings' choice, or else `"needed"`. */
+  ask?: AskLevel;
+  /** By default, they are read from the home and the workspace. The other options override them. */
+  settings?: Settings;
+  /** Given with `settings`. The files of a workspace whose settings wait for trust count as untrusted content. */
+  trust?: Trust["state"];
   /** Keeps the sandbox up between turns even with no background job, as an interactive agent wants. */
   keepSandbox?: boolean;
 }

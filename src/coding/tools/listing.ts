@@ -1,7 +1,7 @@
-const MAX_COLUMNS = 2000;
+export const MAX_COLUMNS = 2000;
 
 /** The first `length` characters, less the half of a surrogate pair that the cut would leave. */
-export const startOf = (text: string, length: number) => text.slice(0, length).replace(/[\uD800-\uDBFF]$/, "");
+const startOf = (text: string, length: number) => text.slice(0, length).replace(/[\uD800-\uDBFF]$/, "");
 
 /** A line of a file, as the model is shown it. */
 export function numbered(number: number, line: string): string {

@@ -1,0 +1,72 @@
+// From options and settings to what the sandbox and its proxy are told.
+
+import { realpathSync, statSync } from "node:fs";
+import { isAbsolute, resolve } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+import { type Permissions, parseRule } from "../policy/permission.ts";
+import { type Credential, secretsOf } from "../sandbox/egress/credentials.ts";
+import type { SandboxPolicy } from "../sandbox/sandbox.ts";
+import type { Settings } from "../settings/settings.ts";
+import { expandVariables } from "../settings/values.ts";
+import type { CodingOptions } from "./options.ts";
+
+export interface Confinement {
+  home: string;
+  policy: Omit<SandboxPolicy, "directory" | "egress">;
+  /** The hosts that the settings list. */
+  hosts: readonly string[];
+  credentials: readonly Credential[];
+  /** What no result may hold. */
+  secrets: string[];
+}
+
+const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)$/i;
+/** A value such as `postgres` is a word that honest files hold too, and hiding it would garble them. */
+const PLAIN_WORD = /^[a-z]{0,15}$/i;
+
+type Given = CodingOptions & { workspace: string; home: string; settings: Settings; permissions: Permissions };
+
+export function confinementOf(given: Given): Confinement {
+  const { workspace, home, settings, permissions } = given;
+  const { mode = "workspace-write", tier, addDirs = [], network, limits = {}, env = {} } = settings.sandbox ?? {};
+  const credentials = (settings.sandbox?.credentials ?? []).map((credential) => ({
+    ...credential,
+    value: expandVariables(credential.value, "sandbox.credentials"),
+  }));
+  const variables = Object.entries(env).map(([name, value]) => [name, expandVariables(value, `sandbox.env.${name}`)]);
+  const locate = (path: string) => (tier?.kind === "ssh" ? resolve(path) : realDirectory(path));
+  const store = settings.store && isAbsolute(settings.store) ? [settings.store] : [];
+  const policy = {
+    mode: given.sandbox ?? mode,
+    workspace: locate(workspace),
+    addedDirectories: [...addDirs, ...(given.addDirs ?? [])].map(locate),
+    denyRead: deniedPaths(permissions, ["read"]),
+    denyWrite: deniedPaths(permissions, ["write", "edit"]),
+    protectedPaths: [home, ...store, ...(given.protectedPaths ?? [])].map((path) => resolve(path)),
+    limits: {
+      memoryBytes: limits.memory,
+      processes: limits.processes,
+      cpuSeconds: limits.cpu && Math.ceil(limits.cpu / 1000),
+      diskBytes: limits.disk,
+    },
+    tier,
+    environment: Object.fromEntries(variables),
+  };
+  const secrets = [...secretsOf(credentials), ...secretsIn(process.env)];
+  return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
+}
+
+function deniedPaths({ deny = [] }: Permissions, tools: string[]): string[] {
+  return deny.map(parseRule).flatMap(({ tool, pattern }) => (pattern && tools.includes(tool) ? [pattern] : []));
+}
+
+function secretsIn(environment: NodeJS.ProcessEnv): string[] {
+  return Object.entries(environment).flatMap(([name, value = ""]) =>
+    SECRET_NAME.test(name) && !PLAIN_WORD.test(value) ? [value] : [],
+  );
+}
+
+function realDirectory(path: string): string {
+  if (statSync(path, { throwIfNoEntry: false })?.isDirectory()) return realpathSync.native(path);
+  throw new PerdureError("invalid-workspace", `${resolve(path)} is not a directory. Make it, or name another.`);
+}

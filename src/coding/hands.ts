@@ -1,0 +1,79 @@
+import { randomUUID } from "node:crypto";
+import type { EgressProxy } from "../sandbox/egress/proxy.ts";
+import type { Sandbox, SandboxPolicy } from "../sandbox/sandbox.ts";
+import type { Resource, SessionContext } from "../tools/context.ts";
+import type { Confinement } from "./confinement.ts";
+import { Network } from "./network.ts";
+
+export interface HandsOptions extends Omit<Confinement, "policy"> {
+  policy(): SandboxPolicy;
+  /** Whether commands get a proxy. */
+  online: boolean;
+  /** Stays up between turns, even with no job. */
+  keep: boolean;
+}
+
+/** A sandbox with its proxy, shared by a session and its children. Nothing starts before the first use. */
+export class Hands implements Resource {
+  /** Tells these hands from those that the session had before a rest or a restart. */
+  readonly id = randomUUID();
+  readonly network: Network;
+  readonly #options: HandsOptions;
+  #opening?: Promise<Sandbox>;
+  #sandbox?: Sandbox;
+  #proxy?: EgressProxy;
+  #user?: SessionContext;
+
+  constructor(options: HandsOptions) {
+    this.#options = options;
+    this.network = new Network(options.hosts);
+  }
+
+  async sandbox(ctx: SessionContext): Promise<Sandbox> {
+    this.#opening ??= this.#open().catch((error) => {
+      this.#opening = undefined;
+      throw error;
+    });
+    const sandbox = await this.#opening;
+    await this.catchUp(ctx);
+    return sandbox;
+  }
+
+  /** Passes on what has happened in the sandbox, and holds its jobs to the session's present taint. */
+  async catchUp(ctx: SessionContext): Promise<void> {
+    if (!this.#sandbox) return;
+    this.#user = ctx;
+    for (const { kind, text } of this.#sandbox.takeNotices()) {
+      if (kind === "rebuilt") ctx.note(text);
+      else ctx.notice(text);
+    }
+    await this.network.join(ctx);
+    await this.#proxy?.recheck();
+  }
+
+  keep(): boolean {
+    return this.#options.keep || Boolean(this.#sandbox?.jobs().length);
+  }
+
+  async close(): Promise<void> {
+    const sandbox = await this.#opening?.catch(() => undefined);
+    try {
+      await sandbox?.close();
+      for (const { kind, text } of sandbox?.takeNotices() ?? []) if (kind === "warning") this.#user?.notice(text);
+    } finally {
+      await this.#proxy?.close();
+    }
+  }
+
+  async #open(): Promise<Sandbox> {
+    const { policy, online, home, credentials } = this.#options;
+    const { createSandbox } = await import("../sandbox/index.ts");
+    if (online && !this.#proxy) {
+      const { startEgressProxy } = await import("../sandbox/egress/proxy.ts");
+      this.#proxy = await startEgressProxy({ home, credentials, ...this.network.hooks });
+    }
+    const egress = this.#proxy && { socket: this.#proxy.socket, caFile: this.#proxy.caFile };
+    this.#sandbox = createSandbox({ ...policy(), egress });
+    return this.#sandbox;
+  }
+}

@@ -1,0 +1,41 @@
+import type { SessionContext } from "../tools/context.ts";
+import type { Extension } from "../tools/extension.ts";
+import { settingFor, tool } from "../tools/tool.ts";
+import planning from "./plan.md";
+import { lineage } from "./records.ts";
+import { inputOf } from "./tools/input.ts";
+
+const PLAN = "plan";
+const REFUSAL = "This session is in plan mode, where nothing may be changed. Finish the plan instead.";
+/** Commands are confined instead, a subagent is bound by the same mask, and the others change only the session. */
+const HARMLESS = ["bash", "job", "task", "todo"];
+
+export const isPlanning = (ctx: SessionContext) => lineage(ctx).some((one) => one.recall(PLAN) === true);
+
+/** For interfaces: `session.call("plan_mode", { on: true }, { quiet: true })`. */
+export const planModeTool = tool({
+  name: "plan_mode",
+  description: "Turn plan mode on or off.",
+  input: inputOf<{ on: boolean }>(["on"], { on: { type: "boolean" } }),
+  hidden: true,
+  recovery: "retry",
+  async run({ on }, ctx) {
+    await ctx.remember(PLAN, on);
+    return `Plan mode is ${on ? "on" : "off"}.`;
+  },
+});
+
+/** While the record `plan` is true, the session can look and not touch. */
+export const planMode: Extension = {
+  notes(ctx) {
+    if (isPlanning(ctx)) return [{ topic: PLAN, text: planning.trim() }];
+    return ctx.recall(PLAN) === false ? [{ topic: PLAN, text: "Plan mode is off. You may make changes." }] : [];
+  },
+  mask: ({ name, hidden, readOnly }, ctx) =>
+    hidden || readOnly || HARMLESS.includes(name) || !isPlanning(ctx) ? undefined : REFUSAL,
+  permit({ tool, input }, ctx) {
+    // A mask cannot judge a tool that only reads for some inputs.
+    const writes = typeof tool.readOnly === "function" && !settingFor(tool.readOnly, input);
+    return writes && !HARMLESS.includes(tool.name) && isPlanning(ctx) ? { verdict: "deny", reason: REFUSAL } : undefined;
+  },
+};

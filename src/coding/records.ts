@@ -1,0 +1,13 @@
+import { seqOf } from "../core/events.ts";
+import type { SessionContext, ToolContext } from "../tools/context.ts";
+
+/** Every value recorded in a namespace since this call was requested. `recall` has only the last. */
+export async function recordedSince<T>(ctx: ToolContext, namespace: string): Promise<T[]> {
+  const events = await ctx.events(seqOf(ctx.callId));
+  return events.flatMap((event) =>
+    event.type === "record" && event.data.namespace === namespace ? [event.data.value as T] : [],
+  );
+}
+
+/** The session, and then each one above it. */
+export const lineage = (ctx: SessionContext): SessionContext[] => [ctx, ...(ctx.parent ? lineage(ctx.parent) : [])];

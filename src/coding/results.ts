@@ -1,0 +1,38 @@
+import { createHash } from "node:crypto";
+import { type Part, text, textOf } from "../core/content.ts";
+import type { Extension } from "../tools/extension.ts";
+import type { Workbench } from "./workbench.ts";
+
+/** How a result says where its middle is, as `describeReceipt` words it. */
+const NAMES_WHOLE = /^\[\d+ bytes left out\. The whole output is in (\S+) \]$/m;
+
+/** Hides secrets in every tool's results, and keeps the whole of any that the model will see only part of. */
+export const resultShaping = (bench: Workbench): Extension => ({
+  async shape(raw, { tool, cap }, ctx) {
+    const parts = raw.map((part) => redacted(part, bench.redactor.redact));
+    await bench.hands(ctx).catchUp(ctx);
+    const whole = textOf(parts);
+    if (cap === undefined || whole.length <= cap) return parts;
+    const kept = tool.name === "bash" || tool.name === "job" ? NAMES_WHOLE.exec(whole)?.[1] : undefined;
+    // Named by content, so that the same result twice is still seen to be a repeat.
+    const name = createHash("sha256").update(whole).digest("hex").slice(0, 20);
+    // With no sandbox to keep it in, a result is still worth more than an error.
+    const saving = async () => (await bench.sandbox(ctx)).save(name, whole);
+    const path = kept ?? (await saving().catch(() => undefined));
+    return path ? [...parts, text(`[This result was cut. The whole is in ${path} ]`)] : parts;
+  },
+});
+
+function redacted(part: Part, redact: (text: string) => string): Part {
+  if (part.type === "text") return { ...part, text: redact(part.text) };
+  if ((part.type !== "json" && part.type !== "detail") || part.value === undefined) return part;
+  const serialised = JSON.stringify(part.value);
+  const clean = redact(serialised);
+  if (clean === serialised) return part;
+  try {
+    return { ...part, value: JSON.parse(clean) };
+  } catch {
+    // The secret stood as a number.
+    return { ...part, value: clean };
+  }
+}

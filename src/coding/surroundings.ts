@@ -1,0 +1,43 @@
+import type { SandboxMode } from "../sandbox/sandbox.ts";
+import type { SessionContext } from "../tools/context.ts";
+import type { Extension } from "../tools/extension.ts";
+import { approvedHosts } from "./network.ts";
+import { reportLostJobs } from "./tools/job.ts";
+import type { Workbench } from "./workbench.ts";
+
+const MODES: Record<SandboxMode, string> = {
+  "workspace-write": "only the workspace and a private, short-lived /tmp can be written; git's config and hooks cannot",
+  "read-only": "nothing but a private, short-lived /tmp can be written",
+  off: "commands run directly on the user's machine, so take care",
+};
+
+/** Tells the model where it is in late notes, so that a new day or a new mode leaves the cached prompt whole. */
+export const surroundings = (bench: Workbench): Extension => ({
+  async notes(ctx) {
+    await bench.ownHands(ctx).catchUp(ctx);
+    await reportLostJobs(bench, ctx);
+    return [{ topic: "surroundings", text: describe(bench, ctx) }];
+  },
+  mask: ({ name }) =>
+    bench.mode === "read-only" && (name === "write" || name === "edit")
+      ? "The sandbox is read-only, so no file can be changed. Say what you would change."
+      : undefined,
+  rest: (ctx) => bench.ownHands(ctx).catchUp(ctx),
+});
+
+function describe({ workspace, mode, confinement }: Workbench, ctx: SessionContext): string {
+  const { addedDirectories = [] } = confinement.policy;
+  const hosts = [...new Set([...confinement.hosts, ...approvedHosts(ctx)])];
+  const reach = `${hosts.join(", ") || "no host yet"}. Another is refused at first, and the user is then asked`;
+  const lines = [
+    `Date: ${localDate(new Date(ctx.now()))}`,
+    `Workspace: ${workspace}`,
+    addedDirectories.length > 0 && `Also part of the workspace: ${addedDirectories.join(", ")}`,
+    !confinement.policy.tier && `System: ${process.platform === "darwin" ? "macOS" : "Linux"}`,
+    `Sandbox: ${mode} (${MODES[mode]})`,
+    mode !== "off" && `Network: ${reach}.`,
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
+const localDate = (date: Date) => new Date(+date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 10);

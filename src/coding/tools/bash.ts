@@ -1,0 +1,110 @@
+import { PerdureError } from "../../core/errors.ts";
+import type { Permission } from "../../policy/permission.ts";
+import { literal } from "../../policy/wildcard.ts";
+import { type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
+import { content, OutcomeUnknown, type SessionContext, type ToolContext } from "../../tools/context.ts";
+import { type Finding, tool } from "../../tools/tool.ts";
+import { hostsReached, settleTraffic } from "../network.ts";
+import { isPlanning } from "../plan.ts";
+import type { Workbench } from "../workbench.ts";
+import { inputOf } from "./input.ts";
+import { startJob } from "./job.ts";
+import { describeReceipt } from "./receipt.ts";
+
+export interface BashInput {
+  command: string;
+  timeout?: number;
+  background?: boolean;
+  outside?: string;
+}
+
+const DEFAULT_SECONDS = 120;
+const MAX_SECONDS = 3600;
+/** The sandbox kills a command first, and knows the outcome. The gateway's timeout is for a sandbox that hangs. */
+const GRACE = 60_000;
+
+// These guess at intent, which is sound here: they matter only until the session first takes in untrusted content.
+const FETCHES = /\b(curl|wget|gh|git\s+(clone|fetch|pull))\b/;
+const INSTALLS =
+  /\b(np[mx]|pnpm|yarn|bun|deno|pip[3x]?|uvx?|poetry|conda|cargo|go|gem|bundle|composer|mvnw?|gradlew?|dotnet|mix)\s/;
+
+const timeoutOf = ({ timeout }: BashInput) => Math.min(timeout || DEFAULT_SECONDS, MAX_SECONDS) * 1000;
+
+export const bashTool = (bench: Workbench) => {
+  const isUnconfined = ({ outside }: BashInput) => Boolean(outside) || bench.mode === "off";
+  return tool({
+    name: "bash",
+    description:
+      "Run a command in a new shell, in the workspace, with no input. Gives its output, and its exit code unless 0.",
+    input: inputOf<BashInput>(["command"], {
+      command: { type: "string", minLength: 1 },
+      timeout: { type: "number", minimum: 0, description: `Seconds: ${DEFAULT_SECONDS} by default, ${MAX_SECONDS} at most` },
+      background: { type: "boolean", description: "Start a job, such as a server, and return at once" },
+      outside: { type: "string", description: "Only if the sandbox blocks it: why it must run outside. The user is asked" },
+    }),
+    timeout: (input) => timeoutOf(input) + GRACE,
+    traits: (input) =>
+      isUnconfined(input)
+        ? { private: true, sends: true, untrusted: bench.traits.untrusted || FETCHES.test(input.command) }
+        : bench.traits,
+    subjects: ({ command }) => [{ kind: "command", text: command, root: bench.workspace }],
+    permit: (input, ctx) => permit(bench, input, ctx),
+    recovery: (input, ctx) => findOutcome(bench, isUnconfined(input), ctx),
+    run: (input, ctx) =>
+      (input.background ? startJob(bench, input, ctx) : run(bench, input, ctx)).catch((error) => {
+        throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
+      }),
+  });
+};
+
+function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Permission | undefined {
+  const { command, outside, background } = input;
+  if ((outside || background) && isPlanning(ctx)) {
+    return { verdict: "deny", reason: "In plan mode, commands run only in the foreground and inside the sandbox." };
+  }
+  if (!outside || bench.mode === "off") return undefined;
+  // A rule of its own kind, since leave to run a command is not leave to run it unconfined.
+  const rules = [`outside(${literal(command.trim())})`];
+  return { verdict: "ask", reason: `The command would run outside the sandbox. The model's reason: ${outside}`, rules };
+}
+
+async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
+  const { command } = input;
+  const hands = bench.hands(ctx);
+  const sandbox = await hands.sandbox(ctx);
+  const shown = bench.redactor.stream();
+  const [receipt, traffic] = await hands.network.watch(ctx, () =>
+    sandbox.exec({
+      command,
+      key: ctx.idempotencyKey,
+      timeout: timeoutOf(input),
+      signal: ctx.signal,
+      outside: Boolean(input.outside),
+      onOutput: (text) => ctx.progress(shown.push(text)),
+    }),
+  );
+  const [host] = traffic.reached;
+  // Packages do not count, or the approval of a registry would last for one install.
+  if (host && (FETCHES.test(command) || !INSTALLS.test(command))) ctx.addTaint({ untrusted: host });
+  const { kind } = receipt.ending;
+  if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
+  const text = describeReceipt(receipt, await settleTraffic(traffic, ctx));
+  if (kind !== "exited") throw new PerdureError(`command-${kind}`, text);
+  return resultOf(receipt, text);
+}
+
+function resultOf({ ending }: Receipt, text: string) {
+  const exitCode = ending.kind === "exited" ? ending.code : undefined;
+  return content({ type: "text", text }, { type: "detail", kind: "command", value: { exitCode } });
+}
+
+/** A command is never run again unasked. What it did in the sandbox, the model can inspect; beyond it, only a person. */
+async function findOutcome(bench: Workbench, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
+  const receipt = await (await bench.sandbox(ctx)).receipt(ctx.idempotencyKey);
+  const hosts = await hostsReached(ctx);
+  if (hosts[0]) ctx.addTaint({ untrusted: hosts[0] });
+  if (receipt?.ending.kind === "exited") return { outcome: "done", output: resultOf(receipt, describeReceipt(receipt)) };
+  const remarks = hosts.length ? [`It had connected to ${hosts.join(", ")}.`] : [];
+  const output = receipt ? describeReceipt(receipt, remarks) : "No receipt of it is here, so it may never have begun.";
+  return { outcome: unconfined || hosts.length ? "unknown" : "report", output };
+}

@@ -1,0 +1,107 @@
+import { PerdureError } from "../../core/errors.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { type Content, content } from "../../tools/context.ts";
+import { tool } from "../../tools/tool.ts";
+import type { Workbench } from "../workbench.ts";
+import { inputOf } from "./input.ts";
+import { MAX_COLUMNS, numbered } from "./listing.ts";
+
+const DEFAULT_LINES = 2000;
+const MAX_CHARACTERS = 40_000;
+const CHUNK_BYTES = 256 * 1024;
+
+// The strictest provider takes 5 MB of base64. One image past its limits would fail every later request.
+const MAX_IMAGE_BYTES = 3_750_000;
+const MAX_IMAGE_SIDE = 8000;
+const IMAGE_SIGNATURES = {
+  "image/png": /^\x89PNG\r\n/,
+  "image/jpeg": /^\xFF\xD8\xFF/,
+  "image/gif": /^GIF8[79]a/,
+  "image/webp": /^RIFF.{4}WEBP/s,
+};
+
+interface Page {
+  path: string;
+  offset?: number;
+  limit?: number;
+}
+
+export const readTool = (bench: Workbench) =>
+  tool({
+    name: "read",
+    description: "Read a text file, with line numbers, or look at an image (PNG, JPEG, GIF, WebP).",
+    input: inputOf<Page>(["path"], {
+      path: { type: "string" },
+      offset: { type: "integer", minimum: 0, description: "First line, from 1" },
+      limit: { type: "integer", minimum: 1, description: `Lines, ${DEFAULT_LINES} by default` },
+    }),
+    readOnly: true,
+    traits: bench.traits,
+    subjects: ({ path }, ctx) => bench.pathSubjects(path, "read", ctx),
+    run: async (page, ctx) => read(await bench.sandbox(ctx), page, ctx.signal),
+  });
+
+async function read(sandbox: Sandbox, page: Page, signal: AbortSignal): Promise<string | Content> {
+  const { path } = page;
+  const { data, size } = await sandbox.read(path, { length: CHUNK_BYTES });
+  if (!size && !data.length) return `${path} is empty.`;
+  const start = data.toString("latin1", 0, 8000);
+  const [mediaType] = Object.entries(IMAGE_SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
+  if (mediaType) return readImage(sandbox, path, size, mediaType);
+  if (/^(\xFF\xFE|\xFE\xFF)/.test(start)) return `${path} is UTF-16 text. Read it with: iconv -f UTF-16 -t UTF-8`;
+  if (start.includes("\0")) return `${path} is a binary file of ${size} bytes. Inspect it with a command.`;
+  return listPage(linesOf(sandbox, path, data, signal), page);
+}
+
+/** Holds one chunk and the start of one line, so that a file of any size can be paged through. */
+async function* linesOf(sandbox: Sandbox, path: string, first: Buffer, signal: AbortSignal): AsyncGenerator<string[]> {
+  const decoder = new TextDecoder();
+  let open = "";
+  let offset = 0;
+  for (let chunk = first; ; chunk = (await sandbox.read(path, { offset, length: CHUNK_BYTES * 4 })).data) {
+    signal.throwIfAborted();
+    const more = chunk.length >= CHUNK_BYTES;
+    const lines = (open + decoder.decode(chunk, { stream: more })).split(/\r?\n/);
+    open = lines.pop()?.slice(0, MAX_COLUMNS + 2) ?? "";
+    yield more || !open ? lines : [...lines, open];
+    if (!more) return;
+    offset += chunk.length;
+  }
+}
+
+async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<string> {
+  const { path, offset = 1, limit = DEFAULT_LINES } = page;
+  const shown: string[] = [];
+  let characters = 0;
+  let number = 0;
+  for await (const lines of chunks) {
+    for (const line of lines) {
+      if (++number < offset) continue;
+      if (shown.length >= limit || characters >= MAX_CHARACTERS) {
+        return `${shown.join("\n")}\n[The file goes on. Read on with offset ${number}.]`;
+      }
+      const row = numbered(number, line);
+      shown.push(row);
+      characters += row.length + 1;
+    }
+  }
+  return shown.length ? shown.join("\n") : `${path} has only ${number} lines.`;
+}
+
+async function readImage(sandbox: Sandbox, path: string, size: number, mediaType: string): Promise<Content> {
+  const refuse = (fault: string) => new PerdureError("image-refused", `The image ${path} ${fault}.`);
+  const remedy = "Make a smaller copy, and read that";
+  if (size > MAX_IMAGE_BYTES) throw refuse(`has ${size} bytes, and a model takes ${MAX_IMAGE_BYTES}. ${remedy}`);
+  const { data } = await sandbox.read(path, { length: MAX_IMAGE_BYTES });
+  const { width, height } = await import("image-meta")
+    .then(({ imageMeta }) => imageMeta(data))
+    .catch(() => ({ width: 0, height: 0 }));
+  if (!width || !height) throw refuse("is damaged: its size cannot be read");
+  if (Math.max(width, height) > MAX_IMAGE_SIDE) {
+    throw refuse(`is ${width}x${height}, and a model takes ${MAX_IMAGE_SIDE} pixels a side. ${remedy}`);
+  }
+  return content(
+    { type: "text", text: `${path}, ${width}x${height}` },
+    { type: "image", mediaType, data: data.toString("base64") },
+  );
+}

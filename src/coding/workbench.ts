@@ -1,0 +1,77 @@
+import { createHash } from "node:crypto";
+import { join, resolve } from "node:path";
+import type { Subject } from "../policy/permission.ts";
+import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
+import type { Sandbox, SandboxMode } from "../sandbox/sandbox.ts";
+import type { SessionContext, Traits } from "../tools/context.ts";
+import type { Confinement } from "./confinement.ts";
+import { Hands } from "./hands.ts";
+import { isPlanning } from "./plan.ts";
+import { lineage } from "./records.ts";
+
+interface WorkbenchOptions {
+  keep: boolean;
+  /** The workspace's files may have been written by an attacker. */
+  untrusted: boolean;
+  /** Asked when a sandbox is made. */
+  readableDirectories?(): string[];
+}
+
+/** What the coding tools share: one workspace, its confinement, and the way to each session's sandbox. */
+export class Workbench {
+  readonly confinement: Confinement;
+  readonly workspace: string;
+  readonly mode: SandboxMode;
+  /** Of any tool that reads the workspace. */
+  readonly traits: Traits;
+  readonly redactor: Redactor;
+  readonly #options: WorkbenchOptions;
+  /** A child shares its parent's sandbox only if it is confined in the same way. */
+  readonly #identity: string;
+
+  constructor(confinement: Confinement, options: WorkbenchOptions) {
+    this.confinement = confinement;
+    this.workspace = confinement.policy.workspace;
+    this.mode = confinement.policy.mode;
+    this.traits = { private: true, untrusted: options.untrusted };
+    this.redactor = createRedactor(confinement.secrets);
+    this.#options = options;
+    this.#identity = JSON.stringify([confinement.policy, confinement.hosts]);
+  }
+
+  /** The hands that the session has when it is not planning. Its jobs run there. */
+  ownHands(ctx: SessionContext): Hands {
+    return this.#hands(ctx, this.mode, this.mode !== "off");
+  }
+
+  /** While it plans, a session works in a second sandbox, which can neither write nor connect. */
+  hands(ctx: SessionContext): Hands {
+    return isPlanning(ctx) ? this.#hands(ctx, "read-only", false, "-plan") : this.ownHands(ctx);
+  }
+
+  sandbox(ctx: SessionContext): Promise<Sandbox> {
+    return this.hands(ctx).sandbox(ctx);
+  }
+
+  /** A path as it was given and as it really is, so that a rule holds for either. */
+  async pathSubjects(given: string, access: "read" | "write", ctx: SessionContext): Promise<Subject[]> {
+    const paths = new Set([resolve(this.workspace, given)]);
+    // What the sandbox cannot look at, the call itself fails on, with the reason.
+    const info = await (await this.sandbox(ctx)).stat(given).catch(() => undefined);
+    if (info) paths.add(info.realPath);
+    return [...paths].map((path) => ({ kind: "path", path, root: this.workspace, access }));
+  }
+
+  #hands(ctx: SessionContext, mode: SandboxMode, online: boolean, suffix = ""): Hands {
+    const { home, policy } = this.confinement;
+    const { keep, readableDirectories } = this.#options;
+    const root = lineage(ctx).at(-1) ?? ctx;
+    const full = () => {
+      // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
+      const place = createHash("sha256").update(`${policy.mode} ${policy.workspace}`).digest("hex").slice(0, 8);
+      const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
+      return { ...policy, mode, directory, readableDirectories: readableDirectories?.() };
+    };
+    return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new Hands({ ...this.confinement, policy: full, online, keep }));
+  }
+}
