@@ -36,6 +36,8 @@ export const planMode: Extension = {
   permit({ tool, input }, ctx) {
     // A mask cannot judge a tool that only reads for some inputs.
     const writes = typeof tool.readOnly === "function" && !settingFor(tool.readOnly, input);
-    return writes && !HARMLESS.includes(tool.name) && isPlanning(ctx) ? { verdict: "deny", reason: REFUSAL } : undefined;
+    return writes && !HARMLESS.includes(tool.name) && isPlanning(ctx)
+      ? { verdict: "deny", reason: REFUSAL }
+      : undefined;
   },
 };

@@ -72,6 +72,9 @@ export class Workbench {
       const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
       return { ...policy, mode, directory, readableDirectories: readableDirectories?.() };
     };
-    return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new Hands({ ...this.confinement, policy: full, online, keep }));
+    return ctx.resource(
+      `sandbox${suffix} ${this.#identity}`,
+      () => new Hands({ ...this.confinement, policy: full, online, keep }),
+    );
   }
 }

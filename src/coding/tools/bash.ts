@@ -38,9 +38,16 @@ export const bashTool = (bench: Workbench) => {
       "Run a command in a new shell, in the workspace, with no input. Gives its output, and its exit code unless 0.",
     input: inputOf<BashInput>(["command"], {
       command: { type: "string", minLength: 1 },
-      timeout: { type: "number", minimum: 0, description: `Seconds: ${DEFAULT_SECONDS} by default, ${MAX_SECONDS} at most` },
+      timeout: {
+        type: "number",
+        minimum: 0,
+        description: `Seconds: ${DEFAULT_SECONDS} by default, ${MAX_SECONDS} at most`,
+      },
       background: { type: "boolean", description: "Start a job, such as a server, and return at once" },
-      outside: { type: "string", description: "Only if the sandbox blocks it: why it must run outside. The user is asked" },
+      outside: {
+        type: "string",
+        description: "Only if the sandbox blocks it: why it must run outside. The user is asked",
+      },
     }),
     timeout: (input) => timeoutOf(input) + GRACE,
     traits: (input) =>
@@ -50,10 +57,13 @@ export const bashTool = (bench: Workbench) => {
     subjects: ({ command }) => [{ kind: "command", text: command, root: bench.workspace }],
     permit: (input, ctx) => permit(bench, input, ctx),
     recovery: (input, ctx) => findOutcome(bench, isUnconfined(input), ctx),
-    run: (input, ctx) =>
-      (input.background ? startJob(bench, input, ctx) : run(bench, input, ctx)).catch((error) => {
+    async run(input, ctx) {
+      try {
+        return await (input.background ? startJob(bench, input, ctx) : run(bench, input, ctx));
+      } catch (error) {
         throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
-      }),
+      }
+    },
   });
 };
 
@@ -103,7 +113,8 @@ async function findOutcome(bench: Workbench, unconfined: boolean, ctx: ToolConte
   const receipt = await (await bench.sandbox(ctx)).receipt(ctx.idempotencyKey);
   const hosts = await hostsReached(ctx);
   if (hosts[0]) ctx.addTaint({ untrusted: hosts[0] });
-  if (receipt?.ending.kind === "exited") return { outcome: "done", output: resultOf(receipt, describeReceipt(receipt)) };
+  if (receipt?.ending.kind === "exited")
+    return { outcome: "done", output: resultOf(receipt, describeReceipt(receipt)) };
   const remarks = hosts.length ? [`It had connected to ${hosts.join(", ")}.`] : [];
   const output = receipt ? describeReceipt(receipt, remarks) : "No receipt of it is here, so it may never have begun.";
   return { outcome: unconfined || hosts.length ? "unknown" : "report", output };

@@ -114,7 +114,8 @@ function findJob(id: number | undefined, ctx: SessionContext): Job {
 
 async function untilEnded(sandbox: Sandbox, { key }: Job, seconds: number, signal: AbortSignal): Promise<void> {
   const deadline = performance.now() + Math.min(seconds, MAX_WAIT_SECONDS) * 1000;
-  while (sandbox.jobs().includes(key) && performance.now() < deadline) await pause(POLL_INTERVAL, undefined, { signal });
+  while (sandbox.jobs().includes(key) && performance.now() < deadline)
+    await pause(POLL_INTERVAL, undefined, { signal });
 }
 
 async function openPort(sandbox: Sandbox, port: number | undefined, ctx: SessionContext): Promise<string> {

@@ -47,7 +47,8 @@ export const grepTool = (bench: Workbench) =>
 export const globTool = (bench: Workbench) =>
   tool({
     name: "glob",
-    description: "List files by a pattern such as src/**/*.ts. With no slash, it matches at any depth. Honours .gitignore.",
+    description:
+      "List files by a pattern such as src/**/*.ts. With no slash, it matches at any depth. Honours .gitignore.",
     input: inputOf<{ pattern: string }>(["pattern"], { pattern: { type: "string", minLength: 1 } }),
     readOnly: true,
     traits: bench.traits,
@@ -61,7 +62,9 @@ export const globTool = (bench: Workbench) =>
       const root = resolve(bench.workspace, base);
       const files = linesOf(found, "\0")
         .filter((file) => matches(relative(root, resolve(bench.workspace, file))))
-        .map((file) => (isAbsolute(file) && file.startsWith(`${bench.workspace}/`) ? relative(bench.workspace, file) : file));
+        .map((file) =>
+          isAbsolute(file) && file.startsWith(`${bench.workspace}/`) ? relative(bench.workspace, file) : file,
+        );
       return list(sandbox, files.sort(), found, ctx.idempotencyKey, "No files match.");
     },
   });
@@ -85,7 +88,13 @@ function linesOf({ code, stdout, stderr }: SearchResult, separator: string | Reg
   return complete.map((line) => line.replace(/^\.\//, ""));
 }
 
-async function list(sandbox: Sandbox, lines: string[], found: SearchResult, key: string, none: string): Promise<string> {
+async function list(
+  sandbox: Sandbox,
+  lines: string[],
+  found: SearchResult,
+  key: string,
+  none: string,
+): Promise<string> {
   const stopped = found.truncated ? "\n[The search was stopped early. Narrow it.]" : "";
   if (lines.length <= SHOWN_LINES) return (lines.join("\n") || none) + stopped;
   const whole = await sandbox.save(key, `${lines.join("\n")}\n`);
