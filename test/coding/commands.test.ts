@@ -28,7 +28,11 @@ test("a job can be read, opened to the user and stopped, and outlasts its turn",
   expect([started, first, second]).toEqual(["Started job 1.", "up\n[Still running.]", "[Still running.]"]);
   const url = /http:\S+/.exec(opened ?? "")?.[0] ?? "";
   expect(await (await fetch(url)).text()).toBe("page");
-  const [, after, unknown] = await p.texts(job("stop", { id: 1 }), bash("curl -s 127.0.0.1:4173"), job("read", { id: 7 }));
+  const [, after, unknown] = await p.texts(
+    job("stop", { id: 1 }),
+    bash("curl -s 127.0.0.1:4173"),
+    job("read", { id: 7 }),
+  );
   expect(after).toBe("[Exit code 7]");
   expect(unknown).toMatch(/no such job.*1 \(/);
 });
@@ -80,7 +84,9 @@ test("plan mode changes nothing, even with the sandbox off, until it is turned o
   const attempts = [call("write", { path: "a", content: "" }), bash("cat notes; touch b")];
   await p.session.call("plan_mode", { on: true }, { quiet: true });
   const [written, ran, left] = await p.texts(...attempts, bash("touch c", { outside: "Please" }));
-  expect([written, ran, left]).toEqual([/plan mode/, /hello.*Read-only/s, /plan mode/].map((r) => expect.stringMatching(r)));
+  expect([written, ran, left]).toEqual(
+    [/plan mode/, /hello.*Read-only/s, /plan mode/].map((r) => expect.stringMatching(r)),
+  );
   expect(["a", "b", "c"].filter((name) => existsSync(p.path(name)))).toEqual([]);
   await p.session.call("plan_mode", { on: false }, { quiet: true });
   await p.run(...attempts);

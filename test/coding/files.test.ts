@@ -79,7 +79,8 @@ test("edits of one file that run at once all land, under any of its names", asyn
 test("search sees hidden files, and never ignored ones", async () => {
   const p = await project();
   p.write(".gitignore", "*.gen.ts\nout\n");
-  for (const name of ["a.ts", ".ci/b.ts", "c.gen.ts", "out/d.ts", "app/(shop)/[id]/e.ts", "f.md"]) p.write(name, "-x\r\n");
+  for (const name of ["a.ts", ".ci/b.ts", "c.gen.ts", "out/d.ts", "app/(shop)/[id]/e.ts", "f.md"])
+    p.write(name, "-x\r\n");
   expect(
     await p.texts(
       call("glob", { pattern: "*.ts" }),
@@ -114,7 +115,11 @@ test("file tools stay inside the workspace and the added directories, and rules 
   mkdirSync(join(p.root, "beside"));
   p.write("key.pem", "private");
   p.write("lock", "a");
-  for (const [target, name] of [["../beside", "door"], ["key.pem", "alias"], ["lock", "latch"]] as const) {
+  for (const [target, name] of [
+    ["../beside", "door"],
+    ["key.pem", "alias"],
+    ["lock", "latch"],
+  ] as const) {
     symlinkSync(target, p.path(name));
   }
   const write = (path: string) => call("write", { path, content: "x" });

@@ -1,15 +1,14 @@
-import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
-import { once } from "node:events";
+import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { type CodingOptions, codingAgent } from "../../src/coding/index.ts";
 import { textOf } from "../../src/core/content.ts";
 import type { Event } from "../../src/core/events.ts";
 import { open } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+import { World } from "../support/world.ts";
 
 export interface Call {
   name: string;
@@ -21,20 +20,19 @@ export const bash = (command: string, more = {}) => call("bash", { command, ...m
 
 /** A workspace, and a session of the coding agent in it whose model makes the calls that a test queues. */
 export async function project(options: CodingOptions = {}) {
-  const root = realpathSync(mkdtempSync(join(tmpdir(), "perdure-coding-")));
-  const workspace = join(root, "work space");
-  mkdirSync(workspace);
+  const world = new World();
+  const { root, workspace } = world;
   const queue: Call[] = [];
   const model = scriptedModel(() => (queue.length ? { calls: queue.splice(0, 1) } : { text: "Done." }));
   const start = async () => {
-    const agent = codingAgent({ model, workspace, home: join(root, "home"), ...options });
+    const agent = codingAgent({ model, workspace, home: world.env.PERDURE_HOME, ...options });
     const runtime = await open({ store: join(root, "store.db"), agents: [agent] });
     return { runtime, session: runtime.session(agent, "test") };
   };
   let current = await start();
   onTestFinished(async () => {
     await current.runtime.close();
-    rmSync(root, { recursive: true, force: true });
+    await world.close();
   });
 
   async function events<T extends Event["type"]>(type: T): Promise<Event<T>[]> {
@@ -67,12 +65,10 @@ export async function project(options: CodingOptions = {}) {
     get session() {
       return current.session;
     },
-    path: (name: string) => join(workspace, name),
-    read: (name: string) => readFileSync(join(workspace, name), "utf8"),
-    write(name: string, content: string | Buffer) {
-      mkdirSync(dirname(join(workspace, name)), { recursive: true });
-      writeFileSync(join(workspace, name), content);
-    },
+    path: world.path.bind(world),
+    read: world.read.bind(world),
+    write: world.write.bind(world),
+    exists: world.exists.bind(world),
     /** Makes the calls, and gives the text of their results. */
     async texts(...calls: Call[]) {
       await run(...calls);
