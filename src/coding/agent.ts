@@ -3,6 +3,7 @@ import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { confinementOf } from "./confinement.ts";
+import { hookGuardrails } from "./hooks.ts";
 import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
 import { planMode, planModeTool } from "./plan.ts";
@@ -38,6 +39,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     limits: { ...settings.limits, ...definedIn(own.limits) },
     instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
     permissions,
+    guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
     tools: [...TOOLS.map((make) => make(bench)), allowHosts, planModeTool, ...(own.tools ?? [])],
     // Shaping comes last, so that it also redacts what other extensions add.
     extensions: [surroundings(bench), planMode, ...(own.extensions ?? []), resultShaping(bench)],
