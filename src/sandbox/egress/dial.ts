@@ -3,9 +3,8 @@ import { request as requestHttp } from "node:http";
 import { request as requestHttps } from "node:https";
 import { connect, isIP, type Socket } from "node:net";
 import { unescape as percentDecode } from "node:querystring";
-import { authorityOf, covers, type Destination, parseHostPattern } from "./hosts.ts";
-
-export type Environment = Record<string, string | undefined>;
+import { getProxyForUrl } from "proxy-from-env";
+import { authorityOf, type Destination } from "./hosts.ts";
 
 /** How long one address gets before the next is tried. Node's default of 250 ms fails distant servers. */
 const ATTEMPT_TIMEOUT = 2_000;
@@ -32,17 +31,10 @@ export async function dial({ host, port }: Destination, addresses: readonly stri
 }
 
 /** The proxy that the user's own variables name for a destination, if any. */
-export function upstreamFor(destination: Destination, environment: Environment): URL | undefined {
-  const variable = (name: string) => environment[name] || environment[name.toUpperCase()];
-  const proxy = variable(destination.port === 80 ? "http_proxy" : "https_proxy") ?? variable("all_proxy");
+export function upstreamFor(destination: Destination): URL | undefined {
+  const proxy = getProxyForUrl(`${destination.port === 80 ? "http" : "https"}://${authorityOf(destination)}`);
   if (!proxy) return undefined;
-  const exempt = (variable("no_proxy") ?? "")
-    .split(/[\s,]+/)
-    .map((entry) => entry.replace(/^\*?\./, ""))
-    .flatMap((entry) => [parseHostPattern(entry), parseHostPattern(`*.${entry}`)]);
-  if (exempt.some((pattern) => pattern && covers(pattern, destination))) return undefined;
-  const text = proxy.includes("://") ? proxy : `http://${proxy}`;
-  if (URL.canParse(text) && /^https?:/i.test(text)) return new URL(text);
+  if (URL.canParse(proxy) && /^https?:/i.test(proxy)) return new URL(proxy);
   throw new Error("the user's proxy variables do not hold an http:// or https:// URL");
 }
 

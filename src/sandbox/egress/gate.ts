@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { isIP, type Socket } from "node:net";
 import { isLocalhost, isPublic, type Objection, objectionTo, ownServer } from "./addresses.ts";
-import { dial, dialThrough, type Environment, upstreamFor } from "./dial.ts";
+import { dial, dialThrough, upstreamFor } from "./dial.ts";
 import { authorityOf, covers, type Destination, type HostPattern, parseHostPattern, plainAddress } from "./hosts.ts";
 import { serverPorts } from "./servers.ts";
 
@@ -37,8 +37,6 @@ export interface GateOptions {
   onConnect?(connection: Connection): void | Promise<void>;
   /** Awaited before the command is told, so a command that has ended has had all its refusals reported. */
   onRefused?(refusal: Refusal): void | Promise<void>;
-  /** Where the user's own `https_proxy` and `no_proxy` are read from. `process.env` by default. */
-  environment?: Environment;
   /** Gives a name's addresses. The system's resolver by default. */
   resolve?(host: string): Promise<string[]>;
 }
@@ -73,7 +71,8 @@ export class Gate {
 
     const { host, port } = attempt;
     const rules = { allowed, serverPorts: serverPorts(this.#options.home) };
-    const upstream = isLocalhost(host) ? undefined : upstreamFor(attempt, this.#options.environment ?? process.env);
+    const isLocal = isIP(host) ? !isPublic(host) : isLocalhost(host);
+    const upstream = isLocal ? undefined : upstreamFor(attempt);
     const found = await this.#addressesOf(host).catch((error) => {
       // Behind a company's proxy, often only that proxy can resolve public names.
       if (upstream) return [];
