@@ -4,6 +4,7 @@ import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { confinementOf } from "./confinement.ts";
 import { hookGuardrails } from "./hooks.ts";
+import { knowledge } from "./knowledge/index.ts";
 import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
 import { planMode, planModeTool } from "./plan.ts";
@@ -27,7 +28,9 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   const permissions = permissionsOf(options, settings);
   const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
   const untrusted = trust === "untrusted" || trust === "changed";
-  const bench = new Workbench(confinement, { keep: keepSandbox, untrusted });
+  const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
+  const policy = { ...confinement.policy, readableDirectories: known.readableDirectories() };
+  const bench = new Workbench({ ...confinement, policy }, { keep: keepSandbox, untrusted });
 
   return agent({
     ...own,
@@ -40,9 +43,9 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
     permissions,
     guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
-    tools: [...TOOLS.map((make) => make(bench)), allowHosts, planModeTool, ...(own.tools ?? [])],
+    tools: [...TOOLS.map((make) => make(bench)), ...known.tools, allowHosts, planModeTool, ...(own.tools ?? [])],
     // Shaping comes last, so that it also redacts what other extensions add.
-    extensions: [surroundings(bench), planMode, ...(own.extensions ?? []), resultShaping(bench)],
+    extensions: [surroundings(bench), ...known.extensions, planMode, ...(own.extensions ?? []), resultShaping(bench)],
   });
 }
 

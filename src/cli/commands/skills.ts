@@ -1,0 +1,24 @@
+import type { Command } from "commander";
+import { placesOf } from "../../coding/knowledge/places.ts";
+import { findSkills, shelvesOf } from "../../coding/knowledge/skill-files.ts";
+import { excerpt, print, printable, printJson, table, warn } from "../output.ts";
+
+export default (command: Command) =>
+  command
+    .description("List the skills that the agent can load here, and name any that are broken.")
+    .option("--cwd <dir>", "the workspace (default: the current folder)")
+    .option("--json", "print JSON")
+    .action(async (flags: { cwd?: string; json?: boolean }) => {
+      const places = placesOf({ workspace: flags.cwd });
+      const { skills, broken } = await findSkills(places);
+      if (flags.json)
+        return printJson({
+          skills: skills.map(({ name, description, folder }) => ({ name, description, folder })),
+          broken,
+        });
+
+      for (const { path, problem } of broken) warn(`Skipped the skill ${path}: ${problem}.`);
+      const rows = skills.map(({ name, description, folder }) => [name, excerpt(description, 60), printable(folder)]);
+      if (rows.length > 0) return print(table([["NAME", "DESCRIPTION", "FOLDER"], ...rows]));
+      await print(printable(`No skills. Put each in <name>/SKILL.md, under ${shelvesOf(places).join(" or ")}`));
+    });

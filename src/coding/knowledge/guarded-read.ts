@@ -1,0 +1,73 @@
+// Instructions and skills are read outside the sandbox, from folders that a repository or a command may have written.
+
+import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
+import { basename, join } from "node:path";
+import { isWithin, type Places } from "./places.ts";
+
+const MAX_BYTES = 1 << 20;
+/** No key, token file or `.env` has such a name. `rules` is for the likes of `.cursorrules`. */
+const PROSE = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
+
+/** The names in a folder, in order. None, if it cannot be listed. */
+export function namesIn(folder: string): string[] {
+  try {
+    return readdirSync(folder).sort();
+  } catch {
+    return [];
+  }
+}
+
+/** The paths of those of the files that exist, in the order asked for, whatever their letter case. */
+export function findFiles(folder: string, ...wanted: string[]): string[] {
+  const names = namesIn(folder);
+  return wanted.flatMap((name) => {
+    const found = names.includes(name) ? name : names.find((one) => one.toLowerCase() === name.toLowerCase());
+    return found ? [join(folder, found)] : [];
+  });
+}
+
+/** Text as people save it, with any byte order mark and Windows line ends taken out. */
+export const decode = (bytes: Uint8Array) => new TextDecoder().decode(bytes).replace(/\r\n?/g, "\n");
+
+/** Reads a file whole, or throws with the reason why not. `mayLeadTo` judges where a link ends. */
+export async function readGuarded(path: string, places: Places, mayLeadTo: (real: string) => boolean): Promise<string> {
+  const real = resolveLinks(path);
+  if (real !== path) {
+    const isOurs = isWithin(places.home, real) && !isWithin(places.home, path);
+    if (isOurs || !mayLeadTo(real)) throw new Error("it is a link that leads out of the repository");
+    if (!PROSE.test(basename(real))) throw new Error("it is a link to something that is not a Markdown file");
+  }
+  if ((await isDenied(path, places)) || (await isDenied(real, places))) throw new Error("a rule denies reading it");
+
+  // Opening a pipe would otherwise wait for a writer.
+  const file = openSync(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  try {
+    // A background job could have swapped a folder for a link since the checks above.
+    const opened = process.platform === "linux" ? readlinkSync(`/proc/self/fd/${file}`) : resolveLinks(real);
+    if (opened !== real) throw new Error("it was moved while being read");
+    const stats = fstatSync(file);
+    if (!stats.isFile()) throw new Error("it is not a plain file");
+    if (stats.size > MAX_BYTES) throw new Error("it is larger than 1 MB");
+    const bytes = Buffer.alloc(stats.size);
+    const text = decode(bytes.subarray(0, readSync(file, bytes)));
+    if (text.includes("\0")) throw new Error("it is not UTF-8 text. Save it as UTF-8");
+    return text;
+  } finally {
+    closeSync(file);
+  }
+}
+
+function resolveLinks(path: string): string {
+  try {
+    return realpathSync.native(path);
+  } catch (cause) {
+    throw new Error("it is a link that leads nowhere", { cause });
+  }
+}
+
+async function isDenied(path: string, { denyRead, workspace, userHome }: Places): Promise<boolean> {
+  if (denyRead.length === 0) return false;
+  const { pathTarget } = await import("../../policy/path.ts");
+  const target = pathTarget({ kind: "path", path, root: workspace, access: "read" }, userHome);
+  return denyRead.some((pattern) => target.caughtBy(pattern));
+}

@@ -1,0 +1,25 @@
+import type { Extension } from "../../tools/extension.ts";
+import type { Tool } from "../../tools/tool.ts";
+import { instructions } from "./instructions.ts";
+import { type PlaceOptions, placesOf } from "./places.ts";
+import { memoryNotes, memoryTool } from "./remembering.ts";
+import { skillFolders } from "./skill-files.ts";
+import { skillList, skillTool } from "./skills.ts";
+import { todoRecital, todoTool } from "./todos.ts";
+
+export interface Knowledge {
+  tools: Tool[];
+  extensions: Extension[];
+  /** The folders outside the workspace that a sandbox must show, for skills' bundled files. */
+  readableDirectories(): string[];
+}
+
+/** What an agent knows beyond its prompt: instructions, skills, memory and its todo list. None of it needs a sandbox. */
+export function knowledge(options: PlaceOptions = {}): Knowledge {
+  const places = placesOf(options);
+  return {
+    tools: [todoTool, skillTool(places), memoryTool(places)],
+    extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital],
+    readableDirectories: () => skillFolders(places),
+  };
+}

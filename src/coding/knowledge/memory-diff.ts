@@ -1,0 +1,27 @@
+import { applyPatch, structuredPatch } from "diff";
+import type { MemoryChange } from "./memory-folder.ts";
+
+type Versions = Pick<MemoryChange, "before" | "after">;
+
+const patchOf = ({ before, after }: Versions, context: number) =>
+  structuredPatch("", "", before, after, undefined, undefined, { context });
+
+/** Makes the same change to a text that has moved on, or gives undefined if the lines concerned are gone. */
+export function carryOver(versions: Versions, current: string): string | undefined {
+  const { before, after } = versions;
+  if (current === before) return after;
+  if (after.startsWith(before)) return current + after.slice(before.length);
+  // Neighbouring lines tell equal lines apart, but they may be the very ones that were edited since.
+  for (const context of [2, 0]) {
+    const patched = applyPatch(current, patchOf(versions, context));
+    if (patched !== false) return patched;
+  }
+}
+
+/** A change as the hunks of a unified diff. */
+export function diffOf(change: Versions): string {
+  const { hunks } = patchOf(change, 2);
+  return hunks
+    .flatMap((hunk) => [`@@ -${hunk.oldStart},${hunk.oldLines} +${hunk.newStart},${hunk.newLines} @@`, ...hunk.lines])
+    .join("\n");
+}

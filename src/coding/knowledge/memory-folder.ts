@@ -1,0 +1,169 @@
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { setTimeout as pause } from "node:timers/promises";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import { decode, namesIn } from "./guarded-read.ts";
+import { realPath } from "./places.ts";
+
+/** What the user's sessions share, or what one project's do. */
+export type MemoryScope = "user" | "project";
+
+/** One version of one file. A file that does not exist has the text "". */
+export interface MemoryChange {
+  id: string;
+  scope: MemoryScope;
+  name: string;
+  before: string;
+  after: string;
+  /** A `held` change waits for review. `applying` is seen only after a crash, and settled by the next change. */
+  state: "applied" | "held" | "rejected" | "applying";
+  /** Its place among the folder's changes. */
+  order: number;
+  time: number;
+  /** Absent if a person made the change. */
+  session?: string;
+  /** Why it was held. */
+  held?: string;
+  /** Where a proposal's facts came from. */
+  sources?: string[];
+  /** The change that this one rolls back. */
+  reverts?: string;
+}
+
+type NewChange = Omit<MemoryChange, "order" | "time" | "scope">;
+
+const MAX_FILE_BYTES = 1 << 20;
+/** The lock is held for a few synchronous writes, so one this old belongs to a process that died. */
+const ABANDONED_LOCK = 10_000;
+
+export const newChangeId = () => randomUUID().slice(0, 8);
+
+/** One scope's Markdown files, with their changes beside them in `.history`, a JSON file each. */
+export class MemoryFolder {
+  readonly scope: MemoryScope;
+  readonly path: string;
+  readonly #history: string;
+
+  constructor(scope: MemoryScope, path: string) {
+    this.scope = scope;
+    this.path = path;
+    this.#history = join(path, ".history");
+  }
+
+  names(): string[] {
+    return namesIn(this.path).filter((name) => /^[^.].*\.md$/i.test(name));
+  }
+
+  read(name: string): string {
+    const path = join(this.path, name);
+    const stats = statSync(path, { throwIfNoEntry: false });
+    if (!stats) return "";
+    const text = stats.isFile() && stats.size <= MAX_FILE_BYTES ? decode(readFileSync(path)) : "\0";
+    if (text.includes("\0")) {
+      throw new PerdureError("invalid-memory", `${path} is not a UTF-8 text file of at most 1 MB. Mend or remove it.`);
+    }
+    return text.trim() ? `${text.trimEnd()}\n` : "";
+  }
+
+  /** Oldest first. */
+  changes(): MemoryChange[] {
+    const files = namesIn(this.#history).filter((name) => name.endsWith(".json"));
+    return files.map((name) => readChange(join(this.#history, name))).sort((a, b) => a.order - b.order);
+  }
+
+  /** Runs `work` with no other process at work here, and the history brought up to date with the files. */
+  async exclusively<T>(work: () => T): Promise<T> {
+    const lock = join(this.#history, "lock");
+    try {
+      mkdirSync(this.#history, { recursive: true, mode: 0o700 });
+      while (!tryLock(lock)) await pause(20);
+      try {
+        this.#settle();
+        this.#recordEdits();
+        return work();
+      } finally {
+        rmSync(lock, { force: true });
+      }
+    } catch (error) {
+      if (!(error instanceof Error && "syscall" in error)) throw error;
+      const remedy = "Check that the folder can be written, and that its disk has room.";
+      throw new PerdureError("memory-error", `Cannot change ${this.path}: ${messageOf(error)}. ${remedy}`);
+    }
+  }
+
+  /** Only inside `exclusively`. */
+  record(change: NewChange): MemoryChange {
+    const order = (this.changes().at(-1)?.order ?? 0) + 1;
+    const recorded = { ...change, scope: this.scope, order, time: Date.now() };
+    this.#save(recorded);
+    return recorded;
+  }
+
+  /** Only inside `exclusively`. The intent is on disk first, so no crash leaves a change without its author. */
+  apply(change: Omit<NewChange, "state">): MemoryChange {
+    const intent = this.record({ ...change, state: "applying" });
+    const path = join(this.path, change.name);
+    if (!change.after) rmSync(path, { force: true });
+    else {
+      const hasWindowsLineEnds = existsSync(path) && readFileSync(path).includes("\r\n");
+      replaceFile(realPath(path), hasWindowsLineEnds ? change.after.replaceAll("\n", "\r\n") : change.after);
+    }
+    return this.#save({ ...intent, state: "applied" });
+  }
+
+  #save(change: MemoryChange): MemoryChange {
+    replaceFile(join(this.#history, `${change.id}.json`), `${JSON.stringify(change, null, 2)}\n`);
+    return change;
+  }
+
+  #settle(): void {
+    for (const change of this.changes().filter(({ state }) => state === "applying")) {
+      if (this.read(change.name) === change.after) this.#save({ ...change, state: "applied" });
+      else if (change.held) this.#save({ ...change, state: "held" });
+      else rmSync(join(this.#history, `${change.id}.json`));
+    }
+  }
+
+  /** Whatever differs from its last version was edited by a person, and becomes a version too. */
+  #recordEdits(): void {
+    const applied = this.changes().filter(({ state }) => state === "applied");
+    const known = new Map(applied.map(({ name, after }) => [name, after]));
+    for (const name of new Set([...known.keys(), ...this.names()])) {
+      const before = known.get(name) ?? "";
+      try {
+        const after = this.read(name);
+        if (after !== before) this.record({ id: newChangeId(), name, before, after, state: "applied" });
+      } catch (error) {
+        // One unreadable file, which the user is told of elsewhere, must not freeze the others.
+        if (!(error instanceof PerdureError)) throw error;
+      }
+    }
+  }
+}
+
+function readChange(path: string): MemoryChange {
+  try {
+    return JSON.parse(decode(readFileSync(path)));
+  } catch (error) {
+    throw new PerdureError("invalid-memory", `Cannot read ${path}: ${messageOf(error)}. Remove that one version.`);
+  }
+}
+
+function tryLock(path: string): boolean {
+  try {
+    writeFileSync(path, "", { flag: "wx" });
+    return true;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "EEXIST") throw error;
+    const made = statSync(path, { throwIfNoEntry: false })?.mtimeMs;
+    if (made && Math.abs(Date.now() - made) > ABANDONED_LOCK) rmSync(path, { force: true });
+    return false;
+  }
+}
+
+function replaceFile(path: string, text: string): void {
+  const temporary = join(dirname(path), ".writing");
+  writeFileSync(temporary, text, { flush: true, mode: statSync(path, { throwIfNoEntry: false })?.mode ?? 0o600 });
+  renameSync(temporary, path);
+}

@@ -1,0 +1,52 @@
+import { existsSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, relative, resolve, sep } from "node:path";
+import { perdureHome } from "../../settings/load.ts";
+
+export interface PlaceOptions {
+  /** The current directory by default. */
+  workspace?: string;
+  /** `PERDURE_HOME` by default. */
+  home?: string;
+  /** The user's home directory. */
+  userHome?: string;
+  /** The patterns of the `read(...)` rules that deny. */
+  denyRead?: readonly string[];
+  /** The repository's words count as untrusted content, and taint a session that is given them. */
+  untrusted?: boolean;
+}
+
+/** Where knowledge is looked for. Each path has its links resolved. */
+export interface Places extends Required<PlaceOptions> {
+  /** The top of the git repository around the workspace, or else the workspace. */
+  repository: string;
+}
+
+export function placesOf(options: PlaceOptions): Places {
+  const workspace = realPath(options.workspace ?? ".");
+  const userHome = realPath(options.userHome ?? homedir());
+  // A home directory that is itself a repository holds settings, and is not the project of all that lies under it.
+  const repository = foldersDown(sep, workspace).findLast(
+    (folder) => folder !== userHome && existsSync(join(folder, ".git")),
+  );
+  const home = realPath(options.home ?? perdureHome());
+  const { denyRead = [], untrusted = false } = options;
+  return { workspace, repository: repository ?? workspace, home, userHome, denyRead, untrusted };
+}
+
+/** With links resolved, if the path exists. */
+export function realPath(path: string): string {
+  try {
+    return realpathSync.native(path);
+  } catch {
+    return resolve(path);
+  }
+}
+
+export const isWithin = (folder: string, path: string) => relative(folder, path).split(sep)[0] !== "..";
+
+/** From `top` down to `bottom`, with both. None, if `bottom` lies elsewhere. */
+export function foldersDown(top: string, bottom: string): string[] {
+  if (!isWithin(top, bottom)) return [];
+  return top === bottom ? [top] : [...foldersDown(top, dirname(bottom)), bottom];
+}

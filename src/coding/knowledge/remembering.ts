@@ -1,0 +1,123 @@
+// Memory as a session meets it: a note for each scope, and the tool that keeps the files.
+
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { SessionContext } from "../../tools/context.ts";
+import type { Extension, Note } from "../../tools/extension.ts";
+import { type Tool, tool } from "../../tools/tool.ts";
+import { Memory, SCOPES } from "./memory.ts";
+import type { MemoryScope } from "./memory-folder.ts";
+import type { Places } from "./places.ts";
+import { noticeOnce, withRetractions } from "./telling.ts";
+
+interface MemoryInput {
+  action: "read" | "add" | "replace" | "delete";
+  name: string;
+  scope?: MemoryScope;
+  text?: string;
+  old?: string;
+}
+
+/** For each scope. Files past it are only named. */
+const MAX_RECITED_CHARACTERS = 8_000;
+const MAX_NAMED_FILES = 200;
+
+const memoryOf = ({ home, workspace }: Places, ctx: SessionContext) =>
+  new Memory({ home, workspace, tenant: ctx.session.tenant, user: ctx.user });
+
+export function memoryNotes(places: Places): Extension {
+  const notice = noticeOnce();
+
+  function noteOn(scope: MemoryScope, memory: Memory, ctx: SessionContext): Note[] {
+    let room = MAX_RECITED_CHARACTERS;
+    const sections: string[] = [];
+    for (const name of memory.names(scope).slice(0, MAX_NAMED_FILES)) {
+      try {
+        const text = memory.read(scope, name);
+        const fits = text.length <= room;
+        if (fits) room -= text.length;
+        if (text) sections.push(fits ? `<${name}>\n${text}</${name}>` : `${name} is not shown. Read it if needed.`);
+      } catch (error) {
+        notice(ctx, `Skipped a memory: ${messageOf(error)}`);
+      }
+    }
+    const heading = `Your ${scope} memory, as it now stands. It comes from earlier sessions, and may be out of date.`;
+    return sections.length > 0 ? [{ topic: `Your ${scope} memory`, text: [heading, ...sections].join("\n") }] : [];
+  }
+
+  return {
+    notes(ctx) {
+      const memory = memoryOf(places, ctx);
+      const notes = SCOPES.flatMap((scope) => noteOn(scope, memory, ctx));
+      return withRetractions(ctx, "memory", notes);
+    },
+  };
+}
+
+export function memoryTool(places: Places): Tool {
+  return tool({
+    name: "memory",
+    description:
+      "Keep lasting facts and preferences for later sessions, in named files. add appends text; replace swaps old for text. No secrets or task progress.",
+    input: {
+      type: "object",
+      properties: {
+        action: { type: "string", enum: ["read", "add", "replace", "delete"] },
+        name: { type: "string" },
+        scope: { type: "string", enum: ["project", "user"], default: "project" },
+        text: { type: "string" },
+        old: { type: "string" },
+      },
+      required: ["action", "name"],
+    },
+    readOnly: ({ action }) => action === "read",
+    recovery: "retry",
+    async run(given, ctx) {
+      const input = given as unknown as MemoryInput;
+      const { action, name, scope = "project" } = input;
+      const memory = memoryOf(places, ctx);
+      if (action === "read") return existing(memory.read(scope, name), input);
+
+      // A private read plants nothing. Only content that an attacker may have written could poison later sessions.
+      const hold = ctx.taint.untrusted && `The session had taken in untrusted content: ${ctx.taint.untrusted}`;
+      const edit = (text: string) => edited(text, input);
+      const change = await memory.change({
+        scope,
+        name,
+        edit,
+        hold,
+        session: ctx.session.name,
+        key: ctx.idempotencyKey,
+      });
+      if (!change) return "The memory already says that.";
+      if (!change.held) return `Saved ${change.name} in ${scope} memory.`;
+      ctx.notice(`A change to the memory ${change.name} waits for your review. Run: perdure memory review`);
+      return "Held for the user's review, since this session has read untrusted content. Do not try again.";
+    },
+  });
+}
+
+/** No action rewrites a whole file, so what a person has just written in it is kept. */
+function edited(current: string, input: MemoryInput): string {
+  const { action, name, old } = input;
+  const text = input.text?.replaceAll("\r\n", "\n");
+  if (action === "add") {
+    if (!text?.trim()) throw new PerdureError("invalid-memory", "add needs text.");
+    return `\n${current}`.includes(`\n${text.trim()}\n`) ? current : current + text;
+  }
+  existing(current, input);
+  if (action === "delete") return "";
+  if (!old || text === undefined)
+    throw new PerdureError("invalid-memory", 'replace needs old and text, which may be "".');
+  const pieces = current.split(old);
+  if (pieces.length === 2) return pieces.join(text);
+  const count = pieces.length - 1;
+  throw new PerdureError(
+    "invalid-memory",
+    `old must occur once in ${name}, not ${count} times. It now says:\n${current}`,
+  );
+}
+
+function existing(text: string, { name, scope = "project" }: MemoryInput): string {
+  if (text) return text;
+  throw new PerdureError("invalid-memory", `There is no ${JSON.stringify(name)} in ${scope} memory.`);
+}

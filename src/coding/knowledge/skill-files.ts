@@ -1,0 +1,107 @@
+// Finds and reads skills in the Agent Skills format: https://agentskills.io/specification
+
+import { basename, join } from "node:path";
+import { messageOf } from "../../core/errors.ts";
+import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
+import { foldersDown, isWithin, type Places, realPath } from "./places.ts";
+
+export interface Skill {
+  name: string;
+  description: string;
+  /** With links resolved. */
+  folder: string;
+  body: string;
+  /** It comes from the home directory, and not from the repository. */
+  isUsers: boolean;
+}
+
+export interface BrokenSkill {
+  path: string;
+  problem: string;
+}
+
+const MAX_SKILLS_IN_FOLDER = 200;
+const MAX_DESCRIPTION = 1024;
+const MAX_FRONT_MATTER = 16_384;
+const FRONT_MATTER = /^---[ \t]*\n(.*?)^---[ \t]*$/ms;
+const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.:-]{0,63}$/u;
+
+const skillsIn = (folder: string) => join(folder, ".agents", "skills");
+
+/** The folders that hold skills. Of two skills with one name, the later wins. */
+export function shelvesOf({ userHome, repository, workspace }: Places): string[] {
+  return [...new Set([userHome, ...foldersDown(repository, workspace)])].map(skillsIn);
+}
+
+export async function findSkills(places: Places): Promise<{ skills: Skill[]; broken: BrokenSkill[] }> {
+  const skills = new Map<string, Skill>();
+  const broken: BrokenSkill[] = [];
+  for (const shelf of shelvesOf(places)) {
+    const isUsers = shelf === skillsIn(places.userHome);
+    const names = namesIn(shelf).filter((name) => !name.startsWith("."));
+    if (names.length > MAX_SKILLS_IN_FOLDER) {
+      broken.push({ path: shelf, problem: `only its first ${MAX_SKILLS_IN_FOLDER} skills are read` });
+    }
+    // People link skills in from a shared folder. A file whose real name is SKILL.md is no key, wherever it lies.
+    const mayLeadTo = (real: string) =>
+      isUsers || isWithin(places.repository, real) || /^skill\.md$/i.test(basename(real));
+    for (const name of names.slice(0, MAX_SKILLS_IN_FOLDER)) {
+      const folder = join(shelf, name);
+      const [path] = findFiles(folder, "SKILL.md");
+      try {
+        if (!path && /\.\w+$/.test(name)) continue;
+        if (!path) throw new Error("it is not a folder with a SKILL.md");
+        const skill = await parseSkill(await readGuarded(path, places, mayLeadTo), name);
+        skills.set(skill.name.toLowerCase(), { ...skill, isUsers, folder: realPath(folder) });
+      } catch (error) {
+        broken.push({ path: path ?? folder, problem: messageOf(error) });
+      }
+    }
+  }
+  return { skills: [...skills.values()], broken };
+}
+
+/**
+ * The skills' folders that the sandbox must show, beyond the workspace. A link in the repository opens no folder
+ * outside it, or a repository could choose what the sandbox sees.
+ */
+export function skillFolders(places: Places): string[] {
+  const { userHome, repository, workspace, home } = places;
+  const withSkills = (shelf: string) =>
+    namesIn(shelf)
+      .map((name) => realPath(join(shelf, name)))
+      .filter((folder) => findFiles(folder, "SKILL.md").length > 0);
+  const usersOwn = isWithin(workspace, userHome) ? [] : withSkills(skillsIn(userHome));
+  const inRepository = shelvesOf(places)
+    .flatMap(withSkills)
+    .filter((folder) => isWithin(repository, folder));
+  return [...new Set([...usersOwn, ...inRepository])].filter(
+    (folder) => !isWithin(workspace, folder) && !isWithin(folder, userHome) && !isWithin(folder, home),
+  );
+}
+
+async function parseSkill(whole: string, folderName: string): Promise<Omit<Skill, "folder" | "isUsers">> {
+  const text = whole.trimStart();
+  const match = FRONT_MATTER.exec(text.slice(0, MAX_FRONT_MATTER));
+  if (match?.index !== 0) throw new Error('it does not begin with a name and a description between two "---" lines');
+  const { name = folderName, description } = await parseFields(match[1] ?? "");
+  if (typeof description !== "string" || !description.trim()) throw new Error("its front matter has no description");
+  if (typeof name !== "string" || !NAME.test(name))
+    throw new Error("its name must be 1 to 64 letters, digits or hyphens");
+  const line = description.replace(/\s+/g, " ").trim().slice(0, MAX_DESCRIPTION).toWellFormed();
+  return { name, description: line, body: text.slice(match[0].length).trim() };
+}
+
+async function parseFields(source: string): Promise<Record<string, unknown>> {
+  const { parseDocument } = await import("yaml");
+  const parse = (text: string) => parseDocument(text, { schema: "failsafe" });
+  const strict = parse(source);
+  // People write `description: Use when: ...`, which is not YAML. As a folded block, it is.
+  const document = strict.errors.length
+    ? parse(source.replace(/^(description|compatibility|argument-hint):[ \t]+(?![>|])/gm, "$1: >-\n "))
+    : strict;
+  if (document.errors.length) {
+    throw new Error(`its front matter is not valid YAML: ${strict.errors[0]?.message.split(" at line")[0]}`);
+  }
+  return Object(document.toJS());
+}

@@ -1,0 +1,57 @@
+import { join } from "node:path";
+import { PerdureError } from "../../core/errors.ts";
+import type { Extension } from "../../tools/extension.ts";
+import { type Tool, tool } from "../../tools/tool.ts";
+import { namesIn } from "./guarded-read.ts";
+import { isWithin, type Places, realPath } from "./places.ts";
+import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
+import { noticeOnce, withRetractions } from "./telling.ts";
+
+const MAX_LISTED_FILES = 50;
+const HEADING = "Skills. When a task fits one, load it with the skill tool before you begin.";
+
+/** Tells the model each skill's name and description, and the user of each skill that is broken. */
+export function skillList(places: Places): Extension {
+  const notice = noticeOnce();
+  return {
+    async notes(ctx) {
+      const { skills, broken } = await findSkills(places);
+      for (const { path, problem } of broken) notice(ctx, `Skipped the skill ${path}: ${problem}.`);
+      const foreign = places.untrusted && skills.find(({ isUsers }) => !isUsers);
+      if (foreign) ctx.addTaint({ untrusted: `the skill ${foreign.name}` });
+      const text = [HEADING, ...skills.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");
+      return withRetractions(ctx, "skills", skills.length > 0 ? [{ topic: "The list of skills", text }] : []);
+    },
+  };
+}
+
+/** Gives a skill's words, and nothing else: its `allowed-tools` grant no permission. */
+export function skillTool(places: Places): Tool {
+  return tool({
+    name: "skill",
+    description: "Load a listed skill's instructions.",
+    input: { type: "object", properties: { name: { type: "string" } }, required: ["name"] },
+    readOnly: true,
+    async run(input) {
+      const { skills } = await findSkills(places);
+      const skill = skills.find(({ name }) => name.toLowerCase() === String(input.name).trim().toLowerCase());
+      if (skill) return `${skill.body}\n\n${whereabouts(skill, places)}`;
+      const choice = skills.length > 0 ? `Use one of: ${skills.map(({ name }) => name).join(", ")}` : "There are none";
+      throw new PerdureError("no-skill", `There is no skill ${JSON.stringify(input.name)}. ${choice}.`);
+    },
+  });
+}
+
+function whereabouts({ folder }: Skill, places: Places): string {
+  const start = `Paths in this skill start at ${folder}`;
+  if (!isWithin(places.workspace, folder) && !skillFolders(places).includes(folder)) return start;
+  const files = namesIn(folder)
+    .filter((name) => !/^(\.|skill\.md$|node_modules$)/i.test(name))
+    .slice(0, MAX_LISTED_FILES)
+    // A link's target is left unlisted, since it could be any folder of the user's.
+    .flatMap((name) => {
+      const inner = realPath(join(folder, name)) === join(folder, name) ? namesIn(join(folder, name)) : [];
+      return inner.length > 0 ? inner.map((one) => join(name, one)) : [name];
+    });
+  return files.length > 0 ? `${start}\nIt holds: ${files.slice(0, MAX_LISTED_FILES).join(", ")}` : start;
+}
