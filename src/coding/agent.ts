@@ -29,8 +29,8 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
   const untrusted = trust === "untrusted" || trust === "changed";
   const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
-  const policy = { ...confinement.policy, readableDirectories: known.readableDirectories() };
-  const bench = new Workbench({ ...confinement, policy }, { keep: keepSandbox, untrusted });
+  const { readableDirectories } = known;
+  const bench = new Workbench(confinement, { keep: keepSandbox, untrusted, readableDirectories });
 
   return agent({
     ...own,

@@ -118,6 +118,11 @@ export class Memory {
     throw new PerdureError("invalid-change", `There is no change "${id}" here. To list them: perdure memory history`);
   }
 
+  /** A change as the hunks of a unified diff. */
+  async diff(change: MemoryChange): Promise<string> {
+    return (await import("./memory-diff.ts")).diffOf(change);
+  }
+
   /** Applies a held change, keeping whatever has been written since. */
   accept(id: string): Promise<MemoryChange> {
     return this.#revise(id, "held", (change, folder, carry) => folder.apply({ ...change, ...carry(change) }));
