@@ -53,11 +53,20 @@ class ShellReader {
   private characters = 0;
 
   script(text: string, scope: Scope): void {
-    this.characters += text.length;
-    if (this.characters > MAX_CHARACTERS) throw new Unreadable(`it is longer than ${MAX_CHARACTERS} characters`);
     const partial = text.includes(UNKNOWN);
     if (partial) this.add({ kind: "unknown", source: text });
-    this.visit(parse(text.replaceAll(UNKNOWN, () => "$?")), { ...scope, partial });
+    this.visit(this.parse(text.replaceAll(UNKNOWN, () => "$?")), { ...scope, partial });
+  }
+
+  /** What is parsed again, or handed down by a wrapper, counts again. That bounds the work as a whole. */
+  private spend(characters: number): void {
+    this.characters += characters;
+    if (this.characters > MAX_CHARACTERS) throw new Unreadable(`it is longer than ${MAX_CHARACTERS} characters`);
+  }
+
+  private parse(text: string): ParsedScript {
+    this.spend(text.length);
+    return parse(text);
   }
 
   private add(part: ShellPart): void {
@@ -65,15 +74,28 @@ class ShellReader {
   }
 
   private visit(node: SyntaxNode, outer: Scope): void {
-    const scope = node.type === "Script" ? deeper(outer) : outer;
+    const scope = node.type === "Script" || node.type === "ParameterExpansion" ? deeper(outer) : outer;
     if (node.type === "Command") this.command(node, scope);
     if (node.type === "Redirect") this.redirect(node);
     const error = node.type === "Script" && !scope.partial && node.errors?.[0];
     if (error) throw new Unreadable(`its syntax is wrong (${error.message})`);
-    forEachChild(node.type === "ParameterExpansion" ? undivided(node) : node, (child) => this.visit(child, scope));
+    forEachChild(node.type === "ParameterExpansion" ? this.undivided(node) : node, (child) => this.visit(child, scope));
+  }
+
+  /**
+   * The parser divides `${a/b/c}` and `${a:b:c}` at the first separator, even one inside a substitution, which it then
+   * misses. Read as `${a%b/c}`, the same text has a single operand.
+   */
+  private undivided(node: ParameterExpansionPart): SyntaxNode {
+    const { operation, text, pos } = node;
+    if ((operation?.type !== "Replace" && operation?.type !== "Slice") || !/[(`]/.test(text)) return node;
+    const source = `${text.slice(0, operation.pos - pos)}%${text.slice(operation.operatorEnd - pos)}`;
+    const command = this.parse(source).commands[0]?.command;
+    return (command?.type === "Command" && command.name) || node;
   }
 
   private command(node: Command, scope: Scope): void {
+    for (const { text } of scope.assignments) this.spend(text.length);
     const own = node.prefix.flatMap((item) => (item.type === "Assignment" ? [argumentOf(item)] : []));
     const assignments = [...scope.assignments, ...own];
     if (node.name) this.run([node.name, ...node.args].map(argumentOf), inputOf(node), { ...scope, assignments });
@@ -92,6 +114,7 @@ class ShellReader {
     this.add({ kind: "run", assignments: scope.assignments, words, plain });
     for (const inner of wrapped) {
       if (inner.kind === "command") {
+        for (const { text } of [...scope.assignments, ...inner.words]) this.spend(text.length);
         const assignments = [...scope.assignments, ...(inner.assignments ?? [])];
         this.run(inner.words, input, deeper({ ...scope, assignments }));
       } else if (inner.kind === "script") this.script(inner.text, scope);
@@ -108,18 +131,6 @@ class ShellReader {
     if (operator.includes("<")) this.add({ kind: "redirect", path, access: "read" });
     if (operator.includes(">")) this.add({ kind: "redirect", path, access: "write" });
   }
-}
-
-/**
- * The parser divides `${a/b/c}` and `${a:b:c}` at the first separator, even one inside a substitution, which it then
- * misses. Read as `${a%b/c}`, the same text has a single operand.
- */
-function undivided(node: ParameterExpansionPart): SyntaxNode {
-  const { operation, text, pos } = node;
-  if ((operation?.type !== "Replace" && operation?.type !== "Slice") || !/[(`]/.test(text)) return node;
-  const source = `${text.slice(0, operation.pos - pos)}%${text.slice(operation.operatorEnd - pos)}`;
-  const command = parse(source).commands[0]?.command;
-  return (command?.type === "Command" && command.name) || node;
 }
 
 function deeper(scope: Scope): Scope {

@@ -71,13 +71,16 @@ const after =
 /** A script file is opaque, like any program. One that is made as the command runs could be anything. */
 const sourced: Unwrap = ([file]) => {
   if (file?.text === "/dev/stdin") return [{ kind: "input" }];
-  return file && /\0[^/]*$|^\/(dev|proc)\//.test(file.text) ? [ANY_COMMAND] : [];
+  return file && (programOf(file).includes(UNKNOWN) || /^\/(dev|proc)\//.test(file.text)) ? [ANY_COMMAND] : [];
 };
 
 const shell: Unwrap = (words) => {
   const flags = words.map((word) => ({ ...word, text: word.text.replace(/^\+(?=[a-z]+$)/i, "-") }));
   // Unlike getopt, a shell takes the value of `-o` from the next word even in the middle of `-oc`.
-  const apart = flags.map((word) => ({ ...word, text: word.text.replace(/^-([a-z]*)(o)([a-z]+)$/i, "-$1$3$2") }));
+  const apart = flags.map((word) => ({
+    ...word,
+    text: word.text.replace(/^-([a-z]{0,20})(o)([a-z]{1,20})$/i, "-$1$3$2"),
+  }));
   const { options, rest } = scan(apart, { short: "oO", long: "rcfile init-file" });
   if (options.has("version") || options.has("help") || options.has("n")) return [];
   if (options.has("c")) return script(rest[0]?.text ?? "");
