@@ -76,8 +76,10 @@ describe.skipIf(lacks("bwrap")).each(["http", "https"])("over %s", (scheme) => {
     world.shell(`cd ../wheel && python3 -m zipfile -c ../served/${wheel} *`);
     // pip wants to be told that a plain HTTP index is meant. Over HTTPS it checks the proxy's certificate.
     const trust = scheme === "http" ? "--trusted-host registry.test" : "";
+    // pyenv's shim fails after an install, because it cannot rewrite its own folder from a sandbox.
+    const python = `"$(python3 -c 'import sys; print(sys.executable)')"`;
     await run(
-      `python3 -m pip install greeting -t site -i ${url}/simple ${trust} --retries 0 --disable-pip-version-check`,
+      `${python} -m pip install greeting -t site -i ${url}/simple ${trust} --retries 0 --disable-pip-version-check`,
     );
     expect(world.read("site/greeting.py")).toContain("hello");
   });
