@@ -34,15 +34,3 @@ export function credentialsFor(all: readonly CheckedCredential[], destination: D
   const isWeb = destination.port === 443 || destination.port === 80;
   return all.filter(({ pattern }) => covers(pattern, destination) && (pattern.port !== undefined || isWeb));
 }
-
-/** What to redact for these credentials: each whole value, its token without the scheme, and a Basic password. */
-export function secretsOf(credentials: readonly Credential[]): string[] {
-  return credentials.flatMap(({ value }) => {
-    const [, scheme, token] = /^(\S+) +(\S+)$/.exec(value.trim()) ?? [];
-    if (!token) return [value];
-    if (scheme?.toLowerCase() !== "basic") return [value, token];
-    const pair = Buffer.from(token, "base64").toString();
-    // Some services take the key as the user's name, with no password.
-    return [value, token, pair, pair.slice(pair.indexOf(":") + 1) || pair.slice(0, -1)];
-  });
-}

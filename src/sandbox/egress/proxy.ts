@@ -7,11 +7,11 @@ import { join } from "node:path";
 import { TLSSocket } from "node:tls";
 import { messageOf } from "../../core/errors.ts";
 import type { Authority } from "./authority.ts";
-import { type Credential, checkCredential, credentialsFor, secretsOf } from "./credentials.ts";
+import { type Credential, checkCredential, credentialsFor } from "./credentials.ts";
 import { type Forwarding, forward, type Target } from "./forward.ts";
 import { type Attempt, Gate, type GateOptions, Refused } from "./gate.ts";
 import { authorityOf, parseDestination } from "./hosts.ts";
-import { createByteRedactor } from "./redaction.ts";
+import { createByteRedactor, secretsOf } from "./redaction.ts";
 
 export interface EgressOptions extends GateOptions {
   /** Each is added for its host, which must be allowed too. Only these hosts' HTTPS is opened. */

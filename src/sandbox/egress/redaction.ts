@@ -24,6 +24,18 @@ export function createByteRedactor(secrets: Iterable<string | undefined>): Redac
   return redactorOf(forms, (found) => "*".repeat(found.length));
 }
 
+/** What to redact for these credentials: each whole value, its token without the scheme, and a Basic password. */
+export function secretsOf(credentials: readonly { value: string }[]): string[] {
+  return credentials.flatMap(({ value }) => {
+    const [, scheme, token] = /^(\S+) +(\S+)$/.exec(value.trim()) ?? [];
+    if (!token) return [value];
+    if (scheme?.toLowerCase() !== "basic") return [value, token];
+    const pair = Buffer.from(token, "base64").toString();
+    // Some services take the key as the user's name, with no password.
+    return [value, token, pair, pair.slice(pair.indexOf(":") + 1) || pair.slice(0, -1)];
+  });
+}
+
 function formsOfAll(secrets: Iterable<string | undefined>): string[] {
   const kept = [...secrets].map((secret) => secret?.trim() ?? "").filter(({ length }) => length >= MIN_SECRET_LENGTH);
   return [...new Set(kept.flatMap(formsOf))];

@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { secretsOf } from "../../../src/sandbox/egress/credentials.ts";
-import { createRedactor } from "../../../src/sandbox/egress/redaction.ts";
+import { createRedactor, secretsOf } from "../../../src/sandbox/egress/redaction.ts";
 
 const SECRET = 'sk/live+"9f8 e7$&d6?>~c5';
 const redactor = createRedactor([SECRET, undefined, "", "short"]);
@@ -23,7 +22,7 @@ test.each(["", "u", "u:", "user:"])("hides a secret that follows %j inside base6
 
 test("a credential's token and a Basic password are secrets of their own", () => {
   const values = ["Bearer token-12345", `Basic ${btoa("ann:password-12345")}`];
-  const { redact } = createRedactor(secretsOf(values.map((value) => ({ host: "a.test", header: "a", value }))));
+  const { redact } = createRedactor(secretsOf(values.map((value) => ({ value }))));
   expect(redact("token-12345 password-12345 ann Bearer")).toBe("[redacted] [redacted] ann Bearer");
 });
 
