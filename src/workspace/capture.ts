@@ -3,7 +3,7 @@ import { accessSync, constants, linkSync, readFileSync, renameSync, rmSync, type
 import { join } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
-import { outerRules, repositoryOf, trackedButIgnored } from "./ignore.ts";
+import { outerRules, type Repository, repositoryOf, trackedButIgnored } from "./ignore.ts";
 import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, statOf } from "./paths.ts";
 import { blobId, type Notes, noteMode, notesFromJson, notesToJson, type Omission, type Vault } from "./vault.ts";
 
@@ -41,6 +41,8 @@ interface Memo {
   recent: [RawPath, string][];
   /** The stamp of the repository's index, and the ignored files that it listed. */
   tracked: { stamp: string; paths: RawPath[] };
+  /** Those of them that the snapshot lacks. Git will not notice them come back. */
+  lacking: RawPath[];
   /** Some files may be held that are now ignored. */
   unpruned: boolean;
 }
@@ -49,9 +51,11 @@ interface Memo {
 interface Run extends Site {
   index: string;
   config: Record<string, string>;
+  /** The folders that git could not open, each with its final slash. */
+  shut: Set<RawPath>;
 }
 
-const BLANK: Memo = { notes: "{}", recent: [], tracked: { stamp: "", paths: [] }, unpruned: false };
+const BLANK: Memo = { notes: "{}", recent: [], tracked: { stamp: "", paths: [] }, lacking: [], unpruned: false };
 const ATTEMPTS = 3;
 const SETTLED_AFTER = 2000;
 const LISTING_TIMEOUT = 60_000;
@@ -75,66 +79,87 @@ export async function capture(site: Site, options: CaptureOptions): Promise<stri
 async function captureOnce(site: Site, options: CaptureOptions, scratch: string, useMemo: boolean): Promise<string> {
   const { root, vault } = site;
   const began = Date.now();
-  const run: Run = { ...site, index: join(scratch, "index"), config: { "core.excludesFile": join(scratch, "rules") } };
+  const config = { "core.excludesFile": join(scratch, "rules") };
+  const run: Run = { ...site, index: join(scratch, "index"), config, shut: new Set() };
   const memo = useMemo ? borrowMemo(vault, run.index) : BLANK;
   const notes = notesFromJson(memo.notes);
   const repository = repositoryOf(root);
   const rules = outerRules(root, repository);
   writeFileSync(join(scratch, "rules"), rules);
 
-  const stamp = repository ? stampOf(statOf(join(repository.gitDirectory, "index"))) : "";
-  const [changed, added, tracked] = await Promise.all([
-    list(run, ["diff-files", "--name-only"]),
-    newFiles(run),
-    repository && stamp !== memo.tracked.stamp ? trackedButIgnored(vault, root, repository, run.config) : undefined,
-  ]);
-  const pinned = tracked ?? memo.tracked.paths;
-  const suspects = new Set([...changed, ...added, ...notes.omitted.keys(), ...(options.include ?? [])]);
-  const recent = new Map(memo.recent.filter(([, old]) => began - Number.parseFloat(old) < SETTLED_AFTER));
-  for (const [path, old] of memo.recent) if (stampOf(statOf(pathUnder(root, path))) !== old) suspects.add(path);
-  const held = new Set(pinned.length ? await heldButIgnored(run) : []);
-  for (const path of pinned) if (!held.has(path)) suspects.add(path);
-
-  let unpruned = memo.unpruned || rules !== notes.rules || [...suspects].some((path) => path.endsWith(".gitignore"));
-  unpruned = Boolean(memo.id) && (unpruned || options.include !== undefined);
-  const dropped = new Set(changed);
-  if (unpruned && options.prune) {
-    const keep = new Set(pinned);
-    for (const path of await heldButIgnored(run)) {
-      if (keep.has(path)) continue;
-      suspects.delete(path);
-      dropped.add(path);
-    }
-    unpruned = false;
+  const { suspects, stale, tracked } = await survey(run, memo, repository);
+  for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) suspects.add(path);
+  const rulesChanged = rules !== notes.rules || [...suspects].some((path) => path.endsWith(".gitignore"));
+  const mayHoldIgnored = options.include !== undefined || (Boolean(memo.id) && (memo.unpruned || rulesChanged));
+  const pruned = mayHoldIgnored && options.prune ? await newlyIgnored(run, repository) : [];
+  for (const path of pruned) {
+    suspects.delete(path);
+    notes.modes.delete(path);
   }
 
   notes.rules = rules;
-  notes.omitted.clear();
-  for (const path of dropped) notes.modes.delete(path);
+  notes.omitted = new Map(Array.from(run.shut, (folder) => [folder, "unreadable"]));
   const taken = await inspect(run, suspects, notes);
+  const recent = new Map(memo.recent.filter(([, stamp]) => began - Number.parseFloat(stamp) < SETTLED_AFTER));
   for (const [path, stat] of taken) if (began - stat.ctimeMs < SETTLED_AFTER) recent.set(path, stampOf(stat));
+  const next = {
+    notes: notesToJson(notes),
+    recent: [...recent],
+    tracked,
+    lacking: tracked.paths.filter((path) => suspects.has(path) && !taken.has(path)),
+    unpruned: mayHoldIgnored && !options.prune,
+  };
 
   let { id } = memo;
-  if (!id || taken.size || dropped.size || notesToJson(notes) !== memo.notes) {
+  if (!id || taken.size || pruned.length || stale || next.notes !== memo.notes) {
     // A file is taken out first, or git would trust its old entry.
-    const stale = [...dropped, ...suspects].filter(isPlainPath);
-    await vault.stage(run.index, new Map(stale.map((path) => [path, undefined])));
+    const outdated = [...pruned, ...suspects].filter(isPlainPath);
+    await vault.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
     await addFiles(run, [...taken.keys()]);
     id = await vault.seal(run.index, notes);
-  } else if (!tracked && recent.size === memo.recent.length && unpruned === memo.unpruned) return id;
-  const next = { id, notes: notesToJson(notes), recent: [...recent], tracked: { stamp, paths: pinned }, unpruned };
-  leaveMemo(vault, scratch, next, memo);
+  } else if (tracked === memo.tracked && recent.size === memo.recent.length && next.unpruned === memo.unpruned) {
+    return id;
+  }
+  leaveMemo(vault, scratch, { ...next, id }, memo);
   return id;
 }
 
-async function list({ vault, root, index, config }: Run, [command = "", ...args]: string[]): Promise<RawPath[]> {
-  return splitItems(await vault.git([command, "-z", ...args], { cwd: root, index, config, timeout: LISTING_TIMEOUT }));
+/** Finds every file that may differ from its entry in the index, or lack one. */
+async function survey(run: Run, memo: Memo, repository: Repository | undefined) {
+  const { root, vault, config } = run;
+  const stamp = repository ? stampOf(statOf(join(repository.gitDirectory, "index"))) : "";
+  const [changed, added, paths] = await Promise.all([
+    list(run, ["diff-files", "--name-only"]),
+    newFiles(run),
+    repository && stamp !== memo.tracked.stamp ? trackedButIgnored(vault, root, repository, config) : undefined,
+  ]);
+  const suspects = new Set([...changed, ...added, ...memo.lacking]);
+  const known = new Set(memo.tracked.paths);
+  for (const path of paths ?? []) if (!known.has(path)) suspects.add(path);
+  for (const [path, old] of memo.recent) if (stampOf(statOf(pathUnder(root, path))) !== old) suspects.add(path);
+  return { suspects, stale: changed.length > 0, tracked: paths ? { stamp, paths } : memo.tracked };
+}
+
+async function list({ vault, root, index, config, shut }: Run, [command = "", ...args]: string[]): Promise<RawPath[]> {
+  const onWarnings = (bytes: Buffer) => {
+    const found = bytes.toString("latin1").matchAll(/could not open directory '(.*?\/)': Permission denied/gs);
+    for (const [, folder = ""] of found) shut.add(folder);
+  };
+  const options = { cwd: root, index, config, onWarnings, timeout: LISTING_TIMEOUT };
+  return splitItems(await vault.git([command, "-z", ...args], options));
 }
 
 /** Ignore files are always taken, even those that ignore themselves, so that a snapshot can say what it left out. */
 const exclusions = (run: Run) => ["--exclude-standard", ...["!.gitignore", ...run.excluded].flatMap((x) => ["-x", x])];
 
-const heldButIgnored = (run: Run) => list(run, ["ls-files", "--cached", "--ignored", ...exclusions(run)]);
+/** The files in the index that are now ignored, and that the repository doesn't track. */
+async function newlyIgnored(run: Run, repository: Repository | undefined): Promise<RawPath[]> {
+  const held = await list(run, ["ls-files", "--cached", "--ignored", ...exclusions(run)]);
+  const tracked = new Set(
+    repository && held.length ? await trackedButIgnored(run.vault, run.root, repository, run.config) : [],
+  );
+  return held.filter((path) => !tracked.has(path));
+}
 
 /** The files that the index lacks, those of nested repositories included. */
 async function newFiles(run: Run): Promise<RawPath[]> {

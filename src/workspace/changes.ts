@@ -4,7 +4,7 @@ import { PerdureError } from "../core/errors.ts";
 import { capture, type Site } from "./capture.ts";
 import { ignoredAt } from "./ignore.ts";
 import { foldersOf, isPlainPath, type RawPath, splitItems } from "./paths.ts";
-import { type Entry, entryOf, type Omission, sameEntry, type Vault } from "./vault.ts";
+import { type Entry, entryOf, type Omission, omits, sameEntry, type Vault } from "./vault.ts";
 
 /** A file that differs between two snapshots. One that is new has no `before`, and one that is gone no `after`. */
 export interface Change {
@@ -68,7 +68,7 @@ async function reversible(site: Site, span: Span, force: boolean, kept: Map<RawP
   return changes.filter(({ path }) => {
     if (ignored.has(path)) kept.set(path, "ignored");
     else if (foreign.has(path)) kept.set(path, "foreign");
-    else return !old.omitted.has(path) && !current.omitted.has(path);
+    else return !omits(old, path) && !omits(current, path);
     return false;
   });
 }

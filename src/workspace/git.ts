@@ -13,15 +13,20 @@ export interface GitOptions {
   accept?: readonly number[];
   /** In milliseconds. Git waits for ever on a named pipe that stands where it expects a file. */
   timeout?: number;
+  signal?: AbortSignal;
+  /** Gets what git printed to standard error. */
+  onWarnings?(bytes: Buffer): void;
 }
 
 const DEFAULT_TIMEOUT = 10 * 60_000;
 
 /** Starts git with none of this process's variables, and neither the user's settings nor the system's. */
-export function startGit(args: readonly string[], { cwd, env, config = {}, input, timeout }: GitOptions) {
+export function startGit(args: readonly string[], { cwd, env, config = {}, input, timeout, signal }: GitOptions) {
+  signal?.throwIfAborted();
   const settings = Object.entries(config).flatMap(([key, value]) => ["-c", `${key}=${value}`]);
   const child = spawn("git", [...settings, ...args], {
     cwd,
+    signal,
     env: {
       // A relative entry would find a program named git in the workspace.
       PATH: process.env.PATH?.split(delimiter).filter(isAbsolute).join(delimiter) || "/usr/bin:/bin",
@@ -38,6 +43,8 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
   const complaint = buffer(child.stderr);
   const exit = new Promise<number | null>((resolve, reject) => {
     child.on("close", resolve).on("error", (error: NodeJS.ErrnoException) => {
+      // An abort is reported when git has gone.
+      if (signal?.aborted) return;
       const missing = "The git program was not found. Snapshots, worktrees and manifests need it: install git.";
       reject(error.code === "ENOENT" ? new PerdureError("no-git", missing) : error);
     });
@@ -49,6 +56,8 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
 export async function git(args: readonly string[], options: GitOptions): Promise<Buffer> {
   const { stdout, exit, complaint } = startGit(args, options);
   const [output, code, said] = await Promise.all([buffer(stdout), exit, complaint]);
+  options.signal?.throwIfAborted();
+  options.onWarnings?.(said);
   if (code === null) {
     const remedy = "Look for a named pipe in place of a .gitignore or .gitattributes file, or a stalled disk.";
     throw new PerdureError("git-stalled", `git ${args[0]} did not finish. ${remedy}`);

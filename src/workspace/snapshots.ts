@@ -6,7 +6,7 @@ import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./
 import { type Change, changesBetween, type Kept, planReversal, type Reversal, type Span } from "./changes.ts";
 import { isPlainPath, type RawPath, readablePath, statOf } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
-import { Vault } from "./vault.ts";
+import { omits, Vault } from "./vault.ts";
 
 export interface SnapshotOptions {
   workspace: string;
@@ -15,6 +15,8 @@ export interface SnapshotOptions {
   /** Whether a file, given by its absolute path, is denied to the agent. It is never stored, shown, packed or restored. */
   hidden?(path: string): boolean;
   limits?: Partial<SnapshotLimits>;
+  /** Stops whatever is under way. */
+  signal?: AbortSignal;
 }
 
 const LIMITS: SnapshotLimits = { fileBytes: 50 * 2 ** 20, newFiles: 250_000, newBytes: 2 * 2 ** 30 };
@@ -26,7 +28,7 @@ export class Snapshots {
   readonly root: string;
   readonly #site: Site;
 
-  constructor({ workspace, home, hidden, limits }: SnapshotOptions) {
+  constructor({ workspace, home, hidden, limits, signal }: SnapshotOptions) {
     const stat = statOf(`${workspace}/.`);
     if (typeof stat === "string") {
       throw new PerdureError("no-workspace", `The workspace ${workspace} is missing, or is not a readable folder.`);
@@ -44,7 +46,7 @@ export class Snapshots {
     this.root = root;
     this.#site = {
       root,
-      vault: new Vault(join(realHome, "snapshots", name)),
+      vault: new Vault(join(realHome, "snapshots", name), signal),
       limits: { ...LIMITS, ...limits },
       excluded: holdsHome ? [`/${inner.replace(/[\\*?[]/g, "\\$&")}/`] : [],
       hides,
@@ -81,9 +83,9 @@ export class Snapshots {
 
   /** Makes the workspace what it was at a snapshot, whoever has changed it since. Ignored files stay as they are. */
   async restore(id: string): Promise<Kept[]> {
-    const [files, { omitted }] = await Promise.all([this.#site.vault.files(id), this.#site.vault.notes(id)]);
+    const [files, notes] = await Promise.all([this.#site.vault.files(id), this.#site.vault.notes(id)]);
     const now = await this.take({ include: [...files.keys()].filter(isPlainPath) });
-    const changes = (await this.changes(now, id)).filter(({ path }) => !omitted.has(path));
+    const changes = (await this.changes(now, id)).filter(({ path }) => !omits(notes, path));
     return applyChanges(this.root, this.#site.vault, changes);
   }
 

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync }
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type GitOptions, git, lineOf, startGit } from "./git.ts";
-import { joinItems, type RawPath, splitItems } from "./paths.ts";
+import { foldersOf, joinItems, type RawPath, splitItems } from "./paths.ts";
 
 /** Why a file that is not ignored is missing from a snapshot. */
 export type Omission = "too-large" | "unreadable" | "reserved-name";
@@ -46,6 +46,10 @@ export const blobId = (bytes: Buffer) =>
 
 export const sameEntry = (a?: Entry, b?: Entry) => a?.blob === b?.blob && a?.mode === b?.mode;
 
+/** Whether a snapshot knows nothing of a file, since it or its folder was left out. */
+export const omits = ({ omitted }: Notes, path: RawPath) =>
+  omitted.has(path) || foldersOf(path).some((folder) => omitted.has(`${folder}/`));
+
 export function noteMode({ modes }: Notes, path: RawPath, mode?: Entry["mode"]): void {
   if (typeof mode === "number" && mode !== 0o644 && mode !== 0o755) modes.set(path, mode);
   else modes.delete(path);
@@ -65,9 +69,11 @@ export function notesFromJson(text: string): Notes {
  */
 export class Vault {
   readonly directory: string;
+  readonly #signal?: AbortSignal;
 
-  constructor(directory: string) {
+  constructor(directory: string, signal?: AbortSignal) {
     this.directory = directory;
+    this.#signal = signal;
     if (existsSync(directory)) return;
     const draft = `${directory}.${randomUUID()}`;
     for (const folder of ["objects/pack", "refs", "info", "scratch", "empty"]) {
@@ -90,7 +96,8 @@ export class Vault {
   }
 
   #options({ cwd = join(this.directory, "empty"), index, ...rest }: Partial<GitOptions> & { index?: string }) {
-    return { ...rest, cwd, env: { GIT_DIR: this.directory, GIT_WORK_TREE: cwd, GIT_INDEX_FILE: index, ...rest.env } };
+    const env = { GIT_DIR: this.directory, GIT_WORK_TREE: cwd, GIT_INDEX_FILE: index, ...rest.env };
+    return { ...rest, cwd, env, signal: this.#signal };
   }
 
   /** Lends a folder that no other writer knows. One that a crash left behind is removed a day later. */

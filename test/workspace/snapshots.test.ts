@@ -1,4 +1,7 @@
+import { spawn } from "node:child_process";
 import { chmodSync, lstatSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+import fc from "fast-check";
 import { afterEach, expect, vi } from "vitest";
 import { readablePath } from "../../src/workspace/paths.ts";
 import { type SnapshotOptions, Snapshots } from "../../src/workspace/snapshots.ts";
@@ -193,13 +196,11 @@ test("a snapshot that was killed while git held its lock stops no other", async 
   world.write("a", "a");
   // Git, with the lock taken, waits here for ever.
   world.shell("mkfifo .gitattributes");
-  const { buildSync } = await import("esbuild");
   const outfile = world.path("../app/snapshots.mjs");
   buildSync({ entryPoints: ["src/workspace/snapshots.ts"], outfile, bundle: true, format: "esm", platform: "node" });
   const home = world.path("../home/.perdure");
   const program = world.module(`import { Snapshots } from "./snapshots.mjs";
     await new Snapshots({ workspace: ".", home: ${JSON.stringify(home)} }).take();`);
-  const { spawn } = await import("node:child_process");
   const child = spawn(process.execPath, [program], { cwd: world.workspace, detached: true, stdio: "ignore" });
   await until(() => world.shell("find ../home -name index.lock 2>/dev/null; sleep 0.1").length > 0);
   process.kill(-(child.pid as number), "SIGKILL");
@@ -216,4 +217,43 @@ test("a missing git, and a snapshot from elsewhere, are named", async ({ world }
   }
   vi.stubEnv("PATH", world.home);
   await expect(snapshots.take()).rejects.toMatchObject({ code: "no-git" });
+});
+
+test("any mix of files, folders and links is taken back, and brought forward again", async ({ world }) => {
+  const path = fc.constantFrom("a", "b", "a/a", "a/b", "b/a", "a/a/a");
+  const making = fc.constantFrom(
+    "echo 1 >",
+    "echo 2 >",
+    "ln -s /nowhere",
+    "install -m 640 /dev/null",
+    "git init -q",
+    ":",
+  );
+  const edits = fc.array(fc.tuple(making, path), { minLength: 1, maxLength: 5 });
+  const edit = (list: [string, string][]) => {
+    const folders = (name: string) => [1, 3].filter((end) => end < name.length).map((end) => name.slice(0, end));
+    const clear = (name: string) => folders(name).map((at) => `[ -d ${at} ] || { rm -f ${at}; mkdir ${at}; }`);
+    world.shell(list.flatMap(([make, name]) => [...clear(name), `rm -rf ${name}`, `${make} ${name}`]).join("\n"));
+  };
+  const snapshots = snapshotsOf(world);
+  const roundTrips = fc.asyncProperty(edits, edits, async (first, second) => {
+    world.shell("rm -rf a b");
+    edit(first.filter(([make]) => !make.startsWith("git")).concat([[":", "c"]]));
+    const before = picture(world.workspace);
+    const span = await spanOf(snapshots, () => edit(second));
+    const after = picture(world.workspace);
+    // A repository's own data is never removed, so it would stand in a file's way.
+    world.shell("find . -name .git -prune -exec rm -rf {} +; find . -mindepth 1 -type d -empty -delete");
+    expect([await takeBack(snapshots, span), picture(world.workspace)]).toEqual([{}, before]);
+    expect([await snapshots.restore(span.to), picture(world.workspace)]).toEqual([[], after]);
+  });
+  await fc.assert(roundTrips, { seed: 9, numRuns: 10 });
+});
+
+test.skipIf(process.getuid?.() === 0)("an unreadable file is named, and stops nothing", async ({ world }) => {
+  world.shell("mkdir shut; echo a > shut/a; echo s > secret; chmod 0 secret shut");
+  const snapshots = snapshotsOf(world);
+  const span = await spanOf(snapshots, () => world.shell("chmod 700 secret shut; echo b > b"));
+  expect(await takeBack(snapshots, span)).toEqual({ secret: "unreadable", "shut/": "unreadable" });
+  expect(world.shell("cat secret shut/a; ls")).toBe("s\na\nsecret\nshut\n");
 });
