@@ -3,6 +3,8 @@ import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { confinementOf } from "./confinement.ts";
+import { history } from "./history/extension.ts";
+import { undoTool } from "./history/undo.ts";
 import { hookGuardrails } from "./hooks.ts";
 import { knowledge } from "./knowledge/index.ts";
 import { allowHosts } from "./network.ts";
@@ -43,9 +45,23 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
     permissions,
     guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
-    tools: [...TOOLS.map((make) => make(bench)), ...known.tools, allowHosts, planModeTool, ...(own.tools ?? [])],
+    tools: [
+      ...TOOLS.map((make) => make(bench)),
+      ...known.tools,
+      allowHosts,
+      planModeTool,
+      undoTool(home),
+      ...(own.tools ?? []),
+    ],
     // Shaping comes last, so that it also redacts what other extensions add.
-    extensions: [surroundings(bench), ...known.extensions, planMode, ...(own.extensions ?? []), resultShaping(bench)],
+    extensions: [
+      surroundings(bench),
+      ...known.extensions,
+      planMode,
+      history(confinement),
+      ...(own.extensions ?? []),
+      resultShaping(bench),
+    ],
   });
 }
 

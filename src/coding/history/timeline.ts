@@ -1,0 +1,114 @@
+import { dataOf, textOf } from "../../core/content.ts";
+import { callId, type Event } from "../../core/events.ts";
+import type { Span } from "../../workspace/changes.ts";
+import type { OutsideEffect } from "./effects.ts";
+
+/** The namespace of `Stretch` records. */
+export const STRETCH = "history";
+/** The hidden workflow that takes turns back. */
+export const UNDO = "perdure_undo";
+
+/** Where snapshots are taken, and what they must leave out, as the sandbox's policy gives it. */
+export interface Place {
+  workspace: string;
+  denyRead?: readonly string[];
+  protectedPaths?: readonly string[];
+}
+
+/**
+ * A time in which the agent could write: from a turn's first write to its next rest. It is recorded as it begins, and
+ * again as it ends. Whatever changes between stretches is the user's.
+ */
+export interface Stretch extends Place, Partial<Span> {
+  turn: number;
+  /** When it began, by the machine's clock. With the session, this names it. */
+  since: number;
+  /** The size of the repository's log of commits and checkouts as it began, and whether that grew. */
+  reflog?: number;
+  movedHead?: boolean;
+  /** Why it has no snapshot. */
+  fault?: string;
+}
+
+export interface Turn {
+  /** Of the event that began it. */
+  seq: number;
+  /** The user's first words in it, or the name of the tool that was called. */
+  prompt: string;
+  events: Event[];
+  stretches: Stretch[];
+}
+
+/** What an undo leaves in the log, for the next to build on. */
+export interface Trace {
+  action: "undo" | "redo" | "compensate";
+  turns: { seq: number; prompt: string }[];
+  /** What it did to the files. */
+  change?: Place & Span;
+  effects: OutsideEffect[];
+}
+
+export interface Timeline {
+  /** The turns that stand, oldest first. */
+  turns: Turn[];
+  /** The undos that can be taken back, oldest first. `seq` is where each began. */
+  undos: { seq: number; turns: Turn[]; change?: Trace["change"] }[];
+  /** The effects whose compensations have been tried, by call. */
+  settled: Map<string, OutsideEffect>;
+  /** The last stretch, if a crash or a running turn has left it open. */
+  open?: Stretch;
+}
+
+/** Reads from a log which turns stand, and which were undone. */
+export function timelineOf(events: readonly Event[]): Timeline {
+  const timeline: Timeline = { turns: [], undos: [], settled: new Map() };
+  const said = new Map<number, Event<"message.received" | "order.received">>();
+  const all = new Map<number, Turn>();
+  let current: Turn | undefined;
+  let undoing: { seq: number; call?: string } | undefined;
+  for (const event of events) {
+    if (event.type === "message.received" || event.type === "order.received") said.set(event.seq, event);
+    else if (event.type === "turn.started") {
+      const order = said.get(event.data.order ?? 0);
+      const { tool = "", quiet = false } = order?.type === "order.received" ? order.data : {};
+      undoing = tool === UNDO ? { seq: event.seq } : undefined;
+      current = quiet ? undefined : { seq: event.seq, prompt: tool, events: order ? [order] : [], stretches: [] };
+      if (!current) continue;
+      all.set(current.seq, current);
+      timeline.turns.push(current);
+      timeline.undos = [];
+    } else if (event.type === "model.requested" && current) {
+      current.prompt ||= textOf(event.data.admits?.map((seq) => said.get(seq)).find(Boolean)?.content);
+    } else if (event.type === "record" && event.data.namespace === STRETCH) {
+      const stretch = event.data.value as Stretch;
+      const turn = all.get(stretch.turn);
+      if (turn) turn.stretches = [...turn.stretches.filter(({ since }) => since !== stretch.since), stretch];
+      timeline.open = isOpen(stretch) ? stretch : undefined;
+    } else if (event.type === "session.imported") {
+      // A log from a file may name any folder, so nothing in it leads to a file here.
+      for (const turn of all.values()) turn.stretches = turn.stretches.map(imported);
+      for (const undo of timeline.undos) undo.change = undefined;
+      timeline.open = undefined;
+    } else if (undoing && event.type === "call.requested") undoing.call ??= callId(event.seq);
+    else if (event.type === "call.finished" && event.data.call === undoing?.call && event.data.status === "ok") {
+      follow(timeline, undoing.seq, dataOf(event.content) as Trace);
+    }
+    current?.events.push(event);
+  }
+  return timeline;
+}
+
+export const isOpen = (stretch: Stretch) => !stretch.to && !stretch.fault;
+
+const imported = ({ turn, since }: Stretch): Stretch => ({
+  turn,
+  since,
+  workspace: "",
+  fault: "The turn was imported, and snapshots stay where they were taken.",
+});
+
+function follow(timeline: Timeline, seq: number, { action, turns, change, effects }: Trace): void {
+  for (const effect of effects) if (effect.state !== "compensable") timeline.settled.set(effect.call, effect);
+  if (action === "undo") timeline.undos.push({ seq, change, turns: timeline.turns.splice(-turns.length) });
+  if (action === "redo") timeline.turns.push(...(timeline.undos.pop()?.turns ?? []));
+}
