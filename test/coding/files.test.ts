@@ -23,8 +23,8 @@ test("read pages through a file, however it was saved", async () => {
     await p.texts(read("windows"), read("windows", { offset: 9 }), read("long", { offset: 150_000, limit: 1 })),
   ).toEqual([
     "1\tone\n2\ttwo\n3\tthree",
-    "windows has only 3 lines.",
-    "150000\té 150000\n[The file goes on. Read on with offset 150001.]",
+    `${p.path("windows")} has only 3 lines.`,
+    `150000\té 150000\n[More is in ${p.path("long")} from offset 150001.]`,
   ]);
 });
 
@@ -38,7 +38,7 @@ test("read gives a short, useful result for what is not ordinary text", async ()
   expect(pipe).toMatch(/pipe/);
   expect(binary).toMatch(/binary file of 100 bytes/);
   expect(wide).toMatch(/UTF-16/);
-  expect(minified).toMatch(/^1\tx{2000} \[line cut.*\n2\tend$/);
+  expect(minified).toMatch(/^1\tx{2000} \[line cut.*\n2\tend\n.*minified ]$/);
 });
 
 test("read gives an image as an image, unless a provider would refuse it", async () => {

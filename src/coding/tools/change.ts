@@ -69,6 +69,8 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
       }
     },
     async run(input: Input, ctx: ToolContext) {
+      // Else it would make a folder named `~`, which is dangerous to remove.
+      if (input.path.startsWith("~/")) throw new PerdureError("invalid-path", "~ is not expanded. Give the full path.");
       const sandbox = await bench.sandbox(ctx);
       const { realPath: path } = await sandbox.stat(input.path);
       return inTurn(path, async () => {

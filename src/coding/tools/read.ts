@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { type Content, content } from "../../tools/context.ts";
@@ -38,7 +39,8 @@ export const readTool = (bench: Workbench) =>
     readOnly: true,
     traits: bench.traits,
     subjects: ({ path }, ctx) => bench.pathSubjects(path, "read", ctx),
-    run: async (page, ctx) => read(await bench.sandbox(ctx), page, ctx.signal),
+    run: async (page, ctx) =>
+      read(await bench.sandbox(ctx), { ...page, path: resolve(bench.workspace, page.path) }, ctx.signal),
   });
 
 async function read(sandbox: Sandbox, page: Page, signal: AbortSignal): Promise<string | Content> {
@@ -74,17 +76,20 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<st
   const shown: string[] = [];
   let characters = 0;
   let number = 0;
+  let clipped = false;
   for await (const lines of chunks) {
     for (const line of lines) {
       if (++number < offset) continue;
       if (shown.length >= limit || characters >= MAX_CHARACTERS) {
-        return `${shown.join("\n")}\n[The file goes on. Read on with offset ${number}.]`;
+        return `${shown.join("\n")}\n[More is in ${path} from offset ${number}.]`;
       }
       const row = numbered(number, line);
       shown.push(row);
+      clipped ||= line.length > MAX_COLUMNS;
       characters += row.length + 1;
     }
   }
+  if (clipped) shown.push(`[The whole lines are in ${path} ]`);
   return shown.length ? shown.join("\n") : `${path} has only ${number} lines.`;
 }
 
