@@ -4,6 +4,7 @@ import {
   type Command,
   forEachChild,
   type ParameterExpansionPart,
+  type ParsedScript,
   parse,
   type Redirect,
   type SyntaxNode,
