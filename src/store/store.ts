@@ -135,7 +135,7 @@ export interface Store {
 
   read(session: SessionKey, after: number, limit?: number): Promise<StoredEvent[]>;
   snapshot(session: SessionKey): Promise<string | undefined>;
-  /** Destroys events' content, leaving each its digest as its seal, so that the chain still checks. */
+  /** Destroys events' content and the snapshot. Each event keeps its digest as its seal, so the chain still checks. */
   erase(session: SessionKey, events: { seq: number; digest: string }[]): Promise<void>;
 
   /** Adds to an inbox and makes the session due. False if the key was seen before. */
@@ -153,6 +153,11 @@ export interface Store {
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void;
   /** Passes a delta to the session's watchers. */
   publish(session: SessionKey, delta: Delta): void;
+
+  /** Overwrites the traces of what was erased or removed. It may rewrite the whole store, so call it once, last. */
+  scrub?(): Promise<void>;
+  /** Writes a consistent copy to a new file, while others go on writing. */
+  backup?(path: string): Promise<void>;
 
   readonly documents: Documents;
   close(): Promise<void>;

@@ -36,7 +36,8 @@ function kindOf(error: unknown) {
   return KINDS[errcode === undefined ? String(code) : errcode & 0xff];
 }
 
-export const isBusy = (error: unknown) => kindOf(error) === "busy";
+export const isBusy = (error: unknown) =>
+  error instanceof PerdureError ? error.code === "store-busy" : kindOf(error) === "busy";
 
 export const storeFault = (path: string, kind: keyof typeof FAULTS, cause?: unknown) =>
   new PerdureError(`store-${kind}`, `Cannot use the store at ${path}: ${FAULTS[kind]}.`, { cause });

@@ -32,6 +32,7 @@ import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
 import { appendEvents, deleteEvents, eraseContent, HEAD, readEvents } from "./events.ts";
 import { explain, storeFault } from "./faults.ts";
+import { backUp, scrub } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
 import { Poller } from "./poller.ts";
 import { migrate } from "./schema.ts";
@@ -233,6 +234,14 @@ class SqliteStore implements Store {
 
   publish(session: SessionKey, delta: Delta): void {
     this.#poller.watchers.tell(session, delta);
+  }
+
+  scrub(): Promise<void> {
+    return scrub(this.#connection);
+  }
+
+  backup(path: string): Promise<void> {
+    return backUp(this.#connection, path);
   }
 
   async close(): Promise<void> {

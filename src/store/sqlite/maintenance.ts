@@ -1,0 +1,48 @@
+import { randomUUID } from "node:crypto";
+import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { PerdureError } from "../../core/errors.ts";
+import type { Connection } from "./connection.ts";
+import { explain, storeFault } from "./faults.ts";
+
+/**
+ * `secure_delete` zeroes a row where it last stood, but SQLite leaves copies behind when it moves rows between pages,
+ * and the WAL keeps old pages. So the file is rebuilt, and the WAL emptied.
+ */
+export async function scrub(connection: Connection): Promise<void> {
+  await connection.attempt(() => connection.exec("VACUUM"));
+  await connection.attempt(() => {
+    const checkpoint = connection.get<{ busy: number }>("PRAGMA wal_checkpoint(TRUNCATE)");
+    if (checkpoint?.busy) throw storeFault(connection.path, "busy");
+  });
+}
+
+/** The copy gets its name only once it is whole and on disk. */
+export async function backUp(connection: Connection, path: string): Promise<void> {
+  if (existsSync(path)) {
+    throw new PerdureError("invalid-backup", `${path} exists, and a backup replaces nothing. Name a new file.`);
+  }
+  const partial = resolve(`${path}.${randomUUID()}.partial`);
+  await connection.attempt(() => {
+    try {
+      mkdirSync(dirname(partial), { recursive: true, mode: 0o700 });
+      writeFileSync(partial, "", { mode: 0o600 });
+      connection.run("VACUUM INTO ?", partial);
+      syncToDisk(partial);
+      renameSync(partial, path);
+      syncToDisk(dirname(partial));
+    } catch (error) {
+      if (existsSync(partial)) rmSync(partial);
+      throw explain(path, error);
+    }
+  });
+}
+
+function syncToDisk(path: string): void {
+  const descriptor = openSync(path, "r");
+  try {
+    fsyncSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
