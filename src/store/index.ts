@@ -1,9 +1,13 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Store } from "./store.ts";
 
-/** Opens the store at a path, or in `":memory:"`, creating it if need be. */
+/** Opens the store at a path, at a `postgres://` URL or in `":memory:"`, creating it if need be. */
 export async function openStore(location: string): Promise<Store> {
   const scheme = /^([a-z][a-z0-9+.-]+):\/\//i.exec(location)?.[1]?.toLowerCase();
+  if (scheme === "postgres" || scheme === "postgresql") {
+    const { openPostgresStore } = await import("./postgres/postgres-store.ts");
+    return openPostgresStore(location);
+  }
   if (scheme || !location.trim()) {
     const cause = scheme ? `There is no store for ${scheme}:// URLs` : "The store's location is empty";
     throw new PerdureError("invalid-store", `${cause}. Give a file's path, ":memory:" or a postgres:// URL.`);

@@ -1,0 +1,157 @@
+import { randomUUID } from "node:crypto";
+import pg from "pg";
+import { escapeText } from "../rows.ts";
+import type { Hint, SessionKey } from "../store.ts";
+import { keyOf, type Marks, Watchers } from "../watchers.ts";
+import { clientConfig, type Database } from "./database.ts";
+
+const CHANNEL = "perdure";
+const SEND_DELAY = 15;
+const POLL_INTERVAL = { listening: 2000, deaf: 200 };
+
+/** A notification holds under 8,000 bytes, and JSON may spend six on a character. */
+const PIECES = /.{1,1000}/gsu;
+
+/** Characters of deltas that may wait to be sent. A command that prints faster loses some, as a hint may. */
+const BACKLOG = 256_000;
+
+const MARKS = `
+  SELECT tenant, id,
+    concat((SELECT max(seq) FROM perdure.events WHERE session = sessions.key), ' ', owner IS NULL) AS log,
+    (SELECT max(position) FROM perdure.inbox WHERE session = sessions.key AND body IS NOT NULL) AS inbox
+  FROM perdure.sessions JOIN unnest($1::text[], $2::text[]) AS watched(tenant, id) USING (tenant, id)
+  UNION ALL SELECT NULL, NULL, NULL, max(position) FROM perdure.inbox`;
+
+interface Notice {
+  session: SessionKey;
+  hint: Hint;
+}
+
+/**
+ * Carries hints between processes by NOTIFY, and polls for what that misses. They are sent apart from commits, since
+ * PostgreSQL lets only one transaction that notifies reach the disk at a time.
+ */
+export class Hints {
+  readonly watchers = new Watchers();
+  readonly #self = randomUUID();
+  readonly #database: Database;
+  readonly #listenUrl: string;
+  readonly #outbox = new Map<string, Notice>();
+  #backlog = 0;
+  #deltas = 0;
+  #sending: Promise<void> | undefined;
+  #listener: pg.Client | undefined;
+  #listening = false;
+  #timer: NodeJS.Timeout | undefined;
+  #closed = false;
+
+  constructor(database: Database, listenUrl: string) {
+    this.#database = database;
+    this.#listenUrl = listenUrl;
+  }
+
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
+    const remove = this.watchers.add(session, listener);
+    if (!this.#timer) this.#pollLater();
+    this.#listen();
+    return () => {
+      remove();
+      if (this.watchers.isEmpty) this.#pause();
+    };
+  }
+
+  /** Tells this process's watchers now, and the others' shortly. */
+  tell({ tenant, id }: SessionKey, hint: Hint): void {
+    const session = { tenant, id };
+    this.watchers.tell(session, hint);
+    if (this.#closed) return;
+    if (hint.type !== "delta") this.#outbox.set(hint.type + keyOf(session), { session, hint });
+    else if (this.#backlog < BACKLOG || hint.kind === "reset") {
+      this.#backlog += hint.text.length;
+      for (const text of hint.text.slice(0, BACKLOG).match(PIECES) ?? [""]) {
+        this.#outbox.set(String(this.#deltas++), { session, hint: { ...hint, text } });
+      }
+    }
+    this.#sending ??= this.#send();
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#pause();
+    await this.#sending;
+    // Not awaited: the connection keeps no process alive, so the process might end while this waits.
+    this.#listener?.end().catch(() => {});
+  }
+
+  async #send(): Promise<void> {
+    do {
+      await new Promise((resolve) => setTimeout(resolve, SEND_DELAY));
+      // Numbered, since PostgreSQL drops a notification that repeats another of its transaction.
+      const payloads = [...this.#outbox.values()].map((notice, at) => JSON.stringify([this.#self, notice, at]));
+      this.#outbox.clear();
+      this.#backlog = 0;
+      const sql = `SELECT count(pg_notify('${CHANNEL}', payload)) FROM unnest($1::text[]) AS payload`;
+      await this.#database.send({ sql, values: [payloads], patience: 0 }).catch(() => {});
+    } while (this.#outbox.size > 0);
+    this.#sending = undefined;
+  }
+
+  async #listen(): Promise<void> {
+    if (this.#listener || this.#closed) return;
+    // `pg` has these two members, and its types lack them.
+    const client = new pg.Client(clientConfig(this.#listenUrl)) as pg.Client & { processID: number; unref(): void };
+    const drop = () => {
+      client.end().catch(() => {});
+      if (this.#listener !== client) return;
+      this.#listener = undefined;
+      this.#listening = false;
+    };
+    this.#listener = client.on("error", drop).on("notification", ({ payload }) => this.#receive(payload));
+    try {
+      await client.connect();
+      client.unref();
+      // A pooler gives itself away by the process id that it makes up. LISTEN would stay on a connection not ours.
+      const { rows } = await client.query("SELECT pg_backend_pid() AS pid");
+      if (rows[0].pid !== client.processID) return await client.end();
+      await client.query(`LISTEN ${CHANNEL}`);
+      this.#listening = true;
+      await this.#poll();
+    } catch {
+      drop();
+    }
+  }
+
+  #receive(payload = ""): void {
+    try {
+      const [sender, { session, hint }] = JSON.parse(payload) as [string, Notice];
+      if (sender !== this.#self) this.watchers.tell(session, hint);
+    } catch {
+      // Anyone who can connect may notify this channel.
+    }
+  }
+
+  #pollLater(): void {
+    if (this.#closed) return;
+    const timer = setTimeout(
+      async () => {
+        this.#listen();
+        await this.#poll();
+        if (this.#timer === timer) this.#pollLater();
+      },
+      this.#listening ? POLL_INTERVAL.listening : POLL_INTERVAL.deaf,
+    );
+    this.#timer = timer;
+  }
+
+  async #poll(): Promise<void> {
+    const sessions = this.watchers.sessions();
+    const values = [sessions.map(({ tenant }) => escapeText(tenant)), sessions.map(({ id }) => escapeText(id))];
+    const rows = await this.#database.send<SessionKey & Marks>({ sql: MARKS, values, patience: 0 }).catch(() => []);
+    for (const row of rows) this.watchers.compare(row.id === null ? undefined : row, row);
+  }
+
+  #pause(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+}

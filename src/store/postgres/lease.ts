@@ -1,0 +1,100 @@
+import { randomUUID } from "node:crypto";
+import type { Database } from "./database.ts";
+
+const RENEWALS_PER_TERM = 6;
+
+/** An owner gives up this far into a term that it could not renew, so that it stops before another can start. */
+const TRUSTED_PART = 0.8;
+
+const EXPIRY = "clock_timestamp() + $2 * interval '1 millisecond'";
+
+/**
+ * One lease for all the sessions that this process owns. Whether it has run out is judged by the database's clock
+ * alone. A lease that lapsed is never revived: the process goes on under a new name, and owns nothing.
+ */
+export class Lease {
+  readonly #database: Database;
+  readonly #term: number;
+  readonly #onLapse: () => void;
+  #taking: Promise<string> | undefined;
+  #owner: string | undefined;
+  #renewal: NodeJS.Timeout | undefined;
+  #watchdog: NodeJS.Timeout | undefined;
+
+  /** `database` is for the lease alone, so that a renewal never queues behind commits. */
+  constructor(database: Database, term: number, onLapse: () => void) {
+    this.#database = database;
+    this.#term = term;
+    this.#onLapse = onLapse;
+  }
+
+  /** The name under which this process owns sessions now, if it has one. */
+  get owner(): string | undefined {
+    return this.#owner;
+  }
+
+  take(): Promise<string> {
+    this.#taking ??= this.#begin().catch((error) => {
+      this.#taking = undefined;
+      throw error;
+    });
+    return this.#taking;
+  }
+
+  async close(): Promise<void> {
+    const owner = await this.#taking?.catch(() => undefined);
+    this.#stop();
+    const sql = "DELETE FROM perdure.owners WHERE id = $1";
+    // If the server is away, the lease runs out by itself.
+    if (owner) await this.#database.send({ sql, values: [owner], patience: 0 }).catch(() => {});
+    await this.#database.close();
+  }
+
+  async #begin(): Promise<string> {
+    const owner = randomUUID();
+    const asked = performance.now();
+    await this.#database.write(
+      `WITH cleared AS (DELETE FROM perdure.owners WHERE expires_at < clock_timestamp())
+       INSERT INTO perdure.owners VALUES ($1, ${EXPIRY})`,
+      ...[owner, this.#term],
+    );
+    this.#owner = owner;
+    this.#trust(asked);
+    this.#renewLater(owner);
+    return owner;
+  }
+
+  #renewLater(owner: string): void {
+    this.#renewal = setTimeout(() => this.#renew(owner), this.#term / RENEWALS_PER_TERM).unref();
+  }
+
+  async #renew(owner: string): Promise<void> {
+    const asked = performance.now();
+    const sql = `UPDATE perdure.owners SET expires_at = ${EXPIRY}
+                 WHERE id = $1 AND expires_at > clock_timestamp() RETURNING id`;
+    const renewed = await this.#database.send({ sql, values: [owner, this.#term], patience: 0 }).catch(() => undefined);
+    if (this.#owner !== owner) return;
+    if (renewed?.length === 0) return this.#lapse();
+    if (renewed) this.#trust(asked);
+    this.#renewLater(owner);
+  }
+
+  /** Counts from when the term was asked for, which is before the database began it. */
+  #trust(asked: number): void {
+    clearTimeout(this.#watchdog);
+    const left = asked + this.#term * TRUSTED_PART - performance.now();
+    this.#watchdog = setTimeout(() => this.#lapse(), Math.max(left, 0)).unref();
+  }
+
+  #lapse(): void {
+    this.#stop();
+    this.#onLapse();
+  }
+
+  #stop(): void {
+    clearTimeout(this.#renewal);
+    clearTimeout(this.#watchdog);
+    this.#owner = undefined;
+    this.#taking = undefined;
+  }
+}

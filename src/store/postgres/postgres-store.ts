@@ -1,0 +1,299 @@
+import { randomUUID } from "node:crypto";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Delta } from "../../core/events.ts";
+import {
+  conditionsOf,
+  type EventColumns,
+  escapeText,
+  fenced,
+  foldCase,
+  follows,
+  nameTaken,
+  noSession,
+  type SessionColumns,
+  timeOf,
+  toSessionRow,
+  toStoredEvent,
+} from "../rows.ts";
+import type {
+  Claim,
+  Commit,
+  Documents,
+  Hint,
+  NewSession,
+  Post,
+  SessionIndex,
+  SessionKey,
+  SessionQuery,
+  SessionRow,
+  Store,
+  StoredEvent,
+} from "../store.ts";
+import { keyOf } from "../watchers.ts";
+import { Blobs, type ObjectStorage, type Upload } from "./blobs.ts";
+import { Database, stateOf } from "./database.ts";
+import { postgresDocuments } from "./documents.ts";
+import { REFUSALS } from "./functions.ts";
+import { Hints } from "./hints.ts";
+import { Lease } from "./lease.ts";
+import { migrate } from "./schema.ts";
+import { type Settings, settingsOf } from "./settings.ts";
+
+const ABANDON_RETRY = 1000;
+const UNIQUE_VIOLATION = "23505";
+
+const HELD = "EXISTS (SELECT FROM perdure.owners WHERE owners.id = owner AND expires_at > now())";
+/** The row of the session whose tenant and id are the first two values. */
+const THE_SESSION = "(SELECT key FROM perdure.sessions WHERE tenant = $1 AND id = $2)";
+
+/** Opens the store in the schema `perdure`. With `objects`, large content is kept there instead. */
+export async function openPostgresStore(url: string, { objects }: { objects?: ObjectStorage } = {}): Promise<Store> {
+  const settings = settingsOf(url);
+  const database = new Database(settings.url, settings.connections);
+  try {
+    await migrate(database);
+  } catch (error) {
+    await database.close();
+    throw error;
+  }
+  return new PostgresStore(database, settings, objects);
+}
+
+class PostgresStore implements Store {
+  readonly documents: Documents;
+  readonly #database: Database;
+  readonly #lease: Lease;
+  readonly #hints: Hints;
+  readonly #blobs: Blobs;
+  /** The sessions to tell if the lease lapses. */
+  readonly #owned = new Map<string, SessionKey & { epoch: number }>();
+
+  constructor(database: Database, settings: Settings, objects: ObjectStorage | undefined) {
+    this.#database = database;
+    this.#hints = new Hints(database, settings.listenUrl);
+    this.#blobs = new Blobs(database, objects);
+    this.#lease = new Lease(new Database(settings.url, 1), settings.lease, () => {
+      const lost = [...this.#owned.values()];
+      this.#owned.clear();
+      for (const session of lost) this.#hints.watchers.tell(session, { type: "fenced" });
+    });
+    this.documents = postgresDocuments(database);
+  }
+
+  create(sessions: NewSession[]): Promise<boolean> {
+    return this.#uploading(async (uploads) => {
+      try {
+        await this.#database.write("SELECT perdure.create($1, false)", toJson(await this.#outgoing(sessions, uploads)));
+        return true;
+      } catch (error) {
+        if (refusalOf(error) === REFUSALS.nameTaken) return false;
+        throw error;
+      }
+    });
+  }
+
+  async find(tenant: string, by: { name: string } | { id: string }): Promise<SessionRow | undefined> {
+    const [column, value] = "id" in by ? ["id", by.id] : ["name", by.name];
+    return (await this.#select(`tenant = ? AND ${column} = ?`, tenant, value))[0];
+  }
+
+  list(query: SessionQuery): Promise<SessionRow[]> {
+    const { where, values } = conditionsOf(query, "strpos");
+    return this.#select(`${where} ORDER BY updated_at DESC, id DESC LIMIT ?`, ...values, query.limit);
+  }
+
+  due(now: number, limit: number, after?: Pick<SessionRow, "wakeAt" | "id">): Promise<SessionRow[]> {
+    return this.#select(
+      `parent IS NULL AND wake_at <= ? AND (wake_at, id) > (?, ?) AND NOT ${HELD} ORDER BY wake_at, id LIMIT ?`,
+      ...[now, after?.wakeAt ?? Number.MIN_SAFE_INTEGER, after?.id ?? "", limit],
+    );
+  }
+
+  async update(session: SessionKey, { name, archived }: { name?: string; archived?: boolean }): Promise<void> {
+    const sql = `UPDATE perdure.sessions
+                 SET name = coalesce($3, name), folded_name = coalesce($4, folded_name), archived = coalesce($5, archived)
+                 WHERE tenant = $1 AND id = $2 RETURNING key`;
+    const changed = await this.#database
+      .write(sql, session.tenant, session.id, name, name && foldCase(name), archived)
+      .catch((error) => Promise.reject(refusalOf(error) === UNIQUE_VIOLATION ? nameTaken(name ?? "") : error));
+    if (changed.length === 0) throw noSession(session);
+  }
+
+  async remove({ tenant, id }: SessionKey): Promise<void> {
+    await this.#database.write("SELECT perdure.remove($1)", toJson({ tenant, id }));
+    this.#owned.delete(keyOf({ tenant, id }));
+    await this.#blobs.sweep();
+  }
+
+  async read({ tenant, id }: SessionKey, after: number, limit?: number): Promise<StoredEvent[]> {
+    const rows = await this.#database.read<EventColumns & { object: string | null }>(
+      `SELECT seq, time, type, data, seal, hash, coalesce(events.content, blobs.content) AS content, object
+       FROM perdure.events LEFT JOIN perdure.blobs ON blobs.tenant = $1 AND address = blob
+       WHERE session = ${THE_SESSION} AND seq > $3::bigint ORDER BY seq LIMIT $4`,
+      ...[tenant, id, after, limit],
+    );
+    for (const row of rows) if (row.object) row.content = await this.#blobs.fetch(tenant, row.object);
+    return rows.map(toStoredEvent);
+  }
+
+  async snapshot({ tenant, id }: SessionKey): Promise<string | undefined> {
+    const sql = `SELECT state FROM perdure.snapshots WHERE session = ${THE_SESSION}`;
+    return (await this.#database.read<{ state: string }>(sql, tenant, id))[0]?.state;
+  }
+
+  async erase({ tenant, id }: SessionKey, events: { seq: number; digest: string }[]): Promise<void> {
+    const [seqs, digests] = [events.map(({ seq }) => seq), events.map(({ digest }) => digest)];
+    await this.#database.write("SELECT perdure.erase($1, $2, $3)", toJson({ tenant, id }), seqs, digests);
+    await this.#blobs.sweep();
+  }
+
+  async post(post: Post): Promise<boolean> {
+    const [row] = await this.#database.write<{ post: boolean | null }>("SELECT perdure.post($1)", toJson(bare(post)));
+    if (!row || row.post === null) throw noSession(post.to);
+    if (row.post) this.#hints.tell(post.to, { type: "inbox" });
+    return row.post;
+  }
+
+  inbox({ tenant, id }: SessionKey): Promise<Omit<Post, "to">[]> {
+    const sql = `SELECT key, body FROM perdure.inbox WHERE session = ${THE_SESSION} AND body IS NOT NULL ORDER BY position`;
+    return this.#database.read(sql, tenant, id);
+  }
+
+  async claim({ tenant, id }: SessionKey): Promise<Claim | undefined> {
+    const session = { tenant, id };
+    const owner = await this.#lease.take();
+    const ticket = randomUUID();
+    const sql = "SELECT * FROM perdure.claim($1, $2, $3)";
+    const [claim] = await this.#database.write<Claim>(sql, toJson(session), owner, ticket).catch((error) => {
+      if (refusalOf(error) === REFUSALS.noSession) throw noSession(session);
+      // The claim may have been granted unheard, and the lease would then keep it for ever.
+      this.#disown(session, "ticket", ticket);
+      throw error;
+    });
+    if (!claim) return undefined;
+    if (this.#lease.owner !== owner) {
+      throw new PerdureError("store-unreachable", `The store at ${this.#database.place} answered too late. Try again.`);
+    }
+    this.#owned.set(keyOf(session), { ...session, epoch: claim.epoch });
+    return claim;
+  }
+
+  async commit(commit: Commit): Promise<void> {
+    const { session, epoch, events, taken, creates, posts = [], index, snapshot, release } = commit;
+    if (!follows(events, (events[0]?.seq ?? 0) - 1)) throw fenced();
+    const untaken = await this.#uploading(async (uploads) => {
+      const change = {
+        session: { tenant: session.tenant, id: session.id },
+        events: await this.#blobs.prepare(session.tenant, events, uploads),
+        taken: taken?.length ? taken : undefined,
+        creates: creates?.length ? await this.#outgoing(creates, uploads) : undefined,
+        posts: posts.length > 0 ? posts.map(bare) : undefined,
+        index: index && datedIndex(index, events),
+      };
+      return this.#apply(toJson({ ...change, epoch, snapshot, release }), commit);
+    });
+    if (release) this.#forget(session, epoch);
+    this.#hints.tell(session, { type: "log" });
+    for (const { to } of untaken ? [...posts, { to: session }] : posts) this.#hints.tell(to, { type: "inbox" });
+  }
+
+  async abandon(session: SessionKey, epoch: number): Promise<void> {
+    this.#forget(session, epoch);
+    await this.#disown(session, "epoch", epoch);
+  }
+
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
+    return this.#hints.watch(session, listener);
+  }
+
+  publish(session: SessionKey, delta: Delta): void {
+    this.#hints.tell(session, delta);
+  }
+
+  async close(): Promise<void> {
+    await this.#hints.close();
+    await this.#database.close();
+    await this.#lease.close();
+  }
+
+  async #select(clauses: string, ...values: (string | number)[]): Promise<SessionRow[]> {
+    let place = 0;
+    const sql = `SELECT *, ${HELD} AS held FROM perdure.sessions WHERE ${clauses.replaceAll("?", () => `$${++place}`)}`;
+    const rows = await this.#database.read<SessionColumns & { held: boolean }>(sql, ...values);
+    return rows.map((row) => toSessionRow(row, row.held));
+  }
+
+  /** A commit with events is safe to send again when its answer was lost, since the log shows whether it landed. */
+  async #apply(change: string, { session, events }: Commit): Promise<boolean> {
+    const send = async () =>
+      Boolean((await this.#database.write<{ commit: boolean }>("SELECT perdure.commit($1)", change))[0]?.commit);
+    const last = events.at(-1);
+    try {
+      return await send().catch(async (error) => {
+        if (!last || error.code !== "store-unreachable") throw error;
+        return send().catch(async (again) => {
+          if (refusalOf(again) !== REFUSALS.fenced) throw again;
+          if ((await this.read(session, last.seq - 1, 1))[0]?.hash !== last.hash) throw again;
+          return false;
+        });
+      });
+    } catch (error) {
+      if (refusalOf(error) === REFUSALS.nameTaken) throw nameTaken(messageOf((error as Error).cause));
+      throw refusalOf(error) === REFUSALS.fenced ? fenced() : error;
+    }
+  }
+
+  /** What a write uploaded is left alone if its fate is unclear, since it may yet land. */
+  async #uploading<T>(write: (uploads: Upload[]) => Promise<T>): Promise<T> {
+    const uploads: Upload[] = [];
+    const settle = () => this.#blobs.settle(uploads).catch(() => {});
+    const result = await write(uploads).catch(async (error) => {
+      if (error.code !== "store-unreachable") await settle();
+      throw error;
+    });
+    await settle();
+    return result;
+  }
+
+  async #outgoing(sessions: NewSession[], uploads: Upload[]): Promise<object[]> {
+    const outgoing = [];
+    for (const session of sessions) {
+      if (!follows(session.events, 0)) throw fenced();
+      const events = await this.#blobs.prepare(session.tenant, session.events, uploads);
+      outgoing.push({
+        ...session,
+        events,
+        foldedName: foldCase(session.name),
+        index: datedIndex(session.index, events),
+      });
+    }
+    return outgoing;
+  }
+
+  #forget(session: SessionKey, epoch: number): void {
+    if (this.#owned.get(keyOf(session))?.epoch === epoch) this.#owned.delete(keyOf(session));
+  }
+
+  /** Keeps trying while the lease lasts. After that the session is free anyway, and its next owner is warned. */
+  async #disown(session: SessionKey, by: "epoch" | "ticket", value: number | string): Promise<void> {
+    const { owner } = this.#lease;
+    if (!owner) return;
+    const sql = `UPDATE perdure.sessions SET owner = NULL WHERE tenant = $1 AND id = $2 AND owner = $3 AND ${by} = $4`;
+    await this.#database.send({ sql, values: [session.tenant, session.id, owner, value], patience: 0 }).catch(() => {
+      setTimeout(() => this.#disown(session, by, value), ABANDON_RETRY).unref();
+    });
+  }
+}
+
+const refusalOf = (error: unknown) => stateOf(error instanceof Error && error.cause);
+
+const bare = ({ to: { tenant, id }, key, body }: Post): Post => ({ to: { tenant, id }, key, body });
+
+function datedIndex(index: SessionIndex, events: StoredEvent[]) {
+  return { ...index, time: timeOf(events), folded: index.title && foldCase(index.title) };
+}
+
+/** `jsonb` refuses a NUL and half of a surrogate pair, even when they are escaped. */
+function toJson(value: unknown): string {
+  return JSON.stringify(value, (_, item) => (typeof item === "string" ? escapeText(item.toWellFormed()) : item));
+}
