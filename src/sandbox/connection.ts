@@ -2,8 +2,8 @@ import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { OwnerMethods, SupervisorMethods } from "./protocol/methods.ts";
-import { type Answer, type Params, Peer } from "./protocol/peer.ts";
-import { Tunnels } from "./protocol/tunnels.ts";
+import { type Answer, type Handlers, type Params, Peer } from "./protocol/peer.ts";
+import { type TunnelMethods, Tunnels } from "./protocol/tunnels.ts";
 import { SandboxLost, type SandboxNotice } from "./sandbox.ts";
 import type { Launch } from "./tiers/launch.ts";
 
@@ -12,13 +12,19 @@ export interface Listener {
   onOutput(name: string, text: string): void;
   onNotice(notice: SandboxNotice): void;
   /** Connects to the egress proxy, which is the only place that a tunnel from inside can lead. */
-  dial(): Socket | Promise<Socket>;
+  dial?(): Socket;
+  /** A relay handles no tunnel itself, but passes their messages on. */
+  tunnels?: Handlers<TunnelMethods>;
 }
 
 const HEARTBEAT_MS = 5000;
 /** Beats are counted, not timed, so that an owner that was itself stopped does not blame the supervisor. */
 const MAX_MISSED_BEATS = 4;
 const CLOSE_GRACE_MS = 5000;
+
+function noNetwork(): never {
+  throw new Error("The sandbox has no network.");
+}
 
 /** One supervisor process, from its start to its end. */
 export class Connection {
@@ -38,14 +44,14 @@ export class Connection {
     // Detached, so that Ctrl-C reaches only the owner, and so that it outlives a killed process group to clean up.
     const child = spawn(launch.program, launch.args, { env: launch.environment ?? {}, cwd: "/", detached: true });
     this.#child = child;
-    this.tunnels = new Tunnels(() => this.#peer, listener.dial);
+    this.tunnels = new Tunnels(() => this.#peer, listener.dial ?? noNetwork);
     this.#peer = new Peer<SupervisorMethods, OwnerMethods>(
       child.stdout,
       child.stdin,
       {
-        ...this.tunnels.handlers,
+        ...(listener.tunnels ?? this.tunnels.handlers),
         output: ({ name, text }) => listener.onOutput(name, String(text)),
-        notice: (notice) => void (launch.layout || listener.onNotice(notice)),
+        notice: (notice) => void (launch.setup || listener.onNotice(notice)),
       },
       (cause) => this.#kill(cause),
     );
@@ -72,6 +78,8 @@ export class Connection {
     } catch (error) {
       const cause = (this.#stderr.trim() || this.cause || messageOf(error)).replace(/\.$/, "");
       await this.close(cause);
+      // A relay's refusal already has its remedy.
+      if (error instanceof PerdureError && error.code === "sandbox-unavailable") throw error;
       throw new PerdureError("sandbox-unavailable", `The sandbox cannot start: ${cause}. ${this.launch.remedy(cause)}`);
     }
   }
@@ -80,7 +88,10 @@ export class Connection {
     method: M,
     params: Params<SupervisorMethods[M]>,
   ): Promise<Answer<SupervisorMethods[M]>> {
-    return this.#holding(this.#peer.request(method, params));
+    return this.#holding(this.#peer.request(method, params)).catch((error: PerdureError) => {
+      const isRelayedLoss = error.code === "sandbox-lost" && !(error instanceof SandboxLost);
+      throw isRelayedLoss ? new SandboxLost("its supervisor on the remote machine ended") : error;
+    });
   }
 
   async close(cause: string): Promise<void> {

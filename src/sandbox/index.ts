@@ -18,8 +18,14 @@ async function launcherOf(tier: Tier): Promise<Launcher> {
   switch (tier.kind) {
     case "bubblewrap":
       return (await import("./tiers/bubblewrap.ts")).bubblewrap;
-    default:
-      throw new PerdureError("sandbox-unavailable", `There is no ${tier.kind} sandbox. Choose bubblewrap.`);
+    case "seatbelt":
+      return (await import("./tiers/seatbelt.ts")).seatbelt;
+    case "gvisor":
+      return (await import("./tiers/gvisor.ts")).gvisor;
+    case "container":
+      return (await import("./tiers/container.ts")).container(tier);
+    case "ssh":
+      return (await import("./tiers/ssh.ts")).ssh(tier);
   }
 }
 

@@ -9,7 +9,7 @@ export type Tier =
   | { kind: "gvisor" }
   /** The image needs Node 20 or later, and bash. `runtime` is the engine's, such as `kata` or `runsc`. */
   | { kind: "container"; image: string; engine?: string; runtime?: string }
-  /** The workspace is a path on `host`, which needs Node 20 or later, bash and bubblewrap. */
+  /** The workspace is a path on `host`, which needs Node 20 or later, bash, ripgrep and bubblewrap. */
   | { kind: "ssh"; host: string; arguments?: string[] };
 
 /** Each applies to one command with all that it starts. None is set by default. */

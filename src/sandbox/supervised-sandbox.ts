@@ -45,13 +45,11 @@ export class SupervisedSandbox implements Sandbox {
   constructor(policy: SandboxPolicy, launchers: Launchers) {
     this.#policy = policy;
     this.#shownAt = launchers.shownAt;
+    const { egress } = policy;
     const listener: Listener = {
       onOutput: (name, text) => this.#watchers.get(name)?.(text),
       onNotice: (notice) => this.#notices.push(notice),
-      dial: () => {
-        if (!policy.egress) throw new Error("The sandbox has no network.");
-        return connect({ path: policy.egress.socket, allowHalfOpen: true });
-      },
+      dial: egress && (() => connect({ path: egress.socket, allowHalfOpen: true })),
     };
     this.#outside = new Supervision(policy, launchers.unconfined, listener);
     this.#inside = policy.mode === "off" ? this.#outside : new Supervision(policy, launchers.confined, listener);

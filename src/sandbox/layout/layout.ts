@@ -188,7 +188,7 @@ export class Layout {
     if (this.#options.mounts && !this.guards.place({ path, standIn })) return;
     if (pin) this.#pin(path);
     this.#areas.set(path, { path, access });
-    this.#identities.set(path, identityOf(path));
+    if (this.#options.mounts) this.#identities.set(path, identityOf(path));
   }
 
   /** A folder that is a mount point cannot be moved aside, to have another put in its place. */

@@ -15,7 +15,7 @@ export interface Setup {
   /** What git should know of the user, whose own files are hidden. */
   git?: { settings: [key: string, value: string][]; ignore: string };
   /** `preload` is the path of the script that leads Node's `fetch` to the proxy. */
-  proxy?: { preload: string; authority?: string };
+  proxy?: { preload: string; authority?: string; port?: number };
 }
 
 /** A receipt without what the owner knows better than the supervisor: where it is, and whether it ran outside. */
@@ -26,7 +26,8 @@ export interface Progress {
 
 /** What the owner asks of a supervisor. A `name` is a receipt's file name, without its extension. */
 export interface SupervisorMethods extends TunnelMethods {
-  setUp(setup: Setup): void;
+  /** A relay gets none, and makes its own. */
+  setUp(setup: Setup | undefined): void;
   ping(params: null): void;
   start(params: {
     name: string;

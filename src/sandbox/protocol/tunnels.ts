@@ -23,13 +23,13 @@ export class Tunnels {
   /** `dial` makes this side's end of a tunnel that the other side opens. */
   constructor(
     peer: () => Pick<Peer<TunnelMethods, TunnelMethods>, "request" | "notify">,
-    dial: (port: number) => Socket | Promise<Socket>,
+    dial: (port: number) => Socket,
   ) {
     this.#peer = peer;
     this.handlers = {
       openTunnel: async ({ id, port }) => {
         if (this.#sockets.has(id) || this.#sockets.size >= MAX_TUNNELS) throw new Error("Too many connections.");
-        const socket = this.#track(id, await dial(port));
+        const socket = this.#track(id, dial(port));
         await once(socket, "connect");
         this.#pump(id, socket);
       },

@@ -29,10 +29,11 @@ const tunnels: Tunnels = new Tunnels(
   (port) => connect({ host: "localhost", port, autoSelectFamily: true, allowHalfOpen: true, noDelay: true }),
 );
 
-async function setUp(setup: Setup): Promise<void> {
+async function setUp(setup: Setup | undefined): Promise<void> {
+  if (!setup) throw new Error("The supervisor was given no set-up.");
   const scratch = setup.scratch ?? mkdtempSync(join(tmpdir(), "perdure-"));
   if (!setup.scratch) ownScratch = scratch;
-  const environment = commandEnvironment(setup, scratch, setup.proxy && (await tunnels.listen(0)));
+  const environment = commandEnvironment(setup, scratch, setup.proxy && (await tunnels.listen(setup.proxy.port ?? 0)));
   receipts = new Receipts(setup.receipts);
   files = new Files(setup.workspace, setup.rules);
   searches = new Searches(setup);

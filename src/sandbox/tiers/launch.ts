@@ -17,8 +17,9 @@ export interface Launch {
   environment?: NodeJS.ProcessEnv;
   /** Written to the program before any message. */
   preamble?: string;
-  setup: Setup;
-  /** Absent if there is no wall, or if a relay on another machine keeps it. */
+  /** Absent if the program is a relay, which plans the sandbox on its own machine. */
+  setup?: Setup;
+  /** Absent for a relay, and if there is no wall. */
   layout?: Layout;
   /** Whether ports inside are the host's own. */
   sharesNetwork?: boolean;

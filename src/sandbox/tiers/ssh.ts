@@ -1,0 +1,53 @@
+import { readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { SandboxPolicy, Tier } from "../sandbox.ts";
+import { wallProgram } from "./inside.ts";
+import { type Launcher, PROXY_PRELOAD, SUPERVISOR } from "./launch.ts";
+
+/** What the relay is sent before any message. */
+export interface Parcel {
+  /** Its `directory` is only a name, for a folder in the remote user's cache. */
+  policy: SandboxPolicy;
+  authority?: string;
+  relay: string;
+  /** The text of each program, by file name. */
+  programs: Record<string, string>;
+}
+
+/** Reads one parcel of a given length and runs the relay in it, so that nothing has to be installed beforehand. */
+const BOOTSTRAP = `
+const parcel = Buffer.alloc(Number(process.argv[1]));
+for (let filled = 0; filled < parcel.length; ) filled += require("fs").readSync(0, parcel, filled, parcel.length - filled) || process.exit(1);
+globalThis.parcel = JSON.parse(parcel);
+new Function("require", globalThis.parcel.relay)(require);`.replaceAll("\n", " ");
+
+/** Hands on another machine. A relay there builds a bubblewrap sandbox from the same policy. */
+export function ssh(tier: Extract<Tier, { kind: "ssh" }>): Launcher {
+  return async (policy, programs) => {
+    const program = wallProgram("ssh", policy, "Install OpenSSH's client.");
+    const source = (name: string) => readFileSync(join(programs.folder, name), "utf8");
+    const parcel: Parcel = {
+      policy: { ...policy, directory: basename(policy.directory) },
+      authority: policy.egress?.caFile && readFileSync(policy.egress.caFile, "utf8"),
+      relay: source("relay.entry.cjs"),
+      programs: Object.fromEntries([SUPERVISOR, PROXY_PRELOAD].map((name) => [name, source(name)])),
+    };
+    const preamble = JSON.stringify(parcel);
+    const options = [
+      "BatchMode=yes",
+      "ForwardAgent=no",
+      "ForwardX11=no",
+      "ClearAllForwardings=yes",
+      "ConnectTimeout=15",
+    ];
+    const command = `node -e '${BOOTSTRAP}' ${Buffer.byteLength(preamble)}`;
+    return {
+      program,
+      args: ["-T", ...options.flatMap((option) => ["-o", option]), ...(tier.arguments ?? []), "--", tier.host, command],
+      environment: process.env,
+      preamble,
+      remedy: () =>
+        `Check that \`ssh ${tier.host} node --version\` works with no password, and that bubblewrap is there.`,
+    };
+  };
+}
