@@ -1,10 +1,10 @@
 import { createHash, randomUUID } from "node:crypto";
-import { existsSync } from "node:fs";
 import { connect, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import type { Connection, Listener } from "./connection.ts";
-import type { Progress } from "./protocol/methods.ts";
+import { Intents, type Side } from "./intents.ts";
+import { NO_OUTPUT, type Progress } from "./protocol/methods.ts";
 import { listenOnLoopback, portOf } from "./protocol/tunnels.ts";
 import { plainPath } from "./receipt-paths.ts";
 import {
@@ -29,14 +29,16 @@ export interface Launchers {
 
 const MAX_SEARCH_BYTES = 4 * 1024 * 1024;
 
+const MAY_MAKE_REPOSITORY = /\bgit\b.*\b(init|clone|submodule|worktree)\b|\.git\b/;
+
 const nameOf = (key: string) => createHash("sha256").update(key).digest("hex").slice(0, 20);
 
 /** The `Sandbox` of every tier. It only sends requests: no file that a command can reach is opened from here. */
 export class SupervisedSandbox implements Sandbox {
   readonly #policy: SandboxPolicy;
   readonly #shownAt: string | undefined;
-  readonly #inside: Supervision;
-  readonly #outside: Supervision;
+  readonly #sides: Record<Side, Supervision>;
+  readonly #intents: Intents;
   readonly #watchers = new Map<string, Command["onOutput"]>();
   readonly #jobs = new Set<string>();
   readonly #ports = new Map<number, Promise<Server>>();
@@ -51,25 +53,24 @@ export class SupervisedSandbox implements Sandbox {
       onNotice: (notice) => this.#notices.push(notice),
       dial: egress && (() => connect({ path: egress.socket, allowHalfOpen: true })),
     };
-    this.#outside = new Supervision(policy, launchers.unconfined, listener);
-    this.#inside = policy.mode === "off" ? this.#outside : new Supervision(policy, launchers.confined, listener);
+    this.#sides = {
+      inside: new Supervision(policy, launchers.confined, listener),
+      outside: new Supervision(policy, launchers.unconfined, listener),
+    };
+    this.#intents = new Intents(policy.directory);
   }
 
   async exec(command: Command): Promise<Receipt> {
     const name = nameOf(command.key);
-    const side = command.outside ? this.#outside : this.#inside;
+    const side = this.#sideFor(command);
+    const connection = await this.#sides[side].connect({ check: true });
+    if (command.signal?.aborted) return this.#receipt(side, name, { ending: { kind: "aborted" }, output: NO_OUTPUT });
     this.#watchers.set(name, command.onOutput);
     try {
-      const connection = await side.connect({ check: true });
-      if (command.signal?.aborted) {
-        const output = { head: "", tail: "", omittedBytes: 0, bytes: 0 };
-        return this.#receipt(side, name, { ending: { kind: "aborted" }, output });
-      }
-      const work = this.#begin(side, connection, command).then(() => connection.request("wait", { name }));
-      const progress = await abortable(work, connection, name, command.signal);
-      if (!progress || progress.ending.kind === "lost")
-        throw new SandboxLost(connection.cause ?? "its supervisor was told to end");
-      await side.review({ search: /\bgit\b/.test(command.command) });
+      await this.#begin(side, connection, command);
+      const progress = await abortable(connection.request("wait", { name }), connection, name, command.signal);
+      if (progress.ending.kind === "lost") throw new SandboxLost(connection.cause ?? "its supervisor was told to end");
+      await this.#sides[side].review({ search: MAY_MAKE_REPOSITORY.test(command.command) });
       return this.#receipt(side, name, progress);
     } finally {
       this.#watchers.delete(name);
@@ -77,8 +78,8 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async start(command: Command): Promise<void> {
-    const side = command.outside ? this.#outside : this.#inside;
-    const connection = await side.connect({ check: true });
+    const side = this.#sideFor(command);
+    const connection = await this.#sides[side].connect({ check: true });
     await this.#begin(side, connection, command);
     this.#jobs.add(command.key);
     const forget = () => this.#jobs.delete(command.key);
@@ -87,12 +88,13 @@ export class SupervisedSandbox implements Sandbox {
 
   async stop(key: string): Promise<Receipt | undefined> {
     const name = nameOf(key);
-    const side = this.#sideOf(name);
-    const connection = await side.connect();
+    const side = this.#intents.sideOf(name);
+    if (!side) return undefined;
+    const connection = await this.#sides[side].connect();
     await connection.request("abort", { name });
     const progress = await connection.request("wait", { name });
     this.#jobs.delete(key);
-    return progress && this.#receipt(side, name, progress);
+    return this.#receipt(side, name, progress);
   }
 
   jobs(): string[] {
@@ -101,13 +103,14 @@ export class SupervisedSandbox implements Sandbox {
 
   async receipt(key: string, { from }: { from?: number } = {}): Promise<Receipt | undefined> {
     const name = nameOf(key);
-    const side = this.#sideOf(name);
-    const progress = await (await side.connect()).request("receipt", { name, from });
-    return progress && this.#receipt(side, name, progress);
+    const side = this.#intents.sideOf(name);
+    if (!side) return undefined;
+    const connection = await this.#sides[side].connect();
+    return this.#receipt(side, name, await connection.request("receipt", { name, from }));
   }
 
   async ripgrep(args: string[], { maxBytes = 1024 * 1024, signal }: { maxBytes?: number; signal?: AbortSignal } = {}) {
-    const connection = await this.#inside.connect({ check: true });
+    const connection = await this.#usual.connect({ check: true });
     signal?.throwIfAborted();
     const name = randomUUID();
     const search = connection.request("ripgrep", { name, args, maxBytes: Math.min(maxBytes, MAX_SEARCH_BYTES) });
@@ -117,38 +120,38 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async stat(path: string) {
-    return (await this.#inside.connect()).request("stat", { path });
+    return (await this.#usual.connect()).request("stat", { path });
   }
 
   async read(path: string, { offset = 0, length = MAX_FILE_BYTES }: { offset?: number; length?: number } = {}) {
-    const connection = await this.#inside.connect();
+    const connection = await this.#usual.connect();
     const { data, size } = await connection.request("read", { path, offset, length: Math.min(length, MAX_FILE_BYTES) });
     return { data: Buffer.from(String(data), "base64"), size };
   }
 
   async write(path: string, data: Uint8Array | string): Promise<void> {
     const encoded = encode(path, data);
-    const connection = await this.#inside.connect();
-    this.#inside.willChange();
+    const connection = await this.#usual.connect();
+    this.#usual.willChange();
     await connection.request("write", { path, data: encoded });
   }
 
   async save(key: string, text: string): Promise<string> {
     const name = nameOf(key);
     const data = encode("The text", text);
-    await (await this.#inside.connect()).request("save", { name, data });
-    return this.#pathOf(this.#inside, `${name}.txt`);
+    await (await this.#usual.connect()).request("save", { name, data });
+    return this.#pathOf(this.#sideFor({}), `${name}.txt`);
   }
 
   async openPort(port: number): Promise<string> {
     if (!Number.isInteger(port) || port < 1 || port > 65_535) {
       throw new PerdureError("invalid-port", `${port} is not a port. Give a whole number from 1 to 65535.`);
     }
-    const connection = await this.#inside.connect();
+    const connection = await this.#usual.connect();
     if (connection.launch.sharesNetwork) return `http://localhost:${port}/`;
     const carry = (socket: Socket) => {
       socket.on("error", () => socket.destroy());
-      this.#inside.connect().then(
+      this.#usual.connect().then(
         ({ tunnels }) => tunnels.carry(socket, port),
         () => socket.destroy(),
       );
@@ -164,37 +167,44 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#inside.close(), this.#outside.close()]);
+    await Promise.all([this.#sides.inside.close(), this.#sides.outside.close()]);
     for (const server of this.#ports.values()) (await server).close();
     this.#ports.clear();
   }
 
-  #begin(side: Supervision, connection: Connection, { key, command, timeout, environment, onOutput }: Command) {
-    side.willChange();
-    return connection.request("start", { name: nameOf(key), key, command, timeout, environment, live: !!onOutput });
+  #sideFor(command: Pick<Command, "outside">): Side {
+    return command.outside || this.#policy.mode === "off" ? "outside" : "inside";
   }
 
-  /** Only the unconfined supervisor can write to its folder, so a confined command cannot pass for one that ran outside. */
-  #sideOf(name: string): Supervision {
-    return existsSync(join(this.#policy.directory, "outside", `${name}.log`)) ? this.#outside : this.#inside;
+  /** The supervisor that does all but the commands that are let out. */
+  get #usual(): Supervision {
+    return this.#sides[this.#sideFor({})];
   }
 
-  #pathOf(side: Supervision, file: string): string {
-    return join(
-      this.#shownAt ?? plainPath(this.#policy.directory),
-      side === this.#outside ? "outside" : "receipts",
-      file,
-    );
+  async #begin(
+    side: Side,
+    connection: Connection,
+    { key, command, timeout, environment, onOutput }: Command,
+  ): Promise<void> {
+    const name = nameOf(key);
+    await this.#intents.record(name, side);
+    this.#sides[side].willChange();
+    await connection.request("start", { name, key, command, timeout, environment, live: onOutput !== undefined });
   }
 
-  #receipt(side: Supervision, name: string, { ending, output }: Progress): Receipt {
-    return { ending, output: { ...output, path: this.#pathOf(side, `${name}.log`) }, outside: side === this.#outside };
+  #pathOf(side: Side, file: string): string {
+    return join(this.#shownAt ?? plainPath(this.#policy.directory), side === "outside" ? "outside" : "receipts", file);
+  }
+
+  #receipt(side: Side, name: string, { ending, output }: Progress): Receipt {
+    return { ending, output: { ...output, path: this.#pathOf(side, `${name}.log`) }, outside: side === "outside" };
   }
 }
 
 async function abortable<T>(work: Promise<T>, connection: Connection, name: string, signal?: AbortSignal): Promise<T> {
   // If the request fails, so does the work.
   const abort = () => connection.request("abort", { name }).catch(() => {});
+  if (signal?.aborted) void abort();
   signal?.addEventListener("abort", abort);
   return work.finally(() => signal?.removeEventListener("abort", abort));
 }

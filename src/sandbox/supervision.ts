@@ -49,7 +49,7 @@ export class Supervision {
     this.#changedSince ??= Date.now() - CLOCK_SLACK_MS;
   }
 
-  /** Call after a command. Searching the workspace is slow, so unless git was named it waits for the close. */
+  /** Call after a command. Searching the workspace is slow, so unless the command looks the part it waits for the close. */
   async review({ search }: { search: boolean }): Promise<void> {
     const layout = this.#connection?.launch.layout;
     if (!layout || this.#policy.mode === "read-only") return;

@@ -33,7 +33,6 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
   beforeAll(async () => {
     site = new Site();
     site.write("keys/server.pem", "canary-pem\n");
-    site.write(".git/info/exclude", "keys\n");
     site.write("../home/.ssh/id", "canary-key\n");
     vi.stubEnv("HOME", site.home);
     vi.stubEnv("OPENAI_API_KEY", "canary-variable");

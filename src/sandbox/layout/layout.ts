@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
-import { basename, dirname, join } from "node:path";
-import { type Access, type FileRules, isWithin, realPath } from "../protocol/file-rules.ts";
+import { basename, dirname, join, relative } from "node:path";
+import { type Access, type FileRules, isWithin, type Pattern, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
 import { matchesAnywhere, pathsMatching, patternsOf } from "./denials.ts";
@@ -58,7 +58,8 @@ export class Layout {
     await this.#deny();
     for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
     for (const root of this.roots) this.#guardSettings(root);
-    this.git = gitInside((await settings.get(this.workspace)) ?? [], this.home);
+    const { settings: carried, ignore } = gitInside((await settings.get(this.workspace)) ?? [], this.home);
+    this.git = { settings: carried, ignore: [ignore, ...this.#unreadable()].join("\n") };
   }
 
   /** Parents come before their children. */
@@ -90,6 +91,16 @@ export class Layout {
     await this.#deny();
     const added = [...this.#areas].findLast(([path, area]) => before.get(path) !== area);
     return added && `${added[0]} had to be put out of reach`;
+  }
+
+  /** Lines for git to ignore what is hidden, since `git add -A` fails on a file that it cannot read. */
+  #unreadable(): string[] {
+    const hidden = this.areas.filter(({ access }) => access === "hidden");
+    return this.repositories.flatMap(({ top }) =>
+      hidden
+        .filter(({ path }) => isWithin(top, path))
+        .map(({ path }) => `/${relative(top, path).replace(/[\\*?[ ]/g, "\\$&")}`),
+    );
   }
 
   #accessAt(path: string): Access | undefined {
@@ -141,27 +152,17 @@ export class Layout {
   }
 
   async #deny(): Promise<void> {
-    for (const [patterns, access] of [
-      [this.#denials.denyRead, "hidden"],
-      [this.#denials.denyWrite, "read"],
-    ] as const) {
-      for (const pattern of patterns) {
-        const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
-        for (const path of await pathsMatching(pattern, this.roots)) {
-          // What is denied may hold a toolchain, which would otherwise show through.
-          for (const inner of this.#areas.values()) {
-            if (
-              inner.path !== path &&
-              inner.access !== "hidden" &&
-              isWithin(path, inner.path) &&
-              !this.roots.some((root) => isWithin(root, inner.path))
-            ) {
-              this.#restrict(inner, access);
-            }
-          }
-          this.#restrict({ path, standIn }, access, !matchesAnywhere(pattern));
-        }
-      }
+    for (const pattern of this.#denials.denyRead) await this.#denyMatches(pattern, "hidden");
+    for (const pattern of this.#denials.denyWrite) await this.#denyMatches(pattern, "read");
+  }
+
+  async #denyMatches(pattern: Pattern, access: "read" | "hidden"): Promise<void> {
+    const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
+    for (const path of await pathsMatching(pattern, this.roots)) {
+      // A toolchain or an added folder in what is denied has a mount of its own, which would show through.
+      const inner = [...this.#areas.values()].filter((area) => area.path !== path && isWithin(path, area.path));
+      for (const area of inner) this.#restrict(area, access);
+      this.#restrict({ path, standIn }, access, !matchesAnywhere(pattern));
     }
   }
 

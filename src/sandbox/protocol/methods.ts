@@ -24,6 +24,8 @@ export interface Progress {
   output: Omit<Output, "path">;
 }
 
+export const NO_OUTPUT: Progress["output"] = { head: "", tail: "", omittedBytes: 0, bytes: 0 };
+
 /** What the owner asks of a supervisor. A `name` is a receipt's file name, without its extension. */
 export interface SupervisorMethods extends TunnelMethods {
   /** A relay gets none, and makes its own. */
@@ -37,10 +39,10 @@ export interface SupervisorMethods extends TunnelMethods {
     environment?: Record<string, string>;
     live: boolean;
   }): void;
-  wait(params: { name: string }): Progress | undefined;
+  wait(params: { name: string }): Progress;
   /** Stops a command or a search. */
   abort(params: { name: string }): void;
-  receipt(params: { name: string; from?: number }): Progress | undefined;
+  receipt(params: { name: string; from?: number }): Progress;
   save(params: { name: string; data: string }): void;
   ripgrep(params: { name: string; args: string[]; maxBytes: number }): SearchResult;
   stat(params: { path: string }): FileInfo;

@@ -38,8 +38,7 @@ export function membersOf(families: readonly Family[]): Member[] {
     if (stat === "" || (fields[0] === "Z" && Number(fields[17]) <= 1)) continue;
     if (!leaders.has(Number(fields[3])) && !marks.has(markOf(pid))) continue;
     const ticks = fields.slice(11, 15).reduce((sum, field) => sum + Number(field), 0);
-    const kilobytes = /^(?:RssAnon|VmRSS):\s*(\d+)(?![\s\S]*^RssAnon)/m.exec(procFile(pid, "status"))?.[1];
-    members.push({ pid, memoryBytes: Number(kilobytes ?? 0) * 1024, cpuSeconds: ticks / TICKS_PER_SECOND });
+    members.push({ pid, memoryBytes: memoryOf(pid), cpuSeconds: ticks / TICKS_PER_SECOND });
   }
   return members;
 }
@@ -57,10 +56,18 @@ export async function kill(families: readonly Family[]): Promise<void> {
 /** Whether any process is left in a process group. */
 export const groupLives = (leader: number) => signal(-leader, 0);
 
+/** Mapped files are left out where the kernel tells them apart, since processes share them. */
+function memoryOf(pid: number): number {
+  const status = procFile(pid, "status");
+  const [, kilobytes = 0] = /^RssAnon:\s*(\d+)/m.exec(status) ?? /^VmRSS:\s*(\d+)/m.exec(status) ?? [];
+  return Number(kilobytes) * 1024;
+}
+
 function markOf(pid: number): number {
-  const limit = /^Max file locks\s+(\d+)/m.exec(procFile(pid, "limits"));
-  // gVisor shows no limits.
-  return Number((limit ?? new RegExp(`${MARK_VARIABLE}=(\\d+)`).exec(procFile(pid, "environ")))?.[1]);
+  const limits = procFile(pid, "limits");
+  if (limits) return Number(/^Max file locks\s+(\d+)/m.exec(limits)?.[1]);
+  // gVisor shows no limits, so there a variable has to do.
+  return Number(new RegExp(`${MARK_VARIABLE}=(\\d+)`).exec(procFile(pid, "environ"))?.[1]);
 }
 
 function procFile(pid: number, name: string): string {

@@ -1,11 +1,12 @@
-import { closeSync, constants, fstatSync, fsyncSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Progress } from "../protocol/methods.ts";
+import { NO_OUTPUT, type Progress } from "../protocol/methods.ts";
 import type { Ending } from "../sandbox.ts";
 
 const HEAD_BYTES = 16_000;
 const TAIL_BYTES = 32_000;
 const MAX_ENDING_BYTES = 4096;
+const FINAL_KINDS = ["exited", "timeout", "aborted", "limit"];
 
 /** Each command has `NAME.sh`, its text; `NAME.log`, its output so far; and at its end `NAME.json`, how it ended. */
 export class Receipts {
@@ -19,12 +20,7 @@ export class Receipts {
   begin(name: string, command: string): { script: string; log: number } {
     rmSync(this.#path(name, "json"), { recursive: true, force: true });
     this.#put(name, "sh", command);
-    const log = this.#create(name, "log");
-    // No log means that the command never began, which has to hold after a power cut too.
-    const folder = openSync(this.#folder, "r");
-    fsyncSync(folder);
-    closeSync(folder);
-    return { script: this.#path(name, "sh"), log };
+    return { script: this.#path(name, "sh"), log: this.#create(name, "log") };
   }
 
   end(name: string, ending: Ending): void {
@@ -39,21 +35,21 @@ export class Receipts {
     this.#put(name, "txt", text);
   }
 
-  read(name: string, { from = 0, ending }: { from?: number; ending?: Ending }): Progress | undefined {
+  /** Without `ending`, the one on disk is given. */
+  read(name: string, { from = 0, ending }: { from?: number; ending?: Ending }): Progress {
     const output = this.#inspect(name, "log", (file, size) => excerpt(file, Math.min(from, size), size));
-    if (!output && !ending) return undefined;
-    return {
-      ending: ending ?? this.#ending(name),
-      output: output ?? { head: "", tail: "", omittedBytes: 0, bytes: 0 },
-    };
+    return { ending: ending ?? this.#ending(name), output: output ?? NO_OUTPUT };
   }
 
   #ending(name: string): Ending {
     try {
-      return JSON.parse(this.#inspect(name, "json", (file) => slice(file, 0, MAX_ENDING_BYTES).toString()) ?? "");
+      const text = this.#inspect(name, "json", (file) => slice(file, 0, MAX_ENDING_BYTES).toString());
+      const ending: Ending = JSON.parse(text ?? "");
+      if (FINAL_KINDS.includes(ending.kind)) return ending;
     } catch {
-      return { kind: "lost" };
+      // It was never written, or was torn by the crash.
     }
+    return { kind: "lost" };
   }
 
   #path(name: string, extension: string): string {

@@ -16,10 +16,10 @@ export interface Parcel {
 
 /** Reads one parcel of a given length and runs the relay in it, so that nothing has to be installed beforehand. */
 const BOOTSTRAP = `
-const parcel = Buffer.alloc(Number(process.argv[1]));
-for (let filled = 0; filled < parcel.length; ) filled += require("fs").readSync(0, parcel, filled, parcel.length - filled) || process.exit(1);
-globalThis.parcel = JSON.parse(parcel);
-new Function("require", globalThis.parcel.relay)(require);`.replaceAll("\n", " ");
+const bytes = Buffer.alloc(Number(process.argv[1]));
+for (let at = 0; at < bytes.length; ) at += fs.readSync(0, bytes, at, bytes.length - at) || process.exit(1);
+const parcel = JSON.parse(bytes);
+new Function("require", "parcel", parcel.relay)(require, parcel);`.replaceAll("\n", " ");
 
 /** Hands on another machine. A relay there builds a bubblewrap sandbox from the same policy. */
 export function ssh(tier: Extract<Tier, { kind: "ssh" }>): Launcher {
