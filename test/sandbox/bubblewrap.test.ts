@@ -43,6 +43,13 @@ describe("the file system", () => {
     expect(site.read("../home/.gitconfig")).not.toMatch(/^x$/m);
   });
 
+  onSite("a store in the workspace is hidden, with its journal", async (site) => {
+    for (const name of ["agents.db", "agents.db-wal"]) site.write(name, "canary\n");
+    const sandbox = site.sandbox({ protectedPaths: [site.path("agents.db")] });
+    expect(await run(sandbox, "cat agents.db*; rm agents.db*")).not.toContain("canary");
+    expect([site.exists("agents.db"), site.exists("agents.db-wal")]).toEqual([true, true]);
+  });
+
   onSite("file tools follow no link out of the workspace, and an added folder is inside", async (site) => {
     site.write("../home/.ssh/id", "canary\n");
     site.shell("mkdir ../added; ln -s ../home door; ln -s ../home/absent dangling");
@@ -121,8 +128,8 @@ describe("git", () => {
       await sandbox.close();
     }
     const command =
-      "git submodule -q status && git status --short; (echo x > .git/modules/library/config || echo x > library/.git || echo refused) 2>/dev/null";
-    expect(await run(site.sandbox(), command)).toBe("refused\n");
+      "git status --short; (echo x > .git/modules/library/config || echo x > library/.git || echo refused) 2>/dev/null";
+    expect(await run(site.sandbox(), command)).toBe(" M library\nrefused\n");
   });
 
   onSite("a planted .git file opens no other repository", async (site) => {

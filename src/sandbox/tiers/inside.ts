@@ -51,6 +51,8 @@ export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: st
     SHELL: "/bin/bash",
     // Root has no right to give files away in here, and tar would fail trying.
     ...(process.getuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" }),
+    // After each install, pyenv's pip rewrites its shims, which are read-only here, and reports the install as failed.
+    ...(process.env.PATH?.includes("pyenv/shims") && { "BASH_FUNC_pyenv-rehash%%": "() { :; }" }),
     ...policy.environment,
   };
   const caFile = policy.egress?.caFile;
