@@ -8,7 +8,7 @@ import { parseRule } from "../policy/permission.ts";
 import { scalar } from "./shape.ts";
 
 /** Text that is not blank, and that `parse` accepts. */
-export const textOf = <T>(what: string, parse: (text: string, folder: string) => T | undefined) =>
+const textOf = <T>(what: string, parse: (text: string, folder: string) => T | undefined) =>
   scalar(what, (value, { folder }) =>
     typeof value === "string" && value.trim() ? parse(value.trim(), folder) : undefined,
   );

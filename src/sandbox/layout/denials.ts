@@ -6,7 +6,7 @@ import { walk } from "./walk.ts";
 /** Splits a glob of the policy into a real folder and the rest. A relative one applies in each of `roots`. */
 export function patternsOf(glob: string, roots: readonly string[], home: string): Pattern[] {
   const trimmed = glob.replace(/(?<=.)\/(\*\*)?$/, "");
-  const scanned = picomatch.scan(glob.includes("/") ? trimmed : `**/${trimmed}`, { unescape: true });
+  const scanned = picomatch.scan(/\/./.test(glob) ? trimmed : `**/${trimmed}`, { unescape: true });
   const base = scanned.base.replace(/^~(?=\/|$)/, () => home);
   const bases = isAbsolute(base) ? [base] : roots.map((root) => resolve(root, base));
   return bases.map((path) => ({ base: realPath(path), glob: scanned.glob }));
