@@ -42,10 +42,12 @@ export interface NewSession extends SessionKey {
   workspace?: string;
   index: SessionIndex;
   events: StoredEvent[];
+  /** What its inbox starts with. An entry with no body is one that was taken. */
+  inbox?: { key: string; body?: string }[];
   wakeAt?: number;
 }
 
-export interface SessionRow extends Omit<NewSession, "events"> {
+export interface SessionRow extends Omit<NewSession, "events" | "inbox"> {
   createdAt: number;
   /** When it was created, or last committed with an index. */
   updatedAt: number;
@@ -142,6 +144,8 @@ export interface Store {
   post(post: Post): Promise<boolean>;
   /** The entries not yet taken, oldest first. */
   inbox(session: SessionKey): Promise<Omit<Post, "to">[]>;
+  /** The keys of the entries that were taken. */
+  takenKeys(session: SessionKey): Promise<string[]>;
 
   /** Takes ownership, unless a live owner has it. The session stays due until it is released. */
   claim(session: SessionKey): Promise<Claim | undefined>;

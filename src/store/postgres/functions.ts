@@ -44,6 +44,9 @@ export const FUNCTIONS = `
       ON CONFLICT DO NOTHING RETURNING key INTO created;
       IF created IS NOT NULL THEN
         PERFORM perdure.append(fresh->>'tenant', created, fresh->'events');
+        INSERT INTO perdure.inbox (session, digest, key, body)
+        SELECT created, sha256(convert_to(entry.key, 'UTF8')), entry.key, entry.body
+        FROM jsonb_to_recordset(fresh->'inbox') AS entry(key text, body text) ON CONFLICT DO NOTHING;
       ELSIF NOT unless_they_exist OR (perdure.lock(fresh)).key IS NULL THEN
         RAISE SQLSTATE '${REFUSALS.nameTaken}' USING MESSAGE = fresh->>'name';
       END IF;

@@ -159,6 +159,11 @@ class PostgresStore implements Store {
     return this.#database.read(sql, tenant, id);
   }
 
+  async takenKeys({ tenant, id }: SessionKey): Promise<string[]> {
+    const sql = `SELECT key FROM perdure.inbox WHERE session = ${THE_SESSION} AND body IS NULL ORDER BY position`;
+    return (await this.#database.read<Post>(sql, tenant, id)).map(({ key }) => key);
+  }
+
   async claim({ tenant, id }: SessionKey): Promise<Claim | undefined> {
     const session = { tenant, id };
     const owner = await this.#lease.take();

@@ -178,6 +178,11 @@ class SqliteStore implements Store {
     );
   }
 
+  takenKeys(session: SessionKey): Promise<string[]> {
+    const sql = "SELECT key FROM inbox WHERE session = ? AND body IS NULL ORDER BY position";
+    return this.#connection.attempt(() => this.#connection.all<Post>(sql, this.#keyOf(session)).map(({ key }) => key));
+  }
+
   claim(session: SessionKey): Promise<Claim | undefined> {
     return this.#connection.write(() => {
       for (const abandoned of this.#abandoned) this.#disown(abandoned, abandoned.epoch);
@@ -272,7 +277,7 @@ class SqliteStore implements Store {
     );
   }
 
-  #insert({ tenant, id, name, parent, workspace, wakeAt, index, events }: NewSession): void {
+  #insert({ tenant, id, name, parent, workspace, wakeAt, index, events, inbox = [] }: NewSession): void {
     if (!follows(events, 0)) throw fenced();
     const time = timeOf(events);
     const row = this.#connection.get<{ key: number }>(
@@ -282,6 +287,7 @@ class SqliteStore implements Store {
     );
     if (!row) throw nameTaken(name);
     appendEvents(this.#connection, tenant, row.key, events);
+    for (const { key, body } of inbox) this.#connection.run(ADD_TO_INBOX, row.key, key, body);
   }
 
   #setIndex(key: number, index: SessionIndex, time: number): void {
@@ -290,8 +296,7 @@ class SqliteStore implements Store {
   }
 
   #deliver(session: number, { key, body }: Omit<Post, "to">): boolean {
-    const insert = "INSERT INTO inbox (session, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
-    if (!session || !this.#connection.run(insert, session, key, body)) return false;
+    if (!session || !this.#connection.run(ADD_TO_INBOX, session, key, body)) return false;
     this.#connection.run(`UPDATE sessions SET wake_at = ${AT_ONCE} WHERE key = ? AND owner IS NULL`, session);
     return true;
   }
@@ -318,6 +323,7 @@ class SqliteStore implements Store {
 }
 
 const OWNERSHIP = `SELECT key, epoch, owner, ${HEAD} AS head FROM sessions WHERE tenant = ? AND id = ?`;
+const ADD_TO_INBOX = "INSERT INTO inbox (session, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
 const INDEX_COLUMNS = "updated_at, agent, state, error, title, folded_title, summary";
 
 function indexValues({ agent, state, error, title, summary }: SessionIndex, time: number) {

@@ -17,6 +17,14 @@ export const INBOX_CASES: Cases = {
     assert.deepEqual(await store.inbox(session), [{ key: "a", body: "1" }]);
   },
 
+  async "creates a session with an inbox, and lists the keys that were taken"(store) {
+    const { session, commit } = await own(store, "a", { inbox: [{ key: "old" }, { key: "new", body: "1" }] });
+    assert.equal(await store.post({ to: session, key: "old", body: "1" }), false);
+    assert.deepEqual(await store.inbox(session), [{ key: "new", body: "1" }]);
+    await commit({ taken: ["new"] });
+    assert.deepEqual(await store.takenKeys(session), ["old", "new"]);
+  },
+
   async "refuses a post to a session that does not exist"(store) {
     await assert.rejects(store.post({ to: keyFor("a"), key: "k", body: "1" }), { code: "no-session" });
   },

@@ -1,0 +1,92 @@
+import { PerdureError } from "../core/errors.ts";
+import { chainHash, digestOf } from "./chain.ts";
+import type { SessionRow, Store } from "./store.ts";
+import { eventsOf, sessionsOf, treeOf } from "./walk.ts";
+
+export interface Verdict {
+  events: number;
+  erased: number;
+  /** The last sound hash. Kept elsewhere, it shows later that the log was neither cut nor rewritten. */
+  head: string;
+  /** The first event that is missing, or is not as it was written. */
+  brokenAt?: number;
+}
+
+export async function verify(store: Store, session: SessionRow): Promise<Verdict> {
+  const verdict: Verdict = { events: 0, erased: 0, head: "" };
+  for await (const event of eventsOf(store, session)) {
+    const seq = verdict.events + 1;
+    if (event.seq !== seq || event.hash !== chainHash(verdict.head, event)) return { ...verdict, brokenAt: seq };
+    verdict.events = seq;
+    verdict.head = event.hash;
+    if (event.seal && event.content === undefined) verdict.erased++;
+  }
+  return verdict.events === 0 ? { ...verdict, brokenAt: 1 } : verdict;
+}
+
+/** Destroys the content of some events, of a session that is idle: open work might still need it. */
+export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): Promise<void> {
+  return owning(store, session, async (row) => {
+    if (row.index.state !== "idle") throw refusal(`"${row.name}" has unfinished work. Finish or interrupt it first.`);
+    const erasures = [];
+    for (const seq of seqs) {
+      const [event] = await store.read(row, seq - 1, 1);
+      if (event?.seq !== seq || !event.seal) throw refusal(`"${row.name}" has no event ${seq} with content.`);
+      if (event.type === "config.changed") {
+        throw refusal(`Event ${seq} holds the instructions and tools, which go only with the whole session.`);
+      }
+      erasures.push({ seq, digest: digestOf(event) });
+    }
+    await store.erase(row, erasures);
+    // The title quotes the first message.
+    for await (const { type, seq } of eventsOf(store, row)) {
+      if (type === "message.received") return seqs.includes(seq) ? { ...row.index, title: undefined } : undefined;
+    }
+    return undefined;
+  });
+}
+
+/** Removes a session and its descendants, children first so that a crash leaves no orphan. Gives their rows. */
+export async function eraseSession(store: Store, session: SessionRow): Promise<SessionRow[]> {
+  if (session.parent) throw refusal(`"${session.name}" is a subagent's session, which goes only with its parent.`);
+  const claim = await store.claim(session);
+  if (!claim) throw busy(session);
+  try {
+    const tree = await treeOf(store, session);
+    for (const row of tree.toReversed()) await store.remove(row);
+    return tree;
+  } catch (error) {
+    await store.abandon(session, claim.epoch);
+    throw error;
+  }
+}
+
+/** The sessions that have been idle, with nothing in their inbox, since before a time. */
+export async function* expired(store: Store, before: number, tenant?: string): AsyncGenerator<SessionRow> {
+  const query = { tenant, parent: null, state: "idle", before: { updatedAt: before, id: "" } } as const;
+  for await (const row of sessionsOf(store, query)) if (row.wakeAt === undefined) yield row;
+}
+
+/** Holds the session during `change`, which may give a new index, and leaves it due when it was. */
+async function owning(
+  store: Store,
+  session: SessionRow,
+  change: (row: SessionRow) => Promise<SessionRow["index"] | undefined>,
+): Promise<void> {
+  const claim = await store.claim(session);
+  if (!claim) throw busy(session);
+  const row = (await store.find(session.tenant, { id: session.id })) ?? session;
+  // A claim hides the old time. If another owner came and went meanwhile, being due at once is the safe guess.
+  const { wakeAt } = row.updatedAt === session.updatedAt ? session : row;
+  let index: SessionRow["index"] | undefined;
+  try {
+    index = await change(row);
+  } finally {
+    await store.commit({ session, epoch: claim.epoch, events: [], index, release: { wakeAt } });
+  }
+}
+
+const refusal = (cause: string) => new PerdureError("invalid-erasure", `${cause} Nothing was erased.`);
+
+const busy = ({ name }: SessionRow) =>
+  new PerdureError("session-busy", `Another process is running "${name}". Interrupt it, or wait, then try again.`);
