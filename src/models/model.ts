@@ -1,4 +1,4 @@
-import type { Prompt } from "../context/prompt.ts";
+import type { Prompt, RequestOptions } from "../context/prompt.ts";
 import type { OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Delta } from "../core/events.ts";
@@ -38,6 +38,8 @@ export interface RequestContext {
 export interface Model {
   /** `provider/name`. */
   readonly id: string;
+  /** This model's own settings. The runtime merges them into the setup, so that they are logged. */
+  readonly options?: RequestOptions;
   /** How many tokens a prompt may hold. It is asked before every request, so it should answer at once. */
   window(): number | Promise<number>;
   /** Retries passing faults by itself, a bounded number of times, and then throws a `ModelError`. */

@@ -1,0 +1,109 @@
+import type { RequestOptions } from "../context/prompt.ts";
+import { type Duration, milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
+
+/** US dollars for a million tokens. Cached tokens cost as much as other input, unless they are given a price. */
+export interface Price {
+  input: number;
+  output: number;
+  cached?: number;
+  cacheWrite?: number;
+}
+
+/** How to reach a model, and what to assume of it. */
+export interface ModelOptions extends Omit<RequestOptions, "output"> {
+  /** It ends in the version, as in `http://localhost:8080/v1`. */
+  baseUrl?: string;
+  apiKey?: string;
+  /** In tokens. */
+  contextWindow?: number;
+  /** How long a reply may make no progress: 5 minutes, or 30 for a server on this machine. */
+  idleTimeout?: Duration;
+  /** How many times a passing fault is retried. The default is 5. */
+  retries?: number;
+  price?: Price;
+  /** Has OpenAI compact the conversation into an item that only it can read, in place of a summary. */
+  nativeCompaction?: boolean;
+  /** Where keys and base URLs are looked up. The default is `process.env`. */
+  env?: Environment;
+}
+
+/** A model's options, checked and completed. */
+export interface Endpoint extends ModelId {
+  id: string;
+  baseUrl: URL;
+  apiKey?: string;
+  keyVariable?: string;
+  contextWindow?: number;
+  idleTimeout: number;
+  retries: number;
+  price?: Price;
+}
+
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+export function endpointOf(id: string, options: ModelOptions): Endpoint {
+  const parsed = parseModelId(id);
+  const provider: Provider = PROVIDERS[parsed.provider];
+  const { env = process.env, contextWindow, price, retries = 5 } = options;
+  const baseUrl = parseBaseUrl(id, options.baseUrl ?? provider.baseUrl(env));
+  const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "5m"));
+
+  const amounts = { contextWindow, idleTimeout, maxOutputTokens: options.maxOutputTokens };
+  for (const [name, value] of Object.entries(amounts)) {
+    if (value !== undefined && !(value > 0)) throw invalid(id, `has ${name}: ${value}. Give a number above 0`);
+  }
+  if (!Number.isInteger(retries) || retries < 0) throw invalid(id, `has retries: ${retries}. Give 0 or more`);
+  if (price && ![price.input, price.output, price.cached ?? 0, price.cacheWrite ?? 0].every((one) => one >= 0)) {
+    throw invalid(id, "has a price that is not { input, output } in dollars for a million tokens. Give both");
+  }
+  return {
+    ...parsed,
+    id,
+    baseUrl,
+    apiKey: keyOf(id, provider, options.apiKey ?? env[provider.keyVariable ?? ""]),
+    keyVariable: provider.keyVariable,
+    contextWindow,
+    idleTimeout: Math.min(idleTimeout, LONGEST_TIMER),
+    retries,
+    price,
+  };
+}
+
+export const isLoopback = (url: URL) => /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
+
+/** The URL of a route under the base URL, whose query is kept. */
+export function routeOf(baseUrl: URL, path: string): URL {
+  const url = new URL(path, baseUrl.origin + baseUrl.pathname.replace(/\/*$/, "/"));
+  url.search = baseUrl.search;
+  return url;
+}
+
+function parseBaseUrl(id: string, given: string | undefined): URL {
+  const remedy = "Pass --base-url (or baseUrl), as in http://localhost:8080/v1";
+  if (given === undefined) throw invalid(id, `needs a base URL. ${remedy}`);
+  const url = URL.canParse(given) ? new URL(given) : undefined;
+  if (!url || !["http:", "https:"].includes(url.protocol)) {
+    const shown = JSON.stringify(String(given).replace(/[^/]*@|\?.*/g, ""));
+    throw invalid(id, `has the base URL ${shown}, which is not an http or https URL. ${remedy}`);
+  }
+  if (url.username || url.password) {
+    throw invalid(id, "has a password in its base URL, where it would be logged. Give it as the API key");
+  }
+  return url;
+}
+
+function keyOf(id: string, { keyVariable, needsKey }: Provider, given: string | undefined): string | undefined {
+  const key = given?.trim();
+  if (!key && needsKey) throw invalid(id, `needs an API key. Set ${keyVariable}`);
+  if (key && /[^ -~]/.test(key)) {
+    throw invalid(
+      id,
+      `has an API key with a line break or a character that is not ASCII. Check ${keyVariable ?? "it"}`,
+    );
+  }
+  return key || undefined;
+}
+
+const invalid = (id: string, fault: string) => new PerdureError("invalid-model", `The model ${id} ${fault}.`);

@@ -1,0 +1,51 @@
+// Nothing here loads a wire, HTTP or the price list: each comes with the first request that needs it.
+
+import type { Prompt, RequestOptions } from "../context/prompt.ts";
+import type { Client } from "./client.ts";
+import { endpointOf, type ModelOptions } from "./endpoint.ts";
+import type { Model } from "./model.ts";
+import { type Environment, PROVIDERS, parseModelId } from "./providers.ts";
+
+export type { ModelOptions, Price } from "./endpoint.ts";
+export { type Model, ModelError, type Reply, type ReplyCall, type RequestContext } from "./model.ts";
+
+/** Makes a model from an id such as `anthropic/<name>`. A wrong id or URL, or a missing key, throws at once. */
+export function model(id: string, options: ModelOptions = {}): Model {
+  const endpoint = endpointOf(id, options);
+  let loading: Promise<Client> | undefined;
+  const client = () => {
+    loading ??= Promise.all([import("./client.ts"), PROVIDERS[endpoint.provider].wire()]).then(
+      ([{ Client }, wire]) => new Client(endpoint, wire),
+    );
+    return loading;
+  };
+  const made: Model = {
+    id,
+    options: requestOptionsOf(options),
+    window: () => endpoint.contextWindow ?? client().then((loaded) => loaded.window()),
+    reply: async (prompt, context) => (await client()).reply(prompt, context),
+  };
+  if (options.nativeCompaction && endpoint.provider === "openai") {
+    made.compact = async (prompt, context) => (await client()).compact(prompt, context);
+  }
+  return made;
+}
+
+/** The exact body that a model of this id sends for the prompt. */
+export async function requestBody(modelId: string, prompt: Prompt): Promise<string> {
+  const id = parseModelId(modelId);
+  const [{ fitImages }, wire] = await Promise.all([import("./images.ts"), PROVIDERS[id.provider].wire()]);
+  return wire.body(id, await fitImages(id, prompt));
+}
+
+/** A model that the environment has a key for, or else one in a local Ollama, with the reason to show people. */
+export async function defaultModel(
+  env: Environment = process.env,
+): Promise<{ id: string; reason: string } | undefined> {
+  return (await import("./default-model.ts")).chooseModel(env);
+}
+
+function requestOptionsOf({ effort, maxOutputTokens, temperature, hostedTools }: ModelOptions): RequestOptions {
+  const given = Object.entries({ effort, maxOutputTokens, temperature, hostedTools });
+  return Object.fromEntries(given.filter(([, value]) => value !== undefined));
+}

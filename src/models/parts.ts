@@ -1,0 +1,46 @@
+import type { Message } from "../context/prompt.ts";
+import type { ImagePart, OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+
+export type PromptPart = TextPart | ImagePart | ReasoningPart | OpaquePart;
+
+export function partsOf(message: Message): PromptPart[] {
+  if (message.role === "results") return message.results.flatMap((result) => result.parts);
+  if (message.role === "user") return message.parts;
+  return [...message.parts, ...message.calls.flatMap((call) => call.opaque ?? [])];
+}
+
+interface Changes {
+  image?(part: ImagePart): ImagePart | TextPart;
+  /** Asked of each part that the model made. */
+  keep?(part: PromptPart): boolean;
+}
+
+/** The message with these changes. If they change nothing it is the same object, whose bytes are remembered. */
+export function rewrite(message: Message, { image = (part) => part, keep = () => true }: Changes): Message {
+  if (message.role === "assistant") {
+    if (partsOf(message).every(keep)) return message;
+    const calls = message.calls.map((call) =>
+      call.opaque && !keep(call.opaque) ? { ...call, opaque: undefined } : call,
+    );
+    return { ...message, parts: message.parts.filter(keep), calls };
+  }
+  if (partsOf(message).every((part) => part.type !== "image" || image(part) === part)) return message;
+  if (message.role === "user") {
+    return { ...message, parts: message.parts.map((part) => (part.type === "image" ? image(part) : part)) };
+  }
+  const results = message.results.map((result) => ({
+    ...result,
+    parts: result.parts.map((part) => (part.type === "image" ? image(part) : part)),
+  }));
+  return { ...message, results };
+}
+
+/** Computes once for each object, for as long as that object lives. */
+export function remembered<K extends object, V>(compute: (key: K) => V): (key: K) => V {
+  const values = new WeakMap<K, V>();
+  return (key) => {
+    const value = values.get(key) ?? compute(key);
+    values.set(key, value);
+    return value;
+  };
+}

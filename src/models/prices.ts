@@ -1,0 +1,67 @@
+// The price list is a megabyte of code, so it loads while the model thinks, and only for a model that it may know.
+
+import type { Usage } from "../core/usage.ts";
+import { type Endpoint, isLoopback } from "./endpoint.ts";
+import type { Counts } from "./wires/wire.ts";
+
+/** Of OpenAI's larger windows, this much is kept for the reply and closed to the prompt. */
+const OPENAI_REPLY_ROOM = 128_000;
+
+export function warmPrices(endpoint: Endpoint): void {
+  // A failure to load shows where the list is used.
+  if (mayBeListed(endpoint) && !endpoint.price) import("@pydantic/genai-prices").catch(() => {});
+}
+
+/** In US dollars, or nothing if the price is unknown. */
+export async function costOf(endpoint: Endpoint, used: Counts & Usage): Promise<number | undefined> {
+  const { inputTokens, cachedTokens, outputTokens, searches } = used;
+  const written = Math.min(used.cacheWriteTokens ?? 0, inputTokens - cachedTokens);
+  if (endpoint.price) {
+    const { input, output, cached = input, cacheWrite = input } = endpoint.price;
+    const fresh = inputTokens - cachedTokens - written;
+    return (fresh * input + cachedTokens * cached + written * cacheWrite + outputTokens * output) / 1e6;
+  }
+  if (typeof used.cost === "number" && used.cost >= 0) return used.cost;
+  if (endpoint.provider === "ollama")
+    return /[:-]cloud$/.test(endpoint.name) || isOllamaCloud(endpoint) ? undefined : 0;
+  const listed = await lookUp(endpoint, {
+    input_tokens: inputTokens,
+    cache_read_tokens: cachedTokens,
+    cache_write_tokens: written,
+    output_tokens: outputTokens,
+    web_searches: searches ?? 0,
+  });
+  // The list also has entries with no prices, which it adds up to zero.
+  return listed?.total_price || undefined;
+}
+
+export async function listedWindow(endpoint: Endpoint): Promise<number | undefined> {
+  let window = (await lookUp(endpoint, {}))?.model.context_window;
+  const [, maker = endpoint.provider, name = ""] = /^([^/]+)\/([^:]+)/.exec(endpoint.name) ?? [];
+  if (!window && endpoint.provider === "openrouter") {
+    const { calcPrice } = await import("@pydantic/genai-prices");
+    window = calcPrice({}, name, { providerId: maker })?.model.context_window;
+  }
+  return window && maker === "openai" && window >= 400_000 ? window - OPENAI_REPLY_ROOM : window;
+}
+
+const isOllamaCloud = ({ baseUrl }: Endpoint) => baseUrl.hostname === "ollama.com";
+
+const mayBeListed = ({ provider, baseUrl }: Endpoint) =>
+  provider !== "ollama" && !(provider === "compatible" && isLoopback(baseUrl));
+
+async function lookUp(endpoint: Endpoint, usage: Record<string, number>) {
+  if (!mayBeListed(endpoint)) return undefined;
+  const { calcPrice, findProvider } = await import("@pydantic/genai-prices");
+  // A name alone does not say who serves the model, or at what price.
+  const compatible = endpoint.provider === "compatible";
+  const provider = findProvider(
+    compatible ? { providerApiUrl: endpoint.baseUrl.href } : { providerId: endpoint.provider },
+  );
+  try {
+    return provider && calcPrice(usage, endpoint.name, { providerId: provider.id });
+  } catch {
+    // It refuses counts that contradict each other, which is no reason to lose a reply.
+    return undefined;
+  }
+}

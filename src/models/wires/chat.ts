@@ -1,0 +1,105 @@
+// Chat Completions, as OpenRouter, Ollama and compatible servers speak it.
+
+import type { Message, PromptResult, Setup } from "../../context/prompt.ts";
+import { type ImagePart, type OpaquePart, type TextPart, text, textOf } from "../../core/content.ts";
+import { isObject, type JsonObject, serialise } from "../json.ts";
+import { ModelError } from "../model.ts";
+import type { ModelId } from "../providers.ts";
+import { ChatReader } from "./chat-reader.ts";
+import { wireId, wireName } from "./names.ts";
+import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
+import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
+
+export const chat: Wire = {
+  path: "chat/completions",
+  headers: bearer,
+  reader: (emit) => new ChatReader(emit),
+  body(id, { setup, messages }) {
+    const instructions = instructionsOf(setup);
+    const system = instructions && serialise({ role: "system", content: instructions });
+    const serialiser = id.provider === "ollama" ? forOllama : forOthers;
+    return assemble(fieldsOf(id, setup), "messages", [system, ...messages.map(serialiser)]);
+  },
+};
+
+const forOthers = messageSerialiser((message) => itemsOf(message, ["reasoning_content"]));
+const forOllama = messageSerialiser((message) => itemsOf(message, ["reasoning_content", "reasoning"]));
+
+function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
+  const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
+  const routed = provider === "openrouter";
+  const functions = toolsOf(setup).map((tool) => ({ type: "function", function: tool }));
+  const tools = [...functions, ...hostedTools.filter(isObject)];
+  const named = hostedTools.filter((tool) => typeof tool === "string");
+  const unknown = named.find((tool) => !routed || tool !== "web_search");
+  if (unknown !== undefined) {
+    const remedy = "Remove it from hostedTools, or give its definition in the server's own form.";
+    throw new ModelError("invalid-model", `${provider}/${name} has no hosted tool named "${unknown}". ${remedy}`);
+  }
+  // Many servers enforce a format with a grammar that leaves the model no way to call a tool.
+  const output = tools.length === 0 ? enforceableOutput(setup) : undefined;
+  return {
+    model: name,
+    stream: true,
+    stream_options: { include_usage: true },
+    max_tokens: maxOutputTokens,
+    temperature,
+    ...(effort && (routed ? { reasoning: { effort } } : { reasoning_effort: effort })),
+    response_format: output && { type: "json_schema", json_schema: { name: "answer", ...output } },
+    plugins: named.length > 0 ? [{ id: "web" }] : undefined,
+    // Claude caches nothing unless asked. At the top level, the marker follows the end of the prompt.
+    cache_control: routed && name.includes("anthropic/") ? { type: "ephemeral" } : undefined,
+    tools: tools.length > 0 ? tools : undefined,
+  };
+}
+
+function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
+  if (message.role === "results") return resultItems(message.results);
+  if (message.role === "user") {
+    const parts = message.parts.filter((part) => part.type !== "opaque");
+    return parts.length > 0 ? [userItem(parts)] : [];
+  }
+  const reasoning = message.parts.map((part) => (part.type === "reasoning" ? part.text : "")).join("");
+  const calls = message.calls.map(({ id, name, input, opaque }) => ({
+    id: wireId(id),
+    type: "function",
+    function: { name: wireName(name), arguments: serialise(input) },
+    extra_content: fieldOf(opaque, "extra_content"),
+  }));
+  const opaque = message.parts.find((part) => part.type === "opaque");
+  return [
+    {
+      role: "assistant",
+      content: textOf(message.parts) || null,
+      ...Object.fromEntries(reasoningFields.map((field) => [field, reasoning || undefined])),
+      reasoning_details: fieldOf(opaque, "reasoning_details"),
+      tool_calls: calls.length > 0 ? calls : undefined,
+    },
+  ];
+}
+
+const fieldOf = (part: OpaquePart | undefined, field: string) => (isObject(part?.item) ? part.item[field] : undefined);
+
+/** A tool's message holds only text, so its images follow in a user's. */
+function resultItems(results: PromptResult[]): unknown[] {
+  const items = results.map(({ id, parts }) => ({
+    role: "tool",
+    tool_call_id: wireId(id),
+    content: textOf(parts) || (parts.length > 0 ? "(an image, which follows)" : "(no output)"),
+  }));
+  const images = results.flatMap(({ id, parts }) => {
+    const found = parts.filter((part) => part.type === "image");
+    return found.length > 0 ? [text(`Returned by the call ${wireId(id)}:`), ...found] : [];
+  });
+  return images.length > 0 ? [...items, userItem(images)] : items;
+}
+
+function userItem(parts: (TextPart | ImagePart)[]) {
+  if (parts.every((part) => part.type === "text")) return { role: "user", content: textOf(parts) };
+  const content = parts.map((part) =>
+    part.type === "text"
+      ? { type: "text", text: part.text }
+      : { type: "image_url", image_url: { url: `data:${part.mediaType};base64,${part.data}` } },
+  );
+  return { role: "user", content };
+}

@@ -1,0 +1,116 @@
+import { type JsonObject, parseJson } from "../json.ts";
+import { Sequence } from "./sequence.ts";
+import type { Emit, Reader, Step, WireReply } from "./wire.ts";
+
+interface Block extends JsonObject {
+  type?: string;
+  id?: string;
+  name?: string;
+  text?: string;
+  thinking?: string;
+  signature?: string;
+}
+
+interface WireUsage {
+  input_tokens?: number;
+  cache_read_input_tokens?: number;
+  cache_creation_input_tokens?: number;
+  output_tokens?: number;
+  server_tool_use?: { web_search_requests?: number };
+}
+
+interface StreamEvent {
+  type?: string;
+  index?: number;
+  message?: { usage?: WireUsage };
+  content_block?: Block;
+  delta?: { text?: string; thinking?: string; signature?: string; partial_json?: string; stop_reason?: string | null };
+  usage?: WireUsage;
+}
+
+/** Reads a Messages stream. */
+export class MessagesReader implements Reader {
+  readonly #emit: Emit;
+  readonly #blocks = new Map<number, { block: Block; json: string }>();
+  readonly #usage: WireUsage = {};
+  #stop?: string;
+
+  constructor(emit: Emit) {
+    this.#emit = emit;
+  }
+
+  take({ type, index = 0, message, content_block, delta = {}, usage = message?.usage }: StreamEvent): Step {
+    // Counts are running totals, and a later event gives null for those that it does not know.
+    Object.assign(this.#usage, Object.fromEntries(Object.entries(usage ?? {}).filter(([, count]) => count)));
+    switch (type) {
+      case "content_block_start":
+        this.#blocks.set(index, { block: { ...content_block }, json: "" });
+        this.#emit("text", content_block?.text ?? "");
+        return "progress";
+      case "content_block_delta":
+        return this.#extend(index, delta);
+      case "message_delta":
+        this.#stop = delta.stop_reason ?? this.#stop;
+        return this.#stop ? "whole" : "progress";
+      case "message_stop":
+        return "done";
+      default:
+        return type === "message_start" || type === "content_block_stop" ? "progress" : "idle";
+    }
+  }
+
+  reply(): WireReply | undefined {
+    if (!this.#stop) return undefined;
+    const sequence = new Sequence();
+    const blocks = [...this.#blocks.values()];
+    for (const { block, json } of blocks) add(sequence, block, json);
+    const {
+      input_tokens = 0,
+      cache_read_input_tokens: read = 0,
+      cache_creation_input_tokens: written = 0,
+    } = this.#usage;
+    return {
+      ...sequence.end(),
+      cut: ["max_tokens", "model_context_window_exceeded", "refusal"].includes(this.#stop),
+      paused: this.#stop === "pause_turn",
+      filtered: this.#stop === "refusal",
+      untrusted: blocks.some(({ block }) => block.type?.endsWith("_tool_result")),
+      counts: {
+        inputTokens: input_tokens + read + written,
+        cachedTokens: read,
+        cacheWriteTokens: written,
+        outputTokens: this.#usage.output_tokens,
+        searches: this.#usage.server_tool_use?.web_search_requests,
+      },
+    };
+  }
+
+  #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): Step {
+    const open = this.#blocks.get(index);
+    if (!open) return { error: { message: "it went on with a block that it had not begun" } };
+    for (const field of ["text", "thinking", "signature"] as const) {
+      if (delta[field]) open.block[field] = (open.block[field] ?? "") + delta[field];
+    }
+    open.json += delta.partial_json ?? "";
+    this.#emit("reasoning", delta.thinking ?? "");
+    this.#emit("text", delta.text ?? "");
+    return "progress";
+  }
+}
+
+function add(sequence: Sequence, block: Block, json: string): void {
+  switch (block.type) {
+    case "text":
+      sequence.words("text", block.text ?? "");
+      break;
+    case "tool_use":
+      sequence.call({ id: block.id, name: block.name ?? "", arguments: json || JSON.stringify(block.input ?? {}) });
+      break;
+    case "thinking":
+      sequence.words("reasoning", block.thinking ?? "");
+      if (block.signature) sequence.opaque(block);
+      break;
+    default:
+      sequence.opaque(json ? { ...block, input: parseJson(json) ?? {} } : block);
+  }
+}

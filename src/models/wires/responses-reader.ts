@@ -1,0 +1,118 @@
+import type { JsonObject } from "../json.ts";
+import { Sequence } from "./sequence.ts";
+import type { Emit, Reader, Step, WireReply } from "./wire.ts";
+
+interface Item extends JsonObject {
+  type?: string;
+  call_id?: string;
+  name?: string;
+  arguments?: string;
+  content?: { text?: string; refusal?: string }[] | null;
+  summary?: { text?: string }[] | null;
+}
+
+interface Response {
+  output?: Item[] | null;
+  error?: unknown;
+  incomplete_details?: { reason?: string } | null;
+  usage?: {
+    input_tokens?: number;
+    input_tokens_details?: { cached_tokens?: number; cache_write_tokens?: number } | null;
+    output_tokens?: number;
+  } | null;
+}
+
+interface StreamEvent {
+  type?: string;
+  delta?: string;
+  summary_index?: number;
+  item?: Item;
+  response?: Response;
+}
+
+/** Reads a Responses stream. Deltas are only shown: the reply is made from finished items. */
+export class ResponsesReader implements Reader {
+  readonly #emit: Emit;
+  readonly #items: Item[] = [];
+  #ending?: Response & { cut: boolean };
+
+  constructor(emit: Emit) {
+    this.#emit = emit;
+  }
+
+  take({ type = "", delta = "", summary_index, item, response }: StreamEvent): Step {
+    switch (type) {
+      case "response.output_text.delta":
+      case "response.refusal.delta":
+        this.#emit("text", delta);
+        break;
+      case "response.reasoning_summary_part.added":
+        if (summary_index) this.#emit("reasoning", "\n\n");
+        break;
+      case "response.reasoning_summary_text.delta":
+      case "response.reasoning_text.delta":
+        this.#emit("reasoning", delta);
+        break;
+      case "response.output_item.done":
+        if (item) this.#items.push(item);
+        break;
+      case "response.failed":
+        return { error: response?.error ?? { message: "the response failed" } };
+      case "response.completed":
+      case "response.incomplete":
+        this.#ending = { ...response, cut: type === "response.incomplete" };
+        return "done";
+    }
+    return type.startsWith("response.") && type !== "response.in_progress" ? "progress" : "idle";
+  }
+
+  reply(): WireReply | undefined {
+    if (!this.#ending) return undefined;
+    const { output, usage, cut, incomplete_details } = this.#ending;
+    // Some servers list the items only at the end, and some only as they finish.
+    const items = output && output.length > this.#items.length ? output : this.#items;
+    const sequence = new Sequence();
+    for (const item of items) add(sequence, item);
+    return {
+      ...sequence.end(),
+      cut,
+      filtered: incomplete_details?.reason === "content_filter",
+      untrusted: items.some(({ type = "" }) => !["message", "reasoning", "function_call", "compaction"].includes(type)),
+      counts: {
+        inputTokens: usage?.input_tokens,
+        cachedTokens: usage?.input_tokens_details?.cached_tokens,
+        cacheWriteTokens: usage?.input_tokens_details?.cache_write_tokens,
+        outputTokens: usage?.output_tokens,
+        searches: items.filter(({ type }) => type === "web_search_call").length,
+      },
+    };
+  }
+}
+
+function add(sequence: Sequence, item: Item): void {
+  // An id ties an item to its neighbours' ids, which a history that has been cleared no longer has.
+  const { id, ...anonymous } = item;
+  switch (item.type) {
+    case "message":
+      if (item.phase && sequence.calls.length === 0) sequence.opaque({ type: "phase", phase: item.phase });
+      sequence.words("text", (item.content ?? []).map((part) => part.text ?? part.refusal ?? "").join(""));
+      break;
+    case "function_call":
+      sequence.call({ id: item.call_id, name: item.name ?? "", arguments: item.arguments ?? "" });
+      break;
+    case "reasoning": {
+      const { summary, content, encrypted_content } = item;
+      sequence.words("reasoning", ((summary?.length ? summary : content) ?? []).map((part) => part.text).join("\n\n"));
+      if (!encrypted_content && !content?.length) break;
+      sequence.opaque({
+        type: "reasoning",
+        summary: summary ?? [],
+        encrypted_content,
+        ...(content?.length && { content }),
+      });
+      break;
+    }
+    default:
+      sequence.opaque(item.type === "web_search_call" || item.type === "compaction" ? anonymous : item);
+  }
+}

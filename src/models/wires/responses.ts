@@ -1,0 +1,92 @@
+// OpenAI's Responses API. Nothing is stored at OpenAI, so reasoning travels with the history, encrypted.
+
+import type { Message, Prompt } from "../../context/prompt.ts";
+import { type ImagePart, type TextPart, textOf } from "../../core/content.ts";
+import { type JsonObject, serialise } from "../json.ts";
+import { wireId, wireName } from "./names.ts";
+import { ResponsesReader } from "./responses-reader.ts";
+import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
+import { itemsIn } from "./sequence.ts";
+import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
+
+/** These refuse a request for encrypted reasoning, or for any effort. */
+const WITHOUT_REASONING = /^(ft:)?(gpt-[34]|chatgpt)|-chat/;
+
+export const responses: Wire = {
+  path: "responses",
+  headers: bearer,
+  reader: (emit) => new ResponsesReader(emit),
+  body: ({ name }, prompt) => assemble(fieldsOf(name, prompt), "input", prompt.messages.map(serialiser)),
+};
+
+function fieldsOf(model: string, { setup, session, allowed }: Prompt): JsonObject {
+  const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
+  const hosted = hostedTools.map((tool) => (typeof tool === "string" ? { type: tool } : tool));
+  // Strict mode would make every optional argument required.
+  const tools = [...toolsOf(setup).map((tool) => ({ type: "function", ...tool, strict: false })), ...hosted];
+  const output = enforceableOutput(setup);
+  const reasons = !WITHOUT_REASONING.test(model);
+  return {
+    model,
+    stream: true,
+    store: false,
+    prompt_cache_key: wireName(session, /^[\w-]{1,64}$/),
+    include: reasons ? ["reasoning.encrypted_content"] : undefined,
+    reasoning: reasons && effort ? { effort, summary: effort === "none" ? undefined : "auto" } : undefined,
+    max_output_tokens: maxOutputTokens,
+    temperature,
+    text: output && { format: { type: "json_schema", name: "answer", ...output } },
+    tools: tools.length > 0 ? tools : undefined,
+    tool_choice: allowed && tools.length > 0 ? choiceOf(allowed, hosted) : undefined,
+    instructions: instructionsOf(setup) || undefined,
+  };
+}
+
+/** Masks tools while their definitions, and so the cache, stay as they are. */
+function choiceOf(allowed: readonly string[], hosted: JsonObject[]) {
+  const tools = [
+    ...allowed.map((name) => ({ type: "function", name: wireName(name) })),
+    ...hosted.map(({ type, server_label }) => ({ type, server_label })),
+  ];
+  return tools.length > 0 ? { type: "allowed_tools", mode: "auto", tools } : "none";
+}
+
+const serialiser = messageSerialiser((message) => {
+  if (message.role === "assistant") return assistantItems(message);
+  if (message.role === "results") {
+    return message.results.map(({ id, parts }) => ({
+      type: "function_call_output",
+      call_id: wireId(id),
+      output: parts.some((part) => part.type === "image") ? parts.map(inputOf) : textOf(parts) || "(no output)",
+    }));
+  }
+  const content = message.parts.filter((part) => part.type !== "opaque").map(inputOf);
+  const opaque = message.parts.filter((part) => part.type === "opaque").flatMap(itemsIn);
+  return content.length > 0 ? [...opaque, { type: "message", role: "user", content }] : opaque;
+});
+
+function assistantItems({ parts, calls }: Message & { role: "assistant" }): JsonObject[] {
+  const items: JsonObject[] = [];
+  let phase: unknown;
+  for (const part of parts) {
+    if (part.type === "text") {
+      items.push({ type: "message", role: "assistant", phase, content: [{ type: "output_text", text: part.text }] });
+    }
+    for (const item of part.type === "opaque" ? itemsIn(part) : []) {
+      if (item.type === "phase") phase = item.phase;
+      else items.push(item);
+    }
+  }
+  for (const { id, name, input, opaque } of calls) {
+    items.push(...itemsIn(opaque));
+    items.push({ type: "function_call", call_id: wireId(id), name: wireName(name), arguments: serialise(input) });
+  }
+  // Reasoning that led to nothing is refused.
+  while (items.at(-1)?.type === "reasoning") items.pop();
+  return items;
+}
+
+function inputOf(part: TextPart | ImagePart) {
+  if (part.type === "text") return { type: "input_text", text: part.text };
+  return { type: "input_image", detail: "auto", image_url: `data:${part.mediaType};base64,${part.data}` };
+}

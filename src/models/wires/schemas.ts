@@ -1,0 +1,99 @@
+// Providers accept less of JSON Schema than tools use. The gateway still checks each call against the real schema.
+
+import type { Setup } from "../../context/prompt.ts";
+import { isObject, type JsonObject } from "../json.ts";
+import { remembered } from "../parts.ts";
+import { wireName } from "./names.ts";
+import OUTPUT_INSTRUCTIONS from "./output.md";
+
+const DEEPEST = 8;
+
+/** The tools, with names and schemas that every provider accepts. */
+export const toolsOf = remembered((setup: Setup) =>
+  setup.tools.map(({ name, description, input }) => ({
+    name: wireName(name),
+    description,
+    parameters: objectAtRoot(JSON.parse(JSON.stringify(input), withItems)),
+  })),
+);
+
+/** The schema is also told in words, since not every server enforces it and none enforces all of it. */
+export function instructionsOf({ instructions, options: { output } }: Setup): string {
+  const shape = output ? `${OUTPUT_INSTRUCTIONS}${JSON.stringify(output)}` : "";
+  return [instructions, shape].filter((piece) => piece.trim()).join("\n\n");
+}
+
+/** OpenAI and Gemini refuse an array that does not describe its items. */
+const withItems = (_key: string, value: unknown) =>
+  isObject(value) && value.type === "array" && value.items === undefined ? { ...value, items: {} } : value;
+
+/** One object that admits all that the root's branches do. */
+function objectAtRoot(root: JsonObject): JsonObject {
+  const { $schema, $ref, oneOf, anyOf, allOf, not, enum: values, const: value, ...rest } = root;
+  if (!($ref || oneOf || anyOf || allOf)) return { ...rest, type: "object", properties: rest.properties ?? {} };
+  const { properties, required } = flatten(root, root, 0);
+  const merged = [...properties].map(([name, forms]) => [name, forms.length > 1 ? { anyOf: forms } : forms[0]]);
+  return { ...rest, type: "object", properties: Object.fromEntries(merged), required: [...new Set(required)] };
+}
+
+interface Shape {
+  /** Each form that a property takes in some branch. */
+  properties: Map<string, unknown[]>;
+  required: unknown[];
+}
+
+function flatten(schema: unknown, root: JsonObject, depth: number): Shape {
+  if (!isObject(schema) || depth > DEEPEST) return { properties: new Map(), required: [] };
+  const within = (schemas: unknown[]) => schemas.map((one) => flatten(one, root, depth + 1));
+  const all = within([...listOf(schema.allOf), resolve(schema.$ref, root)]);
+  const some = within([...listOf(schema.oneOf), ...listOf(schema.anyOf)]);
+
+  const own = Object.entries(isObject(schema.properties) ? schema.properties : {});
+  const properties = new Map(own.map(([name, form]) => [name, [form]]));
+  for (const [name, forms] of [...all, ...some].flatMap((shape) => [...shape.properties])) {
+    const distinct = new Map([...(properties.get(name) ?? []), ...forms].map((form) => [JSON.stringify(form), form]));
+    properties.set(name, [...distinct.values()]);
+  }
+  const common = some[0]?.required.filter((name) => some.every(({ required }) => required.includes(name))) ?? [];
+  return { properties, required: [...listOf(schema.required), ...all.flatMap((shape) => shape.required), ...common] };
+}
+
+const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
+
+function resolve(reference: unknown, root: JsonObject): unknown {
+  if (typeof reference !== "string" || !reference.startsWith("#/")) return undefined;
+  const keys = reference.split("/").slice(1);
+  return keys.reduce<unknown>((at, key) => (isObject(at) ? at[key] : undefined), root);
+}
+
+/**
+ * The output schema in the subset that providers can enforce, with its objects closed and its bounds left to the
+ * runtime's check. It is `strict` if no property is optional. Nothing, if the subset would forbid a valid answer's shape.
+ */
+export const enforceableOutput = remembered(({ options: { output } }: Setup) => {
+  let fits = output?.type === "object";
+  let strict = true;
+
+  function close(schema: unknown, depth: number): JsonObject {
+    const given = isObject(schema) ? schema : {};
+    const { type, description, properties, items, additionalProperties } = given;
+    const branches = listOf(given.anyOf ?? given.oneOf);
+    const closed: JsonObject = { type, description, enum: "const" in given ? [given.const] : given.enum };
+    if (depth > DEEPEST || given.$ref || given.allOf || given.prefixItems || given.patternProperties) fits = false;
+    if (branches.length > 0 ? type : !type) fits = false;
+    if (!fits) return closed;
+    if (branches.length > 0) closed.anyOf = branches.map((branch) => close(branch, depth + 1));
+    if ([type].flat().includes("array")) closed.items = close(items, depth + 1);
+    if (![type].flat().includes("object")) return closed;
+
+    const entries = Object.entries(isObject(properties) ? properties : {});
+    const required = listOf(given.required);
+    if (entries.length === 0 || additionalProperties) fits = false;
+    if (entries.some(([name]) => !required.includes(name))) strict = false;
+    closed.properties = Object.fromEntries(entries.map(([name, property]) => [name, close(property, depth + 1)]));
+    return { ...closed, required, additionalProperties: false };
+  }
+
+  const schema = close(output, 0);
+  return fits ? { schema, strict } : undefined;
+});
