@@ -235,6 +235,18 @@ describe("starting", () => {
     expect(await probeSandbox()).toMatchObject({ ok: false, problem });
   });
 
+  onSite("a container engine is asked for the same walls, and is cleaned up after", async (site) => {
+    site.write("../engine", `#!/bin/sh\nprintf '%s\\n' "$@" > '${site.root}/'$1; exit 1`);
+    site.shell("chmod +x ../engine");
+    const tier = { kind: "container", image: "node:20", engine: join(site.root, "engine"), runtime: "kata" } as const;
+    await expect(run(site.sandbox({ tier }), "true")).rejects.toMatchObject({ code: "sandbox-unavailable" });
+    const hooks = site.path(".git/hooks");
+    const guard = `--mount="type=bind","source=${hooks}","target=${hooks}","readonly"`;
+    const wanted = ["--network=none", "--read-only", "--cap-drop=ALL", "--runtime=kata", guard];
+    expect(site.read("../run").split("\n")).toEqual(expect.arrayContaining(wanted));
+    expect(site.read("../run")).toContain(`--name=${site.read("../rm").split("\n")[2]}\n`);
+  });
+
   test("the probe finds a working sandbox", async () => {
     expect(await probeSandbox()).toEqual({ ok: true, tier: "bubblewrap" });
   });
