@@ -24,7 +24,13 @@ const SESSION_SHAPE = shape({
   name: matching(/^\P{Cc}{1,500}$/u),
   parent: maybe(ID),
   wakeAt: maybe(number),
-  index: shape({ agent: text, state: oneOf("idle", "waiting", "suspended"), title: maybe(text), error: maybe(text), summary: text }),
+  index: shape({
+    agent: text,
+    state: oneOf("idle", "waiting", "suspended"),
+    title: maybe(text),
+    error: maybe(text),
+    summary: text,
+  }),
 });
 const ENVELOPE_SHAPE = shape({ seq: number, time: number, type: text, data: isObject, hash: text });
 const ENTRY_SHAPE = shape({ key: text, body: maybe(isJson) });
@@ -62,7 +68,11 @@ async function* recordsOf(store: Store, root: SessionRow): AsyncGenerator<object
 }
 
 /** Stores all of an export or none of it, and gives the session's name. Its workspace does not come with it. */
-export async function importSession(store: Store, lines: Lines, options: { tenant: string; name?: string; now: number }) {
+export async function importSession(
+  store: Store,
+  lines: Lines,
+  options: { tenant: string; name?: string; now: number },
+) {
   const { tenant, now } = options;
   const sessions = await readSessions(lines, tenant);
   const [root] = sessions;
@@ -145,7 +155,8 @@ function checkedEvent(record: object, previous: StoredEvent | undefined): Stored
   const { seq, time, type, data, content, seal, hash } = record as Event & Pick<StoredEvent, "seal" | "hash">;
   const event = { seq, time, type, data: JSON.stringify(data), content: JSON.stringify(content), seal, hash };
   if (seq !== (previous?.seq ?? 0) + 1) throw new Error(`has event ${seq} out of order`);
-  if (hash !== chainHash(previous?.hash ?? "", event)) throw new Error(`has event ${seq}, which does not match its hash`);
+  if (hash !== chainHash(previous?.hash ?? "", event))
+    throw new Error(`has event ${seq}, which does not match its hash`);
   // Refuses a type or a format that is newer than this code.
   decodeEvent(event);
   const isSound =

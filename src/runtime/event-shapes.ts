@@ -8,15 +8,32 @@ export const isObject = (value: unknown): value is Record<string, unknown> =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 export const text: Check = (value) => typeof value === "string";
 export const number: Check = Number.isFinite;
-export const matching = (pattern: RegExp): Check => (value) => typeof value === "string" && pattern.test(value);
-export const oneOf = (...options: unknown[]): Check => (value) => options.includes(value);
-export const maybe = (check: Check): Check => (value) => value === undefined || check(value);
-export const listOf = (check: Check): Check => (value) => Array.isArray(value) && value.every(check);
-const either = (...checks: Check[]): Check => (value) => checks.some((check) => check(value));
+export const matching =
+  (pattern: RegExp): Check =>
+  (value) =>
+    typeof value === "string" && pattern.test(value);
+export const oneOf =
+  (...options: unknown[]): Check =>
+  (value) =>
+    options.includes(value);
+export const maybe =
+  (check: Check): Check =>
+  (value) =>
+    value === undefined || check(value);
+export const listOf =
+  (check: Check): Check =>
+  (value) =>
+    Array.isArray(value) && value.every(check);
+const either =
+  (...checks: Check[]): Check =>
+  (value) =>
+    checks.some((check) => check(value));
 
 /** Fields that are not named pass, since a later version may add some within one format. */
-export const shape = (fields: Record<string, Check>): Check => (value) =>
-  isObject(value) && Object.entries(fields).every(([name, check]) => check(value[name]));
+export const shape =
+  (fields: Record<string, Check>): Check =>
+  (value) =>
+    isObject(value) && Object.entries(fields).every(([name, check]) => check(value[name]));
 
 const call = matching(/^c\d+$/);
 const by = maybe(text);
@@ -47,7 +64,11 @@ export const DATA_SHAPES: Record<EventType, Check> = {
   "interrupt.received": shape({ by, limit: maybe(problem) }),
   "compaction.requested": isObject,
   "turn.started": shape({ order: seq }),
-  "turn.ended": shape({ status: oneOf("completed", "failed", "limit", "interrupted"), answer: seq, error: maybe(problem) }),
+  "turn.ended": shape({
+    status: oneOf("completed", "failed", "limit", "interrupted"),
+    answer: seq,
+    error: maybe(problem),
+  }),
   "run.failed": problem,
   "model.requested": shape({ purpose: text, admits: maybe(listOf(number)), allowed: maybe(listOf(text)) }),
   "model.replied": shape({ usage, calls: maybe(number) }),
@@ -57,9 +78,19 @@ export const DATA_SHAPES: Record<EventType, Check> = {
     shape({ cause: oneOf("compacted"), keep: number, from: number }),
     shape({ cause: oneOf("rewound"), to: number }),
   ),
-  "call.requested": shape({ kind: oneOf("tool", "step", "undo", "wait", "spawn"), name: text, hash: text, parent: maybe(call), by }),
+  "call.requested": shape({
+    kind: oneOf("tool", "step", "undo", "wait", "spawn"),
+    name: text,
+    hash: text,
+    parent: maybe(call),
+    by,
+  }),
   "call.reviewed": shape({ call }),
-  "call.started": shape({ call, recovery: oneOf("ask", "retry", "check", "report", "replay"), deadline: maybe(number) }),
+  "call.started": shape({
+    call,
+    recovery: oneOf("ask", "retry", "check", "report", "replay"),
+    deadline: maybe(number),
+  }),
   "call.lost": shape({ call, cause: text }),
   "call.reset": shape({ call }),
   "call.parked": shape({ call }),

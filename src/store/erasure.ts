@@ -64,7 +64,11 @@ export async function eraseSession(store: Store, session: SessionRow): Promise<S
 /** The sessions that have been idle, with nothing in their inbox, since before a time. */
 export async function* expired(store: Store, before: number, tenant?: string): AsyncGenerator<SessionRow> {
   const query = { tenant, parent: null, state: "idle", before: { updatedAt: before, id: "" } } as const;
-  for await (const row of sessionsOf(store, query)) if (row.wakeAt === undefined) yield row;
+  for await (const { tenant, id } of sessionsOf(store, query)) {
+    // Read afresh, since it may have woken while the rest of its page was being erased.
+    const row = await store.find(tenant, { id });
+    if (row && row.updatedAt < before && row.wakeAt === undefined) yield row;
+  }
 }
 
 /** Holds the session during `change`, which may give a new index, and leaves it due when it was. */

@@ -21,6 +21,7 @@ export async function* sessionsOf(store: Store, query: Omit<SessionQuery, "limit
 /** A session and its descendants, each before its children. */
 export async function treeOf(store: Store, root: SessionRow): Promise<SessionRow[]> {
   const tree = [root];
-  for (const { tenant, id } of tree) for await (const child of sessionsOf(store, { tenant, parent: id })) tree.push(child);
+  for (const { tenant, id } of tree)
+    for await (const child of sessionsOf(store, { tenant, parent: id })) tree.push(child);
   return tree;
 }
