@@ -122,6 +122,14 @@ describe("the file", () => {
     await expect(openStore("mysql://db")).rejects.toMatchObject({ code: "invalid-store" });
   });
 
+  test("holds everything by itself once the store is closed", async ({ world }) => {
+    const store = await open(world);
+    await own(store, "a");
+    await store.close();
+    world.write("copy.db", readFileSync(world.path("store/a.db")));
+    expect(await (await open(world, "copy.db")).read(session, 0)).toHaveLength(1);
+  });
+
   test("holds large content once per tenant", async ({ world }) => {
     const store = await open(world);
     await store.create([..."abcdefghij"].map((id) => sample(id, { events: [note(1, LARGE)] })));

@@ -70,9 +70,11 @@ export class Connection {
     });
   }
 
-  /** Finishes the writes that were already asked for. */
-  close(): Promise<void> {
-    this.#closing ??= Promise.resolve(this.#flushing).then(() => this.#database.close());
+  /** Finishes the writes that were already asked for, then does `last`. */
+  close(last?: () => void): Promise<void> {
+    this.#closing ??= Promise.resolve(this.#flushing)
+      .then(last)
+      .then(() => this.#database.close());
     return this.#closing;
   }
 

@@ -17,6 +17,18 @@ export async function scrub(connection: Connection): Promise<void> {
   });
 }
 
+/**
+ * Leaves everything in the store's own file, so that a plain copy of a closed store is whole. SQLite does this as the
+ * last connection closes, but @photostructure/sqlite stays open until its statements are collected.
+ */
+export function mergeWal(connection: Connection): void {
+  try {
+    connection.exec("PRAGMA wal_checkpoint(TRUNCATE)");
+  } catch {
+    // On a full disk, the WAL keeps what it holds until the store is next opened.
+  }
+}
+
 /** The copy gets its name only once it is whole and on disk. */
 export async function backUp(connection: Connection, path: string): Promise<void> {
   if (existsSync(path)) {

@@ -32,7 +32,7 @@ import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
 import { appendEvents, deleteEvents, eraseContent, HEAD, readEvents } from "./events.ts";
 import { explain, storeFault } from "./faults.ts";
-import { backUp, scrub } from "./maintenance.ts";
+import { backUp, mergeWal, scrub } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
 import { Poller } from "./poller.ts";
 import { migrate } from "./schema.ts";
@@ -251,7 +251,7 @@ class SqliteStore implements Store {
 
   async close(): Promise<void> {
     this.#poller.close();
-    await this.#connection.close();
+    await this.#connection.close(() => mergeWal(this.#connection));
     this.#owners.leave();
   }
 
