@@ -147,7 +147,7 @@ export class ChatReader implements Reader {
       return call;
     }
     if (call.name !== given.name) return call.arguments || piece || typeof index !== "number" ? undefined : call;
-    const another = isWhole(call) && (same ? call.arguments !== "{}" && piece.startsWith("{") : true);
+    const another = isWhole(call) && piece.startsWith("{") && !(same && call.arguments === "{}");
     return another ? undefined : call;
   }
 
