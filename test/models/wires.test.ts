@@ -1,4 +1,8 @@
-import { describe, expect, test } from "vitest";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { text as readText } from "node:stream/consumers";
+import { describe, expect, onTestFinished, test } from "vitest";
 import type { Message, Prompt, Setup } from "../../src/context/prompt.ts";
 import { text, textOf } from "../../src/core/content.ts";
 import type { Delta } from "../../src/core/events.ts";
@@ -211,4 +215,30 @@ test("a wrong id, URL or key is refused at once, and a key alone chooses a model
   expect(() => model("compatible/a", { baseUrl: "localhost:8080" })).toThrow(/http/);
   expect(() => model("openai/a", { env: {} })).toThrow(/OPENAI_API_KEY/);
   expect((await defaultModel({ OPENAI_API_KEY: KEY }))?.id).toMatch(/^openai\//);
+});
+
+test("it waits as long as the server asks, and leaves a long wait to the runtime", async () => {
+  const busy = (seconds: string) => ({ status: 429, headers: { "retry-after": seconds } });
+  const { ask, deltas } = await connect("compatible/mock", [busy("0.1"), busy("3600")]);
+  await expect(ask()).rejects.toMatchObject({ retryable: true, message: expect.stringContaining("in 3600 s") });
+  expect(deltas.at(-1)?.text).toContain("again in 0.1 s");
+});
+
+test("a server that is down is named, with the remedy", async () => {
+  const { ask, server } = await connect("ollama/mock", [], { retries: 0 });
+  server.close();
+  await expect(ask()).rejects.toThrow(`Cannot reach ${server.url}: connection refused. Start it with`);
+});
+
+test("with no key, the first model in Ollama that calls tools is chosen, with the window it was loaded with", async () => {
+  const models = [{ name: "plain:latest" }, { name: "able:latest", context_length: 4096 }];
+  const ollama = createServer(async (request, response) => {
+    const capabilities = (await readText(request)).includes("able") ? ["tools"] : [];
+    response.end(JSON.stringify(request.url === "/api/show" ? { capabilities } : { models }));
+  });
+  await once(ollama.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => ollama.close().closeAllConnections());
+  const env = { OLLAMA_HOST: `:${(ollama.address() as AddressInfo).port}` };
+  expect((await defaultModel(env))?.id).toBe("ollama/able:latest");
+  expect(await model("ollama/able", { env }).window()).toBe(4096);
 });
