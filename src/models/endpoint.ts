@@ -7,7 +7,7 @@ import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId 
 export interface Price {
   input: number;
   output: number;
-  cached?: number;
+  cachedInput?: number;
   cacheWrite?: number;
 }
 
@@ -55,7 +55,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
     if (value !== undefined && !(value > 0)) throw invalid(id, `has ${name}: ${value}. Give a number above 0`);
   }
   if (!Number.isInteger(retries) || retries < 0) throw invalid(id, `has retries: ${retries}. Give 0 or more`);
-  if (price && ![price.input, price.output, price.cached ?? 0, price.cacheWrite ?? 0].every((one) => one >= 0)) {
+  if (price && ![price.input, price.output, price.cachedInput ?? 0, price.cacheWrite ?? 0].every((one) => one >= 0)) {
     throw invalid(id, "has a price that is not { input, output } in dollars for a million tokens. Give both");
   }
   return {

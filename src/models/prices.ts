@@ -17,9 +17,9 @@ export async function costOf(endpoint: Endpoint, used: Counts & Usage): Promise<
   const { inputTokens, cachedTokens, outputTokens, searches } = used;
   const written = Math.min(used.cacheWriteTokens ?? 0, inputTokens - cachedTokens);
   if (endpoint.price) {
-    const { input, output, cached = input, cacheWrite = input } = endpoint.price;
+    const { input, output, cachedInput = input, cacheWrite = input } = endpoint.price;
     const fresh = inputTokens - cachedTokens - written;
-    return (fresh * input + cachedTokens * cached + written * cacheWrite + outputTokens * output) / 1e6;
+    return (fresh * input + cachedTokens * cachedInput + written * cacheWrite + outputTokens * output) / 1e6;
   }
   if (typeof used.cost === "number" && used.cost >= 0) return used.cost;
   if (endpoint.provider === "ollama")

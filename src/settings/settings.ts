@@ -65,6 +65,7 @@ export const SETTINGS = object({
       effort,
       idleTimeout: safe(duration),
       maxOutputTokens: safe(count),
+      nativeCompaction: flag,
       price: whole(price),
     }),
   ),

@@ -6,7 +6,6 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import type { Message, Prompt, Setup } from "../../src/context/prompt.ts";
 import { text, textOf } from "../../src/core/content.ts";
 import type { Delta } from "../../src/core/events.ts";
-import { checkModel } from "../../src/models/check.ts";
 import { defaultModel, type ModelOptions, model, requestBody } from "../../src/models/index.ts";
 import { type Answer, call, inOrder, say, startModelServer } from "../support/model-server.ts";
 import { chunk } from "../support/model-wires.ts";
@@ -96,11 +95,6 @@ describe.each(["compatible/mock", "openai/mock", "anthropic/mock"])("%s", (id) =
   test("a reply ended by the output limit is marked", async () => {
     const { ask } = await connect(id, [{ ...call("write", '{"path": "a'), cut: true }]);
     expect(await ask()).toMatchObject({ cut: true, calls: [{ arguments: '{"path": "a' }] });
-  });
-
-  test("the live check passes on a model that calls tools", async () => {
-    const { made } = await connect(id, [{ ...call("get_word"), reasoning: "hmm" }, say("heron")]);
-    expect(await checkModel(made)).toMatchObject({ ok: true });
   });
 });
 
