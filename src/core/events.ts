@@ -19,7 +19,7 @@ export type WaitKind = "approval" | "unknown-outcome" | "signal" | "timer" | "ch
 
 export type Answer = "approve" | "deny" | "done" | "retry" | "failed";
 
-export type TurnStatus = "completed" | "limit" | "interrupted";
+export type TurnStatus = "completed" | "failed" | "limit" | "interrupted";
 
 /** Something that a session waits for. */
 export interface Waiting {
@@ -57,13 +57,14 @@ export interface Config {
 export interface EventData {
   /** `key` is random, and the root of every idempotency key. A child names its parent, and the limits it was given. */
   "session.created": { format: number; key: string; parent?: { session: string; call: string; limits: Limits } };
-  "session.forked": { key: string; session: string };
+  /** With `continues`, the turn that was open goes on in the fork. */
+  "session.forked": { key: string; session: string; continues?: true };
   /** What stands before this came from a file, so its approvals and local records no longer count. */
   "session.imported": Record<string, never>;
   /** A process took the session. With `overlapping`, the last owner may still be running. */
   "epoch.opened": { overlapping?: true };
-  /** Content, only when that changed too: the `Setup`, as JSON. */
-  "config.changed": Config;
+  /** Content, only when that changed too: the `Setup`, as JSON. `broke` says why the prompt's prefix did not hold. */
+  "config.changed": Config & { broke?: "model" | "setup" };
 
   /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. */
   "message.received": { id?: string; by?: string; queue?: true };
@@ -74,7 +75,7 @@ export interface EventData {
   /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
   "order.received": { tool: string; id?: string; by?: string; quiet?: true };
   /** Content: the signal's value. */
-  "signal.received": { name: string };
+  "signal.received": { name: string; sent: number };
   "interrupt.received": { by?: string; limit?: Problem };
   "compaction.requested": Record<string, never>;
 
@@ -87,7 +88,7 @@ export interface EventData {
   /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
   "model.requested": { purpose: "step" | "compaction"; admits?: number[]; allowed?: string[] };
   /** Content: the reply, less its calls, which follow as events of their own. */
-  "model.replied": { usage: Usage; calls?: number; cut?: true };
+  "model.replied": { usage: Usage; calls?: number; cut?: true; paused?: true };
   /** The server found the prompt too long, for a window of this many tokens. */
   "model.overflowed": { window: number };
   /** Content, when compacted: what stands in for the past. */
@@ -133,13 +134,16 @@ export interface EventData {
   /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */
   "child.reported": { call: string; seen: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 
-  /** A feature's own state, where the last value wins. A `local` one does not follow a fork or an import. */
-  record: { namespace: string; value: unknown; local?: true };
+  /** A feature's own state, where the last value wins. No `local` one follows an import, and only `store` ones a fork. */
+  record: { namespace: string; value: unknown; local?: "session" | "store" };
 }
 
 export type Replacement =
-  /** Results before `strip` shrink to a stub. Before `drop`, so do the model's words and its calls' inputs. */
-  | { cause: "cleared"; strip: number; drop: number }
+  /**
+   * Results before `strip` shrink to a stub. Before `drop`, so do the model's words and its calls' inputs.
+   * Any text so far is cut to `cap` characters.
+   */
+  | { cause: "cleared"; strip: number; drop: number; cap?: number }
   /** The content replaces all before `keep`. The prompt needs no event older than `from`. */
   | { cause: "compacted"; keep: number; from: number }
   /** The conversation is again what it was just after event `to`. */

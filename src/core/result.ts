@@ -5,7 +5,7 @@ import type { Usage } from "./usage.ts";
 /** How a session came to rest. */
 export interface Result<Output = unknown> {
   session: string;
-  status: TurnStatus | "failed" | "waiting";
+  status: TurnStatus | "waiting";
   text: string;
   /** Of a workflow, or of an agent with an output schema. */
   output?: Output;

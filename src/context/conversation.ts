@@ -1,0 +1,199 @@
+import type { Part } from "../core/content.ts";
+import { callId, type Event } from "../core/events.ts";
+import type { Entry, StepCall, StepEntry, WordsEntry } from "./entries.ts";
+import type { Message } from "./prompt.ts";
+import { Renderer, sizeOf } from "./render.ts";
+
+/** The version of the way from a log to a prompt. Whatever changes a rendered byte needs a new one. */
+export const PROJECTION = 1;
+
+/**
+ * The projection of a log into messages, one event at a time. Messages are only ever added, until an event replaces
+ * the context or changes the configuration. So each request extends the last, in any process.
+ */
+export class Conversation {
+  entries: Entry[] = [];
+  messages: Message[] = [];
+  /** Of `messages`, in characters. An image counts as what it roughly costs. */
+  size = 0;
+  /** Messages and notes that no request has admitted yet. */
+  readonly unadmitted = new Map<number, WordsEntry>();
+  #topics = new Map<string, WordsEntry>();
+  #renderer = new Renderer();
+  #step?: StepEntry & { expected: number };
+  #purpose = "step";
+  #orders = new Map<number, Event<"order.received">>();
+  #ordered = new Map<string, StepCall & { first: number }>();
+  /** Content that a `call.finished` may point back to. */
+  #outcomes = new Map<number, Part[]>();
+
+  /** `events` begin at `state.context.from`, or earlier. */
+  static of(events: readonly Event[]): Conversation {
+    const conversation = new Conversation();
+    for (const event of lineage(events)) conversation.add(event);
+    return conversation;
+  }
+
+  /** The latest note on a topic that the model has, or is about to get. */
+  noteOn(topic: string): Part[] | undefined {
+    return this.#topics.get(topic)?.parts;
+  }
+
+  /** After an event that rewinds, make a new conversation with `of`. */
+  add(event: Event): void {
+    const { seq, content = [] } = event;
+    switch (event.type) {
+      case "message.received":
+        this.unadmitted.set(seq, { kind: "message", seq, first: seq, parts: content });
+        return;
+      case "note.added": {
+        const note: WordsEntry = { kind: "note", seq, first: seq, parts: content, topic: event.data.topic };
+        this.unadmitted.set(seq, note);
+        if (note.topic) this.#topics.set(note.topic, note);
+        return;
+      }
+      case "message.screened": {
+        const message = this.unadmitted.get(event.data.message);
+        if (event.data.blocked) this.unadmitted.delete(event.data.message);
+        else if (message && event.content) message.parts = event.content;
+        return;
+      }
+      case "model.requested":
+        this.#purpose = event.data.purpose;
+        return this.#admit(event);
+      case "model.replied":
+        if (this.#purpose !== "step") return;
+        this.#step = { kind: "step", seq, first: seq, parts: content, calls: [], expected: event.data.calls ?? 0 };
+        if (!event.data.calls) this.#closeStep();
+        return;
+      case "order.received":
+        if (!event.data.quiet) this.#orders.set(seq, event);
+        return;
+      case "call.requested":
+        return this.#openCall(event);
+      case "call.lost":
+      case "call.returned":
+      case "wait.answered":
+        if (event.content) this.#outcomes.set(seq, event.content);
+        return;
+      case "call.finished":
+        return this.#finishCall(event);
+      case "session.forked":
+        this.#closeStep();
+        this.unadmitted.clear();
+        return this.#indexTopics();
+      case "config.changed":
+        if (event.data.broke) this.#rebuild(seq, event.data.broke === "model");
+        return;
+      case "context.replaced":
+        return this.#replace(event);
+    }
+  }
+
+  #push(entry: Entry): void {
+    this.entries.push(entry);
+    entry.size = 0;
+    for (const message of this.#renderer.render(entry)) {
+      this.messages.push(message);
+      entry.size += sizeOf(message);
+    }
+    this.size += entry.size;
+  }
+
+  #admit({ seq, data: { admits = [] } }: Event<"model.requested">): void {
+    this.#closeStep();
+    for (const admitted of admits) {
+      const words = this.unadmitted.get(admitted);
+      if (!words) continue;
+      this.unadmitted.delete(admitted);
+      words.seq = seq;
+      this.#push(words);
+    }
+  }
+
+  #openCall({ seq, data, content = [] }: Event<"call.requested">): void {
+    if (data.parent) return;
+    const call: StepCall = { id: callId(seq), wireId: data.wireId, name: data.name, input: content };
+    if (data.order === undefined) return void this.#step?.calls.push(call);
+    const order = this.#orders.get(data.order);
+    if (order) this.#ordered.set(call.id, { ...call, input: order.content ?? [], first: order.seq });
+    this.#orders.delete(data.order);
+  }
+
+  #finishCall({ seq, data, content }: Event<"call.finished">): void {
+    const { status, cap, from = 0 } = data;
+    const result = { status, cap, parts: content ?? this.#outcomes.get(from) ?? [] };
+    this.#outcomes.delete(from);
+    const ordered = this.#ordered.get(data.call);
+    if (ordered) {
+      this.#ordered.delete(data.call);
+      this.#closeStep();
+      return this.#push({ kind: "order", seq, first: ordered.first, call: { ...ordered, result } });
+    }
+    const step = this.#step;
+    const call = step?.calls.find(({ id }) => id === data.call);
+    if (!step || !call) return;
+    call.result = result;
+    if (--step.expected === 0) this.#closeStep();
+  }
+
+  /** A step enters the prompt whole. A call that a fork or a rewind left open is rendered with a stand-in result. */
+  #closeStep(): void {
+    if (this.#step) this.#push(this.#step);
+    this.#step = undefined;
+  }
+
+  #replace({ seq, data, content = [] }: Event<"context.replaced">): void {
+    this.#closeStep();
+    if (data.cause === "rewound") return this.#indexTopics();
+    if (data.cause === "compacted") {
+      const kept = this.entries.filter((entry) => entry.seq >= data.keep);
+      this.entries = [{ kind: "summary", seq: 0, first: seq, parts: content }, ...kept];
+    } else {
+      for (const entry of [...this.entries, ...this.unadmitted.values()]) {
+        if (entry.seq < data.strip) entry.wear ??= "stripped";
+        if (entry.seq < data.drop) entry.wear = "dropped";
+        if (data.cap) entry.cap = Math.min(data.cap, entry.cap ?? data.cap);
+      }
+    }
+    this.#rebuild(seq, data.cause === "compacted");
+  }
+
+  /** The prefix broke at `seq`. Providers reject their opaque items after that, and reasoning suits only its model. */
+  #rebuild(seq: number, forgetReasoning: boolean): void {
+    const { entries } = this;
+    this.#renderer = new Renderer(seq, forgetReasoning ? seq : this.#renderer.reasoningFrom);
+    this.entries = [];
+    this.messages = [];
+    this.size = 0;
+    for (const entry of entries) this.#push(entry);
+    this.#indexTopics();
+  }
+
+  #indexTopics(): void {
+    this.#topics.clear();
+    for (const entry of [...this.entries, ...this.unadmitted.values()]) {
+      if (entry.kind === "note" && entry.topic) this.#topics.set(entry.topic, entry);
+    }
+  }
+}
+
+/** The events that still count, once each rewind has jumped over those that it took back. */
+function lineage(events: readonly Event[]): Event[] {
+  const kept: Event[] = [];
+  const admitted = new Set<number>();
+  const takenBack = new Set<number>();
+  let until = Number.POSITIVE_INFINITY;
+  for (const event of events.toReversed()) {
+    const counts = event.seq <= until;
+    if (event.type === "model.requested") for (const seq of event.data.admits ?? []) (counts ? admitted : takenBack).add(seq);
+    if (counts && event.type === "context.replaced" && event.data.cause === "rewound") until = event.data.to;
+    // Words count unless only a request that was taken back admitted them. So does what no rewind can change.
+    if (event.type === "message.received" || event.type === "note.added") {
+      if (admitted.has(event.seq) || !takenBack.has(event.seq)) kept.push(event);
+    } else if (counts || LASTING.has(event.type)) kept.push(event);
+  }
+  return kept.reverse();
+}
+
+const LASTING = new Set(["message.screened", "config.changed", "session.forked", "order.received"]);

@@ -1,0 +1,137 @@
+import { type ImagePart, type Part, type TextPart, text, textOf } from "../core/content.ts";
+import type { CallStatus } from "../core/events.ts";
+import type { Entry, StepCall, StepEntry, WordsEntry } from "./entries.ts";
+import type { Message, PromptCall, PromptResult } from "./prompt.ts";
+
+/** The most characters of one result that a model is ever shown. */
+export const MAX_RESULT = 50_000;
+const IMAGE_SIZE = 6000;
+const MESSAGE_OVERHEAD = 80;
+const STUB = { stripped: 200, dropped: 0, error: 600, words: 200 };
+
+const STATUS_WORDS: Record<CallStatus, string> = {
+  ok: "",
+  error: "The call failed.",
+  denied: "The call was denied, and did not run.",
+  cancelled: "The call was cancelled.",
+  unknown: "The call was cut short, and its outcome is unknown. Check what happened before you repeat it.",
+};
+const LEFT_OPEN = "The conversation branched while this call was open. It belongs to the original, and is not run here.";
+
+/** Turns entries into messages that every provider accepts. One is used for as long as the prefix holds. */
+export class Renderer {
+  readonly opaqueFrom: number;
+  readonly reasoningFrom: number;
+  #ids = new Set<string>();
+
+  constructor(opaqueFrom = 0, reasoningFrom = 0) {
+    this.opaqueFrom = opaqueFrom;
+    this.reasoningFrom = reasoningFrom;
+  }
+
+  render(entry: Entry): Message[] {
+    if (entry.kind === "step") return this.#step(entry);
+    if (entry.kind !== "order") return [this.#words(entry)];
+    const { name, input } = entry.call;
+    const heading = text(cut(`The user called ${name} with ${textOf(input)}. Its result:`, entry.cap ?? MAX_RESULT));
+    return [{ role: "user", parts: [heading, ...resultOf(entry.call, entry).parts] }];
+  }
+
+  #words(entry: WordsEntry): Message {
+    const { kind, first, parts, cap } = entry;
+    const shown = visible(parts, cap, cap === undefined && !entry.wear);
+    // A provider's own summary stands first, so only a change of model can part it from what it needs.
+    const opaque = first >= this.reasoningFrom ? parts.filter((part) => part.type === "opaque") : [];
+    if (kind === "note") return { role: "user", parts: [text(`<runtime-note>\n${textOf(shown)}\n</runtime-note>`)] };
+    return { role: "user", parts: [...opaque, ...(shown.length ? shown : [text("(empty)")])] };
+  }
+
+  #step(step: StepEntry): Message[] {
+    const limit = step.wear === "dropped" ? STUB.words : step.cap;
+    const parts = step.parts.flatMap((part): Extract<Message, { role: "assistant" }>["parts"] => {
+      if (part.type === "opaque") return step.seq > this.opaqueFrom ? [part] : [];
+      if (part.type !== "text" && part.type !== "reasoning") return [];
+      if (!part.text.trim() || (part.type === "reasoning" && (step.wear || step.seq < this.reasoningFrom))) return [];
+      return [{ type: part.type, text: cut(part.text, limit) }];
+    });
+    if (!step.calls.length) {
+      const spoke = parts.some((part) => part.type === "text");
+      return [{ role: "assistant", parts: spoke ? parts : [...parts, text("(no reply)")], calls: [] }];
+    }
+    const calls: PromptCall[] = [];
+    const results: PromptResult[] = [];
+    for (const call of step.calls) {
+      const id = this.#wireId(call);
+      const opaque = step.seq > this.opaqueFrom ? call.input.find((part) => part.type === "opaque") : undefined;
+      calls.push({ id, name: call.name, input: inputOf(call, limit), opaque });
+      results.push({ id, ...resultOf(call, step) });
+    }
+    return [
+      { role: "assistant", parts, calls },
+      { role: "results", results },
+    ];
+  }
+
+  /** The model's own id, unless it is missing, illegal or used before. Ours has nine characters, as some servers demand. */
+  #wireId({ id, wireId = "" }: StepCall): string {
+    let chosen = /^[\w-]{1,40}$/.test(wireId) && !this.#ids.has(wireId) ? wireId : id.padStart(9, "x");
+    while (this.#ids.has(chosen)) chosen += "x";
+    this.#ids.add(chosen);
+    return chosen;
+  }
+}
+
+/** Always an object, since providers refuse a history with anything else. */
+function inputOf({ input }: StepCall, limit?: number): Record<string, unknown> {
+  const value = input.find((part) => part.type === "json")?.value;
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return {};
+  const serialised = JSON.stringify(value);
+  if (limit === undefined && !serialised.includes("\\ud")) return value as Record<string, unknown>;
+  const mended = JSON.parse(serialised, (_, item) => (typeof item === "string" ? cut(item, limit) : item));
+  if (limit === undefined || JSON.stringify(mended).length <= limit * 8) return mended;
+  return { input: cut(serialised, limit) };
+}
+
+function resultOf({ id, result }: StepCall, { wear, cap = MAX_RESULT }: Entry): Omit<PromptResult, "id"> {
+  if (!result) return { error: true, parts: [text(LEFT_OPEN)] };
+  const error = result.status !== "ok";
+  const limit = Math.min(cap, result.cap ?? cap, wear ? STUB[error ? "error" : wear] : cap);
+  const parts = visible(result.parts, limit, !wear && cap === MAX_RESULT, `call ${id}`);
+  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts], undefined, true) };
+  return { error, parts: parts.length ? parts : [text("(no output)")] };
+}
+
+/** The parts' text as one, followed by their images. */
+function visible(parts: Part[], limit: number | undefined, images: boolean, source?: string): (TextPart | ImagePart)[] {
+  const pictures = parts.filter((part) => part.type === "image");
+  let words = cut(textOf(parts), limit, source);
+  if (pictures.length && !images) words += `\n[${pictures.length} image(s) removed]`;
+  return [...(words.trim() ? [text(words)] : []), ...(images ? pictures : [])];
+}
+
+/** Keeps the head and the tail of a text, well formed, and says how much lay between. */
+export function cut(whole: string, limit = Number.POSITIVE_INFINITY, source?: string): string {
+  // Cutting less than the marker's length would save nothing.
+  if (whole.length <= limit + 60) return whole.toWellFormed();
+  const head = whole.slice(0, Math.ceil(limit / 2)).replace(/[\ud800-\udbff]$/, "");
+  const tail = whole.slice(whole.length - Math.floor(limit / 2)).replace(/^[\udc00-\udfff]/, "");
+  const marker = `[${whole.length - head.length - tail.length} characters cut${source ? ` from ${source}` : ""}]`;
+  return [head, marker, tail].filter(Boolean).join("\n").toWellFormed();
+}
+
+function partsSize(parts: readonly Part[]): number {
+  let size = MESSAGE_OVERHEAD;
+  for (const part of parts) {
+    if (part.type === "image") size += IMAGE_SIZE;
+    else if (part.type === "text" || part.type === "reasoning") size += part.text.length;
+    else if (part.type === "opaque") size += JSON.stringify(part.item).length / 4;
+  }
+  return size;
+}
+
+/** Roughly how many characters a message takes in a prompt. */
+export function sizeOf(message: Message): number {
+  if (message.role === "results") return message.results.reduce((size, { parts }) => size + partsSize(parts), 0);
+  const calls = message.role === "assistant" ? message.calls : [];
+  return calls.reduce((size, call) => size + MESSAGE_OVERHEAD + JSON.stringify(call.input).length, partsSize(message.parts));
+}

@@ -1,0 +1,155 @@
+import { callId, type Event, type EventType, waitId } from "./events.ts";
+import type { Call, State, Turn } from "./state.ts";
+
+type CallEvent = Event<Extract<EventType, `call.${string}` | `wait.${string}` | "child.reported">>;
+
+/** How many calls back a repeat is looked for, which is also the longest cycle that is noticed. */
+const RECENT_CALLS = 16;
+
+/** The part of `fold` that follows each call through its phases. */
+export function applyToCalls(state: State, event: CallEvent): void {
+  if (event.type === "call.requested") return open(state, event);
+  if (event.type === "wait.answered") return answer(state, event);
+  const call = state.calls[event.data.call];
+  if (!call) return;
+  const { seq } = event;
+
+  switch (event.type) {
+    case "call.reviewed":
+      call.reviewed = true;
+      if (event.content) call.input = seq;
+      return;
+    case "call.started":
+      call.recovery = event.data.recovery;
+      call.deadline = event.data.deadline;
+      call.reviewed = true;
+      return enter(call, event.data.checking ? "checking" : "running", seq);
+    case "call.lost": {
+      const { cause, lingering } = event.data;
+      return lose(call, seq, { cause, lingering, from: event.content && seq }, cause !== "shutdown");
+    }
+    case "call.reset":
+      call.loss = undefined;
+      return enter(call, "requested", seq);
+    case "call.parked":
+      call.losses = 0;
+      return enter(call, "parked", seq);
+    case "call.cancelled":
+      call.cancelled = true;
+      call.stirred = seq;
+      return;
+    case "call.returned":
+      call.status = event.data.status;
+      return enter(call, "returned", seq);
+    case "call.finished":
+      return finish(state, call, event);
+    case "wait.opened": {
+      const { call: _, ...wait } = event.data;
+      call.wait = { ...wait, id: waitId(seq) };
+      call.reviewed = true;
+      if (wait.kind === "child" && state.turn) state.turn.spent.children++;
+      return enter(call, "waiting", seq);
+    }
+    case "child.reported": {
+      const { call: _, ...report } = event.data;
+      call.child = { ...report, from: seq };
+      return;
+    }
+    default:
+      event satisfies never;
+  }
+}
+
+/** A new epoch has opened, so every attempt that neither ended nor parked is lost. */
+export function loseAttempts(state: State, { seq, data }: Event<"epoch.opened">): void {
+  const calls = Object.values(state.calls);
+  const live = calls.filter(({ phase }) => phase === "running" || phase === "checking");
+  const suspects = [...live, ...calls.filter((call) => call.kind === "spawn" && !isChildResting(call))];
+  for (const call of live) {
+    // Replayed code is blamed for a crash only if none of its nested calls can be.
+    const blamed = !suspects.some(({ parent }) => parent === call.id);
+    const busyUntil = data.overlapping ? call.deadline : undefined;
+    lose(call, seq, { ...call.loss, cause: "crash", lingering: undefined, busyUntil }, blamed);
+  }
+}
+
+/** The child waits for something, and nothing has happened since that it must hear of. */
+export function isChildResting({ child, stirred }: Call): boolean {
+  return child !== undefined && child.waiting.length > 0 && child.seen >= stirred;
+}
+
+function enter(call: Call, phase: Call["phase"], seq: number): void {
+  call.phase = phase;
+  call.since = seq;
+  if (phase !== "waiting") call.wait = undefined;
+}
+
+function lose(call: Call, seq: number, loss: Call["loss"], counts: boolean): void {
+  call.loss = loss;
+  if (counts) call.losses++;
+  enter(call, "lost", seq);
+}
+
+function open(state: State, { seq, data }: Event<"call.requested">): void {
+  const { kind, name, hash, parent, order, readOnly, shielded, cut } = data;
+  const id = callId(seq);
+  const facts = { id, kind, name, hash, parent, ordered: order !== undefined, readOnly, shielded, cut };
+  state.calls[id] = { ...facts, input: order ?? seq, phase: "requested", since: seq, losses: 0, stirred: 0 };
+}
+
+function answer(state: State, { seq, data }: Event<"wait.answered">): void {
+  // An id such as `w12.w7` names a wait of the child that `w12` waits for.
+  const [id, ofChild] = data.wait.split(".");
+  const call = Object.values(state.calls).find(({ wait }) => wait?.id === id);
+  if (!call) return;
+  if (ofChild) {
+    call.stirred = seq;
+    if (call.child) call.child.waiting = call.child.waiting.filter((wait) => `${id}.${wait.id}` !== data.wait);
+    return;
+  }
+  switch (data.answer) {
+    case "approve":
+      call.approved = call.wait?.binds;
+      return enter(call, "requested", seq);
+    case "retry":
+      call.losses = 0;
+      // A person asked for this attempt, so an earlier interrupt no longer applies to it.
+      if (call.cancelled && call.recovery !== "replay") Object.assign(call, { cancelled: false, shielded: true });
+      return enter(call, "requested", seq);
+    case "deny":
+      call.status = call.loss ? "unknown" : "denied";
+      return enter(call, "settled", seq);
+    case "done":
+    case "failed":
+      call.status = data.answer === "done" ? "ok" : "error";
+      return enter(call, "settled", seq);
+  }
+}
+
+function finish(state: State, call: Call, event: Event<"call.finished">): void {
+  close(state, call);
+  if (call.kind === "wait") state.signals = state.signals.filter(({ seq }) => seq !== event.data.from);
+  const parent = call.parent && state.calls[call.parent];
+  if (parent) {
+    parent.stirred = event.seq;
+    parent.losses = 0;
+  } else if (call.ordered) {
+    if (state.turn) state.turn.answer = event.seq;
+  } else {
+    state.lastTool = call.name;
+    if (state.turn) tally(state.turn, call, event);
+  }
+}
+
+function close(state: State, call: Call): void {
+  delete state.calls[call.id];
+  if (call.recovery !== "replay") return;
+  for (const nested of Object.values(state.calls)) if (nested.parent === call.id) close(state, nested);
+}
+
+function tally({ spent, recent }: Turn, call: Call, { data }: Event<"call.finished">): void {
+  spent.failures = data.status === "ok" ? 0 : spent.failures + 1;
+  const fingerprint = `${call.hash}${data.hash ?? data.status}`;
+  spent.repeats = recent.includes(fingerprint) ? spent.repeats + 1 : 0;
+  if (recent.push(fingerprint) > RECENT_CALLS) recent.shift();
+}

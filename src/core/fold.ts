@@ -1,0 +1,178 @@
+import type { Event } from "./events.ts";
+import { applyToCalls, loseAttempts } from "./fold-calls.ts";
+import { initialState, type State, type Turn } from "./state.ts";
+import { addUsage, NO_USAGE, tokensOf, type Usage } from "./usage.ts";
+
+/** What a log amounts to. */
+export function fold(events: Iterable<Event>, from: State = initialState()): State {
+  const state = structuredClone(from);
+  for (const event of events) apply(state, event);
+  return state;
+}
+
+/** One step of `fold`. It changes `state` in place, so that a step's cost does not grow with the state. */
+export function apply(state: State, event: Event): void {
+  // A session that waits has no owner, so the time between epochs is all the time that it did not run.
+  if (state.turn && event.type !== "epoch.opened" && !event.type.startsWith("session.")) {
+    state.turn.spent.time += Math.max(0, event.time - state.time);
+  }
+  state.seq = event.seq;
+  state.time = event.time;
+  const { seq } = event;
+
+  switch (event.type) {
+    case "session.created":
+      state.key = event.data.key;
+      state.parent = event.data.parent;
+      return;
+    case "session.forked":
+      return fork(state, event);
+    case "session.imported":
+      for (const call of Object.values(state.calls)) call.approved = undefined;
+      return dropRecords(state, ["session", "store"]);
+    case "epoch.opened":
+      state.epoch = seq;
+      state.request = undefined;
+      return loseAttempts(state, event);
+    case "config.changed": {
+      const { broke, ...config } = event.data;
+      if (event.content) state.setup = seq;
+      if (broke === "model") state.context.window = undefined;
+      if (broke) state.context.tokens = 0;
+      state.config = config;
+      return;
+    }
+
+    case "message.received":
+      state.firstMessage ??= seq;
+      state.pending.push({ seq, kind: "message", mode: event.data.queue ? "queue" : "join", by: event.data.by });
+      return;
+    case "message.screened":
+      for (const item of state.pending) if (item.seq === event.data.message) item.screened = true;
+      if (event.data.blocked) state.pending = state.pending.filter((item) => item.seq !== event.data.message);
+      return;
+    case "note.added":
+      state.pending.push({ seq, kind: "note", mode: event.data.correction ? "join" : "held" });
+      if (event.data.correction && state.turn) state.turn.spent.failures++;
+      return;
+    case "order.received":
+      state.pending.push({ seq, kind: "order", mode: "queue", tool: event.data.tool, by: event.data.by });
+      return;
+    case "signal.received":
+      state.signals.push({ seq, ...event.data });
+      return;
+    case "interrupt.received":
+      return interrupt(state, event);
+    case "compaction.requested":
+      state.context.compact = true;
+      return;
+
+    case "turn.started":
+      return startTurn(state, event);
+    case "turn.ended":
+      state.last = { ...event.data, seq };
+      state.turn = state.request = state.failure = undefined;
+      state.context.overflows = 0;
+      for (const item of state.pending) if (item.kind === "note") item.mode = "held";
+      return;
+    case "run.failed":
+      state.failure = { ...event.data, epoch: state.epoch, time: event.time, count: (state.failure?.count ?? 0) + 1 };
+      state.request = undefined;
+      return;
+
+    case "model.requested":
+      return request(state, event);
+    case "model.replied":
+      return reply(state, event);
+    case "model.overflowed":
+      state.request = undefined;
+      state.context.window = event.data.window;
+      state.context.overflows++;
+      return;
+    case "context.replaced":
+      state.context.tokens = 0;
+      state.context.compact = undefined;
+      if (event.data.cause === "compacted") state.context.from = event.data.from;
+      if (event.data.cause === "rewound") state.context.from = 0;
+      return;
+
+    case "record": {
+      const { namespace, ...record } = event.data;
+      state.records[namespace] = record;
+      return;
+    }
+    case "child.reported":
+      spend(state, addUsage(event.data.usage, state.calls[event.data.call]?.child?.usage ?? NO_USAGE, -1));
+      return applyToCalls(state, event);
+    default:
+      return applyToCalls(state, event);
+  }
+}
+
+function fork(state: State, { data }: Event<"session.forked">): void {
+  const continues = data.continues && !state.turn?.order && state.turn?.lastReply;
+  if (!continues) state.turn = undefined;
+  state.key = data.key;
+  state.parent = state.request = state.failure = state.context.compact = undefined;
+  state.calls = {};
+  state.pending = [];
+  state.signals = [];
+  state.usage = NO_USAGE;
+  dropRecords(state, ["session"]);
+}
+
+function dropRecords(state: State, scopes: string[]): void {
+  for (const [namespace, { local }] of Object.entries(state.records)) {
+    if (local && scopes.includes(local)) delete state.records[namespace];
+  }
+}
+
+function interrupt(state: State, { data }: Event<"interrupt.received">): void {
+  state.context.compact = state.request = undefined;
+  if (!state.turn) return;
+  state.turn.stopping ??= data.limit ? { status: "limit", error: data.limit } : { status: "interrupted" };
+  for (const item of state.pending) if (item.mode === "join") item.mode = "held";
+}
+
+function startTurn(state: State, { seq, data: { order } }: Event<"turn.started">): void {
+  const first = state.pending.find((item) => item.mode !== "held");
+  if (order) state.pending = state.pending.filter((item) => item.seq !== order);
+  else if (first) first.mode = "join";
+  const spent: Turn["spent"] = { steps: 0, tokens: 0, cost: 0, time: 0, failures: 0, repeats: 0, children: 0 };
+  state.turn = { seq, by: first?.by, order, spent, recent: [] };
+}
+
+function request(state: State, { seq, data: { purpose, admits } }: Event<"model.requested">): void {
+  state.request = { seq, purpose };
+  const { turn } = state;
+  if (turn && purpose === "step") turn.answer = undefined;
+  if (!admits) return;
+  for (const item of state.pending) {
+    if (!turn || item.kind !== "message" || !admits.includes(item.seq)) continue;
+    // New words from a person may be just what gets the model unstuck.
+    turn.spent.failures = turn.spent.repeats = 0;
+    turn.by = item.by ?? turn.by;
+  }
+  state.pending = state.pending.filter((item) => !admits.includes(item.seq));
+}
+
+function reply(state: State, { seq, data }: Event<"model.replied">): void {
+  const { turn, request } = state;
+  state.request = state.failure = undefined;
+  spend(state, data.usage);
+  if (request?.purpose !== "step" || !turn) return;
+  state.steps++;
+  state.context.tokens = tokensOf(data.usage);
+  state.context.overflows = 0;
+  turn.spent.steps++;
+  turn.lastReply = seq;
+  if (!data.calls && !data.paused) turn.answer = seq;
+}
+
+function spend(state: State, usage: Usage): void {
+  state.usage = addUsage(state.usage, usage);
+  if (!state.turn) return;
+  state.turn.spent.tokens += tokensOf(usage);
+  state.turn.spent.cost += usage.cost ?? 0;
+  if (usage.cost === undefined && tokensOf(usage) > 0) state.turn.unpriced = true;
+}

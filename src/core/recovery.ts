@@ -1,0 +1,53 @@
+import { type Effect, record } from "./effects.ts";
+import { type CallStatus, draft, type Recovery } from "./events.ts";
+import type { Call } from "./state.ts";
+
+/** A call that is lost this often with no progress may be what kills the process. */
+export const MAX_LOSSES = 3;
+
+const HOW_LOST = {
+  crash: "The process ended while the call was running",
+  shutdown: "The process shut down while the call was running",
+  timeout: "The call timed out",
+  cancelled: "The call was interrupted",
+  fault: "The call lost track of its effect",
+};
+
+/** The recovery table: what follows when the log shows that a call began, but not how it ended. */
+export function recover(call: Call, now: number): Effect {
+  const { recovery = "ask", loss } = call;
+  // A fenced owner cannot write the log, but until the deadline it can still change the world.
+  const mayOverlap = recovery === "retry" || recovery === "replay";
+  if (loss?.busyUntil && loss.busyUntil > now && !mayOverlap) return { type: "alarm", at: loss.busyUntil, busy: true };
+  if (call.cancelled && call.readOnly && recovery !== "replay") return finish(call, "cancelled");
+  if (call.losses >= MAX_LOSSES) return askPerson(call, `The call was lost ${call.losses} times, and may be the cause.`);
+
+  switch (recovery) {
+    case "retry":
+      return call.cancelled ? finish(call, "unknown", loss?.from) : { type: "review", call };
+    case "replay":
+      return start(call, recovery);
+    case "check":
+      return record(draft("call.started", { call: call.id, recovery, checking: true }));
+    case "report":
+      return finish(call, "unknown", loss?.from);
+    case "ask":
+      return askPerson(call, whyUnknown(call));
+  }
+}
+
+export function whyUnknown({ loss }: Call): string {
+  return `${HOW_LOST[loss?.cause ?? "crash"]}, so it may or may not have taken effect.`;
+}
+
+export function start(call: Call, recovery: Recovery): Effect {
+  return record(draft("call.started", { call: call.id, recovery }));
+}
+
+export function finish(call: Call, status: CallStatus, from?: number): Effect {
+  return record(draft("call.finished", { call: call.id, status, from }));
+}
+
+function askPerson(call: Call, reason: string): Effect {
+  return record(draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason }));
+}

@@ -1,0 +1,131 @@
+import type { Problem } from "./errors.ts";
+import type { CallKind, CallStatus, Config, EventData, Recovery, Waiting } from "./events.ts";
+import type { Spent } from "./limits.ts";
+import { NO_USAGE, type Usage } from "./usage.ts";
+
+/** Changes whenever `State` or `fold` does, which voids stored snapshots. */
+export const STATE_VERSION = 1;
+
+/** All that `decide` needs. It is plain JSON, and holds no content: only the `seq` of the event that has it. */
+export interface State {
+  seq: number;
+  time: number;
+  key: string;
+  parent?: EventData["session.created"]["parent"];
+  /** The `seq` of the event that opened it. */
+  epoch: number;
+  config?: Config;
+  /** The event that holds the instructions and tool definitions. */
+  setup?: number;
+  firstMessage?: number;
+  /** Messages, notes and orders that have yet to enter a request or start a turn. */
+  pending: Pending[];
+  /** Signals that came before anything waited for them. */
+  signals: { seq: number; name: string; sent: number }[];
+  turn?: Turn;
+  /** The model request that has no reply yet. */
+  request?: { seq: number; purpose: EventData["model.requested"]["purpose"] };
+  /** Calls that have not finished, in the order that they were requested. */
+  calls: Record<string, Call>;
+  last?: EventData["turn.ended"] & { seq: number };
+  failure?: EventData["run.failed"] & { epoch: number; time: number; count: number };
+  steps: number;
+  lastTool?: string;
+  usage: Usage;
+  context: ContextState;
+  records: Record<string, Omit<EventData["record"], "namespace">>;
+}
+
+export interface Pending {
+  seq: number;
+  kind: "message" | "note" | "order";
+  /** `join` asks for a step, and `queue` for a turn. `held` enters the next request, whenever there is one. */
+  mode: "join" | "queue" | "held";
+  by?: string;
+  screened?: boolean;
+  tool?: string;
+}
+
+export interface Turn {
+  seq: number;
+  by?: string;
+  /** The order that this turn carries out, with no model. */
+  order?: number;
+  /** The reply that asked for no calls, or the ordered call's outcome. */
+  answer?: number;
+  lastReply?: number;
+  stopping?: { status: "interrupted" | "limit"; error?: Problem };
+  spent: Spent;
+  /** Some of its tokens had no known price. */
+  unpriced?: boolean;
+  /** Fingerprints of the latest calls, each with its result. */
+  recent: string[];
+}
+
+export interface ContextState {
+  /** The prompt needs no event older than this. */
+  from: number;
+  /** The server's count of the last step's request and reply, or 0 if the context was replaced since. */
+  tokens: number;
+  /** A window that the server's refusal taught us. */
+  window?: number;
+  /** Refusals since the last step's reply. */
+  overflows: number;
+  /** A person asked for a compaction. */
+  compact?: boolean;
+}
+
+export type Wait = Omit<EventData["wait.opened"], "call"> & { id: string };
+
+export interface Call {
+  id: string;
+  kind: CallKind;
+  name: string;
+  hash: string;
+  parent?: string;
+  ordered?: boolean;
+  readOnly?: boolean;
+  shielded?: boolean;
+  cut?: boolean;
+  /** The event that holds its input. */
+  input: number;
+  /** `returned` has an outcome that guardrails must see, and `settled` one that a person gave. */
+  phase: "requested" | "running" | "checking" | "lost" | "waiting" | "parked" | "returned" | "settled";
+  /** The event that put it in that phase. */
+  since: number;
+  reviewed?: boolean;
+  /** What the approval that it was given binds. */
+  approved?: string;
+  cancelled?: boolean;
+  recovery?: Recovery;
+  deadline?: number;
+  /** Attempts lost since it last made progress. */
+  losses: number;
+  /** The last loss, while nobody knows what came of it. Until `busyUntil`, that attempt may still be running. */
+  loss?: { cause: EventData["call.lost"]["cause"] | "crash"; from?: number; lingering?: boolean; busyUntil?: number };
+  wait?: Wait;
+  status?: CallStatus;
+  /** The last event that its replayed code, or its child, has to hear of. */
+  stirred: number;
+  child?: { seen: number; from: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
+}
+
+export function initialState(): State {
+  return {
+    seq: 0,
+    time: 0,
+    key: "",
+    epoch: 0,
+    pending: [],
+    signals: [],
+    calls: {},
+    steps: 0,
+    usage: NO_USAGE,
+    context: { from: 0, tokens: 0, overflows: 0 },
+    records: {},
+  };
+}
+
+export function recall<T>(state: State, namespace: string): T | undefined {
+  return Object.hasOwn(state.records, namespace) ? (state.records[namespace]?.value as T) : undefined;
+}
