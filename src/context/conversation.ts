@@ -112,7 +112,7 @@ export class Conversation {
   }
 
   #openCall({ seq, data, content = [] }: Event<"call.requested">): void {
-    if (data.parent) return;
+    if (data.parent || data.follows) return;
     const call: StepCall = { id: callId(seq), wireId: data.wireId, name: data.name, input: content };
     if (data.order === undefined) return void this.#step?.calls.push(call);
     const order = this.#orders.get(data.order);
@@ -186,7 +186,8 @@ function lineage(events: readonly Event[]): Event[] {
   let until = Number.POSITIVE_INFINITY;
   for (const event of events.toReversed()) {
     const counts = event.seq <= until;
-    if (event.type === "model.requested") for (const seq of event.data.admits ?? []) (counts ? admitted : takenBack).add(seq);
+    if (event.type === "model.requested")
+      for (const seq of event.data.admits ?? []) (counts ? admitted : takenBack).add(seq);
     if (counts && event.type === "context.replaced" && event.data.cause === "rewound") until = event.data.to;
     // Words count unless only a request that was taken back admitted them. So does what no rewind can change.
     if (event.type === "message.received" || event.type === "note.added") {

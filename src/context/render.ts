@@ -16,7 +16,8 @@ const STATUS_WORDS: Record<CallStatus, string> = {
   cancelled: "The call was cancelled.",
   unknown: "The call was cut short, and its outcome is unknown. Check what happened before you repeat it.",
 };
-const LEFT_OPEN = "The conversation branched while this call was open. It belongs to the original, and is not run here.";
+const LEFT_OPEN =
+  "The conversation branched while this call was open. It belongs to the original, and is not run here.";
 
 /** Turns entries into messages that every provider accepts. One is used for as long as the prefix holds. */
 export class Renderer {
@@ -133,5 +134,8 @@ function partsSize(parts: readonly Part[]): number {
 export function sizeOf(message: Message): number {
   if (message.role === "results") return message.results.reduce((size, { parts }) => size + partsSize(parts), 0);
   const calls = message.role === "assistant" ? message.calls : [];
-  return calls.reduce((size, call) => size + MESSAGE_OVERHEAD + JSON.stringify(call.input).length, partsSize(message.parts));
+  return calls.reduce(
+    (size, call) => size + MESSAGE_OVERHEAD + JSON.stringify(call.input).length,
+    partsSize(message.parts),
+  );
 }

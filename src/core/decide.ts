@@ -60,7 +60,7 @@ function advanceCalls(state: State, open: Call[], now: number): Effect[] {
   const scene = { state, open, now, signals: [...state.signals] };
   const effects: Effect[] = [];
   const earlier = { any: false, writer: false, asking: false };
-  for (const call of open) {
+  for (const call of open.toSorted((a, b) => Number(!a.follows) - Number(!b.follows))) {
     if (call.parent) continue;
     const blocked = call.phase === "requested" && !call.cancelled && (call.readOnly ? earlier.writer : earlier.any);
     if (state.turn?.stopping && !call.cancelled && !call.shielded) effects.push(cancel(call));
@@ -89,7 +89,9 @@ function advance(call: Call, scene: Scene): Effect[] {
       if (call.cancelled) return [abandon(call)];
       return [{ type: call.kind === "spawn" ? "child" : "review", call }];
     case "running":
-      return call.recovery === "replay" ? [{ type: "run", call }, ...advanceNested(call, scene)] : [{ type: "run", call }];
+      return call.recovery === "replay"
+        ? [{ type: "run", call }, ...advanceNested(call, scene)]
+        : [{ type: "run", call }];
     case "parked": {
       const nested = advanceNested(call, scene);
       return call.stirred > call.since || nested.some(isWork) ? [start(call, "replay")] : nested;

@@ -104,6 +104,8 @@ export interface EventData {
     /** The model's own id for the call. */
     wireId?: string;
     order?: number;
+    /** The call whose outcome asked for this one. It goes before the step's other calls, and stays out of the prompt. */
+    follows?: string;
     /** The user on whose behalf it runs. */
     by?: string;
     readOnly?: true;
@@ -128,7 +130,12 @@ export interface EventData {
   "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number };
 
   /** Content: the preview. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
-  "wait.opened": { call: string; binds?: string } & Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until">;
+  "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until"> & {
+    call: string;
+    binds?: string;
+    /** What a child may spend, and its parent therefore may not. */
+    reserved?: Pick<Limits, "tokens" | "cost">;
+  };
   /** Content: the reason for a denial, an outcome's output, or the answer to a question. */
   "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session" };
   /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */

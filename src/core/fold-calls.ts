@@ -91,9 +91,9 @@ function lose(call: Call, seq: number, loss: Call["loss"], counts: boolean): voi
 }
 
 function open(state: State, { seq, data }: Event<"call.requested">): void {
-  const { kind, name, hash, parent, order, readOnly, shielded, cut } = data;
+  const { kind, name, hash, parent, order, follows, readOnly, shielded, cut } = data;
   const id = callId(seq);
-  const facts = { id, kind, name, hash, parent, ordered: order !== undefined, readOnly, shielded, cut };
+  const facts = { id, kind, name, hash, parent, ordered: order !== undefined, follows, readOnly, shielded, cut };
   state.calls[id] = { ...facts, input: order ?? seq, phase: "requested", since: seq, losses: 0, stirred: 0 };
 }
 
@@ -135,7 +135,7 @@ function finish(state: State, call: Call, event: Event<"call.finished">): void {
     parent.losses = 0;
   } else if (call.ordered) {
     if (state.turn) state.turn.answer = event.seq;
-  } else {
+  } else if (!call.follows) {
     state.lastTool = call.name;
     if (state.turn) tally(state.turn, call, event);
   }

@@ -39,6 +39,7 @@ export function apply(state: State, event: Event): void {
       if (event.content) state.setup = seq;
       if (broke === "model") state.context.window = undefined;
       if (broke) state.context.tokens = 0;
+      state.request = undefined;
       state.config = config;
       return;
     }
@@ -110,7 +111,7 @@ export function apply(state: State, event: Event): void {
 }
 
 function fork(state: State, { data }: Event<"session.forked">): void {
-  const continues = data.continues && !state.turn?.order && state.turn?.lastReply;
+  const continues = data.continues && !state.turn?.order;
   if (!continues) state.turn = undefined;
   state.key = data.key;
   state.parent = state.request = state.failure = state.context.compact = undefined;

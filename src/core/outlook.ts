@@ -33,7 +33,7 @@ function retryTime({ failure, epoch, time }: State): number | null {
 export function openWaits(state: State): Waiting[] {
   return Object.values(state.calls).flatMap(({ wait, kind, name, child }) => {
     if (!wait) return [];
-    const { binds: _, ...shown } = wait;
+    const { binds: _, reserved: __, ...shown } = wait;
     const own = kind === "wait" || kind === "spawn" ? shown : { ...shown, tool: name };
     // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
     if (child?.waiting.length) return child.waiting.map((inner) => ({ ...inner, id: `${wait.id}.${inner.id}` }));

@@ -20,7 +20,8 @@ export function recover(call: Call, now: number): Effect {
   const mayOverlap = recovery === "retry" || recovery === "replay";
   if (loss?.busyUntil && loss.busyUntil > now && !mayOverlap) return { type: "alarm", at: loss.busyUntil, busy: true };
   if (call.cancelled && call.readOnly && recovery !== "replay") return finish(call, "cancelled");
-  if (call.losses >= MAX_LOSSES) return askPerson(call, `The call was lost ${call.losses} times, and may be the cause.`);
+  if (call.losses >= MAX_LOSSES)
+    return askPerson(call, `The call was lost ${call.losses} times, and may be the cause.`);
 
   switch (recovery) {
     case "retry":

@@ -84,6 +84,7 @@ export interface Call {
   hash: string;
   parent?: string;
   ordered?: boolean;
+  follows?: string;
   readOnly?: boolean;
   shielded?: boolean;
   cut?: boolean;

@@ -66,12 +66,16 @@ export interface ToolContext extends SessionContext {
   readonly callId: string;
   /** The same for every attempt at this call, and for no other call anywhere. */
   readonly idempotencyKey: string;
+  /** The call is a compensation. A `recovery` function is then being asked about that, and not about the original. */
+  readonly compensating: boolean;
   /** Streams output to whoever is watching. It is not stored. */
   progress(text: string): void;
   /** Starts the call's timeout again. */
   keepAlive(): void;
   /** Credentials for this session, user and tool, from the function given to `open`. */
   credentials(): Promise<unknown>;
+  /** Asks, with this call's outcome, for a call to one of the agent's hidden tools. The step waits for it. */
+  follow(tool: { name: string }, input: unknown): void;
   /** Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls. */
   rewind(to: number): void;
 }

@@ -1,0 +1,233 @@
+import { cut } from "../context/render.ts";
+import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { milliseconds } from "../core/duration.ts";
+import { messageOf } from "../core/errors.ts";
+import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
+import { whyUnknown } from "../core/recovery.ts";
+import type { Call } from "../core/state.ts";
+import type { Permission } from "../policy/permission.ts";
+import { type Attempt, attempt } from "./attempt.ts";
+import type { Clock } from "./clock.ts";
+import type { ToolContext } from "./context.ts";
+import type { Guardrail } from "./extension.ts";
+import { consult } from "./guardrails.ts";
+import { fingerprint, partsOf, readArguments } from "./intake.ts";
+import { type Authority, permissionFor } from "./permission.ts";
+import { awaitTurn } from "./rate-limit.ts";
+import { jsonSchemaOf, parse } from "./schema.ts";
+import { type Finding, settingFor, type Tool } from "./tool.ts";
+
+const DEFAULT_TIMEOUT_MS = 300_000;
+/** The most characters of a result's text that the log keeps. */
+const MAX_STORED = 20_000_000;
+
+/** A call on its way through the gateway. Each stage gives the events that say how it went. */
+export interface Passage {
+  call: Call;
+  tool: Tool;
+  /** The input, as logged. */
+  content: Part[];
+  ctx: ToolContext;
+  authorities: readonly Authority[];
+  guardrails: readonly Guardrail[];
+  clock: Clock;
+  /** How much of the result the model will be shown. A nested call's is not shown at all. */
+  cap?: number;
+  /** Resolves when all that is logged so far is on disk. */
+  synced(): Promise<void>;
+}
+
+/** Ends a call that never got as far as running. If an earlier attempt did, its outcome stays unknown. */
+export function refuse(call: Call, status: CallStatus, words: string): Draft[] {
+  const data = { call: call.id, status: call.loss ? "unknown" : status, hash: fingerprint(words) } as const;
+  return [draft("call.finished", data, [text(words)])];
+}
+
+export function unknownTool(call: Call, tools: readonly Tool[]): Draft[] {
+  const names = tools.filter(({ hidden }) => !hidden).map(({ name }) => name);
+  const remedy = names.length ? `Call one of these: ${names.join(", ")}.` : "Answer without calling one.";
+  return refuse(call, "error", `There is no tool named "${call.name}". ${remedy}`);
+}
+
+/** The input that the tool gets, or how to mend the call. */
+async function inputOf({
+  call,
+  tool,
+  content,
+}: Passage): Promise<{ input: unknown; fault?: undefined } | { fault: string }> {
+  if (call.cut)
+    return { fault: "The output limit cut this call short, so it did not run. Send it again, in smaller pieces." };
+  if (!call.parent && !call.ordered && content[0]?.type === "text") {
+    const { fault } = readArguments(content[0].text);
+    return { fault: `The arguments are not a valid JSON object: ${fault}. Send the call again, with one JSON object.` };
+  }
+  // A copy, since the log's own value is also the prompt's.
+  const parsed = await parse(tool.input, structuredClone(dataOf(content)));
+  if (parsed.faults === undefined) return { input: parsed.value };
+  return { fault: `The arguments do not fit the schema of ${tool.name}:\n${parsed.faults}\nMend them and call again.` };
+}
+
+/** Schema, guardrails, permission, approval and rate limit. Unless it is `ahead` of its turn, the call then starts. */
+export async function review(passage: Passage, ahead = false): Promise<Draft[]> {
+  const { call, tool, ctx, authorities, clock } = passage;
+  try {
+    const read = await inputOf(passage);
+    if (read.fault !== undefined) return refuse(call, "error", read.fault);
+    const { input } = read;
+    if (!call.reviewed && passage.guardrails.some(({ beforeCall }) => beforeCall)) return await guard(passage);
+
+    const permission = await permissionFor(tool, input, ctx, authorities);
+    if (permission.verdict === "deny") return refuse(call, "denied", permission.reason);
+    if (permission.verdict === "ask") {
+      const binds = bindingOf(passage, permission);
+      if (call.approved !== binds) return [await askApproval(passage, input, permission, binds)];
+    }
+    if (ahead) return [draft("call.reviewed", { call: call.id })];
+
+    if (tool.rateLimit) await awaitTurn(tool, clock, ctx.signal);
+    for (const { extensions, ctx } of authorities) {
+      for (const extension of extensions) if (extension.beforeStart) await extension.beforeStart({ tool, input }, ctx);
+    }
+    const traits = settingFor(tool.traits, input);
+    if (traits)
+      ctx.addTaint({
+        private: traits.private ? tool.name : undefined,
+        untrusted: traits.untrusted ? tool.name : undefined,
+      });
+    const recovery = recoveryOf(tool, call);
+    const deadline = recovery === "replay" || recovery === "retry" ? undefined : clock.now() + timeoutOf(tool, input);
+    return [draft("call.started", { call: call.id, recovery, deadline })];
+  } catch (error) {
+    return refuse(call, "error", messageOf(error));
+  }
+}
+
+async function guard({ call, tool, content, ctx, guardrails, synced }: Passage): Promise<Draft[]> {
+  await synced();
+  const ruling = await consult(guardrails, structuredClone(dataOf(content)), (guardrail, input) =>
+    guardrail.beforeCall?.({ tool: tool.name, input }, ctx),
+  );
+  for (const note of ruling.notes) ctx.note(note);
+  if (ruling.blocked) return refuse(call, "denied", ruling.blocked);
+  const rewritten = ruling.rewritten ? [json(dataOf(partsOf(ruling.value)))] : undefined;
+  return [draft("call.reviewed", { call: call.id }, rewritten)];
+}
+
+type Ask = Extract<Permission, { verdict: "ask" }>;
+
+/** An approval is void once the tool is defined otherwise, or a reason arises that no rule can settle. */
+function bindingOf({ tool, content }: Passage, { rules, reason }: Ask): string {
+  const definition = [tool.name, tool.description, jsonSchemaOf(tool.input, tool.name)];
+  return fingerprint(JSON.stringify([definition, dataOf(content), rules ? "" : reason]));
+}
+
+async function askApproval({ call, tool, ctx }: Passage, input: unknown, ask: Ask, binds: string): Promise<Draft> {
+  let preview: string | undefined;
+  try {
+    preview = await tool.preview?.(input, ctx);
+  } catch (error) {
+    preview = `There is no preview: ${messageOf(error)}`;
+  }
+  const data = { call: call.id, kind: "approval", reason: ask.reason, rules: ask.rules, binds } as const;
+  return draft("wait.opened", data, preview ? [text(preview)] : undefined);
+}
+
+function recoveryOf({ recovery }: Tool, call: Call): Recovery {
+  return typeof recovery === "function" ? "check" : (recovery ?? (call.readOnly ? "retry" : "ask"));
+}
+
+const timeoutOf = (tool: Tool, input: unknown) => milliseconds(settingFor(tool.timeout, input) ?? DEFAULT_TIMEOUT_MS);
+
+/** The input of a call that has passed its review. */
+export async function reviewedInput(passage: Passage): Promise<unknown> {
+  const read = await inputOf(passage);
+  if (read.fault !== undefined) throw new Error(read.fault);
+  return read.input;
+}
+
+/** Runs a call whose start is on disk. */
+export async function execute(passage: Passage): Promise<Draft[]> {
+  const { call, tool, ctx, clock } = passage;
+  const read = await inputOf(passage);
+  if (read.fault !== undefined) return refuse(call, "error", read.fault);
+  // Stopped between its commit and its start, this attempt did nothing. Of an earlier one, that is still not known.
+  if (ctx.signal.aborted)
+    return [call.loss ? lost(call, { cause: "shutdown" }) : draft("call.reset", { call: call.id })];
+  const ended = await attempt((ctx) => tool.run(read.input, ctx), ctx, clock, timeoutOf(tool, read.input));
+  if ("value" in ended) return outcome(passage, read.input, "ok", ended.value);
+  if ("error" in ended) return outcome(passage, read.input, "error", messageOf(ended.error));
+  if (call.readOnly && ended.cause === "timeout") return outcome(passage, read.input, "error", "It timed out.");
+  const known = ended.known ? await shaped(passage, read.input, ended.known) : undefined;
+  return [lost(call, ended, known)];
+}
+
+function lost(call: Call, { cause, lingering }: Extract<Attempt, { cause: string }>, known?: Part[]): Draft {
+  return draft("call.lost", { call: call.id, cause, lingering }, known);
+}
+
+/** Asks the tool's recovery function what a lost attempt did. */
+export async function check(passage: Passage): Promise<Draft[]> {
+  const { call, tool, ctx, clock } = passage;
+  const { recovery } = tool;
+  const read = await inputOf(passage);
+  let finding: Finding = { outcome: "unknown" };
+  const input = read.fault === undefined ? read.input : undefined;
+  if (typeof recovery === "function" && read.fault === undefined) {
+    const ended = await attempt((ctx) => recovery(input, ctx), ctx, clock, DEFAULT_TIMEOUT_MS);
+    if ("value" in ended) finding = (ended.value as Finding | undefined) ?? finding;
+    else if ("error" in ended) finding.output = `The tool's recovery function failed: ${messageOf(ended.error)}`;
+    else if (ended.cause === "shutdown") return [lost(call, ended)];
+  }
+  if (finding.outcome === "done") return outcome(passage, input, "ok", finding.output);
+  if (finding.outcome === "report") return outcome(passage, input, "unknown", finding.output);
+  // An attempt that ignored its signal may do what it has not done yet.
+  if (finding.outcome === "not-done" && !call.loss?.lingering) return [draft("call.reset", { call: call.id })];
+  const known = "output" in finding ? await shaped(passage, input, finding.output) : undefined;
+  return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: whyUnknown(call) }, known)];
+}
+
+/** The event for a call's outcome, which guardrails may have yet to see. */
+export async function outcome(passage: Passage, input: unknown, status: CallStatus, value: unknown): Promise<Draft[]> {
+  const parts = await shaped(passage, input, value);
+  if (!passage.guardrails.some(({ afterCall }) => afterCall)) return [finished(passage, status, parts)];
+  return [draft("call.returned", { call: passage.call.id, status }, parts)];
+}
+
+/** Never throws: the effect has happened, and that must be logged whatever became of its result. */
+async function shaped({ tool, ctx, authorities, cap }: Passage, input: unknown, value: unknown): Promise<Part[]> {
+  try {
+    let parts = partsOf(value);
+    for (const { extensions } of authorities) {
+      for (const extension of extensions)
+        if (extension.shape) parts = await extension.shape(parts, { tool, input, cap }, ctx);
+    }
+    return parts.map((part) =>
+      part.type === "text" && part.text.length > MAX_STORED ? text(cut(part.text, MAX_STORED)) : part,
+    );
+  } catch (error) {
+    return [text(`The call ran, but its result was lost. ${messageOf(error)}`)];
+  }
+}
+
+function finished({ call, cap }: Passage, status: CallStatus, parts: Part[], from?: number): Draft {
+  const words = cap === undefined ? undefined : textOf(parts);
+  const images = words === undefined ? "" : parts.map((part) => (part.type === "image" ? part.data : "")).join("");
+  const hash = words === undefined ? undefined : fingerprint(words + images);
+  const data = { call: call.id, status, hash, from, cap: cap && words && words.length > cap ? cap : undefined };
+  return draft("call.finished", data, from ? undefined : parts);
+}
+
+/** Shows a logged outcome to the guardrails. They can keep it from the model, but the effect stands. */
+export async function inspect(passage: Passage, returned: Part[]): Promise<Draft[]> {
+  const { call, tool, ctx, guardrails } = passage;
+  const { status = "ok" } = call;
+  const input = structuredClone(dataOf(passage.content));
+  const ruling = await consult(guardrails, textOf(returned), (guardrail, output) =>
+    guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
+  );
+  for (const note of ruling.notes) ctx.note(note);
+  if (ruling.blocked)
+    return [finished(passage, status, [text(`The call ran, and its result is withheld. ${ruling.blocked}`)])];
+  if (ruling.rewritten) return [finished(passage, status, [text(String(ruling.value))])];
+  return [finished(passage, status, returned, call.since)];
+}

@@ -1,0 +1,66 @@
+import { hash } from "node:crypto";
+import { json, type Part, text } from "../core/content.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { type Draft, draft } from "../core/events.ts";
+import type { ReplyCall } from "../models/model.ts";
+import { Content } from "./context.ts";
+import { settingFor, type Tool } from "./tool.ts";
+
+/** Deeper values would overflow the stack of whatever walks them. */
+const MAX_NESTING = 64;
+
+export const fingerprint = (text: string) => hash("sha256", text, "base64url").slice(0, 11);
+
+/** A value as the log keeps it. What comes back from the log is what JSON makes of it, so that is used from the start. */
+export function partsOf(value: unknown): Part[] {
+  if (value === undefined) return [];
+  if (typeof value === "string") return [text(value)];
+  try {
+    const plain = JSON.parse(JSON.stringify(value instanceof Content ? value.parts : [json(value)], digitsForBigInt));
+    return plain as Part[];
+  } catch (error) {
+    throw new PerdureError("invalid-value", `The value cannot be stored as JSON: ${messageOf(error).split("\n")[0]}`);
+  }
+}
+
+const digitsForBigInt = (_: string, value: unknown) => (typeof value === "bigint" ? `${value}` : value);
+
+/** Why a model's arguments are not an input, or the input. */
+export function readArguments(raw: string): { input: unknown; fault?: undefined } | { fault: string } {
+  try {
+    const input: unknown = raw.trim() ? JSON.parse(raw) : {};
+    if (typeof input !== "object" || input === null || Array.isArray(input)) return { fault: "they are not an object" };
+    return isTooDeep(input, MAX_NESTING) ? { fault: `they nest more than ${MAX_NESTING} deep` } : { input };
+  } catch (error) {
+    return { fault: messageOf(error) };
+  }
+}
+
+function isTooDeep(value: unknown, left: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return left === 0 || Object.values(value).some((inner) => isTooDeep(inner, left - 1));
+}
+
+/** The event for one of a reply's calls. Whatever the model sent is logged, and judged later by the gateway. */
+export function requestCall(call: ReplyCall, tool: Tool | undefined, facts: { by?: string; cut?: true }): Draft {
+  const read = readArguments(call.arguments);
+  const content: Part[] = [read.fault === undefined ? json(read.input) : text(call.arguments)];
+  if (call.opaque) content.push(call.opaque);
+  const readOnly = (read.fault === undefined && isReadOnly(tool, read.input)) || undefined;
+  const name = call.name.slice(0, 128).toWellFormed();
+  const hash = fingerprint(`${name} ${call.arguments}`);
+  return draft(
+    "call.requested",
+    { kind: "tool", name, hash, wireId: call.id?.slice(0, 64), readOnly, ...facts },
+    content,
+  );
+}
+
+/** The input has not met its schema yet, so the tool's function may well throw. */
+export function isReadOnly(tool: Tool | undefined, input: unknown): boolean {
+  try {
+    return settingFor(tool?.readOnly, input) === true;
+  } catch {
+    return false;
+  }
+}
