@@ -1,0 +1,107 @@
+import { text } from "../core/content.ts";
+import type { Effect } from "../core/effects.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { type Draft, draft } from "../core/events.ts";
+import { whyUnknown } from "../core/recovery.ts";
+import type { Call } from "../core/state.ts";
+import {
+  check,
+  execute,
+  inspect,
+  outcome,
+  type Passage,
+  review,
+  reviewedInput,
+  unknownTool,
+} from "../tools/gateway.ts";
+import type { Tool } from "../tools/tool.ts";
+import { Divergence, Replay } from "./replay.ts";
+import type { Run } from "./run.ts";
+import { Cancelled, runWorkflow } from "./workflow.ts";
+
+type CallEffect = Extract<Effect, { type: "review" | "run" | "check" | "inspect" }>;
+
+/** Takes a call through one stage of the gateway. */
+export async function performCall(run: Run, effect: CallEffect, signal: AbortSignal): Promise<Draft[]> {
+  const { call } = effect;
+  const { journal } = run;
+  if (effect.type === "run" && call.recovery === "replay") return replay(run, call, signal);
+  if (effect.type !== "review") await journal.synced();
+
+  const atOutcome: Draft[] = [];
+  const passage = await passageOf(run, call, signal, atOutcome);
+  if (!passage) return withoutTool(run, effect);
+  switch (effect.type) {
+    case "review":
+      return review(passage, effect.ahead);
+    case "run":
+      return [...(await execute(passage)), ...atOutcome];
+    case "check":
+      return [...(await check(passage)), ...atOutcome];
+    case "inspect":
+      return inspect(passage, await journal.content(call.since));
+  }
+}
+
+async function toolOf(run: Run, call: Call): Promise<Tool | undefined> {
+  if (call.parent) return (await run.replays.get(call.parent)?.issued(call.id))?.tool?.();
+  const own = run.agent.tools.find(({ name }) => name === call.name);
+  if (call.ordered) return run.host.orderedTools.get(call.name) ?? own;
+  return own?.hidden && !call.follows ? undefined : own;
+}
+
+async function passageOf(run: Run, call: Call, signal: AbortSignal, atOutcome: Draft[]): Promise<Passage | undefined> {
+  const tool = await toolOf(run, call);
+  if (!tool) return undefined;
+  // Rules, masks and guardrails are about tools. A step is its workflow's own code, which they have already let in.
+  const isTool = call.kind === "tool";
+  return {
+    call,
+    tool,
+    content: await run.journal.content(call.input),
+    ctx: run.toolContext(call, signal, atOutcome),
+    authorities: isTool ? run.authorities : [],
+    guardrails: isTool ? run.guardrails : [],
+    clock: run.host.clock,
+    cap: call.parent ? undefined : run.cap,
+    synced: () => run.journal.synced(),
+  };
+}
+
+/** The model made the name up, or the agent has lost the tool since the call began. */
+function withoutTool(run: Run, { type, call }: CallEffect): Draft[] {
+  if (type === "inspect")
+    return [draft("call.finished", { call: call.id, status: call.status ?? "ok", from: call.since })];
+  if (type !== "check") return unknownTool(call, run.agent.tools);
+  const known = [text(`The tool ${call.name} is gone, so it cannot be asked.`)];
+  return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: whyUnknown(call) }, known)];
+}
+
+/** Runs a tool's code over its recorded nested calls, and on from there. */
+async function replay(run: Run, call: Call, signal: AbortSignal): Promise<Draft[]> {
+  // Made before anything is awaited, since effects on its nested calls start right after this one.
+  const replay = new Replay(run, call);
+  const atOutcome: Draft[] = [];
+  try {
+    const passage = await passageOf(run, call, signal, atOutcome);
+    if (passage?.tool.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
+    const input = await reviewedInput(passage).catch((error) => {
+      throw new Divergence(call, messageOf(error));
+    });
+    const ended = await runWorkflow(run, replay, passage, input);
+    if ("value" in ended) return [...(await outcome(passage, input, "ok", ended.value)), ...atOutcome];
+    return await outcome(
+      passage,
+      input,
+      ended.error instanceof Cancelled ? "cancelled" : "error",
+      messageOf(ended.error),
+    );
+  } catch (error) {
+    const { code, message } = error instanceof PerdureError ? error : { code: "internal", message: messageOf(error) };
+    // An interrupt is the way out for a session whose old code is gone for good.
+    if (call.cancelled) return [draft("call.finished", { call: call.id, status: "unknown" }, [text(message)])];
+    return [draft("call.lost", { call: call.id, cause: "shutdown" }), draft("run.failed", { code, message })];
+  } finally {
+    replay.drop();
+  }
+}

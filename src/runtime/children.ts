@@ -1,0 +1,101 @@
+import { json } from "../core/content.ts";
+import { milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import { type Draft, draft, type Waiting } from "../core/events.ts";
+import { type Limits, tighten } from "../core/limits.ts";
+import { outlook } from "../core/outlook.ts";
+import { type Call, recall, type State } from "../core/state.ts";
+import { tokensOf } from "../core/usage.ts";
+import type { Taint } from "../tools/context.ts";
+import { refuse } from "../tools/gateway.ts";
+import { newSession } from "./creation.ts";
+import { childOf, postOf } from "./inbox.ts";
+import type { NestedCall } from "./replay.ts";
+import { opaqueId, type Run, TAINT } from "./run.ts";
+
+const MAX_DEPTH = 8;
+type Spawn = NonNullable<NestedCall["spawn"]>;
+
+/**
+ * A tree of sessions is driven from its root. A parent stays due until it has logged where its child came to rest, and
+ * driving a child that is at rest only reads it again. So no crash can part a child's end from its parent's waking.
+ */
+export async function performChild(run: Run, call: Call, signal: AbortSignal): Promise<Draft[]> {
+  const spawn = (await run.replays.get(call.parent ?? "")?.issued(call.id))?.spawn;
+  if (!spawn) throw new PerdureError("divergence", `The workflow no longer spawns ${call.name}.`);
+  return call.wait ? drive(run, call, spawn, signal) : create(run, call, spawn);
+}
+
+/** It logs its own events, so that siblings that start together each see what the others have reserved. */
+async function create(run: Run, call: Call, spawn: Spawn): Promise<Draft[]> {
+  const prompt = await run.journal.content(call.input);
+  const { state, journal, host } = run;
+  if (call.cancelled || !state.calls[call.id]) return [];
+  const limits = allowance(state, spawn.limits);
+  if (typeof limits === "string") return refuse(call, "error", `${limits} Do the work yourself.`);
+
+  const key = opaqueId(`${state.key}-${call.id}-child`);
+  const name = `${spawn.agent.name.replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 40)}-${opaqueId(key).slice(0, 12)}`;
+  const { tenant, id, workspace } = journal.row;
+  const parent = { session: journal.row.name, call: call.id, limits };
+  const events = [
+    draft("record", { namespace: TAINT, value: run.ctx.taint }),
+    draft("message.received", { by: run.ctx.user }, prompt),
+  ];
+  const place = { tenant, name, workspace, parent: id, agent: spawn.agent.name };
+  const until = spawn.timeout === undefined ? undefined : host.clock.now() + milliseconds(spawn.timeout);
+  const reserved = { tokens: limits.tokens, cost: limits.cost };
+  journal.include({ create: newSession(place, host.clock.now(), { key, parent }, events) });
+  run.record(draft("wait.opened", { call: call.id, kind: "child", name, until, reserved }));
+  return [];
+}
+
+/** The limits that a new child gets, or why there can be none. */
+function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits | string {
+  const { depth = MAX_DEPTH, children, ...own } = config?.limits ?? {};
+  if (depth < 1) return "Subagents cannot nest any deeper.";
+  if (children !== undefined && (turn?.spent.children ?? 0) >= children) {
+    return `This turn has started its limit of ${children} subagents.`;
+  }
+  const limits: Limits = { ...own, depth: Math.min(depth, MAX_DEPTH) - 1 };
+  // Each level may fan out less than the last, which bounds the whole tree.
+  if (children !== undefined) limits.children = Math.max(1, Math.floor(children / 4));
+  for (const name of ["tokens", "cost"] as const) {
+    if (own[name] === undefined) continue;
+    let left = own[name] - (turn?.spent[name] ?? 0);
+    for (const { wait, child } of Object.values(calls)) {
+      const used = child ? (name === "cost" ? (child.usage.cost ?? 0) : tokensOf(child.usage)) : 0;
+      left -= Math.max(0, (wait?.reserved?.[name] ?? 0) - used);
+    }
+    if (left <= 0) return `No ${name === "cost" ? "money is" : "tokens are"} left for a subagent.`;
+    limits[name] = asked[name] === undefined ? left / 2 : left;
+  }
+  return tighten(limits, asked);
+}
+
+async function drive(run: Run, call: Call, { agent }: Spawn, signal: AbortSignal): Promise<Draft[]> {
+  const { store, clock, ownership } = run.host;
+  const seen = run.state.seq;
+  await run.journal.synced();
+  const row = await childOf(run, call);
+  const interrupt = async () => {
+    if (call.cancelled) await store.post(postOf(row, draft("interrupt.received", {}), "cancelled"));
+  };
+  // A post that fails is made again when the child is next driven, since its call is still cancelled.
+  signal.addEventListener("abort", () => void interrupt().catch(() => {}));
+  await interrupt();
+  if (run.root.draining) return [];
+
+  const { result, state: child } = await ownership.drive(row, { agent, parent: run });
+  run.ctx.addTaint(recall<Taint>(child, TAINT) ?? {});
+  const { state, wakeAt } = outlook(child, clock.now());
+  const waiting = state === "waiting" ? result.waiting : [];
+  const data = { call: call.id, seen, usage: result.usage, waiting: waiting.map(briefly), wakeAt };
+  const report = draft("child.reported", data, waiting.length ? [json(waiting)] : undefined);
+  if (state === "idle") return [report, draft("call.finished", { call: call.id, status: "ok" }, [json(result)])];
+  const { failure, epoch } = child;
+  if (failure?.epoch !== epoch) return [report];
+  return [report, draft("run.failed", { code: failure.code, message: failure.message, retryable: failure.retryable })];
+}
+
+const briefly = ({ input: _, preview: __, ...rest }: Waiting): Waiting => rest;

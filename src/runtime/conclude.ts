@@ -1,0 +1,53 @@
+import { json, type Part, text, textOf } from "../core/content.ts";
+import { messageOf } from "../core/errors.ts";
+import { type Draft, draft, type Event } from "../core/events.ts";
+import { consult } from "../tools/guardrails.ts";
+import { type Parsed, parse, type Schema } from "../tools/schema.ts";
+import type { Run } from "./run.ts";
+
+const CUT_SHORT = "Your reply hit the output limit. Go on from where it stopped.";
+const EMPTY = "Your reply was empty. Carry on with the task, or give your answer.";
+
+const sendBack = (words: string) => [draft("note.added", { correction: true }, [text(words)])];
+
+/** Ends the turn with its answer, or sends the answer back to the model with what is wrong with it. */
+export async function conclude(run: Run, answer: number): Promise<Draft[]> {
+  const { journal, agent, state } = run;
+  const event = await journal.at(answer);
+  if (event.type === "call.finished") return concludeOrder(run, event);
+  const said = textOf(event.content);
+  if (event.type === "model.replied" && event.data.cut) return sendBack(CUT_SHORT);
+  // Some models end a finished job with no words, so only the first silence is questioned.
+  if (!said.trim() && !state.turn?.spent.failures) return sendBack(EMPTY);
+
+  const guardrails = agent.guardrails?.filter(({ output }) => output) ?? [];
+  if (guardrails.length) await journal.synced();
+  const ruling = await consult(guardrails, said, (guardrail, text) => guardrail.output?.(text, run.ctx));
+  if (ruling.blocked)
+    return [draft("turn.ended", { status: "limit", error: { code: "blocked", message: ruling.blocked } })];
+  if (ruling.notes.length) return sendBack(ruling.notes.join("\n"));
+
+  const content: Part[] = ruling.rewritten ? [text(String(ruling.value))] : [];
+  if (agent.output) {
+    const parsed = await parseOutput(agent.output, ruling.value);
+    if (parsed.faults !== undefined) return sendBack(`Answer with only JSON that fits the schema:\n${parsed.faults}`);
+    content.push(json(JSON.parse(JSON.stringify(parsed.value ?? null))));
+  }
+  return [draft("turn.ended", { status: "completed", answer }, content.length ? content : undefined)];
+}
+
+async function concludeOrder({ journal }: Run, { seq, data: { status } }: Event<"call.finished">): Promise<Draft[]> {
+  if (status === "ok") return [draft("turn.ended", { status: "completed", answer: seq })];
+  const message = textOf(await journal.content(seq)) || `The call ended as ${status}.`;
+  return [draft("turn.ended", { status: "failed", error: { code: `call-${status}`, message } })];
+}
+
+async function parseOutput(schema: Schema, said: string): Promise<Parsed> {
+  // A model with no structured output of its own tends to fence its JSON.
+  const unfenced = /^\s*```\w*\n([\s\S]*)```\s*$/.exec(said)?.[1] ?? said;
+  try {
+    return await parse(schema, JSON.parse(unfenced));
+  } catch (error) {
+    return { faults: `- ${messageOf(error)}` };
+  }
+}

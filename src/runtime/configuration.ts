@@ -1,0 +1,92 @@
+import { PROJECTION } from "../context/conversation.ts";
+import type { Setup } from "../context/prompt.ts";
+import { dataOf, json } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import { type Config, draft } from "../core/events.ts";
+import { tighten } from "../core/limits.ts";
+import { recall } from "../core/state.ts";
+import { model } from "../models/index.ts";
+import type { Model } from "../models/model.ts";
+import { type Agent, limitsOf } from "../tools/agent.ts";
+import { jsonSchemaOf } from "../tools/schema.ts";
+import { HANDOFF, type Handoff, reachable } from "./agents.ts";
+import type { Run } from "./run.ts";
+
+/** An agent and a model, as the log now has them. */
+export interface Configuration {
+  agent: Agent;
+  /** A workflow on its own has none. */
+  model?: Model;
+  setup: Setup;
+  /** Of the setup, in characters. */
+  size: number;
+}
+
+const modelLists = new WeakMap<Agent, Model[]>();
+
+/** The session's model, then its fallbacks. An agent with none has that of whoever passed it the work. */
+export function modelsOf({ agent, first, parent }: Run): Model[] {
+  const owner = agent.model ? agent : first;
+  if (!owner.model) return parent ? modelsOf(parent) : [];
+  const made = (given: Model | string) => (typeof given === "string" ? model(given) : given);
+  const models = modelLists.get(owner) ?? [owner.model, ...(owner.fallback ?? [])].map(made);
+  modelLists.set(owner, models);
+  return models;
+}
+
+/** The agent that is to take the next step. */
+export function agentFor({ first, state }: Run): Agent {
+  const handoff = recall<Handoff>(state, HANDOFF);
+  if (handoff?.from !== first.name) return first;
+  const agent = reachable(first, handoff.to);
+  if (agent) return agent;
+  throw new PerdureError(
+    "no-agent",
+    `The session was handed to "${handoff.to}". Add that agent to the handoffs of "${first.name}".`,
+  );
+}
+
+/** Logs what the model is to be given, where that differs from what the log has. */
+export async function configure(run: Run, model: Model | undefined): Promise<Configuration> {
+  const { agent, state, journal } = run;
+  // Once erased, it is only text.
+  const logged = state.setup ? (dataOf(await journal.content(state.setup)) as Setup | string) : undefined;
+  const wanted = setupOf(agent, model);
+  const kept = typeof logged === "object" && state.config?.agent === agent.name && covers(logged, wanted);
+  const setup = kept ? logged : wanted;
+  const config: Config = {
+    agent: agent.name,
+    version: run.first.version,
+    model: model?.id ?? "",
+    projection: PROJECTION,
+    limits: tighten(limitsOf(agent), state.parent?.limits),
+    policy: agent.permissions,
+  };
+  if (!kept || JSON.stringify(config) !== JSON.stringify(state.config)) {
+    const broke = state.config && (state.config.model !== config.model ? "model" : kept ? undefined : "setup");
+    run.record(draft("config.changed", { ...config, broke }, kept ? undefined : [json(setup)]));
+  }
+  return { agent, model, setup, size: JSON.stringify(setup).length };
+}
+
+function setupOf(agent: Agent, model: Model | undefined): Setup {
+  const { instructions = "", effort, maxOutputTokens, temperature, hostedTools } = agent;
+  const output = agent.output && jsonSchemaOf(agent.output, `the output of ${agent.name}`);
+  const own = Object.entries({ effort, maxOutputTokens, temperature, hostedTools, output });
+  const options = { ...model?.options, ...Object.fromEntries(own.filter(([, value]) => value !== undefined)) };
+  const tools = agent.tools
+    .filter(({ hidden }) => model && !hidden)
+    .map(({ name, description = "", input }) => ({ name, description, input: jsonSchemaOf(input, name) }));
+  return JSON.parse(JSON.stringify({ instructions: instructions.toWellFormed(), tools, options }));
+}
+
+/** Tools that went missing or changed places are no reason to break the prefix. The gateway refuses a missing one. */
+function covers(logged: Setup, wanted: Setup): boolean {
+  const definitions = new Set(logged.tools.map((tool) => JSON.stringify(tool)));
+  const toolsKnown = wanted.tools.every((tool) => definitions.has(JSON.stringify(tool)));
+  return (
+    toolsKnown &&
+    logged.instructions === wanted.instructions &&
+    JSON.stringify(logged.options) === JSON.stringify(wanted.options)
+  );
+}

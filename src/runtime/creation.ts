@@ -1,0 +1,38 @@
+import { randomBytes, randomUUID } from "node:crypto";
+import { PerdureError } from "../core/errors.ts";
+import { type Draft, draft, type EventData, FORMAT } from "../core/events.ts";
+import { encodeEvent } from "../store/chain.ts";
+import type { NewSession, StoredEvent } from "../store/store.ts";
+
+export const DEFAULT_TENANT = "default";
+const MAX_NAME = 128;
+
+export const randomKey = () => randomBytes(16).toString("hex");
+
+/** A name as the store keeps it. Systems differ in how they compose accents, and the name should not. */
+export function sessionName(given: string): string {
+  const name = typeof given === "string" ? given.normalize("NFC") : "";
+  if (/^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= MAX_NAME) return name;
+  const shown = JSON.stringify(name.slice(0, MAX_NAME));
+  throw new PerdureError(
+    "invalid-name",
+    `${shown} cannot name a session. Use 1 to ${MAX_NAME} letters, digits, "-" and "_".`,
+  );
+}
+
+/** Adds events to the end of a chain that is not in a store yet. */
+export function extendChain(chain: StoredEvent[], drafts: Draft[], time: number): StoredEvent[] {
+  for (const draft of drafts)
+    chain.push(encodeEvent({ seq: chain.length + 1, time, ...draft }, chain.at(-1)?.hash ?? ""));
+  return chain;
+}
+
+export function newSession(
+  { agent, ...place }: Pick<NewSession, "tenant" | "name" | "parent" | "workspace"> & { agent: string },
+  time: number,
+  origin: Omit<EventData["session.created"], "format"> = { key: randomKey() },
+  more: Draft[] = [],
+): NewSession {
+  const events = extendChain([], [draft("session.created", { format: FORMAT, ...origin }), ...more], time);
+  return { ...place, id: randomUUID(), events, index: { agent, state: "idle", summary: "" } };
+}

@@ -1,0 +1,80 @@
+import { randomUUID } from "node:crypto";
+import { Conversation } from "../context/conversation.ts";
+import type { Prompt, Setup } from "../context/prompt.ts";
+import { dataOf } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import { draft, type Event } from "../core/events.ts";
+import { fold } from "../core/fold.ts";
+import { decodeEvent } from "../store/chain.ts";
+import type { SessionRow } from "../store/store.ts";
+import { extendChain, randomKey } from "./creation.ts";
+import type { Host } from "./host.ts";
+import type { Log } from "./log.ts";
+import { promptOf } from "./prompter.ts";
+import { endingOf } from "./report.ts";
+import { opaqueId } from "./run.ts";
+
+function outOfRange(what: string, asked: number, count: number): PerdureError {
+  const remedy = count ? `Give a number from 1 to ${count}.` : "Run it first.";
+  return new PerdureError(
+    "invalid-step",
+    `The session has ${count} ${what}, so there is no number ${asked}. ${remedy}`,
+  );
+}
+
+/** The prompt of the nth model request, from 1, made as it was made then. */
+export function pastPrompt(events: Event[], n: number): { model: string; prompt: Prompt } {
+  const requests = events.filter((event) => event.type === "model.requested");
+  const request = requests[n - 1];
+  if (!request) throw outOfRange("model requests", n, requests.length);
+  const past = events.slice(0, request.seq);
+  const { config, setup = 0, key, context } = fold(past);
+  const conversation = Conversation.of(past.slice(Math.max(0, context.from - 1)));
+  const logged = dataOf(past[setup - 1]?.content) as Setup;
+  return { model: config?.model ?? "", prompt: promptOf(conversation, logged, request, opaqueId(key)) };
+}
+
+/** Copies a session's log under a new name and key: all of it, or its first `step` steps. */
+export async function fork({ store, clock }: Host, row: SessionRow, name: string, step?: number): Promise<void> {
+  const stored = await store.read(row, 0);
+  const length = step === undefined ? stored.length : endOfStep(stored.map(decodeEvent), step);
+  const forked = draft("session.forked", {
+    key: randomKey(),
+    session: row.name,
+    continues: step !== undefined || undefined,
+  });
+  const events = extendChain(stored.slice(0, length), [forked], clock.now());
+  const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
+  if (await store.create([{ tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events }]))
+    return;
+  throw new PerdureError("name-taken", `There is a session named ${name} already. Choose another name.`);
+}
+
+/** How many events come before the request that follows a step. Step 0 ends with the first request, unanswered. */
+function endOfStep(events: Event[], step: number): number {
+  let steps = 0;
+  let purpose = "";
+  for (const event of events) {
+    if (event.type === "model.requested") purpose = event.data.purpose;
+    if (event.type === "model.requested" && steps === step) return step === 0 ? event.seq : event.seq - 1;
+    if (event.type === "turn.ended" && steps === step && step > 0) return event.seq;
+    if (event.type === "model.replied" && purpose === "step") steps++;
+  }
+  if (steps === step) return events.length;
+  throw outOfRange("steps", step, steps);
+}
+
+/** How the turn ended that took in the message or order with this id, if it has ended. */
+export async function endingFor(log: Log, id: string) {
+  let seq: number | undefined;
+  let taken = false;
+  for (const event of await log.after(0)) {
+    if ((event.type === "message.received" || event.type === "order.received") && event.data.id === id) seq = event.seq;
+    if (seq === undefined) continue;
+    if (event.type === "model.requested") taken ||= event.data.admits?.includes(seq) === true;
+    if (event.type === "turn.started") taken ||= event.data.order === seq;
+    if (event.type === "message.screened") taken ||= event.data.message === seq;
+    if (event.type === "turn.ended" && taken) return endingOf(log, event);
+  }
+  return undefined;
+}

@@ -1,0 +1,36 @@
+import type { Delta, Event } from "../core/events.ts";
+import type { Store } from "../store/store.ts";
+import type { Clock } from "../tools/clock.ts";
+import type { Extension } from "../tools/extension.ts";
+import type { Tool } from "../tools/tool.ts";
+import type { Agents } from "./agents.ts";
+import type { Ownership } from "./ownership.ts";
+import type { Resources } from "./resources.ts";
+
+/** Whom a call acts for. */
+export interface CredentialRequest {
+  tenant: string;
+  session: string;
+  agent: string;
+  user?: string;
+  tool: string;
+}
+
+/** Hears a session's events once they are on disk, and its deltas. */
+export type Listener = (event: Event | Delta, session: { name: string; tenant: string }) => void;
+
+/** What the sessions of one runtime share. */
+export interface Host {
+  store: Store;
+  clock: Clock;
+  agents: Agents;
+  extensions: readonly Extension[];
+  resources: Resources;
+  /** Tools that were given to `session.call`, and belong to no agent. */
+  orderedTools: Map<string, Tool>;
+  listeners: Set<Listener>;
+  credentials?(request: CredentialRequest): unknown;
+  ownership: Ownership;
+  /** Aborts when the runtime closes. */
+  closed: AbortSignal;
+}

@@ -1,0 +1,176 @@
+import { PerdureError } from "../core/errors.ts";
+import type { Draft, Event } from "../core/events.ts";
+import { apply } from "../core/fold.ts";
+import { encodeEvent } from "../store/chain.ts";
+import type { Commit, NewSession, Post, SessionIndex, SessionRow, Store } from "../store/store.ts";
+import { type Clock, pause } from "../tools/clock.ts";
+import { Log } from "./log.ts";
+
+const RETRY_DELAYS_MS = [50, 250, 1000, 3000, 6000];
+/** Faults that no wait will mend. */
+const FINAL = new Set(["fenced", "store-full", "store-closed", "no-session"]);
+/** How many events may pass between snapshots: while the session runs, and when it comes to rest. */
+const SNAPSHOT_EVERY = { running: 2000, resting: 100 };
+
+class Batch {
+  readonly events: Event[] = [];
+  readonly commit: Commit;
+  readonly done: Promise<void>;
+  resolve!: () => void;
+  reject!: (error: unknown) => void;
+
+  constructor(commit: Commit) {
+    this.commit = commit;
+    this.done = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+    this.done.catch(() => {});
+  }
+}
+
+interface JournalListener {
+  /** The events are on disk. */
+  committed(events: Event[]): void;
+  /** Nothing more will be written. */
+  broken(error: unknown): void;
+}
+
+/**
+ * The owner's side of a log. An event changes the state at once, and all that one turn of the event loop appends goes
+ * into one commit. So an outcome shares its commit with the starts that it unblocks. Effects wait for `synced`.
+ */
+export class Journal extends Log {
+  readonly #epoch: number;
+  readonly #clock: Clock;
+  #open?: Batch;
+  #writing?: Batch;
+  #holds = 0;
+  #closed?: { error: unknown };
+  listener?: JournalListener;
+
+  constructor(store: Store, row: SessionRow, epoch: number, clock: Clock) {
+    super(store, row);
+    this.#epoch = epoch;
+    this.#clock = clock;
+  }
+
+  get closed(): boolean {
+    return this.#closed !== undefined;
+  }
+
+  append(draft: Draft): Event {
+    const batch = this.#batch();
+    const event = { seq: this.state.seq + 1, time: this.#clock.now(), ...draft };
+    const stored = encodeEvent(event, this.hash);
+    apply(this.state, event);
+    this.hash = stored.hash;
+    this.recent.push(event);
+    batch.events.push(event);
+    batch.commit.events.push(stored);
+    return event;
+  }
+
+  /** Makes something else part of the commit that is being filled. */
+  include({
+    taken,
+    create,
+    post,
+    index,
+  }: {
+    taken?: string;
+    create?: NewSession;
+    post?: Post;
+    index?: SessionIndex;
+  }): void {
+    const { commit } = this.#batch();
+    if (taken) commit.taken = [...(commit.taken ?? []), taken];
+    if (create) commit.creates = [...(commit.creates ?? []), create];
+    if (post) commit.posts = [...(commit.posts ?? []), post];
+    if (index) commit.index = index;
+  }
+
+  /** Resolves when all that was appended so far is on disk. */
+  synced(): Promise<void> {
+    if (this.#closed) return Promise.reject(this.#closed.error);
+    return (this.#open ?? this.#writing)?.done ?? Promise.resolve();
+  }
+
+  /** Keeps the commit open during a short read of the store, so that what follows from it can still join. */
+  async holding<T>(read: Promise<T>): Promise<T> {
+    this.#holds++;
+    try {
+      return await read;
+    } finally {
+      this.#holds--;
+      if (this.#open) setImmediate(this.#flush);
+    }
+  }
+
+  /** Commits what is left, and gives up ownership. */
+  async release(index: SessionIndex | undefined, wakeAt: number | undefined): Promise<void> {
+    const { commit, done } = this.#batch();
+    Object.assign(commit, { index, release: { wakeAt } });
+    this.#closed = { error: new PerdureError("session-released", "This process no longer runs the session.") };
+    await done;
+  }
+
+  /** Stops writing, and leaves the session to the next owner. */
+  async abandon(error: unknown): Promise<void> {
+    this.#closed = { error };
+    this.#open?.reject(error);
+    this.#open = undefined;
+    await this.#writing?.done.catch(() => {});
+    await this.store.abandon(this.row, this.#epoch);
+  }
+
+  #batch(): Batch {
+    if (this.#closed) throw this.#closed.error;
+    if (this.#open) return this.#open;
+    setImmediate(this.#flush);
+    const { tenant, id } = this.row;
+    this.#open = new Batch({ session: { tenant, id }, epoch: this.#epoch, events: [] });
+    return this.#open;
+  }
+
+  #flush = async (): Promise<void> => {
+    const batch = this.#open;
+    if (!batch || this.#writing || this.#holds) return;
+    this.#open = undefined;
+    this.#writing = batch;
+    const { commit, events } = batch;
+    const compacted = events.some((event) => event.type === "context.replaced" && event.data.cause === "compacted");
+    const due = this.state.seq - this.snapshotSeq >= SNAPSHOT_EVERY[commit.release ? "resting" : "running"];
+    if (compacted || due) commit.snapshot = this.takeSnapshot();
+    try {
+      await this.#commit(commit);
+    } catch (error) {
+      this.#closed = { error };
+      batch.reject(error);
+      (this.#open as Batch | undefined)?.reject(error);
+      return this.listener?.broken(error);
+    }
+    this.#writing = undefined;
+    if (compacted) this.forget(Math.min(this.state.context.from - 1, events.at(-1)?.seq ?? 0));
+    this.listener?.committed(events);
+    batch.resolve();
+    if (this.#open) setImmediate(this.#flush);
+  };
+
+  async #commit(commit: Commit): Promise<void> {
+    const last = commit.events.at(-1);
+    for (let tries = 0; ; tries++) {
+      try {
+        // A commit that reported a fault may have landed all the same.
+        if (tries && last && (await this.store.read(this.row, last.seq - 1, 1))[0]?.hash === last.hash) return;
+        return await this.store.commit(commit);
+      } catch (error) {
+        const code = error instanceof PerdureError ? error.code : "";
+        if (code === "fenced" && tries && !last) return;
+        const delay = RETRY_DELAYS_MS[tries];
+        if (delay === undefined || FINAL.has(code)) throw error;
+        await pause(this.#clock, delay);
+      }
+    }
+  }
+}

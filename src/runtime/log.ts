@@ -1,0 +1,98 @@
+import type { Part } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Event } from "../core/events.ts";
+import { apply } from "../core/fold.ts";
+import { initialState, STATE_VERSION, type State } from "../core/state.ts";
+import { decodeEvent } from "../store/chain.ts";
+import type { SessionRow, Store } from "../store/store.ts";
+
+interface Snapshot {
+  version: number;
+  state: State;
+  hash: string;
+}
+
+/** A session's log as one process has read it: its state, and as much of its end as was needed. */
+export class Log {
+  readonly store: Store;
+  readonly row: SessionRow;
+  state = initialState();
+  /** Of the last event. */
+  protected hash = "";
+  /** The last event that a stored snapshot covers. */
+  protected snapshotSeq = 0;
+  /** The latest events, with no gaps. */
+  protected recent: Event[] = [];
+
+  constructor(store: Store, row: SessionRow) {
+    this.store = store;
+    this.row = row;
+  }
+
+  /** Folds the log, from its snapshot if this version made it. */
+  async load(): Promise<this> {
+    const snapshot: Snapshot | null = JSON.parse((await this.store.snapshot(this.row)) ?? "null");
+    if (snapshot?.version === STATE_VERSION) {
+      this.state = snapshot.state;
+      this.hash = snapshot.hash;
+      this.snapshotSeq = snapshot.state.seq;
+    }
+    for (const stored of await this.store.read(this.row, this.state.seq)) {
+      const event = decodeEvent(stored);
+      apply(this.state, event);
+      this.recent.push(event);
+      this.hash = stored.hash;
+    }
+    return this;
+  }
+
+  protected takeSnapshot(): string {
+    this.snapshotSeq = this.state.seq;
+    return JSON.stringify({ version: STATE_VERSION, state: this.state, hash: this.hash } satisfies Snapshot);
+  }
+
+  get #first(): number {
+    return this.state.seq - this.recent.length + 1;
+  }
+
+  async at(seq: number): Promise<Event> {
+    const known = this.recent[seq - this.#first];
+    if (known) return known;
+    const [stored] = await this.store.read(this.row, seq - 1, 1);
+    if (stored?.seq === seq) return decodeEvent(stored);
+    throw this.#lacks(seq);
+  }
+
+  /** An event's content, wherever it is kept. */
+  async content(seq: number): Promise<Part[]> {
+    const event = await this.at(seq);
+    if (event.content) return event.content;
+    const from = event.type === "call.finished" ? event.data.from : event.type === "call.requested" && event.data.order;
+    return from && from < seq ? this.content(from) : [];
+  }
+
+  /** The events after `seq`. */
+  async after(seq: number): Promise<Event[]> {
+    while (seq + 1 < this.#first) {
+      const count = this.#first - seq - 1;
+      const older = await this.store.read(this.row, seq, count);
+      if (older.at(-1)?.seq !== seq + count) throw this.#lacks(seq + older.length + 1);
+      // Another reader may have come first.
+      const missing = older.filter((event) => event.seq < this.#first).map(decodeEvent);
+      if (missing.at(-1)?.seq === this.#first - 1) this.recent = [...missing, ...this.recent];
+    }
+    return this.recent.slice(seq + 1 - this.#first);
+  }
+
+  /** Frees the memory of events up to `seq`, which must be on disk. */
+  protected forget(seq: number): void {
+    this.recent = this.recent.slice(Math.max(0, seq + 1 - this.#first));
+  }
+
+  #lacks(seq: number): PerdureError {
+    return new PerdureError(
+      "store-damaged",
+      `The log of ${this.row.name} lacks event ${seq}. Restore it from a backup.`,
+    );
+  }
+}

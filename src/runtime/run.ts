@@ -1,0 +1,187 @@
+import { hash } from "node:crypto";
+import { MAX_RESULT } from "../context/render.ts";
+import { text } from "../core/content.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import { type Call, recall, type State } from "../core/state.ts";
+import type { Agent } from "../tools/agent.ts";
+import type { SessionContext, Taint, ToolContext } from "../tools/context.ts";
+import type { Extension, Guardrail } from "../tools/extension.ts";
+import { partsOf } from "../tools/intake.ts";
+import type { Authority } from "../tools/permission.ts";
+import { HANDOFF, type Handoff, reachable } from "./agents.ts";
+import type { Host, Listener } from "./host.ts";
+import type { Journal } from "./journal.ts";
+import type { Replay } from "./replay.ts";
+
+export const TAINT = "taint";
+
+/** Names a session to providers and on disk. The key itself stays secret, since idempotency keys are made from it. */
+export const opaqueId = (key: string) => hash("sha256", key).slice(0, 32);
+
+const runs = new WeakMap<object, Run>();
+
+/** The run behind a context, for features that live beside the runtime. */
+export const runOf = (ctx: SessionContext) => runs.get(ctx.session) as Run;
+
+/** One epoch of a session in this process: what the driver's effects share. */
+export class Run {
+  readonly host: Host;
+  readonly journal: Journal;
+  readonly parent?: Run;
+  /** The agent that the session began with. */
+  readonly first: Agent;
+  /** The one that has the conversation, after any handoffs. */
+  agent: Agent;
+  /** Hear this session and its children. */
+  readonly listeners: Set<Listener>;
+  /** The replayed code that is running, by its call's id. */
+  readonly replays = new Map<string, Replay>();
+  readonly ctx: SessionContext;
+  /** How much of a result fits the model's window. */
+  cap = MAX_RESULT;
+  /** The runtime is closing: what is running may end, and nothing new begins. */
+  draining = false;
+  /** Tells the driver that there is something to decide. */
+  stir: () => void = () => {};
+  readonly #ended = new AbortController();
+
+  constructor(host: Host, journal: Journal, agent: Agent, listeners: Set<Listener>, parent?: Run) {
+    this.host = host;
+    this.journal = journal;
+    this.listeners = listeners;
+    this.parent = parent;
+    this.first = agent;
+    const handedOff = recall<Handoff>(this.state, HANDOFF)?.from === agent.name;
+    this.agent = (handedOff && reachable(agent, this.state.config?.agent)) || agent;
+    this.ctx = sessionContext(this, this.#ended.signal);
+    runs.set(this.ctx.session, this);
+  }
+
+  get state(): State {
+    return this.journal.state;
+  }
+
+  get root(): Run {
+    return this.parent?.root ?? this;
+  }
+
+  get extensions(): readonly Extension[] {
+    const { extensions = [] } = this.agent;
+    return this.host.extensions.length ? [...this.host.extensions, ...extensions] : extensions;
+  }
+
+  /** A child is bound by all that binds its parent. */
+  get authorities(): Authority[] {
+    const own = { permissions: this.agent.permissions, extensions: this.extensions, ctx: this.ctx };
+    return this.parent ? [own, ...this.parent.authorities] : [own];
+  }
+
+  /** Those that watch calls, which also watch a child's. */
+  get guardrails(): readonly Guardrail[] {
+    const { guardrails = [] } = this.agent;
+    return this.parent ? [...new Set([...guardrails, ...this.parent.guardrails])] : guardrails;
+  }
+
+  record(draft: Draft): Event {
+    const parent = draft.type === "call.finished" ? this.state.calls[draft.data.call]?.parent : undefined;
+    const event = this.journal.append(draft);
+    if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
+    if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);
+    this.stir();
+    return event;
+  }
+
+  /** A listener's fault is its own, and never the session's. */
+  publish(event: Event | Delta): void {
+    if (event.type === "delta") this.host.store.publish(this.journal.row, event);
+    const tell = (listener: Listener) => {
+      try {
+        listener(event, this.ctx.session);
+      } catch (error) {
+        process.emitWarning(`A listener to the session ${this.ctx.session.name} threw: ${messageOf(error)}`);
+      }
+    };
+    for (let run: Run | undefined = this; run; run = run.parent) run.listeners.forEach(tell);
+    this.host.listeners.forEach(tell);
+  }
+
+  end(): void {
+    this.#ended.abort();
+  }
+
+  /** `atOutcome` collects events that must share the commit of the call's outcome. */
+  toolContext(call: Call, signal: AbortSignal, atOutcome: Draft[]): ToolContext {
+    const { session } = this.ctx;
+    const extras: Omit<ToolContext, keyof SessionContext> = {
+      callId: call.id,
+      idempotencyKey: `${this.state.key}-${call.id}`,
+      compensating: call.kind === "undo",
+      progress: (text) => this.publish({ type: "delta", kind: "output", call: call.id, text }),
+      keepAlive() {},
+      credentials: async () => {
+        const { agent, user } = this.ctx;
+        return this.host.credentials?.({ tenant: session.tenant, session: session.name, agent, user, tool: call.name });
+      },
+      follow: ({ name }, input) => {
+        atOutcome.push(draft("call.requested", { kind: "tool", name, hash: "", follows: call.id }, partsOf(input)));
+      },
+      rewind: (to) => {
+        if (!this.state.turn?.order)
+          throw new PerdureError("invalid-rewind", "Only a call made by session.call can rewind.");
+        atOutcome.push(draft("context.replaced", { cause: "rewound", to }));
+      },
+    };
+    return Object.assign(Object.create(this.ctx), extras, { signal });
+  }
+}
+
+function sessionContext(run: Run, signal: AbortSignal): SessionContext {
+  const { host, journal } = run;
+  const ctx: SessionContext = {
+    session: { name: journal.row.name, tenant: journal.row.tenant, id: opaqueId(run.state.key) },
+    parent: run.parent?.ctx,
+    signal,
+    documents: host.store.documents,
+    get agent() {
+      return run.agent.name;
+    },
+    get user() {
+      return run.state.turn?.by ?? run.parent?.ctx.user;
+    },
+    get turn() {
+      return run.state.turn?.seq ?? 0;
+    },
+    get steps() {
+      return run.state.steps;
+    },
+    get usage() {
+      return run.state.usage;
+    },
+    get taint() {
+      return { ...run.parent?.ctx.taint, ...recall<Taint>(run.state, TAINT) };
+    },
+    now: () => host.clock.now(),
+    recall: (namespace) => structuredClone(recall(run.state, namespace)),
+    remember(namespace, given, { local } = {}) {
+      const value = JSON.parse(JSON.stringify(given ?? null));
+      if (!journal.closed) run.record(draft("record", { namespace, value, local: local ? "session" : undefined }));
+      const synced = journal.synced();
+      // Not every caller waits, and the driver reports a failed commit anyway.
+      synced.catch(() => {});
+      return synced;
+    },
+    addTaint(more) {
+      const taint = recall<Taint>(run.state, TAINT) ?? {};
+      const grown = { private: taint.private ?? more.private, untrusted: taint.untrusted ?? more.untrusted };
+      if (grown.private !== taint.private || grown.untrusted !== taint.untrusted) void ctx.remember(TAINT, grown);
+    },
+    note(words) {
+      if (!journal.closed) run.record(draft("note.added", {}, [text(words)]));
+    },
+    notice: (text) => run.publish({ type: "delta", kind: "notice", text }),
+    events: (after = 0) => journal.after(after),
+    resource: (name, create) => host.resources.get(run.root.journal.row.id, name, create),
+  };
+  return ctx;
+}

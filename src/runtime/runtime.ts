@@ -1,0 +1,131 @@
+import { setMaxListeners } from "node:events";
+import { type Duration, milliseconds } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Status } from "../core/result.ts";
+import { openStore } from "../store/index.ts";
+import type { SessionQuery, Store } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { type Clock, systemClock } from "../tools/clock.ts";
+import type { Extension } from "../tools/extension.ts";
+import type { Tool } from "../tools/tool.ts";
+import { Agents, type Resolve } from "./agents.ts";
+import type { Lines } from "./archive.ts";
+import { DEFAULT_TENANT } from "./creation.ts";
+import type { CredentialRequest, Host, Listener } from "./host.ts";
+import { Ownership } from "./ownership.ts";
+import { indexedStatus } from "./report.ts";
+import { Resources } from "./resources.ts";
+import { Scheduler, type StartOptions } from "./scheduler.ts";
+import { Session, type SessionOptions } from "./session.ts";
+
+export interface OpenOptions {
+  /** A file's path, `":memory:"`, a `postgres://` URL, or a store of your own, which you then close yourself. */
+  store: string | Store;
+  /** The agents and workflows of the sessions that this process may have to carry on. */
+  agents?: readonly (Agent | Tool)[];
+  /** Builds the agent of a stored session, when `agents` does not have it. */
+  resolve?: Resolve;
+  /** Take part in every session. */
+  extensions?: readonly Extension[];
+  /** Supplies `ctx.credentials()`. What it returns never enters the log. */
+  credentials?(request: CredentialRequest): unknown;
+  clock?: Clock;
+}
+
+/** Opens a store, creating it if need be. Nothing runs until a session is driven, or `start` is called. */
+export async function open(options: OpenOptions): Promise<Runtime> {
+  const store = options?.store;
+  if (!store) throw new PerdureError("invalid-store", 'open needs a store: a path, ":memory:" or a postgres:// URL.');
+  return new Runtime(typeof store === "string" ? await openStore(store) : store, options);
+}
+
+/** A process's hold on a store. */
+export class Runtime {
+  readonly store: Store;
+  /** @internal */
+  readonly host: Host;
+  readonly #ownsStore: boolean;
+  readonly #closed = new AbortController();
+  #scheduler?: Scheduler;
+  #closing?: Promise<void>;
+
+  /** @internal */
+  constructor(store: Store, options: OpenOptions) {
+    const { agents = [], resolve, extensions = [], credentials, clock = systemClock } = options;
+    this.store = store;
+    this.#ownsStore = store !== options.store;
+    setMaxListeners(0, this.#closed.signal);
+    this.host = {
+      store,
+      clock,
+      extensions,
+      credentials,
+      agents: new Agents(agents, resolve),
+      resources: new Resources(),
+      orderedTools: new Map(),
+      listeners: new Set(),
+      closed: this.#closed.signal,
+    } as Host;
+    this.host.ownership = new Ownership(this.host);
+  }
+
+  /** A session of an agent or a workflow. It is created when it is first sent something. */
+  session<Input, Output>(workflow: Tool<Input, Output>, name: string, options?: SessionOptions): Session<Output, Input>;
+  session<Output>(agent: Agent<Output>, name: string, options?: SessionOptions): Session<Output>;
+  session(subject: Agent | Tool, name: string, options: SessionOptions = {}): Session {
+    if (typeof subject?.name !== "string") {
+      throw new PerdureError(
+        "invalid-agent",
+        "runtime.session takes an agent and then a name. For a name alone, use runtime.attach.",
+      );
+    }
+    return new Session(this.host, name, options, subject);
+  }
+
+  /** A session that exists. Its agent is looked for only if it has work to do. */
+  attach(name: string, options: Omit<SessionOptions, "workspace"> = {}): Session {
+    return new Session(this.host, name, options);
+  }
+
+  /** Sessions, latest first. By default: 100 of the default tenant's, less subagents' and archived ones. */
+  async list(query: Partial<SessionQuery> = {}): Promise<Status[]> {
+    const given = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== undefined));
+    const rows = await this.store.list({ tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 100, ...given });
+    return Promise.all(rows.map((row) => indexedStatus(row) ?? this.attach(row.name, { tenant: row.tenant }).status()));
+  }
+
+  /** Stores all of an export, or none of it. */
+  async import(
+    lines: Lines,
+    { name, tenant = DEFAULT_TENANT }: { name?: string; tenant?: string } = {},
+  ): Promise<Session> {
+    const { importSession } = await import("./archive.ts");
+    return this.attach(await importSession(this.store, lines, { tenant, name, now: this.host.clock.now() }), {
+      tenant,
+    });
+  }
+
+  /** Hears every session that this process drives. Returns how to stop. */
+  listen(listener: Listener): () => void {
+    this.host.listeners.add(listener);
+    return () => void this.host.listeners.delete(listener);
+  }
+
+  /** Runs whatever is due, in the background, until `close`. */
+  async start(options: StartOptions = {}): Promise<void> {
+    if (!this.#closing) this.#scheduler ??= new Scheduler(this.host, options);
+  }
+
+  /** Gives running calls `grace` to end, five seconds by default. Unfinished turns are left for the next process. */
+  close({ grace = 5000 }: { grace?: Duration } = {}): Promise<void> {
+    this.#closing ??= this.#close(milliseconds(grace));
+    return this.#closing;
+  }
+
+  async #close(grace: number): Promise<void> {
+    await Promise.all([this.#scheduler?.stop(), this.host.ownership.close(grace)]);
+    this.#closed.abort();
+    await this.host.resources.close();
+    if (this.#ownsStore) await this.store.close();
+  }
+}

@@ -1,0 +1,141 @@
+import { messageOf, PerdureError } from "../core/errors.ts";
+import type { SessionRow } from "../store/store.ts";
+import type { Host } from "./host.ts";
+import { isStoreFault } from "./ownership.ts";
+
+const SWEEP_MS = 1000;
+const PAGE = 200;
+/** How long a session that this process could not run is left alone. */
+const SHUN_MS = 30_000;
+
+export interface StartOptions {
+  /** How many sessions run at once. 100 by default. */
+  concurrency?: number;
+  /** How many of them may be one tenant's. */
+  perTenant?: number | ((tenant: string) => number | undefined);
+  /** Hears why a session could not be run. By default, that is a process warning. */
+  onError?(error: unknown, session?: { name: string; tenant: string }): void;
+}
+
+/** Runs the sessions that are due. Hints make it prompt, and the sweep makes it certain. */
+export class Scheduler {
+  readonly #host: Host;
+  readonly #options: StartOptions;
+  /** How many sessions of each tenant are running. */
+  readonly #running = new Map<string, number>();
+  readonly #shunned = new Map<string, number>();
+  readonly #unwatch: () => void;
+  #free: number;
+  #sweeping?: Promise<void>;
+  #again = false;
+  #stopped = false;
+  #cancelTimer?: () => void;
+
+  constructor(host: Host, options: StartOptions) {
+    this.#host = host;
+    this.#options = options;
+    this.#free = options.concurrency ?? 100;
+    this.#unwatch = host.store.watch(undefined, () => this.#poke());
+    this.#poke();
+  }
+
+  /** Sweeps now, or right after the sweep that is under way. */
+  #poke(): void {
+    if (this.#stopped) return;
+    this.#again = true;
+    this.#sweeping ??= this.#sweepWhileAsked();
+  }
+
+  async #sweepWhileAsked(): Promise<void> {
+    let next = SWEEP_MS;
+    while (this.#again && !this.#stopped) {
+      // Many hints of one moment get one sweep.
+      await new Promise(setImmediate);
+      this.#again = false;
+      next = await this.#sweep().catch((error) => {
+        this.#report(error);
+        return SWEEP_MS;
+      });
+    }
+    this.#sweeping = undefined;
+    this.#cancelTimer?.();
+    if (!this.#stopped) this.#cancelTimer = this.#host.clock.after(next, () => this.#poke());
+  }
+
+  /** Gives the time until the next sweep. */
+  async #sweep(): Promise<number> {
+    const { store, clock, ownership } = this.#host;
+    const now = clock.now();
+    for (const [id, until] of this.#shunned) if (until <= now) this.#shunned.delete(id);
+
+    const queues = new Map<string, SessionRow[]>();
+    let next = SWEEP_MS;
+    let found = 0;
+    for (let page: SessionRow[] = [], more = true; more && found < this.#free * 2 && !this.#stopped; ) {
+      page = await store.due(now + SWEEP_MS, PAGE, page.at(-1));
+      more = page.length === PAGE;
+      for (const row of page) {
+        const wait = (row.wakeAt ?? 0) - now;
+        if (wait > 0) next = Math.min(next, wait);
+        const queue = queues.get(row.tenant) ?? [];
+        if (wait > 0 || this.#shunned.has(row.id) || ownership.holds(row)) continue;
+        if (queue.length >= Math.min(this.#roomFor(row.tenant), this.#free)) continue;
+        queues.set(row.tenant, queue);
+        queue.push(row);
+        found++;
+      }
+    }
+    // The tenant with the least running goes next, so a flood from one does not starve the others.
+    while (queues.size && this.#free > 0 && !this.#stopped) {
+      const [tenant, queue] = [...queues].reduce((a, b) => (this.#count(b[0]) < this.#count(a[0]) ? b : a));
+      const row = queue.shift();
+      if (!queue.length) queues.delete(tenant);
+      if (row) void this.#run(row);
+    }
+    return next;
+  }
+
+  #count(tenant: string): number {
+    return this.#running.get(tenant) ?? 0;
+  }
+
+  #roomFor(tenant: string): number {
+    const { perTenant } = this.#options;
+    const most = typeof perTenant === "function" ? perTenant(tenant) : perTenant;
+    return (most ?? Number.POSITIVE_INFINITY) - this.#count(tenant);
+  }
+
+  async #run(row: SessionRow): Promise<void> {
+    this.#free--;
+    this.#running.set(row.tenant, this.#count(row.tenant) + 1);
+    try {
+      const { result } = await this.#host.ownership.drive(row);
+      if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
+    } catch (error) {
+      const code = error instanceof PerdureError ? error.code : "";
+      if (code !== "session-busy" && code !== "closed") {
+        this.#shunned.set(row.id, this.#host.clock.now() + (code.startsWith("store-") ? SWEEP_MS : SHUN_MS));
+        // Another process may well have the agent.
+        if (code !== "no-agent" || this.#options.onError) this.#report(error, row);
+      }
+    }
+    this.#free++;
+    this.#running.set(row.tenant, this.#count(row.tenant) - 1);
+    if (!this.#count(row.tenant)) this.#running.delete(row.tenant);
+    this.#poke();
+  }
+
+  #report(error: unknown, row?: SessionRow): void {
+    const { onError } = this.#options;
+    if (onError) onError(error, row && { name: row.name, tenant: row.tenant });
+    else
+      process.emitWarning(`Perdure could not run ${row ? row.name : "the sessions that are due"}: ${messageOf(error)}`);
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    this.#unwatch();
+    this.#cancelTimer?.();
+    await this.#sweeping;
+  }
+}

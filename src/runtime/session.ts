@@ -1,0 +1,327 @@
+import type { Prompt } from "../context/prompt.ts";
+import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import {
+  type Delta,
+  type Draft,
+  draft,
+  type Event,
+  type EventData,
+  type Waiting,
+  type WaitKind,
+} from "../core/events.ts";
+import { openWaits } from "../core/outlook.ts";
+import type { Result, Status } from "../core/result.ts";
+import { recall } from "../core/state.ts";
+import type { SessionRow } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { partsOf } from "../tools/intake.ts";
+import type { Tool } from "../tools/tool.ts";
+import { asAgent, isWorkflow } from "./agents.ts";
+import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
+import { type EventOptions, follow } from "./follow.ts";
+import { endingFor, fork, pastPrompt } from "./history.ts";
+import type { Host, Listener } from "./host.ts";
+import { answerKey, postOf } from "./inbox.ts";
+import { Log } from "./log.ts";
+import { statusOf } from "./report.ts";
+
+/** The most characters of one message, images included. */
+const MAX_MESSAGE = 50_000_000;
+const CONFIRMED = {
+  done: "A person confirmed that it was done.",
+  failed: "A person confirmed that it failed.",
+  retry: undefined,
+};
+
+export interface SessionOptions {
+  tenant?: string;
+  /** The directory that a new session works in, by which it can be listed. */
+  workspace?: string;
+  /** Small JSON values, logged when this process drives the session. They follow a fork, but not an import. */
+  records?: Record<string, unknown>;
+}
+
+export interface DriveOptions {
+  /** Aborting it interrupts the turn. */
+  signal?: AbortSignal;
+  /** Hears the session's events once they are on disk, and its deltas. */
+  onEvent?(event: Event | Delta): void;
+  /** Hears the same of its subagents. */
+  onChildEvent?(event: Event | Delta, session: string): void;
+}
+
+export interface SendOptions {
+  /** The same id is taken once, however often it is sent. */
+  id?: string;
+  /** The user who sent it. */
+  by?: string;
+  /** Waits for the running turn's end, and starts a turn of its own. */
+  queue?: boolean;
+}
+
+export type Words = string | Part[];
+
+/** A handle on a session. It holds nothing, so any number of processes can have one. */
+export class Session<Output = unknown, Input = Words> {
+  readonly name: string;
+  readonly tenant: string;
+  readonly #host: Host;
+  readonly #subject?: Agent | Tool;
+  readonly #options: SessionOptions;
+
+  /** @internal */
+  constructor(host: Host, name: string, options: SessionOptions, subject?: Agent | Tool) {
+    this.name = sessionName(name);
+    this.tenant = options.tenant ?? DEFAULT_TENANT;
+    this.#host = host;
+    this.#subject = subject;
+    this.#options = options;
+  }
+
+  /** Sends a message, or a workflow's input, and drives the session until it rests. */
+  async run(input: Input, options: SendOptions & DriveOptions = {}): Promise<Result<Output>> {
+    return this.#drive(options, this.#entry(input, options), options.id);
+  }
+
+  /** Carries on whatever is left. With nothing left, it repeats the last result. */
+  resume(options: DriveOptions = {}): Promise<Result<Output>> {
+    return this.#drive(options);
+  }
+
+  /** Calls a tool as a turn of its own, with no model. The model is told, unless the call is `quiet`. */
+  async call<I, O>(
+    tool: Tool<I, O> | string,
+    input: NoInfer<I>,
+    options: Omit<SendOptions, "queue"> & DriveOptions & { quiet?: boolean } = {},
+  ): Promise<Result<O>> {
+    if (typeof tool !== "string") this.#host.orderedTools.set(tool.name, tool);
+    return this.#drive(options, order(typeof tool === "string" ? tool : tool.name, input, options), options.id);
+  }
+
+  /** Replaces the conversation with a summary: now, or before the running turn's next step. */
+  async compact(options: DriveOptions = {}): Promise<Result<Output>> {
+    await this.#row();
+    return this.#drive(options, draft("compaction.requested", {}));
+  }
+
+  /** Creates the session, if it does not exist. Sending it something does that too. */
+  async create(): Promise<void> {
+    await this.#row({ create: true });
+  }
+
+  /** Queues a message durably. It joins unfinished work at the next safe point. False if its id was seen before. */
+  async send(input: Input, options: SendOptions = {}): Promise<boolean> {
+    const entry = this.#entry(input, options);
+    return this.#host.store.post(postOf(await this.#row({ create: true }), entry, messageKey(options.id)));
+  }
+
+  /** Sends words to a session that exists, which its model reads at the next step. */
+  async steer(words: Words, options: Omit<SendOptions, "queue"> = {}): Promise<boolean> {
+    return this.#post(message(words, options), messageKey(options.id));
+  }
+
+  async interrupt({ by }: { by?: string } = {}): Promise<void> {
+    await this.#post(draft("interrupt.received", { by }));
+  }
+
+  /** Delivers what a `waitFor` waits for, or will. False if its id was seen before. */
+  async signal(name: string, value?: unknown, { id }: { id?: string } = {}): Promise<boolean> {
+    const entry = draft("signal.received", { name, sent: this.#host.clock.now() }, partsOf(value));
+    return this.#post(entry, id === undefined ? undefined : `signal ${id}`);
+  }
+
+  /** The id is optional when only one approval is open. The first answer wins, and a later one returns false. */
+  approve(id?: string, { scope, by }: { scope?: "once" | "session"; by?: string } = {}): Promise<boolean> {
+    return this.#answer(id, ["approval"], { answer: "approve", by, scope: scope === "session" ? scope : undefined });
+  }
+
+  deny(id?: string, { reason, by }: { reason?: string; by?: string } = {}): Promise<boolean> {
+    return this.#answer(id, ["approval", "question"], { answer: "deny", by }, reason);
+  }
+
+  /** Settles an unknown outcome. */
+  async resolve(id: string | undefined, how: { outcome: keyof typeof CONFIRMED; output?: unknown; by?: string }) {
+    if (!Object.hasOwn(CONFIRMED, how?.outcome)) {
+      throw new PerdureError("invalid-answer", 'The outcome must be "done", "retry" or "failed".');
+    }
+    return this.#answer(
+      id,
+      ["unknown-outcome"],
+      { answer: how.outcome, by: how.by },
+      how.output ?? CONFIRMED[how.outcome],
+    );
+  }
+
+  /** Answers a question. */
+  answer(id: string | undefined, value: unknown, { by }: { by?: string } = {}): Promise<boolean> {
+    return this.#answer(id, ["question"], { answer: "done", by }, value);
+  }
+
+  async status(): Promise<Status> {
+    const { store, clock } = this.#host;
+    const row = await this.#row();
+    // Read in this order, an entry that is being taken shows in at least one of the two.
+    const unread = (await store.inbox(row)).map(({ key }) => key);
+    return statusOf(await new Log(store, row).load(), unread, clock.now());
+  }
+
+  /** The log. With `deltas`, a follower also gets output as it is made, where the store can carry it. */
+  events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: EventOptions): AsyncGenerator<Event>;
+  async *events(options: EventOptions = {}): AsyncGenerator<Event | Delta> {
+    const { store, closed } = this.#host;
+    yield* follow(store, await this.#row(), options, options.signal ? [closed, options.signal] : [closed]);
+  }
+
+  /** The last value recorded in a namespace. */
+  async recall<T>(namespace: string): Promise<T | undefined> {
+    return recall((await this.#log()).state, namespace);
+  }
+
+  /** Records a small JSON value, which the session's tools and extensions can recall from its next step on. */
+  async remember(namespace: string, value: unknown, { local }: { local?: boolean } = {}): Promise<void> {
+    const entry = draft("record", { namespace, value: value ?? null, local: local ? "session" : undefined });
+    await this.#host.store.post(postOf(await this.#row({ create: true }), entry));
+  }
+
+  /** The model and the prompt of the nth request, from 1, rebuilt from the log. */
+  async prompt(n: number): Promise<{ model: string; prompt: Prompt }> {
+    return pastPrompt(await (await this.#log()).after(0), n);
+  }
+
+  /** A copy that goes its own way: of the whole session, or of its first `step` steps. */
+  async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input>> {
+    const copy = new Session<Output, Input>(this.#host, name, this.#options, this.#subject);
+    await fork(this.#host, await this.#row(), copy.name, step);
+    return copy;
+  }
+
+  /** The session and its children as JSON Lines, with no line ends. */
+  async *export(): AsyncGenerator<string> {
+    const { exportSession } = await import("./archive.ts");
+    yield* exportSession(this.#host.store, await this.#row());
+  }
+
+  async #row({ create = false } = {}): Promise<SessionRow> {
+    const { store, clock, agents } = this.#host;
+    const { name, tenant } = this;
+    const agent = this.#subject && asAgent(this.#subject);
+    if (agent) agents.meet(agent);
+    const row = await store.find(tenant, { name });
+    if (row) return row;
+    if (!create || !agent) {
+      throw new PerdureError("no-session", `There is no session named ${name}. To list them, run: perdure sessions`);
+    }
+    const { workspace, records = {} } = this.#options;
+    // Whoever drives it first needs its records in order to find its agent.
+    const first = Object.entries(records).map(([namespace, value]) =>
+      draft("record", { namespace, value, local: "store" }),
+    );
+    await store.create([newSession({ tenant, name, workspace, agent: agent.name }, clock.now(), undefined, first)]);
+    return this.#row();
+  }
+
+  async #log(): Promise<Log> {
+    return new Log(this.#host.store, await this.#row()).load();
+  }
+
+  async #post(entry: Draft, key?: string): Promise<boolean> {
+    return this.#host.store.post(postOf(await this.#row(), entry, key));
+  }
+
+  #entry(input: Input, options: SendOptions): Draft {
+    const subject = this.#subject;
+    return subject && isWorkflow(subject) ? order(subject.name, input, options) : message(input as Words, options);
+  }
+
+  async #answer(
+    id: string | undefined,
+    kinds: WaitKind[],
+    data: Omit<EventData["wait.answered"], "wait">,
+    value?: unknown,
+  ) {
+    const log = await this.#log();
+    refuseChild(log);
+    const unread = (await this.#host.store.inbox(log.row)).map(({ key }) => key);
+    const open = openWaits(log.state).filter(({ kind }) => kinds.includes(kind));
+    const unanswered = open.filter((wait) => !unread.includes(answerKey(wait.id)));
+    const wait = choose(
+      this.name,
+      kinds[0] ?? "approval",
+      id === undefined && unanswered.length ? unanswered : open,
+      id,
+    );
+    const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : partsOf(value));
+    return this.#host.store.post(postOf(log.row, entry, answerKey(wait.id)));
+  }
+
+  async #drive<O>({ signal, onEvent, onChildEvent }: DriveOptions, entry?: Draft, id?: string): Promise<Result<O>> {
+    const row = await this.#row({ create: entry !== undefined });
+    if (row.parent) refuseChild(await this.#log());
+    const listener: Listener = (event, { name }) =>
+      name === row.name ? onEvent?.(event) : onChildEvent?.(event, name);
+    // If this fails, so will the run's own next commit, which reports it.
+    const interrupt = () => void this.interrupt().catch(() => {});
+    let repeated = false;
+    const onOwned = (fresh: boolean) => {
+      repeated = !fresh;
+      if (signal?.aborted) interrupt();
+      else signal?.addEventListener("abort", interrupt);
+    };
+    try {
+      const { result } = await this.#host.ownership.drive(row, {
+        agent: this.#subject && asAgent(this.#subject),
+        records: this.#options.records,
+        post: entry && postOf(row, entry, messageKey(id)),
+        listener: (onEvent || onChildEvent) && listener,
+        onOwned,
+      });
+      // A message that was delivered before gets the result of its own turn, whatever came after it.
+      const ending = repeated && id !== undefined ? await endingFor(await this.#log(), id) : undefined;
+      return (ending ? { session: result.session, waiting: [], usage: result.usage, ...ending } : result) as Result<O>;
+    } finally {
+      signal?.removeEventListener("abort", interrupt);
+    }
+  }
+}
+
+const messageKey = (id?: string) => (id === undefined ? undefined : `message ${id}`);
+
+function message(words: Words, { id, by, queue }: SendOptions): Draft {
+  const parts = typeof words === "string" ? [text(words)] : words;
+  if (!Array.isArray(parts) || !(textOf(parts).trim() || parts.some(({ type }) => type === "image"))) {
+    throw new PerdureError("invalid-message", "The message is empty. Give some text.");
+  }
+  const size = parts.reduce((sum, part) => sum + (part.type === "image" ? part.data.length : 0), textOf(parts).length);
+  if (size > MAX_MESSAGE) {
+    throw new PerdureError(
+      "invalid-message",
+      `The message has over ${MAX_MESSAGE} characters. Put it in a file, and name that.`,
+    );
+  }
+  return draft("message.received", { id, by, queue: queue || undefined }, parts);
+}
+
+function order(tool: string, input: unknown, { id, by, quiet }: SendOptions & { quiet?: boolean }): Draft {
+  return draft("order.received", { tool, id, by, quiet: quiet || undefined }, [json(dataOf(partsOf(input ?? {})))]);
+}
+
+function refuseChild({ row, state }: Log): void {
+  if (!row.parent) return;
+  throw new PerdureError(
+    "invalid-session",
+    `${row.name} is a subagent's session. Run and answer it through ${state.parent?.session}.`,
+  );
+}
+
+function choose(session: string, kind: WaitKind, open: Waiting[], id?: string): Waiting {
+  const matches = id === undefined ? open : open.filter((wait) => wait.id === id);
+  if (matches[0] && matches.length === 1) return matches[0];
+  const listed = open.map((wait) => `${wait.id}${wait.tool ? ` (${wait.tool})` : ""}`).join(", ");
+  if (matches.length)
+    throw new PerdureError("invalid-answer", `${session} has several open. Give the id of one: ${listed}.`);
+  const what = `${kind.replace("-", " ")}${id === undefined ? "" : ` ${id}`}`;
+  const remedy = listed ? `These are open: ${listed}.` : `To see what it waits for, run: perdure status ${session}`;
+  throw new PerdureError("invalid-answer", `${session} has no open ${what}. ${remedy}`);
+}

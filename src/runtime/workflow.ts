@@ -1,0 +1,178 @@
+import { dataOf, json, type Part, textOf } from "../core/content.ts";
+import { type Duration, milliseconds } from "../core/duration.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import type { CallStatus } from "../core/events.ts";
+import type { ToolContext } from "../tools/context.ts";
+import type { Passage } from "../tools/gateway.ts";
+import { fingerprint, isReadOnly, partsOf } from "../tools/intake.ts";
+import type { Tool } from "../tools/tool.ts";
+import type { Nested, StepOptions, WorkflowContext } from "../tools/workflow.ts";
+import { type Undoing, undoTool } from "./compensation.ts";
+import type { NestedCall, Replay } from "./replay.ts";
+import type { Run } from "./run.ts";
+
+export class Cancelled extends Error {}
+
+type Ended = { value: unknown } | { error: unknown };
+type Request = Omit<NestedCall, "settle">;
+
+/**
+ * Runs a workflow's code. If it throws or is cancelled, the compensations of its finished calls run in reverse.
+ * Rejects only for a divergence.
+ */
+export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passage, input: unknown): Promise<Ended> {
+  const { undoes } = tool as Undoing;
+  await replay.load(undoes);
+  const workflow = new Workflow(run, replay);
+  const ended = await replay.orDivergence(
+    new Promise<Ended>((resolve) => {
+      const end = (ended: Ended) => {
+        workflow.revoked = true;
+        resolve(ended);
+      };
+      replay.onCancel = () => end({ error: new Cancelled("It was interrupted.") });
+      (async () => tool.run(input, workflow.context(ctx, undoes)))().then(
+        (value) => end({ value }),
+        (error) => end({ error }),
+      );
+    }),
+  );
+  await replay.settle();
+  const { done, faults } = "error" in ended || undoes ? await workflow.compensate() : { done: [], faults: [] };
+  await replay.finish();
+
+  if (undoes) return faults.length ? { error: new Error(faults.join("\n")) } : { value: undefined };
+  if ("value" in ended || !(done.length || faults.length)) return ended;
+  const words = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...faults].join(
+    "\n",
+  );
+  return { error: ended.error instanceof Cancelled ? new Cancelled(words) : new Error(words) };
+}
+
+/** The nested calls that a workflow's context offers, and the compensations that they leave behind. */
+class Workflow {
+  /** The code has ended or was cancelled. What it still asks for, or still awaits, never comes. */
+  revoked = false;
+  readonly #run: Run;
+  readonly #replay: Replay;
+  readonly #compensations: { name: string; request: Request }[] = [];
+
+  constructor(run: Run, replay: Replay) {
+    this.#run = run;
+    this.#replay = replay;
+  }
+
+  context(ctx: ToolContext, undoes?: string): WorkflowContext {
+    const { agent, host, state } = this.#run;
+    const tools = agent.tools.filter(({ hidden }) => !hidden);
+    const until = (timeout?: Duration) =>
+      timeout === undefined ? undefined : host.clock.now() + milliseconds(timeout);
+    const wait = <T>(name: string, wait: NestedCall["wait"], input?: Part[]) =>
+      this.#nest<T>({ data: { kind: "wait", name, hash: "" }, wait, input });
+
+    const extras: Omit<WorkflowContext, keyof ToolContext> & Partial<ToolContext> = {
+      tools,
+      now: () => this.#replay.time,
+      step: (name, run, options) => this.#step(name, run, options),
+      call: (subject, input) => {
+        const tool = typeof subject === "string" ? tools.find(({ name }) => name === subject) : subject;
+        return this.#call(typeof subject === "string" ? subject : subject.name, tool, input);
+      },
+      sleep: (duration, { task } = {}) => {
+        const at = duration instanceof Date ? duration.getTime() : host.clock.now() + milliseconds(duration);
+        if (Number.isNaN(at)) throw new PerdureError("invalid-duration", "sleep was given an invalid date.");
+        return wait("sleep", { kind: task ? "task" : "timer", name: task, until: at });
+      },
+      waitFor: (name, { timeout } = {}) => wait(`signal ${name}`, { kind: "signal", name, until: until(timeout) }),
+      ask: (question, { form, timeout } = {}) =>
+        wait("question", { kind: "question", until: until(timeout) }, partsOf({ question, form })),
+      spawn: (agent, prompt, options) => {
+        const data = { kind: "spawn", name: agent.name, hash: fingerprint(prompt) } as const;
+        return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } });
+      },
+      undo: (id) => this.#nest(this.#undo(id)),
+    };
+    // The code of a finished call is replayed as that call, so that it makes the same nested calls.
+    if (undoes)
+      Object.assign(extras, { callId: undoes, idempotencyKey: `${state.key}-${undoes}`, compensating: false });
+    return Object.assign(Object.create(ctx), extras);
+  }
+
+  #step<T>(name: string, run: (ctx: ToolContext) => unknown, options: StepOptions<T> = {}): Nested<T> {
+    const { recovery, compensate, approval, preview, timeout, traits } = options;
+    const own = { name, description: "", recovery, timeout };
+    const shown = typeof preview === "string" ? () => preview : preview;
+    const tool: Tool = { ...own, approval, preview: shown, traits, run: (_, ctx) => run(ctx) };
+    const input = options.input === undefined ? undefined : partsOf(options.input);
+    const hash = input ? fingerprint(textOf(input)) : "";
+    return this.#nest({ data: { kind: "step", name, hash }, input, tool: () => tool }, (content) => {
+      if (!compensate) return;
+      const undo: Tool = { ...own, run: (_, ctx) => compensate(structuredClone(dataOf(content)) as T, ctx) };
+      const request: Request = { data: { kind: "undo", name, hash, shielded: true }, input, tool: () => undo };
+      this.#compensations.push({ name, request });
+    });
+  }
+
+  #call<T>(name: string, tool: Tool | undefined, value: unknown): Nested<T> {
+    const input = [json(dataOf(partsOf(value ?? {})))];
+    const readOnly = isReadOnly(tool, value) || undefined;
+    const data = { kind: "tool", name, hash: fingerprint(textOf(input)), readOnly } as const;
+    return this.#nest({ data, input, tool: () => tool }, (_, id) => {
+      if (tool?.compensate || (tool?.recovery === "replay" && !readOnly)) {
+        this.#compensations.push({ name, request: this.#undo(id, tool) });
+      }
+    });
+  }
+
+  #undo(id: string, tool?: Tool): Request {
+    const request: Request = {
+      data: { kind: "undo", name: id, hash: "", shielded: true },
+      tool: () => undoTool(this.#run, id, request.id ?? "", tool),
+    };
+    return request;
+  }
+
+  /** `finished` hears of success even after the code has ended, since that effect too may need taking back. */
+  #nest<T>(request: Request, finished?: (content: Part[], id: string) => void, evenIfRevoked = false): Nested<T> {
+    const promise = new Promise<T>((resolve, reject) => {
+      const settle: NestedCall["settle"] = (status, content, id) => {
+        if (status === "ok") finished?.(content, id);
+        if (this.revoked && !evenIfRevoked) return;
+        if (status === "ok") resolve(structuredClone(dataOf(content)) as T);
+        else reject(failureOf(request, status, content));
+      };
+      if (!this.revoked || evenIfRevoked) this.#replay.issue(Object.assign(request, { settle }));
+    });
+    // The loser of a race has nobody to hear that it failed.
+    promise.catch(() => {});
+    return Object.assign(promise, { cancel: () => this.#replay.cancel(request as NestedCall) });
+  }
+
+  /** One that fails does not keep the others from running. */
+  async compensate(): Promise<{ done: string[]; faults: string[] }> {
+    const done: string[] = [];
+    const faults: string[] = [];
+    for (const { name, request } of this.#compensations.toReversed()) {
+      const compensation = this.#nest(request, undefined, true).then(
+        () => done.push(name),
+        (error) => faults.push(`${name} could not be taken back: ${messageOf(error)}`),
+      );
+      await this.#replay.orDivergence(compensation);
+    }
+    return { done, faults };
+  }
+}
+
+const FAILURES = {
+  error: "failed",
+  denied: "was denied",
+  cancelled: "was cancelled",
+  unknown: "has an unknown outcome",
+};
+
+function failureOf({ data, wait }: Request, status: Exclude<CallStatus, "ok">, content: Part[]): PerdureError {
+  const words = textOf(content);
+  if (wait && status === "error") return new PerdureError("timeout", `The wait for the ${data.name} timed out.`);
+  if (status === "error" && words) return new PerdureError("failed", words);
+  return new PerdureError(status === "error" ? "failed" : status, `${data.name} ${FAILURES[status]}. ${words}`.trim());
+}
