@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
 import { placesOf } from "./places.ts";
 
@@ -29,7 +30,6 @@ export interface MemoryEdit {
 }
 
 export const SCOPES = ["user", "project"] as const;
-const DEFAULT_TENANT = "default";
 const MAX_CHARACTERS = 32_000;
 const MAX_HELD = 100;
 const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.-]{0,59}$/u;
