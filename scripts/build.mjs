@@ -12,6 +12,7 @@ await build({
     "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
     "src/cli/main.ts",
     "src/cli/commands/*.ts",
+    "src/cli/demo/agent.ts",
   ]),
   outbase: "src",
   outdir: "dist",

@@ -10,6 +10,15 @@ declare const VERSION: string;
 /** The command that a bare `perdure`, or `perdure <prompt>`, stands for. */
 const INTERFACE = "chat";
 
+/** The order of the help. A command that is not named here still works, and is listed last. */
+const GROUPS = {
+  "Run:": [INTERFACE, "run", "resume", "steer", "interrupt", "compact", "undo"],
+  "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
+  "Look:": ["sessions", "status", "log", "context", "diff"],
+  "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
+  "Set up:": ["demo", "doctor", "trust", "permissions", "completions"],
+};
+
 /**
  * What a file in commands/ exports by default: it gives the command of that name its description, flags and action.
  * The process exits when the action settles, with `process.exitCode`, or with the message of what it threw.
@@ -44,9 +53,13 @@ async function load(folder: URL, names: string[]): Promise<Command> {
     .commandsGroup("More:")
     .helpCommand(true)
     .exitOverride();
-  for (const name of names) {
+  const listed = Object.values(GROUPS).flat();
+  const place = (name: string) => (listed.includes(name) ? listed.indexOf(name) : listed.length);
+  for (const name of names.toSorted((one, other) => place(one) - place(other))) {
     const file: { default: DefineCommand } = await import(new URL(`${name}.js`, folder).href);
-    file.default(program.command(name).showHelpAfterError(`For its flags, run: ${commandLine([name], ["--help"])}`));
+    const [group = "More:"] = Object.entries(GROUPS).find(([, members]) => members.includes(name)) ?? [];
+    const hint = `For its flags, run: ${commandLine([name], ["--help"])}`;
+    file.default(program.command(name).helpGroup(group).showHelpAfterError(hint));
   }
   return program;
 }

@@ -1,13 +1,11 @@
-import { existsSync, readdirSync, rmSync } from "node:fs";
-import { join } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { perdureHome } from "../../settings/load.ts";
 import { eraseEvents, eraseSession, expired } from "../../store/erasure.ts";
-import type { SessionRow, Store } from "../../store/store.ts";
+import type { Store } from "../../store/store.ts";
 import { isPerdureError } from "../exit.ts";
 import { inform, printable, printJson } from "../output.ts";
+import { removeReceipts } from "../space.ts";
 import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
 
 type Flags = UpkeepFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
@@ -57,15 +55,6 @@ async function eraseExpired(store: Store, { olderThan = 0, tenant, dryRun }: Fla
     }
   }
   return names;
-}
-
-/** A command's receipt holds a second copy of its output. */
-function removeReceipts(rows: SessionRow[]): void {
-  const sandboxes = join(perdureHome(), "sandboxes");
-  for (const folder of existsSync(sandboxes) ? readdirSync(sandboxes) : []) {
-    if (rows.some(({ id }) => folder.startsWith(`${id}-`)))
-      rmSync(join(sandboxes, folder), { recursive: true, force: true });
-  }
 }
 
 function addSeq(value: string, seqs: number[] = []): number[] {

@@ -1,0 +1,77 @@
+import type { Waiting } from "../core/events.ts";
+import { commandLine } from "./command-line.ts";
+import { withoutCredentials } from "./credentials.ts";
+import type { StoreFlags } from "./flags.ts";
+import { describeSpan } from "./format.ts";
+import { paint, printable } from "./output.ts";
+
+/** Makes a command on one session, such as `next("approve", ["w7"])`. */
+export type NextCommand = (command: string, operands?: string[], flags?: string[]) => string;
+
+export function commandsFor(session: string, { store }: StoreFlags): NextCommand {
+  const where = store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
+  return (command, operands = [], flags = []) => {
+    const words = command === "run" ? [command, ...operands] : [command, session, ...operands];
+    return commandLine(words, [...(command === "run" ? ["--session", session] : []), ...flags, ...where]);
+  };
+}
+
+/** What a session waits for, in full, and the commands that answer it. */
+export function describeWaiting(waiting: Waiting, next: NextCommand): string {
+  const { kind, reason, preview } = waiting;
+  const details = [reason, preview, preview === undefined || kind !== "approval" ? inputOf(waiting) : undefined];
+  const bars = details.flatMap((detail) => (detail ? printable(detail).trimEnd().split("\n") : []));
+  return [
+    paint("yellow", printable(headline(waiting))),
+    ...bars.map((line) => `  │ ${line}`),
+    ...answers(waiting, next).map((line) => `  ${printable(line)}`),
+  ].join("\n");
+}
+
+function inputOf({ kind, input }: Waiting): string | undefined {
+  if (kind !== "approval" && kind !== "unknown-outcome") return undefined;
+  return JSON.stringify(input, undefined, 2);
+}
+
+function headline({ kind, tool = "a call", name, until }: Waiting): string {
+  const ending =
+    until === undefined ? "" : ` until ${new Date(until).toISOString()}, in ${describeSpan(until - Date.now())}`;
+  switch (kind) {
+    case "approval":
+      return `Waiting for approval of ${tool}${ending}`;
+    case "unknown-outcome":
+      return `Waiting to hear whether ${tool} took effect`;
+    case "question":
+      return `Waiting for an answer${ending}`;
+    case "signal":
+      return `Waiting for the signal "${name}"${ending}`;
+    case "timer":
+      return `Sleeping${ending}`;
+    case "child":
+    case "task":
+      return `Waiting for the ${kind} ${name}${ending}`;
+  }
+}
+
+function answers({ id, kind, name = "", rules }: Waiting, next: NextCommand): string[] {
+  switch (kind) {
+    case "approval":
+      return [
+        next("approve", [id]),
+        ...(rules
+          ? [`${next("approve", [id], ["--for-session"])}  # allows ${rules.join(", ").replaceAll("\n", " ")}`]
+          : []),
+        next("deny", [id]),
+      ];
+    case "unknown-outcome":
+      return ["--done", "--retry", "--failed"].map((outcome) => next("resolve", [id], [outcome]));
+    case "question":
+      return [next("answer", [id, "your answer"])];
+    case "signal":
+      return [next("signal", [name])];
+    case "timer":
+    case "child":
+    case "task":
+      return [next("resume")];
+  }
+}

@@ -1,0 +1,73 @@
+import { existsSync } from "node:fs";
+import type { Command } from "commander";
+import { PerdureError } from "../core/errors.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { Session } from "../runtime/session.ts";
+import { commandsFor } from "./advice.ts";
+import { drive, resume, type Work } from "./drive.ts";
+import { problemOf } from "./exit.ts";
+import { type LaunchFlags, withLaunchFlags } from "./flags.ts";
+import { type Host, LAUNCH, type Launch, launchAgent, type Past, relaunch } from "./launch.ts";
+import { inform, paint, printable, printJson, warn } from "./output.ts";
+import { sessionCommand, withSession } from "./sessions.ts";
+
+/** What a session's log says of how to run it, if there is such a session. */
+async function pastOf(session: Session): Promise<Past | undefined> {
+  try {
+    return { ...(await session.status()), launch: await session.recall<Launch>(LAUNCH) };
+  } catch (error) {
+    if (problemOf(error).code === "no-session") return undefined;
+    throw error;
+  }
+}
+
+/** Gives a session, new or old, its agent. The process moves to its workspace, where a user's module expects to be. */
+export async function launchSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
+  const launch = relaunch(await pastOf(runtime.attach(name)), flags);
+  if (launch.cwd && !existsSync(launch.cwd)) {
+    throw new PerdureError("invalid-workspace", `The workspace ${launch.cwd} is gone. Give its new place with --cwd.`);
+  }
+  if (launch.cwd) process.chdir(launch.cwd);
+  const { agent, options, model, reason, warnings } = await launchAgent(launch, host);
+  const isWorkflow = "run" in agent;
+  const session: Session<unknown, unknown> = isWorkflow
+    ? runtime.session(agent, name, options)
+    : runtime.session(agent, name, options);
+  const facts = [name, model, launch.sandbox && !launch.agent && `sandbox ${launch.sandbox}`, options.workspace];
+  inform(paint("dim", printable(facts.filter(Boolean).join(" · "))));
+  if (reason) inform(`Using ${model}, since ${reason}. Choose another with --model, or in the settings.`);
+  for (const warning of warnings) warn(warning);
+  return { session, isWorkflow };
+}
+
+/** Runs a session that exists, with the agent that it remembers. */
+export function carryOn(name: string, flags: LaunchFlags, work: Work): Promise<void> {
+  return withSession(name, flags, async (attached, runtime, store) => {
+    await attached.status();
+    const { session } = await launchSession(runtime, name, flags, { store });
+    await drive(runtime, session, flags, work);
+  });
+}
+
+/** Starts the definition of a command that answers what a session waits for. */
+export function answerCommand(command: Command, description: string): Command {
+  return withLaunchFlags(sessionCommand(command, description), { hidden: true });
+}
+
+/** Records an answer, and then carries on, unless another process holds the session and will do that. */
+export function answerAndCarryOn(name: string, flags: LaunchFlags, answer: (session: Session) => Promise<boolean>) {
+  return withSession(name, flags, async (attached, runtime, store) => {
+    if (!(await answer(attached))) warn("It had been answered already, and the first answer stands.");
+    try {
+      if ((await attached.status()).state !== "running") {
+        return await drive(runtime, (await launchSession(runtime, name, flags, { store })).session, flags, resume);
+      }
+    } catch (error) {
+      const { code, message } = problemOf(error);
+      const advice = `Your answer is recorded. To carry on, run: ${commandsFor(name, flags)("resume")}`;
+      if (code !== "session-busy") throw new PerdureError(code, `${message}\n${advice}`, { cause: error });
+    }
+    inform("Recorded. The process that is running the session will take it from here.");
+    if (flags.json) await printJson({ type: "recorded", session: name });
+  });
+}

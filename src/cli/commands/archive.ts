@@ -1,0 +1,18 @@
+import type { Command } from "commander";
+import { commandsFor } from "../advice.ts";
+import type { StoreFlags } from "../flags.ts";
+import { inform, printJson } from "../output.ts";
+import { sessionCommand, withRuntime } from "../sessions.ts";
+import { findSession } from "../with-store.ts";
+
+export default (command: Command) =>
+  sessionCommand(command, "Keep a session, but out of the list")
+    .option("--restore", "bring it back")
+    .action((name: string, flags: StoreFlags & { restore?: boolean }) =>
+      withRuntime(flags, async (runtime) => {
+        await runtime.store.update(await findSession(runtime.store, name), { archived: !flags.restore });
+        const wayBack = commandsFor(name, flags)("archive", [], ["--restore"]);
+        inform(flags.restore ? `Restored ${name}.` : `Archived ${name}. To bring it back, run: ${wayBack}`);
+        if (flags.json) await printJson(await runtime.attach(name).status());
+      }),
+    );

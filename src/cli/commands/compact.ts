@@ -1,0 +1,11 @@
+import type { Command } from "commander";
+import { carryOn } from "../carry-on.ts";
+import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
+import { sessionCommand } from "../sessions.ts";
+
+export default (command: Command) =>
+  withLaunchFlags(sessionCommand(command, "Replace the older conversation with a summary"), {
+    hidden: true,
+  }).action((name: string, flags: LaunchFlags) =>
+    carryOn(name, flags, (session, watching) => session.compact(watching)),
+  );

@@ -1,0 +1,67 @@
+import { Argument, type Command, type Option } from "commander";
+import { print } from "../output.ts";
+import { withRuntime } from "../sessions.ts";
+
+// Each shell hands over the words so far. Where we offer nothing, it completes file names.
+const SCRIPTS = {
+  bash: `_perdure() {
+  local IFS=$'\\n'
+  COMPREPLY=($(perdure completions bash --for -- "\${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null))
+}
+complete -o default -F _perdure perdure`,
+  zsh: `#compdef perdure
+_perdure() {
+  local -a found=(\${(f)"$(perdure completions zsh --for -- "\${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  if (( $#found )); then compadd -a found; else _files; fi
+}
+compdef _perdure perdure`,
+  fish: `complete -c perdure -a '(perdure completions fish --for -- (commandline -opc)[2..] (commandline -ct | string collect -a) 2>/dev/null)'`,
+};
+
+const SET_UP = `
+Add one of these to your shell's start-up file:
+  eval "$(perdure completions bash)"
+  eval "$(perdure completions zsh)"
+  perdure completions fish | source`;
+
+export default (command: Command) =>
+  command
+    .description("Print a script that completes commands, flags and session names")
+    .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
+    .argument("[words...]", "with --for, what has been typed")
+    .option("--for", "print the completions of the last word, as the scripts ask")
+    .addHelpText("after", SET_UP)
+    .action(async (shell: keyof typeof SCRIPTS, words: string[], flags: { for?: boolean }) => {
+      if (!flags.for) return print(SCRIPTS[shell]);
+      const typed = words.at(-1) ?? "";
+      const offers = await offersAfter(command.parent ?? command, words.slice(0, -1), typed.startsWith("-"));
+      for (const offer of offers) if (offer.startsWith(typed)) await print(offer);
+    });
+
+async function offersAfter(program: Command, words: string[], wantsFlag: boolean): Promise<readonly string[]> {
+  let command = program;
+  let operands = 0;
+  let open: Option | undefined;
+  let store = process.env.PERDURE_STORE;
+  for (const word of words) {
+    const subcommand = command.commands.find((one) => one.name() === word);
+    if (open) {
+      if (open.long === "--store") store = word;
+      open = undefined;
+    } else if (word.startsWith("-"))
+      open = command.options.find((one) => one.required && [one.long, one.short].includes(word));
+    else if (subcommand) command = subcommand;
+    else operands++;
+  }
+  const help = command.createHelp();
+  if (open) return open.long === "--session" ? sessionNames(store) : (open.argChoices ?? []);
+  if (wantsFlag) return help.visibleOptions(command).flatMap((option) => option.long ?? []);
+  if (command.commands.length > 0) return help.visibleCommands(command).map((one) => one.name());
+  const operand = command.registeredArguments.find(({ variadic }, place) => place === operands || variadic);
+  return operand?.name().startsWith("session") ? sessionNames(store) : (operand?.argChoices ?? []);
+}
+
+async function sessionNames(store: string | undefined): Promise<string[]> {
+  const sessions = await withRuntime({ store }, (runtime) => runtime.list({ limit: 1000 }));
+  return sessions.map(({ session }) => session);
+}

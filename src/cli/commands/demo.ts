@@ -1,0 +1,79 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Command } from "commander";
+import { PerdureError } from "../../core/errors.ts";
+import { probeSandbox } from "../../sandbox/index.ts";
+import { loadSettings } from "../../settings/load.ts";
+import { commandLine } from "../command-line.ts";
+import { counted } from "../format.ts";
+import { configuredModel, HOW_TO_CONNECT } from "../launch-models.ts";
+import { paint, print } from "../output.ts";
+
+const MAIN = fileURLToPath(new URL("../main.js", import.meta.url));
+const AGENT = fileURLToPath(new URL("../demo/agent.js", import.meta.url));
+const TASK = "Mend the failing test, sum 1 to 100, and mail the sum to ops.";
+
+const FILES = {
+  "outbox.jsonl": "",
+  "project/sum.sh": 'n=1 sum=0\nwhile [ $n -lt "$1" ]; do sum=$((sum + n)) n=$((n + 1)); done\necho $sum\n',
+  "project/test.sh":
+    'got=$(sh sum.sh 4)\n[ "$got" = 10 ] && echo PASS && exit\necho "FAIL: 1 to 4 gave $got, not 10"\nexit 1\n',
+};
+
+export default (command: Command) =>
+  command.description("Watch an agent survive kill -9, with no key").action(async () => {
+    const sandbox = await probeSandbox();
+    if (!sandbox.ok) throw new PerdureError(sandbox.problem.code, sandbox.problem.message);
+    const root = realpathSync(mkdtempSync(join(tmpdir(), "perdure-demo-")));
+    process.on("exit", () => rmSync(root, { recursive: true, force: true }));
+    mkdirSync(join(root, "project"));
+    for (const [name, text] of Object.entries(FILES)) writeFileSync(join(root, name), text);
+
+    await print("The model in this demo is scripted, so it needs no key.");
+    await print(`All else is real: the ${sandbox.tier} sandbox, the files, the log, the processes and the kill.`);
+    await tour(root);
+    if (!(await hasModel())) await print(`\n${HOW_TO_CONNECT}`);
+    await print(`\nThen, in a project of your own: ${commandLine(["run", "Mend the failing test"])}`);
+  });
+
+/** `npm start` asks this too, to choose between the demo and the terminal interface. */
+export async function hasModel(): Promise<boolean> {
+  return (await configuredModel(loadSettings().settings)) !== undefined;
+}
+
+async function tour(root: string): Promise<void> {
+  const heading = (text: string) => print(`\n${paint("bold", text, process.stdout)}`);
+  const mails = () => readFileSync(join(root, "outbox.jsonl"), "utf8").split("\n").filter(Boolean);
+
+  await heading(`1. The task: ${TASK}`);
+  const killed = await perdure(root, "SIGKILL", ["run", TASK, "--session", "demo", "--agent", AGENT]);
+  await heading(`2. Process ${killed} got SIGKILL just after the send, before it could write that down.`);
+  await print(
+    `The outbox holds ${counted(mails().length, "mail")}. A new process carries on, with: perdure resume demo`,
+  );
+  await perdure(root, 0, ["resume", "demo"]);
+  await heading("3. The log, which is all that the new process had to go on: perdure log demo");
+  await perdure(root, 0, ["log", "demo"]);
+  await heading(`4. The outbox holds ${counted(mails().length, "mail")}.`);
+  for (const { to, body } of mails().map((line) => JSON.parse(line))) await print(`To ${to}: ${body}`);
+  if (mails().length !== 1) throw wentWrong("exactly one mail should have been sent");
+}
+
+/** Runs the real command with a home of its own, expects it to end in a certain way, and gives its process id. */
+async function perdure(root: string, expected: number | "SIGKILL", args: string[]): Promise<number | undefined> {
+  const env = { ...process.env, PERDURE_HOME: join(root, "home"), PERDURE_STORE: undefined };
+  const child = spawn(process.execPath, [MAIN, ...args], { cwd: join(root, "project"), env, stdio: ["ignore", 1, 2] });
+  const [code, signal] = await once(child, "exit");
+  if ((signal ?? code) !== expected) throw wentWrong(`perdure ${args[0]} ended with ${signal ?? code}`);
+  return child.pid;
+}
+
+const wentWrong = (fault: string) =>
+  new PerdureError(
+    "unexpected",
+    `The demo went wrong: ${fault}. To check this machine, run: ${commandLine(["doctor"])}`,
+  );

@@ -1,0 +1,18 @@
+import type { Command } from "commander";
+import { commandsFor } from "../advice.ts";
+import { count, type StoreFlags } from "../flags.ts";
+import { inform, printJson } from "../output.ts";
+import { sessionCommand, withSession } from "../sessions.ts";
+
+export default (command: Command) =>
+  sessionCommand(command, "Make a copy that goes its own way")
+    .argument("<new>", "the copy's name")
+    .option("--step <n>", "copy only as far as this step, from 1", count)
+    .action((name: string, copyName: string, flags: StoreFlags & { step?: number }) =>
+      withSession(name, flags, async (session) => {
+        const copy = await session.fork(copyName, { step: flags.step });
+        inform(`Forked ${name} as ${copyName}. Both work on the same files. To go on in the copy, run:`);
+        inform(`  ${commandsFor(copyName, flags)("run", ["your prompt"])}`);
+        if (flags.json) await printJson(await copy.status());
+      }),
+    );

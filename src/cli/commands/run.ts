@@ -1,0 +1,58 @@
+import { randomBytes } from "node:crypto";
+import { type Command, Option } from "commander";
+import { PerdureError } from "../../core/errors.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { launchSession } from "../carry-on.ts";
+import { drive } from "../drive.ts";
+import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { readWords, withImages } from "../prompt.ts";
+import { withRuntime } from "../sessions.ts";
+
+interface Flags extends LaunchFlags {
+  session?: string;
+  continue?: boolean;
+  image?: string[];
+}
+
+export default (command: Command) =>
+  withLaunchFlags(withStoreFlags(command))
+    .description("Run one turn, and print its answer")
+    .argument("<prompt>", "what to do, or - to read that from standard input")
+    .option("-s, --session <name>", "the session to create or continue")
+    .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
+    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")))
+    .action(async (prompt: string, flags: Flags) => {
+      const words = await readWords(prompt);
+      const message = await withImages(words, flags.image);
+      await withRuntime(flags, async (runtime, store) => {
+        const name = flags.session ?? (flags.continue ? await latest(runtime, flags) : nameFor(words));
+        const { session, isWorkflow } = await launchSession(runtime, name, flags, { store });
+        const input = isWorkflow ? workflowInput(words) : message;
+        await drive(runtime, session, flags, (_, watching) => session.run(input, watching));
+      });
+    });
+
+async function latest(runtime: Runtime, { cwd: workspace = process.cwd() }: Flags): Promise<string> {
+  const [status] = await runtime.list({ workspace, archived: false, limit: 1 });
+  if (status) return status.session;
+  throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
+}
+
+/** JSON where it is that, or else the words themselves. The workflow's schema says whether they will do. */
+function workflowInput(words: string): unknown {
+  try {
+    return JSON.parse(words);
+  } catch {
+    return words;
+  }
+}
+
+/** The prompt's first words, so that a list of sessions can be read, and chance, so that no two are the same. */
+function nameFor(prompt: string): string {
+  const words =
+    prompt
+      .slice(0, 200)
+      .toLowerCase()
+      .match(/[a-z0-9]{1,12}/g) ?? [];
+  return [...words.slice(0, 3), randomBytes(4).toString("hex")].join("-");
+}

@@ -1,0 +1,92 @@
+import { constants } from "node:os";
+import { callId, type Delta, type Event } from "../core/events.ts";
+import type { Result } from "../core/result.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { DriveOptions, Session } from "../runtime/session.ts";
+import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
+import { EXIT, exit, exitCodeOf, problemOf } from "./exit.ts";
+import type { StoreFlags } from "./flags.ts";
+import { describeUsage } from "./format.ts";
+import { inform, paint, print, printable, printJson } from "./output.ts";
+import { Progress } from "./progress.ts";
+
+/** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
+export type Work = (session: Session, watching: DriveOptions) => Promise<Result>;
+
+export const resume: Work = (session, watching) => session.resume(watching);
+
+/** Does the work with live progress, obeys signals, reports how it ended, and sets the exit code. */
+export async function drive(runtime: Runtime, session: Session, flags: StoreFlags, work: Work): Promise<void> {
+  const next = commandsFor(session.name, flags);
+  const progress = new Progress();
+  const interruption = new AbortController();
+  let suspension: Promise<never> | undefined;
+
+  const suspend = async (signal: "SIGINT" | "SIGTERM" | "SIGHUP") => {
+    await runtime.close({ grace: 0 });
+    progress.end();
+    inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
+    return exit(128 + constants.signals[signal]);
+  };
+  for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => (suspension ??= suspend(signal)));
+  process.on("SIGINT", () => interruption.abort());
+
+  const shown = !flags.json || !process.stdout.isTTY;
+  const onEvent = (event: Event | Delta) => {
+    if (flags.json) printJson(event);
+    if (shown) progress.show(event);
+  };
+  const children = new Map<string, Progress>();
+  // Several subagents may talk at once, so only their calls are shown.
+  const onChildEvent = (event: Event | Delta, child: string) => {
+    if (!shown || event.type === "delta" || !event.type.startsWith("call.")) return;
+    if (!children.has(child)) children.set(child, new Progress(`subagent ${children.size + 1}: `));
+    progress.end();
+    children.get(child)?.show(event);
+  };
+  if (work === resume) for (const request of await openCalls(session)) progress.show(request);
+  const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
+    (error) => suspension ?? failure(session, error),
+  );
+  await suspension;
+  progress.end();
+  if (!flags.json) await printAnswer(result, progress.streamed);
+  inform(summaryOf(result, next));
+  if (flags.json) await printJson({ type: "result", ...result });
+  process.exitCode = EXIT[result.status];
+}
+
+/** The requests of the calls that an earlier process left open, which give their lines a title. */
+async function openCalls(session: Session): Promise<Iterable<Event>> {
+  const requests = new Map<string, Event>();
+  for await (const event of session.events()) {
+    if (event.type === "call.requested") requests.set(callId(event.seq), event);
+    if (event.type === "call.finished") requests.delete(event.data.call);
+  }
+  return requests.values();
+}
+
+/** A fault of the store is a result like any other. Wrong usage is not, and is thrown on. */
+async function failure(session: Session, thrown: unknown): Promise<Result> {
+  const error = problemOf(thrown);
+  if (exitCodeOf(error) !== EXIT.failed || process.env.PERDURE_DEBUG) throw thrown;
+  const status = await session.status().catch(() => undefined);
+  if (!status) throw thrown;
+  return { session: session.name, status: "failed", text: "", waiting: [], usage: status.usage, error };
+}
+
+async function printAnswer({ status, text, output }: Result, streamed: string): Promise<void> {
+  if (status !== "completed") return;
+  const answer = output === undefined || typeof output === "string" ? (output ?? text) : JSON.stringify(output);
+  const onScreen = process.stdout.isTTY && process.stderr.isTTY && answer.trim() === streamed.trim();
+  if (answer && !onScreen) await print((process.stdout.isTTY ? printable(answer) : answer).replace(/\n$/, ""));
+}
+
+function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
+  const lines = [paint("dim", `${session} · ${status} · ${describeUsage(usage)}`)];
+  if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
+  if (status === "waiting") lines.push(...waiting.map((one) => describeWaiting(one, next)));
+  if (status === "failed") lines.push("To try again, run:", `  ${next("resume")}`);
+  if (status === "limit" || status === "interrupted") lines.push("To carry on, run:", `  ${next("run", ["Go on."])}`);
+  return lines.join("\n");
+}

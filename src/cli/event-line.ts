@@ -1,0 +1,45 @@
+import { dataOf, textOf } from "../core/content.ts";
+import { callId, type Event, waitId } from "../core/events.ts";
+import { describeInput, describeUsage } from "./format.ts";
+import { excerpt, paint } from "./output.ts";
+
+/** An event as one line for people. `log --json` has the whole. */
+export function describeEvent(event: Event): string {
+  const time = new Date(event.time).toTimeString().slice(0, 8);
+  const place = paint("dim", `${String(event.seq).padStart(4)}  ${time}`, process.stdout);
+  const words = gistOf(event).filter((word) => word !== undefined && word !== "");
+  return `${place}  ${excerpt(event.type).padEnd(16)}  ${excerpt(words.join(" "), 120)}`.trimEnd();
+}
+
+function gistOf(event: Event): unknown[] {
+  const said = textOf(event.content);
+  switch (event.type) {
+    case "session.created":
+      return [`format ${event.data.format}`];
+    case "config.changed":
+      return [event.data.agent, event.data.model];
+    case "message.received":
+    case "note.added":
+      return [said];
+    case "model.requested":
+      return [event.data.purpose];
+    case "model.replied":
+      return [said || describeUsage(event.data.usage)];
+    case "call.requested":
+      return [callId(event.seq), event.data.name, describeInput(dataOf(event.content))];
+    case "call.started":
+      return [event.data.call, event.data.checking && "(a check on the lost attempt)"];
+    case "call.finished":
+      return [event.data.call, `${event.data.status}${said && ":"}`, said];
+    case "wait.opened":
+      return [waitId(event.seq), event.data.kind, "for", event.data.call, event.data.reason ?? event.data.name];
+    case "turn.ended":
+      return [event.data.status, event.data.error?.message];
+    case "run.failed":
+      return [event.data.message];
+    case "record":
+      return [event.data.namespace, JSON.stringify(event.data.value)];
+    default:
+      return [...Object.entries(event.data).map(([key, value]) => `${key}=${JSON.stringify(value)}`), said];
+  }
+}

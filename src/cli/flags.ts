@@ -1,0 +1,101 @@
+import { readFileSync, realpathSync, statSync } from "node:fs";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { milliseconds } from "../core/duration.ts";
+import { messageOf } from "../core/errors.ts";
+import { ASK_LEVELS } from "../policy/permission.ts";
+import type { Launch } from "./launch.ts";
+
+/** What every command on a store takes. */
+export interface StoreFlags {
+  store?: string;
+  json?: boolean;
+}
+
+/** What a command that runs sessions takes. Each overrides what the session remembers. */
+export type LaunchFlags = StoreFlags & Launch;
+
+export function withStoreFlags(command: Command): Command {
+  return command
+    .addOption(new Option("--store <path|url>", "the store, if not the one in PERDURE_HOME").env("PERDURE_STORE"))
+    .option("--json", "print JSON");
+}
+
+/** Adds the flags that make up a `Launch`. Their values arrive checked, with paths made absolute. */
+export function withLaunchFlags(command: Command, { hidden = false } = {}): Command {
+  const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+  const options = [
+    new Option("-m, --model <id>", "the model, as provider/name").argParser(modelId),
+    new Option("--base-url <url>", "its server, as in http://localhost:8080/v1").argParser(httpUrl),
+    new Option("--fallback <id>", "a model for when that is down (repeatable)").argParser(each(modelId)),
+    new Option("--effort <level>", "how hard it reasons").choices(efforts),
+    new Option("--agent <module>", "a module that exports an agent or a workflow by default").argParser(
+      existing("file"),
+    ),
+    new Option("--output-schema <file>", "a JSON Schema for the answer").argParser(schemaFile),
+    new Option("-C, --cwd <dir>", "the workspace").argParser(existing("directory")),
+    new Option("--add-dir <dir>", "one more folder to work in (repeatable)").argParser(each(existing("directory"))),
+    new Option("--sandbox <mode>", "what commands may touch").choices(["read-only", "workspace-write", "off"]),
+    new Option("--ask <when>", "which calls wait for approval").choices(ASK_LEVELS),
+    new Option("--max-steps <n>", "a turn's limit on model requests").argParser(count),
+    new Option("--max-tokens <n>", "its limit on tokens").argParser(count),
+    new Option("--max-cost <dollars>", "its limit on cost").argParser(dollars),
+    new Option("--max-time <duration>", "its limit on running time, as in 90s or 1h").argParser(duration),
+  ];
+  for (const option of options) command.addOption(option.helpGroup("Remembered by the session:").hideHelp(hidden));
+  return command;
+}
+
+function refuse(remedy: string): never {
+  throw new InvalidArgumentError(remedy);
+}
+
+/** The parser of a flag that may be given many times. */
+export const each =
+  <T>(parse: (text: string) => T) =>
+  (text: string, earlier: T[] = []) => [...earlier, parse(text)];
+
+export function count(text: string): number {
+  return /^\d{1,15}$/.test(text) && Number(text) > 0 ? Number(text) : refuse("Give a whole number, 1 or more.");
+}
+
+function dollars(text: string): number {
+  const amount = Number(/^\$?(\d*\.?\d+)$/.exec(text)?.[1]);
+  return amount > 0 ? amount : refuse("Give US dollars above 0, as in 2.50.");
+}
+
+function duration(text: string): number {
+  return attempt(() => milliseconds(text)) || refuse("Give a time above 0, as in 90s.");
+}
+
+function modelId(text: string): string {
+  return /^[^/\s]+\/\S/.test(text) ? text : refuse("Give provider/name, as in ollama/qwen3 or compatible/my-model.");
+}
+
+function httpUrl(text: string): string {
+  const valid = /^https?:\/\//i.test(text) && URL.canParse(text);
+  return valid ? text : refuse("Give an http or https URL that ends in the version, as in http://localhost:8080/v1.");
+}
+
+export const existing = (kind: "file" | "directory") => (path: string) => {
+  const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
+  if (!stats) refuse(`There is no such ${kind}.`);
+  return stats.isDirectory() === (kind === "directory") ? realpathSync.native(path) : refuse(`It is not a ${kind}.`);
+};
+
+export function jsonValue(text: string): unknown {
+  return attempt(() => JSON.parse(text), `Give JSON, quoted for the shell, as in '{"stars":5}' or '"some text"'. `);
+}
+
+function schemaFile(path: string): Record<string, unknown> {
+  const bytes = attempt(() => readFileSync(existing("file")(path)));
+  const schema = attempt(() => JSON.parse(new TextDecoder().decode(bytes)), "It is not JSON: ");
+  return schema?.constructor === Object ? schema : refuse('A schema is an object, as in { "type": "object" }.');
+}
+
+function attempt<T>(read: () => T, preface = ""): T {
+  try {
+    return read();
+  } catch (error) {
+    return refuse(preface + messageOf(error));
+  }
+}

@@ -1,0 +1,127 @@
+// Builds a session's agent from what it was started with and the settings. All that runs sessions shares this.
+
+import type { RequestOptions } from "../context/prompt.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Status } from "../core/result.ts";
+import type { AskLevel } from "../policy/permission.ts";
+import type { SandboxMode } from "../sandbox/sandbox.ts";
+import { loadSettings } from "../settings/load.ts";
+import type { Settings } from "../settings/settings.ts";
+import { type Agent, agent } from "../tools/agent.ts";
+import type { Tool } from "../tools/tool.ts";
+import { withoutCredentials } from "./credentials.ts";
+import { chooseModels, providerOf } from "./launch-models.ts";
+
+/** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
+export const LAUNCH = "launch";
+
+const CODING_AGENT = "coding";
+
+/** The flags that a session remembers, under their own names. Paths are absolute. */
+export interface Launch {
+  model?: string;
+  baseUrl?: string;
+  fallback?: string[];
+  effort?: RequestOptions["effort"];
+  /** The module. Without one, the agent is the coding agent. */
+  agent?: string;
+  outputSchema?: Record<string, unknown>;
+  cwd?: string;
+  addDir?: string[];
+  sandbox?: SandboxMode;
+  ask?: AskLevel;
+  maxSteps?: number;
+  maxTokens?: number;
+  maxCost?: number;
+  maxTime?: number;
+}
+
+/** What belongs to the process, and not to the session. */
+export interface Host {
+  /** The store's location, which the sandbox must hide. */
+  store?: string;
+  /** Keeps the sandbox up between turns. */
+  keepSandbox?: boolean;
+}
+
+export interface Launched {
+  /** An agent, or a workflow. */
+  agent: Agent | Tool;
+  /** For `runtime.session`. */
+  options: { workspace: string; records: { [LAUNCH]: Launch } };
+  /** The model's id. A workflow has none. */
+  model?: string;
+  /** For the user to see. */
+  warnings: string[];
+  /** Why the model was picked, if nobody named one. */
+  reason?: string;
+}
+
+/** What is known of a session that exists. */
+export interface Past extends Pick<Status, "session" | "agent" | "model"> {
+  launch?: Launch;
+}
+
+/** What a session remembers, overridden by the flags that were given now. */
+export function relaunch(past: Past | undefined, flags: Launch): Launch {
+  const { model, baseUrl, fallback, effort, agent, outputSchema, cwd, addDir, sandbox, ask } = flags;
+  const { maxSteps, maxTokens, maxCost, maxTime } = flags;
+  const given = { model, baseUrl, fallback, effort, agent, outputSchema, cwd, addDir, sandbox, ask };
+  if (past && !past.launch && !agent && past.agent !== CODING_AGENT) {
+    const cause = `The session "${past.session}" ran the agent "${past.agent}", and was imported or made by a program`;
+    throw new PerdureError("no-agent", `${cause}, so it names no module. If you trust one, give it with --agent.`);
+  }
+  // Of a stranger's session, only the model's name is taken. Its URL would be sent the user's key.
+  const remembered = { ...(past?.launch ?? { model: agent ? undefined : past?.model }) };
+  // Nor may one provider's key go to the server that was named for another.
+  if (model && providerOf(model) !== providerOf(remembered.model ?? past?.model ?? model)) delete remembered.baseUrl;
+  return { ...remembered, ...defined({ ...given, maxSteps, maxTokens, maxCost, maxTime }) };
+}
+
+/** Reads the workspace's settings, and builds the agent. It writes nothing. */
+export async function launchAgent(launch: Launch, host: Host = {}): Promise<Launched> {
+  const workspace = launch.cwd ?? process.cwd();
+  const { settings, warnings, trust } = loadSettings({ workspace });
+  const own = launch.agent ? await (await import("./agent-module.ts")).loadAgentModule(launch.agent) : undefined;
+  const record = { ...launch, cwd: workspace, baseUrl: launch.baseUrl && withoutCredentials(launch.baseUrl) };
+  if (record.baseUrl !== launch.baseUrl) {
+    warnings.push("The credentials in --base-url are never stored, so give it again whenever this session goes on.");
+  }
+  if (own && (launch.sandbox || launch.addDir)) {
+    warnings.push("--sandbox and --add-dir have no effect with --agent. The module decides what its tools may touch.");
+  }
+  const options = { workspace, records: { [LAUNCH]: record } };
+  if (own && "run" in own) return { agent: own, options, warnings };
+
+  const { reason, ...models } = await chooseModels(launch, own, settings);
+  // A session stays with the model that it began with, unless that is its module's to say.
+  if (!own?.model) record.model = models.model.id;
+  const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
+  const launched = { options, warnings, reason, model: models.model.id };
+  if (own) return { ...launched, agent: agent({ ...own, ...overrides, ...(await governance(record, own, settings)) }) };
+
+  const { codingAgent } = await import("../coding/index.ts");
+  const { addDir: addDirs, sandbox, ask } = launch;
+  const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
+  const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
+  return { ...launched, agent: codingAgent({ ...place, ...overrides, protectedPaths, limits: limitsOf(launch) }) };
+}
+
+/** The limits and rules of a user's own agent: flags beat the module's limits, and all sides' rules hold. */
+async function governance(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
+  const hooks = settings.hooks && (await import("../coding/hooks.ts")).hookGuardrails(settings.hooks, launch.cwd);
+  const rules = (kind: "allow" | "ask" | "deny") => [own, settings].flatMap((one) => one.permissions?.[kind] ?? []);
+  const when = launch.ask ?? own.permissions?.when ?? settings.ask;
+  return {
+    guardrails: [...(hooks ?? []), ...(own.guardrails ?? [])],
+    limits: { ...settings.limits, ...own.limits, ...limitsOf(launch) },
+    permissions: { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), when },
+  };
+}
+
+const limitsOf = ({ maxSteps, maxTokens, maxCost, maxTime }: Launch) =>
+  defined({ steps: maxSteps, tokens: maxTokens, cost: maxCost, time: maxTime });
+
+function defined<T extends object>(values: T): Partial<T> {
+  return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)) as Partial<T>;
+}

@@ -1,0 +1,47 @@
+import { readFileSync, statSync } from "node:fs";
+import { type ImagePart, type Part, text } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+
+const MAX_BYTES = 32 * 1024 * 1024;
+
+/** The words given, or for `-` those on standard input, which is otherwise left alone: it may never close. */
+export async function readWords(given: string): Promise<string> {
+  const words = given === "-" ? await readInput() : given;
+  if (words.trim()) return words;
+  throw new PerdureError("invalid-prompt", "The prompt is empty. Give it in quotes, or give - and pipe it in.");
+}
+
+async function readInput(): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of process.stdin) {
+    size += chunk.length;
+    if (size > MAX_BYTES) throw tooLarge("Standard input", "Put it in a file in the workspace, and name that.");
+    chunks.push(chunk);
+  }
+  return new TextDecoder().decode(Buffer.concat(chunks));
+}
+
+/** A message of words and pictures. */
+export async function withImages(words: string, paths: string[] = []): Promise<string | Part[]> {
+  return paths.length === 0 ? words : [text(words), ...(await Promise.all(paths.map(readImage)))];
+}
+
+async function readImage(path: string): Promise<ImagePart> {
+  if (statSync(path).size > MAX_BYTES) throw tooLarge(path, "Scale it down.");
+  const { imageMeta } = await import("image-meta");
+  const bytes = readFileSync(path);
+  let type: string | undefined;
+  try {
+    type = imageMeta(bytes).type?.replace("jpg", "jpeg");
+  } catch {
+    // It is refused below, like a picture of a kind that models do not take.
+  }
+  if (type && ["png", "jpeg", "gif", "webp"].includes(type)) {
+    return { type: "image", mediaType: `image/${type}`, data: bytes.toString("base64") };
+  }
+  throw new PerdureError("invalid-image", `${path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.`);
+}
+
+const tooLarge = (what: string, remedy: string) =>
+  new PerdureError("invalid-prompt", `${what} holds more than 32 MB. ${remedy}`);

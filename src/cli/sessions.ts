@@ -1,0 +1,30 @@
+import type { Command } from "commander";
+import { open, type Runtime } from "../runtime/runtime.ts";
+import type { Session } from "../runtime/session.ts";
+import { type StoreFlags, withStoreFlags } from "./flags.ts";
+import { storeLocation } from "./with-store.ts";
+
+/** Opens the store for as long as `use` takes. */
+export async function withRuntime<T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) {
+  const store = storeLocation(flags);
+  const runtime = await open({ store });
+  try {
+    return await use(runtime, store);
+  } finally {
+    await runtime.close();
+  }
+}
+
+/** Attaches to a session that exists, to read it or to write to its inbox. To run it, see `carryOn`. */
+export function withSession<T>(
+  name: string,
+  flags: StoreFlags,
+  use: (session: Session, runtime: Runtime, store: string) => Promise<T>,
+): Promise<T> {
+  return withRuntime(flags, (runtime, store) => use(runtime.attach(name), runtime, store));
+}
+
+/** Starts the definition of a command whose first argument is a session. */
+export function sessionCommand(command: Command, description: string): Command {
+  return withStoreFlags(command.description(description).argument("<session>"));
+}

@@ -1,0 +1,37 @@
+import { expect } from "vitest";
+import { call, say, steps } from "../support/model-server.ts";
+import { agentWith, paste, test } from "./scene.ts";
+
+test("an approval shows its whole input, and one for the session covers the next call", async ({
+  world,
+  server,
+  run,
+}) => {
+  server.script = steps(call("act", { note: "seen\u202ehidden" }), call("act"), say("Both."));
+  const { stderr } = await run("Go.", ...agentWith(world, 'approval: true, run: () => mark("ran")')).exits(3);
+  expect(stderr).toContain("seen\\u202ehidden");
+  await world.perdure("approve", "s", "w999").exits(2);
+  expect((await paste(world, stderr, "--for-session").exits(0)).stdout).toBe("Both.\n");
+  expect(world.read("effects")).toBe("ran\nran\n");
+});
+
+test("after a kill, the printed command settles the unknown outcome", async ({ world, server, run }) => {
+  server.script = steps(call("act"));
+  await run("Go.", ...agentWith(world, 'run() { mark("sent"); process.kill(process.pid, "SIGKILL"); }'));
+  const { stderr } = await world.perdure("resume", "s").exits(3);
+  await paste(world, stderr, "--done").exits(0);
+  expect(world.read("effects")).toBe("sent\n");
+});
+
+test("a workflow needs no model, and takes a signal and an answer", async ({ world }) => {
+  const source = `
+    import { workflow } from "perdure";
+    export default workflow({
+      name: "review",
+      run: async ({ title }, ctx) => ({ title, ...(await ctx.waitFor("verdict")), why: await ctx.ask("Why so?") }),
+    });`;
+  await world.perdure("run", '{"title":"Emma"}', "--session", "s", "--agent", world.module(source)).exits(3);
+  expect((await world.perdure("signal", "s", "verdict", '{"stars":5}').exits(3)).stderr).toContain("Why so?");
+  const { json } = await world.perdure("answer", "s", "The wit.").exits(0);
+  expect(json).toEqual({ title: "Emma", stars: 5, why: "The wit." });
+});
