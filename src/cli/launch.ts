@@ -112,8 +112,10 @@ async function governance(launch: Launch & { cwd: string }, own: Agent, settings
   const hooks = settings.hooks && (await import("../coding/hooks.ts")).hookGuardrails(settings.hooks, launch.cwd);
   const rules = (kind: "allow" | "ask" | "deny") => [own, settings].flatMap((one) => one.permissions?.[kind] ?? []);
   const when = launch.ask ?? own.permissions?.when ?? settings.ask;
+  // A module that builds on `codingAgent` has the hooks already.
+  const missing = hooks?.filter((hook) => !own.guardrails?.some(({ name }) => name === hook.name));
   return {
-    guardrails: [...(hooks ?? []), ...(own.guardrails ?? [])],
+    guardrails: [...(missing ?? []), ...(own.guardrails ?? [])],
     limits: { ...settings.limits, ...own.limits, ...limitsOf(launch) },
     permissions: { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), when },
   };

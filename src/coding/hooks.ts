@@ -21,7 +21,7 @@ const WATCHED = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1
 /** One guardrail for each hook, in the order of the settings. A hook that fails in any way blocks. */
 export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[] {
   const each = (event: keyof Hooks, guardrail: (ask: Ask) => Guardrail) =>
-    (hooks[event] ?? []).map((hook) => ({ name: `${event} hook`, ...guardrail(asker(hook, event, workspace)) }));
+    (hooks[event] ?? []).map((hook) => ({ name: nameOf(hook, event), ...guardrail(asker(hook, event, workspace)) }));
   return [
     ...each("input", (ask) => ({ input: (text, ctx) => ask({ text }, ctx) })),
     ...each("beforeCall", (ask) => ({ beforeCall: (call, ctx) => ask(call, ctx) })),
@@ -29,6 +29,8 @@ export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[
     ...each("output", (ask) => ({ output: (text, ctx) => ask({ text }, ctx) })),
   ];
 }
+
+const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook "${command}"${tool ? ` for ${tool}` : ""}`;
 
 type Ask = <T>(about: { tool?: string; text?: string }, ctx: SessionContext) => Promise<Verdict<T> | undefined>;
 
@@ -43,7 +45,7 @@ function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
       // An interrupt is no verdict, and must not be logged as one.
       ctx.signal.throwIfAborted();
       if (!(error instanceof PerdureError)) throw error;
-      return { block: `The ${event} hook "${hook.command}" ${error.message}` };
+      return { block: `The ${nameOf(hook, event)} ${error.message}` };
     }
   };
 }

@@ -35,3 +35,23 @@ test("a broken .mcp.json is not trusted, and stops nothing else", async ({ world
   expect((await world.perdure("trust").exits(2)).stderr).toMatch(/\.mcp\.json:2/);
   await world.perdure("permissions").exits(0);
 });
+
+test("a grant outlasts its process, but reaches neither a fork nor a command that leaves the sandbox", async ({
+  world,
+}) => {
+  world.settings({ permissions: { ask: ["bash(touch *)"] } });
+  const module = world.module(`
+    import { codingAgent } from "perdure/coding";
+    import { scriptedModel } from "perdure/testing";
+    const inputs = [{ command: "touch a" }, , { command: "env touch b" }, { command: "touch c", outside: "To see." }];
+    const reply = ({ step }) => (inputs[step] ? { calls: [{ name: "bash", input: inputs[step] }] } : { text: "Done." });
+    export default codingAgent({ model: scriptedModel(reply) });
+  `);
+  const run = (session: string) => world.perdure("run", "Go.", "--session", session, "--agent", module, "--json");
+  expect((await run("s").exits(3)).json.waiting).toMatchObject([{ rules: ["bash(touch *)"] }]);
+  await world.perdure("approve", "s", "--for-session").exits(0);
+  await world.perdure("fork", "s", "copy").exits(0);
+  expect((await run("copy").exits(3)).json.waiting).toMatchObject([{ input: { command: "env touch b" } }]);
+  expect((await run("s").exits(3)).json.waiting).toMatchObject([{ rules: ["outside(touch c)"] }]);
+  expect(["a", "b", "c"].map((name) => world.exists(name))).toEqual([true, true, false]);
+});
