@@ -14,6 +14,7 @@ import type { Run } from "./run.ts";
 /** A first prompt of fewer tokens fits any model, so it need not wait for the window to be looked up. */
 const SURELY_FITS = 3500;
 const MAX_OVERFLOWS = 4;
+const NATIVE_SUMMARY = text("See the compacted item before this message. If there is none, it was another model's.");
 
 /** The prompt of a logged request, given the conversation up to it. */
 export function promptOf(
@@ -158,15 +159,12 @@ export class Prompter {
       if (!signal.aborted && (purpose === "step" || delta.kind === "notice")) run.publish(delta);
     };
     try {
-      const reply = await load.model.reply(prompt, {
-        purpose,
-        step: state.steps,
-        lastTool: state.lastTool,
-        signal,
-        onDelta,
-      });
+      const { model } = load;
+      const context = { purpose, step: state.steps, lastTool: state.lastTool, signal, onDelta };
+      const native = purpose === "compaction" ? await model.compact?.(prompt, context) : undefined;
+      const reply = native ?? (await model.reply(prompt, context));
       if (signal.aborted) return [];
-      return purpose === "step" ? this.#replied(reply) : this.#summarised(reply, load);
+      return purpose === "step" ? this.#replied(reply) : this.#summarised(reply, load, Boolean(native));
     } catch (error) {
       return signal.aborted ? [] : this.#refused(error, load);
     }
@@ -183,10 +181,10 @@ export class Prompter {
     return [draft("model.replied", data, parts.length ? parts : undefined), ...requests];
   }
 
-  #summarised({ parts, usage }: Reply, load: Load): Draft[] {
+  #summarised({ parts, usage }: Reply, load: Load, native: boolean): Draft[] {
     const { seq, pending } = this.#run.state;
     const replied = draft("model.replied", { usage });
-    const summary = parts.filter(({ type }) => type === "text");
+    const summary = native && parts.length ? [...parts, NATIVE_SUMMARY] : parts.filter(({ type }) => type === "text");
     if (textOf(summary).trim())
       return [
         replied,

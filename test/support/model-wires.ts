@@ -132,6 +132,7 @@ const messages = {
         all("thinking").every((block: any) => block.signature && !block.cache_control),
         "bad thinking",
       );
+      if (content.at(-1).type === "server_tool_use") return [{ role, text: "(paused)" }];
       if (role === "assistant") return [{ role, text: words(content), calls: all("tool_use") }];
       const results = all("tool_result").map((one: any) => ({
         role: "tool",

@@ -134,6 +134,9 @@ function itemOf(message: Message): { role: string; content: JsonObject[] } {
     { type: "tool_use", id, name: wireName(name), input },
   ]);
   const content = [...message.parts.flatMap(blocksOf), ...calls];
+  // The server goes on with a paused tool only if the message ends with it.
+  if (calls.length === 0 && content.at(-1)?.type === "text" && content.at(-2)?.type === "server_tool_use")
+    content.pop();
   // A message may not end in thinking.
   return { role: "assistant", content: content.slice(0, content.findLastIndex((block) => !isThinking(block)) + 1) };
 }
