@@ -56,6 +56,7 @@ try {
   for (const _ of commands) baseline.push(await timeProgram("bwrap", ...bare));
   const { steps } = await turn("memory", commands);
   const durable = await turn("durable", commands, join(root, "store.db"));
+  if (!durable.sandboxed) throw new Error("The commands ran in no sandbox.");
   const idle = await turn("idle", []);
   const flood = await turn("flood", ["yes | head -c 1000000000"]);
 
