@@ -27,6 +27,10 @@ export async function launchSession(runtime: Runtime, name: string, flags: Launc
   if (launch.cwd && !existsSync(launch.cwd)) {
     throw new PerdureError("invalid-workspace", `The workspace ${launch.cwd} is gone. Give its new place with --cwd.`);
   }
+  if (flags.worktree) {
+    const { worktreeFor } = await import("../workspace/worktree.ts");
+    launch.cwd = (await worktreeFor(launch.cwd ?? ".", runtime.attach(name).name)).workspace;
+  }
   if (launch.cwd) process.chdir(launch.cwd);
   const { agent, options, model, reason, warnings } = await launchAgent(launch, host);
   const isWorkflow = "run" in agent;

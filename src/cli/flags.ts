@@ -12,7 +12,7 @@ export interface StoreFlags {
 }
 
 /** What a command that runs sessions takes. Each overrides what the session remembers. */
-export type LaunchFlags = StoreFlags & Launch;
+export type LaunchFlags = StoreFlags & Launch & { worktree?: boolean };
 
 export function withStoreFlags(command: Command): Command {
   return command
@@ -33,6 +33,7 @@ export function withLaunchFlags(command: Command, { hidden = false } = {}): Comm
     ),
     new Option("--output-schema <file>", "a JSON Schema for the answer").argParser(schemaFile),
     new Option("-C, --cwd <dir>", "the workspace").argParser(existing("directory")),
+    new Option("--worktree", "work in a git worktree of the session's own"),
     new Option("--add-dir <dir>", "one more folder to work in (repeatable)").argParser(each(existing("directory"))),
     new Option("--sandbox <mode>", "what commands may touch").choices(["read-only", "workspace-write", "off"]),
     new Option("--ask <when>", "which calls wait for approval").choices(ASK_LEVELS),

@@ -1,4 +1,7 @@
+export { Snapshots } from "../workspace/snapshots.ts";
 export { codingAgent } from "./agent.ts";
+export { type DiffOptions, diff, turns, type UndoOptions, undo } from "./history/index.ts";
+export type { UndoReport } from "./history/undo.ts";
 export { Memory, type MemoryEdit, type MemoryOptions } from "./knowledge/memory.ts";
 export type { MemoryChange, MemoryScope } from "./knowledge/memory-folder.ts";
 export type { CodingOptions } from "./options.ts";

@@ -23,8 +23,9 @@ export async function worktreeFor(workspace: string, name: string): Promise<Work
   const root = realpathSync(workspace);
   const top = repositoryOf(root)?.top;
   if (!top) throw refuse(`${root} is not in a git repository. Run git init there, or leave out --worktree.`);
-  const path = join(`${top}.worktrees`, name);
   const branch = `perdure/${name}`;
+  if (top.endsWith(`.worktrees/${name}`)) return { workspace: root, branch };
+  const path = join(`${top}.worktrees`, name);
   // The user's own settings say which repositories of other owners are safe.
   const env = { HOME: process.env.HOME, XDG_CONFIG_HOME: process.env.XDG_CONFIG_HOME, GIT_ALLOW_PROTOCOL: "none" };
   const run = async (cwd: string, args: string[], more: Record<string, string> = {}, accept?: number[]) => {

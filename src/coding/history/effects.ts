@@ -21,6 +21,7 @@ interface Call {
   nested: Call[];
   hosts: Set<string>;
   started?: true;
+  replayed?: boolean;
   status?: CallStatus;
 }
 
@@ -30,13 +31,15 @@ const INWARD = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
 /** The calls of a turn that reach beyond the workspace's files, in the order that they were made. */
 export function effectsOf(turn: Turn, tools: readonly Tool[]): OutsideEffect[] {
   const workspace = turn.stretches[0]?.workspace;
-  return callsOf(turn).flatMap((call): OutsideEffect[] => {
+  return callsOf(turn.events).flatMap((call): OutsideEffect[] => {
     const note = reachOf(call, workspace);
     if (note === undefined) return [];
-    const tool = tools.find(({ name }) => name === call.request.data.name);
+    const effect = { call: call.id, tool: call.request.data.name, input: call.input };
+    if (call.request.seq < (turn.forkedAt ?? 0)) return [{ ...effect, state: "lasting", note: "made before the fork" }];
+    const tool = tools.find(({ name }) => name === effect.tool);
     const compensable = call.status === "ok" && (tool?.compensate || mayCompensate(call, tools));
     const state = compensable ? "compensable" : "lasting";
-    return [{ call: call.id, tool: call.request.data.name, input: call.input, state, note: note || undefined }];
+    return [{ ...effect, state, note: note || undefined }];
   });
 }
 
@@ -72,7 +75,23 @@ function reachOf(call: Call, workspace: string | undefined): string | undefined 
   return call.status === "ok" ? "" : call.status === "error" ? "failed, perhaps part way" : "its outcome is unknown";
 }
 
-function callsOf({ events }: Turn): Call[] {
+/** Corrects an effect whose compensations have run, since a workflow's steps may have had none. */
+export function checkCompensated(effect: OutsideEffect, events: readonly Event[]): OutsideEffect {
+  const calls = callsOf(events);
+  const steps = calls.find(({ id }) => id === effect.call)?.nested ?? [];
+  const undoers = calls.flatMap(({ nested }) => nested).filter(({ request }) => request.data.name === effect.call);
+  // A tool's own `compensate` covers all that the tool did, and is not replayed.
+  if (effect.state !== "compensated" || !undoers.some(({ replayed }) => replayed)) return effect;
+  const undone = undoers.flatMap(({ nested }) => nested).map(({ request }) => request.data.name);
+  if (!undone.length) return { ...effect, state: "lasting", note: "none of its steps has a compensation" };
+  const left = steps
+    .filter((step) => reachOf(step, undefined) !== undefined && !undone.includes(step.id))
+    .map(({ request }) => request.data.name)
+    .filter((name) => !undone.includes(name));
+  return left.length ? { ...effect, note: `but for ${left.join(", ")}` } : effect;
+}
+
+function callsOf(events: readonly Event[]): Call[] {
   const calls = new Map<string, Call>();
   let latest: Call | undefined;
   for (const event of events) {
@@ -84,7 +103,7 @@ function callsOf({ events }: Turn): Call[] {
       calls.get(event.data.parent ?? "")?.nested.push(call);
     } else if (event.type === "call.started") {
       const call = calls.get(event.data.call);
-      if (call) call.started = true;
+      if (call) Object.assign(call, { started: true, replayed: event.data.recovery === "replay" });
       if (call?.request.data.name === "bash") latest = call;
     } else if (event.type === "call.finished") {
       const call = calls.get(event.data.call);

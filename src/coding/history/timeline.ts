@@ -1,11 +1,11 @@
-import { dataOf, textOf } from "../../core/content.ts";
+import { textOf } from "../../core/content.ts";
 import { callId, type Event } from "../../core/events.ts";
 import type { Span } from "../../workspace/changes.ts";
 import type { OutsideEffect } from "./effects.ts";
 
 /** The namespace of `Stretch` records. */
 export const STRETCH = "history";
-/** The hidden workflow that takes turns back. */
+/** The hidden workflow that takes turns back, and the namespace of its `Trace` records. */
 export const UNDO = "perdure_undo";
 
 /** Where snapshots are taken, and what they must leave out, as the sandbox's policy gives it. */
@@ -37,6 +37,8 @@ export interface Turn {
   prompt: string;
   events: Event[];
   stretches: Stretch[];
+  /** Its calls before this event were made by the session that this one is a fork of. */
+  forkedAt?: number;
 }
 
 /** What an undo leaves in the log, for the next to build on. */
@@ -65,7 +67,7 @@ export function timelineOf(events: readonly Event[]): Timeline {
   const said = new Map<number, Event<"message.received" | "order.received">>();
   const all = new Map<number, Turn>();
   let current: Turn | undefined;
-  let undoing: { seq: number; call?: string } | undefined;
+  let undoing: { seq: number; call?: string; trace?: Trace } | undefined;
   for (const event of events) {
     if (event.type === "message.received" || event.type === "order.received") said.set(event.seq, event);
     else if (event.type === "turn.started") {
@@ -84,6 +86,10 @@ export function timelineOf(events: readonly Event[]): Timeline {
       const turn = all.get(stretch.turn);
       if (turn) turn.stretches = [...turn.stretches.filter(({ since }) => since !== stretch.since), stretch];
       timeline.open = isOpen(stretch) ? stretch : undefined;
+    } else if (undoing && event.type === "record" && event.data.namespace === UNDO) {
+      undoing.trace = event.data.value as Trace;
+    } else if (event.type === "session.forked") {
+      for (const turn of all.values()) turn.forkedAt = event.seq;
     } else if (event.type === "session.imported") {
       // A log from a file may name any folder, so nothing in it leads to a file here.
       for (const turn of all.values()) turn.stretches = turn.stretches.map(imported);
@@ -91,7 +97,7 @@ export function timelineOf(events: readonly Event[]): Timeline {
       timeline.open = undefined;
     } else if (undoing && event.type === "call.requested") undoing.call ??= callId(event.seq);
     else if (event.type === "call.finished" && event.data.call === undoing?.call && event.data.status === "ok") {
-      follow(timeline, undoing.seq, dataOf(event.content) as Trace);
+      if (undoing.trace) follow(timeline, undoing.seq, undoing.trace);
     }
     current?.events.push(event);
   }

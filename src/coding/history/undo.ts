@@ -2,7 +2,7 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { ToolContext } from "../../tools/context.ts";
 import { type Tool, workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
-import { effectsOf, type OutsideEffect } from "./effects.ts";
+import { checkCompensated, effectsOf, type OutsideEffect } from "./effects.ts";
 import type { ChangedFile, KeptFile } from "./files.ts";
 import { STRETCH, type Stretch, type Timeline, type Trace, type Turn, timelineOf, UNDO } from "./timeline.ts";
 
@@ -50,6 +50,7 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
       if (request.compensate || request.action === "compensate") {
         for (const effect of report.effects.toReversed()) await compensate(effect, ctx);
       }
+      report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, step), retry);
       if (to !== undefined) ctx.rewind(to);
       return report;
     },
@@ -126,6 +127,15 @@ async function planFiles(stretches: Stretch[], home: string, { force }: UndoRequ
 async function restore(change: NonNullable<Trace["change"]>, home: string, since?: number): Promise<KeptFile[]> {
   const [{ describeKept }, { snapshotsOf }] = await Promise.all([import("./files.ts"), import("./stretch.ts")]);
   return describeKept(await snapshotsOf(change, home).apply(change, { since }));
+}
+
+/** The trace is a record, and not the undo's result, since a guardrail may rewrite that. Gives the effects. */
+async function leaveTrace({ action, turns, change, ...report }: UndoReport, ctx: ToolContext) {
+  const events = await ctx.events();
+  const effects = report.effects.map((effect) => checkCompensated(effect, events));
+  const trace: Trace = { action, turns, change, effects };
+  await ctx.remember(UNDO, trace, { local: true });
+  return effects;
 }
 
 async function compensate(effect: OutsideEffect, ctx: WorkflowContext): Promise<void> {

@@ -1,0 +1,89 @@
+// A snapshot of an unchanged repository of 50,000 files, and what snapshots add to the wait for a turn's first request.
+
+import { execFile, execFileSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import { codingAgent, Snapshots } from "../../dist/coding/index.js";
+import { open } from "../../dist/index.js";
+import { scriptedModel } from "../../dist/testing/index.js";
+
+const FILES = 50_000;
+const ROUNDS = 15;
+
+const root = mkdtempSync(join(tmpdir(), "perdure-bench-"));
+const [large, small, home] = ["large", "small", "home"].map((name) => join(root, name));
+
+function makeRepository(cwd, files) {
+  for (let file = 0; file < files; file++) {
+    const folder = join(cwd, `package${Math.floor(file / 1000)}`, `module${Math.floor(file / 25)}`);
+    if (file % 25 === 0) mkdirSync(folder, { recursive: true });
+    writeFileSync(join(folder, `file${file}.js`), `export const value = ${file};\n`);
+  }
+  writeFileSync(join(cwd, ".gitignore"), "node_modules/\n*.log\n");
+  const settings = ["user.name=Bench", "user.email=bench@example.com", "core.bigFileThreshold=1", "gc.auto=0"];
+  for (const args of [["init"], ["add", "."], ["commit", "-qm", "Start"]]) {
+    execFileSync("git", [...settings.flatMap((setting) => ["-c", setting]), ...args], { cwd, stdio: "ignore" });
+  }
+}
+
+async function timed(work) {
+  const start = performance.now();
+  await work();
+  return performance.now() - start;
+}
+
+/** The median of each measure. They take turns, so that a busy moment falls on all alike. */
+async function medians(...measures) {
+  const samples = measures.map(() => []);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [index, measure] of measures.entries()) samples[index].push(await measure());
+  }
+  return samples.map((times) => times.sort((a, b) => a - b)[ROUNDS >> 1]);
+}
+
+/** From a message to the first request, with no snapshot of this workspace yet. */
+async function firstRequest(workspace) {
+  const fresh = mkdtempSync(join(root, "home-"));
+  let asked;
+  const model = scriptedModel(() => {
+    asked ??= performance.now();
+    return { text: "Done." };
+  });
+  const runtime = await open({ store: ":memory:" });
+  const session = runtime.session(codingAgent({ workspace, home: fresh, model }), "bench");
+  const start = performance.now();
+  await session.run("Hello.");
+  await runtime.close();
+  return asked - start;
+}
+
+const row = (label, time, remark = "") =>
+  console.log(`${label.padEnd(36)}${time.toFixed(1).padStart(9)} ms  ${remark}`);
+
+try {
+  makeRepository(large, FILES);
+  makeRepository(small, 1);
+  // Git reads again any file that is as new as its index.
+  await sleep(2000);
+  const snapshots = new Snapshots({ workspace: large, home });
+  row("first snapshot", await timed(() => snapshots.take()));
+  const [status, unchanged] = await medians(
+    () => timed(() => promisify(execFile)("git", ["status"], { cwd: large })),
+    () => timed(() => snapshots.take({ prune: true })),
+  );
+  row("git status (baseline)", status);
+  row("snapshot, nothing changed", unchanged, `${(unchanged / status).toFixed(2)}x (target: at most 2x)`);
+  writeFileSync(join(large, "new.js"), "export {};\n");
+  row("snapshot, one file changed", await timed(() => snapshots.take()));
+  const [few, many] = await medians(
+    () => firstRequest(small),
+    () => firstRequest(large),
+  );
+  row("first request, 1 file (baseline)", few);
+  row("first request, 50,000 files", many, "(target: no later)");
+} finally {
+  rmSync(root, { recursive: true, force: true });
+}
