@@ -6,8 +6,8 @@ import { endpointOf, type ModelOptions } from "./endpoint.ts";
 import type { Model } from "./model.ts";
 import { type Environment, PROVIDERS, parseModelId } from "./providers.ts";
 
-export type { ModelOptions, Price } from "./endpoint.ts";
-export { type Model, ModelError, type Reply, type ReplyCall, type RequestContext } from "./model.ts";
+export type { ModelOptions } from "./endpoint.ts";
+export type { Model } from "./model.ts";
 
 /** Makes a model from an id such as `anthropic/<name>`. A wrong id or URL, or a missing key, throws at once. */
 export function model(id: string, options: ModelOptions = {}): Model {
