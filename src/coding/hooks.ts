@@ -30,7 +30,7 @@ export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[
   ];
 }
 
-const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook "${command}"${tool ? ` for ${tool}` : ""}`;
+const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
 
 type Ask = <T>(about: { tool?: string; text?: string }, ctx: SessionContext) => Promise<Verdict<T> | undefined>;
 
@@ -45,7 +45,7 @@ function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
       // An interrupt is no verdict, and must not be logged as one.
       ctx.signal.throwIfAborted();
       if (!(error instanceof PerdureError)) throw error;
-      return { block: `The ${nameOf(hook, event)} ${error.message}` };
+      return { block: `The hook ${error.message}` };
     }
   };
 }

@@ -125,3 +125,16 @@ test("a hook dies with the process that started it", async ({ world }) => {
   await running.kill();
   await lingererEnds(world);
 });
+
+test.for(["input", "beforeCall", "afterCall", "output"])(
+  "a hook on %s that a shutdown cuts short is asked again",
+  async (event, { world }) => {
+    world.settings({ hooks: { [event]: [{ command: `echo asked >> ran; test -e pid || { ${LINGER}; wait; }` }] } });
+    const running = world.perdure(...writer(world));
+    await until(() => world.exists("pid"));
+    await running.kill("SIGTERM");
+    expect((await world.perdure("resume", "s", "--json").exits(0)).json.text).toBe("Done.");
+    expect([world.exists("a"), world.read("ran")]).toEqual([true, "asked\nasked\n"]);
+    expect((await world.perdure("log", "s", "--json").exits(0)).stdout).not.toContain("The guardrail");
+  },
+);
