@@ -5,7 +5,7 @@ import { existsSync, lstatSync, readdirSync, readFileSync, statSync } from "node
 import { fileURLToPath } from "node:url";
 import { installPrograms } from "./programs.mjs";
 
-export const PROJECT = fileURLToPath(new URL("..", import.meta.url));
+const PROJECT = fileURLToPath(new URL("..", import.meta.url));
 
 /** Does only what is missing or out of date, and leaves the process in the project's folder. */
 export function setUp() {

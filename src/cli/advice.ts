@@ -29,6 +29,10 @@ export function describeWaiting(waiting: Waiting, next: NextCommand): string {
 }
 
 function inputOf({ kind, input }: Waiting): string | undefined {
+  if (kind === "question") {
+    const { question, form } = Object(input);
+    return form === undefined ? String(question) : `${question}\n${JSON.stringify(form, undefined, 2)}`;
+  }
   if (kind !== "approval" && kind !== "unknown-outcome") return undefined;
   return JSON.stringify(input, undefined, 2);
 }

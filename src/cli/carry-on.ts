@@ -32,16 +32,13 @@ export async function launchSession(runtime: Runtime, name: string, flags: Launc
     launch.cwd = (await worktreeFor(launch.cwd ?? ".", runtime.attach(name).name)).workspace;
   }
   if (launch.cwd) process.chdir(launch.cwd);
-  const { agent, options, model, reason, warnings } = await launchAgent(launch, host);
-  const isWorkflow = "run" in agent;
-  const session: Session<unknown, unknown> = isWorkflow
-    ? runtime.session(agent, name, options)
-    : runtime.session(agent, name, options);
+  const { agent, workflow, options, model, reason, warnings } = await launchAgent(launch, host);
+  const session = runtime.session(agent, name, options);
   const facts = [name, model, launch.sandbox && !launch.agent && `sandbox ${launch.sandbox}`, options.workspace];
   inform(paint("dim", printable(facts.filter(Boolean).join(" · "))));
   if (reason) inform(`Using ${model}, since ${reason}. Choose another with --model, or in the settings.`);
   for (const warning of warnings) warn(warning);
-  return { session, isWorkflow };
+  return { session, workflow };
 }
 
 /** Runs a session that exists, with the agent that it remembers. */

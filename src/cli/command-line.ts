@@ -1,5 +1,5 @@
 /** A word as a POSIX shell must be given it. */
-export function quote(word: string): string {
+function quote(word: string): string {
   return /^[\p{L}\p{M}\p{N}_@%+:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 

@@ -22,14 +22,22 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
   const interruption = new AbortController();
   let suspension: Promise<never> | undefined;
 
-  const suspend = async (signal: "SIGINT" | "SIGTERM" | "SIGHUP") => {
+  const suspend = async (signal: "SIGTERM" | "SIGHUP") => {
     await runtime.close({ grace: 0 });
     progress.end();
     inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
     return exit(128 + constants.signals[signal]);
   };
   for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => (suspension ??= suspend(signal)));
-  process.on("SIGINT", () => interruption.abort());
+  process.on("SIGINT", () => {
+    if (interruption.signal.aborted) return;
+    interruption.abort();
+    // npm passes on a Ctrl+C that the terminal has already delivered, so only a later one means "leave now".
+    setTimeout(() => {
+      inform("Still stopping. Press Ctrl+C again to leave at once.");
+      process.on("SIGINT", () => exit(EXIT.interrupted));
+    }, 1500);
+  });
 
   const shown = !flags.json || !process.stdout.isTTY;
   const onEvent = (event: Event | Delta) => {

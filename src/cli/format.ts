@@ -12,7 +12,7 @@ export function describeUsage({ inputTokens, cachedTokens, outputTokens, cost }:
   return `${grouped(inputTokens)} tokens in (${share}% cached), ${grouped(outputTokens)} out, cost ${describeCost(cost)}`;
 }
 
-export function describeCost(cost: number | undefined): string {
+function describeCost(cost: number | undefined): string {
   if (cost === undefined) return "unknown";
   if (cost > 0 && cost < 0.0001) return "under $0.0001";
   return `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
@@ -31,7 +31,7 @@ export function describeSpan(milliseconds: number): string {
 }
 
 /** The fields that say most about a call, in the order that they read best. */
-const TELLING = ["command", "pattern", "path", "prompt"];
+const TELLING = ["command", "pattern", "path", "prompt", "question"];
 
 /** A call's input as one short line. */
 export function describeInput(input: unknown): string {

@@ -21,7 +21,7 @@ export async function configuredModel(settings: Settings): Promise<{ id: string;
 
 /** Flags beat a user's own agent, and that beats the settings. `reason` says why a model that nobody named was picked. */
 export async function chooseModels(launch: Launch, own: Agent | undefined, settings: Settings) {
-  const named = launch.model ?? own?.model;
+  const named = launch.model ?? own?.model ?? launch.importedModel;
   const configured = named ? undefined : await configuredModel(settings);
   const choice = named ?? configured?.id;
   if (!choice) throw new PerdureError("no-model", `No model is set up. ${HOW_TO_CONNECT}`);

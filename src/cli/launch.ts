@@ -4,6 +4,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
+import type { Resolve } from "../runtime/agents.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -34,6 +35,8 @@ export interface Launch {
   maxTokens?: number;
   maxCost?: number;
   maxTime?: number;
+  /** No flag: the model that an imported session last used, for want of any other. */
+  importedModel?: string;
 }
 
 /** What belongs to the process, and not to the session. */
@@ -45,11 +48,12 @@ export interface Host {
 }
 
 export interface Launched {
-  /** An agent, or a workflow. */
-  agent: Agent | Tool;
+  agent: Agent;
+  /** If the module exports a workflow, it is the agent's one tool. Start it with `session.call`. */
+  workflow?: Tool;
   /** For `runtime.session`. */
   options: { workspace: string; records: { [LAUNCH]: Launch } };
-  /** The model's id. A workflow has none. */
+  /** The model's id. A workflow may have none. */
   model?: string;
   /** For the user to see. */
   warnings: string[];
@@ -72,10 +76,18 @@ export function relaunch(past: Past | undefined, flags: Launch): Launch {
     throw new PerdureError("no-agent", `${cause}, so it names no module. If you trust one, give it with --agent.`);
   }
   // Of a stranger's session, only the model's name is taken. Its URL would be sent the user's key.
-  const remembered = { ...(past?.launch ?? { model: agent ? undefined : past?.model }) };
+  const remembered: Launch = { ...(past?.launch ?? { importedModel: past?.model || undefined }) };
   // Nor may one provider's key go to the server that was named for another.
   if (model && providerOf(model) !== providerOf(remembered.model ?? past?.model ?? model)) delete remembered.baseUrl;
   return { ...remembered, ...defined({ ...given, maxSteps, maxTokens, maxCost, maxTime }) };
+}
+
+/** For `open`: builds a stored session's agent. `defaults` stand in for the flags of one that remembers none. */
+export function resolver(host: Host, defaults: Launch = {}): Resolve {
+  return async ({ name, agent, model, recall }) => {
+    const launch = recall<Launch>(LAUNCH) ?? relaunch({ session: name, agent, model }, defaults);
+    return (await launchAgent(launch, host)).agent;
+  };
 }
 
 /** Reads the workspace's settings, and builds the agent. It writes nothing. */
@@ -91,7 +103,13 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
     warnings.push("--sandbox and --add-dir have no effect with --agent. The module decides what its tools may touch.");
   }
   const options = { workspace, records: { [LAUNCH]: record } };
-  if (own && "run" in own) return { agent: own, options, warnings };
+  if (own && "run" in own) {
+    const bare = agent({ name: own.name, tools: [own] });
+    // A workflow needs no model, but the subagents that it starts may inherit one.
+    const { model } = launch.model || settings.model ? await chooseModels(launch, bare, settings) : {};
+    const governed = agent({ ...bare, model, ...(await governance(record, bare, settings)) });
+    return { agent: governed, workflow: own, options, warnings, model: model?.id };
+  }
 
   const { reason, ...models } = await chooseModels(launch, own, settings);
   // A session stays with the model that it began with, unless that is its module's to say.

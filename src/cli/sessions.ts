@@ -2,12 +2,13 @@ import type { Command } from "commander";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
+import { resolver } from "./launch.ts";
 import { storeLocation } from "./with-store.ts";
 
 /** Opens the store for as long as `use` takes. */
 export async function withRuntime<T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) {
   const store = storeLocation(flags);
-  const runtime = await open({ store });
+  const runtime = await open({ store, resolve: resolver({ store }) });
   try {
     return await use(runtime, store);
   } finally {

@@ -12,6 +12,7 @@ test("a stranger's export loads no module and reaches no URL until they are give
   const agent = agentWith(world, 'approval: true, run: () => mark("ran")');
   await run("Go.", ...agent).exits(3);
   const { stdout } = await world.perdure("export", "s").exits(0);
+  world.env.PERDURE_HOME = world.path("../elsewhere");
   await world.perdure("import", world.write("torn", stdout.slice(0, -40)), "--session", "copy").exits(2);
   await world
     .perdure("import", world.write("whole", `\uFEFF${stdout.replaceAll("\n", "\r\n")}`), "--session", "copy")

@@ -26,9 +26,10 @@ export default (command: Command) =>
       const message = await withImages(words, flags.image);
       await withRuntime(flags, async (runtime, store) => {
         const name = flags.session ?? (flags.continue ? await latest(runtime, flags) : nameFor(words));
-        const { session, isWorkflow } = await launchSession(runtime, name, flags, { store });
-        const input = isWorkflow ? workflowInput(words) : message;
-        await drive(runtime, session, flags, (_, watching) => session.run(input, watching));
+        const { session, workflow } = await launchSession(runtime, name, flags, { store });
+        await drive(runtime, session, flags, (_, watching) =>
+          workflow ? session.call(workflow.name, workflowInput(words), watching) : session.run(message, watching),
+        );
       });
     });
 
