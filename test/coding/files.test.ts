@@ -124,6 +124,6 @@ test("file tools stay inside the workspace and the added directories, and rules 
   }
   const write = (path: string) => call("write", { path, content: "x" });
   const { waiting } = await p.run(write(added.path("new")), write("door/new"), read("alias"), edit("latch", "a", "b"));
-  expect((await p.results()).map(({ status }) => status)).toEqual(["ok", "error", "denied"]);
+  expect((await p.results()).map(({ status }) => status)).toEqual(["ok", "error", "error"]);
   expect([added.read("new"), existsSync(join(p.root, "beside/new")), waiting[0]?.tool]).toEqual(["x", false, "edit"]);
 });

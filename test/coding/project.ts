@@ -43,7 +43,9 @@ export async function project(options: CodingOptions = {}) {
 
   /** The outcomes of the model's calls so far. */
   async function results() {
-    const asked = (await events("call.requested")).filter(({ data }) => data.wireId).map(({ seq }) => `c${seq}`);
+    const asked = (await events("call.requested"))
+      .filter(({ data }) => !data.parent && !["allow_hosts", "plan_mode"].includes(data.name))
+      .map(({ seq }) => `c${seq}`);
     const finished = (await events("call.finished")).filter(({ data }) => asked.includes(data.call));
     return finished.map(({ data, content = [] }) => ({ status: data.status, text: textOf(content), parts: content }));
   }
@@ -73,6 +75,18 @@ export async function project(options: CodingOptions = {}) {
     async texts(...calls: Call[]) {
       await run(...calls);
       return (await results()).slice(-calls.length).map(({ text }) => text);
+    },
+    /** Makes a call in the same session from another process. `extensions` is source code. */
+    runElsewhere(one: Call, extensions = "[]") {
+      const program = `
+        import { open } from "perdure";
+        import { codingAgent } from "perdure/coding";
+        import { scriptedModel } from "perdure/testing";
+        const model = scriptedModel(() => ({ calls: [${JSON.stringify(one)}] }));
+        const agent = codingAgent({ ...${JSON.stringify(options)}, model, extensions: ${extensions} });
+        const runtime = await open({ store: "../store.db", agents: [agent] });
+        await runtime.session(agent, "test").run("Go.");`;
+      return world.start(process.execPath, world.module(program));
     },
     notes: async () => (await events("note.added")).map(({ content }) => textOf(content)),
     async restart() {

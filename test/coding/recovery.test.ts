@@ -1,33 +1,23 @@
 import { expect, test } from "vitest";
 import type { CodingOptions } from "../../src/coding/index.ts";
-import type { Extension } from "../../src/tools/extension.ts";
 import { until } from "../support/world.ts";
 import { bash, type Call, call, project, service } from "./project.ts";
 
-/** A session whose runtime stopped after a call had its effect, and before the outcome was logged. */
+/** A session whose process was killed after a call had its effect, and before the outcome was logged. */
 async function lostAfter(lost: Call) {
-  let reached = false;
-  const stall: Extension = {
-    shape(parts) {
-      if (reached) return parts;
-      reached = true;
-      return new Promise(() => {});
-    },
-  };
-  const p = await project({ extensions: [stall] });
+  const p = await project();
   p.write("file", "a\n");
-  p.run(lost).catch(() => {});
-  await until(() => reached);
-  await p.restart();
+  const ending = await p.runElsewhere(lost, `[{ shape: () => process.kill(process.pid, "SIGKILL") }]`);
+  expect(ending.signal, ending.stderr).toBe("SIGKILL");
   return p;
 }
 
-/** A session whose runtime stopped in the middle of a command. */
+/** A session whose process was killed in the middle of a command. */
 async function lostDuring(command: string, options?: CodingOptions) {
   const p = await project(options);
-  p.run(bash(`${command}; echo once >> ran; sleep 600`)).catch(() => {});
-  await until(() => p.exists("ran"));
-  await p.restart();
+  const running = p.runElsewhere(bash(`${command}; echo once >> ran; sleep 600`));
+  await until(() => p.exists("ran") && p.read("ran"));
+  await running.kill();
   return p;
 }
 
@@ -69,4 +59,13 @@ test("a command cut off after a connection waits for a person", async () => {
 test("a command cut off with no sandbox waits for a person", async () => {
   const p = await lostDuring("true", { sandbox: "off" });
   expect((await p.session.resume()).waiting).toMatchObject([{ kind: "unknown-outcome", tool: "bash" }]);
+});
+
+test("a command cut off by a shutdown is reported too", async () => {
+  const p = await project();
+  const running = p.run(bash("echo halfway; touch ran; sleep 600")).catch(() => {});
+  await until(() => p.exists("ran"));
+  await Promise.all([p.restart(), running]);
+  await p.session.resume();
+  expect(await p.results()).toMatchObject([{ status: "unknown", text: expect.stringContaining("halfway") }]);
 });
