@@ -6,7 +6,7 @@ import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import type { Resolve } from "../runtime/agents.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
-import { loadSettings } from "../settings/load.ts";
+import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
@@ -116,9 +116,14 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
   const launched = { options, warnings, reason, model: models.model.id };
-  if (own) return { ...launched, agent: agent({ ...own, ...overrides, ...(await governance(record, own, settings)) }) };
+  if (own) {
+    // With the hidden tool among its own, any agent can finish an undo that a crash or a question cut short.
+    const undo = (await import("../coding/history/undo.ts")).undoTool(perdureHome());
+    const tools = own.tools.some(({ name }) => name === undo.name) ? own.tools : [...own.tools, undo];
+    return { ...launched, agent: agent({ ...own, ...overrides, tools, ...(await governance(record, own, settings)) }) };
+  }
 
-  const { codingAgent } = await import("../coding/index.ts");
+  const { codingAgent } = await import("../coding/agent.ts");
   const { addDir: addDirs, sandbox, ask } = launch;
   const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];

@@ -1,4 +1,5 @@
 import { describe, expect } from "vitest";
+import { open } from "../../../src/index.ts";
 import { lacks } from "../../support/programs.ts";
 import { test, until, type World } from "../../support/world.ts";
 
@@ -15,6 +16,8 @@ const TOOLS = `[
     await ctx.step("tell", () => "told");
   } }),
   workflow({ name: "shout", run: (_, ctx) => ctx.step("post", () => "posted") }),
+  workflow({ name: "delegate", readOnly: true, run: (_, ctx) => ctx.spawn(child, "Write.") }),
+  tool({ name: "fatal", description: "", run: () => "ok", compensate: () => process.kill(process.pid, "SIGKILL") }),
   tool({ name: "mail", description: "", run: () => "sent" }),
   tool({ name: "book", description: "", run: ({ what }) => what + "-1",
     compensate: (_, booking) => appendFileSync("../cancelled", booking + "\\n") }),
@@ -34,13 +37,22 @@ function sessionOf(world: World, replies: (Reply & { meanwhile?: string })[], ma
       if (meanwhile) await setTimeout(100).then(() => execSync(meanwhile));
       return reply;
     });
+    const writing = ${JSON.stringify([bash("echo child > child"), DONE])};
+    const child = codingAgent({ name: "child", model: scriptedModel(({ step }) => writing[step]) });
     export default ${make}({ name: "a", model, tools: ${TOOLS} });`);
   return {
     run: (prompt: string, ...flags: string[]) =>
       world.perdure("run", "--session", "s", "--agent", module, prompt, ...flags),
     on: (command: string, ...flags: string[]) => world.perdure(command, "s", ...flags),
-    prompt: async (step: number) =>
-      (await world.perdure("context", "s", "--step", String(step), "--json").exits(0)).stdout,
+    async prompt(step: number) {
+      const runtime = await open({ store: world.path("../home/.perdure/store.db") });
+      return JSON.stringify(
+        await runtime
+          .attach("s")
+          .prompt(step)
+          .finally(() => runtime.close()),
+      );
+    },
   };
 }
 
@@ -111,6 +123,14 @@ describe.skipIf(lacks("bwrap"))("with the coding agent", () => {
     expect((await session.on("diff", "--names").exits(0)).stdout).toBe("added   a\nadded   b\n");
   });
 
+  test("a subagent's writes belong to its parent's turn", async ({ world }) => {
+    const session = sessionOf(world, [call("delegate", {}), DONE]);
+    await session.run("Go.").exits(0);
+    expect(world.read("child")).toBe("child\n");
+    await session.on("undo").exits(0);
+    expect(world.exists("child")).toBe(false);
+  });
+
   test("with its snapshots deleted, a turn's conversation is still undone", async ({ world }) => {
     const session = sessionOf(world, [bash("echo a > a"), DONE]);
     await session.run("Go.").exits(0);
@@ -150,4 +170,21 @@ test("a workflow is said to be compensated only as far as it was, and undo needs
   const { stdout } = await session.on("undo", "--compensate", "--ask", "changes").exits(0);
   expect(stdout).toMatch(/Compensated:\n +trip \(but for tell\)\n.*cannot be taken back:\n +shout/);
   expect(world.read("../cancelled")).toBe("refund");
+});
+
+test("an undo that is killed part way is finished later, and repeats nothing", async ({ world }) => {
+  const session = sessionOf(world, [call("fatal", {}), call("book", { what: "car" }), DONE], "agent");
+  await session.run("Go.").exits(0);
+  expect((await session.on("undo", "--compensate")).signal).toBe("SIGKILL");
+  await session.on("resume").exits(3);
+  await session.on("resolve", "--done").exits(0);
+  expect(world.read("../cancelled")).toBe("car-1\n");
+  expect((await session.on("undo").exits(2)).stderr).toMatch(/no turn left/);
+});
+
+test("without git, a turn goes on with a warning, and undo says why it restores no file", async ({ world }) => {
+  const session = sessionOf(world, [call("mail", {}), DONE]);
+  world.env.PATH = world.home;
+  expect((await session.run("Go.").exits(0)).stderr).toMatch(/git program was not found/);
+  expect((await session.on("undo").exits(0)).stdout).toMatch(/Undid: Go[\s\S]*git program was not found/);
 });
