@@ -7,7 +7,7 @@ import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
 import { EXIT, exit, exitCodeOf, problemOf } from "./exit.ts";
 import type { StoreFlags } from "./flags.ts";
 import { describeUsage } from "./format.ts";
-import { inform, paint, print, printable, printJson } from "./output.ts";
+import { inform, outputsAreMerged, paint, print, printable, printJson } from "./output.ts";
 import { Progress } from "./progress.ts";
 
 /** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
@@ -86,8 +86,8 @@ async function failure(session: Session, thrown: unknown): Promise<Result> {
 async function printAnswer({ status, text, output }: Result, streamed: string): Promise<void> {
   if (status !== "completed") return;
   const answer = output === undefined || typeof output === "string" ? (output ?? text) : JSON.stringify(output);
-  const onScreen = process.stdout.isTTY && process.stderr.isTTY && answer.trim() === streamed.trim();
-  if (answer && !onScreen) await print((process.stdout.isTTY ? printable(answer) : answer).replace(/\n$/, ""));
+  const shown = answer.trim() === streamed.trim() && outputsAreMerged();
+  if (answer && !shown) await print((process.stdout.isTTY ? printable(answer) : answer).replace(/\n$/, ""));
 }
 
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
@@ -95,6 +95,10 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
   if (status === "waiting") lines.push(...waiting.map((one) => describeWaiting(one, next)));
   if (status === "failed") lines.push("To try again, run:", `  ${next("resume")}`);
-  if (status === "limit" || status === "interrupted") lines.push("To carry on, run:", `  ${next("run", ["Go on."])}`);
+  if (status === "limit" || status === "interrupted") {
+    // With no price, a limit on cost would end every later turn too.
+    const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
+    lines.push("To carry on, run:", `  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`);
+  }
   return lines.join("\n");
 }

@@ -37,10 +37,10 @@ export function withLaunchFlags(command: Command, { hidden = false } = {}): Comm
     new Option("--add-dir <dir>", "one more folder to work in (repeatable)").argParser(each(existing("directory"))),
     new Option("--sandbox <mode>", "what commands may touch").choices(["read-only", "workspace-write", "off"]),
     new Option("--ask <when>", "which calls wait for approval").choices(ASK_LEVELS),
-    new Option("--max-steps <n>", "a turn's limit on model requests").argParser(count),
-    new Option("--max-tokens <n>", "its limit on tokens").argParser(count),
-    new Option("--max-cost <dollars>", "its limit on cost").argParser(dollars),
-    new Option("--max-time <duration>", "its limit on running time, as in 90s or 1h").argParser(duration),
+    new Option("--max-steps <n>", "a turn's limit on model requests (none lifts any limit)").argParser(orNone(count)),
+    new Option("--max-tokens <n>", "its limit on tokens").argParser(orNone(count)),
+    new Option("--max-cost <dollars>", "its limit on cost").argParser(orNone(dollars)),
+    new Option("--max-time <duration>", "its limit on running time, as in 90s or 1h").argParser(orNone(duration)),
   ];
   for (const option of options) command.addOption(option.helpGroup("Remembered by the session:").hideHelp(hidden));
   return command;
@@ -54,6 +54,9 @@ function refuse(remedy: string): never {
 export const each =
   <T>(parse: (text: string) => T) =>
   (text: string, earlier: T[] = []) => [...earlier, parse(text)];
+
+/** A session remembers its limits, so there has to be a word that lifts one. */
+const orNone = (parse: (text: string) => number) => (text: string) => (text === "none" ? text : parse(text));
 
 export function count(text: string): number {
   return /^\d{1,15}$/.test(text) && Number(text) > 0 ? Number(text) : refuse("Give a whole number, 1 or more.");

@@ -18,6 +18,8 @@ export const LAUNCH = "launch";
 
 const CODING_AGENT = "coding";
 
+type Limit = number | "none";
+
 /** The flags that a session remembers, under their own names. Paths are absolute. */
 export interface Launch {
   model?: string;
@@ -31,10 +33,10 @@ export interface Launch {
   addDir?: string[];
   sandbox?: SandboxMode;
   ask?: AskLevel;
-  maxSteps?: number;
-  maxTokens?: number;
-  maxCost?: number;
-  maxTime?: number;
+  maxSteps?: Limit;
+  maxTokens?: Limit;
+  maxCost?: Limit;
+  maxTime?: Limit;
   /** No flag: the model that an imported session last used, for want of any other. */
   importedModel?: string;
 }
@@ -144,8 +146,10 @@ async function governance(launch: Launch & { cwd: string }, own: Agent, settings
   };
 }
 
-const limitsOf = ({ maxSteps, maxTokens, maxCost, maxTime }: Launch) =>
-  defined({ steps: maxSteps, tokens: maxTokens, cost: maxCost, time: maxTime });
+function limitsOf({ maxSteps, maxTokens, maxCost, maxTime }: Launch) {
+  const amount = (limit?: Limit) => (limit === "none" ? Number.POSITIVE_INFINITY : limit);
+  return defined({ steps: amount(maxSteps), tokens: amount(maxTokens), cost: amount(maxCost), time: amount(maxTime) });
+}
 
 function defined<T extends object>(values: T): Partial<T> {
   return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)) as Partial<T>;

@@ -1,3 +1,4 @@
+import { fstatSync } from "node:fs";
 import { stripVTControlCharacters, styleText } from "node:util";
 
 const closed = new AbortController();
@@ -79,6 +80,12 @@ function widthOf(cell: string): number {
       .replace(/\p{Mn}/gu, "")
       .replace(wide, "  "),
   ].length;
+}
+
+/** Whether standard output and error end up in one place, as at a terminal or after `2>&1`. */
+export function outputsAreMerged(): boolean {
+  const [output, error] = [fstatSync(1), fstatSync(2)];
+  return output.ino !== 0 && output.ino === error.ino && output.dev === error.dev;
 }
 
 export async function flush(): Promise<void> {

@@ -23,6 +23,16 @@ test("after a kill, the printed command settles the unknown outcome", async ({ w
   expect(world.read("effects")).toBe("sent\n");
 });
 
+test("the settings' rules bind the calls that a workflow makes", async ({ world }) => {
+  const source = `
+    import { tool, workflow } from "perdure";
+    const pay = tool({ name: "pay", description: "Pays.", run: () => "paid" });
+    export default workflow({ name: "order", run: (_, ctx) => ctx.call(pay, {}) });`;
+  world.settings({ permissions: { ask: ["pay"] } });
+  await world.perdure("run", "{}", "--session", "s", "--agent", world.module(source)).exits(3);
+  expect((await world.perdure("approve", "s").exits(0)).stdout).toBe("paid\n");
+});
+
 test("a workflow needs no model, and takes a signal and an answer", async ({ world }) => {
   const source = `
     import { workflow } from "perdure";

@@ -33,7 +33,7 @@ test("a fork at a step remembers the flags, and can be compacted", async ({ worl
   expect(server.requests[2]?.prompt).toMatch(/Shared.*Apart/s);
   expect(server.requests[2]?.prompt).not.toContain("Later.");
   expect((await world.perdure("context", "copy", "--json").exits(0)).json).toEqual(server.requests[2]?.body);
-  await world.perdure("compact", "copy").exits(0);
+  expect((await world.perdure("compact", "copy").exits(0)).stdout).toBe("");
   expect(server.requests[3]?.purpose).toBe("compaction");
 });
 

@@ -51,6 +51,12 @@ test("a limit exits 4, with a command that goes on in the same store", async ({ 
   expect((await paste(world, stderr, "run").exits(0)).stdout).toBe("Finished.\n");
 });
 
+test("a cost limit on an unknown price stops the turn, and can be lifted", async ({ world, server, run }) => {
+  server.script = steps(call("glob", { pattern: "*" }), call("glob", { pattern: "*.md" }), say("Finished."));
+  const { stderr } = await run("Go.", "--max-cost", "$1.50").exits(4);
+  expect((await paste(world, stderr, "--max-cost none").exits(0)).stdout).toBe("Finished.\n");
+});
+
 test("SIGTERM suspends the turn, a second owner is refused, and SIGINT interrupts", async ({ world, server, run }) => {
   server.script = never;
   const first = run();

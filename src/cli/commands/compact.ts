@@ -1,11 +1,19 @@
 import type { Command } from "commander";
 import { carryOn } from "../carry-on.ts";
+import type { Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
 import { sessionCommand } from "../sessions.ts";
 
 export default (command: Command) =>
-  withLaunchFlags(sessionCommand(command, "Replace the older conversation with a summary"), {
-    hidden: true,
-  }).action((name: string, flags: LaunchFlags) =>
-    carryOn(name, flags, (session, watching) => session.compact(watching)),
+  withLaunchFlags(sessionCommand(command, "Replace the older conversation with a summary"), { hidden: true }).action(
+    (name: string, flags: LaunchFlags) => carryOn(name, flags, compact),
   );
+
+const compact: Work = async (session, watching) => {
+  const { state } = await session.status();
+  const result = await session.compact(watching);
+  if (state !== "idle" || result.status === "failed") return result;
+  // How the last turn ended is old news, and must not decide the exit code.
+  const status = watching.signal?.aborted ? "interrupted" : "completed";
+  return { session: result.session, status, text: "", waiting: [], usage: result.usage };
+};

@@ -2,10 +2,11 @@ import type { Command } from "commander";
 import type { Prompt } from "../../context/prompt.ts";
 import { textOf } from "../../core/content.ts";
 import { requestBody } from "../../models/index.ts";
+import { PROVIDERS } from "../../models/providers.ts";
 import type { Session } from "../../runtime/session.ts";
 import { count, type StoreFlags } from "../flags.ts";
 import { counted, grouped } from "../format.ts";
-import { excerpt, print, table } from "../output.ts";
+import { excerpt, print, printJson, table } from "../output.ts";
 import { sessionCommand, withSession } from "../sessions.ts";
 
 export default (command: Command) =>
@@ -15,7 +16,9 @@ export default (command: Command) =>
       const { model, prompt } = await withSession(name, flags, async (session) =>
         session.prompt(flags.step ?? (await requestsOf(session))),
       );
-      if (flags.json) return print(await requestBody(model, prompt));
+      // A model that a program made has no wire of ours, and was handed the prompt itself.
+      const hasWire = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
+      if (flags.json) return hasWire ? print(await requestBody(model, prompt)) : printJson(prompt);
       const sizes = [...sizesOf(prompt)].sort(([, one], [, other]) => other - one);
       const total = sizes.reduce((sum, [, size]) => sum + size, 0);
       const rows = sizes.map(([part, size]) => [part, grouped(size), `${Math.round((100 * size) / total)}%`]);
