@@ -25,6 +25,9 @@ const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PAS
 /** A value such as `postgres` is a word that honest files hold too, and hiding it would garble them. */
 const PLAIN_WORD = /^[a-z]{0,15}$/i;
 
+/** Each look for an update, or report of usage, would be a new host to ask the user about. */
+const NO_CALLS_HOME = { npm_config_update_notifier: "false", PIP_DISABLE_PIP_VERSION_CHECK: "1", DO_NOT_TRACK: "1" };
+
 type Given = CodingOptions & { workspace: string; home: string; settings: Settings; permissions: Permissions };
 
 export function confinementOf(given: Given): Confinement {
@@ -51,7 +54,7 @@ export function confinementOf(given: Given): Confinement {
       diskBytes: limits.disk,
     },
     tier,
-    environment: Object.fromEntries(variables),
+    environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
   };
   const secrets = [...secretsOf(credentials), ...secretsIn(process.env)];
   return { home, policy, hosts: network?.allow ?? [], credentials, secrets };

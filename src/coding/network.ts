@@ -30,7 +30,7 @@ const LOCAL = { local: true };
 const approvalsOf = (ctx: SessionContext) => ctx.recall<Approvals>(APPROVALS) ?? {};
 const noTraffic = (): Traffic => ({ reached: new Set(), refused: new Map() });
 
-export const isTainted = ({ taint }: SessionContext) => taint.private !== undefined && taint.untrusted !== undefined;
+const isTainted = ({ taint }: SessionContext) => taint.private !== undefined && taint.untrusted !== undefined;
 
 /** The hosts that this session may reach, beyond those in the settings. */
 export function approvedHosts(ctx: SessionContext, narrowed = isTainted(ctx)): string[] {

@@ -8,7 +8,7 @@ export function describeReceipt({ output, ending }: Receipt, remarks: string[] =
   return [`${plain(head)}${gap}${plain(tail)}`.trimEnd(), ...notes].filter(Boolean).join("\n");
 }
 
-export function describeEnding(ending: Ending): string {
+function describeEnding(ending: Ending): string {
   switch (ending.kind) {
     case "exited":
       return ending.code ? `Exit code ${ending.code}` : "";
