@@ -1,3 +1,4 @@
+export { analyseContext, type ContextAnalysis } from "./context/analysis.ts";
 export type { Message, Prompt } from "./context/prompt.ts";
 export type { Part } from "./core/content.ts";
 export type { Duration } from "./core/duration.ts";
@@ -16,5 +17,6 @@ export { type Agent, type AgentOptions, agent } from "./tools/agent.ts";
 export type { Clock } from "./tools/clock.ts";
 export { content, NeverBegan, OutcomeUnknown, type SessionContext, type ToolContext } from "./tools/context.ts";
 export type { Extension, Guardrail } from "./tools/extension.ts";
+export { recallTool } from "./tools/recall.ts";
 export { type Tool, tool, workflow } from "./tools/tool.ts";
 export type { WorkflowContext } from "./tools/workflow.ts";

@@ -2,6 +2,7 @@ import type { Permissions } from "../policy/permission.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
+import { recallTool } from "../tools/recall.ts";
 import { confinementOf } from "./confinement.ts";
 import { history } from "./history/extension.ts";
 import { undoTool } from "./history/undo.ts";
@@ -48,6 +49,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     tools: [
       ...TOOLS.map((make) => make(bench)),
       ...known.tools,
+      recallTool,
       allowHosts,
       planModeTool,
       undoTool(home),

@@ -1,8 +1,9 @@
 import type { Part } from "../core/content.ts";
 import { callId, type Event } from "../core/events.ts";
-import type { Entry, StepCall, StepEntry, WordsEntry } from "./entries.ts";
+import { type Entry, type StepCall, type StepEntry, type WordsEntry, worn } from "./entries.ts";
 import type { Message } from "./prompt.ts";
-import { Renderer, sizeOf } from "./render.ts";
+import { Renderer } from "./render.ts";
+import { sizeOf } from "./size.ts";
 
 /** The version of the way from a log to a prompt. Whatever changes a rendered byte needs a new one. */
 export const PROJECTION = 1;
@@ -14,14 +15,15 @@ export const PROJECTION = 1;
 export class Conversation {
   entries: Entry[] = [];
   messages: Message[] = [];
-  /** Of `messages`, in characters. An image counts as what it roughly costs. */
+  /** Of `messages`, in bytes. An image counts as what it roughly costs. */
   size = 0;
   /** Messages and notes that no request has admitted yet. */
   readonly unadmitted = new Map<number, WordsEntry>();
   #topics = new Map<string, WordsEntry>();
   #renderer = new Renderer();
   #step?: StepEntry & { expected: number };
-  #purpose = "step";
+  /** A step begins at its request, so that a log read from there on cannot mistake a summary for one. */
+  #request?: Event<"model.requested">;
   #orders = new Map<number, Event<"order.received">>();
   #ordered = new Map<string, StepCall & { first: number }>();
   /** Content that a `call.finished` may point back to. */
@@ -35,8 +37,13 @@ export class Conversation {
   }
 
   /** The latest note on a topic that the model has, or is about to get. */
-  noteOn(topic: string): Part[] | undefined {
-    return this.#topics.get(topic)?.parts;
+  noteOn(topic: string): WordsEntry | undefined {
+    return this.#topics.get(topic);
+  }
+
+  /** The entries, less the notes that a later one has superseded. Those go whenever the prefix breaks anyway. */
+  get current(): Entry[] {
+    return this.entries.filter((entry) => entry.kind !== "note" || !entry.topic || this.noteOn(entry.topic) === entry);
   }
 
   /** After an event that rewinds, make a new conversation with `of`. */
@@ -49,23 +56,22 @@ export class Conversation {
       case "note.added": {
         const note: WordsEntry = { kind: "note", seq, first: seq, parts: content, topic: event.data.topic };
         this.unadmitted.set(seq, note);
-        if (note.topic) this.#topics.set(note.topic, note);
+        if (!note.topic) return;
+        this.unadmitted.delete(this.noteOn(note.topic)?.first ?? 0);
+        this.#topics.set(note.topic, note);
         return;
       }
       case "message.screened": {
         const message = this.unadmitted.get(event.data.message);
         if (event.data.blocked) this.unadmitted.delete(event.data.message);
-        else if (message && event.content) message.parts = event.content;
+        else if (message && event.content) Object.assign(message, { parts: event.content, size: undefined });
         return;
       }
       case "model.requested":
-        this.#purpose = event.data.purpose;
+        this.#request = event;
         return this.#admit(event);
       case "model.replied":
-        if (this.#purpose !== "step") return;
-        this.#step = { kind: "step", seq, first: seq, parts: content, calls: [], expected: event.data.calls ?? 0 };
-        if (!event.data.calls) this.#closeStep();
-        return;
+        return this.#openStep(event);
       case "order.received":
         if (!event.data.quiet) this.#orders.set(seq, event);
         return;
@@ -111,6 +117,12 @@ export class Conversation {
     }
   }
 
+  #openStep({ seq, data: { calls: expected = 0 }, content: parts = [] }: Event<"model.replied">): void {
+    if (this.#request?.data.purpose !== "step") return;
+    this.#step = { kind: "step", seq, first: this.#request.seq, parts, calls: [], expected };
+    if (!expected) this.#closeStep();
+  }
+
   #openCall({ seq, data, content = [] }: Event<"call.requested">): void {
     if (data.parent || data.follows) return;
     const call: StepCall = { id: callId(seq), wireId: data.wireId, name: data.name, input: content };
@@ -147,14 +159,11 @@ export class Conversation {
     this.#closeStep();
     if (data.cause === "rewound") return this.#indexTopics();
     if (data.cause === "compacted") {
-      const kept = this.entries.filter((entry) => entry.seq >= data.keep);
+      const kept = this.current.filter((entry) => entry.seq >= data.keep);
       this.entries = [{ kind: "summary", seq: 0, first: seq, parts: content }, ...kept];
     } else {
-      for (const entry of [...this.entries, ...this.unadmitted.values()]) {
-        if (entry.seq < data.strip) entry.wear ??= "stripped";
-        if (entry.seq < data.drop) entry.wear = "dropped";
-        if (data.cap) entry.cap = Math.min(data.cap, entry.cap ?? data.cap);
-      }
+      this.entries = this.current.map((entry) => worn(entry, data));
+      for (const [first, words] of this.unadmitted) this.unadmitted.set(first, worn(words, data));
     }
     this.#rebuild(seq, data.cause === "compacted");
   }

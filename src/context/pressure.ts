@@ -1,49 +1,110 @@
-import { type Part, text, textOf } from "../core/content.ts";
+// Cap, strip, drop, compact. Each breaks the prefix, so none is used until the window is nearly full, and then only
+// one that frees enough to last for many steps. Each leaves less than it found, so no run of them can loop.
+
 import { type Draft, draft } from "../core/events.ts";
-import type { ContextState } from "../core/state.ts";
-import instruction from "./compaction.md";
-import type { Conversation } from "./conversation.ts";
-import { cut } from "./render.ts";
+import { askForSummary, hasNewWork, isOutOfTries, outlined, REQUEST_SIZE } from "./compaction.ts";
+import { type Clearing, type Entry, isWork, worn } from "./entries.ts";
+import { checkRoom, fixedSize, type Load, roomOf, sizeOfAll, sizeOfRequest } from "./load.ts";
 
-const CHARACTERS_PER_TOKEN = 3.5;
+// All are shares of the room for the conversation.
+/** Relief begins here. What is left over takes the last step's surprises, and the request for a summary. */
+const FULL = 0.85;
+/** A clearing is worth its break only if it gets down to this. */
+const RELIEVED = 0.5;
+/** The latest steps stay whole. */
+const RECENT = 0.12;
+/** More than this in one message, or in one step's results, is cut before anything older is touched. */
+const OVERSIZED = 0.7;
 
-export interface Load {
-  conversation: Conversation;
-  /** Of the instructions and tool definitions, in characters. */
-  setupSize: number;
-  context: ContextState;
-  /** In tokens. */
-  window: number;
-}
+const NOTHING: Clearing = { strip: 0, drop: 0 };
 
-/** Roughly how many tokens the next request would have. */
-export function estimate({ conversation, setupSize }: Pick<Load, "conversation" | "setupSize">): number {
-  let size = setupSize + conversation.size;
-  for (const { parts, cap = Number.POSITIVE_INFINITY } of conversation.unadmitted.values()) {
-    size += Math.min(textOf(parts).length, cap);
-  }
-  return Math.ceil(size / CHARACTERS_PER_TOKEN);
-}
+const clear = (clearing: Clearing) => draft("context.replaced", { cause: "cleared", ...clearing });
 
-/** The event that must come before the next step for it to fit: a clearing, or the request for a summary. */
+/**
+ * The event that must come before the next step, if any: a clearing, the request for a summary, or a compaction that
+ * needs no model.
+ */
 export function relieve(load: Load): Draft | undefined {
-  const { conversation, context, window } = load;
-  if (!context.compact && estimate(load) < window * 0.8) return undefined;
-  const cap = Math.floor(window / 2);
-  const all = [...conversation.entries, ...conversation.unadmitted.values()];
-  if (estimate(load) > window * 0.9 && all.some((entry) => (entry.cap ?? Number.POSITIVE_INFINITY) > cap)) {
-    return draft("context.replaced", { cause: "cleared", strip: conversation.entries.at(-2)?.seq ?? 0, drop: 0, cap });
-  }
-  if (conversation.entries.length > 1) return draft("model.requested", { purpose: "compaction" }, [text(instruction)]);
-  return context.compact ? draft("context.replaced", { cause: "cleared", strip: 0, drop: 0 }) : undefined;
+  checkRoom(load);
+  const { conversation, context, arriving } = load;
+  const room = roomOf(load);
+  const summarisable = hasNewWork(conversation.entries);
+  if (context.compact) return summarisable ? summarise(load) : clear(NOTHING);
+  const used = sizeOfRequest(load) - fixedSize(load);
+  if (used <= room * FULL) return undefined;
+
+  const entries = flexible(load, [...conversation.current, ...arriving]);
+  const clearing = cutLatest(entries, room) ?? clearOld(entries, room * RECENT, room * RELIEVED);
+  if (clearing) return clear(clearing);
+  if (summarisable) return summarise(load);
+
+  // Only a summary and words that the model has yet to answer are left. They stay whole for as long as they fit.
+  if (used <= room) return undefined;
+  const last = cutToFit(entries, entries, NOTHING, room * OVERSIZED);
+  if (last) return clear(last);
+  return conversation.entries.some(({ kind }) => kind !== "summary") ? outlined(load) : undefined;
 }
 
-/** The event that puts a summary in place of the conversation. `seq` is the log's last, and `pending` must survive. */
-export function compacted({ conversation, window }: Load, summary: Part[], seq: number, pending: number[]): Draft {
-  const said = conversation.entries.flatMap((entry) => {
-    if (entry.kind === "summary") return entry.parts.slice(0, 1);
-    return entry.kind === "message" ? entry.parts : [];
-  });
-  const content = [text(cut(textOf(said), window / 2)), text("Summary of the work so far:"), ...summary];
-  return draft("context.replaced", { cause: "compacted", keep: seq, from: Math.min(seq, ...pending) }, content);
+function flexible({ standing }: Load, entries: Entry[]): Entry[] {
+  return entries.filter((entry) => !standing.some((note) => note === entry));
+}
+
+const sizeAfter = (entries: Entry[], clearing: Clearing) => sizeOfAll(entries.map((entry) => worn(entry, clearing)));
+
+/** Cuts the last step, and only if that is not enough, the words that came after it. */
+function cutLatest(entries: Entry[], room: number): Clearing | undefined {
+  const latest = entries.slice(Math.max(0, entries.findLastIndex(isWork))).filter(({ kind }) => kind !== "summary");
+  if (sizeOfAll(latest) <= room * OVERSIZED) return undefined;
+  const work = latest.filter(isWork);
+  const words = sizeOfAll(latest) - sizeOfAll(work);
+  if (words <= room * (RELIEVED - RECENT)) return cutToFit(latest, work, NOTHING, room * RELIEVED);
+  return sizeOfAll(latest) > room ? cutToFit(latest, latest, NOTHING, room * OVERSIZED) : undefined;
+}
+
+/** Strips the results of all but the recent steps, or else drops their words too, if that gets down to `target`. */
+function clearOld(entries: Entry[], recent: number, target: number): Clearing | undefined {
+  const strip = startOfRecent(entries, recent);
+  return [0, strip].map((drop) => ({ strip, drop })).find((clearing) => sizeAfter(entries, clearing) <= target);
+}
+
+/** The last step always counts as recent, since the model has yet to read its results. */
+function startOfRecent(entries: Entry[], budget: number): number {
+  let start = 0;
+  let size = 0;
+  for (const entry of entries.filter(isWork).reverse()) {
+    size += sizeOfAll([entry]);
+    if (start && size > budget) break;
+    start = entry.seq;
+  }
+  return start;
+}
+
+/** The highest cap on the texts of `chosen` that gets `entries` down to `target`. So the longest texts lose the most. */
+function cutToFit(entries: Entry[], chosen: Entry[], base: Clearing, target: number): Clearing | undefined {
+  const capped = chosen.map(({ first }) => first);
+  const fits = (cap: number) => sizeAfter(entries, { ...base, cap, capped }) <= target;
+  if (!fits(0)) return undefined;
+  let low = 0;
+  for (let high = Math.ceil(target); high - low > 1 + low / 50; ) {
+    const middle = Math.floor((low + high) / 2);
+    if (fits(middle)) low = middle;
+    else high = middle;
+  }
+  return { ...base, cap: low, capped };
+}
+
+/** The request for a summary must fit too. If nothing can make it, or the model gives none, an outline has to do. */
+function summarise(load: Load): Draft {
+  if (isOutOfTries(load.context)) return outlined(load);
+  const { conversation, setupSize } = load;
+  const limit = fixedSize(load) + roomOf(load) - setupSize - REQUEST_SIZE;
+  if (conversation.size <= limit) return askForSummary(load);
+
+  const { current } = conversation;
+  const entries = flexible(load, current);
+  const target = (limit - (sizeOfAll(current) - sizeOfAll(entries))) * FULL;
+  const strip = startOfRecent(entries, 0);
+  const clearing =
+    clearOld(entries, target * RECENT, target) ?? cutToFit(entries, entries, { strip, drop: strip }, target);
+  return clearing ? clear({ ...clearing, preparatory: true }) : outlined(load);
 }

@@ -58,6 +58,8 @@ export interface Prompt {
   messages: readonly Message[];
   /** When tools are masked, the names of those that are not. */
   allowed?: readonly string[];
+  /** It asks for the provider's own compaction, and not for a reply. */
+  compact?: boolean;
   /** Opaque, and stable for the session. */
   session: string;
 }

@@ -1,12 +1,11 @@
 import { type ImagePart, type Part, type TextPart, text, textOf } from "../core/content.ts";
 import type { CallStatus } from "../core/events.ts";
-import type { Entry, StepCall, StepEntry, WordsEntry } from "./entries.ts";
+import { type Entry, hasFailed, idOf, type StepCall, type StepEntry, type WordsEntry } from "./entries.ts";
 import type { Message, PromptCall, PromptResult } from "./prompt.ts";
+import { IMAGE_SIZE, sizeOf, sum } from "./size.ts";
 
 /** The most characters of one result that a model is ever shown. */
 export const MAX_RESULT = 50_000;
-const IMAGE_SIZE = 6000;
-const MESSAGE_OVERHEAD = 80;
 const STUB = { stripped: 200, dropped: 0, error: 600, words: 200 };
 
 const STATUS_WORDS: Record<CallStatus, string> = {
@@ -40,7 +39,7 @@ export class Renderer {
 
   #words(entry: WordsEntry): Message {
     const { kind, first, parts, cap } = entry;
-    const shown = visible(parts, cap, cap === undefined && !entry.wear);
+    const shown = visible(parts, cap, cap, `${kind} ${idOf(entry)}`);
     // A provider's own summary stands first, so only a change of model can part it from what it needs.
     const opaque = first >= this.reasoningFrom ? parts.filter((part) => part.type === "opaque") : [];
     if (kind === "note") return { role: "user", parts: [text(`<runtime-note>\n${textOf(shown)}\n</runtime-note>`)] };
@@ -48,12 +47,12 @@ export class Renderer {
   }
 
   #step(step: StepEntry): Message[] {
-    const limit = step.wear === "dropped" ? STUB.words : step.cap;
+    const limit = step.wear === "dropped" ? Math.min(STUB.words, step.cap ?? STUB.words) : step.cap;
     const parts = step.parts.flatMap((part): Extract<Message, { role: "assistant" }>["parts"] => {
       if (part.type === "opaque") return step.seq > this.opaqueFrom ? [part] : [];
       if (part.type !== "text" && part.type !== "reasoning") return [];
       if (!part.text.trim() || (part.type === "reasoning" && (step.wear || step.seq < this.reasoningFrom))) return [];
-      return [{ type: part.type, text: cut(part.text, limit) }];
+      return [{ type: part.type, text: cut(part.text, limit, `reply ${idOf(step)}`) }];
     });
     if (!step.calls.length) {
       const spoke = parts.some((part) => part.type === "text");
@@ -83,31 +82,39 @@ export class Renderer {
 }
 
 /** Always an object, since providers refuse a history with anything else. */
-function inputOf({ input }: StepCall, limit?: number): Record<string, unknown> {
+function inputOf({ id, input }: StepCall, limit?: number): Record<string, unknown> {
   const value = input.find((part) => part.type === "json")?.value;
   if (typeof value !== "object" || value === null || Array.isArray(value)) return {};
   const serialised = JSON.stringify(value);
   if (limit === undefined && !serialised.includes("\\ud")) return value as Record<string, unknown>;
-  const mended = JSON.parse(serialised, (_, item) => (typeof item === "string" ? cut(item, limit) : item));
+  const mended = JSON.parse(serialised, (_, item) =>
+    typeof item === "string" ? cut(item, limit, `call ${id}`) : item,
+  );
   if (limit === undefined || JSON.stringify(mended).length <= limit * 8) return mended;
-  return { input: cut(serialised, limit) };
+  return { input: cut(serialised, limit, `call ${id}`) };
 }
 
-function resultOf({ id, result }: StepCall, { wear, cap = MAX_RESULT }: Entry): Omit<PromptResult, "id"> {
+function resultOf(call: StepCall, { wear, cap }: Entry): Omit<PromptResult, "id"> {
+  const { id, result } = call;
   if (!result) return { error: true, parts: [text(LEFT_OPEN)] };
   const error = result.status !== "ok";
-  const limit = Math.min(cap, result.cap ?? cap, wear ? STUB[error ? "error" : wear] : cap);
-  const parts = visible(result.parts, limit, !wear && cap === MAX_RESULT, `call ${id}`);
-  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts], undefined, true) };
+  const limit = Math.min(
+    cap ?? MAX_RESULT,
+    result.cap ?? MAX_RESULT,
+    wear ? STUB[hasFailed(call) ? "error" : wear] : MAX_RESULT,
+  );
+  const parts = visible(result.parts, limit, wear ? 0 : cap, `call ${id}`);
+  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts]) };
   return { error, parts: parts.length ? parts : [text("(no output)")] };
 }
 
-/** The parts' text as one, followed by their images. */
-function visible(parts: Part[], limit: number | undefined, images: boolean, source?: string): (TextPart | ImagePart)[] {
+/** The parts' text as one, followed by as many of their images as fit in `imageRoom`. */
+function visible(parts: Part[], limit?: number, imageRoom?: number, source?: string): (TextPart | ImagePart)[] {
   const pictures = parts.filter((part) => part.type === "image");
+  const removed = imageRoom === undefined ? [] : pictures.splice(Math.floor(imageRoom / IMAGE_SIZE));
   let words = cut(textOf(parts), limit, source);
-  if (pictures.length && !images) words += `\n[${pictures.length} image(s) removed]`;
-  return [...(words.trim() ? [text(words)] : []), ...(images ? pictures : [])];
+  if (removed.length) words += `\n[${removed.length} image(s) removed from ${source}]`;
+  return [...(words.trim() ? [text(words)] : []), ...pictures];
 }
 
 /** Keeps the head and the tail of a text, well formed, and says how much lay between. */
@@ -120,22 +127,8 @@ export function cut(whole: string, limit = Number.POSITIVE_INFINITY, source?: st
   return [head, marker, tail].filter(Boolean).join("\n").toWellFormed();
 }
 
-function partsSize(parts: readonly Part[]): number {
-  let size = MESSAGE_OVERHEAD;
-  for (const part of parts) {
-    if (part.type === "image") size += IMAGE_SIZE;
-    else if (part.type === "text" || part.type === "reasoning") size += part.text.length;
-    else if (part.type === "opaque") size += JSON.stringify(part.item).length / 4;
-  }
-  return size;
-}
-
-/** Roughly how many characters a message takes in a prompt. */
-export function sizeOf(message: Message): number {
-  if (message.role === "results") return message.results.reduce((size, { parts }) => size + partsSize(parts), 0);
-  const calls = message.role === "assistant" ? message.calls : [];
-  return calls.reduce(
-    (size, call) => size + MESSAGE_OVERHEAD + JSON.stringify(call.input).length,
-    partsSize(message.parts),
-  );
+/** How many bytes an entry takes in the prompt, or would once the prefix has broken. */
+export function sizeOfEntry(entry: Entry): number {
+  entry.size ??= sum(new Renderer(Number.POSITIVE_INFINITY).render(entry), sizeOf);
+  return entry.size;
 }

@@ -87,10 +87,10 @@ export interface EventData {
 
   /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
   "model.requested": { purpose: "step" | "compaction"; admits?: number[]; allowed?: string[] };
-  /** Content: the reply, less its calls, which follow as events of their own. */
-  "model.replied": { usage: Usage; calls?: number; cut?: true; paused?: true };
-  /** The server found the prompt too long, for a window of this many tokens. */
-  "model.overflowed": { window: number };
+  /** Content: the reply, less its calls, which follow as events of their own. `size` is the prompt's, in bytes. */
+  "model.replied": { usage: Usage; size?: number; calls?: number; cut?: true; paused?: true };
+  /** The server found a prompt of `size` bytes too long, and may have named its `window` in tokens. */
+  "model.overflowed": { size: number; window?: number };
   /** Content, when compacted: what stands in for the past. */
   "context.replaced": Replacement;
 
@@ -148,9 +148,10 @@ export interface EventData {
 export type Replacement =
   /**
    * Results before `strip` shrink to a stub. Before `drop`, so do the model's words and its calls' inputs.
-   * Any text so far is cut to `cap` characters.
+   * Each text of the entries that begin at the events in `capped` is cut to `cap` characters.
+   * A `preparatory` clearing only makes room for the request for a summary.
    */
-  | { cause: "cleared"; strip: number; drop: number; cap?: number }
+  | { cause: "cleared"; strip: number; drop: number; cap?: number; capped?: number[]; preparatory?: true }
   /** The content replaces all before `keep`. The prompt needs no event older than `from`. */
   | { cause: "compacted"; keep: number; from: number }
   /** The conversation is again what it was just after event `to`. */

@@ -37,7 +37,7 @@ export function apply(state: State, event: Event): void {
     case "config.changed": {
       const { broke, ...config } = event.data;
       if (event.content) state.setup = seq;
-      if (broke === "model") state.context.window = undefined;
+      if (broke === "model") forgetWindow(state);
       if (broke) state.context.tokens = 0;
       state.request = undefined;
       state.config = config;
@@ -79,6 +79,8 @@ export function apply(state: State, event: Event): void {
     case "run.failed":
       state.failure = { ...event.data, epoch: state.epoch, time: event.time, count: (state.failure?.count ?? 0) + 1 };
       state.request = undefined;
+      // Whoever mends the fault may do so by giving the server a larger window.
+      if (!event.data.retryable) forgetWindow(state);
       return;
 
     case "model.requested":
@@ -87,15 +89,12 @@ export function apply(state: State, event: Event): void {
       return reply(state, event);
     case "model.overflowed":
       state.request = undefined;
-      state.context.window = event.data.window;
+      state.context.window = event.data.window ?? state.context.window;
+      state.context.ceiling = event.data.size;
       state.context.overflows++;
       return;
     case "context.replaced":
-      state.context.tokens = 0;
-      state.context.compact = undefined;
-      if (event.data.cause === "compacted") state.context.from = event.data.from;
-      if (event.data.cause === "rewound") state.context.from = 0;
-      return;
+      return replace(state, event);
 
     case "record": {
       const { namespace, ...record } = event.data;
@@ -161,13 +160,31 @@ function reply(state: State, { seq, data }: Event<"model.replied">): void {
   const { turn, request } = state;
   state.request = state.failure = undefined;
   spend(state, data.usage);
+  const { context } = state;
+  // A summary that is accepted replaces the context in the same commit.
+  if (request?.purpose === "compaction") context.failedSummaries = (context.failedSummaries ?? 0) + 1;
   if (request?.purpose !== "step" || !turn) return;
   state.steps++;
-  state.context.tokens = tokensOf(data.usage);
-  state.context.overflows = 0;
+  context.tokens = tokensOf(data.usage);
+  if (data.size) context.counted = { tokens: data.usage.inputTokens, size: data.size };
+  if (context.overflows && !context.refusedBefore) Object.assign(context, { ceiling: undefined, refusedBefore: true });
+  context.overflows = 0;
   turn.spent.steps++;
   turn.lastReply = seq;
   if (!data.calls && !data.paused) turn.answer = seq;
+}
+
+function replace({ context }: State, { data }: Event<"context.replaced">): void {
+  context.tokens = 0;
+  if (data.cause === "cleared" && data.preparatory) return;
+  context.compact = context.failedSummaries = undefined;
+  if (data.cause === "compacted") context.from = data.from;
+  if (data.cause === "rewound") context.from = 0;
+}
+
+function forgetWindow({ context }: State): void {
+  context.counted = context.window = context.ceiling = context.refusedBefore = undefined;
+  context.overflows = 0;
 }
 
 function spend(state: State, usage: Usage): void {

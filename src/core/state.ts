@@ -4,7 +4,7 @@ import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
 /** Changes whenever `State` or `fold` does, which voids stored snapshots. */
-export const STATE_VERSION = 1;
+export const STATE_VERSION = 2;
 
 /** All that `decide` needs. It is plain JSON, and holds no content: only the `seq` of the event that has it. */
 export interface State {
@@ -67,8 +67,16 @@ export interface ContextState {
   from: number;
   /** The server's count of the last step's request and reply, or 0 if the context was replaced since. */
   tokens: number;
-  /** A window that the server's refusal taught us. */
+  /** The last prompt that this model took: the server's count of its tokens, and our own of its bytes. */
+  counted?: { tokens: number; size: number };
+  /** The window that the server named in a refusal, in tokens. */
   window?: number;
+  /** The size of a prompt that it refused, in bytes. */
+  ceiling?: number;
+  /** One refusal may be a matter of one dense text. The ceiling lasts once there was an earlier one. */
+  refusedBefore?: boolean;
+  /** Answers to a request for a summary that gave none, since the last that did. */
+  failedSummaries?: number;
   /** Refusals since the last step's reply. */
   overflows: number;
   /** A person asked for a compaction. */

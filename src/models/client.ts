@@ -60,13 +60,8 @@ export class Client {
     }
   }
 
-  /** OpenAI compacts a request that ends in this item, so its own compaction streams and reuses the cached prefix. */
   async compact(prompt: Prompt, context: RequestContext): Promise<Reply> {
-    const trigger = { type: "opaque", item: { type: "compaction_trigger" } } as const;
-    const { parts, usage } = await this.reply(
-      { ...prompt, messages: [...prompt.messages, { role: "user", parts: [trigger] }] },
-      context,
-    );
+    const { parts, usage } = await this.reply({ ...prompt, compact: true }, context);
     const items = parts.filter(
       (part) => part.type === "opaque" && isObject(part.item) && part.item.type === "compaction",
     );

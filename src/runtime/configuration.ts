@@ -1,5 +1,6 @@
 import { PROJECTION } from "../context/conversation.ts";
 import type { Setup } from "../context/prompt.ts";
+import { bytesOf } from "../context/size.ts";
 import { dataOf, json } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Config, draft } from "../core/events.ts";
@@ -18,7 +19,7 @@ export interface Configuration {
   /** A workflow on its own has none. */
   model?: Model;
   setup: Setup;
-  /** Of the setup, in characters. */
+  /** Of the setup, in bytes. */
   size: number;
 }
 
@@ -66,7 +67,7 @@ export async function configure(run: Run, model: Model | undefined): Promise<Con
     const broke = state.config && (state.config.model !== config.model ? "model" : kept ? undefined : "setup");
     run.record(draft("config.changed", { ...config, broke }, kept ? undefined : [json(setup)]));
   }
-  return { agent, model, setup, size: JSON.stringify(setup).length };
+  return { agent, model, setup, size: bytesOf(JSON.stringify(setup)) };
 }
 
 function setupOf(agent: Agent, model: Model | undefined): Setup {

@@ -71,10 +71,10 @@ export const DATA_SHAPES: Record<EventType, Check> = {
   }),
   "run.failed": problem,
   "model.requested": shape({ purpose: text, admits: maybe(listOf(number)), allowed: maybe(listOf(text)) }),
-  "model.replied": shape({ usage, calls: maybe(number) }),
-  "model.overflowed": shape({ window: number }),
+  "model.replied": shape({ usage, size: maybe(number), calls: maybe(number) }),
+  "model.overflowed": shape({ size: number, window: maybe(number) }),
   "context.replaced": either(
-    shape({ cause: oneOf("cleared"), strip: number, drop: number }),
+    shape({ cause: oneOf("cleared"), strip: number, drop: number, cap: maybe(number), capped: maybe(listOf(number)) }),
     shape({ cause: oneOf("compacted"), keep: number, from: number }),
     shape({ cause: oneOf("rewound"), to: number }),
   ),

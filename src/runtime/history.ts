@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { Conversation } from "../context/conversation.ts";
 import type { Prompt, Setup } from "../context/prompt.ts";
+import { promptOf } from "../context/request.ts";
 import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { draft, type Event } from "../core/events.ts";
@@ -10,7 +11,6 @@ import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
 import type { Host } from "./host.ts";
 import type { Log } from "./log.ts";
-import { promptOf } from "./prompter.ts";
 import { endingOf } from "./report.ts";
 import { opaqueId } from "./run.ts";
 

@@ -1,30 +1,33 @@
+import { compactedByProvider, summarised } from "../context/compaction.ts";
 import { Conversation } from "../context/conversation.ts";
-import { compacted, estimate, type Load, relieve } from "../context/pressure.ts";
-import type { Message, Prompt, Setup } from "../context/prompt.ts";
+import { type Load, roomOf, sizeOfRequest } from "../context/load.ts";
+import { relieve } from "../context/pressure.ts";
+import type { Setup } from "../context/prompt.ts";
+import { overflowOf } from "../context/refusal.ts";
 import { MAX_RESULT } from "../context/render.ts";
+import { promptOf } from "../context/request.ts";
 import { text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft, type Event } from "../core/events.ts";
+import type { Pending, State } from "../core/state.ts";
+import { NO_USAGE } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
 import { consult } from "../tools/guardrails.ts";
 import { requestCall } from "../tools/intake.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
 import type { Run } from "./run.ts";
 
-/** A first prompt of fewer tokens fits any model, so it need not wait for the window to be looked up. */
-const SURELY_FITS = 3500;
-const MAX_OVERFLOWS = 4;
-const NATIVE_SUMMARY = text("See the compacted item before this message. If there is none, it was another model's.");
+/** A first prompt of fewer bytes fits any model, so it need not wait for the window to be looked up. */
+const SURELY_FITS = 14_000;
+/** How much of the room for the conversation one result may take, and the characters that it gets at least. */
+const RESULT = { share: 0.35, least: 1000 };
 
-/** The prompt of a logged request, given the conversation up to it. */
-export function promptOf(
-  conversation: Conversation,
-  setup: Setup,
-  request: Event<"model.requested">,
-  session: string,
-): Prompt {
-  const words: Message[] = request.content ? [{ role: "user", parts: [text(textOf(request.content))] }] : [];
-  return { setup, messages: conversation.messages.concat(words), allowed: request.data.allowed, session };
+type ModelLoad = Load & { model: Model; setup: Setup };
+
+/** What the next step admits. Notes go first, so that a person's words are the last that the model reads. */
+function admitted({ pending }: State): Pending[] {
+  const messages = pending.filter(({ kind, mode }) => kind === "message" && mode !== "queue");
+  return [...pending.filter(({ kind }) => kind === "note"), ...messages];
 }
 
 /** Everything between a session and its model: what to log before a request, the request, and what to log after. */
@@ -36,6 +39,8 @@ export class Prompter {
   #conversation?: Conversation;
   /** The last event that the conversation has seen. */
   #seen = 0;
+  /** Of the notes that the extensions last asked for. */
+  #topics: string[] = [];
 
   constructor(run: Run) {
     this.#run = run;
@@ -53,8 +58,8 @@ export class Prompter {
   async prepare(signal: AbortSignal): Promise<Draft[]> {
     const run = this.#run;
     const { state, ctx } = run;
-    const messages = state.pending.filter(({ kind, mode }) => kind === "message" && mode !== "queue");
-    const unscreened = messages.find(({ screened }) => !screened);
+    const entering = admitted(state).filter(({ kind }) => kind === "message");
+    const unscreened = entering.find(({ screened }) => !screened);
     if (unscreened && run.agent.guardrails?.some(({ input }) => input)) return this.#screen(unscreened.seq);
     for (const extension of state.turn ? run.extensions : []) {
       const limit = extension.limit && (await extension.limit(ctx));
@@ -68,10 +73,10 @@ export class Prompter {
 
     const relief = relieve(await this.#load());
     const allowed = this.#allowed();
-    if (relief?.type === "model.requested") return [draft(relief.type, { ...relief.data, allowed }, relief.content)];
+    if (relief?.type === "model.requested") return [draft(relief.type, { allowed, ...relief.data }, relief.content)];
     if (relief) return [relief];
-    // Notes go first, so that a person's words are the last that the model reads.
-    const admits = [...state.pending.filter(({ kind }) => kind === "note"), ...messages].map(({ seq }) => seq);
+    // A message that came meanwhile has not been screened.
+    const admits = [...admitted(state).filter(({ kind }) => kind === "note"), ...entering].map(({ seq }) => seq);
     return [draft("model.requested", { purpose: "step", admits: admits.length ? admits : undefined, allowed })];
   }
 
@@ -97,11 +102,14 @@ export class Prompter {
   async #addNotes(signal: AbortSignal): Promise<void> {
     const run = this.#run;
     const sources = run.extensions.filter(({ notes }) => notes);
+    this.#topics = [];
     if (!sources.length) return;
     const notes = (await Promise.all(sources.map((extension) => extension.notes?.(run.ctx) ?? []))).flat();
     const conversation = await this.#catchUp();
+    this.#topics = [...new Set(notes.map(({ topic }) => topic))];
     for (const { topic, text: words } of signal.aborted ? [] : notes) {
-      if (textOf(conversation.noteOn(topic)) !== words) run.record(draft("note.added", { topic }, [text(words)]));
+      if (textOf(conversation.noteOn(topic)?.parts) !== words)
+        run.record(draft("note.added", { topic }, [text(words)]));
     }
   }
 
@@ -133,17 +141,30 @@ export class Prompter {
     return this.#conversation;
   }
 
-  async #load(): Promise<Load & { model: Model; setup: Setup }> {
+  async #load(): Promise<ModelLoad> {
     const run = this.#run;
     const { model, setup, size: setupSize } = await this.configure();
     if (!model) throw new PerdureError("no-model", `The agent "${run.agent.name}" has no model. Give it one.`);
-    const { context, steps } = run.state;
-    const known = { conversation: await this.#catchUp(), setupSize, context, model, setup };
-    if (!steps && !context.window && estimate(known) < SURELY_FITS)
-      return { ...known, window: Number.POSITIVE_INFINITY };
-    const window = Math.min(await model.window(), context.window ?? Number.POSITIVE_INFINITY);
-    run.cap = Math.min(MAX_RESULT, Math.floor(window * 0.75));
-    return { ...known, window };
+    const conversation = await this.#catchUp();
+    const { state } = run;
+    const { context, steps } = state;
+    const seq = this.#seen;
+    const load: ModelLoad = {
+      ...{ conversation, context, setupSize, model, setup, seq },
+      arriving: admitted(state).flatMap((item) => conversation.unadmitted.get(item.seq) ?? []),
+      standing: this.#topics.flatMap((topic) => conversation.noteOn(topic) ?? []),
+      pending: state.pending.map((item) => item.seq),
+      window: Number.POSITIVE_INFINITY,
+      maxOutputTokens: setup.options.maxOutputTokens,
+      native: model.compact !== undefined,
+    };
+    if (steps || context.overflows || sizeOfRequest(load) >= SURELY_FITS) await this.#findWindow(load);
+    return load;
+  }
+
+  async #findWindow(load: ModelLoad): Promise<void> {
+    load.window = Math.min(await load.model.window(), load.context.window ?? Number.POSITIVE_INFINITY);
+    this.#run.cap = Math.min(MAX_RESULT, Math.max(RESULT.least, Math.floor(roomOf(load) * RESULT.share)));
   }
 
   async ask(seq: number, signal: AbortSignal): Promise<Draft[]> {
@@ -154,26 +175,38 @@ export class Prompter {
     await journal.synced();
     const load = await this.#load();
     if (signal.aborted) return [];
-    const prompt = promptOf(load.conversation, load.setup, request, run.ctx.session.id);
+    const { model, conversation, setup, setupSize } = load;
+    const prompt = promptOf(conversation, setup, request, run.ctx.session.id);
+    const size = setupSize + conversation.size;
     const onDelta: RequestContext["onDelta"] = (delta) => {
       if (!signal.aborted && (purpose === "step" || delta.kind === "notice")) run.publish(delta);
     };
+    const context = { purpose, step: state.steps, lastTool: state.lastTool, signal, onDelta };
+    let reply: Reply;
     try {
-      const { model } = load;
-      const context = { purpose, step: state.steps, lastTool: state.lastTool, signal, onDelta };
-      const native = purpose === "compaction" ? await model.compact?.(prompt, context) : undefined;
-      const reply = native ?? (await model.reply(prompt, context));
-      if (signal.aborted) return [];
-      return purpose === "step" ? this.#replied(reply) : this.#summarised(reply, load, Boolean(native));
+      reply = await (prompt.compact && model.compact ? model.compact(prompt, context) : model.reply(prompt, context));
     } catch (error) {
-      return signal.aborted ? [] : this.#refused(error, load);
+      return signal.aborted ? [] : this.#refused(error, request, size, load);
     }
+    // The results of these calls are capped by the window.
+    if (!state.steps && reply.calls.length) await this.#findWindow(load);
+    if (signal.aborted) return [];
+    if (purpose === "step") return this.#replied(reply, size);
+    const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
+    if (!compaction) run.ctx.notice("The model gave no whole summary.");
+    return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];
   }
 
-  #replied({ parts, calls, usage, cut, paused, untrusted }: Reply): Draft[] {
+  #replied({ parts, calls, usage, cut, paused, untrusted }: Reply, size: number): Draft[] {
     const { agent, ctx } = this.#run;
     if (untrusted) ctx.addTaint({ untrusted: "a hosted tool" });
-    const data = { usage, calls: calls.length || undefined, cut: cut || undefined, paused: paused || undefined };
+    const data = {
+      usage,
+      size: usage.inputTokens ? size : undefined,
+      calls: calls.length || undefined,
+      cut: cut || undefined,
+      paused: paused || undefined,
+    };
     const requests = calls.map((call, index) => {
       const tool = agent.tools.find(({ name }) => name === call.name);
       return requestCall(call, tool, { by: ctx.user, cut: (cut && index === calls.length - 1) || undefined });
@@ -181,31 +214,22 @@ export class Prompter {
     return [draft("model.replied", data, parts.length ? parts : undefined), ...requests];
   }
 
-  #summarised({ parts, usage }: Reply, load: Load, native: boolean): Draft[] {
-    const { seq, pending } = this.#run.state;
-    const replied = draft("model.replied", { usage });
-    const summary = native && parts.length ? [...parts, NATIVE_SUMMARY] : parts.filter(({ type }) => type === "text");
-    if (textOf(summary).trim())
-      return [
-        replied,
-        compacted(
-          load,
-          summary,
-          seq,
-          pending.map(({ seq }) => seq),
-        ),
-      ];
-    const message = "The model gave an empty summary, so nothing was compacted. Resume to try again.";
-    return [replied, draft("run.failed", { code: "empty-summary", message })];
-  }
-
   /** A prompt that was too long is made shorter, and a server that is down gives way to the next model. */
-  async #refused(error: unknown, load: Load): Promise<Draft[]> {
+  async #refused(error: unknown, request: Event<"model.requested">, size: number, load: Load): Promise<Draft[]> {
     const run = this.#run;
     if (!(error instanceof ModelError)) throw error;
-    if (error.code === "context-overflow" && load.context.overflows < MAX_OVERFLOWS) {
-      return [draft("model.overflowed", { window: Math.min(error.window ?? load.window, estimate(load)) })];
+    const { code, message } = error;
+    const unanswered = request.data.purpose === "compaction" && code === "model-refused";
+    const failedTry = draft("model.replied", { usage: NO_USAGE });
+    if (unanswered && !request.content) {
+      run.ctx.notice(`${message} Asking for a summary in words.`);
+      return [failedTry];
     }
+    const overflow = overflowOf(error, size, load);
+    if (overflow) return [overflow];
+    // Every request may be refused, so a person should hear of it. But it uses up a try, so an outline comes in the end.
+    if (unanswered) return [failedTry, draft("run.failed", { code, message })];
+
     const next = modelsOf(run)[this.#choice + 1];
     if (!error.retryable || !next) throw error;
     run.publish({ type: "delta", kind: "reset", text: "" });

@@ -12,11 +12,15 @@ import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
 /** These refuse a request for encrypted reasoning, or for any effort. */
 const WITHOUT_REASONING = /^(ft:)?(gpt-[34]|chatgpt)|-chat/;
 
+/** OpenAI compacts a request that ends in this item, so its own compaction streams and reuses the cached prefix. */
+const TRIGGER = serialise({ type: "compaction_trigger" });
+
 export const responses: Wire = {
   path: "responses",
   headers: bearer,
   reader: (emit) => new ResponsesReader(emit),
-  body: ({ name }, prompt) => assemble(fieldsOf(name, prompt), "input", prompt.messages.map(serialiser)),
+  body: ({ name }, prompt) =>
+    assemble(fieldsOf(name, prompt), "input", [...prompt.messages.map(serialiser), prompt.compact ? TRIGGER : ""]),
 };
 
 function fieldsOf(model: string, { setup, session, allowed }: Prompt): JsonObject {

@@ -1,0 +1,20 @@
+import { text, textOf } from "../core/content.ts";
+import type { Event } from "../core/events.ts";
+import type { Conversation } from "./conversation.ts";
+import type { Message, Prompt, Setup } from "./prompt.ts";
+
+/** The prompt of a logged request, given the conversation up to it. */
+export function promptOf(
+  conversation: Conversation,
+  setup: Setup,
+  { data: { purpose, allowed }, content }: Event<"model.requested">,
+  session: string,
+): Prompt {
+  const words: Message[] = content ? [{ role: "user", parts: [text(textOf(content))] }] : [];
+  const prompt = { setup, messages: conversation.messages.concat(words), allowed, session };
+  if (purpose === "step") return prompt;
+  if (!content) return { ...prompt, compact: true };
+  // A summary that is forced into the answer's schema is no summary, so this is worth the cache that it may cost.
+  const { output, ...options } = setup.options;
+  return output ? { ...prompt, setup: { ...setup, options } } : prompt;
+}
