@@ -20,7 +20,7 @@ const ANNOUNCEMENT = 200;
 const SHORTEST_MESSAGE = 300;
 
 const AGAIN = "Your last answer was not a whole summary. Answer in plain text, in under 400 words.";
-const HEADING = "The earlier conversation was compacted. These were the user's messages, followed by what was done.";
+const HEADING = "The earlier conversation was compacted.";
 const OUTLINE = "The latest calls, in outline:";
 
 export const REQUEST_SIZE = bytesOf(instruction + AGAIN) + 100;
@@ -59,11 +59,11 @@ export function summarised(load: Load, { parts, calls, cut: wasCut }: Answer): D
 /** The provider's items stand for everything. The outline is for another model, which cannot read them. */
 export function compactedByProvider(load: Load, { parts }: Answer): Draft | undefined {
   const items = parts.filter(({ type }) => type === "opaque");
-  return items.length ? compacted(load, fromTheLog(load, SHARE.recent), [], items) : undefined;
+  return items.length ? compacted(load, fromTheLog(load), [], items) : undefined;
 }
 
 /** A compaction that needs no model, and so cannot fail. */
-export const outlined = (load: Load) => compacted(load, fromTheLog(load, SHARE.summary), recentWork(load));
+export const outlined = (load: Load) => compacted(load, fromTheLog(load), recentWork(load));
 
 function compacted(load: Load, account: string, kept: Entry[], items: Part[] = []): Draft {
   const { conversation, seq, pending } = load;
@@ -121,9 +121,9 @@ function fitText(words: string, budget: number): string {
 }
 
 /** The last account of the work, and an outline of what followed it. */
-function fromTheLog(load: Load, share: number): string {
+function fromTheLog(load: Load): string {
   const [first] = load.conversation.entries;
-  const budget = Math.min(roomOf(load) * share, MAX_OUTLINE);
+  const budget = Math.min(roomOf(load) * SHARE.summary, MAX_OUTLINE);
   const earlier = first?.kind === "summary" ? (textsOf(first.parts).at(-1)?.split(OUTLINE)[0] ?? "").trim() : "";
   const kept = fitText(earlier, budget / 2);
   return `${kept}\n\n${outline(load, budget - bytesOf(kept))}`.trim();

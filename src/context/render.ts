@@ -39,9 +39,12 @@ export class Renderer {
 
   #words(entry: WordsEntry): Message {
     const { kind, first, parts, cap } = entry;
-    const shown = visible(parts, cap, cap, `${kind} ${idOf(entry)}`);
     // A provider's own summary stands first, so only a change of model can part it from what it needs.
-    const opaque = first >= this.reasoningFrom ? parts.filter((part) => part.type === "opaque") : [];
+    const opaque =
+      kind === "summary" && first >= this.reasoningFrom ? parts.filter((part) => part.type === "opaque") : [];
+    // Its last text is an outline that says the same, for a model that cannot read it.
+    const words = opaque.length ? parts.filter(({ type }) => type === "text").slice(0, -1) : parts;
+    const shown = visible(words, cap, cap, `${kind} ${idOf(entry)}`);
     if (kind === "note") return { role: "user", parts: [text(`<runtime-note>\n${textOf(shown)}\n</runtime-note>`)] };
     return { role: "user", parts: [...opaque, ...(shown.length ? shown : [text("(empty)")])] };
   }
