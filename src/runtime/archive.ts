@@ -2,7 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import type { Event } from "../core/events.ts";
+import type { Draft, Event } from "../core/events.ts";
 import { chainHash, decodeEvent, encodeEvent } from "../store/chain.ts";
 import { AT_ONCE } from "../store/rows.ts";
 import type { NewSession, SessionRow, Store, StoredEvent } from "../store/store.ts";
@@ -17,7 +17,20 @@ const UNSAFE = /[\u007f-\u009f\u2028\u2029]/g;
 const NAME = matching(/^[\p{L}\p{M}\p{N}_-]{1,200}$/u);
 /** An id becomes part of a path, such as that of the session's receipts. */
 const ID = matching(/^\w[\w.:-]{0,199}$/);
-const isJson = (value: unknown) => text(value) && isObject(JSON.parse(value as string));
+const isDraft = (value: unknown) => {
+  const { type, data, content } = text(value) ? JSON.parse(value as string) : ({} as Draft);
+  return SENDABLE.includes(type) && DATA_SHAPES[type as Draft["type"]](data) && maybe(CONTENT_SHAPE)(content);
+};
+/** The events that reach a log through its inbox. */
+const SENDABLE = [
+  "message.received",
+  "order.received",
+  "signal.received",
+  "interrupt.received",
+  "compaction.requested",
+  "wait.answered",
+  "record",
+];
 
 const SESSION_SHAPE = shape({
   id: ID,
@@ -33,7 +46,7 @@ const SESSION_SHAPE = shape({
   }),
 });
 const ENVELOPE_SHAPE = shape({ seq: number, time: number, type: text, data: isObject, hash: text });
-const ENTRY_SHAPE = shape({ key: text, body: maybe(isJson) });
+const ENTRY_SHAPE = shape({ key: text, body: maybe(isDraft) });
 
 export type Lines = string | Iterable<string> | AsyncIterable<string>;
 
@@ -85,6 +98,7 @@ export async function importSession(
     const last = session.events.at(-1);
     if (!last) throw damaged(`the session "${session.name}" has no events`);
     session.events.push(encodeEvent({ seq: last.seq + 1, time: now, type: "session.imported", data: {} }, last.hash));
+    session.inbox = session.inbox?.filter(({ body }) => body === undefined || !isGrant(JSON.parse(body)));
     if (session.inbox?.some(({ body }) => body !== undefined)) session.wakeAt = AT_ONCE;
   }
   if (await store.create(sessions)) return root.name;
@@ -95,6 +109,11 @@ export async function importSession(
     ? `This store already has that session, as "${original.name}". For a copy that goes its own way, fork it.`
     : `The name "${root.name}" is taken. Import the session under another.`;
   throw new PerdureError("name-taken", `${cause} Nothing was stored.`);
+}
+
+/** What a stranger allowed counts for nothing here, also if it had not reached the log yet. */
+function isGrant({ type, data }: Draft): boolean {
+  return (type === "wait.answered" && ["approve", "retry"].includes(data.answer)) || type === "record";
 }
 
 async function readSessions(lines: Lines, tenant: string): Promise<NewSession[]> {

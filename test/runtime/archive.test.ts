@@ -7,7 +7,7 @@ import type { NewSession, SessionRow } from "../../src/store/store.ts";
 import { logged, message } from "../store/conversation.ts";
 
 const options = { tenant: "acme", now: 5 };
-const inbox = [{ key: "taken" }, { key: "untaken", body: "{}" }];
+const inbox = [{ key: "taken" }, { key: "untaken", body: JSON.stringify(message("Unread.")) }];
 const family = () => [
   logged("a", [message("secret"), message(`日本語\u2028\0${"large ".repeat(9000)}`)], { wakeAt: 99, workspace: "/w" }),
   logged("b", [message("Sum them.")], { parent: "ida", inbox }),
