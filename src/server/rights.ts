@@ -1,0 +1,50 @@
+// What a session may do for those who have written to it. Like taint, this only narrows: once someone's words are in
+// the conversation, any later call may be their doing.
+
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { runOf } from "../runtime/run.ts";
+import type { Documents, SessionKey } from "../store/store.ts";
+import type { Extension } from "../tools/extension.ts";
+import { type Caller, isOperator } from "./caller.ts";
+import { Shelf } from "./documents.ts";
+
+/** A tool must be on every list. A session with any rights at all, even no list, stays inside its sandbox. */
+type Rights = (readonly string[])[];
+
+const shelfOf = (documents: Documents) => new Shelf<Rights>(documents, "rights");
+
+export const isListed = (tools: readonly string[], name: string) =>
+  tools.some((entry) => (entry.endsWith("*") ? name.startsWith(entry.slice(0, -1)) : name === entry));
+
+/** Holds a session to a caller's rights. Await it before anything of theirs reaches the inbox. */
+export async function narrow(documents: Documents, session: SessionKey, caller: Caller): Promise<void> {
+  const { tools } = caller;
+  if (isOperator(caller) || (!tools && session.tenant !== DEFAULT_TENANT)) return;
+  await shelfOf(documents).update(session.id, (lists = []) =>
+    !tools || lists.some((list) => list.join() === tools.join()) ? lists : [...lists, tools],
+  );
+}
+
+/** A fork has its original's conversation, and so its rights. */
+export async function inherit(documents: Documents, original: SessionKey, fork: SessionKey): Promise<void> {
+  const lists = await shelfOf(documents).get(original.id);
+  if (lists) await shelfOf(documents).update(fork.id, (own = []) => [...own, ...lists]);
+}
+
+/** The coding agent's two ways out. A person's approval opens them, so that person has to be the operator. */
+function leavesSandbox(tool: string, input: unknown): boolean {
+  return tool === "allow_hosts" || (tool === "bash" && Boolean(Object(input).outside_sandbox));
+}
+
+export const rights: Extension = {
+  async permit({ tool, input }, ctx) {
+    // A child's calls are put to the extensions of its root too.
+    if (ctx.parent) return undefined;
+    const lists = await shelfOf(ctx.documents).get(runOf(ctx).journal.row.id);
+    if ((lists || ctx.session.tenant !== DEFAULT_TENANT) && leavesSandbox(tool.name, input)) {
+      return { verdict: "deny", reason: "Only the operator's own sessions may go beyond the sandbox." };
+    }
+    if (!lists || lists.every((tools) => isListed(tools, tool.name))) return undefined;
+    return { verdict: "deny", reason: `A user of this session has no right to ${tool.name}.` };
+  },
+};

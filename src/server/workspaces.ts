@@ -1,0 +1,58 @@
+import { hash } from "node:crypto";
+import { mkdirSync, realpathSync } from "node:fs";
+import { basename, dirname, isAbsolute, join, resolve } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
+
+export interface WorkspaceOptions {
+  /** Where the default tenant's sessions work, unless they name a workspace. */
+  workspace: string;
+  /** Holds a folder for each tenant, with its workspaces side by side. */
+  workspaces: string;
+  /** Any directory may be named. Only for standard I/O, where the caller started the process. */
+  anywhere?: boolean;
+}
+
+const NAME = /^[\p{L}\p{M}\p{N}_-]{1,128}$/u;
+const MAX_READABLE = 40;
+
+/**
+ * The directory of a new session, made if need be. No workspace lies inside another: a session in the outer one could
+ * replace the inner with a link, and so move the other session's sandbox to anywhere on the machine.
+ */
+export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, wish?: string): string {
+  if (options.anywhere) return existing(resolve(options.workspace, wish ?? "."));
+  if (tenant === DEFAULT_TENANT && resolve(options.workspace, wish ?? ".") === resolve(options.workspace)) {
+    return existing(options.workspace);
+  }
+  const own = join(options.workspaces, folderName(tenant));
+  mkdirSync(own, { recursive: true, mode: 0o700 });
+  const top = realpathSync.native(own);
+  // A status shows a workspace by its path, so that may be given back.
+  if (wish && isAbsolute(wish) && dirname(wish) === top && NAME.test(basename(wish))) return existing(wish);
+  const name = wish ?? session;
+  if (!NAME.test(name)) {
+    const remedy = 'Leave it out, or give a name of letters, digits, "-" and "_".';
+    throw new PerdureError(
+      "forbidden",
+      `${JSON.stringify(name.slice(0, 200))} is not one of your workspaces. ${remedy}`,
+    );
+  }
+  const path = join(top, folderName(name));
+  mkdirSync(path, { recursive: true });
+  return path;
+}
+
+/** Names that a file system would confuse, by letter case or length, are told apart by a hash. */
+function folderName(name: string): string {
+  if (/^[a-z0-9_-]+$/.test(name) && name.length <= MAX_READABLE) return name;
+  return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
+}
+
+function existing(path: string): string {
+  try {
+    return realpathSync.native(path);
+  } catch {
+    throw new PerdureError("invalid-workspace", `There is no directory ${path}. Make it, or name another.`);
+  }
+}
