@@ -1,0 +1,229 @@
+// A log as stretches of time. The console draws them, usage adds them up, and traces send them. It is pure.
+
+import type { Problem } from "../core/errors.ts";
+import { type CallKind, callId, type Event, seqOf, type WaitKind, waitId } from "../core/events.ts";
+import type { Usage } from "../core/usage.ts";
+
+interface Stretch {
+  /** Of the event that began it. No two spans of a log share one. */
+  seq: number;
+  /** The agent, model, tool, signal or child session that it is about. */
+  name: string;
+  start: number;
+  /** These three are absent while it is open. `status` is that of a turn or a call, a wait's answer, or `lost`. */
+  end?: number;
+  endSeq?: number;
+  status?: string;
+  error?: Problem;
+  /** The `seq` of the span that it is part of, and of its turn. */
+  parent?: number;
+  turn?: number;
+  agent: string;
+  version?: string;
+  /** It came with a fork, and is the original's work. */
+  inherited?: true;
+}
+
+type Particulars =
+  | { kind: "turn" }
+  /** `request` is the number that `session.prompt` takes. `step` counts from 1, and a repeated request keeps it. */
+  | { kind: "model"; purpose: string; request: number; step?: number; usage?: Usage; calls?: number; cut?: true }
+  /** `ran` is in milliseconds, over all attempts, and leaves out waits. `since` is when the current attempt began. */
+  | { kind: "call"; call: string; callKind: CallKind; wireId?: string; attempts: number; ran: number; since?: number }
+  | { kind: "wait"; wait: string; waitKind: WaitKind }
+  | { kind: "child"; wait: string; usage?: Usage }
+  /** From the last event of a process that stopped in the middle of a turn, to the first of the one that took over. */
+  | { kind: "crash" };
+
+/** One thing that took time. */
+export type Span = Stretch & Particulars;
+
+/** Where a reading of a log has got to. It is plain JSON, and small, so a reader can store it and go on later. */
+export interface Reading {
+  seq: number;
+  time: number;
+  agent: string;
+  version?: string;
+  model: string;
+  requests: number;
+  steps: number;
+  /** The last run ended in a fault that it logged, so the next epoch follows no crash. */
+  failed?: boolean;
+  open: Span[];
+}
+
+export const newReading = (agent = ""): Reading => ({
+  seq: 0,
+  time: 0,
+  agent,
+  model: "",
+  requests: 0,
+  steps: 0,
+  open: [],
+});
+
+/**
+ * The spans of a log, in the order that they began. Any stretch of a log will do: what began before it is left out, and
+ * `before` says how many requests and steps that was.
+ */
+export function timeline(events: Iterable<Event>, before: Partial<Pick<Reading, "requests" | "steps">> = {}): Span[] {
+  const reading = { ...newReading(), ...before };
+  const spans: Span[] = [];
+  for (const event of events) {
+    spans.push(...advance(reading, event));
+    if (event.type === "session.forked") for (const span of spans) span.inherited = true;
+  }
+  return [...spans, ...reading.open].sort((one, other) => one.seq - other.seq);
+}
+
+/** Takes in the next event, and gives the spans that it ended. */
+export function advance(reading: Reading, event: Event): Span[] {
+  const ended = follow(reading, event);
+  reading.seq = event.seq;
+  reading.time = event.time;
+  return ended;
+}
+
+const isModel = ({ kind }: Span) => kind === "model";
+const isWait = ({ kind }: Span) => kind === "wait" || kind === "child";
+
+function follow(reading: Reading, event: Event): Span[] {
+  const end = (which: (span: Span) => boolean, status: string, error?: Problem) =>
+    close(reading, event, which, status, error);
+  switch (event.type) {
+    case "config.changed": {
+      const { agent, version, model } = event.data;
+      Object.assign(reading, { agent, version, model });
+      // With a request open, the model's server was down and a fallback takes over.
+      return end(isModel, "error");
+    }
+    case "session.forked": {
+      const turn = reading.open.find(({ kind }) => kind === "turn");
+      const ended = end(() => true, "forked");
+      if (turn && event.data.continues) begin(reading, event, reading.agent, { kind: "turn" });
+      return ended;
+    }
+    case "epoch.opened":
+      return takeOver(reading, event);
+    case "run.failed":
+      reading.failed = true;
+      return end(isModel, "error", { code: event.data.code, message: event.data.message });
+    case "interrupt.received":
+      return end(isModel, "cancelled");
+    case "turn.started":
+      begin(reading, event, reading.agent, { kind: "turn" });
+      return [];
+    case "turn.ended":
+      return [...end(isModel, "cancelled"), ...end(({ kind }) => kind === "turn", event.data.status, event.data.error)];
+    case "model.requested": {
+      const { purpose } = event.data;
+      const ended = end(isModel, "lost");
+      const step = purpose === "step" ? reading.steps + 1 : undefined;
+      begin(reading, event, reading.model, { kind: "model", purpose, request: ++reading.requests, step });
+      return ended;
+    }
+    case "model.replied": {
+      const { usage, calls, cut } = event.data;
+      const ended = end(isModel, "ok");
+      for (const span of ended) {
+        if (span.kind !== "model") continue;
+        Object.assign(span, { usage, calls, cut });
+        reading.steps = span.step ?? reading.steps;
+      }
+      return ended;
+    }
+    case "model.overflowed":
+      return end(isModel, "error", { code: "context-overflow", message: "The prompt was too long for the model." });
+    case "call.requested": {
+      const { name, kind: callKind, wireId, parent } = event.data;
+      const call = { kind: "call", call: callId(event.seq), callKind, wireId, attempts: 0, ran: 0 } as const;
+      begin(reading, event, name, call, parent);
+      return [];
+    }
+    case "wait.answered":
+      return end((span) => span.kind === "wait" && span.wait === event.data.wait, event.data.answer);
+    default:
+      return "call" in event.data ? followCall(reading, event, seqOf(event.data.call)) : [];
+  }
+}
+
+function followCall(reading: Reading, event: Event, seq: number): Span[] {
+  const call = reading.open.find((span) => span.seq === seq);
+  if (call?.kind !== "call") return [];
+  const isItsWait = (span: Span) => isWait(span) && span.parent === seq;
+  switch (event.type) {
+    case "call.started":
+      if (!event.data.checking) Object.assign(call, { attempts: call.attempts + 1, since: event.time });
+      return close(reading, event, isItsWait, "ok");
+    case "call.lost":
+    case "call.parked":
+    case "call.returned":
+      stopAttempt(call, event.time);
+      return [];
+    case "wait.opened": {
+      stopAttempt(call, event.time);
+      const ended = close(reading, event, isItsWait, "ok");
+      const { kind: waitKind, name = call.name } = event.data;
+      const wait = waitId(event.seq);
+      const what = waitKind === "child" ? { kind: waitKind, wait } : ({ kind: "wait", wait, waitKind } as const);
+      begin(reading, event, name, what, call.call);
+      return ended;
+    }
+    case "child.reported":
+      for (const span of reading.open) if (span.kind === "child" && isItsWait(span)) span.usage = event.data.usage;
+      return [];
+    case "call.finished": {
+      const family = new Set([seq]);
+      for (const span of reading.open) if (family.has(span.parent ?? 0)) family.add(span.seq);
+      const left = close(
+        reading,
+        event,
+        (span) => span.kind === "call" && span !== call && family.has(span.seq),
+        "cancelled",
+      );
+      return [...left, ...close(reading, event, (span) => family.has(span.seq), event.data.status)];
+    }
+    default:
+      return [];
+  }
+}
+
+/** A process rests only when its turn has ended, waits or has failed. In any other case it was stopped. */
+function takeOver(reading: Reading, event: Event): Span[] {
+  const { open, failed, time } = reading;
+  reading.failed = undefined;
+  const busy = open.some((span) => isModel(span) || (span.kind === "call" && span.since !== undefined));
+  const midTurn = open.some(({ kind }) => kind === "turn") && !open.some(isWait) && !failed;
+  if (!busy && !midTurn) return [];
+  // Nobody knows when it died, so what was under way counts until its last sign of life.
+  for (const span of open) stopAttempt(span, time);
+  const lost = close(reading, { seq: event.seq, time }, isModel, "lost");
+  begin(reading, { seq: event.seq, time }, reading.agent, { kind: "crash" });
+  return [...lost, ...close(reading, event, ({ kind }) => kind === "crash", "lost")];
+}
+
+type Moment = Pick<Event, "seq" | "time">;
+
+function begin(reading: Reading, { seq, time }: Moment, name: string, what: Particulars, call?: string): void {
+  const { agent, version, open } = reading;
+  const above = open.find((span) => (call ? span.seq === seqOf(call) : span.kind === "turn"));
+  const turn = what.kind === "turn" ? seq : above?.turn;
+  open.push({ seq, name, start: time, parent: above?.seq, turn, agent, version, ...what });
+}
+
+function close(reading: Reading, at: Moment, which: (span: Span) => boolean, status: string, error?: Problem): Span[] {
+  const ended = reading.open.filter(which);
+  if (ended.length) reading.open = reading.open.filter((span) => !ended.includes(span));
+  for (const span of ended) {
+    stopAttempt(span, at.time);
+    // Two machines' clocks may disagree.
+    Object.assign(span, { end: Math.max(span.start, at.time), endSeq: at.seq, status, error });
+  }
+  return ended;
+}
+
+function stopAttempt(span: Span, time: number): void {
+  if (span.kind !== "call" || span.since === undefined) return;
+  span.ran += Math.max(0, time - span.since);
+  span.since = undefined;
+}

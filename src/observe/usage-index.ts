@@ -1,0 +1,193 @@
+// Totals for each day, kept in the store's documents and brought up to date from the logs by whoever reads them.
+//
+// Documents change one at a time, and a batch of work changes many. So a batch is first written whole into the head,
+// which also settles any race, and then applied. Each document names the last batch that it took. Whoever finds a batch
+// in the head finishes it, so no crash and no second reader makes anything count twice.
+
+import { decodeEvent } from "../store/chain.ts";
+import type { SessionKey, SessionRow, Store } from "../store/store.ts";
+import { eventsOf } from "../store/walk.ts";
+import { addFigures, type Figures, figuresOf, NO_FIGURES } from "./figures.ts";
+import { advance, newReading, type Reading } from "./timeline.ts";
+
+/** The index spans tenants, so it belongs to none. */
+const OWNER = "";
+const HEAD = "usage/head";
+const DAY = "usage/day/";
+const PAGE = 500;
+/** How much older than its arrival a commit's time may be, through retries and clocks that disagree. */
+const LATENESS = 60_000;
+const LAST_TIME = Date.UTC(9999, 11, 31);
+
+/** One day's use by one version of one agent of one tenant. */
+export interface Cell extends Figures {
+  day: string;
+  tenant: string;
+  agent: string;
+  version: string;
+}
+
+interface Head {
+  batch: number;
+  /** Documents from before this batch were dropped by a rebuild. */
+  first: number;
+  /** Sessions that were last updated before this time have been counted. */
+  since: number;
+  /** All but these: a running session's log grows while its row stays as it is. */
+  running: SessionKey[];
+  unapplied?: Batch;
+}
+
+interface Batch {
+  cells: Cell[];
+  readings: [key: string, reading: Reading][];
+}
+
+interface Stamped<T> {
+  batch: number;
+  value: T;
+}
+
+/** The cells of the days that begin with `prefix`, as the logs now stand. */
+export async function currentCells(store: Store, prefix: string, rebuild = false): Promise<Cell[]> {
+  const index = new UsageIndex(store);
+  while (rebuild && !(await index.drop()));
+  await index.catchUp();
+  return index.cells(prefix);
+}
+
+class UsageIndex {
+  readonly #store: Store;
+  #head: Head = { batch: 0, first: 0, since: 0, running: [] };
+  #text?: string;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async drop(): Promise<boolean> {
+    await this.#load();
+    return this.#commit({ first: this.#head.batch + 1, since: 0, running: [] });
+  }
+
+  async catchUp(): Promise<void> {
+    const store = this.#store;
+    await this.#load();
+    const { since, first, running: watched } = this.#head;
+    const next = Date.now() - LATENESS;
+    const running = new Map<string, SessionKey>();
+    let settled = false;
+    let rows = (await Promise.all(watched.map(({ tenant, id }) => store.find(tenant, { id })))).flatMap(
+      (row) => row ?? [],
+    );
+    let before: SessionRow | undefined;
+    do {
+      // Most readings find nothing new, so they look at few rows.
+      const limit = before ? PAGE : 10;
+      const page = (await store.list({ limit, before })).filter(({ updatedAt }) => updatedAt >= since);
+      rows = [...new Map([...rows, ...page].map((row) => [readingKey(row), row])).values()];
+      for (const row of rows) {
+        if (row.held) running.set(readingKey(row), { tenant: row.tenant, id: row.id });
+        else settled ||= row.updatedAt < next;
+      }
+      await this.#count(rows);
+      rows = [];
+      before = page.length === limit ? page.at(-1) : undefined;
+    } while (before);
+    if (this.#head.first !== first) return this.catchUp();
+    // This only saves later readers work, so it does not matter if another reader has got there first.
+    if (settled && this.#head.since === since) await this.#commit({ since: next, running: [...running.values()] });
+  }
+
+  async cells(prefix: string): Promise<Cell[]> {
+    const days = await this.#store.documents.list(OWNER, DAY + prefix);
+    return days.flatMap(({ value }) => this.#valueOf<Cell[]>(value) ?? []);
+  }
+
+  async #count(rows: SessionRow[]): Promise<void> {
+    for (;;) {
+      const batch: Batch = { cells: [], readings: [] };
+      const cells: Cell[] = [];
+      for (const row of rows) {
+        const stored = await this.#store.documents.get(OWNER, readingKey(row));
+        const reading = this.#valueOf<Reading>(stored) ?? newReading(row.index.agent);
+        const { seq } = reading;
+        cells.push(...(await readOn(this.#store, row, reading)));
+        if (reading.seq > seq) batch.readings.push([readingKey(row), reading]);
+      }
+      batch.cells = merged(cells);
+      if (!batch.readings.length) return this.#load();
+      if (await this.#commit({ unapplied: batch })) return;
+    }
+  }
+
+  /** False if another reader wrote first. Either way, the head is then current and applied. */
+  async #commit(change: Partial<Head>): Promise<boolean> {
+    const head = { ...this.#head, ...change, batch: this.#head.batch + 1 };
+    const won = await this.#store.documents.swap(OWNER, HEAD, this.#text, JSON.stringify(head));
+    await this.#load();
+    return won;
+  }
+
+  async #load(): Promise<void> {
+    const { documents } = this.#store;
+    this.#text = await documents.get(OWNER, HEAD);
+    if (this.#text) this.#head = JSON.parse(this.#text);
+    const { unapplied, ...head } = this.#head;
+    if (!unapplied) return;
+    const days = new Set(unapplied.cells.map(({ day }) => day));
+    const addTo = (day: string) => (cells?: Cell[]) =>
+      merged([...(cells ?? []), ...unapplied.cells.filter((cell) => cell.day === day)]);
+    await Promise.all([
+      ...[...days].map((day) => this.#apply(DAY + day, addTo(day))),
+      ...unapplied.readings.map(([key, reading]) => this.#apply(key, () => reading)),
+    ]);
+    await documents.swap(OWNER, HEAD, this.#text, JSON.stringify(head));
+    await this.#load();
+  }
+
+  async #apply<T>(key: string, change: (value?: T) => T): Promise<void> {
+    const { documents } = this.#store;
+    const { batch } = this.#head;
+    const stored = await documents.get(OWNER, key);
+    if (stored && (JSON.parse(stored) as Stamped<T>).batch >= batch) return;
+    // If the swap fails, another reader has just applied the same batch.
+    await documents.swap(OWNER, key, stored, JSON.stringify({ batch, value: change(this.#valueOf(stored)) }));
+  }
+
+  #valueOf<T>(stored: string | undefined): T | undefined {
+    const document: Stamped<T> | undefined = stored && JSON.parse(stored);
+    return document && document.batch >= this.#head.first ? document.value : undefined;
+  }
+}
+
+const readingKey = ({ tenant, id }: SessionKey) => `usage/session/${id}/${tenant}`;
+
+/** Moves a reading to the end of its log, and gives what was used on the way. */
+async function readOn(store: Store, row: SessionRow, reading: Reading): Promise<Cell[]> {
+  let cells: Cell[] = [];
+  for await (const stored of eventsOf(store, row, reading.seq)) {
+    for (const span of advance(reading, decodeEvent({ ...stored, content: undefined }))) {
+      const figures = figuresOf(span);
+      if (!figures) continue;
+      const day = new Date(Math.min(Math.max(0, stored.time), LAST_TIME)).toISOString().slice(0, 10);
+      const cell = { day, tenant: row.tenant, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
+      addFigures(cell, figures);
+      cells.push(cell);
+    }
+    // A fork is created whole, so its inherited past is always read in the same pass as this event.
+    if (stored.type === "session.forked") cells = [];
+  }
+  return merged(cells);
+}
+
+function merged(cells: Cell[]): Cell[] {
+  const sums = new Map<string, Cell>();
+  for (const cell of cells) {
+    const key = JSON.stringify([cell.day, cell.tenant, cell.agent, cell.version]);
+    const sum = sums.get(key);
+    if (sum) addFigures(sum, cell);
+    else sums.set(key, { ...cell });
+  }
+  return [...sums.values()];
+}
