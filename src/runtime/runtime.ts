@@ -16,6 +16,7 @@ import { Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
 import { Scheduler, type StartOptions } from "./scheduler.ts";
+import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
 import { Session, type SessionOptions } from "./session.ts";
 
 export interface OpenOptions {
@@ -60,7 +61,7 @@ export class Runtime {
       clock,
       extensions,
       credentials,
-      agents: new Agents(agents, resolve),
+      agents: new Agents([scheduleKeeper, ...agents], resolve),
       resources: new Resources(),
       orderedTools: new Map(),
       listeners: new Set(),
@@ -92,6 +93,16 @@ export class Runtime {
     const given = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== undefined));
     const rows = await this.store.list({ tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 100, ...given });
     return Promise.all(rows.map((row) => indexedStatus(row) ?? this.attach(row.name, { tenant: row.tenant }).status()));
+  }
+
+  /** The schedules that `session.schedule` has set, by name. */
+  schedules({ tenant = DEFAULT_TENANT }: { tenant?: string } = {}): Promise<Schedule[]> {
+    return listSchedules(this.host, tenant);
+  }
+
+  /** Removes a schedule. False if there was none. */
+  unschedule(name: string, { tenant = DEFAULT_TENANT }: { tenant?: string } = {}): Promise<boolean> {
+    return removeSchedule(this.host, tenant, name);
   }
 
   /** Stores all of an export, or none of it. */

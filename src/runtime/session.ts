@@ -25,6 +25,8 @@ import type { Host, Listener } from "./host.ts";
 import { answerKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import { statusOf } from "./report.ts";
+import { planSchedule, type Schedule } from "./schedules.ts";
+import type { Timing } from "./timing.ts";
 
 /** The most characters of one message, images included. */
 const MAX_MESSAGE = 50_000_000;
@@ -114,6 +116,15 @@ export class Session<Output = unknown, Input = Words> {
   async send(input: Input, options: SendOptions = {}): Promise<boolean> {
     const entry = this.#entry(input, options);
     return this.#host.store.post(postOf(await this.#row({ create: true }), entry, messageKey(options.id)));
+  }
+
+  /** Sends it this later, or again and again, each time as a turn of its own. Setting a name again replaces it. */
+  async schedule(name: string, input: Input, timing: Timing & Pick<SendOptions, "by">): Promise<Schedule> {
+    const entry = this.#entry(input, { by: timing?.by, queue: true });
+    const set = await planSchedule(this.#host, name, timing);
+    const row = await this.#row({ create: true });
+    if (row.parent) refuseChild(await this.#log());
+    return set(row, entry);
   }
 
   /** Sends words to a session that exists, which its model reads at the next step. */
