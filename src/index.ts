@@ -1,3 +1,5 @@
+export { scheduleTool } from "./compose/schedule-tool.ts";
+export { type SubagentOptions, subagent } from "./compose/subagents.ts";
 export { analyseContext, type ContextAnalysis } from "./context/analysis.ts";
 export type { Message, Prompt } from "./context/prompt.ts";
 export type { Part } from "./core/content.ts";
@@ -11,7 +13,9 @@ export { model } from "./models/index.ts";
 export { type Model, ModelError, type Reply } from "./models/model.ts";
 export type { Permissions } from "./policy/permission.ts";
 export { type OpenOptions, open, type Runtime } from "./runtime/runtime.ts";
+export type { Schedule } from "./runtime/schedules.ts";
 export type { Session } from "./runtime/session.ts";
+export type { Timing } from "./runtime/timing.ts";
 export type { Store } from "./store/store.ts";
 export { type Agent, type AgentOptions, agent } from "./tools/agent.ts";
 export type { Clock } from "./tools/clock.ts";

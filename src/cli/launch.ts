@@ -9,6 +9,7 @@ import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
+import { targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { chooseModels, providerOf } from "./launch-models.ts";
@@ -118,18 +119,28 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
   const launched = { options, warnings, reason, model: models.model.id };
-  if (own) {
-    // With the hidden tool among its own, any agent can finish an undo that a crash or a question cut short.
-    const undo = (await import("../coding/history/undo.ts")).undoTool(perdureHome());
-    const tools = own.tools.some(({ name }) => name === undo.name) ? own.tools : [...own.tools, undo];
-    return { ...launched, agent: agent({ ...own, ...overrides, tools, ...(await governance(record, own, settings)) }) };
-  }
+  if (own) return { ...launched, agent: await governedTeam({ ...own, ...overrides }, record, settings) };
 
   const { codingAgent } = await import("../coding/agent.ts");
   const { addDir: addDirs, sandbox, ask } = launch;
   const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
   return { ...launched, agent: codingAgent({ ...place, ...overrides, protectedPaths, limits: limitsOf(launch) }) };
+}
+
+/** A user's own agent, and each that it can hand off to, so that a handoff is no way round the flags and settings. */
+async function governedTeam(first: Agent, launch: Launch & { cwd: string }, settings: Settings): Promise<Agent> {
+  // With the hidden tool among its own, any agent can finish an undo that a crash or a question cut short.
+  const undo = (await import("../coding/history/undo.ts")).undoTool(perdureHome());
+  const team = new Map([[first.name, first]]);
+  for (const [name, own] of team) {
+    const targets = targetsOf(own);
+    for (const target of targets) if (!team.has(target.name)) team.set(target.name, target);
+    const handoffs = targets.length ? () => targets.map((target) => team.get(target.name) ?? target) : undefined;
+    const tools = own.tools.some((tool) => tool.name === undo.name) ? own.tools : [...own.tools, undo];
+    team.set(name, agent({ ...own, tools, handoffs, ...(await governance(launch, own, settings)) }));
+  }
+  return team.get(first.name) ?? first;
 }
 
 /** The limits and rules of a user's own agent: flags beat the module's limits, and all sides' rules hold. */

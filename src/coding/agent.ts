@@ -13,6 +13,7 @@ import type { CodingOptions } from "./options.ts";
 import { planMode, planModeTool } from "./plan.ts";
 import prompt from "./prompt.md";
 import { resultShaping } from "./results.ts";
+import { subagents } from "./subagents/task.ts";
 import { surroundings } from "./surroundings.ts";
 import { bashTool } from "./tools/bash.ts";
 import { editTool, writeTool } from "./tools/change.ts";
@@ -32,6 +33,13 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
   const untrusted = trust === "untrusted" || trust === "changed";
   const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
+  const task = subagents({
+    workspace,
+    home,
+    untrusted,
+    denyRead: confinement.policy.denyRead,
+    trusted: trust === "trusted",
+  });
   const { readableDirectories } = known;
   const bench = new Workbench(confinement, { keep: keepSandbox, untrusted, readableDirectories });
 
@@ -45,10 +53,12 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     limits: { ...settings.limits, ...definedIn(own.limits) },
     instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
     permissions,
+    exclusive: own.exclusive ?? (bench.mode === "read-only" ? undefined : bench.workspace),
     guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
     tools: [
       ...TOOLS.map((make) => make(bench)),
       ...known.tools,
+      task.tool,
       recallTool,
       allowHosts,
       planModeTool,
@@ -59,6 +69,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     extensions: [
       surroundings(bench),
       ...known.extensions,
+      task.extension,
       planMode,
       history(confinement),
       ...(own.extensions ?? []),

@@ -10,7 +10,18 @@ const REFUSAL = "This session is in plan mode, where nothing may be changed. Fin
 /** Commands are confined instead, a subagent is bound by the same mask, and the others change only the session. */
 const HARMLESS = ["bash", "job", "task", "todo"];
 
-export const isPlanning = (ctx: SessionContext) => lineage(ctx).some((one) => one.recall(PLAN) === true);
+/** The record of a subagent that may only read. It is held as a session in plan mode is. */
+export const READER = "reader";
+
+const isPlanning = (ctx: SessionContext) => lineage(ctx).some((one) => one.recall(PLAN) === true);
+
+/** Why the session can look and not touch, if that is so. */
+export function whyOnlyLooking(ctx: SessionContext): string | undefined {
+  if (isPlanning(ctx)) return REFUSAL;
+  return lineage(ctx).some((one) => one.recall(READER))
+    ? "This subagent can only read. Say what you would change."
+    : undefined;
+}
 
 /** For interfaces: `session.call("plan_mode", { on: true }, { quiet: true })`. */
 export const planModeTool = tool({
@@ -32,12 +43,11 @@ export const planMode: Extension = {
     return ctx.recall(PLAN) === false ? [{ topic: PLAN, text: "Plan mode is off. You may make changes." }] : [];
   },
   mask: ({ name, hidden, readOnly }, ctx) =>
-    hidden || readOnly || HARMLESS.includes(name) || !isPlanning(ctx) ? undefined : REFUSAL,
+    hidden || readOnly || HARMLESS.includes(name) ? undefined : whyOnlyLooking(ctx),
   permit({ tool, input }, ctx) {
     // A mask cannot judge a tool that only reads for some inputs.
     const writes = typeof tool.readOnly === "function" && !settingFor(tool.readOnly, input);
-    return writes && !HARMLESS.includes(tool.name) && isPlanning(ctx)
-      ? { verdict: "deny", reason: REFUSAL }
-      : undefined;
+    const reason = writes && !HARMLESS.includes(tool.name) && whyOnlyLooking(ctx);
+    return reason ? { verdict: "deny", reason } : undefined;
   },
 };

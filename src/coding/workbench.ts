@@ -6,7 +6,7 @@ import type { Sandbox, SandboxMode } from "../sandbox/sandbox.ts";
 import type { SessionContext, Traits } from "../tools/context.ts";
 import type { Confinement } from "./confinement.ts";
 import { Hands } from "./hands.ts";
-import { isPlanning } from "./plan.ts";
+import { whyOnlyLooking } from "./plan.ts";
 import { lineage } from "./records.ts";
 
 interface WorkbenchOptions {
@@ -44,9 +44,9 @@ export class Workbench {
     return this.#hands(ctx, this.mode, this.mode !== "off");
   }
 
-  /** While it plans, a session works in a second sandbox, which can neither write nor connect. */
+  /** While it plans or only reads, a session works in a second sandbox, which can neither write nor connect. */
   hands(ctx: SessionContext): Hands {
-    return isPlanning(ctx) ? this.#hands(ctx, "read-only", false, "-plan") : this.ownHands(ctx);
+    return whyOnlyLooking(ctx) ? this.#hands(ctx, "read-only", false, "-plan") : this.ownHands(ctx);
   }
 
   sandbox(ctx: SessionContext): Promise<Sandbox> {

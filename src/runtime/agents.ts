@@ -2,14 +2,8 @@ import { PerdureError } from "../core/errors.ts";
 import { recall, type State } from "../core/state.ts";
 import type { SessionRow } from "../store/store.ts";
 import { type Agent, agent } from "../tools/agent.ts";
+import { HANDOFF, type Handoff, targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
-
-/** The record of a handoff: the agent that the session began with, and the one that has it now. */
-export const HANDOFF = "handoff";
-export interface Handoff {
-  from: string;
-  to: string;
-}
 
 /** The record that moves a session to another version of its agent, when it is next taken. */
 export const MIGRATION = "migration";
@@ -90,8 +84,7 @@ export function reachable(first: Agent, name: string | undefined): Agent | undef
   const seen = new Set([first]);
   for (const agent of seen) {
     if (agent.name === name) return agent;
-    const { handoffs = [] } = agent;
-    for (const next of typeof handoffs === "function" ? handoffs() : handoffs) seen.add(next);
+    for (const next of targetsOf(agent)) seen.add(next);
   }
   return undefined;
 }

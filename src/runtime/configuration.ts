@@ -9,8 +9,9 @@ import { recall } from "../core/state.ts";
 import { model } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { type Agent, limitsOf } from "../tools/agent.ts";
+import { HANDOFF, type Handoff } from "../tools/handoff.ts";
 import { jsonSchemaOf } from "../tools/schema.ts";
-import { HANDOFF, type Handoff, reachable } from "./agents.ts";
+import { reachable } from "./agents.ts";
 import type { Run } from "./run.ts";
 
 /** An agent and a model, as the log now has them. */

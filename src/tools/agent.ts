@@ -5,12 +5,15 @@ import { DEFAULT_LIMITS, type Limits } from "../core/limits.ts";
 import type { Model } from "../models/model.ts";
 import { checkPermissions, type Permissions } from "../policy/permission.ts";
 import type { Extension, Guardrail } from "./extension.ts";
+import { handoffTool, isHandoffTool } from "./handoff.ts";
 import type { OutputOf, Schema } from "./schema.ts";
 import type { Tool } from "./tool.ts";
 
 export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
   extends Omit<RequestOptions, "output"> {
   name: string;
+  /** What it is for, as told to an agent that can hand off to it or call it. */
+  description?: string;
   /** A session stays on the version that it began with, while the runtime has it. */
   version?: string;
   /** A model, or its id. A subagent without one uses its parent's. */
@@ -28,6 +31,8 @@ export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
   extensions?: readonly Extension[];
   /** Agents that this one can pass the conversation to. A function lets two agents name each other. */
   handoffs?: readonly Agent[] | (() => readonly Agent[]);
+  /** Something that it changes, such as a workspace. A session's subagents that name the same take turns. */
+  exclusive?: string;
 }
 
 /** Plain data, so `agent({ ...other, model })` makes a variant. */
@@ -41,7 +46,9 @@ export interface Agent<Output = unknown> extends AgentOptions {
 export function agent<S extends Schema | undefined = undefined>(
   options: AgentOptions<S>,
 ): Agent<S extends Schema ? OutputOf<S> : unknown> {
-  const { name, tools = [] } = options;
+  const { name, handoffs } = options;
+  const tools = (options.tools ?? []).filter((tool) => !isHandoffTool(tool));
+  if (typeof handoffs === "function" || handoffs?.length) tools.push(handoffTool({ handoffs }));
   if (typeof name !== "string" || !name) throw new PerdureError("invalid-agent", "An agent needs a name.");
   const names = new Set<string>();
   for (const tool of tools) {

@@ -2,6 +2,7 @@
 
 import { basename, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
+import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
 import { foldersDown, isWithin, type Places, realPath } from "./places.ts";
 
@@ -21,10 +22,6 @@ export interface BrokenSkill {
 }
 
 const MAX_SKILLS_IN_FOLDER = 200;
-const MAX_DESCRIPTION = 1024;
-const MAX_FRONT_MATTER = 16_384;
-const FRONT_MATTER = /^---[ \t]*\n(.*?)^---[ \t]*$/ms;
-const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.:-]{0,63}$/u;
 
 const skillsIn = (folder: string) => join(folder, ".agents", "skills");
 
@@ -51,7 +48,7 @@ export async function findSkills(places: Places): Promise<{ skills: Skill[]; bro
       try {
         if (!path && /\.\w+$/.test(name)) continue;
         if (!path) throw new Error("it is not a folder with a SKILL.md");
-        const skill = await parseSkill(await readGuarded(path, places, mayLeadTo), name);
+        const { fields: _, ...skill } = await parseFrontMatter(await readGuarded(path, places, mayLeadTo), name);
         skills.set(skill.name.toLowerCase(), { ...skill, isUsers, folder: realPath(folder) });
       } catch (error) {
         broken.push({ path: path ?? folder, problem: messageOf(error) });
@@ -78,30 +75,4 @@ export function skillFolders(places: Places): string[] {
   return [...new Set([...usersOwn, ...inRepository])].filter(
     (folder) => !isWithin(workspace, folder) && !isWithin(folder, userHome) && !isWithin(folder, home),
   );
-}
-
-async function parseSkill(whole: string, folderName: string): Promise<Omit<Skill, "folder" | "isUsers">> {
-  const text = whole.trimStart();
-  const match = FRONT_MATTER.exec(text.slice(0, MAX_FRONT_MATTER));
-  if (match?.index !== 0) throw new Error('it does not begin with a name and a description between two "---" lines');
-  const { name = folderName, description } = await parseFields(match[1] ?? "");
-  if (typeof description !== "string" || !description.trim()) throw new Error("its front matter has no description");
-  if (typeof name !== "string" || !NAME.test(name))
-    throw new Error("its name must be 1 to 64 letters, digits or hyphens");
-  const line = description.replace(/\s+/g, " ").trim().slice(0, MAX_DESCRIPTION).toWellFormed();
-  return { name, description: line, body: text.slice(match[0].length).trim() };
-}
-
-async function parseFields(source: string): Promise<Record<string, unknown>> {
-  const { parseDocument } = await import("yaml");
-  const parse = (text: string) => parseDocument(text, { schema: "failsafe" });
-  const strict = parse(source);
-  // People write `description: Use when: ...`, which is not YAML. As a folded block, it is.
-  const document = strict.errors.length
-    ? parse(source.replace(/^(description|compatibility|argument-hint):[ \t]+(?![>|])/gm, "$1: >-\n "))
-    : strict;
-  if (document.errors.length) {
-    throw new Error(`its front matter is not valid YAML: ${strict.errors[0]?.message.split(" at line")[0]}`);
-  }
-  return Object(document.toJS());
 }

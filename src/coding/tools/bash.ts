@@ -5,7 +5,7 @@ import { type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import { content, OutcomeUnknown, type SessionContext, type ToolContext } from "../../tools/context.ts";
 import { type Finding, tool } from "../../tools/tool.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
-import { isPlanning } from "../plan.ts";
+import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
@@ -69,8 +69,11 @@ export const bashTool = (bench: Workbench) => {
 
 function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Permission | undefined {
   const { command, outside, background } = input;
-  if ((outside || background) && isPlanning(ctx)) {
-    return { verdict: "deny", reason: "In plan mode, commands run only in the foreground and inside the sandbox." };
+  if ((outside || background) && whyOnlyLooking(ctx)) {
+    return {
+      verdict: "deny",
+      reason: "In plan mode and in a read-only subagent, commands run only in the foreground and inside the sandbox.",
+    };
   }
   if (!outside || bench.mode === "off") return undefined;
   // A rule of its own kind, since leave to run a command is not leave to run it unconfined.

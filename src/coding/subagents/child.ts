@@ -1,0 +1,51 @@
+import { type Agent, agent } from "../../tools/agent.ts";
+import type { Extension } from "../../tools/extension.ts";
+import { READER } from "../plan.ts";
+import briefing from "./briefing.md";
+import type { Role } from "./files.ts";
+
+const READING = "You can only read: no file can be changed, and commands have no network.";
+
+/** Extensions that are about one child. Its own children are bound by their masks, and not told their words. */
+const personal = new WeakSet<Extension>();
+
+/** Its parent's instructions and tools, so that they share a cached prefix. A role comes as a note and a mask. */
+export function childOf(parent: Agent, role: Role): Agent {
+  const shared = (parent.extensions ?? []).filter((extension) => !personal.has(extension));
+  return agent({
+    ...parent,
+    name: role.name,
+    model: role.model,
+    output: undefined,
+    handoffs: undefined,
+    // Those on calls bind a child anyway, and those on a turn are about the user's words and the answer to them.
+    guardrails: [],
+    exclusive: role.readOnly ? undefined : parent.exclusive,
+    extensions: [roleExtension(role), ...shared.map(withoutInherited)],
+  });
+}
+
+/** The parent's extension already sees each of the child's calls, which must not be shaped or counted twice. */
+const withoutInherited = (extension: Extension): Extension => ({
+  notes: extension.notes?.bind(extension),
+  mask: extension.mask?.bind(extension),
+  permit: extension.permit?.bind(extension),
+  limit: extension.limit?.bind(extension),
+  rest: extension.rest?.bind(extension),
+});
+
+function roleExtension({ name, instructions, tools, readOnly }: Role): Extension {
+  const text = [briefing.trim(), readOnly && READING, instructions].filter(Boolean).join("\n\n");
+  const extension: Extension = {
+    async notes(ctx) {
+      if (readOnly && !ctx.recall(READER)) await ctx.remember(READER, true);
+      return [{ topic: "subagent", text }];
+    },
+    mask: (tool) =>
+      tool.hidden || !tools || tools.includes(tool.name.toLowerCase())
+        ? undefined
+        : `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`,
+  };
+  personal.add(extension);
+  return extension;
+}

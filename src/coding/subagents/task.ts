@@ -1,0 +1,73 @@
+import { answerOf, PROMPT } from "../../compose/subagents.ts";
+import { PerdureError } from "../../core/errors.ts";
+import { runOf } from "../../runtime/run.ts";
+import type { Extension } from "../../tools/extension.ts";
+import { type Tool, workflow } from "../../tools/tool.ts";
+import { type PlaceOptions, placesOf } from "../knowledge/places.ts";
+import { noticeOnce, withRetractions } from "../knowledge/telling.ts";
+import { inputOf } from "../tools/input.ts";
+import { childOf } from "./child.ts";
+import { findRoles, type Role } from "./files.ts";
+
+interface TaskInput {
+  prompt: string;
+  read_only?: boolean;
+  agent?: string;
+}
+
+const HEADING = "Agents that the task tool can be given by name:";
+
+/** The `task` tool, and the extension that tells the model of the agents in Markdown files. */
+export function subagents(options: PlaceOptions & { trusted: boolean }): { tool: Tool; extension: Extension } {
+  const places = placesOf(options);
+  const notice = noticeOnce();
+  /** As the model was last told of them. Whether a call only reads has to be known at once. */
+  let listed: Role[] = [];
+
+  const extension: Extension = {
+    async notes(ctx) {
+      const { roles, warnings } = await findRoles(places, options.trusted);
+      listed = roles;
+      if (!ctx.parent) for (const warning of warnings) notice(ctx, warning);
+      const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
+      if (foreign) ctx.addTaint({ untrusted: `the agent ${foreign.name}` });
+      const text = [HEADING, ...roles.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");
+      return withRetractions(ctx, "agents", roles.length ? [{ topic: "The list of agents", text }] : []);
+    },
+  };
+
+  async function roleNamed(name: string): Promise<Role> {
+    const { roles } = await findRoles(places, options.trusted);
+    const role = named(roles, name);
+    if (role) return role;
+    const choice = roles.length ? `Use one of ${roles.map(({ name }) => name).join(", ")}, or leave` : "Leave";
+    throw new PerdureError("no-agent", `There is no agent ${JSON.stringify(name)}. ${choice} "agent" out.`);
+  }
+
+  const tool = workflow({
+    name: "task",
+    description: "Give a large, separable task to a subagent with your tools and a fresh context. Gives its report.",
+    input: inputOf<TaskInput>(["prompt"], {
+      prompt: PROMPT,
+      read_only: { type: "boolean", description: "It cannot write, so several run at once" },
+      agent: { type: "string", description: "A listed agent, if any" },
+    }),
+    readOnly: ({ read_only, agent }) => Boolean(read_only || (agent && named(listed, agent)?.readOnly)),
+    async run({ prompt, read_only, agent: name }, ctx) {
+      const { agent, state } = runOf(ctx);
+      // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
+      const role: Role = name ? await ctx.step("task.role", () => roleNamed(name), RETRY) : { name: "task" };
+      // A call that was let run beside others is held to that, whatever the file says now.
+      const readOnly = read_only || role.readOnly || state.calls[ctx.callId]?.readOnly;
+      const limits = role.steps ? { steps: role.steps } : undefined;
+      return answerOf(
+        await ctx.spawn(childOf(agent, { ...role, readOnly }), prompt, { limits, timeout: role.timeout }),
+      );
+    },
+  });
+  return { tool, extension };
+}
+
+const RETRY = { recovery: "retry" } as const;
+
+const named = (roles: Role[], name: string) => roles.find((role) => role.name === name.trim().toLowerCase());

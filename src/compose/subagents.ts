@@ -1,0 +1,48 @@
+import { cut } from "../context/render.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Result } from "../core/result.ts";
+import type { Agent } from "../tools/agent.ts";
+import { type Tool, workflow } from "../tools/tool.ts";
+import type { SpawnOptions } from "../tools/workflow.ts";
+
+/** The point of a subagent is that its work stays out of its parent's prompt. */
+const MAX_ANSWER = 16_000;
+
+export interface SubagentOptions extends SpawnOptions {
+  /** The agent's own, by default. */
+  name?: string;
+  /** The agent's own, by default. */
+  description?: string;
+  /** Its calls run beside each other. True by default if all of the agent's tools only read. */
+  readOnly?: boolean;
+}
+
+/** Makes a tool of an agent. Each call runs it in a child session, and gives its `output`, or else its answer. */
+export function subagent<Output>(
+  agent: Agent<Output>,
+  { name, description, readOnly, ...spawn }: SubagentOptions = {},
+): Tool<{ prompt: string }, unknown extends Output ? string : Output> {
+  if (typeof agent?.name !== "string" || !Array.isArray(agent.tools)) {
+    throw new PerdureError("invalid-agent", "subagent takes an agent. Make one with agent().");
+  }
+  const made: Tool = workflow({
+    name: name ?? agent.name.replace(/[^\w-]+/g, "_"),
+    description: description ?? agent.description ?? `Give a task to the agent "${agent.name}".`,
+    input: { type: "object", properties: { prompt: PROMPT }, required: ["prompt"] },
+    readOnly: readOnly ?? (!agent.handoffs && agent.tools.every((tool) => tool.readOnly === true)),
+    run: async ({ prompt }, ctx) => answerOf(await ctx.spawn(agent, String(prompt), spawn)),
+  });
+  return made as ReturnType<typeof subagent<Output>>;
+}
+
+/** The schema of a subagent's task. */
+export const PROMPT = { type: "string", minLength: 1, description: "The whole task: it sees nothing else" };
+
+/** What a parent's model is told of a child's end. It throws unless the child finished. */
+export function answerOf({ session, status, text, output, error }: Result): unknown {
+  const words = cut(text, MAX_ANSWER);
+  if (status === "completed") return output ?? (words || "The subagent ended with no answer.");
+  const cause = error?.message ?? "It timed out or was interrupted.";
+  const last = words && `\nIts last words: ${words}`;
+  throw new PerdureError("subagent-stopped", `The subagent ${session} did not finish. ${cause}${last}`);
+}
