@@ -5,7 +5,7 @@ import { type CallStatus, callId, draft, type Event, type EventData, seqOf } fro
 import type { Call } from "../core/state.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { SpawnOptions } from "../tools/workflow.ts";
+import type { Computing, SpawnOptions } from "../tools/workflow.ts";
 import type { Run } from "./run.ts";
 
 /** How long code may await things of its own, while the log holds a call that it has not made again. */
@@ -51,6 +51,10 @@ export class Replay {
   #heard: Heard[] = [];
   #next = 0;
   readonly #askers = new Map<string, ((call: NestedCall) => void)[]>();
+  /** Work that the code is doing elsewhere, and the signal that stops it. */
+  readonly #computing = new Set<Promise<void>>();
+  readonly #unwanted = new AbortController();
+  #cancelledAt?: number;
   #busy = true;
   #dropped = false;
   #patience?: NodeJS.Timeout;
@@ -89,6 +93,7 @@ export class Replay {
     for (const recorded of this.#recorded.values()) recorded.reverse();
     this.#unmatched = nested.size;
     this.#heard.push(...meanwhile);
+    this.#cancelledAt = this.#heard.find(({ type }) => type === "call.cancelled")?.seq;
     void tick().then(() => this.#deliver(true));
   }
 
@@ -166,8 +171,44 @@ export class Replay {
     return this.orDivergence(quiet);
   }
 
+  /** Until the work ends, the code has not done all that it can with its last outcome. */
+  compute<T>(work: (computing: Computing) => Promise<T>): Promise<T> {
+    const { signal } = this.#unwanted;
+    const result = work({ signal, replaying: this.#unmatched > 0 });
+    const ended = new Promise<void>((resolve) => {
+      const end = () => {
+        signal.removeEventListener("abort", end);
+        this.#computing.delete(ended);
+        resolve();
+      };
+      signal.addEventListener("abort", end);
+      result.then(end, end);
+    });
+    if (!signal.aborted) this.#computing.add(ended);
+    void this.#deliver();
+    return result;
+  }
+
+  async #computed(): Promise<void> {
+    this.#stopIfCancelled();
+    while (this.#computing.size) {
+      await Promise.all(this.#computing);
+      await tick();
+      this.#stopIfCancelled();
+    }
+  }
+
+  /** Cancelled code computes only as far as it had come, so it stops at the same call live and on replay. */
+  #stopIfCancelled(): void {
+    const at = this.#cancelledAt;
+    if (at === undefined) return;
+    if ([...this.#recorded.values()].every((calls) => (calls.at(-1)?.seq ?? at) >= at)) this.#unwanted.abort();
+  }
+
   hear(event: Heard): void {
     this.#heard.push(event);
+    if (event.type === "call.cancelled") this.#cancelledAt ??= event.seq;
+    this.#stopIfCancelled();
     void this.#deliver();
   }
 
@@ -176,6 +217,7 @@ export class Replay {
     this.#busy = true;
     clearTimeout(this.#patience);
     try {
+      if (this.#computing.size) await this.#computed();
       for (let event = this.#heard[this.#next]; event && !this.#dropped; event = this.#heard[this.#next]) {
         const nested = this.#open.get(event.data.call);
         if (event.type === "call.cancelled") this.onCancel?.();
@@ -189,6 +231,7 @@ export class Replay {
         }
         this.#next++;
         await tick();
+        if (this.#computing.size) await this.#computed();
       }
     } catch (error) {
       return this.#diverge(error);
@@ -224,6 +267,7 @@ export class Replay {
   /** The code is never resumed. Nothing is thrown into it, so its `catch` and `finally` blocks do not run. */
   drop(): void {
     this.#dropped = true;
+    this.#unwanted.abort();
     clearTimeout(this.#patience);
     if (this.#run.replays.get(this.#call.id) === this) this.#run.replays.delete(this.#call.id);
   }

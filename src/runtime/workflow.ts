@@ -90,6 +90,7 @@ class Workflow {
         const data = { kind: "spawn", name: agent.name, hash: fingerprint(prompt) } as const;
         return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } });
       },
+      compute: (work) => this.#replay.compute(work),
       undo: (id) => this.#nest(this.#undo(id)),
     };
     // The code of a finished call is replayed as that call, so that it makes the same nested calls.

@@ -26,6 +26,13 @@ export interface SpawnOptions {
   timeout?: Duration;
 }
 
+export interface Computing {
+  /** Aborts when the code is parked, cancelled or over. Whatever it keeps elsewhere should then be freed. */
+  signal: AbortSignal;
+  /** The log holds calls that the code has yet to make again. */
+  replaying: boolean;
+}
+
 /** A nested call's outcome. `cancel` stops the call, if it has not ended. */
 export type Nested<T> = Promise<T> & { cancel(): void };
 
@@ -45,6 +52,11 @@ export interface WorkflowContext extends ToolContext {
   ask<T = string>(question: string, options?: { form?: unknown; timeout?: Duration }): Nested<T>;
   /** Runs an agent in a child session. */
   spawn<Output>(agent: Agent<Output>, prompt: string, options?: SpawnOptions): Nested<Result<Output>>;
+  /**
+   * Awaits work that has no effects and always gives the same result, such as that of a worker thread. It is not logged.
+   * Until it ends, the code is given no outcome and is not parked, so the work must not await a nested call.
+   */
+  compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
   /** Runs the compensations of one of the session's finished calls. */
   undo(callId: string): Nested<void>;
   /** The agent's tools, for code that finds them by name. */
