@@ -91,10 +91,24 @@ function lose(call: Call, seq: number, loss: Call["loss"], counts: boolean): voi
 }
 
 function open(state: State, { seq, data }: Event<"call.requested">): void {
-  const { kind, name, hash, parent, order, follows, readOnly, shielded, cut } = data;
   const id = callId(seq);
-  const facts = { id, kind, name, hash, parent, ordered: order !== undefined, follows, readOnly, shielded, cut };
-  state.calls[id] = { ...facts, input: order ?? seq, phase: "requested", since: seq, losses: 0, stirred: 0 };
+  state.calls[id] = {
+    id,
+    kind: data.kind,
+    name: data.name,
+    hash: data.hash,
+    parent: data.parent,
+    ordered: data.order !== undefined,
+    follows: data.follows,
+    readOnly: data.readOnly,
+    shielded: data.shielded,
+    cut: data.cut,
+    input: data.order ?? seq,
+    phase: "requested",
+    since: seq,
+    losses: 0,
+    stirred: 0,
+  };
 }
 
 function answer(state: State, { seq, data }: Event<"wait.answered">): void {

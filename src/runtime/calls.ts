@@ -14,6 +14,7 @@ import {
   reviewedInput,
   unknownTool,
 } from "../tools/gateway.ts";
+import type { Stop } from "../tools/stop.ts";
 import type { Tool } from "../tools/tool.ts";
 import { Divergence, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
@@ -22,14 +23,14 @@ import { Cancelled, runWorkflow } from "./workflow.ts";
 type CallEffect = Extract<Effect, { type: "review" | "run" | "check" | "inspect" }>;
 
 /** Takes a call through one stage of the gateway. */
-export async function performCall(run: Run, effect: CallEffect, signal: AbortSignal): Promise<Draft[]> {
+export async function performCall(run: Run, effect: CallEffect, stop: Stop): Promise<Draft[]> {
   const { call } = effect;
   const { journal } = run;
-  if (effect.type === "run" && call.recovery === "replay") return replay(run, call, signal);
+  if (effect.type === "run" && call.recovery === "replay") return replay(run, call, stop);
   if (effect.type !== "review") await journal.synced();
 
   const atOutcome: Draft[] = [];
-  const passage = await passageOf(run, call, signal, atOutcome);
+  const passage = await passageOf(run, call, stop, atOutcome);
   if (!passage) return withoutTool(run, effect);
   switch (effect.type) {
     case "review":
@@ -50,7 +51,7 @@ async function toolOf(run: Run, call: Call): Promise<Tool | undefined> {
   return own?.hidden && !call.follows ? undefined : own;
 }
 
-async function passageOf(run: Run, call: Call, signal: AbortSignal, atOutcome: Draft[]): Promise<Passage | undefined> {
+async function passageOf(run: Run, call: Call, stop: Stop, atOutcome: Draft[]): Promise<Passage | undefined> {
   const tool = await toolOf(run, call);
   if (!tool) return undefined;
   // Rules, masks and guardrails are about tools. A step is its workflow's own code, which they have already let in.
@@ -59,7 +60,8 @@ async function passageOf(run: Run, call: Call, signal: AbortSignal, atOutcome: D
     call,
     tool,
     content: await run.journal.content(call.input),
-    ctx: run.toolContext(call, signal, atOutcome),
+    ctx: run.toolContext(call, stop, atOutcome),
+    stop,
     authorities: isTool ? run.authorities : [],
     guardrails: isTool ? run.guardrails : [],
     clock: run.host.clock,
@@ -78,12 +80,12 @@ function withoutTool(run: Run, { type, call }: CallEffect): Draft[] {
 }
 
 /** Runs a tool's code over its recorded nested calls, and on from there. */
-async function replay(run: Run, call: Call, signal: AbortSignal): Promise<Draft[]> {
+async function replay(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   // Made before anything is awaited, since effects on its nested calls start right after this one.
   const replay = new Replay(run, call);
   const atOutcome: Draft[] = [];
   try {
-    const passage = await passageOf(run, call, signal, atOutcome);
+    const passage = await passageOf(run, call, stop, atOutcome);
     if (passage?.tool.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
     const input = await reviewedInput(passage).catch((error) => {
       throw new Divergence(call, messageOf(error));

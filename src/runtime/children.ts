@@ -8,6 +8,7 @@ import { type Call, recall, type State } from "../core/state.ts";
 import { tokensOf } from "../core/usage.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
+import type { Stop } from "../tools/stop.ts";
 import { newSession } from "./creation.ts";
 import { childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
@@ -20,10 +21,10 @@ type Spawn = NonNullable<NestedCall["spawn"]>;
  * A tree of sessions is driven from its root. A parent stays due until it has logged where its child came to rest, and
  * driving a child that is at rest only reads it again. So no crash can part a child's end from its parent's waking.
  */
-export async function performChild(run: Run, call: Call, signal: AbortSignal): Promise<Draft[]> {
+export async function performChild(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   const spawn = (await run.replays.get(call.parent ?? "")?.issued(call.id))?.spawn;
   if (!spawn) throw new PerdureError("divergence", `The workflow no longer spawns ${call.name}.`);
-  return call.wait ? drive(run, call, spawn, signal) : create(run, call, spawn);
+  return call.wait ? drive(run, call, spawn, stop) : create(run, call, spawn);
 }
 
 /** It logs its own events, so that siblings that start together each see what the others have reserved. */
@@ -73,7 +74,7 @@ function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits |
   return tighten(limits, asked);
 }
 
-async function drive(run: Run, call: Call, { agent }: Spawn, signal: AbortSignal): Promise<Draft[]> {
+async function drive(run: Run, call: Call, { agent }: Spawn, stop: Stop): Promise<Draft[]> {
   const { store, clock, ownership } = run.host;
   const seen = run.state.seq;
   await run.journal.synced();
@@ -82,7 +83,7 @@ async function drive(run: Run, call: Call, { agent }: Spawn, signal: AbortSignal
     if (call.cancelled) await store.post(postOf(row, draft("interrupt.received", {}), "cancelled"));
   };
   // A post that fails is made again when the child is next driven, since its call is still cancelled.
-  signal.addEventListener("abort", () => void interrupt().catch(() => {}));
+  stop.onStop = () => void interrupt().catch(() => {});
   await interrupt();
   if (run.root.draining) return [];
 

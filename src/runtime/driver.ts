@@ -3,7 +3,7 @@ import { type Effect, isWork } from "../core/effects.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import { ModelError } from "../models/model.ts";
-import { Stopped } from "../tools/attempt.ts";
+import { Stop } from "../tools/stop.ts";
 import { performCall } from "./calls.ts";
 import { performChild } from "./children.ts";
 import { conclude } from "./conclude.ts";
@@ -22,8 +22,10 @@ export class Driver {
   readonly run: Run;
   readonly #prompter: Prompter;
   readonly #inbox: Inbox;
-  readonly #running = new Map<string, { effect: Task; controller: AbortController }>();
+  readonly #running = new Map<string, { effect: Task; stop: Stop }>();
   #alarm?: { at: number; cancel(): void };
+  /** Serves one preparation after another, until one is stopped. */
+  #preparing = new Stop();
   #wake?: () => void;
   #fault?: { error: unknown };
 
@@ -67,7 +69,7 @@ export class Driver {
   /** Stops all that is under way. Calls that do not end in time are logged as lost. */
   abort(): void {
     this.run.draining = true;
-    for (const { controller } of this.#running.values()) controller.abort(new Stopped("shutdown"));
+    for (const { stop } of this.#running.values()) stop.stop("shutdown");
     this.run.stir();
   }
 
@@ -122,14 +124,13 @@ export class Driver {
       wanted.add(key);
       if (!this.#running.has(key)) void this.#start(key, effect);
     }
-    for (const [key, { effect, controller }] of this.#running) {
+    for (const [key, { effect, stop }] of this.#running) {
       if (touchesWorld(effect)) {
         // Its outcome matters even if nobody wants it any more, so it is asked to stop, and then waited for.
-        const unwanted = effect.type !== "check" && effect.call.cancelled;
-        if (unwanted && !controller.signal.aborted) controller.abort(new Stopped("cancelled"));
+        if (effect.type !== "check" && effect.call.cancelled) stop.stop("cancelled");
       } else if (!wanted.has(key)) {
         this.#running.delete(key);
-        controller.abort(new Stopped("cancelled"));
+        stop.stop("cancelled");
       }
     }
     this.#setAlarm(alarm);
@@ -147,9 +148,10 @@ export class Driver {
   }
 
   async #start(key: string, effect: Task): Promise<void> {
-    const running = { effect, controller: new AbortController() };
+    if (this.#preparing.cause) this.#preparing = new Stop();
+    const running = { effect, stop: effect.type === "prepare" ? this.#preparing : new Stop() };
     this.#running.set(key, running);
-    const outcome = await this.#perform(effect, running.controller.signal).catch((error) => [failure(error)]);
+    const outcome = await this.#perform(effect, running.stop).catch((error) => [failure(error)]);
     if (this.#running.get(key) !== running) return;
     this.#running.delete(key);
     try {
@@ -160,18 +162,18 @@ export class Driver {
     this.run.stir();
   }
 
-  #perform(effect: Task, signal: AbortSignal): Promise<Draft[]> {
+  #perform(effect: Task, stop: Stop): Promise<Draft[]> {
     switch (effect.type) {
       case "prepare":
-        return this.#prompter.prepare(signal);
+        return this.#prompter.prepare(stop.signal);
       case "ask":
-        return this.#prompter.ask(effect.request, signal);
+        return this.#prompter.ask(effect.request, stop.signal);
       case "conclude":
         return conclude(this.run, effect.answer);
       case "child":
-        return performChild(this.run, effect.call, signal);
+        return performChild(this.run, effect.call, stop);
       default:
-        return performCall(this.run, effect, signal);
+        return performCall(this.run, effect, stop);
     }
   }
 

@@ -59,9 +59,10 @@ export class Journal extends Log {
     return this.#closed !== undefined;
   }
 
-  append(draft: Draft): Event {
+  append({ type, data, content }: Draft): Event {
     const batch = this.#batch();
-    const event = { seq: this.state.seq + 1, time: this.#clock.now(), ...draft };
+    const event = { seq: this.state.seq + 1, time: this.#clock.now(), type, data } as Event;
+    if (content) event.content = content;
     const stored = encodeEvent(event, this.hash);
     apply(this.state, event);
     this.hash = stored.hash;

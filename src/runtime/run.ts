@@ -10,6 +10,7 @@ import type { Extension, Guardrail } from "../tools/extension.ts";
 import { HANDOFF, type Handoff } from "../tools/handoff.ts";
 import { partsOf } from "../tools/intake.ts";
 import type { Authority } from "../tools/permission.ts";
+import { Stop } from "../tools/stop.ts";
 import { reachable } from "./agents.ts";
 import type { Host, Listener } from "./host.ts";
 import type { Journal } from "./journal.ts";
@@ -19,6 +20,15 @@ export const TAINT = "taint";
 
 /** Names a session to providers and on disk. The key itself stays secret, since idempotency keys are made from it. */
 export const opaqueId = (key: string) => hash("sha256", key).slice(0, 32);
+
+const STOP = Symbol("stop");
+const CALL_SIGNAL = {
+  signal: {
+    get(this: { [STOP]: Stop }) {
+      return this[STOP].signal;
+    },
+  },
+};
 
 const runs = new WeakMap<object, Run>();
 
@@ -45,7 +55,8 @@ export class Run {
   draining = false;
   /** Tells the driver that there is something to decide. */
   stir: () => void = () => {};
-  readonly #ended = new AbortController();
+  readonly #ended = new Stop();
+  readonly #callPrototype: SessionContext;
 
   constructor(host: Host, journal: Journal, agent: Agent, listeners: Set<Listener>, parent?: Run) {
     this.host = host;
@@ -55,7 +66,8 @@ export class Run {
     this.first = agent;
     const handedOff = recall<Handoff>(this.state, HANDOFF)?.from === agent.name;
     this.agent = (handedOff && reachable(agent, this.state.config?.agent)) || agent;
-    this.ctx = sessionContext(this, this.#ended.signal);
+    this.ctx = sessionContext(this, this.#ended);
+    this.#callPrototype = Object.create(this.ctx, CALL_SIGNAL);
     runs.set(this.ctx.session, this);
   }
 
@@ -108,11 +120,11 @@ export class Run {
   }
 
   end(): void {
-    this.#ended.abort();
+    this.#ended.stop("shutdown");
   }
 
   /** `atOutcome` collects events that must share the commit of the call's outcome. */
-  toolContext(call: Call, signal: AbortSignal, atOutcome: Draft[]): ToolContext {
+  toolContext(call: Call, stop: Stop, atOutcome: Draft[]): ToolContext {
     const { session } = this.ctx;
     const extras: Omit<ToolContext, keyof SessionContext> = {
       callId: call.id,
@@ -133,17 +145,19 @@ export class Run {
         atOutcome.push(draft("context.replaced", { cause: "rewound", to }));
       },
     };
-    return Object.assign(Object.create(this.ctx), extras, { signal });
+    return Object.assign(Object.create(this.#callPrototype), extras, { [STOP]: stop });
   }
 }
 
-function sessionContext(run: Run, signal: AbortSignal): SessionContext {
+function sessionContext(run: Run, ended: Stop): SessionContext {
   const { host, journal } = run;
   const ctx: SessionContext = {
     session: { name: journal.row.name, tenant: journal.row.tenant, id: opaqueId(run.state.key) },
     parent: run.parent?.ctx,
-    signal,
     documents: host.store.documents,
+    get signal() {
+      return ended.signal;
+    },
     get agent() {
       return run.agent.name;
     },

@@ -1,6 +1,7 @@
 import type { EventData } from "../core/events.ts";
 import { type Clock, pause } from "./clock.ts";
 import { NeverBegan, OutcomeUnknown, type ToolContext } from "./context.ts";
+import type { Stop } from "./stop.ts";
 
 /** How long a tool has to end, once its signal has aborted. */
 const GRACE_MS = 2000;
@@ -8,62 +9,40 @@ const RETRY_DELAYS_MS = [200, 1000];
 
 type Cause = EventData["call.lost"]["cause"];
 
+interface Scene {
+  ctx: ToolContext;
+  stop: Stop;
+  clock: Clock;
+}
+
 /** How one run of a tool's code ended: with a value, with an error, or with no word on its effect. */
 export type Attempt = { value: unknown } | { error: unknown } | { cause: Cause; lingering?: true; known?: string };
 
-/** The reason on a signal that the runtime aborted. */
-export class Stopped extends Error {
-  override readonly name = "AbortError";
-  override readonly cause: Cause;
-
-  constructor(cause: "timeout" | "cancelled" | "shutdown") {
-    super(
-      { timeout: "The call timed out.", cancelled: "The call was cancelled.", shutdown: "The runtime is closing." }[
-        cause
-      ],
-    );
-    this.cause = cause;
-  }
-}
-
 /** Runs a tool's code under a timeout. A value counts even if it is late, but a late error proves nothing. */
-export function attempt(run: (ctx: ToolContext) => unknown, outer: ToolContext, clock: Clock, timeout: number) {
+export function attempt(run: (ctx: ToolContext) => unknown, { ctx, stop, clock }: Scene, timeout: number) {
   return new Promise<Attempt>((resolve) => {
-    const controller = new AbortController();
-    let stopped: Stopped | undefined;
-    let ended = false;
-    let cancelTimer = clock.after(timeout, () => stop(new Stopped("timeout")));
+    const timeOut = () => stop.stop("timeout");
+    let cancelTimer = clock.after(timeout, timeOut);
 
     function end(result: Attempt): void {
-      ended = true;
       cancelTimer();
-      outer.signal.removeEventListener("abort", onAbort);
+      stop.onStop = undefined;
       resolve(result);
-    }
-    function stop(reason: Stopped): void {
-      if (stopped) return;
-      stopped = reason;
-      cancelTimer();
-      cancelTimer = clock.after(GRACE_MS, () => end({ cause: reason.cause, lingering: true }));
-      controller.abort(reason);
-    }
-    function keepAlive(): void {
-      if (stopped || ended) return;
-      cancelTimer();
-      cancelTimer = clock.after(timeout, () => stop(new Stopped("timeout")));
     }
     function fail(error: unknown): void {
       const known = error instanceof OutcomeUnknown ? error.message : undefined;
-      if (error instanceof NeverBegan || (!stopped && known === undefined)) end({ error });
-      else end({ cause: stopped?.cause ?? "fault", known });
+      if (error instanceof NeverBegan || (!stop.cause && known === undefined)) end({ error });
+      else end({ cause: stop.cause ?? "fault", known });
     }
-    const onAbort = () => stop(outer.signal.reason as Stopped);
-    outer.signal.addEventListener("abort", onAbort);
-
-    const ctx: ToolContext = Object.create(outer, {
-      signal: { value: controller.signal },
-      keepAlive: { value: keepAlive },
-    });
+    stop.onStop = () => {
+      cancelTimer();
+      cancelTimer = clock.after(GRACE_MS, () => end({ cause: stop.cause ?? "fault", lingering: true }));
+    };
+    ctx.keepAlive = () => {
+      if (stop.cause || !stop.onStop) return;
+      cancelTimer();
+      cancelTimer = clock.after(timeout, timeOut);
+    };
     runUntilBegun(run, ctx, clock).then((value) => end({ value }), fail);
   });
 }

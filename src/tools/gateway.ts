@@ -15,6 +15,7 @@ import { fingerprint, partsOf, readArguments } from "./intake.ts";
 import { type Authority, permissionFor } from "./permission.ts";
 import { awaitTurn } from "./rate-limit.ts";
 import { jsonSchemaOf, parse } from "./schema.ts";
+import type { Stop } from "./stop.ts";
 import { type Finding, settingFor, type Tool } from "./tool.ts";
 
 const DEFAULT_TIMEOUT_MS = 300_000;
@@ -28,6 +29,7 @@ export interface Passage {
   /** The input, as logged. */
   content: Part[];
   ctx: ToolContext;
+  stop: Stop;
   authorities: readonly Authority[];
   guardrails: readonly Guardrail[];
   clock: Clock;
@@ -49,6 +51,9 @@ export function unknownTool(call: Call, tools: readonly Tool[]): Draft[] {
   return refuse(call, "error", `There is no tool named "${call.name}". ${remedy}`);
 }
 
+/** Kept from a review until the attempt that follows it, which may change its input. */
+const parsedInputs = new WeakMap<Call, { content: Part[]; input: unknown }>();
+
 /** The input that the tool gets, or how to mend the call. */
 async function inputOf({
   call,
@@ -61,10 +66,21 @@ async function inputOf({
     const { fault } = readArguments(content[0].text);
     return { fault: `The arguments are not a valid JSON object: ${fault}. Send the call again, with one JSON object.` };
   }
+  const known = parsedInputs.get(call);
+  if (known?.content === content) return known;
   // A copy, since the log's own value is also the prompt's.
   const parsed = await parse(tool.input, structuredClone(dataOf(content)));
-  if (parsed.faults === undefined) return { input: parsed.value };
+  if (parsed.faults === undefined) {
+    parsedInputs.set(call, { content, input: parsed.value });
+    return { input: parsed.value };
+  }
   return { fault: `The arguments do not fit the schema of ${tool.name}:\n${parsed.faults}\nMend them and call again.` };
+}
+
+async function takeInput(passage: Passage): ReturnType<typeof inputOf> {
+  const read = await inputOf(passage);
+  parsedInputs.delete(passage.call);
+  return read;
 }
 
 /** Schema, guardrails, permission, approval and rate limit. Unless it is `ahead` of its turn, the call then starts. */
@@ -140,20 +156,20 @@ const timeoutOf = (tool: Tool, input: unknown) => milliseconds(settingFor(tool.t
 
 /** The input of a call that has passed its review. */
 export async function reviewedInput(passage: Passage): Promise<unknown> {
-  const read = await inputOf(passage);
+  const read = await takeInput(passage);
   if (read.fault !== undefined) throw new Error(read.fault);
   return read.input;
 }
 
 /** Runs a call whose start is on disk. */
 export async function execute(passage: Passage): Promise<Draft[]> {
-  const { call, tool, ctx, clock } = passage;
-  const read = await inputOf(passage);
+  const { call, tool } = passage;
+  const read = await takeInput(passage);
   if (read.fault !== undefined) return refuse(call, "error", read.fault);
   // Stopped between its commit and its start, this attempt did nothing. Of an earlier one, that is still not known.
-  if (ctx.signal.aborted)
+  if (passage.stop.cause)
     return [call.loss ? lost(call, { cause: "shutdown" }) : draft("call.reset", { call: call.id })];
-  const ended = await attempt((ctx) => tool.run(read.input, ctx), ctx, clock, timeoutOf(tool, read.input));
+  const ended = await attempt((ctx) => tool.run(read.input, ctx), passage, timeoutOf(tool, read.input));
   if ("value" in ended) return outcome(passage, read.input, "ok", ended.value);
   if ("error" in ended) return outcome(passage, read.input, "error", messageOf(ended.error));
   if (call.readOnly && ended.cause === "timeout") return outcome(passage, read.input, "error", "It timed out.");
@@ -167,13 +183,13 @@ function lost(call: Call, { cause, lingering }: Extract<Attempt, { cause: string
 
 /** Asks the tool's recovery function what a lost attempt did. */
 export async function check(passage: Passage): Promise<Draft[]> {
-  const { call, tool, ctx, clock } = passage;
+  const { call, tool } = passage;
   const { recovery } = tool;
-  const read = await inputOf(passage);
+  const read = await takeInput(passage);
   let finding: Finding = { outcome: "unknown" };
   const input = read.fault === undefined ? read.input : undefined;
   if (typeof recovery === "function" && read.fault === undefined) {
-    const ended = await attempt((ctx) => recovery(input, ctx), ctx, clock, DEFAULT_TIMEOUT_MS);
+    const ended = await attempt((ctx) => recovery(input, ctx), passage, DEFAULT_TIMEOUT_MS);
     if ("value" in ended) finding = (ended.value as Finding | undefined) ?? finding;
     else if ("error" in ended) finding.output = `The tool's recovery function failed: ${messageOf(ended.error)}`;
     else if (ended.cause === "shutdown") return [lost(call, ended)];

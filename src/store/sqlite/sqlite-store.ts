@@ -172,9 +172,10 @@ class SqliteStore implements Store {
   }
 
   inbox(session: SessionKey): Promise<Omit<Post, "to">[]> {
-    const sql = "SELECT key, body FROM inbox WHERE session = ? AND body IS NOT NULL ORDER BY position";
+    const sql = `SELECT key, body FROM inbox WHERE session = (SELECT key FROM sessions WHERE tenant = ? AND id = ?)
+                 AND body IS NOT NULL ORDER BY position`;
     return this.#connection.attempt(() =>
-      this.#connection.all<Post>(sql, this.#keyOf(session)).map(({ key, body }) => ({ key, body })),
+      this.#connection.all<Post>(sql, session.tenant, session.id).map(({ key, body }) => ({ key, body })),
     );
   }
 
