@@ -1,3 +1,4 @@
+import { codeMode } from "../compose/code-mode/index.ts";
 import type { Permissions } from "../policy/permission.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -42,6 +43,16 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   });
   const { readableDirectories } = known;
   const bench = new Workbench(confinement, { keep: keepSandbox, untrusted, readableDirectories });
+  const tools = [
+    ...TOOLS.map((make) => make(bench)),
+    ...known.tools,
+    task.tool,
+    recallTool,
+    allowHosts,
+    planModeTool,
+    undoTool(home),
+    ...(own.tools ?? []),
+  ];
 
   return agent({
     ...own,
@@ -55,16 +66,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     permissions,
     exclusive: own.exclusive ?? (bench.mode === "read-only" ? undefined : bench.workspace),
     guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
-    tools: [
-      ...TOOLS.map((make) => make(bench)),
-      ...known.tools,
-      task.tool,
-      recallTool,
-      allowHosts,
-      planModeTool,
-      undoTool(home),
-      ...(own.tools ?? []),
-    ],
+    tools: settings.codeMode ? [...tools, ...codeMode({ tools }).tools] : tools,
     // Shaping comes last, so that it also redacts what other extensions add.
     extensions: [
       surroundings(bench),

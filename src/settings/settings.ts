@@ -92,6 +92,7 @@ export const SETTINGS = object({
   }),
   hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks }),
   mcpServers: mcpServers(false),
+  codeMode: flag,
   store: storeAddress,
 });
 

@@ -1,0 +1,72 @@
+import type { Outcome } from "./protocol.ts";
+
+/** The only functions that cross into the isolate. They take text, and trust none of it. */
+export interface Doors {
+  request(json: string, tool?: string): number;
+  print(text: string): void;
+  returned(text: string): void;
+  threw(text: string): void;
+}
+
+/**
+ * Gives a script its globals, and starts it. The source of this function is evaluated inside QuickJS, so it can use
+ * nothing from around it. It returns the function that settles the script's requests.
+ */
+export function guest(doors: Doors, names: string[], seed: number[], script: () => Promise<unknown>) {
+  const open = new Map<number, { resolve(value: unknown): void; reject(error: Error): void; error: Error }>();
+  const request = (input: unknown, tool?: string) =>
+    new Promise((resolve, reject) => {
+      // Made now, while the stack still shows the script's line.
+      open.set(doors.request(JSON.stringify(input), tool), { resolve, reject, error: new Error() });
+    });
+
+  const describe = (error: unknown): string => {
+    if (!(error instanceof Error)) return show(error);
+    const line = /script\.js:(\d+)/.exec(error.stack ?? "")?.[1];
+    return `${error.name}: ${error.message}${line ? ` (line ${line})` : ""}`;
+  };
+  const plain = (_: string, value: unknown) => {
+    if (value instanceof Error) return describe(value);
+    if (value instanceof Map || value instanceof Set) return [...value];
+    return typeof value === "bigint" ? `${value}` : value;
+  };
+  const show = (value: unknown): string => {
+    if (value instanceof Error) return describe(value);
+    return typeof value === "object" ? JSON.stringify(value, plain) : String(value);
+  };
+  const log = (...values: unknown[]) => doors.print(`${values.map(show).join(" ")}\n`);
+
+  // The Small Fast Counter generator.
+  let [a = 0, b = 0, c = 0, counter = 0] = seed;
+  Math.random = () => {
+    const next = (a + b + counter++) | 0;
+    [a, b, c] = [b ^ (b >>> 9), (c + (c << 3)) | 0, (((c << 21) | (c >>> 11)) + next) | 0];
+    return (next >>> 0) / 2 ** 32;
+  };
+
+  const known = Object.fromEntries(names.map((name) => [name, (input: unknown = {}) => request(input, name)]));
+  const missing = (name: string) => () => {
+    throw new Error(`There is no tool named "${name}". Look for one with find_tools.`);
+  };
+  const get = (_: unknown, name: string) => (name in known || name === "then" ? known[name] : missing(name));
+  Object.assign(globalThis, {
+    tools: new Proxy(known, { get }),
+    sleep: (duration: unknown) => request(duration ?? 0),
+    console: { log, info: log, warn: log, error: log, debug: log },
+  });
+
+  script()
+    .then((value) => doors.returned(value === undefined ? "" : show(value)))
+    .catch((error) => doors.threw(describe(error)));
+
+  return (json: string | undefined, id: number, message?: string, code?: string) => {
+    const asker = open.get(id);
+    open.delete(id);
+    if (message === undefined) asker?.resolve(json === undefined ? undefined : JSON.parse(json));
+    else asker?.reject(Object.assign(asker.error, { message, code }));
+  };
+}
+
+/** An outcome, as the arguments of the function that `guest` returns. */
+export const argumentsOf = (outcome: Outcome) =>
+  outcome.error === undefined ? [outcome.json, outcome.id] : [undefined, outcome.id, outcome.error, outcome.code];

@@ -1,0 +1,130 @@
+// One script, in QuickJS, on a thread of its own. Each stimulus gets one reaction.
+
+import { createRequire } from "node:module";
+import { parentPort, workerData } from "node:worker_threads";
+import type { QuickJSContext, QuickJSHandle } from "quickjs-emscripten-core";
+import { argumentsOf, type Doors, guest } from "./guest.ts";
+import type { Ending, Job, Reaction, Stimulus } from "./protocol.ts";
+
+/** Node has this global, but only the browser's types describe it. */
+declare const WebAssembly: {
+  Memory: new (pages: { initial: number; maximum: number }) => { grow(pages: number): number };
+};
+
+const PAGE = 65_536;
+/** What the build of QuickJS starts with. */
+const INITIAL_PAGES = 256;
+const STACK_BYTES = 1_000_000;
+/** The most characters that a script can print, and the most that it can return. */
+const MAX_OUTPUT = 25_000;
+
+const job: Job = workerData;
+let reaction: Reaction = { requests: [], printed: "" };
+const used = { calls: 0, input: 0, printed: 0 };
+let now = 0;
+let outOfMemory = false;
+
+// QuickJS reads the time and the zone from this thread's `Date`. Neither may differ on replay.
+Date.now = () => now;
+Date.prototype.getTimezoneOffset = () => 0;
+
+/** A bound overrides any other ending, since the script may have caught the error that it caused. */
+function end(ending: Ending): void {
+  if (!reaction.ending || "exceeded" in ending) reaction.ending = ending;
+}
+
+const shortened = (text: string, room: number) =>
+  text.length > room ? `${text.slice(0, room).toWellFormed()}\n[Cut at ${MAX_OUTPUT} characters.]\n` : text;
+
+const doors: Doors = {
+  request(json, tool) {
+    used.input += json.length;
+    if (++used.calls > job.calls) end({ exceeded: "calls" });
+    else if (used.input > job.memory) end({ exceeded: "input" });
+    else reaction.requests.push({ id: used.calls, tool, json });
+    return used.calls;
+  },
+  print(text) {
+    if (used.printed <= MAX_OUTPUT) reaction.printed += shortened(text, MAX_OUTPUT - used.printed);
+    used.printed += text.length;
+  },
+  returned: (text) => end({ returned: shortened(text, MAX_OUTPUT) }),
+  threw: (text) => end({ threw: shortened(text, MAX_OUTPUT) }),
+};
+
+/** QuickJS's own limit misses some allocations, so the bound is on the WebAssembly memory that holds all of it. */
+function boundedMemory() {
+  const memory = new WebAssembly.Memory({ initial: INITIAL_PAGES, maximum: Math.floor(job.memory / PAGE) });
+  const grow = memory.grow.bind(memory);
+  // The allocator asks for less after a refusal, so only its last try counts.
+  memory.grow = (pages: number) => {
+    outOfMemory = true;
+    const before = grow(pages);
+    outOfMemory = false;
+    return before;
+  };
+  return memory;
+}
+
+async function createContext(): Promise<QuickJSContext> {
+  // Left out of the bundle, since QuickJS finds its WebAssembly beside its own files.
+  const require = createRequire(__filename);
+  const core: typeof import("quickjs-emscripten-core") = require("quickjs-emscripten-core");
+  const variant = core.newVariant(require("@jitl/quickjs-wasmfile-release-sync").default, {
+    wasmMemory: boundedMemory(),
+  }) as import("quickjs-emscripten-core").QuickJSSyncVariant;
+  const runtime = (await core.newQuickJSWASMModuleFromVariant(variant)).newRuntime();
+  runtime.setMaxStackSize(STACK_BYTES);
+  runtime.setInterruptHandler(() => outOfMemory || (reaction.ending !== undefined && "exceeded" in reaction.ending));
+  return runtime.newContext();
+}
+
+/** Starts the script, and gives the function that settles its requests. */
+function start(vm: QuickJSContext): QuickJSHandle {
+  const script = vm.unwrapResult(vm.evalCode(`(async () => {${job.code}\n})`, "script.js", { type: "global" }));
+  const handles = vm.newObject();
+  for (const [name, door] of Object.entries(doors)) {
+    const handle = vm.newFunction(name, (text, tool) => {
+      const id = door(vm.getString(text), tool && vm.typeof(tool) === "string" ? vm.getString(tool) : undefined);
+      return typeof id === "number" ? vm.newNumber(id) : undefined;
+    });
+    vm.setProp(handles, name, handle);
+  }
+  const source = `(doors, script) => (${guest})(doors, ${JSON.stringify(job.tools)}, [${job.seed}], script)`;
+  const begin = vm.unwrapResult(vm.evalCode(source, "guest.js", { type: "global" }));
+  return vm.unwrapResult(vm.callFunction(begin, vm.undefined, handles, script));
+}
+
+function call(vm: QuickJSContext, callee: QuickJSHandle, values: (string | number | undefined)[]): void {
+  const handles = values.map((value) => {
+    if (value === undefined) return vm.undefined;
+    return typeof value === "number" ? vm.newNumber(value) : vm.newString(value);
+  });
+  if (outOfMemory) return;
+  vm.unwrapResult(vm.callFunction(callee, vm.undefined, handles)).dispose();
+  for (const handle of handles) handle.dispose();
+}
+
+function endingOf(error: unknown): Ending {
+  if (error instanceof RangeError) return { exceeded: "stack" };
+  const { lineNumber } = ((error as Error).cause ?? {}) as { lineNumber?: number };
+  return { threw: shortened(`${error}${lineNumber ? ` (line ${lineNumber})` : ""}`, MAX_OUTPUT) };
+}
+
+void createContext().then((vm) => {
+  let settle: QuickJSHandle | undefined;
+  parentPort?.on("message", (stimulus: Stimulus) => {
+    now = stimulus.now;
+    try {
+      settle ??= start(vm);
+      if (stimulus.outcome) call(vm, settle, argumentsOf(stimulus.outcome));
+      if (!outOfMemory) vm.unwrapResult(vm.runtime.executePendingJobs());
+    } catch (error) {
+      end(endingOf(error));
+    }
+    if (outOfMemory) end({ exceeded: "memory" });
+    parentPort?.postMessage(reaction);
+    reaction = { requests: [], printed: "" };
+  });
+  parentPort?.postMessage("ready");
+});
