@@ -12,7 +12,7 @@ export function describeUsage({ inputTokens, cachedTokens, outputTokens, cost }:
   return `${grouped(inputTokens)} tokens in (${share}% cached), ${grouped(outputTokens)} out, cost ${describeCost(cost)}`;
 }
 
-function describeCost(cost: number | undefined): string {
+export function describeCost(cost: number | undefined): string {
   if (cost === undefined) return "unknown";
   if (cost > 0 && cost < 0.0001) return "under $0.0001";
   return `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;

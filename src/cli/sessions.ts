@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import type { Event } from "../core/events.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
@@ -23,6 +24,12 @@ export function withSession<T>(
   use: (session: Session, runtime: Runtime, store: string) => Promise<T>,
 ): Promise<T> {
   return withRuntime(flags, (runtime, store) => use(runtime.attach(name), runtime, store));
+}
+
+export async function eventsOf(session: Session): Promise<Event[]> {
+  const events: Event[] = [];
+  for await (const event of session.events()) events.push(event);
+  return events;
 }
 
 /** Starts the definition of a command whose first argument is a session. */

@@ -4,7 +4,9 @@ import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { recallTool } from "../tools/recall.ts";
+import type { Tool } from "../tools/tool.ts";
 import { confinementOf } from "./confinement.ts";
+import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";
 import { undoTool } from "./history/undo.ts";
 import { hookGuardrails } from "./hooks.ts";
@@ -43,7 +45,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   });
   const { readableDirectories } = known;
   const bench = new Workbench(confinement, { keep: keepSandbox, untrusted, readableDirectories });
-  const tools = [
+  const tools: Tool[] = [
     ...TOOLS.map((make) => make(bench)),
     ...known.tools,
     task.tool,
@@ -51,10 +53,11 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     allowHosts,
     planModeTool,
     undoTool(home),
+    goalTool(bashTool(bench), () => coder),
     ...(own.tools ?? []),
   ];
 
-  return agent({
+  const coder: Agent = agent({
     ...own,
     name: own.name ?? "coding",
     model: own.model ?? settings.model,
@@ -78,6 +81,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
       resultShaping(bench),
     ],
   });
+  return coder;
 }
 
 function settingsOf({ settings, trust, workspace }: CodingOptions, home: string) {

@@ -3,8 +3,9 @@ import { type Command, Option } from "commander";
 import { PerdureError } from "../../core/errors.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { launchSession } from "../carry-on.ts";
-import { drive } from "../drive.ts";
+import { drive, type Work } from "../drive.ts";
 import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { goalWork } from "../goal.ts";
 import { readWords, withImages } from "../prompt.ts";
 import { withRuntime } from "../sessions.ts";
 
@@ -12,6 +13,7 @@ interface Flags extends LaunchFlags {
   session?: string;
   continue?: boolean;
   image?: string[];
+  goal?: boolean;
 }
 
 export default (command: Command) =>
@@ -21,15 +23,22 @@ export default (command: Command) =>
     .option("-s, --session <name>", "the session to create or continue")
     .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
     .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")))
+    .addOption(
+      new Option("--goal", "work in fresh windows until every feature's check passes").conflicts([
+        "agent",
+        "image",
+        "outputSchema",
+      ]),
+    )
     .action(async (prompt: string, flags: Flags) => {
       const words = await readWords(prompt);
       const message = await withImages(words, flags.image);
       await withRuntime(flags, async (runtime, store) => {
         const name = flags.session ?? (flags.continue ? await latest(runtime, flags) : nameFor(words));
         const { session, workflow } = await launchSession(runtime, name, flags, { store });
-        await drive(runtime, session, flags, (_, watching) =>
-          workflow ? session.call(workflow.name, workflowInput(words), watching) : session.run(message, watching),
-        );
+        const turn: Work = (_, watching) =>
+          workflow ? session.call(workflow.name, workflowInput(words), watching) : session.run(message, watching);
+        await drive(runtime, session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
       });
     });
 

@@ -1,24 +1,40 @@
 import type { Command } from "commander";
+import { type Forecast, forecast, LISTS } from "../../coding/forecast.ts";
 import type { Status } from "../../core/result.ts";
+import type { Session } from "../../runtime/session.ts";
 import { commandsFor, describeWaiting } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
-import { describeSpan, describeUsage, grouped } from "../format.ts";
+import { describeCost, describeSpan, describeUsage, grouped } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
-import { sessionCommand, withSession } from "../sessions.ts";
+import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a session's state, and what it waits for").action(
     async (name: string, flags: StoreFlags) => {
-      const status = await withSession(name, flags, (session) => session.status());
-      if (flags.json) return printJson(status);
-      await print(table(factsOf(status)));
+      const [status, ahead] = await withSession(name, flags, (session) =>
+        Promise.all([session.status(), forecastOf(session)]),
+      );
+      if (flags.json) return printJson({ ...status, forecast: ahead });
+      await print(table(factsOf(status, ahead)));
       const next = commandsFor(name, flags);
       for (const waiting of status.waiting) await print(`\n${describeWaiting(waiting, next)}`);
       if (status.state === "suspended") await print(`\nWork is left. To carry on, run:\n  ${next("resume")}`);
     },
   );
 
-function factsOf(status: Status): string[][] {
+/** Only a session with a list has its whole log read. */
+async function forecastOf(session: Session): Promise<Forecast | undefined> {
+  const lists = await Promise.all(LISTS.map((namespace) => session.recall(namespace)));
+  return lists.some(Boolean) ? forecast(await eventsOf(session)) : undefined;
+}
+
+function describeForecast({ list, done, left, tokens, cost }: Forecast): string {
+  const price = cost ? `${describeCost(cost.low)} to ${describeCost(cost.high)}` : "cost unknown";
+  const basis = done ? "" : " (a rough guess, with none done yet)";
+  return `${left} of ${done + left} ${list} left: ${price}, ${grouped(tokens.low)} to ${grouped(tokens.high)} tokens${basis}`;
+}
+
+function factsOf(status: Status, ahead?: Forecast): string[][] {
   const facts = {
     Session: status.session,
     State: status.archived ? `${status.state}, archived` : status.state,
@@ -29,6 +45,7 @@ function factsOf(status: Status): string[][] {
     Steps: grouped(status.steps),
     Context: `${grouped(status.contextTokens)} tokens`,
     Usage: describeUsage(status.usage),
+    Forecast: ahead && describeForecast(ahead),
     Updated: `${describeSpan(Date.now() - status.updatedAt)} ago`,
     Stopped: status.error?.message,
   };

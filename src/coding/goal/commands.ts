@@ -1,0 +1,46 @@
+import { json, textOf } from "../../core/content.ts";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import { Content, content } from "../../tools/context.ts";
+import type { Tool } from "../../tools/tool.ts";
+import type { WorkflowContext } from "../../tools/workflow.ts";
+
+const TIMEOUT_SECONDS = 900;
+const MAX_LOSSES = 3;
+
+export interface Outcome {
+  passed: boolean;
+  output: string;
+}
+
+/** The bash tool, with its sandbox, rules and recovery, but giving the exit code as data that no output can imitate. */
+export function withExitCode(bash: Tool): Tool {
+  const { recovery } = bash;
+  return {
+    ...bash,
+    run: async (input, ctx) => structured(await bash.run(input, ctx)),
+    async recovery(input, ctx) {
+      const finding = typeof recovery === "function" ? await recovery(input, ctx) : { outcome: "unknown" as const };
+      return finding.outcome === "done" ? { ...finding, output: structured(finding.output) } : finding;
+    },
+  };
+}
+
+function structured(result: unknown): Content {
+  const parts = result instanceof Content ? result.parts : [];
+  const passed = parts.some((part) => part.type === "detail" && Object(part.value).exitCode === 0);
+  return content(json({ passed, output: textOf(parts) } satisfies Outcome));
+}
+
+/** A command that was denied or timed out has not passed. One that a crash cut short inside the sandbox is run again. */
+export async function runCommand(ctx: WorkflowContext, bash: Tool, command: string): Promise<Outcome> {
+  for (let losses = 1; ; losses++) {
+    try {
+      const result = await ctx.call(bash, { command, timeout: TIMEOUT_SECONDS });
+      // A guardrail that withholds or rewrites a result leaves only text.
+      return typeof result === "string" ? { passed: false, output: result } : (result as Outcome);
+    } catch (error) {
+      const lost = error instanceof PerdureError && error.code === "unknown";
+      if (!lost || losses === MAX_LOSSES) return { passed: false, output: messageOf(error) };
+    }
+  }
+}
