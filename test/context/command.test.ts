@@ -72,10 +72,14 @@ test("a session falls back to a smaller model of another provider, and returns",
   Object.assign(world.env, KEYS);
   const spare = await startModelServer(() => say("From the spare."), { window: 6000 });
   world.settings({
-    models: { "compatible/mock": { retries: 0 }, "anthropic/spare": { baseUrl: spare.url, contextWindow: 6000 } },
+    models: { "anthropic/spare": { baseUrl: spare.url, contextWindow: 6000 } },
   });
   world.write("long.txt", "a line of the file\n".repeat(1500));
-  server.script = inOrder(call("read", { path: "long.txt" }), { status: 503 }, say("Back."));
+  server.script = inOrder(
+    call("read", { path: "long.txt" }),
+    { status: 503, headers: { "retry-after": "600" } },
+    say("Back."),
+  );
   const { stdout, stderr } = await run("Read it.", "--fallback", "anthropic/spare").exits(0);
   expect([stdout, spare.overflows, spare.refusals]).toEqual(["From the spare.\n", 0, []]);
   expect(stderr).toContain("Falling back to anthropic/spare");
