@@ -1,0 +1,54 @@
+// The MCP servers of the settings. This file is light, and loads the client only when there is a server.
+
+import type { Mcp, McpServerConfig, McpStatus } from "../mcp/index.ts";
+import type { Settings } from "../settings/settings.ts";
+import { type Agent, agent } from "../tools/agent.ts";
+
+/** For how long a process that launches many sessions takes the servers' word for what they offer. */
+const FRESH_MS = 60_000;
+
+/** Kept for the life of the process, with which the servers end. */
+const connected = new Map<string, { mcp: Promise<Mcp>; at: number }>();
+
+/** The settings' servers. A program starts in the workspace, unless it says otherwise. */
+export function configsOf({ mcpServers = {} }: Settings, workspace: string): Record<string, McpServerConfig> {
+  const placed = (config: McpServerConfig) => (config.command ? { cwd: workspace, ...config } : config);
+  return Object.fromEntries(Object.entries(mcpServers).map(([name, config]) => [name, placed(config)]));
+}
+
+/** The connections that this process's sessions in a workspace share, if there are any servers. */
+export async function mcpOf(settings: Settings, workspace: string, maxAge = FRESH_MS): Promise<Mcp | undefined> {
+  const configs = configsOf(settings, workspace);
+  if (!Object.keys(configs).length) return undefined;
+  const key = JSON.stringify(configs);
+  const known = connected.get(key);
+  if (known && Date.now() - known.at < maxAge) return known.mcp;
+  const mcp = known
+    ? known.mcp.then((earlier) => earlier.refresh())
+    : import("../mcp/index.ts").then(({ connectMcp }) => connectMcp(configs));
+  connected.set(key, { mcp, at: Date.now() });
+  return mcp;
+}
+
+/** The agent with the servers' tools after its own. A server that fails adds a warning. */
+export async function withMcp(base: Agent, settings: Settings, workspace: string, warnings: string[]): Promise<Agent> {
+  const mcp = await mcpOf(settings, workspace);
+  if (!mcp) return base;
+  warnings.push(...mcp.servers.flatMap(({ problem }) => problem?.message ?? []));
+  const added = mcp.tools.filter(({ name }) => !base.tools.some((own) => own.name === name));
+  // The call that it makes is judged by itself, so asking about both would ask twice.
+  const allow = [...(base.permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];
+  return agent({ ...base, tools: [...base.tools, ...added], permissions: { ...base.permissions, allow } });
+}
+
+/** A line for each server, and one for each of its prompts. They hold the servers' own words. */
+export function describeServers(servers: readonly McpStatus[]): string[] {
+  return servers.flatMap(({ name, revision, tools, prompts, problem }) => {
+    if (problem) return [`${name} · ${problem.message}`];
+    const usages = prompts.map((prompt) => {
+      const inputs = prompt.arguments?.map((one) => (one.required ? `${one.name}=…` : `[${one.name}=…]`));
+      return ["  prompt", prompt.name, ...(inputs ?? [])].join(" ");
+    });
+    return [`${name} · ready · revision ${revision} · ${tools.length} tool${tools.length === 1 ? "" : "s"}`, ...usages];
+  });
+}

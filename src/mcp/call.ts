@@ -1,0 +1,160 @@
+import type { CallToolResult, Tool as Definition, ElicitRequestParams, ElicitResult } from "@modelcontextprotocol/client";
+import type { InputResponses } from "@modelcontextprotocol/client/ext/tasks";
+import { PerdureError } from "../core/errors.ts";
+import { OutcomeUnknown, type ToolContext } from "../tools/context.ts";
+import type { StepOptions, WorkflowContext } from "../tools/workflow.ts";
+import { causeOf, wasRefused } from "./faults.ts";
+import { Flight } from "./flight.ts";
+import { elicit } from "./questions.ts";
+import { type Answers, callTool, cancelTask, failure, pollTask, type Reply, type Requests } from "./requests.ts";
+import type { Server } from "./server.ts";
+
+const MAX_ROUNDS = 32;
+const POLL_MS = { least: 100, usual: 1000, most: 300_000 };
+
+/** A tool of a server, and what may be believed of it. */
+export interface Target {
+  server: Server;
+  definition: Definition;
+  /** As the model and the rules know it. */
+  name: string;
+  readOnly: boolean;
+  /** Doing it twice is the same as doing it once. */
+  repeatable: boolean;
+}
+
+type Task = Extract<Reply, { kind: "task" }>;
+
+/** One call as durable code: each request is a step, each question a wait, and a task a sleep between polls. */
+export class Call {
+  readonly #target: Target;
+  readonly #input: Record<string, unknown>;
+  readonly #ctx: WorkflowContext;
+  /** The answers to a held call, in case that call has to be sent again and asks the same. */
+  #given: { question: string; answer: ElicitResult }[] = [];
+  #reusable: { question: string; answer: ElicitResult }[] = [];
+  #task?: { id: string; since: number; answered: Set<string> };
+
+  constructor(target: Target, input: Record<string, unknown>, ctx: WorkflowContext) {
+    this.#target = target;
+    this.#input = input;
+    this.#ctx = ctx;
+  }
+
+  async result(): Promise<CallToolResult> {
+    let reply = await this.#send();
+    for (let rounds = 0; reply.kind !== "result"; reply = await this.#next(reply)) {
+      if (reply.kind === "input" && ++rounds > MAX_ROUNDS) {
+        throw new Error(`The server asked for more input ${MAX_ROUNDS} times, so the call was given up.`);
+      }
+    }
+    return reply.result;
+  }
+
+  async #next(reply: Exclude<Reply, { kind: "result" }>): Promise<Reply> {
+    switch (reply.kind) {
+      case "input":
+        return this.#send({ inputResponses: await this.#answerAll(reply.requests), requestState: reply.state });
+      case "task":
+        return this.#wait(reply);
+      case "held": {
+        const answer = await this.#answerHeld(reply.question);
+        return this.#step((ctx) => Flight.resume(reply.ticket, answer, ctx));
+      }
+      case "forgotten":
+        this.#reusable = this.#given;
+        this.#given = [];
+        return this.#task ? this.#poll(this.#task.id) : this.#sendAgain();
+    }
+  }
+
+  #send(answers?: Answers, options?: StepOptions<unknown>, name?: string): Promise<Reply> {
+    const { server, definition } = this.#target;
+    return this.#step((ctx) => Flight.start(server, callTool(definition, this.#input, answers), ctx), options, name);
+  }
+
+  /** Under another name, so that leave to call the tool does not stand in for this approval. */
+  #sendAgain(): Promise<Reply> {
+    const { name, repeatable } = this.#target;
+    const preview = `${name} was cut off while it waited for your answer. Sending it again repeats whatever it did before it asked.`;
+    return this.#send({}, { approval: !repeatable, preview }, `resend_${name}`);
+  }
+
+  async #step(run: (ctx: ToolContext) => Promise<Reply>, options?: StepOptions<unknown>, name = this.#target.name) {
+    const { server, readOnly, repeatable } = this.#target;
+    const attempt = (ctx: ToolContext) =>
+      run(ctx).catch((error) => {
+        const known = error instanceof PerdureError;
+        const words = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
+        const stopped = ctx.signal.aborted && ctx.signal.reason?.cause;
+        if (readOnly && stopped === "timeout") return failure("It timed out.");
+        if (!stopped && (readOnly || wasRefused(error))) return failure(words);
+        throw new OutcomeUnknown(words);
+      });
+    const recovery = repeatable ? "retry" : "ask";
+    const { timeout } = server.address.config;
+    return replyOf(await this.#ctx.step<unknown>(name, attempt, { input: this.#input, recovery, timeout, ...options }));
+  }
+
+  async #wait({ id, interval = POLL_MS.usual, requests = {} }: Task): Promise<Reply> {
+    this.#task ??= await this.#adopt(id);
+    const { since, answered } = this.#task;
+    const open = Object.entries(requests).filter(([key]) => !answered.has(key));
+    for (const [key] of open) answered.add(key);
+    if (open.length) return this.#poll(id, await this.#answerAll(Object.fromEntries(open)));
+    // Each poll is logged, so a long task is polled ever less often.
+    const backedOff = Math.min((this.#ctx.now() - since) / 10, POLL_MS.most);
+    await this.#ctx.sleep(Math.round(Math.max(interval, backedOff, POLL_MS.least)), { task: id });
+    return this.#poll(id);
+  }
+
+  /** Leaves a compensation, by which an interrupt tells the server. The server is free to ignore it. */
+  async #adopt(id: string) {
+    const compensate = (_: unknown, { session }: ToolContext) =>
+      this.#target.server.use((connection) => cancelTask(id, connection), session.tenant).catch(() => {});
+    await this.#ctx.step(`the wait for task ${id}`, () => {}, { recovery: "retry", compensate });
+    return { id, since: this.#ctx.now(), answered: new Set<string>() };
+  }
+
+  /** A task outlasts a server that is down for a while, so only the server's own word ends the wait. */
+  async #poll(id: string, answers?: InputResponses): Promise<Reply> {
+    const { server } = this.#target;
+    const poll = (ctx: ToolContext) =>
+      Flight.start(server, pollTask(id, answers), ctx).catch((error) => {
+        if (error?.name === "ProtocolError" && wasRefused(error)) return failure(`Task ${id}: ${causeOf(error)}.`);
+        ctx.notice(`Cannot reach the task ${id}, and will try again: ${causeOf(error)}.`);
+        return "unreached" as const;
+      });
+    for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.most)) {
+      const reply = await this.#ctx.step("poll", poll, { recovery: "retry", timeout: server.address.config.timeout });
+      if (reply !== "unreached") return reply;
+      await this.#ctx.sleep(delay, { task: id });
+    }
+  }
+
+  async #answerAll(requests: Requests): Promise<InputResponses | undefined> {
+    const answers: [string, ElicitResult][] = [];
+    for (const [key, { method, params }] of Object.entries(requests)) {
+      if (method !== "elicitation/create") throw new Error(`The server needs ${method}, which Perdure does not offer.`);
+      answers.push([key, await elicit(this.#target.server.address.name, params as ElicitRequestParams, this.#ctx)]);
+    }
+    return answers.length ? Object.fromEntries(answers) : undefined;
+  }
+
+  async #answerHeld(request: ElicitRequestParams): Promise<ElicitResult> {
+    const question = JSON.stringify({ ...request, _meta: undefined });
+    const earlier = this.#reusable.shift();
+    const { name } = this.#target.server.address;
+    const answer = earlier?.question === question ? earlier.answer : await elicit(name, request, this.#ctx);
+    this.#given.push({ question, answer });
+    return answer;
+  }
+}
+
+/** A person who settles an unknown outcome gives the step any value that they like, or none. */
+function replyOf(value: unknown): Reply {
+  const { kind, result, requests, id, ticket } = Object(value);
+  if (kind === "forgotten" || (kind && (result || requests || id || ticket))) return value as Reply;
+  const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "A person confirmed that it was done.");
+  return { kind: "result", result: { content: [{ type: "text", text }] } };
+}

@@ -1,0 +1,50 @@
+import type { Duration } from "../core/duration.ts";
+import { PerdureError } from "../core/errors.ts";
+import { expandVariables } from "../settings/values.ts";
+
+/** How to reach a server: by `command` or by `url`. `${NAME}` in a value is filled in from the environment. */
+export interface McpServerConfig {
+  /** Only `"sse"`, the transport from before streamable HTTP, needs saying. */
+  type?: "stdio" | "http" | "streamable-http" | "sse";
+  command?: string;
+  args?: readonly string[];
+  env?: Record<string, string>;
+  cwd?: string;
+  url?: string;
+  headers?: Record<string, string>;
+  oauth?: OAuthConfig;
+  /** Believe what the server says of its tools: which only read, and which are safe to repeat. */
+  trusted?: boolean;
+  /** How long a call may go with no sign of progress. Five minutes by default. */
+  timeout?: Duration;
+}
+
+/** Needed only where the authorization server does not register clients by itself. */
+export interface OAuthConfig {
+  /** `"client_credentials"` logs in as the client itself, with no browser. */
+  grant?: "authorization_code" | "client_credentials";
+  clientId?: string;
+  clientSecret?: string;
+  /** Where a document describes the client. It serves as the client's id. */
+  clientMetadataUrl?: string;
+  scope?: string;
+  callbackPort?: number;
+}
+
+/** A server's settings, with what is needed to act on them. */
+export interface Address {
+  name: string;
+  config: McpServerConfig;
+  /** Where tokens and lists of tools are kept. */
+  home: string;
+}
+
+/** The settings with their variables filled in. They may now hold secrets, so they are never stored or shown. */
+export function expanded({ name, config }: Address): McpServerConfig {
+  if (!config.command === !config.url) {
+    throw new PerdureError("invalid-settings", `The MCP server "${name}" needs either "command" or "url".`);
+  }
+  const fill = (_: string, value: unknown) =>
+    typeof value === "string" ? expandVariables(value, `mcpServers.${name}`) : value;
+  return JSON.parse(JSON.stringify(config), fill);
+}

@@ -1,0 +1,86 @@
+import { textOf } from "../core/content.ts";
+import { type Problem, PerdureError } from "../core/errors.ts";
+import { perdureHome } from "../settings/load.ts";
+import type { Tool } from "../tools/tool.ts";
+import type { McpServerConfig } from "./config.ts";
+import { causeOf } from "./faults.ts";
+import { areMany, onDemand } from "./on-demand.ts";
+import { partOf } from "./results.ts";
+import { Server } from "./server.ts";
+import { toolsOf } from "./tools.ts";
+
+export interface McpOptions {
+  /** Where logins and lists of tools are kept: `PERDURE_HOME`, or else `~/.perdure`. */
+  home?: string;
+  /** Whether the model finds tools by searching. By default it does so when they are many. */
+  onDemand?: boolean;
+}
+
+/** How a server stood when it was last asked. */
+export interface McpStatus {
+  name: string;
+  /** The revision of the protocol that it speaks. */
+  revision?: string;
+  tools: string[];
+  prompts: { name: string; description?: string; arguments?: { name: string; required?: boolean }[] }[];
+  /** Why it cannot be used now. Its tools are then those that it had last time. */
+  problem?: Problem;
+}
+
+/** Connections to MCP servers. Any number of agents and sessions can share them. */
+export interface Mcp {
+  /** For an agent's `tools`. */
+  readonly tools: readonly Tool[];
+  readonly servers: readonly McpStatus[];
+  /** The text of one of a server's prompts. */
+  prompt(server: string, name: string, input?: Record<string, string>): Promise<string>;
+  /** Asks the servers again what they offer, over the same connections. */
+  refresh(): Promise<Mcp>;
+  close(): Promise<void>;
+}
+
+/** Starts or reaches each server, and makes tools of what it offers. One that fails is reported in `servers`. */
+export function connectMcp(configs: Record<string, McpServerConfig>, options: McpOptions = {}): Promise<Mcp> {
+  const { home = perdureHome() } = options;
+  const sorted = Object.entries(configs).sort(([one], [other]) => (one < other ? -1 : 1));
+  const servers = sorted.map(([name, config]) => new Server({ name, config, home }));
+  return survey(servers, options);
+}
+
+async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
+  const catalogs = await Promise.all(servers.map(async (server) => ({ server, catalog: await server.catalog() })));
+  const tools = new Map<string, Tool>();
+  const statuses = catalogs.map(({ server, catalog }): McpStatus => {
+    const { name } = server.address;
+    const { revision, prompts, problem } = catalog;
+    const own = toolsOf(server, catalog);
+    if (own.some((one) => tools.has(one.name))) {
+      const message = `The tools of the MCP server "${name}" would have the same names as another's. Rename it.`;
+      return { name, revision, prompts, tools: [], problem: { code: "invalid-settings", message } };
+    }
+    for (const one of own) tools.set(one.name, one);
+    return { name, revision, prompts, tools: own.map((one) => one.name), problem };
+  });
+  const all = [...tools.values()];
+  const names = statuses.map(({ name }) => name);
+  return {
+    tools: (options.onDemand ?? areMany(all)) ? onDemand(all, names) : all,
+    servers: statuses,
+    prompt: (server, name, input) => promptOf(servers, server, name, input),
+    refresh: () => survey(servers, options),
+    close: async () => void (await Promise.all(servers.map((server) => server.close()))),
+  };
+}
+
+async function promptOf(servers: Server[], owner: string, name: string, input?: Record<string, string>) {
+  const server = servers.find(({ address }) => address.name === owner);
+  if (!server) throw new PerdureError("no-mcp-server", `There is no MCP server "${owner}". Run: perdure mcp list`);
+  try {
+    const { messages } = await server.use(({ client }) => client.getPrompt({ name, arguments: input }));
+    return textOf(messages.map(({ content }) => partOf(content)));
+  } catch (error) {
+    if (error instanceof PerdureError) throw error;
+    const fault = `The MCP server "${owner}" did not give the prompt "${name}": ${causeOf(error)}.`;
+    throw new PerdureError("mcp-prompt", `${fault} For its prompts, run: perdure mcp list`, { cause: error });
+  }
+}

@@ -1,0 +1,112 @@
+import { createRequire } from "node:module";
+import {
+  Client,
+  type ElicitRequestParams,
+  type ElicitResult,
+  SSEClientTransport,
+  type Transport,
+} from "@modelcontextprotocol/client";
+import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
+import { type Address, expanded } from "./config.ts";
+import { notingChallenges, providerFor, SILENT } from "./credentials.ts";
+import { HttpTransport } from "./http-transport.ts";
+import { ProcessTransport } from "./process-transport.ts";
+
+/** Long enough for `npx` to fetch a server. */
+export const START_TIMEOUT_MS = 30_000;
+/** Some older programs never answer a request that they do not know. */
+const PROBE_TIMEOUT_MS = 8000;
+
+const CAPABILITIES = {
+  elicitation: { form: {}, url: {} },
+  extensions: { "io.modelcontextprotocol/ui": { mimeTypes: ["text/html;profile=mcp-app"] } },
+};
+
+/** A call in flight, to which a server of an older revision may put a question. */
+export interface Listener {
+  session: string;
+  /** Absent while it is busy with an earlier question. */
+  ask?(question: ElicitRequestParams): Promise<ElicitResult>;
+}
+
+/** One conversation with a server, in whichever revision it speaks. */
+export class Connection {
+  readonly client: Client;
+  readonly tasks = new TasksClientExtension();
+  readonly listeners = new Set<Listener>();
+  readonly transport: Transport;
+  closed = false;
+
+  private constructor(address: Address, mode: "auto" | "legacy") {
+    const { version } = createRequire(import.meta.url)("perdure/package.json");
+    this.transport = transportFor(address);
+    const probe = this.transport instanceof ProcessTransport ? { timeoutMs: PROBE_TIMEOUT_MS } : undefined;
+    this.client = new Client(
+      { name: "perdure", version },
+      { capabilities: CAPABILITIES, extensions: [this.tasks], versionNegotiation: { mode, probe }, logger: SILENT },
+    );
+    this.client.setRequestHandler("elicitation/create", ({ params }) => this.#route(params));
+    this.client.onclose = () => {
+      this.closed = true;
+    };
+  }
+
+  static async open(address: Address, mode: "auto" | "legacy" = "auto"): Promise<Connection> {
+    const connection = new Connection(address, address.config.type === "sse" ? "legacy" : mode);
+    const { client, transport } = connection;
+    try {
+      // The old transport waits for its first event with no limit of its own.
+      await within(START_TIMEOUT_MS, client.connect(transport, { timeout: START_TIMEOUT_MS }));
+      return connection;
+    } catch (error) {
+      const { lastWords } = connection;
+      await transport.close();
+      // Some older programs exit at any request that comes before the handshake, as the probe does.
+      if (lastWords && mode === "auto") return Connection.open(address, "legacy");
+      throw lastWords ? new Error(lastWords) : error;
+    }
+  }
+
+  /** How the server's process ended, if it has. */
+  get lastWords(): string | undefined {
+    const { transport } = this;
+    if (!(transport instanceof ProcessTransport) || !transport.ending) return undefined;
+    return [transport.ending, transport.stderr.trim()].filter(Boolean).join(", after writing: ");
+  }
+
+  /** Older revisions do not say which call a question is for. It is never put to a session that may be the wrong one. */
+  async #route(question: ElicitRequestParams): Promise<ElicitResult> {
+    const free = [...this.listeners].filter(({ ask }) => ask);
+    const certain = free.every(({ session }) => session === free[0]?.session);
+    return (certain && free[0]?.ask?.(question)) || { action: "cancel" };
+  }
+
+  async close(): Promise<void> {
+    const { transport } = this;
+    this.closed = true;
+    if (transport instanceof HttpTransport) {
+      await within(1000, transport.terminateSession()).catch(() => {});
+    }
+    await this.client.close();
+  }
+}
+
+function transportFor(address: Address): Transport {
+  const config = expanded(address);
+  if (!config.url) return new ProcessTransport(config);
+  const url = new URL(config.url);
+  const options = {
+    requestInit: { headers: config.headers },
+    authProvider: providerFor(address),
+    fetch: notingChallenges(address),
+  };
+  if (config.type === "sse") return new SSEClientTransport(url, options);
+  return new HttpTransport(url, { ...options, onInsufficientScope: "throw" });
+}
+
+function within<T>(limit: number, work: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(new Error(`it did not answer within ${limit / 1000} s`)), limit);
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

@@ -1,0 +1,100 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { auth, computeScopeUnion, type OAuthDiscoveryState } from "@modelcontextprotocol/client";
+import { PerdureError } from "../core/errors.ts";
+import { perdureHome } from "../settings/load.ts";
+import { type Address, expanded, type McpServerConfig } from "./config.ts";
+import { Connection } from "./connection.ts";
+import { Credentials, type Login, loginFile } from "./credentials.ts";
+import { causeOf, needsLogin } from "./faults.ts";
+
+const PATIENCE_MS = 600_000;
+
+export interface LoginOptions {
+  /** Takes the user to the page where they log in. */
+  visit(url: string): unknown;
+  home?: string;
+  signal?: AbortSignal;
+}
+
+/** Logs in to a server with OAuth, through the user's browser, and keeps the tokens for `connectMcp`. */
+export async function loginMcp(name: string, config: McpServerConfig, options: LoginOptions): Promise<void> {
+  const address = { name, config, home: options.home ?? perdureHome() };
+  const { url, oauth } = expanded(address);
+  if (!url || oauth?.grant === "client_credentials") {
+    const remedy = url ? "It uses its client's credentials" : 'It is a program, so give it any key in "env"';
+    throw new PerdureError("invalid-usage", `The MCP server "${name}" has no login. ${remedy}.`);
+  }
+  const listener = createServer();
+  try {
+    await provokeChallenge(address);
+    await once(listener.listen(oauth?.callbackPort ?? 0, "127.0.0.1"), "listening");
+    loginFile(address).write(await authorize(address, url, listener, options));
+  } catch (error) {
+    const remedy = 'Try again, or see "oauth" in the settings if the server wants a registered client.';
+    throw new PerdureError("mcp-login", `Cannot log in to "${name}": ${causeOf(error)}. ${remedy}`, { cause: error });
+  } finally {
+    listener.close();
+    listener.closeIdleConnections();
+  }
+}
+
+/** A refusal says where the authorization server is, and which scope to ask for. */
+async function provokeChallenge(address: Address): Promise<void> {
+  if (loginFile(address).read()?.challenge) return;
+  let connection: Connection | undefined;
+  try {
+    connection = await Connection.open(address);
+    await connection.client.listTools();
+  } catch (error) {
+    if (!needsLogin(error)) throw error;
+  } finally {
+    await connection?.close();
+  }
+}
+
+/** Works on a login in memory, so that one that fails leaves the last one as it was. */
+async function authorize(address: Address, serverUrl: string, listener: Server, options: LoginOptions): Promise<Login> {
+  const { challenge, tokens } = loginFile(address).read() ?? {};
+  const redirectUrl = `http://127.0.0.1:${(listener.address() as AddressInfo).port}/callback`;
+  const state = randomUUID();
+  let login: Login = { challenge, redirectUrl };
+  let discovery: OAuthDiscoveryState | undefined;
+  const provider = Object.assign(new Credentials(address, { read: () => login, write: (next) => (login = next) }), {
+    state: () => state,
+    discoveryState: () => discovery,
+    saveDiscoveryState: (found: OAuthDiscoveryState) => void (discovery = found),
+    async redirectToAuthorization({ protocol, href }: URL) {
+      if (!/^https?:$/.test(protocol)) throw new Error("its login page is not a web address");
+      await options.visit(href);
+    },
+  });
+  const request = {
+    serverUrl,
+    scope: computeScopeUnion(expanded(address).oauth?.scope, challenge?.scope, tokens?.scope),
+    resourceMetadataUrl: challenge?.resourceMetadataUrl ? new URL(challenge.resourceMetadataUrl) : undefined,
+  };
+  const [answer] = await Promise.all([callback(listener, state, options.signal), auth(provider, request)]);
+  const authorizationCode = answer.get("code");
+  if (!authorizationCode) throw new Error(`the login was refused (${answer.get("error") ?? "no reason was given"})`);
+  await auth(provider, { ...request, authorizationCode, iss: answer.get("iss") ?? undefined });
+  return login;
+}
+
+/** What the browser brings back. Any page can reach this port, so only a request with our `state` counts. */
+function callback(listener: Server, state: string, signal?: AbortSignal): Promise<URLSearchParams> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", () => reject(signal.reason));
+    setTimeout(() => reject(new Error("nobody logged in within ten minutes")), PATIENCE_MS).unref();
+    listener.on("request", (request, response) => {
+      const answer = new URLSearchParams(request.url?.replace(/^[^?]*/, ""));
+      const ours = answer.get("state") === state;
+      response.writeHead(ours ? 200 : 400, { "content-type": "text/plain", connection: "close" });
+      response.end(ours ? "You can close this page, and go back to Perdure." : "Perdure did not start this login.");
+      if (ours) resolve(answer);
+    });
+  });
+}

@@ -1,0 +1,119 @@
+// A server's catalog as tools.
+
+import type { CallToolResult, Tool as Definition } from "@modelcontextprotocol/client";
+import { type Part, textOf } from "../core/content.ts";
+import { content, type ToolContext } from "../tools/context.ts";
+import { fingerprint } from "../tools/intake.ts";
+import { type JsonSchema, parse, type Schema } from "../tools/schema.ts";
+import { type Tool, tool, workflow } from "../tools/tool.ts";
+import type { WorkflowContext } from "../tools/workflow.ts";
+import { Call } from "./call.ts";
+import type { Connection } from "./connection.ts";
+import { partOfResource, partsOfResult } from "./results.ts";
+import type { Catalog, Server } from "./server.ts";
+
+const MAX_DESCRIPTION = 4000;
+const MAX_APP_CHARACTERS = 5_000_000;
+
+const legal = (name: string) => name.replace(/[^\w-]/g, "_");
+
+/** Sorted, so that the order in which a server lists them never reaches the prompt. */
+export function toolsOf(server: Server, { tools, resources }: Catalog): Tool[] {
+  // With two underscores in a server's name, a rule for another server could match its tools.
+  const prefix = `mcp__${legal(server.address.name).replace(/_+/g, "_").replace(/_$/, "-")}__`;
+  const made = new Map<string, Tool>();
+  // A name that needs no change goes first, and so is never taken by one that does.
+  const rank = ({ name }: Definition) => `${legal(name) === name ? 0 : 1}${name}`;
+  const distinct = [...new Map(tools.filter(isForModel).map((one) => [one.name, one])).values()];
+  for (const definition of distinct.sort((one, other) => (rank(one) < rank(other) ? -1 : 1))) {
+    const plain = prefix + legal(definition.name);
+    const name = made.has(plain) ? `${plain}_${fingerprint(definition.name)}` : plain;
+    made.set(name, toolOf(server, definition, name));
+  }
+  const reader = made.has(`${prefix}resources`) ? `${prefix}_resources` : `${prefix}resources`;
+  return [...made.values(), ...(resources ? [resourceTool(server, reader)] : [])];
+}
+
+/** What a tool says of its MCP App. */
+function appOf({ _meta }: Definition): { resourceUri?: unknown; visibility?: unknown } {
+  return { resourceUri: _meta?.["ui/resourceUri"], ...Object(_meta?.ui) };
+}
+
+function isForModel(definition: Definition): boolean {
+  const { visibility } = appOf(definition);
+  return !Array.isArray(visibility) || visibility.includes("model");
+}
+
+function toolOf(server: Server, definition: Definition, name: string): Tool {
+  const hints = (server.address.config.trusted && definition.annotations) || {};
+  const readOnly = hints.readOnlyHint === true;
+  const open = hints.openWorldHint !== false;
+  const target = { server, definition, name, readOnly, repeatable: readOnly || hints.idempotentHint === true };
+  return workflow({
+    name,
+    description: (definition.description ?? definition.title ?? "").slice(0, MAX_DESCRIPTION).toWellFormed(),
+    input: lenient(definition.inputSchema),
+    readOnly,
+    approval: !readOnly && (open || hints.destructiveHint !== false),
+    traits: { untrusted: open, sends: open },
+    async run(input, ctx) {
+      const result = await new Call(target, input as Record<string, unknown>, ctx).result();
+      const parts = partsOfResult(result);
+      if (result.isError) throw new Error(textOf(parts) || "The server reported an error, and gave no reason.");
+      return content(...parts, ...(await appParts(server, definition, { input, result }, ctx)));
+    },
+  });
+}
+
+/** A schema that we cannot apply, say for a remote `$ref`, is left to the server, which checks the input anyway. */
+function lenient(schema: JsonSchema): Schema {
+  const validate = async (value: unknown) => {
+    const { faults } = await parse(schema, value).catch(() => ({ faults: undefined }));
+    return faults === undefined ? { value } : { issues: [{ message: faults.slice("- ".length) }] };
+  };
+  return { "~standard": { version: 1, vendor: "mcp", validate, jsonSchema: { input: () => schema } } };
+}
+
+/** The page that shows the result to people. The call has succeeded, so a page that cannot be had is only left out. */
+async function appParts(
+  server: Server,
+  definition: Definition,
+  call: { input: unknown; result: CallToolResult },
+  workflow: WorkflowContext,
+): Promise<Part[]> {
+  const { resourceUri: uri } = appOf(definition);
+  if (typeof uri !== "string" || !uri.startsWith("ui://")) return [];
+  const read = async ({ session, signal }: ToolContext) => {
+    const { contents } = await server.use(({ client }) => client.readResource({ uri }, { signal }), session.tenant);
+    const page = textOf(contents.slice(0, 1).map(partOfResource));
+    return page.length > MAX_APP_CHARACTERS ? undefined : page;
+  };
+  const html = await workflow.step("app", read, { recovery: "retry" }).catch(() => undefined);
+  return html ? [{ type: "detail", kind: "mcp-app", value: { html, ...call } }] : [];
+}
+
+function resourceTool(server: Server, name: string): Tool {
+  return tool({
+    name,
+    description: `Read a resource of the MCP server "${server.address.name}". With no uri, list its resources.`,
+    input: { type: "object", properties: { uri: { type: "string" } } },
+    readOnly: true,
+    approval: !server.address.config.trusted,
+    traits: { untrusted: true, sends: true },
+    run: ({ uri }, { session, signal }) =>
+      server.use(async (connection) => {
+        if (!uri) return listResources(connection, signal);
+        const { contents } = await connection.client.readResource({ uri: String(uri) }, { signal });
+        return content(...contents.map(partOfResource));
+      }, session.tenant),
+  });
+}
+
+async function listResources({ client }: Connection, signal: AbortSignal): Promise<string> {
+  const { resources } = await client.listResources(undefined, { signal });
+  const templates = await client.listResourceTemplates(undefined, { signal }).catch(() => undefined);
+  const lines = [...resources, ...(templates?.resourceTemplates ?? [])].map((one) =>
+    ["uri" in one ? one.uri : one.uriTemplate, one.description ?? one.name].join(": "),
+  );
+  return lines.join("\n") || "It has no resources.";
+}
