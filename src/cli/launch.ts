@@ -13,6 +13,7 @@ import { targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { chooseModels, providerOf } from "./launch-models.ts";
+import { mcpOf, withMcp } from "./mcp-servers.ts";
 
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
 export const LAUNCH = "launch";
@@ -93,7 +94,7 @@ export function resolver(host: Host, defaults: Launch = {}): Resolve {
   };
 }
 
-/** Reads the workspace's settings, and builds the agent. It writes nothing. */
+/** Reads the workspace's settings, starts their MCP servers, and builds the agent. It writes nothing to the store. */
 export async function launchAgent(launch: Launch, host: Host = {}): Promise<Launched> {
   const workspace = launch.cwd ?? process.cwd();
   const { settings, warnings, trust } = loadSettings({ workspace });
@@ -119,13 +120,18 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
   const launched = { options, warnings, reason, model: models.model.id };
-  if (own) return { ...launched, agent: await governedTeam({ ...own, ...overrides }, record, settings) };
+  const mcp = await mcpOf(settings, workspace);
+  if (own) {
+    const equipped = withMcp({ ...own, ...overrides }, mcp, warnings);
+    return { ...launched, agent: await governedTeam(equipped, record, settings) };
+  }
 
   const { codingAgent } = await import("../coding/agent.ts");
   const { addDir: addDirs, sandbox, ask } = launch;
   const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
-  return { ...launched, agent: codingAgent({ ...place, ...overrides, protectedPaths, limits: limitsOf(launch) }) };
+  const coding = { ...place, ...overrides, protectedPaths, limits: limitsOf(launch) };
+  return { ...launched, agent: codingAgent(withMcp(coding, mcp, warnings)) };
 }
 
 /** A user's own agent, and each that it can hand off to, so that a handoff is no way round the flags and settings. */

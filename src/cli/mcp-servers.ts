@@ -2,7 +2,7 @@
 
 import type { Mcp, McpServerConfig, McpStatus } from "../mcp/index.ts";
 import type { Settings } from "../settings/settings.ts";
-import { type Agent, agent } from "../tools/agent.ts";
+import type { AgentOptions } from "../tools/agent.ts";
 
 /** For how long a process that launches many sessions takes the servers' word for what they offer. */
 const FRESH_MS = 60_000;
@@ -30,15 +30,15 @@ export async function mcpOf(settings: Settings, workspace: string, maxAge = FRES
   return mcp;
 }
 
-/** The agent with the servers' tools after its own. A server that fails adds a warning. */
-export async function withMcp(base: Agent, settings: Settings, workspace: string, warnings: string[]): Promise<Agent> {
-  const mcp = await mcpOf(settings, workspace);
+/** An agent's options with the servers' tools after its own. A server that fails adds a warning. */
+export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | undefined, warnings: string[]): T {
   if (!mcp) return base;
   warnings.push(...mcp.servers.flatMap(({ problem }) => problem?.message ?? []));
-  const added = mcp.tools.filter(({ name }) => !base.tools.some((own) => own.name === name));
+  const { tools = [], permissions } = base;
+  const added = mcp.tools.filter(({ name }) => !tools.some((own) => own.name === name));
   // The call that it makes is judged by itself, so asking about both would ask twice.
-  const allow = [...(base.permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];
-  return agent({ ...base, tools: [...base.tools, ...added], permissions: { ...base.permissions, allow } });
+  const allow = [...(permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];
+  return { ...base, tools: [...tools, ...added], permissions: { ...permissions, allow } };
 }
 
 /** A line for each server, and one for each of its prompts. They hold the servers' own words. */

@@ -1,4 +1,9 @@
-import type { CallToolResult, Tool as Definition, ElicitRequestParams, ElicitResult } from "@modelcontextprotocol/client";
+import type {
+  CallToolResult,
+  Tool as Definition,
+  ElicitRequestParams,
+  ElicitResult,
+} from "@modelcontextprotocol/client";
 import type { InputResponses } from "@modelcontextprotocol/client/ext/tasks";
 import { PerdureError } from "../core/errors.ts";
 import { OutcomeUnknown, type ToolContext } from "../tools/context.ts";

@@ -1,5 +1,5 @@
 import { textOf } from "../core/content.ts";
-import { type Problem, PerdureError } from "../core/errors.ts";
+import { PerdureError, type Problem } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { McpServerConfig } from "./config.ts";

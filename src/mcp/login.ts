@@ -65,7 +65,9 @@ async function authorize(address: Address, serverUrl: string, listener: Server, 
   const provider = Object.assign(new Credentials(address, { read: () => login, write: (next) => (login = next) }), {
     state: () => state,
     discoveryState: () => discovery,
-    saveDiscoveryState: (found: OAuthDiscoveryState) => void (discovery = found),
+    saveDiscoveryState(found: OAuthDiscoveryState) {
+      discovery = found;
+    },
     async redirectToAuthorization({ protocol, href }: URL) {
       if (!/^https?:$/.test(protocol)) throw new Error("its login page is not a web address");
       await options.visit(href);

@@ -7,7 +7,11 @@ import type { WorkflowContext } from "../tools/workflow.ts";
 type Form = ElicitRequestFormParams["requestedSchema"];
 
 /** Asks until the answer fits the server's form, or the person declines. */
-export async function elicit(server: string, request: ElicitRequestParams, ctx: WorkflowContext): Promise<ElicitResult> {
+export async function elicit(
+  server: string,
+  request: ElicitRequestParams,
+  ctx: WorkflowContext,
+): Promise<ElicitResult> {
   const question = `The MCP server "${server}" asks: ${request.message}`;
   if (request.mode === "url") {
     const answer = await ctx.ask<unknown>(`${question}\nOpen ${request.url} and answer "done", or answer "decline".`);
@@ -33,7 +37,7 @@ function refusalIn(answer: unknown): "decline" | "cancel" | undefined {
 function filledIn({ properties = {}, required = [] }: Form, answer: unknown): unknown {
   const names = Object.keys(properties);
   const [only, other] = names.length === 1 ? names : required;
-  const value = typeof answer === "string" ? valueOf(answer) : answer;
+  const value = typeof answer === "string" ? literalOf(answer) : answer;
   const defaults = Object.entries(properties).flatMap(([name, field]) =>
     field.default === undefined ? [] : [[name, field.default]],
   );
@@ -43,7 +47,7 @@ function filledIn({ properties = {}, required = [] }: Form, answer: unknown): un
   return { ...Object.fromEntries(defaults), [only]: properties[only]?.type === "string" ? answer : value };
 }
 
-function valueOf(text: string): unknown {
+function literalOf(text: string): unknown {
   if (/^(y|yes|n|no)$/i.test(text.trim())) return /y/i.test(text);
   try {
     return JSON.parse(text);

@@ -55,7 +55,8 @@ export const callTool =
     // The SDK would report a result that misses its schema as a failure, though the effect has happened.
     const toolDefinition = { ...definition, outputSchema: undefined };
     const outcome = await connection.tasks.callTool(params, { ...options, toolDefinition, allowInputRequired: true });
-    if (outcome.kind === "task") return { kind: "task", id: outcome.task.taskId, interval: outcome.task.pollIntervalMs };
+    if (outcome.kind === "task")
+      return { kind: "task", id: outcome.task.taskId, interval: outcome.task.pollIntervalMs };
     const result: unknown = outcome.result;
     if (!isInputRequiredResult(result)) return { kind: "result", result: outcome.result };
     return { kind: "input", requests: result.inputRequests ?? {}, state: result.requestState };

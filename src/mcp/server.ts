@@ -1,5 +1,5 @@
-import type { Prompt, Tool as Definition } from "@modelcontextprotocol/client";
-import { type Problem, PerdureError } from "../core/errors.ts";
+import type { Tool as Definition, Prompt } from "@modelcontextprotocol/client";
+import { PerdureError, type Problem } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Address } from "./config.ts";
 import { Connection, START_TIMEOUT_MS } from "./connection.ts";

@@ -45,7 +45,19 @@ const mcpServers = (foreign: boolean) => {
     cwd: path,
     url,
     headers: record(anyText),
+    oauth: object(
+      {
+        grant: oneOf(["authorization_code", "client_credentials"]),
+        clientId: text,
+        clientSecret: text,
+        clientMetadataUrl: url,
+        scope: text,
+        callbackPort: count,
+      },
+      { foreign },
+    ),
     trusted: flag,
+    timeout: duration,
   };
   const server = checked(object(fields, { foreign }), ({ command, url }) =>
     !command === !url ? 'needs either "command" or "url"' : undefined,
