@@ -25,6 +25,9 @@ export interface OAuthConfig {
   grant?: "authorization_code" | "client_credentials";
   clientId?: string;
   clientSecret?: string;
+  /** For `"client_credentials"`, in place of a secret: a PKCS #8 key in PEM, and its algorithm, ES256 by default. */
+  privateKey?: string;
+  algorithm?: string;
   /** Where a document describes the client. It serves as the client's id. */
   clientMetadataUrl?: string;
   scope?: string;

@@ -7,6 +7,7 @@ import {
   type FetchLike,
   type OAuthClientMetadata,
   type OAuthClientProvider,
+  PrivateKeyJwtProvider,
   type SdkLogger,
   type StoredOAuthClientInformation,
   type StoredOAuthTokens,
@@ -93,9 +94,18 @@ export class Credentials implements OAuthClientProvider {
 
 /** Before a login there is none, so that a run never registers a client that nobody asked for. */
 export function providerFor(address: Address): OAuthClientProvider | undefined {
-  const { grant, clientId = "", clientSecret = "", scope } = expanded(address).oauth ?? {};
+  const {
+    grant,
+    clientId = "",
+    clientSecret = "",
+    privateKey,
+    algorithm = "ES256",
+    scope,
+  } = expanded(address).oauth ?? {};
   if (grant === "client_credentials") {
-    return new ClientCredentialsProvider({ clientId, clientSecret, scope, logger: SILENT });
+    const client = { clientId, scope, logger: SILENT };
+    if (privateKey) return new PrivateKeyJwtProvider({ ...client, privateKey, algorithm });
+    return new ClientCredentialsProvider({ ...client, clientSecret });
   }
   return loginFile(address).read()?.tokens && new Credentials(address);
 }

@@ -50,6 +50,8 @@ const mcpServers = (foreign: boolean) => {
         grant: oneOf(["authorization_code", "client_credentials"]),
         clientId: text,
         clientSecret: text,
+        privateKey: text,
+        algorithm: text,
         clientMetadataUrl: url,
         scope: text,
         callbackPort: count,
