@@ -87,6 +87,7 @@ function advance(call: Call, scene: Scene): Effect[] {
     case "requested":
       if (call.recovery === "replay") return [start(call, "replay")];
       if (call.cancelled) return [abandon(call)];
+      if (call.exclusive && scene.open.find(({ exclusive }) => exclusive === call.exclusive) !== call) return [];
       return [{ type: call.kind === "spawn" ? "child" : "review", call }];
     case "running":
       return call.recovery === "replay"

@@ -109,6 +109,8 @@ export interface EventData {
     /** The user on whose behalf it runs. */
     by?: string;
     readOnly?: true;
+    /** Calls that name the same thing take turns, in the order that they were requested. */
+    exclusive?: string;
     /** A compensation, which cancellation does not reach. */
     shielded?: true;
     /** The model's output limit cut it short. */

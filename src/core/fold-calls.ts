@@ -101,6 +101,7 @@ function open(state: State, { seq, data }: Event<"call.requested">): void {
     ordered: data.order !== undefined,
     follows: data.follows,
     readOnly: data.readOnly,
+    exclusive: data.exclusive,
     shielded: data.shielded,
     cut: data.cut,
     input: data.order ?? seq,

@@ -94,6 +94,7 @@ export interface Call {
   ordered?: boolean;
   follows?: string;
   readOnly?: boolean;
+  exclusive?: string;
   shielded?: boolean;
   cut?: boolean;
   /** The event that holds its input. */

@@ -83,6 +83,7 @@ export const DATA_SHAPES: Record<EventType, Check> = {
     name: text,
     hash: text,
     parent: maybe(call),
+    exclusive: maybe(text),
     by,
   }),
   "call.reviewed": shape({ call }),
