@@ -5,10 +5,11 @@ import { type Draft, draft, type Waiting } from "../core/events.ts";
 import { type Limits, tighten } from "../core/limits.ts";
 import { outlook } from "../core/outlook.ts";
 import { type Call, recall, type State } from "../core/state.ts";
-import { tokensOf } from "../core/usage.ts";
+import { NO_USAGE, tokensOf } from "../core/usage.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
+import { undoSubagent } from "./compensation.ts";
 import { newSession } from "./creation.ts";
 import { childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
@@ -24,7 +25,18 @@ type Spawn = NonNullable<NestedCall["spawn"]>;
 export async function performChild(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   const spawn = (await run.replays.get(call.parent ?? "")?.issued(call.id))?.spawn;
   if (!spawn) throw new PerdureError("divergence", `The workflow no longer spawns ${call.name}.`);
-  return call.wait ? drive(run, call, spawn, stop) : create(run, call, spawn);
+  if (spawn.undoes) run.host.orderedTools.set(undoSubagent.name, undoSubagent);
+  if (call.wait) return drive(run, call, spawn, stop);
+  return spawn.undoes ? orderUndo(run, call, spawn.undoes) : create(run, call, spawn);
+}
+
+/** The order is keyed by the call, so giving it again after a crash changes nothing. */
+async function orderUndo({ host, journal }: Run, call: Call, name: string): Promise<Draft[]> {
+  const row = await host.store.find(journal.row.tenant, { name });
+  if (row?.parent !== journal.row.id) return refuse(call, "error", `The subagent's session ${name} is gone.`);
+  await journal.synced();
+  await host.store.post(postOf(row, draft("order.received", { tool: undoSubagent.name }, [json({})]), call.id));
+  return [draft("wait.opened", { call: call.id, kind: "child", name })];
 }
 
 /** It logs its own events, so that siblings that start together each see what the others have reserved. */
@@ -74,7 +86,7 @@ function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits |
   return tighten(limits, asked);
 }
 
-async function drive(run: Run, call: Call, { agent }: Spawn, stop: Stop): Promise<Draft[]> {
+async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop): Promise<Draft[]> {
   const { store, clock, ownership } = run.host;
   const seen = run.state.seq;
   await run.journal.synced();
@@ -91,8 +103,11 @@ async function drive(run: Run, call: Call, { agent }: Spawn, stop: Stop): Promis
   run.ctx.addTaint(recall<Taint>(child, TAINT) ?? {});
   const { state, wakeAt } = outlook(child, clock.now());
   const waiting = state === "waiting" ? result.waiting : [];
-  const data = { call: call.id, seen, usage: result.usage, waiting: waiting.map(briefly), wakeAt };
+  // What a child spent before it was told to undo has been counted.
+  const usage = undoes ? NO_USAGE : result.usage;
+  const data = { call: call.id, seen, usage, waiting: waiting.map(briefly), wakeAt };
   const report = draft("child.reported", data, waiting.length ? [json(waiting)] : undefined);
+  if (state === "idle" && undoes && result.error) return [report, ...refuse(call, "error", result.error.message)];
   if (state === "idle") return [report, draft("call.finished", { call: call.id, status: "ok" }, [json(result)])];
   const { failure, epoch } = child;
   if (failure?.epoch !== epoch) return [report];

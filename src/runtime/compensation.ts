@@ -1,7 +1,9 @@
 import { dataOf } from "../core/content.ts";
+import { messageOf } from "../core/errors.ts";
 import { callId, seqOf } from "../core/events.ts";
+import type { ToolContext } from "../tools/context.ts";
 import { parse } from "../tools/schema.ts";
-import type { Tool } from "../tools/tool.ts";
+import { type Tool, workflow } from "../tools/tool.ts";
 import type { Run } from "./run.ts";
 
 /** A workflow that is replayed over the log of a finished call, only to find that call's compensations. */
@@ -27,7 +29,7 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
     if (event.data.call === id) found.output = event.seq;
     if (undoers.has(event.data.call)) found.spent = true;
   }
-  const nothing: Tool = { name, description: "", recovery: "retry", run() {} };
+  const nothing = doNothing(name);
   if (found.spent || !found.output) return nothing;
 
   const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.host.orderedTools.get(name);
@@ -50,4 +52,54 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
     timeout: typeof timeout === "function" ? timeout(input) : timeout,
     run: (_, ctx) => compensate(input, output, ctx),
   };
+}
+
+export const doNothing = (name: string): Tool => ({ name, description: "", recovery: "retry", run() {} });
+
+/** Of a workflow's compensations, the places of those that an earlier try at undoing it got done. */
+export async function stepsTakenBack(run: Run, id: string, undoer: string): Promise<Set<number>> {
+  const tries = new Map<string, number>();
+  const places = new Map<string, number>();
+  const done = new Set<number>();
+  for (const event of await run.journal.after(seqOf(id))) {
+    if (event.seq >= seqOf(undoer)) break;
+    if (event.type === "call.requested") {
+      const { kind, name, parent = "" } = event.data;
+      const place = tries.get(parent);
+      if (kind === "undo" && name === id) tries.set(callId(event.seq), 0);
+      if (place === undefined) continue;
+      places.set(callId(event.seq), place);
+      tries.set(parent, place + 1);
+    } else if (event.type === "call.finished" && event.data.status === "ok") {
+      const place = places.get(event.data.call);
+      if (place !== undefined) done.add(place);
+    }
+  }
+  return done;
+}
+
+/** What a subagent that has ended is ordered to do when the call that spawned it is taken back. */
+export const undoSubagent: Tool = workflow({
+  name: "perdure_undo.subagent",
+  hidden: true,
+  async run(_, ctx) {
+    const calls = await ctx.step("find", (step) => compensableCalls(step, ctx.tools), { recovery: "retry" });
+    const faults: string[] = [];
+    for (const { id, name } of calls.toReversed()) {
+      await ctx.undo(id).catch((error) => faults.push(`${name}: ${messageOf(error)}`));
+    }
+    if (faults.length) throw new Error(faults.join("\n"));
+  },
+});
+
+async function compensableCalls(ctx: ToolContext, tools: readonly Tool[]) {
+  const events = await ctx.events();
+  const succeeded = new Set(
+    events.map(({ type, data }) => type === "call.finished" && data.status === "ok" && data.call),
+  );
+  return events.flatMap(({ type, data, seq }) => {
+    if (type !== "call.requested" || data.parent || data.readOnly || !succeeded.has(callId(seq))) return [];
+    const tool = tools.find(({ name }) => name === data.name);
+    return tool?.compensate || tool?.recovery === "replay" ? [{ id: callId(seq), name: data.name }] : [];
+  });
 }

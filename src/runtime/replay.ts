@@ -20,11 +20,12 @@ export class Divergence extends PerdureError {
 
 /** A nested call, as the code made it. */
 export interface NestedCall {
-  data: Pick<EventData["call.requested"], "kind" | "name" | "hash" | "readOnly" | "shielded">;
+  data: Pick<EventData["call.requested"], "kind" | "name" | "hash" | "readOnly" | "exclusive" | "shielded">;
   input?: Part[];
   tool?(): Tool | undefined | Promise<Tool | undefined>;
   wait?: Omit<EventData["wait.opened"], "call">;
-  spawn?: { agent: Agent } & SpawnOptions;
+  /** `undoes` names a child that has ended, and is to run the compensations of its calls. */
+  spawn?: { agent: Agent; undoes?: string } & SpawnOptions;
   settle(status: CallStatus, content: Part[], id: string): void;
   /** Once it is in the log. */
   id?: string;

@@ -2,12 +2,13 @@ import { dataOf, json, type Part, textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { CallStatus } from "../core/events.ts";
+import type { Result } from "../core/result.ts";
 import type { ToolContext } from "../tools/context.ts";
 import type { Passage } from "../tools/gateway.ts";
 import { fingerprint, isReadOnly, partsOf } from "../tools/intake.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Nested, StepOptions, WorkflowContext } from "../tools/workflow.ts";
-import { type Undoing, undoTool } from "./compensation.ts";
+import { doNothing, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
 
@@ -22,6 +23,7 @@ type Request = Omit<NestedCall, "settle">;
  */
 export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passage, input: unknown): Promise<Ended> {
   const { undoes } = tool as Undoing;
+  const spent = undoes ? await stepsTakenBack(run, undoes, ctx.callId) : undefined;
   await replay.load(undoes);
   const workflow = new Workflow(run, replay);
   const ended = await replay.orDivergence(
@@ -38,7 +40,7 @@ export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passa
     }),
   );
   await replay.settle();
-  const { done, faults } = "error" in ended || undoes ? await workflow.compensate() : { done: [], faults: [] };
+  const { done, faults } = "error" in ended || undoes ? await workflow.compensate(spent) : { done: [], faults: [] };
   await replay.finish();
 
   if (undoes) return faults.length ? { error: new Error(faults.join("\n")) } : { value: undefined };
@@ -87,8 +89,18 @@ class Workflow {
       ask: (question, { form, timeout } = {}) =>
         wait("question", { kind: "question", until: until(timeout) }, partsOf({ question, form })),
       spawn: (agent, prompt, options) => {
-        const data = { kind: "spawn", name: agent.name, hash: fingerprint(prompt) } as const;
-        return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } });
+        const data = {
+          kind: "spawn",
+          name: agent.name,
+          hash: fingerprint(prompt),
+          exclusive: agent.exclusive,
+        } as const;
+        return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } }, (content) => {
+          // A child that stops early, and so fails its caller, has still done work that may be wanted.
+          if (!undoes) return;
+          const spawn = { agent, undoes: (dataOf(content) as Result).session };
+          this.#compensations.push({ name: agent.name, request: { data: { ...data, shielded: true }, spawn } });
+        });
       },
       compute: (work) => this.#replay.compute(work),
       undo: (id) => this.#nest(this.#undo(id)),
@@ -149,11 +161,12 @@ class Workflow {
     return Object.assign(promise, { cancel: () => this.#replay.cancel(request as NestedCall) });
   }
 
-  /** One that fails does not keep the others from running. */
-  async compensate(): Promise<{ done: string[]; faults: string[] }> {
+  /** One that fails does not keep the others from running. `spent` has the places of those that succeeded before. */
+  async compensate(spent?: ReadonlySet<number>): Promise<{ done: string[]; faults: string[] }> {
     const done: string[] = [];
     const faults: string[] = [];
-    for (const { name, request } of this.#compensations.toReversed()) {
+    for (const [place, { name, request }] of this.#compensations.toReversed().entries()) {
+      if (spent?.has(place)) request.tool = () => doNothing(name);
       const compensation = this.#nest(request, undefined, true).then(
         () => done.push(name),
         (error) => faults.push(`${name} could not be taken back: ${messageOf(error)}`),

@@ -6,6 +6,7 @@ import type { Turn } from "./timeline.ts";
 
 /** A call that may have changed something that no snapshot holds. */
 export interface OutsideEffect {
+  /** A subagent's call is named by the turn's call that led to it, its session and its own id: `c9.task-1f.c7`. */
   call: string;
   tool: string;
   input: unknown;
@@ -23,25 +24,49 @@ interface Call {
   started?: true;
   replayed?: boolean;
   status?: CallStatus;
+  /** The session that it spawned. */
+  child?: string;
 }
+
+/** The logs of a session's subagents, at any depth, by name. */
+export type ChildLogs = ReadonlyMap<string, readonly Event[]>;
 
 /** The coding agent's tools that change only the session or its sandbox. */
 const INWARD = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
 
-/** The calls of a turn that reach beyond the workspace's files, in the order that they were made. */
-export function effectsOf(turn: Turn, tools: readonly Tool[]): OutsideEffect[] {
+/** The calls of a turn and its subagents that reach beyond the workspace's files, in the order that they were made. */
+export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
   const workspace = turn.stretches[0]?.workspace;
-  return callsOf(turn.events).flatMap((call): OutsideEffect[] => {
-    const note = reachOf(call, workspace);
-    if (note === undefined) return [];
-    const effect = { call: call.id, tool: call.request.data.name, input: call.input };
-    if (call.request.seq < (turn.forkedAt ?? 0)) return [{ ...effect, state: "lasting", note: "made before the fork" }];
-    const tool = tools.find(({ name }) => name === effect.tool);
-    const compensable = call.status === "ok" && (tool?.compensate || mayCompensate(call, tools));
+  /** A call can be compensated only if it and all that led to it succeeded. */
+  function effects(call: Call, path: string[], reachable: boolean): OutsideEffect[] {
+    const { name } = call.request.data;
+    const [top = call.id, child] = path;
+    const live = reachable && call.status === "ok";
+    const inherited = childrenOf(call).flatMap((child) =>
+      callsOf(logs.get(child) ?? [])
+        .filter((inner) => !isOrdered(inner))
+        .flatMap((inner) => effects(inner, [top, child], live)),
+    );
+    const reach = reachOf(call, workspace, logs);
+    if (reach === undefined) return inherited;
+    const tool = tools.find((one) => one.name === name);
+    // A subagent may have tools that its parent lacks, and then only trying tells.
+    const compensable = live && (tool?.compensate || (child && !tool) || mayCompensate(call, tools));
+    const note = [child && "by a subagent", reach].filter(Boolean).join("; ") || undefined;
     const state = compensable ? "compensable" : "lasting";
-    return [{ ...effect, state, note: note || undefined }];
+    return [{ call: [...path, call.id].join("."), tool: name, input: call.input, state, note }, ...inherited];
+  }
+  return callsOf(turn.events).flatMap((call) => {
+    const found = effects(call, [], true);
+    if (call.request.seq >= (turn.forkedAt ?? 0)) return found;
+    return found.map((effect): OutsideEffect => ({ ...effect, state: "lasting", note: "made before the fork" }));
   });
 }
+
+/** The only order that a subagent gets is to undo. */
+const isOrdered = ({ request }: Call) => request.data.order !== undefined;
+
+const childrenOf = ({ child, nested }: Call): string[] => (child ? [child] : nested.flatMap(childrenOf));
 
 /** A step's compensation is known only to the code that made it, so any finished step may have one. */
 function mayCompensate({ nested }: Call, tools: readonly Tool[]): boolean {
@@ -54,12 +79,13 @@ function mayCompensate({ nested }: Call, tools: readonly Tool[]): boolean {
 }
 
 /** Undefined if the call stayed inside. Else what is known of how it went further, which may be nothing. */
-function reachOf(call: Call, workspace: string | undefined): string | undefined {
+function reachOf(call: Call, workspace: string | undefined, logs?: ChildLogs): string | undefined {
   const { kind, name, readOnly } = call.request.data;
-  if (kind === "spawn") return "a subagent, whose own log lists its calls";
-  if (readOnly || !call.started || kind === "wait" || kind === "undo") return undefined;
+  if (kind === "spawn")
+    return call.child && logs && !logs.has(call.child) ? "a subagent, whose log is not here" : undefined;
+  if (readOnly || !call.started || kind === "wait" || kind === "undo" || name === "task.role") return undefined;
   if (call.nested.length) {
-    const notes = call.nested.flatMap((nested) => reachOf(nested, workspace) ?? []);
+    const notes = call.nested.flatMap((nested) => reachOf(nested, workspace, logs) ?? []);
     return notes.length ? [...new Set(notes)].filter(Boolean).join("; ") : undefined;
   }
   if (workspace !== undefined && kind === "tool") {
@@ -75,11 +101,13 @@ function reachOf(call: Call, workspace: string | undefined): string | undefined 
   return call.status === "ok" ? "" : call.status === "error" ? "failed, perhaps part way" : "its outcome is unknown";
 }
 
-/** Corrects an effect whose compensations have run, since a workflow's steps may have had none. */
-export function checkCompensated(effect: OutsideEffect, events: readonly Event[]): OutsideEffect {
-  const calls = callsOf(events);
-  const steps = calls.find(({ id }) => id === effect.call)?.nested ?? [];
-  const undoers = calls.flatMap(({ nested }) => nested).filter(({ request }) => request.data.name === effect.call);
+/** Corrects an effect whose compensations have run, since a workflow's steps or a subagent's call may have had none. */
+export function checkCompensated(tried: OutsideEffect, events: readonly Event[], logs: ChildLogs): OutsideEffect {
+  const [top, child, own = top] = tried.call.split(".");
+  const calls = callsOf(child ? (logs.get(child) ?? []) : events);
+  const steps = calls.find(({ id }) => id === own)?.nested ?? [];
+  const undoers = calls.flatMap(({ nested }) => nested).filter(({ request }) => request.data.name === own);
+  const effect = child ? asChildLogged(tried, undoers, calls.some(isOrdered)) : tried;
   // A tool's own `compensate` covers all that the tool did, and is not replayed.
   if (effect.state !== "compensated" || !undoers.some(({ replayed }) => replayed)) return effect;
   const undone = undoers.flatMap(({ nested }) => nested).map(({ request }) => request.data.name);
@@ -89,6 +117,16 @@ export function checkCompensated(effect: OutsideEffect, events: readonly Event[]
     .map(({ request }) => request.data.name)
     .filter((name) => !undone.includes(name));
   return left.length ? { ...effect, note: `but for ${left.join(", ")}` } : effect;
+}
+
+/** A subagent's calls are taken back all together, and its own log says how each went. */
+function asChildLogged(effect: OutsideEffect, undoers: Call[], asked: boolean): OutsideEffect {
+  const note = "by a subagent";
+  if (effect.state === "lasting" || effect.state === "compensable") return effect;
+  if (undoers.some(({ status }) => status === "ok")) return { ...effect, state: "compensated", note };
+  if (undoers.length) return { ...effect, state: "failed" };
+  if (effect.state === "failed" && !asked) return effect;
+  return { ...effect, state: "lasting", note: `${note}; it has no compensation` };
 }
 
 function callsOf(events: readonly Event[]): Call[] {
@@ -108,6 +146,9 @@ function callsOf(events: readonly Event[]): Call[] {
     } else if (event.type === "call.finished") {
       const call = calls.get(event.data.call);
       if (call) call.status = event.data.status;
+    } else if (event.type === "wait.opened" && event.data.kind === "child") {
+      const call = calls.get(event.data.call);
+      if (call) call.child = event.data.name;
     } else if (event.type === "record" && event.data.namespace === "connection") {
       latest?.hosts.add(String(Object(event.data.value).host));
     }

@@ -1,4 +1,5 @@
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import { childLogs } from "../../runtime/child-logs.ts";
 import type { ToolContext } from "../../tools/context.ts";
 import { type Tool, workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
@@ -48,7 +49,8 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
         report.files = report.files.filter(({ path }) => !left.some((file) => file.path === path));
       }
       if (request.compensate || request.action === "compensate") {
-        for (const effect of report.effects.toReversed()) await compensate(effect, ctx);
+        const undone = new Map<string, Promise<void>>();
+        for (const effect of report.effects.toReversed()) await compensate(effect, undone, ctx);
       }
       report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, step), retry);
       if (to !== undefined) ctx.rewind(to);
@@ -80,8 +82,12 @@ async function plan(request: UndoRequest, home: string, tools: readonly Tool[], 
   }
   const timeline = timelineOf(await ctx.events());
   const turns = turnsFor(request, timeline);
+  const logs = await childLogs(
+    ctx,
+    turns.flatMap((turn) => turn.events),
+  );
   const effects = turns
-    .flatMap((turn) => effectsOf(turn, tools))
+    .flatMap((turn) => effectsOf(turn, tools, logs))
     .map((effect) => timeline.settled.get(effect.call) ?? effect);
   const report = { action, turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })) };
   const blank: UndoReport = { ...report, files: [], merged: [], kept: [], effects, warnings: [] };
@@ -132,16 +138,27 @@ async function restore(change: NonNullable<Trace["change"]>, home: string, since
 /** The trace is a record, and not the undo's result, since a guardrail may rewrite that. Gives the effects. */
 async function leaveTrace({ action, turns, change, ...report }: UndoReport, ctx: ToolContext) {
   const events = await ctx.events();
-  const effects = report.effects.map((effect) => checkCompensated(effect, events));
+  const logs = await childLogs(
+    ctx,
+    events.filter(({ seq }) => turns.some((turn) => turn.seq <= seq)),
+  );
+  const effects = report.effects.map((effect) => checkCompensated(effect, events, logs));
   const trace: Trace = { action, turns, change, effects };
   await ctx.remember(UNDO, trace, { local: true });
   return effects;
 }
 
-async function compensate(effect: OutsideEffect, ctx: WorkflowContext): Promise<void> {
+/** `undone` has each of the turn's calls that was tried, since several of a subagent's effects may go back to one. */
+async function compensate(
+  effect: OutsideEffect,
+  undone: Map<string, Promise<void>>,
+  ctx: WorkflowContext,
+): Promise<void> {
   if (effect.state !== "compensable" && effect.state !== "failed") return;
   try {
-    await ctx.undo(effect.call);
+    const [call = ""] = effect.call.split(".");
+    if (!undone.has(call)) undone.set(call, ctx.undo(call));
+    await undone.get(call);
     Object.assign(effect, { state: "compensated", note: undefined });
   } catch (error) {
     Object.assign(effect, { state: "failed", note: messageOf(error) });
