@@ -38,7 +38,7 @@ export async function launchSession(runtime: Runtime, name: string, flags: Launc
   inform(paint("dim", printable(facts.filter(Boolean).join(" · "))));
   if (reason) inform(`Using ${model}, since ${reason}. Choose another with --model, or in the settings.`);
   for (const warning of warnings) warn(warning);
-  return { session, workflow };
+  return { session, workflow, options };
 }
 
 /** Runs a session that exists, with the agent that it remembers. */

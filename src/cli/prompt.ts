@@ -45,3 +45,12 @@ async function readImage(path: string): Promise<ImagePart> {
 
 const tooLarge = (what: string, remedy: string) =>
   new PerdureError("invalid-prompt", `${what} holds more than 32 MB. ${remedy}`);
+
+/** JSON where it is that, or else the words themselves. The workflow's schema says whether they will do. */
+export function workflowInput(words: string): unknown {
+  try {
+    return JSON.parse(words);
+  } catch {
+    return words;
+  }
+}

@@ -71,7 +71,7 @@ export async function configure(run: Run, model: Model | undefined): Promise<Con
   return { agent, model, setup, size: bytesOf(JSON.stringify(setup)) };
 }
 
-function setupOf(agent: Agent, model: Model | undefined): Setup {
+export function setupOf(agent: Agent, model: Model | undefined): Setup {
   const { instructions = "", effort, maxOutputTokens, temperature, hostedTools } = agent;
   const output = agent.output && jsonSchemaOf(agent.output, `the output of ${agent.name}`);
   const own = Object.entries({ effort, maxOutputTokens, temperature, hostedTools, output });

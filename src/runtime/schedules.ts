@@ -47,7 +47,8 @@ interface Standing {
   last?: number;
 }
 
-const KEEPER = "perdure-schedule";
+/** The agent of the sessions that keep schedules. */
+export const KEEPER = "perdure-schedule";
 const LATE_MS = 60_000;
 const MAX_NAME = 100;
 const NEVER = Number.MIN_SAFE_INTEGER;

@@ -6,7 +6,7 @@ import { launchSession } from "../carry-on.ts";
 import { drive, type Work } from "../drive.ts";
 import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
-import { readWords, withImages } from "../prompt.ts";
+import { readWords, withImages, workflowInput } from "../prompt.ts";
 import { withRuntime } from "../sessions.ts";
 
 interface Flags extends LaunchFlags {
@@ -46,15 +46,6 @@ async function latest(runtime: Runtime, { cwd: workspace = process.cwd() }: Flag
   const [status] = await runtime.list({ workspace, archived: false, limit: 1 });
   if (status) return status.session;
   throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
-}
-
-/** JSON where it is that, or else the words themselves. The workflow's schema says whether they will do. */
-function workflowInput(words: string): unknown {
-  try {
-    return JSON.parse(words);
-  } catch {
-    return words;
-  }
 }
 
 /** The prompt's first words, so that a list of sessions can be read, and chance, so that no two are the same. */

@@ -1,0 +1,162 @@
+import { constants } from "node:os";
+import { type Command, Option } from "commander";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import { draft } from "../../core/events.ts";
+import { postOf } from "../../runtime/inbox.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { KEEPER, type Schedule } from "../../runtime/schedules.ts";
+import { fixTiming, type Timing } from "../../runtime/timing.ts";
+import { commandsFor } from "../advice.ts";
+import { launchSession } from "../carry-on.ts";
+import { commandLine } from "../command-line.ts";
+import { withoutCredentials } from "../credentials.ts";
+import { EXIT, problemOf } from "../exit.ts";
+import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { describeSpan } from "../format.ts";
+import { LAUNCH } from "../launch.ts";
+import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
+import { readWords, workflowInput } from "../prompt.ts";
+import { withRuntime } from "../sessions.ts";
+import { findSession } from "../with-store.ts";
+
+type SetFlags = LaunchFlags & Timing & { session?: string };
+type RunFlags = StoreFlags & { once?: boolean; concurrency: number };
+
+export default (command: Command) => {
+  command.description("Send prompts later, or again and again");
+  withStoreFlags(command.command("list", { isDefault: true }))
+    .description("List the schedules")
+    .action(list);
+  withLaunchFlags(withStoreFlags(command.command("set")))
+    .description("Set a schedule, or replace the one of that name")
+    .argument("<name>")
+    .argument("<prompt>", "what to do, or - to read that from standard input")
+    .option("--after <duration>", "once, after a delay such as 90m")
+    .option("--at <date>", "once, at a time such as 2030-01-31T09:00")
+    .option("--cron <pattern>", 'again and again, as in "0 9 * * MON-FRI"')
+    .option("--time-zone <name>", "as in Europe/Oslo (default: this machine's)")
+    .addOption(new Option("--missed <rule>", "for firings over a minute late").choices(["once", "skip"]))
+    .option("-s, --session <name>", "the session to create or continue (default: the schedule's name)")
+    .action(set);
+  withStoreFlags(command.command("remove"))
+    .description("Remove a schedule, and keep its session")
+    .argument("<name>")
+    .action(remove);
+  withStoreFlags(command.command("run"))
+    .description("Keep running whatever is due: schedules, timers and suspended turns")
+    .option("--once", "exit when nothing is due")
+    .option("--concurrency <n>", "how many sessions run at once", count, 8)
+    .action((flags: RunFlags) => withRuntime(flags, (runtime) => run(runtime, flags)));
+};
+
+async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
+  const words = await readWords(prompt);
+  const timing = await fixTiming(flags, Date.now());
+  if (flags.at && "at" in timing && timing.at < Date.now()) {
+    throw new PerdureError("invalid-schedule", `${flags.at} has passed. Give a later date, or use --after.`);
+  }
+  await withRuntime(flags, async (runtime, store) => {
+    const { session, workflow, options } = await launchSession(runtime, flags.session ?? name, flags, { store });
+    const schedule = workflow
+      ? await runtime.session(workflow, session.name, options).schedule(name, workflowInput(words), flags)
+      : await session.schedule(name, words, flags);
+    // Nothing drives the session now, so the flags reach one that exists through its inbox.
+    const value = options.records[LAUNCH];
+    if (JSON.stringify(await session.recall(LAUNCH)) !== JSON.stringify(value)) {
+      const record = draft("record", { namespace: LAUNCH, value, local: "store" });
+      await runtime.store.post(postOf(await findSession(runtime.store, session.name), record));
+    }
+    await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
+    const where = flags.store ? ["--store", withoutCredentials(flags.store)] : [];
+    inform(`It fires while this runs:\n  ${commandLine(["schedule", "run"], where)}`);
+  });
+}
+
+async function list(flags: StoreFlags): Promise<void> {
+  const schedules = await withRuntime(flags, (runtime) => runtime.schedules());
+  if (flags.json) return printJson(schedules);
+  if (schedules.length) return print(tableOf(schedules));
+  inform(
+    `No schedules. Set one with: ${commandLine(["schedule", "set", "daily", "your task"], ["--cron", "0 9 * * *"])}`,
+  );
+}
+
+async function remove(name: string, flags: StoreFlags): Promise<void> {
+  if (!(await withRuntime(flags, (runtime) => runtime.unschedule(name)))) {
+    throw new PerdureError("no-schedule", `There is no schedule "${name}". To list them, run: perdure schedule`);
+  }
+  if (flags.json) await printJson({ removed: name });
+  else inform(`Removed ${name}.`);
+}
+
+function tableOf(schedules: Schedule[]): string {
+  const now = Date.now();
+  const rows = schedules.map(({ name, session = "(deleted)", cron, timeZone, next }) => {
+    const wait = next === undefined || next <= now ? "due" : `in ${describeSpan(next - now)}`;
+    const coming = next === undefined ? "never" : `${new Date(next).toISOString().replace(/\.\d+/, "")} (${wait})`;
+    return [name, session, cron ? `${cron} ${timeZone}` : "once", coming].map((cell) => excerpt(cell, 200));
+  });
+  return table([["SCHEDULE", "SESSION", "WHEN", "NEXT"], ...rows]);
+}
+
+async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
+  const stopped = new Promise<void>((resolve) => {
+    for (const signal of ["SIGINT", "SIGTERM"] as const) {
+      process.once(signal, () => {
+        process.exitCode = 128 + constants.signals[signal];
+        resolve();
+      });
+    }
+  });
+  report(runtime, flags);
+  const onError = (error: unknown, session?: { name: string }) => {
+    warn(`Could not run ${session?.name ?? "what is due"}: ${messageOf(error)}`);
+  };
+  if (flags.once) return Promise.race([stopped, runDue(runtime, flags, onError)]);
+  await runtime.start({ concurrency: flags.concurrency, onError });
+  inform("Running whatever is due. Stop with Ctrl+C.");
+  await stopped;
+}
+
+/** A firing makes its session due, so this goes round until nothing new is. What comes due later is left. */
+async function runDue(runtime: Runtime, flags: RunFlags, onError: (error: unknown, row: { name: string }) => void) {
+  const tried = new Set<string>();
+  for (;;) {
+    const due = await runtime.store.due(Date.now(), tried.size + flags.concurrency);
+    const rows = due.filter(({ id }) => !tried.has(id)).slice(0, flags.concurrency);
+    if (!rows.length) return;
+    await Promise.all(
+      rows.map(async (row) => {
+        try {
+          const { status } = await runtime.attach(row.name, { tenant: row.tenant }).resume();
+          if (status === "failed") process.exitCode ??= EXIT.failed;
+          // A schedule may yet send to a session that has run. One that waits, or has failed, has had its go.
+          if (status !== "completed") tried.add(row.id);
+        } catch (error) {
+          tried.add(row.id);
+          if (["session-busy", "closed"].includes(problemOf(error).code)) return;
+          process.exitCode ??= EXIT.failed;
+          onError(error, row);
+        }
+      }),
+    );
+  }
+}
+
+/** One line for each turn that ends, fails or needs a person. */
+function report(runtime: Runtime, flags: RunFlags): void {
+  runtime.listen(async (event, { name: session, tenant }) => {
+    let status: string;
+    let detail: string | undefined;
+    if (event.type === "turn.ended") [status, detail] = [event.data.status, event.data.error?.message];
+    else if (event.type === "run.failed") [status, detail] = ["failed", event.data.message];
+    else if (event.type === "wait.opened" && ["approval", "unknown-outcome", "question"].includes(event.data.kind)) {
+      [status, detail] = ["waiting", `See: ${commandsFor(session, flags)("status")}`];
+    } else return;
+    const row = await runtime.store.find(tenant, { name: session }).catch(() => undefined);
+    if (row?.index.agent === KEEPER && status === "completed") return;
+    const time = new Date(event.time).toISOString();
+    if (flags.json) await printJson({ time, session, status, detail });
+    else await print([time, session, status, detail && excerpt(detail, 300)].filter(Boolean).join("  "));
+  });
+}
