@@ -20,7 +20,7 @@ export const bubblewrap: Launcher = async (policy, programs) => {
     ...sealed.flatMap((path) => ["--remount-ro", path]),
     ...(mounts.some(({ path }) => path === "/") ? [] : ["--remount-ro", "/"]),
     ...["--chdir", "/", "--"],
-    ...supervisorCommand(`${OURS}/node`),
+    ...supervisorCommand(`${OURS}/node/bin/node`),
   ];
   return { program, args, setup, layout, remedy: (stderr) => bubblewrapRemedy(stderr, program) };
 };

@@ -51,7 +51,7 @@ function writeBundle(bundle: string, mounts: readonly Mount[]): void {
     ociVersion: "1.0.2",
     root: { path: root, readonly: true },
     process: {
-      args: supervisorCommand(`${OURS}/node`),
+      args: supervisorCommand(`${OURS}/node/bin/node`),
       cwd: "/",
       env: [],
       user: { uid: 0, gid: 0 },

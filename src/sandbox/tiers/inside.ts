@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import { type Area, Layout } from "../layout/layout.ts";
@@ -90,7 +90,7 @@ export async function mountedSandbox(
     ours(SUPERVISOR, join(programs.folder, SUPERVISOR)),
     ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
     ours("bin/rg", programs.ripgrep),
-    ...(system ? [ours("node", process.execPath)] : []),
+    ...(system ? nodeFiles().map(([name, source]) => ours(name, source)) : []),
   ];
   mounts.sort((a, b) => a.path.length - b.path.length);
 
@@ -104,6 +104,13 @@ export async function mountedSandbox(
   ];
   const paths = { receipts: `${OURS}/receipts`, scratch: `${OURS}/scratch`, ripgrep: `${OURS}/bin/rg` };
   return { layout, mounts, setup: { ...shared, ...paths, rules: layout.rules(added) } };
+}
+
+/** A Node that is built as a shared library, as conda's is, looks for that in `../lib`. */
+function nodeFiles(): [name: string, source: string][] {
+  const libraries = join(process.execPath, "../../lib");
+  const shared = existsSync(join(libraries, `libnode.so.${process.versions.modules}`));
+  return [["node/bin/node", process.execPath], ...(shared ? [["node/lib", libraries] as [string, string]] : [])];
 }
 
 function mountOf({ path, access }: Area): Mount {
