@@ -1,0 +1,159 @@
+// `npm run torture [-- kills]`: kills real processes at random moments, and fills the disk under them. After each round, every
+// acknowledged job must finish, with each of its effects in the ledger once and its hash chain whole.
+import assert from "node:assert/strict";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout as pause } from "node:timers/promises";
+import { open } from "../../dist/index.js";
+import worker, { effectsOf, inLedger, JOBS } from "./agents.mjs";
+
+const here = import.meta.dirname;
+const COMMAND = join(here, "../../dist/cli/main.js");
+const KILLS_PER_ROUND = 25;
+const DISK_BYTES = 48 * 2 ** 20;
+const wanted = Number(process.argv[2] ?? 500);
+
+// The disk that gets filled is a small one of our own, which only bubblewrap can give an ordinary user.
+if (!process.env.SMALL_DISK) {
+  const disk = mkdtempSync(join(tmpdir(), "perdure-torture-"));
+  const mounts = ["--die-with-parent", "--dev-bind", "/", "/", "--size", `${DISK_BYTES}`, "--tmpfs", disk];
+  const env = { ...process.env, SMALL_DISK: disk };
+  const { status, error } = spawnSync("bwrap", [...mounts, process.execPath, ...process.argv.slice(1)], {
+    stdio: "inherit",
+    env,
+  });
+  if (error) console.error("The torture test needs bubblewrap. Run: npm start -- doctor");
+  rmSync(disk, { recursive: true });
+  process.exit(status ?? 1);
+}
+
+const counts = {
+  kills: 0,
+  ofTheServer: 0,
+  fullDisks: 0,
+  jobs: 0,
+  effects: 0,
+  lostAttempts: 0,
+  askedAPerson: 0,
+  compactions: 0,
+};
+const nextJob = () => `${JOBS[counts.jobs % JOBS.length]}-${counts.jobs++}`;
+
+async function kill(child, exited) {
+  await pause(Math.random() * 120);
+  const killed = child.kill("SIGKILL");
+  await exited;
+  return killed;
+}
+
+async function tortureLibrary({ store, acknowledged }, meanwhile) {
+  const child = spawn(process.execPath, [join(here, "victim.mjs"), store, nextJob()], {
+    stdio: ["ignore", "pipe", "ignore"],
+  });
+  const exited = once(child, "close");
+  const lines = createInterface(child.stdout).on("line", (line) => line !== "ready" && acknowledged.add(line));
+  await Promise.race([once(lines, "line"), exited]);
+  await meanwhile?.();
+  if (await kill(child, exited)) counts.kills++;
+}
+
+async function tortureServer({ store, home, acknowledged }) {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address();
+  await once(probe.close(), "close");
+  const token = "torture-".repeat(5);
+  const flags = ["--port", `${port}`, "--store", store, "--agent", join(here, "agents.mjs")];
+  const env = { ...process.env, PERDURE_HOME: home, PERDURE_TOKEN: token };
+  const child = spawn(process.execPath, [COMMAND, "serve", ...flags], { env, cwd: home, stdio: "ignore" });
+  const exited = once(child, "close");
+  const url = `http://127.0.0.1:${port}`;
+  for (let tries = 0; !(await fetch(`${url}/healthz`).catch(() => {})); tries++, await pause(25)) {
+    assert.ok(tries < 2000 && child.exitCode === null, "The server did not start.");
+  }
+  const job = nextJob();
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", "idempotency-key": job };
+  const body = JSON.stringify({ text: `JOB ${job} END` });
+  const sent = fetch(`${url}/v1/sessions/${job}/messages`, { method: "POST", headers, body }).catch(() => {});
+  await kill(child, exited);
+  if ((await sent)?.status === 202) acknowledged.add(job);
+  counts.kills++;
+  counts.ofTheServer++;
+}
+
+async function fillDisk() {
+  await pause(Math.random() * 40);
+  assert.throws(() => writeFileSync(join(process.env.SMALL_DISK, "filler"), Buffer.alloc(DISK_BYTES)), {
+    code: "ENOSPC",
+  });
+  counts.fullDisks++;
+}
+
+/** Finishes what is left, as a person who looks in the ledger would, and checks it. */
+async function audit({ store, home, acknowledged }) {
+  const runtime = await open({ store, agents: [worker] });
+  const expected = [];
+  for (const { session: job } of await runtime.list({ limit: 1000 })) {
+    const session = runtime.session(worker, job);
+    for (let runs = 0; ; runs++) {
+      const result = await session.resume();
+      if (result.status === "completed") break;
+      assert.ok(result.status === "waiting" && runs < 100, `${job} cannot continue: ${JSON.stringify(result)}`);
+      const unknown = result.waiting.find(({ kind }) => kind === "unknown-outcome");
+      if (!unknown) await pause(5);
+      else {
+        counts.askedAPerson++;
+        // A step or a workflow that was lost too often is safe to retry only if its effect is not there.
+        const { id = `${job}/${await stepBehind(session, unknown)}` } = unknown.input ?? {};
+        await session.resolve(unknown.id, { outcome: inLedger(id) ? "done" : "retry" });
+      }
+    }
+    const events = [];
+    for await (const event of session.events()) events.push(event);
+    const messages = events.filter(({ type }) => type === "message.received").length;
+    assert.ok(messages === 1 || (messages === 0 && !acknowledged.has(job)), `${job} has ${messages} messages`);
+    acknowledged.delete(job);
+    if (messages) expected.push(...effectsOf(job));
+    const starts = events.filter(({ type, data }) => type === "call.started" && data.recovery !== "replay");
+    counts.lostAttempts += starts.length - new Set(starts.map(({ data }) => data.call)).size;
+    counts.compactions += events.filter(({ data }) => data.cause === "compacted").length;
+  }
+  await runtime.close();
+  assert.deepEqual([...acknowledged], [], "Acknowledged jobs were lost.");
+  assert.deepEqual(readFileSync(process.env.LEDGER, "utf8").split("\n").filter(Boolean).sort(), expected.sort());
+  const verified = spawnSync(process.execPath, [COMMAND, "verify", "--store", store], { env: { PERDURE_HOME: home } });
+  assert.equal(verified.status, 0, `${verified.stderr}`);
+  counts.effects += expected.length;
+}
+
+/** The name that a workflow's step, or its compensation, has in the ledger. */
+async function stepBehind(session, { id, tool }) {
+  const events = [];
+  for await (const event of session.events()) events.push(event);
+  const call = events[Number(id.split(".")[0].slice(1)) - 1].data.call;
+  return events[Number(call.slice(1)) - 1].data.kind === "undo" ? `no ${tool}` : tool;
+}
+
+for (let round = 0; counts.kills < wanted; round++) {
+  const home = mkdtempSync(join(tmpdir(), "perdure-round-"));
+  const filling = round % 4 === 1;
+  const folder = filling ? join(process.env.SMALL_DISK, "store") : home;
+  mkdirSync(folder, { recursive: true });
+  process.env.LEDGER = join(home, "ledger");
+  writeFileSync(process.env.LEDGER, "\n");
+  const scene = { home, store: join(folder, "store.db"), acknowledged: new Set() };
+  for (let n = 0; n < KILLS_PER_ROUND; n++) {
+    if (round % 4 === 2 && n % 3 === 0) await tortureServer(scene);
+    else await tortureLibrary(scene, filling && n % 3 === 1 ? fillDisk : undefined);
+    rmSync(join(process.env.SMALL_DISK, "filler"), { force: true });
+  }
+  await audit(scene);
+  for (const path of [folder, home]) rmSync(path, { recursive: true, force: true });
+  if (round % 20 === 19) console.log(counts);
+}
+console.log("Nothing was lost, repeated or left unable to continue.", counts);
