@@ -1,9 +1,14 @@
 // Bundles each entry point, sharing chunks between them: a few large files load faster than many small ones.
 
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
+
+// The terminal library is built in, with what it imports. So it loads as one file, and users are spared its claim to
+// need Node 22, on which some package managers refuse to install.
+const BUILT_IN = ["@earendil-works/pi-tui", "get-east-asian-width", "marked", "marked-cjk-friendly"];
 
 rmSync("dist", { recursive: true, force: true });
 await build({
@@ -20,12 +25,14 @@ await build({
   splitting: true,
   chunkNames: "chunks/[name]-[hash]",
   packages: "external",
+  alias: Object.fromEntries(BUILT_IN.map((name) => [name, fileURLToPath(import.meta.resolve(name))])),
   format: "esm",
   platform: "node",
   target: "node20",
   loader: { ".md": "text" },
   define: { VERSION: JSON.stringify(JSON.parse(readFileSync("package.json", "utf8")).version) },
 });
+writeFileSync("dist/LICENSES.txt", BUILT_IN.map(noticeOf).join("\n\n"));
 // Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve.
 await build({
   entryPoints: globSync("src/**/*.entry.ts"),
@@ -40,3 +47,11 @@ await build({
 mkdirSync("dist/cli/commands", { recursive: true });
 // Only a package needs declarations, and they take most of the time.
 if (process.argv.includes("--types")) execFileSync("npx", ["--no", "tsc"], { stdio: "inherit" });
+
+/** A package that ships no licence text is under the MIT License, as this one is, in its author's name. */
+function noticeOf(name) {
+  const { version, author } = JSON.parse(readFileSync(`node_modules/${name}/package.json`, "utf8"));
+  const [file] = globSync(`node_modules/${name}/{LICENSE,license}*`);
+  const text = readFileSync(file ?? "LICENSE", "utf8");
+  return `== ${name} ${version}\n\n${file ? text : text.replace(/^Copyright .*/m, `Copyright (c) ${author}`)}`;
+}

@@ -37,7 +37,7 @@ function inputOf({ kind, input }: Waiting): string | undefined {
   return JSON.stringify(input, undefined, 2);
 }
 
-function headline({ kind, tool = "a call", name, until }: Waiting): string {
+export function headline({ kind, tool = "a call", name, until }: Waiting): string {
   const ending =
     until === undefined ? "" : ` until ${new Date(until).toISOString()}, in ${describeSpan(until - Date.now())}`;
   switch (kind) {

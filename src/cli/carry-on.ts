@@ -22,7 +22,7 @@ async function pastOf(session: Session): Promise<Past | undefined> {
 }
 
 /** Gives a session, new or old, its agent. The process moves to its workspace, where a user's module expects to be. */
-export async function launchSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
+export async function buildSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
   const launch = relaunch(await pastOf(runtime.attach(name)), flags);
   if (launch.cwd && !existsSync(launch.cwd)) {
     throw new PerdureError("invalid-workspace", `The workspace ${launch.cwd} is gone. Give its new place with --cwd.`);
@@ -32,8 +32,14 @@ export async function launchSession(runtime: Runtime, name: string, flags: Launc
     launch.cwd = (await worktreeFor(launch.cwd ?? ".", runtime.attach(name).name)).workspace;
   }
   if (launch.cwd) process.chdir(launch.cwd);
-  const { agent, workflow, options, model, reason, warnings } = await launchAgent(launch, host);
-  const session = runtime.session(agent, name, options);
+  const launched = await launchAgent(launch, host);
+  return { ...launched, session: runtime.session(launched.agent, name, launched.options) };
+}
+
+/** Builds a session, and says what it will run with. */
+export async function launchSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
+  const { session, workflow, options, model, reason, warnings } = await buildSession(runtime, name, flags, host);
+  const launch = options.records[LAUNCH];
   const facts = [name, model, launch.sandbox && !launch.agent && `sandbox ${launch.sandbox}`, options.workspace];
   inform(paint("dim", printable(facts.filter(Boolean).join(" · "))));
   if (reason) inform(`Using ${model}, since ${reason}. Choose another with --model, or in the settings.`);

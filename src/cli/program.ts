@@ -12,7 +12,7 @@ const INTERFACE = "chat";
 
 /** The order of the help. A command that is not named here still works, and is listed last. */
 const GROUPS = {
-  "Run:": [INTERFACE, "run", "resume", "steer", "interrupt", "compact", "undo", "schedule"],
+  "Run:": [INTERFACE, "run", "resume", "attach", "steer", "interrupt", "compact", "undo", "schedule"],
   "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
   "Look:": ["sessions", "status", "log", "context", "diff"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],

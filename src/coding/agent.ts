@@ -18,6 +18,7 @@ import prompt from "./prompt.md";
 import { resultShaping } from "./results.ts";
 import { subagents } from "./subagents/task.ts";
 import { surroundings } from "./surroundings.ts";
+import { askTool } from "./tools/ask.ts";
 import { bashTool } from "./tools/bash.ts";
 import { editTool, writeTool } from "./tools/change.ts";
 import { jobTool } from "./tools/job.ts";
@@ -49,6 +50,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     ...TOOLS.map((make) => make(bench)),
     ...known.tools,
     task.tool,
+    askTool,
     recallTool,
     allowHosts,
     planModeTool,

@@ -1,0 +1,27 @@
+import { type Command, Option } from "commander";
+import { PerdureError } from "../../core/errors.ts";
+import { commandLine } from "../command-line.ts";
+import { each, existing, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import type { ChatFlags } from "../terminal/index.ts";
+
+export default (command: Command) =>
+  withLaunchFlags(withStoreFlags(command))
+    .description("Work with the agent in the terminal (the default)")
+    .argument("[prompt...]", "a first message")
+    .option("-s, --session <name>", "the session to create or continue")
+    .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
+    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")))
+    .action((words: string[], flags: ChatFlags) => {
+      const prompt = words.join(" ").trim();
+      if (flags.image && !prompt) throw new PerdureError("invalid-usage", "--image needs a prompt to go with it.");
+      return inTerminal(flags, commandLine(["run", prompt || "your prompt"]), prompt);
+    });
+
+/** Loads the interface, if there is a terminal for it. `instead` is the command for when there is not. */
+export async function inTerminal(flags: ChatFlags, instead: string, prompt?: string): Promise<void> {
+  if (!process.stdin.isTTY || !process.stdout.isTTY || process.env.TERM === "dumb" || flags.json) {
+    const cause = flags.json ? "The interface has no JSON form" : "The interface needs a terminal";
+    throw new PerdureError("no-terminal", `${cause}. Run this instead: ${instead}`);
+  }
+  await (await import("../terminal/index.ts")).converse(flags, prompt);
+}

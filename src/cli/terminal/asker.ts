@@ -1,0 +1,66 @@
+import type { Chat } from "./chat.ts";
+import { QUESTIONS } from "./questions.ts";
+
+/** A question waits for a pause in typing, so that a key meant for the editor cannot answer it. */
+const PAUSE_MS = 1000;
+
+/** Puts a session's open questions to the person, one at a time. */
+export class Asker {
+  /** When the editor last took a key of a message that is not yet sent. */
+  typedAt = 0;
+  readonly #chat: Chat;
+  readonly #postponed = new Set<string>();
+  #open?: { key: string; withdraw: AbortController };
+  #timer?: NodeJS.Timeout;
+
+  constructor(chat: Chat) {
+    this.#chat = chat;
+  }
+
+  /** Whether a question of the session's is on the screen. */
+  get asking(): boolean {
+    return this.#open !== undefined;
+  }
+
+  /** Asks again what was put off. */
+  reopen(): void {
+    this.#postponed.clear();
+    this.review();
+  }
+
+  /** Makes the screen agree with what the session waits for. */
+  review(): void {
+    const { link, screen } = this.#chat;
+    const waits = (link.status?.waiting ?? []).map((waiting) => ({
+      waiting,
+      key: `${link.session.name} ${waiting.id}`,
+    }));
+    if (this.#open) {
+      if (!waits.some(({ key }) => key === this.#open?.key)) this.#open.withdraw.abort();
+      return;
+    }
+    const next = waits.find(({ waiting, key }) => QUESTIONS[waiting.kind] && !this.#postponed.has(key));
+    if (!next) return;
+    clearTimeout(this.#timer);
+    const pause = screen.asking ? PAUSE_MS : this.typedAt + PAUSE_MS - Date.now();
+    if (pause > 0) {
+      this.#timer = setTimeout(() => this.review(), pause);
+      return;
+    }
+
+    const { waiting, key } = next;
+    const withdraw = new AbortController();
+    this.#open = { key, withdraw };
+    // Whatever comes of it, it is not asked again unbidden: the status may lag behind the answer.
+    this.#postponed.add(key);
+    screen.ring();
+    this.#chat.attempt(async () => {
+      try {
+        if (await QUESTIONS[waiting.kind]?.(waiting, { screen, link, signal: withdraw.signal })) link.carryOn();
+      } finally {
+        this.#open = undefined;
+        await link.refresh();
+      }
+    });
+  }
+}

@@ -1,0 +1,91 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { homedir, tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { Editor } from "@earendil-works/pi-tui";
+import { PerdureError } from "../../core/errors.ts";
+import { excerpt, printable } from "../output.ts";
+import { addHistory, readHistory } from "./history.ts";
+import type { Screen } from "./screen.ts";
+import { search } from "./view/dialog.ts";
+import { cyan, dim } from "./view/theme.ts";
+
+const selectList = { selectedPrefix: cyan, selectedText: cyan, description: dim, scrollInfo: dim, noMatch: dim };
+
+/** The editor, with what it remembers and the ways to fill it. */
+export class Composer extends Editor {
+  readonly #screen: Screen;
+  readonly #history = readHistory();
+
+  constructor(screen: Screen) {
+    super(screen.tui, { borderColor: dim, selectList }, { paddingX: 2, autocompleteMaxVisible: 8 });
+    this.#screen = screen;
+    this.focused = true;
+    for (const text of this.#history.slice(-100)) this.addToHistory(printable(text));
+  }
+
+  get isEmpty(): boolean {
+    return this.getText() === "";
+  }
+
+  override render(width: number): string[] {
+    const [border = "", first = "", ...rest] = super.render(width);
+    return [border, first.replace(/^ /, cyan("❯")), ...rest];
+  }
+
+  fill(text: string): void {
+    this.setText(printable(text));
+    this.#screen.draw();
+  }
+
+  remember(text: string): void {
+    if (text === this.#history.at(-1)) return;
+    this.#history.push(text);
+    this.addToHistory(printable(text));
+    addHistory(text);
+  }
+
+  async searchHistory(): Promise<void> {
+    const choices = [...new Set(this.#history.toReversed())].map((value) => ({ label: excerpt(value, 300), value }));
+    const text = await this.#screen.ask(search({ title: "Search what you have typed" }, choices));
+    if (text !== undefined) this.fill(text);
+  }
+
+  async editOutside(): Promise<void> {
+    const editor = process.env.VISUAL || process.env.EDITOR || "vi";
+    const folder = mkdtempSync(join(tmpdir(), "perdure-"));
+    const file = join(folder, "message.md");
+    try {
+      writeFileSync(file, this.getExpandedText());
+      // The variable may hold flags, as in `code --wait`.
+      const edit = () => once(spawn("sh", ["-c", `${editor} "$1"`, "sh", file], { stdio: "inherit" }), "exit");
+      const [code] = await this.#screen.lend(edit);
+      if (code !== 0)
+        throw new PerdureError("editor-failed", `${editor} failed, so the message is unchanged. Check $EDITOR.`);
+      this.fill(new TextDecoder().decode(readFileSync(file)).trimEnd());
+    } finally {
+      rmSync(folder, { recursive: true, force: true });
+    }
+  }
+}
+
+/** A path as it is typed, completed, or dropped on a terminal: in quotes, or with its spaces escaped. */
+const PATH = /(?<!\S)@?(?:"([^"\n]{1,1000})"|'([^'\n]{1,1000})'|((?:\\.|[^\s\\]){1,1000}))/g;
+
+/** The pictures that a message names, and that exist. */
+export function imagesIn(text: string): string[] {
+  const paths = [...text.matchAll(PATH)]
+    .map(([, double, single, bare = ""]) => double ?? single ?? bare.replace(/\\(.)/g, "$1").replace(/[.,:;?!]$/, ""))
+    .filter((path) => /\.(png|jpe?g|gif|webp)$/i.test(path))
+    .map((path) => resolve(path.replace(/^~(?=\/)/, homedir)));
+  return [...new Set(paths)].filter(isFile);
+}
+
+function isFile(path: string): boolean {
+  try {
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,143 @@
+import { parseKey } from "@earendil-works/pi-tui";
+import { headline } from "../advice.ts";
+import type { Chat } from "./chat.ts";
+import { QUESTIONS } from "./questions.ts";
+import type { Stage } from "./screen.ts";
+import { goBack } from "./slash/changes.ts";
+import { quit } from "./slash/sessions.ts";
+import { type Block, paragraph, safe } from "./view/layout.ts";
+import { statusLines } from "./view/status-line.ts";
+import { cyan, dim, magenta, yellow } from "./view/theme.ts";
+
+const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
+const FRAME_MS = 100;
+/** How long a key that must be pressed twice waits for the second time. */
+const TWICE_MS = 2000;
+
+/** The editor, the lines around it, and what each key does. */
+export class Controls implements Stage {
+  readonly #chat: Chat;
+  #armed?: { key: string; hint: string; timer: NodeJS.Timeout };
+
+  constructor(chat: Chat) {
+    this.#chat = chat;
+    chat.composer.onSubmit = (text) => this.#submit(text);
+    setInterval(() => chat.link.running && !chat.screen.asking && chat.screen.draw(), FRAME_MS).unref();
+  }
+
+  readonly live: Block = (page) => this.#chat.link.transcript.live(page);
+
+  readonly prompt: Block = ({ width }) => {
+    const { composer, link, launched, sandbox, window } = this.#chat;
+    const { planning, status } = link;
+    composer.borderColor = composer.getText().startsWith("!") ? yellow : planning ? magenta : dim;
+    const facts = { ...status, model: launched?.model ?? status?.model, sandbox, planning, window };
+    return [
+      "",
+      ...this.#activity(width),
+      ...composer.render(width),
+      ...(composer.isShowingAutocomplete() ? [] : statusLines(facts, width)),
+    ];
+  };
+
+  intercept(data: string): boolean {
+    const { screen, asker, place } = this.#chat;
+    const key = parseKey(data);
+    if (key !== this.#armed?.key) this.#disarm();
+    if (key === "ctrl+z") screen.suspend();
+    // The question is in the log, so it will be there when the session is next opened.
+    else if (asker.asking && screen.asking && (key === "ctrl+c" || key === "ctrl+d")) place.leave("pause");
+    else return false;
+    return true;
+  }
+
+  press(data: string): void {
+    const { composer, asker } = this.#chat;
+    const action = this.#actionOf(parseKey(data));
+    if (action) return this.#chat.attempt(action);
+    composer.handleInput(data);
+    asker.typedAt = composer.isEmpty ? 0 : Date.now();
+  }
+
+  #actionOf(key: string | undefined): (() => unknown) | undefined {
+    const chat = this.#chat;
+    const { composer, link } = chat;
+    const unfinished = link.running || (link.status?.state ?? "idle") !== "idle";
+    switch (key) {
+      case "escape":
+        if (composer.isShowingAutocomplete()) return undefined;
+        if (unfinished) return () => link.interrupt();
+        return () => this.#twice(key, "Esc again to go back to an earlier message") && goBack(chat);
+      case "ctrl+alt+[":
+        // Two Escapes that arrive together.
+        return () => (unfinished ? link.interrupt() : goBack(chat));
+      case "ctrl+c":
+        if (!composer.isEmpty) return () => composer.fill("");
+        return () =>
+          this.#twice(key, "Ctrl+C again to quit") ? chat.place.leave("pause") : link.driving && link.interrupt();
+      case "ctrl+d":
+        return composer.isEmpty ? () => quit(chat) : undefined;
+      case "alt+enter":
+        return () => {
+          const text = composer.getExpandedText().trim();
+          composer.fill("");
+          this.#submit(text, true);
+        };
+      case "ctrl+r":
+        return () => composer.searchHistory();
+      case "ctrl+g":
+        return () => composer.editOutside();
+      case "shift+tab":
+        return () => link.plan(!link.planning);
+    }
+  }
+
+  #submit(text: string, queue = false): void {
+    const { composer, link, asker } = this.#chat;
+    asker.typedAt = 0;
+    if (!text) {
+      if (link.status?.state === "suspended" && !link.running) link.carryOn();
+      return asker.reopen();
+    }
+    composer.remember(text);
+    this.#chat.attempt(() =>
+      this.#chat.submit(text, { queue }).catch((error) => {
+        if (composer.isEmpty && !text.startsWith("/")) composer.fill(text);
+        throw error;
+      }),
+    );
+  }
+
+  #twice(key: string, hint: string): boolean {
+    const again = this.#armed?.key === key;
+    this.#disarm();
+    if (!again) this.#armed = { key, hint, timer: setTimeout(() => this.#disarm(), TWICE_MS) };
+    return again;
+  }
+
+  #disarm(): void {
+    clearTimeout(this.#armed?.timer);
+    if (this.#armed) this.#chat.screen.draw();
+    this.#armed = undefined;
+  }
+
+  /** What the session is doing, or needs. */
+  #activity(width: number): string[] {
+    const { status, running, driving, transcript } = this.#chat.link;
+    if (this.#armed) return paragraph(this.#armed.hint, width, "  ", dim);
+    if (running) {
+      const seconds = Math.max(0, Math.floor((Date.now() - (transcript.since ?? Date.now())) / 1000));
+      const time = seconds < 60 ? `${seconds}s` : `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
+      const spinner = cyan(`${SPINNER[Math.floor(Date.now() / FRAME_MS) % SPINNER.length]} `);
+      const where = driving ? "" : " in another process";
+      return paragraph(`${transcript.activity}${where} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
+    }
+    if (!status) return paragraph("/ commands · @ files · ! shell · /help for keys", width, "  ", dim);
+    if (status.state === "suspended")
+      return paragraph("Work is left. Enter carries on, and Esc drops it.", width, "  ", yellow);
+    return status.waiting.flatMap((waiting) => {
+      const advice = QUESTIONS[waiting.kind] ? ". Enter to answer." : "";
+      return paragraph(safe(headline(waiting)) + advice, width, "  ", yellow);
+    });
+  }
+}

@@ -1,0 +1,103 @@
+// What is settled before the first prompt: trust, which session, and a model.
+
+import { createHash, randomBytes } from "node:crypto";
+import { basename } from "node:path";
+import { PerdureError } from "../../core/errors.ts";
+import type { Status } from "../../core/result.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
+import { loadSettings } from "../../settings/load.ts";
+import { grantTrust, revokeTrust } from "../../settings/trust.ts";
+import { withoutCredentials } from "../credentials.ts";
+import { problemOf } from "../exit.ts";
+import { describeSpan } from "../format.ts";
+import type { Chat, Place } from "./chat.ts";
+import { type ModelChoice, modelChoices } from "./choose-model.ts";
+import { saveSetting, settingsFile } from "./save-setting.ts";
+import { note } from "./view/blocks.ts";
+import { type Choice, menu } from "./view/dialog.ts";
+import { type Block, breakAt, hang, paragraph, revealed } from "./view/layout.ts";
+
+export function freshName(workspace: string): string {
+  const words = basename(workspace).match(/[\p{L}\p{N}]{1,12}/gu) ?? [];
+  return [...words.slice(0, 2), randomBytes(3).toString("hex")].join("-").toLowerCase();
+}
+
+export function sessionChoice({ session, title, state, updatedAt }: Status): Choice<string> {
+  const age = `${describeSpan(Date.now() - updatedAt)} ago`;
+  return { label: title ?? session, hint: [session, state, age].join(" · "), value: session };
+}
+
+/** Asks whether a repository's settings may loosen policy: once, until they change. */
+export async function settleTrust({ runtime, screen }: Place, workspace: string): Promise<void> {
+  const { trust } = loadSettings({ workspace });
+  if (trust.state === "trusted" || trust.state === "not-needed") return;
+  const { documents } = runtime.store;
+  const key = `distrust/${createHash("sha256")
+    .update(JSON.stringify([trust.workspace, trust.parts]))
+    .digest("hex")}`;
+  if (await documents.get(DEFAULT_TENANT, key)) return;
+
+  const parts = Object.entries(trust.parts).map(([name, value]) => revealed(`${name}: ${JSON.stringify(value)}`));
+  const body: Block = ({ width }) => [
+    ...paragraph("They would loosen your policy, or start programs outside the sandbox:", width, "  "),
+    "",
+    ...parts.flatMap((part) => hang("  │ ", breakAt(part, width - 4))),
+  ];
+  const title = `Trust the ${trust.state === "changed" ? "changed " : ""}settings of ${trust.workspace}?`;
+  const trusted = await screen.ask(
+    menu({ title, body, escape: "not now" }, [
+      { label: "No, ignore them", key: "n", value: false },
+      { label: "Yes, trust them", key: "y", value: true },
+    ]),
+  );
+  if (trusted === false) await documents.swap(DEFAULT_TENANT, key, undefined, "declined");
+  if (!trusted) return;
+  grantTrust(trust);
+  try {
+    loadSettings({ workspace });
+  } catch (error) {
+    // Trust in a broken `.mcp.json` would stop every command here.
+    revokeTrust(trust);
+    throw error;
+  }
+}
+
+export async function latestSession({ runtime }: Place, workspace: string): Promise<string> {
+  const [latest] = await runtime.list({ workspace, limit: 1 });
+  if (latest) return latest.session;
+  throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
+}
+
+/** Offers the sessions here that have work left. Gives the one that was chosen. */
+export async function offerUnfinished({ runtime, screen }: Place, workspace: string): Promise<string | undefined> {
+  const unfinished = (await runtime.list({ workspace, limit: 20 })).filter(({ state }) => state !== "idle").slice(0, 5);
+  if (unfinished.length === 0) return undefined;
+  const choices = unfinished.map(sessionChoice).map((choice) => ({ ...choice, label: `Carry on: ${choice.label}` }));
+  const question = { title: "There is unfinished work in this directory.", escape: "new session" };
+  return (await screen.ask(menu(question, [...choices, { label: "Start a new session", value: "" }]))) || undefined;
+}
+
+/** Opens a session, and if there is no model, helps to choose one first. */
+export async function openWithModel(chat: Chat, name: string, workspace: string): Promise<"opened" | "demo" | "left"> {
+  const { flags, screen } = chat.place;
+  try {
+    await chat.open(name, flags);
+    return "opened";
+  } catch (error) {
+    if (problemOf(error).code !== "no-model") throw error;
+  }
+  let choice: ModelChoice | undefined;
+  while (!choice) {
+    const demo = { label: "Watch the demo", hint: "needs no key", value: "demo" as const };
+    const choices = [...modelChoices(screen, workspace), demo];
+    const question = { title: "Welcome to Perdure. Which model should it use?", escape: "quit" };
+    const find = await screen.ask(menu<(typeof choices)[number]["value"]>(question, choices));
+    if (typeof find !== "function") return find ?? "left";
+    choice = await find();
+  }
+  await chat.open(name, { ...flags, ...choice });
+  saveSetting(["model"], choice.model);
+  if (choice.baseUrl) saveSetting(["models", choice.model, "baseUrl"], withoutCredentials(choice.baseUrl));
+  screen.print(note(`${choice.model} is saved as your model, in ${settingsFile()}`));
+  return "opened";
+}

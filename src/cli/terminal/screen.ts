@@ -1,0 +1,159 @@
+import { Console } from "node:console";
+import { Writable } from "node:stream";
+import { matchesKey, ProcessTerminal, setCapabilities, TuiMainScreen } from "@earendil-works/pi-tui";
+import { note } from "./view/blocks.ts";
+import { type Dialog, dialogLines } from "./view/dialog.ts";
+import type { Block, Page } from "./view/layout.ts";
+
+/** What is drawn below the scrollback, and takes the keys. */
+export interface Stage {
+  /** Work in progress. */
+  live: Block;
+  /** The editor and what surrounds it, unless a dialog has its place. */
+  prompt: Block;
+  /** Gets every key first, and says whether it took it. */
+  intercept(data: string): boolean;
+  press(data: string): void;
+}
+
+/** The terminal: blocks that are done with, which scroll away into its own scrollback, and a stage below them. */
+export class Screen {
+  readonly tui = new TuiMainScreen(new ProcessTerminal());
+  #stage?: Stage;
+  /** Keys that came before there was anything to take them. */
+  readonly #early: string[] = [];
+  readonly #blocks: Block[] = [];
+  readonly #dialogs: { dialog: Dialog<unknown>; answer(value?: unknown): void }[] = [];
+  readonly #console = console;
+  #laidOut = { width: 0, unfolded: false, blocks: 0, lines: [] as string[] };
+  #unfolded = false;
+  #open = false;
+
+  constructor() {
+    // A link shows its address, so that it cannot pass for another.
+    setCapabilities({ images: null, trueColor: false, hyperlinks: false });
+    const root = { render: this.#render.bind(this), handleInput: this.#press.bind(this), invalidate() {} };
+    this.tui.addChild(root);
+    this.tui.setFocus(root);
+  }
+
+  get asking(): boolean {
+    return this.#dialogs.length > 0;
+  }
+
+  get isOpen(): boolean {
+    return this.#open;
+  }
+
+  perform(stage: Stage): void {
+    this.#stage = stage;
+    for (const data of this.#early.splice(0)) stage.press(data);
+    this.tui.renderNow();
+  }
+
+  open(): void {
+    this.#open = true;
+    // A user's module may log, and that would land in the middle of the editor.
+    const write = (chunk: Buffer, _: unknown, done: () => void) => {
+      this.print(note(chunk.toString().trimEnd()));
+      done();
+    };
+    globalThis.console = new Console(new Writable({ write }));
+    this.tui.start();
+  }
+
+  /** Leaves the transcript on the screen, and the terminal as it was found. */
+  close(): void {
+    if (!this.#open) return;
+    this.#open = false;
+    globalThis.console = this.#console;
+    try {
+      this.tui.renderNow();
+      this.tui.stop();
+    } catch {
+      // The terminal is gone, so there is nothing to restore.
+    }
+  }
+
+  /** Lets another program have the terminal for a while. */
+  async lend<T>(use: () => Promise<T>): Promise<T> {
+    this.close();
+    try {
+      return await use();
+    } finally {
+      this.open();
+      this.tui.requestRender(true);
+    }
+  }
+
+  /** Stops the process, as Ctrl+Z does in a shell. */
+  suspend(): void {
+    void this.lend(async () => process.kill(0, "SIGTSTP"));
+  }
+
+  /** Gets the attention of someone who is in another window. */
+  ring(): void {
+    this.tui.terminal.write("\x07");
+  }
+
+  print(block: Block): void {
+    this.#blocks.push(block);
+    this.draw();
+  }
+
+  draw(): void {
+    this.tui.requestRender();
+  }
+
+  /** Gives the answer, or nothing if the dialog was cancelled. */
+  ask<T>(dialog: Dialog<T>): Promise<T | undefined> {
+    const { signal } = dialog.question;
+    return new Promise((resolve) => {
+      if (signal?.aborted) return resolve(undefined);
+      const cancel = () => entry.answer();
+      const entry = {
+        dialog,
+        answer: (value?: T) => {
+          signal?.removeEventListener("abort", cancel);
+          this.#dialogs.splice(this.#dialogs.indexOf(entry), 1);
+          this.draw();
+          resolve(value);
+        },
+      };
+      signal?.addEventListener("abort", cancel);
+      // It waits its turn, so that a key meant for one dialog never answers another.
+      this.#dialogs.push(entry);
+      this.draw();
+    });
+  }
+
+  #press(data: string): void {
+    const [first] = this.#dialogs;
+    if (matchesKey(data, "ctrl+o")) this.#unfolded = !this.#unfolded;
+    else if (matchesKey(data, "ctrl+l")) this.tui.requestRender(true);
+    else if (this.#stage?.intercept(data)) return;
+    else if (!first) this.#stage ? this.#stage.press(data) : this.#early.push(data);
+    else if (matchesKey(data, "escape") || matchesKey(data, "ctrl+c")) first.answer();
+    else first.dialog.press(data, first.answer);
+  }
+
+  #render(width: number): string[] {
+    const page = { width, unfolded: this.#unfolded };
+    const done = this.#scrollback(page);
+    if (!this.#open) return done;
+    const [first] = this.#dialogs;
+    const foot = first ? ["", ...dialogLines(first.dialog, width, this.tui.terminal.rows)] : this.#stage?.prompt(page);
+    return done.concat(this.#stage?.live(page) ?? [], foot ?? []);
+  }
+
+  /** Each block is laid out once for a page, so a keystroke does no work on the past. */
+  #scrollback(page: Page): string[] {
+    if (this.#laidOut.width !== page.width || this.#laidOut.unfolded !== page.unfolded) {
+      this.#laidOut = { ...page, blocks: 0, lines: [] };
+    }
+    const { lines, blocks } = this.#laidOut;
+    for (const block of this.#blocks.slice(blocks)) for (const line of block(page)) lines.push(line);
+    this.#laidOut.blocks = this.#blocks.length;
+    return [...lines];
+  }
+}

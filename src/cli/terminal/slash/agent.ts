@@ -1,0 +1,90 @@
+// Commands about the agent: its model, its mode, and what it knows and may do.
+
+import { placesOf } from "../../../coding/knowledge/places.ts";
+import { findSkills } from "../../../coding/knowledge/skill-files.ts";
+import { GRANTS } from "../../../tools/permission.ts";
+import { excerpt } from "../../output.ts";
+import type { Chat } from "../chat.ts";
+import { chooseModel } from "../choose-model.ts";
+import { listing, note } from "../view/blocks.ts";
+import { menu } from "../view/dialog.ts";
+import { refuseWhileRunning, type SlashCommand, showOutput, split, started } from "./command.ts";
+import init from "./init.md";
+
+export const AGENT_COMMANDS: SlashCommand[] = [
+  { name: "model", operands: "[id]", description: "Change this session's model", run: changeModel },
+  {
+    name: "plan",
+    operands: "[task]",
+    description: "Turn plan mode on or off. In it, nothing is changed",
+    async run({ link }, task) {
+      await link.plan(task !== "" || !link.planning);
+      if (task) await link.send(task);
+    },
+  },
+  {
+    name: "compact",
+    description: "Replace the older conversation with a summary",
+    run: (chat) => started(chat) && chat.link.drive((session) => session.compact()),
+  },
+  {
+    name: "context",
+    description: "Show what fills the model's window",
+    run: (chat, words) => showOutput(chat, "context", ...split(words), "--", started(chat).name),
+  },
+  { name: "init", description: "Write an AGENTS.md for this project", run: ({ link }) => link.send(init.trim()) },
+  { name: "permissions", operands: "[check …]", description: "List the rules, or check a command", run: permissions },
+  { name: "skills", description: "List the skills. Each is a command too", run: (chat) => showOutput(chat, "skills") },
+  {
+    name: "memory",
+    operands: "[review …]",
+    description: "List, review or roll back what is remembered",
+    run: (chat, words) => showOutput(chat, "memory", ...split(words)),
+  },
+  { name: "ps", description: "List the background jobs, to read or stop one", run: jobs },
+];
+
+export async function skillCommands({ workspace }: Chat): Promise<SlashCommand[]> {
+  const { skills } = await findSkills(placesOf({ workspace }));
+  return skills.map(({ name, description }) => ({
+    name: name.toLowerCase().replace(/[ .]/g, "-"),
+    description: excerpt(description),
+    run: ({ link }, words) => link.send(`Use the skill "${name}". ${words}`.trim()),
+  }));
+}
+
+async function changeModel(chat: Chat, id: string): Promise<void> {
+  refuseWhileRunning(chat.link.running);
+  const choice = id ? { model: id } : await chooseModel(chat.screen, chat.workspace, chat.launched?.model);
+  if (!choice) return;
+  await chat.relaunch(choice);
+  chat.screen.print(note(`The model is now ${choice.model}.`));
+}
+
+async function permissions(chat: Chat, words: string): Promise<void> {
+  const command = /^check\s+(.+)/s.exec(words)?.[1];
+  if (command) return showOutput(chat, "permissions", "check", "--", command);
+  await showOutput(chat, "permissions");
+  const grants = (chat.link.status && (await chat.link.session.recall<string[]>(GRANTS))) ?? [];
+  const own = [chat.launch.ask && `Asking is set to "${chat.launch.ask}".`, ...grants.map((rule) => `allow  ${rule}`)];
+  if (own.some(Boolean)) chat.screen.print(listing(["For this session:", ...own.filter(Boolean)].join("\n")));
+}
+
+async function jobs({ link, screen }: Chat): Promise<void> {
+  type Job = { id: number; command: string; hands?: string };
+  const known = (link.status && (await link.session.recall<Job[]>("jobs"))) ?? [];
+  if (known.length === 0) return screen.print(note("There are no background jobs."));
+  const choices = known.map(({ id, command, hands }) => ({
+    label: `Job ${id}: ${excerpt(command)}`,
+    hint: hands ? "running when last looked at" : "ended",
+    value: id,
+  }));
+  const id = await screen.ask(menu({ title: "Background jobs" }, choices));
+  if (id === undefined) return;
+  const actions = [
+    { label: "Show its new output", value: "read" },
+    { label: "Stop it", value: "stop" },
+  ];
+  const action = await screen.ask(menu({ title: `Job ${id}` }, actions));
+  if (action) await link.drive((session) => session.call("job", { action, id }));
+}

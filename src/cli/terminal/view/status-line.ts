@@ -1,0 +1,40 @@
+import { visibleWidth } from "@earendil-works/pi-tui";
+import type { Usage } from "../../../core/usage.ts";
+import { excerpt } from "../../output.ts";
+import { clip } from "./layout.ts";
+import { bold, dim, magenta, red, yellow } from "./theme.ts";
+
+export interface Facts {
+  model?: string;
+  sandbox?: string;
+  planning: boolean;
+  contextTokens?: number;
+  window?: number;
+  usage?: Usage;
+}
+
+const thousands = (tokens: number) => (tokens < 1000 ? `${tokens}` : `${Math.round(tokens / 1000)}k`);
+
+/** The facts under the editor. A narrow screen gets more lines, and loses none of them. */
+export function statusLines({ model, sandbox, planning, contextTokens = 0, window, usage }: Facts, width: number) {
+  const share = window && Number.isFinite(window) ? Math.round((100 * contextTokens) / window) : undefined;
+  const context = `context ${thousands(contextTokens)}${share === undefined ? "" : ` (${share}%)`}`;
+  const cost = usage?.cost === undefined ? "cost unknown" : `$${usage.cost.toFixed(usage.cost < 1 ? 3 : 2)}`;
+  const items = [
+    planning && magenta(bold("plan mode")),
+    model && dim(excerpt(model)),
+    sandbox && (sandbox === "off" ? red("sandbox off") : dim(sandbox)),
+    ((share ?? 0) >= 80 ? yellow : dim)(context),
+    ...(usage?.inputTokens ? [`${Math.floor((100 * usage.cachedTokens) / usage.inputTokens)}% cached`, cost] : []).map(
+      dim,
+    ),
+  ];
+  const lines: string[] = [];
+  for (const item of items) {
+    if (!item) continue;
+    const joined = `${lines.at(-1)}${dim(" · ")}${item}`;
+    if (lines.length > 0 && visibleWidth(joined) <= width) lines[lines.length - 1] = joined;
+    else lines.push(clip(`  ${item}`, width));
+  }
+  return lines;
+}

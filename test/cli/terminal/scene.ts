@@ -1,0 +1,22 @@
+import { Terminal } from "../../support/terminal.ts";
+import { test as base } from "../scene.ts";
+
+type Size = { columns?: number; rows?: number };
+
+interface Scene {
+  /** `perdure`, against the server. */
+  chat(args?: string[], size?: Size): Promise<Terminal>;
+}
+
+export const test = base.extend<Scene>({
+  chat: ({ world, server }, use) =>
+    use((args = [], size) =>
+      new Terminal(world).start(["--model", "compatible/mock", "--base-url", server.url, ...args], size),
+    ),
+});
+
+/** The status line, which is there once the editor takes keys. */
+export const READY = /context \d/;
+
+/** A command that prints a word, and then waits until the workspace has the file `go`. */
+export const WAITING = "echo wait$((1+1)); until [ -e go ]; do sleep 0.05; done; echo went >> marks";

@@ -1,0 +1,113 @@
+import { describe, expect } from "vitest";
+import { call, say, steps } from "../../support/model-server.ts";
+import { lacks } from "../../support/programs.ts";
+import { Terminal } from "../../support/terminal.ts";
+import { READY, test } from "./scene.ts";
+
+const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+test("with no terminal, it names the command to run instead", async ({ world }) => {
+  expect((await world.perdure("Mend the test").exits(2)).stderr).toContain("perdure run 'Mend the test'");
+});
+
+describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
+  test("wide characters survive a resize from 200 columns to 40, and NO_COLOR holds", async ({
+    world,
+    server,
+    chat,
+  }) => {
+    world.env.NO_COLOR = "1";
+    const words = "这是一个很长的句子🎉".repeat(6);
+    server.script = steps(say(`${words}\n\n\`\`\`js\nconst a = 1;\n\`\`\``));
+    const terminal = await chat(["你好"], { columns: 200 });
+    await terminal.shows(words);
+    await terminal.shows("% cached");
+    await terminal.tmux("resize-window", "-x", "40");
+
+    const screen = await terminal.shows(/\n\n─{40}\n❯ *\n─{40}\n {2}compatible/);
+    expect(screen.replace(/\s/g, "").split(words)).toHaveLength(2);
+    expect(screen).toMatch(/workspace-write[\s\S]*context[\s\S]*cached[\s\S]*cost unknown/);
+    expect(await terminal.text({ styled: true })).not.toMatch(/[[;](3[0-8]|4[0-8]|9[0-7])[;m]/);
+  });
+
+  test("escape sequences are shown as text, and an approval hides nothing", async ({ server, chat }) => {
+    const command = `printf '\\033]2;taken\\007' #\r\x1b[2K\u200b\u202e${" ".repeat(300)}\n${"\n".repeat(99)}echo hidden`;
+    server.script = steps({ text: "Look \x1b[2J &#27;[2J here", ...call("bash", { command }) }, say("All done."));
+    const terminal = await chat(["--ask", "changes", "Start"]);
+    const screen = await terminal.shows("Yes, once");
+    expect(screen).toContain("Look \\x1b[2J");
+    expect(screen).toContain("#\\r\\x1b[2K\\u{200b}\\u202e⟨300 spaces⟩\n  │ ⟨99 blank lines⟩\n  │ echo hidden");
+    await terminal.press("y");
+    expect(await terminal.shows("All done.")).toContain("└ \\x1b]2;taken\\x07");
+    expect(await terminal.tmux("display", "-p", "#{pane_title}")).not.toContain("taken");
+  });
+
+  test("the editor takes lines, pastes, files, pictures, $EDITOR and a search", async ({ world, server, chat }) => {
+    world.write("docs/my shot.png", Buffer.from(PIXEL, "base64"));
+    world.env.EDITOR = "sed -i s/draft/final/";
+    server.script = ({ step }) => say(`Reply ${step}.`);
+    const terminal = await chat();
+    await terminal.shows(READY);
+    await terminal.type("See @shot");
+    await terminal.shows("docs/my shot.png");
+    await terminal.press("Tab", "C-j");
+    await terminal.paste(Array.from({ length: 200 }, (_, line) => `row ${line}`).join("\n"));
+    await terminal.shows("+200 lines");
+    await terminal.press("Enter");
+    await terminal.shows("Reply 0.");
+    expect(server.requests[0]?.raw).toMatch(/my shot\.png\\" ?\\nrow 0\\n.*row 199.*data:image\/png/);
+
+    await terminal.type("A draft");
+    await terminal.press("C-g");
+    await terminal.shows("❯ A final");
+    await terminal.press("Enter");
+    await terminal.shows("Reply 1.");
+    await terminal.press("C-r");
+    await terminal.enter("A fin");
+    await terminal.shows(/Reply 1\.[\s\S]*─\n❯ A final/);
+  });
+
+  test("commands plan, run the shell, use skills and move between sessions", async ({ world, server, chat }) => {
+    world.write(".agents/skills/ship/SKILL.md", "---\nname: ship\ndescription: Ships it\n---\nShip.");
+    server.script = steps(call("write", { path: "a", content: "a" }), say("A plan."), say("Shipped."));
+    const terminal = await chat(["-s", "s"], { rows: 50 });
+    const command = async (text: string, expected: string | RegExp) => {
+      await terminal.enter(text);
+      await terminal.shows(expected);
+      await terminal.lacks("esc to interrupt");
+    };
+    await terminal.shows(READY);
+    await command("!echo $((6 * 7))", "└ 42");
+    expect(server.requests).toEqual([]);
+    await command("/plan Add a", /Not allowed[\s\S]*A plan\.[\s\S]*plan mode ·/);
+    expect(world.exists("a")).toBe(false);
+    await command("/model compatible/other", "compatible/other · ");
+    await command("/ship now", "Shipped.");
+    expect(server.requests[2]?.body.model).toBe("other");
+    expect(server.requests[2]?.raw).toContain('Use the skill \\"ship\\". now');
+    await command("/skills ", "Ships it  ");
+    await command("/export all.jsonl", "Saved as");
+    expect(world.read("all.jsonl")).toContain("Shipped.");
+    await command("/fork copy", /copy · [\s\S]*Shipped\./);
+    await command("/new third", "third · ");
+    await command("/resume s", /third · [\s\S]*Perdure s · [\s\S]*Shipped\./);
+    await command("/nothing ", "There is no command /nothing");
+  });
+
+  test("the first run asks once for trust, and helps to choose a model", async ({ world, server }) => {
+    world.env.OLLAMA_HOST = server.url;
+    world.write(".perdure/config.json", '{ "permissions": { "allow": ["bash(*)"] } }');
+    const first = await new Terminal(world).start([]);
+    await first.shows(/Trust the settings[\s\S]*bash\(\*\)/);
+    await first.press("n");
+    await first.shows(/5\. Another server[\s\S]*Watch the demo/);
+    await first.press("5");
+    await first.enter(server.url);
+    await first.shows("The model's name");
+    await first.enter("mock");
+    await first.shows("is saved as your model");
+
+    const second = await new Terminal(world).start(["Say hello"]);
+    expect(await second.shows("• done")).toContain("Ignoring settings");
+  });
+});

@@ -1,0 +1,160 @@
+import { describe, expect } from "vitest";
+import { call, inOrder, say, steps } from "../../support/model-server.ts";
+import { lacks } from "../../support/programs.ts";
+import { Terminal } from "../../support/terminal.ts";
+import { until } from "../../support/world.ts";
+import { agentWith } from "../scene.ts";
+import { READY, test, WAITING } from "./scene.ts";
+
+describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
+  test("a whole task is shown, unfolds, and can be taken back", async ({ world, server, chat }) => {
+    world.write("sum.sh", "echo $((1 - 1))\n");
+    server.script = steps(
+      {
+        reasoning: `${"Look first. ".repeat(20)}Then mend.`,
+        ...call("todo", { items: [{ text: "Mend the sum", status: "in_progress" }] }),
+      },
+      call("edit", { path: "sum.sh", old_string: "1 - 1", new_string: "1 + 1" }),
+      call("bash", { command: "seq 101 120; sh sum.sh" }),
+      say("It is **mended**.\n\n```js\nconst sum = 2;\n```"),
+    );
+    const terminal = await chat();
+    await terminal.shows("compatible/mock · workspace-write");
+    await terminal.enter("Mend the sum");
+
+    const screen = await terminal.shows(/It is mended\.[\s\S]*% cached/);
+    expect(screen).toMatch(
+      /❯ Mend the sum[\s\S]*▸ Mend the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/,
+    );
+    expect(screen).toContain("16 more lines");
+    expect(screen).not.toMatch(/Then mend|^ +103$/m);
+    expect(await terminal.text({ styled: true })).toContain("\x1b[35mconst");
+    await terminal.press("C-o");
+    await terminal.shows(/Then\s+mend\.[\s\S]*^ +103$/m);
+
+    await terminal.lacks("esc to interrupt");
+    await terminal.enter("/diff");
+    await terminal.shows("+++ b/sum.sh");
+    await terminal.press("Escape");
+    await terminal.shows("Esc again");
+    await terminal.press("Escape");
+    await terminal.shows("Go back to before which message?");
+    await terminal.press("Enter");
+    await terminal.shows(/restored sum\.sh[\s\S]*─\n❯ Mend the sum/);
+    expect(world.read("sum.sh")).toBe("echo $((1 - 1))\n");
+
+    await terminal.press("C-c", "C-d");
+    await terminal.shows(/perdure attach [\s\S]*\[exit 0, restored\]/);
+    expect(await terminal.tmux("display", "-p", "#{cursor_flag}")).toBe("1\n");
+  });
+
+  test("Enter steers a turn, Alt+Enter queues, and Esc interrupts", async ({ world, server, chat }) => {
+    const stalled = { events: [{ choices: [{ index: 0, delta: { content: "Half a thou" } }] }], end: "stall" as const };
+    server.script = inOrder(call("bash", { command: WAITING }), say("First done."), stalled);
+    const terminal = await chat(["Start"]);
+    await terminal.shows("└ wait2");
+    await terminal.enter("Use tabs");
+    await terminal.type("Then the docs");
+    await terminal.press("M-Enter");
+    await terminal.shows(/steering: Use tabs\n.*queued: Then the docs/);
+    world.write("go", "");
+
+    await terminal.shows(/❯ Use tabs\n+• First done\.\n+❯ Then the docs\n+• Half a thou/);
+    expect(server.requests[1]?.raw).toContain("Use tabs");
+    expect(server.requests[1]?.raw).not.toContain("Then the docs");
+    await terminal.press("Escape");
+    await terminal.shows("Interrupted");
+    await terminal.lacks("esc to interrupt");
+  });
+
+  test("an approval can be refused with a reason, or given for the session or for ever", async ({
+    world,
+    server,
+    chat,
+  }) => {
+    world.settings('{\n  // Mine.\n  "ask": "changes",\n}');
+    const [touch, mkdir] = [call("bash", { command: "touch a" }), call("bash", { command: "mkdir -p b" })];
+    server.script = steps(call("write", { path: "c", content: "new\n" }), touch, touch, mkdir, say("All done."));
+    const terminal = await chat(["Start"]);
+    await terminal.shows(/Allow write\?[\s\S]*│ \+new/);
+    await terminal.press("n");
+    await terminal.enter("Not that file");
+    await terminal.shows("│ touch a");
+    await terminal.press("s");
+    await terminal.shows("│ mkdir -p b");
+    await terminal.press("a");
+    await terminal.shows("All done.");
+    expect(server.requests[1]?.results[0]).toContain("Not that file");
+    expect(["a", "b", "c"].map((name) => world.exists(name))).toEqual([true, true, false]);
+    expect(world.read("../home/.perdure/config.json")).toMatch(/\/\/ Mine\.[\s\S]*"allow": \[\s*"bash\(mkdir/);
+  });
+
+  test("after kill -9 it offers to carry on, and the approval is still there", async ({ world, server, chat }) => {
+    server.script = steps(call("bash", { command: "echo once >> marks" }), say("All done."));
+    const first = await chat(["--ask", "changes", "Leave a mark"]);
+    await first.shows("Allow bash?");
+    first.kill("SIGKILL");
+    await first.shows("[exit 137");
+
+    const second = await new Terminal(world).start([]);
+    await second.shows("Carry on: Leave a mark");
+    await second.press("Enter");
+    await second.shows(/❯ Leave a mark[\s\S]*Allow bash\?/);
+    await second.press("y");
+    await second.shows("All done.");
+    expect(world.read("marks")).toBe("once\n");
+  });
+
+  test("a call that kill -9 cut off is put to the person, and not run again", async ({ world, server, chat }) => {
+    server.script = steps(call("act", { to: "ops" }), say("All done."));
+    const agent = agentWith(world, 'run: () => { mark("sent"); process.kill(process.pid, "SIGKILL"); }');
+    await (await chat([...agent, "-s", "s", "Send it"])).shows("[exit 137");
+
+    const terminal = await new Terminal(world).start(["-c"]);
+    await terminal.shows(/Did act take effect\?[\s\S]*"to": "ops"[\s\S]*Done[\s\S]*Retry[\s\S]*Failed/);
+    await terminal.press("d");
+    await terminal.shows("All done.");
+    expect(world.read("effects")).toBe("sent\n");
+  });
+
+  test("the model's question ends a headless run as waiting, and attach answers it", async ({ world, server, run }) => {
+    server.script = steps(call("ask", { question: "Which store?", choices: ["SQLite", "Postgres"] }), say("All done."));
+    expect((await run("Start", "--json").exits(3)).json.waiting).toMatchObject([{ kind: "question" }]);
+    const terminal = await new Terminal(world).start(["attach", "s"]);
+    await terminal.shows("2. Postgres");
+    await terminal.press("2");
+    await terminal.shows("All done.");
+    expect(server.requests[1]?.results).toEqual(["Postgres"]);
+  });
+
+  test("a detached turn outlives its terminal, and attach follows and steers it", async ({ world, server, chat }) => {
+    const later = WAITING.replace("-e go", "-e on");
+    server.script = steps(call("bash", { command: WAITING }), call("bash", { command: later }), say("All done."));
+    const first = await chat(["-s", "s", "Start"]);
+    await first.shows("└ wait2");
+    await first.enter("/detach");
+    await first.shows("You can close this terminal");
+    await first.close();
+    world.write("go", "");
+    await until(() => server.requests.length === 2);
+
+    const second = await new Terminal(world).start(["attach", "s"]);
+    await second.shows("in another process");
+    await second.enter("Use tabs");
+    await second.shows("steering: Use tabs");
+    world.write("on", "");
+    await second.shows("All done.");
+    await second.lacks("esc to interrupt");
+    expect(server.requests[2]?.raw).toContain("Use tabs");
+    expect(world.read("marks")).toBe("went\nwent\n");
+  });
+
+  test("SIGTERM restores the terminal, and leaves the turn for later", async ({ world, server, chat }) => {
+    server.script = steps(call("bash", { command: WAITING }));
+    const terminal = await chat(["-s", "s", "Start"]);
+    await terminal.shows("└ wait2");
+    terminal.kill("SIGTERM");
+    expect(await terminal.shows("[exit 143, restored]")).not.toMatch(READY);
+    expect((await world.perdure("status", "s", "--json")).json.state).toBe("suspended");
+  });
+});
