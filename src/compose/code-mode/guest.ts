@@ -17,7 +17,7 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
   const request = (input: unknown, tool?: string) =>
     new Promise((resolve, reject) => {
       // Made now, while the stack still shows the script's line.
-      open.set(doors.request(JSON.stringify(input), tool), { resolve, reject, error: new Error() });
+      open.set(doors.request(JSON.stringify(input) ?? "null", tool), { resolve, reject, error: new Error() });
     });
 
   const describe = (error: unknown): string => {
@@ -34,7 +34,9 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
     if (value instanceof Error) return describe(value);
     return typeof value === "object" ? JSON.stringify(value, plain) : String(value);
   };
-  const log = (...values: unknown[]) => doors.print(`${values.map(show).join(" ")}\n`);
+  // Text crosses a door as a C string, which would end at a NUL.
+  const whole = (text: string) => text.replaceAll("\0", "\\0");
+  const log = (...values: unknown[]) => doors.print(whole(`${values.map(show).join(" ")}\n`));
 
   // The Small Fast Counter generator.
   let [a = 0, b = 0, c = 0, counter = 0] = seed;
@@ -56,17 +58,18 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
   });
 
   script()
-    .then((value) => doors.returned(value === undefined ? "" : show(value)))
-    .catch((error) => doors.threw(describe(error)));
+    .then((value) => doors.returned(value === undefined ? "" : whole(show(value))))
+    .catch((error) => doors.threw(whole(describe(error))));
 
-  return (json: string | undefined, id: number, message?: string, code?: string) => {
+  return (id: number, json?: string, code?: string) => {
     const asker = open.get(id);
     open.delete(id);
-    if (message === undefined) asker?.resolve(json === undefined ? undefined : JSON.parse(json));
-    else asker?.reject(Object.assign(asker.error, { message, code }));
+    const value = json === undefined ? undefined : JSON.parse(json);
+    if (code === undefined) asker?.resolve(value);
+    else asker?.reject(Object.assign(asker.error, { message: value, code }));
   };
 }
 
 /** An outcome, as the arguments of the function that `guest` returns. */
 export const argumentsOf = (outcome: Outcome) =>
-  outcome.error === undefined ? [outcome.json, outcome.id] : [undefined, outcome.id, outcome.error, outcome.code];
+  outcome.error === undefined ? [outcome.id, outcome.json] : [outcome.id, JSON.stringify(outcome.error), outcome.code];

@@ -4,7 +4,7 @@ import { createRequire } from "node:module";
 import { parentPort, workerData } from "node:worker_threads";
 import type { QuickJSContext, QuickJSHandle } from "quickjs-emscripten-core";
 import { argumentsOf, type Doors, guest } from "./guest.ts";
-import type { Ending, Job, Reaction, Stimulus } from "./protocol.ts";
+import type { Bound, Ending, Job, Reaction, Stimulus } from "./protocol.ts";
 
 /** Node has this global, but only the browser's types describe it. */
 declare const WebAssembly: {
@@ -28,9 +28,14 @@ let outOfMemory = false;
 Date.now = () => now;
 Date.prototype.getTimezoneOffset = () => 0;
 
-/** A bound overrides any other ending, since the script may have caught the error that it caused. */
 function end(ending: Ending): void {
-  if (!reaction.ending || "exceeded" in ending) reaction.ending = ending;
+  reaction.ending ??= ending;
+}
+
+/** Ends this thread on the spot, since the script could catch an error. */
+function exceed(bound: Bound): never {
+  parentPort?.postMessage({ requests: [], printed: reaction.printed, ending: { exceeded: bound } } satisfies Reaction);
+  process.exit();
 }
 
 const shortened = (text: string, room: number) =>
@@ -39,9 +44,9 @@ const shortened = (text: string, room: number) =>
 const doors: Doors = {
   request(json, tool) {
     used.input += json.length;
-    if (++used.calls > job.calls) end({ exceeded: "calls" });
-    else if (used.input > job.memory) end({ exceeded: "input" });
-    else reaction.requests.push({ id: used.calls, tool, json });
+    if (++used.calls > job.calls) exceed("calls");
+    if (used.input > job.memory) exceed("input");
+    reaction.requests.push({ id: used.calls, tool, json });
     return used.calls;
   },
   print(text) {
@@ -75,7 +80,7 @@ async function createContext(): Promise<QuickJSContext> {
   }) as import("quickjs-emscripten-core").QuickJSSyncVariant;
   const runtime = (await core.newQuickJSWASMModuleFromVariant(variant)).newRuntime();
   runtime.setMaxStackSize(STACK_BYTES);
-  runtime.setInterruptHandler(() => outOfMemory || (reaction.ending !== undefined && "exceeded" in reaction.ending));
+  runtime.setInterruptHandler(() => outOfMemory);
   return runtime.newContext();
 }
 
@@ -122,7 +127,7 @@ void createContext().then((vm) => {
     } catch (error) {
       end(endingOf(error));
     }
-    if (outOfMemory) end({ exceeded: "memory" });
+    if (outOfMemory) exceed("memory");
     parentPort?.postMessage(reaction);
     reaction = { requests: [], printed: "" };
   });
