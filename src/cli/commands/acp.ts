@@ -1,0 +1,13 @@
+import type { Command } from "commander";
+import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { speak } from "../standard-io.ts";
+
+export default (command: Command) =>
+  withLaunchFlags(withStoreFlags(command))
+    .description("Be an editor's agent, by the Agent Client Protocol on standard I/O")
+    .action((flags: LaunchFlags) =>
+      speak(flags, async (access) => {
+        const { serveAcp } = await import("../../server/acp/agent.ts");
+        await serveAcp(access, process.stdin, process.stdout);
+      }),
+    );

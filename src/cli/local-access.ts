@@ -1,0 +1,144 @@
+import { resolve, sep } from "node:path";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { draft } from "../core/events.ts";
+import { postOf } from "../runtime/inbox.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { Session } from "../runtime/session.ts";
+import { OPERATOR } from "../server/caller.ts";
+import { Sessions } from "../server/sessions.ts";
+import { Access, changesTo, type Setup, withSettings } from "../server/turns/access.ts";
+import type { Settings } from "../settings/settings.ts";
+import { withoutCredentials } from "./credentials.ts";
+import { warn } from "./output.ts";
+import { existing, type LaunchFlags } from "./flags.ts";
+import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "./launch.ts";
+import { launcherFor } from "./launcher.ts";
+
+const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
+const BUSY_RETRY_MS = 1000;
+const LONGEST_ALARM_MS = 3_600_000;
+
+function sessionsFor(runtime: Runtime, flags: LaunchFlags, host: Host): Sessions {
+  const workspace = flags.cwd ?? process.cwd();
+  return new Sessions(runtime, { launch: launcherFor(flags, host), workspace, workspaces: workspace, anywhere: true });
+}
+
+/**
+ * The user's own sessions, for a client on standard I/O. It may choose a model and a workspace, and tighten the rest.
+ * Only the sessions that it touches are run, and not every one in the store that is due.
+ */
+export class LocalAccess extends Access {
+  readonly #flags: LaunchFlags;
+  readonly #host: Host;
+  readonly #servers = new Map<string, Settings["mcpServers"]>();
+  readonly #warned = new Set<string>();
+  readonly #alarms = new Map<string, NodeJS.Timeout>();
+
+  constructor(runtime: Runtime, flags: LaunchFlags, host: Host) {
+    super(sessionsFor(runtime, flags, host), OPERATOR);
+    this.#flags = flags;
+    this.#host = host;
+  }
+
+  override async create(name: string, wishes: Setup): Promise<void> {
+    const launch = this.#grant(wishes, { cwd: process.cwd(), ...relaunch(undefined, this.#flags) });
+    const flags = { ...launch, worktree: this.#flags.worktree };
+    await sessionsFor(this.sessions.runtime, flags, this.#host).create(this.caller, name);
+  }
+
+  override async configure(name: string, wishes: Setup): Promise<Setup> {
+    const { runtime } = this.sessions;
+    const setup = await this.setupOf(name);
+    // The session of a worktree is asked for by the directory that it was made from.
+    const cwd = wishes.cwd && !this.#flags.worktree ? this.#directory(wishes.cwd) : undefined;
+    const changes = changesTo(setup, { ...wishes, cwd });
+    if (!changes.length) return setup;
+    const row = await this.sessions.row(this.caller, name, "write");
+    if (row.held && (await runtime.attach(name).status()).state === "running") {
+      throw new PerdureError(
+        "session-busy",
+        `The ${changes[0]} cannot change while ${name} runs. Wait for its turn to end.`,
+      );
+    }
+    const wanted = Object.fromEntries(changes.map((change) => [change, wishes[change]]));
+    const { session, launch } = await this.#launched(name, this.#grant(wanted, await this.#launchOf(name)));
+    // An agent is built from the log, and not from the inbox, so the drive that logs this has to bring its own.
+    await runtime.store.post(postOf(row, draft("record", { namespace: LAUNCH, value: launch, local: "store" })));
+    const driving = this.#drive(name, (error) => warn(messageOf(error)), session);
+    if (row.index.state === "idle" && row.wakeAt === undefined) await driving;
+    return withSettings(launch);
+  }
+
+  override equip(name: string, servers: Settings["mcpServers"]): void {
+    this.#servers.set(name, servers);
+  }
+
+  override wake(name: string, failed: (error: unknown) => void): void {
+    void this.#drive(name, failed);
+  }
+
+  async #launchOf(name: string): Promise<Launch> {
+    const session = this.sessions.runtime.attach(name);
+    const launch = (await session.recall<Launch>(LAUNCH)) ?? relaunch(await session.status(), this.#flags);
+    const { baseUrl } = this.#flags;
+    // A URL's credentials are never stored.
+    return baseUrl && withoutCredentials(baseUrl) === launch.baseUrl ? { ...launch, baseUrl } : launch;
+  }
+
+  /** The settings are read anew each time, so that an edit to them holds from the next turn. */
+  async #launched(name: string, launch: Launch) {
+    const host = { ...this.#host, mcpServers: this.#servers.get(name) };
+    const { agent, options, warnings } = await launchAgent(launch, host);
+    for (const warning of warnings) if (!this.#warned.has(warning)) warn(warning);
+    for (const warning of warnings) this.#warned.add(warning);
+    return { session: this.sessions.runtime.session(agent, name), launch: options.records[LAUNCH] };
+  }
+
+  /** Runs the session until it rests, and again when its next timer is due. */
+  async #drive(name: string, failed: (error: unknown) => void, given?: Session): Promise<void> {
+    const again = (delay: number) => {
+      clearTimeout(this.#alarms.get(name));
+      this.#alarms.set(name, setTimeout(() => this.#drive(name, failed), Math.min(delay, LONGEST_ALARM_MS)).unref());
+    };
+    clearTimeout(this.#alarms.get(name));
+    try {
+      const session = given ?? (await this.#launched(name, await this.#launchOf(name))).session;
+      const { status, error } = await session.resume();
+      if (error && /^(store-|fenced$)/.test(error.code)) throw new PerdureError(error.code, error.message);
+      const { wakeAt } = status === "waiting" ? await this.sessions.row(this.caller, name) : {};
+      if (wakeAt !== undefined) again(wakeAt - Date.now());
+    } catch (error) {
+      const code = error instanceof PerdureError ? error.code : "";
+      // The process that has it reads its inbox, but may die first.
+      if (code === "session-busy") again(BUSY_RETRY_MS);
+      else if (!/^(store-)?closed$/.test(code)) failed(error);
+    }
+  }
+
+  /** The launch with the wishes in it, if the operator's flags and the settings allow them. */
+  #grant(wishes: Setup, launch: Launch): Launch {
+    const cwd = wishes.cwd ? this.#directory(wishes.cwd) : launch.cwd;
+    const bounds = withSettings({ ...this.#flags, cwd });
+    for (const flag of ["sandbox", "ask"] as const) {
+      const [wish, bound] = [wishes[flag], bounds[flag]];
+      if (!wish || (bound && FREEDOM[wish] <= FREEDOM[bound])) continue;
+      const cause = bound
+        ? `A client cannot loosen --${flag} from ${bound} to ${wish}. Leave it out, or start Perdure with --${flag} ${wish}.`
+        : "With --agent, the module decides what its tools may touch. Leave the sandbox out.";
+      throw new PerdureError("forbidden", cause);
+    }
+    return relaunch({ session: "", agent: "", launch }, { ...(wishes as Launch), cwd });
+  }
+
+  #directory(wish: string): string {
+    const bound = this.#flags.cwd;
+    let path: string;
+    try {
+      path = existing("directory")(resolve(bound ?? ".", wish));
+    } catch (error) {
+      throw new PerdureError("invalid-workspace", `${wish} cannot be a workspace. ${messageOf(error)}`);
+    }
+    if (!bound || `${path}${sep}`.startsWith(bound.endsWith(sep) ? bound : `${bound}${sep}`)) return path;
+    throw new PerdureError("forbidden", `${wish} is outside ${bound}. To allow it, start Perdure without --cwd.`);
+  }
+}

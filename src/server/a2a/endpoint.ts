@@ -1,0 +1,72 @@
+import { A2A_VERSION_HEADER, AgentCard, formatSSEEvent, SSE_HEADERS } from "@a2a-js/sdk";
+import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
+import type { Exchange } from "../route.ts";
+import type { Sessions } from "../sessions.ts";
+import { Handler } from "./handler.ts";
+
+declare const VERSION: string;
+
+/** What other agents are told of this one. */
+export interface Description {
+  name?: string;
+  description?: string;
+}
+
+/** Where the caller reached this server. A proxy that ends TLS says so in a header. */
+function originOf({ url, headers }: Request): string {
+  const { protocol, host } = new URL(url);
+  return `${headers.get("x-forwarded-proto") === "https" ? "https:" : protocol}//${host}`;
+}
+
+function cardOf(request: Request, about: Description): AgentCard {
+  const { name = "Perdure", description = "An agent that takes tasks in words, and keeps them through restarts." } =
+    about;
+  return AgentCard.fromJSON({
+    name,
+    description,
+    version: VERSION,
+    supportedInterfaces: [{ url: `${originOf(request)}/v1/a2a`, protocolBinding: "JSONRPC", protocolVersion: "1.0" }],
+    capabilities: { streaming: true, pushNotifications: false },
+    securitySchemes: { token: { httpAuthSecurityScheme: { scheme: "Bearer" } } },
+    securityRequirements: [{ schemes: { token: { list: [] } } }],
+    defaultInputModes: ["text/plain", "application/json", "image/png", "image/jpeg", "image/gif", "image/webp"],
+    defaultOutputModes: ["text/plain", "application/json"],
+    skills: [{ id: "task", name, description, tags: ["general"] }],
+  });
+}
+
+export const agentCard = (request: Request, about: Description) => AgentCard.toJSON(cardOf(request, about));
+
+/** Answers a JSON-RPC request with one response, or with a stream of them. */
+export async function answer(
+  sessions: Sessions,
+  exchange: Exchange<string, Record<string, unknown>>,
+): Promise<unknown> {
+  const { caller, body, request, lasting } = exchange;
+  const card = cardOf(request, {});
+  const failure = (error: unknown) => ({
+    jsonrpc: "2.0",
+    id: body.id ?? null,
+    error: JsonRpcTransportHandler.mapToJSONRPCError(error),
+  });
+  try {
+    const context = new ServerCallContext({ requestedVersion: request.headers.get(A2A_VERSION_HEADER) ?? undefined });
+    validateVersion(context.requestedVersion, card, "JSONRPC");
+    const handler = new Handler({ sessions, caller, card, origin: originOf(request), lasting });
+    const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
+    if (!(Symbol.asyncIterator in responses)) return responses;
+    // A refusal comes with the first response, and is better sent plainly than as a stream.
+    const first = await responses.next();
+    const events = new ReadableStream<string>({
+      start: (stream) => (first.done ? stream.close() : stream.enqueue(formatSSEEvent(first.value))),
+      async pull(stream) {
+        const { done, value } = await responses.next().catch((error) => ({ done: false, value: failure(error) }));
+        if (done) stream.close();
+        else stream.enqueue(formatSSEEvent(value));
+      },
+    });
+    return new Response(events.pipeThrough(new TextEncoderStream()), { headers: SSE_HEADERS });
+  } catch (error) {
+    return failure(error);
+  }
+}

@@ -1,0 +1,186 @@
+import { hash } from "node:crypto";
+import type * as a2a from "@a2a-js/sdk";
+import {
+  ExtendedAgentCardNotConfiguredError,
+  PushNotificationNotSupportedError,
+  TaskNotCancelableError,
+  UnsupportedOperationError,
+} from "@a2a-js/sdk/errors";
+import type { A2ARequestHandler } from "@a2a-js/sdk/server";
+import { z } from "zod";
+import { json, type Part, text, textOf } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import { type Caller, requireScope } from "../caller.ts";
+import type { Sessions } from "../sessions.ts";
+import { answerOf } from "../turns/asking.ts";
+import { attachedFile } from "../turns/attachments.ts";
+import { asA2aError } from "./errors.ts";
+import { ANSWER, artifact, hasEnded, needsInput, part, TaskView } from "./tasks.ts";
+
+const MAX_ID = 256;
+const SETTLEMENT = z.object({ id: z.string(), decision: z.enum(["approve", "deny", "done", "retry", "failed"]) });
+
+export interface Request {
+  sessions: Sessions;
+  caller: Caller;
+  card: a2a.AgentCard;
+  /** Where the caller reached this server. */
+  origin: string;
+  /** Aborts when nobody waits for the response any more. The task goes on. */
+  lasting(): AbortSignal;
+}
+
+const noPushes = () =>
+  Promise.reject(
+    new PushNotificationNotSupportedError("This agent sends no push notifications. Stream or poll the task."),
+  );
+
+/** Answers one request. The SDK's own handler keeps tasks in the process that runs them, and these must outlive it. */
+export class Handler implements A2ARequestHandler {
+  readonly #request: Request;
+
+  constructor(request: Request) {
+    this.#request = request;
+  }
+
+  getAgentCard = async () => this.#request.card;
+  getAuthenticatedExtendedAgentCard = () => Promise.reject(new ExtendedAgentCardNotConfiguredError());
+  createTaskPushNotificationConfig = noPushes;
+  getTaskPushNotificationConfig = noPushes;
+  listTaskPushNotificationConfigs = noPushes;
+  deleteTaskPushNotificationConfig = noPushes;
+  listTasks = () =>
+    Promise.reject(new UnsupportedOperationError("Tasks are not listed. For contexts, GET /v1/sessions."));
+
+  async sendMessage({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
+    const view = await this.#take(message).catch(asA2aError);
+    if (!configuration?.returnImmediately) {
+      for await (const task of view.progress(this.#request.lasting())) if (needsInput(task)) break;
+    }
+    return view.task(configuration?.historyLength);
+  }
+
+  async *sendMessageStream({ message }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
+    yield* this.#stream(await this.#take(message).catch(asA2aError));
+  }
+
+  async getTask({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
+    return (await this.#view(id).catch(asA2aError)).task(historyLength);
+  }
+
+  async *resubscribe({ id }: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> {
+    const view = await this.#view(id).catch(asA2aError);
+    if (hasEnded(await view.task())) throw new UnsupportedOperationError("The task has ended. Get it instead.");
+    yield* this.#stream(view);
+  }
+
+  async cancelTask({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
+    const { sessions, caller, lasting } = this.#request;
+    const view = await this.#view(id).catch(asA2aError);
+    const task = await view.task();
+    if (hasEnded(task)) throw new TaskNotCancelableError("The task has ended.");
+    if (view.isBehind || (needsInput(task) && !task.history.length)) {
+      throw new TaskNotCancelableError("The task waits behind another of its context. Settle or cancel that first.");
+    }
+    const session = await sessions.open(caller, view.session.name, "write").catch(asA2aError);
+    await session.interrupt({ by: caller.user });
+    for await (const task of view.progress(lasting())) if (hasEnded(task)) break;
+    return view.task();
+  }
+
+  /** The task, then its changes. Replies stream into the answer, and each replaces the one before. */
+  async *#stream(view: TaskView): AsyncGenerator<a2a.StreamResponse> {
+    let last: a2a.Task | undefined;
+    let sent = "";
+    for await (const task of view.progress(this.#request.lasting())) {
+      const place = { taskId: task.id, contextId: task.contextId, metadata: undefined };
+      const update = (artifact: a2a.Artifact, append: boolean): a2a.StreamResponse => ({
+        payload: { $case: "artifactUpdate", value: { ...place, artifact, append, lastChunk: hasEnded(task) } },
+      });
+      const { draft } = view;
+      if (!last) yield { payload: { $case: "task", value: task } };
+      else if (hasEnded(task)) yield* task.artifacts.map((whole) => update(whole, false));
+      else if (draft !== sent) {
+        const append = sent !== "" && draft.startsWith(sent);
+        yield update(
+          artifact(ANSWER, [part({ $case: "text", value: append ? draft.slice(sent.length) : draft })]),
+          append,
+        );
+        sent = draft;
+      }
+      if (last && last.status?.state !== task.status?.state) {
+        yield { payload: { $case: "statusUpdate", value: { ...place, status: task.status } } };
+      }
+      if (needsInput(task)) return;
+      last = task;
+    }
+  }
+
+  /** A message begins a task, or adds to the one that it names. One that was seen before does neither again. */
+  async #take(message: a2a.Message | undefined): Promise<TaskView> {
+    const { sessions, caller } = this.#request;
+    requireScope(caller, "read");
+    if (!message?.messageId || message.messageId.length > MAX_ID) {
+      throw new PerdureError("invalid-message", `The message needs a messageId of at most ${MAX_ID} characters.`);
+    }
+    const { messageId: id, contextId, taskId } = message;
+    const parts = message.parts.map(partOf);
+    if (!taskId) {
+      // A repeat must find the context that the first one made.
+      const name = contextId || `a2a-${hash("sha256", JSON.stringify([caller.user, id])).slice(0, 32)}`;
+      await sessions.send(caller, name, parts, { id, queue: true });
+      return this.#view(`${name}.${id}`);
+    }
+    const view = await this.#view(taskId);
+    const task = await view.task();
+    if (contextId && contextId !== task.contextId)
+      throw new PerdureError("invalid-message", "The task has another context.");
+    if (hasEnded(task))
+      throw new UnsupportedOperationError("The task has ended. Send a message with its contextId alone.");
+    if (view.isBehind) throw new UnsupportedOperationError("The task has not begun. Wait until it has.");
+    if (needsInput(task)) await this.#answer(view, parts);
+    else await sessions.send(caller, task.contextId, parts, { id });
+    return view;
+  }
+
+  /** Words answer a question. Anything else needs a decision that names it, so that no stray words approve a call. */
+  async #answer(view: TaskView, parts: Part[]): Promise<unknown> {
+    const { sessions, caller } = this.#request;
+    const session = await sessions.open(caller, view.session.name, "approve");
+    const by = caller.user;
+    const data = parts.find((part) => part.type === "json")?.value;
+    const { id, decision } = SETTLEMENT.safeParse(data).data ?? {};
+    if (decision === "approve") return session.approve(id, { by });
+    if (decision === "deny") return session.deny(id, { by });
+    if (decision) return session.resolve(id, { outcome: decision, by });
+    const question = (await view.waits()).find(({ kind }) => kind === "question");
+    if (question) return session.answer(question.id, data ?? answerOf(question, textOf(parts)), { by });
+    const remedy = 'Send a data part such as { "id": "w12", "decision": "approve" }, with the id from its status.';
+    throw new PerdureError("invalid-message", `The task waits for a decision. ${remedy}`);
+  }
+
+  async #view(taskId: string): Promise<TaskView> {
+    const { sessions, caller, origin } = this.#request;
+    const [, name, turnId] = /^([\p{L}\p{M}\p{N}_-]{1,128})\.(.+)$/su.exec(taskId) ?? [];
+    if (!name || !turnId) throw new PerdureError("no-task", "There is no such task.");
+    const inbox = await sessions.runtime.store.inbox(await sessions.row(caller, name));
+    const unread = inbox.some(({ key }) => key === `message ${turnId}`);
+    return TaskView.read(await sessions.open(caller, name), turnId, unread, origin);
+  }
+}
+
+/** A file's URL is passed on as words. Only the agent may fetch it, under its own rules. */
+function partOf({ content, filename, mediaType }: a2a.Part): Part {
+  switch (content?.$case) {
+    case "text":
+      return text(content.value);
+    case "data":
+      return json(content.value);
+    case "raw":
+      return attachedFile(filename, mediaType, content.value);
+    case "url":
+      return text(`[${filename || "file"}](${content.value})`);
+    default:
+      throw new PerdureError("invalid-message", "A part is empty. Give it text, data, raw or url.");
+  }
+}

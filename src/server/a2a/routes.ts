@@ -1,0 +1,27 @@
+import { z } from "zod";
+import { type Mount, route, type Services } from "../route.ts";
+
+/** The SDK is loaded by the first request that needs it. */
+const endpoint = () => import("./endpoint.ts");
+
+/** Serves the agent to other agents, by A2A 1.0. */
+export const a2a = ({ sessions }: Services): Mount => ({
+  routes: [
+    route({
+      method: "GET",
+      path: "/.well-known/agent-card.json",
+      summary: "The A2A agent card",
+      scope: "read",
+      handle: async ({ request }) => (await endpoint()).agentCard(request, {}),
+    }),
+    route({
+      method: "POST",
+      path: "/v1/a2a",
+      summary: "A2A over JSON-RPC. Sending and cancelling also need the scope write, and answering needs approve",
+      scope: "read",
+      headers: { "A2A-Version": "1.0" },
+      body: z.record(z.string(), z.unknown()),
+      handle: async (exchange) => (await endpoint()).answer(sessions, exchange),
+    }),
+  ],
+});

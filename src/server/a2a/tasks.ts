@@ -1,0 +1,163 @@
+// A task is a turn, and its context is the session. It is read from the log, so it outlives any process.
+
+import { type Artifact, type Message, type Part, Role, type Task, TaskState } from "@a2a-js/sdk";
+import { textOf } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import type { Waiting } from "../../core/events.ts";
+import { openWaits } from "../../core/outlook.ts";
+import type { Session } from "../../runtime/session.ts";
+import { describeWait } from "../turns/asking.ts";
+import { type Change, changedPath, type Turn } from "../turns/items.ts";
+import { needsPerson, Watch } from "../turns/watch.ts";
+
+const ENDED = {
+  completed: TaskState.TASK_STATE_COMPLETED,
+  interrupted: TaskState.TASK_STATE_CANCELED,
+  failed: TaskState.TASK_STATE_FAILED,
+  limit: TaskState.TASK_STATE_FAILED,
+};
+
+export const ANSWER = "answer";
+
+export const hasEnded = ({ status }: Task) => Object.values(ENDED).some((state) => state === status?.state);
+export const needsInput = ({ status }: Task) => status?.state === TaskState.TASK_STATE_INPUT_REQUIRED;
+
+export const part = (content: Part["content"], filename = ""): Part => ({
+  content,
+  filename,
+  mediaType: "",
+  metadata: undefined,
+});
+
+export function artifact(name: string, parts: Part[], artifactId = name): Artifact {
+  return { artifactId, name, description: "", parts, metadata: undefined, extensions: [] };
+}
+
+/** One task, as its log now stands. */
+export class TaskView {
+  readonly session: Session;
+  readonly turnId: string;
+  readonly #watch: Watch;
+  readonly #origin: string;
+  /** Absent while its message waits for a turn. */
+  #turn?: Turn;
+
+  /** `unread` says whether the task's message was in the inbox, which must be asked before the log is read. */
+  static async read(session: Session, turnId: string, unread: boolean, origin: string): Promise<TaskView> {
+    const view = new TaskView(session, turnId, origin);
+    await view.#watch.catchUp((change) => view.#hear(change));
+    if (view.#turn || unread || view.#watch.transcript.queued.some(({ sentAs }) => sentAs === turnId)) return view;
+    throw new PerdureError("no-task", `The context ${session.name} has no such task.`);
+  }
+
+  private constructor(session: Session, turnId: string, origin: string) {
+    this.session = session;
+    this.turnId = turnId;
+    this.#watch = new Watch(session);
+    this.#origin = origin;
+  }
+
+  /** Another task of its context has to end first. */
+  get isBehind(): boolean {
+    return !this.#turn && this.#watch.transcript.state.turn !== undefined;
+  }
+
+  /** What keeps the task from going on, even if an earlier one left it open. */
+  async waits(): Promise<Waiting[]> {
+    if (this.isBehind || !openWaits(this.#watch.transcript.state).some(needsPerson)) return [];
+    return (await this.session.status()).waiting.filter(needsPerson);
+  }
+
+  async task(historyLength = Number.POSITIVE_INFINITY): Promise<Task> {
+    const turn = this.#turn;
+    const said = (turn?.items ?? []).flatMap((item) => {
+      if (item.kind === "reply") return this.#message(item.id, Role.ROLE_AGENT, item.text);
+      return item.kind === "message" ? this.#message(item.sentAs ?? item.id, Role.ROLE_USER, textOf(item.parts)) : [];
+    });
+    const timestamp = new Date(turn?.endedAt ?? this.#watch.transcript.state.time).toISOString();
+    return {
+      ...{ id: `${this.session.name}.${this.turnId}`, contextId: this.session.name, metadata: undefined },
+      status: { timestamp, ...(await this.#status()) },
+      artifacts: turn?.status === "completed" ? this.#artifacts(turn) : [],
+      history: historyLength > 0 ? said.slice(-historyLength) : [],
+    };
+  }
+
+  /** The latest reply, as far as it has come. */
+  get draft(): string {
+    const reply = this.#turn?.items.findLast((item) => item.kind === "reply");
+    return reply?.kind === "reply" ? reply.text : "";
+  }
+
+  /** The task now, and after any change, until it ends. Changes that a slow reader has not asked for merge into one. */
+  async *progress(signal: AbortSignal): AsyncGenerator<Task> {
+    const done = new AbortController();
+    let stir = () => {};
+    let over = false;
+    const change = (change: Change) => {
+      this.#hear(change);
+      stir();
+    };
+    const following = this.#watch.follow({ change, ask: () => stir() }, AbortSignal.any([signal, done.signal]));
+    following
+      .catch(() => {})
+      .finally(() => {
+        over = true;
+        stir();
+      });
+    try {
+      while (!over) {
+        const stirred = new Promise<void>((resolve) => {
+          stir = resolve;
+        });
+        const task = await this.task();
+        yield task;
+        if (hasEnded(task)) return;
+        await stirred;
+      }
+      await following;
+    } finally {
+      done.abort();
+    }
+  }
+
+  #hear({ turn }: Change): void {
+    // An ended task stays ended, even if its turn is later taken up again.
+    if (turn.id === this.turnId && !(this.#turn && isOver(this.#turn))) this.#turn = turn;
+  }
+
+  async #status(): Promise<{ state: TaskState; message: Message | undefined }> {
+    const turn = this.#turn;
+    const trouble = turn?.error && this.#message("status", Role.ROLE_AGENT, turn.error.message);
+    if (turn && isOver(turn)) return { state: ENDED[turn.status], message: trouble };
+    const waiting = await this.waits();
+    if (!waiting.length) {
+      return { state: turn ? TaskState.TASK_STATE_WORKING : TaskState.TASK_STATE_SUBMITTED, message: trouble };
+    }
+    const ids = waiting.map(({ id }) => id).join();
+    const message = this.#message(ids, Role.ROLE_AGENT, waiting.map(describeWait).join("\n\n"));
+    message.parts.push(part({ $case: "data", value: { waiting } }));
+    return { state: TaskState.TASK_STATE_INPUT_REQUIRED, message };
+  }
+
+  #artifacts({ answer, output, items }: Turn): Artifact[] {
+    const whole = part(output === undefined ? { $case: "text", value: answer } : { $case: "data", value: output });
+    const paths = items.flatMap((item) => (item.kind === "call" && item.status === "ok" && changedPath(item)) || []);
+    const files = [...new Set(paths)].map((path) => {
+      const url = `${this.#origin}/v1/sessions/${encodeURIComponent(this.session.name)}/files?${new URLSearchParams({ path })}`;
+      return artifact(path, [part({ $case: "url", value: url }, path)], `file:${path}`);
+    });
+    return [artifact(ANSWER, [whole]), ...files];
+  }
+
+  #message(messageId: string, role: Role, words: string): Message {
+    const { name: contextId } = this.session;
+    const parts = [part({ $case: "text", value: words })];
+    const taskId = `${contextId}.${this.turnId}`;
+    return { messageId, contextId, taskId, role, parts, metadata: undefined, extensions: [], referenceTaskIds: [] };
+  }
+}
+
+/** The scheduler tries again after a passing fault, so that does not end a task. */
+const isOver = (turn: Turn): turn is Turn & { status: keyof typeof ENDED } =>
+  turn.status !== "running" && !turn.error?.retryable;

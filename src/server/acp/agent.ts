@@ -1,0 +1,137 @@
+import { randomUUID } from "node:crypto";
+import { Readable, Writable } from "node:stream";
+import * as acp from "@agentclientprotocol/sdk";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Access } from "../turns/access.ts";
+import { Conversation } from "./conversation.ts";
+import { partOf } from "./updates.ts";
+
+declare const VERSION: string;
+
+const MODES = [
+  { id: "default", name: "Default", description: "Edit files and run commands in the sandbox." },
+  { id: "plan", name: "Plan", description: "Look and plan, and change nothing." },
+];
+
+const CAPABILITIES: acp.AgentCapabilities = {
+  loadSession: true,
+  promptCapabilities: { image: true, embeddedContext: true },
+  mcpCapabilities: { http: true, sse: true },
+  sessionCapabilities: { list: {}, resume: {}, close: {} },
+};
+
+/** Serves one editor, until it leaves. */
+export async function serveAcp(access: Access, input: Readable, output: Writable): Promise<void> {
+  const editor = new Editor(access);
+  const connection = acp
+    .agent({ name: "perdure" })
+    .onRequest("initialize", () => ({
+      protocolVersion: acp.PROTOCOL_VERSION,
+      agentInfo: { name: "perdure", title: "Perdure", version: VERSION },
+      agentCapabilities: CAPABILITIES,
+      authMethods: [],
+    }))
+    .onRequest("session/new", ({ params, client }) => explained(editor.create(params, client)))
+    .onRequest("session/load", ({ params, client }) => explained(editor.open(params, client, { replay: true })))
+    .onRequest("session/resume", ({ params, client }) => explained(editor.open(params, client, { replay: false })))
+    .onRequest("session/list", ({ params }) => explained(editor.list(params)))
+    .onRequest("session/set_mode", ({ params }) => explained(editor.setMode(params)))
+    .onRequest("session/prompt", ({ params }) => explained(editor.prompt(params)))
+    .onRequest("session/close", ({ params }) => explained(editor.close(params)))
+    .onNotification("session/cancel", ({ params }) => editor.cancel(params))
+    .connect(acp.ndJsonStream(Writable.toWeb(output), Readable.toWeb(input) as ReadableStream<Uint8Array>));
+  await connection.closed;
+}
+
+/** The SDK would answer any other error with the bare words "Internal error". */
+function explained<T>(answer: Promise<T>): Promise<T> {
+  return answer.catch((error) => {
+    const code = error instanceof PerdureError ? error.code : "unexpected";
+    const { resourceNotFound, invalidParams, internalError } = acp.RequestError;
+    const wrong = /^(invalid-|unsupported-|forbidden$)/.test(code) ? invalidParams : internalError;
+    throw new acp.RequestError((code === "no-session" ? resourceNotFound : wrong)().code, messageOf(error), { code });
+  });
+}
+
+function settingsOf(server: acp.McpServer) {
+  const byName = (pairs: { name: string; value: string }[]) =>
+    Object.fromEntries(pairs.map(({ name, value }) => [name, value]));
+  if ("command" in server) return { command: server.command, args: server.args, env: byName(server.env) };
+  return { type: server.type, url: server.url, headers: byName(server.headers) };
+}
+
+type Named = { sessionId: string };
+
+/** What one editor asks for. */
+class Editor {
+  readonly #access: Access;
+  readonly #conversations = new Map<string, Conversation>();
+
+  constructor(access: Access) {
+    this.#access = access;
+  }
+
+  async create({ cwd, mcpServers }: acp.NewSessionRequest, client: acp.AgentContext): Promise<acp.NewSessionResponse> {
+    const sessionId = randomUUID();
+    await this.#access.create(sessionId, { cwd });
+    return { sessionId, ...(await this.open({ sessionId, cwd, mcpServers }, client, { replay: false })) };
+  }
+
+  async open(request: acp.ResumeSessionRequest, client: acp.AgentContext, { replay }: { replay: boolean }) {
+    const { sessionId, cwd, mcpServers = [] } = request;
+    this.#access.equip(sessionId, Object.fromEntries(mcpServers.map((server) => [server.name, settingsOf(server)])));
+    const setup = await this.#access.configure(sessionId, { cwd });
+    const session = await this.#access.open(sessionId, "read");
+    const currentModeId = (await session.recall("plan")) ? "plan" : "default";
+    this.#conversations.get(sessionId)?.close();
+    this.#conversations.set(
+      sessionId,
+      await Conversation.open(this.#access, client, sessionId, setup.cwd ?? cwd, replay),
+    );
+    // Plan mode is the coding agent's, and only that agent's sandbox is known.
+    return setup.sandbox ? { modes: { currentModeId, availableModes: MODES } } : {};
+  }
+
+  async list({ cwd, cursor }: acp.ListSessionsRequest): Promise<acp.ListSessionsResponse> {
+    const { sessions, next } = await this.#access.list({ workspace: cwd ?? undefined, cursor: cursor ?? undefined });
+    const listed = sessions.flatMap(({ session: sessionId, workspace: cwd, title, updatedAt }) =>
+      cwd ? { sessionId, cwd, title, updatedAt: new Date(updatedAt).toISOString() } : [],
+    );
+    return { sessions: listed, nextCursor: next };
+  }
+
+  async setMode({ sessionId, modeId }: acp.SetSessionModeRequest) {
+    const conversation = this.#conversation(sessionId);
+    const { sandbox } = await this.#access.configure(sessionId, {});
+    if (!sandbox || MODES.every(({ id }) => id !== modeId)) {
+      throw new PerdureError("invalid-mode", `This agent has no mode "${modeId}". Use one that the session lists.`);
+    }
+    await (await this.#access.open(sessionId, "write")).remember("plan", modeId === "plan");
+    conversation.wake();
+    return {};
+  }
+
+  async prompt({ sessionId, prompt }: acp.PromptRequest): Promise<acp.PromptResponse> {
+    return { stopReason: await this.#conversation(sessionId).prompt(prompt.map(partOf)) };
+  }
+
+  async cancel({ sessionId }: Named): Promise<void> {
+    await this.#conversations.get(sessionId)?.cancel();
+  }
+
+  async close({ sessionId }: Named) {
+    await this.cancel({ sessionId });
+    this.#conversations.get(sessionId)?.close();
+    this.#conversations.delete(sessionId);
+    return {};
+  }
+
+  #conversation(sessionId: string): Conversation {
+    const conversation = this.#conversations.get(sessionId);
+    if (conversation) return conversation;
+    throw new PerdureError(
+      "no-session",
+      `The session ${sessionId} is not open. Send session/new or session/load first.`,
+    );
+  }
+}

@@ -1,0 +1,210 @@
+import { randomUUID } from "node:crypto";
+import type {
+  AgentContext,
+  PermissionOption,
+  RequestPermissionRequest,
+  SessionUpdate,
+  StopReason,
+  ToolCallUpdate,
+} from "@agentclientprotocol/sdk";
+import { type Part, textOf } from "../../core/content.ts";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Waiting } from "../../core/events.ts";
+import type { Access } from "../turns/access.ts";
+import { answerOf, describeWait, OUTCOMES } from "../turns/asking.ts";
+import type { Change, Turn } from "../turns/items.ts";
+import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
+import { said, toolCallOf, updatesOf, verbatim } from "./updates.ts";
+
+interface Prompt {
+  /** The turn whose end answers it. */
+  turn: string;
+  /** It is in the inbox. */
+  sent: Promise<unknown>;
+  cancelled?: boolean;
+  resolve(reason: StopReason): void;
+  reject(error: unknown): void;
+}
+
+/** A session that an editor has open. */
+export class Conversation {
+  readonly #access: Access;
+  readonly #client: AgentContext;
+  readonly #name: string;
+  readonly #cwd: string;
+  readonly #watch: Watch;
+  readonly #closed = new AbortController();
+  /** What waits for a person, and is not before one now. It is put with the next prompt. */
+  readonly #unasked = new Set<Ask>();
+  #prompt?: Prompt;
+
+  /** With `replay`, the editor is sent the session's past first. */
+  static async open(access: Access, client: AgentContext, name: string, cwd: string, replay: boolean) {
+    const conversation = new Conversation(access, client, name, cwd, new Watch(await access.open(name, "read")));
+    await conversation.#watch.catchUp(replay ? (change) => conversation.#show(change) : undefined);
+    // An editor knows of the session only once it has the response.
+    setImmediate(() => conversation.#follow());
+    return conversation;
+  }
+
+  private constructor(access: Access, client: AgentContext, name: string, cwd: string, watch: Watch) {
+    this.#access = access;
+    this.#client = client;
+    this.#name = name;
+    this.#cwd = cwd;
+    this.#watch = watch;
+  }
+
+  /** The words answer an open question, if there is one, and otherwise begin a turn. */
+  prompt(parts: Part[]): Promise<StopReason> {
+    if (this.#prompt) throw new PerdureError("session-busy", "A prompt is running. Wait for it, or cancel it.");
+    const question = [...this.#unasked].find(({ wait }) => wait.kind === "question");
+    const turn = question?.turn ?? randomUUID();
+    const sent = question
+      ? this.#answer(question, textOf(parts))
+      : this.#access.send(this.#name, parts, { id: turn, queue: !this.#watch.transcript.stalled });
+    return new Promise<StopReason>((resolve, reject) => {
+      this.#prompt = { turn, sent, resolve, reject };
+      sent.then(() => {
+        for (const ask of [...this.#unasked]) this.#put(ask);
+        this.wake();
+      }, reject);
+    }).finally(() => {
+      this.#prompt = undefined;
+    });
+  }
+
+  async cancel(): Promise<void> {
+    const prompt = this.#prompt;
+    if (prompt) prompt.cancelled = true;
+    await prompt?.sent.catch(() => {});
+    const { state } = this.#watch.transcript;
+    // An unknown outcome outlasts its turn, and keeps the next from beginning.
+    const blocked = !state.turn && Object.keys(state.calls).length > 0;
+    await (await this.#access.open(this.#name, "write")).interrupt({ by: this.#access.user });
+    this.wake();
+    if (blocked) prompt?.resolve("cancelled");
+  }
+
+  close(): void {
+    this.#closed.abort();
+    this.#prompt?.resolve("cancelled");
+  }
+
+  wake(): void {
+    this.#access.wake(this.#name, this.#fail);
+  }
+
+  #follow(): void {
+    const watcher = { change: (change: Change) => this.#hear(change), ask: (ask: Ask) => this.#put(ask) };
+    this.#watch.follow(watcher, this.#closed.signal).catch(this.#fail);
+    if (this.#watch.transcript.turn?.status === "running") this.wake();
+  }
+
+  #hear(change: Change): void {
+    const prompt = this.#prompt;
+    // The editor has shown its own prompt.
+    const own = change.type === "item.started" && change.item.kind === "message" && change.item.sentAs === prompt?.turn;
+    if (!own || !prompt) this.#show(change);
+    if (change.type !== "turn.ended" || !prompt) return;
+    const { id, status, error } = change.turn;
+    if (prompt.cancelled && id !== prompt.turn && status === "interrupted") this.cancel().catch(this.#fail);
+    if (status === "failed" && error && !prompt.cancelled) prompt.reject(new PerdureError(error.code, error.message));
+    else if (id === prompt.turn || status === "failed")
+      prompt.resolve(prompt.cancelled ? "cancelled" : stopReasonOf(change.turn));
+  }
+
+  #put(ask: Ask): void {
+    if (ask.over.aborted) return;
+    ask.over.addEventListener("abort", () => this.#unasked.delete(ask));
+    this.#unasked.add(ask);
+    if (this.#prompt?.cancelled) return;
+    if (ask.wait.kind !== "question") return void this.#askPermission(ask).catch(this.#fail);
+    this.#update(said(`\n\n${describeWait(ask.wait)}`));
+    this.#prompt?.resolve("end_turn");
+  }
+
+  async #answer(ask: Ask, words: string): Promise<void> {
+    this.#unasked.delete(ask);
+    const session = await this.#access.open(this.#name, "approve");
+    await session.answer(ask.wait.id, answerOf(ask.wait, words), { by: this.#access.user });
+  }
+
+  async #askPermission(ask: Ask): Promise<void> {
+    const { wait } = ask;
+    const request: RequestPermissionRequest = {
+      sessionId: this.#name,
+      toolCall: this.#shownCall(ask),
+      options: optionsOf(wait),
+    };
+    this.#unasked.delete(ask);
+    let chosen: string | undefined;
+    try {
+      const { outcome } = await this.#client.request("session/request_permission", request, {
+        cancellationSignal: ask.over,
+      });
+      if (outcome.outcome === "selected")
+        chosen = request.options.find(({ optionId }) => optionId === outcome.optionId)?.optionId;
+    } catch (error) {
+      if (!ask.over.aborted) throw error;
+    } finally {
+      if (!chosen && !ask.over.aborted) this.#unasked.add(ask);
+    }
+    if (ask.over.aborted) return;
+    if (!chosen) return this.#prompt && !this.#prompt.cancelled ? this.cancel() : undefined;
+
+    const session = await this.#access.open(this.#name, "approve");
+    const by = this.#access.user;
+    const settled = OUTCOMES.find(({ outcome }) => outcome === chosen);
+    if (settled) await unlessLate(session.resolve(wait.id, { outcome: settled.outcome, by }));
+    else if (chosen === "deny") await unlessLate(session.deny(wait.id, { by }));
+    else await unlessLate(session.approve(wait.id, { by, scope: chosen === "session" ? "session" : "once" }));
+    this.wake();
+  }
+
+  #shownCall({ wait, item: id }: Ask): ToolCallUpdate {
+    const { tool = "", input, preview, reason } = wait;
+    const call = toolCallOf({ kind: "call", id, tool, input, preview, status: "waiting", result: [] }, this.#cwd);
+    const diffs = wait.kind === "approval" ? (call.content ?? []) : [];
+    const words = diffs.length ? reason : describeWait(wait);
+    return { ...call, content: [...(words ? [verbatim(words)] : []), ...diffs] };
+  }
+
+  #show(change: Change): void {
+    for (const update of updatesOf(change, this.#cwd)) this.#update(update);
+  }
+
+  #update(update: SessionUpdate): void {
+    // It fails only when the connection has ended, which ends the process.
+    this.#client.notify("session/update", { sessionId: this.#name, update }).catch(() => {});
+  }
+
+  readonly #fail = (error: unknown): void => {
+    if (this.#prompt) this.#prompt.reject(error);
+    else this.#update(said(messageOf(error)));
+  };
+}
+
+function stopReasonOf({ status, error }: Turn): StopReason {
+  if (status === "interrupted") return "cancelled";
+  if (status !== "limit") return "end_turn";
+  if (error?.code === "blocked") return "refusal";
+  return error?.code === "limit-tokens" ? "max_tokens" : "max_turn_requests";
+}
+
+function optionsOf({ kind, rules }: Waiting): PermissionOption[] {
+  if (kind === "unknown-outcome") {
+    // An editor that allows everything picks the first of that kind, which must not repeat an effect.
+    return OUTCOMES.map(({ outcome, label }) => ({
+      optionId: outcome,
+      name: label,
+      kind: outcome === "failed" ? "reject_once" : "allow_once",
+    }));
+  }
+  const always = `Allow for this session: ${rules?.join(", ")}`;
+  return [
+    { optionId: "once", name: "Allow", kind: "allow_once" },
+    ...(rules?.length ? [{ optionId: "session", name: always, kind: "allow_always" } as const] : []),
+    { optionId: "deny", name: "Deny", kind: "reject_once" },
+  ];
+}

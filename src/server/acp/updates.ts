@@ -1,0 +1,133 @@
+// Items, in the vocabulary of the Agent Client Protocol.
+
+import { resolve } from "node:path";
+import type { ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolKind } from "@agentclientprotocol/sdk";
+import { parsePatch } from "diff";
+import { type Part, text, textOf } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import { attachedFile, attachedText } from "../turns/attachments.ts";
+import { type CallItem, type Change, changedPath, describeCall, detailOf, textField } from "../turns/items.ts";
+
+const KINDS = new Map<string, ToolKind>([
+  ["bash", "execute"],
+  ["job", "execute"],
+  ["read", "read"],
+  ["write", "edit"],
+  ["edit", "edit"],
+  ["grep", "search"],
+  ["glob", "search"],
+  ["todo", "think"],
+]);
+const STATUS = { waiting: "pending", running: "in_progress", ok: "completed" } as const;
+const TITLE_LENGTH = 200;
+
+export function partOf(block: ContentBlock): Part {
+  switch (block.type) {
+    case "text":
+      return text(block.text);
+    case "image":
+      return attachedFile(block.uri ?? "", block.mimeType, Buffer.from(block.data, "base64"));
+    case "resource_link":
+      return text(`[${block.name}](${block.uri})`);
+    case "resource": {
+      const { resource } = block;
+      if ("text" in resource) return attachedText(resource.uri, resource.text);
+      return attachedFile(resource.uri, resource.mimeType ?? "", Buffer.from(resource.blob, "base64"));
+    }
+    default:
+      throw new PerdureError("unsupported-content", `A prompt cannot hold ${block.type}. Send text or an image.`);
+  }
+}
+
+function blocksOf(parts: Part[]): ContentBlock[] {
+  return parts.flatMap((part): ContentBlock[] => {
+    if (part.type === "image") return [{ type: "image", mimeType: part.mediaType, data: part.data }];
+    const words = textOf([part]);
+    return words ? [{ type: "text", text: words }] : [];
+  });
+}
+
+/** Editors read a call's content as Markdown, where a command's output would be garbled, or could load an image. */
+export function verbatim(words: string): ToolCallContent {
+  const longest = (words.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
+  const fence = "`".repeat(longest + 1);
+  return { type: "content", content: { type: "text", text: `${fence}\n${words}\n${fence}` } };
+}
+
+/** Each hunk of a unified diff, as the text before and after. */
+function diffsOf(path: string, patch: string): ToolCallContent[] {
+  const [file] = /^@@ /m.test(patch) ? parsePatch(patch) : [];
+  return (file?.hunks ?? []).map(({ lines }) => {
+    const side = (mark: string) =>
+      lines.flatMap((line) => (` ${mark}`.includes(line[0] ?? " ") ? `${line.slice(1)}\n` : [])).join("");
+    return { type: "diff", path, oldText: file?.oldFileName === "/dev/null" ? null : side("-"), newText: side("+") };
+  });
+}
+
+export function toolCallOf(item: CallItem, cwd: string): ToolCall {
+  const { id, tool, input, status, result } = item;
+  const kind = KINDS.get(tool) ?? "other";
+  const path = kind === "read" || kind === "edit" ? textField(input, "path") : undefined;
+  const subject = path ?? (kind === "search" ? textField(input, "pattern") : undefined);
+  const title = subject ? `${tool} ${subject}` : describeCall(tool, input);
+  const patch = String(detailOf(item, "diff") ?? (result.length ? "" : (item.preview ?? "")));
+  const diffs = path && changedPath(item) ? diffsOf(resolve(cwd, path), patch) : [];
+  const shown = blocksOf(result).map(
+    (block): ToolCallContent => (block.type === "text" ? verbatim(block.text) : { type: "content", content: block }),
+  );
+  const failed = Object(detailOf(item, "command")).exitCode || !(status in STATUS);
+  return {
+    toolCallId: id,
+    title: title.length > TITLE_LENGTH ? `${title.slice(0, TITLE_LENGTH).toWellFormed()}…` : title,
+    kind,
+    status: failed ? "failed" : STATUS[status as keyof typeof STATUS],
+    rawInput: input,
+    locations: path ? [{ path: resolve(cwd, path) }] : [],
+    content: diffs.length ? diffs : shown,
+  };
+}
+
+export const said = (words: string): SessionUpdate => ({
+  sessionUpdate: "agent_message_chunk",
+  content: { type: "text", text: words },
+});
+
+export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
+  switch (change.type) {
+    case "item.started": {
+      const { item } = change;
+      if (item.kind === "call") return [{ sessionUpdate: "tool_call", ...toolCallOf(item, cwd) }];
+      if (item.kind !== "message") return [];
+      return blocksOf(item.parts).map((content) => ({
+        sessionUpdate: "user_message_chunk",
+        content,
+        messageId: item.id,
+      }));
+    }
+    case "item.allowed":
+    case "item.completed":
+      return change.item.kind === "call"
+        ? [{ sessionUpdate: "tool_call_update", ...toolCallOf(change.item, cwd) }]
+        : [];
+    case "item.grew": {
+      const { kind, id } = change.item;
+      if (kind === "call") return [];
+      const sessionUpdate = kind === "reply" ? "agent_message_chunk" : "agent_thought_chunk";
+      return [{ sessionUpdate, content: { type: "text", text: change.text }, messageId: id }];
+    }
+    case "plan": {
+      const entries = change.todos.map(({ text, status }) => ({
+        content: text,
+        priority: "medium" as const,
+        status: status === "done" ? ("completed" as const) : status,
+      }));
+      return [{ sessionUpdate: "plan", entries }];
+    }
+    case "notice":
+      return [{ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: `\n${change.text}\n` } }];
+    case "turn.ended":
+      return change.turn.status === "limit" && change.turn.error ? [said(`\n\n${change.turn.error.message}`)] : [];
+    default:
+      return [];
+  }
+}

@@ -1,0 +1,226 @@
+import { randomUUID } from "node:crypto";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Access, Setup } from "../turns/access.ts";
+import type { Turn } from "../turns/items.ts";
+import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
+import { type Method, PARAMS, type Params, parseParams, setupOf } from "./params.ts";
+import { Peer } from "./peer.ts";
+import { record, requestOf } from "./requests.ts";
+import { notificationOf, openedThread, threadOf } from "./shapes.ts";
+
+declare const VERSION: string;
+
+const MAX_PAGE = 100;
+const MAX_SUBSCRIPTIONS = 100;
+
+interface Subscription {
+  watch: Watch;
+  end: AbortController;
+}
+
+/** One client of the app server. Its threads are sessions, and outlive it. */
+export class Connection {
+  readonly peer: Peer;
+  readonly #access: Access;
+  readonly #home: string;
+  readonly #subscriptions = new Map<string, Subscription>();
+  /** The notifications that the client does not want. Absent until it has introduced itself. */
+  #muted?: string[];
+  #closed = false;
+  /** Requests take effect in the order that they came. */
+  #last: Promise<unknown> = Promise.resolve();
+
+  /** `home` is what the client is told of where the server keeps its files. */
+  constructor(access: Access, send: (message: object) => void, home = "/") {
+    this.#access = access;
+    this.#home = home;
+    this.peer = new Peer(send);
+    for (const method of Object.keys(PARAMS) as Method[]) {
+      this.peer.serve(method, (given) => {
+        const result = this.#last.then(() => this.#handle(method, given));
+        this.#last = result.catch(() => {});
+        return result;
+      });
+    }
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const threadId of this.#subscriptions.keys()) this.#unsubscribe(threadId);
+  }
+
+  #handle(method: Method, given: unknown): unknown {
+    if (!this.#muted && method !== "initialize") throw new PerdureError("not-initialized", "Send initialize first.");
+    return this.#methods[method](parseParams(method, given) as never);
+  }
+
+  readonly #methods: { [M in Method]: (params: Params<M>) => unknown } = {
+    initialize: ({ capabilities }) => {
+      this.#muted = capabilities?.optOutNotificationMethods ?? [];
+      const platformOs = process.platform === "darwin" ? "macos" : process.platform;
+      return { userAgent: `perdure/${VERSION}`, codexHome: this.#home, platformFamily: "unix", platformOs };
+    },
+    "account/read": () => ({ account: null, requiresOpenaiAuth: false }),
+
+    "thread/start": async (params) => {
+      const threadId = randomUUID();
+      await this.#access.create(threadId, setupOf(params));
+      return this.#announce(await this.#enter(threadId, {}));
+    },
+    "thread/resume": async (params) => this.#enter(params.threadId, setupOf(params), params.excludeTurns),
+    "thread/fork": async (params) => {
+      const { threadId, lastTurnId } = params;
+      const last = lastTurnId ? (await this.#turns(threadId)).find(({ id }) => id === lastTurnId) : undefined;
+      if (lastTurnId && !last?.endedAt) {
+        throw new PerdureError("no-turn", `${threadId} has no finished turn ${lastTurnId}. See thread/read.`);
+      }
+      const copy = randomUUID();
+      await this.#access.fork(threadId, copy, last?.steps);
+      const opened = await this.#enter(copy, setupOf(params), params.excludeTurns);
+      return this.#announce({ ...opened, thread: Object.assign(opened.thread, { forkedFromId: threadId }) });
+    },
+    "thread/read": ({ threadId, includeTurns }) => this.#read(threadId, includeTurns),
+    "thread/list": async ({ cwd, searchTerm, limit = 25, archived, cursor }) => {
+      const listing = { workspace: cwd, search: searchTerm, limit: Math.min(limit, MAX_PAGE), archived, cursor };
+      const { sessions, next = null } = await this.#access.list(listing);
+      return { data: sessions.map((status) => threadOf(status)), nextCursor: next };
+    },
+    "thread/archive": async ({ threadId }) => {
+      await this.#access.archive(threadId, true);
+      this.#afterResponse(() => this.#notify("thread/archived", { threadId }));
+      return {};
+    },
+    "thread/unarchive": async ({ threadId }) => {
+      await this.#access.archive(threadId, false);
+      this.#afterResponse(() => this.#notify("thread/unarchived", { threadId }));
+      return this.#read(threadId);
+    },
+    "thread/unsubscribe": ({ threadId }) => ({
+      status: this.#unsubscribe(threadId) ? "unsubscribed" : "notSubscribed",
+    }),
+
+    "turn/start": async (params) => {
+      const { threadId, input } = params;
+      const { cwd } = await this.#access.configure(threadId, setupOf(params));
+      const { watch } = this.#subscriptions.get(threadId) ?? (await this.#subscribe(threadId, cwd));
+      const id = params.clientUserMessageId ?? params.clientTurnId ?? randomUUID();
+      const fresh = await this.#access.send(threadId, input, { id, queue: !watch.transcript.stalled });
+      const earlier = fresh
+        ? undefined
+        : (await this.#read(threadId, true)).thread.turns.find((turn) => turn.id === id);
+      this.#wake(threadId);
+      return { turn: earlier ?? { id, status: "inProgress", items: [], error: null } };
+    },
+    "turn/steer": async ({ threadId, input, expectedTurnId, clientUserMessageId }) => {
+      await this.#expectTurn(threadId, expectedTurnId);
+      await this.#access.send(threadId, input, { id: clientUserMessageId });
+      this.#wake(threadId);
+      return { turnId: expectedTurnId };
+    },
+    "turn/interrupt": async ({ threadId, turnId }) => {
+      if (turnId) await this.#expectTurn(threadId, turnId);
+      await (await this.#access.open(threadId, "write")).interrupt({ by: this.#access.user });
+      this.#wake(threadId);
+      return {};
+    },
+  };
+
+  async #turns(threadId: string): Promise<Turn[]> {
+    return new Watch(await this.#access.open(threadId, "read")).catchUp();
+  }
+
+  async #read(threadId: string, withTurns = false) {
+    const status = await (await this.#access.open(threadId, "read")).status();
+    return { thread: threadOf(status, withTurns ? await this.#turns(threadId) : []) };
+  }
+
+  /** A turn that was accepted and has yet to begin counts as the active one, if no other is. */
+  async #expectTurn(threadId: string, turnId: string): Promise<void> {
+    const turns = await this.#turns(threadId);
+    const active = turns.find(({ status }) => status === "running");
+    if (active?.id === turnId) return;
+    if (!active && turns.every(({ id }) => id !== turnId)) {
+      const { state } = await (await this.#access.open(threadId, "read")).status();
+      if (state !== "idle") return;
+    }
+    const remedy = active ? `The active turn is ${active.id}.` : "No turn is. Use turn/start.";
+    throw new PerdureError("no-turn", `The turn ${turnId} is not active. ${remedy}`);
+  }
+
+  async #enter(threadId: string, wishes: Setup, excludeTurns = false) {
+    const setup = await this.#access.configure(threadId, wishes);
+    const status = await (await this.#access.open(threadId, "read")).status();
+    const { turns } = await this.#subscribe(threadId, setup.cwd);
+    if (status.state !== "idle") this.#wake(threadId);
+    return openedThread(status, excludeTurns ? [] : turns, setup);
+  }
+
+  #announce<T extends { thread: object }>(opened: T): T {
+    this.#afterResponse(() => this.#notify("thread/started", { thread: opened.thread }));
+    return opened;
+  }
+
+  async #subscribe(threadId: string, cwd = "/") {
+    const watch = new Watch(await this.#access.open(threadId, "read"));
+    const turns = await watch.catchUp();
+    this.#unsubscribe(threadId);
+    if (this.#subscriptions.size >= MAX_SUBSCRIPTIONS) {
+      const cause = `A connection follows at most ${MAX_SUBSCRIPTIONS} threads, so it cannot follow ${threadId}`;
+      throw new PerdureError("too-many-threads", `${cause}. Leave one with thread/unsubscribe.`);
+    }
+    const end = new AbortController();
+    if (this.#closed) end.abort();
+    else this.#subscriptions.set(threadId, { watch, end });
+    this.#afterResponse(() => this.#follow(threadId, cwd, { watch, end }).catch(this.#warnOf(threadId)));
+    return { watch, turns };
+  }
+
+  #follow(threadId: string, cwd: string, { watch, end }: Subscription): Promise<void> {
+    return watch.follow(
+      {
+        change: (change) => {
+          const [method, params] = notificationOf(change, cwd) ?? [];
+          if (method) this.#notify(method, { threadId, ...params });
+        },
+        ask: (ask) => void this.#ask(threadId, ask, cwd).catch(this.#warnOf(threadId)),
+      },
+      end.signal,
+    );
+  }
+
+  #unsubscribe(threadId: string): boolean {
+    this.#subscriptions.get(threadId)?.end.abort();
+    return this.#subscriptions.delete(threadId);
+  }
+
+  async #ask(threadId: string, ask: Ask, cwd: string): Promise<void> {
+    const [method, params] = requestOf(ask, cwd);
+    const request = this.peer.request(method, { threadId, ...params });
+    ask.over.addEventListener("abort", () => {
+      request.forget();
+      this.#notify("serverRequest/resolved", { threadId, requestId: request.id });
+    });
+    const result = await request.result;
+    // A client that cannot ask its user has decided nothing.
+    if (result === undefined) return;
+    await unlessLate(record(await this.#access.open(threadId, "approve"), ask, result, this.#access.user));
+    this.#wake(threadId);
+  }
+
+  #wake(threadId: string): void {
+    this.#access.wake(threadId, this.#warnOf(threadId));
+  }
+
+  #warnOf(threadId: string) {
+    return (error: unknown) => this.#notify("warning", { threadId, message: messageOf(error) });
+  }
+
+  #notify(method: string, params: object): void {
+    if (!this.#muted?.includes(method)) this.peer.notify(method, params);
+  }
+
+  /** A client learns of a thread from the response, so nothing about it may come earlier. */
+  #afterResponse(act: () => unknown): void {
+    void this.#last.then(() => setImmediate(act));
+  }
+}

@@ -1,0 +1,99 @@
+// What clients send, in the vocabulary of Codex's app server. Fields that are not named here are ignored.
+
+import { z } from "zod";
+import { type Part, text } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import type { Setup } from "../turns/access.ts";
+import { attachedFile } from "../turns/attachments.ts";
+
+const DATA_URL = /^data:(image\/\w+);base64,/;
+const SANDBOXES = {
+  "read-only": "read-only",
+  readOnly: "read-only",
+  "workspace-write": "workspace-write",
+  workspaceWrite: "workspace-write",
+  "danger-full-access": "off",
+  dangerFullAccess: "off",
+} as const;
+const ASKING = { untrusted: "changes", "on-request": "needed", "on-failure": "needed", never: "never" } as const;
+
+/** These clients write `null` for what they leave out. */
+const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined);
+const oneOf = <K extends string, V>(meanings: Record<K, V>) =>
+  z.enum(Object.keys(meanings) as K[]).transform((name) => meanings[name]);
+
+const id = z.string().min(1).max(256);
+
+const input = z
+  .discriminatedUnion("type", [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal("image"), url: z.string().regex(DATA_URL, "Give the image as a data: URL") }),
+    z.object({ type: z.enum(["localImage", "mention", "skill"]), path: z.string() }),
+  ])
+  .array()
+  .transform((items) => items.map(partOf));
+
+/** The server opens no path and no URL for a client. The agent does, under its rules and in its sandbox. */
+function partOf(item: { text: string } | { url: string } | { path: string }): Part {
+  if ("text" in item) return text(item.text);
+  if ("path" in item) return text(`Read the file ${item.path}`);
+  const [prefix = "", mediaType = ""] = DATA_URL.exec(item.url) ?? [];
+  return attachedFile("", mediaType, Buffer.from(item.url.slice(prefix.length), "base64"));
+}
+
+const wishes = z.object({
+  cwd: optional(z.string()),
+  model: optional(z.string().regex(/^[^/\s]+\/\S/, "Give provider/name, as in openai/gpt-5")),
+  effort: optional(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
+  sandbox: optional(oneOf(SANDBOXES)),
+  sandboxPolicy: optional(z.object({ type: oneOf(SANDBOXES) })),
+  approvalPolicy: optional(oneOf(ASKING)),
+  outputSchema: optional(z.record(z.string(), z.unknown())),
+});
+
+export function setupOf(given: z.output<typeof wishes>): Setup {
+  const { cwd, model, effort, outputSchema, sandboxPolicy, sandbox = sandboxPolicy?.type, approvalPolicy } = given;
+  return { cwd, model, effort, outputSchema, sandbox, ask: approvalPolicy };
+}
+
+const thread = z.object({ threadId: id });
+const reopened = wishes.extend({ threadId: id, excludeTurns: optional(z.boolean()) });
+const message = { threadId: id, input, clientUserMessageId: optional(id) };
+
+/** Every method that is served. */
+export const PARAMS = {
+  initialize: z.object({
+    clientInfo: z.object({ name: z.string() }),
+    capabilities: optional(z.object({ optOutNotificationMethods: optional(z.string().array()) })),
+  }),
+  "thread/start": wishes,
+  "thread/resume": reopened,
+  "thread/fork": reopened.extend({ lastTurnId: optional(id) }),
+  "thread/read": thread.extend({ includeTurns: optional(z.boolean()) }),
+  "thread/list": z.object({
+    cursor: optional(z.string()),
+    limit: optional(z.int().min(1)),
+    archived: optional(z.boolean()),
+    cwd: optional(z.string()),
+    searchTerm: optional(z.string()),
+  }),
+  "thread/archive": thread,
+  "thread/unarchive": thread,
+  "thread/unsubscribe": thread,
+  "turn/start": wishes.extend({ ...message, clientTurnId: optional(id) }),
+  "turn/steer": z.object({ ...message, expectedTurnId: id }),
+  "turn/interrupt": thread.extend({ turnId: optional(z.string()) }),
+  "account/read": z.object({}),
+};
+
+export type Method = keyof typeof PARAMS;
+export type Params<M extends Method> = z.output<(typeof PARAMS)[M]>;
+
+export function parseParams(method: Method, given: unknown): unknown {
+  const parsed = PARAMS[method].safeParse(given ?? {});
+  if (parsed.success) return parsed.data;
+  const faults = parsed.error.issues
+    .slice(0, 5)
+    .map(({ path, message }) => `${path.join(".") || "params"}: ${message}`);
+  throw new PerdureError("invalid-params", `${method} was given wrong parameters. ${faults.join("; ")}.`);
+}

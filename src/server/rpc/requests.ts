@@ -1,0 +1,55 @@
+// What the server asks of a client, and what the client's answers do.
+
+import { z } from "zod";
+import { PerdureError } from "../../core/errors.ts";
+import type { Session } from "../../runtime/session.ts";
+import { answerOf, choicesOf, describeWait, OUTCOMES } from "../turns/asking.ts";
+import { changedPath, describeCall } from "../turns/items.ts";
+import type { Ask } from "../turns/watch.ts";
+
+const DECISION = z.object({ decision: z.enum(["accept", "acceptForSession", "decline", "cancel"]) });
+const ANSWERS = z.object({ answers: z.record(z.string(), z.object({ answers: z.string().array() })) });
+
+/** The method and the parameters, less the thread's id, that put a wait to a client. */
+export function requestOf({ wait, turn, item }: Ask, cwd: string): [string, object] {
+  const { id, tool = "", input, reason, preview } = wait;
+  const place = { turnId: turn, itemId: item };
+  if (wait.kind !== "approval") {
+    const options =
+      wait.kind === "question"
+        ? choicesOf(wait)?.map((label) => ({ label, description: "" }))
+        : OUTCOMES.map(({ label, description }) => ({ label, description }));
+    const header = wait.kind === "question" ? "Question" : "Outcome";
+    const questions = [{ id, header, question: describeWait(wait), options: options ?? null }];
+    return ["item/tool/requestUserInput", { ...place, questions, isBlocking: true }];
+  }
+  const asked = { ...place, startedAtMs: Date.now() };
+  // That request shows its item's diff, and a subagent's change has no item here.
+  if (changedPath({ tool, input }) && !id.includes("."))
+    return ["item/fileChange/requestApproval", { ...asked, reason }];
+  const why = [reason, preview].filter(Boolean).join("\n") || undefined;
+  const command = describeCall(tool, input);
+  return ["item/commandExecution/requestApproval", { ...asked, approvalId: id, command, cwd, reason: why }];
+}
+
+/** Records a client's answer. One that cannot be read settles nothing. */
+export function record(session: Session, { wait }: Ask, result: unknown, by?: string): Promise<unknown> {
+  const unreadable = (remedy: string) =>
+    new PerdureError("invalid-params", `The answer to ${wait.id} cannot be read, so it is still open. ${remedy}`);
+  if (wait.kind === "approval") {
+    const decision = DECISION.safeParse(result).data?.decision;
+    if (!decision) throw unreadable(`Give one of these decisions: ${DECISION.shape.decision.options.join(", ")}.`);
+    if (decision === "cancel") return session.interrupt({ by });
+    if (decision === "decline") return session.deny(wait.id, { by });
+    return session.approve(wait.id, { by, scope: decision === "acceptForSession" ? "session" : "once" });
+  }
+  const parsed = ANSWERS.safeParse(result).data;
+  if (!parsed) throw unreadable(`Give { "answers": { "${wait.id}": { "answers": ["..."] } } }.`);
+  const words = parsed.answers[wait.id]?.answers.join("\n");
+  if (wait.kind === "question") {
+    return words ? session.answer(wait.id, answerOf(wait, words), { by }) : session.deny(wait.id, { by });
+  }
+  const chosen = OUTCOMES.find(({ label }) => label === words);
+  if (!chosen) throw unreadable(`Give one of: ${OUTCOMES.map(({ label }) => label).join(", ")}.`);
+  return session.resolve(wait.id, { outcome: chosen.outcome, by });
+}

@@ -1,0 +1,184 @@
+// What clients are sent, in the vocabulary of Codex's app server.
+
+import { resolve } from "node:path";
+import { type Part, textOf } from "../../core/content.ts";
+import type { Status } from "../../core/result.ts";
+import { tokensOf, type Usage } from "../../core/usage.ts";
+import type { Setup } from "../turns/access.ts";
+import { type CallItem, type Change, changedPath, detailOf, type Item, type Turn, textField } from "../turns/items.ts";
+
+declare const VERSION: string;
+
+const CALL_STATUS = {
+  waiting: "inProgress",
+  running: "inProgress",
+  ok: "completed",
+  error: "failed",
+  unknown: "failed",
+  denied: "declined",
+  cancelled: "declined",
+} as const;
+const TURN_STATUS = {
+  running: "inProgress",
+  completed: "completed",
+  interrupted: "interrupted",
+  failed: "failed",
+  limit: "failed",
+} as const;
+const STEP_STATUS = { pending: "pending", in_progress: "inProgress", done: "completed" } as const;
+const APPROVAL_POLICY = { never: "never", needed: "on-request", changes: "untrusted", always: "untrusted" } as const;
+const SANDBOX_TYPE = { "read-only": "readOnly", "workspace-write": "workspaceWrite", off: "dangerFullAccess" } as const;
+
+const seconds = (time?: number) => (time === undefined ? null : Math.floor(time / 1000));
+const providerOf = (model = "") => model.split("/")[0];
+const dataUrl = ({ mediaType, data }: Part & { type: "image" }) => `data:${mediaType};base64,${data}`;
+
+export function threadOf(status: Status, turns: Turn[] = [], model = status.model) {
+  const { session: id, title = "", workspace: cwd = "/" } = status;
+  return {
+    id,
+    sessionId: id,
+    preview: title,
+    ephemeral: false,
+    projectId: null,
+    model: model ?? null,
+    modelProvider: providerOf(model),
+    createdAt: seconds(status.createdAt),
+    updatedAt: seconds(status.updatedAt),
+    status: threadStatusOf(status),
+    cwd,
+    cliVersion: VERSION,
+    source: "appServer",
+    turns: turns.map((turn) => turnOf(turn, cwd)),
+  };
+}
+
+function threadStatusOf({ state, waiting }: Status) {
+  const flags = waiting.flatMap(({ kind }) => {
+    if (kind === "approval") return "waitingOnApproval";
+    return kind === "question" || kind === "unknown-outcome" ? "waitingOnUserInput" : [];
+  });
+  return state === "idle" ? { type: "idle" } : { type: "active", activeFlags: [...new Set(flags)] };
+}
+
+/** The answer to starting, resuming or forking a thread. */
+export function openedThread(status: Status, turns: Turn[], setup: Setup) {
+  const { model = status.model ?? "", sandbox, ask = "needed", effort = null } = setup;
+  const thread = threadOf({ ...status, workspace: setup.cwd ?? status.workspace }, turns, model);
+  return {
+    thread,
+    model,
+    modelProvider: providerOf(model),
+    cwd: thread.cwd,
+    approvalPolicy: APPROVAL_POLICY[ask],
+    approvalsReviewer: "user",
+    sandbox: { type: sandbox ? SANDBOX_TYPE[sandbox] : "externalSandbox" },
+    reasoningEffort: effort,
+  };
+}
+
+export function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, cwd: string) {
+  return {
+    id,
+    status: TURN_STATUS[status],
+    items: items.map((item) => itemOf(item, cwd)),
+    error: error ? { message: error.message, additionalDetails: error.code } : null,
+    startedAt: seconds(startedAt),
+    completedAt: seconds(endedAt),
+  };
+}
+
+function itemOf(item: Item, cwd: string) {
+  const { id } = item;
+  switch (item.kind) {
+    case "message": {
+      const content = item.parts.map((part) =>
+        part.type === "image"
+          ? { type: "image", url: dataUrl(part) }
+          : { type: "text", text: textOf([part]), text_elements: [] },
+      );
+      return { type: "userMessage", id, clientId: item.sentAs ?? null, content };
+    }
+    case "reply":
+      return { type: "agentMessage", id, text: item.text };
+    case "reasoning":
+      return { type: "reasoning", id, summary: item.text ? [item.text] : [], content: [] };
+    case "compaction":
+      return { type: "contextCompaction", id };
+    case "call":
+      return { id, ...callOf(item, cwd) };
+  }
+}
+
+const commandOf = ({ tool, input }: CallItem) => (tool === "bash" ? textField(input, "command") : undefined);
+
+function callOf(item: CallItem, cwd: string) {
+  const { tool, input, result } = item;
+  const [command, path, status] = [commandOf(item), changedPath(item), CALL_STATUS[item.status]];
+  const ended = status !== "inProgress";
+  if (command !== undefined) {
+    const exitCode: number | null = Object(detailOf(item, "command")).exitCode ?? null;
+    const outcome = { status: exitCode ? "failed" : status, aggregatedOutput: ended ? textOf(result) : null, exitCode };
+    return { type: "commandExecution", command, cwd, commandActions: [], ...outcome };
+  }
+  if (path !== undefined) {
+    const diff = String(detailOf(item, "diff") ?? item.preview ?? "");
+    const kind = diff.startsWith("--- /dev/null") ? { type: "add" } : { type: "update", move_path: null };
+    return { type: "fileChange", status, changes: [{ path: resolve(cwd, path), kind, diff }] };
+  }
+  const images = result.flatMap((part) =>
+    part.type === "image" ? { type: "inputImage", imageUrl: dataUrl(part) } : [],
+  );
+  return {
+    type: "dynamicToolCall",
+    tool,
+    arguments: input ?? null,
+    status: status === "declined" ? "failed" : status,
+    contentItems: ended ? [{ type: "inputText", text: textOf(result) }, ...images] : null,
+    success: ended ? status === "completed" : null,
+  };
+}
+
+const tokenUsageOf = (usage: Usage) => ({
+  totalTokens: tokensOf(usage),
+  inputTokens: usage.inputTokens,
+  cachedInputTokens: usage.cachedTokens,
+  outputTokens: usage.outputTokens,
+  reasoningOutputTokens: 0,
+});
+
+/** The method and the parameters, less the thread's id, that tell of a change. */
+export function notificationOf(change: Change, cwd: string): [string, object] | undefined {
+  const { turn, time } = change;
+  const turnId = turn.id;
+  switch (change.type) {
+    case "turn.started":
+    case "turn.ended": {
+      const method = change.type === "turn.started" ? "turn/started" : "turn/completed";
+      return [method, { turn: { ...turnOf({ ...turn, items: [] }, cwd), itemsView: "notLoaded" } }];
+    }
+    case "item.started":
+      return ["item/started", { turnId, item: itemOf(change.item, cwd), startedAtMs: time }];
+    case "item.completed":
+      return ["item/completed", { turnId, item: itemOf(change.item, cwd), completedAtMs: time }];
+    case "item.grew": {
+      const { item } = change;
+      const delta = { turnId, itemId: item.id, delta: change.text };
+      if (item.kind === "call") return commandOf(item) ? ["item/commandExecution/outputDelta", delta] : undefined;
+      if (item.kind === "reply") return ["item/agentMessage/delta", delta];
+      return ["item/reasoning/summaryTextDelta", { ...delta, summaryIndex: 0 }];
+    }
+    case "item.allowed":
+      return undefined;
+    case "plan": {
+      const plan = change.todos.map(({ text, status }) => ({ step: text, status: STEP_STATUS[status] }));
+      return ["turn/plan/updated", { turnId, plan }];
+    }
+    case "usage": {
+      const tokenUsage = { total: tokenUsageOf(change.total), last: tokenUsageOf(change.last) };
+      return ["thread/tokenUsage/updated", { turnId, tokenUsage }];
+    }
+    case "notice":
+      return ["warning", { message: change.text }];
+  }
+}

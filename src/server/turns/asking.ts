@@ -1,0 +1,41 @@
+// What a person is asked, in words, for protocols that have no form of their own for it.
+
+import type { Waiting } from "../../core/events.ts";
+import { describeCall, textField } from "./items.ts";
+
+/** The ways to settle an unknown outcome. */
+export const OUTCOMES = [
+  { outcome: "done", label: "It happened", description: "Go on as if it had succeeded." },
+  { outcome: "retry", label: "Run it again", description: "It did not happen, or twice does no harm." },
+  { outcome: "failed", label: "It failed", description: "Go on without it." },
+] as const;
+
+/** The choices of a question that has some. */
+export function choicesOf({ input }: Waiting): string[] | undefined {
+  const { form } = Object(input);
+  const choices: unknown = Array.isArray(form) ? form : form?.choices;
+  return Array.isArray(choices) && choices.every((choice) => typeof choice === "string") ? choices : undefined;
+}
+
+const schemaOf = (wait: Waiting): object | undefined => (choicesOf(wait) ? undefined : Object(wait.input).form);
+
+export function describeWait(wait: Waiting): string {
+  const { kind, tool = "A subagent", input, reason, preview } = wait;
+  const lines = (...given: (string | undefined)[]) => given.filter(Boolean).join("\n");
+  if (kind === "question") {
+    const [choices, schema] = [choicesOf(wait), schemaOf(wait)];
+    const form = choices ? `One of: ${choices.join(", ")}` : schema && `Answer with JSON: ${JSON.stringify(schema)}`;
+    return lines(textField(input, "question"), form);
+  }
+  const opening = kind === "approval" ? "This needs approval:" : "This was cut off, and may or may not have happened:";
+  return lines(opening, describeCall(tool, input), reason, preview);
+}
+
+/** Typed words as a question's answer. If they do not fill in its form, whoever asked gets to judge them. */
+export function answerOf(wait: Waiting, words: string): unknown {
+  try {
+    return schemaOf(wait) && words.trimStart().startsWith("{") ? JSON.parse(words) : words;
+  } catch {
+    return words;
+  }
+}

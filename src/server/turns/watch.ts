@@ -1,0 +1,90 @@
+import { PerdureError } from "../../core/errors.ts";
+import type { Waiting, WaitKind } from "../../core/events.ts";
+import { openWaits } from "../../core/outlook.ts";
+import type { Session } from "../../runtime/session.ts";
+import type { Change, Turn } from "./items.ts";
+import { Transcript } from "./transcript.ts";
+
+const FOR_A_PERSON: WaitKind[] = ["approval", "unknown-outcome", "question"];
+
+export const needsPerson = ({ kind }: Waiting) => FOR_A_PERSON.includes(kind);
+
+/** Something that a person must answer. */
+export interface Ask {
+  wait: Waiting;
+  turn: string;
+  /** The call that waits. For a subagent's wait, that is the call which spawned it. */
+  item: string;
+  /** Aborts when the wait is over, whoever ended it. */
+  over: AbortSignal;
+}
+
+export interface Watcher {
+  /** It must not block: only a reader that keeps up gets deltas in their place among the events. */
+  change(change: Change): void;
+  ask(ask: Ask): void;
+}
+
+/** One client's view of a session: first its past, and then what happens. It holds nothing that the log does not. */
+export class Watch {
+  readonly transcript = new Transcript();
+  readonly #session: Session;
+  readonly #asked = new Map<string, AbortController>();
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  /** Reads to the log's end, and gives the turns on the way. */
+  async catchUp(hear?: (change: Change) => void): Promise<Turn[]> {
+    const turns = new Map<string, Turn>();
+    for await (const event of this.#session.events({ after: this.transcript.state.seq })) {
+      for (const change of this.transcript.take(event)) {
+        turns.set(change.turn.id, change.turn);
+        hear?.(change);
+      }
+    }
+    return [...turns.values()];
+  }
+
+  /** Follows until the signal aborts. What was open before it began is asked too, so a reconnect loses no request. */
+  async follow(watcher: Watcher, signal: AbortSignal): Promise<void> {
+    const after = this.transcript.state.seq;
+    const events = this.#session.events({ after, follow: true, deltas: true, signal });
+    await this.#ask(watcher);
+    for await (const event of events) {
+      for (const change of this.transcript.take(event)) watcher.change(change);
+      if (event.type !== "delta") await this.#ask(watcher);
+    }
+  }
+
+  async #ask(watcher: Watcher): Promise<void> {
+    const { state, turn } = this.transcript;
+    const open = new Set(openWaits(state).flatMap((wait) => (needsPerson(wait) ? wait.id : [])));
+    for (const [id, asked] of this.#asked) {
+      if (open.delete(id)) continue;
+      this.#asked.delete(id);
+      asked.abort();
+    }
+    if (!open.size) return;
+    // The status has the inputs and previews, and leaves out what has an answer in the inbox.
+    const { waiting } = await this.#session.status();
+    for (const id of open) {
+      const asked = new AbortController();
+      this.#asked.set(id, asked);
+      const wait = waiting.find((one) => one.id === id);
+      const call = Object.values(state.calls).find(({ wait }) => wait?.id === id.split(".")[0]);
+      const item = (call?.kind === "wait" ? call.parent : call?.id) ?? id;
+      if (wait) watcher.ask({ wait, turn: turn?.id ?? "", item, over: asked.signal });
+    }
+  }
+}
+
+/** The first answer wins, so one that comes after the wait has ended is no fault. */
+export async function unlessLate(answering: Promise<unknown>): Promise<void> {
+  try {
+    await answering;
+  } catch (error) {
+    if (!(error instanceof PerdureError && error.code === "invalid-answer")) throw error;
+  }
+}
