@@ -8,5 +8,6 @@ const prompts = {
 
 export default defineConfig({
   plugins: [prompts],
+  define: { VERSION: JSON.stringify("0.0.0") },
   test: { include: ["test/**/*.test.{ts,mjs}"], testTimeout: 60_000, hookTimeout: 60_000 },
 });

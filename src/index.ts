@@ -1,5 +1,6 @@
 export { type CodeModeOptions, codeMode } from "./compose/code-mode/index.ts";
 export { type QuarantineOptions, quarantine } from "./compose/quarantine/index.ts";
+export { type RemoteAgentOptions, remoteAgent } from "./compose/remote-agent.ts";
 export { scheduleTool } from "./compose/schedule-tool.ts";
 export { type SubagentOptions, subagent } from "./compose/subagents.ts";
 export { analyseContext, type ContextAnalysis } from "./context/analysis.ts";

@@ -49,6 +49,8 @@ export interface Host {
   store?: string;
   /** Keeps the sandbox up between turns. */
   keepSandbox?: boolean;
+  /** An editor's own, beside those of the settings, which win a clash of names. */
+  mcpServers?: Settings["mcpServers"];
 }
 
 export interface Launched {
@@ -120,7 +122,7 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
   const launched = { options, warnings, reason, model: models.model.id };
-  const mcp = await mcpOf(settings, workspace);
+  const mcp = await mcpOf({ mcpServers: { ...host.mcpServers, ...settings.mcpServers } }, workspace);
   if (own) {
     const equipped = withMcp({ ...own, ...overrides }, mcp, warnings);
     return { ...launched, agent: await governedTeam(equipped, record, settings) };

@@ -9,10 +9,10 @@ import { Sessions } from "../server/sessions.ts";
 import { Access, changesTo, type Setup, withSettings } from "../server/turns/access.ts";
 import type { Settings } from "../settings/settings.ts";
 import { withoutCredentials } from "./credentials.ts";
-import { warn } from "./output.ts";
 import { existing, type LaunchFlags } from "./flags.ts";
 import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "./launch.ts";
 import { launcherFor } from "./launcher.ts";
+import { warn } from "./output.ts";
 
 const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
 const BUSY_RETRY_MS = 1000;

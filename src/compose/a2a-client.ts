@@ -13,7 +13,7 @@ export type RemoteMessage = {
   message: string;
   contextId?: string;
   taskId?: string;
-}
+};
 
 /** Where a remote agent's task stands. */
 export interface RemoteTask {
