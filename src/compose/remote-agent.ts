@@ -24,7 +24,7 @@ export interface RemoteAgentOptions {
 }
 
 /** A tool that gives a task to an agent on another server, by A2A, and waits for it durably. Its results are untrusted. */
-export function remoteAgent(options: RemoteAgentOptions): Tool<RemoteMessage, RemoteTask> {
+export function remoteAgent(options: RemoteAgentOptions): Tool<Record<string, unknown>, RemoteTask> {
   const { name, description, url, headers = {}, recovery = "ask", approval } = options;
   if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
     throw new PerdureError("invalid-tool", `The tool "${name}" needs the http or https URL of its agent.`);
