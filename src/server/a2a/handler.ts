@@ -43,7 +43,7 @@ export class Handler implements A2ARequestHandler {
     this.#request = request;
   }
 
-  getAgentCard = async () => this.#request.card;
+  getAgentCard = async (): Promise<a2a.AgentCard> => this.#request.card;
   getAuthenticatedExtendedAgentCard = () => Promise.reject(new ExtendedAgentCardNotConfiguredError());
   createTaskPushNotificationConfig = noPushes;
   getTaskPushNotificationConfig = noPushes;
