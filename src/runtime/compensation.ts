@@ -6,6 +6,8 @@ import { parse } from "../tools/schema.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
 import type { Run } from "./run.ts";
 
+export const NOTHING = "There was nothing to take back.";
+
 /** A workflow that is replayed over the log of a finished call, only to find that call's compensations. */
 export type Undoing = Tool & { undoes?: string };
 
@@ -54,7 +56,7 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
   };
 }
 
-export const doNothing = (name: string): Tool => ({ name, description: "", recovery: "retry", run() {} });
+export const doNothing = (name: string): Tool => ({ name, description: "", recovery: "retry", run: () => NOTHING });
 
 /** Of a workflow's compensations, the places of those that an earlier try at undoing it got done. */
 export async function stepsTakenBack(run: Run, id: string, undoer: string): Promise<Set<number>> {

@@ -43,7 +43,7 @@ export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passa
   const { done, faults } = "error" in ended || undoes ? await workflow.compensate(spent) : { done: [], faults: [] };
   await replay.finish();
 
-  if (undoes) return faults.length ? { error: new Error(faults.join("\n")) } : { value: undefined };
+  if (undoes) return faults.length ? { error: new Error(faults.join("\n")) } : { value: done.length ? undefined : NOTHING };
   if ("value" in ended || !(done.length || faults.length)) return ended;
   const words = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...faults].join(
     "\n",
@@ -168,7 +168,7 @@ class Workflow {
     for (const [place, { name, request }] of this.#compensations.toReversed().entries()) {
       if (spent?.has(place)) request.tool = () => doNothing(name);
       const compensation = this.#nest(request, undefined, true).then(
-        () => done.push(name),
+        (value) => value !== NOTHING && done.push(name),
         (error) => faults.push(`${name} could not be taken back: ${messageOf(error)}`),
       );
       await this.#replay.orDivergence(compensation);
