@@ -67,12 +67,12 @@ export function checkRoom(load: Load): void {
   const [largest] = standing.toSorted((one, other) => sizeOfEntry(other) - sizeOfEntry(one));
   const culprit =
     largest && sizeOfEntry(largest) > setupSize / 2
-      ? `Shorten this, which alone takes about ${scale.tokens(sizeOfEntry(largest))}: ${largest.topic}`
+      ? `Shorten the largest, which takes about ${scale.tokens(sizeOfEntry(largest))} (${largest.topic})`
       : "Give the agent fewer tools or shorter instructions";
   const named = Number.isFinite(window) && (context.window || !context.overflows) ? ` of ${window} tokens` : "";
   throw new PerdureError(
     "context-too-small",
     `The instructions, tools and standing notes take about ${scale.tokens(fixed)} tokens, which leaves no room to work ` +
-      `in the model's context window${named}. ${culprit}. Or use a model with a larger window.`,
+      `in the model's context window${named}. ${culprit}, or use a model with a larger window.`,
   );
 }

@@ -9,12 +9,14 @@ import { checkRoom, fixedSize, type Load, roomOf, sizeOfAll, sizeOfRequest } fro
 // All are shares of the room for the conversation.
 /** Relief begins here. What is left over takes the last step's surprises, and the request for a summary. */
 const FULL = 0.85;
-/** A clearing is worth its break only if it gets down to this. */
-const RELIEVED = 0.5;
+/** A clearing is worth its break only if it gets down to this, beside a last step of up to as much again. */
+const RELIEVED = 0.3;
 /** The latest steps stay whole. */
 const RECENT = 0.12;
 /** More than this in one message, or in one step's results, is cut before anything older is touched. */
 const OVERSIZED = 0.7;
+/** What a step is cut to. */
+const HALF = 0.5;
 
 const NOTHING: Clearing = { strip: 0, drop: 0 };
 
@@ -34,7 +36,8 @@ export function relieve(load: Load): Draft | undefined {
   if (used <= room * FULL) return undefined;
 
   const entries = flexible(load, [...conversation.current, ...arriving]);
-  const clearing = cutLatest(entries, room) ?? clearOld(entries, room * RECENT, room * RELIEVED);
+  const target = room * RELIEVED + Math.min(room * RELIEVED, sizeOfAll(entries.filter(isWork).slice(-1)));
+  const clearing = cutLatest(entries, room) ?? clearOld(entries, room * RECENT, target);
   if (clearing) return clear(clearing);
   if (summarisable) return summarise(load);
 
@@ -57,7 +60,7 @@ function cutLatest(entries: Entry[], room: number): Clearing | undefined {
   if (sizeOfAll(latest) <= room * OVERSIZED) return undefined;
   const work = latest.filter(isWork);
   const words = sizeOfAll(latest) - sizeOfAll(work);
-  if (words <= room * (RELIEVED - RECENT)) return cutToFit(latest, work, NOTHING, room * RELIEVED);
+  if (words <= room * (HALF - RECENT)) return cutToFit(latest, work, NOTHING, room * HALF);
   return sizeOfAll(latest) > room ? cutToFit(latest, latest, NOTHING, room * OVERSIZED) : undefined;
 }
 

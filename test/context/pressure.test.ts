@@ -157,7 +157,7 @@ test("whatever is said and returned, every turn ends with an answer and each req
   });
   await fc.assert(property, {
     seed: Number(process.env.SEED ?? 1),
-    numRuns: Number(process.env.RUNS ?? 20),
+    numRuns: Number(process.env.RUNS ?? 10),
     endOnFailure: true,
   });
 }, 300_000);

@@ -5,6 +5,7 @@ import { messageOf, type Problem } from "../../core/errors.ts";
 import { draft } from "../../core/events.ts";
 import { runOf } from "../../runtime/run.ts";
 import type { Agent } from "../../tools/agent.ts";
+import type { ToolContext } from "../../tools/context.ts";
 import { type Tool, workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
 import { inputOf } from "../tools/input.ts";
@@ -63,8 +64,7 @@ class Job {
 
   /** Gives the reason for stopping, unless every check passes. */
   async pursue(): Promise<Problem | undefined> {
-    const earlier = await this.#recall<Goal>(GOAL);
-    if (earlier?.goal === this.#goal.goal) this.#goal.features = earlier.features;
+    await this.#begin();
     const unplanned = this.#goal.features.length ? undefined : await this.#plan();
     if (unplanned) return unplanned;
 
@@ -73,7 +73,7 @@ class Job {
     for (let best = -1, fruitless = 0; ; fruitless++) {
       const setup = await this.#run(SETUP);
       const next = await this.#survey(last);
-      await this.#record();
+      const guidance = await this.#record(this.tally);
       if (!next) return undefined;
       if (this.#passing > best) [best, fruitless] = [this.#passing, 0];
       if (spent) return spent;
@@ -82,7 +82,7 @@ class Job {
       }
       last = next.feature;
       this.#tries.set(last, (this.#tries.get(last) ?? 0) + 1);
-      spent = await this.#window(windowPrompt, [
+      spent = await this.#window(windowPrompt, guidance, [
         `The feature: ${last.name}\nIts check: ${last.check}\nThat now fails with:\n${shown(next.outcome)}`,
         setup.passed ? "" : `Mend .goal/setup.sh first. It fails with:\n${shown(setup)}`,
         this.tally,
@@ -91,16 +91,16 @@ class Job {
   }
 
   async #plan(): Promise<Problem | undefined> {
-    await this.#record();
     let fault = "";
     for (let tries = 0; tries < PATIENCE; tries++) {
-      const spent = await this.#window(planPrompt, [fault && `An earlier window began this. ${fault}`]);
+      const guidance = await this.#record("plan the features");
+      const spent = await this.#window(planPrompt, guidance, [fault && `An earlier window began this. ${fault}`]);
       if (spent) return spent;
       const { passed, output } = await this.#run(`cat ${FEATURES_FILE}`);
       const features = passed ? parseFeatures(output) : cut(output, 500);
       if (typeof features !== "string") {
         this.#goal.features = features;
-        return void (await this.#record());
+        return void (await this.#record("freeze the checks"));
       }
       fault = `${FEATURES_FILE} cannot be used. ${features}`;
     }
@@ -131,8 +131,7 @@ class Job {
   }
 
   /** Runs a window in a session of its own, and says so if the budget is spent. */
-  async #window(instructions: string, facts: string[]): Promise<Problem | undefined> {
-    const guidance = await this.#recall<string>(GUIDANCE);
+  async #window(instructions: string, guidance: string | undefined, facts: string[]): Promise<Problem | undefined> {
     const parts = [
       instructions.trim(),
       `The goal: ${this.#goal.goal}`,
@@ -159,19 +158,25 @@ class Job {
     return runCommand(this.#ctx, this.#bash, command);
   }
 
-  #recall<T>(namespace: string): Promise<T | undefined> {
-    return this.#ctx.step("recall", (ctx) => ctx.recall<T>(namespace), { recovery: "retry" });
+  /** Takes up the features of an earlier run at the same goal. Replayed code reads records only through a step. */
+  async #begin(): Promise<void> {
+    const begin = async (ctx: ToolContext) => {
+      const earlier = ctx.recall<Goal>(GOAL);
+      if (earlier?.goal === this.#goal.goal) return earlier.features;
+      await ctx.remember(GOAL, this.#goal);
+    };
+    this.#goal.features = (await this.#ctx.step("look for an earlier plan", begin, { recovery: "retry" })) ?? [];
   }
 
-  #record(): Promise<void> {
+  /** Logs the features as they stand, under a name that tells a watcher so, and gives the user's latest words. */
+  #record(name: string): Promise<string | undefined> {
     const goal = structuredClone(this.#goal);
-    const { tally } = this;
-    const record = async (ctx: Pick<WorkflowContext, "notice" | "remember">) => {
-      if (goal.features.length) ctx.notice(tally);
+    const record = async (ctx: ToolContext) => {
       await ctx.remember(GOAL, goal);
       if (isMet(goal)) await ctx.remember(GUIDANCE, null);
+      return ctx.recall<string | null>(GUIDANCE) ?? undefined;
     };
-    return this.#ctx.step("record", record, { recovery: "retry" });
+    return this.#ctx.step(name, record, { recovery: "retry" });
   }
 }
 
