@@ -20,8 +20,11 @@ export function withStoreFlags(command: Command): Command {
     .option("--json", "print JSON");
 }
 
-/** Adds the flags that make up a `Launch`. Their values arrive checked, with paths made absolute. */
-export function withLaunchFlags(command: Command, { hidden = false } = {}): Command {
+/** Adds the flags that make up a `Launch`, or `only` some. Their values arrive checked, with paths made absolute. */
+export function withLaunchFlags(
+  command: Command,
+  { hidden = false, only }: { hidden?: boolean; only?: string[] } = {},
+): Command {
   const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
   const options = [
     new Option("-m, --model <id>", "the model, as provider/name").argParser(modelId),
@@ -42,7 +45,10 @@ export function withLaunchFlags(command: Command, { hidden = false } = {}): Comm
     new Option("--max-cost <dollars>", "its limit on cost").argParser(orNone(dollars)),
     new Option("--max-time <duration>", "its limit on running time, as in 90s or 1h").argParser(orNone(duration)),
   ];
-  for (const option of options) command.addOption(option.helpGroup("Remembered by the session:").hideHelp(hidden));
+  for (const option of options) {
+    if (!only) command.addOption(option.helpGroup("Remembered by the session:").hideHelp(hidden));
+    else if (only.includes(option.attributeName())) command.addOption(option);
+  }
   return command;
 }
 
@@ -71,11 +77,11 @@ function duration(text: string): number {
   return attempt(() => milliseconds(text)) || refuse("Give a time above 0, as in 90s.");
 }
 
-function modelId(text: string): string {
+export function modelId(text: string): string {
   return /^[^/\s]+\/\S/.test(text) ? text : refuse("Give provider/name, as in ollama/qwen3 or compatible/my-model.");
 }
 
-function httpUrl(text: string): string {
+export function httpUrl(text: string): string {
   const valid = /^https?:\/\//i.test(text) && URL.canParse(text);
   return valid ? text : refuse("Give an http or https URL that ends in the version, as in http://localhost:8080/v1.");
 }
