@@ -1,9 +1,11 @@
 import type { Command } from "commander";
+import { messageOf } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
 import { resolver } from "./launch.ts";
+import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 
 /** Opens the store for as long as `use` takes. */
@@ -11,9 +13,20 @@ export async function withRuntime<T>(flags: StoreFlags, use: (runtime: Runtime, 
   const store = storeLocation(flags);
   const runtime = await open({ store, resolve: resolver({ store }) });
   try {
+    if (Object.keys(process.env).some((name) => name.startsWith("OTEL_"))) await startTelemetry(runtime);
     return await use(runtime, store);
   } finally {
     await runtime.close();
+  }
+}
+
+/** The variables may be meant for another program, so a fault in them stops no command. */
+async function startTelemetry(runtime: Runtime): Promise<void> {
+  const { telemetry } = await import("../observe/telemetry/exporter.ts");
+  try {
+    telemetry(runtime, { onError: ({ message }) => warn(message) });
+  } catch (error) {
+    warn(`No telemetry is sent. ${messageOf(error)}`);
   }
 }
 

@@ -25,7 +25,8 @@ interface Stretch {
 }
 
 type Particulars =
-  | { kind: "turn" }
+  /** An `ordered` turn is one call, with no model. */
+  | { kind: "turn"; ordered?: boolean }
   /** `request` is the number that `session.prompt` takes. `step` counts from 1, and a repeated request keeps it. */
   | { kind: "model"; purpose: string; request: number; step?: number; usage?: Usage; calls?: number; cut?: true }
   /** `ran` is in milliseconds, over all attempts, and leaves out waits. `since` is when the current attempt began. */
@@ -98,7 +99,7 @@ function follow(reading: Reading, event: Event): Span[] {
       return end(isModel, "error");
     }
     case "session.forked": {
-      const turn = reading.open.find(({ kind }) => kind === "turn");
+      const turn = reading.open.find((span) => span.kind === "turn" && !span.ordered);
       const ended = end(() => true, "forked");
       if (turn && event.data.continues) begin(reading, event, reading.agent, { kind: "turn" });
       return ended;
@@ -111,7 +112,7 @@ function follow(reading: Reading, event: Event): Span[] {
     case "interrupt.received":
       return end(isModel, "cancelled");
     case "turn.started":
-      begin(reading, event, reading.agent, { kind: "turn" });
+      begin(reading, event, reading.agent, { kind: "turn", ordered: event.data.order !== undefined });
       return [];
     case "turn.ended":
       return [...end(isModel, "cancelled"), ...end(({ kind }) => kind === "turn", event.data.status, event.data.error)];

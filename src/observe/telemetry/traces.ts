@@ -1,0 +1,90 @@
+// Every id comes from a session's id and a place in its log. So any process, at any time, puts a span in the same trace.
+
+import { hash } from "node:crypto";
+import { type Event, seqOf } from "../../core/events.ts";
+import { Log } from "../../runtime/log.ts";
+import { decodeEvent } from "../../store/chain.ts";
+import type { SessionRow, Store } from "../../store/store.ts";
+import { eventsOf } from "../../store/walk.ts";
+import { advance, type Reading, type Span } from "../timeline.ts";
+import { contentOf, type Description, describe } from "./conventions.ts";
+
+interface SpanIds {
+  traceId: string;
+  spanId: string;
+}
+
+/** A span that has ended, ready to send. */
+export interface TraceSpan extends Description, SpanIds {
+  parentId?: string;
+  start: number;
+  end: number;
+  /** Why it failed, in words that may quote a tool or a model. */
+  message?: string;
+}
+
+const PAGE = 200;
+
+const traceIdOf = (session: string, turn: number) => hash("sha256", `${session} ${turn}`).slice(0, 32);
+
+/** A step makes several spans, so their ids share one hash. */
+function spanIdsOf(session: string): (seq: number) => string {
+  const digest = hash("sha256", session);
+  const [high, low] = [digest.slice(0, 8), Number.parseInt(digest.slice(8, 16), 16)];
+  return (seq) => high + ((low ^ seq) >>> 0).toString(16).padStart(8, "0");
+}
+
+/** Moves a reading to the end of its log, and gives the spans that ended on the way. `heard` saves reading them again. */
+export async function endedSpans(store: Store, row: SessionRow, reading: Reading, heard: Event[] = []) {
+  let spans: Span[] = [];
+  const take = (event: Event) => {
+    spans.push(...advance(reading, event));
+    // What a fork inherited is in the original's traces.
+    if (event.type === "session.forked") spans = [];
+  };
+  if (heard.length && heard.every(({ seq }, index) => seq === reading.seq + index + 1)) heard.forEach(take);
+  else
+    for await (const stored of eventsOf(store, row, reading.seq)) take(decodeEvent({ ...stored, content: undefined }));
+  // A child's own turn stands for it.
+  return spans.filter(({ kind }) => kind !== "child");
+}
+
+/** A turn of a root session is one trace, with the turns of all its descendants. */
+export async function traceSpans(store: Store, row: SessionRow, spans: Span[], content: boolean): Promise<TraceSpan[]> {
+  const origin = spans.length ? await originOf(store, row) : undefined;
+  const spanIdOf = spanIdsOf(row.id);
+  const traceIds = new Map<number, string>();
+  const log = new Log(store, row);
+  const made: TraceSpan[] = [];
+  for (const span of spans) {
+    const { seq, turn = seq, parent, start, end = start } = span;
+    const traceId = origin?.traceId ?? traceIds.get(turn) ?? traceIdOf(row.id, turn);
+    traceIds.set(turn, traceId);
+    const { name, client, attributes } = describe(span, row);
+    if (content) Object.assign(attributes, await contentOf(span, log));
+    const parentId = parent ? spanIdOf(parent) : origin?.spanId;
+    const message = content ? span.error?.message : undefined;
+    made.push({ name, client, attributes, traceId, spanId: spanIdOf(seq), parentId, start, end, message });
+  }
+  return made;
+}
+
+/** The span of the call that spawned a session. */
+async function originOf(store: Store, row: SessionRow): Promise<SpanIds | undefined> {
+  const parent = row.parent && (await store.find(row.tenant, { id: row.parent }));
+  if (!parent) return undefined;
+  const created = await new Log(store, row).at(1);
+  if (created.type !== "session.created" || !created.data.parent) return undefined;
+  const call = seqOf(created.data.parent.call);
+  const traceId = (await originOf(store, parent))?.traceId ?? traceIdOf(parent.id, await turnOf(store, parent, call));
+  return { traceId, spanId: spanIdsOf(parent.id)(call) };
+}
+
+async function turnOf(store: Store, row: SessionRow, call: number): Promise<number> {
+  for (let end = call; end > 0; end -= PAGE) {
+    const page = await store.read(row, Math.max(0, end - PAGE), Math.min(end, PAGE));
+    const start = page.findLast(({ type }) => type === "turn.started" || type === "session.forked");
+    if (start) return start.seq;
+  }
+  return call;
+}
