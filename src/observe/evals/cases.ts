@@ -1,0 +1,105 @@
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  statSync,
+} from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, dirname, join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { milliseconds } from "../../core/duration.ts";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import { parseText, readText } from "../../settings/file.ts";
+import { checked, list, object, type Shape, scalar } from "../../settings/shape.ts";
+import { Snapshots } from "../../workspace/snapshots.ts";
+import type { GradeFunction, Grader } from "./graders.ts";
+
+/** A task, and how to tell whether it was done. */
+export interface Case {
+  name: string;
+  /** Several are sent in order, each as a turn. */
+  prompt: string | string[];
+  /** What each trial's workspace starts as: a folder, or a file that `perdure eval add` made. Empty by default. */
+  workspace?: string;
+  /** A shell command that readies the workspace, such as `npm ci`. It is yours, so it runs outside the sandbox. */
+  setup?: string;
+  /** A trial passes if all of them say so. */
+  graders: Grader[];
+}
+
+export const CASE_FILE = "case.json";
+
+const words = scalar("some text", (value) => (typeof value === "string" && value.trim() ? value : undefined));
+const path = scalar("a path", (value, { folder }) => {
+  if (typeof value !== "string") return undefined;
+  if (!existsSync(resolve(folder, value))) throw new Error(`${resolve(folder, value)} does not exist.`);
+  return resolve(folder, value);
+});
+const filled = <T>(item: Shape<T>) => checked(list(item), ({ length }) => (length ? undefined : "must not be empty"));
+const prompt: Shape<string | string[]> = {
+  read: (node, place) => (node.type === "array" ? filled(words) : words).read(node, place),
+};
+const timeout = scalar("a duration", (value) => milliseconds(value as string));
+const grader = checked(
+  object({ command: words, timeout, function: path, rubric: words }),
+  ({ timeout: _, ...kinds }) =>
+    Object.keys(kinds).length === 1 ? undefined : 'needs exactly one of "command", "function" and "rubric"',
+);
+const CASE = object({ prompt, workspace: path, setup: words, graders: filled(grader) });
+
+/** Reads the cases at these paths. Each is a folder with a `case.json`, a folder of such folders, or a case's file. */
+export async function loadCases(...paths: string[]): Promise<Case[]> {
+  const files = [...new Set(paths.flatMap((given) => filesAt(resolve(given))))];
+  return Promise.all(files.map(loadCase));
+}
+
+function filesAt(path: string): string[] {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (stats?.isFile()) return [path];
+  if (existsSync(join(path, CASE_FILE))) return [join(path, CASE_FILE)];
+  const files = (stats ? readdirSync(path).sort() : []).map((name) => join(path, name, CASE_FILE)).filter(existsSync);
+  if (files.length) return files;
+  throw invalid(`There is no ${CASE_FILE} in ${path} or its folders. To make one, run: perdure eval add <session>`);
+}
+
+async function loadCase(file: string): Promise<Case> {
+  const { prompt, graders, ...rest } = parseText(CASE, readText(file) ?? "", file, dirname(file)) ?? {};
+  if (!prompt || !graders) throw invalid(`${file} needs a "prompt", and a list of "graders".`);
+  const name = basename(file) === CASE_FILE ? basename(dirname(file)) : basename(file, ".json");
+  const loaded = graders.map(async (one) =>
+    one.function ? { function: await loadFunction(one.function) } : (one as Grader),
+  );
+  return { name, prompt, ...rest, graders: await Promise.all(loaded) };
+}
+
+async function loadFunction(module: string): Promise<GradeFunction> {
+  const exports = await import(pathToFileURL(module).href).catch((error) => {
+    throw invalid(`The grader ${module} failed to load: ${messageOf(error)}. Mend it, then run the command again.`);
+  });
+  if (typeof exports.default === "function") return exports.default;
+  throw invalid(`The grader ${module} exports no function by default. End it with: export default (trial) => ...`);
+}
+
+/** Makes `workspace` what the case says that it starts as, whatever was there. */
+export async function layOut({ workspace: source }: Pick<Case, "workspace">, workspace: string): Promise<void> {
+  rmSync(workspace, { recursive: true, force: true });
+  mkdirSync(workspace, { recursive: true });
+  if (!source) return;
+  // A link that was made absolute would lead a trial back into the case, and so into every other trial.
+  if (statSync(source).isDirectory())
+    return cpSync(realpathSync(source), workspace, { recursive: true, verbatimSymlinks: true });
+  const home = mkdtempSync(join(tmpdir(), "perdure-case-"));
+  try {
+    const snapshots = new Snapshots({ workspace, home });
+    await snapshots.restore(await snapshots.unpack(readFileSync(source)));
+  } finally {
+    rmSync(home, { recursive: true, force: true });
+  }
+}
+
+const invalid = (message: string) => new PerdureError("invalid-case", message);
