@@ -5,8 +5,12 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
 
+/** Stands for the built-in workflow, so that its schedule outlasts a move of the package. */
+export const DREAM = "perdure:dream";
+
 /** The default export of a user's module: an agent, or a workflow. */
 export async function loadAgentModule(path: string): Promise<Agent | Tool> {
+  if (path === DREAM) return (await import("../coding/dream/dream.ts")).dream();
   const refuse = (fault: string, cause?: unknown) =>
     new PerdureError("invalid-agent-module", `The agent module ${path} ${fault}`, { cause });
   if (!existsSync(path)) throw refuse("is gone. Put it back, or give its new place with --agent.");

@@ -1,5 +1,6 @@
 export { Snapshots } from "../workspace/snapshots.ts";
 export { codingAgent } from "./agent.ts";
+export { type DreamInput, type DreamReport, dream } from "./dream/dream.ts";
 export { type Forecast, forecast } from "./forecast.ts";
 export { type DiffOptions, diff, turns, type UndoOptions, undo } from "./history/index.ts";
 export type { UndoReport } from "./history/undo.ts";

@@ -5,7 +5,8 @@ import { diffOf } from "../../coding/knowledge/memory-diff.ts";
 import type { MemoryChange } from "../../coding/knowledge/memory-folder.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { commandLine } from "../command-line.ts";
-import { excerpt, inform, paint, print, printable, printJson, table } from "../output.ts";
+import { authorOf, inFull } from "../memory-change.ts";
+import { excerpt, inform, print, printable, printJson, table } from "../output.ts";
 
 interface Flags {
   cwd?: string;
@@ -121,22 +122,4 @@ function each(verb: "accept" | "reject" | "rollback", done: string) {
     }
     return { data: changes, text: lines.join("\n") };
   };
-}
-
-function authorOf({ session, reverts }: MemoryChange): string {
-  if (reverts) return `rollback of ${reverts}`;
-  return session === undefined ? "a person" : `session ${excerpt(session)}`;
-}
-
-function inFull(change: MemoryChange): string {
-  const { id, scope, name, state, held, sources = [] } = change;
-  // A reviewer must see all that a model would read, and these characters show as nothing.
-  const spelt = (text: string) =>
-    printable(text).replace(/\p{Default_Ignorable_Code_Point}/gu, (one) => `\\u{${one.codePointAt(0)?.toString(16)}}`);
-  const diff = spelt(diffOf(change)).replace(/^[+-].*/gm, (line) =>
-    paint(line.startsWith("+") ? "green" : "red", line, process.stdout),
-  );
-  const heading = `${id}  ${scope}/${excerpt(name)}  ${state}, by ${authorOf(change)}`;
-  const notes = [...(held ? [held] : []), ...sources.map((source) => `Source: ${source}`)];
-  return [paint("bold", heading, process.stdout), ...notes.map((note) => excerpt(note, 300)), diff].join("\n");
 }

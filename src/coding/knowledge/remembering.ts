@@ -97,7 +97,7 @@ export function memoryTool(places: Places): Tool {
 }
 
 /** No action rewrites a whole file, so what a person has just written in it is kept. */
-function edited(current: string, input: MemoryInput): string {
+export function edited(current: string, input: MemoryInput): string {
   const { action, name, old } = input;
   const text = input.text?.replaceAll("\r\n", "\n");
   if (action === "add") {

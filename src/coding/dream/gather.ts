@@ -1,0 +1,77 @@
+// Which logs a dream reads, and how they are kept apart.
+
+import { pastOf } from "../../context/past.ts";
+import { cut } from "../../context/render.ts";
+import type { Event } from "../../core/events.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
+import { TAINT } from "../../runtime/run.ts";
+import { decodeEvent } from "../../store/chain.ts";
+import type { SessionRow, Store } from "../../store/store.ts";
+import { sessionsOf } from "../../store/walk.ts";
+import type { Taint } from "../../tools/context.ts";
+
+/** Sessions that may be read in one request: those of one workspace and one user. A tainted one is always alone. */
+export interface Group {
+  workspace?: string;
+  /** Absent if the sessions had several, or none by name. */
+  user?: string;
+  /** Where untrusted content came from. */
+  tainted?: string;
+  /** How far each log was read. */
+  read: { id: string; seq: number }[];
+  entries: { id: string; from: string; text: string }[];
+}
+
+const MAX_GROUPS = 12;
+const GROUP_SESSIONS = 4;
+const SESSION_CHARACTERS = 16_000;
+const MAX_ENTRIES = 80;
+
+export const placeKey = (id: string) => `dream/${id}`;
+
+/** What one tenant's resting sessions have added since they were last read, newest first, as far as one dream goes. */
+export async function gather(store: Store, tenant: string, since: number, dreamer: string): Promise<Group[]> {
+  const groups: Group[] = [];
+  for await (const row of sessionsOf(store, { tenant, parent: null, archived: false })) {
+    if (row.updatedAt < since) break;
+    if (row.index.state !== "idle" || row.index.agent === dreamer) continue;
+    const seen = Number((await store.documents.get(tenant, placeKey(row.id))) ?? 0);
+    if (!(await store.read(row, seen, 1)).length) continue;
+    const own = groupOf(row, (await store.read(row, 0)).map(decodeEvent), seen);
+    if (!own.entries.length) continue;
+    const group = groups.find(
+      ({ workspace, user, tainted, read }) =>
+        workspace === own.workspace && user === own.user && !tainted && !own.tainted && read.length < GROUP_SESSIONS,
+    );
+    group?.read.push(...own.read);
+    group?.entries.push(...own.entries);
+    if (!group && groups.push(own) === MAX_GROUPS) break;
+  }
+  return groups;
+}
+
+function groupOf(row: SessionRow, events: Event[], seen: number): Group {
+  let tainted: string | undefined;
+  let after = seen;
+  const users = new Set<string | undefined>();
+  for (const { seq, type, data } of events) {
+    if (type === "record" && data.namespace === TAINT) tainted ??= (data.value as Taint | null)?.untrusted;
+    if (type === "session.imported") tainted ??= "an imported log";
+    if (type === "session.forked") after = Math.max(after, seq);
+    if (type === "message.received") users.add(data.by);
+  }
+  // The runtime's notes recite the memory, and would have it learn from itself.
+  const fresh = pastOf(events).filter(
+    ({ id, source, text }) => text && source !== "the runtime" && Number(id.slice(1)) > after,
+  );
+  const kept = fresh
+    .filter(({ source }, index) => source === "the user" || index >= fresh.length - MAX_ENTRIES)
+    .slice(-2 * MAX_ENTRIES);
+  const entries = kept.map(({ id, source, text }) => ({
+    id: `${row.name} ${id}`,
+    from: source === "you" ? "the agent" : source,
+    text: cut(text, Math.max(source === "the user" ? 1000 : 0, Math.floor(SESSION_CHARACTERS / kept.length))),
+  }));
+  const user = row.tenant !== DEFAULT_TENANT && users.size === 1 ? [...users][0] : undefined;
+  return { workspace: row.workspace, user, tainted, read: [{ id: row.id, seq: events.length }], entries };
+}
