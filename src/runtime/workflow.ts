@@ -8,7 +8,7 @@ import type { Passage } from "../tools/gateway.ts";
 import { fingerprint, isReadOnly, partsOf } from "../tools/intake.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Nested, StepOptions, WorkflowContext } from "../tools/workflow.ts";
-import { doNothing, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
+import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
 
@@ -43,7 +43,8 @@ export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passa
   const { done, faults } = "error" in ended || undoes ? await workflow.compensate(spent) : { done: [], faults: [] };
   await replay.finish();
 
-  if (undoes) return faults.length ? { error: new Error(faults.join("\n")) } : { value: done.length ? undefined : NOTHING };
+  if (undoes)
+    return faults.length ? { error: new Error(faults.join("\n")) } : { value: done.length ? undefined : NOTHING };
   if ("value" in ended || !(done.length || faults.length)) return ended;
   const words = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...faults].join(
     "\n",
