@@ -5,7 +5,7 @@ import { openWaits } from "../core/outlook.ts";
 import { type Call, recall } from "../core/state.ts";
 import type { Post, SessionKey, SessionRow } from "../store/store.ts";
 import { GRANTS } from "../tools/permission.ts";
-import type { Run } from "./run.ts";
+import { type Run, TAINT } from "./run.ts";
 
 /** An inbox entry is the event that it will become. With no key of its own, it is never a duplicate. */
 export function postOf({ tenant, id }: SessionKey, entry: Draft, key: string = randomUUID()): Post {
@@ -60,7 +60,9 @@ export class Inbox {
       const value = [...new Set([...(recall<string[]>(run.state, GRANTS) ?? []), ...rules])];
       run.record(draft("record", { namespace: GRANTS, value, local: "session" }));
     }
-    run.record(entry);
+    // Taint never wears off, so what a sender knows of it is added to what the session has.
+    if (entry.type === "record" && entry.data.namespace === TAINT) run.ctx.addTaint(Object(entry.data.value));
+    else run.record(entry);
   }
 
   /** A signal that only a child waits for is an answer to that child's wait. */

@@ -106,7 +106,11 @@ export class Ownership {
       const fresh = !errand.post || (await store.post(errand.post));
       errand.onOwned?.(fresh);
       if (before.state !== "suspended" && !(await store.inbox(row)).length) {
-        await journal.release(undefined, before.wakeAt);
+        // Due with nothing to do: its last owner may have died after the turn's end, and before writing the index.
+        await journal.release(
+          row.wakeAt === undefined ? undefined : await indexOf(journal, before.state),
+          before.wakeAt,
+        );
         return { result: await resultOf(journal, clock.now()), state };
       }
       const run = new Run(
