@@ -11,7 +11,7 @@ export function launcherFor(flags: LaunchFlags, host: Host): Launcher {
     if (readOnly) launch.sandbox = "read-only";
     // What the operator added is the operator's, and tenants would meet each other there.
     if (tenant !== DEFAULT_TENANT) delete launch.addDir;
-    if (flags.worktree && workspace === (flags.cwd ?? process.cwd())) {
+    if (flags.worktree && workspace && workspace === (flags.cwd ?? process.cwd())) {
       const { worktreeFor } = await import("../workspace/worktree.ts");
       launch.cwd = (await worktreeFor(workspace, name)).workspace;
     }

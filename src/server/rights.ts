@@ -33,7 +33,7 @@ export async function inherit(documents: Documents, original: SessionKey, fork: 
 
 /** The coding agent's two ways out. A person's approval opens them, so that person has to be the operator. */
 function leavesSandbox(tool: string, input: unknown): boolean {
-  return tool === "allow_hosts" || (tool === "bash" && Boolean(Object(input).outside_sandbox));
+  return tool === "allow_hosts" || (tool === "bash" && Boolean(Object(input).outside));
 }
 
 export const rights: Extension = {

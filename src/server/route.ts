@@ -39,8 +39,8 @@ export interface Exchange<Names extends string = string, Body = unknown, Query =
   query: Query;
   /** Its body has been read. */
   request: Request;
-  /** For a stream: aborts when the client leaves, its token lapses or the server closes. */
-  lasting(): AbortSignal;
+  /** For a stream: aborts when the client leaves, its token lapses or the server closes. Abort `done` at its end. */
+  lasting(done?: AbortSignal): AbortSignal;
 }
 
 export interface Route<Path extends string = string, Body = unknown, Query = unknown> {

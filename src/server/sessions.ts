@@ -1,6 +1,6 @@
 import { dataOf, json } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { draft } from "../core/events.ts";
+import type { Draft } from "../core/events.ts";
 import type { Status } from "../core/result.ts";
 import { isWorkflow } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
@@ -8,7 +8,9 @@ import { postOf } from "../runtime/inbox.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
+import { planSchedule, type Schedule, scheduleKeeper } from "../runtime/schedules.ts";
 import type { Session, Words } from "../runtime/session.ts";
+import type { Timing } from "../runtime/timing.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { partsOf } from "../tools/intake.ts";
@@ -28,7 +30,7 @@ export interface Wishes {
 
 /** Gives a new session its agent. `workspace` is a real path, which has been checked. */
 export type Launcher = (
-  request: Wishes & { tenant: string; name: string; workspace: string },
+  request: Wishes & { tenant: string; name: string },
 ) => Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
 
 export interface SessionsOptions extends WorkspaceOptions {
@@ -78,7 +80,7 @@ export class Sessions {
     const row = await this.#find(caller, name);
     if (!row)
       throw new PerdureError("no-session", `There is no session named ${name}. Send it a message to create it.`);
-    if (scope !== "read") await narrow(this.runtime.store.documents, row, caller);
+    if (scope !== "read") await narrow(this.runtime.store.documents, writable(row), caller);
     return row;
   }
 
@@ -93,22 +95,35 @@ export class Sessions {
     const row = await this.#ensure(caller, name, sending);
     const session = this.#attach(row);
     if (untrusted) await session.remember(TAINT, { untrusted });
-    const { agent } = row.index;
-    if (!this.#isWorkflow.has(agent)) this.#isWorkflow.set(agent, Boolean(await session.recall(WORKFLOW)));
-    if (!this.#isWorkflow.get(agent)) return session.send(words, { id, queue, by: caller.user });
-    return this.#order(caller, row, agent, workflowInput(words), id);
+    if (await this.#runsWorkflow(row)) return this.#post(row, order(caller, row.index.agent, workflowInput(words), id));
+    return session.send(words, { id, queue, by: caller.user });
+  }
+
+  /** Sets or replaces one of the tenant's schedules, which sends words to a session that exists. */
+  async schedule(caller: Caller, name: string, schedule: string, words: string, timing: Timing): Promise<Schedule> {
+    const row = await this.row(caller, name, "write");
+    if (!(await this.#runsWorkflow(row)))
+      return this.#attach(row).schedule(schedule, words, { ...timing, by: caller.user });
+    const set = await planSchedule(this.runtime.host, schedule, timing);
+    return set(row, order(caller, row.index.agent, workflowInput(words)));
   }
 
   /** Queues a call to one of the session's tools, as a turn with no model. It passes the gateway like any other. */
   async call(caller: Caller, name: string, tool: string, input: unknown, id: string): Promise<boolean> {
     const row = await this.row(caller, name, "sandbox");
     await this.#options.admit?.(caller.tenant);
-    return this.#order(caller, refuseChild(row), tool, input, id);
+    return this.#post(row, order(caller, tool, input, id));
+  }
+
+  /** Makes a session due, so that one which stopped at a fault tries again. */
+  async wake(caller: Caller, name: string): Promise<void> {
+    const session = this.#attach(await this.row(caller, name, "write"));
+    await session.remember("resumed", { by: caller.user }, { local: true });
   }
 
   async fork(caller: Caller, name: string, copy: string, options: { step?: number } = {}): Promise<Session> {
     requireScope(caller, "write");
-    const original = refuseChild(await this.row(caller, name));
+    const original = writable(await this.row(caller, name));
     const fork = await this.#attach(original).fork(copy, options);
     await inherit(this.runtime.store.documents, original, await this.row(caller, copy, "write"));
     return fork;
@@ -150,16 +165,30 @@ export class Sessions {
       const records = { ...launched.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
       await this.runtime.session(subject as Agent, name, { tenant, workspace, records }).create();
     }
-    return refuseChild(await this.row(caller, name, "write"));
+    return this.row(caller, name, "write");
   }
 
-  #order({ user }: Caller, row: SessionRow, tool: string, input: unknown, id?: string): Promise<boolean> {
-    const entry = draft("order.received", { tool, id, by: user }, [json(input)]);
+  async #runsWorkflow(row: SessionRow): Promise<boolean> {
+    const { agent } = row.index;
+    if (!this.#isWorkflow.has(agent)) this.#isWorkflow.set(agent, Boolean(await this.#attach(row).recall(WORKFLOW)));
+    return this.#isWorkflow.get(agent) === true;
+  }
+
+  #post(row: SessionRow, entry: Draft<"order.received">): Promise<boolean> {
+    const { id } = entry.data;
     return this.runtime.store.post(postOf(row, entry, id === undefined ? undefined : `message ${id}`));
   }
 }
 
-function refuseChild(row: SessionRow): SessionRow {
+function order({ user }: Caller, tool: string, input: unknown, id?: string): Draft<"order.received"> {
+  return { type: "order.received", data: { tool, id, by: user }, content: [json(input)] };
+}
+
+function writable(row: SessionRow): SessionRow {
+  // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.
+  if (row.index.agent === scheduleKeeper.name) {
+    throw new PerdureError("forbidden", `${row.name} keeps a schedule. Set or remove the schedule instead.`);
+  }
   if (!row.parent) return row;
   throw new PerdureError("invalid-session", `${row.name} is a subagent's session. Reach it through its parent.`);
 }

@@ -7,8 +7,8 @@ import { DEFAULT_TENANT } from "../runtime/creation.ts";
 export interface WorkspaceOptions {
   /** Where the default tenant's sessions work, unless they name a workspace. */
   workspace: string;
-  /** Holds a folder for each tenant, with its workspaces side by side. */
-  workspaces: string;
+  /** Holds a folder for each tenant, with its workspaces side by side. Without it, sessions have none. */
+  workspaces?: string;
   /** Any directory may be named. Only for standard I/O, where the caller started the process. */
   anywhere?: boolean;
 }
@@ -20,8 +20,9 @@ const MAX_READABLE = 40;
  * The directory of a new session, made if need be. No workspace lies inside another: a session in the outer one could
  * replace the inner with a link, and so move the other session's sandbox to anywhere on the machine.
  */
-export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, wish?: string): string {
+export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, wish?: string) {
   if (options.anywhere) return existing(resolve(options.workspace, wish ?? "."));
+  if (!options.workspaces) return undefined;
   if (tenant === DEFAULT_TENANT && resolve(options.workspace, wish ?? ".") === resolve(options.workspace)) {
     return existing(options.workspace);
   }

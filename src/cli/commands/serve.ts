@@ -1,0 +1,93 @@
+import { randomBytes } from "node:crypto";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { messageOf } from "../../core/errors.ts";
+import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { launchAgent, relaunch, resolver } from "../launch.ts";
+import { launcherFor } from "../launcher.ts";
+import { inform, print, printJson, warn } from "../output.ts";
+import { loadServerModule } from "../server-module.ts";
+import { storeLocation } from "../with-store.ts";
+
+interface Flags extends LaunchFlags {
+  port: number;
+  host: string;
+  allowHost?: string[];
+  allowOrigin?: string[];
+  concurrency?: number;
+  run: boolean;
+  config?: string;
+}
+
+const SHORT_TOKEN = 16;
+
+export default (command: Command) =>
+  withLaunchFlags(withStoreFlags(command))
+    .description("Serve sessions over HTTP and WebSocket, and run them")
+    .addOption(new Option("-p, --port <n>", "the port, or 0 for any free one").argParser(upTo(65_535)).default(7373))
+    .option("--host <address>", "the address to listen on", "127.0.0.1")
+    .option("--allow-host <name>", "a name that the server is reached by (repeatable)", each(String))
+    .option("--allow-origin <url>", "a site whose pages may call it (repeatable)", each(origin))
+    .option("--concurrency <n>", "how many sessions run at once (default: 1000)", upTo(1_000_000))
+    .option("--no-run", "run no session, and leave that to workers on the same store")
+    .option("--config <module>", "a module with webhooks, an identity provider or credentials", existing("file"))
+    .action(serve);
+
+async function serve(flags: Flags): Promise<void> {
+  const store = storeLocation(flags);
+  // A user's module expects to be in its workspace.
+  if (flags.cwd) process.chdir(flags.cwd);
+  // What is wrong with the flags is told now, and not to the first caller.
+  const { warnings } = await launchAgent(relaunch(undefined, flags), { store });
+  for (const warning of warnings) warn(warning);
+  const given = process.env.PERDURE_TOKEN?.trim();
+  if (given && given.length < SHORT_TOKEN) warn("PERDURE_TOKEN is short enough to guess. Unset it to have one made.");
+  const token = given || randomBytes(32).toString("base64url");
+  const config = flags.config ? await loadServerModule(flags.config) : {};
+
+  const { createServer } = await import("../../server/server.ts");
+  const stopped = stopSignal();
+  const server = await createServer({
+    ...config,
+    store,
+    token,
+    launch: launcherFor(flags, { store }),
+    resolve: resolver({ store }),
+    hosts: [flags.host, ...(flags.allowHost ?? [])],
+    origins: flags.allowOrigin,
+    concurrency: flags.run ? flags.concurrency : 0,
+    onError: (error, session) => warn(`${session ? `${session.tenant}/${session.name}: ` : ""}${messageOf(error)}`),
+  });
+  try {
+    const url = await server.listen(flags);
+    if (flags.json) await printJson({ type: "listening", url, token: given ? undefined : token });
+    else
+      await print(
+        given ? `Listening on ${url}` : `Listening on ${url}\nToken: ${token}\nConsole: ${url}/#token=${token}`,
+      );
+    await stopped;
+    inform("Closing. Unfinished turns go on at the next start.");
+  } finally {
+    await server.close();
+  }
+}
+
+/** A second signal ends the process at once, as by default. That loses nothing either. */
+function stopSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = () => {
+      process.off("SIGINT", stop).off("SIGTERM", stop);
+      resolve();
+    };
+    process.on("SIGINT", stop).on("SIGTERM", stop);
+  });
+}
+
+const upTo = (most: number) => (text: string) => {
+  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
+  throw new InvalidArgumentError(`Give a whole number from 0 to ${most}.`);
+};
+
+function origin(text: string): string {
+  if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text).origin;
+  throw new InvalidArgumentError("Give a site's origin, as in https://app.example.com.");
+}

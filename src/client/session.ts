@@ -1,0 +1,171 @@
+import { createParser } from "eventsource-parser";
+import type { Delta, Event } from "../core/events.ts";
+import type { Result, Status } from "../core/result.ts";
+import type { Schedule } from "../runtime/schedules.ts";
+import type { Timing } from "../runtime/timing.ts";
+import { pause, type Transport } from "./transport.ts";
+
+/** What may be chosen for a new session. All else is the operator's. */
+interface Wishes {
+  agent?: string;
+  workspace?: string;
+  readOnly?: boolean;
+}
+
+interface Sending extends Wishes {
+  /** The same id is taken once. Without one, a random id makes the client's own retries safe. */
+  id?: string;
+  /** Waits for the running turn's end, and starts a turn of its own. */
+  queue?: boolean;
+  /** `data` is base64. */
+  images?: { mediaType: string; data: string }[];
+  signal?: AbortSignal;
+}
+
+interface Following {
+  after?: number;
+  /** Waits for more at the log's end, and connects again after a break, until `signal` aborts. */
+  follow?: boolean;
+  signal?: AbortSignal;
+}
+
+const RECONNECT_MS = 250;
+
+const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** A session on a server. Methods that write resolve once it is on disk, to false if that was a duplicate. */
+export class RemoteSession {
+  readonly name: string;
+  readonly #transport: Transport;
+
+  /** @internal */
+  constructor(transport: Transport, name: string) {
+    this.name = name;
+    this.#transport = transport;
+  }
+
+  /** Sends a message, and waits until its turn ends or the session needs something. Aborting only ends the wait. */
+  async run(text: string, { id = newId(), ...options }: Sending = {}): Promise<Result> {
+    await this.send(text, { ...options, id });
+    return this.result({ id, signal: options.signal });
+  }
+
+  send(text: string, { id = newId(), signal, ...options }: Sending = {}): Promise<boolean> {
+    return this.#post(["messages"], { text, ...options }, id, signal);
+  }
+
+  /** Waits until the session rests, or until the turn ends that took the message with this id. */
+  result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
+    return this.#transport.json("GET", this.#path("result"), { query: { key: id }, signal });
+  }
+
+  async create(wishes: Wishes = {}): Promise<void> {
+    await this.#transport.json("PUT", this.#path(), { body: wishes });
+  }
+
+  status(): Promise<Status> {
+    return this.#transport.json("GET", this.#path());
+  }
+
+  steer(text: string, { id = newId() } = {}): Promise<boolean> {
+    return this.#post(["steer"], { text }, id);
+  }
+
+  async interrupt(): Promise<void> {
+    await this.#post(["interrupt"]);
+  }
+
+  /** Tries again after a fault, and waits until the session rests. */
+  async resume(): Promise<Result> {
+    await this.#post(["resume"]);
+    return this.result();
+  }
+
+  signal(name: string, value?: unknown, { id = newId() } = {}): Promise<boolean> {
+    return this.#post(["signals", name], { value }, id);
+  }
+
+  approve(id: string, { scope }: { scope?: "once" | "session" } = {}): Promise<boolean> {
+    return this.#post(["approvals", id], { decision: "approve", scope });
+  }
+
+  deny(id: string, { reason }: { reason?: string } = {}): Promise<boolean> {
+    return this.#post(["approvals", id], { decision: "deny", reason });
+  }
+
+  resolve(id: string, how: { outcome: "done" | "retry" | "failed"; output?: unknown }): Promise<boolean> {
+    return this.#post(["resolutions", id], how);
+  }
+
+  answer(id: string, value: unknown): Promise<boolean> {
+    return this.#post(["answers", id], { value });
+  }
+
+  /** Sends it a message later, or again and again. Setting a name again replaces it. `at` is ISO 8601. */
+  schedule(name: string, text: string, timing: Omit<Timing, "at"> & { at?: string }): Promise<Schedule> {
+    return this.#transport.json("PUT", this.#path("schedules", name), { body: { text, ...timing } });
+  }
+
+  async fork(name: string, { step }: { step?: number } = {}): Promise<RemoteSession> {
+    await this.#post(["fork"], { name, step });
+    return new RemoteSession(this.#transport, name);
+  }
+
+  async archive(archived = true): Promise<void> {
+    await this.#post(["archive"], { archived });
+  }
+
+  /** Runs a command in the session's sandbox. `timeout` is in seconds. */
+  exec(command: string, { id = newId(), timeout }: { id?: string; timeout?: number } = {}): Promise<Result> {
+    return this.#transport.json("POST", this.#path("commands"), { body: { command, timeout }, key: id });
+  }
+
+  async file(path: string): Promise<Uint8Array> {
+    const response = await this.#transport.send("GET", this.#path("files"), { query: { path } });
+    return new Uint8Array(await response.arrayBuffer());
+  }
+
+  /** The log, with no event missed or repeated across breaks. With `deltas`, also output as it is made. */
+  events(options: Following & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: Following): AsyncGenerator<Event>;
+  async *events(options: Following & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
+    const { follow = false, deltas = false, signal } = options;
+    for (let { after } = options; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
+      let connected = false;
+      try {
+        const query = { after, follow, deltas };
+        const response = await this.#transport.send("GET", this.#path("events"), { query, signal });
+        connected = true;
+        for await (const event of eventsIn(response)) {
+          if (event.type !== "delta") after = event.seq;
+          yield event;
+        }
+        if (!follow) return;
+      } catch (error) {
+        if (!connected && !signal?.aborted) throw error;
+      }
+    }
+  }
+
+  #path(...rest: string[]): string[] {
+    return ["sessions", this.name, ...rest];
+  }
+
+  async #post(rest: string[], body?: object, key?: string, signal?: AbortSignal): Promise<boolean> {
+    const receipt = await this.#transport.json<{ duplicate?: boolean }>("POST", this.#path(...rest), {
+      body,
+      key,
+      signal,
+    });
+    return !receipt.duplicate;
+  }
+}
+
+async function* eventsIn({ body }: Response): AsyncGenerator<Event | Delta> {
+  const heard: string[] = [];
+  const parser = createParser({ onEvent: ({ data }) => heard.push(data) });
+  for await (const text of body?.pipeThrough(new TextDecoderStream()) ?? []) {
+    parser.feed(text);
+    for (const data of heard.splice(0)) yield JSON.parse(data);
+  }
+}

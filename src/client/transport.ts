@@ -1,0 +1,97 @@
+import { messageOf, PerdureError } from "../core/errors.ts";
+
+export interface ClientOptions {
+  /** As in `http://127.0.0.1:7373`. */
+  url: string;
+  /** A function is asked before each request, so it can renew a token that expires. */
+  token: string | (() => string | Promise<string>);
+  /** How often to try again what is safe to repeat, when the server is away. 8 by default, which is about 20 s. */
+  retries?: number;
+  fetch?(url: string, init: RequestInit): Promise<Response>;
+}
+
+/** The server's refusal, with its stable code. `status` is 0 if it could not be reached. */
+export class ServerError extends PerdureError {
+  readonly status: number;
+
+  constructor(status: number, code: string, message: string, options?: ErrorOptions) {
+    super(code, message, options);
+    this.status = status;
+  }
+}
+
+export interface Call {
+  body?: object;
+  query?: Record<string, string | number | boolean | undefined>;
+  /** The `Idempotency-Key`, which makes a POST safe to repeat. */
+  key?: string;
+  signal?: AbortSignal;
+}
+
+type Method = "GET" | "POST" | "PUT" | "DELETE";
+
+const AWAY = [0, 502, 503, 504];
+
+/** Requests to one server. It uses nothing of Node's, so it runs in a browser too. */
+export class Transport {
+  readonly #options: ClientOptions;
+
+  constructor(options: ClientOptions) {
+    this.#options = options;
+  }
+
+  async json<T>(method: Method, path: string[], call?: Call): Promise<T> {
+    return (await this.send(method, path, call)).json() as T;
+  }
+
+  async send(method: Method, path: string[], call: Call = {}): Promise<Response> {
+    const { retries = 8 } = this.#options;
+    const isRepeatable = method === "GET" || method === "PUT" || call.key !== undefined;
+    for (let tries = 0; ; tries++) {
+      try {
+        return await this.#once(method, path, call);
+      } catch (error) {
+        if (!(error instanceof ServerError && AWAY.includes(error.status) && isRepeatable && tries < retries))
+          throw error;
+        await pause(Math.min(100 * 2 ** tries, 8000), call.signal);
+      }
+    }
+  }
+
+  async #once(method: Method, path: string[], { body, query = {}, key, signal }: Call): Promise<Response> {
+    const { url, token, fetch = globalThis.fetch } = this.#options;
+    // A URL resolves these even when they are escaped, which would aim the request at another route.
+    if (path.some((part) => /^\.{0,2}$/.test(part)))
+      throw new PerdureError("invalid-name", "A name is empty, or only dots.");
+    const target = new URL(`${url.replace(/\/+$/, "")}/v1/${path.map(encodeURIComponent).join("/")}`);
+    for (const [name, value] of Object.entries(query))
+      if (value !== undefined) target.searchParams.set(name, `${value}`);
+    const headers = new Headers({ authorization: `Bearer ${typeof token === "function" ? await token() : token}` });
+    if (body) headers.set("content-type", "application/json");
+    if (key !== undefined) headers.set("idempotency-key", key);
+
+    const init = { method, headers, body: body && JSON.stringify(body), signal };
+    const response = await fetch(target.href, init).catch((cause) => {
+      signal?.throwIfAborted();
+      const message = `Cannot reach ${target.origin}: ${messageOf(cause.cause ?? cause)}. Is perdure serve running?`;
+      throw new ServerError(0, "unreachable", message, { cause });
+    });
+    if (response.ok) return response;
+    const { error } = Object(await response.json().catch(() => undefined));
+    const { code = "unexpected", message = `${target.origin} answered ${response.status}.` } = Object(error);
+    throw new ServerError(response.status, code, message);
+  }
+}
+
+/** Ends early if the signal aborts. */
+export function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = setTimeout(end, milliseconds);
+    signal?.addEventListener("abort", end);
+  });
+}

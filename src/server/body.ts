@@ -1,0 +1,55 @@
+import type { z } from "zod";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { parse } from "../tools/schema.ts";
+
+/** Of a request's body, and of a WebSocket's message. */
+export const MAX_BYTES = 10 * 1024 * 1024;
+const MAX_DEPTH = 64;
+
+/** Reads no further than the limit, whatever length was declared. */
+export async function readBytes(request: Request): Promise<Buffer> {
+  const tooLarge = () =>
+    new PerdureError("too-large", `The body is over ${MAX_BYTES} bytes. Send less, or name a file in the workspace.`);
+  if (Number(request.headers.get("content-length")) > MAX_BYTES) throw tooLarge();
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of request.body?.values({ preventCancel: true }) ?? []) {
+    size += chunk.length;
+    if (size > MAX_BYTES) throw tooLarge();
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+/** An empty body stands for `{}`. */
+export function parseJson(bytes: Uint8Array): unknown {
+  if (isTooDeep(bytes)) {
+    throw new PerdureError("too-deep", `The body nests over ${MAX_DEPTH} levels deep. Send something flatter.`);
+  }
+  try {
+    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes) || "{}");
+  } catch (error) {
+    throw new PerdureError("invalid-json", `The body is not JSON in UTF-8: ${messageOf(error)}.`);
+  }
+}
+
+/** Counted before parsing, since it is building the nest that costs. */
+function isTooDeep(bytes: Uint8Array): boolean {
+  let depth = 0;
+  let quoted = false;
+  for (let at = 0; at < bytes.length && depth <= MAX_DEPTH; at++) {
+    const character = String.fromCharCode(bytes[at] ?? 0);
+    if (character === "\\") at++;
+    else if (character === '"') quoted = !quoted;
+    else if (!quoted && (character === "[" || character === "{")) depth++;
+    else if (!quoted && (character === "]" || character === "}")) depth--;
+  }
+  return depth > MAX_DEPTH;
+}
+
+/** `what` names the value in the refusal, as in "The body". */
+export async function check<T>(schema: z.ZodType<T>, value: unknown, what: string): Promise<T> {
+  const parsed = await parse(schema, value);
+  if (parsed.faults === undefined) return parsed.value as T;
+  throw new PerdureError("invalid-request", `${what} is not as it should be:\n${parsed.faults.slice(0, 2000)}`);
+}

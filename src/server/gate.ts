@@ -1,0 +1,67 @@
+import { PerdureError } from "../core/errors.ts";
+import { type Caller, OPERATOR } from "./caller.ts";
+import type { JwtOptions } from "./jwt.ts";
+import { isSameSecret, type Tokens } from "./tokens.ts";
+
+export interface GateOptions {
+  /** The operator's token, which may do anything. */
+  token?: string;
+  jwt?: JwtOptions;
+  /** For a server that has its own sign-in. Asked first, and `undefined` leaves the request to the tokens. */
+  authenticate?(request: Request): Caller | undefined | Promise<Caller | undefined>;
+}
+
+/** How long a stream or a socket can outlast its token. */
+const RECHECK_MS = 2000;
+
+/** Tells who is behind a request. Where it came from counts for nothing. */
+export class Gate {
+  readonly #options: GateOptions;
+  readonly #tokens: Tokens;
+  readonly #closing: AbortSignal;
+  #verifyJwt?: (token: string) => Promise<Caller>;
+
+  constructor(options: GateOptions, tokens: Tokens, closing: AbortSignal) {
+    this.#options = options;
+    this.#tokens = tokens;
+    this.#closing = closing;
+  }
+
+  async callerOf(request: Request): Promise<Caller> {
+    const caller = (await this.#options.authenticate?.(request)) ?? (await this.#bearer(tokenOf(request)));
+    if (caller) return caller;
+    const remedy = 'Send "Authorization: Bearer <token>", with a token that has not expired or been revoked.';
+    throw new PerdureError("unauthenticated", `The request has no valid token. ${remedy}`);
+  }
+
+  /** A signal that aborts with `gone`, when the server closes, or when the request would no longer be let in. */
+  lasting(request: Request, gone: AbortSignal[]): AbortSignal {
+    const signals = [...gone, this.#closing];
+    const lapse = new AbortController();
+    const end = () => {
+      clearInterval(timer);
+      for (const signal of signals) signal.removeEventListener("abort", end);
+      lapse.abort();
+    };
+    const timer = setInterval(() => this.callerOf(request).catch(end), RECHECK_MS).unref();
+    for (const signal of signals) signal.addEventListener("abort", end);
+    if (signals.some(({ aborted }) => aborted)) end();
+    return lapse.signal;
+  }
+
+  async #bearer(token: string | undefined): Promise<Caller | undefined> {
+    const { token: operators, jwt } = this.#options;
+    if (!token) return undefined;
+    if (operators && isSameSecret(token, operators)) return OPERATOR;
+    if (!jwt || !token.includes(".")) return this.#tokens.verify(token);
+    const { jwtVerifier } = await import("./jwt.ts");
+    this.#verifyJwt ??= jwtVerifier(jwt);
+    return this.#verifyJwt(token);
+  }
+}
+
+/** Never from the URL, which ends up in logs. A browser's WebSocket can only offer it as a subprotocol. */
+function tokenOf({ headers }: Request): string | undefined {
+  const offered = /(?:^|,)\s*bearer\.([^\s,]+)/.exec(headers.get("sec-websocket-protocol") ?? "");
+  return (/^Bearer +(.+)$/i.exec(headers.get("authorization") ?? "") ?? offered)?.[1];
+}

@@ -1,0 +1,73 @@
+import { type Context, Hono } from "hono";
+import { cors } from "hono/cors";
+import { PerdureError } from "../core/errors.ts";
+import { check, parseJson, readBytes } from "./body.ts";
+import { requireScope } from "./caller.ts";
+import type { Gate } from "./gate.ts";
+import { checkOrigin, type OriginOptions } from "./origin.ts";
+import { problemResponse } from "./problems.ts";
+import type { Quotas } from "./quotas.ts";
+import type { Mount, Route } from "./route.ts";
+
+/** What stands between any request and its handler, on HTTP and WebSocket alike. */
+export interface Front extends OriginOptions {
+  gate: Gate;
+  quotas: Quotas;
+  report(error: unknown): void;
+}
+
+interface Parts {
+  mounts: Mount[];
+  /** Throws if the server should be sent no requests. */
+  ready(): Promise<void>;
+  /** Takes a webhook, whose signature stands in for a token. */
+  hook(name: string, request: Request): Promise<Response>;
+}
+
+export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
+  const app = new Hono();
+  app.onError((error) => problemResponse(error, front.report));
+
+  // A probe knows the server by whatever name it likes, and learns nothing.
+  app.get("/healthz", async (c) => {
+    if (c.req.query("ready") !== undefined) await ready();
+    return c.json({ status: "ok" });
+  });
+
+  app.use(async (c, next) => {
+    checkOrigin(c.req.raw, front);
+    await next();
+    c.res.headers.set("x-content-type-options", "nosniff");
+    if (!c.res.headers.has("cache-control")) c.res.headers.set("cache-control", "no-store");
+  });
+  if (front.origins?.length) app.use(cors({ origin: [...front.origins], exposeHeaders: ["retry-after"] }));
+
+  app.post("/v1/hooks/:hook", (c) => hook(c.req.param("hook"), c.req.raw));
+  for (const route of mounts.flatMap(({ routes = [] }) => routes)) {
+    app.on(route.method, route.path, (c) => answer(route, c, front));
+  }
+
+  app.all("*", async ({ req }) => {
+    const isFile = ["GET", "HEAD"].includes(req.method) && !req.path.startsWith("/v1/");
+    for (const { files } of isFile ? mounts : []) {
+      const found = await files?.(req.path, req.raw);
+      if (found) return found;
+    }
+    await front.gate.callerOf(req.raw);
+    throw new PerdureError("no-route", `There is no ${req.method} ${req.path}. The routes are in /v1/openapi.json.`);
+  });
+  return app;
+}
+
+/** In this order, so that a stranger's body is never read. */
+async function answer(route: Route, { req }: Context, { gate, quotas }: Front): Promise<Response> {
+  const request = req.raw;
+  const caller = await gate.callerOf(request);
+  quotas.count(caller.tenant);
+  requireScope(caller, route.scope);
+  const query = route.query && (await check(route.query, req.query(), "The query"));
+  const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
+  const lasting = (done = request.signal) => gate.lasting(request, [request.signal, done]);
+  const given = await route.handle({ caller, params: req.param(), body, query, request, lasting });
+  return given instanceof Response ? given : Response.json(given ?? {}, { status: route.status });
+}

@@ -1,0 +1,46 @@
+import { createLocalJWKSet, createRemoteJWKSet, errors, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
+import { z } from "zod";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { type Caller, SCOPES } from "./caller.ts";
+import { Tenant, Tools, User } from "./tokens.ts";
+
+/** The identity provider whose tokens the server takes. */
+export interface JwtOptions {
+  issuer: string;
+  audience: string;
+  /** The URL of its public keys, or the keys. */
+  jwks: string | JSONWebKeySet;
+  /** Reads verified claims. By default: `tenant`, `sub`, `tools`, and words like `perdure:read` in `scope`. */
+  caller?(claims: JWTPayload): Caller | undefined;
+}
+
+const Claimed = z.object({
+  tenant: Tenant,
+  user: User.optional(),
+  scopes: z.array(z.enum(SCOPES)),
+  tools: Tools.optional(),
+});
+
+export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims }: JwtOptions) {
+  const keys = typeof jwks === "string" ? createRemoteJWKSet(new URL(jwks)) : createLocalJWKSet(jwks);
+  return async (token: string): Promise<Caller> => {
+    const { payload } = await jwtVerify(token, keys, { issuer, audience, requiredClaims: ["exp"] }).catch(refuse);
+    const { data } = Claimed.safeParse(caller(payload));
+    if (data) return { ...data, expires: (payload.exp ?? 0) * 1000 };
+    throw new PerdureError("unauthenticated", "The JWT is genuine, but its claims name no tenant that can be used.");
+  };
+}
+
+function fromClaims({ tenant, sub, scope, tools }: JWTPayload) {
+  const words = String(scope).split(/[ ,]/);
+  // The default tenant is the operator's, and an organisation could have that name by chance.
+  if (tenant === DEFAULT_TENANT) return undefined;
+  return { tenant, user: sub, scopes: SCOPES.filter((one) => words.includes(`perdure:${one}`)), tools } as Caller;
+}
+
+function refuse(error: unknown): never {
+  const isTokensFault = error instanceof errors.JOSEError && !/GENERIC|JWKS_(TIMEOUT|INVALID)/.test(error.code);
+  if (isTokensFault) throw new PerdureError("unauthenticated", `The JWT was refused: ${error.message}. Sign in again.`);
+  throw new PerdureError("jwks-unavailable", `The identity provider's keys are out of reach: ${messageOf(error)}.`);
+}

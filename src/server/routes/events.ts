@@ -1,0 +1,91 @@
+import { z } from "zod";
+import { PerdureError } from "../../core/errors.ts";
+import type { Delta, Event } from "../../core/events.ts";
+import { decodeEvent } from "../../store/chain.ts";
+import { check } from "../body.ts";
+import { resultFor } from "../results.ts";
+import { type Mount, route, type Services } from "../route.ts";
+import { EventShape, ResultShape } from "./shapes.ts";
+
+/** Proxies close a connection that is silent for long. */
+const HEARTBEAT_MS = 15_000;
+
+const Seq = z.coerce.number().int().nonnegative();
+
+export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
+  routes: [
+    route({
+      method: "GET",
+      path: "/v1/sessions/:name/events",
+      summary: "Follow a session as server-sent events. A stored event's id is its seq, and a delta has none",
+      scope: "read",
+      headers: { "Last-Event-ID": "Start after this seq." },
+      query: z.strictObject({
+        after: Seq.optional(),
+        follow: z.stringbool().optional(),
+        deltas: z.stringbool().optional(),
+      }),
+      answers: "text/event-stream",
+      async handle({ caller, params, query: { after, follow = true, deltas = true }, request, lasting }) {
+        const session = await sessions.open(caller, params.name);
+        const start = await check(Seq, request.headers.get("last-event-id") ?? after ?? 0, "Last-Event-ID");
+        return eventStream((left) => session.events({ after: start, follow, deltas, signal: lasting(left) }));
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/v1/sessions/:name/log",
+      summary: "Read a page of the log",
+      scope: "read",
+      query: z.strictObject({ after: Seq.optional(), limit: Seq.min(1).max(1000).optional() }),
+      answers: z.object({ events: z.array(EventShape), next: z.number().optional() }),
+      async handle({ caller, params, query: { after = 0, limit = 500 } }) {
+        const stored = await runtime.store.read(await sessions.row(caller, params.name), after, limit + 1);
+        const events = stored.slice(0, limit).map(decodeEvent);
+        return { events, next: stored.length > limit ? events.at(-1)?.seq : undefined };
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/v1/sessions/:name/result",
+      summary: "Wait until the session rests, or until the turn ends that took the message with this key",
+      scope: "read",
+      query: z.strictObject({ key: z.string().max(256).optional() }),
+      answers: ResultShape,
+      async handle({ caller, params, query, lasting }) {
+        const result = await resultFor(runtime, await sessions.row(caller, params.name), query.key, lasting);
+        if (result) return result;
+        throw new PerdureError("closed", "The server is closing, or the token has lapsed. Ask again.");
+      },
+    }),
+  ],
+});
+
+/** Reads the log only as fast as the client takes it, so a slow one holds a page at most, and stalls nobody. */
+function eventStream(follow: (left: AbortSignal) => AsyncGenerator<Event | Delta>): Response {
+  const left = new AbortController();
+  const encoder = new TextEncoder();
+  let events: AsyncGenerator<Event | Delta> | undefined;
+  const body = new ReadableStream<Uint8Array>(
+    {
+      start: (controller) => controller.enqueue(encoder.encode("retry: 1000\n\n")),
+      async pull(controller) {
+        events ??= follow(left.signal);
+        const beat = () =>
+          !left.signal.aborted && controller.desiredSize === 0 && controller.enqueue(encoder.encode(":\n\n"));
+        const heartbeat = setInterval(beat, HEARTBEAT_MS);
+        const { done, value } = await events.next().finally(() => clearInterval(heartbeat));
+        if (left.signal.aborted) return;
+        if (done) {
+          left.abort();
+          return controller.close();
+        }
+        const id = value.type === "delta" ? "" : `id: ${value.seq}\n`;
+        controller.enqueue(encoder.encode(`${id}data: ${JSON.stringify(value)}\n\n`));
+      },
+      cancel: () => left.abort(),
+    },
+    { highWaterMark: 0 },
+  );
+  return new Response(body, { headers: { "content-type": "text/event-stream", "x-accel-buffering": "no" } });
+}

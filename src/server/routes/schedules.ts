@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { PerdureError } from "../../core/errors.ts";
+import { type Mount, route, type Services } from "../route.ts";
+
+const Word = z.string().max(256);
+const missed = z.enum(["once", "skip"]);
+
+const Schedule = z.object({
+  name: z.string(),
+  session: z.string().optional(),
+  cron: z.string().optional(),
+  timeZone: z.string().optional(),
+  at: z.number().optional(),
+  missed,
+  next: z.number().optional(),
+  last: z.number().optional(),
+});
+
+export const scheduleRoutes = ({ sessions, runtime }: Services): Mount => ({
+  routes: [
+    route({
+      method: "GET",
+      path: "/v1/schedules",
+      summary: "List the tenant's schedules",
+      scope: "read",
+      answers: z.object({ schedules: z.array(Schedule) }),
+      handle: async ({ caller: { tenant } }) => ({ schedules: await runtime.schedules({ tenant }) }),
+    }),
+    route({
+      method: "PUT",
+      path: "/v1/sessions/:name/schedules/:schedule",
+      summary: "Set or replace a schedule that sends the session a message. Give one of cron, at and after",
+      scope: "write",
+      body: z.strictObject({
+        text: z.string(),
+        cron: Word.optional(),
+        timeZone: Word.optional(),
+        at: Word.optional(),
+        after: z.union([Word, z.number()]).optional(),
+        missed: missed.optional(),
+      }),
+      answers: Schedule,
+      handle: ({ caller, params, body: { text, ...timing } }) =>
+        sessions.schedule(caller, params.name, params.schedule, text, timing),
+    }),
+    route({
+      method: "DELETE",
+      path: "/v1/schedules/:schedule",
+      summary: "Remove a schedule",
+      scope: "write",
+      async handle({ caller: { tenant }, params: { schedule } }) {
+        if (await runtime.unschedule(schedule, { tenant })) return;
+        throw new PerdureError(
+          "no-schedule",
+          `There is no schedule named ${schedule}. They are listed at /v1/schedules.`,
+        );
+      },
+    }),
+  ],
+});

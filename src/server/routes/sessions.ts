@@ -1,0 +1,68 @@
+import { z } from "zod";
+import { type Mount, route, type Services } from "../route.ts";
+import { StatusShape } from "./shapes.ts";
+
+const Word = z.string().max(4096);
+
+/** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
+export const wishes = { agent: Word.optional(), workspace: Word.optional(), readOnly: z.boolean().optional() };
+
+export const sessionRoutes = ({ sessions }: Services): Mount => ({
+  routes: [
+    route({
+      method: "GET",
+      path: "/v1/sessions",
+      summary: "List sessions, latest first",
+      scope: "read",
+      query: z.strictObject({
+        limit: z.coerce.number().int().min(1).max(200).optional(),
+        cursor: Word.optional(),
+        state: z.enum(["idle", "waiting", "suspended"]).optional(),
+        agent: Word.optional(),
+        search: Word.optional(),
+        archived: z.stringbool().optional(),
+      }),
+      answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),
+      handle: ({ caller, query }) => sessions.list(caller, query),
+    }),
+    route({
+      method: "GET",
+      path: "/v1/sessions/:name",
+      summary: "Show a session's state, and what it waits for",
+      scope: "read",
+      answers: StatusShape,
+      handle: async ({ caller, params }) => (await sessions.open(caller, params.name)).status(),
+    }),
+    route({
+      method: "PUT",
+      path: "/v1/sessions/:name",
+      summary: "Create a session, unless it exists",
+      scope: "write",
+      body: z.strictObject(wishes),
+      answers: z.object({ session: z.string() }),
+      handle: async ({ caller, params, body }) => ({
+        session: (await sessions.create(caller, params.name, body)).name,
+      }),
+    }),
+    route({
+      method: "POST",
+      path: "/v1/sessions/:name/fork",
+      summary: "Copy a session, or its first steps, under a new name",
+      scope: "write",
+      body: z.strictObject({ name: Word, step: z.int().nonnegative().optional() }),
+      status: 201,
+      answers: z.object({ session: z.string() }),
+      handle: async ({ caller, params, body }) => ({
+        session: (await sessions.fork(caller, params.name, body.name, body)).name,
+      }),
+    }),
+    route({
+      method: "POST",
+      path: "/v1/sessions/:name/archive",
+      summary: "Leave a session out of lists, or bring it back",
+      scope: "write",
+      body: z.strictObject({ archived: z.boolean().default(true) }),
+      handle: ({ caller, params, body }) => sessions.archive(caller, params.name, body.archived),
+    }),
+  ],
+});

@@ -1,0 +1,155 @@
+import { once, setMaxListeners } from "node:events";
+import { createServer as createHttpServer, type Server as HttpServer, type RequestListener } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { getRequestListener } from "@hono/node-server";
+import type { Duration } from "../core/duration.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
+import { registerServer } from "../sandbox/egress/servers.ts";
+import { perdureHome } from "../settings/load.ts";
+import { type AgentChoice, launchingOf } from "./agents.ts";
+import { Gate, type GateOptions } from "./gate.ts";
+import { createApp } from "./http.ts";
+import { MOUNTS } from "./mounts.ts";
+import { openApiRoute } from "./openapi.ts";
+import type { OriginOptions } from "./origin.ts";
+import { Quotas } from "./quotas.ts";
+import { eventRoutes } from "./routes/events.ts";
+import { identityRoutes } from "./routes/identity.ts";
+import { inboxRoutes } from "./routes/inbox.ts";
+import { sandboxRoutes } from "./routes/sandbox.ts";
+import { scheduleRoutes } from "./routes/schedules.ts";
+import { sessionRoutes } from "./routes/sessions.ts";
+import { Sessions } from "./sessions.ts";
+import { createUpgrade, type Upgrade } from "./sockets.ts";
+import { tenancy } from "./tenancy.ts";
+import { Tokens } from "./tokens.ts";
+import { type IncomingWebhook, webhookTaker } from "./webhooks/incoming.ts";
+import { Outbox, type OutgoingWebhook } from "./webhooks/outgoing.ts";
+
+export interface ServerOptions extends OpenOptions, AgentChoice, GateOptions, OriginOptions {
+  /** Where the default tenant's sessions work. The current directory by default. */
+  workspace?: string;
+  /** The folder of all other workspaces. `workspaces` in `PERDURE_HOME` by default. */
+  workspaces?: string;
+  /** How many sessions run at once. 1,000 by default. With 0, other processes on the store have to run them. */
+  concurrency?: number;
+  /** By name. Each is served at `/v1/hooks/<name>`. */
+  webhooks?: Record<string, IncomingWebhook>;
+  /** Who is told when a turn ends or needs a person. */
+  notify?: readonly OutgoingWebhook[];
+  /** Hears what no caller can be told. By default, that is a process warning. */
+  onError?(error: unknown, session?: { name: string; tenant: string }): void;
+}
+
+export interface Server {
+  readonly runtime: Runtime;
+  /** Answers one request. Mount it in any server that speaks `Request` and `Response`. */
+  fetch(request: Request): Promise<Response>;
+  /** The same for `node:http` and Express. */
+  readonly listener: RequestListener;
+  /** For the `upgrade` event of `node:http`. */
+  readonly upgrade: Upgrade;
+  /** Listens on a port of its own, on loopback by default, and gives its URL. */
+  listen(address?: { port?: number; host?: string }): Promise<string>;
+  /** Ends streams, gives running calls `grace` to end, and leaves unfinished turns for the next process. */
+  close(options?: { grace?: Duration }): Promise<void>;
+}
+
+const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes];
+
+const QUOTA_REFRESH_MS = 1000;
+/** How long a request that has begun may take to be answered, once the server is closing. */
+const LAST_ANSWERS_MS = 2000;
+
+const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messageOf(error)}`);
+
+/** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
+export async function createServer(options: ServerOptions): Promise<Server> {
+  const { launch, resolve, hasWorkspaces } = launchingOf(options);
+  const runtime = await open({ ...options, resolve, extensions: [...tenancy, ...(options.extensions ?? [])] });
+  try {
+    const quotas = new Quotas(runtime.store.documents);
+    const { workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;
+    const places = { workspace, workspaces: hasWorkspaces ? workspaces : undefined };
+    const sessions = new Sessions(runtime, { launch, ...places, admit: (tenant) => quotas.admit(tenant) });
+    return await assemble(sessions, quotas, options);
+  } catch (error) {
+    await runtime.close();
+    throw error;
+  }
+}
+
+async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptions): Promise<Server> {
+  const { runtime } = sessions;
+  const { onError: report = warn, concurrency = 1000, hosts, origins } = options;
+  const closing = new AbortController();
+  setMaxListeners(0, closing.signal);
+  const services = { runtime, sessions, closing: closing.signal };
+  const tokens = new Tokens(runtime.store.documents);
+  const front = { gate: new Gate(options, tokens, closing.signal), quotas, report, hosts, origins };
+
+  const mounts = await Promise.all([...API, ...MOUNTS].map((mount) => mount(services)));
+  mounts.push(sandboxRoutes(services, options.store), identityRoutes(tokens, quotas));
+  mounts.push({ routes: [openApiRoute(mounts.flatMap(({ routes = [] }) => routes))] });
+  const ready = async () => {
+    if (closing.signal.aborted) throw new PerdureError("closed", "The server is closing. Try another, or try again.");
+    await quotas.refresh().catch(() => {
+      throw new PerdureError("store-unavailable", "The server cannot reach its store. Try another, or try again.");
+    });
+  };
+  const app = createApp(front, { mounts, ready, hook: webhookTaker(options.webhooks ?? {}, sessions, quotas) });
+  const outbox = new Outbox(runtime, options.notify ?? [], report);
+
+  await quotas.refresh();
+  await outbox.start();
+  const refreshing = setInterval(() => quotas.refresh().catch(report), QUOTA_REFRESH_MS).unref();
+  const perTenant = (tenant: string) => quotas.of(tenant).concurrency;
+  if (concurrency > 0) await runtime.start({ concurrency, perTenant, onError: report });
+
+  const listening: HttpServer[] = [];
+  const fetch = async (request: Request) => app.fetch(request);
+  const listener = getRequestListener(fetch, { overrideGlobalObjects: false });
+  const upgrade = createUpgrade(front, mounts);
+  return {
+    runtime,
+    fetch,
+    listener,
+    upgrade,
+    listen({ port = 0, host = "127.0.0.1" } = {}) {
+      const server = createHttpServer(listener).on("upgrade", upgrade);
+      listening.push(server);
+      return bind(server, port, host, runtime.host.closed);
+    },
+    async close({ grace } = {}) {
+      closing.abort();
+      clearInterval(refreshing);
+      await Promise.all([outbox.stop(), ...listening.map(drain)]);
+      await runtime.close({ grace });
+    },
+  };
+}
+
+async function bind(server: HttpServer, port: number, host: string, closed: AbortSignal): Promise<string> {
+  // A burst of clients would otherwise overflow the queue, and wait seconds to be tried again.
+  await once(server.listen({ port, host, backlog: 4096 }), "listening").catch((error) => {
+    const cause = error.code === "EADDRINUSE" ? "another program has that port" : messageOf(error);
+    throw new PerdureError(
+      "invalid-address",
+      `Cannot listen on ${host}:${port}: ${cause}. Choose another with --port.`,
+    );
+  });
+  const bound = (server.address() as AddressInfo).port;
+  closed.addEventListener("abort", registerServer(perdureHome(), bound));
+  return `http://${host.includes(":") ? `[${host}]` : host}:${bound}`;
+}
+
+/** Takes no more connections, and lets requests that have begun be answered. */
+async function drain(server: HttpServer): Promise<void> {
+  const idling = setInterval(() => server.closeIdleConnections(), 20);
+  await once(server.close(), "close", { signal: AbortSignal.timeout(LAST_ANSWERS_MS) }).catch(() => {
+    server.closeAllConnections();
+  });
+  clearInterval(idling);
+}

@@ -1,0 +1,45 @@
+import type { WaitKind } from "../../core/events.ts";
+import { Log } from "../../runtime/log.ts";
+import { endingOf, statusOf } from "../../runtime/report.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import type { SessionRow } from "../../store/store.ts";
+
+/** How far a session has been told of: its log, and the waits that were then open. */
+export interface Cursor {
+  seq: number;
+  waits: string[];
+}
+
+interface Notification {
+  /** The same whenever it is derived, and for no other of the session's. */
+  key: string;
+  type: "turn.ended" | "session.failed" | "session.waiting";
+  timestamp: string;
+  data: object;
+}
+
+const FOR_A_PERSON: WaitKind[] = ["approval", "question", "unknown-outcome"];
+
+/** What has happened to a session past a cursor, less what is older than `since`. */
+export async function newsOf({ store, host }: Runtime, row: SessionRow, cursor: Cursor | undefined, since: number) {
+  const log = await new Log(store, row).load();
+  const events = await log.after(cursor?.seq ?? 0);
+  const notifications: Notification[] = [];
+  const add = (type: Notification["type"], key: string | number, time: number, more: object) => {
+    const data = { tenant: row.tenant, session: row.name, ...more };
+    if (time >= since) notifications.push({ key: String(key), type, timestamp: new Date(time).toISOString(), data });
+  };
+
+  // What a fork or an import inherited happened to another session.
+  const own = events.findLastIndex(({ type }) => type === "session.forked" || type === "session.imported") + 1;
+  for (const event of events.slice(own)) {
+    const { seq, time } = event;
+    if (event.type === "turn.ended") add("turn.ended", seq, time, { seq, ...(await endingOf(log, event)) });
+    if (event.type === "run.failed") add("session.failed", seq, time, { seq, error: event.data });
+  }
+  const waiting = (await statusOf(log, [], host.clock.now())).waiting.filter(({ kind }) => FOR_A_PERSON.includes(kind));
+  for (const wait of waiting) {
+    if (!cursor?.waits.includes(wait.id)) add("session.waiting", wait.id, row.updatedAt, { waiting: wait });
+  }
+  return { notifications, cursor: { seq: events.at(-1)?.seq ?? cursor?.seq ?? 0, waits: waiting.map(({ id }) => id) } };
+}

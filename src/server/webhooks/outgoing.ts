@@ -1,0 +1,169 @@
+// Notifications are derived from the logs, behind a stored cursor, so nothing depends on the process that saw an
+// event living to send it. Each is stored before the cursor passes it, and deleted once it has been taken.
+
+import { hash } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import type { SessionRow } from "../../store/store.ts";
+import { Shelf } from "../documents.ts";
+import { type Cursor, newsOf } from "./news.ts";
+import { checkSecret, signedHeaders } from "./signatures.ts";
+
+export interface OutgoingWebhook {
+  url: string;
+  /** Signs each notification, as Standard Webhooks does. */
+  secret: string;
+  /** Only this tenant's sessions. All tenants' by default. */
+  tenant?: string;
+}
+
+interface Pending {
+  /** A hash of the URL, which may hold a secret. */
+  to: string;
+  body: string;
+  attempts: number;
+  due: number;
+}
+
+const SWEEP_MS = 500;
+const PAGE = 200;
+/** How late a commit may show, and how far a fleet's clocks may differ. */
+const SLACK_MS = 30_000;
+const TIMEOUT_MS = 10_000;
+const AT_ONCE = 20;
+/** With waits that double from a second to an hour, this is about three days. */
+const MAX_ATTEMPTS = 84;
+
+const backOff = (attempts: number) => Math.min(1000 * 2 ** (attempts - 1), 3_600_000);
+const shortHash = (text: string) => hash("sha256", text).slice(0, 32);
+
+export class Outbox {
+  readonly #runtime: Runtime;
+  readonly #hooks: Map<string, OutgoingWebhook>;
+  readonly #report: (error: unknown) => void;
+  /** `since` is when notifications were first asked for. All sessions that rested before `upTo` have been read. */
+  readonly #marks: Shelf<{ since: number; upTo: number }>;
+  readonly #cursors: Shelf<Cursor>;
+  readonly #pending: Shelf<Pending>;
+  readonly #stopped = new AbortController();
+  readonly #sending = new Map<string, Promise<void>>();
+  /** The `updatedAt` at which each recent session was read. */
+  #read = new Map<string, number>();
+  #running?: Promise<void>;
+
+  constructor(runtime: Runtime, hooks: readonly OutgoingWebhook[], report: (error: unknown) => void) {
+    for (const { url, secret } of hooks) {
+      const { protocol = "", host, username } = URL.parse(url) ?? {};
+      if (!/^https?:$/.test(protocol) || username) {
+        throw new PerdureError("invalid-webhook", 'Each "url" in "notify" must be http or https, with no user name.');
+      }
+      checkSecret(secret, `The notification to ${host}`, "standard");
+    }
+    const { documents } = runtime.store;
+    this.#runtime = runtime;
+    this.#hooks = new Map(hooks.map((hook) => [shortHash(`${hook.url} ${hook.tenant}`), hook]));
+    this.#report = report;
+    this.#marks = new Shelf(documents, "notify-mark");
+    this.#cursors = new Shelf(documents, "notify-cursor");
+    this.#pending = new Shelf(documents, "notify-pending");
+  }
+
+  async start(): Promise<void> {
+    if (!this.#hooks.size) return;
+    const now = this.#runtime.host.clock.now();
+    await this.#marks.update("all", (mark) => mark ?? { since: now, upTo: now });
+    this.#running = this.#run();
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped.abort();
+    await this.#running;
+    await Promise.all(this.#sending.values());
+  }
+
+  async #run(): Promise<void> {
+    const { signal } = this.#stopped;
+    while (!signal.aborted) {
+      await this.#collect().catch(this.#report);
+      await this.#sendDue().catch(this.#report);
+      await sleep(SWEEP_MS, undefined, { signal, ref: false }).catch(() => {});
+    }
+  }
+
+  async #collect(): Promise<void> {
+    const { store, host } = this.#runtime;
+    const began = host.clock.now();
+    const { since = began, upTo = began } = (await this.#marks.get("all")) ?? {};
+    const read = new Map<string, number>();
+    for (let page: SessionRow[] = [], more = true; more; ) {
+      page = await store.list({ parent: null, before: page.at(-1), limit: PAGE });
+      const recent = page.filter(({ updatedAt }) => updatedAt >= upTo - SLACK_MS);
+      more = recent.length === PAGE;
+      for (const row of recent) {
+        if (this.#stopped.signal.aborted) return;
+        if (this.#read.get(row.id) !== row.updatedAt) await this.#collectFrom(row, since);
+        // Another commit could still come in the same millisecond.
+        if (row.updatedAt < began - SWEEP_MS) read.set(row.id, row.updatedAt);
+      }
+    }
+    this.#read = read;
+    if (began - upTo > SLACK_MS) await this.#marks.update("all", () => ({ since, upTo: began }));
+  }
+
+  async #collectFrom(row: SessionRow, since: number): Promise<void> {
+    const before = await this.#cursors.get(row.id);
+    const { notifications, cursor } = await newsOf(this.#runtime, row, before, since);
+    for (const { key, ...notification } of notifications) {
+      for (const [to, { tenant = row.tenant }] of this.#hooks) {
+        if (tenant !== row.tenant) continue;
+        const pending = { to, body: JSON.stringify(notification), attempts: 0, due: 0 };
+        await this.#pending.swap(`msg_${shortHash(`${to} ${row.id} ${key}`)}`, undefined, pending);
+      }
+    }
+    if (JSON.stringify(cursor) !== JSON.stringify(before)) await this.#cursors.swap(row.id, before, cursor);
+  }
+
+  async #sendDue(): Promise<void> {
+    const all = await this.#pending.entries();
+    const due = all.filter(([, { due }]) => due <= Date.now());
+    // Each receiver has a lane of its own, so one that hangs delays no other.
+    for (const [to, hook] of this.#hooks) {
+      if (this.#sending.has(to)) continue;
+      const queue = due.filter(([, pending]) => pending.to === to).values();
+      const work = async () => {
+        for (const [id, pending] of queue) await this.#send(hook, id, pending).catch(this.#report);
+      };
+      const lane = Promise.all(Array.from({ length: AT_ONCE }, work));
+      this.#sending.set(
+        to,
+        lane.then(() => void this.#sending.delete(to)),
+      );
+    }
+  }
+
+  async #send({ url, secret }: OutgoingWebhook, id: string, pending: Pending): Promise<void> {
+    // Putting it off first keeps other processes from it, and is the retry if this one dies.
+    const claimed = { ...pending, attempts: pending.attempts + 1, due: Date.now() + TIMEOUT_MS };
+    if (this.#stopped.signal.aborted || !(await this.#pending.swap(id, pending, claimed))) return;
+    const fault = await fetch(url, {
+      method: "POST",
+      headers: { "content-type": "application/json", ...signedHeaders(secret, id, pending.body) },
+      body: pending.body,
+      redirect: "manual",
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    }).then(
+      async ({ ok, status, body }) => {
+        await body?.cancel();
+        return ok ? undefined : `it answered ${status}`;
+      },
+      (error) => messageOf(error.cause ?? error),
+    );
+    const { attempts } = claimed;
+    const again = fault !== undefined && attempts < MAX_ATTEMPTS;
+    await this.#pending.swap(id, claimed, again ? { ...claimed, due: Date.now() + backOff(attempts) } : undefined);
+    if (fault === undefined || (again && attempts > 1)) return;
+    const next = again ? "It will be tried again." : `It is given up after ${attempts} attempts.`;
+    throw new PerdureError("webhook-failed", `${new URL(url).host} did not take ${id}: ${fault}. ${next}`);
+  }
+}
