@@ -25,7 +25,8 @@ export class Isolate {
       execArgv: [],
       resourceLimits: { stackSizeMb: THREAD_STACK_MB },
     });
-    this.#ready = once(this.#worker, "message", { signal });
+    // An idle thread must not keep the process alive. While it computes, the timer on its work does that.
+    this.#ready = once(this.#worker, "message", { signal }).then(() => this.#worker.unref());
     this.#timeLeft = time;
     // A fault is reported by whoever awaits the thread. With nobody waiting, it must not end the process.
     this.#worker.on("error", () => {});
