@@ -14,18 +14,26 @@ export async function elicit(
 ): Promise<ElicitResult> {
   const question = `The MCP server "${server}" asks: ${request.message}`;
   if (request.mode === "url") {
-    const answer = await ctx.ask<unknown>(`${question}\nOpen ${request.url} and answer "done", or answer "decline".`);
+    const answer = await ask(ctx, `${question}\nOpen ${request.url} and answer "done", or answer "decline".`);
     return { action: refusalIn(answer) ?? (/^no?$/i.test(String(answer).trim()) ? "decline" : "accept") };
   }
   const form = request.requestedSchema;
   for (let preface = ""; ; ) {
-    const answer = await ctx.ask<unknown>(`${preface}${question}\nFill in the form, or answer "decline".`, { form });
+    const answer = await ask(ctx, `${preface}${question}\nFill in the form, or answer "decline".`, form);
     const action = refusalIn(answer);
     if (action) return { action };
     const parsed = await parse(form, filledIn(form, answer));
     if (parsed.faults === undefined) return { action: "accept", content: parsed.value as ElicitResult["content"] };
     preface = `That answer does not fit the form:\n${parsed.faults}\n`;
   }
+}
+
+/** To deny the question is to decline it, which the server is told. */
+function ask(ctx: WorkflowContext, question: string, form?: Form): Promise<unknown> {
+  return ctx.ask<unknown>(question, { form }).catch((error) => {
+    if (error?.code === "denied") return "decline";
+    throw error;
+  });
 }
 
 function refusalIn(answer: unknown): "decline" | "cancel" | undefined {
