@@ -1,8 +1,11 @@
 // The MCP servers of the settings. This file is light, and loads the client only when there is a server.
 
+import { spawn } from "node:child_process";
+import { PerdureError } from "../core/errors.ts";
 import type { Mcp, McpServerConfig, McpStatus } from "../mcp/index.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { AgentOptions } from "../tools/agent.ts";
+import { commandLine } from "./command-line.ts";
 
 /** For how long a process that launches many sessions takes the servers' word for what they offer. */
 const FRESH_MS = 60_000;
@@ -14,6 +17,12 @@ const connected = new Map<string, { mcp: Promise<Mcp>; at: number }>();
 export function configsOf({ mcpServers = {} }: Settings, workspace: string): Record<string, McpServerConfig> {
   const placed = (config: McpServerConfig) => (config.command ? { cwd: workspace, ...config } : config);
   return Object.fromEntries(Object.entries(mcpServers).map(([name, config]) => [name, placed(config)]));
+}
+
+export function configNamed(name: string, configs: Record<string, McpServerConfig>): McpServerConfig {
+  const config = Object.hasOwn(configs, name) && configs[name];
+  if (config) return config;
+  throw new PerdureError("no-mcp-server", `There is no MCP server "${name}". Run: ${commandLine(["mcp", "list"])}`);
 }
 
 /** The connections that this process's sessions in a workspace share, if there are any servers. */
@@ -51,4 +60,10 @@ export function describeServers(servers: readonly McpStatus[]): string[] {
     });
     return [`${name} · ready · revision ${revision} · ${tools.length} tool${tools.length === 1 ? "" : "s"}`, ...usages];
   });
+}
+
+/** Only tries, since the address is always shown too. */
+export function openBrowser(url: string): void {
+  const opener = spawn(process.platform === "darwin" ? "open" : "xdg-open", [url], { stdio: "ignore", detached: true });
+  opener.on("error", () => {}).unref();
 }

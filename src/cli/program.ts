@@ -16,7 +16,7 @@ const GROUPS = {
   "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
   "Look:": ["sessions", "status", "log", "context", "diff"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
-  "Set up:": ["demo", "doctor", "trust", "permissions", "completions"],
+  "Set up:": ["demo", "doctor", "trust", "permissions", "mcp", "completions"],
 };
 
 /**

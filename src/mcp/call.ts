@@ -91,9 +91,9 @@ export class Call {
       run(ctx).catch((error) => {
         const known = error instanceof PerdureError;
         const words = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
-        const stopped = ctx.signal.aborted && ctx.signal.reason?.cause;
-        if (readOnly && stopped === "timeout") return failure("It timed out.");
-        if (!stopped && (readOnly || wasRefused(error))) return failure(words);
+        const { aborted, reason } = ctx.signal;
+        if (readOnly && reason?.name === "TimeoutError") return failure("It timed out.");
+        if (!aborted && (readOnly || wasRefused(error))) return failure(words);
         throw new OutcomeUnknown(words);
       });
     const recovery = repeatable ? "retry" : "ask";

@@ -48,7 +48,7 @@ export class Server {
     }
   }
 
-  /** Makes a request. It is made again only if the server said that it has forgotten us, and so did nothing. */
+  /** Makes a request. It is made again only if the server said that it does not know us, and so did nothing. */
   async use<T>(request: (connection: Connection) => Promise<T>, tenant = DEFAULT_TENANT): Promise<T> {
     for (let fresh = false; ; fresh = true) {
       const line = this.#lineOf(tenant);
@@ -66,9 +66,10 @@ export class Server {
       } catch (error) {
         // The protocol says 404, and many servers say 400.
         const expired = connection.transport.sessionId && [400, 404].includes(statusOf(error) ?? 0);
-        if (expired || needsLogin(error)) this.#drop(tenant, line);
-        if (needsLogin(error)) throw unavailable(this.address.name, error);
-        if (!expired || fresh) throw connection.lastWords ? new Error(connection.lastWords) : error;
+        if (!expired && !needsLogin(error)) throw connection.lastWords ? new Error(connection.lastWords) : error;
+        // A new connection has a new session, and any login that was made meanwhile.
+        this.#drop(tenant, line);
+        if (fresh) throw unavailable(this.address.name, error);
       } finally {
         line.users--;
         this.#rest(tenant, line);

@@ -8,7 +8,11 @@ import { jsonc, SETTINGS, type Settings } from "./settings.ts";
  * Sets one value in a settings file, or removes it for `undefined`, and keeps the comments. The file is replaced only
  * by one that is valid. Gives the settings as they were.
  */
-export function editSettings(file: string, path: string[], change: (settings: Settings) => unknown): Settings {
+export function editSettings(
+  file: string,
+  path: (string | number)[],
+  change: (settings: Settings) => unknown,
+): Settings {
   const text = readText(file) ?? "";
   const before = parseText(SETTINGS, text, file, dirname(file)) ?? {};
   const formattingOptions = { insertSpaces: true, tabSize: 2, insertFinalNewline: true };

@@ -1,12 +1,12 @@
-import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { commandLine } from "../command-line.ts";
 import { existing } from "../flags.ts";
-import { configsOf, describeServers } from "../mcp-servers.ts";
+import { configNamed, configsOf, describeServers, openBrowser } from "../mcp-servers.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 
 interface Flags {
@@ -98,11 +98,7 @@ function configsIn({ cwd }: Flags) {
   return configsOf(settings, trust.workspace);
 }
 
-function configOf(name: string, flags: Flags) {
-  const config = new Map(Object.entries(configsIn(flags))).get(name);
-  if (config) return config;
-  throw new PerdureError("no-mcp-server", `There is no MCP server "${name}". Run: ${commandLine(["mcp", "list"])}`);
-}
+const configOf = (name: string, flags: Flags) => configNamed(name, configsIn(flags));
 
 async function list(flags: Flags): Promise<void> {
   const mcp = await (await import("../../mcp/index.ts")).connectMcp(configsIn(flags));
@@ -127,9 +123,7 @@ async function login(name: string, flags: Flags): Promise<void> {
 
 function visit(url: string): void {
   inform(`Log in at this address, in a browser on this machine:\n${printable(url)}`);
-  if (!process.stderr.isTTY) return;
-  const opener = spawn(process.platform === "darwin" ? "open" : "xdg-open", [url], { stdio: "ignore", detached: true });
-  opener.on("error", () => {}).unref();
+  if (process.stderr.isTTY) openBrowser(url);
 }
 
 async function logout(name: string, flags: Flags): Promise<void> {
@@ -137,7 +131,7 @@ async function logout(name: string, flags: Flags): Promise<void> {
   await print(printable(`Logged out of ${name}.`));
 }
 
-async function forget(name: string, config: ReturnType<typeof configOf>): Promise<void> {
+async function forget(name: string, config: McpServerConfig): Promise<void> {
   const { loginFile } = await import("../../mcp/credentials.ts");
   if (config.url) loginFile({ name, config, home: perdureHome() }).remove();
 }

@@ -10,6 +10,7 @@ import { listing, note } from "../view/blocks.ts";
 import { menu } from "../view/dialog.ts";
 import { refuseWhileRunning, type SlashCommand, showOutput, split, started } from "./command.ts";
 import init from "./init.md";
+import { MCP_COMMAND } from "./mcp.ts";
 
 export const AGENT_COMMANDS: SlashCommand[] = [
   { name: "model", operands: "[id]", description: "Change this session's model", run: changeModel },
@@ -41,6 +42,7 @@ export const AGENT_COMMANDS: SlashCommand[] = [
     description: "List, review or roll back what is remembered",
     run: (chat, words) => showOutput(chat, "memory", ...split(words)),
   },
+  MCP_COMMAND,
   { name: "ps", description: "List the background jobs, to read or stop one", run: jobs },
 ];
 

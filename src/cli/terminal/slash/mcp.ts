@@ -1,0 +1,52 @@
+import { PerdureError } from "../../../core/errors.ts";
+import { loadSettings } from "../../../settings/load.ts";
+import { commandLine } from "../../command-line.ts";
+import { configNamed, configsOf, describeServers, mcpOf, openBrowser } from "../../mcp-servers.ts";
+import type { Chat } from "../chat.ts";
+import { listing, note } from "../view/blocks.ts";
+import { type SlashCommand, split } from "./command.ts";
+
+export const MCP_COMMAND: SlashCommand = {
+  name: "mcp",
+  operands: "[login|prompt …]",
+  description: "List the MCP servers, log in to one, or send one's prompt",
+  run(chat, words) {
+    const [action = "list", server, prompt] = split(words);
+    if (action === "list") return list(chat);
+    if (action === "login" && server) return login(chat, server);
+    if (action === "prompt" && server && prompt) return sendPrompt(chat, server, prompt, words);
+    const forms = '/mcp, /mcp login <server>, or /mcp prompt <server> <prompt> name="value"';
+    throw new PerdureError("invalid-usage", `Use ${forms}.`);
+  },
+};
+
+const settingsOf = ({ workspace }: Chat) => loadSettings({ workspace }).settings;
+
+/** Asks the session's own connections, and gives it whatever they offer now. */
+async function list(chat: Chat): Promise<void> {
+  const mcp = await mcpOf(settingsOf(chat), chat.workspace, 0);
+  const none = `No MCP servers. To add one, run: ${commandLine(["mcp", "add"], ["--help"])}`;
+  chat.screen.print(mcp ? listing(describeServers(mcp.servers).join("\n")) : note(none));
+  if (chat.launched && !chat.link.running) await chat.relaunch({});
+}
+
+async function login(chat: Chat, server: string): Promise<void> {
+  const config = configNamed(server, configsOf(settingsOf(chat), chat.workspace));
+  const { loginMcp } = await import("../../../mcp/index.ts");
+  await loginMcp(server, config, {
+    visit(url) {
+      chat.screen.print(listing(`Log in at this address, in a browser on this machine:\n${url}`));
+      openBrowser(url);
+    },
+  });
+  await list(chat);
+}
+
+async function sendPrompt(chat: Chat, server: string, prompt: string, words: string): Promise<void> {
+  const settings = settingsOf(chat);
+  configNamed(server, configsOf(settings, chat.workspace));
+  const pairs = [...words.matchAll(/([^\s=]+)=(?:"([^"]*)"|(\S*))/g)];
+  const inputs = Object.fromEntries(pairs.map(([, name, quoted, bare]) => [name, quoted ?? bare]));
+  const text = await (await mcpOf(settings, chat.workspace))?.prompt(server, prompt, inputs);
+  if (text) await chat.link.send(text);
+}
