@@ -1,0 +1,150 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { type AddressInfo, connect as dial } from "node:net";
+import { join } from "node:path";
+import { expect, onTestFinished, vi } from "vitest";
+import { z } from "zod";
+import { connect, type Event } from "../../src/client/index.ts";
+import { agent, OutcomeUnknown, open, tool, workflow } from "../../src/index.ts";
+import { createServer as createPerdure, tenancy } from "../../src/server/index.ts";
+import { scriptedModel } from "../../src/testing/index.ts";
+import { all, helper, obedient, served, TOKEN } from "../server/served.ts";
+import { test, until } from "../support/world.ts";
+
+test("a session is run, answered, forked, archived and listed", async ({ world }) => {
+  const { operator, send } = await served(world);
+  const session = operator.session("größe");
+  const id = (await session.run("use pay", { id: "first" })).waiting[0]?.id ?? "";
+  await session.approve(id);
+  expect((await session.result()).text).toBe("pay done");
+  await expect(session.deny(id)).rejects.toMatchObject({ status: 409 });
+  expect((await session.run("Hi")).text).toBe("Hello.");
+  expect((await session.run("use pay", { id: "first" })).text).toBe("pay done");
+
+  for (const name of ["a", "b", "c"]) await session.fork(name);
+  await operator.session("b").archive();
+  const page = async (query: string) => Object(await (await send("GET", `/v1/sessions?limit=2${query}`)).json());
+  const first = await page("");
+  const second = await page(`&cursor=${first.next}`);
+  expect([...first.sessions, ...second.sessions].map((one) => one.session).sort()).toEqual(["a", "c", "größe"]);
+  expect(second.next).toBeUndefined();
+  expect(await all(operator.sessions({ archived: true }))).toMatchObject([{ session: "b" }]);
+});
+
+test("a turn is interrupted, an unknown outcome is settled, and a fault is tried again", async ({ world }) => {
+  const hang = tool({
+    name: "hang",
+    description: "Hangs.",
+    readOnly: true,
+    run: (_, { signal }) => once(signal, "abort"),
+  });
+  const lose = tool({ name: "lose", description: "Is lost.", run: () => Promise.reject(new OutcomeUnknown()) });
+  let down = false;
+  const model = {
+    ...obedient,
+    reply: (...args) => (down ? Promise.reject(new Error("Down.")) : obedient.reply(...args)),
+  } satisfies typeof obedient;
+  const { operator } = await served(world, { agents: [agent({ name: "shaky", model, tools: [hang, lose] })] });
+  const session = operator.session("s");
+  await session.send("use hang");
+  for await (const { type } of session.events({ follow: true })) if (type === "call.started") break;
+  await session.interrupt();
+  expect((await session.result()).status).toBe("interrupted");
+
+  const { waiting } = await operator.session("t").run("use lose");
+  down = true;
+  await operator.session("t").resolve(waiting[0]?.id ?? "", { outcome: "done", output: "it went" });
+  expect((await operator.session("t").result()).status).toBe("failed");
+  down = false;
+  expect((await operator.session("t").resume()).text).toContain("it went");
+});
+
+test("a workflow takes JSON as its input, from a message or a schedule, and a signal", async ({ world }) => {
+  const add = workflow({
+    name: "add",
+    input: z.object({ first: z.number() }),
+    run: async ({ first }, ctx) => first + (await ctx.waitFor<number>("second")),
+  });
+  const { operator } = await served(world, { agents: [helper, add] });
+  const session = operator.session("sum");
+  expect((await session.run('{"first":2}', { agent: "add" })).status).toBe("waiting");
+  await session.signal("second", 3);
+  expect((await session.result()).output).toBe(5);
+  await session.signal("second", 4);
+  await session.schedule("soon", '{"first":10}', { after: 1 });
+  await until(async () => (await session.result()).output === 14);
+  await operator.unschedule("soon");
+  expect(await operator.schedules()).toEqual([]);
+});
+
+test("a follower misses and repeats nothing across a restart", async ({ world }) => {
+  let { server, operator } = await served(world);
+  const client = connect({
+    url: "http://localhost",
+    token: TOKEN,
+    fetch: (url, init) => server.fetch(new Request(url, init)),
+  });
+  await operator.session("s").run("Hi");
+  const seen: Event[] = [];
+  const following = (async () => {
+    for await (const event of client.session("s").events({ follow: true })) {
+      seen.push(event);
+      if (seen.filter(({ type }) => type === "turn.ended").length === 2) return;
+    }
+  })();
+  await until(() => seen.length);
+  await server.close();
+  expect((await server.fetch(new Request("http://localhost/healthz?ready"))).status).toBe(503);
+  ({ server, operator } = await served(world));
+  await operator.session("s").run("Again");
+  await following;
+  expect(seen).toEqual(await all(operator.session("s").events()));
+});
+
+test("a reader that takes nothing stalls no session, and the log is not read ahead for it", async ({ world }) => {
+  const model = scriptedModel(() => ({ text: "x".repeat(2_000_000) }));
+  const { url, operator, server } = await served(world, { agents: [agent({ name: "wordy", model })] });
+  const session = operator.session("s");
+  await session.create();
+  const watch = vi.spyOn(server.runtime.store, "watch");
+  const socket = dial(Number(new URL(url).port), "127.0.0.1").pause();
+  onTestFinished(() => void socket.destroy());
+  socket.write(`GET /v1/sessions/s/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer ${TOKEN}\r\n\r\n`);
+  const [followed] = await until(() => watch.mock.calls[0]);
+  const read = vi.spyOn(server.runtime.store, "read");
+  for (let turn = 0; turn < 10; turn++) expect((await session.run("Go")).status).toBe("completed");
+  const furthest = Math.max(...read.mock.calls.filter(([row]) => row === followed).map(([, after]) => after));
+  expect(furthest).toBeGreaterThan(0);
+  expect(furthest).toBeLessThan((await all(session.events())).length * 0.8);
+});
+
+test("the handler mounts in a user's server, with their sign-in, while another process runs the sessions", async ({
+  world,
+}) => {
+  const store = join(world.root, "store.db");
+  const perdure = await createPerdure({
+    store,
+    agents: [helper],
+    concurrency: 0,
+    authenticate: ({ headers }) =>
+      headers.get("authorization") === "Bearer ours"
+        ? { tenant: "acme", scopes: ["read", "write"], tools: [] }
+        : undefined,
+  });
+  const own = createServer((request, response) => {
+    request.url = request.url?.replace("/agents", "");
+    perdure.listener(request, response);
+  });
+  await once(own.listen(0, "127.0.0.1"), "listening");
+  const session = connect({
+    url: `http://127.0.0.1:${(own.address() as AddressInfo).port}/agents/`,
+    token: "ours",
+  }).session("s");
+  await session.send("use look");
+  expect((await session.status()).state).toBe("suspended");
+  const worker = await open({ store, agents: [helper], extensions: tenancy });
+  await worker.start();
+  expect((await session.result()).text).toContain("no right to look");
+  own.close().closeAllConnections();
+  await Promise.all([worker.close(), perdure.close()]);
+});
