@@ -81,7 +81,8 @@ export class Access {
   protected async setupOf(name: string): Promise<Setup> {
     const session = await this.open(name, "read");
     const [{ workspace, model }, launch] = await Promise.all([session.status(), session.recall<Launched>("launch")]);
-    return launch ? withSettings({ model, ...launch }) : { cwd: workspace, model };
+    if (launch) return withSettings({ model, ...launch });
+    return { cwd: workspace, model, sandbox: (await session.recall("read-only")) ? "read-only" : undefined };
   }
 }
 

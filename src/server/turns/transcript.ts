@@ -31,10 +31,10 @@ export class Transcript {
 
   *take(event: Event | Delta): Changes {
     if (event.type === "delta") return yield* this.#delta(event);
-    const { request } = this.state;
+    const { request, turn: open } = this.state;
     if (this.stalled && goesOn(event)) yield* this.#begin(event, this.turn);
     apply(this.state, event);
-    if (event.type === "message.received") {
+    if (event.type === "message.received" || event.type === "order.received") {
       const item = { id: `m${event.seq}`, sentAs: event.data.id, parts: event.content ?? [] };
       this.#unread.set(event.seq, { kind: "message", ...item });
     }
@@ -59,6 +59,7 @@ export class Transcript {
         if (event.data.namespace !== "todos" || !Array.isArray(event.data.value)) return;
         return yield { ...this.#at(turn), type: "plan", todos: event.data.value as Todo[] };
       case "turn.ended":
+        if (open?.order) return yield* this.#fulfilled(turn, event);
         yield* this.#concluded(turn, event);
         return yield* this.#end(turn, event.data.status, event.data.error);
       case "run.failed":
@@ -76,13 +77,15 @@ export class Transcript {
 
   /** Work that goes on after a fault is the same turn again, unless a new message set it going. */
   *#begin({ seq, time }: Event, failed?: Turn): Changes {
-    const first = this.state.pending.find(({ kind, mode }) => kind === "message" && mode === "join");
-    const id = first && this.#unread.get(first.seq)?.sentAs;
+    const { turn: open, pending } = this.state;
+    const joining = pending.find(({ kind, mode }) => kind === "message" && mode === "join");
+    const first = (failed ? undefined : open?.order) ?? joining?.seq;
+    const id = first === undefined ? undefined : this.#unread.get(first)?.sentAs;
     const fresh = { id: id ?? `t${seq}`, items: [], startedAt: time, steps: this.state.steps, answer: "" };
     const turn: Turn = { ...(failed && !first ? failed : fresh), status: "running", error: undefined };
     this.turn = Object.assign(turn, { endedAt: undefined });
     yield { type: "turn.started", turn, time };
-    if (first) yield* this.#read(turn, [first.seq]);
+    if (first) yield* this.#read(turn, [first]);
   }
 
   *#end(turn: Turn, status: Turn["status"], error?: Turn["error"]): Changes {
@@ -150,6 +153,13 @@ export class Transcript {
     if (!rewritten || rewritten === turn.answer) return;
     turn.answer = rewritten;
     yield* this.#finishText(turn, this.#text("reply", seq), rewritten);
+  }
+
+  /** A turn with no model has its call's result for an answer. */
+  *#fulfilled(turn: Turn, { data }: Event<"turn.ended">): Changes {
+    const result = turn.items.find((item) => item.kind === "call")?.result;
+    Object.assign(turn, { answer: textOf(result), output: result?.find((part) => part.type === "json")?.value });
+    yield* this.#end(turn, data.status, data.error);
   }
 
   *#call(turn: Turn, event: Event): Changes {

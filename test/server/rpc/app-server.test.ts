@@ -11,7 +11,7 @@ test("a turn's items start, grow and complete, and read back the same", async ({
     call("todo", { items: [{ text: "Write it", status: "in_progress" }] }),
     call("write", { path: "a.txt", content: "one\n" }),
     call("bash", { command: "cat a.txt; exit 3" }),
-    say("All done."),
+    { text: "All done.", reasoning: "It works." },
   );
   const client = await startAppServer(world, server, "--sandbox", "off", "--ask", "changes").greet();
   const threadId = await client.startThread();
@@ -29,6 +29,7 @@ test("a turn's items start, grow and complete, and read back the same", async ({
     { type: "dynamicToolCall", tool: "todo", success: true },
     { type: "fileChange", changes: [{ path: world.path("a.txt"), diff: expect.stringContaining("+one") }] },
     { type: "commandExecution", status: "failed", exitCode: 3, aggregatedOutput: expect.stringContaining("one") },
+    { type: "reasoning", summary: ["It works."] },
     { type: "agentMessage", text: "All done." },
   ]);
   expect(client.all("item/started").map(({ item }) => item.id)).toEqual(items.map((item) => item.id));
@@ -134,6 +135,9 @@ test("threads are forked at a turn, listed by page and archived", async ({ world
   await client.startTurn(fork.id, "Three.");
   await client.ended();
   expect(server.requests[2]?.raw).toMatch(/One\.((?!Two\.).)*Three\./s);
+
+  expect((await client.call("thread/unsubscribe", { threadId })).status).toBe("unsubscribed");
+  expect((await client.call("account/read")).requiresOpenaiAuth).toBe(false);
 
   const page = await client.call("thread/list", { limit: 1 });
   const rest = await client.call("thread/list", { cursor: page.nextCursor });

@@ -1,4 +1,6 @@
 import { createInterface } from "node:readline";
+import { expect, onTestFinished } from "vitest";
+import { schemaFaults } from "./codex-schema.ts";
 import type { ModelServer } from "../../support/model-server.ts";
 import { until, type World } from "../../support/world.ts";
 
@@ -10,10 +12,11 @@ export class RpcClient {
   readonly seen: Json[] = [];
   readonly #write: (text: string) => void;
   readonly #taken = new Set<Json>();
-  #lastId = 0;
+  readonly #asked = new Map<string, string>();
 
   constructor(write: (text: string) => void) {
     this.#write = write;
+    onTestFinished(() => expect(this.seen.flatMap((one) => schemaFaults(one, this.#asked.get(one.id)))).toEqual([]));
   }
 
   send(message: object): void {
@@ -22,7 +25,8 @@ export class RpcClient {
 
   /** The whole response. */
   request(method: string, params?: object): Promise<Json> {
-    const id = `r${++this.#lastId}`;
+    const id = `r${this.#asked.size}`;
+    this.#asked.set(id, method);
     this.send({ id, method, params });
     return until(() => this.seen.find((message) => message.id === id));
   }
