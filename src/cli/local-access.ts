@@ -3,7 +3,10 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { postOf } from "../runtime/inbox.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { Session } from "../runtime/session.ts";
+import type { SessionRow } from "../store/store.ts";
+import { Watch } from "../server/turns/watch.ts";
+import { randomUUID } from "node:crypto";
+import { setTimeout as delay } from "node:timers/promises";
 import { OPERATOR } from "../server/caller.ts";
 import { Sessions } from "../server/sessions.ts";
 import { Access, changesTo, type Setup, withSettings } from "../server/turns/access.ts";
@@ -16,6 +19,7 @@ import { warn } from "./output.ts";
 
 const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
 const BUSY_RETRY_MS = 1000;
+const RELEASE_POLL_MS = 25;
 const LONGEST_ALARM_MS = 3_600_000;
 
 function sessionsFor(runtime: Runtime, flags: LaunchFlags, host: Host): Sessions {
@@ -47,25 +51,18 @@ export class LocalAccess extends Access {
   }
 
   override async configure(name: string, wishes: Setup): Promise<Setup> {
-    const { runtime } = this.sessions;
     const setup = await this.setupOf(name);
     // The session of a worktree is asked for by the directory that it was made from.
     const cwd = wishes.cwd && !this.#flags.worktree ? this.#directory(wishes.cwd) : undefined;
     const changes = changesTo(setup, { ...wishes, cwd });
     if (!changes.length) return setup;
-    const row = await this.sessions.row(this.caller, name, "write");
-    if (row.held && (await runtime.attach(name).status()).state === "running") {
-      throw new PerdureError(
-        "session-busy",
-        `The ${changes[0]} cannot change while ${name} runs. Wait for its turn to end.`,
-      );
-    }
     const wanted = Object.fromEntries(changes.map((change) => [change, wishes[change]]));
-    const { session, launch } = await this.#launched(name, this.#grant(wanted, await this.#launchOf(name)));
-    // An agent is built from the log, and not from the inbox, so the drive that logs this has to bring its own.
-    await runtime.store.post(postOf(row, draft("record", { namespace: LAUNCH, value: launch, local: "store" })));
-    const driving = this.#drive(name, (error) => warn(messageOf(error)), session);
-    if (row.index.state === "idle" && row.wakeAt === undefined) await driving;
+    const { launch } = await this.#launched(name, this.#grant(wanted, await this.#launchOf(name)));
+    const row = await this.#released(name);
+    const entry = draft("record", { namespace: LAUNCH, value: launch, local: "store" });
+    await this.sessions.runtime.store.post(postOf(row, entry, `${LAUNCH} ${randomUUID()}`));
+    // Other commands look for the launch only in the log.
+    if (row.index.state === "idle" && row.wakeAt === undefined) await this.#drive(name, (error) => warn(messageOf(error)));
     return withSettings(launch);
   }
 
@@ -77,9 +74,31 @@ export class LocalAccess extends Access {
     void this.#drive(name, failed);
   }
 
+  protected override async setupOf(name: string): Promise<Setup> {
+    const { model } = await (await this.open(name, "read")).status();
+    return withSettings({ model, ...(await this.#launchOf(name)) });
+  }
+
+  /** An agent keeps its setup until its process lets go of the session, which is a moment after its turn's end. */
+  async #released(name: string): Promise<SessionRow> {
+    const watch = new Watch(await this.open(name, "read"));
+    for (; ; await delay(RELEASE_POLL_MS)) {
+      const row = await this.sessions.row(this.caller, name, "write");
+      if (!row.held) return row;
+      await watch.catchUp();
+      if (watch.transcript.turn?.status !== "running") continue;
+      throw new PerdureError("session-busy", `How ${name} runs cannot change during a turn. Wait for its end.`);
+    }
+  }
+
+  /** The latest, which may still be in the inbox. */
   async #launchOf(name: string): Promise<Launch> {
-    const session = this.sessions.runtime.attach(name);
-    const launch = (await session.recall<Launch>(LAUNCH)) ?? relaunch(await session.status(), this.#flags);
+    const { runtime } = this.sessions;
+    const inbox = await runtime.store.inbox(await this.sessions.row(this.caller, name));
+    const posted = inbox.findLast(({ key }) => key.startsWith(`${LAUNCH} `));
+    const session = runtime.attach(name);
+    const remembered: Launch | undefined = posted ? JSON.parse(posted.body).data.value : await session.recall(LAUNCH);
+    const launch = remembered ?? relaunch(await session.status(), this.#flags);
     const { baseUrl } = this.#flags;
     // A URL's credentials are never stored.
     return baseUrl && withoutCredentials(baseUrl) === launch.baseUrl ? { ...launch, baseUrl } : launch;
@@ -95,14 +114,14 @@ export class LocalAccess extends Access {
   }
 
   /** Runs the session until it rests, and again when its next timer is due. */
-  async #drive(name: string, failed: (error: unknown) => void, given?: Session): Promise<void> {
+  async #drive(name: string, failed: (error: unknown) => void): Promise<void> {
     const again = (delay: number) => {
       clearTimeout(this.#alarms.get(name));
       this.#alarms.set(name, setTimeout(() => this.#drive(name, failed), Math.min(delay, LONGEST_ALARM_MS)).unref());
     };
     clearTimeout(this.#alarms.get(name));
     try {
-      const session = given ?? (await this.#launched(name, await this.#launchOf(name))).session;
+      const { session } = await this.#launched(name, await this.#launchOf(name));
       const { status, error } = await session.resume();
       if (error && /^(store-|fenced$)/.test(error.code)) throw new PerdureError(error.code, error.message);
       const { wakeAt } = status === "waiting" ? await this.sessions.row(this.caller, name) : {};

@@ -78,7 +78,11 @@ test("a remote task is sent once, waited for by its handle through a restart, an
   remote.finish();
 
   const { session, ended } = await caller(world, remote);
-  expect(JSON.parse((await ended()).text)).toMatchObject({ state: "completed", text: "Rain.", taskId: waiting[0]?.name });
+  expect(JSON.parse((await ended()).text)).toMatchObject({
+    state: "completed",
+    text: "Rain.",
+    taskId: waiting[0]?.name,
+  });
   expect(remote.received).toHaveLength(1);
   expect(await session.recall("taint")).toMatchObject({ untrusted: expect.stringContaining("weather") });
 });
@@ -110,7 +114,11 @@ test("a card cannot send the message to another origin", async ({ world }) => {
 test("one Perdure calls another, with a token that stays out of the log", async ({ world }) => {
   const script = vi.fn(() => ({ text: "Sun." }));
   const { url } = await served(world, { agents: [agent({ name: "a", model: scriptedModel(script) })] });
-  const { session, ended } = await caller(world, { url, headers: { authorization: `Bearer ${TOKEN}` }, recovery: "retry" });
+  const { session, ended } = await caller(world, {
+    url,
+    headers: { authorization: `Bearer ${TOKEN}` },
+    recovery: "retry",
+  });
   await session.send("Ask.");
   expect(JSON.parse((await ended()).text)).toMatchObject({ state: "completed", text: "Sun." });
   expect(script).toHaveBeenCalledOnce();

@@ -3,10 +3,10 @@ import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from
 import { expect, vi } from "vitest";
 import { agent, tool, workflow } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
-import { modelFlags } from "../rpc/client.ts";
 import { never, test } from "../../cli/scene.ts";
 import { call, say, steps } from "../../support/model-server.ts";
 import { until } from "../../support/world.ts";
+import { modelFlags } from "../rpc/client.ts";
 import { anyCaller, served, TOKEN } from "./served.ts";
 
 /** The SDK's own client, which finds the endpoint by the agent card. */
@@ -14,11 +14,16 @@ function connect(url: string, token = TOKEN) {
   const headers = (init?: RequestInit) => [...new Headers(init?.headers), ["authorization", `Bearer ${token}`]];
   const fetchImpl: typeof fetch = (input, init) => fetch(input, { ...init, headers: headers(init) });
   const transports = [new JsonRpcTransportFactory({ fetchImpl })];
-  return new ClientFactory({ transports, cardResolver: new DefaultAgentCardResolver({ fetchImpl }) }).createFromUrl(url);
+  return new ClientFactory({ transports, cardResolver: new DefaultAgentCardResolver({ fetchImpl }) }).createFromUrl(
+    url,
+  );
 }
 
 const request = (messageId: string, parts: object[], more = {}, returnImmediately = false) =>
-  SendMessageRequest.fromJSON({ message: { messageId, role: "ROLE_USER", parts, ...more }, configuration: { returnImmediately } });
+  SendMessageRequest.fromJSON({
+    message: { messageId, role: "ROLE_USER", parts, ...more },
+    configuration: { returnImmediately },
+  });
 const GO = [{ text: "Go." }];
 const byId = (id: string) => ({ id, tenant: "", metadata: undefined });
 const stateOf = (task: unknown) => TaskState[(task as Task).status?.state ?? 0].replace("TASK_STATE_", "");
@@ -35,12 +40,16 @@ test("a task takes a file, streams its answer, and links the file that it wrote"
 
   expect([events[0]?.$case, stateOf(events.at(-1)?.value)]).toEqual(["task", "COMPLETED"]);
   expect(server.requests[0]?.raw).toContain('sum.txt\\">\\nsix times seven');
-  const whole = events.flatMap((event) => (event?.$case === "artifactUpdate" && event.value.lastChunk ? event.value : []));
+  const whole = events.flatMap((event) =>
+    event?.$case === "artifactUpdate" && event.value.lastChunk ? event.value : [],
+  );
   const [answer, link] = whole.map(({ artifact }) => artifact?.parts[0]?.content?.value);
   expect(answer).toBe("It is written.");
   expect(await (await fetch(link, { headers: { authorization: `Bearer ${TOKEN}` } })).text()).toBe("42");
   const binary = request("m2", [{ raw: "//79", mediaType: "application/zip" }]);
-  await expect(client.sendMessage(binary)).rejects.toMatchObject({ name: expect.stringContaining("ContentTypeNotSupported") });
+  await expect(client.sendMessage(binary)).rejects.toMatchObject({
+    name: expect.stringContaining("ContentTypeNotSupported"),
+  });
 });
 
 test("a message sent again is the same task, and a context goes on", async ({ world }) => {
@@ -56,13 +65,17 @@ test("a message sent again is the same task, and a context goes on", async ({ wo
   }
 });
 
-test("a task waits through a restart for a decision, which only its own tenant's approver can give", async ({ world }) => {
+test("a task waits through a restart for a decision, which only its own tenant's approver can give", async ({
+  world,
+}) => {
   const pay = vi.fn(() => "paid");
   const tools = [
     tool({ name: "pay", description: "", approval: true, run: pay }),
     workflow({ name: "ask", run: (_, ctx) => ctx.ask("Which colour?") }),
   ];
-  const model = scriptedModel(({ step, results }) => (step < 2 ? { calls: [{ name: step ? "ask" : "pay" }] } : { text: results[0] }));
+  const model = scriptedModel(({ step, results }) =>
+    step < 2 ? { calls: [{ name: step ? "ask" : "pay" }] } : { text: results[0] },
+  );
   const options = { agents: [agent({ name: "a", model, tools })], authenticate: anyCaller };
   const before = await served(world, options);
   const task = (await (await connect(before.url, "acme read,write")).sendMessage(request("m1", GO))) as Task;
@@ -85,7 +98,9 @@ test("a task waits through a restart for a decision, which only its own tenant's
 
 test("a running task is cancelled, which ends its stream, and one behind it is not", async ({ world }) => {
   const script = vi.fn(never);
-  const client = await connect((await served(world, { agents: [agent({ name: "a", model: scriptedModel(script) })] })).url);
+  const client = await connect(
+    (await served(world, { agents: [agent({ name: "a", model: scriptedModel(script) })] })).url,
+  );
   const { id, contextId } = (await client.sendMessage(request("m1", GO, {}, true))) as Task;
   await until(() => script.mock.calls.length);
   const behind = (await client.sendMessage(request("m2", GO, { contextId }, true))) as Task;
@@ -93,7 +108,10 @@ test("a running task is cancelled, which ends its stream, and one behind it is n
   const stream = client.resubscribeTask(byId(id));
   expect(stateOf((await stream.next()).value?.payload?.value)).toBe("WORKING");
   expect(stateOf(await client.cancelTask(byId(id)))).toBe("CANCELED");
-  expect([stateOf((await stream.next()).value?.payload?.value), (await stream.next()).done]).toEqual(["CANCELED", true]);
+  expect([stateOf((await stream.next()).value?.payload?.value), (await stream.next()).done]).toEqual([
+    "CANCELED",
+    true,
+  ]);
   await expect(client.cancelTask(byId(id))).rejects.toThrow("has ended");
 });
 

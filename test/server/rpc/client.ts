@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import { expect, onTestFinished } from "vitest";
-import { schemaFaults } from "./codex-schema.ts";
 import type { ModelServer } from "../../support/model-server.ts";
 import { until, type World } from "../../support/world.ts";
+import { schemaFaults } from "./codex-schema.ts";
 
 // biome-ignore lint/suspicious/noExplicitAny: each method has its own shape, and the test asserts it
 type Json = any;

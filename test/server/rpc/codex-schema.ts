@@ -19,7 +19,8 @@ export function schemaFaults(message: Record<string, unknown>, asked?: string): 
 }
 
 function faultsOf(folder: string, name: string, value: unknown): string[] {
-  const validator = validators.get(name) ?? new Validator(JSON.parse(readFileSync(join(folder, `${name}.json`), "utf8")), "7");
+  const validator =
+    validators.get(name) ?? new Validator(JSON.parse(readFileSync(join(folder, `${name}.json`), "utf8")), "7");
   validators.set(name, validator);
   return validator.validate(value).valid ? [] : [`${name}: ${JSON.stringify(value)}`];
 }

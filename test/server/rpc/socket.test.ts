@@ -16,7 +16,9 @@ async function connect(url: string, token: string) {
   return client.greet();
 }
 
-test("a subagent's approval is asked again after a reconnect, and only an approver's answer counts", async ({ world }) => {
+test("a subagent's approval is asked again after a reconnect, and only an approver's answer counts", async ({
+  world,
+}) => {
   const pay = vi.fn(() => "paid");
   const calling = (name: string, input: object) =>
     scriptedModel(({ step }) => (step ? { text: "Done." } : { calls: [{ name, input }] }));
@@ -43,7 +45,9 @@ test("a subagent's approval is asked again after a reconnect, and only an approv
   expect(pay).toHaveBeenCalledOnce();
 });
 
-test("a caller reaches no other tenant's thread, and chooses no directory, model or looser sandbox", async ({ world }) => {
+test("a caller reaches no other tenant's thread, and chooses no directory, model or looser sandbox", async ({
+  world,
+}) => {
   const agentFor = () => agent({ name: "a", model: scriptedModel(() => ({ text: "Hi." })) });
   const { url } = await served(world, { agentFor, authenticate: anyCaller });
   const threadId = await (await connect(url, "acme read,write")).startThread({ sandbox: "read-only" });
@@ -55,7 +59,12 @@ test("a caller reaches no other tenant's thread, and chooses no directory, model
   for (const name of ["start", "steer", "interrupt"]) {
     expect((await other.request(`turn/${name}`, params)).error.data.code).toBe("no-session");
   }
-  const wishes = [{ cwd: world.workspace }, { model: "a/b" }, { sandbox: "danger-full-access" }, { approvalPolicy: "never" }];
+  const wishes = [
+    { cwd: world.workspace },
+    { model: "a/b" },
+    { sandbox: "danger-full-access" },
+    { approvalPolicy: "never" },
+  ];
   for (const wish of wishes) expect((await other.request("thread/start", wish)).error.data.code).toBe("forbidden");
   expect((await other.call("thread/list")).data).toEqual([]);
 });
