@@ -1,16 +1,16 @@
+import { randomUUID } from "node:crypto";
 import { resolve, sep } from "node:path";
+import { setTimeout as delay } from "node:timers/promises";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { postOf } from "../runtime/inbox.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { SessionRow } from "../store/store.ts";
-import { Watch } from "../server/turns/watch.ts";
-import { randomUUID } from "node:crypto";
-import { setTimeout as delay } from "node:timers/promises";
 import { OPERATOR } from "../server/caller.ts";
 import { Sessions } from "../server/sessions.ts";
 import { Access, changesTo, type Setup, withSettings } from "../server/turns/access.ts";
+import { Watch } from "../server/turns/watch.ts";
 import type { Settings } from "../settings/settings.ts";
+import type { SessionRow } from "../store/store.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { existing, type LaunchFlags } from "./flags.ts";
 import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "./launch.ts";
@@ -62,7 +62,8 @@ export class LocalAccess extends Access {
     const entry = draft("record", { namespace: LAUNCH, value: launch, local: "store" });
     await this.sessions.runtime.store.post(postOf(row, entry, `${LAUNCH} ${randomUUID()}`));
     // Other commands look for the launch only in the log.
-    if (row.index.state === "idle" && row.wakeAt === undefined) await this.#drive(name, (error) => warn(messageOf(error)));
+    if (row.index.state === "idle" && row.wakeAt === undefined)
+      await this.#drive(name, (error) => warn(messageOf(error)));
     return withSettings(launch);
   }
 
