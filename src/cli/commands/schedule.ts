@@ -93,7 +93,7 @@ function tableOf(schedules: Schedule[]): string {
   const now = Date.now();
   const rows = schedules.map(({ name, session = "(deleted)", cron, timeZone, next }) => {
     const wait = next === undefined || next <= now ? "due" : `in ${describeSpan(next - now)}`;
-    const coming = next === undefined ? "never" : `${new Date(next).toISOString().replace(/\.\d+/, "")} (${wait})`;
+    const coming = next === undefined ? "(ended)" : `${new Date(next).toISOString().replace(/\.\d+/, "")} (${wait})`;
     return [name, session, cron ? `${cron} ${timeZone}` : "once", coming].map((cell) => excerpt(cell, 200));
   });
   return table([["SCHEDULE", "SESSION", "WHEN", "NEXT"], ...rows]);
