@@ -1,12 +1,12 @@
 // A real terminal for the built command: a tmux server of its own, whose screen can be read.
 
-import { execFile } from "node:child_process";
+import { execFile, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { expect, onTestFinished, vi } from "vitest";
-import { COMMAND, type World } from "./world.ts";
+import { expect, vi } from "vitest";
+import { COMMAND, until, type World } from "./world.ts";
 
 const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 
@@ -25,7 +25,6 @@ export class Terminal {
     const script = `before=$(stty -g); sh -c 'echo $$ >"$0"; exec "$@"' ${this.#folder}/pid ${command}; code=$?
       [ "$before" = "$(stty -g)" ] && modes=restored; echo "[exit $code, $modes]"; exec sleep 600`;
     await this.tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "sh", "-c", script);
-    onTestFinished(() => this.close().then(() => rmSync(this.#folder, { recursive: true })));
     return this;
   }
 
@@ -68,12 +67,28 @@ export class Terminal {
   }
 
   kill(signal: NodeJS.Signals): void {
-    process.kill(Number(this.#world.read(join(this.#folder, "pid"))), signal);
+    process.kill(this.#pid, signal);
+  }
+
+  /** Closes it, and waits until the command has stopped writing to the world. */
+  async dispose(): Promise<void> {
+    await this.close();
+    await until(() => !this.running);
+    rmSync(this.#folder, { recursive: true });
+  }
+
+  get running(): boolean {
+    // A process that nobody has reaped yet is listed too.
+    return /^\s*[^Z\s]/.test(spawnSync("ps", ["-o", "stat=", "-p", `${this.#pid}`], { encoding: "utf8" }).stdout);
   }
 
   /** As when its window is closed. */
   async close(): Promise<void> {
     await this.tmux("kill-server").catch(() => {});
+  }
+
+  get #pid(): number {
+    return Number(this.#world.read(join(this.#folder, "pid")));
   }
 
   #until(check: (text: string) => void): Promise<string> {

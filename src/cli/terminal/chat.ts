@@ -1,4 +1,5 @@
 import { homedir } from "node:os";
+import { PerdureError } from "../../core/errors.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { buildSession } from "../carry-on.ts";
@@ -91,6 +92,12 @@ export class Chat {
     if (name) return runCommand(this, name, words);
     if (/^!\s*\S/.test(text)) {
       return void (await this.link.drive((session) => session.call("bash", { command: text.slice(1).trim() })));
+    }
+    if (this.launched?.workflow) {
+      throw new PerdureError(
+        "invalid-message",
+        "This session is a workflow, which takes no messages. Start it with: perdure run",
+      );
     }
     await this.link.send(await withImages(text, [...images, ...imagesIn(text)]), { queue });
   }

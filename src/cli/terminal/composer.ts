@@ -13,6 +13,13 @@ import { cyan, dim } from "./view/theme.ts";
 
 const selectList = { selectedPrefix: cyan, selectedText: cyan, description: dim, scrollInfo: dim, noMatch: dim };
 
+/** The editor would turn a tab into spaces, which ruins a pasted Makefile. This stands in for it. */
+const TAB = "⇥";
+const editable = (text: string) => printable(text).replaceAll("\t", TAB);
+
+/** What the editor's text stands for. */
+export const withTabs = (text: string) => text.replaceAll(TAB, "\t");
+
 /** The editor, with what it remembers and the ways to fill it. */
 export class Composer extends Editor {
   readonly #screen: Screen;
@@ -22,7 +29,7 @@ export class Composer extends Editor {
     super(screen.tui, { borderColor: dim, selectList }, { paddingX: 2, autocompleteMaxVisible: 8 });
     this.#screen = screen;
     this.focused = true;
-    for (const text of this.#history.slice(-100)) this.addToHistory(printable(text));
+    for (const text of this.#history.slice(-100)) this.addToHistory(editable(text));
   }
 
   get isEmpty(): boolean {
@@ -34,15 +41,19 @@ export class Composer extends Editor {
     return [border, first.replace(/^ /, cyan("❯")), ...rest];
   }
 
+  override handleInput(data: string): void {
+    super.handleInput(data.startsWith("\x1b[200~") ? data.replaceAll("\t", TAB) : data);
+  }
+
   fill(text: string): void {
-    this.setText(printable(text));
+    this.setText(editable(text));
     this.#screen.draw();
   }
 
   remember(text: string): void {
     if (text === this.#history.at(-1)) return;
     this.#history.push(text);
-    this.addToHistory(printable(text));
+    this.addToHistory(editable(text));
     addHistory(text);
   }
 
@@ -57,7 +68,7 @@ export class Composer extends Editor {
     const folder = mkdtempSync(join(tmpdir(), "perdure-"));
     const file = join(folder, "message.md");
     try {
-      writeFileSync(file, this.getExpandedText());
+      writeFileSync(file, withTabs(this.getExpandedText()));
       // The variable may hold flags, as in `code --wait`.
       const edit = () => once(spawn("sh", ["-c", `${editor} "$1"`, "sh", file], { stdio: "inherit" }), "exit");
       const [code] = await this.#screen.lend(edit);

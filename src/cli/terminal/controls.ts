@@ -1,6 +1,7 @@
 import { parseKey } from "@earendil-works/pi-tui";
 import { headline } from "../advice.ts";
 import type { Chat } from "./chat.ts";
+import { withTabs } from "./composer.ts";
 import { QUESTIONS } from "./questions.ts";
 import type { Stage } from "./screen.ts";
 import { goBack } from "./slash/changes.ts";
@@ -92,7 +93,8 @@ export class Controls implements Stage {
     }
   }
 
-  #submit(text: string, queue = false): void {
+  #submit(typed: string, queue = false): void {
+    const text = withTabs(typed);
     const { composer, link, asker } = this.#chat;
     asker.typedAt = 0;
     if (!text) {

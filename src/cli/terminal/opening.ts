@@ -46,8 +46,8 @@ export async function settleTrust({ runtime, screen }: Place, workspace: string)
   const title = `Trust the ${trust.state === "changed" ? "changed " : ""}settings of ${trust.workspace}?`;
   const trusted = await screen.ask(
     menu({ title, body, escape: "not now" }, [
-      { label: "No, ignore them", key: "n", value: false },
-      { label: "Yes, trust them", key: "y", value: true },
+      { label: "No, ignore them", value: false },
+      { label: "Yes, trust them", value: true },
     ]),
   );
   if (trusted === false) await documents.swap(DEFAULT_TENANT, key, undefined, "declined");

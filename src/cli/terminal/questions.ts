@@ -31,10 +31,12 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   const { id, tool = "this call", rules = [] } = waiting;
   const { screen, link, signal } = asking;
   const granted = revealed(rules.join(", "));
-  const lasting: Choice<string>[] = [
-    { label: "Yes, for this session", key: "s", hint: granted, value: "session" },
-    { label: "Yes, always", key: "a", hint: "in every project, saved in your settings", value: "always" },
-  ];
+  // Neither has a letter, so that the first key of a message cannot grant a rule.
+  const lasting: Choice<string>[] = [{ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" }];
+  // An ask rule beats an allow rule, so saving one would change nothing.
+  if (!waiting.reason?.includes("The rule ")) {
+    lasting.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
+  }
   const question = { title: `Allow ${excerpt(tool)}${whose(waiting)}?`, body: details(waiting), signal };
   const answer = await screen.ask(
     menu({ ...question, escape: "stop the turn" }, [
@@ -62,9 +64,9 @@ async function askOutcome(waiting: Waiting, { screen, link, signal }: Asking): P
   const title = `Did ${excerpt(waiting.tool ?? "this call")}${whose(waiting)} take effect?`;
   const outcome = await screen.ask(
     menu<"done" | "retry" | "failed">({ title, body: details(waiting), signal, escape: "decide later" }, [
-      { label: "Done", key: "d", hint: "it happened, so go on", value: "done" },
-      { label: "Retry", key: "r", hint: "run it again", value: "retry" },
-      { label: "Failed", key: "f", hint: "it did not happen, so tell the model", value: "failed" },
+      { label: "Done", hint: "it happened, so go on", value: "done" },
+      { label: "Retry", hint: "run it again", value: "retry" },
+      { label: "Failed", hint: "it did not happen, so tell the model", value: "failed" },
     ]),
   );
   if (outcome) await link.session.resolve(waiting.id, { outcome });

@@ -1,9 +1,10 @@
 import { Console } from "node:console";
 import { Writable } from "node:stream";
 import { matchesKey, ProcessTerminal, setCapabilities, TuiMainScreen } from "@earendil-works/pi-tui";
+import { guardTerminal } from "./guardian.ts";
 import { note } from "./view/blocks.ts";
 import { type Dialog, dialogLines } from "./view/dialog.ts";
-import type { Block, Page } from "./view/layout.ts";
+import { type Block, fitted, type Page } from "./view/layout.ts";
 
 /** What is drawn below the scrollback, and takes the keys. */
 export interface Stage {
@@ -28,6 +29,7 @@ export class Screen {
   #laidOut = { width: 0, unfolded: false, blocks: 0, lines: [] as string[] };
   #unfolded = false;
   #open = false;
+  #dismissGuardian?: () => void;
 
   constructor() {
     // A link shows its address, so that it cannot pass for another.
@@ -60,6 +62,7 @@ export class Screen {
     };
     globalThis.console = new Console(new Writable({ write }));
     this.tui.start();
+    this.#dismissGuardian = guardTerminal();
   }
 
   /** Leaves the transcript on the screen, and the terminal as it was found. */
@@ -67,6 +70,7 @@ export class Screen {
     if (!this.#open) return;
     this.#open = false;
     globalThis.console = this.#console;
+    this.#dismissGuardian?.();
     try {
       this.tui.renderNow();
       this.tui.stop();
@@ -132,7 +136,8 @@ export class Screen {
     if (matchesKey(data, "ctrl+o")) this.#unfolded = !this.#unfolded;
     else if (matchesKey(data, "ctrl+l")) this.tui.requestRender(true);
     else if (this.#stage?.intercept(data)) return;
-    else if (!first) this.#stage ? this.#stage.press(data) : this.#early.push(data);
+    else if (!first && this.#stage) this.#stage.press(data);
+    else if (!first) matchesKey(data, "ctrl+c") ? process.emit("SIGINT", "SIGINT") : this.#early.push(data);
     else if (matchesKey(data, "escape") || matchesKey(data, "ctrl+c")) first.answer();
     else first.dialog.press(data, first.answer);
   }
@@ -142,8 +147,11 @@ export class Screen {
     const done = this.#scrollback(page);
     if (!this.#open) return done;
     const [first] = this.#dialogs;
-    const foot = first ? ["", ...dialogLines(first.dialog, width, this.tui.terminal.rows)] : this.#stage?.prompt(page);
-    return done.concat(this.#stage?.live(page) ?? [], foot ?? []);
+    const { live = () => [], prompt = note("Starting…") } = this.#stage ?? {};
+    const foot: Block = first
+      ? ({ width }) => ["", ...dialogLines(first.dialog, width, this.tui.terminal.rows)]
+      : prompt;
+    return done.concat(fitted(live, page), fitted(foot, page));
   }
 
   /** Each block is laid out once for a page, so a keystroke does no work on the past. */
@@ -152,7 +160,7 @@ export class Screen {
       this.#laidOut = { ...page, blocks: 0, lines: [] };
     }
     const { lines, blocks } = this.#laidOut;
-    for (const block of this.#blocks.slice(blocks)) for (const line of block(page)) lines.push(line);
+    for (const block of this.#blocks.slice(blocks)) for (const line of fitted(block, page)) lines.push(line);
     this.#laidOut.blocks = this.#blocks.length;
     return [...lines];
   }

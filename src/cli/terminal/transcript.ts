@@ -18,7 +18,7 @@ const ANSWERS = {
 
 /** Turns a session's events into blocks. Those that are final are printed, and the rest are `live`. */
 export class Transcript {
-  /** When the open turn began. */
+  /** When the open turn began, or was last taken up. */
   since?: number;
   readonly #print: (block: Block) => void;
   readonly #calls = new Map<string, Call>();
@@ -27,7 +27,8 @@ export class Transcript {
   readonly #unknowns = new Map<string, Call>();
   /** Messages that the model has not been given yet. */
   readonly #unread = new Map<number, { text: string; queued?: boolean }>();
-  readonly #quietOrders = new Set<number | undefined>();
+  /** Calls that a person asked for, until they begin. */
+  readonly #orders = new Map<number | undefined, Event<"order.received">>();
   #quiet = false;
   #compacting = false;
   #stream = emptyStream();
@@ -71,11 +72,18 @@ export class Transcript {
         this.#read([event.data.message]);
         return this.#print(warning(`The message was blocked. ${textOf(event.content)}`));
       case "order.received":
-        if (event.data.quiet) this.#quietOrders.add(event.seq);
+        return void this.#orders.set(event.seq, event);
+      case "epoch.opened":
+        this.since &&= event.time;
         return;
+      case "session.forked":
+        this.#calls.clear();
+        this.#unread.clear();
+        this.since = undefined;
+        return this.#print(note(`Forked from ${event.data.session}.`));
       case "turn.started":
         this.since = event.time;
-        this.#quiet = this.#quietOrders.delete(event.data.order);
+        this.#quiet = this.#orders.get(event.data.order)?.data.quiet === true;
         return;
       case "model.requested":
         this.since ??= event.data.purpose === "step" ? event.time : undefined;
@@ -122,10 +130,12 @@ export class Transcript {
   }
 
   #requested({ seq, data, content }: Event<"call.requested">): void {
+    const input = dataOf(this.#orders.get(data.order)?.content ?? content);
+    this.#orders.delete(data.order);
     if (this.#quiet) return;
     const owner = this.#calls.get(data.parent ?? "") ?? this.#owners.get(data.parent ?? "");
     if (owner && data.kind !== "tool") return void this.#owners.set(callId(seq), owner);
-    const call = { name: data.name, input: dataOf(content), output: "", remarks: [], subagents: new Map() };
+    const call = { name: data.name, input, output: "", remarks: [], subagents: new Map() };
     this.#calls.set(callId(seq), call);
   }
 

@@ -4,15 +4,24 @@ import { test as base } from "../scene.ts";
 type Size = { columns?: number; rows?: number };
 
 interface Scene {
-  /** `perdure`, against the server. */
+  /** The command, in a terminal of its own. */
+  perdure(args?: string[], size?: Size): Promise<Terminal>;
+  /** The same, against the server. */
   chat(args?: string[], size?: Size): Promise<Terminal>;
 }
 
 export const test = base.extend<Scene>({
-  chat: ({ world, server }, use) =>
-    use((args = [], size) =>
-      new Terminal(world).start(["--model", "compatible/mock", "--base-url", server.url, ...args], size),
-    ),
+  async perdure({ world }, use) {
+    const terminals: Terminal[] = [];
+    await use((args = [], size) => {
+      const terminal = new Terminal(world);
+      terminals.push(terminal);
+      return terminal.start(args, size);
+    });
+    await Promise.all(terminals.map((terminal) => terminal.dispose()));
+  },
+  chat: ({ perdure, server }, use) =>
+    use((args = [], size) => perdure(["--model", "compatible/mock", "--base-url", server.url, ...args], size)),
 });
 
 /** The status line, which is there once the editor takes keys. */

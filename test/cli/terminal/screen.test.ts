@@ -1,7 +1,6 @@
 import { describe, expect } from "vitest";
 import { call, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
-import { Terminal } from "../../support/terminal.ts";
 import { READY, test } from "./scene.ts";
 
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -42,6 +41,15 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     expect(await terminal.tmux("display", "-p", "#{pane_title}")).not.toContain("taken");
   });
 
+  test("a reply that cannot be laid out, and a tiny window, do not end the session", async ({ server, chat }) => {
+    server.script = steps(say(`${">".repeat(20_000)} deep`), say("Fine."));
+    const terminal = await chat(["Start"]);
+    await terminal.shows("% cached");
+    await terminal.tmux("resize-window", "-x", "7");
+    await terminal.enter("Again");
+    await terminal.shows("• Fine.");
+  });
+
   test("the editor takes lines, pastes, files, pictures, $EDITOR and a search", async ({ world, server, chat }) => {
     world.write("docs/my shot.png", Buffer.from(PIXEL, "base64"));
     world.env.EDITOR = "sed -i s/draft/final/";
@@ -51,11 +59,11 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.type("See @shot");
     await terminal.shows("docs/my shot.png");
     await terminal.press("Tab", "C-j");
-    await terminal.paste(Array.from({ length: 200 }, (_, line) => `row ${line}`).join("\n"));
+    await terminal.paste(Array.from({ length: 200 }, (_, line) => `row\t${line}`).join("\n"));
     await terminal.shows("+200 lines");
     await terminal.press("Enter");
     await terminal.shows("Reply 0.");
-    expect(server.requests[0]?.raw).toMatch(/my shot\.png\\" ?\\nrow 0\\n.*row 199.*data:image\/png/);
+    expect(server.requests[0]?.raw).toMatch(/my shot\.png\\" ?\\nrow\\t0\\n.*row\\t199.*data:image\/png/);
 
     await terminal.type("A draft");
     await terminal.press("C-g");
@@ -77,7 +85,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
       await terminal.lacks("esc to interrupt");
     };
     await terminal.shows(READY);
-    await command("!echo $((6 * 7))", "└ 42");
+    await command("!echo $((6 * 7))", "bash echo $((6 * 7))\n  └ 42");
     expect(server.requests).toEqual([]);
     await command("/plan Add a", /Not allowed[\s\S]*A plan\.[\s\S]*plan mode ·/);
     expect(world.exists("a")).toBe(false);
@@ -94,12 +102,12 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await command("/nothing ", "There is no command /nothing");
   });
 
-  test("the first run asks once for trust, and helps to choose a model", async ({ world, server }) => {
+  test("the first run asks once for trust, and helps to choose a model", async ({ perdure, world, server }) => {
     world.env.OLLAMA_HOST = server.url;
     world.write(".perdure/config.json", '{ "permissions": { "allow": ["bash(*)"] } }');
-    const first = await new Terminal(world).start([]);
+    const first = await perdure([]);
     await first.shows(/Trust the settings[\s\S]*bash\(\*\)/);
-    await first.press("n");
+    await first.press("1");
     await first.shows(/5\. Another server[\s\S]*Watch the demo/);
     await first.press("5");
     await first.enter(server.url);
@@ -107,7 +115,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await first.enter("mock");
     await first.shows("is saved as your model");
 
-    const second = await new Terminal(world).start(["Say hello"]);
+    const second = await perdure(["Say hello"]);
     expect(await second.shows("• done")).toContain("Ignoring settings");
   });
 });

@@ -1,7 +1,8 @@
+import { spawnSync } from "node:child_process";
+import { basename } from "node:path";
 import { describe, expect } from "vitest";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
-import { Terminal } from "../../support/terminal.ts";
 import { until } from "../../support/world.ts";
 import { agentWith } from "../scene.ts";
 import { READY, test, WAITING } from "./scene.ts";
@@ -80,23 +81,29 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.press("n");
     await terminal.enter("Not that file");
     await terminal.shows("│ touch a");
-    await terminal.press("s");
+    await terminal.press("2");
     await terminal.shows("│ mkdir -p b");
-    await terminal.press("a");
+    await terminal.press("3");
     await terminal.shows("All done.");
     expect(server.requests[1]?.results[0]).toContain("Not that file");
     expect(["a", "b", "c"].map((name) => world.exists(name))).toEqual([true, true, false]);
     expect(world.read("../home/.perdure/config.json")).toMatch(/\/\/ Mine\.[\s\S]*"allow": \[\s*"bash\(mkdir/);
   });
 
-  test("after kill -9 it offers to carry on, and the approval is still there", async ({ world, server, chat }) => {
+  test("after kill -9 it offers to carry on, and the approval is still there", async ({
+    perdure,
+    world,
+    server,
+    chat,
+  }) => {
     server.script = steps(call("bash", { command: "echo once >> marks" }), say("All done."));
     const first = await chat(["--ask", "changes", "Leave a mark"]);
     await first.shows("Allow bash?");
     first.kill("SIGKILL");
     await first.shows("[exit 137");
+    await until(async () => (await first.tmux("display", "-p", "#{cursor_flag}")) === "1\n");
 
-    const second = await new Terminal(world).start([]);
+    const second = await perdure([]);
     await second.shows("Carry on: Leave a mark");
     await second.press("Enter");
     await second.shows(/❯ Leave a mark[\s\S]*Allow bash\?/);
@@ -105,32 +112,48 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(world.read("marks")).toBe("once\n");
   });
 
-  test("a call that kill -9 cut off is put to the person, and not run again", async ({ world, server, chat }) => {
+  test("a call that kill -9 cut off is put to the person, and not run again", async ({
+    perdure,
+    world,
+    server,
+    chat,
+  }) => {
     server.script = steps(call("act", { to: "ops" }), say("All done."));
     const agent = agentWith(world, 'run: () => { mark("sent"); process.kill(process.pid, "SIGKILL"); }');
     await (await chat([...agent, "-s", "s", "Send it"])).shows("[exit 137");
 
-    const terminal = await new Terminal(world).start(["-c"]);
+    const terminal = await perdure(["-c"]);
     await terminal.shows(/Did act take effect\?[\s\S]*"to": "ops"[\s\S]*Done[\s\S]*Retry[\s\S]*Failed/);
-    await terminal.press("d");
+    await terminal.press("1");
     await terminal.shows("All done.");
     expect(world.read("effects")).toBe("sent\n");
   });
 
-  test("the model's question ends a headless run as waiting, and attach answers it", async ({ world, server, run }) => {
+  test("the model's question ends a headless run as waiting, and attach answers it", async ({
+    perdure,
+    world,
+    server,
+    run,
+  }) => {
     server.script = steps(call("ask", { question: "Which store?", choices: ["SQLite", "Postgres"] }), say("All done."));
     expect((await run("Start", "--json").exits(3)).json.waiting).toMatchObject([{ kind: "question" }]);
-    const terminal = await new Terminal(world).start(["attach", "s"]);
+    const terminal = await perdure(["attach", "s"]);
     await terminal.shows("2. Postgres");
     await terminal.press("2");
     await terminal.shows("All done.");
     expect(server.requests[1]?.results).toEqual(["Postgres"]);
   });
 
-  test("a detached turn outlives its terminal, and attach follows and steers it", async ({ world, server, chat }) => {
+  test("a detached turn outlives its terminal, and attach follows and steers it", async ({
+    perdure,
+    world,
+    server,
+    chat,
+  }) => {
+    const name = basename(world.root);
     const later = WAITING.replace("-e go", "-e on");
     server.script = steps(call("bash", { command: WAITING }), call("bash", { command: later }), say("All done."));
-    const first = await chat(["-s", "s", "Start"]);
+    const first = await chat(["-s", name, "Start"]);
     await first.shows("└ wait2");
     await first.enter("/detach");
     await first.shows("You can close this terminal");
@@ -138,7 +161,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     world.write("go", "");
     await until(() => server.requests.length === 2);
 
-    const second = await new Terminal(world).start(["attach", "s"]);
+    const second = await perdure(["attach", name]);
     await second.shows("in another process");
     await second.enter("Use tabs");
     await second.shows("steering: Use tabs");
@@ -147,6 +170,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await second.lacks("esc to interrupt");
     expect(server.requests[2]?.raw).toContain("Use tabs");
     expect(world.read("marks")).toBe("went\nwent\n");
+    await until(() => spawnSync("pgrep", ["-f", `resume -- ${name}`]).status === 1);
   });
 
   test("SIGTERM restores the terminal, and leaves the turn for later", async ({ world, server, chat }) => {
@@ -156,5 +180,15 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     terminal.kill("SIGTERM");
     expect(await terminal.shows("[exit 143, restored]")).not.toMatch(READY);
     expect((await world.perdure("status", "s", "--json")).json.state).toBe("suspended");
+  });
+
+  test("closing the terminal pauses the turn, and opening it again carries on", async ({ server, chat, perdure }) => {
+    server.script = steps(call("bash", { command: WAITING }), say("All done."));
+    const first = await chat(["Start"]);
+    await first.shows("└ wait2");
+    await first.close();
+    await until(() => !first.running);
+    expect(server.requests).toHaveLength(1);
+    await (await perdure(["-c"])).shows(/wait2[\s\S]*All done\./);
   });
 });

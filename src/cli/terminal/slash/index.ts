@@ -1,7 +1,7 @@
 import { PerdureError } from "../../../core/errors.ts";
 import { excerpt } from "../../output.ts";
 import type { Chat } from "../chat.ts";
-import { glossary } from "../view/blocks.ts";
+import { glossary, note } from "../view/blocks.ts";
 import { AGENT_COMMANDS, skillCommands } from "./agent.ts";
 import { CHANGE_COMMANDS } from "./changes.ts";
 import type { SlashCommand } from "./command.ts";
@@ -44,5 +44,6 @@ export async function runCommand(chat: Chat, name: string, words: string): Promi
   const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^exit$/, "quit");
   const command = COMMANDS.find(named) ?? (await skillCommands(chat)).find(named);
   if (!command) throw new PerdureError("invalid-command", `There is no command /${excerpt(name)}. To list them: /help`);
+  chat.screen.print(note(`/${command.name} ${excerpt(words)}`));
   await command.run(chat, words);
 }

@@ -59,7 +59,9 @@ export function menu<T>(question: Question, choices: Choice<T>[]): Dialog<T> {
     lines: (width) =>
       choices.flatMap(({ label, hint, key }, index) => {
         const style = index === selected ? cyan : plain;
-        const text = [style(safe(label)), key && dim(`(${key})`), hint && dim(safe(hint))].filter(Boolean).join(" ");
+        const text = [style(safe(label)), key && dim(`(${key})`), hint && dim(`· ${safe(hint)}`)]
+          .filter(Boolean)
+          .join(" ");
         return paragraph(text, width, style(`${index === selected ? "❯" : " "} ${index + 1}. `));
       }),
     press(data, answer) {

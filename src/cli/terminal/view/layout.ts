@@ -1,6 +1,7 @@
 import { truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
+import { messageOf } from "../../../core/errors.ts";
 import { counted } from "../../format.ts";
-import { printable } from "../../output.ts";
+import { excerpt, printable } from "../../output.ts";
 import { cyan, dim, green, plain, red, type Style } from "./theme.ts";
 
 export interface Page {
@@ -11,6 +12,20 @@ export interface Page {
 
 /** Something on the screen. It is asked for its lines again whenever the page changes. */
 export type Block = (page: Page) => readonly string[];
+
+/** Below this, there is no laying anything out, and lines are simply broken. */
+const MIN_WIDTH = 16;
+
+/** A block's lines, none wider than the page. A log that cannot be drawn must never keep its session from opening. */
+export function fitted(block: Block, page: Page): string[] {
+  const fit = (line: string) =>
+    visibleWidth(line) > page.width ? wrapTextWithAnsi(line, Math.max(2, page.width)) : line;
+  try {
+    return block({ ...page, width: Math.max(MIN_WIDTH, page.width) }).flatMap(fit);
+  } catch (error) {
+    return ["", `! This cannot be shown here: ${excerpt(messageOf(error))}. To read it, run: perdure log`].flatMap(fit);
+  }
+}
 
 /** Anyone's text, in a form that the terminal shows and never obeys. */
 export const safe = (text: string) => printable(text).replaceAll("\t", "    ");
