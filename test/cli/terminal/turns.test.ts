@@ -131,7 +131,6 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
 
   test("the model's question ends a headless run as waiting, and attach answers it", async ({
     perdure,
-    world,
     server,
     run,
   }) => {
