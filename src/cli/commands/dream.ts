@@ -73,7 +73,7 @@ async function show(report: DreamReport, { json, tenant }: Flags): Promise<void>
     const place = { "--cwd": change.workspace, "--tenant": tenant, "--user": change.user };
     const where = Object.entries(place).flatMap(([flag, value]) => (value ? [flag, value] : []));
     const [purpose, verb] = change.state === "held" ? ["To accept it", "accept"] : ["To take it back", "rollback"];
-    await print(`${inFull(change)}\n${purpose}: ${commandLine(["memory", verb, change.id], where)}\n`);
+    await print(`${inFull(change)}\n${purpose}, run:\n  ${commandLine(["memory", verb, change.id], where)}\n`);
   }
   await print(
     `Read ${counted(report.sessions, "session")} with something new, and found ${counted(report.changes.length, "change")}.`,

@@ -6,7 +6,10 @@ import { loadCases } from "../../observe/evals/cases.ts";
 import { type EvalOptions, type EvalReport, evaluate, type Version } from "../../observe/evals/evaluate.ts";
 import { junit, trajectories } from "../../observe/evals/formats.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { loadSettings } from "../../settings/load.ts";
+import { loadSettings, perdureHome } from "../../settings/load.ts";
+import type { Settings } from "../../settings/settings.ts";
+import { confinementOf } from "../../coding/confinement.ts";
+import type { Confinement } from "../../observe/evals/graders.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
 import { playElsewhere, servePlay } from "../evals/trial-process.ts";
@@ -103,14 +106,13 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       id || judgeUrl
         ? await chooseModels(relaunch(past, { model: id, baseUrl: judgeUrl }), undefined, settings)
         : candidate.agent;
-    const mode = (flags.sandbox ?? settings.sandbox?.mode) === "off" ? "off" : "workspace-write";
     const report = await evaluate(runtime, {
       ...flags,
       cases,
       candidate,
       baseline,
       judge: judging.model,
-      sandbox: { mode, tier: settings.sandbox?.tier },
+      sandbox: gradersSandbox(flags, settings, store),
       onStart: ({ run, trials, resumed }) =>
         inform(
           resumed ? `Carrying on run ${run}. To start anew, add --fresh.` : `Run ${run}: ${counted(trials, "trial")}.`,
@@ -136,6 +138,13 @@ async function versionOf(given: Launch, store: string) {
   const identity = [launch, launch.agent && readFileSync(launch.agent, "utf8")];
   const version: Version = { name, identity, play: (play) => playElsewhere({ play, launch, store }) };
   return { ...version, agent, model, launch };
+}
+
+/** A grader runs what the agent wrote, so it may see no more than the agent could. It may need to build. */
+function gradersSandbox({ sandbox }: Flags, settings: Settings, store: string): Confinement {
+  const given = { workspace: ".", home: perdureHome(), settings, permissions: settings.permissions ?? {} };
+  const { policy } = confinementOf({ ...given, sandbox, protectedPaths: store.startsWith("/") ? [store] : [] });
+  return { ...policy, mode: policy.mode === "off" ? "off" : "workspace-write" };
 }
 
 /** Opened first, since an eval costs too much to end on a path that cannot be written. */

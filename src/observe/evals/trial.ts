@@ -66,6 +66,11 @@ export async function playTrial(runtime: Runtime, agent: Agent, play: Play, opti
     result = await session.run(prompt, { id: `prompt ${index}` });
     if (result.status !== "completed") break;
   }
+  if (result?.status === "waiting") {
+    // Nobody will answer, and a timer must not wake it once its workspace is gone.
+    await session.interrupt();
+    await session.resume();
+  }
   return result as Result;
 }
 
