@@ -15,6 +15,7 @@ const GROUPS = {
   "Run:": [INTERFACE, "run", "resume", "attach", "steer", "interrupt", "compact", "undo", "schedule"],
   "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
   "Look:": ["sessions", "status", "log", "context", "diff"],
+  "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
   "Set up:": ["demo", "doctor", "trust", "permissions", "mcp", "completions"],
 };

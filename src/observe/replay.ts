@@ -102,7 +102,7 @@ export async function logOf(session: Pick<Session, "events">): Promise<Event[]> 
 }
 
 /** The requests that were answered with a step, each with what the model did. */
-export function recordedSteps(events: Event[]) {
+function recordedSteps(events: Event[]) {
   return timeline(events).flatMap((span) => {
     if (span.kind !== "model" || !span.step || !span.usage || !span.endSeq) return [];
     const { step, request, agent, name: model, usage, endSeq } = span;

@@ -1,15 +1,15 @@
 import { closeSync, mkdirSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
+import { confinementOf } from "../../coding/confinement.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { loadCases } from "../../observe/evals/cases.ts";
 import { type EvalOptions, type EvalReport, evaluate, type Version } from "../../observe/evals/evaluate.ts";
 import { junit, trajectories } from "../../observe/evals/formats.ts";
+import type { Confinement } from "../../observe/evals/graders.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import type { Settings } from "../../settings/settings.ts";
-import { confinementOf } from "../../coding/confinement.ts";
-import type { Confinement } from "../../observe/evals/graders.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
 import { playElsewhere, servePlay } from "../evals/trial-process.ts";
