@@ -5,6 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import type { Resolve } from "../runtime/agents.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -90,8 +91,13 @@ export function relaunch(past: Past | undefined, flags: Launch): Launch {
 
 /** For `open`: builds a stored session's agent. `defaults` stand in for the flags of one that remembers none. */
 export function resolver(host: Host, defaults: Launch = {}): Resolve {
-  return async ({ name, agent, model, recall }) => {
-    const launch = recall<Launch>(LAUNCH) ?? relaunch({ session: name, agent, model }, defaults);
+  return async ({ name, tenant, agent, model, recall }) => {
+    const remembered = recall<Launch>(LAUNCH);
+    // The defaults would put a tenant's session in the operator's own directory.
+    if (!remembered && tenant !== DEFAULT_TENANT) return undefined;
+    const launch = { ...(remembered ?? relaunch({ session: name, agent, model }, defaults)) };
+    // A URL's credentials are never stored, so they come from the process that was given the same one.
+    if (defaults.baseUrl && withoutCredentials(defaults.baseUrl) === launch.baseUrl) launch.baseUrl = defaults.baseUrl;
     return (await launchAgent(launch, host)).agent;
   };
 }

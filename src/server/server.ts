@@ -59,6 +59,8 @@ export interface Server {
 
 const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes];
 
+/** Longer than clients and load balancers keep a connection, so none is closed just as a request is sent on it. */
+const KEEP_ALIVE_MS = 75_000;
 const QUOTA_REFRESH_MS = 1000;
 /** How long a request that has begun may take to be answered, once the server is closing. */
 const LAST_ANSWERS_MS = 2000;
@@ -118,7 +120,7 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
     listener,
     upgrade,
     listen({ port = 0, host = "127.0.0.1" } = {}) {
-      const server = createHttpServer(listener).on("upgrade", upgrade);
+      const server = createHttpServer({ keepAliveTimeout: KEEP_ALIVE_MS }, listener).on("upgrade", upgrade);
       listening.push(server);
       return bind(server, port, host, runtime.host.closed);
     },

@@ -1,8 +1,10 @@
 import { hash } from "node:crypto";
 import { mkdirSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { repositoryOf } from "../sandbox/layout/git.ts";
 
 export interface WorkspaceOptions {
   /** Where the default tenant's sessions work, unless they name a workspace. */
@@ -29,6 +31,10 @@ export function workspaceFor(options: WorkspaceOptions, tenant: string, session:
   const own = join(options.workspaces, folderName(tenant));
   mkdirSync(own, { recursive: true, mode: 0o700 });
   const top = realpathSync.native(own);
+  if (tenant !== DEFAULT_TENANT && repositoryOf(top, homedir())) {
+    const cause = "The server keeps workspaces inside a git repository, all of which a sandbox would see";
+    throw new PerdureError("sandbox-unavailable", `${cause}. Its operator must set "workspaces" to a folder outside.`);
+  }
   // A status shows a workspace by its path, so that may be given back.
   if (wish && isAbsolute(wish) && dirname(wish) === top && NAME.test(basename(wish))) return existing(wish);
   const name = wish ?? session;

@@ -39,6 +39,7 @@ async function serve(flags: Flags): Promise<void> {
   // What is wrong with the flags is told now, and not to the first caller.
   const { warnings } = await launchAgent(relaunch(undefined, flags), { store });
   for (const warning of warnings) warn(warning);
+  if (flags.sandbox === "off") warn("With no sandbox, whoever may send a message can reach all that you can.");
   const given = process.env.PERDURE_TOKEN?.trim();
   if (given && given.length < SHORT_TOKEN) warn("PERDURE_TOKEN is short enough to guess. Unset it to have one made.");
   const token = given || randomBytes(32).toString("base64url");
@@ -51,7 +52,7 @@ async function serve(flags: Flags): Promise<void> {
     store,
     token,
     launch: launcherFor(flags, { store }),
-    resolve: resolver({ store }),
+    resolve: resolver({ store }, flags),
     hosts: [flags.host, ...(flags.allowHost ?? [])],
     origins: flags.allowOrigin,
     concurrency: flags.run ? flags.concurrency : 0,
