@@ -19,6 +19,7 @@ import { warn } from "./output.ts";
 
 const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
 const BUSY_RETRY_MS = 1000;
+const RELEASE_MS = 20_000;
 const RELEASE_POLL_MS = 25;
 const LONGEST_ALARM_MS = 3_600_000;
 
@@ -83,11 +84,11 @@ export class LocalAccess extends Access {
   /** An agent keeps its setup until its process lets go of the session, which is a moment after its turn's end. */
   async #released(name: string): Promise<SessionRow> {
     const watch = new Watch(await this.open(name, "read"));
-    for (; ; await delay(RELEASE_POLL_MS)) {
+    for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {
       const row = await this.sessions.row(this.caller, name, "write");
       if (!row.held) return row;
       await watch.catchUp();
-      if (watch.transcript.turn?.status !== "running") continue;
+      if (watch.transcript.turn?.status !== "running" && Date.now() < deadline) continue;
       throw new PerdureError("session-busy", `How ${name} runs cannot change during a turn. Wait for its end.`);
     }
   }
@@ -109,8 +110,10 @@ export class LocalAccess extends Access {
   async #launched(name: string, launch: Launch) {
     const host = { ...this.#host, mcpServers: this.#servers.get(name) };
     const { agent, options, warnings } = await launchAgent(launch, host);
-    for (const warning of warnings) if (!this.#warned.has(warning)) warn(warning);
-    for (const warning of warnings) this.#warned.add(warning);
+    for (const warning of warnings.filter((warning) => !this.#warned.has(warning))) {
+      this.#warned.add(warning);
+      warn(warning);
+    }
     return { session: this.sessions.runtime.session(agent, name), launch: options.records[LAUNCH] };
   }
 

@@ -13,6 +13,7 @@ export interface Services {
   sessions: Sessions;
   /** Aborts when the server begins to shut down. */
   closing: AbortSignal;
+  card?: { name?: string; description?: string };
 }
 
 export interface Mount {

@@ -15,6 +15,7 @@ import { MOUNTS } from "./mounts.ts";
 import { openApiRoute } from "./openapi.ts";
 import type { OriginOptions } from "./origin.ts";
 import { Quotas } from "./quotas.ts";
+import type { Services } from "./route.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { identityRoutes } from "./routes/identity.ts";
 import { inboxRoutes } from "./routes/inbox.ts";
@@ -39,6 +40,8 @@ export interface ServerOptions extends OpenOptions, AgentChoice, GateOptions, Or
   webhooks?: Record<string, IncomingWebhook>;
   /** Who is told when a turn ends or needs a person. */
   notify?: readonly OutgoingWebhook[];
+  /** What the A2A agent card says of the agent. */
+  card?: Services["card"];
   /** Hears what no caller can be told. By default, that is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
@@ -88,7 +91,7 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
   const { onError: report = warn, concurrency = 1000, hosts, origins } = options;
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const services = { runtime, sessions, closing: closing.signal };
+  const services = { runtime, sessions, closing: closing.signal, card: options.card };
   const tokens = new Tokens(runtime.store.documents);
   const front = { gate: new Gate(options, tokens, closing.signal), quotas, report, hosts, origins };
 

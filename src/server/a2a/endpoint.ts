@@ -1,16 +1,10 @@
 import { A2A_VERSION_HEADER, AgentCard, formatSSEEvent, SSE_HEADERS } from "@a2a-js/sdk";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
-import type { Exchange } from "../route.ts";
+import type { Exchange, Services } from "../route.ts";
 import type { Sessions } from "../sessions.ts";
 import { Handler } from "./handler.ts";
 
 declare const VERSION: string;
-
-/** What other agents are told of this one. */
-export interface Description {
-  name?: string;
-  description?: string;
-}
 
 /** Where the caller reached this server. A proxy that ends TLS says so in a header. */
 function originOf({ url, headers }: Request): string {
@@ -18,7 +12,7 @@ function originOf({ url, headers }: Request): string {
   return `${headers.get("x-forwarded-proto") === "https" ? "https:" : protocol}//${host}`;
 }
 
-function cardOf(request: Request, about: Description): AgentCard {
+function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
   const { name = "Perdure", description = "An agent that takes tasks in words, and keeps them through restarts." } =
     about;
   return AgentCard.fromJSON({
@@ -35,7 +29,7 @@ function cardOf(request: Request, about: Description): AgentCard {
   });
 }
 
-export const agentCard = (request: Request, about: Description) => AgentCard.toJSON(cardOf(request, about));
+export const agentCard = (request: Request, about: Services["card"]) => AgentCard.toJSON(cardOf(request, about));
 
 /** Answers a JSON-RPC request with one response, or with a stream of them. */
 export async function answer(
@@ -43,7 +37,7 @@ export async function answer(
   exchange: Exchange<string, Record<string, unknown>>,
 ): Promise<unknown> {
   const { caller, body, request, lasting } = exchange;
-  const card = cardOf(request, {});
+  const card = cardOf(request);
   const failure = (error: unknown) => ({
     jsonrpc: "2.0",
     id: body.id ?? null,

@@ -11,6 +11,7 @@ import { z } from "zod";
 import { json, type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { type Caller, requireScope } from "../caller.ts";
+import type { Exchange } from "../route.ts";
 import type { Sessions } from "../sessions.ts";
 import { answerOf } from "../turns/asking.ts";
 import { attachedFile } from "../turns/attachments.ts";
@@ -27,7 +28,7 @@ export interface Request {
   /** Where the caller reached this server. */
   origin: string;
   /** Aborts when nobody waits for the response any more. The task goes on. */
-  lasting(): AbortSignal;
+  lasting: Exchange["lasting"];
 }
 
 const noPushes = () =>
@@ -55,7 +56,7 @@ export class Handler implements A2ARequestHandler {
   async sendMessage({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
     const view = await this.#take(message).catch(asA2aError);
     if (!configuration?.returnImmediately) {
-      for await (const task of view.progress(this.#request.lasting())) if (needsInput(task)) break;
+      for await (const task of view.progress(this.#request.lasting)) if (needsInput(task)) break;
     }
     return view.task(configuration?.historyLength);
   }
@@ -84,7 +85,7 @@ export class Handler implements A2ARequestHandler {
     }
     const session = await sessions.open(caller, view.session.name, "write").catch(asA2aError);
     await session.interrupt({ by: caller.user });
-    for await (const task of view.progress(lasting())) if (hasEnded(task)) break;
+    for await (const task of view.progress(lasting)) if (hasEnded(task)) break;
     return view.task();
   }
 
@@ -92,7 +93,7 @@ export class Handler implements A2ARequestHandler {
   async *#stream(view: TaskView): AsyncGenerator<a2a.StreamResponse> {
     let last: a2a.Task | undefined;
     let sent = "";
-    for await (const task of view.progress(this.#request.lasting())) {
+    for await (const task of view.progress(this.#request.lasting)) {
       const place = { taskId: task.id, contextId: task.contextId, metadata: undefined };
       const update = (artifact: a2a.Artifact, append: boolean): a2a.StreamResponse => ({
         payload: { $case: "artifactUpdate", value: { ...place, artifact, append, lastChunk: hasEnded(task) } },
@@ -128,6 +129,7 @@ export class Handler implements A2ARequestHandler {
     if (!taskId) {
       // A repeat must find the context that the first one made.
       const name = contextId || `a2a-${hash("sha256", JSON.stringify([caller.user, id])).slice(0, 32)}`;
+      if (contextId) await this.#endFailedTurn(contextId);
       await sessions.send(caller, name, parts, { id, queue: true });
       return this.#view(`${name}.${id}`);
     }
@@ -141,6 +143,15 @@ export class Handler implements A2ARequestHandler {
     if (needsInput(task)) await this.#answer(view, parts);
     else await sessions.send(caller, task.contextId, parts, { id });
     return view;
+  }
+
+  /** The log keeps a failed turn open, and a new task would set it going again, though its own was reported ended. */
+  async #endFailedTurn(name: string): Promise<void> {
+    const { sessions, caller } = this.#request;
+    const row = await sessions.runtime.store.find(caller.tenant, { name });
+    // Only a fault that no retry will mend leaves a session suspended and not due.
+    if (row?.index.state !== "suspended" || row.wakeAt !== undefined) return;
+    await (await sessions.open(caller, name, "write")).interrupt({ by: caller.user });
   }
 
   /** Words answer a question. Anything else needs a decision that names it, so that no stray words approve a call. */

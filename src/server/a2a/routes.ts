@@ -5,14 +5,14 @@ import { type Mount, route, type Services } from "../route.ts";
 const endpoint = () => import("./endpoint.ts");
 
 /** Serves the agent to other agents, by A2A 1.0. */
-export const a2a = ({ sessions }: Services): Mount => ({
+export const a2a = ({ sessions, card }: Services): Mount => ({
   routes: [
     route({
       method: "GET",
       path: "/.well-known/agent-card.json",
       summary: "The A2A agent card",
       scope: "read",
-      handle: async ({ request }) => (await endpoint()).agentCard(request, {}),
+      handle: async ({ request }) => (await endpoint()).agentCard(request, card),
     }),
     route({
       method: "POST",

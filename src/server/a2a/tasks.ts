@@ -6,6 +6,7 @@ import { PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
+import type { Exchange } from "../route.ts";
 import { describeWait } from "../turns/asking.ts";
 import { type Change, changedPath, type Turn } from "../turns/items.ts";
 import { needsPerson, Watch } from "../turns/watch.ts";
@@ -90,7 +91,7 @@ export class TaskView {
   }
 
   /** The task now, and after any change, until it ends. Changes that a slow reader has not asked for merge into one. */
-  async *progress(signal: AbortSignal): AsyncGenerator<Task> {
+  async *progress(lasting: Exchange["lasting"]): AsyncGenerator<Task> {
     const done = new AbortController();
     let stir = () => {};
     let over = false;
@@ -98,7 +99,7 @@ export class TaskView {
       this.#hear(change);
       stir();
     };
-    const following = this.#watch.follow({ change, ask: () => stir() }, AbortSignal.any([signal, done.signal]));
+    const following = this.#watch.follow({ change, ask: () => stir() }, lasting(done.signal));
     following
       .catch(() => {})
       .finally(() => {

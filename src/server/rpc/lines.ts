@@ -1,8 +1,10 @@
 import type { Access } from "../turns/access.ts";
 import { Connection } from "./connection.ts";
-import { MAX_MESSAGE, type Peer } from "./peer.ts";
+import type { Peer } from "./peer.ts";
 
+const MAX_MESSAGE = 32 * 1024 * 1024;
 const LINE_FEED = 0x0a;
+const SPACE = 0x20;
 
 /** Serves one client, a message a line. */
 export function serveLines(
@@ -27,9 +29,9 @@ async function receiveLines(input: AsyncIterable<Buffer>, peer: Peer): Promise<v
     else if (fitted) peer.refuse(`A message may have ${MAX_MESSAGE} bytes at most. This line is skipped.`);
   };
   const endLine = () => {
-    const line = size <= MAX_MESSAGE ? new TextDecoder().decode(Buffer.concat(pieces)) : "";
+    const line = Buffer.concat(size <= MAX_MESSAGE ? pieces : []);
     [pieces, size] = [[], 0];
-    if (!line.trim()) return;
+    if (line.every((byte) => byte <= SPACE)) return;
     const answering: Promise<unknown> = peer.receive(line).finally(() => unanswered.delete(answering));
     unanswered.add(answering);
   };

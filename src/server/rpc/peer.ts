@@ -7,11 +7,9 @@ import {
   JSONRPCServer,
 } from "json-rpc-2.0";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import { parseJson } from "../body.ts";
 
 const { ParseError, InvalidRequest, InvalidParams, InternalError } = JSONRPCErrorCode;
-
-/** The most bytes in one message from a client. */
-export const MAX_MESSAGE = 32 * 1024 * 1024;
 
 /** Either end of a connection may ask the other. It takes messages with or without the `jsonrpc` field. */
 export class Peer {
@@ -49,12 +47,12 @@ export class Peer {
   }
 
   /** Resolves once a request has been answered. */
-  async receive(text: string): Promise<void> {
+  async receive(bytes: Uint8Array): Promise<void> {
     let message: { id?: string | number };
     try {
-      message = { ...JSON.parse(text), jsonrpc: "2.0" };
+      message = { ...Object(parseJson(bytes)), jsonrpc: "2.0" };
     } catch (error) {
-      return this.#send(createJSONRPCErrorResponse(null, ParseError, `The message is not JSON: ${messageOf(error)}`));
+      return this.#send(createJSONRPCErrorResponse(null, ParseError, messageOf(error)));
     }
     if (isJSONRPCResponse(message)) return this.#client.receive(message);
     if (!isJSONRPCRequest(message)) return this.refuse("Send one object with a method, a result or an error.");

@@ -77,7 +77,7 @@ export function openedThread(status: Status, turns: Turn[], setup: Setup) {
   };
 }
 
-export function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, cwd: string) {
+function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, cwd: string) {
   return {
     id,
     status: TURN_STATUS[status],

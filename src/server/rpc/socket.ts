@@ -16,9 +16,9 @@ export const appServer = ({ sessions }: Services): Mount => ({
         else socket.send(JSON.stringify(message));
       });
       let unanswered = 0;
-      socket.on("message", async (frame) => {
+      socket.on("message", async (frame: Buffer) => {
         if (++unanswered === MAX_UNANSWERED) socket.pause();
-        await connection.peer.receive(String(frame));
+        await connection.peer.receive(frame);
         if (unanswered-- === MAX_UNANSWERED) socket.resume();
       });
       socket.on("close", () => connection.close());

@@ -1,7 +1,7 @@
 import { SendMessageRequest, type StreamResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from "@a2a-js/sdk/client";
 import { expect, vi } from "vitest";
-import { agent, tool, workflow } from "../../../src/index.ts";
+import { agent, ModelError, tool, workflow } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
 import { never, test } from "../../cli/scene.ts";
 import { call, say, steps } from "../../support/model-server.ts";
@@ -113,6 +113,22 @@ test("a running task is cancelled, which ends its stream, and one behind it is n
     true,
   ]);
   await expect(client.cancelTask(byId(id))).rejects.toThrow("has ended");
+});
+
+test("a failed task stays failed, and the next one of its context runs", async ({ world }) => {
+  const script = vi.fn(() => ({ text: "Back." }));
+  script.mockImplementationOnce(() => {
+    throw new ModelError("model-auth", "The key is wrong.");
+  });
+  const card = { name: "Clerk" };
+  const client = await connect(
+    (await served(world, { card, agents: [agent({ name: "a", model: scriptedModel(script) })] })).url,
+  );
+  expect(await client.getAgentCard()).toMatchObject(card);
+  const failed = (await client.sendMessage(request("m1", GO))) as Task;
+  expect(failed.status?.message?.parts[0]?.content?.value).toContain("The key is wrong.");
+  expect(answerOf(await client.sendMessage(request("m2", GO, { contextId: failed.contextId })))).toBe("Back.");
+  expect([stateOf(await client.getTask(byId(failed.id))), script.mock.calls.length]).toEqual(["FAILED", 2]);
 });
 
 test("a workflow's task takes data and gives data", async ({ world }) => {

@@ -172,17 +172,19 @@ test("bad messages are refused one by one, and the end of input ends the process
   const lines = [
     '\uFEFF{"id":1,"method":"thread/list"}',
     "{ broken",
+    `{"method":"initialize","id":${"[".repeat(50_000)}${"]".repeat(50_000)}}`,
+    "",
     "[]",
     "null",
     "x".repeat(33 * 1024 * 1024),
     greeting,
-    '{"id":3,"method":"constructor"}',
+    '{"id":3,"method":"__proto__"}',
     '{"id":4,"method":"turn/start","params":{"threadId":7}}',
     '{"id":5,"method":"thread/resume","params":{"threadId":"missing"}}',
   ];
   client.running.child.stdin.end(lines.join("\r\n"));
   await client.running.exits(0);
   const codes = (id: number | null) => client.seen.filter((one) => one.id === id).map(({ error }) => error?.code);
-  expect(codes(null)).toEqual([-32700, -32600, -32600, -32600]);
+  expect(codes(null)).toEqual([-32700, -32700, -32600, -32600, -32600]);
   expect([1, 2, 3, 4, 5].flatMap(codes)).toEqual([-32600, undefined, -32601, -32602, -32600]);
 });
