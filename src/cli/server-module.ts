@@ -2,7 +2,16 @@ import { pathToFileURL } from "node:url";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { ServerOptions } from "../server/server.ts";
 
-const OPTIONS = ["webhooks", "notify", "jwt", "authenticate", "credentials", "extensions", "workspaces"] as const;
+const OPTIONS = [
+  "webhooks",
+  "notify",
+  "jwt",
+  "authenticate",
+  "credentials",
+  "extensions",
+  "workspaces",
+  "card",
+] as const;
 
 /** The default export of `serve --config`: those of a server's options that no flag can give. */
 export async function loadServerModule(path: string): Promise<Pick<ServerOptions, (typeof OPTIONS)[number]>> {
