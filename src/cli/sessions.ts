@@ -13,15 +13,16 @@ export async function withRuntime<T>(flags: StoreFlags, use: (runtime: Runtime, 
   const store = storeLocation(flags);
   const runtime = await open({ store, resolve: resolver({ store }) });
   try {
-    if (Object.keys(process.env).some((name) => name.startsWith("OTEL_"))) await startTelemetry(runtime);
+    await startTelemetry(runtime);
     return await use(runtime, store);
   } finally {
     await runtime.close();
   }
 }
 
-/** The variables may be meant for another program, so a fault in them stops no command. */
-async function startTelemetry(runtime: Runtime): Promise<void> {
+/** Does what any `OTEL_` variables ask. They may be meant for another program, so a fault in them stops no command. */
+export async function startTelemetry(runtime: Runtime): Promise<void> {
+  if (!Object.keys(process.env).some((name) => name.startsWith("OTEL_"))) return;
   const { telemetry } = await import("../observe/telemetry/exporter.ts");
   try {
     telemetry(runtime, { onError: ({ message }) => warn(message) });

@@ -1,6 +1,7 @@
 import { expect } from "vitest";
 import { agentWith, test } from "../cli/scene.ts";
 import { call, say, steps } from "../support/model-server.ts";
+import { until } from "../support/world.ts";
 import { plain, startCollector } from "./collector.ts";
 
 const ACT = 'run: () => "private result"';
@@ -96,4 +97,24 @@ test("a protocol that is not spoken is named, and stops only the command that ne
   expect((await run().exits(0)).stderr).toContain("OTEL_EXPORTER_OTLP_PROTOCOL must be");
   await world.perdure("trace", "s").exits(2);
   expect(collector.posts).toEqual([]);
+});
+
+test("a server sends spans while it runs", async ({ world, server }) => {
+  const collector = await startCollector();
+  Object.assign(world.env, collector.env, { OTEL_BSP_SCHEDULE_DELAY: "20" });
+  const serving = world.perdure(
+    "serve",
+    "--port",
+    "0",
+    "--json",
+    "--model",
+    "compatible/mock",
+    "--base-url",
+    server.url,
+  );
+  const { url, token } = await until(() => serving.output.stdout.endsWith("\n") && JSON.parse(serving.output.stdout));
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  await fetch(`${url}/v1/sessions/s/messages`, { method: "POST", headers, body: '{ "text": "Hello." }' });
+  await until(() => collector.spans().length === 2);
+  expect(collector.spans().map(({ name }) => name)).toEqual(["chat mock", "invoke_agent coding"]);
 });

@@ -6,6 +6,7 @@ import { launchAgent, relaunch, resolver } from "../launch.ts";
 import { launcherFor } from "../launcher.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
+import { startTelemetry } from "../sessions.ts";
 import { storeLocation } from "../with-store.ts";
 
 interface Flags extends LaunchFlags {
@@ -59,6 +60,7 @@ async function serve(flags: Flags): Promise<void> {
     onError: (error, session) => warn(`${session ? `${session.tenant}/${session.name}: ` : ""}${messageOf(error)}`),
   });
   try {
+    await startTelemetry(server.runtime);
     const url = await server.listen(flags);
     if (flags.json) await printJson({ type: "listening", url, token: given ? undefined : token });
     else
