@@ -1,9 +1,9 @@
 // The terminal interface in a pseudo-terminal: time to the prompt, and to echo a key, in an empty and a long session.
-// To compare with pi, put its command in PI, as in PI="node /path/to/pi/dist/cli.js".
+// pi is the one in bench/node_modules, which needs Node 22, or else the command in the variable PI.
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -12,6 +12,7 @@ import { agent, open, tool } from "../../dist/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
 
 const STEPS = 5000;
+const TURN = 500;
 const ROUNDS = 5;
 const KEYS = "一二三四五六七八九十";
 
@@ -28,11 +29,14 @@ async function makeLongSession() {
     run: ({ step }) => `Line ${step}\n`.repeat(8),
   });
   const model = scriptedModel(({ step }) =>
-    step % 50 === 49 ? { text: "Done." } : { text: `Step **${step}**.`, calls: [{ name: "look", input: { step } }] },
+    step % TURN === TURN - 1
+      ? { text: "Done." }
+      : { text: `Step **${step}**.`, calls: [{ name: "look", input: { step } }] },
   );
-  const long = agent({ name: "coding", model, tools: [look] });
+  const long = agent({ name: "coding", model, tools: [look], limits: { steps: TURN } });
   const runtime = await open({ store: join(home, "store.db"), agents: [long] });
-  for (let turn = 0; turn < STEPS / 50; turn++) await runtime.session(long, "long", { workspace }).run(`Turn ${turn}`);
+  for (let turn = 0; turn < STEPS / TURN; turn++)
+    await runtime.session(long, "long", { workspace }).run(`Turn ${turn}`);
   const { steps } = await runtime.attach("long").status();
   await runtime.close();
   if (steps !== STEPS) throw new Error(`The session has ${steps} steps.`);
@@ -77,11 +81,14 @@ const median = (values) => values.toSorted((one, other) => one - other)[Math.flo
 
 const main = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 const perdure = `"${process.execPath}" "${main}" --model compatible/none --base-url http://127.0.0.1:9/v1`;
+const installed = fileURLToPath(new URL("../node_modules/.bin/pi", import.meta.url));
+const usable = existsSync(installed) && Number.parseInt(process.versions.node, 10) >= 22;
+const piCommand = process.env.PI ?? (usable && `"${process.execPath}" "${installed}"`);
 const quietPi = { PI_OFFLINE: "1", PI_TELEMETRY: "0", PI_SKIP_VERSION_CHECK: "1" };
 const subjects = {
   "an empty session": () => measure(perdure, "workspace-write"),
   [`${STEPS} steps`]: () => measure(`${perdure} --session long`, "workspace-write"),
-  ...(process.env.PI && { pi: () => measure(process.env.PI, "0.0%", quietPi) }),
+  ...(piCommand && { pi: () => measure(piCommand, "0.0%", quietPi) }),
 };
 
 try {

@@ -12,13 +12,14 @@ export interface ModelChoice {
 
 const HOSTED = { anthropic: "Anthropic", openai: "OpenAI", openrouter: "OpenRouter" } as const;
 
+type Hosted = keyof typeof HOSTED;
 type Finding = () => Promise<ModelChoice | undefined>;
 
 /** The ways to get a model: those that the settings name, and each provider. */
 export function modelChoices(screen: Screen, workspace: string): { label: string; hint?: string; value: Finding }[] {
   const { settings } = loadSettings({ workspace });
   const named = new Set([settings.model ?? [], Object.keys(settings.models ?? {})].flat());
-  const hosted = (Object.keys(HOSTED) as (keyof typeof HOSTED)[]).map((provider) => {
+  const hosted = (Object.keys(HOSTED) as Hosted[]).map((provider) => {
     const { keyVariable } = PROVIDERS[provider];
     const hint = process.env[keyVariable] ? `${keyVariable} is set` : "needs an API key";
     return { label: HOSTED[provider], hint, value: () => hostedModel(screen, provider) };
@@ -36,14 +37,23 @@ export async function chooseModel(screen: Screen, workspace: string, current = "
   return find?.();
 }
 
-async function hostedModel(screen: Screen, provider: keyof typeof HOSTED): Promise<ModelChoice | undefined> {
+/** The provider whose key a fault asks for, if that is what it does. */
+export const lackingKey = (message: string) =>
+  (Object.keys(HOSTED) as Hosted[]).find((provider) => message.endsWith(`Set ${PROVIDERS[provider].keyVariable}.`));
+
+/** Takes a key for as long as this process lives. Says whether one was given. */
+export async function askForKey(screen: Screen, provider: Hosted): Promise<boolean> {
   const { keyVariable } = PROVIDERS[provider];
-  if (!process.env[keyVariable]) {
-    const key = await screen.ask(field({ title: `Paste your ${HOSTED[provider]} API key` }, { secret: true }));
-    if (!key) return undefined;
-    process.env[keyVariable] = key;
-    screen.print(note(`The key is never stored. For next time, set ${keyVariable} in your shell.`));
-  }
+  const key = await screen.ask(field({ title: `Paste your ${HOSTED[provider]} API key` }, { secret: true }));
+  if (!key) return false;
+  process.env[keyVariable] = key;
+  screen.print(note(`The key is never stored. For next time, set ${keyVariable} in your shell.`));
+  return true;
+}
+
+async function hostedModel(screen: Screen, provider: Hosted): Promise<ModelChoice | undefined> {
+  const { keyVariable } = PROVIDERS[provider];
+  if (!process.env[keyVariable] && !(await askForKey(screen, provider))) return undefined;
   return nameModel(screen, provider, (await defaultModel({ [keyVariable]: "set" }))?.id);
 }
 

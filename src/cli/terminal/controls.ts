@@ -138,7 +138,7 @@ export class Controls implements Stage {
     if (status.state === "suspended")
       return paragraph("Work is left. Enter carries on, and Esc drops it.", width, "  ", yellow);
     return status.waiting.flatMap((waiting) => {
-      const advice = QUESTIONS[waiting.kind] ? ". Enter to answer." : "";
+      const advice = QUESTIONS[waiting.kind] && this.#chat.composer.isEmpty ? ". Enter to answer." : "";
       return paragraph(safe(headline(waiting)) + advice, width, "  ", yellow);
     });
   }

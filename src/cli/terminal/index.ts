@@ -37,7 +37,7 @@ export function converse(flags: ChatFlags, prompt?: string): Promise<void> {
 
     const chat = new Chat({ runtime, store, screen, flags, leave });
     const session = async () => ((await begin(chat, flags, prompt)) ? "demo" : left);
-    const how = await Promise.race([session(), left]).finally(() => screen.close());
+    const how = await Promise.race([session(), left]).finally(() => screen.finish());
     if (how === "demo")
       process.exitCode = spawnSync(process.execPath, [MAIN, "demo"], { stdio: "inherit" }).status ?? 1;
     else if (chat.link) await letGo(chat, how);

@@ -17,11 +17,11 @@ export async function letGo(chat: Chat, how: Leaving): Promise<void> {
   link.close();
   if (how === "background" && (driving || status?.state === "suspended")) {
     await handOver(chat);
-    return inform(`\nThe turn goes on in the background. To follow it, run:\n  ${printable(next("attach"))}`);
+    return inform(`The turn goes on in the background. To follow it, run:\n  ${printable(next("attach"))}`);
   }
   await place.runtime.close({ grace: 0 });
   if (!status) return;
-  inform(`\n${paint("dim", `${session.name} · ${describeUsage(status.usage)}`)}`);
+  inform(paint("dim", `${session.name} · ${describeUsage(status.usage)}`));
   const lead = driving ? "The turn is paused, with nothing lost. To carry on" : "To come back to it";
   inform(`${lead}, run:\n  ${printable(next("attach"))}`);
 }
@@ -38,7 +38,7 @@ async function handOver({ link, place }: Chat): Promise<void> {
       env: { ...process.env, PERDURE_STORE: place.store },
     }).unref();
   const advice = "Letting the step under way end first. You can close this terminal. Ctrl+C cuts the step short.";
-  const slow = setTimeout(inform, 500, `\n${advice}`);
+  const slow = setTimeout(inform, 500, advice);
   for (const signal of ["SIGINT", "SIGTERM"]) {
     process.once(signal, () => {
       resume();

@@ -11,7 +11,7 @@ import { withoutCredentials } from "../credentials.ts";
 import { problemOf } from "../exit.ts";
 import { describeSpan } from "../format.ts";
 import type { Chat, Place } from "./chat.ts";
-import { type ModelChoice, modelChoices } from "./choose-model.ts";
+import { askForKey, lackingKey, type ModelChoice, modelChoices } from "./choose-model.ts";
 import { saveSetting, settingsFile } from "./save-setting.ts";
 import { note } from "./view/blocks.ts";
 import { type Choice, menu } from "./view/dialog.ts";
@@ -84,7 +84,10 @@ export async function openWithModel(chat: Chat, name: string, workspace: string)
     await chat.open(name, flags);
     return "opened";
   } catch (error) {
-    if (problemOf(error).code !== "no-model") throw error;
+    const { code, message } = problemOf(error);
+    const provider = lackingKey(message);
+    if (provider && (await askForKey(screen, provider))) return openWithModel(chat, name, workspace);
+    if (code !== "no-model") throw error;
   }
   let choice: ModelChoice | undefined;
   while (!choice) {

@@ -30,7 +30,7 @@ const whose = ({ id }: Waiting) => (id.includes(".") ? " (for a subagent)" : "")
 async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   const { id, tool = "this call", rules = [] } = waiting;
   const { screen, link, signal } = asking;
-  const granted = revealed(rules.join(", "));
+  const granted = rules.map((rule) => excerpt(revealed(rule), 80)).join(", ");
   // Neither has a letter, so that the first key of a message cannot grant a rule.
   const lasting: Choice<string>[] = [{ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" }];
   // An ask rule beats an allow rule, so saving one would change nothing.

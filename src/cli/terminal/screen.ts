@@ -79,6 +79,12 @@ export class Screen {
     }
   }
 
+  /** Closes for good. The terminal's answers to queries are waited out, or they would be typed into the shell. */
+  async finish(): Promise<void> {
+    if (this.#open) await this.tui.terminal.drainInput(500, 60);
+    this.close();
+  }
+
   /** Lets another program have the terminal for a while. */
   async lend<T>(use: () => Promise<T>): Promise<T> {
     this.close();
@@ -145,7 +151,8 @@ export class Screen {
   #render(width: number): string[] {
     const page = { width, unfolded: this.#unfolded };
     const done = this.#scrollback(page);
-    if (!this.#open) return done;
+    // On stopping, the library writes a space where the cursor is.
+    if (!this.#open) return [...done, ""];
     const [first] = this.#dialogs;
     const { live = () => [], prompt = note("Starting…") } = this.#stage ?? {};
     const foot: Block = first

@@ -102,6 +102,17 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await command("/nothing ", "There is no command /nothing");
   });
 
+  test("a missing key is asked for, and is neither shown nor stored", async ({ world, server, perdure }) => {
+    const terminal = await perdure(["--model", "openai/mock", "--base-url", server.url, "Hello"]);
+    await terminal.shows("Paste your OpenAI API key");
+    await terminal.type("made-up-key");
+    await terminal.shows("❯ •••••••••••");
+    await terminal.press("Enter");
+    await terminal.shows("• done");
+    expect(server.requests[0]?.headers.authorization).toBe("Bearer made-up-key");
+    expect(world.shell("grep -rl made-up-key ~ || true")).toBe("");
+  });
+
   test("the first run asks once for trust, and helps to choose a model", async ({ perdure, world, server }) => {
     world.env.OLLAMA_HOST = server.url;
     world.write(".perdure/config.json", '{ "permissions": { "allow": ["bash(*)"] } }');
