@@ -67,9 +67,15 @@ function toolOf(server: Server, definition: Definition, name: string): Tool {
 
 /** A schema that we cannot apply, say for a remote `$ref`, is left to the server, which checks the input anyway. */
 function lenient(schema: JsonSchema): Schema {
+  const faultsOf = async (value: unknown) => (await parse(schema, value).catch(() => undefined))?.faults;
   const validate = async (value: unknown) => {
-    const { faults } = await parse(schema, value).catch(() => ({ faults: undefined }));
-    return faults === undefined ? { value } : { issues: [{ message: faults.slice("- ".length) }] };
+    const faults = await faultsOf(value);
+    if (faults === undefined) return { value };
+    // Models often write null for an argument that they mean to leave out.
+    const bare = Object.fromEntries(Object.entries(Object(value)).filter(([, given]) => given !== null));
+    return (await faultsOf(bare)) === undefined
+      ? { value: bare }
+      : { issues: [{ message: faults.slice("- ".length) }] };
   };
   return { "~standard": { version: 1, vendor: "mcp", validate, jsonSchema: { input: () => schema } } };
 }
