@@ -9,6 +9,7 @@ const SAMPLE_EVERY = 2000;
 const DIFF_LINES = 24;
 
 interface Call {
+  name?: string;
   title: string;
   /** Output that has no line end yet. */
   partial: string;
@@ -23,6 +24,8 @@ export class Progress {
   /** The text of the latest reply, as far as it was shown. */
   streamed = "";
   readonly #calls = new Map<string, Call>();
+  /** Steps that bear their workflow's name are its own work, and are shown under its title. */
+  readonly #owners = new Map<string, string>();
   /** The call whose title stands above the latest lines. */
   #current?: string;
   #lineOpen = false;
@@ -50,11 +53,8 @@ export class Progress {
         return this.#line(paint("dim", "The prompt did not fit the model's window"));
       case "context.replaced":
         return this.#line(paint("dim", `The context was ${event.data.cause}`));
-      case "call.requested": {
-        const title = `${paint("bold", excerpt(event.data.name))} ${describeInput(dataOf(event.content))}`;
-        this.#calls.set(callId(event.seq), { title: title.trimEnd(), partial: "", lines: 0, shownAt: 0 });
-        return;
-      }
+      case "call.requested":
+        return this.#request(event);
       case "call.started":
         this.#under(event.data.call, event.data.checking && paint("yellow", "checking whether it happened"));
         return;
@@ -73,12 +73,18 @@ export class Progress {
     this.#lineOpen = false;
   }
 
+  #request({ seq, data: { kind, name, parent = "" }, content }: Event<"call.requested">): void {
+    if (kind === "step" && this.#calls.get(parent)?.name === name) return void this.#owners.set(callId(seq), parent);
+    const title = `${paint("bold", excerpt(name))} ${describeInput(dataOf(content))}`.trimEnd();
+    this.#calls.set(callId(seq), { name, title, partial: "", lines: 0, shownAt: 0 });
+  }
+
   #delta(delta: Delta): void {
     switch (delta.kind) {
       case "text":
         return this.#text(delta.text);
       case "output":
-        return this.#output(delta.call, delta.text);
+        return this.#output(this.#owners.get(delta.call) ?? delta.call, delta.text);
       case "reasoning":
         if (!this.#thinking) this.#line(paint("dim", "Thinking"));
         this.#thinking = true;
@@ -119,6 +125,7 @@ export class Progress {
   }
 
   #finish({ data: { call: id, status }, content = [] }: Event<"call.finished">): void {
+    if (this.#owners.delete(id)) return;
     const call = this.#call(id);
     this.#output(id, "\n");
     this.#showLatest(id, call);
@@ -142,7 +149,8 @@ export class Progress {
   }
 
   /** Calls overlap, so a title is repeated whenever another's lines came between. */
-  #under(id: string, line?: string): void {
+  #under(given: string, line?: string): void {
+    const id = this.#owners.get(given) ?? given;
     if (this.#current !== id) this.#line(`${paint("cyan", "›")} ${this.#label}${this.#call(id).title}`);
     if (line) this.#line(`    ${line}`);
     this.#current = id;

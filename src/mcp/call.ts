@@ -1,8 +1,9 @@
-import type {
-  CallToolResult,
-  Tool as Definition,
-  ElicitRequestParams,
-  ElicitResult,
+import {
+  type CallToolResult,
+  type Tool as Definition,
+  type ElicitRequestParams,
+  type ElicitResult,
+  ProtocolError,
 } from "@modelcontextprotocol/client";
 import type { InputResponses } from "@modelcontextprotocol/client/ext/tasks";
 import { PerdureError } from "../core/errors.ts";
@@ -11,7 +12,16 @@ import type { StepOptions, WorkflowContext } from "../tools/workflow.ts";
 import { causeOf, wasRefused } from "./faults.ts";
 import { Flight } from "./flight.ts";
 import { elicit } from "./questions.ts";
-import { type Answers, callTool, cancelTask, failure, pollTask, type Reply, type Requests } from "./requests.ts";
+import {
+  type Answers,
+  callTool,
+  cancelTask,
+  failure,
+  pollTask,
+  type Reply,
+  type Requests,
+  watchTask,
+} from "./requests.ts";
 import type { Server } from "./server.ts";
 
 const MAX_ROUNDS = 32;
@@ -107,6 +117,8 @@ export class Call {
     const open = Object.entries(requests).filter(([key]) => !answered.has(key));
     for (const [key] of open) answered.add(key);
     if (open.length) return this.#poll(id, await this.#answerAll(Object.fromEntries(open)));
+    // A program ends with this process, and its task with it, so the session must not come to rest meanwhile.
+    if (this.#target.server.address.config.command) return this.#poll(id, undefined, Math.max(interval, POLL_MS.least));
     // Each poll is logged, so a long task is polled ever less often.
     const backedOff = Math.min((this.#ctx.now() - since) / 10, POLL_MS.most);
     await this.#ctx.sleep(Math.round(Math.max(interval, backedOff, POLL_MS.least)), { task: id });
@@ -121,17 +133,22 @@ export class Call {
     return { id, since: this.#ctx.now(), answered: new Set<string>() };
   }
 
-  /** A task outlasts a server that is down for a while, so only the server's own word ends the wait. */
-  async #poll(id: string, answers?: InputResponses): Promise<Reply> {
-    const { server } = this.#target;
+  /**
+   * Polls once, or `every` so often until there is news. A task outlasts a server that is down for a while, so only
+   * the server's own word ends the wait.
+   */
+  async #poll(id: string, answers?: InputResponses, every?: number): Promise<Reply> {
+    const { server, name } = this.#target;
+    const request = every ? watchTask(id, every) : pollTask(id, answers);
     const poll = (ctx: ToolContext) =>
-      Flight.start(server, pollTask(id, answers), ctx).catch((error) => {
-        if (error?.name === "ProtocolError" && wasRefused(error)) return failure(`Task ${id}: ${causeOf(error)}.`);
+      Flight.start(server, request, ctx).catch((error) => {
+        ctx.signal.throwIfAborted();
+        if (error instanceof ProtocolError && wasRefused(error)) return failure(`Task ${id}: ${causeOf(error)}.`);
         ctx.notice(`Cannot reach the task ${id}, and will try again: ${causeOf(error)}.`);
         return "unreached" as const;
       });
     for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.most)) {
-      const reply = await this.#ctx.step("poll", poll, { recovery: "retry", timeout: server.address.config.timeout });
+      const reply = await this.#ctx.step(name, poll, { recovery: "retry", timeout: server.address.config.timeout });
       if (reply !== "unreached") return reply;
       await this.#ctx.sleep(delay, { task: id });
     }

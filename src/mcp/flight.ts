@@ -83,6 +83,7 @@ export class Flight {
 
   #report({ progress, total, message }: Progress): void {
     this.#ctx?.keepAlive();
-    this.#ctx?.progress(`${message ?? (total ? `${progress} of ${total}` : progress)}\n`);
+    const words = message ?? (total ? `${progress} of ${total}` : `${progress}`);
+    if (words) this.#ctx?.progress(`${words}\n`);
   }
 }

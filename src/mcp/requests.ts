@@ -1,5 +1,6 @@
 // The requests of a call. Each is one step's effect, and gives a `Reply` for the log.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   type CallToolRequestParams,
   type CallToolResult,
@@ -33,6 +34,7 @@ export interface Answers {
   requestState?: string;
 }
 
+const MAX_PAUSE_MS = 30_000;
 const TASK_LIFE_MS = 7 * 86_400_000;
 
 export const failure = (text: string): Reply => ({
@@ -73,6 +75,18 @@ export const pollTask =
     } catch (error) {
       if (!(error instanceof ProtocolError) || error.code !== -32602) throw error;
       return failure(`The server no longer knows the task ${id}, which may or may not have taken effect.`);
+    }
+  };
+
+/** Polls until the task has ended or needs input. Each answer counts as progress. */
+export const watchTask =
+  (id: string, every: number): Request =>
+  async (connection, options) => {
+    for (;;) {
+      await sleep(Math.min(every, MAX_PAUSE_MS), undefined, { signal: options.signal });
+      const reply = await pollTask(id)(connection, options);
+      if (reply.kind !== "task" || reply.requests) return reply;
+      options.onprogress?.({ progress: 0, message: "" });
     }
   };
 

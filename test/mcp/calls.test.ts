@@ -146,3 +146,8 @@ test("a program gets only the variables it was given, one process a tenant, and 
   process.kill(first.pid, "SIGKILL");
   expect((await until(() => look(session))).pid).not.toBe(first.pid);
 });
+
+test("a session does not rest while a program works on its task", async ({ world }) => {
+  const { session } = await sessionWith(world, labProgram(world));
+  expect(await session.call("mcp__lab__render", {})).toMatchObject({ status: "completed", text: "rendered" });
+});
