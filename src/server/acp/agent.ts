@@ -41,6 +41,9 @@ export async function serveAcp(access: Access, input: Readable, output: Writable
     .onNotification("session/cancel", ({ params }) => editor.cancel(params))
     .connect(acp.ndJsonStream(Writable.toWeb(output), Readable.toWeb(input) as ReadableStream<Uint8Array>));
   await connection.closed;
+  if (!(connection.signal.reason instanceof acp.MessageTooLargeError)) return;
+  const cause = `The editor sent a message of over ${acp.DEFAULT_MAX_MESSAGE_BYTES} bytes, which ends the connection`;
+  throw new PerdureError("too-large", `${cause}. Load the session again, and attach less.`);
 }
 
 /** The SDK would answer any other error with the bare words "Internal error". */

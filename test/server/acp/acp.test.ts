@@ -134,3 +134,9 @@ test("plan mode holds, and the editor's MCP server is used without its secret be
   expect(server.requests[1]?.results[0]).toContain("plan mode");
   expect((await world.perdure("export", sessionId).exits(0)).stdout).not.toContain("hush-hush");
 });
+
+test("a message past the limit ends the process with the reason", async ({ world, server }) => {
+  const running = world.perdure("acp", ...modelFlags(server));
+  running.child.stdin.write("x".repeat(acp.DEFAULT_MAX_MESSAGE_BYTES + 1));
+  expect((await running.exits(2)).stderr).toContain("attach less");
+});
