@@ -7,6 +7,9 @@ import { isOpen, type Place, STRETCH, type Stretch, UNDO } from "./timeline.ts";
 /** Long enough for the turn's first request to be on its way. */
 const WARM_UP_DELAY = 100;
 
+/** A warm-up is only a head start. A server that made one for each of a thousand sessions would do little else. */
+let isWarmingUp = false;
+
 const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
 
 /** Takes a snapshot before each turn's first write, and another when the session rests, for `undo` and `diff`. */
@@ -47,10 +50,16 @@ class Recorder implements Resource {
   /** Stores what is new while the model thinks, so that the snapshot which a write waits for has little left to do. */
   warmUp(): void {
     this.#timer ??= setTimeout(() => {
+      if (isWarmingUp) return;
+      isWarmingUp = true;
       this.#inTurn(async () => {
         const { snapshotsOf } = await import("./stretch.ts");
         await snapshotsOf(this.#place, this.#home, this.#closed.signal).take();
-      }).catch(() => {});
+      })
+        .catch(() => {})
+        .finally(() => {
+          isWarmingUp = false;
+        });
     }, WARM_UP_DELAY);
   }
 
