@@ -6,8 +6,8 @@ import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Exchange } from "./route.ts";
 
-/** Hints can be lost, so the row is also looked at unasked. */
-const POLL_MS = 250;
+/** Hints can be lost, and a release may bring none, so the row is looked at unasked: soon after news, then seldom. */
+const POLL_MS = { first: 50, last: 2000 };
 
 /**
  * Waits, whichever process runs the session, until it rests or the turn ends that took the message with this id.
@@ -22,27 +22,28 @@ export async function resultFor(
   const done = new AbortController();
   const signal = lasting(done.signal);
   let wake = () => {};
-  let turnEnded = true;
+  let poll: NodeJS.Timeout | undefined;
   const unwatch = runtime.store.watch(row, ({ type }) => type === "log" && wake());
-  const poll = setInterval(() => wake(), POLL_MS);
+  signal.addEventListener("abort", () => wake());
   try {
-    for (let seen = 0; !signal.aborted; turnEnded = false) {
+    for (let seen = 0, delay = POLL_MS.first; !signal.aborted; clearTimeout(poll)) {
       const woken = new Promise<void>((resolve) => {
         wake = resolve;
       });
       const rests = await isResting(runtime, row);
       const news = await runtime.store.read(row, seen);
       seen = news.at(-1)?.seq ?? seen;
-      turnEnded ||= news.some(({ type }) => type === "turn.ended");
-      const result = (rests || (turnEnded && id)) && (await look(runtime, row, id, rests));
+      const mayBeOver = rests || (id !== undefined && news.some(({ type }) => type === "turn.ended"));
+      const result = mayBeOver && (await look(runtime, row, id, rests));
       if (result) return result;
+      delay = news.length ? POLL_MS.first : Math.min(delay * 4, POLL_MS.last);
+      poll = setTimeout(wake, delay);
       await woken;
     }
     return undefined;
   } finally {
     done.abort();
     unwatch();
-    clearInterval(poll);
   }
 }
 

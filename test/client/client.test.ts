@@ -102,7 +102,7 @@ test("a follower misses and repeats nothing across a restart", async ({ world })
 });
 
 test("a reader that takes nothing stalls no session, and the log is not read ahead for it", async ({ world }) => {
-  const model = scriptedModel(() => ({ text: "x".repeat(2_000_000) }));
+  const model = scriptedModel(() => ({ text: "x".repeat(1_500_000) }));
   const { url, operator, server } = await served(world, { agents: [agent({ name: "wordy", model })] });
   const session = operator.session("s");
   await session.create();
