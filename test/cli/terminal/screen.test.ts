@@ -99,6 +99,8 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await command("/fork copy", /copy · [\s\S]*Shipped\./);
     await command("/new third", "third · ");
     await command("/resume s", /third · [\s\S]*Perdure s · [\s\S]*Shipped\./);
+    await command("/init", /Write an AGENTS\.md[\s\S]*• done/);
+    await command("/review the last commit", /The changes: the last commit\n+• done/);
     await command("/nothing ", "There is no command /nothing");
   });
 

@@ -78,7 +78,8 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     server.script = steps(call("write", { path: "c", content: "new\n" }), touch, touch, mkdir, say("All done."));
     const terminal = await chat(["Start"]);
     await terminal.shows(/Allow write\?[\s\S]*│ \+new/);
-    await terminal.press("n");
+    await terminal.type("do you mind\r");
+    await terminal.press("Up", "Enter");
     await terminal.enter("Not that file");
     await terminal.shows("│ touch a");
     await terminal.press("2");
@@ -88,6 +89,21 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(server.requests[1]?.results[0]).toContain("Not that file");
     expect(["a", "b", "c"].map((name) => world.exists(name))).toEqual([true, true, false]);
     expect(world.read("../home/.perdure/config.json")).toMatch(/\/\/ Mine\.[\s\S]*"allow": \[\s*"bash\(mkdir/);
+  });
+
+  test("a subagent's calls are shown, and its approval is answered", async ({ world, server, chat }) => {
+    world.settings({ permissions: { ask: ["bash(touch *)"] } });
+    const [parent, child] = [
+      steps(call("task", { prompt: "Dig" }), say("All done.")),
+      steps(call("bash", { command: "touch a" })),
+    ];
+    server.script = (request) => (request.raw.includes("Delegate it") ? parent : child)(request);
+    const terminal = await chat(["Delegate it"]);
+    const screen = await terminal.shows(/subagent: 1 call\n +bash touch a[\s\S]*Allow bash \(for a subagent\)\?/);
+    expect(screen).not.toContain("Yes, always");
+    await terminal.press("y");
+    await terminal.shows("All done.");
+    expect(world.exists("a")).toBe(true);
   });
 
   test("after kill -9 it offers to carry on, and the approval is still there", async ({

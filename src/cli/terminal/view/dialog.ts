@@ -28,6 +28,8 @@ export interface Dialog<T> {
 }
 
 const VISIBLE = 8;
+/** Someone who types words at a menu has not seen it. Their keys, Enter included, choose nothing until they pause. */
+const STRAY_MS = 1500;
 
 export function dialogLines({ question, keys, lines }: Dialog<unknown>, width: number, rows: number): string[] {
   const head = [
@@ -53,6 +55,7 @@ export function dialogLines({ question, keys, lines }: Dialog<unknown>, width: n
 /** A few choices, each shown whole. */
 export function menu<T>(question: Question, choices: Choice<T>[]): Dialog<T> {
   let selected = 0;
+  let strayAt = 0;
   return {
     question,
     keys: "↑↓ move · enter choose",
@@ -69,8 +72,9 @@ export function menu<T>(question: Question, choices: Choice<T>[]): Dialog<T> {
       const picked = choices.find(({ key }, index) =>
         name === "enter" ? index === selected : name !== undefined && [key, `${index + 1}`].includes(name),
       );
-      if (picked) answer(picked.value);
-      else selected = moved(selected, data, choices.length);
+      if (picked && Date.now() - strayAt > STRAY_MS) return answer(picked.value);
+      strayAt = stepOf(data) ? 0 : Date.now();
+      selected = moved(selected, data, choices.length);
     },
   };
 }
@@ -119,7 +123,6 @@ export function field(question: Question, { placeholder = "", secret = false } =
   };
 }
 
-function moved(selected: number, data: string, count: number): number {
-  const step = { up: -1, "ctrl+p": -1, down: 1, "ctrl+n": 1, "ctrl+r": 1, tab: 1 }[parseKey(data) ?? ""] ?? 0;
-  return (selected + step + count) % (count || 1);
-}
+const STEPS: Record<string, number> = { up: -1, "ctrl+p": -1, down: 1, "ctrl+n": 1, "ctrl+r": 1, tab: 1 };
+const stepOf = (data: string) => STEPS[parseKey(data) ?? ""] ?? 0;
+const moved = (selected: number, data: string, count: number) => (selected + stepOf(data) + count) % (count || 1);
