@@ -1,7 +1,9 @@
 // Bundles each entry point, sharing chunks between them: a few large files load faster than many small ones.
 
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { hash } from "node:crypto";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
@@ -44,6 +46,7 @@ await build({
   platform: "node",
   target: "node20",
 });
+copyFileSync(await bundledWorkflow("src/cluster/workflow.ts"), "dist/programs/workflow.js");
 mkdirSync("dist/cli/commands", { recursive: true });
 // Only a package needs declarations, and they take most of the time.
 if (process.argv.includes("--types")) execFileSync("npx", ["--no", "tsc"], { stdio: "inherit" });
@@ -54,4 +57,19 @@ function noticeOf(name) {
   const [file] = globSync(`node_modules/${name}/{LICENSE,license}*`);
   const text = readFileSync(file ?? "LICENSE", "utf8");
   return `== ${name} ${version}\n\n${file ? text : text.replace(/^Copyright .*/m, `Copyright (c) ${author}`)}`;
+}
+
+/** Temporal's own bundler takes seconds, so what it makes is kept until the workflow or Temporal changes. */
+async function bundledWorkflow(source) {
+  const inputs = [source, "node_modules/@temporalio/worker/package.json"].map((path) => readFileSync(path, "utf8"));
+  const kept = `node_modules/.cache/workflow-${hash("sha256", inputs.join(""))}.js`;
+  if (existsSync(kept)) return kept;
+  const { bundleWorkflowCode, DefaultLogger } = await import("@temporalio/worker");
+  const { code } = await bundleWorkflowCode({ workflowsPath: resolve(source), logger: new DefaultLogger("ERROR") });
+  // The worker insists on a source map. A full one is most of the bundle's size, and names this machine's folders.
+  const map = btoa(JSON.stringify({ version: 3, sources: [], names: [], mappings: "" }));
+  mkdirSync("node_modules/.cache", { recursive: true });
+  writeFileSync(`${kept}.${process.pid}`, code.replace(/(sourceMappingURL=data:\S*?base64,)\S*\s*$/, `$1${map}`));
+  renameSync(`${kept}.${process.pid}`, kept);
+  return kept;
 }

@@ -68,12 +68,17 @@ export function count(text: string): number {
   return /^\d{1,15}$/.test(text) && Number(text) > 0 ? Number(text) : refuse("Give a whole number, 1 or more.");
 }
 
+export const upTo = (most: number) => (text: string) => {
+  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
+  throw new InvalidArgumentError(`Give a whole number from 0 to ${most}.`);
+};
+
 function dollars(text: string): number {
   const amount = Number(/^\$?(\d*\.?\d+)$/.exec(text)?.[1]);
   return amount > 0 ? amount : refuse("Give US dollars above 0, as in 2.50.");
 }
 
-function duration(text: string): number {
+export function duration(text: string): number {
   return attempt(() => milliseconds(text)) || refuse("Give a time above 0, as in 90s.");
 }
 

@@ -1,12 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../core/errors.ts";
-import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { each, existing, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { launchAgent, relaunch, resolver } from "../launch.ts";
 import { launcherFor } from "../launcher.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { storeLocation } from "../with-store.ts";
 
 interface Flags extends LaunchFlags {
@@ -73,22 +74,6 @@ async function serve(flags: Flags): Promise<void> {
     await server.close();
   }
 }
-
-/** A second signal ends the process at once, as by default. That loses nothing either. */
-function stopSignal(): Promise<void> {
-  return new Promise((resolve) => {
-    const stop = () => {
-      process.off("SIGINT", stop).off("SIGTERM", stop);
-      resolve();
-    };
-    process.on("SIGINT", stop).on("SIGTERM", stop);
-  });
-}
-
-const upTo = (most: number) => (text: string) => {
-  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
-  throw new InvalidArgumentError(`Give a whole number from 0 to ${most}.`);
-};
 
 function origin(text: string): string {
   if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text).origin;

@@ -1,0 +1,74 @@
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { isStoreFault } from "../runtime/ownership.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { SessionKey, SessionRow } from "../store/store.ts";
+import type { Metrics } from "./metrics.ts";
+import { takeSlot } from "./slots.ts";
+import type { Temporal } from "./temporal.ts";
+import type { Logger, WorkerOptions } from "./worker.ts";
+
+export interface Activities {
+  /** Drives a session until it rests. Gives the milliseconds until it is next due, if it has a time. */
+  advance(key: SessionKey): Promise<{ wakeIn?: number }>;
+}
+
+interface Parts extends Pick<WorkerOptions, "perTenant"> {
+  runtime: Runtime;
+  sdk: Temporal["activity"];
+  metrics: Metrics;
+  log: Logger;
+}
+
+const HEARTBEATS_PER_TIMEOUT = 4;
+/** Reasons to try again that are part of a fleet's ordinary life. */
+const ROUTINE = ["session-busy", "closed", "quota-concurrency"];
+
+/** Temporal only chooses the worker. If it gives a session to two, the store lets one in, and the other tries later. */
+export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Activities {
+  const { store } = runtime;
+
+  async function drive(row: SessionRow): Promise<void> {
+    if (row.held) throw new PerdureError("session-busy", "Another process is running the session.");
+    const most = await perTenant?.(row.tenant, store.documents);
+    const free = most === undefined ? undefined : await takeSlot(store, row, most);
+    metrics.running++;
+    try {
+      const result = await runtime.attach(row.name, { tenant: row.tenant }).resume();
+      if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
+      const { tenant, name: session } = row;
+      log({ level: "info", event: "rested", tenant, session, status: result.status, code: result.error?.code });
+    } finally {
+      metrics.running--;
+      await free?.();
+    }
+  }
+
+  return {
+    async advance({ tenant, id }) {
+      const context = sdk.Context.current();
+      const { heartbeatTimeoutMs = 0, currentAttemptScheduledTimestampMs: scheduled } = context.info;
+      metrics.queued(Date.now() - scheduled);
+      const beating = setInterval(() => context.heartbeat(), heartbeatTimeoutMs / HEARTBEATS_PER_TIMEOUT);
+      let row: SessionRow | undefined;
+      try {
+        row = await store.find(tenant, { id });
+        // A wake-up can be stale, and must not retry a session that stopped at a fault.
+        if (row?.wakeAt !== undefined && row.wakeAt <= Date.now()) {
+          await drive(row);
+          row = await store.find(tenant, { id });
+        }
+        return row?.wakeAt === undefined ? {} : { wakeIn: Math.max(0, Math.ceil(row.wakeAt - Date.now())) };
+      } catch (error) {
+        const code = error instanceof PerdureError ? error.code : "internal";
+        metrics.count("perdure_retries_total", { code });
+        if (!ROUTINE.includes(code)) {
+          log({ level: "warn", event: "retrying", tenant, session: row?.name, code, message: messageOf(error) });
+        }
+        // A message could quote the session, so Temporal is told the code alone.
+        throw sdk.ApplicationFailure.create({ message: code, type: code, category: "BENIGN" });
+      } finally {
+        clearInterval(beating);
+      }
+    },
+  };
+}

@@ -1,0 +1,73 @@
+import { PerdureError } from "../core/errors.ts";
+import { draft } from "../core/events.ts";
+import { outlook } from "../core/outlook.ts";
+import { recall, type State } from "../core/state.ts";
+import { MIGRATION } from "../runtime/agents.ts";
+import { Journal } from "../runtime/journal.ts";
+import { Log } from "../runtime/log.ts";
+import type { SessionRow, Store } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { systemClock } from "../tools/clock.ts";
+import { rehearse } from "./rehearsal.ts";
+
+const PAGE = 200;
+
+export interface Verdict {
+  tenant: string;
+  session: string;
+  /** The version that it was on. */
+  from?: string;
+  verdict: "fits" | "moved" | "diverges" | "running";
+  reason?: string;
+}
+
+const versionOf = (state: State) => recall<string>(state, MIGRATION) ?? state.config?.version;
+
+/** The sessions that have begun and are not archived, of every tenant, each with its version. */
+export async function* versionedSessions(store: Store, agent?: string) {
+  // Newest first, and a commit only makes a row newer. So reading again down to where the last pass began misses none.
+  const seen = new Set<string>();
+  for (let floor = Number.NEGATIVE_INFINITY, found = true, pass = 0; found && pass < 3; pass++) {
+    const newest = (await store.list({ agent, parent: null, archived: false, limit: 1 }))[0]?.updatedAt ?? 0;
+    found = false;
+    for (let page: SessionRow[] = [], more = true; more; ) {
+      page = await store.list({ agent, parent: null, archived: false, before: page.at(-1), limit: PAGE });
+      more = page.length === PAGE && page.every(({ updatedAt }) => updatedAt >= floor);
+      for (const row of page.filter(({ id }) => !seen.has(id))) {
+        seen.add(row.id);
+        found = true;
+        const { state } = await new Log(store, row).load();
+        if (state.config) yield { row, version: versionOf(state) };
+      }
+    }
+    floor = newest;
+  }
+}
+
+/** A dry run, which changes nothing. */
+export async function check(store: Store, row: SessionRow, agent: Agent): Promise<Pick<Verdict, "verdict" | "reason">> {
+  const reason = await rehearse(store, row, agent);
+  return reason ? { verdict: "diverges", reason } : { verdict: "fits" };
+}
+
+/** Moves a resting session to the agent's version, if it fits. It is held meanwhile, so that what was tried is what moves. */
+export async function migrate(store: Store, row: SessionRow, agent: Agent): ReturnType<typeof check> {
+  if (agent.version === undefined) {
+    throw new PerdureError("invalid-agent", `The agent "${agent.name}" has no version to move to. Give it one.`);
+  }
+  const claim = await store.claim(row);
+  if (!claim) return { verdict: "running", reason: "Run this again when it rests, or once its worker has drained." };
+  const journal = new Journal(store, row, claim.epoch, systemClock);
+  try {
+    const { state } = await journal.load();
+    const reason = await rehearse(store, row, agent);
+    // This claim has used up the store's warning of a lost owner, which the next must still have.
+    if (claim.overlapping) journal.append(draft("epoch.opened", { overlapping: true }));
+    if (!reason) journal.append(draft("record", { namespace: MIGRATION, value: agent.version }));
+    await journal.release(undefined, outlook(state, systemClock.now()).wakeAt);
+    return reason ? { verdict: "diverges", reason } : { verdict: "moved" };
+  } catch (error) {
+    await journal.abandon(error);
+    throw error;
+  }
+}

@@ -1,0 +1,38 @@
+import { randomUUID } from "node:crypto";
+import { PerdureError } from "../core/errors.ts";
+import type { SessionKey, Store } from "../store/store.ts";
+
+const SLOTS = "cluster.slots";
+/** How long a slot is kept for a worker that has yet to claim its session. */
+const CLAIM_MS = 10_000;
+
+interface Slot {
+  ticket: string;
+  session: string;
+  since: number;
+}
+
+/**
+ * Takes one of the `most` places that a tenant has in the whole fleet, and gives how to free it. A dead worker's place
+ * needs no lease of its own: it is void once nobody holds its session.
+ */
+export async function takeSlot(store: Store, { tenant, id }: SessionKey, most: number): Promise<() => Promise<void>> {
+  const ticket = randomUUID();
+  const isLive = async ({ session, since }: Slot) =>
+    Date.now() - since < CLAIM_MS || (await store.find(tenant, { id: session }))?.held;
+  await change(store, tenant, async (slots) => {
+    const lives = slots.length < most ? undefined : await Promise.all(slots.map(isLive));
+    const taken = slots.filter((_, at) => !lives || lives[at]);
+    if (taken.length < most) return [...taken, { ticket, session: id, since: Date.now() }];
+    throw new PerdureError("quota-concurrency", `The tenant has ${most} sessions running. This one waits its turn.`);
+  });
+  return () => change(store, tenant, async (slots) => slots.filter((slot) => slot.ticket !== ticket)).catch(() => {});
+}
+
+async function change({ documents }: Store, tenant: string, edit: (slots: Slot[]) => Promise<Slot[]>): Promise<void> {
+  for (;;) {
+    const stored = await documents.get(tenant, SLOTS);
+    const slots = await edit(JSON.parse(stored ?? "[]"));
+    if (await documents.swap(tenant, SLOTS, stored, JSON.stringify(slots))) return;
+  }
+}

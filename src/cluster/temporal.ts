@@ -1,0 +1,108 @@
+import { existsSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import type { NativeConnection } from "@temporalio/worker";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import type { SessionKey } from "../store/store.ts";
+import type { Logger } from "./worker.ts";
+
+/** The workflow is bundled with this version's runtime, which a worker must match. */
+const PACKAGES = ["activity", "client", "envconfig", "worker"].map((name) => `@temporalio/${name}@1.28`);
+const CALL_TIMEOUT_MS = 5000;
+
+export interface Temporal {
+  activity: typeof import("@temporalio/activity");
+  client: typeof import("@temporalio/client");
+  envconfig: typeof import("@temporalio/envconfig");
+  worker: typeof import("@temporalio/worker");
+}
+
+interface Link {
+  connection: NativeConnection;
+  namespace: string;
+  address: string;
+  /** Rejects if Temporal cannot be reached. */
+  check(): Promise<unknown>;
+  /** Gives how to signal a session's workflow, starting it if need be. */
+  waker(queue: string, heartbeat: number): (session: SessionKey, requestId: string) => Promise<unknown>;
+}
+
+export async function loadTemporal(): Promise<Temporal> {
+  try {
+    return {
+      activity: await import("@temporalio/activity"),
+      client: await import("@temporalio/client"),
+      envconfig: await import("@temporalio/envconfig"),
+      worker: await import("@temporalio/worker"),
+    };
+  } catch (cause) {
+    if (Object(cause).code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    const remedy = `Install them beside perdure: npm install ${PACKAGES.join(" ")}`;
+    throw new PerdureError("temporal-missing", `A worker needs Temporal's packages. ${remedy}`, { cause });
+  }
+}
+
+/** The build puts it in dist/programs, and this code lands one or two folders below dist. */
+export function workflowBundle(): string {
+  const places = ["../programs", "../../programs"].map((up) => new URL(`${up}/workflow.js`, import.meta.url));
+  const found = places.find((place) => existsSync(place));
+  if (found) return fileURLToPath(found);
+  throw new PerdureError("temporal-missing", "This build lacks the worker's workflow. Run: npm run build");
+}
+
+let listening: Logger | undefined;
+
+/** Temporal has one runtime in a process, which would otherwise log as text and answer signals itself. */
+function installRuntime({ Runtime, DefaultLogger }: Temporal["worker"], log: Logger): void {
+  const first = !listening;
+  listening = log;
+  if (!first) return;
+  const logger = new DefaultLogger("ERROR", ({ message }) =>
+    listening?.({ level: "warn", event: "temporal", message }),
+  );
+  try {
+    Runtime.install({ logger, shutdownSignals: [], telemetryOptions: { logging: { filter: "off", forward: {} } } });
+  } catch {
+    // The program uses Temporal too, and its own choices stand.
+  }
+}
+
+/** Connects as Temporal's own command does: by the `TEMPORAL_*` variables, and its file of profiles. */
+export async function connect(temporal: Temporal, given: string | undefined, log: Logger): Promise<Link> {
+  installRuntime(temporal.worker, log);
+  let address = given ?? "its configured address";
+  try {
+    const { connectionOptions, namespace = "default" } = temporal.envconfig.loadClientConnectConfig();
+    address = given ?? connectionOptions.address ?? "localhost:7233";
+    const connection = await temporal.worker.NativeConnection.connect({ ...connectionOptions, address });
+    const call = <T>(request: (service: typeof connection.workflowService) => Promise<T>) =>
+      connection.withDeadline(Date.now() + CALL_TIMEOUT_MS, () => request(connection.workflowService));
+    const check = () => call((service) => service.describeNamespace({ namespace }));
+    await check().catch(async (error) => {
+      await connection.close();
+      throw error;
+    });
+    const payload = (value: unknown) => temporal.client.defaultPayloadConverter.toPayload(value);
+    /** Sent as a bare request, since the client's own would not let several workers share one request's id. */
+    const waker =
+      (queue: string, heartbeat: number) =>
+      ({ tenant, id }: SessionKey, requestId: string) =>
+        call((service) =>
+          service.signalWithStartWorkflowExecution({
+            namespace,
+            requestId,
+            workflowId: `perdure-${id}`,
+            workflowType: { name: "session" },
+            taskQueue: { name: queue },
+            input: { payloads: [payload({ tenant, id }), payload(heartbeat)] },
+            signalName: "wake",
+          }),
+        );
+    return { connection, namespace, address, check, waker };
+  } catch (cause) {
+    const remedy = "Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, or start a local one with: perdure cluster";
+    const reason = /Connection refused/.exec(messageOf(cause))?.[0] ?? messageOf(cause).replace(/\.$/, "");
+    throw new PerdureError("temporal-unreachable", `Cannot use Temporal at ${address}: ${reason}. ${remedy}`, {
+      cause,
+    });
+  }
+}

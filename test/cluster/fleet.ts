@@ -1,0 +1,58 @@
+import { chmodSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { onTestFinished } from "vitest";
+import { type LocalCluster, provide, startCluster } from "../../src/cluster/local.ts";
+import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
+import { until, type World } from "../support/world.ts";
+
+/** Whether a suite must be skipped, because one of its programs is missing and cannot be installed. */
+export async function cannotHave(...programs: Parameters<typeof provide>[0][]): Promise<boolean> {
+  try {
+    for (const program of programs) await provide(program);
+    return false;
+  } catch (error) {
+    if (process.env.PERDURE_NO_SKIP) throw error;
+    return true;
+  }
+}
+
+/** Within reach of the user that PostgreSQL runs as. */
+export function dataFolder(): string {
+  const folder = mkdtempSync(join(tmpdir(), "perdure-cluster-"));
+  chmodSync(folder, 0o755);
+  return folder;
+}
+
+export async function startServers(): Promise<LocalCluster> {
+  const folder = dataFolder();
+  const cluster = await startCluster(folder);
+  return { ...cluster, stop: () => cluster.stop().then(() => rmSync(folder, { recursive: true })) };
+}
+
+/** A runtime that only sends and reads, as a server with `--no-run` does. */
+export async function sender(store: string): Promise<Runtime> {
+  const runtime = await open({ store });
+  onTestFinished(() => runtime.close());
+  return runtime;
+}
+
+/** Starts `perdure worker`, and waits until it says that it has. */
+export async function startWorker(world: World, store: string, temporal: string, ...flags: string[]) {
+  const running = world.perdure("worker", "--store", store, "--temporal", temporal, "--port", "0", ...flags);
+  const lines = () =>
+    running.output.stdout
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  await until(() => lines().length || running.child.exitCode !== null);
+  const { url } = lines().find(({ event }) => event === "started") ?? {};
+  if (!url) throw new Error(`The worker did not start: ${running.output.stdout}${running.output.stderr}`);
+  return { running, lines, pid: running.child.pid, get: (path: string) => fetch(url + path) };
+}
+
+export async function eventsOf(session: Session): Promise<Event[]> {
+  const events: Event[] = [];
+  for await (const event of session.events()) events.push(event);
+  return events;
+}
