@@ -7,20 +7,28 @@ import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
+import { fewChunks } from "./few-chunks.mjs";
 
 // The terminal library is built in, with what it imports. So it loads as one file, and users are spared its claim to
 // need Node 22, on which some package managers refuse to install.
-const BUILT_IN = ["@earendil-works/pi-tui", "get-east-asian-width", "marked", "marked-cjk-friendly"];
+// So is the JSON Schema validator, whose eight files would slow every import.
+const BUILT_IN = [
+  "@cfworker/json-schema",
+  "@earendil-works/pi-tui",
+  "get-east-asian-width",
+  "marked",
+  "marked-cjk-friendly",
+];
+
+// What `import "perdure"` and `perdure run` load. The client must run in a browser, and main.ts before all else.
+const GROUPS = [
+  { root: "src/index.ts", users: /^src\/(?!client|cli\/main)/ },
+  { root: "src/cli/commands/run.ts", users: /^src\/cli\/commands/ },
+  { root: "src/coding/agent.ts", users: /^src\/coding/ },
+];
 
 rmSync("dist", { recursive: true, force: true });
-await build({
-  entryPoints: globSync([
-    "src/index.ts",
-    "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
-    "src/cli/main.ts",
-    "src/cli/commands/*.ts",
-    "src/cli/demo/agent.ts",
-  ]),
+const options = {
   outbase: "src",
   outdir: "dist",
   bundle: true,
@@ -33,6 +41,17 @@ await build({
   target: "node20",
   loader: { ".md": "text" },
   define: { VERSION: JSON.stringify(JSON.parse(readFileSync("package.json", "utf8")).version) },
+};
+await build({
+  ...options,
+  entryPoints: globSync([
+    "src/index.ts",
+    "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
+    "src/cli/main.ts",
+    "src/cli/commands/*.ts",
+    "src/cli/demo/agent.ts",
+  ]),
+  plugins: [await fewChunks(GROUPS, options)],
 });
 writeFileSync("dist/LICENSES.txt", BUILT_IN.map(noticeOf).join("\n\n"));
 // Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve.
