@@ -81,9 +81,9 @@ function megabytes({ pid }) {
 
 const names = Array.from({ length: SESSIONS }, (_, number) => `s${number}`);
 
-async function atOnce(label, flags) {
+async function atOnce(label) {
   const model = await startModel(SESSIONS);
-  const { child, client } = await serve(label, model, flags);
+  const { child, client } = await serve(label, model);
   const idle = megabytes(child);
   const start = performance.now();
   const results = await Promise.all(names.map((name) => client.session(name).run("Go.")));
@@ -134,10 +134,8 @@ async function killed(flags) {
 
 try {
   writeFileSync(join(root, "agent.mjs"), AGENT);
-  const own = ["--agent", join(root, "agent.mjs")];
-  await atOnce("One tool", own);
-  await atOnce("The coding agent", []);
-  await killed(own);
+  await atOnce("The coding agent");
+  await killed(["--agent", join(root, "agent.mjs")]);
 } finally {
   for (const child of started) child.kill("SIGKILL");
   rmSync(root, { recursive: true, force: true, maxRetries: 5 });
