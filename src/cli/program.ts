@@ -14,7 +14,7 @@ const INTERFACE = "chat";
 const GROUPS = {
   "Run:": [INTERFACE, "run", "resume", "attach", "steer", "interrupt", "compact", "undo", "schedule"],
   "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
-  "Look:": ["sessions", "status", "log", "context", "diff"],
+  "Look:": ["console", "sessions", "status", "log", "context", "diff"],
   "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
   "Serve:": ["serve", "worker", "app-server", "acp", "token"],

@@ -1,5 +1,5 @@
 import { PerdureError } from "../core/errors.ts";
-import { type Caller, OPERATOR } from "./caller.ts";
+import { type Caller, isOperator, OPERATOR } from "./caller.ts";
 import type { JwtOptions } from "./jwt.ts";
 import { isSameSecret, type Tokens } from "./tokens.ts";
 
@@ -29,7 +29,7 @@ export class Gate {
 
   async callerOf(request: Request): Promise<Caller> {
     const caller = (await this.#options.authenticate?.(request)) ?? (await this.#bearer(tokenOf(request)));
-    if (caller) return caller;
+    if (caller) return inTenant(caller, request.headers.get("perdure-tenant"));
     const remedy = 'Send "Authorization: Bearer <token>", with a token that has not expired or been revoked.';
     throw new PerdureError("unauthenticated", `The request has no valid token. ${remedy}`);
   }
@@ -58,6 +58,13 @@ export class Gate {
     this.#verifyJwt ??= jwtVerifier(jwt);
     return this.#verifyJwt(token);
   }
+}
+
+/** The operator, who can make a token for any tenant, may also act in one directly. Nobody else may. */
+function inTenant(caller: Caller, named: string | null): Caller {
+  if (named === null || named === caller.tenant) return caller;
+  if (isOperator(caller)) return { ...caller, tenant: named };
+  throw new PerdureError("forbidden", "Only the operator may act in another tenant. Use a token of that tenant.");
 }
 
 /** Never from the URL, which ends up in logs. A browser's WebSocket can only offer it as a subprotocol. */

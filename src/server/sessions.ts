@@ -142,7 +142,7 @@ export class Sessions {
     const page = rows.slice(0, limit);
     const last = rows.length > limit ? page.at(-1) : undefined;
     const sessions = await Promise.all(page.map((row) => indexedStatus(row) ?? this.#attach(row).status()));
-    return { sessions, next: last && `${last.updatedAt}_${last.id}` };
+    return { sessions, next: last && cursorOf(last) };
   }
 
   #find({ tenant }: Caller, name: string): Promise<SessionRow | undefined> {
@@ -203,7 +203,9 @@ function workflowInput(words: Words): unknown {
   }
 }
 
-function placeOf(cursor?: string): SessionQuery["before"] {
+export const cursorOf = ({ updatedAt, id }: SessionRow) => `${updatedAt}_${id}`;
+
+export function placeOf(cursor?: string): SessionQuery["before"] {
   if (cursor === undefined) return undefined;
   const [, updatedAt, id] = /^(\d{1,15})_([\w-]{1,64})$/.exec(cursor) ?? [];
   if (id) return { updatedAt: Number(updatedAt), id };

@@ -25,20 +25,25 @@ const FILES = {
 };
 
 export default (command: Command) =>
-  command.description("Watch an agent survive kill -9, with no key").action(async () => {
-    const sandbox = await probeSandbox();
-    if (!sandbox.ok) throw new PerdureError(sandbox.problem.code, sandbox.problem.message);
-    const root = realpathSync(mkdtempSync(join(tmpdir(), "perdure-demo-")));
-    process.on("exit", () => rmSync(root, { recursive: true, force: true }));
-    mkdirSync(join(root, "project"));
-    for (const [name, text] of Object.entries(FILES)) writeFileSync(join(root, name), text);
+  command
+    .description("Watch an agent survive kill -9, with no key")
+    .option("--console", "show the web console instead, filled with sample sessions")
+    .option("--no-open", "with --console, only print the link")
+    .action(async (flags: { console?: boolean; open: boolean }) => {
+      if (flags.console) return (await import("../demo/console.ts")).demoConsole(flags);
+      const sandbox = await probeSandbox();
+      if (!sandbox.ok) throw new PerdureError(sandbox.problem.code, sandbox.problem.message);
+      const root = realpathSync(mkdtempSync(join(tmpdir(), "perdure-demo-")));
+      process.on("exit", () => rmSync(root, { recursive: true, force: true }));
+      mkdirSync(join(root, "project"));
+      for (const [name, text] of Object.entries(FILES)) writeFileSync(join(root, name), text);
 
-    await print("The model in this demo is scripted, so it needs no key.");
-    await print(`All else is real: the ${sandbox.tier} sandbox, the files, the log, the processes and the kill.`);
-    await tour(root);
-    if (!(await hasModel())) await print(`\n${HOW_TO_CONNECT}`);
-    await print(`\nThen, in a project of your own: ${commandLine(["run", "Mend the failing test"])}`);
-  });
+      await print("The model in this demo is scripted, so it needs no key.");
+      await print(`All else is real: the ${sandbox.tier} sandbox, the files, the log, the processes and the kill.`);
+      await tour(root);
+      if (!(await hasModel())) await print(`\n${HOW_TO_CONNECT}`);
+      await print(`\nThen, in a project of your own: ${commandLine(["run", "Mend the failing test"])}`);
+    });
 
 /** `npm start` asks this too, to choose between the demo and the terminal interface. */
 export async function hasModel(): Promise<boolean> {

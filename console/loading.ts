@@ -1,0 +1,80 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { pause } from "../src/client/transport.ts";
+import type { Listing } from "../src/server/console/lists.ts";
+import { get } from "./api.ts";
+import type { Query } from "./place.ts";
+
+export interface Loaded<T> {
+  value?: T;
+  error?: Error & { status?: number };
+  reload(): void;
+}
+
+const LIVE_MS = 2000;
+
+/** Loads a value whenever `key` changes, and again at intervals while the tab shows. The last value outlasts a fault. */
+export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unknown, every = LIVE_MS): Loaded<T> {
+  const [state, setState] = useState<Omit<Loaded<T>, "reload">>({});
+  const again = useRef({ wanted: false, wake() {} });
+  useEffect(() => {
+    const left = new AbortController();
+    const { signal } = left;
+    const turn = again.current;
+    async function keepLoading() {
+      while (!signal.aborted) {
+        turn.wanted = false;
+        const outcome = await load(signal).then(
+          (value) => ({ value, error: undefined }),
+          (error) => ({ error }),
+        );
+        if (signal.aborted) return;
+        setState((last) => ({ ...last, ...outcome }));
+        while (!turn.wanted && !signal.aborted) {
+          await new Promise<void>((resolve) => {
+            turn.wake = resolve;
+            if (every) pause(every).then(resolve);
+          });
+          turn.wanted ||= !document.hidden;
+        }
+      }
+    }
+    keepLoading();
+    return () => left.abort();
+  }, [JSON.stringify(key)]);
+  function reload() {
+    again.current.wanted = true;
+    again.current.wake();
+  }
+  return { ...state, reload };
+}
+
+/** A live list of sessions, which `more` makes a page longer. */
+export function useListing(name: "sessions" | "inbox", query: Query = {}) {
+  const [pages, setPages] = useState(1);
+  async function load(signal: AbortSignal) {
+    const all: Listing = { sessions: [] };
+    for (let page = 0; page < pages && (page === 0 || all.next); page++) {
+      const found = await get<Listing>(["console", name], { query: { ...query, cursor: all.next }, signal });
+      all.sessions.push(...found.sessions);
+      all.next = found.next;
+    }
+    return all;
+  }
+  return { ...useLoaded(load, [query, pages]), more: () => setPages(pages + 1) };
+}
+
+/** Something that a person sets off. It runs once at a time, and keeps its fault to be shown. */
+export function useAction() {
+  const [state, setState] = useState<{ busy: boolean; error?: Error }>({ busy: false });
+  async function run(action: () => Promise<unknown>) {
+    if (state.busy) return;
+    setState({ busy: true });
+    try {
+      await action();
+      setState({ busy: false });
+    } catch (error) {
+      setState({ busy: false, error: error as Error });
+    }
+  }
+  return { ...state, run };
+}

@@ -1,0 +1,114 @@
+import { render } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { type Caller, isOperator } from "../src/server/caller.ts";
+import { get, token } from "./api.ts";
+import { useListing, useLoaded } from "./loading.ts";
+import { InboxPage } from "./pages/inbox.tsx";
+import { SessionsPage } from "./pages/sessions.tsx";
+import { SignIn } from "./pages/sign-in.tsx";
+import { UsagePage } from "./pages/usage.tsx";
+import { Icon } from "./parts/icon.tsx";
+import { Empty, Problem } from "./parts/states.tsx";
+import { href, type Place, usePlace } from "./place.ts";
+import { SessionPage } from "./session/page.tsx";
+
+const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
+
+function Console() {
+  const place = usePlace();
+  const [, signedIn] = useState({});
+  const me = useLoaded((signal) => get<Caller>(["me"], { signal }), token.get(), 0);
+  function use(given: string) {
+    token.set(given);
+    signedIn({});
+    me.reload();
+  }
+  if (me.error) return <SignIn error={token.get() || !me.error.status ? me.error : undefined} onToken={use} />;
+  return me.value ? <Shell place={place} caller={me.value} onLapse={me.reload} onLeave={() => use("")} /> : null;
+}
+
+function Shell({
+  place,
+  caller,
+  onLapse,
+  onLeave,
+}: {
+  place: Place;
+  caller: Caller;
+  onLapse(): void;
+  onLeave(): void;
+}) {
+  const [section = "sessions", tenant, session] = place.path;
+  const inbox = useListing("inbox");
+  const main = useRef<HTMLElement>(null);
+  const waits = inbox.value?.sessions.flatMap(({ waiting }) => waiting).length ?? 0;
+  const operator = isOperator(caller);
+  useEffect(() => void (inbox.error?.status === 401 && onLapse()), [inbox.error]);
+  useEffect(() => main.current?.focus({ preventScroll: true }), [section, session]);
+  useEffect(() => {
+    document.title = `${waits ? `(${waits}) ` : ""}${session ?? Object(SECTIONS)[section] ?? "Not found"} · Perdure`;
+  }, [waits, section, session]);
+
+  function page() {
+    if (section === "inbox") return <InboxPage inbox={inbox} />;
+    if (section === "usage") return <UsagePage query={place.query} operator={operator} />;
+    if (section !== "sessions")
+      return (
+        <Empty icon="search" title="There is no such page" page>
+          Choose one from the menu.
+        </Empty>
+      );
+    if (!tenant || !session) return <SessionsPage query={place.query} operator={operator} />;
+    return (
+      <SessionPage key={`${tenant}/${session}`} address={{ tenant, session }} query={place.query} operator={operator} />
+    );
+  }
+
+  return (
+    <div class="shell">
+      <nav aria-label="Main">
+        <span class="brand">
+          <img src="console/icon.svg" alt="" /> Perdure
+        </span>
+        {(["sessions", "inbox", "usage"] as const).map((name) => (
+          <a key={name} href={href([name])} aria-current={name === section ? "page" : undefined}>
+            <Icon name={name} /> {SECTIONS[name]}
+            {name === "inbox" && waits > 0 && <span class="count">{waits}</span>}
+          </a>
+        ))}
+        <div class="account">
+          <span class="clipped">{caller.user ?? caller.tenant}</span>
+          <button type="button" class="quiet" aria-label="Switch between light and dark" onClick={switchTheme}>
+            <Icon name="theme" />
+          </button>
+          <button type="button" class="quiet" aria-label="Sign out" onClick={onLeave}>
+            <Icon name="leave" />
+          </button>
+        </div>
+      </nav>
+      <main ref={main} tabIndex={-1}>
+        {inbox.error?.status === 0 ? (
+          <p class="banner" role="status">
+            The server is away. Reconnecting… Nothing is lost: its sessions carry on when it is back.
+          </p>
+        ) : (
+          section === "inbox" && <Problem error={inbox.error} />
+        )}
+        {page()}
+      </main>
+    </div>
+  );
+}
+
+const root = document.documentElement;
+
+function switchTheme() {
+  const dark = root.style.colorScheme
+    ? root.style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.style.colorScheme = dark ? "light" : "dark";
+  localStorage.setItem("perdure-theme", root.style.colorScheme);
+}
+
+root.style.colorScheme = localStorage.getItem("perdure-theme") ?? "";
+render(<Console />, document.body);

@@ -1,0 +1,26 @@
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { Icon } from "./icon.tsx";
+
+/** The browser's own, which holds the focus, closes on Escape and gives the focus back. */
+export function Dialog(props: { title: string; drawer?: boolean; onClose(): void; children: ComponentChildren }) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  return (
+    <dialog
+      ref={dialog}
+      class={props.drawer ? "drawer" : undefined}
+      aria-label={props.title}
+      onClose={props.onClose}
+      {...{ closedby: "any" }}
+    >
+      <header>
+        <h2>{props.title}</h2>
+        <button type="button" class="quiet" aria-label="Close" onClick={() => dialog.current?.close()}>
+          <Icon name="close" />
+        </button>
+      </header>
+      {props.children}
+    </dialog>
+  );
+}

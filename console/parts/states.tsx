@@ -1,0 +1,37 @@
+import type { ComponentChildren } from "preact";
+import type { Status } from "../../src/core/result.ts";
+import { Icon, type IconName } from "./icon.tsx";
+
+/** With `page`, it is all that the page holds. */
+export function Empty(props: { icon: IconName; title: string; page?: boolean; children: ComponentChildren }) {
+  const Heading = props.page ? "h1" : "h2";
+  return (
+    <div class="empty">
+      <Icon name={props.icon} />
+      <Heading>{props.title}</Heading>
+      <p>{props.children}</p>
+    </div>
+  );
+}
+
+export const Problem = ({ error }: { error?: { message: string } }) =>
+  error ? (
+    <p class="problem" role="alert">
+      <Icon name="alert" /> {error.message}
+    </p>
+  ) : null;
+
+/** For what keeps loading. That the server is away is said once, above every page. */
+export const LoadProblem = ({ error }: { error?: Error & { status?: number } }) =>
+  error?.status === 0 ? null : <Problem error={error} />;
+
+export const Loading = () => (
+  <p class="loading" role="status">
+    Loading…
+  </p>
+);
+
+export function StateBadge({ status: { state, error } }: { status: Status }) {
+  const shown = error && state !== "running" ? "failed" : state;
+  return <span class={`badge ${shown}`}>{shown}</span>;
+}

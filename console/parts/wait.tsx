@@ -1,0 +1,207 @@
+// Something that waits for a person, answered in place.
+
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import type { Waiting } from "../../src/core/events.ts";
+import { type Address, postTo } from "../api.ts";
+import { visible } from "../format.ts";
+import { useAction } from "../loading.ts";
+import { Code, Fields, isDiff } from "./code.tsx";
+import { Problem } from "./states.tsx";
+
+const KINDS = {
+  approval: { label: "Approval", Form: Approval },
+  "unknown-outcome": { label: "Unknown outcome", Form: Resolution },
+  question: { label: "Question", Form: Question },
+};
+
+interface FormProps {
+  wait: Waiting;
+  answer(route: "approvals" | "resolutions" | "answers", body: object): void;
+}
+
+export const isForPerson = ({ kind }: Waiting) => kind in KINDS;
+
+export function WaitCard(props: { address: Address; wait: Waiting; onAnswered(): void; children?: ComponentChildren }) {
+  const { address, wait, onAnswered, children } = props;
+  const { busy, error, run } = useAction();
+  const { label, Form } = KINDS[wait.kind as keyof typeof KINDS];
+  const answer: FormProps["answer"] = (route, body) =>
+    run(async () => {
+      const { duplicate } = Object(await postTo(address, [route, wait.id], body));
+      if (duplicate) throw new Error("Someone else answered first, and their answer stands.");
+      onAnswered();
+    });
+  return (
+    <article class="wait card" aria-label={`${label} in ${address.session}`}>
+      <header>
+        <span class="badge waiting">{label}</span>
+        {children}
+      </header>
+      <fieldset disabled={busy}>
+        <Form wait={wait} answer={answer} />
+      </fieldset>
+      <Problem error={error} />
+    </article>
+  );
+}
+
+function Subject({ wait: { input, reason, preview } }: { wait: Waiting }) {
+  return (
+    <>
+      {reason && <p class="muted">{visible(reason)}</p>}
+      <Fields value={input} whole />
+      {preview && <Code text={preview} diff={isDiff(preview)} whole />}
+    </>
+  );
+}
+
+function Approval({ wait, answer }: FormProps) {
+  const [reason, setReason] = useState("");
+  const approve = (scope: string) => () => answer("approvals", { decision: "approve", scope });
+  return (
+    <>
+      <h2>
+        Run <code>{wait.tool}</code>?
+      </h2>
+      <Subject wait={wait} />
+      <div class="actions">
+        <button type="button" class="primary" onClick={approve("once")}>
+          Approve
+        </button>
+        <button type="button" onClick={() => answer("approvals", { decision: "deny", reason: reason || undefined })}>
+          Deny
+        </button>
+        <input
+          aria-label="Reason for denying"
+          placeholder="If you deny it, tell the agent why"
+          value={reason}
+          onInput={({ currentTarget }) => setReason(currentTarget.value)}
+        />
+      </div>
+      {wait.rules && (
+        <button type="button" class="quiet rule" onClick={approve("session")}>
+          Allow <code>{visible(wait.rules.join(", "))}</code> for this session
+        </button>
+      )}
+    </>
+  );
+}
+
+function Resolution({ wait, answer }: FormProps) {
+  const [output, setOutput] = useState("");
+  const settle = (outcome: string) => () =>
+    answer("resolutions", { outcome, output: (outcome !== "retry" && output) || undefined });
+  return (
+    <>
+      <h2>
+        Did <code>{wait.tool}</code> happen?
+      </h2>
+      <Subject wait={wait} />
+      <div class="actions">
+        <button type="button" onClick={settle("done")}>
+          It happened
+        </button>
+        <button type="button" onClick={settle("retry")}>
+          Run it again
+        </button>
+        <button type="button" onClick={settle("failed")}>
+          It failed
+        </button>
+        <input
+          aria-label="What came of it"
+          placeholder="What came of it, if you know"
+          value={output}
+          onInput={({ currentTarget }) => setOutput(currentTarget.value)}
+        />
+      </div>
+    </>
+  );
+}
+
+interface Property {
+  type?: string;
+  title?: string;
+  enum?: unknown[];
+}
+
+function Question({ wait, answer }: FormProps) {
+  const { question, form } = Object(wait.input);
+  const choices: unknown[] = [Array.isArray(form) ? form : (form?.choices ?? [])].flat();
+  const properties = Object.entries<Property>(Object(form?.properties));
+  function submit(event: SubmitEvent & { currentTarget: HTMLFormElement }) {
+    event.preventDefault();
+    const data = new FormData(event.currentTarget);
+    const filled = properties.map(([name, property]) => [name, typed(data.get(name), Object(property))]);
+    answer("answers", { value: filled.length ? Object.fromEntries(filled) : data.get("answer") });
+  }
+  return (
+    <form onSubmit={submit}>
+      <h2 class="verbatim">{String(question)}</h2>
+      {choices.length > 0 && (
+        <div class="actions">
+          {choices.map((value) => (
+            <button type="button" onClick={() => answer("answers", { value })}>
+              {String(value)}
+            </button>
+          ))}
+        </div>
+      )}
+      {properties.map(([name, property]) => (
+        <Field key={name} name={name} property={Object(property)} required={[form.required].flat().includes(name)} />
+      ))}
+      <div class="actions">
+        {!properties.length && <input name="answer" aria-label="Your answer" placeholder="Your answer" required />}
+        <button type="submit" class="primary">
+          Answer
+        </button>
+        <button type="button" onClick={() => answer("approvals", { decision: "deny" })}>
+          Decline
+        </button>
+      </div>
+    </form>
+  );
+}
+
+function Field({ name, property, required }: { name: string; property: Property; required: boolean }) {
+  const { type, title = name, enum: options } = property;
+  if (type === "boolean")
+    return (
+      <label class="tick">
+        <input type="checkbox" name={name} /> {String(title)}
+      </label>
+    );
+  if (!Array.isArray(options)) {
+    const kind = type === "number" || type === "integer" ? "number" : "text";
+    return (
+      <label>
+        {String(title)}
+        <input
+          name={name}
+          type={kind}
+          step="any"
+          required={required}
+          placeholder={type === "array" ? "Separated by commas" : undefined}
+        />
+      </label>
+    );
+  }
+  return (
+    <label>
+      {String(title)}
+      <select name={name} required={required}>
+        <option />
+        {options.map((option) => (
+          <option>{String(option)}</option>
+        ))}
+      </select>
+    </label>
+  );
+}
+
+function typed(given: FormDataEntryValue | null, { type }: Property): unknown {
+  if (type === "boolean") return given !== null;
+  if (!given) return undefined;
+  if (type === "array") return String(given).split(/\s*,\s*/);
+  return type === "number" || type === "integer" ? Number(given) : given;
+}

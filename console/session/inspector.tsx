@@ -1,0 +1,172 @@
+// One step: what the model saw, and the ways to try it differently.
+
+import { useState } from "preact/hooks";
+import type { Head } from "../../src/server/console/mount.ts";
+import type { InspectedRequest } from "../../src/server/console/request.ts";
+import { get, postTo } from "../api.ts";
+import { counted, dollars, grouped, percent } from "../format.ts";
+import { useAction, useLoaded } from "../loading.ts";
+import { Code, Picture } from "../parts/code.tsx";
+import { Dialog } from "../parts/dialog.tsx";
+import { Icon } from "../parts/icon.tsx";
+import { Loading, Problem } from "../parts/states.tsx";
+import { refine, sessionHref } from "../place.ts";
+import { Replay } from "./replay.tsx";
+
+/** How many blocks of a prompt are drawn at first, from its end. */
+const SHOWN = 200;
+
+export function Inspector({ head, seq, operator }: { head: Head; seq: string; operator: boolean }) {
+  const path = ["console", "sessions", head.session, "request"];
+  const { value, error } = useLoaded(
+    (signal) => get<InspectedRequest>(path, { query: { seq }, signal }, head.tenant),
+    seq,
+    0,
+  );
+  const [view, setView] = useState("Prompt");
+  const step = value?.usage && value.step;
+  const views = [
+    "Prompt",
+    "Exact body",
+    ...(step && !head.parent ? ["Fork"] : []),
+    ...(step && operator ? ["Replay"] : []),
+  ];
+  return (
+    <Dialog
+      drawer
+      title={value?.step ? `Step ${value.step}` : "Model request"}
+      onClose={() => refine({ request: undefined })}
+    >
+      <Problem error={error} />
+      {!value && !error && <Loading />}
+      {value && (
+        <>
+          <Figures request={value} />
+          <div class="tabs">
+            {views.map((name) => (
+              <button key={name} type="button" aria-pressed={name === view} onClick={() => setView(name)}>
+                {name}
+              </button>
+            ))}
+          </div>
+          {view === "Prompt" && <Prompt request={value} />}
+          {view === "Exact body" && <Code text={value.body} />}
+          {view === "Fork" && step && <Fork head={head} step={step} />}
+          {view === "Replay" && step && <Replay head={head} step={step} request={value} />}
+        </>
+      )}
+    </Dialog>
+  );
+}
+
+function Figures({ request: { model, usage, analysis } }: { request: InspectedRequest }) {
+  const breaks = analysis.breaks.filter(({ request }) => request === analysis.request);
+  const share = usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0;
+  return (
+    <>
+      <dl class="figures">
+        <div>
+          <dt>Model</dt>
+          <dd>{model}</dd>
+        </div>
+        <div>
+          <dt>Input tokens</dt>
+          <dd>
+            {!analysis.counted && "about "}
+            {grouped(analysis.tokens)}
+          </dd>
+        </div>
+        <div>
+          <dt>Cached</dt>
+          <dd>{usage ? percent(share) : "–"}</dd>
+        </div>
+        <div>
+          <dt>Output tokens</dt>
+          <dd>{usage ? grouped(usage.outputTokens) : "–"}</dd>
+        </div>
+        <div>
+          <dt>Cost</dt>
+          <dd>{dollars(usage?.cost)}</dd>
+        </div>
+      </dl>
+      {breaks.map(({ reason, uncachedTokens }) => (
+        <p key={reason} class="notice">
+          <Icon name="alert" />
+          <span>
+            <strong>The cache broke here.</strong> {reason}.
+            {uncachedTokens !== undefined && ` ${counted(uncachedTokens, "token")} had to be read afresh.`}
+          </span>
+        </p>
+      ))}
+      {!breaks.length && (
+        <p class="muted">
+          {analysis.request > 1
+            ? "The prefix held: this request extends the one before it."
+            : "This is the session's first request."}
+        </p>
+      )}
+    </>
+  );
+}
+
+function Prompt({ request: { blocks, analysis } }: { request: InspectedRequest }) {
+  const [from, setFrom] = useState(Math.max(0, blocks.length - SHOWN));
+  return (
+    <>
+      <ul class="facts">
+        {analysis.parts.slice(0, 5).map(({ name, tokens }) => (
+          <li key={name}>
+            {name} {percent(tokens / analysis.tokens)}
+          </li>
+        ))}
+      </ul>
+      {from > 0 && (
+        <button type="button" class="more" onClick={() => setFrom(0)}>
+          Show the first {counted(from, "part")}
+        </button>
+      )}
+      <ol class="prompt">
+        {blocks.slice(from).map(({ label, text, image, cached }, index) => (
+          <li key={from + index} class={cached ? "cached" : "fresh"} style={{ "--cached": percent(cached) }}>
+            <details open={!label.startsWith("Tool ")}>
+              <summary>
+                <strong>{label}</strong>
+                <small>{cached === 1 ? "cached" : cached ? "partly cached" : "not cached"}</small>
+              </summary>
+              {image ? <Picture image={image} /> : <Code text={text} />}
+            </details>
+          </li>
+        ))}
+      </ol>
+      <small>The model's server counts cached tokens. Where they end is estimated from that count.</small>
+    </>
+  );
+}
+
+function Fork({ head, step }: { head: Head; step: number }) {
+  const { busy, error, run } = useAction();
+  function submit(event: SubmitEvent & { currentTarget: HTMLFormElement }) {
+    event.preventDefault();
+    const session = String(new FormData(event.currentTarget).get("name")).trim();
+    run(async () => {
+      await postTo(head, ["fork"], { name: session, step });
+      location.assign(sessionHref({ tenant: head.tenant, session }));
+    });
+  }
+  return (
+    <form class="stack" onSubmit={submit}>
+      <p class="muted">
+        Copies the session to the end of step {step}. The copy goes its own way with your next message, on the same
+        files.
+      </p>
+      <label>
+        Name of the copy
+        <input name="name" defaultValue={`${head.session}-from-${step}`} required />
+      </label>
+      <Problem error={error} />
+      <button type="submit" class="primary" disabled={busy}>
+        Fork from step {step}
+      </button>
+    </form>
+  );
+}

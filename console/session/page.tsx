@@ -1,0 +1,187 @@
+import type { ComponentChildren } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { Waiting } from "../../src/core/events.ts";
+import type { Head } from "../../src/server/console/mount.ts";
+import { type Address, get, postTo } from "../api.ts";
+import { compact, counted, dollars, percent } from "../format.ts";
+import { useAction, useLoaded } from "../loading.ts";
+import { Composer } from "../parts/composer.tsx";
+import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
+import { isForPerson, WaitCard } from "../parts/wait.tsx";
+import { href, type Query, refine, sessionHref } from "../place.ts";
+import { Conversation } from "./conversation.tsx";
+import { Inspector } from "./inspector.tsx";
+import { useLog } from "./log.ts";
+import { Timeline } from "./timeline.tsx";
+
+interface Props {
+  address: Address;
+  query: Query;
+  operator: boolean;
+}
+
+export function SessionPage(props: Props) {
+  const { tenant, session } = props.address;
+  const { value, error, reload } = useLoaded(
+    (signal) => get<Head>(["console", "sessions", session], { signal }, tenant),
+    "",
+  );
+  if (error?.status === 404 || (error?.status && !value)) {
+    const cause = error.status === 404 ? `${session} may have been renamed or deleted.` : error.message;
+    return (
+      <Empty icon="alert" title="This session cannot be shown" page>
+        {cause} <a href={href(["sessions"])}>See all sessions</a>
+      </Empty>
+    );
+  }
+  return value ? <OpenSession {...props} head={value} error={error} reload={reload} /> : <Loading />;
+}
+
+function OpenSession({
+  address,
+  query,
+  operator,
+  head,
+  error,
+  reload,
+}: Props & { head: Head; error?: Error; reload(): void }) {
+  const [first] = useState(head);
+  const { events, spans, streaming, earlier } = useLog(address, first, reload);
+  const paging = useAction();
+  const view = query.view === "timeline" ? "timeline" : "conversation";
+  const more = earlier && (
+    <button type="button" class="more" disabled={paging.busy} onClick={() => paging.run(earlier)}>
+      Show earlier
+    </button>
+  );
+  const hint = head.state === "idle" ? "Send a message" : "Steer: the agent reads this at its next step";
+  return (
+    <div class="session" data-view={view}>
+      <Heading head={head} reload={reload} />
+      <div class="tabs">
+        <button type="button" aria-pressed={view === "conversation"} onClick={() => refine({ view: undefined })}>
+          Conversation
+        </button>
+        <button type="button" aria-pressed={view === "timeline"} onClick={() => refine({ view: "timeline" })}>
+          Timeline
+        </button>
+      </div>
+      <div class="pane talk">
+        <Scroller label="Conversation">
+          {more}
+          <Problem error={paging.error} />
+          {events ? (
+            <Conversation
+              address={address}
+              events={events}
+              spans={spans}
+              streaming={streaming}
+              running={head.state === "running"}
+            />
+          ) : (
+            <Loading />
+          )}
+          {head.waiting.map((wait) =>
+            isForPerson(wait) && !head.parent ? (
+              <WaitCard key={wait.id} address={address} wait={wait} onAnswered={reload} />
+            ) : (
+              <p key={wait.id} class="aside">
+                {describe(wait)}
+              </p>
+            ),
+          )}
+          <LoadProblem error={error} />
+        </Scroller>
+        {!head.parent && (
+          <Composer
+            placeholder={hint}
+            onSend={(text, key) => postTo(address, ["messages"], { text }, key).then(reload)}
+          />
+        )}
+      </div>
+      <div class="pane times">
+        <Scroller label="Timeline">
+          {more}
+          {events && <Timeline address={address} spans={spans} />}
+        </Scroller>
+      </div>
+      {query.request && <Inspector key={query.request} head={head} seq={query.request} operator={operator} />}
+    </div>
+  );
+}
+
+function describe({ kind, name, until }: Waiting): string {
+  const end = until ? ` until ${new Date(until).toLocaleString()}` : "";
+  return kind === "timer" ? `Asleep${end}` : `Waiting for the ${kind.replace("-", " ")} ${name ?? ""}${end}`;
+}
+
+function Heading({ head, reload }: { head: Head; reload(): void }) {
+  const { session, tenant, parent, title, state, agent, version, model, steps, usage } = head;
+  const { busy, error, run } = useAction();
+  const action = (route: string, label: string) => (
+    <button type="button" disabled={busy} onClick={() => run(() => postTo(head, [route]).then(reload))}>
+      {label}
+    </button>
+  );
+  return (
+    <header>
+      <div>
+        <h1 class="clipped">{title ?? session}</h1>
+        <StateBadge status={head} />
+        {!parent && state === "suspended" && head.error && action("resume", "Try again")}
+        {!parent && state !== "idle" && action("interrupt", "Interrupt")}
+      </div>
+      <ul class="facts">
+        <li>
+          {tenant} / {session}
+        </li>
+        {parent && (
+          <li>
+            child of <a href={sessionHref({ tenant, session: parent })}>{parent}</a>
+          </li>
+        )}
+        <li>
+          {agent} {version}
+        </li>
+        {model && <li class="wide">{model}</li>}
+        <li>{counted(steps, "step")}</li>
+        {usage.inputTokens > 0 && (
+          <li class="wide">
+            {compact(usage.inputTokens + usage.outputTokens)} tokens, {percent(usage.cachedTokens / usage.inputTokens)}{" "}
+            cached
+          </li>
+        )}
+        {usage.cost !== undefined && <li>{dollars(usage.cost)}</li>}
+      </ul>
+      <Problem error={error} />
+    </header>
+  );
+}
+
+/** Stays at the end as things arrive, unless the person has scrolled up or opened something to read it. */
+function Scroller({ label, children }: { label: string; children: ComponentChildren }) {
+  const content = useRef<HTMLDivElement>(null);
+  const pinned = useRef(true);
+  useEffect(() => {
+    const box = content.current?.parentElement;
+    if (!box || !content.current) return;
+    let top = 0;
+    const observer = new ResizeObserver(() => pinned.current && box.scrollTo(0, box.scrollHeight));
+    observer.observe(content.current);
+    box.addEventListener("scroll", () => {
+      const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+      pinned.current = atEnd || (pinned.current && box.scrollTop >= top);
+      top = box.scrollTop;
+    });
+    box.addEventListener("click", ({ target }) => {
+      if ((target as Element).closest("summary, .more")) pinned.current = false;
+    });
+    return () => observer.disconnect();
+  }, []);
+  // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard can scroll only what it can focus
+  return (
+    <section class="scroller" aria-label={label} tabIndex={0}>
+      <div ref={content}>{children}</div>
+    </section>
+  );
+}

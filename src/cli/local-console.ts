@@ -1,0 +1,36 @@
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import type { ServerOptions } from "../server/server.ts";
+import { perdureHome } from "../settings/load.ts";
+import { openBrowser } from "./mcp-servers.ts";
+import { inform, print, printJson } from "./output.ts";
+
+/** Serves the console on a free port of this machine, with a token of its own, until it is told to stop. */
+export async function showConsole(flags: { open?: boolean; json?: boolean }, options: ServerOptions): Promise<void> {
+  const { createServer } = await import("../server/server.ts");
+  const token = randomBytes(32).toString("base64url");
+  const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
+  const server = await createServer({ ...options, token });
+  try {
+    const url = await server.listen();
+    const link = `${url}/#token=${token}`;
+    await (flags.json ? printJson({ type: "listening", url, token }) : print(`Console: ${link}`));
+    inform("Press Ctrl+C to close it.");
+    if (flags.open) openPrivately(link);
+    await stopped;
+  } finally {
+    await server.close();
+  }
+}
+
+/** Any user of a machine can read a program's arguments, so the browser gets a private file that leads to the link. */
+function openPrivately(link: string): void {
+  const file = join(perdureHome(), `console-${process.pid}.html`);
+  mkdirSync(perdureHome(), { recursive: true, mode: 0o700 });
+  writeFileSync(file, `<meta http-equiv="refresh" content="0;url=${link}">`, { mode: 0o600 });
+  process.on("exit", () => rmSync(file, { force: true }));
+  openBrowser(pathToFileURL(file).href);
+}

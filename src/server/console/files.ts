@@ -1,0 +1,54 @@
+import { readFile } from "node:fs/promises";
+
+/** This file is two folders deep in the package once it is built. From the source, it is three. */
+const FOLDER = new URL(import.meta.url.endsWith(".ts") ? "../../../dist/console/" : "../console/", import.meta.url);
+
+/** With trusted types and no policy to make them, the browser itself refuses to turn any text into markup. */
+const PAGE_POLICY = [
+  "default-src 'none'",
+  "script-src 'self'",
+  "style-src 'self'",
+  "img-src 'self' data:",
+  "connect-src 'self'",
+  "frame-src 'self'",
+  "base-uri 'none'",
+  "form-action 'none'",
+  "frame-ancestors 'none'",
+  "require-trusted-types-for 'script'",
+  "trusted-types 'none'",
+];
+
+/** An MCP App's own scripts run, but with an origin of their own, and can load nothing. */
+const FRAME_POLICY = [
+  "sandbox allow-scripts",
+  "default-src 'none'",
+  "script-src 'unsafe-inline'",
+  "style-src 'unsafe-inline'",
+  "img-src data: blob:",
+  "font-src data:",
+  "media-src data: blob:",
+  "base-uri 'none'",
+  "form-action 'none'",
+  "frame-ancestors 'self'",
+];
+
+const FILES = new Map([
+  ["/", { name: "index.html", type: "text/html", policy: PAGE_POLICY }],
+  ["/console/main.js", { name: "main.js", type: "text/javascript", policy: PAGE_POLICY }],
+  ["/console/main.css", { name: "main.css", type: "text/css", policy: PAGE_POLICY }],
+  ["/console/icon.svg", { name: "icon.svg", type: "image/svg+xml", policy: PAGE_POLICY }],
+  ["/console/frame.html", { name: "frame.html", type: "text/html", policy: FRAME_POLICY }],
+]);
+
+/** The console's files hold no data, so they need no token. */
+export async function consoleFile(path: string): Promise<Response | undefined> {
+  const file = FILES.get(path);
+  if (!file) return undefined;
+  const headers = {
+    "content-type": `${file.type}; charset=utf-8`,
+    "content-security-policy": file.policy.join("; "),
+    "referrer-policy": "no-referrer",
+    "x-dns-prefetch-control": "off",
+  };
+  return new Response(await readFile(new URL(file.name, FOLDER)), { headers });
+}

@@ -1,0 +1,130 @@
+// The console's files, and the routes that only it needs. For all else it uses the same API as any client.
+
+import { z } from "zod";
+import { PerdureError } from "../../core/errors.ts";
+import { logOf, replay } from "../../observe/replay.ts";
+import { DIMENSIONS, usage } from "../../observe/usage.ts";
+import { reachable } from "../../runtime/agents.ts";
+import { Log } from "../../runtime/log.ts";
+import { statusOf } from "../../runtime/report.ts";
+import { type Caller, isOperator } from "../caller.ts";
+import { type Mount, route, type Services } from "../route.ts";
+import { consoleFile } from "./files.ts";
+import { Inbox, type Listed, listSessions } from "./lists.ts";
+import { inspectRequest } from "./request.ts";
+
+/** A session's status, and the length that its log had then, so that a page can read from the end. */
+export type Head = Listed & { seq: number; parent?: string };
+
+const Word = z.string().max(4096).optional();
+
+/** The operator sees every tenant, or the one asked for. Anyone else sees their own. */
+const tenantFor = (caller: Caller, asked?: string) => (isOperator(caller) ? asked : caller.tenant);
+
+export const webConsole = (services: Services): Mount => ({
+  files: consoleFile,
+  routes: [...overviewRoutes(services), ...sessionRoutes(services), replayRoute(services)],
+});
+
+function overviewRoutes({ runtime }: Services) {
+  const inbox = new Inbox(runtime);
+  return [
+    route({
+      method: "GET",
+      path: "/v1/console/sessions",
+      summary: "For the console: list sessions, with their tenants",
+      scope: "read",
+      query: z.strictObject({
+        state: z.enum(["idle", "running", "waiting", "suspended"]).optional(),
+        archived: z.stringbool().optional(),
+        search: Word,
+        agent: Word,
+        tenant: Word,
+        error: Word,
+        cursor: Word,
+      }),
+      handle: ({ caller, query }) => listSessions(runtime, { ...query, tenant: tenantFor(caller, query.tenant) }),
+    }),
+    route({
+      method: "GET",
+      path: "/v1/console/inbox",
+      summary: "For the console: list what waits for a person",
+      scope: "read",
+      query: z.strictObject({ cursor: Word }),
+      handle: ({ caller, query }) => inbox.page({ ...query, tenant: tenantFor(caller) }),
+    }),
+    route({
+      method: "GET",
+      path: "/v1/console/usage",
+      summary: "For the console: add up cost, tokens, calls and sandbox time",
+      scope: "read",
+      query: z.strictObject({
+        by: z.preprocess((list) => `${list}`.split(","), z.array(z.enum(DIMENSIONS))).optional(),
+        since: Word,
+        tenant: Word,
+        agent: Word,
+      }),
+      handle: ({ caller, query }) => usage(runtime, { ...query, tenant: tenantFor(caller, query.tenant) }),
+    }),
+  ];
+}
+
+function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
+  return [
+    route({
+      method: "GET",
+      path: "/v1/console/sessions/:name",
+      summary: "For the console: show a session's status, and where its log ends",
+      scope: "read",
+      async handle({ caller, params }): Promise<Head> {
+        const row = await sessions.row(caller, params.name);
+        const unread = (await store.inbox(row)).map(({ key }) => key);
+        const log = await new Log(store, row).load();
+        const status = await statusOf(log, unread, host.clock.now());
+        return { ...status, tenant: row.tenant, seq: log.state.seq, parent: log.state.parent?.session };
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/v1/console/sessions/:name/request",
+      summary: "For the console: show what the model saw at the request with this seq",
+      scope: "read",
+      query: z.strictObject({ seq: z.coerce.number().int().positive() }),
+      handle: async ({ caller, params, query }) =>
+        inspectRequest(await logOf(await sessions.open(caller, params.name)), query.seq),
+    }),
+  ];
+}
+
+function replayRoute({ runtime: { store, host }, sessions }: Services) {
+  return route({
+    method: "POST",
+    path: "/v1/console/sessions/:name/replay",
+    summary: "For the console: ask a session's steps again, running nothing, until the answers differ",
+    scope: "read",
+    body: z.strictObject({
+      from: z.int().positive().optional(),
+      tenant: Word,
+      model: Word,
+      instructions: z.string().optional(),
+      current: z.boolean().optional(),
+    }),
+    async handle({ caller, params, body: { tenant, model, current, ...options }, lasting }) {
+      const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
+      const row = await sessions.row(owner, params.name);
+      if (!isOperator(caller)) {
+        const reason = "A replay's requests count against no quota, so only the operator may make one.";
+        throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
+      }
+      // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
+      const { state } = await new Log(store, row).load();
+      const first = row.parent || (model && !current) ? undefined : await host.agents.of(row, state);
+      const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
+      const latest = first && current ? (host.agents.versions(first.name).at(-1) ?? first) : undefined;
+      const subject = { model: model ?? (latest ? undefined : agent?.model), agent: latest };
+      const done = new AbortController();
+      const session = await sessions.open(owner, params.name);
+      return replay(session, { ...options, ...subject, signal: lasting(done.signal) }).finally(() => done.abort());
+    },
+  });
+}

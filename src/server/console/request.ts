@@ -1,0 +1,81 @@
+// One model request, laid out for a person to read.
+
+import { analyseContext, type ContextAnalysis } from "../../context/analysis.ts";
+import type { Message, Prompt } from "../../context/prompt.ts";
+import { bytesOf, IMAGE_SIZE, sum } from "../../context/size.ts";
+import type { ImagePart, Part } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import type { Event } from "../../core/events.ts";
+import type { Usage } from "../../core/usage.ts";
+import { requestBody } from "../../models/index.ts";
+import { PROVIDERS } from "../../models/providers.ts";
+import { timeline } from "../../observe/timeline.ts";
+import { pastPrompt } from "../../runtime/history.ts";
+
+interface Block {
+  label: string;
+  text: string;
+  image?: ImagePart;
+}
+
+export interface InspectedRequest {
+  model: string;
+  step?: number;
+  usage?: Usage;
+  analysis: ContextAnalysis;
+  /** In the order of the prefix. `cached` is from 0 to 1: servers count cached tokens, and do not say where they end. */
+  blocks: (Block & { cached: number })[];
+  /** The exact bytes that were sent, or for a model with no wire, the prompt that it was handed. */
+  body: string;
+}
+
+/** `seq` is that of the request's event. */
+export async function inspectRequest(events: Event[], seq: number): Promise<InspectedRequest> {
+  const span = timeline(events).find((span) => span.seq === seq);
+  if (span?.kind !== "model") {
+    throw new PerdureError("not-found", `Event ${seq} is not a model request. Choose one from the timeline.`);
+  }
+  const { request, step, usage } = span;
+  const { model, prompt } = pastPrompt(events, request);
+  if (typeof prompt.setup !== "object") {
+    throw new PerdureError("erased", "The instructions and tools of this request were erased, so it cannot be shown.");
+  }
+  const hasWire = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
+  const body = hasWire ? await requestBody(model, prompt) : JSON.stringify(prompt);
+  const blocks = markCached(blocksOf(prompt), usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0);
+  return { model, step, usage, analysis: analyseContext(events, request), blocks, body };
+}
+
+function blocksOf({ setup, messages }: Prompt): Block[] {
+  const tools = setup.tools.map(({ name, description, input }) => ({
+    label: `Tool ${name}`,
+    text: `${description}\n${JSON.stringify(input)}`,
+  }));
+  const instructions = setup.instructions ? [{ label: "Instructions", text: setup.instructions }] : [];
+  return [...tools, ...instructions, ...messages.flatMap(blocksOfMessage)];
+}
+
+function blocksOfMessage(message: Message): Block[] {
+  const of = (label: string, parts: readonly Part[]) =>
+    parts.map((part): Block => {
+      if (part.type === "text") return { label, text: part.text };
+      if (part.type === "reasoning") return { label: "Reasoning", text: part.text };
+      if (part.type === "image") return { label, text: "", image: part };
+      return { label: "The provider's own item", text: JSON.stringify(part) };
+    });
+  if (message.role === "user") return of("User", message.parts);
+  if (message.role === "results")
+    return message.results.flatMap(({ error, parts }) => of(error ? "Error" : "Result", parts));
+  const calls = message.calls.map(({ name, input }) => ({ label: `Call to ${name}`, text: JSON.stringify(input) }));
+  return [...of("Assistant", message.parts), ...calls];
+}
+
+function markCached(blocks: Block[], share: number) {
+  const sizeOf = ({ text, image }: Block) => (image ? IMAGE_SIZE : bytesOf(text) || 1);
+  let left = Math.round(share * sum(blocks, sizeOf));
+  return blocks.map((block) => {
+    const taken = Math.min(left, sizeOf(block));
+    left -= taken;
+    return { ...block, cached: taken / sizeOf(block) };
+  });
+}
