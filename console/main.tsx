@@ -1,6 +1,6 @@
 import { render } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type Caller, isOperator } from "../src/server/caller.ts";
+import type { Viewer } from "../src/server/console/mount.ts";
 import { get, token } from "./api.ts";
 import { useListing, useLoaded } from "./loading.ts";
 import { InboxPage } from "./pages/inbox.tsx";
@@ -17,24 +17,24 @@ const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as con
 function Console() {
   const place = usePlace();
   const [, signedIn] = useState({});
-  const me = useLoaded((signal) => get<Caller>(["me"], { signal }), token.get(), 0);
+  const me = useLoaded((signal) => get<Viewer>(["console", "viewer"], { signal }), token.get(), 0);
   function use(given: string) {
     token.set(given);
     signedIn({});
     me.reload();
   }
   if (me.error) return <SignIn error={token.get() || !me.error.status ? me.error : undefined} onToken={use} />;
-  return me.value ? <Shell place={place} caller={me.value} onLapse={me.reload} onLeave={() => use("")} /> : null;
+  return me.value ? <Shell place={place} viewer={me.value} onLapse={me.reload} onLeave={() => use("")} /> : null;
 }
 
 function Shell({
   place,
-  caller,
+  viewer,
   onLapse,
   onLeave,
 }: {
   place: Place;
-  caller: Caller;
+  viewer: Viewer;
   onLapse(): void;
   onLeave(): void;
 }) {
@@ -42,7 +42,7 @@ function Shell({
   const inbox = useListing("inbox");
   const main = useRef<HTMLElement>(null);
   const waits = inbox.value?.sessions.flatMap(({ waiting }) => waiting).length ?? 0;
-  const operator = isOperator(caller);
+  const { operator } = viewer;
   useEffect(() => void (inbox.error?.status === 401 && onLapse()), [inbox.error]);
   useEffect(() => main.current?.focus({ preventScroll: true }), [section, session]);
   useEffect(() => {
@@ -77,7 +77,7 @@ function Shell({
           </a>
         ))}
         <div class="account">
-          <span class="clipped">{caller.user ?? caller.tenant}</span>
+          <span class="clipped">{viewer.name}</span>
           <button type="button" class="quiet" aria-label="Switch between light and dark" onClick={switchTheme}>
             <Icon name="theme" />
           </button>

@@ -178,8 +178,8 @@ function Scroller({ label, children }: { label: string; children: ComponentChild
     });
     return () => observer.disconnect();
   }, []);
-  // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard can scroll only what it can focus
   return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard can scroll only what it can focus
     <section class="scroller" aria-label={label} tabIndex={0}>
       <div ref={content}>{children}</div>
     </section>

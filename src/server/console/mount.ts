@@ -16,6 +16,11 @@ import { inspectRequest } from "./request.ts";
 /** A session's status, and the length that its log had then, so that a page can read from the end. */
 export type Head = Listed & { seq: number; parent?: string };
 
+export interface Viewer {
+  name: string;
+  operator: boolean;
+}
+
 const Word = z.string().max(4096).optional();
 
 /** The operator sees every tenant, or the one asked for. Anyone else sees their own. */
@@ -29,6 +34,13 @@ export const webConsole = (services: Services): Mount => ({
 function overviewRoutes({ runtime }: Services) {
   const inbox = new Inbox(runtime);
   return [
+    route({
+      method: "GET",
+      path: "/v1/console/viewer",
+      summary: "For the console: show who is looking",
+      scope: "read",
+      handle: ({ caller }): Viewer => ({ name: caller.user ?? caller.tenant, operator: isOperator(caller) }),
+    }),
     route({
       method: "GET",
       path: "/v1/console/sessions",
