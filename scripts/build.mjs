@@ -7,6 +7,7 @@ import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
+import { buildConsole, CONSOLE_LIBRARIES } from "./build-console.mjs";
 import { fewChunks } from "./few-chunks.mjs";
 
 // The terminal library is built in, with what it imports. So it loads as one file, and users are spared its claim to
@@ -53,7 +54,8 @@ await build({
   ]),
   plugins: [await fewChunks(GROUPS, options)],
 });
-writeFileSync("dist/LICENSES.txt", BUILT_IN.map(noticeOf).join("\n\n"));
+await buildConsole();
+writeFileSync("dist/LICENSES.txt", [...new Set([...BUILT_IN, ...CONSOLE_LIBRARIES])].map(noticeOf).join("\n\n"));
 // Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve.
 await build({
   entryPoints: globSync("src/**/*.entry.ts"),

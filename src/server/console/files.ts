@@ -47,7 +47,7 @@ export async function consoleFile(path: string): Promise<Response | undefined> {
   const headers = {
     "content-type": `${file.type}; charset=utf-8`,
     "content-security-policy": file.policy.join("; "),
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "x-dns-prefetch-control": "off",
   };
   return new Response(await readFile(new URL(file.name, FOLDER)), { headers });
