@@ -1,6 +1,6 @@
 import type { Problem } from "./errors.ts";
 
-/** What one turn may use, its children included. Time spent waiting counts against none. */
+/** What one turn may use, its children's tokens and cost included. Time spent waiting counts against none. */
 export interface Limits {
   steps?: number;
   tokens?: number;

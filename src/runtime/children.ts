@@ -9,7 +9,7 @@ import { NO_USAGE, tokensOf } from "../core/usage.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
-import { undoSubagent } from "./compensation.ts";
+import { NOTHING, undoSubagent } from "./compensation.ts";
 import { newSession } from "./creation.ts";
 import { childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
@@ -108,7 +108,8 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
   const data = { call: call.id, seen, usage, waiting: waiting.map(briefly), wakeAt };
   const report = draft("child.reported", data, waiting.length ? [json(waiting)] : undefined);
   if (state === "idle" && undoes && result.error) return [report, ...refuse(call, "error", result.error.message)];
-  if (state === "idle") return [report, draft("call.finished", { call: call.id, status: "ok" }, [json(result)])];
+  const outcome = undoes && result.output === NOTHING ? NOTHING : result;
+  if (state === "idle") return [report, draft("call.finished", { call: call.id, status: "ok" }, [json(outcome)])];
   const { failure, epoch } = child;
   if (failure?.epoch !== epoch) return [report];
   return [report, draft("run.failed", { code: failure.code, message: failure.message, retryable: failure.retryable })];

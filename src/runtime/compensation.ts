@@ -87,10 +87,12 @@ export const undoSubagent: Tool = workflow({
   async run(_, ctx) {
     const calls = await ctx.step("find", (step) => compensableCalls(step, ctx.tools), { recovery: "retry" });
     const faults: string[] = [];
+    const outcomes: unknown[] = [];
     for (const { id, name } of calls.toReversed()) {
-      await ctx.undo(id).catch((error) => faults.push(`${name}: ${messageOf(error)}`));
+      outcomes.push(await ctx.undo(id).catch((error) => faults.push(`${name}: ${messageOf(error)}`)));
     }
     if (faults.length) throw new Error(faults.join("\n"));
+    return outcomes.every((outcome) => outcome === NOTHING) ? NOTHING : undefined;
   },
 });
 

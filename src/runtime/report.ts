@@ -43,7 +43,9 @@ export async function resultOf(log: Log, now: number, since = Number.POSITIVE_IN
   const base = { session: log.row.name, text: "", waiting: await waitingOf(log), usage: { ...state.usage } };
   const error = currentFailure(state);
   if (error) return { ...base, status: "failed", error };
-  const stopped = state.last && state.last.seq > since && state.last.status !== "completed" && !state.turn;
+  // A message that is still to be answered is this run's business, and the turn that was stopped before it is not.
+  const goesOn = state.turn || state.pending.some(({ mode }) => mode !== "held");
+  const stopped = state.last && state.last.seq > since && state.last.status !== "completed" && !goesOn;
   if (!stopped && base.waiting.some(({ kind }) => kind !== "child")) return { ...base, status: "waiting" };
   if (!stopped && outlook(state, now).state !== "idle") {
     const message = "The runtime closed before the turn ended. Resume the session to carry on.";

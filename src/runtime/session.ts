@@ -114,8 +114,7 @@ export class Session<Output = unknown, Input = Words> {
 
   /** Queues a message durably. It joins unfinished work at the next safe point. False if its id was seen before. */
   async send(input: Input, options: SendOptions = {}): Promise<boolean> {
-    const entry = this.#entry(input, options);
-    return this.#host.store.post(postOf(await this.#row({ create: true }), entry, messageKey(options.id)));
+    return this.#post(this.#entry(input, options), messageKey(options.id));
   }
 
   /** Sends it this later, or again and again, each time as a turn of its own. Setting a name again replaces it. */
@@ -127,13 +126,13 @@ export class Session<Output = unknown, Input = Words> {
     return set(row, entry);
   }
 
-  /** Sends words to a session that exists, which its model reads at the next step. */
+  /** Sends words that the model reads at its next step. */
   async steer(words: Words, options: Omit<SendOptions, "queue"> = {}): Promise<boolean> {
     return this.#post(message(words, options), messageKey(options.id));
   }
 
   async interrupt({ by }: { by?: string } = {}): Promise<void> {
-    await this.#post(draft("interrupt.received", { by }));
+    await this.#host.store.post(postOf(await this.#row(), draft("interrupt.received", { by })));
   }
 
   /** Delivers what a `waitFor` waits for, or will. False if its id was seen before. */
@@ -193,7 +192,7 @@ export class Session<Output = unknown, Input = Words> {
   /** Records a small JSON value, which the session's tools and extensions can recall from its next step on. */
   async remember(namespace: string, value: unknown, { local }: { local?: boolean } = {}): Promise<void> {
     const entry = draft("record", { namespace, value: value ?? null, local: local ? "session" : undefined });
-    await this.#host.store.post(postOf(await this.#row({ create: true }), entry));
+    await this.#post(entry);
   }
 
   /** The model and the prompt of the nth request, from 1, rebuilt from the log. */
@@ -237,8 +236,9 @@ export class Session<Output = unknown, Input = Words> {
     return new Log(this.#host.store, await this.#row()).load();
   }
 
+  /** What is sent ahead of a session's first message is kept, if this handle knows which agent to make it for. */
   async #post(entry: Draft, key?: string): Promise<boolean> {
-    return this.#host.store.post(postOf(await this.#row(), entry, key));
+    return this.#host.store.post(postOf(await this.#row({ create: true }), entry, key));
   }
 
   #entry(input: Input, options: SendOptions): Draft {

@@ -217,3 +217,20 @@ test("types flow from schemas through steps, calls and children to the result", 
     )
     .exits(0);
 });
+
+test("a signal that comes before the session's first message is kept", async () => {
+  const { session } = await deployed((ctx) => ctx.waitFor("go"));
+  await session.signal("go", 7);
+  expect(await session.run({})).toMatchObject({ status: "completed", output: 7 });
+});
+
+test("a subagent that had nothing to take back is not said to be taken back", async () => {
+  const child = agent({ name: "child", model: scriptedModel(() => ({ text: "Hello." })) });
+  const delegate = workflow({ name: "delegate", run: (_, ctx) => ctx.spawn(child, "Greet.") });
+  const { session } = await deployed(async (ctx, log) => {
+    await booked(ctx, log, "hotel");
+    await ctx.call(delegate, {});
+    throw new Error("No cars.");
+  });
+  expect((await session.run({})).error?.message).toBe("No cars.\nTaken back: hotel.");
+});
