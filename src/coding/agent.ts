@@ -1,4 +1,5 @@
 import { codeMode } from "../compose/code-mode/index.ts";
+import { scheduleTool } from "../compose/schedule-tool.ts";
 import type { Permissions } from "../policy/permission.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -56,6 +57,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     planModeTool,
     undoTool(home),
     goalTool(bashTool(bench), () => coder),
+    ...(settings.scheduleTool && !own.tools?.includes(scheduleTool) ? [scheduleTool] : []),
     ...(own.tools ?? []),
   ];
 

@@ -107,6 +107,7 @@ export const SETTINGS = object({
   hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks }),
   mcpServers: mcpServers(false),
   codeMode: flag,
+  scheduleTool: flag,
   store: storeAddress,
 });
 
