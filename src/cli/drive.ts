@@ -52,7 +52,10 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
     progress.end();
     children.get(child)?.show(event);
   };
-  if (work === resume) for (const request of await openCalls(session)) progress.show(request);
+  for await (const { name, request } of work === resume ? openCalls(runtime, session) : []) {
+    if (name === session.name) progress.show(request);
+    else onChildEvent(request, name);
+  }
   const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
     (error) => suspension ?? failure(session, error),
   );
@@ -64,14 +67,20 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
   process.exitCode = EXIT[result.status];
 }
 
-/** The requests of the calls that an earlier process left open, which give their lines a title. */
-async function openCalls(session: Session): Promise<Iterable<Event>> {
+/** The requests of the calls that an earlier process left open, subagents' too, which give their lines a title. */
+async function* openCalls(runtime: Runtime, session: Session): AsyncGenerator<{ name: string; request: Event }> {
   const requests = new Map<string, Event>();
+  const children = new Map<string, string | undefined>();
   for await (const event of session.events()) {
     if (event.type === "call.requested") requests.set(callId(event.seq), event);
     if (event.type === "call.finished") requests.delete(event.data.call);
+    if (event.type === "wait.opened" && event.data.kind === "child") children.set(event.data.call, event.data.name);
   }
-  return requests.values();
+  for (const [id, request] of requests) {
+    yield { name: session.name, request };
+    const child = children.get(id);
+    if (child) yield* openCalls(runtime, runtime.attach(child));
+  }
 }
 
 /** A fault of the store is a result like any other. Wrong usage is not, and is thrown on. */
@@ -93,9 +102,10 @@ async function printAnswer({ status, text, output }: Result, streamed: string): 
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
   const lines = [paint("dim", `${session} · ${status} · ${describeUsage(usage)}`)];
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
-  if (status === "waiting") lines.push(...waiting.map((one) => describeWaiting(one, next)));
+  // A turn that was stopped can leave an unknown outcome, and nothing goes on until that is settled.
+  if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
   if (status === "failed") lines.push("To try again, run:", `  ${next("resume")}`);
-  if (status === "limit" || status === "interrupted") {
+  if ((status === "limit" || status === "interrupted") && !waiting.length) {
     // With no price, a limit on cost would end every later turn too.
     const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
     lines.push("To carry on, run:", `  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`);

@@ -1,5 +1,6 @@
 import { dataOf, type Part, textOf } from "../core/content.ts";
 import { callId, type Delta, type Event } from "../core/events.ts";
+import { undoSubagent } from "../runtime/compensation.ts";
 import { counted, describeInput } from "./format.ts";
 import { excerpt, inform, paint, printable } from "./output.ts";
 
@@ -11,6 +12,10 @@ const DIFF_LINES = 24;
 interface Call {
   name?: string;
   title: string;
+  /** It is part of how another call works, so it is shown only if it fails. */
+  quiet?: boolean;
+  /** Code made it, so a result that is not words is of no use to a reader. */
+  nested?: boolean;
   /** Output that has no line end yet. */
   partial: string;
   lines: number;
@@ -26,8 +31,8 @@ export class Progress {
   readonly #calls = new Map<string, Call>();
   /** Steps that bear their workflow's name are its own work, and are shown under its title. */
   readonly #owners = new Map<string, string>();
-  /** The call whose title stands above the latest lines. */
-  #current?: string;
+  /** The call whose title stands above the latest lines. A session and its subagents write to the same stream. */
+  static #current?: Call;
   #lineOpen = false;
   #thinking = false;
 
@@ -52,10 +57,12 @@ export class Progress {
       case "model.overflowed":
         return this.#line(paint("dim", "The prompt did not fit the model's window"));
       case "context.replaced":
+        if (event.data.cause === "cleared") return this.#line(paint("dim", "Trimming the prompt to fit the window"));
         return this.#line(paint("dim", `The context was ${event.data.cause}`));
       case "call.requested":
         return this.#request(event);
       case "call.started":
+        if (this.#calls.get(event.data.call)?.quiet) return;
         this.#under(event.data.call, event.data.checking && paint("yellow", "checking whether it happened"));
         return;
       case "call.reset":
@@ -75,8 +82,11 @@ export class Progress {
 
   #request({ seq, data: { kind, name, parent = "" }, content }: Event<"call.requested">): void {
     if (kind === "step" && this.#calls.get(parent)?.name === name) return void this.#owners.set(callId(seq), parent);
-    const title = `${paint("bold", excerpt(name))} ${describeInput(dataOf(content))}`.trimEnd();
-    this.#calls.set(callId(seq), { name, title, partial: "", lines: 0, shownAt: 0 });
+    // The undoing of a tool's call is named by that call's id.
+    const action = kind === "undo" ? `take back ${/^c\d+$/.test(name) ? "a call" : name}` : name;
+    const title = `${paint("bold", excerpt(action))} ${describeInput(dataOf(content))}`.trimEnd();
+    const quiet = kind === "spawn" || name === undoSubagent.name || (kind === "step" && this.#calls.get(parent)?.quiet);
+    this.#calls.set(callId(seq), { name, title, quiet, nested: parent !== "", partial: "", lines: 0, shownAt: 0 });
   }
 
   #delta(delta: Delta): void {
@@ -102,7 +112,7 @@ export class Progress {
     process.stderr.write(printable(text));
     this.streamed += text;
     this.#lineOpen = !text.endsWith("\n");
-    this.#current = undefined;
+    Progress.#current = undefined;
   }
 
   #output(id: string, text: string): void {
@@ -131,14 +141,15 @@ export class Progress {
     this.#showLatest(id, call);
     const lines = textOf(content).trim().split("\n");
     const diff = diffOf(content);
-    if (status !== "ok")
-      this.#under(id, paint("red", `${status}: ${excerpt((call.lines ? lines.at(-1) : lines[0]) ?? "", 200)}`));
-    else if (diff) for (const line of diff) this.#under(id, line);
-    else if (call.lines === 0)
-      this.#under(
-        id,
-        paint("dim", lines.length > 1 ? counted(lines.length, "line") : excerpt(lines[0] ?? "") || "done"),
-      );
+    const isData = call.nested && typeof dataOf(content) === "object";
+    if (status !== "ok") {
+      const cause = excerpt((call.lines ? lines.at(-1) : lines[0]) ?? "", 200);
+      this.#under(id, paint("red", cause ? `${status}: ${cause}` : status));
+    } else if (diff) for (const line of diff) this.#under(id, line);
+    else if (call.lines === 0 && !call.quiet && !isData) {
+      const summary = lines.length > 1 ? counted(lines.length, "line") : excerpt(lines[0] ?? "") || "done";
+      this.#under(id, paint("dim", summary));
+    }
     this.#calls.delete(id);
   }
 
@@ -150,15 +161,15 @@ export class Progress {
 
   /** Calls overlap, so a title is repeated whenever another's lines came between. */
   #under(given: string, line?: string): void {
-    const id = this.#owners.get(given) ?? given;
-    if (this.#current !== id) this.#line(`${paint("cyan", "›")} ${this.#label}${this.#call(id).title}`);
+    const call = this.#call(this.#owners.get(given) ?? given);
+    if (Progress.#current !== call) this.#line(`${paint("cyan", "›")} ${this.#label}${call.title}`);
     if (line) this.#line(`    ${line}`);
-    this.#current = id;
+    Progress.#current = call;
   }
 
   #line(line: string): void {
     this.end();
-    this.#current = undefined;
+    Progress.#current = undefined;
     inform(line);
   }
 }

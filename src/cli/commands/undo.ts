@@ -20,7 +20,7 @@ interface Flags extends LaunchFlags {
 }
 
 export default (command: Command) =>
-  withLaunchFlags(sessionCommand(command, "take back the last turn: its conversation and its files"), {
+  withLaunchFlags(sessionCommand(command, "Take back the last turn: its conversation and its files"), {
     hidden: true,
   })
     .addOption(new Option("--redo", "take back the last undo").conflicts(["compensate", "onlyCompensate"]))

@@ -14,10 +14,10 @@ import { each, existing } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 
 export default (command: Command) => {
-  command.description("build a workspace from a manifest, or collect its outputs");
+  command.description("Build a workspace from a manifest, or collect its outputs");
   command
     .command("build")
-    .description("fetch the sources, copy the mounts, and run the set-up command in the sandbox")
+    .description("Fetch the sources, copy the mounts, and run the set-up command in the sandbox")
     .argument("<manifest>", "the manifest's file", existing("file"))
     .argument("<folder>", "where to build: a folder that is new or empty")
     .option(
@@ -29,7 +29,7 @@ export default (command: Command) => {
     .action(build);
   command
     .command("outputs")
-    .description("copy the manifest's outputs out of a workspace")
+    .description("Copy the manifest's outputs out of a workspace")
     .argument("<manifest>", "the manifest's file", existing("file"))
     .argument("<workspace>", "the workspace that was built from it", existing("directory"))
     .argument("<folder>", "where to copy them: a folder that is new or empty")
