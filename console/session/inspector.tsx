@@ -17,12 +17,8 @@ import { Replay } from "./replay.tsx";
 const SHOWN = 200;
 
 export function Inspector({ head, seq, operator }: { head: Head; seq: string; operator: boolean }) {
-  const path = ["console", "sessions", head.session, "request"];
-  const { value, error } = useLoaded(
-    (signal) => get<InspectedRequest>(path, { query: { seq }, signal }, head.tenant),
-    seq,
-    0,
-  );
+  const path = ["console", "sessions", head.session, "requests", seq];
+  const { value, error } = useLoaded((signal) => get<InspectedRequest>(path, { signal }, head.tenant), seq, 0);
   const [view, setView] = useState("Prompt");
   const step = value?.usage && value.step;
   const views = [

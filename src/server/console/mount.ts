@@ -98,12 +98,11 @@ function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
     }),
     route({
       method: "GET",
-      path: "/v1/console/sessions/:name/request",
+      path: "/v1/console/sessions/:name/requests/:seq",
       summary: "For the console: show what the model saw at the request with this seq",
       scope: "read",
-      query: z.strictObject({ seq: z.coerce.number().int().positive() }),
-      handle: async ({ caller, params, query }) =>
-        inspectRequest(await logOf(await sessions.open(caller, params.name)), query.seq),
+      handle: async ({ caller, params }) =>
+        inspectRequest(await logOf(await sessions.open(caller, params.name)), Number(params.seq)),
     }),
   ];
 }
