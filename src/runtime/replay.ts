@@ -8,8 +8,11 @@ import type { Tool } from "../tools/tool.ts";
 import type { Computing, SpawnOptions } from "../tools/workflow.ts";
 import type { Run } from "./run.ts";
 
-/** How long code may await things of its own, while the log holds a call that it has not made again. */
-const PATIENCE_MS = 500;
+/**
+ * How long code may await things of its own, while the log holds a call that it has not made again. Code that has ended
+ * or asked for something else has `strayed`. Code that is only `silent` may just be slow, as when it loads a module.
+ */
+const PATIENCE_MS = { strayed: 500, silent: 5000 };
 
 export class Divergence extends PerdureError {
   constructor(call: Call, how: string) {
@@ -248,7 +251,8 @@ export class Replay {
       this.#whenQuiet = undefined;
       quiet.resolve();
     } else if (this.#unmatched && (quiet || this.#held.length || this.#open.size)) {
-      this.#patience = setTimeout(() => this.#fail(this.#mismatch()), PATIENCE_MS);
+      const patience = quiet || this.#held.length ? PATIENCE_MS.strayed : PATIENCE_MS.silent;
+      this.#patience = setTimeout(() => this.#fail(this.#mismatch()), patience);
     }
     this.#run.stir();
   }

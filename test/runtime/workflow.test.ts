@@ -1,10 +1,11 @@
+import { setTimeout as pause } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { undoTool } from "../../src/coding/history/undo.ts";
 import { undo } from "../../src/coding/index.ts";
 import { agent, tool, type WorkflowContext, workflow } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { eventsOf, movableClock, stage } from "../compose/stage.ts";
-import { PROJECT, test } from "../support/world.ts";
+import { PROJECT, test, until } from "../support/world.ts";
 
 type Code = (ctx: WorkflowContext, log: string[]) => Promise<unknown>;
 
@@ -233,4 +234,19 @@ test("a subagent that had nothing to take back is not said to be taken back", as
     throw new Error("No cars.");
   });
   expect((await session.run({})).error?.message).toBe("No cars.\nTaken back: hotel.");
+});
+
+test("a branch that is slow to make its call again is no divergence", async () => {
+  let delay = 0;
+  const { session, log } = await deployed(async (ctx, log) => {
+    await Promise.all([
+      ctx.waitFor("go"),
+      pause(delay).then(() => booked(ctx, log, "hotel")),
+      ctx.step("first", () => until(() => log.length)),
+    ]);
+  });
+  await session.run({});
+  delay = 800;
+  await session.signal("go");
+  expect([(await session.resume()).status, log]).toEqual(["completed", ["hotel"]]);
 });
