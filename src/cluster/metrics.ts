@@ -8,8 +8,10 @@ import type { Database } from "../store/postgres/database.ts";
 const DELAYS = [0.01, 0.05, 0.25, 1, 5, 30, 120, Number.POSITIVE_INFINITY];
 
 const CENSUS = `
-  SELECT count(*) FILTER (WHERE state = 'waiting') AS waiting, count(*) FILTER (WHERE wake_at <= $1 AND owner IS NULL) AS due
-  FROM perdure.sessions WHERE parent IS NULL AND (state = 'waiting' OR wake_at <= $1)`;
+  SELECT count(*) FILTER (WHERE state = 'waiting') AS waiting,
+         count(*) FILTER (WHERE wake_at <= $1 AND owners.id IS NULL) AS due
+  FROM perdure.sessions LEFT JOIN perdure.owners ON owners.id = owner AND expires_at > now()
+  WHERE parent IS NULL AND (state = 'waiting' OR wake_at <= $1)`;
 
 type Counter = `perdure_${"steps" | "lost_attempts" | "takeovers" | "retries"}_total`;
 

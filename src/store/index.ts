@@ -6,7 +6,9 @@ export async function openStore(location: string): Promise<Store> {
   const scheme = /^([a-z][a-z0-9+.-]+):\/\//i.exec(location)?.[1]?.toLowerCase();
   if (scheme === "postgres" || scheme === "postgresql") {
     const { openPostgresStore } = await import("./postgres/postgres-store.ts");
-    return openPostgresStore(location);
+    const place = process.env.PERDURE_OBJECTS;
+    const objects = place ? new (await import("./bucket.ts")).Bucket(place).blobs : undefined;
+    return openPostgresStore(location, { objects });
   }
   if (scheme || !location.trim()) {
     const cause = scheme ? `There is no store for ${scheme}:// URLs` : "The store's location is empty";

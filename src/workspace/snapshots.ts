@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { mkdirSync, realpathSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./capture.ts";
@@ -115,6 +116,11 @@ export class Snapshots {
     await vault.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
     await vault.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
     return id;
+  }
+
+  /** Deletes every snapshot of the workspace. */
+  discard(): Promise<void> {
+    return rm(this.#site.vault.directory, { recursive: true, force: true });
   }
 
   /** Another session, with other rules, may have stored files that are hidden from this one. */

@@ -1,12 +1,16 @@
 import type { Command } from "commander";
 import type { Logger } from "../../cluster/worker.ts";
+import type { MovingWorkspaces } from "../../cluster/workspaces.ts";
+import { PerdureError } from "../../core/errors.ts";
 import { asAgent, type Resolve } from "../../runtime/agents.ts";
 import type { Quotas } from "../../server/quotas.ts";
+import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { loadAgentModule } from "../agent-module.ts";
 import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
 import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "../launch.ts";
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
+import { startTelemetry } from "../sessions.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { storeLocation } from "../with-store.ts";
 
@@ -17,6 +21,7 @@ interface Flags extends StoreFlags {
   concurrency?: number;
   grace?: number;
   sweep: boolean;
+  moveWorkspaces?: boolean;
   port?: number;
   host: string;
   config?: string;
@@ -35,6 +40,7 @@ export default (command: Command) =>
     .option("--concurrency <n>", "how many sessions it runs at once (default: 100)", count)
     .option("--grace <duration>", "how long running calls get after SIGTERM (default: 25s)", duration)
     .option("--no-sweep", "leave it to other workers to find the sessions that are due")
+    .option("--move-workspaces", "give each coding session a copy of its workspace, saved to PERDURE_OBJECTS")
     .option("-p, --port <n>", "serve /healthz and /metrics on this port, or with 0 on any free one", upTo(65_535))
     .option("--host <address>", "the address for those", "127.0.0.1")
     .option("--config <module>", "the module of serve --config, for its credentials and extensions", existing("file"))
@@ -46,6 +52,7 @@ async function work(flags: Flags): Promise<void> {
   const { startWorker } = await import("../../cluster/worker.ts");
   const { tenancy } = await import("../../server/tenancy.ts");
   const { Quotas } = await import("../../server/quotas.ts");
+  const workspaces = flags.moveWorkspaces ? await movingWorkspaces() : undefined;
   const stopped = stopSignal();
   let quotas: Quotas | undefined;
   let refreshed = { at: 0, done: Promise.resolve() };
@@ -53,8 +60,8 @@ async function work(flags: Flags): Promise<void> {
   const worker = await startWorker({
     ...{ store, temporal, queue, concurrency, sweep, credentials, log },
     listen: port === undefined ? undefined : { port, host },
-    resolve: await resolverAmong(flags.agent ?? [], { store }),
-    extensions: [...tenancy, ...extensions],
+    resolve: await resolverAmong(flags.agent ?? [], { store }, workspaces),
+    extensions: [...tenancy, ...extensions, ...(workspaces ? [workspaces.extension] : [])],
     async perTenant(tenant, documents) {
       quotas ??= new Quotas(documents);
       if (Date.now() - refreshed.at > QUOTA_REFRESH_MS) refreshed = { at: Date.now(), done: quotas.refresh() };
@@ -62,17 +69,40 @@ async function work(flags: Flags): Promise<void> {
       return quotas.of(tenant).concurrency;
     },
   });
+  await startTelemetry(worker.runtime);
   await Promise.race([stopped, worker.closed]);
-  await worker.close({ grace });
+  await worker.close({ grace }).finally(() => workspaces?.close());
+}
+
+async function movingWorkspaces(): Promise<MovingWorkspaces> {
+  const place = process.env.PERDURE_OBJECTS;
+  if (!place) {
+    const remedy = "Set PERDURE_OBJECTS to s3://bucket/prefix, for every process on this store.";
+    throw new PerdureError("invalid-store", `--move-workspaces needs object storage. ${remedy}`);
+  }
+  const { Bucket } = await import("../../store/bucket.ts");
+  const { MovingWorkspaces } = await import("../../cluster/workspaces.ts");
+  const { confinementOf } = await import("../../coding/confinement.ts");
+  const { hiddenIn } = await import("../../coding/history/hidden.ts");
+  const home = perdureHome();
+  const denied = (workspace: string) => {
+    const { settings } = loadSettings({ workspace, home });
+    const { denyRead } = confinementOf({ workspace, home, settings, permissions: settings.permissions ?? {} }).policy;
+    return hiddenIn({ workspace, denyRead });
+  };
+  return new MovingWorkspaces({ bucket: new Bucket(place), home, hiddenIn: denied });
 }
 
 /** Builds an agent as its session remembers, but from the worker's own module if one has the name and version. */
-async function resolverAmong(paths: string[], host: Host): Promise<Resolve> {
+async function resolverAmong(paths: string[], host: Host, workspaces?: MovingWorkspaces): Promise<Resolve> {
   const modules = await Promise.all(paths.map(async (path) => ({ path, ...asAgent(await loadAgentModule(path)) })));
-  return async ({ name, agent, version, model, recall }) => {
+  return async (session) => {
+    const { name, agent, version, model, recall } = session;
     const fits = (module: { version?: string }) => module.version === version || (version ?? model) === undefined;
     const own = modules.findLast((module) => module.name === agent && fits(module));
     const launch = relaunch({ session: name, agent, model, launch: recall<Launch>(LAUNCH) }, { agent: own?.path });
+    // A module decides for itself where its tools work.
+    if (workspaces && launch.cwd && !launch.agent) launch.cwd = await workspaces.enter(session, launch.cwd);
     return (await launchAgent(launch, host)).agent;
   };
 }

@@ -1,0 +1,75 @@
+import { describe, expect } from "vitest";
+import { byVersion, rollBack, rollOut } from "../../src/cluster/versions.ts";
+import { agent } from "../../src/index.ts";
+import { test, type World } from "../support/world.ts";
+import { eventsOf, sender } from "./fleet.ts";
+
+const SHIP = 'await ctx.step("ship", () => appendFileSync("effects", "ship\\n"));';
+const CHARGE = 'await ctx.step("charge", () => appendFileSync("effects", "charge\\n"));';
+const WAIT = 'await ctx.waitFor("packed");';
+
+const shop = (world: World, version: string, code: string, name = "order") =>
+  world.module(
+    `import { appendFileSync } from "node:fs";
+     import { agent, workflow } from "perdure";
+     import { scriptedModel } from "perdure/testing";
+     export default agent({ name: "shop", version: "${version}",
+       model: scriptedModel(({ step }) => step ? { text: "${version}" } : { calls: [{ name: "order" }] }),
+       tools: [workflow({ name: "${name}", async run(_, ctx) { ${code} } })] });`,
+    `${version}.mjs`,
+  );
+
+test("new sessions follow the shares, a rollback restores the last, and old sessions keep their version", async () => {
+  const { documents } = (await sender(":memory:")).store;
+  const resolve = byVersion(documents, { agents: ["v1", "v2"].map((version) => agent({ name: "shop", version })) });
+  const session = (n: number) => ({ name: `s${n}`, tenant: "default", agent: "shop", recall: () => undefined });
+  const onNew = async () => {
+    const agents = await Promise.all(Array.from({ length: 1000 }, (_, n) => resolve(session(n))));
+    return agents.filter((agent) => Object(agent).version === "v2").length;
+  };
+  expect(await onNew()).toBe(1000);
+  await rollOut(documents, "shop", { v1: 100 });
+  await rollOut(documents, "shop", { v1: 90, v2: 10 });
+  await rollOut(documents, "shop", { v1: 90, v2: 10 });
+  expect(Math.abs((await onNew()) - 100)).toBeLessThan(30);
+  await rollBack(documents, "shop");
+  expect(await onNew()).toBe(0);
+  expect(await resolve({ ...session(0), version: "v2", model: "m" })).toMatchObject({ version: "v2" });
+  await expect(resolve({ ...session(0), version: "v0", model: "m" })).rejects.toMatchObject({ code: "no-agent" });
+  await expect(rollBack(documents, "shop")).rejects.toMatchObject({ code: "invalid-rollout" });
+  await expect(rollOut(documents, "shop", { v1: 90 })).rejects.toMatchObject({ code: "invalid-rollout" });
+});
+
+describe("a session that waits inside a workflow", () => {
+  async function waiting(world: World) {
+    world.env.PERDURE_STORE = world.path("../store.db");
+    await world.perdure("run", "--agent", shop(world, "v1", CHARGE + WAIT), "--session", "s", "Go.").exits(3);
+    return (await sender(world.env.PERDURE_STORE)).attach("s");
+  }
+
+  test("is named by a dry run of code that it does not fit, which does and logs nothing", async ({ world }) => {
+    const session = await waiting(world);
+    const before = await eventsOf(session);
+    const [reordered, gone, extended] = await Promise.all([
+      world.perdure("versions", "check", shop(world, "v2", SHIP + CHARGE + WAIT)).exits(1),
+      world.perdure("versions", "check", shop(world, "v3", "", "other")).exits(1),
+      world.perdure("versions", "check", shop(world, "v4", CHARGE + WAIT + SHIP)).exits(0),
+    ]);
+    expect(reordered.stdout).toMatch(/default\/s diverges: .*"charge".*"ship"/);
+    expect(gone.stdout).toContain("no such tool");
+    expect(extended.stdout).toContain("1 of 1 session");
+    expect(await eventsOf(session)).toEqual(before);
+    expect(world.read("effects")).toBe("charge\n");
+  });
+
+  test("moves by a logged event, and only to code that fits", async ({ world }) => {
+    const session = await waiting(world);
+    await world.perdure("versions", "migrate", shop(world, "v2", SHIP + CHARGE + WAIT)).exits(1);
+    await world.perdure("versions", "migrate", shop(world, "v3", CHARGE + WAIT + SHIP)).exits(0);
+    const moves = (await eventsOf(session)).filter(({ data }) => Object(data).namespace === "migration");
+    expect(moves).toMatchObject([{ data: { value: "v3" } }]);
+    expect((await session.status()).state).toBe("waiting");
+    const { versions } = (await world.perdure("versions", "--json").exits(0)).json;
+    expect(versions).toEqual([{ agent: "shop", version: "v3", sessions: 1, live: 1 }]);
+  });
+});
