@@ -1,6 +1,8 @@
-// Loaded into every Node process in the sandbox, since Node's `fetch` ignores the proxy variables.
-// It costs nothing until the first `fetch`, and needs no library: it extends the dispatcher that Node already has.
+// Loaded into every Node process in the sandbox, since `fetch` ignores the proxy variables and npm hangs on a refusal.
+// It costs nothing until the first connection, and needs no library: it extends what Node already has.
 
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
+import type { ClientRequest } from "node:http";
 import type { Duplex } from "node:stream";
 
 interface Request {
@@ -18,6 +20,13 @@ interface Dispatcher {
 }
 type Connected = (error: Error | null, socket?: Duplex) => void;
 type AgentClass = new (options: { connect(target: Target, done: Connected): void }) => Dispatcher;
+/** The insides of `http.Agent`. */
+interface Pool {
+  requests: Record<string, ClientRequest[] | undefined>;
+  getName(options: object): string;
+  addRequest(request: ClientRequest, options: object): void;
+  removeSocket(socket: Duplex, options: object): void;
+}
 
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const globals = globalThis as typeof globalThis & { [DISPATCHER]?: Dispatcher };
@@ -38,9 +47,11 @@ function tunnel(proxy: URL, { hostname, port, servername }: Target, done: Connec
         socket.destroy();
         return done(new Error(`The sandbox's proxy refused ${path} with status ${statusCode}.`));
       }
+      // Most public servers pick their certificate by this name, and an address is not allowed as one.
+      const name = servername || (process.getBuiltinModule("node:net").isIP(hostname) ? undefined : hostname);
       const secure = process
         .getBuiltinModule("node:tls")
-        .connect({ socket, host: hostname, servername: servername || undefined });
+        .connect({ socket, host: hostname, servername: name });
       secure.once("error", done).once("secureConnect", () => done(null, secure.off("error", done)));
     })
     .end();
@@ -59,10 +70,31 @@ function throughProxy(proxy: URL, direct: Dispatcher): Dispatcher {
   return { dispatch };
 }
 
+/**
+ * npm's proxy agent turns a refusal into a socket that cannot be written to. Node discards such a socket if it was made
+ * for a queued request, and makes another, without end. So the next request leaves the queue before it gets its socket.
+ */
+function unblockQueues(): void {
+  unsubscribe("net.client.socket", unblockQueues);
+  const pool = process.getBuiltinModule("node:http").Agent.prototype as unknown as Pool;
+  const { addRequest, removeSocket } = pool;
+  pool.removeSocket = function (socket, options) {
+    const name = this.getName(options);
+    // Proxy agents have this method, and Node's own do not.
+    const [next, ...rest] = ("connect" in this && this.requests[name]) || [];
+    if (!next) return removeSocket.call(this, socket, options);
+    delete this.requests[name];
+    removeSocket.call(this, socket, options);
+    addRequest.call(this, next, options);
+    if (rest.length) this.requests[name] = [...(this.requests[name] ?? []), ...rest];
+  };
+}
+
 const builtIn = globalThis.fetch;
 let dispatcher: Dispatcher | undefined;
 
 if (builtIn && typeof process.getBuiltinModule === "function") {
+  subscribe("net.client.socket", unblockQueues);
   globalThis.fetch = function fetch(input, init) {
     const proxy = process.env.https_proxy;
     // Touching `Headers` makes Node load its client, and so make its dispatcher.

@@ -1,8 +1,8 @@
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import { type Area, Layout } from "../layout/layout.ts";
-import { findProgram, inspect } from "../layout/machine.ts";
+import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
@@ -56,8 +56,16 @@ export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: st
     ...policy.environment,
   };
   const caFile = policy.egress?.caFile;
-  const proxy = policy.egress && { preload, authority: caFile && readFileSync(caFile, "utf8") };
+  const authority = [...(caFile ? [readFileSync(caFile, "utf8")] : []), ...usersAuthorities()].join("\n");
+  const proxy = policy.egress && { preload, authority };
   return { workspace: layout.workspace, limits: policy.limits ?? {}, git: layout.git, environment, proxy };
+}
+
+/** A company's registry often needs an authority of its own. Only certificates are taken: the file may hold a key too. */
+function usersAuthorities(): string[] {
+  const file = process.env.NODE_EXTRA_CA_CERTS;
+  const text = file && smallText(realPath(resolve(file)));
+  return text?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
 }
 
 /** Plans a sandbox that is made of mounts. Without `system`, the tier brings the system folders and Node. */

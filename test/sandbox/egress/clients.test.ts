@@ -1,11 +1,11 @@
 // Real clients, inside the real sandbox, against servers that want a credential which the sandbox does not hold.
 
 import { createReadStream, existsSync } from "node:fs";
-import { describe, expect, onTestFinished } from "vitest";
+import { describe, expect, onTestFinished, vi } from "vitest";
 import { createSandbox } from "../../../src/sandbox/index.ts";
 import { lacks } from "../../support/programs.ts";
 import { test, type World } from "../../support/world.ts";
-import { proxyFor, service } from "./network.ts";
+import { proxyFor, serversAuthority, service } from "./network.ts";
 
 const VALUE = "Bearer token-0123456789";
 
@@ -76,11 +76,36 @@ describe.skipIf(lacks("bwrap")).each(["http", "https"])("over %s", (scheme) => {
     world.shell(`cd ../wheel && python3 -m zipfile -c ../served/${wheel} *`);
     // pip wants to be told that a plain HTTP index is meant. Over HTTPS it checks the proxy's certificate.
     const trust = scheme === "http" ? "--trusted-host registry.test" : "";
-    // pyenv's shim fails after an install, because it cannot rewrite its own folder from a sandbox.
-    const python = `"$(python3 -c 'import sys; print(sys.executable)')"`;
-    await run(
-      `${python} -m pip install greeting -t site -i ${url}/simple ${trust} --retries 0 --disable-pip-version-check`,
-    );
+    await run(`pip3 install greeting -t site -i ${url}/simple ${trust} --retries 0 --disable-pip-version-check`);
     expect(world.read("site/greeting.py")).toContain("hello");
   });
+});
+
+test.skipIf(lacks("bwrap", "npm"))(
+  "npm ends when it is refused more packages than it has sockets",
+  async ({ world }) => {
+    const { run } = await behindProxy(world, "https");
+    const names = Array.from({ length: 40 }, (_, n) => `package-${n}`);
+    const dependencies = Object.fromEntries(names.map((name) => [name, "1.0.0"]));
+    const locked = Object.fromEntries(names.map((name) => [`node_modules/${name}`, { version: "1.0.0" }]));
+    world.write("package.json", JSON.stringify({ dependencies }));
+    world.write(
+      "package-lock.json",
+      JSON.stringify({ lockfileVersion: 3, packages: { "": { dependencies }, ...locked } }),
+    );
+    expect(await run("! npm ci --registry https://other.test --no-audit --no-update-notifier")).toContain("E403");
+  },
+);
+
+test.skipIf(lacks("bwrap"))("the user's own authority is trusted inside, and its key stays out", async ({ world }) => {
+  const { host, port } = await service(undefined, true);
+  const egress = await proxyFor(["registry.test", host]);
+  const key = "-----BEGIN PRIVATE KEY-----\ncanary\n-----END PRIVATE KEY-----";
+  vi.stubEnv("NODE_EXTRA_CA_CERTS", world.write("../home/company.pem", `${key}\n${serversAuthority.certificate}`));
+  const { workspace } = world;
+  const sandbox = createSandbox({ mode: "workspace-write", workspace, directory: world.path("../sandbox"), egress });
+  onTestFinished(() => sandbox.close());
+  const command = `node -e 'fetch("https://registry.test:${port}").then((r) => r.text()).then(console.log)'
+    grep -c 'PRIVATE KEY' "$NODE_EXTRA_CA_CERTS"`;
+  expect((await sandbox.exec({ command, key: "fetch" })).output.head).toBe("hello\n0\n");
 });
