@@ -1,6 +1,9 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdirSync } from "node:fs";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
-import { describe } from "vitest";
+import { afterAll, describe, expect, vi } from "vitest";
 import { lacks } from "../support/programs.ts";
 import { conformance } from "./conformance.ts";
 import type { Site } from "./site.ts";
@@ -25,13 +28,22 @@ describe.runIf(image)("container", () => {
 });
 
 describe.skipIf(!isLinux || lacks("ssh", "/usr/sbin/sshd", "rg"))("SSH", () => {
-  conformance(async (site) => ({ tier: { kind: "ssh", host: "test", arguments: ["-F", sshConfig(site)] } }));
+  let sshd: Awaited<ReturnType<typeof startSshd>> | undefined;
+  afterAll(() => void sshd?.process.kill());
+  conformance(async (site) => {
+    sshd = await startSshd(site);
+    return { tier: { kind: "ssh", host: "test", arguments: ["-F", sshd.clientConfig] } };
+  });
 });
 
-/** Each connection starts an `sshd` of its own on a pipe, with keys made for this test. */
-function sshConfig(site: Site): string {
+/** An `sshd` on a loopback port, with keys made for this test. */
+async function startSshd(site: Site) {
+  const placeholder = await site.serve(() => {});
+  const { port } = placeholder.address() as AddressInfo;
   const file = (name: string) => join(site.root, "ssh", name);
   const server = [
+    `ListenAddress 127.0.0.1:${port}`,
+    "PidFile none",
     `HostKey ${file("host")}`,
     `AuthorizedKeysFile ${file("user.pub")}`,
     "StrictModes no",
@@ -40,7 +52,9 @@ function sshConfig(site: Site): string {
     `SetEnv HOME=${site.home} "PATH=${process.env.PATH}"`,
   ];
   const client = [
-    `ProxyCommand /usr/sbin/sshd -i -f ${file("server")}`,
+    "HostName 127.0.0.1",
+    `Port ${port}`,
+    "HostKeyAlias test",
     `IdentityFile ${file("user")}`,
     "IdentitiesOnly yes",
     "IdentityAgent none",
@@ -53,5 +67,10 @@ function sshConfig(site: Site): string {
   );
   // Run as root, sshd wants this folder, which its service would make.
   if (process.getuid?.() === 0) mkdirSync("/run/sshd", { recursive: true });
-  return file("client");
+  await once(placeholder.close(), "close");
+  const sshd = spawn("/usr/sbin/sshd", ["-D", "-e", "-f", file("server")], { stdio: ["ignore", "ignore", "pipe"] });
+  let said = "";
+  sshd.stderr.on("data", (text) => (said += text));
+  await vi.waitFor(() => expect(said).toContain("Server listening"), { timeout: 30_000 });
+  return { process: sshd, clientConfig: file("client") };
 }
