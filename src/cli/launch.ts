@@ -4,6 +4,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
+import { namesTool, rulesOf } from "../policy/rules.ts";
 import type { Resolve } from "../runtime/agents.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
@@ -139,7 +140,19 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
   const coding = { ...place, ...overrides, protectedPaths, limits: limitsOf(launch) };
-  return { ...launched, agent: codingAgent(withMcp(coding, mcp, warnings)) };
+  const coder = codingAgent(withMcp(coding, mcp, warnings));
+  warnings.push(...idleRules(settings, coder));
+  return { ...launched, agent: coder };
+}
+
+/** A misspelt tool would leave the user believing in a rule that never applies. */
+function idleRules({ permissions = {} }: Settings, { tools }: Agent): string[] {
+  const names = ["outside", ...tools.map(({ name }) => name)];
+  // A server may be down, or have too many tools to list.
+  const rules = rulesOf(Object.values(permissions).flat()).filter(({ tool }) => !tool.startsWith("mcp__"));
+  return rules
+    .filter((rule) => !names.some((name) => namesTool(rule, name)))
+    .map(({ text, tool }) => `The rule ${text} has no effect here, since the coding agent has no tool "${tool}".`);
 }
 
 /** A user's own agent, and each that it can hand off to, so that a handoff is no way round the flags and settings. */

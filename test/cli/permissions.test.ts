@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { test } from "../support/world.ts";
+import { test } from "./scene.ts";
 
 test("check explains the verdict on each part of a command, and runs none", async ({ world }) => {
   world.settings({ permissions: { allow: ["bash(git *)"], ask: ["bash(git commit *)"], deny: ["read(*.pem)"] } });
@@ -54,4 +54,10 @@ test("a grant outlasts its process, but reaches neither a fork nor a command tha
   expect((await run("copy").exits(3)).json.waiting).toMatchObject([{ input: { command: "env touch b" } }]);
   expect((await run("s").exits(3)).json.waiting).toMatchObject([{ rules: ["outside(touch c)"] }]);
   expect(["a", "b", "c"].map((name) => world.exists(name))).toEqual([true, true, false]);
+});
+
+test("a rule for a tool that the agent lacks is warned of", async ({ world, run }) => {
+  world.settings({ permissions: { deny: ["bsh(rm *)", "Bash(rm *)", "outside", "mcp__files__*"], ask: ["edit(a)"] } });
+  const { stderr } = await run().exits(0);
+  expect(stderr.match(/The rule .* has no effect/g)).toEqual(["The rule bsh(rm *) has no effect"]);
 });
