@@ -1,15 +1,20 @@
 import { createHash } from "node:crypto";
 import { type Part, text, textOf } from "../core/content.ts";
+import type { Redactor } from "../sandbox/egress/redaction.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Workbench } from "./workbench.ts";
 
 /** How a result says where its middle is, as `describeReceipt` words it. */
 const NAMES_WHOLE = /^\[\d+ bytes left out\. The whole output is in (\S+) \]$/m;
 
+/** What stands for the text that was left out of a command's output, a file's line or a line that a search found. */
+const CUT =
+  /(\n\[\d+ bytes left out\. The whole output is in \S+ \]\n| \[line cut after \d+ characters\]| \[\.\.\. (?:omitted end of long line|\d+ more match(?:es)?)\])/;
+
 /** Hides secrets in every tool's results, and keeps the whole of any that the model will see only part of. */
 export const resultShaping = (bench: Workbench): Extension => ({
   async shape(raw, { tool, cap }, ctx) {
-    const parts = raw.map((part) => redacted(part, bench.redactor.redact));
+    const parts = raw.map((part) => redacted(part, bench.redactor));
     await bench.hands(ctx).catchUp(ctx);
     const whole = textOf(parts);
     if (cap === undefined || whole.length <= cap) return parts;
@@ -23,11 +28,22 @@ export const resultShaping = (bench: Workbench): Extension => ({
   },
 });
 
-function redacted(part: Part, redact: (text: string) => string): Part {
-  if (part.type === "text") return { ...part, text: redact(part.text) };
+function redactedAroundCuts(text: string, { redact, beforeCut, afterCut }: Redactor): string {
+  const pieces = redact(text).split(CUT);
+  return pieces
+    .map((piece, index) => {
+      if (index % 2) return piece;
+      const rest = index > 0 ? afterCut(piece) : piece;
+      return index < pieces.length - 1 ? beforeCut(rest) : rest;
+    })
+    .join("");
+}
+
+function redacted(part: Part, redactor: Redactor): Part {
+  if (part.type === "text") return { ...part, text: redactedAroundCuts(part.text, redactor) };
   if ((part.type !== "json" && part.type !== "detail") || part.value === undefined) return part;
   const serialised = JSON.stringify(part.value);
-  const clean = redact(serialised);
+  const clean = redactor.redact(serialised);
   if (clean === serialised) return part;
   try {
     return { ...part, value: JSON.parse(clean) };

@@ -71,6 +71,21 @@ test("the runtime's keys are redacted from results, and kept out of the log", as
   expect(JSON.stringify(await p.events("call.finished"))).not.toContain("0123456789");
 });
 
+test("a key that a cut runs through is hidden on both sides of it", async () => {
+  const key = "sk-test-0123456789";
+  vi.stubEnv("OPENAI_API_KEY", key);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const p = await project();
+  p.write("output", `${"x".repeat(15_985)}${key}${"y".repeat(50_000)}${key}${"z".repeat(31_988)}`);
+  p.write("lines", `${"x".repeat(1985)}${key}\nfind${"x".repeat(381)}${key}\n`);
+  const texts = await p.texts(bash("cat output"), call("read", { path: "lines" }), call("grep", { pattern: "find" }));
+  expect(texts).toEqual([
+    expect.stringMatching(/x\[redacted\]\n\[\d+ bytes left out.*\n\[redacted\]z/),
+    expect.stringMatching(/x\[redacted\] \[line cut/),
+    expect.stringMatching(/x\[redacted\] \[\.\.\./),
+  ]);
+});
+
 test("the user is warned of a new nested repository", async () => {
   const p = await project();
   execFileSync("git", ["init", "-q", p.path(".")]);

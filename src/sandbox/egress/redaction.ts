@@ -7,11 +7,16 @@ export interface RedactingStream {
 
 export interface Redactor {
   redact(text: string): string;
+  /** For the two sides of a gap in a text: hides what is left of a secret that the gap has cut. */
+  beforeCut(text: string): string;
+  afterCut(text: string): string;
   stream(): RedactingStream;
 }
 
 /** Shorter values, such as the placeholder keys of local servers, are found in honest text too often. */
 const MIN_SECRET_LENGTH = 8;
+/** Fewer characters than this match the edge of some secret by chance. */
+const MIN_FRAGMENT_LENGTH = 4;
 
 /** Replaces secrets with `[redacted]`, whether plain or in base64, hex, a URL or a JSON string. */
 export function createRedactor(secrets: Iterable<string | undefined>): Redactor {
@@ -78,6 +83,19 @@ function redactorOf(unsorted: string[], mask: (found: string) => string): Redact
     return text.length;
   }
 
+  function beforeCut(text: string): string {
+    const at = unfinishedAt(text, 0);
+    return text.length - at < MIN_FRAGMENT_LENGTH ? text : text.slice(0, at) + mask(text.slice(at));
+  }
+
+  function afterCut(text: string): string {
+    for (let end = Math.min(text.length, longest - 1); end >= MIN_FRAGMENT_LENGTH; end--) {
+      const start = text.slice(0, end);
+      if (forms.some((form) => form.endsWith(start))) return mask(start) + text.slice(end);
+    }
+    return text;
+  }
+
   function stream(): RedactingStream {
     let held = "";
     return {
@@ -99,5 +117,5 @@ function redactorOf(unsorted: string[], mask: (found: string) => string): Redact
     };
   }
 
-  return { redact, stream };
+  return { redact, beforeCut, afterCut, stream };
 }
