@@ -6,9 +6,11 @@ import { PerdureError } from "../core/errors.ts";
 import { type Permissions, parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
 import { secretsOf } from "../sandbox/egress/redaction.ts";
+import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Settings } from "../settings/settings.ts";
 import { expandVariables } from "../settings/values.ts";
+import type { SessionContext } from "../tools/context.ts";
 import type { CodingOptions } from "./options.ts";
 
 export interface Confinement {
@@ -58,6 +60,12 @@ export function confinementOf(given: Given): Confinement {
   };
   const secrets = [...secretsOf(credentials), ...secretsIn(process.env)];
   return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
+}
+
+/** An agent is made before its store is opened, so only a session can say where that is. */
+export function protectedFrom({ storeFile }: SessionContext, { protectedPaths = [] }: Confinement["policy"]): string[] {
+  const isCovered = !storeFile || protectedPaths.some((path) => isWithin(path, storeFile));
+  return isCovered ? [...protectedPaths] : [...protectedPaths, storeFile];
 }
 
 function deniedPaths({ deny = [] }: Permissions, tools: string[]): string[] {

@@ -12,7 +12,7 @@ export interface CodingOptions extends Partial<AgentOptions> {
   addDirs?: readonly string[];
   /** Where the runtime keeps its own files: `PERDURE_HOME`, or else `~/.perdure`. */
   home?: string;
-  /** More paths to hide from the agent, such as a store that lies in the workspace. */
+  /** More paths to hide from the agent. The store and `home` are always hidden. */
   protectedPaths?: readonly string[];
   /** What commands and file tools may touch. The settings' choice, or else `"workspace-write"`. */
   sandbox?: SandboxMode;

@@ -4,7 +4,7 @@ import type { Subject } from "../policy/permission.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import type { Sandbox, SandboxMode } from "../sandbox/sandbox.ts";
 import type { SessionContext, Traits } from "../tools/context.ts";
-import type { Confinement } from "./confinement.ts";
+import { type Confinement, protectedFrom } from "./confinement.ts";
 import { Hands } from "./hands.ts";
 import { whyOnlyLooking } from "./plan.ts";
 import { lineage } from "./records.ts";
@@ -70,7 +70,8 @@ export class Workbench {
       // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
       const place = createHash("sha256").update(`${policy.mode} ${policy.workspace}`).digest("hex").slice(0, 8);
       const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
-      return { ...policy, mode, directory, readableDirectories: readableDirectories?.() };
+      const protectedPaths = protectedFrom(ctx, policy);
+      return { ...policy, mode, directory, protectedPaths, readableDirectories: readableDirectories?.() };
     };
     return ctx.resource(
       `sandbox${suffix} ${this.#identity}`,

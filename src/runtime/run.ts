@@ -155,6 +155,7 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
     session: { name: journal.row.name, tenant: journal.row.tenant, id: opaqueId(run.state.key) },
     parent: run.parent?.ctx,
     documents: host.store.documents,
+    storeFile: host.store.file,
     get signal() {
       return ended.signal;
     },

@@ -163,6 +163,8 @@ export interface Store {
   /** Writes a consistent copy to a new file, while others go on writing. */
   backup?(path: string): Promise<void>;
 
+  /** The real path of a store that is a file, which no sandbox may show. */
+  readonly file?: string;
   readonly documents: Documents;
   close(): Promise<void>;
 }

@@ -44,6 +44,8 @@ export interface SessionContext {
   readonly signal: AbortSignal;
   /** The store's documents. Keep to `session.tenant`. */
   readonly documents: Documents;
+  /** Where the store is, if it is a file. A tool that lets a model at files must keep it out of reach. */
+  readonly storeFile?: string;
   now(): number;
   /** The last value recorded in a namespace. */
   recall<T>(namespace: string): T | undefined;

@@ -3,7 +3,7 @@ import { eraseSession } from "../../store/erasure.ts";
 import { type StoreFlags, withStoreFlags } from "../flags.ts";
 import { describeBytes } from "../format.ts";
 import { inform, printJson } from "../output.ts";
-import { removeReceipts, sizeOf } from "../space.ts";
+import { sizeOf, withReceiptsRemoved } from "../space.ts";
 import { findSession, storeLocation, withStore } from "../with-store.ts";
 
 export default (command: Command) =>
@@ -19,7 +19,7 @@ export default (command: Command) =>
       await withStore(flags, async (store) => {
         // All are found first, so that a mistyped name deletes none.
         for (const row of await Promise.all(names.map((name) => findSession(store, name)))) {
-          freed += removeReceipts(await eraseSession(store, row));
+          freed += await withReceiptsRemoved(store, row, () => eraseSession(store, row));
           inform(`Deleted ${row.name}.`);
         }
         await store.scrub?.();

@@ -5,7 +5,7 @@ import { eraseEvents, eraseSession, expired } from "../../store/erasure.ts";
 import type { Store } from "../../store/store.ts";
 import { isPerdureError } from "../exit.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { removeReceipts } from "../space.ts";
+import { withReceiptsRemoved } from "../space.ts";
 import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
 
 type Flags = UpkeepFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
@@ -36,10 +36,8 @@ export default (command: Command) =>
 
 async function eraseNamed(store: Store, name: string, flags: Flags): Promise<string> {
   const row = await findSession(store, name, flags.tenant);
-  if (flags.event) {
-    await eraseEvents(store, row, flags.event);
-    removeReceipts([row]);
-  } else if (!flags.dryRun) removeReceipts(await eraseSession(store, row));
+  const erase = () => (flags.event ? eraseEvents(store, row, flags.event) : eraseSession(store, row));
+  if (!flags.dryRun) await withReceiptsRemoved(store, row, erase);
   return name;
 }
 
@@ -47,7 +45,7 @@ async function eraseExpired(store: Store, { olderThan = 0, tenant, dryRun }: Fla
   const names: string[] = [];
   for await (const row of expired(store, Date.now() - olderThan, tenant)) {
     try {
-      if (!dryRun) removeReceipts(await eraseSession(store, row));
+      if (!dryRun) await withReceiptsRemoved(store, row, () => eraseSession(store, row));
       names.push(row.name);
     } catch (error) {
       // A session that has just woken is no longer old.

@@ -1,7 +1,7 @@
 import type { Resource, SessionContext } from "../../tools/context.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { settingFor } from "../../tools/tool.ts";
-import type { Confinement } from "../confinement.ts";
+import { type Confinement, protectedFrom } from "../confinement.ts";
 import { isOpen, type Place, STRETCH, type Stretch, UNDO } from "./timeline.ts";
 
 /** Long enough for the turn's first request to be on its way. */
@@ -14,11 +14,11 @@ const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx
 
 /** Takes a snapshot before each turn's first write, and another when the session rests, for `undo` and `diff`. */
 export function history({ home, policy }: Confinement): Extension {
-  const { workspace, denyRead, protectedPaths, tier } = policy;
+  const { workspace, denyRead, tier } = policy;
   // The files are on another machine.
   if (tier?.kind === "ssh") return {};
-  const place = { workspace, denyRead, protectedPaths };
-  const recorderOf = (ctx: SessionContext) => ctx.resource(STRETCH, () => new Recorder(place, home));
+  const placeOf = (ctx: SessionContext) => ({ workspace, denyRead, protectedPaths: protectedFrom(ctx, policy) });
+  const recorderOf = (ctx: SessionContext) => ctx.resource(STRETCH, () => new Recorder(placeOf(ctx), home));
   return {
     notes(ctx) {
       if (!ctx.parent) recorderOf(ctx).warmUp();

@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
 import { patternsOf } from "../../sandbox/layout/denials.ts";
-import { HOME_SECRETS } from "../../sandbox/layout/machine.ts";
+import { besideStore, HOME_SECRETS } from "../../sandbox/layout/machine.ts";
 import { matcher, realPath } from "../../sandbox/protocol/file-rules.ts";
 import type { Place } from "./timeline.ts";
 
@@ -9,7 +9,7 @@ export function hiddenIn({ workspace, denyRead = [], protectedPaths = [] }: Plac
   const globs = [...denyRead, ...HOME_SECRETS.map((name) => `~/${name}`)];
   const patterns = [
     ...globs.flatMap((glob) => patternsOf(glob, [workspace], homedir())),
-    ...protectedPaths.map((path) => ({ base: realPath(path), glob: "" })),
+    ...[...protectedPaths, ...protectedPaths.flatMap(besideStore)].map((path) => ({ base: realPath(path), glob: "" })),
   ];
   const matchers = patterns.map(matcher);
   return (path) => matchers.some((matches) => matches(path));

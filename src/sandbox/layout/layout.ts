@@ -139,8 +139,7 @@ export class Layout {
     for (const path of [...(this.#policy.protectedPaths ?? []), this.#policy.directory]) {
       const isFolder = !basename(path).slice(1).includes(".");
       this.#restrict({ path, standIn: isFolder ? "folder" : undefined }, "hidden");
-      // SQLite keeps the newest part of a store beside it.
-      for (const suffix of ["-wal", "-shm"]) this.#restrict({ path: path + suffix }, "hidden");
+      for (const part of machine.besideStore(path)) this.#restrict({ path: part }, "hidden");
     }
     for (const name of machine.HOME_STARTUP_FILES) this.#restrict({ path: join(this.home, name) }, "read");
     this.#hideSockets();

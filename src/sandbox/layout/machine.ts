@@ -28,6 +28,9 @@ export const HOME_SECRETS = words(`
 /** What runs, unconfined, the next time that the user opens a shell or uses git. */
 export const HOME_STARTUP_FILES = words(`.bashrc .bash_profile .profile .zshrc .zshenv .zprofile .gitconfig`);
 
+/** A store keeps its newest commits, and its owners' locks, beside its file. */
+export const besideStore = (path: string) => ["-wal", "-shm", "-owners"].map((suffix) => path + suffix);
+
 const SYSTEM_SECRETS = words(`/etc/environment /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc /etc/apt/auth.conf.d`);
 const PREFIX_PARTS = words("lib lib64 libexec include share pyvenv.cfg");
 

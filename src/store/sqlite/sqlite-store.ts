@@ -68,6 +68,7 @@ function privateFile(path: string): string {
 }
 
 class SqliteStore implements Store {
+  readonly file?: string;
   readonly documents: Documents;
   readonly #connection: Connection;
   readonly #owners: Owners;
@@ -79,6 +80,7 @@ class SqliteStore implements Store {
     this.#connection = connection;
     this.#owners = owners;
     this.#poller = new Poller(connection);
+    this.file = connection.path === MEMORY ? undefined : connection.path;
     this.documents = sqliteDocuments(connection);
   }
 
