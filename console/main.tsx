@@ -16,28 +16,29 @@ const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as con
 
 function Console() {
   const place = usePlace();
-  const [, signedIn] = useState({});
-  const me = useLoaded((signal) => get<Viewer>(["console", "viewer"], { signal }), token.get(), 0);
+  const [attempts, setAttempts] = useState(0);
   function use(given: string) {
     token.set(given);
-    signedIn({});
-    me.reload();
+    setAttempts(attempts + 1);
   }
-  if (me.error) return <SignIn error={token.get() || !me.error.status ? me.error : undefined} onToken={use} />;
-  return me.value ? <Shell place={place} viewer={me.value} onLapse={me.reload} onLeave={() => use("")} /> : null;
+  // Nothing that one token loaded outlasts it.
+  return <Visit key={`${attempts} ${token.get()}`} place={place} onToken={use} />;
 }
 
-function Shell({
-  place,
-  viewer,
-  onLapse,
-  onLeave,
-}: {
+function Visit({ place, onToken }: { place: Place; onToken(token: string): void }) {
+  const { value, error, reload } = useLoaded((signal) => get<Viewer>(["console", "viewer"], { signal }), "", 0);
+  if (error) return <SignIn error={token.get() || error.status !== 401 ? error : undefined} onToken={onToken} />;
+  return value ? <Shell place={place} viewer={value} onLapse={reload} onLeave={() => onToken("")} /> : null;
+}
+
+interface ShellProps {
   place: Place;
   viewer: Viewer;
   onLapse(): void;
   onLeave(): void;
-}) {
+}
+
+function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
   const [section = "sessions", tenant, session] = place.path;
   const inbox = useListing("inbox");
   const main = useRef<HTMLElement>(null);

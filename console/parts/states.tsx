@@ -31,7 +31,9 @@ export const Loading = () => (
   </p>
 );
 
+const LABELS = { idle: "Idle", running: "Running", waiting: "Waiting", suspended: "Suspended", failed: "Failed" };
+
 export function StateBadge({ status: { state, error } }: { status: Status }) {
   const shown = error && state !== "running" ? "failed" : state;
-  return <span class={`badge ${shown}`}>{shown}</span>;
+  return <span class={`badge ${shown}`}>{LABELS[shown]}</span>;
 }

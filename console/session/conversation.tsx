@@ -98,7 +98,8 @@ function entryOf(event: Event, stretch: Stretch): ComponentChildren {
     case "model.replied":
       return reply(event, stretch.endedAt.get(event.seq));
     case "call.requested":
-      return (event.data.kind !== "wait" || undefined) && <Call event={event} stretch={stretch} />;
+      if (event.data.kind === "spawn" && stretch.childOf.has(event.seq)) return childLink(event.seq, stretch);
+      return event.data.kind !== "wait" && <Call event={event} stretch={stretch} />;
     case "note.added":
       return (
         <details class="note">
@@ -171,6 +172,15 @@ function reply({ content = [] }: Event<"model.replied">, span?: Span) {
   );
 }
 
+function childLink(seq: number, { address, childOf }: Stretch) {
+  const session = childOf.get(seq) ?? "";
+  return (
+    <p class="child clipped">
+      Child session <a href={sessionHref({ ...address, session })}>{session}</a>
+    </p>
+  );
+}
+
 const Pictures = ({ parts = [] }: { parts?: Part[] }) => (
   <>{parts.map((part) => part.type === "image" && <Picture image={part} />)}</>
 );
@@ -180,7 +190,6 @@ function Call({ event: { seq, data }, stretch }: { event: Event<"call.requested"
   const input = dataOf(stretch.contentOf(seq));
   const result = span?.status === "forked" ? undefined : stretch.contentOf(span?.endSeq);
   const output = span?.status ? undefined : stretch.streaming.outputs[callId(seq)];
-  const child = stretch.childOf.get(seq);
   const outcome =
     span?.kind === "call" && span.status === "ok" ? duration(span.ran || (span.end ?? 0) - span.start) : span?.status;
   return (
@@ -197,11 +206,6 @@ function Call({ event: { seq, data }, stretch }: { event: Event<"call.requested"
         <Pictures parts={result} />
       </details>
       {output && <Code text={output} />}
-      {child && (
-        <a class="child clipped" href={sessionHref({ ...stretch.address, session: child })}>
-          Open the child session {child}
-        </a>
-      )}
       {result?.map((part) => {
         if (part.type !== "detail") return null;
         if (part.kind === "diff") return <Code text={String(part.value)} diff />;

@@ -54,7 +54,7 @@ function OpenSession({
       Show earlier
     </button>
   );
-  const hint = head.state === "idle" ? "Send a message" : "Steer: the agent reads this at its next step";
+  const hint = head.state === "idle" ? "Send a message" : "Steer the next step";
   return (
     <div class="session" data-view={view}>
       <Heading head={head} reload={reload} />
@@ -126,7 +126,7 @@ function Heading({ head, reload }: { head: Head; reload(): void }) {
   return (
     <header>
       <div>
-        <h1 class="clipped">{title ?? session}</h1>
+        <h1>{title ?? session}</h1>
         <StateBadge status={head} />
         {!parent && state === "suspended" && head.error && action("resume", "Try again")}
         {!parent && state !== "idle" && action("interrupt", "Interrupt")}

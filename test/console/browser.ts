@@ -1,0 +1,56 @@
+import { execFileSync } from "node:child_process";
+import axe from "axe-core";
+import { chromium, type Page } from "playwright-core";
+import { afterAll, expect, onTestFinished } from "vitest";
+import { until, type World } from "../support/world.ts";
+
+let launching: ReturnType<typeof chromium.launch> | undefined;
+afterAll(async () => (await launching)?.close());
+
+/** A tab of its own on a link. The test fails if the page throws, or asks any other origin for anything. */
+export async function visit(link: string): Promise<Page> {
+  launching ??= chromium.launch({
+    executablePath: execFileSync("sh", ["-c", "command -v chromium"]).toString().trim(),
+  });
+  const page = await (await launching).newPage({ reducedMotion: "reduce" });
+  const faults: string[] = [];
+  page.on("pageerror", ({ message }) => faults.push(message));
+  page.on(
+    "requestfinished",
+    (request) => new URL(request.url()).origin === new URL(link).origin || faults.push(request.url()),
+  );
+  onTestFinished(async () => {
+    await page.context().close();
+    expect(faults).toEqual([]);
+  });
+  await page.goto(link);
+  return page;
+}
+
+/** Starts a command that serves the console, and gives the link that it prints. */
+export async function serving(world: World, ...args: string[]) {
+  const process = world.perdure(...args);
+  const link = await until(() => /Console: (\S+)/.exec(process.output.stdout)?.[1]);
+  return { process, link };
+}
+
+export const press = (page: Page, name: string) => page.getByRole("button", { name, exact: true }).click();
+export const sees = (page: Page, text: string | RegExp) =>
+  page.getByText(text).filter({ visible: true }).first().waitFor();
+
+export async function say(page: Page, words: string): Promise<void> {
+  await page.getByRole("textbox", { name: "Message" }).fill(words);
+  await page.keyboard.press("Enter");
+}
+
+/** Checks the page as it stands, with the light colours and the dark. An app's frame is its maker's. */
+export async function expectAccessible(page: Page): Promise<void> {
+  if (await page.evaluate("typeof axe === 'undefined'")) await page.evaluate(axe.source);
+  for (const [colorScheme, only] of [["light"], ["dark", ["color-contrast", "link-in-text-block"]]] as const) {
+    await page.emulateMedia({ colorScheme });
+    const options = JSON.stringify({ iframes: false, runOnly: only, resultTypes: ["violations"] });
+    const { violations } = await page.evaluate<axe.AxeResults>(`axe.run(${options})`);
+    const found = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
+    expect(found, `${page.url()}, ${colorScheme}`).toEqual([]);
+  }
+}
