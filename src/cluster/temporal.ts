@@ -6,7 +6,7 @@ import type { SessionKey } from "../store/store.ts";
 import type { Logger } from "./worker.ts";
 
 /** The workflow is bundled with this version's runtime, which a worker must match. */
-const PACKAGES = ["activity", "client", "envconfig", "worker"].map((name) => `@temporalio/${name}@1.28`);
+const PACKAGES = ["activity@1.28", "client@1.28", "envconfig@1", "worker@1.28"].map((name) => `@temporalio/${name}`);
 const CALL_TIMEOUT_MS = 5000;
 
 export interface Temporal {
