@@ -1,17 +1,15 @@
-import { execFileSync } from "node:child_process";
 import axe from "axe-core";
-import { chromium, type Page } from "playwright-core";
+import type { Browser, Page } from "playwright-core";
 import { afterAll, expect, onTestFinished } from "vitest";
+import { launchChromium } from "../../scripts/chromium.mjs";
 import { until, type World } from "../support/world.ts";
 
-let launching: ReturnType<typeof chromium.launch> | undefined;
+let launching: Promise<Browser> | undefined;
 afterAll(async () => (await launching)?.close());
 
 /** A tab of its own on a link. The test fails if the page throws, or asks any other origin for anything. */
 export async function visit(link: string): Promise<Page> {
-  launching ??= chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"]).toString().trim(),
-  });
+  launching ??= launchChromium();
   const page = await (await launching).newPage({ reducedMotion: "reduce" });
   const faults: string[] = [];
   page.on("pageerror", ({ message }) => faults.push(message));
