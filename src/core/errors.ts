@@ -18,5 +18,11 @@ export class PerdureError extends Error implements Problem {
 /** The words of whatever was thrown. */
 export function messageOf(error: unknown): string {
   if (error instanceof Error) return error.message || error.name;
-  return typeof error === "object" && error !== null && "message" in error ? String(error.message) : String(error);
+  if (typeof error !== "object" || error === null) return String(error);
+  if ("message" in error) return String(error.message);
+  try {
+    return JSON.stringify(error);
+  } catch {
+    return "Something was thrown that has no message and cannot be shown.";
+  }
 }
