@@ -3,7 +3,7 @@ import { type CallStatus, draft, type Recovery } from "./events.ts";
 import type { Call } from "./state.ts";
 
 /** A call that is lost this often with no progress may be what kills the process. */
-export const MAX_LOSSES = 3;
+const MAX_LOSSES = 3;
 
 const HOW_LOST = {
   crash: "The process ended while the call was running",

@@ -20,7 +20,7 @@ export const maybe =
   (check: Check): Check =>
   (value) =>
     value === undefined || check(value);
-export const listOf =
+const listOf =
   (check: Check): Check =>
   (value) =>
     Array.isArray(value) && value.every(check);
