@@ -1,7 +1,7 @@
 // A fleet on real PostgreSQL and Temporal: how steps grow with workers, and what one step costs.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,7 +10,7 @@ import { Client } from "@temporalio/client";
 import { DefaultLogger, NativeConnection, Runtime, Worker } from "@temporalio/worker";
 import pg from "pg";
 import { agent, open } from "../../dist/index.js";
-import { BENCH, target } from "../arena.mjs";
+import { BENCH, scratch, target } from "../arena.mjs";
 
 const [CAP, WINDOW_MS, STEPS, ACTIVITIES] = [5, 6000, 500, 40];
 const dist = (path) => join(BENCH, "../dist", path);
@@ -62,8 +62,7 @@ async function twoCommits(store) {
 
 async function activityEachStep(address) {
   // Inside the project, where the bundler finds Temporal's packages.
-  const workflowsPath = join(BENCH, "../node_modules/.cache/steps.mjs");
-  mkdirSync(join(workflowsPath, ".."), { recursive: true });
+  const workflowsPath = join(scratch(), "steps.js");
   writeFileSync(
     workflowsPath,
     `import { proxyActivities } from "@temporalio/workflow";
