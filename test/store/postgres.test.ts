@@ -155,6 +155,9 @@ pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n`;
     owner.child.kill("SIGSTOP");
     await until(async () => (await ids(store.due(0, 9))).includes("a"));
     expect(await store.claim(session)).toEqual({ epoch: 2, overlapping: true });
+    // As a worker does that lacks the session's agent.
+    await store.abandon(session, 2);
+    expect(await store.claim(session)).toEqual({ epoch: 3, overlapping: true });
     owner.child.kill("SIGCONT");
     await until(() => owner.output.stdout.includes("fenced"));
   });

@@ -66,7 +66,7 @@ class PostgresStore implements Store {
   readonly #hints: Hints;
   readonly #blobs: Blobs;
   /** The sessions to tell if the lease lapses. */
-  readonly #owned = new Map<string, SessionKey & { epoch: number }>();
+  readonly #owned = new Map<string, SessionKey & Claim>();
 
   constructor(database: Database, settings: Settings, objects: ObjectStorage | undefined) {
     this.#database = database;
@@ -179,7 +179,7 @@ class PostgresStore implements Store {
     if (this.#lease.owner !== owner) {
       throw new PerdureError("store-unreachable", `The store at ${this.#database.place} answered too late. Try again.`);
     }
-    this.#owned.set(keyOf(session), { ...session, epoch: claim.epoch });
+    this.#owned.set(keyOf(session), { ...session, ...claim });
     return claim;
   }
 
@@ -197,14 +197,19 @@ class PostgresStore implements Store {
       };
       return this.#apply(toJson({ ...change, epoch, snapshot, release }), commit);
     });
+    const owned = this.#owned.get(keyOf(session));
+    // The log now has the warning.
+    if (owned?.epoch === epoch && events.length) owned.overlapping = false;
     if (release) this.#forget(session, epoch);
     this.#hints.tell(session, { type: "log" });
     for (const { to } of untaken ? [...posts, { to: session }] : posts) this.#hints.tell(to, { type: "inbox" });
   }
 
   async abandon(session: SessionKey, epoch: number): Promise<void> {
+    // A warning of a lost owner that was never logged is passed on, by leaving the session to an owner with no lease.
+    const heir = this.#owned.get(keyOf(session))?.overlapping ? randomUUID() : null;
     this.#forget(session, epoch);
-    await this.#disown(session, "epoch", epoch);
+    await this.#disown(session, "epoch", epoch, heir);
   }
 
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
@@ -280,13 +285,20 @@ class PostgresStore implements Store {
   }
 
   /** Keeps trying while the lease lasts. After that the session is free anyway, and its next owner is warned. */
-  async #disown(session: SessionKey, by: "epoch" | "ticket", value: number | string): Promise<void> {
+  async #disown(
+    session: SessionKey,
+    by: "epoch" | "ticket",
+    value: number | string,
+    heir: string | null = null,
+  ): Promise<void> {
     const { owner } = this.#lease;
     if (!owner) return;
-    const sql = `UPDATE perdure.sessions SET owner = NULL WHERE tenant = $1 AND id = $2 AND owner = $3 AND ${by} = $4`;
-    await this.#database.send({ sql, values: [session.tenant, session.id, owner, value], patience: 0 }).catch(() => {
-      setTimeout(() => this.#disown(session, by, value), ABANDON_RETRY).unref();
-    });
+    const sql = `UPDATE perdure.sessions SET owner = $5 WHERE tenant = $1 AND id = $2 AND owner = $3 AND ${by} = $4`;
+    await this.#database
+      .send({ sql, values: [session.tenant, session.id, owner, value, heir], patience: 0 })
+      .catch(() => {
+        setTimeout(() => this.#disown(session, by, value, heir), ABANDON_RETRY).unref();
+      });
   }
 }
 
