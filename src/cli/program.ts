@@ -17,7 +17,7 @@ const GROUPS = {
   "Look:": ["console", "sessions", "status", "log", "context", "diff"],
   "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
-  "Serve:": ["serve", "worker", "app-server", "acp", "token"],
+  "Serve:": ["serve", "worker", "cluster", "versions", "app-server", "acp", "token"],
   "Set up:": ["demo", "doctor", "trust", "permissions", "mcp", "completions"],
 };
 

@@ -26,6 +26,7 @@ interface Saved {
 
 interface Copy {
   folder: string;
+  template: string;
   snapshots: Snapshots;
   /** What the folder held when it was last saved or restored. */
   saved?: Saved;
@@ -49,6 +50,8 @@ const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx
 export class MovingWorkspaces {
   readonly #options: WorkspaceOptions;
   readonly #copies = new Map<string, Copy>();
+  /** By template: a copy made ahead of time, which no session has touched. */
+  readonly #spares = new Map<string, { folder: Promise<string | undefined>; expiry: NodeJS.Timeout }>();
 
   constructor(options: WorkspaceOptions) {
     this.#options = options;
@@ -88,9 +91,18 @@ export class MovingWorkspaces {
     }
     await this.#discard(key);
     const { bucket, home, hiddenIn } = this.#options;
-    const folder = await this.#copyOf(template);
+    const folder = (await this.#takeSpare(template)) ?? (await this.#copyOf(template));
+    // A template that only one session uses is not worth a spare.
+    if ([...this.#copies.values()].some((other) => other.template === template)) this.#makeSpare(template);
     const snapshots = new Snapshots({ workspace: folder, home, hidden: hiddenIn(folder) });
-    const copy = { folder: snapshots.root, snapshots, saved, wasRestored: Boolean(saved), saving: Promise.resolve() };
+    const copy = {
+      folder: snapshots.root,
+      template,
+      snapshots,
+      saved,
+      wasRestored: Boolean(saved),
+      saving: Promise.resolve(),
+    };
     this.#copies.set(key, copy);
     let snapshot: string | undefined;
     for (const pack of saved?.packs ?? []) snapshot = await snapshots.unpack(await bucket.get(session.tenant, pack));
@@ -100,6 +112,25 @@ export class MovingWorkspaces {
 
   async close(): Promise<void> {
     await Promise.all([...this.#copies.keys()].map((key) => this.#discard(key)));
+    await Promise.all([...this.#spares.keys()].map((template) => this.#dropSpare(template)));
+  }
+
+  #makeSpare(template: string): void {
+    if (this.#spares.has(template)) return;
+    const expiry = setTimeout(() => this.#dropSpare(template), IDLE_MS).unref();
+    this.#spares.set(template, { folder: this.#copyOf(template).catch(() => undefined), expiry });
+  }
+
+  #takeSpare(template: string): Promise<string | undefined> | undefined {
+    const spare = this.#spares.get(template);
+    this.#spares.delete(template);
+    clearTimeout(spare?.expiry);
+    return spare?.folder;
+  }
+
+  async #dropSpare(template: string): Promise<void> {
+    const folder = await this.#takeSpare(template);
+    if (folder) await rm(folder, { recursive: true, force: true }).catch(() => {});
   }
 
   async #copyOf(template: string): Promise<string> {

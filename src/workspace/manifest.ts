@@ -1,4 +1,4 @@
-import { cpSync, existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmSync } from "node:fs";
+import { cpSync, existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { git, lineOf } from "./git.ts";
@@ -8,7 +8,7 @@ import { foldersOf, isPlainPath, statOf } from "./paths.ts";
 export interface Manifest {
   /** `ref` is a branch, a tag or a whole commit id. */
   sources?: { git: string; ref?: string; path?: string }[];
-  /** Local files and folders. They are copied in, so nothing that happens in the workspace reaches the originals. */
+  /** Local files and folders, or `s3://` places. They are copied in, so nothing that happens in the workspace reaches the originals. */
   mounts?: { from: string; path: string }[];
   /** A shell command, which runs in the sandbox once the files are there. */
   setup?: string;
@@ -19,16 +19,20 @@ export interface Manifest {
 export interface BuildOptions {
   /** The manifest's own folder, from which its relative paths start. */
   base: string;
-  /** Other folders that it may take local files from. A manifest may be a stranger's. */
+  /** Other folders, and `s3://` places, that it may take files from. A manifest may be a stranger's. */
   allow?: readonly string[];
   /** Whether a local file, given by its absolute path, must stay out of the workspace. */
   hidden?(path: string): boolean;
+  /** The files at an `s3://` place, each with its path from there. */
+  download?(place: string): AsyncIterable<{ path: string; bytes: Uint8Array }>;
   /** Runs the set-up command in a sandbox on the workspace, and throws if it fails. */
   setUp(command: string): Promise<void>;
 }
 
 /** What the user's own git needs to reach a private repository. */
 const FETCH_VARIABLES = /^(HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK|SSL_CERT_(FILE|DIR)|(https?|all|no)_proxy)$/i;
+
+export const isBucket = (place: string) => /^s3:\/\//i.test(place);
 
 const invalid = (fault: string) => new PerdureError("invalid-manifest", fault);
 
@@ -37,7 +41,9 @@ export async function buildWorkspace(manifest: Manifest, folder: string, options
   const { sources = [], mounts = [], outputs = [], setup } = manifest;
   for (const path of [...[...sources, ...mounts].map(({ path }) => path), ...outputs]) innerPath(path);
   const origins = sources.map(({ git }) => (/^[^/]+:/.test(git) ? git : localPath(git, options)));
-  const originals = mounts.map(({ from }) => localPath(from, options));
+  const originals = mounts.map(({ from }) =>
+    isBucket(from) ? allowedBucket(from, options) : localPath(from, options),
+  );
   const root = emptyFolder(folder);
   const commits: string[] = [];
   try {
@@ -45,7 +51,9 @@ export async function buildWorkspace(manifest: Manifest, folder: string, options
       commits.push(await checkOut(origins[position] ?? "", ref, emptyFolder(placeIn(root, path))));
     }
     for (const [position, { path }] of mounts.entries()) {
-      copy(originals[position] ?? "", placeIn(root, path), (file) => file === root || Boolean(options.hidden?.(file)));
+      const from = originals[position] ?? "";
+      if (isBucket(from)) await download(from, root, path, options);
+      else copy(from, placeIn(root, path), (file) => file === root || Boolean(options.hidden?.(file)));
     }
   } catch (error) {
     // The folder was empty, and is left so for the next attempt.
@@ -107,6 +115,24 @@ function localPath(given: string, { base, allow = [] }: BuildOptions): string {
   };
   if ([base, ...allow].filter((folder) => existsSync(folder)).some(holds)) return path;
   throw invalid(`The manifest takes ${path}, which is outside its own folder. If it may, pass that path to --allow.`);
+}
+
+/** The user's keys may open far more than a stranger's manifest should have. */
+function allowedBucket(place: string, { allow = [] }: BuildOptions): string {
+  if (allow.some((allowed) => isBucket(allowed) && `${place}/`.startsWith(allowed.replace(/\/?$/, "/")))) return place;
+  throw invalid(`The manifest takes ${place}, with your keys. If it may, pass that to --allow.`);
+}
+
+async function download(place: string, root: string, mount: string, options: BuildOptions): Promise<void> {
+  let isEmpty = true;
+  for await (const { path, bytes } of options.download?.(place) ?? []) {
+    const to = placeIn(root, join(mount, path));
+    if (statOf(to) !== "absent") throw invalid(`Two parts of the manifest both give ${to}. Change the path of one.`);
+    mkdirSync(dirname(to), { recursive: true });
+    writeFileSync(to, bytes, { flag: "wx" });
+    isEmpty = false;
+  }
+  if (isEmpty) throw invalid(`The manifest names ${place}, which holds nothing.`);
 }
 
 function emptyFolder(path: string): string {

@@ -1,6 +1,5 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { AwsClient } from "aws4fetch";
 import { describe, expect, onTestFinished } from "vitest";
 import { connect } from "../../src/client/index.ts";
@@ -10,8 +9,8 @@ import { lacks } from "../support/programs.ts";
 import { test, until, type World } from "../support/world.ts";
 import { cannotHave, startServers, startWorker } from "./fleet.ts";
 
-/** Starts SeaweedFS with one bucket and one key, points the world at it, and gives how to list the bucket. */
-async function startBucket(world: World): Promise<() => Promise<string>> {
+/** Starts SeaweedFS with one bucket and one key, points the world at it, and gives how to list and fill it. */
+async function startBucket(world: World) {
   const [accessKey, secretKey] = [randomBytes(8).toString("hex"), randomBytes(16).toString("hex")];
   const identities = [{ name: "test", credentials: [{ accessKey, secretKey }], actions: ["Admin", "Read", "Write"] }];
   const config = world.write("../weed/s3.json", JSON.stringify({ identities }));
@@ -25,22 +24,31 @@ async function startBucket(world: World): Promise<() => Promise<string>> {
   const keys = { AWS_ACCESS_KEY_ID: accessKey, AWS_SECRET_ACCESS_KEY: secretKey };
   Object.assign(world.env, { ...keys, AWS_ENDPOINT_URL: endpoint, PERDURE_OBJECTS: "s3://fleet/one" });
   const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: "s3", retries: 0 });
-  const put = (path: string) =>
-    client.fetch(endpoint + path, { method: "PUT" }).then(
+  const put = (path: string, body?: string) =>
+    client.fetch(endpoint + path, { method: "PUT", body }).then(
       ({ ok }) => ok,
       () => false,
     );
   await expect.poll(() => put("/fleet"), { timeout: 90_000, interval: 200 }).toBe(true);
-  return async () => (await client.fetch(`${endpoint}/fleet?list-type=2`)).text();
+  return { put, listing: async () => (await client.fetch(`${endpoint}/fleet?list-type=2`)).text() };
 }
 
 const isSkipped = lacks("bwrap", "git") || (await cannotHave("postgres", "temporal", "weed"));
 
 describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bubblewrap and git)", () => {
   test("a killed worker's files reach the next, and no other session", { timeout: 240_000 }, async ({ world }) => {
-    const [{ postgres, temporal, stop }, listing] = await Promise.all([startServers(), startBucket(world)]);
+    const [{ postgres, temporal, stop }, { put, listing }] = await Promise.all([startServers(), startBucket(world)]);
     onTestFinished(stop);
     const store = `${postgres.url}?lease=4s`;
+    await put("/fleet/seed/deep/a%20%26%2B%20%C3%A9.txt", "from the bucket");
+    await put("/fleet/seedling", "beside it");
+    const manifest = world.write(
+      "../app/manifest.json",
+      '{ "mounts": [{ "from": "s3://fleet/seed", "path": ".data" }] }',
+    );
+    expect((await world.perdure("workspace", "build", manifest, ".").exits(2)).stderr).toContain("--allow");
+    await world.perdure("workspace", "build", manifest, ".", "--allow", "s3://fleet").exits(0);
+    expect(world.shell("find . -type f -print -exec cat {} +")).toBe("./.data/deep/a &+ é.txt\nfrom the bucket");
     world.write(".gitignore", "built\n");
     world.write("template", "from the template\n");
     const bash = (command: string) => call("bash", { command });
@@ -71,12 +79,21 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     expect(await listing()).toMatch(/workspace-\w+/);
     expect(await listing(), "the long result").toMatch(/\/[0-9a-f]{64}-/);
 
-    await client.session("other").send("Only look.");
-    const other = await until(() => model.requests.find(({ step, prompt }) => step && prompt.includes("Only look.")));
-    expect(other.results.at(-1)).toMatch(/^template\ncat: kept: No such file/);
+    await client.session("mover").result();
+    const copies = () => readdirSync(world.path("../second/copies"));
+    for (const [at, name] of ["other", "third"].entries()) {
+      const spares = copies();
+      await client.session(name).run("Only look.");
+      const { results, prompt } = model.requests.at(-1) ?? {};
+      expect(results?.at(-1)).toMatch(/^template\ncat: kept: No such file/);
+      expect(
+        spares.some((spare) => prompt?.includes(spare)),
+        "made ahead of time",
+      ).toBe(at > 0);
+    }
     expect(existsSync(world.path("kept"))).toBe(false);
     expect(readFileSync(world.path("template"), "utf8")).toBe("from the template\n");
     await second.running.kill("SIGTERM");
-    expect(readdirSync(join(world.path("../second"), "copies"))).toEqual([]);
+    expect(copies()).toEqual([]);
   });
 });

@@ -9,7 +9,8 @@ import { startEgressProxy } from "../../sandbox/egress/proxy.ts";
 import { createSandbox } from "../../sandbox/index.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { readManifest } from "../../settings/manifest.ts";
-import { buildWorkspace, collectOutputs } from "../../workspace/manifest.ts";
+import { Bucket } from "../../store/bucket.ts";
+import { buildWorkspace, collectOutputs, isBucket } from "../../workspace/manifest.ts";
 import { each, existing } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 
@@ -23,7 +24,7 @@ export default (command: Command) => {
     .option(
       "--allow <path>",
       "let it take files from here, beyond its own folder (repeatable)",
-      each((path) => resolve(path)),
+      each((path) => (isBucket(path) ? path : resolve(path))),
     )
     .option("--json", "print JSON")
     .action(build);
@@ -43,6 +44,7 @@ async function build(file: string, folder: string, { allow, json }: { allow?: st
     base,
     allow,
     hidden: hiddenIn(confinementIn(base).policy),
+    download: (place) => new Bucket(place).files(),
     setUp: (command) => setUp(command, confinementIn(folder)),
   });
   const workspace = realpathSync(folder);
