@@ -1,6 +1,7 @@
 import { type ChildProcess, execFile, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, mkdirSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -45,9 +46,15 @@ export async function provide(program: keyof typeof PACKAGES, onInstall?: (what:
   const installer = ["micromamba", "mamba", "conda"].find(onPath);
   if (!installer) throw refuse("there is no micromamba, mamba or conda to install it with");
   onInstall?.(`Installing ${PACKAGES[program]} from conda-forge into ${prefix}`);
-  await run(installer, ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", PACKAGES[program]]).catch((error) => {
-    throw refuse(`${installer} could not install it: ${messageOf(error).trim().split("\n").at(-1)}`);
-  });
+  // A link marks it as whole, so neither an install that was cut short nor two at once leave half a program.
+  const own = `${prefix}-${randomUUID()}`;
+  try {
+    await run(installer, ["create", "-y", "-q", "-p", own, "-c", "conda-forge", PACKAGES[program]]);
+    symlinkSync(own, prefix);
+  } catch (error) {
+    rmSync(own, { recursive: true, force: true });
+    if (!has()) throw refuse(`${installer} could not install it: ${messageOf(error).trim().split("\n").at(-1)}`);
+  }
 }
 
 /** Starts real servers on loopback, with their data in `folder`. They end when this process does. */
