@@ -11,6 +11,7 @@ export interface Loaded<T> {
 }
 
 const LIVE_MS = 2000;
+const SLOWEST_MS = 10_000;
 
 /** Loads a value whenever `key` changes, and again at intervals while the tab shows. The last value outlasts a fault. */
 export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unknown, every = LIVE_MS): Loaded<T> {
@@ -23,16 +24,19 @@ export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unk
     async function keepLoading() {
       while (!signal.aborted) {
         turn.wanted = false;
+        const began = performance.now();
         const outcome = await load(signal).then(
           (value) => ({ value, error: undefined }),
           (error) => ({ error }),
         );
         if (signal.aborted) return;
         setState((last) => ({ ...last, ...outcome }));
+        // What is slow to load, such as a search of a large store, is asked for less often.
+        const rest = Math.max(every, Math.min(SLOWEST_MS, 5 * (performance.now() - began)));
         while (!turn.wanted && !signal.aborted) {
           await new Promise<void>((resolve) => {
             turn.wake = resolve;
-            if (every) pause(every).then(resolve);
+            if (every) pause(rest).then(resolve);
           });
           turn.wanted ||= !document.hidden;
         }

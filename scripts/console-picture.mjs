@@ -8,7 +8,7 @@ const demo = spawn(process.execPath, ["dist/cli/main.js", "demo", "--console", "
 const browser = await launchChromium();
 try {
   const [link] = /http\S+/.exec(await once(demo.stdout, "data"));
-  const page = await browser.newPage({ viewport: { width: 1440, height: 1130 }, deviceScaleFactor: 1.25 });
+  const page = await browser.newPage({ viewport: { width: 1440, height: 1210 }, deviceScaleFactor: 1.25 });
   await page.goto(link);
   await page.getByRole("link", { name: "Cart totals" }).click();
   await page.getByRole("button", { name: "Inspect step 5" }).waitFor();

@@ -25,6 +25,8 @@ const FAILURES = [
   "blocked",
 ];
 
+const TYPING_MS = 200;
+
 export function SessionsPage({ query, operator }: { query: Query; operator: boolean }) {
   const { search, state, agent, tenant, error: failure } = query;
   const filters = { search, state, agent, tenant, error: failure };
@@ -66,6 +68,7 @@ export function SessionsPage({ query, operator }: { query: Query; operator: bool
 
 function Filters({ query, operator, sessions }: { query: Query; operator: boolean; sessions: Listed[] }) {
   const box = useRef<HTMLInputElement>(null);
+  const typing = useRef<number>();
   const failures = useRef(new Set(FAILURES)).current;
   const used = useLoaded(
     (signal) => get<UsageReport>(["console", "usage"], { query: { by: "tenant,agent" }, signal }),
@@ -86,6 +89,11 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
     addEventListener("keydown", focus);
     return () => removeEventListener("keydown", focus);
   }, []);
+  useEffect(() => () => clearTimeout(typing.current), []);
+  function search(words: string) {
+    clearTimeout(typing.current);
+    typing.current = window.setTimeout(() => refine({ search: words }), TYPING_MS);
+  }
   return (
     <search class="filters">
       <div class="search">
@@ -95,7 +103,7 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
           type="search"
           aria-label="Search sessions"
           placeholder="Search sessions"
-          onInput={({ currentTarget }) => refine({ search: currentTarget.value })}
+          onInput={({ currentTarget }) => search(currentTarget.value)}
         />
         <kbd>/</kbd>
       </div>

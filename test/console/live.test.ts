@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { expect, onTestFinished } from "vitest";
-import { agent, content, tool } from "../../src/index.ts";
+import { agent, content, tool, workflow } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { agentWith, never, test as scene } from "../cli/scene.ts";
 import { served, TOKEN } from "../server/served.ts";
@@ -136,6 +136,27 @@ test("markup from a model or a tool stays text, and neither it nor an app can lo
   expect(await page.locator('main :is(img, script, a[href^="javascript"])').count()).toBe(0);
   expect(await page.evaluate("window.ran")).toBeUndefined();
   expect(asked).toEqual([]);
+});
+
+test("a subagent's form is filled in from the inbox, and each field keeps its type", async ({ world }) => {
+  const properties = { seats: { type: "integer" }, aisle: { type: "boolean" }, meal: { enum: ["fish", "rice"] } };
+  const ask = workflow({
+    name: "ask",
+    run: (_, ctx) => ctx.ask("Which seats?", { form: { type: "object", properties } }),
+  });
+  const model = scriptedModel(({ step, results }) => (step ? { text: results.join() } : { calls: [{ name: "ask" }] }));
+  const clerk = agent({ name: "clerk", model, tools: [ask] });
+  const book = workflow({ name: "book", run: async (_, ctx) => (await ctx.spawn(clerk, "Book.")).text });
+  const { url, operator } = await served(world, { agents: [book] });
+  await operator.session("trip").run("{}");
+  const page = await visit(`${url}/#token=${TOKEN}`);
+  await page.getByRole("link", { name: "Inbox 1" }).click();
+  await page.getByLabel("seats").fill("2");
+  await page.getByLabel("aisle").check();
+  await page.getByLabel("meal").selectOption("rice");
+  await press(page, "Answer");
+  await sees(page, "Nothing waits for you");
+  expect(JSON.parse((await operator.session("trip").result()).text)).toEqual({ seats: 2, aisle: true, meal: "rice" });
 });
 
 test("a long session opens at its end, with its steps numbered from the start", async ({ world }) => {

@@ -12,7 +12,7 @@ export interface Listing {
   next?: string;
 }
 
-type Filters = Pick<SessionQuery, "tenant" | "agent" | "error" | "search" | "archived"> & {
+type Filters = Pick<SessionQuery, "tenant" | "agent" | "error" | "search"> & {
   state?: SessionState;
   cursor?: string;
 };
@@ -25,7 +25,7 @@ const FOR_A_PERSON: WaitKind[] = ["approval", "unknown-outcome", "question"];
 /** A page of sessions, latest first. The index cannot tell running from suspended, so those two are sorted out here. */
 export async function listSessions(runtime: Runtime, { state, cursor, ...filters }: Filters): Promise<Listing> {
   const indexed = state === "running" ? "suspended" : state;
-  const query = { archived: false, ...filters, state: indexed, parent: null, before: placeOf(cursor) };
+  const query = { ...filters, archived: false, state: indexed, parent: null, before: placeOf(cursor) };
   const rows = await runtime.store.list({ ...query, limit: PAGE + 1 });
   const page = rows.slice(0, PAGE);
   const sessions = await Promise.all(page.map((row) => listed(runtime, row)));
@@ -33,10 +33,10 @@ export async function listSessions(runtime: Runtime, { state, cursor, ...filters
   return { sessions: sessions.filter((session) => !state || session.state === state), next: last && cursorOf(last) };
 }
 
-/** Finds the sessions that wait for a person. Pages ask every few seconds, so it remembers which did not. */
+/** Finds the sessions that wait for a person. Pages ask every few seconds, so it remembers those at rest. */
 export class Inbox {
   readonly #runtime: Runtime;
-  readonly #quiet = new Set<string>();
+  readonly #known = new Map<string, Listed[]>();
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
@@ -48,7 +48,7 @@ export class Inbox {
     const waiting = await store.list({ ...query, state: "waiting", limit: INBOX_PAGE });
     // One call can wait for approval while another runs.
     const busy = cursor ? [] : await store.list({ ...query, state: "suspended", limit: PAGE });
-    if (this.#quiet.size > 100 * INBOX_PAGE) this.#quiet.clear();
+    if (this.#known.size > 10 * INBOX_PAGE) this.#known.clear();
     const rows = new Map([...waiting, ...busy].map((row) => [row.id, row]));
     const found = await Promise.all([...rows.values()].map((row) => this.#asking(row)));
     const last = waiting[INBOX_PAGE - 1];
@@ -56,12 +56,15 @@ export class Inbox {
   }
 
   async #asking(row: SessionRow): Promise<Listed[]> {
-    if (!row.held && this.#quiet.has(cursorOf(row))) return [];
+    // An answer that is still in its inbox has made the session due, so that changes the key too.
+    const key = `${cursorOf(row)} ${row.wakeAt} ${row.name}`;
+    const known = row.held ? undefined : this.#known.get(key);
+    if (known) return known;
     const session = await listed(this.#runtime, row);
     const waiting = session.waiting.filter(({ kind }) => FOR_A_PERSON.includes(kind));
-    if (waiting.length) return [{ ...session, waiting }];
-    if (session.state === "waiting") this.#quiet.add(cursorOf(row));
-    return [];
+    const found = waiting.length ? [{ ...session, waiting }] : [];
+    if (session.state === "waiting") this.#known.set(key, found);
+    return found;
   }
 }
 

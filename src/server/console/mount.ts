@@ -48,7 +48,6 @@ function overviewRoutes({ runtime }: Services) {
       scope: "read",
       query: z.strictObject({
         state: z.enum(["idle", "running", "waiting", "suspended"]).optional(),
-        archived: z.stringbool().optional(),
         search: Word,
         agent: Word,
         tenant: Word,
