@@ -12,7 +12,7 @@ RUN apt-get update \
 WORKDIR /app
 COPY --from=build /tmp/perdure-*.tgz /tmp/
 RUN npm install /tmp/perdure-*.tgz \
-  @temporalio/activity@1.28 @temporalio/client@1.28 @temporalio/envconfig@1.28 @temporalio/worker@1.28 \
+  @temporalio/activity@1.28 @temporalio/client@1.28 @temporalio/envconfig@1 @temporalio/worker@1.28 \
   && install -d -o node -g node /workspace
 ENV PATH=/app/node_modules/.bin:$PATH
 USER node
