@@ -116,7 +116,7 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
   const listening: HttpServer[] = [];
   const fetch = async (request: Request) => app.fetch(request);
   const listener = getRequestListener(fetch, { overrideGlobalObjects: false });
-  const upgrade = createUpgrade(front, mounts);
+  const upgrade = createUpgrade(front, mounts, listener);
   return {
     runtime,
     fetch,

@@ -1,4 +1,4 @@
-import { type IncomingMessage, STATUS_CODES } from "node:http";
+import { createServer, type IncomingMessage, type RequestListener, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { WebSocketServer } from "ws";
 import { PerdureError } from "../core/errors.ts";
@@ -13,8 +13,9 @@ export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) =
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
 
-/** Takes WebSocket upgrades, with the checks that every request gets. */
-export function createUpgrade(front: Front, mounts: Mount[]): Upgrade {
+/** Takes WebSocket upgrades, with the checks that every request gets. Any other offer is left to `listener`. */
+export function createUpgrade(front: Front, mounts: Mount[], listener: RequestListener): Upgrade {
+  const plain = createServer(listener);
   const handlers = new Map(mounts.flatMap(({ sockets = {} }) => Object.entries(sockets)));
   const server = new WebSocketServer({
     noServer: true,
@@ -65,6 +66,11 @@ export function createUpgrade(front: Front, mounts: Mount[]): Upgrade {
 
   return (incoming, stream, head) => {
     stream.on("error", () => stream.destroy());
+    // Java's client and `curl --http2` offer HTTP/2 with an ordinary request, and Node hands every offer over here.
+    if (incoming.headers.upgrade?.toLowerCase() !== "websocket") {
+      stream.unshift(Buffer.concat([withoutOffer(incoming), head]));
+      return void plain.emit("connection", stream);
+    }
     accept(incoming, stream, head).catch(async (error) => {
       const response = problemResponse(error, front.report);
       const body = await response.text();
@@ -73,4 +79,11 @@ export function createUpgrade(front: Front, mounts: Mount[]): Upgrade {
       stream.end(lines.join("\r\n"), () => stream.destroy());
     });
   };
+}
+
+/** A request's head, to be read again. It asks to close, since no drain would find the connection afterwards. */
+function withoutOffer({ method, url, headersDistinct }: IncomingMessage): Buffer {
+  const headers = Object.entries({ ...headersDistinct, upgrade: [], connection: ["close"] });
+  const lines = headers.flatMap(([name, values]) => values.map((value) => `${name}: ${value}`));
+  return Buffer.from([`${method} ${url} HTTP/1.1`, ...lines, "", ""].join("\r\n"), "latin1");
 }

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { get, type IncomingMessage } from "node:http";
+import { get, type IncomingMessage, request } from "node:http";
 import { Validator } from "@seriousme/openapi-schema-validator";
 import { expect } from "vitest";
 import { WebSocket } from "ws";
@@ -133,4 +133,26 @@ test("nobody can signal the session that keeps a schedule", async ({ world }) =>
   await operator.session("s").schedule("daily", "Hi", { cron: "0 9 * * *" });
   await expect(operator.session("schedule-daily").signal("set", {})).rejects.toMatchObject({ status: 403 });
   await expect(operator.session("schedule-daily").fork("mine")).rejects.toMatchObject({ status: 403 });
+});
+
+test("a request that offers HTTP/2 is answered as any other", async ({ world }) => {
+  const { url, operator } = await served(world);
+  const post = async (authorization: string) => {
+    const headers = { authorization, connection: "Upgrade, HTTP2-Settings", upgrade: "h2c", "http2-settings": "" };
+    const sent = request(`${url}/v1/sessions/s/messages`, { method: "POST", headers }).end('{"text":"Hi"}');
+    const [response] = (await once(sent, "response")) as [IncomingMessage];
+    return response.resume().statusCode;
+  };
+  expect([await post("Bearer wrong"), await post(`Bearer ${TOKEN}`)]).toEqual([401, 202]);
+  expect((await operator.session("s").result()).text).toBe("Hello.");
+});
+
+test("an approval after a denial is refused, even before any process has read the denial", async ({ world }) => {
+  const first = await served(world);
+  const { waiting } = await first.operator.session("s").run("use pay");
+  await first.server.close();
+  const { send } = await served(world, { concurrency: 0 });
+  const answer = (decision: string) => send("POST", `/v1/sessions/s/approvals/${waiting[0]?.id}`, { decision });
+  expect((await answer("deny")).status).toBe(202);
+  expect(await codeOf(await answer("approve"))).toEqual([409, "invalid-answer"]);
 });

@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { text } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
 import type { Words } from "../../runtime/session.ts";
 import { type Exchange, type Mount, type Route, route, type Services } from "../route.ts";
 import { IDEMPOTENCY_KEY, keyOf } from "./idempotency.ts";
@@ -33,6 +34,12 @@ function post<Path extends `/v1/sessions/:name/${string}`, Body = undefined>(
       duplicate: (await handle(exchange)) === false,
     }),
   });
+}
+
+/** A 202 for a later answer would tell whoever approves that they had, though another has just denied. */
+async function first(answering: Promise<boolean>): Promise<void> {
+  if (await answering) return;
+  throw new PerdureError("invalid-answer", "That was answered already, and the first answer stands. The log has it.");
 }
 
 export const inboxRoutes = ({ sessions }: Services): Mount => ({
@@ -90,7 +97,7 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       }),
       async handle({ caller, params, body: { decision, ...how } }) {
         const session = await sessions.open(caller, params.name, "approve");
-        return session[decision](params.id, { ...how, by: caller.user });
+        return first(session[decision](params.id, { ...how, by: caller.user }));
       },
     }),
     post({
@@ -99,7 +106,7 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       scope: "approve",
       body: z.strictObject({ outcome: z.enum(["done", "retry", "failed"]), output: z.unknown().optional() }),
       handle: async ({ caller, params, body }) =>
-        (await sessions.open(caller, params.name, "approve")).resolve(params.id, { ...body, by: caller.user }),
+        first((await sessions.open(caller, params.name, "approve")).resolve(params.id, { ...body, by: caller.user })),
     }),
     post({
       path: "/v1/sessions/:name/answers/:id",
@@ -107,7 +114,7 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       scope: "approve",
       body: z.strictObject({ value: z.unknown() }),
       handle: async ({ caller, params, body }) =>
-        (await sessions.open(caller, params.name, "approve")).answer(params.id, body.value, { by: caller.user }),
+        first((await sessions.open(caller, params.name, "approve")).answer(params.id, body.value, { by: caller.user })),
     }),
   ],
 });
