@@ -121,3 +121,26 @@ test("a tenant's flood runs no more than its share at once, and leaves room for 
   for (const release of held) release();
   await Promise.all(runs);
 });
+
+test("a day's cost adds up over sessions, and then refuses messages", async ({ world }) => {
+  const model = scriptedModel(() => ({ text: "Done.", usage: { inputTokens: 1, outputTokens: 1, cost: 0.5 } }));
+  const { as, operator } = await served(world, { agents: [agent({ name: "dear", model })] });
+  await operator.setQuota("acme", { costPerDay: 1 });
+  const acme = await as({ tenant: "acme" });
+  for (const name of ["one", "two"]) await acme.session(name).run("Hi");
+  await until(async () => (await acme.me()).spent.cost === 1);
+  await expect(acme.session("three").send("Hi")).rejects.toMatchObject(refused(429, "quota-spend"));
+});
+
+test("agentFor builds each tenant's agent in its own workspace, and the same after a restart", async ({ world }) => {
+  const agentFor = (place: object) =>
+    agent({ name: "placed", model: scriptedModel(() => ({ text: JSON.stringify(place) })) });
+  const placeOf = async ({ as }: Awaited<ReturnType<typeof served>>, tenant: string) =>
+    JSON.parse((await (await as({ tenant })).session("s").run("Where?")).text);
+  const first = await served(world, { agentFor });
+  const [acme, rival] = [await placeOf(first, "acme"), await placeOf(first, "rival")];
+  expect([acme.tenant, rival.tenant, acme.readOnly]).toEqual(["acme", "rival", false]);
+  expect(acme.workspace).not.toBe(rival.workspace);
+  await first.server.close();
+  expect(await placeOf(await served(world, { agentFor }), "acme")).toEqual(acme);
+});
