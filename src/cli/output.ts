@@ -1,12 +1,15 @@
 import { fstatSync } from "node:fs";
 import { stripVTControlCharacters, styleText } from "node:util";
 
+/** Stays the real one when a protocol turns `process.stdout` aside. */
+export const standardOutput = process.stdout;
+
 const closed = new AbortController();
 
 /** Aborts when nobody reads standard output any more, as after `| head`. */
 export const outputClosed: AbortSignal = closed.signal;
 
-process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+standardOutput.on("error", (error: NodeJS.ErrnoException) => {
   if (outputClosed.aborted) return;
   closed.abort();
   // A reader may leave when it has seen enough. Anything else, such as a full disk, means that output was lost.
@@ -45,7 +48,7 @@ export function paint(style: Style, text: string, stream: NodeJS.WriteStream = p
 
 /** Writes a line of the command's product to standard output. Resolves when the reader is ready for more. */
 export function print(line: string): Promise<void> {
-  return new Promise((resolve) => process.stdout.write(`${line}\n`, () => resolve()));
+  return new Promise((resolve) => standardOutput.write(`${line}\n`, () => resolve()));
 }
 
 /** Prints one line of JSON. What a terminal would obey, or a reader take for a line's end, is escaped. */
@@ -89,5 +92,5 @@ export function outputsAreMerged(): boolean {
 }
 
 export async function flush(): Promise<void> {
-  for (const stream of [process.stdout, process.stderr]) await new Promise((resolve) => stream.write("", resolve));
+  for (const stream of [standardOutput, process.stderr]) await new Promise((resolve) => stream.write("", resolve));
 }

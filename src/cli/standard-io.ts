@@ -10,6 +10,7 @@ import { withRuntime } from "./sessions.ts";
 export function speak(flags: LaunchFlags, protocol: (access: Access) => Promise<unknown>): Promise<void> {
   // Standard output is the protocol's, whatever a user's module logs.
   globalThis.console = new Console(process.stderr);
+  Object.defineProperty(process, "stdout", { value: process.stderr });
   const signals = (["SIGINT", "SIGTERM", "SIGHUP"] as const).map(async (signal) => {
     await once(process, signal);
     process.exitCode = 128 + constants.signals[signal];

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { standardOutput } from "../output.ts";
 import { speak } from "../standard-io.ts";
 
 export default (command: Command) =>
@@ -8,6 +9,6 @@ export default (command: Command) =>
     .action((flags: LaunchFlags) =>
       speak(flags, async (access) => {
         const { serveAcp } = await import("../../server/acp/agent.ts");
-        await serveAcp(access, process.stdin, process.stdout);
+        await serveAcp(access, process.stdin, standardOutput);
       }),
     );

@@ -45,7 +45,7 @@ test("an approval, and then an unknown outcome, are asked again of the next proc
   server.script = steps(call("act"));
   const flags = agentWith(
     world,
-    'approval: true, run: () => (console.log("noise"), mark("acted"), new Promise(() => {}))',
+    'approval: true, run: () => (console.log("noise"), process.stdout.write("more\\n"), mark("acted"), new Promise(() => {}))',
   );
   let client = await startAppServer(world, server, ...flags).greet();
   const threadId = await client.startThread();
