@@ -13,6 +13,7 @@ const CUT =
 
 /** Hides secrets in every tool's results, and keeps the whole of any that the model will see only part of. */
 export const resultShaping = (bench: Workbench): Extension => ({
+  redactStep: (parts) => parts.map((part) => redacted(part, bench.redactor)),
   async shape(raw, { tool, cap }, ctx) {
     const parts = raw.map((part) => redacted(part, bench.redactor));
     await bench.hands(ctx).catchUp(ctx);

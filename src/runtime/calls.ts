@@ -64,6 +64,7 @@ async function passageOf(run: Run, call: Call, stop: Stop, atOutcome: Draft[]): 
     stop,
     authorities: isTool ? run.authorities : [],
     guardrails: isTool ? run.guardrails : [],
+    redactors: call.kind === "step" ? run.authorities.flatMap(({ extensions }) => extensions) : [],
     clock: run.host.clock,
     cap: call.parent ? undefined : run.cap,
     synced: () => run.journal.synced(),

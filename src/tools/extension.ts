@@ -49,8 +49,10 @@ export interface Extension {
   permit?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<Permission | undefined>;
   /** Awaited before a permitted call is logged as started. */
   beforeStart?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<void>;
-  /** Changes a result before it is logged, as redaction must. `cap` is how much of it the model will be shown. */
+  /** Changes a tool's result before it is logged. `cap` is how much of it the model will be shown. */
   shape?(parts: Part[], call: { tool: Tool; input: unknown; cap?: number }, ctx: ToolContext): Awaitable<Part[]>;
+  /** Hides secrets in what a workflow's step gives, which `shape` does not see. The workflow gets what is left. */
+  redactStep?(parts: Part[]): Part[];
   /** A reason to end the turn as `limit`, asked before each request. */
   limit?(ctx: SessionContext): Awaitable<Problem | undefined>;
   /** Awaited when the session is about to come to rest, if this process did any work on it. */

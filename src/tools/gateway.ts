@@ -9,7 +9,7 @@ import type { Permission } from "../policy/permission.ts";
 import { type Attempt, attempt } from "./attempt.ts";
 import type { Clock } from "./clock.ts";
 import type { ToolContext } from "./context.ts";
-import type { Guardrail } from "./extension.ts";
+import type { Extension, Guardrail } from "./extension.ts";
 import { consult } from "./guardrails.ts";
 import { fingerprint, partsOf, readArguments } from "./intake.ts";
 import { type Authority, permissionFor } from "./permission.ts";
@@ -32,6 +32,8 @@ export interface Passage {
   stop: Stop;
   authorities: readonly Authority[];
   guardrails: readonly Guardrail[];
+  /** For a step, which has no authorities: the extensions that may hide secrets in its result. */
+  redactors?: readonly Extension[];
   clock: Clock;
   /** How much of the result the model will be shown. A nested call's is not shown at all. */
   cap?: number;
@@ -210,9 +212,11 @@ export async function outcome(passage: Passage, input: unknown, status: CallStat
 }
 
 /** Never throws: the effect has happened, and that must be logged whatever became of its result. */
-async function shaped({ tool, ctx, authorities, cap }: Passage, input: unknown, value: unknown): Promise<Part[]> {
+async function shaped(passage: Passage, input: unknown, value: unknown): Promise<Part[]> {
+  const { tool, ctx, authorities, redactors = [], cap } = passage;
   try {
     let parts = partsOf(value);
+    for (const extension of redactors) parts = extension.redactStep?.(parts) ?? parts;
     for (const { extensions } of authorities) {
       for (const extension of extensions)
         if (extension.shape) parts = await extension.shape(parts, { tool, input, cap }, ctx);

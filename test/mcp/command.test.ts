@@ -84,3 +84,13 @@ test("a workspace's .mcp.json starts nothing until it is trusted", async ({ worl
   await world.perdure("mcp", "list").exits(0);
   expect(world.exists("started")).toBe(true);
 });
+
+test("a model's key in a server's reply is kept out of the log", async ({ world, server, run }) => {
+  world.env.OPENAI_API_KEY = "sk-test-0123456789";
+  configure(world, { ...labProgram(world), env: { LAB_KEY: `$\{OPENAI_API_KEY}` } });
+  server.script = steps(call("mcp__lab__process"));
+  await run().exits(0);
+  const { stdout } = await world.perdure("export", "s").exits(0);
+  expect(stdout).toContain("[redacted]");
+  expect(stdout).not.toContain("sk-test-0123456789");
+});
