@@ -24,6 +24,7 @@ const traces = (world: World, word: string) => world.shell(`grep -rlai ${word} "
 
 test("an erased payload leaves no trace, and the chain still checks", async ({ world }) => {
   await filled(world);
+  world.shell(`echo '"hunter2"' > "$PERDURE_HOME/history.jsonl"`);
   await world.perdure("erase", "new", "--event", "2").exits(0);
   expect(traces(world, "hunter2")).toBe("");
   expect((await world.perdure("verify").exits(0)).stdout).toBe("4 of 4 logs check: 9 events, 1 erased.\n");

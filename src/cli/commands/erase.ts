@@ -6,6 +6,7 @@ import type { Store } from "../../store/store.ts";
 import { isPerdureError } from "../exit.ts";
 import { inform, printable, printJson } from "../output.ts";
 import { withReceiptsRemoved } from "../space.ts";
+import { forgetHistory } from "../terminal/history.ts";
 import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
 
 type Flags = UpkeepFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
@@ -27,6 +28,7 @@ export default (command: Command) =>
       }
       return withStore(flags, async (store) => {
         const sessions = isByName ? [await eraseNamed(store, name, flags)] : await eraseExpired(store, flags);
+        if (!flags.dryRun && sessions.length) forgetHistory();
         if (!flags.dryRun) await store.scrub?.();
         const what = flags.event ? `the content of event ${flags.event.join(", ")} of ` : "";
         inform(`${flags.dryRun ? "Would erase" : "Erased"} ${what}${printable(sessions.join(", ")) || "nothing"}.`);
