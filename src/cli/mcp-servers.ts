@@ -9,6 +9,8 @@ import { commandLine } from "./command-line.ts";
 
 /** For how long a process that launches many sessions takes the servers' word for what they offer. */
 const FRESH_MS = 60_000;
+/** A server that hangs holds up a process's first session for this long, and later ones hardly at all. */
+const PATIENCE = { first: "12s", again: "2s", asked: "30s" };
 
 /** Kept for the life of the process, with which the servers end. */
 const connected = new Map<string, { mcp: Promise<Mcp>; at: number }>();
@@ -25,16 +27,17 @@ export function configNamed(name: string, configs: Record<string, McpServerConfi
   throw new PerdureError("no-mcp-server", `There is no MCP server "${name}". Run: ${commandLine(["mcp", "list"])}`);
 }
 
-/** The connections that this process's sessions in a workspace share, if there are any servers. */
+/** The connections that this process's sessions in a workspace share, if any. A person who asks gives `maxAge` 0. */
 export async function mcpOf(settings: Settings, workspace: string, maxAge = FRESH_MS): Promise<Mcp | undefined> {
   const configs = configsOf(settings, workspace);
   if (!Object.keys(configs).length) return undefined;
   const key = JSON.stringify(configs);
   const known = connected.get(key);
   if (known && Date.now() - known.at < maxAge) return known.mcp;
+  const patience = PATIENCE[maxAge === 0 ? "asked" : known ? "again" : "first"];
   const mcp = known
-    ? known.mcp.then((earlier) => earlier.refresh())
-    : import("../mcp/index.ts").then(({ connectMcp }) => connectMcp(configs));
+    ? known.mcp.then((earlier) => earlier.refresh({ patience }))
+    : import("../mcp/index.ts").then(({ connectMcp }) => connectMcp(configs, { patience }));
   connected.set(key, { mcp, at: Date.now() });
   return mcp;
 }

@@ -1,4 +1,5 @@
 import { textOf } from "../core/content.ts";
+import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError, type Problem } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
 import type { Tool } from "../tools/tool.ts";
@@ -14,6 +15,8 @@ export interface McpOptions {
   home?: string;
   /** Whether the model finds tools by searching. By default it does so when they are many. */
   onDemand?: boolean;
+  /** How long to wait for a server's list. A slower one goes on starting, and has the tools that it had last time. */
+  patience?: Duration;
 }
 
 /** How a server stood when it was last asked. */
@@ -35,7 +38,7 @@ export interface Mcp {
   /** The text of one of a server's prompts. */
   prompt(server: string, name: string, input?: Record<string, string>): Promise<string>;
   /** Asks the servers again what they offer, over the same connections. */
-  refresh(): Promise<Mcp>;
+  refresh(options?: Pick<McpOptions, "patience">): Promise<Mcp>;
   close(): Promise<void>;
 }
 
@@ -48,7 +51,10 @@ export function connectMcp(configs: Record<string, McpServerConfig>, options: Mc
 }
 
 async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
-  const catalogs = await Promise.all(servers.map(async (server) => ({ server, catalog: await server.catalog() })));
+  const patience = options.patience === undefined ? undefined : milliseconds(options.patience);
+  const catalogs = await Promise.all(
+    servers.map(async (server) => ({ server, catalog: await server.catalog(patience) })),
+  );
   const tools = new Map<string, Tool>();
   const statuses = catalogs.map(({ server, catalog }): McpStatus => {
     const { name } = server.address;
@@ -67,7 +73,7 @@ async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
     tools: (options.onDemand ?? areMany(all)) ? onDemand(all, names) : all,
     servers: statuses,
     prompt: (server, name, input) => promptOf(servers, server, name, input),
-    refresh: () => survey(servers, options),
+    refresh: (changes) => survey(servers, { ...options, ...changes }),
     close: async () => void (await Promise.all(servers.map((server) => server.close()))),
   };
 }

@@ -104,7 +104,7 @@ function transportFor(address: Address): Transport {
   return new HttpTransport(url, { ...options, onInsufficientScope: "throw" });
 }
 
-function within<T>(limit: number, work: Promise<T>): Promise<T> {
+export function within<T>(limit: number, work: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => reject(new Error(`it did not answer within ${limit / 1000} s`)), limit);
     work.then(resolve, reject).finally(() => clearTimeout(timer));

@@ -2,7 +2,7 @@ import type { Tool as Definition, Prompt } from "@modelcontextprotocol/client";
 import { PerdureError, type Problem } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Address } from "./config.ts";
-import { Connection, START_TIMEOUT_MS } from "./connection.ts";
+import { Connection, START_TIMEOUT_MS, within } from "./connection.ts";
 import { needsLogin, statusOf, unavailable } from "./faults.ts";
 import { PrivateFile } from "./private-files.ts";
 
@@ -35,13 +35,15 @@ export class Server {
   }
 
   /** The last list is kept, so that a call which was open at a crash can be settled even if its server is down. */
-  async catalog(): Promise<Catalog> {
+  async catalog(patience?: number): Promise<Catalog> {
     const { name, config, home } = this.address;
     const file = new PrivateFile<Catalog>(home, "tools", [name, config.url, config.command, config.args, config.cwd]);
-    try {
-      const catalog = await this.use(catalogOf);
+    const asking = this.use(catalogOf).then((catalog) => {
       if (JSON.stringify(catalog) !== JSON.stringify(file.read())) file.write(catalog);
       return catalog;
+    });
+    try {
+      return await (patience === undefined ? asking : within(patience, asking));
     } catch (error) {
       const { code, message } = unavailable(name, error);
       return { tools: [], prompts: [], resources: false, ...file.read(), problem: { code, message } };

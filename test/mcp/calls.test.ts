@@ -151,3 +151,13 @@ test("a session does not rest while a program works on its task", async ({ world
   const { session } = await sessionWith(world, labProgram(world));
   expect(await session.call("mcp__lab__render", {})).toMatchObject({ status: "completed", text: "rendered" });
 });
+
+test("a server that stops answering holds nobody up, and keeps its tools", async ({ world }) => {
+  let hangs = false;
+  const { url } = await labSite(() => (hangs ? new Promise(() => {}) : undefined));
+  const { mcp } = await sessionWith(world, { url });
+  hangs = true;
+  const { servers } = await mcp.refresh({ patience: 50 });
+  expect(servers[0]?.problem?.message).toContain("did not answer within 0.05 s");
+  expect(servers[0]?.tools).toContain("mcp__lab__echo");
+});
