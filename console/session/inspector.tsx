@@ -124,9 +124,10 @@ function Prompt({ request: { blocks, analysis } }: { request: InspectedRequest }
       <ol class="prompt">
         {blocks.slice(from).map(({ label, text, image, cached }, index) => (
           <li key={from + index} class={cached ? "cached" : "fresh"} style={{ "--cached": percent(cached) }}>
-            <details open={!label.startsWith("Tool ")}>
+            <details open={cached < 1 && !label.startsWith("Tool ")}>
               <summary>
                 <strong>{label}</strong>
+                <span class="clipped muted">{text.slice(0, 200)}</span>
                 <small>{cached === 1 ? "cached" : cached ? "partly cached" : "not cached"}</small>
               </summary>
               {image ? <Picture image={image} /> : <Code text={text} />}

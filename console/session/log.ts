@@ -1,4 +1,4 @@
-// The end of a session's log, kept up to date. Nothing here grows with the length of the session.
+// The end of a session's log, kept up to date. A long session opens as fast as a short one.
 
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { pause } from "../../src/client/transport.ts";
@@ -11,6 +11,8 @@ const PAGE = 300;
 const RETRY_MS = 1000;
 /** Events are drawn in batches, since a fast session makes more of them than a page can draw one by one. */
 const DRAW_MS = 50;
+/** A process lets go of a session a moment after its last event, and no event tells of that. */
+const RELEASE_MS = 400;
 const OUTPUT_KEPT = 4000;
 
 /** Output that is being made, and that no event holds yet. */
@@ -33,7 +35,9 @@ export function useLog(address: Address, first: Head, onChange: () => void) {
       batch = [];
       if (taken.length) setStreaming((last) => taken.reduce(streamed, last));
       if (stored.length) setEvents((last = []) => [...last, ...stored]);
-      if (stored.some(({ type }) => /^(turn|wait|run|child)\./.test(type))) onChange();
+      if (!stored.some(({ type }) => /^(turn|wait|run|child)\./.test(type))) return;
+      onChange();
+      setTimeout(onChange, RELEASE_MS);
     }, DRAW_MS);
     follow(address, first.seq, left.signal, setEvents, (event) => batch.push(event));
     return () => {

@@ -54,7 +54,7 @@ test("a person starts a run, approves, steers, inspects a step, and outlasts a k
   expect(world.read("effects")).toBe("acted\n");
 
   await press(page, "Inspect step 2");
-  await page.locator(".prompt .cached").getByText("Do the deed.").waitFor();
+  await page.locator(".prompt .cached").getByText("Do the deed.").first().waitFor();
   await press(page, "Exact body");
   expect(await page.locator("dialog pre").innerText()).toBe(server.requests[2]?.raw);
   await page.keyboard.press("Escape");
