@@ -24,7 +24,7 @@ export const isDiff = (text: string) => /^@@ -\d.* @@/m.test(text);
 
 function diffLines(text: string) {
   const lines = text.split("\n");
-  const start = lines.findIndex((line) => line.startsWith("@@"));
+  const start = lines[0]?.startsWith("--- ") ? 2 : lines.findIndex((line) => line.startsWith("@@"));
   return lines.map((line, index) => {
     if (index < start || line.startsWith("@@")) return <span class="place">{line}</span>;
     if (line.startsWith("+")) return <ins>{line}</ins>;
