@@ -1,8 +1,9 @@
 import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
-import type { SessionRow, Store } from "../store/store.ts";
+import type { SessionRow, Store, StoredEvent } from "../store/store.ts";
 
-const PAGE = 500;
+/** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
+const PAGE = { first: 32, most: 500, characters: 1_000_000 };
 /** Hints can be lost, so a follower also looks by itself. */
 const POLL_MS = 1000;
 /** A reader that falls further behind loses deltas. It never loses events, which are read as it asks for them. */
@@ -26,6 +27,7 @@ export async function* follow(
   // Deltas and commits, in the order that they were heard of.
   const heard: (Delta | "log")[] = ["log"];
   let wake = () => {};
+  let limit = PAGE.first;
   const hear = (item: Delta | "log") => {
     if (item === "log" ? heard.at(-1) !== item : deltas && heard.length < MAX_DELTAS) heard.push(item);
     wake();
@@ -49,8 +51,12 @@ export async function* follow(
         });
       } else if (item !== "log") yield item;
       else {
-        const page = await store.read(row, after, PAGE);
-        if (page.length === PAGE) heard.unshift("log");
+        const page = await store.read(row, after, limit);
+        const isFull = trim(page) || page.length === limit;
+        if (isFull) {
+          heard.unshift("log");
+          limit = Math.min(page.length * 2, PAGE.most);
+        }
         after = page.at(-1)?.seq ?? after;
         for (const stored of page) yield decodeEvent(stored);
       }
@@ -58,4 +64,15 @@ export async function* follow(
   } finally {
     stop();
   }
+}
+
+/** Drops the events after the one that fills a page, to be read again. True if one did. */
+function trim(page: StoredEvent[]): boolean {
+  let size = 0;
+  const last = page.findIndex(({ data, content = "" }) => {
+    size += data.length + content.length;
+    return size > PAGE.characters;
+  });
+  if (last >= 0) page.length = last + 1;
+  return last >= 0;
 }
