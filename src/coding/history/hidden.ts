@@ -1,15 +1,19 @@
 import { homedir } from "node:os";
 import { patternsOf } from "../../sandbox/layout/denials.ts";
 import { besideStore, HOME_SECRETS } from "../../sandbox/layout/machine.ts";
-import { matcher, realPath } from "../../sandbox/protocol/file-rules.ts";
+import { isWithin, matcher, realPath } from "../../sandbox/protocol/file-rules.ts";
 import type { Place } from "./timeline.ts";
 
 /** Whether the sandbox hides a file from the agent, given its absolute path. */
 export function hiddenIn({ workspace, denyRead = [], protectedPaths = [] }: Place): (path: string) => boolean {
   const globs = [...denyRead, ...HOME_SECRETS.map((name) => `~/${name}`)];
+  // A tenant's workspace lies inside the protected home, and is shown all the same.
+  const kept = [...protectedPaths, ...protectedPaths.flatMap(besideStore)]
+    .map(realPath)
+    .filter((path) => path === realPath(workspace) || !isWithin(path, realPath(workspace)));
   const patterns = [
     ...globs.flatMap((glob) => patternsOf(glob, [workspace], homedir())),
-    ...[...protectedPaths, ...protectedPaths.flatMap(besideStore)].map((path) => ({ base: realPath(path), glob: "" })),
+    ...kept.map((base) => ({ base, glob: "" })),
   ];
   const matchers = patterns.map(matcher);
   return (path) => matchers.some((matches) => matches(path));
