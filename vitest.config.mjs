@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 /** Prompts are Markdown files, imported as text, as in the build. */
@@ -9,5 +10,11 @@ const prompts = {
 export default defineConfig({
   plugins: [prompts],
   define: { VERSION: JSON.stringify("0.0.0") },
-  test: { include: ["test/**/*.test.{ts,mjs}"], testTimeout: 60_000, hookTimeout: 60_000 },
+  test: {
+    include: ["test/**/*.test.{ts,mjs}"],
+    // Most tests wait on other processes, so Vitest's spare core is not needed.
+    maxWorkers: availableParallelism(),
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+  },
 });

@@ -27,8 +27,12 @@ for (const page of pages) {
 }
 
 test("each claim of the threat model names a test that exists", () => {
-  const claims = [...readFileSync(join(PROJECT, "docs/threat-model.md"), "utf8").matchAll(/\| `(\S+\.ts)` \| (.+) \|$/gm)];
-  const missing = claims.filter(([, file, title]) => !readFileSync(join(PROJECT, "test", file), "utf8").includes(`"${title}"`));
+  const claims = [
+    ...readFileSync(join(PROJECT, "docs/threat-model.md"), "utf8").matchAll(/\| `(\S+\.ts)` \| (.+) \|$/gm),
+  ];
+  const missing = claims.filter(
+    ([, file, title]) => !readFileSync(join(PROJECT, "test", file), "utf8").includes(`"${title}"`),
+  );
   expect(claims.length).toBeGreaterThan(20);
   expect(missing.map((claim) => claim[2])).toEqual([]);
 });

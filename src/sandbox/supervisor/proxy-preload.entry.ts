@@ -49,9 +49,7 @@ function tunnel(proxy: URL, { hostname, port, servername }: Target, done: Connec
       }
       // Most public servers pick their certificate by this name, and an address is not allowed as one.
       const name = servername || (process.getBuiltinModule("node:net").isIP(hostname) ? undefined : hostname);
-      const secure = process
-        .getBuiltinModule("node:tls")
-        .connect({ socket, host: hostname, servername: name });
+      const secure = process.getBuiltinModule("node:tls").connect({ socket, host: hostname, servername: name });
       secure.once("error", done).once("secureConnect", () => done(null, secure.off("error", done)));
     })
     .end();
