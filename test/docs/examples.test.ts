@@ -15,6 +15,7 @@ for (const page of pages) {
   const programs = [...text.matchAll(/^```js\n(import [\s\S]*?)^```/gm)].map((match) => match[1]);
   for (const [n, program] of programs.entries()) {
     test(`example ${n + 1} of ${page} runs`, async ({ world }) => {
+      expect(program, "an example that is run may name no outside host").not.toMatch(/:\/\/(?!localhost|127\.0\.0\.1)/);
       world.shell(`ln -s '${join(PROJECT, "node_modules/zod")}' ../app/node_modules/zod`);
       await world.start(process.execPath, world.module(program)).exits(0);
     });
