@@ -33,8 +33,9 @@ export interface EventColumns {
   type: string;
   data: string;
   content: string | null;
-  seal: Uint8Array | null;
-  hash: Uint8Array;
+  /** Both in hex, which the database makes faster than a driver makes buffers. */
+  seal: string | null;
+  hash: string;
 }
 
 export function toSessionRow(columns: SessionColumns, held: boolean): SessionRow {
@@ -54,12 +55,10 @@ export function toSessionRow(columns: SessionColumns, held: boolean): SessionRow
   };
 }
 
-const toHex = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("hex");
-
 export function toStoredEvent({ seq, time, type, data, content, seal, hash }: EventColumns): StoredEvent {
-  const event: StoredEvent = { seq, time, type, data, hash: toHex(hash) };
+  const event: StoredEvent = { seq, time, type, data, hash };
   if (content !== null) event.content = content;
-  if (seal !== null) event.seal = toHex(seal);
+  if (seal !== null) event.seal = seal;
   return event;
 }
 

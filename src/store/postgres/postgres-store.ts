@@ -127,7 +127,8 @@ class PostgresStore implements Store {
 
   async read({ tenant, id }: SessionKey, after: number, limit?: number): Promise<StoredEvent[]> {
     const rows = await this.#database.read<EventColumns & { object: string | null }>(
-      `SELECT seq, time, type, data, seal, hash, coalesce(events.content, blobs.content) AS content, object
+      `SELECT seq, time, type, data, encode(seal, 'hex') AS seal, encode(hash, 'hex') AS hash,
+              coalesce(events.content, blobs.content) AS content, object
        FROM perdure.events LEFT JOIN perdure.blobs ON blobs.tenant = $1 AND address = blob
        WHERE session = ${THE_SESSION} AND seq > $3::bigint ORDER BY seq LIMIT $4`,
       ...[tenant, id, after, limit],

@@ -22,8 +22,8 @@ export function appendEvents(connection: Connection, tenant: string, session: nu
 export function readEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
   return connection
     .all<EventColumns>(
-      `SELECT position & 0xffffffff AS seq, time, type, data, seal, hash,
-              coalesce(events.content, blobs.content) AS content
+      `SELECT position & 0xffffffff AS seq, time, type, data, nullif(lower(hex(seal)), '') AS seal,
+              lower(hex(hash)) AS hash, coalesce(events.content, blobs.content) AS content
        FROM events LEFT JOIN blobs ON blobs.key = blob
        WHERE position > (? << 32) + ? AND position <= ? << 32 | 0xffffffff ORDER BY position LIMIT ?`,
       ...[session, Math.max(after, 0), session, limit],
