@@ -26,7 +26,6 @@ await opened.close?.();
 
 if (!ledger && times.length !== sessions * (to - from)) throw new Error(`${contender} took ${times.length} steps`);
 const steps = times.slice(1).map((time, n) => time - times[n]);
-console.log(
-  JSON.stringify({ total, steps: sessions === 1 ? steps : [], memory: process.resourceUsage().maxRSS / 1024 }),
-);
-process.exit(0);
+const figures = { total, steps: sessions === 1 ? steps : [], memory: process.resourceUsage().maxRSS / 1024 };
+// Some contenders leave handles open.
+process.stdout.write(JSON.stringify(figures), () => process.exit(0));
