@@ -1,6 +1,9 @@
 import { agent, open as openRuntime, tool } from "../../dist/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
 
+// Imports are left out of the figures, and Perdure imports SQLite only when it first opens a store.
+await (await openRuntime({ store: ":memory:" })).close();
+
 export async function open({ store, result, window }) {
   const runtime = await openRuntime({ store });
   let job;

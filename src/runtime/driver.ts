@@ -33,7 +33,10 @@ export class Driver {
     this.run = run;
     this.#prompter = new Prompter(run);
     this.#inbox = new Inbox(run, () => this.#decide());
-    run.stir = () => this.#wake?.();
+    run.stir = () => {
+      this.#wake?.();
+      this.#wake = undefined;
+    };
     run.journal.listener = {
       committed: (events) => {
         for (const event of events) run.publish(event);

@@ -150,7 +150,12 @@ export class Prompter {
     const { context, steps } = state;
     const seq = this.#seen;
     const load: ModelLoad = {
-      ...{ conversation, context, setupSize, model, setup, seq },
+      conversation,
+      context,
+      setupSize,
+      model,
+      setup,
+      seq,
       arriving: admitted(state).flatMap((item) => conversation.unadmitted.get(item.seq) ?? []),
       standing: this.#topics.flatMap((topic) => conversation.noteOn(topic) ?? []),
       pending: state.pending.map((item) => item.seq),

@@ -8,14 +8,21 @@ const POSITIONS = "BETWEEN sessions.key << 32 AND sessions.key << 32 | 0xfffffff
 /** The last `seq` in the log of the row `sessions`. */
 export const HEAD = `coalesce((SELECT max(position) FROM events WHERE position ${POSITIONS}) & 0xffffffff, 0)`;
 
+/** The statements that insert one event, two events, and so on. A call into SQLite costs more than a row. */
+const INSERTS = [1, 2, 3, 4].map(
+  (rows) => `INSERT INTO events VALUES ${Array(rows).fill("(? << 32 | ?, ?, ?, unhex(?), unhex(?), ?, ?, ?)").join()}`,
+);
+
 export function appendEvents(connection: Connection, tenant: string, session: number, events: StoredEvent[]): void {
-  for (const { seq, time, type, data, content, seal, hash } of events) {
-    const address = blobAddress(content);
-    const blob = address && keepBlob(connection, tenant, address, content);
-    connection.run(
-      "INSERT INTO events VALUES (? << 32 | ?, ?, ?, unhex(?), unhex(?), ?, ?, ?)",
-      ...[session, seq, time, type, hash, seal, blob, data, blob ? null : content],
-    );
+  for (let at = 0; at < events.length; at += INSERTS.length) {
+    const rows = events.slice(at, at + INSERTS.length);
+    const values = [];
+    for (const { seq, time, type, data, content, seal, hash } of rows) {
+      const address = blobAddress(content);
+      const blob = address && keepBlob(connection, tenant, address, content);
+      values.push(session, seq, time, type, hash, seal, blob, data, blob ? null : content);
+    }
+    connection.run(INSERTS[rows.length - 1] as string, ...values);
   }
 }
 

@@ -203,8 +203,9 @@ class SqliteStore implements Store {
     const { session, epoch, events, taken = [], creates = [], posts = [], index, snapshot, release } = commit;
     const connection = this.#connection;
     const stirred = await connection.write(() => {
-      const row = this.#ownership(session);
-      if (!row?.owner || row.epoch !== epoch || !follows(events, row.head)) throw fenced();
+      const head = events[0] && events[0].seq - 1;
+      const row = connection.get<{ key: number }>(FENCE, session.tenant, session.id, epoch, head);
+      if (!row || !follows(events, head ?? 0)) throw fenced();
       appendEvents(connection, session.tenant, row.key, events);
       for (const key of taken) {
         // An entry that was never posted, such as a message given straight to the owner, uses up its key too.
@@ -273,11 +274,7 @@ class SqliteStore implements Store {
   }
 
   #ownership({ tenant, id }: SessionKey) {
-    return this.#connection.get<{ key: number; epoch: number; owner: string | null; head: number }>(
-      OWNERSHIP,
-      tenant,
-      id,
-    );
+    return this.#connection.get<{ key: number; epoch: number; owner: string | null }>(OWNERSHIP, tenant, id);
   }
 
   #insert({ tenant, id, name, parent, workspace, wakeAt, index, events, inbox = [] }: NewSession): void {
@@ -325,7 +322,9 @@ class SqliteStore implements Store {
   }
 }
 
-const OWNERSHIP = `SELECT key, epoch, owner, ${HEAD} AS head FROM sessions WHERE tenant = ? AND id = ?`;
+const OWNERSHIP = "SELECT key, epoch, owner FROM sessions WHERE tenant = ? AND id = ?";
+const FENCE = `SELECT key FROM sessions WHERE tenant = ? AND id = ? AND epoch = ? AND owner IS NOT NULL
+               AND coalesce(? = ${HEAD}, true)`;
 const ADD_TO_INBOX = "INSERT INTO inbox (session, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
 const INDEX_COLUMNS = "updated_at, agent, state, error, title, folded_title, summary";
 
