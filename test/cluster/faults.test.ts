@@ -123,7 +123,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("a fleet (needs Postgr
         await late;
         // Past the victim's lease and its calls' deadlines, and until others have finished its work.
         await sleep(5000);
-        await until(async () => !(await owners()));
+        await vi.waitUntil(async () => !(await owners()), { timeout: PATIENCE, interval: 200 });
       };
       if (fault === "kill") {
         await victim.running.kill();
