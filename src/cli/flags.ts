@@ -114,3 +114,10 @@ function attempt<T>(read: () => T, preface = ""): T {
     return refuse(preface + messageOf(error));
   }
 }
+
+/** Which session a prompt goes to, and the pictures that go with it. */
+export const withPromptFlags = (command: Command) =>
+  command
+    .option("-s, --session <name>", "the session to create or continue")
+    .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
+    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")));

@@ -1,16 +1,13 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
 import { commandLine } from "../command-line.ts";
-import { each, existing, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import type { ChatFlags } from "../terminal/index.ts";
 
 export default (command: Command) =>
-  withLaunchFlags(withStoreFlags(command))
+  withPromptFlags(withLaunchFlags(withStoreFlags(command)))
     .description("Work with the agent in the terminal (the default)")
     .argument("[prompt...]", "a first message")
-    .option("-s, --session <name>", "the session to create or continue")
-    .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
-    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")))
     .action((words: string[], flags: ChatFlags) => {
       const prompt = words.join(" ").trim();
       if (flags.image && !prompt) throw new PerdureError("invalid-usage", "--image needs a prompt to go with it.");

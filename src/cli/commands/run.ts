@@ -4,7 +4,7 @@ import { PerdureError } from "../../core/errors.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { launchSession } from "../carry-on.ts";
 import { drive, type Work } from "../drive.ts";
-import { each, existing, type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
 import { readWords, withImages, workflowInput } from "../prompt.ts";
 import { withRuntime } from "../sessions.ts";
@@ -17,12 +17,9 @@ interface Flags extends LaunchFlags {
 }
 
 export default (command: Command) =>
-  withLaunchFlags(withStoreFlags(command))
+  withPromptFlags(withLaunchFlags(withStoreFlags(command)))
     .description("Run one turn, and print its answer")
     .argument("<prompt>", "what to do, or - to read that from standard input")
-    .option("-s, --session <name>", "the session to create or continue")
-    .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
-    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")))
     .addOption(
       new Option("--goal", "work in fresh windows until every feature's check passes").conflicts([
         "agent",
