@@ -1,6 +1,6 @@
 import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
-import type { SessionRow, Store, StoredEvent } from "../store/store.ts";
+import type { PlacedDelta, SessionRow, Store, StoredEvent } from "../store/store.ts";
 
 /** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
 const PAGE = { first: 32, most: 500, characters: 1_000_000 };
@@ -24,16 +24,27 @@ export async function* follow(
   { after = 0, follow, deltas }: EventOptions & { deltas?: boolean },
   signals: AbortSignal[],
 ): AsyncGenerator<Event | Delta> {
-  // Deltas and commits, in the order that they were heard of.
-  const heard: (Delta | "log")[] = ["log"];
+  const heard: PlacedDelta[] = [];
+  let behind = true;
   let wake = () => {};
   let limit = PAGE.first;
-  const hear = (item: Delta | "log") => {
-    if (item === "log" ? heard.at(-1) !== item : deltas && heard.length < MAX_DELTAS) heard.push(item);
+  /** The last event to begin or end a reply. Words from before it came too late, and belong to no later reply. */
+  let replied = 0;
+  const hear = (delta?: PlacedDelta) => {
+    if (!delta) behind = true;
+    else if (deltas && heard.length < MAX_DELTAS) heard.push(delta);
     wake();
   };
-  const unwatch = follow ? store.watch(row, (hint) => hear(hint.type === "delta" ? hint : "log")) : undefined;
-  const poll = follow ? setInterval(hear, POLL_MS, "log") : undefined;
+  const unwatch = follow ? store.watch(row, (hint) => hear(hint.type === "delta" ? hint : undefined)) : undefined;
+  const poll = follow ? setInterval(hear, POLL_MS) : undefined;
+  /** The deltas whose place the reader has reached. They travel apart from commits, so may come early or late. */
+  function* placed(): Generator<Delta> {
+    for (let next = heard[0]; next && (next.after ?? 0) <= after; next = heard[0]) {
+      heard.shift();
+      const { after: place = after, ...delta } = next;
+      if (place >= replied || (delta.kind !== "text" && delta.kind !== "reasoning")) yield delta;
+    }
+  }
   const stop = () => {
     unwatch?.();
     clearInterval(poll);
@@ -43,22 +54,25 @@ export async function* follow(
   for (const signal of signals) signal.addEventListener("abort", stop);
   try {
     while (!signals.some(({ aborted }) => aborted)) {
-      const item = heard.shift();
-      if (item === undefined) {
-        if (!follow) return;
+      if (behind) {
+        behind = false;
+        const page = await store.read(row, after, limit);
+        if (trim(page) || page.length === limit) {
+          behind = true;
+          limit = Math.min(page.length * 2, PAGE.most);
+        }
+        for (const stored of page) {
+          if (heard.length) yield* placed();
+          after = stored.seq;
+          if (stored.type.startsWith("model.")) replied = after;
+          yield decodeEvent(stored);
+        }
+      } else if (heard[0] && (heard[0].after ?? 0) <= after) yield* placed();
+      else if (!follow) return;
+      else {
         await new Promise<void>((resolve) => {
           wake = resolve;
         });
-      } else if (item !== "log") yield item;
-      else {
-        const page = await store.read(row, after, limit);
-        const isFull = trim(page) || page.length === limit;
-        if (isFull) {
-          heard.unshift("log");
-          limit = Math.min(page.length * 2, PAGE.most);
-        }
-        after = page.at(-1)?.seq ?? after;
-        for (const stored of page) yield decodeEvent(stored);
       }
     }
   } finally {

@@ -107,7 +107,7 @@ export class Run {
 
   /** A listener's fault is its own, and never the session's. */
   publish(event: Event | Delta): void {
-    if (event.type === "delta") this.host.store.publish(this.journal.row, event);
+    if (event.type === "delta") this.host.store.publish(this.journal.row, { ...event, after: this.state.seq });
     const tell = (listener: Listener) => {
       try {
         listener(event, this.ctx.session);

@@ -107,8 +107,11 @@ export interface Commit {
   release?: { wakeAt?: number };
 }
 
+/** A delta, with the `seq` of the event that it follows. */
+export type PlacedDelta = Delta & { after?: number };
+
 /** A reason to look again. Hints may be lost or repeated. `fenced` tells an owner that its lease has run out. */
-export type Hint = { type: "inbox" | "log" | "fenced" } | Delta;
+export type Hint = { type: "inbox" | "log" | "fenced" } | PlacedDelta;
 
 /** Small values that belong to no log, such as tokens and quotas. */
 export interface Documents {
@@ -156,7 +159,7 @@ export interface Store {
   /** Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns how to stop. */
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void;
   /** Passes a delta to the session's watchers. */
-  publish(session: SessionKey, delta: Delta): void;
+  publish(session: SessionKey, delta: PlacedDelta): void;
 
   /** Overwrites the traces of what was erased or removed. It may rewrite the whole store, so call it once, last. */
   scrub?(): Promise<void>;

@@ -51,8 +51,12 @@ export class Watch {
   async follow(watcher: Watcher, signal: AbortSignal): Promise<void> {
     const after = this.transcript.state.seq;
     const events = this.#session.events({ after, follow: true, deltas: true, signal });
+    // The start of a reply that is under way was missed, and a client would take the rest for all of it.
+    const missed = this.transcript.state.request?.seq;
     await this.#ask(watcher);
     for await (const event of events) {
+      const isWords = event.type === "delta" && (event.kind === "text" || event.kind === "reasoning");
+      if (isWords && this.transcript.state.request?.seq === missed) continue;
       for (const change of this.transcript.take(event)) watcher.change(change);
       if (event.type !== "delta") await this.#ask(watcher);
     }
