@@ -23,7 +23,9 @@ export async function takeSlot(store: Store, { tenant, id }: SessionKey, most: n
   await change(store, tenant, async (slots) => {
     const lives = slots.length < most ? undefined : await Promise.all(slots.map(isLive));
     const taken = slots.filter((_, at) => !lives || lives[at]);
-    if (taken.length < most) return [...taken, { ticket, session: id, since: Date.now() }];
+    // Processes that race for one session, or take over a dead one's, need one place between them.
+    const others = new Set(taken.map(({ session }) => session).filter((session) => session !== id));
+    if (others.size < most) return [...taken, { ticket, session: id, since: Date.now() }];
     throw new PerdureError("quota-concurrency", `The tenant has ${most} sessions running. This one waits its turn.`);
   });
   return () => change(store, tenant, async (slots) => slots.filter((slot) => slot.ticket !== ticket)).catch(() => {});

@@ -13,6 +13,8 @@ export interface StartOptions {
   concurrency?: number;
   /** How many of them may be one tenant's. */
   perTenant?: number | ((tenant: string) => number | undefined);
+  /** @internal Awaited before a session runs, and gives what to call after. With `session-busy` it is left due. */
+  enter?(row: SessionRow): Promise<(() => Promise<void>) | undefined>;
   /** Hears why a session could not be run. By default, that is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
@@ -23,6 +25,8 @@ export class Scheduler {
   readonly #options: StartOptions;
   /** How many sessions of each tenant are running. */
   readonly #running = new Map<string, number>();
+  /** Sessions that have been given a place, whether or not they are held yet. */
+  readonly #placed = new Set<string>();
   readonly #shunned = new Map<string, number>();
   readonly #unwatch: () => void;
   #free: number;
@@ -78,7 +82,7 @@ export class Scheduler {
         const wait = (row.wakeAt ?? 0) - now;
         if (wait > 0) next = Math.min(next, wait);
         const queue = queues.get(row.tenant) ?? [];
-        if (wait > 0 || this.#shunned.has(row.id) || ownership.holds(row)) continue;
+        if (wait > 0 || this.#shunned.has(row.id) || this.#placed.has(row.id) || ownership.holds(row)) continue;
         if (queue.length >= Math.min(this.#roomFor(row.tenant), this.#free)) continue;
         queues.set(row.tenant, queue);
         queue.push(row);
@@ -108,8 +112,10 @@ export class Scheduler {
   async #run(row: SessionRow): Promise<void> {
     this.#free--;
     this.#running.set(row.tenant, this.#count(row.tenant) + 1);
+    this.#placed.add(row.id);
     try {
-      const { result } = await this.#host.ownership.drive(row);
+      const leave = await this.#options.enter?.(row);
+      const { result } = await this.#host.ownership.drive(row).finally(leave);
       if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
     } catch (error) {
       const code = error instanceof PerdureError ? error.code : "";
@@ -119,6 +125,7 @@ export class Scheduler {
         if (code !== "no-agent" || this.#options.onError) this.#report(error, row);
       }
     }
+    this.#placed.delete(row.id);
     this.#free++;
     this.#running.set(row.tenant, this.#count(row.tenant) - 1);
     if (!this.#count(row.tenant)) this.#running.delete(row.tenant);

@@ -3,10 +3,18 @@ import type { Documents } from "../store/store.ts";
 /** Holds the server's own documents. No caller can be this tenant, since a tenant's name has no `$`. */
 const SERVER = "$server";
 
+interface Update<T> {
+  change(value: T | undefined): T | undefined;
+  resolve(value: T | undefined): void;
+  reject(error: unknown): void;
+}
+
 /** JSON values under one prefix in the store's documents, so that every process on the store shares them. */
 export class Shelf<T> {
   readonly #documents: Documents;
   readonly #prefix: string;
+  /** By key, while it is being written: the updates that wait for the next write. */
+  readonly #waiting = new Map<string, Update<T>[]>();
 
   constructor(documents: Documents, kind: string) {
     this.#documents = documents;
@@ -28,12 +36,37 @@ export class Shelf<T> {
     return this.#documents.swap(SERVER, this.#prefix + key, JSON.stringify(expected), JSON.stringify(value));
   }
 
-  /** Changes the value atomically, so `change` may be called more than once. */
-  async update(key: string, change: (value: T | undefined) => T | undefined): Promise<void> {
+  /**
+   * Changes the value atomically, so `change` may be called more than once, and gives what it made. Updates that come
+   * during a write share the next, so a tenant's sessions do not race each other for one document.
+   */
+  update<Made extends T | undefined>(key: string, change: (value: T | undefined) => Made): Promise<Made> {
+    return new Promise((resolve, reject) => {
+      const update = { change, resolve, reject } as Update<T>;
+      if (!this.#waiting.get(key)?.push(update)) void this.#drain(key, [update]);
+    });
+  }
+
+  async #drain(key: string, waiting: Update<T>[]): Promise<void> {
+    this.#waiting.set(key, waiting);
+    while (waiting.length) {
+      const batch = waiting.splice(0);
+      await this.#write(key, batch).catch((error) => {
+        for (const { reject } of batch) reject(error);
+      });
+    }
+    this.#waiting.delete(key);
+  }
+
+  async #write(key: string, batch: Update<T>[]): Promise<void> {
     for (;;) {
       const before = await this.get(key);
-      const after = change(before);
-      if (JSON.stringify(before) === JSON.stringify(after) || (await this.swap(key, before, after))) return;
+      const made: (T | undefined)[] = [];
+      for (const { change } of batch) made.push(change(made.length ? made.at(-1) : before));
+      const after = made.at(-1);
+      if (JSON.stringify(before) !== JSON.stringify(after) && !(await this.swap(key, before, after))) continue;
+      for (const [at, { resolve }] of batch.entries()) resolve(made[at]);
+      return;
     }
   }
 }

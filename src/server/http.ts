@@ -63,7 +63,7 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
 async function answer(route: Route, { req }: Context, { gate, quotas }: Front): Promise<Response> {
   const request = req.raw;
   const caller = await gate.callerOf(request);
-  quotas.count(caller.tenant);
+  await quotas.count(caller.tenant);
   requireScope(caller, route.scope);
   const query = route.query && (await check(route.query, req.query(), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));

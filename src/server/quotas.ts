@@ -1,11 +1,11 @@
 import { z } from "zod";
-import type { Problem } from "../core/errors.ts";
-import { tokensOf } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
 import { Shelf } from "./documents.ts";
 import { TryLater } from "./problems.ts";
+import { Rates } from "./rates.ts";
+import { DAY, exhaustion, isMetered, Ledger } from "./spend.ts";
 
 export const Quota = z.strictObject({
   requestsPerMinute: z.int().positive().optional(),
@@ -20,118 +20,84 @@ export type Quota = z.infer<typeof Quota>;
 /** In place of a tenant's name: the quota of every tenant, for whatever its own leaves out. */
 export const EVERY_TENANT = "*";
 
-const DEFAULT_RATE = 60_000;
-const MINUTE = 60_000;
-const DAY = 86_400_000;
-/** The record of how far a session's replies have been charged. */
-const CHARGED = "quota.charged";
+/** The oldest that this process's copy of the quotas may be when it is acted on. */
+export const QUOTAS_FRESH_MS = 1000;
 
-interface Spend {
-  /** Days since 1970, in UTC. */
-  day: number;
-  tokens: number;
-  cost: number;
+const copies = new WeakMap<Documents, Quotas>();
+
+/** The one copy of a store's quotas that this process's requests, scheduler and sessions share. */
+export function quotasIn(documents: Documents): Quotas {
+  const quotas = copies.get(documents) ?? new Quotas(documents);
+  copies.set(documents, quotas);
+  return quotas;
 }
 
-const quotasIn = (documents: Documents) => new Shelf<Quota>(documents, "quota");
-const spendIn = (documents: Documents) => new Shelf<Spend>(documents, "spend");
-const isMetered = (quota: Quota) => quota.tokensPerDay !== undefined || quota.costPerDay !== undefined;
-
-function today(spend: Spend | undefined, now: number): Spend {
-  const day = Math.floor(now / DAY);
-  return spend?.day === day ? spend : { day, tokens: 0, cost: 0 };
-}
-
-/** Why a tenant may spend no more, if that is so. */
-async function exhaustion(documents: Documents, tenant: string, quota: Quota, now: number) {
-  if (!isMetered(quota)) return undefined;
-  const { tokens, cost } = today(await spendIn(documents).get(tenant), now);
-  const { tokensPerDay = Number.POSITIVE_INFINITY, costPerDay = Number.POSITIVE_INFINITY } = quota;
-  if (tokens < tokensPerDay && cost < costPerDay) return undefined;
-  const used = tokens < tokensPerDay ? `$${costPerDay}` : `${tokensPerDay} tokens`;
-  const message = `The tenant has spent its ${used} for today. Go on after 00:00 UTC, or ask the operator for more.`;
-  return { code: "quota-spend", message } satisfies Problem;
-}
-
-/** Tenants' quotas, as of the last `refresh`, since the scheduler and every request ask for them. */
 export class Quotas {
-  readonly #documents: Documents;
-  readonly #buckets = new Map<string, { used: number; at: number }>();
+  readonly ledger: Ledger;
+  readonly #shelf: Shelf<Quota>;
+  readonly #rates: Rates;
   #known = new Map<string, Quota>();
+  /** When the read began that gave `#known`. */
+  #readAt = Number.NEGATIVE_INFINITY;
+  #refreshing?: Promise<void>;
 
   constructor(documents: Documents) {
-    this.#documents = documents;
+    this.ledger = new Ledger(documents);
+    this.#shelf = new Shelf(documents, "quota");
+    this.#rates = new Rates(documents);
   }
 
   async refresh(): Promise<void> {
-    this.#known = new Map(await quotasIn(this.#documents).entries());
-    for (const [tenant, { at }] of this.#buckets) if (Date.now() - at > MINUTE) this.#buckets.delete(tenant);
+    const began = performance.now();
+    const entries = await this.#shelf.entries();
+    // A read that began later has come back first.
+    if (began < this.#readAt) return;
+    this.#known = new Map(entries);
+    this.#readAt = began;
+    this.#rates.forgetEnded();
   }
 
+  /** As of the last refresh. */
   of(tenant: string): Quota {
     return { ...this.#known.get(EVERY_TENANT), ...this.#known.get(tenant) };
   }
 
+  /** At most a second old. All who ask in one second share one read of the store. */
+  async current(tenant: string): Promise<Quota> {
+    if (performance.now() - this.#readAt > QUOTAS_FRESH_MS) {
+      this.#refreshing ??= this.refresh().finally(() => {
+        this.#refreshing = undefined;
+      });
+      await this.#refreshing;
+    }
+    return this.of(tenant);
+  }
+
   async set(tenant: string, quota: Quota): Promise<void> {
-    await quotasIn(this.#documents).update(tenant, () => quota);
+    await this.#shelf.update(tenant, () => quota);
     await this.refresh();
   }
 
-  /** What has been charged today. Nothing is, while a tenant has no quota on spend. */
-  async spent(tenant: string): Promise<Omit<Spend, "day">> {
-    const { tokens, cost } = today(await spendIn(this.#documents).get(tenant), Date.now());
-    return { tokens, cost };
-  }
-
-  /** Counts a request into a bucket that holds a minute's worth and drains evenly. Throws if it is full. */
-  count(tenant: string): void {
-    const { requestsPerMinute: rate = DEFAULT_RATE } = this.of(tenant);
-    const now = Date.now();
-    const { used: before, at } = this.#buckets.get(tenant) ?? { used: 0, at: now };
-    const used = Math.max(0, Math.min(before, rate) - (Math.max(0, now - at) * rate) / MINUTE) + 1;
-    if (used <= rate) return void this.#buckets.set(tenant, { used, at: now });
-    const message = `The tenant is over its ${rate} requests a minute. Wait as long as Retry-After says.`;
-    throw new TryLater("quota-rate", message, ((used - rate) * 60) / rate);
+  /** Counts a request, and throws if the tenant may make no more for now. */
+  count(tenant: string): Promise<void> {
+    return this.#rates.count(tenant, this.of(tenant).requestsPerMinute);
   }
 
   /** Throws if new work would only end at the tenant's limit. */
   async admit(tenant: string): Promise<void> {
-    const now = Date.now();
-    const problem = await exhaustion(this.#documents, tenant, this.of(tenant), now);
-    if (problem) throw new TryLater(problem.code, problem.message, (DAY - (now % DAY)) / 1000);
+    const quota = this.of(tenant);
+    const problem = isMetered(quota) && exhaustion(await this.ledger.spent(tenant), quota);
+    if (problem) throw new TryLater(problem.code, problem.message, (DAY - (Date.now() % DAY)) / 1000);
   }
 }
 
-async function storedQuota({ documents, session }: SessionContext): Promise<Quota> {
-  const shelf = quotasIn(documents);
-  return { ...(await shelf.get(EVERY_TENANT)), ...(await shelf.get(session.tenant)) };
-}
-
-/** Adds the session's new replies to its tenant's spend. A crash between the two writes charges them twice, never not. */
-async function charge(ctx: SessionContext): Promise<void> {
-  const now = ctx.now();
-  const replies = (await ctx.events(ctx.recall<number>(CHARGED))).filter((event) => event.type === "model.replied");
-  const last = replies.at(-1);
-  if (!last) return;
-  await spendIn(ctx.documents).update(ctx.session.tenant, (stored) => {
-    const spend = { ...today(stored, now) };
-    for (const { time, data } of replies) {
-      if (time < spend.day * DAY) continue;
-      spend.tokens += tokensOf(data.usage);
-      spend.cost += data.usage.cost ?? 0;
-    }
-    return spend;
-  });
-  void ctx.remember(CHARGED, last.seq);
+async function charge(ctx: SessionContext) {
+  const quotas = quotasIn(ctx.documents);
+  const quota = await quotas.current(ctx.session.tenant);
+  return isMetered(quota) ? exhaustion(await quotas.ledger.charge(ctx), quota) : undefined;
 }
 
 export const spending: Extension = {
-  async limit(ctx) {
-    const quota = await storedQuota(ctx);
-    if (isMetered(quota)) await charge(ctx);
-    return exhaustion(ctx.documents, ctx.session.tenant, quota, ctx.now());
-  },
-  async rest(ctx) {
-    if (isMetered(await storedQuota(ctx))) await charge(ctx);
-  },
+  limit: charge,
+  rest: async (ctx) => void (await charge(ctx)),
 };

@@ -4,6 +4,7 @@
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { runOf } from "../runtime/run.ts";
 import type { Documents, SessionKey } from "../store/store.ts";
+import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
 import { type Caller, isOperator } from "./caller.ts";
 import { Shelf } from "./documents.ts";
@@ -36,11 +37,27 @@ function leavesSandbox(tool: string, input: unknown): boolean {
   return tool === "allow_hosts" || (tool === "bash" && Boolean(Object(input).outside));
 }
 
+/** Events that bring nothing from a caller. */
+const OWN_WORK = /^(model\.|call\.|context\.|note\.|record$)/;
+
+const lastRead = new WeakMap<object, { seq: number; lists: Rights | undefined }>();
+
+/** Rights narrow before a caller's words reach the inbox, so they are read again only once the log has more of those. */
+async function rightsOf(ctx: SessionContext): Promise<Rights | undefined> {
+  const { state, journal } = runOf(ctx);
+  const { seq } = state;
+  const last = lastRead.get(ctx.session);
+  const stands = last && (await ctx.events(last.seq)).every(({ type }) => OWN_WORK.test(type));
+  const lists = stands ? last.lists : await shelfOf(ctx.documents).get(journal.row.id);
+  lastRead.set(ctx.session, { seq, lists });
+  return lists;
+}
+
 export const rights: Extension = {
   async permit({ tool, input }, ctx) {
     // A child's calls are put to the extensions of its root too.
     if (ctx.parent) return undefined;
-    const lists = await shelfOf(ctx.documents).get(runOf(ctx).journal.row.id);
+    const lists = await rightsOf(ctx);
     if ((lists || ctx.session.tenant !== DEFAULT_TENANT) && leavesSandbox(tool.name, input)) {
       return { verdict: "deny", reason: "Only the operator's own sessions may go beyond the sandbox." };
     }

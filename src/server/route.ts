@@ -23,8 +23,9 @@ export interface Mount {
   /**
    * By path. The token, Origin and Host have been checked, and the socket closes when the token is revoked or expires.
    * A browser, which cannot set a header, offers the subprotocols `perdure` and `bearer.<token>`.
+   * Each gives the function that takes a message, once it is counted, and resolves when that is answered.
    */
-  sockets?: Record<string, (socket: WebSocket, caller: Caller) => void | Promise<void>>;
+  sockets?: Record<string, (socket: WebSocket, caller: Caller) => (message: Buffer) => Promise<void>>;
 }
 
 type Params<Path> = Path extends `${string}:${infer Name}/${infer Rest}`

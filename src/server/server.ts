@@ -14,7 +14,8 @@ import { createApp } from "./http.ts";
 import { MOUNTS } from "./mounts.ts";
 import { openApiRoute } from "./openapi.ts";
 import type { OriginOptions } from "./origin.ts";
-import { Quotas } from "./quotas.ts";
+import { sharedPlaces } from "./places.ts";
+import { QUOTAS_FRESH_MS, type Quotas, quotasIn } from "./quotas.ts";
 import type { Services } from "./route.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { identityRoutes } from "./routes/identity.ts";
@@ -64,7 +65,6 @@ const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes];
 
 /** Longer than clients and load balancers keep a connection, so none is closed just as a request is sent on it. */
 const KEEP_ALIVE_MS = 75_000;
-const QUOTA_REFRESH_MS = 1000;
 /** How long a request that has begun may take to be answered, once the server is closing. */
 const LAST_ANSWERS_MS = 2000;
 
@@ -75,7 +75,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   const { launch, resolve, hasWorkspaces } = launchingOf(options);
   const runtime = await open({ ...options, resolve, extensions: [...tenancy, ...(options.extensions ?? [])] });
   try {
-    const quotas = new Quotas(runtime.store.documents);
+    const quotas = quotasIn(runtime.store.documents);
     const { workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;
     const places = { workspace, workspaces: hasWorkspaces ? workspaces : undefined };
     const sessions = new Sessions(runtime, { launch, ...places, admit: (tenant) => quotas.admit(tenant) });
@@ -109,9 +109,10 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
 
   await quotas.refresh();
   await outbox.start();
-  const refreshing = setInterval(() => quotas.refresh().catch(report), QUOTA_REFRESH_MS).unref();
-  const perTenant = (tenant: string) => quotas.of(tenant).concurrency;
-  if (concurrency > 0) await runtime.start({ concurrency, perTenant, onError: report });
+  // Has the store connect for hints now, or the first client would miss the deltas of that moment.
+  runtime.store.watch(undefined, () => {})();
+  const refreshing = setInterval(() => quotas.refresh().catch(report), QUOTAS_FRESH_MS).unref();
+  if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError: report });
 
   const listening: HttpServer[] = [];
   const fetch = async (request: Request) => app.fetch(request);

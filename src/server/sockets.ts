@@ -1,17 +1,20 @@
 import { createServer, type IncomingMessage, type RequestListener, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import { WebSocketServer } from "ws";
+import { type WebSocket, WebSocketServer } from "ws";
 import { PerdureError } from "../core/errors.ts";
 import { MAX_BYTES } from "./body.ts";
 import type { Front } from "./http.ts";
 import { checkOrigin } from "./origin.ts";
-import { problemResponse } from "./problems.ts";
+import { problemResponse, TryLater } from "./problems.ts";
 import type { Mount } from "./route.ts";
 
 export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => void;
 
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
+const INTERNAL_ERROR = 1011;
+/** Past this many unanswered messages, the socket is not read. */
+const MAX_UNANSWERED = 32;
 
 /** Takes WebSocket upgrades, with the checks that every request gets. Any other offer is left to `listener`. */
 export function createUpgrade(front: Front, mounts: Mount[], listener: RequestListener): Upgrade {
@@ -31,22 +34,15 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
     const request = new Request(`http://unnamed/${path.slice(1)}`, { headers });
     checkOrigin(request, front);
     const caller = await front.gate.callerOf(request);
-    front.quotas.count(caller.tenant);
+    await front.quotas.count(caller.tenant);
     const handle = handlers.get(path);
     if (!handle)
       throw new PerdureError("no-route", `There is no WebSocket here. Try ${[...handlers.keys()].join(", ")}.`);
 
-    server.handleUpgrade(incoming, stream, head, async (socket) => {
+    server.handleUpgrade(incoming, stream, head, (socket) => {
       const gone = new AbortController();
       // The library closes a socket that breaks the protocol, and that is the client's affair.
       socket.on("error", () => {}).on("close", () => gone.abort());
-      socket.on("message", () => {
-        try {
-          front.quotas.count(caller.tenant);
-        } catch {
-          socket.close(POLICY_VIOLATION, "The tenant is over its requests a minute.");
-        }
-      });
       const lasting = front.gate.lasting(request, [gone.signal]);
       const close = () => {
         // A client that ignores the closing frame must not be heard any more.
@@ -55,12 +51,7 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
       };
       if (lasting.aborted) return close();
       lasting.addEventListener("abort", close);
-      try {
-        await handle(socket, caller);
-      } catch (error) {
-        front.report(error);
-        socket.terminate();
-      }
+      relay(socket, handle(socket, caller), caller.tenant, front);
     });
   }
 
@@ -79,6 +70,27 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
       stream.end(lines.join("\r\n"), () => stream.destroy());
     });
   };
+}
+
+/** Passes messages on in the order that they came, each once it has been counted as a request. */
+function relay(socket: WebSocket, receive: (message: Buffer) => Promise<void>, tenant: string, front: Front): void {
+  let counted = Promise.resolve();
+  let unanswered = 0;
+  socket.on("message", async (message: Buffer) => {
+    if (++unanswered === MAX_UNANSWERED) socket.pause();
+    counted = counted.then(() => front.quotas.count(tenant));
+    try {
+      await counted;
+      await receive(message);
+    } catch (error) {
+      if (error instanceof TryLater) socket.close(POLICY_VIOLATION, "The tenant is over its requests a minute.");
+      else if (socket.readyState === socket.OPEN) {
+        front.report(error);
+        socket.close(INTERNAL_ERROR, "The server failed, and has told its operator why.");
+      }
+    }
+    if (unanswered-- === MAX_UNANSWERED) socket.resume();
+  });
 }
 
 /** A request's head, to be read again. It asks to close, since no drain would find the connection afterwards. */

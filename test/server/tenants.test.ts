@@ -1,9 +1,13 @@
+import { once } from "node:events";
 import { exportJWK, generateKeyPair, SignJWT } from "jose";
-import { expect } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { connect } from "../../src/client/index.ts";
-import { agent } from "../../src/index.ts";
+import { agent, tool } from "../../src/index.ts";
+import { Rates } from "../../src/server/rates.ts";
+import { openStore } from "../../src/store/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { test, until } from "../support/world.ts";
+import { connectSocket } from "./rpc/client.ts";
 import { all, served } from "./served.ts";
 
 const refused = (status: number, code?: string) => ({ status, ...(code && { code }) });
@@ -85,6 +89,52 @@ test("a tenant past its rate is told when to come back, and no other is held up"
   const response = await send("GET", "/v1/me", undefined, { authorization: `Bearer ${busy.token}` });
   expect([response.status, Number(response.headers.get("retry-after")) > 0]).toEqual([429, true]);
   await calm.me();
+});
+
+test("a message on a socket past the rate closes it, and is not acted on", async ({ world }) => {
+  const { as, operator, url, server } = await served(world);
+  const { token } = await as({ tenant: "busy" });
+  await operator.setQuota("busy", { requestsPerMinute: 4 });
+  const client = await connectSocket(url, token);
+  for (const id of [1, 2, 3]) client.send({ id, method: "thread/start", params: {} });
+  expect((await once(client.socket, "close"))[0]).toBe(1008);
+  const sessions = () => server.runtime.store.list({ tenant: "busy", limit: 9 });
+  await until(async () => (await sessions()).length);
+  await operator.session("s").run("Hi");
+  expect(await sessions()).toHaveLength(1);
+});
+
+test("a rate is leased in batches, never passes its quota over all servers, and starts afresh each minute", async () => {
+  const store = await openStore(":memory:");
+  const swap = vi.spyOn(store.documents, "swap");
+  const now = vi.spyOn(Date, "now").mockReturnValue(1000);
+  onTestFinished(() => store.close().finally(() => now.mockRestore()));
+  const servers = [1, 2, 3].map(() => new Rates(store.documents));
+  const admitted = async (rate: number) => {
+    const counts = servers.flatMap((rates) => Array.from({ length: 700 }, () => rates.count("acme", rate)));
+    return (await Promise.allSettled(counts)).filter(({ status }) => status === "fulfilled").length;
+  };
+  expect(await admitted(600)).toBe(600);
+  expect(swap.mock.settledResults.filter(({ value }) => value).length).toBeLessThan(100);
+  expect(await admitted(610)).toBe(10);
+  now.mockReturnValue(61_000);
+  expect(await admitted(610)).toBe(610);
+});
+
+test("steps read no document, yet a narrower user's words take hold in the middle of a turn", async ({ world }) => {
+  const reads: number[] = [];
+  const model = scriptedModel(async ({ step, results }) => {
+    reads.push(get.mock.calls.length);
+    if (step === 5) await narrow.session("s").steer("Mail it.");
+    return step < 7 ? { calls: [{ name: "mail", input: { step } }] } : { text: results.join() };
+  });
+  const mail = tool({ name: "mail", description: "", run: () => "sent" });
+  const { as, server } = await served(world, { agents: [agent({ name: "mailer", model, tools: [mail] })] });
+  const narrow = await as({ tools: ["look"] });
+  const get = vi.spyOn(server.runtime.store.documents, "get");
+  const { text } = await server.runtime.session(agent({ name: "mailer", model, tools: [mail] }), "s").run("Go.");
+  expect(text).toContain("no right to mail");
+  expect(reads[5]).toBe(reads[1]);
 });
 
 test("spend adds up over sessions and restarts, ends a turn, and then refuses messages", async ({ world }) => {

@@ -1,7 +1,7 @@
-import { execFileSync, spawn } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { chmodSync, chownSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, chownSync, mkdtempSync, rmSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -20,13 +20,12 @@ import { openPostgresStore } from "../../src/store/postgres/postgres-store.ts";
 import type { Hint, Store } from "../../src/store/store.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
+import { startPooler } from "../support/pooler.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until } from "../support/world.ts";
 import { startOwner } from "./owner.ts";
 
 const session = keyFor("a");
-// Debian installs PgBouncer where only root's path looks.
-process.env.PATH += ":/usr/sbin";
 
 describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL (needs its server programs)", () => {
   let server: LocalPostgres;
@@ -85,20 +84,9 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     let pooled: URL;
 
     beforeAll(async () => {
-      const { port, username, password } = new URL(server.url);
-      pooled = new URL(urlWith({ port: String(await freePort()) }));
-      const settings = `[databases]\npostgres = host=127.0.0.1 port=${port} user=${username} password=${password}
-[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = ${pooled.port}\nunix_socket_dir =\nauth_type = any
-pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n`;
-      writeFileSync(join(folder, "pgbouncer.ini"), settings);
-      const pooler = spawn("pgbouncer", ["pgbouncer.ini"], { cwd: folder, stdio: "ignore", ...serverUser() });
-      await until(() =>
-        openStore(pooled.href).then(
-          (store) => store.close().then(() => true),
-          () => false,
-        ),
-      );
-      return () => pooler.kill();
+      const pooler = await startPooler(server.url, folder);
+      pooled = pooler.url;
+      return pooler.stop;
     });
 
     for (const { name, run } of storeConformance) test(name, () => run(() => openStore(pooled.href)));

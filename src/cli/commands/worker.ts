@@ -3,7 +3,6 @@ import type { Logger } from "../../cluster/worker.ts";
 import type { MovingWorkspaces } from "../../cluster/workspaces.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { asAgent, type Resolve } from "../../runtime/agents.ts";
-import type { Quotas } from "../../server/quotas.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { loadAgentModule } from "../agent-module.ts";
 import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
@@ -27,8 +26,6 @@ interface Flags extends StoreFlags {
   config?: string;
 }
 
-const QUOTA_REFRESH_MS = 1000;
-
 const log: Logger = (line) => void printJson({ time: new Date().toISOString(), ...line });
 
 export default (command: Command) =>
@@ -51,23 +48,16 @@ async function work(flags: Flags): Promise<void> {
   const { credentials, extensions = [] } = flags.config ? await loadServerModule(flags.config) : {};
   const { startWorker } = await import("../../cluster/worker.ts");
   const { tenancy } = await import("../../server/tenancy.ts");
-  const { Quotas } = await import("../../server/quotas.ts");
+  const { quotasIn } = await import("../../server/quotas.ts");
   const workspaces = flags.moveWorkspaces ? await movingWorkspaces() : undefined;
   const stopped = stopSignal();
-  let quotas: Quotas | undefined;
-  let refreshed = { at: 0, done: Promise.resolve() };
   const { temporal, queue, concurrency, sweep, port, host, grace } = flags;
   const worker = await startWorker({
     ...{ store, temporal, queue, concurrency, sweep, credentials, log },
     listen: port === undefined ? undefined : { port, host },
     resolve: await resolverAmong(flags.agent ?? [], { store }, workspaces),
     extensions: [...tenancy, ...extensions, ...(workspaces ? [workspaces.extension] : [])],
-    async perTenant(tenant, documents) {
-      quotas ??= new Quotas(documents);
-      if (Date.now() - refreshed.at > QUOTA_REFRESH_MS) refreshed = { at: Date.now(), done: quotas.refresh() };
-      await refreshed.done;
-      return quotas.of(tenant).concurrency;
-    },
+    perTenant: async (tenant, documents) => (await quotasIn(documents).current(tenant)).concurrency,
   });
   await startTelemetry(worker.runtime);
   await Promise.race([stopped, worker.closed]);

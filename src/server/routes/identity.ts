@@ -17,7 +17,7 @@ const Facts = Identity.extend({ id: z.string(), madeBy: z.string().optional() })
 const Standing = z.object({ quota: Quota, spent: z.object({ tokens: z.number(), cost: z.number() }) });
 
 export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
-  const standing = async (tenant: string) => ({ quota: quotas.of(tenant), spent: await quotas.spent(tenant) });
+  const standing = async (tenant: string) => ({ quota: quotas.of(tenant), spent: await quotas.ledger.spent(tenant) });
   const routes = [
     route({
       method: "GET",

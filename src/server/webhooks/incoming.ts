@@ -43,7 +43,7 @@ export function webhookTaker(hooks: Record<string, IncomingWebhook>, sessions: S
       throw new PerdureError("unauthenticated", `The signature does not hold. ${remedy}`);
     }
     const { tenant = DEFAULT_TENANT, tools } = hook;
-    quotas.count(tenant);
+    await quotas.count(tenant);
     const payload = payloadOf(request, body);
     const type = hook.signature === "github" ? request.headers.get("x-github-event") : Object(payload).type;
     const delivery = await hook.map({ type: typeof type === "string" ? type : undefined, payload });

@@ -1,5 +1,7 @@
+import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished } from "vitest";
+import { WebSocket } from "ws";
 import type { ModelServer } from "../../support/model-server.ts";
 import { until, type World } from "../../support/world.ts";
 import { schemaFaults } from "./codex-schema.ts";
@@ -74,4 +76,13 @@ export function startAppServer(world: World, server: ModelServer, ...flags: stri
   const client = new RpcClient((text) => running.child.stdin.write(`${text}\n`));
   createInterface(running.child.stdout).on("line", (line) => client.seen.push(JSON.parse(line)));
   return Object.assign(client, { running });
+}
+
+export async function connectSocket(url: string, token: string) {
+  const socket = new WebSocket(`${url}/v1/app-server`, { headers: { authorization: `Bearer ${token}` } });
+  onTestFinished(() => socket.terminate());
+  const client = Object.assign(new RpcClient((text) => socket.send(text)), { socket });
+  socket.on("message", (frame) => client.seen.push(JSON.parse(String(frame))));
+  await once(socket, "open");
+  return client.greet();
 }

@@ -1,20 +1,9 @@
-import { once } from "node:events";
-import { expect, onTestFinished, vi } from "vitest";
-import { WebSocket } from "ws";
+import { expect, vi } from "vitest";
 import { agent, subagent, tool } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
 import { test } from "../../support/world.ts";
 import { anyCaller, served } from "../a2a/served.ts";
-import { RpcClient } from "./client.ts";
-
-async function connect(url: string, token: string) {
-  const socket = new WebSocket(`${url}/v1/app-server`, { headers: { authorization: `Bearer ${token}` } });
-  onTestFinished(() => socket.terminate());
-  const client = Object.assign(new RpcClient((text) => socket.send(text)), { socket });
-  socket.on("message", (frame) => client.seen.push(JSON.parse(String(frame))));
-  await once(socket, "open");
-  return client.greet();
-}
+import { connectSocket as connect } from "./client.ts";
 
 test("a subagent's approval is asked again after a reconnect, and only an approver's answer counts", async ({
   world,

@@ -1,0 +1,26 @@
+import { takeSlot } from "../cluster/slots.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { StartOptions } from "../runtime/scheduler.ts";
+import type { Store } from "../store/store.ts";
+import type { Quotas } from "./quotas.ts";
+
+/** How long a tenant whose places are all taken by other processes is passed over. */
+const FULL_MS = 500;
+
+/** For a server's scheduler: holds each tenant to its `concurrency`, in the same places that workers take. */
+export function sharedPlaces(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "enter"> {
+  const fullUntil = new Map<string, number>();
+  return {
+    perTenant: (tenant) => ((fullUntil.get(tenant) ?? 0) > performance.now() ? 0 : quotas.of(tenant).concurrency),
+    async enter(row) {
+      const { concurrency } = quotas.of(row.tenant);
+      if (concurrency === undefined) return undefined;
+      const free = await takeSlot(store, row, concurrency).catch((error) => {
+        if (!(error instanceof PerdureError && error.code === "quota-concurrency")) throw error;
+        fullUntil.set(row.tenant, performance.now() + FULL_MS);
+        throw new PerdureError("session-busy", error.message);
+      });
+      return () => free().then(() => void fullUntil.delete(row.tenant));
+    },
+  };
+}
