@@ -37,6 +37,8 @@ export class LocalAccess extends Access {
   readonly #host: Host;
   readonly #servers = new Map<string, Settings["mcpServers"]>();
   readonly #warned = new Set<string>();
+  /** The session of each drive that is under way. One may take its session again after letting go. */
+  readonly #drives = new Set<{ name: string }>();
   readonly #alarms = new Map<string, NodeJS.Timeout>();
 
   constructor(runtime: Runtime, flags: LaunchFlags, host: Host) {
@@ -86,7 +88,7 @@ export class LocalAccess extends Access {
     const watch = new Watch(await this.open(name, "read"));
     for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {
       const row = await this.sessions.row(this.caller, name, "write");
-      if (!row.held) return row;
+      if (!row.held && ![...this.#drives].some((drive) => drive.name === name)) return row;
       await watch.catchUp();
       if (watch.transcript.turn?.status !== "running" && Date.now() < deadline) continue;
       throw new PerdureError("session-busy", `How ${name} runs cannot change during a turn. Wait for its end.`);
@@ -124,6 +126,8 @@ export class LocalAccess extends Access {
       this.#alarms.set(name, setTimeout(() => this.#drive(name, failed), Math.min(delay, LONGEST_ALARM_MS)).unref());
     };
     clearTimeout(this.#alarms.get(name));
+    const drive = { name };
+    this.#drives.add(drive);
     try {
       const { session } = await this.#launched(name, await this.#launchOf(name));
       const { status, error } = await session.resume();
@@ -135,6 +139,8 @@ export class LocalAccess extends Access {
       // The process that has it reads its inbox, but may die first.
       if (code === "session-busy") again(BUSY_RETRY_MS);
       else if (!/^(store-)?closed$/.test(code)) failed(error);
+    } finally {
+      this.#drives.delete(drive);
     }
   }
 
