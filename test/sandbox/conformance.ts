@@ -21,7 +21,9 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
   let site: Site;
   let tier: Partial<SandboxPolicy>;
   let sandbox: Sandbox;
-  const hasNamespaces = wall && process.platform === "linux";
+  const isLinux = process.platform === "linux";
+  /** What a tier does not promise is no test of it, rather than a skipped one. */
+  const testIf = (promised: boolean) => (name: string, body: () => Promise<void>) => promised && test(name, body);
   const another = (name: string, overrides: Partial<SandboxPolicy> = {}) =>
     site.sandbox({ ...tier, directory: `${site.policy().directory}-${name}`, ...overrides });
   const isStill = async (file: string) => {
@@ -33,12 +35,13 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
   beforeAll(async () => {
     site = new Site();
     site.write("keys/server.pem", "canary-pem\n");
+    site.write("vault/token", "canary-folder\n");
     site.write("../home/.ssh/id", "canary-key\n");
     vi.stubEnv("HOME", site.home);
     vi.stubEnv("OPENAI_API_KEY", "canary-variable");
     const socket = join(site.root, "proxy.sock");
     await site.serve((request, response) => response.end(`proxied ${request.url}\n`), socket);
-    tier = { denyRead: ["*.pem"], egress: { socket }, ...(await prepare(site)) };
+    tier = { denyRead: ["*.pem", "vault"], egress: { socket }, ...(await prepare(site)) };
     sandbox = site.sandbox(tier);
   });
   afterAll(async () => {
@@ -147,20 +150,20 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     expect(found).toEqual({ code: 0, stdout: "README.md:A project\n", stderr: "", truncated: false });
   });
 
-  test.runIf(process.platform === "linux")("reports a limit", async () => {
+  testIf(isLinux)("reports a limit", async () => {
     const limited = another("limited", { limits: { processes: 10 } });
     const { ending } = await limited.exec({ command: "for n in $(seq 20); do sleep 600 & done; wait", key: "many" });
     expect(ending).toMatchObject({ kind: "limit", limit: "processes" });
     await limited.close();
   });
 
-  test.runIf(wall)("shows no secret, and lets nothing outside be changed", async () => {
-    const secrets = `env; cat /proc/[0-9]*/environ keys/* '${site.home}/.ssh/id'`;
+  testIf(wall)("shows no secret, and lets nothing outside be changed", async () => {
+    const secrets = `env; cat /proc/[0-9]*/environ keys/* vault/* '${site.home}/.ssh/id'`;
     expect(await run(sandbox, `${secrets}; touch inside ../outside '${site.home}/outside'`)).not.toContain("canary");
     expect(["inside", "../outside", "../home/outside"].map((name) => site.exists(name))).toEqual([true, false, false]);
   });
 
-  test.runIf(wall)("reaches the proxy, and no other server", async () => {
+  testIf(wall)("reaches the proxy, and no other server", async () => {
     const { port } = (await site.serve((_, response) => response.end("reached"))).address() as AddressInfo;
     const get = (url: string) =>
       `node -e 'fetch("${url}").then((r) => r.text()).then(console.log, () => console.log("refused"))'`;
@@ -168,7 +171,7 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     expect(await run(sandbox, get("http://example.test/a"))).toBe("proxied http://example.test/a\n\n");
   });
 
-  test.runIf(wall)("commits as the user, and keeps git's hooks and config out of reach", async () => {
+  testIf(wall)("commits as the user, and keeps git's hooks and config out of reach", async () => {
     await run(sandbox, "git commit -q --allow-empty -m Inside");
     expect(site.shell("git log -1 --format='%s %an %ae'")).toBe('Inside Test "T" User test@example.com\n');
     const config = site.read(".git/config");
@@ -182,7 +185,7 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     expect(site.shell('realpath "$(git rev-parse --git-common-dir)"')).toBe(`${site.path(".git")}\n`);
   });
 
-  test.runIf(wall)("writes nothing when read-only", async () => {
+  testIf(wall)("writes nothing when read-only", async () => {
     const reader = another("reader", { mode: "read-only" });
     expect(await run(reader, "cat README.md; touch unwritten")).toContain("A project");
     await expect(reader.write("unwritten", "")).rejects.toMatchObject({ code: "sandbox-denied" });
@@ -190,7 +193,7 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     await reader.close();
   });
 
-  test.runIf(hasNamespaces)("is rebuilt when it is lost, and says so", async () => {
+  testIf(wall && isLinux)("is rebuilt when it is lost, and says so", async () => {
     sandbox.takeNotices();
     await expect(run(sandbox, "echo > /tmp/gone; kill -9 $PPID; sleep 600")).rejects.toBeInstanceOf(SandboxLost);
     expect(await run(sandbox, "ls /tmp/gone 2>/dev/null; echo back")).toBe("back\n");

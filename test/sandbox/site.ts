@@ -67,8 +67,8 @@ export class Site {
   }
 
   /** Runs a command on the host, as the user would. */
-  shell(command: string): string {
-    const env = { PATH: process.env.PATH, HOME: this.home };
+  shell(command: string, variables: Record<string, string> = {}): string {
+    const env = { PATH: process.env.PATH, HOME: this.home, ...variables };
     return execFileSync("bash", ["-c", command], { cwd: this.workspace, env, encoding: "utf8", stdio: "pipe" });
   }
 

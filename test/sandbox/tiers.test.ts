@@ -6,35 +6,40 @@ import { join } from "node:path";
 import { afterAll, describe, expect, vi } from "vitest";
 import { lacks } from "../support/programs.ts";
 import { conformance } from "./conformance.ts";
+import { preparePodman } from "./podman.ts";
 import type { Site } from "./site.ts";
 
-const isLinux = process.platform === "linux";
-const image = process.env.PERDURE_TEST_IMAGE;
+const { PERDURE_TEST_IMAGE: image, PERDURE_TEST_ENGINE: engine, PERDURE_TEST_RUNTIME: runtime } = process.env;
 
 describe("off", () => conformance(async () => ({ mode: "off" }), { wall: false }));
 
-describe.runIf(isLinux)("bubblewrap", () => conformance(async () => ({ tier: { kind: "bubblewrap" } })));
-
-describe.runIf(process.platform === "darwin")("Seatbelt", () =>
-  conformance(async () => ({ tier: { kind: "seatbelt" } })),
-);
-
-describe.skipIf(!isLinux || lacks("runsc"))("gVisor", () => conformance(async () => ({ tier: { kind: "gvisor" } })));
+// A tier that cannot exist on this system is no skip, but it is named all the same.
+if (process.platform === "linux") {
+  console.log("Not run here: the Seatbelt tier, which needs macOS.");
+  describe("bubblewrap", () => conformance(async () => ({ tier: { kind: "bubblewrap" } })));
+  describe.skipIf(lacks("runsc"))("gVisor (needs runsc)", () =>
+    conformance(async () => ({ tier: { kind: "gvisor" } })),
+  );
+  describe.skipIf(lacks("ssh", "/usr/sbin/sshd", "rg"))("SSH (needs ssh, sshd and rg)", overSsh);
+  describe.skipIf(lacks("podman", "runc"))("container (needs podman and runc)", () =>
+    conformance(async (site) => ({ tier: preparePodman(site) })),
+  );
+} else {
+  console.log("Not run here: the bubblewrap, gVisor, SSH and Podman tiers, which need Linux.");
+  describe("Seatbelt", () => conformance(async () => ({ tier: { kind: "seatbelt" } })));
+}
 
 // Give an image with Node, bash and git, such as node:20.
-describe.runIf(image)("container", () => {
-  const { PERDURE_TEST_ENGINE: engine, PERDURE_TEST_RUNTIME: runtime } = process.env;
-  conformance(async () => ({ tier: { kind: "container", image: image ?? "", engine, runtime } }));
-});
+if (image) describe(image, () => conformance(async () => ({ tier: { kind: "container", image, engine, runtime } })));
 
-describe.skipIf(!isLinux || lacks("ssh", "/usr/sbin/sshd", "rg"))("SSH", () => {
+function overSsh(): void {
   let sshd: Awaited<ReturnType<typeof startSshd>> | undefined;
   afterAll(() => void sshd?.process.kill());
   conformance(async (site) => {
     sshd = await startSshd(site);
     return { tier: { kind: "ssh", host: "test", arguments: ["-F", sshd.clientConfig] } };
   });
-});
+}
 
 /** An `sshd` on a loopback port, with keys made for this test. */
 async function startSshd(site: Site) {

@@ -1,6 +1,5 @@
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { basename } from "node:path";
 import type { Tier } from "../sandbox.ts";
 import { type Mount, mountedSandbox, OURS, supervisorCommand, wallProgram } from "./inside.ts";
 import type { Launcher } from "./launch.ts";
@@ -13,29 +12,33 @@ export function container(tier: ContainerTier): Launcher {
     const engine = tier.engine ?? "docker";
     const program = wallProgram(engine, policy, "Install it, or name another engine.");
     const { layout, mounts, setup } = await mountedSandbox(policy, programs, { system: false });
+    // Podman is often installed under Docker's name.
+    const isPodman = /podman/i.test(await outputOf(program, ["--version"]));
     const name = `perdure-${randomUUID()}`;
     return {
       program,
-      args: containerArguments(tier, name, mounts),
+      args: containerArguments(tier, name, mounts, isPodman),
       // The engine's client needs the user's settings to find it. It passes none of them on.
       environment: process.env,
       setup,
       layout,
       // Killing the client does not stop the container.
-      cleanUp: () =>
-        new Promise((done) => execFile(program, ["rm", "--force", name], { timeout: 30_000 }, () => done())),
+      cleanUp: async () => void (await outputOf(program, ["rm", "--force", name])),
       remedy: () => `Check that \`${engine} run --rm ${tier.image} node --version\` works.`,
     };
   };
 }
 
+const outputOf = (program: string, args: string[]) =>
+  new Promise<string>((done) => execFile(program, args, { timeout: 30_000 }, (_, stdout) => done(stdout)));
+
 function containerArguments(
-  { engine, image, runtime }: ContainerTier,
+  { image, runtime }: ContainerTier,
   name: string,
   mounts: readonly Mount[],
+  isPodman: boolean,
 ): string[] {
   const uid = process.getuid?.();
-  const isPodman = basename(engine ?? "") === "podman";
   const [shell = "", ...command] = supervisorCommand("node");
   return [
     ...["run", "--rm", "--interactive", `--name=${name}`, "--log-driver=none"],
@@ -43,17 +46,19 @@ function containerArguments(
     `--user=${uid}:${process.getgid?.()}`,
     ...(isPodman ? ["--http-proxy=false", ...(uid === 0 ? [] : ["--userns=keep-id"])] : []),
     ...(runtime ? [`--runtime=${runtime}`] : []),
-    ...mounts.flatMap(mountArguments),
+    ...mounts.flatMap((mount) => mountArguments(mount, isPodman)),
     ...[`--entrypoint=${shell}`, "--", image, ...command],
   ];
 }
 
-function mountArguments(mount: Mount): string[] {
+function mountArguments(mount: Mount, isPodman: boolean): string[] {
   // An engine cannot make links, and needs no folder made to hold ours.
   if (mount.kind === "link" || mount.path === OURS) return [];
   if (mount.kind === "memory") {
     const size = mount.bytes ? `,size=${Math.ceil(mount.bytes)}` : "";
-    return [`--tmpfs=${mount.path}:${mount.writable ? "rw,exec,mode=1777" : "ro"}${size}`];
+    // Podman would fill it with a copy of the very files that it is there to hide.
+    const empty = isPodman ? ",notmpcopyup" : "";
+    return [`--tmpfs=${mount.path}:${mount.writable ? "rw,exec,mode=1777" : "ro"}${size}${empty}`];
   }
   // The value is a line of CSV, so a comma in a file's name would otherwise add an option.
   const fields = [
