@@ -1,5 +1,6 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
+import { skips } from "./test/support/skips.ts";
 
 /** Prompts are Markdown files, imported as text, as in the build. */
 const prompts = {
@@ -14,6 +15,7 @@ export default defineConfig({
     include: ["test/**/*.test.{ts,mjs}"],
     // Most tests wait on other processes, so Vitest's spare core is not needed.
     maxWorkers: availableParallelism(),
+    reporters: ["default", skips()],
     testTimeout: 60_000,
     hookTimeout: 60_000,
   },

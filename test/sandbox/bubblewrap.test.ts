@@ -1,18 +1,18 @@
-import { spawnSync } from "node:child_process";
-import { cpSync, existsSync, readlinkSync } from "node:fs";
+import { existsSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
-import { buildSync } from "esbuild";
 import { test as base, describe, expect, vi } from "vitest";
 import { probeSandbox } from "../../src/sandbox/index.ts";
-import { PROJECT } from "../support/world.ts";
+import { asOrdinaryUser } from "../support/ordinary-user.ts";
 import { run, Site } from "./site.ts";
 
 const test = base.skipIf(process.platform !== "linux");
 const isRoot = process.getuid?.() === 0;
+if (!isRoot) console.log("Not run here: the two tests of what root can do in a sandbox.");
 
 /** A test with a site of its own, whose home is the user's. */
 const onSite = (name: string, body: (site: Site) => Promise<void>, when = true) =>
-  base.runIf(process.platform === "linux" && when)(name, async () => {
+  when &&
+  test(name, async () => {
     const site = new Site();
     vi.stubEnv("HOME", site.home);
     try {
@@ -274,40 +274,12 @@ describe("starting", () => {
     isRoot,
   );
 
-  // For anyone else, every test in this file is that of an ordinary user.
-  onSite(
-    "an ordinary user can commit, and cannot write outside",
-    async (site) => {
-      // The checkout may be in a folder that only root can enter, so the user gets an installation of their own.
-      const installed = (name: string) => join(site.root, "installed", name);
-      const command = "id -u; git commit -q --allow-empty -m Inside; touch ../outside; git log -1 --format=%s";
-      const contents = `import { createSandbox } from "./src/sandbox/index.ts";
+  onSite("an ordinary user can commit, and cannot write outside", async (site) => {
+    const command = "test $UID != 0 && git commit -q --allow-empty -m Inside; touch ../outside; git log -1 --format=%s";
+    const program = `import { createSandbox } from "./src/sandbox/index.ts";
       const sandbox = createSandbox(${JSON.stringify(site.policy())});
       process.stdout.write((await sandbox.exec(${JSON.stringify({ command, key: "user" })})).output.head);
       await sandbox.close();`;
-      const stdin = { contents, resolveDir: PROJECT };
-      buildSync({
-        stdin,
-        bundle: true,
-        platform: "node",
-        format: "esm",
-        external: ["@vscode/ripgrep", "picomatch"],
-        outfile: installed("main.mjs"),
-      });
-      for (const name of ["package.json", "dist/programs", "node_modules/picomatch", "node_modules/@vscode"]) {
-        cpSync(join(PROJECT, name), installed(name), { recursive: true, dereference: true });
-      }
-      site.shell("chown -R 65534:65534 ..");
-      const env = { PATH: "/usr/local/bin:/usr/bin:/bin", HOME: site.home };
-      const { stdout, stderr } = spawnSync(process.execPath, [installed("main.mjs")], {
-        uid: 65534,
-        gid: 65534,
-        cwd: site.root,
-        env,
-        encoding: "utf8",
-      });
-      expect([stdout + stderr, site.exists("../outside")]).toEqual(["65534\nInside\n", false]);
-    },
-    isRoot,
-  );
+    expect([asOrdinaryUser(program, site.root, site.home), site.exists("../outside")]).toEqual(["Inside\n", false]);
+  });
 });

@@ -1,10 +1,22 @@
 import { spawn } from "node:child_process";
-import { chmodSync, lstatSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  lstatSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { buildSync } from "esbuild";
 import fc from "fast-check";
-import { afterEach, expect, vi } from "vitest";
+import { afterEach, expect, onTestFinished, vi } from "vitest";
 import { readablePath } from "../../src/workspace/paths.ts";
 import { type SnapshotOptions, Snapshots } from "../../src/workspace/snapshots.ts";
+import { asOrdinaryUser } from "../support/ordinary-user.ts";
 import { test, until, type World } from "../support/world.ts";
 
 afterEach(() => void vi.unstubAllEnvs());
@@ -250,10 +262,18 @@ test("any mix of files, folders and links is taken back, and brought forward aga
   await fc.assert(roundTrips, { seed: 9, numRuns: 10 });
 });
 
-test.skipIf(process.getuid?.() === 0)("an unreadable file is named, and stops nothing", async ({ world }) => {
-  world.shell("mkdir shut; echo a > shut/a; echo s > secret; chmod 0 secret shut");
-  const snapshots = snapshotsOf(world);
-  const span = await spanOf(snapshots, () => world.shell("chmod 700 secret shut; echo b > b"));
-  expect(await takeBack(snapshots, span)).toEqual({ secret: "unreadable", "shut/": "unreadable" });
-  expect(world.shell("cat secret shut/a; ls")).toBe("s\na\nsecret\nshut\n");
+test("an unreadable file is named, and stops nothing", () => {
+  // Root can read any file, and nobody else can enter root's home, where a world would be.
+  const root = mkdtempSync(join(tmpdir(), "perdure-unreadable-"));
+  onTestFinished(() => rmSync(root, { recursive: true, force: true }));
+  const program = `import { execSync } from "node:child_process";
+    import { Snapshots } from "./src/workspace/snapshots.ts";
+    execSync("mkdir -p work/shut; cd work; echo a > shut/a; echo s > secret; chmod 0 secret shut");
+    const snapshots = new Snapshots({ workspace: process.cwd() + "/work", home: process.cwd() + "/home" });
+    const from = await snapshots.take();
+    execSync("cd work; chmod 700 secret shut; echo b > b");
+    const plan = await snapshots.planReversal([{ from, to: await snapshots.take() }]);
+    for (const { path, reason } of [...plan.kept, ...(await snapshots.apply(plan))]) console.log(path, reason);
+    execSync("cd work; cat secret shut/a; ls", { stdio: "inherit" });`;
+  expect(asOrdinaryUser(program, root)).toBe("secret unreadable\nshut/ unreadable\ns\na\nsecret\nshut\n");
 });
