@@ -1,4 +1,4 @@
-import { messageOf, type PerdureError, type Problem } from "../core/errors.ts";
+import { messageOf, PerdureError, type Problem } from "../core/errors.ts";
 import { flush, inform, paint, printable, printJson } from "./output.ts";
 
 /** The exit code of each way that a command can end. */
@@ -13,12 +13,8 @@ export const EXIT = {
   terminated: 143,
 } as const;
 
-/** By name, since a user's module may have thrown it from another copy of this package. */
-export const isPerdureError = (error: unknown): error is PerdureError =>
-  error instanceof Error && ["PerdureError", "ModelError"].includes(error.name);
-
 export function problemOf(error: unknown): Problem {
-  if (isPerdureError(error)) return { code: error.code, message: error.message };
+  if (error instanceof PerdureError) return { code: error.code, message: error.message };
   const remedy = "Set PERDURE_DEBUG=1 to see where it came from.";
   return { code: "unexpected", message: `${messageOf(error).replace(/\.?$/, ".")} ${remedy}` };
 }

@@ -1,3 +1,5 @@
+import { recogniseCopies } from "./copies.ts";
+
 /** What went wrong, as plain data. The code is stable, and the message names the cause and the remedy. */
 export interface Problem {
   code: string;
@@ -14,6 +16,7 @@ export class PerdureError extends Error implements Problem {
     this.code = code;
   }
 }
+recogniseCopies(PerdureError, "PerdureError");
 
 /** The words of whatever was thrown. */
 export function messageOf(error: unknown): string {

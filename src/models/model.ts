@@ -1,5 +1,6 @@
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
 import type { OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+import { recogniseCopies } from "../core/copies.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Delta } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
@@ -61,3 +62,4 @@ export class ModelError extends PerdureError {
     this.window = details.window;
   }
 }
+recogniseCopies(ModelError, "ModelError");

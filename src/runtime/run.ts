@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { MAX_RESULT } from "../context/render.ts";
 import { text } from "../core/content.ts";
+import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import { type Call, recall, type State } from "../core/state.ts";
@@ -30,7 +31,7 @@ const CALL_SIGNAL = {
   },
 };
 
-const runs = new WeakMap<object, Run>();
+const runs = sharedByCopies("runs", new WeakMap<object, Run>());
 
 /** The run behind a context, for features that live beside the runtime. */
 export const runOf = (ctx: SessionContext) => runs.get(ctx.session) as Run;

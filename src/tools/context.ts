@@ -1,4 +1,5 @@
 import type { Part } from "../core/content.ts";
+import { recogniseCopies } from "../core/copies.ts";
 import type { Event } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
@@ -90,6 +91,7 @@ export class Content {
     this.parts = parts;
   }
 }
+recogniseCopies(Content, "Content");
 
 /** Makes a tool's result from several parts. A workflow that calls the tool gets its JSON part, or else its text. */
 export const content = (...parts: Part[]) => new Content(parts);
@@ -98,8 +100,10 @@ export const content = (...parts: Part[]) => new Content(parts);
 export class OutcomeUnknown extends Error {
   override readonly name = "OutcomeUnknown";
 }
+recogniseCopies(OutcomeUnknown, "OutcomeUnknown");
 
 /** Throw it from a tool whose effect provably never began. The gateway then tries twice more. */
 export class NeverBegan extends Error {
   override readonly name = "NeverBegan";
 }
+recogniseCopies(NeverBegan, "NeverBegan");

@@ -3,7 +3,6 @@ import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { eraseEvents, eraseSession, expired } from "../../store/erasure.ts";
 import type { Store } from "../../store/store.ts";
-import { isPerdureError } from "../exit.ts";
 import { inform, printable, printJson } from "../output.ts";
 import { withReceiptsRemoved } from "../space.ts";
 import { forgetHistory } from "../terminal/history.ts";
@@ -51,7 +50,7 @@ async function eraseExpired(store: Store, { olderThan = 0, tenant, dryRun }: Fla
       names.push(row.name);
     } catch (error) {
       // A session that has just woken is no longer old.
-      if (!isPerdureError(error) || error.code !== "session-busy") throw error;
+      if (!(error instanceof PerdureError) || error.code !== "session-busy") throw error;
     }
   }
   return names;
