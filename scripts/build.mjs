@@ -1,83 +1,123 @@
 // Bundles each entry point, sharing chunks between them: a few large files load faster than many small ones.
+// A package that is not among the dependencies in package.json is built in, with only what is used of it.
 
-import { execFileSync } from "node:child_process";
 import { hash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { dirname, resolve } from "node:path";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
-import { buildConsole, CONSOLE_LIBRARIES } from "./build-console.mjs";
+import { buildCommand } from "./build-command.mjs";
+import { buildDeclarations } from "./declarations.mjs";
 import { fewChunks } from "./few-chunks.mjs";
+import { licencesOf } from "./licences.mjs";
 
-// The terminal library is built in, with what it imports. So it loads as one file, and users are spared its claim to
-// need Node 22, on which some package managers refuse to install.
-// So is the JSON Schema validator, whose eight files would slow every import.
-const BUILT_IN = [
-  "@cfworker/json-schema",
-  "@earendil-works/pi-tui",
-  "get-east-asian-width",
-  "marked",
-  "marked-cjk-friendly",
-];
+const manifest = JSON.parse(readFileSync("package.json", "utf8"));
+const { dependencies, optionalDependencies, peerDependencies } = manifest;
+// The declarations need jsonc-parser to be installed, but its six files would slow every start.
+const { "jsonc-parser": _, ...installed } = { ...dependencies, ...optionalDependencies, ...peerDependencies };
 
-// What `import "perdure"` and `perdure run` load. The client must run in a browser, and main.ts before all else.
+// What `import "perdure"` and a command that runs a session load. The client must run in a browser.
 const GROUPS = [
-  { root: "src/index.ts", users: /^src\/(?!client|cli\/main)/ },
+  { root: "src/index.ts", users: /^src\/(?!client)/ },
   { root: "src/cli/commands/run.ts", users: /^src\/cli\/commands/ },
   { root: "src/coding/agent.ts", users: /^src\/coding/ },
 ];
 
-rmSync("dist", { recursive: true, force: true });
-const options = {
-  outbase: "src",
-  outdir: "dist",
-  bundle: true,
-  splitting: true,
-  chunkNames: "chunks/[name]-[hash]",
-  packages: "external",
-  alias: Object.fromEntries(BUILT_IN.map((name) => [name, fileURLToPath(import.meta.resolve(name))])),
-  format: "esm",
-  platform: "node",
-  target: "node20",
+const FOR_NODE = { bundle: true, platform: "node", target: "node20", metafile: true };
+const SOURCE = {
+  ...FOR_NODE,
+  external: Object.keys(installed),
+  // These two offer modules, though not to Node.
+  alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js", yaml: "./node_modules/yaml/browser/index.js" },
   loader: { ".md": "text" },
-  define: { VERSION: JSON.stringify(JSON.parse(readFileSync("package.json", "utf8")).version) },
+  define: { VERSION: JSON.stringify(manifest.version) },
+  legalComments: "none",
 };
-await build({
-  ...options,
-  entryPoints: globSync([
-    "src/index.ts",
-    "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
-    "src/cli/main.ts",
-    "src/cli/commands/*.ts",
-    "src/cli/demo/agent.ts",
-  ]),
-  plugins: [await fewChunks(GROUPS, options)],
-});
-await buildConsole();
-writeFileSync("dist/LICENSES.txt", [...new Set([...BUILT_IN, ...CONSOLE_LIBRARIES])].map(noticeOf).join("\n\n"));
-// Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve.
-await build({
-  entryPoints: globSync("src/**/*.entry.ts"),
-  entryNames: "[name]",
-  outdir: "dist/programs",
-  outExtension: { ".js": ".cjs" },
-  bundle: true,
-  format: "cjs",
-  platform: "node",
-  target: "node20",
-});
-copyFileSync(await bundledWorkflow("src/cluster/workflow.ts"), "dist/programs/workflow.js");
-mkdirSync("dist/cli/commands", { recursive: true });
-// Only a package needs declarations, and they take most of the time.
-if (process.argv.includes("--types")) execFileSync("npx", ["--no", "tsc"], { stdio: "inherit" });
 
-/** A package that ships no licence text is under the MIT License, as this one is, in its author's name. */
-function noticeOf(name) {
-  const { version, author } = JSON.parse(readFileSync(`node_modules/${name}/package.json`, "utf8"));
-  const [file] = globSync(`node_modules/${name}/{LICENSE,license}*`);
-  const text = readFileSync(file ?? "LICENSE", "utf8");
-  return `== ${name} ${version}\n\n${file ? text : text.replace(/^Copyright .*/m, `Copyright (c) ${author}`)}`;
+rmSync("dist", { recursive: true, force: true });
+const builds = await Promise.all([buildModules(), buildCommand(SOURCE), buildPrograms(), buildConsole()]);
+const workflow = await bundledWorkflow("src/cluster/workflow.ts");
+copyFileSync(workflow, "dist/programs/workflow.js");
+const inputs = builds.flatMap(({ metafile }) =>
+  Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs)),
+);
+writeFileSync("dist/LICENSES.txt", licencesOf([...inputs, ...inputsOfWorkflow(workflow)]));
+// Only a package needs declarations, and they take most of the time.
+if (process.argv.includes("--types")) buildDeclarations(manifest.exports);
+
+async function buildModules() {
+  const options = {
+    ...SOURCE,
+    format: "esm",
+    outbase: "src",
+    outdir: "dist",
+    splitting: true,
+    chunkNames: "chunks/[name]-[hash]",
+    write: false,
+  };
+  const built = await build({
+    ...options,
+    entryPoints: globSync([
+      "src/index.ts",
+      "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
+      "src/cli/{main,agent-module}.ts",
+      "src/cli/commands/*.ts",
+      "src/cli/demo/agent.ts",
+    ]),
+    plugins: [await fewChunks(GROUPS, options)],
+  });
+  for (const { path, text } of built.outputFiles) {
+    // Its named exports would all be undefined, and only in the build.
+    if (/^export default require_/m.test(text)) throw new Error(`${path} is CommonJS, so import it statically.`);
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, withoutFacades(text), { mode: text.startsWith("#!") ? 0o755 : 0o644 });
+  }
+  return built;
+}
+
+/**
+ * To import one of its own modules, Node reads every property of it, and many of those load more: for `node:http`, the
+ * whole of `fetch`. Asking for the module loads only that. It also gives CommonJS libraries what they `require`.
+ */
+function withoutFacades(code) {
+  const declarations = [];
+  const rest = code
+    .replace(/^import ([\w$*\s,{}]+?) from ("node:[\w/]+");\n/gm, (_, clause, name) => {
+      const patterns = clause.match(/\{[^}]*\}|[\w$]+(?=,|$)/g).map((pattern) => pattern.replaceAll(" as ", ": "));
+      declarations.push(
+        ...patterns.map((pattern) => `const ${pattern} = globalThis.process.getBuiltinModule(${name});\n`),
+      );
+      return "";
+    })
+    .replace(/\b__require\((?=")/g, "globalThis.process.getBuiltinModule(");
+  // Like the imports that they replace, they come before all code.
+  return rest.replace(/^(#!.*\n)?/, (line) => line + declarations.join(""));
+}
+
+/** Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve. */
+function buildPrograms() {
+  return build({
+    ...FOR_NODE,
+    entryPoints: globSync("src/**/*.entry.ts"),
+    entryNames: "[name]",
+    outdir: "dist/programs",
+    outExtension: { ".js": ".cjs" },
+    format: "cjs",
+  });
+}
+
+/** The console is one script and one style sheet. */
+function buildConsole() {
+  return build({
+    entryPoints: ["console/main.tsx", "console/styles/main.css", "console/*.html", "console/icon.svg"],
+    entryNames: "[name]",
+    outdir: "dist/console",
+    loader: { ".html": "copy", ".svg": "copy" },
+    bundle: true,
+    minify: true,
+    format: "esm",
+    metafile: true,
+  });
 }
 
 /** Temporal's own bundler takes seconds, so what it makes is kept until the workflow or Temporal changes. */
@@ -93,4 +133,9 @@ async function bundledWorkflow(source) {
   writeFileSync(`${kept}.${process.pid}`, code.replace(/(sourceMappingURL=data:\S*?base64,)\S*\s*$/, `$1${map}`));
   renameSync(`${kept}.${process.pid}`, kept);
   return kept;
+}
+
+/** Temporal's bundler heads each module with its path. */
+function inputsOfWorkflow(bundle) {
+  return readFileSync(bundle, "utf8").match(/(?<=^\/\*\*\*\/ ".*)node_modules\/[^"]+/gm) ?? [];
 }

@@ -42,7 +42,8 @@ function installPackages() {
 }
 
 function buildIsCurrent() {
-  const built = statSync("dist/cli/main.js", { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  // The build writes this file last, so one that failed or was stopped does not count.
+  const built = statSync("dist/LICENSES.txt", { throwIfNoEntry: false })?.mtimeMs ?? 0;
   const sources = ["src", "scripts", "console"]
     .filter((folder) => existsSync(folder))
     .flatMap((folder) => [folder, ...readdirSync(folder, { recursive: true }).map((file) => `${folder}/${file}`)]);

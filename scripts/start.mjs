@@ -10,4 +10,4 @@ if (process.argv.length === 2) {
   // A mistake in the settings is for the command to report.
   if (!(await hasModel().catch(() => true))) process.argv.push("demo");
 }
-await import("../dist/cli/main.js");
+await import("../dist/cli/perdure.cjs");

@@ -1,8 +1,12 @@
 #!/usr/bin/env node
-import module from "node:module";
+// Every command, as modules. Each is a file in commands/, which is loaded only when it is needed.
 
-// Node 22 and later can keep compiled code between runs, but only for what is imported after this call.
-module.enableCompileCache?.();
+import { readdirSync } from "node:fs";
+import { main } from "./program.ts";
 
-const { main } = await import("./program.ts");
-await main(new URL("commands/", import.meta.url), process.argv.slice(2));
+const folder = new URL("commands/", import.meta.url);
+const commands = readdirSync(folder).map((file) => [
+  file.replace(/\.js$/, ""),
+  () => import(new URL(file, folder).href),
+]);
+await main(Object.fromEntries(commands), process.argv.slice(2));

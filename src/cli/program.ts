@@ -1,4 +1,3 @@
-import { readdirSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { PerdureError } from "../core/errors.ts";
 import { commandLine } from "./command-line.ts";
@@ -27,17 +26,21 @@ const GROUPS = {
  */
 export type DefineCommand = (command: Command) => unknown;
 
+/** Each command's name, and how to load its file. */
+type Commands = Record<string, () => Promise<{ default: DefineCommand }>>;
+
 /** Runs the command that the arguments name, loading no other, and ends the process. */
-export async function main(folder: URL, given: string[]): Promise<void> {
+export async function main(commands: Commands, given: string[]): Promise<void> {
   const json = given.includes("--json");
   const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : explain(error, json));
   // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
   process.on("uncaughtException", fail);
   try {
-    const names = readdirSync(folder).map((file) => file.replace(/\.js$/, ""));
+    const names = Object.keys(commands);
     const args = withCommand(given, names);
-    const asked = names.filter((name) => name === args[0]);
-    const program = await load(folder, asked.length > 0 && args[0] !== "completions" ? asked : names);
+    const all = Object.entries(commands);
+    const asked = all.filter(([name]) => name === args[0]);
+    const program = await load(asked.length > 0 && args[0] !== "completions" ? asked : all);
     await program.parseAsync(args, { from: "user" });
   } catch (error) {
     return fail(error);
@@ -47,7 +50,7 @@ export async function main(folder: URL, given: string[]): Promise<void> {
 
 const codeOf = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);
 
-async function load(folder: URL, names: string[]): Promise<Command> {
+async function load(commands: [string, Commands[string]][]): Promise<Command> {
   const program = new Command("perdure")
     .description("A coding agent, and an agent runtime, that can be killed at any moment.")
     .version(VERSION)
@@ -57,8 +60,8 @@ async function load(folder: URL, names: string[]): Promise<Command> {
     .exitOverride();
   const listed = Object.values(GROUPS).flat();
   const place = (name: string) => (listed.includes(name) ? listed.indexOf(name) : listed.length);
-  for (const name of names.toSorted((one, other) => place(one) - place(other))) {
-    const file: { default: DefineCommand } = await import(new URL(`${name}.js`, folder).href);
+  for (const [name, loadFile] of commands.toSorted(([one], [other]) => place(one) - place(other))) {
+    const file = await loadFile();
     const [group = "More:"] = Object.entries(GROUPS).find(([, members]) => members.includes(name)) ?? [];
     const hint = `For its flags, run: ${commandLine([name], ["--help"])}`;
     file.default(program.command(name).helpGroup(group).showHelpAfterError(hint));

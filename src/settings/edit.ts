@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, realpathSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { applyEdits, modify } from "jsonc-parser";
 import { parseText, readText } from "./file.ts";
-import { jsonc, SETTINGS, type Settings } from "./settings.ts";
+import { SETTINGS, type Settings } from "./settings.ts";
 
 /**
  * Sets one value in a settings file, or removes it for `undefined`, and keeps the comments. The file is replaced only
@@ -16,7 +17,7 @@ export function editSettings(
   const text = readText(file) ?? "";
   const before = parseText(SETTINGS, text, file, dirname(file)) ?? {};
   const formattingOptions = { insertSpaces: true, tabSize: 2, insertFinalNewline: true };
-  const edited = jsonc().applyEdits(text, jsonc().modify(text, path, change(before), { formattingOptions }));
+  const edited = applyEdits(text, modify(text, path, change(before), { formattingOptions }));
   parseText(SETTINGS, edited, `With this change, ${file}`, dirname(file));
 
   mkdirSync(dirname(file), { recursive: true, mode: 0o700 });

@@ -1,7 +1,6 @@
 import { readFileSync, statSync } from "node:fs";
-import type { ParseError } from "jsonc-parser";
+import { type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { jsonc } from "./settings.ts";
 import { Mistake, type Shape } from "./shape.ts";
 
 const MAX_BYTES = 1 << 20;
@@ -25,12 +24,10 @@ export function readText(file: string): string | undefined {
 export function parseText<T>(shape: Shape<T>, text: string, file: string, folder: string): T | undefined {
   try {
     const errors: ParseError[] = [];
-    const tree = jsonc().parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
+    const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
     const [first] = errors;
     if (first) {
-      const words = jsonc()
-        .printParseErrorCode(first.error)
-        .replace(/\B[A-Z]/g, " $&");
+      const words = printParseErrorCode(first.error).replace(/\B[A-Z]/g, " $&");
       throw new Mistake(first.offset, `This is not valid JSON: ${words.toLowerCase()}. Mend it there.`);
     }
     return tree && shape.read(tree, { name: "", folder });

@@ -1,7 +1,7 @@
 import { realpathSync } from "node:fs";
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { parseText, printable, readText } from "./file.ts";
+import { perdureHome } from "./home.ts";
 import { MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
 import { type Held, screen } from "./shape.ts";
 import { type Trust, trustOf } from "./trust.ts";
@@ -14,10 +14,7 @@ export interface LoadedSettings {
   trust: Trust;
 }
 
-/** The folder that holds the store, the user's settings and what they trust. */
-export function perdureHome(env: NodeJS.ProcessEnv = process.env): string {
-  return resolve(env.PERDURE_HOME || join(homedir(), ".perdure"));
-}
+export { perdureHome };
 
 /** Reads the user's settings and the workspace's. A mistake in either throws `invalid-settings`. */
 export function loadSettings(options: { workspace?: string; home?: string } = {}): LoadedSettings {

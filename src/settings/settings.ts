@@ -1,6 +1,6 @@
 // Every setting, one a line. A repository's value needs trust unless its line says `safe`.
 
-import { createRequire } from "node:module";
+import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
 import { checked, list, object, oneOf, record, type Shape, safe, type ValueOf, variant, whole } from "./shape.ts";
@@ -17,7 +17,7 @@ const dial = <const T extends string>(choices: readonly T[], byDefault: NoInfer<
 const effort = safe(oneOf(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
 
 const hostedTool: Shape<string | Record<string, unknown>> = {
-  read: (node, place) => (node.type === "object" ? jsonc().getNodeValue(node) : text.read(node, place)),
+  read: (node, place) => (node.type === "object" ? getNodeValue(node) : text.read(node, place)),
 };
 
 const price = object(
@@ -116,6 +116,3 @@ export const MCP_FILE = object({ mcpServers: mcpServers(true) }, { foreign: true
 
 /** What `config.json` holds. Durations are milliseconds, sizes are bytes, and paths are absolute. */
 export type Settings = ValueOf<typeof SETTINGS>;
-
-/** Loaded only when there is a file to read. */
-export const jsonc = (): typeof import("jsonc-parser") => createRequire(import.meta.url)("jsonc-parser");

@@ -15,7 +15,7 @@ import { delimiter, dirname, join, resolve } from "node:path";
 import { test as base, expect, vi } from "vitest";
 
 export const PROJECT = resolve(import.meta.dirname, "../..");
-export const COMMAND = join(PROJECT, "dist/cli/main.js");
+export const COMMAND = join(PROJECT, "dist/cli/perdure.cjs");
 
 // Sandboxes have a /tmp of their own, so a test of what they hide would pass there for the wrong reason.
 const SCRATCH = join(homedir(), ".cache", "perdure-tests");

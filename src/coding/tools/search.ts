@@ -1,4 +1,5 @@
 import { isAbsolute, relative, resolve } from "node:path";
+import picomatch from "picomatch";
 import { PerdureError } from "../../core/errors.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
 import { tool } from "../../tools/tool.ts";
@@ -52,10 +53,10 @@ export const globTool = (bench: Workbench) =>
     input: inputOf<{ pattern: string }>(["pattern"], { pattern: { type: "string", minLength: 1 } }),
     readOnly: true,
     traits: bench.traits,
-    subjects: async ({ pattern }, ctx) => bench.pathSubjects((await parseGlob(pattern)).base, "read", ctx),
+    subjects: async ({ pattern }, ctx) => bench.pathSubjects(parseGlob(pattern).base, "read", ctx),
     async run({ pattern }, ctx) {
       const sandbox = await bench.sandbox(ctx);
-      const { base, matches } = await parseGlob(pattern);
+      const { base, matches } = parseGlob(pattern);
       if ((await sandbox.stat(base)).kind === "missing") return `No files match: there is no ${base}.`;
       const options = { signal: ctx.signal, maxBytes: MAX_LISTING_BYTES };
       const found = await sandbox.ripgrep([...WALK, "--files", "--null", "--", base], options);
@@ -70,8 +71,7 @@ export const globTool = (bench: Workbench) =>
   });
 
 /** The folder to list, and a test for the paths below it. */
-async function parseGlob(pattern: string): Promise<{ base: string; matches(path: string): boolean }> {
-  const { default: picomatch } = await import("picomatch");
+function parseGlob(pattern: string): { base: string; matches(path: string): boolean } {
   if (!pattern.includes("/")) return { base: ".", matches: picomatch(`**/${pattern}`, { dot: true }) };
   const { base, glob } = picomatch.scan(pattern, { unescape: true });
   // Folders such as `[id]` and `(shop)` are common, so their names match themselves too.

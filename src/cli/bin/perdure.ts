@@ -1,0 +1,26 @@
+#!/usr/bin/env node
+// The `perdure` program. It is built as CommonJS, since Node's loader of modules takes a while to start.
+
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { perdureHome } from "../../settings/home.ts";
+import { loadScript } from "./cached-script.ts";
+
+/** Names this build of the script. The build fills it in. */
+declare const SCRIPT_HASH: string;
+
+const MODULES = "./main.js";
+
+// Compiled code is kept where no sandbox can write, which cannot be said of Node's own choice, the temporary folder.
+const cache = join(perdureHome(), "compiled");
+const args = process.argv.slice(2);
+
+// A user's agent imports the package's modules anyway, so the script would save nothing.
+if (args[0] === "run" && !args.some((arg) => /^(--agent\b|--help$|-h$)/.test(arg))) {
+  const script = loadScript(join(__dirname, "run.script.cjs"), cache, SCRIPT_HASH);
+  void (script as typeof import("./run.ts")).run(args);
+} else {
+  // Node 22 and later can do the same for modules.
+  if (existsSync(perdureHome())) process.getBuiltinModule("node:module").enableCompileCache?.(cache);
+  void import(MODULES);
+}
