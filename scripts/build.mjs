@@ -3,7 +3,7 @@
 
 import { hash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
 import { buildCommand } from "./build-command.mjs";
@@ -16,9 +16,9 @@ const { dependencies, optionalDependencies, peerDependencies } = manifest;
 // The declarations need jsonc-parser to be installed, but its six files would slow every start.
 const { "jsonc-parser": _, ...installed } = { ...dependencies, ...optionalDependencies, ...peerDependencies };
 
-// What `import "perdure"` and a command that runs a session load. The client must run in a browser.
+// What `import "perdure"` and a command that runs a session load.
 const GROUPS = [
-  { root: "src/index.ts", users: /^src\/(?!client)/ },
+  { root: "src/index.ts", users: /^src\// },
   { root: "src/cli/commands/run.ts", users: /^src\/cli\/commands/ },
   { root: "src/coding/agent.ts", users: /^src\/coding/ },
 ];
@@ -35,7 +35,13 @@ const SOURCE = {
 };
 
 rmSync("dist", { recursive: true, force: true });
-const builds = await Promise.all([buildModules(), buildCommand(SOURCE), buildPrograms(), buildConsole()]);
+const builds = await Promise.all([
+  buildModules(),
+  buildCommand(SOURCE),
+  buildClient(),
+  buildPrograms(),
+  buildConsole(),
+]);
 const workflow = await bundledWorkflow("src/cluster/workflow.ts");
 copyFileSync(workflow, "dist/programs/workflow.js");
 const inputs = builds.flatMap(({ metafile }) =>
@@ -59,18 +65,24 @@ async function buildModules() {
     ...options,
     entryPoints: globSync([
       "src/index.ts",
-      "src/{coding,testing,mcp,observe,cluster,server,client}/index.ts",
+      "src/{coding,testing,mcp,observe,cluster,server}/index.ts",
       "src/cli/{main,agent-module}.ts",
       "src/cli/commands/*.ts",
       "src/cli/demo/agent.ts",
     ]),
     plugins: [await fewChunks(GROUPS, options)],
   });
+  // esbuild has every file import its own small functions, whether it uses one or not. They come from no input.
+  const [own = ""] =
+    Object.entries(built.metafile.outputs).find(
+      ([, { inputs, entryPoint }]) => !entryPoint && Object.keys(inputs).length === 0,
+    ) ?? [];
+  const needless = new RegExp(`^import "[^"]*/${basename(own)}";\\n`, "m");
   for (const { path, text } of built.outputFiles) {
     // Its named exports would all be undefined, and only in the build.
     if (/^export default require_/m.test(text)) throw new Error(`${path} is CommonJS, so import it statically.`);
     mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, withoutFacades(text), { mode: text.startsWith("#!") ? 0o755 : 0o644 });
+    writeFileSync(path, withoutFacades(text.replace(needless, "")), { mode: text.startsWith("#!") ? 0o755 : 0o644 });
   }
   return built;
 }
@@ -92,6 +104,12 @@ function withoutFacades(code) {
     .replace(/\b__require\((?=")/g, "globalThis.process.getBuiltinModule(");
   // Like the imports that they replace, they come before all code.
   return rest.replace(/^(#!.*\n)?/, (line) => line + declarations.join(""));
+}
+
+/** The client must run in a browser, so it shares no chunk with the rest. */
+function buildClient() {
+  const entryPoints = ["src/client/index.ts"];
+  return build({ entryPoints, outdir: "dist/client", bundle: true, format: "esm", target: "es2023", metafile: true });
 }
 
 /** Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve. */

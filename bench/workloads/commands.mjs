@@ -1,7 +1,7 @@
 // The coding agents' commands, against a model server on loopback that asks for 50 shell commands.
 import { execFileSync, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -19,12 +19,13 @@ if (rivals && !process.env.ISOLATED) {
   );
 }
 
+let steps = 0;
 let exchanges = [];
 const server = createServer(async (request, response) => {
   const exchange = { asked: performance.now(), bytes: (await buffer(request)).length };
   if (request.method !== "POST") return response.writeHead(404).end();
   const step = exchanges.push(exchange) - 1;
-  const command = step < STEPS ? `true ${step}` : undefined;
+  const command = step < steps ? `true ${step}` : undefined;
   const events = request.url.endsWith("/responses") ? responses(command, step) : chat(command, step);
   response.writeHead(200, { "content-type": "text/event-stream" });
   response.end(
@@ -89,57 +90,61 @@ function codexBinary() {
     .map((name) => join(vendor, name))
     .find((path) => /\/(bin|codex)\/codex$/.test(path));
 }
+// Some builds of Node, such as conda-forge's, take three times as long to start as the one that a machine comes with.
+const systemNode = ["/usr/local/bin/node", "/usr/bin/node"].find(existsSync) ?? process.execPath;
+const versionOf = (node) => execFileSync(node, ["--version"], { encoding: "utf8" }).trim();
+const PERDURE = [join(BENCH, "../dist/cli/perdure.cjs"), "run", "-", "--model", "compatible/mock", "--base-url", url];
 const COMMANDS = {
-  perdure: () => [
-    process.execPath,
-    join(BENCH, "../dist/cli/main.js"),
-    "run",
-    "-",
-    "--model",
-    "compatible/mock",
-    "--base-url",
-    url,
-  ],
+  perdure: () => [process.execPath, ...PERDURE],
+  system: () => [systemNode, ...PERDURE],
+  cold() {
+    rmSync(join(home, ".perdure/compiled"), { recursive: true, force: true });
+    return [systemNode, ...PERDURE];
+  },
   pi: () => [process.execPath, installed(".bin/pi"), "--print", "--provider", "local", "--model", "mock"],
   codex: () => [codexBinary(), "exec", "--sandbox", "workspace-write", "-"],
 };
-const NAMES = { perdure: "Perdure, sandboxed", pi: "pi, no sandbox", codex: "Codex's binary, sandboxed" };
-const names = Object.keys(COMMANDS).filter(
-  (name) => name === "perdure" || (rivals && existsSync(installed(".bin/pi"))),
-);
+const NAMES = {
+  perdure: "Perdure, sandboxed",
+  system: `Perdure, on the system's Node ${versionOf(systemNode)}`,
+  cold: "The same, the first time after an install",
+  pi: "pi, no sandbox",
+  codex: "Codex's binary, sandboxed",
+};
+const RIVALS = rivals ? ["pi", "codex"] : [];
 
-async function run(name, prompt) {
+async function run(name, prompt, stepsWanted) {
   const [program, ...args] = COMMANDS[name]();
   const env = { PATH: process.env.PATH, HOME: home, PI_OFFLINE: "1", PI_TELEMETRY: "0" };
+  steps = stepsWanted;
   exchanges = [];
   const began = performance.now();
   const child = spawn(program, args, { cwd: workspace, env, stdio: ["pipe", "ignore", "pipe"], timeout: 120_000 });
   child.stdin.end(prompt);
   const [errors] = await Promise.all([buffer(child.stderr), once(child, "exit")]);
-  if (exchanges.length !== STEPS + 1)
+  if (exchanges.length !== steps + 1)
     throw new Error(`${name} made ${exchanges.length} requests:\n${errors.subarray(-1500)}`);
   const step = median(exchanges.slice(1).map(({ asked }, n) => asked - exchanges[n].asked));
   return { first: exchanges[0].asked - began, step, bytes: exchanges[0].bytes };
 }
 
-const results = await interleave(names, 5, async (name) => {
-  const short = await run(name, "Go.");
-  const long = await run(name, "word ".repeat(80_000));
-  return {
-    "first request ms": short.first,
-    "first request KB": short.bytes / 1000,
-    "ms a step": short.step,
-    "ms a step, 100k tokens": long.step,
-  };
+const starts = await interleave(["cold", "system", ...RIVALS], 11, async (name) => {
+  const { first, bytes } = await run(name, "Go.", 0);
+  return { "first request ms": first, "first request KB": bytes / 1000 };
 });
+table(starts, NAMES);
+const results = await interleave(["perdure", ...RIVALS], 3, async (name) => ({
+  "ms a step": (await run(name, "Go.", STEPS)).step,
+  "ms a step, 100k tokens": (await run(name, "word ".repeat(80_000), STEPS)).step,
+}));
 server.close();
 table(results, NAMES);
 
-const { perdure, pi, codex } = results;
-target("the first request, against Codex's binary", perdure["first request ms"] / codex?.["first request ms"], 1);
-target("a shell step, against pi's", perdure["ms a step"] / pi?.["ms a step"], 1);
+const against = (figure, ours, theirs) => ours[figure] / theirs?.[figure];
+target("the first request, against Codex's binary", against("first request ms", starts.system, starts.codex), 1);
+target("a shell step, against pi's", against("ms a step", results.perdure, results.pi), 1);
 target(
   "a step with a 100,000-token prompt, against pi's",
-  perdure["ms a step, 100k tokens"] / pi?.["ms a step, 100k tokens"],
+  against("ms a step, 100k tokens", results.perdure, results.pi),
   1,
 );
