@@ -7,7 +7,7 @@ import { plainPath } from "./receipt-paths.ts";
 import type { Sandbox, SandboxPolicy, Tier } from "./sandbox.ts";
 import { SupervisedSandbox } from "./supervised-sandbox.ts";
 import { OURS } from "./tiers/inside.ts";
-import type { Launch, Launcher } from "./tiers/launch.ts";
+import { type Launch, type Launcher, SWEEPER } from "./tiers/launch.ts";
 import { unconfined } from "./tiers/unconfined.ts";
 
 export * from "./sandbox.ts";
@@ -37,7 +37,8 @@ export function createSandbox(policy: SandboxPolicy): Sandbox {
     if (isLocal) for (const folder of [policy.workspace, ...(policy.addedDirectories ?? [])]) expectFolder(folder);
     // Paths that were given out before a restart must work again.
     if (seesHostPaths) plainPath(policy.directory);
-    return launcher(policy, await installedPrograms());
+    const programs = await installedPrograms();
+    return { ...(await launcher(policy, programs)), sweeper: join(programs.folder, SWEEPER) };
   };
   return new SupervisedSandbox(policy, {
     confined: async () => launch(await launcherOf(tier), tier.kind !== "ssh"),

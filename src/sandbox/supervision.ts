@@ -2,6 +2,7 @@ import { existsSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { Connection, type Listener } from "./connection.ts";
+import { afterDeath } from "./death-watch.ts";
 import { newRepositories } from "./layout/nested-repositories.ts";
 import type { SandboxPolicy } from "./sandbox.ts";
 import type { Launch } from "./tiers/launch.ts";
@@ -19,6 +20,7 @@ export class Supervision {
   /** Starts, checks and the close take turns. */
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
+  #watch: ReturnType<typeof afterDeath> | undefined;
   /** When the first command ran whose work has not been searched for repositories. */
   #changedSince: number | undefined;
 
@@ -80,20 +82,31 @@ export class Supervision {
     return join(this.#policy.directory, "open");
   }
 
-  async #start(): Promise<Connection> {
+  async #start(tries = 3): Promise<Connection> {
     let launch: Launch | undefined;
     try {
       launch = await this.#launch();
       const connection = new Connection(launch, this.#listener);
+      const { layout, sweeper } = launch;
+      if (layout && sweeper)
+        this.#watch = afterDeath('exec "$@"', [process.execPath, sweeper, JSON.stringify(layout.guards)]);
       await connection.open();
-      if (launch.layout && existsSync(this.#marker)) {
+      const replaced = layout?.replaced();
+      if (replaced) {
+        await connection.close(replaced);
+        throw new Error(replaced);
+      }
+      if (layout && existsSync(this.#marker)) {
         this.#changedSince = statSync(this.#marker).mtimeMs;
         this.#rebuilt("the process that owned it ended");
-      } else if (launch.layout) writeFileSync(this.#marker, "");
+      } else if (layout) writeFileSync(this.#marker, "");
       return connection;
     } catch (error) {
+      // Another sandbox, or the sweeper of a dead one, may have removed a stand-in just before it was mounted here.
+      const isRace = launch?.layout?.replaced() !== undefined;
       await launch?.cleanUp?.();
-      launch?.layout?.guards.removeStandIns();
+      this.#removeGuards(launch);
+      if (isRace && tries > 1) return this.#start(tries - 1);
       if (error instanceof PerdureError) throw error;
       throw new PerdureError("sandbox-unavailable", `The sandbox cannot start: ${messageOf(error)}.`, { cause: error });
     }
@@ -105,10 +118,21 @@ export class Supervision {
     await this.#connection.close(cause);
     await launch.cleanUp?.();
     await this.review({ search: true });
-    launch.layout?.guards.removeStandIns();
+    for (const path of (this.#changedSince && (await launch.layout?.madeDespiteRules())) || []) {
+      this.#warn(
+        `${JSON.stringify(path)} was made while the sandbox was open, though a rule denies writing it. Look at it, unless you made it.`,
+      );
+    }
+    this.#removeGuards(launch);
     if (launch.layout) rmSync(this.#marker, { force: true });
     this.#connection = undefined;
     this.#changedSince = undefined;
+  }
+
+  #removeGuards(launch: Launch | undefined): void {
+    launch?.layout?.guards.removeStandIns();
+    this.#watch?.({ cancelled: true });
+    this.#watch = undefined;
   }
 
   #rebuilt(cause: string): void {

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { expect, test } from "vitest";
 import type { CodingOptions } from "../../src/coding/index.ts";
 import { until } from "../support/world.ts";
@@ -68,4 +69,15 @@ test("a command cut off by a shutdown is reported too", async () => {
   await Promise.all([p.restart(), running]);
   await p.session.resume();
   expect(await p.results()).toMatchObject([{ status: "unknown", text: expect.stringContaining("halfway") }]);
+});
+
+test("a killed owner's stand-ins leave the workspace with no further run", async () => {
+  const p = await project({ permissions: { deny: ["write(vendor/**)"] } });
+  execFileSync("git", ["init", "-q", p.path(".")]);
+  const running = p.runElsewhere(bash("touch ran; sleep 600"));
+  const standIns = () => [".perdure", ".git/commondir", "vendor"].filter(p.exists);
+  await until(() => p.exists("ran"));
+  expect(standIns()).toHaveLength(3);
+  await running.kill();
+  await until(() => standIns().length === 0);
 });

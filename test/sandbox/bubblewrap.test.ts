@@ -78,6 +78,19 @@ describe("the file system", () => {
     expect(await run(sandbox, "git add -A && git status --porcelain")).toBe("A  vendor/library\n");
   });
 
+  onSite("a file that a command makes despite a wildcard is locked from then on, and named", async (site) => {
+    site.write("old.lock", "old\n");
+    const sandbox = site.sandbox({ denyWrite: ["*.lock"] });
+    await run(sandbox, "echo first > new.lock");
+    await run(sandbox, "echo second > new.lock");
+    await sandbox.close();
+    const warnings = sandbox.takeNotices().filter(({ kind }) => kind === "warning");
+    expect([site.read("new.lock"), warnings.map(({ text }) => text)]).toEqual([
+      "first\n",
+      [expect.stringMatching(/new.lock" was made .* a rule denies writing it/)],
+    ]);
+  });
+
   onSite("a socket of the user's cannot be reached, even in the workspace", async (site) => {
     await site.serve((_, response) => response.end("reached"), site.path("service.sock"));
     const client = `require("net").connect("service.sock", () => process.exit(0)).on("error", () => process.exit(9))`;

@@ -1,10 +1,9 @@
-import { spawn } from "node:child_process";
 import { closeSync, mkdirSync, openSync, rmSync } from "node:fs";
-import type { Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { dataOf } from "../../core/content.ts";
 import { messageOf } from "../../core/errors.ts";
 import { callId, type Event } from "../../core/events.ts";
+import { afterDeath } from "../../sandbox/death-watch.ts";
 import type { Change } from "../../workspace/changes.ts";
 import { repositoryOf } from "../../workspace/ignore.ts";
 import { foldersOf, pathUnder, type RawPath, statOf } from "../../workspace/paths.ts";
@@ -58,16 +57,9 @@ const markOf = ({ turn, since }: Stretch, home: string) => join(home, "snapshots
 export function watchForDeath(stretch: Stretch, home: string): () => void {
   mkdirSync(dirname(markOf(stretch, home)), { recursive: true });
   const mark = openSync(markOf(stretch, home), "w");
-  const watcher = spawn("/bin/sh", ["-c", "read _; echo"], {
-    stdio: ["pipe", mark, "ignore"],
-    env: {},
-    cwd: "/",
-    detached: true,
-  });
+  const dismiss = afterDeath("echo", [], mark);
   closeSync(mark);
-  watcher.on("error", () => {}).unref();
-  (watcher.stdin as Socket | null)?.unref();
-  return () => watcher.stdin?.destroy();
+  return dismiss;
 }
 
 /** Call it once the stretch's end is in the log. */

@@ -12,8 +12,17 @@ export interface Guard {
 
 /** What a sandbox has put on the host, or must put back there. */
 export class Guards {
-  readonly #standIns: Guard[] = [];
-  readonly #links = new Map<string, string>();
+  #standIns: Guard[];
+  readonly #links: Map<string, string>;
+
+  constructor({ standIns = [], links = [] }: Partial<ReturnType<Guards["toJSON"]>> = {}) {
+    this.#standIns = standIns;
+    this.#links = new Map(links);
+  }
+
+  toJSON(): { standIns: Guard[]; links: [string, string][] } {
+    return { standIns: this.#standIns, links: [...this.#links] };
+  }
 
   /** Makes the guard's stand-in if it is needed, and says whether the path now exists. */
   place({ path, standIn }: Guard): boolean {
@@ -51,25 +60,27 @@ export class Guards {
     return changed.map(([path]) => path);
   }
 
-  /** Removing a path detaches every mount on it, so a stand-in stays while another sandbox has it mounted. */
-  removeStandIns(): void {
-    if (this.#standIns.length === 0) return;
+  /** Removing a path detaches every mount on it, so a stand-in stays while it is mounted. Says whether none is. */
+  removeStandIns(): boolean {
+    if (this.#standIns.length === 0) return true;
     const mounts = mountTables();
-    for (const { path, standIn } of this.#standIns.splice(0).reverse()) {
-      const escaped = path.replace(
-        /[ \t\n\\]/g,
-        (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, "0")}`,
-      );
-      if (mounts.includes(`${escaped} `) || realPath(dirname(path)) !== dirname(path)) continue;
+    const mounted = this.#standIns.filter(({ path }) => mounts.includes(`${asInMountTable(path)} `));
+    for (const { path, standIn } of this.#standIns.filter((guard) => !mounted.includes(guard)).reverse()) {
       try {
+        if (realPath(dirname(path)) !== dirname(path)) continue;
         if (standIn === "folder") rmdirSync(path);
         else if (smallText(path) === standIn) unlinkSync(path);
       } catch {
         // The user has put something in it, or it is already gone.
       }
     }
+    this.#standIns = mounted;
+    return mounted.length === 0;
   }
 }
+
+const asInMountTable = (path: string) =>
+  path.replace(/[ \t\n\\]/g, (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, "0")}`);
 
 function mountTables(): string {
   const tables = new Map<string | undefined, string>();

@@ -38,6 +38,8 @@ export class Layout {
   readonly #aliases = new Map<string, string>();
   /** A mount detaches when the host replaces its path, as `git config` does. */
   readonly #identities = new Map<string, string>();
+  /** What the rules against writing matched when the sandbox was planned. */
+  #deniedAtFirst = new Set<string>();
 
   constructor(policy: SandboxPolicy, options: Options) {
     this.#policy = policy;
@@ -55,7 +57,7 @@ export class Layout {
     const settings = new Map([...new Set(folders)].map((folder) => [folder, gitSettings(git, folder)]));
     this.#show();
     this.#hideSecrets();
-    await this.#deny();
+    this.#deniedAtFirst = new Set(await this.#deny());
     for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
     for (const root of this.roots) this.#guardSettings(root);
     const { settings: carried, ignore } = gitInside((await settings.get(this.workspace)) ?? [], this.home);
@@ -81,16 +83,30 @@ export class Layout {
     return { areas: [...hidden, ...added, ...this.areas], ...this.#denials };
   }
 
-  /** Why a sandbox built from this layout would no longer keep to the policy, if that is so. */
-  async staleness(): Promise<string | undefined> {
+  /** Says which path has lost its mount, if one has. */
+  replaced(): string | undefined {
     for (const [path, identity] of this.#identities) {
       if (identityOf(path) !== identity) return `${path} was replaced from outside`;
     }
+    return undefined;
+  }
+
+  /** Why a sandbox built from this layout would no longer keep to the policy, if that is so. */
+  async staleness(): Promise<string | undefined> {
+    const replaced = this.replaced();
+    if (replaced) return replaced;
     const before = new Map(this.#areas);
     this.#hideSockets();
     await this.#deny();
     const added = [...this.#areas].findLast(([path, area]) => before.get(path) !== area);
     return added && `${added[0]} had to be put out of reach`;
+  }
+
+  /** Nothing can be mounted on a name that is not known yet, so what a wildcard denies can be made once. */
+  async madeDespiteRules(): Promise<string[]> {
+    const wildcards = this.#denials.denyWrite.filter(({ glob }) => glob !== "");
+    const found = await Promise.all(wildcards.map((pattern) => pathsMatching(pattern, this.roots)));
+    return found.flat().filter((path) => !this.#deniedAtFirst.has(path));
   }
 
   /** Lines for git to ignore what is hidden, since `git add -A` fails on a file that it cannot read. */
@@ -152,19 +168,24 @@ export class Layout {
     }
   }
 
-  async #deny(): Promise<void> {
+  /** Gives the paths that may not be written. */
+  async #deny(): Promise<string[]> {
     for (const pattern of this.#denials.denyRead) await this.#denyMatches(pattern, "hidden");
-    for (const pattern of this.#denials.denyWrite) await this.#denyMatches(pattern, "read");
+    const unwritable: string[][] = [];
+    for (const pattern of this.#denials.denyWrite) unwritable.push(await this.#denyMatches(pattern, "read"));
+    return unwritable.flat();
   }
 
-  async #denyMatches(pattern: Pattern, access: "read" | "hidden"): Promise<void> {
+  async #denyMatches(pattern: Pattern, access: "read" | "hidden"): Promise<string[]> {
     const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
-    for (const path of await pathsMatching(pattern, this.roots)) {
+    const paths = await pathsMatching(pattern, this.roots);
+    for (const path of paths) {
       // A toolchain or an added folder in what is denied has a mount of its own, which would show through.
       const inner = [...this.#areas.values()].filter((area) => area.path !== path && isWithin(path, area.path));
       for (const area of inner) this.#restrict(area, access);
       this.#restrict({ path, standIn }, access, !matchesAnywhere(pattern));
     }
+    return paths;
   }
 
   #guardGit(repository: Repository, settings: readonly GitSetting[]): void {

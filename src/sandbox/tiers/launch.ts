@@ -21,6 +21,8 @@ export interface Launch {
   setup?: Setup;
   /** Absent for a relay, and if there is no wall. */
   layout?: Layout;
+  /** The program that takes back the layout's guards if the owner dies. A relay outlives its owner, and needs none. */
+  sweeper?: string;
   /** Whether ports inside are the host's own. */
   sharesNetwork?: boolean;
   /** What to tell the user if the program fails to start, given what it printed. */
@@ -33,3 +35,4 @@ export type Launcher = (policy: SandboxPolicy, programs: Programs) => Promise<La
 
 export const SUPERVISOR = "supervisor.entry.cjs";
 export const PROXY_PRELOAD = "proxy-preload.entry.cjs";
+export const SWEEPER = "sweeper.entry.cjs";
