@@ -51,6 +51,11 @@ function runTarget({ assignments, words, plain }: ShellPart & { kind: "run" }, w
   const written = lineOf(textsOf([...assignments, ...words]));
   const bare = [textsOf(words), ...[rest, fromSubcommand(program, rest)].map((tail) => [program, ...textsOf(tail)])];
   const lines = words.length > 0 ? [...new Set(bare.map(lineOf))] : [];
+  // A space in a name or a value would let one word pass for several.
+  const allowedBy = (pattern: string) =>
+    ![name, ...assignments].some(({ text }) => /\s/.test(text) && !pattern.includes(text)) &&
+    matches(patternOf(pattern), written);
+  const suggestion = suggestPattern(program, textsOf(assignments), textsOf(words));
   return {
     label: shown(written.trim()),
     caughtBy(pattern) {
@@ -66,23 +71,20 @@ function runTarget({ assignments, words, plain }: ShellPart & { kind: "run" }, w
       if (/[|;&<>]/.test(pattern)) return some(matches, [lineOf([whole.replace(/["']/g, "")])]);
       return some(mayMatch, open) && "maybe";
     },
-    // A space in a name or a value would let one word pass for several.
-    allowedBy: (pattern) =>
-      ![name, ...assignments].some(({ text }) => /\s/.test(text) && !pattern.includes(text)) &&
-      matches(patternOf(pattern), written),
-    suggestion: suggestPattern(program, textsOf(assignments), textsOf(words)),
+    allowedBy,
+    suggestion: suggestion && allowedBy(suggestion) ? suggestion : undefined,
     incidental: plain || (assignments.length === 0 && INCIDENTAL.has(name.text)),
   };
 }
 
 /** Links are not followed here. The sandbox, which holds the same path rules, is what stops those. */
 function redirectTarget(
-  { path, access }: ShellPart & { kind: "redirect" },
+  { path, access, operand }: ShellPart & { kind: "redirect" },
   { root, home, moves }: { root?: string; home: string; moves: boolean },
 ): Target {
-  const label = `${access === "read" ? "<" : ">"} ${shown(path)}`;
+  const label = operand ? shown(path) : `${access === "read" ? "<" : ">"} ${shown(path)}`;
   const file = path.replace(/^~(?=\/|$)/, () => home);
   const known = root !== undefined && !/^~|\0/.test(file) && (file.startsWith("/") || !moves);
   const target = known ? pathTarget({ kind: "path", path: posix.resolve(root, file), root, access }, home) : UNMATCHED;
-  return { ...target, label, access, redirected: true, incidental: access === "read" };
+  return { ...target, label, access, redirected: true, incidental: operand || access === "read" };
 }

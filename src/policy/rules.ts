@@ -94,7 +94,7 @@ export function suggestRules(tool: string, targets: readonly Target[]): string[]
 
 /** Whether all that `narrow` matches is surely matched by `wide`. */
 export function covers(wide: Rule, narrow: Rule): boolean {
-  if (!namesTool(wide, narrow.tool)) return false;
+  if (wide.tool !== narrow.tool && !namesTool(wide, narrow.tool)) return false;
   if (wide.pattern === undefined || wide.pattern === "*" || wide.pattern === narrow.pattern) return true;
   // The same characters mean other things in a path, and in a command they could hide a second one.
   if (narrow.pattern === undefined || accessOf(narrow) || /[;&|<>`$\n]|\.\.\//.test(narrow.pattern)) return false;

@@ -11,16 +11,18 @@ import {
   type WordPart,
 } from "unbash";
 import { UNKNOWN } from "./wildcard.ts";
-import { type Argument, programOf, unwrap } from "./wrappers.ts";
+import { type Argument, filesWritten, programOf, unwrap } from "./wrappers.ts";
 
 const MAX_CHARACTERS = 500_000;
 const MAX_PARTS = 5_000;
 const MAX_NESTING = 32;
+const SUBSTITUTION = /[$<>]\(|`/;
 
 export type ShellPart =
   /** With no words, it only sets variables. A `plain` one does nothing but run other parts. */
   | { kind: "run"; assignments: Argument[]; words: Argument[]; plain?: boolean }
-  | { kind: "redirect"; path: string; access: "read" | "write" }
+  /** An `operand` is no redirect, but a file that a program such as `touch` is told to write. */
+  | { kind: "redirect"; path: string; access: "read" | "write"; operand?: true }
   /** Something runs, and what it is will only be known then. */
   | { kind: "unknown"; source: string }
   /** The other parts may not be all. */
@@ -32,6 +34,8 @@ interface Scope {
   assignments: Argument[];
   /** The text has gaps that are filled at run time, so its mistakes may not be real. */
   partial?: boolean;
+  /** In arithmetic, bash runs a substitution even between single quotes. */
+  evaluated?: boolean;
 }
 
 class Unreadable extends Error {}
@@ -75,7 +79,9 @@ class ShellReader {
   }
 
   private visit(node: SyntaxNode, outer: Scope): void {
-    const scope = node.type === "Script" || node.type === "ParameterExpansion" ? deeper(outer) : outer;
+    const scope = scopeIn(node, outer);
+    const hidden = hiddenSubstitution(node, scope);
+    if (hidden) this.add({ kind: "unknown", source: hidden });
     if (node.type === "Command") this.command(node, scope);
     if (node.type === "Redirect") this.redirect(node);
     const error = node.type === "Script" && !scope.partial && node.errors?.[0];
@@ -113,6 +119,7 @@ class ShellReader {
     }
     const { wrapped, plain } = unwrap(name, rest);
     this.add({ kind: "run", assignments: scope.assignments, words, plain });
+    for (const path of filesWritten(name, rest)) this.add({ kind: "redirect", path, access: "write", operand: true });
     for (const inner of wrapped) {
       if (inner.kind === "command") {
         for (const { text } of [...scope.assignments, ...inner.words]) this.spend(text.length);
@@ -131,6 +138,32 @@ class ShellReader {
     if (/^\/dev\/(null|zero|stdin|stdout|stderr|u?random|fd\/\d+)$/.test(path)) return;
     if (operator.includes("<")) this.add({ kind: "redirect", path, access: "read" });
     if (operator.includes(">")) this.add({ kind: "redirect", path, access: "write" });
+  }
+}
+
+function scopeIn(node: SyntaxNode, outer: Scope): Scope {
+  if (node.type === "Script") return { ...deeper(outer), evaluated: false };
+  if (node.type.startsWith("Arithmetic")) return { ...outer, evaluated: true };
+  return node.type === "ParameterExpansion" ? deeper(outer) : outer;
+}
+
+/** Text in which bash would run a substitution, and the parser sees none. */
+function hiddenSubstitution(node: SyntaxNode, { evaluated }: Scope): string | undefined {
+  switch (node.type) {
+    // Left whole are such words as `a=(b)$(c)` and `a[b c]$(d)`.
+    case "Word":
+      return !node.parts && SUBSTITUTION.test(node.text.replace(/\\./gs, "")) ? node.text : undefined;
+    case "SingleQuoted":
+    case "AnsiCQuoted":
+      return evaluated && SUBSTITUTION.test(node.value) ? node.text : undefined;
+    // A subscript is arithmetic too, and the parser also takes `<(` and `#` there for what they are elsewhere.
+    case "Assignment":
+    case "ParameterExpansion": {
+      const subscript = node.index?.text ?? "";
+      return /['#]|[<>]\(/.test(subscript) && SUBSTITUTION.test(subscript) ? subscript : undefined;
+    }
+    default:
+      return undefined;
   }
 }
 

@@ -17,6 +17,8 @@ export type Wrapped =
 interface Syntax {
   /** The letters of the short options that take a value. */
   short?: string;
+  /** The letters of those that may have one, but only in the same word. */
+  optional?: string;
   /** The long options that take a value, with spaces between. */
   long?: string;
   /** How many words stand between the options and the command. */
@@ -29,7 +31,7 @@ const ANY_WORDS: Argument = { text: UNKNOWN, splits: true };
 const ANY_COMMAND: Wrapped = { kind: "command", words: [ANY_WORDS] };
 
 /** Parts options from what follows them, as `getopt` does. A word that splits could shift the rest anywhere. */
-function scan(words: Argument[], { short = "", long = "", operands = 0 }: Syntax) {
+function scan(words: Argument[], { short = "", optional = "", long = "", operands = 0 }: Syntax) {
   const options = new Map<string, string>();
   let index = 0;
   while (words[index]?.text.startsWith("-")) {
@@ -46,7 +48,7 @@ function scan(words: Argument[], { short = "", long = "", operands = 0 }: Syntax
     for (const [position, letter] of text.slice(1).split("").entries()) {
       const attached = text.slice(position + 2);
       options.set(letter, short.includes(letter) ? attached || next() : attached);
-      if (short.includes(letter)) break;
+      if ((short + optional).includes(letter)) break;
     }
   }
   index += operands;
@@ -82,7 +84,9 @@ const shell: Unwrap = (words) => {
     text: word.text.replace(/^-([a-z]{0,20})(o)([a-z]{1,20})$/i, "-$1$3$2"),
   }));
   const { options, rest } = scan(apart, { short: "oO", long: "rcfile init-file" });
-  if (options.has("version") || options.has("help") || options.has("n")) return [];
+  // Only the plainest `-n` is taken to mean that nothing runs: `+n`, `+o noexec` and `-i` each undo it.
+  const onlyChecks = words[0]?.text === "-n" && options.size === 1 && !words.some(({ text }) => text.startsWith("+"));
+  if (options.has("version") || options.has("help") || onlyChecks) return [];
   if (options.has("c")) return script(rest[0]?.text ?? "");
   return options.has("s") || rest.length === 0 ? [{ kind: "input" }] : sourced(rest);
 };
@@ -95,7 +99,7 @@ const env: Unwrap = (words) => {
 
 const xargs: Unwrap = (words) => {
   const long = "arg-file delimiter max-args max-procs max-chars process-slot-var";
-  const { options, rest } = scan(words, { short: "adEILnPs", long });
+  const { options, rest } = scan(words, { short: "adEILnPs", optional: "eil", long });
   const mark = options.get("I") ?? options.get("i") ?? options.get("replace");
   if (rest.length === 0) return [];
   return command(mark === undefined ? [...rest, ANY_WORDS] : replacing(mark || "{}", rest));
@@ -123,6 +127,7 @@ const commandOption: Unwrap = (words) => {
 };
 
 const SHELLS = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
+const FLOCK = { short: "wE", long: "timeout wait conflict-exit-code", operands: 1 };
 const SUDO = { short: "CDghpRrTtUu", long: "chdir chroot close-from command-timeout group host prompt role type user" };
 
 const WRAPPERS = new Map<string, Unwrap>([
@@ -132,17 +137,20 @@ const WRAPPERS = new Map<string, Unwrap>([
   ["builtin", after()],
   ["busybox", after()],
   ["chroot", after({ long: "userspec groups", operands: 1 })],
-  ["chrt", after({ operands: 1 })],
+  ["chrt", after({ short: "DPT", long: "sched-runtime sched-period sched-deadline", operands: 1 })],
   ["command", (words) => (/^-p?[vV]/.test(words[0]?.text ?? "") ? [] : after()(words))],
   ["doas", after({ short: "Cu" })],
   ["env", env],
   ["eval", (words) => script(joined(words).replace(/^-- /, ""))],
   ["exec", after({ short: "a" })],
   ["find", find],
-  ["flock", (words) => [...after({ short: "wE", long: "timeout wait", operands: 1 })(words), ...commandOption(words)]],
+  ["flock", (words) => [...after(FLOCK)(words), ...commandOption(words)]],
   ["ionice", after({ short: "cn", long: "class classdata" })],
+  // It expands its words once more, as arithmetic.
+  ["let", (words) => (/\$\(|`/.test(joined(words)) ? [ANY_COMMAND] : [])],
   ["nice", after({ short: "n", long: "adjustment" })],
   ["nohup", after()],
+  ["prlimit", after({ short: "op", optional: "cdefilmnqrstuvxy", long: "output pid" })],
   ["script", commandOption],
   ["setsid", after()],
   ["source", sourced],
@@ -154,7 +162,7 @@ const WRAPPERS = new Map<string, Unwrap>([
   ["time", after({ short: "fo", long: "format output" })],
   ["timeout", after({ short: "ks", long: "kill-after signal", operands: 1 })],
   ["trap", (words) => script(scan(words, {}).rest.slice(0, -1)[0]?.text ?? "")],
-  ["unshare", after({ short: "GRSw" })],
+  ["unshare", after({ short: "GRSw", long: "root wd setuid setgid propagation setgroups" })],
   ["watch", (words) => script(joined(scan(words, { short: "nq", long: "interval equexit" }).rest))],
   ["xargs", xargs],
 ]);
@@ -172,4 +180,27 @@ export function unwrap(name: Argument, words: Argument[]): { wrapped: Wrapped[];
 /** The arguments from the subcommand on, for git, which takes options before it. */
 export function fromSubcommand(program: string, words: Argument[]): Argument[] {
   return program === "git" ? scan(words, { short: "Cc", long: "git-dir work-tree namespace config-env" }).rest : words;
+}
+
+const EACH_OPERAND = new Map([
+  ["mkdir", "m"],
+  ["tee", ""],
+  ["touch", "drt"],
+]);
+
+/**
+ * The files that the plainest of programs are told to make. The sandbox cannot guard a name that a wildcard denies
+ * until it exists, so this is where such a slip is caught.
+ */
+export function filesWritten(name: Argument, words: Argument[]): string[] {
+  const program = programOf(name);
+  const short = EACH_OPERAND.get(program);
+  const isPath = (text: string) => !text.startsWith("-") && !text.startsWith("/dev/");
+  const operandsOf = (syntax: Syntax) =>
+    scan(words, syntax)
+      .rest.map(({ text }) => text)
+      .filter(isPath);
+  if (short !== undefined) return operandsOf({ short, long: "date mode reference" });
+  if (!["cp", "mv", "ln"].includes(program) || words.some(({ text }) => /^(-\w*t|--target)/.test(text))) return [];
+  return operandsOf({ short: "S", long: "suffix" }).slice(1).slice(-1);
 }

@@ -49,6 +49,10 @@ describe("a deny rule for rm", () => {
       bash -euo pipefail -c 'sh -lc "rm a"'
       bash -oc pipefail 'rm a'
       bash -c -- 'rm a'
+      bash +n -c 'rm a'
+      flock --conflict-exit-code 9 lock rm a
+      xargs -eI rm
+      prlimit -n64 rm a
       bash <<< 'rm a'
       eval "rm $file"
       trap 'rm a' EXIT
@@ -76,6 +80,8 @@ describe("a deny rule for rm", () => {
       for rm in a; do echo "$rm"; done
       sh build.sh rm
       bash --version
+      bash -n < build.sh
+      echo $(( $(grep -c '$(' a) + 1 )) \\$\\(a\\)
       source "$HOME/.profile"
       find . -name rm -exec grep -l x {} +
       export A=$B`),
@@ -101,6 +107,11 @@ describe("a deny rule for rm", () => {
       env "$NAME" a
       ls | xargs env
       source <(cat script)
+      a=($(rm a))b
+      a[b c]$(rm a)
+      a['$(rm a)']=1
+      (( '$(rm a)' ))
+      let 'a[$(rm a)]'
       bash <(cat script)`),
   )("asks about %j, once only, and only where there are rules", async (command) => {
     expect(await bash(command, rules, ["bash"])).toEqual({
@@ -141,6 +152,10 @@ test.each([
   ["edit(~/.bashrc)", "{ echo a; } &> ~/.bashrc", "deny"],
   ["read(**/*.pem)", "cat < keys/a.pem", "deny"],
   ["read(**/*.pem)", "echo a > keys/a.pem 2>&1", "allow"],
+  ["write(*.lock)", "touch -d now a b.lock", "deny"],
+  ["write(*.lock)", "echo a | sudo tee -a b.lock", "deny"],
+  ["write(*.lock)", "cp -p a app/b.lock", "deny"],
+  ["write(*.lock)", "cp a.lock b; cp -t c a b.lock; touch -r a.lock b", "allow"],
   ["write(./a)", "cd app; echo > a", "allow"],
 ])("deny %s on %j gives %s", async (rule, command, expected) => {
   expect(await verdict(command, { deny: [rule] })).toBe(expected);

@@ -9,7 +9,7 @@ import { matches, UNKNOWN } from "../../src/policy/wildcard.ts";
 import { test } from "../support/world.ts";
 
 const SEED = Number(process.env.SEED ?? 1);
-const RUNS = Number(process.env.RUNS ?? 200);
+const RUNS = Number(process.env.FUZZ_RUNS ?? 200);
 
 const quote = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
 const doubleQuote = (text: string) => `"${text.replace(/["$`\\]/g, "\\$&")}"`;
@@ -34,6 +34,8 @@ const ARGUMENTS = [
 const WRAPPERS = [
   ...["env", "env -u A B=1", "env --unset=A --", "env --un A", "nice", "nice -n 1", "nice -n1", "nohup"],
   ...["timeout 60", "timeout -k 1 --signal KILL 60", "stdbuf -oL -e 0", "xargs -a line -n 9", "xargs -a line -I@"],
+  ...["flock -s -E 9 line", "flock --shared --conflict-exit-code 9 line", "setsid -w", "ionice -t -c 3", "chrt -o 0"],
+  ...["prlimit --core=0", "xargs -a line -eI", "xargs -a line -i@I"],
 ];
 
 /** Each runs its command at least once, so what the parser finds and what runs must be the same. */
@@ -126,4 +128,4 @@ test("the parser finds every program that bash runs, with its arguments, and no 
     expect(found.filter((pieces) => !ran.some((line) => matches(pieces, line)))).toEqual([]);
   };
   fc.assert(fc.property(commands(3), agrees), { seed: SEED, numRuns: RUNS });
-}, 120_000);
+}, 600 * RUNS);

@@ -78,6 +78,15 @@ describe("the file system", () => {
     expect(await run(sandbox, "git add -A && git status --porcelain")).toBe("A  vendor/library\n");
   });
 
+  onSite(
+    "a denied name is hidden however its accents are composed, and below a name with a line break",
+    async (site) => {
+      for (const name of ["cle\u0301s/a", "e\u0301.key", "a\nb/c.pem"]) site.write(name, "canary\n");
+      const sandbox = site.sandbox({ denyRead: ["./clés", "é.key", "*.pem"] });
+      expect(await run(sandbox, "cat * */* 2>/dev/null")).toBe("A project\n");
+    },
+  );
+
   onSite("a file that a command makes despite a wildcard is locked from then on, and named", async (site) => {
     site.write("old.lock", "old\n");
     const sandbox = site.sandbox({ denyWrite: ["*.lock"] });

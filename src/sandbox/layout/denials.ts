@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { isAbsolute, join, relative, resolve } from "node:path";
 import picomatch from "picomatch";
 import { isWithin, matcher, type Pattern, realPath } from "../protocol/file-rules.ts";
@@ -6,10 +7,12 @@ import { walk } from "./walk.ts";
 /** Splits a glob of the policy into a real folder and the rest. A relative one applies in each of `roots`. */
 export function patternsOf(glob: string, roots: readonly string[], home: string): Pattern[] {
   const trimmed = glob.replace(/(?<=.)\/(\*\*)?$/, "");
-  const scanned = picomatch.scan(/\/./.test(glob) ? trimmed : `**/${trimmed}`, { unescape: true });
+  const scanned = picomatch.scan(/\/./.test(glob) ? trimmed : `**/${trimmed}`, { unescape: true, nonegate: true });
   const base = scanned.base.replace(/^~(?=\/|$)/, () => home);
-  const bases = isAbsolute(base) ? [base] : roots.map((root) => resolve(root, base));
-  return bases.map((path) => ({ base: realPath(path), glob: scanned.glob }));
+  const under = (name: string) => (isAbsolute(name) ? [name] : roots.map((root) => resolve(root, name)));
+  // A file's name may have its accents composed in the other way.
+  const respelt = [base.normalize("NFC"), base.normalize("NFD")].filter((name) => name !== base).flatMap(under);
+  return [...under(base), ...respelt.filter(existsSync)].map((path) => ({ base: realPath(path), glob: scanned.glob }));
 }
 
 /** Whether a file goes on matching wherever its folder is moved. */

@@ -1,5 +1,5 @@
 import { readlinkSync, realpathSync } from "node:fs";
-import { basename, dirname, join, relative, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import picomatch from "picomatch";
 
 export type Access = "write" | "read" | "hidden";
@@ -30,11 +30,17 @@ export function areaOf<T extends { path: string }>(areas: readonly T[], path: st
   return deepest;
 }
 
-/** A pattern that matches a folder covers all that is in it. */
+/** A pattern that matches a folder covers all that is in it. As in the rules, an accent may be composed or not. */
 export function matcher({ base, glob }: Pattern): (path: string) => boolean {
-  if (glob === "") return (path) => isWithin(base, path);
-  const matches = picomatch([glob, `${glob}/**`], { dot: true, nocase: process.platform === "darwin" });
-  return (path) => isWithin(base, path) && matches(relative(base, path));
+  const folder = base.normalize();
+  if (glob === "") return (path) => isWithin(folder, path.normalize());
+  // A line break in a name would otherwise slip past `**`.
+  const options = { dot: true, nonegate: true, flags: process.platform === "darwin" ? "si" : "s" };
+  const matches = picomatch([glob.normalize(), `${glob.normalize()}/**`], options);
+  return (given) => {
+    const path = given.normalize();
+    return isWithin(folder, path) && matches(path.slice(folder === "/" ? 1 : folder.length + 1));
+  };
 }
 
 /** Resolves every link, even in a path whose end, or whose link's target, does not exist. */
