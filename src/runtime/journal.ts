@@ -2,6 +2,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { encodeEvent } from "../store/chain.ts";
+import { gather } from "../store/gather.ts";
 import type { Commit, NewSession, Post, SessionIndex, SessionRow, Store } from "../store/store.ts";
 import { type Clock, pause } from "../tools/clock.ts";
 import { Log } from "./log.ts";
@@ -46,6 +47,7 @@ export class Journal extends Log {
   #open?: Batch;
   #writing?: Batch;
   #holds = 0;
+  #gathered = false;
   #closed?: { error: unknown };
   listener?: JournalListener;
 
@@ -104,7 +106,7 @@ export class Journal extends Log {
       return await read;
     } finally {
       this.#holds--;
-      if (this.#open) setImmediate(this.#flush);
+      this.#flushSoon();
     }
   }
 
@@ -128,23 +130,30 @@ export class Journal extends Log {
   #batch(): Batch {
     if (this.#closed) throw this.#closed.error;
     if (this.#open) return this.#open;
-    setImmediate(this.#flush);
     const { tenant, id } = this.row;
     this.#open = new Batch({ session: { tenant, id }, epoch: this.#epoch, events: [] });
+    this.#flushSoon();
     return this.#open;
   }
 
+  #flushSoon(): void {
+    if (!this.#open || this.#gathered) return;
+    this.#gathered = true;
+    gather(this.#flush);
+  }
+
   #flush = async (): Promise<void> => {
+    this.#gathered = false;
     const batch = this.#open;
     if (!batch || this.#writing || this.#holds) return;
     this.#open = undefined;
     this.#writing = batch;
     const { commit, events } = batch;
-    const compacted = events.some((event) => event.type === "context.replaced" && event.data.cause === "compacted");
+    const compacted = events.some(isCompaction);
     const due = this.state.seq - this.snapshotSeq >= SNAPSHOT_EVERY[commit.release ? "resting" : "running"];
     if (compacted || due) commit.snapshot = this.takeSnapshot();
     try {
-      await this.#commit(commit);
+      await this.store.commit(commit).catch((error) => this.#retry(commit, error));
     } catch (error) {
       this.#closed = { error };
       batch.reject(error);
@@ -155,23 +164,28 @@ export class Journal extends Log {
     if (compacted) this.forget(Math.min(this.state.context.from - 1, events.at(-1)?.seq ?? 0));
     this.listener?.committed(events);
     batch.resolve();
-    if (this.#open) setImmediate(this.#flush);
+    this.#flushSoon();
   };
 
-  async #commit(commit: Commit): Promise<void> {
+  async #retry(commit: Commit, first: unknown): Promise<void> {
     const last = commit.events.at(-1);
-    for (let tries = 0; ; tries++) {
+    let error = first;
+    for (const delay of RETRY_DELAYS_MS) {
+      if (FINAL.has(codeOf(error))) break;
+      await pause(this.#clock, delay);
       try {
         // A commit that reported a fault may have landed all the same.
-        if (tries && last && (await this.store.read(this.row, last.seq - 1, 1))[0]?.hash === last.hash) return;
+        if (last && (await this.store.read(this.row, last.seq - 1, 1))[0]?.hash === last.hash) return;
         return await this.store.commit(commit);
-      } catch (error) {
-        const code = error instanceof PerdureError ? error.code : "";
-        if (code === "fenced" && tries && !last) return;
-        const delay = RETRY_DELAYS_MS[tries];
-        if (delay === undefined || FINAL.has(code)) throw error;
-        await pause(this.#clock, delay);
+      } catch (again) {
+        if (codeOf(again) === "fenced" && !last) return;
+        error = again;
       }
     }
+    throw error;
   }
 }
+
+const codeOf = (error: unknown) => (error instanceof PerdureError ? error.code : "");
+
+const isCompaction = (event: Event) => event.type === "context.replaced" && event.data.cause === "compacted";

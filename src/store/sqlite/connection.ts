@@ -1,18 +1,20 @@
 import type { DatabaseSync, StatementSync } from "node:sqlite";
-import { setImmediate } from "node:timers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { gather } from "../gather.ts";
 import { escapeText, storeClosed, unescapeRow } from "../rows.ts";
 import { explain, isBusy } from "./faults.ts";
 
 /** How long to wait for another process's lock. SQLite's own wait blocks the event loop, so that one is short. */
 const PATIENCE = 30_000;
 const BLOCKING_PATIENCE = 20;
+/** A sync that overwrites the WAL is faster than one that grows it, so small commits start it afresh early. */
+const COMMITS_PER_CHECKPOINT = 128;
 
 type Value = string | number | Uint8Array | null | undefined;
 
 interface Write {
-  /** Does the work, and returns how to tell its caller once the transaction is on disk. */
-  perform(): () => void;
+  work(): unknown;
+  resolve(result: unknown): void;
   reject(error: unknown): void;
 }
 
@@ -22,7 +24,10 @@ export class Connection {
   readonly #database: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
   #queue: Write[] = [];
-  #flushing: Promise<void> | undefined;
+  #guarded = false;
+  #flushing = false;
+  #lastWrite: Promise<unknown> | undefined;
+  #commits = 0;
   #closing: Promise<void> | undefined;
 
   constructor(database: DatabaseSync, path: string) {
@@ -37,87 +42,100 @@ export class Connection {
 
   /** Returns how many rows changed. */
   run(sql: string, ...values: Value[]): number {
-    return Number(this.#prepare(sql).run(...values.map(bind)).changes);
+    return Number(this.prepare(sql).run(...values.map(bind)).changes);
   }
 
   get<Row>(sql: string, ...values: Value[]): Row | undefined {
-    const row = this.#prepare(sql).get(...values.map(bind));
+    const row = this.prepare(sql).get(...values.map(bind));
     return row && unescapeRow<Row>(row);
   }
 
   all<Row>(sql: string, ...values: Value[]): Row[] {
-    return this.#prepare(sql)
+    return this.prepare(sql)
       .all(...values.map(bind))
       .map(unescapeRow<Row>);
   }
 
-  /** Does work that needs no transaction of ours, again and again while the file is locked. */
-  async attempt<T>(work: () => T): Promise<T> {
-    if (this.#closing) throw storeClosed();
-    return this.#patiently(work);
+  /** The statement itself, for values that need no escaping, such as JSON. */
+  prepare(sql: string): StatementSync {
+    let statement = this.#statements.get(sql);
+    if (!statement) {
+      statement = this.#database.prepare(sql);
+      this.#statements.set(sql, statement);
+    }
+    return statement;
   }
 
-  /** Does work atomically, and resolves once it is on disk. Work that throws is undone alone. */
+  /** Does work that needs no transaction of ours, again and again while the file is locked. */
+  attempt<T>(work: () => T): Promise<T> {
+    return this.#closing ? Promise.reject(storeClosed()) : this.#patiently(work);
+  }
+
+  /**
+   * Does work atomically, and resolves once it is on disk. Work that throws is undone alone. The rest of its
+   * transaction is then done again, so work should change nothing but the database.
+   */
   write<T>(work: () => T): Promise<T> {
     if (this.#closing) return Promise.reject(storeClosed());
-    return new Promise((resolve, reject) => {
-      const perform = () => {
-        const result = work();
-        return () => resolve(result);
-      };
-      this.#queue.push({ perform, reject: (error) => reject(explain(this.path, error)) });
-      this.#flushing ??= this.#flush();
-    });
+    this.#lastWrite = new Promise((resolve, reject) => this.#queue.push({ work, resolve, reject }));
+    if (!this.#flushing) gather(this.#flush);
+    this.#flushing = true;
+    return this.#lastWrite as Promise<T>;
   }
 
   /** Finishes the writes that were already asked for, then does `last`. */
   close(last?: () => void): Promise<void> {
-    this.#closing ??= Promise.resolve(this.#flushing)
+    this.#closing ??= Promise.allSettled([this.#lastWrite])
       .then(last)
       .then(() => this.#database.close());
     return this.#closing;
   }
 
-  async #flush(): Promise<void> {
-    // All that this turn of the event loop asks for joins in, at no cost to a write that is alone.
-    await new Promise(setImmediate);
-    while (this.#queue.length > 0) {
-      try {
-        await this.#patiently(() => this.#transact());
-      } catch (error) {
-        for (const write of this.#queue.splice(0)) write.reject(error);
-      }
-    }
-    this.#flushing = undefined;
-  }
-
-  #transact(): void {
-    this.run("BEGIN IMMEDIATE");
-    const writes = this.#queue.splice(0);
+  readonly #flush = async (): Promise<void> => {
     try {
-      const answers = writes.map((write) => (writes.length === 1 ? write.perform() : this.#inSavepoint(write)));
-      this.run("COMMIT");
-      for (const answer of answers) answer();
+      await this.#patiently(this.#transact);
     } catch (error) {
-      for (const write of writes) write.reject(error);
-      this.#rollBack("ROLLBACK");
+      for (const write of this.#queue.splice(0)) write.reject(error);
     }
-  }
+    this.#flushing = this.#queue.length > 0;
+    if (this.#flushing) gather(this.#flush);
+  };
 
-  #inSavepoint(write: Write): () => void {
+  /** Writes seldom throw, so they get savepoints only once one has: each costs a copy of the pages that it changes. */
+  readonly #transact = (): void => {
+    this.prepare("BEGIN IMMEDIATE").run();
+    const writes = this.#queue;
+    const guarded = this.#guarded;
+    this.#queue = [];
+    this.#guarded = false;
+    let results: unknown[] | undefined;
+    try {
+      results = writes.map(guarded ? this.#inSavepoint : perform);
+      this.prepare("COMMIT").run();
+      for (let at = 0; at < writes.length; at++) writes[at]?.resolve(results[at]);
+    } catch (error) {
+      this.#try("ROLLBACK");
+      this.#guarded = !results && !guarded && writes.length > 1;
+      if (this.#guarded) this.#queue.unshift(...writes);
+      else for (const write of writes) write.reject(explain(this.path, error));
+    }
+    if (++this.#commits % COMMITS_PER_CHECKPOINT === 0) this.#try("PRAGMA wal_checkpoint(PASSIVE)");
+  };
+
+  readonly #inSavepoint = (write: Write): unknown => {
     this.run("SAVEPOINT write");
     try {
-      const answer = write.perform();
+      const result = write.work();
       this.run("RELEASE write");
-      return answer;
+      return result;
     } catch (error) {
-      if (!this.#rollBack("ROLLBACK TO write; RELEASE write")) throw error;
-      return () => write.reject(error);
+      if (!this.#try("ROLLBACK TO write; RELEASE write")) throw error;
+      return write.reject(explain(this.path, error));
     }
-  }
+  };
 
-  /** False if SQLite has already undone the whole transaction, as it may when the disk is full. */
-  #rollBack(sql: string): boolean {
+  /** On a full disk a checkpoint fails, and SQLite may have undone a transaction before it is asked to. */
+  #try(sql: string): boolean {
     try {
       this.exec(sql);
       return true;
@@ -136,15 +154,8 @@ export class Connection {
       }
     }
   }
-
-  #prepare(sql: string): StatementSync {
-    let statement = this.#statements.get(sql);
-    if (!statement) {
-      statement = this.#database.prepare(sql);
-      this.#statements.set(sql, statement);
-    }
-    return statement;
-  }
 }
+
+const perform = ({ work }: Write) => work();
 
 const bind = (value: Value) => escapeText(value) ?? null;

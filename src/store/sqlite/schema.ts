@@ -51,10 +51,10 @@ const MIGRATIONS = [
 /** Brings an empty or older file up to date. Any other is refused before a byte of it changes. */
 export async function migrate(connection: Connection): Promise<void> {
   const version = await connection.attempt(() => versionOf(connection));
-  // A sync that overwrites the log is faster than one that grows it, so the log is kept short.
+  // Each session that shares a commit changes pages of its own, so a new store gets small ones.
   await connection.attempt(() =>
-    connection.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-                     PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = ${8 * 2 ** 20}`),
+    connection.exec(`PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                     PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = ${8 * 2 ** 20}`),
   );
   if (version === MIGRATIONS.length) return;
   await connection.write(() => {
