@@ -32,7 +32,7 @@ export class Conversation {
   /** `events` begin at `state.context.from`, or earlier. */
   static of(events: readonly Event[]): Conversation {
     const conversation = new Conversation();
-    for (const event of lineage(events)) conversation.add(event);
+    for (const event of events.some(isRewind) ? lineage(events) : events) conversation.add(event);
     return conversation;
   }
 
@@ -186,6 +186,8 @@ export class Conversation {
     }
   }
 }
+
+export const isRewind = (event: Event) => event.type === "context.replaced" && event.data.cause === "rewound";
 
 /** The events that still count, once each rewind has jumped over those that it took back. */
 function lineage(events: readonly Event[]): Event[] {

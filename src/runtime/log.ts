@@ -3,7 +3,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { initialState, STATE_VERSION, type State } from "../core/state.ts";
-import { decodeEvent } from "../store/chain.ts";
+import { decodeEvent, readEvents } from "../store/chain.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 
 interface Snapshot {
@@ -55,8 +55,13 @@ export class Log {
     return this.state.seq - this.recent.length + 1;
   }
 
+  /** The event, if it is in memory. A step finds all that it needs there, and so waits for nothing but its commits. */
+  held(seq: number): Event | undefined {
+    return this.recent[seq - this.#first];
+  }
+
   async at(seq: number): Promise<Event> {
-    const known = this.recent[seq - this.#first];
+    const known = this.held(seq);
     if (known) return known;
     const [stored] = await this.store.read(this.row, seq - 1, 1);
     if (stored?.seq === seq) return decodeEvent(stored);
@@ -75,11 +80,11 @@ export class Log {
   async after(seq: number): Promise<Event[]> {
     while (seq + 1 < this.#first) {
       const count = this.#first - seq - 1;
-      const older = await this.store.read(this.row, seq, count);
-      if (older.at(-1)?.seq !== seq + count) throw this.#lacks(seq + older.length + 1);
-      // Another reader may have come first.
-      const missing = older.filter((event) => event.seq < this.#first).map(decodeEvent);
-      if (missing.at(-1)?.seq === this.#first - 1) this.recent = [...missing, ...this.recent];
+      const older = await readEvents(this.store, this.row, seq, count);
+      if (older.length !== count || older.at(-1)?.seq !== seq + count) throw this.#lacks(seq + older.length + 1);
+      // Another reader may have come first, or a compaction have freed more.
+      const missing = this.#first - seq - 1;
+      if (missing > 0 && missing <= count) this.recent = older.slice(0, missing).concat(this.recent);
     }
     return this.recent.slice(seq + 1 - this.#first);
   }

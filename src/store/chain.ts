@@ -1,7 +1,7 @@
 import { hash, randomBytes } from "node:crypto";
 import { PerdureError } from "../core/errors.ts";
 import { type Event, FORMAT, isEventType } from "../core/events.ts";
-import type { StoredEvent } from "./store.ts";
+import type { SessionKey, Store, StoredEvent } from "./store.ts";
 
 const SALT_LENGTH = 24;
 let salts = "";
@@ -34,11 +34,24 @@ export function encodeEvent({ seq, time, type, data, content }: Event, previous:
   return stored;
 }
 
+/** What stands in for content that was erased. */
+export const ERASED = '[{"type":"text","text":"[erased]"}]';
+
 export function decodeEvent({ seq, time, type, data, content, seal }: StoredEvent): Event {
-  if (!isEventType(type)) throw newerFormat(`Event ${seq} has the unknown type "${type}"`);
   const event = { seq, time, type, data: JSON.parse(data) } as Event;
-  if (content !== undefined) event.content = JSON.parse(content);
-  else if (seal) event.content = [{ type: "text", text: "[erased]" }];
+  if (content !== undefined || seal) event.content = JSON.parse(content ?? ERASED);
+  return known(event);
+}
+
+/** Up to `limit` events after `seq`, for a reader that has no use for their hashes. */
+export async function readEvents(store: Store, session: SessionKey, seq: number, limit: number): Promise<Event[]> {
+  if (store.readParsed) return (await store.readParsed(session, seq, limit)).map(known);
+  return (await store.read(session, seq, limit)).map(decodeEvent);
+}
+
+function known(event: Event): Event {
+  const { seq, type } = event;
+  if (!isEventType(type)) throw newerFormat(`Event ${seq} has the unknown type "${type}"`);
   if (event.type === "session.created" && event.data.format > FORMAT) {
     throw newerFormat(`The session has format ${event.data.format}, and this version reads up to ${FORMAT}`);
   }

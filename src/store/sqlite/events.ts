@@ -1,3 +1,5 @@
+import type { Event } from "../../core/events.ts";
+import { ERASED } from "../chain.ts";
 import { blobAddress, type EventColumns, toStoredEvent } from "../rows.ts";
 import type { StoredEvent } from "../store.ts";
 import type { Connection } from "./connection.ts";
@@ -19,14 +21,14 @@ export function appendEvents(connection: Connection, tenant: string, session: nu
     const values = [];
     for (const { seq, time, type, data, content, seal, hash } of rows) {
       const address = blobAddress(content);
-      const blob = address && keepBlob(connection, tenant, address, content);
-      values.push(session, seq, time, type, hash, seal, blob, data, blob ? null : content);
+      const blob = address ? keepBlob(connection, tenant, address, content) : undefined;
+      values.push(session, seq, time, type, hash, seal ?? null, blob ?? null, data, blob ? null : (content ?? null));
     }
-    connection.run(INSERTS[rows.length - 1] as string, ...values);
+    connection.prepare(INSERTS[rows.length - 1] as string).run(...values);
   }
 }
 
-export function readEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
+export function selectEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
   return connection
     .all<EventColumns>(
       `SELECT position & 0xffffffff AS seq, time, type, data, nullif(lower(hex(seal)), '') AS seal,
@@ -36,6 +38,32 @@ export function readEvents(connection: Connection, session: number, after: numbe
       ...[session, Math.max(after, 0), session, limit],
     )
     .map(toStoredEvent);
+}
+
+/** So many events fit in one string, since large content is in blobs. */
+const PARSED_AT_ONCE = 10_000;
+
+const RANGE = "position > (:session << 32) + :after AND position <= (:session << 32) + :after + :count";
+const COLUMNS = `
+  SELECT group_concat(position & 0xffffffff) AS seqs, group_concat(time) AS times, group_concat(type) AS types,
+         group_concat(data) AS data, group_concat(coalesce(content, iif(seal IS NULL, 0, '${ERASED}'))) AS contents
+  FROM events WHERE ${RANGE}`;
+const BLOBS = `SELECT position & 0xffffffff AS seq, blobs.content FROM events JOIN blobs ON blobs.key = blob WHERE ${RANGE}`;
+
+/** Reads each column as one list of JSON, since a driver takes longer to hand over a row than all else takes with it. */
+export function parseEvents(connection: Connection, session: number, after: number, limit: number): Event[] {
+  const range = { session, after, count: Math.min(limit, PARSED_AT_ONCE) };
+  const columns = connection.prepare(COLUMNS).get(range) as Record<string, string | null>;
+  const list = (column: string) => JSON.parse(`[${columns[column] ?? ""}]`);
+  const [times, types, data, contents] = [list("times"), columns.types?.split(","), list("data"), list("contents")];
+  const found = connection.prepare(BLOBS).all(range) as { seq: number; content: string }[];
+  const blobs = new Map(found.map(({ seq, content }) => [seq, JSON.parse(content)]));
+  const events: Event[] = list("seqs").map((seq: number, at: number) => {
+    const event = { seq, time: times[at], type: types?.[at], data: data[at] };
+    return contents[at] ? Object.assign(event, { content: blobs.get(seq) ?? contents[at] }) : event;
+  });
+  if (limit === range.count || events.length < range.count) return events;
+  return events.concat(parseEvents(connection, session, after + range.count, limit - range.count));
 }
 
 export function eraseContent(connection: Connection, session: number, seq: number, digest: string): void {

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Delta } from "../../core/events.ts";
+import type { Delta, Event } from "../../core/events.ts";
 import {
   AT_ONCE,
   conditionsOf,
@@ -30,7 +30,7 @@ import type {
 import { Connection } from "./connection.ts";
 import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
-import { appendEvents, deleteEvents, eraseContent, HEAD, readEvents } from "./events.ts";
+import { appendEvents, deleteEvents, eraseContent, HEAD, parseEvents, selectEvents } from "./events.ts";
 import { explain, storeFault } from "./faults.ts";
 import { backUp, mergeWal, scrub } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
@@ -147,7 +147,11 @@ class SqliteStore implements Store {
   }
 
   read(session: SessionKey, after: number, limit = -1): Promise<StoredEvent[]> {
-    return this.#connection.attempt(() => readEvents(this.#connection, this.#keyOf(session), after, limit));
+    return this.#connection.attempt(() => selectEvents(this.#connection, this.#keyOf(session), after, limit));
+  }
+
+  readParsed(session: SessionKey, after: number, limit: number): Promise<Event[]> {
+    return this.#connection.attempt(() => parseEvents(this.#connection, this.#keyOf(session), after, limit));
   }
 
   snapshot(session: SessionKey): Promise<string | undefined> {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { chainHash, digestOf } from "../../store/chain.ts";
+import { chainHash, decodeEvent, digestOf, readEvents } from "../../store/chain.ts";
 import { AWKWARD, type Cases, INDEX, ids, keyFor, LARGE, note, own, sample } from "./samples.ts";
 
 const FENCED = { code: "fenced" };
@@ -13,6 +13,26 @@ export const LOG_CASES: Cases = {
     assert.deepEqual(await store.read(session, 1), events);
     assert.deepEqual(await store.read(session, 2, 2), events.slice(1, 3));
     assert.deepEqual(await store.read(session, 5), []);
+  },
+
+  async "gives the same events parsed, whether they are large, erased or many"(store) {
+    const { session, commit } = await own(store, "a");
+    const erased = [note(2, "secret"), note(3, LARGE)];
+    const many = Array.from({ length: 10_050 }, (_, at) => note(6 + at));
+    await commit({ events: [...erased, note(4, AWKWARD, 1.5), note(5, LARGE), ...many] });
+    await store.erase(
+      session,
+      erased.map((event) => ({ seq: event.seq, digest: digestOf(event) })),
+    );
+    for (const [after, limit] of [
+      [0, 20_000],
+      [1, 10_000],
+      [3, 2],
+      [10_055, 5],
+    ] as const) {
+      const events = (await store.read(session, after, limit)).map(decodeEvent);
+      assert.deepEqual(await readEvents(store, session, after, limit), events);
+    }
   },
 
   async "refuses events that do not directly follow the log"(store) {
