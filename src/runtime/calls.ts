@@ -30,36 +30,41 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
   if (effect.type !== "review") await journal.synced();
 
   const atOutcome: Draft[] = [];
-  const passage = await passageOf(run, call, stop, atOutcome);
-  if (!passage) return withoutTool(run, effect);
+  const tool = call.parent ? await nestedTool(run, call) : ownTool(run, call);
+  if (!tool) return withoutTool(run, effect);
+  const content = journal.held(call.input)?.content ?? (await journal.content(call.input));
+  const passage = passageOf(run, call, { tool, content, stop, atOutcome });
   switch (effect.type) {
     case "review":
-      return review(passage, effect.ahead);
+      return await review(passage, effect.ahead);
     case "run":
-      return [...(await execute(passage)), ...atOutcome];
+      return (await execute(passage)).concat(atOutcome);
     case "check":
-      return [...(await check(passage)), ...atOutcome];
+      return (await check(passage)).concat(atOutcome);
     case "inspect":
       return inspect(passage, await journal.content(call.since));
   }
 }
 
-async function toolOf(run: Run, call: Call): Promise<Tool | undefined> {
-  if (call.parent) return (await run.replays.get(call.parent)?.issued(call.id))?.tool?.();
+async function nestedTool(run: Run, { id, parent = "" }: Call): Promise<Tool | undefined> {
+  return (await run.replays.get(parent)?.issued(id))?.tool?.();
+}
+
+function ownTool(run: Run, call: Call): Tool | undefined {
   const own = run.agent.tools.find(({ name }) => name === call.name);
   if (call.ordered) return run.host.orderedTools.get(call.name) ?? own;
   return own?.hidden && !call.follows ? undefined : own;
 }
 
-async function passageOf(run: Run, call: Call, stop: Stop, atOutcome: Draft[]): Promise<Passage | undefined> {
-  const tool = await toolOf(run, call);
-  if (!tool) return undefined;
+type Makings = Pick<Passage, "tool" | "content" | "stop"> & { atOutcome: Draft[] };
+
+function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Makings): Passage {
   // Rules, masks and guardrails are about tools. A step is its workflow's own code, which they have already let in.
   const isTool = call.kind === "tool";
   return {
     call,
     tool,
-    content: await run.journal.content(call.input),
+    content,
     ctx: run.toolContext(call, stop, atOutcome),
     stop,
     authorities: isTool ? run.authorities : [],
@@ -86,8 +91,9 @@ async function replay(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   const replay = new Replay(run, call);
   const atOutcome: Draft[] = [];
   try {
-    const passage = await passageOf(run, call, stop, atOutcome);
-    if (passage?.tool.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
+    const tool = call.parent ? await nestedTool(run, call) : ownTool(run, call);
+    if (tool?.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
+    const passage = passageOf(run, call, { tool, content: await run.journal.content(call.input), stop, atOutcome });
     const input = await reviewedInput(passage).catch((error) => {
       throw new Divergence(call, messageOf(error));
     });

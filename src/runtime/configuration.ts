@@ -30,8 +30,9 @@ const modelLists = new WeakMap<Agent, Model[]>();
 export function modelsOf({ agent, first, parent }: Run): Model[] {
   const owner = agent.model ? agent : first;
   if (!owner.model) return parent ? modelsOf(parent) : [];
-  const made = (given: Model | string) => (typeof given === "string" ? model(given) : given);
-  const models = modelLists.get(owner) ?? [owner.model, ...(owner.fallback ?? [])].map(made);
+  const known = modelLists.get(owner);
+  if (known) return known;
+  const models = [owner.model, ...(owner.fallback ?? [])].map((one) => (typeof one === "string" ? model(one) : one));
   modelLists.set(owner, models);
   return models;
 }

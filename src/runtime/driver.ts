@@ -14,6 +14,14 @@ import type { Run } from "./run.ts";
 
 type Task = Exclude<Effect, { type: "record" | "alarm" }>;
 
+interface Running {
+  key: string;
+  effect: Task;
+  stop: Stop;
+  /** The last round in which `decide` listed it. */
+  wantedIn: number;
+}
+
 /**
  * The one impure loop: decide, log what was decided, perform it, log how it went. It keeps what is under way equal to
  * what `decide` lists, and returns when that is nothing.
@@ -22,10 +30,9 @@ export class Driver {
   readonly run: Run;
   readonly #prompter: Prompter;
   readonly #inbox: Inbox;
-  readonly #running = new Map<string, { effect: Task; stop: Stop }>();
+  readonly #running = new Map<string, Running>();
+  #rounds = 0;
   #alarm?: { at: number; cancel(): void };
-  /** Serves one preparation after another, until one is stopped. */
-  #preparing = new Stop();
   #wake?: () => void;
   #fault?: { error: unknown };
 
@@ -59,7 +66,7 @@ export class Driver {
       await this.#prompter.configure().catch((error) => run.record(failure(error)));
       await this.#inbox.take();
       journal.include({ index: await indexOf(journal, "suspended") });
-      while (await this.#round());
+      await this.#loop();
     } finally {
       unwatch();
       this.#alarm?.cancel();
@@ -81,25 +88,33 @@ export class Driver {
     this.run.stir();
   }
 
-  /** Says whether there is more to do. */
-  async #round(): Promise<boolean> {
-    if (this.#inbox.stale) await this.#inbox.take();
-    let effects = this.#decide();
-    // The safe point: whatever was sent before a step begins, or a turn ends, is in time for it.
-    if (effects.some((effect) => isSafePoint(effect) && !this.#running.has(keyOf(effect)))) {
-      await this.#inbox.take();
-      effects = this.#decide();
-    }
-    if (this.#fault) throw this.#fault.error;
-    this.#reconcile(effects);
+  async #loop(): Promise<void> {
+    const { state } = this.run;
+    const inbox = this.#inbox;
+    for (;;) {
+      if (inbox.stale) await inbox.take();
+      let effects = this.#decide();
+      // The safe point: whatever was sent before a step begins, or a turn ends, is in time for it.
+      if (effects.some(this.#isSafePoint)) {
+        const decided = state.seq;
+        await inbox.take();
+        if (state.seq !== decided || this.#stopping) effects = this.#decide();
+      }
+      if (this.#fault) throw this.#fault.error;
+      this.#reconcile(effects);
 
-    if (!this.#isBusy(effects)) return this.#park();
-    if (this.#inbox.stale) return true;
-    await new Promise<void>((resolve) => {
-      this.#wake = resolve;
-    });
-    return true;
+      if (!this.#isBusy(effects)) {
+        if (!this.#park()) return;
+      } else if (!inbox.stale) await new Promise(this.#sleep);
+    }
   }
+
+  readonly #sleep = (wake: (value?: unknown) => void) => {
+    this.#wake = wake;
+  };
+
+  readonly #isSafePoint = (effect: Effect) =>
+    (effect.type === "prepare" || effect.type === "conclude") && !this.#running.has(keyOf(effect));
 
   get #stopping(): boolean {
     const { state, root, draining } = this.run;
@@ -111,27 +126,27 @@ export class Driver {
     const { run } = this;
     while (!this.#stopping && !this.#fault) {
       const effects = decide(run.state, run.host.clock.now());
-      if (!effects.some(({ type }) => type === "record")) return effects;
-      for (const effect of effects) if (effect.type === "record") run.record(effect.event);
+      if (!effects.some(isRecord)) return effects;
+      for (const effect of effects) if (isRecord(effect)) run.record(effect.event);
     }
     return [];
   }
 
   #reconcile(effects: Effect[]): void {
-    const wanted = new Set<string>();
+    const round = ++this.#rounds;
     let alarm = Number.POSITIVE_INFINITY;
     for (const effect of effects) {
       if (effect.type === "alarm") alarm = Math.min(alarm, effect.at);
       if (effect.type === "alarm" || effect.type === "record") continue;
       const key = keyOf(effect);
-      wanted.add(key);
-      if (!this.#running.has(key)) void this.#start(key, effect);
+      const running = this.#running.get(key) ?? this.#start(key, effect);
+      running.wantedIn = round;
     }
-    for (const [key, { effect, stop }] of this.#running) {
+    for (const { key, effect, stop, wantedIn } of this.#running.values()) {
       if (touchesWorld(effect)) {
         // Its outcome matters even if nobody wants it any more, so it is asked to stop, and then waited for.
         if (effect.type !== "check" && effect.call.cancelled) stop.stop("cancelled");
-      } else if (!wanted.has(key)) {
+      } else if (wantedIn !== round) {
         this.#running.delete(key);
         stop.stop("cancelled");
       }
@@ -150,27 +165,35 @@ export class Driver {
     this.#alarm = Number.isFinite(at) ? { at, cancel: clock.after(at - clock.now(), ring) } : undefined;
   }
 
-  async #start(key: string, effect: Task): Promise<void> {
-    if (this.#preparing.cause) this.#preparing = new Stop();
-    const running = { effect, stop: effect.type === "prepare" ? this.#preparing : new Stop() };
+  #start(key: string, effect: Task): Running {
+    const stop = new Stop();
+    const running = { key, effect, stop, wantedIn: 0 };
     this.#running.set(key, running);
-    const outcome = await this.#perform(effect, running.stop).catch((error) => [failure(error)]);
-    if (this.#running.get(key) !== running) return;
-    this.#running.delete(key);
+    this.#perform(effect, stop).then(
+      (outcome) => this.#end(running, outcome),
+      (error) => this.#end(running, [failure(error)]),
+    );
+    return running;
+  }
+
+  #end(running: Running, outcome: Draft[]): void {
+    const { run } = this;
+    if (this.#running.get(running.key) !== running) return;
+    this.#running.delete(running.key);
     try {
-      if (isCurrent(effect, key, this.run)) for (const event of outcome) this.run.record(event);
+      if (isCurrent(running, run)) for (const event of outcome) run.record(event);
     } catch (error) {
       this.#break(error);
     }
-    this.run.stir();
+    run.stir();
   }
 
   #perform(effect: Task, stop: Stop): Promise<Draft[]> {
     switch (effect.type) {
       case "prepare":
-        return this.#prompter.prepare(stop.signal);
+        return this.#prompter.prepare(stop);
       case "ask":
-        return this.#prompter.ask(effect.request, stop.signal);
+        return this.#prompter.ask(effect.request, stop);
       case "conclude":
         return conclude(this.run, effect.answer);
       case "child":
@@ -216,14 +239,14 @@ function keyOf(effect: Effect): string {
   }
 }
 
-const isSafePoint = ({ type }: Effect) => type === "prepare" || type === "conclude";
+const isRecord = (effect: Effect) => effect.type === "record";
 
 function touchesWorld(effect: Task): effect is Extract<Task, { type: "run" | "check" | "child" }> {
   return effect.type === "run" || effect.type === "check" || effect.type === "child";
 }
 
 /** An effect can end just after the event that made it needless, and before the loop has come round to drop it. */
-function isCurrent(effect: Task, key: string, { state }: Run): boolean {
+function isCurrent({ effect, key }: Running, { state }: Run): boolean {
   if (!("call" in effect)) {
     if (state.turn?.stopping) return false;
     if (effect.type === "prepare") return state.turn !== undefined || state.context.compact === true;

@@ -1,5 +1,5 @@
 import { compactedByProvider, summarised } from "../context/compaction.ts";
-import { Conversation } from "../context/conversation.ts";
+import { Conversation, isRewind } from "../context/conversation.ts";
 import { type Load, roomOf, sizeOfRequest } from "../context/load.ts";
 import { relieve } from "../context/pressure.ts";
 import type { Setup } from "../context/prompt.ts";
@@ -12,8 +12,11 @@ import { type Draft, draft, type Event } from "../core/events.ts";
 import type { Pending, State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
+import type { Extension } from "../tools/extension.ts";
 import { consult } from "../tools/guardrails.ts";
 import { requestCall } from "../tools/intake.ts";
+import { maskOf } from "../tools/permission.ts";
+import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
 import type { Run } from "./run.ts";
 
@@ -26,9 +29,13 @@ type ModelLoad = Load & { model: Model; setup: Setup };
 
 /** What the next step admits. Notes go first, so that a person's words are the last that the model reads. */
 function admitted({ pending }: State): Pending[] {
+  if (!pending.length) return [];
   const messages = pending.filter(({ kind, mode }) => kind === "message" && mode !== "queue");
   return [...pending.filter(({ kind }) => kind === "note"), ...messages];
 }
+
+const isMessage = ({ kind }: Pending) => kind === "message";
+const hasNotes = ({ notes }: Extension) => notes !== undefined;
 
 /** Everything between a session and its model: what to log before a request, the request, and what to log after. */
 export class Prompter {
@@ -46,19 +53,23 @@ export class Prompter {
     this.#run = run;
   }
 
-  async configure(): Promise<Configuration> {
-    const run = this.#run;
-    const model = modelsOf(run)[this.#choice];
+  /** The configuration that was last logged, unless the agent or the model has changed since. */
+  get #configured(): Configuration | undefined {
     const current = this.#configuration;
-    if (current?.agent === run.agent && current.model === model) return current;
-    this.#configuration = await configure(run, model);
+    return current?.agent === this.#run.agent && current.model === modelsOf(this.#run)[this.#choice]
+      ? current
+      : undefined;
+  }
+
+  async configure(): Promise<Configuration> {
+    this.#configuration = await configure(this.#run, modelsOf(this.#run)[this.#choice]);
     return this.#configuration;
   }
 
-  async prepare(signal: AbortSignal): Promise<Draft[]> {
+  async prepare(stop: Stop): Promise<Draft[]> {
     const run = this.#run;
     const { state, ctx } = run;
-    const entering = admitted(state).filter(({ kind }) => kind === "message");
+    const entering = admitted(state).filter(isMessage);
     const unscreened = entering.find(({ screened }) => !screened);
     if (unscreened && run.agent.guardrails?.some(({ input }) => input)) return this.#screen(unscreened.seq);
     for (const extension of state.turn ? run.extensions : []) {
@@ -68,16 +79,24 @@ export class Prompter {
     const agent = agentFor(run);
     if (agent !== run.agent) this.#choice = 0;
     run.agent = agent;
-    await this.configure();
-    if (state.turn) await this.#addNotes(signal);
+    const configuration = this.#configured ?? (await this.configure());
+    if (state.turn) this.#topics = run.extensions.some(hasNotes) ? await this.#addNotes(stop) : [];
 
-    const relief = relieve(await this.#load());
-    const allowed = this.#allowed();
+    const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
+    if (state.steps || state.context.overflows || sizeOfRequest(load) >= SURELY_FITS)
+      this.#fit(load, await load.model.window());
+    const relief = relieve(load);
+    const allowed = this.#allowed(configuration);
     if (relief?.type === "model.requested") return [draft(relief.type, { allowed, ...relief.data }, relief.content)];
     if (relief) return [relief];
     // A message that came meanwhile has not been screened.
-    const admits = [...admitted(state).filter(({ kind }) => kind === "note"), ...entering].map(({ seq }) => seq);
-    return [draft("model.requested", { purpose: "step", admits: admits.length ? admits : undefined, allowed })];
+    const admits = admitted(state).filter((item) => !isMessage(item) || entering.includes(item));
+    const data = {
+      purpose: "step",
+      admits: admits.length ? admits.map(({ seq }) => seq) : undefined,
+      allowed,
+    } as const;
+    return [draft("model.requested", data)];
   }
 
   /** Shows a message to the guardrails. */
@@ -99,63 +118,54 @@ export class Prompter {
     return [blocked, draft("turn.ended", { status: "limit", error: { code: "blocked", message: ruling.blocked } })];
   }
 
-  async #addNotes(signal: AbortSignal): Promise<void> {
+  /** Logs the notes whose words have changed, and gives the topics of all. */
+  async #addNotes(stop: Stop): Promise<string[]> {
     const run = this.#run;
-    const sources = run.extensions.filter(({ notes }) => notes);
-    this.#topics = [];
-    if (!sources.length) return;
-    const notes = (await Promise.all(sources.map((extension) => extension.notes?.(run.ctx) ?? []))).flat();
-    const conversation = await this.#catchUp();
-    this.#topics = [...new Set(notes.map(({ topic }) => topic))];
-    for (const { topic, text: words } of signal.aborted ? [] : notes) {
+    const notes = (await Promise.all(run.extensions.map((extension) => extension.notes?.(run.ctx) ?? []))).flat();
+    const conversation = this.#catchUp() ?? (await this.#recollect());
+    for (const { topic, text: words } of stop.cause ? [] : notes) {
       if (textOf(conversation.noteOn(topic)?.parts) !== words)
         run.record(draft("note.added", { topic }, [text(words)]));
     }
+    return [...new Set(notes.map(({ topic }) => topic))];
   }
 
   /** The names of the tools that can be used now, unless that is all of them. */
-  #allowed(): string[] | undefined {
+  #allowed({ setup }: Configuration): string[] | undefined {
     const { agent, authorities } = this.#run;
-    const listed = this.#configuration?.setup.tools ?? [];
-    const usable = agent.tools.filter(
-      (tool) =>
-        !tool.hidden && !authorities.some(({ extensions, ctx }) => extensions.some((one) => one.mask?.(tool, ctx))),
-    );
-    return usable.length === listed.length ? undefined : usable.map(({ name }) => name);
+    const usable = agent.tools.filter((tool) => !tool.hidden && maskOf(tool, authorities) === undefined);
+    return usable.length === setup.tools.length ? undefined : usable.map(({ name }) => name);
   }
 
-  async #catchUp(): Promise<Conversation> {
+  /** The conversation with the latest events added, unless it has to be made anew. */
+  #catchUp(): Conversation | undefined {
     const { journal, state } = this.#run;
-    while (!this.#conversation || this.#seen < state.seq) {
-      const known = this.#conversation;
-      const events = await journal.after(known ? this.#seen : Math.max(0, state.context.from - 1));
-      const fresh = known ? events.filter(({ seq }) => seq > this.#seen) : events;
-      if (known && fresh.some((event) => event.type === "context.replaced" && event.data.cause === "rewound")) {
-        this.#conversation = undefined;
-        continue;
-      }
-      if (known) for (const event of fresh) known.add(event);
-      this.#conversation = known ?? Conversation.of(fresh);
-      this.#seen = fresh.at(-1)?.seq ?? this.#seen;
+    while (this.#conversation && this.#seen < state.seq) {
+      const event = journal.held(++this.#seen);
+      if (!event || isRewind(event)) this.#conversation = undefined;
+      else this.#conversation.add(event);
     }
     return this.#conversation;
   }
 
-  async #load(): Promise<ModelLoad> {
-    const run = this.#run;
-    const { model, setup, size: setupSize } = await this.configure();
-    if (!model) throw new PerdureError("no-model", `The agent "${run.agent.name}" has no model. Give it one.`);
-    const conversation = await this.#catchUp();
-    const { state } = run;
-    const { context, steps } = state;
-    const seq = this.#seen;
-    const load: ModelLoad = {
+  async #recollect(): Promise<Conversation> {
+    const { journal, state } = this.#run;
+    const events = await journal.after(Math.max(0, state.context.from - 1));
+    this.#conversation = Conversation.of(events);
+    this.#seen = events.at(-1)?.seq ?? 0;
+    return this.#catchUp() ?? this.#recollect();
+  }
+
+  #load({ agent, model, setup, size: setupSize }: Configuration, conversation: Conversation): ModelLoad {
+    if (!model) throw new PerdureError("no-model", `The agent "${agent.name}" has no model. Give it one.`);
+    const { state } = this.#run;
+    return {
       conversation,
-      context,
+      context: state.context,
       setupSize,
       model,
       setup,
-      seq,
+      seq: this.#seen,
       arriving: admitted(state).flatMap((item) => conversation.unadmitted.get(item.seq) ?? []),
       standing: this.#topics.flatMap((topic) => conversation.noteOn(topic) ?? []),
       pending: state.pending.map((item) => item.seq),
@@ -163,39 +173,39 @@ export class Prompter {
       maxOutputTokens: setup.options.maxOutputTokens,
       native: model.compact !== undefined,
     };
-    if (steps || context.overflows || sizeOfRequest(load) >= SURELY_FITS) await this.#findWindow(load);
-    return load;
   }
 
-  async #findWindow(load: ModelLoad): Promise<void> {
-    load.window = Math.min(await load.model.window(), load.context.window ?? Number.POSITIVE_INFINITY);
+  /** Gives the load its model's window, and results their share of that. */
+  #fit(load: ModelLoad, window: number): void {
+    load.window = Math.min(window, load.context.window ?? Number.POSITIVE_INFINITY);
     this.#run.cap = Math.min(MAX_RESULT, Math.max(RESULT.least, Math.floor(roomOf(load) * RESULT.share)));
   }
 
-  async ask(seq: number, signal: AbortSignal): Promise<Draft[]> {
+  async ask(seq: number, stop: Stop): Promise<Draft[]> {
     const run = this.#run;
     const { journal, state } = run;
-    const request = (await journal.at(seq)) as Event<"model.requested">;
+    const request = (journal.held(seq) ?? (await journal.at(seq))) as Event<"model.requested">;
     const { purpose } = request.data;
     await journal.synced();
-    const load = await this.#load();
-    if (signal.aborted) return [];
+    const configuration = this.#configured ?? (await this.configure());
+    const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
+    if (stop.cause) return [];
     const { model, conversation, setup, setupSize } = load;
     const prompt = promptOf(conversation, setup, request, run.ctx.session.id);
     const size = setupSize + conversation.size;
     const onDelta: RequestContext["onDelta"] = (delta) => {
-      if (!signal.aborted && (purpose === "step" || delta.kind === "notice")) run.publish(delta);
+      if (!stop.cause && (purpose === "step" || delta.kind === "notice")) run.publish(delta);
     };
-    const context = { purpose, step: state.steps, lastTool: state.lastTool, signal, onDelta };
+    const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
     let reply: Reply;
     try {
       reply = await (prompt.compact && model.compact ? model.compact(prompt, context) : model.reply(prompt, context));
     } catch (error) {
-      return signal.aborted ? [] : this.#refused(error, request, size, load);
+      return stop.cause ? [] : this.#refused(error, request, size, load);
     }
-    // The results of these calls are capped by the window.
-    if (!state.steps && reply.calls.length) await this.#findWindow(load);
-    if (signal.aborted) return [];
+    // A first request may have gone without the window, which caps the results of its calls.
+    if (purpose !== "step" || (!state.steps && reply.calls.length)) this.#fit(load, await model.window());
+    if (stop.cause) return [];
     if (purpose === "step") return this.#replied(reply, size);
     const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");

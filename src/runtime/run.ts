@@ -109,15 +109,19 @@ export class Run {
   /** A listener's fault is its own, and never the session's. */
   publish(event: Event | Delta): void {
     if (event.type === "delta") this.host.store.publish(this.journal.row, { ...event, after: this.state.seq });
-    const tell = (listener: Listener) => {
+    for (let run: Run | undefined = this; run; run = run.parent) this.#tell(run.listeners, event);
+    this.#tell(this.host.listeners, event);
+  }
+
+  #tell(listeners: Set<Listener>, event: Event | Delta): void {
+    if (!listeners.size) return;
+    for (const listener of listeners) {
       try {
         listener(event, this.ctx.session);
       } catch (error) {
         process.emitWarning(`A listener to the session ${this.ctx.session.name} threw: ${messageOf(error)}`);
       }
-    };
-    for (let run: Run | undefined = this; run; run = run.parent) run.listeners.forEach(tell);
-    this.host.listeners.forEach(tell);
+    }
   }
 
   end(): void {
@@ -126,7 +130,6 @@ export class Run {
 
   /** `atOutcome` collects events that must share the commit of the call's outcome. */
   toolContext(call: Call, stop: Stop, atOutcome: Draft[]): ToolContext {
-    const { session } = this.ctx;
     const extras: Omit<ToolContext, keyof SessionContext> = {
       callId: call.id,
       idempotencyKey: `${this.state.key}-${call.id}`,
@@ -134,7 +137,7 @@ export class Run {
       progress: (text) => this.publish({ type: "delta", kind: "output", call: call.id, text }),
       keepAlive() {},
       credentials: async () => {
-        const { agent, user } = this.ctx;
+        const { session, agent, user } = this.ctx;
         return this.host.credentials?.({ tenant: session.tenant, session: session.name, agent, user, tool: call.name });
       },
       follow: ({ name }, input) => {

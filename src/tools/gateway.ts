@@ -6,13 +6,14 @@ import { type CallStatus, type Draft, draft, type Recovery } from "../core/event
 import { whyUnknown } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
 import type { Permission } from "../policy/permission.ts";
+import { ALLOW } from "../policy/rules.ts";
 import { type Attempt, attempt } from "./attempt.ts";
 import type { Clock } from "./clock.ts";
 import type { ToolContext } from "./context.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { consult } from "./guardrails.ts";
 import { fingerprint, partsOf, readArguments } from "./intake.ts";
-import { type Authority, permissionFor } from "./permission.ts";
+import { type Authority, isUngoverned, permissionFor } from "./permission.ts";
 import { awaitTurn } from "./rate-limit.ts";
 import { jsonSchemaOf, parse } from "./schema.ts";
 import type { Stop } from "./stop.ts";
@@ -53,36 +54,32 @@ export function unknownTool(call: Call, tools: readonly Tool[]): Draft[] {
   return refuse(call, "error", `There is no tool named "${call.name}". ${remedy}`);
 }
 
-/** Kept from a review until the attempt that follows it, which may change its input. */
-const parsedInputs = new WeakMap<Call, { content: Part[]; input: unknown }>();
-
 /** The input that the tool gets, or how to mend the call. */
-async function inputOf({
-  call,
-  tool,
-  content,
-}: Passage): Promise<{ input: unknown; fault?: undefined } | { fault: string }> {
+type Reading = { input: unknown; fault?: undefined } | { fault: string };
+
+/** Kept from a review until the attempt that follows it, which may change its input. */
+const reviewed = new WeakMap<Call, { content: Part[]; input: unknown }>();
+
+function inputOf({ call, tool, content }: Passage): Reading | Promise<Reading> {
   if (call.cut)
     return { fault: "The output limit cut this call short, so it did not run. Send it again, in smaller pieces." };
   if (!call.parent && !call.ordered && content[0]?.type === "text") {
     const { fault } = readArguments(content[0].text);
     return { fault: `The arguments are not a valid JSON object: ${fault}. Send the call again, with one JSON object.` };
   }
-  const known = parsedInputs.get(call);
+  const known = reviewed.get(call);
+  reviewed.delete(call);
   if (known?.content === content) return known;
-  // A copy, since the log's own value is also the prompt's.
-  const parsed = await parse(tool.input, structuredClone(dataOf(content)));
-  if (parsed.faults === undefined) {
-    parsedInputs.set(call, { content, input: parsed.value });
-    return { input: parsed.value };
-  }
-  return { fault: `The arguments do not fit the schema of ${tool.name}:\n${parsed.faults}\nMend them and call again.` };
+  return parse(tool.input, copyOf(content)).then(({ value, faults }) => {
+    if (faults === undefined) return { input: value };
+    return { fault: `The arguments do not fit the schema of ${tool.name}:\n${faults}\nMend them and call again.` };
+  });
 }
 
-async function takeInput(passage: Passage): ReturnType<typeof inputOf> {
-  const read = await inputOf(passage);
-  parsedInputs.delete(passage.call);
-  return read;
+/** The log's own value is also the prompt's, so other code gets a copy. */
+function copyOf(content: Part[]): unknown {
+  const value = dataOf(content);
+  return typeof value === "object" ? JSON.parse(JSON.stringify(value)) : value;
 }
 
 /** Schema, guardrails, permission, approval and rate limit. Unless it is `ahead` of its turn, the call then starts. */
@@ -92,9 +89,10 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
     const read = await inputOf(passage);
     if (read.fault !== undefined) return refuse(call, "error", read.fault);
     const { input } = read;
+    reviewed.set(call, { content: passage.content, input });
     if (!call.reviewed && passage.guardrails.some(({ beforeCall }) => beforeCall)) return await guard(passage);
 
-    const permission = await permissionFor(tool, input, ctx, authorities);
+    const permission = isUngoverned(tool, authorities) ? ALLOW : await permissionFor(tool, input, ctx, authorities);
     if (permission.verdict === "deny") return refuse(call, "denied", permission.reason);
     if (permission.verdict === "ask") {
       const binds = bindingOf(passage, permission);
@@ -122,7 +120,7 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
 
 async function guard({ call, tool, content, ctx, guardrails, synced }: Passage): Promise<Draft[]> {
   await synced();
-  const ruling = await consult(guardrails, structuredClone(dataOf(content)), (guardrail, input) =>
+  const ruling = await consult(guardrails, copyOf(content), (guardrail, input) =>
     guardrail.beforeCall?.({ tool: tool.name, input }, ctx),
   );
   for (const note of ruling.notes) ctx.note(note);
@@ -158,7 +156,7 @@ const timeoutOf = (tool: Tool, input: unknown) => milliseconds(settingFor(tool.t
 
 /** The input of a call that has passed its review. */
 export async function reviewedInput(passage: Passage): Promise<unknown> {
-  const read = await takeInput(passage);
+  const read = await inputOf(passage);
   if (read.fault !== undefined) throw new Error(read.fault);
   return read.input;
 }
@@ -166,13 +164,13 @@ export async function reviewedInput(passage: Passage): Promise<unknown> {
 /** Runs a call whose start is on disk. */
 export async function execute(passage: Passage): Promise<Draft[]> {
   const { call, tool } = passage;
-  const read = await takeInput(passage);
+  const read = await inputOf(passage);
   if (read.fault !== undefined) return refuse(call, "error", read.fault);
   // Stopped between its commit and its start, this attempt did nothing. Of an earlier one, that is still not known.
   if (passage.stop.cause)
     return [call.loss ? lost(call, { cause: "shutdown" }) : draft("call.reset", { call: call.id })];
   const ended = await attempt((ctx) => tool.run(read.input, ctx), passage, timeoutOf(tool, read.input));
-  if ("value" in ended) return outcome(passage, read.input, "ok", ended.value);
+  if ("value" in ended) return await outcome(passage, read.input, "ok", ended.value);
   if ("error" in ended) return outcome(passage, read.input, "error", messageOf(ended.error));
   if (call.readOnly && ended.cause === "timeout") return outcome(passage, read.input, "error", "It timed out.");
   const known = ended.known ? await shaped(passage, read.input, ended.known) : undefined;
@@ -187,7 +185,7 @@ function lost(call: Call, { cause, lingering }: Extract<Attempt, { cause: string
 export async function check(passage: Passage): Promise<Draft[]> {
   const { call, tool } = passage;
   const { recovery } = tool;
-  const read = await takeInput(passage);
+  const read = await inputOf(passage);
   let finding: Finding = { outcome: "unknown" };
   const input = read.fault === undefined ? read.input : undefined;
   if (typeof recovery === "function" && read.fault === undefined) {
@@ -221,13 +219,14 @@ async function shaped(passage: Passage, input: unknown, value: unknown): Promise
       for (const extension of extensions)
         if (extension.shape) parts = await extension.shape(parts, { tool, input, cap }, ctx);
     }
-    return parts.map((part) =>
-      part.type === "text" && part.text.length > MAX_STORED ? text(cut(part.text, MAX_STORED)) : part,
-    );
+    return parts.map(storable);
   } catch (error) {
     return [text(`The call ran, but its result was lost. ${messageOf(error)}`)];
   }
 }
+
+const storable = (part: Part) =>
+  part.type === "text" && part.text.length > MAX_STORED ? text(cut(part.text, MAX_STORED)) : part;
 
 function finished({ call, cap }: Passage, status: CallStatus, parts: Part[], from?: number): Draft {
   const words = cap === undefined ? undefined : textOf(parts);
@@ -241,7 +240,7 @@ function finished({ call, cap }: Passage, status: CallStatus, parts: Part[], fro
 export async function inspect(passage: Passage, returned: Part[]): Promise<Draft[]> {
   const { call, tool, ctx, guardrails } = passage;
   const { status = "ok" } = call;
-  const input = structuredClone(dataOf(passage.content));
+  const input = copyOf(passage.content);
   const ruling = await consult(guardrails, textOf(returned), (guardrail, output) =>
     guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
   );

@@ -62,10 +62,24 @@ export async function permissionFor(
   return policies.some(({ when }) => when === "never") ? withNobodyToAsk(verdict) : verdict;
 }
 
-function maskOf(tool: Tool, authorities: readonly Authority[]): string | undefined {
-  const reasons = authorities.flatMap(({ extensions, ctx }) => extensions.map((one) => one.mask?.(tool, ctx)));
-  return reasons.find((reason) => reason !== undefined);
+/** Why the tool cannot be used now, if it cannot. */
+export function maskOf(tool: Tool, authorities: readonly Authority[]): string | undefined {
+  for (const { extensions, ctx } of authorities) {
+    for (const extension of extensions) {
+      const reason = extension.mask?.(tool, ctx);
+      if (typeof reason === "string") return reason;
+    }
+  }
+  return undefined;
 }
+
+/** Nothing has a say in this tool's calls, so there is no verdict to work out. */
+export function isUngoverned(tool: Tool, authorities: readonly Authority[]): boolean {
+  if (tool.approval || tool.permit || tool.irreversible || tool.traits) return false;
+  return authorities.every(({ permissions, extensions }) => !permissions && !extensions.some(hasSay));
+}
+
+const hasSay = ({ mask, permit }: Extension) => mask !== undefined || permit !== undefined;
 
 /** Finding the targets can cost a parse or a look at the disk, so it is skipped where nothing would read them. */
 async function describe(

@@ -10,7 +10,7 @@ export type Schema = StandardSchemaV1 | JsonSchema;
 export type InputOf<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferInput<S> : Record<string, unknown>;
 export type OutputOf<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferOutput<S> : Record<string, unknown>;
 
-export type Parsed = { value: unknown; faults?: undefined } | { faults: string };
+export type Parsed = { value: unknown; faults?: undefined } | { value?: undefined; faults: string };
 
 const MAX_FAULTS = 8;
 const validators = new WeakMap<JsonSchema, Validator>();
