@@ -18,7 +18,7 @@ export interface ModelOptions extends Omit<RequestOptions, "output"> {
   apiKey?: string;
   /** In tokens. */
   contextWindow?: number;
-  /** How long a reply may make no progress: 5 minutes, or 30 for a server on this machine. */
+  /** How long a reply may make no progress: 10 minutes, or 30 for a server on this machine. */
   idleTimeout?: Duration;
   /** How many times a passing fault is retried. The default is 5. */
   retries?: number;
@@ -48,7 +48,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   const provider: Provider = PROVIDERS[parsed.provider];
   const { env = process.env, contextWindow, price, retries = 5 } = options;
   const baseUrl = parseBaseUrl(id, options.baseUrl ?? provider.baseUrl(env));
-  const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "5m"));
+  const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "10m"));
 
   const amounts = { contextWindow, idleTimeout, maxOutputTokens: options.maxOutputTokens };
   for (const [name, value] of Object.entries(amounts)) {

@@ -5,12 +5,15 @@ import { messageOf } from "../core/errors.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { isObject, parseJson } from "./json.ts";
 import { ModelError } from "./model.ts";
+import { countOf } from "./wires/wire.ts";
 
 /** A failed attempt. `words` say what happened, and `remedy` what to do if no attempt succeeds. */
 export class Fault extends ModelError {
   readonly words: string;
   /** In milliseconds, when the server named a wait. */
   readonly retryAfter?: number;
+  /** The server advised against another attempt. It may still recover later. */
+  readonly final?: boolean;
   /** The server's own words, if it gave any. */
   said = "";
 
@@ -18,11 +21,12 @@ export class Fault extends ModelError {
     code: string,
     words: string,
     remedy: string,
-    details: { retryable?: boolean; window?: number; retryAfter?: number } = {},
+    details: { retryable?: boolean; window?: number; retryAfter?: number; final?: boolean } = {},
   ) {
     super(code, `${words} ${remedy}`, details);
     this.words = words;
     this.retryAfter = details.retryAfter;
+    this.final = details.final;
   }
 }
 
@@ -36,15 +40,16 @@ const OVERFLOWS = [
   /token count.{0,30} exceeds|tokens exceed the configured limit/i, // Gemini, Copilot, OpenAI
   /reduce the length of the (messages|prompt)|exceeded model token limit/i, // Groq, Cerebras, Kimi
   /`inputs` tokens \+ `max_new_tokens`|range of input length/i, // TGI, Qwen
+  /maximum allowed input length|prompt exceeds max length|configured context size is/i, // OpenRouter, Z.ai, DS4
 ];
 
 /** Where those words name the window. */
 const WINDOWS = [
   /"n_ctx": ?(\d+)/,
   /> ([\d,]+) maximum/,
-  /([\d,]+) maximum context length/,
-  /(?:context|prompt|model) (?:length|size|window)(?: is| of)?(?: only)? \(?([\d,]+)/i,
-  /(?:tokens allowed \(|limit(?: of| is|:) |must be <= |should be \[1, )([\d,]+)(?![\d,]* \+)/i,
+  /([\d,]{1,13}) maximum context length/,
+  /(?:context|prompt|model|allowed input) (?:length|size|window)(?: is| of)?(?: only)? \(?([\d,]+)/i,
+  /(?:tokens allowed \(|limit(?: of| is|:) |must be <= |should be \[1, )([\d,]{1,13})(?![\d,]* \+)/i,
   /\+ [\d,]+ > ([\d,]+)/,
 ];
 
@@ -57,7 +62,7 @@ const STATUSES: [RegExp, number][] = [
   [/permission/, 403],
   [/not_found/, 404],
   [/rate_limit/, 429],
-  [/invalid_|_policy|image_/, 400],
+  [/invalid_|_policy|image/, 400],
 ];
 
 export interface Refusal {
@@ -68,9 +73,9 @@ export interface Refusal {
 }
 
 export function refused(endpoint: Endpoint, refusal: Refusal): Fault {
-  const { message, codes } = readError(refusal.body);
+  const { message, codes, field = "" } = readError(refusal.body);
   const fault = judge(endpoint, refusal, message, codes);
-  fault.said = quote(endpoint, `${codes} ${message}`.replaceAll(endpoint.name, ""));
+  fault.said = quote(endpoint, `${codes} ${field} ${message}`.replaceAll(endpoint.name, ""));
   return fault;
 }
 
@@ -88,9 +93,10 @@ function judge(endpoint: Endpoint, { status: given, headers = {}, body }: Refusa
   if (status !== 429 && (status === 413 || OVERFLOWS.some((wording) => wording.test(`${codes} ${message}`)))) {
     const window = WINDOWS.map((wording) => wording.exec(body)?.[1]?.replaceAll(",", "")).find(Boolean);
     const remedy = "Shorten the prompt, or use a model with a larger window.";
-    return new Fault("context-overflow", words, remedy, { window: Number(window) || undefined });
+    return new Fault("context-overflow", words, remedy, { window: countOf(Number(window)) || undefined });
   }
-  if (status === 401 || status === 403) {
+  // Google and xAI answer a wrong key with a 400.
+  if (status === 401 || status === 403 || /api key not valid|pass a valid api key|incorrect api key/i.test(message)) {
     const key = endpoint.keyVariable ?? "the API key";
     return new Fault("model-auth", words, endpoint.apiKey ? `Check ${key}, and what it may use.` : `Set ${key}.`);
   }
@@ -104,11 +110,13 @@ function judge(endpoint: Endpoint, { status: given, headers = {}, body }: Refusa
     const remedy = `Check the model's name, and that the base URL (${addressOf(endpoint)}) ends in the version, as in /v1.`;
     return new Fault("model-not-found", words, remedy + pull);
   }
-  if (status >= 500 || [408, 409, 425, 429].includes(status)) {
-    const retryAfter = retryAfterOf(headers);
+  const advice = headers["x-should-retry"];
+  if (advice === "true" || status >= 500 || [408, 409, 425, 429].includes(status)) {
+    const retryAfter = retryAfterOf(headers, body);
     const when = retryAfter ? `in ${Math.ceil(retryAfter / 1000)} s` : "later";
     const code = status === 429 ? "model-rate-limit" : "model-unavailable";
-    return new Fault(code, words, `Try again ${when}, or use another model.`, { retryable: true, retryAfter });
+    const details = { retryable: true, retryAfter, final: advice === "false" };
+    return new Fault(code, words, `Try again ${when}, or use another model.`, details);
   }
   return new Fault("model-refused", words, "Check the model's settings, or use another model.");
 }
@@ -146,21 +154,31 @@ export function quote({ apiKey }: Endpoint, words: string): string {
 
 const addressOf = ({ baseUrl }: Endpoint) => baseUrl.origin + baseUrl.pathname;
 
-function readError(body: string): { message: string; codes: string } {
+function readError(body: string): { message: string; codes: string; field?: string } {
   const parsed = parseJson(body);
   const outer: unknown = Array.isArray(parsed) ? parsed[0] : parsed;
   if (!isObject(outer)) return { message: /<title>([^<]+)/i.exec(body)?.[1] ?? body, codes: "" };
   const error = isObject(outer.error) ? outer.error : outer;
   const message = [error.message, error.error, error.detail].find((one) => typeof one === "string") ?? body;
-  // OpenRouter keeps the words of the provider behind it here.
-  const upstream = isObject(error.metadata) && typeof error.metadata.raw === "string" ? ` ${error.metadata.raw}` : "";
-  const codes = [error.code, error.type].filter((one) => typeof one !== "object");
-  return { message: message + upstream, codes: codes.join(" ") };
+  // OpenRouter keeps the words of the provider behind it here, and its own name for the fault.
+  const { raw, error_type } = isObject(error.metadata) ? error.metadata : {};
+  const codes = [error.code, error.type, error_type].filter((one) => one && typeof one !== "object");
+  const field = typeof error.param === "string" ? error.param : undefined;
+  return { message: typeof raw === "string" ? `${message} ${raw}` : message, codes: codes.join(" "), field };
 }
 
-function retryAfterOf(headers: IncomingHttpHeaders): number | undefined {
+/** Google names the wait only in the body, as OpenAI does inside a stream. */
+const WAIT_IN_WORDS = /(?:"retryDelay": ?"|(?:retry|try again) in )(\d+(?:\.\d+)?)(m?)s\b/i;
+
+function retryAfterOf(headers: IncomingHttpHeaders, body: string): number | undefined {
   const given = headers["retry-after"] || "none";
-  const waits = [Number(headers["retry-after-ms"]), Number(given) * 1000, Date.parse(given) - Date.now()];
+  const [, amount, milli] = WAIT_IN_WORDS.exec(body) ?? [];
+  const waits = [
+    Number(headers["retry-after-ms"]),
+    Number(given) * 1000,
+    Date.parse(given) - Date.now(),
+    Number(amount) * (milli ? 1 : 1000),
+  ];
   const wait = waits.find(Number.isFinite);
   return wait !== undefined && wait > 0 ? wait : undefined;
 }

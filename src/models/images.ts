@@ -6,10 +6,19 @@ import { partsOf, remembered, rewrite } from "./parts.ts";
 import type { ModelId } from "./providers.ts";
 
 const MB = 2 ** 20;
-/** Sizes are of the base64. Past 20 images, Anthropic's limit on a side falls to 2,000 pixels. */
-const CLAUDE = { size: 5 * MB, side: 8000, count: 20, total: 24 * MB };
-const OTHERS = { size: 20 * MB, side: 16_000, count: 100, total: 40 * MB };
-type Limits = typeof CLAUDE;
+/** Sizes are of the base64. `total` leaves room for text under the limit on a request: 50 MB, 32 for Claude, 20 for Gemini. */
+const USUAL = { size: 20 * MB, side: 16_000, count: 100, total: 40 * MB, gif: true };
+/** Past 20 images, Anthropic's limit on a side falls to 2,000 pixels. */
+const CLAUDE = { ...USUAL, size: 5 * MB, side: 8000, count: 20, total: 24 * MB };
+const GEMINI = { ...USUAL, size: 16 * MB, total: 16 * MB };
+const OLLAMA = { ...USUAL, gif: false };
+type Limits = typeof USUAL;
+
+function limitsOf({ provider, name }: ModelId): Limits {
+  if (provider === "anthropic" || name.includes("claude")) return CLAUDE;
+  if (provider === "ollama") return OLLAMA;
+  return name.includes("gemini") ? GEMINI : USUAL;
+}
 
 const MEDIA_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
@@ -19,9 +28,9 @@ const imagesOf = remembered((message: Message) => partsOf(message).filter((part)
 const measures = new WeakMap<ImagePart, { mediaType: string; side: number }>();
 
 /** The prompt within the model's limits on images. It depends on nothing else, so a past request can be rebuilt. */
-export async function fitImages({ provider, name }: ModelId, prompt: Prompt): Promise<Prompt> {
+export async function fitImages(id: ModelId, prompt: Prompt): Promise<Prompt> {
   if (prompt.messages.every((message) => imagesOf(message).length === 0)) return prompt;
-  const limits = provider === "anthropic" || name.includes("claude") ? CLAUDE : OTHERS;
+  const limits = limitsOf(id);
   const forms = new Map<ImagePart, ImagePart | TextPart>();
   const shown: ImagePart[] = [];
   const over = (share: number) =>
@@ -62,6 +71,7 @@ async function formOf(image: ImagePart, limits: Limits): Promise<ImagePart | Tex
   measures.set(image, { mediaType, side });
   if (!MEDIA_TYPES.includes(mediaType))
     return imageNote("only PNG, JPEG, GIF and WebP can be shown. Convert it to see it");
+  if (mediaType === "image/gif" && !limits.gif) return imageNote("this model cannot read a GIF. Convert it to see it");
   if (side > limits.side) return imageNote(`a side is over ${limits.side} pixels. Make a smaller copy to see it`);
   return mediaType === image.mediaType ? image : { ...image, mediaType };
 }

@@ -2,7 +2,7 @@
 
 import type { Usage } from "../core/usage.ts";
 import { type Endpoint, isLoopback } from "./endpoint.ts";
-import type { Counts } from "./wires/wire.ts";
+import { type Counts, countOf } from "./wires/wire.ts";
 
 /** Of OpenAI's larger windows, this much is kept for the reply and closed to the prompt. */
 const OPENAI_REPLY_ROOM = 128_000;
@@ -13,15 +13,15 @@ export function warmPrices(endpoint: Endpoint): void {
 }
 
 /** In US dollars, or nothing if the price is unknown. */
-export async function costOf(endpoint: Endpoint, used: Counts & Usage): Promise<number | undefined> {
-  const { inputTokens, cachedTokens, outputTokens, searches } = used;
-  const written = Math.min(used.cacheWriteTokens ?? 0, inputTokens - cachedTokens);
+export async function costOf(endpoint: Endpoint, used: Usage, counts: Counts): Promise<number | undefined> {
+  const { inputTokens, cachedTokens, outputTokens } = used;
+  const written = Math.min(countOf(counts.cacheWriteTokens), inputTokens - cachedTokens);
   if (endpoint.price) {
     const { input, output, cachedInput = input, cacheWrite = input } = endpoint.price;
     const fresh = inputTokens - cachedTokens - written;
     return (fresh * input + cachedTokens * cachedInput + written * cacheWrite + outputTokens * output) / 1e6;
   }
-  if (typeof used.cost === "number" && used.cost >= 0) return used.cost;
+  if (Number.isFinite(counts.cost) && Number(counts.cost) >= 0) return counts.cost;
   if (endpoint.provider === "ollama")
     return /[:-]cloud$/.test(endpoint.name) || isOllamaCloud(endpoint) ? undefined : 0;
   const listed = await lookUp(endpoint, {
@@ -29,7 +29,7 @@ export async function costOf(endpoint: Endpoint, used: Counts & Usage): Promise<
     cache_read_tokens: cachedTokens,
     cache_write_tokens: written,
     output_tokens: outputTokens,
-    web_searches: searches ?? 0,
+    web_searches: countOf(counts.searches),
   });
   // The list also has entries with no prices, which it adds up to zero.
   return listed?.total_price || undefined;

@@ -57,10 +57,13 @@ export function parseModelId(id: string): ModelId {
 
 const isProvider = (name: string): name is ProviderName => Object.hasOwn(PROVIDERS, name);
 
-/** `OLLAMA_HOST` may be a URL, a host, a host and port, or a port alone. */
+/** `OLLAMA_HOST` may be a URL, a host, a host and port, or a port alone. Its server reads it too, as what to listen on. */
 export function ollamaUrl(env: Environment): string {
-  const given = env.OLLAMA_HOST?.trim() || "127.0.0.1";
-  if (given.includes("://")) return given.replace(/(\/v1)?\/*$/, "/v1");
-  const host = given.replace(/^(0\.0\.0\.0)?(?=:|$)/, "127.0.0.1");
-  return `http://${host}${/:\d+$/.test(host) ? "" : ":11434"}/v1`;
+  const given = (env.OLLAMA_HOST ?? "").trim().replace(/^["']+|["']+$/g, "");
+  const [, scheme, address = "", path = ""] = /^(?:(\w+):\/\/)?([^/]*)(.*)$/s.exec(given) ?? [];
+  const host = address
+    .replace(/^[\da-f]*:[\da-f]*:[\da-f:]*$/i, "[$&]")
+    .replace(/^(0\.0\.0\.0|\[::\])?(?=:|$)/, "127.0.0.1");
+  const origin = scheme ? `${scheme}://${host}` : given === "ollama.com" ? `https://${host}` : undefined;
+  return (origin ?? `http://${host}${/:\d+$/.test(host) ? "" : ":11434"}`) + path.replace(/(\/v1)?\/*$/, "/v1");
 }

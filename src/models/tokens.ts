@@ -5,7 +5,7 @@ import type { Endpoint } from "./endpoint.ts";
 import { Fault } from "./faults.ts";
 import type { RequestContext } from "./model.ts";
 import { partsOf, remembered } from "./parts.ts";
-import type { Counts, WireReply } from "./wires/wire.ts";
+import { type Counts, countOf, type WireReply } from "./wires/wire.ts";
 
 const BYTES_PER_TOKEN = 4;
 const TOKENS_PER_IMAGE = 1500;
@@ -38,7 +38,6 @@ export function checkWholePromptWasRead(endpoint: Endpoint, prompt: Prompt, coun
   throw new Fault("context-overflow", words, remedy, { window });
 }
 
-const countOf = (count: unknown) => (typeof count === "number" && count > 0 ? Math.round(count) : 0);
 const estimate = (text: string) => Math.ceil(Buffer.byteLength(text) / BYTES_PER_TOKEN);
 
 const fixedText = ({ setup }: Prompt) => setup.instructions + JSON.stringify(setup.tools);

@@ -3,44 +3,11 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text as readText } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
-import type { Message, Prompt, Setup } from "../../src/context/prompt.ts";
 import { text, textOf } from "../../src/core/content.ts";
-import type { Delta } from "../../src/core/events.ts";
 import { defaultModel, type ModelOptions, model, requestBody } from "../../src/models/index.ts";
-import { type Answer, call, inOrder, say, startModelServer } from "../support/model-server.ts";
+import { type Answer, call, say } from "../support/model-server.ts";
 import { chunk } from "../support/model-wires.ts";
-
-const KEY = "sk-not-a-real-key";
-const hello: Message = { role: "user", parts: [text("Hello.")] };
-const promptOf = (messages: Message[] = [hello], setup: Partial<Setup> = {}): Prompt => ({
-  setup: { instructions: "Be brief.", tools: [], options: {}, ...setup },
-  messages,
-  session: "s1",
-});
-
-async function connect(id: string, answers: Answer[], options: ModelOptions = {}) {
-  const server = await startModelServer(inOrder(...answers));
-  const made = model(id, { baseUrl: server.url, apiKey: KEY, ...options });
-  const deltas: Delta[] = [];
-  const context = {
-    purpose: "step",
-    step: 3,
-    lastTool: "bash",
-    signal: new AbortController().signal,
-    onDelta: (delta: Delta) => deltas.push(delta),
-  };
-  return { server, made, deltas, context, ask: (prompt = promptOf()) => made.reply(prompt, context) };
-}
-
-function png(width: number, padding = 0) {
-  const header = Buffer.from("89504e470d0a1a0a0000000d494844520000000000000001", "hex");
-  header.writeUInt32BE(width, 16);
-  return {
-    type: "image",
-    mediaType: "image/png",
-    data: Buffer.concat([header, Buffer.alloc(padding)]).toString("base64"),
-  } as const;
-}
+import { connect, hello, KEY, png, promptOf } from "./rig.ts";
 
 describe.each(["compatible/mock", "openai/mock", "anthropic/mock"])("%s", (id) => {
   test("a step's call, reasoning and image go back in a request that extends the last", async () => {
@@ -122,6 +89,7 @@ test.each([
 
 test.each([
   ["model-auth", 401, { message: `Incorrect API key: ${KEY}` }],
+  ["model-auth", 400, { message: "API key not valid. Please pass a valid API key." }],
   ["model-quota", 429, { message: "Pay up", code: "insufficient_quota" }],
   ["model-not-found", 404, { message: "No such model" }],
   ["model-refused", 307, { message: "Moved" }],
@@ -139,6 +107,10 @@ test.each([
   "request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it",
   "The input token count (9000) exceeds the maximum number of tokens allowed (8192).",
   "input length and `max_tokens` exceed context limit: 5000 + 4000 > 8192",
+  "Input length 9000 exceeds the maximum allowed input length of 8192 tokens.",
+  "Prompt has 9000 tokens, but the configured context size is 8,192 tokens",
+  "Prompt contains 9000 tokens and 0 draft tokens, too large for model with 8192 maximum context length",
+  "input length (9000 tokens) exceeds the model's maximum context length (8192 tokens)",
 ])("the window is learnt from: %s", async (message) => {
   const { ask } = await connect("compatible/mock", [{ status: 400, body: { error: { message } } }]);
   await expect(ask()).rejects.toMatchObject({ code: "context-overflow", window: 8192 });

@@ -1,6 +1,6 @@
 import { isObject, type JsonObject, parseJson } from "../json.ts";
 import type { ReplyCall } from "../model.ts";
-import type { Counts, Emit, Reader, Step, WireReply } from "./wire.ts";
+import { type Counts, countOf, type Emit, type Reader, type Step, type WireReply } from "./wire.ts";
 
 interface CallDelta {
   index?: number | null;
@@ -26,18 +26,41 @@ interface ChoiceDelta {
   tool_calls?: CallDelta[] | null;
 }
 
+interface WireUsage {
+  prompt_tokens?: number;
+  completion_tokens?: number;
+  total_tokens?: number;
+  prompt_tokens_details?: { cached_tokens?: number; cache_write_tokens?: number } | null;
+  /** DeepSeek's and Kimi's names for the same. */
+  prompt_cache_hit_tokens?: number;
+  cached_tokens?: number;
+  /** OpenRouter's charge. With the user's own key for the provider, that is only its fee. */
+  cost?: number | null;
+  is_byok?: boolean;
+  cost_details?: { upstream_inference_cost?: number | null } | null;
+}
+
+interface Choice {
+  delta?: ChoiceDelta;
+  message?: ChoiceDelta;
+  finish_reason?: string | null;
+  /** The reason of the provider behind OpenRouter. */
+  native_finish_reason?: string | null;
+  error?: unknown;
+  usage?: WireUsage | null;
+}
+
 interface Chunk {
   type?: string;
   system_fingerprint?: string;
-  choices?: { delta?: ChoiceDelta; message?: ChoiceDelta; finish_reason?: string | null; error?: unknown }[] | null;
-  usage?: {
-    prompt_tokens?: number;
-    completion_tokens?: number;
-    prompt_cache_hit_tokens?: number;
-    prompt_tokens_details?: { cached_tokens?: number; cache_write_tokens?: number } | null;
-    cost?: number;
-  } | null;
+  choices?: Choice[] | null;
+  usage?: WireUsage | null;
 }
+
+/** Reasons that end a reply which went wrong. Gemini's for a call that it could not form is "MALFORMED_FUNCTION_CALL". */
+const FAILED = /error|abort|insufficient_system_resource|malformed/i;
+const FILTERED = /^content_filter|^sensitive$/;
+const CUT = /length|max_tokens|context_window/i;
 
 /** Reads a Chat Completions stream, in any of the dialects that servers really send. */
 export class ChatReader implements Reader {
@@ -58,19 +81,12 @@ export class ChatReader implements Reader {
   take({ type, choices, usage, system_fingerprint }: Chunk): Step {
     if (type === "[DONE]") return "done";
     this.#fromOllama ||= system_fingerprint === "fp_ollama";
-    if (usage) {
-      this.#counts = {
-        inputTokens: usage.prompt_tokens,
-        outputTokens: usage.completion_tokens,
-        cachedTokens: usage.prompt_tokens_details?.cached_tokens ?? usage.prompt_cache_hit_tokens,
-        cacheWriteTokens: usage.prompt_tokens_details?.cache_write_tokens,
-        cost: usage.cost,
-      };
-    }
-    const { delta, message, finish_reason: finish, error } = choices?.[0] ?? {};
-    if (error || (finish && /error|abort|insufficient_system_resource/i.test(finish))) {
-      return { error: error ?? { message: `it ended the reply with the reason "${finish}"` } };
-    }
+    const choice = choices?.[0] ?? {};
+    const { delta, message, finish_reason: finish, error } = choice;
+    const used = usage ?? choice.usage;
+    if (used) this.#counts = countsOf(used);
+    const failure = [finish, choice.native_finish_reason].find((reason) => reason && FAILED.test(reason));
+    if (error || failure) return { error: error || { message: `it ended the reply with the reason "${failure}"` } };
     const moved = this.#takeDelta(delta ?? message ?? {});
     if (finish) this.#finish = finish;
     // Some servers give a finish reason with every call, so the wait for the end is not shortened while calls come.
@@ -83,12 +99,12 @@ export class ChatReader implements Reader {
     const parts: WireReply["parts"] = [{ type: "reasoning", text: this.#reasoning }];
     if (this.#details.length > 0) parts.push({ type: "opaque", item: { reasoning_details: this.#details } });
     parts.push({ type: "text", text: this.#text });
-    const filtered = this.#finish === "content_filter";
+    const filtered = FILTERED.test(this.#finish);
     return {
       parts,
       calls: this.#calls.map(({ call }) => call).filter((call) => call.name || call.arguments),
       counts: this.#counts,
-      cut: filtered || /length|max_tokens/i.test(this.#finish),
+      cut: filtered || CUT.test(this.#finish),
       untrusted: this.#cited,
       filtered,
       fromOllama: this.#fromOllama,
@@ -113,7 +129,8 @@ export class ChatReader implements Reader {
   #takeDetail(detail: Detail): void {
     const last = this.#details.at(-1);
     const field = detail.type === "reasoning.summary" ? "summary" : "text";
-    if (!last || last.type !== detail.type || last.index !== detail.index || last.signature || "data" in detail) {
+    const inPieces = detail.type === `reasoning.${field}`;
+    if (!inPieces || !last || last.type !== detail.type || last.index !== detail.index || last.signature) {
       this.#details.push(detail);
     } else Object.assign(last, detail, { [field]: (last[field] ?? "") + (detail[field] ?? "") });
   }
@@ -161,6 +178,20 @@ export class ChatReader implements Reader {
     this.#calls.push({ index: index ?? undefined, call });
     return call;
   }
+}
+
+function countsOf(usage: WireUsage): Counts {
+  const { prompt_tokens: input, prompt_tokens_details: details, cost } = usage;
+  const upstream = usage.is_byok ? usage.cost_details?.upstream_inference_cost : 0;
+  // Gemini and xAI leave reasoning out of `completion_tokens`, though they charge for it.
+  const unlisted = countOf(input) && countOf(usage.total_tokens) - countOf(input);
+  return {
+    inputTokens: input,
+    outputTokens: Math.max(countOf(usage.completion_tokens), unlisted),
+    cachedTokens: details?.cached_tokens ?? usage.prompt_cache_hit_tokens ?? usage.cached_tokens,
+    cacheWriteTokens: details?.cache_write_tokens,
+    cost: typeof cost === "number" && typeof upstream === "number" ? cost + upstream : undefined,
+  };
 }
 
 const isWhole = (call: ReplyCall) => call.arguments.trimEnd().endsWith("}") && isObject(parseJson(call.arguments));

@@ -10,8 +10,12 @@ import { wireId, wireName } from "./names.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
 import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
 
+/** OpenAI's reasoning models. The newer field is not the rule, since Ollama and others would ignore it. */
+const REFUSES_MAX_TOKENS = /^(gpt-([5-9]|\d\d(?!-turbo))|o\d)/;
+
 export const chat: Wire = {
   path: "chat/completions",
+  hidesHostedTools: true,
   headers: bearer,
   reader: (emit) => new ChatReader(emit),
   body(id, { setup, messages }) {
@@ -28,7 +32,7 @@ const forOllama = messageSerialiser((message) => itemsOf(message, ["reasoning_co
 function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
   const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
   const routed = provider === "openrouter";
-  const functions = toolsOf(setup).map((tool) => ({ type: "function", function: tool }));
+  const functions = toolsOf(name, setup).map((tool) => ({ type: "function", function: tool }));
   const tools = [...functions, ...hostedTools.filter(isObject)];
   const named = hostedTools.filter((tool) => typeof tool === "string");
   const unknown = named.find((tool) => !routed || tool !== "web_search");
@@ -42,7 +46,8 @@ function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
     model: name,
     stream: true,
     stream_options: { include_usage: true },
-    max_tokens: maxOutputTokens,
+    [REFUSES_MAX_TOKENS.test(name) && provider === "compatible" ? "max_completion_tokens" : "max_tokens"]:
+      maxOutputTokens,
     temperature,
     ...(effort && (routed ? { reasoning: { effort } } : { reasoning_effort: effort })),
     response_format: output && { type: "json_schema", json_schema: { name: "answer", ...output } },

@@ -1,6 +1,6 @@
 import { type JsonObject, parseJson } from "../json.ts";
 import { Sequence } from "./sequence.ts";
-import type { Emit, Reader, Step, WireReply } from "./wire.ts";
+import { countOf, type Emit, type Reader, type Step, type WireReply } from "./wire.ts";
 
 interface Block extends JsonObject {
   type?: string;
@@ -31,7 +31,7 @@ interface StreamEvent {
 /** Reads a Messages stream. */
 export class MessagesReader implements Reader {
   readonly #emit: Emit;
-  readonly #blocks = new Map<number, { block: Block; json: string }>();
+  readonly #blocks: { index: number; block: Block; json: string }[] = [];
   readonly #usage: WireUsage = {};
   #stop?: string;
 
@@ -44,7 +44,7 @@ export class MessagesReader implements Reader {
     Object.assign(this.#usage, Object.fromEntries(Object.entries(usage ?? {}).filter(([, count]) => count)));
     switch (type) {
       case "content_block_start":
-        this.#blocks.set(index, { block: { ...content_block }, json: "" });
+        this.#blocks.push({ index, block: { ...content_block }, json: "" });
         this.#emit("text", content_block?.text ?? "");
         return "progress";
       case "content_block_delta":
@@ -62,13 +62,10 @@ export class MessagesReader implements Reader {
   reply(): WireReply | undefined {
     if (!this.#stop) return undefined;
     const sequence = new Sequence();
-    const blocks = [...this.#blocks.values()];
+    const blocks = this.#blocks;
     for (const { block, json } of blocks) add(sequence, block, json);
-    const {
-      input_tokens = 0,
-      cache_read_input_tokens: read = 0,
-      cache_creation_input_tokens: written = 0,
-    } = this.#usage;
+    const read = countOf(this.#usage.cache_read_input_tokens);
+    const written = countOf(this.#usage.cache_creation_input_tokens);
     return {
       ...sequence.end(),
       cut: ["max_tokens", "model_context_window_exceeded", "refusal"].includes(this.#stop),
@@ -76,7 +73,7 @@ export class MessagesReader implements Reader {
       filtered: this.#stop === "refusal",
       untrusted: blocks.some(({ block }) => block.type?.endsWith("_tool_result")),
       counts: {
-        inputTokens: input_tokens + read + written,
+        inputTokens: countOf(this.#usage.input_tokens) + read + written,
         cachedTokens: read,
         cacheWriteTokens: written,
         outputTokens: this.#usage.output_tokens,
@@ -86,7 +83,7 @@ export class MessagesReader implements Reader {
   }
 
   #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): Step {
-    const open = this.#blocks.get(index);
+    const open = this.#blocks.findLast((one) => one.index === index);
     if (!open) return { error: { message: "it went on with a block that it had not begun" } };
     for (const field of ["text", "thinking", "signature"] as const) {
       if (delta[field]) open.block[field] = (open.block[field] ?? "") + delta[field];

@@ -45,7 +45,11 @@ function fieldsOf(model: string, prompt: Prompt): JsonObject {
   const format = output && { type: "json_schema", schema: output.schema };
   const instructions = instructionsOf(setup);
   const tools = [
-    ...toolsOf(setup).map(({ name, description, parameters }) => ({ name, description, input_schema: parameters })),
+    ...toolsOf(model, setup).map(({ name, description, parameters }) => ({
+      name,
+      description,
+      input_schema: parameters,
+    })),
     ...hostedTools.map(hostedTool),
   ];
   return {

@@ -17,6 +17,8 @@ export function wireName(name: string, legal = LEGAL): string {
   return `${readable.slice(0, 52)}_x${digest(name).slice(0, 10)}`;
 }
 
+export const wireSession = (session: string) => wireName(session, /^[\w-]{1,64}$/);
+
 /** The tool that the model meant. A name that is no tool's is kept, for the gateway to correct. */
 export function toolNamed({ tools }: Setup, given: string): string {
   return ADAPTED.test(given) ? (tools.find(({ name }) => wireName(name) === given)?.name ?? given) : given;

@@ -4,6 +4,7 @@ import type { Emit, Reader, Step, WireReply } from "./wire.ts";
 
 interface Item extends JsonObject {
   type?: string;
+  id?: string;
   call_id?: string;
   name?: string;
   arguments?: string;
@@ -34,6 +35,7 @@ interface StreamEvent {
 export class ResponsesReader implements Reader {
   readonly #emit: Emit;
   readonly #items: Item[] = [];
+  #begun = 0;
   #ending?: Response & { cut: boolean };
 
   constructor(emit: Emit) {
@@ -52,6 +54,9 @@ export class ResponsesReader implements Reader {
       case "response.reasoning_summary_text.delta":
       case "response.reasoning_text.delta":
         this.#emit("reasoning", delta);
+        break;
+      case "response.output_item.added":
+        if (item?.type === "function_call") this.#begun++;
         break;
       case "response.output_item.done":
         if (item) this.#items.push(item);
@@ -72,10 +77,15 @@ export class ResponsesReader implements Reader {
     // Some servers list the items only at the end, and some only as they finish.
     const items = output && output.length > this.#items.length ? output : this.#items;
     const sequence = new Sequence();
-    for (const item of items) add(sequence, item);
+    for (const item of items) {
+      // Azure gives the encrypted reasoning only at the end.
+      const fuller = item.id ? output?.find(({ id, encrypted_content }) => id === item.id && encrypted_content) : item;
+      add(sequence, item.encrypted_content ? item : (fuller ?? item));
+    }
+    if (!cut && sequence.calls.length < this.#begun) return undefined;
     return {
       ...sequence.end(),
-      cut,
+      cut: cut || items.at(-1)?.status === "incomplete",
       filtered: incomplete_details?.reason === "content_filter",
       untrusted: items.some(({ type = "" }) => !["message", "reasoning", "function_call", "compaction"].includes(type)),
       counts: {
@@ -90,8 +100,9 @@ export class ResponsesReader implements Reader {
 }
 
 function add(sequence: Sequence, item: Item): void {
-  // An id ties an item to its neighbours' ids, which a history that has been cleared no longer has.
-  const { id, ...anonymous } = item;
+  // An id ties an item to its neighbours' ids, which a history that has been cleared no longer has. Nor may
+  // `created_by` be sent back.
+  const { id, created_by, ...anonymous } = item;
   switch (item.type) {
     case "message":
       if (item.phase && sequence.calls.length === 0) sequence.opaque({ type: "phase", phase: item.phase });

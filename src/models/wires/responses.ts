@@ -3,7 +3,7 @@
 import type { Message, Prompt } from "../../context/prompt.ts";
 import { type ImagePart, type TextPart, textOf } from "../../core/content.ts";
 import { type JsonObject, serialise } from "../json.ts";
-import { wireId, wireName } from "./names.ts";
+import { wireId, wireName, wireSession } from "./names.ts";
 import { ResponsesReader } from "./responses-reader.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
 import { itemsIn } from "./sequence.ts";
@@ -11,6 +11,7 @@ import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
 
 /** These refuse a request for encrypted reasoning, or for any effort. */
 const WITHOUT_REASONING = /^(ft:)?(gpt-[34]|chatgpt)|-chat/;
+const FEWEST_OUTPUT_TOKENS = 16;
 
 /** OpenAI compacts a request that ends in this item, so its own compaction streams and reuses the cached prefix. */
 const TRIGGER = serialise({ type: "compaction_trigger" });
@@ -27,17 +28,17 @@ function fieldsOf(model: string, { setup, session, allowed }: Prompt): JsonObjec
   const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
   const hosted = hostedTools.map((tool) => (typeof tool === "string" ? { type: tool } : tool));
   // Strict mode would make every optional argument required.
-  const tools = [...toolsOf(setup).map((tool) => ({ type: "function", ...tool, strict: false })), ...hosted];
+  const tools = [...toolsOf(model, setup).map((tool) => ({ type: "function", ...tool, strict: false })), ...hosted];
   const output = enforceableOutput(setup);
   const reasons = !WITHOUT_REASONING.test(model);
   return {
     model,
     stream: true,
     store: false,
-    prompt_cache_key: wireName(session, /^[\w-]{1,64}$/),
+    prompt_cache_key: wireSession(session),
     include: reasons ? ["reasoning.encrypted_content"] : undefined,
     reasoning: reasons && effort ? { effort, summary: effort === "none" ? undefined : "auto" } : undefined,
-    max_output_tokens: maxOutputTokens,
+    max_output_tokens: maxOutputTokens && Math.max(maxOutputTokens, FEWEST_OUTPUT_TOKENS),
     temperature,
     text: output && { format: { type: "json_schema", name: "answer", ...output } },
     tools: tools.length > 0 ? tools : undefined,

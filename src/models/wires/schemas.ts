@@ -8,14 +8,32 @@ import OUTPUT_INSTRUCTIONS from "./output.md";
 
 const DEEPEST = 8;
 
-/** The tools, with names and schemas that every provider accepts. */
-export const toolsOf = remembered((setup: Setup) =>
+/** The tools, with names and schemas that the model's provider accepts. */
+export const toolsOf = (model: string, setup: Setup) => (model.includes("claude") ? toolsForClaude : plainTools)(setup);
+
+const plainTools = remembered((setup: Setup) =>
   setup.tools.map(({ name, description, input }) => ({
     name: wireName(name),
     description,
-    parameters: objectAtRoot(JSON.parse(JSON.stringify(input), withItems)),
+    parameters: objectAtRoot(JSON.parse(JSON.stringify(input), inOneDialect)),
   })),
 );
+
+const toolsForClaude = remembered((setup: Setup) =>
+  plainTools(setup).map((tool) => ({ ...tool, parameters: withPlainKeys(tool.parameters) })),
+);
+
+/** Anthropic refuses a property named like `$filter` or `ids[]`. As a pattern it says the same, and keeps its name. */
+function withPlainKeys(schema: JsonObject): JsonObject {
+  const properties = entriesOf(schema.properties);
+  const plain = properties.filter(([name]) => /^[\w.-]{1,64}$/.test(name));
+  if (plain.length === properties.length) return schema;
+  const patterns = properties
+    .filter((property) => !plain.includes(property))
+    .map(([name, form]) => [`^${name.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")}$`, form]);
+  const patternProperties = Object.fromEntries([...entriesOf(schema.patternProperties), ...patterns]);
+  return { ...schema, properties: Object.fromEntries(plain), patternProperties };
+}
 
 /** The schema is also told in words, since not every server enforces it and none enforces all of it. */
 export function instructionsOf({ instructions, options: { output } }: Setup): string {
@@ -23,17 +41,28 @@ export function instructionsOf({ instructions, options: { output } }: Setup): st
   return [instructions, shape].filter((piece) => piece.trim()).join("\n\n");
 }
 
-/** OpenAI and Gemini refuse an array that does not describe its items. */
-const withItems = (_key: string, value: unknown) =>
-  isObject(value) && value.type === "array" && value.items === undefined ? { ...value, items: {} } : value;
+/** Providers refuse the tuples and bounds of drafts before 2020-12, and an array that does not describe its items. */
+function inOneDialect(_key: string, value: unknown): unknown {
+  if (!isObject(value)) return value;
+  for (const [flag, bound] of [
+    ["exclusiveMinimum", "minimum"],
+    ["exclusiveMaximum", "maximum"],
+  ] as const) {
+    if (typeof value[flag] === "boolean") value[flag] = value[flag] ? value[bound] : undefined;
+  }
+  if (value.type !== "array") return value;
+  if (!Array.isArray(value.items)) return { ...value, items: value.items ?? {} };
+  const { items: prefixItems, additionalItems, ...rest } = value;
+  return { ...rest, prefixItems, items: isObject(additionalItems) ? additionalItems : {} };
+}
 
 /** One object that admits all that the root's branches do. */
 function objectAtRoot(root: JsonObject): JsonObject {
   const { $schema, $ref, oneOf, anyOf, allOf, not, enum: values, const: value, ...rest } = root;
   if (!($ref || oneOf || anyOf || allOf)) return { ...rest, type: "object", properties: rest.properties ?? {} };
-  const { properties, required } = flatten(root, root, 0);
+  const { properties, required } = flatten(root, root, new Map());
   const merged = [...properties].map(([name, forms]) => [name, forms.length > 1 ? { anyOf: forms } : forms[0]]);
-  return { ...rest, type: "object", properties: Object.fromEntries(merged), required: [...new Set(required)] };
+  return { ...rest, type: "object", properties: Object.fromEntries(merged), required };
 }
 
 interface Shape {
@@ -42,22 +71,27 @@ interface Shape {
   required: unknown[];
 }
 
-function flatten(schema: unknown, root: JsonObject, depth: number): Shape {
-  if (!isObject(schema) || depth > DEEPEST) return { properties: new Map(), required: [] };
-  const within = (schemas: unknown[]) => schemas.map((one) => flatten(one, root, depth + 1));
+/** `known` holds each schema's shape, which is empty while it is worked out, so references cannot multiply the work. */
+function flatten(schema: unknown, root: JsonObject, known: Map<unknown, Shape>): Shape {
+  const shape = known.get(schema) ?? { properties: new Map(), required: [] };
+  if (!isObject(schema) || known.has(schema)) return shape;
+  known.set(schema, shape);
+  const within = (schemas: unknown[]) => schemas.map((one) => flatten(one, root, known));
   const all = within([...listOf(schema.allOf), resolve(schema.$ref, root)]);
   const some = within([...listOf(schema.oneOf), ...listOf(schema.anyOf)]);
 
-  const own = Object.entries(isObject(schema.properties) ? schema.properties : {});
-  const properties = new Map(own.map(([name, form]) => [name, [form]]));
-  for (const [name, forms] of [...all, ...some].flatMap((shape) => [...shape.properties])) {
+  const properties = new Map(entriesOf(schema.properties).map(([name, form]) => [name, [form]]));
+  for (const [name, forms] of [...all, ...some].flatMap((one) => [...one.properties])) {
     const distinct = new Map([...(properties.get(name) ?? []), ...forms].map((form) => [JSON.stringify(form), form]));
     properties.set(name, [...distinct.values()]);
   }
   const common = some[0]?.required.filter((name) => some.every(({ required }) => required.includes(name))) ?? [];
-  return { properties, required: [...listOf(schema.required), ...all.flatMap((shape) => shape.required), ...common] };
+  const required = [...new Set([...listOf(schema.required), ...all.flatMap((one) => one.required), ...common])];
+  known.set(schema, { properties, required });
+  return { properties, required };
 }
 
+const entriesOf = (value: unknown) => Object.entries(isObject(value) ? value : {});
 const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 
 function resolve(reference: unknown, root: JsonObject): unknown {
@@ -86,7 +120,7 @@ export const enforceableOutput = remembered(({ options: { output } }: Setup) => 
     if ([type].flat().includes("array")) closed.items = close(items, depth + 1);
     if (![type].flat().includes("object")) return closed;
 
-    const entries = Object.entries(isObject(properties) ? properties : {});
+    const entries = entriesOf(properties);
     const required = listOf(given.required);
     if (entries.length === 0 || additionalProperties) fits = false;
     if (entries.some(([name]) => !required.includes(name))) strict = false;

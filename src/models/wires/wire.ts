@@ -8,6 +8,8 @@ import type { ModelId } from "../providers.ts";
 export interface Wire {
   /** Under the base URL. */
   path: string;
+  /** A reply need not show that a hosted tool was used for it. */
+  hidesHostedTools?: true;
   headers(apiKey: string | undefined): Record<string, string>;
   body(id: ModelId, prompt: Prompt): string;
   reader(emit: Emit): Reader;
@@ -24,7 +26,7 @@ export interface Reader {
   reply(): WireReply | undefined;
 }
 
-/** What the server reported, which may be nothing. */
+/** What the server reported, which may be nothing, or nonsense. Read each through `countOf`. */
 export interface Counts {
   /** Includes the tokens read from the cache and written to it. */
   inputTokens?: number;
@@ -41,6 +43,9 @@ export interface WireReply extends Omit<Reply, "usage"> {
   filtered?: boolean;
   fromOllama?: boolean;
 }
+
+export const countOf = (count: unknown) =>
+  typeof count === "number" && count > 0 && count < 2 ** 32 ? Math.round(count) : 0;
 
 export const bearer = (apiKey: string | undefined): Record<string, string> =>
   apiKey ? { authorization: `Bearer ${apiKey}` } : {};
