@@ -12,6 +12,7 @@ import { bytesOf, Scale, sizeOf, sum } from "./size.ts";
 
 /** Providers keep a prefix for about this long at least, in milliseconds. */
 const CACHE_LIFE = 300_000;
+const USUAL_CAUSE = "the window was filling up";
 
 /** A request that could not reuse the one before it. */
 interface PrefixBreak {
@@ -99,7 +100,7 @@ function breaksIn(events: readonly Event[]): PrefixBreak[] {
   let sinceReply: PrefixBreak[] = [];
   let last: Event<"model.replied"> | undefined;
   let setup: Setup | undefined;
-  let why = "the window was nearly full";
+  let why = USUAL_CAUSE;
   for (const event of events) {
     if (event.type === "compaction.requested") why = "it was asked for";
     if (event.type === "model.overflowed") why = "the server refused the prompt as too long";
@@ -116,7 +117,7 @@ function breaksIn(events: readonly Event[]): PrefixBreak[] {
       breaks.push(...found);
       sinceReply.push(...found);
       causes = [];
-      if (event.data.purpose === "step") why = "the window was nearly full";
+      if (event.data.purpose === "step") why = USUAL_CAUSE;
     }
     if (event.type !== "model.replied" || !event.data.usage.inputTokens) continue;
     const { usage } = event.data;

@@ -1,5 +1,5 @@
-// Cap, strip, drop, compact. Each breaks the prefix, so none is used until the window is nearly full, and then only
-// one that frees enough to last for many steps. Each leaves less than it found, so no run of them can loop.
+// Cap, strip, drop, compact. Each breaks the prefix, so one is used only when it frees enough to last for many steps.
+// Each leaves less than it found, so no run of them can loop.
 
 import { type Draft, draft } from "../core/events.ts";
 import { askForSummary, hasNewWork, isOutOfTries, outlined, REQUEST_SIZE } from "./compaction.ts";
@@ -9,14 +9,20 @@ import { checkRoom, fixedSize, type Load, roomOf, sizeOfAll, sizeOfRequest } fro
 // All are shares of the room for the conversation.
 /** Relief begins here. What is left over takes the last step's surprises, and the request for a summary. */
 const FULL = 0.85;
-/** A clearing is worth its break only if it gets down to this, beside a last step of up to as much again. */
-const RELIEVED = 0.3;
-/** The latest steps stay whole. */
-const RECENT = 0.12;
+/**
+ * A clearing is tried at `early` too. It is worth its break only if it gets down to `relieved`, beside a last step of
+ * up to as much again. The latest steps stay whole, within `recent`.
+ */
+const NARROW = { early: FULL, relieved: 0.3, recent: 0.12 };
+/** In a wide room, reading old results from the cache at every step costs more than a break that clears them. */
+const WIDE = { early: 0.55, relieved: 0.15, recent: 0.06 };
 /** More than this in one message, or in one step's results, is cut before anything older is touched. */
 const OVERSIZED = 0.7;
 /** What a step is cut to. */
 const HALF = 0.5;
+
+/** In bytes: about 80,000 tokens. */
+const WIDE_ROOM = 320_000;
 
 const NOTHING: Clearing = { strip: 0, drop: 0 };
 
@@ -33,12 +39,16 @@ export function relieve(load: Load): Draft | undefined {
   const summarisable = hasNewWork(conversation.entries);
   if (context.compact) return summarisable ? summarise(load) : clear(NOTHING);
   const used = sizeOfRequest(load) - fixedSize(load);
-  if (used <= room * FULL) return undefined;
+  const { early, relieved, recent } = room < WIDE_ROOM ? NARROW : WIDE;
+  const full = used > room * FULL;
+  // Trying costs as much as rendering the conversation, so it is done early only by the step that passes the mark.
+  if (!full && (used <= room * early || used - sizeOfLatest(load) > room * early)) return undefined;
 
   const entries = flexible(load, [...conversation.current, ...arriving]);
-  const target = room * RELIEVED + Math.min(room * RELIEVED, sizeOfAll(entries.filter(isWork).slice(-1)));
-  const clearing = cutLatest(entries, room) ?? clearOld(entries, room * RECENT, target);
+  const target = room * relieved + Math.min(room * relieved, sizeOfAll(entries.filter(isWork).slice(-1)));
+  const clearing = (full ? cutLatest(entries, room) : undefined) ?? clearOld(entries, room * recent, target);
   if (clearing) return clear(clearing);
+  if (!full) return undefined;
   if (summarisable) return summarise(load);
 
   // Only a summary and words that the model has yet to answer are left. They stay whole for as long as they fit.
@@ -52,6 +62,11 @@ function flexible({ standing }: Load, entries: Entry[]): Entry[] {
   return entries.filter((entry) => !standing.some((note) => note === entry));
 }
 
+/** Of what the last request did not hold. */
+function sizeOfLatest({ conversation: { entries }, arriving }: Load): number {
+  return sizeOfAll([...entries.slice(Math.max(0, entries.findLastIndex(isWork))), ...arriving]);
+}
+
 const sizeAfter = (entries: Entry[], clearing: Clearing) => sizeOfAll(entries.map((entry) => worn(entry, clearing)));
 
 /** Cuts the last step, and only if that is not enough, the words that came after it. */
@@ -60,7 +75,7 @@ function cutLatest(entries: Entry[], room: number): Clearing | undefined {
   if (sizeOfAll(latest) <= room * OVERSIZED) return undefined;
   const work = latest.filter(isWork);
   const words = sizeOfAll(latest) - sizeOfAll(work);
-  if (words <= room * (HALF - RECENT)) return cutToFit(latest, work, NOTHING, room * HALF);
+  if (words <= room * (HALF - NARROW.recent)) return cutToFit(latest, work, NOTHING, room * HALF);
   return sizeOfAll(latest) > room ? cutToFit(latest, latest, NOTHING, room * OVERSIZED) : undefined;
 }
 
@@ -108,6 +123,6 @@ function summarise(load: Load): Draft {
   const target = (limit - (sizeOfAll(current) - sizeOfAll(entries))) * FULL;
   const strip = startOfRecent(entries, 0);
   const clearing =
-    clearOld(entries, target * RECENT, target) ?? cutToFit(entries, entries, { strip, drop: strip }, target);
+    clearOld(entries, target * NARROW.recent, target) ?? cutToFit(entries, entries, { strip, drop: strip }, target);
   return clearing ? clear({ ...clearing, preparatory: true }) : outlined(load);
 }

@@ -23,6 +23,13 @@ test.each([
   expect(last()).toContain("Leave billing alone.");
 });
 
+test("a wide window is cleared long before it is full, since its old results are paid for at every step", async () => {
+  const { session, taken, events } = await sessionOn({ window: 128_000, script: reading(8000) });
+  await session.run("Go.");
+  expect(analyseContext(await events()).breaks.map(({ cause }) => cause)).toEqual(["cleared", "cleared"]);
+  expect(Math.max(...taken.map(({ text }) => text.length / 4))).toBeLessThan(70_000);
+});
+
 test("room is kept for a reply of the length that the agent allows", async () => {
   const { session, taken } = await sessionOn({ window: 16_000, script: reading(2000) }, { maxOutputTokens: 7000 });
   await session.run("Go.");
