@@ -1,5 +1,6 @@
-import { A2A_VERSION_HEADER, AgentCard, formatSSEEvent, SSE_HEADERS } from "@a2a-js/sdk";
+import { A2A_VERSION_HEADER, AgentCard, formatSSEEvent } from "@a2a-js/sdk";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
+import { eventStream } from "../event-stream.ts";
 import type { Exchange, Services } from "../route.ts";
 import type { Sessions } from "../sessions.ts";
 import { Handler } from "./handler.ts";
@@ -10,6 +11,12 @@ declare const VERSION: string;
 function originOf({ url, headers }: Request): string {
   const { protocol, host } = new URL(url);
   return `${headers.get("x-forwarded-proto") === "https" ? "https:" : protocol}//${host}`;
+}
+
+/** It may come in the query too, and a patch number does not count. */
+function versionOf({ url, headers }: Request): string | undefined {
+  const given = headers.get(A2A_VERSION_HEADER) ?? new URL(url).searchParams.get(A2A_VERSION_HEADER);
+  return given?.replace(/^(\d+\.\d+)\.\d+$/, "$1");
 }
 
 function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
@@ -44,22 +51,21 @@ export async function answer(
     error: JsonRpcTransportHandler.mapToJSONRPCError(error),
   });
   try {
-    const context = new ServerCallContext({ requestedVersion: request.headers.get(A2A_VERSION_HEADER) ?? undefined });
+    const context = new ServerCallContext({ requestedVersion: versionOf(request) });
     validateVersion(context.requestedVersion, card, "JSONRPC");
     const handler = new Handler({ sessions, caller, card, origin: originOf(request), lasting });
     const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
     if (!(Symbol.asyncIterator in responses)) return responses;
     // A refusal comes with the first response, and is better sent plainly than as a stream.
     const first = await responses.next();
-    const events = new ReadableStream<string>({
-      start: (stream) => (first.done ? stream.close() : stream.enqueue(formatSSEEvent(first.value))),
-      async pull(stream) {
-        const { done, value } = await responses.next().catch((error) => ({ done: false, value: failure(error) }));
-        if (done) stream.close();
-        else stream.enqueue(formatSSEEvent(value));
-      },
+    return eventStream(async function* () {
+      try {
+        if (!first.done) yield formatSSEEvent(first.value);
+        for await (const response of responses) yield formatSSEEvent(response);
+      } catch (error) {
+        yield formatSSEEvent(failure(error));
+      }
     });
-    return new Response(events.pipeThrough(new TextEncoderStream()), { headers: SSE_HEADERS });
   } catch (error) {
     return failure(error);
   }

@@ -1,7 +1,6 @@
 import { hash } from "node:crypto";
 import type * as a2a from "@a2a-js/sdk";
 import {
-  ExtendedAgentCardNotConfiguredError,
   PushNotificationNotSupportedError,
   TaskNotCancelableError,
   UnsupportedOperationError,
@@ -16,6 +15,7 @@ import type { Sessions } from "../sessions.ts";
 import { answerOf } from "../turns/asking.ts";
 import { attachedFile } from "../turns/attachments.ts";
 import { asA2aError } from "./errors.ts";
+import { listTasks } from "./listing.ts";
 import { ANSWER, artifact, hasEnded, needsInput, part, TaskView } from "./tasks.ts";
 
 const MAX_ID = 256;
@@ -45,13 +45,14 @@ export class Handler implements A2ARequestHandler {
   }
 
   getAgentCard = async (): Promise<a2a.AgentCard> => this.#request.card;
-  getAuthenticatedExtendedAgentCard = () => Promise.reject(new ExtendedAgentCardNotConfiguredError());
+  getAuthenticatedExtendedAgentCard = () =>
+    Promise.reject(new UnsupportedOperationError("This agent has no extended card."));
   createTaskPushNotificationConfig = noPushes;
   getTaskPushNotificationConfig = noPushes;
   listTaskPushNotificationConfigs = noPushes;
   deleteTaskPushNotificationConfig = noPushes;
-  listTasks = () =>
-    Promise.reject(new UnsupportedOperationError("Tasks are not listed. For contexts, GET /v1/sessions."));
+  listTasks = (request: a2a.ListTasksRequest): Promise<a2a.ListTasksResponse> =>
+    listTasks(this.#request, request).catch(asA2aError);
 
   async sendMessage({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
     const view = await this.#take(message).catch(asA2aError);
@@ -61,8 +62,8 @@ export class Handler implements A2ARequestHandler {
     return view.task(configuration?.historyLength);
   }
 
-  async *sendMessageStream({ message }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
-    yield* this.#stream(await this.#take(message).catch(asA2aError));
+  async *sendMessageStream({ message, configuration }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
+    yield* this.#stream(await this.#take(message).catch(asA2aError), configuration?.historyLength);
   }
 
   async getTask({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
@@ -90,10 +91,10 @@ export class Handler implements A2ARequestHandler {
   }
 
   /** The task, then its changes. Replies stream into the answer, and each replaces the one before. */
-  async *#stream(view: TaskView): AsyncGenerator<a2a.StreamResponse> {
+  async *#stream(view: TaskView, historyLength?: number): AsyncGenerator<a2a.StreamResponse> {
     let last: a2a.Task | undefined;
     let sent = "";
-    for await (const task of view.progress(this.#request.lasting)) {
+    for await (const task of view.progress(this.#request.lasting, historyLength)) {
       const place = { taskId: task.id, contextId: task.contextId, metadata: undefined };
       const update = (artifact: a2a.Artifact, append: boolean): a2a.StreamResponse => ({
         payload: { $case: "artifactUpdate", value: { ...place, artifact, append, lastChunk: hasEnded(task) } },
@@ -124,6 +125,7 @@ export class Handler implements A2ARequestHandler {
     if (!message?.messageId || message.messageId.length > MAX_ID) {
       throw new PerdureError("invalid-message", `The message needs a messageId of at most ${MAX_ID} characters.`);
     }
+    if (!message.parts.length) throw new PerdureError("invalid-message", "The message has no parts. Give it one.");
     const { messageId: id, contextId, taskId } = message;
     const parts = message.parts.map(partOf);
     if (!taskId) {
@@ -173,10 +175,9 @@ export class Handler implements A2ARequestHandler {
   async #view(taskId: string): Promise<TaskView> {
     const { sessions, caller, origin } = this.#request;
     const [, name, turnId] = /^([\p{L}\p{M}\p{N}_-]{1,128})\.(.+)$/su.exec(taskId) ?? [];
-    if (!name || !turnId) throw new PerdureError("no-task", "There is no such task.");
-    const inbox = await sessions.runtime.store.inbox(await sessions.row(caller, name));
-    const unread = inbox.some(({ key }) => key === `message ${turnId}`);
-    return TaskView.read(await sessions.open(caller, name), turnId, unread, origin);
+    const views = name ? await TaskView.all(sessions, caller, name, origin, turnId) : [];
+    if (!views[0]) throw new PerdureError("no-task", "There is no such task.");
+    return views[0];
   }
 }
 

@@ -2,14 +2,15 @@
 
 import { type Artifact, type Message, type Part, Role, type Task, TaskState } from "@a2a-js/sdk";
 import { textOf } from "../../core/content.ts";
-import { PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
+import type { Caller } from "../caller.ts";
 import type { Exchange } from "../route.ts";
-import { describeWait } from "../turns/asking.ts";
+import type { Sessions } from "../sessions.ts";
+import { describeWait, needsPerson } from "../turns/asking.ts";
 import { type Change, changedPath, type Turn } from "../turns/items.ts";
-import { needsPerson, Watch } from "../turns/watch.ts";
+import { Watch } from "../turns/watch.ts";
 
 const ENDED = {
   completed: TaskState.TASK_STATE_COMPLETED,
@@ -43,18 +44,30 @@ export class TaskView {
   /** Absent while its message waits for a turn. */
   #turn?: Turn;
 
-  /** `unread` says whether the task's message was in the inbox, which must be asked before the log is read. */
-  static async read(session: Session, turnId: string, unread: boolean, origin: string): Promise<TaskView> {
-    const view = new TaskView(session, turnId, origin);
-    await view.#watch.catchUp((change) => view.#hear(change));
-    if (view.#turn || unread || view.#watch.transcript.queued.some(({ sentAs }) => sentAs === turnId)) return view;
-    throw new PerdureError("no-task", `The context ${session.name} has no such task.`);
+  /** A context's tasks, or `only` the one. They share a reading of the log, so just one may go on to `progress`. */
+  static async all(sessions: Sessions, caller: Caller, name: string, origin: string, only?: string) {
+    // A message moves from the inbox to the log, so in this order it cannot be missed.
+    const inbox = await sessions.runtime.store.inbox(await sessions.row(caller, name));
+    const session = await sessions.open(caller, name);
+    const watch = new Watch(session);
+    const views = new Map<string, TaskView>();
+    const viewOf = (id: string | undefined) => {
+      if (id === undefined || (only ?? id) !== id) return undefined;
+      return views.get(id) ?? views.set(id, new TaskView(session, id, watch, origin)).get(id);
+    };
+    await watch.catchUp((change) => {
+      const view = viewOf(change.turn.id);
+      if (view) view.#hear(change);
+    });
+    for (const { sentAs } of watch.transcript.queued) viewOf(sentAs);
+    for (const { key } of inbox) viewOf(/^message (.+)/s.exec(key)?.[1]);
+    return [...views.values()];
   }
 
-  private constructor(session: Session, turnId: string, origin: string) {
+  private constructor(session: Session, turnId: string, watch: Watch, origin: string) {
     this.session = session;
     this.turnId = turnId;
-    this.#watch = new Watch(session);
+    this.#watch = watch;
     this.#origin = origin;
   }
 
@@ -91,7 +104,7 @@ export class TaskView {
   }
 
   /** The task now, and after any change, until it ends. Changes that a slow reader has not asked for merge into one. */
-  async *progress(lasting: Exchange["lasting"]): AsyncGenerator<Task> {
+  async *progress(lasting: Exchange["lasting"], historyLength?: number): AsyncGenerator<Task> {
     const done = new AbortController();
     let stir = () => {};
     let over = false;
@@ -111,7 +124,7 @@ export class TaskView {
         const stirred = new Promise<void>((resolve) => {
           stir = resolve;
         });
-        const task = await this.task();
+        const task = await this.task(historyLength);
         yield task;
         if (hasEnded(task)) return;
         await stirred;

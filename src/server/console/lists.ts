@@ -1,9 +1,9 @@
-import type { WaitKind } from "../../core/events.ts";
 import type { SessionState, Status } from "../../core/result.ts";
 import { indexedStatus } from "../../runtime/report.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionQuery, SessionRow } from "../../store/store.ts";
 import { cursorOf, placeOf } from "../sessions.ts";
+import { needsPerson } from "../turns/asking.ts";
 
 export type Listed = Status & { tenant: string };
 
@@ -20,7 +20,6 @@ type Filters = Pick<SessionQuery, "tenant" | "agent" | "error" | "search"> & {
 const PAGE = 50;
 /** How many sessions one page of the inbox looks at. Most that wait may do so for a timer. */
 const INBOX_PAGE = 500;
-const FOR_A_PERSON: WaitKind[] = ["approval", "unknown-outcome", "question"];
 
 /** A page of sessions, latest first. The index cannot tell running from suspended, so those two are sorted out here. */
 export async function listSessions(runtime: Runtime, { state, cursor, ...filters }: Filters): Promise<Listing> {
@@ -61,7 +60,7 @@ export class Inbox {
     const known = row.held ? undefined : this.#known.get(key);
     if (known) return known;
     const session = await listed(this.#runtime, row);
-    const waiting = session.waiting.filter(({ kind }) => FOR_A_PERSON.includes(kind));
+    const waiting = session.waiting.filter(needsPerson);
     const found = waiting.length ? [{ ...session, waiting }] : [];
     if (session.state === "waiting") this.#known.set(key, found);
     return found;

@@ -3,6 +3,8 @@
 import type { Waiting } from "../../core/events.ts";
 import { describeCall, textField } from "./items.ts";
 
+export const needsPerson = ({ kind }: Waiting) => ["approval", "unknown-outcome", "question"].includes(kind);
+
 /** The ways to settle an unknown outcome. */
 export const OUTCOMES = [
   { outcome: "done", label: "It happened", description: "Go on as if it had succeeded." },

@@ -1,13 +1,10 @@
 import { PerdureError } from "../../core/errors.ts";
-import type { Waiting, WaitKind } from "../../core/events.ts";
+import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
+import { needsPerson } from "./asking.ts";
 import type { Change, Turn } from "./items.ts";
 import { Transcript } from "./transcript.ts";
-
-const FOR_A_PERSON: WaitKind[] = ["approval", "unknown-outcome", "question"];
-
-export const needsPerson = ({ kind }: Waiting) => FOR_A_PERSON.includes(kind);
 
 /** Something that a person must answer. */
 export interface Ask {

@@ -1,8 +1,8 @@
-import type { WaitKind } from "../../core/events.ts";
 import { Log } from "../../runtime/log.ts";
 import { endingOf, statusOf } from "../../runtime/report.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow } from "../../store/store.ts";
+import { needsPerson } from "../turns/asking.ts";
 
 /** How far a session has been told of: its log, and the waits that were then open. */
 export interface Cursor {
@@ -17,8 +17,6 @@ interface Notification {
   timestamp: string;
   data: object;
 }
-
-const FOR_A_PERSON: WaitKind[] = ["approval", "question", "unknown-outcome"];
 
 /** What has happened to a session past a cursor, less what is older than `since`. */
 export async function newsOf({ store, host }: Runtime, row: SessionRow, cursor: Cursor | undefined, since: number) {
@@ -37,7 +35,7 @@ export async function newsOf({ store, host }: Runtime, row: SessionRow, cursor: 
     if (event.type === "turn.ended") add("turn.ended", seq, time, { seq, ...(await endingOf(log, event)) });
     if (event.type === "run.failed") add("session.failed", seq, time, { seq, error: event.data });
   }
-  const waiting = (await statusOf(log, [], host.clock.now())).waiting.filter(({ kind }) => FOR_A_PERSON.includes(kind));
+  const waiting = (await statusOf(log, [], host.clock.now())).waiting.filter(needsPerson);
   for (const wait of waiting) {
     if (!cursor?.waits.includes(wait.id)) add("session.waiting", wait.id, row.updatedAt, { waiting: wait });
   }

@@ -1,4 +1,4 @@
-import { SendMessageRequest, type StreamResponse, type Task, TaskState } from "@a2a-js/sdk";
+import { ListTasksRequest, SendMessageRequest, type StreamResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from "@a2a-js/sdk/client";
 import { expect, vi } from "vitest";
 import { agent, ModelError, tool, workflow } from "../../../src/index.ts";
@@ -135,4 +135,48 @@ test("a workflow's task takes data and gives data", async ({ world }) => {
   const double = workflow({ name: "double", input: { type: "object" }, run: ({ n }) => ({ n: Number(n) * 2 }) });
   const client = await connect((await served(world, { agents: [double] })).url);
   expect(answerOf(await client.sendMessage(request("m1", [{ data: { n: 21 } }])))).toEqual({ n: 42 });
+});
+
+test("tasks are listed latest first, a page at a time, and to their own tenant alone", async ({ world }) => {
+  const model = scriptedModel(({ step }) => (step === 2 ? never() : { text: `reply ${step}` }));
+  const { url } = await served(world, { agents: [agent({ name: "a", model })], authenticate: anyCaller });
+  const client = await connect(url, "acme read,write");
+  const list = (query: object, by = client) => by.listTasks(ListTasksRequest.fromJSON(query));
+  const idsOf = async (query: object) => (await list(query)).tasks.map(({ id }) => id);
+  for (const id of ["a.1", "b.2", "a.3", "a.4"]) {
+    const sent = Date.now();
+    await until(() => Date.now() > sent);
+    await client.sendMessage(request(id.slice(2), GO, { contextId: id[0] }, id === "a.4"));
+  }
+  await until(async () => (await idsOf({ status: "TASK_STATE_WORKING" })).join() === "a.4");
+
+  const first = await list({ pageSize: 3, historyLength: 0 });
+  expect(first).toMatchObject({
+    totalSize: 4,
+    tasks: [{ id: "a.4" }, { id: "a.3", artifacts: [], history: [] }, { id: "b.2" }],
+  });
+  expect(await list({ pageToken: first.nextPageToken })).toMatchObject({ tasks: [{ id: "a.1" }], nextPageToken: "" });
+  expect(await idsOf({ statusTimestampAfter: first.tasks[2]?.status?.timestamp })).toEqual(["a.4", "a.3", "b.2"]);
+  expect((await list({ contextId: "b", includeArtifacts: true })).tasks.map(answerOf)).toEqual(["reply 0"]);
+  expect((await list({ contextId: "a" }, await connect(url, "other read"))).totalSize).toBe(0);
+  for (const query of [{ pageSize: 150 }, { pageToken: "x" }, { statusTimestampAfter: "soon" }]) {
+    await expect(list(query)).rejects.toThrow(Object.keys(query)[0]);
+  }
+});
+
+test("a version may be in the query or have a patch, and each refusal has the protocol's code", async ({ world }) => {
+  const { url } = await served(world, { agents: [agent({ name: "a", model: scriptedModel(never) })] });
+  async function codeOf(version: string, method: string, params: object) {
+    const [headers, body] = [
+      { authorization: `Bearer ${TOKEN}` },
+      JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
+    ];
+    const response = await fetch(`${url}/v1/a2a?A2A-Version=${version}`, { method: "POST", headers, body });
+    return Object(await response.json()).error?.code;
+  }
+  expect(await codeOf("1.0.1", "ListTasks", {})).toBeUndefined();
+  expect(await codeOf("2.0", "ListTasks", {})).toBe(-32009);
+  expect(await codeOf("1.0", "ListTasks", { status: "TASK_STATE_RUNNING" })).toBe(-32602);
+  expect(await codeOf("1.0", "GetExtendedAgentCard", {})).toBe(-32004);
+  expect(await codeOf("1.0", "SendMessage", { message: { messageId: "m", parts: [] } })).toBe(-32602);
 });

@@ -1,0 +1,49 @@
+import { type ListTasksRequest, type ListTasksResponse, type Task, TaskState } from "@a2a-js/sdk";
+import { z } from "zod";
+import { PerdureError } from "../../core/errors.ts";
+import { check } from "../body.ts";
+import type { Caller } from "../caller.ts";
+import type { Sessions } from "../sessions.ts";
+import { TaskView } from "./tasks.ts";
+
+/** Tasks have no index, so a list reads the log of each context, and of this many at most. */
+const MAX_CONTEXTS = 200;
+
+const Listing = z.object({
+  status: z.int().min(TaskState.TASK_STATE_UNSPECIFIED, "Name one of the states of a task"),
+  pageSize: z.int().min(1).max(100).default(50),
+  pageToken: z.string().regex(/^$|^\d{4}-[\w.:-]+Z /, "Give the nextPageToken of the page before"),
+  statusTimestampAfter: z.iso.datetime({ offset: true }).transform(Date.parse).default(0),
+});
+
+/** Sorts as the protocol's order does, and so serves as the token of the next page. */
+const placeOf = ({ status, id }: Task) => `${status?.timestamp} ${id}`;
+
+export async function listTasks(
+  { sessions, caller, origin }: { sessions: Sessions; caller: Caller; origin: string },
+  request: ListTasksRequest,
+): Promise<ListTasksResponse> {
+  const { status, pageSize, pageToken, statusTimestampAfter: since } = await check(Listing, request, "The request");
+  const names = request.contextId
+    ? [request.contextId]
+    : (await sessions.list(caller, { limit: MAX_CONTEXTS })).sessions.map(({ session }) => session);
+  const tasks: Task[] = [];
+  let totalSize = 0;
+  for (const name of names) {
+    for (const view of await TaskView.all(sessions, caller, name, origin).catch(noneIfMissing)) {
+      const task = await view.task(request.historyLength);
+      if ((status && task.status?.state !== status) || Date.parse(task.status?.timestamp ?? "") < since) continue;
+      totalSize++;
+      if (pageToken && placeOf(task) >= pageToken) continue;
+      tasks.push(request.includeArtifacts ? task : { ...task, artifacts: [] });
+    }
+    tasks.sort((one, other) => (placeOf(one) < placeOf(other) ? 1 : -1)).splice(pageSize + 1);
+  }
+  const last = tasks.splice(pageSize).length ? tasks.at(-1) : undefined;
+  return { tasks, nextPageToken: last ? placeOf(last) : "", pageSize, totalSize };
+}
+
+function noneIfMissing(error: unknown): never[] {
+  if (error instanceof PerdureError && error.code === "no-session") return [];
+  throw error;
+}
