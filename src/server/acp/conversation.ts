@@ -68,7 +68,7 @@ export class Conversation {
       sent.then(() => {
         for (const ask of [...this.#unasked]) this.#put(ask);
         this.wake();
-      }, reject);
+      }, this.#fail);
     }).finally(() => {
       this.#prompt = undefined;
     });
@@ -180,8 +180,10 @@ export class Conversation {
   }
 
   readonly #fail = (error: unknown): void => {
-    if (this.#prompt) this.#prompt.reject(error);
-    else this.#update(said(messageOf(error)));
+    if (this.#prompt && !this.#prompt.cancelled) return this.#prompt.reject(error);
+    this.#update(said(messageOf(error)));
+    // The protocol wants this answer to a prompt that was cancelled, whatever went wrong after.
+    this.#prompt?.resolve("cancelled");
   };
 }
 

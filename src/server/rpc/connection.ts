@@ -3,10 +3,10 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Access, Setup } from "../turns/access.ts";
 import type { Turn } from "../turns/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
-import { type Method, PARAMS, type Params, parseParams, setupOf } from "./params.ts";
+import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
 import { Peer } from "./peer.ts";
 import { record, requestOf } from "./requests.ts";
-import { notificationOf, openedThread, threadOf } from "./shapes.ts";
+import { LISTED_MODEL, notificationOf, openedThread, threadOf, type View } from "./shapes.ts";
 
 declare const VERSION: string;
 
@@ -26,6 +26,7 @@ export class Connection {
   readonly #subscriptions = new Map<string, Subscription>();
   /** The notifications that the client does not want. Absent until it has introduced itself. */
   #muted?: string[];
+  #splits = false;
   #closed = false;
   /** Requests take effect in the order that they came. */
   #last: Promise<unknown> = Promise.resolve();
@@ -55,12 +56,18 @@ export class Connection {
   }
 
   readonly #methods: { [M in Method]: (params: Params<M>) => unknown } = {
-    initialize: ({ capabilities }) => {
+    initialize: ({ clientInfo, capabilities }) => {
+      this.#splits = /^codex[-_]/.test(clientInfo.name);
       this.#muted = capabilities?.optOutNotificationMethods ?? [];
       const platformOs = process.platform === "darwin" ? "macos" : process.platform;
       return { userAgent: `perdure/${VERSION}`, codexHome: this.#home, platformFamily: "unix", platformOs };
     },
     "account/read": () => ({ account: null, requiresOpenaiAuth: false }),
+    // Codex's own interface does not start without these. It takes the rest from what a thread reports.
+    "config/read": () => ({ config: {}, origins: {}, layers: [] }),
+    "configRequirements/read": () => ({ requirements: null }),
+    "skills/list": () => ({ data: [] }),
+    "model/list": () => ({ data: [LISTED_MODEL], nextCursor: null }),
 
     "thread/start": async (params) => {
       const threadId = randomUUID();
@@ -80,11 +87,7 @@ export class Connection {
       return this.#announce({ ...opened, thread: Object.assign(opened.thread, { forkedFromId: threadId }) });
     },
     "thread/read": ({ threadId, includeTurns }) => this.#read(threadId, includeTurns),
-    "thread/list": async ({ cwd, searchTerm, limit = 25, archived, cursor }) => {
-      const listing = { workspace: cwd, search: searchTerm, limit: Math.min(limit, MAX_PAGE), archived, cursor };
-      const { sessions, next = null } = await this.#access.list(listing);
-      return { data: sessions.map((status) => threadOf(status)), nextCursor: next };
-    },
+    "thread/list": (params) => this.#list(params),
     "thread/archive": async ({ threadId }) => {
       await this.#access.archive(threadId, true);
       this.#afterResponse(() => this.#notify("thread/archived", { threadId }));
@@ -125,13 +128,26 @@ export class Connection {
     },
   };
 
+  async #list(params: Params<"thread/list">) {
+    if (RELATIONS.some((name) => Object(params)[name])) return { data: [], nextCursor: null };
+    const { cwd, searchTerm: search, limit = 25, archived, cursor, includedThreadIds, excludedThreadIds } = params;
+    const places = [cwd || []].flat();
+    const workspace = places.length === 1 ? places[0] : undefined;
+    const listing = { workspace, search, limit: Math.min(limit, MAX_PAGE), archived, cursor };
+    const { sessions, next = null } = await this.#access.list(listing);
+    const wanted = sessions
+      .filter(({ workspace = "" }) => !places.length || places.includes(workspace))
+      .filter(({ session }) => (includedThreadIds?.includes(session) ?? true) && !excludedThreadIds?.includes(session));
+    return { data: wanted.map((status) => threadOf(status)), nextCursor: next };
+  }
+
   async #turns(threadId: string): Promise<Turn[]> {
     return new Watch(await this.#access.open(threadId, "read")).catchUp();
   }
 
   async #read(threadId: string, withTurns = false) {
     const status = await (await this.#access.open(threadId, "read")).status();
-    return { thread: threadOf(status, withTurns ? await this.#turns(threadId) : []) };
+    return { thread: threadOf(status, withTurns ? await this.#turns(threadId) : [], this.#splits) };
   }
 
   /** A turn that was accepted and has yet to begin counts as the active one, if no other is. */
@@ -152,7 +168,7 @@ export class Connection {
     const status = await (await this.#access.open(threadId, "read")).status();
     const { turns } = await this.#subscribe(threadId, setup.cwd);
     if (status.state !== "idle") this.#wake(threadId);
-    return openedThread(status, excludeTurns ? [] : turns, setup);
+    return openedThread(status, excludeTurns ? [] : turns, setup, this.#splits);
   }
 
   #announce<T extends { thread: object }>(opened: T): T {
@@ -171,18 +187,19 @@ export class Connection {
     const end = new AbortController();
     if (this.#closed) end.abort();
     else this.#subscriptions.set(threadId, { watch, end });
-    this.#afterResponse(() => this.#follow(threadId, cwd, { watch, end }).catch(this.#warnOf(threadId)));
+    const view = { cwd, splits: this.#splits };
+    this.#afterResponse(() => this.#follow(threadId, view, { watch, end }).catch(this.#warnOf(threadId)));
     return { watch, turns };
   }
 
-  #follow(threadId: string, cwd: string, { watch, end }: Subscription): Promise<void> {
+  #follow(threadId: string, view: View, { watch, end }: Subscription): Promise<void> {
     return watch.follow(
       {
         change: (change) => {
-          const [method, params] = notificationOf(change, cwd) ?? [];
+          const [method, params] = notificationOf(change, view) ?? [];
           if (method) this.#notify(method, { threadId, ...params });
         },
-        ask: (ask) => void this.#ask(threadId, ask, cwd).catch(this.#warnOf(threadId)),
+        ask: (ask) => void this.#ask(threadId, ask, view).catch(this.#warnOf(threadId)),
       },
       end.signal,
     );
@@ -193,8 +210,8 @@ export class Connection {
     return this.#subscriptions.delete(threadId);
   }
 
-  async #ask(threadId: string, ask: Ask, cwd: string): Promise<void> {
-    const [method, params] = requestOf(ask, cwd);
+  async #ask(threadId: string, ask: Ask, view: View): Promise<void> {
+    const [method, params] = requestOf(ask, view);
     const request = this.peer.request(method, { threadId, ...params });
     ask.over.addEventListener("abort", () => {
       request.forget();

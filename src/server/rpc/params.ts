@@ -5,6 +5,7 @@ import { type Part, text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Setup } from "../turns/access.ts";
 import { attachedFile } from "../turns/attachments.ts";
+import { DEFAULT } from "./shapes.ts";
 
 const DATA_URL = /^data:(image\/\w+);base64,/;
 const SANDBOXES = {
@@ -19,6 +20,8 @@ const ASKING = { untrusted: "changes", "on-request": "needed", "on-failure": "ne
 
 /** These clients write `null` for what they leave out. */
 const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined);
+const unlessDefault = <T extends z.ZodType>(schema: T) =>
+  z.preprocess((given) => (given === DEFAULT ? null : given), optional(schema)).optional();
 const oneOf = <K extends string, V>(meanings: Record<K, V>) =>
   z.enum(Object.keys(meanings) as K[]).transform((name) => meanings[name]);
 
@@ -43,22 +46,27 @@ function partOf(item: { text: string } | { url: string } | { path: string }): Pa
 
 const wishes = z.object({
   cwd: optional(z.string()),
-  model: optional(z.string().regex(/^[^/\s]+\/\S/, "Give provider/name, as in openai/gpt-5")),
-  effort: optional(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
+  model: unlessDefault(z.string().regex(/^[^/\s]+\/\S/, "Give provider/name, as in openai/gpt-5")),
+  effort: unlessDefault(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
   sandbox: optional(oneOf(SANDBOXES)),
   sandboxPolicy: optional(z.object({ type: oneOf(SANDBOXES) })),
+  permissions: z.unknown().optional(),
   approvalPolicy: optional(oneOf(ASKING)),
   outputSchema: optional(z.record(z.string(), z.unknown())),
 });
 
 export function setupOf(given: z.output<typeof wishes>): Setup {
   const { cwd, model, effort, outputSchema, sandboxPolicy, sandbox = sandboxPolicy?.type, approvalPolicy } = given;
-  return { cwd, model, effort, outputSchema, sandbox, ask: approvalPolicy };
+  const readOnly = given.permissions === ":read-only" ? "read-only" : undefined;
+  return { cwd, model, effort, outputSchema, sandbox: readOnly ?? sandbox, ask: approvalPolicy };
 }
 
 const thread = z.object({ threadId: id });
 const reopened = wishes.extend({ threadId: id, excludeTurns: optional(z.boolean()) });
 const message = { threadId: id, input, clientUserMessageId: optional(id) };
+
+/** Filters of a list that no thread here meets: there are no sections, and a subagent's session is not listed. */
+export const RELATIONS = ["sectionId", "parentThreadId", "ancestorThreadId", "attachedToThreadId"] as const;
 
 /** Every method that is served. */
 export const PARAMS = {
@@ -74,8 +82,11 @@ export const PARAMS = {
     cursor: optional(z.string()),
     limit: optional(z.int().min(1)),
     archived: optional(z.boolean()),
-    cwd: optional(z.string()),
+    cwd: optional(z.union([z.string(), z.string().array()])),
     searchTerm: optional(z.string()),
+    includedThreadIds: optional(id.array()),
+    excludedThreadIds: optional(id.array()),
+    ...Object.fromEntries(RELATIONS.map((name) => [name, optional(z.string())])),
   }),
   "thread/archive": thread,
   "thread/unarchive": thread,
@@ -84,6 +95,10 @@ export const PARAMS = {
   "turn/steer": z.object({ ...message, expectedTurnId: id }),
   "turn/interrupt": thread.extend({ turnId: optional(z.string()) }),
   "account/read": z.object({}),
+  "config/read": z.object({}),
+  "configRequirements/read": z.object({}),
+  "model/list": z.object({}),
+  "skills/list": z.object({}),
 };
 
 export type Method = keyof typeof PARAMS;

@@ -6,12 +6,13 @@ import type { Session } from "../../runtime/session.ts";
 import { answerOf, choicesOf, describeWait, OUTCOMES } from "../turns/asking.ts";
 import { changedPath, describeCall } from "../turns/items.ts";
 import type { Ask } from "../turns/watch.ts";
+import { commandLine, type View } from "./shapes.ts";
 
 const DECISION = z.object({ decision: z.enum(["accept", "acceptForSession", "decline", "cancel"]) });
 const ANSWERS = z.object({ answers: z.record(z.string(), z.object({ answers: z.string().array() })) });
 
 /** The method and the parameters, less the thread's id, that put a wait to a client. */
-export function requestOf({ wait, turn, item }: Ask, cwd: string): [string, object] {
+export function requestOf({ wait, turn, item }: Ask, view: View): [string, object] {
   const { id, tool = "", input, reason, preview } = wait;
   const place = { turnId: turn, itemId: item };
   if (wait.kind !== "approval") {
@@ -28,8 +29,8 @@ export function requestOf({ wait, turn, item }: Ask, cwd: string): [string, obje
   if (changedPath({ tool, input }) && !id.includes("."))
     return ["item/fileChange/requestApproval", { ...asked, reason }];
   const why = [reason, preview].filter(Boolean).join("\n") || undefined;
-  const command = describeCall(tool, input);
-  return ["item/commandExecution/requestApproval", { ...asked, approvalId: id, command, cwd, reason: why }];
+  const command = commandLine(describeCall(tool, input), view);
+  return ["item/commandExecution/requestApproval", { ...asked, approvalId: id, command, cwd: view.cwd, reason: why }];
 }
 
 /** Records a client's answer. One that cannot be read settles nothing. */

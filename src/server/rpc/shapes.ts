@@ -29,11 +29,29 @@ const STEP_STATUS = { pending: "pending", in_progress: "inProgress", done: "comp
 const APPROVAL_POLICY = { never: "never", needed: "on-request", changes: "untrusted", always: "untrusted" } as const;
 const SANDBOX_TYPE = { "read-only": "readOnly", "workspace-write": "workspaceWrite", off: "dangerFullAccess" } as const;
 
+/** In place of a model or an effort: whatever the operator has set. */
+export const DEFAULT = "default";
+
+export const LISTED_MODEL = {
+  ...{ id: DEFAULT, model: DEFAULT, displayName: DEFAULT, description: "The model that the server was given." },
+  ...{ isDefault: true, hidden: false, defaultReasoningEffort: DEFAULT, supportedReasoningEfforts: [] },
+};
+
+/** What a thread's items are shown against. */
+export interface View {
+  cwd: string;
+  /** The client splits a command into words, as Codex's own do. It would show a bare `ls; rm x` as `'ls;' rm x`. */
+  splits: boolean;
+}
+
+export const commandLine = (script: string, { splits }: View) =>
+  splits ? `bash -c '${script.replaceAll("'", `'\\''`)}'` : script;
+
 const seconds = (time?: number) => (time === undefined ? null : Math.floor(time / 1000));
 const providerOf = (model = "") => model.split("/")[0];
 const dataUrl = ({ mediaType, data }: Part & { type: "image" }) => `data:${mediaType};base64,${data}`;
 
-export function threadOf(status: Status, turns: Turn[] = [], model = status.model) {
+export function threadOf(status: Status, turns: Turn[] = [], splits = false, model = status.model) {
   const { session: id, title = "", workspace: cwd = "/" } = status;
   return {
     id,
@@ -49,7 +67,7 @@ export function threadOf(status: Status, turns: Turn[] = [], model = status.mode
     cwd,
     cliVersion: VERSION,
     source: "appServer",
-    turns: turns.map((turn) => turnOf(turn, cwd)),
+    turns: turns.map((turn) => turnOf(turn, { cwd, splits })),
   };
 }
 
@@ -62,9 +80,9 @@ function threadStatusOf({ state, waiting }: Status) {
 }
 
 /** The answer to starting, resuming or forking a thread. */
-export function openedThread(status: Status, turns: Turn[], setup: Setup) {
+export function openedThread(status: Status, turns: Turn[], setup: Setup, splits: boolean) {
   const { model = status.model ?? "", sandbox, ask = "needed", effort = null } = setup;
-  const thread = threadOf({ ...status, workspace: setup.cwd ?? status.workspace }, turns, model);
+  const thread = threadOf({ ...status, workspace: setup.cwd ?? status.workspace }, turns, splits, model);
   return {
     thread,
     model,
@@ -77,18 +95,18 @@ export function openedThread(status: Status, turns: Turn[], setup: Setup) {
   };
 }
 
-function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, cwd: string) {
+function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: View) {
   return {
     id,
     status: TURN_STATUS[status],
-    items: items.map((item) => itemOf(item, cwd)),
+    items: items.map((item) => itemOf(item, view)),
     error: error ? { message: error.message, additionalDetails: error.code } : null,
     startedAt: seconds(startedAt),
     completedAt: seconds(endedAt),
   };
 }
 
-function itemOf(item: Item, cwd: string) {
+function itemOf(item: Item, view: View) {
   const { id } = item;
   switch (item.kind) {
     case "message": {
@@ -106,25 +124,28 @@ function itemOf(item: Item, cwd: string) {
     case "compaction":
       return { type: "contextCompaction", id };
     case "call":
-      return { id, ...callOf(item, cwd) };
+      return { id, ...callOf(item, view) };
   }
 }
 
 const commandOf = ({ tool, input }: CallItem) => (tool === "bash" ? textField(input, "command") : undefined);
 
-function callOf(item: CallItem, cwd: string) {
+function callOf(item: CallItem, view: View) {
+  const { cwd } = view;
   const { tool, input, result } = item;
   const [command, path, status] = [commandOf(item), changedPath(item), CALL_STATUS[item.status]];
   const ended = status !== "inProgress";
   if (command !== undefined) {
     const exitCode: number | null = Object(detailOf(item, "command")).exitCode ?? null;
     const outcome = { status: exitCode ? "failed" : status, aggregatedOutput: ended ? textOf(result) : null, exitCode };
-    return { type: "commandExecution", command, cwd, commandActions: [], ...outcome };
+    return { type: "commandExecution", command: commandLine(command, view), cwd, commandActions: [], ...outcome };
   }
   if (path !== undefined) {
     const diff = String(detailOf(item, "diff") ?? item.preview ?? "");
-    const kind = diff.startsWith("--- /dev/null") ? { type: "add" } : { type: "update", move_path: null };
-    return { type: "fileChange", status, changes: [{ path: resolve(cwd, path), kind, diff }] };
+    // Of a new file, Codex gives the text itself in place of a diff.
+    const added = diff.startsWith("--- /dev/null") ? textField(input, "content") : undefined;
+    const kind = added === undefined ? { type: "update", move_path: null } : { type: "add" };
+    return { type: "fileChange", status, changes: [{ path: resolve(cwd, path), kind, diff: added ?? diff }] };
   }
   const images = result.flatMap((part) =>
     part.type === "image" ? { type: "inputImage", imageUrl: dataUrl(part) } : [],
@@ -148,19 +169,19 @@ const tokenUsageOf = (usage: Usage) => ({
 });
 
 /** The method and the parameters, less the thread's id, that tell of a change. */
-export function notificationOf(change: Change, cwd: string): [string, object] | undefined {
+export function notificationOf(change: Change, view: View): [string, object] | undefined {
   const { turn, time } = change;
   const turnId = turn.id;
   switch (change.type) {
     case "turn.started":
     case "turn.ended": {
       const method = change.type === "turn.started" ? "turn/started" : "turn/completed";
-      return [method, { turn: { ...turnOf({ ...turn, items: [] }, cwd), itemsView: "notLoaded" } }];
+      return [method, { turn: { ...turnOf({ ...turn, items: [] }, view), itemsView: "notLoaded" } }];
     }
     case "item.started":
-      return ["item/started", { turnId, item: itemOf(change.item, cwd), startedAtMs: time }];
+      return ["item/started", { turnId, item: itemOf(change.item, view), startedAtMs: time }];
     case "item.completed":
-      return ["item/completed", { turnId, item: itemOf(change.item, cwd), completedAtMs: time }];
+      return ["item/completed", { turnId, item: itemOf(change.item, view), completedAtMs: time }];
     case "item.grew": {
       const { item } = change;
       const delta = { turnId, itemId: item.id, delta: change.text };

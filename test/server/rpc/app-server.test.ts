@@ -27,7 +27,10 @@ test("a turn's items start, grow and complete, and read back the same", async ({
   expect(items).toMatchObject([
     { type: "userMessage", clientId: "first" },
     { type: "dynamicToolCall", tool: "todo", success: true },
-    { type: "fileChange", changes: [{ path: world.path("a.txt"), diff: expect.stringContaining("+one") }] },
+    {
+      type: "fileChange",
+      changes: [{ path: world.path("a.txt"), kind: { type: "add" }, diff: expect.stringMatching(/^one/) }],
+    },
     { type: "commandExecution", status: "failed", exitCode: 3, aggregatedOutput: expect.stringContaining("one") },
     { type: "reasoning", summary: ["It works."] },
     { type: "agentMessage", text: "All done." },

@@ -78,8 +78,8 @@ export function startAppServer(world: World, server: ModelServer, ...flags: stri
   return Object.assign(client, { running });
 }
 
-export async function connectSocket(url: string, token: string) {
-  const socket = new WebSocket(`${url}/v1/app-server`, { headers: { authorization: `Bearer ${token}` } });
+export async function connectSocket(url: string, token: string, path = "/v1/app-server") {
+  const socket = new WebSocket(url + path, { headers: { authorization: `Bearer ${token}` } });
   onTestFinished(() => socket.terminate());
   const client = Object.assign(new RpcClient((text) => socket.send(text)), { socket });
   socket.on("message", (frame) => client.seen.push(JSON.parse(String(frame))));

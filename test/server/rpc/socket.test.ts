@@ -2,7 +2,7 @@ import { expect, vi } from "vitest";
 import { agent, subagent, tool } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
 import { test } from "../../support/world.ts";
-import { anyCaller, served } from "../a2a/served.ts";
+import { anyCaller, served, TOKEN } from "../a2a/served.ts";
 import { connectSocket as connect } from "./client.ts";
 
 test("a subagent's approval is asked again after a reconnect, and only an approver's answer counts", async ({
@@ -56,4 +56,23 @@ test("a caller reaches no other tenant's thread, and chooses no directory, model
   ];
   for (const wish of wishes) expect((await other.request("thread/start", wish)).error.data.code).toBe("forbidden");
   expect((await other.call("thread/list")).data).toEqual([]);
+});
+
+test("Codex's own interface gets what it needs to start, and a command that it can split", async ({ world }) => {
+  const script = "ls; echo 'a b'";
+  const bash = tool({ name: "bash", description: "", approval: true, run: () => "" });
+  const model = scriptedModel(() => ({ calls: [{ name: "bash", input: { command: script } }] }));
+  const { url } = await served(world, { agents: [agent({ name: "a", model, tools: [bash] })] });
+  const client = await connect(url, TOKEN, "/");
+  await client.call("initialize", { clientInfo: { name: "codex-tui", version: "1" } });
+  for (const method of ["config/read", "configRequirements/read", "skills/list"]) await client.call(method, {});
+  const [listed] = (await client.call("model/list", {})).data;
+  const threadId = await client.startThread({ model: listed.model, effort: listed.defaultReasoningEffort });
+  await client.startTurn(threadId);
+  const { command } = (await client.next("item/commandExecution/requestApproval")).params;
+  expect(world.shell(`printf '%s\\n' ${command}`)).toBe(`bash\n-c\n${script}\n`);
+
+  const found = async (filter: object) => (await client.call("thread/list", filter)).data.length;
+  const filters = [{}, { ancestorThreadId: threadId }, { excludedThreadIds: [threadId] }, { cwd: ["/a", "/b"] }];
+  expect(await Promise.all(filters.map(found))).toEqual([1, 0, 0, 0]);
 });
