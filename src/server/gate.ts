@@ -1,7 +1,8 @@
 import { PerdureError } from "../core/errors.ts";
+import { check } from "./body.ts";
 import { type Caller, isOperator, OPERATOR } from "./caller.ts";
 import type { JwtOptions } from "./jwt.ts";
-import { isSameSecret, type Tokens } from "./tokens.ts";
+import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";
 
 export interface GateOptions {
   /** The operator's token, which may do anything. */
@@ -19,12 +20,23 @@ export class Gate {
   readonly #options: GateOptions;
   readonly #tokens: Tokens;
   readonly #closing: AbortSignal;
-  #verifyJwt?: (token: string) => Promise<Caller>;
+  readonly #verifyJwt?: (token: string) => Promise<Caller>;
 
-  constructor(options: GateOptions, tokens: Tokens, closing: AbortSignal) {
+  /** Throws if the options cannot be used. `jose` is loaded only for a server that takes JWTs. */
+  static async open(options: GateOptions, tokens: Tokens, closing: AbortSignal): Promise<Gate> {
+    return new Gate(options, tokens, closing, options.jwt && (await import("./jwt.ts")).jwtVerifier(options.jwt));
+  }
+
+  private constructor(
+    options: GateOptions,
+    tokens: Tokens,
+    closing: AbortSignal,
+    verifyJwt?: (token: string) => Promise<Caller>,
+  ) {
     this.#options = options;
     this.#tokens = tokens;
     this.#closing = closing;
+    this.#verifyJwt = verifyJwt;
   }
 
   async callerOf(request: Request): Promise<Caller> {
@@ -50,20 +62,17 @@ export class Gate {
   }
 
   async #bearer(token: string | undefined): Promise<Caller | undefined> {
-    const { token: operators, jwt } = this.#options;
+    const { token: operators } = this.#options;
     if (!token) return undefined;
     if (operators && isSameSecret(token, operators)) return OPERATOR;
-    if (!jwt || !token.includes(".")) return this.#tokens.verify(token);
-    const { jwtVerifier } = await import("./jwt.ts");
-    this.#verifyJwt ??= jwtVerifier(jwt);
-    return this.#verifyJwt(token);
+    return this.#verifyJwt && token.includes(".") ? this.#verifyJwt(token) : this.#tokens.verify(token);
   }
 }
 
 /** The operator, who can make a token for any tenant, may also act in one directly. Nobody else may. */
-function inTenant(caller: Caller, named: string | null): Caller {
+async function inTenant(caller: Caller, named: string | null): Promise<Caller> {
   if (named === null || named === caller.tenant) return caller;
-  if (isOperator(caller)) return { ...caller, tenant: named };
+  if (isOperator(caller)) return { ...caller, tenant: await check(Tenant, named, "Perdure-Tenant") };
   throw new PerdureError("forbidden", "Only the operator may act in another tenant. Use a token of that tenant.");
 }
 

@@ -11,9 +11,12 @@ export interface JwtOptions {
   audience: string;
   /** The URL of its public keys, or the keys. */
   jwks: string | JSONWebKeySet;
-  /** Reads verified claims. By default: `tenant`, `sub`, `tools`, and words like `perdure:read` in `scope`. */
+  /** Reads verified claims. By default: `tenant`, `sub`, `tools`, and words like `perdure:read` in `scope` or `scp`. */
   caller?(claims: JWTPayload): Caller | undefined;
 }
+
+/** How far the provider's clock may be ahead of ours, or a new token would be "not yet valid". Expiry gets no grace. */
+const SKEW_SECONDS = 60;
 
 const Claimed = z.object({
   tenant: Tenant,
@@ -23,16 +26,24 @@ const Claimed = z.object({
 });
 
 export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims }: JwtOptions) {
+  // The library skips the check of an issuer or an audience that it is not given, as when a variable is not set.
+  const hasKeys = typeof jwks === "string" ? /^https?:$/.test(URL.parse(jwks)?.protocol ?? "") : jwks?.keys;
+  if (!issuer || !audience || !hasKeys) {
+    throw new PerdureError("invalid-config", '"jwt" needs an "issuer", an "audience", and a URL or keys as "jwks".');
+  }
+  const checks = { issuer, audience, requiredClaims: ["exp"], clockTolerance: SKEW_SECONDS };
   const keys = typeof jwks === "string" ? createRemoteJWKSet(new URL(jwks)) : createLocalJWKSet(jwks);
   return async (token: string): Promise<Caller> => {
-    const { payload } = await jwtVerify(token, keys, { issuer, audience, requiredClaims: ["exp"] }).catch(refuse);
+    const { payload } = await jwtVerify(token, keys, checks).catch(refuse);
+    const expires = (payload.exp ?? 0) * 1000;
+    if (expires <= Date.now()) throw new PerdureError("unauthenticated", "The JWT has expired. Sign in again.");
     const { data } = Claimed.safeParse(caller(payload));
-    if (data) return { ...data, expires: (payload.exp ?? 0) * 1000 };
+    if (data) return { ...data, expires };
     throw new PerdureError("unauthenticated", "The JWT is genuine, but its claims name no tenant that can be used.");
   };
 }
 
-function fromClaims({ tenant, sub, scope, tools }: JWTPayload) {
+function fromClaims({ tenant, sub, scp, scope = scp, tools }: JWTPayload) {
   const words = String(scope).split(/[ ,]/);
   // The default tenant is the operator's, and an organisation could have that name by chance.
   if (tenant === DEFAULT_TENANT) return undefined;

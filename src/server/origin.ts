@@ -10,7 +10,7 @@ export interface OriginOptions {
 
 /**
  * Refuses what a stranger's web page could have sent: a request from another origin, or to a name of theirs that was
- * made to resolve here. Passing proves nothing about who is calling, and no `X-Forwarded-*` header is ever read.
+ * made to resolve here. Passing proves nothing about who is calling, and no `X-Forwarded-*` header counts.
  */
 export function checkOrigin(request: Request, { hosts = [], origins = [] }: OriginOptions): void {
   const host = request.headers.get("host") ?? new URL(request.url).host;

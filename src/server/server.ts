@@ -93,7 +93,7 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
   setMaxListeners(0, closing.signal);
   const services = { runtime, sessions, closing: closing.signal, card: options.card };
   const tokens = new Tokens(runtime.store.documents);
-  const front = { gate: new Gate(options, tokens, closing.signal), quotas, report, hosts, origins };
+  const front = { gate: await Gate.open(options, tokens, closing.signal), quotas, report, hosts, origins };
 
   const mounts = await Promise.all([...API, ...MOUNTS].map((mount) => mount(services)));
   mounts.push(sandboxRoutes(services, options.store), identityRoutes(tokens, quotas));

@@ -49,11 +49,15 @@ test("a JWT counts only if its key, issuer, audience, time and tenant all do", a
     return connect({ url, token }).me();
   };
   expect(await me({})).toMatchObject({ tenant: "acme", user: "ada", scopes: ["read"] });
+  const now = Math.floor(Date.now() / 1000);
+  expect(await me({ nbf: now + 30, scope: undefined, scp: ["perdure:read"] })).toMatchObject({ scopes: ["read"] });
+  await expect(served(world, { jwt: { ...jwt, audience: "" } })).rejects.toMatchObject({ code: "invalid-config" });
   await expect(me({}, theirs)).rejects.toMatchObject(refused(401));
   const faults = [
     { iss: "x" },
     { aud: "x" },
-    { exp: 1 },
+    { exp: now - 1 },
+    { nbf: now + 3600 },
     { exp: undefined },
     { tenant: undefined },
     { tenant: "$server" },
