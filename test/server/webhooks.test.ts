@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { sign } from "@octokit/webhooks-methods";
 import { Webhook } from "standardwebhooks";
-import { expect, onTestFinished } from "vitest";
-import { open } from "../../src/index.ts";
+import { expect, onTestFinished, vi } from "vitest";
+import { open, PerdureError } from "../../src/index.ts";
 import type { IncomingWebhook } from "../../src/server/webhooks/incoming.ts";
 import { openStore } from "../../src/store/index.ts";
 import { test, until } from "../support/world.ts";
@@ -69,12 +69,13 @@ test("a webhook with no secret stops the server from starting", async ({ world }
   await expect(served(world, { webhooks })).rejects.toMatchObject({ code: "invalid-webhook" });
 });
 
-async function receiver(failures = 0) {
+async function receiver(...refusals: [status: number, headers?: Record<string, string>][]) {
   const heard: { id: unknown; type: string; data: object }[] = [];
   const server = createServer(async (request, response) => {
     const payload = new Webhook(secret).verify(await text(request), request.headers as Record<string, string>);
     heard.push({ id: request.headers["webhook-id"], ...Object(payload) });
-    response.writeHead(heard.length > failures ? 204 : 500).end();
+    const [status, headers] = refusals.shift() ?? [204];
+    response.writeHead(status, headers).end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
@@ -82,7 +83,7 @@ async function receiver(failures = 0) {
 }
 
 test("a notification that was refused is sent again after a restart, with the same id", async ({ world }) => {
-  const { heard, notify } = await receiver(1);
+  const { heard, notify } = await receiver([500]);
   const first = await served(world, { notify, onError() {} });
   const { waiting } = await first.operator.session("s").run("use pay");
   await until(() => heard.length);
@@ -112,4 +113,28 @@ test("a turn's end is told even if its process died before letting go of the ses
   await until(() => heard.length);
   expect(heard).toMatchObject([{ type: "turn.ended", data: { session: "s", text: "Hello." } }]);
   await until(async () => (await all(operator.sessions({ search: "Hi" }))).length);
+});
+
+test("a receiver's Retry-After is kept, its 410 is final, and a damaged log holds up no other", async ({ world }) => {
+  const { heard, notify } = await receiver([410], [503, { "retry-after": "600" }]);
+  const { operator, server } = await served(world, { notify, onError() {} });
+  const { store } = server.runtime;
+  const snapshot = store.snapshot.bind(store);
+  await operator.session("damaged").create();
+  const damaged = await store.find("default", { name: "damaged" });
+  vi.spyOn(store, "snapshot").mockImplementation((session) =>
+    session.id === damaged?.id ? Promise.reject(new PerdureError("store-damaged", "Damaged.")) : snapshot(session),
+  );
+  const list = store.list.bind(store);
+  vi.spyOn(store, "list").mockImplementation(async (query) => [
+    { ...Object(damaged), updatedAt: Date.now() },
+    ...(await list(query)),
+  ]);
+  for (const name of ["a", "b"]) await operator.session(name).run("Hi");
+  await until(async () => {
+    const pending = await store.documents.list("$server", "notify-pending/");
+    return (
+      heard.length === 2 && pending.map(({ value }) => JSON.parse(value).due > Date.now() + 500_000).join() === "true"
+    );
+  });
 });

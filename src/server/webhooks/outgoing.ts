@@ -30,12 +30,20 @@ const SWEEP_MS = 500;
 const PAGE = 200;
 /** How late a commit may show, and how far a fleet's clocks may differ. */
 const SLACK_MS = 30_000;
-const TIMEOUT_MS = 10_000;
+const TIMEOUT_MS = 15_000;
 const AT_ONCE = 20;
 /** With waits that double from a second to an hour, this is about three days. */
 const MAX_ATTEMPTS = 84;
 
-const backOff = (attempts: number) => Math.min(1000 * 2 ** (attempts - 1), 3_600_000);
+const HOUR = 3_600_000;
+const GONE = 410;
+
+/** With some jitter, so that what failed together is not tried together, and no sooner than the receiver asked. */
+function backOff(attempts: number, retryAfter = ""): number {
+  const asked = Number(retryAfter) * 1000 || Date.parse(retryAfter) - Date.now() || 0;
+  return Math.min(Math.max(1000 * 2 ** (attempts - 1), asked), HOUR) * (1 + Math.random() / 10);
+}
+
 const shortHash = (text: string) => hash("sha256", text).slice(0, 32);
 
 export class Outbox {
@@ -102,7 +110,7 @@ export class Outbox {
       more = recent.length === PAGE;
       for (const row of recent) {
         if (this.#stopped.signal.aborted) return;
-        if (this.#read.get(row.id) !== row.updatedAt) await this.#collectFrom(row, since);
+        if (this.#read.get(row.id) !== row.updatedAt) await this.#collectFrom(row, since).catch(this.#passOver);
         // Another commit could still come in the same millisecond.
         if (row.updatedAt < began - SWEEP_MS) read.set(row.id, row.updatedAt);
       }
@@ -110,6 +118,12 @@ export class Outbox {
     this.#read = read;
     if (began - upTo > SLACK_MS) await this.#marks.update("all", () => ({ since, upTo: began }));
   }
+
+  /** One log that cannot be read must not hold up the news of every other. A store that is away is waited for. */
+  readonly #passOver = (error: unknown): void => {
+    if (!(error instanceof PerdureError && /^(newer-format|store-damaged)$/.test(error.code))) throw error;
+    this.#report(error);
+  };
 
   async #collectFrom(row: SessionRow, since: number): Promise<void> {
     const before = await this.#cursors.get(row.id);
@@ -142,28 +156,35 @@ export class Outbox {
     }
   }
 
-  async #send({ url, secret }: OutgoingWebhook, id: string, pending: Pending): Promise<void> {
+  async #send(hook: OutgoingWebhook, id: string, pending: Pending): Promise<void> {
     // Putting it off first keeps other processes from it, and is the retry if this one dies.
     const claimed = { ...pending, attempts: pending.attempts + 1, due: Date.now() + TIMEOUT_MS };
     if (this.#stopped.signal.aborted || !(await this.#pending.swap(id, pending, claimed))) return;
-    const fault = await fetch(url, {
+    const { fault, gone, retryAfter } = await deliver(hook, id, pending.body);
+    const { attempts } = claimed;
+    const again = fault !== undefined && !gone && attempts < MAX_ATTEMPTS;
+    const due = Math.round(Date.now() + backOff(attempts, retryAfter));
+    await this.#pending.swap(id, claimed, again ? { ...claimed, due } : undefined);
+    if (fault === undefined || (again && attempts > 1)) return;
+    const next = again ? "It will be tried again." : `It is given up at attempt ${attempts}.`;
+    throw new PerdureError("webhook-failed", `${new URL(hook.url).host} did not take ${id}: ${fault}. ${next}`);
+  }
+}
+
+async function deliver({ url, secret }: OutgoingWebhook, id: string, body: string) {
+  try {
+    const response = await fetch(url, {
       method: "POST",
-      headers: { "content-type": "application/json", ...signedHeaders(secret, id, pending.body) },
-      body: pending.body,
+      headers: { "content-type": "application/json", ...signedHeaders(secret, id, body) },
+      body,
       redirect: "manual",
       signal: AbortSignal.timeout(TIMEOUT_MS),
-    }).then(
-      async ({ ok, status, body }) => {
-        await body?.cancel();
-        return ok ? undefined : `it answered ${status}`;
-      },
-      (error) => messageOf(error.cause ?? error),
-    );
-    const { attempts } = claimed;
-    const again = fault !== undefined && attempts < MAX_ATTEMPTS;
-    await this.#pending.swap(id, claimed, again ? { ...claimed, due: Date.now() + backOff(attempts) } : undefined);
-    if (fault === undefined || (again && attempts > 1)) return;
-    const next = again ? "It will be tried again." : `It is given up after ${attempts} attempts.`;
-    throw new PerdureError("webhook-failed", `${new URL(url).host} did not take ${id}: ${fault}. ${next}`);
+    });
+    await response.body?.cancel().catch(() => {});
+    const { ok, status, headers } = response;
+    const retryAfter = headers.get("retry-after") ?? undefined;
+    return ok ? {} : { fault: `it answered ${status}`, gone: status === GONE, retryAfter };
+  } catch (error) {
+    return { fault: messageOf(Object(error).cause ?? error) };
   }
 }
