@@ -1,9 +1,9 @@
-import { createParser } from "eventsource-parser";
+import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import type { Timing } from "../runtime/timing.ts";
-import { pause, type Transport } from "./transport.ts";
+import { pause, ServerError, type Transport } from "./transport.ts";
 
 /** What may be chosen for a new session. All else is the operator's. */
 interface Wishes {
@@ -30,8 +30,10 @@ interface Following {
 }
 
 const RECONNECT_MS = 250;
+/** A reading that breaks this often at one place has met a fault of the log, and not of the connection. */
+const MAX_BREAKS = 8;
 
-const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** A session on a server. Methods that write resolve once it is on disk, to false if that was a duplicate. */
 export class RemoteSession {
@@ -56,7 +58,7 @@ export class RemoteSession {
 
   /** Waits until the session rests, or until the turn ends that took the message with this id. */
   result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
-    return this.#transport.json("GET", this.#path("result"), { query: { key: id }, signal });
+    return this.#transport.json("GET", this.#path("result"), { query: { key: id }, waits: true, signal });
   }
 
   async create(wishes: Wishes = {}): Promise<void> {
@@ -117,7 +119,7 @@ export class RemoteSession {
 
   /** Runs a command in the session's sandbox. `timeout` is in seconds. */
   exec(command: string, { id = newId(), timeout }: { id?: string; timeout?: number } = {}): Promise<Result> {
-    return this.#transport.json("POST", this.#path("commands"), { body: { command, timeout }, key: id });
+    return this.#transport.json("POST", this.#path("commands"), { body: { command, timeout }, key: id, waits: true });
   }
 
   async file(path: string): Promise<Uint8Array> {
@@ -130,19 +132,23 @@ export class RemoteSession {
   events(options?: Following): AsyncGenerator<Event>;
   async *events(options: Following & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
     const { follow = false, deltas = false, signal } = options;
-    for (let { after } = options; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
+    for (let { after } = options, breaks = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;
       try {
         const query = { after, follow, deltas };
         const response = await this.#transport.send("GET", this.#path("events"), { query, signal });
         connected = true;
         for await (const event of eventsIn(response)) {
-          if (event.type !== "delta") after = event.seq;
+          if (event.type !== "delta") [after, breaks] = [event.seq, 0];
           yield event;
         }
         if (!follow) return;
       } catch (error) {
-        if (!connected && !signal?.aborted) throw error;
+        if (signal?.aborted) return;
+        if (!connected) throw error;
+        if (follow || ++breaks < MAX_BREAKS) continue;
+        const message = `The log of ${this.name} breaks off after event ${after ?? 0}. The server's operator can see why.`;
+        throw new ServerError(0, "unreachable", message, { cause: error });
       }
     }
   }
@@ -161,11 +167,12 @@ export class RemoteSession {
   }
 }
 
+/** By a reader, since not every browser can iterate over a stream. */
 async function* eventsIn({ body }: Response): AsyncGenerator<Event | Delta> {
-  const heard: string[] = [];
-  const parser = createParser({ onEvent: ({ data }) => heard.push(data) });
-  for await (const text of body?.pipeThrough(new TextDecoderStream()) ?? []) {
-    parser.feed(text);
-    for (const data of heard.splice(0)) yield JSON.parse(data);
+  const reader = body?.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
+  try {
+    for (let next = await reader?.read(); next?.value; next = await reader?.read()) yield JSON.parse(next.value.data);
+  } finally {
+    reader?.cancel().catch(() => {});
   }
 }

@@ -25,12 +25,18 @@ export interface Call {
   query?: Record<string, string | number | boolean | undefined>;
   /** The `Idempotency-Key`, which makes a POST safe to repeat. */
   key?: string;
+  /** The answer may take any time, so a connection that is given up after a long wait counts as no failed try. */
+  waits?: boolean;
   signal?: AbortSignal;
 }
 
 type Method = "GET" | "POST" | "PUT" | "DELETE";
 
 const AWAY = [0, 502, 503, 504];
+/** Less than Node's `fetch` or a proxy waits for an answer. */
+const LONG_WAIT_MS = 25_000;
+/** What a header carries unchanged. */
+const HEADER_VALUE = /^[\t\x20-\x7e\xa0-\xff]*$/;
 
 /** Requests to one server. It uses nothing of Node's, so it runs in a browser too. */
 export class Transport {
@@ -41,16 +47,23 @@ export class Transport {
   }
 
   async json<T>(method: Method, path: string[], call?: Call): Promise<T> {
-    return (await this.send(method, path, call)).json() as T;
+    const response = await this.send(method, path, call);
+    return (response.json() as Promise<T>).catch((cause) => {
+      call?.signal?.throwIfAborted();
+      const message = `The answer of ${this.#options.url} is cut off, or is not JSON. Is that where perdure serve runs?`;
+      throw new ServerError(response.status, "unexpected", message, { cause });
+    });
   }
 
   async send(method: Method, path: string[], call: Call = {}): Promise<Response> {
     const { retries = 8 } = this.#options;
     const isRepeatable = method === "GET" || method === "PUT" || call.key !== undefined;
     for (let tries = 0; ; tries++) {
+      const began = Date.now();
       try {
         return await this.#once(method, path, call);
       } catch (error) {
+        if (call.waits && Date.now() - began > LONG_WAIT_MS) tries = 0;
         if (!(error instanceof ServerError && AWAY.includes(error.status) && isRepeatable && tries < retries))
           throw error;
         await pause(Math.min(100 * 2 ** tries, 8000), call.signal);
@@ -60,13 +73,26 @@ export class Transport {
 
   async #once(method: Method, path: string[], { body, query = {}, key, signal }: Call): Promise<Response> {
     const { url, token, fetch = globalThis.fetch } = this.#options;
+    if (!/:\/\//.test(url) || !URL.canParse(url)) {
+      throw new PerdureError(
+        "invalid-url",
+        'The "url" of the server cannot be used. Give one like http://127.0.0.1:7373.',
+      );
+    }
     // A URL resolves these even when they are escaped, which would aim the request at another route.
-    if (path.some((part) => /^\.{0,2}$/.test(part)))
-      throw new PerdureError("invalid-name", "A name is empty, or only dots.");
+    if (path.some((part) => /^\.{0,2}$|\p{Cs}/u.test(part)))
+      throw new PerdureError("invalid-name", "A name is empty, only dots, or not whole Unicode. Choose another.");
     const target = new URL(`${url.replace(/\/+$/, "")}/v1/${path.map(encodeURIComponent).join("/")}`);
     for (const [name, value] of Object.entries(query))
       if (value !== undefined) target.searchParams.set(name, `${value}`);
-    const headers = new Headers({ authorization: `Bearer ${typeof token === "function" ? await token() : token}` });
+    const authorization = `Bearer ${typeof token === "function" ? await token() : token}`.trim();
+    if (!HEADER_VALUE.test(authorization + (key ?? ""))) {
+      throw new PerdureError(
+        "invalid-request",
+        "The token or the id has a character that no header can carry. Keep to ASCII.",
+      );
+    }
+    const headers = new Headers({ authorization });
     if (body) headers.set("content-type", "application/json");
     if (key !== undefined) headers.set("idempotency-key", key);
 

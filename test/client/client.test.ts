@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { type AddressInfo, connect as dial } from "node:net";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, vi } from "vitest";
 import { z } from "zod";
 import { connect, type Event } from "../../src/client/index.ts";
@@ -147,4 +148,40 @@ test("the handler mounts in a user's server, with their sign-in, while another p
   expect((await session.result()).text).toContain("no right to look");
   own.close().closeAllConnections();
   await Promise.all([worker.close(), perdure.close()]);
+});
+
+test("a log that is read as its server closes is finished from the next", async ({ world }) => {
+  let { server, operator } = await served(world);
+  await operator.session("s").run("use look");
+  const whole = await all(operator.session("s").events());
+  async function fetch(url: string, init: RequestInit) {
+    const response = await server.fetch(new Request(url, init));
+    if (url.includes("after=")) return response;
+    const reader = response.body?.getReader();
+    const first = [await reader?.read(), await reader?.read()].map((read) => read?.value);
+    await server.close();
+    ({ server, operator } = await served(world));
+    return new Response(
+      new ReadableStream({
+        async pull(stream) {
+          const value = first.shift() ?? (await sleep(50).then(() => reader?.read()))?.value;
+          if (value) stream.enqueue(value);
+          else stream.close();
+        },
+      }),
+    );
+  }
+  expect(await all(connect({ url: "http://localhost", token: TOKEN, fetch }).session("s").events())).toEqual(whole);
+});
+
+test("a result is waited for through any number of a proxy's timeouts", async () => {
+  let now = 0;
+  const clock = vi.spyOn(Date, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  async function fetch() {
+    now += 60_000;
+    return now < 300_000 ? new Response(null, { status: 504 }) : Response.json({ text: "At last." });
+  }
+  const session = connect({ url: "http://localhost", token: TOKEN, retries: 1, fetch }).session("s");
+  expect((await session.result()).text).toBe("At last.");
 });

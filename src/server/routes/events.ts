@@ -1,16 +1,15 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
-import type { Delta, Event } from "../../core/events.ts";
 import { decodeEvent } from "../../store/chain.ts";
 import { check } from "../body.ts";
+import { eventStream } from "../event-stream.ts";
 import { resultFor } from "../results.ts";
 import { type Mount, route, type Services } from "../route.ts";
 import { EventShape, ResultShape } from "./shapes.ts";
 
-/** Proxies close a connection that is silent for long. */
-const HEARTBEAT_MS = 15_000;
-
 const Seq = z.coerce.number().int().nonnegative();
+
+const cutShort = () => new PerdureError("closed", "The server is closing, or the token has lapsed. Ask again.");
 
 export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
   routes: [
@@ -28,8 +27,15 @@ export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
       answers: "text/event-stream",
       async handle({ caller, params, query: { after, follow = true, deltas = true }, request, lasting }) {
         const session = await sessions.open(caller, params.name);
-        const start = await check(Seq, request.headers.get("last-event-id") ?? after ?? 0, "Last-Event-ID");
-        return eventStream((left) => session.events({ after: start, follow, deltas, signal: lasting(left) }));
+        const start = await check(Seq, request.headers.get("last-event-id") || (after ?? 0), "Last-Event-ID");
+        return eventStream(async function* (left) {
+          const signal = lasting(left);
+          for await (const event of session.events({ after: start, follow, deltas, signal })) {
+            yield `${event.type === "delta" ? "" : `id: ${event.seq}\n`}data: ${JSON.stringify(event)}\n\n`;
+          }
+          // A clean end would pass for the end of the log.
+          if (!follow && signal.aborted) throw cutShort();
+        });
       },
     }),
     route({
@@ -55,37 +61,8 @@ export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
       async handle({ caller, params, query, lasting }) {
         const result = await resultFor(runtime, await sessions.row(caller, params.name), query.key, lasting);
         if (result) return result;
-        throw new PerdureError("closed", "The server is closing, or the token has lapsed. Ask again.");
+        throw cutShort();
       },
     }),
   ],
 });
-
-/** Reads the log only as fast as the client takes it, so a slow one holds a page at most, and stalls nobody. */
-function eventStream(follow: (left: AbortSignal) => AsyncGenerator<Event | Delta>): Response {
-  const left = new AbortController();
-  const encoder = new TextEncoder();
-  let events: AsyncGenerator<Event | Delta> | undefined;
-  const body = new ReadableStream<Uint8Array>(
-    {
-      start: (controller) => controller.enqueue(encoder.encode("retry: 1000\n\n")),
-      async pull(controller) {
-        events ??= follow(left.signal);
-        const beat = () =>
-          !left.signal.aborted && controller.desiredSize === 0 && controller.enqueue(encoder.encode(":\n\n"));
-        const heartbeat = setInterval(beat, HEARTBEAT_MS);
-        const { done, value } = await events.next().finally(() => clearInterval(heartbeat));
-        if (left.signal.aborted) return;
-        if (done) {
-          left.abort();
-          return controller.close();
-        }
-        const id = value.type === "delta" ? "" : `id: ${value.seq}\n`;
-        controller.enqueue(encoder.encode(`${id}data: ${JSON.stringify(value)}\n\n`));
-      },
-      cancel: () => left.abort(),
-    },
-    { highWaterMark: 0 },
-  );
-  return new Response(body, { headers: { "content-type": "text/event-stream", "x-accel-buffering": "no" } });
-}
