@@ -20,6 +20,7 @@ import {
   pollTask,
   type Reply,
   type Requests,
+  visitFor,
   watchTask,
 } from "./requests.ts";
 import type { Server } from "./server.ts";
@@ -59,7 +60,7 @@ export class Call {
   async result(): Promise<CallToolResult> {
     let reply = await this.#send();
     for (let rounds = 0; reply.kind !== "result"; reply = await this.#next(reply)) {
-      if (reply.kind === "input" && ++rounds > MAX_ROUNDS) {
+      if ((reply.kind === "input" || reply.kind === "visit") && ++rounds > MAX_ROUNDS) {
         throw new Error(`The server asked for more input ${MAX_ROUNDS} times, so the call was given up.`);
       }
     }
@@ -70,6 +71,11 @@ export class Call {
     switch (reply.kind) {
       case "input":
         return this.#send({ inputResponses: await this.#answerAll(reply.requests), requestState: reply.state });
+      case "visit": {
+        const answers = Object.values((await this.#answerAll(reply.requests)) ?? {});
+        const done = answers.every((answer) => Object(answer).action === "accept");
+        return done ? this.#send() : failure("The server needs the user to visit a page first, and they declined.");
+      }
       case "task":
         return this.#wait(reply);
       case "held": {
@@ -99,6 +105,8 @@ export class Call {
     const { server, readOnly, repeatable } = this.#target;
     const attempt = (ctx: ToolContext) =>
       run(ctx).catch((error) => {
+        const visit = visitFor(error);
+        if (visit) return visit;
         const known = error instanceof PerdureError;
         const words = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
         const { aborted, reason } = ctx.signal;

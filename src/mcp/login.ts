@@ -2,7 +2,12 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { auth, computeScopeUnion, type OAuthDiscoveryState } from "@modelcontextprotocol/client";
+import {
+  auth,
+  computeScopeUnion,
+  type OAuthDiscoveryState,
+  validateAuthorizationResponseIssuer,
+} from "@modelcontextprotocol/client";
 import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
 import { type Address, expanded, type McpServerConfig } from "./config.ts";
@@ -70,6 +75,11 @@ async function authorize(address: Address, serverUrl: string, listener: Server, 
     },
     async redirectToAuthorization({ protocol, href }: URL) {
       if (!/^https?:$/.test(protocol)) throw new Error("its login page is not a web address");
+      const metadata = discovery?.authorizationServerMetadata;
+      // The SDK goes on when this is absent, and the protocol forbids that.
+      if (metadata && !metadata.code_challenge_methods_supported) {
+        throw new Error("its authorization server does not say that it supports PKCE");
+      }
       await options.visit(href);
     },
   });
@@ -80,8 +90,15 @@ async function authorize(address: Address, serverUrl: string, listener: Server, 
   };
   const [answer] = await Promise.all([callback(listener, state, options.signal), auth(provider, request)]);
   const authorizationCode = answer.get("code");
-  if (!authorizationCode) throw new Error(`the login was refused (${answer.get("error") ?? "no reason was given"})`);
-  await auth(provider, { ...request, authorizationCode, iss: answer.get("iss") ?? undefined });
+  const iss = answer.get("iss") ?? undefined;
+  if (!authorizationCode) {
+    // The words of a refusal may be shown only if they are the issuer's. With a code, the SDK checks that.
+    const metadata = Object(discovery?.authorizationServerMetadata);
+    const issParameterSupported = metadata.authorization_response_iss_parameter_supported === true;
+    validateAuthorizationResponseIssuer({ iss, expectedIssuer: metadata.issuer, issParameterSupported });
+    throw new Error(`the login was refused (${answer.get("error") ?? "no reason was given"})`);
+  }
+  await auth(provider, { ...request, authorizationCode, iss });
   return login;
 }
 

@@ -10,6 +10,7 @@ import {
   ProtocolError,
   type RequestOptions,
   specTypeSchemas,
+  UrlElicitationRequiredError,
 } from "@modelcontextprotocol/client";
 import type { DetailedTask, InputResponses } from "@modelcontextprotocol/client/ext/tasks";
 import type { Connection } from "./connection.ts";
@@ -21,6 +22,8 @@ export type Reply =
   | { kind: "result"; result: CallToolResult }
   /** The call is to be sent again, with answers. */
   | { kind: "input"; requests: Requests; state?: string }
+  /** Revision 2025-11-25: the call was refused until the person has been to these pages. */
+  | { kind: "visit"; requests: Requests }
   | { kind: "task"; id: string; interval?: number; requests?: Requests }
   /** An older revision's question. The call stays open, in this process alone, until the ticket is answered. */
   | { kind: "held"; ticket: string; question: ElicitRequestParams }
@@ -63,6 +66,13 @@ export const callTool =
     if (!isInputRequiredResult(result)) return { kind: "result", result: outcome.result };
     return { kind: "input", requests: result.inputRequests ?? {}, state: result.requestState };
   };
+
+/** Older servers ask for a visit with an error. */
+export function visitFor(error: unknown): Reply | undefined {
+  if (!(error instanceof UrlElicitationRequiredError) || !Array.isArray(error.elicitations)) return undefined;
+  const requests = error.elicitations.map((params, at) => [at, { method: "elicitation/create", params }]);
+  return requests.length ? { kind: "visit", requests: Object.fromEntries(requests) } : undefined;
+}
 
 /** Hands over any answers, and asks how the task stands. */
 export const pollTask =

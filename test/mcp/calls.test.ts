@@ -161,3 +161,25 @@ test("a server that stops answering holds nobody up, and keeps its tools", async
   expect(servers[0]?.problem?.message).toContain("did not answer within 0.05 s");
   expect(servers[0]?.tools).toContain("mcp__lab__echo");
 });
+
+test("an older server's demand for a visit is put to the person, and the call is then sent again", async ({
+  world,
+}) => {
+  const page = { mode: "url", elicitationId: "e", url: "https://shop.test/connect", message: "Connect your account." };
+  let isConnected = false;
+  const { url } = await labSite(async (request) => {
+    const { id, method } = Object(await request.clone().json());
+    const error = { code: -32042, message: "Not connected.", data: { elicitations: [page] } };
+    return method === "tools/call" && !isConnected ? Response.json({ jsonrpc: "2.0", id, error }) : undefined;
+  });
+  const { session } = await sessionWith(world, { url });
+  async function answering(word: string) {
+    const { waiting } = await session.call("mcp__lab__echo", { word: "in" });
+    expect(Object(waiting[0]?.input).question).toContain(page.url);
+    isConnected = word === "done";
+    await session.answer(waiting[0]?.id, word);
+    return session.resume();
+  }
+  expect((await answering("decline")).error?.message).toContain("they declined");
+  expect((await answering("done")).text).toBe("in");
+});

@@ -1,10 +1,11 @@
 import { hash } from "node:crypto";
 import { expect } from "vitest";
+import { loginMcp } from "../../src/mcp/index.ts";
 import { test, until } from "../support/world.ts";
 import { labSite, sessionWith } from "./servers.ts";
 
 /** The lab behind an authorization server that insists on PKCE and a resource. */
-async function guardedLab() {
+async function guardedLab(metadata: object = {}) {
   const issued = { access: "", refresh: "", challenge: "", count: 0 };
   async function token(form: URLSearchParams, resource: string): Promise<Response> {
     const proof = hash("sha256", form.get("code_verifier") ?? "", "base64url");
@@ -26,6 +27,7 @@ async function guardedLab() {
           registration_endpoint: `${origin}/register`,
           response_types_supported: ["code"],
           code_challenge_methods_supported: ["S256"],
+          ...metadata,
         });
       case "/register":
         return Response.json({ ...Object(await request.json()), client_id: "client" });
@@ -63,4 +65,20 @@ test("a login is private, is refreshed, and is asked for again after a logout", 
   await world.perdure("mcp", "logout", "lab").exits(0);
   expect(world.shell('grep -rl refresh- "$PERDURE_HOME" || true')).toBe("");
   expect((await echo()).error?.message).toContain("perdure mcp login lab");
+});
+
+test("no login is begun without PKCE, and a refusal's words are shown only if they are the issuer's", async ({
+  world,
+}) => {
+  async function refusal(metadata: object, issuerOf: (own: string) => string): Promise<string> {
+    const { url } = await guardedLab(metadata);
+    function visit(page: string) {
+      const { origin, searchParams: query } = new URL(page);
+      return fetch(`${query.get("redirect_uri")}?error=call_us&state=${query.get("state")}&iss=${issuerOf(origin)}`);
+    }
+    return loginMcp("lab", { url }, { visit, home: world.env.PERDURE_HOME }).catch((error) => error.message);
+  }
+  expect(await refusal({ code_challenge_methods_supported: undefined }, String)).toContain("PKCE");
+  expect(await refusal({}, String)).toContain("call_us");
+  expect(await refusal({}, (own) => `${own}/other`)).toMatch(/^(?!.*call_us).*issuer/i);
 });
