@@ -11,6 +11,7 @@ import { Icon } from "./parts/icon.tsx";
 import { Empty, Problem } from "./parts/states.tsx";
 import { href, type Place, usePlace } from "./place.ts";
 import { SessionPage } from "./session/page.tsx";
+import { switchTheme } from "./theme.ts";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
 
@@ -101,15 +102,4 @@ function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
   );
 }
 
-const root = document.documentElement;
-
-function switchTheme() {
-  const dark = root.style.colorScheme
-    ? root.style.colorScheme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.style.colorScheme = dark ? "light" : "dark";
-  localStorage.setItem("perdure-theme", root.style.colorScheme);
-}
-
-root.style.colorScheme = localStorage.getItem("perdure-theme") ?? "";
 render(<Console />, document.body);

@@ -2,6 +2,7 @@
 // The stores are SQLite in memory, since filling them on disk would take minutes.
 
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { agent, tool } from "../../dist/index.js";
 import { createServer } from "../../dist/server/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
@@ -75,7 +76,11 @@ const charts = async (server) => {
 await compare("session list", servers, 41, (server) => ask(server, "sessions"));
 await compare("one tenant's list", servers, 41, (server) => ask(server, "sessions?tenant=tenant-3"));
 await compare("a search that finds nothing", servers, 5, (server) => ask(server, "sessions?search=none"), "no target");
-await compare("charts, the first time ever", servers, 1, charts, "no target: it reads every log");
+const counted = async (server) => {
+  while ((await ask(server, "usage")).partial) await sleep(100);
+};
+await compare("charts, the first time ever", servers, 1, charts, "no target: they show what is counted so far");
+await compare("then, until they are whole", servers, 1, counted, "no target: it reads every log");
 await compare("charts", servers, 21, charts);
 await Promise.all(servers.map((server) => server.close()));
 

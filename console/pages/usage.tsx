@@ -1,4 +1,6 @@
+import { useEffect } from "preact/hooks";
 import type { Dimension, UsageReport, UsageRow } from "../../src/observe/usage.ts";
+import type { Figures } from "../../src/server/console/charts.ts";
 import { get } from "../api.ts";
 import { compact, counted, dollars, duration, grouped, percent } from "../format.ts";
 import { useLoaded } from "../loading.ts";
@@ -24,6 +26,7 @@ const MEASURES: Record<string, Measure> = {
 const DAY = 86_400_000;
 const SPANS = ["7", "90", "365"];
 const REFRESH_MS = 15_000;
+const COUNTING_MS = 2000;
 const GROUPINGS: Dimension[][] = [["day"], ["tenant"], ["agent"], ["agent", "version"]];
 const MOST_RANKED = 12;
 
@@ -34,12 +37,16 @@ export function UsagePage({ query, operator }: { query: Query; operator: boolean
   );
   const filters = { since: days[0], tenant: query.tenant, agent: query.agent };
   async function load(signal: AbortSignal) {
-    const reports: UsageReport[] = [];
+    const reports: Figures[] = [];
     for (const by of GROUPINGS)
       reports.push(await get(["console", "usage"], { query: { ...filters, by: by.join() }, signal }));
     return reports;
   }
-  const { value: [daily, tenants, agents, versions] = [], error } = useLoaded(load, filters, REFRESH_MS);
+  const { value: [daily, tenants, agents, versions] = [], error, reload } = useLoaded(load, filters, REFRESH_MS);
+  useEffect(() => {
+    const timer = daily?.partial ? setTimeout(reload, COUNTING_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [daily]);
   const measure = Object.entries(MEASURES).find(([name]) => name === query.measure)?.[1] ?? COST;
   return (
     <div class="page">
@@ -74,7 +81,12 @@ export function UsagePage({ query, operator }: { query: Query; operator: boolean
       </header>
       <LoadProblem error={error} />
       {!daily && !error && <Loading />}
-      {daily?.rows.length === 0 && (
+      {daily?.partial && (
+        <p class="working" role="status">
+          Still counting, from the latest sessions back. These figures will grow.
+        </p>
+      )}
+      {daily?.rows.length === 0 && !daily.partial && (
         <Empty icon="usage" title="Nothing was used in this period">
           Charts appear with the first reply or call. Try a longer period.
         </Empty>

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { newId } from "../../src/client/session.ts";
 import { useAction } from "../loading.ts";
 import { Icon } from "./icon.tsx";
 import { Problem } from "./states.tsx";
@@ -10,7 +11,7 @@ interface Props {
   onSend(text: string, key: string): Promise<unknown>;
 }
 
-const draftOf = (text: string) => ({ text, key: crypto.getRandomValues(new Uint32Array(4)).join("-") });
+const draftOf = (text: string) => ({ text, key: newId() });
 
 export function Composer({ placeholder, autofocus, onSend }: Props) {
   const [draft, setDraft] = useState(() => draftOf(""));

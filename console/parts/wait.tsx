@@ -7,6 +7,7 @@ import { type Address, postTo } from "../api.ts";
 import { visible } from "../format.ts";
 import { useAction } from "../loading.ts";
 import { Code, Fields, isDiff } from "./code.tsx";
+import { Field, type Property, typed } from "./field.tsx";
 import { Problem } from "./states.tsx";
 
 const KINDS = {
@@ -28,8 +29,7 @@ export function WaitCard(props: { address: Address; wait: Waiting; onAnswered():
   const { label, Form } = KINDS[wait.kind as keyof typeof KINDS];
   const answer: FormProps["answer"] = (route, body) =>
     run(async () => {
-      const { duplicate } = Object(await postTo(address, [route, wait.id], body));
-      if (duplicate) throw new Error("Someone else answered first, and their answer stands.");
+      await postTo(address, [route, wait.id], body);
       onAnswered();
     });
   return (
@@ -119,12 +119,6 @@ function Resolution({ wait, answer }: FormProps) {
   );
 }
 
-interface Property {
-  type?: string;
-  title?: string;
-  enum?: unknown[];
-}
-
 function Question({ wait, answer }: FormProps) {
   const { question, form } = Object(wait.input);
   const choices: unknown[] = [Array.isArray(form) ? form : (form?.choices ?? [])].flat();
@@ -132,7 +126,7 @@ function Question({ wait, answer }: FormProps) {
   function submit(event: SubmitEvent & { currentTarget: HTMLFormElement }) {
     event.preventDefault();
     const data = new FormData(event.currentTarget);
-    const filled = properties.map(([name, property]) => [name, typed(data.get(name), Object(property))]);
+    const filled = properties.map(([name, property]) => [name, typed(data.getAll(name), Object(property))]);
     answer("answers", { value: filled.length ? Object.fromEntries(filled) : data.get("answer") });
   }
   return (
@@ -161,47 +155,4 @@ function Question({ wait, answer }: FormProps) {
       </div>
     </form>
   );
-}
-
-function Field({ name, property, required }: { name: string; property: Property; required: boolean }) {
-  const { type, title = name, enum: options } = property;
-  if (type === "boolean")
-    return (
-      <label class="tick">
-        <input type="checkbox" name={name} /> {String(title)}
-      </label>
-    );
-  if (!Array.isArray(options)) {
-    const kind = type === "number" || type === "integer" ? "number" : "text";
-    return (
-      <label>
-        {String(title)}
-        <input
-          name={name}
-          type={kind}
-          step="any"
-          required={required}
-          placeholder={type === "array" ? "Separated by commas" : undefined}
-        />
-      </label>
-    );
-  }
-  return (
-    <label>
-      {String(title)}
-      <select name={name} required={required}>
-        <option />
-        {options.map((option) => (
-          <option>{String(option)}</option>
-        ))}
-      </select>
-    </label>
-  );
-}
-
-function typed(given: FormDataEntryValue | null, { type }: Property): unknown {
-  if (type === "boolean") return given !== null;
-  if (!given) return undefined;
-  if (type === "array") return String(given).split(/\s*,\s*/);
-  return type === "number" || type === "integer" ? Number(given) : given;
 }

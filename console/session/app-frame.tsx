@@ -1,6 +1,7 @@
 // The host's side of MCP Apps. An app is shown its call's input and result, and may ask for nothing more.
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { theme } from "../theme.ts";
 
 interface App {
   html: string;
@@ -30,7 +31,9 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
           send({ method: "ui/notifications/tool-input", params: { arguments: app.input } });
           return send({ method: "ui/notifications/tool-result", params: app.result });
         case "ui/notifications/size-changed":
-          return setHeight(Math.min(Math.max(Number(params?.height) || HEIGHT.first, HEIGHT.least), HEIGHT.most));
+          return setHeight((last) => Math.min(Math.max(Number(params?.height) || last, HEIGHT.least), HEIGHT.most));
+        case "ui/request-display-mode":
+          return send({ id, result: { mode: "inline" } });
         case "ping":
           return send({ id, result: {} });
         default:
@@ -38,8 +41,16 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
             send({ id, error: { code: METHOD_NOT_FOUND, message: "This host only displays apps." } });
       }
     }
+    const changed = { jsonrpc: "2.0", method: "ui/notifications/host-context-changed" };
+    const switched = new MutationObserver(() =>
+      frame.current?.contentWindow?.postMessage({ ...changed, params: { theme: theme() } }, "*"),
+    );
+    switched.observe(document.documentElement, { attributeFilter: ["style"] });
     addEventListener("message", hear);
-    return () => removeEventListener("message", hear);
+    return () => {
+      switched.disconnect();
+      removeEventListener("message", hear);
+    };
   }, []);
   return (
     <iframe
@@ -53,12 +64,17 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
 }
 
 function welcome() {
-  const chosen = document.documentElement.style.colorScheme;
-  const theme = chosen || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   return {
     protocolVersion: "2026-01-26",
     hostInfo: { name: "perdure-console", version: "1" },
     hostCapabilities: {},
-    hostContext: { theme, displayMode: "inline", availableDisplayModes: ["inline"], platform: "web" },
+    hostContext: {
+      theme: theme(),
+      displayMode: "inline",
+      availableDisplayModes: ["inline"],
+      containerDimensions: { maxHeight: HEIGHT.most },
+      locale: navigator.language,
+      platform: "web",
+    },
   };
 }

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { Waiting } from "../../src/core/events.ts";
+import type { Event, Waiting } from "../../src/core/events.ts";
 import type { Head } from "../../src/server/console/mount.ts";
 import { type Address, get, postTo } from "../api.ts";
 import { compact, counted, dollars, percent } from "../format.ts";
@@ -81,6 +81,7 @@ function OpenSession({
           ) : (
             <Loading />
           )}
+          {events && head.state === "suspended" && <Unattended head={head} events={events} />}
           {head.waiting.map((wait) =>
             isForPerson(wait) && !head.parent ? (
               <WaitCard key={wait.id} address={address} wait={wait} onAnswered={reload} />
@@ -107,6 +108,35 @@ function OpenSession({
       </div>
       {query.request && <Inspector key={query.request} head={head} seq={query.request} operator={operator} />}
     </div>
+  );
+}
+
+/** A process that runs the session takes it sooner than this. */
+const ATTENDED_MS = 1500;
+
+/** What was sent and is not in the log yet, as under `--no-run`, or when a tenant's places are all taken. */
+function Unattended({ head, events }: { head: Head; events: Event[] }) {
+  const [isLong, setLong] = useState(false);
+  useEffect(() => {
+    const timer = setTimeout(() => setLong(true), ATTENDED_MS);
+    return () => clearTimeout(timer);
+  }, []);
+  const logged = new Set(events.flatMap(({ type, data }) => (type === "message.received" && data.id) || []));
+  const unread = head.unread.filter(({ id = "" }) => !logged.has(id));
+  if (!isLong || (head.error && !unread.length)) return null;
+  return (
+    <ol class="conversation">
+      {unread.map(({ text }) => (
+        <li>
+          <p class="message verbatim">{text}</p>
+        </li>
+      ))}
+      <li>
+        <p class="aside" role="status">
+          No process is running this session yet. It goes on when one does.
+        </p>
+      </li>
+    </ol>
   );
 }
 

@@ -56,6 +56,9 @@ export async function currentCells(store: Store, prefix: string, rebuild = false
   return index.cells(prefix);
 }
 
+/** The same, as far as they have been counted. */
+export const countedCells = (store: Store, prefix: string) => new UsageIndex(store).counted(prefix);
+
 class UsageIndex {
   readonly #store: Store;
   #head: Head = { batch: 0, first: 0, since: 0, running: [] };
@@ -97,6 +100,11 @@ class UsageIndex {
     if (this.#head.first !== first) return this.catchUp();
     // This only saves later readers work, so it does not matter if another reader has got there first.
     if (settled && this.#head.since === since) await this.#commit({ since: next, running: [...running.values()] });
+  }
+
+  async counted(prefix: string): Promise<Cell[]> {
+    await this.#load();
+    return this.cells(prefix);
   }
 
   async cells(prefix: string): Promise<Cell[]> {

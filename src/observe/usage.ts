@@ -1,7 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Store } from "../store/store.ts";
 import { addFigures, type Figures, NO_FIGURES } from "./figures.ts";
-import { currentCells } from "./usage-index.ts";
+import { countedCells, currentCells } from "./usage-index.ts";
 
 export const DIMENSIONS = ["day", "tenant", "agent", "version"] as const;
 export type Dimension = (typeof DIMENSIONS)[number];
@@ -18,6 +18,8 @@ export interface UsageQuery {
   version?: string;
   /** Counts every log again, which forgets the sessions that were deleted. */
   rebuild?: boolean;
+  /** @internal Reads no log, and gives what has been counted so far. */
+  counted?: boolean;
 }
 
 /** It has the dimensions that were asked for. `cachedShare` is of the input tokens, from 0 to 1. */
@@ -38,7 +40,8 @@ export async function usage({ store }: { store: Store }, query: UsageQuery = {})
   if (unknown !== undefined) throw invalid(`Usage has no "${unknown}" to group by. Use ${DIMENSIONS.join(", ")}.`);
 
   const differsAt = [...since].findIndex((character, index) => character !== until[index]);
-  const cells = await currentCells(store, differsAt < 0 ? since : since.slice(0, differsAt), query.rebuild);
+  const prefix = differsAt < 0 ? since : since.slice(0, differsAt);
+  const cells = await (query.counted ? countedCells(store, prefix) : currentCells(store, prefix, query.rebuild));
   const filters = (["tenant", "agent", "version"] as const).filter((name) => query[name] !== undefined);
   const groups = new Map<string, Figures>();
   const total = { ...NO_FIGURES };

@@ -139,7 +139,14 @@ test("markup from a model or a tool stays text, and neither it nor an app can lo
 });
 
 test("a subagent's form is filled in from the inbox, and each field keeps its type", async ({ world }) => {
-  const properties = { seats: { type: "integer" }, aisle: { type: "boolean" }, meal: { enum: ["fish", "rice"] } };
+  const properties = {
+    seats: { type: "integer" },
+    aisle: { type: "boolean" },
+    meal: { enum: ["fish", "rice"] },
+    bag: { type: "boolean", default: true },
+    cabin: { type: "string", oneOf: [{ const: "j", title: "Business" }] },
+    extras: { type: "array", items: { enum: ["wifi", "tea", "map"] }, default: ["wifi", "map"] },
+  };
   const ask = workflow({
     name: "ask",
     run: (_, ctx) => ctx.ask("Which seats?", { form: { type: "object", properties } }),
@@ -154,9 +161,17 @@ test("a subagent's form is filled in from the inbox, and each field keeps its ty
   await page.getByLabel("seats").fill("2");
   await page.getByLabel("aisle").check();
   await page.getByLabel("meal").selectOption("rice");
+  await page.getByLabel("cabin").selectOption("Business");
   await press(page, "Answer");
   await sees(page, "Nothing waits for you");
-  expect(JSON.parse((await operator.session("trip").result()).text)).toEqual({ seats: 2, aisle: true, meal: "rice" });
+  expect(JSON.parse((await operator.session("trip").result()).text)).toEqual({
+    seats: 2,
+    aisle: true,
+    meal: "rice",
+    bag: true,
+    cabin: "j",
+    extras: ["wifi", "map"],
+  });
 });
 
 test("a long session opens at its end, with its steps numbered from the start", async ({ world }) => {

@@ -1,5 +1,5 @@
-import { expect } from "vitest";
-import { test } from "../support/world.ts";
+import { expect, vi } from "vitest";
+import { test, until } from "../support/world.ts";
 import { codeOf, served } from "./served.ts";
 
 test("the operator's console spans tenants, and anyone else's keeps to their own", async ({ world }) => {
@@ -22,6 +22,7 @@ test("the operator's console spans tenants, and anyone else's keeps to their own
   const inAcme = (headers = {}) =>
     send("GET", "/v1/sessions/plans", undefined, { "perdure-tenant": "acme", ...headers });
   expect((await inAcme()).status).toBe(200);
+  expect((await inAcme({ "perdure-tenant": "$server" })).status).toBe(400);
   for (const { token } of [rival, await as({ scopes: ["read", "admin"] })]) {
     expect(await codeOf(await inAcme(bearer(token)))).toEqual([403, "forbidden"]);
   }
@@ -37,4 +38,22 @@ test("the page needs no token, and its policy allows no inline script and no oth
   expect(policy).toContain("default-src 'none'");
   expect(policy).not.toMatch(/unsafe|\*|http/);
   expect((await fetch(`${url}/console/..%2Findex.js`)).status).toBe(401);
+});
+
+test("charts do not wait for a slow count, and say that they are partial until it ends", async ({ world }) => {
+  const { send, operator, server } = await served(world);
+  await operator.session("s").run("Hi");
+  const { store } = server.runtime;
+  let release = () => {};
+  const slowly = new Promise<void>((resolve) => {
+    release = resolve;
+  });
+  const list = store.list.bind(store);
+  const listing = vi.spyOn(store, "list").mockImplementation((query) => slowly.then(() => list(query)));
+  const figures = async () => Object(await (await send("GET", "/v1/console/usage")).json());
+  expect(await Promise.all([figures(), figures()])).toMatchObject([{ partial: true }, { partial: true }]);
+  expect(listing).toHaveBeenCalledOnce();
+  release();
+  await until(async () => !(await figures()).partial);
+  expect((await figures()).total.inputTokens).toBe(90);
 });

@@ -1,20 +1,26 @@
 // The console's files, and the routes that only it needs. For all else it uses the same API as any client.
 
 import { z } from "zod";
+import { textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
+import type { Draft } from "../../core/events.ts";
+import { recall, type State } from "../../core/state.ts";
+import { model as modelAt } from "../../models/index.ts";
 import { logOf, replay } from "../../observe/replay.ts";
-import { DIMENSIONS, usage } from "../../observe/usage.ts";
+import { DIMENSIONS } from "../../observe/usage.ts";
 import { reachable } from "../../runtime/agents.ts";
 import { Log } from "../../runtime/log.ts";
 import { statusOf } from "../../runtime/report.ts";
+import { loadSettings } from "../../settings/load.ts";
 import { type Caller, isOperator } from "../caller.ts";
 import { type Mount, route, type Services } from "../route.ts";
+import { Charts } from "./charts.ts";
 import { consoleFile } from "./files.ts";
 import { Inbox, type Listed, listSessions } from "./lists.ts";
 import { inspectRequest } from "./request.ts";
 
 /** A session's status, and the length that its log had then, so that a page can read from the end. */
-export type Head = Listed & { seq: number; parent?: string };
+export type Head = Listed & { seq: number; parent?: string; unread: { id?: string; text: string }[] };
 
 export interface Viewer {
   name: string;
@@ -33,6 +39,7 @@ export const webConsole = (services: Services): Mount => ({
 
 function overviewRoutes({ runtime }: Services) {
   const inbox = new Inbox(runtime);
+  const charts = new Charts(runtime);
   return [
     route({
       method: "GET",
@@ -75,7 +82,7 @@ function overviewRoutes({ runtime }: Services) {
         tenant: Word,
         agent: Word,
       }),
-      handle: ({ caller, query }) => usage(runtime, { ...query, tenant: tenantFor(caller, query.tenant) }),
+      handle: ({ caller, query }) => charts.figures({ ...query, tenant: tenantFor(caller, query.tenant) }),
     }),
   ];
 }
@@ -89,10 +96,19 @@ function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
       scope: "read",
       async handle({ caller, params }): Promise<Head> {
         const row = await sessions.row(caller, params.name);
-        const unread = (await store.inbox(row)).map(({ key }) => key);
+        const inbox = await store.inbox(row);
         const log = await new Log(store, row).load();
-        const status = await statusOf(log, unread, host.clock.now());
-        return { ...status, tenant: row.tenant, seq: log.state.seq, parent: log.state.parent?.session };
+        const status = await statusOf(
+          log,
+          inbox.map(({ key }) => key),
+          host.clock.now(),
+        );
+        const unread = inbox
+          .map(({ body }): Draft => JSON.parse(body))
+          .flatMap(({ type, data, content }) =>
+            type === "message.received" ? { id: data.id, text: textOf(content) } : [],
+          );
+        return { ...status, tenant: row.tenant, seq: log.state.seq, parent: log.state.parent?.session, unread };
       },
     }),
     route({
@@ -104,6 +120,15 @@ function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
         inspectRequest(await logOf(await sessions.open(caller, params.name)), Number(params.seq)),
     }),
   ];
+}
+
+/** For a session of the command, a model is reached as the settings say, or else where its provider's last one was. */
+function besideOwn(id: string, state: State) {
+  const launch = recall<{ cwd?: string; baseUrl?: string }>(state, "launch");
+  if (!launch) return id;
+  const isSibling = state.config?.model.startsWith(`${id.split("/")[0]}/`);
+  const configured = loadSettings({ workspace: launch.cwd }).settings.models?.[id];
+  return modelAt(id, { baseUrl: isSibling ? launch.baseUrl : undefined, ...configured });
 }
 
 function replayRoute({ runtime: { store, host }, sessions }: Services) {
@@ -131,7 +156,7 @@ function replayRoute({ runtime: { store, host }, sessions }: Services) {
       const first = row.parent || (model && !current) ? undefined : await host.agents.of(row, state);
       const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
       const latest = first && current ? (host.agents.versions(first.name).at(-1) ?? first) : undefined;
-      const subject = { model: model ?? (latest ? undefined : agent?.model), agent: latest };
+      const subject = { model: model ? besideOwn(model, state) : latest ? undefined : agent?.model, agent: latest };
       const done = new AbortController();
       const session = await sessions.open(owner, params.name);
       return replay(session, { ...options, ...subject, signal: lasting(done.signal) }).finally(() => done.abort());
