@@ -3,36 +3,32 @@ import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
+import { SAVED } from "../workspace/records.ts";
 import { commandsFor } from "./advice.ts";
 import { drive, resume, type Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { type LaunchFlags, withLaunchFlags } from "./flags.ts";
-import { type Host, LAUNCH, type Launch, launchAgent, type Past, relaunch } from "./launch.ts";
+import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "./launch.ts";
 import { inform, paint, printable, printJson, warn } from "./output.ts";
 import { sessionCommand, withSession } from "./sessions.ts";
-
-/** What a session's log says of how to run it, if there is such a session. */
-async function pastOf(session: Session): Promise<Past | undefined> {
-  try {
-    return { ...(await session.status()), launch: await session.recall<Launch>(LAUNCH) };
-  } catch (error) {
-    if (problemOf(error).code === "no-session") return undefined;
-    throw error;
-  }
-}
+import { storedSession, versionFault } from "./stored-session.ts";
 
 /** Gives a session, new or old, its agent. The process moves to its workspace, where a user's module expects to be. */
 export async function buildSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
-  const launch = relaunch(await pastOf(runtime.attach(name)), flags);
-  if (launch.cwd && !existsSync(launch.cwd)) {
+  const stored = await storedSession(runtime.store, runtime.attach(name).name);
+  const launch = relaunch(stored && { ...stored, session: stored.name, launch: stored.recall<Launch>(LAUNCH) }, flags);
+  const isGone = launch.cwd && !existsSync(launch.cwd);
+  if (isGone && !stored?.recall(SAVED)) {
     throw new PerdureError("invalid-workspace", `The workspace ${launch.cwd} is gone. Give its new place with --cwd.`);
   }
   if (flags.worktree) {
     const { worktreeFor } = await import("../workspace/worktree.ts");
     launch.cwd = (await worktreeFor(launch.cwd ?? ".", runtime.attach(name).name)).workspace;
   }
-  if (launch.cwd) process.chdir(launch.cwd);
-  const launched = await launchAgent(launch, host);
+  if (launch.cwd && !isGone) process.chdir(launch.cwd);
+  const launched = await launchStored(stored, launch, host);
+  const fault = stored && !flags.agent && (await versionFault(stored, launched.agent));
+  if (fault) throw fault;
   return { ...launched, session: runtime.session(launched.agent, name, launched.options) };
 }
 

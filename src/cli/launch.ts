@@ -5,7 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
-import type { Resolve } from "../runtime/agents.ts";
+import type { Resolve, StoredSession } from "../runtime/agents.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
@@ -16,6 +16,7 @@ import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { chooseModels, providerOf } from "./launch-models.ts";
 import { mcpOf, withMcp } from "./mcp-servers.ts";
+import { copyFor, type Moving, PAUSE_AFTER_MS, versionFault } from "./stored-session.ts";
 
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
 export const LAUNCH = "launch";
@@ -46,7 +47,7 @@ export interface Launch {
 }
 
 /** What belongs to the process, and not to the session. */
-export interface Host {
+export interface Host extends Moving {
   /** The store's location, which the sandbox must hide. */
   store?: string;
   /** Keeps the sandbox up between turns. */
@@ -92,15 +93,34 @@ export function relaunch(past: Past | undefined, flags: Launch): Launch {
 
 /** For `open`: builds a stored session's agent. `defaults` stand in for the flags of one that remembers none. */
 export function resolver(host: Host, defaults: Launch = {}): Resolve {
-  return async ({ name, tenant, agent, model, recall }) => {
+  return async (session) => {
+    const { name, tenant, agent, model, recall } = session;
     const remembered = recall<Launch>(LAUNCH);
     // The defaults would put a tenant's session in the operator's own directory.
     if (!remembered && tenant !== DEFAULT_TENANT) return undefined;
     const launch = { ...(remembered ?? relaunch({ session: name, agent, model }, defaults)) };
     // A URL's credentials are never stored, so they come from the process that was given the same one.
     if (defaults.baseUrl && withoutCredentials(defaults.baseUrl) === launch.baseUrl) launch.baseUrl = defaults.baseUrl;
-    return (await launchAgent(launch, host)).agent;
+    const { agent: built } = await launchStored(session, launch, { pauseAfter: PAUSE_AFTER_MS, ...host });
+    const fault = await versionFault(session, built);
+    if (!fault) return built;
+    // A server of another version may have created it.
+    const own = defaults.agent && (await launchAgent({ ...launch, agent: defaults.agent }, host)).agent;
+    if (own && own.name === agent && !(await versionFault(session, own))) return own;
+    throw fault;
   };
+}
+
+/** As `launchAgent`, for a session that may exist. One whose workspace moves is given a copy of it. */
+export async function launchStored(session: StoredSession | undefined, launch: Launch, host: Host): Promise<Launched> {
+  const workspace = launch.cwd ?? process.cwd();
+  // A module decides for itself where its tools work.
+  const copy = session && !launch.agent && (await copyFor(session, workspace, host));
+  if (!copy) return launchAgent(launch, host);
+  const { agent: coder, options, ...rest } = await launchAgent({ ...launch, cwd: copy.folder }, host);
+  const records = { [LAUNCH]: { ...options.records[LAUNCH], cwd: workspace } };
+  const saving = agent({ ...coder, extensions: [...(coder.extensions ?? []), copy.extension] });
+  return { ...rest, agent: saving, options: { workspace, records } };
 }
 
 /** Reads the workspace's settings, starts their MCP servers, and builds the agent. It writes nothing to the store. */

@@ -13,9 +13,10 @@ import type { Settings } from "../settings/settings.ts";
 import type { SessionRow } from "../store/store.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { existing, type LaunchFlags } from "./flags.ts";
-import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "./launch.ts";
+import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "./launch.ts";
 import { launcherFor } from "./launcher.ts";
 import { warn } from "./output.ts";
+import { storedSession } from "./stored-session.ts";
 
 const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
 const BUSY_RETRY_MS = 1000;
@@ -111,7 +112,11 @@ export class LocalAccess extends Access {
   /** The settings are read anew each time, so that an edit to them holds from the next turn. */
   async #launched(name: string, launch: Launch) {
     const host = { ...this.#host, mcpServers: this.#servers.get(name) };
-    const { agent, options, warnings } = await launchAgent(launch, host);
+    const { agent, options, warnings } = await launchStored(
+      await storedSession(this.sessions.runtime.store, name),
+      launch,
+      host,
+    );
     for (const warning of warnings.filter((warning) => !this.#warned.has(warning))) {
       this.#warned.add(warning);
       warn(warning);

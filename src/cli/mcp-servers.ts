@@ -42,6 +42,13 @@ export async function mcpOf(settings: Settings, workspace: string, maxAge = FRES
   return mcp;
 }
 
+/** Ends the programs that were started in a workspace which is about to be deleted. */
+export async function closeMcpIn(workspace: string): Promise<void> {
+  for (const [key, { mcp }] of connected) {
+    if (key.includes(`"cwd":${JSON.stringify(workspace)}`) && connected.delete(key)) await (await mcp).close();
+  }
+}
+
 /** An agent's options with the servers' tools after its own. A server that fails adds a warning. */
 export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | undefined, warnings: string[]): T {
   if (!mcp) return base;

@@ -3,6 +3,7 @@ import { PerdureError } from "../core/errors.ts";
 import { asAgent, type Resolve, type StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { Documents } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
 
 /** The percentage of new sessions that each version gets. */
 export type Shares = Record<string, number>;
@@ -63,6 +64,21 @@ function draw(shares: Shares, { tenant, name }: StoredSession): string | undefin
   return undefined;
 }
 
+const isNew = ({ model, version }: StoredSession) => model === undefined && version === undefined;
+
+function lacking({ name, agent }: StoredSession, version?: string): PerdureError {
+  const wanted = `"${agent}"${version === undefined ? "" : ` at version ${version}`}`;
+  const remedy = "Start a worker that has it, or move the session with: perdure versions migrate";
+  return new PerdureError("no-agent", `The session ${name} needs the agent ${wanted}. ${remedy}`);
+}
+
+/** Once an agent has a rollout, every process holds its sessions to their versions, as a worker always does. */
+export async function rolloutFault(documents: Documents, session: StoredSession, agent: Pick<Agent, "version">) {
+  const [shares] = await rolloutsOf(documents, session.agent);
+  const version = shares && isNew(session) ? draw(shares, session) : session.version;
+  return shares && version !== agent.version ? lacking(session, version) : undefined;
+}
+
 /**
  * Gives a session the version that it is on, or if it has not begun, the one that the rollout draws. With any other it
  * gives nothing, which leaves the session untouched for a worker that has the right one.
@@ -70,15 +86,12 @@ function draw(shares: Shares, { tenant, name }: StoredSession): string | undefin
 export function byVersion(documents: Documents, { agents = [], resolve }: Omit<OpenOptions, "store">): Resolve {
   const known = agents.map(asAgent);
   return async (session) => {
-    const isNew = session.model === undefined && session.version === undefined;
-    const [shares] = isNew ? await rolloutsOf(documents, session.agent) : [];
+    const [shares] = isNew(session) ? await rolloutsOf(documents, session.agent) : [];
     const version = shares ? draw(shares, session) : session.version;
-    const fits = (agent: { version?: string }) => (isNew && !shares) || agent.version === version;
+    const fits = (agent: Agent) => (isNew(session) && !shares) || agent.version === version;
     const given = known.findLast((agent) => agent.name === session.agent && fits(agent));
     const found = given ?? (await resolve?.({ ...session, version }));
     if (found && fits(asAgent(found))) return found;
-    const wanted = `"${session.agent}"${version === undefined ? "" : ` at version ${version}`}`;
-    const remedy = "Start a worker that has it, or move the session with: perdure versions migrate";
-    throw new PerdureError("no-agent", `The session ${session.name} needs the agent ${wanted}. ${remedy}`);
+    throw lacking(session, version);
   };
 }

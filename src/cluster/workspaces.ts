@@ -1,178 +1,172 @@
-import { randomUUID } from "node:crypto";
-import { constants, existsSync } from "node:fs";
-import { cp, mkdir, rm } from "node:fs/promises";
+import { constants, existsSync, realpathSync } from "node:fs";
+import { cp, lstat } from "node:fs/promises";
 import { join } from "node:path";
-import { text } from "../core/content.ts";
-import { messageOf } from "../core/errors.ts";
-import type { StoredSession } from "../runtime/agents.ts";
-import type { Bucket } from "../store/bucket.ts";
-import type { SessionContext } from "../tools/context.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { SessionRow, Store } from "../store/store.ts";
 import type { Extension } from "../tools/extension.ts";
-import { settingFor } from "../tools/tool.ts";
-import { Snapshots } from "../workspace/snapshots.ts";
-import moved from "./moved.md";
+import type { Saved } from "../workspace/records.ts";
+import { Snapshots, vaultOf } from "../workspace/snapshots.ts";
+import { Copy } from "./copy.ts";
+import { CopyFolders } from "./copy-folders.ts";
 
-const SAVED = "workspace.saved";
-/** How many packs a restore may have to read. After that many, one is made that holds everything. */
-const LONGEST_CHAIN = 20;
-/** How long a resting session's copy stays on disk, in case the session comes back to this worker. */
-const IDLE_MS = 600_000;
+/** How long a spare waits for a session. A newer one has what has changed in its template since. */
+const SPARE_MS = 600_000;
 
-/** The record of a session's files: a snapshot's id, and the objects to unpack, in order, to get it. */
-interface Saved {
-  snapshot: string;
-  packs: string[];
-}
-
-interface Copy {
-  folder: string;
-  template: string;
-  snapshots: Snapshots;
-  /** What the folder held when it was last saved or restored. */
-  saved?: Saved;
-  wasRestored: boolean;
-  saving: Promise<unknown>;
-  /** Runs while its session rests. A copy whose epoch ended in any other way may be half changed, and is never reused. */
-  idle?: NodeJS.Timeout;
-}
-
-interface WorkspaceOptions {
-  bucket: Bucket;
+export interface WorkspaceOptions {
   home: string;
   /** Which of a workspace's files are denied to the agent. They are neither copied nor saved. */
   hiddenIn(workspace: string): (path: string) => boolean;
+  /** What else on this machine was kept for a folder, and is to be deleted with it. */
+  tracesOf(folder: string): string[];
+  /** Stops whatever else runs in a folder. */
+  leave(folder: string): Promise<void>;
+  /** The templates that always have spares. Any other has them only once sessions share it. */
+  warm?: readonly string[];
+  /** How many copies of a template are kept ready. */
+  spares?: number;
 }
 
-const keyOf = ({ tenant, name }: { tenant: string; name: string }) => JSON.stringify([tenant, name]);
-const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
+interface Entering {
+  workspace: string;
+  saved?: Saved;
+  /** How many milliseconds a resting session keeps its sandbox and its folder. Without it, until the process ends. */
+  pauseAfter?: number;
+}
 
-/** Gives each session a folder of its own on this worker, and saves it to a bucket so that any other can make it again. */
+interface Taken {
+  copy: Copy;
+  template?: string;
+  pause?: NodeJS.Timeout;
+}
+
+/** Gives each session a copy of its workspace. A copy serves one session, and is then deleted. */
 export class MovingWorkspaces {
   readonly #options: WorkspaceOptions;
-  readonly #copies = new Map<string, Copy>();
-  /** By template: a copy made ahead of time, which no session has touched. */
-  readonly #spares = new Map<string, { folder: Promise<string | undefined>; expiry: NodeJS.Timeout }>();
+  readonly #folders: CopyFolders;
+  /** By session's id. */
+  readonly #taken = new Map<string, Taken>();
+  /** By template, oldest first: copies made ahead of time, which no session has touched. */
+  readonly #spares = new Map<string, Promise<Copy | undefined>[]>();
 
   constructor(options: WorkspaceOptions) {
+    const { home, tracesOf, warm = [] } = options;
     this.#options = options;
+    this.#folders = new CopyFolders(home, (folder) => [vaultOf(folder, home), ...tracesOf(folder)]);
+    for (const template of warm) this.#stock(realpathSync(template));
   }
 
-  readonly extension: Extension = {
-    notes: (ctx) => {
-      const copy = this.#copies.get(keyOf(ctx.session));
-      return copy?.wasRestored ? [{ topic: SAVED, text: `${moved.trim()} ${copy.folder}` }] : [];
-    },
-    // The record is on disk before the outcome is logged, so no outcome tells of a change that a move would lose.
-    shape: async (parts, { tool, input }, ctx) => {
-      if (settingFor(tool.readOnly, input)) return parts;
-      return this.#save(rootOf(ctx)).then(
-        () => parts,
-        (error) => [...parts, text(`\nThe workspace was not saved, so a move would lose this. ${messageOf(error)}`)],
-      );
-    },
-    rest: async (ctx) => {
-      const key = keyOf(ctx.session);
-      const copy = this.#copies.get(key);
-      if (!copy) return;
-      await this.#save(ctx);
-      copy.idle = setTimeout(() => this.#discard(key), IDLE_MS).unref();
-    },
-  };
+  /** Resolves when the spares that are being made are ready. */
+  async warmed(): Promise<void> {
+    await Promise.all([...this.#spares.values()].flat());
+  }
 
-  /** The folder for the epoch that is about to begin: a copy of `template`, if that is here, with the saved files over it. */
-  async enter(session: StoredSession, template: string): Promise<string> {
-    const key = keyOf(session);
-    const saved = session.recall<Saved>(SAVED);
-    const kept = this.#copies.get(key);
-    if (kept?.idle && kept.saved?.packs.at(-1) === saved?.packs.at(-1)) {
-      clearTimeout(kept.idle);
-      kept.idle = undefined;
-      return kept.folder;
+  /** The folder for a session's next epoch: a copy of its workspace, if that is here, with the saved files over it. */
+  async enter(store: Store, row: SessionRow, { workspace, saved, pauseAfter }: Entering) {
+    if (!store.attachments) {
+      const remedy = "Set PERDURE_OBJECTS as its workers do, with the keys to it.";
+      throw new PerdureError("store-objects", `The files of the session ${row.name} are in object storage. ${remedy}`);
     }
-    await this.#discard(key);
-    const { bucket, home, hiddenIn } = this.#options;
-    const folder = (await this.#takeSpare(template)) ?? (await this.#copyOf(template));
-    // A template that only one session uses is not worth a spare.
-    if ([...this.#copies.values()].some((other) => other.template === template)) this.#makeSpare(template);
-    const snapshots = new Snapshots({ workspace: folder, home, hidden: hiddenIn(folder) });
-    const copy = {
-      folder: snapshots.root,
-      template,
-      snapshots,
-      saved,
-      wasRestored: Boolean(saved),
-      saving: Promise.resolve(),
+    const owner = { session: row, attachments: store.attachments };
+    let taken = this.#taken.get(row.id);
+    clearTimeout(taken?.pause);
+    if (!taken?.copy.isResting || !taken.copy.holds(saved) || !existsSync(taken.copy.folder)) {
+      await this.#discard(row.id);
+      const template = existsSync(workspace) ? realpathSync(workspace) : undefined;
+      const copy = await this.#fresh(template);
+      await copy.restore(owner, saved ?? { packs: [] }).catch(async (error) => {
+        await this.#folders.remove(copy.folder);
+        throw error;
+      });
+      taken = { copy, template };
+      this.#taken.set(row.id, taken);
+    }
+    taken.copy.isResting = false;
+    const postponePause = this.#pauser(store, row, taken, pauseAfter);
+    postponePause();
+    const saving = taken.copy.extension(owner);
+    const rest: Extension["rest"] = (ctx) => Promise.resolve(saving.rest?.(ctx)).finally(postponePause);
+    return { folder: taken.copy.folder, extension: { ...saving, rest } };
+  }
+
+  /** The timer also runs while the session works, since an epoch that is fenced never says that it has ended. */
+  #pauser(store: Store, row: SessionRow, taken: Taken, pauseAfter?: number): () => void {
+    const postpone = () => {
+      if (pauseAfter === undefined) return;
+      clearTimeout(taken.pause);
+      const timer = setTimeout(async () => {
+        const now = await store.find(row.tenant, { id: row.id }).catch(() => ({ held: true }));
+        if (taken.pause !== timer || this.#taken.get(row.id) !== taken) return;
+        if (now?.held) postpone();
+        else await this.#discard(row.id);
+      }, pauseAfter).unref();
+      taken.pause = timer;
     };
-    this.#copies.set(key, copy);
-    let snapshot: string | undefined;
-    for (const pack of saved?.packs ?? []) snapshot = await snapshots.unpack(await bucket.get(session.tenant, pack));
-    if (snapshot) await snapshots.restore(snapshot);
-    return copy.folder;
+    return postpone;
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.#copies.keys()].map((key) => this.#discard(key)));
-    await Promise.all([...this.#spares.keys()].map((template) => this.#dropSpare(template)));
+  async #discard(session: string): Promise<void> {
+    const { copy, pause } = this.#taken.get(session) ?? {};
+    if (!copy) return;
+    this.#taken.delete(session);
+    clearTimeout(pause);
+    await Promise.allSettled([copy.close(), this.#options.leave(copy.folder)]);
+    await this.#folders.remove(copy.folder);
   }
 
-  #makeSpare(template: string): void {
-    if (this.#spares.has(template)) return;
-    const expiry = setTimeout(() => this.#dropSpare(template), IDLE_MS).unref();
-    this.#spares.set(template, { folder: this.#copyOf(template).catch(() => undefined), expiry });
+  async #fresh(template?: string): Promise<Copy> {
+    if (!template) return this.#copyOf();
+    const spare = this.#spares.get(template)?.shift();
+    const copy = (await spare) ?? (await this.#copyOf(template));
+    if (spare || [...this.#taken.values()].some((other) => other.template === template)) this.#stock(template);
+    return copy;
   }
 
-  #takeSpare(template: string): Promise<string | undefined> | undefined {
-    const spare = this.#spares.get(template);
-    this.#spares.delete(template);
-    clearTimeout(spare?.expiry);
-    return spare?.folder;
+  /** Spares are made one after another, so that they leave the disk to the sessions that are running. */
+  #stock(template: string): void {
+    const { spares: most = 0, warm = [] } = this.#options;
+    const spares = this.#spares.get(template) ?? [];
+    this.#spares.set(template, spares);
+    while (spares.length < most) {
+      const spare = Promise.resolve(spares.at(-1))
+        .then(() => this.#copyOf(template))
+        .then((copy) =>
+          copy.prepare().then(
+            () => copy,
+            () => copy,
+          ),
+        )
+        .catch(() => undefined);
+      spares.push(spare);
+      setTimeout(async () => {
+        if (!spares.includes(spare)) return;
+        spares.splice(spares.indexOf(spare), 1);
+        if (warm.some((path) => existsSync(path) && realpathSync(path) === template)) this.#stock(template);
+        if (!spares.length) this.#spares.delete(template);
+        await spare.then((copy) => copy && this.#folders.remove(copy.folder));
+      }, SPARE_MS).unref();
+    }
   }
 
-  async #dropSpare(template: string): Promise<void> {
-    const folder = await this.#takeSpare(template);
-    if (folder) await rm(folder, { recursive: true, force: true }).catch(() => {});
-  }
-
-  async #copyOf(template: string): Promise<string> {
+  async #copyOf(template?: string): Promise<Copy> {
     const { home, hiddenIn } = this.#options;
-    const folder = join(home, "copies", randomUUID());
-    await mkdir(folder, { recursive: true, mode: 0o700 });
-    if (!existsSync(template)) return folder;
+    const folder = this.#folders.make();
     try {
-      const hidden = hiddenIn(template);
-      const filter = (path: string) => path !== home && !hidden(path);
-      await cp(template, folder, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
-      return folder;
+      if (template) await copyTree(template, folder, realpathSync(home), hiddenIn(template));
+      return new Copy(new Snapshots({ workspace: folder, home, hidden: hiddenIn(folder) }));
     } catch (error) {
-      await rm(folder, { recursive: true, force: true });
+      await this.#folders.remove(folder);
       throw error;
     }
   }
+}
 
-  async #save(ctx: SessionContext): Promise<void> {
-    const copy = this.#copies.get(keyOf(ctx.session));
-    if (!copy) return;
-    const done = copy.saving.then(async () => {
-      const snapshot = await copy.snapshots.take();
-      if (snapshot === copy.saved?.snapshot) return;
-      const base = copy.saved && copy.saved.packs.length < LONGEST_CHAIN ? copy.saved : undefined;
-      const pack = `workspace-${ctx.session.id}-${randomUUID()}`;
-      const bytes = await copy.snapshots.pack(snapshot, { base: base?.snapshot });
-      await this.#options.bucket.put(ctx.session.tenant, pack, bytes);
-      const saved = { snapshot, packs: [...(base?.packs ?? []), pack] };
-      await ctx.remember(SAVED, saved);
-      copy.saved = saved;
-    });
-    copy.saving = done.catch(() => {});
-    await done;
-  }
-
-  async #discard(key: string): Promise<void> {
-    const copy = this.#copies.get(key);
-    if (!copy) return;
-    this.#copies.delete(key);
-    clearTimeout(copy.idle);
-    await copy.saving;
-    await Promise.allSettled([rm(copy.folder, { recursive: true, force: true }), copy.snapshots.discard()]);
-  }
+function copyTree(from: string, to: string, home: string, hidden: (path: string) => boolean): Promise<void> {
+  const filter = async (path: string) => {
+    if (path === home || hidden(path)) return false;
+    const stat = await lstat(path);
+    // A linked work tree's `.git` is a file that leads back to a repository, which the copies would then share.
+    return stat.isDirectory() || (path !== join(from, ".git") && (stat.isFile() || stat.isSymbolicLink()));
+  };
+  const exactly = { verbatimSymlinks: true, preserveTimestamps: true, mode: constants.COPYFILE_FICLONE };
+  return cp(from, to, { recursive: true, filter, ...exactly });
 }

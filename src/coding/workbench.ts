@@ -1,4 +1,5 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
+import { existsSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Subject } from "../policy/permission.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
@@ -15,6 +16,16 @@ interface WorkbenchOptions {
   untrusted: boolean;
   /** Asked when a sandbox is made. */
   readableDirectories?(): string[];
+}
+
+const placeOf = (mode: SandboxMode, workspace: string) => hash("sha256", `${mode} ${workspace}`).slice(0, 8);
+
+/** Where the sandboxes of a workspace have kept their receipts. */
+export function sandboxFoldersOf(workspace: string, home: string): string[] {
+  const places = (["workspace-write", "read-only", "off"] as const).map((mode) => placeOf(mode, workspace));
+  const parent = join(home, "sandboxes");
+  const names = existsSync(parent) ? readdirSync(parent) : [];
+  return names.filter((name) => places.includes(name.split("-")[1] ?? "")).map((name) => join(parent, name));
 }
 
 /** What the coding tools share: one workspace, its confinement, and the way to each session's sandbox. */
@@ -68,7 +79,7 @@ export class Workbench {
     const root = lineage(ctx).at(-1) ?? ctx;
     const full = () => {
       // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
-      const place = createHash("sha256").update(`${policy.mode} ${policy.workspace}`).digest("hex").slice(0, 8);
+      const place = placeOf(policy.mode, policy.workspace);
       const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
       const protectedPaths = protectedFrom(ctx, policy);
       return { ...policy, mode, directory, protectedPaths, readableDirectories: readableDirectories?.() };

@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 import { recall, type State } from "../core/state.ts";
-import type { SessionRow } from "../store/store.ts";
+import type { SessionRow, Store } from "../store/store.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { HANDOFF, type Handoff, targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
@@ -17,6 +17,8 @@ export interface StoredSession {
   model?: string;
   workspace?: string;
   recall<T>(namespace: string): T | undefined;
+  /** @internal */
+  store?: Store;
 }
 
 export type Resolve = (session: StoredSession) => Agent | Tool | undefined | Promise<Agent | Tool | undefined>;

@@ -45,8 +45,10 @@ export async function fork({ store, clock }: Host, row: SessionRow, name: string
   });
   const events = extendChain(stored.slice(0, length), [forked], clock.now());
   const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
-  if (await store.create([{ tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events }]))
-    return;
+  const copy = { tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events };
+  await store.attachments?.copy(row, copy);
+  if (await store.create([copy])) return;
+  await store.attachments?.clear(copy);
   throw new PerdureError("name-taken", `There is a session named ${name} already. Choose another name.`);
 }
 

@@ -61,7 +61,7 @@ export class Runtime {
       clock,
       extensions,
       credentials,
-      agents: new Agents([scheduleKeeper, ...agents], resolve),
+      agents: new Agents([scheduleKeeper, ...agents], resolve && ((session) => resolve({ ...session, store }))),
       resources: new Resources(),
       orderedTools: new Map(),
       listeners: new Set(),

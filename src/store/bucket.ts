@@ -2,10 +2,16 @@ import { stringify, unescape as unescaped } from "node:querystring";
 import { AwsClient } from "aws4fetch";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { ObjectStorage } from "./postgres/blobs.ts";
+import type { Attachments } from "./store.ts";
 
-const TIMEOUT_MS = 120_000;
+/** For a whole request, which may carry a workspace. One that gets no answer at all is given up after five minutes. */
+const TIMEOUT_MS = 15 * 60_000;
 
-const pathOf = (key: string) => `/${key.split("/").filter(Boolean).map(encodeURIComponent).join("/")}`;
+/** A page of a listing whose keys were asked for URL-encoded, which leaves nothing for XML to escape. */
+export function readListing(page: string): { keys: string[]; isLast: boolean } {
+  const keys = Array.from(page.matchAll(/<Key>([^<]*)<\/Key>/g), ([, key = ""]) => unescaped(key.replaceAll("+", " ")));
+  return { keys, isLast: !page.includes("<IsTruncated>true<") };
+}
 
 /** A place in S3-compatible storage, reached by the usual `AWS_*` variables. */
 export class Bucket {
@@ -32,47 +38,61 @@ export class Bucket {
     this.#client = new AwsClient({ ...keys, region, service: "s3", retries: 4 });
   }
 
-  async put(tenant: string, name: string, content: string | Uint8Array): Promise<void> {
-    await this.#send("PUT", this.#pathOf(tenant, name), content);
-  }
-
-  get(tenant: string, name: string): Promise<Buffer> {
-    return this.#send("GET", this.#pathOf(tenant, name));
-  }
-
   /** As a PostgreSQL store keeps its large content. */
-  get blobs(): ObjectStorage {
-    return {
-      put: (tenant, name, content) => this.put(tenant, name, content),
-      get: async (tenant, name) => String(await this.get(tenant, name)),
-      delete: async (tenant, name) => void (await this.#send("DELETE", this.#pathOf(tenant, name))),
-    };
-  }
+  readonly blobs: ObjectStorage = {
+    put: async (tenant, name, content) => void (await this.#send("PUT", this.#keyOf(tenant, name), content)),
+    get: async (tenant, name) => String(await this.#send("GET", this.#keyOf(tenant, name))),
+    delete: async (tenant, name) => void (await this.#send("DELETE", this.#keyOf(tenant, name))),
+  };
+
+  /** Each session's are in a folder of its own. */
+  readonly attachments: Attachments = {
+    put: async ({ tenant, id }, name, bytes) => void (await this.#send("PUT", this.#keyOf(tenant, id, name), bytes)),
+    // The first workspaces to be saved had names of this form, and lay in the tenant's folder.
+    get: ({ tenant, id }, name) =>
+      this.#send("GET", name.startsWith("workspace-") ? this.#keyOf(tenant, name) : this.#keyOf(tenant, id, name)),
+    copy: async (from, to) => {
+      const folder = `${this.#keyOf(from.tenant, from.id)}/`;
+      for await (const key of this.#keysUnder(folder)) {
+        await this.attachments.put(to, key.slice(folder.length), await this.#send("GET", key));
+      }
+    },
+    clear: async ({ tenant, id }) => {
+      for await (const key of this.#keysUnder(`${this.#keyOf(tenant, id)}/`)) await this.#send("DELETE", key);
+    },
+  };
 
   /** The object at this place, with an empty path, or else each object under it, with its path from there. */
   async *files(): AsyncGenerator<{ path: string; bytes: Buffer }> {
-    for (let after = "", more = true; more; ) {
-      const query = { "list-type": "2", "encoding-type": "url", prefix: this.#prefix, "start-after": after };
-      const page = String(await this.#send("GET", `?${stringify(query)}`));
-      const keys = [...page.matchAll(/<Key>(.*?)<\/Key>/g)].map(([, key = ""]) => unescaped(key.replaceAll("+", " ")));
-      for (const key of keys) {
-        const isInside = !this.#prefix || key === this.#prefix || key.startsWith(`${this.#prefix}/`);
-        // In a URL, a ".." would name another object.
-        if (!isInside || key.split("/").some((part) => /^\.{0,2}$/.test(part))) continue;
-        yield { path: key.slice(this.#prefix.length).replace(/^\//, ""), bytes: await this.#send("GET", pathOf(key)) };
-      }
-      after = keys.at(-1) ?? "";
-      more = after !== "" && page.includes("<IsTruncated>true<");
+    const prefix = this.#prefix;
+    for await (const key of this.#keysUnder(prefix)) {
+      if (prefix && key !== prefix && !key.startsWith(`${prefix}/`)) continue;
+      yield { path: key.slice(prefix.length).replace(/^\//, ""), bytes: await this.#send("GET", key) };
+    }
+  }
+
+  async *#keysUnder(prefix: string): AsyncGenerator<string> {
+    for (let after: string | undefined = ""; after !== undefined; ) {
+      const query = { "list-type": "2", "encoding-type": "url", prefix, ...(after && { "start-after": after }) };
+      const { keys, isLast } = readListing(String(await this.#send("GET", { query: stringify(query) })));
+      // In a URL, a ".." would name another object. A key that ends in a slash only marks a folder.
+      yield* keys.filter((key) => key.startsWith(prefix) && !key.split("/").some((part) => /^\.{0,2}$/.test(part)));
+      after = isLast || keys.at(-1) === after ? undefined : keys.at(-1);
     }
   }
 
   /** Names can come from a log. With no dot or slash, none can lead out of its tenant's folder. */
-  #pathOf(tenant: string, name: string): string {
-    return pathOf(`${this.#prefix}/tenant-${Buffer.from(tenant).toString("hex")}/${name.replace(/[^\w-]/g, "_")}`);
+  #keyOf(tenant: string, ...names: string[]): string {
+    const parts = [
+      `tenant-${Buffer.from(tenant).toString("hex")}`,
+      ...names.map((name) => name.replace(/[^\w-]/g, "_")),
+    ];
+    return [...this.#prefix.split("/").filter(Boolean), ...parts].join("/");
   }
 
-  async #send(method: string, path: string, body?: string | Uint8Array): Promise<Buffer> {
+  async #send(method: string, at: string | { query: string }, body?: string | Uint8Array): Promise<Buffer> {
     try {
+      const path = typeof at === "string" ? `/${at.split("/").map(encodeURIComponent).join("/")}` : `?${at.query}`;
       const request = { method, body: body as RequestInit["body"], signal: AbortSignal.timeout(TIMEOUT_MS) };
       const response = await this.#client.fetch(this.#url + path, request);
       const bytes = Buffer.from(await response.arrayBuffer());

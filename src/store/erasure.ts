@@ -53,6 +53,7 @@ export async function eraseSession(store: Store, session: SessionRow): Promise<S
   if (!claim) throw busy(session);
   try {
     const tree = await treeOf(store, session);
+    await store.attachments?.clear(session);
     for (const row of tree.toReversed()) await store.remove(row);
     return tree;
   } catch (error) {

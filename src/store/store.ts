@@ -122,6 +122,14 @@ export interface Documents {
   list(tenant: string, prefix: string): Promise<{ key: string; value: string }[]>;
 }
 
+/** Bytes that are a session's but too large for its log, such as its workspace. They follow a fork, and go with it. */
+export interface Attachments {
+  put(session: SessionKey, name: string, bytes: Uint8Array): Promise<void>;
+  get(session: SessionKey, name: string): Promise<Uint8Array>;
+  copy(from: SessionKey, to: SessionKey): Promise<void>;
+  clear(session: SessionKey): Promise<void>;
+}
+
 /**
  * Where logs are kept. A write resolves only once it is on disk. Faults are `PerdureError`s whose code begins with
  * `store-`, or is `fenced` for a commit with a stale epoch or `seq`.
@@ -171,5 +179,7 @@ export interface Store {
   /** The real path of a store that is a file, which no sandbox may show. */
   readonly file?: string;
   readonly documents: Documents;
+  /** Only a store with object storage has them. */
+  readonly attachments?: Attachments;
   close(): Promise<void>;
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import { outerRules, type Repository, repositoryOf, trackedButIgnored } from "./ignore.ts";
-import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, statOf } from "./paths.ts";
+import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, stampOf, statOf } from "./paths.ts";
 import { blobId, type Notes, noteMode, notesFromJson, notesToJson, type Omission, type Vault } from "./vault.ts";
 
 export interface SnapshotLimits {
@@ -35,6 +35,8 @@ export interface CaptureOptions {
 /** What the last capture left for the next. Any capture's will do, so the last writer wins. */
 interface Memo {
   id?: string;
+  /** When its snapshot was last written, from which its age is counted. */
+  sealed?: number;
   index?: string;
   notes: string;
   /** The stamps of files that changed so lately that git, which counts whole seconds, could miss another change. */
@@ -59,10 +61,8 @@ const BLANK: Memo = { notes: "{}", recent: [], tracked: { stamp: "", paths: [] }
 const ATTEMPTS = 3;
 const SETTLED_AFTER = 2000;
 const LISTING_TIMEOUT = 60_000;
+const RESEAL_AFTER = 24 * 60 * 60_000;
 const PACK_FROM = 200;
-
-const stampOf = (stat: Stats | string) =>
-  typeof stat === "string" ? stat : `${stat.ctimeMs} ${stat.size} ${stat.ino} ${stat.mode}`;
 
 /** Takes a snapshot, and gives its id. */
 export async function capture(site: Site, options: CaptureOptions): Promise<string> {
@@ -110,17 +110,17 @@ async function captureOnce(site: Site, options: CaptureOptions, scratch: string,
     unpruned: mayHoldIgnored && !options.prune,
   };
 
-  let { id } = memo;
-  if (!id || taken.size || pruned.length || stale || next.notes !== memo.notes) {
+  let { id, sealed = 0 } = memo;
+  if (!id || began - sealed > RESEAL_AFTER || taken.size || pruned.length || stale || next.notes !== memo.notes) {
     // A file is taken out first, or git would trust its old entry.
     const outdated = [...pruned, ...suspects].filter(isPlainPath);
     await vault.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
     await addFiles(run, [...taken.keys()]);
-    id = await vault.seal(run.index, notes);
+    [id, sealed] = [await vault.seal(run.index, notes), began];
   } else if (tracked === memo.tracked && recent.size === memo.recent.length && next.unpruned === memo.unpruned) {
     return id;
   }
-  leaveMemo(vault, scratch, { ...next, id }, memo);
+  leaveMemo(vault, scratch, { ...next, id, sealed }, memo);
   return id;
 }
 

@@ -68,3 +68,5 @@ export async function git(args: readonly string[], options: GitOptions): Promise
 
 /** The one line that git printed, such as an object's id. */
 export const lineOf = (output: Buffer) => output.toString().replace(/\n$/, "");
+
+export const linesOf = (output: Buffer) => output.toString().split("\n").slice(0, -1);

@@ -1,4 +1,6 @@
-import { lstatSync, type Stats } from "node:fs";
+import { closeSync, constants, lstatSync, mkdirSync, openSync, type Stats } from "node:fs";
+
+const { O_DIRECTORY, O_NOFOLLOW, O_RDONLY } = constants;
 
 /**
  * A path inside a workspace, with one character for each of its bytes. A file's name need not be UTF-8, and this form
@@ -39,3 +41,34 @@ export function statOf(path: Buffer | string): Stats | "absent" | "unreadable" {
     return (error as NodeJS.ErrnoException).code === "ENOTDIR" ? "absent" : "unreadable";
   }
 }
+
+/**
+ * Works in a folder that was reached through no link. On Linux each name is looked up in a folder that is held open,
+ * so not even a command that is still running can swap a link in.
+ */
+export function inFolder<T>(
+  root: string,
+  folder: RawPath,
+  create: boolean,
+  work: (at: (name: string) => Buffer) => T,
+): T {
+  let path = rawPath(root);
+  let held = openSync(root, O_RDONLY | O_DIRECTORY);
+  const at = (name: string) =>
+    Buffer.from(`${process.platform === "linux" ? `/proc/self/fd/${held}` : path}/${name}`, "latin1");
+  try {
+    for (const name of folder === "." ? [] : folder.split("/")) {
+      if (create && statOf(at(name)) === "absent") mkdirSync(at(name));
+      const next = openSync(at(name), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+      closeSync(held);
+      [held, path] = [next, `${path}/${name}`];
+    }
+    return work(at);
+  } finally {
+    closeSync(held);
+  }
+}
+
+/** Differs whenever the file has been changed. */
+export const stampOf = (stat: Stats | string) =>
+  typeof stat === "string" ? stat : `${stat.ctimeMs} ${stat.size} ${stat.ino} ${stat.mode}`;

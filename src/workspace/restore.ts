@@ -1,10 +1,10 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
 import type { Change, Kept } from "./changes.ts";
-import { foldersOf, type RawPath, rawPath, statOf } from "./paths.ts";
+import { foldersOf, inFolder, type RawPath, statOf } from "./paths.ts";
 import { blobId, type Entry, sameEntry, type Vault } from "./vault.ts";
 
-const { O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
+const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
 /** Always the same, so that a second attempt clears away what a crash left. */
 const DRAFT = ".perdure-restoring";
 
@@ -42,28 +42,6 @@ export async function applyChanges(root: string, vault: Vault, changes: readonly
     if (change) apply(change, (at) => replace(at(basename(change.path)), at(DRAFT), change.after, bytes));
   }
   return kept;
-}
-
-/**
- * Works in a folder that was reached through no link. On Linux each name is looked up in a folder that is held open,
- * so not even a command that is still running can swap a link in.
- */
-function inFolder(root: string, folder: RawPath, create: boolean, work: (at: (name: string) => Buffer) => void): void {
-  let path = rawPath(root);
-  let held = fs.openSync(root, O_RDONLY | O_DIRECTORY);
-  const at = (name: string) =>
-    Buffer.from(`${process.platform === "linux" ? `/proc/self/fd/${held}` : path}/${name}`, "latin1");
-  try {
-    for (const name of folder === "." ? [] : folder.split("/")) {
-      if (create && statOf(at(name)) === "absent") fs.mkdirSync(at(name));
-      const next = fs.openSync(at(name), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-      fs.closeSync(held);
-      [held, path] = [next, `${path}/${name}`];
-    }
-    work(at);
-  } finally {
-    fs.closeSync(held);
-  }
 }
 
 function entryAt(path: Buffer): Entry | undefined {

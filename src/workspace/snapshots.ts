@@ -1,10 +1,11 @@
-import { createHash } from "node:crypto";
-import { mkdirSync, realpathSync } from "node:fs";
+import { hash } from "node:crypto";
+import { mkdirSync, readFileSync, realpathSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./capture.ts";
 import { type Change, changesBetween, type Kept, planReversal, type Reversal, type Span } from "./changes.ts";
+import { linesOf } from "./git.ts";
 import { isPlainPath, type RawPath, readablePath, statOf } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
 import { omits, Vault } from "./vault.ts";
@@ -23,11 +24,15 @@ export interface SnapshotOptions {
 const LIMITS: SnapshotLimits = { fileBytes: 50 * 2 ** 20, newFiles: 250_000, newBytes: 2 * 2 ** 30 };
 const PACK_HEADER = /^perdure snapshot 1 ([0-9a-f]{40})\n/;
 
+/** The folder that holds the snapshots of the workspace at this real path. */
+export const vaultOf = (root: string, home: string) => join(home, "snapshots", hash("sha256", root).slice(0, 32));
+
 /** The snapshots of one workspace. Any number of processes can use them at once, and be killed at any moment. */
 export class Snapshots {
   /** The workspace's real path. */
   readonly root: string;
-  readonly #site: Site;
+  /** @internal */
+  readonly site: Site;
 
   constructor({ workspace, home, hidden, limits, signal }: SnapshotOptions) {
     const stat = statOf(`${workspace}/.`);
@@ -39,15 +44,14 @@ export class Snapshots {
     const realHome = realpathSync(home);
     const inner = relative(root, realHome);
     const holdsHome = inner !== ".." && !inner.startsWith("../");
-    const name = createHash("sha256").update(root).digest("hex").slice(0, 32);
     const hides = (path: RawPath) => {
       const absolute = join(root, readablePath(path));
       return (holdsHome && absolute.startsWith(`${realHome}/`)) || (hidden?.(absolute) ?? false);
     };
     this.root = root;
-    this.#site = {
+    this.site = {
       root,
-      vault: new Vault(join(realHome, "snapshots", name), signal),
+      vault: new Vault(vaultOf(root, realHome), signal),
       limits: { ...LIMITS, ...limits },
       excluded: holdsHome ? [`/${inner.replace(/[\\*?[]/g, "\\$&")}/`] : [],
       hides,
@@ -56,16 +60,16 @@ export class Snapshots {
 
   /** Takes a snapshot, and gives its id. The same files always give the same id. */
   take(options: CaptureOptions = {}): Promise<string> {
-    return capture(this.#site, options);
+    return capture(this.site, options);
   }
 
   changes(from: string, to: string): Promise<Change[]> {
-    return changesBetween(this.#site, from, to);
+    return changesBetween(this.site, from, to);
   }
 
   /** The changes as a patch. With `binary`, it holds all that `git apply` needs. */
   async patch(from: string, to: string, { binary = false } = {}): Promise<Buffer> {
-    const { vault } = this.#site;
+    const { vault } = this.site;
     const changes = await this.changes(from, to);
     const shown = await vault.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
     const args = ["diff-tree", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv"];
@@ -74,38 +78,50 @@ export class Snapshots {
 
   /** Works out how to take back these spans, given oldest first. `apply` then does it. */
   planReversal(spans: readonly Span[], overwrite?: "conflicts" | "all"): Promise<Reversal> {
-    return planReversal(this.#site, spans, overwrite);
+    return planReversal(this.site, spans, overwrite);
   }
 
   /** Changes the files that differ between two snapshots, and gives those that it had to leave. It can be repeated. */
   async apply({ from, to }: Span, options: { since?: number } = {}): Promise<Kept[]> {
-    return applyChanges(this.root, this.#site.vault, await this.changes(from, to), options.since);
+    return applyChanges(this.root, this.site.vault, await this.changes(from, to), options.since);
   }
 
   /** Makes the workspace what it was at a snapshot, whoever has changed it since. Ignored files stay as they are. */
   async restore(id: string): Promise<Kept[]> {
-    const [files, notes] = await Promise.all([this.#site.vault.files(id), this.#site.vault.notes(id)]);
+    const [files, notes] = await Promise.all([this.site.vault.files(id), this.site.vault.notes(id)]);
     const now = await this.take({ include: [...files.keys()].filter(isPlainPath) });
     const changes = (await this.changes(now, id)).filter(({ path }) => !omits(notes, path));
-    return applyChanges(this.root, this.#site.vault, changes);
+    return applyChanges(this.root, this.site.vault, changes);
   }
 
   /** A snapshot as bytes. With `base`, they hold only what that one lacks, and must be unpacked after it. */
   async pack(id: string, { base }: { base?: string } = {}): Promise<Buffer> {
-    const { vault } = this.#site;
+    const { vault } = this.site;
     const [shown, known] = await Promise.all([this.#withoutHidden(id), base && this.#withoutHidden(base)]);
     const objects = async (tree: string) =>
-      String(await vault.git(["rev-list", "--objects", "--no-object-names", tree]));
-    const had = new Set(known ? (await objects(known)).split("\n") : []);
-    const wanted = (await objects(shown)).split("\n").filter((object) => object && !had.has(object));
-    const input = wanted.map((object) => `${object}\n`).join("");
-    const pack = await vault.git(["pack-objects", "--stdout", "--quiet"], { input });
-    return Buffer.concat([Buffer.from(`perdure snapshot 1 ${shown}\n`), pack]);
+      linesOf(await vault.git(["rev-list", "--objects", "--no-object-names", tree]));
+    const had = new Set(known ? await objects(known) : []);
+    return this.packObjects(
+      shown,
+      (await objects(shown)).filter((object) => !had.has(object)),
+    );
+  }
+
+  /** @internal */
+  async packObjects(id: string, objects: readonly string[]): Promise<Buffer> {
+    const input = objects.map((object) => `${object}\n`).join("");
+    const pack = await this.site.vault.git(["pack-objects", "--stdout", "--quiet", "--window=0"], { input });
+    return Buffer.concat([Buffer.from(`perdure snapshot 1 ${id}\n`), pack]);
   }
 
   /** Takes in what `pack` made, and gives the id to `restore`. No file of the workspace changes. */
   async unpack(bytes: Uint8Array): Promise<string> {
-    const { vault } = this.#site;
+    return (await this.unpackObjects(bytes)).id;
+  }
+
+  /** @internal */
+  async unpackObjects(bytes: Uint8Array): Promise<{ id: string; objects: string[] }> {
+    const { vault } = this.site;
     const [header, id] = PACK_HEADER.exec(Buffer.from(bytes.subarray(0, 80)).toString("latin1")) ?? [];
     const refuse = (cause: string) => new PerdureError("invalid-snapshot", `The snapshot can't be unpacked: ${cause}.`);
     if (!header || !id) throw refuse("these bytes are not a packed snapshot");
@@ -113,19 +129,20 @@ export class Snapshots {
       throw error instanceof PerdureError && error.code === "git-failed" ? refuse(cause) : error;
     };
     const input = bytes.subarray(header.length);
-    await vault.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
+    const said = await vault.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
     await vault.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
-    return id;
+    const index = readFileSync(join(vault.directory, `objects/pack/pack-${/\w{40}/.exec(String(said))}.idx`));
+    return { id, objects: String(await vault.git(["show-index"], { input: index })).match(/\w{40}/g) ?? [] };
   }
 
   /** Deletes every snapshot of the workspace. */
   discard(): Promise<void> {
-    return rm(this.#site.vault.directory, { recursive: true, force: true });
+    return rm(this.site.vault.directory, { recursive: true, force: true });
   }
 
   /** Another session, with other rules, may have stored files that are hidden from this one. */
   async #withoutHidden(id: string): Promise<string> {
-    const { vault, hides } = this.#site;
+    const { vault, hides } = this.site;
     const hidden = [...(await vault.files(id)).keys()].filter(hides);
     return vault.amend(id, new Map(hidden.map((path) => [path, undefined])));
   }

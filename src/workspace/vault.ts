@@ -1,8 +1,11 @@
 import { createHash, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { promisify } from "node:util";
+import { deflate } from "node:zlib";
 import { PerdureError } from "../core/errors.ts";
-import { type GitOptions, git, lineOf, startGit } from "./git.ts";
+import { type GitOptions, git, lineOf, linesOf, startGit } from "./git.ts";
 import { foldersOf, joinItems, type RawPath, splitItems } from "./paths.ts";
 
 /** Why a file that is not ignored is missing from a snapshot. */
@@ -41,8 +44,9 @@ const NO_OBJECT = "0".repeat(40);
 /** The mode that git's trees give a file. */
 const treeMode = ({ mode }: Entry) => (mode === "link" ? "120000" : mode & 0o100 ? "100755" : "100644");
 
-export const blobId = (bytes: Buffer) =>
-  createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
+const blobHeader = (bytes: Buffer) => Buffer.from(`blob ${bytes.length}\0`);
+
+export const blobId = (bytes: Buffer) => createHash("sha1").update(blobHeader(bytes)).update(bytes).digest("hex");
 
 export const sameEntry = (a?: Entry, b?: Entry) => a?.blob === b?.blob && a?.mode === b?.mode;
 
@@ -120,6 +124,23 @@ export class Vault {
     return lineOf(await this.git(["hash-object", "-w", "--no-filters", "--stdin"], { input: bytes }));
   }
 
+  /** As `store`, with no process to start, and no promise to outlast a power cut. */
+  async storeQuickly(bytes: Buffer): Promise<string> {
+    const id = blobId(bytes);
+    const path = join(this.directory, "objects", id.slice(0, 2), id.slice(2));
+    if (existsSync(path)) return id;
+    const draft = join(this.directory, "objects", `tmp_obj_${randomUUID()}`);
+    await writeFile(draft, await promisify(deflate)(Buffer.concat([blobHeader(bytes), bytes]), { level: 0 }));
+    mkdirSync(dirname(path), { recursive: true });
+    renameSync(draft, path);
+    return id;
+  }
+
+  /** The id of everything in it. */
+  async objects(): Promise<string[]> {
+    return linesOf(await this.git(["cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)"]));
+  }
+
   /** The bytes of each blob in turn, with only one in memory at a time. */
   async *read(blobs: readonly string[]): AsyncGenerator<Buffer, void> {
     if (!blobs.length) return;
@@ -151,6 +172,13 @@ export class Vault {
     if (!/^[0-9a-f]{40}$/.test(id)) throw missing(id);
     for await (const bytes of this.read([`${id}:notes`])) return notesFromJson(bytes.toString());
     throw missing(id);
+  }
+
+  holds(id: string): Promise<boolean> {
+    return this.notes(id).then(
+      () => true,
+      (error) => (error.code === "no-snapshot" ? false : Promise.reject(error)),
+    );
   }
 
   /** Every file of a snapshot. */

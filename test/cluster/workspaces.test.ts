@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { AwsClient } from "aws4fetch";
 import { describe, expect, onTestFinished } from "vitest";
 import { connect } from "../../src/client/index.ts";
@@ -7,7 +7,7 @@ import { freePort } from "../../src/store/postgres/local.ts";
 import { call, say, startModelServer } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until, type World } from "../support/world.ts";
-import { cannotHave, startServers, startWorker } from "./fleet.ts";
+import { cannotHave, sender, startServers, startWorker } from "./fleet.ts";
 
 /** Starts SeaweedFS with one bucket and one key, points the world at it, and gives how to list and fill it. */
 async function startBucket(world: World) {
@@ -33,13 +33,30 @@ async function startBucket(world: World) {
   return { put, listing: async () => (await client.fetch(`${endpoint}/fleet?list-type=2`)).text() };
 }
 
+const bash = (command: string, more = {}) => call("bash", { command, ...more });
+const LOOK = bash("ls; cat kept; git log --format=%s --branches; git status --short; git -C inner log --format=%s");
+const NESTED = "git init -q inner; cd inner; touch a; git add a; git commit -qm nested";
+
+const TURNS = {
+  "Work.": [
+    bash("echo one > kept; touch built; git add kept; git commit -qm mine; git gc -q; seq 5000"),
+    bash(`echo two >> kept; git rm -q template; ${NESTED}`),
+    LOOK,
+  ],
+  "Only look.": [LOOK],
+  "Serve.": [bash("while sleep 0.05; do echo >> built; done", { background: true })],
+};
+
 const isSkipped = lacks("bwrap", "git") || (await cannotHave("postgres", "temporal", "weed"));
 
 describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bubblewrap and git)", () => {
-  test("a killed worker's files reach the next, and no other session", { timeout: 240_000 }, async ({ world }) => {
+  test("move whole, pause, reach no other session, and go with their own", { timeout: 300_000 }, async ({ world }) => {
     const [{ postgres, temporal, stop }, { put, listing }] = await Promise.all([startServers(), startBucket(world)]);
     onTestFinished(stop);
     const store = `${postgres.url}?lease=4s`;
+    world.env.PERDURE_STORE = store;
+
+    // A manifest makes the template, with data from the bucket.
     await put("/fleet/seed/deep/a%20%26%2B%20%C3%A9.txt", "from the bucket");
     await put("/fleet/seedling", "beside it");
     const manifest = world.write(
@@ -51,49 +68,77 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     expect(world.shell("find . -type f -print -exec cat {} +")).toBe("./.data/deep/a &+ é.txt\nfrom the bucket");
     world.write(".gitignore", "built\n");
     world.write("template", "from the template\n");
-    const bash = (command: string) => call("bash", { command });
-    const look = bash("ls; cat kept");
+    world.shell("git init -q; git add .; git commit -qm first");
+
+    let turn = { moves: TURNS["Work."], first: 0 };
     const model = await startModelServer(({ step, prompt }) => {
-      if (prompt.includes("Only look.")) return step ? say("Seen.") : look;
-      const moves = [bash("echo one > kept; touch built; seq 5000"), bash("echo two >> kept; rm template")];
-      if (step === 2 && !prompt.includes("rebuilt from its last snapshot")) return new Promise(() => {});
-      return [...moves, look][step] ?? say("Done.");
+      const isDying = step === 2 && turn.first === 0 && !prompt.includes("rebuilt from its last snapshot");
+      return isDying ? new Promise(() => {}) : (turn.moves[step - turn.first] ?? say("Done."));
     });
     const flags = ["--no-run", "--port", "0", "--json", "-m", "compatible/mock", "--base-url", model.url];
-    const server = world.perdure("serve", "--store", store, ...flags);
-    const hire = (machine: string) => {
-      mkdirSync(world.path(`../${machine}`));
+    const server = world.perdure("serve", ...flags);
+    const moveTo = (machine: string) => {
+      world.write(`../${machine}/config.json`, "{}");
       world.env.PERDURE_HOME = world.path(`../${machine}`);
-      return startWorker(world, store, temporal.address, "--move-workspaces");
     };
-    const first = await hire("first");
+    const hire = (...more: string[]) => startWorker(world, store, temporal.address, "--move-workspaces", ...more);
+    const under = (folder: string) =>
+      readdirSync(world.path(`../${folder}`)).filter((name) => /^[0-9a-f]{8}/.test(name));
+    moveTo("first");
+    const first = await hire();
     const client = connect(JSON.parse(await until(() => server.output.stdout)));
+    const run = async (name: string, words: keyof typeof TURNS, steps = 0) => {
+      turn = { moves: TURNS[words], first: steps };
+      await client.session(name).run(words);
+      const { results, prompt = "" } = model.requests.at(-1) ?? {};
+      return { seen: results?.at(-1), prompt };
+    };
+
+    // A killed worker's files and commits reach the next.
     await client.session("mover").send("Work.");
     await until(() => model.requests.some(({ step }) => step === 2));
     await first.running.kill();
-
-    const second = await hire("second");
-    const seen = (step: number) => until(() => model.requests.findLast((request) => request.step === step));
-    const files = (await seen(3)).results.at(-1);
-    expect(files).toMatch(/^kept\none\ntwo/);
-    expect(await listing()).toMatch(/workspace-\w+/);
+    moveTo("second");
+    const second = await hire("--warm", world.workspace, "--spares", "1", "--pause-after", "2s");
+    await client.session("mover").result();
+    const WORKED = /^inner\nkept\none\ntwo\nmine\nfirst\n M kept\nD {2}template\n\?\? inner\/\nnested/;
+    expect(model.requests.at(-1)?.results.at(-1)).toMatch(WORKED);
     expect(await listing(), "the long result").toMatch(/\/[0-9a-f]{64}-/);
 
-    await client.session("mover").result();
-    const copies = () => readdirSync(world.path("../second/copies"));
-    for (const [at, name] of ["other", "third"].entries()) {
-      const spares = copies();
-      await client.session(name).run("Only look.");
-      const { results, prompt } = model.requests.at(-1) ?? {};
-      expect(results?.at(-1)).toMatch(/^template\ncat: kept: No such file/);
-      expect(
-        spares.some((spare) => prompt?.includes(spare)),
-        "made ahead of time",
-      ).toBe(at > 0);
-    }
-    expect(existsSync(world.path("kept"))).toBe(false);
-    expect(readFileSync(world.path("template"), "utf8")).toBe("from the template\n");
+    // The next session gets a copy that was made ahead of time, and has nothing of the last.
+    const spares = under("second/copies");
+    const other = await run("other", "Only look.");
+    expect(other.seen).toMatch(/^template\ncat: kept: No such file or directory\nfirst\nfatal/);
+    expect(spares.some((spare) => other.prompt.includes(spare))).toBe(true);
+
+    // An idle sandbox is stopped with its job, and its folder deleted. Only the spare stays.
+    await run("other", "Serve.", 2);
+    await until(() => under("second/copies").length === 1 && !under("second/sandboxes").length);
+
+    // A command on a third machine works on the session's own files, and undoes a turn that began on the first.
+    moveTo("third");
+    await world.perdure("fork", "mover", "twin").exits(0);
+    const { stdout } = await world.perdure("diff", "mover", "--names").exits(0);
+    expect(stdout).toBe("added   inner/a\nadded   kept\ndeleted template\n");
+    await world.perdure("undo", "mover").exits(0);
+    expect([under("third/copies"), under("third/snapshots")]).toEqual([[], []]);
+    expect((await run("mover", "Only look.")).seen).toMatch(/^inner\ntemplate\ncat: kept: No such/);
+
+    // A deleted session leaves nothing in the bucket, and its fork keeps its own.
+    const { id } = (await (await sender(store)).store.find("default", { name: "mover" })) ?? {};
+    expect(await listing()).toContain(id);
+    await world.perdure("delete", "mover", "other").exits(0);
+    expect(await listing()).not.toContain(id);
+    expect((await run("twin", "Only look.", 4)).seen).toMatch(WORKED);
     await second.running.kill("SIGTERM");
-    expect(copies()).toEqual([]);
+    expect([under("second/copies"), under("second/snapshots")]).toEqual([[], []]);
+
+    // What the killed worker left goes when another starts there.
+    expect(under("first/copies")).toHaveLength(1);
+    moveTo("first");
+    await Promise.all([hire(), world.perdure("erase", "twin", "--all").exits(0)]);
+    await until(() => !["copies", "snapshots", "sandboxes"].some((folder) => under(`first/${folder}`).length));
+    expect(await listing()).not.toContain("tenant-");
+    expect(world.shell("git status --short; git log --format=%s"), "the template").toBe("first\n");
   });
 });

@@ -1,8 +1,12 @@
 import type { Command } from "commander";
-import { type DiffOptions, diff } from "../../coding/history/index.ts";
+import { diffOf } from "../../coding/history/files.ts";
+import type { DiffOptions } from "../../coding/history/index.ts";
+import { perdureHome } from "../../settings/load.ts";
 import type { StoreFlags } from "../flags.ts";
+import { LAUNCH, type Launch } from "../launch.ts";
 import { inform, paint, print, printable, printJson, warn } from "../output.ts";
-import { sessionCommand, withSession } from "../sessions.ts";
+import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
+import { copyFor, storedSession } from "../stored-session.ts";
 
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;
 
@@ -12,8 +16,10 @@ export default (command: Command) =>
     .option("--names", "list the files")
     .option("--binary", "include binary files, for git apply")
     .action((name: string, flags: StoreFlags & DiffOptions & { names?: boolean }) =>
-      withSession(name, flags, async (session) => {
-        const { files, patch, warnings } = await diff(session, flags);
+      withSession(name, flags, async (session, { store }) => {
+        const stored = await storedSession(store, name);
+        const copy = stored && (await copyFor(stored, stored.recall<Launch>(LAUNCH)?.cwd ?? "."));
+        const { files, patch, warnings } = await diffOf(await eventsOf(session), perdureHome(), flags, copy?.folder);
         for (const warning of warnings) warn(warning);
         if (flags.json) return printJson({ session: name, files, patch: patch.toString(), warnings });
         if (!files.length) return inform("No changes.");

@@ -1,16 +1,16 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import type { Logger } from "../../cluster/worker.ts";
-import type { MovingWorkspaces } from "../../cluster/workspaces.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { asAgent, type Resolve } from "../../runtime/agents.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadAgentModule } from "../agent-module.ts";
 import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
-import { type Host, LAUNCH, type Launch, launchAgent, relaunch } from "../launch.ts";
+import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../launch.ts";
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
 import { stopSignal } from "../stop-signal.ts";
+import { PAUSE_AFTER_MS } from "../stored-session.ts";
 import { storeLocation } from "../with-store.ts";
 
 interface Flags extends StoreFlags {
@@ -21,10 +21,17 @@ interface Flags extends StoreFlags {
   grace?: number;
   sweep: boolean;
   moveWorkspaces?: boolean;
+  warm?: string[];
+  spares?: number;
+  pauseAfter?: number;
   port?: number;
   host: string;
   config?: string;
 }
+
+const SPARES = 2;
+
+const moving = (flag: string, description: string) => new Option(flag, description).implies({ moveWorkspaces: true });
 
 const log: Logger = (line) => void printJson({ time: new Date().toISOString(), ...line });
 
@@ -38,6 +45,19 @@ export default (command: Command) =>
     .option("--grace <duration>", "how long running calls get after SIGTERM (default: 25s)", duration)
     .option("--no-sweep", "leave it to other workers to find the sessions that are due")
     .option("--move-workspaces", "give each coding session a copy of its workspace, saved to PERDURE_OBJECTS")
+    .addOption(
+      moving("--warm <folder>", "a template to keep copies of, from the start (repeatable)").argParser(
+        each(existing("directory")),
+      ),
+    )
+    .addOption(
+      moving("--spares <n>", `how many copies of a template are kept ready (default: ${SPARES})`).argParser(upTo(100)),
+    )
+    .addOption(
+      moving("--pause-after <duration>", "how long a resting session keeps its copy (default: 10m)").argParser(
+        duration,
+      ),
+    )
     .option("-p, --port <n>", "serve /healthz and /metrics on this port, or with 0 on any free one", upTo(65_535))
     .option("--host <address>", "the address for those", "127.0.0.1")
     .option("--config <module>", "the module of serve --config, for its credentials and extensions", existing("file"))
@@ -49,50 +69,42 @@ async function work(flags: Flags): Promise<void> {
   const { startWorker } = await import("../../cluster/worker.ts");
   const { tenancy } = await import("../../server/tenancy.ts");
   const { quotasIn } = await import("../../server/quotas.ts");
-  const workspaces = flags.moveWorkspaces ? await movingWorkspaces() : undefined;
   const stopped = stopSignal();
-  const { temporal, queue, concurrency, sweep, port, host, grace } = flags;
+  await warmUp(flags);
+  const { temporal, queue, concurrency, sweep, port, host, grace, moveWorkspaces, pauseAfter = PAUSE_AFTER_MS } = flags;
   const worker = await startWorker({
     ...{ store, temporal, queue, concurrency, sweep, credentials, log },
     listen: port === undefined ? undefined : { port, host },
-    resolve: await resolverAmong(flags.agent ?? [], { store }, workspaces),
-    extensions: [...tenancy, ...extensions, ...(workspaces ? [workspaces.extension] : [])],
+    resolve: await resolverAmong(flags.agent ?? [], { store, moveWorkspaces, pauseAfter }),
+    extensions: [...tenancy, ...extensions],
     perTenant: async (tenant, documents) => (await quotasIn(documents).current(tenant)).concurrency,
   });
   await startTelemetry(worker.runtime);
   await Promise.race([stopped, worker.closed]);
-  await worker.close({ grace }).finally(() => workspaces?.close());
+  await worker.close({ grace });
 }
 
-async function movingWorkspaces(): Promise<MovingWorkspaces> {
-  const place = process.env.PERDURE_OBJECTS;
-  if (!place) {
+/** Makes the spare copies. Until they are ready, the worker takes no session. */
+async function warmUp({ moveWorkspaces, warm, spares = SPARES }: Flags): Promise<void> {
+  if (!moveWorkspaces) return;
+  if (!process.env.PERDURE_OBJECTS) {
     const remedy = "Set PERDURE_OBJECTS to s3://bucket/prefix, for every process on this store.";
     throw new PerdureError("invalid-store", `--move-workspaces needs object storage. ${remedy}`);
   }
-  const { Bucket } = await import("../../store/bucket.ts");
-  const { MovingWorkspaces } = await import("../../cluster/workspaces.ts");
-  const { confinementOf } = await import("../../coding/confinement.ts");
-  const { hiddenIn } = await import("../../coding/history/hidden.ts");
-  const home = perdureHome();
-  const denied = (workspace: string) => {
-    const { settings } = loadSettings({ workspace, home });
-    const { denyRead } = confinementOf({ workspace, home, settings, permissions: settings.permissions ?? {} }).policy;
-    return hiddenIn({ workspace, denyRead });
-  };
-  return new MovingWorkspaces({ bucket: new Bucket(place), home, hiddenIn: denied });
+  await (await import("../copies.ts")).copies({ warm, spares }).warmed();
 }
 
 /** Builds an agent as its session remembers, but from the worker's own module if one has the name and version. */
-async function resolverAmong(paths: string[], host: Host, workspaces?: MovingWorkspaces): Promise<Resolve> {
+async function resolverAmong(paths: string[], host: Host): Promise<Resolve> {
   const modules = await Promise.all(paths.map(async (path) => ({ path, ...asAgent(await loadAgentModule(path)) })));
   return async (session) => {
-    const { name, agent, version, model, recall } = session;
+    const { name, tenant, agent, version, model, recall } = session;
     const fits = (module: { version?: string }) => module.version === version || (version ?? model) === undefined;
     const own = modules.findLast((module) => module.name === agent && fits(module));
-    const launch = relaunch({ session: name, agent, model, launch: recall<Launch>(LAUNCH) }, { agent: own?.path });
-    // A module decides for itself where its tools work.
-    if (workspaces && launch.cwd && !launch.agent) launch.cwd = await workspaces.enter(session, launch.cwd);
-    return (await launchAgent(launch, host)).agent;
+    const remembered = recall<Launch>(LAUNCH);
+    // It would be a tenant's coding agent in the operator's own directory.
+    if (!own && !remembered && tenant !== DEFAULT_TENANT) return undefined;
+    const launch = relaunch({ session: name, agent, model, launch: remembered }, { agent: own?.path });
+    return (await launchStored(session, launch, host)).agent;
   };
 }

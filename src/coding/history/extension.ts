@@ -1,8 +1,9 @@
 import type { Resource, SessionContext } from "../../tools/context.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { settingFor } from "../../tools/tool.ts";
+import { MOVED } from "../../workspace/records.ts";
 import { type Confinement, protectedFrom } from "../confinement.ts";
-import { isOpen, type Place, STRETCH, type Stretch, UNDO } from "./timeline.ts";
+import { isOpen, movedTo, type Place, STRETCH, type Stretch, UNDO } from "./timeline.ts";
 
 /** Long enough for the turn's first request to be on its way. */
 const WARM_UP_DELAY = 100;
@@ -54,7 +55,10 @@ class Recorder implements Resource {
       isWarmingUp = true;
       this.#inTurn(async () => {
         const { snapshotsOf } = await import("./stretch.ts");
-        await snapshotsOf(this.#place, this.#home, this.#closed.signal).take();
+        const snapshots = snapshotsOf(this.#place, this.#home, this.#closed.signal);
+        await snapshots.take();
+        // No write waits for this. If it is cut short, a later session does it.
+        import("../../workspace/expiry.ts").then(({ expire }) => expire(snapshots.site.vault)).catch(() => {});
       })
         .catch(() => {})
         .finally(() => {
@@ -92,7 +96,8 @@ class Recorder implements Resource {
     const last = ctx.recall<Stretch>(STRETCH);
     if (last && isOpen(last)) {
       const { endStretch, forgetDeath } = await import("./stretch.ts");
-      await this.#record(ctx, await endStretch(last, this.#home, await ctx.events(last.turn - 1)));
+      const here = movedTo(ctx.recall<string>(MOVED) && this.#place.workspace, last);
+      await this.#record(ctx, await endStretch(here, this.#home, await ctx.events(last.turn - 1)));
       forgetDeath(last, this.#home);
     }
     this.#own?.dismissWatcher?.();

@@ -4,7 +4,7 @@ import type { Event } from "../../core/events.ts";
 import type { Change, Kept, Span } from "../../workspace/changes.ts";
 import { readablePath } from "../../workspace/paths.ts";
 import { endStretch, snapshotsOf } from "./stretch.ts";
-import { isOpen, type Place, type Stretch, timelineOf } from "./timeline.ts";
+import { isOpen, movedTo, type Place, type Stretch, timelineOf } from "./timeline.ts";
 
 export interface ChangedFile {
   path: string;
@@ -52,16 +52,24 @@ export async function diffOf(
   events: readonly Event[],
   home: string,
   { last = false, binary = false },
+  /** A copy of the session's own folder, to read in its place. */
+  folder?: string,
 ): Promise<SessionDiff> {
   const { turns } = timelineOf(events);
   const stretches: Stretch[] = [];
-  for (const stretch of (last ? turns.slice(-1) : turns).flatMap((turn) => turn.stretches)) {
+  for (const stretch of (last ? turns.slice(-1) : turns)
+    .flatMap((turn) => turn.stretches)
+    .map((one) => movedTo(folder, one))) {
     stretches.push(isOpen(stretch) ? await endStretch(stretch, home, events) : stretch);
   }
   const { place, spans, warnings } = spansOf(stretches);
   if (!place) return { files: [], patch: Buffer.alloc(0), warnings };
   const snapshots = snapshotsOf(place, home);
-  const { from: now, to: without, kept } = await snapshots.planReversal(spans, "conflicts");
+  const present: Span[] = [];
+  for (const span of spans) if (await snapshots.site.vault.holds(span.from)) present.push(span);
+  if (present.length < spans.length)
+    warnings.push("Some turns are left out, since their snapshots have expired or are elsewhere.");
+  const { from: now, to: without, kept } = await snapshots.planReversal(present, "conflicts");
   const [changes, patch] = await Promise.all([
     snapshots.changes(without, now),
     snapshots.patch(without, now, { binary }),

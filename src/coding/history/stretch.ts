@@ -35,7 +35,7 @@ export async function endStretch(stretch: Stretch, home: string, events: readonl
     const snapshots = snapshotsOf(stretch, home);
     const to = await snapshots.take();
     const changes = to === stretch.from ? [] : await snapshots.changes(stretch.from ?? "", to);
-    const foreign = foreignAmong(changes, snapshots.root, writingTimes(stretch, home, events));
+    const foreign = stretch.moved ? [] : foreignAmong(changes, snapshots.root, writingTimes(stretch, home, events));
     return { ...stretch, to, foreign, movedHead: reflogSize(stretch) !== stretch.reflog };
   } catch (error) {
     return { ...stretch, fault: messageOf(error) };

@@ -1,6 +1,7 @@
 import { textOf } from "../../core/content.ts";
 import { callId, type Event } from "../../core/events.ts";
 import type { Span } from "../../workspace/changes.ts";
+import { MOVED } from "../../workspace/records.ts";
 import type { OutsideEffect } from "./effects.ts";
 
 /** The namespace of `Stretch` records. */
@@ -26,6 +27,8 @@ export interface Stretch extends Place, Partial<Span> {
   /** The size of the repository's log of commits and checkouts as it began, and whether that grew. */
   reflog?: number;
   movedHead?: boolean;
+  /** It began in an earlier folder. The files here were restored, so their times say nothing. */
+  moved?: boolean;
   /** Why it has no snapshot. */
   fault?: string;
 }
@@ -67,6 +70,7 @@ export function timelineOf(events: readonly Event[]): Timeline {
   const said = new Map<number, Event<"message.received" | "order.received">>();
   const all = new Map<number, Turn>();
   let current: Turn | undefined;
+  let folder: string | undefined;
   let undoing: { seq: number; call?: string; trace?: Trace } | undefined;
   for (const event of events) {
     if (event.type === "message.received" || event.type === "order.received") said.set(event.seq, event);
@@ -88,20 +92,29 @@ export function timelineOf(events: readonly Event[]): Timeline {
       timeline.open = isOpen(stretch) ? stretch : undefined;
     } else if (undoing && event.type === "record" && event.data.namespace === UNDO) {
       undoing.trace = event.data.value as Trace;
-    } else if (event.type === "session.forked") {
+    } else if (event.type === "record" && event.data.namespace === MOVED) folder = event.data.value as string;
+    else if (event.type === "session.forked") {
       for (const turn of all.values()) turn.forkedAt = event.seq;
     } else if (event.type === "session.imported") {
       // A log from a file may name any folder, so nothing in it leads to a file here.
       for (const turn of all.values()) turn.stretches = turn.stretches.map(imported);
       for (const undo of timeline.undos) undo.change = undefined;
-      timeline.open = undefined;
+      timeline.open = folder = undefined;
     } else if (undoing && event.type === "call.requested") undoing.call ??= callId(event.seq);
     else if (event.type === "call.finished" && event.data.call === undoing?.call && event.data.status === "ok") {
       if (undoing.trace) follow(timeline, undoing.seq, undoing.trace);
     }
     current?.events.push(event);
   }
+  for (const turn of all.values()) turn.stretches = turn.stretches.map((stretch) => movedTo(folder, stretch));
+  for (const undo of timeline.undos) undo.change &&= movedTo(folder, undo.change);
+  timeline.open &&= movedTo(folder, timeline.open);
   return timeline;
+}
+
+/** Snapshots move with a session, so what was recorded of an earlier folder holds for its present one. */
+export function movedTo<T extends Place>(folder: string | undefined, place: T): T {
+  return folder && folder !== place.workspace ? { ...place, workspace: folder, moved: true } : place;
 }
 
 export const isOpen = (stretch: Stretch) => !stretch.to && !stretch.fault;

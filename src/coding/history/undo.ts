@@ -3,9 +3,10 @@ import { childLogs } from "../../runtime/child-logs.ts";
 import type { ToolContext } from "../../tools/context.ts";
 import { type Tool, workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
+import { MOVED } from "../../workspace/records.ts";
 import { checkCompensated, effectsOf, type OutsideEffect } from "./effects.ts";
 import type { ChangedFile, KeptFile } from "./files.ts";
-import { STRETCH, type Stretch, type Timeline, type Trace, type Turn, timelineOf, UNDO } from "./timeline.ts";
+import { movedTo, STRETCH, type Stretch, type Timeline, type Trace, type Turn, timelineOf, UNDO } from "./timeline.ts";
 
 export interface UndoRequest {
   /** `redo` takes back the last undo. `compensate` only runs the compensations of turns that are already undone. */
@@ -44,7 +45,11 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
       );
       const { change } = report;
       if (change) {
-        const left = await ctx.step(`${UNDO}.restore`, () => restore(change, home, since), retry);
+        const left = await ctx.step(
+          `${UNDO}.restore`,
+          (step) => restore(movedTo(step.recall(MOVED), change), home, since),
+          retry,
+        );
         report.kept.push(...left);
         report.files = report.files.filter(({ path }) => !left.some((file) => file.path === path));
       }

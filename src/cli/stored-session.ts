@@ -1,0 +1,48 @@
+// What a fleet has decided for a session holds in every process that runs it: its version, and where its files are.
+
+import { recall } from "../core/state.ts";
+import { firstAgent, MIGRATION, type StoredSession } from "../runtime/agents.ts";
+import { Log } from "../runtime/log.ts";
+import type { Store } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { SAVED, type Saved } from "../workspace/records.ts";
+
+/** How long a resting session keeps its copy in a process that runs many. */
+export const PAUSE_AFTER_MS = 600_000;
+
+export interface Moving {
+  /** Gives a copy to a session that has had none yet, too. */
+  moveWorkspaces?: boolean;
+  /** In milliseconds. Without it, a copy lasts as long as the process. */
+  pauseAfter?: number;
+}
+
+/** A session as `resolve` is told of it, if there is one. */
+export async function storedSession(
+  store: Store,
+  name: string,
+  tenant = "default",
+): Promise<StoredSession | undefined> {
+  const row = await store.find(tenant, { name: name.normalize() });
+  if (!row) return undefined;
+  const { state } = await new Log(store, row).load();
+  const { version, model } = state.config ?? {};
+  const facts = { name: row.name, tenant, agent: firstAgent(row, state), model, workspace: row.workspace, store };
+  return { ...facts, version: recall(state, MIGRATION) ?? version, recall: (namespace) => recall(state, namespace) };
+}
+
+/** The copy that a session works in, and the extension that saves it. Nothing, if it works in the workspace itself. */
+export async function copyFor({ store, tenant, name, recall }: StoredSession, workspace: string, moving: Moving = {}) {
+  const saved = recall<Saved>(SAVED);
+  const row = store && !store.file && (saved || moving.moveWorkspaces) && (await store.find(tenant, { name }));
+  if (!row) return undefined;
+  const { copies } = await import("./copies.ts");
+  return copies().enter(store, row, { workspace, saved, pauseAfter: moving.pauseAfter });
+}
+
+/** Why a session may not run on this agent: there is a rollout, and the session belongs to another version. */
+export async function versionFault(session: StoredSession, agent: Agent): Promise<Error | undefined> {
+  if (!session.store || (agent.version ?? session.version) === undefined) return undefined;
+  const { rolloutFault } = await import("../cluster/versions.ts");
+  return rolloutFault(session.store.documents, session, agent);
+}

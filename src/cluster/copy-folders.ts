@@ -1,0 +1,81 @@
+import { execFile } from "node:child_process";
+import { hash, randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readlinkSync, realpathSync, rmSync } from "node:fs";
+import { readdir, rm, stat, utimes } from "node:fs/promises";
+import { hostname } from "node:os";
+import { join } from "node:path";
+import { promisify } from "node:util";
+
+const TOUCH_MS = 60_000;
+/** When a process whose id means nothing here, such as one in a container that has ended, is taken for dead. */
+const SILENT_MS = 60 * 60_000;
+const WHOLE = { recursive: true, force: true };
+
+const PROCESSES = "/proc/self/ns/pid";
+/** The same for all processes that can see each other's ids. */
+const MACHINE = hash("sha256", hostname() + (existsSync(PROCESSES) ? readlinkSync(PROCESSES) : "")).slice(0, 8);
+const SELF = `${MACHINE}-${process.pid}-${randomUUID().slice(0, 8)}`;
+
+/** This process's folders in `copies`. They go when it ends, or if it is killed, when another process finds them. */
+export class CopyFolders {
+  readonly #parent: string;
+  readonly #own = new Set<string>();
+  readonly #tracesOf: (folder: string) => string[];
+  #count = 0;
+
+  /** `tracesOf` gives what else on this machine was kept for a folder. */
+  constructor(home: string, tracesOf: (folder: string) => string[]) {
+    mkdirSync(join(home, "copies"), { recursive: true, mode: 0o700 });
+    this.#parent = realpathSync(join(home, "copies"));
+    this.#tracesOf = tracesOf;
+    void this.#sweep();
+    setInterval(() => this.#sweep(), TOUCH_MS).unref();
+    process.once("exit", () => {
+      try {
+        for (const folder of this.#own) for (const path of [...tracesOf(folder), folder]) rmSync(path, WHOLE);
+      } catch {
+        // The next process will try harder.
+      }
+    });
+  }
+
+  make(): string {
+    const folder = join(this.#parent, `${SELF}-${++this.#count}`);
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    this.#own.add(folder);
+    return folder;
+  }
+
+  /** Never throws. The folder goes last, so that what a crash leaves can still be found. */
+  async remove(folder: string): Promise<void> {
+    try {
+      for (const path of [...this.#tracesOf(folder), folder]) {
+        // Some tools, such as Go's, make their folders read-only.
+        const unlock = () => promisify(execFile)("chmod", ["-R", "u+rwX", path]);
+        await rm(path, WHOLE).catch(() => unlock().then(() => rm(path, WHOLE)));
+      }
+      this.#own.delete(folder);
+    } catch {
+      // It is tried again when this process has ended.
+    }
+  }
+
+  async #sweep(): Promise<void> {
+    const now = new Date();
+    await Promise.allSettled(Array.from(this.#own, (folder) => utimes(folder, now, now)));
+    for (const name of await readdir(this.#parent).catch(() => [])) {
+      const folder = join(this.#parent, name);
+      if (!name.startsWith(SELF) && (await isAbandoned(folder, name))) await this.remove(folder);
+    }
+  }
+}
+
+async function isAbandoned(folder: string, name: string): Promise<boolean> {
+  const [machine, pid] = name.split("-");
+  if (machine !== MACHINE) return Date.now() - ((await stat(folder).catch(() => {}))?.mtimeMs ?? 0) > SILENT_MS;
+  try {
+    return Number(pid) === process.pid || !process.kill(Number(pid), 0);
+  } catch (error) {
+    return Object(error).code === "ESRCH";
+  }
+}

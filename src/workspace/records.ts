@@ -1,0 +1,12 @@
+/** The namespace of `Saved` records. A session that has one works in a copy, whichever process runs it. */
+export const SAVED = "workspace.saved";
+/** The namespace of the record that names a session's folder, if it has one of its own that is made anew as it moves. */
+export const MOVED = "workspace.moved";
+
+/** The record of a session's files. With no snapshot, they are still its template's. */
+export interface Saved {
+  snapshot?: string;
+  repositories?: string;
+  /** The attachments to unpack, in order. They hold every earlier snapshot too, for `undo` and `diff`. */
+  packs: string[];
+}

@@ -1,0 +1,131 @@
+import * as fs from "node:fs";
+import { basename, dirname } from "node:path";
+import { setImmediate as breathe } from "node:timers/promises";
+import { promisify } from "node:util";
+import { PerdureError } from "../core/errors.ts";
+import type { Site } from "./capture.ts";
+import type { Change } from "./changes.ts";
+import { foldersOf, inFolder, isPlainPath, type RawPath, stampOf, statOf } from "./paths.ts";
+import { applyChanges } from "./restore.ts";
+import { type Entry, sameEntry } from "./vault.ts";
+
+const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
+const PASSES = 3;
+const MAX_BYTES = 2 ** 30;
+/** Locks end with their process. The sandbox's own `commondir` is there only while it is up, unlike a work tree's. */
+const PASSING = /\.lock$|\.git\/(modules\/.*\/)?commondir$/;
+
+/** A folder has no entry. */
+type Listing = Map<RawPath, Entry | null>;
+
+const topsOf = (listing: Listing) => [...listing.keys()].filter((path) => basename(path) === ".git");
+
+/**
+ * What snapshots leave out: the `.git` of the workspace, and of each repository in it. They are kept as plain files, so
+ * git is never run on a repository that the agent may have made.
+ */
+export class Repositories {
+  readonly #site: Site;
+  /** A repository that has lost its last file is in no snapshot, and still has its commits. */
+  #known: RawPath[] = [];
+  #stored = new Map<RawPath, { stamp: string; entry: Entry }>();
+
+  constructor(site: Site) {
+    this.#site = site;
+  }
+
+  /** Stores the repositories that a snapshot's files lie in, and gives an id. If they are too large, it gives none. */
+  async take(snapshot: string): Promise<string | undefined> {
+    const places = await this.#placesIn([snapshot]);
+    // Beside a running git, a branch may be read after the objects were listed. A pass that finds nothing new rules that out.
+    for (let pass = 1; ; pass++) {
+      const found = await this.#find(places);
+      if ([...found.values()].reduce((sum, { size }) => sum + size, 0) > MAX_BYTES) return undefined;
+      const isNew = [...found].some(([path, stat]) => stat.isFile() && this.#stored.get(path)?.stamp !== stampOf(stat));
+      const listing = await this.#store(found);
+      this.#known = topsOf(listing);
+      if (!isNew || pass === PASSES) return this.#site.vault.storeQuickly(Buffer.from(JSON.stringify([...listing])));
+    }
+  }
+
+  /** Makes them what they were at `take`. `snapshots` say where to look for those that are there now. */
+  async restore(id: string, snapshots: string[]): Promise<void> {
+    const { root, vault } = this.#site;
+    const wanted = await this.#listing(id);
+    const present = await this.#store(await this.#find(await this.#placesIn(snapshots)));
+    const changes = [...new Set([...present.keys(), ...wanted.keys()])]
+      .map((path): Change => ({ path, before: present.get(path) ?? undefined, after: wanted.get(path) ?? undefined }))
+      .filter(({ before, after }) => !sameEntry(before, after));
+    await applyChanges(root, vault, changes);
+    this.#known = topsOf(wanted);
+    // Git knows a repository by its folders, even empty ones.
+    for (const [path, entry] of wanted) if (!entry) inFolder(root, path, true, () => {});
+    for (const [path, entry] of [...present].reverse()) {
+      if (!entry && !wanted.has(path)) this.#at(path, fs.rmdirSync);
+    }
+  }
+
+  async #listing(id: string): Promise<Listing> {
+    const listing: Listing = new Map(JSON.parse(String(await this.#site.vault.git(["cat-file", "blob", "--", id]))));
+    if ([...listing.keys()].every((path) => isPlainPath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
+    throw new PerdureError(
+      "invalid-snapshot",
+      "The snapshot can't be restored: it names a file outside the workspace.",
+    );
+  }
+
+  /** Where a `.git` could be. */
+  async #placesIn(snapshots: string[]): Promise<RawPath[]> {
+    const files = await Promise.all(snapshots.map((snapshot) => this.#site.vault.files(snapshot)));
+    const folders = new Set(files.flatMap((held) => [...held.keys()].flatMap(foldersOf)));
+    return [...new Set([".git", ...this.#known, ...Array.from(folders, (folder) => `${folder}/.git`)])];
+  }
+
+  /** Each folder comes before what is in it. */
+  async #find(places: RawPath[]): Promise<Map<RawPath, fs.Stats>> {
+    const pending = [...places];
+    const found = new Map<RawPath, fs.Stats>();
+    for (let path = pending.pop(), seen = 1; path; path = pending.pop(), seen++) {
+      if (seen % 200 === 0) await breathe();
+      const stat = PASSING.test(path) ? undefined : this.#at(path, statOf);
+      if (typeof stat !== "object" || this.#site.hides(path)) continue;
+      found.set(path, stat);
+      const names = stat.isDirectory() ? this.#at(`${path}/.`, (at) => fs.readdirSync(at, "latin1")) : [];
+      for (const name of names ?? []) if (isPlainPath(name)) pending.push(`${path}/${name}`);
+    }
+    return found;
+  }
+
+  async #store(found: Map<RawPath, fs.Stats>): Promise<Listing> {
+    const listing: Listing = new Map();
+    const earlier = this.#stored;
+    this.#stored = new Map();
+    for (const [path, stat] of found) {
+      const known = earlier.get(path);
+      const entry = known?.stamp === stampOf(stat) ? known.entry : await this.#entryOf(path, stat);
+      if (entry) this.#stored.set(path, { stamp: stampOf(stat), entry });
+      if (entry || stat.isDirectory()) listing.set(path, entry ?? null);
+    }
+    return listing;
+  }
+
+  async #entryOf(path: RawPath, stat: fs.Stats): Promise<Entry | undefined> {
+    const { vault } = this.#site;
+    const target = stat.isSymbolicLink() && this.#at(path, (at) => fs.readlinkSync(at, "buffer"));
+    if (target) return { blob: await vault.storeQuickly(target), mode: "link" };
+    const file = stat.isFile() && this.#at(path, (at) => fs.openSync(at, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
+    if (!file) return undefined;
+    const bytes = await promisify(fs.readFile)(file).finally(() => fs.closeSync(file));
+    return { blob: await vault.storeQuickly(bytes), mode: stat.mode & 0o777 };
+  }
+
+  /** Nothing, if the path has gone meanwhile, or leads through a link. */
+  #at<T>(path: RawPath, work: (at: Buffer) => T): T | undefined {
+    try {
+      return inFolder(this.#site.root, dirname(path), false, (at) => work(at(basename(path))));
+    } catch (error) {
+      if (["ENOENT", "ENOTDIR", "ELOOP", "EACCES", "ENOTEMPTY"].includes(Object(error).code)) return undefined;
+      throw error;
+    }
+  }
+}
