@@ -1,7 +1,7 @@
 // What a fleet has decided for a session holds in every process that runs it: its version, and where its files are.
 
 import { recall } from "../core/state.ts";
-import { firstAgent, MIGRATION, type StoredSession } from "../runtime/agents.ts";
+import { firstAgent, type StoredSession, versionOf } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Store } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -26,9 +26,9 @@ export async function storedSession(
   const row = await store.find(tenant, { name: name.normalize() });
   if (!row) return undefined;
   const { state } = await new Log(store, row).load();
-  const { version, model } = state.config ?? {};
+  const model = state.config?.model;
   const facts = { name: row.name, tenant, agent: firstAgent(row, state), model, workspace: row.workspace, store };
-  return { ...facts, version: recall(state, MIGRATION) ?? version, recall: (namespace) => recall(state, namespace) };
+  return { ...facts, version: versionOf(state), recall: (namespace) => recall(state, namespace) };
 }
 
 /** The copy that a session works in, and the extension that saves it. Nothing, if it works in the workspace itself. */

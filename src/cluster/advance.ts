@@ -1,7 +1,8 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
+import { Log } from "../runtime/log.ts";
 import { isStoreFault } from "../runtime/ownership.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { SessionKey, SessionRow } from "../store/store.ts";
+import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import type { Metrics } from "./metrics.ts";
 import { takeSlot } from "./slots.ts";
 import type { Temporal } from "./temporal.ts";
@@ -33,7 +34,13 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Ac
     const free = most === undefined ? undefined : await takeSlot(store, row, most);
     metrics.running++;
     try {
-      const result = await runtime.attach(row.name, { tenant: row.tenant }).resume();
+      let lost = await attemptsLeft(store, row);
+      // They are lost once this worker has the session, which it may not get.
+      const onEvent = () => {
+        metrics.count("perdure_lost_attempts_total", { by: lost });
+        lost = 0;
+      };
+      const result = await runtime.attach(row.name, { tenant: row.tenant }).resume(lost ? { onEvent } : {});
       if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
       const { tenant, name: session } = row;
       log({ level: "info", event: "rested", tenant, session, status: result.status, code: result.error?.code });
@@ -71,4 +78,17 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Ac
       }
     },
   };
+}
+
+/** The calls and model requests that the last owner of a session, and of its subagents, never logged an end to. */
+async function attemptsLeft(store: Store, row: SessionRow): Promise<number> {
+  if (row.index.state !== "suspended") return 0;
+  const { calls, request } = (await new Log(store, row).load()).state;
+  let count = request ? 1 : 0;
+  for (const { phase, wait } of Object.values(calls)) {
+    const child = wait?.kind === "child" && (await store.find(row.tenant, { name: wait.name ?? "" }));
+    if (child) count += await attemptsLeft(store, child);
+    else if (phase === "running" || phase === "checking") count++;
+  }
+  return count;
 }

@@ -17,8 +17,8 @@ const PACKAGES = { postgres: "postgresql", temporal: "temporalio-cli", weed: "se
 
 export interface LocalTemporal {
   address: string;
-  /** Kills it, and starts it again on the same port and data. */
-  restart(): Promise<void>;
+  /** Kills it, and starts it again on the same port and data once `meanwhile` has settled. */
+  restart(meanwhile?: () => Promise<unknown>): Promise<void>;
   stop(): Promise<void>;
 }
 
@@ -79,8 +79,9 @@ async function startTemporal(folder: string): Promise<LocalTemporal> {
   return {
     address,
     stop,
-    async restart() {
+    async restart(meanwhile) {
       await stop();
+      await meanwhile?.();
       server = await launch(folder, port);
     },
   };

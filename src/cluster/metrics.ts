@@ -32,9 +32,9 @@ export class Metrics {
     this.#database = database;
   }
 
-  count(name: Counter, { code }: { code?: string } = {}): void {
+  count(name: Counter, { code, by = 1 }: { code?: string; by?: number } = {}): void {
     const labels = code ? `{code=${JSON.stringify(code)}}` : "";
-    this.#counters[name][labels] = (this.#counters[name][labels] ?? 0) + 1;
+    this.#counters[name][labels] = (this.#counters[name][labels] ?? 0) + by;
   }
 
   queued(milliseconds: number): void {

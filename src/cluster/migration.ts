@@ -1,8 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { outlook } from "../core/outlook.ts";
-import { recall, type State } from "../core/state.ts";
-import { MIGRATION } from "../runtime/agents.ts";
+import { MIGRATION, versionOf } from "../runtime/agents.ts";
 import { Journal } from "../runtime/journal.ts";
 import { Log } from "../runtime/log.ts";
 import type { SessionRow, Store } from "../store/store.ts";
@@ -21,17 +20,15 @@ export interface Verdict {
   reason?: string;
 }
 
-const versionOf = (state: State) => recall<string>(state, MIGRATION) ?? state.config?.version;
-
-/** The sessions that have begun and are not archived, of every tenant, each with its version. */
+/** The sessions that have begun, of every tenant, each with its version. An archived one can still be woken. */
 export async function* versionedSessions(store: Store, agent?: string) {
   // Newest first, and a commit only makes a row newer. So reading again down to where the last pass began misses none.
   const seen = new Set<string>();
   for (let floor = Number.NEGATIVE_INFINITY, found = true, pass = 0; found && pass < 3; pass++) {
-    const newest = (await store.list({ agent, parent: null, archived: false, limit: 1 }))[0]?.updatedAt ?? 0;
+    const newest = (await store.list({ agent, parent: null, limit: 1 }))[0]?.updatedAt ?? 0;
     found = false;
     for (let page: SessionRow[] = [], more = true; more; ) {
-      page = await store.list({ agent, parent: null, archived: false, before: page.at(-1), limit: PAGE });
+      page = await store.list({ agent, parent: null, before: page.at(-1), limit: PAGE });
       more = page.length === PAGE && page.every(({ updatedAt }) => updatedAt >= floor);
       for (const row of page.filter(({ id }) => !seen.has(id))) {
         seen.add(row.id);

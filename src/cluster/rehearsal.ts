@@ -5,6 +5,7 @@ import type { Call } from "../core/state.ts";
 import { reachable } from "../runtime/agents.ts";
 import { performCall } from "../runtime/calls.ts";
 import { Journal } from "../runtime/journal.ts";
+import { Log } from "../runtime/log.ts";
 import { Run } from "../runtime/run.ts";
 import { open } from "../runtime/runtime.ts";
 import type { SessionRow, Store } from "../store/store.ts";
@@ -13,23 +14,26 @@ import { Stop } from "../tools/stop.ts";
 
 const PATIENCE_MS = 10_000;
 
-/** Why the session could not go on with this agent. Nothing, if it could. */
+const isWorkflow = ({ recovery }: Call) => recovery === "replay";
+
+/** Why the session, or a subagent that it waits for, could not go on with this agent. Nothing, if all could. */
 export async function rehearse(store: Store, row: SessionRow, agent: Agent): Promise<string | undefined> {
+  const { config, calls } = (await new Log(store, row).load()).state;
+  const current = reachable(agent, config?.agent ?? agent.name);
+  if (!current) return `It was handed to "${config?.agent}", which the new code cannot reach.`;
+  const gone = Object.values(calls).find((call) => lacksTool(current, call));
+  if (gone) return `Its call to ${gone.name} is open, and the new code has no such tool.`;
+  if (!Object.values(calls).some(isWorkflow)) return undefined;
+
   const scratch = await open({ store: ":memory:" });
   try {
-    await scratch.store.create([{ ...row, events: await store.read(row, 0) }]);
+    await scratch.store.create([{ ...row, parent: undefined, events: await store.read(row, 0) }]);
     const claim = await scratch.store.claim(row);
     const journal = await new Journal(scratch.store, row, claim?.epoch ?? 0, scratch.host.clock).load();
-    const { config, calls } = journal.state;
-    const current = reachable(agent, config?.agent ?? agent.name);
-    if (!current) return `It was handed to "${config?.agent}", which the new code cannot reach.`;
-    const gone = Object.values(calls).find((call) => lacksTool(current, call));
-    if (gone) return `Its call to ${gone.name} is open, and the new code has no such tool.`;
-
     // Extensions and guardrails have effects of their own.
     const run = new Run(scratch.host, journal, { ...current, extensions: [], guardrails: [] }, new Set());
     try {
-      return await replayAll(run);
+      return (await replayAll(run)) ?? (await rehearseChildren(store, run));
     } finally {
       for (const replay of run.replays.values()) replay.drop();
       run.end();
@@ -46,7 +50,7 @@ function lacksTool({ tools }: Agent, call: Call): boolean {
 
 /** Runs each open workflow until it has made every call in its log again, or has diverged. */
 async function replayAll(run: Run): Promise<string | undefined> {
-  const workflows = Object.values(run.state.calls).filter(({ recovery }) => recovery === "replay");
+  const workflows = Object.values(run.state.calls).filter(isWorkflow);
   let fault: string | undefined;
   for (const call of workflows) {
     void performCall(run, { type: "run", call }, new Stop()).then((drafts) => {
@@ -59,4 +63,16 @@ async function replayAll(run: Run): Promise<string | undefined> {
   while (!fault && workflows.some(isBusy) && performance.now() < deadline);
   const stuck = workflows.find(isBusy);
   return fault ? `${fault}.` : stuck && `The workflow ${stuck.name} did not catch up with its log in 10 seconds.`;
+}
+
+/** Only the replayed code knows which agent each child would now be given. */
+async function rehearseChildren(store: Store, { state, replays, journal }: Run): Promise<string | undefined> {
+  for (const { id, parent = "", wait } of Object.values(state.calls)) {
+    if (wait?.kind !== "child") continue;
+    const spawn = (await replays.get(parent)?.issued(id))?.spawn;
+    const child = await store.find(journal.row.tenant, { name: wait.name ?? "" });
+    const reason = spawn && child && (await rehearse(store, child, spawn.agent));
+    if (reason) return `In its subagent ${wait.name}: ${reason}`;
+  }
+  return undefined;
 }

@@ -99,10 +99,18 @@ export async function connect(temporal: Temporal, given: string | undefined, log
         );
     return { connection, namespace, address, check, waker };
   } catch (cause) {
-    const remedy = "Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, or start a local one with: perdure cluster";
-    const reason = /Connection refused/.exec(messageOf(cause))?.[0] ?? messageOf(cause).replace(/\.$/, "");
-    throw new PerdureError("temporal-unreachable", `Cannot use Temporal at ${address}: ${reason}. ${remedy}`, {
-      cause,
-    });
+    throw new PerdureError("temporal-unreachable", `Cannot use Temporal at ${address}: ${explain(cause)}`, { cause });
   }
+}
+
+/** Temporal's native half reports a fault as a dump of nested structures, of which only the innermost says anything. */
+function explain(cause: unknown): string {
+  const said = messageOf(cause);
+  const inner = /Connection refused|(?<=message: ").*?(?=")|InvalidCertificate\(\w+|AlertReceived\(\w+/.exec(said)?.[0];
+  const reason = (inner ?? said).replace("(", ": ").replace(/\.$/, "");
+  if (/Unauthenticated|PermissionDenied|UNAUTHENTICATED|PERMISSION_DENIED|valid authentication/.test(said)) {
+    return `${reason}. Check TEMPORAL_API_KEY and TEMPORAL_NAMESPACE.`;
+  }
+  if (/certificate|tls/i.test(said)) return `${reason}. Check the TEMPORAL_TLS_* variables.`;
+  return `${reason}. Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_TLS, or start a local one with: perdure cluster`;
 }

@@ -8,6 +8,8 @@ import type { Tool } from "../tools/tool.ts";
 /** The record that moves a session to another version of its agent, when it is next taken. */
 export const MIGRATION = "migration";
 
+export const versionOf = (state: State) => recall<string>(state, MIGRATION) ?? state.config?.version;
+
 /** What is known of a stored session whose agent is needed. */
 export interface StoredSession {
   name: string;
@@ -59,7 +61,7 @@ export class Agents {
    */
   async of(row: SessionRow, state: State, given?: Agent): Promise<Agent> {
     const name = firstAgent(row, state);
-    const version = recall<string>(state, MIGRATION) ?? state.config?.version;
+    const version = versionOf(state);
     const stays = (agent: Agent) => (version === undefined && !state.config) || agent.version === version;
     if (given && (given.name !== name || stays(given))) return given;
     const known = this.versions(name).findLast(stays) ?? given;

@@ -24,10 +24,10 @@ export function dataFolder(): string {
   return folder;
 }
 
-export async function startServers(): Promise<LocalCluster> {
+export async function startServers(): Promise<LocalCluster & { folder: string }> {
   const folder = dataFolder();
   const cluster = await startCluster(folder);
-  return { ...cluster, stop: () => cluster.stop().then(() => rmSync(folder, { recursive: true })) };
+  return { ...cluster, folder, stop: () => cluster.stop().then(() => rmSync(folder, { recursive: true })) };
 }
 
 /** A runtime that only sends and reads, as a server with `--no-run` does. */

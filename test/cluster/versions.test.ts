@@ -1,7 +1,8 @@
 import { describe, expect } from "vitest";
+import { connect } from "../../src/client/index.ts";
 import { byVersion, rollBack, rollOut } from "../../src/cluster/versions.ts";
 import { agent } from "../../src/index.ts";
-import { test, type World } from "../support/world.ts";
+import { test, until, type World } from "../support/world.ts";
 import { eventsOf, sender } from "./fleet.ts";
 
 const SHIP = 'await ctx.step("ship", () => appendFileSync("effects", "ship\\n"));';
@@ -72,4 +73,42 @@ describe("a session that waits inside a workflow", () => {
     const { versions } = (await world.perdure("versions", "--json").exits(0)).json;
     expect(versions).toEqual([{ agent: "shop", version: "v3", sessions: 1, live: 1 }]);
   });
+});
+
+test("a dry run looks into subagents, and into archived sessions", async ({ world }) => {
+  world.env.PERDURE_STORE = world.path("../store.db");
+  const chief = (version: string, code: string) =>
+    world.module(
+      `import { agent, subagent } from "perdure";
+       import { scriptedModel } from "perdure/testing";
+       import shop from ${JSON.stringify(shop(world, version, code))};
+       export default agent({ name: "chief", version: "${version}", tools: [subagent(shop)],
+         model: scriptedModel(() => ({ calls: [{ name: "shop", input: { prompt: "Go." } }] })) });`,
+      `chief-${version}.mjs`,
+    );
+  await world.perdure("run", "--agent", chief("v1", CHARGE + WAIT), "--session", "s", "Go.").exits(3);
+  await world.perdure("archive", "s").exits(0);
+  const [reordered, extended] = await Promise.all([
+    world.perdure("versions", "check", chief("v2", SHIP + CHARGE + WAIT)).exits(1),
+    world.perdure("versions", "check", chief("v3", CHARGE + WAIT + SHIP)).exits(0),
+  ]);
+  expect(reordered.stdout).toMatch(/default\/s diverges: In its subagent shop-\w+: .*"charge".*"ship"/);
+  expect(extended.stdout).toContain("1 of 1 session");
+  expect(world.read("effects")).toBe("charge\n");
+});
+
+test("once there is a rollout, servers and commands hold sessions to their versions too", async ({ world }) => {
+  world.env.PERDURE_STORE = world.path("../store.db");
+  const runtime = await sender(world.env.PERDURE_STORE);
+  await rollOut(runtime.store.documents, "shop", { v1: 50, v2: 50 });
+  const [v1, v2] = [shop(world, "v1", ""), shop(world, "v2", "")];
+  const [old] = [v1, v2].map((module) => world.perdure("serve", "--agent", module, "--port", "0", "--json"));
+  const client = connect(JSON.parse(await until(() => old?.output.stdout)));
+  const names = ["a", "b", "c", "d", "e", "f"];
+  const answers = await Promise.all(names.map(async (name) => (await client.session(name).run("Go.")).text));
+  expect(new Set(answers)).toEqual(new Set(["v1", "v2"]));
+
+  // It remembers the path of the server that created it, which holds the other version.
+  const name = names[answers.indexOf("v2")] ?? "";
+  expect((await world.perdure("run", "--session", name, "Again.").exits(2)).stderr).toContain("at version v2");
 });

@@ -1,15 +1,18 @@
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import pg from "pg";
 import { beforeAll, describe, expect } from "vitest";
-import type { LocalCluster } from "../../src/cluster/local.ts";
 import { agent, type Session } from "../../src/index.ts";
 import { Quotas } from "../../src/server/quotas.ts";
 import { freePort } from "../../src/store/postgres/local.ts";
+import { startCollector } from "../observe/collector.ts";
+import { lacks } from "../support/programs.ts";
 import { test, until, type World } from "../support/world.ts";
 import { cannotHave, dataFolder, eventsOf, sender, startServers, startWorker } from "./fleet.ts";
+import { startGateway } from "./gateway.ts";
 
 /** PERDURE_STEPS=5000 runs the long form. */
 const STEPS = Number(process.env.PERDURE_STEPS ?? 40);
@@ -42,7 +45,7 @@ test("a worker refuses a store that others cannot share", async ({ world }) => {
 });
 
 describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need PostgreSQL and Temporal)", () => {
-  let servers: LocalCluster;
+  let servers: Awaited<ReturnType<typeof startServers>>;
   beforeAll(async () => {
     servers = await startServers();
     return servers.stop;
@@ -57,7 +60,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     const store = servers.postgres.url.replace(/postgres$/, name);
     world.env.PERDURE_STORE = store;
     const hire = (...flags: string[]) => startWorker(world, store, servers.temporal.address, "--queue", name, ...flags);
-    return { runtime: await sender(store), hire };
+    return { runtime: await sender(store), hire, store, queue: name };
   }
 
   test("on SIGTERM a worker ends its running call, and another finishes the turn", async ({ world }) => {
@@ -149,6 +152,74 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     await world.perdure("versions", "migrate", v2).exits(0);
     expect(new Set(await answers())).toEqual(new Set([`v2 ${fresh.pid}`]));
   }, 120_000);
+
+  test("a worker counts the attempt that a dead one lost, and sends the spans of both", async ({ world }) => {
+    const { runtime, store, queue } = await fleet(world);
+    const collector = await startCollector();
+    Object.assign(world.env, collector.env, { OTEL_BSP_SCHEDULE_DELAY: "600000" });
+    const module = clerk(world, 'model: scriptedModel(once), tools: [{ ...held, recovery: "retry" }]');
+    const hire = () =>
+      startWorker(world, `${store}?lease=3s`, servers.temporal.address, "--queue", queue, "--agent", module);
+    const first = await hire();
+    const session = runtime.session(NAMED, "s");
+    await session.send("Go.");
+    await until(() => world.exists("acts"));
+    await first.running.kill();
+    world.write("go", "");
+    const second = await hire();
+    expect(await answerOf(session)).toBe(`v1 ${second.pid}`);
+    expect(await (await second.get("/metrics")).text()).toMatch(/lost_attempts_total 1\n.*takeovers_total 1\n/s);
+    await second.running.kill("SIGTERM");
+    const operations = collector.spans().map(({ attributes }) => attributes["gen_ai.operation.name"]);
+    expect(operations.filter((name) => name === "chat")).toHaveLength(2);
+    expect(operations).toEqual(expect.arrayContaining(["execute_tool", "invoke_agent"]));
+    expect(new Set(collector.spans().map(({ traceId }) => traceId)).size).toBe(1);
+    expect(collector.metrics()).not.toEqual([]);
+  });
+
+  test.skipIf(lacks("openssl"))("Temporal is reached over TLS, with a key and a certificate", async ({ world }) => {
+    const { runtime, store, queue } = await fleet(world);
+    const { address, settings } = await startGateway(world, servers.temporal.address);
+    world.write("go", "");
+    const refusal = async (change: object) => {
+      Object.assign(world.env, settings, change);
+      return (await world.perdure("worker", "--temporal", address, "--queue", queue).exits(2)).stderr;
+    };
+    const [key, authority] = await Promise.all([
+      refusal({ TEMPORAL_API_KEY: "the-wrong-key" }),
+      refusal({ TEMPORAL_TLS_SERVER_NAME: "another.test" }),
+    ]);
+    expect(key).toMatch(/The key is wrong.* TEMPORAL_API_KEY/);
+    expect(key).not.toContain("the-wrong-key");
+    expect(authority).toMatch(/certificate.* TEMPORAL_TLS/i);
+    Object.assign(world.env, settings);
+    const worker = await startWorker(world, store, address, "--queue", queue, "--agent", clerk(world, HELD));
+    const session = runtime.session(NAMED, "s");
+    await session.send("Go.");
+    expect(await answerOf(session)).toBe(`v1 ${worker.pid}`);
+  });
+
+  test("a timer and a running turn go on when Temporal has lost its data", { timeout: 120_000 }, async ({ world }) => {
+    const { runtime, hire } = await fleet(world);
+    const napping = `model: scriptedModel(({ step }) => [{ calls: [{ name: "act" }] }, { calls: [{ name: "nap" }] }][step] ?? { text: "Done." }),
+      tools: [held, workflow({ name: "nap", run: (_, ctx) => ctx.sleep("2s") })]`;
+    const worker = await hire("--agent", clerk(world, napping));
+    const [sleeper, runner] = [runtime.session(NAMED, "sleeper"), runtime.session(NAMED, "runner")];
+    world.write("go", "");
+    await sleeper.send("Go.");
+    await until(async () => (await eventsOf(sleeper)).some(({ type }) => type === "call.parked"));
+    rmSync(world.path("go"));
+    await runner.send("Go.");
+    await until(() => world.read("acts") === `${worker.pid}\n`.repeat(2));
+    await servers.temporal.restart(async () => {
+      const data = join(servers.folder, "temporal");
+      rmSync(data, { recursive: true });
+      mkdirSync(data);
+    });
+    world.write("go", "");
+    expect([await answerOf(sleeper), await answerOf(runner)]).toEqual(["Done.", "Done."]);
+    expect(world.read("acts")).toBe(`${worker.pid}\n`.repeat(2));
+  });
 
   test("a worker says where it looked for Temporal", async ({ world }) => {
     world.env.TEMPORAL_ADDRESS = `127.0.0.1:${await freePort()}`;
