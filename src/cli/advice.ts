@@ -8,8 +8,12 @@ import { paint, printable } from "./output.ts";
 /** Makes a command on one session, such as `next("approve", ["w7"])`. */
 export type NextCommand = (command: string, operands?: string[], flags?: string[]) => string;
 
-export function commandsFor(session: string, { store }: StoreFlags): NextCommand {
-  const where = store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
+/** What a later command needs, to find the same store. */
+export const storeFlag = ({ store }: StoreFlags) =>
+  store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
+
+export function commandsFor(session: string, given: StoreFlags): NextCommand {
+  const where = storeFlag(given);
   return (command, operands = [], flags = []) => {
     const words = command === "run" ? [command, ...operands] : [command, session, ...operands];
     return commandLine(words, [...(command === "run" ? ["--session", session] : []), ...flags, ...where]);

@@ -1,4 +1,3 @@
-import { constants } from "node:os";
 import { callId, type Delta, type Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -9,6 +8,7 @@ import type { StoreFlags } from "./flags.ts";
 import { describeUsage } from "./format.ts";
 import { inform, outputsAreMerged, paint, print, printable, printJson } from "./output.ts";
 import { Progress } from "./progress.ts";
+import { exitCodeAt } from "./signals.ts";
 
 /** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
 export type Work = (session: Session, watching: DriveOptions) => Promise<Result>;
@@ -26,7 +26,7 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
     await runtime.close({ grace: 0 });
     progress.end();
     inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
-    return exit(128 + constants.signals[signal]);
+    return exit(exitCodeAt(signal));
   };
   for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => (suspension ??= suspend(signal)));
   process.on("SIGINT", () => {

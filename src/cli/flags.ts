@@ -52,6 +52,10 @@ export function withLaunchFlags(
   return command;
 }
 
+/** For a command that reads a workspace's settings, and runs no session. */
+export const withWorkspaceFlag = (command: Command) =>
+  command.option("-C, --cwd <dir>", "the workspace (default: the current folder)", existing("directory"));
+
 function refuse(remedy: string): never {
   throw new InvalidArgumentError(remedy);
 }
@@ -68,14 +72,12 @@ export function count(text: string): number {
   return /^\d{1,15}$/.test(text) && Number(text) > 0 ? Number(text) : refuse("Give a whole number, 1 or more.");
 }
 
-export const upTo = (most: number) => (text: string) => {
-  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
-  throw new InvalidArgumentError(`Give a whole number from 0 to ${most}.`);
-};
+export const upTo = (most: number) => (text: string) =>
+  /^\d+$/.test(text) && Number(text) <= most ? Number(text) : refuse(`Give a whole number from 0 to ${most}.`);
 
 function dollars(text: string): number {
   const amount = Number(/^\$?(\d*\.?\d+)$/.exec(text)?.[1]);
-  return amount > 0 ? amount : refuse("Give US dollars above 0, as in 2.50.");
+  return amount > 0 && Number.isFinite(amount) ? amount : refuse("Give US dollars above 0, as in 2.50.");
 }
 
 export function duration(text: string): number {
@@ -86,9 +88,12 @@ export function modelId(text: string): string {
   return /^[^/\s]+\/\S/.test(text) ? text : refuse("Give provider/name, as in ollama/qwen3 or compatible/my-model.");
 }
 
+export const isHttpUrl = (text: string) => /^https?:\/\//i.test(text) && URL.canParse(text);
+
 export function httpUrl(text: string): string {
-  const valid = /^https?:\/\//i.test(text) && URL.canParse(text);
-  return valid ? text : refuse("Give an http or https URL that ends in the version, as in http://localhost:8080/v1.");
+  return isHttpUrl(text)
+    ? text
+    : refuse("Give an http or https URL that ends in the version, as in http://localhost:8080/v1.");
 }
 
 export const existing = (kind: "file" | "directory") => (path: string) => {

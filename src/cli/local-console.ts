@@ -1,5 +1,4 @@
 import { randomBytes } from "node:crypto";
-import { once } from "node:events";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -7,12 +6,13 @@ import type { ServerOptions } from "../server/server.ts";
 import { perdureHome } from "../settings/load.ts";
 import { openBrowser } from "./mcp-servers.ts";
 import { inform, print, printJson } from "./output.ts";
+import { stopSignal } from "./signals.ts";
 
 /** Serves the console on a free port of this machine, with a token of its own, until it is told to stop. */
 export async function showConsole(flags: { open?: boolean; json?: boolean }, options: ServerOptions): Promise<void> {
   const { createServer } = await import("../server/server.ts");
   const token = randomBytes(32).toString("base64url");
-  const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
+  const stopped = stopSignal();
   const server = await createServer({ ...options, token });
   try {
     const url = await server.listen();

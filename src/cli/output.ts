@@ -1,5 +1,6 @@
 import { fstatSync } from "node:fs";
 import { stripVTControlCharacters, styleText } from "node:util";
+import { eastAsianWidth } from "get-east-asian-width";
 
 /** Stays the real one when a protocol turns `process.stdout` aside. */
 export const standardOutput = process.stdout;
@@ -77,12 +78,8 @@ export function table(rows: string[][]): string {
 }
 
 function widthOf(cell: string): number {
-  const wide = /[\p{sc=Han}\p{sc=Hangul}\p{sc=Hiragana}\p{sc=Katakana}\p{Emoji_Presentation}]/gu;
-  return [
-    ...stripVTControlCharacters(cell)
-      .replace(/\p{Mn}/gu, "")
-      .replace(wide, "  "),
-  ].length;
+  const characters = [...stripVTControlCharacters(cell).replace(/\p{Mn}/gu, "")];
+  return characters.reduce((width, character) => width + eastAsianWidth(character.codePointAt(0) ?? 0), 0);
 }
 
 /** Whether standard output and error end up in one place, as at a terminal or after `2>&1`. */

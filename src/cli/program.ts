@@ -1,5 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { PerdureError } from "../core/errors.ts";
+import { perdureHome } from "../settings/home.ts";
 import { commandLine } from "./command-line.ts";
 import { EXIT, exit, explain } from "./exit.ts";
 
@@ -17,7 +18,7 @@ const GROUPS = {
   "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
   "Serve:": ["serve", "worker", "cluster", "versions", "app-server", "acp", "token"],
-  "Set up:": ["demo", "doctor", "trust", "permissions", "mcp", "completions"],
+  "Set up:": ["demo", "doctor", "trust", "permissions", "skills", "memory", "mcp", "workspace", "completions"],
 };
 
 /**
@@ -31,6 +32,8 @@ type Commands = Record<string, () => Promise<{ default: DefineCommand }>>;
 
 /** Runs the command that the arguments name, loading no other, and ends the process. */
 export async function main(commands: Commands, given: string[]): Promise<void> {
+  // A command may move into a workspace, whose own files must not then pass for the user's settings.
+  if (process.env.PERDURE_HOME) process.env.PERDURE_HOME = perdureHome();
   const json = given.includes("--json");
   const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : explain(error, json));
   // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
@@ -38,14 +41,20 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
   try {
     const names = Object.keys(commands);
     const args = withCommand(given, names);
-    const all = Object.entries(commands);
-    const asked = all.filter(([name]) => name === args[0]);
-    const program = await load(asked.length > 0 && args[0] !== "completions" ? asked : all);
+    const needed = neededBy(args, names);
+    const program = await load(Object.entries(commands).filter(([name]) => needed.includes(name)));
     await program.parseAsync(args, { from: "user" });
   } catch (error) {
     return fail(error);
   }
   await exit(Number(process.exitCode ?? 0));
+}
+
+/** A command needs only itself. To complete a line takes the command that it begins with too, or else all of them. */
+function neededBy([first = "", ...rest]: string[], names: string[]): string[] {
+  const [typed = "", next] = rest.slice(rest.indexOf("--") + 1);
+  if (first !== "completions" || !rest.includes("--for")) return names.includes(first) ? [first] : names;
+  return next !== undefined && names.includes(typed) ? [first, typed] : names;
 }
 
 const codeOf = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);

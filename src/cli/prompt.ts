@@ -46,8 +46,8 @@ async function readImage(path: string): Promise<ImagePart> {
 const tooLarge = (what: string, remedy: string) =>
   new PerdureError("invalid-prompt", `${what} holds more than 32 MB. ${remedy}`);
 
-/** JSON where it is that, or else the words themselves. The workflow's schema says whether they will do. */
-export function workflowInput(words: string): unknown {
+/** JSON where it is that, or else the words themselves. A schema then says whether they will do. */
+export function jsonOrWords(words: string): unknown {
   try {
     return JSON.parse(words);
   } catch {

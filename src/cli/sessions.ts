@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { messageOf } from "../core/errors.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
@@ -38,6 +38,13 @@ export function withSession<T>(
   use: (session: Session, runtime: Runtime, store: string) => Promise<T>,
 ): Promise<T> {
   return withRuntime(flags, (runtime, store) => use(runtime.attach(name), runtime, store));
+}
+
+/** The session that `--continue` stands for. */
+export async function latestSession(runtime: Runtime, workspace: string): Promise<string> {
+  const [latest] = await runtime.list({ workspace, limit: 1 });
+  if (latest) return latest.session;
+  throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
 }
 
 export async function eventsOf(session: Session): Promise<Event[]> {

@@ -2,9 +2,11 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import { openStore } from "../store/index.ts";
 import type { SessionRow, Store } from "../store/store.ts";
+import { commandLine } from "./command-line.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
 
 export interface UpkeepFlags extends StoreFlags {
@@ -30,8 +32,12 @@ export async function withStore<T>(flags: UpkeepFlags, use: (store: Store) => Pr
   return use(store).finally(() => store.close());
 }
 
-export async function findSession(store: Store, name: string, tenant = "default"): Promise<SessionRow> {
+export async function findSession(store: Store, name: string, tenant = DEFAULT_TENANT): Promise<SessionRow> {
   const row = await store.find(tenant, { name: name.normalize() });
-  if (!row) throw new PerdureError("no-session", `There is no session "${name}". To list them, run: perdure sessions`);
+  if (!row)
+    throw new PerdureError(
+      "no-session",
+      `There is no session "${name}". To list them, run: ${commandLine(["sessions"])}`,
+    );
   return row;
 }

@@ -37,20 +37,11 @@ test("a fork at a step remembers the flags, and can be compacted", async ({ worl
   expect(server.requests[3]?.purpose).toBe("compaction");
 });
 
-test("a session can be renamed, archived, completed by a shell, and deleted with its space", async ({
-  world,
-  server,
-  run,
-}) => {
+test("a session can be renamed, archived, and deleted with its space", async ({ world, server, run }) => {
   server.script = steps(say("Much. ".repeat(200_000)));
   await run().exits(0);
   await world.perdure("rename", "s", "no/slash").exits(2);
   await world.perdure("rename", "s", "日本語").exits(0);
-  const complete = `
-    perdure() { node ../app/node_modules/perdure/dist/cli/main.js "$@"; }
-    eval "$(perdure completions bash)"
-    COMP_WORDS=(perdure resume --sandbox off "") COMP_CWORD=4; _perdure; echo "\${COMPREPLY[@]}"`;
-  expect((await world.start("bash", "-c", complete).exits(0)).stdout).toBe("日本語\n");
   await world.perdure("archive", "日本語").exits(0);
   expect((await world.perdure("sessions", "--json").exits(0)).json).toEqual([]);
   expect((await world.perdure("sessions", "--archived").exits(0)).stdout).toMatch(/日本語 +idle/);

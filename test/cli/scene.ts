@@ -36,7 +36,7 @@ export function paste(world: World, output: string, words: string): Running {
   return world.start(
     "sh",
     "-c",
-    `perdure() { node ../app/node_modules/perdure/dist/cli/main.js "$@"; }\n${line ?? "exit 99"}`,
+    `perdure() { node ../app/node_modules/perdure/dist/cli/perdure.cjs "$@"; }\n${line ?? "exit 99"}`,
   );
 }
 

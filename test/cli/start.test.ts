@@ -58,3 +58,12 @@ test("an agent works when it imports another copy of the package than the comman
   expect(server.requests[2]?.results).toEqual(["Seen at try 2", "There are none."]);
   expect(json.waiting).toMatchObject([{ kind: "unknown-outcome", tool: "pay" }]);
 });
+
+test("a relative PERDURE_HOME is not looked for in the workspace", async ({ world, server, run }) => {
+  world.env.PERDURE_HOME = "state";
+  world.write("inner/state/config.json", '{ "effort": "high" }');
+  server.script = () => say("Done.");
+  await run("Go.", "--cwd", "inner").exits(0);
+  expect(server.requests[0]?.body.reasoning_effort).toBeUndefined();
+  expect(readdirSync(world.path("inner/state"))).toEqual(["config.json"]);
+});

@@ -19,9 +19,13 @@ export class Terminal {
     this.#world = world;
   }
 
-  /** Runs the command in a shell, which then prints its exit code and whether the terminal's modes are as before. */
-  async start(args: string[], { columns = 100, rows = 40 } = {}): Promise<this> {
-    const command = [process.execPath, COMMAND, ...args].map(quote).join(" ");
+  start(args: string[], size?: { columns?: number; rows?: number }): Promise<this> {
+    return this.startProgram([process.execPath, COMMAND, ...args], size);
+  }
+
+  /** Runs a program in a shell, which then prints its exit code and whether the terminal's modes are as before. */
+  async startProgram(words: string[], { columns = 100, rows = 40 } = {}): Promise<this> {
+    const command = words.map(quote).join(" ");
     const script = `before=$(stty -g); sh -c 'echo $$ >"$0"; exec "$@"' ${this.#folder}/pid ${command}; code=$?
       [ "$before" = "$(stty -g)" ] && modes=restored; echo "[exit $code, $modes]"; exec sleep 600`;
     await this.tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "sh", "-c", script);

@@ -7,7 +7,7 @@ import { perdureHome } from "../../settings/load.ts";
 import { EXIT } from "../exit.ts";
 import { each, existing, upTo } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";
-import { stopSignal } from "../stop-signal.ts";
+import { stopSignal } from "../signals.ts";
 
 interface Flags {
   dir?: string;
@@ -51,7 +51,7 @@ async function runCluster({ dir, workers: count, agent: modules = [], json }: Fl
       for (const [name, value] of Object.entries(settings)) await print(`export ${name}=${value}`);
       inform("perdure serve --no-run");
     }
-    if (await Promise.race([stopped, ...(count ? [Promise.all(endings)] : [])])) {
+    if (Array.isArray(await Promise.race([stopped, ...(count ? [Promise.all(endings)] : [])]))) {
       warn("Every worker has ended, so the cluster stops too.");
       process.exitCode = EXIT.failed;
     }

@@ -1,6 +1,8 @@
+import { homedir } from "node:os";
 import { Argument, type Command, type Option } from "commander";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { print } from "../output.ts";
-import { withRuntime } from "../sessions.ts";
+import { withStore } from "../with-store.ts";
 
 // Each shell hands over the words so far. Where we offer nothing, it completes file names.
 const SCRIPTS = {
@@ -15,13 +17,18 @@ _perdure() {
   if (( $#found )); then compadd -a found; else _files; fi
 }
 compdef _perdure perdure`,
-  fish: `complete -c perdure -a '(perdure completions fish --for -- (commandline -opc)[2..] (commandline -ct | string collect -a) 2>/dev/null)'`,
+  fish: `function __perdure
+  set -l typed (commandline -ct)
+  set -l found (perdure completions fish --for -- (commandline -opc)[2..] "$typed" 2>/dev/null)
+  if set -q found[1]; printf '%s\\n' $found; else; __fish_complete_path "$typed"; end
+end
+complete -c perdure -f -a '(__perdure)'`,
 };
 
 const SET_UP = `
 Add one of these to your shell's start-up file:
   eval "$(perdure completions bash)"
-  eval "$(perdure completions zsh)"
+  eval "$(perdure completions zsh)"    # after compinit
   perdure completions fish | source`;
 
 export default (command: Command) =>
@@ -33,9 +40,13 @@ export default (command: Command) =>
     .addHelpText("after", SET_UP)
     .action(async (shell: keyof typeof SCRIPTS, words: string[], flags: { for?: boolean }) => {
       if (!flags.for) return print(SCRIPTS[shell]);
-      const typed = words.at(-1) ?? "";
-      const offers = await offersAfter(command.parent ?? command, words.slice(0, -1), typed.startsWith("-"));
-      for (const offer of offers) if (offer.startsWith(typed)) await print(offer);
+      // Bash makes three words of --flag=value, and the others leave it one.
+      const [, flag, typed = ""] = /^(?:(--[^=]+)=|=$)?(.*)$/s.exec(words.at(-1) ?? "") ?? [];
+      const before = words
+        .slice(0, -1)
+        .flatMap((word) => /^(--[^=]+)=(.*)$/s.exec(word)?.slice(1) ?? (word === "=" ? [] : word));
+      const offers = await offersAfter(command.parent ?? command, before.concat(flag ?? []), typed.startsWith("-"));
+      for (const offer of offers) if (offer.startsWith(typed)) await print(flag ? `${flag}=${offer}` : offer);
     });
 
 async function offersAfter(program: Command, words: string[], wantsFlag: boolean): Promise<readonly string[]> {
@@ -61,7 +72,9 @@ async function offersAfter(program: Command, words: string[], wantsFlag: boolean
   return operand?.name().startsWith("session") ? sessionNames(store) : (operand?.argChoices ?? []);
 }
 
-async function sessionNames(store: string | undefined): Promise<string[]> {
-  const sessions = await withRuntime({ store }, (runtime) => runtime.list({ limit: 1000 }));
-  return sessions.map(({ session }) => session);
+/** A key that is pressed must not make a store. */
+async function sessionNames(typed: string | undefined): Promise<string[]> {
+  const store = typed?.replace(/^~(?=\/)/, homedir);
+  const query = { tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 1000 };
+  return (await withStore({ store }, (opened) => opened.list(query))).map(({ name }) => name);
 }

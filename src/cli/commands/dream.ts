@@ -3,8 +3,10 @@ import type { Command } from "commander";
 import type { DreamInput, DreamReport } from "../../coding/dream/dream.ts";
 import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadSettings } from "../../settings/load.ts";
 import type { Tool } from "../../tools/tool.ts";
+import { storeFlag } from "../advice.ts";
 import { DREAM } from "../agent-module.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT, explain } from "../exit.ts";
@@ -34,7 +36,7 @@ export default (command: Command) =>
     .option("--time-zone <name>", "for --cron, as in Europe/Oslo (default: this machine's)")
     .action((flags: Flags) =>
       withRuntime(flags, async (runtime, store) => {
-        const { since = "7d", apply, tenant = "default", cron, timeZone } = flags;
+        const { since = "7d", apply, tenant = DEFAULT_TENANT, cron, timeZone } = flags;
         milliseconds(since);
         const exists = await runtime.store.find(tenant, { name: SESSION });
         const remembered = exists && (await runtime.attach(SESSION, { tenant }).recall<Launch>(LAUNCH));
@@ -56,7 +58,9 @@ export default (command: Command) =>
           const scheduled = runtime.session(workflow as Tool, SESSION, { tenant });
           const schedule = await scheduled.schedule("dream", { since, apply }, { cron, timeZone });
           if (flags.json) await printJson(schedule);
-          return inform(`Scheduled as "dream". It fires while this runs:\n  ${commandLine(["schedule", "run"])}`);
+          return inform(
+            `Scheduled as "dream". It fires while this runs:\n  ${commandLine(["schedule", "run"], storeFlag(flags))}`,
+          );
         }
         if (state === "idle") result = await session.call("dream", { since, apply });
         if (result.status === "completed") return show(result.output as DreamReport, flags);

@@ -1,15 +1,14 @@
 import { closeSync, mkdirSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
-import { confinementOf } from "../../coding/confinement.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { loadCases } from "../../observe/evals/cases.ts";
 import { type EvalOptions, type EvalReport, evaluate, type Version } from "../../observe/evals/evaluate.ts";
 import { junit, trajectories } from "../../observe/evals/formats.ts";
 import type { Confinement } from "../../observe/evals/graders.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
-import type { Settings } from "../../settings/settings.ts";
+import { loadSettings } from "../../settings/load.ts";
+import { confinementIn } from "../confinement.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
 import { playElsewhere, servePlay } from "../evals/trial-process.ts";
@@ -112,7 +111,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       candidate,
       baseline,
       judge: judging.model,
-      sandbox: gradersSandbox(flags, settings, store),
+      sandbox: gradersSandbox(flags, store),
       onStart: ({ run, trials, resumed }) =>
         inform(
           resumed ? `Carrying on run ${run}. To start anew, add --fresh.` : `Run ${run}: ${counted(trials, "trial")}.`,
@@ -141,9 +140,8 @@ async function versionOf(given: Launch, store: string) {
 }
 
 /** A grader runs what the agent wrote, so it may see no more than the agent could. It may need to build. */
-function gradersSandbox({ sandbox }: Flags, settings: Settings, store: string): Confinement {
-  const given = { workspace: ".", home: perdureHome(), settings, permissions: settings.permissions ?? {} };
-  const { policy } = confinementOf({ ...given, sandbox, protectedPaths: store.startsWith("/") ? [store] : [] });
+function gradersSandbox({ sandbox }: Flags, store: string): Confinement {
+  const { policy } = confinementIn(".", { sandbox, protectedPaths: store.startsWith("/") ? [store] : [] });
   return { ...policy, mode: policy.mode === "off" ? "off" : "workspace-write" };
 }
 

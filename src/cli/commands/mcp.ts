@@ -1,13 +1,13 @@
-import { join } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { PerdureError } from "../../core/errors.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { commandLine } from "../command-line.ts";
-import { existing } from "../flags.ts";
+import { withWorkspaceFlag } from "../flags.ts";
 import { configNamed, configsOf, describeServers, openBrowser } from "../mcp-servers.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
+import { settingsFile } from "../save-setting.ts";
 
 interface Flags {
   cwd?: string;
@@ -23,8 +23,7 @@ interface AddFlags {
 
 export default (command: Command) => {
   command.description("Add, list, log in to and remove MCP servers").enablePositionalOptions();
-  const inWorkspace = (name: string, isDefault = false) =>
-    command.command(name, { isDefault }).option("-C, --cwd <dir>", "the workspace", existing("directory"));
+  const inWorkspace = (name: string, isDefault = false) => withWorkspaceFlag(command.command(name, { isDefault }));
   command
     .command("add")
     .description("Add a server to your settings")
@@ -60,7 +59,6 @@ const pairs =
     return { ...earlier, [text.slice(0, at).trim()]: text.slice(at + 1).trimStart() };
   };
 
-const userFile = () => join(perdureHome(), "config.json");
 const usage = (message: string) => new PerdureError("invalid-usage", message);
 
 async function add(name: string, [first = "", ...args]: string[], { env, header, sse, trusted }: AddFlags) {
@@ -73,18 +71,18 @@ async function add(name: string, [first = "", ...args]: string[], { env, header,
   const server = remote
     ? { type: sse && "sse", url: first, headers: header, trusted }
     : { command: first, args, env, trusted };
-  editSettings(userFile(), ["mcpServers", name], ({ mcpServers = {} }) => {
+  editSettings(settingsFile(), ["mcpServers", name], ({ mcpServers = {} }) => {
     if (!Object.hasOwn(mcpServers, name)) return server;
     throw usage(`There is an MCP server "${name}" already. First run: ${commandLine(["mcp", "remove", name])}`);
   });
-  await print(`Added ${name} to ${printable(userFile())}. To try it, run: ${commandLine(["mcp", "list"])}`);
+  await print(`Added ${name} to ${printable(settingsFile())}. To try it, run: ${commandLine(["mcp", "list"])}`);
 }
 
 async function remove(name: string): Promise<void> {
-  const before = editSettings(userFile(), ["mcpServers", name], ({ mcpServers = {} }) => {
+  const before = editSettings(settingsFile(), ["mcpServers", name], ({ mcpServers = {} }) => {
     if (Object.hasOwn(mcpServers, name)) return undefined;
     const remedy = "If it is a workspace's, remove it from .mcp.json or .perdure/config.json there.";
-    throw new PerdureError("no-mcp-server", `${userFile()} has no MCP server "${name}". ${remedy}`);
+    throw new PerdureError("no-mcp-server", `${settingsFile()} has no MCP server "${name}". ${remedy}`);
   });
   const config = before.mcpServers?.[name];
   // Its URL may need a variable that is not set now.

@@ -22,13 +22,13 @@ interface Report {
 }
 
 export default (command: Command) => {
-  command.description("List, review and roll back what the agent remembers.");
+  command.description("List, review and roll back what the agent remembers");
 
   function subcommand(usage: string, description: string, act: (memory: Memory, words: string[]) => Promise<Report>) {
     const child = command
       .command(usage, { isDefault: usage === "list" })
       .description(description)
-      .option("--cwd <dir>", "a folder of the project (default: the current one)")
+      .option("-C, --cwd <dir>", "a folder of the project (default: the current one)")
       .option("--tenant <name>", "the tenant, on a server that has several")
       .option("--user <name>", "the user, within that tenant")
       .option("--json", "print JSON");

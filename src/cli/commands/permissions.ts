@@ -6,6 +6,7 @@ import { accessOf, allowing, judge, rulesOf } from "../../policy/rules.ts";
 import { type Target, targetsOf } from "../../policy/target.ts";
 import { ruleVerdict, withNobodyToAsk } from "../../policy/verdict.ts";
 import { loadSettings } from "../../settings/load.ts";
+import { withWorkspaceFlag } from "../flags.ts";
 import { excerpt, paint, print, printable, printJson, table, warn } from "../output.ts";
 
 interface Flags {
@@ -18,7 +19,7 @@ const COLOURS = { allow: "green", ask: "yellow", deny: "red" } as const;
 export default (command: Command) => {
   command.description("List the permission rules, or explain their verdict on a command");
   const subcommand = (name: string, isDefault = false) =>
-    command.command(name, { isDefault }).option("--cwd <dir>", "the workspace").option("--json", "print JSON");
+    withWorkspaceFlag(command.command(name, { isDefault })).option("--json", "print JSON");
   subcommand("list", true).description("List the rules that hold in this workspace").action(list);
   subcommand("check")
     .description("Explain the verdict on a command, without running it")

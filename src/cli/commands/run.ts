@@ -1,13 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { type Command, Option } from "commander";
-import { PerdureError } from "../../core/errors.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
 import { launchSession } from "../carry-on.ts";
 import { drive, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
-import { readWords, withImages, workflowInput } from "../prompt.ts";
-import { withRuntime } from "../sessions.ts";
+import { jsonOrWords, readWords, withImages } from "../prompt.ts";
+import { latestSession, withRuntime } from "../sessions.ts";
 
 interface Flags extends LaunchFlags {
   session?: string;
@@ -31,19 +29,14 @@ export default (command: Command) =>
       const words = await readWords(prompt);
       const message = await withImages(words, flags.image);
       await withRuntime(flags, async (runtime, store) => {
-        const name = flags.session ?? (flags.continue ? await latest(runtime, flags) : nameFor(words));
+        const name =
+          flags.session ?? (flags.continue ? await latestSession(runtime, flags.cwd ?? process.cwd()) : nameFor(words));
         const { session, workflow } = await launchSession(runtime, name, flags, { store });
         const turn: Work = (_, watching) =>
-          workflow ? session.call(workflow.name, workflowInput(words), watching) : session.run(message, watching);
+          workflow ? session.call(workflow.name, jsonOrWords(words), watching) : session.run(message, watching);
         await drive(runtime, session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
       });
     });
-
-async function latest(runtime: Runtime, { cwd: workspace = process.cwd() }: Flags): Promise<string> {
-  const [status] = await runtime.list({ workspace, archived: false, limit: 1 });
-  if (status) return status.session;
-  throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
-}
 
 /** The prompt's first words, so that a list of sessions can be read, and chance, so that no two are the same. */
 function nameFor(prompt: string): string {

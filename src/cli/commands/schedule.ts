@@ -1,4 +1,3 @@
-import { constants } from "node:os";
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { draft } from "../../core/events.ts";
@@ -6,17 +5,17 @@ import { postOf } from "../../runtime/inbox.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { KEEPER, type Schedule } from "../../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../../runtime/timing.ts";
-import { commandsFor } from "../advice.ts";
+import { commandsFor, storeFlag } from "../advice.ts";
 import { launchSession } from "../carry-on.ts";
 import { commandLine } from "../command-line.ts";
-import { withoutCredentials } from "../credentials.ts";
 import { EXIT, problemOf } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { describeSpan } from "../format.ts";
 import { LAUNCH } from "../launch.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
-import { readWords, workflowInput } from "../prompt.ts";
+import { jsonOrWords, readWords } from "../prompt.ts";
 import { withRuntime } from "../sessions.ts";
+import { exitCodeAt, stopSignal } from "../signals.ts";
 import { findSession } from "../with-store.ts";
 
 type SetFlags = LaunchFlags & Timing & { session?: string };
@@ -58,7 +57,7 @@ async function set(name: string, prompt: string, flags: SetFlags): Promise<void>
   await withRuntime(flags, async (runtime, store) => {
     const { session, workflow, options } = await launchSession(runtime, flags.session ?? name, flags, { store });
     const schedule = workflow
-      ? await runtime.session(workflow, session.name, options).schedule(name, workflowInput(words), flags)
+      ? await runtime.session(workflow, session.name, options).schedule(name, jsonOrWords(words), flags)
       : await session.schedule(name, words, flags);
     // Nothing drives the session now, so the flags reach one that exists through its inbox.
     const value = options.records[LAUNCH];
@@ -67,8 +66,7 @@ async function set(name: string, prompt: string, flags: SetFlags): Promise<void>
       await runtime.store.post(postOf(await findSession(runtime.store, session.name), record));
     }
     await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
-    const where = flags.store ? ["--store", withoutCredentials(flags.store)] : [];
-    inform(`It fires while this runs:\n  ${commandLine(["schedule", "run"], where)}`);
+    inform(`It fires while this runs:\n  ${commandLine(["schedule", "run"], storeFlag(flags))}`);
   });
 }
 
@@ -83,7 +81,10 @@ async function list(flags: StoreFlags): Promise<void> {
 
 async function remove(name: string, flags: StoreFlags): Promise<void> {
   if (!(await withRuntime(flags, (runtime) => runtime.unschedule(name)))) {
-    throw new PerdureError("no-schedule", `There is no schedule "${name}". To list them, run: perdure schedule`);
+    throw new PerdureError(
+      "no-schedule",
+      `There is no schedule "${name}". To list them, run: ${commandLine(["schedule"], storeFlag(flags))}`,
+    );
   }
   if (flags.json) await printJson({ removed: name });
   else inform(`Removed ${name}.`);
@@ -100,13 +101,8 @@ function tableOf(schedules: Schedule[]): string {
 }
 
 async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
-  const stopped = new Promise<void>((resolve) => {
-    for (const signal of ["SIGINT", "SIGTERM"] as const) {
-      process.once(signal, () => {
-        process.exitCode = 128 + constants.signals[signal];
-        resolve();
-      });
-    }
+  const stopped = stopSignal().then((signal) => {
+    process.exitCode = exitCodeAt(signal);
   });
   report(runtime, flags);
   const onError = (error: unknown, session?: { name: string }) => {

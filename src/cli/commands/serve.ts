@@ -1,13 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../core/errors.ts";
-import { each, existing, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { each, existing, isHttpUrl, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { launchAgent, relaunch, resolver } from "../launch.ts";
 import { launcherFor } from "../launcher.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
-import { stopSignal } from "../stop-signal.ts";
+import { stopSignal } from "../signals.ts";
 import { storeLocation } from "../with-store.ts";
 
 interface Flags extends LaunchFlags {
@@ -76,6 +76,6 @@ async function serve(flags: Flags): Promise<void> {
 }
 
 function origin(text: string): string {
-  if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text).origin;
+  if (isHttpUrl(text)) return new URL(text).origin;
   throw new InvalidArgumentError("Give a site's origin, as in https://app.example.com.");
 }

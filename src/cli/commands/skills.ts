@@ -1,12 +1,12 @@
 import type { Command } from "commander";
 import { placesOf } from "../../coding/knowledge/places.ts";
 import { findSkills, shelvesOf } from "../../coding/knowledge/skill-files.ts";
+import { withWorkspaceFlag } from "../flags.ts";
 import { excerpt, print, printable, printJson, table, warn } from "../output.ts";
 
 export default (command: Command) =>
-  command
-    .description("List the skills that the agent can load here, and name any that are broken.")
-    .option("--cwd <dir>", "the workspace (default: the current folder)")
+  withWorkspaceFlag(command)
+    .description("List the skills that the agent can load here, and name any that are broken")
     .option("--json", "print JSON")
     .action(async (flags: { cwd?: string; json?: boolean }) => {
       const places = placesOf({ workspace: flags.cwd });

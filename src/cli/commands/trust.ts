@@ -1,7 +1,9 @@
 import type { Command } from "commander";
 import { loadSettings } from "../../settings/load.ts";
-import { grantTrust, revokeTrust, type Trust } from "../../settings/trust.ts";
+import { revokeTrust, type Trust } from "../../settings/trust.ts";
+import { withWorkspaceFlag } from "../flags.ts";
 import { print, printable, printJson } from "../output.ts";
+import { trustIfSound } from "../trust.ts";
 
 interface Flags {
   cwd?: string;
@@ -18,9 +20,8 @@ const SUMMARIES: Record<Trust["state"], string> = {
 };
 
 export default (command: Command) =>
-  command
+  withWorkspaceFlag(command)
     .description("Let this workspace's settings loosen policy and start programs")
-    .option("--cwd <dir>", "the workspace")
     .option("--show", "only list the settings that need trust")
     .option("--revoke", "take trust back")
     .option("--json", "print JSON")
@@ -35,15 +36,9 @@ function settle({ cwd, show, revoke }: Flags): Trust {
   const load = () => loadSettings({ workspace: cwd }).trust;
   const trust = load();
   if (show) return trust;
-  if (revoke) revokeTrust(trust);
-  else if (trust.state !== "not-needed") grantTrust(trust);
-  try {
-    return load();
-  } catch (error) {
-    // `.mcp.json` is only parsed once trusted, and trust in a broken one would stop every command here.
-    revokeTrust(trust);
-    throw error;
-  }
+  if (!revoke) return trust.state === "not-needed" ? trust : trustIfSound(trust);
+  revokeTrust(trust);
+  return load();
 }
 
 const shown = (name: string, value: unknown) =>

@@ -9,7 +9,7 @@ import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../launc
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
-import { stopSignal } from "../stop-signal.ts";
+import { stopSignal } from "../signals.ts";
 import { PAUSE_AFTER_MS } from "../stored-session.ts";
 import { storeLocation } from "../with-store.ts";
 

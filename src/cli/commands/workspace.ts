@@ -2,15 +2,15 @@ import { randomUUID } from "node:crypto";
 import { realpathSync, rmSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import type { Command } from "commander";
-import { type Confinement, confinementOf } from "../../coding/confinement.ts";
+import type { Confinement } from "../../coding/confinement.ts";
 import { hiddenIn } from "../../coding/history/hidden.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { startEgressProxy } from "../../sandbox/egress/proxy.ts";
 import { createSandbox } from "../../sandbox/index.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { readManifest } from "../../settings/manifest.ts";
 import { Bucket } from "../../store/bucket.ts";
 import { buildWorkspace, collectOutputs, isBucket } from "../../workspace/manifest.ts";
+import { confinementIn } from "../confinement.ts";
 import { each, existing } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 
@@ -59,12 +59,6 @@ function outputs(file: string, workspace: string, folder: string): void {
   const missing = collectOutputs(readManifest(file), workspace, folder, hiddenIn(confinementIn(workspace).policy));
   if (!missing.length) return;
   throw new PerdureError("missing-output", `The workspace has no ${missing.join(", ")}. The rest were copied.`);
-}
-
-function confinementIn(workspace: string): Confinement {
-  const home = perdureHome();
-  const { settings } = loadSettings({ workspace, home });
-  return confinementOf({ workspace, home, settings, permissions: settings.permissions ?? {} });
 }
 
 async function setUp(command: string, { home, policy, hosts, credentials }: Confinement): Promise<void> {

@@ -1,21 +1,21 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join, relative, resolve, sep } from "node:path";
-import { confinementOf } from "../../coding/confinement.ts";
 import { hiddenIn } from "../../coding/history/hidden.ts";
-import { type Place, timelineOf } from "../../coding/history/timeline.ts";
+import { timelineOf } from "../../coding/history/timeline.ts";
 import { pastOf } from "../../context/past.ts";
 import { cut } from "../../context/render.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Event } from "../../core/events.ts";
 import { CASE_FILE } from "../../observe/evals/cases.ts";
-import { logOf } from "../../observe/replay.ts";
 import type { Session } from "../../runtime/session.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/load.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import { commandLine } from "../command-line.ts";
+import { confinementIn } from "../confinement.ts";
 import type { StoreFlags } from "../flags.ts";
 import { LAUNCH, type Launch } from "../launch.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
+import { eventsOf } from "../sessions.ts";
 
 export interface AddFlags extends StoreFlags {
   name?: string;
@@ -34,7 +34,7 @@ export async function addCase(session: Session, flags: AddFlags): Promise<void> 
   if (!/^[\p{L}\p{M}\p{N}_-]{1,128}$/u.test(name)) throw invalid('Name the case with letters, digits, "-" and "_".');
   const folder = resolve(flags.dir, name);
   if (existsSync(folder)) throw invalid(`${folder} exists already. Choose another name with --name.`);
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   const past = pastOf(events);
   const prompts = past.filter(({ source }) => source === "the user");
   if (!prompts.length) throw invalid(`No model has read a message in ${session.name}. Choose a session that has run.`);
@@ -72,18 +72,13 @@ async function startingFiles(events: Event[], launch: Launch | undefined, cases:
   const [first] = timelineOf(events).turns.flatMap(({ stretches }) => stretches);
   const remedy = 'Add --no-workspace, and then name a folder as the "workspace" in the case.';
   if (first && !first.from) throw invalid(`The session's files were not recorded. ${first.fault ?? ""} ${remedy}`);
-  const place = first ?? (launch?.cwd && !launch.agent ? placeOf(launch.cwd) : undefined);
+  const place = first ?? (launch?.cwd && !launch.agent ? confinementIn(launch.cwd).policy : undefined);
   if (!place) return undefined;
   const isDenied = hiddenIn(place);
   // Other cases hold their answers, and would make each new case larger than the last.
   const hidden = (path: string) => isDenied(path) || path.startsWith(cases + sep);
   const snapshots = new Snapshots({ workspace: place.workspace, home: perdureHome(), hidden });
   return snapshots.pack(first?.from ?? (await snapshots.take()));
-}
-
-function placeOf(workspace: string): Place {
-  const { settings } = loadSettings({ workspace });
-  return confinementOf({ workspace, home: perdureHome(), settings, permissions: settings.permissions ?? {} }).policy;
 }
 
 const invalid = (message: string) => new PerdureError("invalid-case", message);

@@ -1,6 +1,7 @@
 import { defaultModel } from "../../models/index.ts";
 import { PROVIDERS } from "../../models/providers.ts";
 import { loadSettings } from "../../settings/load.ts";
+import { isHttpUrl } from "../flags.ts";
 import type { Screen } from "./screen.ts";
 import { note, warning } from "./view/blocks.ts";
 import { field, menu } from "./view/dialog.ts";
@@ -62,7 +63,7 @@ async function compatibleModel(screen: Screen): Promise<ModelChoice | undefined>
   const typed = await screen.ask(field({ title: "The server's URL, ending in its version" }, { placeholder }));
   if (typed === undefined) return undefined;
   const baseUrl = typed || placeholder;
-  if (!/^https?:\/\//i.test(baseUrl) || !URL.canParse(baseUrl)) {
+  if (!isHttpUrl(baseUrl)) {
     screen.print(warning(`Give an http or https URL, as in ${placeholder}`));
     return compatibleModel(screen);
   }

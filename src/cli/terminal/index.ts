@@ -1,11 +1,11 @@
 import { spawnSync } from "node:child_process";
-import { constants } from "node:os";
 import type { LaunchFlags } from "../flags.ts";
-import { withRuntime } from "../sessions.ts";
+import { latestSession, withRuntime } from "../sessions.ts";
+import { exitCodeAt } from "../signals.ts";
 import { Chat, type Leaving, type Place } from "./chat.ts";
 import { Controls } from "./controls.ts";
 import { letGo, MAIN } from "./leaving.ts";
-import { freshName, latestSession, offerUnfinished, openWithModel, settleTrust } from "./opening.ts";
+import { freshName, offerUnfinished, openWithModel, settleTrust } from "./opening.ts";
 import { Screen } from "./screen.ts";
 
 export interface ChatFlags extends LaunchFlags {
@@ -28,7 +28,7 @@ export function converse(flags: ChatFlags, prompt?: string): Promise<void> {
       process.on(signal, () => {
         // Ctrl+C is a key here. As a signal it is meant for a program that has borrowed the terminal.
         if (!screen.isOpen && signal === "SIGINT") return;
-        process.exitCode = 128 + constants.signals[signal];
+        process.exitCode = exitCodeAt(signal);
         leave("pause");
       });
     }
@@ -49,7 +49,7 @@ async function begin(chat: Chat, flags: ChatFlags, prompt?: string): Promise<boo
   const { place, screen } = chat;
   const known = flags.session === undefined ? undefined : await statusOf(place, flags.session, flags.attach);
   const workspace = flags.cwd ?? known?.workspace ?? process.cwd();
-  const named = flags.session ?? (flags.continue ? await latestSession(place, workspace) : undefined);
+  const named = flags.session ?? (flags.continue ? await latestSession(place.runtime, workspace) : undefined);
   screen.open();
   await settleTrust(place, workspace);
   const offered = named || prompt || flags.worktree ? undefined : await offerUnfinished(place, workspace);

@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { commandsFor } from "../advice.ts";
+import { withoutCredentials } from "../credentials.ts";
 import { exit } from "../exit.ts";
 import { describeUsage } from "../format.ts";
 import { inform, paint, printable } from "../output.ts";
@@ -30,7 +31,7 @@ export async function letGo(chat: Chat, how: Leaving): Promise<void> {
 async function handOver({ link, place }: Chat): Promise<void> {
   const { baseUrl } = place.flags;
   // A URL with credentials in it is the one flag that a session does not remember.
-  const flags = baseUrl && URL.canParse(baseUrl) && new URL(baseUrl).username ? ["--base-url", baseUrl] : [];
+  const flags = baseUrl && withoutCredentials(baseUrl) !== baseUrl ? ["--base-url", baseUrl] : [];
   const resume = () =>
     spawn(process.execPath, [MAIN, "resume", ...flags, "--", link.session.name], {
       detached: true,

@@ -1,18 +1,17 @@
 // What is settled before the first prompt: trust, which session, and a model.
 
-import { createHash, randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import { basename } from "node:path";
-import { PerdureError } from "../../core/errors.ts";
 import type { Status } from "../../core/result.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadSettings } from "../../settings/load.ts";
-import { grantTrust, revokeTrust } from "../../settings/trust.ts";
 import { withoutCredentials } from "../credentials.ts";
 import { problemOf } from "../exit.ts";
 import { describeSpan } from "../format.ts";
+import { saveSetting, settingsFile } from "../save-setting.ts";
+import { trustIfSound } from "../trust.ts";
 import type { Chat, Place } from "./chat.ts";
 import { askForKey, lackingKey, type ModelChoice, modelChoices } from "./choose-model.ts";
-import { saveSetting, settingsFile } from "./save-setting.ts";
 import { note } from "./view/blocks.ts";
 import { type Choice, menu } from "./view/dialog.ts";
 import { type Block, breakAt, hang, paragraph, revealed } from "./view/layout.ts";
@@ -32,9 +31,7 @@ export async function settleTrust({ runtime, screen }: Place, workspace: string)
   const { trust } = loadSettings({ workspace });
   if (trust.state === "trusted" || trust.state === "not-needed") return;
   const { documents } = runtime.store;
-  const key = `distrust/${createHash("sha256")
-    .update(JSON.stringify([trust.workspace, trust.parts]))
-    .digest("hex")}`;
+  const key = `distrust/${hash("sha256", JSON.stringify([trust.workspace, trust.parts]))}`;
   if (await documents.get(DEFAULT_TENANT, key)) return;
 
   const parts = Object.entries(trust.parts).map(([name, value]) => revealed(`${name}: ${JSON.stringify(value)}`));
@@ -51,21 +48,7 @@ export async function settleTrust({ runtime, screen }: Place, workspace: string)
     ]),
   );
   if (trusted === false) await documents.swap(DEFAULT_TENANT, key, undefined, "declined");
-  if (!trusted) return;
-  grantTrust(trust);
-  try {
-    loadSettings({ workspace });
-  } catch (error) {
-    // Trust in a broken `.mcp.json` would stop every command here.
-    revokeTrust(trust);
-    throw error;
-  }
-}
-
-export async function latestSession({ runtime }: Place, workspace: string): Promise<string> {
-  const [latest] = await runtime.list({ workspace, limit: 1 });
-  if (latest) return latest.session;
-  throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
+  if (trusted) trustIfSound(trust);
 }
 
 /** Offers the sessions here that have work left. Gives the one that was chosen. */

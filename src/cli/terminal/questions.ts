@@ -2,8 +2,9 @@
 
 import type { Waiting } from "../../core/events.ts";
 import { excerpt } from "../output.ts";
+import { jsonOrWords } from "../prompt.ts";
+import { saveSetting, settingsFile } from "../save-setting.ts";
 import type { Link } from "./link.ts";
-import { saveSetting, settingsFile } from "./save-setting.ts";
 import type { Screen } from "./screen.ts";
 import { note } from "./view/blocks.ts";
 import { type Choice, field, menu, type Question } from "./view/dialog.ts";
@@ -85,7 +86,7 @@ async function askQuestion(waiting: Waiting, asking: Asking): Promise<boolean> {
     chosen === "" ? await words(question, asking, schema ? "Your answer, as JSON" : "Your answer") : chosen;
   if (answer === undefined) return chosen === "" && choices.length > 0 ? askQuestion(waiting, asking) : stop(asking);
   if (answer === "") return askQuestion(waiting, asking);
-  await asking.link.session.answer(waiting.id, schema ? parsed(answer) : answer);
+  await asking.link.session.answer(waiting.id, schema ? jsonOrWords(answer) : answer);
   return true;
 }
 
@@ -95,14 +96,6 @@ const words = (question: Question, { screen }: Asking, placeholder: string) =>
 async function stop({ link, signal }: Asking): Promise<boolean> {
   if (!signal.aborted) await link.session.interrupt();
   return !signal.aborted;
-}
-
-function parsed(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
 }
 
 /** All that the call would do, never folded, and why a person is asked. */

@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { editSettings } from "../../settings/edit.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { editSettings } from "../settings/edit.ts";
+import { perdureHome } from "../settings/load.ts";
 
 export const settingsFile = () => join(perdureHome(), "config.json");
 
