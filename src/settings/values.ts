@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import { readHostPattern } from "../policy/host.ts";
 import { parseRule } from "../policy/permission.ts";
 import { scalar } from "./shape.ts";
 
@@ -35,7 +36,7 @@ export const storeAddress = textOf("a path or a postgres:// URL", (value, folder
   /^(postgres(ql)?:\/\/|:memory:$|\$\{)/.test(value) ? value : pathFrom(value, folder),
 );
 export const host = textOf('a host such as "example.com", "*.example.com" or "127.0.0.1:8080"', (value) =>
-  /^(\*|(\*\.)?[\p{L}\p{N}_.-]+|\[[\da-f:.]+\])(:\d{1,5})?$/iu.test(value) ? value.toLowerCase() : undefined,
+  readHostPattern(value) ? value.toLowerCase() : undefined,
 );
 
 /** In milliseconds. */

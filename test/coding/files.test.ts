@@ -34,7 +34,10 @@ test("read gives a short, useful result for what is not ordinary text", async ()
   p.write("binary", Buffer.alloc(100));
   p.write("wide", Buffer.from("\uFEFFhello", "utf16le"));
   p.write("minified", `${"x".repeat(3_000_000)}\nend\n`);
-  const [pipe, binary, wide, minified] = await p.texts(...["pipe", "binary", "wide", "minified"].map((f) => read(f)));
+  p.write("latin", Buffer.from("café", "latin1"));
+  const names = ["pipe", "binary", "wide", "minified", "latin"];
+  const [pipe, binary, wide, minified, latin] = await p.texts(...names.map((name) => read(name)));
+  expect(latin).toMatch(/^1\tcaf.\n.*not UTF-8/);
   expect(pipe).toMatch(/pipe/);
   expect(binary).toMatch(/binary file of 100 bytes/);
   expect(wide).toMatch(/UTF-16/);

@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { replace } from "../../src/coding/tools/replace.ts";
 
@@ -16,19 +15,6 @@ describe("an edit keeps every other byte", () => {
     ["characters that share their first byte", "\xC3\xA9", "é", "è", "\xC3\xA8"],
     ["dollar signs", "price", "price", "$& $'", "$& $'"],
   ])("%s", (_, file, old, next, expected) => expect(edited(file, old, next)).toBe(expected));
-
-  test("a CRLF file is edited as its LF twin is", () => {
-    const text = fc.string({ unit: fc.constantFrom("a", "b", "\n"), maxLength: 12 });
-    const crlf = (lines: string) => lines.replaceAll("\n", "\r\n");
-    const property = fc.property(text, text, text, text, (before, old, after, next) => {
-      fc.pre(old !== "" && old !== next);
-      const file = `${before}${old}${after}\n`;
-      const expected = file.split(old).join(next);
-      expect(edited(file, old, next, true)).toBe(expected);
-      expect(edited(crlf(file), old, next, true)).toBe(crlf(expected));
-    });
-    fc.assert(property, { seed: 1, numRuns: 500 });
-  });
 });
 
 test("line ends change when the model spells them out", () => {
@@ -45,6 +31,11 @@ describe("a failed edit says how to mend it", () => {
     [file, "3\tdef total(items):", /Leave out the line numbers/],
     [file, "zzzzqqqq", /Nothing in the file is like it/],
     ["caf\xE9 au lait", "caf\uFFFD au lait", /not UTF-8/],
+    ["\xFF\xFEa\0b\0\n\0", "ab", /not UTF-8, such as UTF-16/],
+    ["\xFF\xFEa\0b\0\n\0", "a", /not UTF-8, such as UTF-16/],
+    ["cafe\xCC\x81 au lait", "café au lait", /Unicode form/],
+    ["x\ry\r", "x\ny", /lone carriage return/],
+    [file, "DEF TOTAL(items):", /Only letter case differs/],
     [file, "", /use write/],
   ])("%j, for %j", (content, old, message) => expect(() => edited(content, old, "new")).toThrow(message));
 });

@@ -26,8 +26,14 @@ export function findFiles(folder: string, ...wanted: string[]): string[] {
   });
 }
 
-/** Text as people save it, with any byte order mark and Windows line ends taken out. */
-export const decode = (bytes: Uint8Array) => new TextDecoder().decode(bytes).replace(/\r\n?/g, "\n");
+/** Text as people save it, with any byte order mark and Windows line ends taken out. It throws unless it is UTF-8. */
+export function decode(bytes: Uint8Array): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+  } catch (cause) {
+    throw new Error("it is not UTF-8 text. Save it as UTF-8", { cause });
+  }
+}
 
 /** Reads a file whole, or throws with the reason why not. `mayLeadTo` judges where a link ends. */
 export async function readGuarded(path: string, places: Places, mayLeadTo: (real: string) => boolean): Promise<string> {
@@ -49,9 +55,7 @@ export async function readGuarded(path: string, places: Places, mayLeadTo: (real
     if (!stats.isFile()) throw new Error("it is not a plain file");
     if (stats.size > MAX_BYTES) throw new Error("it is larger than 1 MB");
     const bytes = Buffer.alloc(stats.size);
-    const text = decode(bytes.subarray(0, readSync(file, bytes)));
-    if (text.includes("\0")) throw new Error("it is not UTF-8 text. Save it as UTF-8");
-    return text;
+    return decode(bytes.subarray(0, readSync(file, bytes)));
   } finally {
     closeSync(file);
   }

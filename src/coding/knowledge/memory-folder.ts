@@ -59,11 +59,14 @@ export class MemoryFolder {
     const path = join(this.path, name);
     const stats = statSync(path, { throwIfNoEntry: false });
     if (!stats) return "";
-    const text = stats.isFile() && stats.size <= MAX_FILE_BYTES ? decode(readFileSync(path)) : "\0";
-    if (text.includes("\0")) {
-      throw new PerdureError("invalid-memory", `${path} is not a UTF-8 text file of at most 1 MB. Mend or remove it.`);
+    try {
+      if (!stats.isFile() || stats.size > MAX_FILE_BYTES)
+        throw new Error("it is not a file of at most 1 MB. Mend or remove it");
+      const text = decode(readFileSync(path));
+      return text.trim() ? `${text.trimEnd()}\n` : "";
+    } catch (error) {
+      throw new PerdureError("invalid-memory", `Cannot read ${path}: ${messageOf(error)}.`);
     }
-    return text.trim() ? `${text.trimEnd()}\n` : "";
   }
 
   /** Oldest first. */

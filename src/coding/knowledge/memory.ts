@@ -34,6 +34,7 @@ const MAX_CHARACTERS = 32_000;
 const MAX_HELD = 100;
 const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.-]{0,59}$/u;
 
+const folded = (name: string) => name.normalize().toLowerCase();
 const digest = (text: string) => createHash("sha256").update(text).digest("hex");
 
 /** A folder's name that a person can recognise, and that no other `identity` shares. */
@@ -159,7 +160,7 @@ export class Memory {
 
   #fileName(scope: MemoryScope, given: string): string {
     const stem = given.trim().replace(/\.md$/i, "");
-    const existing = this.names(scope).filter((name) => name.toLowerCase() === `${stem}.md`.toLowerCase());
+    const existing = this.names(scope).filter((name) => folded(name) === folded(`${stem}.md`));
     const name = existing.includes(`${stem}.md`) ? `${stem}.md` : existing[0];
     if (name || NAME.test(stem)) return name ?? `${stem}.md`;
     const remedy = 'Use up to 60 letters, digits and hyphens, as in "testing".';

@@ -34,7 +34,9 @@ export function skillTool(places: Places): Tool {
     readOnly: true,
     async run(input) {
       const { skills } = await findSkills(places);
-      const skill = skills.find(({ name }) => name.toLowerCase() === String(input.name).trim().toLowerCase());
+      const skill = skills.find(
+        ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
+      );
       if (skill) return `${skill.body}\n\n${whereabouts(skill, places)}`;
       const choice = skills.length > 0 ? `Use one of: ${skills.map(({ name }) => name).join(", ")}` : "There are none";
       throw new PerdureError("no-skill", `There is no skill ${JSON.stringify(input.name)}. ${choice}.`);

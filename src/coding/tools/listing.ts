@@ -8,3 +8,8 @@ export function numbered(number: number, line: string): string {
   const cut = line.length > MAX_COLUMNS ? ` [line cut after ${MAX_COLUMNS} characters]` : "";
   return `${number}\t${startOf(line, MAX_COLUMNS)}${cut}`;
 }
+
+/** Git's test of whether a file is text. */
+export const isBinary = (bytes: Buffer) => bytes.subarray(0, 8000).includes(0);
+
+export const OR_ENCODED = "or text that is not UTF-8, such as UTF-16. Use a command, such as file or iconv";

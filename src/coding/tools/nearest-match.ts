@@ -10,6 +10,9 @@ const LEAST_LIKENESS = 0.4;
 
 /** Words for a model whose text is not in the file: the lines most like it, and how they differ where that is known. */
 export function nearestMatch(file: string, wanted: string): string {
+  if (!file.includes("\n") && file.includes("\r") && wanted.includes("\n")) {
+    return "The file's lines end in a lone carriage return. Edit one line at a time, or convert it with tr.";
+  }
   const lines = file.split(/\r?\n/, SEARCHED_LINES);
   const sought = wanted.replace(/^\s*\n|\n\s*$/g, "").split(/\r?\n/);
   const start = likeliestStart(lines, sought.slice(0, COMPARED_LINES).map(pairsOf));
@@ -32,7 +35,7 @@ function likeliestStart(lines: string[], sought: Set<string>[]): number | undefi
 }
 
 function pairsOf(line: string): Set<string> {
-  const text = ` ${line.trim().slice(0, COMPARED_COLUMNS)} `;
+  const text = ` ${line.trim().slice(0, COMPARED_COLUMNS).normalize().toLowerCase()} `;
   return new Set(Array.from({ length: text.length - 1 }, (_, index) => text.slice(index, index + 2)));
 }
 
@@ -49,5 +52,9 @@ function difference(found: string, sought: string): string {
     return "The file has bytes that are not UTF-8, shown as \uFFFD, which no text matches: edit on either side of them. ";
   }
   if (/^\s*\d+\t/.test(sought)) return "Leave out the line numbers that read adds. ";
-  return squeezed(found).includes(squeezed(sought)) ? "Only white space differs. " : "";
+  const isFound = (form: (text: string) => string) => form(found).includes(form(sought));
+  if (isFound((text) => text.normalize()))
+    return "Only the Unicode form of its accents differs: edit on either side of them. ";
+  if (isFound(squeezed)) return "Only white space differs. ";
+  return isFound((text) => text.toLowerCase()) ? "Only letter case differs. " : "";
 }

@@ -5,7 +5,7 @@ import { type Content, content } from "../../tools/context.ts";
 import { tool } from "../../tools/tool.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
-import { MAX_COLUMNS, numbered } from "./listing.ts";
+import { isBinary, MAX_COLUMNS, numbered, OR_ENCODED } from "./listing.ts";
 
 const DEFAULT_LINES = 2000;
 const MAX_CHARACTERS = 40_000;
@@ -47,11 +47,10 @@ async function read(sandbox: Sandbox, page: Page, signal: AbortSignal): Promise<
   const { path } = page;
   const { data, size } = await sandbox.read(path, { length: CHUNK_BYTES });
   if (!size && !data.length) return `${path} is empty.`;
-  const start = data.toString("latin1", 0, 8000);
+  const start = data.toString("latin1", 0, 12);
   const [mediaType] = Object.entries(IMAGE_SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
   if (mediaType) return readImage(sandbox, path, size, mediaType);
-  if (/^(\xFF\xFE|\xFE\xFF)/.test(start)) return `${path} is UTF-16 text. Read it with: iconv -f UTF-16 -t UTF-8`;
-  if (start.includes("\0")) return `${path} is a binary file of ${size} bytes. Inspect it with a command.`;
+  if (isBinary(data)) return `${path} is a binary file of ${size} bytes, ${OR_ENCODED}.`;
   return listPage(linesOf(sandbox, path, data, signal), page);
 }
 
@@ -77,11 +76,15 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<st
   let characters = 0;
   let number = 0;
   let clipped = false;
+  const listing = (...remarks: string[]) => {
+    const garbled = shown.some((row) => row.includes("\uFFFD"));
+    return [...shown, ...(garbled ? ["[\uFFFD may stand for bytes that are not UTF-8.]"] : []), ...remarks].join("\n");
+  };
   for await (const lines of chunks) {
     for (const line of lines) {
       if (++number < offset) continue;
       if (shown.length >= limit || characters >= MAX_CHARACTERS) {
-        return `${shown.join("\n")}\n[More is in ${path} from offset ${number}.]`;
+        return listing(`[More is in ${path} from offset ${number}.]`);
       }
       const row = numbered(number, line);
       shown.push(row);
@@ -89,8 +92,8 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<st
       characters += row.length + 1;
     }
   }
-  if (clipped) shown.push(`[The whole lines are in ${path} ]`);
-  return shown.length ? shown.join("\n") : `${path} has only ${number} lines.`;
+  if (!shown.length) return `${path} has only ${number} lines.`;
+  return clipped ? listing(`[The whole lines are in ${path} ]`) : listing();
 }
 
 async function readImage(sandbox: Sandbox, path: string, size: number, mediaType: string): Promise<Content> {

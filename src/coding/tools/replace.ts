@@ -1,4 +1,5 @@
 import { PerdureError } from "../../core/errors.ts";
+import { isBinary, OR_ENCODED } from "./listing.ts";
 import { nearestMatch } from "./nearest-match.ts";
 
 export interface Replacement {
@@ -24,6 +25,8 @@ export function replace(file: Buffer, edit: Replacement): { bytes: Buffer; count
   const [source, old, next] = [plain(raw), plain(bytesOf(edit.old_string)), plain(bytesOf(edit.new_string))];
 
   const starts = occurrences(source, old, edit.replace_all ? old.length : 1);
+  // A lone character would match half of one in UTF-16, and the edit would garble the rest.
+  if ((!starts.length || old.length === 1) && isBinary(file)) throw refusal(`the file is binary, ${OR_ENCODED}.`);
   if (!starts.length) throw refusal(`old_string was not found. ${nearestMatch(file.toString(), edit.old_string)}`);
   if (starts.length > 1 && !edit.replace_all) throw ambiguity(source, starts);
 

@@ -1,6 +1,7 @@
 import { networkInterfaces } from "node:os";
 import ipaddr from "ipaddr.js";
-import { authorityOf, covers, type Destination, type HostPattern, plainAddress } from "./hosts.ts";
+import type { HostPattern } from "../../policy/host.ts";
+import { authorityOf, covers, type Destination, plainAddress } from "./hosts.ts";
 
 /** Why an address may not be connected to. */
 export interface Objection {

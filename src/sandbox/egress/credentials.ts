@@ -1,6 +1,7 @@
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import { PerdureError } from "../../core/errors.ts";
-import { covers, type Destination, type HostPattern, hostPattern } from "./hosts.ts";
+import type { HostPattern } from "../../policy/host.ts";
+import { covers, type Destination, hostPattern } from "./hosts.ts";
 
 /** A header that the proxy adds to requests for one host. `value` is final: no variable is expanded in it. */
 export interface Credential {

@@ -1,8 +1,9 @@
 import { lookup } from "node:dns/promises";
 import { isIP, type Socket } from "node:net";
+import type { HostPattern } from "../../policy/host.ts";
 import { isLocalhost, isPublic, type Objection, objectionTo, ownServer } from "./addresses.ts";
 import { dial, dialThrough, upstreamFor } from "./dial.ts";
-import { authorityOf, covers, type Destination, type HostPattern, parseHostPattern, plainAddress } from "./hosts.ts";
+import { authorityOf, covers, type Destination, parseHostPattern, plainAddress } from "./hosts.ts";
 import { serverPorts } from "./servers.ts";
 
 /** What a command asked the proxy for. */

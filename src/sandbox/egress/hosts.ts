@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
 import { PerdureError } from "../../core/errors.ts";
+import { type HostPattern, readAuthority, readHostPattern } from "../../policy/host.ts";
 
 /** Where a command wants to connect. The host has one spelling: lower case, no final dot, no brackets. */
 export interface Destination {
@@ -8,43 +9,21 @@ export interface Destination {
   port: number;
 }
 
-/** A name, an address, `*.name` or `*`. With no port, it stands for every port. */
-export interface HostPattern {
-  host: string;
-  port?: number;
-}
-
-const AUTHORITY = /^(\[[\da-f:.]+\]|[^\s:/?#@\\[\]*]+)(?::(\d{1,5}))?$/i;
-const NAME = /^[\w-]{1,63}(\.[\w-]{1,63})*$/;
-const MAX_NAME_LENGTH = 253;
-
-/** Reads `host` or `host:port`. The URL parser settles letter case, Unicode and such spellings as `0x7f.1`. */
-function parseAuthority(text: string): HostPattern | undefined {
-  const [, spelling, digits] = AUTHORITY.exec(text) ?? [];
-  const port = digits === undefined ? undefined : Number(digits);
-  if (!spelling || !URL.canParse(`http://${spelling}`) || port === 0 || (port ?? 0) > 65_535) return undefined;
-  const host = new URL(`http://${spelling}`).hostname.replace(/^\[|\]$|\.$/g, "");
-  if (isIP(host)) return { host: plainAddress(host), port };
-  return host.length <= MAX_NAME_LENGTH && NAME.test(host) ? { host, port } : undefined;
-}
-
 /** An address in its one spelling, with IPv4 taken out of any `::ffff:` wrapping. */
 export const plainAddress = (address: string) => ipaddr.process(address).toString();
 
+const plainHost = (host: string) => (isIP(host) ? plainAddress(host) : host);
+
 export function parseDestination(authority: string, defaultPort?: number): Destination | undefined {
-  const parsed = parseAuthority(authority);
+  const parsed = readAuthority(authority);
   const port = parsed?.port ?? defaultPort;
-  return parsed && port ? { host: parsed.host, port } : undefined;
+  return parsed && port ? { host: plainHost(parsed.host), port } : undefined;
 }
 
 /** Reads an entry of an allow list, or gives undefined if it is not one. */
 export function parseHostPattern(entry: string): HostPattern | undefined {
-  const text = entry.trim();
-  if (isIP(text)) return { host: plainAddress(text) };
-  if (!text.startsWith("*")) return parseAuthority(text);
-  if (!/^\*($|[.:])/.test(text)) return undefined;
-  const parsed = parseAuthority(`x${text.slice(1)}`);
-  return parsed && text !== "*." ? { ...parsed, host: `*${parsed.host.slice(1)}` } : undefined;
+  const parsed = readHostPattern(entry);
+  return parsed && { ...parsed, host: plainHost(parsed.host) };
 }
 
 /** As `parseHostPattern`, for settings, where a bad entry must be refused. */

@@ -46,6 +46,8 @@ test.for([
   ["ln -s secret/plans.md AGENTS.md", "a rule denies"],
   ["ln -s AGENTS.md AGENTS.md", "leads nowhere"],
   ["mkfifo AGENTS.md", "not a plain file"],
+  ["printf '\\377\\376a\\0' > AGENTS.md", "not UTF-8"],
+  ["printf 'caf\\351' > AGENTS.md", "not UTF-8"],
   ["head -c 2000000 /dev/zero > AGENTS.md", "larger than 1 MB"],
 ] as const)("after `%s`, the file is skipped and named", async ([command, cause], { world }) => {
   for (const name of ["../home/private.md", ".env", "secret/plans.md"]) world.write(name, "canary");

@@ -103,3 +103,16 @@ test("perdure memory reviews, accepts, lists and rolls back", async ({ world }) 
   expect(await printed("history", "notes")).toMatch(new RegExp(`${id}.*session s.*\n.*rollback of ${id}`));
   expect(memory.names("project")).toEqual([]);
 });
+
+test("a file that is not UTF-8 is named, and never saved back garbled", async ({ world }) => {
+  const memory = memoryIn(world);
+  const file = world.write(join(memory.folder("project"), "notes.md"), Buffer.from("café\n", "latin1"));
+  await expect(add(memory, "More.")).rejects.toThrow(/notes.md: it is not UTF-8/);
+  expect(readFileSync(file, "latin1")).toBe("café\n");
+});
+
+test("a name finds its file however the accents are composed", ({ world }) => {
+  const memory = memoryIn(world);
+  world.write(join(memory.folder("user"), "Cafe\u0301.md"), "Black.");
+  expect(memory.read("user", "café")).toBe("Black.\n");
+});

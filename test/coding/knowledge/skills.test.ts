@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { parseFrontMatter } from "../../../src/coding/knowledge/front-matter.ts";
 import { lacks } from "../../support/programs.ts";
 import { test } from "../../support/world.ts";
 import { codingSession } from "./session.ts";
@@ -54,3 +55,11 @@ test.skipIf(lacks("bwrap"))(
     expect([world.read(script), world.exists("kept")]).toEqual(["echo tidied", true]);
   },
 );
+
+test.for([
+  ["Name: a\nDescription: Use when: asked", "Use when: asked"],
+  ["description:\u00a0Copied\u00a0text", "Copied text"],
+  ["description: *Always*", "*Always*"],
+])("the front matter %j is understood", async ([fields, description]) => {
+  expect(await parseFrontMatter(`---\n${fields}\n---\n`, "a")).toMatchObject({ name: "a", description });
+});
