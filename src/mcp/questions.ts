@@ -58,7 +58,8 @@ function filledIn({ properties = {}, required = [] }: Form, answer: unknown): un
 function literalOf(text: string): unknown {
   if (/^(y|yes|n|no)$/i.test(text.trim())) return /y/i.test(text);
   try {
-    return JSON.parse(text);
+    // A number too large to hold would be sent as null.
+    return JSON.parse(text, (_, value) => (typeof value === "number" && !Number.isFinite(value) ? `${value}` : value));
   } catch {
     return text;
   }

@@ -16,7 +16,7 @@ export function partsOfResult({ content = [], structuredContent }: CallToolResul
 }
 
 function repeats(words: string, value: unknown): boolean {
-  if (Object.values(Object(value)).includes(words)) return true;
+  if ((typeof value === "object" && value ? Object.values(value) : [value]).includes(words)) return true;
   try {
     return isDeepStrictEqual(JSON.parse(words), value);
   } catch {

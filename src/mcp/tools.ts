@@ -30,8 +30,9 @@ export function toolsOf(server: Server, { tools, resources }: Catalog): Tool[] {
     const name = made.has(plain) ? `${plain}_${fingerprint(definition.name)}` : plain;
     made.set(name, toolOf(server, definition, name));
   }
-  const reader = made.has(`${prefix}resources`) ? `${prefix}_resources` : `${prefix}resources`;
-  return [...made.values(), ...(resources ? [resourceTool(server, reader)] : [])];
+  let reader = "resources";
+  while (made.has(prefix + reader)) reader = `_${reader}`;
+  return [...made.values(), ...(resources ? [resourceTool(server, prefix + reader)] : [])];
 }
 
 /** What a tool says of its MCP App. */

@@ -1,4 +1,14 @@
-import { A2A_VERSION_HEADER, AgentCard, formatSSEEvent } from "@a2a-js/sdk";
+import {
+  A2A_VERSION_HEADER,
+  AgentCard,
+  CancelTaskRequest,
+  formatSSEEvent,
+  GetTaskRequest,
+  ListTasksRequest,
+  SendMessageRequest,
+  SubscribeToTaskRequest,
+} from "@a2a-js/sdk";
+import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
 import { eventStream } from "../event-stream.ts";
 import type { Exchange, Services } from "../route.ts";
@@ -6,6 +16,24 @@ import type { Sessions } from "../sessions.ts";
 import { Handler } from "./handler.ts";
 
 declare const VERSION: string;
+
+const REQUESTS = new Map<unknown, { fromJSON(params: unknown): unknown }>([
+  ["SendMessage", SendMessageRequest],
+  ["SendStreamingMessage", SendMessageRequest],
+  ["GetTask", GetTaskRequest],
+  ["ListTasks", ListTasksRequest],
+  ["CancelTask", CancelTaskRequest],
+  ["SubscribeToTask", SubscribeToTaskRequest],
+]);
+
+/** The SDK would report parameters that it cannot read as a fault of the server. */
+function checkParams({ method, params }: Record<string, unknown>): void {
+  try {
+    REQUESTS.get(method)?.fromJSON(params ?? {});
+  } catch {
+    throw new RequestMalformedError(`The parameters do not have the shape that ${method} takes.`);
+  }
+}
 
 /** Where the caller reached this server. A proxy that ends TLS says so in a header. */
 function originOf({ url, headers }: Request): string {
@@ -53,6 +81,7 @@ export async function answer(
   try {
     const context = new ServerCallContext({ requestedVersion: versionOf(request) });
     validateVersion(context.requestedVersion, card, "JSONRPC");
+    checkParams(body);
     const handler = new Handler({ sessions, caller, card, origin: originOf(request), lasting });
     const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
     if (!(Symbol.asyncIterator in responses)) return responses;

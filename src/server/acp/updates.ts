@@ -54,12 +54,22 @@ export function verbatim(words: string): ToolCallContent {
   return { type: "content", content: { type: "text", text: `${fence}\n${words}\n${fence}` } };
 }
 
+/** A preview may have been cut short, or a secret taken out of it. */
+function parsed(patch: string) {
+  try {
+    return /^@@ /m.test(patch) ? parsePatch(patch)[0] : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /** Each hunk of a unified diff, as the text before and after. */
 function diffsOf(path: string, patch: string): ToolCallContent[] {
-  const [file] = /^@@ /m.test(patch) ? parsePatch(patch) : [];
+  const file = parsed(patch);
   return (file?.hunks ?? []).map(({ lines }) => {
+    const withEnds = lines.map((line, at) => (lines[at + 1]?.startsWith("\\") ? line : `${line || " "}\n`));
     const side = (mark: string) =>
-      lines.flatMap((line) => (` ${mark}`.includes(line[0] ?? " ") ? `${line.slice(1)}\n` : [])).join("");
+      withEnds.flatMap((line) => (` ${mark}`.includes(line[0] ?? " ") ? line.slice(1) : [])).join("");
     return { type: "diff", path, oldText: file?.oldFileName === "/dev/null" ? null : side("-"), newText: side("+") };
   });
 }
