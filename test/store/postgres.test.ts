@@ -17,6 +17,7 @@ import {
   startPostgres,
 } from "../../src/store/postgres/local.ts";
 import { openPostgresStore } from "../../src/store/postgres/postgres-store.ts";
+import { MIGRATIONS } from "../../src/store/postgres/schema.ts";
 import type { Hint, Store } from "../../src/store/store.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
@@ -100,6 +101,19 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
   test("migrates once when many start at once", async () => {
     const stores = await Promise.all([1, 2, 3, 4, 5, 6].map(() => open()));
     expect(await Promise.all(stores.map((store, at) => store.create([sample(`s${at}`)])))).not.toContain(false);
+  });
+
+  test("migrates a store of the first schema, and keeps its sessions", async () => {
+    await execute(`CREATE SCHEMA perdure; CREATE TABLE perdure.migrations (version integer PRIMARY KEY);
+                   INSERT INTO perdure.migrations VALUES (1); ${MIGRATIONS[0]}`);
+    const old = sample("old", { inbox: [{ key: "k", body: "1" }] });
+    const row = { ...old, foldedName: old.name, index: { ...old.index, time: 1 } };
+    await execute(`SELECT perdure.create('${JSON.stringify([row])}', false)`);
+
+    const store = await open();
+    await store.commit({ session: old, epoch: (await store.claim(old)).epoch, events: [note(2)] });
+    expect(await store.read(old, 0)).toEqual([...old.events, note(2)]);
+    expect(await store.inbox(old)).toEqual(old.inbox);
   });
 
   test("explains why it cannot open a store, and never shows the password", async () => {

@@ -57,11 +57,13 @@ export class Database {
     return this.send({ sql, values });
   }
 
-  async send<Row>(statement: Statement): Promise<Row[]> {
-    if (this.#closing) throw storeClosed();
+  send<Row>(statement: Statement): Promise<Row[]> {
+    if (this.#closing) return Promise.reject(storeClosed());
     const running = this.#persist<Row>(statement);
+    const forget = () => this.#running.delete(running);
     this.#running.add(running);
-    return running.finally(() => this.#running.delete(running));
+    running.then(forget, forget);
+    return running;
   }
 
   /** Finishes the statements that were already asked for. */

@@ -155,3 +155,28 @@ export const FUNCTIONS = `
     DELETE FROM perdure.snapshots WHERE session = target.key;
     DELETE FROM perdure.sessions WHERE key = target.key;
   END $$;`;
+
+/** What every step calls. The server plans a function's statements once, and others each time that they are sent. */
+export const STEP_FUNCTIONS = `
+  -- A commit of nothing but events with small content.
+  CREATE PROCEDURE perdure.log(the_tenant text, the_id text, the_epoch bigint, head integer, events json)
+  LANGUAGE plpgsql AS $$
+  DECLARE target bigint;
+  BEGIN
+    SELECT key INTO target FROM perdure.sessions
+    WHERE tenant = the_tenant AND id = the_id AND epoch = the_epoch AND owner IS NOT NULL FOR UPDATE;
+    INSERT INTO perdure.events
+    SELECT target, time, seq, type, decode(hash, 'hex'), decode(seal, 'hex'), NULL, data, content
+    FROM json_to_recordset(events) AS event(time float8, seq integer, type text, hash text, seal text, data text, content text)
+    WHERE target IS NOT NULL
+      AND head = coalesce((SELECT seq FROM perdure.events WHERE session = target ORDER BY seq DESC LIMIT 1), 0);
+    IF NOT FOUND THEN RAISE SQLSTATE '${REFUSALS.fenced}'; END IF;
+  END $$;
+
+  CREATE FUNCTION perdure.unread(the_tenant text, the_id text) RETURNS TABLE (key text, body text)
+  LANGUAGE plpgsql STABLE AS $$
+  BEGIN
+    RETURN QUERY SELECT inbox.key, inbox.body FROM perdure.inbox
+    WHERE session = (SELECT sessions.key FROM perdure.sessions WHERE tenant = the_tenant AND id = the_id)
+      AND inbox.body IS NOT NULL ORDER BY position;
+  END $$;`;

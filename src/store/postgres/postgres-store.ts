@@ -8,6 +8,7 @@ import {
   fenced,
   foldCase,
   follows,
+  hasBlob,
   nameTaken,
   noSession,
   type SessionColumns,
@@ -45,6 +46,8 @@ const UNIQUE_VIOLATION = "23505";
 const HELD = "EXISTS (SELECT FROM perdure.owners WHERE owners.id = owner AND expires_at > now())";
 /** The row of the session whose tenant and id are the first two values. */
 const THE_SESSION = "(SELECT key FROM perdure.sessions WHERE tenant = $1 AND id = $2)";
+const COMMIT = "SELECT perdure.commit($1)";
+const LOG = "CALL perdure.log($1, $2, $3, $4, $5)";
 
 /** Opens the store in the schema `perdure`. With `objects`, large content is kept there instead. */
 export async function openPostgresStore(url: string, { objects }: { objects?: ObjectStorage } = {}): Promise<Store> {
@@ -156,8 +159,7 @@ class PostgresStore implements Store {
   }
 
   inbox({ tenant, id }: SessionKey): Promise<Omit<Post, "to">[]> {
-    const sql = `SELECT key, body FROM perdure.inbox WHERE session = ${THE_SESSION} AND body IS NOT NULL ORDER BY position`;
-    return this.#database.read(sql, tenant, id);
+    return this.#database.read("SELECT * FROM perdure.unread($1, $2)", tenant, id);
   }
 
   async takenKeys({ tenant, id }: SessionKey): Promise<string[]> {
@@ -185,19 +187,12 @@ class PostgresStore implements Store {
   }
 
   async commit(commit: Commit): Promise<void> {
-    const { session, epoch, events, taken, creates, posts = [], index, snapshot, release } = commit;
-    if (!follows(events, (events[0]?.seq ?? 0) - 1)) throw fenced();
-    const untaken = await this.#uploading(async (uploads) => {
-      const change = {
-        session: { tenant: session.tenant, id: session.id },
-        events: await this.#blobs.prepare(session.tenant, events, uploads),
-        taken: taken?.length ? taken : undefined,
-        creates: creates?.length ? await this.#outgoing(creates, uploads) : undefined,
-        posts: posts.length > 0 ? posts.map(bare) : undefined,
-        index: index && datedIndex(index, events),
-      };
-      return this.#apply(toJson({ ...change, epoch, snapshot, release }), commit);
-    });
+    const { session, epoch, events, posts = [], release } = commit;
+    const head = (events[0]?.seq ?? 0) - 1;
+    if (!follows(events, head)) throw fenced();
+    const untaken = await (isPlain(commit)
+      ? this.#apply(commit, LOG, [session.tenant, session.id, epoch, head, JSON.stringify(events)])
+      : this.#uploading(async (uploads) => this.#apply(commit, COMMIT, [await this.#changeOf(commit, uploads)])));
     const owned = this.#owned.get(keyOf(session));
     // The log now has the warning.
     if (owned?.epoch === epoch && events.length) owned.overlapping = false;
@@ -234,23 +229,35 @@ class PostgresStore implements Store {
     return rows.map((row) => toSessionRow(row, row.held));
   }
 
-  /** A commit with events is safe to send again when its answer was lost, since the log shows whether it landed. */
-  async #apply(change: string, { session, events }: Commit): Promise<boolean> {
-    const send = async () =>
-      Boolean((await this.#database.write<{ commit: boolean }>("SELECT perdure.commit($1)", change))[0]?.commit);
+  async #changeOf(commit: Commit, uploads: Upload[]): Promise<string> {
+    const { session, epoch, events, taken, creates, posts, index, snapshot, release } = commit;
+    return toJson({
+      session: { tenant: session.tenant, id: session.id },
+      events: await this.#blobs.prepare(session.tenant, events, uploads),
+      taken: taken?.length ? taken : undefined,
+      creates: creates?.length ? await this.#outgoing(creates, uploads) : undefined,
+      posts: posts?.length ? posts.map(bare) : undefined,
+      index: index && datedIndex(index, events),
+      ...{ epoch, snapshot, release },
+    });
+  }
+
+  /**
+   * Says whether the session was released with entries in its inbox. A commit with events is safe to send again when
+   * its answer was lost, since the log shows whether it landed.
+   */
+  async #apply({ session, events }: Commit, sql: string, values: unknown[]): Promise<boolean> {
     const last = events.at(-1);
-    try {
-      return await send().catch(async (error) => {
-        if (!last || error.code !== "store-unreachable") throw error;
-        return send().catch(async (again) => {
-          if (refusalOf(again) !== REFUSALS.fenced) throw again;
-          if ((await this.read(session, last.seq - 1, 1))[0]?.hash !== last.hash) throw again;
-          return false;
-        });
-      });
-    } catch (error) {
-      if (refusalOf(error) === REFUSALS.nameTaken) throw nameTaken(messageOf((error as Error).cause));
-      throw refusalOf(error) === REFUSALS.fenced ? fenced() : error;
+    for (let again = false; ; again = true) {
+      try {
+        return Boolean((await this.#database.send<{ commit: boolean }>({ sql, values }))[0]?.commit);
+      } catch (error) {
+        if (last && !again && error instanceof PerdureError && error.code === "store-unreachable") continue;
+        if (refusalOf(error) === REFUSALS.nameTaken) throw nameTaken(messageOf((error as Error).cause));
+        if (refusalOf(error) !== REFUSALS.fenced) throw error;
+        if (last && again && (await this.read(session, last.seq - 1, 1))[0]?.hash === last.hash) return false;
+        throw fenced();
+      }
     }
   }
 
@@ -304,6 +311,15 @@ class PostgresStore implements Store {
 }
 
 const refusalOf = (error: unknown) => stateOf(error instanceof Error && error.cause);
+
+/** It only adds events, and none has a blob. */
+function isPlain({ events, taken, creates, posts, index, snapshot, release }: Commit): boolean {
+  return (
+    events.length > 0 &&
+    (taken ?? creates ?? posts ?? index ?? snapshot ?? release) === undefined &&
+    !events.some(hasBlob)
+  );
+}
 
 const bare = ({ to: { tenant, id }, key, body }: Post): Post => ({ to: { tenant, id }, key, body });
 
