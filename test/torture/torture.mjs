@@ -15,6 +15,9 @@ import worker, { effectsOf, inLedger, JOBS } from "./agents.mjs";
 const here = import.meta.dirname;
 const COMMAND = join(here, "../../dist/cli/main.js");
 const KILLS_PER_ROUND = 25;
+/** A little more than a job logs, so that the work left over stays small. */
+const MOST_EVENTS = 80;
+const IDLE_MS = 250;
 const DISK_BYTES = 48 * 2 ** 20;
 const wanted = Number(process.argv[2] ?? 500);
 
@@ -35,6 +38,7 @@ if (!process.env.SMALL_DISK) {
 const counts = {
   kills: 0,
   ofTheServer: 0,
+  turnsCutShort: 0,
   fullDisks: 0,
   jobs: 0,
   effects: 0,
@@ -44,22 +48,34 @@ const counts = {
 };
 const nextJob = () => `${JOBS[counts.jobs % JOBS.length]}-${counts.jobs++}`;
 
-async function kill(child, exited) {
-  await pause(Math.random() * 120);
+const upTo = (most) => Math.floor(Math.random() * most);
+
+async function kill(child, exited, within) {
+  await pause(upTo(within));
   const killed = child.kill("SIGKILL");
   await exited;
   return killed;
 }
 
+/** The moment is counted in events and not in time, so that kills land in the work however busy the machine is. */
 async function tortureLibrary({ store, acknowledged }, meanwhile) {
   const child = spawn(process.execPath, [join(here, "victim.mjs"), store, nextJob()], {
     stdio: ["ignore", "pipe", "ignore"],
   });
   const exited = once(child, "close");
-  const lines = createInterface(child.stdout).on("line", (line) => line !== "ready" && acknowledged.add(line));
-  await Promise.race([once(lines, "line"), exited]);
-  await meanwhile?.();
-  if (await kill(child, exited)) counts.kills++;
+  await new Promise((moment) => {
+    let left = upTo(MOST_EVENTS);
+    let idle = setTimeout(moment, 20_000).unref();
+    exited.then(moment);
+    createInterface(child.stdout).on("line", (line) => {
+      if (line !== "+") acknowledged.add(line);
+      if (left-- === 0) moment();
+      clearTimeout(idle);
+      idle = setTimeout(moment, IDLE_MS).unref();
+    });
+  });
+  meanwhile?.();
+  if (await kill(child, exited, meanwhile ? 60 : 8)) counts.kills++;
 }
 
 async function tortureServer({ store, home, acknowledged }) {
@@ -80,14 +96,13 @@ async function tortureServer({ store, home, acknowledged }) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", "idempotency-key": job };
   const body = JSON.stringify({ text: `JOB ${job} END` });
   const sent = fetch(`${url}/v1/sessions/${job}/messages`, { method: "POST", headers, body }).catch(() => {});
-  await kill(child, exited);
+  await kill(child, exited, 250);
   if ((await sent)?.status === 202) acknowledged.add(job);
   counts.kills++;
   counts.ofTheServer++;
 }
 
-async function fillDisk() {
-  await pause(Math.random() * 40);
+function fillDisk() {
   assert.throws(() => writeFileSync(join(process.env.SMALL_DISK, "filler"), Buffer.alloc(DISK_BYTES)), {
     code: "ENOSPC",
   });
@@ -121,6 +136,7 @@ async function audit({ store, home, acknowledged }) {
     if (messages) expected.push(...effectsOf(job));
     const starts = events.filter(({ type, data }) => type === "call.started" && data.recovery !== "replay");
     counts.lostAttempts += starts.length - new Set(starts.map(({ data }) => data.call)).size;
+    counts.turnsCutShort += events.filter(({ type }, at) => type === "epoch.opened" && wasCutShort(events, at)).length;
     counts.compactions += events.filter(({ data }) => data.cause === "compacted").length;
   }
   await runtime.close();
@@ -129,6 +145,12 @@ async function audit({ store, home, acknowledged }) {
   const verified = spawnSync(process.execPath, [COMMAND, "verify", "--store", store], { env: { PERDURE_HOME: home } });
   assert.equal(verified.status, 0, `${verified.stderr}`);
   counts.effects += expected.length;
+}
+
+/** The epoch before this event ended in the middle of a turn, and not at a wait. */
+function wasCutShort(events, at) {
+  const turn = events.slice(0, at).findLast(({ type }) => type.startsWith("turn."));
+  return turn?.type === "turn.started" && !["wait.opened", "call.parked"].includes(events[at - 1].type);
 }
 
 /** The name that a workflow's step, or its compensation, has in the ledger. */
@@ -154,6 +176,6 @@ for (let round = 0; counts.kills < wanted; round++) {
   }
   await audit(scene);
   for (const path of [folder, home]) rmSync(path, { recursive: true, force: true });
-  if (round % 20 === 19) console.log(counts);
+  if (round % 20 === 19) console.log(JSON.stringify(counts));
 }
 console.log("Nothing was lost, repeated or left unable to continue.", counts);
