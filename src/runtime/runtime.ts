@@ -9,9 +9,9 @@ import { type Clock, systemClock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import { Agents, type Resolve } from "./agents.ts";
-import type { Lines } from "./archive.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
 import type { CredentialRequest, Host, Listener } from "./host.ts";
+import type { Lines } from "./import.ts";
 import { Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
@@ -110,7 +110,7 @@ export class Runtime {
     lines: Lines,
     { name, tenant = DEFAULT_TENANT }: { name?: string; tenant?: string } = {},
   ): Promise<Session> {
-    const { importSession } = await import("./archive.ts");
+    const { importSession } = await import("./import.ts");
     return this.attach(await importSession(this.store, lines, { tenant, name, now: this.host.clock.now() }), {
       tenant,
     });

@@ -209,7 +209,7 @@ export class Session<Output = unknown, Input = Words> {
 
   /** The session and its children as JSON Lines, with no line ends. */
   async *export(): AsyncGenerator<string> {
-    const { exportSession } = await import("./archive.ts");
+    const { exportSession } = await import("./export.ts");
     yield* exportSession(this.#host.store, await this.#row());
   }
 

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import type { Draft } from "../../src/core/events.ts";
-import { exportSession, importSession } from "../../src/runtime/archive.ts";
+import { exportSession } from "../../src/runtime/export.ts";
+import { importSession } from "../../src/runtime/import.ts";
 import { eraseEvents, verify } from "../../src/store/erasure.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { NewSession, SessionRow } from "../../src/store/store.ts";

@@ -1,26 +1,16 @@
-// A session and its children as JSON Lines: a header, then each session with its events and inbox, then a trailer.
-
 import { createHash } from "node:crypto";
+import { z } from "zod";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { chainHash, decodeEvent, encodeEvent } from "../store/chain.ts";
 import { AT_ONCE } from "../store/rows.ts";
-import type { NewSession, SessionRow, Store, StoredEvent } from "../store/store.ts";
-import { eventsOf, treeOf } from "../store/walk.ts";
-import { CONTENT_SHAPE, DATA_SHAPES, isObject, matching, maybe, number, oneOf, shape, text } from "./event-shapes.ts";
+import type { NewSession, Store, StoredEvent } from "../store/store.ts";
+import { fits, isWellFormed } from "./event-shapes.ts";
+import { EXPORT_VERSION } from "./export.ts";
 
-const VERSION = 1;
-
-/** Some readers take these for the end of a line, and some terminals obey them. */
-const UNSAFE = /[\u007f-\u009f\u2028\u2029]/g;
-
-const NAME = matching(/^[\p{L}\p{M}\p{N}_-]{1,200}$/u);
+const NAME = /^[\p{L}\p{M}\p{N}_-]{1,200}$/u;
 /** An id becomes part of a path, such as that of the session's receipts. */
-const ID = matching(/^\w[\w.:-]{0,199}$/);
-const isDraft = (value: unknown) => {
-  const { type, data, content } = text(value) ? JSON.parse(value as string) : ({} as Draft);
-  return SENDABLE.includes(type) && DATA_SHAPES[type as Draft["type"]](data) && maybe(CONTENT_SHAPE)(content);
-};
+const ID = z.string().regex(/^\w[\w.:-]{0,199}$/);
 /** The events that reach a log through its inbox. */
 const SENDABLE = [
   "message.received",
@@ -32,53 +22,38 @@ const SENDABLE = [
   "record",
 ];
 
-const SESSION_SHAPE = shape({
+const SESSION = z.object({
   id: ID,
-  name: matching(/^\P{Cc}{1,500}$/u),
-  parent: maybe(ID),
-  wakeAt: maybe(number),
-  index: shape({
-    agent: text,
-    state: oneOf("idle", "waiting", "suspended"),
-    title: maybe(text),
-    error: maybe(text),
-    summary: text,
+  name: z.string().regex(/^\P{Cc}{1,500}$/u),
+  parent: ID.optional(),
+  wakeAt: z.number().optional(),
+  index: z.object({
+    agent: z.string(),
+    state: z.enum(["idle", "waiting", "suspended"]),
+    title: z.string().optional(),
+    error: z.string().optional(),
+    summary: z.string(),
   }),
 });
-const ENVELOPE_SHAPE = shape({ seq: number, time: number, type: text, data: isObject, hash: text });
-const ENTRY_SHAPE = shape({ key: text, body: maybe(isDraft) });
+const ENVELOPE = z.object({
+  seq: z.number(),
+  time: z.number(),
+  type: z.string(),
+  data: z.object({}),
+  seal: z
+    .string()
+    .regex(/^(?:[0-9a-f]{2})+$/)
+    .optional(),
+  hash: z.string(),
+});
+const ENTRY = z.object({ key: z.string(), body: z.string().refine(isSendable).optional() });
+
+function isSendable(body: string): boolean {
+  const entry = parseLine(body) as Draft;
+  return SENDABLE.includes(entry.type) && isWellFormed(entry);
+}
 
 export type Lines = string | Iterable<string> | AsyncIterable<string>;
-
-/** The lines of a session's export, with no line ends. */
-export async function* exportSession(store: Store, root: SessionRow): AsyncGenerator<string> {
-  const digest = createHash("sha256");
-  for await (const record of recordsOf(store, root)) {
-    const line = JSON.stringify(record);
-    digest.update(line);
-    yield line.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
-  }
-  yield JSON.stringify({ end: digest.digest("hex") });
-}
-
-async function* recordsOf(store: Store, root: SessionRow): AsyncGenerator<object> {
-  yield { perdure: "export", version: VERSION };
-  for (const row of await treeOf(store, root)) {
-    const { id, name, wakeAt, index } = row;
-    yield { session: { id, name, parent: row === root ? undefined : row.parent, wakeAt, index } };
-    // An owner may be moving entries into the log, so the inbox counts only if the log stood still while it was read.
-    let entries: object[];
-    let head = 0;
-    do {
-      for await (const { data, content, ...envelope } of eventsOf(store, row, head)) {
-        head = envelope.seq;
-        yield { ...envelope, data: JSON.parse(data), content: content && JSON.parse(content) };
-      }
-      entries = [...(await store.takenKeys(row)).map((key) => ({ key })), ...(await store.inbox(row))];
-    } while ((await store.read(row, head, 1)).length > 0);
-    for (const inbox of entries) yield { inbox };
-  }
-}
 
 /** Stores all of an export or none of it, and gives the session's name. Its workspace does not come with it. */
 export async function importSession(
@@ -91,7 +66,7 @@ export async function importSession(
   const [root] = sessions;
   if (!root) throw damaged("it holds no session");
   root.name = options.name ?? root.name;
-  if (!NAME(root.name)) {
+  if (!NAME.test(root.name)) {
     throw new PerdureError("invalid-name", `"${root.name}" cannot name a session. Use letters, digits, - and _.`);
   }
   for (const session of sessions) {
@@ -152,21 +127,21 @@ function parseLine(line: string): Record<string, unknown> {
 
 function checkHeader({ perdure, version }: Record<string, unknown>): void {
   if (perdure !== "export" || typeof version !== "number") throw new Error("is not the header of a Perdure export");
-  if (version > VERSION) {
-    const cause = `The export has version ${version}, and this Perdure reads up to ${VERSION}`;
+  if (version > EXPORT_VERSION) {
+    const cause = `The export has version ${version}, and this Perdure reads up to ${EXPORT_VERSION}`;
     throw new PerdureError("newer-format", `${cause}. Upgrade to import it.`);
   }
 }
 
 function addRecord(sessions: NewSession[], record: Record<string, unknown>, tenant: string): void {
   const current = sessions.at(-1);
-  if (SESSION_SHAPE(record.session)) {
+  if (fits(SESSION, record.session)) {
     const { id, name, parent, wakeAt, index } = record.session as NewSession;
     const belongs = current ? sessions.some((other) => other.id === parent) : parent === undefined;
     if (!belongs) throw new Error("has a session that is outside the export's tree");
     sessions.push({ tenant, id, name, parent, wakeAt, index, events: [], inbox: [] });
-  } else if (current && ENTRY_SHAPE(record.inbox)) current.inbox?.push(record.inbox as { key: string });
-  else if (current && ENVELOPE_SHAPE(record)) current.events.push(checkedEvent(record, current.events.at(-1)));
+  } else if (current && fits(ENTRY, record.inbox)) current.inbox?.push(record.inbox as { key: string });
+  else if (current && fits(ENVELOPE, record)) current.events.push(checkedEvent(record, current.events.at(-1)));
   else throw new Error("is not a well-formed session, event or inbox entry");
 }
 
@@ -178,11 +153,7 @@ function checkedEvent(record: object, previous: StoredEvent | undefined): Stored
     throw new Error(`has event ${seq}, which does not match its hash`);
   // Refuses a type or a format that is newer than this code.
   decodeEvent(event);
-  const isSound =
-    DATA_SHAPES[type](data) &&
-    maybe(CONTENT_SHAPE)(content) &&
-    maybe(matching(/^(?:[0-9a-f]{2})+$/))(seal) &&
-    (type === "session.created") === (seq === 1);
+  const isSound = isWellFormed({ type, data, content }) && (type === "session.created") === (seq === 1);
   if (!isSound) throw new Error(`has a malformed ${type} event`);
   return event;
 }
