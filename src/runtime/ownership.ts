@@ -1,3 +1,4 @@
+import { PROJECTION } from "../context/conversation.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { outlook } from "../core/outlook.ts";
@@ -100,6 +101,7 @@ export class Ownership {
     const journal = new Journal(store, row, claim.epoch, clock);
     try {
       const { state } = await journal.load();
+      refuseNewerPrompts(row, state);
       const since = state.seq;
       const before = outlook(state, clock.now());
       const agent = errand.parent ? errand.agent : errand.post && (await agents.of(row, state, errand.agent));
@@ -160,6 +162,13 @@ export class Ownership {
 
 export const isStoreFault = ({ error }: Result) =>
   error?.code === "fenced" || error?.code.startsWith("store-") === true;
+
+/** Another projection would change what the model has already been sent, so the session is left to a newer version. */
+function refuseNewerPrompts({ name }: SessionRow, { config }: State): void {
+  if (!config || config.projection <= PROJECTION) return;
+  const cause = `The prompts of ${name} have version ${config.projection}, and this Perdure makes version ${PROJECTION}`;
+  throw new PerdureError("newer-format", `${cause}. Upgrade to carry it on. Nothing was changed.`);
+}
 
 /** One epoch, from its first event to the commit that lets go. */
 async function work(driver: Driver, overlapping: boolean, records: Record<string, unknown> = {}): Promise<void> {

@@ -1,10 +1,12 @@
 import { expect, test } from "vitest";
-import type { Draft } from "../../src/core/events.ts";
+import { type Draft, draft } from "../../src/core/events.ts";
+import { agent, open } from "../../src/index.ts";
 import { exportSession } from "../../src/runtime/export.ts";
 import { importSession } from "../../src/runtime/import.ts";
 import { eraseEvents, verify } from "../../src/store/erasure.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { NewSession, SessionRow } from "../../src/store/store.ts";
+import { scriptedModel } from "../../src/testing/index.ts";
 import { logged, message } from "../store/conversation.ts";
 
 const options = { tenant: "acme", now: 5 };
@@ -76,4 +78,14 @@ test("a name that is taken, or a second copy, is refused", async () => {
   await expect(importSession(store, lines, options)).rejects.toThrow('The name "a" is taken');
   await importSession(store, lines, { ...options, name: "first" });
   await expect(importSession(store, lines, { ...options, name: "second" })).rejects.toThrow(/as "first".*fork/);
+});
+
+test("a session whose prompts a newer version made can be read, but is not carried on", async () => {
+  const config = draft("config.changed", { agent: "ops", model: "scripted/model", projection: 2, limits: {} });
+  const runtime = await open({ store: ":memory:" });
+  await runtime.store.create([logged("a", [config, message("Go.")])]);
+  const session = runtime.session(agent({ name: "ops", model: scriptedModel(() => ({ text: "Done." })) }), "a");
+  await expect(session.resume()).rejects.toMatchObject({ code: "newer-format" });
+  expect(await session.status()).toMatchObject({ state: "suspended", steps: 0 });
+  await runtime.close();
 });
