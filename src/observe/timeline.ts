@@ -25,8 +25,8 @@ interface Stretch {
 }
 
 type Particulars =
-  /** An `ordered` turn is one call, with no model. */
-  | { kind: "turn"; ordered?: boolean }
+  /** An `ordered` turn is one call, with no model. `model` is the one that another turn ended with. */
+  | { kind: "turn"; ordered?: boolean; model?: string }
   /** `request` is the number that `session.prompt` takes. `step` counts from 1, and a repeated request keeps it. */
   | { kind: "model"; purpose: string; request: number; step?: number; usage?: Usage; calls?: number; cut?: true }
   /** `ran` is in milliseconds, over all attempts, and leaves out waits. `since` is when the current attempt began. */
@@ -115,6 +115,7 @@ function follow(reading: Reading, event: Event): Span[] {
       begin(reading, event, reading.agent, { kind: "turn", ordered: event.data.order !== undefined });
       return [];
     case "turn.ended":
+      for (const span of reading.open) if (span.kind === "turn" && !span.ordered) span.model = reading.model;
       return [...end(isModel, "cancelled"), ...end(({ kind }) => kind === "turn", event.data.status, event.data.error)];
     case "model.requested": {
       const { purpose } = event.data;

@@ -67,6 +67,7 @@ test("spans and metrics follow the conventions, and hold content only if asked",
     "gen_ai.provider.name": "compatible",
     "gen_ai.usage.input_tokens": server.requests[0]?.tokens,
   });
+  expect(collector.spans().at(-1)?.attributes).toMatchObject({ "gen_ai.provider.name": "compatible" });
   const { dataPoints } = collector.metrics().find(({ name }) => name === "gen_ai.client.token.usage").histogram;
   expect(plain(dataPoints[0].attributes)["gen_ai.token.type"]).toBe("input");
   expect(dataPoints[0]).toMatchObject({ count: 2, sum: json.usage.inputTokens });

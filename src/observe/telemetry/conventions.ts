@@ -6,7 +6,7 @@ import type { Log } from "../../runtime/log.ts";
 import type { SessionRow } from "../../store/store.ts";
 import type { Span } from "../timeline.ts";
 
-export type Attributes = Record<string, string | number | string[] | undefined>;
+export type Attributes = Record<string, string | number | boolean | string[] | undefined>;
 
 export interface Description {
   name: string;
@@ -37,15 +37,15 @@ function particularsOf(span: Span): Description {
   switch (span.kind) {
     case "turn": {
       const operation = span.ordered ? "invoke_workflow" : "invoke_agent";
-      return { name: `${operation} ${span.name}`, attributes: { "gen_ai.operation.name": operation } };
+      const about = span.ordered ? { "gen_ai.workflow.name": span.name } : modelOf(span.model ?? "");
+      return { name: `${operation} ${span.name}`, attributes: { "gen_ai.operation.name": operation, ...about } };
     }
     case "model": {
-      const [provider, ...rest] = span.name.split("/");
-      const model = rest.join("/") || provider;
+      const about = modelOf(span.name);
       const attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": provider,
-        "gen_ai.request.model": model,
+        ...about,
+        "gen_ai.request.stream": true,
         "gen_ai.response.finish_reasons": span.usage && [finishReason(span)],
         "gen_ai.usage.input_tokens": span.usage?.inputTokens,
         "gen_ai.usage.cache_read.input_tokens": span.usage?.cachedTokens,
@@ -54,7 +54,7 @@ function particularsOf(span: Span): Description {
         "perdure.purpose": span.purpose,
         "perdure.step": span.step,
       };
-      return { name: `chat ${model}`, client: true, attributes };
+      return { name: `chat ${about["gen_ai.request.model"]}`, client: true, attributes };
     }
     case "call": {
       if (span.callKind !== "tool") {
@@ -75,6 +75,14 @@ function particularsOf(span: Span): Description {
     case "crash":
       return { name: span.kind, attributes: {} };
   }
+}
+
+function modelOf(id: string) {
+  const [provider, ...rest] = id.split("/");
+  return {
+    "gen_ai.provider.name": provider || undefined,
+    "gen_ai.request.model": rest.join("/") || provider || undefined,
+  };
 }
 
 const finishReason = ({ cut, calls }: Span & { kind: "model" }) => (cut ? "length" : calls ? "tool_call" : "stop");

@@ -1,5 +1,3 @@
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Event } from "../../core/events.ts";
@@ -7,9 +5,9 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { treeOf } from "../../store/walk.ts";
 import { newReading, type Reading } from "../timeline.ts";
+import { Connection } from "./connection.ts";
 import { type Destination, destinationOf } from "./environment.ts";
-import type { Connection } from "./otlp.entry.ts";
-import { endedSpans, type TraceSpan, traceSpans } from "./traces.ts";
+import { endedSpans, traceSpans } from "./traces.ts";
 
 export interface TelemetryOptions {
   /** Sends messages, inputs and results too. By default, as the environment says. */
@@ -22,6 +20,8 @@ export interface TelemetryOptions {
 const CLOSING_WAIT = 5000;
 /** How many sessions are tried again while an endpoint is down. */
 const MAX_BACKLOG = 1000;
+/** A session with this many events to send does not wait for the timer. They make about one request of spans. */
+const FULL_BATCH = 1200;
 
 /**
  * Sends spans and metrics of what this runtime drives, until it closes, to where the `OTEL_` variables say.
@@ -45,7 +45,7 @@ export async function exportTraces(
     throw new PerdureError("invalid-telemetry", `Traces are turned off, or have no endpoint. ${remedy}`);
   }
   // Metrics are of the present, and old work would show as a burst of new.
-  const connection = connect({ ...destination, metrics: undefined });
+  const connection = new Connection({ ...destination, metrics: undefined });
   const sent = { sessions: 0, spans: 0 };
   const traces = new Set<string>();
   try {
@@ -56,7 +56,7 @@ export async function exportTraces(
       for (const row of await treeOf(store, root)) {
         const ended = await endedSpans(store, row, newReading(row.index.agent));
         const spans = await traceSpans(store, row, ended, content ?? destination.content);
-        await connection.send(spans).catch((error) => Promise.reject(refused(error)));
+        await connection.order("send", [JSON.stringify(spans)]).catch((error) => Promise.reject(refused(error)));
         for (const { traceId } of spans) traces.add(traceId);
         sent.sessions++;
         sent.spans += spans.length;
@@ -68,17 +68,9 @@ export async function exportTraces(
   return { ...sent, traces: [...traces] };
 }
 
-function connect(destination: Destination): Connection {
-  const require = createRequire(import.meta.url);
-  const bundle = join(dirname(require.resolve("perdure/package.json")), "dist/programs/otlp.entry.cjs");
-  return (require(bundle) as typeof import("./otlp.entry.ts")).connect(destination);
-}
-
 function refused(error: unknown): PerdureError {
-  const { code } = Object(error);
-  const cause = typeof code === "number" ? `status ${code}` : messageOf(error) || code;
   const remedy = "Check OTEL_EXPORTER_OTLP_ENDPOINT and its headers. Nothing is lost: perdure trace sends them later.";
-  return new PerdureError("telemetry-refused", `The OTLP endpoint took no spans (${cause}). ${remedy}`);
+  return new PerdureError("telemetry-refused", `The OTLP endpoint took no spans (${messageOf(error)}). ${remedy}`);
 }
 
 interface Heard {
@@ -107,7 +99,8 @@ class LiveExporter {
     this.#onError = onError ?? (({ message }) => process.emitWarning(message));
     this.#timer = setInterval(() => this.#flush(), destination.spanDelay).unref();
     runtime.listen((event, session) => {
-      if (event.type !== "delta") this.#entryOf(session).events.push(event);
+      if (event.type === "delta") return;
+      if (this.#entryOf(session).events.push(event) >= FULL_BATCH && !this.#failing) void this.#flush();
     });
   }
 
@@ -145,24 +138,28 @@ class LiveExporter {
 
   async #export(heard: Heard[]): Promise<void> {
     const store = this.#store;
-    const places: { row: SessionRow; stored?: string; reading: Reading; spans: TraceSpan[] }[] = [];
+    const places: { row: SessionRow; stored?: string; reading: Reading; batch: string }[] = [];
     for (const { tenant, name, events } of heard) {
       const row = await store.find(tenant, { name });
       if (!row) continue;
       const stored = await store.documents.get(tenant, placeKey(row));
       const reading: Reading = stored ? JSON.parse(stored) : newReading(row.index.agent);
       const ended = await endedSpans(store, row, reading, events);
-      places.push({ row, stored, reading, spans: await traceSpans(store, row, ended, this.#destination.content) });
+      const spans = await traceSpans(store, row, ended, this.#destination.content);
+      places.push({ row, stored, reading, batch: JSON.stringify(spans) });
     }
-    const connection = this.#connection ?? connect(this.#destination);
+    const connection = this.#connection ?? new Connection(this.#destination);
     this.#connection = connection;
-    await connection.send(places.flatMap(({ spans }) => spans));
+    await connection.order(
+      "send",
+      places.map(({ batch }) => batch),
+    );
     this.#failing = false;
     await Promise.all(
-      places.map(async ({ row, stored, reading, spans }) => {
+      places.map(async ({ row, stored, reading, batch }) => {
         // A span that is sent twice has the same id. A measure has none, so only the process that moves the place takes it.
         if (await store.documents.swap(row.tenant, placeKey(row), stored, JSON.stringify(reading)))
-          connection.measure(spans);
+          await connection.order("measure", [batch]);
       }),
     );
   }

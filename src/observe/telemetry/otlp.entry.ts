@@ -1,9 +1,10 @@
 // All use of OpenTelemetry's packages. Installed, they would take tens of megabytes, so the build bundles the part that
-// is needed into one file, which is loaded when there is first something to send.
+// is needed into one file, which runs on a thread of its own once there is something to send.
 
 /*! This bundle holds parts of OpenTelemetry JS. Copyright The OpenTelemetry Authors.
     Licensed under the Apache License 2.0: https://www.apache.org/licenses/LICENSE-2.0 */
 
+import { parentPort, workerData } from "node:worker_threads";
 import { type HrTime, ROOT_CONTEXT, SpanKind, SpanStatusCode, TraceFlags } from "@opentelemetry/api";
 import { ExportResultCode } from "@opentelemetry/core";
 import { OTLPMetricExporter as JsonMetrics } from "@opentelemetry/exporter-metrics-otlp-http";
@@ -13,6 +14,7 @@ import { OTLPTraceExporter as ProtobufTraces } from "@opentelemetry/exporter-tra
 import { defaultResource, detectResources, envDetector, resourceFromAttributes } from "@opentelemetry/resources";
 import { MeterProvider, PeriodicExportingMetricReader } from "@opentelemetry/sdk-metrics";
 import { type ReadableSpan, SamplingDecision, TraceIdRatioBasedSampler } from "@opentelemetry/sdk-trace";
+import type { Answer, Order } from "./connection.ts";
 import type { Attributes } from "./conventions.ts";
 import type { Destination } from "./environment.ts";
 import type { TraceSpan } from "./traces.ts";
@@ -38,14 +40,12 @@ const hrTime = (milliseconds: number): HrTime => [
   Math.floor((milliseconds % 1000) * 1e6),
 ];
 
-export interface Connection {
-  /** Resolves when the endpoint has taken them all. */
-  send(spans: TraceSpan[]): Promise<void>;
-  measure(spans: TraceSpan[]): void;
-  close(): Promise<void>;
-}
-
-export function connect({ traces, metrics, ratio, metricDelay }: Destination): Connection {
+function connect({
+  traces,
+  metrics,
+  ratio,
+  metricDelay,
+}: Destination): Record<Order["action"], (spans: TraceSpan[]) => Promise<void>> {
   const resource = defaultResource()
     .merge(resourceFromAttributes({ "service.name": "perdure" }))
     .merge(detectResources({ detectors: [envDetector] }));
@@ -66,7 +66,7 @@ export function connect({ traces, metrics, ratio, metricDelay }: Destination): C
         );
       }
     },
-    measure(spans) {
+    async measure(spans) {
       if (meters) for (const span of spans) meters.measure(span);
     },
     async close() {
@@ -78,10 +78,8 @@ export function connect({ traces, metrics, ratio, metricDelay }: Destination): C
 type Resource = ReadableSpan["resource"];
 
 function readable(span: TraceSpan, resource: Resource): ReadableSpan {
-  const { name, client, traceId, spanId, parentId, start, end, message } = span;
+  const { name, client, attributes, traceId, spanId, parentId, start, end, message } = span;
   const context = { traceId, spanId, traceFlags: TraceFlags.SAMPLED };
-  const attributes: Attributes = {};
-  for (const key in span.attributes) if (span.attributes[key] !== undefined) attributes[key] = span.attributes[key];
   return {
     name,
     kind: client ? SpanKind.CLIENT : SpanKind.INTERNAL,
@@ -127,3 +125,16 @@ function metersOf(exporter: JsonMetrics | ProtobufMetrics, resource: Resource, e
   }
   return { provider, measure };
 }
+
+const actions = connect(workerData);
+let last = Promise.resolve();
+parentPort?.on("message", ({ action, batches }: Order) => {
+  last = last
+    .then(() => actions[action](batches.flatMap((batch) => JSON.parse(batch))))
+    .then(
+      (): Answer => undefined,
+      (error): Answer =>
+        typeof error?.code === "number" ? `status ${error.code}` : `${error?.message || error?.code}`,
+    )
+    .then((answer) => parentPort?.postMessage(answer));
+});
