@@ -17,3 +17,13 @@ export function serialise(value: unknown): string {
   if (!text.includes("\\ud")) return text;
   return text.replace(/\\\\|\\ud[89a-f]../g, (found) => (found.length === 2 ? found : "\ufffd"));
 }
+
+/** What a JSON Schema's `$ref` points to, if that is within the schema. */
+export function referredTo(reference: unknown, root: unknown): unknown {
+  if (typeof reference !== "string" || !/^#(\/|$)/.test(reference)) return undefined;
+  const keys = reference
+    .split("/")
+    .slice(1)
+    .map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
+  return keys.reduce((at, key) => (Object.hasOwn(Object(at), key) ? Object(at)[key] : undefined), root);
+}

@@ -9,6 +9,7 @@ import type { Event } from "../core/events.ts";
 import { addUsage, NO_USAGE, type Usage } from "../core/usage.ts";
 import { model as modelOf } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
+import { rewrite } from "../models/parts.ts";
 import { reachable } from "../runtime/agents.ts";
 import { setupOf } from "../runtime/configuration.ts";
 import { pastPrompt } from "../runtime/history.ts";
@@ -133,10 +134,8 @@ function restated(prompt: Prompt, setup: Setup, sameModel: boolean): Prompt {
   if (sameModel && isDeepStrictEqual(setup, prompt.setup)) return prompt;
   const isPortable = ({ type }: Part) => type !== "opaque" && (sameModel || type !== "reasoning");
   const messages = prompt.messages.map((message): Message => {
-    if (message.role === "results") return message;
-    if (message.role === "user") return sameModel ? message : { ...message, parts: message.parts.filter(isPortable) };
-    const calls = message.calls.map(({ opaque: _, ...call }) => call);
-    return { ...message, parts: message.parts.filter(isPortable), calls };
+    if (message.role !== "user") return rewrite(message, { keep: isPortable });
+    return sameModel ? message : { ...message, parts: message.parts.filter(isPortable) };
   });
   const wasMasked = (name: string) =>
     prompt.setup.tools?.some((tool) => tool.name === name) && !prompt.allowed?.includes(name);

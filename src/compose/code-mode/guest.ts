@@ -32,10 +32,10 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
   };
   const show = (value: unknown): string => {
     if (value instanceof Error) return describe(value);
-    return typeof value === "object" ? JSON.stringify(value, plain) : String(value);
+    return typeof value === "object" ? String(JSON.stringify(value, plain)) : String(value);
   };
-  // Text crosses a door as a C string, which would end at a NUL.
-  const whole = (text: string) => text.replaceAll("\0", "\\0");
+  // Text crosses a door as a C string, which would end at a NUL, and cannot hold half of a surrogate pair.
+  const whole = (text: string) => text.replaceAll("\0", "\\0").toWellFormed();
   const log = (...values: unknown[]) => doors.print(whole(`${values.map(show).join(" ")}\n`));
 
   // The Small Fast Counter generator.
@@ -59,7 +59,8 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
 
   script()
     .then((value) => doors.returned(value === undefined ? "" : whole(show(value))))
-    .catch((error) => doors.threw(whole(describe(error))));
+    .catch((error) => doors.threw(whole(describe(error))))
+    .catch(() => doors.threw("It threw a value that cannot be shown."));
 
   return (id: number, json?: string, code?: string) => {
     const asker = open.get(id);

@@ -16,13 +16,12 @@ function wordsOf(text: string): string[] {
  */
 export function searchTools<T extends { name: string; description?: string }>(tools: readonly T[], query: string): T[] {
   const wanted = [...new Set(wordsOf(query))].slice(0, MAX_WORDS);
-  if (!wanted.length) return [...tools];
   const named = new Set(query.toLowerCase().split(/[\s,]+/));
   const entries = tools.map((tool) => ({
     tool,
     name: new Set(wordsOf(tool.name)),
     description: new Set(wordsOf(tool.description ?? "")),
-    score: named.has(tool.name.toLowerCase()) ? Number.MAX_SAFE_INTEGER : 0,
+    score: named.has(tool.name.toLowerCase()) ? Number.MAX_SAFE_INTEGER : Number(!wanted.length),
   }));
   for (const word of wanted) {
     const holders = entries.filter(({ name, description }) => name.has(word) || description.has(word));

@@ -1,7 +1,7 @@
 // Providers accept less of JSON Schema than tools use. The gateway still checks each call against the real schema.
 
 import type { Setup } from "../../context/prompt.ts";
-import { isObject, type JsonObject } from "../json.ts";
+import { isObject, type JsonObject, referredTo } from "../json.ts";
 import { remembered } from "../parts.ts";
 import { wireName } from "./names.ts";
 import OUTPUT_INSTRUCTIONS from "./output.md";
@@ -77,7 +77,7 @@ function flatten(schema: unknown, root: JsonObject, known: Map<unknown, Shape>):
   if (!isObject(schema) || known.has(schema)) return shape;
   known.set(schema, shape);
   const within = (schemas: unknown[]) => schemas.map((one) => flatten(one, root, known));
-  const all = within([...listOf(schema.allOf), resolve(schema.$ref, root)]);
+  const all = within([...listOf(schema.allOf), referredTo(schema.$ref, root)]);
   const some = within([...listOf(schema.oneOf), ...listOf(schema.anyOf)]);
 
   const properties = new Map(entriesOf(schema.properties).map(([name, form]) => [name, [form]]));
@@ -93,12 +93,6 @@ function flatten(schema: unknown, root: JsonObject, known: Map<unknown, Shape>):
 
 const entriesOf = (value: unknown) => Object.entries(isObject(value) ? value : {});
 const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
-
-function resolve(reference: unknown, root: JsonObject): unknown {
-  if (typeof reference !== "string" || !reference.startsWith("#/")) return undefined;
-  const keys = reference.split("/").slice(1);
-  return keys.reduce<unknown>((at, key) => (isObject(at) ? at[key] : undefined), root);
-}
 
 /**
  * The output schema in the subset that providers can enforce, with its objects closed and its bounds left to the

@@ -59,18 +59,29 @@ export async function loadCases(...paths: string[]): Promise<Case[]> {
 }
 
 function filesAt(path: string): string[] {
-  const stats = statSync(path, { throwIfNoEntry: false });
-  if (stats?.isFile()) return [path];
-  if (existsSync(join(path, CASE_FILE))) return [join(path, CASE_FILE)];
-  const files = (stats ? readdirSync(path).sort() : []).map((name) => join(path, name, CASE_FILE)).filter(existsSync);
+  if (existsSync(path) && statSync(path).isFile()) return [path];
+  const own = caseFilesIn(path);
+  const files = own.length ? own : namesIn(path).flatMap((name) => caseFilesIn(join(path, name)));
   if (files.length) return files;
   throw invalid(`There is no ${CASE_FILE} in ${path} or its folders. To make one, run: perdure eval add <session>`);
+}
+
+const namesIn = (path: string) => (existsSync(path) && statSync(path).isDirectory() ? readdirSync(path).sort() : []);
+
+/** A case saved as `Case.json` counts on the machine that it came from, so it must not be passed over on another. */
+const isCaseFile = (name: string) => name.toLowerCase() === CASE_FILE;
+
+function caseFilesIn(folder: string): string[] {
+  return namesIn(folder)
+    .filter(isCaseFile)
+    .slice(-1)
+    .map((name) => join(folder, name));
 }
 
 async function loadCase(file: string): Promise<Case> {
   const { prompt, graders, ...rest } = parseText(CASE, readText(file) ?? "", file, dirname(file)) ?? {};
   if (!prompt || !graders) throw invalid(`${file} needs a "prompt", and a list of "graders".`);
-  const name = basename(file) === CASE_FILE ? basename(dirname(file)) : basename(file, ".json");
+  const name = isCaseFile(basename(file)) ? basename(dirname(file)) : basename(file).replace(/\.json$/i, "");
   const loaded = graders.map(async (one) =>
     one.function ? { function: await loadFunction(one.function) } : (one as Grader),
   );

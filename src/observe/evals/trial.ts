@@ -3,6 +3,7 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
 import { NO_USAGE, type Usage } from "../../core/usage.ts";
 import type { Model } from "../../models/model.ts";
+import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionOptions } from "../../runtime/session.ts";
 import type { Agent } from "../../tools/agent.ts";
@@ -121,6 +122,6 @@ async function prepare(task: Case, workspace: string): Promise<void> {
 
 /** Hundreds of trials would bury the user's own sessions. */
 async function archive({ store }: Runtime, name: string): Promise<void> {
-  const row = await store.find("default", { name });
+  const row = await store.find(DEFAULT_TENANT, { name });
   if (row && !row.archived) await store.update(row, { archived: true });
 }
