@@ -27,6 +27,15 @@ const IMPURE = [
   /(?<![.\w])(?:(?:process|performance|console|globalThis)\.[a-z]\w*|(?:fetch|setTimeout|setInterval|setImmediate)\()/g,
 ];
 
+const NAMED_IMPORT = /\bimport (type )?\{([^}]*)\} from "(\.[^"]+)"/g;
+const PUBLIC = new Set(
+  readFileSync("src/index.ts", "utf8")
+    .replace(/"[^"]*"/g, "")
+    .match(/\w+/g),
+);
+/** Their code has powers that a user's lacks. Types and pure functions have none. */
+const RUNTIME = ["store", "models", "tools", "runtime", "compose"];
+
 const folderOf = (path) => path.replace(/^src\//, "").split("/")[0];
 const rowOf = (folder) => ROWS.findIndex((row) => row.includes(folder));
 
@@ -39,9 +48,22 @@ function* faultsOf(file) {
     const target = folderOf(posix.join(posix.dirname(file), specifier));
     if (target !== folder && rowOf(target) >= rowOf(folder)) yield `imports ${specifier}, which is not in a row above`;
   }
+  if (folder === "coding") yield* privilegesOf(file, code);
   if (!PURE.includes(folder)) return;
   for (const pattern of IMPURE) {
     for (const [use] of code.matchAll(pattern)) yield `must be pure, but uses ${use}`;
+  }
+}
+
+/** The coding agent is built as a user's code would be. */
+function* privilegesOf(file, code) {
+  for (const [, onlyTypes, list, specifier] of code.matchAll(NAMED_IMPORT)) {
+    const target = folderOf(posix.join(posix.dirname(file), specifier));
+    if (!PURE.includes(target) && !RUNTIME.includes(target)) continue;
+    for (const [, type = onlyTypes, name] of list.matchAll(/(type )?(\w+)/g)) {
+      if (PUBLIC.has(name)) yield `imports ${name} from ${specifier}. Take it from src/index.ts`;
+      else if (!type && RUNTIME.includes(target)) yield `imports ${name}, which a user cannot`;
+    }
   }
 }
 

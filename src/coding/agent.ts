@@ -1,11 +1,6 @@
-import { codeMode } from "../compose/code-mode/index.ts";
-import { scheduleTool } from "../compose/schedule-tool.ts";
-import type { Permissions } from "../policy/permission.ts";
+import { type Agent, agent, codeMode, type Permissions, recallTool, scheduleTool, type Tool } from "../index.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
-import { type Agent, agent } from "../tools/agent.ts";
-import { recallTool } from "../tools/recall.ts";
-import type { Tool } from "../tools/tool.ts";
 import { confinementOf } from "./confinement.ts";
 import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";

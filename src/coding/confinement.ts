@@ -2,15 +2,14 @@
 
 import { realpathSync, statSync } from "node:fs";
 import { isAbsolute, resolve } from "node:path";
-import { PerdureError } from "../core/errors.ts";
-import { type Permissions, parseRule } from "../policy/permission.ts";
+import { PerdureError, type Permissions, type SessionContext } from "../index.ts";
+import { parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
 import { secretsOf } from "../sandbox/egress/redaction.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Settings } from "../settings/settings.ts";
 import { expandVariables } from "../settings/values.ts";
-import type { SessionContext } from "../tools/context.ts";
 import type { CodingOptions } from "./options.ts";
 
 export interface Confinement {

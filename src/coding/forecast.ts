@@ -1,7 +1,7 @@
-import type { Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { initialState } from "../core/state.ts";
-import { addUsage, NO_USAGE, tokensOf, type Usage } from "../core/usage.ts";
+import { addUsage, NO_USAGE, tokensOf } from "../core/usage.ts";
+import type { Event, Usage } from "../index.ts";
 import { GOAL, type Goal } from "./goal/features.ts";
 import type { Todo } from "./knowledge/todos.ts";
 

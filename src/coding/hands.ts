@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
+import type { SessionContext } from "../index.ts";
 import type { EgressProxy } from "../sandbox/egress/proxy.ts";
 import type { Sandbox, SandboxPolicy } from "../sandbox/sandbox.ts";
-import type { Resource, SessionContext } from "../tools/context.ts";
+import type { Resource } from "../tools/context.ts";
 import type { Confinement } from "./confinement.ts";
 import { Network } from "./network.ts";
 

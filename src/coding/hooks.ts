@@ -1,11 +1,10 @@
 // Commands from the settings, as guardrails. They are the user's own, so they run outside the sandbox.
 
 import { spawn } from "node:child_process";
-import { PerdureError } from "../core/errors.ts";
+import { type Guardrail, PerdureError, type SessionContext } from "../index.ts";
 import { matches, piecesOf } from "../policy/wildcard.ts";
 import type { Settings } from "../settings/settings.ts";
-import type { SessionContext } from "../tools/context.ts";
-import type { Guardrail, Verdict } from "../tools/extension.ts";
+import type { Verdict } from "../tools/extension.ts";
 
 type Hooks = NonNullable<Settings["hooks"]>;
 type Hook = NonNullable<Hooks["beforeCall"]>[number];

@@ -1,6 +1,5 @@
+import { type SessionContext, type ToolContext, tool } from "../index.ts";
 import type { Connection, GateOptions, Refusal } from "../sandbox/egress/gate.ts";
-import type { SessionContext, ToolContext } from "../tools/context.ts";
-import { tool } from "../tools/tool.ts";
 import { lineage, recordedSince } from "./records.ts";
 import { inputOf } from "./tools/input.ts";
 

@@ -1,8 +1,8 @@
+import type { AgentOptions } from "../index.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Trust } from "../settings/trust.ts";
-import type { AgentOptions } from "../tools/agent.ts";
 
 /** `tools`, `extensions`, `guardrails` and `permissions` add to the agent's own, and `instructions` follow its prompt. */
 export interface CodingOptions extends Partial<AgentOptions> {

@@ -1,6 +1,4 @@
-import type { SessionContext } from "../tools/context.ts";
-import type { Extension } from "../tools/extension.ts";
-import { settingFor, tool } from "../tools/tool.ts";
+import { type Extension, type SessionContext, tool } from "../index.ts";
 import planning from "./plan.md";
 import { lineage } from "./records.ts";
 import { inputOf } from "./tools/input.ts";
@@ -46,7 +44,7 @@ export const planMode: Extension = {
     hidden || readOnly || HARMLESS.includes(name) ? undefined : whyOnlyLooking(ctx),
   permit({ tool, input }, ctx) {
     // A mask cannot judge a tool that only reads for some inputs.
-    const writes = typeof tool.readOnly === "function" && !settingFor(tool.readOnly, input);
+    const writes = typeof tool.readOnly === "function" && !tool.readOnly(input);
     const reason = writes && !HARMLESS.includes(tool.name) && whyOnlyLooking(ctx);
     return reason ? { verdict: "deny", reason } : undefined;
   },

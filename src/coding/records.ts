@@ -1,5 +1,5 @@
 import { seqOf } from "../core/events.ts";
-import type { SessionContext, ToolContext } from "../tools/context.ts";
+import type { SessionContext, ToolContext } from "../index.ts";
 
 /** Every value recorded in a namespace since this call was requested. `recall` has only the last. */
 export async function recordedSince<T>(ctx: ToolContext, namespace: string): Promise<T[]> {
@@ -11,3 +11,6 @@ export async function recordedSince<T>(ctx: ToolContext, namespace: string): Pro
 
 /** The session, and then each one above it. */
 export const lineage = (ctx: SessionContext): SessionContext[] => [ctx, ...(ctx.parent ? lineage(ctx.parent) : [])];
+
+/** The tenant of every session that names none. */
+export const DEFAULT_TENANT = "default";

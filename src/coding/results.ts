@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
-import { type Part, text, textOf } from "../core/content.ts";
+import { text, textOf } from "../core/content.ts";
+import type { Extension, Part } from "../index.ts";
 import type { Redactor } from "../sandbox/egress/redaction.ts";
-import type { Extension } from "../tools/extension.ts";
 import type { Workbench } from "./workbench.ts";
 
 /** How a result says where its middle is, as `describeReceipt` words it. */

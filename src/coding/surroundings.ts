@@ -1,6 +1,5 @@
+import type { Extension, SessionContext } from "../index.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
-import type { SessionContext } from "../tools/context.ts";
-import type { Extension } from "../tools/extension.ts";
 import { approvedHosts } from "./network.ts";
 import { reportLostJobs } from "./tools/job.ts";
 import type { Workbench } from "./workbench.ts";

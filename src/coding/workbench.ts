@@ -1,10 +1,11 @@
 import { hash } from "node:crypto";
 import { existsSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
+import type { SessionContext } from "../index.ts";
 import type { Subject } from "../policy/permission.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import type { Sandbox, SandboxMode } from "../sandbox/sandbox.ts";
-import type { SessionContext, Traits } from "../tools/context.ts";
+import type { Traits } from "../tools/context.ts";
 import { type Confinement, protectedFrom } from "./confinement.ts";
 import { Hands } from "./hands.ts";
 import { whyOnlyLooking } from "./plan.ts";

@@ -36,10 +36,10 @@ export function subagent<Output>(
 }
 
 /** The schema of a subagent's task. */
-export const PROMPT = { type: "string", minLength: 1, description: "The whole task: it sees nothing else" };
+const PROMPT = { type: "string", minLength: 1, description: "The whole task: it sees nothing else" };
 
 /** What a parent's model is told of a child's end. It throws unless the child finished. */
-export function answerOf({ session, status, text, output, error }: Result): unknown {
+function answerOf({ session, status, text, output, error }: Result): unknown {
   const words = cut(text, MAX_ANSWER);
   if (status === "completed") return output ?? (words || "The subagent ended with no answer.");
   const cause = error?.message ?? "It timed out or was interrupted.";

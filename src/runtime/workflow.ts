@@ -1,13 +1,16 @@
 import { dataOf, json, type Part, textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import type { CallStatus } from "../core/events.ts";
+import { type CallStatus, draft } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
+import { decodeEvent } from "../store/chain.ts";
+import type { Store } from "../store/store.ts";
+import { sessionsOf } from "../store/walk.ts";
 import type { ToolContext } from "../tools/context.ts";
 import type { Passage } from "../tools/gateway.ts";
 import { fingerprint, isReadOnly, partsOf } from "../tools/intake.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { Nested, StepOptions, WorkflowContext } from "../tools/workflow.ts";
+import type { Nested, Sessions, StepOptions, WorkflowContext } from "../tools/workflow.ts";
 import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
@@ -75,6 +78,8 @@ class Workflow {
 
     const extras: Omit<WorkflowContext, keyof ToolContext> & Partial<ToolContext> = {
       tools,
+      self: agent,
+      sessions: sessionsIn(host.store, ctx.session.tenant),
       now: () => this.#replay.time,
       step: (name, run, options) => this.#step(name, run, options),
       call: (subject, input) => {
@@ -104,6 +109,8 @@ class Workflow {
         });
       },
       compute: (work) => this.#replay.compute(work),
+      stop: (limit) =>
+        this.#step("stop", () => void this.#run.record(draft("interrupt.received", { limit })), { recovery: "retry" }),
       undo: (id) => this.#nest(this.#undo(id)),
     };
     // The code of a finished call is replayed as that call, so that it makes the same nested calls.
@@ -191,3 +198,12 @@ function failureOf({ data, wait }: Request, status: Exclude<CallStatus, "ok">, c
   if (status === "error" && words) return new PerdureError("failed", words);
   return new PerdureError(status === "error" ? "failed" : status, `${data.name} ${FAILURES[status]}. ${words}`.trim());
 }
+
+const sessionsIn = (store: Store, tenant: string): Sessions => ({
+  find: (name) => store.find(tenant, { name }),
+  list: (query) => sessionsOf(store, { ...query, tenant }),
+  async events(name, after = 0) {
+    const row = await store.find(tenant, { name });
+    return row ? (await store.read(row, after)).map(decodeEvent) : [];
+  },
+});

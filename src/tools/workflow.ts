@@ -1,6 +1,9 @@
 import type { Duration } from "../core/duration.ts";
+import type { Problem } from "../core/errors.ts";
+import type { Event } from "../core/events.ts";
 import type { Limits } from "../core/limits.ts";
 import type { Result } from "../core/result.ts";
+import type { SessionQuery, SessionRow } from "../store/store.ts";
 import type { Agent } from "./agent.ts";
 import type { ToolContext, Traits } from "./context.ts";
 import type { RecoveryOption, Tool } from "./tool.ts";
@@ -33,6 +36,15 @@ export interface Computing {
   replaying: boolean;
 }
 
+/** The sessions of one tenant, to read. They change, so a workflow reads them in a step. */
+export interface Sessions {
+  find(name: string): Promise<SessionRow | undefined>;
+  /** Latest first. */
+  list(query?: Omit<SessionQuery, "tenant" | "limit">): AsyncIterable<SessionRow>;
+  /** A session's log, after the given `seq`. Empty if there is no such session. */
+  events(name: string, after?: number): Promise<Event[]>;
+}
+
 /** A nested call's outcome. `cancel` stops the call, if it has not ended. */
 export type Nested<T> = Promise<T> & { cancel(): void };
 
@@ -59,6 +71,12 @@ export interface WorkflowContext extends ToolContext {
   compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
   /** Runs the compensations of one of the session's finished calls. */
   undo(callId: string): Nested<void>;
+  /** Ends the whole turn as `limit`, for this reason. Calls that are still running are cancelled. */
+  stop(limit: Problem): Nested<void>;
+  /** The agent that has the session, for code that spawns a variant of it. */
+  readonly self: Agent;
+  /** Those of this session's tenant. */
+  readonly sessions: Sessions;
   /** The agent's tools, for code that finds them by name. */
   readonly tools: readonly Tool[];
 }

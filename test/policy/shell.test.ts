@@ -100,32 +100,36 @@ function commands(depth: number): fc.Arbitrary<string> {
   );
 }
 
-test("the parser finds every program that bash runs, with its arguments, and no other", ({ world }) => {
-  chmodSync(world.write("bin/stub", '#!/bin/sh\nIFS="|"\nprintf "%s\\n" "$*" >> "$RECORD"\n'), 0o755);
-  world.write("line", "more\n");
-  const env = { ...world.env, PATH: `${world.path("bin")}:${world.env.PATH}`, RECORD: world.path("record") };
+test(
+  "the parser finds every program that bash runs, with its arguments, and no other",
+  ({ world }) => {
+    chmodSync(world.write("bin/stub", '#!/bin/sh\nIFS="|"\nprintf "%s\\n" "$*" >> "$RECORD"\n'), 0o755);
+    world.write("line", "more\n");
+    const env = { ...world.env, PATH: `${world.path("bin")}:${world.env.PATH}`, RECORD: world.path("record") };
 
-  const agrees = (command: string) => {
-    world.write("record", "");
-    const { stderr } = spawnSync("bash", ["-c", command], {
-      cwd: world.workspace,
-      env,
-      encoding: "utf8",
-      stdio: ["ignore", "pipe", "pipe"],
-    });
-    // Bash itself rejects a few of the nestings.
-    fc.pre(!/syntax error|unexpected EOF|bad substitution/.test(stderr));
-    const ran = world.read("record").split("\n").slice(0, -1);
+    const agrees = (command: string) => {
+      world.write("record", "");
+      const { stderr } = spawnSync("bash", ["-c", command], {
+        cwd: world.workspace,
+        env,
+        encoding: "utf8",
+        stdio: ["ignore", "pipe", "pipe"],
+      });
+      // Bash itself rejects a few of the nestings.
+      fc.pre(!/syntax error|unexpected EOF|bad substitution/.test(stderr));
+      const ran = world.read("record").split("\n").slice(0, -1);
 
-    const parts = shellParts(command);
-    const found = parts.flatMap((part) => {
-      const [name, ...rest] = part.kind === "run" ? part.words.map((word) => word.text) : [];
-      return name?.endsWith("stub") ? [rest.join("|").replaceAll(`|${UNKNOWN}`, UNKNOWN).split(UNKNOWN)] : [];
-    });
-    expect(parts.filter(({ kind }) => kind === "unreadable")).toEqual([]);
-    expect(ran.length).toBeGreaterThan(0);
-    expect(ran.filter((line) => !found.some((pieces) => matches(pieces, line)))).toEqual([]);
-    expect(found.filter((pieces) => !ran.some((line) => matches(pieces, line)))).toEqual([]);
-  };
-  fc.assert(fc.property(commands(3), agrees), { seed: SEED, numRuns: RUNS });
-}, 600 * RUNS);
+      const parts = shellParts(command);
+      const found = parts.flatMap((part) => {
+        const [name, ...rest] = part.kind === "run" ? part.words.map((word) => word.text) : [];
+        return name?.endsWith("stub") ? [rest.join("|").replaceAll(`|${UNKNOWN}`, UNKNOWN).split(UNKNOWN)] : [];
+      });
+      expect(parts.filter(({ kind }) => kind === "unreadable")).toEqual([]);
+      expect(ran.length).toBeGreaterThan(0);
+      expect(ran.filter((line) => !found.some((pieces) => matches(pieces, line)))).toEqual([]);
+      expect(found.filter((pieces) => !ran.some((line) => matches(pieces, line)))).toEqual([]);
+    };
+    fc.assert(fc.property(commands(3), agrees), { seed: SEED, numRuns: RUNS });
+  },
+  600 * RUNS,
+);

@@ -250,3 +250,26 @@ test("a branch that is slow to make its call again is no divergence", async () =
   await session.signal("go");
   expect([(await session.resume()).status, log]).toEqual(["completed", ["hotel"]]);
 });
+
+test("a workflow reads its own tenant's sessions and no other's, and can end its turn at a limit", async () => {
+  const runtime = await stage();
+  const greeter = agent({ name: "greeter", model: scriptedModel(() => ({ text: "Hello." })) });
+  await runtime.session(greeter, "ours", { tenant: "a" }).run("Hi.");
+  await runtime.session(greeter, "theirs", { tenant: "b" }).run("Hi.");
+  const seen: unknown[] = [];
+  const flow = workflow({
+    name: "flow",
+    async run(_, ctx) {
+      await ctx.step("look", async () => {
+        const query = { agent: "greeter", tenant: "b" };
+        for await (const { name } of ctx.sessions.list(query)) seen.push(name);
+        for (const name of ["ours", "theirs"]) seen.push((await ctx.sessions.events(name))[0]?.type);
+        seen.push(await ctx.sessions.find("theirs"), ctx.self.name);
+      });
+      await ctx.stop({ code: "enough", message: "Enough." });
+    },
+  });
+  const result = await runtime.session(flow, "s", { tenant: "a" }).run({});
+  expect(seen).toEqual(["ours", "session.created", undefined, undefined, "flow"]);
+  expect(result).toMatchObject({ status: "limit", error: { code: "enough" } });
+});

@@ -1,15 +1,11 @@
 import { cut } from "../../context/render.ts";
 import { milliseconds } from "../../core/duration.ts";
-import { messageOf, PerdureError } from "../../core/errors.ts";
-import type { Model } from "../../models/model.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
-import { runOf } from "../../runtime/run.ts";
-import { agent } from "../../tools/agent.ts";
-import type { ToolContext } from "../../tools/context.ts";
-import { type Tool, workflow } from "../../tools/tool.ts";
+import { messageOf } from "../../core/errors.ts";
+import { agent, type Model, PerdureError, type Tool, type ToolContext, workflow } from "../../index.ts";
 import { Memory, SCOPES } from "../knowledge/memory.ts";
 import type { MemoryChange, MemoryScope } from "../knowledge/memory-folder.ts";
 import { edited } from "../knowledge/remembering.ts";
+import { DEFAULT_TENANT } from "../records.ts";
 import instructions from "./dreamer.md";
 import { type Group, gather, placeKey } from "./gather.ts";
 
@@ -66,7 +62,7 @@ export function dream({ model, home }: { model?: Model | string; home?: string }
     name: NAME,
     async run({ since = "7d", apply = false }: DreamInput, ctx) {
       const { tenant } = ctx.session;
-      const read = () => gather(runOf(ctx).host.store, tenant, ctx.now() - milliseconds(since), NAME);
+      const read = () => gather(ctx, ctx.now() - milliseconds(since), NAME);
       const report: DreamReport = { sessions: 0, changes: [], dropped: [] };
       for (const group of await ctx.step("gather", read, RETRY)) {
         const memory = new Memory({ home, tenant, workspace: group.workspace, user: group.user });

@@ -2,13 +2,10 @@
 
 import { pastOf } from "../../context/past.ts";
 import { cut } from "../../context/render.ts";
-import type { Event } from "../../core/events.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
-import { TAINT } from "../../runtime/run.ts";
-import { decodeEvent } from "../../store/chain.ts";
-import type { SessionRow, Store } from "../../store/store.ts";
-import { sessionsOf } from "../../store/walk.ts";
+import type { Event, WorkflowContext } from "../../index.ts";
+import type { SessionRow } from "../../store/store.ts";
 import type { Taint } from "../../tools/context.ts";
+import { DEFAULT_TENANT } from "../records.ts";
 
 /** Sessions that may be read in one request: those of one workspace and one user. A tainted one is always alone. */
 export interface Group {
@@ -30,14 +27,15 @@ const MAX_ENTRIES = 80;
 export const placeKey = (id: string) => `dream/${id}`;
 
 /** What one tenant's resting sessions have added since they were last read, newest first, as far as one dream goes. */
-export async function gather(store: Store, tenant: string, since: number, dreamer: string): Promise<Group[]> {
+export async function gather(ctx: WorkflowContext, since: number, dreamer: string): Promise<Group[]> {
+  const { sessions, documents } = ctx;
   const groups: Group[] = [];
-  for await (const row of sessionsOf(store, { tenant, parent: null, archived: false })) {
+  for await (const row of sessions.list({ parent: null, archived: false })) {
     if (row.updatedAt < since) break;
     if (row.index.state !== "idle" || row.index.agent === dreamer) continue;
-    const seen = Number((await store.documents.get(tenant, placeKey(row.id))) ?? 0);
-    if (!(await store.read(row, seen, 1)).length) continue;
-    const own = groupOf(row, (await store.read(row, 0)).map(decodeEvent), seen);
+    const seen = Number((await documents.get(row.tenant, placeKey(row.id))) ?? 0);
+    if (!(await sessions.events(row.name, seen)).length) continue;
+    const own = groupOf(row, await sessions.events(row.name), seen);
     if (!own.entries.length) continue;
     const group = groups.find(
       ({ workspace, user, tainted, read }) =>
@@ -55,7 +53,7 @@ function groupOf(row: SessionRow, events: Event[], seen: number): Group {
   let after = seen;
   const users = new Set<string | undefined>();
   for (const { seq, type, data } of events) {
-    if (type === "record" && data.namespace === TAINT) tainted ??= (data.value as Taint | null)?.untrusted;
+    if (type === "record" && data.namespace === "taint") tainted ??= (data.value as Taint | null)?.untrusted;
     if (type === "session.imported") tainted ??= "an imported log";
     if (type === "session.forked") after = Math.max(after, seq);
     if (type === "message.received") users.add(data.by);

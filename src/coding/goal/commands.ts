@@ -1,8 +1,6 @@
 import { json, textOf } from "../../core/content.ts";
-import { messageOf, PerdureError } from "../../core/errors.ts";
-import { Content, content } from "../../tools/context.ts";
-import type { Tool } from "../../tools/tool.ts";
-import type { WorkflowContext } from "../../tools/workflow.ts";
+import { messageOf } from "../../core/errors.ts";
+import { content, type Part, PerdureError, type Tool, type WorkflowContext } from "../../index.ts";
 
 const TIMEOUT_SECONDS = 900;
 const MAX_LOSSES = 3;
@@ -25,8 +23,8 @@ export function withExitCode(bash: Tool): Tool {
   };
 }
 
-function structured(result: unknown): Content {
-  const parts = result instanceof Content ? result.parts : [];
+function structured(result: unknown) {
+  const { parts = [] }: { parts?: Part[] } = Object(result);
   const passed = parts.some((part) => part.type === "detail" && Object(part.value).exitCode === 0);
   return content(json({ passed, output: textOf(parts) } satisfies Outcome));
 }

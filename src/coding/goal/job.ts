@@ -2,12 +2,7 @@
 
 import { cut } from "../../context/render.ts";
 import { messageOf, type Problem } from "../../core/errors.ts";
-import { draft } from "../../core/events.ts";
-import { runOf } from "../../runtime/run.ts";
-import type { Agent } from "../../tools/agent.ts";
-import type { ToolContext } from "../../tools/context.ts";
-import { type Tool, workflow } from "../../tools/tool.ts";
-import type { WorkflowContext } from "../../tools/workflow.ts";
+import { type Agent, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
 import { inputOf } from "../tools/input.ts";
 import { type Outcome, runCommand, withExitCode } from "./commands.ts";
 import { FEATURES_FILE, type Feature, GOAL, type Goal, GUIDANCE, isMet, parseFeatures } from "./features.ts";
@@ -32,8 +27,7 @@ export const goalTool = (bash: Tool, coder: () => Agent) =>
       if (!problem) return `The goal is met. ${job.tally}`;
       const limit = { code: problem.code, message: `${problem.message} ${job.tally}` };
       // A workflow's own end is a success or a failure, and this is neither: the turn has reached a limit.
-      const stop = () => void runOf(ctx).record(draft("interrupt.received", { limit }));
-      await ctx.step("stop", stop, { recovery: "retry" });
+      await ctx.stop(limit);
       return limit.message;
     },
   });

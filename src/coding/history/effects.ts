@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { dataOf } from "../../core/content.ts";
-import { type CallStatus, callId, type Event } from "../../core/events.ts";
-import type { Tool } from "../../tools/tool.ts";
+import { type CallStatus, callId } from "../../core/events.ts";
+import type { Event, Tool } from "../../index.ts";
 import type { Turn } from "./timeline.ts";
 
 /** A call that may have changed something that no snapshot holds. */

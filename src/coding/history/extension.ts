@@ -1,6 +1,5 @@
-import type { Resource, SessionContext } from "../../tools/context.ts";
-import type { Extension } from "../../tools/extension.ts";
-import { settingFor } from "../../tools/tool.ts";
+import type { Extension, SessionContext } from "../../index.ts";
+import type { Resource } from "../../tools/context.ts";
 import { MOVED } from "../../workspace/records.ts";
 import { type Confinement, protectedFrom } from "../confinement.ts";
 import { isOpen, movedTo, type Place, STRETCH, type Stretch, UNDO } from "./timeline.ts";
@@ -26,7 +25,8 @@ export function history({ home, policy }: Confinement): Extension {
       return [];
     },
     async beforeStart({ tool, input }, ctx) {
-      if (!tool.name.startsWith(UNDO) && !settingFor(tool.readOnly, input)) await recorderOf(ctx).begin(rootOf(ctx));
+      const readOnly = typeof tool.readOnly === "function" ? tool.readOnly(input) : tool.readOnly;
+      if (!tool.name.startsWith(UNDO) && !readOnly) await recorderOf(ctx).begin(rootOf(ctx));
     },
     async rest(ctx) {
       if (!ctx.parent) await recorderOf(ctx).end(ctx);

@@ -1,6 +1,6 @@
 // The files' side of undo and diff.
 
-import type { Event } from "../../core/events.ts";
+import type { Event } from "../../index.ts";
 import type { Change, Kept, Span } from "../../workspace/changes.ts";
 import { readablePath } from "../../workspace/paths.ts";
 import { endStretch, snapshotsOf } from "./stretch.ts";

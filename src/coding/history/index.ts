@@ -1,7 +1,4 @@
-import { PerdureError } from "../../core/errors.ts";
-import type { Delta, Event } from "../../core/events.ts";
-import type { Result } from "../../core/result.ts";
-import type { Session } from "../../runtime/session.ts";
+import { type Delta, type Event, PerdureError, type Result, type Session } from "../../index.ts";
 import { perdureHome } from "../../settings/load.ts";
 import type { SessionDiff } from "./files.ts";
 import { timelineOf, UNDO } from "./timeline.ts";

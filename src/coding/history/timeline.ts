@@ -1,5 +1,6 @@
 import { textOf } from "../../core/content.ts";
-import { callId, type Event } from "../../core/events.ts";
+import { callId } from "../../core/events.ts";
+import type { Event } from "../../index.ts";
 import type { Span } from "../../workspace/changes.ts";
 import { MOVED } from "../../workspace/records.ts";
 import type { OutsideEffect } from "./effects.ts";

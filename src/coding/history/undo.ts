@@ -1,9 +1,7 @@
-import { messageOf, PerdureError } from "../../core/errors.ts";
-import { childLogs } from "../../runtime/child-logs.ts";
-import type { ToolContext } from "../../tools/context.ts";
-import { type Tool, workflow } from "../../tools/tool.ts";
-import type { WorkflowContext } from "../../tools/workflow.ts";
+import { messageOf } from "../../core/errors.ts";
+import { PerdureError, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
 import { MOVED } from "../../workspace/records.ts";
+import { childLogs } from "./child-logs.ts";
 import { checkCompensated, effectsOf, type OutsideEffect } from "./effects.ts";
 import type { ChangedFile, KeptFile } from "./files.ts";
 import { movedTo, STRETCH, type Stretch, type Timeline, type Trace, type Turn, timelineOf, UNDO } from "./timeline.ts";
@@ -38,11 +36,7 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
     hidden: true,
     async run(request: UndoRequest, ctx): Promise<UndoReport> {
       const retry = { recovery: "retry", timeout: "1h" } as const;
-      const { to, since, ...report } = await ctx.step(
-        `${UNDO}.plan`,
-        (step) => plan(request, home, ctx.tools, step),
-        retry,
-      );
+      const { to, since, ...report } = await ctx.step(`${UNDO}.plan`, (step) => plan(request, home, ctx, step), retry);
       const { change } = report;
       if (change) {
         const left = await ctx.step(
@@ -57,7 +51,7 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
         const undone = new Map<string, Promise<void>>();
         for (const effect of report.effects.toReversed()) await compensate(effect, undone, ctx);
       }
-      report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, step), retry);
+      report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, ctx, step), retry);
       if (to !== undefined) ctx.rewind(to);
       return report;
     },
@@ -77,7 +71,7 @@ export function turnsFor({ action = "undo", before }: UndoRequest, { turns, undo
   throw new PerdureError("nothing-to-undo", "Nothing has been undone since the session's last turn.");
 }
 
-async function plan(request: UndoRequest, home: string, tools: readonly Tool[], ctx: ToolContext): Promise<Plan> {
+async function plan(request: UndoRequest, home: string, flow: WorkflowContext, ctx: ToolContext): Promise<Plan> {
   const { action = "undo" } = request;
   const { open } = timelineOf(await ctx.events());
   if (open) {
@@ -88,11 +82,11 @@ async function plan(request: UndoRequest, home: string, tools: readonly Tool[], 
   const timeline = timelineOf(await ctx.events());
   const turns = turnsFor(request, timeline);
   const logs = await childLogs(
-    ctx,
+    flow,
     turns.flatMap((turn) => turn.events),
   );
   const effects = turns
-    .flatMap((turn) => effectsOf(turn, tools, logs))
+    .flatMap((turn) => effectsOf(turn, flow.tools, logs))
     .map((effect) => timeline.settled.get(effect.call) ?? effect);
   const report = { action, turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })) };
   const blank: UndoReport = { ...report, files: [], merged: [], kept: [], effects, warnings: [] };
@@ -141,10 +135,10 @@ async function restore(change: NonNullable<Trace["change"]>, home: string, since
 }
 
 /** The trace is a record, and not the undo's result, since a guardrail may rewrite that. Gives the effects. */
-async function leaveTrace({ action, turns, change, ...report }: UndoReport, ctx: ToolContext) {
+async function leaveTrace({ action, turns, change, ...report }: UndoReport, flow: WorkflowContext, ctx: ToolContext) {
   const events = await ctx.events();
   const logs = await childLogs(
-    ctx,
+    flow,
     events.filter(({ seq }) => turns.some((turn) => turn.seq <= seq)),
   );
   const effects = report.effects.map((effect) => checkCompensated(effect, events, logs));

@@ -2,7 +2,8 @@
 
 import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
-import { isWithin, type Places } from "./places.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import type { Places } from "./places.ts";
 
 const MAX_BYTES = 1 << 20;
 /** No key, token file or `.env` has such a name. `rules` is for the likes of `.cursorrules`. */

@@ -1,5 +1,4 @@
-import type { Extension } from "../../tools/extension.ts";
-import type { Tool } from "../../tools/tool.ts";
+import type { Extension, Tool } from "../../index.ts";
 import { instructions } from "./instructions.ts";
 import { type PlaceOptions, placesOf } from "./places.ts";
 import { memoryNotes, memoryTool } from "./remembering.ts";

@@ -1,9 +1,10 @@
 import { basename, join, relative, resolve, sep } from "node:path";
 import { messageOf } from "../../core/errors.ts";
-import type { SessionContext } from "../../tools/context.ts";
-import type { Extension, Note } from "../../tools/extension.ts";
+import type { Extension, SessionContext } from "../../index.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import type { Note } from "../../tools/extension.ts";
 import { findFiles, readGuarded } from "./guarded-read.ts";
-import { foldersDown, isWithin, type Places, realPath } from "./places.ts";
+import { foldersDown, type Places, realPath } from "./places.ts";
 import { noticeOnce, withRetractions } from "./telling.ts";
 
 const FILES = ["AGENTS.md", "CLAUDE.md"];

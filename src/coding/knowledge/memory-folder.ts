@@ -2,7 +2,8 @@ import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { messageOf } from "../../core/errors.ts";
+import { PerdureError } from "../../index.ts";
 import { decode, namesIn } from "./guarded-read.ts";
 import { realPath } from "./places.ts";
 

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
-import { PerdureError } from "../../core/errors.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
+import { PerdureError } from "../../index.ts";
+import { DEFAULT_TENANT } from "../records.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
 import { placesOf } from "./places.ts";
 

@@ -1,6 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { dirname, join, relative, resolve, sep } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { perdureHome } from "../../settings/load.ts";
 
 export interface PlaceOptions {
@@ -42,8 +43,6 @@ export function realPath(path: string): string {
     return resolve(path);
   }
 }
-
-export const isWithin = (folder: string, path: string) => relative(folder, path).split(sep)[0] !== "..";
 
 /** From `top` down to `bottom`, with both. None, if `bottom` lies elsewhere. */
 export function foldersDown(top: string, bottom: string): string[] {

@@ -1,9 +1,8 @@
 // Memory as a session meets it: a note for each scope, and the tool that keeps the files.
 
-import { messageOf, PerdureError } from "../../core/errors.ts";
-import type { SessionContext } from "../../tools/context.ts";
-import type { Extension, Note } from "../../tools/extension.ts";
-import { type Tool, tool } from "../../tools/tool.ts";
+import { messageOf } from "../../core/errors.ts";
+import { type Extension, PerdureError, type SessionContext, type Tool, tool } from "../../index.ts";
+import type { Note } from "../../tools/extension.ts";
 import { Memory, SCOPES } from "./memory.ts";
 import type { MemoryScope } from "./memory-folder.ts";
 import type { Places } from "./places.ts";

@@ -2,9 +2,10 @@
 
 import { basename, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { foldersDown, isWithin, type Places, realPath } from "./places.ts";
+import { foldersDown, type Places, realPath } from "./places.ts";
 
 export interface Skill {
   name: string;

@@ -1,9 +1,8 @@
 import { join } from "node:path";
-import { PerdureError } from "../../core/errors.ts";
-import type { Extension } from "../../tools/extension.ts";
-import { type Tool, tool } from "../../tools/tool.ts";
+import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { namesIn } from "./guarded-read.ts";
-import { isWithin, type Places, realPath } from "./places.ts";
+import { type Places, realPath } from "./places.ts";
 import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
 import { noticeOnce, withRetractions } from "./telling.ts";
 

@@ -1,4 +1,4 @@
-import type { SessionContext } from "../../tools/context.ts";
+import type { SessionContext } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
 
 /**

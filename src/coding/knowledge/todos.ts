@@ -1,7 +1,5 @@
 import { seqOf } from "../../core/events.ts";
-import type { SessionContext } from "../../tools/context.ts";
-import type { Extension } from "../../tools/extension.ts";
-import { type Tool, tool } from "../../tools/tool.ts";
+import { type Extension, type SessionContext, type Tool, tool } from "../../index.ts";
 
 /** The record "todos" holds a list of these. */
 export interface Todo {

@@ -1,5 +1,4 @@
-import { type Agent, agent } from "../../tools/agent.ts";
-import type { Extension } from "../../tools/extension.ts";
+import { type Agent, agent, type Extension } from "../../index.ts";
 import { READER } from "../plan.ts";
 import briefing from "./briefing.md";
 import type { Role } from "./files.ts";

@@ -3,10 +3,11 @@
 import { basename, join } from "node:path";
 import { milliseconds } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
-import { model } from "../../models/index.ts";
+import { model } from "../../index.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "../knowledge/front-matter.ts";
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
-import { foldersDown, isWithin, type Places } from "../knowledge/places.ts";
+import { foldersDown, type Places } from "../knowledge/places.ts";
 
 /** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
 export interface Role {

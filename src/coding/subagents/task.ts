@@ -1,8 +1,5 @@
-import { answerOf, PROMPT } from "../../compose/subagents.ts";
-import { PerdureError } from "../../core/errors.ts";
-import { runOf } from "../../runtime/run.ts";
-import type { Extension } from "../../tools/extension.ts";
-import { type Tool, workflow } from "../../tools/tool.ts";
+import { seqOf } from "../../core/events.ts";
+import { type Extension, PerdureError, subagent, type Tool, type ToolContext, workflow } from "../../index.ts";
 import { type PlaceOptions, placesOf } from "../knowledge/places.ts";
 import { noticeOnce, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
@@ -48,24 +45,26 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
     name: "task",
     description: "Give a large, separable task to a subagent with your tools and a fresh context. Gives its report.",
     input: inputOf<TaskInput>(["prompt"], {
-      prompt: PROMPT,
+      prompt: { type: "string", minLength: 1, description: "The whole task: it sees nothing else" },
       read_only: { type: "boolean", description: "It cannot write, so several run at once" },
       agent: { type: "string", description: "A listed agent, if any" },
     }),
     readOnly: ({ read_only, agent }) => Boolean(read_only || (agent && named(listed, agent)?.readOnly)),
     async run({ prompt, read_only, agent: name }, ctx) {
-      const { agent, state } = runOf(ctx);
       // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
       const role: Role = name ? await ctx.step("task.role", () => roleNamed(name), RETRY) : { name: "task" };
       // A call that was let run beside others is held to that, whatever the file says now.
-      const readOnly = read_only || role.readOnly || state.calls[ctx.callId]?.readOnly;
+      const readOnly = read_only || role.readOnly || (name ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined);
       const limits = role.steps ? { steps: role.steps } : undefined;
-      return answerOf(
-        await ctx.spawn(childOf(agent, { ...role, readOnly }), prompt, { limits, timeout: role.timeout }),
-      );
+      return subagent(childOf(ctx.self, { ...role, readOnly }), { limits, timeout: role.timeout }).run({ prompt }, ctx);
     },
   });
   return { tool, extension };
+}
+
+async function beganAsReadOnly(ctx: ToolContext): Promise<boolean | undefined> {
+  const [request] = await ctx.events(seqOf(ctx.callId) - 1);
+  return request?.type === "call.requested" ? request.data.readOnly : undefined;
 }
 
 const RETRY = { recovery: "retry" } as const;

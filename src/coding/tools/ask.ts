@@ -1,4 +1,4 @@
-import { workflow } from "../../tools/tool.ts";
+import { workflow } from "../../index.ts";
 import { inputOf } from "./input.ts";
 
 /** The question is a wait in the log, so it outlives the process, and any client can answer it. */

@@ -1,9 +1,8 @@
-import { PerdureError } from "../../core/errors.ts";
+import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { literal } from "../../policy/wildcard.ts";
 import { type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
-import { content, OutcomeUnknown, type SessionContext, type ToolContext } from "../../tools/context.ts";
-import { type Finding, tool } from "../../tools/tool.ts";
+import type { Finding } from "../../tools/tool.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { messageOf } from "../../core/errors.ts";
+import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox, SandboxLost } from "../../sandbox/sandbox.ts";
-import { content, OutcomeUnknown, type SessionContext, type ToolContext } from "../../tools/context.ts";
-import { type Finding, tool } from "../../tools/tool.ts";
+import type { Finding } from "../../tools/tool.ts";
 import { recordedSince } from "../records.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";

@@ -1,8 +1,6 @@
 import { setTimeout as pause } from "node:timers/promises";
-import { PerdureError } from "../../core/errors.ts";
+import { PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Receipt, Sandbox } from "../../sandbox/sandbox.ts";
-import type { SessionContext, ToolContext } from "../../tools/context.ts";
-import { tool } from "../../tools/tool.ts";
 import { settleTraffic } from "../network.ts";
 import type { Workbench } from "../workbench.ts";
 import type { BashInput } from "./bash.ts";

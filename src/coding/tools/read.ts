@@ -1,8 +1,7 @@
 import { resolve } from "node:path";
-import { PerdureError } from "../../core/errors.ts";
+import { content, PerdureError, tool } from "../../index.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
-import { type Content, content } from "../../tools/context.ts";
-import { tool } from "../../tools/tool.ts";
+import type { Content } from "../../tools/context.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { isBinary, MAX_COLUMNS, numbered, OR_ENCODED } from "./listing.ts";

@@ -1,4 +1,4 @@
-import { PerdureError } from "../../core/errors.ts";
+import { PerdureError } from "../../index.ts";
 import { isBinary, OR_ENCODED } from "./listing.ts";
 import { nearestMatch } from "./nearest-match.ts";
 

@@ -1,8 +1,7 @@
 import { isAbsolute, relative, resolve } from "node:path";
 import picomatch from "picomatch";
-import { PerdureError } from "../../core/errors.ts";
+import { PerdureError, tool } from "../../index.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
-import { tool } from "../../tools/tool.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
