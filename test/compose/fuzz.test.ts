@@ -1,9 +1,10 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { Placeholders, patternsOf } from "../../src/compose/code-mode/placeholders.ts";
 import { searchTools } from "../../src/compose/code-mode/search.ts";
 import { signatureOf } from "../../src/compose/code-mode/signature.ts";
-import { type SessionContext, tool } from "../../src/index.ts";
+import { handleOf, hold, resolveHandles } from "../../src/compose/quarantine/handles.ts";
+import { agent, open, type SessionContext, tool } from "../../src/index.ts";
 import { resultOf } from "./code-mode/scripts.ts";
 
 const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
@@ -96,4 +97,33 @@ test("definitions that all refer to each other give a signature of bounded size"
   const shape = () => ({ properties: Object.fromEntries(names.map((name) => [name, { $ref: `#/$defs/${name}` }])) });
   const input = { ...shape(), $defs: Object.fromEntries(names.map((name) => [name, shape()])) };
   expect(signatureOf({ name: "act", description: "", input }).length).toBeLessThan(100_000);
+});
+
+test("a quarantined value reaches an argument only with its source, and a handle inside it stays text", async () => {
+  const runtime = await open({ store: ":memory:" });
+  onTestFinished(() => runtime.close());
+  const sources = [{ tool: "read", input: {} }];
+  let handle = "";
+  let context: SessionContext | undefined;
+  const read = tool({
+    name: "read",
+    description: "",
+    run(_, ctx) {
+      [handle, context] = [handleOf(ctx.callId), ctx];
+      return hold("Held.", { value: { a: `secret ${handle}` }, sources });
+    },
+  });
+  await runtime.session(agent({ name: "holder", tools: [read] }), "s").call(read, {});
+
+  const words = joined(handle, handle.slice(0, -2), "{{c1", "}}", "{", "}", ".a", ".0", ".constructor", " ", "$&");
+  const property = fc.asyncProperty(words, fc.boolean(), async (text, nested) => {
+    const outcome = await resolveHandles({ to: nested ? [{ text }] : text }, context as SessionContext).catch(
+      (error) => error,
+    );
+    if (outcome instanceof Error) return void expect(outcome).toMatchObject({ code: "unknown-handle" });
+    const filled = JSON.stringify(outcome.input);
+    expect(outcome.sources).toEqual(filled.includes("secret") ? { to: sources } : {});
+    expect(filled.split(`secret ${handle}`).length).toBe(filled.split("secret").length);
+  });
+  await fc.assert(property, RUNS);
 });

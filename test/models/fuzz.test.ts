@@ -124,6 +124,16 @@ describe.each([
     fc.assert(property, RUNS);
   });
 
+  test("an event that comes twice makes no further call", () => {
+    const property = fc.property(replies, fc.nat(), (said, place) => {
+      const events = eventsOf(said);
+      const at = place % events.length;
+      const reply = decode(wire, [frame(events.toSpliced(at, 0, events[at]))]);
+      expect(reply).toMatchObject({ calls: said.calls.map(({ name }) => ({ name })) });
+    });
+    fc.assert(property, RUNS);
+  });
+
   test("lost, repeated, reordered and malformed events give a fault, or a reply that can be logged", async () => {
     const property = fc.asyncProperty(replies, fc.array(damages, { maxLength: 4 }), async (said, harm) => {
       const events = structuredClone(eventsOf(said));

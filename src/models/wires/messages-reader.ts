@@ -44,9 +44,7 @@ export class MessagesReader implements Reader {
     Object.assign(this.#usage, Object.fromEntries(Object.entries(usage ?? {}).filter(([, count]) => count)));
     switch (type) {
       case "content_block_start":
-        this.#blocks.push({ index, block: { ...content_block }, json: "" });
-        this.#emit("text", content_block?.text ?? "");
-        return "progress";
+        return this.#begin(index, { ...content_block });
       case "content_block_delta":
         return this.#extend(index, delta);
       case "message_delta":
@@ -80,6 +78,14 @@ export class MessagesReader implements Reader {
         searches: this.#usage.server_tool_use?.web_search_requests,
       },
     };
+  }
+
+  /** llama.cpp may begin a call again as it ends. Some gateways give every block the same index. */
+  #begin(index: number, block: Block): Step {
+    const again = block.id && this.#blocks.some((one) => one.index === index && one.block.id === block.id);
+    if (!again) this.#blocks.push({ index, block, json: "" });
+    this.#emit("text", block.text ?? "");
+    return "progress";
   }
 
   #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): Step {

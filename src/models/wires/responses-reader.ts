@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { JsonObject } from "../json.ts";
 import { Sequence } from "./sequence.ts";
 import type { Emit, Reader, Step, WireReply } from "./wire.ts";
@@ -35,7 +36,8 @@ interface StreamEvent {
 export class ResponsesReader implements Reader {
   readonly #emit: Emit;
   readonly #items: Item[] = [];
-  #begun = 0;
+  /** The ids of the calls that have begun. */
+  readonly #begun = new Set<unknown>();
   #ending?: Response & { cut: boolean };
 
   constructor(emit: Emit) {
@@ -56,10 +58,10 @@ export class ResponsesReader implements Reader {
         this.#emit("reasoning", delta);
         break;
       case "response.output_item.added":
-        if (item?.type === "function_call") this.#begun++;
+        if (item?.type === "function_call") this.#begun.add(item.call_id);
         break;
       case "response.output_item.done":
-        if (item) this.#items.push(item);
+        if (item && !this.#isEcho(item)) this.#items.push(item);
         break;
       case "response.failed":
         return { error: response?.error ?? { message: "the response failed" } };
@@ -82,7 +84,7 @@ export class ResponsesReader implements Reader {
       const fuller = item.id ? output?.find(({ id, encrypted_content }) => id === item.id && encrypted_content) : item;
       add(sequence, item.encrypted_content ? item : (fuller ?? item));
     }
-    if (!cut && sequence.calls.length < this.#begun) return undefined;
+    if (!cut && sequence.calls.length < this.#begun.size) return undefined;
     return {
       ...sequence.end(),
       cut: cut || items.at(-1)?.status === "incomplete",
@@ -96,6 +98,11 @@ export class ResponsesReader implements Reader {
         searches: items.filter(({ type }) => type === "web_search_call").length,
       },
     };
+  }
+
+  /** The same call again, under its own id, must not run twice. */
+  #isEcho(item: Item): boolean {
+    return Boolean(item.call_id) && this.#items.some((one) => isDeepStrictEqual(one, item));
   }
 }
 
