@@ -7,17 +7,20 @@ export const BENCH = import.meta.dirname;
 
 export const NAMES = {
   floor: "Raw SQLite",
+  "store-alone": "Perdure's store alone",
   perdure: "Perdure",
   ai: "AI SDK",
   "openai-agents": "OpenAI Agents",
   "pi-durable": "pi-durable",
   langgraph: "LangGraph",
 };
+/** They sync every commit. */
+export const OURS = ["floor", "store-alone", "perdure"];
 export const DURABLE_RIVALS = ["pi-durable", "langgraph"];
 
 /** The contenders that can run here. The rivals are installed on first use, unless `RIVALS=0`. */
 export function contenders() {
-  if (process.env.RIVALS === "0") return ["floor", "perdure"];
+  if (process.env.RIVALS === "0") return OURS;
   if (!existsSync(join(BENCH, "node_modules"))) {
     console.log("Installing the rivals into bench/node_modules, about 1 GB. RIVALS=0 leaves them out.");
     execFileSync("npm", ["ci"], { cwd: BENCH, stdio: "inherit" });

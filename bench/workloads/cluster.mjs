@@ -10,7 +10,8 @@ import { Client } from "@temporalio/client";
 import { DefaultLogger, NativeConnection, Runtime, Worker } from "@temporalio/worker";
 import pg from "pg";
 import { agent, open } from "../../dist/index.js";
-import { BENCH, scratch, target } from "../arena.mjs";
+import { BENCH, interleave, scratch, target } from "../arena.mjs";
+import { open as openStoreAlone } from "../contenders/store-alone.mjs";
 
 const [CAP, WINDOW_MS, STEPS, ACTIVITIES] = [5, 6000, 500, 40];
 const dist = (path) => join(BENCH, "../dist", path);
@@ -53,7 +54,7 @@ async function timeEach(count, work) {
 async function twoCommits(store) {
   const client = new pg.Client(store);
   await client.connect();
-  await client.query("CREATE TABLE raw (seq serial PRIMARY KEY, data text)");
+  await client.query("CREATE TABLE IF NOT EXISTS raw (seq serial PRIMARY KEY, data text)");
   const insert = () => client.query("INSERT INTO raw (data) VALUES ($1)", ["x".repeat(300)]);
   return timeEach(STEPS, async () => {
     for (let n = 0; n < STEPS * 2; n++) await insert();
@@ -111,10 +112,20 @@ try {
   const workers = [await hire()];
   runtime = await open({ store });
 
-  await ourStep(runtime, "warm-up");
-  const [ours, raw] = [await ourStep(runtime, "measured"), await twoCommits(store)];
-  const costs = { Perdure: ours, "two raw commits": raw, "one Temporal activity": await activityEachStep(temporal) };
-  console.table(Object.entries(costs).map(([step, ms]) => ({ step, ms: Number(ms.toPrecision(3)) })));
+  const alone = await openStoreAlone({ store, result: String });
+  let sessions = 0;
+  const steps = {
+    "two raw commits": () => twoCommits(store),
+    "Perdure's store alone": (name) => timeEach(STEPS, () => alone.run(name, { from: 0, to: STEPS, onStep() {} })),
+    Perdure: (name) => ourStep(runtime, name),
+  };
+  const measure = async (step) => ({ ms: await steps[step](`quick-${sessions++}`) });
+  // A worker lives long, so the rounds in which its code is still being compiled are left out.
+  await interleave(Object.keys(steps), 3, measure);
+  const costs = await interleave(Object.keys(steps), 7, measure);
+  await alone.close();
+  costs["one Temporal activity"] = { ms: await activityEachStep(temporal) };
+  console.table(Object.entries(costs).map(([step, { ms }]) => ({ step, ms: Number(ms.toPrecision(3)) })));
 
   for (let n = 0; n < CAP * 3; n++) await runtime.session(agent({ name: "slow" }), `slow-${n}`).send("Go.");
   const one = await rateOf(workers);
@@ -123,7 +134,7 @@ try {
   console.log(
     `${three / one >= 2.7 ? "met   " : "MISSED"}  three workers against one: ${(three / one).toFixed(2)}x (at least 2.7x)`,
   );
-  target("a step, against two raw commits", ours / raw, 2);
+  target("a step, against two raw commits", costs.Perdure.ms / costs["two raw commits"].ms, 2);
 } finally {
   await runtime?.close();
   for (const { child, ended } of started) {

@@ -10,6 +10,7 @@ import {
   median,
   megabytes,
   NAMES,
+  OURS,
   scratch,
   table,
   target,
@@ -18,7 +19,7 @@ import { chart } from "../chart.mjs";
 
 const STEPS = 1000;
 const root = scratch();
-const stores = ["floor", "perdure", ...DURABLE_RIVALS];
+const stores = [...OURS, ...DURABLE_RIVALS];
 
 function measure(contender, folder, steps, window) {
   mkdirSync(folder);
@@ -37,11 +38,9 @@ function measure(contender, folder, steps, window) {
   };
 }
 
-// The slow ones take many seconds a round, and their noise is small beside that.
+// The slowest takes half a minute a round, and its noise is small beside that.
 const results = await interleave(contenders(), 5, (name, round) =>
-  round && !["floor", "perdure", "ai"].includes(name)
-    ? undefined
-    : measure(name, join(root, `${name}-${round}`), STEPS),
+  round && name === "openai-agents" ? undefined : measure(name, join(root, `${name}-${round}`), STEPS),
 );
 table(results);
 
@@ -57,8 +56,7 @@ const compacted = measure("perdure", join(root, "compacted"), 10 * STEPS, 128_00
 target("reopening 10,000 compacted steps, against 1,000", compacted["reopen ms"] / perdure["reopen ms"], 1);
 
 if (process.env.CHART) {
-  const keeps = (name) =>
-    ["floor", "perdure"].includes(name) ? "synced" : stores.includes(name) ? "not synced" : "no store";
+  const keeps = (name) => (OURS.includes(name) ? "synced" : stores.includes(name) ? "not synced" : "no store");
   const bars = Object.entries(results).map(([name, figures]) => [
     `${NAMES[name]} (${keeps(name)})`,
     figures["ms a step"],

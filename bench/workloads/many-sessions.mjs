@@ -6,7 +6,7 @@ const [SESSIONS, STEPS] = [200, 20];
 const root = scratch();
 
 const results = await interleave(contenders(), 3, (contender, round) => {
-  if (round && DURABLE_RIVALS.includes(contender)) return undefined;
+  if (round && contender === "pi-durable") return undefined;
   const { total, memory } = contend({
     contender,
     store: join(root, `${contender}-${round}.db`),
@@ -17,7 +17,7 @@ const results = await interleave(contenders(), 3, (contender, round) => {
 });
 table(results);
 
-const { perdure, floor: _, ...rivals } = results;
+const { perdure, floor: _, "store-alone": __, ...rivals } = results;
 const best = Math.max(...DURABLE_RIVALS.map((name) => rivals[name]?.["steps a second"]));
 target("the best durable rival's rate, against ours", best / perdure["steps a second"], 0.1);
 target(
