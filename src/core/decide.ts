@@ -123,15 +123,20 @@ function advanceWait(call: Call, { kind, name, until }: Wait, { now, signals }: 
   if (kind === "child") {
     if (expired && !call.cancelled) return [cancel(call)];
     const wakeAt = call.child?.wakeAt ?? Number.POSITIVE_INFINITY;
-    if (!isChildResting(call) || wakeAt <= now) return [{ type: "child", call }, ...alarms];
+    const signalled = call.child?.waiting.some((wait) => signalFor(wait, signals));
+    if (!isChildResting(call) || wakeAt <= now || signalled) return [{ type: "child", call }, ...alarms];
     return Number.isFinite(wakeAt) ? [{ type: "alarm", at: wakeAt }, ...alarms] : alarms;
   }
   if (call.cancelled) return [abandon(call)];
-  if (kind === "signal") {
-    const index = signals.findIndex((signal) => signal.name === name && signal.sent <= (until ?? signal.sent));
-    if (index >= 0) return [finish(call, "ok", signals.splice(index, 1)[0]?.seq)];
-  }
+  const signal = signalFor({ kind, name, until }, signals);
+  if (signal) return [finish(call, "ok", signals.splice(signals.indexOf(signal), 1)[0]?.seq)];
   return expired ? [finish(call, kind === "timer" || kind === "task" ? "ok" : "error")] : alarms;
+}
+
+/** The first of the kept signals that answers a wait, if any does. */
+export function signalFor({ kind, name, until }: Pick<Wait, "kind" | "name" | "until">, signals: State["signals"]) {
+  if (kind !== "signal") return undefined;
+  return signals.find((signal) => signal.name === name && signal.sent <= (until ?? signal.sent));
 }
 
 const cancel = (call: Call) => record(draft("call.cancelled", { call: call.id }));

@@ -138,8 +138,8 @@ export interface EventData {
     /** What a child may spend, and its parent therefore may not. */
     reserved?: Pick<Limits, "tokens" | "cost">;
   };
-  /** Content: the reason for a denial, an outcome's output, or the answer to a question. */
-  "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session" };
+  /** Content: the reason for a denial, an outcome's output, or the answer to a question. It may use up a kept `signal`. */
+  "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session"; signal?: number };
   /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */
   "child.reported": { call: string; seen: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 

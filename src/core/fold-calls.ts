@@ -119,6 +119,7 @@ function answer(state: State, { seq, data }: Event<"wait.answered">): void {
   if (!call) return;
   if (ofChild) {
     call.stirred = seq;
+    state.signals = state.signals.filter((signal) => signal.seq !== data.signal);
     if (call.child) call.child.waiting = call.child.waiting.filter((wait) => `${id}.${wait.id}` !== data.wait);
     return;
   }

@@ -1,4 +1,5 @@
 import { json } from "../core/content.ts";
+import { signalFor } from "../core/decide.ts";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft, type Waiting } from "../core/events.ts";
@@ -6,12 +7,13 @@ import { type Limits, tighten } from "../core/limits.ts";
 import { outlook } from "../core/outlook.ts";
 import { type Call, recall, type State } from "../core/state.ts";
 import { NO_USAGE, tokensOf } from "../core/usage.ts";
+import type { SessionRow } from "../store/store.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
 import { NOTHING, undoSubagent } from "./compensation.ts";
 import { newSession } from "./creation.ts";
-import { childOf, postOf } from "./inbox.ts";
+import { answerKey, childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
 import { opaqueId, type Run, TAINT } from "./run.ts";
 
@@ -88,9 +90,11 @@ function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits |
 
 async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop): Promise<Draft[]> {
   const { store, clock, ownership } = run.host;
-  const seen = run.state.seq;
   await run.journal.synced();
   const row = await childOf(run, call);
+  for (const wait of call.child?.waiting ?? []) await passSignal(run, call, wait, row);
+  const seen = run.state.seq;
+  await run.journal.synced();
   const interrupt = async () => {
     if (call.cancelled) await store.post(postOf(row, draft("interrupt.received", {}), "cancelled"));
   };
@@ -113,6 +117,17 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
   const { failure, epoch } = child;
   if (failure?.epoch !== epoch) return [report];
   return [report, draft("run.failed", { code: failure.code, message: failure.message, retryable: failure.retryable })];
+}
+
+/** A signal that came before the child waited for it was kept by this session. */
+async function passSignal(run: Run, call: Call, wait: Waiting, child: SessionRow): Promise<void> {
+  const signal = signalFor(wait, run.state.signals);
+  const value = signal && (await run.journal.content(signal.seq));
+  // A sibling may have taken it meanwhile, or a later one answered the wait.
+  if (!signal || !run.state.signals.includes(signal) || !call.child?.waiting.includes(wait)) return;
+  const answer = draft("wait.answered", { wait: wait.id, answer: "done" }, value);
+  run.journal.include({ post: postOf(child, answer, answerKey(wait.id)) });
+  run.record(draft("wait.answered", { wait: `${call.wait?.id}.${wait.id}`, answer: "done", signal: signal.seq }));
 }
 
 const briefly = ({ input: _, preview: __, ...rest }: Waiting): Waiting => rest;

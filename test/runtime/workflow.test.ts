@@ -79,6 +79,26 @@ describe("waits", () => {
     expect((await session.run({})).output).toEqual([1, 2]);
   });
 
+  test("a signal that comes before subagents wait for it reaches one of them, at any depth", async () => {
+    const using = (job) =>
+      agent({
+        name: job.name,
+        tools: [job],
+        model: scriptedModel(({ step, results }) => (step ? { text: results[0] } : { calls: [{ name: job.name }] })),
+      });
+    const waiter = using(workflow({ name: "wait", run: (_, ctx) => ctx.waitFor("go") }));
+    const middle = using(workflow({ name: "pass", run: async (_, ctx) => (await ctx.spawn(waiter, "Go.")).text }));
+    const { session } = await deployed(async (ctx) => {
+      const results = await Promise.all([waiter, middle, waiter].map((child) => ctx.spawn(child, "Go.")));
+      return results.map(({ text }) => text).sort();
+    });
+    await session.create();
+    for (const value of ["a", "b"]) await session.signal("go", value);
+    expect((await session.run({})).waiting).toMatchObject([{ kind: "signal", name: "go" }]);
+    await session.signal("go", "c");
+    expect((await session.resume()).output).toEqual(["a", "b", "c"]);
+  });
+
   test.for([
     ["2030-01-01T00:30Z", "yes"],
     ["2030-01-01T02:00Z", "timeout"],
