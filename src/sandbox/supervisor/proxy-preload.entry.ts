@@ -28,8 +28,11 @@ interface Pool {
   removeSocket(socket: Duplex, options: object): void;
 }
 
-const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
-const globals = globalThis as typeof globalThis & { [DISPATCHER]?: Dispatcher };
+/** Where `fetch` keeps its dispatcher. From undici 8, which Node 26 has, the first version is only a wrapper. */
+const DISPATCHER = Symbol.for(
+  `undici.globalDispatcher.${Number.parseInt(process.versions.undici ?? "", 10) >= 8 ? 2 : 1}`,
+);
+const globals = globalThis as Record<symbol, Dispatcher | undefined>;
 
 const authorization = ({ username, password }: URL) => ({
   "proxy-authorization": `Basic ${Buffer.from(decodeURIComponent(`${username}:${password}`)).toString("base64")}`,
