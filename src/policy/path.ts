@@ -2,6 +2,7 @@ import { posix } from "node:path";
 import picomatch from "picomatch";
 import type { Subject } from "./permission.ts";
 import type { Target } from "./target.ts";
+import { withPlainParentheses } from "./wildcard.ts";
 
 const escaped = (path: string) => path.replace(/[\\*?[\]{}()!+@|"^$]/g, "\\$&");
 
@@ -12,7 +13,7 @@ export function pathTarget({ path, root, access }: Subject & { kind: "path" }, h
     const [base, rest] = /^~(\/|$)/.test(name)
       ? [home, `.${name.slice(1)}`]
       : [start, name.includes("/") ? name : `**/${name}`];
-    const glob = posix.resolve("/", escaped(base), rest).normalize();
+    const glob = posix.resolve("/", escaped(base), withPlainParentheses(rest)).normalize();
     // A line break in a name would otherwise slip past `**`.
     return picomatch([glob, posix.join(glob, "**")], { dot: true, nonegate: true, flags: "s" })(path.normalize());
   };
@@ -23,6 +24,7 @@ export function pathTarget({ path, root, access }: Subject & { kind: "path" }, h
     access,
     caughtBy: (pattern) => within(!inside && /^(\*\*\/|[^/]*\/?$)/.test(pattern) ? "/" : root, pattern),
     allowedBy: (pattern) => within(root, pattern),
-    suggestion: escaped(inside ? `./${relative}` : path),
+    // A rule is trimmed, so none can name a file that ends in white space.
+    suggestion: /\s$/.test(path) ? undefined : escaped(inside ? `./${relative}` : path),
   };
 }

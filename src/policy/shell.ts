@@ -17,6 +17,8 @@ const MAX_CHARACTERS = 500_000;
 const MAX_PARTS = 5_000;
 const MAX_NESTING = 32;
 const SUBSTITUTION = /[$<>]\(|`/;
+/** A subscript is arithmetic, in which these do not mean what the parser takes them to. */
+const ODD_IN_ARITHMETIC = /['#]|[<>]\(/;
 
 export type ShellPart =
   /** With no words, it only sets variables. A `plain` one does nothing but run other parts. */
@@ -80,7 +82,7 @@ class ShellReader {
 
   private visit(node: SyntaxNode, outer: Scope): void {
     const scope = scopeIn(node, outer);
-    const hidden = hiddenSubstitution(node, scope);
+    const hidden = misread(node, scope);
     if (hidden) this.add({ kind: "unknown", source: hidden });
     if (node.type === "Command") this.command(node, scope);
     if (node.type === "Redirect") this.redirect(node);
@@ -147,20 +149,29 @@ function scopeIn(node: SyntaxNode, outer: Scope): Scope {
   return node.type === "ParameterExpansion" ? deeper(outer) : outer;
 }
 
-/** Text in which bash would run a substitution, and the parser sees none. */
-function hiddenSubstitution(node: SyntaxNode, { evaluated }: Scope): string | undefined {
+/** Text in which bash may run a command, and the parser sees none. Each case was found by running both. */
+function misread(node: SyntaxNode, { evaluated }: Scope): string | undefined {
+  const ifSubstitutes = (text = "") => (SUBSTITUTION.test(text) ? text : undefined);
   switch (node.type) {
-    // Left whole are such words as `a=(b)$(c)` and `a[b c]$(d)`.
+    // Such words as `a=(b)$(c)` and `a[b c]$(d)` are left whole.
     case "Word":
-      return !node.parts && SUBSTITUTION.test(node.text.replace(/\\./gs, "")) ? node.text : undefined;
+      return node.parts ? undefined : ifSubstitutes(node.text.replace(/\\./gs, ""));
+    case "Literal":
+      return ifSubstitutes(node.text.replace(/\\.|[<>]\(/gs, "_"));
     case "SingleQuoted":
     case "AnsiCQuoted":
-      return evaluated && SUBSTITUTION.test(node.value) ? node.text : undefined;
-    // A subscript is arithmetic too, and the parser also takes `<(` and `#` there for what they are elsewhere.
+      return evaluated ? ifSubstitutes(node.value) : undefined;
+    // What follows `>&` is expanded twice.
+    case "Redirect":
+      return node.operator === ">&" && node.target ? ifSubstitutes(argumentOf(node.target).text) : undefined;
     case "Assignment":
+      return ODD_IN_ARITHMETIC.test(node.index?.text ?? "") ? ifSubstitutes(node.index?.text) : undefined;
     case "ParameterExpansion": {
-      const subscript = node.index?.text ?? "";
-      return /['#]|[<>]\(/.test(subscript) && SUBSTITUTION.test(subscript) ? subscript : undefined;
+      const { text, index, operation } = node;
+      // A stray parenthesis ends `((` early, and bash then takes it for two subshells.
+      if (evaluated && text.split("(").length !== text.split(")").length) return text;
+      if (operation?.type === "Unknown" || ODD_IN_ARITHMETIC.test(index?.text ?? "")) return ifSubstitutes(text);
+      return operation?.type === "Slice" && text.includes("'") ? ifSubstitutes(text) : undefined;
     }
     default:
       return undefined;

@@ -34,3 +34,6 @@ export function mayMatch(pieces: readonly string[], text: string): boolean {
   // With a gap on both sides, each can swallow the other's middle, so only the ends can clash.
   return (start.startsWith(ownStart) || ownStart.startsWith(start)) && (end.endsWith(ownEnd) || ownEnd.endsWith(end));
 }
+
+/** In a glob, `app/(shop)` means the folder of that name. `@(a)` and `(a|b)` are still patterns. */
+export const withPlainParentheses = (glob: string) => glob.replace(/(?<![\\?*+@!])\(([^()|\\]*)\)/g, "\\($1\\)");

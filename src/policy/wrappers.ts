@@ -77,7 +77,7 @@ const sourced: Unwrap = ([file]) => {
 };
 
 const shell: Unwrap = (words) => {
-  const flags = words.map((word) => ({ ...word, text: word.text.replace(/^\+(?=[a-z]+$)/i, "-") }));
+  const flags = words.map((word) => ({ ...word, text: word.text.replace(/^\+(?=[a-z]*$)/i, "-") }));
   // Unlike getopt, a shell takes the value of `-o` from the next word even in the middle of `-oc`.
   const apart = flags.map((word) => ({
     ...word,

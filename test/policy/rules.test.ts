@@ -49,6 +49,7 @@ describe("a deny rule for rm", () => {
       bash -euo pipefail -c 'sh -lc "rm a"'
       bash -oc pipefail 'rm a'
       bash -c -- 'rm a'
+      bash -c + 'rm a'
       bash +n -c 'rm a'
       flock --conflict-exit-code 9 lock rm a
       xargs -eI rm
@@ -111,6 +112,7 @@ describe("a deny rule for rm", () => {
       a[b c]$(rm a)
       a['$(rm a)']=1
       (( '$(rm a)' ))
+      : >&'$(rm a)'
       let 'a[$(rm a)]'
       bash <(cat script)`),
   )("asks about %j, once only, and only where there are rules", async (command) => {
@@ -239,6 +241,7 @@ test.each([
   ["../other/**", "/home/me/other/a", true],
   ["/etc/**", "/etc/passwd", true],
   ["/etc/**", `${root}/etc/a`, false],
+  ["app/(shop)/**", `${root}/app/(shop)/a`, true],
   ["me", `${root}/a`, false],
 ])("read(%s) on %j: %s, in any tool that reads", async (pattern, path, denied) => {
   const rules = { deny: [`read(${pattern})`] };
