@@ -52,8 +52,8 @@ export function carryOn(name: string, flags: LaunchFlags, work: Work): Promise<v
   });
 }
 
-/** Starts the definition of a command that answers what a session waits for. */
-export function answerCommand(command: Command, description: string): Command {
+/** Starts the definition of a command that may carry a session on, and so takes the flags of `run` without listing them. */
+export function carryOnCommand(command: Command, description: string): Command {
   return withLaunchFlags(sessionCommand(command, description), { hidden: true });
 }
 
@@ -71,6 +71,10 @@ export function answerAndCarryOn(name: string, flags: LaunchFlags, answer: (sess
       if (code !== "session-busy") throw new PerdureError(code, `${message}\n${advice}`, { cause: error });
     }
     inform("Recorded. The process that is running the session will take it from here.");
-    if (flags.json) await printJson({ type: "recorded", session: name });
+    if (!flags.json) return;
+    await printJson({ type: "recorded", session: name });
+    // The turn's end is the other process's to report, so this result says only that it is still to come.
+    const { session, usage } = await attached.status();
+    await printJson({ type: "result", session, status: "waiting", text: "", waiting: [], usage, running: true });
   });
 }

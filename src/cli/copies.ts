@@ -1,8 +1,8 @@
 import { MovingWorkspaces, type WorkspaceOptions } from "../cluster/workspaces.ts";
-import { confinementOf } from "../coding/confinement.ts";
 import { hiddenIn } from "../coding/history/hidden.ts";
 import { sandboxFoldersOf } from "../coding/workbench.ts";
-import { loadSettings, perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/load.ts";
+import { confinementIn } from "./confinement.ts";
 import { closeMcpIn } from "./mcp-servers.ts";
 
 let workspaces: MovingWorkspaces | undefined;
@@ -13,11 +13,7 @@ export function copies(pool: Pick<WorkspaceOptions, "warm" | "spares"> = {}): Mo
   workspaces ??= new MovingWorkspaces({
     ...pool,
     home,
-    hiddenIn(workspace) {
-      const { settings } = loadSettings({ workspace, home });
-      const { denyRead } = confinementOf({ workspace, home, settings, permissions: settings.permissions ?? {} }).policy;
-      return hiddenIn({ workspace, denyRead });
-    },
+    hiddenIn: (workspace) => hiddenIn({ workspace, denyRead: confinementIn(workspace).policy.denyRead }),
     tracesOf: (folder) => sandboxFoldersOf(folder, home),
     leave: closeMcpIn,
   });

@@ -1,6 +1,7 @@
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
-import { agentWith, paste, test } from "./scene.ts";
+import { until } from "../support/world.ts";
+import { agentWith, never, paste, test } from "./scene.ts";
 
 test("an approval shows its whole input, and one for the session covers the next call", async ({
   world,
@@ -44,4 +45,17 @@ test("a workflow needs no model, and takes a signal and an answer", async ({ wor
   expect((await world.perdure("signal", "s", "verdict", '{"stars":5}').exits(3)).stderr).toContain("Why so?");
   const { json } = await world.perdure("answer", "s", "The wit.").exits(0);
   expect(json).toEqual({ title: "Emma", stars: 5, why: "The wit." });
+});
+
+test("an answer to a session that another process holds ends at once, with a result", async ({
+  world,
+  server,
+  run,
+}) => {
+  server.script = never;
+  run();
+  await until(() => server.requests.length);
+  const { stdout, json } = await world.perdure("signal", "s", "go", "--json").exits(0);
+  expect(stdout).toContain('{"type":"recorded","session":"s"}\n');
+  expect(json).toMatchObject({ type: "result", session: "s", status: "waiting", waiting: [], running: true });
 });

@@ -1,7 +1,10 @@
 import { hash } from "node:crypto";
 import { expect } from "vitest";
 import { loginMcp } from "../../src/mcp/index.ts";
-import { test, until } from "../support/world.ts";
+import { READY, test } from "../cli/terminal/scene.ts";
+import { say } from "../support/model-server.ts";
+import { lacks } from "../support/programs.ts";
+import { until } from "../support/world.ts";
 import { labSite, sessionWith } from "./servers.ts";
 
 /** The lab behind an authorization server that insists on PKCE and a resource. */
@@ -81,4 +84,22 @@ test("no login is begun without PKCE, and a refusal's words are shown only if th
   expect(await refusal({ code_challenge_methods_supported: undefined }, String)).toContain("PKCE");
   expect(await refusal({}, String)).toContain("call_us");
   expect(await refusal({}, (own) => `${own}/other`)).toMatch(/^(?!.*call_us).*issuer/i);
+});
+
+test.skipIf(lacks("tmux"))("/mcp login gives the open session the server's tools", async ({ world, server, chat }) => {
+  await world.perdure("mcp", "add", "lab", (await guardedLab()).url).exits(0);
+  // In place of a browser.
+  world.write("../home/bin/xdg-open", '#!/bin/sh\nprintf %s "$1" > page.new && mv page.new page');
+  world.shell('chmod +x "$HOME/bin/xdg-open" && ln -s xdg-open "$HOME/bin/open"');
+  world.env.PATH = `${world.home}/bin:${world.env.PATH}`;
+  const terminal = await chat();
+  await terminal.shows(READY);
+  await terminal.enter("/mcp login lab");
+  await until(() => world.exists("page"));
+  await fetch(world.read("page"));
+  await terminal.shows("lab · ready");
+  server.script = () => say("Seen.");
+  await terminal.enter("Hello.");
+  await terminal.shows("Seen.");
+  expect(JSON.stringify(server.requests[0]?.body.tools)).toContain("mcp__lab__echo");
 });

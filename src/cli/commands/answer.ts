@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndCarryOn, answerCommand } from "../carry-on.ts";
+import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
 import { jsonValue, type LaunchFlags } from "../flags.ts";
 
 export default (command: Command) =>
-  answerCommand(command, "Answer a question")
+  carryOnCommand(command, "Answer a question")
     .usage("[options] <session> [id] <text>")
     .argument("[id]", "which question, if more than one is open")
     .argument("[text]", "the answer")

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { answerAndCarryOn, answerCommand } from "../carry-on.ts";
+import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
 import type { LaunchFlags } from "../flags.ts";
 
 export default (command: Command) =>
-  answerCommand(command, "Let a call run")
+  carryOnCommand(command, "Let a call run")
     .argument("[id]", "which approval, if more than one is open")
     .option("--for-session", "allow calls like it for the rest of the session")
     .action((name: string, id: string | undefined, flags: LaunchFlags & { forSession?: boolean }) =>

@@ -1,12 +1,11 @@
 import type { Command } from "commander";
 import { commandsFor } from "../advice.ts";
-import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
-import { sessionCommand } from "../sessions.ts";
+import { carryOnCommand } from "../carry-on.ts";
+import type { LaunchFlags } from "../flags.ts";
 import { inTerminal } from "./chat.ts";
 
 export default (command: Command) =>
-  withLaunchFlags(sessionCommand(command, "Follow, steer and answer a session, whichever process runs it"), {
-    hidden: true,
-  }).action((session: string, flags: LaunchFlags) =>
-    inTerminal({ ...flags, session, attach: true }, commandsFor(session, flags)("log")),
+  carryOnCommand(command, "Follow, steer and answer a session, whichever process runs it").action(
+    (session: string, flags: LaunchFlags) =>
+      inTerminal({ ...flags, session, attach: true }, commandsFor(session, flags)("log")),
   );

@@ -1,12 +1,11 @@
 import type { Command } from "commander";
-import { carryOn } from "../carry-on.ts";
+import { carryOn, carryOnCommand } from "../carry-on.ts";
 import type { Work } from "../drive.ts";
-import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
-import { sessionCommand } from "../sessions.ts";
+import type { LaunchFlags } from "../flags.ts";
 
 export default (command: Command) =>
-  withLaunchFlags(sessionCommand(command, "Replace the older conversation with a summary"), { hidden: true }).action(
-    (name: string, flags: LaunchFlags) => carryOn(name, flags, compact),
+  carryOnCommand(command, "Replace the older conversation with a summary").action((name: string, flags: LaunchFlags) =>
+    carryOn(name, flags, compact),
   );
 
 const compact: Work = async (session, watching) => {

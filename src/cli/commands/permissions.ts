@@ -50,7 +50,11 @@ async function check(words: string[], { tool, ...flags }: Flags & { tool: string
   const readOnly = subject.kind === "path" && subject.access === "read";
   const ruled = ruleVerdict(permissions, { tool, readOnly, targets }, []);
   const verdict = permissions.when === "never" ? withNobodyToAsk(ruled) : ruled;
-  const parts = targets.map((target) => ({ part: target.label, ...explain(permissions, tool, target) }));
+  const parts = targets.flatMap((target) => {
+    const part = { part: target.label, ...explain(permissions, tool, target) };
+    // Any word of a command may be a path, which is worth saying only if a rule names it.
+    return target.incidental && target.access && !part.verdict ? [] : [part];
+  });
   if (flags.json) return printJson({ ...verdict, parts });
 
   const painted = (name: keyof typeof COLOURS) => paint(COLOURS[name], name, process.stdout);

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndCarryOn, answerCommand } from "../carry-on.ts";
+import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
 import type { LaunchFlags } from "../flags.ts";
 
 const OUTCOMES = ["done", "retry", "failed"] as const;
@@ -8,7 +8,7 @@ const OUTCOMES = ["done", "retry", "failed"] as const;
 type Flags = LaunchFlags & { output?: string } & { [outcome in (typeof OUTCOMES)[number]]?: boolean };
 
 export default (command: Command) =>
-  answerCommand(command, "Say what became of a call whose outcome is unknown")
+  carryOnCommand(command, "Say what became of a call whose outcome is unknown")
     .argument("[id]", "which call, if more than one is open")
     .addOption(new Option("--done", "it took effect").conflicts(["retry", "failed"]))
     .addOption(new Option("--retry", "run it again").conflicts(["failed", "output"]))

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { answerAndCarryOn, answerCommand } from "../carry-on.ts";
+import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
 import { jsonValue, type LaunchFlags } from "../flags.ts";
 
 export default (command: Command) =>
-  answerCommand(command, "Deliver what a workflow waits for")
+  carryOnCommand(command, "Deliver what a workflow waits for")
     .argument("<name>", "the signal")
     .argument("[json]", "its value", jsonValue)
     .action((name: string, signal: string, value: unknown, flags: LaunchFlags) =>

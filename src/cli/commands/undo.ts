@@ -6,11 +6,10 @@ import { PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
 import type { Session } from "../../runtime/session.ts";
 import { commandsFor } from "../advice.ts";
-import { carryOn } from "../carry-on.ts";
-import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
+import { carryOn, carryOnCommand } from "../carry-on.ts";
+import type { LaunchFlags } from "../flags.ts";
 import { describeInput } from "../format.ts";
 import { inform, print, printable } from "../output.ts";
-import { sessionCommand } from "../sessions.ts";
 
 interface Flags extends LaunchFlags {
   redo?: boolean;
@@ -20,9 +19,7 @@ interface Flags extends LaunchFlags {
 }
 
 export default (command: Command) =>
-  withLaunchFlags(sessionCommand(command, "Take back the last turn: its conversation and its files"), {
-    hidden: true,
-  })
+  carryOnCommand(command, "Take back the last turn: its conversation and its files")
     .addOption(new Option("--redo", "take back the last undo").conflicts(["compensate", "onlyCompensate"]))
     .option("--compensate", "also run the compensations of the turn's calls")
     .option("--only-compensate", "run the compensations of the turns that are already undone")
