@@ -24,7 +24,7 @@ const coder = codingAgent({ model: calling("grep", { pattern: "private", path: "
 const runtime = await open({ store: "agents.db" });
 assert.equal((await runtime.session(greeter, "first").run("Greet me.")).text, "Hello.");
 assert.match((await runtime.session(scripter, "second").run("Multiply.")).text, /42/);
-assert.match((await runtime.session(coder, "third").run("Search.")).text, /"private": true/);
+assert.match((await runtime.session(coder, "third").run("Search.")).text, /package.json:\d+:.*"private"/);
 await runtime.session(greeter, "first").schedule("daily", "Again.", { cron: "0 9 * * *" });
 assert.ok((await usage(runtime, {})).total.requests >= 6);
 await runtime.close();
