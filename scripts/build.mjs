@@ -13,8 +13,6 @@ import { licencesOf } from "./licences.mjs";
 
 const manifest = JSON.parse(readFileSync("package.json", "utf8"));
 const { dependencies, optionalDependencies, peerDependencies } = manifest;
-// The declarations need jsonc-parser to be installed, but its six files would slow every start.
-const { "jsonc-parser": _, ...installed } = { ...dependencies, ...optionalDependencies, ...peerDependencies };
 
 // What `import "perdure"` and a command that runs a session load.
 const GROUPS = [
@@ -26,7 +24,7 @@ const GROUPS = [
 const FOR_NODE = { bundle: true, platform: "node", target: "node20", metafile: true };
 const SOURCE = {
   ...FOR_NODE,
-  external: Object.keys(installed),
+  external: Object.keys({ ...dependencies, ...optionalDependencies, ...peerDependencies }),
   // These two offer modules, though not to Node.
   alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js", yaml: "./node_modules/yaml/browser/index.js" },
   loader: { ".md": "text" },

@@ -21,6 +21,7 @@ export class Mistake extends Error {
 
 /** How one setting is read, and how a repository's value meets the user's. */
 export interface Shape<T> {
+  /** @internal The parser is built in, so the published types cannot name its nodes. */
   read(node: Node, place: Place): T;
   /** By default the repository's value replaces the user's. */
   merge?(user: T, repository: T): T;
