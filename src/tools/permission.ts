@@ -68,6 +68,8 @@ export function maskOf(tool: Tool, authorities: readonly Authority[]): string | 
     for (const extension of extensions) {
       const reason = extension.mask?.(tool, ctx);
       if (typeof reason === "string") return reason;
+      // Plain JavaScript may give `true` or a promise, and neither must let the call through.
+      if (reason) return `${tool.name} cannot be used now.`;
     }
   }
   return undefined;

@@ -139,6 +139,17 @@ test("an extension can mask a tool or refuse a call", async () => {
   expect(await log()).toMatch(/Not now\..*Not b\./);
 });
 
+test.each([
+  ["true", true, []],
+  ["a promise", Promise.resolve("Not now."), []],
+  ["false", false, ["one a"]],
+  ["null", null, ["one a"]],
+])("a mask in plain JavaScript that gives %s is taken at its word", async (_, answer, expected) => {
+  const { ran, define, start } = bench();
+  await start(["one a"], { tools: [define("one")], extensions: [{ mask: () => answer as never }] });
+  expect(ran).toEqual(expected);
+});
+
 describe("taint", () => {
   const toolsOf = ({ define }: ReturnType<typeof bench>) => [
     define("inbox", { traits: { private: true } }),
