@@ -1,3 +1,4 @@
+import { AsyncResource } from "node:async_hooks";
 import { PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
@@ -44,6 +45,8 @@ interface JournalListener {
 export class Journal extends Log {
   readonly #epoch: number;
   readonly #clock: Clock;
+  /** One pass flushes every session, and a user's store or listener must not see another's `AsyncLocalStorage`. */
+  readonly #context = new AsyncResource("perdure.journal");
   #open?: Batch;
   #writing?: Batch;
   #holds = 0;
@@ -139,10 +142,10 @@ export class Journal extends Log {
   #flushSoon(): void {
     if (!this.#open || this.#gathered) return;
     this.#gathered = true;
-    gather(this.#flush);
+    gather(() => this.#context.runInAsyncScope(this.#flush, this));
   }
 
-  #flush = async (): Promise<void> => {
+  async #flush(): Promise<void> {
     this.#gathered = false;
     const batch = this.#open;
     if (!batch || this.#writing || this.#holds) return;
@@ -153,7 +156,11 @@ export class Journal extends Log {
     const due = this.state.seq - this.snapshotSeq >= SNAPSHOT_EVERY[commit.release ? "resting" : "running"];
     if (compacted || due) commit.snapshot = this.takeSnapshot();
     try {
-      await this.store.commit(commit).catch((error) => this.#retry(commit, error));
+      try {
+        await this.store.commit(commit);
+      } catch (error) {
+        await this.#retry(commit, error);
+      }
     } catch (error) {
       this.#closed = { error };
       batch.reject(error);
@@ -165,7 +172,7 @@ export class Journal extends Log {
     this.listener?.committed(events);
     batch.resolve();
     this.#flushSoon();
-  };
+  }
 
   async #retry(commit: Commit, first: unknown): Promise<void> {
     const last = commit.events.at(-1);

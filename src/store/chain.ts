@@ -43,9 +43,13 @@ export function decodeEvent({ seq, time, type, data, content, seal }: StoredEven
   return known(event);
 }
 
+/** A built-in store's `readParsed`, by its `read`. A wrapper that changes `read` would pass a method on unawares. */
+export const parsedReads = new WeakMap<Store["read"], Store["readParsed"]>();
+
 /** Up to `limit` events after `seq`, for a reader that has no use for their hashes. */
 export async function readEvents(store: Store, session: SessionKey, seq: number, limit: number): Promise<Event[]> {
-  if (store.readParsed) return (await store.readParsed(session, seq, limit)).map(known);
+  const readParsed = store.readParsed ?? parsedReads.get(store.read);
+  if (readParsed) return (await readParsed.call(store, session, seq, limit)).map(known);
   return (await store.read(session, seq, limit)).map(decodeEvent);
 }
 

@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Delta, Event } from "../../core/events.ts";
+import type { Delta } from "../../core/events.ts";
+import { parsedReads } from "../chain.ts";
 import {
   AT_ONCE,
   conditionsOf,
@@ -150,8 +151,10 @@ class SqliteStore implements Store {
     return this.#connection.attempt(() => selectEvents(this.#connection, this.#keyOf(session), after, limit));
   }
 
-  readParsed(session: SessionKey, after: number, limit: number): Promise<Event[]> {
-    return this.#connection.attempt(() => parseEvents(this.#connection, this.#keyOf(session), after, limit));
+  static {
+    parsedReads.set(SqliteStore.prototype.read, function (this: SqliteStore, session, after, limit) {
+      return this.#connection.attempt(() => parseEvents(this.#connection, this.#keyOf(session), after, limit));
+    });
   }
 
   snapshot(session: SessionKey): Promise<string | undefined> {
