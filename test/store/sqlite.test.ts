@@ -1,7 +1,9 @@
 import { readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { describe, expect, onTestFinished } from "vitest";
-import { digestOf } from "../../src/store/chain.ts";
+import { decodeEvent, digestOf, readEvents } from "../../src/store/chain.ts";
 import { openStore } from "../../src/store/index.ts";
+import { nameTaken } from "../../src/store/rows.ts";
+import { Connection } from "../../src/store/sqlite/connection.ts";
 import { loadDriver } from "../../src/store/sqlite/driver.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
@@ -30,6 +32,32 @@ describe("in a file", () => {
 
 describe("in memory", () => {
   for (const { name, shared, run } of storeConformance) if (!shared) test(name, () => run(() => openStore(":memory:")));
+});
+
+test("a write is not refused for the sake of another that never reached the disk", async () => {
+  const connection = new Connection(new (await loadDriver())(":memory:"), ":memory:");
+  onTestFinished(() => connection.close());
+  // A deferred constraint fails the COMMIT itself, as a full disk does.
+  connection.exec(`PRAGMA foreign_keys = ON;
+    CREATE TABLE names (name TEXT PRIMARY KEY, parent REFERENCES names DEFERRABLE INITIALLY DEFERRED)`);
+  const take = () =>
+    connection.write(() => {
+      if (!connection.run("INSERT OR IGNORE INTO names VALUES ('a', 'nobody')")) throw nameTaken("a");
+    });
+  const codes = await Promise.all([take(), take()].map((write) => write.catch(({ code }) => code)));
+  expect(codes).toEqual(["store-failed", "store-failed"]);
+});
+
+test("a log is read exactly, however many sessions came before it and whatever the clock", async ({ world }) => {
+  const store = await open(world);
+  await own(store, "first");
+  await execute(world.path("store/a.db"), "UPDATE sqlite_sequence SET seq = 100000000 WHERE name = 'sessions'");
+  const unsealed = { ...note(5, LARGE), seal: undefined };
+  const events = [note(2), note(3, "a", 1_700_000_000_000.123), note(4, LARGE), unsealed, note(6)];
+  await (await own(store, "a")).commit({ events });
+  expect((await store.read(session, 2, 3)).map(({ seq }) => seq)).toEqual([3, 4, 5]);
+  expect(await store.read(session, Number.MAX_SAFE_INTEGER)).toEqual([]);
+  expect(await readEvents(store, session, 2, 3)).toEqual(events.slice(1, 4).map(decodeEvent));
 });
 
 describe("among processes", () => {

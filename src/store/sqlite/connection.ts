@@ -18,6 +18,15 @@ interface Write {
   reject(error: unknown): void;
 }
 
+/** A write that threw. The cause may be an earlier write of its transaction, so it is told only once that is on disk. */
+class Undone {
+  readonly error: unknown;
+
+  constructor(error: unknown) {
+    this.error = error;
+  }
+}
+
 /** One SQLite connection, whose concurrent writes share a transaction and so a sync of the disk. */
 export class Connection {
   readonly path: string;
@@ -112,7 +121,11 @@ export class Connection {
     try {
       results = writes.map(guarded ? this.#inSavepoint : perform);
       this.prepare("COMMIT").run();
-      for (let at = 0; at < writes.length; at++) writes[at]?.resolve(results[at]);
+      for (let at = 0; at < writes.length; at++) {
+        const result = results[at];
+        if (result instanceof Undone) writes[at]?.reject(explain(this.path, result.error));
+        else writes[at]?.resolve(result);
+      }
     } catch (error) {
       this.#try("ROLLBACK");
       this.#guarded = !results && !guarded && writes.length > 1;
@@ -130,7 +143,7 @@ export class Connection {
       return result;
     } catch (error) {
       if (!this.#try("ROLLBACK TO write; RELEASE write")) throw error;
-      return write.reject(explain(this.path, error));
+      return new Undone(error);
     }
   };
 

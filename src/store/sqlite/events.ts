@@ -34,7 +34,7 @@ export function selectEvents(connection: Connection, session: number, after: num
       `SELECT position & 0xffffffff AS seq, time, type, data, nullif(lower(hex(seal)), '') AS seal,
               lower(hex(hash)) AS hash, coalesce(events.content, blobs.content) AS content
        FROM events LEFT JOIN blobs ON blobs.key = blob
-       WHERE position > (? << 32) + ? AND position <= ? << 32 | 0xffffffff ORDER BY position LIMIT ?`,
+       WHERE position > (? << 32) + CAST(? AS INTEGER) AND position <= ? << 32 | 0xffffffff ORDER BY position LIMIT ?`,
       ...[session, Math.max(after, 0), session, limit],
     )
     .map(toStoredEvent);
@@ -43,9 +43,11 @@ export function selectEvents(connection: Connection, session: number, after: num
 /** So many events fit in one string, since large content is in blobs. */
 const PARSED_AT_ONCE = 10_000;
 
-const RANGE = "position > (:session << 32) + :after AND position <= (:session << 32) + :after + :count";
+/** A driver may bind any number as a float, which cannot hold the positions of sessions past the two millionth. */
+const RANGE = `position > (:session << 32) + CAST(:after AS INTEGER)
+               AND position <= (:session << 32) + CAST(:after + :count AS INTEGER)`;
 const COLUMNS = `
-  SELECT group_concat(position & 0xffffffff) AS seqs, group_concat(time) AS times, group_concat(type) AS types,
+  SELECT group_concat(position & 0xffffffff) AS seqs, group_concat(quote(time)) AS times, group_concat(type) AS types,
          group_concat(data) AS data, group_concat(coalesce(content, iif(seal IS NULL, 0, '${ERASED}'))) AS contents
   FROM events WHERE ${RANGE}`;
 const BLOBS = `SELECT position & 0xffffffff AS seq, blobs.content FROM events JOIN blobs ON blobs.key = blob WHERE ${RANGE}`;
@@ -60,7 +62,8 @@ export function parseEvents(connection: Connection, session: number, after: numb
   const blobs = new Map(found.map(({ seq, content }) => [seq, JSON.parse(content)]));
   const events: Event[] = list("seqs").map((seq: number, at: number) => {
     const event = { seq, time: times[at], type: types?.[at], data: data[at] };
-    return contents[at] ? Object.assign(event, { content: blobs.get(seq) ?? contents[at] }) : event;
+    const content = blobs.get(seq) ?? contents[at];
+    return content ? Object.assign(event, { content }) : event;
   });
   if (limit === range.count || events.length < range.count) return events;
   return events.concat(parseEvents(connection, session, after + range.count, limit - range.count));
