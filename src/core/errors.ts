@@ -18,6 +18,9 @@ export class PerdureError extends Error implements Problem {
 }
 recogniseCopies(PerdureError, "PerdureError");
 
+/** The code of whatever was thrown, if it has one of ours. */
+export const codeOf = (error: unknown, otherwise = "") => (error instanceof PerdureError ? error.code : otherwise);
+
 /** The words of whatever was thrown. */
 export function messageOf(error: unknown): string {
   if (error instanceof Error) return error.message || error.name;

@@ -1,6 +1,6 @@
 import { decide } from "../core/decide.ts";
 import { type Effect, isWork } from "../core/effects.ts";
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import { ModelError } from "../models/model.ts";
 import { Stop } from "../tools/stop.ts";
@@ -257,7 +257,7 @@ function isCurrent({ effect, key }: Running, { state }: Run): boolean {
 }
 
 function failure(error: unknown): Draft {
-  const code = error instanceof PerdureError ? error.code : "internal";
+  const code = codeOf(error, "internal");
   const retryable = (error instanceof ModelError ? error.retryable : code.startsWith("store-")) || undefined;
   return draft("run.failed", { code, message: messageOf(error), retryable });
 }

@@ -1,5 +1,5 @@
 import { AsyncResource } from "node:async_hooks";
-import { PerdureError } from "../core/errors.ts";
+import { codeOf, PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { encodeEvent } from "../store/chain.ts";
@@ -192,7 +192,5 @@ export class Journal extends Log {
     throw error;
   }
 }
-
-const codeOf = (error: unknown) => (error instanceof PerdureError ? error.code : "");
 
 const isCompaction = (event: Event) => event.type === "context.replaced" && event.data.cause === "compacted";

@@ -1,5 +1,5 @@
 import { PROJECTION } from "../context/conversation.ts";
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { outlook } from "../core/outlook.ts";
 import type { Result } from "../core/result.ts";
@@ -62,7 +62,7 @@ export class Ownership {
       try {
         last = await this.#takeOrJoin(row, { ...errand, post: undefined, onOwned: undefined });
       } catch (error) {
-        if (error instanceof PerdureError && ["session-busy", "closed"].includes(error.code)) break;
+        if (["session-busy", "closed"].includes(codeOf(error))) break;
         throw error;
       }
     }
@@ -130,7 +130,7 @@ export class Ownership {
     } catch (error) {
       await journal.abandon(error);
       if (!held.driver) throw error;
-      const problem = { code: error instanceof PerdureError ? error.code : "store-fault", message: messageOf(error) };
+      const problem = { code: codeOf(error, "store-fault"), message: messageOf(error) };
       if (errand.parent)
         throw new PerdureError(problem.code === "fenced" ? "store-fenced" : problem.code, problem.message);
       const { state } = journal;

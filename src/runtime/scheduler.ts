@@ -1,4 +1,4 @@
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Host } from "./host.ts";
 import { isStoreFault } from "./ownership.ts";
@@ -118,7 +118,7 @@ export class Scheduler {
       const { result } = await this.#host.ownership.drive(row).finally(leave);
       if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
     } catch (error) {
-      const code = error instanceof PerdureError ? error.code : "";
+      const code = codeOf(error);
       if (code !== "session-busy" && code !== "closed") {
         this.#shunned.set(row.id, this.#host.clock.now() + (code.startsWith("store-") ? SWEEP_MS : SHUN_MS));
         // Another process may well have the agent.

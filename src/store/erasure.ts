@@ -1,28 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
-import { chainHash, digestOf } from "./chain.ts";
+import { digestOf } from "./chain.ts";
 import type { SessionRow, Store } from "./store.ts";
 import { eventsOf, sessionsOf, treeOf } from "./walk.ts";
-
-export interface Verdict {
-  events: number;
-  erased: number;
-  /** The last sound hash. Kept elsewhere, it shows later that the log was neither cut nor rewritten. */
-  head: string;
-  /** The first event that is missing, or is not as it was written. */
-  brokenAt?: number;
-}
-
-export async function verify(store: Store, session: SessionRow): Promise<Verdict> {
-  const verdict: Verdict = { events: 0, erased: 0, head: "" };
-  for await (const event of eventsOf(store, session)) {
-    const seq = verdict.events + 1;
-    if (event.seq !== seq || event.hash !== chainHash(verdict.head, event)) return { ...verdict, brokenAt: seq };
-    verdict.events = seq;
-    verdict.head = event.hash;
-    if (event.seal && event.content === undefined) verdict.erased++;
-  }
-  return verdict.events === 0 ? { ...verdict, brokenAt: 1 } : verdict;
-}
 
 /** Destroys the content of some events, of a session that is idle: open work might still need it. */
 export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): Promise<void> {

@@ -3,9 +3,7 @@ import type { Problem } from "../core/errors.ts";
 import type { CallStatus } from "../core/events.ts";
 import type { Permission } from "../policy/permission.ts";
 import type { SessionContext, ToolContext } from "./context.ts";
-import type { Tool } from "./tool.ts";
-
-type Awaitable<T> = T | Promise<T>;
+import type { Awaitable, Tool } from "./tool.ts";
 
 /** What a guardrail says. Nothing means that all is well. */
 export interface Verdict<T> {

@@ -5,7 +5,7 @@ import type { SessionContext, ToolContext, Traits } from "./context.ts";
 import type { InputOf, OutputOf, Schema } from "./schema.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
-type Awaitable<T> = T | Promise<T>;
+export type Awaitable<T> = T | Promise<T>;
 
 /** What a look at the world says about a lost call. `report` hands what is known to the model, and goes on. */
 export type Finding =

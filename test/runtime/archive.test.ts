@@ -3,9 +3,10 @@ import { type Draft, draft } from "../../src/core/events.ts";
 import { agent, open } from "../../src/index.ts";
 import { exportSession } from "../../src/runtime/export.ts";
 import { importSession } from "../../src/runtime/import.ts";
-import { eraseEvents, verify } from "../../src/store/erasure.ts";
+import { eraseEvents } from "../../src/store/erasure.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { NewSession, SessionRow } from "../../src/store/store.ts";
+import { verify } from "../../src/store/verify.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { logged, message } from "../store/conversation.ts";
 

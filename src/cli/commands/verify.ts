@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { verify } from "../../store/erasure.ts";
+import { verify } from "../../store/verify.ts";
 import { sessionsOf, treeOf } from "../../store/walk.ts";
 import { EXIT } from "../exit.ts";
 import { print, printable, printJson } from "../output.ts";
