@@ -52,6 +52,14 @@ export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unk
   return { ...state, reload };
 }
 
+/** Loads figures again while the server is still counting them. */
+export function useUntilWhole(figures: { partial: boolean } | undefined, reload: () => void): void {
+  useEffect(() => {
+    const timer = figures?.partial ? setTimeout(reload, LIVE_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [figures]);
+}
+
 /** A live list of sessions, which `more` makes a page longer. */
 export function useListing(name: "sessions" | "inbox", query: Query = {}) {
   const [pages, setPages] = useState(1);

@@ -77,7 +77,7 @@ await compare("session list", servers, 41, (server) => ask(server, "sessions"));
 await compare("one tenant's list", servers, 41, (server) => ask(server, "sessions?tenant=tenant-3"));
 await compare("a search that finds nothing", servers, 5, (server) => ask(server, "sessions?search=none"), "no target");
 const counted = async (server) => {
-  while ((await ask(server, "usage")).partial) await sleep(100);
+  while ((await ask(server, "usage")).partial) await sleep(1000);
 };
 await compare("charts, the first time ever", servers, 1, charts, "no target: they show what is counted so far");
 await compare("then, until they are whole", servers, 1, counted, "no target: it reads every log");

@@ -1,9 +1,9 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { UsageReport } from "../../src/observe/usage.ts";
+import type { Figures } from "../../src/server/console/charts.ts";
 import type { Listed } from "../../src/server/console/lists.ts";
 import { get, post } from "../api.ts";
 import { ago, dollars, grouped } from "../format.ts";
-import { useListing, useLoaded } from "../loading.ts";
+import { useListing, useLoaded, useUntilWhole } from "../loading.ts";
 import { Composer } from "../parts/composer.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
@@ -71,10 +71,11 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
   const typing = useRef<number>();
   const failures = useRef(new Set(FAILURES)).current;
   const used = useLoaded(
-    (signal) => get<UsageReport>(["console", "usage"], { query: { by: "tenant,agent" }, signal }),
+    (signal) => get<Figures>(["console", "usage"], { query: { by: "tenant,agent" }, signal }),
     "",
     0,
   );
+  useUntilWhole(used.value, used.reload);
   const known = (name: "agent" | "tenant") => [...sessions, ...(used.value?.rows ?? [])].map((row) => row[name]).sort();
   for (const { error } of sessions) if (error) failures.add(error.code);
   useEffect(() => {

@@ -1,9 +1,8 @@
-import { useEffect } from "preact/hooks";
 import type { Dimension, UsageReport, UsageRow } from "../../src/observe/usage.ts";
 import type { Figures } from "../../src/server/console/charts.ts";
 import { get } from "../api.ts";
 import { compact, counted, dollars, duration, grouped, percent } from "../format.ts";
-import { useLoaded } from "../loading.ts";
+import { useLoaded, useUntilWhole } from "../loading.ts";
 import { Select } from "../parts/select.tsx";
 import { Empty, Loading, LoadProblem } from "../parts/states.tsx";
 import { type Query, refine } from "../place.ts";
@@ -26,7 +25,6 @@ const MEASURES: Record<string, Measure> = {
 const DAY = 86_400_000;
 const SPANS = ["7", "90", "365"];
 const REFRESH_MS = 15_000;
-const COUNTING_MS = 2000;
 const GROUPINGS: Dimension[][] = [["day"], ["tenant"], ["agent"], ["agent", "version"]];
 const MOST_RANKED = 12;
 
@@ -43,10 +41,7 @@ export function UsagePage({ query, operator }: { query: Query; operator: boolean
     return reports;
   }
   const { value: [daily, tenants, agents, versions] = [], error, reload } = useLoaded(load, filters, REFRESH_MS);
-  useEffect(() => {
-    const timer = daily?.partial ? setTimeout(reload, COUNTING_MS) : undefined;
-    return () => clearTimeout(timer);
-  }, [daily]);
+  useUntilWhole(daily, reload);
   const measure = Object.entries(MEASURES).find(([name]) => name === query.measure)?.[1] ?? COST;
   return (
     <div class="page">

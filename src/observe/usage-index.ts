@@ -102,8 +102,10 @@ class UsageIndex {
     if (settled && this.#head.since === since) await this.#commit({ since: next, running: [...running.values()] });
   }
 
+  /** Leaves a batch to whoever is applying it, since a page asks again and again. */
   async counted(prefix: string): Promise<Cell[]> {
-    await this.#load();
+    const stored = await this.#store.documents.get(OWNER, HEAD);
+    if (stored) this.#head = JSON.parse(stored);
     return this.cells(prefix);
   }
 

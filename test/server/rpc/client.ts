@@ -10,7 +10,7 @@ import { schemaFaults } from "./codex-schema.ts";
 type Json = any;
 
 /** A client as Codex's are: it leaves out the `jsonrpc` field. */
-export class RpcClient {
+class RpcClient {
   readonly seen: Json[] = [];
   readonly #write: (text: string) => void;
   readonly #taken = new Set<Json>();
