@@ -5,7 +5,11 @@ x-perdure: &perdure
   restart: unless-stopped
   stop_grace_period: 35s
   volumes:
-    - ${AGENT:?the path of a module that exports an agent}:/app/agent.mjs:ro
+    # In the short form, a bare file name would be taken for a volume's.
+    - type: bind
+      source: ${AGENT:?the path of a module that exports an agent}
+      target: /app/agent.mjs
+      read_only: true
   environment:
     PERDURE_STORE: postgres://perdure:${POSTGRES_PASSWORD:?letters and digits}@postgres/perdure
     PERDURE_TOKEN: ${PERDURE_TOKEN:?the operator's token}
@@ -22,7 +26,7 @@ x-perdure: &perdure
 services:
   server:
     <<: *perdure
-    command: [serve, --no-run, --agent, /app/agent.mjs, --host, 0.0.0.0]
+    command: [serve, --no-run, --agent, /app/agent.mjs, --host, 0.0.0.0, --allow-host, server]
     ports: ["127.0.0.1:7373:7373"]
 
   worker:

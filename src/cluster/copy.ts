@@ -23,8 +23,8 @@ const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx
 /** One session's folder on this machine, which is saved so that any other machine can make it again. */
 export class Copy {
   readonly folder: string;
-  /** Set while its session rests. A copy whose epoch ended in any other way may be half changed, and is never reused. */
-  isResting = false;
+  /** False from an epoch's first work until it rests. One that ended in any other way may leave the copy half changed. */
+  isWhole = true;
   readonly #snapshots: Snapshots;
   readonly #repositories: Repositories;
   #saved: Saved = { packs: [] };
@@ -72,7 +72,7 @@ export class Copy {
         if (ctx.parent) return;
         // Even if the save fails, these are the files that the log tells of.
         await save(ctx).finally(() => {
-          this.isResting = true;
+          this.isWhole = true;
         });
       },
     };
@@ -111,6 +111,7 @@ export class Copy {
   /** A command makes its copy before it owns the session, so a worker may have gone on meanwhile. */
   async #catchUp(owner: Owner, ctx: SessionContext): Promise<void> {
     const { host, journal } = runOf(ctx);
+    this.isWhole = false;
     this.#closeSandbox = () => host.resources.release(journal.row.id, true);
     const saved = ctx.recall<Saved>(SAVED);
     if (!saved) await record(ctx, this.#saved);

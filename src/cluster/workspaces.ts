@@ -69,7 +69,9 @@ export class MovingWorkspaces {
     const owner = { session: row, attachments: store.attachments };
     let taken = this.#taken.get(row.id);
     clearTimeout(taken?.pause);
-    if (!taken?.copy.isResting || !taken.copy.holds(saved) || !existsSync(taken.copy.folder)) {
+    // A terminal builds its agent anew when a setting changes, perhaps in the middle of a turn.
+    const isSound = pauseAfter === undefined || (taken?.copy.isWhole && taken.copy.holds(saved));
+    if (!taken || !isSound || !existsSync(taken.copy.folder)) {
       await this.#discard(row.id);
       const template = existsSync(workspace) ? realpathSync(workspace) : undefined;
       const copy = await this.#fresh(template);
@@ -80,7 +82,6 @@ export class MovingWorkspaces {
       taken = { copy, template };
       this.#taken.set(row.id, taken);
     }
-    taken.copy.isResting = false;
     const postponePause = this.#pauser(store, row, taken, pauseAfter);
     postponePause();
     const saving = taken.copy.extension(owner);

@@ -7,6 +7,9 @@ import type { Attachments } from "./store.ts";
 /** For a whole request, which may carry a workspace. One that gets no answer at all is given up after five minutes. */
 const TIMEOUT_MS = 15 * 60_000;
 
+/** In a URL, a ".." would name another object. A key that ends in a slash only marks a folder. */
+const isPlainKey = (key: string) => !key.split("/").some((part) => /^\.{0,2}$/.test(part));
+
 /** A page of a listing whose keys were asked for URL-encoded, which leaves nothing for XML to escape. */
 export function readListing(page: string): { keys: string[]; isLast: boolean } {
   const keys = Array.from(page.matchAll(/<Key>([^<]*)<\/Key>/g), ([, key = ""]) => unescaped(key.replaceAll("+", " ")));
@@ -23,9 +26,11 @@ export class Bucket {
   /** `location` is `s3://bucket` or `s3://bucket/prefix`. */
   constructor(location: string) {
     const { env } = process;
-    const [, bucket, prefix = ""] = /^s3:\/\/([\w.-]+)(\/.*?)?\/*$/i.exec(location.trim()) ?? [];
+    const [, bucket, path = ""] = /^s3:\/\/([\w.-]+)(\/.*)?$/i.exec(location.trim()) ?? [];
+    const prefix = path.split("/").filter(Boolean);
     const refuse = (fault: string) => new PerdureError("invalid-store", `Cannot use the object storage: ${fault}`);
-    if (!bucket) throw refuse("its location must be s3://bucket or s3://bucket/prefix.");
+    if (!bucket || ![bucket, ...prefix].every(isPlainKey))
+      throw refuse("its location must be s3://bucket or s3://bucket/prefix.");
     const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
     if (!accessKeyId || !secretAccessKey) throw refuse("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.");
     const region = env.AWS_REGION || env.AWS_DEFAULT_REGION || "us-east-1";
@@ -33,7 +38,7 @@ export class Bucket {
     if (!/^https?:\/\//i.test(endpoint)) throw refuse("AWS_ENDPOINT_URL must be an http or https URL.");
     this.#location = location;
     this.#url = `${endpoint.replace(/\/+$/, "")}/${bucket}`;
-    this.#prefix = prefix.slice(1);
+    this.#prefix = prefix.join("/");
     const keys = { accessKeyId, secretAccessKey, sessionToken: env.AWS_SESSION_TOKEN };
     this.#client = new AwsClient({ ...keys, region, service: "s3", retries: 4 });
   }
@@ -75,8 +80,7 @@ export class Bucket {
     for (let after: string | undefined = ""; after !== undefined; ) {
       const query = { "list-type": "2", "encoding-type": "url", prefix, ...(after && { "start-after": after }) };
       const { keys, isLast } = readListing(String(await this.#send("GET", { query: stringify(query) })));
-      // In a URL, a ".." would name another object. A key that ends in a slash only marks a folder.
-      yield* keys.filter((key) => key.startsWith(prefix) && !key.split("/").some((part) => /^\.{0,2}$/.test(part)));
+      yield* keys.filter((key) => key.startsWith(prefix) && isPlainKey(key));
       after = isLast || keys.at(-1) === after ? undefined : keys.at(-1);
     }
   }
@@ -87,7 +91,7 @@ export class Bucket {
       `tenant-${Buffer.from(tenant).toString("hex")}`,
       ...names.map((name) => name.replace(/[^\w-]/g, "_")),
     ];
-    return [...this.#prefix.split("/").filter(Boolean), ...parts].join("/");
+    return [this.#prefix, ...parts].filter(Boolean).join("/");
   }
 
   async #send(method: string, at: string | { query: string }, body?: string | Uint8Array): Promise<Buffer> {

@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, relative, resolve } from "node:path";
+import picomatch from "picomatch";
 import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, statOf } from "./paths.ts";
 import type { Vault } from "./vault.ts";
 
@@ -10,6 +11,7 @@ export interface Repository {
   gitDirectory: string;
 }
 
+const AS_GIT_DOES = { dot: true, nobrace: true, noextglob: true, nonegate: true, posix: true };
 const MAX_RULES_SIZE = 1024 * 1024;
 
 /** A small file's text. A link or a pipe, which the agent may have put there, counts as empty. */
@@ -46,19 +48,40 @@ export function outerRules(root: string, repository: Repository | undefined): st
 }
 
 /** A folder's rules, as they read from a folder below it. */
-function rulesBelow(text: string, below: string): string[] {
+export function rulesBelow(text: string, below: string): string[] {
   const rules = text.split(/\r?\n/).filter((line) => line && !line.startsWith("#"));
   if (!below) return rules;
   return rules.flatMap((rule) => {
     const sign = rule.startsWith("!") ? "!" : "";
-    const pattern = rule.slice(sign.length);
-    // A home directory kept in git often ignores everything, which says nothing about a project inside it.
-    if (pattern === "*") return [];
-    if (!pattern.slice(0, -1).includes("/") || pattern.startsWith("**/")) return [rule];
-    const anchored = pattern.replace(/^\//, "");
-    const rest = anchored.startsWith(`${below}/`) ? anchored.slice(below.length + 1) : "";
-    return rest && rest !== "*" ? [`${sign}/${rest}`] : [];
+    let end = rule.length;
+    while (rule[end - 1] === " " && rule[end - 2] !== "\\") end--;
+    const slash = rule[end - 1] === "/" ? "/" : "";
+    const pattern = rule.slice(sign.length, end - slash.length);
+    const steps = pattern.includes("/") ? pattern.replace(/^\//, "").split("/") : ["**", pattern];
+    return (
+      remainders(steps, below.split("/"))
+        // A home directory kept in git often ignores everything, which says nothing about a project inside it.
+        .filter((rest) => slash || !/^(\*\*\/)*\*+$/.test(rest))
+        .map((rest) => `${sign}/${rest}${slash}`)
+    );
   });
+}
+
+/** What is left of a pattern once it has matched these folders, in each way that it can. */
+function remainders(steps: string[], folders: string[]): string[] {
+  const isAny = (at: number) => /^\*\*+$/.test(steps[at] ?? "");
+  let places = new Set([0]);
+  for (const folder of folders) {
+    const next = new Set<number>();
+    for (const at of places) {
+      if (isAny(at)) {
+        next.add(at);
+        places.add(at + 1);
+      } else if (steps[at] && picomatch.isMatch(folder, steps[at], AS_GIT_DOES)) next.add(at + 1);
+    }
+    places = next;
+  }
+  return Array.from(places, (at) => steps.slice(at).join("/")).filter(Boolean);
 }
 
 /** The files that the repository tracks although its rules ignore them. */

@@ -32,6 +32,8 @@ export interface BuildOptions {
 /** What the user's own git needs to reach a private repository. */
 const FETCH_VARIABLES = /^(HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK|SSL_CERT_(FILE|DIR)|(https?|all|no)_proxy)$/i;
 
+const LONGEST_NAME = 255;
+
 export const isBucket = (place: string) => /^s3:\/\//i.test(place);
 
 const invalid = (fault: string) => new PerdureError("invalid-manifest", fault);
@@ -75,9 +77,14 @@ export function collectOutputs(
   const missing = outputs.filter((path) => statOf(placeIn(root, path)) === "absent");
   const destination = emptyFolder(folder);
   // An output inside another has been copied with it.
-  for (const path of outputs.toSorted()) {
+  for (const path of new Set(
+    outputs
+      .filter((path) => !missing.includes(path))
+      .map((path) => innerPath(path))
+      .sort(),
+  )) {
     const target = placeIn(destination, path);
-    if (missing.includes(path) || (target !== destination && statOf(target) !== "absent")) continue;
+    if (target !== destination && statOf(target) !== "absent") continue;
     // A link that the agent made could point at any of the user's files.
     copy(
       placeIn(root, path),
@@ -90,6 +97,9 @@ export function collectOutputs(
 
 function innerPath(given = "."): string {
   const path = given.replace(/^\.(\/|$)|\/$/g, "");
+  if (path.includes("\0") || path.split("/").some((name) => Buffer.byteLength(name) > LONGEST_NAME)) {
+    throw invalid(`No file can have the path ${JSON.stringify(given.slice(0, 100))}. Give one such as "data/raw".`);
+  }
   if (!path || isPlainPath(path)) return path;
   throw invalid(`The path "${given}" must stay inside the workspace, and out of .git. Give one such as "data/raw".`);
 }

@@ -1,9 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { readdirSync } from "node:fs";
+import { dirname } from "node:path";
 import { AwsClient } from "aws4fetch";
 import { describe, expect, onTestFinished } from "vitest";
 import { connect } from "../../src/client/index.ts";
+import { agent } from "../../src/index.ts";
 import { freePort } from "../../src/store/postgres/local.ts";
+import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { call, say, startModelServer } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until, type World } from "../support/world.ts";
@@ -24,7 +27,7 @@ async function startBucket(world: World) {
   const keys = { AWS_ACCESS_KEY_ID: accessKey, AWS_SECRET_ACCESS_KEY: secretKey };
   Object.assign(world.env, { ...keys, AWS_ENDPOINT_URL: endpoint, PERDURE_OBJECTS: "s3://fleet/one" });
   const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: "s3", retries: 0 });
-  const put = (path: string, body?: string) =>
+  const put = (path: string, body?: RequestInit["body"]) =>
     client.fetch(endpoint + path, { method: "PUT", body }).then(
       ({ ok }) => ok,
       () => false,
@@ -50,7 +53,7 @@ const TURNS = {
 const isSkipped = lacks("bwrap", "git") || (await cannotHave("postgres", "temporal", "weed"));
 
 describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bubblewrap and git)", () => {
-  test("move whole, pause, reach no other session, and go with their own", { timeout: 300_000 }, async ({ world }) => {
+  test("move whole, pause, reach no other session, and go with their own", { timeout: 600_000 }, async ({ world }) => {
     const [{ postgres, temporal, stop }, { put, listing }] = await Promise.all([startServers(), startBucket(world)]);
     onTestFinished(stop);
     const store = `${postgres.url}?lease=4s`;
@@ -125,20 +128,33 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     expect((await run("mover", "Only look.")).seen).toMatch(/^inner\ntemplate\ncat: kept: No such/);
 
     // A deleted session leaves nothing in the bucket, and its fork keeps its own.
-    const { id } = (await (await sender(store)).store.find("default", { name: "mover" })) ?? {};
+    const runtime = await sender(store);
+    const { id } = (await runtime.store.find("default", { name: "mover" })) ?? {};
     expect(await listing()).toContain(id);
     await world.perdure("delete", "mover", "other").exits(0);
     expect(await listing()).not.toContain(id);
     expect((await run("twin", "Only look.", 4)).seen).toMatch(WORKED);
+
+    // A workspace that was saved before snapshots had a folder for each session still opens.
+    const snapshots = new Snapshots({ workspace: dirname(world.write("../old/kept", "old\n")), home: world.home });
+    const snapshot = await snapshots.take();
+    await put(
+      `/fleet/one/tenant-${Buffer.from("default").toString("hex")}/workspace-1-2`,
+      new Uint8Array(await snapshots.pack(snapshot)),
+    );
+    const launch = { model: "compatible/mock", baseUrl: model.url, cwd: world.workspace };
+    const records = { launch, "workspace.saved": { snapshot, packs: ["workspace-1-2"] } };
+    await runtime.session(agent({ name: "coding" }), "old", { records }).create();
+    expect((await run("old", "Only look.")).seen).toMatch(/^kept\nold\n/);
     await second.running.kill("SIGTERM");
     expect([under("second/copies"), under("second/snapshots")]).toEqual([[], []]);
 
     // What the killed worker left goes when another starts there.
     expect(under("first/copies")).toHaveLength(1);
     moveTo("first");
-    await Promise.all([hire(), world.perdure("erase", "twin", "--all").exits(0)]);
+    await Promise.all([hire(), world.perdure("erase", "--older-than", "1ms").exits(0)]);
     await until(() => !["copies", "snapshots", "sandboxes"].some((folder) => under(`first/${folder}`).length));
-    expect(await listing()).not.toContain("tenant-");
+    expect(await listing()).not.toMatch(/tenant-\w+\/(?!workspace-1-2)/);
     expect(world.shell("git status --short; git log --format=%s"), "the template").toBe("first\n");
   });
 });
