@@ -6,14 +6,26 @@ import type { Attachments } from "./store.ts";
 
 /** For a whole request, which may carry a workspace. One that gets no answer at all is given up after five minutes. */
 const TIMEOUT_MS = 15 * 60_000;
+const ATTEMPTS = 3;
+const DROPPED = ["ECONNRESET", "EPIPE", "UND_ERR_SOCKET"];
 
 /** In a URL, a ".." would name another object. A key that ends in a slash only marks a folder. */
 const isPlainKey = (key: string) => !key.split("/").some((part) => /^\.{0,2}$/.test(part));
 
-/** A page of a listing whose keys were asked for URL-encoded, which leaves nothing for XML to escape. */
-export function readListing(page: string): { keys: string[]; isLast: boolean } {
-  const keys = Array.from(page.matchAll(/<Key>([^<]*)<\/Key>/g), ([, key = ""]) => unescaped(key.replaceAll("+", " ")));
-  return { keys, isLast: !page.includes("<IsTruncated>true<") };
+const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
+
+const fromXml = (text: string) =>
+  text.replace(/&(?:#(\d{1,3}|x[\da-f]{1,2})|(\w+));/gi, (whole, code, name) =>
+    code ? String.fromCharCode(Number(`0${code}`)) : Object.hasOwn(ENTITIES, name) ? `${ENTITIES[name]}` : whole,
+  );
+
+/** A page of a listing. Keys are asked for URL-encoded, since XML cannot hold every one, but not every server obliges. */
+export function readListing(page: string): { keys: string[]; next?: string } {
+  const all = (name: string) =>
+    Array.from(page.matchAll(RegExp(`<${name}>([^<]*)<`, "g")), ([, text = ""]) => fromXml(text));
+  const isEncoded = all("EncodingType")[0] === "url";
+  const keys = all("Key").map((key) => (isEncoded ? unescaped(key.replaceAll("+", " ")) : key));
+  return { keys, next: all("IsTruncated")[0] === "true" ? all("NextContinuationToken")[0] : undefined };
 }
 
 /** A place in S3-compatible storage, reached by the usual `AWS_*` variables. */
@@ -77,12 +89,13 @@ export class Bucket {
   }
 
   async *#keysUnder(prefix: string): AsyncGenerator<string> {
-    for (let after: string | undefined = ""; after !== undefined; ) {
-      const query = { "list-type": "2", "encoding-type": "url", prefix, ...(after && { "start-after": after }) };
-      const { keys, isLast } = readListing(String(await this.#send("GET", { query: stringify(query) })));
+    let token: string | undefined;
+    do {
+      const query = { "list-type": "2", "encoding-type": "url", prefix, ...(token && { "continuation-token": token }) };
+      const { keys, next } = readListing(String(await this.#send("GET", { query: stringify(query) })));
       yield* keys.filter((key) => key.startsWith(prefix) && isPlainKey(key));
-      after = isLast || keys.at(-1) === after ? undefined : keys.at(-1);
-    }
+      token = next;
+    } while (token);
   }
 
   /** Names can come from a log. With no dot or slash, none can lead out of its tenant's folder. */
@@ -95,16 +108,20 @@ export class Bucket {
   }
 
   async #send(method: string, at: string | { query: string }, body?: string | Uint8Array): Promise<Buffer> {
-    try {
-      const path = typeof at === "string" ? `/${at.split("/").map(encodeURIComponent).join("/")}` : `?${at.query}`;
-      const request = { method, body: body as RequestInit["body"], signal: AbortSignal.timeout(TIMEOUT_MS) };
-      const response = await this.#client.fetch(this.#url + path, request);
-      const bytes = Buffer.from(await response.arrayBuffer());
-      if (response.ok) return bytes;
-      throw new Error(`it answered ${response.status} ${/<Code>(\w+)</.exec(String(bytes))?.[1] ?? ""}`.trim());
-    } catch (cause) {
-      const reason = messageOf(Object(cause).cause ?? cause);
-      throw new PerdureError("store-objects", `${method} failed at ${this.#location}: ${reason}`, { cause });
+    const path = typeof at === "string" ? `/${at.split("/").map(encodeURIComponent).join("/")}` : `?${at.query}`;
+    const request = { method, body: body as RequestInit["body"], signal: AbortSignal.timeout(TIMEOUT_MS) };
+    for (let attempt = 1; ; attempt++) {
+      try {
+        const response = await this.#client.fetch(this.#url + path, request);
+        const bytes = Buffer.from(await response.arrayBuffer());
+        if (response.ok) return bytes;
+        throw new Error(`it answered ${response.status} ${/<Code>(\w+)</.exec(String(bytes))?.[1] ?? ""}`.trim());
+      } catch (cause) {
+        // The client tries again after a 5xx answer, and not after a dropped connection. Every request is safe to repeat.
+        if (attempt < ATTEMPTS && DROPPED.includes(Object(cause).cause?.code)) continue;
+        const reason = messageOf(Object(cause).cause ?? cause);
+        throw new PerdureError("store-objects", `${method} failed at ${this.#location}: ${reason}`, { cause });
+      }
     }
   }
 }

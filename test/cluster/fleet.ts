@@ -1,10 +1,10 @@
 import { chmodSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { onTestFinished } from "vitest";
+import { onTestFinished, vi } from "vitest";
 import { type LocalCluster, provide, startCluster } from "../../src/cluster/local.ts";
 import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
-import { until, type World } from "../support/world.ts";
+import type { World } from "../support/world.ts";
 
 /** Whether a suite must be skipped, because one of its programs is missing and cannot be installed. */
 export async function cannotHave(...programs: Parameters<typeof provide>[0][]): Promise<boolean> {
@@ -45,7 +45,8 @@ export async function startWorker(world: World, store: string, temporal: string,
       .split("\n")
       .slice(0, -1)
       .map((line) => JSON.parse(line));
-  await until(() => lines().length || running.child.exitCode !== null);
+  // Temporal's packages are slow to load, and on a busy machine very slow.
+  await vi.waitUntil(() => lines().length || running.child.exitCode !== null, { timeout: 180_000 });
   const { url } = lines().find(({ event }) => event === "started") ?? {};
   if (!url) throw new Error(`The worker did not start: ${running.output.stdout}${running.output.stderr}`);
   return { running, lines, pid: running.child.pid, get: (path: string) => fetch(url + path) };

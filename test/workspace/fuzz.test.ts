@@ -113,17 +113,21 @@ test("a damaged pack is refused", LONG, async ({ world }) => {
 });
 
 test("a bucket's listing gives back any keys, and any location is taken or refused", LONG, () => {
-  const readsBack = (keys: string[], isLast: boolean, space: string) => {
-    const items = keys.map(
-      (key) => `<Contents><Key>${encodeURIComponent(key).replaceAll("%20", space)}</Key></Contents>`,
-    );
-    const page = `<ListBucketResult><KeyCount>1</KeyCount><IsTruncated>${!isLast}</IsTruncated>${items.join("\n")}`;
-    expect(readListing(page)).toEqual({ keys, isLast });
+  const escaped = (text: string) =>
+    text.replaceAll("&", "&amp;").replace(/[<>"'\r\n]/g, (one) => `&#${one.charCodeAt(0)};`);
+  const readsBack = (keys: string[], next: string | undefined, space: string | undefined) => {
+    const written = keys.map((key) => (space ? encodeURIComponent(key).replaceAll("%20", space) : key));
+    const page = [
+      `<ListBucketResult><KeyCount>${keys.length}</KeyCount><IsTruncated>${next !== undefined}</IsTruncated>`,
+      ...written.map((key) => `<Contents><Key>${escaped(key)}</Key></Contents>`),
+      `<NextContinuationToken>${escaped(next ?? "")}</NextContinuationToken>`,
+      space && "<EncodingType>url</EncodingType>",
+    ];
+    expect(readListing(page.join("\n"))).toEqual({ keys, next });
   };
-  fc.assert(
-    fc.property(fc.array(fc.string({ unit: "binary" })), fc.boolean(), fc.constantFrom("+", "%20"), readsBack),
-    RUN,
-  );
+  const keys = fc.array(fc.oneof(fc.string({ unit: "binary" }), fc.string()));
+  const spaces = fc.constantFrom("+", "%20", undefined);
+  fc.assert(fc.property(keys, fc.option(fc.string(), { nil: undefined }), spaces, readsBack), RUN);
   for (const name of ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]) vi.stubEnv(name, "unused");
   const isJudged = (location: string) => {
     try {
