@@ -9,8 +9,8 @@ import fc from "fast-check";
 import { describe, expect, onTestFinished, vi } from "vitest";
 import { dataOf } from "../../src/core/content.ts";
 import { agent, type Session } from "../../src/index.ts";
-import { test, until } from "../support/world.ts";
-import { cannotHave, eventsOf, sender, startServers, startWorker } from "./fleet.ts";
+import { test } from "../support/world.ts";
+import { cannotHave, eventsOf, sender, startServers, startWorker, until } from "./fleet.ts";
 
 const SESSIONS = Number(process.env.PERDURE_SESSIONS ?? 36);
 const SEED = Number(process.env.PERDURE_SEED ?? 1);

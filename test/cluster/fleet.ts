@@ -6,6 +6,10 @@ import { type LocalCluster, provide, startCluster } from "../../src/cluster/loca
 import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
 import type { World } from "../support/world.ts";
 
+/** A fleet is many processes, so a busy machine slows it more than most. */
+export const until = <T>(condition: () => T | Promise<T>) =>
+  vi.waitUntil(condition, { timeout: 180_000, interval: 20 });
+
 /** Whether a suite must be skipped, because one of its programs is missing and cannot be installed. */
 export async function cannotHave(...programs: Parameters<typeof provide>[0][]): Promise<boolean> {
   try {
@@ -45,8 +49,7 @@ export async function startWorker(world: World, store: string, temporal: string,
       .split("\n")
       .slice(0, -1)
       .map((line) => JSON.parse(line));
-  // Temporal's packages are slow to load, and on a busy machine very slow.
-  await vi.waitUntil(() => lines().length || running.child.exitCode !== null, { timeout: 180_000 });
+  await until(() => lines().length || running.child.exitCode !== null);
   const { url } = lines().find(({ event }) => event === "started") ?? {};
   if (!url) throw new Error(`The worker did not start: ${running.output.stdout}${running.output.stderr}`);
   return { running, lines, pid: running.child.pid, get: (path: string) => fetch(url + path) };

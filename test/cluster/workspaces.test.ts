@@ -9,8 +9,8 @@ import { freePort } from "../../src/store/postgres/local.ts";
 import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { call, say, startModelServer } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
-import { test, until, type World } from "../support/world.ts";
-import { cannotHave, sender, startServers, startWorker } from "./fleet.ts";
+import { test, type World } from "../support/world.ts";
+import { cannotHave, sender, startServers, startWorker, until } from "./fleet.ts";
 
 /** Starts SeaweedFS with one bucket and one key, points the world at it, and gives how to list and fill it. */
 async function startBucket(world: World) {
@@ -56,7 +56,7 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
   test("move whole, pause, reach no other session, and go with their own", { timeout: 600_000 }, async ({ world }) => {
     const [{ postgres, temporal, stop }, { put, listing }] = await Promise.all([startServers(), startBucket(world)]);
     onTestFinished(stop);
-    const store = `${postgres.url}?lease=4s`;
+    const store = postgres.url;
     world.env.PERDURE_STORE = store;
 
     // A manifest makes the template, with data from the bucket.
@@ -84,11 +84,12 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
       world.write(`../${machine}/config.json`, "{}");
       world.env.PERDURE_HOME = world.path(`../${machine}`);
     };
-    const hire = (...more: string[]) => startWorker(world, store, temporal.address, "--move-workspaces", ...more);
+    const hire = (url: string, ...more: string[]) =>
+      startWorker(world, url, temporal.address, "--move-workspaces", ...more);
     const under = (folder: string) =>
       readdirSync(world.path(`../${folder}`)).filter((name) => /^[0-9a-f]{8}/.test(name));
     moveTo("first");
-    const first = await hire();
+    const first = await hire(`${store}?lease=4s`);
     const client = connect(JSON.parse(await until(() => server.output.stdout)));
     const run = async (name: string, words: keyof typeof TURNS, steps = 0) => {
       turn = { moves: TURNS[words], first: steps };
@@ -102,7 +103,7 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     await until(() => model.requests.some(({ step }) => step === 2));
     await first.running.kill();
     moveTo("second");
-    const second = await hire("--warm", world.workspace, "--spares", "1", "--pause-after", "2s");
+    const second = await hire(store, "--warm", world.workspace, "--spares", "1", "--pause-after", "2s");
     await client.session("mover").result();
     const WORKED = /^inner\nkept\none\ntwo\nmine\nfirst\n M kept\nD {2}template\n\?\? inner\/\nnested/;
     expect(model.requests.at(-1)?.results.at(-1)).toMatch(WORKED);
@@ -152,7 +153,7 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     // What the killed worker left goes when another starts there.
     expect(under("first/copies")).toHaveLength(1);
     moveTo("first");
-    await Promise.all([hire(), world.perdure("erase", "--older-than", "1ms").exits(0)]);
+    await Promise.all([hire(store), world.perdure("erase", "--older-than", "1ms").exits(0)]);
     await until(() => !["copies", "snapshots", "sandboxes"].some((folder) => under(`first/${folder}`).length));
     expect(await listing()).not.toMatch(/tenant-\w+\/(?!workspace-1-2)/);
     expect(world.shell("git status --short; git log --format=%s"), "the template").toBe("first\n");
