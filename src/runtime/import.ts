@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import type { Draft, Event } from "../core/events.ts";
+import { type Draft, type Event, seqOf } from "../core/events.ts";
 import { chainHash, decodeEvent, encodeEvent } from "../store/chain.ts";
 import { AT_ONCE } from "../store/rows.ts";
 import type { NewSession, Store, StoredEvent } from "../store/store.ts";
@@ -154,7 +154,8 @@ function checkedEvent(record: object, previous: StoredEvent | undefined): Stored
   // Refuses a type or a format that is newer than this code.
   decodeEvent(event);
   const isSound = isWellFormed({ type, data, content }) && (type === "session.created") === (seq === 1);
-  if (!isSound) throw new Error(`has a malformed ${type} event`);
+  const precedesItsParent = () => type === "call.requested" && seqOf(data.parent ?? "c0") >= seq;
+  if (!isSound || precedesItsParent()) throw new Error(`has a malformed ${type} event`);
   return event;
 }
 

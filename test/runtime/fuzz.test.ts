@@ -10,7 +10,7 @@ import { scriptedModel } from "../../src/testing/index.ts";
 import { readArguments } from "../../src/tools/intake.ts";
 import { logged } from "../store/conversation.ts";
 
-const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
+const RUNS = { seed: 1, timeout: 20_000, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
 const SLOW = { timeout: 3_600_000 };
 
 const anyText = fc.string({ unit: "binary" });
@@ -144,7 +144,7 @@ test("an export with any edit is refused whole, or means the same", SLOW, async 
   await runtime.close();
 });
 
-test("a forged export, with its events moved about and rightly hashed, still comes to rest", SLOW, async () => {
+test("a forged export, with its events moved about and rightly hashed, is refused or comes to rest", SLOW, async () => {
   const { events } = await lifeOfAClerk();
   const drafts = events.slice(1).map(({ type, data, content }) => ({ type, data, content }));
   const place = fc.nat(drafts.length - 1);
@@ -155,9 +155,9 @@ test("a forged export, with its events moved about and rightly hashed, still com
     for (const [from, to] of copies) forged[to] = drafts[from];
     await forge.create([logged("a", forged.slice(0, end))]);
     const original = await forge.find("default", { name: "a" });
-    const session = await runtime.import(await all(exportSession(forge, original)));
-    await unlessRefused(() => session.status());
-    expect((await unlessRefused(() => session.resume()))?.error?.code).not.toBe("internal");
+    const session = await unlessRefused(() => runtime.import(exportSession(forge, original)));
+    await unlessRefused(() => session?.status());
+    expect((await unlessRefused(() => session?.resume()))?.error?.code).not.toBe("internal");
     for (const store of [forge, runtime.store]) await store.remove(original);
   });
   await Promise.all([forge.close(), runtime.close()]);
