@@ -11,11 +11,11 @@ export async function open({ store: location, result }) {
   const runtime = await openRuntime({ store: location });
   const { store } = runtime;
   return {
-    async run(name, { from, to, onStep }) {
+    async run(name, { to, onStep }) {
       await runtime.session(agent({ name: "worker" }), name).create();
       const session = await store.find("default", { name });
       const { epoch } = await store.claim(session);
-      let last = { seq: from ? (await store.readParsed(session, 0, Number.MAX_SAFE_INTEGER)).length : 1, hash: "" };
+      let last = { seq: 1, hash: "" };
       const chained = ([type, value, parts]) => {
         const [data, content] = [JSON.stringify(value), JSON.stringify(parts)];
         const digest = parts ? hash("sha256", SALT + content) : "";
@@ -24,7 +24,7 @@ export async function open({ store: location, result }) {
         return event;
       };
       const commit = (...events) => store.commit({ session, epoch, events: events.map(chained) });
-      for (let step = from; step < to; step++) {
+      for (let step = 0; step < to; step++) {
         const call = `c${last.seq + 2}`;
         await commit(
           ["model.replied", { usage: { inputTokens: 0, cachedTokens: 0, outputTokens: 0 }, calls: 1 }],

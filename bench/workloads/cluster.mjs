@@ -116,7 +116,7 @@ try {
   let sessions = 0;
   const steps = {
     "two raw commits": () => twoCommits(store),
-    "Perdure's store alone": (name) => timeEach(STEPS, () => alone.run(name, { from: 0, to: STEPS, onStep() {} })),
+    "Perdure's store alone": (name) => timeEach(STEPS, () => alone.run(name, { to: STEPS, onStep() {} })),
     Perdure: (name) => ourStep(runtime, name),
   };
   const measure = async (step) => ({ ms: await steps[step](`quick-${sessions++}`) });

@@ -19,7 +19,7 @@ import { chart } from "../chart.mjs";
 
 const STEPS = 1000;
 const root = scratch();
-const stores = [...OURS, ...DURABLE_RIVALS];
+const stores = ["floor", "perdure", ...DURABLE_RIVALS];
 
 function measure(contender, folder, steps, window) {
   mkdirSync(folder);

@@ -43,12 +43,14 @@ export function decodeEvent({ seq, time, type, data, content, seal }: StoredEven
   return known(event);
 }
 
-/** A built-in store's `readParsed`, by its `read`. A wrapper that changes `read` would pass a method on unawares. */
-export const parsedReads = new WeakMap<Store["read"], Store["readParsed"]>();
+type ParsedRead = (session: SessionKey, after: number, limit: number) => Promise<Event[]>;
+
+/** Faster ways to what a `read` gives once decoded. As methods, they would go round a wrapper that changes `read`. */
+export const parsedReads = new WeakMap<Store["read"], ParsedRead>();
 
 /** Up to `limit` events after `seq`, for a reader that has no use for their hashes. */
 export async function readEvents(store: Store, session: SessionKey, seq: number, limit: number): Promise<Event[]> {
-  const readParsed = store.readParsed ?? parsedReads.get(store.read);
+  const readParsed = parsedReads.get(store.read);
   if (readParsed) return (await readParsed.call(store, session, seq, limit)).map(known);
   return (await store.read(session, seq, limit)).map(decodeEvent);
 }

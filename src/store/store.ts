@@ -1,4 +1,4 @@
-import type { Delta, Event } from "../core/events.ts";
+import type { Delta } from "../core/events.ts";
 
 /** Names a session for life. Its name can change, and its id cannot. */
 export interface SessionKey {
@@ -147,8 +147,6 @@ export interface Store {
   remove(session: SessionKey): Promise<void>;
 
   read(session: SessionKey, after: number, limit?: number): Promise<StoredEvent[]>;
-  /** What `read` gives, less the hashes and with its JSON parsed, where the store has a faster way to that. */
-  readParsed?(session: SessionKey, after: number, limit: number): Promise<Event[]>;
   snapshot(session: SessionKey): Promise<string | undefined>;
   /** Destroys events' content and the snapshot. Each event keeps its digest as its seal, so the chain still checks. */
   erase(session: SessionKey, events: { seq: number; digest: string }[]): Promise<void>;
