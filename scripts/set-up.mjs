@@ -18,8 +18,9 @@ export function setUp() {
 
 function checkPlatform() {
   const [major, minor] = process.versions.node.split(".").map(Number);
-  if (major < 20 || (major === 20 && minor < 19)) {
-    stop(`Perdure needs Node 20.19 or later, and this is ${process.version}. Get one from https://nodejs.org`);
+  // Node 21 and the first releases of 22 lack what 20.19 has.
+  if (!process.getBuiltinModule || (major === 20 && minor < 19)) {
+    stop(`Perdure needs Node 20.19, or 22.3 or later, and this is ${process.version}. Get one from https://nodejs.org`);
   }
   if (process.platform === "win32") stop("On Windows, Perdure runs inside WSL. Get that with: wsl --install");
 }
