@@ -107,7 +107,7 @@ const COMMANDS = {
 const NAMES = {
   perdure: "Perdure, sandboxed",
   system: `Perdure, on the system's Node ${versionOf(systemNode)}`,
-  cold: "The same, the first time after an install",
+  cold: "Perdure, the first time after an install",
   pi: "pi, no sandbox",
   codex: "Codex's binary, sandboxed",
 };
