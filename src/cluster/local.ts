@@ -7,7 +7,7 @@ import { delimiter, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { findPostgres, freePort, type LocalPostgres, startPostgres } from "../store/postgres/local.ts";
+import { findPostgres, freePort, type LocalPostgres, startPostgres } from "./local-postgres.ts";
 
 const run = promisify(execFile);
 const START_MS = 60_000;

@@ -3,9 +3,9 @@
 import type { CallToolResult, Tool as Definition } from "@modelcontextprotocol/client";
 import { type Part, textOf } from "../core/content.ts";
 import { content, type ToolContext } from "../tools/context.ts";
-import { fingerprint } from "../tools/intake.ts";
 import { type JsonSchema, parse, type Schema } from "../tools/schema.ts";
 import { type Tool, tool, workflow } from "../tools/tool.ts";
+import { fingerprint } from "../tools/values.ts";
 import type { WorkflowContext } from "../tools/workflow.ts";
 import { Call } from "./call.ts";
 import type { Connection } from "./connection.ts";

@@ -12,12 +12,13 @@ import type { Clock } from "./clock.ts";
 import type { ToolContext } from "./context.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { consult } from "./guardrails.ts";
-import { fingerprint, partsOf, readArguments } from "./intake.ts";
+import { readArguments } from "./intake.ts";
 import { type Authority, isUngoverned, permissionFor } from "./permission.ts";
 import { awaitTurn } from "./rate-limit.ts";
 import { jsonSchemaOf, parse } from "./schema.ts";
 import type { Stop } from "./stop.ts";
 import { type Finding, settingFor, type Tool } from "./tool.ts";
+import { fingerprint, partsOf } from "./values.ts";
 
 const DEFAULT_TIMEOUT_MS = 300_000;
 /** The most characters of a result's text that the log keeps. */

@@ -1,29 +1,12 @@
-import { hash } from "node:crypto";
 import { json, type Part, text } from "../core/content.ts";
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { messageOf } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import type { ReplyCall } from "../models/model.ts";
-import { Content } from "./context.ts";
 import { settingFor, type Tool } from "./tool.ts";
+import { fingerprint } from "./values.ts";
 
 /** Deeper values would overflow the stack of whatever walks them. */
 const MAX_NESTING = 64;
-
-export const fingerprint = (text: string) => hash("sha256", text, "base64url").slice(0, 11);
-
-/** A value as the log keeps it. What comes back from the log is what JSON makes of it, so that is used from the start. */
-export function partsOf(value: unknown): Part[] {
-  if (value === undefined) return [];
-  if (typeof value === "string") return [text(value)];
-  try {
-    const plain = JSON.parse(JSON.stringify(value instanceof Content ? value.parts : [json(value)], digitsForBigInt));
-    return plain as Part[];
-  } catch (error) {
-    throw new PerdureError("invalid-value", `The value cannot be stored as JSON: ${messageOf(error).split("\n")[0]}`);
-  }
-}
-
-const digitsForBigInt = (_: string, value: unknown) => (typeof value === "bigint" ? `${value}` : value);
 
 /** Why a model's arguments are not an input, or the input. */
 export function readArguments(raw: string): { input: unknown; fault?: undefined } | { fault: string } {

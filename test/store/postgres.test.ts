@@ -7,15 +7,15 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pg from "pg";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished } from "vitest";
-import { openStore } from "../../src/store/index.ts";
-import type { ObjectStorage } from "../../src/store/postgres/blobs.ts";
 import {
   findPostgres,
   freePort,
   type LocalPostgres,
   serverUser,
   startPostgres,
-} from "../../src/store/postgres/local.ts";
+} from "../../src/cluster/local-postgres.ts";
+import { openStore } from "../../src/store/index.ts";
+import type { ObjectStorage } from "../../src/store/postgres/blobs.ts";
 import { openPostgresStore } from "../../src/store/postgres/postgres-store.ts";
 import { MIGRATIONS } from "../../src/store/postgres/schema.ts";
 import type { Hint, Store } from "../../src/store/store.ts";

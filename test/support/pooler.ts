@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { freePort, serverUser } from "../../src/cluster/local-postgres.ts";
 import { openStore } from "../../src/store/index.ts";
-import { freePort, serverUser } from "../../src/store/postgres/local.ts";
 import { until } from "./world.ts";
 
 // Debian installs PgBouncer where only root's path looks.

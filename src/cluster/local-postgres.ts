@@ -15,7 +15,7 @@ import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { promisify } from "node:util";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
 
 const DEBIAN = "/usr/lib/postgresql";
 
