@@ -4,7 +4,7 @@ import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
 /** Changes whenever `State` or `fold` does, which voids stored snapshots. */
-export const STATE_VERSION = 2;
+export const STATE_VERSION = 3;
 
 /** All that `decide` needs. It is plain JSON, and holds no content: only the `seq` of the event that has it. */
 export interface State {
