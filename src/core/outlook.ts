@@ -2,7 +2,7 @@ import { decide } from "./decide.ts";
 import { isWork } from "./effects.ts";
 import type { Waiting } from "./events.ts";
 import { fold } from "./fold.ts";
-import type { State } from "./state.ts";
+import type { Call, State } from "./state.ts";
 
 const FIRST_RETRY_MS = 30_000;
 const LAST_RETRY_MS = 3_600_000;
@@ -31,12 +31,22 @@ function retryTime({ failure, epoch, time }: State): number | null {
 
 /** What the session waits for, less inputs and previews. */
 export function openWaits(state: State): Waiting[] {
-  return Object.values(state.calls).flatMap(({ wait, kind, name, child }) => {
-    if (!wait) return [];
-    const { binds: _, reserved: __, ...shown } = wait;
-    const own = kind === "wait" || kind === "spawn" ? shown : { ...shown, tool: name };
-    // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
-    if (child?.waiting.length) return child.waiting.map((inner) => ({ ...inner, id: `${wait.id}.${inner.id}` }));
-    return [own];
+  return Object.values(state.calls).flatMap((call) => {
+    const waits = waitsOf(call);
+    return isHeldUp(call, state) ? waits.map((wait) => ({ ...wait, until: undefined })) : waits;
   });
+}
+
+function waitsOf({ wait, kind, name, child }: Call): Waiting[] {
+  if (!wait) return [];
+  const { binds: _, reserved: __, ...shown } = wait;
+  // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
+  if (child?.waiting.length) return child.waiting.map((inner) => ({ ...inner, id: `${wait.id}.${inner.id}` }));
+  return [kind === "wait" || kind === "spawn" ? shown : { ...shown, tool: name }];
+}
+
+/** The code that made the call waits for a person, so until they answer, no time ends the call's own wait. */
+function isHeldUp({ parent }: Call, state: State): boolean {
+  const above = parent === undefined ? undefined : state.calls[parent];
+  return above !== undefined && (above.phase === "waiting" || isHeldUp(above, state));
 }

@@ -28,6 +28,10 @@ test("no effect repeats, nothing acknowledged is lost, each request extends the 
   if (!SEED) expect(total.crashes).toBeGreaterThan(300);
 });
 
+test.skipIf(SEED)("a timer under a workflow that waits for a person is not shown as due", async () => {
+  expect((await simulate(203)).crashes).toBeGreaterThan(2);
+});
+
 test.skipIf(SEED)("a seed always plays out the same", async () => {
   expect(await simulate(7)).toEqual(await simulate(7));
 });
