@@ -1,6 +1,27 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { agent, open } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+
+test("a reader gets each event once, and one that stalls holds few large ones", async () => {
+  const runtime = await open({ store: ":memory:" });
+  onTestFinished(() => runtime.close());
+  const session = runtime.session(agent({ name: "a", model: scriptedModel(() => ({ text: "Hi." })) }), "s");
+  await session.create();
+  for (let n = 0; n < 100; n++) await session.signal("news", n < 10 ? `${n}`.repeat(600_000) : n);
+  await session.run("Hi");
+
+  const read = vi.spyOn(runtime.store, "read");
+  const seqs: number[] = [];
+  const readsAtSignal: number[] = [];
+  for await (const { seq, type } of session.events()) {
+    seqs.push(seq);
+    if (type === "signal.received") readsAtSignal.push(read.mock.calls.length);
+  }
+  expect(seqs).toEqual(seqs.map((_, index) => index + 1));
+  expect(readsAtSignal).toHaveLength(100);
+  expect(new Set(readsAtSignal.slice(0, 10)).size).toBe(5);
+  expect(read.mock.calls.length).toBeLessThan(15);
+});
 
 test("a reader that lags gets deltas in their place, and none that comes after its reply", async () => {
   const runtime = await open({ store: ":memory:" });
