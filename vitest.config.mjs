@@ -13,8 +13,8 @@ export default defineConfig({
   define: { VERSION: JSON.stringify("0.0.0") },
   test: {
     include: ["test/**/*.test.{ts,mjs}"],
-    // Most tests wait on other processes, so it takes more of them than there are cores to keep those busy.
-    maxWorkers: availableParallelism() + 1,
+    // Most tests wait on other processes, so Vitest's spare core is not needed.
+    maxWorkers: availableParallelism(),
     reporters: ["default", skips()],
     testTimeout: 60_000,
     hookTimeout: 60_000,

@@ -80,6 +80,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.shows(/Allow write\?[\s\S]*│ \+new/);
     await terminal.type("do you mind\r");
     await terminal.press("Up", "Enter");
+    await terminal.shows("Why not, or what to do instead");
     await terminal.enter("Not that file");
     await terminal.shows("│ touch a");
     await terminal.press("2");
