@@ -62,11 +62,12 @@ export function toStoredEvent({ seq, time, type, data, content, seal, hash }: Ev
   return event;
 }
 
-export const hasBlob = ({ content }: StoredEvent) => content !== undefined && content.length >= BLOB_LENGTH;
+export const isBlob = (content: string | undefined): content is string =>
+  content !== undefined && content.length >= BLOB_LENGTH;
 
 /** The address of content that is large enough to be a blob. */
 export function blobAddress(content: string | undefined): string | undefined {
-  return content !== undefined && content.length >= BLOB_LENGTH ? hash("sha256", content) : undefined;
+  return isBlob(content) ? hash("sha256", content) : undefined;
 }
 
 /** A write is dated by its last event, so that rows follow the runtime's clock. */

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../../core/errors.ts";
 import type { Delta } from "../../core/events.ts";
 import {
   conditionsOf,
@@ -8,7 +8,7 @@ import {
   fenced,
   foldCase,
   follows,
-  hasBlob,
+  isBlob,
   nameTaken,
   noSession,
   type SessionColumns,
@@ -252,7 +252,7 @@ class PostgresStore implements Store {
       try {
         return Boolean((await this.#database.send<{ commit: boolean }>({ sql, values }))[0]?.commit);
       } catch (error) {
-        if (last && !again && error instanceof PerdureError && error.code === "store-unreachable") continue;
+        if (last && !again && codeOf(error) === "store-unreachable") continue;
         if (refusalOf(error) === REFUSALS.nameTaken) throw nameTaken(messageOf((error as Error).cause));
         if (refusalOf(error) !== REFUSALS.fenced) throw error;
         if (last && again && (await this.read(session, last.seq - 1, 1))[0]?.hash === last.hash) return false;
@@ -317,7 +317,7 @@ function isPlain({ events, taken, creates, posts, index, snapshot, release }: Co
   return (
     events.length > 0 &&
     (taken ?? creates ?? posts ?? index ?? snapshot ?? release) === undefined &&
-    !events.some(hasBlob)
+    !events.some(({ content }) => isBlob(content))
   );
 }
 
