@@ -4,7 +4,7 @@ import type { Limits } from "./limits.ts";
 import type { Usage } from "./usage.ts";
 
 /** The version of the log's format. A log of a newer one is refused. */
-export const FORMAT = 1;
+export const FORMAT = 2;
 
 /** What a call's lost outcome means. `check` stands for a function that looks at the world. */
 export type Recovery = "ask" | "retry" | "check" | "report" | "replay";
