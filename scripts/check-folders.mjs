@@ -6,7 +6,7 @@ import { globSync } from "tinyglobby";
 
 const ROWS = [
   ["core"],
-  ["context", "policy"],
+  ["context", "policy", "transcript"],
   ["store", "models", "sandbox", "settings", "workspace"],
   ["tools"],
   ["runtime"],

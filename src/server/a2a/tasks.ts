@@ -5,11 +5,11 @@ import { textOf } from "../../core/content.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
+import { describeWait, needsPerson } from "../../transcript/asking.ts";
+import { type Change, changedPath, type Turn } from "../../transcript/items.ts";
 import type { Caller } from "../caller.ts";
 import type { Exchange } from "../route.ts";
 import type { Sessions } from "../sessions.ts";
-import { describeWait, needsPerson } from "../turns/asking.ts";
-import { type Change, changedPath, type Turn } from "../turns/items.ts";
 import { Watch } from "../turns/watch.ts";
 
 const ENDED = {

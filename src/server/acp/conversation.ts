@@ -10,9 +10,9 @@ import type {
 import { type Part, textOf } from "../../core/content.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
+import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
+import type { Change, Turn } from "../../transcript/items.ts";
 import type { Access } from "../turns/access.ts";
-import { answerOf, describeWait, OUTCOMES } from "../turns/asking.ts";
-import type { Change, Turn } from "../turns/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { said, toolCallOf, updatesOf, verbatim } from "./updates.ts";
 

@@ -5,8 +5,9 @@ import type { ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolKind }
 import { parsePatch } from "diff";
 import { type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { type CallItem, type Change, changedPath, describeCall, detailOf, textField } from "../../transcript/items.ts";
 import { attachedFile, attachedText } from "../turns/attachments.ts";
-import { type CallItem, type Change, changedPath, describeCall, detailOf, textField } from "../turns/items.ts";
+import { planIn } from "../turns/plan.ts";
 
 const KINDS = new Map<string, ToolKind>([
   ["bash", "execute"],
@@ -125,13 +126,13 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
       const sessionUpdate = kind === "reply" ? "agent_message_chunk" : "agent_thought_chunk";
       return [{ sessionUpdate, content: { type: "text", text: change.text }, messageId: id }];
     }
-    case "plan": {
-      const entries = change.todos.map(({ text, status }) => ({
+    case "record": {
+      const entries = planIn(change)?.map(({ text, status }) => ({
         content: text,
         priority: "medium" as const,
         status: status === "done" ? ("completed" as const) : status,
       }));
-      return [{ sessionUpdate: "plan", entries }];
+      return entries ? [{ sessionUpdate: "plan", entries }] : [];
     }
     case "notice":
       return [{ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: `\n${change.text}\n` } }];

@@ -2,8 +2,8 @@ import type { SessionState, Status } from "../../core/result.ts";
 import { indexedStatus } from "../../runtime/report.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionQuery, SessionRow } from "../../store/store.ts";
+import { needsPerson } from "../../transcript/asking.ts";
 import { cursorOf, placeOf } from "../sessions.ts";
-import { needsPerson } from "../turns/asking.ts";
 
 export type Listed = Status & { tenant: string };
 

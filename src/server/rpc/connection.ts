@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Turn } from "../../transcript/items.ts";
 import type { Access, Setup } from "../turns/access.ts";
-import type { Turn } from "../turns/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
 import { Peer } from "./peer.ts";

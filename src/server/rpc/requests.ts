@@ -3,8 +3,8 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
 import type { Session } from "../../runtime/session.ts";
-import { answerOf, choicesOf, describeWait, OUTCOMES } from "../turns/asking.ts";
-import { changedPath, describeCall } from "../turns/items.ts";
+import { answerOf, choicesOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
+import { changedPath, describeCall } from "../../transcript/items.ts";
 import type { Ask } from "../turns/watch.ts";
 import { commandLine, type View } from "./shapes.ts";
 

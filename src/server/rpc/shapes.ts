@@ -4,8 +4,17 @@ import { resolve } from "node:path";
 import { type Part, textOf } from "../../core/content.ts";
 import type { Status } from "../../core/result.ts";
 import { tokensOf, type Usage } from "../../core/usage.ts";
+import {
+  type CallItem,
+  type Change,
+  changedPath,
+  detailOf,
+  type Item,
+  type Turn,
+  textField,
+} from "../../transcript/items.ts";
 import type { Setup } from "../turns/access.ts";
-import { type CallItem, type Change, changedPath, detailOf, type Item, type Turn, textField } from "../turns/items.ts";
+import { planIn } from "../turns/plan.ts";
 
 declare const VERSION: string;
 
@@ -191,9 +200,9 @@ export function notificationOf(change: Change, view: View): [string, object] | u
     }
     case "item.allowed":
       return undefined;
-    case "plan": {
-      const plan = change.todos.map(({ text, status }) => ({ step: text, status: STEP_STATUS[status] }));
-      return ["turn/plan/updated", { turnId, plan }];
+    case "record": {
+      const plan = planIn(change)?.map(({ text, status }) => ({ step: text, status: STEP_STATUS[status] }));
+      return plan && ["turn/plan/updated", { turnId, plan }];
     }
     case "usage": {
       const tokenUsage = { total: tokenUsageOf(change.total), last: tokenUsageOf(change.last) };

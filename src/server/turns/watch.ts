@@ -2,9 +2,9 @@ import { PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
-import { needsPerson } from "./asking.ts";
-import type { Change, Turn } from "./items.ts";
-import { Transcript } from "./transcript.ts";
+import { needsPerson } from "../../transcript/asking.ts";
+import type { Change, Turn } from "../../transcript/items.ts";
+import { Transcript } from "../../transcript/transcript.ts";
 
 /** Something that a person must answer. */
 export interface Ask {

@@ -2,7 +2,7 @@ import { Log } from "../../runtime/log.ts";
 import { endingOf, statusOf } from "../../runtime/report.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow } from "../../store/store.ts";
-import { needsPerson } from "../turns/asking.ts";
+import { needsPerson } from "../../transcript/asking.ts";
 
 /** How far a session has been told of: its log, and the waits that were then open. */
 export interface Cursor {

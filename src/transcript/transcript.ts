@@ -1,8 +1,7 @@
-import type { Todo } from "../../coding/knowledge/todos.ts";
-import { dataOf, type Part, textOf } from "../../core/content.ts";
-import { callId, type Delta, type Event } from "../../core/events.ts";
-import { apply } from "../../core/fold.ts";
-import { initialState } from "../../core/state.ts";
+import { dataOf, type Part, textOf } from "../core/content.ts";
+import { callId, type Delta, type Event } from "../core/events.ts";
+import { apply } from "../core/fold.ts";
+import { initialState } from "../core/state.ts";
 import type { CallItem, Change, Item, MessageItem, TextItem, Turn } from "./items.ts";
 
 type Changes = Iterable<Change>;
@@ -56,8 +55,7 @@ export class Transcript {
         if (event.data.cause === "compacted") yield* this.#whole(turn, { kind: "compaction", id: `x${event.seq}` });
         return;
       case "record":
-        if (event.data.namespace !== "todos" || !Array.isArray(event.data.value)) return;
-        return yield { ...this.#at(turn), type: "plan", todos: event.data.value as Todo[] };
+        return yield { ...this.#at(turn), type: "record", ...event.data };
       case "turn.ended":
         if (open?.order) return yield* this.#fulfilled(turn, event);
         yield* this.#concluded(turn, event);

@@ -1,10 +1,9 @@
 // A session as the protocols show it: turns made of items. Each protocol only gives these its own names.
 
-import type { Todo } from "../../coding/knowledge/todos.ts";
-import type { Part } from "../../core/content.ts";
-import type { Problem } from "../../core/errors.ts";
-import type { CallStatus, TurnStatus } from "../../core/events.ts";
-import type { Usage } from "../../core/usage.ts";
+import type { Part } from "../core/content.ts";
+import type { Problem } from "../core/errors.ts";
+import type { CallStatus, TurnStatus } from "../core/events.ts";
+import type { Usage } from "../core/usage.ts";
 
 export interface Turn {
   /** The id of the message that began it, so that a sender knows it beforehand. */
@@ -54,7 +53,7 @@ export type Change = { turn: Turn; time: number } & (
   | { type: "item.started" | "item.completed"; item: Item }
   | { type: "item.grew"; item: TextItem | CallItem; text: string }
   | { type: "item.allowed"; item: CallItem }
-  | { type: "plan"; todos: Todo[] }
+  | { type: "record"; namespace: string; value: unknown }
   | { type: "usage"; total: Usage; last: Usage }
   | { type: "notice"; text: string }
 );

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
-import { agent, type Model, open } from "../../../src/index.ts";
-import { Transcript } from "../../../src/server/turns/transcript.ts";
-import { scriptedModel } from "../../../src/testing/index.ts";
+import { agent, type Model, open } from "../../src/index.ts";
+import { scriptedModel } from "../../src/testing/index.ts";
+import { Transcript } from "../../src/transcript/transcript.ts";
 
 test("a reply is completed whole, whatever was voided or lost of its deltas, and so is its rewriting", async () => {
   const scripted = scriptedModel(() => ({ text: "The code is 1234." }));

@@ -1,6 +1,6 @@
 // What a person is asked, in words, for protocols that have no form of their own for it.
 
-import type { Waiting } from "../../core/events.ts";
+import type { Waiting } from "../core/events.ts";
 import { describeCall, textField } from "./items.ts";
 
 export const needsPerson = ({ kind }: Waiting) => ["approval", "unknown-outcome", "question"].includes(kind);
