@@ -6,7 +6,7 @@ import { relative, resolve } from "node:path";
 import { build } from "esbuild";
 
 /** Parts that the script takes from the package's modules: one is large, and the other imports a user's code. */
-const LEFT_OUT = ["mcp/index.ts", "cli/agent-module.ts"];
+const LEFT_OUT = ["mcp/index.ts", "host/agent-module.ts"];
 
 const leaveOut = {
   name: "leave-out",

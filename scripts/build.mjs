@@ -64,7 +64,8 @@ async function buildModules() {
     entryPoints: globSync([
       "src/index.ts",
       "src/{coding,testing,mcp,observe,cluster,server}/index.ts",
-      "src/cli/{main,agent-module}.ts",
+      "src/cli/main.ts",
+      "src/host/agent-module.ts",
       "src/cli/commands/*.ts",
       "src/cli/demo/agent.ts",
     ]),

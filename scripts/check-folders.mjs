@@ -13,6 +13,7 @@ const ROWS = [
   ["compose"],
   ["index.ts"],
   ["coding", "mcp", "observe", "cluster", "testing", "client"],
+  ["host"],
   ["server"],
   ["cli", "console"],
 ];

@@ -1,6 +1,6 @@
 import type { Waiting } from "../core/events.ts";
+import { withoutCredentials } from "../host/credentials.ts";
 import { commandLine } from "./command-line.ts";
-import { withoutCredentials } from "./credentials.ts";
 import type { StoreFlags } from "./flags.ts";
 import { describeSpan } from "./format.ts";
 import { paint, printable } from "./output.ts";

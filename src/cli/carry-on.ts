@@ -1,6 +1,8 @@
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
+import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../host/launch.ts";
+import { storedSession, versionFault } from "../host/stored-session.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { SAVED } from "../workspace/records.ts";
@@ -8,10 +10,8 @@ import { commandsFor } from "./advice.ts";
 import { drive, resume, type Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { type LaunchFlags, withLaunchFlags } from "./flags.ts";
-import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "./launch.ts";
 import { inform, paint, printable, printJson, warn } from "./output.ts";
 import { sessionCommand, withSession } from "./sessions.ts";
-import { storedSession, versionFault } from "./stored-session.ts";
 
 /** Gives a session, new or old, its agent. The process moves to its workspace, where a user's module expects to be. */
 export async function buildSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {

@@ -2,8 +2,8 @@ import { readFileSync, realpathSync, statSync } from "node:fs";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { milliseconds } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
+import type { Launch } from "../host/launch.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
-import type { Launch } from "./launch.ts";
 
 /** What every command on a store takes. */
 export interface StoreFlags {

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
+import { resolver } from "../host/launch.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
-import { resolver } from "./launch.ts";
 import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 

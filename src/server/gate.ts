@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
+import { type Caller, isOperator, OPERATOR } from "../host/caller.ts";
 import { check } from "./body.ts";
-import { type Caller, isOperator, OPERATOR } from "./caller.ts";
 import type { JwtOptions } from "./jwt.ts";
 import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";
 

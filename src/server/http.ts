@@ -1,12 +1,12 @@
 import { type Context, Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
+import { requireScope } from "../host/caller.ts";
+import type { Quotas } from "../host/quotas.ts";
 import { check, parseJson, readBytes } from "./body.ts";
-import { requireScope } from "./caller.ts";
 import type { Gate } from "./gate.ts";
 import { checkOrigin, type OriginOptions } from "./origin.ts";
 import { problemResponse } from "./problems.ts";
-import type { Quotas } from "./quotas.ts";
 import type { Mount, Route } from "./route.ts";
 
 /** What stands between any request and its handler, on HTTP and WebSocket alike. */

@@ -1,3 +1,3 @@
-export type { Caller, Scope } from "./caller.ts";
+export type { Caller, Scope } from "../host/caller.ts";
+export { tenancy } from "../host/tenancy.ts";
 export { createServer, type Server, type ServerOptions } from "./server.ts";
-export { tenancy } from "./tenancy.ts";

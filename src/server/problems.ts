@@ -1,4 +1,5 @@
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { messageOf, type PerdureError } from "../core/errors.ts";
+import { TryLater } from "../host/try-later.ts";
 
 const STATUSES: [RegExp, number][] = [
   [/^unauthenticated$/, 401],
@@ -9,16 +10,6 @@ const STATUSES: [RegExp, number][] = [
   [/^quota-/, 429],
   [/^(store-|sandbox-|fenced$|closed$|jwks-)/, 503],
 ];
-
-/** A refusal that time will mend. */
-export class TryLater extends PerdureError {
-  readonly seconds: number;
-
-  constructor(code: string, message: string, seconds: number) {
-    super(code, message);
-    this.seconds = seconds;
-  }
-}
 
 /** What a caller is told of an error. One that we did not foresee goes to the operator alone. */
 export function problemResponse(error: unknown, report: (error: unknown) => void): Response {

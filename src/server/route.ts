@@ -3,9 +3,9 @@
 
 import type { WebSocket } from "ws";
 import type { z } from "zod";
+import type { Caller, Scope } from "../host/caller.ts";
+import type { Sessions } from "../host/host.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { Caller, Scope } from "./caller.ts";
-import type { Sessions } from "./sessions.ts";
 
 /** What the parts of a server share. Reach sessions through `sessions`, and keep other reads to the caller's tenant. */
 export interface Services {

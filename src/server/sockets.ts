@@ -2,10 +2,11 @@ import { createServer, type IncomingMessage, type RequestListener, STATUS_CODES 
 import type { Duplex } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import { PerdureError } from "../core/errors.ts";
+import { TryLater } from "../host/try-later.ts";
 import { MAX_BYTES } from "./body.ts";
 import type { Front } from "./http.ts";
 import { checkOrigin } from "./origin.ts";
-import { problemResponse, TryLater } from "./problems.ts";
+import { problemResponse } from "./problems.ts";
 import type { Mount } from "./route.ts";
 
 export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => void;

@@ -2,11 +2,11 @@ import { hash, randomBytes, timingSafeEqual } from "node:crypto";
 import { z } from "zod";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import { type Caller, isOperator, requireScope, SCOPES } from "../host/caller.ts";
+import { Shelf } from "../host/documents.ts";
+import { isListed } from "../host/rights.ts";
 import type { Documents } from "../store/store.ts";
 import { check } from "./body.ts";
-import { type Caller, isOperator, requireScope, SCOPES } from "./caller.ts";
-import { Shelf } from "./documents.ts";
-import { isListed } from "./rights.ts";
 
 export const Tenant = z.string().regex(/^\w[\w.@:-]{0,127}$/, 'Use 1 to 128 letters, digits and "_.@:-"');
 export const User = z.string().regex(/^\P{Cc}{1,256}$/u, "Use 1 to 256 printable characters");

@@ -5,12 +5,12 @@ import { InvalidArgumentError } from "commander";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { commandLine } from "../../src/cli/command-line.ts";
-import { withoutCredentials } from "../../src/cli/credentials.ts";
 import { count, duration, httpUrl, jsonValue, modelId, upTo } from "../../src/cli/flags.ts";
 import { excerpt, printable } from "../../src/cli/output.ts";
 import { imagesIn } from "../../src/cli/terminal/composer.ts";
 import { glossary, listing, note, patch, reply, said, thought } from "../../src/cli/terminal/view/blocks.ts";
 import { breakAt, fitted, revealed, safe } from "../../src/cli/terminal/view/layout.ts";
+import { withoutCredentials } from "../../src/host/credentials.ts";
 
 const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
 const TIME = { timeout: Math.max(60_000, RUNS.numRuns * 30) };

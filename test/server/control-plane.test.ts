@@ -3,7 +3,7 @@ import { get, type IncomingMessage, request } from "node:http";
 import { Validator } from "@seriousme/openapi-schema-validator";
 import { expect } from "vitest";
 import { WebSocket } from "ws";
-import { SCOPES } from "../../src/server/caller.ts";
+import { SCOPES } from "../../src/host/caller.ts";
 import { MOUNTS } from "../../src/server/mounts.ts";
 import { test } from "../support/world.ts";
 import { all, codeOf, served, TOKEN } from "./served.ts";

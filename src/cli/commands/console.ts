@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { messageOf } from "../../core/errors.ts";
+import { resolver } from "../../host/launch.ts";
+import { launcherFor } from "../../host/launcher.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
-import { resolver } from "../launch.ts";
-import { launcherFor } from "../launcher.ts";
 import { showConsole } from "../local-console.ts";
 import { warn } from "../output.ts";
 import { storeLocation } from "../with-store.ts";

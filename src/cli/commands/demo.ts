@@ -6,11 +6,11 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import { configuredModel, HOW_TO_CONNECT } from "../../host/models.ts";
 import { probeSandbox } from "../../sandbox/index.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { commandLine } from "../command-line.ts";
 import { counted } from "../format.ts";
-import { configuredModel, HOW_TO_CONNECT } from "../launch-models.ts";
 import { paint, print } from "../output.ts";
 
 const MAIN = fileURLToPath(new URL("../main.js", import.meta.url));

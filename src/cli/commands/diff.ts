@@ -1,12 +1,12 @@
 import type { Command } from "commander";
 import { diffOf } from "../../coding/history/files.ts";
 import type { DiffOptions } from "../../coding/history/index.ts";
+import { LAUNCH, type Launch } from "../../host/launch.ts";
+import { copyFor, storedSession } from "../../host/stored-session.ts";
 import { perdureHome } from "../../settings/load.ts";
 import type { StoreFlags } from "../flags.ts";
-import { LAUNCH, type Launch } from "../launch.ts";
 import { inform, paint, print, printable, printJson, warn } from "../output.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
-import { copyFor, storedSession } from "../stored-session.ts";
 
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;
 

@@ -1,13 +1,13 @@
 import { spawnSync } from "node:child_process";
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import { withoutCredentials } from "../../host/credentials.ts";
+import { chooseModels } from "../../host/models.ts";
 import { probeSandbox } from "../../sandbox/index.ts";
 import { loadSettings } from "../../settings/load.ts";
 import type { Settings } from "../../settings/settings.ts";
-import { withoutCredentials } from "../credentials.ts";
 import { EXIT, problemOf } from "../exit.ts";
 import { type LaunchFlags, withStoreFlags } from "../flags.ts";
-import { chooseModels } from "../launch-models.ts";
 import { checkLive } from "../live-check.ts";
 import { paint, print, printable, printJson } from "../output.ts";
 import { withRuntime } from "../sessions.ts";

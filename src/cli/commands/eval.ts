@@ -2,13 +2,15 @@ import { closeSync, mkdirSync, openSync, readFileSync, writeFileSync } from "nod
 import { dirname, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import { confinementIn } from "../../host/confinement.ts";
+import { type Launch, launchAgent, relaunch } from "../../host/launch.ts";
+import { chooseModels } from "../../host/models.ts";
 import { loadCases } from "../../observe/evals/cases.ts";
 import { type EvalOptions, type EvalReport, evaluate, type Version } from "../../observe/evals/evaluate.ts";
 import { junit, trajectories } from "../../observe/evals/formats.ts";
 import type { Confinement } from "../../observe/evals/graders.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { loadSettings } from "../../settings/load.ts";
-import { confinementIn } from "../confinement.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
 import { playElsewhere, servePlay } from "../evals/trial-process.ts";
@@ -25,8 +27,6 @@ import {
   withStoreFlags,
 } from "../flags.ts";
 import { counted } from "../format.ts";
-import { type Launch, launchAgent, relaunch } from "../launch.ts";
-import { chooseModels } from "../launch-models.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { sessionCommand, withRuntime, withSession } from "../sessions.ts";
 

@@ -1,11 +1,12 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import { configsOf } from "../../host/mcp-servers.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { commandLine } from "../command-line.ts";
 import { withWorkspaceFlag } from "../flags.ts";
-import { configNamed, configsOf, describeServers, openBrowser } from "../mcp-servers.ts";
+import { configNamed, describeServers, openBrowser } from "../mcp-servers.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 import { settingsFile } from "../save-setting.ts";
 

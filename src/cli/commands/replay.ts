@@ -1,14 +1,14 @@
 import { existsSync, readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { diffArrays } from "diff";
+import { LAUNCH, type Launch, launchAgent, relaunch } from "../../host/launch.ts";
+import { chooseModels } from "../../host/models.ts";
 import { type Move, type ReplayedStep, replay } from "../../observe/replay.ts";
 import type { Session } from "../../runtime/session.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { EXIT } from "../exit.ts";
 import { count, existing, type LaunchFlags, withLaunchFlags } from "../flags.ts";
 import { counted, describeInput, describeUsage } from "../format.ts";
-import { LAUNCH, type Launch, launchAgent, relaunch } from "../launch.ts";
-import { chooseModels } from "../launch-models.ts";
 import { excerpt, inform, paint, print, printable, printJson, table } from "../output.ts";
 import { sessionCommand, withSession } from "../sessions.ts";
 

@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { draft } from "../../core/events.ts";
+import { LAUNCH } from "../../host/launch.ts";
 import { postOf } from "../../runtime/inbox.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { KEEPER, type Schedule } from "../../runtime/schedules.ts";
@@ -11,7 +12,6 @@ import { commandLine } from "../command-line.ts";
 import { EXIT, problemOf } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { describeSpan } from "../format.ts";
-import { LAUNCH } from "../launch.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
 import { jsonOrWords, readWords } from "../prompt.ts";
 import { withRuntime } from "../sessions.ts";

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../core/errors.ts";
+import { launchAgent, relaunch, resolver } from "../../host/launch.ts";
+import { launcherFor } from "../../host/launcher.ts";
 import { each, existing, isHttpUrl, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
-import { launchAgent, relaunch, resolver } from "../launch.ts";
-import { launcherFor } from "../launcher.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { OPERATOR, SCOPES, type Scope } from "../../server/caller.ts";
+import { OPERATOR, SCOPES, type Scope } from "../../host/caller.ts";
 import type { Tokens } from "../../server/tokens.ts";
 import { type StoreFlags, withStoreFlags } from "../flags.ts";
 import { inform, print, printable, printJson, table } from "../output.ts";

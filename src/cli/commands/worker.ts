@@ -1,16 +1,16 @@
 import { type Command, Option } from "commander";
 import type { Logger } from "../../cluster/worker.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { loadAgentModule } from "../../host/agent-module.ts";
+import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../../host/launch.ts";
+import { PAUSE_AFTER_MS } from "../../host/stored-session.ts";
 import { asAgent, type Resolve } from "../../runtime/agents.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
-import { loadAgentModule } from "../agent-module.ts";
 import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
-import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../launch.ts";
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
 import { stopSignal } from "../signals.ts";
-import { PAUSE_AFTER_MS } from "../stored-session.ts";
 import { storeLocation } from "../with-store.ts";
 
 interface Flags extends StoreFlags {
@@ -67,8 +67,8 @@ async function work(flags: Flags): Promise<void> {
   const store = storeLocation(flags);
   const { credentials, extensions = [] } = flags.config ? await loadServerModule(flags.config) : {};
   const { startWorker } = await import("../../cluster/worker.ts");
-  const { tenancy } = await import("../../server/tenancy.ts");
-  const { quotasIn } = await import("../../server/quotas.ts");
+  const { tenancy } = await import("../../host/tenancy.ts");
+  const { quotasIn } = await import("../../host/quotas.ts");
   const stopped = stopSignal();
   await warmUp(flags);
   const { temporal, queue, concurrency, sweep, port, host, grace, moveWorkspaces, pauseAfter = PAUSE_AFTER_MS } = flags;
@@ -91,7 +91,7 @@ async function warmUp({ moveWorkspaces, warm, spares = SPARES }: Flags): Promise
     const remedy = "Set PERDURE_OBJECTS to s3://bucket/prefix, for every process on this store.";
     throw new PerdureError("invalid-store", `--move-workspaces needs object storage. ${remedy}`);
   }
-  await (await import("../copies.ts")).copies({ warm, spares }).warmed();
+  await (await import("../../host/copies.ts")).copies({ warm, spares }).warmed();
 }
 
 /** Builds an agent as its session remembers, but from the worker's own module if one has the name and version. */

@@ -5,12 +5,12 @@ import type { Command } from "commander";
 import type { Confinement } from "../../coding/confinement.ts";
 import { hiddenIn } from "../../coding/history/hidden.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { confinementIn } from "../../host/confinement.ts";
 import { startEgressProxy } from "../../sandbox/egress/proxy.ts";
 import { createSandbox } from "../../sandbox/index.ts";
 import { readManifest } from "../../settings/manifest.ts";
 import { Bucket } from "../../store/bucket.ts";
 import { buildWorkspace, collectOutputs, isBucket } from "../../workspace/manifest.ts";
-import { confinementIn } from "../confinement.ts";
 import { each, existing } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 

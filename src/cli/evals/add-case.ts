@@ -6,14 +6,14 @@ import { pastOf } from "../../context/past.ts";
 import { cut } from "../../context/render.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Event } from "../../core/events.ts";
+import { confinementIn } from "../../host/confinement.ts";
+import { LAUNCH, type Launch } from "../../host/launch.ts";
 import { CASE_FILE } from "../../observe/evals/cases.ts";
 import type { Session } from "../../runtime/session.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import { commandLine } from "../command-line.ts";
-import { confinementIn } from "../confinement.ts";
 import type { StoreFlags } from "../flags.ts";
-import { LAUNCH, type Launch } from "../launch.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 import { eventsOf } from "../sessions.ts";
 

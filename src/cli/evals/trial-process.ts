@@ -4,9 +4,9 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { PerdureError, type Problem } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
+import { type Launch, launchAgent } from "../../host/launch.ts";
 import { type Play, playTrial } from "../../observe/evals/trial.ts";
 import { EXIT, problemOf } from "../exit.ts";
-import { type Launch, launchAgent } from "../launch.ts";
 import { withRuntime } from "../sessions.ts";
 
 interface Order {

@@ -1,11 +1,11 @@
 import { homedir } from "node:os";
 import { PerdureError } from "../../core/errors.ts";
+import { LAUNCH, type Launch, type Launched, relaunch } from "../../host/launch.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { buildSession } from "../carry-on.ts";
 import { problemOf } from "../exit.ts";
 import type { LaunchFlags } from "../flags.ts";
-import { LAUNCH, type Launch, type Launched, relaunch } from "../launch.ts";
 import { withImages } from "../prompt.ts";
 import { Asker } from "./asker.ts";
 import { completions } from "./completions.ts";

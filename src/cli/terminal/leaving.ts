@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { fileURLToPath } from "node:url";
+import { withoutCredentials } from "../../host/credentials.ts";
 import { commandsFor } from "../advice.ts";
-import { withoutCredentials } from "../credentials.ts";
 import { exit } from "../exit.ts";
 import { describeUsage } from "../format.ts";
 import { inform, paint, printable } from "../output.ts";

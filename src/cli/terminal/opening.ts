@@ -3,9 +3,9 @@
 import { hash, randomBytes } from "node:crypto";
 import { basename } from "node:path";
 import type { Status } from "../../core/result.ts";
+import { withoutCredentials } from "../../host/credentials.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadSettings } from "../../settings/load.ts";
-import { withoutCredentials } from "../credentials.ts";
 import { problemOf } from "../exit.ts";
 import { describeSpan } from "../format.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";

@@ -10,9 +10,9 @@ import {
 } from "@a2a-js/sdk";
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
+import type { Sessions } from "../../host/host.ts";
 import { eventStream } from "../event-stream.ts";
 import type { Exchange, Services } from "../route.ts";
-import type { Sessions } from "../sessions.ts";
 import { Handler } from "./handler.ts";
 
 declare const VERSION: string;

@@ -1,9 +1,9 @@
 import { type ListTasksRequest, type ListTasksResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
+import type { Caller } from "../../host/caller.ts";
+import type { Sessions } from "../../host/host.ts";
 import { check } from "../body.ts";
-import type { Caller } from "../caller.ts";
-import type { Sessions } from "../sessions.ts";
 import { TaskView } from "./tasks.ts";
 
 /** Tasks have no index, so a list reads the log of each context, and of this many at most. */

@@ -4,12 +4,12 @@ import { type Artifact, type Message, type Part, Role, type Task, TaskState } fr
 import { textOf } from "../../core/content.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
+import type { Caller } from "../../host/caller.ts";
+import type { Sessions } from "../../host/host.ts";
 import type { Session } from "../../runtime/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";
 import { type Change, changedPath, type Turn } from "../../transcript/items.ts";
-import type { Caller } from "../caller.ts";
 import type { Exchange } from "../route.ts";
-import type { Sessions } from "../sessions.ts";
 import { Watch } from "../turns/watch.ts";
 
 const ENDED = {

@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
+import { resultFor } from "../../host/results.ts";
 import { decodeEvent } from "../../store/chain.ts";
 import { check } from "../body.ts";
 import { eventStream } from "../event-stream.ts";
-import { resultFor } from "../results.ts";
 import { type Mount, route, type Services } from "../route.ts";
 import { EventShape, ResultShape } from "./shapes.ts";
 

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
+import { type Caller, isOperator, SCOPES } from "../../host/caller.ts";
+import { EVERY_TENANT, Quota, type Quotas } from "../../host/quotas.ts";
 import { check } from "../body.ts";
-import { type Caller, isOperator, SCOPES } from "../caller.ts";
-import { EVERY_TENANT, Quota, type Quotas } from "../quotas.ts";
 import { type Mount, route } from "../route.ts";
 import { Tenant, TokenRequest, type Tokens } from "../tokens.ts";
 

@@ -1,5 +1,5 @@
 import type { WebSocket } from "ws";
-import type { Caller } from "../caller.ts";
+import type { Caller } from "../../host/caller.ts";
 import type { Mount, Services } from "../route.ts";
 import { Access } from "../turns/access.ts";
 import { Connection } from "./connection.ts";

@@ -1,12 +1,12 @@
 import type { Part } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
+import type { Caller, Scope } from "../../host/caller.ts";
+import type { ListQuery, Sessions } from "../../host/host.ts";
 import type { AskLevel } from "../../policy/permission.ts";
 import type { SendOptions, Session } from "../../runtime/session.ts";
 import type { SandboxMode } from "../../sandbox/sandbox.ts";
 import { loadSettings } from "../../settings/load.ts";
 import type { Settings } from "../../settings/settings.ts";
-import type { Caller, Scope } from "../caller.ts";
-import type { ListQuery, Sessions } from "../sessions.ts";
 
 /** How a session runs. A client may wish for any of it, and is refused what the operator does not allow. */
 export interface Setup {

@@ -1,9 +1,9 @@
 import { PerdureError } from "../../core/errors.ts";
+import type { Caller } from "../../host/caller.ts";
+import type { Sessions, Wishes } from "../../host/host.ts";
+import type { Quotas } from "../../host/quotas.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { parseJson, readBytes } from "../body.ts";
-import type { Caller } from "../caller.ts";
-import type { Quotas } from "../quotas.ts";
-import type { Sessions, Wishes } from "../sessions.ts";
 import { checkSecret, VERIFIERS } from "./signatures.ts";
 
 /** Where an event goes, and in what words. */

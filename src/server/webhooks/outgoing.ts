@@ -4,9 +4,9 @@
 import { hash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import { Shelf } from "../../host/documents.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow } from "../../store/store.ts";
-import { Shelf } from "../documents.ts";
 import { type Cursor, newsOf } from "./news.ts";
 import { checkSecret, signedHeaders } from "./signatures.ts";
 

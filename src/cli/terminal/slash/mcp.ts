@@ -1,7 +1,8 @@
 import { PerdureError } from "../../../core/errors.ts";
+import { configsOf, mcpOf } from "../../../host/mcp-servers.ts";
 import { loadSettings } from "../../../settings/load.ts";
 import { commandLine } from "../../command-line.ts";
-import { configNamed, configsOf, describeServers, mcpOf, openBrowser } from "../../mcp-servers.ts";
+import { configNamed, describeServers, openBrowser } from "../../mcp-servers.ts";
 import type { Chat } from "../chat.ts";
 import { listing, note } from "../view/blocks.ts";
 import { type SlashCommand, split } from "./command.ts";

@@ -3,9 +3,9 @@ import type { Documents } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
 import { Shelf } from "./documents.ts";
-import { TryLater } from "./problems.ts";
 import { Rates } from "./rates.ts";
 import { DAY, exhaustion, isMetered, Ledger } from "./spend.ts";
+import { TryLater } from "./try-later.ts";
 
 export const Quota = z.strictObject({
   requestsPerMinute: z.int().positive().optional(),

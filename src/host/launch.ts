@@ -14,8 +14,8 @@ import { type Agent, agent } from "../tools/agent.ts";
 import { targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
-import { chooseModels, providerOf } from "./launch-models.ts";
 import { mcpOf, withMcp } from "./mcp-servers.ts";
+import { chooseModels, providerOf } from "./models.ts";
 import { copyFor, type Moving, PAUSE_AFTER_MS, versionFault } from "./stored-session.ts";
 
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */

@@ -1,6 +1,6 @@
 import type { Documents } from "../store/store.ts";
 import { Shelf } from "./documents.ts";
-import { TryLater } from "./problems.ts";
+import { TryLater } from "./try-later.ts";
 
 const MINUTE = 60_000;
 /** For a tenant with no quota. It only guards this process, so the store is not asked. */

@@ -4,7 +4,6 @@ import { Log } from "../runtime/log.ts";
 import { resultOf } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionRow } from "../store/store.ts";
-import type { Exchange } from "./route.ts";
 
 /** Hints can be lost, and a release may bring none, so the row is looked at unasked: soon after news, then seldom. */
 const POLL_MS = { first: 50, last: 2000 };
@@ -17,7 +16,7 @@ export async function resultFor(
   runtime: Runtime,
   row: SessionRow,
   id: string | undefined,
-  lasting: Exchange["lasting"],
+  lasting: (done: AbortSignal) => AbortSignal,
 ) {
   const done = new AbortController();
   const signal = lasting(done.signal);

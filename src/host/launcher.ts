@@ -1,11 +1,10 @@
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
-import type { Launcher } from "../server/sessions.ts";
-import type { LaunchFlags } from "./flags.ts";
-import { type Host, launchAgent, relaunch } from "./launch.ts";
+import type { Launcher } from "./host.ts";
+import { type Host, type Launch, launchAgent, relaunch } from "./launch.ts";
 
 /** Starts callers' sessions with the operator's flags, which a caller can only tighten. */
-export function launcherFor(flags: LaunchFlags, host: Host): Launcher {
+export function launcherFor(flags: Launch & { worktree?: boolean }, host: Host): Launcher {
   return async ({ tenant, name, workspace, readOnly, agent: wanted }) => {
     const launch = { ...relaunch(undefined, flags), cwd: workspace };
     if (readOnly) launch.sandbox = "read-only";

@@ -3,7 +3,7 @@ import type { Resolve } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { Launcher } from "./sessions.ts";
+import type { Launcher } from "./host.ts";
 
 export interface AgentChoice {
   /** In place of `agents`, for an agent that works in a directory: builds it for one session's own. */
