@@ -55,7 +55,7 @@ export class Renderer {
       if (part.type === "opaque") return step.seq > this.opaqueFrom ? [part] : [];
       if (part.type !== "text" && part.type !== "reasoning") return [];
       if (!part.text.trim() || (part.type === "reasoning" && (step.wear || step.seq < this.reasoningFrom))) return [];
-      return [{ type: part.type, text: cut(part.text, limit, `reply ${idOf(step)}`) }];
+      return [{ ...part, text: cut(part.text, limit, `reply ${idOf(step)}`) }];
     });
     if (!step.calls.length) {
       const spoke = parts.some((part) => part.type === "text");

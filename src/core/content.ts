@@ -1,5 +1,5 @@
 /** A piece of what was said. Events keep these apart from their data, so `fold` never reads them. */
-export type Part = TextPart | ImagePart | JsonPart | ReasoningPart | OpaquePart | DetailPart;
+export type Part = TextPart | ImagePart | JsonPart | ReasoningPart | SourcePart | OpaquePart | DetailPart;
 
 export interface TextPart {
   type: "text";
@@ -23,6 +23,19 @@ export interface JsonPart {
 export interface ReasoningPart {
   type: "reasoning";
   text: string;
+  /** Where a Chat Completions server put it, unless in `reasoning_content`. It is sent back in the same place. */
+  field?: "reasoning" | "content";
+}
+
+/** A web page that a reply cites. */
+export interface Source {
+  /** Always `http` or `https`. */
+  url: string;
+  title?: string;
+}
+
+export interface SourcePart extends Source {
+  type: "source";
 }
 
 /** An item that only its provider can read, such as signed reasoning. It goes back unchanged or not at all. */
@@ -56,4 +69,14 @@ export function dataOf(parts: readonly Part[] = []): unknown {
   const found = parts.find((part) => part.type === "json");
   if (found) return found.value;
   return parts.some((part) => part.type === "text") ? textOf(parts) : undefined;
+}
+
+/** The pages that the parts cite, each once, in order. A model chose them, so any other kind of URL is left out. */
+export function sourcesOf(parts: readonly Part[] = []): Source[] {
+  const found = new Map<string, Source>();
+  for (const part of parts) {
+    if (part.type !== "source" || !/^https?:\/\/[^\p{Cc}]+$/iu.test(part.url) || found.get(part.url)?.title) continue;
+    found.set(part.url, part.title ? { url: part.url, title: part.title } : { url: part.url });
+  }
+  return [...found.values()];
 }

@@ -52,7 +52,7 @@ const UNPRICED: Problem = {
 };
 
 function endTurn(turn: Turn, ending: NonNullable<Turn["stopping"]>): Effect {
-  return record(draft("turn.ended", { ...ending, answer: turn.lastReply }));
+  return record(draft("turn.ended", { ...ending, answer: turn.lastReply, earlier: turn.earlier }));
 }
 
 /** Reads run side by side, and any other call alone, in the model's order. */

@@ -80,15 +80,28 @@ export interface EventData {
   "compaction.requested": Record<string, never>;
 
   "turn.started": { order?: number };
-  /** Content: the answer as a guardrail rewrote it, and its structured output. */
-  "turn.ended": { status: TurnStatus; answer?: number; error?: Problem };
+  /**
+   * Content: the answer as a guardrail rewrote it, and its structured output. Where the output limit split the answer,
+   * `earlier` lists the replies that hold its beginning.
+   */
+  "turn.ended": { status: TurnStatus; answer?: number; earlier?: number[]; error?: Problem };
   /** A fault of the runtime's own. The work stays open for the next epoch. */
   "run.failed": Problem & { retryable?: true };
 
   /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
   "model.requested": { purpose: "step" | "compaction"; admits?: number[]; allowed?: string[] };
   /** Content: the reply, less its calls, which follow as events of their own. `size` is the prompt's, in bytes. */
-  "model.replied": { usage: Usage; size?: number; calls?: number; cut?: true; paused?: true };
+  "model.replied": {
+    usage: Usage;
+    size?: number;
+    calls?: number;
+    cut?: true;
+    paused?: true;
+    /** The content is the text that had been shown when an interrupt ended the reply. Its usage is not known. */
+    interrupted?: true;
+    /** The model or its provider's filter refused. Only the usage counts: nothing of it enters the prompt. */
+    refused?: true;
+  };
   /** The server found a prompt of `size` bytes too long, and may have named its `window` in tokens. */
   "model.overflowed": { size: number; window?: number };
   /** Content, when compacted: what stands in for the past. */

@@ -152,6 +152,7 @@ function request(state: State, { seq, data: { purpose, admits } }: Event<"model.
     // New words from a person may be just what gets the model unstuck.
     turn.spent.failures = turn.spent.repeats = 0;
     turn.by = item.by ?? turn.by;
+    turn.cut = undefined;
   }
   state.pending = state.pending.filter((item) => !admits.includes(item.seq));
 }
@@ -163,14 +164,17 @@ function reply(state: State, { seq, data }: Event<"model.replied">): void {
   const { context } = state;
   // A summary that is accepted replaces the context in the same commit.
   if (request?.purpose === "compaction") context.failedSummaries = (context.failedSummaries ?? 0) + 1;
-  if (request?.purpose !== "step" || !turn) return;
+  if (request?.purpose !== "step" || !turn || data.refused) return;
   state.steps++;
+  turn.earlier = turn.cut && turn.lastReply ? [...(turn.earlier ?? []), turn.lastReply] : undefined;
+  turn.cut = data.calls ? undefined : data.cut;
+  turn.lastReply = seq;
+  if (data.interrupted) return;
   context.tokens = tokensOf(data.usage);
   if (data.size) context.counted = { tokens: data.usage.inputTokens, size: data.size };
   if (context.overflows && !context.refusedBefore) Object.assign(context, { ceiling: undefined, refusedBefore: true });
   context.overflows = 0;
   turn.spent.steps++;
-  turn.lastReply = seq;
   if (!data.calls && !data.paused) turn.answer = seq;
 }
 

@@ -1,3 +1,4 @@
+import type { Source } from "./content.ts";
 import type { Problem } from "./errors.ts";
 import type { TurnStatus, Waiting } from "./events.ts";
 import type { Usage } from "./usage.ts";
@@ -9,6 +10,8 @@ export interface Result<Output = unknown> {
   text: string;
   /** Of a workflow, or of an agent with an output schema. */
   output?: Output;
+  /** What the answer cites, if anything. */
+  sources?: Source[];
   waiting: Waiting[];
   /** Of the whole session, children included. */
   usage: Usage;

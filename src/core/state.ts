@@ -4,7 +4,7 @@ import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
 /** Changes whenever `State` or `fold` does, which voids stored snapshots. */
-export const STATE_VERSION = 3;
+export const STATE_VERSION = 4;
 
 /** All that `decide` needs. It is plain JSON, and holds no content: only the `seq` of the event that has it. */
 export interface State {
@@ -54,6 +54,10 @@ export interface Turn {
   /** The reply that asked for no calls, or the ordered call's outcome. */
   answer?: number;
   lastReply?: number;
+  /** The output limit cut the last reply's text short, so the next reply continues it. */
+  cut?: boolean;
+  /** The replies that the last one continues. */
+  earlier?: number[];
   stopping?: { status: "interrupted" | "limit"; error?: Problem };
   spent: Spent;
   /** Some of its tokens had no known price. */

@@ -1,6 +1,7 @@
 import { json, type Part, text, textOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Draft, draft, type Event } from "../core/events.ts";
+import { parseJson } from "../models/json.ts";
 import { consult } from "../tools/guardrails.ts";
 import { type Parsed, parse, type Schema } from "../tools/schema.ts";
 import type { Run } from "./run.ts";
@@ -15,8 +16,8 @@ export async function conclude(run: Run, answer: number): Promise<Draft[]> {
   const { journal, agent, state } = run;
   const event = await journal.at(answer);
   if (event.type === "call.finished") return concludeOrder(run, event);
-  const said = textOf(event.content);
   if (event.type === "model.replied" && event.data.cut) return sendBack(CUT_SHORT);
+  const { said, earlier } = await wholeAnswer(run, textOf(event.content));
   // Some models end a finished job with no words, so only the first silence is questioned.
   if (!said.trim() && !state.turn?.spent.failures) return sendBack(EMPTY);
 
@@ -33,8 +34,23 @@ export async function conclude(run: Run, answer: number): Promise<Draft[]> {
     if (parsed.faults !== undefined) return sendBack(`Answer with only JSON that fits the schema:\n${parsed.faults}`);
     content.push(json(JSON.parse(JSON.stringify(parsed.value ?? null))));
   }
-  return [draft("turn.ended", { status: "completed", answer }, content.length ? content : undefined)];
+  return [draft("turn.ended", { status: "completed", answer, earlier }, content.length ? content : undefined)];
 }
+
+/** Joins the last reply to those that the output limit cut short before it. */
+async function wholeAnswer({ journal, agent, state }: Run, last: string) {
+  const earlier = state.turn?.earlier;
+  if (!earlier) return { said: last };
+  const pieces = await Promise.all(earlier.map((seq) => journal.content(seq)));
+  const said = pieces.map(textOf).join("") + last;
+  // A server that enforces the schema makes the model start its JSON again.
+  const restarted = agent.output && !isJson(said) && isJson(last);
+  return restarted ? { said: last } : { said, earlier };
+}
+
+/** A model with no structured output of its own tends to fence its JSON. */
+const unfenced = (said: string) => /^\s*```\w*\n([\s\S]*)```\s*$/.exec(said)?.[1] ?? said;
+const isJson = (said: string) => parseJson(unfenced(said)) !== undefined;
 
 async function concludeOrder({ journal }: Run, { seq, data: { status } }: Event<"call.finished">): Promise<Draft[]> {
   if (status === "ok") return [draft("turn.ended", { status: "completed", answer: seq })];
@@ -43,10 +59,8 @@ async function concludeOrder({ journal }: Run, { seq, data: { status } }: Event<
 }
 
 async function parseOutput(schema: Schema, said: string): Promise<Parsed> {
-  // A model with no structured output of its own tends to fence its JSON.
-  const unfenced = /^\s*```\w*\n([\s\S]*)```\s*$/.exec(said)?.[1] ?? said;
   try {
-    return await parse(schema, JSON.parse(unfenced));
+    return await parse(schema, JSON.parse(unfenced(said)));
   } catch (error) {
     return { faults: `- ${messageOf(error)}` };
   }

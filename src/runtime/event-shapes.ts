@@ -40,6 +40,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "turn.ended": shape({
     status: z.enum(["completed", "failed", "limit", "interrupted"]),
     answer: amount,
+    earlier: number.array().optional(),
     error: problem.optional(),
   }),
   "run.failed": problem,
@@ -77,6 +78,7 @@ const CONTENT = z
   .union([
     shape({ type: z.enum(["text", "reasoning"]), text }),
     shape({ type: z.literal("image"), mediaType: text, data: text }),
+    shape({ type: z.literal("source"), url: text, title: words }),
     shape({ type: z.literal("detail"), kind: text }),
     shape({ type: z.enum(["json", "opaque"]) }),
   ])

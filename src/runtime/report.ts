@@ -1,4 +1,4 @@
-import { dataOf, textOf } from "../core/content.ts";
+import { dataOf, sourcesOf, textOf } from "../core/content.ts";
 import { type Event, seqOf, type Waiting } from "../core/events.ts";
 import { openWaits, outlook } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
@@ -57,11 +57,14 @@ export async function resultOf(log: Log, now: number, since = Number.POSITIVE_IN
 
 /** What a turn's end says of it. */
 export async function endingOf(log: Log, { data, content = [] }: Event<"turn.ended">) {
-  const ending: Pick<Result, "status" | "text" | "output" | "error"> = { status: data.status, text: "" };
+  const ending: Pick<Result, "status" | "text" | "output" | "sources" | "error"> = { status: data.status, text: "" };
   const answer = data.answer ? await log.at(data.answer) : undefined;
   const said = answer ? await log.content(answer.seq) : [];
+  const pieces = [...(await Promise.all((data.earlier ?? []).map((seq) => log.content(seq)))), said];
   const rewritten = content.filter(({ type }) => type === "text");
-  ending.text = textOf(rewritten.length ? rewritten : said);
+  ending.text = rewritten.length ? textOf(rewritten) : pieces.map(textOf).join("");
+  const sources = sourcesOf(pieces.flat());
+  if (sources.length) ending.sources = sources;
   const output = answer?.type === "call.finished" ? dataOf(said) : content.find((part) => part.type === "json")?.value;
   if (output !== undefined) ending.output = structuredClone(output);
   if (data.error) ending.error = data.error;
