@@ -8,19 +8,19 @@ import type { Quotas } from "./quotas.ts";
 const FULL_MS = 500;
 
 /** For a server's scheduler: holds each tenant to its `concurrency`, in the same places that workers take. */
-export function sharedPlaces(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "enter"> {
+export function sharedPlaces(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "run"> {
   const fullUntil = new Map<string, number>();
   return {
     perTenant: (tenant) => ((fullUntil.get(tenant) ?? 0) > performance.now() ? 0 : quotas.of(tenant).concurrency),
-    async enter(row) {
+    async run(row, drive) {
       const { concurrency } = quotas.of(row.tenant);
-      if (concurrency === undefined) return undefined;
+      if (concurrency === undefined) return drive();
       const free = await takeSlot(store, row, concurrency).catch((error) => {
         if (!(error instanceof PerdureError && error.code === "quota-concurrency")) throw error;
         fullUntil.set(row.tenant, performance.now() + FULL_MS);
         throw new PerdureError("session-busy", error.message);
       });
-      return () => free().then(() => void fullUntil.delete(row.tenant));
+      return drive().finally(() => free().then(() => fullUntil.delete(row.tenant)));
     },
   };
 }

@@ -33,23 +33,13 @@ export class Driver {
   readonly #running = new Map<string, Running>();
   #rounds = 0;
   #alarm?: { at: number; cancel(): void };
-  #wake?: () => void;
   #fault?: { error: unknown };
 
   constructor(run: Run) {
     this.run = run;
     this.#prompter = new Prompter(run);
     this.#inbox = new Inbox(run, () => this.#decide());
-    run.stir = () => {
-      this.#wake?.();
-      this.#wake = undefined;
-    };
-    run.journal.listener = {
-      committed: (events) => {
-        for (const event of events) run.publish(event);
-      },
-      broken: (error) => this.#break(error),
-    };
+    run.journal.emitter.on("broken", (error) => this.#break(error));
   }
 
   /** Throws only if the store fails. */
@@ -60,7 +50,7 @@ export class Driver {
       if (type === "fenced") this.#break(new PerdureError("fenced", "Another process has taken over this session."));
       if (type !== "inbox") return;
       this.#inbox.stale = true;
-      run.stir();
+      run.notify();
     });
     try {
       await this.#prompter.configure().catch((error) => run.record(failure(error)));
@@ -80,12 +70,12 @@ export class Driver {
   abort(): void {
     this.run.draining = true;
     for (const { stop } of this.#running.values()) stop.stop("shutdown");
-    this.run.stir();
+    this.run.notify();
   }
 
   #break(error: unknown): void {
     this.#fault ??= { error };
-    this.run.stir();
+    this.run.notify();
   }
 
   async #loop(): Promise<void> {
@@ -105,13 +95,9 @@ export class Driver {
 
       if (!this.#isBusy(effects)) {
         if (!this.#park()) return;
-      } else if (!inbox.stale) await new Promise(this.#sleep);
+      } else if (!inbox.stale) await this.run.notified();
     }
   }
-
-  readonly #sleep = (wake: (value?: unknown) => void) => {
-    this.#wake = wake;
-  };
 
   readonly #isSafePoint = (effect: Effect) =>
     (effect.type === "prepare" || effect.type === "conclude") && !this.#running.has(keyOf(effect));
@@ -160,7 +146,7 @@ export class Driver {
     this.#alarm?.cancel();
     const ring = () => {
       this.#alarm = undefined;
-      this.run.stir();
+      this.run.notify();
     };
     this.#alarm = Number.isFinite(at) ? { at, cancel: clock.after(at - clock.now(), ring) } : undefined;
   }
@@ -185,7 +171,7 @@ export class Driver {
     } catch (error) {
       this.#break(error);
     }
-    run.stir();
+    run.notify();
   }
 
   #perform(effect: Task, stop: Stop): Promise<Draft[]> {

@@ -1,4 +1,5 @@
 import { AsyncResource } from "node:async_hooks";
+import { EventEmitter } from "node:events";
 import { codeOf, PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
@@ -31,11 +32,11 @@ class Batch {
   }
 }
 
-interface JournalListener {
+interface JournalEvents {
   /** The events are on disk. */
-  committed(events: Event[]): void;
+  committed: [events: Event[]];
   /** Nothing more will be written. */
-  broken(error: unknown): void;
+  broken: [error: unknown];
 }
 
 /**
@@ -43,6 +44,7 @@ interface JournalListener {
  * into one commit. So an outcome shares its commit with the starts that it unblocks. Effects wait for `synced`.
  */
 export class Journal extends Log {
+  readonly emitter = new EventEmitter<JournalEvents>();
   readonly #epoch: number;
   readonly #clock: Clock;
   /** One pass flushes every session, and a user's store or listener must not see another's `AsyncLocalStorage`. */
@@ -52,7 +54,6 @@ export class Journal extends Log {
   #holds = 0;
   #gathered = false;
   #closed?: { error: unknown };
-  listener?: JournalListener;
 
   constructor(store: Store, row: SessionRow, epoch: number, clock: Clock) {
     super(store, row);
@@ -165,11 +166,11 @@ export class Journal extends Log {
       this.#closed = { error };
       batch.reject(error);
       (this.#open as Batch | undefined)?.reject(error);
-      return this.listener?.broken(error);
+      return void this.emitter.emit("broken", error);
     }
     this.#writing = undefined;
     if (compacted) this.forget(Math.min(this.state.context.from - 1, events.at(-1)?.seq ?? 0));
-    this.listener?.committed(events);
+    this.emitter.emit("committed", events);
     batch.resolve();
     this.#flushSoon();
   }

@@ -12,7 +12,7 @@ import { Journal } from "./journal.ts";
 import { indexOf, resultOf } from "./report.ts";
 import { Run } from "./run.ts";
 
-interface Errand {
+interface DriveRequest {
   /** Without it, the runtime finds the agent, if there turns out to be work. */
   agent?: Agent;
   /** Local records to log, where they differ. */
@@ -55,12 +55,12 @@ export class Ownership {
   }
 
   /** Throws `session-busy` if another process has the session. */
-  async drive(row: SessionRow, errand: Errand = {}): Promise<Drive> {
-    let last = await this.#takeOrJoin(row, errand);
+  async drive(row: SessionRow, request: DriveRequest = {}): Promise<Drive> {
+    let last = await this.#takeOrJoin(row, request);
     // A sender that found the session held relies on its owner, so the owner looks once more after letting go.
     while (!this.#closing && !isStoreFault(last.result) && (await this.#host.store.inbox(row)).length) {
       try {
-        last = await this.#takeOrJoin(row, { ...errand, post: undefined, onOwned: undefined });
+        last = await this.#takeOrJoin(row, { ...request, post: undefined, onOwned: undefined });
       } catch (error) {
         if (["session-busy", "closed"].includes(codeOf(error))) break;
         throw error;
@@ -70,28 +70,28 @@ export class Ownership {
   }
 
   /** Callers in this process share one drive. */
-  async #takeOrJoin(row: SessionRow, errand: Errand): Promise<Drive> {
+  async #takeOrJoin(row: SessionRow, request: DriveRequest): Promise<Drive> {
     for (let held = this.#held.get(row.id); held; held = this.#held.get(row.id)) {
-      if (errand.listener) held.listeners.add(errand.listener);
+      if (request.listener) held.listeners.add(request.listener);
       if (!(await held.working)) continue;
-      const fresh = !errand.post || (await this.#host.store.post(errand.post));
-      errand.onOwned?.(fresh);
+      const fresh = !request.post || (await this.#host.store.post(request.post));
+      request.onOwned?.(fresh);
       await held.done;
       // A later drive may have taken the post, so the result is that of the last.
       return (this.#held.get(row.id) ?? held).done;
     }
     if (this.#closing) throw new PerdureError("closed", "The runtime is closed. Open another.");
-    const held = { listeners: new Set(errand.listener ? [errand.listener] : []) } as Held;
+    const held = { listeners: new Set(request.listener ? [request.listener] : []) } as Held;
     held.working = new Promise((begin) => Object.assign(held, { begin }));
     this.#held.set(row.id, held);
-    held.done = this.#own(row, errand, held).finally(() => {
+    held.done = this.#own(row, request, held).finally(() => {
       this.#held.delete(row.id);
       held.begin(false);
     });
     return held.done;
   }
 
-  async #own(row: SessionRow, errand: Errand, held: Held): Promise<Drive> {
+  async #own(row: SessionRow, request: DriveRequest, held: Held): Promise<Drive> {
     const { store, clock, agents, resources } = this.#host;
     const claim = await store.claim(row);
     if (!claim) {
@@ -104,9 +104,9 @@ export class Ownership {
       refuseNewerPrompts(row, state);
       const since = state.seq;
       const before = outlook(state, clock.now());
-      const agent = errand.parent ? errand.agent : errand.post && (await agents.of(row, state, errand.agent));
-      const fresh = !errand.post || (await store.post(errand.post));
-      errand.onOwned?.(fresh);
+      const agent = request.parent ? request.agent : request.post && (await agents.of(row, state, request.agent));
+      const fresh = !request.post || (await store.post(request.post));
+      request.onOwned?.(fresh);
       if (before.state !== "suspended" && !(await store.inbox(row)).length) {
         // Due with nothing to do: its last owner may have died after the turn's end, and before writing the index.
         await journal.release(
@@ -118,20 +118,20 @@ export class Ownership {
       const run = new Run(
         this.#host,
         journal,
-        agent ?? (await agents.of(row, state, errand.agent)),
+        agent ?? (await agents.of(row, state, request.agent)),
         held.listeners,
-        errand.parent,
+        request.parent,
       );
       run.draining = this.#closing;
       held.driver = new Driver(run);
       held.begin(true);
-      await work(held.driver, claim.overlapping, errand.records);
+      await work(held.driver, claim.overlapping, request.records);
       return { result: await resultOf(journal, clock.now(), since), state };
     } catch (error) {
       await journal.abandon(error);
       if (!held.driver) throw error;
       const problem = { code: codeOf(error, "store-fault"), message: messageOf(error) };
-      if (errand.parent)
+      if (request.parent)
         throw new PerdureError(problem.code === "fenced" ? "store-fenced" : problem.code, problem.message);
       const { state } = journal;
       return {
@@ -140,7 +140,7 @@ export class Ownership {
       };
     } finally {
       held.driver?.run.end();
-      if (!errand.parent) await resources.release(row.id);
+      if (!request.parent) await resources.release(row.id);
     }
   }
 
@@ -150,7 +150,7 @@ export class Ownership {
     const drivers = () => [...this.#held.values()].flatMap(({ driver }) => driver ?? []);
     for (const { run } of drivers()) {
       run.draining = true;
-      run.stir();
+      run.notify();
     }
     const cancel = this.#host.clock.after(grace, () => {
       for (const driver of drivers()) driver.abort();

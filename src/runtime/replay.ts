@@ -254,7 +254,7 @@ export class Replay {
       const patience = quiet || this.#held.length ? PATIENCE_MS.strayed : PATIENCE_MS.silent;
       this.#patience = setTimeout(() => this.#fail(this.#mismatch()), patience);
     }
-    this.#run.stir();
+    this.#run.notify();
   }
 
   #mismatch(): string {

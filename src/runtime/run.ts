@@ -54,8 +54,7 @@ export class Run {
   cap = MAX_RESULT;
   /** The runtime is closing: what is running may end, and nothing new begins. */
   draining = false;
-  /** Tells the driver that there is something to decide. */
-  stir: () => void = () => {};
+  #wake?: () => void;
   readonly #ended = new Stop();
   readonly #callPrototype: SessionContext;
 
@@ -70,6 +69,22 @@ export class Run {
     this.ctx = sessionContext(this, this.#ended);
     this.#callPrototype = Object.create(this.ctx, CALL_SIGNAL);
     runs.set(this.ctx.session, this);
+    journal.emitter.on("committed", (events) => {
+      for (const event of events) this.publish(event);
+    });
+  }
+
+  /** Tells the driver that there is something to decide. */
+  notify(): void {
+    this.#wake?.();
+    this.#wake = undefined;
+  }
+
+  /** Resolves at the next `notify`. Only the driver waits for it. */
+  notified(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+    });
   }
 
   get state(): State {
@@ -102,7 +117,7 @@ export class Run {
     const event = this.journal.append(draft);
     if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
     if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);
-    this.stir();
+    this.notify();
     return event;
   }
 

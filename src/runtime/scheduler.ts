@@ -1,4 +1,5 @@
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
+import type { Result } from "../core/result.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Host } from "./host.ts";
 import { isStoreFault } from "./ownership.ts";
@@ -6,15 +7,19 @@ import { isStoreFault } from "./ownership.ts";
 const SWEEP_MS = 1000;
 const PAGE = 200;
 /** How long a session that this process could not run is left alone. */
-const SHUN_MS = 30_000;
+const BACK_OFF_MS = 30_000;
 
 export interface StartOptions {
   /** How many sessions run at once. 100 by default. */
   concurrency?: number;
   /** How many of them may be one tenant's. */
   perTenant?: number | ((tenant: string) => number | undefined);
-  /** @internal Awaited before a session runs, and gives what to call after. With `session-busy` it is left due. */
-  enter?(row: SessionRow): Promise<(() => Promise<void>) | undefined>;
+  /** @internal Which sessions are this process's to run. All of them, by default. */
+  select?(row: SessionRow): boolean | Promise<boolean>;
+  /** @internal Runs a session, by calling `drive` or in some other way. With `session-busy` it is left due. */
+  run?(row: SessionRow, drive: () => Promise<Result>): Promise<Result>;
+  /** @internal Milliseconds between sweeps, for a process that gets a hint of nearly all that comes due. */
+  sweepEvery?: number;
   /** Hears why a session could not be run. By default, that is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
@@ -27,8 +32,10 @@ export class Scheduler {
   readonly #running = new Map<string, number>();
   /** Sessions that have been given a place, whether or not they are held yet. */
   readonly #placed = new Set<string>();
-  readonly #shunned = new Map<string, number>();
+  readonly #backOff = new Map<string, number>();
   readonly #unwatch: () => void;
+  readonly #sweepEvery: number;
+  readonly #onIdle = new Set<() => void>();
   #free: number;
   #sweeping?: Promise<void>;
   #again = false;
@@ -39,8 +46,23 @@ export class Scheduler {
     this.#host = host;
     this.#options = options;
     this.#free = options.concurrency ?? 100;
+    this.#sweepEvery = options.sweepEvery ?? SWEEP_MS;
     this.#unwatch = host.store.watch(undefined, () => this.#poke());
     this.#poke();
+  }
+
+  /** Looks for work now. A session that is named is tried again, even if it has just failed. */
+  wake(row?: Pick<SessionRow, "id">): void {
+    if (row) this.#backOff.delete(row.id);
+    this.#poke();
+  }
+
+  /** Resolves when nothing is running, and a sweep has found nothing more to run. */
+  idle(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#onIdle.add(resolve);
+      this.#poke();
+    });
   }
 
   /** Sweeps now, or right after the sweep that is under way. */
@@ -62,6 +84,10 @@ export class Scheduler {
       });
     }
     this.#sweeping = undefined;
+    if (!this.#placed.size) {
+      for (const resolve of this.#onIdle) resolve();
+      this.#onIdle.clear();
+    }
     this.#cancelTimer?.();
     if (!this.#stopped) this.#cancelTimer = this.#host.clock.after(next, () => this.#poke());
   }
@@ -70,19 +96,20 @@ export class Scheduler {
   async #sweep(): Promise<number> {
     const { store, clock, ownership } = this.#host;
     const now = clock.now();
-    for (const [id, until] of this.#shunned) if (until <= now) this.#shunned.delete(id);
+    for (const [id, until] of this.#backOff) if (until <= now) this.#backOff.delete(id);
 
     const queues = new Map<string, SessionRow[]>();
-    let next = SWEEP_MS;
+    let next = this.#sweepEvery;
     let found = 0;
     for (let page: SessionRow[] = [], more = true; more && found < this.#free * 2 && !this.#stopped; ) {
-      page = await store.due(now + SWEEP_MS, PAGE, page.at(-1));
+      page = await store.due(now + this.#sweepEvery, PAGE, page.at(-1));
       more = page.length === PAGE;
       for (const row of page) {
-        const wait = (row.wakeAt ?? 0) - now;
+        if (this.#options.select && !(await this.#options.select(row))) continue;
+        const wait = Math.max(row.wakeAt ?? 0, this.#backOff.get(row.id) ?? 0) - now;
         if (wait > 0) next = Math.min(next, wait);
         const queue = queues.get(row.tenant) ?? [];
-        if (wait > 0 || this.#shunned.has(row.id) || this.#placed.has(row.id) || ownership.holds(row)) continue;
+        if (wait > 0 || this.#placed.has(row.id) || ownership.holds(row)) continue;
         if (queue.length >= Math.min(this.#roomFor(row.tenant), this.#free)) continue;
         queues.set(row.tenant, queue);
         queue.push(row);
@@ -114,13 +141,13 @@ export class Scheduler {
     this.#running.set(row.tenant, this.#count(row.tenant) + 1);
     this.#placed.add(row.id);
     try {
-      const leave = await this.#options.enter?.(row);
-      const { result } = await this.#host.ownership.drive(row).finally(leave);
+      const drive = async () => (await this.#host.ownership.drive(row)).result;
+      const result = await (this.#options.run?.(row, drive) ?? drive());
       if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
     } catch (error) {
       const code = codeOf(error);
       if (code !== "session-busy" && code !== "closed") {
-        this.#shunned.set(row.id, this.#host.clock.now() + (code.startsWith("store-") ? SWEEP_MS : SHUN_MS));
+        this.#backOff.set(row.id, this.#host.clock.now() + (code.startsWith("store-") ? SWEEP_MS : BACK_OFF_MS));
         // Another process may well have the agent.
         if (code !== "no-agent" || this.#options.onError) this.#report(error, row);
       }
