@@ -1,7 +1,8 @@
 import type { AddressInfo } from "node:net";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
+import { pickOptions } from "../core/options.ts";
+import { OPEN_OPTIONS, type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
 import { openStore } from "../store/index.ts";
 import { Database } from "../store/postgres/database.ts";
 import { settingsOf } from "../store/postgres/settings.ts";
@@ -72,7 +73,12 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
   const temporal = await connect(sdk, options.temporal, log);
   opened.push(() => temporal.connection.close());
 
-  const runtime = await open({ ...options, store, agents: [], resolve: byVersion(store.documents, options) });
+  const runtime = await open({
+    ...pickOptions<OpenOptions>(options, OPEN_OPTIONS),
+    store,
+    agents: [],
+    resolve: byVersion(store.documents, options),
+  });
   const metrics = new Metrics(database);
   runtime.listen((event) => metrics.hear(event));
   const draining = new AbortController();

@@ -1,4 +1,5 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
+import { strict } from "../core/options.ts";
 import type { ToolContext } from "../tools/context.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
 import type { WorkflowContext } from "../tools/workflow.ts";
@@ -59,7 +60,7 @@ export function remoteAgent(options: RemoteAgentOptions): Tool<Record<string, un
     name,
     description,
     approval,
-    input: {
+    input: strict({
       type: "object",
       properties: {
         message: { type: "string", minLength: 1, description: "The task in full. The agent sees nothing else" },
@@ -68,7 +69,7 @@ export function remoteAgent(options: RemoteAgentOptions): Tool<Record<string, un
       },
       required: ["message"],
       additionalProperties: false,
-    },
+    }),
     traits: { untrusted: true, sends: true },
     run: (input, ctx) => run(input as RemoteMessage, ctx),
   });

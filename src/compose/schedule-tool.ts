@@ -2,6 +2,7 @@ import { text } from "../core/content.ts";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
+import { strict } from "../core/options.ts";
 import { runOf } from "../runtime/run.ts";
 import { listSchedules, planSchedule, removeSchedule, type Schedule } from "../runtime/schedules.ts";
 import type { ToolContext } from "../tools/context.ts";
@@ -18,7 +19,7 @@ export const scheduleTool: Tool = workflow({
   name: "schedule",
   description:
     "Have a prompt sent to this session later. To set one, give one of after, at and cron. A name is reused.",
-  input: {
+  input: strict({
     type: "object",
     properties: {
       action: { type: "string", enum: ["set", "list", "remove"] },
@@ -30,7 +31,7 @@ export const scheduleTool: Tool = workflow({
       time_zone: { type: "string", description: "An IANA name" },
     },
     required: ["action"],
-  },
+  }),
   readOnly: ({ action }) => action === "list",
   approval: ({ action }) => action === "set",
   async run(input, ctx) {

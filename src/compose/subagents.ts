@@ -1,5 +1,6 @@
 import { cut } from "../context/render.ts";
 import { PerdureError } from "../core/errors.ts";
+import { strict } from "../core/options.ts";
 import type { Result } from "../core/result.ts";
 import type { Agent } from "../tools/agent.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
@@ -28,7 +29,7 @@ export function subagent<Output>(
   const made: Tool = workflow({
     name: name ?? agent.name.replace(/[^\w-]+/g, "_"),
     description: description ?? agent.description ?? `Give a task to the agent "${agent.name}".`,
-    input: { type: "object", properties: { prompt: PROMPT }, required: ["prompt"] },
+    input: strict({ type: "object", properties: { prompt: PROMPT }, required: ["prompt"] }),
     readOnly: readOnly ?? (!agent.handoffs && agent.tools.every((tool) => tool.readOnly === true)),
     run: async ({ prompt }, ctx) => answerOf(await ctx.spawn(agent, String(prompt), spawn)),
   });

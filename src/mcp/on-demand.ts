@@ -2,6 +2,7 @@
 
 import { searchTools } from "../compose/code-mode/search.ts";
 import { json, type Part } from "../core/content.ts";
+import { strict } from "../core/options.ts";
 import { Content, content } from "../tools/context.ts";
 import { jsonSchemaOf } from "../tools/schema.ts";
 import { settingFor, type Tool, tool, workflow } from "../tools/tool.ts";
@@ -22,7 +23,7 @@ function finder(tools: readonly Tool[], servers: string[]): Tool {
   return tool({
     name: "mcp_search",
     description: `Find tools of the MCP servers (${servers.join(", ")}) by keywords or by name. Call one with mcp_call.`,
-    input: { type: "object", properties: { query: { type: "string" } }, required: ["query"] },
+    input: strict({ type: "object", properties: { query: { type: "string" } }, required: ["query"] }),
     readOnly: true,
     run({ query }) {
       const found = searchTools(tools, String(query));
@@ -40,11 +41,11 @@ function caller(tools: readonly Tool[]): Tool {
   return workflow({
     name: "mcp_call",
     description: "Call a tool that mcp_search found, with an input that fits its schema.",
-    input: {
+    input: strict({
       type: "object",
       properties: { name: { type: "string" }, input: { type: "object", additionalProperties: true } },
       required: ["name"],
-    },
+    }),
     readOnly: ({ name, input }) => settingFor(byName.get(String(name))?.readOnly, input) === true,
     async run({ name, input }, ctx) {
       const found = byName.get(String(name));

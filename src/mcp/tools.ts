@@ -2,6 +2,7 @@
 
 import type { CallToolResult, Tool as Definition } from "@modelcontextprotocol/client";
 import { type Part, textOf } from "../core/content.ts";
+import { strict } from "../core/options.ts";
 import { content, type ToolContext } from "../tools/context.ts";
 import { type JsonSchema, parse, type Schema } from "../tools/schema.ts";
 import { type Tool, tool, workflow } from "../tools/tool.ts";
@@ -103,7 +104,7 @@ function resourceTool(server: Server, name: string): Tool {
   return tool({
     name,
     description: `Read a resource of the MCP server "${server.address.name}". With no uri, list its resources.`,
-    input: { type: "object", properties: { uri: { type: "string" } } },
+    input: strict({ type: "object", properties: { uri: { type: "string" } } }),
     readOnly: true,
     approval: !server.address.config.trusted,
     traits: { untrusted: true, sends: true },

@@ -1,6 +1,7 @@
 import type { RequestOptions } from "../context/prompt.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
 
 /** US dollars for a million tokens. Cached tokens cost as much as other input, unless they are given a price. */
@@ -41,10 +42,28 @@ export interface Endpoint extends ModelId {
   price?: Price;
 }
 
+const MODEL_OPTIONS: OptionNames<ModelOptions> = {
+  baseUrl: true,
+  apiKey: true,
+  contextWindow: true,
+  idleTimeout: true,
+  retries: true,
+  price: true,
+  nativeCompaction: true,
+  env: true,
+  effort: true,
+  maxOutputTokens: true,
+  temperature: true,
+  hostedTools: true,
+};
+const PRICE_OPTIONS: OptionNames<Price> = { input: true, output: true, cachedInput: true, cacheWrite: true };
+
 const LONGEST_TIMER = 2 ** 31 - 1;
 
 export function endpointOf(id: string, options: ModelOptions): Endpoint {
   const parsed = parseModelId(id);
+  checkOptions(options, MODEL_OPTIONS, `The model ${id}`, "invalid-model");
+  checkOptions(options.price, PRICE_OPTIONS, `The price of the model ${id}`, "invalid-model");
   const provider: Provider = PROVIDERS[parsed.provider];
   const { env = process.env, contextWindow, price, retries = 5 } = options;
   const baseUrl = parseBaseUrl(id, options.baseUrl ?? provider.baseUrl(env));

@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Status } from "../core/result.ts";
 import { openStore } from "../store/index.ts";
 import type { SessionQuery, Store } from "../store/store.ts";
@@ -33,8 +34,18 @@ export interface OpenOptions {
   clock?: Clock;
 }
 
+export const OPEN_OPTIONS: OptionNames<OpenOptions> = {
+  store: true,
+  agents: true,
+  resolve: true,
+  extensions: true,
+  credentials: true,
+  clock: true,
+};
+
 /** Opens a store, creating it if need be. Nothing runs until a session is driven, or `start` is called. */
 export async function open(options: OpenOptions): Promise<Runtime> {
+  checkOptions(options, OPEN_OPTIONS, "open()", "invalid-option");
   const store = options?.store;
   if (!store) throw new PerdureError("invalid-store", 'open needs a store: a path, ":memory:" or a postgres:// URL.');
   return new Runtime(typeof store === "string" ? await openStore(store) : store, options);

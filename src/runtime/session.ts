@@ -10,11 +10,13 @@ import {
   type Waiting,
   type WaitKind,
 } from "../core/events.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import { openWaits } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
 import { recall } from "../core/state.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
+import { checkParts } from "../tools/parts.ts";
 import type { Tool } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
@@ -43,6 +45,8 @@ export interface SessionOptions {
   /** Small JSON values, logged when this process drives the session. They follow a fork, but not an import. */
   records?: Record<string, unknown>;
 }
+
+const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, workspace: true, records: true };
 
 export interface DriveOptions {
   /** Aborting it interrupts the turn. */
@@ -75,6 +79,7 @@ export class Session<Output = unknown, Input = Words> {
   /** @internal */
   constructor(host: Host, name: string, options: SessionOptions, subject?: Agent | Tool) {
     this.name = sessionName(name);
+    checkOptions(options, SESSION_OPTIONS, `The session "${name}"`, "invalid-option");
     this.tenant = options.tenant ?? DEFAULT_TENANT;
     this.#host = host;
     this.#subject = subject;
@@ -301,7 +306,9 @@ const messageKey = (id?: string) => (id === undefined ? undefined : `message ${i
 
 function message(words: Words, { id, by, queue }: SendOptions): Draft {
   const parts = typeof words === "string" ? [text(words)] : words;
-  if (!Array.isArray(parts) || !(textOf(parts).trim() || parts.some(({ type }) => type === "image"))) {
+  if (!Array.isArray(parts)) throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
+  checkParts(parts, "message");
+  if (!(textOf(parts).trim() || parts.some(({ type }) => type === "image"))) {
     throw new PerdureError("invalid-message", "The message is empty. Give some text.");
   }
   const size = parts.reduce((sum, part) => sum + (part.type === "image" ? part.data.length : 0), textOf(parts).length);

@@ -2,16 +2,25 @@ import { dataOf, json, type Part, textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type CallStatus, draft } from "../core/events.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Result } from "../core/result.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { Store } from "../store/store.ts";
 import { sessionsOf } from "../store/walk.ts";
-import type { ToolContext } from "../tools/context.ts";
+import { limitsOf } from "../tools/agent.ts";
+import { type ToolContext, TRAITS } from "../tools/context.ts";
 import type { Passage } from "../tools/gateway.ts";
 import { isReadOnly } from "../tools/intake.ts";
-import type { Tool } from "../tools/tool.ts";
+import { checkRecovery, type Tool } from "../tools/tool.ts";
 import { fingerprint, partsOf } from "../tools/values.ts";
-import type { Nested, Sessions, StepOptions, WorkflowContext } from "../tools/workflow.ts";
+import {
+  type Nested,
+  type Sessions,
+  SPAWN_OPTIONS,
+  STEP_OPTIONS,
+  type StepOptions,
+  type WorkflowContext,
+} from "../tools/workflow.ts";
 import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
@@ -20,6 +29,13 @@ export class Cancelled extends Error {}
 
 type Ended = { value: unknown } | { error: unknown };
 type Request = Omit<NestedCall, "settle">;
+
+type WaitOptions<Name extends "sleep" | "waitFor" | "ask"> = OptionNames<
+  NonNullable<Parameters<WorkflowContext[Name]>[1]>
+>;
+const SLEEP_OPTIONS: WaitOptions<"sleep"> = { task: true };
+const WAIT_OPTIONS: WaitOptions<"waitFor"> = { timeout: true };
+const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, timeout: true };
 
 /**
  * Runs a workflow's code. If it throws or is cancelled, the compensations of its finished calls run in reverse.
@@ -87,15 +103,25 @@ class Workflow {
         const tool = typeof subject === "string" ? tools.find(({ name }) => name === subject) : subject;
         return this.#call(typeof subject === "string" ? subject : subject.name, tool, input);
       },
-      sleep: (duration, { task } = {}) => {
+      sleep: (duration, options = {}) => {
+        checkOptions(options, SLEEP_OPTIONS, "ctx.sleep", "invalid-step");
+        const { task } = options;
         const at = duration instanceof Date ? duration.getTime() : host.clock.now() + milliseconds(duration);
         if (Number.isNaN(at)) throw new PerdureError("invalid-duration", "sleep was given an invalid date.");
         return wait("sleep", { kind: task ? "task" : "timer", name: task, until: at });
       },
-      waitFor: (name, { timeout } = {}) => wait(`signal ${name}`, { kind: "signal", name, until: until(timeout) }),
-      ask: (question, { form, timeout } = {}) =>
-        wait("question", { kind: "question", until: until(timeout) }, partsOf({ question, form })),
+      waitFor: (name, options = {}) => {
+        checkOptions(options, WAIT_OPTIONS, "ctx.waitFor", "invalid-step");
+        return wait(`signal ${name}`, { kind: "signal", name, until: until(options.timeout) });
+      },
+      ask: (question, options = {}) => {
+        checkOptions(options, ASK_OPTIONS, "ctx.ask", "invalid-step");
+        const { form, timeout } = options;
+        return wait("question", { kind: "question", until: until(timeout) }, partsOf({ question, form }));
+      },
       spawn: (agent, prompt, options) => {
+        checkOptions(options, SPAWN_OPTIONS, "ctx.spawn", "invalid-step");
+        limitsOf({ name: agent.name, limits: options?.limits });
         const data = {
           kind: "spawn",
           name: agent.name,
@@ -121,7 +147,10 @@ class Workflow {
   }
 
   #step<T>(name: string, run: (ctx: ToolContext) => unknown, options: StepOptions<T> = {}): Nested<T> {
+    checkOptions(options, STEP_OPTIONS, `The step "${name}"`, "invalid-step");
     const { recovery, compensate, approval, preview, timeout, traits } = options;
+    checkOptions(traits, TRAITS, `"traits" of the step "${name}"`, "invalid-step");
+    checkRecovery(recovery, `The step "${name}"`, "invalid-step");
     const own = { name, description: "", recovery, timeout };
     const shown = typeof preview === "string" ? () => preview : preview;
     const tool: Tool = { ...own, approval, preview: shown, traits, run: (_, ctx) => run(ctx) };

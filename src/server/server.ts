@@ -5,12 +5,13 @@ import { join } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import type { Duration } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
+import { pickOptions } from "../core/options.ts";
 import { type AgentChoice, launchingOf } from "../host/agents.ts";
 import { Sessions } from "../host/host.ts";
 import { sharedPlaces } from "../host/places.ts";
 import { QUOTAS_FRESH_MS, type Quotas, quotasIn } from "../host/quotas.ts";
 import { tenancy } from "../host/tenancy.ts";
-import { type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
+import { OPEN_OPTIONS, type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
 import { Gate, type GateOptions } from "./gate.ts";
@@ -73,7 +74,12 @@ const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messag
 /** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
 export async function createServer(options: ServerOptions): Promise<Server> {
   const { launch, resolve, hasWorkspaces } = launchingOf(options);
-  const runtime = await open({ ...options, resolve, extensions: [...tenancy, ...(options.extensions ?? [])] });
+  const runtime = await open({
+    ...pickOptions<OpenOptions>(options, OPEN_OPTIONS),
+    store: options.store,
+    resolve,
+    extensions: [...tenancy, ...(options.extensions ?? [])],
+  });
   try {
     const quotas = quotasIn(runtime.store.documents);
     const { workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;

@@ -2,6 +2,7 @@
 
 import type { Node } from "jsonc-parser";
 import { messageOf } from "../core/errors.ts";
+import { closestName } from "../core/options.ts";
 
 /** Where a value stands: its dotted name, and the folder that its relative paths start from. */
 export interface Place {
@@ -201,21 +202,7 @@ function nameOf(parent: string, key: string): string {
 
 function unknown(key: string, known: string[], { name }: Place): string {
   if (known.length === 0) return `There is no setting "${nameOf(name, key)}". Remove it.`;
-  const score = (other: string) => editDistance(key.slice(0, 100).toLowerCase(), other.toLowerCase());
-  const nearest = known.reduce((best, other) => (score(other) < score(best) ? other : best));
-  const guess = score(nearest) <= nearest.length / 2 ? `Did you mean "${nameOf(name, nearest)}"?` : "";
+  const nearest = closestName(key, known);
+  const guess = nearest && `Did you mean "${nameOf(name, nearest)}"?`;
   return `There is no setting "${nameOf(name, key)}". ${guess || `The settings here are: ${known.join(", ")}.`}`;
-}
-
-function editDistance(from: string, to: string): number {
-  let row = Array.from({ length: to.length + 1 }, (_, column) => column);
-  for (const [line, letter] of [...from].entries()) {
-    const next = [line + 1];
-    for (const [column, other] of [...to].entries()) {
-      const [diagonal = 0, above = 0] = row.slice(column);
-      next.push(Math.min(diagonal + Number(letter !== other), above + 1, (next[column] ?? 0) + 1));
-    }
-    row = next;
-  }
-  return row.at(-1) ?? 0;
 }

@@ -2,11 +2,12 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_LIMITS, type Limits } from "../core/limits.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Model } from "../models/model.ts";
 import { checkPermissions, type Permissions } from "../policy/permission.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { handoffTool, isHandoffTool } from "./handoff.ts";
-import type { OutputOf, Schema } from "./schema.ts";
+import { checkSchema, jsonSchemaOf, type OutputOf, type Schema } from "./schema.ts";
 import type { Tool } from "./tool.ts";
 
 export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
@@ -42,23 +43,80 @@ export interface Agent<Output = unknown> extends AgentOptions {
   readonly types?: { output: Output };
 }
 
+const AGENT_OPTIONS: OptionNames<AgentOptions> = {
+  name: true,
+  description: true,
+  version: true,
+  model: true,
+  fallback: true,
+  instructions: true,
+  tools: true,
+  output: true,
+  limits: true,
+  permissions: true,
+  guardrails: true,
+  extensions: true,
+  handoffs: true,
+  exclusive: true,
+  effort: true,
+  maxOutputTokens: true,
+  temperature: true,
+  hostedTools: true,
+};
+
+const GUARDRAIL_OPTIONS: OptionNames<Guardrail> = {
+  name: true,
+  input: true,
+  beforeCall: true,
+  afterCall: true,
+  output: true,
+};
+
 /** Defines an agent. It holds no state, so any number of sessions can share it. */
 export function agent<S extends Schema | undefined = undefined>(
   options: AgentOptions<S>,
 ): Agent<S extends Schema ? OutputOf<S> : unknown> {
-  const { name, handoffs } = options;
+  const { name, handoffs, instructions = "" } = options ?? {};
+  if (typeof name !== "string" || !name) throw new PerdureError("invalid-agent", "An agent needs a name.");
+  checkOptions(options, AGENT_OPTIONS, `The agent "${name}"`, "invalid-agent");
+  if (typeof instructions !== "string") throw invalid(name, 'needs a string as "instructions"');
+  for (const list of ["tools", "fallback", "guardrails", "extensions"] as const) {
+    if (!Array.isArray(options[list] ?? [])) throw invalid(name, `needs an array as "${list}"`);
+  }
+  for (const guardrail of options.guardrails ?? []) checkGuardrail(name, guardrail);
+  checkSchema(options.output, `the output of the agent "${name}"`);
   const tools = (options.tools ?? []).filter((tool) => !isHandoffTool(tool));
   if (typeof handoffs === "function" || handoffs?.length) tools.push(handoffTool({ handoffs }));
-  if (typeof name !== "string" || !name) throw new PerdureError("invalid-agent", "An agent needs a name.");
   const names = new Set<string>();
   for (const tool of tools) {
     if (typeof tool?.run !== "function") throw invalid(name, "lists something that is not a tool. Make it with tool()");
     if (names.has(tool.name)) throw invalid(name, `has two tools named "${tool.name}". Rename one`);
     names.add(tool.name);
+    // A workflow that runs on its own is wrapped in an agent of its name, and no model sees it.
+    const alone = tool.recovery === "replay" && tool.name === name;
+    if (!tool.hidden && !alone && !isHandoffTool(tool)) checkCallable(name, tool);
   }
   limitsOf(options);
   checkPermissions(options.permissions);
   return { ...options, tools };
+}
+
+function checkCallable(agent: string, { name, input }: Tool): void {
+  const owner = `the tool "${name}"`;
+  checkSchema(input, owner);
+  const { type = "object" } = jsonSchemaOf(input, owner);
+  if ([type].flat().includes("object")) return;
+  throw invalid(agent, `lists ${owner}, whose input is not an object, as a model's arguments are. Wrap it in one`);
+}
+
+/** A misspelt hook would never run. A guardrail may keep state of its own, so only its functions are checked. */
+function checkGuardrail(agent: string, guardrail: Guardrail): void {
+  if (typeof guardrail !== "object" || guardrail === null) {
+    throw invalid(agent, "lists a guardrail that is not an object. Give one such as { output(text) { ... } }");
+  }
+  if (Object.getPrototypeOf(guardrail) !== Object.prototype) return;
+  const hooks = Object.fromEntries(Object.entries(guardrail).filter(([, value]) => typeof value === "function"));
+  checkOptions(hooks, GUARDRAIL_OPTIONS, `A guardrail of the agent "${agent}"`, "invalid-agent");
 }
 
 /** The agent's limits as they are logged: with the defaults, and without those that were lifted. */

@@ -1,8 +1,10 @@
 import type { Part } from "../core/content.ts";
 import { recogniseCopies } from "../core/copies.ts";
 import type { Event } from "../core/events.ts";
+import type { OptionNames } from "../core/options.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
+import { checkParts } from "./parts.ts";
 
 /** Something that a session and its children hold in memory while they run, such as a sandbox. */
 export interface Resource {
@@ -20,6 +22,8 @@ export interface Traits {
   /** Sends data out. */
   sends?: boolean;
 }
+
+export const TRAITS: OptionNames<Traits> = { private: true, untrusted: true, sends: true };
 
 /** What a session has taken in, each with its first source. It never wears off. */
 export interface Taint {
@@ -94,7 +98,10 @@ export class Content {
 recogniseCopies(Content, "Content");
 
 /** Makes a tool's result from several parts. A workflow that calls the tool gets its JSON part, or else its text. */
-export const content = (...parts: Part[]) => new Content(parts);
+export function content(...parts: Part[]): Content {
+  checkParts(parts, "result");
+  return new Content(parts);
+}
 
 /** Throw it from a tool that cannot tell whether its effect happened. The tool's `recovery` then applies. */
 export class OutcomeUnknown extends Error {

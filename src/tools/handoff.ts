@@ -1,3 +1,4 @@
+import { strict } from "../core/options.ts";
 import type { Agent, AgentOptions } from "./agent.ts";
 import type { Tool } from "./tool.ts";
 
@@ -28,7 +29,7 @@ export function handoffTool(owner: Pick<AgentOptions, "handoffs">): Tool & { han
     },
     get input() {
       const names = targetsOf(owner).map(({ name }) => name);
-      return { type: "object", properties: { to: { type: "string", enum: names } }, required: ["to"] };
+      return strict({ type: "object", properties: { to: { type: "string", enum: names } }, required: ["to"] });
     },
     recovery: "retry",
     async run(input, ctx) {

@@ -1,6 +1,7 @@
 import { type Memento, pastOf } from "../context/past.ts";
 import { text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
+import { strict } from "../core/options.ts";
 import { content } from "./context.ts";
 import { type Tool, tool } from "./tool.ts";
 
@@ -21,14 +22,14 @@ interface Input {
 export const recallTool: Tool = tool({
   name: NAME,
   description: "Get back what was cut or compacted from this conversation: search it for exact text, or read by id.",
-  input: {
+  input: strict({
     type: "object",
     properties: {
       query: { type: "string", maxLength: 1000 },
       id: { type: "string", description: "As in c12 or e7" },
       offset: { type: "integer", minimum: 0 },
     },
-  },
+  }),
   readOnly: true,
   async run(input, ctx) {
     const { query, id, offset = 0 } = input as Input;

@@ -1,6 +1,7 @@
 import { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, PerdureError } from "../core/errors.ts";
+import { STRICT, suggestName } from "../core/options.ts";
 
 export type JsonSchema = Record<string, unknown>;
 
@@ -16,6 +17,46 @@ const MAX_FAULTS = 8;
 const validators = new WeakMap<JsonSchema, Validator>();
 
 const isStandard = (schema: Schema): schema is StandardSchemaV1 => "~standard" in schema;
+
+const ROOT_KEYWORDS = [
+  "type",
+  "properties",
+  "$ref",
+  "anyOf",
+  "oneOf",
+  "allOf",
+  "enum",
+  "const",
+  "additionalProperties",
+];
+const checked = new WeakSet<Schema>();
+
+/** Refuses a schema whose fields a model could not be shown. */
+export function checkSchema(schema: Schema | undefined, owner: string): void {
+  if (schema === undefined || checked.has(schema)) return;
+  const refuse = (problem: string) =>
+    new PerdureError("invalid-schema", `The schema of ${owner} cannot be shown to a model: ${problem}.`);
+  const remedy = "Use Zod 4.2 or later, another library that implements Standard JSON Schema, or plain JSON Schema";
+  if (Object(schema) !== schema) throw refuse(`it is not an object. ${remedy}`);
+  if (isStandard(schema)) {
+    const { vendor } = schema["~standard"];
+    if (!("jsonSchema" in schema["~standard"])) throw refuse(`this ${vendor} schema has no JSON form. ${remedy}`);
+    jsonSchemaOf(schema, owner);
+  } else if (!isJson(schema)) {
+    throw refuse(
+      `it holds objects that are not JSON. Wrap a library's fields in its object type, as in z.object({ ... }). ${remedy}`,
+    );
+  } else if (Object.keys(schema).length && !ROOT_KEYWORDS.some((keyword) => keyword in schema)) {
+    throw refuse('it is not JSON Schema. Write it as { type: "object", properties: { ... } }');
+  }
+  checked.add(schema);
+}
+
+function isJson(value: unknown, within: unknown[] = []): boolean {
+  if (typeof value !== "object" || value === null) return typeof value !== "function";
+  if (within.includes(value) || "~standard" in value) return false;
+  return Object.values(value).every((inner) => isJson(inner, [...within, value]));
+}
 
 /** The schema as a model is shown it. `owner` names it in the error, if it cannot be shown. */
 export function jsonSchemaOf(schema: Schema | undefined, owner: string): JsonSchema {
@@ -43,6 +84,8 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
     return listFaults(result.issues.map(({ path = [], message }) => [path.map(keyOf).join("."), message]));
   }
   if (value === undefined) return { faults: "- A value is required." };
+  const unknown = STRICT in schema ? unknownProperties(schema, value) : [];
+  if (unknown.length) return listFaults(unknown);
   let validator = validators.get(schema);
   if (!validator) {
     // The validator marks up the schema that it is given.
@@ -57,6 +100,18 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
   return listFaults(
     shown.map(({ instanceLocation, error }) => [instanceLocation.slice(2).replaceAll("/", "."), error]),
   );
+}
+
+function unknownProperties(schema: JsonSchema, value: unknown, path: string[] = []): [string, string][] {
+  const { properties, items } = schema as { properties?: Record<string, JsonSchema>; items?: JsonSchema };
+  if (typeof value !== "object" || value === null) return [];
+  return Object.entries(value).flatMap(([name, inner]): [string, string][] => {
+    const listed = Array.isArray(value) ? items : properties && Object.hasOwn(properties, name) && properties[name];
+    if (listed) return unknownProperties(listed, inner, [...path, name]);
+    if (!properties || Array.isArray(value)) return [];
+    const known = Object.keys(properties);
+    return [[path.join("."), `There is no argument "${name.slice(0, 100)}". ${suggestName(name, known)}`]];
+  });
 }
 
 function listFaults(faults: [path: string, message: string][]): Parsed {

@@ -1,8 +1,9 @@
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Permission, Subject } from "../policy/permission.ts";
-import type { SessionContext, ToolContext, Traits } from "./context.ts";
-import type { InputOf, OutputOf, Schema } from "./schema.ts";
+import { type SessionContext, type ToolContext, TRAITS, type Traits } from "./context.ts";
+import { checkSchema, type InputOf, type OutputOf, type Schema } from "./schema.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
 export type Awaitable<T> = T | Promise<T>;
@@ -60,17 +61,43 @@ export interface Tool<Input = unknown, Output = unknown> extends ToolSettings<un
   readonly types?: { input: Input; output: Output };
 }
 
+const TOOL_OPTIONS: OptionNames<ToolOptions<Schema, unknown, never>> = {
+  name: true,
+  description: true,
+  input: true,
+  run: true,
+  recovery: true,
+  readOnly: true,
+  approval: true,
+  irreversible: true,
+  traits: true,
+  timeout: true,
+  rateLimit: true,
+  hidden: true,
+  preview: true,
+  compensate: true,
+  subjects: true,
+  permit: true,
+};
+
 /** Defines something that a model, a workflow or a program can call. */
 export function tool<S extends Schema, Output, R extends "replay" = never>(
   options: ToolOptions<S, Output, R>,
 ): Tool<InputOf<S>, Output> {
-  const { name, run, recovery, timeout, rateLimit } = options;
+  const { name, run, recovery, timeout, rateLimit, traits } = options ?? {};
   const refuse = (fault: string) => new PerdureError("invalid-tool", `The tool "${name}" ${fault}.`);
   if (typeof name !== "string" || !name) throw new PerdureError("invalid-tool", "A tool needs a name.");
+  checkOptions(options, TOOL_OPTIONS, `The tool "${name}"`, "invalid-tool");
+  if (typeof traits !== "function") checkOptions(traits, TRAITS, `"traits" of the tool "${name}"`, "invalid-tool");
   if (typeof run !== "function") throw refuse("needs a run function");
-  if (typeof recovery === "string" && !["ask", "retry", "report", "replay"].includes(recovery)) {
-    throw refuse(`has the unknown recovery "${recovery}". Use "ask", "retry", "report", "replay" or a function`);
+  for (const flag of ["readOnly", "approval", "irreversible"] as const) {
+    if (!["undefined", "boolean", "function"].includes(typeof options[flag])) {
+      throw refuse(`needs true, false or a function as "${flag}"`);
+    }
   }
+  // A workflow is shown to a model only if an agent lists it, and is checked then.
+  if (!options.hidden && recovery !== "replay") checkSchema(options.input, `the tool "${name}"`);
+  checkRecovery(recovery, `The tool "${name}"`, "invalid-tool");
   if (timeout !== undefined && typeof timeout !== "function") milliseconds(timeout);
   if (rateLimit && !(rateLimit.calls >= 1 && milliseconds(rateLimit.per) > 0)) {
     throw refuse('needs a rate limit such as { calls: 10, per: "1m" }');
@@ -78,10 +105,20 @@ export function tool<S extends Schema, Output, R extends "replay" = never>(
   return { ...options } as Tool<InputOf<S>, Output>;
 }
 
+export function checkRecovery(recovery: unknown, owner: string, code: string): void {
+  const known: unknown[] = [undefined, "ask", "retry", "report", "replay"];
+  if (typeof recovery === "function" || known.includes(recovery)) return;
+  const remedy = 'Use "ask", "retry", "report", "replay" or a function';
+  throw new PerdureError(code, `${owner} has the unknown recovery ${JSON.stringify(recovery)}. ${remedy}.`);
+}
+
 /** Defines a tool whose `run` is durable code: it has no effects but those made through its context. */
 export function workflow<S extends Schema, Output>(
   options: Omit<ToolOptions<S, Output, "replay">, "description" | "recovery"> & { description?: string },
 ): Tool<InputOf<S>, Output> {
+  if (((options as Partial<Tool> | undefined)?.recovery ?? "replay") !== "replay") {
+    throw new PerdureError("invalid-tool", `The workflow "${options.name}" takes no "recovery". Give it to each step.`);
+  }
   return tool<S, Output, "replay">({ description: "", ...options, recovery: "replay" });
 }
 

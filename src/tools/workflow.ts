@@ -2,6 +2,7 @@ import type { Duration } from "../core/duration.ts";
 import type { Problem } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import type { Limits } from "../core/limits.ts";
+import type { OptionNames } from "../core/options.ts";
 import type { Result } from "../core/result.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import type { Agent } from "./agent.ts";
@@ -22,12 +23,24 @@ export interface StepOptions<Output> {
   traits?: Traits;
 }
 
+export const STEP_OPTIONS: OptionNames<StepOptions<unknown>> = {
+  recovery: true,
+  compensate: true,
+  input: true,
+  approval: true,
+  preview: true,
+  timeout: true,
+  traits: true,
+};
+
 export interface SpawnOptions {
   /** Reserved from this turn's own. Half of what is left, by default. */
   limits?: Limits;
   /** After this long, waits included, the child is interrupted. */
   timeout?: Duration;
 }
+
+export const SPAWN_OPTIONS: OptionNames<SpawnOptions> = { limits: true, timeout: true };
 
 export interface Computing {
   /** Aborts when the code is parked, cancelled or over. Whatever it keeps elsewhere should then be freed. */

@@ -1,6 +1,7 @@
 // Memory as a session meets it: a note for each scope, and the tool that keeps the files.
 
 import { messageOf } from "../../core/errors.ts";
+import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type SessionContext, type Tool, tool } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
 import { Memory, SCOPES } from "./memory.ts";
@@ -57,7 +58,7 @@ export function memoryTool(places: Places): Tool {
     name: "memory",
     description:
       "Keep lasting facts and preferences for later sessions, in named files. add appends text; replace swaps old for text. No secrets or task progress.",
-    input: {
+    input: strict({
       type: "object",
       properties: {
         action: { type: "string", enum: ["read", "add", "replace", "delete"] },
@@ -67,7 +68,7 @@ export function memoryTool(places: Places): Tool {
         old: { type: "string" },
       },
       required: ["action", "name"],
-    },
+    }),
     readOnly: ({ action }) => action === "read",
     recovery: "retry",
     async run(given, ctx) {

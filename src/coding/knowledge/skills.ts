@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { namesIn } from "./guarded-read.ts";
@@ -29,7 +30,7 @@ export function skillTool(places: Places): Tool {
   return tool({
     name: "skill",
     description: "Load a listed skill's instructions.",
-    input: { type: "object", properties: { name: { type: "string" } }, required: ["name"] },
+    input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
     readOnly: true,
     async run(input) {
       const { skills } = await findSkills(places);

@@ -1,4 +1,5 @@
 import { seqOf } from "../../core/events.ts";
+import { strict } from "../../core/options.ts";
 import { type Extension, type SessionContext, type Tool, tool } from "../../index.ts";
 
 /** The record "todos" holds a list of these. */
@@ -18,7 +19,7 @@ const STALE_AFTER_STEPS = 10;
 export const todoTool: Tool = tool({
   name: "todo",
   description: "Replace your todo list. Use it for work of several steps, and update it as you go.",
-  input: {
+  input: strict({
     type: "object",
     properties: {
       items: {
@@ -35,7 +36,7 @@ export const todoTool: Tool = tool({
       },
     },
     required: ["items"],
-  },
+  }),
   // It changes only the session's own log.
   readOnly: true,
   async run(input, ctx) {

@@ -1,10 +1,11 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { strict } from "../../core/options.ts";
 import type { JsonSchema } from "../../tools/schema.ts";
 
-/** Plain JSON Schema, which costs nothing to load, typed so that `tool()` infers the input from it. */
+/** Plain JSON Schema, which costs nothing to load and refuses unknown arguments, typed so that `tool()` infers the input from it. */
 export function inputOf<Input>(
   required: (keyof Input)[],
   properties: Record<keyof Input, JsonSchema>,
 ): StandardSchemaV1<Input> {
-  return { type: "object", properties, required } as unknown as StandardSchemaV1<Input>;
+  return strict({ type: "object", properties, required }) as unknown as StandardSchemaV1<Input>;
 }

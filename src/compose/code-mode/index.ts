@@ -1,5 +1,6 @@
 import { text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { strict } from "../../core/options.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { type Tool, tool, workflow } from "../../tools/tool.ts";
 import { boundsOf, type ScriptLimits } from "./limits.ts";
@@ -29,7 +30,7 @@ export function codeMode(options: CodeModeOptions): { tools: Tool[]; extensions:
   const runCode = workflow({
     name: "run_code",
     description: (instructions + (patterns.length ? placeholderAdvice : "")).trim(),
-    input: { type: "object", properties: { code: { type: "string" } }, required: ["code"] },
+    input: strict({ type: "object", properties: { code: { type: "string" } }, required: ["code"] }),
     async run({ code }, ctx) {
       const { runScript } = await ctx.compute(() => import("./script.ts"));
       return runScript(String(code), { tools, bounds, placeholders: new Placeholders(patterns, ctx) }, ctx);
@@ -58,7 +59,7 @@ function finder(tools: readonly Tool[]): Tool {
   return tool({
     name: "find_tools",
     description: "Search the tools that run_code can call, by keywords or by name, and get their signatures.",
-    input: { type: "object", properties: { query: { type: "string" } }, required: ["query"] },
+    input: strict({ type: "object", properties: { query: { type: "string" } }, required: ["query"] }),
     readOnly: true,
     run({ query }) {
       const found = searchTools(tools, String(query));

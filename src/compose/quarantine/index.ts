@@ -1,4 +1,5 @@
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import { strict } from "../../core/options.ts";
 import type { Model } from "../../models/model.ts";
 import { agent } from "../../tools/agent.ts";
 import { type JsonSchema, parse } from "../../tools/schema.ts";
@@ -30,11 +31,11 @@ export function quarantine(options: QuarantineOptions): { tools: Tool[] } {
   const useTool = workflow({
     name: "use_tool",
     description: [useAdvice.trim(), ...tools.map(signatureOf)].join("\n\n"),
-    input: {
+    input: strict({
       type: "object",
       properties: { tool: { type: "string", enum: tools.map(({ name }) => name) }, input: { type: "object" } },
       required: ["tool"],
-    },
+    }),
     run: ({ tool, input = {} }, ctx) =>
       use(tools.find(({ name }) => name === tool) as Tool, input as Arguments, options, ctx),
   });
@@ -42,7 +43,7 @@ export function quarantine(options: QuarantineOptions): { tools: Tool[] } {
     name: "extract",
     description: extractAdvice.trim(),
     readOnly: true,
-    input: {
+    input: strict({
       type: "object",
       properties: {
         from: { type: "string", description: "One or more handles, such as {{c12}}." },
@@ -50,7 +51,7 @@ export function quarantine(options: QuarantineOptions): { tools: Tool[] } {
         schema: { type: "object", description: 'The JSON Schema of the answer, such as { "type": "string" }.' },
       },
       required: ["from", "question", "schema"],
-    },
+    }),
     run: ({ from, question, schema }, ctx) => extract({ from, question }, schema as JsonSchema, options, ctx),
   });
   return { tools: [useTool, extractTool] };
