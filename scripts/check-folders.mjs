@@ -7,7 +7,8 @@ import { globSync } from "tinyglobby";
 const ROWS = [
   ["core"],
   ["context", "policy", "transcript"],
-  ["store", "models", "sandbox", "settings", "workspace"],
+  ["settings"],
+  ["store", "models", "sandbox", "workspace"],
   ["tools"],
   ["runtime"],
   ["compose"],

@@ -8,6 +8,7 @@ import type { Credential } from "../sandbox/egress/credentials.ts";
 import { secretsOf } from "../sandbox/egress/redaction.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
+import { storedKeys } from "../settings/keys.ts";
 import type { Settings } from "../settings/settings.ts";
 import { expandVariables } from "../settings/values.ts";
 import type { CodingOptions } from "./options.ts";
@@ -22,7 +23,7 @@ export interface Confinement {
   secrets: string[];
 }
 
-const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)$/i;
+const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD)$/i;
 /** A value such as `postgres` is a word that honest files hold too, and hiding it would garble them. */
 const PLAIN_WORD = /^[a-z]{0,15}$/i;
 
@@ -57,7 +58,7 @@ export function confinementOf(given: Given): Confinement {
     tier,
     environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
   };
-  const secrets = [...secretsOf(credentials), ...secretsIn(process.env)];
+  const secrets = [...secretsOf(credentials), ...secretsIn(process.env), ...storedKeys(home)];
   return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
 }
 

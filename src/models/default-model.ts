@@ -1,17 +1,25 @@
-import { type Environment, ollamaUrl, PROVIDERS } from "./providers.ts";
+import { accessTo } from "./access.ts";
+import { type Environment, ollamaUrl, PROVIDER_NAMES, PROVIDERS } from "./providers.ts";
 
-const DEFAULTS = [
-  ["anthropic", "claude-sonnet-5-5"],
-  ["openai", "gpt-5.6-terra"],
-  ["openrouter", "anthropic/claude-sonnet-5.5"],
-] as const;
-
+/** The default model of the first provider that has one and a key, or else a model in a local Ollama. */
 export async function chooseModel(env: Environment): Promise<{ id: string; reason: string } | undefined> {
-  for (const [provider, name] of DEFAULTS) {
-    const { keyVariable } = PROVIDERS[provider];
-    if (env[keyVariable]?.trim()) return { id: `${provider}/${name}`, reason: `${keyVariable} is set` };
-  }
-  const url = ollamaUrl(env);
+  const beforeOllama = PROVIDER_NAMES.indexOf("ollama");
+  const withKey = (providers: typeof PROVIDER_NAMES) => {
+    for (const provider of providers) {
+      const { defaultModel, label } = PROVIDERS[provider];
+      const { key, keyVariable, stored } = defaultModel ? accessTo(provider, env) : {};
+      const reason = stored ? `a key for ${label} is stored` : `${keyVariable} is set`;
+      if (key) return { id: `${provider}/${defaultModel}`, reason };
+    }
+  };
+  return (
+    withKey(PROVIDER_NAMES.slice(0, beforeOllama)) ??
+    (await inOllama(ollamaUrl(env))) ??
+    withKey(PROVIDER_NAMES.slice(beforeOllama))
+  );
+}
+
+async function inOllama(url: string) {
   if (!URL.canParse(url)) return undefined;
   const name = await (await import("./ollama.ts")).modelWithTools(new URL(url));
   return name ? { id: `ollama/${name}`, reason: `Ollama is running at ${new URL(url).host}` } : undefined;

@@ -2,6 +2,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
+import { accessTo } from "./access.ts";
 import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
 
 /** US dollars for a million tokens. Cached tokens cost as much as other input, unless they are given a price. */
@@ -26,7 +27,7 @@ export interface ModelOptions extends Omit<RequestOptions, "output"> {
   price?: Price;
   /** Has OpenAI compact the conversation into an item that only it can read, in place of a summary. */
   nativeCompaction?: boolean;
-  /** Where keys and base URLs are looked up. The default is `process.env`. */
+  /** Where keys and base URLs are looked up, before the keys that `perdure login` stored. The default is `process.env`. */
   env?: Environment;
 }
 
@@ -66,7 +67,8 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   checkOptions(options.price, PRICE_OPTIONS, `The price of the model ${id}`, "invalid-model");
   const provider: Provider = PROVIDERS[parsed.provider];
   const { env = process.env, contextWindow, price, retries = 5 } = options;
-  const baseUrl = parseBaseUrl(id, options.baseUrl ?? provider.baseUrl(env));
+  const access = accessTo(parsed.provider, env, options);
+  const baseUrl = parseBaseUrl(id, access.baseUrl);
   const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "10m"));
 
   const amounts = { contextWindow, idleTimeout, maxOutputTokens: options.maxOutputTokens };
@@ -81,8 +83,8 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
     ...parsed,
     id,
     baseUrl,
-    apiKey: keyOf(id, provider, options.apiKey ?? env[provider.keyVariable ?? ""]),
-    keyVariable: provider.keyVariable,
+    apiKey: keyOf(id, provider, options.apiKey ?? access.key),
+    keyVariable: access.keyVariable,
     contextWindow,
     idleTimeout: Math.min(idleTimeout, LONGEST_TIMER),
     retries,
@@ -113,9 +115,14 @@ function parseBaseUrl(id: string, given: string | undefined): URL {
   return url;
 }
 
-function keyOf(id: string, { keyVariable, needsKey }: Provider, given: string | undefined): string | undefined {
+function keyOf(
+  id: string,
+  { keyVariables: [keyVariable], needsKey }: Provider,
+  given: string | undefined,
+): string | undefined {
   const key = given?.trim();
-  if (!key && needsKey) throw invalid(id, `needs an API key. Set ${keyVariable}`);
+  if (!key && needsKey)
+    throw invalid(id, `needs an API key. Run \`perdure login ${id.split("/")[0]}\`, or set ${keyVariable}`);
   if (key && /[^ -~]/.test(key)) {
     throw invalid(
       id,

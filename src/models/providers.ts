@@ -4,40 +4,71 @@ import type { Wire } from "./wires/wire.ts";
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 export interface Provider {
+  /** Its name, for people. */
+  label: string;
   wire(): Promise<Wire>;
-  /** Where it is, unless the caller says otherwise. */
+  /** Where it is, unless the caller, the environment or a stored key says otherwise. */
+  defaultUrl?: string;
+  /** The address that the environment gives. */
   baseUrl(env: Environment): string | undefined;
-  keyVariable?: string;
+  /** The first that is set holds the key. Messages name the first of all. */
+  keyVariables: readonly string[];
   needsKey?: true;
+  /** The model to use when nobody names one. */
+  defaultModel?: string;
 }
 
 const chat = async () => (await import("./wires/chat.ts")).chat;
 
-export const PROVIDERS = {
+/** A host that speaks Chat Completions. Its variables are `<prefix>_API_KEY` and `<prefix>_BASE_URL`. */
+const preset = (label: string, prefix: string, defaultUrl: string): Provider => ({
+  label,
+  wire: chat,
+  defaultUrl,
+  baseUrl: (env) => env[`${prefix}_BASE_URL`],
+  keyVariables: [`${prefix}_API_KEY`],
+  needsKey: true,
+});
+
+const TABLE = {
   anthropic: {
+    ...preset("Anthropic", "ANTHROPIC", "https://api.anthropic.com/v1"),
     wire: async () => (await import("./wires/messages.ts")).messages,
     // By Anthropic's convention this variable leaves out the version.
-    baseUrl: (env) => (env.ANTHROPIC_BASE_URL || "https://api.anthropic.com").replace(/(\/v1)?\/*$/, "/v1"),
-    keyVariable: "ANTHROPIC_API_KEY",
-    needsKey: true,
+    baseUrl: (env) => (env.ANTHROPIC_BASE_URL || undefined)?.replace(/(\/v1)?\/*$/, "/v1"),
+    defaultModel: "claude-sonnet-5-5",
   },
   openai: {
+    ...preset("OpenAI", "OPENAI", "https://api.openai.com/v1"),
     wire: async () => (await import("./wires/responses.ts")).responses,
-    baseUrl: (env) => env.OPENAI_BASE_URL || "https://api.openai.com/v1",
-    keyVariable: "OPENAI_API_KEY",
-    needsKey: true,
+    defaultModel: "gpt-5.6-terra",
   },
   openrouter: {
-    wire: chat,
-    baseUrl: () => "https://openrouter.ai/api/v1",
-    keyVariable: "OPENROUTER_API_KEY",
-    needsKey: true,
+    ...preset("OpenRouter", "OPENROUTER", "https://openrouter.ai/api/v1"),
+    defaultModel: "anthropic/claude-sonnet-5.5",
   },
-  ollama: { wire: chat, baseUrl: ollamaUrl },
-  compatible: { wire: chat, baseUrl: (env) => env.PERDURE_BASE_URL || undefined, keyVariable: "PERDURE_API_KEY" },
+  ollama: { label: "Ollama", wire: chat, baseUrl: ollamaUrl, keyVariables: [] },
+  compatible: {
+    label: "Another server",
+    wire: chat,
+    baseUrl: (env) => env.PERDURE_BASE_URL,
+    keyVariables: ["PERDURE_API_KEY"],
+  },
+  cerebras: preset("Cerebras", "CEREBRAS", "https://api.cerebras.ai/v1"),
+  deepseek: preset("DeepSeek", "DEEPSEEK", "https://api.deepseek.com/v1"),
+  fireworks: preset("Fireworks", "FIREWORKS", "https://api.fireworks.ai/inference/v1"),
+  groq: preset("Groq", "GROQ", "https://api.groq.com/openai/v1"),
+  mistral: preset("Mistral", "MISTRAL", "https://api.mistral.ai/v1"),
+  moonshot: preset("Moonshot", "MOONSHOT", "https://api.moonshot.ai/v1"),
+  together: preset("Together", "TOGETHER", "https://api.together.xyz/v1"),
+  xai: preset("xAI", "XAI", "https://api.x.ai/v1"),
+  zai: preset("Z.ai", "ZAI", "https://api.z.ai/api/paas/v4"),
 } satisfies Record<string, Provider>;
 
-export type ProviderName = keyof typeof PROVIDERS;
+export const PROVIDERS: Record<ProviderName, Provider> = TABLE;
+export const PROVIDER_NAMES = Object.keys(TABLE) as ProviderName[];
+
+export type ProviderName = keyof typeof TABLE;
 
 export interface ModelId {
   provider: ProviderName;
@@ -51,11 +82,11 @@ export function parseModelId(id: string): ModelId {
   const fault = provider
     ? `names the unknown provider ${JSON.stringify(provider)}`
     : "is not of the form provider/name";
-  const remedy = `Begin it with one of ${Object.keys(PROVIDERS).join("/, ")}/. Any other server is compatible/<name> with a base URL.`;
+  const remedy = `Begin it with one of ${PROVIDER_NAMES.join("/, ")}/. Any other server is compatible/<name> with a base URL.`;
   throw new PerdureError("invalid-model", `The model id ${JSON.stringify(id)} ${fault}. ${remedy}`);
 }
 
-const isProvider = (name: string): name is ProviderName => Object.hasOwn(PROVIDERS, name);
+export const isProvider = (name: string): name is ProviderName => Object.hasOwn(PROVIDERS, name);
 
 /** `OLLAMA_HOST` may be a URL, a host, a host and port, or a port alone. Its server reads it too, as what to listen on. */
 export function ollamaUrl(env: Environment): string {

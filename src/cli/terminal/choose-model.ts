@@ -21,7 +21,7 @@ export function modelChoices(screen: Screen, workspace: string): { label: string
   const { settings } = loadSettings({ workspace });
   const named = new Set([settings.model ?? [], Object.keys(settings.models ?? {})].flat());
   const hosted = (Object.keys(HOSTED) as Hosted[]).map((provider) => {
-    const { keyVariable } = PROVIDERS[provider];
+    const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
     const hint = process.env[keyVariable] ? `${keyVariable} is set` : "needs an API key";
     return { label: HOSTED[provider], hint, value: () => hostedModel(screen, provider) };
   });
@@ -40,11 +40,11 @@ export async function chooseModel(screen: Screen, workspace: string, current = "
 
 /** The provider whose key a fault asks for, if that is what it does. */
 export const lackingKey = (message: string) =>
-  (Object.keys(HOSTED) as Hosted[]).find((provider) => message.endsWith(`Set ${PROVIDERS[provider].keyVariable}.`));
+  (Object.keys(HOSTED) as Hosted[]).find((provider) => message.endsWith(`set ${PROVIDERS[provider].keyVariables[0]}.`));
 
 /** Takes a key for as long as this process lives. Says whether one was given. */
 export async function askForKey(screen: Screen, provider: Hosted): Promise<boolean> {
-  const { keyVariable } = PROVIDERS[provider];
+  const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
   const key = await screen.ask(field({ title: `Paste your ${HOSTED[provider]} API key` }, { secret: true }));
   if (!key) return false;
   process.env[keyVariable] = key;
@@ -53,7 +53,7 @@ export async function askForKey(screen: Screen, provider: Hosted): Promise<boole
 }
 
 async function hostedModel(screen: Screen, provider: Hosted): Promise<ModelChoice | undefined> {
-  const { keyVariable } = PROVIDERS[provider];
+  const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
   if (!process.env[keyVariable] && !(await askForKey(screen, provider))) return undefined;
   return nameModel(screen, provider, (await defaultModel({ [keyVariable]: "set" }))?.id);
 }

@@ -6,7 +6,8 @@ import type { Setup } from "../protocol/methods.ts";
 import { type Launcher, SUPERVISOR } from "./launch.ts";
 
 /** The runtime's own keys are of no use to a command, wherever it runs. */
-const OUR_KEYS = /^(PERDURE_(API_KEY|TOKEN)|(OPENAI|OPENROUTER|ANTHROPIC)_API_KEY)$/;
+const OUR_KEYS =
+  /^(PERDURE_TOKEN|AWS_BEARER_TOKEN_BEDROCK|(PERDURE|OPENAI|OPENROUTER|ANTHROPIC|GEMINI|GOOGLE_(GENERATIVE_AI|VERTEX)|AZURE(_OPENAI)?|CEREBRAS|DEEPSEEK|FIREWORKS|GROQ|MISTRAL|MOONSHOT|TOGETHER|XAI|ZAI)_API_KEY)$/;
 
 /** No wall: for the mode `off`, and for the one command that the user lets out. */
 export const unconfined: Launcher = async (policy, programs) => {

@@ -1,0 +1,80 @@
+// The keys that `perdure login` stores: one file for each provider, in a folder that only the user can open.
+
+import { randomUUID } from "node:crypto";
+import {
+  chmodSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
+import { join } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+
+export interface Login {
+  key: string;
+  /** The server that the key was stored for. It goes to no other. */
+  baseUrl?: string;
+}
+
+const folderIn = (home: string) => join(home, "keys");
+export const keyFile = (home: string, provider: string) => join(folderIn(home), `${provider}.json`);
+
+const originOf = (address = "") => (URL.canParse(address) ? new URL(address).origin : undefined);
+
+/** The stored key for the server at `address`. With no address, the newest. Other processes change them, so none is cached. */
+export function storedLogin(home: string, provider: string, address?: string): Login | undefined {
+  const logins = readLogins(keyFile(home, provider));
+  if (!logins) {
+    const remedy = `Store the key again: perdure login ${provider}`;
+    throw new PerdureError("invalid-settings", `${keyFile(home, provider)} is damaged or cannot be read. ${remedy}`);
+  }
+  if (address === undefined) return logins[0];
+  return (
+    logins.find(({ baseUrl }) => baseUrl && originOf(baseUrl) === originOf(address)) ??
+    logins.find(({ baseUrl }) => !baseUrl)
+  );
+}
+
+/** Every stored key, for redaction. */
+export function storedKeys(home: string): string[] {
+  const folder = folderIn(home);
+  const files = existsSync(folder) ? readdirSync(folder) : [];
+  return files.flatMap((file) => readLogins(join(folder, file)) ?? []).map(({ key }) => key);
+}
+
+/** Replaces the provider's key for the same server. */
+export function storeLogin(home: string, provider: string, login: Login): void {
+  const file = keyFile(home, provider);
+  const others = (readLogins(file) ?? []).filter(({ baseUrl }) => originOf(baseUrl) !== originOf(login.baseUrl));
+  mkdirSync(folderIn(home), { recursive: true, mode: 0o700 });
+  chmodSync(folderIn(home), 0o700);
+  const draft = `${file}.${randomUUID()}`;
+  try {
+    writeFileSync(draft, `${JSON.stringify([login, ...others], undefined, 2)}\n`, { mode: 0o600, flush: true });
+    renameSync(draft, file);
+  } finally {
+    rmSync(draft, { force: true });
+  }
+}
+
+/** Says whether there was anything to remove. */
+export function removeLogins(home: string, provider: string): boolean {
+  const existed = existsSync(keyFile(home, provider));
+  rmSync(keyFile(home, provider), { force: true });
+  return existed;
+}
+
+/** Nothing, if the file is damaged. The parser's own error would quote the key. */
+function readLogins(file: string): Login[] | undefined {
+  if (!existsSync(file)) return [];
+  try {
+    const logins: unknown = JSON.parse(new TextDecoder().decode(readFileSync(file)));
+    return Array.isArray(logins) && logins.every((one) => typeof one?.key === "string") ? logins : undefined;
+  } catch {
+    return undefined;
+  }
+}
