@@ -129,7 +129,7 @@ export class Copy {
     if (!this.#mayHaveChanged) return;
     const { snapshot, repositories } = await this.#take();
     const known = new Set(this.#packed.flat());
-    let objects = (await this.#snapshots.site.vault.objects()).filter((object) => !known.has(object));
+    let objects = (await this.#snapshots.site.store.objects()).filter((object) => !known.has(object));
     if (!objects.length && snapshot === this.#saved.snapshot && repositories === this.#saved.repositories) return;
     // A pack takes in those before it with up to twice as many objects. So a restore reads few, and little is sent twice.
     const kept = [...this.#packed];

@@ -5,7 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Saved } from "../workspace/records.ts";
-import { Snapshots, vaultOf } from "../workspace/snapshots.ts";
+import { Snapshots, snapshotFolderOf } from "../workspace/snapshots.ts";
 import { Copy } from "./copy.ts";
 import { CopyFolders } from "./copy-folders.ts";
 
@@ -51,7 +51,7 @@ export class MovingWorkspaces {
   constructor(options: WorkspaceOptions) {
     const { home, tracesOf, warm = [] } = options;
     this.#options = options;
-    this.#folders = new CopyFolders(home, (folder) => [vaultOf(folder, home), ...tracesOf(folder)]);
+    this.#folders = new CopyFolders(home, (folder) => [snapshotFolderOf(folder, home), ...tracesOf(folder)]);
     for (const template of warm) this.#stock(realpathSync(template));
   }
 

@@ -5,7 +5,15 @@ import { setImmediate as breathe } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import { outerRules, type Repository, repositoryOf, trackedButIgnored } from "./ignore.ts";
 import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, stampOf, statOf } from "./paths.ts";
-import { blobId, type Notes, noteMode, notesFromJson, notesToJson, type Omission, type Vault } from "./vault.ts";
+import {
+  blobId,
+  type Notes,
+  noteMode,
+  notesFromJson,
+  notesToJson,
+  type Omission,
+  type SnapshotStore,
+} from "./store.ts";
 
 export interface SnapshotLimits {
   /** A larger file is left out. */
@@ -18,7 +26,9 @@ export interface SnapshotLimits {
 /** A workspace, and where and how its snapshots are kept. */
 export interface Site {
   root: string;
-  vault: Vault;
+  /** Whose ledger its snapshots are entered in. */
+  owner: string;
+  store: SnapshotStore;
   limits: SnapshotLimits;
   /** Rules that outrank the workspace's own. */
   excluded: readonly string[];
@@ -69,7 +79,7 @@ export async function capture(site: Site, options: CaptureOptions): Promise<stri
   for (let attempt = 1; ; attempt++) {
     try {
       // Git gives up on a file that changes as it is read. The last attempt also does without a memo, in case of damage.
-      return await site.vault.withScratch((scratch) => captureOnce(site, options, scratch, attempt < ATTEMPTS));
+      return await site.store.withScratch((scratch) => captureOnce(site, options, scratch, attempt < ATTEMPTS));
     } catch (error) {
       if (attempt === ATTEMPTS || !(error instanceof PerdureError && error.code === "git-failed")) throw error;
     }
@@ -77,11 +87,11 @@ export async function capture(site: Site, options: CaptureOptions): Promise<stri
 }
 
 async function captureOnce(site: Site, options: CaptureOptions, scratch: string, useMemo: boolean): Promise<string> {
-  const { root, vault } = site;
+  const { root, store } = site;
   const began = Date.now();
   const config = { "core.excludesFile": join(scratch, "rules") };
   const run: Run = { ...site, index: join(scratch, "index"), config, shut: new Set() };
-  const memo = useMemo ? borrowMemo(vault, run.index) : BLANK;
+  const memo = useMemo ? borrowMemo(store, run.index) : BLANK;
   const notes = notesFromJson(memo.notes);
   const repository = repositoryOf(root);
   const rules = outerRules(root, repository);
@@ -114,24 +124,24 @@ async function captureOnce(site: Site, options: CaptureOptions, scratch: string,
   if (!id || began - sealed > RESEAL_AFTER || taken.size || pruned.length || stale || next.notes !== memo.notes) {
     // A file is taken out first, or git would trust its old entry.
     const outdated = [...pruned, ...suspects].filter(isPlainPath);
-    await vault.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
+    await store.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
     await addFiles(run, [...taken.keys()]);
-    [id, sealed] = [await vault.seal(run.index, notes), began];
+    [id, sealed] = [await store.seal(run.index, notes), began];
   } else if (tracked === memo.tracked && recent.size === memo.recent.length && next.unpruned === memo.unpruned) {
     return id;
   }
-  leaveMemo(vault, scratch, { ...next, id, sealed }, memo);
+  leaveMemo(store, scratch, { ...next, id, sealed }, memo);
   return id;
 }
 
 /** Finds every file that may differ from its entry in the index, or lack one. */
 async function survey(run: Run, memo: Memo, repository: Repository | undefined) {
-  const { root, vault, config } = run;
+  const { root, store, config } = run;
   const stamp = repository ? stampOf(statOf(join(repository.gitDirectory, "index"))) : "";
   const [changed, added, paths] = await Promise.all([
     list(run, ["diff-files", "--name-only"]),
     newFiles(run),
-    repository && stamp !== memo.tracked.stamp ? trackedButIgnored(vault, root, repository, config) : undefined,
+    repository && stamp !== memo.tracked.stamp ? trackedButIgnored(store, root, repository, config) : undefined,
   ]);
   const suspects = new Set([...changed, ...added, ...memo.lacking]);
   const known = new Set(memo.tracked.paths);
@@ -140,13 +150,13 @@ async function survey(run: Run, memo: Memo, repository: Repository | undefined) 
   return { suspects, stale: changed.length > 0, tracked: paths ? { stamp, paths } : memo.tracked };
 }
 
-async function list({ vault, root, index, config, shut }: Run, [command = "", ...args]: string[]): Promise<RawPath[]> {
+async function list({ store, root, index, config, shut }: Run, [command = "", ...args]: string[]): Promise<RawPath[]> {
   const onWarnings = (bytes: Buffer) => {
     const found = bytes.toString("latin1").matchAll(/could not open directory '(.*?\/)': Permission denied/gs);
     for (const [, folder = ""] of found) shut.add(folder);
   };
   const options = { cwd: root, index, config, onWarnings, timeout: LISTING_TIMEOUT };
-  return splitItems(await vault.git([command, "-z", ...args], options));
+  return splitItems(await store.git([command, "-z", ...args], options));
 }
 
 /** Ignore files are always taken, even those that ignore themselves, so that a snapshot can say what it left out. */
@@ -156,7 +166,7 @@ const exclusions = (run: Run) => ["--exclude-standard", ...["!.gitignore", ...ru
 async function newlyIgnored(run: Run, repository: Repository | undefined): Promise<RawPath[]> {
   const held = await list(run, ["ls-files", "--cached", "--ignored", ...exclusions(run)]);
   const tracked = new Set(
-    repository && held.length ? await trackedButIgnored(run.vault, run.root, repository, run.config) : [],
+    repository && held.length ? await trackedButIgnored(run.store, run.root, repository, run.config) : [],
   );
   return held.filter((path) => !tracked.has(path));
 }
@@ -177,7 +187,7 @@ async function newFiles(run: Run): Promise<RawPath[]> {
     }
     for (const key of closed) keys.add(key);
     const entry = { blob: blobId(Buffer.alloc(0)), mode: 0o644 };
-    await run.vault.stage(view.index, new Map(closed.map((key) => [key, entry])));
+    await run.store.stage(view.index, new Map(closed.map((key) => [key, entry])));
   }
 }
 
@@ -224,21 +234,21 @@ function examine({ root, limits }: Run, path: RawPath): Stats | Omission | undef
   }
 }
 
-async function addFiles({ vault, root, index }: Run, paths: RawPath[]): Promise<void> {
+async function addFiles({ store, root, index }: Run, paths: RawPath[]): Promise<void> {
   if (!paths.length) return;
   // Git streams "big" files into a pack, which beats a file for each. Before 2.38 it would make a pack for each.
-  const packs = paths.length >= PACK_FROM && !/ 2\.([12]?\d|3[0-7])\./.test(String(await vault.git(["version"])));
+  const packs = paths.length >= PACK_FROM && !/ 2\.([12]?\d|3[0-7])\./.test(String(await store.git(["version"])));
   const config: Record<string, string> = packs ? { "core.bigFileThreshold": "1" } : {};
   const args = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
-  await vault.git(args, { cwd: root, index, config, input: joinItems(paths.sort()) });
+  await store.git(args, { cwd: root, index, config, input: joinItems(paths.sort()) });
 }
 
 /** Git replaces an index and never edits it, so a hard link is a private copy that costs nothing. */
-function borrowMemo(vault: Vault, index: string): Memo {
+function borrowMemo(store: SnapshotStore, index: string): Memo {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     try {
-      const memo: Memo = JSON.parse(readFileSync(join(vault.directory, "memo.json"), "utf8"));
-      linkSync(join(vault.directory, memo.index ?? ""), index);
+      const memo: Memo = JSON.parse(readFileSync(join(store.directory, "memo.json"), "utf8"));
+      linkSync(join(store.directory, memo.index ?? ""), index);
       return memo;
     } catch {
       // There is none yet, or another capture has just replaced it.
@@ -247,12 +257,12 @@ function borrowMemo(vault: Vault, index: string): Memo {
   return BLANK;
 }
 
-function leaveMemo(vault: Vault, scratch: string, memo: Memo, previous: Memo): void {
+function leaveMemo(store: SnapshotStore, scratch: string, memo: Memo, previous: Memo): void {
   const index = `index-${randomUUID()}`;
-  renameSync(join(scratch, "index"), join(vault.directory, index));
+  renameSync(join(scratch, "index"), join(store.directory, index));
   writeFileSync(join(scratch, "memo"), JSON.stringify({ ...memo, index }));
-  renameSync(join(scratch, "memo"), join(vault.directory, "memo.json"));
-  if (previous.index) rmSync(join(vault.directory, previous.index), { force: true });
+  renameSync(join(scratch, "memo"), join(store.directory, "memo.json"));
+  if (previous.index) rmSync(join(store.directory, previous.index), { force: true });
 }
 
 const tooLarge = (root: string, what: string) =>

@@ -4,7 +4,7 @@ import { PerdureError } from "../core/errors.ts";
 import { capture, type Site } from "./capture.ts";
 import { ignoredAt } from "./ignore.ts";
 import { foldersOf, isPlainPath, type RawPath, splitItems } from "./paths.ts";
-import { type Entry, entryOf, type Omission, omits, sameEntry, type Vault } from "./vault.ts";
+import { type Entry, entryOf, type Omission, omits, type SnapshotStore, sameEntry } from "./store.ts";
 
 /** A file that differs between two snapshots. One that is new has no `before`, and one that is gone no `after`. */
 export interface Change {
@@ -33,9 +33,9 @@ export interface Reversal extends Span {
   merged: RawPath[];
 }
 
-export async function changesBetween({ vault, hides }: Site, from: string, to: string): Promise<Change[]> {
-  const [old, current] = await Promise.all([vault.notes(from), vault.notes(to)]);
-  const items = splitItems(await vault.git(["diff-tree", "-r", "-z", "--no-renames", `${from}:files`, `${to}:files`]));
+export async function changesBetween({ store, hides }: Site, from: string, to: string): Promise<Change[]> {
+  const [old, current] = await Promise.all([store.notes(from), store.notes(to)]);
+  const items = splitItems(await store.git(["diff-tree", "-r", "-z", "--no-renames", `${from}:files`, `${to}:files`]));
   const changes = new Map<RawPath, Change>();
   for (let position = 0; position < items.length; position += 2) {
     const [header = "", path = ""] = items.slice(position, position + 2);
@@ -47,7 +47,7 @@ export async function changesBetween({ vault, hides }: Site, from: string, to: s
     (path) => !changes.has(path) && old.modes.get(path) !== current.modes.get(path),
   );
   if (chmodded.length) {
-    const [before, after] = await Promise.all([vault.files(from), vault.files(to)]);
+    const [before, after] = await Promise.all([store.files(from), store.files(to)]);
     for (const path of chmodded) changes.set(path, { path, before: before.get(path), after: after.get(path) });
   }
   return [...changes.values()].filter(({ path }) => isPlainPath(path) && !hides(path));
@@ -55,14 +55,14 @@ export async function changesBetween({ vault, hides }: Site, from: string, to: s
 
 /** A span's changes that can be taken back. The others are added to `kept`. */
 async function reversible(site: Site, span: Span, force: boolean, kept: Map<RawPath, Kept["reason"]>) {
-  const { vault } = site;
+  const { store } = site;
   const [changes, old, current] = await Promise.all([
     changesBetween(site, span.from, span.to),
-    vault.notes(span.from),
-    vault.notes(span.to),
+    store.notes(span.from),
+    store.notes(span.to),
   ]);
   const added = changes.filter(({ before }) => !before).map(({ path }) => path);
-  const ignored = await ignoredAt(vault, span.from, added);
+  const ignored = await ignoredAt(store, span.from, added);
   const foreign = new Set(force ? [] : span.foreign);
   for (const [path, reason] of [...old.omitted, ...current.omitted]) kept.set(path, reason);
   return changes.filter(({ path }) => {
@@ -87,7 +87,7 @@ export async function planReversal(
   for (const span of spans.toReversed()) steps.push(await reversible(site, span, overwrite === "all", kept));
   const changes = steps.flat();
   const from = await capture(site, { include: changes.map(({ path }) => path) });
-  const [files, { omitted }] = await Promise.all([site.vault.files(from), site.vault.notes(from)]);
+  const [files, { omitted }] = await Promise.all([site.store.files(from), site.store.notes(from)]);
   const target = new Map<RawPath, Entry | undefined>();
   const merged = new Set<RawPath>();
   for (const change of changes) {
@@ -97,7 +97,7 @@ export async function planReversal(
     if (omission) kept.set(path, omission);
     else if (sameEntry(current, after)) target.set(path, before);
     else if (!sameEntry(current, before)) {
-      const blend = await carryOver(site.vault, change, current);
+      const blend = await carryOver(site.store, change, current);
       if (blend) merged.add(path);
       if (blend || overwrite) target.set(path, blend ?? before);
       else kept.set(path, "edited");
@@ -107,7 +107,7 @@ export async function planReversal(
     target.delete(path);
     kept.set(path, "obstructed");
   }
-  const to = await site.vault.amend(from, target);
+  const to = await site.store.amend(from, target);
   return { from, to, merged: [...merged], kept: Array.from(kept, ([path, reason]) => ({ path, reason })) };
 }
 
@@ -121,22 +121,22 @@ function obstructed(files: Map<RawPath, Entry>, target: Map<RawPath, Entry | und
 }
 
 /** The file as it is now, less one change, if that change and the later edits are to different lines. */
-async function carryOver(vault: Vault, { before, after }: Change, current?: Entry): Promise<Entry | undefined> {
+async function carryOver(store: SnapshotStore, { before, after }: Change, current?: Entry): Promise<Entry | undefined> {
   if (!before || !after || !current || [before, after, current].some(({ mode }) => mode === "link")) return undefined;
   const mode = current.mode === after.mode ? before.mode : current.mode;
   if (current.blob === after.blob) return { blob: before.blob, mode };
   if (before.blob === after.blob) return { blob: current.blob, mode };
-  return vault.withScratch(async (folder) => {
+  return store.withScratch(async (folder) => {
     const versions: string[] = [];
-    for await (const bytes of vault.read([current.blob, after.blob, before.blob])) {
+    for await (const bytes of store.read([current.blob, after.blob, before.blob])) {
       const path = join(folder, String(versions.length));
       writeFileSync(path, bytes);
       versions.push(path);
     }
-    const bytes = await vault.git(["merge-file", "--stdout", ...versions]).catch((error) => {
+    const bytes = await store.git(["merge-file", "--stdout", ...versions]).catch((error) => {
       // It fails on a conflict, and on a binary file.
       if (!(error instanceof PerdureError && error.code === "git-failed")) throw error;
     });
-    return bytes ? { blob: await vault.store(bytes), mode } : undefined;
+    return bytes ? { blob: await store.put(bytes), mode } : undefined;
   });
 }

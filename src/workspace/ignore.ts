@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { dirname, join, relative, resolve } from "node:path";
 import picomatch from "picomatch";
 import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, statOf } from "./paths.ts";
-import type { Vault } from "./vault.ts";
+import type { SnapshotStore } from "./store.ts";
 
 /** The repository that a workspace is in. It is only ever read, and never through its own settings. */
 export interface Repository {
@@ -86,37 +86,37 @@ function remainders(steps: string[], folders: string[]): string[] {
 
 /** The files that the repository tracks although its rules ignore them. */
 export async function trackedButIgnored(
-  vault: Vault,
+  store: SnapshotStore,
   root: string,
   { top, gitDirectory }: Repository,
   config: Record<string, string>,
 ): Promise<RawPath[]> {
-  // With the vault as the common directory, git takes the index from the repository and all settings from the vault.
-  const env = { GIT_DIR: gitDirectory, GIT_COMMON_DIR: vault.directory, GIT_WORK_TREE: top };
+  // With the store as the common directory, git takes the index from the repository and all settings from the store.
+  const env = { GIT_DIR: gitDirectory, GIT_COMMON_DIR: store.directory, GIT_WORK_TREE: top };
   const args = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-  return splitItems(await vault.git(args, { cwd: root, env, config, accept: [128], timeout: 60_000 }));
+  return splitItems(await store.git(args, { cwd: root, env, config, accept: [128], timeout: 60_000 }));
 }
 
 /** Which of these paths were ignored when a snapshot was taken. Such a file may have been there all along. */
-export async function ignoredAt(vault: Vault, id: string, paths: readonly RawPath[]): Promise<Set<RawPath>> {
+export async function ignoredAt(store: SnapshotStore, id: string, paths: readonly RawPath[]): Promise<Set<RawPath>> {
   if (!paths.length) return new Set();
-  const [{ rules }, files] = await Promise.all([vault.notes(id), vault.files(id)]);
+  const [{ rules }, files] = await Promise.all([store.notes(id), store.files(id)]);
   const folders = new Set(paths.flatMap(foldersOf));
   const lists = [".gitignore", ...Array.from(folders, (folder) => `${folder}/.gitignore`)].flatMap((path) => {
     const entry = files.get(path);
     return entry && entry.mode !== "link" && isPlainPath(path) ? [{ path, blob: entry.blob }] : [];
   });
-  return vault.withScratch(async (scratch) => {
+  return store.withScratch(async (scratch) => {
     const cwd = join(scratch, "tree");
     mkdirSync(cwd);
     writeFileSync(join(scratch, "rules"), rules);
     let position = 0;
-    for await (const bytes of vault.read(lists.map(({ blob }) => blob))) {
+    for await (const bytes of store.read(lists.map(({ blob }) => blob))) {
       const path = lists[position++]?.path ?? "";
       mkdirSync(pathUnder(cwd, dirname(path)), { recursive: true });
       writeFileSync(pathUnder(cwd, path), bytes);
     }
-    const output = await vault.git(["check-ignore", "--no-index", "-z", "--stdin"], {
+    const output = await store.git(["check-ignore", "--no-index", "-z", "--stdin"], {
       cwd,
       config: { "core.excludesFile": join(scratch, "rules") },
       // Without the dot, git reads a leading colon as an instruction.

@@ -7,7 +7,7 @@ import type { Site } from "./capture.ts";
 import type { Change } from "./changes.ts";
 import { foldersOf, inFolder, isPlainPath, type RawPath, stampOf, statOf } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
-import { type Entry, sameEntry } from "./vault.ts";
+import { type Entry, sameEntry } from "./store.ts";
 
 const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
 const PASSES = 3;
@@ -44,19 +44,19 @@ export class Repositories {
       const isNew = [...found].some(([path, stat]) => stat.isFile() && this.#stored.get(path)?.stamp !== stampOf(stat));
       const listing = await this.#store(found);
       this.#known = topsOf(listing);
-      if (!isNew || pass === PASSES) return this.#site.vault.storeQuickly(Buffer.from(JSON.stringify([...listing])));
+      if (!isNew || pass === PASSES) return this.#site.store.putQuickly(Buffer.from(JSON.stringify([...listing])));
     }
   }
 
   /** Makes them what they were at `take`. `snapshots` say where to look for those that are there now. */
   async restore(id: string, snapshots: string[]): Promise<void> {
-    const { root, vault } = this.#site;
+    const { root, store } = this.#site;
     const wanted = await this.#listing(id);
     const present = await this.#store(await this.#find(await this.#placesIn(snapshots)));
     const changes = [...new Set([...present.keys(), ...wanted.keys()])]
       .map((path): Change => ({ path, before: present.get(path) ?? undefined, after: wanted.get(path) ?? undefined }))
       .filter(({ before, after }) => !sameEntry(before, after));
-    await applyChanges(root, vault, changes);
+    await applyChanges(root, store, changes);
     this.#known = topsOf(wanted);
     // Git knows a repository by its folders, even empty ones.
     for (const [path, entry] of wanted) if (!entry) inFolder(root, path, true, () => {});
@@ -66,7 +66,7 @@ export class Repositories {
   }
 
   async #listing(id: string): Promise<Listing> {
-    const listing: Listing = new Map(JSON.parse(String(await this.#site.vault.git(["cat-file", "blob", "--", id]))));
+    const listing: Listing = new Map(JSON.parse(String(await this.#site.store.git(["cat-file", "blob", "--", id]))));
     if ([...listing.keys()].every((path) => isPlainPath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
     throw new PerdureError(
       "invalid-snapshot",
@@ -76,7 +76,7 @@ export class Repositories {
 
   /** Where a `.git` could be. */
   async #placesIn(snapshots: string[]): Promise<RawPath[]> {
-    const files = await Promise.all(snapshots.map((snapshot) => this.#site.vault.files(snapshot)));
+    const files = await Promise.all(snapshots.map((snapshot) => this.#site.store.files(snapshot)));
     const folders = new Set(files.flatMap((held) => [...held.keys()].flatMap(foldersOf)));
     return [...new Set([".git", ...this.#known, ...Array.from(folders, (folder) => `${folder}/.git`)])];
   }
@@ -110,13 +110,13 @@ export class Repositories {
   }
 
   async #entryOf(path: RawPath, stat: fs.Stats): Promise<Entry | undefined> {
-    const { vault } = this.#site;
+    const { store } = this.#site;
     const target = stat.isSymbolicLink() && this.#at(path, (at) => fs.readlinkSync(at, "buffer"));
-    if (target) return { blob: await vault.storeQuickly(target), mode: "link" };
+    if (target) return { blob: await store.putQuickly(target), mode: "link" };
     const file = stat.isFile() && this.#at(path, (at) => fs.openSync(at, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
     if (!file) return undefined;
     const bytes = await promisify(fs.readFile)(file).finally(() => fs.closeSync(file));
-    return { blob: await vault.storeQuickly(bytes), mode: stat.mode & 0o777 };
+    return { blob: await store.putQuickly(bytes), mode: stat.mode & 0o777 };
   }
 
   /** Nothing, if the path has gone meanwhile, or leads through a link. */

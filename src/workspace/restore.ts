@@ -2,7 +2,7 @@ import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
 import type { Change, Kept } from "./changes.ts";
 import { foldersOf, inFolder, type RawPath, statOf } from "./paths.ts";
-import { blobId, type Entry, sameEntry, type Vault } from "./vault.ts";
+import { blobId, type Entry, type SnapshotStore, sameEntry } from "./store.ts";
 
 const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
 /** Always the same, so that a second attempt clears away what a crash left. */
@@ -13,7 +13,12 @@ const DRAFT = ".perdure-restoring";
  * only if it is still what the change starts from, so running it again after a crash is safe. A folder that is left
  * empty is removed, unless it is older than `since`.
  */
-export async function applyChanges(root: string, vault: Vault, changes: readonly Change[], since = 0): Promise<Kept[]> {
+export async function applyChanges(
+  root: string,
+  store: SnapshotStore,
+  changes: readonly Change[],
+  since = 0,
+): Promise<Kept[]> {
   const kept: Kept[] = [];
   const apply = ({ path, before, after }: Change, write: (at: (name: string) => Buffer) => void) => {
     try {
@@ -37,7 +42,7 @@ export async function applyChanges(root: string, vault: Vault, changes: readonly
 
   const writes = changes.flatMap(({ after, ...change }) => (after ? [{ ...change, after }] : []));
   const pending = writes.values();
-  for await (const bytes of vault.read(writes.map(({ after }) => after.blob))) {
+  for await (const bytes of store.read(writes.map(({ after }) => after.blob))) {
     const change = pending.next().value;
     if (change) apply(change, (at) => replace(at(basename(change.path)), at(DRAFT), change.after, bytes));
   }

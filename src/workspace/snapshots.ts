@@ -6,9 +6,10 @@ import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./capture.ts";
 import { type Change, changesBetween, type Kept, planReversal, type Reversal, type Span } from "./changes.ts";
 import { linesOf } from "./git.ts";
+import { addToLedger } from "./ledger.ts";
 import { isPlainPath, type RawPath, readablePath, statOf } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
-import { omits, Vault } from "./vault.ts";
+import { omits, SnapshotStore } from "./store.ts";
 
 export interface SnapshotOptions {
   workspace: string;
@@ -17,6 +18,8 @@ export interface SnapshotOptions {
   /** Whether a file, given by its absolute path, is denied to the agent. It is never stored, shown, packed or restored. */
   hidden?(path: string): boolean;
   limits?: Partial<SnapshotLimits>;
+  /** @internal The session whose snapshots these are. Those of no session stay until they expire. */
+  owner?: string;
   /** Stops whatever is under way. */
   signal?: AbortSignal;
 }
@@ -25,7 +28,8 @@ const LIMITS: SnapshotLimits = { fileBytes: 50 * 2 ** 20, newFiles: 250_000, new
 const PACK_HEADER = /^perdure snapshot 1 ([0-9a-f]{40})\n/;
 
 /** The folder that holds the snapshots of the workspace at this real path. */
-export const vaultOf = (root: string, home: string) => join(home, "snapshots", hash("sha256", root).slice(0, 32));
+export const snapshotFolderOf = (root: string, home: string) =>
+  join(home, "snapshots", hash("sha256", root).slice(0, 32));
 
 /** The snapshots of one workspace. Any number of processes can use them at once, and be killed at any moment. */
 export class Snapshots {
@@ -33,8 +37,9 @@ export class Snapshots {
   readonly root: string;
   /** @internal */
   readonly site: Site;
+  #latest?: string;
 
-  constructor({ workspace, home, hidden, limits, signal }: SnapshotOptions) {
+  constructor({ workspace, home, hidden, limits, owner = "program", signal }: SnapshotOptions) {
     const stat = statOf(`${workspace}/.`);
     if (typeof stat === "string") {
       throw new PerdureError("no-workspace", `The workspace ${workspace} is missing, or is not a readable folder.`);
@@ -51,7 +56,8 @@ export class Snapshots {
     this.root = root;
     this.site = {
       root,
-      vault: new Vault(vaultOf(root, realHome), signal),
+      owner,
+      store: new SnapshotStore(snapshotFolderOf(root, realHome), signal),
       limits: { ...LIMITS, ...limits },
       excluded: holdsHome ? [`/${inner.replace(/[\\*?[]/g, "\\$&")}/`] : [],
       hides,
@@ -59,8 +65,11 @@ export class Snapshots {
   }
 
   /** Takes a snapshot, and gives its id. The same files always give the same id. */
-  take(options: CaptureOptions = {}): Promise<string> {
-    return capture(this.site, options);
+  async take(options: CaptureOptions = {}): Promise<string> {
+    const took = await capture(this.site, options);
+    if (took !== this.#latest) addToLedger(this.site.store.directory, this.site.owner, { took });
+    this.#latest = took;
+    return took;
   }
 
   changes(from: string, to: string): Promise<Change[]> {
@@ -69,11 +78,11 @@ export class Snapshots {
 
   /** The changes as a patch. With `binary`, it holds all that `git apply` needs. */
   async patch(from: string, to: string, { binary = false } = {}): Promise<Buffer> {
-    const { vault } = this.site;
+    const { store } = this.site;
     const changes = await this.changes(from, to);
-    const shown = await vault.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
+    const shown = await store.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
     const args = ["diff-tree", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv"];
-    return vault.git([...args, ...(binary ? ["--binary"] : []), `${from}:files`, `${shown}:files`]);
+    return store.git([...args, ...(binary ? ["--binary"] : []), `${from}:files`, `${shown}:files`]);
   }
 
   /** Works out how to take back these spans, given oldest first. `apply` then does it. */
@@ -83,23 +92,23 @@ export class Snapshots {
 
   /** Changes the files that differ between two snapshots, and gives those that it had to leave. It can be repeated. */
   async apply({ from, to }: Span, options: { since?: number } = {}): Promise<Kept[]> {
-    return applyChanges(this.root, this.site.vault, await this.changes(from, to), options.since);
+    return applyChanges(this.root, this.site.store, await this.changes(from, to), options.since);
   }
 
   /** Makes the workspace what it was at a snapshot, whoever has changed it since. Ignored files stay as they are. */
   async restore(id: string): Promise<Kept[]> {
-    const [files, notes] = await Promise.all([this.site.vault.files(id), this.site.vault.notes(id)]);
+    const [files, notes] = await Promise.all([this.site.store.files(id), this.site.store.notes(id)]);
     const now = await this.take({ include: [...files.keys()].filter(isPlainPath) });
     const changes = (await this.changes(now, id)).filter(({ path }) => !omits(notes, path));
-    return applyChanges(this.root, this.site.vault, changes);
+    return applyChanges(this.root, this.site.store, changes);
   }
 
   /** A snapshot as bytes. With `base`, they hold only what that one lacks, and must be unpacked after it. */
   async pack(id: string, { base }: { base?: string } = {}): Promise<Buffer> {
-    const { vault } = this.site;
+    const { store } = this.site;
     const [shown, known] = await Promise.all([this.#withoutHidden(id), base && this.#withoutHidden(base)]);
     const objects = async (tree: string) =>
-      linesOf(await vault.git(["rev-list", "--objects", "--no-object-names", tree]));
+      linesOf(await store.git(["rev-list", "--objects", "--no-object-names", tree]));
     const had = new Set(known ? await objects(known) : []);
     return this.packObjects(
       shown,
@@ -110,7 +119,7 @@ export class Snapshots {
   /** @internal */
   async packObjects(id: string, objects: readonly string[]): Promise<Buffer> {
     const input = objects.map((object) => `${object}\n`).join("");
-    const pack = await this.site.vault.git(["pack-objects", "--stdout", "--quiet", "--window=0"], { input });
+    const pack = await this.site.store.git(["pack-objects", "--stdout", "--quiet", "--window=0"], { input });
     return Buffer.concat([Buffer.from(`perdure snapshot 1 ${id}\n`), pack]);
   }
 
@@ -121,7 +130,7 @@ export class Snapshots {
 
   /** @internal */
   async unpackObjects(bytes: Uint8Array): Promise<{ id: string; objects: string[] }> {
-    const { vault } = this.site;
+    const { store } = this.site;
     const [header, id] = PACK_HEADER.exec(Buffer.from(bytes.subarray(0, 80)).toString("latin1")) ?? [];
     const refuse = (cause: string) => new PerdureError("invalid-snapshot", `The snapshot can't be unpacked: ${cause}.`);
     if (!header || !id) throw refuse("these bytes are not a packed snapshot");
@@ -129,21 +138,21 @@ export class Snapshots {
       throw error instanceof PerdureError && error.code === "git-failed" ? refuse(cause) : error;
     };
     const input = bytes.subarray(header.length);
-    const said = await vault.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
-    await vault.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
-    const index = readFileSync(join(vault.directory, `objects/pack/pack-${/\w{40}/.exec(String(said))}.idx`));
-    return { id, objects: String(await vault.git(["show-index"], { input: index })).match(/\w{40}/g) ?? [] };
+    const said = await store.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
+    await store.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
+    const index = readFileSync(join(store.directory, `objects/pack/pack-${/\w{40}/.exec(String(said))}.idx`));
+    return { id, objects: String(await store.git(["show-index"], { input: index })).match(/\w{40}/g) ?? [] };
   }
 
   /** Deletes every snapshot of the workspace. */
   discard(): Promise<void> {
-    return rm(this.site.vault.directory, { recursive: true, force: true });
+    return rm(this.site.store.directory, { recursive: true, force: true });
   }
 
   /** Another session, with other rules, may have stored files that are hidden from this one. */
   async #withoutHidden(id: string): Promise<string> {
-    const { vault, hides } = this.site;
-    const hidden = [...(await vault.files(id)).keys()].filter(hides);
-    return vault.amend(id, new Map(hidden.map((path) => [path, undefined])));
+    const { store, hides } = this.site;
+    const hidden = [...(await store.files(id)).keys()].filter(hides);
+    return store.amend(id, new Map(hidden.map((path) => [path, undefined])));
   }
 }

@@ -6,7 +6,7 @@ import { test } from "../support/world.ts";
 
 afterEach(() => void vi.useRealTimers());
 
-test("old snapshots and unused vaults go, and a snapshot that is still taken stays whole", async ({ world }) => {
+test("old snapshots and unused stores go, and a snapshot that is still taken stays whole", async ({ world }) => {
   const home = world.path("../state");
   const [used, unused] = [world.workspace, world.home].map((workspace) => new Snapshots({ workspace, home }));
   if (!used || !unused) throw new Error("There are two.");
@@ -16,7 +16,7 @@ test("old snapshots and unused vaults go, and a snapshot that is still taken sta
   const longAgo = Date.now() - 100 * 24 * 60 * 60_000;
   vi.useFakeTimers({ now: longAgo, toFake: ["Date"] });
   const first = await used.take();
-  const draft = (await used.site.vault.files(first)).get("draft")?.blob;
+  const draft = (await used.site.store.files(first)).get("draft")?.blob;
   world.write("draft", "changed");
   const second = await used.take();
   await unused.take();
@@ -24,10 +24,10 @@ test("old snapshots and unused vaults go, and a snapshot that is still taken sta
   world.shell(`find ../state -exec touch -t ${new Date(longAgo).toISOString().replace(/\D/g, "").slice(0, 12)} {} +`);
 
   expect(await used.take()).toBe(second);
-  await expire(used.site.vault);
-  expect(existsSync(unused.site.vault.directory)).toBe(false);
-  expect([await used.site.vault.holds(first), await used.site.vault.holds(second)]).toEqual([false, true]);
-  expect(await used.site.vault.objects()).not.toContain(draft);
+  await expire(used.site.store);
+  expect(existsSync(unused.site.store.directory)).toBe(false);
+  expect([await used.site.store.holds(first), await used.site.store.holds(second)]).toEqual([false, true]);
+  expect(await used.site.store.objects()).not.toContain(draft);
   world.shell("rm -r many draft");
   await used.restore(second);
   expect([world.read("many/209"), world.read("draft")]).toEqual(["209", "changed"]);

@@ -11,7 +11,7 @@ async function move(world: World, there: string) {
   if (!from || !to) throw new Error("There are two.");
   const snapshot = await from.take();
   const repositories = (await new Repositories(from.site).take(snapshot)) ?? "";
-  const pack = await from.packObjects(snapshot, await from.site.vault.objects());
+  const pack = await from.packObjects(snapshot, await from.site.store.objects());
   const before = await to.take();
   await to.restore(await to.unpack(pack));
   await new Repositories(to.site).restore(repositories, [before, snapshot]);

@@ -58,7 +58,7 @@ class Recorder implements Resource {
         const snapshots = snapshotsOf(this.#place, this.#home, this.#closed.signal);
         await snapshots.take();
         // No write waits for this. If it is cut short, a later session does it.
-        import("../../workspace/expiry.ts").then(({ expire }) => expire(snapshots.site.vault)).catch(() => {});
+        import("../../workspace/expiry.ts").then(({ expire }) => expire(snapshots.site.store)).catch(() => {});
       })
         .catch(() => {})
         .finally(() => {

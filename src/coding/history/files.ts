@@ -66,7 +66,7 @@ export async function diffOf(
   if (!place) return { files: [], patch: Buffer.alloc(0), warnings };
   const snapshots = snapshotsOf(place, home);
   const present: Span[] = [];
-  for (const span of spans) if (await snapshots.site.vault.holds(span.from)) present.push(span);
+  for (const span of spans) if (await snapshots.site.store.holds(span.from)) present.push(span);
   if (present.length < spans.length)
     warnings.push("Some turns are left out, since their snapshots have expired or are elsewhere.");
   const { from: now, to: without, kept } = await snapshots.planReversal(present, "conflicts");

@@ -71,7 +71,7 @@ export function notesFromJson(text: string): Notes {
  * A private git directory that holds one workspace's snapshots. A snapshot is a tree of `files` and `notes`.
  * Objects never change, and each writer has an index of its own, so there is no lock for a crash to leave behind.
  */
-export class Vault {
+export class SnapshotStore {
   readonly directory: string;
   readonly #signal?: AbortSignal;
 
@@ -94,7 +94,7 @@ export class Vault {
     }
   }
 
-  /** Runs git on the vault. Its work tree is `cwd`, and an empty folder by default. */
+  /** Runs git on the store. Its work tree is `cwd`, and an empty folder by default. */
   git(args: readonly string[], options: Partial<GitOptions> & { index?: string } = {}): Promise<Buffer> {
     return git(args, this.#options(options));
   }
@@ -120,20 +120,30 @@ export class Vault {
     }
   }
 
-  async store(bytes: Buffer | string): Promise<string> {
+  async put(bytes: Buffer | string): Promise<string> {
     return lineOf(await this.git(["hash-object", "-w", "--no-filters", "--stdin"], { input: bytes }));
   }
 
-  /** As `store`, with no process to start, and no promise to outlast a power cut. */
-  async storeQuickly(bytes: Buffer): Promise<string> {
+  /** As `put`, with no process to start. Only with `flush` does it outlast a power cut. */
+  async putQuickly(bytes: Buffer, { flush = false } = {}): Promise<string> {
     const id = blobId(bytes);
     const path = join(this.directory, "objects", id.slice(0, 2), id.slice(2));
-    if (existsSync(path)) return id;
+    // Writing it again also renews its age.
+    if (!flush && existsSync(path)) return id;
     const draft = join(this.directory, "objects", `tmp_obj_${randomUUID()}`);
-    await writeFile(draft, await promisify(deflate)(Buffer.concat([blobHeader(bytes), bytes]), { level: 0 }));
+    const packed = await promisify(deflate)(Buffer.concat([blobHeader(bytes), bytes]), { level: flush ? 1 : 0 });
+    await writeFile(draft, packed, { flush });
     mkdirSync(dirname(path), { recursive: true });
     renameSync(draft, path);
     return id;
+  }
+
+  /** Copies objects into a new pack of the store's own, and gives its path. */
+  async packInto(objects: readonly string[], env?: GitOptions["env"]): Promise<string> {
+    const base = join(this.directory, "objects/pack/pack");
+    const input = objects.map((object) => `${object}\n`).join("");
+    const args = ["pack-objects", "--quiet", "--window=0", "--delta-base-offset", base];
+    return `${base}-${lineOf(await this.git(args, { input, env }))}.pack`;
   }
 
   /** The id of everything in it. */
@@ -204,7 +214,7 @@ export class Vault {
 
   /** Makes a snapshot of an index, and gives its id. */
   async seal(index: string, notes: Notes): Promise<string> {
-    const [files, blob] = await Promise.all([this.git(["write-tree"], { index }), this.store(notesToJson(notes))]);
+    const [files, blob] = await Promise.all([this.git(["write-tree"], { index }), this.put(notesToJson(notes))]);
     const input = `040000 tree ${lineOf(files)}\tfiles\n100644 blob ${blob}\tnotes\n`;
     return lineOf(await this.git(["mktree"], { input }));
   }
