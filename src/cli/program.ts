@@ -18,7 +18,21 @@ const GROUPS = {
   "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
   "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
   "Serve:": ["serve", "worker", "cluster", "versions", "app-server", "acp", "token"],
-  "Set up:": ["demo", "doctor", "trust", "permissions", "skills", "memory", "mcp", "workspace", "completions"],
+  "Set up:": [
+    "login",
+    "logout",
+    "models",
+    "config",
+    "demo",
+    "doctor",
+    "trust",
+    "permissions",
+    "skills",
+    "memory",
+    "mcp",
+    "workspace",
+    "completions",
+  ],
 };
 
 /**

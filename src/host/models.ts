@@ -5,10 +5,12 @@ import type { Agent } from "../tools/agent.ts";
 import type { Launch } from "./launch.ts";
 
 export const HOW_TO_CONNECT = `To connect a model, do one of these:
-  set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY
+  run perdure with no arguments, to pick a provider and a model
+  store a key with: perdure login <provider>
+  set ANTHROPIC_API_KEY, OPENAI_API_KEY, OPENROUTER_API_KEY or GEMINI_API_KEY
   start Ollama, with a model that can call tools
   pass --model compatible/<name> --base-url http://localhost:8080/v1, for any server that speaks Chat Completions
-  put { "model": "<provider>/<name>" } in ~/.perdure/config.json`;
+  name your model with: perdure config set model <provider>/<name>`;
 
 export const providerOf = (id: string) => id.split("/")[0];
 

@@ -14,6 +14,10 @@ export interface Provider {
   /** The first that is set holds the key. Messages name the first of all. */
   keyVariables: readonly string[];
   needsKey?: true;
+  /** Its list of models proves no key, or it has no list of the names that it takes. */
+  list?: "public" | "none";
+  /** For a cloud: the variable that its address is made from. With no key, the cloud's own sign-in is used. */
+  cloud?: { variable?: string; question?: string };
   /** The model to use when nobody names one. */
   defaultModel?: string;
 }
@@ -45,6 +49,7 @@ const TABLE = {
   },
   openrouter: {
     ...preset("OpenRouter", "OPENROUTER", "https://openrouter.ai/api/v1"),
+    list: "public",
     defaultModel: "anthropic/claude-sonnet-5.5",
   },
   ollama: { label: "Ollama", wire: chat, baseUrl: ollamaUrl, keyVariables: [] },

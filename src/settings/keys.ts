@@ -20,6 +20,8 @@ export interface Login {
   baseUrl?: string;
 }
 
+const LONGEST_KEY = 8192;
+
 const folderIn = (home: string) => join(home, "keys");
 export const keyFile = (home: string, provider: string) => join(folderIn(home), `${provider}.json`);
 
@@ -39,11 +41,23 @@ export function storedLogin(home: string, provider: string, address?: string): L
   );
 }
 
+/** What is wrong with a key as it was pasted, if anything. It never quotes the key. */
+export function keyFault(key: string): string | undefined {
+  if (!key) return "No key was given.";
+  if (/^[A-Z][A-Z_]*_(KEY|TOKEN|BEDROCK)=|^["']/.test(key))
+    return "Give the key alone, with no quotes or variable's name.";
+  if (/[^!-~]/.test(key)) return "The key holds a space, a line break or a character that is not ASCII. Copy it again.";
+  return key.length > LONGEST_KEY ? `This is over ${LONGEST_KEY} characters, so it is no key.` : undefined;
+}
+
+export function storedProviders(home: string): string[] {
+  const files = existsSync(folderIn(home)) ? readdirSync(folderIn(home)) : [];
+  return files.flatMap((file) => /^(\w+)\.json$/.exec(file)?.[1] ?? []);
+}
+
 /** Every stored key, for redaction. */
 export function storedKeys(home: string): string[] {
-  const folder = folderIn(home);
-  const files = existsSync(folder) ? readdirSync(folder) : [];
-  return files.flatMap((file) => readLogins(join(folder, file)) ?? []).map(({ key }) => key);
+  return storedProviders(home).flatMap((provider) => readLogins(keyFile(home, provider))?.map(({ key }) => key) ?? []);
 }
 
 /** Replaces the provider's key for the same server. */

@@ -67,22 +67,22 @@ const mcpServers = (foreign: boolean) => {
   return record(whole(server));
 };
 
+export const MODEL_SETTINGS = {
+  baseUrl: url,
+  contextWindow: safe(count),
+  effort,
+  idleTimeout: safe(duration),
+  maxOutputTokens: safe(count),
+  nativeCompaction: flag,
+  price: whole(price),
+};
+
 export const SETTINGS = object({
   model: text,
   fallback: whole(list(text)),
   effort,
   hostedTools: whole(list(hostedTool)),
-  models: record(
-    object({
-      baseUrl: url,
-      contextWindow: safe(count),
-      effort,
-      idleTimeout: safe(duration),
-      maxOutputTokens: safe(count),
-      nativeCompaction: flag,
-      price: whole(price),
-    }),
-  ),
+  models: record(object(MODEL_SETTINGS)),
   limits: object({
     steps: ceiling(count, DEFAULT_LIMITS.steps),
     tokens: ceiling(count),

@@ -1,36 +1,58 @@
-import { defaultModel } from "../../models/index.ts";
-import { PROVIDERS } from "../../models/providers.ts";
-import { loadSettings } from "../../settings/load.ts";
+// From nothing to a model: a provider, its address and key, and one of the models that it lists.
+
+import { codeOf, messageOf } from "../../core/errors.ts";
+import { accessTo } from "../../models/access.ts";
+import type { ListedModel } from "../../models/catalog.ts";
+import { type Environment, PROVIDER_NAMES, PROVIDERS, type ProviderName } from "../../models/providers.ts";
+import { keyFault, keyFile, storeLogin } from "../../settings/keys.ts";
+import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { isHttpUrl } from "../flags.ts";
 import type { Screen } from "./screen.ts";
 import { note, warning } from "./view/blocks.ts";
-import { field, menu } from "./view/dialog.ts";
+import { type Choice, field, menu, search } from "./view/dialog.ts";
 
 export interface ModelChoice {
   model: string;
   baseUrl?: string;
 }
 
-const HOSTED = { anthropic: "Anthropic", openai: "OpenAI", openrouter: "OpenRouter" } as const;
-
-type Hosted = keyof typeof HOSTED;
 type Finding = () => Promise<ModelChoice | undefined>;
 
+/** How many of the table's providers the first menu shows. */
+const FEATURED = 6;
+const USUAL_SERVER = "http://localhost:8080/v1";
+
 /** The ways to get a model: those that the settings name, and each provider. */
-export function modelChoices(screen: Screen, workspace: string): { label: string; hint?: string; value: Finding }[] {
+export function modelChoices(screen: Screen, workspace: string, env: Environment = process.env): Choice<Finding>[] {
   const { settings } = loadSettings({ workspace });
   const named = new Set([settings.model ?? [], Object.keys(settings.models ?? {})].flat());
-  const hosted = (Object.keys(HOSTED) as Hosted[]).map((provider) => {
-    const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
-    const hint = process.env[keyVariable] ? `${keyVariable} is set` : "needs an API key";
-    return { label: HOSTED[provider], hint, value: () => hostedModel(screen, provider) };
-  });
+  const providers = PROVIDER_NAMES.map((provider) => ({
+    label: PROVIDERS[provider].label,
+    hint: hintFor(provider, env),
+    value: () => setUp(screen, provider, env),
+  }));
+  const others = providers.slice(FEATURED);
+  const more: Choice<Finding> = {
+    label: "More providers",
+    hint: `${others
+      .slice(0, 4)
+      .map(({ label }) => label)
+      .join(", ")}…`,
+    value: async () => (await screen.ask(search({ title: "Which provider?", escape: "back" }, others)))?.(),
+  };
   return [
     ...[...named].map((model) => ({ label: model, value: async () => ({ model }) })),
-    ...hosted,
-    { label: "Ollama", hint: "on this machine", value: () => nameModel(screen, "ollama") },
-    { label: "Another server", hint: "that speaks Chat Completions", value: () => compatibleModel(screen) },
+    ...providers.slice(0, FEATURED),
+    more,
   ];
+}
+
+function hintFor(provider: ProviderName, env: Environment): string {
+  if (provider === "ollama") return "on this machine";
+  if (provider === "compatible") return "that speaks Chat Completions";
+  const { key, keyVariable, stored } = accessTo(provider, env);
+  if (key) return stored ? "a key is stored" : `${keyVariable} is set`;
+  return PROVIDERS[provider].cloud ? "needs an API key, or your cloud sign-in" : "needs an API key";
 }
 
 export async function chooseModel(screen: Screen, workspace: string, current = "none") {
@@ -38,42 +60,89 @@ export async function chooseModel(screen: Screen, workspace: string, current = "
   return find?.();
 }
 
-/** The provider whose key a fault asks for, if that is what it does. */
+/** The provider whose key an error asks for, if that is what it does. */
 export const lackingKey = (message: string) =>
-  (Object.keys(HOSTED) as Hosted[]).find((provider) => message.endsWith(`set ${PROVIDERS[provider].keyVariables[0]}.`));
+  PROVIDER_NAMES.find((provider) => message.endsWith(`set ${PROVIDERS[provider].keyVariables[0]}.`));
 
-/** Takes a key for as long as this process lives. Says whether one was given. */
-export async function askForKey(screen: Screen, provider: Hosted): Promise<boolean> {
-  const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
-  const key = await screen.ask(field({ title: `Paste your ${HOSTED[provider]} API key` }, { secret: true }));
-  if (!key) return false;
-  process.env[keyVariable] = key;
-  screen.print(note(`The key is never stored. For next time, set ${keyVariable} in your shell.`));
-  return true;
+/** For a model that is already chosen, so that its first request is the trial. Says whether a key was given. */
+export async function storePastedKey(screen: Screen, provider: ProviderName, baseUrl?: string): Promise<boolean> {
+  const key = await askForKey(screen, provider);
+  if (key) store(screen, provider, key, baseUrl);
+  return Boolean(key);
 }
 
-async function hostedModel(screen: Screen, provider: Hosted): Promise<ModelChoice | undefined> {
-  const [keyVariable = ""] = PROVIDERS[provider].keyVariables;
-  if (!process.env[keyVariable] && !(await askForKey(screen, provider))) return undefined;
-  return nameModel(screen, provider, (await defaultModel({ [keyVariable]: "set" }))?.id);
-}
+async function setUp(screen: Screen, provider: ProviderName, env: Environment): Promise<ModelChoice | undefined> {
+  const { needsKey, cloud } = PROVIDERS[provider];
+  const asksAddress = provider === "compatible" || !accessTo(provider, env).baseUrl;
+  const baseUrl = asksAddress ? await askForAddress(screen, provider) : undefined;
+  if (asksAddress && !baseUrl) return undefined;
 
-async function compatibleModel(screen: Screen): Promise<ModelChoice | undefined> {
-  const placeholder = "http://localhost:8080/v1";
-  const typed = await screen.ask(field({ title: "The server's URL, ending in its version" }, { placeholder }));
-  if (typed === undefined) return undefined;
-  const baseUrl = typed || placeholder;
-  if (!isHttpUrl(baseUrl)) {
-    screen.print(warning(`Give an http or https URL, as in ${placeholder}`));
-    return compatibleModel(screen);
+  const { checkConnection } = await import("../../models/connection-check.ts");
+  const known = accessTo(provider, env, { baseUrl });
+  for (let asksKey = Boolean(needsKey || cloud) && !known.key; ; asksKey = true) {
+    const apiKey = asksKey ? await askForKey(screen, provider) : "";
+    if (apiKey === undefined) return undefined;
+    let models: ListedModel[] | undefined;
+    try {
+      ({ models } = await checkConnection(provider, { baseUrl, apiKey: apiKey || undefined, env }));
+    } catch (error) {
+      screen.print(warning(messageOf(error)));
+      // A key in the environment would be used in place of any that is pasted.
+      if (codeOf(error) === "model-auth" && (!known.key || known.stored)) continue;
+      return undefined;
+    }
+    if (apiKey) store(screen, provider, apiKey, baseUrl);
+    const name = await pickModel(screen, provider, models);
+    return name ? { model: `${provider}/${name}`, baseUrl } : undefined;
   }
-  const choice = await nameModel(screen, "compatible");
-  return choice && { ...choice, baseUrl };
 }
 
-async function nameModel(screen: Screen, provider: string, usual = ""): Promise<ModelChoice | undefined> {
-  const placeholder = usual.slice(provider.length + 1);
-  const name = await screen.ask(field({ title: "The model's name" }, { placeholder }));
-  if (name === undefined) return undefined;
-  return name || placeholder ? { model: `${provider}/${name || placeholder}` } : nameModel(screen, provider);
+function store(screen: Screen, provider: ProviderName, key: string, baseUrl?: string): void {
+  storeLogin(perdureHome(), provider, { key, baseUrl });
+  const file = keyFile(perdureHome(), provider);
+  screen.print(note(`The key is stored in ${file}. To remove it: perdure logout ${provider}`));
+}
+
+/** An empty answer stands for a cloud's own sign-in. */
+async function askForKey(screen: Screen, provider: ProviderName): Promise<string | undefined> {
+  const { label, cloud } = PROVIDERS[provider];
+  const whose = provider === "compatible" ? "the server's" : `your ${label}`;
+  const title = `Paste ${whose} API key${cloud ? ", or press Enter to use your cloud sign-in" : ""}`;
+  const key = await screen.ask(field({ title }, { secret: true }));
+  const fault = key === undefined || (cloud && !key) ? undefined : keyFault(key);
+  if (!fault) return key;
+  screen.print(warning(fault));
+  return askForKey(screen, provider);
+}
+
+async function askForAddress(screen: Screen, provider: ProviderName): Promise<string | undefined> {
+  const { cloud, baseUrl: urlIn } = PROVIDERS[provider];
+  const title = cloud?.question ?? "The server's URL, ending in its version";
+  const placeholder = cloud ? "" : USUAL_SERVER;
+  const typed = await screen.ask(field({ title }, { placeholder }));
+  if (typed === undefined) return undefined;
+  const baseUrl = cloud?.variable && !isHttpUrl(typed) ? urlIn({ [cloud.variable]: typed }) : typed || placeholder;
+  if (baseUrl && isHttpUrl(baseUrl)) return baseUrl;
+  screen.print(
+    warning(cloud ? "Give a name with no spaces, or a URL." : `Give an http or https URL, as in ${placeholder}`),
+  );
+  return askForAddress(screen, provider);
+}
+
+async function pickModel(screen: Screen, provider: ProviderName, models: ListedModel[] = []) {
+  const { defaultModel } = PROVIDERS[provider];
+  const choices = models
+    .toSorted((one, other) => Number(other.name === defaultModel) - Number(one.name === defaultModel))
+    .map(({ name, window }) => {
+      const hints = [name === defaultModel && "suggested", window && `${Math.round(window / 1000)}k tokens`];
+      return { label: name, hint: hints.filter(Boolean).join(" · "), value: name };
+    });
+  if (choices.length > 0) {
+    const other = { label: "Another model", hint: "type its name", value: "" };
+    const picked = await screen.ask(search({ title: "Which model?", escape: "back" }, [...choices, other]));
+    if (picked !== "") return picked;
+  }
+  const title = PROVIDERS[provider].cloud ? "The name of the model, or of your deployment" : "The model's name";
+  const typed = await screen.ask(field({ title }, { placeholder: defaultModel }));
+  return typed === "" ? defaultModel : typed;
 }

@@ -11,7 +11,7 @@ import { describeSpan } from "../format.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
 import { trustIfSound } from "../trust.ts";
 import type { Chat, Place } from "./chat.ts";
-import { askForKey, lackingKey, type ModelChoice, modelChoices } from "./choose-model.ts";
+import { lackingKey, type ModelChoice, modelChoices, storePastedKey } from "./choose-model.ts";
 import { note } from "./view/blocks.ts";
 import { type Choice, menu } from "./view/dialog.ts";
 import { type Block, breakAt, hang, paragraph, revealed } from "./view/layout.ts";
@@ -69,7 +69,8 @@ export async function openWithModel(chat: Chat, name: string, workspace: string)
   } catch (error) {
     const { code, message } = problemOf(error);
     const provider = lackingKey(message);
-    if (provider && (await askForKey(screen, provider))) return openWithModel(chat, name, workspace);
+    if (provider && (await storePastedKey(screen, provider, flags.baseUrl)))
+      return openWithModel(chat, name, workspace);
     if (code !== "no-model") throw error;
   }
   let choice: ModelChoice | undefined;

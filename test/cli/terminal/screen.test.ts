@@ -1,4 +1,5 @@
 import { describe, expect } from "vitest";
+import { hostWith } from "../../models/loopback.ts";
 import { call, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
 import { READY, test } from "./scene.ts";
@@ -104,7 +105,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await command("/nothing ", "There is no command /nothing");
   });
 
-  test("a missing key is asked for, and is neither shown nor stored", async ({ world, server, perdure }) => {
+  test("a missing key is asked for, and is stored but not shown", async ({ world, server, perdure }) => {
     const terminal = await perdure(["--model", "openai/mock", "--base-url", server.url, "Hello"]);
     await terminal.shows("Paste your OpenAI API key");
     await terminal.type("made-up-key");
@@ -112,7 +113,24 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.press("Enter");
     await terminal.shows("• done");
     expect(server.requests[0]?.headers.authorization).toBe("Bearer made-up-key");
-    expect(world.shell("grep -rl made-up-key ~ || true")).toBe("");
+    expect(world.shell("grep -rl made-up-key ~")).toMatch(/^\S*keys\/openai\.json\n?$/);
+  });
+
+  test("the first run goes from a provider and a key to a model in its list", async ({ world, perdure }) => {
+    const host = await hostWith("made-up-key", [{ id: "small" }, { id: "large", context_window: 131_072 }]);
+    Object.assign(world.env, { GROQ_BASE_URL: host.url, OLLAMA_HOST: host.origin });
+    const first = await perdure([]);
+    await first.shows("7. More providers");
+    await first.press("7");
+    await first.enter("groq");
+    await first.shows("Paste your Groq API key");
+    await first.enter("wrong-key");
+    await first.shows("Invalid API Key");
+    await first.enter("made-up-key");
+    await first.shows("large  131k tokens");
+    await first.enter("large");
+    await first.shows("groq/large is saved as your model");
+    expect((await world.perdure("run", "Hi").exits(0)).stdout).toBe("Hello there.\n");
   });
 
   test("the first run asks once for trust, and helps to choose a model", async ({ perdure, world, server }) => {
