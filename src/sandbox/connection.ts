@@ -53,7 +53,7 @@ export class Connection {
         output: ({ name, text }) => listener.onOutput(name, String(text)),
         notice: (notice) => void (launch.setup || listener.onNotice(notice)),
       },
-      (cause) => this.#kill(cause),
+      (cause) => this.kill(cause),
     );
     child.stderr.setEncoding("utf8").on("data", (text) => {
       this.#stderr = (this.#stderr + text).slice(-2000);
@@ -97,7 +97,7 @@ export class Connection {
   async close(cause: string): Promise<void> {
     this.cause ??= cause;
     this.#child.stdin.end();
-    const timer = setTimeout(() => this.#kill(cause), CLOSE_GRACE_MS);
+    const timer = setTimeout(() => this.kill(cause), CLOSE_GRACE_MS);
     await this.#holding(this.ended);
     clearTimeout(timer);
   }
@@ -122,12 +122,13 @@ export class Connection {
     });
     return setInterval(() => {
       if (this.#open === 0) return;
-      if (++missed > MAX_MISSED_BEATS) this.#kill("its supervisor stopped answering");
+      if (++missed > MAX_MISSED_BEATS) this.kill("its supervisor stopped answering");
       else this.#peer.request("ping", null).catch(() => {});
     }, HEARTBEAT_MS).unref();
   }
 
-  #kill(cause: string): void {
+  /** Ends it at once, with all that runs inside. */
+  kill(cause: string): void {
     this.cause ??= cause;
     this.#child.kill("SIGKILL");
     for (const stream of this.#child.stdio) stream?.destroy();

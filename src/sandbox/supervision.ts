@@ -1,14 +1,18 @@
 import { existsSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { Connection, type Listener } from "./connection.ts";
 import { afterDeath } from "./death-watch.ts";
+import type { Layout } from "./layout/layout.ts";
 import { newRepositories } from "./layout/nested-repositories.ts";
+import { FolderWatch } from "./layout/watch.ts";
 import type { SandboxPolicy } from "./sandbox.ts";
 import type { Launch } from "./tiers/launch.ts";
 
 /** File times come from a coarser clock than `Date.now`. */
 const CLOCK_SLACK_MS = 20;
+/** Git changes several files at a time, and they are copied together. */
+const SYNC_DELAY_MS = 5;
 
 /** Keeps one supervisor available: starts it on first use, and again when it is lost or no longer keeps to the policy. */
 export class Supervision {
@@ -21,6 +25,8 @@ export class Supervision {
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
   #watch: ReturnType<typeof afterDeath> | undefined;
+  #folders: FolderWatch | undefined;
+  #syncTimer: NodeJS.Timeout | undefined;
   /** When the first command ran whose work has not been searched for repositories. */
   #changedSince: number | undefined;
 
@@ -36,7 +42,10 @@ export class Supervision {
       if (this.#closed) throw new PerdureError("sandbox-closed", "The sandbox is closed. Make a new one.");
       const old = this.#connection;
       const cause = old?.cause ?? (check ? await old?.launch.layout?.staleness() : undefined);
-      if (old && cause === undefined) return old;
+      if (old && cause === undefined) {
+        this.#sync(old.launch.layout);
+        return old;
+      }
       if (cause !== undefined) {
         await this.#end(cause);
         this.#rebuilt(cause);
@@ -55,6 +64,9 @@ export class Supervision {
   async review({ search }: { search: boolean }): Promise<void> {
     const layout = this.#connection?.launch.layout;
     if (!layout || this.#policy.mode === "read-only") return;
+    for (const problem of this.#sync(layout)) {
+      this.#warn(`A command's change has not reached your repository yet, and will be tried again. ${problem}.`);
+    }
     for (const path of layout.guards.restoreLinks()) {
       this.#warn(`${path} is a protected link that was changed while the sandbox was open. It has been put back.`);
     }
@@ -88,14 +100,18 @@ export class Supervision {
       launch = await this.#launch();
       const connection = new Connection(launch, this.#listener);
       const { layout, sweeper } = launch;
-      if (layout && sweeper)
-        this.#watch = afterDeath('exec "$@"', [process.execPath, sweeper, JSON.stringify(layout.guards)]);
+      if (layout && sweeper) {
+        const mirrors = layout.mirrors.map(({ folder }) => folder);
+        this.#watch = afterDeath('exec "$@"', [process.execPath, sweeper, JSON.stringify(layout.guards), ...mirrors]);
+      }
+      if (layout) this.#follow(layout, connection);
       await connection.open();
       const replaced = layout?.replaced();
       if (replaced) {
         await connection.close(replaced);
         throw new Error(replaced);
       }
+      this.#sync(layout);
       if (layout && existsSync(this.#marker)) {
         this.#changedSince = statSync(this.#marker).mtimeMs;
         this.#rebuilt("the process that owned it ended");
@@ -110,6 +126,28 @@ export class Supervision {
       if (error instanceof PerdureError) throw error;
       throw new PerdureError("sandbox-unavailable", `The sandbox cannot start: ${messageOf(error)}.`, { cause: error });
     }
+  }
+
+  /** Keeps the mirrors in step, and kills all that runs the moment that the host takes a protected path's mount off. */
+  #follow(layout: Layout, connection: Connection): void {
+    const guarded = new Set(layout.guarded);
+    this.#folders = new FolderWatch((path) => {
+      const replaced = guarded.has(path) && layout.replaced();
+      if (replaced) connection.kill(replaced);
+      if (!layout.mirrors.some(({ watched }) => watched.has(dirname(path)))) return;
+      this.#syncTimer ??= setTimeout(() => this.#sync(layout), SYNC_DELAY_MS).unref();
+    });
+    this.#folders.add([...guarded].map(dirname));
+  }
+
+  #sync(layout: Layout | undefined): string[] {
+    clearTimeout(this.#syncTimer);
+    this.#syncTimer = undefined;
+    return (layout?.mirrors ?? []).flatMap((mirror) => {
+      const problems = mirror.sync();
+      this.#folders?.add(mirror.watched);
+      return problems;
+    });
   }
 
   async #end(cause: string): Promise<void> {
@@ -130,6 +168,10 @@ export class Supervision {
   }
 
   #removeGuards(launch: Launch | undefined): void {
+    this.#folders?.close();
+    this.#folders = undefined;
+    this.#sync(undefined);
+    for (const mirror of launch?.layout?.mirrors ?? []) mirror.close();
     launch?.layout?.guards.removeStandIns();
     this.#watch?.({ cancelled: true });
     this.#watch = undefined;

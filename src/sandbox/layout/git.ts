@@ -51,6 +51,17 @@ function workTreeOf(data: string): string | undefined {
   return named && realPath(resolve(data, named));
 }
 
+/** The work tree that a git folder's index is of. */
+export function workTreeFor(folder: string): string {
+  const back = smallText(join(folder, "gitdir"))?.trim();
+  return back ? dirname(realPath(resolve(folder, back))) : (workTreeOf(folder) ?? dirname(folder));
+}
+
+export function hashOf(folder: string): "sha1" | "sha256" {
+  const config = smallText(join(folder, "config")) ?? smallText(join(folder, "../../config")) ?? "";
+  return /^\s*objectformat\s*=\s*sha256/im.test(config) ? "sha256" : "sha1";
+}
+
 /** Git's settings as they apply in a folder. Listing them runs nothing that they name. */
 export async function gitSettings(git: string | undefined, folder: string): Promise<GitSetting[]> {
   if (!git) return [];

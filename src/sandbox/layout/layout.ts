@@ -5,6 +5,7 @@ import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
 import { matchesAnywhere, pathsMatching, patternsOf } from "./denials.ts";
 import { type GitSetting, gitGuards, gitInside, gitSettings, type Repository, repositoryOf } from "./git.ts";
+import { GitMirror } from "./git-mirror.ts";
 import { type Guard, Guards } from "./guards.ts";
 import * as machine from "./machine.ts";
 
@@ -29,6 +30,8 @@ export class Layout {
   readonly roots: string[];
   readonly guards = new Guards();
   readonly repositories: Repository[];
+  /** What commands get in place of the git folders that they may change. */
+  readonly mirrors: GitMirror[] = [];
   git: Setup["git"];
   readonly #policy: SandboxPolicy;
   readonly #options: Options;
@@ -36,8 +39,12 @@ export class Layout {
   readonly #areas = new Map<string, Area>();
   /** Paths that reach an area through a link on the host, with where they lead. */
   readonly #aliases = new Map<string, string>();
-  /** A mount detaches when the host replaces its path, as `git config` does. */
+  /** A mount detaches when the host replaces its path, as an editor does. */
   readonly #identities = new Map<string, string>();
+  /** The git folders to mirror. */
+  #mirrored: string[] = [];
+  /** The stand-ins that go in a mirror, and not in the user's repository. */
+  readonly #mirroredGuards = new Map<string, string>();
   /** What the rules against writing matched when the sandbox was planned. */
   #deniedAtFirst = new Set<string>();
 
@@ -58,10 +65,29 @@ export class Layout {
     this.#show();
     this.#hideSecrets();
     this.#deniedAtFirst = new Set(await this.#deny());
+    const gitFolders = new Set(this.repositories.map(({ data }) => data));
+    const canMirror = (data: string) => this.#accessAt(data) === "write" && machine.inspect(join(data, "HEAD"));
+    if (this.#options.mounts && process.platform === "linux") {
+      // A submodule's is mirrored with that of the repository around it.
+      const all = [...gitFolders].filter(canMirror);
+      this.#mirrored = all.filter((data) => !all.some((other) => other !== data && isWithin(other, data)));
+    }
     for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
     for (const root of this.roots) this.#guardSettings(root);
     const { settings: carried, ignore } = gitInside((await settings.get(this.workspace)) ?? [], this.home);
     this.git = { settings: carried, ignore: [ignore, ...this.#unreadable()].join("\n") };
+    this.#mirror();
+  }
+
+  /** The paths whose mounts keep something from commands, and come off if the host replaces them. */
+  get guarded(): string[] {
+    const isGuard = (path: string) => this.#areas.get(path)?.access !== "write" || this.#mirrored.includes(path);
+    return [...this.#identities.keys()].filter((path) => isGuard(path) && !machine.inspect(path)?.isSocket());
+  }
+
+  /** What to mount for a path. */
+  sourceOf(path: string): string {
+    return this.mirrors.map((mirror) => mirror.copyOf(path)).find(Boolean) ?? path;
   }
 
   /** Parents come before their children. */
@@ -117,6 +143,29 @@ export class Layout {
         .filter(({ path }) => isWithin(top, path))
         .map(({ path }) => `/${relative(top, path).replace(/[\\*?[ ]/g, "\\$&")}`),
     );
+  }
+
+  #mirror(): void {
+    const pathsOf = (areas: Area[]) => areas.map(({ path }) => path);
+    const hidden = pathsOf(this.areas.filter(({ access }) => access === "hidden"));
+    for (const data of this.#mirrored) {
+      const fixed = pathsOf(this.areas.filter(({ path, access }) => access !== "write" && isWithin(data, path)));
+      const mirror = GitMirror.create(data, join(this.#policy.directory, "mirrors"), fixed, hidden);
+      this.mirrors.push(mirror);
+      for (const path of [data, ...mirror.shared]) {
+        const access = this.#accessAt(path);
+        if (!access || access === "hidden") continue;
+        this.#areas.set(path, { path, access });
+        this.#identities.set(path, identityOf(path));
+      }
+      for (const path of fixed) {
+        const copy = mirror.copyOf(path);
+        (copy ? new Guards() : this.guards).place({ path: copy ?? path, standIn: this.#mirroredGuards.get(path) });
+        if (copy) this.#identities.delete(path);
+        else this.#identities.set(path, identityOf(path));
+      }
+      mirror.sync();
+    }
   }
 
   #accessAt(path: string): Access | undefined {
@@ -208,10 +257,12 @@ export class Layout {
     const current = path && this.#accessAt(path);
     if (!path || !current || current === "hidden" || current === access) return;
     const standIn = current === "write" ? guard.standIn : undefined;
-    if (this.#options.mounts && !this.guards.place({ path, standIn })) return;
+    if (standIn !== undefined && this.#mirrored.some((data) => isWithin(data, path))) {
+      this.#mirroredGuards.set(path, standIn);
+    } else if (this.#options.mounts && !this.guards.place({ path, standIn })) return;
     if (pin) this.#pin(path);
     this.#areas.set(path, { path, access });
-    if (this.#options.mounts) this.#identities.set(path, identityOf(path));
+    if (this.#options.mounts && this.sourceOf(path) === path) this.#identities.set(path, identityOf(path));
   }
 
   /** A folder that is a mount point cannot be moved aside, to have another put in its place. */

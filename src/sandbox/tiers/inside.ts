@@ -49,6 +49,8 @@ export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: st
     ...Object.fromEntries(inherited),
     HOME: layout.home,
     SHELL: "/bin/bash",
+    // A mere `git status` then writes no index that could cross with the user's.
+    GIT_OPTIONAL_LOCKS: "0",
     // Root has no right to give files away in here, and tar would fail trying.
     ...(process.getuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" }),
     // After each install, pyenv's pip rewrites its shims, which are read-only here, and reports the install as failed.
@@ -89,7 +91,7 @@ export async function mountedSandbox(
   });
   const mounts: Mount[] = [
     ...privateFolders.map((path): Mount => ({ kind: "memory", path, writable: true, bytes })),
-    ...layout.areas.map(mountOf),
+    ...layout.areas.map((area) => mountOf(area, layout.sourceOf(area.path))),
     ...layout.links.map((link): Mount => ({ kind: "link", ...link })),
     { kind: "memory", path: OURS, writable: false },
     { kind: "memory", path: `${OURS}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
@@ -121,8 +123,8 @@ function nodeFiles(): [name: string, source: string][] {
   return [["node/bin/node", process.execPath], ...(shared ? [["node/lib", libraries] as [string, string]] : [])];
 }
 
-function mountOf({ path, access }: Area): Mount {
-  if (access !== "hidden") return { kind: "bind", path, source: path, writable: access === "write" };
-  if (inspect(path)?.isDirectory()) return { kind: "memory", path, writable: false };
+function mountOf({ path, access }: Area, source: string): Mount {
+  if (access !== "hidden") return { kind: "bind", path, source, writable: access === "write" };
+  if (inspect(source)?.isDirectory()) return { kind: "memory", path, writable: false };
   return { kind: "bind", path, source: "/dev/null", writable: false };
 }

@@ -66,7 +66,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     setUp: async () => void (await supervision.connect()),
     ping: () => {},
     start: pass("start"),
-    wait: pass("wait"),
+    wait: (params) => pass("wait")(params).finally(() => supervision.review({ search: false })),
     abort: pass("abort"),
     receipt: pass("receipt"),
     save: pass("save"),
