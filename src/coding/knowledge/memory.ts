@@ -5,6 +5,7 @@ import { PerdureError } from "../../index.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
 import { placesOf } from "./places.ts";
+import { ProjectFolder } from "./project-folder.ts";
 
 export interface MemoryOptions {
   /** The current directory by default. Its repository is the project. */
@@ -44,14 +45,16 @@ const folderName = (label: string, identity = label) =>
 /** What is remembered for one user and one project: plain files, with every version of them. */
 export class Memory {
   readonly #folders: Record<MemoryScope, MemoryFolder>;
+  readonly #project: ProjectFolder;
 
   constructor({ tenant = DEFAULT_TENANT, user, ...options }: MemoryOptions = {}) {
     const { home, repository } = placesOf(options);
     const shared = tenant !== DEFAULT_TENANT;
     const top = shared ? join(home, "memory", "tenants", folderName(tenant)) : join(home, "memory");
+    this.#project = new ProjectFolder(top, repository, (path) => folderName(basename(path), path));
     this.#folders = {
       user: new MemoryFolder("user", shared && user ? join(top, "users", folderName(user)) : join(top, "user")),
-      project: new MemoryFolder("project", join(top, "projects", folderName(basename(repository), repository))),
+      project: new MemoryFolder("project", this.#project.path),
     };
   }
 
@@ -75,6 +78,7 @@ export class Memory {
     const name = this.#fileName(scope, given.name);
     const id = key === undefined ? newChangeId() : digest(key).slice(0, 8);
     return folder.exclusively(() => {
+      this.#project.link();
       const changes = folder.changes();
       const earlier = changes.find((change) => change.id === id);
       if (earlier) return earlier;

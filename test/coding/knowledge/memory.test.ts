@@ -1,4 +1,5 @@
-import { existsSync, readFileSync, utimesSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, renameSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { Memory, type MemoryEdit, type MemoryOptions } from "../../../src/coding/knowledge/memory.ts";
@@ -115,4 +116,21 @@ test("a name finds its file however the accents are composed", ({ world }) => {
   const memory = memoryIn(world);
   world.write(join(memory.folder("user"), "Cafe\u0301.md"), "Black.");
   expect(memory.read("user", "café")).toBe("Black.\n");
+});
+
+test("project memory follows a repository into a worktree and through a move, and no further", async ({ world }) => {
+  const at = (name: string) => join(world.root, name);
+  const git = (...args: string[]) =>
+    execFileSync("git", ["-c", "user.name=T", "-c", "user.email=t@example.com", ...args]);
+  const notesIn = (name: string) => memoryIn(world, { workspace: at(name) }).read("project", "notes");
+  git("init", "-q", at("shop"));
+  git("-C", at("shop"), "commit", "-q", "--allow-empty", "-m", "Begin");
+  git("-C", at("shop"), "worktree", "add", "-q", at("branch"));
+  await add(memoryIn(world, { workspace: at("branch") }), "one");
+  git("clone", "-q", at("shop"), at("clone"));
+  mkdirSync(at("stranger"));
+  writeFileSync(at("stranger/.git"), readFileSync(at("branch/.git")));
+  expect(["shop", "clone", "stranger"].map(notesIn)).toEqual(["one\n", "", ""]);
+  renameSync(at("shop"), at("store"));
+  expect(notesIn("store")).toBe("one\n");
 });
