@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { readFileSync, statSync } from "node:fs";
 import { type ImagePart, type Part, text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
@@ -19,7 +20,13 @@ async function readInput(): Promise<string> {
     if (size > MAX_BYTES) throw tooLarge("Standard input", "Put it in a file in the workspace, and name that.");
     chunks.push(chunk);
   }
-  return new TextDecoder().decode(Buffer.concat(chunks));
+  const bytes = Buffer.concat(chunks);
+  // UTF-16 with no byte order mark can be valid UTF-8, but it is full of NULs.
+  if (isUtf8(bytes) && !bytes.includes(0)) return new TextDecoder().decode(bytes);
+  throw new PerdureError(
+    "invalid-prompt",
+    "Standard input is not UTF-8 text. It may be UTF-16, Windows-1252 or binary. Save it as UTF-8, or convert it, as in: iconv -f UTF-16 -t UTF-8",
+  );
 }
 
 /** A message of words and pictures. */

@@ -5,6 +5,8 @@ import { parse } from "../tools/schema.ts";
 /** Of a request's body, and of a WebSocket's message. */
 export const MAX_BYTES = 10 * 1024 * 1024;
 const MAX_DEPTH = 64;
+/** Array elements and object properties, in all. */
+const MAX_ITEMS = 250_000;
 
 /** Reads no further than the limit, whatever length was declared. */
 export async function readBytes(request: Request): Promise<Buffer> {
@@ -23,9 +25,7 @@ export async function readBytes(request: Request): Promise<Buffer> {
 
 /** An empty body stands for `{}`. */
 export function parseJson(bytes: Uint8Array): unknown {
-  if (isTooDeep(bytes)) {
-    throw new PerdureError("too-deep", `The body nests over ${MAX_DEPTH} levels deep. Send something flatter.`);
-  }
+  checkShape(bytes);
   try {
     return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes) || "{}");
   } catch (error) {
@@ -33,18 +33,33 @@ export function parseJson(bytes: Uint8Array): unknown {
   }
 }
 
-/** Counted before parsing, since it is building the nest that costs. */
-function isTooDeep(bytes: Uint8Array): boolean {
+/** Counted before parsing, since it is building the values that costs. */
+function checkShape(bytes: Uint8Array): void {
   let depth = 0;
+  let items = 0;
   let quoted = false;
-  for (let at = 0; at < bytes.length && depth <= MAX_DEPTH; at++) {
+  for (let at = 0; at < bytes.length && depth <= MAX_DEPTH && items <= MAX_ITEMS; at++) {
     const character = String.fromCharCode(bytes[at] ?? 0);
     if (character === "\\") at++;
     else if (character === '"') quoted = !quoted;
-    else if (!quoted && (character === "[" || character === "{")) depth++;
-    else if (!quoted && (character === "]" || character === "}")) depth--;
+    else if (quoted) continue;
+    else if (character === ",") items++;
+    else if (character === "]" || character === "}") depth--;
+    else if (character === "[" || character === "{") {
+      depth++;
+      // Its first item has no comma. An empty one costs as much to build.
+      items++;
+    }
   }
-  return depth > MAX_DEPTH;
+  if (depth > MAX_DEPTH) {
+    throw new PerdureError("too-deep", `The body nests over ${MAX_DEPTH} levels deep. Send something flatter.`);
+  }
+  if (items > MAX_ITEMS) {
+    throw new PerdureError(
+      "too-large",
+      `The body has over ${MAX_ITEMS} items and properties. Send it in several parts.`,
+    );
+  }
 }
 
 /** `what` names the value in the refusal, as in "The body". */

@@ -45,6 +45,15 @@ test("a session remembers its flags, and --continue finds it by its directory", 
   expect(server.requests[2]?.prompt).toContain('"From a pipe.');
 });
 
+test.for(["utf16le", "latin1"] as const)(
+  "a prompt piped in as %s is refused, not garbled",
+  async (encoding, { server, run }) => {
+    const running = run("-");
+    running.child.stdin.end(Buffer.from(encoding === "latin1" ? "Café" : "Cafe", encoding));
+    expect([(await running.exits(2)).stderr, server.requests]).toEqual([expect.stringContaining("not UTF-8"), []]);
+  },
+);
+
 test("a limit exits 4, with a command that goes on in the same store", async ({ world, server, run }) => {
   server.script = steps(call("glob", { pattern: "*" }), say("Finished."));
   const { stderr } = await run("Go.", "--max-steps", "1", "--store", "../it's here.db").exits(4);

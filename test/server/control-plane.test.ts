@@ -110,6 +110,7 @@ test("a body that is too large, too deep, broken or loosening is refused, and cr
   const post = async (body: unknown) => codeOf(await send("POST", "/v1/sessions/s/messages", body));
   expect(await post({ text: "x".repeat(11 * 2 ** 20) })).toEqual([413, "too-large"]);
   expect(await post("[".repeat(1_000_000))).toEqual([400, "too-deep"]);
+  expect(await post({ text: "Hi", parts: Array(250_000).fill(0) })).toEqual([413, "too-large"]);
   expect(await post("{ broken")).toEqual([400, "invalid-json"]);
   for (const body of [null, { text: " " }, { text: "Hi", sandbox: "off" }, { text: "Hi", cwd: "/" }]) {
     expect(await post(body)).toEqual([400, "invalid-request"]);
