@@ -53,7 +53,11 @@ export class Hands implements Resource {
   }
 
   keep(): boolean {
-    return this.#options.keep || Boolean(this.#sandbox?.jobs().length);
+    return this.#options.keep || this.hasJobs();
+  }
+
+  hasJobs(): boolean {
+    return Boolean(this.#sandbox?.jobs().length);
   }
 
   async close(): Promise<void> {

@@ -11,6 +11,10 @@ export class Resources {
     return held.get(name) as T;
   }
 
+  hasJobs(root: string): boolean {
+    return [...(this.#held.get(root)?.values() ?? [])].some((resource) => resource.hasJobs?.());
+  }
+
   /** Closes what a resting session does not ask to keep, or with `all`, everything. */
   async release(root: string, all = false): Promise<void> {
     const held = this.#held.get(root);

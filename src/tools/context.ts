@@ -10,6 +10,8 @@ import { checkParts } from "./parts.ts";
 export interface Resource {
   /** Asked when the session comes to rest. If true, it stays until the next rest, or until the runtime closes. */
   keep?(): boolean | Promise<boolean>;
+  /** @internal Whether closing it would end work that goes on in the background. */
+  hasJobs?(): boolean;
   close(): void | Promise<void>;
 }
 
