@@ -20,23 +20,32 @@ const WATCHED = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1
 /** One guardrail for each hook, in the order of the settings. A hook that fails in any way blocks. */
 export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[] {
   const each = (event: keyof Hooks, guardrail: (ask: Ask) => Guardrail) =>
-    (hooks[event] ?? []).map((hook) => ({ name: nameOf(hook, event), ...guardrail(asker(hook, event, workspace)) }));
+    (hooks[event] ?? []).map((hook) => ({
+      name: nameOf(hook, event),
+      appliesTo: (tool: string) => names(hook, tool),
+      ...guardrail(asker(hook, event, workspace)),
+    }));
   return [
     ...each("input", (ask) => ({ input: (text, ctx) => ask({ text }, ctx) })),
     ...each("beforeCall", (ask) => ({ beforeCall: (call, ctx) => ask(call, ctx) })),
     ...each("afterCall", (ask) => ({ afterCall: (call, ctx) => ask(call, ctx) })),
-    ...each("output", (ask) => ({ output: (text, ctx) => ask({ text }, ctx) })),
+    ...each("output", (ask) => ({ output: (text, ctx, { final }) => ask({ text, final }, ctx) })),
   ];
 }
 
 const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
 
-type Ask = <T>(about: { tool?: string; text?: string }, ctx: SessionContext) => Promise<Verdict<T> | undefined>;
+const names = (hook: Hook, tool: string) =>
+  (hook.tool ?? "*").split(/[|,]/).some((name) => matches(piecesOf(name.trim().toLowerCase()), tool.toLowerCase()));
+
+type Ask = <T>(
+  about: { tool?: string; text?: string; final?: boolean },
+  ctx: SessionContext,
+) => Promise<Verdict<T> | undefined>;
 
 function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
-  const names = (hook.tool ?? "*").toLowerCase().split(/[|,]/);
   return async <T>(about: Parameters<Ask>[0], ctx: SessionContext) => {
-    if (!names.some((name) => matches(piecesOf(name.trim()), about.tool?.toLowerCase() ?? ""))) return undefined;
+    if (!names(hook, about.tool ?? "")) return undefined;
     const request = JSON.stringify({ event, session: ctx.session.name, workspace, ...about });
     try {
       return verdictOf(await run(hook, `${request}\n`, workspace, ctx.signal), event) as Verdict<T> | undefined;

@@ -14,12 +14,16 @@ const CUT =
 /** Hides secrets in every tool's results, and keeps the whole of any that the model will see only part of. */
 export const resultShaping = (bench: Workbench): Extension => ({
   redactStep: (parts) => parts.map((part) => redacted(part, bench.redactor)),
-  async shape(raw, { tool, cap }, ctx) {
+  async shape(raw, _call, ctx) {
     const parts = raw.map((part) => redacted(part, bench.redactor));
     await bench.hands(ctx).catchUp(ctx);
+    return parts;
+  },
+  async afterGuardrails(parts, { tool, cap, changed }, ctx) {
+    if (changed && tool.name === "bash") await (await bench.sandbox(ctx)).discard(ctx.idempotencyKey);
     const whole = textOf(parts);
     if (cap === undefined || whole.length <= cap) return parts;
-    const kept = tool.name === "bash" || tool.name === "job" ? NAMES_WHOLE.exec(whole)?.[1] : undefined;
+    const kept = !changed && (tool.name === "bash" || tool.name === "job") ? NAMES_WHOLE.exec(whole)?.[1] : undefined;
     // Named by content, so that the same result twice is still seen to be a repeat.
     const name = createHash("sha256").update(whole).digest("hex").slice(0, 20);
     // With no sandbox to keep it in, a result is still worth more than an error.

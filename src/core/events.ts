@@ -21,6 +21,12 @@ export type Answer = "approve" | "deny" | "done" | "retry" | "failed";
 
 export type TurnStatus = "completed" | "failed" | "limit" | "interrupted";
 
+/** What guardrails said of a message or an answer before it was logged. Its content is what they left of it. */
+export interface LoggedVerdict {
+  blocked?: string;
+  notes?: string[];
+}
+
 /** Something that a session waits for. */
 export interface Waiting {
   /** What `approve`, `deny`, `resolve` and `answer` take. */
@@ -67,8 +73,8 @@ export interface EventData {
   "config.changed": Config & { broke?: "model" | "setup" };
 
   /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. */
-  "message.received": { id?: string; by?: string; queue?: true };
-  /** A guardrail's verdict. Content: the message as rewritten, or why it was blocked. */
+  "message.received": { id?: string; by?: string; queue?: true; verdict?: LoggedVerdict };
+  /** A verdict takes effect. Content: why the message was blocked, or how one that was logged unjudged is rewritten. */
   "message.screened": { message: number; blocked?: true };
   /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
   "note.added": { topic?: string; correction?: true };
@@ -101,6 +107,7 @@ export interface EventData {
     interrupted?: true;
     /** The model or its provider's filter refused. Only the usage counts: nothing of it enters the prompt. */
     refused?: true;
+    verdict?: LoggedVerdict;
   };
   /** The server found a prompt of `size` bytes too long, and may have named its `window` in tokens. */
   "model.overflowed": { size: number; window?: number };
@@ -139,7 +146,7 @@ export interface EventData {
   "call.reset": { call: string };
   "call.parked": { call: string };
   "call.cancelled": { call: string };
-  /** Content: an outcome that guardrails have yet to see. */
+  /** The call ended, and its result waits beside the log for the guardrails. In format 1 it is the content. */
   "call.returned": { call: string; status: CallStatus };
   /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. */
   "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number };

@@ -18,6 +18,7 @@ import type { Stop } from "../tools/stop.ts";
 import type { Tool } from "../tools/tool.ts";
 import { Divergence, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
+import { dropJudged, guardrailsFor, keepUnjudged, readUnjudged } from "./withholding.ts";
 import { Cancelled, runWorkflow } from "./workflow.ts";
 
 type CallEffect = Extract<Effect, { type: "review" | "run" | "check" | "inspect" }>;
@@ -42,7 +43,8 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
     case "check":
       return (await check(passage)).concat(atOutcome);
     case "inspect":
-      return inspect(passage, await journal.content(call.since));
+      await dropJudged(run);
+      return inspect(passage, await readUnjudged(run, call));
   }
 }
 
@@ -68,18 +70,21 @@ function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Mak
     ctx: run.toolContext(call, stop, atOutcome),
     stop,
     authorities: isTool ? run.authorities : [],
-    guardrails: isTool ? run.guardrails : [],
+    guardrails: isTool ? guardrailsFor(run, tool.name) : [],
     redactors: call.kind === "step" ? run.authorities.flatMap(({ extensions }) => extensions) : [],
     clock: run.host.clock,
     cap: call.parent ? undefined : run.cap,
     synced: () => run.journal.synced(),
+    withhold: (parts) => keepUnjudged(run, call, parts),
   };
 }
 
 /** The model made the name up, or the agent has lost the tool since the call began. */
 function withoutTool(run: Run, { type, call }: CallEffect): Draft[] {
-  if (type === "inspect")
-    return [draft("call.finished", { call: call.id, status: call.status ?? "ok", from: call.since })];
+  if (type === "inspect") {
+    const words = `The call ran, and its result is withheld: the tool ${call.name} went before guardrails had judged it.`;
+    return [draft("call.finished", { call: call.id, status: call.status ?? "ok" }, [text(words)])];
+  }
   if (type !== "check") return unknownTool(call, run.agent.tools);
   const known = [text(`The tool ${call.name} is gone, so it cannot be asked.`)];
   return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: whyUnknown(call) }, known)];

@@ -16,6 +16,7 @@ import { newSession } from "./creation.ts";
 import { answerKey, childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
 import { opaqueId, type Run, TAINT } from "./run.ts";
+import { judgesInput } from "./withholding.ts";
 
 const MAX_DEPTH = 8;
 type Spawn = NonNullable<NestedCall["spawn"]>;
@@ -53,14 +54,15 @@ async function create(run: Run, call: Call, spawn: Spawn): Promise<Draft[]> {
   const name = `${spawn.agent.name.replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 40)}-${opaqueId(key).slice(0, 12)}`;
   const { tenant, id, workspace } = journal.row;
   const parent = { session: journal.row.name, call: call.id, limits };
-  const events = [
-    draft("record", { namespace: TAINT, value: run.ctx.taint }),
-    draft("message.received", { by: run.ctx.user }, prompt),
-  ];
+  const taint = draft("record", { namespace: TAINT, value: run.ctx.taint });
+  const message = draft("message.received", { by: run.ctx.user }, prompt);
+  // Guardrails judge a message on its way out of the inbox.
+  const inbox = judgesInput(spawn.agent) ? [{ key: "prompt", body: JSON.stringify(message) }] : undefined;
+  const events = inbox ? [taint] : [taint, message];
   const place = { tenant, name, workspace, parent: id, agent: spawn.agent.name };
   const until = spawn.timeout === undefined ? undefined : host.clock.now() + milliseconds(spawn.timeout);
   const reserved = { tokens: limits.tokens, cost: limits.cost };
-  journal.include({ create: newSession(place, host.clock.now(), { key, parent }, events) });
+  journal.include({ create: { ...newSession(place, host.clock.now(), { key, parent }, events), inbox } });
   run.record(draft("wait.opened", { call: call.id, kind: "child", name, until, reserved }));
   return [];
 }

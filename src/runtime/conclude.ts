@@ -21,12 +21,17 @@ export async function conclude(run: Run, answer: number): Promise<Draft[]> {
   // Some models end a finished job with no words, so only the first silence is questioned.
   if (!said.trim() && !state.turn?.spent.failures) return sendBack(EMPTY);
 
-  const guardrails = agent.guardrails?.filter(({ output }) => output) ?? [];
+  // An answer in one piece was judged before it was logged.
+  const verdict = event.type === "model.replied" ? event.data.verdict : undefined;
+  const guardrails = (!verdict && agent.guardrails?.filter(({ output }) => output)) || [];
   if (guardrails.length) await journal.synced();
-  const ruling = await consult(guardrails, said, (guardrail, text) => guardrail.output?.(text, run.ctx));
+  const ruling = {
+    ...(await consult(guardrails, said, (guardrail, text) => guardrail.output?.(text, run.ctx, { final: true }))),
+    ...verdict,
+  };
   if (ruling.blocked)
     return [draft("turn.ended", { status: "limit", error: { code: "blocked", message: ruling.blocked } })];
-  if (ruling.notes.length) return sendBack(ruling.notes.join("\n"));
+  if (ruling.notes?.length) return sendBack(ruling.notes.join("\n"));
 
   const content: Part[] = ruling.rewritten ? [text(String(ruling.value))] : [];
   if (agent.output) {

@@ -11,6 +11,7 @@ import { Inbox } from "./inbox.ts";
 import { Prompter } from "./prompter.ts";
 import { indexOf } from "./report.ts";
 import type { Run } from "./run.ts";
+import { dropJudged } from "./withholding.ts";
 
 type Task = Exclude<Effect, { type: "record" | "alarm" }>;
 
@@ -57,6 +58,7 @@ export class Driver {
       await this.#inbox.take();
       journal.include({ index: await indexOf(journal, "suspended") });
       await this.#loop();
+      if (run.guardrails.some(({ afterCall }) => afterCall)) await dropJudged(run);
     } finally {
       unwatch();
       this.#alarm?.cancel();
@@ -91,6 +93,7 @@ export class Driver {
         if (state.seq !== decided || this.#stopping) effects = this.#decide();
       }
       if (this.#fault) throw this.#fault.error;
+      if (inbox.isJudging) effects = effects.filter((effect) => !this.#isSafePoint(effect));
       this.#reconcile(effects);
 
       if (!this.#isBusy(effects)) {
@@ -191,6 +194,7 @@ export class Driver {
 
   /** Replayed code that only waits is no reason to stay. Nor is any, once the run is stopping. */
   #isBusy(effects: Effect[]): boolean {
+    if (this.#inbox.isJudging && !this.run.draining) return true;
     for (const { effect } of this.#running.values()) {
       const replay = effect.type === "run" ? this.run.replays.get(effect.call.id) : undefined;
       if (!replay || !(replay.idle || this.#stopping)) return true;

@@ -15,6 +15,7 @@ const limits = z.record(text, number.nullable());
 const problem = shape({ code: text, message: text });
 const usage = shape({ inputTokens: number, cachedTokens: number, outputTokens: number, cost: amount });
 const status = z.enum(["ok", "error", "denied", "cancelled", "unknown"]);
+const verdict = shape({ blocked: words, notes: text.array().optional() }).optional();
 const wait = {
   kind: z.enum(["approval", "unknown-outcome", "signal", "timer", "child", "question", "task"]),
   reason: words,
@@ -29,7 +30,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "session.imported": anything,
   "epoch.opened": anything,
   "config.changed": shape({ agent: text, version: words, model: text, projection: number, limits }),
-  "message.received": shape({ id: words, by: words }),
+  "message.received": shape({ id: words, by: words, verdict }),
   "message.screened": shape({ message: number }),
   "note.added": shape({ topic: words }),
   "order.received": shape({ tool: text, id: words, by: words }),
@@ -45,7 +46,7 @@ const DATA: Record<EventType, z.ZodType> = {
   }),
   "run.failed": problem,
   "model.requested": shape({ purpose: text, admits: number.array().optional(), allowed: text.array().optional() }),
-  "model.replied": shape({ usage, size: amount, calls: amount }),
+  "model.replied": shape({ usage, verdict, size: amount, calls: amount }),
   "model.overflowed": shape({ size: number, window: amount }),
   "context.replaced": z.union([
     shape({ cause: z.literal("cleared"), strip: number, drop: number, cap: amount, capped: number.array().optional() }),

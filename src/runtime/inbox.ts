@@ -6,6 +6,10 @@ import { type Call, recall } from "../core/state.ts";
 import type { Post, SessionKey, SessionRow } from "../store/store.ts";
 import { GRANTS } from "../tools/permission.ts";
 import { type Run, TAINT } from "./run.ts";
+import { blockedMessage, judgeMessage, judgesInput } from "./withholding.ts";
+
+/** How long an interrupt waits for the verdict on a message that came before it. */
+const GRACE_MS = 2000;
 
 /** An inbox entry is the event that it will become. With no key of its own, it is never a duplicate. */
 export function postOf({ tenant, id }: SessionKey, entry: Draft, key: string = randomUUID()): Post {
@@ -31,6 +35,8 @@ export class Inbox {
   readonly #settle: () => void;
   /** Entries stay in the store until their commit lands. */
   readonly #taken = new Set<string>();
+  /** The message that guardrails are judging. It and all behind it stay in the inbox until the verdict. */
+  #judging?: { key: string; judged?: Draft; cancelGrace?(): void };
 
   /** `settle` logs whatever follows from the events so far. */
   constructor(run: Run, settle: () => void) {
@@ -38,17 +44,52 @@ export class Inbox {
     this.#settle = settle;
   }
 
+  get isJudging(): boolean {
+    return this.#judging !== undefined;
+  }
+
   async take(): Promise<void> {
     const { host, journal } = this.#run;
     this.stale = false;
-    for (const { key, body } of await journal.holding(host.store.inbox(journal.row))) {
+    const posts = await journal.holding(host.store.inbox(journal.row));
+    for (const [index, { key, body }] of posts.entries()) {
       if (this.#taken.has(key)) continue;
-      const entry = this.#addressed(JSON.parse(body));
+      const interrupted = () =>
+        posts.slice(index + 1).some((post) => JSON.parse(post.body).type === "interrupt.received");
+      const entry = this.#judged(key, this.#addressed(JSON.parse(body)), interrupted);
+      if (!entry) return;
       const post = entry.type === "wait.answered" ? await this.#forward(entry) : undefined;
       this.#taken.add(key);
       journal.include({ taken: key, post });
       this.#log(entry);
     }
+  }
+
+  /** The entry as it may be logged, or nothing while it waits for a verdict. */
+  #judged(key: string, entry: Draft, interrupted: () => boolean): Draft | undefined {
+    const run = this.#run;
+    const isJudged = this.#judging?.key === key;
+    if (entry.type !== "message.received" || !(isJudged || judgesInput(run.agent))) return entry;
+    this.#judging ??= { key };
+    const judging = this.#judging;
+    const end = (judged: Draft) => {
+      judging.judged ??= judged;
+      judging.cancelGrace?.();
+      this.stale = true;
+      run.notify();
+    };
+    if (judging.judged) this.#judging = undefined;
+    else if (interrupted()) {
+      const late = blockedMessage(entry, "It was interrupted before the guardrails had judged it. Send it again.");
+      judging.cancelGrace ??= run.host.clock.after(GRACE_MS, () => end(late));
+    }
+    // A guardrail waits for the commit, as every effect does. If that fails, the driver hears of it.
+    if (!isJudged && !run.draining)
+      run.journal
+        .synced()
+        .then(() => judgeMessage(run, entry))
+        .then(end, () => {});
+    return judging.judged;
   }
 
   #log(entry: Draft): void {

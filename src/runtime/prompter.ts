@@ -13,12 +13,12 @@ import type { Pending, State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
 import type { Extension } from "../tools/extension.ts";
-import { consult } from "../tools/guardrails.ts";
 import { requestCall } from "../tools/intake.ts";
 import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
 import type { Run } from "./run.ts";
+import { type JudgedReply, judgeMessage, judgeReply, judgesInput, withholdsReplies } from "./withholding.ts";
 
 /** A first prompt of fewer bytes fits any model, so it need not wait for the window to be looked up. */
 const SURELY_FITS = 14_000;
@@ -70,8 +70,10 @@ export class Prompter {
     const run = this.#run;
     const { state, ctx } = run;
     const entering = admitted(state).filter(isMessage);
-    const unscreened = entering.find(({ screened }) => !screened);
-    if (unscreened && run.agent.guardrails?.some(({ input }) => input)) return this.#screen(unscreened.seq);
+    for (const { seq } of entering.filter(({ screened }) => !screened)) {
+      const message = (run.journal.held(seq) ?? (await run.journal.at(seq))) as Event<"message.received">;
+      if (message.data.verdict || judgesInput(run.agent)) return this.#screen(message);
+    }
     for (const extension of state.turn ? run.extensions : []) {
       const limit = extension.limit && (await extension.limit(ctx));
       if (limit) return [draft("interrupt.received", { limit })];
@@ -99,18 +101,16 @@ export class Prompter {
     return [draft("model.requested", data)];
   }
 
-  /** Shows a message to the guardrails. */
-  async #screen(message: number): Promise<Draft[]> {
-    const { agent, state, journal, ctx } = this.#run;
-    await journal.synced();
-    const parts = await journal.content(message);
-    const ruling = await consult(agent.guardrails ?? [], textOf(parts), (guardrail, text) =>
-      guardrail.input?.(text, ctx),
-    );
+  /** Acts on a message's verdict. One that was logged before the agent had a guardrail is judged now. */
+  async #screen(logged: Event<"message.received">): Promise<Draft[]> {
+    const { state, journal } = this.#run;
+    const message = logged.seq;
+    if (!logged.data.verdict) await journal.synced();
+    const { data, content } = logged.data.verdict ? logged : await judgeMessage(this.#run, logged);
+    const ruling = data.verdict ?? {};
     if (!ruling.blocked) {
-      const rewritten = [text(String(ruling.value)), ...parts.filter(({ type }) => type === "image")];
-      const notes = ruling.notes.map((note) => draft("note.added", {}, [text(note)]));
-      return [draft("message.screened", { message }, ruling.rewritten ? rewritten : undefined), ...notes];
+      const notes = (ruling.notes ?? []).map((note) => draft("note.added", {}, [text(note)]));
+      return [draft("message.screened", { message }, content === logged.content ? undefined : content), ...notes];
     }
     const blocked = draft("message.screened", { message, blocked: true }, [text(ruling.blocked)]);
     const goesOn = state.turn?.spent.steps || state.pending.some(({ seq, mode }) => seq !== message && mode === "join");
@@ -193,8 +193,9 @@ export class Prompter {
     const { model, conversation, setup, setupSize } = load;
     const prompt = promptOf(conversation, setup, request, run.ctx.session.id);
     const size = setupSize + conversation.size;
+    const withheld = withholdsReplies(run);
     const onDelta: RequestContext["onDelta"] = (delta) => {
-      if (!stop.cause && (purpose === "step" || delta.kind === "notice")) run.publish(delta);
+      if (!stop.cause && ((purpose === "step" && !withheld) || delta.kind === "notice")) run.publish(delta);
     };
     const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
     let reply: Reply;
@@ -206,13 +207,13 @@ export class Prompter {
     // A first request may have gone without the window, which caps the results of its calls.
     if (purpose !== "step" || (!state.steps && reply.calls.length)) this.#fit(load, await model.window());
     if (stop.cause) return [];
-    if (purpose === "step") return this.#replied(reply, size);
+    if (purpose === "step") return this.#replied(withheld ? await judgeReply(run, reply) : reply, size);
     const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");
     return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];
   }
 
-  #replied({ parts, calls, usage, cut, paused, untrusted }: Reply, size: number): Draft[] {
+  #replied({ parts, calls, usage, cut, paused, untrusted, verdict }: JudgedReply, size: number): Draft[] {
     const { agent, ctx } = this.#run;
     if (untrusted) ctx.addTaint({ untrusted: "a hosted tool" });
     const data = {
@@ -221,6 +222,7 @@ export class Prompter {
       calls: calls.length || undefined,
       cut: cut || undefined,
       paused: paused || undefined,
+      verdict,
     };
     const requests = calls.map((call, index) => {
       const tool = agent.tools.find(({ name }) => name === call.name);

@@ -16,6 +16,7 @@ import { reachable } from "./agents.ts";
 import type { Host, Listener } from "./host.ts";
 import type { Journal } from "./journal.ts";
 import type { Replay } from "./replay.ts";
+import { withholdsProgress } from "./withholding.ts";
 
 export const TAINT = "taint";
 
@@ -149,7 +150,9 @@ export class Run {
       callId: call.id,
       idempotencyKey: `${this.state.key}-${call.id}`,
       compensating: call.kind === "undo",
-      progress: (text) => this.publish({ type: "delta", kind: "output", call: call.id, text }),
+      progress: (text) => {
+        if (!withholdsProgress(this, call)) this.publish({ type: "delta", kind: "output", call: call.id, text });
+      },
       keepAlive() {},
       credentials: async () => {
         const { session, agent, user } = this.ctx;

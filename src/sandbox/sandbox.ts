@@ -144,6 +144,8 @@ export interface Sandbox {
   write(path: string, data: Uint8Array | string): Promise<void>;
   /** Keeps text beside the receipts, in any mode, and gives a path like that of `Output`. */
   save(key: string, text: string): Promise<string>;
+  /** Deletes the output that the receipt of a finished command holds. */
+  discard(key: string): Promise<void>;
 
   /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */
   openPort(port: number): Promise<string>;

@@ -143,6 +143,12 @@ export class SupervisedSandbox implements Sandbox {
     return this.#pathOf(this.#sideFor({}), `${name}.txt`);
   }
 
+  async discard(key: string): Promise<void> {
+    const name = nameOf(key);
+    const side = this.#intents.sideOf(name);
+    if (side && !this.#jobs.has(key)) await (await this.#sides[side].connect()).request("discard", { name });
+  }
+
   async openPort(port: number): Promise<string> {
     if (!Number.isInteger(port) || port < 1 || port > 65_535) {
       throw new PerdureError("invalid-port", `${port} is not a port. Give a whole number from 1 to 65535.`);

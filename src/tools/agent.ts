@@ -66,6 +66,7 @@ const AGENT_OPTIONS: OptionNames<AgentOptions> = {
 
 const GUARDRAIL_OPTIONS: OptionNames<Guardrail> = {
   name: true,
+  appliesTo: true,
   input: true,
   beforeCall: true,
   afterCall: true,

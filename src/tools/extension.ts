@@ -22,13 +22,19 @@ export interface GuardedCall {
   input: unknown;
 }
 
-/** Checks on a turn and its calls. Each verdict is logged, and never asked for again. One that throws blocks. */
+/**
+ * Checks on a turn and its calls. Nobody sees a message, a reply or a result before its verdict, which is logged and never
+ * asked for again. One that throws blocks.
+ */
 export interface Guardrail {
   name?: string;
+  /** The tools whose calls it judges, if not all. The others still show their output as it comes. */
+  appliesTo?(tool: string): boolean;
   input?(text: string, ctx: SessionContext): Judged<string>;
   beforeCall?(call: GuardedCall, ctx: SessionContext): Judged<unknown>;
   afterCall?(call: GuardedCall & { output: string; status: CallStatus }, ctx: SessionContext): Judged<string>;
-  output?(text: string, ctx: SessionContext): Judged<string>;
+  /** Judges all that the model says. Only on the `final` answer does a block end the turn, or a note send it back. */
+  output?(text: string, ctx: SessionContext, reply: { final: boolean }): Judged<string>;
 }
 
 /** Words for the model, which are added unless the prompt's last note on the topic already says the same. */
@@ -49,6 +55,12 @@ export interface Extension {
   beforeStart?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<void>;
   /** Changes a tool's result before it is logged. `cap` is how much of it the model will be shown. */
   shape?(parts: Part[], call: { tool: Tool; input: unknown; cap?: number }, ctx: ToolContext): Awaitable<Part[]>;
+  /** Sees a result as the guardrails left it, so it is the place to make copies. `changed` says that they took from it. */
+  afterGuardrails?(
+    parts: Part[],
+    call: { tool: Tool; cap?: number; changed: boolean },
+    ctx: ToolContext,
+  ): Awaitable<Part[]>;
   /** Hides secrets in what a workflow's step gives, which `shape` does not see. The workflow gets what is left. */
   redactStep?(parts: Part[]): Part[];
   /** A reason to end the turn as `limit`, asked before each request. */

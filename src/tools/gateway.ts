@@ -41,6 +41,8 @@ export interface Passage {
   cap?: number;
   /** Resolves when all that is logged so far is on disk. */
   synced(): Promise<void>;
+  /** Stores a result that guardrails have yet to judge, where only `inspect` gets it. */
+  withhold(parts: Part[]): Promise<void>;
 }
 
 /** Ends a call that never got as far as running. If an earlier attempt did, its outcome stays unknown. */
@@ -174,7 +176,7 @@ export async function execute(passage: Passage): Promise<Draft[]> {
   if ("value" in ended) return await outcome(passage, read.input, "ok", ended.value);
   if ("error" in ended) return outcome(passage, read.input, "error", messageOf(ended.error));
   if (call.readOnly && ended.cause === "timeout") return outcome(passage, read.input, "error", "It timed out.");
-  const known = ended.known ? await shaped(passage, read.input, ended.known) : undefined;
+  const known = ended.known ? await partialResult(passage, read.input, ended.known) : undefined;
   return [lost(call, ended, known)];
 }
 
@@ -199,15 +201,22 @@ export async function check(passage: Passage): Promise<Draft[]> {
   if (finding.outcome === "report") return outcome(passage, input, "unknown", finding.output);
   // An attempt that ignored its signal may do what it has not done yet.
   if (finding.outcome === "not-done" && !call.loss?.lingering) return [draft("call.reset", { call: call.id })];
-  const known = "output" in finding ? await shaped(passage, input, finding.output) : undefined;
+  const known = "output" in finding ? await partialResult(passage, input, finding.output) : undefined;
   return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: whyUnknown(call) }, known)];
 }
 
 /** The event for a call's outcome, which guardrails may have yet to see. */
 export async function outcome(passage: Passage, input: unknown, status: CallStatus, value: unknown): Promise<Draft[]> {
   const parts = await shaped(passage, input, value);
-  if (!passage.guardrails.some(({ afterCall }) => afterCall)) return [finished(passage, status, parts)];
-  return [draft("call.returned", { call: passage.call.id, status }, parts)];
+  if (!passage.guardrails.some(({ afterCall }) => afterCall))
+    return [finished(passage, status, await released(passage, parts, false))];
+  await passage.withhold(parts);
+  return [draft("call.returned", { call: passage.call.id, status })];
+}
+
+/** What is known of a call whose outcome is not, as the guardrails leave it. */
+async function partialResult(passage: Passage, input: unknown, value: unknown): Promise<Part[]> {
+  return judged(passage, "unknown", await shaped(passage, input, value));
 }
 
 /** Never throws: the effect has happened, and that must be logged whatever became of its result. */
@@ -229,25 +238,44 @@ async function shaped(passage: Passage, input: unknown, value: unknown): Promise
 const storable = (part: Part) =>
   part.type === "text" && part.text.length > MAX_STORED ? text(cut(part.text, MAX_STORED)) : part;
 
-function finished({ call, cap }: Passage, status: CallStatus, parts: Part[], from?: number): Draft {
+function finished({ call, cap }: Passage, status: CallStatus, parts: Part[]): Draft {
   const words = cap === undefined ? undefined : textOf(parts);
   const images = words === undefined ? "" : parts.map((part) => (part.type === "image" ? part.data : "")).join("");
   const hash = words === undefined ? undefined : fingerprint(words + images);
-  const data = { call: call.id, status, hash, from, cap: cap && words && words.length > cap ? cap : undefined };
-  return draft("call.finished", data, from ? undefined : parts);
+  const data = { call: call.id, status, hash, cap: cap && words && words.length > cap ? cap : undefined };
+  return draft("call.finished", data, parts);
 }
 
-/** Shows a logged outcome to the guardrails. They can keep it from the model, but the effect stands. */
+/** Shows an outcome to the guardrails. They can keep it from everyone, but the effect stands. */
 export async function inspect(passage: Passage, returned: Part[]): Promise<Draft[]> {
-  const { call, tool, ctx, guardrails } = passage;
-  const { status = "ok" } = call;
+  const { status = "ok" } = passage.call;
+  return [finished(passage, status, await judged(passage, status, returned))];
+}
+
+async function judged(passage: Passage, status: CallStatus, parts: Part[]): Promise<Part[]> {
+  const { tool, ctx, guardrails } = passage;
   const input = copyOf(passage.content);
-  const ruling = await consult(guardrails, textOf(returned), (guardrail, output) =>
+  const original = textOf(parts);
+  const { value, blocked, notes } = await consult(guardrails, original, (guardrail, output) =>
     guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
   );
-  for (const note of ruling.notes) ctx.note(note);
-  if (ruling.blocked)
-    return [finished(passage, status, [text(`The call ran, and its result is withheld. ${ruling.blocked}`)])];
-  if (ruling.rewritten) return [finished(passage, status, [text(String(ruling.value))])];
-  return [finished(passage, status, returned, call.since)];
+  for (const note of notes) ctx.note(note);
+  if (!blocked && value === original) return released(passage, parts, false);
+  const left = blocked ? `The call ran, and its result is withheld. ${blocked}` : String(value);
+  return released(passage, [text(left)], true);
+}
+
+/** Never throws, for the same reason as `shaped`. */
+async function released({ tool, ctx, authorities, cap }: Passage, result: Part[], changed: boolean): Promise<Part[]> {
+  let parts = result;
+  for (const { extensions } of authorities) {
+    for (const extension of extensions) {
+      try {
+        if (extension.afterGuardrails) parts = await extension.afterGuardrails(parts, { tool, cap, changed }, ctx);
+      } catch (error) {
+        ctx.notice(messageOf(error));
+      }
+    }
+  }
+  return parts.map(storable);
 }

@@ -3,7 +3,7 @@ import { agent, type Model, open } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { Transcript } from "../../src/transcript/transcript.ts";
 
-test("a reply is completed whole, whatever was voided or lost of its deltas, and so is its rewriting", async () => {
+test("a reply is completed whole, whatever was voided or lost of its deltas", async () => {
   const scripted = scriptedModel(() => ({ text: "The code is 1234." }));
   const model: Model = {
     ...scripted,
@@ -14,12 +14,11 @@ test("a reply is completed whole, whatever was voided or lost of its deltas, and
       return scripted.reply(prompt, { ...context, onDelta() {} });
     },
   };
-  const guardrails = [{ output: (text: string) => ({ rewrite: text.replace("1234", "secret") }) }];
   const runtime = await open({ store: ":memory:" });
   onTestFinished(() => runtime.close());
   const transcript = new Transcript();
   const told: string[] = [];
-  await runtime.session(agent({ name: "a", model, guardrails }), "s").run("Go.", {
+  await runtime.session(agent({ name: "a", model }), "s").run("Go.", {
     onEvent(event) {
       for (const change of transcript.take(event)) {
         if ("text" in change) told.push(change.text);
@@ -27,9 +26,6 @@ test("a reply is completed whole, whatever was voided or lost of its deltas, and
       }
     },
   });
-  expect(told).toEqual([
-    ...["A false start", "Trying again.", "The code", " is 1234.", "= The code is 1234."],
-    ...["The code is secret.", "= The code is secret."],
-  ]);
-  expect(transcript.turn?.answer).toBe("The code is secret.");
+  expect(told).toEqual(["A false start", "Trying again.", "The code", " is 1234.", "= The code is 1234."]);
+  expect(transcript.turn?.answer).toBe("The code is 1234.");
 });

@@ -1,7 +1,6 @@
 // What is settled before the first prompt: trust, which session, and a model.
 
-import { hash, randomBytes } from "node:crypto";
-import { basename } from "node:path";
+import { hash } from "node:crypto";
 import type { Status } from "../../core/result.ts";
 import { withoutCredentials } from "../../host/credentials.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
@@ -16,10 +15,7 @@ import { note } from "./view/blocks.ts";
 import { type Choice, menu } from "./view/dialog.ts";
 import { type Block, breakAt, hang, paragraph, revealed } from "./view/layout.ts";
 
-export function freshName(workspace: string): string {
-  const words = basename(workspace).match(/[\p{L}\p{N}]{1,12}/gu) ?? [];
-  return [...words.slice(0, 2), randomBytes(3).toString("hex")].join("-").toLowerCase();
-}
+export { freshName } from "../session-name.ts";
 
 export function sessionChoice({ session, title, state, updatedAt }: Status): Choice<string> {
   const age = `${describeSpan(Date.now() - updatedAt)} ago`;

@@ -44,6 +44,7 @@ export interface SupervisorMethods extends TunnelMethods {
   abort(params: { name: string }): void;
   receipt(params: { name: string; from?: number }): Progress;
   save(params: { name: string; data: string }): void;
+  discard(params: { name: string }): void;
   ripgrep(params: { name: string; args: string[]; maxBytes: number }): SearchResult;
   stat(params: { path: string }): FileInfo;
   read(params: { path: string; offset: number; length: number }): { data: string; size: number };

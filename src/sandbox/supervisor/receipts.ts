@@ -35,6 +35,10 @@ export class Receipts {
     this.#put(name, "txt", text);
   }
 
+  discard(name: string): void {
+    rmSync(this.#path(name, "log"), { recursive: true, force: true });
+  }
+
   /** Without `ending`, the one on disk is given. */
   read(name: string, { from = 0, ending }: { from?: number; ending?: Ending }): Progress {
     const output = this.#inspect(name, "log", (file, size) => excerpt(file, Math.min(from, size), size));

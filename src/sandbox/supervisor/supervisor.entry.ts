@@ -70,6 +70,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     receipt: ({ name, from }) =>
       receipts.read(name, { from, ending: commands.isRunning(name) ? { kind: "running" } : undefined }),
     save: ({ name, data }) => receipts.save(name, Buffer.from(data, "base64")),
+    discard: ({ name }) => receipts.discard(name),
     ripgrep: (search) => searches.run(search),
     stat: ({ path }) => files.stat(path),
     read: ({ path, offset, length }) => files.read(path, offset, length),

@@ -70,6 +70,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     abort: pass("abort"),
     receipt: pass("receipt"),
     save: pass("save"),
+    discard: pass("discard"),
     ripgrep: pass("ripgrep"),
     stat: pass("stat"),
     read: pass("read"),

@@ -1,0 +1,115 @@
+// Guardrails judge a message, a reply or a result before it is logged. Every view, trace and export is made from the
+// log and the deltas, so none of them has to know what was withheld.
+
+import { dataOf, type Part, text, textOf } from "../core/content.ts";
+import type { Draft, LoggedVerdict } from "../core/events.ts";
+import type { Call } from "../core/state.ts";
+import type { Reply } from "../models/model.ts";
+import { unjudgedPrefix } from "../store/leftovers.ts";
+import type { Guardrail } from "../tools/extension.ts";
+import { consult, type Ruling } from "../tools/guardrails.ts";
+import type { Run } from "./run.ts";
+
+const WITHHELD = "[withheld]";
+
+const verdictOf = ({ blocked, notes }: Pick<Ruling<string>, "blocked" | "notes">): LoggedVerdict => ({
+  blocked,
+  notes: notes.length ? notes : undefined,
+});
+
+export const judgesInput = ({ guardrails }: Run["agent"]) => guardrails?.some(({ input }) => input) === true;
+
+export const blockedMessage = ({ data }: Draft<"message.received">, blocked: string): Draft<"message.received"> => ({
+  type: "message.received",
+  data: { ...data, verdict: { blocked } },
+  content: [text(WITHHELD)],
+});
+
+/** A message as the input guardrails leave it, with their verdict. */
+export async function judgeMessage(run: Run, message: Draft<"message.received">): Promise<Draft<"message.received">> {
+  const { data, content = [] } = message;
+  // The message has started no turn yet, so its sender is not the session's user.
+  const ctx = Object.create(run.ctx, { user: { value: data.by ?? run.ctx.user } });
+  const ruling = await consult(run.agent.guardrails ?? [], textOf(content), (one, said) => one.input?.(said, ctx));
+  if (ruling.blocked) return blockedMessage(message, ruling.blocked);
+  const attached = content.filter(({ type }) => type !== "text" && type !== "json");
+  const parts = ruling.rewritten ? [text(String(ruling.value)), ...attached] : content;
+  return { type: "message.received", data: { ...data, verdict: verdictOf(ruling) }, content: parts };
+}
+
+/** The guardrails that judge a tool's calls. */
+export const guardrailsFor = ({ guardrails }: Run, tool: string): readonly Guardrail[] =>
+  guardrails.length ? guardrails.filter((guardrail) => guardrail.appliesTo?.(tool) ?? true) : guardrails;
+
+/** The calls whose results a guardrail will judge, of this one and those that it is nested in. */
+function judgedAround(run: Run, id: string | undefined): { run: Run; call: Call }[] {
+  const call = id === undefined ? undefined : run.state.calls[id];
+  if (!call) return run.parent ? judgedAround(run.parent, run.state.parent?.call) : [];
+  const isJudged = call.kind === "tool" && guardrailsFor(run, call.name).some(({ afterCall }) => afterCall);
+  return [...(isJudged ? [{ run, call }] : []), ...judgedAround(run, call.parent)];
+}
+
+/** A call's progress is part of its result, and of the result of any call around it. */
+export const withholdsProgress = (run: Run, call: Call) => judgedAround(run, call.id).length > 0;
+
+/** A subagent's replies are the result of the call that started it. */
+export const withholdsReplies = (run: Run) =>
+  run.agent.guardrails?.some(({ output }) => output) === true || judgedAround(run, undefined).length > 0;
+
+async function judgeText(run: Run, said: string, final: boolean): Promise<Ruling<string>> {
+  const own = await consult(run.agent.guardrails ?? [], said, (one, value) => one.output?.(value, run.ctx, { final }));
+  if (own.blocked) return { ...own, value: WITHHELD };
+  let { value } = own;
+  for (const { run: above, call } of judgedAround(run, undefined)) {
+    const input = structuredClone(dataOf(await above.journal.content(call.input)));
+    const ruling = await consult(guardrailsFor(above, call.name), value, (one, output) =>
+      one.afterCall?.({ tool: call.name, input, output, status: "ok" }, above.ctx),
+    );
+    value = ruling.blocked ? `${WITHHELD} ${ruling.blocked}` : ruling.value;
+  }
+  return { ...own, value: String(value) };
+}
+
+export type JudgedReply = Reply & { verdict?: LoggedVerdict };
+
+/** A reply as the guardrails leave it. Only one that is the turn's whole answer carries their verdict. */
+export async function judgeReply(run: Run, reply: Reply): Promise<JudgedReply> {
+  const { parts } = reply;
+  const final = !(reply.calls.length || reply.cut || reply.paused || run.state.turn?.cut);
+  const said = textOf(parts);
+  const ruling = said.trim() ? await judgeText(run, said, final) : undefined;
+  const verdict = ruling && final ? verdictOf(ruling) : undefined;
+  // Reasoning, sources and the provider's own items may all repeat what was taken out.
+  if (ruling && ruling.value !== said) return { ...reply, parts: [text(ruling.value)], verdict };
+  const thought = parts.flatMap((part) => (part.type === "reasoning" ? [part.text] : [])).join("\n");
+  const isClean = !thought.trim() || (await judgeText(run, thought, false)).value === thought;
+  const left = isClean ? parts : parts.filter(({ type }) => type !== "reasoning" && type !== "opaque");
+  return { ...reply, parts: left, verdict };
+}
+
+/** Keeps a result beside the log until its verdict, so that a crash neither loses it nor runs the call again. */
+export async function keepUnjudged({ host, journal }: Run, call: Call, parts: Part[]): Promise<void> {
+  const { documents } = host.store;
+  const [tenant, key] = [journal.row.tenant, unjudgedPrefix(journal.row) + call.id];
+  const value = JSON.stringify(parts);
+  // An earlier attempt may have died between this write and its commit.
+  if (!(await documents.swap(tenant, key, undefined, value)))
+    await documents.swap(tenant, key, await documents.get(tenant, key), value);
+}
+
+/** Logs of format 1 hold the result themselves. An export does not carry it. */
+export async function readUnjudged({ host, journal }: Run, call: Call): Promise<Part[]> {
+  const kept = await host.store.documents.get(journal.row.tenant, unjudgedPrefix(journal.row) + call.id);
+  if (kept !== undefined) return JSON.parse(kept);
+  return (await journal.at(call.since)).content ?? [text("The call ran, but its result stayed in the original store.")];
+}
+
+/** Erases the kept results whose verdicts are on disk. */
+export async function dropJudged({ host, journal, state }: Run): Promise<void> {
+  const { documents } = host.store;
+  const prefix = unjudgedPrefix(journal.row);
+  const kept = await documents.list(journal.row.tenant, prefix);
+  const judged = kept.filter(({ key }) => !state.calls[key.slice(prefix.length)]);
+  if (judged.length) await journal.synced();
+  for (const { key, value } of judged) await documents.swap(journal.row.tenant, key, value, undefined);
+}
