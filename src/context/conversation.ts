@@ -5,8 +5,8 @@ import type { Message } from "./prompt.ts";
 import { Renderer } from "./render.ts";
 import { sizeOf } from "./size.ts";
 
-/** The version of the way from a log to a prompt. Whatever changes a rendered byte needs a new one. */
-export const PROJECTION = 1;
+/** The version of the way from a log to a prompt. Whatever changes a byte of a request reads `Prompt.projection`. */
+export const PROJECTION = 2;
 
 /**
  * The projection of a log into messages, one event at a time. Messages are only ever added, until an event replaces

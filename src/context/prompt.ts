@@ -60,6 +60,8 @@ export interface Prompt {
   allowed?: readonly string[];
   /** It asks for the provider's own compaction, and not for a reply. */
   compact?: boolean;
+  /** The version whose bytes the session began with, which it keeps. Absent, it is the newest. */
+  projection?: number;
   /** Opaque, and stable for the session. */
   session: string;
 }

@@ -9,9 +9,10 @@ export function promptOf(
   setup: Setup,
   { data: { purpose, allowed }, content }: Event<"model.requested">,
   session: string,
+  projection?: number,
 ): Prompt {
   const words: Message[] = content ? [{ role: "user", parts: [text(textOf(content))] }] : [];
-  const prompt = { setup, messages: conversation.messages.concat(words), allowed, session };
+  const prompt = { setup, messages: conversation.messages.concat(words), allowed, projection, session };
   if (purpose === "step") return prompt;
   if (!content) return { ...prompt, compact: true };
   // A summary that is forced into the answer's schema is no summary, so this is worth the cache that it may cost.

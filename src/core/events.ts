@@ -46,12 +46,22 @@ export interface Waiting {
   until?: number;
 }
 
+/** A change to every request that the model's server forces. `parts` are digests of what it leaves out. */
+export interface Workaround {
+  name: string;
+  value?: string | number;
+  parts?: string[];
+}
+
 /** What the model was given, beside its instructions and tools. */
 export interface Config {
   agent: string;
   version?: string;
   model: string;
+  /** The origin of the model's server. */
+  server?: string;
   projection: number;
+  workarounds?: Workaround[];
   limits: Limits;
   policy?: unknown;
 }
@@ -190,7 +200,9 @@ export type Event<T extends EventType = EventType> = Draft<T> & { seq: number; t
 export type Delta =
   | { type: "delta"; kind: "text" | "reasoning"; text: string }
   | { type: "delta"; kind: "output"; call: string; text: string }
-  | { type: "delta"; kind: "reset" | "notice"; text: string };
+  | { type: "delta"; kind: "reset"; text: string }
+  /** With `until`, in milliseconds since 1970, the model is asked again at that time. */
+  | { type: "delta"; kind: "notice"; text: string; until?: number };
 
 export function draft<T extends EventType>(type: T, data: EventData[T], content?: Part[]): Draft {
   return (content ? { type, data, content } : { type, data }) as Draft;

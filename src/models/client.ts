@@ -1,6 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Prompt } from "../context/prompt.ts";
-import { Concessions } from "./concessions.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { exchange } from "./exchange.ts";
 import { Fault } from "./faults.ts";
@@ -8,25 +6,17 @@ import { fitImages } from "./images.ts";
 import { isObject } from "./json.ts";
 import { ModelError, type Reply, type RequestContext } from "./model.ts";
 import { costOf, listedWindow, warmPrices } from "./prices.ts";
+import { withCurrentKey } from "./rotating-key.ts";
 import { checkWholePromptWasRead, countTokens } from "./tokens.ts";
 import { toolNamed } from "./wires/names.ts";
 import type { Wire } from "./wires/wire.ts";
 
 const DEFAULT_WINDOW = 128_000;
-/** Unless the server names a wait, no attempt begins later than this after the first fault. */
-const PATIENCE = 18_000;
-/** A server that cannot be reached at all is more often misnamed than restarting, so it is given up on sooner. */
-const PATIENCE_UNREACHED = 4000;
-/** A longer wait is better spent on another model, or with the session at rest. */
-const LONGEST_WAIT = 120_000;
-/** A server whose demands contradict each other could otherwise be given in to for ever. */
-const MOST_CONCESSIONS = 6;
 
-/** Asks one model for whole replies, retrying what passes. */
+/** Asks one model for a whole reply, once. */
 export class Client {
   readonly #endpoint: Endpoint;
   readonly #wire: Wire;
-  readonly #concessions = new Concessions();
   #window?: number;
 
   constructor(endpoint: Endpoint, wire: Wire) {
@@ -44,23 +34,15 @@ export class Client {
   }
 
   async reply(prompt: Prompt, context: RequestContext): Promise<Reply> {
-    let firstFault: number | undefined;
-    for (let retries = 0, concessions = 0; ; ) {
-      const amended = this.#concessions.apply(prompt);
-      try {
-        return await this.#attempt(amended, context);
-      } catch (error) {
-        if (!(error instanceof Fault)) throw error;
-        const conceded = concessions < MOST_CONCESSIONS ? this.#concessions.learn(error, amended) : undefined;
-        if (conceded) concessions++;
-        firstFault ??= Date.now();
-        const wait = conceded ? 0 : this.#waitAfter(error, retries++, Date.now() - firstFault);
-        if (wait === undefined) throw error;
-        const plan = conceded ?? `in ${(wait / 1000).toFixed(1)} s`;
-        context.onDelta({ type: "delta", kind: "reset", text: "" });
-        context.onDelta({ type: "delta", kind: "notice", text: `${error.words} Asking again ${plan}.` });
-        await sleep(wait, undefined, { signal: context.signal });
-      }
+    try {
+      return await this.#attempt(prompt, context);
+    } catch (error) {
+      if (!(error instanceof Fault && error.call)) throw error;
+      // The server gives no count for it, so the tokens are estimated.
+      const calls = [{ ...error.call, name: toolNamed(prompt.setup, error.call.name) }];
+      const tokens = countTokens(prompt, { parts: [], calls, counts: {} });
+      context.onDelta({ type: "delta", kind: "reset", text: "" });
+      return { parts: [], calls, usage: { ...tokens, cost: await costOf(this.#endpoint, tokens, {}) } };
     }
   }
 
@@ -75,7 +57,7 @@ export class Client {
   }
 
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {
-    const endpoint = this.#endpoint;
+    const endpoint = await withCurrentKey(this.#endpoint, context.signal);
     const prompt = await fitImages(endpoint, given);
     const body = this.#wire.body(endpoint, prompt);
     const onSent = () => warmPrices(endpoint);
@@ -94,12 +76,5 @@ export class Client {
       calls: reply.calls.map((call) => ({ ...call, name: toolNamed(prompt.setup, call.name) })),
       usage: cost === undefined ? tokens : { ...tokens, cost },
     };
-  }
-
-  #waitAfter(fault: Fault, retries: number, elapsed: number): number | undefined {
-    if (!fault.retryable || fault.final || retries >= this.#endpoint.retries) return undefined;
-    if (fault.retryAfter !== undefined) return fault.retryAfter <= LONGEST_WAIT ? fault.retryAfter : undefined;
-    const wait = 500 * 2 ** retries * (1 - Math.random() / 4);
-    return elapsed + wait <= (fault.code === "model-unreachable" ? PATIENCE_UNREACHED : PATIENCE) ? wait : undefined;
   }
 }

@@ -3,6 +3,7 @@ import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import { accessTo } from "./access.ts";
+import { headersOf } from "./headers.ts";
 import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
 
 /** US dollars for a million tokens. Cached tokens cost as much as other input, unless they are given a price. */
@@ -17,12 +18,17 @@ export interface Price {
 export interface ModelOptions extends Omit<RequestOptions, "output"> {
   /** It ends in the version, as in `http://localhost:8080/v1`. */
   baseUrl?: string;
-  apiKey?: string;
+  /** A function is called before each attempt, for a key that rotates. */
+  apiKey?: string | (() => string | Promise<string>);
+  /** Sent with each request, and never logged. `${NAME}` comes from the environment. */
+  headers?: Record<string, string>;
   /** In tokens. */
   contextWindow?: number;
   /** How long a reply may make no progress: 10 minutes, or 30 for a server on this machine. */
   idleTimeout?: Duration;
-  /** How many times a passing fault is retried. The default is 5. */
+  /** How long a passing error is retried. The default is ten minutes. */
+  retryFor?: Duration;
+  /** The most retries of one request. By default only `retryFor` bounds them. */
   retries?: number;
   price?: Price;
   /** Has OpenAI compact the conversation into an item that only it can read, in place of a summary. */
@@ -36,10 +42,16 @@ export interface Endpoint extends ModelId {
   id: string;
   baseUrl: URL;
   apiKey?: string;
+  getApiKey?: () => string | Promise<string>;
   keyVariable?: string;
+  headers: Record<string, string>;
+  /** What no message may show, beside the key. */
+  secrets: string[];
+  env: Environment;
   contextWindow?: number;
   idleTimeout: number;
-  retries: number;
+  retryFor?: number;
+  retries?: number;
   price?: Price;
 }
 
@@ -48,6 +60,8 @@ const MODEL_OPTIONS: OptionNames<ModelOptions> = {
   apiKey: true,
   contextWindow: true,
   idleTimeout: true,
+  headers: true,
+  retryFor: true,
   retries: true,
   price: true,
   nativeCompaction: true,
@@ -66,7 +80,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   checkOptions(options, MODEL_OPTIONS, `The model ${id}`, "invalid-model");
   checkOptions(options.price, PRICE_OPTIONS, `The price of the model ${id}`, "invalid-model");
   const provider: Provider = PROVIDERS[parsed.provider];
-  const { env = process.env, contextWindow, price, retries = 5 } = options;
+  const { env = process.env, contextWindow, price, retries, retryFor, apiKey } = options;
   const access = accessTo(parsed.provider, env, options);
   const baseUrl = parseBaseUrl(id, access.baseUrl);
   const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "10m"));
@@ -75,7 +89,8 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   for (const [name, value] of Object.entries(amounts)) {
     if (value !== undefined && !(value > 0)) throw invalid(id, `has ${name}: ${value}. Give a number above 0`);
   }
-  if (!Number.isInteger(retries) || retries < 0) throw invalid(id, `has retries: ${retries}. Give 0 or more`);
+  if (retries !== undefined && !(Number.isInteger(retries) && retries >= 0))
+    throw invalid(id, `has retries: ${retries}. Give 0 or more`);
   if (price && ![price.input, price.output, price.cachedInput ?? 0, price.cacheWrite ?? 0].every((one) => one >= 0)) {
     throw invalid(id, "has a price that is not { input, output } in dollars for a million tokens. Give both");
   }
@@ -83,10 +98,13 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
     ...parsed,
     id,
     baseUrl,
-    apiKey: keyOf(id, provider, options.apiKey ?? access.key),
+    ...(typeof apiKey === "function" ? { getApiKey: apiKey } : { apiKey: keyOf(id, provider, apiKey ?? access.key) }),
+    ...headersOf(parsed, options.headers, env),
+    env,
     keyVariable: access.keyVariable,
     contextWindow,
     idleTimeout: Math.min(idleTimeout, LONGEST_TIMER),
+    retryFor: retryFor === undefined ? undefined : Math.min(milliseconds(retryFor), LONGEST_TIMER / 2),
     retries,
     price,
   };

@@ -3,9 +3,9 @@
 import type { IncomingMessage } from "node:http";
 import { Decoder } from "./decoder.ts";
 import { type Endpoint, routeOf } from "./endpoint.ts";
-import { broken, Fault, refused, unreachable } from "./faults.ts";
+import { broken, refused, unreachable } from "./faults.ts";
 import { send } from "./http.ts";
-import type { RequestContext } from "./model.ts";
+import { ModelError, type RequestContext } from "./model.ts";
 import { wireName, wireSession } from "./wires/names.ts";
 import type { Emit, Wire, WireReply } from "./wires/wire.ts";
 
@@ -29,12 +29,18 @@ export async function exchange(request: Exchange): Promise<WireReply> {
   const abort = () => controller.abort();
   const idle = setTimeout(abort, endpoint.idleTimeout);
   context.signal.addEventListener("abort", abort);
-  const headers = { accept: "text/event-stream", ...wire.headers(endpoint.apiKey), ...hints(request) };
+  const headers = {
+    accept: "text/event-stream",
+    ...wire.headers(endpoint.apiKey),
+    ...hints(request),
+    ...endpoint.headers,
+  };
   try {
     const response = await send(routeOf(endpoint.baseUrl, wire.path), {
       headers,
       body,
       signal: controller.signal,
+      env: endpoint.env,
       onSent,
     });
     response.setEncoding("utf8");
@@ -52,7 +58,7 @@ export async function exchange(request: Exchange): Promise<WireReply> {
       const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
       throw broken(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
     }
-    throw error instanceof Fault ? error : unreachable(endpoint, error);
+    throw error instanceof ModelError ? error : unreachable(endpoint, error);
   } finally {
     clearTimeout(idle);
     context.signal.removeEventListener("abort", abort);

@@ -4,31 +4,24 @@ import type { IncomingHttpHeaders } from "node:http";
 import { messageOf } from "../core/errors.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { isObject, parseJson } from "./json.ts";
-import { ModelError } from "./model.ts";
+import { ModelError, type ModelErrorDetails, type ReplyCall } from "./model.ts";
 import { countOf } from "./wires/wire.ts";
 
 /** A failed attempt. `words` say what happened, and `remedy` what to do if no attempt succeeds. */
 export class Fault extends ModelError {
-  readonly words: string;
-  /** In milliseconds, when the server named a wait. */
-  readonly retryAfter?: number;
-  /** The server advised against another attempt. It may still recover later. */
-  readonly final?: boolean;
-  /** The server's own words, if it gave any. */
-  said = "";
+  /** A call that the model made, and that the server would not pass on. */
+  call?: ReplyCall;
 
-  constructor(
-    code: string,
-    words: string,
-    remedy: string,
-    details: { retryable?: boolean; window?: number; retryAfter?: number; final?: boolean } = {},
-  ) {
+  constructor(code: string, words: string, remedy: string, details: ModelErrorDetails = {}) {
     super(code, `${words} ${remedy}`, details);
     this.words = words;
-    this.retryAfter = details.retryAfter;
-    this.final = details.final;
+    this.said = "";
   }
 }
+
+/** Whom a message names, and what it must hide. A back end of another kind may know only the id. */
+type Server = Pick<Endpoint, "id"> &
+  Partial<Pick<Endpoint, "name" | "provider" | "baseUrl" | "apiKey" | "keyVariable" | "getApiKey" | "secrets">>;
 
 /** Each server's words for a prompt that is too long. */
 const OVERFLOWS = [
@@ -51,10 +44,31 @@ const WINDOWS = [
   /(?:context|prompt|model|allowed input) (?:length|size|window)(?: is| of)?(?: only)? \(?([\d,]+)/i,
   /(?:tokens allowed \(|limit(?: of| is|:) |must be <= |should be \[1, )([\d,]{1,13})(?![\d,]* \+)/i,
   /\+ [\d,]+ > ([\d,]+)/,
+  /\bLimit (\d+), Requested/,
 ];
 
 /** Codes of an empty account. The word "quota" alone is not one: Google uses it for a passing rate limit. */
-const EMPTY_ACCOUNT = /insufficient_(quota|balance|credits)|billing_|usage_limit_reached|exceeded_current_quota/;
+const EMPTY_ACCOUNT =
+  /insufficient_(quota|balance|credits|funds)|billing_|usage_limit_reached|exceeded_current_quota|spend_limit|budget_exceeded|arrearage/i;
+const SPENT =
+  /credit balance is too low|insufficient (account )?(balance|credits?|funds)|API usage limits|spend(ing)?[ _](limit|cap)|key limit exceeded|budget (has been |limit )?exceeded|exceeded ?budget|(used all|out of|no) (available )?credits|billing (hard )?limit/i;
+
+/** OpenRouter's 402 for credit that other requests hold, until they end. */
+const CREDIT_IN_USE = /in.flight.(budget|requests)/i;
+
+/** OpenAI and Groq refuse a request that is over the limit for a whole minute, and no wait helps it. */
+const OVER_RATE_LIMIT = /request too large for/i;
+
+const NO_SUCH_MODEL =
+  /model_not_found|(invalid|unknown)[ _]model\b(?! (param|input|output))|not a valid model|model (identifier is invalid|not exist)|model\b\W* (does not exist|not found)|DeploymentNotFound/i;
+
+const FILTERED = /content_filter|content_policy|content management policy|usage policy|input was flagged/i;
+
+/** llama.cpp reports a chat template's refusal as a 500, though it would never pass. */
+const TEMPLATE_ERROR = /jinja|raise_exception|template ?error|roles must alternate|role not supported/i;
+
+/** The server could not read a call that the model wrote. Another sample may do, but more time will not. */
+const UNREADABLE_CALL = /tool_use_failed|(pars(e|ing)|validat\w+) (the )?tool.call|failed to parse input at pos/i;
 
 /** The status that an error inside a stream would have had. */
 const STATUSES: [RegExp, number][] = [
@@ -72,14 +86,38 @@ export interface Refusal {
   body: string;
 }
 
-export function refused(endpoint: Endpoint, refusal: Refusal): Fault {
-  const { message, codes, field = "" } = readError(refusal.body);
+export function refused(endpoint: Server, refusal: Refusal): Fault {
+  const { message, codes, field = "", generation } = readError(refusal.body);
   const fault = judge(endpoint, refusal, message, codes);
-  fault.said = quote(endpoint, `${codes} ${field} ${message}`.replaceAll(endpoint.name, ""));
+  fault.said = quote(endpoint, `${codes} ${field} ${withoutName(endpoint, message)}`, 4000);
+  if (generation && codes.includes("tool_use_failed")) fault.call = callIn(generation);
   return fault;
 }
 
-function judge(endpoint: Endpoint, { status: given, headers = {}, body }: Refusal, message: string, codes: string) {
+/** A model's name may hold any word, such as "vision". */
+const withoutName = ({ name = "" }: Server, message: string) =>
+  name.length > 3 ? message.replaceAll(name, "") : message;
+
+/** Groq checks a call against its schema, and gives back what failed. The gateway can tell the model how to fix it. */
+function callIn(generation: string): ReplyCall | undefined {
+  const parsed = parseJson(generation);
+  if (!isObject(parsed) || typeof parsed.name !== "string") return undefined;
+  const input = parsed.arguments ?? parsed.parameters ?? {};
+  return { name: parsed.name, arguments: typeof input === "string" ? input : JSON.stringify(input) };
+}
+
+/** What another client threw, as a `ModelError` if it shows an HTTP status or a network failure. */
+export function classify({ id }: Server, error: unknown): unknown {
+  if (!isObject(error)) return error;
+  const status = error.status ?? error.statusCode;
+  if (typeof status !== "number" || status < 300) return networkCode(error) ? unreachable({ id }, error) : error;
+  const given = error.responseHeaders ?? error.headers;
+  const headers = given instanceof Headers ? Object.fromEntries(given) : isObject(given) ? given : {};
+  const body = error.responseBody ?? (isObject(error.error) ? JSON.stringify(error.error) : messageOf(error));
+  return refused({ id }, { status, headers: headers as IncomingHttpHeaders, body: String(body) });
+}
+
+function judge(endpoint: Server, { status: given, headers = {}, body }: Refusal, message: string, codes: string) {
   const status = given ?? Number(/\b[45]\d\d\b/.exec(codes) ?? STATUSES.find(([code]) => code.test(codes))?.[1] ?? 500);
   const how = given ? `answered ${given}` : "reported an error";
   const words = `The server of ${endpoint.id} ${how}: ${quote(endpoint, message) || "(no message)"}`.replace(
@@ -87,36 +125,59 @@ function judge(endpoint: Endpoint, { status: given, headers = {}, body }: Refusa
     ".",
   );
 
-  if (status === 402 || EMPTY_ACCOUNT.test(codes) || /credit balance is too low/i.test(message)) {
-    return new Fault("model-quota", words, "Add credit to the account, or use another model.");
+  const text = `${codes} ${withoutName(endpoint, message)}`;
+  const retryAfter = retryAfterOf(headers, body);
+  const later = `Try again ${retryAfter ? `in ${Math.ceil(retryAfter / 1000)} s` : "later"}, or use another model.`;
+
+  if (status === 402 && CREDIT_IN_USE.test(body))
+    return new Fault("model-rate-limit", words, later, { retryable: true, retryAfter });
+  if (status === 402 || EMPTY_ACCOUNT.test(codes) || SPENT.test(message)) {
+    const lower = /max_tokens/.test(message) ? " lower the model's maxOutputTokens," : "";
+    return new Fault("model-quota", words, `Add credit or raise the spend limit,${lower} or use another model.`);
   }
-  if (status !== 429 && (status === 413 || OVERFLOWS.some((wording) => wording.test(`${codes} ${message}`)))) {
+  if (status === 413 || OVER_RATE_LIMIT.test(text) || (status !== 429 && OVERFLOWS.some((one) => one.test(text)))) {
     const window = WINDOWS.map((wording) => wording.exec(body)?.[1]?.replaceAll(",", "")).find(Boolean);
     const remedy = "Shorten the prompt, or use a model with a larger window.";
     return new Fault("context-overflow", words, remedy, { window: countOf(Number(window)) || undefined });
   }
+  if (status < 429 && FILTERED.test(text))
+    return new Fault("content-refused", words, "Reword the request, or use another model.");
+  if (status === 407) return new Fault("model-unreachable", words, "Give the proxy its user and password.");
+  if (status === 400 && /workspace.id/i.test(text) && endpoint.provider === "anthropic")
+    return new Fault("model-auth", words, "Set ANTHROPIC_WORKSPACE_ID to the workspace that the key is to use.");
   // Google and xAI answer a wrong key with a 400.
-  if (status === 401 || status === 403 || /api key not valid|pass a valid api key|incorrect api key/i.test(message)) {
+  const isWrongKey = /api key (not valid|expired)|pass a valid api key|incorrect api key/i.test(message);
+  if (status === 401 || (status === 403 && !NO_SUCH_MODEL.test(codes)) || isWrongKey) {
+    // The key may have expired on its way, and the next attempt asks for a new one.
+    if (endpoint.getApiKey)
+      return new Fault("model-auth", words, "Check the key that the apiKey function gives.", {
+        retryable: status === 401,
+        retries: 1,
+      });
     const key = endpoint.keyVariable ?? "the API key";
-    return new Fault("model-auth", words, endpoint.apiKey ? `Check ${key}, and what it may use.` : `Set ${key}.`);
+    return new Fault(
+      "model-auth",
+      words,
+      endpoint.apiKey || !endpoint.baseUrl ? `Check ${key}, and what it may use.` : `Set ${key}.`,
+    );
   }
   if (status >= 300 && status < 400) {
     const target = quote(endpoint, headers.location?.split("?")[0] ?? "elsewhere");
     const moved = `The server of ${endpoint.id} redirects to ${target}, and a key never follows a redirect.`;
     return new Fault("model-refused", moved, "If you trust that address, make it the base URL.");
   }
-  if (status === 404 || status === 405) {
+  if (status === 404 || status === 405 || (status < 408 && NO_SUCH_MODEL.test(text))) {
     const pull = endpoint.provider === "ollama" ? ` To fetch the model, run: ollama pull ${endpoint.name}` : "";
     const remedy = `Check the model's name, and that the base URL (${addressOf(endpoint)}) ends in the version, as in /v1.`;
     return new Fault("model-not-found", words, remedy + pull);
   }
+  if (UNREADABLE_CALL.test(text)) return new Fault("model-unavailable", words, later, { retryable: true, retries: 3 });
   const advice = headers["x-should-retry"];
-  if (advice === "true" || status >= 500 || [408, 409, 425, 429].includes(status)) {
-    const retryAfter = retryAfterOf(headers, body);
-    const when = retryAfter ? `in ${Math.ceil(retryAfter / 1000)} s` : "later";
+  const passes = advice === "true" || status >= 500 || [408, 409, 425, 429, 498].includes(status);
+  if (passes && !TEMPLATE_ERROR.test(text)) {
     const code = status === 429 ? "model-rate-limit" : "model-unavailable";
-    const details = { retryable: true, retryAfter, final: advice === "false" };
-    return new Fault(code, words, `Try again ${when}, or use another model.`, details);
+    const retries = advice === "false" || status === 501 ? 0 : undefined;
+    return new Fault(code, words, later, { retryable: true, retryAfter, retries });
   }
   return new Fault("model-refused", words, "Check the model's settings, or use another model.");
 }
@@ -129,32 +190,44 @@ const NETWORK_CAUSES: Record<string, string> = {
   EPROTO: "it does not speak https",
 };
 
-export function unreachable(endpoint: Endpoint, error: unknown): Fault {
-  const code = isObject(error) ? String(error.code) : "";
-  const words = `Cannot reach ${addressOf(endpoint)}: ${NETWORK_CAUSES[code] ?? quote(endpoint, messageOf(error))}.`;
+/** `fetch` and the clients built on it keep the system's code in a cause. */
+function networkCode(error: unknown, depth = 0): string | undefined {
+  if (!isObject(error) || depth > 4) return undefined;
+  const code = String(error.code);
+  const isNetwork = /^(ECONN|ENOTFOUND|EAI_|ETIMEDOUT|E(HOST|NET)(UNREACH|DOWN)|EPIPE|UND_ERR_)|CERT/.test(code);
+  return isNetwork ? code : networkCode(error.cause, depth + 1);
+}
+
+export function unreachable(endpoint: Server, error: unknown): Fault {
+  const code = networkCode(error) ?? (isObject(error) ? String(error.code) : "");
+  const proxy = isObject(error) && error.proxy ? ` through the proxy ${error.proxy}` : "";
+  const words = `Cannot reach ${addressOf(endpoint)}${proxy}: ${NETWORK_CAUSES[code] ?? quote(endpoint, messageOf(error))}.`;
   if (/CERT|SIGNATURE/.test(code)) {
     return new Fault("model-unreachable", words, "To trust a private authority, set NODE_EXTRA_CA_CERTS.");
   }
+  if (proxy)
+    return new Fault("model-unreachable", words, "Check the proxy, HTTPS_PROXY and NO_PROXY.", { retryable: true });
   const start = endpoint.provider === "ollama" ? "Start it with `ollama serve`" : "Start the server";
   return new Fault("model-unreachable", words, `${start}, or check the network and --base-url.`, { retryable: true });
 }
 
 /** The reply began, but is not whole. */
-export function broken(endpoint: Endpoint, cause: string, remedy = "Try again later, or use another model."): Fault {
+export function broken(endpoint: Server, cause: string, remedy = "Try again later, or use another model."): Fault {
   return new Fault("model-unavailable", `The reply of ${endpoint.id} ${cause}.`, remedy, { retryable: true });
 }
 
 /** A server's words as one short line, with no key and no control character. */
-export function quote({ apiKey }: Endpoint, words: string): string {
+export function quote({ apiKey = "", secrets = [] }: Server, words: string, longest = 600): string {
   // A placeholder such as "x", given to a local server, would match ordinary words.
-  const hidden = apiKey && apiKey.length >= 6 ? words.replaceAll(apiKey, "[key]") : words;
+  const long = [apiKey, ...secrets].filter((secret) => secret.length >= 6);
+  const hidden = long.reduce((text, secret) => text.replaceAll(secret, "[key]"), words);
   const line = hidden.replace(/[\s\p{Cc}]+/gu, " ").trim();
-  return line.length > 600 ? `${line.slice(0, 600).toWellFormed()}…` : line;
+  return line.length > longest ? `${line.slice(0, longest).toWellFormed()}…` : line;
 }
 
-const addressOf = ({ baseUrl }: Endpoint) => baseUrl.origin + baseUrl.pathname;
+const addressOf = ({ baseUrl, id }: Server) => (baseUrl ? baseUrl.origin + baseUrl.pathname : `the server of ${id}`);
 
-function readError(body: string): { message: string; codes: string; field?: string } {
+function readError(body: string): { message: string; codes: string; field?: string; generation?: string } {
   const parsed = parseJson(body);
   const outer: unknown = Array.isArray(parsed) ? parsed[0] : parsed;
   if (!isObject(outer)) return { message: /<title>([^<]+)/i.exec(body)?.[1] ?? body, codes: "" };
@@ -162,22 +235,32 @@ function readError(body: string): { message: string; codes: string; field?: stri
   const message = [error.message, error.error, error.detail].find((one) => typeof one === "string") ?? body;
   // OpenRouter keeps the words of the provider behind it here, and its own name for the fault.
   const { raw, error_type } = isObject(error.metadata) ? error.metadata : {};
-  const codes = [error.code, error.type, error_type].filter((one) => one && typeof one !== "object");
+  const detail = isObject(error.details) ? error.details.error_code : undefined;
+  const codes = [error.code, error.type, error_type, detail, error.status_code].filter(
+    (one) => one && typeof one !== "object",
+  );
   const field = typeof error.param === "string" ? error.param : undefined;
-  return { message: typeof raw === "string" ? `${message} ${raw}` : message, codes: codes.join(" "), field };
+  const generation = typeof error.failed_generation === "string" ? error.failed_generation : undefined;
+  return {
+    generation,
+    message: typeof raw === "string" ? `${message} ${raw}` : message,
+    codes: codes.join(" "),
+    field,
+  };
 }
 
-/** Google names the wait only in the body, as OpenAI does inside a stream. */
-const WAIT_IN_WORDS = /(?:"retryDelay": ?"|(?:retry|try again) in )(\d+(?:\.\d+)?)(m?)s\b/i;
+/** Google names the wait only in the body, as OpenAI does inside a stream. OpenRouter puts a header there. */
+const WAIT_IN_WORDS =
+  /(?:"retryDelay": ?"|(?:retry|try again) (?:in|after) )(?:(\d+)h)?(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s|seconds?)\b/i;
 
 function retryAfterOf(headers: IncomingHttpHeaders, body: string): number | undefined {
-  const given = headers["retry-after"] || "none";
-  const [, amount, milli] = WAIT_IN_WORDS.exec(body) ?? [];
+  const given = headers["retry-after"] || /"retry-after": ?"?([\d.]+)/i.exec(body)?.[1] || "none";
+  const [, hours = 0, minutes = 0, amount, unit] = WAIT_IN_WORDS.exec(body) ?? [];
   const waits = [
     Number(headers["retry-after-ms"]),
     Number(given) * 1000,
     Date.parse(given) - Date.now(),
-    Number(amount) * (milli ? 1 : 1000),
+    (Number(hours) * 60 + Number(minutes)) * 60_000 + Number(amount) * (unit === "ms" ? 1 : 1000),
   ];
   const wait = waits.find(Number.isFinite);
   return wait !== undefined && wait > 0 ? wait : undefined;

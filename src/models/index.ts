@@ -22,6 +22,9 @@ export function model(id: string, options: ModelOptions = {}): Model {
   const made: Model = {
     id,
     options: requestOptionsOf(options),
+    server: endpoint.baseUrl.origin,
+    retryFor: endpoint.retryFor,
+    retries: endpoint.retries,
     window: () => endpoint.contextWindow ?? client().then((loaded) => loaded.window()),
     reply: async (prompt, context) => (await client()).reply(prompt, context),
   };

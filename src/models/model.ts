@@ -1,9 +1,11 @@
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
 import type { OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
 import { recogniseCopies } from "../core/copies.ts";
+import type { Duration } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Delta } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
+import type { Price } from "./endpoint.ts";
 
 export interface ReplyCall {
   id?: string;
@@ -41,12 +43,27 @@ export interface Model {
   readonly id: string;
   /** This model's own settings. The runtime merges them into the setup, so that they are logged. */
   readonly options?: RequestOptions;
+  /** The origin of its server. One that has answered in the session is waited for when it cannot be reached. */
+  readonly server?: string;
+  /** How long a passing error is retried. The default is ten minutes. */
+  readonly retryFor?: Duration;
+  /** The most retries of one request. By default only `retryFor` bounds them. */
+  readonly retries?: number;
+  /** For replies whose usage has no cost. The default is the price list's entry for the id. */
+  readonly price?: Price;
   /** How many tokens a prompt may hold. It is asked before every request, so it should answer at once. */
   window(): number | Promise<number>;
-  /** Retries passing faults by itself, a bounded number of times, and then throws a `ModelError`. */
+  /** Makes one attempt. The runtime retries a `ModelError` that is retryable, and classes an error with an HTTP `status`. */
   reply(prompt: Prompt, context: RequestContext): Promise<Reply>;
   /** The provider's own compaction: items that stand in for the whole prompt. */
   compact?(prompt: Prompt, context: RequestContext): Promise<Reply>;
+}
+
+export interface ModelErrorDetails {
+  retryable?: boolean;
+  window?: number;
+  retryAfter?: number;
+  retries?: number;
 }
 
 export class ModelError extends PerdureError {
@@ -55,11 +72,22 @@ export class ModelError extends PerdureError {
   readonly retryable: boolean;
   /** With the code `context-overflow`: the window in tokens, if the server named it. */
   readonly window?: number;
+  /** In milliseconds, when the server named a wait. */
+  readonly retryAfter?: number;
+  /** The most retries that are worth making now, where waiting longer would not help. */
+  readonly retries?: number;
+  /** The message without its remedy, to show while another attempt is coming. */
+  words: string;
+  /** The server's own text, from which a workaround may be learnt. */
+  said: string;
 
-  constructor(code: string, message: string, details: { retryable?: boolean; window?: number } = {}) {
+  constructor(code: string, message: string, details: ModelErrorDetails = {}) {
     super(code, message);
     this.retryable = details.retryable ?? false;
     this.window = details.window;
+    this.retryAfter = details.retryAfter;
+    this.retries = details.retries;
+    this.words = this.said = message;
   }
 }
 recogniseCopies(ModelError, "ModelError");

@@ -1,7 +1,8 @@
 // The price list is a megabyte of code, so it loads while the model thinks, and only for a model that it may know.
 
 import type { Usage } from "../core/usage.ts";
-import { type Endpoint, isLoopback } from "./endpoint.ts";
+import { type Endpoint, isLoopback, type Price } from "./endpoint.ts";
+import type { Model } from "./model.ts";
 import { type Counts, countOf } from "./wires/wire.ts";
 
 /** Of OpenAI's larger windows, this much is kept for the reply and closed to the prompt. */
@@ -12,15 +13,36 @@ export function warmPrices(endpoint: Endpoint): void {
   if (mayBeListed(endpoint) && !endpoint.price) import("@pydantic/genai-prices").catch(() => {});
 }
 
+/** The cost of a reply whose back end gave none. Of a local or compatible server, the id alone tells no price. */
+export async function costById({ id, price }: Model, used: Usage): Promise<number | undefined> {
+  if (price) return costAt(price, used, 0);
+  const [, provider = "", name = ""] = /^([^/]*)\/(.*)$/.exec(id) ?? [];
+  if (provider === "ollama" || provider === "compatible") return undefined;
+  const counts = {
+    input_tokens: used.inputTokens,
+    cache_read_tokens: used.cachedTokens,
+    output_tokens: used.outputTokens,
+  };
+  const { calcPrice } = await import("@pydantic/genai-prices");
+  try {
+    return calcPrice(counts, name, { providerId: provider })?.total_price || undefined;
+  } catch {
+    // It refuses counts that contradict each other, which is no reason to lose a reply.
+    return undefined;
+  }
+}
+
+function costAt(price: Price, { inputTokens, cachedTokens, outputTokens }: Usage, written: number): number {
+  const { input, output, cachedInput = input, cacheWrite = input } = price;
+  const fresh = inputTokens - cachedTokens - written;
+  return (fresh * input + cachedTokens * cachedInput + written * cacheWrite + outputTokens * output) / 1e6;
+}
+
 /** In US dollars, or nothing if the price is unknown. */
 export async function costOf(endpoint: Endpoint, used: Usage, counts: Counts): Promise<number | undefined> {
   const { inputTokens, cachedTokens, outputTokens } = used;
   const written = Math.min(countOf(counts.cacheWriteTokens), inputTokens - cachedTokens);
-  if (endpoint.price) {
-    const { input, output, cachedInput = input, cacheWrite = input } = endpoint.price;
-    const fresh = inputTokens - cachedTokens - written;
-    return (fresh * input + cachedTokens * cachedInput + written * cacheWrite + outputTokens * output) / 1e6;
-  }
+  if (endpoint.price) return costAt(endpoint.price, used, written);
   if (Number.isFinite(counts.cost) && Number(counts.cost) >= 0) return counts.cost;
   if (endpoint.provider === "ollama")
     return /[:-]cloud$/.test(endpoint.name) || isOllamaCloud(endpoint) ? undefined : 0;

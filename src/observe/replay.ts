@@ -11,8 +11,9 @@ import { model as modelOf } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { rewrite } from "../models/parts.ts";
 import { reachable } from "../runtime/agents.ts";
+import { askAlone } from "../runtime/ask-alone.ts";
 import { setupOf } from "../runtime/configuration.ts";
-import { pastPrompt } from "../runtime/history.ts";
+import { pastRequest } from "../runtime/history.ts";
 import type { Session } from "../runtime/session.ts";
 import type { Agent } from "../tools/agent.ts";
 import { requestCall } from "../tools/intake.ts";
@@ -74,11 +75,12 @@ export async function replay(session: Session<unknown, never>, options: ReplayOp
     const agent = options.agent && (reachable(options.agent, name) ?? options.agent);
     const choice = options.model ?? agent?.model ?? options.agent?.model ?? recorded.model;
     const model = typeof choice === "string" ? modelOf(choice) : choice;
-    const { prompt } = pastPrompt(events, request);
+    const { prompt, workarounds } = pastRequest(events, request);
     const setup = setupFor(prompt.setup, model, model.id === recorded.model, { ...options, agent });
     const lastTool = steps[step - 2]?.move.calls.at(-1)?.name;
     const context = { purpose: "step", step: step - 1, lastTool, signal, onDelta() {} };
-    const reply = await model.reply(restated(prompt, setup, model.id === recorded.model), context);
+    const same = model.id === recorded.model;
+    const reply = await askAlone(model, restated(prompt, setup, same), context, same ? workarounds : undefined);
 
     // Read as the runtime reads a model's calls, so that the two sides differ only where the models did.
     const calls = reply.calls.map((call) => ({

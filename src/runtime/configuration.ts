@@ -8,6 +8,7 @@ import { tighten } from "../core/limits.ts";
 import { recall } from "../core/state.ts";
 import { model } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
+import { workaroundsFor } from "../models/workarounds.ts";
 import { type Agent, limitsOf } from "../tools/agent.ts";
 import { HANDOFF, type Handoff } from "../tools/handoff.ts";
 import { jsonSchemaOf } from "../tools/schema.ts";
@@ -57,19 +58,30 @@ export async function configure(run: Run, model: Model | undefined): Promise<Con
   const wanted = setupOf(agent, model);
   const kept = typeof logged === "object" && state.config?.agent === agent.name && covers(logged, wanted);
   const setup = kept ? logged : wanted;
+  const sameModel = state.config?.model === (model?.id ?? "") ? state.config : undefined;
   const config: Config = {
     agent: agent.name,
     version: run.first.version,
     model: model?.id ?? "",
-    projection: PROJECTION,
+    server: model?.server,
+    // A session keeps its bytes across an upgrade, until its prefix breaks anyway.
+    projection: kept && sameModel ? sameModel.projection : PROJECTION,
+    workarounds: sameModel ? sameModel.workarounds : workaroundsFor(model?.id ?? ""),
     limits: tighten(limitsOf(agent), state.parent?.limits),
     policy: agent.permissions,
   };
-  if (!kept || JSON.stringify(config) !== JSON.stringify(state.config)) {
+  if (!kept || !isSame(config, state.config)) {
     const broke = state.config && (state.config.model !== config.model ? "model" : kept ? undefined : "setup");
     run.record(draft("config.changed", { ...config, broke }, kept ? undefined : [json(setup)]));
   }
   return { agent, model, setup, size: bytesOf(JSON.stringify(setup)) };
+}
+
+/** The order of the fields depends on what logged them. */
+function isSame(config: Config, logged: Config | undefined): boolean {
+  return Object.entries(config).every(
+    ([name, value]) => JSON.stringify(value) === JSON.stringify(logged?.[name as keyof Config]),
+  );
 }
 
 export function setupOf(agent: Agent, model: Model | undefined): Setup {

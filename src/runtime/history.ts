@@ -6,6 +6,7 @@ import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { draft, type Event } from "../core/events.ts";
 import { fold } from "../core/fold.ts";
+import { withWorkarounds } from "../models/workarounds.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
@@ -24,6 +25,12 @@ function outOfRange(what: string, asked: number, count: number): PerdureError {
 
 /** The prompt of the nth model request, from 1, made as it was made then. */
 export function pastPrompt(events: Event[], n: number): { model: string; prompt: Prompt } {
+  const { model, prompt, workarounds } = pastRequest(events, n);
+  return { model, prompt: typeof prompt.setup === "object" ? withWorkarounds(prompt, workarounds) : prompt };
+}
+
+/** The same before the workarounds for its server, which another model would not need. */
+export function pastRequest(events: Event[], n: number) {
   const requests = events.filter((event) => event.type === "model.requested");
   const request = requests[n - 1];
   if (!request) throw outOfRange("model requests", n, requests.length);
@@ -31,7 +38,8 @@ export function pastPrompt(events: Event[], n: number): { model: string; prompt:
   const { config, setup = 0, key, context } = fold(past);
   const conversation = Conversation.of(past.slice(Math.max(0, context.from - 1)));
   const logged = dataOf(past[setup - 1]?.content) as Setup;
-  return { model: config?.model ?? "", prompt: promptOf(conversation, logged, request, opaqueId(key)) };
+  const prompt = promptOf(conversation, logged, request, opaqueId(key), config?.projection);
+  return { model: config?.model ?? "", prompt, workarounds: config?.workarounds };
 }
 
 /** Copies a session's log under a new name and key: all of it, or its first `step` steps. */

@@ -8,15 +8,18 @@ import { MAX_RESULT } from "../context/render.ts";
 import { promptOf } from "../context/request.ts";
 import { text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { type Draft, draft, type Event } from "../core/events.ts";
+import { type Config, type Draft, draft, type Event, type Workaround } from "../core/events.ts";
 import type { Pending, State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
+import { learnWorkaround, MOST_WORKAROUNDS, withWorkarounds } from "../models/workarounds.ts";
 import type { Extension } from "../tools/extension.ts";
 import { requestCall } from "../tools/intake.ts";
 import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
+import { hasAnswered } from "./reached.ts";
+import { Fallback, Retries } from "./retries.ts";
 import type { Run } from "./run.ts";
 import { type JudgedReply, judgeMessage, judgeReply, judgesInput, withholdsReplies } from "./withholding.ts";
 
@@ -43,6 +46,9 @@ export class Prompter {
   #configuration?: Configuration;
   /** Which of the agent's models is in use. Each epoch begins with the first. */
   #choice = 0;
+  readonly #retries = new Retries();
+  /** How many workarounds were learnt since the last reply. */
+  #learnt = 0;
   #conversation?: Conversation;
   /** The last event that the conversation has seen. */
   #seen = 0;
@@ -191,19 +197,34 @@ export class Prompter {
     const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
     if (stop.cause) return [];
     const { model, conversation, setup, setupSize } = load;
-    const prompt = promptOf(conversation, setup, request, run.ctx.session.id);
+    const prompt = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
     const size = setupSize + conversation.size;
     const withheld = withholdsReplies(run);
     const onDelta: RequestContext["onDelta"] = (delta) => {
       if (!stop.cause && ((purpose === "step" && !withheld) || delta.kind === "notice")) run.publish(delta);
     };
     const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
-    let reply: Reply;
+    const workarounds = state.config?.workarounds;
+    const sent = withWorkarounds(prompt, workarounds);
+    const cure = (error: unknown) =>
+      error instanceof ModelError && this.#learnt < MOST_WORKAROUNDS && learnWorkaround(error, prompt, workarounds);
+    let reply: Reply | Fallback;
     try {
-      reply = await (prompt.compact && model.compact ? model.compact(prompt, context) : model.reply(prompt, context));
+      reply = await this.#retries.ask({
+        model,
+        models: modelsOf(run),
+        context,
+        attempt: (given) => (sent.compact && model.compact ? model.compact(sent, given) : model.reply(sent, given)),
+        hasAnswered: () => hasAnswered(run, model),
+        isCurable: (error) => Boolean(cure(error)),
+      });
     } catch (error) {
-      return stop.cause ? [] : this.#refused(error, request, size, load);
+      if (stop.cause) return [];
+      const learnt = cure(error);
+      return learnt ? this.#workAround(error as ModelError, learnt) : this.#refused(error, request, size, load);
     }
+    this.#learnt = 0;
+    if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model);
     // A first request may have gone without the window, which caps the results of its calls.
     if (purpose !== "step" || (!state.steps && reply.calls.length)) this.#fit(load, await model.window());
     if (stop.cause) return [];
@@ -231,8 +252,23 @@ export class Prompter {
     return [draft("model.replied", data, parts.length ? parts : undefined), ...requests];
   }
 
-  /** A prompt that was too long is made shorter, and a server that is down gives way to the next model. */
-  async #refused(error: unknown, request: Event<"model.requested">, size: number, load: Load): Promise<Draft[]> {
+  /** A change of configuration ends the request, so the next is logged with what it really holds. */
+  #workAround({ words }: ModelError, { plan, workarounds }: { plan: string; workarounds: Workaround[] }): Draft[] {
+    const run = this.#run;
+    this.#learnt++;
+    run.publish({ type: "delta", kind: "reset", text: "" });
+    run.ctx.notice(`${words} Asking again ${plan}.`);
+    return [draft("config.changed", { ...(run.state.config as Config), workarounds })];
+  }
+
+  async #switchTo(model: Model): Promise<Draft[]> {
+    this.#choice = modelsOf(this.#run).indexOf(model);
+    await this.configure();
+    return [];
+  }
+
+  /** A prompt that was too long is made shorter. */
+  #refused(error: unknown, request: Event<"model.requested">, size: number, load: Load): Draft[] {
     const run = this.#run;
     if (!(error instanceof ModelError)) throw error;
     const { code, message } = error;
@@ -246,13 +282,6 @@ export class Prompter {
     if (overflow) return [overflow];
     // Every request may be refused, so a person should hear of it. But it uses up a try, so an outline comes in the end.
     if (unanswered) return [failedTry, draft("run.failed", { code, message })];
-
-    const next = modelsOf(run)[this.#choice + 1];
-    if (!error.retryable || !next) throw error;
-    run.publish({ type: "delta", kind: "reset", text: "" });
-    run.ctx.notice(`${error.message} Falling back to ${next.id}.`);
-    this.#choice++;
-    await this.configure();
-    return [];
+    throw error;
   }
 }

@@ -38,16 +38,13 @@ test.for<[string, string, (reply: SentReply) => unknown]>([
     (reply) => reply.reasoning_content,
   ],
   ["Groq", "'messages.1' : property 'reasoning_content' is unsupported", (reply) => !("reasoning_content" in reply)],
-])("a history that %s refuses is amended, and so is every later one", async ([, message, suits]) => {
+])("a history that %s refuses is amended", async ([, message, suits]) => {
   const { server, ask } = await connect("compatible/mock", []);
   server.script = ({ body }) =>
     body.messages.filter(({ role }: Message) => role === "assistant").every(suits) ? say("Fine.") : refusal(message);
   const history = [hello, ...step("a"), ...step("b", "hmm")];
   await ask(promptOf(history));
-  await ask(promptOf([...history, ...step("c"), ...step("d", "well")]));
-  const [, amended, next, ...more] = server.requests;
-  expect(more).toEqual([]);
-  expect(next?.prompt.startsWith(amended?.prompt ?? "?")).toBe(true);
+  expect(server.requests).toHaveLength(2);
 });
 
 test("demands that contradict each other end in the server's refusal", async () => {
@@ -57,21 +54,19 @@ test("demands that contradict each other end in the server's refusal", async () 
   await expect(ask(promptOf([hello, ...step("a")]))).rejects.toMatchObject({ code: "model-refused" });
 });
 
-test.for<[string, RequestOptions, RequestOptions, Answer]>([
-  ["anthropic/mock", { temperature: 0.25 }, { temperature: 1 }, refusal("`temperature` is deprecated for this model.")],
-  ["ollama/mock", { effort: "high" }, { effort: "none" }, refusal('"mock" does not support thinking')],
+test.for<[string, RequestOptions, Answer]>([
+  ["anthropic/mock", { temperature: 0.25 }, refusal("`temperature` is deprecated for this model.")],
+  ["ollama/mock", { effort: "high" }, refusal('"mock" does not support thinking')],
   [
     "openai/mock",
     { effort: "minimal" },
-    { effort: "high" },
     refusal("Unsupported value: 'minimal' is not supported with this model.", { param: "reasoning.effort" }),
   ],
-])("%s: the option %o is left out once it is refused, with a notice", async ([id, refused, other, answer]) => {
-  const { server, ask, deltas } = await connect(id, [answer]);
-  for (const options of [refused, refused, other]) await ask(promptOf([hello], { options }));
+])("%s: the option %o is left out once it is refused", async ([id, refused, answer]) => {
+  const { server, ask } = await connect(id, [answer]);
+  await ask(promptOf([hello], { options: refused }));
   const name = Object.keys(refused).join();
-  expect(server.requests.map(({ raw }) => raw.includes(name))).toEqual([true, false, false, true]);
-  expect(deltas.find(({ kind }) => kind === "notice")?.text).toContain(`without the ${name}`);
+  expect(server.requests.map(({ raw }) => raw.includes(name))).toEqual([true, false]);
 });
 
 test("a wait named only in the body is kept, and so is advice on retrying", async () => {

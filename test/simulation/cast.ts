@@ -63,6 +63,8 @@ export function castOf(world, process) {
   const model = {
     id: "simulated/model",
     window: () => world.window,
+    // A retry would wait on the real clock. The scheduler's own, later one is what is simulated.
+    retries: 0,
     async reply(prompt, { purpose, signal }) {
       if (process.survives("during a request")) world.request(prompt);
       await pause(process.clock, random.below(30), signal);

@@ -18,18 +18,18 @@ export const chat: Wire = {
   hidesHostedTools: true,
   headers: bearer,
   reader: (emit) => new ChatReader(emit),
-  body(id, { setup, messages }) {
+  body(id, { setup, messages, projection }) {
     const instructions = instructionsOf(setup);
     const system = instructions && serialise({ role: "system", content: instructions });
     const serialiser = id.provider === "ollama" ? forOllama : forOthers;
-    return assemble(fieldsOf(id, setup), "messages", [system, ...messages.map(serialiser)]);
+    return assemble(fieldsOf(id, setup, projection), "messages", [system, ...messages.map(serialiser)]);
   },
 };
 
 const forOthers = messageSerialiser((message) => itemsOf(message, ["reasoning_content"]));
 const forOllama = messageSerialiser((message) => itemsOf(message, ["reasoning_content", "reasoning"]));
 
-function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
+function fieldsOf({ provider, name }: ModelId, setup: Setup, projection?: number): JsonObject {
   const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
   const routed = provider === "openrouter";
   const functions = toolsOf(name, setup).map((tool) => ({ type: "function", function: tool }));
@@ -47,7 +47,7 @@ function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
     stream: true,
     stream_options: { include_usage: true },
     [REFUSES_MAX_TOKENS.test(name) && provider === "compatible" ? "max_completion_tokens" : "max_tokens"]:
-      maxOutputTokens,
+      maxOutputTokens ?? (routed && projection !== 1 ? routedMaxTokens(effort) : undefined),
     temperature,
     ...(effort && (routed ? { reasoning: { effort } } : { reasoning_effort: effort })),
     response_format: output && { type: "json_schema", json_schema: { name: "answer", ...output } },
@@ -57,6 +57,9 @@ function fieldsOf({ provider, name }: ModelId, setup: Setup): JsonObject {
     tools: tools.length > 0 ? tools : undefined,
   };
 }
+
+/** With no limit, OpenRouter reserves credit for the model's longest reply, which a small balance does not cover. */
+const routedMaxTokens = (effort = "") => (["high", "xhigh", "max"].includes(effort) ? 32_000 : 16_000);
 
 function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
   if (message.role === "results") return resultItems(message.results);

@@ -2,7 +2,7 @@
 
 import { Conversation } from "../../context/conversation.ts";
 import { requestBody } from "../../models/index.ts";
-import { pastPrompt } from "../../runtime/history.ts";
+import { pastRequest } from "../../runtime/history.ts";
 import type { Session } from "../../runtime/session.ts";
 import { logOf } from "../replay.ts";
 import type { EvalReport } from "./evaluate.ts";
@@ -63,7 +63,7 @@ export async function trajectories(session: Session<unknown, never>): Promise<Tr
   let last: number | undefined;
   const finish = async (end: number) => {
     if (!last) return;
-    const { model, prompt } = pastPrompt(events, last);
+    const { model, prompt } = pastRequest(events, last);
     const { messages } = Conversation.of(events.slice(0, end));
     const whole = messages.slice(0, messages.findLastIndex(({ role }) => role === "assistant") + 1);
     const body = JSON.parse(
