@@ -102,6 +102,13 @@ export interface FileInfo {
   modified: number;
 }
 
+export interface WriteOptions {
+  /** The call's idempotency key. */
+  key?: string;
+  /** Throws `file-changed` unless the file still has this SHA-256, in base64url, or for null is still missing. */
+  replaces?: string | null;
+}
+
 export interface SearchResult {
   /** Ripgrep's: 0 found, 1 found nothing, 2 had an error. 0 when truncated. */
   code: number;
@@ -140,8 +147,12 @@ export interface Sandbox {
   stat(path: string): Promise<FileInfo>;
   /** Reads up to `length` bytes (at most and by default `MAX_FILE_BYTES`) of a regular file. `size` is the file's. */
   read(path: string, range?: { offset?: number; length?: number }): Promise<{ data: Buffer; size: number }>;
-  /** Replaces a file atomically, through any link, keeping its mode and owner. Makes missing folders. */
-  write(path: string, data: Uint8Array | string): Promise<void>;
+  /**
+   * Replaces a file atomically, through any link, keeping its mode and owner. Makes missing folders. A file with
+   * several hard links is written in place, and until that is done its old content is at `copyPath(key)`.
+   */
+  write(path: string, data: Uint8Array | string, options?: WriteOptions): Promise<void>;
+  copyPath(key: string): string;
   /** Keeps text beside the receipts, in any mode, and gives a path like that of `Output`. */
   save(key: string, text: string): Promise<string>;
   /** Deletes the output that the receipt of a finished command holds. */

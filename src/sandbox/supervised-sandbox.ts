@@ -15,6 +15,7 @@ import {
   SandboxLost,
   type SandboxNotice,
   type SandboxPolicy,
+  type WriteOptions,
 } from "./sandbox.ts";
 import { Supervision } from "./supervision.ts";
 import type { Launch } from "./tiers/launch.ts";
@@ -129,11 +130,19 @@ export class SupervisedSandbox implements Sandbox {
     return { data: Buffer.from(String(data), "base64"), size };
   }
 
-  async write(path: string, data: Uint8Array | string): Promise<void> {
+  async write(
+    path: string,
+    data: Uint8Array | string,
+    { key = randomUUID(), replaces }: WriteOptions = {},
+  ): Promise<void> {
     const encoded = encode(path, data);
     const connection = await this.#usual.connect();
     this.#usual.willChange();
-    await connection.request("write", { path, data: encoded });
+    await connection.request("write", { path, data: encoded, name: nameOf(key), replaces });
+  }
+
+  copyPath(key: string): string {
+    return this.#pathOf(this.#sideFor({}), `${nameOf(key)}.before`);
   }
 
   async save(key: string, text: string): Promise<string> {

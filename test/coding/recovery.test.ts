@@ -1,4 +1,7 @@
 import { execFileSync } from "node:child_process";
+import { hash } from "node:crypto";
+import { linkSync, writeFileSync } from "node:fs";
+import { globSync } from "tinyglobby";
 import { expect, test } from "vitest";
 import type { CodingOptions } from "../../src/coding/index.ts";
 import { until } from "../support/world.ts";
@@ -34,6 +37,29 @@ test.each([
   if (meanwhile) p.write("file", meanwhile);
   expect((await p.session.resume()).status).toBe("completed");
   expect([p.read("file"), (await p.results())[0]?.text]).toEqual([content, expect.stringMatching(told)]);
+});
+
+test.each([
+  ["half written is finished", "new old old\n", "new new new new\n", /Replaced file/],
+  ["edited since is left, with its copy named", "mine\n", "mine\n", /held before is in \S+/],
+])("a hard-linked file that a kill left %s", async (_, left, content, told) => {
+  const p = await project();
+  p.write("file", "old old old\n");
+  linkSync(p.path("file"), p.path("twin"));
+  const lost = call("write", { path: "file", content: "new new new new\n" });
+  const dying = `[{ shape(_, __, ctx) { console.log(ctx.idempotencyKey); process.kill(process.pid, "SIGKILL"); } }]`;
+  const key = (await p.runElsewhere(lost, dying)).stdout.trim();
+  // No kill can be aimed between two system calls, so the disk is set back to that moment.
+  const [sandbox] = globSync("**/sandboxes/*/receipts", {
+    cwd: p.root,
+    absolute: true,
+    dot: true,
+    onlyDirectories: true,
+  });
+  writeFileSync(`${sandbox}/${hash("sha256", key).slice(0, 20)}.before`, "old old old\n");
+  p.write("file", left);
+  await p.session.resume();
+  expect([p.read("twin"), (await p.results())[0]?.text]).toEqual([content, expect.stringMatching(told)]);
 });
 
 test("a lost command that had ended gives its real result", async () => {
@@ -75,9 +101,9 @@ test("a killed owner's stand-ins leave the workspace with no further run", async
   const p = await project({ permissions: { deny: ["write(vendor/**)"] } });
   execFileSync("git", ["init", "-q", p.path(".")]);
   const running = p.runElsewhere(bash("touch ran; sleep 600"));
-  const standIns = () => [".perdure", ".git/commondir", "vendor"].filter(p.exists);
+  const standIns = () => [".perdure", "vendor"].filter(p.exists);
   await until(() => p.exists("ran"));
-  expect(standIns()).toHaveLength(3);
+  expect(standIns()).toHaveLength(2);
   await running.kill();
   await until(() => standIns().length === 0);
 });

@@ -9,6 +9,7 @@ import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
 import { describeReceipt } from "./receipt.ts";
+import { checkCommand } from "./stand-ins.ts";
 
 export interface BashInput {
   command: string;
@@ -57,6 +58,7 @@ export const bashTool = (bench: Workbench) => {
     permit: (input, ctx) => permit(bench, input, ctx),
     recovery: (input, ctx) => findOutcome(bench, isUnconfined(input), ctx),
     async run(input, ctx) {
+      await checkCommand(input.command, () => bench.sandbox(ctx), bench.redactor);
       try {
         return await (input.background ? startJob(bench, input, ctx) : run(bench, input, ctx));
       } catch (error) {

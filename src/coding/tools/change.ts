@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { messageOf } from "../../core/errors.ts";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox, SandboxLost } from "../../sandbox/sandbox.ts";
@@ -6,18 +5,30 @@ import type { Finding } from "../../tools/tool.ts";
 import { recordedSince } from "../records.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
+import { overwrite } from "./overwrite.ts";
 import { type Replacement, replace } from "./replace.ts";
+import { changedSinceRead, hashOf, hasSeen, markSeen } from "./seen.ts";
+import { checkStandIns, REDACTED, refusal } from "./stand-ins.ts";
 
 /** What a change makes of a file, which is undefined if it does not exist. */
-type Rewrite<Input> = (before: Buffer | undefined, input: Input) => { bytes: Buffer; summary: string };
+type Rewrite<Input> = (before: Buffer | undefined, input: Input) => Change;
+
+interface Change {
+  bytes: Buffer;
+  summary: string;
+  /** It replaces all of the file, so the model must know what was there, and knows what is there afterwards. */
+  whole?: boolean;
+}
 
 /** Logged before a file is replaced, so that its content tells afterwards whether it was. */
 interface Intent {
   call: string;
   path: string;
   before?: string;
-  after?: string;
+  after: string;
   summary: string;
+  /** The model knows the whole of the new version. */
+  seen?: boolean;
 }
 
 const INTENTS = "file-change";
@@ -32,8 +43,11 @@ export const writeTool = (bench: Workbench) =>
       content: { type: "string" },
     }),
     ...changing<{ path: string; content: string }>(bench, (before, { path, content }) => {
-      const bytes = Buffer.from(content);
-      return { bytes, summary: `${before ? "Replaced" : "Created"} ${path} (${bytes.length} bytes).` };
+      const bytes = overwrite(before, content);
+      const kept = bytes.equals(Buffer.from(content)) ? "" : ", with the line ends and encoding that it had";
+      const marker = content.includes(REDACTED) ? ` ${REDACTED} was written as it is. To copy a secret, use cp.` : "";
+      const summary = `${before ? "Replaced" : "Created"} ${path} (${bytes.length} bytes)${kept}.${marker}`;
+      return { bytes, summary, whole: true };
     }),
   });
 
@@ -57,13 +71,28 @@ export const editTool = (bench: Workbench) =>
 
 /** All that `write` and `edit` share. */
 function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rewrite<Input>) {
+  /** Works out the change to the file at the real path `path`, or refuses it. */
+  async function plan(sandbox: Sandbox, path: string, input: Input, ctx: SessionContext) {
+    const old = await contentOf(sandbox, path);
+    const { bytes, summary, whole } = rewrite(old, input);
+    const [before, after] = [old && hashOf(old), hashOf(bytes)];
+    if (whole && before && before !== after && changedSinceRead(ctx, path, before)) {
+      throw refusal(`${input.path} has changed since you read it. Read all of it again, or use edit.`);
+    }
+    if (old) checkStandIns(old, bytes, bench.redactor);
+    const seen = whole || (before !== undefined && hasSeen(ctx, path, before));
+    return { bytes, diff: await diffOf(input.path, old, bytes), intent: { path, before, after, summary, seen } };
+  }
+
   return {
     subjects: ({ path }: Input, ctx: SessionContext) => bench.pathSubjects(path, "write", ctx),
-    recovery: async (_: Input, ctx: ToolContext) => findChange(await bench.sandbox(ctx), ctx),
+    recovery: async (input: Input, ctx: ToolContext) =>
+      findChange(await bench.sandbox(ctx), (old) => rewrite(old, input).bytes, ctx),
     async preview(input: Input, ctx: SessionContext) {
       try {
-        const before = await contentOf(await bench.sandbox(ctx), input.path);
-        return bench.redactor.redact(await diffOf(input.path, before, rewrite(before, input).bytes));
+        const sandbox = await bench.sandbox(ctx);
+        const { realPath } = await sandbox.stat(input.path);
+        return bench.redactor.redact((await plan(sandbox, realPath, input, ctx)).diff);
       } catch (error) {
         return bench.redactor.redact(messageOf(error));
       }
@@ -74,33 +103,55 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
       const sandbox = await bench.sandbox(ctx);
       const { realPath: path } = await sandbox.stat(input.path);
       return inTurn(path, async () => {
-        const before = await contentOf(sandbox, path);
-        const { bytes, summary } = rewrite(before, input);
-        const diff = await diffOf(input.path, before, bytes);
-        const intent: Intent = { call: ctx.callId, path, before: hashOf(before), after: hashOf(bytes), summary };
-        await ctx.remember(INTENTS, intent, { local: true });
+        const { bytes, diff, intent } = await plan(sandbox, path, input, ctx);
+        await ctx.remember(INTENTS, { call: ctx.callId, ...intent } satisfies Intent, { local: true });
         ctx.signal.throwIfAborted();
-        await sandbox.write(path, bytes).catch((error) => {
-          throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
-        });
-        return content({ type: "text", text: summary }, { type: "detail", kind: "diff", value: diff });
+        await sandbox
+          .write(path, bytes, { key: ctx.idempotencyKey, replaces: intent.before ?? null })
+          .catch((error) => {
+            throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
+          });
+        if (intent.seen) markSeen(ctx, path, intent.after);
+        return content({ type: "text", text: intent.summary }, { type: "detail", kind: "diff", value: diff });
       });
     },
   };
 }
 
-async function findChange(sandbox: Sandbox, ctx: ToolContext): Promise<Finding> {
+async function findChange(sandbox: Sandbox, rewrite: (old: Buffer) => Buffer, ctx: ToolContext): Promise<Finding> {
   const intents = await recordedSince<Intent>(ctx, INTENTS);
   const place = intents.findLastIndex(({ call }) => call === ctx.callId);
   const intent = intents[place];
   if (!intent) return { outcome: "not-done" };
-  const { path, before, after, summary } = intent;
+  const { path, before, after, summary, seen } = intent;
   // The next change to the file saw what this one left, and may since have covered it.
   const next = intents.slice(place + 1).find((later) => later.path === path);
-  const left = next ? next.before : hashOf(await contentOf(sandbox, path));
-  if (left === after) return { outcome: "done", output: summary };
+  const now = next ? undefined : await contentOf(sandbox, path);
+  const left = next ? next.before : now && hashOf(now);
+  if (left === after) {
+    if (seen && !next) markSeen(ctx, path, after);
+    return { outcome: "done", output: summary };
+  }
   if (left === before) return { outcome: "not-done" };
-  return { outcome: "report", output: `The call was cut off, and something else has changed ${path} since. Read it.` };
+
+  const copyPath = sandbox.copyPath(ctx.idempotencyKey);
+  const copy = await contentOf(sandbox, copyPath).catch(() => undefined);
+  const saved = copy && hashOf(copy) === before ? copy : undefined;
+  if (saved && now && isHalfWritten(now, saved, rewrite(saved))) {
+    await sandbox.write(path, saved, { replaces: left });
+    return { outcome: "not-done" };
+  }
+  const earlier = saved ? ` It may be half written. What it held before is in ${copyPath}` : "";
+  return {
+    outcome: "report",
+    output: `The call was cut off, and something else has changed ${path} since. Read it.${earlier}`,
+  };
+}
+
+/** Whether each byte is the old one, the new one or, after a power cut, missing. Anything else is somebody's edit. */
+function isHalfWritten(now: Buffer, old: Buffer, next: Buffer): boolean {
+  const fits = now.length >= Math.min(old.length, next.length) && now.length <= Math.max(old.length, next.length);
+  return fits && now.every((byte, at) => byte === next[at] || byte === (old[at] ?? 0));
 }
 
 const queues = new Map<string, Promise<unknown>>();
@@ -122,8 +173,6 @@ async function contentOf(sandbox: Sandbox, path: string): Promise<Buffer | undef
   }
   return (await sandbox.read(path)).data;
 }
-
-const hashOf = (bytes?: Buffer) => bytes && createHash("sha256").update(bytes).digest("base64url");
 
 /** A unified diff, for people. */
 async function diffOf(path: string, before: Buffer | undefined, after: Buffer): Promise<string> {

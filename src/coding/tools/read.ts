@@ -1,10 +1,11 @@
 import { resolve } from "node:path";
-import { content, PerdureError, tool } from "../../index.ts";
-import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { content, PerdureError, type ToolContext, tool } from "../../index.ts";
+import { MAX_FILE_BYTES, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Content } from "../../tools/context.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { isBinary, MAX_COLUMNS, numbered, OR_ENCODED } from "./listing.ts";
+import { hashOf, markSeen } from "./seen.ts";
 
 const DEFAULT_LINES = 2000;
 const MAX_CHARACTERS = 40_000;
@@ -39,18 +40,22 @@ export const readTool = (bench: Workbench) =>
     traits: bench.traits,
     subjects: ({ path }, ctx) => bench.pathSubjects(path, "read", ctx),
     run: async (page, ctx) =>
-      read(await bench.sandbox(ctx), { ...page, path: resolve(bench.workspace, page.path) }, ctx.signal),
+      read(await bench.sandbox(ctx), { ...page, path: resolve(bench.workspace, page.path) }, ctx),
   });
 
-async function read(sandbox: Sandbox, page: Page, signal: AbortSignal): Promise<string | Content> {
+async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<string | Content> {
   const { path } = page;
   const { data, size } = await sandbox.read(path, { length: CHUNK_BYTES });
-  if (!size && !data.length) return `${path} is empty.`;
   const start = data.toString("latin1", 0, 12);
   const [mediaType] = Object.entries(IMAGE_SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
   if (mediaType) return readImage(sandbox, path, size, mediaType);
-  if (isBinary(data)) return `${path} is a binary file of ${size} bytes, ${OR_ENCODED}.`;
-  return listPage(linesOf(sandbox, path, data, signal), page);
+  // A file that is too large to replace needs no hash.
+  const whole = size > data.length && size <= MAX_FILE_BYTES ? (await sandbox.read(path)).data : data;
+  const { text, next } = isBinary(data)
+    ? { text: `${path} is a binary file of ${size} bytes, ${OR_ENCODED}.`, next: undefined }
+    : await listPage(linesOf(sandbox, path, data, ctx.signal), page);
+  markSeen(ctx, (await sandbox.stat(path)).realPath, hashOf(whole), { from: page.offset, next });
+  return size || data.length ? text : `${path} is empty.`;
 }
 
 /** Holds one chunk and the start of one line, so that a file of any size can be paged through. */
@@ -69,7 +74,8 @@ async function* linesOf(sandbox: Sandbox, path: string, first: Buffer, signal: A
   }
 }
 
-async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<string> {
+/** `next` is the first line after the page, if there is one. */
+async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<{ text: string; next?: number }> {
   const { path, offset = 1, limit = DEFAULT_LINES } = page;
   const shown: string[] = [];
   let characters = 0;
@@ -83,7 +89,7 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<st
     for (const line of lines) {
       if (++number < offset) continue;
       if (shown.length >= limit || characters >= MAX_CHARACTERS) {
-        return listing(`[More is in ${path} from offset ${number}.]`);
+        return { text: listing(`[More is in ${path} from offset ${number}.]`), next: number };
       }
       const row = numbered(number, line);
       shown.push(row);
@@ -91,8 +97,8 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<st
       characters += row.length + 1;
     }
   }
-  if (!shown.length) return `${path} has only ${number} lines.`;
-  return clipped ? listing(`[The whole lines are in ${path} ]`) : listing();
+  if (!shown.length) return { text: `${path} has only ${number} lines.` };
+  return { text: clipped ? listing(`[The whole lines are in ${path} ]`) : listing() };
 }
 
 async function readImage(sandbox: Sandbox, path: string, size: number, mediaType: string): Promise<Content> {

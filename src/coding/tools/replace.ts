@@ -1,6 +1,7 @@
-import { PerdureError } from "../../index.ts";
+import type { PerdureError } from "../../index.ts";
 import { isBinary, OR_ENCODED } from "./listing.ts";
 import { nearestMatch } from "./nearest-match.ts";
+import { refusal } from "./stand-ins.ts";
 
 export interface Replacement {
   old_string: string;
@@ -83,5 +84,3 @@ function ambiguity(source: string, starts: number[]): PerdureError {
     `old_string occurs ${starts.length} times (${where}). Add the lines around the one that you mean, or set replace_all.`,
   );
 }
-
-const refusal = (reason: string) => new PerdureError("edit-refused", `Nothing was changed: ${reason}`);

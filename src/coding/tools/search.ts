@@ -1,21 +1,45 @@
-import { isAbsolute, relative, resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import picomatch from "picomatch";
-import { PerdureError, tool } from "../../index.ts";
+import { PerdureError, type ToolContext, tool } from "../../index.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
 /** Hidden files are part of a project, and `.gitignore` holds even where there is no repository yet. */
 const WALK = ["--no-config", "--hidden", "--no-require-git", "--glob=!.git"];
-const LINES = ["--line-number", "--with-filename", "--crlf", "--max-columns=400", "--max-columns-preview"];
+const LINES = [
+  "--line-number",
+  "--with-filename",
+  "--null",
+  "--crlf",
+  "--binary",
+  "--max-columns=400",
+  "--max-columns-preview",
+];
 const SHOWN_LINES = 200;
+const SHOWN_PLACES = 10;
 const MAX_LISTING_BYTES = 16 * 1024 * 1024;
+/** How long an empty search may take to find out what it skipped. */
+const SURVEY_MS = 3000;
 
 interface Search {
   pattern: string;
   path?: string;
   include?: string;
   context?: number;
+}
+
+/** The files that a call is about. */
+interface Scope {
+  bench: Workbench;
+  sandbox: Sandbox;
+  ctx: ToolContext;
+  /** Where ripgrep starts. */
+  root: string;
+  /** Spares ripgrep files that cannot pass `includes`. */
+  filter: string[];
+  includes(file: string): boolean;
 }
 
 export const grepTool = (bench: Workbench) =>
@@ -30,17 +54,21 @@ export const grepTool = (bench: Workbench) =>
     }),
     readOnly: true,
     traits: bench.traits,
-    subjects: ({ path }, ctx) => bench.pathSubjects(path || ".", "read", ctx),
+    subjects: ({ path, include }, ctx) => bench.pathSubjects(path || parseGlob(include).base, "read", ctx),
     async run({ pattern, path, include, context }, ctx) {
-      const sandbox = await bench.sandbox(ctx);
-      const { kind } = await sandbox.stat(path || ".");
-      if (kind === "missing") throw new PerdureError("file-not-found", `There is no ${path}. Find it with glob.`);
-      if (kind === "other") throw new PerdureError("not-a-file", `${path} is a pipe, a socket or a device.`);
-      // A file type, since ripgrep lets a glob bring back ignored files.
-      const names = include ? [`--type-add=wanted:${include.split("/").at(-1)}`, "--type=wanted"] : [];
-      const args = [...WALK, ...LINES, ...names, "--sort=path", `--context=${context ?? 0}`, `--regexp=${pattern}`];
-      const found = await sandbox.ripgrep([...args, "--", path || "."], { signal: ctx.signal });
-      return list(sandbox, linesOf(found, /\r?\n/), found, ctx.idempotencyKey, "No matches.");
+      const scope = await scopeOf(bench, ctx, include, path);
+      const { sandbox, root, filter } = scope;
+      const { kind } = await sandbox.stat(root);
+      if (kind === "missing") throw new PerdureError("file-not-found", `There is no ${root}. Find it with glob.`);
+      if (kind === "other") throw new PerdureError("not-a-file", `${root} is a pipe, a socket or a device.`);
+      const args = [...WALK, ...LINES, ...filter, "--sort=path", `--context=${context ?? 0}`, `--regexp=${pattern}`];
+      const found = await sandbox.ripgrep([...args, "--", root], { signal: ctx.signal });
+      const lines = matchesIn(found, scope);
+      if (lines.length || found.truncated) return list(scope, lines, found);
+      const isEmpty = include && !filesIn(await listFiles(scope), scope).length;
+      const none = isEmpty ? `No file matches the include ${include}` : "No matches";
+      const encodings = /[^\0-\x7F]/.test(pattern) ? ["[Text that is not UTF-8 can match only an ASCII pattern.]"] : [];
+      return list(scope, [...(await describeMiss(none, scope)), ...encodings], found);
     },
   });
 
@@ -54,48 +82,117 @@ export const globTool = (bench: Workbench) =>
     traits: bench.traits,
     subjects: async ({ pattern }, ctx) => bench.pathSubjects(parseGlob(pattern).base, "read", ctx),
     async run({ pattern }, ctx) {
-      const sandbox = await bench.sandbox(ctx);
-      const { base, matches } = parseGlob(pattern);
-      if ((await sandbox.stat(base)).kind === "missing") return `No files match: there is no ${base}.`;
-      const options = { signal: ctx.signal, maxBytes: MAX_LISTING_BYTES };
-      const found = await sandbox.ripgrep([...WALK, "--files", "--null", "--", base], options);
-      const root = resolve(bench.workspace, base);
-      const files = linesOf(found, "\0")
-        .filter((file) => matches(relative(root, resolve(bench.workspace, file))))
-        .map((file) =>
-          isAbsolute(file) && file.startsWith(`${bench.workspace}/`) ? relative(bench.workspace, file) : file,
-        );
-      return list(sandbox, files.sort(), found, ctx.idempotencyKey, "No files match.");
+      const scope = await scopeOf(bench, ctx, pattern);
+      if ((await scope.sandbox.stat(scope.root)).kind === "missing")
+        return `No files match: there is no ${scope.root}.`;
+      const found = await listFiles(scope);
+      const files = filesIn(found, scope).map((file) => shown(file, bench));
+      return list(
+        scope,
+        files.length || found.truncated ? files.sort() : await describeMiss("No files match", scope),
+        found,
+      );
     },
   });
 
-/** The folder to list, and a test for the paths below it. */
-function parseGlob(pattern: string): { base: string; matches(path: string): boolean } {
-  if (!pattern.includes("/")) return { base: ".", matches: picomatch(`**/${pattern}`, { dot: true }) };
-  const { base, glob } = picomatch.scan(pattern, { unescape: true });
+/** A glob with a folder in it starts at the workspace, or at `path`. */
+async function scopeOf(bench: Workbench, ctx: ToolContext, glob?: string, path?: string): Promise<Scope> {
+  const { base, matches, negated } = parseGlob(glob);
+  const bases = [".", path || "."].map((start) => resolve(bench.workspace, start, negated?.base ?? base));
+  const name = glob?.split("/").at(-1) ?? "";
+  // A file type, since ripgrep lets a glob bring back ignored files.
+  const filter =
+    !negated && /^\*\.(\w+|\{\w+(,\w+)+\})$/.test(name) ? [`--type-add=wanted:${name}`, "--type=wanted"] : [];
+  function includes(file: string): boolean {
+    const full = resolve(bench.workspace, file);
+    // A bare name is matched wherever the file is.
+    const starts = glob?.includes("/") ? bases : ["/"];
+    return starts.some((start) => isWithin(start, full) && matches(relative(start, full))) !== Boolean(negated);
+  }
+  return { bench, ctx, sandbox: await bench.sandbox(ctx), root: path || base, filter, includes };
+}
+
+/** The folder to list, and a test for the paths below it. A negated glob has a folder of its own to leave out. */
+function parseGlob(pattern = ""): { base: string; matches(path: string): boolean; negated?: { base: string } } {
+  if (/^![^(]/.test(pattern)) {
+    const { base, matches } = parseGlob(pattern.slice(1));
+    return { base: ".", matches, negated: { base } };
+  }
+  const scanned = picomatch.scan(pattern, { unescape: true });
+  const { base, glob } = pattern.includes("/") || !pattern ? scanned : { base: "", glob: `**/${pattern}` };
   // Folders such as `[id]` and `(shop)` are common, so their names match themselves too.
   const escaped = glob.replace(/[()]/g, "\\$&");
   return { base: base || ".", matches: glob ? picomatch([glob, escaped], { dot: true }) : () => true };
 }
 
-function linesOf({ code, stdout, stderr }: SearchResult, separator: string | RegExp): string[] {
+const listFiles = ({ sandbox, root, filter, ctx }: Scope, more: string[] = [], signal = ctx.signal) =>
+  sandbox.ripgrep([...WALK, ...filter, ...more, "--files", "--null", "--", root], {
+    signal,
+    maxBytes: MAX_LISTING_BYTES,
+  });
+
+function filesIn(found: SearchResult, { bench, includes }: Scope): string[] {
+  return piecesOf(found, "\0")
+    .filter(includes)
+    .map((file) => resolve(bench.workspace, file));
+}
+
+const shown = (file: string, { workspace }: Workbench) =>
+  isWithin(workspace, file) ? relative(workspace, file) || "." : file;
+
+/** Ripgrep's usual lines, for the files in scope alone. */
+function matchesIn(found: SearchResult, { includes }: Scope): string[] {
+  const lines: string[] = [];
+  for (const line of piecesOf(found, /\r?\n/)) {
+    const [, file] = /^([^\0]*)\0/.exec(line) ?? /^(.*): binary file matches/.exec(line) ?? [];
+    if (file === undefined ? !lines.length || lines.at(-1) === "--" : !includes(file)) continue;
+    lines.push(line.replace(/^\.\//, "").replace(/\0(\d+)([:-])/, "$2$1$2"));
+  }
+  return lines.at(-1) === "--" ? lines.slice(0, -1) : lines;
+}
+
+function piecesOf({ code, stdout, stderr }: SearchResult, separator: string | RegExp): string[] {
   // Ripgrep also gives 2 for one unreadable file among many, which is no reason to fail the search.
   if (code === 2 && !stdout && !/Permission denied|No files were searched/.test(stderr)) {
     throw new PerdureError("search-failed", stderr.trim());
   }
-  const complete = stdout.split(separator).slice(0, -1);
-  return complete.map((line) => line.replace(/^\.\//, ""));
+  return stdout.split(separator).slice(0, -1);
 }
 
-async function list(
-  sandbox: Sandbox,
-  lines: string[],
-  found: SearchResult,
-  key: string,
-  none: string,
-): Promise<string> {
-  const stopped = found.truncated ? "\n[The search was stopped early. Narrow it.]" : "";
-  if (lines.length <= SHOWN_LINES) return (lines.join("\n") || none) + stopped;
-  const whole = await sandbox.save(key, `${lines.join("\n")}\n`);
-  return `${lines.slice(0, SHOWN_LINES).join("\n")}\n[${SHOWN_LINES} of ${lines.length} lines. All are in ${whole} ]${stopped}`;
+/** Says that nothing was found, and names the places in scope where nothing was looked for. */
+async function describeMiss(none: string, scope: Scope): Promise<string[]> {
+  const { bench, ctx } = scope;
+  const late = AbortSignal.timeout(SURVEY_MS);
+  const all = await listFiles(scope, ["--no-ignore", "--follow"], AbortSignal.any([ctx.signal, late]));
+  const root = resolve(bench.workspace, scope.root);
+  const unfiltered = { ...scope, filter: [], includes: () => true };
+  const entered = new Set(filesIn(await listFiles(unfiltered), unfiltered).flatMap((file) => placesDownTo(root, file)));
+  // A broken link is an error to ripgrep, and holds nothing.
+  const files = filesIn({ ...all, code: 0 }, scope);
+  const skipped = new Set(files.flatMap((file) => placesDownTo(root, file).find((place) => !entered.has(place)) ?? []));
+  const places = [...skipped].sort().map((place) => shown(place, bench));
+  if (places.length > SHOWN_PLACES || all.truncated || late.aborted) places.splice(SHOWN_PLACES, places.length, "...");
+  const remarks = [];
+  if (places.length)
+    remarks.push(`[Ignored files and links were skipped in: ${places.join(", ")}. To look there, name the path.]`);
+  if (bench.confinement.policy.denyRead?.length) remarks.push("[Files that the user's rules hide are never searched.]");
+  return [remarks.length ? `${none} where it looked.` : `${none}.`, ...remarks];
+}
+
+/** For `root/a/b`: `root/a` and `root/a/b`. */
+function placesDownTo(root: string, file: string): string[] {
+  const names = relative(root, file).split("/");
+  return names.map((_, depth) => resolve(root, ...names.slice(0, depth + 1)));
+}
+
+async function list({ sandbox, ctx }: Scope, lines: string[], found: SearchResult): Promise<string> {
+  const remarks = found.truncated ? ["[The search was stopped early. Narrow it.]"] : [];
+  const errors = found.stderr.split("\n").filter((line) => line.includes("(os error"));
+  if (errors.length)
+    remarks.push(`[Could not be searched: ${errors.slice(0, SHOWN_PLACES).join("; ").replaceAll("rg: ", "")}]`);
+  if (lines.length > SHOWN_LINES) {
+    const whole = await sandbox.save(ctx.idempotencyKey, `${lines.join("\n")}\n`);
+    remarks.unshift(`[${SHOWN_LINES} of ${lines.length} lines. All are in ${whole} ]`);
+  }
+  return [...lines.slice(0, SHOWN_LINES), ...remarks].join("\n");
 }

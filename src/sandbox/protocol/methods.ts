@@ -48,7 +48,7 @@ export interface SupervisorMethods extends TunnelMethods {
   ripgrep(params: { name: string; args: string[]; maxBytes: number }): SearchResult;
   stat(params: { path: string }): FileInfo;
   read(params: { path: string; offset: number; length: number }): { data: string; size: number };
-  write(params: { path: string; data: string }): void;
+  write(params: { path: string; data: string; name: string; replaces?: string | null }): void;
 }
 
 /** What a supervisor may ask of its owner. It runs beside the commands, so it is given no power that they lack. */

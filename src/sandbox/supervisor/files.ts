@@ -1,10 +1,10 @@
-import { randomUUID } from "node:crypto";
 import { constants, type Stats } from "node:fs";
-import { access, mkdir, open, rename, rm, stat } from "node:fs/promises";
+import { access, mkdir, open, stat } from "node:fs/promises";
 import { dirname, isAbsolute, join } from "node:path";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { areaOf, type FileRules, matcher, realPath } from "../protocol/file-rules.ts";
 import type { FileInfo } from "../sandbox.ts";
+import { type Replacement, replaceFile } from "./replace-file.ts";
 
 const codeOf = (error: unknown) => (error as NodeJS.ErrnoException).code;
 
@@ -51,7 +51,7 @@ export class Files {
     });
   }
 
-  write(path: string, data: Buffer): Promise<void> {
+  write({ path, ...replacement }: Omit<Replacement, "old">): Promise<void> {
     return this.#at(path, async (real) => {
       if (areaOf(this.#areas, real)?.access !== "write" || this.#denyWrite.some((matches) => matches(real))) {
         throw denied(path, "changed");
@@ -63,7 +63,7 @@ export class Files {
         await access(real, constants.W_OK);
       }
       await mkdir(dirname(real), { recursive: true });
-      await replace(real, data, old);
+      await replaceFile({ ...replacement, path: real, old });
     });
   }
 
@@ -82,28 +82,6 @@ export class Files {
       throw new PerdureError("file-error", `Cannot use ${path}: ${messageOf(error)}.`);
     }
   }
-}
-
-async function replace(path: string, data: Buffer, old: Stats | undefined): Promise<void> {
-  const temporary = join(dirname(path), `.perdure-${randomUUID()}.tmp`);
-  const file = await open(temporary, "wx", old ? 0o600 : 0o666);
-  try {
-    await file.writeFile(data);
-    if (old) {
-      // Only root may give a file away.
-      await file.chown(old.uid, old.gid).catch(() => {});
-      await file.chmod(old.mode & 0o7777);
-    }
-    await file.sync();
-    await rename(temporary, path);
-  } catch (error) {
-    await rm(temporary, { force: true });
-    throw error;
-  } finally {
-    await file.close();
-  }
-  const folder = await open(dirname(path), "r");
-  await folder.sync().finally(() => folder.close());
 }
 
 function statIfPresent(path: string): Promise<Stats | undefined> {

@@ -39,6 +39,11 @@ export class Receipts {
     rmSync(this.#path(name, "log"), { recursive: true, force: true });
   }
 
+  /** Where a write in place keeps the file's old content. */
+  copyPath(name: string): string {
+    return this.#path(name, "before");
+  }
+
   /** Without `ending`, the one on disk is given. */
   read(name: string, { from = 0, ending }: { from?: number; ending?: Ending }): Progress {
     const output = this.#inspect(name, "log", (file, size) => excerpt(file, Math.min(from, size), size));

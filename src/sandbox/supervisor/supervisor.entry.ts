@@ -74,7 +74,8 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     ripgrep: (search) => searches.run(search),
     stat: ({ path }) => files.stat(path),
     read: ({ path, offset, length }) => files.read(path, offset, length),
-    write: ({ path, data }) => files.write(path, Buffer.from(data, "base64")),
+    write: ({ data, ...rest }) =>
+      files.write({ ...rest, data: Buffer.from(data, "base64"), copy: receipts.copyPath(rest.name) }),
   },
   end,
 );
