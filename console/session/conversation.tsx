@@ -1,7 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { dataOf, type Part, textOf } from "../../src/core/content.ts";
-import { callId, type Event } from "../../src/core/events.ts";
+import { seqOf } from "../../src/core/events.ts";
 import type { Span } from "../../src/observe/timeline.ts";
+import { describeAnswer } from "../../src/transcript/asking.ts";
+import { type CallItem, exitCodeOf, type Item, type NoticeItem, type TextItem } from "../../src/transcript/items.ts";
 import type { Address } from "../api.ts";
 import { duration, gist, pretty } from "../format.ts";
 import { Code, Fields, Picture } from "../parts/code.tsx";
@@ -10,40 +12,34 @@ import { Markdown } from "../parts/markdown.tsx";
 import { Empty } from "../parts/states.tsx";
 import { refine, sessionHref } from "../place.ts";
 import { AppFrame } from "./app-frame.tsx";
-import type { Streaming } from "./log.ts";
 
 interface Props {
   address: Address;
-  events: Event[];
+  items: Item[];
+  /** They number the steps and time the calls. */
   spans: Span[];
-  streaming: Streaming;
+  notice?: string;
   running: boolean;
 }
 
-/** The stretch of the log that is loaded, with ways to look things up in it. */
-interface Stretch extends Props {
-  contentOf(seq?: number): Part[] | undefined;
-  begunAt: Map<number, Span>;
-  endedAt: Map<number | undefined, Span>;
-  childOf: Map<number | undefined, string>;
-}
+const OUTPUT_SHOWN = 4000;
 
-export function Conversation(props: Props) {
-  const { events, spans, streaming, running } = props;
-  const stretch: Stretch = { ...props, contentOf, begunAt: new Map(), endedAt: new Map(), childOf: new Map() };
-  function contentOf(seq = 0): Part[] | undefined {
-    const event = events[seq - (events[0]?.seq ?? 1)];
-    if (event?.type === "call.finished" && !event.content) return contentOf(event.data.from);
-    return event?.type === "call.requested" && !event.content ? contentOf(event.data.order) : event?.content;
-  }
-  for (const span of spans) {
-    stretch.begunAt.set(span.seq, span);
-    if (span.kind === "model") stretch.endedAt.set(span.endSeq, span);
-    if (span.kind === "child") stretch.childOf.set(span.parent, span.name);
-  }
-  const entries = events.flatMap((event) => {
-    const entry = entryOf(event, stretch);
-    return entry ? <li key={event.seq}>{entry}</li> : [];
+export function Conversation({ address, items, spans, notice, running }: Props) {
+  const begunAt = new Map(spans.map((span) => [span.seq, span]));
+  const textsOf = new Map(
+    items.flatMap((item) => (item.kind === "reply" || item.kind === "reasoning" ? [[item.id, item] as const] : [])),
+  );
+  const entries = items.flatMap((item) => {
+    let entry: ComponentChildren;
+    if (item.kind === "step") {
+      // A step's number stands beside its words, so they are drawn together.
+      const [reasoning, reply] = ["reasoning", "reply"].map((kind) => textsOf.get(kind + item.request));
+      for (const text of [reasoning, reply]) textsOf.delete(text?.id ?? "");
+      const shown = item.purpose === "step" && (item.usage || reasoning || reply);
+      entry = shown && <Reply span={item.usage && begunAt.get(item.request)} reasoning={reasoning} reply={reply} />;
+    } else if (item.kind === "reply") entry = textsOf.has(item.id) && <Reply reply={item} />;
+    else entry = entryOf(item, address, begunAt.get(seqOf(item.id)));
+    return entry ? <li key={item.id}>{entry}</li> : [];
   });
   if (!entries.length && !running)
     return (
@@ -54,15 +50,10 @@ export function Conversation(props: Props) {
   return (
     <ol class="conversation">
       {entries}
-      {streaming.text && (
-        <li>
-          <Markdown text={streaming.text} />
-        </li>
-      )}
       {running && (
         <li>
           <p class="working" role="status">
-            {streaming.notice ?? "Working"}
+            {notice ?? "Working"}
           </p>
         </li>
       )}
@@ -70,84 +61,68 @@ export function Conversation(props: Props) {
   );
 }
 
-const ANSWERS = {
-  approve: "Approved",
-  deny: "Denied",
-  done: "Answered",
-  retry: "Told to run again",
-  failed: "Marked as failed",
-};
-const REPLACEMENTS = {
-  cleared: "Old results were cleared from the prompt",
-  compacted: "The conversation was compacted",
-  rewound: "The conversation was taken back to an earlier point",
-};
-
 const aside = (words: ComponentChildren, tone = "") => <p class={`aside ${tone}`}>{words}</p>;
 
-function entryOf(event: Event, stretch: Stretch): ComponentChildren {
-  const words = textOf(event.content);
-  switch (event.type) {
-    case "message.received":
+function entryOf(item: Item, address: Address, span?: Span): ComponentChildren {
+  switch (item.kind) {
+    case "message":
+      if (item.order) return null;
       return (
-        <div class="message">
-          <p class="verbatim">{words}</p>
-          <Pictures parts={event.content} />
+        <>
+          <div class={`message ${item.queued ? "queued" : ""}`}>
+            <p class="verbatim">{textOf(item.parts)}</p>
+            <Pictures parts={item.parts} />
+          </div>
+          {item.queued && <small class="unread">Queued for the next {item.queued}</small>}
+        </>
+      );
+    case "input":
+      return (
+        <div class="call card">
+          <Code text={`${item.tool} ${item.text.slice(-OUTPUT_SHOWN)}`} />
         </div>
       );
-    case "model.replied":
-      return reply(event, stretch.endedAt.get(event.seq));
-    case "call.requested":
-      if (event.data.kind === "spawn" && stretch.childOf.has(event.seq)) return childLink(event.seq, stretch);
-      return event.data.kind !== "wait" && <Call event={event} stretch={stretch} />;
-    case "note.added":
+    case "call":
+      return (
+        <>
+          {item.child ? (
+            <Child address={address} {...item.child} ended={item.endedAt !== undefined} />
+          ) : (
+            item.callKind !== "wait" && <Call item={item} span={span} />
+          )}
+          {item.asks.map((ask) => ask.answer && aside(`${describeAnswer(ask)}${ask.text ? `: ${ask.text}` : ""}`))}
+        </>
+      );
+    case "note":
       return (
         <details class="note">
-          <summary>Note to the model{event.data.topic && `: ${event.data.topic}`}</summary>
-          <Code text={words} />
+          <summary>Note to the model{item.topic && `: ${item.topic}`}</summary>
+          <Code text={item.text} />
         </details>
       );
-    case "wait.answered":
-      return aside(
-        `${ANSWERS[event.data.answer]}${event.data.by ? ` by ${event.data.by}` : ""}${words && `: ${words}`}`,
-      );
-    case "message.screened":
-      return words && aside(`A guardrail ${event.data.blocked ? "blocked" : "rewrote"} the message: ${words}`);
-    case "signal.received":
-      return aside(`The signal ${event.data.name} arrived`);
-    case "context.replaced":
-      return aside(REPLACEMENTS[event.data.cause]);
-    case "session.forked":
-      return aside(
-        <span>
-          Forked from{" "}
-          <a href={sessionHref({ ...stretch.address, session: event.data.session })}>{event.data.session}</a>
-        </span>,
-      );
-    case "epoch.opened":
-      return (
-        stretch.begunAt.has(event.seq) &&
-        aside(
-          <span>
-            <Icon name="crash" /> The process stopped here, and another carried on
-          </span>,
-          "bad",
-        )
-      );
-    case "run.failed":
-      return aside(event.data.message, "bad");
-    case "turn.ended":
-      if (event.data.status === "completed") return words && aside(`The final answer: ${words}`);
-      return aside(event.data.error?.message ?? "The turn was interrupted", event.data.error && "bad");
+    case "notice":
+      return aside(wordsOf(item, address), item.level === "error" || item.code === "crash" ? "bad" : "");
     default:
       return null;
   }
 }
 
-function reply({ content = [] }: Event<"model.replied">, span?: Span) {
+function wordsOf({ code, text, session }: NoticeItem, address: Address) {
+  if (session)
+    return (
+      <span>
+        Forked from <a href={sessionHref({ ...address, session })}>{session}</a>
+      </span>
+    );
+  return (
+    <span>
+      {code === "crash" && <Icon name="crash" />} {text}
+    </span>
+  );
+}
+
+function Reply({ span, reasoning, reply }: { span?: Span; reasoning?: TextItem; reply?: TextItem }) {
   const step = span?.kind === "model" ? span.step : undefined;
-  if (span && !step) return null;
-  const reasoning = content.flatMap((part) => (part.type === "reasoning" ? part.text : [])).join("\n");
   return (
     <div class="reply">
       {span && (
@@ -164,19 +139,37 @@ function reply({ content = [] }: Event<"model.replied">, span?: Span) {
       {reasoning && (
         <details class="note">
           <summary>Reasoning</summary>
-          <Markdown text={reasoning} />
+          <Markdown text={reasoning.text} />
         </details>
       )}
-      {textOf(content) && <Markdown text={textOf(content)} />}
+      {reply?.text && <Markdown text={reply.text} />}
+      {reply?.sources?.map(({ url, title }) => (
+        <p key={url} class="child clipped">
+          <a href={url} target="_blank" rel="noreferrer noopener">
+            {title ? `${title}: ${url}` : url}
+          </a>
+        </p>
+      ))}
     </div>
   );
 }
 
-function childLink(seq: number, { address, childOf }: Stretch) {
-  const session = childOf.get(seq) ?? "";
+function Child({
+  address,
+  session,
+  items,
+  ended,
+}: {
+  address: Address;
+  session: string;
+  items: Item[];
+  ended: boolean;
+}) {
+  const latest = ended ? undefined : items.findLast((item) => item.kind === "call" && item.callKind === "tool");
   return (
     <p class="child clipped">
       Child session <a href={sessionHref({ ...address, session })}>{session}</a>
+      {latest?.kind === "call" && ` · ${latest.tool} ${gist(latest.input)}`}
     </p>
   );
 }
@@ -185,31 +178,29 @@ const Pictures = ({ parts = [] }: { parts?: Part[] }) => (
   <>{parts.map((part) => part.type === "image" && <Picture image={part} />)}</>
 );
 
-function Call({ event: { seq, data }, stretch }: { event: Event<"call.requested">; stretch: Stretch }) {
-  const span = stretch.begunAt.get(seq);
-  const input = dataOf(stretch.contentOf(seq));
-  const result = span?.status === "forked" ? undefined : stretch.contentOf(span?.endSeq);
-  const output = span?.status ? undefined : stretch.streaming.outputs[callId(seq)];
-  const outcome =
-    span?.kind === "call" && span.status === "ok" ? duration(span.ran || (span.end ?? 0) - span.start) : span?.status;
+function Call({ item, span }: { item: CallItem; span?: Span }) {
+  const { tool, input, status, result, output, endedAt } = item;
+  const exitCode = exitCodeOf(item);
+  const failure = endedAt === undefined ? undefined : status !== "ok" ? status : exitCode && `exit code ${exitCode}`;
+  const time = span?.kind === "call" && span.end ? duration(span.ran || span.end - span.start) : "open";
   return (
-    <div class={`call card ${data.parent ? "nested" : ""}`}>
+    <div class={`call card ${item.parent ? "nested" : ""}`}>
       <details>
         <summary>
           <Icon name="open" />
-          <strong class="clipped">{data.name}</strong>
+          <strong class="clipped">{tool}</strong>
           <span class="clipped">{gist(input)}</span>
-          <small class={span?.status === "ok" || !outcome ? undefined : "bad"}>{outcome ?? "open"}</small>
+          <small class={failure ? "bad" : undefined}>{failure || time}</small>
         </summary>
         <Fields value={input} />
         {textOf(result) && <Code text={pretty(dataOf(result))} />}
         <Pictures parts={result} />
       </details>
-      {output && <Code text={output} />}
-      {result?.map((part) => {
+      {output && <Code text={output.slice(-OUTPUT_SHOWN)} />}
+      {result.map((part) => {
         if (part.type !== "detail") return null;
         if (part.kind === "diff") return <Code text={String(part.value)} diff />;
-        return part.kind === "mcp-app" && <AppFrame tool={data.name} app={Object(part.value)} />;
+        return part.kind === "mcp-app" && <AppFrame tool={tool} app={Object(part.value)} />;
       })}
     </div>
   );

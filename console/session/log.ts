@@ -5,6 +5,8 @@ import { pause } from "../../src/client/transport.ts";
 import type { Delta, Event } from "../../src/core/events.ts";
 import { timeline } from "../../src/observe/timeline.ts";
 import type { Head } from "../../src/server/console/mount.ts";
+import type { Item } from "../../src/transcript/items.ts";
+import { collect, Transcript } from "../../src/transcript/transcript.ts";
 import { type Address, get, remote } from "../api.ts";
 
 const PAGE = 300;
@@ -13,46 +15,62 @@ const RETRY_MS = 1000;
 const DRAW_MS = 50;
 /** A process lets go of a session a moment after its last event, and no event tells of that. */
 const RELEASE_MS = 400;
-const OUTPUT_KEPT = 4000;
 
-/** Output that is being made, and that no event holds yet. */
-export interface Streaming {
-  text: string;
+interface Shown {
+  events: Event[];
+  items: Item[];
+  /** News of the moment, such as a retry. */
   notice?: string;
-  outputs: Record<string, string>;
 }
 
 export function useLog(address: Address, first: Head, onChange: () => void) {
-  const [events, setEvents] = useState<Event[]>();
-  const [streaming, setStreaming] = useState<Streaming>({ text: "", outputs: {} });
+  const [shown, setShown] = useState<Shown>();
+  /** What to read before following. When it grows, all is read anew, and the reply so far comes again. */
+  const [past, setPast] = useState<Event[]>();
 
   useEffect(() => {
     const left = new AbortController();
+    const transcript = new Transcript();
+    const items: Item[] = [];
+    let [events, notice]: [Event[], string?] = [[]];
     let batch: (Event | Delta)[] = [];
+    const draw = (taken: (Event | Delta)[]) => {
+      for (const event of taken) {
+        for (const change of transcript.take(event)) {
+          collect(items, change);
+          notice = change.type === "notice" ? change.text : undefined;
+        }
+      }
+      const stored = taken.filter((event) => event.type !== "delta");
+      if (stored.length) events = [...events, ...stored];
+      setShown({ events, items: [...new Set([...items, ...transcript.calls.values(), ...transcript.queued])], notice });
+    };
     const drawing = setInterval(() => {
       const taken = batch;
-      const stored = taken.filter((event) => event.type !== "delta");
       batch = [];
-      if (taken.length) setStreaming((last) => taken.reduce(streamed, last));
-      if (stored.length) setEvents((last = []) => [...last, ...stored]);
-      if (!stored.some(({ type }) => /^(turn|wait|run|child)\./.test(type))) return;
+      if (taken.length) draw(taken);
+      if (!taken.some(({ type }) => /^(turn|wait|run|child)\./.test(type))) return;
       onChange();
       setTimeout(onChange, RELEASE_MS);
     }, DRAW_MS);
-    follow(address, first.seq, left.signal, setEvents, (event) => batch.push(event));
+    follow(
+      address,
+      async () => past ?? pageUpTo(address, first.seq),
+      left.signal,
+      draw,
+      (event) => batch.push(event),
+    );
     return () => {
       left.abort();
       clearInterval(drawing);
     };
-  }, []);
+  }, [past]);
 
+  const events = shown?.events;
   const start = events?.[0]?.seq ?? 1;
-  async function earlier() {
-    const older = await pageUpTo(address, start - 1);
-    setEvents((last = []) => [...older, ...last]);
-  }
+  const earlier = async () => setPast([...(await pageUpTo(address, start - 1)), ...(events ?? [])]);
   const spans = useMemo(() => spansOf(events ?? [], first), [events]);
-  return { events, spans, streaming, earlier: start > 1 ? earlier : undefined };
+  return { ...shown, spans, earlier: start > 1 ? earlier : undefined };
 }
 
 async function pageUpTo({ tenant, session }: Address, seq: number): Promise<Event[]> {
@@ -62,7 +80,7 @@ async function pageUpTo({ tenant, session }: Address, seq: number): Promise<Even
 
 async function follow(
   address: Address,
-  seq: number,
+  load: () => Promise<Event[]>,
   signal: AbortSignal,
   onPage: (events: Event[]) => void,
   onNews: (event: Event | Delta) => void,
@@ -70,8 +88,11 @@ async function follow(
   let after: number | undefined;
   for (; !signal.aborted; await pause(RETRY_MS, signal)) {
     try {
-      if (after === undefined) onPage(await pageUpTo(address, seq));
-      after ??= seq;
+      if (after === undefined) {
+        const page = await load();
+        onPage(page);
+        after = page.at(-1)?.seq ?? 0;
+      }
       for await (const event of remote(address).events({ after, follow: true, deltas: true, signal })) {
         if (event.type !== "delta") after = event.seq;
         onNews(event);
@@ -80,19 +101,6 @@ async function follow(
       // The page's poll of the session meets the same fault, and shows it.
     }
   }
-}
-
-function streamed(last: Streaming, event: Event | Delta): Streaming {
-  if (event.type === "model.requested" || event.type === "model.replied") return { text: "", outputs: {} };
-  if (event.type === "turn.ended" || event.type === "run.failed") return { text: "", outputs: {} };
-  if (event.type !== "delta") return last;
-  if (event.kind === "output") {
-    const output = ((last.outputs[event.call] ?? "") + event.text).slice(-OUTPUT_KEPT);
-    return { ...last, outputs: { ...last.outputs, [event.call]: output } };
-  }
-  if (event.kind === "text") return { ...last, text: last.text + event.text, notice: undefined };
-  if (event.kind === "reset") return { ...last, text: "" };
-  return event.kind === "notice" ? { ...last, notice: event.text } : last;
 }
 
 /** Steps are numbered back from a point where their count is known. */

@@ -46,7 +46,7 @@ function OpenSession({
   reload,
 }: Props & { head: Head; error?: Error; reload(): void }) {
   const [first] = useState(head);
-  const { events, spans, streaming, earlier } = useLog(address, first, reload);
+  const { events, items, notice, spans, earlier } = useLog(address, first, reload);
   const paging = useAction();
   const view = query.view === "timeline" ? "timeline" : "conversation";
   const more = earlier && (
@@ -70,12 +70,12 @@ function OpenSession({
         <Scroller label="Conversation">
           {more}
           <Problem error={paging.error} />
-          {events ? (
+          {items ? (
             <Conversation
               address={address}
-              events={events}
+              items={items}
               spans={spans}
-              streaming={streaming}
+              notice={notice}
               running={head.state === "running"}
             />
           ) : (

@@ -1,4 +1,4 @@
-import { callId, type Delta, type Event } from "../core/events.ts";
+import type { Delta, Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { DriveOptions, Session } from "../runtime/session.ts";
@@ -44,18 +44,10 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
     if (flags.json) printJson(event);
     if (shown) progress.show(event);
   };
-  const children = new Map<string, Progress>();
-  // Several subagents may talk at once, so only their calls are shown.
   const onChildEvent = (event: Event | Delta, child: string) => {
-    if (!shown || event.type === "delta" || !event.type.startsWith("call.")) return;
-    if (!children.has(child)) children.set(child, new Progress(`subagent ${children.size + 1}: `));
-    progress.end();
-    children.get(child)?.show(event);
+    if (shown && event.type !== "delta") progress.show(ofChild(event, child));
   };
-  for await (const { name, request } of work === resume ? openCalls(runtime, session) : []) {
-    if (name === session.name) progress.show(request);
-    else onChildEvent(request, name);
-  }
+  if (shown) await catchUp(runtime, session, progress);
   const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
     (error) => suspension ?? failure(session, error),
   );
@@ -67,21 +59,20 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
   process.exitCode = EXIT[result.status];
 }
 
-/** The requests of the calls that an earlier process left open, subagents' too, which give their lines a title. */
-async function* openCalls(runtime: Runtime, session: Session): AsyncGenerator<{ name: string; request: Event }> {
-  const requests = new Map<string, Event>();
+/** Reads what an earlier process left unfinished, its subagents' work too. */
+async function catchUp(runtime: Runtime, session: Session, progress: Progress, child?: string): Promise<void> {
+  const status = await session.status().catch(() => undefined);
+  if (!status || status.state === "idle") return;
   const children = new Map<string, string | undefined>();
   for await (const event of session.events()) {
-    if (event.type === "call.requested") requests.set(callId(event.seq), event);
-    if (event.type === "call.finished") requests.delete(event.data.call);
+    progress.recall(child ? ofChild(event, child) : event);
     if (event.type === "wait.opened" && event.data.kind === "child") children.set(event.data.call, event.data.name);
+    if (event.type === "call.finished") children.delete(event.data.call);
   }
-  for (const [id, request] of requests) {
-    yield { name: session.name, request };
-    const child = children.get(id);
-    if (child) yield* openCalls(runtime, runtime.attach(child));
-  }
+  for (const name of children.values()) if (name) await catchUp(runtime, runtime.attach(name), progress, name);
 }
+
+const ofChild = (event: Event, session: string): Delta => ({ type: "delta", kind: "child", session, event, text: "" });
 
 /** A fault of the store is a result like any other. Wrong usage is not, and is thrown on. */
 async function failure(session: Session, thrown: unknown): Promise<Result> {

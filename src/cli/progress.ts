@@ -1,6 +1,8 @@
-import { dataOf, type Part, textOf } from "../core/content.ts";
-import { callId, type Delta, type Event } from "../core/events.ts";
+import { dataOf, textOf } from "../core/content.ts";
+import type { Delta, Event } from "../core/events.ts";
 import { undoSubagent } from "../runtime/compensation.ts";
+import { type CallItem, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
+import { Transcript } from "../transcript/transcript.ts";
 import { counted, describeInput } from "./format.ts";
 import { excerpt, inform, paint, printable } from "./output.ts";
 
@@ -9,13 +11,20 @@ const LIVE_LINES = 8;
 const SAMPLE_EVERY = 2000;
 const DIFF_LINES = 24;
 
-interface Call {
-  name?: string;
-  title: string;
+/** The summary at the end tells of these. */
+const ENDINGS = ["failed", "limit", "interrupted"];
+const RECOVERY = {
+  checking: paint("yellow", "checking whether it happened"),
+  "not-done": "it had not happened",
+  lost: paint("yellow", "ended with no outcome"),
+};
+
+/** How much of a call has been shown. */
+interface Shown {
+  item: CallItem;
+  label: string;
   /** It is part of how another call works, so it is shown only if it fails. */
   quiet?: boolean;
-  /** Code made it, so a result that is not words is of no use to a reader. */
-  nested?: boolean;
   /** Output that has no line end yet. */
   partial: string;
   lines: number;
@@ -28,50 +37,25 @@ interface Call {
 export class Progress {
   /** The text of the latest reply, as far as it was shown. */
   streamed = "";
-  readonly #calls = new Map<string, Call>();
-  /** Steps that bear their workflow's name are its own work, and are shown under its title. */
-  readonly #owners = new Map<string, string>();
-  /** The call whose title stands above the latest lines. A session and its subagents write to the same stream. */
-  static #current?: Call;
+  readonly #transcript = new Transcript();
+  /** By the subagent's label, if any, and the call's id. */
+  readonly #calls = new Map<string, Shown>();
+  readonly #subagents: string[] = [];
+  /** The call whose title stands above the latest lines. */
+  #current?: Shown;
   #lineOpen = false;
-  #thinking = false;
+  #silent = false;
 
-  readonly #label: string;
-
-  constructor(label = "") {
-    this.#label = label;
+  /** Takes in what happened before this process, which gives the calls that were left open their titles. */
+  recall(event: Event | Delta): void {
+    this.#silent = true;
+    this.show(event);
+    this.#silent = false;
+    this.#current = undefined;
   }
 
   show(event: Event | Delta): void {
-    switch (event.type) {
-      case "delta":
-        return this.#delta(event);
-      case "model.requested":
-        this.streamed = "";
-        this.#thinking = false;
-        if (event.data.purpose === "compaction") this.#line(paint("dim", "Summarising the conversation"));
-        return;
-      case "model.replied":
-        if (event.data.calls && !this.streamed) this.#text(textOf(event.content));
-        return this.end();
-      case "model.overflowed":
-        return this.#line(paint("dim", "The prompt did not fit the model's window"));
-      case "context.replaced":
-        if (event.data.cause === "cleared") return this.#line(paint("dim", "Trimming the prompt to fit the window"));
-        return this.#line(paint("dim", `The context was ${event.data.cause}`));
-      case "call.requested":
-        return this.#request(event);
-      case "call.started":
-        if (this.#calls.get(event.data.call)?.quiet) return;
-        this.#under(event.data.call, event.data.checking && paint("yellow", "checking whether it happened"));
-        return;
-      case "call.reset":
-        return this.#under(event.data.call, "it had not happened");
-      case "call.lost":
-        return this.#under(event.data.call, paint("yellow", `ended with no outcome (${event.data.cause})`));
-      case "call.finished":
-        return this.#finish(event);
-    }
+    for (const change of this.#transcript.take(event)) this.#draw(change, "");
   }
 
   /** Ends the line that streamed text left open. */
@@ -80,104 +64,116 @@ export class Progress {
     this.#lineOpen = false;
   }
 
-  #request({ seq, data: { kind, name, parent = "" }, content }: Event<"call.requested">): void {
-    if (kind === "step" && this.#calls.get(parent)?.name === name) return void this.#owners.set(callId(seq), parent);
-    // The undoing of a tool's call is named by that call's id.
-    const action = kind === "undo" ? `take back ${/^c\d+$/.test(name) ? "a call" : name}` : name;
-    const title = `${paint("bold", excerpt(action))} ${describeInput(dataOf(content))}`.trimEnd();
-    const quiet = kind === "spawn" || name === undoSubagent.name || (kind === "step" && this.#calls.get(parent)?.quiet);
-    this.#calls.set(callId(seq), { name, title, quiet, nested: parent !== "", partial: "", lines: 0, shownAt: 0 });
+  #draw(change: Update, label: string): void {
+    if (change.type === "child") {
+      if (!this.#subagents.includes(change.session)) this.#subagents.push(change.session);
+      this.#draw(change.change, `subagent ${this.#subagents.indexOf(change.session) + 1}: `);
+    } else if ("item" in change && change.item.kind === "call") this.#drawCall(change, change.item, label);
+    // Several subagents may talk at once, so only their calls are shown.
+    else if (label || this.#silent) return;
+    else if (change.type === "item.started") this.#started(change.item);
+    else if (change.type === "notice") this.#line(paint("yellow", printable(change.text)));
+    else if (change.type === "item.grew" && change.item.kind === "reply") {
+      // What was not streamed of an answer goes to standard output alone.
+      if (!change.item.final) this.#text(change.text);
+    } else if (change.type === "reset" || change.type === "item.completed") this.end();
+    if (change.type === "reset") this.streamed = "";
   }
 
-  #delta(delta: Delta): void {
-    switch (delta.kind) {
-      case "text":
-        return this.#text(delta.text);
-      case "output":
-        return this.#output(this.#owners.get(delta.call) ?? delta.call, delta.text);
-      case "reasoning":
-        if (!this.#thinking) this.#line(paint("dim", "Thinking"));
-        this.#thinking = true;
-        return;
-      case "reset":
-        this.streamed = "";
-        return delta.text ? this.#line(paint("yellow", printable(delta.text))) : this.end();
-      case "notice":
-        return this.#line(paint("yellow", printable(delta.text)));
+  #started(item: Item): void {
+    if (item.kind === "reasoning") this.#line(paint("dim", "Thinking"));
+    if (item.kind === "step") this.streamed = "";
+    if (item.kind === "step" && item.purpose === "compaction") this.#line(paint("dim", "Summarising the conversation"));
+    if (item.kind !== "notice" || ENDINGS.includes(item.code) || item.code === "rewritten") return;
+    this.#line(paint(item.level === "info" ? "dim" : "yellow", printable(item.text)));
+  }
+
+  #drawCall(change: Update, item: CallItem, label: string): void {
+    const { id, callKind, tool, recovery } = item;
+    const parent = this.#calls.get(label + item.parent);
+    // A step that bears its workflow's name is that workflow's own work, and is shown under its title.
+    const owner = callKind === "step" && parent?.item.tool === tool ? parent : undefined;
+    const quiet = callKind === "spawn" || tool === undoSubagent.name || (callKind === "step" && parent?.quiet);
+    const call = owner ?? this.#calls.get(label + id) ?? { item, label, quiet, partial: "", lines: 0, shownAt: 0 };
+    this.#calls.set(label + id, call);
+    if (change.type === "item.grew") this.#output(call, change.text);
+    else if (change.type === "item.completed" && item.endedAt !== undefined) {
+      this.#calls.delete(label + id);
+      if (!owner) this.#finish(call);
+    } else if (change.type === "item.updated" && change.news !== "asked" && change.news !== "answered") {
+      if (recovery || !(call.quiet || callKind === "wait")) this.#under(call, recovery && RECOVERY[recovery]);
     }
   }
 
   #text(text: string): void {
-    if (!text) return;
     process.stderr.write(printable(text));
     this.streamed += text;
     this.#lineOpen = !text.endsWith("\n");
-    Progress.#current = undefined;
+    this.#current = undefined;
   }
 
-  #output(id: string, text: string): void {
-    const call = this.#call(id);
+  #output(call: Shown, text: string): void {
     const lines = (call.partial + text).split("\n");
     call.partial = (lines.pop() ?? "").slice(0, 1000);
     for (const line of lines.filter((line) => line.trim())) {
       call.unshown = line;
       call.lines++;
-      if (call.lines <= LIVE_LINES || Date.now() - call.shownAt >= SAMPLE_EVERY) this.#showLatest(id, call);
+      if (call.lines <= LIVE_LINES || Date.now() - call.shownAt >= SAMPLE_EVERY) this.#showLatest(call);
     }
   }
 
-  #showLatest(id: string, call: Call): void {
+  #showLatest(call: Shown): void {
     if (call.unshown === undefined) return;
     const place = call.lines > LIVE_LINES + 1 ? `(line ${call.lines}) ` : "";
-    this.#under(id, paint("dim", place + excerpt(call.unshown, 160)));
+    this.#under(call, paint("dim", place + excerpt(call.unshown, 160)));
     call.unshown = undefined;
     call.shownAt = Date.now();
   }
 
-  #finish({ data: { call: id, status }, content = [] }: Event<"call.finished">): void {
-    if (this.#owners.delete(id)) return;
-    const call = this.#call(id);
-    this.#output(id, "\n");
-    this.#showLatest(id, call);
-    const lines = textOf(content).trim().split("\n");
-    const diff = diffOf(content);
-    const isData = call.nested && typeof dataOf(content) === "object";
+  #finish(call: Shown): void {
+    const { status, result, parent } = call.item;
+    this.#output(call, "\n");
+    this.#showLatest(call);
+    const lines = textOf(result).trim().split("\n");
+    const diff = diffOf(call.item);
+    const exitCode = exitCodeOf(call.item);
+    // Code made it, so a result that is not words is of no use to a reader.
+    const isData = parent && typeof dataOf(result) === "object";
     if (status !== "ok") {
       const cause = excerpt((call.lines ? lines.at(-1) : lines[0]) ?? "", 200);
-      this.#under(id, paint("red", cause ? `${status}: ${cause}` : status));
-    } else if (diff) for (const line of diff) this.#under(id, line);
+      this.#under(call, paint("red", cause ? `${status}: ${cause}` : status));
+    } else if (exitCode) this.#under(call, paint("red", `exit code ${exitCode}`));
+    else if (diff) for (const line of diff) this.#under(call, line);
     else if (call.lines === 0 && !call.quiet && !isData) {
       const summary = lines.length > 1 ? counted(lines.length, "line") : excerpt(lines[0] ?? "") || "done";
-      this.#under(id, paint("dim", summary));
+      this.#under(call, paint("dim", summary));
     }
-    this.#calls.delete(id);
-  }
-
-  #call(id: string): Call {
-    const call = this.#calls.get(id) ?? { title: `call ${id}`, partial: "", lines: 0, shownAt: 0 };
-    this.#calls.set(id, call);
-    return call;
   }
 
   /** Calls overlap, so a title is repeated whenever another's lines came between. */
-  #under(given: string, line?: string): void {
-    const call = this.#call(this.#owners.get(given) ?? given);
-    if (Progress.#current !== call) this.#line(`${paint("cyan", "›")} ${this.#label}${call.title}`);
+  #under(call: Shown, line?: string): void {
+    if (this.#current !== call) this.#line(`${paint("cyan", "›")} ${call.label}${titleOf(call.item)}`);
     if (line) this.#line(`    ${line}`);
-    Progress.#current = call;
+    this.#current = call;
   }
 
   #line(line: string): void {
     this.end();
-    Progress.#current = undefined;
-    inform(line);
+    this.#current = undefined;
+    if (!this.#silent) inform(line);
   }
 }
 
-function diffOf(content: Part[]): string[] | undefined {
-  const part = content.find((part) => part.type === "detail" && part.kind === "diff");
-  if (part?.type !== "detail" || typeof part.value !== "string") return undefined;
-  const changes = part.value.slice(part.value.indexOf("@@")).match(/^[+-].*/gm) ?? [];
+function titleOf({ callKind, tool, input }: CallItem): string {
+  // The undoing of a tool's call is named by that call's id.
+  const action = callKind === "undo" ? `take back ${/^c\d+$/.test(tool) ? "a call" : tool}` : tool;
+  return `${paint("bold", excerpt(action))} ${describeInput(input)}`.trimEnd();
+}
+
+function diffOf(item: CallItem): string[] | undefined {
+  const diff = detailOf(item, "diff");
+  if (typeof diff !== "string") return undefined;
+  const changes = diff.slice(diff.indexOf("@@")).match(/^[+-].*/gm) ?? [];
   const shown = changes
     .slice(0, DIFF_LINES)
     .map((line) => paint(line[0] === "+" ? "green" : "red", printable(line.slice(0, 160))));

@@ -3,6 +3,8 @@ import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import type { Timing } from "../runtime/timing.ts";
+import type { Item } from "../transcript/items.ts";
+import { itemsOf } from "../transcript/transcript.ts";
 import { pause, ServerError, type Transport } from "./transport.ts";
 
 /** What may be chosen for a new session. All else is the operator's. */
@@ -125,6 +127,11 @@ export class RemoteSession {
   async file(path: string): Promise<Uint8Array> {
     const response = await this.#transport.send("GET", this.#path("files"), { query: { path } });
     return new Uint8Array(await response.arrayBuffer());
+  }
+
+  /** The conversation as items, for people. */
+  transcript(): Promise<Item[]> {
+    return itemsOf(this.events());
   }
 
   /** The log, with no event missed or repeated across breaks. With `deltas`, also output as it is made. */

@@ -200,6 +200,10 @@ export type Event<T extends EventType = EventType> = Draft<T> & { seq: number; t
 export type Delta =
   | { type: "delta"; kind: "text" | "reasoning"; text: string }
   | { type: "delta"; kind: "output"; call: string; text: string }
+  /** More of the JSON for a call to `tool`. `index` counts the reply's calls, from 0. */
+  | { type: "delta"; kind: "input"; index: number; tool: string; text: string }
+  /** An event of a subagent at any depth, for a follower of the session above it. */
+  | { type: "delta"; kind: "child"; session: string; event: Event; text: string }
   | { type: "delta"; kind: "reset"; text: string }
   /** With `until`, in milliseconds since 1970, the model is asked again at that time. */
   | { type: "delta"; kind: "notice"; text: string; until?: number };

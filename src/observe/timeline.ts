@@ -48,7 +48,7 @@ export interface Reading {
   model: string;
   requests: number;
   steps: number;
-  /** The last run ended in a fault that it logged, so the next epoch follows no crash. */
+  /** The last run ended in a fault that it logged, or was a fork's original, so the next epoch follows no crash. */
   failed?: boolean;
   open: Span[];
 }
@@ -102,6 +102,7 @@ function follow(reading: Reading, event: Event): Span[] {
       const turn = reading.open.find((span) => span.kind === "turn" && !span.ordered);
       const ended = end(() => true, "forked");
       if (turn && event.data.continues) begin(reading, event, reading.agent, { kind: "turn" });
+      reading.failed = true;
       return ended;
     }
     case "epoch.opened":

@@ -1,6 +1,7 @@
 import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { PlacedDelta, SessionRow, Store, StoredEvent } from "../store/store.ts";
+import { Subagents } from "./follow-subagents.ts";
 
 /** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
 const PAGE = { first: 32, most: 500, characters: 1_000_000 };
@@ -12,6 +13,8 @@ const MAX_DELTAS = 1000;
 export interface EventOptions {
   /** Only events with a greater `seq`. */
   after?: number;
+  /** Only this many of the events that are there already: the latest. */
+  last?: number;
   /** Waits for more at the log's end, until `signal` aborts or the runtime closes. */
   follow?: boolean;
   signal?: AbortSignal;
@@ -21,9 +24,10 @@ export interface EventOptions {
 export async function* follow(
   store: Store,
   row: SessionRow,
-  { after = 0, follow, deltas }: EventOptions & { deltas?: boolean },
+  { after = 0, last, follow, deltas }: EventOptions & { deltas?: boolean },
   signals: AbortSignal[],
 ): AsyncGenerator<Event | Delta> {
+  if (last !== undefined) after = Math.max(after, (await headOf(store, row)) - last);
   const heard: PlacedDelta[] = [];
   let behind = true;
   let wake = () => {};
@@ -35,24 +39,39 @@ export async function* follow(
     else if (deltas && heard.length < MAX_DELTAS) heard.push(delta);
     wake();
   };
-  const unwatch = follow ? store.watch(row, (hint) => hear(hint.type === "delta" ? hint : undefined)) : undefined;
-  const poll = follow ? setInterval(hear, POLL_MS) : undefined;
+  const children = follow && deltas ? new Subagents(store, row, () => wake()) : undefined;
+  const streams = new Streams(after > 0);
+  const watch = () => store.watch(row, (hint) => hear(hint.type === "delta" ? hint : undefined), { deltas });
+  let unwatch = follow ? watch() : undefined;
+  const look = () => {
+    if (streams.takeGap()) {
+      // A new watcher is given the output so far.
+      const last = unwatch;
+      unwatch = watch();
+      last?.();
+    }
+    children?.notify();
+    hear();
+  };
+  const poll = follow ? setInterval(look, POLL_MS) : undefined;
   /** The deltas whose place the reader has reached. They travel apart from commits, so may come early or late. */
   function* placed(): Generator<Delta> {
     for (let next = heard[0]; next && (next.after ?? 0) <= after; next = heard[0]) {
       heard.shift();
       const { after: place = after, ...delta } = next;
-      if (place >= replied || (delta.kind !== "text" && delta.kind !== "reasoning")) yield delta;
+      if (place >= replied || !isOfReply(delta)) yield* streams.take(delta);
     }
   }
   const stop = () => {
     unwatch?.();
+    children?.close();
     clearInterval(poll);
     for (const signal of signals) signal.removeEventListener("abort", stop);
     wake();
   };
   for (const signal of signals) signal.addEventListener("abort", stop);
   try {
+    if (after) await children?.find();
     while (!signals.some(({ aborted }) => aborted)) {
       if (behind) {
         behind = false;
@@ -65,9 +84,12 @@ export async function* follow(
           if (heard.length) yield* placed();
           after = stored.seq;
           if (stored.type.startsWith("model.")) replied = after;
-          yield decodeEvent(stored);
+          const event = decodeEvent(stored);
+          if (children) yield* children.before(event);
+          yield event;
         }
       } else if (heard[0] && (heard[0].after ?? 0) <= after) yield* placed();
+      else if (children?.behind) yield* children.read();
       else if (!follow) return;
       else {
         await new Promise<void>((resolve) => {
@@ -78,6 +100,50 @@ export async function* follow(
   } finally {
     stop();
   }
+}
+
+const isOfReply = ({ kind }: Delta) => kind === "text" || kind === "reasoning" || kind === "input";
+
+/** Gives a reader each character of a stream once, and none of a reply whose beginning it lacks. */
+class Streams {
+  readonly #had = new Map<string, number>();
+  /** A reader that comes back may have had the start of the reply already. */
+  #returning: boolean;
+  #gap = false;
+
+  constructor(returning: boolean) {
+    this.#returning = returning;
+  }
+
+  *take({ stream, at = 0, replayed, ...delta }: PlacedDelta): Generator<Delta> {
+    if (stream === undefined) return yield delta;
+    const had = this.#had.get(stream);
+    const known = (had ?? 0) - at;
+    if (known < 0 && isOfReply(delta)) this.#gap = true;
+    else if (had === undefined || known < delta.text.length) {
+      if (this.#returning && replayed && isOfReply(delta)) yield { type: "delta", kind: "reset", text: "" };
+      this.#returning &&= !isOfReply(delta);
+      this.#had.delete(stream);
+      this.#had.set(stream, at + delta.text.length);
+      if (this.#had.size > MAX_DELTAS) this.#had.delete(this.#had.keys().next().value ?? "");
+      yield { ...delta, text: delta.text.slice(Math.max(0, known)) };
+    }
+  }
+
+  takeGap(): boolean {
+    const gap = this.#gap;
+    this.#gap = false;
+    return gap;
+  }
+}
+
+/** The `seq` of a log's last event, by bisection. */
+async function headOf(store: Store, row: SessionRow): Promise<number> {
+  let head = 0;
+  for (let stride = 2 ** 26; stride >= 1; stride /= 2) {
+    if ((await store.read(row, head + stride - 1, 1)).length > 0) head += stride;
+  }
+  return head;
 }
 
 /** Drops the events after the one that fills a page, to be read again. True if one did. */

@@ -118,6 +118,8 @@ export function indexedStatus(row: SessionRow): Status | undefined {
 /** `unread` has the keys in the session's inbox. A wait that one of them answers is no longer listed. */
 export async function statusOf(log: Log, unread: string[], now: number): Promise<Status> {
   const waiting = (await waitingOf(log)).filter(({ id }) => !unread.includes(answerKey(id)));
-  const rest = unread.length ? "suspended" : outlook(log.state, now).state;
+  let rest = unread.length ? "suspended" : outlook(log.state, now).state;
+  // A fork from the middle of a turn goes on only when it is sent something, or resumed.
+  if (rest === "suspended" && !unread.length && (await log.at(log.state.seq)).type === "session.forked") rest = "idle";
   return statusFrom(log.row, await indexOf(log, rest), log.row.held ? "running" : rest, waiting);
 }

@@ -19,6 +19,7 @@ import type { Agent } from "../tools/agent.ts";
 import { checkParts } from "../tools/parts.ts";
 import type { Tool } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
+import type { Item } from "../transcript/items.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
 import { type EventOptions, follow } from "./follow.ts";
@@ -187,6 +188,12 @@ export class Session<Output = unknown, Input = Words> {
   async *events(options: EventOptions = {}): AsyncGenerator<Event | Delta> {
     const { store, closed } = this.#host;
     yield* follow(store, await this.#row(), options, options.signal ? [closed, options.signal] : [closed]);
+  }
+
+  /** The conversation as items, for people. */
+  async transcript(): Promise<Item[]> {
+    const { itemsOf } = await import("../transcript/transcript.ts");
+    return itemsOf(this.events());
   }
 
   /** The last value recorded in a namespace. */

@@ -107,8 +107,11 @@ export interface Commit {
   release?: { wakeAt?: number };
 }
 
-/** A delta, with the `seq` of the event that it follows. */
-export type PlacedDelta = Delta & { after?: number };
+/**
+ * A delta, with the `seq` of the event that it follows. A store that keeps output for latecomers names each `stream`
+ * of text, says `at` which character of that the delta begins, and marks what it sends again as `replayed`.
+ */
+export type PlacedDelta = Delta & { after?: number; stream?: string; at?: number; replayed?: true };
 
 /** A reason to look again. Hints may be lost or repeated. `fenced` tells an owner that its lease has run out. */
 export type Hint = { type: "inbox" | "log" | "fenced" } | PlacedDelta;
@@ -164,8 +167,11 @@ export interface Store {
   /** Lets go of a session whose commit failed, leaving it due. Never throws. */
   abandon(session: SessionKey, epoch: number): Promise<void>;
 
-  /** Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns how to stop. */
-  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void;
+  /**
+   * Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns how to stop. With
+   * `deltas`, the listener also gets the output so far, from whichever process runs the session.
+   */
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void, options?: { deltas?: boolean }): () => void;
   /** Passes a delta to the session's watchers. */
   publish(session: SessionKey, delta: PlacedDelta): void;
 

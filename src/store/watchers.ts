@@ -1,4 +1,5 @@
-import type { Hint, SessionKey } from "./store.ts";
+import { LiveOutput } from "./live-output.ts";
+import type { Commit, Hint, PlacedDelta, SessionKey } from "./store.ts";
 
 type Listener = (hint: Hint) => void;
 
@@ -19,6 +20,8 @@ export const keyOf = (session: SessionKey | undefined) => (session ? `${session.
 /** Who in this process listens to which session. */
 export class Watchers {
   readonly #watches = new Map<string, Watch>();
+  /** Of the sessions that this process runs, by `keyOf`. */
+  readonly live = new Map<string, LiveOutput>();
 
   get isEmpty(): boolean {
     return this.#watches.size === 0;
@@ -28,13 +31,14 @@ export class Watchers {
     return [...this.#watches.values()].flatMap(({ session }) => session ?? []);
   }
 
-  add(session: SessionKey | undefined, listener: Listener): () => void {
+  add(session: SessionKey | undefined, listener: Listener, deltas = false): () => void {
     const key = keyOf(session);
     const watch = this.#watches.get(key) ?? { session, listeners: new Set() };
     // Wrapped, so that a function that is added twice must be removed twice.
     const entry: Listener = (hint) => listener(hint);
     this.#watches.set(key, watch);
     watch.listeners.add(entry);
+    if (deltas) for (const delta of this.live.get(key)?.soFar() ?? []) listener(delta);
     return () => {
       if (watch.listeners.delete(entry) && watch.listeners.size === 0) this.#watches.delete(key);
     };
@@ -51,6 +55,18 @@ export class Watchers {
       }
     }
     if (session && hint.type === "inbox") this.tell(undefined, hint);
+  }
+
+  /** Keeps a delta of this process for latecomers, and gives it its place. */
+  keep(session: SessionKey, delta: PlacedDelta): PlacedDelta {
+    const live = this.live.get(keyOf(session)) ?? new LiveOutput();
+    this.live.set(keyOf(session), live);
+    return live.add(delta);
+  }
+
+  /** Forgets the output that a commit has made history, or with no commit, all of it. Says whether none is left. */
+  settle(session: SessionKey, commit?: Commit): boolean {
+    return (!commit || this.live.get(keyOf(session))?.settle(commit) === true) && this.live.delete(keyOf(session));
   }
 
   /** Turns what a poll found into hints. */

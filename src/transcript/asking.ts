@@ -1,7 +1,7 @@
 // What a person is asked, in words, for protocols that have no form of their own for it.
 
-import type { Waiting } from "../core/events.ts";
-import { describeCall, textField } from "./items.ts";
+import type { Answer, Waiting } from "../core/events.ts";
+import { type Ask, describeCall, textField } from "./items.ts";
 
 export const needsPerson = ({ kind }: Waiting) => ["approval", "unknown-outcome", "question"].includes(kind);
 
@@ -31,6 +31,20 @@ export function describeWait(wait: Waiting): string {
   }
   const opening = kind === "approval" ? "This needs approval:" : "This was cut off, and may or may not have happened:";
   return lines(opening, describeCall(tool, input), reason, preview);
+}
+
+const ANSWERS: Record<Answer, string> = {
+  approve: "Approved",
+  deny: "Denied",
+  done: "Marked as done",
+  retry: "Told to run again",
+  failed: "Marked as failed",
+};
+
+/** Who answered, and how. */
+export function describeAnswer({ kind, answer, scope, by }: Ask): string | undefined {
+  const how = kind === "question" && answer === "done" ? "Answered" : answer && ANSWERS[answer];
+  return how && `${how}${scope ? " for the session" : ""}${by ? ` by ${by}` : ""}`;
 }
 
 /** Typed words as a question's answer. If they do not fill in its form, whoever asked gets to judge them. */

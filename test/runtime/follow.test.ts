@@ -1,6 +1,14 @@
-import { expect, onTestFinished, test, vi } from "vitest";
+import { readdirSync } from "node:fs";
+import { expect, onTestFinished, vi } from "vitest";
 import { agent, open } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+import { expectReplySoFar } from "../support/latecomer.ts";
+import { test } from "../support/world.ts";
+
+test("a viewer that joins late gets the reply so far, and no file keeps it afterwards", async ({ world }) => {
+  await expectReplySoFar(world.path("store.db"));
+  await vi.waitFor(() => expect(readdirSync(world.path("store.db-owners")).join()).not.toContain(".live"));
+});
 
 test("a reader gets each event once, and one that stalls holds few large ones", async () => {
   const runtime = await open({ store: ":memory:" });

@@ -21,6 +21,7 @@ import { MIGRATIONS } from "../../src/store/postgres/schema.ts";
 import type { Hint, Store } from "../../src/store/store.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
+import { expectReplySoFar } from "../support/latecomer.ts";
 import { startPooler } from "../support/pooler.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until } from "../support/world.ts";
@@ -173,6 +174,8 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     await until(() => heard().endsWith("end"));
     expect(heard()).toBe(texts.join(""));
   });
+
+  test("gives a viewer that joins late the reply so far", () => expectReplySoFar(server.url));
 
   test("rides out a crash of the server, unless it outlasts the lease", async () => {
     const [brief, patient] = [await open(`${server.url}?lease=1s`), await open(`${server.url}?lease=1m`)];

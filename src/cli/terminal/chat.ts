@@ -65,7 +65,7 @@ export class Chat {
     });
     this.link?.close();
     this.#use(built);
-    this.link = new Link(runtime, built?.session ?? runtime.attach(name), this.screen, () => this.#changed());
+    this.link = new Link(built?.session ?? runtime.attach(name), this.screen, () => this.#changed());
     const workspace = built?.options.workspace.replace(`${homedir()}/`, "~/") ?? "";
     this.screen.print(banner("Perdure", `${this.link.session.name} · ${workspace}`));
     if (built?.reason) this.screen.print(note(`Using ${built.model}, since ${built.reason}. To change that: /model`));

@@ -26,7 +26,7 @@ export class Controls implements Stage {
     setInterval(() => chat.link.running && !chat.screen.asking && chat.screen.draw(), FRAME_MS).unref();
   }
 
-  readonly live: Block = (page) => this.#chat.link.transcript.live(page);
+  readonly live: Block = (page) => this.#chat.link.conversation.live(page);
 
   readonly prompt: Block = ({ width }) => {
     const { composer, link, launched, sandbox, window } = this.#chat;
@@ -125,14 +125,14 @@ export class Controls implements Stage {
 
   /** What the session is doing, or needs. */
   #activity(width: number): string[] {
-    const { status, running, driving, transcript } = this.#chat.link;
+    const { status, running, driving, conversation } = this.#chat.link;
     if (this.#armed) return paragraph(this.#armed.hint, width, "  ", dim);
     if (running) {
-      const seconds = Math.max(0, Math.floor((Date.now() - (transcript.since ?? Date.now())) / 1000));
+      const seconds = Math.max(0, Math.floor((Date.now() - (conversation.since ?? Date.now())) / 1000));
       const time = seconds < 60 ? `${seconds}s` : `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
       const spinner = cyan(`${SPINNER[Math.floor(Date.now() / FRAME_MS) % SPINNER.length]} `);
       const where = driving ? "" : " in another process";
-      return paragraph(`${transcript.activity}${where} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
+      return paragraph(`${conversation.activity}${where} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
     }
     if (!status) return paragraph("/ commands · @ files · ! shell · /help for keys", width, "  ", dim);
     if (status.state === "suspended")

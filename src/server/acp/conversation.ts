@@ -164,7 +164,10 @@ export class Conversation {
 
   #shownCall({ wait, item: id }: Ask): ToolCallUpdate {
     const { tool = "", input, preview, reason } = wait;
-    const call = toolCallOf({ kind: "call", id, tool, input, preview, status: "waiting", result: [] }, this.#cwd);
+    const call = toolCallOf(
+      { kind: "call", callKind: "tool", id, tool, input, preview, status: "waiting", asks: [], result: [] },
+      this.#cwd,
+    );
     const diffs = wait.kind === "approval" ? (call.content ?? []) : [];
     const words = diffs.length ? reason : describeWait(wait);
     return { ...call, content: [...(words ? [verbatim(words)] : []), ...diffs] };

@@ -5,7 +5,16 @@ import type { ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolKind }
 import { parsePatch } from "diff";
 import { type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { type CallItem, type Change, changedPath, describeCall, detailOf, textField } from "../../transcript/items.ts";
+import {
+  type CallItem,
+  type Change,
+  changedPath,
+  describeCall,
+  detailOf,
+  exitCodeOf,
+  isAction,
+  textField,
+} from "../../transcript/items.ts";
 import { attachedFile, attachedText } from "../turns/attachments.ts";
 import { planIn } from "../turns/plan.ts";
 
@@ -86,7 +95,7 @@ export function toolCallOf(item: CallItem, cwd: string): ToolCall {
   const shown = blocksOf(result).map(
     (block): ToolCallContent => (block.type === "text" ? verbatim(block.text) : { type: "content", content: block }),
   );
-  const failed = Object(detailOf(item, "command")).exitCode || !(status in STATUS);
+  const failed = exitCodeOf(item) || !(status in STATUS);
   return {
     toolCallId: id,
     title: title.length > TITLE_LENGTH ? `${title.slice(0, TITLE_LENGTH).toWellFormed()}…` : title,
@@ -107,7 +116,7 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
   switch (change.type) {
     case "item.started": {
       const { item } = change;
-      if (item.kind === "call") return [{ sessionUpdate: "tool_call", ...toolCallOf(item, cwd) }];
+      if (item.kind === "call" && isAction(item)) return [{ sessionUpdate: "tool_call", ...toolCallOf(item, cwd) }];
       if (item.kind !== "message") return [];
       return blocksOf(item.parts).map((content) => ({
         sessionUpdate: "user_message_chunk",
@@ -115,14 +124,15 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
         messageId: item.id,
       }));
     }
-    case "item.allowed":
+    case "item.updated":
     case "item.completed":
-      return change.item.kind === "call"
+      if ("news" in change && change.news !== "allowed") return [];
+      return change.item.kind === "call" && isAction(change.item)
         ? [{ sessionUpdate: "tool_call_update", ...toolCallOf(change.item, cwd) }]
         : [];
     case "item.grew": {
       const { kind, id } = change.item;
-      if (kind === "call") return [];
+      if (kind === "call" || kind === "input") return [];
       const sessionUpdate = kind === "reply" ? "agent_message_chunk" : "agent_thought_chunk";
       return [{ sessionUpdate, content: { type: "text", text: change.text }, messageId: id }];
     }

@@ -10,6 +10,7 @@ import {
   changedPath,
   detailOf,
   type Item,
+  isAction,
   type Turn,
   textField,
 } from "../../transcript/items.ts";
@@ -108,7 +109,7 @@ function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: Vi
   return {
     id,
     status: TURN_STATUS[status],
-    items: items.map((item) => itemOf(item, view)),
+    items: items.flatMap((item) => itemOf(item, view) ?? []),
     error: error ? { message: error.message, additionalDetails: error.code } : null,
     startedAt: seconds(startedAt),
     completedAt: seconds(endedAt),
@@ -130,10 +131,12 @@ function itemOf(item: Item, view: View) {
       return { type: "agentMessage", id, text: item.text };
     case "reasoning":
       return { type: "reasoning", id, summary: item.text ? [item.text] : [], content: [] };
-    case "compaction":
-      return { type: "contextCompaction", id };
+    case "notice":
+      return item.code === "compacted" ? { type: "contextCompaction", id } : undefined;
     case "call":
-      return { id, ...callOf(item, view) };
+      return isAction(item) ? { id, ...callOf(item, view) } : undefined;
+    default:
+      return undefined;
   }
 }
 
@@ -188,18 +191,18 @@ export function notificationOf(change: Change, view: View): [string, object] | u
       return [method, { turn: { ...turnOf({ ...turn, items: [] }, view), itemsView: "notLoaded" } }];
     }
     case "item.started":
-      return ["item/started", { turnId, item: itemOf(change.item, view), startedAtMs: time }];
-    case "item.completed":
-      return ["item/completed", { turnId, item: itemOf(change.item, view), completedAtMs: time }];
+    case "item.completed": {
+      const item = itemOf(change.item, view);
+      if (change.type === "item.started") return item && ["item/started", { turnId, item, startedAtMs: time }];
+      return item && ["item/completed", { turnId, item, completedAtMs: time }];
+    }
     case "item.grew": {
       const { item } = change;
       const delta = { turnId, itemId: item.id, delta: change.text };
       if (item.kind === "call") return commandOf(item) ? ["item/commandExecution/outputDelta", delta] : undefined;
       if (item.kind === "reply") return ["item/agentMessage/delta", delta];
-      return ["item/reasoning/summaryTextDelta", { ...delta, summaryIndex: 0 }];
+      return item.kind === "input" ? undefined : ["item/reasoning/summaryTextDelta", { ...delta, summaryIndex: 0 }];
     }
-    case "item.allowed":
-      return undefined;
     case "record": {
       const plan = planIn(change)?.map(({ text, status }) => ({ step: text, status: STEP_STATUS[status] }));
       return plan && ["turn/plan/updated", { turnId, plan }];
@@ -210,5 +213,7 @@ export function notificationOf(change: Change, view: View): [string, object] | u
     }
     case "notice":
       return ["warning", { message: change.text }];
+    default:
+      return undefined;
   }
 }

@@ -1,5 +1,5 @@
 import { PerdureError } from "../../core/errors.ts";
-import type { Waiting } from "../../core/events.ts";
+import type { Delta, Event, Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
 import type { Session } from "../../runtime/session.ts";
 import { needsPerson } from "../../transcript/asking.ts";
@@ -36,7 +36,7 @@ export class Watch {
   async catchUp(hear?: (change: Change) => void): Promise<Turn[]> {
     const turns = new Map<string, Turn>();
     for await (const event of this.#session.events({ after: this.transcript.state.seq })) {
-      for (const change of this.transcript.take(event)) {
+      for (const change of this.#take(event)) {
         turns.set(change.turn.id, change.turn);
         hear?.(change);
       }
@@ -48,15 +48,15 @@ export class Watch {
   async follow(watcher: Watcher, signal: AbortSignal): Promise<void> {
     const after = this.transcript.state.seq;
     const events = this.#session.events({ after, follow: true, deltas: true, signal });
-    // The start of a reply that is under way was missed, and a client would take the rest for all of it.
-    const missed = this.transcript.state.request?.seq;
     await this.#ask(watcher);
     for await (const event of events) {
-      const isWords = event.type === "delta" && (event.kind === "text" || event.kind === "reasoning");
-      if (isWords && this.transcript.state.request?.seq === missed) continue;
-      for (const change of this.transcript.take(event)) watcher.change(change);
+      for (const change of this.#take(event)) watcher.change(change);
       if (event.type !== "delta") await this.#ask(watcher);
     }
+  }
+
+  *#take(event: Event | Delta): Iterable<Change> {
+    for (const change of this.transcript.take(event)) if (change.turn) yield change as Change;
   }
 
   async #ask(watcher: Watcher): Promise<void> {

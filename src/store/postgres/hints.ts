@@ -24,7 +24,8 @@ const MARKS = `
 
 interface Notice {
   session: SessionKey;
-  hint: Hint;
+  /** `joined` asks the process that runs the session for its output so far. */
+  hint: Hint | { type: "joined" };
 }
 
 /**
@@ -41,6 +42,7 @@ export class Hints {
   #deltas = 0;
   #sending: Promise<void> | undefined;
   #listener: pg.Client | undefined;
+  #connected: Promise<void> | undefined;
   #listening = false;
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
@@ -50,10 +52,11 @@ export class Hints {
     this.#listenUrl = listenUrl;
   }
 
-  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
-    const remove = this.watchers.add(session, listener);
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void, deltas = false): () => void {
+    const remove = this.watchers.add(session, listener, deltas);
     if (!this.#timer) this.#pollLater();
     this.#listen();
+    if (deltas && session) this.#connected?.then(() => this.#enqueue(session, { type: "joined" }));
     return () => {
       remove();
       if (this.watchers.isEmpty) this.#pause();
@@ -61,15 +64,21 @@ export class Hints {
   }
 
   /** Tells this process's watchers now, and the others' shortly. */
-  tell({ tenant, id }: SessionKey, hint: Hint): void {
-    const session = { tenant, id };
+  tell(session: SessionKey, hint: Hint): void {
     this.watchers.tell(session, hint);
+    this.#enqueue(session, hint);
+  }
+
+  #enqueue({ tenant, id }: SessionKey, hint: Notice["hint"]): void {
+    const session = { tenant, id };
     if (this.#closed) return;
     if (hint.type !== "delta") this.#outbox.set(hint.type + keyOf(session), { session, hint });
     else if (this.#backlog < BACKLOG || hint.kind === "reset") {
       this.#backlog += hint.text.length;
+      let { at } = hint;
       for (const text of hint.text.slice(0, BACKLOG).match(PIECES) ?? [""]) {
-        this.#outbox.set(String(this.#deltas++), { session, hint: { ...hint, text } });
+        this.#outbox.set(String(this.#deltas++), { session, hint: { ...hint, text, at } });
+        if (at !== undefined) at += text.length;
       }
     }
     this.#sending ??= this.#send();
@@ -96,8 +105,11 @@ export class Hints {
     this.#sending = undefined;
   }
 
-  async #listen(): Promise<void> {
-    if (this.#listener || this.#closed) return;
+  #listen(): void {
+    if (!this.#listener && !this.#closed) this.#connected = this.#connect();
+  }
+
+  async #connect(): Promise<void> {
     // `pg` has these two members, and its types lack them.
     const client = new pg.Client(clientConfig(this.#listenUrl)) as pg.Client & { processID: number; unref(): void };
     const drop = () => {
@@ -124,7 +136,9 @@ export class Hints {
   #receive(payload = ""): void {
     try {
       const [sender, { session, hint }] = JSON.parse(payload) as [string, Notice];
-      if (sender !== this.#self) this.watchers.tell(session, hint);
+      if (sender === this.#self) return;
+      if (hint.type !== "joined") this.watchers.tell(session, hint);
+      else for (const delta of this.watchers.live.get(keyOf(session))?.soFar() ?? []) this.#enqueue(session, delta);
     } catch {
       // Anyone who can connect may notify this channel.
     }

@@ -197,6 +197,7 @@ class PostgresStore implements Store {
     // The log now has the warning.
     if (owned?.epoch === epoch && events.length) owned.overlapping = false;
     if (release) this.#forget(session, epoch);
+    this.#hints.watchers.settle(session, commit);
     this.#hints.tell(session, { type: "log" });
     for (const { to } of untaken ? [...posts, { to: session }] : posts) this.#hints.tell(to, { type: "inbox" });
   }
@@ -205,15 +206,16 @@ class PostgresStore implements Store {
     // A warning of a lost owner that was never logged is passed on, by leaving the session to an owner with no lease.
     const heir = this.#owned.get(keyOf(session))?.overlapping ? randomUUID() : null;
     this.#forget(session, epoch);
+    this.#hints.watchers.settle(session);
     await this.#disown(session, "epoch", epoch, heir);
   }
 
-  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
-    return this.#hints.watch(session, listener);
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void, { deltas = false } = {}): () => void {
+    return this.#hints.watch(session, listener, deltas);
   }
 
   publish(session: SessionKey, delta: Delta): void {
-    this.#hints.tell(session, delta);
+    this.#hints.tell(session, this.#hints.watchers.keep(session, delta));
   }
 
   async close(): Promise<void> {

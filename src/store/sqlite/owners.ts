@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { DatabaseSync } from "node:sqlite";
@@ -6,6 +6,7 @@ import type { Driver } from "./driver.ts";
 import { isBusy } from "./faults.ts";
 
 const SUFFIX = ".lock";
+const RELAY = ".live";
 
 /** A lock is lost, silently, if its handle is collected. */
 const heldLocks = new Set<DatabaseSync>();
@@ -35,6 +36,9 @@ export class Owners {
     if (this.#lock || !this.#folder) return;
     mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
     for (const owner of this.#listed()) if (!this.isAlive(owner)) rmSync(this.#fileOf(owner), { force: true });
+    for (const file of readdirSync(this.#folder).filter((file) => file.endsWith(RELAY))) {
+      if (!existsSync(this.#fileOf(file.split(".")[0] ?? ""))) rmSync(join(this.#folder, file), { force: true });
+    }
     writeFileSync(this.#fileOf(this.self), "", { mode: 0o600 });
     const lock = new this.#Database(this.#fileOf(this.self));
     // Someone may be asking, at this very moment, whether the new file's owner is alive.
@@ -67,6 +71,11 @@ export class Owners {
     } finally {
       probe?.close();
     }
+  }
+
+  /** The file through which an owner passes a session's deltas to other processes. */
+  relayOf(owner: string, session: string): string | undefined {
+    return this.#folder && join(this.#folder, `${owner}.${hash("sha256", session).slice(0, 32)}${RELAY}`);
   }
 
   living(): string[] {

@@ -1,7 +1,9 @@
-import type { Hint, SessionKey } from "../store.ts";
-import { type Marks, Watchers } from "../watchers.ts";
+import type { Commit, Hint, SessionKey } from "../store.ts";
+import { keyOf, type Marks, Watchers } from "../watchers.ts";
 import type { Connection } from "./connection.ts";
 import { HEAD } from "./events.ts";
+import type { Owners } from "./owners.ts";
+import { RelayReader, RelayWriter } from "./relay.ts";
 
 const INTERVAL = 40;
 
@@ -9,24 +11,43 @@ const INTERVAL = 40;
 export class Poller {
   readonly watchers = new Watchers();
   readonly #connection: Connection;
+  readonly #owners: Owners;
+  readonly #writers = new Map<string, RelayWriter>();
+  /** Each viewer of deltas, with its session's key and the process that has that. */
+  readonly #readers = new Map<RelayReader, { key: string; owner?: string | null }>();
   #timer: NodeJS.Timeout | undefined;
   #version: number | undefined;
   #closed = false;
 
-  constructor(connection: Connection) {
+  constructor(connection: Connection, owners: Owners) {
+    this.#owners = owners;
     this.#connection = connection;
   }
 
-  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
-    const remove = this.watchers.add(session, listener);
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void, deltas = false): () => void {
+    const remove = this.watchers.add(session, listener, deltas);
+    const reader = new RelayReader(listener);
+    if (deltas) {
+      this.#readers.set(reader, { key: keyOf(session) });
+      this.#version = undefined;
+    }
     if (!this.#closed) this.#timer ??= setInterval(() => this.#poll(), INTERVAL);
     return () => {
       remove();
+      this.#readers.delete(reader);
+      reader.close();
       if (this.watchers.isEmpty) this.#pause();
     };
   }
 
+  settle(session: SessionKey, commit?: Commit): void {
+    if (!this.watchers.settle(session, commit)) return;
+    this.#writers.get(keyOf(session))?.close();
+    this.#writers.delete(keyOf(session));
+  }
+
   close(): void {
+    for (const end of [...this.#readers.keys(), ...this.#writers.values()]) end.close();
     this.#closed = true;
     this.#pause();
   }
@@ -39,21 +60,36 @@ export class Poller {
   #poll(): void {
     try {
       const version = this.#connection.get<{ data_version: number }>("PRAGMA data_version")?.data_version;
-      if (version === this.#version) return;
-      for (const session of [undefined, ...this.watchers.sessions()]) {
+      for (const session of version === this.#version ? [] : [undefined, ...this.watchers.sessions()]) {
         const marks = this.#marksOf(session);
         if (marks) this.watchers.compare(session, marks);
+        for (const viewer of this.#readers.values()) if (viewer.key === keyOf(session)) viewer.owner = marks?.owner;
       }
       this.#version = version;
+      this.#relay();
     } catch {
       // The next poll tries again, and a fault that lasts reaches whoever reads or writes.
     }
   }
 
-  #marksOf(session: SessionKey | undefined): Marks | undefined {
+  #relay(): void {
+    const owners = this.#owners;
+    for (const [key, live] of this.watchers.live) {
+      if (!this.#writers.has(key)) {
+        const path = owners.relayOf(owners.self, key);
+        if (path) this.#writers.set(key, new RelayWriter(path));
+      }
+      this.#writers.get(key)?.write(live);
+    }
+    for (const [reader, { key, owner }] of this.#readers) {
+      reader.read(owner && owner !== owners.self ? owners.relayOf(owner, key) : undefined);
+    }
+  }
+
+  #marksOf(session: SessionKey | undefined): (Marks & { owner?: string | null }) | undefined {
     if (!session) return this.#connection.get("SELECT NULL AS log, max(position) AS inbox FROM inbox");
     return this.#connection.get(
-      `SELECT ${HEAD} || ' ' || (owner IS NULL) AS log,
+      `SELECT ${HEAD} || ' ' || (owner IS NULL) AS log, owner,
               (SELECT max(position) FROM inbox WHERE session = sessions.key AND body IS NOT NULL) AS inbox
        FROM sessions WHERE tenant = ? AND id = ?`,
       ...[session.tenant, session.id],

@@ -80,7 +80,7 @@ class SqliteStore implements Store {
   constructor(connection: Connection, owners: Owners) {
     this.#connection = connection;
     this.#owners = owners;
-    this.#poller = new Poller(connection);
+    this.#poller = new Poller(connection, owners);
     this.file = connection.path === MEMORY ? undefined : connection.path;
     this.documents = sqliteDocuments(connection);
   }
@@ -226,12 +226,14 @@ class SqliteStore implements Store {
       if (release && this.#release(row.key, release.wakeAt)) stirred.push(session);
       return stirred;
     });
+    this.#poller.settle(session, commit);
     this.#poller.watchers.tell(session, { type: "log" });
     for (const other of stirred) this.#poller.watchers.tell(other, { type: "inbox" });
   }
 
   async abandon({ tenant, id }: SessionKey, epoch: number): Promise<void> {
     const claim = { tenant, id, epoch };
+    this.#poller.settle(claim);
     this.#abandoned.add(claim);
     const record = async () => {
       try {
@@ -244,12 +246,13 @@ class SqliteStore implements Store {
     await record();
   }
 
-  watch(session: SessionKey | undefined, listener: (hint: Hint) => void): () => void {
-    return this.#poller.watch(session, listener);
+  watch(session: SessionKey | undefined, listener: (hint: Hint) => void, { deltas = false } = {}): () => void {
+    return this.#poller.watch(session, listener, deltas);
   }
 
   publish(session: SessionKey, delta: Delta): void {
-    this.#poller.watchers.tell(session, delta);
+    const { watchers } = this.#poller;
+    watchers.tell(session, watchers.keep(session, delta));
   }
 
   scrub(): Promise<void> {

@@ -38,7 +38,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     expect(screen).toContain("Look \\x1b[2J");
     expect(screen).toContain("#\\r\\x1b[2K\\u{200b}\\u202e⟨300 spaces⟩\n  │ ⟨99 blank lines⟩\n  │ echo hidden");
     await terminal.press("y");
-    expect(await terminal.shows("All done.")).toContain("└ \\x1b]2;taken\\x07");
+    expect(await terminal.shows("All done.")).toContain("└ Approved\n    \\x1b]2;taken\\x07");
     expect(await terminal.tmux("display", "-p", "#{pane_title}")).not.toContain("taken");
   });
 

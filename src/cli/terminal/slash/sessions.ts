@@ -45,7 +45,7 @@ export const SESSION_COMMANDS: SlashCommand[] = [
 ];
 
 export async function quit({ link, screen, place }: Chat): Promise<void> {
-  if (!link.driving || link.transcript.since === undefined) return place.leave("pause");
+  if (!link.driving || link.conversation.since === undefined) return place.leave("pause");
   const how = await screen.ask(
     menu<Leaving>({ title: "A turn is running. What should become of it?" }, [
       { label: "Go on in the background", key: "b", value: "background" },

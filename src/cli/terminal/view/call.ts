@@ -1,23 +1,11 @@
 import type { Todo } from "../../../coding/knowledge/todos.ts";
-import { type Part, textOf } from "../../../core/content.ts";
-import type { CallStatus } from "../../../core/events.ts";
+import { textOf } from "../../../core/content.ts";
+import { describeAnswer } from "../../../transcript/asking.ts";
+import { type CallItem, detailOf, exitCodeOf } from "../../../transcript/items.ts";
 import { counted, describeInput } from "../../format.ts";
 import { excerpt } from "../../output.ts";
 import { type Block, clip, diffStyle, folded, hang, type Page, paragraph, safe } from "./layout.ts";
 import { bold, cyan, dim, green, red, struck, yellow } from "./theme.ts";
-
-export interface Call {
-  name: string;
-  input: unknown;
-  started?: boolean;
-  /** The end of what it has printed so far. */
-  output: string;
-  /** What recovery or a person made of it. */
-  remarks: string[];
-  /** The calls of each subagent that it started, by the subagent's session. */
-  subagents: Map<string, string[]>;
-  outcome?: { status: CallStatus; content: Part[] };
-}
 
 const OUTPUT_LINES = 5;
 const DIFF_LINES = 30;
@@ -25,47 +13,61 @@ const DIFF_LINES = 30;
 const LOOKS = ["read", "grep", "glob", "skill"];
 const ENDINGS = { denied: "Not allowed", cancelled: "Cancelled", unknown: "Outcome unknown" };
 
+/** A call, with the `parts` that its code is made of: steps, waits and subagents. */
 export const callBlock =
-  (call: Call): Block =>
+  (call: CallItem, parts: CallItem[] = []): Block =>
   (page) => {
     const inner = { ...page, width: page.width - 4 };
-    const remarks = call.remarks.flatMap((remark) => paragraph(safe(remark), inner.width, "", yellow));
-    const body = [...remarks, ...subagentLines(call, inner), ...resultLines(call, inner)];
+    const all = [call, ...parts];
+    const body = [
+      ...all.flatMap(remarksOf).flatMap((remark) => paragraph(safe(remark), inner.width, "", dim)),
+      ...parts.flatMap((part) => subagentLines(part, call.endedAt !== undefined, inner)),
+      ...(call.endedAt === undefined ? outputLines(all, inner) : resultLines(call, inner)),
+    ];
     return ["", ...titleLines(call, page), ...hang(dim("  └ "), body)];
   };
 
-function titleLines(call: Call, { width, unfolded }: Page): string[] {
-  const { name, input } = call;
+/** What a person or a check made of it. */
+function remarksOf({ asks, recovery, status }: CallItem): string[] {
+  const checked = recovery === "checking" && status === "ok" ? ["It was cut off, but it had taken effect."] : [];
+  return [...asks.flatMap((ask) => describeAnswer(ask) ?? []), ...checked];
+}
+
+function titleLines(call: CallItem, { width, unfolded }: Page): string[] {
+  const { tool: name, input } = call;
   const command = name === "bash" ? Object(input).command : undefined;
   const subject = unfolded && typeof command === "string" ? safe(command) : name === "todo" ? "" : describeInput(input);
   return paragraph(`${bold(excerpt(name))} ${subject}`.trimEnd(), width, `${markOf(call)} `);
 }
 
 /** Each state has its own shape, since colour may be off. */
-function markOf({ outcome, started }: Call): string {
-  if (!outcome) return started ? cyan("●") : dim("○");
-  if (outcome.status === "unknown") return yellow("?");
-  return outcome.status === "ok" && !Object(detailOf(outcome.content, "command")).exitCode ? green("✓") : red("✗");
+function markOf(call: CallItem): string {
+  if (call.status === "waiting") return dim("○");
+  if (call.status === "running") return cyan("●");
+  if (call.status === "unknown") return yellow("?");
+  return call.status === "ok" && !exitCodeOf(call) ? green("✓") : red("✗");
 }
 
-function subagentLines({ subagents, outcome }: Call, { width, unfolded }: Page): string[] {
-  return [...subagents.values()].flatMap((calls) => {
-    if (outcome && calls.length === 0) return [];
-    const shown = unfolded ? calls : outcome ? [] : calls.slice(-3);
-    const lines = [`subagent: ${counted(calls.length, "call")}`, ...shown.map((title) => `  ${title}`)];
-    return lines.map((line) => dim(clip(line, width)));
-  });
+function subagentLines({ child }: CallItem, ended: boolean, { width, unfolded }: Page): string[] {
+  const calls = child?.items.flatMap((item) => (item.kind === "call" && item.callKind === "tool" ? item : [])) ?? [];
+  if (!child || (ended && calls.length === 0)) return [];
+  const shown = unfolded ? calls : ended ? [] : calls.slice(-3);
+  const titles = shown.map(({ tool, input }) => `  ${excerpt(tool)} ${describeInput(input)}`);
+  return [`subagent: ${counted(calls.length, "call")}`, ...titles].map((line) => dim(clip(line, width)));
 }
 
-function resultLines({ name, input, output, outcome }: Call, page: Page): string[] {
-  if (!outcome) {
-    // It stays folded while it runs: lines that change above the screen would redraw all of the scrollback.
-    const latest = output.replace(/[^\n]*\r(?=[^\n])/g, "");
-    return output.trim() ? folded(latest, { ...page, unfolded: false }, { keep: OUTPUT_LINES, from: "end" }) : [];
-  }
-  const { status, content } = outcome;
+/** It stays folded while it runs: lines that change above the screen would redraw all of the scrollback. */
+function outputLines(calls: CallItem[], page: Page): string[] {
+  const output = calls.map(({ output = "" }) => output).join("");
+  const latest = output.replace(/[^\n]*\r(?=[^\n])/g, "");
+  return output.trim() ? folded(latest, { ...page, unfolded: false }, { keep: OUTPUT_LINES, from: "end" }) : [];
+}
+
+function resultLines(call: CallItem, page: Page): string[] {
+  const { tool: name, input, status, result: content } = call;
   const text = textOf(content).trimEnd();
-  const diff = detailOf(content, "diff");
+  const diff = detailOf(call, "diff");
+  if (status === "waiting" || status === "running") return [];
   if (status === "error") return paragraph(page.unfolded ? safe(text) : excerpt(text, 300), page.width, "", red);
   if (status !== "ok") return folded(`${ENDINGS[status]}. ${text}`, page, { keep: OUTPUT_LINES });
   if (name === "todo" && Array.isArray(Object(input).items)) return todoLines(Object(input).items, page.width);
@@ -75,10 +77,6 @@ function resultLines({ name, input, output, outcome }: Call, page: Page): string
   if (!text) return [dim(content.some(({ type }) => type === "image") ? "An image" : "No output")];
   if (LOOKS.includes(name) && !page.unfolded) return [dim(counted(text.split("\n").length, "line"))];
   return folded(text, page, { keep: OUTPUT_LINES, from: name === "bash" ? "end" : "start" });
-}
-
-function detailOf(content: Part[], kind: string): unknown {
-  return content.flatMap((part) => (part.type === "detail" && part.kind === kind ? [part.value] : []))[0];
 }
 
 function todoLines(items: Todo[], width: number): string[] {
