@@ -117,8 +117,8 @@ export class Conversation {
     }
   }
 
-  #openStep({ seq, data: { calls: expected = 0 }, content: parts = [] }: Event<"model.replied">): void {
-    if (this.#request?.data.purpose !== "step") return;
+  #openStep({ seq, data: { calls: expected = 0, refused }, content: parts = [] }: Event<"model.replied">): void {
+    if (this.#request?.data.purpose !== "step" || refused) return;
     this.#step = { kind: "step", seq, first: this.#request.seq, parts, calls: [], expected };
     if (!expected) this.#closeStep();
   }

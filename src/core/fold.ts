@@ -167,7 +167,7 @@ function reply(state: State, { seq, data }: Event<"model.replied">): void {
   if (request?.purpose !== "step" || !turn || data.refused) return;
   state.steps++;
   turn.earlier = turn.cut && turn.lastReply ? [...(turn.earlier ?? []), turn.lastReply] : undefined;
-  turn.cut = data.calls ? undefined : data.cut;
+  turn.cut = data.calls ? undefined : (data.cut ?? data.paused);
   turn.lastReply = seq;
   if (data.interrupted) return;
   context.tokens = tokensOf(data.usage);

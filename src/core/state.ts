@@ -54,7 +54,7 @@ export interface Turn {
   /** The reply that asked for no calls, or the ordered call's outcome. */
   answer?: number;
   lastReply?: number;
-  /** The output limit cut the last reply's text short, so the next reply continues it. */
+  /** The output limit or a pause cut the last reply's text short, so the next reply continues it. */
   cut?: boolean;
   /** The replies that the last one continues. */
   earlier?: number[];

@@ -62,9 +62,7 @@ export class Client {
     const body = this.#wire.body(endpoint, prompt);
     const onSent = () => warmPrices(endpoint);
     const whole = await exchange({ endpoint, wire: this.#wire, body, session: prompt.session, context, onSent });
-    const { counts, filtered, fromOllama, ...reply } = whole;
-    if (filtered)
-      context.onDelta({ type: "delta", kind: "notice", text: `A filter ended the reply of ${endpoint.id}.` });
+    const { counts, fromOllama, ...reply } = whole;
     if (fromOllama || endpoint.provider === "ollama") checkWholePromptWasRead(endpoint, prompt, counts, context);
 
     const tokens = countTokens(prompt, whole);
@@ -72,7 +70,7 @@ export class Client {
     return {
       ...reply,
       untrusted: reply.untrusted || (this.#wire.hidesHostedTools && Boolean(prompt.setup.options.hostedTools?.length)),
-      parts: reply.parts.filter((part) => part.type === "opaque" || part.text.trim()),
+      parts: reply.parts.filter((part) => !("text" in part) || part.text.trim()),
       calls: reply.calls.map((call) => ({ ...call, name: toolNamed(prompt.setup, call.name) })),
       usage: cost === undefined ? tokens : { ...tokens, cost },
     };

@@ -76,7 +76,7 @@ export class Decoder {
   #whole(): WireReply {
     const reply = this.#reader.reply();
     if (!reply) throw broken(this.#endpoint, "ended before it was whole");
-    for (const part of reply.parts) if (part.type !== "opaque") checked(part.text);
+    for (const part of reply.parts) if ("text" in part) checked(part.text);
     for (const call of reply.calls) [call.id ?? "", call.name, call.arguments].forEach(checked);
     return reply;
   }

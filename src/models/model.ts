@@ -1,5 +1,5 @@
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
-import type { OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+import type { OpaquePart, ReasoningPart, SourcePart, TextPart } from "../core/content.ts";
 import { recogniseCopies } from "../core/copies.ts";
 import type { Duration } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
@@ -17,13 +17,15 @@ export interface ReplyCall {
 
 /** A whole reply. A partial one is never returned. */
 export interface Reply {
-  parts: (TextPart | ReasoningPart | OpaquePart)[];
+  parts: (TextPart | ReasoningPart | SourcePart | OpaquePart)[];
   calls: ReplyCall[];
   usage: Usage;
   /** The output limit ended it. */
   cut?: boolean;
   /** The provider paused in the middle of its own tools, and wants the reply sent back to go on. */
   paused?: boolean;
+  /** The model or its provider's filter refused, for this reason. Only the usage is kept, and no call runs. */
+  refusal?: string;
   /** A hosted tool brought outside content into it. */
   untrusted?: boolean;
 }

@@ -68,7 +68,7 @@ function endOfStep(events: Event[], step: number): number {
     if (event.type === "model.requested") purpose = event.data.purpose;
     if (event.type === "model.requested" && steps === step) return step === 0 ? event.seq : event.seq - 1;
     if (event.type === "turn.ended" && steps === step && step > 0) return event.seq;
-    if (event.type === "model.replied" && purpose === "step") steps++;
+    if (event.type === "model.replied" && purpose === "step" && !event.data.refused) steps++;
   }
   if (steps === step) return events.length;
   throw outOfRange("steps", step, steps);

@@ -10,8 +10,9 @@ import { text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Config, type Draft, draft, type Event, type Workaround } from "../core/events.ts";
 import type { Pending, State } from "../core/state.ts";
-import { NO_USAGE } from "../core/usage.ts";
+import { NO_USAGE, type Usage } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
+import { ReplyStream, readReply } from "../models/reading/reply-text.ts";
 import { learnWorkaround, MOST_WORKAROUNDS, withWorkarounds } from "../models/workarounds.ts";
 import type { Extension } from "../tools/extension.ts";
 import { requestCall } from "../tools/intake.ts";
@@ -19,7 +20,7 @@ import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
 import { hasAnswered } from "./reached.ts";
-import { Fallback, Retries } from "./retries.ts";
+import { Fallback, priced, Retries } from "./retries.ts";
 import type { Run } from "./run.ts";
 import { type JudgedReply, judgeMessage, judgeReply, judgesInput, withholdsReplies } from "./withholding.ts";
 
@@ -35,6 +36,11 @@ function admitted({ pending }: State): Pending[] {
   if (!pending.length) return [];
   const messages = pending.filter(({ kind, mode }) => kind === "message" && mode !== "queue");
   return [...pending.filter(({ kind }) => kind === "note"), ...messages];
+}
+
+function refusalOf({ id }: Model, explanation: string): ModelError {
+  const remedy = "Rephrase the request, undo the turn, or use another model.";
+  return new ModelError("content-refused", `${id} refused to answer. ${explanation.slice(0, 1000)} ${remedy}`);
 }
 
 const isMessage = ({ kind }: Pending) => kind === "message";
@@ -200,41 +206,60 @@ export class Prompter {
     const prompt = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
     const size = setupSize + conversation.size;
     const withheld = withholdsReplies(run);
-    const onDelta: RequestContext["onDelta"] = (delta) => {
-      if (!stop.cause && ((purpose === "step" && !withheld) || delta.kind === "notice")) run.publish(delta);
-    };
+    const shows = purpose === "step" && !withheld;
+    const stream = new ReplyStream((delta) => {
+      if (!stop.cause && (shows || delta.kind === "notice")) run.publish(delta);
+    });
+    if (shows) run.replying = { request: seq, stream };
+    const onDelta: RequestContext["onDelta"] = (delta) => stream.take(delta);
     const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
     const workarounds = state.config?.workarounds;
     const sent = withWorkarounds(prompt, workarounds);
     const cure = (error: unknown) =>
       error instanceof ModelError && this.#learnt < MOST_WORKAROUNDS && learnWorkaround(error, prompt, workarounds);
+    let refusedUsage: Usage | undefined;
+    const attempt = async (given: RequestContext) => {
+      const reply = await (sent.compact && model.compact ? model.compact(sent, given) : model.reply(sent, given));
+      if (!reply.refusal) return readReply(reply, prompt);
+      if (purpose !== "step") return { parts: [], calls: [], usage: reply.usage };
+      refusedUsage = (await priced(model, reply)).usage;
+      throw refusalOf(model, withheld ? "Its explanation is withheld, since no guardrail has seen it." : reply.refusal);
+    };
+    const refused = () => (refusedUsage ? [draft("model.replied", { usage: refusedUsage, refused: true })] : []);
     let reply: Reply | Fallback;
     try {
       reply = await this.#retries.ask({
         model,
         models: modelsOf(run),
         context,
-        attempt: (given) => (sent.compact && model.compact ? model.compact(sent, given) : model.reply(sent, given)),
+        attempt,
         hasAnswered: () => hasAnswered(run, model),
         isCurable: (error) => Boolean(cure(error)),
       });
     } catch (error) {
       if (stop.cause) return [];
+      // The same model would refuse again, so there is nothing to resume.
+      if (purpose === "step" && error instanceof ModelError && error.code === "content-refused") {
+        stream.take({ type: "delta", kind: "reset", text: "" });
+        const problem = { code: error.code, message: error.message };
+        return [...refused(), draft("turn.ended", { status: "failed", error: problem })];
+      }
       const learnt = cure(error);
       return learnt ? this.#workAround(error as ModelError, learnt) : this.#refused(error, request, size, load);
     }
     this.#learnt = 0;
-    if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model);
+    if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model, refused());
     // A first request may have gone without the window, which caps the results of its calls.
     if (purpose !== "step" || (!state.steps && reply.calls.length)) this.#fit(load, await model.window());
     if (stop.cause) return [];
-    if (purpose === "step") return this.#replied(withheld ? await judgeReply(run, reply) : reply, size);
+    stream.end(reply);
+    if (purpose === "step") return this.#replied(withheld ? await judgeReply(run, reply) : reply, size, setup);
     const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");
     return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];
   }
 
-  #replied({ parts, calls, usage, cut, paused, untrusted, verdict }: JudgedReply, size: number): Draft[] {
+  #replied({ parts, calls, usage, cut, paused, untrusted, verdict }: JudgedReply, size: number, setup: Setup): Draft[] {
     const { agent, ctx } = this.#run;
     if (untrusted) ctx.addTaint({ untrusted: "a hosted tool" });
     const data = {
@@ -247,7 +272,8 @@ export class Prompter {
     };
     const requests = calls.map((call, index) => {
       const tool = agent.tools.find(({ name }) => name === call.name);
-      return requestCall(call, tool, { by: ctx.user, cut: (cut && index === calls.length - 1) || undefined });
+      const facts = { by: ctx.user, cut: (cut && index === calls.length - 1) || undefined };
+      return requestCall(call, tool, facts, setup.tools.find(({ name }) => name === call.name)?.input);
     });
     return [draft("model.replied", data, parts.length ? parts : undefined), ...requests];
   }
@@ -261,10 +287,11 @@ export class Prompter {
     return [draft("config.changed", { ...(run.state.config as Config), workarounds })];
   }
 
-  async #switchTo(model: Model): Promise<Draft[]> {
+  /** The request ends with these events, or else with the change of configuration. */
+  async #switchTo(model: Model, ending: Draft[]): Promise<Draft[]> {
     this.#choice = modelsOf(this.#run).indexOf(model);
-    await this.configure();
-    return [];
+    if (!ending.length) await this.configure();
+    return ending;
   }
 
   /** A prompt that was too long is made shorter. */

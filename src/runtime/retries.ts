@@ -145,7 +145,7 @@ export class Retries {
   }
 }
 
-async function priced(model: Model, reply: Reply): Promise<Reply> {
+export async function priced(model: Model, reply: Reply): Promise<Reply> {
   const { usage } = reply;
   const mayHavePrice = model.price || isProvider(model.id.split("/")[0] ?? "");
   if (usage.cost !== undefined || !mayHavePrice || !tokensOf(usage)) return reply;

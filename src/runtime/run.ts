@@ -5,6 +5,7 @@ import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import { type Call, recall, type State } from "../core/state.ts";
+import { NO_USAGE } from "../core/usage.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { SessionContext, Taint, ToolContext } from "../tools/context.ts";
 import type { Extension, Guardrail } from "../tools/extension.ts";
@@ -19,6 +20,8 @@ import type { Replay } from "./replay.ts";
 import { withholdsProgress } from "./withholding.ts";
 
 export const TAINT = "taint";
+
+const INTERRUPTED = "Your last reply was interrupted. The user saw it as far as it goes.";
 
 /** Names a session to providers and on disk. The key itself stays secret, since idempotency keys are made from it. */
 export const opaqueId = (key: string) => hash("sha256", key).slice(0, 32);
@@ -53,6 +56,8 @@ export class Run {
   readonly ctx: SessionContext;
   /** How much of a result fits the model's window. */
   cap = MAX_RESULT;
+  /** The latest step's request, and what has been shown of its reply. */
+  replying?: { request: number; stream: { shown: string } };
   /** The runtime is closing: what is running may end, and nothing new begins. */
   draining = false;
   #wake?: () => void;
@@ -114,12 +119,21 @@ export class Run {
   }
 
   record(draft: Draft): Event {
+    if (draft.type === "interrupt.received") this.#keepShown();
     const parent = draft.type === "call.finished" ? this.state.calls[draft.data.call]?.parent : undefined;
     const event = this.journal.append(draft);
     if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
     if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);
     this.notify();
     return event;
+  }
+
+  /** The next message may answer what a person saw, so the model has to know that it said it. */
+  #keepShown(): void {
+    const { request, stream } = this.replying ?? {};
+    if (request !== this.state.request?.seq || !stream?.shown.trim()) return;
+    this.record(draft("model.replied", { usage: NO_USAGE, interrupted: true }, [text(stream.shown.toWellFormed())]));
+    this.record(draft("note.added", {}, [text(INTERRUPTED)]));
   }
 
   /** A listener's fault is its own, and never the session's. */

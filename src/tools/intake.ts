@@ -2,6 +2,8 @@ import { json, type Part, text } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import type { ReplyCall } from "../models/model.ts";
+import { coerce } from "./coerce.ts";
+import type { JsonSchema } from "./schema.ts";
 import { settingFor, type Tool } from "./tool.ts";
 import { fingerprint } from "./values.ts";
 
@@ -9,10 +11,14 @@ import { fingerprint } from "./values.ts";
 const MAX_NESTING = 64;
 
 /** Why a model's arguments are not an input, or the input. */
-export function readArguments(raw: string): { input: unknown; fault?: undefined } | { fault: string } {
+export function readArguments(
+  raw: string,
+  schema?: unknown,
+): { input: unknown; fault?: undefined } | { fault: string } {
   try {
-    const input: unknown = raw.trim() ? JSON.parse(raw) : {};
-    if (typeof input !== "object" || input === null || Array.isArray(input)) return { fault: "they are not an object" };
+    const given: unknown = raw.trim() ? JSON.parse(raw) : {};
+    if (typeof given !== "object" || given === null || Array.isArray(given)) return { fault: "they are not an object" };
+    const input = coerce(given, schema);
     return isTooDeep(input, MAX_NESTING) ? { fault: `they nest more than ${MAX_NESTING} deep` } : { input };
   } catch (error) {
     return { fault: messageOf(error) };
@@ -24,9 +30,17 @@ function isTooDeep(value: unknown, left: number): boolean {
   return left === 0 || Object.values(value).some((inner) => isTooDeep(inner, left - 1));
 }
 
-/** The event for one of a reply's calls. Whatever the model sent is logged, and judged later by the gateway. */
-export function requestCall(call: ReplyCall, tool: Tool | undefined, facts: { by?: string; cut?: true }): Draft {
-  const read = readArguments(call.arguments);
+/**
+ * The event for one of a reply's calls, which the gateway judges later. Slips of type are corrected before it is logged,
+ * so that rules, guardrails and people all see the input that runs.
+ */
+export function requestCall(
+  call: ReplyCall,
+  tool: Tool | undefined,
+  facts: { by?: string; cut?: true },
+  schema?: JsonSchema,
+): Draft {
+  const read = readArguments(call.arguments, schema);
   const content: Part[] = [read.fault === undefined ? json(read.input) : text(call.arguments)];
   if (call.opaque) content.push(call.opaque);
   const readOnly = (read.fault === undefined && isReadOnly(tool, read.input)) || undefined;

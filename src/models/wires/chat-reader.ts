@@ -1,6 +1,10 @@
+import type { ReasoningPart } from "../../core/content.ts";
 import { isObject, type JsonObject, parseJson } from "../json.ts";
 import type { ReplyCall } from "../model.ts";
-import { type Counts, countOf, type Emit, type Reader, type Step, type WireReply } from "./wire.ts";
+import { countsIn, type UsageChunk } from "./chat-usage.ts";
+import { isCut, refusalOf } from "./endings.ts";
+import { Sequence } from "./sequence.ts";
+import type { Counts, Emit, Reader, Step, WireReply } from "./wire.ts";
 
 interface CallDelta {
   index?: number | null;
@@ -16,28 +20,22 @@ interface Detail extends JsonObject {
   summary?: string;
 }
 
+/** Mistral gives its reasoning as parts of the content. */
+interface ContentPart {
+  text?: string;
+  thinking?: string | ContentPart[];
+}
+
 interface ChoiceDelta {
-  content?: string | { type?: string; text?: string }[] | null;
+  content?: string | ContentPart[] | null;
   refusal?: string | null;
   reasoning?: string | null;
   reasoning_content?: string | null;
   reasoning_details?: Detail[] | null;
-  annotations?: unknown[] | null;
+  annotations?: { url_citation?: unknown }[] | null;
+  /** What Groq's own tools did. */
+  executed_tools?: { search_results?: { results?: unknown[] | null } | null }[] | null;
   tool_calls?: CallDelta[] | null;
-}
-
-interface WireUsage {
-  prompt_tokens?: number;
-  completion_tokens?: number;
-  total_tokens?: number;
-  prompt_tokens_details?: { cached_tokens?: number; cache_write_tokens?: number } | null;
-  /** DeepSeek's and Kimi's names for the same. */
-  prompt_cache_hit_tokens?: number;
-  cached_tokens?: number;
-  /** OpenRouter's charge. With the user's own key for the provider, that is only its fee. */
-  cost?: number | null;
-  is_byok?: boolean;
-  cost_details?: { upstream_inference_cost?: number | null } | null;
 }
 
 interface Choice {
@@ -47,20 +45,19 @@ interface Choice {
   /** The reason of the provider behind OpenRouter. */
   native_finish_reason?: string | null;
   error?: unknown;
-  usage?: WireUsage | null;
 }
 
-interface Chunk {
+type Chunk = UsageChunk & {
   type?: string;
   system_fingerprint?: string;
   choices?: Choice[] | null;
-  usage?: WireUsage | null;
-}
+  /** Perplexity's sources, as URLs and then with their titles. */
+  citations?: unknown[] | null;
+  search_results?: unknown[] | null;
+};
 
 /** Reasons that end a reply which went wrong. Gemini's for a call that it could not form is "MALFORMED_FUNCTION_CALL". */
 const FAILED = /error|abort|insufficient_system_resource|malformed/i;
-const FILTERED = /^content_filter|^sensitive$/;
-const CUT = /length|max_tokens|context_window/i;
 
 /** Reads a Chat Completions stream, in any of the dialects that servers really send. */
 export class ChatReader implements Reader {
@@ -69,26 +66,37 @@ export class ChatReader implements Reader {
   readonly #details: Detail[] = [];
   #text = "";
   #reasoning = "";
-  #counts: Counts = {};
+  #reasoningField: ReasoningPart["field"];
+  #refusal = "";
+  readonly #counts: Counts = {};
+  readonly #sequence = new Sequence();
   #finish?: string;
-  #cited = false;
+  #nativeFinish?: string | null;
+  #untrusted = false;
   #fromOllama = false;
 
   constructor(emit: Emit) {
     this.#emit = emit;
   }
 
-  take({ type, choices, usage, system_fingerprint }: Chunk): Step {
-    if (type === "[DONE]") return "done";
+  take(chunk: Chunk): Step {
+    const { type, choices, system_fingerprint, citations, search_results } = chunk;
+    if (type === "[DONE]") {
+      // Some servers give no finish reason. But a gateway may also end a stream that broke, as a partial call shows.
+      const said = this.#text || this.#refusal || this.#calls.length;
+      if (said && this.#calls.every(({ call }) => isWhole(call))) this.#finish ??= "stop";
+      return "done";
+    }
     this.#fromOllama ||= system_fingerprint === "fp_ollama";
     const choice = choices?.[0] ?? {};
     const { delta, message, finish_reason: finish, error } = choice;
-    const used = usage ?? choice.usage;
-    if (used) this.#counts = countsOf(used);
+    Object.assign(this.#counts, countsIn(chunk));
+    this.#sequence.cite(citations);
+    this.#sequence.cite(search_results);
     const failure = [finish, choice.native_finish_reason].find((reason) => reason && FAILED.test(reason));
     if (error || failure) return { error: error || { message: `it ended the reply with the reason "${failure}"` } };
     const moved = this.#takeDelta(delta ?? message ?? {});
-    if (finish) this.#finish = finish;
+    if (finish) [this.#finish, this.#nativeFinish] = [finish, choice.native_finish_reason];
     // Some servers give a finish reason with every call, so the wait for the end is not shortened while calls come.
     if (finish && !moved) return "whole";
     return moved ? "progress" : "idle";
@@ -96,33 +104,39 @@ export class ChatReader implements Reader {
 
   reply(): WireReply | undefined {
     if (!this.#finish) return undefined;
-    const parts: WireReply["parts"] = [{ type: "reasoning", text: this.#reasoning }];
+    const field = this.#reasoningField;
+    const parts: WireReply["parts"] = [{ type: "reasoning", text: this.#reasoning, ...(field && { field }) }];
     if (this.#details.length > 0) parts.push({ type: "opaque", item: { reasoning_details: this.#details } });
-    parts.push({ type: "text", text: this.#text });
-    const filtered = FILTERED.test(this.#finish);
+    const sources = this.#sequence.end().parts;
+    parts.push({ type: "text", text: this.#text }, ...sources);
     return {
       parts,
       calls: this.#calls.map(({ call }) => call).filter((call) => call.name || call.arguments),
       counts: this.#counts,
-      cut: filtered || CUT.test(this.#finish),
-      untrusted: this.#cited,
-      filtered,
+      cut: isCut(this.#finish),
+      untrusted: this.#untrusted || sources.length > 0,
+      refusal: refusalOf([this.#finish, this.#nativeFinish], this.#refusal),
       fromOllama: this.#fromOllama,
     };
   }
 
   #takeDelta(delta: ChoiceDelta): boolean {
     const { content, refusal, tool_calls: calls, reasoning_details: details } = delta;
-    const text = (Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content) || refusal || "";
-    const reasoning = delta.reasoning_content || delta.reasoning || "";
+    const text = textIn(content);
+    const inContent = Array.isArray(content) ? content.map(({ thinking }) => textIn(thinking)).join("") : "";
+    const reasoning = delta.reasoning_content || delta.reasoning || inContent;
+    if (reasoning && !delta.reasoning_content) this.#reasoningField = delta.reasoning ? "reasoning" : "content";
+    this.#refusal += refusal ?? "";
     this.#reasoning += reasoning;
     this.#text += text;
     this.#emit("reasoning", reasoning);
     this.#emit("text", text);
-    this.#cited ||= Boolean(delta.annotations?.length);
+    this.#untrusted ||= Boolean(delta.annotations?.length || delta.executed_tools?.length);
+    this.#sequence.cite(delta.annotations?.map((annotation) => annotation.url_citation ?? annotation));
+    this.#sequence.cite(delta.executed_tools?.flatMap((tool) => tool.search_results?.results ?? []));
     for (const detail of details ?? []) this.#takeDetail(detail);
     for (const call of calls ?? []) this.#takeCall(call);
-    return Boolean(text || reasoning || details?.length || calls?.length);
+    return Boolean(text || reasoning || refusal || details?.length || calls?.length);
   }
 
   /** A signature covers a whole block, so the block's pieces are put back together. */
@@ -180,18 +194,7 @@ export class ChatReader implements Reader {
   }
 }
 
-function countsOf(usage: WireUsage): Counts {
-  const { prompt_tokens: input, prompt_tokens_details: details, cost } = usage;
-  const upstream = usage.is_byok ? usage.cost_details?.upstream_inference_cost : 0;
-  // Gemini and xAI leave reasoning out of `completion_tokens`, though they charge for it.
-  const unlisted = countOf(input) && countOf(usage.total_tokens) - countOf(input);
-  return {
-    inputTokens: input,
-    outputTokens: Math.max(countOf(usage.completion_tokens), unlisted),
-    cachedTokens: details?.cached_tokens ?? usage.prompt_cache_hit_tokens ?? usage.cached_tokens,
-    cacheWriteTokens: details?.cache_write_tokens,
-    cost: typeof cost === "number" && typeof upstream === "number" ? cost + upstream : undefined,
-  };
-}
+const textIn = (content: ChoiceDelta["content"]) =>
+  Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content || "";
 
 const isWhole = (call: ReplyCall) => call.arguments.trimEnd().endsWith("}") && isObject(parseJson(call.arguments));

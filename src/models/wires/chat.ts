@@ -67,7 +67,11 @@ function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
     const parts = message.parts.filter((part) => part.type !== "opaque");
     return parts.length > 0 ? [userItem(parts)] : [];
   }
-  const reasoning = message.parts.map((part) => (part.type === "reasoning" ? part.text : "")).join("");
+  const thoughts = message.parts.filter((part) => part.type === "reasoning");
+  const reasoning = thoughts.map((part) => part.text).join("");
+  const field = thoughts[0]?.field;
+  const said = textOf(message.parts);
+  const thinking = { type: "thinking", thinking: [text(reasoning)] };
   const calls = message.calls.map(({ id, name, input, opaque }) => ({
     id: wireId(id),
     type: "function",
@@ -78,8 +82,9 @@ function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
   return [
     {
       role: "assistant",
-      content: textOf(message.parts) || null,
-      ...Object.fromEntries(reasoningFields.map((field) => [field, reasoning || undefined])),
+      content: field === "content" ? [thinking, ...(said ? [text(said)] : [])] : said || null,
+      ...(field !== "content" &&
+        Object.fromEntries((field ? [field] : reasoningFields).map((name) => [name, reasoning || undefined]))),
       reasoning_details: fieldOf(opaque, "reasoning_details"),
       tool_calls: calls.length > 0 ? calls : undefined,
     },

@@ -1,4 +1,5 @@
 import { type JsonObject, parseJson } from "../json.ts";
+import { isCut, refusalOf } from "./endings.ts";
 import { Sequence } from "./sequence.ts";
 import { countOf, type Emit, type Reader, type Step, type WireReply } from "./wire.ts";
 
@@ -9,6 +10,7 @@ interface Block extends JsonObject {
   text?: string;
   thinking?: string;
   signature?: string;
+  citations?: unknown[] | null;
 }
 
 interface WireUsage {
@@ -24,7 +26,15 @@ interface StreamEvent {
   index?: number;
   message?: { usage?: WireUsage };
   content_block?: Block;
-  delta?: { text?: string; thinking?: string; signature?: string; partial_json?: string; stop_reason?: string | null };
+  delta?: {
+    text?: string;
+    thinking?: string;
+    signature?: string;
+    partial_json?: string;
+    citation?: unknown;
+    stop_reason?: string | null;
+    stop_details?: { explanation?: string | null } | null;
+  };
   usage?: WireUsage;
 }
 
@@ -34,6 +44,7 @@ export class MessagesReader implements Reader {
   readonly #blocks: { index: number; block: Block; json: string }[] = [];
   readonly #usage: WireUsage = {};
   #stop?: string;
+  #explanation?: string | null;
 
   constructor(emit: Emit) {
     this.#emit = emit;
@@ -49,6 +60,7 @@ export class MessagesReader implements Reader {
         return this.#extend(index, delta);
       case "message_delta":
         this.#stop = delta.stop_reason ?? this.#stop;
+        this.#explanation ??= delta.stop_details?.explanation;
         return this.#stop ? "whole" : "progress";
       case "message_stop":
         return "done";
@@ -66,9 +78,9 @@ export class MessagesReader implements Reader {
     const written = countOf(this.#usage.cache_creation_input_tokens);
     return {
       ...sequence.end(),
-      cut: ["max_tokens", "model_context_window_exceeded", "refusal"].includes(this.#stop),
+      cut: isCut(this.#stop),
       paused: this.#stop === "pause_turn",
-      filtered: this.#stop === "refusal",
+      refusal: refusalOf([this.#stop]) && refusalOf([this.#stop], this.#explanation),
       untrusted: blocks.some(({ block }) => block.type?.endsWith("_tool_result")),
       counts: {
         inputTokens: countOf(this.#usage.input_tokens) + read + written,
@@ -94,6 +106,7 @@ export class MessagesReader implements Reader {
     for (const field of ["text", "thinking", "signature"] as const) {
       if (delta[field]) open.block[field] = (open.block[field] ?? "") + delta[field];
     }
+    if (delta.citation) open.block.citations = [...(open.block.citations ?? []), delta.citation];
     open.json += delta.partial_json ?? "";
     this.#emit("reasoning", delta.thinking ?? "");
     this.#emit("text", delta.text ?? "");
@@ -105,6 +118,7 @@ function add(sequence: Sequence, block: Block, json: string): void {
   switch (block.type) {
     case "text":
       sequence.words("text", block.text ?? "");
+      sequence.cite(block.citations);
       break;
     case "tool_use":
       sequence.call({ id: block.id, name: block.name ?? "", arguments: json || JSON.stringify(block.input ?? {}) });

@@ -19,8 +19,11 @@ const HOSTED: Record<string, JsonObject> = {
 
 /** Up to 4.5, a model is given a budget for thinking. Later ones refuse that, and take an effort. */
 const THINKS_ON_A_BUDGET = /claude-(3-7|[a-z]+-4(-[015])?(-\d{8})?$)/;
+/** From version 5, a model thinks unasked, and writes its notes between calls as thinking, which is hidden by default. */
+const THINKS_UNASKED = /claude-[a-z]+-([5-9]|\d\d)(?!\d)/;
 const NEVER_THINKS = /claude-3-(?!7)/;
 const WITHOUT_FORMATS = /claude-(3|[a-z]+-4(-[01])?(-\d{8})?$)/;
+const SUMMARISED = { type: "adaptive", display: "summarized" };
 const BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16_000, xhigh: 24_000, max: 28_000 };
 
 export const messages: Wire = {
@@ -39,7 +42,7 @@ export const messages: Wire = {
 
 function fieldsOf(model: string, prompt: Prompt): JsonObject {
   const { setup } = prompt;
-  const { temperature, hostedTools = [], maxOutputTokens = defaultMaxTokens(model) } = setup.options;
+  const { temperature, hostedTools = [], maxOutputTokens = defaultMaxTokens(model, prompt) } = setup.options;
   const { thinking, effort } = thinkingOf(model, prompt, maxOutputTokens);
   const output = WITHOUT_FORMATS.test(model) ? undefined : enforceableOutput(setup);
   const format = output && { type: "json_schema", schema: output.schema };
@@ -65,18 +68,27 @@ function fieldsOf(model: string, prompt: Prompt): JsonObject {
   };
 }
 
-function defaultMaxTokens(model: string): number {
+/** Thinking counts towards the output limit, so the limit grows with the effort. */
+function defaultMaxTokens(model: string, { setup, projection }: Prompt): number {
   if (/claude-3-[a-z]/.test(model)) return 4096;
-  return model.includes("claude") && !NEVER_THINKS.test(model) ? 32_000 : 8192;
+  if (!model.includes("claude") || NEVER_THINKS.test(model)) return 8192;
+  if (projection === 1 || THINKS_ON_A_BUDGET.test(model)) return 32_000;
+  const newest = THINKS_UNASKED.test(model);
+  const { effort = newest ? "high" : "none" } = setup.options;
+  if (effort === "xhigh" || effort === "max") return newest || model.includes("opus") ? 128_000 : 64_000;
+  return effort === "high" ? 64_000 : 32_000;
 }
 
-function thinkingOf(model: string, { setup, messages }: Prompt, maxTokens: number) {
+function thinkingOf(model: string, { setup, messages, projection }: Prompt, maxTokens: number) {
   const { effort } = setup.options;
+  if (projection !== 1 && THINKS_UNASKED.test(model) && (!effort || effort === "none")) {
+    return { thinking: SUMMARISED, effort: effort && "low" };
+  }
   if (!effort || NEVER_THINKS.test(model)) return {};
   if (!THINKS_ON_A_BUDGET.test(model)) {
     // Not every later model lets thinking be turned off, but all take the lowest effort.
     if (effort === "none") return { effort: "low" };
-    return { thinking: { type: "adaptive", display: "summarized" }, effort: effort === "minimal" ? "low" : effort };
+    return { thinking: SUMMARISED, effort: effort === "minimal" ? "low" : effort };
   }
   const budget = effort === "none" ? 0 : Math.min(BUDGETS[effort], maxTokens - 1024);
   // These models cannot think in a run of calls whose first thinking is gone, as it is after a prefix break.

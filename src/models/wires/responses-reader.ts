@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { JsonObject } from "../json.ts";
+import { refusalOf } from "./endings.ts";
 import { Sequence } from "./sequence.ts";
 import type { Emit, Reader, Step, WireReply } from "./wire.ts";
 
@@ -9,7 +10,7 @@ interface Item extends JsonObject {
   call_id?: string;
   name?: string;
   arguments?: string;
-  content?: { text?: string; refusal?: string }[] | null;
+  content?: { text?: string; refusal?: string; annotations?: unknown }[] | null;
   summary?: { text?: string }[] | null;
 }
 
@@ -47,7 +48,6 @@ export class ResponsesReader implements Reader {
   take({ type = "", delta = "", summary_index, item, response }: StreamEvent): Step {
     switch (type) {
       case "response.output_text.delta":
-      case "response.refusal.delta":
         this.#emit("text", delta);
         break;
       case "response.reasoning_summary_part.added":
@@ -84,11 +84,14 @@ export class ResponsesReader implements Reader {
       const fuller = item.id ? output?.find(({ id, encrypted_content }) => id === item.id && encrypted_content) : item;
       add(sequence, item.encrypted_content ? item : (fuller ?? item));
     }
+    const refused = items
+      .flatMap((item) => (item.type === "message" && item.content) || [])
+      .map((part) => part.refusal);
     if (!cut && sequence.calls.length < this.#begun.size) return undefined;
     return {
       ...sequence.end(),
       cut: cut || items.at(-1)?.status === "incomplete",
-      filtered: incomplete_details?.reason === "content_filter",
+      refusal: refusalOf([incomplete_details?.reason], refused.join("")),
       untrusted: items.some(({ type = "" }) => !["message", "reasoning", "function_call", "compaction"].includes(type)),
       counts: {
         inputTokens: usage?.input_tokens,
@@ -113,7 +116,8 @@ function add(sequence: Sequence, item: Item): void {
   switch (item.type) {
     case "message":
       if (item.phase && sequence.calls.length === 0) sequence.opaque({ type: "phase", phase: item.phase });
-      sequence.words("text", (item.content ?? []).map((part) => part.text ?? part.refusal ?? "").join(""));
+      sequence.words("text", (item.content ?? []).map((part) => part.text ?? "").join(""));
+      for (const part of item.content ?? []) sequence.cite(part.annotations);
       break;
     case "function_call":
       sequence.call({ id: item.call_id, name: item.name ?? "", arguments: item.arguments ?? "" });

@@ -1,3 +1,4 @@
+import { type SourcePart, sourcesOf } from "../../core/content.ts";
 import { isObject, type JsonObject } from "../json.ts";
 import type { Reply, ReplyCall } from "../model.ts";
 
@@ -7,6 +8,7 @@ export class Sequence {
   readonly calls: ReplyCall[] = [];
   /** Opaque items that came after a call. They ride on the next one. */
   #between: JsonObject[] = [];
+  readonly #sources = new Map<string, SourcePart>();
 
   words(type: "text" | "reasoning", text: string): void {
     const last = this.parts.at(-1);
@@ -19,14 +21,24 @@ export class Sequence {
     else this.parts.push({ type: "opaque", item });
   }
 
+  /** Takes the pages from a list of citations, each a URL or an object that may have one. */
+  cite(citations: unknown): void {
+    for (const citation of Array.isArray(citations) ? citations : []) {
+      const { url, title } = isObject(citation) ? citation : { url: citation, title: undefined };
+      if (typeof url !== "string" || this.#sources.get(url)?.title) continue;
+      this.#sources.set(url, { type: "source", url, title: typeof title === "string" ? title : undefined });
+    }
+  }
+
   call(call: ReplyCall): void {
     this.calls.push(this.#between.length > 0 ? { ...call, opaque: { type: "opaque", item: this.#between } } : call);
     this.#between = [];
   }
 
   end(): Pick<Reply, "parts" | "calls"> {
+    const sources = sourcesOf([...this.#sources.values()]).map((source) => ({ type: "source" as const, ...source }));
     return {
-      parts: [...this.parts, ...this.#between.map((item) => ({ type: "opaque" as const, item }))],
+      parts: [...this.parts, ...this.#between.map((item) => ({ type: "opaque" as const, item })), ...sources],
       calls: this.calls,
     };
   }

@@ -39,8 +39,6 @@ export interface Counts {
 
 export interface WireReply extends Omit<Reply, "usage"> {
   counts: Counts;
-  /** The provider's content filter ended it. */
-  filtered?: boolean;
   fromOllama?: boolean;
 }
 

@@ -1,0 +1,65 @@
+import { isObject, type JsonObject, parseJson, referredTo } from "../models/json.ts";
+
+/** Schemas may refer to themselves, and text may hold JSON of any depth. */
+const MAX_DEPTH = 32;
+
+/**
+ * Corrects the slips that models make in arguments: null for one that is absent, and JSON sent as text. A value changes
+ * only if the schema cannot take it as it is, and does take the type that it spells.
+ */
+export function coerce(value: unknown, schema: unknown, root = schema, depth = 0): unknown {
+  const choices = choicesOf(schema, root);
+  if (depth > MAX_DEPTH) return value;
+  if (typeof value === "string") {
+    if (takes(choices, value)) return value;
+    const spelt = parseJson(/^(True|False)$/.test(value) ? value.toLowerCase() : value);
+    const exact = typeof spelt !== "number" || Math.abs(spelt) <= Number.MAX_SAFE_INTEGER;
+    return spelt !== undefined && exact && takes(choices, spelt) ? coerce(spelt, schema, root, depth + 1) : value;
+  }
+  const [only, ...others] = choices.filter((choice) => takes([choice], value) && hasTagsOf(choice, value));
+  if (!only || others.length) return value;
+  if (Array.isArray(value)) {
+    const tuple = [only.prefixItems, only.items].find(Array.isArray) ?? [];
+    return value.map((item, index) => coerce(item, tuple[index] ?? only.items, root, depth + 1));
+  }
+  if (!isObject(value)) return value;
+  const required: unknown[] = Array.isArray(only.required) ? only.required : [];
+  const entries = Object.entries(value).flatMap(([key, item]) => {
+    const inner = propertyOf(only, key) ?? (only.patternProperties ? undefined : only.additionalProperties);
+    if (item === null && !required.includes(key) && !takes(choicesOf(inner, root), null)) return [];
+    return [[key, coerce(item, inner, root, depth + 1)]];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** The alternatives that a schema allows, with references followed. One that is not understood takes anything. */
+function choicesOf(schema: unknown, root: unknown, depth = 0): JsonObject[] {
+  if (!isObject(schema) || depth > 8) return [{}];
+  if (schema.type) return [schema];
+  const sole = Array.isArray(schema.allOf) && schema.allOf.length === 1 ? schema.allOf : undefined;
+  const inner = schema.$ref ? [referredTo(schema.$ref, root)] : (schema.anyOf ?? schema.oneOf ?? sole);
+  return Array.isArray(inner) ? inner.flatMap((one) => choicesOf(one, root, depth + 1)) : [schema];
+}
+
+/** Judges by type alone. The rest is for validation. */
+function takes(choices: JsonObject[], value: unknown): boolean {
+  return choices.some((choice) => {
+    const listed = "const" in choice ? [choice.const] : choice.enum;
+    const types = choice.type ? [choice.type].flat() : Array.isArray(listed) ? listed.map(typeOf) : undefined;
+    if (!types || (value === null && choice.nullable === true)) return true;
+    return types.includes(typeOf(value)) || (Number.isInteger(value) && types.includes("integer"));
+  });
+}
+
+const typeOf = (value: unknown) => (value === null ? "null" : Array.isArray(value) ? "array" : typeof value);
+
+const propertyOf = ({ properties }: JsonObject, key: string) =>
+  isObject(properties) && Object.hasOwn(properties, key) ? properties[key] : undefined;
+
+/** In a discriminated union, constant properties tell which alternative is meant. */
+function hasTagsOf(choice: JsonObject, value: unknown): boolean {
+  return Object.entries(isObject(value) ? value : {}).every(([key, item]) => {
+    const property = propertyOf(choice, key);
+    return !isObject(property) || typeof property.const !== "string" || property.const === item;
+  });
+}
