@@ -27,3 +27,4 @@ export type { Extension, Guardrail } from "./tools/extension.ts";
 export { recallTool } from "./tools/recall.ts";
 export { type Tool, tool, workflow } from "./tools/tool.ts";
 export type { WorkflowContext } from "./tools/workflow.ts";
+export type { Item } from "./transcript/items.ts";

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useEffect, useState } from "preact/hooks";
 import { dataOf, type Part, textOf } from "../../src/core/content.ts";
 import { seqOf } from "../../src/core/events.ts";
 import type { Span } from "../../src/observe/timeline.ts";
@@ -18,7 +19,7 @@ interface Props {
   items: Item[];
   /** They number the steps and time the calls. */
   spans: Span[];
-  notice?: string;
+  notice?: { text: string; until?: number };
   running: boolean;
 }
 
@@ -53,12 +54,22 @@ export function Conversation({ address, items, spans, notice, running }: Props) 
       {running && (
         <li>
           <p class="working" role="status">
-            {notice ?? "Working"}
+            {notice?.text ?? "Working"} {notice?.until && <Countdown until={notice.until} />}
           </p>
         </li>
       )}
     </ol>
   );
+}
+
+/** Hidden from screen readers, which would read out every second. */
+function Countdown({ until }: { until: number }) {
+  const [now, setNow] = useState(Date.now());
+  useEffect(() => {
+    const timer = setInterval(() => setNow(Date.now()), 500);
+    return () => clearInterval(timer);
+  }, []);
+  return <span aria-hidden="true">{until > now && `(${Math.ceil((until - now) / 1000)} s left)`}</span>;
 }
 
 const aside = (words: ComponentChildren, tone = "") => <p class={`aside ${tone}`}>{words}</p>;

@@ -19,8 +19,7 @@ const RELEASE_MS = 400;
 interface Shown {
   events: Event[];
   items: Item[];
-  /** News of the moment, such as a retry. */
-  notice?: string;
+  notice?: Transcript["notice"];
 }
 
 export function useLog(address: Address, first: Head, onChange: () => void) {
@@ -32,18 +31,14 @@ export function useLog(address: Address, first: Head, onChange: () => void) {
     const left = new AbortController();
     const transcript = new Transcript();
     const items: Item[] = [];
-    let [events, notice]: [Event[], string?] = [[]];
+    let events: Event[] = [];
     let batch: (Event | Delta)[] = [];
     const draw = (taken: (Event | Delta)[]) => {
-      for (const event of taken) {
-        for (const change of transcript.take(event)) {
-          collect(items, change);
-          notice = change.type === "notice" ? change.text : undefined;
-        }
-      }
+      for (const event of taken) for (const update of transcript.take(event)) collect(items, update);
       const stored = taken.filter((event) => event.type !== "delta");
       if (stored.length) events = [...events, ...stored];
-      setShown({ events, items: [...new Set([...items, ...transcript.calls.values(), ...transcript.queued])], notice });
+      const { calls, queued, notice } = transcript;
+      setShown({ events, items: [...new Set([...items, ...calls.values(), ...queued])], notice });
     };
     const drawing = setInterval(() => {
       const taken = batch;

@@ -18,6 +18,8 @@ const OUTPUT_KEPT = 16_000;
 export class Transcript {
   readonly state = initialState();
   turn?: Turn;
+  /** News of the moment, until the model is heard from again. With `until`, that is when it is asked again. */
+  notice?: { text: string; until?: number };
   /** Messages that the model has not read yet, by `seq`. */
   readonly #unread = new Map<number, MessageItem>();
   readonly #calls = new Calls();
@@ -51,6 +53,9 @@ export class Transcript {
   }
 
   *take(event: Event | Delta): Updates {
+    if (/^(text|reasoning|input|model\.|turn\.|run\.|epoch\.)/.test("kind" in event ? event.kind : event.type)) {
+      this.notice = undefined;
+    }
     if (event.type === "delta") return yield* this.#delta(event);
     if (event.seq <= this.state.seq) return;
     this.#midway ??= event.seq > 1;
@@ -215,7 +220,9 @@ export class Transcript {
         yield { ...this.#at(), type: "reset" };
     }
     const { type: _, kind: __, ...notice } = delta;
-    if (delta.text) yield { ...this.#at(), type: "notice", ...notice };
+    if (!delta.text) return;
+    this.notice = notice;
+    yield { ...this.#at(), type: "notice", ...notice };
   }
 
   /** A subagent has a transcript of its own, whose items its call holds. It may be a subagent's subagent. */

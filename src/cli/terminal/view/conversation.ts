@@ -29,9 +29,11 @@ export class Conversation {
     this.#print = print;
   }
 
-  /** What the session is busy with, in a word. */
+  /** What the session is busy with. */
   get activity(): string {
-    const { state, calls, streaming } = this.#transcript;
+    const { state, calls, streaming, notice } = this.#transcript;
+    const left = Math.ceil(((notice?.until ?? 0) - Date.now()) / 1000);
+    if (left > 0) return `Asking again in ${left}s ·`;
     if (state.request?.purpose === "compaction") return "Summarising";
     if (calls.size > 0) return "Running";
     const latest = streaming.findLast(({ text }) => text);
