@@ -230,6 +230,13 @@ test("grep keeps to its include", async () => {
   ]);
 });
 
+test("a search finds an accent however it was composed", async () => {
+  const p = await project();
+  p.write("Zu\u0308rich.md", "cafe\u0301\n");
+  const found = await p.texts(call("grep", { pattern: "café$" }), call("glob", { pattern: "Zürich.*" }));
+  expect(found.map((text) => text.normalize())).toEqual(["Zürich.md:1:café", "Zürich.md"]);
+});
+
 test("a search that finds nothing says where it did not look", async () => {
   const p = await project();
   p.write(".gitignore", "dist\n*.log\n");

@@ -61,7 +61,14 @@ export const grepTool = (bench: Workbench) =>
       const { kind } = await sandbox.stat(root);
       if (kind === "missing") throw new PerdureError("file-not-found", `There is no ${root}. Find it with glob.`);
       if (kind === "other") throw new PerdureError("not-a-file", `${root} is a pipe, a socket or a device.`);
-      const args = [...WALK, ...LINES, ...filter, "--sort=path", `--context=${context ?? 0}`, `--regexp=${pattern}`];
+      const args = [
+        ...WALK,
+        ...LINES,
+        ...filter,
+        "--sort=path",
+        `--context=${context ?? 0}`,
+        `--regexp=${inBothForms(pattern)}`,
+      ];
       const found = await sandbox.ripgrep([...args, "--", root], { signal: ctx.signal });
       const lines = matchesIn(found, scope);
       if (lines.length || found.truncated) return list(scope, lines, found);
@@ -95,6 +102,14 @@ export const globTool = (bench: Workbench) =>
     },
   });
 
+/** An accented letter may be saved as one character or as two, and looks the same. Classes are left as they are. */
+function inBothForms(pattern: string): string {
+  return pattern.replace(/\\.|\[(?:\\.|[^\]\\])*\]|(\p{L}\p{M}*)/gu, (whole, letter?: string) => {
+    const forms = new Set([whole, whole.normalize("NFC"), whole.normalize("NFD")]);
+    return letter && forms.size > 1 ? `(?:${[...forms].join("|")})` : whole;
+  });
+}
+
 /** A glob with a folder in it starts at the workspace, or at `path`. */
 async function scopeOf(bench: Workbench, ctx: ToolContext, glob?: string, path?: string): Promise<Scope> {
   const { base, matches, negated } = parseGlob(glob);
@@ -107,7 +122,9 @@ async function scopeOf(bench: Workbench, ctx: ToolContext, glob?: string, path?:
     const full = resolve(bench.workspace, file);
     // A bare name is matched wherever the file is.
     const starts = glob?.includes("/") ? bases : ["/"];
-    return starts.some((start) => isWithin(start, full) && matches(relative(start, full))) !== Boolean(negated);
+    return (
+      starts.some((start) => isWithin(start, full) && matches(relative(start, full).normalize())) !== Boolean(negated)
+    );
   }
   return { bench, ctx, sandbox: await bench.sandbox(ctx), root: path || base, filter, includes };
 }
@@ -122,7 +139,10 @@ function parseGlob(pattern = ""): { base: string; matches(path: string): boolean
   const { base, glob } = pattern.includes("/") || !pattern ? scanned : { base: "", glob: `**/${pattern}` };
   // Folders such as `[id]` and `(shop)` are common, so their names match themselves too.
   const escaped = glob.replace(/[()]/g, "\\$&");
-  return { base: base || ".", matches: glob ? picomatch([glob, escaped], { dot: true }) : () => true };
+  return {
+    base: base || ".",
+    matches: glob ? picomatch([glob.normalize(), escaped.normalize()], { dot: true }) : () => true,
+  };
 }
 
 const listFiles = ({ sandbox, root, filter, ctx }: Scope, more: string[] = [], signal = ctx.signal) =>
