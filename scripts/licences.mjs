@@ -1,6 +1,14 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
 
 const PACKAGE = /^.*node_modules\/(@[^/]+\/)?[^/]+/;
+/** Packages whose texts are elsewhere: with a sibling from the same repository, and beside code that was copied in. */
+const ELSEWHERE = {
+  "@ai-sdk/provider-utils": [
+    resolve("node_modules/@ai-sdk/provider/LICENSE"),
+    "src/to-json-schema/zod3-to-json-schema/LICENSE",
+  ],
+};
 
 /** The licence and notices of each package that one of these files belongs to. */
 export function licencesOf(files) {
@@ -10,8 +18,9 @@ export function licencesOf(files) {
 
 function licenceOf(folder) {
   const { name, version, license, author } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
-  const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice|copying|third.?party)/i.test(file));
-  const texts = files.map((file) => readFileSync(`${folder}/${file}`, "utf8").trim());
+  const files =
+    ELSEWHERE[name] ?? readdirSync(folder).filter((file) => /^(licen[cs]e|notice|copying|third.?party)/i.test(file));
+  const texts = files.map((file) => readFileSync(resolve(folder, file), "utf8").trim());
   if (texts.length === 0) {
     if (license !== "MIT") throw new Error(`${name} ships no licence text, so it cannot be built in. Depend on it.`);
     const holder = author?.name ?? author ?? `the authors of ${name}`;

@@ -36,8 +36,8 @@ export async function listModels(endpoint: Endpoint, timeout = 10_000): Promise<
   const url = routeOf(endpoint.baseUrl, "models");
   const paging = WHOLE_LIST[endpoint.provider];
   if (paging) url.searchParams.set(...paging);
-  const headers = (await provider.wire()).headers(endpoint.apiKey);
-  const answer = await send(url, { headers, signal: AbortSignal.timeout(timeout) })
+  const headers = { ...(await provider.wire()).headers(endpoint.apiKey), ...endpoint.headers };
+  const answer = await send(url, { headers, env: endpoint.env, signal: AbortSignal.timeout(timeout) })
     .then(async (response) => ({ status: response.statusCode, headers: response.headers, body: await text(response) }))
     .catch((error) => Promise.reject(unreachable(endpoint, error)));
   if (answer.status === 404 || answer.status === 405) return undefined;

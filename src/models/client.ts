@@ -5,32 +5,31 @@ import { Fault } from "./faults.ts";
 import { fitImages } from "./images.ts";
 import { isObject } from "./json.ts";
 import { ModelError, type Reply, type RequestContext } from "./model.ts";
-import { costOf, listedWindow, warmPrices } from "./prices.ts";
+import { costOf, warmPrices } from "./prices.ts";
 import { withCurrentKey } from "./rotating-key.ts";
 import { checkWholePromptWasRead, countTokens } from "./tokens.ts";
+import { GUESSED_WINDOW, WindowFinder } from "./window.ts";
 import { toolNamed } from "./wires/names.ts";
-import type { Wire } from "./wires/wire.ts";
-
-const DEFAULT_WINDOW = 128_000;
+import type { SdkWire, Wire, WireReply } from "./wires/wire.ts";
 
 /** Asks one model for a whole reply, once. */
 export class Client {
   readonly #endpoint: Endpoint;
-  readonly #wire: Wire;
-  #window?: number;
+  readonly #wire: Wire | SdkWire;
+  readonly #window: WindowFinder;
 
-  constructor(endpoint: Endpoint, wire: Wire) {
+  constructor(endpoint: Endpoint, wire: Wire | SdkWire) {
     this.#endpoint = endpoint;
     this.#wire = wire;
+    this.#window = new WindowFinder(endpoint);
   }
 
-  async window(): Promise<number> {
-    const { provider, baseUrl, name } = this.#endpoint;
-    this.#window ??=
-      provider === "ollama"
-        ? await (await import("./ollama.ts")).loadedWindow(baseUrl, name)
-        : ((await listedWindow(this.#endpoint)) ?? DEFAULT_WINDOW);
-    return this.#window ?? DEFAULT_WINDOW;
+  async window(promptSize?: number): Promise<number> {
+    return (await this.#window.find(promptSize)) ?? GUESSED_WINDOW;
+  }
+
+  async windowIsGuess(): Promise<boolean> {
+    return (await this.#window.find()) === undefined;
   }
 
   async reply(prompt: Prompt, context: RequestContext): Promise<Reply> {
@@ -56,16 +55,24 @@ export class Client {
     throw new ModelError("model-refused", `The server of ${this.#endpoint.id} returned no compaction. ${remedy}`);
   }
 
+  #exchange(endpoint: Endpoint, prompt: Prompt, context: RequestContext): Promise<WireReply> {
+    const wire = this.#wire;
+    if ("exchange" in wire) return wire.exchange({ endpoint, prompt, context });
+    const onSent = () => warmPrices(endpoint);
+    return exchange({ endpoint, wire, body: wire.body(endpoint, prompt), session: prompt.session, context, onSent });
+  }
+
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {
     const endpoint = await withCurrentKey(this.#endpoint, context.signal);
     const prompt = await fitImages(endpoint, given);
-    const body = this.#wire.body(endpoint, prompt);
-    const onSent = () => warmPrices(endpoint);
-    const whole = await exchange({ endpoint, wire: this.#wire, body, session: prompt.session, context, onSent });
+    await this.#window.checkBefore(prompt);
+    const whole = await this.#exchange(endpoint, prompt, context);
     const { counts, fromOllama, ...reply } = whole;
     if (fromOllama || endpoint.provider === "ollama") checkWholePromptWasRead(endpoint, prompt, counts, context);
 
     const tokens = countTokens(prompt, whole);
+    const notice = await this.#window.noticeAfter(prompt, tokens.inputTokens);
+    if (notice) context.onDelta({ type: "delta", kind: "notice", text: notice });
     const cost = await costOf(endpoint, tokens, counts);
     return {
       ...reply,

@@ -3,6 +3,7 @@ import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import { accessTo } from "./access.ts";
+import { type LanguageModel, specificationOf } from "./ai-sdk/language-model.ts";
 import { headersOf } from "./headers.ts";
 import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
 
@@ -44,6 +45,8 @@ export interface Endpoint extends ModelId {
   apiKey?: string;
   getApiKey?: () => string | Promise<string>;
   keyVariable?: string;
+  /** Of an AI SDK model that a program made, as in `anthropic.messages`. Its address and key are its own. */
+  sdkProvider?: string;
   headers: Record<string, string>;
   /** What no message may show, beside the key. */
   secrets: string[];
@@ -82,7 +85,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   const provider: Provider = PROVIDERS[parsed.provider];
   const { env = process.env, contextWindow, price, retries, retryFor, apiKey } = options;
   const access = accessTo(parsed.provider, env, options);
-  const baseUrl = parseBaseUrl(id, access.baseUrl);
+  const baseUrl = parseBaseUrl(id, access.baseUrl, provider);
   const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "10m"));
 
   const amounts = { contextWindow, idleTimeout, maxOutputTokens: options.maxOutputTokens };
@@ -110,6 +113,23 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   };
 }
 
+/** Stands for an address that only the model knows. Nothing is ever sent to it. */
+const UNKNOWN_ADDRESS = "https://ai-sdk.invalid";
+
+export function endpointOfSdk(model: LanguageModel, options: ModelOptions): Endpoint {
+  const id = `ai-sdk/${model.provider}/${model.modelId}`;
+  if (specificationOf(model) < 3 || typeof model.doStream !== "function") {
+    const remedy = "Update its provider's package to one for AI SDK 6 or later";
+    throw invalid(
+      id,
+      `is of specification ${model.specificationVersion}, and not a language model of v3 or later. ${remedy}`,
+    );
+  }
+  if (options.baseUrl || options.apiKey) throw invalid(id, "has its own baseUrl and apiKey. Give them to its provider");
+  const endpoint = endpointOf("compatible/model", { ...options, baseUrl: UNKNOWN_ADDRESS, apiKey: "" });
+  return { ...endpoint, id, name: model.modelId, keyVariable: undefined, sdkProvider: model.provider };
+}
+
 export const isLoopback = (url: URL) => /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
 
 /** The URL of a route under the base URL, whose query is kept. */
@@ -119,8 +139,9 @@ export function routeOf(baseUrl: URL, path: string): URL {
   return url;
 }
 
-function parseBaseUrl(id: string, given: string | undefined): URL {
+function parseBaseUrl(id: string, given: string | undefined, { cloud }: Provider): URL {
   const remedy = "Pass --base-url (or baseUrl), as in http://localhost:8080/v1";
+  if (given === undefined && cloud) throw invalid(id, `needs an address. Set ${cloud.variable}, or pass --base-url`);
   if (given === undefined) throw invalid(id, `needs a base URL. ${remedy}`);
   const url = URL.canParse(given) ? new URL(given) : undefined;
   if (!url || !["http:", "https:"].includes(url.protocol)) {

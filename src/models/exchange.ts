@@ -66,7 +66,11 @@ export async function exchange(request: Exchange): Promise<WireReply> {
 }
 
 /** What lets a gateway or an inference server route and schedule by program. */
-function hints({ endpoint, session, context: { purpose, step, lastTool } }: Exchange): Record<string, string> {
+export function hints({
+  endpoint,
+  session,
+  context: { purpose, step, lastTool },
+}: Pick<Exchange, "endpoint" | "session" | "context">): Record<string, string> {
   return {
     // It keeps a session with one of OpenRouter's providers, and so with its cache.
     ...(endpoint.provider === "openrouter" && { "x-session-id": wireSession(session) }),

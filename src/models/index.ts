@@ -1,31 +1,38 @@
 // Nothing here loads a wire, HTTP or the price list: each comes with the first request that needs it.
 
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
+import type { LanguageModel } from "./ai-sdk/language-model.ts";
 import type { Client } from "./client.ts";
-import { endpointOf, type ModelOptions } from "./endpoint.ts";
+import { endpointOf, endpointOfSdk, type ModelOptions } from "./endpoint.ts";
 import type { Model } from "./model.ts";
 import { type Environment, PROVIDERS, parseModelId } from "./providers.ts";
 
 export type { ModelOptions } from "./endpoint.ts";
 export type { Model } from "./model.ts";
 
-/** Makes a model from an id such as `anthropic/<name>`. A wrong id or URL, or a missing key, throws at once. */
-export function model(id: string, options: ModelOptions = {}): Model {
-  const endpoint = endpointOf(id, options);
+/**
+ * Makes a model from an id such as `anthropic/<name>`, or from a language model of the AI SDK. A wrong id or URL,
+ * or a missing key, throws at once.
+ */
+export function model(source: string | LanguageModel, options: ModelOptions = {}): Model {
+  const endpoint = typeof source === "string" ? endpointOf(source, options) : endpointOfSdk(source, options);
+  const wire = async () =>
+    typeof source === "string"
+      ? PROVIDERS[endpoint.provider].wire()
+      : (await import("./ai-sdk/wire.ts")).wireOf(source);
   let loading: Promise<Client> | undefined;
   const client = () => {
-    loading ??= Promise.all([import("./client.ts"), PROVIDERS[endpoint.provider].wire()]).then(
-      ([{ Client }, wire]) => new Client(endpoint, wire),
-    );
+    loading ??= Promise.all([import("./client.ts"), wire()]).then(([{ Client }, wire]) => new Client(endpoint, wire));
     return loading;
   };
   const made: Model = {
-    id,
+    id: endpoint.id,
     options: requestOptionsOf(options),
-    server: endpoint.baseUrl.origin,
+    server: endpoint.sdkProvider ?? endpoint.baseUrl.origin,
     retryFor: endpoint.retryFor,
     retries: endpoint.retries,
-    window: () => endpoint.contextWindow ?? client().then((loaded) => loaded.window()),
+    window: (promptSize) => endpoint.contextWindow ?? client().then((loaded) => loaded.window(promptSize)),
+    windowIsGuess: async () => !endpoint.contextWindow && (await client()).windowIsGuess(),
     reply: async (prompt, context) => (await client()).reply(prompt, context),
   };
   if (options.nativeCompaction && endpoint.provider === "openai") {

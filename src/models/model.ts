@@ -53,8 +53,13 @@ export interface Model {
   readonly retries?: number;
   /** For replies whose usage has no cost. The default is the price list's entry for the id. */
   readonly price?: Price;
-  /** How many tokens a prompt may hold. It is asked before every request, so it should answer at once. */
-  window(): number | Promise<number>;
+  /**
+   * How many tokens a prompt may hold. It is asked before every request, so it should answer at once. While the
+   * prompt's size, in bytes, is small, a guess will do.
+   */
+  window(promptSize?: number): number | Promise<number>;
+  /** Nothing tells the model's real window. */
+  windowIsGuess?(): Promise<boolean>;
   /** Makes one attempt. The runtime retries a `ModelError` that is retryable, and classes an error with an HTTP `status`. */
   reply(prompt: Prompt, context: RequestContext): Promise<Reply>;
   /** The provider's own compaction: items that stand in for the whole prompt. */

@@ -64,7 +64,9 @@ export async function listedWindow(endpoint: Endpoint): Promise<number | undefin
     const { calcPrice } = await import("@pydantic/genai-prices");
     window = calcPrice({}, name, { providerId: maker })?.model.context_window;
   }
-  return window && maker === "openai" && window >= 400_000 ? window - OPENAI_REPLY_ROOM : window;
+  return window && /^(openai|azure)/.test(endpoint.sdkProvider ?? maker) && window >= 400_000
+    ? window - OPENAI_REPLY_ROOM
+    : window;
 }
 
 const isOllamaCloud = ({ baseUrl }: Endpoint) => baseUrl.hostname === "ollama.com";
@@ -76,9 +78,11 @@ async function lookUp(endpoint: Endpoint, usage: Record<string, number>) {
   if (!mayBeListed(endpoint)) return undefined;
   const { calcPrice, findProvider } = await import("@pydantic/genai-prices");
   // A name alone does not say who serves the model, or at what price.
-  const compatible = endpoint.provider === "compatible";
+  const compatible = endpoint.provider === "compatible" && !endpoint.sdkProvider;
   const provider = findProvider(
-    compatible ? { providerApiUrl: endpoint.baseUrl.href } : { providerId: endpoint.provider },
+    compatible
+      ? { providerApiUrl: endpoint.baseUrl.href }
+      : { providerId: endpoint.sdkProvider?.split(".")[0] ?? endpoint.provider },
   );
   try {
     return provider && calcPrice(usage, endpoint.name, { providerId: provider.id });

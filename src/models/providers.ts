@@ -1,12 +1,12 @@
 import { PerdureError } from "../core/errors.ts";
-import type { Wire } from "./wires/wire.ts";
+import type { SdkWire, Wire } from "./wires/wire.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 export interface Provider {
   /** Its name, for people. */
   label: string;
-  wire(): Promise<Wire>;
+  wire(): Promise<Wire | SdkWire>;
   /** Where it is, unless the caller, the environment or a stored key says otherwise. */
   defaultUrl?: string;
   /** The address that the environment gives. */
@@ -16,13 +16,22 @@ export interface Provider {
   needsKey?: true;
   /** Its list of models proves no key, or it has no list of the names that it takes. */
   list?: "public" | "none";
-  /** For a cloud: the variable that its address is made from. With no key, the cloud's own sign-in is used. */
-  cloud?: { variable?: string; question?: string };
+  /** A cloud needs no key, since it has a sign-in of its own. */
+  cloud?: {
+    /** How to sign in. */
+    signIn: string;
+    /** What its address is made from, and how to ask a person for that. */
+    variable?: string;
+    question?: string;
+  };
   /** The model to use when nobody names one. */
   defaultModel?: string;
 }
 
 const chat = async () => (await import("./wires/chat.ts")).chat;
+
+const throughSdk = (name: "google" | "azure" | "bedrock" | "vertex") => async () =>
+  (await import("./ai-sdk/wire.ts")).cloudWire(name);
 
 /** A host that speaks Chat Completions. Its variables are `<prefix>_API_KEY` and `<prefix>_BASE_URL`. */
 const preset = (label: string, prefix: string, defaultUrl: string): Provider => ({
@@ -59,6 +68,55 @@ const TABLE = {
     baseUrl: (env) => env.PERDURE_BASE_URL,
     keyVariables: ["PERDURE_API_KEY"],
   },
+  google: {
+    ...preset("Google Gemini", "GEMINI", "https://generativelanguage.googleapis.com/v1beta"),
+    wire: throughSdk("google"),
+    keyVariables: ["GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"],
+    defaultModel: "gemini-flash-latest",
+  },
+  azure: {
+    label: "Azure OpenAI",
+    wire: throughSdk("azure"),
+    baseUrl: ({ AZURE_OPENAI_ENDPOINT: endpoint, AZURE_RESOURCE_NAME: resource }) =>
+      (endpoint || undefined)?.replace(/(\/openai(\/v1)?)?\/*$/, "/openai/v1") ??
+      (resource && `https://${resource}.openai.azure.com/openai/v1`),
+    keyVariables: ["AZURE_API_KEY", "AZURE_OPENAI_API_KEY"],
+    list: "none",
+    cloud: {
+      signIn: "Run `az login` or `perdure login azure`, or set AZURE_API_KEY.",
+      variable: "AZURE_RESOURCE_NAME",
+      question: "The name of your Azure resource, or its URL",
+    },
+  },
+  bedrock: {
+    label: "Amazon Bedrock",
+    wire: throughSdk("bedrock"),
+    baseUrl: ({ AWS_ENDPOINT_URL_BEDROCK_RUNTIME: endpoint, AWS_REGION, AWS_DEFAULT_REGION }) => {
+      const region = AWS_REGION || AWS_DEFAULT_REGION;
+      return endpoint || (region && `https://bedrock-runtime.${region}.amazonaws.com`);
+    },
+    keyVariables: ["AWS_BEARER_TOKEN_BEDROCK"],
+    list: "none",
+    cloud: {
+      signIn: "Run `aws sso login` or `perdure login bedrock`, or set AWS_PROFILE or the AWS access keys.",
+      variable: "AWS_REGION",
+      question: "Your AWS region, as in us-east-1",
+    },
+  },
+  vertex: {
+    label: "Google Vertex AI",
+    wire: throughSdk("vertex"),
+    defaultUrl: "https://aiplatform.googleapis.com/v1",
+    baseUrl: (env) => {
+      const location = vertexLocation(env);
+      if (location === "global") return undefined;
+      const host = location.includes("-") ? `${location}-aiplatform` : `aiplatform.${location}.rep`;
+      return `https://${host}.googleapis.com/v1`;
+    },
+    keyVariables: ["GOOGLE_VERTEX_API_KEY"],
+    list: "none",
+    cloud: { signIn: "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS." },
+  },
   cerebras: preset("Cerebras", "CEREBRAS", "https://api.cerebras.ai/v1"),
   deepseek: preset("DeepSeek", "DEEPSEEK", "https://api.deepseek.com/v1"),
   fireworks: preset("Fireworks", "FIREWORKS", "https://api.fireworks.ai/inference/v1"),
@@ -92,6 +150,8 @@ export function parseModelId(id: string): ModelId {
 }
 
 export const isProvider = (name: string): name is ProviderName => Object.hasOwn(PROVIDERS, name);
+
+export const vertexLocation = (env: Environment) => env.GOOGLE_VERTEX_LOCATION || env.GOOGLE_CLOUD_LOCATION || "global";
 
 /** `OLLAMA_HOST` may be a URL, a host, a host and port, or a port alone. Its server reads it too, as what to listen on. */
 export function ollamaUrl(env: Environment): string {

@@ -47,6 +47,9 @@ function messageText(message: Message): string {
   return textOf(partsOf(message)) + calls.map(({ name, input }) => name + JSON.stringify(input)).join("");
 }
 
+/** Of the instructions and the tools, which every request holds. */
+export const fixedTokens = (prompt: Prompt) => estimate(fixedText(prompt));
+
 const estimateMessage = remembered((message: Message) => {
   const images = partsOf(message).filter((part) => part.type === "image");
   return estimate(messageText(message)) + images.length * TOKENS_PER_IMAGE;

@@ -98,7 +98,7 @@ export class Prompter {
 
     const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
     if (state.steps || state.context.overflows || sizeOfRequest(load) >= SURELY_FITS)
-      this.#fit(load, await load.model.window());
+      this.#fit(load, await load.model.window(sizeOfRequest(load)));
     const relief = relieve(load);
     const allowed = this.#allowed(configuration);
     if (relief?.type === "model.requested") return [draft(relief.type, { allowed, ...relief.data }, relief.content)];
@@ -250,7 +250,8 @@ export class Prompter {
     this.#learnt = 0;
     if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model, refused());
     // A first request may have gone without the window, which caps the results of its calls.
-    if (purpose !== "step" || (!state.steps && reply.calls.length)) this.#fit(load, await model.window());
+    if (purpose !== "step" || (!state.steps && reply.calls.length))
+      this.#fit(load, await model.window(sizeOfRequest(load)));
     if (stop.cause) return [];
     stream.end(reply);
     if (purpose === "step") return this.#replied(withheld ? await judgeReply(run, reply) : reply, size, setup);

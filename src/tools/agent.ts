@@ -3,6 +3,8 @@ import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_LIMITS, type Limits } from "../core/limits.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
+import { isLanguageModel, type LanguageModel } from "../models/ai-sdk/language-model.ts";
+import { model } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { checkPermissions, type Permissions } from "../policy/permission.ts";
 import type { Extension, Guardrail } from "./extension.ts";
@@ -17,10 +19,10 @@ export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
   description?: string;
   /** A session stays on the version that it began with, while the runtime has it. */
   version?: string;
-  /** A model, or its id. A subagent without one uses its parent's. */
-  model?: Model | string;
+  /** A model, its id, or a language model of the AI SDK. A subagent without one uses its parent's. */
+  model?: Model | LanguageModel | string;
   /** Tried in order, when the model's server is down. */
-  fallback?: readonly (Model | string)[];
+  fallback?: readonly (Model | LanguageModel | string)[];
   instructions?: string;
   tools?: readonly Tool[];
   /** The schema of the final answer, which becomes the result's `output`. */
@@ -38,6 +40,8 @@ export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
 
 /** Plain data, so `agent({ ...other, model })` makes a variant. */
 export interface Agent<Output = unknown> extends AgentOptions {
+  model?: Model | string;
+  fallback?: readonly (Model | string)[];
   tools: readonly Tool[];
   /** Never set. It carries the type of the result's `output`. */
   readonly types?: { output: Output };
@@ -99,7 +103,8 @@ export function agent<S extends Schema | undefined = undefined>(
   }
   limitsOf(options);
   checkPermissions(options.permissions);
-  return { ...options, tools };
+  const { model: own, fallback, ...rest } = options;
+  return { ...rest, ...(own && { model: asModel(own) }), ...(fallback && { fallback: fallback.map(asModel) }), tools };
 }
 
 function checkCallable(agent: string, { name, input }: Tool): void {
@@ -119,6 +124,8 @@ function checkGuardrail(agent: string, guardrail: Guardrail): void {
   const hooks = Object.fromEntries(Object.entries(guardrail).filter(([, value]) => typeof value === "function"));
   checkOptions(hooks, GUARDRAIL_OPTIONS, `A guardrail of the agent "${agent}"`, "invalid-agent");
 }
+
+const asModel = (one: Model | LanguageModel | string) => (isLanguageModel(one) ? model(one) : one);
 
 /** The agent's limits as they are logged: with the defaults, and without those that were lifted. */
 export function limitsOf({ name, limits: given = {} }: AgentOptions): Limits {

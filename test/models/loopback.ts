@@ -52,5 +52,5 @@ export const hostWith = (key: string, data: object[]) =>
   loopback(({ url, headers }) => {
     if (headers.authorization !== `Bearer ${key}`)
       return { status: 401, json: { error: { message: "Invalid API Key" } } };
-    return url === "/v1/models" ? { json: { data } } : chatReply("Hello there.");
+    return url.startsWith("/v1/models") ? { json: { data } } : chatReply("Hello there.");
   });

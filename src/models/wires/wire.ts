@@ -1,6 +1,7 @@
 import type { Message, Prompt } from "../../context/prompt.ts";
+import type { Endpoint } from "../endpoint.ts";
 import { type JsonObject, serialise } from "../json.ts";
-import type { Reply } from "../model.ts";
+import type { Reply, RequestContext } from "../model.ts";
 import { remembered } from "../parts.ts";
 import type { ModelId } from "../providers.ts";
 
@@ -13,6 +14,18 @@ export interface Wire {
   headers(apiKey: string | undefined): Record<string, string>;
   body(id: ModelId, prompt: Prompt): string;
   reader(emit: Emit): Reader;
+}
+
+/** Stands where a wire would, for a model of the AI SDK, which makes the request itself. */
+export interface SdkWire extends Pick<Wire, "headers" | "hidesHostedTools"> {
+  body(id: ModelId, prompt: Prompt): Promise<string>;
+  exchange(request: SdkRequest): Promise<WireReply>;
+}
+
+export interface SdkRequest {
+  endpoint: Endpoint;
+  prompt: Prompt;
+  context: RequestContext;
 }
 
 export type Emit = (kind: "text" | "reasoning", text: string) => void;
