@@ -83,11 +83,15 @@ async function failure(session: Session, thrown: unknown): Promise<Result> {
   return { session: session.name, status: "failed", text: "", waiting: [], usage: status.usage, error };
 }
 
-async function printAnswer({ status, text, output }: Result, streamed: string): Promise<void> {
+async function printAnswer({ status, text, output, sources = [] }: Result, streamed: string): Promise<void> {
   if (status !== "completed") return;
   const answer = output === undefined || typeof output === "string" ? (output ?? text) : JSON.stringify(output);
   const shown = answer.trim() === streamed.trim() && outputsAreMerged();
   if (answer && !shown) await print((process.stdout.isTTY ? printable(answer) : answer).replace(/\n$/, ""));
+  if (!sources.length) return;
+  const lines = sources.map(({ url, title }) => `- ${title ? `${title.replace(/\s+/g, " ")}: ` : ""}${url}`);
+  // A program that reads structured output must find nothing after it.
+  await (output === undefined ? print : inform)(printable(["", "Sources:", ...lines].join("\n")));
 }
 
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
@@ -95,7 +99,7 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
   // A turn that was stopped can leave an unknown outcome, and nothing goes on until that is settled.
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
-  if (status === "failed") lines.push("To try again, run:", `  ${next("resume")}`);
+  if (status === "failed" && error?.code !== "content-refused") lines.push("To try again, run:", `  ${next("resume")}`);
   if ((status === "limit" || status === "interrupted") && !waiting.length) {
     // With no price, a limit on cost would end every later turn too.
     const unpriced = error?.code === "limit-cost" && usage.cost === undefined;

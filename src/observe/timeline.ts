@@ -28,7 +28,17 @@ type Particulars =
   /** An `ordered` turn is one call, with no model. `model` is the one that another turn ended with. */
   | { kind: "turn"; ordered?: boolean; model?: string }
   /** `request` is the number that `session.prompt` takes. `step` counts from 1, and a repeated request keeps it. */
-  | { kind: "model"; purpose: string; request: number; step?: number; usage?: Usage; calls?: number; cut?: true }
+  | {
+      kind: "model";
+      purpose: string;
+      request: number;
+      step?: number;
+      usage?: Usage;
+      calls?: number;
+      cut?: true;
+      refused?: true;
+      interrupted?: true;
+    }
   /** `ran` is in milliseconds, over all attempts, and leaves out waits. `since` is when the current attempt began. */
   | { kind: "call"; call: string; callKind: CallKind; wireId?: string; attempts: number; ran: number; since?: number }
   | { kind: "wait"; wait: string; waitKind: WaitKind }
@@ -126,12 +136,12 @@ function follow(reading: Reading, event: Event): Span[] {
       return ended;
     }
     case "model.replied": {
-      const { usage, calls, cut } = event.data;
+      const { usage, calls, cut, refused, interrupted } = event.data;
       const ended = end(isModel, "ok");
       for (const span of ended) {
         if (span.kind !== "model") continue;
-        Object.assign(span, { usage, calls, cut });
-        reading.steps = span.step ?? reading.steps;
+        Object.assign(span, { usage, calls, cut, refused, interrupted });
+        if (!refused) reading.steps = span.step ?? reading.steps;
       }
       return ended;
     }

@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import { call, inOrder, say, steps } from "../support/model-server.ts";
+import { cited, refused } from "../support/replies.ts";
 import { COMMAND, until } from "../support/world.ts";
 import { agentWith, never, paste, test } from "./scene.ts";
 
@@ -141,4 +142,10 @@ test("bad input names its cause, exits 2 and records nothing", async ({ world, s
   expect((await world.perdure("stauts").exits(2)).stderr).toContain("Did you mean status?");
   expect((await world.perdure("sessions", "--json").exits(0)).json).toEqual([]);
   expect(server.requests).toEqual([]);
+});
+
+test("sources follow the answer, and a refusal is explained", async ({ server, run }) => {
+  server.script = inOrder(refused, cited);
+  expect((await run().exits(1)).stderr).toContain("refused to answer. Not that.");
+  expect((await run().exits(0)).stdout).toBe("At noon.\n\nSources:\n- Tides: https://example.com/tides\n");
 });

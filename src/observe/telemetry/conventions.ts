@@ -85,7 +85,11 @@ function modelOf(id: string) {
   };
 }
 
-const finishReason = ({ cut, calls }: Span & { kind: "model" }) => (cut ? "length" : calls ? "tool_call" : "stop");
+function finishReason({ refused, interrupted, cut, calls }: Span & { kind: "model" }): string {
+  if (refused) return "content_filter";
+  if (interrupted) return "interrupted";
+  return cut ? "length" : calls ? "tool_call" : "stop";
+}
 
 /** What was said. A request has only the words that it added, since its whole prompt would repeat all before it. */
 export async function contentOf(span: Span, log: Log): Promise<Attributes> {

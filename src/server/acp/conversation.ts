@@ -109,7 +109,8 @@ export class Conversation {
     if (change.type !== "turn.ended" || !prompt) return;
     const { id, status, error } = change.turn;
     if (prompt.cancelled && id !== prompt.turn && status === "interrupted") this.cancel().catch(this.#fail);
-    if (status === "failed" && error && !prompt.cancelled) prompt.reject(new PerdureError(error.code, error.message));
+    if (status === "failed" && error && error.code !== "content-refused" && !prompt.cancelled)
+      prompt.reject(new PerdureError(error.code, error.message));
     else if (id === prompt.turn || status === "failed")
       prompt.resolve(prompt.cancelled ? "cancelled" : stopReasonOf(change.turn));
   }
@@ -192,8 +193,8 @@ export class Conversation {
 
 function stopReasonOf({ status, error }: Turn): StopReason {
   if (status === "interrupted") return "cancelled";
+  if (error?.code === "blocked" || error?.code === "content-refused") return "refusal";
   if (status !== "limit") return "end_turn";
-  if (error?.code === "blocked") return "refusal";
   return error?.code === "limit-tokens" ? "max_tokens" : "max_turn_requests";
 }
 

@@ -13,6 +13,7 @@ import {
   detailOf,
   exitCodeOf,
   isAction,
+  type TextItem,
   textField,
 } from "../../transcript/items.ts";
 import { attachedFile, attachedText } from "../turns/attachments.ts";
@@ -112,6 +113,13 @@ export const said = (words: string): SessionUpdate => ({
   content: { type: "text", text: words },
 });
 
+const linksOf = ({ id, sources = [] }: TextItem): SessionUpdate[] =>
+  sources.map(({ url, title }) => ({
+    sessionUpdate: "agent_message_chunk",
+    content: { type: "resource_link", uri: url, name: title ?? url },
+    messageId: id,
+  }));
+
 export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
   switch (change.type) {
     case "item.started": {
@@ -127,6 +135,7 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
     case "item.updated":
     case "item.completed":
       if ("news" in change && change.news !== "allowed") return [];
+      if (change.item.kind === "reply") return linksOf(change.item);
       return change.item.kind === "call" && isAction(change.item)
         ? [{ sessionUpdate: "tool_call_update", ...toolCallOf(change.item, cwd) }]
         : [];
@@ -146,8 +155,10 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
     }
     case "notice":
       return [{ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: `\n${change.text}\n` } }];
-    case "turn.ended":
-      return change.turn.status === "limit" && change.turn.error ? [said(`\n\n${change.turn.error.message}`)] : [];
+    case "turn.ended": {
+      const { status, error } = change.turn;
+      return error && (status === "limit" || error.code === "content-refused") ? [said(`\n\n${error.message}`)] : [];
+    }
     default:
       return [];
   }

@@ -47,6 +47,7 @@ export const ResultShape = z.object({
   status: z.enum(["completed", "failed", "waiting", "limit", "interrupted"]),
   text: z.string(),
   output: z.unknown().optional(),
+  sources: z.array(z.object({ url: z.string(), title: z.string().optional() })).optional(),
 }) satisfies z.ZodType<Result>;
 
 export const EventShape = z.object({

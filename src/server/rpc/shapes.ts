@@ -128,7 +128,7 @@ function itemOf(item: Item, view: View) {
       return { type: "userMessage", id, clientId: item.sentAs ?? null, content };
     }
     case "reply":
-      return { type: "agentMessage", id, text: item.text };
+      return { type: "agentMessage", id, text: item.text, ...(item.sources?.length && { sources: item.sources }) };
     case "reasoning":
       return { type: "reasoning", id, summary: item.text ? [item.text] : [], content: [] };
     case "notice":

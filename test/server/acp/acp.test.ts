@@ -3,6 +3,7 @@ import * as acp from "@agentclientprotocol/sdk";
 import { expect } from "vitest";
 import { agentWith, never, test } from "../../cli/scene.ts";
 import { call, inOrder, type ModelServer, say, steps } from "../../support/model-server.ts";
+import { cited, refused, SOURCE } from "../../support/replies.ts";
 import { until, type World } from "../../support/world.ts";
 import { modelFlags } from "../rpc/client.ts";
 
@@ -139,4 +140,14 @@ test("a message past the limit ends the process with the reason", async ({ world
   const running = world.perdure("acp", ...modelFlags(server));
   running.child.stdin.write("x".repeat(acp.DEFAULT_MAX_MESSAGE_BYTES + 1));
   expect((await running.exits(2)).stderr).toContain("attach less");
+});
+
+test("a refusal is named so, and sources are links", async ({ world, server }) => {
+  server.script = inOrder(refused, cited);
+  const client = await editor(world, server);
+  const sessionId = await client.create();
+  expect([await client.prompt(sessionId), client.words()]).toEqual(["refusal", expect.stringContaining("Not that.")]);
+  expect(await client.prompt(sessionId)).toBe("end_turn");
+  const link = { type: "resource_link", uri: SOURCE.url, name: SOURCE.title };
+  expect(client.updates).toContainEqual(expect.objectContaining({ content: link }));
 });

@@ -1,6 +1,7 @@
 import { expect } from "vitest";
 import { agentWith, never, test } from "../../cli/scene.ts";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
+import { cited, SOURCE } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";
 import { startAppServer } from "./client.ts";
 
@@ -190,4 +191,12 @@ test("bad messages are refused one by one, and the end of input ends the process
   const codes = (id: number | null) => client.seen.filter((one) => one.id === id).map(({ error }) => error?.code);
   expect(codes(null)).toEqual([-32700, -32700, -32600, -32600, -32600]);
   expect([1, 2, 3, 4, 5].flatMap(codes)).toEqual([-32600, undefined, -32601, -32602, -32600]);
+});
+
+test("a message carries its sources", async ({ world, server }) => {
+  server.script = () => cited;
+  const client = await startAppServer(world, server).greet();
+  await client.startTurn(await client.startThread());
+  await client.ended();
+  expect(client.all("item/completed").at(-1).item).toMatchObject({ text: "At noon.", sources: [SOURCE] });
 });
