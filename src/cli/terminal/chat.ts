@@ -40,6 +40,7 @@ export class Chat {
   sandbox?: string;
   /** The model's window, once it is known. */
   window?: number;
+  windowIsGuess?: boolean;
 
   constructor(place: Place) {
     this.place = place;
@@ -130,6 +131,7 @@ export class Chat {
     if (this.window !== undefined || typeof model !== "object" || !this.link.status?.contextTokens) return;
     this.window = 0;
     // The catalogue of windows is slow to load, so the screen goes first.
-    setTimeout(() => this.attempt(async () => Object.assign(this, { window: await model.window() })), 50);
+    const find = async () => ({ window: await model.window(), windowIsGuess: await model.windowIsGuess?.() });
+    setTimeout(() => this.attempt(async () => Object.assign(this, await find())), 50);
   }
 }

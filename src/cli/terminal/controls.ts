@@ -29,10 +29,10 @@ export class Controls implements Stage {
   readonly live: Block = (page) => this.#chat.link.conversation.live(page);
 
   readonly prompt: Block = ({ width }) => {
-    const { composer, link, launched, sandbox, window } = this.#chat;
+    const { composer, link, launched, sandbox, window, windowIsGuess } = this.#chat;
     const { planning, status } = link;
     composer.borderColor = composer.getText().startsWith("!") ? yellow : planning ? magenta : dim;
-    const facts = { ...status, model: launched?.model ?? status?.model, sandbox, planning, window };
+    const facts = { ...status, model: launched?.model ?? status?.model, sandbox, planning, window, windowIsGuess };
     return [
       "",
       ...this.#activity(width),

@@ -45,7 +45,8 @@ function fieldsOf({ provider, name }: ModelId, setup: Setup, projection?: number
   return {
     model: name,
     stream: true,
-    stream_options: { include_usage: true },
+    // Mistral has refused this field, and counts tokens unasked.
+    stream_options: provider === "mistral" ? undefined : { include_usage: true },
     [REFUSES_MAX_TOKENS.test(name) && provider === "compatible" ? "max_completion_tokens" : "max_tokens"]:
       maxOutputTokens ?? (routed && projection !== 1 ? routedMaxTokens(effort) : undefined),
     temperature,

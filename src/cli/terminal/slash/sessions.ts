@@ -68,7 +68,7 @@ async function resume(chat: Chat, given: string): Promise<void> {
   if (chat.link.status?.state === "suspended") chat.link.carryOn();
 }
 
-function showStatus({ link, launched, workspace, sandbox, window, screen }: Chat): void {
+function showStatus({ link, launched, workspace, sandbox, window, windowIsGuess, screen }: Chat): void {
   const { session, status, planning } = link;
   const facts = {
     Session: `${session.name} (${status?.state ?? "not started"})`,
@@ -76,7 +76,9 @@ function showStatus({ link, launched, workspace, sandbox, window, screen }: Chat
     Model: launched?.model ?? status?.model,
     Sandbox: sandbox && `${sandbox}${planning ? ", in plan mode" : ""}`,
     Steps: status && grouped(status.steps),
-    Context: status && `${grouped(status.contextTokens)}${window ? ` of ${grouped(window)}` : ""} tokens`,
+    Context:
+      status &&
+      `${grouped(status.contextTokens)}${window ? ` of ${windowIsGuess ? "a guessed " : ""}${grouped(window)}` : ""} tokens`,
     Usage: status && describeUsage(status.usage),
   };
   screen.print(glossary(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value] as const] : []))));

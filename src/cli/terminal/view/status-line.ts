@@ -10,15 +10,18 @@ export interface Facts {
   planning: boolean;
   contextTokens?: number;
   window?: number;
+  windowIsGuess?: boolean;
   usage?: Usage;
 }
 
 const thousands = (tokens: number) => (tokens < 1000 ? `${tokens}` : `${Math.round(tokens / 1000)}k`);
 
 /** The facts under the editor. A narrow screen gets more lines, and loses none of them. */
-export function statusLines({ model, sandbox, planning, contextTokens = 0, window, usage }: Facts, width: number) {
+export function statusLines(facts: Facts, width: number) {
+  const { model, sandbox, planning, contextTokens = 0, window, usage } = facts;
   const share = window && Number.isFinite(window) ? Math.round((100 * contextTokens) / window) : undefined;
-  const context = `context ${thousands(contextTokens)}${share === undefined ? "" : ` (${share}%)`}`;
+  const guess = facts.windowIsGuess ? ` of a guessed ${thousands(window ?? 0)}` : "";
+  const context = `context ${thousands(contextTokens)}${share === undefined ? "" : ` (${share}%${guess})`}`;
   const cost = usage?.cost === undefined ? "cost unknown" : `$${usage.cost.toFixed(usage.cost < 1 ? 3 : 2)}`;
   const items = [
     planning && magenta(bold("plan mode")),
