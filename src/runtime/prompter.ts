@@ -207,7 +207,7 @@ export class Prompter {
     const size = setupSize + conversation.size;
     const withheld = withholdsReplies(run);
     const shows = purpose === "step" && !withheld;
-    const stream = new ReplyStream((delta) => {
+    const stream = new ReplyStream(setup, (delta) => {
       if (!stop.cause && (shows || delta.kind === "notice")) run.publish(delta);
     });
     if (shows) run.replying = { request: seq, stream };

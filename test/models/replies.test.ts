@@ -136,7 +136,7 @@ describe("think tags", () => {
 
   test.each([1, 2, 3, 7, 100])("are taken out of a stream that comes %d characters at a time", (size) => {
     const seen: Record<string, string> = {};
-    const stream = new ReplyStream(({ kind, text }: Delta) =>
+    const stream = new ReplyStream(promptOf().setup, ({ kind, text }: Delta) =>
       Object.assign(seen, { [kind]: (seen[kind] ?? "") + text }),
     );
     for (const text of "<think>a < b</think>\n\nSo <think> stays.".match(new RegExp(`.{1,${size}}`, "gs")) ?? []) {

@@ -11,8 +11,8 @@ export const CALL_OPENERS = [
   "<minimax:tool_call>",
   "[TOOL_CALLS]",
   "<|python_tag|>",
-  '{"name":',
 ];
+export const BARE_OPENER = '{"name":';
 
 type Read = (...groups: string[]) => ReplyCall[] | undefined;
 

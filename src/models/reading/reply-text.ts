@@ -1,12 +1,12 @@
 // What a model's text really holds. It is read above `Model`, so that every back end gets it.
 
-import type { Prompt } from "../../context/prompt.ts";
+import type { Prompt, Setup } from "../../context/prompt.ts";
 import { textOf } from "../../core/content.ts";
 import type { Delta } from "../../core/events.ts";
 import type { Reply } from "../model.ts";
 import { partsOf } from "../parts.ts";
 import { toolNamed } from "../wires/names.ts";
-import { CALL_OPENERS, callsInMarkup } from "./call-markup.ts";
+import { BARE_OPENER, CALL_OPENERS, callsInMarkup } from "./call-markup.ts";
 import { openedThinking, splitThinking, THINK_OPENERS } from "./think-tags.ts";
 
 /** Moves reasoning out of think tags, and calls out of a text that is only their markup. */
@@ -52,10 +52,12 @@ export class ReplyStream {
   /** The text that has been passed on. */
   shown = "";
   readonly #publish: (delta: Delta) => void;
+  readonly #callOpeners: string[];
   #phase: "start" | "after-thinking" | "text" | "markup" | { close: string } = "start";
   #held = "";
 
-  constructor(publish: (delta: Delta) => void) {
+  constructor({ tools, options }: Setup, publish: (delta: Delta) => void) {
+    this.#callOpeners = tools.length ? [...CALL_OPENERS, ...(options.output ? [] : [BARE_OPENER])] : [];
     this.#publish = publish;
   }
 
@@ -90,8 +92,8 @@ export class ReplyStream {
     const opened = phase === "start" ? openedThinking(this.#held) : undefined;
     const start = compact(this.#held.trimStart().slice(0, 64));
     if (opened) [this.#phase, this.#held] = [{ close: opened.close }, opened.rest];
-    else if (CALL_OPENERS.some((opener) => start.startsWith(opener))) this.#phase = "markup";
-    else if ([...THINK_OPENERS, ...CALL_OPENERS].some((opener) => opener.startsWith(start))) return;
+    else if (this.#callOpeners.some((opener) => start.startsWith(opener))) this.#phase = "markup";
+    else if ([...THINK_OPENERS, ...this.#callOpeners].some((opener) => opener.startsWith(start))) return;
     else this.#phase = "text";
     this.#advance();
   }
