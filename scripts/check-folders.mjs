@@ -16,6 +16,7 @@ const ROWS = [
   ["coding", "mcp", "observe", "cluster", "testing", "client"],
   ["host"],
   ["server"],
+  ["daemon"],
   ["cli", "console"],
 ];
 const PURE = ROWS.slice(0, 2).flat();

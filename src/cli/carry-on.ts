@@ -1,54 +1,53 @@
-import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
-import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../host/launch.ts";
-import { storedSession, versionFault } from "../host/stored-session.ts";
-import type { Runtime } from "../runtime/runtime.ts";
+import { LAUNCH } from "../host/launch.ts";
+import type { LocalHost, Opened } from "../host/local-host.ts";
 import type { Session } from "../runtime/session.ts";
-import { SAVED } from "../workspace/records.ts";
 import { commandsFor } from "./advice.ts";
-import { drive, resume, type Work } from "./drive.ts";
+import { drive, here, resume, type Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { type LaunchFlags, withLaunchFlags } from "./flags.ts";
 import { inform, paint, printable, printJson, warn } from "./output.ts";
-import { sessionCommand, withSession } from "./sessions.ts";
+import { headOf, sessionCommand, withHost } from "./sessions.ts";
 
-/** Gives a session, new or old, its agent. The process moves to its workspace, where a user's module expects to be. */
-export async function buildSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
-  const stored = await storedSession(runtime.store, runtime.attach(name).name);
-  const launch = relaunch(stored && { ...stored, session: stored.name, launch: stored.recall<Launch>(LAUNCH) }, flags);
-  const isGone = launch.cwd && !existsSync(launch.cwd);
-  if (isGone && !stored?.recall(SAVED)) {
-    throw new PerdureError("invalid-workspace", `The workspace ${launch.cwd} is gone. Give its new place with --cwd.`);
-  }
-  if (flags.worktree) {
-    const { worktreeFor } = await import("../workspace/worktree.ts");
-    launch.cwd = (await worktreeFor(launch.cwd ?? ".", runtime.attach(name).name)).workspace;
-  }
-  if (launch.cwd && !isGone) process.chdir(launch.cwd);
-  const launched = await launchStored(stored, launch, host);
-  const fault = stored && !flags.agent && (await versionFault(stored, launched.agent));
-  if (fault) throw fault;
-  return { ...launched, session: runtime.session(launched.agent, name, launched.options) };
-}
-
-/** Builds a session, and says what it will run with. */
-export async function launchSession(runtime: Runtime, name: string, flags: LaunchFlags, host: Host) {
-  const { session, workflow, options, model, reason, warnings } = await buildSession(runtime, name, flags, host);
-  const launch = options.records[LAUNCH];
-  const facts = [name, model, launch.sandbox && !launch.agent && `sandbox ${launch.sandbox}`, options.workspace];
+/** Says what a session will run with. */
+export function announce(name: string, { launch, model, reason, warnings }: Omit<Opened, "isWorkflow">): void {
+  const facts = [name, model, launch.sandbox && !launch.agent && `sandbox ${launch.sandbox}`, launch.cwd];
   inform(paint("dim", printable(facts.filter(Boolean).join(" · "))));
   if (reason) inform(`Using ${model}, since ${reason}. Choose another with --model, or in the settings.`);
   for (const warning of warnings) warn(warning);
-  return { session, workflow, options };
 }
 
-/** Runs a session that exists, with the agent that it remembers. */
-export function carryOn(name: string, flags: LaunchFlags, work: Work): Promise<void> {
-  return withSession(name, flags, async (attached, runtime, store) => {
-    await attached.status();
-    const { session } = await launchSession(runtime, name, flags, { store });
-    await drive(runtime, session, flags, work);
+/** Builds a session's agent, to drive it in this process. */
+export async function launchSession(host: LocalHost, name: string, flags: LaunchFlags) {
+  const { options, ...launched } = await host.launch(name, flags);
+  announce(name, { ...launched, launch: { ...options.records[LAUNCH], cwd: options.workspace } });
+  return launched;
+}
+
+/** Runs a session that exists, with the agent that it remembers: in the daemon if that has it, or else here. */
+async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work: Work, after?: number): Promise<void> {
+  const daemon = (await host.isAdopted(name)) && (await (await import("./client.ts")).daemonFor(flags));
+  if (!daemon) return drive(here(host.runtime), (await launchSession(host, name, flags)).session, flags, work);
+  const { followed } = await import("./follow.ts");
+  const client = { host: daemon.host, daemon, close: () => daemon.close() };
+  const { session, place } = followed(client, name, after ?? (await headOf(host.session(name))));
+  announce(name, await daemon.host.open(name, flags));
+  await drive(place, session, flags, work);
+}
+
+export function carryOn(name: string, flags: LaunchFlags, given: Work<Session>): Promise<void> {
+  const work = given as Work;
+  return withHost(flags, async (host) => {
+    const attached = host.runtime.attach(name);
+    const { state } = await attached.status();
+    if (state === "running") {
+      const remedy = "Wait for it to end, or steer or interrupt the session.";
+      throw new PerdureError("session-busy", `Another process is running the session ${name}. ${remedy}`);
+    }
+    // To repeat its last result, a session needs neither its agent nor its workspace.
+    if (state === "idle" && work === resume) return drive(here(host.runtime), attached, flags, work);
+    await carryOnIn(host, name, flags, work);
   });
 }
 
@@ -59,11 +58,15 @@ export function carryOnCommand(command: Command, description: string): Command {
 
 /** Records an answer, and then carries on, unless another process holds the session and will do that. */
 export function answerAndCarryOn(name: string, flags: LaunchFlags, answer: (session: Session) => Promise<boolean>) {
-  return withSession(name, flags, async (attached, runtime, store) => {
+  return withHost(flags, async (host) => {
+    const attached = host.runtime.attach(name);
+    // The daemon may take the session as soon as the answer is on disk.
+    const { state } = await attached.status();
+    const head = await headOf(attached);
     if (!(await answer(attached))) warn("It had been answered already, and the first answer stands.");
     try {
-      if ((await attached.status()).state !== "running") {
-        return await drive(runtime, (await launchSession(runtime, name, flags, { store })).session, flags, resume);
+      if (state !== "running" || (await attached.status()).state !== "running") {
+        return await carryOnIn(host, name, flags, resume, head);
       }
     } catch (error) {
       const { code, message } = problemOf(error);

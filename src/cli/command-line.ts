@@ -3,6 +3,8 @@ function quote(word: string): string {
   return /^[\p{L}\p{M}\p{N}_@%+:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
+export const shellLine = (words: string[]) => words.map(quote).join(" ");
+
 /** How this program was started, since `perdure` is not on the path of someone who used npm to run it. */
 function programName({ npm_command, npm_package_name } = process.env): string {
   if (npm_command === "exec") return "npx perdure";
@@ -13,5 +15,5 @@ function programName({ npm_command, npm_package_name } = process.env): string {
 export function commandLine([command = "", ...operands]: string[], flags: string[] = []): string {
   const mistakable = operands.some((operand) => operand.startsWith("-"));
   const words = mistakable ? [command, ...flags, "--", ...operands] : [command, ...operands, ...flags];
-  return [programName(), ...words.map(quote)].join(" ");
+  return `${programName()} ${shellLine(words)}`;
 }

@@ -10,22 +10,50 @@ import { inform, outputsAreMerged, paint, print, printable, printJson } from "./
 import { Progress } from "./progress.ts";
 import { exitCodeAt } from "./signals.ts";
 
+/** What a command needs of a session, whether this process runs it or the daemon does. */
+export type Driven = Pick<
+  Session,
+  "name" | "status" | "events" | "interrupt" | "approve" | "resume" | "compact" | "call"
+>;
+
+/** Where a session runs. */
+export interface Place {
+  attach(name: string): Pick<Driven, "status" | "events">;
+  /** Lets go at once. */
+  close(): Promise<void>;
+  /** Whether the turn goes on after that. */
+  goesOn?: boolean;
+  /** The `seq` after which the work itself gives the events. */
+  shownFrom?: number;
+}
+
+export const here = (runtime: Runtime): Place => ({
+  attach: (name) => runtime.attach(name),
+  close: () => runtime.close({ grace: 0 }),
+});
+
 /** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
-export type Work = (session: Session, watching: DriveOptions) => Promise<Result>;
+export type Work<S = Driven> = (session: S, watching: DriveOptions) => Promise<Result>;
 
 export const resume: Work = (session, watching) => session.resume(watching);
 
 /** Does the work with live progress, obeys signals, reports how it ended, and sets the exit code. */
-export async function drive(runtime: Runtime, session: Session, flags: StoreFlags, work: Work): Promise<void> {
+export async function drive<S extends Driven>(
+  place: Place,
+  session: S,
+  flags: StoreFlags,
+  work: Work<S>,
+): Promise<void> {
   const next = commandsFor(session.name, flags);
   const progress = new Progress();
   const interruption = new AbortController();
   let suspension: Promise<never> | undefined;
 
   const suspend = async (signal: "SIGTERM" | "SIGHUP") => {
-    await runtime.close({ grace: 0 });
+    await place.close();
     progress.end();
-    inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
+    if (place.goesOn) inform(`The turn goes on in the background. To stop it, run:\n  ${next("interrupt")}`);
+    else inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
     return exit(exitCodeAt(signal));
   };
   for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => (suspension ??= suspend(signal)));
@@ -47,7 +75,7 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
   const onChildEvent = (event: Event | Delta, child: string) => {
     if (shown && event.type !== "delta") progress.show(ofChild(event, child));
   };
-  if (shown) await catchUp(runtime, session, progress);
+  if (shown) await catchUp(place, session, progress);
   const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
     (error) => suspension ?? failure(session, error),
   );
@@ -60,22 +88,28 @@ export async function drive(runtime: Runtime, session: Session, flags: StoreFlag
 }
 
 /** Reads what an earlier process left unfinished, its subagents' work too. */
-async function catchUp(runtime: Runtime, session: Session, progress: Progress, child?: string): Promise<void> {
+async function catchUp(
+  place: Place,
+  session: ReturnType<Place["attach"]>,
+  progress: Progress,
+  child?: string,
+): Promise<void> {
   const status = await session.status().catch(() => undefined);
   if (!status || status.state === "idle") return;
   const children = new Map<string, string | undefined>();
   for await (const event of session.events()) {
+    if (!child && event.seq > (place.shownFrom ?? event.seq)) break;
     progress.recall(child ? ofChild(event, child) : event);
     if (event.type === "wait.opened" && event.data.kind === "child") children.set(event.data.call, event.data.name);
     if (event.type === "call.finished") children.delete(event.data.call);
   }
-  for (const name of children.values()) if (name) await catchUp(runtime, runtime.attach(name), progress, name);
+  for (const name of children.values()) if (name) await catchUp(place, place.attach(name), progress, name);
 }
 
 const ofChild = (event: Event, session: string): Delta => ({ type: "delta", kind: "child", session, event, text: "" });
 
 /** A fault of the store is a result like any other. Wrong usage is not, and is thrown on. */
-async function failure(session: Session, thrown: unknown): Promise<Result> {
+async function failure(session: Driven, thrown: unknown): Promise<Result> {
   const error = problemOf(thrown);
   if (exitCodeOf(error) !== EXIT.failed || process.env.PERDURE_DEBUG) throw thrown;
   const status = await session.status().catch(() => undefined);

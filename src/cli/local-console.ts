@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -8,23 +9,32 @@ import { openBrowser } from "./mcp-servers.ts";
 import { inform, print, printJson } from "./output.ts";
 import { stopSignal } from "./signals.ts";
 
-/** Serves the console on a free port of this machine, with a token of its own, until it is told to stop. */
-export async function showConsole(flags: { open?: boolean; json?: boolean }, options: ServerOptions): Promise<void> {
-  const { createServer } = await import("../server/server.ts");
+/** Gives the console's URL, and serves it until `signal` aborts. */
+type Serve = (token: string, signal: AbortSignal) => AsyncIterable<string>;
+
+/** Shows the console on a free port of this machine, with a token of its own, until it is told to stop. */
+export async function showConsole(flags: { open?: boolean; json?: boolean }, serve: Serve): Promise<void> {
   const token = randomBytes(32).toString("base64url");
-  const stopped = stopSignal();
-  const server = await createServer({ ...options, token });
-  try {
-    const url = await server.listen();
+  const stopped = new AbortController();
+  void stopSignal().then(() => stopped.abort());
+  for await (const url of serve(token, stopped.signal)) {
     const link = `${url}/#token=${token}`;
     await (flags.json ? printJson({ type: "listening", url, token }) : print(`Console: ${link}`));
     inform("Press Ctrl+C to close it.");
     if (flags.open) openPrivately(link);
-    await stopped;
-  } finally {
-    await server.close();
   }
 }
+
+export const serveHere = (options: ServerOptions): Serve =>
+  async function* (token, signal) {
+    const server = await (await import("../server/server.ts")).createServer({ ...options, token });
+    try {
+      yield await server.listen();
+      if (!signal.aborted) await once(signal, "abort");
+    } finally {
+      await server.close();
+    }
+  };
 
 /** Any user of a machine can read a program's arguments, so the browser gets a private file that leads to the link. */
 function openPrivately(link: string): void {

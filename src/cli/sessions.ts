@@ -1,24 +1,35 @@
 import type { Command } from "commander";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
-import { resolver } from "../host/launch.ts";
+import { Launcher, type LauncherOptions } from "../host/launcher.ts";
+import { LocalHost } from "../host/local-host.ts";
+import { runnerOn } from "../host/runner.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
 import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 
-/** Opens the store for as long as `use` takes. */
-export async function withRuntime<T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) {
+/** Opens the store for as long as `use` takes. With `runs`, this process runs what is sent through the host. */
+export async function withHost<T>(
+  flags: StoreFlags,
+  use: (host: LocalHost) => Promise<T>,
+  { runs, user, ...options }: LauncherOptions & { runs?: boolean; user?: string } = {},
+) {
   const store = storeLocation(flags);
-  const runtime = await open({ store, resolve: resolver({ store }) });
+  const launcher = new Launcher({ store, chdir: true, ...options });
+  const runtime = await open({ store, resolve: launcher.resolve });
   try {
     await startTelemetry(runtime);
-    return await use(runtime, store);
+    return await use(new LocalHost(runtime, launcher, { user, runner: runs ? runnerOn(runtime) : undefined }));
   } finally {
     await runtime.close();
   }
 }
+
+/** For a command that runs no session. */
+export const withRuntime = <T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) =>
+  withHost(flags, ({ runtime }) => use(runtime, storeLocation(flags)));
 
 /** Does what any `OTEL_` variables ask. They may be meant for another program, so a fault in them stops no command. */
 export async function startTelemetry(runtime: Runtime): Promise<void> {
@@ -41,10 +52,16 @@ export function withSession<T>(
 }
 
 /** The session that `--continue` stands for. */
-export async function latestSession(runtime: Runtime, workspace: string): Promise<string> {
-  const [latest] = await runtime.list({ workspace, limit: 1 });
+export async function latestSession(host: Pick<LocalHost, "list">, workspace: string): Promise<string> {
+  const [latest] = (await host.list({ workspace, limit: 1 })).sessions;
   if (latest) return latest.session;
   throw new PerdureError("no-session", `No session has run in ${workspace}. Leave out --continue to start one.`);
+}
+
+/** The `seq` of a session's last event. */
+export async function headOf(session: Pick<Session, "events">): Promise<number> {
+  for await (const { seq } of session.events({ last: 1 })) return seq;
+  return 0;
 }
 
 export async function eventsOf(session: Session): Promise<Event[]> {

@@ -1,23 +1,26 @@
 import { Console } from "node:console";
 import { once } from "node:events";
-import type { Access } from "../server/turns/access.ts";
+import { OPERATOR } from "../host/caller.ts";
+import type { Host } from "../host/host.ts";
 import type { LaunchFlags } from "./flags.ts";
-import { outputClosed } from "./output.ts";
-import { withRuntime } from "./sessions.ts";
+import { outputClosed, warn } from "./output.ts";
+import { withHost } from "./sessions.ts";
 import { exitCodeAt, stopSignal } from "./signals.ts";
 
 /** Speaks a protocol until its client leaves or a signal comes. Unfinished turns wait for the next client. */
-export function speak(flags: LaunchFlags, protocol: (access: Access) => Promise<unknown>): Promise<void> {
+export function speak(flags: LaunchFlags, protocol: (host: Host) => Promise<unknown>): Promise<void> {
   // Standard output is the protocol's, whatever a user's module logs.
   globalThis.console = new Console(process.stderr);
   Object.defineProperty(process, "stdout", { value: process.stderr });
   const stopped = stopSignal(["SIGINT", "SIGTERM", "SIGHUP"]).then((signal) => {
     process.exitCode = exitCodeAt(signal);
   });
-  return withRuntime(flags, async (runtime, store) => {
+  const warned = new Set<string>();
+  const warnOnce = (warning: string) => warned.has(warning) || (warned.add(warning) && warn(warning));
+  const serve = async (host: Host) => {
     if (flags.cwd) process.chdir(flags.cwd);
-    const { LocalAccess } = await import("./local-access.ts");
-    await Promise.race([protocol(new LocalAccess(runtime, flags, { store })), once(outputClosed, "abort"), stopped]);
-    await runtime.close({ grace: "1s" });
-  });
+    await Promise.race([protocol(host), once(outputClosed, "abort"), stopped]);
+    await host.runtime.close({ grace: "1s" });
+  };
+  return withHost(flags, serve, { runs: true, user: OPERATOR.user, defaults: flags, chdir: false, warn: warnOnce });
 }

@@ -1,44 +1,89 @@
 import { PerdureError } from "../core/errors.ts";
-import type { Resolve } from "../runtime/agents.ts";
+import type { Model } from "../models/model.ts";
+import type { AskLevel } from "../policy/permission.ts";
+import type { Resolve, StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
+import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { Launcher } from "./host.ts";
+
+/** All that a caller may choose for a new session. The model, the sandbox and the policy are the operator's. */
+export interface CreateOptions {
+  agent?: string;
+  /** The name of one of the caller's workspaces. */
+  workspace?: string;
+  /** Asks for a sandbox that cannot write. */
+  readOnly?: boolean;
+}
+
+/** How a session runs. A protocol's client may ask for any of it, and is refused what the operator does not allow. */
+export interface Setup {
+  cwd?: string;
+  model?: string;
+  effort?: string;
+  /** Unknown for an agent of the operator's own making. */
+  sandbox?: SandboxMode;
+  ask?: AskLevel;
+  outputSchema?: Record<string, unknown>;
+}
+
+/** Gives each of a host's sessions its agent, from what the session has logged. */
+export interface AgentSource {
+  /** Whether each session works in a directory. */
+  readonly hasWorkspaces: boolean;
+  /** For a new session, with the records that let `resolve` build it again. `workspace` is a real, checked path. */
+  create(
+    request: CreateOptions & { tenant: string; name: string },
+  ): Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
+  readonly resolve?: Resolve;
+  setupOf(session: StoredSession): Promise<Setup>;
+  /** Another model, reached as the session's own is. */
+  modelFor?(session: StoredSession, id: string): Model | string;
+}
 
 export interface AgentChoice {
   /** In place of `agents`, for an agent that works in a directory: builds it for one session's own. */
   agentFor?(session: { tenant: string; workspace: string; readOnly: boolean }): Agent | Promise<Agent>;
   /** @internal */
-  launch?: Launcher;
+  source?: AgentSource;
 }
 
 const READ_ONLY = "read-only";
 
-/** How a server's options give a new session its agent, and a stored one the same again. */
-export function launchingOf(options: AgentChoice & OpenOptions) {
-  const { launch, agentFor, agents = [], resolve } = options;
-  if (launch) return { launch, resolve, hasWorkspaces: true };
-  if (agentFor) return { ...building(agentFor), hasWorkspaces: true };
+/** The agents that a program gave its server. */
+export function sourceOf({ source, agentFor, agents = [], resolve }: AgentChoice & OpenOptions): AgentSource {
+  if (source) return source;
+  if (agentFor) {
+    return {
+      hasWorkspaces: true,
+      setupOf,
+      async create({ tenant, workspace = "", readOnly = false, agent: name }) {
+        const agent = await agentFor({ tenant, workspace, readOnly });
+        return { agent: named([agent], name), records: { [READ_ONLY]: readOnly } };
+      },
+      resolve: ({ tenant, workspace, recall }) =>
+        workspace === undefined ? undefined : agentFor({ tenant, workspace, readOnly: recall(READ_ONLY) === true }),
+    };
+  }
   if (!agents.length) throw new PerdureError("invalid-agent", 'A server needs "agents" or "agentFor". Give one.');
-  const choose: Launcher = async ({ agent: name = agents[0]?.name }) => ({ agent: named(agents, name) });
-  return { launch: choose, resolve, hasWorkspaces: false };
+  return { hasWorkspaces: false, setupOf, resolve, create: async ({ agent }) => ({ agent: named(agents, agent) }) };
 }
 
-function building(agentFor: NonNullable<AgentChoice["agentFor"]>): { launch: Launcher; resolve: Resolve } {
-  return {
-    async launch({ tenant, workspace = "", readOnly = false, agent: name }) {
-      const agent = await agentFor({ tenant, workspace, readOnly });
-      return { agent: named([agent], name ?? agent.name), records: { [READ_ONLY]: readOnly } };
-    },
-    resolve: ({ tenant, workspace, recall }) =>
-      workspace === undefined ? undefined : agentFor({ tenant, workspace, readOnly: recall(READ_ONLY) === true }),
-  };
+async function setupOf({ workspace, model, recall }: StoredSession): Promise<Setup> {
+  return { cwd: workspace, model, sandbox: recall(READ_ONLY) ? "read-only" : undefined };
 }
 
-/** The last of a name is its latest version. */
-function named(agents: readonly (Agent | Tool)[], name: string | undefined): Agent | Tool {
+/** The first, unless a name is given. The last of a name is its latest version. */
+export function named<T extends Agent | Tool>(agents: readonly T[], name = agents[0]?.name): T {
   const found = agents.findLast((agent) => agent.name === name);
   if (found) return found;
   const names = [...new Set(agents.map((agent) => agent.name))].join(", ");
   throw new PerdureError("no-agent", `This server has no agent "${name}". Leave it out, or name one of: ${names}.`);
+}
+
+/** The parts of `wanted` that differ from what holds. */
+export function changesTo(setup: Setup, wanted: Setup): Setup {
+  const differs = ([name, value]: [string, unknown]) =>
+    value && JSON.stringify(value) !== JSON.stringify(setup[name as keyof Setup]);
+  return Object.fromEntries(Object.entries(wanted).filter(differs));
 }

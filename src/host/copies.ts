@@ -3,7 +3,7 @@ import { hiddenIn } from "../coding/history/hidden.ts";
 import { sandboxFoldersOf } from "../coding/workbench.ts";
 import { perdureHome } from "../settings/load.ts";
 import { confinementIn } from "./confinement.ts";
-import { closeMcpIn } from "./mcp-servers.ts";
+import { closeMcp } from "./mcp-servers.ts";
 
 let workspaces: MovingWorkspaces | undefined;
 
@@ -15,7 +15,7 @@ export function copies(pool: Pick<WorkspaceOptions, "warm" | "spares"> = {}): Mo
     home,
     hiddenIn: (workspace) => hiddenIn({ workspace, denyRead: confinementIn(workspace).policy.denyRead }),
     tracesOf: (folder) => sandboxFoldersOf(folder, home),
-    leave: closeMcpIn,
+    leave: (cwd) => closeMcp({ cwd }),
   });
   return workspaces;
 }

@@ -5,8 +5,6 @@ import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
-import type { Resolve, StoredSession } from "../runtime/agents.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -16,7 +14,6 @@ import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { mcpOf, withMcp } from "./mcp-servers.ts";
 import { chooseModels, providerOf } from "./models.ts";
-import { copyFor, type Moving, PAUSE_AFTER_MS, versionFault } from "./stored-session.ts";
 
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
 export const LAUNCH = "launch";
@@ -47,13 +44,15 @@ export interface Launch {
 }
 
 /** What belongs to the process, and not to the session. */
-export interface Host extends Moving {
+export interface LaunchOptions {
   /** The store's location, which the sandbox must hide. */
   store?: string;
   /** Keeps the sandbox up between turns. */
   keepSandbox?: boolean;
   /** An editor's own, beside those of the settings, which win a clash of names. */
   mcpServers?: Settings["mcpServers"];
+  /** Sessions share connections to MCP servers only within one scope. */
+  mcpScope?: string;
 }
 
 export interface Launched {
@@ -71,7 +70,7 @@ export interface Launched {
 }
 
 /** What is known of a session that exists. */
-export interface Past extends Pick<Status, "session" | "agent" | "model"> {
+interface Past extends Pick<Status, "session" | "agent" | "model"> {
   launch?: Launch;
 }
 
@@ -91,40 +90,8 @@ export function relaunch(past: Past | undefined, flags: Launch): Launch {
   return { ...remembered, ...defined({ ...given, maxSteps, maxTokens, maxCost, maxTime }) };
 }
 
-/** For `open`: builds a stored session's agent. `defaults` stand in for the flags of one that remembers none. */
-export function resolver(host: Host, defaults: Launch = {}): Resolve {
-  return async (session) => {
-    const { name, tenant, agent, model, recall } = session;
-    const remembered = recall<Launch>(LAUNCH);
-    // The defaults would put a tenant's session in the operator's own directory.
-    if (!remembered && tenant !== DEFAULT_TENANT) return undefined;
-    const launch = { ...(remembered ?? relaunch({ session: name, agent, model }, defaults)) };
-    // A URL's credentials are never stored, so they come from the process that was given the same one.
-    if (defaults.baseUrl && withoutCredentials(defaults.baseUrl) === launch.baseUrl) launch.baseUrl = defaults.baseUrl;
-    const { agent: built } = await launchStored(session, launch, { pauseAfter: PAUSE_AFTER_MS, ...host });
-    const fault = await versionFault(session, built);
-    if (!fault) return built;
-    // A server of another version may have created it.
-    const own = defaults.agent && (await launchAgent({ ...launch, agent: defaults.agent }, host)).agent;
-    if (own && own.name === agent && !(await versionFault(session, own))) return own;
-    throw fault;
-  };
-}
-
-/** As `launchAgent`, for a session that may exist. One whose workspace moves is given a copy of it. */
-export async function launchStored(session: StoredSession | undefined, launch: Launch, host: Host): Promise<Launched> {
-  const workspace = launch.cwd ?? process.cwd();
-  // A module decides for itself where its tools work.
-  const copy = session && !launch.agent && (await copyFor(session, workspace, host));
-  if (!copy) return launchAgent(launch, host);
-  const { agent: coder, options, ...rest } = await launchAgent({ ...launch, cwd: copy.folder }, host);
-  const records = { [LAUNCH]: { ...options.records[LAUNCH], cwd: workspace } };
-  const saving = agent({ ...coder, extensions: [...(coder.extensions ?? []), copy.extension] });
-  return { ...rest, agent: saving, options: { workspace, records } };
-}
-
 /** Reads the workspace's settings, starts their MCP servers, and builds the agent. It writes nothing to the store. */
-export async function launchAgent(launch: Launch, host: Host = {}): Promise<Launched> {
+export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Promise<Launched> {
   const workspace = launch.cwd ?? process.cwd();
   const { settings, warnings, trust } = loadSettings({ workspace });
   const own = launch.agent ? await (await import("./agent-module.ts")).loadAgentModule(launch.agent) : undefined;
@@ -149,7 +116,9 @@ export async function launchAgent(launch: Launch, host: Host = {}): Promise<Laun
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
   const launched = { options, warnings, reason, model: models.model.id };
-  const mcp = await mcpOf({ mcpServers: { ...host.mcpServers, ...settings.mcpServers } }, workspace);
+  const mcp = await mcpOf({ mcpServers: { ...host.mcpServers, ...settings.mcpServers } }, workspace, {
+    scope: host.mcpScope,
+  });
   if (own) {
     const equipped = withMcp({ ...own, ...overrides }, mcp, warnings);
     return { ...launched, agent: await governedTeam(equipped, record, settings) };

@@ -1,26 +1,192 @@
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
 import { PerdureError } from "../core/errors.ts";
+import { draft } from "../core/events.ts";
+import { model } from "../models/index.ts";
+import type { StoredSession } from "../runtime/agents.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
-import type { Launcher } from "./host.ts";
-import { type Host, type Launch, launchAgent, relaunch } from "./launch.ts";
+import { postOf } from "../runtime/inbox.ts";
+import { loadSettings } from "../settings/load.ts";
+import type { Settings } from "../settings/settings.ts";
+import type { Post, SessionRow } from "../store/store.ts";
+import { type Agent, agent } from "../tools/agent.ts";
+import { SAVED } from "../workspace/records.ts";
+import { type AgentSource, named, type Setup } from "./agents.ts";
+import { withoutCredentials } from "./credentials.ts";
+import { LAUNCH, type Launch, type Launched, type LaunchOptions, launchAgent, relaunch } from "./launch.ts";
+import { providerOf } from "./models.ts";
+import { copyFor, type Moving, PAUSE_AFTER_MS, versionFault } from "./stored-session.ts";
 
-/** Starts callers' sessions with the operator's flags, which a caller can only tighten. */
-export function launcherFor(flags: Launch & { worktree?: boolean }, host: Host): Launcher {
-  return async ({ tenant, name, workspace, readOnly, agent: wanted }) => {
-    const launch = { ...relaunch(undefined, flags), cwd: workspace };
-    if (readOnly) launch.sandbox = "read-only";
+/** A command's flags. Each overrides what the session remembers. */
+export type Flags = Launch & { worktree?: boolean };
+
+export interface LauncherOptions extends LaunchOptions, Moving {
+  /** For new sessions, and for those that remember no flags. */
+  defaults?: Flags;
+  /** A worker's own modules. One stands in for a session's if it has the name and the version. */
+  modules?: { path: string; name: string; version?: string }[];
+  /** The process runs one session at a time, and moves to its workspace, where a user's module expects to be. */
+  chdir?: boolean;
+  /** The process is shared by unrelated sessions. It loads no module, and each connects to MCP servers by itself. */
+  shared?: boolean;
+  /** Hears the warnings of the agents that are built with no person's command. */
+  warn?(warning: string): void;
+}
+
+/** The command's source of agents: each is built from the flags that its session logged, and from the settings. */
+export class Launcher implements AgentSource {
+  readonly hasWorkspaces = true;
+  readonly defaults: Flags;
+  readonly #options: LauncherOptions;
+  /** What is never logged, by session: a URL with credentials in it, and an editor's MCP servers. */
+  readonly #urls = new Map<string, string>();
+  readonly #servers = new Map<string, Settings["mcpServers"]>();
+
+  constructor(options: LauncherOptions) {
+    this.#options = options;
+    this.defaults = options.defaults ?? {};
+  }
+
+  /** A caller can only tighten the operator's flags. */
+  readonly create: AgentSource["create"] = async ({ tenant, name, workspace, readOnly, agent: wanted }) => {
+    const { worktree, cwd = process.cwd(), ...flags } = this.defaults;
+    if (readOnly) flags.sandbox = "read-only";
     // What the operator added is the operator's, and tenants would meet each other there.
-    if (tenant !== DEFAULT_TENANT) delete launch.addDir;
-    if (flags.worktree && workspace && workspace === (flags.cwd ?? process.cwd())) {
-      const { worktreeFor } = await import("../workspace/worktree.ts");
-      launch.cwd = (await worktreeFor(workspace, name)).workspace;
-    }
-    const { agent, workflow, options } = await launchAgent(launch, host);
-    if (wanted !== undefined && wanted !== agent.name) {
+    if (tenant !== DEFAULT_TENANT) delete flags.addDir;
+    const launch = await this.plan(name, undefined, {
+      ...flags,
+      cwd: workspace,
+      worktree: worktree && workspace === cwd,
+    });
+    const { agent, workflow, options } = await this.#build(name, undefined, launch);
+    return { agent: named([workflow ?? agent], wanted), ...options };
+  };
+
+  /** The settings are read anew each time, so that an edit to them holds from the next turn. */
+  readonly resolve = async (session: StoredSession): Promise<Agent | undefined> => {
+    const { name, tenant, version } = session;
+    const { modules, warn } = this.#options;
+    const fits = (own: { version?: string }) => own.version === version || (version ?? session.model) === undefined;
+    const own = modules?.findLast((module) => module.name === session.agent && fits(module));
+    const remembered = await launchOf(session);
+    // The defaults would put a tenant's session in the operator's own directory.
+    if (!own && !remembered && tenant !== DEFAULT_TENANT) return undefined;
+    const flags = own ? { agent: own.path } : remembered ? {} : this.defaults;
+    const launch = relaunch({ ...session, session: name, launch: remembered }, flags);
+    const built = await this.#build(name, session, launch, PAUSE_AFTER_MS);
+    if (warn) built.warnings.forEach(warn);
+    // A worker hands a session of another version back by itself.
+    const fault = !modules && (await versionFault(session, built.agent));
+    if (!fault) return built.agent;
+    // A server of another version may have created it.
+    const path = this.defaults.agent;
+    const mine = path && (await this.#build(name, session, { ...launch, agent: path })).agent;
+    if (mine && mine.name === session.agent && !(await versionFault(session, mine))) return mine;
+    throw fault;
+  };
+
+  async setupOf(session: StoredSession): Promise<Setup> {
+    const launch = (await launchOf(session)) ?? { ...this.defaults, cwd: session.workspace };
+    return withSettings({ model: session.model, ...launch });
+  }
+
+  /** As the settings say, or else where its provider's last one was. */
+  modelFor({ model: own = "", recall }: StoredSession, id: string) {
+    const { cwd, baseUrl } = recall<Launch>(LAUNCH) ?? {};
+    const configured = loadSettings({ workspace: cwd }).settings.models?.[id];
+    return model(id, { baseUrl: providerOf(own) === providerOf(id) ? baseUrl : undefined, ...configured });
+  }
+
+  /** The sessions of one scope share their connections to MCP servers. */
+  scopeOf(name: string): string | undefined {
+    return this.#options.shared ? name : undefined;
+  }
+
+  useUrl(name: string, url: string | undefined): void {
+    if (url && withoutCredentials(url) !== url) this.#urls.set(name, url);
+  }
+
+  equip(name: string, servers: Settings["mcpServers"]): void {
+    this.#servers.set(name, servers);
+  }
+
+  /** What a session, new or old, is to run with, given these flags. It makes the worktree that they ask for. */
+  async plan(name: string, session: StoredSession | undefined, flags: Flags): Promise<Launch> {
+    const launch = relaunch(session && { ...session, session: name, launch: await launchOf(session) }, flags);
+    if (!flags.worktree) return launch;
+    const { worktreeFor } = await import("../workspace/worktree.ts");
+    return { ...launch, cwd: (await worktreeFor(launch.cwd ?? ".", name)).workspace };
+  }
+
+  /** Builds the agent for a person's command. It writes nothing to the store. */
+  async launch(name: string, session: StoredSession | undefined, flags: Flags): Promise<Launched> {
+    const launch = await this.plan(name, session, flags);
+    this.useUrl(name, flags.baseUrl);
+    const launched = await this.#build(name, session, launch);
+    const fault = session && !flags.agent && (await versionFault(session, launched.agent));
+    if (fault) throw fault;
+    return launched;
+  }
+
+  async #build(name: string, session: StoredSession | undefined, planned: Launch, pauseAfter?: number) {
+    const { chdir, shared } = this.#options;
+    const urls = [this.#urls.get(name), this.defaults.baseUrl];
+    const baseUrl = urls.find((url) => url && withoutCredentials(url) === planned.baseUrl) ?? planned.baseUrl;
+    const launch = { ...planned, baseUrl };
+    const workspace = launch.cwd ?? process.cwd();
+    if (shared && !launch.cwd) {
       throw new PerdureError(
-        "no-agent",
-        `This server has no agent "${wanted}". Leave it out, or name "${agent.name}".`,
+        "invalid-workspace",
+        `${name} names no workspace. In its folder, run: perdure resume ${name}`,
       );
     }
-    return { agent: workflow ?? agent, ...options };
+    if (shared && launch.agent) {
+      throw new PerdureError(
+        "no-agent",
+        `The daemon does not load the module of ${name}. Use a command, or perdure serve.`,
+      );
+    }
+    if (existsSync(workspace)) {
+      if (chdir) process.chdir(workspace);
+    } else if ((chdir || !launch.agent) && !session?.recall(SAVED) && !this.#options.moveWorkspaces) {
+      throw new PerdureError("invalid-workspace", `The workspace ${workspace} is gone. Give its new place with --cwd.`);
+    }
+    const options = { ...this.#options, mcpServers: this.#servers.get(name), mcpScope: this.scopeOf(name) };
+    // A module decides for itself where its tools work.
+    const copy = session && !launch.agent && (await copyFor(session, workspace, { pauseAfter, ...this.#options }));
+    if (!copy) return launchAgent(launch, options);
+    const { agent: coder, ...rest } = await launchAgent({ ...launch, cwd: copy.folder }, options);
+    const records = { [LAUNCH]: { ...rest.options.records[LAUNCH], cwd: workspace } };
+    const saving = agent({ ...coder, extensions: [...(coder.extensions ?? []), copy.extension] });
+    return { ...rest, agent: saving, options: { workspace, records } };
+  }
+}
+
+/** Changes the flags of a session that this process is not about to drive. */
+export function launchPost(row: SessionRow, launch: Launch): Post {
+  return postOf(
+    row,
+    draft("record", { namespace: LAUNCH, value: launch, local: "store" }),
+    `${LAUNCH} ${randomUUID()}`,
+  );
+}
+
+/** A session's latest flags, which may still be in its inbox. */
+export async function launchOf({ store, tenant, name, recall }: StoredSession): Promise<Launch | undefined> {
+  const row = await store?.find(tenant, { name });
+  const posted = row && (await store?.inbox(row))?.findLast(({ key }) => key.startsWith(`${LAUNCH} `));
+  return posted ? JSON.parse(posted.body).data.value : recall(LAUNCH);
+}
+
+/** What flags amount to, where the settings fill their gaps. */
+export function withSettings({ cwd, model, effort, sandbox, ask, outputSchema, agent }: Launch): Setup {
+  const { settings } = loadSettings({ workspace: cwd });
+  return {
+    cwd,
+    model,
+    outputSchema,
+    effort: effort ?? settings.effort,
+    sandbox: agent ? undefined : (sandbox ?? settings.sandbox?.mode ?? "workspace-write"),
+    ask: ask ?? settings.ask ?? "needed",
   };
 }

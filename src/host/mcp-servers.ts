@@ -19,10 +19,14 @@ export function configsOf({ mcpServers = {} }: Settings, workspace: string): Rec
 }
 
 /** The connections that this process's sessions in a workspace share, if any. A person who asks gives `maxAge` 0. */
-export async function mcpOf(settings: Settings, workspace: string, maxAge = FRESH_MS): Promise<Mcp | undefined> {
+export async function mcpOf(
+  settings: Settings,
+  workspace: string,
+  { maxAge = FRESH_MS, scope }: { maxAge?: number; scope?: string } = {},
+): Promise<Mcp | undefined> {
   const configs = configsOf(settings, workspace);
   if (!Object.keys(configs).length) return undefined;
-  const key = JSON.stringify(configs);
+  const key = JSON.stringify({ scope, configs });
   const known = connected.get(key);
   if (known && Date.now() - known.at < maxAge) return known.mcp;
   const patience = PATIENCE[maxAge === 0 ? "asked" : known ? "again" : "first"];
@@ -33,10 +37,10 @@ export async function mcpOf(settings: Settings, workspace: string, maxAge = FRES
   return mcp;
 }
 
-/** Ends the programs that were started in a workspace which is about to be deleted. */
-export async function closeMcpIn(workspace: string): Promise<void> {
+/** Ends the connections of a scope, or the programs that were started in a workspace which is about to be deleted. */
+export async function closeMcp(where: { cwd: string } | { scope: string }): Promise<void> {
   for (const [key, { mcp }] of connected) {
-    if (key.includes(`"cwd":${JSON.stringify(workspace)}`) && connected.delete(key)) await (await mcp).close();
+    if (key.includes(JSON.stringify(where).slice(1, -1)) && connected.delete(key)) await (await mcp).close();
   }
 }
 

@@ -11,8 +11,6 @@ export interface WorkspaceOptions {
   workspace: string;
   /** Holds a folder for each tenant, with its workspaces side by side. Without it, sessions have none. */
   workspaces?: string;
-  /** Any directory may be named. Only for standard I/O, where the caller started the process. */
-  anywhere?: boolean;
 }
 
 const NAME = /^[\p{L}\p{M}\p{N}_-]{1,128}$/u;
@@ -23,10 +21,9 @@ const MAX_READABLE = 40;
  * replace the inner with a link, and so move the other session's sandbox to anywhere on the machine.
  */
 export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, wish?: string) {
-  if (options.anywhere) return existing(resolve(options.workspace, wish ?? "."));
   if (!options.workspaces) return undefined;
   if (tenant === DEFAULT_TENANT && resolve(options.workspace, wish ?? ".") === resolve(options.workspace)) {
-    return existing(options.workspace);
+    return existingDirectory(options.workspace);
   }
   const own = join(options.workspaces, folderName(tenant));
   mkdirSync(own, { recursive: true, mode: 0o700 });
@@ -36,7 +33,7 @@ export function workspaceFor(options: WorkspaceOptions, tenant: string, session:
     throw new PerdureError("sandbox-unavailable", `${cause}. Its operator must set "workspaces" to a folder outside.`);
   }
   // A status shows a workspace by its path, so that may be given back.
-  if (wish && isAbsolute(wish) && dirname(wish) === top && NAME.test(basename(wish))) return existing(wish);
+  if (wish && isAbsolute(wish) && dirname(wish) === top && NAME.test(basename(wish))) return existingDirectory(wish);
   const name = wish ?? session;
   if (!NAME.test(name)) {
     const remedy = 'Leave it out, or give a name of letters, digits, "-" and "_".';
@@ -56,9 +53,10 @@ function folderName(name: string): string {
   return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
 }
 
-function existing(path: string): string {
+export function existingDirectory(path: string): string {
   try {
-    return realpathSync.native(path);
+    // With the slash, a file is refused too.
+    return realpathSync.native(`${path}/`);
   } catch {
     throw new PerdureError("invalid-workspace", `There is no directory ${path}. Make it, or name another.`);
   }

@@ -14,9 +14,9 @@ import { reachable } from "../runtime/agents.ts";
 import { askAlone } from "../runtime/ask-alone.ts";
 import { setupOf } from "../runtime/configuration.ts";
 import { pastRequest } from "../runtime/history.ts";
-import type { Session } from "../runtime/session.ts";
 import type { Agent } from "../tools/agent.ts";
 import { requestCall } from "../tools/intake.ts";
+import type { SessionApi } from "../transcript/session-api.ts";
 import { timeline } from "./timeline.ts";
 
 export interface ReplayOptions {
@@ -60,7 +60,10 @@ export interface ReplayReport {
 }
 
 /** Reruns a session's steps on another model, prompt or agent, until the two differ. It runs and stores nothing. */
-export async function replay(session: Session<unknown, never>, options: ReplayOptions = {}): Promise<ReplayReport> {
+export async function replay(
+  session: Pick<SessionApi, "name" | "events">,
+  options: ReplayOptions = {},
+): Promise<ReplayReport> {
   const { from = 1, all, onStep, signal = new AbortController().signal } = options;
   const events = await logOf(session);
   const steps = recordedSteps(events);
@@ -98,7 +101,7 @@ export async function replay(session: Session<unknown, never>, options: ReplayOp
   return report;
 }
 
-export async function logOf(session: Pick<Session, "events">): Promise<Event[]> {
+export async function logOf(session: Pick<SessionApi, "events">): Promise<Event[]> {
   const events: Event[] = [];
   for await (const event of session.events()) events.push(event);
   return events;

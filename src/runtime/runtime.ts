@@ -58,7 +58,8 @@ export class Runtime {
   readonly host: Host;
   readonly #ownsStore: boolean;
   readonly #closed = new AbortController();
-  #scheduler?: Scheduler;
+  /** @internal Once it is started. */
+  scheduler?: Scheduler;
   #closing?: Promise<void>;
 
   /** @internal */
@@ -135,7 +136,7 @@ export class Runtime {
 
   /** Runs whatever is due, in the background, until `close`. */
   async start(options: StartOptions = {}): Promise<void> {
-    if (!this.#closing) this.#scheduler ??= new Scheduler(this.host, options);
+    if (!this.#closing) this.scheduler ??= new Scheduler(this.host, options);
   }
 
   /** Gives running calls `grace` to end, five seconds by default. Unfinished turns are left for the next process. */
@@ -145,7 +146,7 @@ export class Runtime {
   }
 
   async #close(grace: number): Promise<void> {
-    await Promise.all([this.#scheduler?.stop(), this.host.ownership.close(grace)]);
+    await Promise.all([this.scheduler?.stop(), this.host.ownership.close(grace)]);
     this.#closed.abort();
     await this.host.resources.close();
     if (this.#ownsStore) await this.store.close();

@@ -33,6 +33,8 @@ export class Scheduler {
   /** Sessions that have been given a place, whether or not they are held yet. */
   readonly #placed = new Set<string>();
   readonly #backOff = new Map<string, number>();
+  /** Of those that have a place, the ones that are to be tried again at once if they fail. */
+  readonly #woken = new Set<string>();
   readonly #unwatch: () => void;
   readonly #sweepEvery: number;
   readonly #onIdle = new Set<() => void>();
@@ -54,6 +56,7 @@ export class Scheduler {
   /** Looks for work now. A session that is named is tried again, even if it has just failed. */
   wake(row?: Pick<SessionRow, "id">): void {
     if (row) this.#backOff.delete(row.id);
+    if (row && this.#placed.has(row.id)) this.#woken.add(row.id);
     this.#poke();
   }
 
@@ -152,6 +155,7 @@ export class Scheduler {
         if (code !== "no-agent" || this.#options.onError) this.#report(error, row);
       }
     }
+    if (this.#woken.delete(row.id)) this.#backOff.delete(row.id);
     this.#placed.delete(row.id);
     this.#free++;
     this.#running.set(row.tenant, this.#count(row.tenant) - 1);

@@ -2,6 +2,7 @@ import { type Context, Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
 import { requireScope } from "../host/caller.ts";
+import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
 import { check, parseJson, readBytes } from "./body.ts";
 import type { Gate } from "./gate.ts";
@@ -11,6 +12,7 @@ import type { Mount, Route } from "./route.ts";
 
 /** What stands between any request and its handler, on HTTP and WebSocket alike. */
 export interface Front extends OriginOptions {
+  host: Host;
   gate: Gate;
   quotas: Quotas;
   report(error: unknown): void;
@@ -60,7 +62,7 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
 }
 
 /** In this order, so that a stranger's body is never read. */
-async function answer(route: Route, { req }: Context, { gate, quotas }: Front): Promise<Response> {
+async function answer(route: Route, { req }: Context, { host, gate, quotas }: Front): Promise<Response> {
   const request = req.raw;
   const caller = await gate.callerOf(request);
   await quotas.count(caller.tenant);
@@ -68,6 +70,14 @@ async function answer(route: Route, { req }: Context, { gate, quotas }: Front): 
   const query = route.query && (await check(route.query, req.query(), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
   const lasting = (done = request.signal) => gate.lasting(request, [request.signal, done]);
-  const given = await route.handle({ caller, params: req.param(), body, query, request, lasting });
+  const given = await route.handle({
+    caller,
+    host: host.as(caller),
+    params: req.param(),
+    body,
+    query,
+    request,
+    lasting,
+  });
   return given instanceof Response ? given : Response.json(given ?? {}, { status: route.status });
 }

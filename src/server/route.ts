@@ -4,13 +4,12 @@
 import type { WebSocket } from "ws";
 import type { z } from "zod";
 import type { Caller, Scope } from "../host/caller.ts";
-import type { Sessions } from "../host/host.ts";
-import type { Runtime } from "../runtime/runtime.ts";
+import type { Host } from "../host/host.ts";
 
-/** What the parts of a server share. Reach sessions through `sessions`, and keep other reads to the caller's tenant. */
+/** What the parts of a server share. A handler reaches sessions through its exchange's `host`. */
 export interface Services {
-  runtime: Runtime;
-  sessions: Sessions;
+  /** The operator's. */
+  host: Host;
   /** Aborts when the server begins to shut down. */
   closing: AbortSignal;
   card?: { name?: string; description?: string };
@@ -36,6 +35,8 @@ type Params<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
 
 export interface Exchange<Names extends string = string, Body = unknown, Query = unknown> {
   caller: Caller;
+  /** With the caller's tenant and rights. */
+  host: Host;
   params: Record<Names, string>;
   body: Body;
   query: Query;
@@ -67,4 +68,10 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
 /** Declares a route, so that its handler's argument is typed by its path and schemas. */
 export function route<Path extends string, Body = undefined, Query = undefined>(declared: Route<Path, Body, Query>) {
   return declared as unknown as Route;
+}
+
+/** Waits for as long as the request lasts, and no longer. */
+export function during<T>(lasting: Exchange["lasting"], wait: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const done = new AbortController();
+  return wait(lasting(done.signal)).finally(() => done.abort());
 }

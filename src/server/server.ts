@@ -6,10 +6,10 @@ import { getRequestListener } from "@hono/node-server";
 import type { Duration } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { pickOptions } from "../core/options.ts";
-import { type AgentChoice, launchingOf } from "../host/agents.ts";
-import { Sessions } from "../host/host.ts";
+import { type AgentChoice, sourceOf } from "../host/agents.ts";
+import { Host } from "../host/host.ts";
 import { sharedPlaces } from "../host/places.ts";
-import { QUOTAS_FRESH_MS, type Quotas, quotasIn } from "../host/quotas.ts";
+import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import { tenancy } from "../host/tenancy.ts";
 import { OPEN_OPTIONS, type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
@@ -62,7 +62,7 @@ export interface Server {
   close(options?: { grace?: Duration }): Promise<void>;
 }
 
-const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes];
+const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes, sandboxRoutes];
 
 /** Longer than clients and load balancers keep a connection, so none is closed just as a request is sent on it. */
 const KEEP_ALIVE_MS = 75_000;
@@ -73,36 +73,44 @@ const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messag
 
 /** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
 export async function createServer(options: ServerOptions): Promise<Server> {
-  const { launch, resolve, hasWorkspaces } = launchingOf(options);
+  const agents = sourceOf(options);
   const runtime = await open({
     ...pickOptions<OpenOptions>(options, OPEN_OPTIONS),
     store: options.store,
-    resolve,
+    resolve: agents.resolve,
     extensions: [...tenancy, ...(options.extensions ?? [])],
   });
   try {
     const quotas = quotasIn(runtime.store.documents);
     const { workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;
-    const places = { workspace, workspaces: hasWorkspaces ? workspaces : undefined };
-    const sessions = new Sessions(runtime, { launch, ...places, admit: (tenant) => quotas.admit(tenant) });
-    return await assemble(sessions, quotas, options);
+    const host = new Host({ runtime, agents, workspace, workspaces, admit: (tenant) => quotas.admit(tenant) });
+    const server = await serveHost(host, options, quotas);
+    const { onError = warn, concurrency = 1000 } = options;
+    if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError });
+    const close = (how?: { grace?: Duration }) => server.close().then(() => runtime.close(how));
+    return { ...server, close };
   } catch (error) {
     await runtime.close();
     throw error;
   }
 }
 
-async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptions): Promise<Server> {
-  const { runtime } = sessions;
-  const { onError: report = warn, concurrency = 1000, hosts, origins } = options;
+/** Puts the protocols in front of a host. Whoever made the host runs its sessions, and closes its runtime. */
+export async function serveHost(
+  host: Host,
+  options: Omit<ServerOptions, "store">,
+  quotas = quotasIn(host.runtime.store.documents),
+): Promise<Server> {
+  const { runtime } = host;
+  const { onError: report = warn, hosts, origins } = options;
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const services = { runtime, sessions, closing: closing.signal, card: options.card };
+  const services = { host, closing: closing.signal, card: options.card };
   const tokens = new Tokens(runtime.store.documents);
-  const front = { gate: await Gate.open(options, tokens, closing.signal), quotas, report, hosts, origins };
+  const front = { host, gate: await Gate.open(options, tokens, closing.signal), quotas, report, hosts, origins };
 
   const mounts = await Promise.all([...API, ...MOUNTS].map((mount) => mount(services)));
-  mounts.push(sandboxRoutes(services, options.store), identityRoutes(tokens, quotas));
+  mounts.push(identityRoutes(tokens, quotas));
   mounts.push({ routes: [openApiRoute(mounts.flatMap(({ routes = [] }) => routes))] });
   const ready = async () => {
     if (closing.signal.aborted) throw new PerdureError("closed", "The server is closing. Try another, or try again.");
@@ -110,7 +118,7 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
       throw new PerdureError("store-unavailable", "The server cannot reach its store. Try another, or try again.");
     });
   };
-  const app = createApp(front, { mounts, ready, hook: webhookTaker(options.webhooks ?? {}, sessions, quotas) });
+  const app = createApp(front, { mounts, ready, hook: webhookTaker(options.webhooks ?? {}, host, quotas) });
   const outbox = new Outbox(runtime, options.notify ?? [], report);
 
   await quotas.refresh();
@@ -118,7 +126,6 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
   // Has the store connect for hints now, or the first client would miss the deltas of that moment.
   runtime.store.watch(undefined, () => {})();
   const refreshing = setInterval(() => quotas.refresh().catch(report), QUOTAS_FRESH_MS).unref();
-  if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError: report });
 
   const listening: HttpServer[] = [];
   const fetch = async (request: Request) => app.fetch(request);
@@ -129,21 +136,20 @@ async function assemble(sessions: Sessions, quotas: Quotas, options: ServerOptio
     fetch,
     listener,
     upgrade,
-    listen({ port = 0, host = "127.0.0.1" } = {}) {
+    listen({ port = 0, host: address = "127.0.0.1" } = {}) {
       const server = createHttpServer({ keepAliveTimeout: KEEP_ALIVE_MS }, listener).on("upgrade", upgrade);
       listening.push(server);
-      return bind(server, port, host, runtime.host.closed);
+      return bind(server, port, address);
     },
-    async close({ grace } = {}) {
+    async close() {
       closing.abort();
       clearInterval(refreshing);
       await Promise.all([outbox.stop(), ...listening.map(drain)]);
-      await runtime.close({ grace });
     },
   };
 }
 
-async function bind(server: HttpServer, port: number, host: string, closed: AbortSignal): Promise<string> {
+async function bind(server: HttpServer, port: number, host: string): Promise<string> {
   // A burst of clients would otherwise overflow the queue, and wait seconds to be tried again.
   await once(server.listen({ port, host, backlog: 4096 }), "listening").catch((error) => {
     const cause = error.code === "EADDRINUSE" ? "another program has that port" : messageOf(error);
@@ -153,7 +159,7 @@ async function bind(server: HttpServer, port: number, host: string, closed: Abor
     );
   });
   const bound = (server.address() as AddressInfo).port;
-  closed.addEventListener("abort", registerServer(perdureHome(), bound));
+  server.once("close", registerServer(perdureHome(), bound));
   return `http://${host.includes(":") ? `[${host}]` : host}:${bound}`;
 }
 

@@ -3,7 +3,8 @@ import { createTwoFilesPatch } from "diff";
 import fc from "fast-check";
 import { Webhook } from "standardwebhooks";
 import { expect, vi } from "vitest";
-import { Sessions } from "../../src/host/host.ts";
+import { sourceOf } from "../../src/host/agents.ts";
+import { Host } from "../../src/host/host.ts";
 import { PerdureError } from "../../src/index.ts";
 import { toolCallOf } from "../../src/server/acp/updates.ts";
 import { parseJson } from "../../src/server/body.ts";
@@ -11,7 +12,6 @@ import { checkOrigin } from "../../src/server/origin.ts";
 import { serveLines } from "../../src/server/rpc/lines.ts";
 import { PARAMS } from "../../src/server/rpc/params.ts";
 import { commandLine } from "../../src/server/rpc/shapes.ts";
-import { Access } from "../../src/server/turns/access.ts";
 import { signedHeaders, VERIFIERS } from "../../src/server/webhooks/signatures.ts";
 import { test } from "../support/world.ts";
 import { helper, served, TOKEN } from "./served.ts";
@@ -226,11 +226,8 @@ test("the app server answers each request once, however its lines are cut, and n
   world,
 }) => {
   const { server } = await served(world, { store: ":memory:", concurrency: 0 });
-  const sessions = new Sessions(server.runtime, {
-    workspace: world.workspace,
-    launch: async () => ({ agent: helper }),
-  });
-  const access = new Access(sessions, { tenant: "acme", scopes: ["read", "write"] });
+  const options = { runtime: server.runtime, workspace: world.workspace, agents: sourceOf({ agents: [helper] }) };
+  const access = new Host(options, { tenant: "acme", scopes: ["read", "write"] });
   const names = [
     "threadId",
     "input",

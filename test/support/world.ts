@@ -115,6 +115,7 @@ export class World {
 
   async close(): Promise<void> {
     await Promise.all(this.#started.map((running) => running.kill()));
+    if (existsSync(join(this.env.PERDURE_HOME ?? "", "daemon"))) await this.perdure("daemon", "stop");
     rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
   }
 }

@@ -7,8 +7,8 @@ export default (command: Command) =>
   withLaunchFlags(withStoreFlags(command))
     .description("Be an editor's agent, by the Agent Client Protocol on standard I/O")
     .action((flags: LaunchFlags) =>
-      speak(flags, async (access) => {
+      speak(flags, async (host) => {
         const { serveAcp } = await import("../../server/acp/agent.ts");
-        await serveAcp(access, process.stdin, standardOutput);
+        await serveAcp(host, process.stdin, standardOutput);
       }),
     );

@@ -8,8 +8,8 @@ export default (command: Command) =>
   withLaunchFlags(withStoreFlags(command))
     .description("Serve threads, turns and items as JSON-RPC on standard I/O")
     .action((flags: LaunchFlags) =>
-      speak(flags, async (access) => {
+      speak(flags, async (host) => {
         const { serveLines } = await import("../../server/rpc/lines.ts");
-        await serveLines(access, process.stdin, printJson, perdureHome());
+        await serveLines(host, process.stdin, printJson, perdureHome());
       }),
     );

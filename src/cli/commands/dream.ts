@@ -9,7 +9,7 @@ import { chooseModels } from "../../host/models.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadSettings } from "../../settings/load.ts";
 import type { Tool } from "../../tools/tool.ts";
-import { storeFlag } from "../advice.ts";
+import { daemonFor, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT, explain } from "../exit.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
@@ -58,9 +58,9 @@ export default (command: Command) =>
           const scheduled = runtime.session(workflow as Tool, SESSION, { tenant });
           const schedule = await scheduled.schedule("dream", { since, apply }, { cron, timeZone });
           if (flags.json) await printJson(schedule);
-          return inform(
-            `Scheduled as "dream". It fires while this runs:\n  ${commandLine(["schedule", "run"], storeFlag(flags))}`,
-          );
+          const daemon = tenant === DEFAULT_TENANT ? await daemonFor(flags) : undefined;
+          await daemon?.host.open(SESSION, {});
+          return inform(`Scheduled as "dream". ${scheduleAdvice(flags, daemon !== undefined)}`);
         }
         if (state === "idle") result = await session.call("dream", { since, apply });
         if (result.status === "completed") return show(result.output as DreamReport, flags);

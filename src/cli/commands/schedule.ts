@@ -1,22 +1,19 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import { draft } from "../../core/events.ts";
-import { LAUNCH } from "../../host/launch.ts";
-import { postOf } from "../../runtime/inbox.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { KEEPER, type Schedule } from "../../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../../runtime/timing.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
-import { launchSession } from "../carry-on.ts";
+import { announce } from "../carry-on.ts";
+import { scheduleAdvice, withClient } from "../client.ts";
 import { commandLine } from "../command-line.ts";
-import { EXIT, problemOf } from "../exit.ts";
+import { EXIT } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { describeSpan } from "../format.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
-import { jsonOrWords, readWords } from "../prompt.ts";
-import { withRuntime } from "../sessions.ts";
+import { readWords } from "../prompt.ts";
+import { withHost, withRuntime } from "../sessions.ts";
 import { exitCodeAt, stopSignal } from "../signals.ts";
-import { findSession } from "../with-store.ts";
 
 type SetFlags = LaunchFlags & Timing & { session?: string };
 type RunFlags = StoreFlags & { once?: boolean; concurrency: number };
@@ -45,7 +42,7 @@ export default (command: Command) => {
     .description("Keep running whatever is due: schedules, timers and suspended turns")
     .option("--once", "exit when nothing is due")
     .option("--concurrency <n>", "how many sessions run at once", count, 8)
-    .action((flags: RunFlags) => withRuntime(flags, (runtime) => run(runtime, flags)));
+    .action((flags: RunFlags) => withHost(flags, ({ runtime }) => run(runtime, flags), { chdir: false }));
 };
 
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
@@ -54,19 +51,12 @@ async function set(name: string, prompt: string, flags: SetFlags): Promise<void>
   if (flags.at && "at" in timing && timing.at < Date.now()) {
     throw new PerdureError("invalid-schedule", `${flags.at} has passed. Give a later date, or use --after.`);
   }
-  await withRuntime(flags, async (runtime, store) => {
-    const { session, workflow, options } = await launchSession(runtime, flags.session ?? name, flags, { store });
-    const schedule = workflow
-      ? await runtime.session(workflow, session.name, options).schedule(name, jsonOrWords(words), flags)
-      : await session.schedule(name, words, flags);
-    // Nothing drives the session now, so the flags reach one that exists through its inbox.
-    const value = options.records[LAUNCH];
-    if (JSON.stringify(await session.recall(LAUNCH)) !== JSON.stringify(value)) {
-      const record = draft("record", { namespace: LAUNCH, value, local: "store" });
-      await runtime.store.post(postOf(await findSession(runtime.store, session.name), record));
-    }
+  await withClient(flags, async ({ host, daemon }) => {
+    const session = host.session(flags.session ?? name);
+    announce(session.name, await host.open(session.name, flags, { create: true }));
+    const schedule = await session.schedule(name, words, flags);
     await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
-    inform(`It fires while this runs:\n  ${commandLine(["schedule", "run"], storeFlag(flags))}`);
+    inform(scheduleAdvice(flags, daemon !== undefined));
   });
 }
 
@@ -106,37 +96,13 @@ async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
   });
   report(runtime, flags);
   const onError = (error: unknown, session?: { name: string }) => {
+    if (flags.once) process.exitCode ??= EXIT.failed;
     warn(`Could not run ${session?.name ?? "what is due"}: ${messageOf(error)}`);
   };
-  if (flags.once) return Promise.race([stopped, runDue(runtime, flags, onError)]);
   await runtime.start({ concurrency: flags.concurrency, onError });
+  if (flags.once) return Promise.race([stopped, runtime.scheduler?.idle()]);
   inform("Running whatever is due. Stop with Ctrl+C.");
   await stopped;
-}
-
-/** A firing makes its session due, so this goes round until nothing new is. What comes due later is left. */
-async function runDue(runtime: Runtime, flags: RunFlags, onError: (error: unknown, row: { name: string }) => void) {
-  const tried = new Set<string>();
-  for (;;) {
-    const due = await runtime.store.due(Date.now(), tried.size + flags.concurrency);
-    const rows = due.filter(({ id }) => !tried.has(id)).slice(0, flags.concurrency);
-    if (!rows.length) return;
-    await Promise.all(
-      rows.map(async (row) => {
-        try {
-          const { status } = await runtime.attach(row.name, { tenant: row.tenant }).resume();
-          if (status === "failed") process.exitCode ??= EXIT.failed;
-          // A schedule may yet send to a session that has run. One that waits, or has failed, has had its go.
-          if (status !== "completed") tried.add(row.id);
-        } catch (error) {
-          tried.add(row.id);
-          if (["session-busy", "closed"].includes(problemOf(error).code)) return;
-          process.exitCode ??= EXIT.failed;
-          onError(error, row);
-        }
-      }),
-    );
-  }
 }
 
 /** One line for each turn that ends, fails or needs a person. */
@@ -149,6 +115,7 @@ function report(runtime: Runtime, flags: RunFlags): void {
     else if (event.type === "wait.opened" && ["approval", "unknown-outcome", "question"].includes(event.data.kind)) {
       [status, detail] = ["waiting", `See: ${commandsFor(session, flags)("status")}`];
     } else return;
+    if (flags.once && status === "failed") process.exitCode ??= EXIT.failed;
     const row = await runtime.store.find(tenant, { name: session }).catch(() => undefined);
     if (row?.index.agent === KEEPER && status === "completed") return;
     const time = new Date(event.time).toISOString();

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../core/errors.ts";
-import { launchAgent, relaunch, resolver } from "../../host/launch.ts";
-import { launcherFor } from "../../host/launcher.ts";
+import { launchAgent, relaunch } from "../../host/launch.ts";
+import { Launcher } from "../../host/launcher.ts";
 import { each, existing, isHttpUrl, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
@@ -53,8 +53,7 @@ async function serve(flags: Flags): Promise<void> {
     ...config,
     store,
     token,
-    launch: launcherFor(flags, { store }),
-    resolve: resolver({ store }, flags),
+    source: new Launcher({ store, defaults: flags }),
     hosts: [flags.host, ...(flags.allowHost ?? [])],
     origins: flags.allowOrigin,
     concurrency: flags.run ? flags.concurrency : 0,

@@ -6,14 +6,15 @@ import { commandsFor, describeWaiting } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
 import { describeCost, describeSpan, describeUsage, grouped } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
-import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
+import { eventsOf, sessionCommand, withHost } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a session's state, and what it waits for").action(
     async (name: string, flags: StoreFlags) => {
-      const [status, ahead] = await withSession(name, flags, (session) =>
-        Promise.all([session.status(), forecastOf(session)]),
-      );
+      const [status, ahead] = await withHost(flags, async (host) => {
+        const ahead = await forecastOf(host.runtime.attach(name));
+        return [await host.session(name).status(), ahead] as const;
+      });
       if (flags.json) return printJson({ ...status, forecast: ahead });
       await print(table(factsOf(status, ahead)));
       const next = commandsFor(name, flags);

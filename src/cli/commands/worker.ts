@@ -2,10 +2,8 @@ import { type Command, Option } from "commander";
 import type { Logger } from "../../cluster/worker.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { loadAgentModule } from "../../host/agent-module.ts";
-import { type Host, LAUNCH, type Launch, launchStored, relaunch } from "../../host/launch.ts";
+import { Launcher } from "../../host/launcher.ts";
 import { PAUSE_AFTER_MS } from "../../host/stored-session.ts";
-import { asAgent, type Resolve } from "../../runtime/agents.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
@@ -72,10 +70,13 @@ async function work(flags: Flags): Promise<void> {
   const stopped = stopSignal();
   await warmUp(flags);
   const { temporal, queue, concurrency, sweep, port, host, grace, moveWorkspaces, pauseAfter = PAUSE_AFTER_MS } = flags;
+  const modules = await Promise.all(
+    (flags.agent ?? []).map(async (path) => ({ ...(await loadAgentModule(path)), path })),
+  );
   const worker = await startWorker({
     ...{ store, temporal, queue, concurrency, sweep, credentials, log },
     listen: port === undefined ? undefined : { port, host },
-    resolve: await resolverAmong(flags.agent ?? [], { store, moveWorkspaces, pauseAfter }),
+    resolve: new Launcher({ store, modules, moveWorkspaces, pauseAfter }).resolve,
     extensions: [...tenancy, ...extensions],
     perTenant: async (tenant, documents) => (await quotasIn(documents).current(tenant)).concurrency,
   });
@@ -92,19 +93,4 @@ async function warmUp({ moveWorkspaces, warm, spares = SPARES }: Flags): Promise
     throw new PerdureError("invalid-store", `--move-workspaces needs object storage. ${remedy}`);
   }
   await (await import("../../host/copies.ts")).copies({ warm, spares }).warmed();
-}
-
-/** Builds an agent as its session remembers, but from the worker's own module if one has the name and version. */
-async function resolverAmong(paths: string[], host: Host): Promise<Resolve> {
-  const modules = await Promise.all(paths.map(async (path) => ({ path, ...asAgent(await loadAgentModule(path)) })));
-  return async (session) => {
-    const { name, tenant, agent, version, model, recall } = session;
-    const fits = (module: { version?: string }) => module.version === version || (version ?? model) === undefined;
-    const own = modules.findLast((module) => module.name === agent && fits(module));
-    const remembered = recall<Launch>(LAUNCH);
-    // It would be a tenant's coding agent in the operator's own directory.
-    if (!own && !remembered && tenant !== DEFAULT_TENANT) return undefined;
-    const launch = relaunch({ session: name, agent, model, launch: remembered }, { agent: own?.path });
-    return (await launchStored(session, launch, host)).agent;
-  };
 }

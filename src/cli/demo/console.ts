@@ -2,7 +2,7 @@
 
 import { type Agent, open, type Runtime } from "../../index.ts";
 import { openStore } from "../../store/index.ts";
-import { showConsole } from "../local-console.ts";
+import { serveHere, showConsole } from "../local-console.ts";
 import { inform } from "../output.ts";
 import { analyst, auditor, clock, coder, payments, support, time, translator } from "./sample-agents.ts";
 
@@ -29,7 +29,7 @@ export async function demoConsole(flags: { open?: boolean }): Promise<void> {
     .session(auditor, "ledger-audit", { tenant: "acme" })
     .send("Check each week's sales against the ledger.");
   await runtime.close();
-  await showConsole(flags, { store, agents: AGENTS });
+  await showConsole(flags, serveHere({ store, agents: AGENTS }));
 }
 
 async function fillMonth(runtime: Runtime): Promise<void> {

@@ -56,7 +56,7 @@ export class Asker {
     screen.ring();
     this.#chat.attempt(async () => {
       try {
-        if (await QUESTIONS[waiting.kind]?.(waiting, { screen, link, signal: withdraw.signal })) link.carryOn();
+        await QUESTIONS[waiting.kind]?.(waiting, { screen, link, signal: withdraw.signal });
       } finally {
         this.#open = undefined;
         await link.refresh();

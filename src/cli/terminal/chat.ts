@@ -1,9 +1,8 @@
 import { homedir } from "node:os";
 import { PerdureError } from "../../core/errors.ts";
-import { LAUNCH, type Launch, type Launched, relaunch } from "../../host/launch.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import { loadSettings } from "../../settings/load.ts";
-import { buildSession } from "../carry-on.ts";
+import type { Launch } from "../../host/launch.ts";
+import type { Opened } from "../../host/local-host.ts";
+import type { Client } from "../client.ts";
 import { problemOf } from "../exit.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { withImages } from "../prompt.ts";
@@ -15,16 +14,12 @@ import type { Screen } from "./screen.ts";
 import { commandsOf, runCommand } from "./slash/index.ts";
 import { banner, fault, note, warning } from "./view/blocks.ts";
 
-/** How the interface ends. With `background`, another process takes the turn over. */
-export type Leaving = "pause" | "background";
-
-export interface Place {
-  runtime: Runtime;
+export interface Place extends Client {
   /** The store's location. */
   store: string;
   screen: Screen;
   flags: LaunchFlags;
-  leave(how: Leaving): void;
+  leave(): void;
 }
 
 /** One person's conversation, which can move from session to session. Keys and commands act on this. */
@@ -35,12 +30,12 @@ export class Chat {
   readonly asker = new Asker(this);
   /** Both are set by the first `open`. The agent is absent for a session that only another program can run. */
   link!: Link;
-  launched?: Launched;
-  /** The coding agent's mode. A user's own agent has none. */
-  sandbox?: string;
+  opened?: Opened;
   /** The model's window, once it is known. */
   window?: number;
   windowIsGuess?: boolean;
+  /** What a session that is not stored yet will be created with. */
+  #flags: LaunchFlags = {};
 
   constructor(place: Place) {
     this.place = place;
@@ -49,25 +44,26 @@ export class Chat {
   }
 
   get launch(): Launch {
-    return this.launched?.options.records[LAUNCH] ?? {};
+    return this.opened?.launch ?? {};
   }
 
   get workspace(): string {
-    return this.launched?.options.workspace ?? this.link.status?.workspace ?? process.cwd();
+    return this.opened?.launch.cwd ?? this.link.status?.workspace ?? process.cwd();
   }
 
   /** Moves to a session, new or old. Nothing is stored until it is sent something. */
   async open(name: string, flags: LaunchFlags = {}): Promise<void> {
-    const { runtime } = this.place;
-    const built = await this.#build(name, flags).catch((error) => {
+    const { host } = this.place;
+    const built = await host.open(name, flags).catch((error) => {
       if (problemOf(error).code !== "no-agent") throw error;
       this.screen.print(warning(`${problemOf(error).message} Until then, you can follow, steer and answer it.`));
       return undefined;
     });
     this.link?.close();
-    this.#use(built);
-    this.link = new Link(built?.session ?? runtime.attach(name), this.screen, () => this.#changed());
-    const workspace = built?.options.workspace.replace(`${homedir()}/`, "~/") ?? "";
+    this.#use(built, flags);
+    const create = () => host.open(name, this.#flags, { create: true });
+    this.link = new Link(host.session(name), this.screen, () => this.#changed(), create);
+    const workspace = built?.launch.cwd.replace(`${homedir()}/`, "~/") ?? "";
     this.screen.print(banner("Perdure", `${this.link.session.name} · ${workspace}`));
     if (built?.reason) this.screen.print(note(`Using ${built.model}, since ${built.reason}. To change that: /model`));
     for (const text of built?.warnings ?? []) this.screen.print(warning(text));
@@ -80,10 +76,15 @@ export class Chat {
 
   /** Gives the session an agent with other flags, from its next turn on. */
   async relaunch(flags: Launch): Promise<void> {
-    const past = { session: this.link.session.name, agent: "", launch: this.launch };
-    const { session, ...launched } = await this.#build(this.link.session.name, relaunch(past, flags));
-    this.#use(launched);
-    this.link.session = session;
+    const { session, status } = this.link;
+    const given = status
+      ? flags
+      : {
+          ...this.#flags,
+          ...(flags.model && !sameProvider(flags.model, this.opened?.model) && { baseUrl: undefined }),
+          ...flags,
+        };
+    this.#use(await this.place.host.open(session.name, given), given);
     this.#changed();
   }
 
@@ -92,9 +93,9 @@ export class Chat {
     const [, name, words = ""] = /^\/([\p{L}\p{N}_:-]+)(?:\s+(.*))?$/su.exec(text) ?? [];
     if (name) return runCommand(this, name, words);
     if (/^!\s*\S/.test(text)) {
-      return void (await this.link.drive((session) => session.call("bash", { command: text.slice(1).trim() })));
+      return void (await this.link.write((session) => session.call("bash", { command: text.slice(1).trim() })));
     }
-    if (this.launched?.workflow) {
+    if (this.opened?.isWorkflow) {
       throw new PerdureError(
         "invalid-message",
         "This session is a workflow, which takes no messages. Start it with: perdure run",
@@ -111,27 +112,22 @@ export class Chat {
       .finally(() => this.screen.draw());
   }
 
-  #build(name: string, flags: LaunchFlags) {
-    const { runtime, store } = this.place;
-    return buildSession(runtime, name, flags, { store, keepSandbox: true });
-  }
-
-  #use(launched?: Launched): void {
-    this.launched = launched;
+  #use(opened: Opened | undefined, flags: LaunchFlags): void {
+    this.opened = opened;
+    this.#flags = flags;
     this.window = undefined;
-    const { cwd: workspace, agent, sandbox } = this.launch;
-    const usual = () => loadSettings({ workspace }).settings.sandbox?.mode ?? "workspace-write";
-    this.sandbox = launched && !agent ? (sandbox ?? usual()) : undefined;
   }
 
   #changed(): void {
     this.screen.draw();
     this.asker.review();
-    const model = this.launched?.agent.model;
-    if (this.window !== undefined || typeof model !== "object" || !this.link.status?.contextTokens) return;
+    const { model } = this.opened ?? {};
+    if (this.window !== undefined || !model || !this.link.status?.contextTokens) return;
     this.window = 0;
-    // The catalogue of windows is slow to load, so the screen goes first.
-    const find = async () => ({ window: await model.window(), windowIsGuess: await model.windowIsGuess?.() });
-    setTimeout(() => this.attempt(async () => Object.assign(this, await find())), 50);
+    // A module's own model is known only to the module.
+    const found = this.place.host.windowOf({ ...this.launch, model }).catch(() => ({}));
+    this.attempt(async () => Object.assign(this, await found));
   }
 }
+
+const sameProvider = (one: string, other = one) => one.split("/")[0] === other.split("/")[0];

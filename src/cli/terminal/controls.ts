@@ -5,7 +5,6 @@ import { withTabs } from "./composer.ts";
 import { QUESTIONS } from "./questions.ts";
 import type { Stage } from "./screen.ts";
 import { goBack } from "./slash/changes.ts";
-import { quit } from "./slash/sessions.ts";
 import { type Block, paragraph, safe } from "./view/layout.ts";
 import { statusLines } from "./view/status-line.ts";
 import { cyan, dim, magenta, yellow } from "./view/theme.ts";
@@ -29,10 +28,17 @@ export class Controls implements Stage {
   readonly live: Block = (page) => this.#chat.link.conversation.live(page);
 
   readonly prompt: Block = ({ width }) => {
-    const { composer, link, launched, sandbox, window, windowIsGuess } = this.#chat;
+    const { composer, link, opened, window, windowIsGuess } = this.#chat;
     const { planning, status } = link;
     composer.borderColor = composer.getText().startsWith("!") ? yellow : planning ? magenta : dim;
-    const facts = { ...status, model: launched?.model ?? status?.model, sandbox, planning, window, windowIsGuess };
+    const facts = {
+      ...status,
+      model: opened?.model ?? status?.model,
+      sandbox: opened?.sandbox,
+      planning,
+      window,
+      windowIsGuess,
+    };
     return [
       "",
       ...this.#activity(width),
@@ -47,7 +53,7 @@ export class Controls implements Stage {
     if (key !== this.#armed?.key) this.#disarm();
     if (key === "ctrl+z") screen.suspend();
     // The question is in the log, so it will be there when the session is next opened.
-    else if (asker.asking && screen.asking && (key === "ctrl+c" || key === "ctrl+d")) place.leave("pause");
+    else if (asker.asking && screen.asking && (key === "ctrl+c" || key === "ctrl+d")) place.leave();
     else return false;
     return true;
   }
@@ -74,10 +80,9 @@ export class Controls implements Stage {
         return () => (unfinished ? link.interrupt() : goBack(chat));
       case "ctrl+c":
         if (!composer.isEmpty) return () => composer.fill("");
-        return () =>
-          this.#twice(key, "Ctrl+C again to quit") ? chat.place.leave("pause") : link.driving && link.interrupt();
+        return () => (this.#twice(key, "Ctrl+C again to quit") ? chat.place.leave() : link.running && link.interrupt());
       case "ctrl+d":
-        return composer.isEmpty ? () => quit(chat) : undefined;
+        return composer.isEmpty ? () => chat.place.leave() : undefined;
       case "alt+enter":
         return () => {
           const text = composer.getExpandedText().trim();
@@ -98,7 +103,7 @@ export class Controls implements Stage {
     const { composer, link, asker } = this.#chat;
     asker.typedAt = 0;
     if (!text) {
-      if (link.status?.state === "suspended" && !link.running) link.carryOn();
+      if (link.status?.state === "suspended" && !link.running) link.retry();
       return asker.reopen();
     }
     composer.remember(text);
@@ -125,14 +130,13 @@ export class Controls implements Stage {
 
   /** What the session is doing, or needs. */
   #activity(width: number): string[] {
-    const { status, running, driving, conversation } = this.#chat.link;
+    const { status, running, conversation } = this.#chat.link;
     if (this.#armed) return paragraph(this.#armed.hint, width, "  ", dim);
     if (running) {
       const seconds = Math.max(0, Math.floor((Date.now() - (conversation.since ?? Date.now())) / 1000));
       const time = seconds < 60 ? `${seconds}s` : `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
       const spinner = cyan(`${SPINNER[Math.floor(Date.now() / FRAME_MS) % SPINNER.length]} `);
-      const where = driving ? "" : " in another process";
-      return paragraph(`${conversation.activity}${where} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
+      return paragraph(`${conversation.activity} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
     }
     if (!status) return paragraph("/ commands · @ files · ! shell · /help for keys", width, "  ", dim);
     if (status.state === "suspended")

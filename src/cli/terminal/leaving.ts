@@ -1,52 +1,25 @@
-import { spawn } from "node:child_process";
-import { fileURLToPath } from "node:url";
-import { withoutCredentials } from "../../host/credentials.ts";
 import { commandsFor } from "../advice.ts";
-import { exit } from "../exit.ts";
+import { commandLine } from "../command-line.ts";
 import { describeUsage } from "../format.ts";
 import { inform, paint, printable } from "../output.ts";
-import type { Chat, Leaving } from "./chat.ts";
+import type { Chat } from "./chat.ts";
 
-/** The built command. Every bundled file that holds this line lies one folder below the package's `dist`. */
-export const MAIN = fileURLToPath(new URL("../cli/main.js", import.meta.url));
-
-/** Lets go of the session, once the screen is closed, and says how to get back to it. */
-export async function letGo(chat: Chat, how: Leaving): Promise<void> {
-  const { link, place } = chat;
-  const { session, status, driving } = link;
-  const next = commandsFor(session.name, place.flags);
+/** Lets go of the session, once the screen is closed, and says what goes on and how to get back to it. */
+export async function letGo({ link, place }: Chat): Promise<void> {
+  const { session, status, running } = link;
+  const { daemon, flags } = place;
+  const next = commandsFor(session.name, flags);
   link.close();
-  if (how === "background" && (driving || status?.state === "suspended")) {
-    await handOver(chat);
-    return inform(`The turn goes on in the background. To follow it, run:\n  ${printable(next("attach"))}`);
-  }
-  await place.runtime.close({ grace: 0 });
+  const goesOn = daemon && !daemon.stopped.aborted;
+  const hasJobs = goesOn && status && (await daemon.status()).withJobs.includes(session.name);
+  await place.close();
   if (!status) return;
+  const advise = (lead: string, command: string) => inform(`${lead}, run:\n  ${printable(command)}`);
   inform(paint("dim", `${session.name} · ${describeUsage(status.usage)}`));
-  const lead = driving ? "The turn is paused, with nothing lost. To carry on" : "To come back to it";
-  inform(`${lead}, run:\n  ${printable(next("attach"))}`);
-}
-
-/** A command dies with the process that runs it, so the step under way is given time to end first. */
-async function handOver({ link, place }: Chat): Promise<void> {
-  const { baseUrl } = place.flags;
-  // A URL with credentials in it is the one flag that a session does not remember.
-  const flags = baseUrl && withoutCredentials(baseUrl) !== baseUrl ? ["--base-url", baseUrl] : [];
-  const resume = () =>
-    spawn(process.execPath, [MAIN, "resume", ...flags, "--", link.session.name], {
-      detached: true,
-      stdio: "ignore",
-      env: { ...process.env, PERDURE_STORE: place.store },
-    }).unref();
-  const advice = "Letting the step under way end first. You can close this terminal. Ctrl+C cuts the step short.";
-  const slow = setTimeout(inform, 500, advice);
-  for (const signal of ["SIGINT", "SIGTERM"]) {
-    process.once(signal, () => {
-      resume();
-      void exit(0);
-    });
-  }
-  await place.runtime.close({ grace: "2h" });
-  clearTimeout(slow);
-  resume();
+  if (running && goesOn) {
+    advise("The turn goes on in the background. To follow it", next("attach"));
+    advise("To stop it", next("interrupt"));
+  } else advise(running ? "The turn is paused, with nothing lost. To carry on" : "To come back to it", next("attach"));
+  if (hasJobs)
+    advise("Its background jobs go on. Stop one with /ps there. To stop all", commandLine(["daemon", "stop"]));
 }

@@ -1,5 +1,6 @@
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
+import type { SessionClient } from "../../daemon/api.ts";
 import type { Session, Words } from "../../runtime/session.ts";
 import { problemOf } from "../exit.ts";
 import type { Screen } from "./screen.ts";
@@ -8,42 +9,37 @@ import { Conversation } from "./view/conversation.ts";
 
 /** How much of a log is shown on opening, so that a long session opens as fast as a short one. */
 const RECENT_EVENTS = 300;
-/** A process that dies writes no event, and nor does a timer that falls due. */
-const POLL_MS = 1000;
 /** The events after which the status may differ. */
-const TELLING = /^(model\.replied|wait\.|turn\.|run\.failed|child\.reported|context\.replaced|call\.cancelled)/;
+const TELLING = /^(epoch\.|model\.replied|wait\.|turn\.|run\.failed|child\.reported|context\.replaced|call\.cancelled)/;
 
-/** The interface's hold on one session. It follows the log whoever writes it, and drives it when nobody else does. */
+/** The interface's hold on one session. It writes to its inbox, and follows its log whoever runs it. */
 export class Link {
-  /** Replaced when the session's agent is, as by a change of model. */
-  session: Session;
+  readonly session: SessionClient & Session;
   /** Absent until the session is first sent something. */
   status?: Status;
   planning = false;
   readonly conversation: Conversation;
   readonly #screen: Screen;
   readonly #onStatus: () => void;
+  readonly #create: () => Promise<unknown>;
   readonly #closed = new AbortController();
   #opening: Promise<void> = Promise.resolve();
   #seq = 0;
-  #drives = 0;
+  #writes = 0;
+  #awaitsRest = false;
   #refreshes = 0;
 
-  constructor(session: Session, screen: Screen, onStatus: () => void) {
-    this.session = session;
+  /** `create` stores the session, when it is first sent something. */
+  constructor(session: SessionClient, screen: Screen, onStatus: () => void, create: () => Promise<unknown>) {
+    this.#create = create;
+    this.session = session as SessionClient & Session;
     this.#screen = screen;
     this.#onStatus = onStatus;
     this.conversation = new Conversation((block) => screen.print(block));
   }
 
-  /** This process is running the session. */
-  get driving(): boolean {
-    return this.#drives > 0;
-  }
-
-  /** Some process is. */
   get running(): boolean {
-    return this.driving || this.status?.state === "running";
+    return this.#writes > 0 || this.status?.state === "running";
   }
 
   /** Shows the end of the log, and follows it from there. It does nothing while the session does not exist. */
@@ -57,47 +53,41 @@ export class Link {
     this.#closed.abort();
   }
 
-  /** The message is on disk before anything runs, and reaches the session whichever process has it. */
   async send(words: Words, { queue = false } = {}): Promise<void> {
-    await this.session.send(words, { queue });
-    this.carryOn();
+    await this.write((session) => session.send(words, { queue }));
   }
 
-  async interrupt(): Promise<void> {
-    await this.session.interrupt();
-    this.carryOn();
+  interrupt(): Promise<void> {
+    return this.write((session) => session.interrupt());
   }
 
   async plan(on: boolean): Promise<void> {
-    await this.session.remember("plan", on);
+    await this.write((session) => session.remember("plan", on));
     this.planning = on;
-    if (this.status?.state !== "suspended") this.carryOn();
   }
 
-  /** Runs what is left, unless another process does. */
-  carryOn(): void {
-    this.drive((session) => session.resume()).catch((error) => {
-      if (problemOf(error).code !== "session-busy") this.#report(error);
-    });
+  /** Has a session that stopped at an error try again. */
+  retry(): void {
+    this.write((session) => session.retry()).catch((error) => this.#report(error));
   }
 
   /** Counts the session as running for as long as `work` takes. */
-  async drive<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    this.#drives++;
+  async write<T>(work: (session: SessionClient) => Promise<T>): Promise<T> {
+    this.#writes++;
     try {
-      await this.session.create();
+      if (!this.#seq) await this.#create();
       await this.open();
       this.#onStatus();
-      const result = await work(this.session);
-      // A fault of the store is the one outcome that the log cannot tell of.
-      const { code = "", message = "" } = Object(result).error ?? {};
-      if (/^(store-|fenced$)/.test(code)) this.#screen.print(fault(message));
-      return result;
+      return await work(this.session);
     } finally {
       await this.refresh();
-      this.#drives--;
+      this.#writes--;
       this.#onStatus();
     }
+  }
+
+  drive<T>(work: (session: Session) => Promise<T>): Promise<T> {
+    return this.write((session) => work(session as unknown as Session));
   }
 
   async refresh(): Promise<void> {
@@ -108,6 +98,7 @@ export class Link {
       if (turn !== this.#refreshes) return;
       this.status = status;
       this.#onStatus();
+      if (status.state === "running" && !this.#awaitsRest) void this.#awaitRest();
     } catch (error) {
       this.status = undefined;
       this.#report(error);
@@ -127,17 +118,15 @@ export class Link {
       throw error;
     }
     this.planning = (await this.session.recall("plan")) === true;
-    const poll = setInterval(() => this.#poll(), POLL_MS);
-    signal.addEventListener("abort", () => clearInterval(poll));
     const follow = async () => {
       for await (const event of this.session.events({ after: this.#seq, follow: true, deltas: true, signal })) {
         this.#take(event);
-        if (TELLING.test(event.type) || (event.type === "epoch.opened" && !this.driving)) void this.refresh();
+        if (TELLING.test(event.type)) void this.refresh();
         this.#screen.draw();
       }
     };
     follow().catch((error) => this.#report(error));
-    this.status = await this.session.status();
+    await this.refresh();
   }
 
   #take(event: Event | Delta): void {
@@ -146,10 +135,12 @@ export class Link {
     if (event.type === "record" && event.data.namespace === "plan") this.planning = event.data.value === true;
   }
 
-  #poll(): void {
-    if (this.driving || !this.status) return;
-    if (this.status.state === "running") return void this.refresh();
-    if (this.status.waiting.some(({ until = Number.POSITIVE_INFINITY }) => until <= Date.now())) this.carryOn();
+  /** A process lets go of a session after its last event. Whatever stops this wait, the status says too. */
+  async #awaitRest(): Promise<void> {
+    this.#awaitsRest = true;
+    await this.session.result({ signal: this.#closed.signal }).catch(() => {});
+    this.#awaitsRest = false;
+    await this.refresh();
   }
 
   #report(error: unknown): void {

@@ -3,7 +3,6 @@
 import { hash } from "node:crypto";
 import type { Status } from "../../core/result.ts";
 import { withoutCredentials } from "../../host/credentials.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { problemOf } from "../exit.ts";
 import { describeSpan } from "../format.ts";
@@ -23,12 +22,11 @@ export function sessionChoice({ session, title, state, updatedAt }: Status): Cho
 }
 
 /** Asks whether a repository's settings may loosen policy: once, until they change. */
-export async function settleTrust({ runtime, screen }: Place, workspace: string): Promise<void> {
+export async function settleTrust({ host, screen }: Place, workspace: string): Promise<void> {
   const { trust } = loadSettings({ workspace });
   if (trust.state === "trusted" || trust.state === "not-needed") return;
-  const { documents } = runtime.store;
   const key = `distrust/${hash("sha256", JSON.stringify([trust.workspace, trust.parts]))}`;
-  if (await documents.get(DEFAULT_TENANT, key)) return;
+  if (await host.declined(key)) return;
 
   const parts = Object.entries(trust.parts).map(([name, value]) => revealed(`${name}: ${JSON.stringify(value)}`));
   const body: Block = ({ width }) => [
@@ -43,13 +41,15 @@ export async function settleTrust({ runtime, screen }: Place, workspace: string)
       { label: "Yes, trust them", value: true },
     ]),
   );
-  if (trusted === false) await documents.swap(DEFAULT_TENANT, key, undefined, "declined");
+  if (trusted === false) await host.decline(key);
   if (trusted) trustIfSound(trust);
 }
 
 /** Offers the sessions here that have work left. Gives the one that was chosen. */
-export async function offerUnfinished({ runtime, screen }: Place, workspace: string): Promise<string | undefined> {
-  const unfinished = (await runtime.list({ workspace, limit: 20 })).filter(({ state }) => state !== "idle").slice(0, 5);
+export async function offerUnfinished({ host, screen }: Place, workspace: string): Promise<string | undefined> {
+  const unfinished = (await host.list({ workspace, limit: 20 })).sessions
+    .filter(({ state }) => state !== "idle")
+    .slice(0, 5);
   if (unfinished.length === 0) return undefined;
   const choices = unfinished.map(sessionChoice).map((choice) => ({ ...choice, label: `Carry on: ${choice.label}` }));
   const question = { title: "There is unfinished work in this directory.", escape: "new session" };

@@ -10,7 +10,6 @@ import {
 } from "@a2a-js/sdk";
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
-import type { Sessions } from "../../host/host.ts";
 import { eventStream } from "../event-stream.ts";
 import type { Exchange, Services } from "../route.ts";
 import { Handler } from "./handler.ts";
@@ -67,11 +66,8 @@ function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
 export const agentCard = (request: Request, about: Services["card"]) => AgentCard.toJSON(cardOf(request, about));
 
 /** Answers a JSON-RPC request with one response, or with a stream of them. */
-export async function answer(
-  sessions: Sessions,
-  exchange: Exchange<string, Record<string, unknown>>,
-): Promise<unknown> {
-  const { caller, body, request, lasting } = exchange;
+export async function answer(exchange: Exchange<string, Record<string, unknown>>): Promise<unknown> {
+  const { host, body, request, lasting } = exchange;
   const card = cardOf(request);
   const failure = (error: unknown) => ({
     jsonrpc: "2.0",
@@ -82,7 +78,7 @@ export async function answer(
     const context = new ServerCallContext({ requestedVersion: versionOf(request) });
     validateVersion(context.requestedVersion, card, "JSONRPC");
     checkParams(body);
-    const handler = new Handler({ sessions, caller, card, origin: originOf(request), lasting });
+    const handler = new Handler({ host, card, origin: originOf(request), lasting });
     const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
     if (!(Symbol.asyncIterator in responses)) return responses;
     // A refusal comes with the first response, and is better sent plainly than as a stream.

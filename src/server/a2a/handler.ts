@@ -9,8 +9,8 @@ import type { A2ARequestHandler } from "@a2a-js/sdk/server";
 import { z } from "zod";
 import { json, type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { type Caller, requireScope } from "../../host/caller.ts";
-import type { Sessions } from "../../host/host.ts";
+import { requireScope } from "../../host/caller.ts";
+import type { Host } from "../../host/host.ts";
 import { answerOf } from "../../transcript/asking.ts";
 import type { Exchange } from "../route.ts";
 import { attachedFile } from "../turns/attachments.ts";
@@ -22,8 +22,7 @@ const MAX_ID = 256;
 const SETTLEMENT = z.object({ id: z.string(), decision: z.enum(["approve", "deny", "done", "retry", "failed"]) });
 
 export interface Request {
-  sessions: Sessions;
-  caller: Caller;
+  host: Host;
   card: a2a.AgentCard;
   /** Where the caller reached this server. */
   origin: string;
@@ -77,15 +76,14 @@ export class Handler implements A2ARequestHandler {
   }
 
   async cancelTask({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
-    const { sessions, caller, lasting } = this.#request;
+    const { lasting } = this.#request;
     const view = await this.#view(id).catch(asA2aError);
     const task = await view.task();
     if (hasEnded(task)) throw new TaskNotCancelableError("The task has ended.");
     if (view.isBehind || (needsInput(task) && !task.history.length)) {
       throw new TaskNotCancelableError("The task waits behind another of its context. Settle or cancel that first.");
     }
-    const session = await sessions.open(caller, view.session.name, "write").catch(asA2aError);
-    await session.interrupt({ by: caller.user });
+    await view.session.interrupt().catch(asA2aError);
     for await (const task of view.progress(lasting)) if (hasEnded(task)) break;
     return view.task();
   }
@@ -120,8 +118,8 @@ export class Handler implements A2ARequestHandler {
 
   /** A message begins a task, or adds to the one that it names. One that was seen before does neither again. */
   async #take(message: a2a.Message | undefined): Promise<TaskView> {
-    const { sessions, caller } = this.#request;
-    requireScope(caller, "read");
+    const { host } = this.#request;
+    requireScope(host.caller, "read");
     if (!message?.messageId || message.messageId.length > MAX_ID) {
       throw new PerdureError("invalid-message", `The message needs a messageId of at most ${MAX_ID} characters.`);
     }
@@ -130,9 +128,9 @@ export class Handler implements A2ARequestHandler {
     const parts = message.parts.map(partOf);
     if (!taskId) {
       // A repeat must find the context that the first one made.
-      const name = contextId || `a2a-${hash("sha256", JSON.stringify([caller.user, id])).slice(0, 32)}`;
+      const name = contextId || `a2a-${hash("sha256", JSON.stringify([host.caller.user, id])).slice(0, 32)}`;
       if (contextId) await this.#endFailedTurn(contextId);
-      await sessions.send(caller, name, parts, { id, queue: true });
+      await host.session(name).send(parts, { id, queue: true });
       return this.#view(`${name}.${id}`);
     }
     const view = await this.#view(taskId);
@@ -143,39 +141,38 @@ export class Handler implements A2ARequestHandler {
       throw new UnsupportedOperationError("The task has ended. Send a message with its contextId alone.");
     if (view.isBehind) throw new UnsupportedOperationError("The task has not begun. Wait until it has.");
     if (needsInput(task)) await this.#answer(view, parts);
-    else await sessions.send(caller, task.contextId, parts, { id });
+    else await view.session.send(parts, { id });
     return view;
   }
 
   /** The log keeps a failed turn open, and a new task would set it going again, though its own was reported ended. */
   async #endFailedTurn(name: string): Promise<void> {
-    const { sessions, caller } = this.#request;
-    const row = await sessions.runtime.store.find(caller.tenant, { name });
+    const session = this.#request.host.session(name);
+    const row = (await session.exists()) ? await session.row() : undefined;
     // Only a fault that no retry will mend leaves a session suspended and not due.
     if (row?.index.state !== "suspended" || row.wakeAt !== undefined) return;
-    await (await sessions.open(caller, name, "write")).interrupt({ by: caller.user });
+    await session.interrupt();
   }
 
   /** Words answer a question. Anything else needs a decision that names it, so that no stray words approve a call. */
   async #answer(view: TaskView, parts: Part[]): Promise<unknown> {
-    const { sessions, caller } = this.#request;
-    const session = await sessions.open(caller, view.session.name, "approve");
-    const by = caller.user;
+    const { session } = view;
+    await session.row("approve");
     const data = parts.find((part) => part.type === "json")?.value;
     const { id, decision } = SETTLEMENT.safeParse(data).data ?? {};
-    if (decision === "approve") return session.approve(id, { by });
-    if (decision === "deny") return session.deny(id, { by });
-    if (decision) return session.resolve(id, { outcome: decision, by });
+    if (decision === "approve") return session.approve(id);
+    if (decision === "deny") return session.deny(id);
+    if (decision) return session.resolve(id, { outcome: decision });
     const question = (await view.waits()).find(({ kind }) => kind === "question");
-    if (question) return session.answer(question.id, data ?? answerOf(question, textOf(parts)), { by });
+    if (question) return session.answer(question.id, data ?? answerOf(question, textOf(parts)));
     const remedy = 'Send a data part such as { "id": "w12", "decision": "approve" }, with the id from its status.';
     throw new PerdureError("invalid-message", `The task waits for a decision. ${remedy}`);
   }
 
   async #view(taskId: string): Promise<TaskView> {
-    const { sessions, caller, origin } = this.#request;
+    const { host, origin } = this.#request;
     const [, name, turnId] = /^([\p{L}\p{M}\p{N}_-]{1,128})\.(.+)$/su.exec(taskId) ?? [];
-    const views = name ? await TaskView.all(sessions, caller, name, origin, turnId) : [];
+    const views = name ? await TaskView.all(host, name, origin, turnId) : [];
     if (!views[0]) throw new PerdureError("no-task", "There is no such task.");
     return views[0];
   }

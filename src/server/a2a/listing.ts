@@ -1,8 +1,7 @@
 import { type ListTasksRequest, type ListTasksResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
-import type { Caller } from "../../host/caller.ts";
-import type { Sessions } from "../../host/host.ts";
+import type { Host } from "../../host/host.ts";
 import { check } from "../body.ts";
 import { TaskView } from "./tasks.ts";
 
@@ -20,17 +19,17 @@ const Listing = z.object({
 const placeOf = ({ status, id }: Task) => `${status?.timestamp} ${id}`;
 
 export async function listTasks(
-  { sessions, caller, origin }: { sessions: Sessions; caller: Caller; origin: string },
+  { host, origin }: { host: Host; origin: string },
   request: ListTasksRequest,
 ): Promise<ListTasksResponse> {
   const { status, pageSize, pageToken, statusTimestampAfter: since } = await check(Listing, request, "The request");
   const names = request.contextId
     ? [request.contextId]
-    : (await sessions.list(caller, { limit: MAX_CONTEXTS })).sessions.map(({ session }) => session);
+    : (await host.list({ limit: MAX_CONTEXTS })).sessions.map(({ session }) => session);
   const tasks: Task[] = [];
   let totalSize = 0;
   for (const name of names) {
-    for (const view of await TaskView.all(sessions, caller, name, origin).catch(noneIfMissing)) {
+    for (const view of await TaskView.all(host, name, origin).catch(noneIfMissing)) {
       const task = await view.task(request.historyLength);
       if ((status && task.status?.state !== status) || Date.parse(task.status?.timestamp ?? "") < since) continue;
       totalSize++;

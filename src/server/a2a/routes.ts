@@ -5,7 +5,7 @@ import { type Mount, route, type Services } from "../route.ts";
 const endpoint = () => import("./endpoint.ts");
 
 /** Serves the agent to other agents, by A2A 1.0. */
-export const a2a = ({ sessions, card }: Services): Mount => ({
+export const a2a = ({ card }: Services): Mount => ({
   routes: [
     route({
       method: "GET",
@@ -21,7 +21,7 @@ export const a2a = ({ sessions, card }: Services): Mount => ({
       scope: "read",
       headers: { "A2A-Version": "1.0" },
       body: z.record(z.string(), z.unknown()),
-      handle: async (exchange) => (await endpoint()).answer(sessions, exchange),
+      handle: async (exchange) => (await endpoint()).answer(exchange),
     }),
   ],
 });

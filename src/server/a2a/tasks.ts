@@ -4,9 +4,8 @@ import { type Artifact, type Message, type Part, Role, type Task, TaskState } fr
 import { textOf } from "../../core/content.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
-import type { Caller } from "../../host/caller.ts";
-import type { Sessions } from "../../host/host.ts";
-import type { Session } from "../../runtime/session.ts";
+import type { Host } from "../../host/host.ts";
+import type { HostSession } from "../../host/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";
 import { type Change, changedPath, type Turn } from "../../transcript/items.ts";
 import type { Exchange } from "../route.ts";
@@ -37,7 +36,7 @@ export function artifact(name: string, parts: Part[], artifactId = name): Artifa
 
 /** One task, as its log now stands. */
 export class TaskView {
-  readonly session: Session;
+  readonly session: HostSession;
   readonly turnId: string;
   readonly #watch: Watch;
   readonly #origin: string;
@@ -45,10 +44,10 @@ export class TaskView {
   #turn?: Turn;
 
   /** A context's tasks, or `only` the one. They share a reading of the log, so just one may go on to `progress`. */
-  static async all(sessions: Sessions, caller: Caller, name: string, origin: string, only?: string) {
+  static async all(host: Host, name: string, origin: string, only?: string) {
     // A message moves from the inbox to the log, so in this order it cannot be missed.
-    const inbox = await sessions.runtime.store.inbox(await sessions.row(caller, name));
-    const session = await sessions.open(caller, name);
+    const session = host.session(name);
+    const inbox = await host.runtime.store.inbox(await session.row());
     const watch = new Watch(session);
     const views = new Map<string, TaskView>();
     const viewOf = (id: string | undefined) => {
@@ -64,7 +63,7 @@ export class TaskView {
     return [...views.values()];
   }
 
-  private constructor(session: Session, turnId: string, watch: Watch, origin: string) {
+  private constructor(session: HostSession, turnId: string, watch: Watch, origin: string) {
     this.session = session;
     this.turnId = turnId;
     this.#watch = watch;

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { Readable, Writable } from "node:stream";
 import * as acp from "@agentclientprotocol/sdk";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import type { Access } from "../turns/access.ts";
+import type { Host } from "../../host/host.ts";
 import { Conversation } from "./conversation.ts";
 import { partOf } from "./updates.ts";
 
@@ -21,8 +21,8 @@ const CAPABILITIES: acp.AgentCapabilities = {
 };
 
 /** Serves one editor, until it leaves. */
-export async function serveAcp(access: Access, input: Readable, output: Writable): Promise<void> {
-  const editor = new Editor(access);
+export async function serveAcp(host: Host, input: Readable, output: Writable): Promise<void> {
+  const editor = new Editor(host);
   const connection = acp
     .agent({ name: "perdure" })
     .onRequest("initialize", () => ({
@@ -67,36 +67,36 @@ type Named = { sessionId: string };
 
 /** What one editor asks for. */
 class Editor {
-  readonly #access: Access;
+  readonly #host: Host;
   readonly #conversations = new Map<string, Conversation>();
 
-  constructor(access: Access) {
-    this.#access = access;
+  constructor(host: Host) {
+    this.#host = host;
   }
 
   async create({ cwd, mcpServers }: acp.NewSessionRequest, client: acp.AgentContext): Promise<acp.NewSessionResponse> {
     const sessionId = randomUUID();
-    await this.#access.create(sessionId, { cwd });
+    await this.#host.create(sessionId, { cwd });
     return { sessionId, ...(await this.open({ sessionId, cwd, mcpServers }, client, { replay: false })) };
   }
 
   async open(request: acp.ResumeSessionRequest, client: acp.AgentContext, { replay }: { replay: boolean }) {
     const { sessionId, cwd, mcpServers = [] } = request;
-    this.#access.equip(sessionId, Object.fromEntries(mcpServers.map((server) => [server.name, settingsOf(server)])));
-    const setup = await this.#access.configure(sessionId, { cwd });
-    const session = await this.#access.open(sessionId, "read");
+    this.#host.equip(sessionId, Object.fromEntries(mcpServers.map((server) => [server.name, settingsOf(server)])));
+    const setup = await this.#host.configure(sessionId, { cwd });
+    const session = this.#host.session(sessionId);
     const currentModeId = (await session.recall("plan")) ? "plan" : "default";
     this.#conversations.get(sessionId)?.close();
     this.#conversations.set(
       sessionId,
-      await Conversation.open(this.#access, client, sessionId, setup.cwd ?? cwd, replay),
+      await Conversation.open(this.#host, client, sessionId, setup.cwd ?? cwd, replay),
     );
     // Plan mode is the coding agent's, and only that agent's sandbox is known.
     return setup.sandbox ? { modes: { currentModeId, availableModes: MODES } } : {};
   }
 
   async list({ cwd, cursor }: acp.ListSessionsRequest): Promise<acp.ListSessionsResponse> {
-    const { sessions, next } = await this.#access.list({ workspace: cwd ?? undefined, cursor: cursor ?? undefined });
+    const { sessions, next } = await this.#host.list({ workspace: cwd ?? undefined, cursor: cursor ?? undefined });
     const listed = sessions.flatMap(({ session: sessionId, workspace: cwd, title, updatedAt }) =>
       cwd ? { sessionId, cwd, title, updatedAt: new Date(updatedAt).toISOString() } : [],
     );
@@ -104,13 +104,12 @@ class Editor {
   }
 
   async setMode({ sessionId, modeId }: acp.SetSessionModeRequest) {
-    const conversation = this.#conversation(sessionId);
-    const { sandbox } = await this.#access.configure(sessionId, {});
+    this.#conversation(sessionId);
+    const { sandbox } = await this.#host.configure(sessionId, {});
     if (!sandbox || MODES.every(({ id }) => id !== modeId)) {
       throw new PerdureError("invalid-mode", `This agent has no mode "${modeId}". Use one that the session lists.`);
     }
-    await (await this.#access.open(sessionId, "write")).remember("plan", modeId === "plan");
-    conversation.wake();
+    await this.#host.session(sessionId).remember("plan", modeId === "plan");
     return {};
   }
 

@@ -10,9 +10,9 @@ import type {
 import { type Part, textOf } from "../../core/content.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
+import type { Host } from "../../host/host.ts";
 import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import type { Change, Turn } from "../../transcript/items.ts";
-import type { Access } from "../turns/access.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { said, toolCallOf, updatesOf, verbatim } from "./updates.ts";
 
@@ -28,7 +28,7 @@ interface Prompt {
 
 /** A session that an editor has open. */
 export class Conversation {
-  readonly #access: Access;
+  readonly #host: Host;
   readonly #client: AgentContext;
   readonly #name: string;
   readonly #cwd: string;
@@ -39,16 +39,16 @@ export class Conversation {
   #prompt?: Prompt;
 
   /** With `replay`, the editor is sent the session's past first. */
-  static async open(access: Access, client: AgentContext, name: string, cwd: string, replay: boolean) {
-    const conversation = new Conversation(access, client, name, cwd, new Watch(await access.open(name, "read")));
+  static async open(host: Host, client: AgentContext, name: string, cwd: string, replay: boolean) {
+    const conversation = new Conversation(host, client, name, cwd, new Watch(host.session(name)));
     await conversation.#watch.catchUp(replay ? (change) => conversation.#show(change) : undefined);
     // An editor knows of the session only once it has the response.
     setImmediate(() => conversation.#follow());
     return conversation;
   }
 
-  private constructor(access: Access, client: AgentContext, name: string, cwd: string, watch: Watch) {
-    this.#access = access;
+  private constructor(host: Host, client: AgentContext, name: string, cwd: string, watch: Watch) {
+    this.#host = host;
     this.#client = client;
     this.#name = name;
     this.#cwd = cwd;
@@ -62,12 +62,11 @@ export class Conversation {
     const turn = question?.turn ?? randomUUID();
     const sent = question
       ? this.#answer(question, textOf(parts))
-      : this.#access.send(this.#name, parts, { id: turn, queue: !this.#watch.transcript.stalled });
+      : this.#host.session(this.#name).send(parts, { id: turn, queue: !this.#watch.transcript.stalled });
     return new Promise<StopReason>((resolve, reject) => {
       this.#prompt = { turn, sent, resolve, reject };
       sent.then(() => {
         for (const ask of [...this.#unasked]) this.#put(ask);
-        this.wake();
       }, this.#fail);
     }).finally(() => {
       this.#prompt = undefined;
@@ -81,8 +80,7 @@ export class Conversation {
     const { state } = this.#watch.transcript;
     // An unknown outcome outlasts its turn, and keeps the next from beginning.
     const blocked = !state.turn && Object.keys(state.calls).length > 0;
-    await (await this.#access.open(this.#name, "write")).interrupt({ by: this.#access.user });
-    this.wake();
+    await this.#host.session(this.#name).interrupt();
     if (blocked) prompt?.resolve("cancelled");
   }
 
@@ -91,14 +89,10 @@ export class Conversation {
     this.#prompt?.resolve("cancelled");
   }
 
-  wake(): void {
-    this.#access.wake(this.#name, this.#fail);
-  }
-
   #follow(): void {
     const watcher = { change: (change: Change) => this.#hear(change), ask: (ask: Ask) => this.#put(ask) };
     this.#watch.follow(watcher, this.#closed.signal).catch(this.#fail);
-    if (this.#watch.transcript.turn?.status === "running") this.wake();
+    this.#host.session(this.#name).keepRunning(this.#fail).catch(this.#fail);
   }
 
   #hear(change: Change): void {
@@ -127,8 +121,8 @@ export class Conversation {
 
   async #answer(ask: Ask, words: string): Promise<void> {
     this.#unasked.delete(ask);
-    const session = await this.#access.open(this.#name, "approve");
-    await session.answer(ask.wait.id, answerOf(ask.wait, words), { by: this.#access.user });
+    const session = this.#host.session(this.#name);
+    await session.answer(ask.wait.id, answerOf(ask.wait, words));
   }
 
   async #askPermission(ask: Ask): Promise<void> {
@@ -154,13 +148,11 @@ export class Conversation {
     if (ask.over.aborted) return;
     if (!chosen) return this.#prompt && !this.#prompt.cancelled ? this.cancel() : undefined;
 
-    const session = await this.#access.open(this.#name, "approve");
-    const by = this.#access.user;
+    const session = this.#host.session(this.#name);
     const settled = OUTCOMES.find(({ outcome }) => outcome === chosen);
-    if (settled) await unlessLate(session.resolve(wait.id, { outcome: settled.outcome, by }));
-    else if (chosen === "deny") await unlessLate(session.deny(wait.id, { by }));
-    else await unlessLate(session.approve(wait.id, { by, scope: chosen === "session" ? "session" : "once" }));
-    this.wake();
+    if (settled) await unlessLate(session.resolve(wait.id, { outcome: settled.outcome }));
+    else if (chosen === "deny") await unlessLate(session.deny(wait.id));
+    else await unlessLate(session.approve(wait.id, { scope: chosen === "session" ? "session" : "once" }));
   }
 
   #shownCall({ wait, item: id }: Ask): ToolCallUpdate {

@@ -4,16 +4,13 @@ import { z } from "zod";
 import { textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Draft } from "../../core/events.ts";
-import { recall, type State } from "../../core/state.ts";
 import { type Caller, isOperator } from "../../host/caller.ts";
-import { model as modelAt } from "../../models/index.ts";
 import { logOf, replay } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
 import { reachable } from "../../runtime/agents.ts";
 import { Log } from "../../runtime/log.ts";
 import { statusOf } from "../../runtime/report.ts";
-import { loadSettings } from "../../settings/load.ts";
-import { type Mount, route, type Services } from "../route.ts";
+import { during, type Mount, route, type Services } from "../route.ts";
 import { Charts } from "./charts.ts";
 import { consoleFile } from "./files.ts";
 import { Inbox, type Listed, listSessions } from "./lists.ts";
@@ -37,7 +34,7 @@ export const webConsole = (services: Services): Mount => ({
   routes: [...overviewRoutes(services), ...sessionRoutes(services), replayRoute(services)],
 });
 
-function overviewRoutes({ runtime }: Services) {
+function overviewRoutes({ host: { runtime } }: Services) {
   const inbox = new Inbox(runtime);
   const charts = new Charts(runtime);
   return [
@@ -87,21 +84,22 @@ function overviewRoutes({ runtime }: Services) {
   ];
 }
 
-function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
+function sessionRoutes({ host: { runtime } }: Services) {
   return [
     route({
       method: "GET",
       path: "/v1/console/sessions/:name",
       summary: "For the console: show a session's status, and where its log ends",
       scope: "read",
-      async handle({ caller, params }): Promise<Head> {
-        const row = await sessions.row(caller, params.name);
+      async handle({ host, params }): Promise<Head> {
+        const { store } = runtime;
+        const row = await host.session(params.name).row();
         const inbox = await store.inbox(row);
         const log = await new Log(store, row).load();
         const status = await statusOf(
           log,
           inbox.map(({ key }) => key),
-          host.clock.now(),
+          runtime.host.clock.now(),
         );
         const unread = inbox
           .map(({ body }): Draft => JSON.parse(body))
@@ -116,22 +114,12 @@ function sessionRoutes({ runtime: { store, host }, sessions }: Services) {
       path: "/v1/console/sessions/:name/requests/:seq",
       summary: "For the console: show what the model saw at the request with this seq",
       scope: "read",
-      handle: async ({ caller, params }) =>
-        inspectRequest(await logOf(await sessions.open(caller, params.name)), Number(params.seq)),
+      handle: async ({ host, params }) => inspectRequest(await logOf(host.session(params.name)), Number(params.seq)),
     }),
   ];
 }
 
-/** For a session of the command, a model is reached as the settings say, or else where its provider's last one was. */
-function besideOwn(id: string, state: State) {
-  const launch = recall<{ cwd?: string; baseUrl?: string }>(state, "launch");
-  if (!launch) return id;
-  const isSibling = state.config?.model.startsWith(`${id.split("/")[0]}/`);
-  const configured = loadSettings({ workspace: launch.cwd }).settings.models?.[id];
-  return modelAt(id, { baseUrl: isSibling ? launch.baseUrl : undefined, ...configured });
-}
-
-function replayRoute({ runtime: { store, host }, sessions }: Services) {
+function replayRoute({ host: { runtime } }: Services) {
   return route({
     method: "POST",
     path: "/v1/console/sessions/:name/replay",
@@ -144,22 +132,24 @@ function replayRoute({ runtime: { store, host }, sessions }: Services) {
       instructions: z.string().optional(),
       current: z.boolean().optional(),
     }),
-    async handle({ caller, params, body: { tenant, model, current, ...options }, lasting }) {
+    async handle({ caller, host, params, body: { tenant, model, current, ...options }, lasting }) {
       const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
-      const row = await sessions.row(owner, params.name);
+      const session = host.as(owner).session(params.name);
+      const row = await session.row();
       if (!isOperator(caller)) {
         const reason = "A replay's requests count against no quota, so only the operator may make one.";
         throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
       }
       // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
-      const { state } = await new Log(store, row).load();
-      const first = row.parent || (model && !current) ? undefined : await host.agents.of(row, state);
+      const { state } = await new Log(runtime.store, row).load();
+      const first = row.parent || (model && !current) ? undefined : await runtime.host.agents.of(row, state);
       const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
-      const latest = first && current ? (host.agents.versions(first.name).at(-1) ?? first) : undefined;
-      const subject = { model: model ? besideOwn(model, state) : latest ? undefined : agent?.model, agent: latest };
-      const done = new AbortController();
-      const session = await sessions.open(owner, params.name);
-      return replay(session, { ...options, ...subject, signal: lasting(done.signal) }).finally(() => done.abort());
+      const latest = first && current ? (runtime.host.agents.versions(first.name).at(-1) ?? first) : undefined;
+      const subject = {
+        model: model ? await session.otherModel(model) : latest ? undefined : agent?.model,
+        agent: latest,
+      };
+      return during(lasting, (signal) => replay(session, { ...options, ...subject, signal }));
     },
   });
 }

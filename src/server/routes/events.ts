@@ -1,17 +1,16 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
-import { resultFor } from "../../host/results.ts";
-import { decodeEvent } from "../../store/chain.ts";
+import type { Event } from "../../core/events.ts";
 import { check } from "../body.ts";
 import { eventStream } from "../event-stream.ts";
-import { type Mount, route, type Services } from "../route.ts";
+import { during, type Mount, route } from "../route.ts";
 import { EventShape, ResultShape } from "./shapes.ts";
 
 const Seq = z.coerce.number().int().nonnegative();
 
 const cutShort = () => new PerdureError("closed", "The server is closing, or the token has lapsed. Ask again.");
 
-export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
+export const eventRoutes = (): Mount => ({
   routes: [
     route({
       method: "GET",
@@ -25,8 +24,9 @@ export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
         deltas: z.stringbool().optional(),
       }),
       answers: "text/event-stream",
-      async handle({ caller, params, query: { after, follow = true, deltas = true }, request, lasting }) {
-        const session = await sessions.open(caller, params.name);
+      async handle({ host, params, query: { after, follow = true, deltas = true }, request, lasting }) {
+        const session = host.session(params.name);
+        await session.row();
         const start = await check(Seq, request.headers.get("last-event-id") || (after ?? 0), "Last-Event-ID");
         return eventStream(async function* (left) {
           const signal = lasting(left);
@@ -45,10 +45,13 @@ export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
       scope: "read",
       query: z.strictObject({ after: Seq.optional(), limit: Seq.min(1).max(1000).optional() }),
       answers: z.object({ events: z.array(EventShape), next: z.number().optional() }),
-      async handle({ caller, params, query: { after = 0, limit = 500 } }) {
-        const stored = await runtime.store.read(await sessions.row(caller, params.name), after, limit + 1);
-        const events = stored.slice(0, limit).map(decodeEvent);
-        return { events, next: stored.length > limit ? events.at(-1)?.seq : undefined };
+      async handle({ host, params, query: { after = 0, limit = 500 } }) {
+        const events: Event[] = [];
+        for await (const event of host.session(params.name).events({ after })) {
+          if (events.length === limit) return { events, next: events.at(-1)?.seq };
+          events.push(event);
+        }
+        return { events };
       },
     }),
     route({
@@ -58,11 +61,8 @@ export const eventRoutes = ({ sessions, runtime }: Services): Mount => ({
       scope: "read",
       query: z.strictObject({ key: z.string().max(256).optional() }),
       answers: ResultShape,
-      async handle({ caller, params, query, lasting }) {
-        const result = await resultFor(runtime, await sessions.row(caller, params.name), query.key, lasting);
-        if (result) return result;
-        throw cutShort();
-      },
+      handle: ({ host, params, query, lasting }) =>
+        during(lasting, (signal) => host.session(params.name).result({ id: query.key, signal })),
     }),
   ],
 });

@@ -1,10 +1,9 @@
 // The routes that write to a session's inbox. Each answers 202 once the entry is on disk.
 
 import { z } from "zod";
-import { text } from "../../core/content.ts";
+import { type Part, text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import type { Words } from "../../runtime/session.ts";
-import { type Exchange, type Mount, type Route, route, type Services } from "../route.ts";
+import { type Exchange, type Mount, type Route, route } from "../route.ts";
 import { IDEMPOTENCY_KEY, keyOf } from "./idempotency.ts";
 import { wishes } from "./sessions.ts";
 import { Receipt } from "./shapes.ts";
@@ -15,7 +14,7 @@ const Image = z.strictObject({
 });
 const said = { text: z.string().regex(/\S/, "Give some text"), images: z.array(Image).max(20).optional() };
 
-function wordsOf(body: { text: string; images?: z.infer<typeof Image>[] }): Words {
+function wordsOf(body: { text: string; images?: z.infer<typeof Image>[] }): Part[] {
   return [text(body.text), ...(body.images ?? []).map((image) => ({ type: "image" as const, ...image }))];
 }
 
@@ -42,7 +41,7 @@ async function first(answering: Promise<boolean>): Promise<void> {
   throw new PerdureError("invalid-answer", "That was answered already, and the first answer stands. The log has it.");
 }
 
-export const inboxRoutes = ({ sessions }: Services): Mount => ({
+export const inboxRoutes = (): Mount => ({
   routes: [
     post({
       path: "/v1/sessions/:name/messages",
@@ -50,8 +49,8 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       scope: "write",
       headers: IDEMPOTENCY_KEY,
       body: z.strictObject({ ...said, queue: z.boolean().optional(), ...wishes }),
-      handle: ({ caller, params, body, request }) =>
-        sessions.send(caller, params.name, wordsOf(body), { ...body, id: keyOf(request) }),
+      handle: ({ host, params, body, request }) =>
+        host.session(params.name).send(wordsOf(body), { ...body, id: keyOf(request) }),
     }),
     post({
       path: "/v1/sessions/:name/steer",
@@ -59,23 +58,20 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       scope: "write",
       headers: IDEMPOTENCY_KEY,
       body: z.strictObject(said),
-      async handle({ caller, params, body, request }) {
-        const session = await sessions.open(caller, params.name, "write");
-        return sessions.send(caller, session.name, wordsOf(body), { id: keyOf(request) });
-      },
+      handle: ({ host, params, body, request }) =>
+        host.session(params.name).steer(wordsOf(body), { id: keyOf(request) }),
     }),
     post({
       path: "/v1/sessions/:name/interrupt",
       summary: "End the running turn",
       scope: "write",
-      handle: async ({ caller, params }) =>
-        (await sessions.open(caller, params.name, "write")).interrupt({ by: caller.user }),
+      handle: ({ host, params }) => host.session(params.name).interrupt(),
     }),
     post({
       path: "/v1/sessions/:name/resume",
       summary: "Try again after a fault of the model server",
       scope: "write",
-      handle: ({ caller, params }) => sessions.wake(caller, params.name),
+      handle: ({ host, params }) => host.session(params.name).retry(),
     }),
     post({
       path: "/v1/sessions/:name/signals/:signal",
@@ -83,8 +79,8 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
       scope: "write",
       headers: IDEMPOTENCY_KEY,
       body: z.strictObject({ value: z.unknown().optional() }),
-      handle: async ({ caller, params, body, request }) =>
-        (await sessions.open(caller, params.name, "write")).signal(params.signal, body.value, { id: keyOf(request) }),
+      handle: ({ host, params, body, request }) =>
+        host.session(params.name).signal(params.signal, body.value, { id: keyOf(request) }),
     }),
     post({
       path: "/v1/sessions/:name/approvals/:id",
@@ -95,26 +91,22 @@ export const inboxRoutes = ({ sessions }: Services): Mount => ({
         reason: z.string().optional(),
         scope: z.enum(["once", "session"]).optional(),
       }),
-      async handle({ caller, params, body: { decision, ...how } }) {
-        const session = await sessions.open(caller, params.name, "approve");
-        return first(session[decision](params.id, { ...how, by: caller.user }));
-      },
+      handle: ({ host, params, body: { decision, ...how } }) =>
+        first(host.session(params.name)[decision](params.id, how)),
     }),
     post({
       path: "/v1/sessions/:name/resolutions/:id",
       summary: "Settle a call whose outcome is unknown",
       scope: "approve",
       body: z.strictObject({ outcome: z.enum(["done", "retry", "failed"]), output: z.unknown().optional() }),
-      handle: async ({ caller, params, body }) =>
-        first((await sessions.open(caller, params.name, "approve")).resolve(params.id, { ...body, by: caller.user })),
+      handle: ({ host, params, body }) => first(host.session(params.name).resolve(params.id, body)),
     }),
     post({
       path: "/v1/sessions/:name/answers/:id",
       summary: "Answer a question",
       scope: "approve",
       body: z.strictObject({ value: z.unknown() }),
-      handle: async ({ caller, params, body }) =>
-        first((await sessions.open(caller, params.name, "approve")).answer(params.id, body.value, { by: caller.user })),
+      handle: ({ host, params, body }) => first(host.session(params.name).answer(params.id, body.value)),
     }),
   ],
 });

@@ -16,7 +16,7 @@ const Schedule = z.object({
   last: z.number().optional(),
 });
 
-export const scheduleRoutes = ({ sessions, runtime }: Services): Mount => ({
+export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
   routes: [
     route({
       method: "GET",
@@ -40,8 +40,8 @@ export const scheduleRoutes = ({ sessions, runtime }: Services): Mount => ({
         missed: missed.optional(),
       }),
       answers: Schedule,
-      handle: ({ caller, params, body: { text, ...timing } }) =>
-        sessions.schedule(caller, params.name, params.schedule, text, timing),
+      handle: ({ host, params, body: { text, ...timing } }) =>
+        host.session(params.name).schedule(params.schedule, text, timing),
     }),
     route({
       method: "DELETE",

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type Mount, route, type Services } from "../route.ts";
+import { type Mount, route } from "../route.ts";
 import { StatusShape } from "./shapes.ts";
 
 const Word = z.string().max(4096);
@@ -7,7 +7,7 @@ const Word = z.string().max(4096);
 /** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
 export const wishes = { agent: Word.optional(), workspace: Word.optional(), readOnly: z.boolean().optional() };
 
-export const sessionRoutes = ({ sessions }: Services): Mount => ({
+export const sessionRoutes = (): Mount => ({
   routes: [
     route({
       method: "GET",
@@ -23,7 +23,7 @@ export const sessionRoutes = ({ sessions }: Services): Mount => ({
         archived: z.stringbool().optional(),
       }),
       answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),
-      handle: ({ caller, query }) => sessions.list(caller, query),
+      handle: ({ host, query }) => host.list(query),
     }),
     route({
       method: "GET",
@@ -31,7 +31,7 @@ export const sessionRoutes = ({ sessions }: Services): Mount => ({
       summary: "Show a session's state, and what it waits for",
       scope: "read",
       answers: StatusShape,
-      handle: async ({ caller, params }) => (await sessions.open(caller, params.name)).status(),
+      handle: ({ host, params }) => host.session(params.name).status(),
     }),
     route({
       method: "PUT",
@@ -40,9 +40,11 @@ export const sessionRoutes = ({ sessions }: Services): Mount => ({
       scope: "write",
       body: z.strictObject(wishes),
       answers: z.object({ session: z.string() }),
-      handle: async ({ caller, params, body }) => ({
-        session: (await sessions.create(caller, params.name, body)).name,
-      }),
+      async handle({ host, params, body }) {
+        const session = host.session(params.name);
+        await session.create(body);
+        return { session: (await session.row("write")).name };
+      },
     }),
     route({
       method: "POST",
@@ -52,9 +54,10 @@ export const sessionRoutes = ({ sessions }: Services): Mount => ({
       body: z.strictObject({ name: Word, step: z.int().nonnegative().optional() }),
       status: 201,
       answers: z.object({ session: z.string() }),
-      handle: async ({ caller, params, body }) => ({
-        session: (await sessions.fork(caller, params.name, body.name, body)).name,
-      }),
+      async handle({ host, params, body }) {
+        await host.session(params.name).fork(body.name, body);
+        return { session: host.session(body.name).name };
+      },
     }),
     route({
       method: "POST",
@@ -62,7 +65,7 @@ export const sessionRoutes = ({ sessions }: Services): Mount => ({
       summary: "Leave a session out of lists, or bring it back",
       scope: "write",
       body: z.strictObject({ archived: z.boolean().default(true) }),
-      handle: ({ caller, params, body }) => sessions.archive(caller, params.name, body.archived),
+      handle: ({ host, params, body }) => host.session(params.name).archive(body.archived),
     }),
   ],
 });

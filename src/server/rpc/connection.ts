@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { Setup } from "../../host/agents.ts";
+import type { Host } from "../../host/host.ts";
 import type { Turn } from "../../transcript/items.ts";
-import type { Access, Setup } from "../turns/access.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
 import { Peer } from "./peer.ts";
@@ -21,7 +22,7 @@ interface Subscription {
 /** One client of the app server. Its threads are sessions, and outlive it. */
 export class Connection {
   readonly peer: Peer;
-  readonly #access: Access;
+  readonly #host: Host;
   readonly #home: string;
   readonly #subscriptions = new Map<string, Subscription>();
   /** The notifications that the client does not want. Absent until it has introduced itself. */
@@ -32,8 +33,8 @@ export class Connection {
   #last: Promise<unknown> = Promise.resolve();
 
   /** `home` is what the client is told of where the server keeps its files. */
-  constructor(access: Access, send: (message: object) => void, home = "/") {
-    this.#access = access;
+  constructor(host: Host, send: (message: object) => void, home = "/") {
+    this.#host = host;
     this.#home = home;
     this.peer = new Peer(send);
     for (const method of Object.keys(PARAMS) as Method[]) {
@@ -71,7 +72,7 @@ export class Connection {
 
     "thread/start": async (params) => {
       const threadId = randomUUID();
-      await this.#access.create(threadId, setupOf(params));
+      await this.#host.create(threadId, setupOf(params));
       return this.#announce(await this.#enter(threadId, {}));
     },
     "thread/resume": async (params) => this.#enter(params.threadId, setupOf(params), params.excludeTurns),
@@ -82,19 +83,19 @@ export class Connection {
         throw new PerdureError("no-turn", `${threadId} has no finished turn ${lastTurnId}. See thread/read.`);
       }
       const copy = randomUUID();
-      await this.#access.fork(threadId, copy, last?.steps);
+      await this.#host.session(threadId).fork(copy, { step: last?.steps });
       const opened = await this.#enter(copy, setupOf(params), params.excludeTurns);
       return this.#announce({ ...opened, thread: Object.assign(opened.thread, { forkedFromId: threadId }) });
     },
     "thread/read": ({ threadId, includeTurns }) => this.#read(threadId, includeTurns),
     "thread/list": (params) => this.#list(params),
     "thread/archive": async ({ threadId }) => {
-      await this.#access.archive(threadId, true);
+      await this.#host.session(threadId).archive(true);
       this.#afterResponse(() => this.#notify("thread/archived", { threadId }));
       return {};
     },
     "thread/unarchive": async ({ threadId }) => {
-      await this.#access.archive(threadId, false);
+      await this.#host.session(threadId).archive(false);
       this.#afterResponse(() => this.#notify("thread/unarchived", { threadId }));
       return this.#read(threadId);
     },
@@ -104,26 +105,23 @@ export class Connection {
 
     "turn/start": async (params) => {
       const { threadId, input } = params;
-      const { cwd } = await this.#access.configure(threadId, setupOf(params));
+      const { cwd } = await this.#host.configure(threadId, setupOf(params));
       const { watch } = this.#subscriptions.get(threadId) ?? (await this.#subscribe(threadId, cwd));
       const id = params.clientUserMessageId ?? params.clientTurnId ?? randomUUID();
-      const fresh = await this.#access.send(threadId, input, { id, queue: !watch.transcript.stalled });
+      const fresh = await this.#host.session(threadId).send(input, { id, queue: !watch.transcript.stalled });
       const earlier = fresh
         ? undefined
         : (await this.#read(threadId, true)).thread.turns.find((turn) => turn.id === id);
-      this.#wake(threadId);
       return { turn: earlier ?? { id, status: "inProgress", items: [], error: null } };
     },
     "turn/steer": async ({ threadId, input, expectedTurnId, clientUserMessageId }) => {
       await this.#expectTurn(threadId, expectedTurnId);
-      await this.#access.send(threadId, input, { id: clientUserMessageId });
-      this.#wake(threadId);
+      await this.#host.session(threadId).send(input, { id: clientUserMessageId });
       return { turnId: expectedTurnId };
     },
     "turn/interrupt": async ({ threadId, turnId }) => {
       if (turnId) await this.#expectTurn(threadId, turnId);
-      await (await this.#access.open(threadId, "write")).interrupt({ by: this.#access.user });
-      this.#wake(threadId);
+      await this.#host.session(threadId).interrupt();
       return {};
     },
   };
@@ -134,7 +132,7 @@ export class Connection {
     const places = [cwd || []].flat();
     const workspace = places.length === 1 ? places[0] : undefined;
     const listing = { workspace, search, limit: Math.min(limit, MAX_PAGE), archived, cursor };
-    const { sessions, next = null } = await this.#access.list(listing);
+    const { sessions, next = null } = await this.#host.list(listing);
     const wanted = sessions
       .filter(({ workspace = "" }) => !places.length || places.includes(workspace))
       .filter(({ session }) => (includedThreadIds?.includes(session) ?? true) && !excludedThreadIds?.includes(session));
@@ -142,11 +140,11 @@ export class Connection {
   }
 
   async #turns(threadId: string): Promise<Turn[]> {
-    return new Watch(await this.#access.open(threadId, "read")).catchUp();
+    return new Watch(this.#host.session(threadId)).catchUp();
   }
 
   async #read(threadId: string, withTurns = false) {
-    const status = await (await this.#access.open(threadId, "read")).status();
+    const status = await this.#host.session(threadId).status();
     return { thread: threadOf(status, withTurns ? await this.#turns(threadId) : [], this.#splits) };
   }
 
@@ -156,7 +154,7 @@ export class Connection {
     const active = turns.find(({ status }) => status === "running");
     if (active?.id === turnId) return;
     if (!active && turns.every(({ id }) => id !== turnId)) {
-      const { state } = await (await this.#access.open(threadId, "read")).status();
+      const { state } = await this.#host.session(threadId).status();
       if (state !== "idle") return;
     }
     const remedy = active ? `The active turn is ${active.id}.` : "No turn is. Use turn/start.";
@@ -164,10 +162,9 @@ export class Connection {
   }
 
   async #enter(threadId: string, wishes: Setup, excludeTurns = false) {
-    const setup = await this.#access.configure(threadId, wishes);
-    const status = await (await this.#access.open(threadId, "read")).status();
+    const setup = await this.#host.configure(threadId, wishes);
+    const status = await this.#host.session(threadId).status();
     const { turns } = await this.#subscribe(threadId, setup.cwd);
-    if (status.state !== "idle") this.#wake(threadId);
     return openedThread(status, excludeTurns ? [] : turns, setup, this.#splits);
   }
 
@@ -177,7 +174,7 @@ export class Connection {
   }
 
   async #subscribe(threadId: string, cwd = "/") {
-    const watch = new Watch(await this.#access.open(threadId, "read"));
+    const watch = new Watch(this.#host.session(threadId));
     const turns = await watch.catchUp();
     this.#unsubscribe(threadId);
     if (this.#subscriptions.size >= MAX_SUBSCRIPTIONS) {
@@ -192,7 +189,8 @@ export class Connection {
     return { watch, turns };
   }
 
-  #follow(threadId: string, view: View, { watch, end }: Subscription): Promise<void> {
+  async #follow(threadId: string, view: View, { watch, end }: Subscription): Promise<void> {
+    await this.#host.session(threadId).keepRunning(this.#warnOf(threadId));
     return watch.follow(
       {
         change: (change) => {
@@ -220,12 +218,7 @@ export class Connection {
     const result = await request.result;
     // A client that cannot ask its user has decided nothing.
     if (result === undefined) return;
-    await unlessLate(record(await this.#access.open(threadId, "approve"), ask, result, this.#access.user));
-    this.#wake(threadId);
-  }
-
-  #wake(threadId: string): void {
-    this.#access.wake(threadId, this.#warnOf(threadId));
+    await unlessLate(record(this.#host.session(threadId), ask, result));
   }
 
   #warnOf(threadId: string) {

@@ -1,4 +1,4 @@
-import type { Access } from "../turns/access.ts";
+import type { Host } from "../../host/host.ts";
 import { Connection } from "./connection.ts";
 import type { Peer } from "./peer.ts";
 
@@ -7,13 +7,8 @@ const LINE_FEED = 0x0a;
 const SPACE = 0x20;
 
 /** Serves one client, a message a line. */
-export function serveLines(
-  access: Access,
-  input: AsyncIterable<Buffer>,
-  send: (message: object) => void,
-  home: string,
-) {
-  const connection = new Connection(access, send, home);
+export function serveLines(host: Host, input: AsyncIterable<Buffer>, send: (message: object) => void, home: string) {
+  const connection = new Connection(host, send, home);
   return receiveLines(input, connection.peer).finally(() => connection.close());
 }
 

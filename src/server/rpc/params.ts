@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { type Part, text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import type { Setup } from "../turns/access.ts";
+import type { Setup } from "../../host/agents.ts";
 import { attachedFile } from "../turns/attachments.ts";
 import { DEFAULT } from "./shapes.ts";
 

@@ -2,9 +2,9 @@
 
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
-import type { Session } from "../../runtime/session.ts";
 import { answerOf, choicesOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import { changedPath, describeCall } from "../../transcript/items.ts";
+import type { SessionApi } from "../../transcript/session-api.ts";
 import type { Ask } from "../turns/watch.ts";
 import { commandLine, type View } from "./shapes.ts";
 
@@ -34,23 +34,23 @@ export function requestOf({ wait, turn, item }: Ask, view: View): [string, objec
 }
 
 /** Records a client's answer. One that cannot be read settles nothing. */
-export function record(session: Session, { wait }: Ask, result: unknown, by?: string): Promise<unknown> {
+export function record(session: SessionApi, { wait }: Ask, result: unknown): Promise<unknown> {
   const unreadable = (remedy: string) =>
     new PerdureError("invalid-params", `The answer to ${wait.id} cannot be read, so it is still open. ${remedy}`);
   if (wait.kind === "approval") {
     const decision = DECISION.safeParse(result).data?.decision;
     if (!decision) throw unreadable(`Give one of these decisions: ${DECISION.shape.decision.options.join(", ")}.`);
-    if (decision === "cancel") return session.interrupt({ by });
-    if (decision === "decline") return session.deny(wait.id, { by });
-    return session.approve(wait.id, { by, scope: decision === "acceptForSession" ? "session" : "once" });
+    if (decision === "cancel") return session.interrupt();
+    if (decision === "decline") return session.deny(wait.id);
+    return session.approve(wait.id, { scope: decision === "acceptForSession" ? "session" : "once" });
   }
   const parsed = ANSWERS.safeParse(result).data;
   if (!parsed) throw unreadable(`Give { "answers": { "${wait.id}": { "answers": ["..."] } } }.`);
   const words = parsed.answers[wait.id]?.answers.join("\n");
   if (wait.kind === "question") {
-    return words ? session.answer(wait.id, answerOf(wait, words), { by }) : session.deny(wait.id, { by });
+    return words ? session.answer(wait.id, answerOf(wait, words)) : session.deny(wait.id);
   }
   const chosen = OUTCOMES.find(({ label }) => label === words);
   if (!chosen) throw unreadable(`Give one of: ${OUTCOMES.map(({ label }) => label).join(", ")}.`);
-  return session.resolve(wait.id, { outcome: chosen.outcome, by });
+  return session.resolve(wait.id, { outcome: chosen.outcome });
 }

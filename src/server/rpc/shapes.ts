@@ -4,6 +4,7 @@ import { resolve } from "node:path";
 import { type Part, textOf } from "../../core/content.ts";
 import type { Status } from "../../core/result.ts";
 import { tokensOf, type Usage } from "../../core/usage.ts";
+import type { Setup } from "../../host/agents.ts";
 import {
   type CallItem,
   type Change,
@@ -14,7 +15,6 @@ import {
   type Turn,
   textField,
 } from "../../transcript/items.ts";
-import type { Setup } from "../turns/access.ts";
 import { planIn } from "../turns/plan.ts";
 
 declare const VERSION: string;

@@ -1,9 +1,9 @@
 import { PerdureError } from "../../core/errors.ts";
 import type { Delta, Event, Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
-import type { Session } from "../../runtime/session.ts";
 import { needsPerson } from "../../transcript/asking.ts";
 import type { Change, Turn } from "../../transcript/items.ts";
+import type { SessionApi } from "../../transcript/session-api.ts";
 import { Transcript } from "../../transcript/transcript.ts";
 
 /** Something that a person must answer. */
@@ -25,10 +25,10 @@ export interface Watcher {
 /** One client's view of a session: first its past, and then what happens. It holds nothing that the log does not. */
 export class Watch {
   readonly transcript = new Transcript();
-  readonly #session: Session;
+  readonly #session: SessionApi;
   readonly #asked = new Map<string, AbortController>();
 
-  constructor(session: Session) {
+  constructor(session: SessionApi) {
     this.#session = session;
   }
 

@@ -1,13 +1,14 @@
 import { PerdureError } from "../../core/errors.ts";
+import type { CreateOptions } from "../../host/agents.ts";
 import type { Caller } from "../../host/caller.ts";
-import type { Sessions, Wishes } from "../../host/host.ts";
+import type { Host } from "../../host/host.ts";
 import type { Quotas } from "../../host/quotas.ts";
 import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { parseJson, readBytes } from "../body.ts";
 import { checkSecret, VERIFIERS } from "./signatures.ts";
 
 /** Where an event goes, and in what words. */
-export interface Delivery extends Wishes {
+export interface Delivery extends CreateOptions {
   session: string;
   text: string;
 }
@@ -25,7 +26,7 @@ export interface IncomingWebhook {
 }
 
 /** Turns a signed event into a message, which taints its session as untrusted. */
-export function webhookTaker(hooks: Record<string, IncomingWebhook>, sessions: Sessions, quotas: Quotas) {
+export function webhookTaker(hooks: Record<string, IncomingWebhook>, host: Host, quotas: Quotas) {
   for (const [name, { signature, secret, map }] of Object.entries(hooks)) {
     if (!Object.hasOwn(VERIFIERS, signature) || typeof map !== "function") {
       const needs = 'a "signature" of "github" or "standard", and a function "map"';
@@ -52,7 +53,7 @@ export function webhookTaker(hooks: Record<string, IncomingWebhook>, sessions: S
     const caller: Caller = { tenant, user: `webhook:${name}`, scopes: ["write"], tools };
     const { session, text, ...wishes } = delivery;
     const sending = { ...wishes, id: `webhook ${name} ${id}`, queue: true, untrusted: `the webhook ${name}` };
-    const fresh = await sessions.send(caller, session, text, sending);
+    const fresh = await host.as(caller).session(session).send(text, sending);
     return Response.json({ session, duplicate: !fresh }, { status: 202 });
   };
 }

@@ -1,5 +1,3 @@
-import { spawnSync } from "node:child_process";
-import { basename } from "node:path";
 import { describe, expect } from "vitest";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
@@ -129,17 +127,10 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(world.read("marks")).toBe("once\n");
   });
 
-  test("a call that kill -9 cut off is put to the person, and not run again", async ({
-    perdure,
-    world,
-    server,
-    chat,
-  }) => {
+  test("a call that kill -9 cut off is put to the person, and not run again", async ({ world, server, chat }) => {
     server.script = steps(call("act", { to: "ops" }), say("All done."));
     const agent = agentWith(world, 'run: () => { mark("sent"); process.kill(process.pid, "SIGKILL"); }');
-    await (await chat([...agent, "-s", "s", "Send it"])).shows("[exit 137");
-
-    const terminal = await perdure(["-c"]);
+    const terminal = await chat([...agent, "Send it"]);
     await terminal.shows(/Did act take effect\?[\s\S]*"to": "ops"[\s\S]*Done[\s\S]*Retry[\s\S]*Failed/);
     await terminal.press("1");
     await terminal.shows("All done.");
@@ -160,48 +151,60 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(server.requests[1]?.results).toEqual(["Postgres"]);
   });
 
-  test("a detached turn outlives its terminal, and attach follows and steers it", async ({
+  test("a command outlives its terminal, and two others follow and steer it", async ({
     perdure,
     world,
     server,
     chat,
   }) => {
-    const name = basename(world.root);
-    const later = WAITING.replace("-e go", "-e on");
-    server.script = steps(call("bash", { command: WAITING }), call("bash", { command: later }), say("All done."));
-    const first = await chat(["-s", name, "Start"]);
+    server.script = steps(call("bash", { command: WAITING }), say("All done."));
+    const first = await chat(["-s", "s", "Start"]);
     await first.shows("└ wait2");
-    await first.enter("/detach");
-    await first.shows("You can close this terminal");
     await first.close();
-    world.write("go", "");
-    await until(() => server.requests.length === 2);
+    await until(() => !first.running);
 
-    const second = await perdure(["attach", name]);
-    await second.shows("in another process");
+    const [second, third] = await Promise.all([perdure(["attach", "s"]), perdure(["attach", "s"])]);
+    await second.shows("└ wait2");
     await second.enter("Use tabs");
-    await second.shows("steering: Use tabs");
-    world.write("on", "");
-    await second.shows("All done.");
+    await third.shows("Use tabs");
+    world.write("go", "");
+    for (const terminal of [second, third]) await terminal.shows("All done.");
     await second.lacks("esc to interrupt");
-    expect(server.requests[2]?.raw).toContain("Use tabs");
-    expect(world.read("marks")).toBe("went\nwent\n");
-    await until(() => spawnSync("pgrep", ["-f", `resume -- ${name}`]).status === 1);
+    expect(server.requests[1]?.raw).toContain("Use tabs");
+    expect(world.read("marks")).toBe("went\n");
   });
 
-  test("SIGTERM restores the terminal, and leaves the turn for later", async ({ world, server, chat }) => {
+  test("SIGTERM restores the terminal, and says what goes on and how to stop it", async ({ world, server, chat }) => {
     server.script = steps(call("bash", { command: WAITING }));
     const terminal = await chat(["-s", "s", "Start"]);
     await terminal.shows("└ wait2");
     terminal.kill("SIGTERM");
-    expect(await terminal.shows("[exit 143, restored]")).not.toMatch(READY);
-    expect((await world.perdure("status", "s", "--json")).json.state).toBe("suspended");
+    const screen = await terminal.shows("[exit 143, restored]");
+    expect(screen).not.toMatch(READY);
+    expect(screen).toMatch(/goes on in the background[\s\S]*perdure interrupt s/);
+    expect((await world.perdure("status", "s", "--json")).json.state).toBe("running");
   });
 
-  test("closing the terminal pauses the turn, and opening it again carries on", async ({ server, chat, perdure }) => {
+  test("a terminal starts another daemon when its own is killed", async ({ world, server, chat }) => {
+    server.script = steps(call("bash", { command: WAITING }), say("All done."));
+    const terminal = await chat(["Start"]);
+    await terminal.shows("└ wait2");
+    process.kill((await world.perdure("daemon", "status", "--json")).json.pid, "SIGKILL");
+    await terminal.shows("All done.");
+    await terminal.lacks("esc to interrupt");
+    expect(server.requests).toHaveLength(2);
+  });
+
+  test("where no daemon can start, it says so, and closing the terminal pauses the turn", async ({
+    world,
+    server,
+    chat,
+    perdure,
+  }) => {
+    world.write("../home/.perdure/daemon", "a file in the way");
     server.script = steps(call("bash", { command: WAITING }), say("All done."));
     const first = await chat(["Start"]);
-    await first.shows("└ wait2");
+    await first.shows(/daemon cannot start[\s\S]*└ wait2/);
     await first.close();
     await until(() => !first.running);
     expect(server.requests).toHaveLength(1);

@@ -26,7 +26,7 @@ export const AGENT_COMMANDS: SlashCommand[] = [
   {
     name: "compact",
     description: "Replace the older conversation with a summary",
-    run: (chat) => started(chat) && chat.link.drive((session) => session.compact()),
+    run: (chat) => started(chat) && chat.link.write((session) => session.compact()),
   },
   {
     name: "context",
@@ -57,7 +57,7 @@ export async function skillCommands({ workspace }: Chat): Promise<SlashCommand[]
 
 async function changeModel(chat: Chat, id: string): Promise<void> {
   refuseWhileRunning(chat.link.running);
-  const choice = id ? { model: id } : await chooseModel(chat.screen, chat.workspace, chat.launched?.model);
+  const choice = id ? { model: id } : await chooseModel(chat.screen, chat.workspace, chat.opened?.model);
   if (!choice) return;
   await chat.relaunch(choice);
   chat.screen.print(note(`The model is now ${choice.model}.`));
@@ -88,5 +88,5 @@ async function jobs({ link, screen }: Chat): Promise<void> {
     { label: "Stop it", value: "stop" },
   ];
   const action = await screen.ask(menu({ title: `Job ${id}` }, actions));
-  if (action) await link.drive((session) => session.call("job", { action, id }));
+  if (action) await link.write((session) => session.call("job", { action, id }));
 }

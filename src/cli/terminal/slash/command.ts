@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { PerdureError } from "../../../core/errors.ts";
+import { MAIN } from "../../../daemon/address.ts";
 import type { Chat } from "../chat.ts";
-import { MAIN } from "../leaving.ts";
 import { listing, warning } from "../view/blocks.ts";
 
 /** A command that is typed after `/`. To add one, put it in a list that `index.ts` gathers. */

@@ -41,7 +41,7 @@ export async function commandsOf(chat: Chat): Promise<SlashCommand[]> {
 }
 
 export async function runCommand(chat: Chat, name: string, words: string): Promise<void> {
-  const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^exit$/, "quit");
+  const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^(exit|detach)$/, "quit");
   const command = COMMANDS.find(named) ?? (await skillCommands(chat)).find(named);
   if (!command) throw new PerdureError("invalid-command", `There is no command /${excerpt(name)}. To list them: /help`);
   chat.screen.print(note(`/${command.name} ${excerpt(words)}`));

@@ -1,5 +1,5 @@
 import { PerdureError } from "../../../core/errors.ts";
-import { configsOf, mcpOf } from "../../../host/mcp-servers.ts";
+import { configsOf } from "../../../host/mcp-servers.ts";
 import { loadSettings } from "../../../settings/load.ts";
 import { commandLine } from "../../command-line.ts";
 import { configNamed, describeServers, openBrowser } from "../../mcp-servers.ts";
@@ -23,12 +23,11 @@ export const MCP_COMMAND: SlashCommand = {
 
 const settingsOf = ({ workspace }: Chat) => loadSettings({ workspace }).settings;
 
-/** Asks the session's own connections, and gives it whatever they offer now. */
+/** Asks the session's own connections. Its next turn has whatever they offer now. */
 async function list(chat: Chat): Promise<void> {
-  const mcp = await mcpOf(settingsOf(chat), chat.workspace, 0);
+  const servers = await chat.place.host.mcpServers(chat.link.session.name, chat.workspace);
   const none = `No MCP servers. To add one, run: ${commandLine(["mcp", "add"], ["--help"])}`;
-  chat.screen.print(mcp ? listing(describeServers(mcp.servers).join("\n")) : note(none));
-  if (chat.launched && !chat.link.running) await chat.relaunch({});
+  chat.screen.print(servers ? listing(describeServers(servers).join("\n")) : note(none));
 }
 
 async function login(chat: Chat, server: string): Promise<void> {
@@ -48,6 +47,6 @@ async function sendPrompt(chat: Chat, server: string, prompt: string, words: str
   configNamed(server, configsOf(settings, chat.workspace));
   const pairs = [...words.matchAll(/([^\s=]+)=(?:"([^"]*)"|(\S*))/g)];
   const inputs = Object.fromEntries(pairs.map(([, name, quoted, bare]) => [name, quoted ?? bare]));
-  const text = await (await mcpOf(settings, chat.workspace))?.prompt(server, prompt, inputs);
+  const text = await chat.place.host.mcpPrompt(chat.link.session.name, chat.workspace, server, prompt, inputs);
   if (text) await chat.link.send(text);
 }

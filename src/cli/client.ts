@@ -1,0 +1,45 @@
+// How a command reaches the daemon, and what it does where there can be none.
+
+import { codeOf, messageOf } from "../core/errors.ts";
+import type { HostClient } from "../daemon/api.ts";
+import { DaemonClient, UNAVAILABLE } from "../daemon/client.ts";
+import { storeFlag } from "./advice.ts";
+import { commandLine } from "./command-line.ts";
+import type { StoreFlags } from "./flags.ts";
+import { warn } from "./output.ts";
+import { storeLocation } from "./with-store.ts";
+
+export interface Client {
+  host: HostClient;
+  /** Without it, sessions run in this process, and pause when it ends. */
+  daemon?: DaemonClient;
+  /** Lets go at once. */
+  close(): Promise<void>;
+}
+
+/** Starts the daemon if need be. If it is turned off, or cannot start, there is none, and `say` hears why not. */
+export async function daemonFor(flags: StoreFlags, say: (cause: string) => void = warn) {
+  if (process.env.PERDURE_DAEMON === "off") return undefined;
+  return DaemonClient.connect(storeLocation(flags)).catch((error) => {
+    if (codeOf(error) !== UNAVAILABLE) throw error;
+    return void say(messageOf(error));
+  });
+}
+
+/** Gives `use` the daemon's host, or else one in this process. */
+export async function withClient<T>(flags: StoreFlags, use: (client: Client) => Promise<T>, say = warn): Promise<T> {
+  const daemon = await daemonFor(flags, (cause) =>
+    say(`${cause} Sessions run in this process, and pause when it ends.`),
+  );
+  if (daemon) return use({ host: daemon.host, daemon, close: () => daemon.close() }).finally(() => daemon.close());
+  const { withHost } = await import("./sessions.ts");
+  return withHost(flags, (host) => use({ host, close: () => host.runtime.close({ grace: 0 }) }), {
+    runs: true,
+    keepSandbox: true,
+  });
+}
+
+export function scheduleAdvice(flags: StoreFlags, hasDaemon: boolean): string {
+  if (!hasDaemon) return `It fires while this runs:\n  ${commandLine(["schedule", "run"], storeFlag(flags))}`;
+  return `The daemon fires it. For that to outlast a reboot, run:\n  ${commandLine(["daemon", "install"], storeFlag(flags))}`;
+}

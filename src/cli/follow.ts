@@ -1,0 +1,51 @@
+import type { Result } from "../core/result.ts";
+import type { DriveOptions } from "../runtime/session.ts";
+import type { Client } from "./client.ts";
+import type { Driven, Place } from "./drive.ts";
+
+/** A session that a host runs, in the form of one that a command drives. Its progress is shown from `after` on. */
+export function followed({ host, daemon, close }: Client, name: string, after: number) {
+  const remote = host.session(name);
+  let seen = after;
+
+  async function watch<Output>({ signal, onEvent }: DriveOptions, work: () => Promise<Result<Output>>) {
+    const done = new AbortController();
+    const show = async (follow: boolean) => {
+      for await (const event of remote.events({
+        after: seen,
+        follow,
+        deltas: follow,
+        signal: follow ? done.signal : undefined,
+      })) {
+        if (event.type !== "delta") seen = event.seq;
+        onEvent?.(event);
+      }
+    };
+    // Whatever breaks these breaks the work too, which reports it.
+    const interrupt = () => void remote.interrupt().catch(() => {});
+    const showing = show(true).catch(() => {});
+    signal?.addEventListener("abort", interrupt, done);
+    const result = await work().finally(() => done.abort());
+    await showing.then(() => show(false));
+    return result;
+  }
+
+  const session: Driven & { result(options: DriveOptions): Promise<Result> } = {
+    name: remote.name,
+    status: () => remote.status(),
+    events: remote.events.bind(remote),
+    interrupt: () => remote.interrupt(),
+    approve: (id) => remote.approve(id),
+    result: (options) => watch(options, () => remote.result()),
+    resume: (options = {}) => watch(options, () => remote.resume()),
+    compact: (options = {}) => watch(options, () => remote.compact().then(() => remote.result())),
+    call: (tool, input, options = {}) => watch(options, () => remote.call(tool, input, { quiet: options.quiet })),
+  };
+  const place: Place = {
+    attach: (child) => host.session(child),
+    close,
+    goesOn: daemon !== undefined,
+    shownFrom: after,
+  };
+  return { session, place };
+}

@@ -1,0 +1,44 @@
+// What a client may ask of the daemon. It is the local host's own interface, so a face works with either.
+
+import type { Status } from "../core/result.ts";
+import type { LocalHost } from "../host/local-host.ts";
+import type { HostSession } from "../host/session.ts";
+import type { Build } from "./address.ts";
+import type { Environment } from "./environment.ts";
+
+export const SESSION_STREAMS = ["events", "export"] as const;
+
+export const SESSION_CALLS = [
+  ...(["exists", "status", "transcript", "recall", "result", "resume", "retry", "fork"] as const),
+  ...(["send", "steer", "order", "call", "compact", "schedule", "interrupt", "signal", "remember"] as const),
+  ...(["approve", "deny", "resolve", "answer"] as const),
+];
+
+export const HOST_CALLS = ["list", "open", "windowOf", "mcpServers", "mcpPrompt", "declined", "decline"] as const;
+
+export type SessionClient = Pick<HostSession, "name" | (typeof SESSION_CALLS | typeof SESSION_STREAMS)[number]>;
+
+export interface HostClient extends Pick<LocalHost, (typeof HOST_CALLS)[number]> {
+  session(name: string): SessionClient;
+}
+
+/** A client's first request. */
+export interface Hello {
+  build: Build;
+  env: Environment;
+  /** Where a new session works, unless its flags say otherwise. */
+  cwd: string;
+}
+
+export interface DaemonStatus extends Build {
+  pid: number;
+  startedAt: number;
+  /** Other than the one that asks. */
+  clients: number;
+  /** Those that it is running, and those whose background jobs it keeps. */
+  running: Status["session"][];
+  withJobs: Status["session"][];
+}
+
+/** What a daemon hands to the one that replaces it, by session id. */
+export type Inheritance = Record<string, { env: Environment; baseUrl?: string }>;

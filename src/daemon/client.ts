@@ -1,0 +1,191 @@
+import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
+import { createConnection } from "node:net";
+import { setTimeout as delay } from "node:timers/promises";
+import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
+import { addressOf, atSocket, MAIN, thisBuild } from "./address.ts";
+import {
+  type DaemonStatus,
+  type Hello,
+  HOST_CALLS,
+  type HostClient,
+  SESSION_CALLS,
+  SESSION_STREAMS,
+  type SessionClient,
+} from "./api.ts";
+import { daemonEnvironment } from "./environment.ts";
+import { Channel, CONNECTION_LOST, type Request } from "./rpc.ts";
+
+const START_MS = 20_000;
+const RETRY_MS = 10;
+/** A request that has outlived this many daemons in a row may be what kills them. */
+const MAX_LOSSES = 5;
+/** Where the options of a method that writes are. An id there makes it safe to ask again. */
+const OPTIONS_AT: Record<string, number> = { send: 1, steer: 1, signal: 2, order: 2, call: 2 };
+
+export const UNAVAILABLE = "daemon-unavailable";
+
+/** A channel to the store's daemon, if one is running. */
+export async function reach(store: string): Promise<Channel | undefined> {
+  try {
+    return await atSocket(addressOf(store).socket, async (path) => {
+      const socket = createConnection(path);
+      await once(socket, "connect");
+      return new Channel(socket);
+    });
+  } catch (error) {
+    if (["ENOENT", "ECONNREFUSED", "ECONNRESET"].includes(Object(error).code)) return undefined;
+    throw unavailable(messageOf(error));
+  }
+}
+
+/** Starts daemons until one answers. Of several that start at once, all but one leave, with no error. */
+export async function start(store: string, main = MAIN): Promise<Channel> {
+  const { folder, log } = addressOf(store);
+  if (store === ":memory:") throw unavailable("a store in memory is one process's own");
+  for (const deadline = Date.now() + START_MS; Date.now() < deadline; ) {
+    let exit: number | undefined;
+    try {
+      mkdirSync(folder, { recursive: true, mode: 0o700 });
+      const output = openSync(log, "a", 0o600);
+      const env = daemonEnvironment(process.env, store);
+      const daemon = spawn(process.execPath, [main, "daemon", "run"], {
+        detached: true,
+        cwd: "/",
+        env,
+        stdio: ["ignore", output, output],
+      });
+      closeSync(output);
+      await once(daemon, "spawn");
+      daemon.on("exit", (code) => (exit = code ?? 0)).unref();
+    } catch (error) {
+      throw unavailable(messageOf(error));
+    }
+    for (let left = false; !left && Date.now() < deadline; await delay(RETRY_MS)) {
+      left = exit !== undefined;
+      const channel = await reach(store);
+      if (channel) return channel;
+      if (exit)
+        throw unavailable(
+          readFileSync(log, "utf8")
+            .trim()
+            .split("\n")
+            .at(-1)
+            ?.replace(/^error: |\.$/g, ""),
+        );
+    }
+  }
+  throw unavailable(`it did not answer in ${START_MS / 1000} seconds. Its log is ${log}`);
+}
+
+const unavailable = (cause = "") => new PerdureError(UNAVAILABLE, `The daemon cannot start: ${cause}.`);
+
+/** The local host, as the daemon serves it. If the daemon dies, this starts another and carries on. */
+export class DaemonClient {
+  readonly host: HostClient;
+  readonly #store: string;
+  readonly #stopped = new AbortController();
+  /** Aborts when a person stops the daemon, after which this starts no other. */
+  readonly stopped: AbortSignal = this.#stopped.signal;
+  /** The sessions that were handed this process's environment, which a new daemon has to be handed too. */
+  readonly #opened = new Set<string>();
+  #channel?: Promise<Channel>;
+
+  static async connect(store: string): Promise<DaemonClient> {
+    const client = new DaemonClient(store);
+    await client.status();
+    return client;
+  }
+
+  private constructor(store: string) {
+    this.#store = store;
+    const calls = methods(HOST_CALLS, (method, args) => {
+      if (method === "open") this.#opened.add(String(args[0]));
+      return this.#call({ method, args });
+    });
+    this.host = { ...calls, session: (name) => this.#session(name.normalize()) } as HostClient;
+  }
+
+  status(): Promise<DaemonStatus> {
+    return this.#call({ method: "status", args: [] });
+  }
+
+  /** Asks for something that lasts until `signal` aborts, and asks each new daemon again. */
+  async *keep<Item>(method: "console" | "oversee", options: object & { signal: AbortSignal }): AsyncGenerator<Item> {
+    yield* this.#stream<Item>(() => ({ method, args: [options] }));
+  }
+
+  async close(): Promise<void> {
+    this.#stopped.abort(new PerdureError("closed", "The connection to the daemon is closed."));
+    (await this.#channel?.catch(() => undefined))?.close();
+  }
+
+  #session(session: string): SessionClient {
+    const calls = methods(SESSION_CALLS, (method, args) => {
+      const at = OPTIONS_AT[method];
+      if (at) args[at] = { ...Object(args[at]), id: Object(args[at]).id ?? randomUUID() };
+      return this.#call({ session, method, args });
+    });
+    const streams = methods(SESSION_STREAMS, (method, [options]) =>
+      method === "events" ? this.#events(session, Object(options)) : this.#once({ session, method, args: [] }),
+    );
+    return { name: session, ...calls, ...streams } as SessionClient;
+  }
+
+  /** No event is missed or repeated, whichever daemon serves it. */
+  async *#events(session: string, options: { after?: number }): AsyncGenerator<unknown> {
+    let { after } = options;
+    const request = () => ({ session, method: "events", args: [{ ...options, after }] });
+    for await (const event of this.#stream<{ seq?: number }>(request)) {
+      after = event.seq ?? after;
+      yield event;
+    }
+  }
+
+  async *#once(request: Request): AsyncGenerator<unknown> {
+    yield* (await this.#connected()).stream(request);
+  }
+
+  async #call<Result>(request: Request): Promise<Result> {
+    return (await this.#stream(() => request).next()).value as Result;
+  }
+
+  async *#stream<Item>(request: () => Request): AsyncGenerator<Item, unknown> {
+    for (let losses = 1; ; losses++) {
+      const since = Date.now();
+      try {
+        return yield* (await this.#connected()).stream<Item>(request());
+      } catch (error) {
+        this.stopped.throwIfAborted();
+        if (Date.now() - since > START_MS) losses = 1;
+        if (codeOf(error) !== CONNECTION_LOST || losses === MAX_LOSSES) throw error;
+      }
+    }
+  }
+
+  async #connected(): Promise<Channel> {
+    const last = this.#channel;
+    const channel = await last?.catch(() => undefined);
+    this.stopped.throwIfAborted();
+    if (channel?.isOpen) return channel;
+    if (this.#channel === last) this.#channel = this.#connect();
+    return this.#channel as Promise<Channel>;
+  }
+
+  async #connect(): Promise<Channel> {
+    const channel = (await reach(this.#store)) ?? (await start(this.#store));
+    const hello: Hello = { build: thisBuild(), env: { ...process.env }, cwd: process.cwd() };
+    await channel.call({ method: "hello", args: [hello] });
+    const stop = () =>
+      this.#stopped.abort(new PerdureError("daemon-stopped", "The daemon was stopped, with nothing lost."));
+    channel.call({ method: "stopping", args: [] }).then(stop, () => {});
+    await channel.call({ method: "handOver", args: [[...this.#opened]] });
+    return channel;
+  }
+}
+
+function methods<Name extends string>(names: readonly Name[], ask: (name: Name, args: unknown[]) => unknown) {
+  return Object.fromEntries(names.map((name) => [name, (...args: unknown[]) => ask(name, args)]));
+}

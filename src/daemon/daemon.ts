@@ -1,0 +1,227 @@
+import { once } from "node:events";
+import { chmodSync, existsSync, mkdirSync, rmSync } from "node:fs";
+import { createServer, type Server, type Socket } from "node:net";
+import { join } from "node:path";
+import type { DatabaseSync } from "node:sqlite";
+import { messageOf, PerdureError } from "../core/errors.ts";
+import { Host } from "../host/host.ts";
+import { type Flags, Launcher } from "../host/launcher.ts";
+import { LocalHost } from "../host/local-host.ts";
+import { tenancy } from "../host/tenancy.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { open, type Runtime } from "../runtime/runtime.ts";
+import { perdureHome } from "../settings/home.ts";
+import { loadDriver } from "../store/sqlite/driver.ts";
+import { isBusy } from "../store/sqlite/faults.ts";
+import { addressOf, atSocket, type Build, isNewer, thisBuild } from "./address.ts";
+import { type DaemonStatus, type Hello, HOST_CALLS, type Inheritance, SESSION_CALLS, SESSION_STREAMS } from "./api.ts";
+import { start } from "./client.ts";
+import { type Environment, scopeEnvironment } from "./environment.ts";
+import { type Request, serve } from "./rpc.ts";
+import { Sessions } from "./sessions.ts";
+
+const TIDY_MS = 5000;
+/** How long it stays with nothing running, timed or watched, in case another command follows. */
+const LINGER_MS = 60_000;
+/** How long the calls under way may take to end, once a newer daemon has taken over. */
+const HANDOVER_MS = 2 * 3_600_000;
+/** Stands for every session, among those that are watched. */
+const ALL = "*";
+
+/** A lock is lost, silently, if its handle is collected. */
+let lock: DatabaseSync | undefined;
+
+/** Takes the one lock of a store's daemon, which the kernel drops when its holder dies. */
+async function takeLock(path: string): Promise<boolean> {
+  lock = new (await loadDriver())(path);
+  try {
+    // Two that start at once can each be in the other's way, for a moment.
+    lock.exec("PRAGMA busy_timeout = 100; PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+    return true;
+  } catch (error) {
+    if (isBusy(error)) return false;
+    throw error;
+  }
+}
+
+/** The local host, behind a socket that only its user can open. */
+export class Daemon {
+  readonly runtime: Runtime;
+  /** Resolves when it has ended. */
+  readonly ended: Promise<void>;
+  readonly #store: string;
+  readonly #launcher: Launcher;
+  readonly #sessions: Sessions;
+  readonly #within = scopeEnvironment();
+  readonly #build = thisBuild();
+  readonly #startedAt = Date.now();
+  readonly #server: Server = createServer((socket) => this.#accept(socket));
+  readonly #clients = new Set<Socket>();
+  readonly #watchers = new Set<{ session: string }>();
+  readonly #stopping = new AbortController();
+  #end!: (ending: Promise<void>) => void;
+  #closing = false;
+  #busyAt = Date.now();
+
+  /** Gives nothing if the store has a daemon already. */
+  static async start(store: string): Promise<Daemon | undefined> {
+    const address = addressOf(store);
+    mkdirSync(address.folder, { recursive: true, mode: 0o700 });
+    chmodSync(address.folder, 0o700);
+    if (!(await takeLock(address.lock))) return undefined;
+    const launcher = new Launcher({ store, keepSandbox: true, shared: true });
+    const runtime = await open({ store, resolve: launcher.resolve, extensions: tenancy });
+    const daemon = new Daemon(store, runtime, launcher);
+    await daemon.#sessions.start();
+    rmSync(address.socket, { force: true });
+    await atSocket(address.socket, (path) => once(daemon.#server.listen(path), "listening"));
+    setInterval(() => daemon.#tidy().catch((error) => console.error(messageOf(error))), TIDY_MS);
+    return daemon;
+  }
+
+  private constructor(store: string, runtime: Runtime, launcher: Launcher) {
+    this.runtime = runtime;
+    this.#store = store;
+    this.#launcher = launcher;
+    this.ended = new Promise((resolve) => (this.#end = resolve));
+    const isWatched = (name: string) => [...this.#watchers].some(({ session }) => session === name || session === ALL);
+    this.#sessions = new Sessions({ runtime, launcher, store, within: this.#within, isWatched });
+  }
+
+  /** Leaves unfinished turns for the next daemon, and tells its clients not to start one. */
+  stop(): Promise<void> {
+    this.#stopping.abort();
+    // The clients are told first.
+    setImmediate(() => this.#close(() => this.#sessions.close(0)));
+    return this.ended;
+  }
+
+  /** Gives up the socket and the lock before `finish`, so that another daemon can start meanwhile. */
+  #close(finish: () => Promise<void>): void {
+    if (this.#closing) return;
+    this.#closing = true;
+    this.#server.close();
+    lock?.close();
+    for (const socket of this.#clients) socket.destroySoon();
+    this.#end(finish());
+  }
+
+  /** The new daemon gets the environments at once, and each session when its call under way has ended. */
+  #handOverTo({ main }: Build): void {
+    this.#close(async () => {
+      const closed = this.#sessions.close(HANDOVER_MS);
+      const next = await start(this.#store, main);
+      await next.call({ method: "inherit", args: [this.#sessions.handed] });
+      await closed;
+      await next.call({ method: "inherit", args: [{}] });
+    });
+  }
+
+  async #tidy(): Promise<void> {
+    if (this.#closing) return;
+    // With its home deleted, nobody could ever reach it to stop it.
+    if (!existsSync(addressOf(this.#store).lock)) return void this.stop();
+    await this.#sessions.tidy();
+    if (this.#sessions.isWarm || (await this.#sessions.hasWork()) || this.#clients.size) this.#busyAt = Date.now();
+    else if (Date.now() - this.#busyAt > LINGER_MS) this.#close(() => this.#sessions.close(0));
+  }
+
+  #accept(socket: Socket): void {
+    this.#clients.add(socket);
+    socket.on("close", () => {
+      this.#clients.delete(socket);
+      this.#busyAt = Date.now();
+    });
+    // Until it says hello, a client can only ask for the daemon's status, or stop it.
+    let client = this.#clientOf({ env: {}, cwd: "/" });
+    serve(socket, (request) => {
+      const { session, method, args } = request;
+      if (method === "hello") {
+        const hello = args[0] as Hello;
+        client = this.#clientOf(hello);
+        return isNewer(hello.build, this.#build) ? this.#handOverTo(hello.build) : undefined;
+      }
+      // The one that asks hears of the end by its socket's closing.
+      if (method === "stop") return this.#clients.delete(socket) && this.stop();
+      const { env, host, own } = client;
+      if (session === undefined && Object.hasOwn(own, method)) return Reflect.apply(Object(own)[method], own, args);
+      return this.#within(env, () => this.#forward(host, request));
+    });
+  }
+
+  #forward(host: LocalHost, { session, method, args }: Request): unknown {
+    const names: readonly string[] = session === undefined ? HOST_CALLS : [...SESSION_CALLS, ...SESSION_STREAMS];
+    if (!names.includes(method)) {
+      throw new PerdureError("daemon-version", `The daemon has no method "${method}". Run: perdure daemon stop`);
+    }
+    const target = session === undefined ? host : host.session(session);
+    const result = Reflect.apply(Object(target)[method], target, args);
+    return session !== undefined && Object(args[0]).follow
+      ? this.#watching(session, result as AsyncIterable<unknown>)
+      : result;
+  }
+
+  async *#watching(session: string, items: AsyncIterable<unknown>): AsyncGenerator<unknown> {
+    const watcher = { session };
+    this.#watchers.add(watcher);
+    try {
+      yield* items;
+    } finally {
+      this.#watchers.delete(watcher);
+    }
+  }
+
+  /** A client's host, and what the daemon does for it beyond that. */
+  #clientOf({ env: given, cwd }: Omit<Hello, "build">) {
+    const sessions = this.#sessions;
+    const env = { ...given, PERDURE_HOME: perdureHome() };
+    const host = new LocalHost(this.runtime, this.#launcher, { runner: sessions.runnerFor(env), cwd });
+    const find = (name: string) => this.runtime.store.find(DEFAULT_TENANT, { name: name.normalize() });
+    const own = {
+      handOver: async (names: string[]) => {
+        for (const row of await Promise.all(names.map(find)))
+          if (row) await sessions.handOver(row, env, { replace: false });
+      },
+      inherit: (inheritance: Inheritance) => sessions.inherit(inheritance),
+      open: (name: string, flags: Flags, options = {}) =>
+        sessions.open(host.session(name).name, flags, options, { env, cwd }, () => host.open(name, flags, options)),
+      status: async (): Promise<DaemonStatus> => ({
+        pid: process.pid,
+        ...this.#build,
+        startedAt: this.#startedAt,
+        clients: this.#clients.size - 1,
+        withJobs: await sessions.withJobs(),
+        running: [...sessions.running],
+      }),
+      stopping: () => aborted(this.#stopping.signal),
+      oversee: ({ signal }: { signal: AbortSignal }) => this.#watching(ALL, until(signal)),
+      console: (options: ConsoleOptions) => this.#within(env, () => this.#console(env, options)),
+    };
+    return { env, host, own };
+  }
+
+  /** Serves the web console over the daemon's own sessions, for as long as its command runs. Its one item is the URL. */
+  async #console(env: Environment, { flags, token, port, signal }: ConsoleOptions): Promise<AsyncGenerator<string>> {
+    const { serveHost } = await import("../server/server.ts");
+    const agents = new Launcher({ store: this.#store, defaults: flags, shared: true });
+    const places = { workspace: flags.cwd, workspaces: join(perdureHome(), "workspaces") };
+    const host = new Host({ runtime: this.runtime, agents, runner: this.#sessions.runnerFor(env), ...places });
+    const server = await serveHost(host, { token });
+    void aborted(signal).then(() => server.close());
+    return until(signal, await server.listen({ port }));
+  }
+}
+
+interface ConsoleOptions {
+  flags: Flags & { cwd: string };
+  token: string;
+  port?: number;
+  signal: AbortSignal;
+}
+
+const aborted = async (signal: AbortSignal) => void (signal.aborted || (await once(signal, "abort")));
+
+async function* until<Item>(signal: AbortSignal, ...items: Item[]): AsyncGenerator<Item> {
+  yield* items;
+  await aborted(signal);
+}

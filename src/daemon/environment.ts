@@ -1,0 +1,70 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { Need } from "../host/adoptions.ts";
+import { PROVIDERS, parseModelId } from "../models/providers.ts";
+import { perdureHome } from "../settings/home.ts";
+import { storedProviders } from "../settings/keys.ts";
+
+export type Environment = Record<string, string | undefined>;
+
+/** Node, or the telemetry's exporter, reads these once for the whole process. */
+const PROCESS_WIDE = /^(HOME|TZ|NODE_EXTRA_CA_CERTS|NODE_TLS_REJECT_UNAUTHORIZED|NODE_USE_\w+|SSL_CERT_\w+|OTEL_\w+)$/;
+/** These say who the user is, and hold no secret. */
+const PLAIN = /^(PATH|USER|LOGNAME|SHELL|LANG|LC_\w+|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|PERDURE_HOME|PERDURE_DEBUG)$/;
+const FOR_STORE = /^(PG\w+|PERDURE_OBJECTS|AWS_\w+)$/;
+const PROXY = /^(https?|all)_proxy$/i;
+
+const pick = (env: Environment, ...names: RegExp[]): Environment =>
+  Object.fromEntries(Object.entries(env).filter(([name]) => names.some((pattern) => pattern.test(name))));
+
+/** All that a session has when nobody has handed it an environment. */
+export const plainEnvironment = (env: Environment) => pick(env, PROCESS_WIDE, PLAIN);
+
+/** What the daemon keeps of the client that starts it. */
+export const daemonEnvironment = (env: Environment, store: string): Environment => ({
+  ...plainEnvironment(env),
+  ...(store.includes("://") && pick(env, FOR_STORE)),
+  PERDURE_HOME: perdureHome(env),
+  PERDURE_STORE: store,
+});
+
+/** Whether a session with the one environment can run in a process that was started with the other. */
+export const canShareProcess = (one: Environment, other: Environment) =>
+  Object.keys(pick({ ...one, ...other }, PROCESS_WIDE)).every((name) => one[name] === other[name]);
+
+/**
+ * Makes `process.env` stand for the environment of the session whose code is running, and gives the function that runs
+ * code so. An argument would not do, since the clouds' packages and sign-ins read `process.env` for themselves.
+ */
+export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
+  const scope = new AsyncLocalStorage<Environment>();
+  const own = process.env;
+  const current = () => scope.getStore() ?? own;
+  process.env = new Proxy(
+    {},
+    {
+      get: (_, name) => Reflect.get(current(), name),
+      set: (_, name, value) => Reflect.set(current(), name, value),
+      has: (_, name) => Reflect.has(current(), name),
+      deleteProperty: (_, name) => Reflect.deleteProperty(current(), name),
+      ownKeys: () => Reflect.ownKeys(current()),
+      getOwnPropertyDescriptor: (_, name) => Reflect.getOwnPropertyDescriptor(current(), name),
+    },
+  );
+  return (env, run) => scope.run(env, run);
+}
+
+/** Without these, a request would go out with no key, to another server, or round a proxy. */
+export function needsOf(models: string[], env: Environment): Need[] {
+  const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
+  const noting = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
+  for (const keyOf of new Set(models.map((id) => parseModelId(id).provider))) {
+    PROVIDERS[keyOf].baseUrl(noting);
+    needs.push(...PROVIDERS[keyOf].keyVariables.map((variable) => ({ variable, keyOf })));
+  }
+  return needs.filter(({ variable }) => env[variable]);
+}
+
+export function unmet(needs: Need[], env: Environment): Need[] {
+  const stored = storedProviders(perdureHome());
+  return needs.filter(({ variable, keyOf }) => !env[variable] && !(keyOf && stored.includes(keyOf)));
+}

@@ -1,0 +1,131 @@
+// Calls and streams over a local socket, one JSON message a line. Both ends are the same user's.
+
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import type { Duplex } from "node:stream";
+import { codeOf, messageOf, PerdureError, type Problem } from "../core/errors.ts";
+
+export interface Request {
+  /** The session whose method it is. Without one, it is the host's. */
+  session?: string;
+  method: string;
+  args: unknown[];
+}
+
+/** `signal` is the place of the argument that is to hold one. A message with only an id cancels that request. */
+type Asked = { id: number; signal?: number } & Partial<Request>;
+type Answer = { id: number; item?: unknown; end?: true; result?: unknown; error?: Problem };
+
+export const CONNECTION_LOST = "daemon-lost";
+
+const send = (socket: Duplex, message: Asked | Answer) =>
+  !socket.writable || socket.write(`${JSON.stringify(message)}\n`);
+
+function receive<Message>(socket: Duplex, take: (message: Message) => void): void {
+  // An error closes the socket, and is handled there.
+  socket.on("error", () => {});
+  createInterface({ input: socket, crlfDelay: 0 })
+    .on("error", () => {})
+    .on("line", (line) => {
+      try {
+        take(JSON.parse(line));
+      } catch {
+        socket.destroy();
+      }
+    });
+}
+
+/** Answers each request with what `handle` gives: a value, or the items of an async generator. */
+export function serve(socket: Duplex, handle: (request: Request) => unknown): void {
+  const open = new Map<number, AbortController>();
+  socket.on("close", () => {
+    for (const request of open.values()) request.abort();
+  });
+  const answer = async ({ id, signal: at, session, method = "", args: given = [] }: Asked, signal: AbortSignal) => {
+    // JSON has no undefined.
+    const args = given.map((arg, index) => (index === at ? { ...Object(arg), signal } : (arg ?? undefined)));
+    const result = await handle({ session, method, args });
+    if (!(Symbol.asyncIterator in Object(result))) return result;
+    for await (const item of result as AsyncIterable<unknown>) {
+      if (signal.aborted) break;
+      if (!send(socket, { id, item })) await once(socket, "drain", { signal });
+    }
+  };
+  receive<Asked>(socket, (asked) => {
+    const { id } = asked;
+    if (asked.method === undefined) return open.get(id)?.abort();
+    const request = new AbortController();
+    open.set(id, request);
+    answer(asked, request.signal)
+      .then(
+        (result) => send(socket, { id, end: true, result }),
+        (error) =>
+          send(socket, { id, end: true, error: { code: codeOf(error, "unexpected"), message: messageOf(error) } }),
+      )
+      .finally(() => open.delete(id));
+  });
+}
+
+/** The asking end. */
+export class Channel {
+  readonly #socket: Duplex;
+  readonly #open = new Map<number, (answer: Answer) => void>();
+  #nextId = 0;
+
+  constructor(socket: Duplex) {
+    this.#socket = socket;
+    receive<Answer>(socket, (answer) => this.#open.get(answer.id)?.(answer));
+    socket.on("close", () => {
+      for (const [id, take] of this.#open) take(lost(id));
+    });
+  }
+
+  get isOpen(): boolean {
+    return !this.#socket.destroyed;
+  }
+
+  close(): void {
+    this.#socket.destroy();
+  }
+
+  async call<Result>(request: Request): Promise<Result> {
+    return (await this.stream(request).next()).value as Result;
+  }
+
+  /** An `AbortSignal` among the options of the last argument reaches the other end. */
+  async *stream<Item>({ args, ...request }: Request): AsyncGenerator<Item, unknown> {
+    const id = this.#nextId++;
+    const { signal }: { signal?: AbortSignal } = Object(args.at(-1));
+    const answers: Answer[] = this.isOpen ? [] : [lost(id)];
+    let wake = () => {};
+    this.#open.set(id, (answer) => {
+      answers.push(answer);
+      wake();
+    });
+    const cancel = () => send(this.#socket, { id });
+    send(this.#socket, { id, ...request, args, signal: signal && args.length - 1 });
+    if (signal?.aborted) cancel();
+    signal?.addEventListener("abort", cancel);
+    let ended = false;
+    try {
+      for (;;) {
+        if (!answers.length) await new Promise<void>((resolve) => (wake = resolve));
+        for (const { item, end, result, error } of answers.splice(0)) {
+          ended = end === true;
+          if (error) throw new PerdureError(error.code, error.message);
+          if (ended) return result;
+          yield item as Item;
+        }
+      }
+    } finally {
+      signal?.removeEventListener("abort", cancel);
+      this.#open.delete(id);
+      if (!ended) cancel();
+    }
+  }
+}
+
+function lost(id: number): Answer {
+  const message = "The daemon ended before it answered. Nothing is lost. To see why, run: perdure daemon status";
+  return { id, end: true, error: { code: CONNECTION_LOST, message } };
+}

@@ -1,0 +1,95 @@
+// A session that cannot share the daemon's process has one of its own: its agent is a user's module, which may crash,
+// hang or change its directory, or its environment differs in what Node reads only once. It ends with the daemon.
+
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { codeOf, PerdureError } from "../core/errors.ts";
+import type { Result } from "../core/result.ts";
+import type { Flags } from "../host/launcher.ts";
+import type { LocalHost, Opened } from "../host/local-host.ts";
+import { MAIN } from "./address.ts";
+import type { Environment } from "./environment.ts";
+import { Channel, CONNECTION_LOST, serve } from "./rpc.ts";
+
+const SOCKET = 3;
+/** How much of what the process last wrote is kept, to say why it ended. */
+const LAST_WORDS = 1000;
+
+/** The daemon's end. */
+export class SessionProcess {
+  readonly #name: string;
+  readonly #child: ChildProcess;
+  readonly #channel: Channel;
+  readonly #closed: Promise<unknown>;
+  #said = "";
+
+  constructor(name: string, env: Environment, store: string, cwd?: string) {
+    this.#name = name;
+    this.#child = spawn(process.execPath, [MAIN, "daemon", "session"], {
+      cwd,
+      env: { ...env, PERDURE_STORE: store },
+      stdio: ["ignore", "ignore", "pipe", "pipe"],
+    });
+    this.#child.stderr?.on("data", (text) => (this.#said = `${this.#said}${text}`.slice(-LAST_WORDS)));
+    this.#closed = once(this.#child, "exit").catch((error) => (this.#said = error.message));
+    this.#channel = new Channel(this.#child.stdio[SOCKET] as Duplex);
+  }
+
+  get isAlive(): boolean {
+    return this.#channel.isOpen;
+  }
+
+  open(flags: Flags, options: { create?: boolean }): Promise<Opened> {
+    return this.#call("open", flags, options);
+  }
+
+  resume(baseUrl?: string): Promise<Result> {
+    return this.#call("resume", baseUrl);
+  }
+
+  /** Whether it has a background job. */
+  hasJobs(): Promise<boolean> {
+    return this.#call<boolean>("hasJobs").catch(() => false);
+  }
+
+  /** Gives running calls `grace` milliseconds to end. */
+  async close(grace = 0): Promise<void> {
+    const kill = setTimeout(() => this.#child.kill("SIGKILL"), grace + 5000);
+    await this.#call("close", grace).catch(() => {});
+    this.#channel.close();
+    await this.#closed;
+    clearTimeout(kill);
+  }
+
+  async #call<T>(method: string, ...args: unknown[]): Promise<T> {
+    try {
+      return await this.#channel.call<T>({ session: this.#name, method, args });
+    } catch (error) {
+      if (codeOf(error) !== CONNECTION_LOST) throw error;
+      await this.#closed;
+      const how = this.#child.signalCode ?? `exit code ${this.#child.exitCode}`;
+      const said = this.#said.trim() && `\n${this.#said.trim()}\n`;
+      throw new PerdureError(
+        "agent-crashed",
+        `The process of ${this.#name} ended with ${how}.${said || " "}Nothing is lost.`,
+      );
+    }
+  }
+}
+
+/** The process's own end. It resolves when the daemon is gone. */
+export async function serveSession(host: LocalHost): Promise<void> {
+  const { runtime, launcher } = host;
+  const socket = new Socket({ fd: SOCKET });
+  serve(socket, async ({ session: name = "", method, args }) => {
+    if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));
+    if (method === "close") return runtime.close({ grace: Number(args[0]) });
+    if (method === "hasJobs") return runtime.host.resources.hasJobs((await host.session(name).row()).id);
+    launcher.useUrl(name, args[0] as string | undefined);
+    return runtime.attach(name).resume();
+  });
+  await new Promise((resolve) => socket.on("close", resolve));
+  await runtime.close({ grace: 0 });
+}

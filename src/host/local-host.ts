@@ -1,0 +1,170 @@
+import { resolve, sep } from "node:path";
+import { setTimeout as delay } from "node:timers/promises";
+import { PerdureError } from "../core/errors.ts";
+import type { Mcp, McpStatus } from "../mcp/index.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { Log } from "../runtime/log.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import { loadSettings } from "../settings/load.ts";
+import type { Settings } from "../settings/settings.ts";
+import type { SessionRow } from "../store/store.ts";
+import { adoptionsIn } from "./adoptions.ts";
+import { changesTo, type Setup } from "./agents.ts";
+import { OPERATOR } from "./caller.ts";
+import { Host } from "./host.ts";
+import { LAUNCH, type Launch, type Launched } from "./launch.ts";
+import { type Flags, type Launcher, launchOf, launchPost, withSettings } from "./launcher.ts";
+import { mcpOf } from "./mcp-servers.ts";
+import { chooseModels } from "./models.ts";
+import type { Runner } from "./runner.ts";
+import { WORKFLOW } from "./session.ts";
+import { storedSession } from "./stored-session.ts";
+import { existingDirectory } from "./workspaces.ts";
+
+const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
+const RELEASE_MS = 20_000;
+const RELEASE_POLL_MS = 25;
+
+/** What a session runs with, as plain data. */
+export interface Opened extends Pick<Launched, "model" | "reason" | "warnings"> {
+  launch: Launch & { cwd: string };
+  /** The coding agent's mode. A user's own agent has none. */
+  sandbox?: string;
+  isWorkflow: boolean;
+}
+
+interface Client {
+  /** Without one, nothing that is sent through the host is run. */
+  runner?: Runner;
+  /** Recorded as `by` on what is sent. */
+  user?: string;
+  /** Where a session works that names no workspace. */
+  cwd?: string;
+}
+
+/** The user's own sessions, on their own machine. They choose the flags, and only the sessions that they touch are run. */
+export class LocalHost extends Host {
+  readonly launcher: Launcher;
+
+  constructor(
+    runtime: Runtime,
+    launcher: Launcher,
+    { runner, user, cwd = launcher.defaults.cwd ?? process.cwd() }: Client = {},
+  ) {
+    super({ runtime, agents: launcher, runner, workspace: cwd }, { ...OPERATOR, user });
+    this.launcher = launcher;
+  }
+
+  /** Builds a session's agent, for a command that drives it in this process. */
+  async launch(name: string, flags: Flags) {
+    const handle = this.session(name);
+    const stored = await storedSession(this.runtime.store, name);
+    const cwd = flags.cwd ?? (stored && (await launchOf(stored))?.cwd) ?? this.options.workspace;
+    const launched = await this.launcher.launch(handle.name, stored, { ...flags, cwd });
+    return { ...launched, session: this.runtime.session(launched.agent, name, launched.options) };
+  }
+
+  /** Checks that the session can run with these flags, and has it remember them. Only `create` stores a new one. */
+  async open(name: string, flags: Flags, { create = false } = {}): Promise<Opened> {
+    const { agent, workflow, options, model, reason, warnings } = await this.launch(name, flags);
+    const launch = { ...options.records[LAUNCH], cwd: options.workspace };
+    const session = this.session(name);
+    if (await session.exists()) {
+      const same = JSON.stringify(await launchOf(await session.stored())) === JSON.stringify(options.records[LAUNCH]);
+      if (!same) await this.runtime.store.post(launchPost(await this.#released(name), options.records[LAUNCH]));
+      await this.options.runner?.take(await session.row());
+    } else if (create) {
+      const records = { ...options.records, ...(workflow && { [WORKFLOW]: true }) };
+      await this.runtime.session(agent, name, { ...options, records }).create();
+    }
+    return { launch, model, reason, warnings, sandbox: withSettings(launch).sandbox, isWorkflow: Boolean(workflow) };
+  }
+
+  /** Whether the daemon has been handed the session, and so carries it on. */
+  async isAdopted(name: string): Promise<boolean> {
+    return (await adoptionsIn(this.runtime).get((await this.session(name).row()).id)) !== undefined;
+  }
+
+  /** The size of a model's window, in tokens. */
+  async windowOf(launch: Launch): Promise<{ window: number; windowIsGuess?: boolean }> {
+    const { model } = await chooseModels(launch, undefined, loadSettings({ workspace: launch.cwd }).settings);
+    return { window: await model.window(), windowIsGuess: await model.windowIsGuess?.() };
+  }
+
+  /** Asks the session's own connections what they offer now. */
+  async mcpServers(name: string, workspace: string): Promise<readonly McpStatus[] | undefined> {
+    return (await this.#mcp(name, workspace, 0))?.servers;
+  }
+
+  async mcpPrompt(name: string, workspace: string, ...prompt: Parameters<Mcp["prompt"]>): Promise<string | undefined> {
+    return (await this.#mcp(name, workspace))?.prompt(...prompt);
+  }
+
+  /** Whether the person has said no to a question that is asked only once. */
+  async declined(question: string): Promise<boolean> {
+    return (await this.runtime.store.documents.get(DEFAULT_TENANT, question)) !== undefined;
+  }
+
+  async decline(question: string): Promise<void> {
+    await this.runtime.store.documents.swap(DEFAULT_TENANT, question, undefined, "declined");
+  }
+
+  override async create(name: string, wanted: Setup): Promise<void> {
+    const { defaults } = this.launcher;
+    await this.open(name, { ...defaults, ...this.#grant(wanted, this.options.workspace) }, { create: true });
+  }
+
+  /** A client may choose a model and a workspace, and tighten the rest. */
+  override async configure(name: string, wanted: Setup): Promise<Setup> {
+    const { defaults } = this.launcher;
+    const stored = await this.session(name).stored();
+    const setup = await this.launcher.setupOf(stored);
+    // The session of a worktree is asked for by the directory that it was made from.
+    const cwd = wanted.cwd && !defaults.worktree ? this.#directory(wanted.cwd) : undefined;
+    const changes = changesTo(setup, { ...wanted, cwd });
+    if (!Object.keys(changes).length) return setup;
+    const flags = { ...((await launchOf(stored)) ? {} : defaults), ...this.#grant(changes, setup.cwd) };
+    return withSettings((await this.open(name, flags)).launch);
+  }
+
+  override equip(name: string, servers: Settings["mcpServers"]): void {
+    this.launcher.equip(name, servers);
+  }
+
+  #mcp(name: string, workspace: string, maxAge?: number): Promise<Mcp | undefined> {
+    return mcpOf(loadSettings({ workspace }).settings, workspace, { maxAge, scope: this.launcher.scopeOf(name) });
+  }
+
+  /** An agent keeps its flags until its process lets go of the session, which is a moment after its turn's end. */
+  async #released(name: string): Promise<SessionRow> {
+    const { store } = this.runtime;
+    for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {
+      const row = await this.session(name).row();
+      if (!row.held) return row;
+      if (!(await new Log(store, row).load()).state.turn && Date.now() < deadline) continue;
+      throw new PerdureError("session-busy", `How ${name} runs cannot change during a turn. Wait for its end.`);
+    }
+  }
+
+  /** The flags that a client asks for, if the operator's own and the settings allow them. */
+  #grant(wanted: Setup, workspace?: string): Flags {
+    const cwd = wanted.cwd ? this.#directory(wanted.cwd) : workspace;
+    const bounds = withSettings({ ...this.launcher.defaults, cwd });
+    for (const flag of ["sandbox", "ask"] as const) {
+      const [asked, bound] = [wanted[flag], bounds[flag]];
+      if (!asked || (bound && FREEDOM[asked] <= FREEDOM[bound])) continue;
+      const cause = bound
+        ? `A client cannot loosen --${flag} from ${bound} to ${asked}. Leave it out, or start Perdure with --${flag} ${asked}.`
+        : "With --agent, the module decides what its tools may touch. Leave the sandbox out.";
+      throw new PerdureError("forbidden", cause);
+    }
+    return { ...(changesTo({}, wanted) as Flags), cwd };
+  }
+
+  #directory(asked: string): string {
+    const bound = this.launcher.defaults.cwd;
+    const path = existingDirectory(resolve(bound ?? ".", asked));
+    if (!bound || `${path}${sep}`.startsWith(bound.endsWith(sep) ? bound : `${bound}${sep}`)) return path;
+    throw new PerdureError("forbidden", `${asked} is outside ${bound}. To allow it, start Perdure without --cwd.`);
+  }
+}

@@ -1,0 +1,42 @@
+import { codeOf, messageOf, type Problem } from "../core/errors.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { SessionRow } from "../store/store.ts";
+import { adoptionsIn } from "./adoptions.ts";
+
+/** Runs the sessions that it is handed, and leaves the store's others alone. */
+export interface Runner {
+  /** From now on the session runs whenever it is due. `failed` hears why that could not even begin. */
+  take(row: SessionRow, failed?: (error: unknown) => void): Promise<void>;
+  /** Whether the session will run when it is due, or else what keeps it from running. */
+  outlook(row: SessionRow): Promise<{ willRun: boolean; problem?: Problem }>;
+}
+
+/** Runs them in this process, with its environment. Its scheduler starts with the first. */
+export function runnerOn(runtime: Runtime): Runner {
+  const taken = new Map<string, { failed?(error: unknown): void; problem?: Problem }>();
+  return {
+    async take(row, failed) {
+      taken.set(row.id, { failed: failed ?? taken.get(row.id)?.failed });
+      await runtime.start({
+        select: ({ id }) => taken.has(id),
+        async run(row, drive) {
+          const entry = taken.get(row.id) ?? {};
+          entry.problem = undefined;
+          return drive().catch((error) => {
+            if (/^(session-busy|(store-)?closed)$/.test(codeOf(error))) throw error;
+            entry.problem = { code: codeOf(error, "unexpected"), message: messageOf(error) };
+            entry.failed?.(error);
+            if (!entry.failed) runtime.store.publish(row, { type: "delta", kind: "notice", text: messageOf(error) });
+            throw error;
+          });
+        },
+        onError() {},
+      });
+      runtime.scheduler?.wake(row);
+    },
+    async outlook({ id }) {
+      const { problem } = taken.get(id) ?? (await adoptionsIn(runtime).get(id)) ?? {};
+      return { willRun: taken.has(id), problem };
+    },
+  };
+}

@@ -1,0 +1,303 @@
+import { randomUUID } from "node:crypto";
+import { dataOf, json } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import type { Result, Status } from "../core/result.ts";
+import type { Model } from "../models/model.ts";
+import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
+import { sessionName } from "../runtime/creation.ts";
+import { postOf } from "../runtime/inbox.ts";
+import { TAINT } from "../runtime/run.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
+import type { Session, Words } from "../runtime/session.ts";
+import type { Timing } from "../runtime/timing.ts";
+import type { SessionRow } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { partsOf } from "../tools/values.ts";
+import type { Item } from "../transcript/items.ts";
+import type { EventOptions, Resolution, SessionApi } from "../transcript/session-api.ts";
+import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
+import { type Caller, requireScope, type Scope } from "./caller.ts";
+import { resultFor } from "./results.ts";
+import { inherit, narrow } from "./rights.ts";
+import type { Runner } from "./runner.ts";
+import { storedSession } from "./stored-session.ts";
+import { type WorkspaceOptions, workspaceFor } from "./workspaces.ts";
+
+export interface HostOptions extends WorkspaceOptions {
+  runtime: Runtime;
+  agents: AgentSource;
+  /** Throws if the tenant may be given no more work. */
+  admit?(tenant: string): Promise<void>;
+  /** Is handed each session that is written to. Without one, a scheduler is taken to run all that are due. */
+  runner?: Runner;
+}
+
+interface SendOptions extends CreateOptions {
+  /** The same id is taken once. */
+  id?: string;
+  queue?: boolean;
+  /** Where the text came from, if an attacker may have written it. It taints the session. */
+  untrusted?: string;
+}
+
+interface CallOptions {
+  id?: string;
+  /** The model is not told. */
+  quiet?: boolean;
+  signal?: AbortSignal;
+}
+
+/** The record that marks a session whose messages are a workflow's input. */
+export const WORKFLOW = "workflow";
+
+/** Which of each host's agents are workflows, by name. */
+const workflows = new WeakMap<AgentSource, Map<string, boolean>>();
+
+/** A session as one caller may use it. Tenants, scopes, rights and quotas are held here. It runs nothing itself. */
+export class HostSession implements SessionApi<Words> {
+  readonly name: string;
+  readonly #host: HostOptions;
+  readonly #caller: Caller;
+  readonly #session: Session;
+
+  constructor(host: HostOptions, caller: Caller, name: string) {
+    this.name = sessionName(name);
+    this.#host = host;
+    this.#caller = caller;
+    this.#session = host.runtime.attach(name, { tenant: caller.tenant });
+  }
+
+  /** Checks that the caller may do what `scope` allows. Another tenant's session is not found, just as a missing one. */
+  async row(scope: Scope = "read"): Promise<SessionRow> {
+    requireScope(this.#caller, scope);
+    const row = await this.#find();
+    if (!row) {
+      throw new PerdureError("no-session", `There is no session named ${this.name}. Send it a message to create it.`);
+    }
+    if (scope !== "read") await narrow(this.#host.runtime.store.documents, writable(row), this.#caller);
+    return row;
+  }
+
+  async exists(): Promise<boolean> {
+    requireScope(this.#caller, "read");
+    return (await this.#find()) !== undefined;
+  }
+
+  async status(): Promise<Status> {
+    const row = await this.row();
+    const status = await this.#session.status();
+    if (status.state !== "suspended") return status;
+    const { problem, willRun } = (await this.#host.runner?.outlook(row)) ?? {};
+    if (problem) return { ...status, error: problem };
+    const isDue = !status.error || (row.wakeAt ?? Number.POSITIVE_INFINITY) <= Date.now();
+    return willRun && isDue ? { ...status, state: "running", error: undefined } : status;
+  }
+
+  events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: Omit<EventOptions, "deltas">): AsyncGenerator<Event>;
+  async *events(options: EventOptions = {}): AsyncGenerator<Event | Delta> {
+    await this.row();
+    yield* this.#session.events(options);
+  }
+
+  async transcript(): Promise<Item[]> {
+    await this.row();
+    return this.#session.transcript();
+  }
+
+  async *export(): AsyncGenerator<string> {
+    await this.row();
+    yield* this.#session.export();
+  }
+
+  async recall<T>(namespace: string): Promise<T | undefined> {
+    await this.row();
+    return this.#session.recall(namespace);
+  }
+
+  async setup(): Promise<Setup> {
+    return this.#host.agents.setupOf(await this.stored());
+  }
+
+  /** Another model, reached as the session's own is. */
+  async otherModel(id: string): Promise<Model | string> {
+    return this.#host.agents.modelFor?.(await this.stored(), id) ?? id;
+  }
+
+  /** What the session's agent is built from. */
+  async stored(): Promise<StoredSession> {
+    const { name, tenant } = await this.row();
+    return (await storedSession(this.#host.runtime.store, name, tenant)) as StoredSession;
+  }
+
+  /** Waits, whichever process runs it, until the session rests or the turn ends that took the message with this id. */
+  async result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
+    return resultFor(this.#host, await this.row(), id, signal);
+  }
+
+  /** Creates the session with the operator's defaults, unless it exists. */
+  async create({ agent, workspace: asked, readOnly }: CreateOptions = {}): Promise<void> {
+    requireScope(this.#caller, "write");
+    const { runtime, agents, admit } = this.#host;
+    const { name } = this;
+    const { tenant } = this.#caller;
+    await admit?.(tenant);
+    if (await this.#find()) return;
+    const checked = agents.hasWorkspaces ? workspaceFor(this.#host, tenant, name, asked) : undefined;
+    const created = await agents.create({ tenant, name, agent, readOnly, workspace: checked });
+    const { workspace = checked, agent: subject } = created;
+    const records = { ...created.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
+    await runtime.session(subject as Agent, name, { tenant, workspace, records }).create();
+  }
+
+  /** Creates the session if need be. */
+  async send(words: Words, options: SendOptions = {}): Promise<boolean> {
+    const { id, queue, untrusted } = options;
+    await this.create(options);
+    return this.#write("write", async (by, row) => {
+      if (untrusted) await this.#session.remember(TAINT, { untrusted });
+      if (await this.#isWorkflow(row)) return this.#post(row, order(row.index.agent, workflowInput(words), by, id), id);
+      return this.#session.send(words, { id, queue, by });
+    });
+  }
+
+  async steer(words: Words, { id }: { id?: string } = {}): Promise<boolean> {
+    await this.row("write");
+    return this.send(words, { id });
+  }
+
+  /** Queues a call to one of the session's tools, as a turn with no model. It passes the gateway like any other. */
+  order(tool: string, input: unknown, { id, quiet }: CallOptions = {}): Promise<boolean> {
+    return this.#write("sandbox", async (by, row) => {
+      await this.#host.admit?.(row.tenant);
+      return this.#post(row, order(tool, input, by, id, quiet), id);
+    });
+  }
+
+  /** As `order`, and waits for the call's end. Aborting only ends the wait. */
+  async call<Output>(
+    tool: string | { name: string },
+    input: unknown,
+    options: CallOptions = {},
+  ): Promise<Result<Output>> {
+    const { id = randomUUID(), signal } = options;
+    await this.order(typeof tool === "string" ? tool : tool.name, input, { ...options, id });
+    return resultFor(this.#host, await this.row("sandbox"), id, signal) as Promise<Result<Output>>;
+  }
+
+  /** Asks that the conversation be replaced with a summary: now, or before the running turn's next step. */
+  async compact(): Promise<void> {
+    await this.#write("write", (_, row) => this.#post(row, draft("compaction.requested", {})));
+  }
+
+  /** Sets or replaces one of the tenant's schedules. */
+  schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
+    return this.#write("write", async (by, row) => {
+      if (!(await this.#isWorkflow(row))) return this.#session.schedule(name, words, { ...timing, by });
+      const set = await planSchedule(this.#host.runtime.host, name, timing);
+      return set(row, order(row.index.agent, workflowInput(words), by));
+    });
+  }
+
+  interrupt(): Promise<void> {
+    return this.#write("write", (by) => this.#session.interrupt({ by }));
+  }
+
+  signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
+    return this.#write("write", () => this.#session.signal(name, value, options));
+  }
+
+  remember(namespace: string, value: unknown): Promise<void> {
+    return this.#write("write", () => this.#session.remember(namespace, value));
+  }
+
+  approve(id?: string, options?: { scope?: "once" | "session" }): Promise<boolean> {
+    return this.#write("approve", (by) => this.#session.approve(id, { ...options, by }));
+  }
+
+  deny(id?: string, options?: { reason?: string }): Promise<boolean> {
+    return this.#write("approve", (by) => this.#session.deny(id, { ...options, by }));
+  }
+
+  resolve(id: string | undefined, how: Resolution): Promise<boolean> {
+    return this.#write("approve", (by) => this.#session.resolve(id, { ...how, by }));
+  }
+
+  answer(id: string | undefined, value: unknown): Promise<boolean> {
+    return this.#write("approve", (by) => this.#session.answer(id, value, { by }));
+  }
+
+  /** Makes the session due, so that one which stopped at an error tries again. */
+  retry(): Promise<void> {
+    return this.#write("write", (by) => this.#session.remember("resumed", { by }, { local: true }));
+  }
+
+  async resume({ signal }: { signal?: AbortSignal } = {}): Promise<Result> {
+    if ((await this.status()).state === "suspended") await this.retry();
+    return this.result({ signal });
+  }
+
+  /** Sees to it that whatever the session has left to do is done. `failed` hears why that could not even begin. */
+  async keepRunning(failed: (error: unknown) => void): Promise<void> {
+    await this.#host.runner?.take(await this.row(), failed);
+  }
+
+  async fork(name: string, options: { step?: number } = {}): Promise<void> {
+    requireScope(this.#caller, "write");
+    const original = writable(await this.row());
+    await this.#session.fork(name, options);
+    const copy = await new HostSession(this.#host, this.#caller, name).row("write");
+    await inherit(this.#host.runtime.store.documents, original, copy);
+  }
+
+  async archive(archived = true): Promise<void> {
+    await this.#host.runtime.store.update(await this.row("write"), { archived });
+  }
+
+  #find(): Promise<SessionRow | undefined> {
+    return this.#host.runtime.store.find(this.#caller.tenant, { name: this.name });
+  }
+
+  /** The runner is told first, so that no crash leaves an entry in the inbox of a session that nobody will run. */
+  async #write<T>(scope: Scope, write: (by: string | undefined, row: SessionRow) => Promise<T>): Promise<T> {
+    const row = await this.row(scope);
+    await this.#host.runner?.take(row);
+    return write(this.#caller.user, row);
+  }
+
+  #post(row: SessionRow, entry: Draft, id?: string): Promise<boolean> {
+    return this.#host.runtime.store.post(postOf(row, entry, id === undefined ? undefined : `message ${id}`));
+  }
+
+  async #isWorkflow({ index: { agent } }: SessionRow): Promise<boolean> {
+    const known = workflows.get(this.#host.agents) ?? new Map<string, boolean>();
+    workflows.set(this.#host.agents, known);
+    if (!known.has(agent)) known.set(agent, Boolean(await this.#session.recall(WORKFLOW)));
+    return known.get(agent) === true;
+  }
+}
+
+function order(tool: string, input: unknown, by?: string, id?: string, quiet?: boolean): Draft {
+  return draft("order.received", { tool, id, by, quiet: quiet || undefined }, [json(input)]);
+}
+
+function writable(row: SessionRow): SessionRow {
+  // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.
+  if (row.index.agent === KEEPER) {
+    throw new PerdureError("forbidden", `${row.name} keeps a schedule. Set or remove the schedule instead.`);
+  }
+  if (!row.parent) return row;
+  throw new PerdureError("invalid-session", `${row.name} is a subagent's session. Reach it through its parent.`);
+}
+
+/** JSON where the text is that, or else the text itself. The workflow's schema says whether it will do. */
+function workflowInput(words: Words): unknown {
+  const given = dataOf(typeof words === "string" ? partsOf(words) : words);
+  try {
+    return typeof given === "string" ? JSON.parse(given) : given;
+  } catch {
+    return given;
+  }
+}

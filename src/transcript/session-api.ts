@@ -1,0 +1,42 @@
+import type { Delta, Event } from "../core/events.ts";
+import type { Result, Status } from "../core/result.ts";
+import type { Item } from "./items.ts";
+
+export interface EventOptions {
+  /** Only events with a greater `seq`. */
+  after?: number;
+  /** Only this many of the events that are there already: the latest. */
+  last?: number;
+  /** Waits for more at the log's end, until `signal` aborts. */
+  follow?: boolean;
+  /** Also gives output as it is made. */
+  deltas?: boolean;
+  signal?: AbortSignal;
+}
+
+export interface Resolution {
+  outcome: "done" | "retry" | "failed";
+  output?: unknown;
+}
+
+/**
+ * What can be done with a session, wherever it runs: in this process, behind a host's checks, in the daemon, or on a
+ * server. A method that writes resolves once that is on disk, to false if it was a duplicate or a second answer.
+ */
+export interface SessionApi<Input = string> {
+  readonly name: string;
+  send(input: Input, options?: { id?: string; queue?: boolean }): Promise<boolean>;
+  steer(text: string, options?: { id?: string }): Promise<boolean>;
+  interrupt(): Promise<void>;
+  signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean>;
+  approve(id: string, options?: { scope?: "once" | "session" }): Promise<boolean>;
+  deny(id: string, options?: { reason?: string }): Promise<boolean>;
+  resolve(id: string, how: Resolution): Promise<boolean>;
+  answer(id: string, value: unknown): Promise<boolean>;
+  /** Carries on whatever is left, and waits until the session rests. */
+  resume(): Promise<Result>;
+  status(): Promise<Status>;
+  transcript(): Promise<Item[]>;
+  events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: Omit<EventOptions, "deltas">): AsyncGenerator<Event>;
+}
