@@ -1,3 +1,4 @@
+import { type FSWatcher, watch } from "node:fs";
 import type { Commit, Hint, SessionKey } from "../store.ts";
 import { keyOf, type Marks, Watchers } from "../watchers.ts";
 import type { Connection } from "./connection.ts";
@@ -6,6 +7,8 @@ import type { Owners } from "./owners.ts";
 import { RelayReader, RelayWriter } from "./relay.ts";
 
 const INTERVAL = 40;
+/** After this many polls with no news, it waits for the WAL to be written, and polls only in case it misses that. */
+const QUIET = { polls: 50, interval: 5000 };
 
 /** Hints of what other processes wrote. A poll that finds nothing reads only the WAL's index, in shared memory. */
 export class Poller {
@@ -17,6 +20,8 @@ export class Poller {
   readonly #readers = new Map<RelayReader, { key: string; owner?: string | null }>();
   #timer: NodeJS.Timeout | undefined;
   #version: number | undefined;
+  #quiet = 0;
+  #wal: FSWatcher | undefined;
   #closed = false;
 
   constructor(connection: Connection, owners: Owners) {
@@ -25,13 +30,18 @@ export class Poller {
   }
 
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void, deltas = false): () => void {
-    const remove = this.watchers.add(session, listener, deltas);
+    // A session's driver watches it, so its deltas end a rest too, and are relayed.
+    const hear = (hint: Hint) => {
+      if (this.#wal) this.#resume();
+      listener(hint);
+    };
+    const remove = this.watchers.add(session, hear, deltas);
     const reader = new RelayReader(listener);
     if (deltas) {
       this.#readers.set(reader, { key: keyOf(session) });
       this.#version = undefined;
     }
-    if (!this.#closed) this.#timer ??= setInterval(() => this.#poll(), INTERVAL);
+    this.#resume();
     return () => {
       remove();
       this.#readers.delete(reader);
@@ -52,7 +62,23 @@ export class Poller {
     this.#pause();
   }
 
+  #resume(): void {
+    this.#quiet = 0;
+    if (this.#wal) this.#pause();
+    if (!this.#closed) this.#timer ??= setInterval(() => this.#poll(), INTERVAL);
+  }
+
+  /** So that a process with nothing to do uses no CPU. Where the file cannot be watched, this throws, and polls go on. */
+  #rest(): void {
+    const wal = watch(`${this.#connection.path}-wal`, () => this.#resume()).on("error", () => this.#resume());
+    this.#pause();
+    this.#wal = wal;
+    this.#timer = setInterval(() => this.#poll(), QUIET.interval);
+  }
+
   #pause(): void {
+    this.#wal?.close();
+    this.#wal = undefined;
     clearInterval(this.#timer);
     this.#timer = undefined;
   }
@@ -65,8 +91,11 @@ export class Poller {
         if (marks) this.watchers.compare(session, marks);
         for (const viewer of this.#readers.values()) if (viewer.key === keyOf(session)) viewer.owner = marks?.owner;
       }
+      const isLive = this.watchers.live.size > 0 || [...this.#readers.values()].some(({ owner }) => owner);
+      if (this.#timer && (version !== this.#version || isLive)) this.#resume();
       this.#version = version;
       this.#relay();
+      if (this.#timer && ++this.#quiet === QUIET.polls) this.#rest();
     } catch {
       // The next poll tries again, and a fault that lasts reaches whoever reads or writes.
     }
