@@ -1,4 +1,4 @@
-// A snapshot of an unchanged repository of 50,000 files, and what snapshots add to the wait for a turn's first request.
+// In a repository of 50,000 files: the first write, a later snapshot, and the wait for a turn's first request.
 
 import { execFile, execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -60,6 +60,22 @@ async function firstRequest(workspace) {
   return asked - start;
 }
 
+/**
+ * From the model's request for a call that writes until the call starts, with no snapshot of this workspace yet and no
+ * head start, since this model answers at once. A file tool saves its file after it starts, so it is timed to its end.
+ */
+async function firstWrite(call, until) {
+  const fresh = mkdtempSync(join(root, "home-"));
+  const model = scriptedModel(({ step }) => (step ? { text: "Done." } : { calls: [call] }));
+  const runtime = await open({ store: ":memory:" });
+  const times = {};
+  const onEvent = ({ type }) => (times[type] ??= performance.now());
+  await runtime.session(codingAgent({ workspace: large, home: fresh, model }), "bench").run("Write.", { onEvent });
+  await runtime.close();
+  rmSync(join(large, "made"));
+  return times[until] - times["model.requested"];
+}
+
 const row = (label, time, remark = "") =>
   console.log(`${label.padEnd(36)}${time.toFixed(1).padStart(9)} ms  ${remark}`);
 
@@ -69,11 +85,17 @@ try {
   // Git reads again any file that is as new as its index.
   await sleep(2000);
   const snapshots = new Snapshots({ workspace: large, home });
-  row("first snapshot", await timed(() => snapshots.take()));
-  const [status, unchanged] = await medians(
-    () => timed(() => promisify(execFile)("git", ["status"], { cwd: large })),
-    () => timed(() => snapshots.take({ prune: true })),
+  const gitStatus = () => timed(() => promisify(execFile)("git", ["status"], { cwd: large }));
+  const [baseline, command, fileTool] = await medians(
+    gitStatus,
+    () => firstWrite({ name: "bash", input: { command: "touch made" } }, "call.started"),
+    () => firstWrite({ name: "write", input: { path: "made", content: "" } }, "call.finished"),
   );
+  row("git status (baseline)", baseline);
+  row("first write, by a command", command, `${(command / baseline).toFixed(2)}x (target: at most 10x)`);
+  row("first write, by a file tool", fileTool, `${(fileTool / baseline).toFixed(2)}x (target: at most 10x)`);
+  await snapshots.take();
+  const [status, unchanged] = await medians(gitStatus, () => timed(() => snapshots.take({ prune: true })));
   row("git status (baseline)", status);
   row("snapshot, nothing changed", unchanged, `${(unchanged / status).toFixed(2)}x (target: at most 2x)`);
   writeFileSync(join(large, "new.js"), "export {};\n");

@@ -187,7 +187,8 @@ export type Replacement =
   /** The content replaces all before `keep`. The prompt needs no event older than `from`. */
   | { cause: "compacted"; keep: number; from: number }
   /** The conversation is again what it was just after event `to`. */
-  | { cause: "rewound"; to: number };
+  /** `tokens` is the size of the conversation as it was then, if known. */
+  | { cause: "rewound"; to: number; tokens?: number };
 
 export type EventType = keyof EventData;
 

@@ -183,7 +183,7 @@ function replace({ context }: State, { data }: Event<"context.replaced">): void 
   if (data.cause === "cleared" && data.preparatory) return;
   context.compact = context.failedSummaries = undefined;
   if (data.cause === "compacted") context.from = data.from;
-  if (data.cause === "rewound") context.from = 0;
+  if (data.cause === "rewound") [context.from, context.tokens] = [0, data.tokens ?? 0];
 }
 
 function forgetWindow({ context }: State): void {

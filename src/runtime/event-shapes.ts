@@ -59,7 +59,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "context.replaced": z.union([
     shape({ cause: z.literal("cleared"), strip: number, drop: number, cap: amount, capped: number.array().optional() }),
     shape({ cause: z.literal("compacted"), keep: number, from: number }),
-    shape({ cause: z.literal("rewound"), to: number }),
+    shape({ cause: z.literal("rewound"), to: number, tokens: amount }),
   ]),
   "call.requested": shape({
     kind: z.enum(["tool", "step", "undo", "wait", "spawn"]),

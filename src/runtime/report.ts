@@ -9,6 +9,7 @@ import { answerKey } from "./inbox.ts";
 import type { Log } from "./log.ts";
 
 const TITLE_LENGTH = 80;
+const UNDO_RECORD = "perdure_undo";
 
 /** A copy with no undefined fields, which equals what comes back from JSON. */
 const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value));
@@ -51,8 +52,24 @@ export async function resultOf(log: Log, now: number, since = Number.POSITIVE_IN
     const message = "The runtime closed before the turn ended. Resume the session to carry on.";
     return { ...base, status: "interrupted", error: { code: "suspended", message } };
   }
-  if (!state.last) return { ...base, status: "completed" };
-  return { ...base, ...(await endingOf(log, (await log.at(state.last.seq)) as Event<"turn.ended">)) };
+  const last =
+    state.last && (state.last.seq > since ? await log.at(state.last.seq) : await lastAnswer(log, state.last.seq));
+  return last?.type === "turn.ended" ? { ...base, ...(await endingOf(log, last)) } : { ...base, status: "completed" };
+}
+
+/** The end of the last turn that still stands, up to `from`. An undo is no answer, and nor is what it took back. */
+async function lastAnswer(log: Log, from: number): Promise<Event | undefined> {
+  let ended: Event | undefined;
+  for (let seq = from; seq > 0; seq--) {
+    const event = await log.at(seq);
+    if (event.type === "turn.ended") ended = event;
+    else if (event.type === "context.replaced" && event.data.cause === "rewound")
+      [ended, seq] = [undefined, event.data.to + 1];
+    else if (event.type === "record" && event.data.namespace === UNDO_RECORD) ended = undefined;
+    // Seen from its end, an undo shows its record before the start of any call.
+    else if (ended && ["model.replied", "call.started", "turn.started"].includes(event.type)) return ended;
+  }
+  return undefined;
 }
 
 /** What a turn's end says of it. */

@@ -1,9 +1,9 @@
-import { hash } from "node:crypto";
 import { MAX_RESULT } from "../context/render.ts";
 import { text } from "../core/content.ts";
 import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -23,8 +23,7 @@ export const TAINT = "taint";
 
 const INTERRUPTED = "Your last reply was interrupted. The user saw it as far as it goes.";
 
-/** Names a session to providers and on disk. The key itself stays secret, since idempotency keys are made from it. */
-export const opaqueId = (key: string) => hash("sha256", key).slice(0, 32);
+export { opaqueId };
 
 const STOP = Symbol("stop");
 const CALL_SIGNAL = {
@@ -175,10 +174,10 @@ export class Run {
       follow: ({ name }, input) => {
         atOutcome.push(draft("call.requested", { kind: "tool", name, hash: "", follows: call.id }, partsOf(input)));
       },
-      rewind: (to) => {
+      rewind: (to, { tokens } = {}) => {
         if (!this.state.turn?.order)
           throw new PerdureError("invalid-rewind", "Only a call made by session.call can rewind.");
-        atOutcome.push(draft("context.replaced", { cause: "rewound", to }));
+        atOutcome.push(draft("context.replaced", { cause: "rewound", to, tokens }));
       },
     };
     return Object.assign(Object.create(this.#callPrototype), extras, { [STOP]: stop });

@@ -85,8 +85,11 @@ export interface ToolContext extends SessionContext {
   credentials(): Promise<unknown>;
   /** Asks, with this call's outcome, for a call to one of the agent's hidden tools. The step waits for it. */
   follow(tool: { name: string }, input: unknown): void;
-  /** Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls. */
-  rewind(to: number): void;
+  /**
+   * Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls.
+   * `tokens` is the size that `status` gives until the next reply.
+   */
+  rewind(to: number, options?: { tokens?: number }): void;
 }
 
 /** A result with more than one part, such as text and an image. */

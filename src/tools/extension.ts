@@ -51,8 +51,8 @@ export interface Extension {
   mask?(tool: Tool, ctx: SessionContext): string | undefined;
   /** A verdict on a call, asked again just before it starts. It binds children too. */
   permit?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<Permission | undefined>;
-  /** Awaited before a permitted call is logged as started. */
-  beforeStart?(call: { tool: Tool; input: unknown }, ctx: SessionContext): Awaitable<void>;
+  /** Awaited before a permitted call is logged as started. Its `caller` is this session, or a child. */
+  beforeStart?(call: { tool: Tool; input: unknown; caller: SessionContext }, ctx: SessionContext): Awaitable<void>;
   /** Changes a tool's result before it is logged. `cap` is how much of it the model will be shown. */
   shape?(parts: Part[], call: { tool: Tool; input: unknown; cap?: number }, ctx: ToolContext): Awaitable<Part[]>;
   /** Sees a result as the guardrails left it, so it is the place to make copies. `changed` says that they took from it. */

@@ -104,8 +104,9 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
     if (ahead) return [draft("call.reviewed", { call: call.id })];
 
     if (tool.rateLimit) await awaitTurn(tool, clock, ctx.signal);
+    const starting = { tool, input, caller: ctx };
     for (const { extensions, ctx } of authorities) {
-      for (const extension of extensions) if (extension.beforeStart) await extension.beforeStart({ tool, input }, ctx);
+      for (const extension of extensions) if (extension.beforeStart) await extension.beforeStart(starting, ctx);
     }
     const traits = settingFor(tool.traits, input);
     if (traits)

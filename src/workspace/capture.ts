@@ -1,19 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { accessSync, constants, linkSync, readFileSync, renameSync, rmSync, type Stats, writeFileSync } from "node:fs";
+import { linkSync, readFileSync, renameSync, rmSync, type Stats, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setImmediate as breathe } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
+import { addFiles, inspect } from "./add-files.ts";
 import { outerRules, type Repository, repositoryOf, trackedButIgnored } from "./ignore.ts";
-import { foldersOf, isPlainPath, joinItems, pathUnder, type RawPath, splitItems, stampOf, statOf } from "./paths.ts";
-import {
-  blobId,
-  type Notes,
-  noteMode,
-  notesFromJson,
-  notesToJson,
-  type Omission,
-  type SnapshotStore,
-} from "./store.ts";
+import { isPlainPath, pathUnder, type RawPath, splitItems, stampOf, statOf } from "./paths.ts";
+import { seed } from "./seed.ts";
+import { blobId, type Notes, noteMode, notesFromJson, notesToJson, type SnapshotStore } from "./store.ts";
 
 export interface SnapshotLimits {
   /** A larger file is left out. */
@@ -71,31 +64,40 @@ const BLANK: Memo = { notes: "{}", recent: [], tracked: { stamp: "", paths: [] }
 const ATTEMPTS = 3;
 const SETTLED_AFTER = 2000;
 const LISTING_TIMEOUT = 60_000;
-const RESEAL_AFTER = 24 * 60 * 60_000;
-const PACK_FROM = 200;
+export const RESEAL_AFTER = 24 * 60 * 60_000;
 
 /** Takes a snapshot, and gives its id. */
 export async function capture(site: Site, options: CaptureOptions): Promise<string> {
   for (let attempt = 1; ; attempt++) {
     try {
-      // Git gives up on a file that changes as it is read. The last attempt also does without a memo, in case of damage.
-      return await site.store.withScratch((scratch) => captureOnce(site, options, scratch, attempt < ATTEMPTS));
+      // Git gives up on a file that changes as it is read. In case of damage, the second attempt does without the
+      // repository's objects, and the last without a memo.
+      return await site.store.withScratch((scratch) => captureOnce(site, options, scratch, attempt));
     } catch (error) {
       if (attempt === ATTEMPTS || !(error instanceof PerdureError && error.code === "git-failed")) throw error;
     }
   }
 }
 
-async function captureOnce(site: Site, options: CaptureOptions, scratch: string, useMemo: boolean): Promise<string> {
+async function captureOnce(site: Site, options: CaptureOptions, scratch: string, attempt: number): Promise<string> {
   const { root, store } = site;
   const began = Date.now();
   const config = { "core.excludesFile": join(scratch, "rules") };
   const run: Run = { ...site, index: join(scratch, "index"), config, shut: new Set() };
-  const memo = useMemo ? borrowMemo(store, run.index) : BLANK;
+  const memo = attempt < ATTEMPTS ? borrowMemo(store, run.index) : BLANK;
   const notes = notesFromJson(memo.notes);
   const repository = repositoryOf(root);
   const rules = outerRules(root, repository);
   writeFileSync(join(scratch, "rules"), rules);
+  const recent = new Map(memo.recent.filter(([, stamp]) => began - Number.parseFloat(stamp) < SETTLED_AFTER));
+  const noteIfRecent = (path: RawPath, stat: Stats) =>
+    began - stat.ctimeMs < SETTLED_AFTER && recent.set(path, stampOf(stat));
+  if (attempt === 1 && !memo.id && repository) {
+    await seed(site, repository, scratch, (path, stat) => {
+      noteMode(notes, path, stat.mode & 0o777);
+      noteIfRecent(path, stat);
+    });
+  }
 
   const { suspects, stale, tracked } = await survey(run, memo, repository);
   for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) suspects.add(path);
@@ -109,9 +111,8 @@ async function captureOnce(site: Site, options: CaptureOptions, scratch: string,
 
   notes.rules = rules;
   notes.omitted = new Map(Array.from(run.shut, (folder) => [folder, "unreadable"]));
-  const taken = await inspect(run, suspects, notes);
-  const recent = new Map(memo.recent.filter(([, stamp]) => began - Number.parseFloat(stamp) < SETTLED_AFTER));
-  for (const [path, stat] of taken) if (began - stat.ctimeMs < SETTLED_AFTER) recent.set(path, stampOf(stat));
+  const taken = await inspect(site, suspects, notes);
+  for (const [path, stat] of taken) noteIfRecent(path, stat);
   const next = {
     notes: notesToJson(notes),
     recent: [...recent],
@@ -125,13 +126,25 @@ async function captureOnce(site: Site, options: CaptureOptions, scratch: string,
     // A file is taken out first, or git would trust its old entry.
     const outdated = [...pruned, ...suspects].filter(isPlainPath);
     await store.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
-    await addFiles(run, [...taken.keys()]);
+    await addFiles(site, run.index, [...taken.keys()]);
     [id, sealed] = [await store.seal(run.index, notes), began];
   } else if (tracked === memo.tracked && recent.size === memo.recent.length && next.unpruned === memo.unpruned) {
     return id;
   }
   leaveMemo(store, scratch, { ...next, id, sealed }, memo);
   return id;
+}
+
+/** What the latest snapshot left out. An ignored folder stands for all that is in it, and ends in a slash. */
+export function leftOut(site: Site): Promise<{ ignored: RawPath[]; omitted: Notes["omitted"] }> {
+  return site.store.withScratch(async (scratch) => {
+    const config = { "core.excludesFile": join(scratch, "rules") };
+    const run: Run = { ...site, index: join(scratch, "index"), config, shut: new Set() };
+    const { rules, omitted } = notesFromJson(borrowMemo(site.store, run.index).notes);
+    writeFileSync(join(scratch, "rules"), rules);
+    const ignored = await list(run, ["ls-files", "--others", "--ignored", "--directory", ...exclusions(run)]);
+    return { ignored, omitted };
+  });
 }
 
 /** Finds every file that may differ from its entry in the index, or lack one. */
@@ -191,58 +204,6 @@ async function newFiles(run: Run): Promise<RawPath[]> {
   }
 }
 
-/** Finds which of these files can be taken, and notes their modes, or why they can't. */
-async function inspect(run: Run, suspects: Set<RawPath>, notes: Notes): Promise<Map<RawPath, Stats>> {
-  const { root, limits } = run;
-  if (suspects.size > limits.newFiles) throw tooLarge(root, `${limits.newFiles} new files`);
-  const taken = new Map<RawPath, Stats>();
-  const links = new Map<RawPath, boolean>();
-  const isLink = (folder: RawPath) => {
-    const stat = links.has(folder) ? undefined : statOf(pathUnder(root, folder));
-    if (stat) links.set(folder, typeof stat !== "string" && stat.isSymbolicLink());
-    return links.get(folder);
-  };
-  let bytes = 0;
-  let seen = 0;
-  for (const path of suspects) {
-    // The model's reply is streaming through this same thread.
-    if (++seen % 200 === 0) await breathe();
-    notes.modes.delete(path);
-    const found = run.hides(path) || foldersOf(path).some(isLink) ? undefined : examine(run, path);
-    if (typeof found === "string") notes.omitted.set(path, found);
-    if (typeof found !== "object") continue;
-    taken.set(path, found);
-    if (found.isFile()) noteMode(notes, path, found.mode & 0o777);
-    bytes += found.size;
-    if (bytes > limits.newBytes) throw tooLarge(root, `${Math.round(limits.newBytes / 2 ** 20)} MiB of new files`);
-  }
-  return taken;
-}
-
-function examine({ root, limits }: Run, path: RawPath): Stats | Omission | undefined {
-  if (!isPlainPath(path)) return "reserved-name";
-  const stat = statOf(pathUnder(root, path));
-  if (typeof stat === "string") return stat === "absent" ? undefined : stat;
-  if (stat.isSymbolicLink()) return /(^|\/)\.gitmodules$/i.test(path) ? "reserved-name" : stat;
-  if (!stat.isFile()) return undefined;
-  if (stat.size > limits.fileBytes) return "too-large";
-  try {
-    accessSync(pathUnder(root, path), constants.R_OK);
-    return stat;
-  } catch {
-    return "unreadable";
-  }
-}
-
-async function addFiles({ store, root, index }: Run, paths: RawPath[]): Promise<void> {
-  if (!paths.length) return;
-  // Git streams "big" files into a pack, which beats a file for each. Before 2.38 it would make a pack for each.
-  const packs = paths.length >= PACK_FROM && !/ 2\.([12]?\d|3[0-7])\./.test(String(await store.git(["version"])));
-  const config: Record<string, string> = packs ? { "core.bigFileThreshold": "1" } : {};
-  const args = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
-  await store.git(args, { cwd: root, index, config, input: joinItems(paths.sort()) });
-}
-
 /** Git replaces an index and never edits it, so a hard link is a private copy that costs nothing. */
 function borrowMemo(store: SnapshotStore, index: string): Memo {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
@@ -264,9 +225,3 @@ function leaveMemo(store: SnapshotStore, scratch: string, memo: Memo, previous: 
   renameSync(join(scratch, "memo"), join(store.directory, "memo.json"));
   if (previous.index) rmSync(join(store.directory, previous.index), { force: true });
 }
-
-const tooLarge = (root: string, what: string) =>
-  new PerdureError(
-    "workspace-too-large",
-    `${root} has more than ${what}. List what is generated in a .gitignore file, or work in a smaller folder.`,
-  );

@@ -1,15 +1,18 @@
 import { readdirSync, writeFileSync } from "node:fs";
-import { rename, rm } from "node:fs/promises";
+import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { removeStore } from "./free.ts";
+import { ledgerPath, ownersIn } from "./ledger.ts";
 import { statOf } from "./paths.ts";
 import type { SnapshotStore } from "./store.ts";
 
 const KEPT_DAYS = 90;
 const WEEK = 7;
+const DAY = 24 * 60 * 60_000;
 
 function daysSince(path: string): number | undefined {
   const stat = statOf(path);
-  return typeof stat === "string" ? undefined : (Date.now() - stat.mtimeMs) / (24 * 60 * 60_000);
+  return typeof stat === "string" ? undefined : (Date.now() - stat.mtimeMs) / DAY;
 }
 
 /**
@@ -23,16 +26,19 @@ export async function expire(store: SnapshotStore): Promise<void> {
     // Before 2.37 git has no such packs, and only loose objects go.
     await store.git(["repack", "-d", "-q", "-n", "--cruft", `--cruft-expiration=${before}`], { accept: [129] });
     await store.git(["prune", `--expire=${before}`]);
+    for (const ledger of ownersIn(store.directory).map((owner) => ledgerPath(store.directory, owner))) {
+      if ((daysSince(ledger) ?? 0) >= KEPT_DAYS) await rm(ledger, { force: true });
+    }
     writeFileSync(stamp, "");
   }
   const parent = dirname(store.directory);
   if ((daysSince(join(parent, "expired")) ?? WEEK) < WEEK) return;
   for (const name of readdirSync(parent).filter((name) => /^[0-9a-f]{32}/.test(name))) {
-    const [path, doomed] = [join(parent, name), join(parent, `${name.slice(0, 32)}.expired`)];
-    if (path !== doomed && (daysSince(path) ?? 0) < KEPT_DAYS) continue;
-    // It is moved aside first, since half a store would never work again.
-    await rename(path, doomed).catch(() => {});
-    await rm(doomed, { recursive: true, force: true });
+    const path = join(parent, name);
+    // A session that only uses file tools adds to its ledger, and may leave the folder's own time as it was.
+    const isUsed = (daysSince(path) ?? 0) < KEPT_DAYS || ownersIn(path, Date.now() - KEPT_DAYS * DAY).length > 0;
+    if (name.endsWith(".expired")) await rm(path, { recursive: true, force: true });
+    else if (!isUsed) await removeStore(path);
   }
   writeFileSync(join(parent, "expired"), "");
 }

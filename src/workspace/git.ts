@@ -1,5 +1,6 @@
-import { spawn } from "node:child_process";
+import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { delimiter, isAbsolute } from "node:path";
+import type { Readable, Writable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { PerdureError } from "../core/errors.ts";
 
@@ -8,7 +9,8 @@ export interface GitOptions {
   env?: Record<string, string | undefined>;
   /** Settings for this run alone, which beat those of any file. */
   config?: Record<string, string>;
-  input?: Uint8Array | string;
+  /** A number is an open file. */
+  input?: Uint8Array | string | number;
   /** Exit codes other than 0 that are answers, not faults. */
   accept?: readonly number[];
   /** In milliseconds. Git waits for ever on a named pipe that stands where it expects a file. */
@@ -27,6 +29,7 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
   const child = spawn("git", [...settings, ...args], {
     cwd,
     signal,
+    stdio: [typeof input === "number" ? input : "pipe", "pipe", "pipe"],
     env: {
       // A relative entry would find a program named git in the workspace.
       PATH: process.env.PATH?.split(delimiter).filter(isAbsolute).join(delimiter) || "/usr/bin:/bin",
@@ -36,10 +39,10 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
       GIT_TERMINAL_PROMPT: "0",
       ...env,
     },
-  });
+  }) as ChildProcessByStdio<Writable | null, Readable, Readable>;
   const timer = setTimeout(() => child.kill("SIGKILL"), timeout ?? DEFAULT_TIMEOUT);
   // Git may exit before it has read everything, and its exit code then says why.
-  child.stdin.on("error", () => {}).end(input);
+  child.stdin?.on("error", () => {}).end(input);
   const complaint = buffer(child.stderr);
   const exit = new Promise<number | null>((resolve, reject) => {
     child.on("close", resolve).on("error", (error: NodeJS.ErrnoException) => {

@@ -15,7 +15,7 @@ const AS_GIT_DOES = { dot: true, nobrace: true, noextglob: true, nonegate: true,
 const MAX_RULES_SIZE = 1024 * 1024;
 
 /** A small file's text. A link or a pipe, which the agent may have put there, counts as empty. */
-function plainText(path: string): string {
+export function plainText(path: string): string {
   const stat = statOf(path);
   if (typeof stat === "string" || !stat.isFile() || stat.size > MAX_RULES_SIZE) return "";
   return new TextDecoder().decode(readFileSync(path));
@@ -32,13 +32,16 @@ export function repositoryOf(root: string): Repository | undefined {
   }
 }
 
+/** Where the objects are. All the worktrees of a repository share it. */
+export const commonDirectoryOf = ({ gitDirectory }: Repository) =>
+  resolve(gitDirectory, plainText(join(gitDirectory, "commondir")).trim());
+
 /** The rules that bind a workspace from outside it, weakest first: the user's, the repository's and outer folders'. */
 export function outerRules(root: string, repository: Repository | undefined): string {
   const files = [{ base: root, path: join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git/ignore") }];
   if (repository) {
-    const { top, gitDirectory } = repository;
-    const shared = resolve(gitDirectory, plainText(join(gitDirectory, "commondir")).trim());
-    files.push({ base: top, path: join(shared, "info/exclude") });
+    const { top } = repository;
+    files.push({ base: top, path: join(commonDirectoryOf(repository), "info/exclude") });
     for (let base = root; base !== top; ) {
       base = dirname(base);
       files.splice(2, 0, { base, path: join(base, ".gitignore") });
@@ -116,13 +119,37 @@ export async function ignoredAt(store: SnapshotStore, id: string, paths: readonl
       mkdirSync(pathUnder(cwd, dirname(path)), { recursive: true });
       writeFileSync(pathUnder(cwd, path), bytes);
     }
-    const output = await store.git(["check-ignore", "--no-index", "-z", "--stdin"], {
-      cwd,
-      config: { "core.excludesFile": join(scratch, "rules") },
-      // Without the dot, git reads a leading colon as an instruction.
-      input: joinItems(paths.map((path) => `./${path}`)),
-      accept: [1],
-    });
-    return new Set(splitItems(output).map((path) => path.slice(2)));
+    return checkIgnore(store, cwd, { "core.excludesFile": join(scratch, "rules") }, paths);
   });
+}
+
+/** Which of these paths the workspace ignores now, and its repository does not track. */
+export function ignoredNow(store: SnapshotStore, root: string, paths: readonly RawPath[]): Promise<Set<RawPath>> {
+  return store.withScratch(async (scratch) => {
+    const repository = repositoryOf(root);
+    const config = { "core.excludesFile": join(scratch, "rules") };
+    writeFileSync(join(scratch, "rules"), outerRules(root, repository));
+    const ignored = await checkIgnore(store, root, config, paths);
+    if (repository && ignored.size) {
+      for (const path of await trackedButIgnored(store, root, repository, config)) ignored.delete(path);
+    }
+    return ignored;
+  });
+}
+
+async function checkIgnore(
+  store: SnapshotStore,
+  cwd: string,
+  config: Record<string, string>,
+  paths: readonly RawPath[],
+) {
+  // Without the dot, git reads a leading colon as an instruction. It exits with 128 at a path that leads through a link.
+  const input = joinItems(paths.map((path) => `./${path}`));
+  const output = await store.git(["check-ignore", "--no-index", "-z", "--stdin"], {
+    cwd,
+    config,
+    input,
+    accept: [1, 128],
+  });
+  return new Set(splitItems(output).map((path) => path.slice(2)));
 }

@@ -8,8 +8,10 @@ export interface LedgerEntry {
   time: number;
   /** A snapshot that the session took. */
   took?: string;
-  /** What the session did to the workspace, or is about to do. */
+  /** What the session may have done in a command, or is about to do in an undo. */
   span?: Span;
+  /** What a file tool or a restore is about to do. */
+  changes?: Change[];
   /** Versions that were saved before something replaced them. A path outside the workspace is absolute. */
   saved?: Change[];
   by?: "agent" | "undo" | "restore";
@@ -23,12 +25,12 @@ const ledgersIn = (folder: string) => join(folder, "sessions");
  */
 export const ledgerPath = (folder: string, owner: string) => join(ledgersIn(folder), owner);
 
-/** An entry that names saved content is on disk when this returns. */
+/** An entry that the session's log does not repeat is on disk when this returns. */
 export function addToLedger(folder: string, owner: string, entry: Omit<LedgerEntry, "time">): void {
   mkdirSync(ledgersIn(folder), { recursive: true });
   // The line break comes first, so that a line which a crash cut short spoils no other.
   const line = `\n${JSON.stringify({ time: Date.now(), ...entry })}`;
-  appendFileSync(ledgerPath(folder, owner), line, { flush: entry.by !== undefined });
+  appendFileSync(ledgerPath(folder, owner), line, { flush: entry.saved !== undefined || entry.by === "undo" });
 }
 
 export function readLedger(folder: string, owner: string): LedgerEntry[] {

@@ -8,13 +8,17 @@ const { O_DIRECTORY, O_NOFOLLOW, O_RDONLY } = constants;
  */
 export type RawPath = string;
 
-export const rawPath = (text: string): RawPath => Buffer.from(text).toString("latin1");
+/** Such a path is the same in every form. Most are, and converting 50,000 takes time. */
+const isAscii = (path: string) => !/[\u0080-\uffff]/.test(path);
+
+export const rawPath = (text: string): RawPath => (isAscii(text) ? text : Buffer.from(text).toString("latin1"));
 
 /** The path as people read it. */
-export const readablePath = (path: RawPath) => Buffer.from(path, "latin1").toString();
+export const readablePath = (path: RawPath) => (isAscii(path) ? path : Buffer.from(path, "latin1").toString());
 
 /** The path as the file system takes it. */
-export const pathUnder = (root: string, path: RawPath) => Buffer.from(`${rawPath(root)}/${path}`, "latin1");
+export const pathUnder = (root: string, path: RawPath) =>
+  isAscii(path) ? `${root}/${path}` : Buffer.from(`${rawPath(root)}/${path}`, "latin1");
 
 /** The items of git's `-z` output. */
 export const splitItems = (output: Buffer): string[] => output.toString("latin1").split("\0").slice(0, -1);
@@ -72,3 +76,10 @@ export function inFolder<T>(
 /** Differs whenever the file has been changed. */
 export const stampOf = (stat: Stats | string) =>
   typeof stat === "string" ? stat : `${stat.ctimeMs} ${stat.size} ${stat.ino} ${stat.mode}`;
+
+/** Stays the same when a file or folder is renamed. Its birth is part of it, since inodes are soon used again. */
+export const identityOf = (stat: Stats | string) =>
+  typeof stat === "string" ? undefined : `${stat.ino} ${stat.birthtimeMs}`;
+
+/** Whether a path is this file or folder, or lies in it. */
+export const isAtOrBelow = (top: RawPath, path: RawPath) => path === top || path.startsWith(`${top}/`);

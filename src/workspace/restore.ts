@@ -1,23 +1,32 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
-import type { Change, Kept } from "./changes.ts";
-import { foldersOf, inFolder, type RawPath, statOf } from "./paths.ts";
+import type { Change, Kept, Move } from "./changes.ts";
+import { foldersOf, inFolder, isAtOrBelow, pathUnder, type RawPath, statOf } from "./paths.ts";
 import { blobId, type Entry, type SnapshotStore, sameEntry } from "./store.ts";
 
-const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
+const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_TRUNC, O_WRONLY } = fs.constants;
+const OBSTACLES = ["ENOTDIR", "ELOOP", "EISDIR", "ENOTEMPTY", "EACCES", "EPERM", "EBUSY", "EINVAL", "EXDEV"];
 /** Always the same, so that a second attempt clears away what a crash left. */
 const DRAFT = ".perdure-restoring";
 
+export interface ApplyOptions {
+  /** A folder that is left empty is removed, unless it is older than this. */
+  since?: number;
+  /** Folders that got their names by a rename. They are removed when empty, however old. */
+  renamed?: RawPath[];
+  /** Files that keep their hard links, since they are known to have had them all along. */
+  inPlace?: RawPath[];
+}
+
 /**
  * Makes these changes on disk, each file whole or not at all, and gives those that it had to leave. A file is touched
- * only if it is still what the change starts from, so running it again after a crash is safe. A folder that is left
- * empty is removed, unless it is older than `since`.
+ * only if it is still what the change starts from, so running it again after a crash is safe.
  */
 export async function applyChanges(
   root: string,
   store: SnapshotStore,
   changes: readonly Change[],
-  since = 0,
+  options: ApplyOptions = {},
 ): Promise<Kept[]> {
   const kept: Kept[] = [];
   const apply = ({ path, before, after }: Change, write: (at: (name: string) => Buffer) => void) => {
@@ -30,23 +39,65 @@ export async function applyChanges(
     } catch (error) {
       const { code = "" } = error as NodeJS.ErrnoException;
       if (!after && ["ENOENT", "ENOTDIR"].includes(code)) return;
-      if (!["ENOTDIR", "ELOOP", "EISDIR", "ENOTEMPTY", "EACCES", "EPERM", "EBUSY"].includes(code)) throw error;
+      if (!OBSTACLES.includes(code)) throw error;
       kept.push({ path, reason: "obstructed" });
     }
   };
 
   const removals = changes.filter(({ after }) => !after);
   for (const change of removals) apply(change, (at) => fs.unlinkSync(at(basename(change.path))));
-  const emptied = new Set(removals.flatMap(({ path }) => foldersOf(path)));
-  for (const folder of [...emptied].sort().reverse()) removeIfEmpty(root, folder, since);
+  removeEmptied(
+    root,
+    removals.map(({ path }) => path),
+    options,
+  );
 
   const writes = changes.flatMap(({ after, ...change }) => (after ? [{ ...change, after }] : []));
   const pending = writes.values();
   for await (const bytes of store.read(writes.map(({ after }) => after.blob))) {
     const change = pending.next().value;
-    if (change) apply(change, (at) => replace(at(basename(change.path)), at(DRAFT), change.after, bytes));
+    if (!change) break;
+    const write = options.inPlace?.includes(change.path) ? overwrite : replace;
+    apply(change, (at) => write(at(basename(change.path)), change.after, bytes, at(DRAFT)));
   }
   return kept;
+}
+
+/** Renames each in turn, never over anything, and gives those that it had to leave. It can be repeated. */
+export function applyMoves(root: string, moves: readonly Move[], options: ApplyOptions = {}): Kept[] {
+  const kept: Kept[] = [];
+  for (const { from, to } of moves) {
+    if (statOf(pathUnder(root, from)) === "absent") continue;
+    try {
+      inFolder(root, dirname(from), false, (source) =>
+        inFolder(root, dirname(to), true, (target) => {
+          if (statOf(target(basename(to))) === "absent") fs.renameSync(source(basename(from)), target(basename(to)));
+          else kept.push({ path: from, reason: "obstructed" });
+        }),
+      );
+    } catch (error) {
+      if (!OBSTACLES.includes(Object(error).code)) throw error;
+      kept.push({ path: from, reason: "obstructed" });
+    }
+    removeEmptied(root, [from], options);
+  }
+  return kept;
+}
+
+function overwrite(path: Buffer, { mode }: Entry, bytes: Buffer): void {
+  const file = fs.openSync(path, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK);
+  try {
+    fs.writeFileSync(file, bytes);
+    if (mode !== "link") fs.fchmodSync(file, mode & 0o777);
+  } finally {
+    fs.closeSync(file);
+  }
+}
+
+function removeEmptied(root: string, paths: RawPath[], { since = 0, renamed = [] }: ApplyOptions): void {
+  for (const folder of [...new Set(paths.flatMap(foldersOf))].sort().reverse()) {
+    removeIfEmpty(root, folder, renamed.some((top) => isAtOrBelow(top, folder)) ? 0 : since);
+  }
 }
 
 function entryAt(path: Buffer): Entry | undefined {
@@ -62,7 +113,7 @@ function entryAt(path: Buffer): Entry | undefined {
   }
 }
 
-function replace(path: Buffer, draft: Buffer, { mode }: Entry, bytes: Buffer): void {
+function replace(path: Buffer, { mode }: Entry, bytes: Buffer, draft: Buffer): void {
   const old = statOf(path);
   if (typeof old !== "string" && old.isDirectory()) fs.rmdirSync(path);
   if (statOf(draft) !== "absent") fs.unlinkSync(draft);

@@ -4,11 +4,12 @@ import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./capture.ts";
-import { type Change, changesBetween, type Kept, planReversal, type Reversal, type Span } from "./changes.ts";
+import { type Change, changesBetween, type Exact, type Kept, type Span } from "./changes.ts";
 import { linesOf } from "./git.ts";
 import { addToLedger } from "./ledger.ts";
 import { isPlainPath, type RawPath, readablePath, statOf } from "./paths.ts";
-import { applyChanges } from "./restore.ts";
+import { type ApplyOptions, applyChanges } from "./restore.ts";
+import { planReversal, type Reversal, type ReversalOptions } from "./reversal.ts";
 import { omits, SnapshotStore } from "./store.ts";
 
 export interface SnapshotOptions {
@@ -37,7 +38,6 @@ export class Snapshots {
   readonly root: string;
   /** @internal */
   readonly site: Site;
-  #latest?: string;
 
   constructor({ workspace, home, hidden, limits, owner = "program", signal }: SnapshotOptions) {
     const stat = statOf(`${workspace}/.`);
@@ -50,7 +50,7 @@ export class Snapshots {
     const inner = relative(root, realHome);
     const holdsHome = inner !== ".." && !inner.startsWith("../");
     const hides = (path: RawPath) => {
-      const absolute = join(root, readablePath(path));
+      const absolute = `${root === "/" ? "" : root}/${readablePath(path)}`;
       return (holdsHome && absolute.startsWith(`${realHome}/`)) || (hidden?.(absolute) ?? false);
     };
     this.root = root;
@@ -66,10 +66,14 @@ export class Snapshots {
 
   /** Takes a snapshot, and gives its id. The same files always give the same id. */
   async take(options: CaptureOptions = {}): Promise<string> {
-    const took = await capture(this.site, options);
-    if (took !== this.#latest) addToLedger(this.site.store.directory, this.site.owner, { took });
-    this.#latest = took;
-    return took;
+    const id = await capture(this.site, options);
+    this.claim(id);
+    return id;
+  }
+
+  /** @internal Keeps a snapshot from being freed with some other session. */
+  claim(took: string): void {
+    addToLedger(this.site.store.directory, this.site.owner, { took });
   }
 
   changes(from: string, to: string): Promise<Change[]> {
@@ -77,22 +81,28 @@ export class Snapshots {
   }
 
   /** The changes as a patch. With `binary`, it holds all that `git apply` needs. */
-  async patch(from: string, to: string, { binary = false } = {}): Promise<Buffer> {
+  async patch(from: string, to: string, { binary = false, renames = true } = {}): Promise<Buffer> {
     const { store } = this.site;
     const changes = await this.changes(from, to);
     const shown = await store.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
-    const args = ["diff-tree", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv"];
+    const args = [
+      "diff-tree",
+      "--patch",
+      renames ? "--find-renames" : "--no-renames",
+      "--no-ext-diff",
+      "--no-textconv",
+    ];
     return store.git([...args, ...(binary ? ["--binary"] : []), `${from}:files`, `${shown}:files`]);
   }
 
   /** Works out how to take back these spans, given oldest first. `apply` then does it. */
-  planReversal(spans: readonly Span[], overwrite?: "conflicts" | "all"): Promise<Reversal> {
-    return planReversal(this.site, spans, overwrite);
+  planReversal(spans: readonly (Span | Exact)[], options: ReversalOptions = {}): Promise<Reversal> {
+    return planReversal(this.site, spans, options);
   }
 
   /** Changes the files that differ between two snapshots, and gives those that it had to leave. It can be repeated. */
-  async apply({ from, to }: Span, options: { since?: number } = {}): Promise<Kept[]> {
-    return applyChanges(this.root, this.site.store, await this.changes(from, to), options.since);
+  async apply({ from, to }: Span, options: ApplyOptions = {}): Promise<Kept[]> {
+    return applyChanges(this.root, this.site.store, await this.changes(from, to), options);
   }
 
   /** Makes the workspace what it was at a snapshot, whoever has changed it since. Ignored files stay as they are. */
@@ -125,7 +135,9 @@ export class Snapshots {
 
   /** Takes in what `pack` made, and gives the id to `restore`. No file of the workspace changes. */
   async unpack(bytes: Uint8Array): Promise<string> {
-    return (await this.unpackObjects(bytes)).id;
+    const { id } = await this.unpackObjects(bytes);
+    this.claim(id);
+    return id;
   }
 
   /** @internal */

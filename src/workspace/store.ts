@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -18,6 +18,15 @@ export interface Notes {
   omitted: Map<RawPath, Omission>;
   /** The ignore rules that came from elsewhere than the workspace's `.gitignore` files. */
   rules: string;
+  /** In a snapshot of the ignored files: the files and folders that neither it nor the main snapshot holds. */
+  unsaved?: Map<RawPath, Unsaved>;
+}
+
+/** Enough to know a file or folder again after a rename. */
+export interface Unsaved {
+  identity: string;
+  /** Changes with a file's content. A folder has none. */
+  version?: string;
 }
 
 /** One version of a file: the id of its bytes, and its permission bits or that it is a link. */
@@ -54,17 +63,20 @@ export const sameEntry = (a?: Entry, b?: Entry) => a?.blob === b?.blob && a?.mod
 export const omits = ({ omitted }: Notes, path: RawPath) =>
   omitted.has(path) || foldersOf(path).some((folder) => omitted.has(`${folder}/`));
 
+export const isUnsaved = ({ unsaved }: Notes, path: RawPath) =>
+  unsaved !== undefined && [path, ...foldersOf(path)].some((one) => unsaved.has(one));
+
 export function noteMode({ modes }: Notes, path: RawPath, mode?: Entry["mode"]): void {
   if (typeof mode === "number" && mode !== 0o644 && mode !== 0o755) modes.set(path, mode);
   else modes.delete(path);
 }
 
-export const notesToJson = ({ modes, omitted, rules }: Notes) =>
-  JSON.stringify({ modes: [...modes].sort(), omitted: [...omitted].sort(), rules });
+export const notesToJson = ({ modes, omitted, rules, unsaved }: Notes) =>
+  JSON.stringify({ modes: [...modes].sort(), omitted: [...omitted].sort(), rules, unsaved: unsaved && [...unsaved] });
 
 export function notesFromJson(text: string): Notes {
-  const { modes, omitted, rules = "" } = JSON.parse(text);
-  return { modes: new Map(modes), omitted: new Map(omitted), rules };
+  const { modes, omitted, rules = "", unsaved } = JSON.parse(text);
+  return { modes: new Map(modes), omitted: new Map(omitted), rules, unsaved: unsaved && new Map(unsaved) };
 }
 
 /**
@@ -74,6 +86,7 @@ export function notesFromJson(text: string): Notes {
 export class SnapshotStore {
   readonly directory: string;
   readonly #signal?: AbortSignal;
+  readonly #notes = new Map<string, string>();
 
   constructor(directory: string, signal?: AbortSignal) {
     this.directory = directory;
@@ -141,9 +154,17 @@ export class SnapshotStore {
   /** Copies objects into a new pack of the store's own, and gives its path. */
   async packInto(objects: readonly string[], env?: GitOptions["env"]): Promise<string> {
     const base = join(this.directory, "objects/pack/pack");
-    const input = objects.map((object) => `${object}\n`).join("");
     const args = ["pack-objects", "--quiet", "--window=0", "--delta-base-offset", base];
-    return `${base}-${lineOf(await this.git(args, { input, env }))}.pack`;
+    return `${base}-${lineOf(await this.gitOnList(args, objects, env))}.pack`;
+  }
+
+  /** Gives git its input as a file, since a pipe would fill no faster than a busy event loop turns. */
+  gitOnList(args: readonly string[], lines: readonly string[], env?: GitOptions["env"]): Promise<Buffer> {
+    return this.withScratch((folder) => {
+      writeFileSync(join(folder, "input"), `${lines.join("\n")}\n`);
+      const input = openSync(join(folder, "input"), "r");
+      return this.git(args, { input, env }).finally(() => closeSync(input));
+    });
   }
 
   /** The id of everything in it. */
@@ -180,15 +201,14 @@ export class SnapshotStore {
   async notes(id: string): Promise<Notes> {
     // Ids come from logs, and a log can come from anywhere.
     if (!/^[0-9a-f]{40}$/.test(id)) throw missing(id);
-    for await (const bytes of this.read([`${id}:notes`])) return notesFromJson(bytes.toString());
-    throw missing(id);
+    if (!this.#notes.has(id)) for await (const bytes of this.read([`${id}:notes`])) this.#notes.set(id, String(bytes));
+    return notesFromJson(this.#notes.get(id) ?? "{}");
   }
 
-  holds(id: string): Promise<boolean> {
-    return this.notes(id).then(
-      () => true,
-      (error) => (error.code === "no-snapshot" ? false : Promise.reject(error)),
-    );
+  /** Which of these objects have expired, or were never here. */
+  async missing(ids: readonly string[]): Promise<Set<string>> {
+    const said = ids.length ? await this.git(["cat-file", "--batch-check"], { input: ids.join("\n") }) : "";
+    return new Set(String(said).match(/^.*(?= missing$)/gm));
   }
 
   /** Every file of a snapshot. */

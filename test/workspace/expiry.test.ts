@@ -26,7 +26,7 @@ test("old snapshots and unused stores go, and a snapshot that is still taken sta
   expect(await used.take()).toBe(second);
   await expire(used.site.store);
   expect(existsSync(unused.site.store.directory)).toBe(false);
-  expect([await used.site.store.holds(first), await used.site.store.holds(second)]).toEqual([false, true]);
+  expect([...(await used.site.store.missing([first, second]))]).toEqual([first]);
   expect(await used.site.store.objects()).not.toContain(draft);
   world.shell("rm -r many draft");
   await used.restore(second);

@@ -1,11 +1,10 @@
 import type { Command } from "commander";
-import { diffOf } from "../../coding/history/files.ts";
+import { diffOf } from "../../coding/history/diff.ts";
 import type { DiffOptions } from "../../coding/history/index.ts";
-import { LAUNCH, type Launch } from "../../host/launch.ts";
-import { copyFor, storedSession } from "../../host/stored-session.ts";
 import { perdureHome } from "../../settings/load.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, paint, print, printable, printJson, warn } from "../output.ts";
+import { workspaceOf } from "../session-workspace.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;
@@ -15,11 +14,16 @@ export default (command: Command) =>
     .option("--last", "only what its last turn changed")
     .option("--names", "list the files")
     .option("--binary", "include binary files, for git apply")
-    .action((name: string, flags: StoreFlags & DiffOptions & { names?: boolean }) =>
+    .option("--cwd <dir>", "where the workspace is, if it has moved")
+    .action((name: string, flags: StoreFlags & DiffOptions & { names?: boolean; cwd?: string }) =>
       withSession(name, flags, async (session, { store }) => {
-        const stored = await storedSession(store, name);
-        const copy = stored && (await copyFor(stored, stored.recall<Launch>(LAUNCH)?.cwd ?? "."));
-        const { files, patch, warnings } = await diffOf(await eventsOf(session), perdureHome(), flags, copy?.folder);
+        const { workspace, copy } = await workspaceOf(store, name, flags.cwd);
+        const { files, patch, warnings } = await diffOf(
+          await eventsOf(session),
+          perdureHome(),
+          { ...flags, workspace },
+          copy,
+        );
         for (const warning of warnings) warn(warning);
         if (flags.json) return printJson({ session: name, files, patch: patch.toString(), warnings });
         if (!files.length) return inform("No changes.");

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join, relative, resolve, sep } from "node:path";
 import { hiddenIn } from "../../coding/history/hidden.ts";
-import { timelineOf } from "../../coding/history/timeline.ts";
+import { isExact, timelineOf } from "../../coding/history/timeline.ts";
 import { pastOf } from "../../context/past.ts";
 import { cut } from "../../context/render.ts";
 import { PerdureError } from "../../core/errors.ts";
@@ -69,16 +69,27 @@ export async function addCase(session: Session, flags: AddFlags): Promise<void> 
 
 /** The snapshot from before the session's first write. If it never wrote, the files are taken as they are now. */
 async function startingFiles(events: Event[], launch: Launch | undefined, cases: string): Promise<Buffer | undefined> {
-  const [first] = timelineOf(events).turns.flatMap(({ stretches }) => stretches);
+  const writes = timelineOf(events).turns.flatMap((turn) => turn.writes);
+  const whole = writes.find((write) => !isExact(write) || write.base);
+  const [first] = writes;
   const remedy = 'Add --no-workspace, and then name a folder as the "workspace" in the case.';
-  if (first && !first.from) throw invalid(`The session's files were not recorded. ${first.fault ?? ""} ${remedy}`);
+  if (whole && !isExact(whole) && !whole.from)
+    throw invalid(`The session's files were not recorded. ${whole.fault ?? ""} ${remedy}`);
   const place = first ?? (launch?.cwd && !launch.agent ? confinementIn(launch.cwd).policy : undefined);
   if (!place) return undefined;
   const isDenied = hiddenIn(place);
   // Other cases hold their answers, and would make each new case larger than the last.
   const hidden = (path: string) => isDenied(path) || path.startsWith(cases + sep);
   const snapshots = new Snapshots({ workspace: place.workspace, home: perdureHome(), hidden });
-  return snapshots.pack(first?.from ?? (await snapshots.take()));
+  const id = (whole && (isExact(whole) ? whole.base : whole.from)) ?? (await snapshots.take());
+  // File tools take no snapshot, so what they wrote before this one is taken back. Ignored files stay out.
+  const { store } = snapshots.site;
+  const held = await store.files(id);
+  const earlier = writes
+    .slice(0, whole && writes.indexOf(whole))
+    .flatMap((write) => (isExact(write) ? write.changes : []));
+  const originals = earlier.filter(({ path }) => held.has(path)).reverse();
+  return snapshots.pack(await store.amend(id, new Map(originals.map(({ path, before }) => [path, before]))));
 }
 
 const invalid = (message: string) => new PerdureError("invalid-case", message);

@@ -36,7 +36,7 @@ const INWARD = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
 
 /** The calls of a turn and its subagents that reach beyond the workspace's files, in the order that they were made. */
 export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
-  const workspace = turn.stretches[0]?.workspace;
+  const workspace = turn.writes[0]?.workspace;
   /** A call can be compensated only if it and all that led to it succeeded. */
   function effects(call: Call, path: string[], reachable: boolean): OutsideEffect[] {
     const { name } = call.request.data;

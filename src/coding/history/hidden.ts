@@ -16,5 +16,11 @@ export function hiddenIn({ workspace, denyRead = [], protectedPaths = [] }: Plac
     ...kept.map((base) => ({ base, glob: "" })),
   ];
   const matchers = patterns.map(matcher);
-  return (path) => matchers.some((matches) => matches(path));
+  // This is asked of every file in the workspace, and most patterns lie elsewhere.
+  const root = realPath(workspace);
+  const [inner, folder] = [`${root}/`, root.normalize()];
+  const near = patterns
+    .filter(({ base }) => isWithin(folder, base.normalize()) || isWithin(base.normalize(), folder))
+    .map(matcher);
+  return (path) => (path.startsWith(inner) ? near : matchers).some((matches) => matches(path));
 }

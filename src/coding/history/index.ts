@@ -1,12 +1,18 @@
+import { posix } from "node:path";
+import { sessionIdOf } from "../../core/session-id.ts";
 import { type Delta, type Event, PerdureError, type Result, type Session } from "../../index.ts";
 import { perdureHome } from "../../settings/load.ts";
-import type { SessionDiff } from "./files.ts";
+import type { SessionDiff } from "./diff.ts";
+import type { FilePlan } from "./files.ts";
+import type { RestoredFile, RestoreOptions, SavedVersion } from "./restore.ts";
 import { timelineOf, UNDO } from "./timeline.ts";
-import { turnsFor, type UndoReport, type UndoRequest, undoTool } from "./undo.ts";
+import { filesFor, turnsFor, type UndoReport, type UndoRequest, undoTool } from "./undo.ts";
 
 export interface UndoOptions extends UndoRequest {
   /** The one that the agent was given, if it was. */
   home?: string;
+  /** For a preview: where the workspace is, if it has moved since the session last ran. */
+  workspace?: string;
   signal?: AbortSignal;
   onEvent?(event: Event | Delta): void;
 }
@@ -18,6 +24,10 @@ export interface DiffOptions {
   last?: boolean;
   /** Puts binary files into the patch. */
   binary?: boolean;
+  /** Shows just these files and folders, by their paths from the workspace. */
+  only?: string[];
+  /** Where the workspace is, if it has moved since the session last ran. */
+  workspace?: string;
 }
 
 /**
@@ -25,13 +35,19 @@ export interface DiffOptions {
  * The result is `waiting` if a person must first settle an unknown outcome.
  */
 export async function undo(session: Session, options: UndoOptions = {}): Promise<Result<UndoReport>> {
-  const { home = perdureHome(), signal, onEvent, ...request } = options;
+  const { home = perdureHome(), workspace: _, signal, onEvent, ...request } = checked(options);
   const { state } = await session.status();
   if (state === "running") {
     throw new PerdureError("session-busy", `The session "${session.name}" is running. Interrupt it, and then undo.`);
   }
   // The turn is named now, so that a message which is still queued can't change what is undone.
   const [first] = turnsFor(request, timelineOf(await logOf(session)));
+  if (state !== "idle" && request.only) {
+    throw new PerdureError(
+      "session-busy",
+      `The session "${session.name}" has unfinished work. Finish or interrupt it first.`,
+    );
+  }
   if (state !== "idle") await session.interrupt();
   const result = await session.call(
     undoTool(home),
@@ -45,6 +61,19 @@ export async function undo(session: Session, options: UndoOptions = {}): Promise
   return (await session.resume({ signal, onEvent })) as Result<UndoReport>;
 }
 
+/**
+ * What `undo` would do to the files. It changes nothing. Show the person the files that are `presumed`, and pass those
+ * that they want to `undo` as `keep`.
+ */
+export async function previewUndo(session: Session, options: UndoOptions = {}): Promise<Omit<FilePlan, "change">> {
+  const [events, where] = await Promise.all([logOf(session), whereabouts(session, options)]);
+  const { change: _, ...plan } = await filesFor(checked(options), timelineOf(events), {
+    ...where,
+    owner: sessionIdOf(events),
+  });
+  return plan;
+}
+
 /** The turns that `undo` can go back to, oldest first. Pass one's `seq` as its `before`. */
 export async function turns(session: Session): Promise<{ seq: number; prompt: string }[]> {
   return timelineOf(await logOf(session)).turns.map(({ seq, prompt }) => ({ seq, prompt }));
@@ -52,8 +81,41 @@ export async function turns(session: Session): Promise<{ seq: number; prompt: st
 
 /** What a session has changed in its workspace. It only reads, so the session may be running. */
 export async function diff(session: Session, options: DiffOptions = {}): Promise<SessionDiff> {
-  const { diffOf } = await import("./files.ts");
-  return diffOf(await logOf(session), options.home ?? perdureHome(), options);
+  const { diffOf } = await import("./diff.ts");
+  const where = await whereabouts(session, options);
+  return diffOf(await logOf(session), where.home, { ...checked(options), ...where });
+}
+
+/** Each version of a file that the agent, an undo or a restore has replaced or deleted, newest first. */
+export async function savedVersions(session: Session, options: RestoreOptions = {}): Promise<SavedVersion[]> {
+  const { versionsOf } = await import("./restore.ts");
+  return versionsOf(await logOf(session), await whereabouts(session, options));
+}
+
+/** Puts back a saved version of a file, or of each file in a folder. What is there now is saved first. */
+export async function restore(session: Session, path: string, options: RestoreOptions = {}): Promise<RestoredFile[]> {
+  const { restoreFiles } = await import("./restore.ts");
+  return restoreFiles(await logOf(session), path, { ...options, ...(await whereabouts(session, options)) });
+}
+
+async function whereabouts(session: Session, { home = perdureHome(), workspace }: RestoreOptions) {
+  return { home, workspace: workspace ?? (await session.status()).workspace };
+}
+
+/** A path that matched nothing for its spelling alone would have undo replace a file that the person asked to keep. */
+function checked<T extends UndoRequest>(request: T): T {
+  if (request.only && (request.compensate || (request.action ?? "undo") !== "undo")) {
+    throw new PerdureError("invalid-option", "Single files can be undone, but not redone or compensated.");
+  }
+  const tidy = (given: string) => {
+    const path = posix.normalize(given).replace(/\/$/, "");
+    if (path && !/^(\/|\.\.?(\/|$))/.test(path)) return path;
+    throw new PerdureError(
+      "invalid-path",
+      `"${given}" is not a path from the workspace to something in it, such as src/a.ts.`,
+    );
+  };
+  return { ...request, keep: request.keep?.map(tidy), only: request.only?.map(tidy) };
 }
 
 async function logOf(session: Session): Promise<Event[]> {

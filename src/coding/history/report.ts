@@ -1,12 +1,15 @@
 import type { OutsideEffect } from "./effects.ts";
-import type { KeptFile } from "./files.ts";
+import type { ChangedFile, KeptFile } from "./files.ts";
 import type { UndoReport } from "./undo.ts";
 
 const MAX_LISTED = 30;
 
 const WHY_KEPT: Record<KeptFile["reason"], string> = {
+  chosen: "kept, as you asked",
   edited: "edited since",
-  foreign: "last changed while no call was running",
+  foreign: "changed while no call was running",
+  "other-session": "another session changed it",
+  unsaved: "changed or deleted, and no snapshot holds it",
   ignored: "was ignored when the turn began",
   obstructed: "something else is in its place, or it can't be written",
   "too-large": "too large for a snapshot",
@@ -14,27 +17,38 @@ const WHY_KEPT: Record<KeptFile["reason"], string> = {
   "reserved-name": "git reserves its name",
 };
 
-const DONE_TO = { added: "restored", changed: "restored", deleted: "removed " };
+const DONE_TO = { added: "restored", changed: "restored", deleted: "removed ", moved: "moved   " };
+const TO_DO = { added: "bring back", changed: "revert    ", deleted: "delete    ", moved: "move      " };
+
+type Show = (value: unknown) => string;
+
+const nameOf = ({ path, from }: ChangedFile, show: Show) => (from ? `${show(from)} back to ${show(path)}` : show(path));
+
+/** What an undo is about to do to a file. */
+export const describePlanned = (file: ChangedFile, show: Show) => `${TO_DO[file.change]} ${nameOf(file, show)}`;
+
+export const describeKeptFile = ({ path, reason }: KeptFile, show: Show) => `${show(path)} (${WHY_KEPT[reason]})`;
+
+export const PRESUMED = "These files changed while the agent ran a command. Undo takes that to be the agent's work:";
 
 /** An undo's report as lines for a person. `show` makes a path, a prompt or a call's input fit on one, safely. */
-export function describeUndo(report: UndoReport, show: (value: unknown) => string): string[] {
-  const { action, turns, files, merged, kept, effects, warnings, change } = report;
+export function describeUndo(report: UndoReport, show: Show): string[] {
+  const { action, turns, files, merged, kept, effects, warnings } = report;
   const effectsThat = (...states: OutsideEffect["state"][]) =>
     effects
       .filter(({ state }) => states.includes(state))
       .map(({ tool, input, note }) => [show(tool), show(input), note && `(${show(note)})`].filter(Boolean).join(" "));
-  const fileLines = files.map(({ path, change }) => {
-    return `${DONE_TO[change]} ${show(path)}${merged.includes(path) ? " (with your later edits kept)" : ""}`;
+  const fileLines = files.map((file) => {
+    return `${DONE_TO[file.change]} ${nameOf(file, show)}${merged.includes(file.path) ? " (with your later edits kept)" : ""}`;
   });
-  const verb = action === "undo" ? "Undid" : "Redid";
+  const verb = { undo: "Undid", redo: "Redid", revert: undefined, compensate: undefined }[action];
   return [
-    ...(action === "compensate" ? [] : turns.toReversed().map(({ prompt }) => `${verb}: ${show(prompt)}`)),
+    ...(!verb ? [] : turns.toReversed().map(({ prompt }) => `${verb}: ${show(prompt)}`)),
     ...listed(fileLines),
     ...section(
       "Left as they are:",
-      kept.map(({ path, reason }) => `${show(path)} (${WHY_KEPT[reason]})`),
+      kept.map((file) => describeKeptFile(file, show)),
     ),
-    ...(change ? ["Ignored files are not in snapshots, and were left as they are."] : []),
     ...section(action === "redo" ? "Compensated, and not done again:" : "Compensated:", effectsThat("compensated")),
     ...section("Compensation failed:", effectsThat("failed")),
     ...section("Outside effects that cannot be taken back:", effectsThat("lasting")),

@@ -1,27 +1,38 @@
 import { textOf } from "../../core/content.ts";
 import { callId } from "../../core/events.ts";
 import type { Event } from "../../index.ts";
-import type { Span } from "../../workspace/changes.ts";
+import type { Exact, Move, Span } from "../../workspace/changes.ts";
 import { MOVED } from "../../workspace/records.ts";
+import type { ApplyOptions } from "../../workspace/restore.ts";
 import type { OutsideEffect } from "./effects.ts";
 
-/** The namespace of `Stretch` records. */
-export const STRETCH = "history";
+/** The namespaces of `WriteInterval` and `ExactWrite` records. */
+export const INTERVAL = "history";
+export const EXACT = "history.exact";
 /** The hidden workflow that takes turns back, and the namespace of its `Trace` records. */
 export const UNDO = "perdure_undo";
 
 /** Where snapshots are taken, and what they must leave out, as the sandbox's policy gives it. */
 export interface Place {
   workspace: string;
+  /** Knows the folder again under another name. */
+  identity?: string;
   denyRead?: readonly string[];
   protectedPaths?: readonly string[];
 }
 
+export const placeOf = ({ workspace, identity, denyRead, protectedPaths }: Place): Place => ({
+  workspace,
+  identity,
+  denyRead,
+  protectedPaths,
+});
+
 /**
- * A time in which the agent could write: from a turn's first write to its next rest. It is recorded as it begins, and
- * again as it ends. Whatever changes between stretches is the user's.
+ * A time in which the agent could write unseen, as while a command runs. It is recorded as it begins, and again as it
+ * ends. Earlier versions recorded one for all of a turn's calls.
  */
-export interface Stretch extends Place, Partial<Span> {
+export interface WriteInterval extends Place, Partial<Span> {
   turn: number;
   /** When it began, by the machine's clock. With the session, this names it. */
   since: number;
@@ -32,6 +43,29 @@ export interface Stretch extends Place, Partial<Span> {
   moved?: boolean;
   /** Why it has no snapshot. */
   fault?: string;
+  /** The file that is stamped if its process dies. */
+  mark?: string;
+  /** The workspace is a copy that moves between machines. */
+  copy?: boolean;
+}
+
+/** What a file tool did. One with no change tells where the turn worked. */
+export interface ExactWrite extends Place, Exact {
+  turn: number;
+  since: number;
+  /** It was made inside a write interval, which has the change too. */
+  covered?: boolean;
+  /** A snapshot of the whole workspace, after the writes so far. */
+  base?: string;
+}
+
+export type Write = WriteInterval | ExactWrite;
+
+/** What an undo does to the files: it changes them from one snapshot to the other, and then makes the moves. */
+export interface FileUndo extends Place, ApplyOptions {
+  from: string;
+  to: string;
+  moves?: Move[];
 }
 
 export interface Turn {
@@ -40,17 +74,18 @@ export interface Turn {
   /** The user's first words in it, or the name of the tool that was called. */
   prompt: string;
   events: Event[];
-  stretches: Stretch[];
+  writes: Write[];
   /** Its calls before this event were made by the session that this one is a fork of. */
   forkedAt?: number;
 }
 
 /** What an undo leaves in the log, for the next to build on. */
 export interface Trace {
-  action: "undo" | "redo" | "compensate";
+  /** `revert` took back some files, and left the conversation. */
+  action: "undo" | "redo" | "compensate" | "revert";
   turns: { seq: number; prompt: string }[];
   /** What it did to the files. */
-  change?: Place & Span;
+  change?: FileUndo;
   effects: OutsideEffect[];
 }
 
@@ -61,13 +96,15 @@ export interface Timeline {
   undos: { seq: number; turns: Turn[]; change?: Trace["change"] }[];
   /** The effects whose compensations have been tried, by call. */
   settled: Map<string, OutsideEffect>;
-  /** The last stretch, if a crash or a running turn has left it open. */
-  open?: Stretch;
+  /** All that was ever done to the files, undone or not. */
+  history: (Write & { by?: "undo" })[];
+  /** The session works in a copy that moves between machines. */
+  inCopy: boolean;
 }
 
 /** Reads from a log which turns stand, and which were undone. */
 export function timelineOf(events: readonly Event[]): Timeline {
-  const timeline: Timeline = { turns: [], undos: [], settled: new Map() };
+  const timeline: Timeline = { turns: [], undos: [], settled: new Map(), history: [], inCopy: false };
   const said = new Map<number, Event<"message.received" | "order.received">>();
   const all = new Map<number, Turn>();
   let current: Turn | undefined;
@@ -79,38 +116,44 @@ export function timelineOf(events: readonly Event[]): Timeline {
       const order = said.get(event.data.order ?? 0);
       const { tool = "", quiet = false } = order?.type === "order.received" ? order.data : {};
       undoing = tool === UNDO ? { seq: event.seq } : undefined;
-      current = quiet ? undefined : { seq: event.seq, prompt: tool, events: order ? [order] : [], stretches: [] };
+      current = quiet ? undefined : { seq: event.seq, prompt: tool, events: order ? [order] : [], writes: [] };
       if (!current) continue;
       all.set(current.seq, current);
       timeline.turns.push(current);
       timeline.undos = [];
     } else if (event.type === "model.requested" && current) {
       current.prompt ||= textOf(event.data.admits?.map((seq) => said.get(seq)).find(Boolean)?.content);
-    } else if (event.type === "record" && event.data.namespace === STRETCH) {
-      const stretch = event.data.value as Stretch;
-      const turn = all.get(stretch.turn);
-      if (turn) turn.stretches = [...turn.stretches.filter(({ since }) => since !== stretch.since), stretch];
-      timeline.open = isOpen(stretch) ? stretch : undefined;
+    } else if (event.type === "record" && [INTERVAL, EXACT].includes(event.data.namespace)) {
+      const write = event.data.value as Write;
+      for (const writes of [timeline.history, all.get(write.turn)?.writes ?? []]) {
+        const begun = isExact(write) ? -1 : writes.findLastIndex((one) => !isExact(one));
+        writes[writes[begun]?.since === write.since ? begun : writes.length] = write;
+      }
     } else if (undoing && event.type === "record" && event.data.namespace === UNDO) {
       undoing.trace = event.data.value as Trace;
+      const { change } = undoing.trace;
+      if (change) timeline.history.push({ ...change, turn: undoing.seq, since: event.time, by: "undo" });
     } else if (event.type === "record" && event.data.namespace === MOVED) folder = event.data.value as string;
     else if (event.type === "session.forked") {
       for (const turn of all.values()) turn.forkedAt = event.seq;
     } else if (event.type === "session.imported") {
       // A log from a file may name any folder, so nothing in it leads to a file here.
-      for (const turn of all.values()) turn.stretches = turn.stretches.map(imported);
+      for (const turn of all.values()) turn.writes = turn.writes.slice(0, 1).map(imported);
       for (const undo of timeline.undos) undo.change = undefined;
-      timeline.open = folder = undefined;
+      [timeline.history, folder] = [[], undefined];
     } else if (undoing && event.type === "call.requested") undoing.call ??= callId(event.seq);
     else if (event.type === "call.finished" && event.data.call === undoing?.call && event.data.status === "ok") {
       if (undoing.trace) follow(timeline, undoing.seq, undoing.trace);
     }
     current?.events.push(event);
   }
-  for (const turn of all.values()) turn.stretches = turn.stretches.map((stretch) => movedTo(folder, stretch));
+  for (const turn of all.values()) turn.writes = turn.writes.map((write) => movedTo(folder, write));
   for (const undo of timeline.undos) undo.change &&= movedTo(folder, undo.change);
-  timeline.open &&= movedTo(folder, timeline.open);
-  return timeline;
+  return {
+    ...timeline,
+    history: timeline.history.map((write) => movedTo(folder, write)),
+    inCopy: folder !== undefined,
+  };
 }
 
 /** Snapshots move with a session, so what was recorded of an earlier folder holds for its present one. */
@@ -118,9 +161,12 @@ export function movedTo<T extends Place>(folder: string | undefined, place: T): 
   return folder && folder !== place.workspace ? { ...place, workspace: folder, moved: true } : place;
 }
 
-export const isOpen = (stretch: Stretch) => !stretch.to && !stretch.fault;
+export const isExact = (write: Write): write is ExactWrite => "changes" in write;
 
-const imported = ({ turn, since }: Stretch): Stretch => ({
+export const isOpen = (write: Write): write is WriteInterval & { to?: undefined } =>
+  !isExact(write) && !write.to && !write.fault;
+
+const imported = ({ turn, since }: Write): WriteInterval => ({
   turn,
   since,
   workspace: "",

@@ -1,33 +1,43 @@
 import { messageOf } from "../../core/errors.ts";
+import { fold } from "../../core/fold.ts";
 import { PerdureError, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
 import { MOVED } from "../../workspace/records.ts";
 import { childLogs } from "./child-logs.ts";
 import { checkCompensated, effectsOf, type OutsideEffect } from "./effects.ts";
-import type { ChangedFile, KeptFile } from "./files.ts";
-import { movedTo, STRETCH, type Stretch, type Timeline, type Trace, type Turn, timelineOf, UNDO } from "./timeline.ts";
+import type { FilePlan, KeptFile, Whereabouts } from "./files.ts";
+import {
+  EXACT,
+  isExact,
+  movedTo,
+  type Place,
+  type Timeline,
+  type Trace,
+  type Turn,
+  timelineOf,
+  UNDO,
+} from "./timeline.ts";
 
 export interface UndoRequest {
   /** `redo` takes back the last undo. `compensate` only runs the compensations of turns that are already undone. */
-  action?: Trace["action"];
+  action?: "undo" | "redo" | "compensate";
   /** Goes back to just before the turn with this `seq`, and not just one turn. */
   before?: number;
   /** Runs the compensations of the turns' calls too. */
   compensate?: boolean;
   /** Restores even the files that someone else has changed since. A redo brings their changes back. */
   force?: boolean;
+  /** Files and folders to leave as they are, by their paths from the workspace. */
+  keep?: string[];
+  /** Takes back just these files and folders, and leaves the conversation as it is. */
+  only?: string[];
 }
 
-export interface UndoReport extends Trace {
-  /** What the undo did to each file. */
-  files: ChangedFile[];
-  /** Files in which later edits were carried over. */
-  merged: string[];
-  kept: KeptFile[];
-  warnings: string[];
-}
+export interface UndoReport extends Trace, FilePlan {}
 
-/** `to` is where the conversation goes back to, and `since` when the first of the turns began to write. */
-type Plan = UndoReport & { to?: number; since?: number };
+/** `to` is where the conversation goes back to, and `tokens` its size there. */
+type Plan = UndoReport & { to?: number; tokens?: number };
+
+const files = () => import("./files.ts");
 
 /** The hidden workflow behind `undo`. It logs its plan before it touches a file, so a crash leaves nothing half done. */
 export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
@@ -36,23 +46,26 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
     hidden: true,
     async run(request: UndoRequest, ctx): Promise<UndoReport> {
       const retry = { recovery: "retry", timeout: "1h" } as const;
-      const { to, since, ...report } = await ctx.step(`${UNDO}.plan`, (step) => plan(request, home, ctx, step), retry);
+      const { to, tokens, ...report } = await ctx.step(`${UNDO}.plan`, (step) => plan(request, home, ctx, step), retry);
       const { change } = report;
       if (change) {
-        const left = await ctx.step(
-          `${UNDO}.restore`,
-          (step) => restore(movedTo(step.recall(MOVED), change), home, since),
-          retry,
-        );
-        report.kept.push(...left);
-        report.files = report.files.filter(({ path }) => !left.some((file) => file.path === path));
+        const here = (step: ToolContext) => movedTo(step.recall(MOVED), change);
+        const apply = async (step: ToolContext) =>
+          (await files()).applyFiles(here(step), { home, owner: step.session.id });
+        const left: KeptFile[] = await ctx.step(`${UNDO}.restore`, apply, retry);
+        // The changes are made under the names from before the moves, so they are not repeated after those.
+        const move = async (step: ToolContext) => (await files()).moveBack(here(step));
+        const unmoved = change.moves?.length ? await ctx.step(`${UNDO}.move`, move, retry) : [];
+        report.kept = [...report.kept, ...left, ...unmoved];
+        const isLeft = (name: string) => [...left, ...unmoved].some(({ path }) => path === name);
+        report.files = report.files.filter(({ path, from }) => !isLeft(from ?? path));
       }
       if (request.compensate || request.action === "compensate") {
         const undone = new Map<string, Promise<void>>();
         for (const effect of report.effects.toReversed()) await compensate(effect, undone, ctx);
       }
       report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, ctx, step), retry);
-      if (to !== undefined) ctx.rewind(to);
+      if (to !== undefined) ctx.rewind(to, { tokens });
       return report;
     },
   }) as Tool<UndoRequest, UndoReport>;
@@ -72,14 +85,9 @@ export function turnsFor({ action = "undo", before }: UndoRequest, { turns, undo
 }
 
 async function plan(request: UndoRequest, home: string, flow: WorkflowContext, ctx: ToolContext): Promise<Plan> {
-  const { action = "undo" } = request;
-  const { open } = timelineOf(await ctx.events());
-  if (open) {
-    const { endStretch, forgetDeath } = await import("./stretch.ts");
-    await ctx.remember(STRETCH, await endStretch(open, home, await ctx.events()), { local: true });
-    forgetDeath(open, home);
-  }
-  const timeline = timelineOf(await ctx.events());
+  const action = request.only ? "revert" : (request.action ?? "undo");
+  const events = await ctx.events();
+  const timeline = timelineOf(events);
   const turns = turnsFor(request, timeline);
   const logs = await childLogs(
     flow,
@@ -88,50 +96,33 @@ async function plan(request: UndoRequest, home: string, flow: WorkflowContext, c
   const effects = turns
     .flatMap((turn) => effectsOf(turn, flow.tools, logs))
     .map((effect) => timeline.settled.get(effect.call) ?? effect);
-  const report = { action, turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })) };
+  const report: Pick<Trace, "action" | "turns"> = {
+    action,
+    turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })),
+  };
   const blank: UndoReport = { ...report, files: [], merged: [], kept: [], effects, warnings: [] };
   if (action === "compensate") return blank;
-  if (action === "undo") {
-    const stretches = turns.flatMap((turn) => turn.stretches);
-    const files = await planFiles(stretches, home, request);
-    if (stretches.some(({ movedHead }) => movedHead)) {
-      files.warnings.push("Git's commits, branches and index are not taken back. See what moved with: git reflog");
-    }
-    return { ...blank, ...files, to: (turns[0]?.seq ?? 1) - 1, since: stretches[0]?.since };
-  }
-  const { seq = 1, change } = timeline.undos.at(-1) ?? {};
-  const files = await planFiles(change ? [{ ...change, turn: seq, since: 0 }] : [], home, request);
-  return { ...blank, ...files, effects: effects.filter(({ state }) => state === "compensated"), to: seq - 1 };
+  const where = { home, owner: ctx.session.id, workspace: ctx.recall<Place>(EXACT)?.workspace };
+  const planned = { ...blank, ...(await filesFor(request, timeline, where)) };
+  if (action === "revert") return { ...planned, effects: [] };
+  const to = ((action === "undo" ? turns[0] : timeline.undos.at(-1))?.seq ?? 1) - 1;
+  const { tokens } = fold(events.filter(({ seq }) => seq <= to)).context;
+  const listed = action === "undo" ? effects : effects.filter(({ state }) => state === "compensated");
+  return { ...planned, effects: listed, to, tokens };
 }
 
-async function planFiles(stretches: Stretch[], home: string, { force }: UndoRequest) {
-  if (!stretches.length) return { warnings: [] as string[] };
-  const { describeChanges, describeKept, spansOf } = await import("./files.ts");
-  const { snapshotsOf } = await import("./stretch.ts");
-  const { readablePath } = await import("../../workspace/paths.ts");
-  const { place, spans, warnings } = spansOf(stretches);
-  if (!place) return { warnings };
-  try {
-    const snapshots = snapshotsOf(place, home);
-    const { from, to, kept, merged } = await snapshots.planReversal(spans, force ? "all" : undefined);
-    const files = describeChanges(await snapshots.changes(from, to));
-    return {
-      change: { ...place, from, to },
-      files,
-      kept: describeKept(kept),
-      merged: merged.map(readablePath),
-      warnings,
-    };
-  } catch (error) {
-    // Anything else may pass, and is better tried again than done by half.
-    if (!(error instanceof PerdureError && ["no-snapshot", "no-workspace"].includes(error.code))) throw error;
-    return { warnings: [...warnings, `No file was restored. ${error.message}`] };
+/** What a request would do to the files. It changes none. */
+export async function filesFor(request: UndoRequest, timeline: Timeline, given: Whereabouts): Promise<FilePlan> {
+  const { action = "undo" } = request;
+  const writes = action === "undo" ? turnsFor(request, timeline).flatMap((turn) => turn.writes) : [];
+  const undone = action === "redo" ? timeline.undos.at(-1)?.change : undefined;
+  if (!writes.length && !undone) return { files: [], merged: [], kept: [], warnings: [] };
+  const where = timeline.inCopy ? { ...given, workspace: undefined } : given;
+  const planned = await (await files()).planFiles(undone ?? writes, where, request);
+  if (!request.only && writes.some((write) => !isExact(write) && write.movedHead)) {
+    planned.warnings.push("Git's commits, branches and index are not taken back. See what moved with: git reflog");
   }
-}
-
-async function restore(change: NonNullable<Trace["change"]>, home: string, since?: number): Promise<KeptFile[]> {
-  const [{ describeKept }, { snapshotsOf }] = await Promise.all([import("./files.ts"), import("./stretch.ts")]);
-  return describeKept(await snapshotsOf(change, home).apply(change, { since }));
+  return planned;
 }
 
 /** The trace is a record, and not the undo's result, since a guardrail may rewrite that. Gives the effects. */
@@ -144,6 +135,14 @@ async function leaveTrace({ action, turns, change, ...report }: UndoReport, flow
   const effects = report.effects.map((effect) => checkCompensated(effect, events, logs));
   const trace: Trace = { action, turns, change, effects };
   await ctx.remember(UNDO, trace, { local: true });
+  // The conversation stays, and would otherwise mislead the model about these files.
+  const names = (list: { path: string }[]) =>
+    list
+      .slice(0, 50)
+      .map(({ path }) => path)
+      .join(", ");
+  if (action === "revert" && report.files.length)
+    ctx.note(`The user took back your changes to: ${names(report.files)}`);
   return effects;
 }
 

@@ -81,7 +81,7 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
     }
     if (old) checkStandIns(old, bytes, bench.redactor);
     const seen = whole || (before !== undefined && hasSeen(ctx, path, before));
-    return { bytes, diff: await diffOf(input.path, old, bytes), intent: { path, before, after, summary, seen } };
+    return { old, bytes, diff: await diffOf(input.path, old, bytes), intent: { path, before, after, summary, seen } };
   }
 
   return {
@@ -103,7 +103,9 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
       const sandbox = await bench.sandbox(ctx);
       const { realPath: path } = await sandbox.stat(input.path);
       return inTurn(path, async () => {
-        const { bytes, diff, intent } = await plan(sandbox, path, input, ctx);
+        const { old, bytes, diff, intent } = await plan(sandbox, path, input, ctx);
+        const { recordFileChange } = await import("../history/save.ts");
+        await recordFileChange(ctx, bench.confinement, { path, before: old, after: bytes });
         await ctx.remember(INTENTS, { call: ctx.callId, ...intent } satisfies Intent, { local: true });
         ctx.signal.throwIfAborted();
         await sandbox

@@ -62,7 +62,7 @@ describe.skipIf(lacks("bwrap"))("with the coding agent", () => {
     const session = sessionOf(world, [bash("echo 1 > a"), DONE, bash("echo 2 > a; mkdir d; mv mine d"), DONE, DONE]);
     await session.run("First.").exits(0);
     await session.run("Second.").exits(0);
-    expect((await session.on("undo").exits(0)).stdout).toMatch(/Undid: Second[\s\S]*Ignored files/);
+    expect((await session.on("undo").exits(0)).stdout).toMatch(/Undid: Second[\s\S]*restored mine/);
     expect([world.shell("ls"), world.read("a"), world.read("mine")]).toEqual(["a\nmine\n", "1\n", "mine\r\n"]);
     await session.on("undo").exits(0);
     expect(world.shell("ls -A")).toBe("mine\n");
@@ -89,7 +89,7 @@ describe.skipIf(lacks("bwrap"))("with the coding agent", () => {
     expect(world.shell("grep . *")).toBe("a:agent\na:user\nc:user\nduring:user\nwaiting:user\n");
     await session.on("undo", "--redo").exits(0);
     await session.on("undo", "--force").exits(0);
-    expect(world.shell("ls")).toBe("waiting\n");
+    expect(world.shell("ls")).toBe("during\nwaiting\n");
   });
 
   test("after a crash, the lost command's changes go and the user's stay", async ({ world }) => {

@@ -1,7 +1,8 @@
 // Commands about what the session has changed.
 
-import { diff, turns, type UndoOptions, undo } from "../../../coding/history/index.ts";
-import { describeUndo } from "../../../coding/history/report.ts";
+import type { ChangedFile } from "../../../coding/history/files.ts";
+import { diff, previewUndo, turns, type UndoOptions, undo } from "../../../coding/history/index.ts";
+import { describePlanned, describeUndo, PRESUMED } from "../../../coding/history/report.ts";
 import { PerdureError } from "../../../core/errors.ts";
 import { describeInput } from "../../format.ts";
 import { excerpt } from "../../output.ts";
@@ -10,6 +11,8 @@ import { listing, note, patch, warning } from "../view/blocks.ts";
 import { menu, search } from "../view/dialog.ts";
 import { refuseWhileRunning, type SlashCommand, started } from "./command.ts";
 import review from "./review.md";
+
+const MAX_SHOWN = 12;
 
 export const CHANGE_COMMANDS: SlashCommand[] = [
   {
@@ -22,8 +25,16 @@ export const CHANGE_COMMANDS: SlashCommand[] = [
       for (const text of changes.warnings) chat.screen.print(warning(text));
     },
   },
-  { name: "undo", description: "Take back the last turn, and its files", run: (chat) => takeBack(chat, {}) },
-  { name: "redo", description: "Take back the last undo", run: (chat) => takeBack(chat, { action: "redo" }) },
+  {
+    name: "undo",
+    description: "Take back the last turn, and its files",
+    run: async (chat) => void (await takeBack(chat, {})),
+  },
+  {
+    name: "redo",
+    description: "Take back the last undo",
+    run: async (chat) => void (await takeBack(chat, { action: "redo" })),
+  },
   {
     name: "review",
     operands: "[what]",
@@ -40,22 +51,58 @@ export async function goBack(chat: Chat): Promise<void> {
   const title = "Go back to before which message? Files go back too, and /redo takes that back.";
   const turn = await chat.screen.ask(search({ title }, choices));
   if (!turn) return;
-  await takeBack(chat, { before: turn.seq });
-  if (chat.composer.isEmpty) chat.composer.fill(turn.prompt);
+  if ((await takeBack(chat, { before: turn.seq })) && chat.composer.isEmpty) chat.composer.fill(turn.prompt);
 }
 
-async function takeBack(chat: Chat, options: UndoOptions): Promise<void> {
+/** Gives the files to keep, or nothing if the person calls the undo off. */
+async function askWhatToKeep({ screen }: Chat, files: ChangedFile[]): Promise<string[] | undefined> {
+  if (files.length === 0) return [];
+  const lines = files.slice(0, MAX_SHOWN).map((file) => describePlanned(file, describeInput));
+  if (files.length > MAX_SHOWN) lines.push(`and ${files.length - MAX_SHOWN} more`);
+  const next = await screen.ask(
+    menu({ title: PRESUMED, body: listing(lines.join("\n")) }, [
+      { label: "Undo them all", value: "undo" },
+      { label: "Choose some to keep", value: "choose" },
+      { label: "Keep them all", hint: "the rest of the turn is undone", value: "keep" },
+    ]),
+  );
+  if (next !== "choose") return next === undefined ? undefined : next === "keep" ? files.map(({ path }) => path) : [];
+  const kept = new Set<string>();
+  for (;;) {
+    const picked = await screen.ask(
+      search<ChangedFile | "done">({ title: "Pick a file to keep it as it is, and again to undo it." }, [
+        { label: `Go on: keep ${kept.size}, undo ${files.length - kept.size}`, value: "done" },
+        ...files.map((file) => ({
+          label: kept.has(file.path) ? `keep       ${describeInput(file.path)}` : describePlanned(file, describeInput),
+          value: file,
+        })),
+      ]),
+    );
+    if (picked === undefined || picked === "done") return picked && [...kept];
+    if (!kept.delete(picked.path)) kept.add(picked.path);
+  }
+}
+
+/** False if nothing was done. */
+async function takeBack(chat: Chat, options: UndoOptions): Promise<boolean> {
   const { link, screen } = chat;
   refuseWhileRunning(link.running);
-  const { output: report, error } = await (started(chat) && link.drive((session) => undo(session, options)));
+  const { files } = await previewUndo(started(chat), options);
+  const keep = await askWhatToKeep(
+    chat,
+    files.filter(({ presumed }) => presumed),
+  );
+  if (!keep) return false;
+  const { output: report, error } = await link.drive((session) => undo(session, { ...options, keep }));
   if (error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);
-  if (!report) return;
+  if (!report) return false;
   screen.print(listing(describeUndo(report, describeInput).join("\n")));
-  if (!report.effects.some(({ state }) => state === "compensable")) return;
+  if (!report.effects.some(({ state }) => state === "compensable")) return true;
   const choices = [
     { label: "No", value: false },
     { label: "Yes", value: true },
   ];
   if (await screen.ask(menu({ title: "Run their compensations?" }, choices)))
     await takeBack(chat, { action: "compensate" });
+  return true;
 }

@@ -1,0 +1,85 @@
+import { sessionIdOf } from "../../core/session-id.ts";
+import type { Event } from "../../index.ts";
+import type { Change, Exact, Span } from "../../workspace/changes.ts";
+import { ignoredNow } from "../../workspace/ignore.ts";
+import { rawPath, readablePath } from "../../workspace/paths.ts";
+import type { Snapshots } from "../../workspace/snapshots.ts";
+import { type ChangedFile, describeChange, reversible, someOf } from "./files.ts";
+import type { DiffOptions } from "./index.ts";
+import { movedTo, timelineOf } from "./timeline.ts";
+
+export interface FileDiff extends ChangedFile {
+  /** This file's part of the patch. It is empty if only permission bits changed that a patch can't show. */
+  patch: string;
+  linesAdded: number;
+  linesRemoved: number;
+}
+
+/** What a session has done to its workspace, less the turns that were undone and everybody else's edits. */
+export interface SessionDiff {
+  files: FileDiff[];
+  patch: Buffer;
+  /** What the diff lacks, and why. */
+  warnings: string[];
+}
+
+export async function diffOf(
+  events: readonly Event[],
+  home: string,
+  { last = false, binary = false, only, workspace }: DiffOptions,
+  /** A copy of the session's own folder, to read in its place. */
+  copy?: string,
+): Promise<SessionDiff> {
+  const { turns, inCopy } = timelineOf(events);
+  const writes = (last ? turns.slice(-1) : turns).flatMap((turn) => turn.writes).map((write) => movedTo(copy, write));
+  const where = { home, owner: sessionIdOf(events), workspace: inCopy ? undefined : workspace };
+  const { snapshots, records, warnings } = await reversible(writes, where);
+  if (!snapshots || !records.length) return { files: [], patch: Buffer.alloc(0), warnings };
+  const plan = await snapshots.planReversal(records, { overwrite: "conflicts", only: only?.map(rawPath) });
+  const changes = await notIgnored(snapshots, await snapshots.changes(plan.to, plan.from), records);
+  const shown = await snapshots.site.store.amend(plan.to, new Map(changes.map(({ path, after }) => [path, after])));
+  const [patch, plain] = await Promise.all([
+    snapshots.patch(plan.to, shown, { binary }),
+    snapshots.patch(plan.to, shown, { renames: false }),
+  ]);
+  const parts = partsOf(plain.toString());
+  const files = changes.map((change, position): FileDiff => {
+    const patch = parts[position] ?? "";
+    const lines = patch.split(/^@@/m).slice(1).join("\n@@");
+    const [linesAdded = 0, linesRemoved = 0] = [/\n\+/g, /\n-/g].map((sign) => lines.match(sign)?.length ?? 0);
+    return {
+      ...describeChange(change),
+      presumed: plan.presumed.has(change.path) || undefined,
+      patch,
+      linesAdded,
+      linesRemoved,
+    };
+  });
+  const foreign = plan.kept.filter(({ reason }) => reason === "foreign").map(({ path }) => readablePath(path));
+  if (foreign.length) warnings.push(`Changes made while no call was running are left out, as in ${someOf(foreign)}.`);
+  return { files, patch, warnings };
+}
+
+/** Ignored files often hold secrets, so a diff shows one only if it was not ignored when a command changed it. */
+async function notIgnored(snapshots: Snapshots, changes: Change[], records: (Span | Exact)[]): Promise<Change[]> {
+  const ignored = await ignoredNow(
+    snapshots.site.store,
+    snapshots.root,
+    changes.map(({ path }) => path),
+  );
+  for (const record of records) {
+    if (!ignored.size || "changes" in record) continue;
+    for (const { path, before } of await snapshots.changes(record.from, record.to)) if (before) ignored.delete(path);
+  }
+  return changes.filter(({ path }) => !ignored.has(path));
+}
+
+/** One for each file, in git's order. A file that became a link has two sections with one heading. */
+function partsOf(patch: string): string[] {
+  const parts = new Map<string, string>();
+  for (const section of patch.split(/(?<=\n)(?=diff --git )/)) {
+    const heading = section.slice(0, section.indexOf("\n"));
+    parts.set(heading, (parts.get(heading) ?? "") + section);
+  }
+  return [...parts.values()];
+}
