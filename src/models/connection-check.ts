@@ -3,6 +3,7 @@ import { codeOf } from "../core/errors.ts";
 import { type ListedModel, listModels } from "./catalog.ts";
 import { endpointOf, type ModelOptions } from "./endpoint.ts";
 import { model } from "./index.ts";
+import { ModelError } from "./model.ts";
 import { PROVIDERS, type ProviderName } from "./providers.ts";
 
 const TRIAL_TIMEOUT = 30_000;
@@ -22,9 +23,11 @@ export async function checkConnection(
   options: ModelOptions,
   name = PROVIDERS[provider].defaultModel,
 ): Promise<{ models?: ListedModel[]; checked: boolean }> {
+  if (PROVIDERS[provider].list === "none" && !name) return { checked: false };
   const models = await listModels(providerEndpoint(provider, options)).catch((error) => {
     // A key may be allowed to use models, but not to list them.
-    if (codeOf(error) === "model-unreachable" || (codeOf(error) === "model-auth" && !name)) throw error;
+    if (codeOf(error) === "model-unreachable" || (codeOf(error) === "model-auth" && !name))
+      throw aboutKey(error, options);
     return undefined;
   });
   if (models && PROVIDERS[provider].list !== "public") return { models, checked: true };
@@ -38,7 +41,13 @@ export async function checkConnection(
     await trial.reply(prompt, context);
     return { models, checked: true };
   } catch (error) {
-    if (["model-auth", "model-unreachable", "invalid-model"].includes(codeOf(error))) throw error;
+    if (["model-auth", "model-unreachable", "invalid-model"].includes(codeOf(error))) throw aboutKey(error, options);
     return { models, checked: false };
   }
+}
+
+/** The usual remedy names a variable, which is not where a pasted key came from. */
+function aboutKey(error: unknown, { apiKey }: ModelOptions): unknown {
+  if (!apiKey || !(error instanceof ModelError) || error.code !== "model-auth") return error;
+  return new ModelError(error.code, `${error.words} Check that you copied the whole key.`);
 }

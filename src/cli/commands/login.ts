@@ -74,7 +74,10 @@ function askHidden(question: string): Promise<string> {
   process.stderr.write(question);
   return new Promise((resolve) => {
     let key = "";
-    lines.once("SIGINT", () => void exit(EXIT.interrupted));
+    lines.once("SIGINT", () => {
+      inform();
+      void exit(EXIT.interrupted);
+    });
     lines.once("line", (line) => {
       key = line;
       lines.close();

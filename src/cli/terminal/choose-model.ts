@@ -86,9 +86,10 @@ async function setUp(screen: Screen, provider: ProviderName, env: Environment): 
     try {
       ({ models } = await checkConnection(provider, { baseUrl, apiKey: apiKey || undefined, env }));
     } catch (error) {
-      screen.print(warning(messageOf(error)));
+      const wantsKey = codeOf(error) === "model-auth";
+      if (!wantsKey || asksKey || known.key) screen.print(warning(messageOf(error)));
       // A key in the environment would be used in place of any that is pasted.
-      if (codeOf(error) === "model-auth" && (!known.key || known.stored)) continue;
+      if (wantsKey && (!known.key || known.stored)) continue;
       return undefined;
     }
     if (apiKey) store(screen, provider, apiKey, baseUrl);
@@ -134,7 +135,7 @@ async function pickModel(screen: Screen, provider: ProviderName, models: ListedM
   const choices = models
     .toSorted((one, other) => Number(other.name === defaultModel) - Number(one.name === defaultModel))
     .map(({ name, window }) => {
-      const hints = [name === defaultModel && "suggested", window && `${Math.round(window / 1000)}k tokens`];
+      const hints = [name === defaultModel && "suggested", window && `${window.toLocaleString("en")} tokens`];
       return { label: name, hint: hints.filter(Boolean).join(" · "), value: name };
     });
   if (choices.length > 0) {

@@ -127,7 +127,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await first.enter("wrong-key");
     await first.shows("Invalid API Key");
     await first.enter("made-up-key");
-    await first.shows("large  131k tokens");
+    await first.shows("large  131,072 tokens");
     await first.enter("large");
     await first.shows("groq/large is saved as your model");
     expect((await world.perdure("run", "Hi").exits(0)).stdout).toBe("Hello there.\n");
