@@ -59,7 +59,16 @@ export class Client {
     const wire = this.#wire;
     if ("exchange" in wire) return wire.exchange({ endpoint, prompt, context });
     const onSent = () => warmPrices(endpoint);
-    return exchange({ endpoint, wire, body: wire.body(endpoint, prompt), session: prompt.session, context, onSent });
+    const onDelta: RequestContext["onDelta"] = (delta) =>
+      context.onDelta(delta.kind === "input" ? { ...delta, tool: toolNamed(prompt.setup, delta.tool) } : delta);
+    return exchange({
+      endpoint,
+      wire,
+      body: wire.body(endpoint, prompt),
+      session: prompt.session,
+      context: { ...context, onDelta },
+      onSent,
+    });
   }
 
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {

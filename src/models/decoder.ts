@@ -25,7 +25,7 @@ export class Decoder {
 
   constructor(endpoint: Endpoint, wire: Wire, emit: Emit, onStep: (step: Step) => void) {
     this.#endpoint = endpoint;
-    this.#reader = wire.reader((kind, text) => text && emit(kind, checked(text)));
+    this.#reader = wire.reader((kind, text, call) => text && emit(kind, checked(text), call));
     this.#onStep = onStep;
   }
 

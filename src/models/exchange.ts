@@ -93,7 +93,10 @@ async function startOf(response: IncomingMessage): Promise<string> {
 
 function readStream({ endpoint, wire, context }: Exchange, response: IncomingMessage, onProgress: () => void) {
   let grace: NodeJS.Timeout | undefined;
-  const emit: Emit = (kind, text) => context.onDelta({ type: "delta", kind, text });
+  const emit: Emit = (kind, text, { index = 0, tool = "" } = { index: 0 }) =>
+    context.onDelta(
+      kind === "input" ? { type: "delta", kind, index, tool: String(tool), text } : { type: "delta", kind, text },
+    );
   const decoder = new Decoder(endpoint, wire, emit, (step) => {
     if (step !== "idle") onProgress();
     if (step === "whole" || step === "done") grace ??= setTimeout(() => response.destroy(), GRACE).unref();

@@ -73,7 +73,7 @@ export class Retries {
       await this.#wait(model, context);
       let progressAt = performance.now();
       const onDelta: RequestContext["onDelta"] = (delta) => {
-        if (delta.kind === "text" || delta.kind === "reasoning") progressAt = performance.now();
+        if (["text", "reasoning", "input"].includes(delta.kind)) progressAt = performance.now();
         context.onDelta(delta);
       };
       let error: unknown;

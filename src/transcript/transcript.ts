@@ -65,7 +65,7 @@ export class Transcript {
       apply(this.state, { type: "turn.started", seq: event.seq, time: event.time, data: {} });
       yield* this.#begin(event);
     }
-    const { request, turn: open } = this.state;
+    const { turn: open } = this.state;
     if (event.type === "epoch.opened" && this.#crashed()) {
       yield* this.#void();
       yield* this.#notice(event, CRASH);
@@ -100,8 +100,8 @@ export class Transcript {
         return yield* this.#start(this.#step.item);
       case "model.replied":
         if (this.#step) this.#step.item.usage = event.data.usage;
-        if (request?.purpose === "compaction") yield* this.#close(({ kind }) => kind === "step");
-        else yield* this.#replied(request?.seq ?? seq, event);
+        if (this.#step?.item.purpose === "compaction") yield* this.#close(({ kind }) => kind === "step");
+        else yield* this.#replied(this.#step?.item.request ?? seq, event);
         yield { ...this.#at(), type: "usage", total: this.state.usage, last: event.data.usage };
         break;
       case "record":

@@ -59,6 +59,18 @@ describe.each(["compatible/mock", "openai/mock", "anthropic/mock"])("%s", (id) =
     expect(deltas.slice(0, 2).map(({ kind }) => kind)).toEqual(["reset", "notice"]);
   });
 
+  test("a call's input is streamed, under its place in the reply and its tool's own name", async () => {
+    const { server, ask, deltas } = await connect(id, []);
+    const inputs = [{ path: "a" }, { path: "b" }];
+    server.script = ({ tools }) => ({ calls: inputs.map((input) => ({ name: tools[0] ?? "", input })) });
+    await ask(promptOf([hello], { tools: [{ name: "files.read", description: "", input: { type: "object" } }] }));
+    const streamed = ["", ""];
+    for (const delta of deltas) {
+      if (delta.kind === "input" && delta.tool === "files.read") streamed[delta.index] += delta.text;
+    }
+    expect(streamed).toEqual(inputs.map((input) => JSON.stringify(input)));
+  });
+
   test("a reply ended by the output limit is marked", async () => {
     const { ask } = await connect(id, [{ ...call("write", '{"path": "a'), cut: true }]);
     expect(await ask()).toMatchObject({ cut: true, calls: [{ arguments: '{"path": "a' }] });

@@ -101,6 +101,7 @@ const responses = {
       text && { type: "message", role: "assistant", content: [{ type: "output_text", text }] },
       ...callsOf(said, tally).map(({ id, name, json }) => ({
         type: "function_call",
+        id: `fc_${id}`,
         call_id: id,
         name,
         arguments: json,
@@ -114,6 +115,10 @@ const responses = {
     return [
       { type: "response.reasoning_summary_text.delta", delta: reasoning },
       { type: "response.output_text.delta", delta: text },
+      ...callsOf(said, tally).flatMap(({ id, name, json }) => [
+        { type: "response.output_item.added", item: { type: "function_call", id: `fc_${id}`, call_id: id, name } },
+        { type: "response.function_call_arguments.delta", item_id: `fc_${id}`, delta: json },
+      ]),
       ...items.map((item) => ({ type: "response.output_item.done", item })),
       { type: said.cut ? "response.incomplete" : "response.completed", response: { usage } },
     ];

@@ -1,11 +1,22 @@
 // The views of one stored log, with no process and no screen.
 
+import { once } from "node:events";
 import { stripVTControlCharacters } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Progress } from "../../src/cli/progress.ts";
 import { Conversation } from "../../src/cli/terminal/view/conversation.ts";
 import type { Block } from "../../src/cli/terminal/view/layout.ts";
-import { type Agent, agent, content, type Delta, type Event, open, tool, workflow } from "../../src/index.ts";
+import {
+  type Agent,
+  agent,
+  content,
+  type Delta,
+  type Event,
+  type Model,
+  open,
+  tool,
+  workflow,
+} from "../../src/index.ts";
 import { timeline } from "../../src/observe/timeline.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { itemsOf } from "../../src/transcript/transcript.ts";
@@ -78,6 +89,26 @@ test("a steer is queued until the model reads it, and then stands below the repl
   await session.run("Go.");
   const events = await logOf(session);
   expect(inTerminal(events)).toBe("❯ Go.\n• At length.\n❯ Be brief.\n• Briefly.");
+});
+
+test("a call shows while it is written, and an interrupted reply shows once", async () => {
+  const heard: (Event | Delta)[] = [];
+  const model: Model = {
+    ...scriptedModel(() => ({})),
+    async reply(_, { onDelta, signal }) {
+      onDelta({ type: "delta", kind: "text", text: "Half a thought" });
+      onDelta({ type: "delta", kind: "input", index: 0, tool: "write", text: '{"path":' });
+      await Promise.all([once(signal, "abort"), session.interrupt()]);
+      throw signal.reason;
+    },
+  };
+  const session = await sessionOf({ model });
+  await session.run("Go.", { onEvent: (event) => heard.push(event) });
+  const written = heard.slice(0, 1 + heard.findLastIndex(({ type }) => type === "delta"));
+  expect(inTerminal(written)).toBe("❯ Go.\n• Half a thought\n○ write 8 characters");
+  for (const events of [heard, await logOf(session)]) {
+    expect(inTerminal(events)).toBe("❯ Go.\n• Half a thought\n! Interrupted. Say what to do instead.");
+  }
 });
 
 test("a fork from the middle of a turn is idle, and shows no crash when it goes on", async () => {

@@ -62,7 +62,7 @@ const FAILED = /error|abort|insufficient_system_resource|malformed/i;
 /** Reads a Chat Completions stream, in any of the dialects that servers really send. */
 export class ChatReader implements Reader {
   readonly #emit: Emit;
-  readonly #calls: { index?: number; call: ReplyCall }[] = [];
+  readonly #calls: { index?: number; call: ReplyCall; shown?: number }[] = [];
   readonly #details: Detail[] = [];
   #text = "";
   #reasoning = "";
@@ -160,6 +160,13 @@ export class ChatReader implements Reader {
     if (call.arguments === "{}" && piece.trim()) call.arguments = piece;
     else if (piece !== "{}" || !isWhole(call)) call.arguments += piece;
     if (delta.extra_content) call.opaque = { type: "opaque", item: { extra_content: delta.extra_content } };
+    const index = this.#calls.findIndex((one) => one.call === call);
+    const entry = this.#calls[index];
+    if (!entry || call.arguments === "{}") return;
+    // Only the new piece is cut, since cutting all of a long input each time would take quadratic time.
+    const fresh = call.arguments.length - (entry.shown ?? 0);
+    if (fresh > 0) this.#emit("input", piece.slice(-fresh), { index, tool: call.name });
+    entry.shown = call.arguments.length;
   }
 
   /** The call that a delta goes on with. Neither the index nor the id can be trusted alone to tell. */

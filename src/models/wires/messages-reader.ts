@@ -108,6 +108,10 @@ export class MessagesReader implements Reader {
     }
     if (delta.citation) open.block.citations = [...(open.block.citations ?? []), delta.citation];
     open.json += delta.partial_json ?? "";
+    if (open.block.type === "tool_use") {
+      const index = this.#blocks.filter(({ block }) => block.type === "tool_use").indexOf(open);
+      this.#emit("input", delta.partial_json ?? "", { index, tool: open.block.name });
+    }
     this.#emit("reasoning", delta.thinking ?? "");
     this.#emit("text", delta.text ?? "");
     return "progress";

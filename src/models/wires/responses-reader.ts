@@ -29,6 +29,7 @@ interface StreamEvent {
   type?: string;
   delta?: string;
   summary_index?: number;
+  item_id?: string;
   item?: Item;
   response?: Response;
 }
@@ -37,15 +38,15 @@ interface StreamEvent {
 export class ResponsesReader implements Reader {
   readonly #emit: Emit;
   readonly #items: Item[] = [];
-  /** The ids of the calls that have begun. */
-  readonly #begun = new Set<unknown>();
+  /** The calls that have begun, by their ids. */
+  readonly #begun = new Map<unknown, Item>();
   #ending?: Response & { cut: boolean };
 
   constructor(emit: Emit) {
     this.#emit = emit;
   }
 
-  take({ type = "", delta = "", summary_index, item, response }: StreamEvent): Step {
+  take({ type = "", delta = "", summary_index, item, item_id, response }: StreamEvent): Step {
     switch (type) {
       case "response.output_text.delta":
         this.#emit("text", delta);
@@ -58,8 +59,14 @@ export class ResponsesReader implements Reader {
         this.#emit("reasoning", delta);
         break;
       case "response.output_item.added":
-        if (item?.type === "function_call") this.#begun.add(item.call_id);
+        if (item?.type === "function_call") this.#begun.set(item.call_id, item);
         break;
+      case "response.function_call_arguments.delta": {
+        const calls = [...this.#begun.values()];
+        const index = calls.findLastIndex(({ id }) => id === item_id);
+        if (index >= 0) this.#emit("input", delta, { index, tool: calls[index]?.name });
+        break;
+      }
       case "response.output_item.done":
         if (item && !this.#isEcho(item)) this.#items.push(item);
         break;

@@ -28,7 +28,12 @@ export interface SdkRequest {
   context: RequestContext;
 }
 
-export type Emit = (kind: "text" | "reasoning", text: string) => void;
+/** An `input` names its call, by its place among the reply's calls and the tool's name in the request. */
+export type Emit = (
+  kind: "text" | "reasoning" | "input",
+  text: string,
+  call?: { index: number; tool?: string },
+) => void;
 
 /** An event is a keep-alive, or progress, or leaves only the usage to come, or is the last, or is an error. */
 export type Step = "idle" | "progress" | "whole" | "done" | { error: unknown };
