@@ -55,20 +55,14 @@ export class Client {
     throw new ModelError("model-refused", `The server of ${this.#endpoint.id} returned no compaction. ${remedy}`);
   }
 
-  #exchange(endpoint: Endpoint, prompt: Prompt, context: RequestContext): Promise<WireReply> {
+  #exchange(endpoint: Endpoint, prompt: Prompt, given: RequestContext): Promise<WireReply> {
     const wire = this.#wire;
+    const onDelta: RequestContext["onDelta"] = (delta) =>
+      given.onDelta(delta.kind === "input" ? { ...delta, tool: toolNamed(prompt.setup, delta.tool) } : delta);
+    const context = { ...given, onDelta };
     if ("exchange" in wire) return wire.exchange({ endpoint, prompt, context });
     const onSent = () => warmPrices(endpoint);
-    const onDelta: RequestContext["onDelta"] = (delta) =>
-      context.onDelta(delta.kind === "input" ? { ...delta, tool: toolNamed(prompt.setup, delta.tool) } : delta);
-    return exchange({
-      endpoint,
-      wire,
-      body: wire.body(endpoint, prompt),
-      session: prompt.session,
-      context: { ...context, onDelta },
-      onSent,
-    });
+    return exchange({ endpoint, wire, body: wire.body(endpoint, prompt), session: prompt.session, context, onSent });
   }
 
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {

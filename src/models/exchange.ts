@@ -91,13 +91,17 @@ async function startOf(response: IncomingMessage): Promise<string> {
   return text;
 }
 
+/** Passes what a reader finds on as deltas. */
+export const emitTo =
+  (context: RequestContext): Emit =>
+  (kind, text, call) => {
+    if (kind !== "input") context.onDelta({ type: "delta", kind, text });
+    else context.onDelta({ type: "delta", kind, index: call?.index ?? 0, tool: String(call?.tool ?? ""), text });
+  };
+
 function readStream({ endpoint, wire, context }: Exchange, response: IncomingMessage, onProgress: () => void) {
   let grace: NodeJS.Timeout | undefined;
-  const emit: Emit = (kind, text, { index = 0, tool = "" } = { index: 0 }) =>
-    context.onDelta(
-      kind === "input" ? { type: "delta", kind, index, tool: String(tool), text } : { type: "delta", kind, text },
-    );
-  const decoder = new Decoder(endpoint, wire, emit, (step) => {
+  const decoder = new Decoder(endpoint, wire, emitTo(context), (step) => {
     if (step !== "idle") onProgress();
     if (step === "whole" || step === "done") grace ??= setTimeout(() => response.destroy(), GRACE).unref();
   });

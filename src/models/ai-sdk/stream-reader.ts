@@ -21,6 +21,8 @@ export class StreamReader {
   readonly #emit: Emit;
   readonly #blocks: Block[] = [];
   readonly #open = new Map<string, Words>();
+  /** The calls whose input has begun, by their ids. */
+  readonly #inputs = new Map<string, { index: number; tool: string }>();
   #finish?: Finish;
   hasBegun = false;
 
@@ -49,6 +51,12 @@ export class StreamReader {
         block.text += part.delta;
         return this.#emit(type, part.delta);
       }
+      case "tool-input-start":
+        if (!part.providerExecuted) this.#inputs.set(part.id, { index: this.#inputs.size, tool: part.toolName });
+        return;
+      case "tool-input-delta":
+        if (this.#inputs.has(part.id)) this.#emit("input", part.delta, this.#inputs.get(part.id));
+        return;
       case "finish":
         this.#finish = part;
         return;

@@ -3,7 +3,7 @@
 import { Readable } from "node:stream";
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import type { Endpoint } from "../endpoint.ts";
-import { hints } from "../exchange.ts";
+import { emitTo, hints } from "../exchange.ts";
 import { broken, Fault, quote, unreachable } from "../faults.ts";
 import { send } from "../http.ts";
 import { warmPrices } from "../prices.ts";
@@ -67,7 +67,7 @@ async function exchange(connect: () => Promise<LanguageModel>, request: SdkReque
   const abort = () => controller.abort();
   const idle = setTimeout(abort, endpoint.idleTimeout);
   context.signal.addEventListener("abort", abort);
-  const reader = new StreamReader((kind, text) => context.onDelta({ type: "delta", kind, text }));
+  const reader = new StreamReader(emitTo(context));
 
   async function read(): Promise<void> {
     const model = await connect();

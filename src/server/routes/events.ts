@@ -20,17 +20,20 @@ export const eventRoutes = (): Mount => ({
       headers: { "Last-Event-ID": "Start after this seq." },
       query: z.strictObject({
         after: Seq.optional(),
+        last: Seq.optional(),
         follow: z.stringbool().optional(),
         deltas: z.stringbool().optional(),
       }),
       answers: "text/event-stream",
-      async handle({ host, params, query: { after, follow = true, deltas = true }, request, lasting }) {
+      async handle({ host, params, query: { after, last, follow = true, deltas = true }, request, lasting }) {
         const session = host.session(params.name);
         await session.row();
         const start = await check(Seq, request.headers.get("last-event-id") || (after ?? 0), "Last-Event-ID");
+        // A client that comes back must miss nothing.
+        const tail = request.headers.get("last-event-id") ? undefined : last;
         return eventStream(async function* (left) {
           const signal = lasting(left);
-          for await (const event of session.events({ after: start, follow, deltas, signal })) {
+          for await (const event of session.events({ after: start, last: tail, follow, deltas, signal })) {
             yield `${event.type === "delta" ? "" : `id: ${event.seq}\n`}data: ${JSON.stringify(event)}\n\n`;
           }
           // A clean end would pass for the end of the log.
