@@ -160,7 +160,9 @@ export class TaskView {
       const url = `${this.#origin}/v1/sessions/${encodeURIComponent(this.session.name)}/files?${new URLSearchParams({ path })}`;
       return artifact(path, [part({ $case: "url", value: url }, path)], `file:${path}`);
     });
-    return [artifact(ANSWER, [whole]), ...files];
+    const sources = items.flatMap((item) => (item.kind === "reply" && item.sources) || []);
+    const cited = sources.length ? [artifact("sources", [part({ $case: "data", value: { sources } })])] : [];
+    return [artifact(ANSWER, [whole]), ...cited, ...files];
   }
 
   #message(messageId: string, role: Role, words: string): Message {

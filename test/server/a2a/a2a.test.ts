@@ -1,10 +1,11 @@
 import { ListTasksRequest, SendMessageRequest, type StreamResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from "@a2a-js/sdk/client";
 import { expect, vi } from "vitest";
-import { agent, ModelError, tool, workflow } from "../../../src/index.ts";
+import { agent, ModelError, model, tool, workflow } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
 import { never, test } from "../../cli/scene.ts";
 import { call, say, steps } from "../../support/model-server.ts";
+import { cited, SOURCE } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";
 import { modelFlags } from "../rpc/client.ts";
 import { anyCaller, served, TOKEN } from "./served.ts";
@@ -179,4 +180,12 @@ test("a version may be in the query or have a patch, and each refusal has the pr
   expect(await codeOf("1.0", "ListTasks", { status: "TASK_STATE_RUNNING" })).toBe(-32602);
   expect(await codeOf("1.0", "GetExtendedAgentCard", {})).toBe(-32004);
   expect(await codeOf("1.0", "SendMessage", { message: { messageId: "m", parts: [] } })).toBe(-32602);
+});
+
+test("an answer's sources are an artifact", async ({ world, server }) => {
+  server.script = () => cited;
+  const agents = [agent({ name: "a", model: model("compatible/mock", { baseUrl: server.url }) })];
+  const client = await connect((await served(world, { agents })).url);
+  const { artifacts } = (await client.sendMessage(request("m1", GO))) as Task;
+  expect(artifacts.map(({ parts }) => parts[0]?.content?.value)).toEqual(["At noon.", { sources: [SOURCE] }]);
 });
