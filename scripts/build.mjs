@@ -40,6 +40,7 @@ const builds = await Promise.all([
   buildPrograms(),
   buildConsole(),
 ]);
+await buildSettingsSchema();
 const workflow = await bundledWorkflow("src/cluster/workflow.ts");
 copyFileSync(workflow, "dist/programs/workflow.js");
 const inputs = builds.flatMap(({ metafile }) =>
@@ -103,6 +104,22 @@ function withoutFacades(code) {
     .replace(/\b__require\((?=")/g, "globalThis.process.getBuiltinModule(");
   // Like the imports that they replace, they come before all code.
   return rest.replace(/^(#!.*\n)?/, (line) => line + declarations.join(""));
+}
+
+/** Editors check a settings file against this. It comes from the shape that reads the file, so the two agree. */
+async function buildSettingsSchema() {
+  const { outputFiles } = await build({
+    ...SOURCE,
+    entryPoints: ["src/settings/settings.ts"],
+    external: [],
+    write: false,
+    format: "cjs",
+  });
+  const module = {};
+  new Function("module", "require", outputFiles[0].text)(module, process.getBuiltinModule);
+  const header = { $schema: "http://json-schema.org/draft-07/schema#", title: "Perdure's settings" };
+  const schema = { ...header, allowComments: true, allowTrailingCommas: true, ...module.exports.SETTINGS.schema };
+  writeFileSync("dist/settings.schema.json", `${JSON.stringify(schema, undefined, 2)}\n`);
 }
 
 /** The client must run in a browser, so it shares no chunk with the rest. */

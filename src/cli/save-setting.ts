@@ -1,8 +1,8 @@
-import { join } from "node:path";
 import { editSettings } from "../settings/edit.ts";
 import { perdureHome } from "../settings/load.ts";
+import { settingsFileIn } from "../settings/places.ts";
 
-export const settingsFile = () => join(perdureHome(), "config.json");
+export const settingsFile = () => settingsFileIn(perdureHome());
 
 /** Sets one value in the user's settings, keeping their comments. An index of -1 adds to a list. */
 export function saveSetting(path: (string | number)[], value: unknown): void {

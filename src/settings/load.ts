@@ -1,10 +1,14 @@
 import { realpathSync } from "node:fs";
+import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { anchored } from "./anchor.ts";
 import { parseText, printable, readText } from "./file.ts";
 import { perdureHome } from "./home.ts";
-import { MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
+import { withOrigin } from "./live.ts";
+import { projectFolders, settingsFileIn } from "./places.ts";
+import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
 import { type Held, screen } from "./shape.ts";
-import { type Trust, trustOf } from "./trust.ts";
+import { combinedTrust, type FolderTrust, type Trust, trustFile, trustOf } from "./trust.ts";
 
 export interface LoadedSettings {
   /** The user's settings, with as much of the workspace's as holds. */
@@ -16,36 +20,57 @@ export interface LoadedSettings {
 
 export { perdureHome };
 
-/** Reads the user's settings and the workspace's. A mistake in either throws `invalid-settings`. */
+/** Reads the user's settings and the repository's. A mistake in any throws `invalid-settings`. */
 export function loadSettings(options: { workspace?: string; home?: string } = {}): LoadedSettings {
   const home = options.home ?? perdureHome();
   const workspace = realPath(options.workspace ?? ".");
-  const user = readSettings(join(home, "config.json"), home);
-  const folder = join(workspace, ".perdure");
-  // In the home directory, the user's own file is where a repository's would be.
-  const repository = realPath(folder) === realPath(home) ? {} : readSettings(join(folder, "config.json"), workspace);
+  const sources: string[] = [];
+  const read = (folder: string, base: string) => {
+    const file = settingsFileIn(folder);
+    sources.push(folder, file);
+    const { $schema: _, ...values } = parseText(SETTINGS, readText(file) ?? "", file, base) ?? {};
+    return values;
+  };
+  let settings: Settings = {};
+  const disabled = new Set<string>();
+  const add = (layer: Settings, folder = workspace) => {
+    for (const [name, server] of Object.entries(layer.mcpServers ?? {})) if (isDisabled(server)) disabled.add(name);
+    settings = merged(settings, folder === workspace ? layer : anchored(layer, folder));
+  };
+  add(read(home, home));
 
-  const parts: Held = {};
-  const safe = screen(SETTINGS, repository, user, "", parts) ?? {};
-  const mcpFile = join(workspace, ".mcp.json");
-  const mcpText = readText(mcpFile)?.replaceAll("\r\n", "\n");
-  if (mcpText?.trim()) parts[".mcp.json"] = mcpText;
+  const folders = projectFolders(workspace, realPath(homedir())).map((folder) => {
+    // In the home directory, the user's own file is where a repository's would be.
+    const isUsers = realPath(join(folder, ".perdure")) === realPath(home);
+    const repository = isUsers ? {} : read(join(folder, ".perdure"), folder);
+    const parts: Held = {};
+    const safe = screen(SETTINGS, repository, settings, "", parts) ?? {};
+    const mcpFile = join(folder, ".mcp.json");
+    const mcpText = readText(mcpFile)?.replaceAll("\r\n", "\n");
+    if (mcpText?.trim()) parts[".mcp.json"] = mcpText;
+    const trust = trustOf({ home, workspace: folder, parts });
+    sources.push(mcpFile, trustFile(trust));
+    if (trust.state === "trusted") add(parseText(MCP_FILE, mcpText ?? "", mcpFile, folder) ?? {}, folder);
+    add(trust.state === "trusted" ? repository : safe, folder);
+    return trust;
+  });
 
-  const trust = trustOf({ home, workspace, parts });
-  if (trust.state !== "trusted") return { settings: merged(user, safe), warnings: warningsOf(trust), trust };
-  const shared = parseText(MCP_FILE, mcpText ?? "", mcpFile, workspace) ?? {};
-  return { settings: merged(merged(user, shared), repository), warnings: [], trust };
+  if (settings.mcpServers) {
+    const servers = Object.entries(settings.mcpServers).filter(([name]) => !disabled.has(name));
+    settings.mcpServers = Object.fromEntries(servers.map(([name, { disabled, enabled, ...rest }]) => [name, rest]));
+  }
+  const load = () => loadSettings({ workspace, home }).settings;
+  return {
+    settings: withOrigin(settings, { sources, load }),
+    warnings: folders.flatMap(warningsOf),
+    trust: combinedTrust(home, workspace, folders),
+  };
 }
 
 const merged = (base: Settings, over: Settings) => SETTINGS.merge?.(base, over) ?? over;
 
-function readSettings(file: string, folder: string): Settings {
-  const text = readText(file);
-  return (text && parseText(SETTINGS, text, file, folder)) || {};
-}
-
-function warningsOf({ state, workspace, parts }: Trust): string[] {
-  if (state === "not-needed") return [];
+function warningsOf({ state, workspace, parts }: FolderTrust): string[] {
+  if (state === "not-needed" || state === "trusted") return [];
   const why = state === "changed" ? "have changed since you trusted them" : "are not trusted";
   const names = Object.keys(parts).join(", ");
   return [printable(`Ignoring settings of ${workspace} that ${why}: ${names}. To use them, run there: perdure trust`)];

@@ -17,6 +17,7 @@ const dial = <const T extends string>(choices: readonly T[], byDefault: NoInfer<
 const effort = safe(oneOf(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
 
 const hostedTool: Shape<string | Record<string, unknown>> = {
+  schema: { type: ["string", "object"] },
   read: (node, place) => (node.type === "object" ? getNodeValue(node) : text.read(node, place)),
 };
 
@@ -35,6 +36,10 @@ const tier = variant({
   container: object({ image: text, engine: text, runtime: text }, { required: ["image"] }),
   ssh: object({ host: text, arguments: list(anyText) }, { required: ["host"] }),
 });
+
+/** Other agents have both spellings. */
+export const isDisabled = (server: { disabled?: boolean; enabled?: boolean }) =>
+  server.disabled || server.enabled === false;
 
 const mcpServers = (foreign: boolean) => {
   const fields = {
@@ -59,10 +64,12 @@ const mcpServers = (foreign: boolean) => {
       { foreign },
     ),
     trusted: flag,
+    disabled: flag,
+    enabled: flag,
     timeout: duration,
   };
-  const server = checked(object(fields, { foreign }), ({ command, url }) =>
-    !command === !url ? 'needs either "command" or "url"' : undefined,
+  const server = checked(object(fields, { foreign }), (server) =>
+    !server.command === !server.url && !isDisabled(server) ? 'needs either "command" or "url"' : undefined,
   );
   return record(whole(server));
 };
@@ -78,6 +85,7 @@ export const MODEL_SETTINGS = {
 };
 
 export const SETTINGS = object({
+  $schema: safe(text),
   model: text,
   fallback: whole(list(text)),
   effort,

@@ -24,11 +24,15 @@ export class Mistake extends Error {
 export interface Shape<T> {
   /** @internal The parser is built in, so the published types cannot name its nodes. */
   read(node: Node, place: Place): T;
+  /** The same in JSON Schema, for editors. */
+  schema: Schema;
   /** By default the repository's value replaces the user's. */
   merge?(user: T, repository: T): T;
   /** What of a repository's value holds without trust. By default nothing does, so a new setting starts out safe. */
   screen?(repository: T, user: T | undefined, name: string, held: Held): T | undefined;
 }
+
+type Schema = Record<string, unknown>;
 
 /** The values that wait for trust, by name. */
 export type Held = Record<string, unknown>;
@@ -44,7 +48,7 @@ export function screen<T>(shape: Shape<T>, repository: T, user: T | undefined, n
 
 /** Lets a repository's value hold without trust: always, or when it passes the test. */
 export function safe<T>(shape: Shape<T>, test: (repository: T, user: T | undefined) => boolean = () => true): Shape<T> {
-  const guarded = { read: shape.read };
+  const guarded = whole(shape);
   return {
     ...shape,
     screen: (repository, user, name, held) =>
@@ -60,8 +64,13 @@ function expected(node: Node, { name }: Place, what: string): Mistake {
 }
 
 /** A single value. `parse` gives `undefined`, or throws, for one that it cannot use. */
-export function scalar<T>(what: string, parse: (value: unknown, place: Place) => T | undefined): Shape<T> {
+export function scalar<T>(
+  what: string,
+  schema: Schema,
+  parse: (value: unknown, place: Place) => T | undefined,
+): Shape<T> {
   return {
+    schema: { description: what.replace(/^./, (letter) => letter.toUpperCase()), ...schema },
     read(node, place) {
       let value: T | undefined;
       try {
@@ -76,7 +85,7 @@ export function scalar<T>(what: string, parse: (value: unknown, place: Place) =>
 }
 
 export function oneOf<const T extends string>(choices: readonly T[]): Shape<T> {
-  return scalar(`one of ${choices.map((choice) => `"${choice}"`).join(", ")}`, (value) =>
+  return scalar(`one of ${choices.map((choice) => `"${choice}"`).join(", ")}`, { enum: choices }, (value) =>
     choices.find((choice) => choice === String(value).trim().toLowerCase()),
   );
 }
@@ -84,6 +93,7 @@ export function oneOf<const T extends string>(choices: readonly T[]): Shape<T> {
 /** A repository's items are added to the user's. */
 export function list<T>(item: Shape<T>): Shape<T[]> {
   return {
+    schema: { type: "array", items: item.schema },
     read(node, place) {
       if (node.type !== "array") throw expected(node, place, "a list in square brackets");
       return (node.children ?? []).map((child, index) =>
@@ -95,11 +105,11 @@ export function list<T>(item: Shape<T>): Shape<T[]> {
 }
 
 /** A repository's value stands in for the user's as a whole, and only once it is trusted. */
-export const whole = <T>({ read }: Shape<T>): Shape<T> => ({ read });
+export const whole = <T>({ read, schema }: Shape<T>): Shape<T> => ({ read, schema });
 
 /** An object whose keys the user chooses. */
 export function record<T>(item: Shape<T>): Shape<Record<string, T>> {
-  return keyed(() => item) as Shape<Record<string, T>>;
+  return keyed(() => item, { additionalProperties: item.schema }) as Shape<Record<string, T>>;
 }
 
 /** An object with known keys. With `foreign`, it is another program's too, and keys of that program's own are skipped. */
@@ -107,7 +117,11 @@ export function object<F extends Fields, const R extends keyof F & string = neve
   fields: F,
   { required = [], foreign = false }: { required?: R[]; foreign?: boolean } = {},
 ): Shape<Values<F, R>> {
-  const shape = keyed((key) => (Object.hasOwn(fields, key) ? fields[key] : undefined));
+  const shape = keyed((key) => (Object.hasOwn(fields, key) ? fields[key] : undefined), {
+    properties: Object.fromEntries(Object.entries(fields).map(([key, { schema }]) => [key, schema])),
+    additionalProperties: foreign,
+    ...(required.length > 0 && { required }),
+  });
   const read = (node: Node, place: Place) => {
     for (const { key, offset } of properties(node, place)) {
       if (!foreign && !Object.hasOwn(fields, key)) throw new Mistake(offset, unknown(key, Object.keys(fields), place));
@@ -133,7 +147,14 @@ export function variant<V extends Record<string, Shape<object>>>(
     const children = node.children?.filter((property) => property.children?.[1] !== named);
     return { kind, ...kinds[kind]?.read({ ...node, type: "object", children }, place) };
   };
-  return { read } as Shape<never>;
+  const entries = Object.entries(kinds);
+  const objects = entries.map(([kind, { schema }]) => ({
+    ...schema,
+    properties: { kind: { const: kind }, ...(schema.properties as Schema) },
+    required: ["kind", ...((schema.required as string[]) ?? [])],
+  }));
+  const bare = { enum: entries.filter(([, { schema }]) => !schema.required).map(([kind]) => kind) };
+  return { read, schema: { anyOf: [bare, ...objects] } as Schema } as Shape<never>;
 }
 
 /** Adds a check on a value as a whole, which gives what is wrong with it. */
@@ -147,12 +168,13 @@ export function checked<T>(shape: Shape<T>, faultOf: (value: T) => string | unde
   return { ...shape, read };
 }
 
-function keyed(shapeOf: (key: string) => Shape<unknown> | undefined): Shape<Record<string, unknown>> {
+function keyed(shapeOf: (key: string) => Shape<unknown> | undefined, schema: Schema): Shape<Record<string, unknown>> {
   const own = (values: Record<string, unknown> = {}, key: string) =>
     Object.hasOwn(values, key) ? values[key] : undefined;
   const gather = (entries: [string, unknown][]) =>
     Object.fromEntries(entries.filter(([, value]) => value !== undefined));
   return {
+    schema: { type: "object", ...schema },
     read: (node, place) =>
       gather(
         properties(node, place).map(({ key, value }) => [

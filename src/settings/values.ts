@@ -10,21 +10,32 @@ import { scalar } from "./shape.ts";
 
 /** Text that is not blank, and that `parse` accepts. */
 const textOf = <T>(what: string, parse: (text: string, folder: string) => T | undefined) =>
-  scalar(what, (value, { folder }) =>
+  scalar(what, { type: "string", pattern: "\\S" }, (value, { folder }) =>
     typeof value === "string" && value.trim() ? parse(value.trim(), folder) : undefined,
   );
 
-const numberOf = (what: string, test: (value: number) => boolean) =>
-  scalar(what, (value) => (typeof value === "number" && Number.isFinite(value) && test(value) ? value : undefined));
+const numberOf = (what: string, schema: Record<string, unknown>, test: (value: number) => boolean) =>
+  scalar(what, schema, (value) =>
+    typeof value === "number" && Number.isFinite(value) && test(value) ? value : undefined,
+  );
 
 const pathFrom = (text: string, folder: string) => resolve(folder, text.replace(/^~(?=\/|$)/, homedir));
 
-export const anyText = scalar("text in quotes", (value) => (typeof value === "string" ? value : undefined));
+export const anyText = scalar("text in quotes", { type: "string" }, (value) =>
+  typeof value === "string" ? value : undefined,
+);
 export const text = textOf("text in quotes that is not blank", (value) => value);
-export const flag = scalar("true or false", (value) => (typeof value === "boolean" ? value : undefined));
-export const amount = numberOf("a number of 0 or more, without quotes", (value) => value >= 0);
+export const flag = scalar("true or false", { type: "boolean" }, (value) =>
+  typeof value === "boolean" ? value : undefined,
+);
+export const amount = numberOf(
+  "a number of 0 or more, without quotes",
+  { type: "number", minimum: 0 },
+  (value) => value >= 0,
+);
 export const count = numberOf(
   "a whole number above 0, without quotes",
+  { type: "integer", minimum: 1 },
   (value) => Number.isInteger(value) && value > 0,
 );
 export const path = textOf("a path", pathFrom);
@@ -39,13 +50,15 @@ export const host = textOf('a host such as "example.com", "*.example.com" or "12
   readHostPattern(value) ? value.toLowerCase() : undefined,
 );
 
+const NUMBER_OR_TEXT = { type: ["number", "string"] };
+
 /** In milliseconds. */
-export const duration = scalar('milliseconds, or text such as "90s"', (value) =>
+export const duration = scalar('milliseconds, or text such as "90s"', NUMBER_OR_TEXT, (value) =>
   typeof value === "number" || typeof value === "string" ? milliseconds(value) || undefined : undefined,
 );
 
 /** In bytes. */
-export const size = scalar('bytes, or text such as "512MB" or "4GB"', (value) => {
+export const size = scalar('bytes, or text such as "512MB" or "4GB"', NUMBER_OR_TEXT, (value) => {
   const [, number, unit = ""] = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?$/.exec(String(value).trim().toLowerCase()) ?? [];
   return Math.round(Number(number) * 1024 ** ["", "k", "m", "g", "t"].indexOf(unit)) || undefined;
 });

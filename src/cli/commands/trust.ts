@@ -42,4 +42,4 @@ function settle({ cwd, show, revoke }: Flags): Trust {
 }
 
 const shown = (name: string, value: unknown) =>
-  name === ".mcp.json" ? String(value).trim().replaceAll("\n", "\n    ") : JSON.stringify(value);
+  name.endsWith(".mcp.json") ? String(value).trim().replaceAll("\n", "\n    ") : JSON.stringify(value);

@@ -34,17 +34,18 @@ export interface Case {
 
 export const CASE_FILE = "case.json";
 
-const words = scalar("some text", (value) => (typeof value === "string" && value.trim() ? value : undefined));
-const path = scalar("a path", (value, { folder }) => {
+const words = scalar("some text", {}, (value) => (typeof value === "string" && value.trim() ? value : undefined));
+const path = scalar("a path", {}, (value, { folder }) => {
   if (typeof value !== "string") return undefined;
   if (!existsSync(resolve(folder, value))) throw new Error(`${resolve(folder, value)} does not exist.`);
   return resolve(folder, value);
 });
 const filled = <T>(item: Shape<T>) => checked(list(item), ({ length }) => (length ? undefined : "must not be empty"));
 const prompt: Shape<string | string[]> = {
+  schema: {},
   read: (node, place) => (node.type === "array" ? filled(words) : words).read(node, place),
 };
-const timeout = scalar("a duration", (value) => milliseconds(value as string));
+const timeout = scalar("a duration", {}, (value) => milliseconds(value as string));
 const grader = checked(
   object({ command: words, timeout, function: path, rubric: words }),
   ({ timeout: _, ...kinds }) =>

@@ -1,0 +1,30 @@
+import { posix } from "node:path";
+import { escapedPath } from "../policy/path.ts";
+import { parseRule } from "../policy/permission.ts";
+import type { Settings } from "./settings.ts";
+
+/** Settings from a folder above the workspace, made to mean in the workspace what they mean in their own folder. */
+export function anchored(settings: Settings, folder: string): Settings {
+  const { permissions, hooks, mcpServers } = settings;
+  const enter = `cd '${folder.replaceAll("'", "'\\''")}' || exit; `;
+  return {
+    ...settings,
+    ...(permissions && { permissions: mapValues(permissions, (rules) => rules?.map((rule) => ruleIn(folder, rule))) }),
+    ...(hooks && {
+      hooks: mapValues(hooks, (list) => list?.map((hook) => ({ ...hook, command: enter + hook.command }))),
+    }),
+    ...(mcpServers && {
+      mcpServers: mapValues(mcpServers, (server) => (server.command ? { cwd: folder, ...server } : server)),
+    }),
+  };
+}
+
+function ruleIn(folder: string, rule: string): string {
+  const { tool, pattern } = parseRule(rule);
+  // One that applies at any depth does so outside the workspace too.
+  if (!pattern || !["read", "write", "edit"].includes(tool) || /^(\/|~\/|\*\*\/|[^/]*\/?$)/.test(pattern)) return rule;
+  return `${tool}(${posix.join(escapedPath(folder), pattern)})`;
+}
+
+const mapValues = <T extends object>(values: T, change: (value: T[keyof T]) => T[keyof T]) =>
+  Object.fromEntries(Object.entries(values).map(([key, value]) => [key, change(value)])) as T;
