@@ -75,7 +75,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
       ...known.extensions,
       task.extension,
       planMode,
-      history(confinement),
+      history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) }),
       ...(own.extensions ?? []),
       resultShaping(bench),
     ],

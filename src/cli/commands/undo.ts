@@ -108,7 +108,7 @@ async function takeBack(session: Session, flags: Flags, options: UndoOptions): P
     inform(`What this replaced is saved. To list it, run:\n  ${commandsFor(session.name, flags)("restore")}`);
   }
   if (report.action === "undo" && report.kept.some(({ reason }) => reason === "edited" || reason === "foreign")) {
-    inform(`To restore those files too, run:\n  ${next("--redo")} && ${next("--force")}`);
+    inform(`To undo those files too, whoever changed them, run:\n  ${next("--redo")} && ${next("--force")}`);
   }
   if (options.action !== "redo" && report.effects.some(({ state }) => state === "failed")) {
     throw new PerdureError(

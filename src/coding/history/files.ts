@@ -128,8 +128,7 @@ export async function planFiles(
       ...moves.map((move) => ({ ...describeMove(move), ...flag(move.from) })),
     ];
     const unseen = plan.unseen.filter((folder) => !moves.some((move) => move.from === folder)).map(readablePath);
-    if (unseen.length && !only)
-      warnings.push(`What commands changed in ${someOf(unseen)} stays: no snapshot holds such folders.`);
+    if (unseen.length && !only) warnings.push(`Not checked, since no snapshot holds such folders: ${someOf(unseen)}`);
     const change = { ...place, from, to, moves, renamed, inPlace, since: writes[0]?.since };
     return { change, files, kept: describeKept(plan.kept), merged: plan.merged.map(readablePath), warnings };
   } catch (error) {

@@ -2,6 +2,7 @@ import { renameSync, truncateSync } from "node:fs";
 import { expect, test } from "vitest";
 import { onlyReads } from "../../../src/coding/history/reading-commands.ts";
 import { diff, previewUndo, restore, turns, type UndoOptions } from "../../../src/coding/index.ts";
+import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";
 import { desk } from "./desk.ts";
 
@@ -107,6 +108,25 @@ test("what another session does during a command is that session's, even in the 
   expect(files()).toEqual({ list: LINES.replace("9", "two"), b: "b\n" });
   await two.undo();
   expect(files()).toEqual({ list: LINES });
+});
+
+test("what a hook changes after a call is undone with it, and what a background job changes is named", async () => {
+  const { world, agent, files } = desk();
+  const one = await agent("one", {
+    settings: { hooks: { afterCall: [{ tool: "write", command: "echo tidy >> new" }] } },
+  });
+  await one.run(write("new", "a\n"));
+  expect(files()).toEqual({ new: "a\ntidy\n" });
+  expect([(await one.undo()).kept, files()]).toEqual([{}, {}]);
+
+  const two = await agent("two");
+  const job = bash("until [ -e ../go ]; do sleep 0.01; done; touch late", { background: true });
+  await two.run(
+    job,
+    () => world.write("../go", ""),
+    () => until(() => world.exists("late")),
+  );
+  expect((await two.undo()).kept).toEqual({ late: "foreign" });
 });
 
 test("a turn is undone in the folder's new place, though another has taken its name", async () => {
