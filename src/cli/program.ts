@@ -12,7 +12,20 @@ const INTERFACE = "chat";
 
 /** The order of the help. A command that is not named here still works, and is listed last. */
 const GROUPS = {
-  "Run:": [INTERFACE, "run", "resume", "attach", "steer", "interrupt", "compact", "undo", "restore", "schedule"],
+  "Run:": [
+    INTERFACE,
+    "agents",
+    "run",
+    "wait",
+    "resume",
+    "attach",
+    "steer",
+    "interrupt",
+    "compact",
+    "undo",
+    "restore",
+    "schedule",
+  ],
   "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
   "Look:": ["console", "sessions", "status", "log", "context", "diff"],
   "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
@@ -25,6 +38,7 @@ const GROUPS = {
     "config",
     "demo",
     "doctor",
+    "daemon",
     "trust",
     "permissions",
     "skills",

@@ -16,7 +16,7 @@ import { LAUNCH, type Launch, type Launched } from "./launch.ts";
 import { type Flags, type Launcher, launchOf, launchPost, withSettings } from "./launcher.ts";
 import { mcpOf } from "./mcp-servers.ts";
 import { chooseModels } from "./models.ts";
-import type { Runner } from "./runner.ts";
+import { noRunner, type Runner } from "./runner.ts";
 import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
 import { existingDirectory } from "./workspaces.ts";
@@ -49,7 +49,7 @@ export class LocalHost extends Host {
   constructor(
     runtime: Runtime,
     launcher: Launcher,
-    { runner, user, cwd = launcher.defaults.cwd ?? process.cwd() }: Client = {},
+    { runner = noRunner(runtime), user, cwd = launcher.defaults.cwd ?? process.cwd() }: Client = {},
   ) {
     super({ runtime, agents: launcher, runner, workspace: cwd }, { ...OPERATOR, user });
     this.launcher = launcher;

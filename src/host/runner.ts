@@ -11,6 +11,12 @@ export interface Runner {
   outlook(row: SessionRow): Promise<{ willRun: boolean; problem?: Problem }>;
 }
 
+/** Runs nothing, and knows only what keeps the daemon from running a session. */
+export const noRunner = (runtime: Runtime): Runner => ({
+  take: async () => {},
+  outlook: async ({ id }) => ({ willRun: false, problem: (await adoptionsIn(runtime).get(id))?.problem }),
+});
+
 /** Runs them in this process, with its environment. Its scheduler starts with the first. */
 export function runnerOn(runtime: Runtime): Runner {
   const taken = new Map<string, { failed?(error: unknown): void; problem?: Problem }>();
@@ -34,9 +40,6 @@ export function runnerOn(runtime: Runtime): Runner {
       });
       runtime.scheduler?.wake(row);
     },
-    async outlook({ id }) {
-      const { problem } = taken.get(id) ?? (await adoptionsIn(runtime).get(id)) ?? {};
-      return { willRun: taken.has(id), problem };
-    },
+    outlook: async ({ id }) => ({ willRun: taken.has(id), problem: taken.get(id)?.problem }),
   };
 }

@@ -165,6 +165,7 @@ test("the command sets, lists, runs and removes a schedule", async ({ world }) =
     import { appendFileSync } from "node:fs";
     import { workflow } from "perdure";
     export default workflow({ name: "job", run: (word, ctx) => ctx.step("note", () => appendFileSync("fired", word)) });`);
+  world.env.PERDURE_DAEMON = "off";
   await world.perdure("schedule", "set", "job", "a", "--after", "1", "--agent", module).exits(0);
   expect((await world.perdure("schedule", "run", "--once").exits(0)).stdout).toMatch(/^\S+ {2}job {2}completed\n$/);
   await world.perdure("schedule", "set", "job", "b", "--cron", "* * * * * *").exits(0);

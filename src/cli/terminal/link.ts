@@ -1,7 +1,7 @@
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
-import type { Session, Words } from "../../runtime/session.ts";
+import type { Words } from "../../runtime/session.ts";
 import { problemOf } from "../exit.ts";
 import type { Screen } from "./screen.ts";
 import { fault, note } from "./view/blocks.ts";
@@ -14,7 +14,7 @@ const TELLING = /^(epoch\.|model\.replied|wait\.|turn\.|run\.failed|child\.repor
 
 /** The interface's hold on one session. It writes to its inbox, and follows its log whoever runs it. */
 export class Link {
-  readonly session: SessionClient & Session;
+  readonly session: SessionClient;
   /** Absent until the session is first sent something. */
   status?: Status;
   planning = false;
@@ -32,7 +32,7 @@ export class Link {
   /** `create` stores the session, when it is first sent something. */
   constructor(session: SessionClient, screen: Screen, onStatus: () => void, create: () => Promise<unknown>) {
     this.#create = create;
-    this.session = session as SessionClient & Session;
+    this.session = session;
     this.#screen = screen;
     this.#onStatus = onStatus;
     this.conversation = new Conversation((block) => screen.print(block));
@@ -84,10 +84,6 @@ export class Link {
       this.#writes--;
       this.#onStatus();
     }
-  }
-
-  drive<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    return this.write((session) => work(session as unknown as Session));
   }
 
   async refresh(): Promise<void> {

@@ -8,6 +8,10 @@ import type { RestoredFile, RestoreOptions, SavedVersion } from "./restore.ts";
 import { timelineOf, UNDO } from "./timeline.ts";
 import { filesFor, turnsFor, type UndoReport, type UndoRequest, undoTool } from "./undo.ts";
 
+/** These take a session wherever it runs. */
+type Readable = Pick<Session, "name" | "status" | "events">;
+type Writable = Readable & Pick<Session, "interrupt" | "approve" | "resume" | "call">;
+
 export interface UndoOptions extends UndoRequest {
   /** The one that the agent was given, if it was. */
   home?: string;
@@ -34,7 +38,7 @@ export interface DiffOptions {
  * Takes back a session's last turn: its conversation and its files. Unfinished work is interrupted first.
  * The result is `waiting` if a person must first settle an unknown outcome.
  */
-export async function undo(session: Session, options: UndoOptions = {}): Promise<Result<UndoReport>> {
+export async function undo(session: Writable, options: UndoOptions = {}): Promise<Result<UndoReport>> {
   const { home = perdureHome(), workspace: _, signal, onEvent, ...request } = checked(options);
   const { state } = await session.status();
   if (state === "running") {
@@ -65,7 +69,7 @@ export async function undo(session: Session, options: UndoOptions = {}): Promise
  * What `undo` would do to the files. It changes nothing. Show the person the files that are `presumed`, and pass those
  * that they want to `undo` as `keep`.
  */
-export async function previewUndo(session: Session, options: UndoOptions = {}): Promise<Omit<FilePlan, "change">> {
+export async function previewUndo(session: Readable, options: UndoOptions = {}): Promise<Omit<FilePlan, "change">> {
   const [events, where] = await Promise.all([logOf(session), whereabouts(session, options)]);
   const { change: _, ...plan } = await filesFor(checked(options), timelineOf(events), {
     ...where,
@@ -75,30 +79,30 @@ export async function previewUndo(session: Session, options: UndoOptions = {}): 
 }
 
 /** The turns that `undo` can go back to, oldest first. Pass one's `seq` as its `before`. */
-export async function turns(session: Session): Promise<{ seq: number; prompt: string }[]> {
+export async function turns(session: Readable): Promise<{ seq: number; prompt: string }[]> {
   return timelineOf(await logOf(session)).turns.map(({ seq, prompt }) => ({ seq, prompt }));
 }
 
 /** What a session has changed in its workspace. It only reads, so the session may be running. */
-export async function diff(session: Session, options: DiffOptions = {}): Promise<SessionDiff> {
+export async function diff(session: Readable, options: DiffOptions = {}): Promise<SessionDiff> {
   const { diffOf } = await import("./diff.ts");
   const where = await whereabouts(session, options);
   return diffOf(await logOf(session), where.home, { ...checked(options), ...where });
 }
 
 /** Each version of a file that the agent, an undo or a restore has replaced or deleted, newest first. */
-export async function savedVersions(session: Session, options: RestoreOptions = {}): Promise<SavedVersion[]> {
+export async function savedVersions(session: Readable, options: RestoreOptions = {}): Promise<SavedVersion[]> {
   const { versionsOf } = await import("./restore.ts");
   return versionsOf(await logOf(session), await whereabouts(session, options));
 }
 
 /** Puts back a saved version of a file, or of each file in a folder. What is there now is saved first. */
-export async function restore(session: Session, path: string, options: RestoreOptions = {}): Promise<RestoredFile[]> {
+export async function restore(session: Readable, path: string, options: RestoreOptions = {}): Promise<RestoredFile[]> {
   const { restoreFiles } = await import("./restore.ts");
   return restoreFiles(await logOf(session), path, { ...options, ...(await whereabouts(session, options)) });
 }
 
-async function whereabouts(session: Session, { home = perdureHome(), workspace }: RestoreOptions) {
+async function whereabouts(session: Readable, { home = perdureHome(), workspace }: RestoreOptions) {
   return { home, workspace: workspace ?? (await session.status()).workspace };
 }
 
@@ -118,7 +122,7 @@ function checked<T extends UndoRequest>(request: T): T {
   return { ...request, keep: request.keep?.map(tidy), only: request.only?.map(tidy) };
 }
 
-async function logOf(session: Session): Promise<Event[]> {
+async function logOf(session: Readable): Promise<Event[]> {
   const events: Event[] = [];
   for await (const event of session.events()) events.push(event);
   return events;

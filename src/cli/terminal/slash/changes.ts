@@ -93,7 +93,7 @@ async function takeBack(chat: Chat, options: UndoOptions): Promise<boolean> {
     files.filter(({ presumed }) => presumed),
   );
   if (!keep) return false;
-  const { output: report, error } = await link.drive((session) => undo(session, { ...options, keep }));
+  const { output: report, error } = await link.write((session) => undo(session, { ...options, keep }));
   if (error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);
   if (!report) return false;
   screen.print(listing(describeUndo(report, describeInput).join("\n")));
