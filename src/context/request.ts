@@ -6,11 +6,13 @@ import type { Message, Prompt, Setup } from "./prompt.ts";
 /** The prompt of a logged request, given the conversation up to it. */
 export function promptOf(
   conversation: Conversation,
-  setup: Setup,
-  { data: { purpose, allowed }, content }: Event<"model.requested">,
+  logged: Setup,
+  { data: { purpose, allowed, maxOutputTokens }, content }: Event<"model.requested">,
   session: string,
   projection?: number,
 ): Prompt {
+  const isLowered = maxOutputTokens !== undefined && maxOutputTokens !== logged.options.maxOutputTokens;
+  const setup = isLowered ? { ...logged, options: { ...logged.options, maxOutputTokens } } : logged;
   const words: Message[] = content ? [{ role: "user", parts: [text(textOf(content))] }] : [];
   const prompt = { setup, messages: conversation.messages.concat(words), allowed, projection, session };
   if (purpose === "step") return prompt;

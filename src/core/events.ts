@@ -77,6 +77,8 @@ export interface EventData {
   "session.forked": { key: string; session: string; continues?: true };
   /** What stands before this came from a file, so its approvals and local records no longer count. */
   "session.imported": Record<string, never>;
+  /** Since the last event, the wall clock has moved `by` this many milliseconds more than time has passed. */
+  "clock.jumped": { by: number };
   /** A process took the session. With `overlapping`, the last owner may still be running. */
   "epoch.opened": { overlapping?: true };
   /** Content, only when that changed too: the `Setup`, as JSON. `broke` says why the prompt's prefix did not hold. */
@@ -105,7 +107,14 @@ export interface EventData {
   "run.failed": Problem & { retryable?: true };
 
   /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
-  "model.requested": { purpose: "step" | "compaction"; admits?: number[]; allowed?: string[] };
+  "model.requested": {
+    purpose: "step" | "compaction";
+    admits?: number[];
+    allowed?: string[];
+    /** Under a budget: the output limit that it was sent with, and what it counts as if its process dies. */
+    maxOutputTokens?: number;
+    estimate?: Usage;
+  };
   /** Content: the reply, less its calls, which follow as events of their own. `size` is the prompt's, in bytes. */
   "model.replied": {
     usage: Usage;
@@ -115,7 +124,7 @@ export interface EventData {
     paused?: true;
     /** The content is the text that had been shown when an interrupt ended the reply. Its usage is not known. */
     interrupted?: true;
-    /** The model or its provider's filter refused. Only the usage counts: nothing of it enters the prompt. */
+    /** The model or its provider's filter refused, or under a budget no whole reply came. Only the usage counts: nothing of it enters the prompt. */
     refused?: true;
     verdict?: LoggedVerdict;
   };
@@ -222,6 +231,7 @@ const TYPES: Record<EventType, true> = {
   "session.created": true,
   "session.forked": true,
   "session.imported": true,
+  "clock.jumped": true,
   "epoch.opened": true,
   "config.changed": true,
   "message.received": true,

@@ -14,7 +14,8 @@ export function fold(events: Iterable<Event>, from: State = initialState()): Sta
 export function apply(state: State, event: Event): void {
   // A session that waits has no owner, so the time between epochs is all the time that it did not run.
   if (state.turn && event.type !== "epoch.opened" && !event.type.startsWith("session.")) {
-    state.turn.spent.time += Math.max(0, event.time - state.time);
+    const jump = event.type === "clock.jumped" ? event.data.by : 0;
+    state.turn.spent.time += Math.max(0, event.time - state.time - jump);
   }
   state.seq = event.seq;
   state.time = event.time;
@@ -30,8 +31,11 @@ export function apply(state: State, event: Event): void {
     case "session.imported":
       for (const call of Object.values(state.calls)) call.approved = undefined;
       return dropRecords(state, ["session", "store"]);
+    case "clock.jumped":
+      return;
     case "epoch.opened":
       state.epoch = seq;
+      if (state.request?.estimate) spend(state, state.request.estimate);
       state.request = undefined;
       return loseAttempts(state, event);
     case "config.changed": {
@@ -142,8 +146,8 @@ function startTurn(state: State, { seq, data: { order } }: Event<"turn.started">
   state.turn = { seq, by: first?.by, order, spent, recent: [] };
 }
 
-function request(state: State, { seq, data: { purpose, admits } }: Event<"model.requested">): void {
-  state.request = { seq, purpose };
+function request(state: State, { seq, data: { purpose, admits, estimate } }: Event<"model.requested">): void {
+  state.request = { seq, purpose, estimate };
   const { turn } = state;
   if (turn && purpose === "step") turn.answer = undefined;
   if (!admits) return;
@@ -163,7 +167,7 @@ function reply(state: State, { seq, data }: Event<"model.replied">): void {
   spend(state, data.usage);
   const { context } = state;
   // A summary that is accepted replaces the context in the same commit.
-  if (request?.purpose === "compaction") context.failedSummaries = (context.failedSummaries ?? 0) + 1;
+  if (request?.purpose === "compaction" && !data.refused) context.failedSummaries = (context.failedSummaries ?? 0) + 1;
   if (request?.purpose !== "step" || !turn || data.refused) return;
   state.steps++;
   turn.earlier = turn.cut && turn.lastReply ? [...(turn.earlier ?? []), turn.lastReply] : undefined;

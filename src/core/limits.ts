@@ -37,6 +37,14 @@ export function limitProblem(name: keyof typeof REACHED, limit: number): Problem
   return { code: `limit-${name}`, message: `${REACHED[name](limit)} ${remedy}` };
 }
 
+export function unaffordable(name: "tokens" | "cost", limit: number): Problem {
+  const cause = `The next request could pass the turn's limit of ${name === "cost" ? `$${+limit.toPrecision(6)}` : `${Math.floor(limit)} tokens`}`;
+  return {
+    code: `limit-${name}`,
+    message: `${cause}, so it was not sent. Send a message to go on, or raise the "${name}" limit.`,
+  };
+}
+
 /** The limit that forbids another model request, if there is one. */
 export function reachedLimit(spent: Spent, limits: Limits): Problem | undefined {
   for (const name of ["steps", "tokens", "cost", "time", "failures", "repeats"] as const) {

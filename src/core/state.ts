@@ -24,7 +24,7 @@ export interface State {
   signals: { seq: number; name: string; sent: number }[];
   turn?: Turn;
   /** The model request that has no reply yet. */
-  request?: { seq: number; purpose: EventData["model.requested"]["purpose"] };
+  request?: { seq: number; purpose: EventData["model.requested"]["purpose"]; estimate?: Usage };
   /** Calls that have not finished, in the order that they were requested. */
   calls: Record<string, Call>;
   last?: EventData["turn.ended"] & { seq: number };

@@ -4,7 +4,7 @@ import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
 import { Shelf } from "./documents.ts";
 import { Rates } from "./rates.ts";
-import { DAY, exhaustion, isMetered, Ledger } from "./spend.ts";
+import { DAY, isMetered, Ledger } from "./spend.ts";
 import { TryLater } from "./try-later.ts";
 
 export const Quota = z.strictObject({
@@ -12,7 +12,7 @@ export const Quota = z.strictObject({
   /** Sessions that run at once. Others wait their turn. */
   concurrency: z.int().positive().optional(),
   tokensPerDay: z.int().nonnegative().optional(),
-  /** In US dollars. A model with no known price costs nothing here, so set `tokensPerDay` too. */
+  /** In US dollars. A model that turns out to have no known price is refused. */
   costPerDay: z.number().nonnegative().optional(),
 });
 export type Quota = z.infer<typeof Quota>;
@@ -86,18 +86,19 @@ export class Quotas {
   /** Throws if new work would only end at the tenant's limit. */
   async admit(tenant: string): Promise<void> {
     const quota = this.of(tenant);
-    const problem = isMetered(quota) && exhaustion(await this.ledger.spent(tenant), quota);
+    const problem = isMetered(quota) && (await this.ledger.exhaustion(tenant, quota));
     if (problem) throw new TryLater(problem.code, problem.message, (DAY - (Date.now() % DAY)) / 1000);
   }
 }
 
-async function charge(ctx: SessionContext) {
-  const quotas = quotasIn(ctx.documents);
-  const quota = await quotas.current(ctx.session.tenant);
-  return isMetered(quota) ? exhaustion(await quotas.ledger.charge(ctx), quota) : undefined;
-}
+const quotaOf = (ctx: SessionContext) => quotasIn(ctx.documents).current(ctx.session.tenant);
 
 export const spending: Extension = {
-  limit: charge,
-  rest: async (ctx) => void (await charge(ctx)),
+  budget: {
+    applies: async (ctx) => isMetered(await quotaOf(ctx)),
+    reserve: async (demand, ctx) => quotasIn(ctx.documents).ledger.reserve(demand, await quotaOf(ctx), ctx),
+    async settle(ctx) {
+      if (isMetered(await quotaOf(ctx))) await quotasIn(ctx.documents).ledger.settle(ctx);
+    },
+  },
 };

@@ -1,3 +1,13 @@
+import {
+  type Amount,
+  addAmounts,
+  allot,
+  amountOf,
+  type Demand,
+  DIMENSIONS,
+  estimatedUsage,
+  NOTHING_SPENT,
+} from "../core/budget.ts";
 import type { Problem } from "../core/errors.ts";
 import { tokensOf } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
@@ -7,15 +17,31 @@ import { Shelf } from "./documents.ts";
 export const DAY = 86_400_000;
 /** The record of how far a session's replies have been charged. */
 const CHARGED = "quota.charged";
+/** Nobody waits for a reservation that is older, since its process may be gone. It still counts. */
+const WAIT_FOR_RESERVATION = 900_000;
+/** A first request of more tokens says nothing about what other sessions need. */
+const LARGEST_OPENING = 20_000;
 
-export interface Spent {
-  tokens: number;
-  cost: number;
+type Spent = Amount;
+
+interface Reservation extends Amount {
+  since: number;
+  model: string;
+  /** What the request costs even if no reply comes. */
+  input: Amount;
+  /** The session's last charged reply when it was made. */
+  after: number;
 }
 
 interface DaysSpend extends Spent {
   /** Days since 1970, in UTC. */
   day: number;
+  /** For requests under way, by session. */
+  reserved?: Record<string, Reservation>;
+  /** Models that replied with no known cost. */
+  unpriced?: string[];
+  /** The least that a new session's first request has needed. With less left, no message is worth taking. */
+  opening?: Amount;
 }
 
 interface Allowance {
@@ -25,22 +51,42 @@ interface Allowance {
 
 export const isMetered = (quota: Allowance) => quota.tokensPerDay !== undefined || quota.costPerDay !== undefined;
 
+const limitOf = ({ tokensPerDay, costPerDay }: Allowance): Amount => ({
+  tokens: tokensPerDay ?? Number.POSITIVE_INFINITY,
+  cost: costPerDay ?? Number.POSITIVE_INFINITY,
+});
+
+function overQuota(name: keyof Amount, quota: Allowance, cause: string): Problem {
+  const limit = name === "cost" ? `$${quota.costPerDay}` : `${quota.tokensPerDay} tokens`;
+  const remedy = "Go on after 00:00 UTC, or ask the operator for more.";
+  return { code: "quota-spend", message: `${cause} ${limit} for today. ${remedy}` };
+}
+
 /** Why a tenant may spend no more, if that is so. */
-export function exhaustion({ tokens, cost }: Spent, quota: Allowance): Problem | undefined {
-  const { tokensPerDay = Number.POSITIVE_INFINITY, costPerDay = Number.POSITIVE_INFINITY } = quota;
-  if (tokens < tokensPerDay && cost < costPerDay) return undefined;
-  const used = tokens < tokensPerDay ? `$${costPerDay}` : `${tokensPerDay} tokens`;
-  const message = `The tenant has spent its ${used} for today. Go on after 00:00 UTC, or ask the operator for more.`;
-  return { code: "quota-spend", message };
+function exhaustion(spend: DaysSpend, quota: Allowance): Problem | undefined {
+  const left = addAmounts(limitOf(quota), spend, -1);
+  const short = DIMENSIONS.find((name) => left[name] <= 0 || left[name] < (spend.opening?.[name] ?? 0));
+  return short && overQuota(short, quota, "The tenant has spent its");
+}
+
+function withOpening(spend: DaysSpend, demand: Demand): DaysSpend {
+  if (demand.inputTokens > LARGEST_OPENING) return spend;
+  const own = amountOf(estimatedUsage(demand, demand.leastOutput));
+  const { tokens, cost } = spend.opening ?? own;
+  return { ...spend, opening: { tokens: Math.min(tokens, own.tokens), cost: Math.min(cost, own.cost) } };
 }
 
 /** A process whose clock is behind must not wipe out the day that another has begun. */
 function today(spend: DaysSpend | undefined, now: number): DaysSpend {
   const day = Math.floor(now / DAY);
-  return spend && (spend.day === day || spend.day === day + 1) ? spend : { day, tokens: 0, cost: 0 };
+  if (spend && (spend.day === day || spend.day === day + 1)) return spend;
+  const underWay = Object.entries(spend?.reserved ?? {}).filter(([, one]) => isRecent(one, now));
+  return { day, tokens: 0, cost: 0, reserved: Object.fromEntries(underWay) };
 }
 
-/** What each tenant has spent today, over all processes on the store. */
+const isRecent = ({ since }: Reservation, now: number) => now - since < WAIT_FOR_RESERVATION;
+
+/** What each tenant has spent and reserved today, over all processes on the store. */
 export class Ledger {
   readonly #shelf: Shelf<DaysSpend>;
 
@@ -53,22 +99,67 @@ export class Ledger {
     return { tokens, cost };
   }
 
-  /** Adds the session's new replies, and gives the sum. A crash between the two writes charges twice, never not. */
-  async charge(ctx: SessionContext): Promise<Spent> {
-    const now = ctx.now();
-    const replies = (await ctx.events(ctx.recall<number>(CHARGED))).filter((event) => event.type === "model.replied");
-    const last = replies.at(-1);
-    if (!last) return today(await this.#shelf.get(ctx.session.tenant), now);
-    const sum = await this.#shelf.update(ctx.session.tenant, (stored) => {
-      const spend = { ...today(stored, now) };
-      for (const { time, data } of replies) {
-        if (time < now - (now % DAY)) continue;
-        spend.tokens += tokensOf(data.usage);
-        spend.cost += data.usage.cost ?? 0;
+  async exhaustion(tenant: string, quota: Allowance): Promise<Problem | undefined> {
+    return exhaustion(today(await this.#shelf.get(tenant), Date.now()), quota);
+  }
+
+  /** Reserves a request's worst case, and gives its output limit. */
+  async reserve(demand: Demand, quota: Allowance, ctx: SessionContext): Promise<number | "wait" | Problem> {
+    let outcome: number | "wait" | Problem = "wait";
+    await this.#charge(ctx, { lost: true }, (charged, after) => {
+      const spend = ctx.steps ? charged : withOpening(charged, demand);
+      if (quota.costPerDay !== undefined && !demand.price && spend.unpriced?.includes(demand.model)) {
+        const cause = `The price of ${demand.model} is unknown, so the tenant's quota on cost cannot be kept`;
+        outcome = {
+          code: "quota-spend",
+          message: `${cause}. Ask the operator to set its price, or a quota on tokens.`,
+        };
+        return spend;
       }
-      return spend;
+      const now = ctx.now();
+      const less = (amount: Amount, one: Amount) => addAmounts(amount, one, -1);
+      const others = Object.values(spend.reserved ?? {});
+      const unspent = less(limitOf(quota), spend);
+      const left = others.filter((one) => !isRecent(one, now)).reduce(less, unspent);
+      const allotment = allot(demand, left, others.reduce(less, unspent));
+      if (allotment === "wait" || "short" in allotment) {
+        const cause = "The next request does not fit in what is left of the tenant's";
+        outcome = allotment === "wait" ? allotment : overQuota(allotment.short, quota, cause);
+        return spend;
+      }
+      outcome = allotment.outputTokens;
+      const input = amountOf(estimatedUsage(demand, 0));
+      const reservation = { ...allotment.amount, since: now, model: demand.model, input, after };
+      return { ...spend, reserved: { ...spend.reserved, [ctx.session.id]: reservation } };
     });
-    void ctx.remember(CHARGED, last.seq);
-    return sum;
+    return outcome;
+  }
+
+  /** Replaces the session's reservation with what its replies used. */
+  settle(ctx: SessionContext): Promise<void> {
+    return this.#charge(ctx, { lost: false }, (spend) => spend);
+  }
+
+  /** With `lost`, a reservation that has no reply is that of a process that died. A crash can charge twice, never not. */
+  async #charge(
+    ctx: SessionContext,
+    { lost }: { lost: boolean },
+    then: (spend: DaysSpend, after: number) => DaysSpend,
+  ) {
+    const now = ctx.now();
+    const charged = ctx.recall<number>(CHARGED) ?? 0;
+    const replies = (await ctx.events(charged)).filter((event) => event.type === "model.replied");
+    const last = replies.at(-1)?.seq ?? charged;
+    const used = replies.filter(({ time }) => time >= now - (now % DAY)).map(({ data }) => data.usage);
+    await this.#shelf.update(ctx.session.tenant, (stored) => {
+      const spend = today(stored, now);
+      const { [ctx.session.id]: own, ...reserved } = spend.reserved ?? {};
+      const unanswered = lost && own && own.after >= last ? own.input : NOTHING_SPENT;
+      const sum = used.reduce((total, usage) => addAmounts(total, amountOf(usage)), addAmounts(spend, unanswered));
+      const isUnpriced = own && used.some((usage) => usage.cost === undefined && tokensOf(usage) > 0);
+      const unpriced = isUnpriced ? [...new Set([...(spend.unpriced ?? []), own.model])] : spend.unpriced;
+      return then({ ...spend, ...sum, reserved, unpriced }, last);
+    });
+    if (last !== charged) void ctx.remember(CHARGED, last);
   }
 }

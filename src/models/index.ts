@@ -32,6 +32,7 @@ export function model(source: string | LanguageModel, options: ModelOptions = {}
     retryFor: endpoint.retryFor,
     retries: endpoint.retries,
     window: (promptSize) => endpoint.contextWindow ?? client().then((loaded) => loaded.window(promptSize)),
+    worstCost: async (usage) => (await import("./prices.ts")).worstCostOf(endpoint, usage),
     windowIsGuess: async () => !endpoint.contextWindow && (await client()).windowIsGuess(),
     reply: async (prompt, context) => (await client()).reply(prompt, context),
   };

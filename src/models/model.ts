@@ -58,6 +58,8 @@ export interface Model {
    * prompt's size, in bytes, is small, a guess will do.
    */
   window(promptSize?: number): number | Promise<number>;
+  /** The most that this usage can cost, where the back end knows better than `price`. Nothing if the price is unknown. */
+  worstCost?(usage: Usage): Promise<number | undefined>;
   /** Nothing tells the model's real window. */
   windowIsGuess?(): Promise<boolean>;
   /** Makes one attempt. The runtime retries a `ModelError` that is retryable, and classes an error with an HTTP `status`. */

@@ -57,6 +57,13 @@ export async function costOf(endpoint: Endpoint, used: Usage, counts: Counts): P
   return listed?.total_price || undefined;
 }
 
+/** Writing to the cache can cost more than plain input. */
+export async function worstCostOf(endpoint: Endpoint, used: Usage): Promise<number | undefined> {
+  const plain = await costOf(endpoint, used, {});
+  const written = await costOf(endpoint, used, { cacheWriteTokens: used.inputTokens });
+  return plain === undefined ? undefined : Math.max(plain, written ?? 0);
+}
+
 export async function listedWindow(endpoint: Endpoint): Promise<number | undefined> {
   let window = (await lookUp(endpoint, {}))?.model.context_window;
   const [, maker = endpoint.provider, name = ""] = /^([^/]+)\/([^:]+)/.exec(endpoint.name) ?? [];

@@ -1,4 +1,5 @@
-import { json } from "../core/content.ts";
+import { type Amount, DIMENSIONS } from "../core/budget.ts";
+import { json, type Part } from "../core/content.ts";
 import { signalFor } from "../core/decide.ts";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
@@ -6,7 +7,7 @@ import { type Draft, draft, type Waiting } from "../core/events.ts";
 import { type Limits, tighten } from "../core/limits.ts";
 import { outlook } from "../core/outlook.ts";
 import { type Call, recall, type State } from "../core/state.ts";
-import { NO_USAGE, tokensOf } from "../core/usage.ts";
+import { NO_USAGE } from "../core/usage.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
@@ -30,7 +31,11 @@ export async function performChild(run: Run, call: Call, stop: Stop): Promise<Dr
   if (!spawn) throw new PerdureError("divergence", `The workflow no longer spawns ${call.name}.`);
   if (spawn.undoes) run.host.orderedTools.set(undoSubagent.name, undoSubagent);
   if (call.wait) return drive(run, call, spawn, stop);
-  return spawn.undoes ? orderUndo(run, call, spawn.undoes) : create(run, call, spawn);
+  if (spawn.undoes) return orderUndo(run, call, spawn.undoes);
+  const prompt = await run.journal.content(call.input);
+  return run.budget.share(spawn.limits ?? {}, stop, (left) =>
+    stop.cause ? [] : create(run, call, spawn, prompt, left),
+  );
 }
 
 /** The order is keyed by the call, so giving it again after a crash changes nothing. */
@@ -43,11 +48,10 @@ async function orderUndo({ host, journal }: Run, call: Call, name: string): Prom
 }
 
 /** It logs its own events, so that siblings that start together each see what the others have reserved. */
-async function create(run: Run, call: Call, spawn: Spawn): Promise<Draft[]> {
-  const prompt = await run.journal.content(call.input);
+function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount): Draft[] {
   const { state, journal, host } = run;
   if (call.cancelled || !state.calls[call.id]) return [];
-  const limits = allowance(state, spawn.limits);
+  const limits = allowance(state, left, spawn.limits);
   if (typeof limits === "string") return refuse(call, "error", `${limits} Do the work yourself.`);
 
   const key = opaqueId(`${state.key}-${call.id}-child`);
@@ -61,14 +65,15 @@ async function create(run: Run, call: Call, spawn: Spawn): Promise<Draft[]> {
   const events = inbox ? [taint] : [taint, message];
   const place = { tenant, name, workspace, parent: id, agent: spawn.agent.name };
   const until = spawn.timeout === undefined ? undefined : host.clock.now() + milliseconds(spawn.timeout);
-  const reserved = { tokens: limits.tokens, cost: limits.cost };
+  const owned = DIMENSIONS.filter((name) => Number.isFinite(spawn.limits?.[name]));
+  const reserved = Object.fromEntries(owned.map((name) => [name, limits[name]]));
   journal.include({ create: { ...newSession(place, host.clock.now(), { key, parent }, events), inbox } });
   run.record(draft("wait.opened", { call: call.id, kind: "child", name, until, reserved }));
   return [];
 }
 
 /** The limits that a new child gets, or why there can be none. */
-function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits | string {
+function allowance({ config, turn }: State, left: Amount, asked: Limits = {}): Limits | string {
   const { depth = MAX_DEPTH, children, ...own } = config?.limits ?? {};
   if (depth < 1) return "Subagents cannot nest any deeper.";
   if (children !== undefined && (turn?.spent.children ?? 0) >= children) {
@@ -77,15 +82,10 @@ function allowance({ config, turn, calls }: State, asked: Limits = {}): Limits |
   const limits: Limits = { ...own, depth: Math.min(depth, MAX_DEPTH) - 1 };
   // Each level may fan out less than the last, which bounds the whole tree.
   if (children !== undefined) limits.children = Math.max(1, Math.floor(children / 4));
-  for (const name of ["tokens", "cost"] as const) {
+  for (const name of DIMENSIONS) {
     if (own[name] === undefined) continue;
-    let left = own[name] - (turn?.spent[name] ?? 0);
-    for (const { wait, child } of Object.values(calls)) {
-      const used = child ? (name === "cost" ? (child.usage.cost ?? 0) : tokensOf(child.usage)) : 0;
-      left -= Math.max(0, (wait?.reserved?.[name] ?? 0) - used);
-    }
-    if (left <= 0) return `No ${name === "cost" ? "money is" : "tokens are"} left for a subagent.`;
-    limits[name] = asked[name] === undefined ? left / 2 : left;
+    if (left[name] <= 0) return `No ${name === "cost" ? "money is" : "tokens are"} left for a subagent.`;
+    limits[name] = Math.min(own[name], asked[name] === undefined ? left[name] / 2 : left[name]);
   }
   return tighten(limits, asked);
 }

@@ -65,6 +65,7 @@ export class Driver {
       this.abort();
       for (const replay of run.replays.values()) replay.drop();
       this.#running.clear();
+      await run.budget.close();
     }
   }
 
@@ -95,6 +96,7 @@ export class Driver {
       if (this.#fault) throw this.#fault.error;
       if (inbox.isJudging) effects = effects.filter((effect) => !this.#isSafePoint(effect));
       this.#reconcile(effects);
+      if (!effects.some(isRequest)) this.run.budget.release();
 
       if (!this.#isBusy(effects)) {
         if (!this.#park()) return;
@@ -114,7 +116,7 @@ export class Driver {
   #decide(): Effect[] {
     const { run } = this;
     while (!this.#stopping && !this.#fault) {
-      const effects = decide(run.state, run.host.clock.now());
+      const effects = decide(run.state, run.journal.now());
       if (!effects.some(isRecord)) return effects;
       for (const effect of effects) if (isRecord(effect)) run.record(effect.event);
     }
@@ -229,6 +231,7 @@ function keyOf(effect: Effect): string {
   }
 }
 
+const isRequest = ({ type }: Effect) => type === "prepare" || type === "ask";
 const isRecord = (effect: Effect) => effect.type === "record";
 
 function touchesWorld(effect: Task): effect is Extract<Task, { type: "run" | "check" | "child" }> {

@@ -28,6 +28,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "session.created": shape({ format: number, key: text, parent: shape({ session: text, call, limits }).optional() }),
   "session.forked": shape({ key: text, session: text }),
   "session.imported": anything,
+  "clock.jumped": shape({ by: z.number() }),
   "epoch.opened": anything,
   "config.changed": shape({
     agent: text,
@@ -53,7 +54,13 @@ const DATA: Record<EventType, z.ZodType> = {
     error: problem.optional(),
   }),
   "run.failed": problem,
-  "model.requested": shape({ purpose: text, admits: number.array().optional(), allowed: text.array().optional() }),
+  "model.requested": shape({
+    purpose: text,
+    admits: number.array().optional(),
+    allowed: text.array().optional(),
+    maxOutputTokens: amount,
+    estimate: usage.optional(),
+  }),
   "model.replied": shape({ usage, verdict, size: amount, calls: amount }),
   "model.overflowed": shape({ size: number, window: amount }),
   "context.replaced": z.union([

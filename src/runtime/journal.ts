@@ -14,6 +14,8 @@ const RETRY_DELAYS_MS = [50, 250, 1000, 3000, 6000];
 const FINAL = new Set(["fenced", "store-full", "store-closed", "no-session"]);
 /** How many events may pass between snapshots: while the session runs, and when it comes to rest. */
 const SNAPSHOT_EVERY = { running: 2000, resting: 100 };
+/** Two readings of the clocks can be this far apart on a busy machine. */
+const LEAST_JUMP_MS = 2000;
 
 class Batch {
   readonly events: Event[] = [];
@@ -51,6 +53,8 @@ export class Journal extends Log {
   readonly #context = new AsyncResource("perdure.journal");
   #open?: Batch;
   #writing?: Batch;
+  /** The wall clock less the monotonic one, when last read. */
+  #clockOffset?: number;
   #holds = 0;
   #gathered = false;
   #closed?: { error: unknown };
@@ -65,9 +69,23 @@ export class Journal extends Log {
     return this.#closed !== undefined;
   }
 
-  append({ type, data, content }: Draft): Event {
+  /** The time. A jump of the clock during a turn is logged first, so that it does not count as running time. */
+  now(): number {
+    const now = this.#clock.now();
+    const offset = now - (this.#clock.monotonic?.() ?? now);
+    const by = Math.round(offset - (this.#clockOffset ?? offset));
+    this.#clockOffset = offset;
+    if (Math.abs(by) >= LEAST_JUMP_MS && this.state.turn) this.#append({ type: "clock.jumped", data: { by } }, now);
+    return now;
+  }
+
+  append(draft: Draft): Event {
+    return this.#append(draft, this.now());
+  }
+
+  #append({ type, data, content }: Draft, time: number): Event {
     const batch = this.#batch();
-    const event = { seq: this.state.seq + 1, time: this.#clock.now(), type, data } as Event;
+    const event = { seq: this.state.seq + 1, time, type, data } as Event;
     if (content) event.content = content;
     const stored = encodeEvent(event, this.hash);
     apply(this.state, event);

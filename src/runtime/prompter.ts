@@ -6,9 +6,10 @@ import type { Setup } from "../context/prompt.ts";
 import { overflowOf } from "../context/refusal.ts";
 import { MAX_RESULT } from "../context/render.ts";
 import { promptOf } from "../context/request.ts";
-import { text, textOf } from "../core/content.ts";
+import { bytesOf, sizeOfParts } from "../context/size.ts";
+import { type Part, text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { type Config, type Draft, draft, type Event, type Workaround } from "../core/events.ts";
+import { type Config, type Draft, draft, type Event, type EventData, type Workaround } from "../core/events.ts";
 import type { Pending, State } from "../core/state.ts";
 import { NO_USAGE, type Usage } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
@@ -19,6 +20,7 @@ import { requestCall } from "../tools/intake.ts";
 import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
+import { demandOf } from "./demand.ts";
 import { hasAnswered } from "./reached.ts";
 import { Fallback, priced, Retries } from "./retries.ts";
 import type { Run } from "./run.ts";
@@ -101,7 +103,10 @@ export class Prompter {
       this.#fit(load, await load.model.window(sizeOfRequest(load)));
     const relief = relieve(load);
     const allowed = this.#allowed(configuration);
-    if (relief?.type === "model.requested") return [draft(relief.type, { allowed, ...relief.data }, relief.content)];
+    if (relief?.type === "model.requested") {
+      const size = load.setupSize + load.conversation.size + sizeOfParts(relief.content ?? []);
+      return this.#request({ allowed, ...relief.data }, size, load, stop, relief.content);
+    }
     if (relief) return [relief];
     // A message that came meanwhile has not been screened.
     const admits = admitted(state).filter((item) => !isMessage(item) || entering.includes(item));
@@ -110,7 +115,31 @@ export class Prompter {
       admits: admits.length ? admits.map(({ seq }) => seq) : undefined,
       allowed,
     } as const;
-    return [draft("model.requested", data)];
+    return this.#request(data, sizeOfRequest(load), load, stop);
+  }
+
+  /** The event of a request of `size` bytes, once its worst case is reserved, or that of the limit which forbids it. */
+  async #request(
+    data: EventData["model.requested"],
+    size: number,
+    load: ModelLoad,
+    stop: Stop,
+    content?: Part[],
+  ): Promise<Draft[]> {
+    const { budget, state, ctx } = this.#run;
+    const estimate = () => demandOf({ model: load.model, purpose: data.purpose, size, usage: state.usage }, load);
+    const reserved = await budget.reserve(estimate, stop).catch((error) => {
+      if (!stop.cause) throw error;
+    });
+    if (stop.cause) return [];
+    if (!reserved) return [draft("model.requested", data, content)];
+    if ("code" in reserved) {
+      if (!state.turn) ctx.notice(reserved.message);
+      return [draft("interrupt.received", { limit: reserved })];
+    }
+    return [
+      draft("model.requested", { ...data, maxOutputTokens: reserved.mostOutput, estimate: budget.unanswered }, content),
+    ];
   }
 
   /** Acts on a message's verdict. One that was logged before the agent had a guardrail is judged now. */
@@ -211,7 +240,10 @@ export class Prompter {
       if (!stop.cause && (shows || delta.kind === "notice")) run.publish(delta);
     });
     if (shows) run.replying = { request: seq, stream };
-    const onDelta: RequestContext["onDelta"] = (delta) => stream.take(delta);
+    const onDelta: RequestContext["onDelta"] = (delta) => {
+      if (delta.kind !== "notice") run.budget.streamed += bytesOf(delta.text);
+      stream.take(delta);
+    };
     const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
     const workarounds = state.config?.workarounds;
     const sent = withWorkarounds(prompt, workarounds);
@@ -225,7 +257,11 @@ export class Prompter {
       refusedUsage = (await priced(model, reply)).usage;
       throw refusalOf(model, withheld ? "Its explanation is withheld, since no guardrail has seen it." : reply.refusal);
     };
-    const refused = () => (refusedUsage ? [draft("model.replied", { usage: refusedUsage, refused: true })] : []);
+    const wasted = () => refusedUsage ?? (run.budget.streamed ? run.budget.unanswered : undefined);
+    const refused = () => {
+      const usage = wasted();
+      return usage ? [draft("model.replied", { usage, refused: true })] : [];
+    };
     let reply: Reply | Fallback;
     try {
       reply = await this.#retries.ask({
@@ -235,6 +271,7 @@ export class Prompter {
         attempt,
         hasAnswered: () => hasAnswered(run, model),
         isCurable: (error) => Boolean(cure(error)),
+        isSpent: () => wasted() !== undefined,
       });
     } catch (error) {
       if (stop.cause) return [];
@@ -245,7 +282,8 @@ export class Prompter {
         return [...refused(), draft("turn.ended", { status: "failed", error: problem })];
       }
       const learnt = cure(error);
-      return learnt ? this.#workAround(error as ModelError, learnt) : this.#refused(error, request, size, load);
+      if (learnt) return [...refused(), ...this.#workAround(error as ModelError, learnt)];
+      return [...refused(), ...this.#refused(error, request, size, load)];
     }
     this.#learnt = 0;
     if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model, refused());
@@ -310,6 +348,6 @@ export class Prompter {
     if (overflow) return [overflow];
     // Every request may be refused, so a person should hear of it. But it uses up a try, so an outline comes in the end.
     if (unanswered) return [failedTry, draft("run.failed", { code, message })];
-    throw error;
+    return [draft("run.failed", { code, message, retryable: error.retryable || undefined })];
   }
 }

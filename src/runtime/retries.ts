@@ -27,7 +27,7 @@ interface Outage {
   readyAt?: number;
 }
 
-/** The request is to be made again with another model. */
+/** The request is to be made again with another model, or as a new request with the same. */
 export class Fallback {
   readonly model: Model;
 
@@ -46,6 +46,8 @@ export interface ModelRequest {
   hasAnswered?(): Promise<boolean>;
   /** The caller can cure this error by changing the request, so it is thrown at once. */
   isCurable?(error: ModelError): boolean;
+  /** The failed attempt has used the request's reservation, so the next needs one of its own. */
+  isSpent?(): boolean;
 }
 
 /** Those whose servers have answered in this process. */
@@ -98,6 +100,7 @@ export class Retries {
       const next = this.#choose(model, outage, models);
       if (!next) throw error;
       context.onDelta({ type: "delta", kind: "reset", text: "" });
+      if (next === model && request.isSpent?.()) return new Fallback(model);
       if (next === model) continue;
       const cause = outage.readyAt === undefined ? error.message : error.words;
       const verb = models.indexOf(next) > models.indexOf(model) ? "Falling back to" : "Going back to";

@@ -14,6 +14,7 @@ import type { Authority } from "../tools/permission.ts";
 import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
 import { reachable } from "./agents.ts";
+import { Budget } from "./budget.ts";
 import type { Host, Listener } from "./host.ts";
 import type { Journal } from "./journal.ts";
 import type { Replay } from "./replay.ts";
@@ -53,6 +54,7 @@ export class Run {
   /** The replayed code that is running, by its call's id. */
   readonly replays = new Map<string, Replay>();
   readonly ctx: SessionContext;
+  readonly budget: Budget;
   /** How much of a result fits the model's window. */
   cap = MAX_RESULT;
   /** The latest step's request, and what has been shown of its reply. */
@@ -73,6 +75,7 @@ export class Run {
     this.agent = (handedOff && reachable(agent, this.state.config?.agent)) || agent;
     this.ctx = sessionContext(this, this.#ended);
     this.#callPrototype = Object.create(this.ctx, CALL_SIGNAL);
+    this.budget = new Budget(this);
     runs.set(this.ctx.session, this);
     journal.emitter.on("committed", (events) => {
       for (const event of events) this.publish(event);
@@ -130,8 +133,14 @@ export class Run {
   /** The next message may answer what a person saw, so the model has to know that it said it. */
   #keepShown(): void {
     const { request, stream } = this.replying ?? {};
-    if (request !== this.state.request?.seq || !stream?.shown.trim()) return;
-    this.record(draft("model.replied", { usage: NO_USAGE, interrupted: true }, [text(stream.shown.toWellFormed())]));
+    const usage = this.state.request && this.budget.unanswered;
+    if (request !== this.state.request?.seq || !stream?.shown.trim()) {
+      if (usage) this.record(draft("model.replied", { usage, refused: true }));
+      return;
+    }
+    this.record(
+      draft("model.replied", { usage: usage ?? NO_USAGE, interrupted: true }, [text(stream.shown.toWellFormed())]),
+    );
     this.record(draft("note.added", {}, [text(INTERRUPTED)]));
   }
 

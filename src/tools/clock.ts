@@ -2,6 +2,8 @@
 export interface Clock {
   /** In milliseconds since 1970. */
   now(): number;
+  /** Milliseconds that only ever run forward, at a steady rate. With it, a jump of `now` is not counted as running time. */
+  monotonic?(): number;
   /** Calls `fire` once, after a while. Returns how to cancel that. */
   after(milliseconds: number, fire: () => void): () => void;
 }
@@ -11,6 +13,7 @@ const LONGEST_TIMER = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: Date.now,
+  monotonic: () => performance.now(),
   after(milliseconds, fire) {
     let timer: NodeJS.Timeout;
     const arm = (left: number) => {

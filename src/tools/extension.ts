@@ -1,3 +1,4 @@
+import type { Demand } from "../core/budget.ts";
 import type { Part } from "../core/content.ts";
 import type { Problem } from "../core/errors.ts";
 import type { CallStatus } from "../core/events.ts";
@@ -43,6 +44,15 @@ export interface Note {
   text: string;
 }
 
+/** Tokens or money that several sessions spend from, such as a tenant's quota. */
+export interface SharedBudget {
+  applies(ctx: SessionContext): Awaitable<boolean>;
+  /** Sets a request's worst case aside, and gives its output limit. `"wait"` is asked again, and a problem ends the turn. */
+  reserve(demand: Demand, ctx: SessionContext): Awaitable<number | "wait" | Problem>;
+  /** The session has no request under way, and the usage of its last is in the log. */
+  settle(ctx: SessionContext): Awaitable<void>;
+}
+
 /** How a feature takes part in a session. It keeps its state in records, and the core never hears of it. */
 export interface Extension {
   /** Asked before each step, so what changes reaches the prompt late, and comes back after a compaction. */
@@ -65,6 +75,7 @@ export interface Extension {
   redactStep?(parts: Part[]): Part[];
   /** A reason to end the turn as `limit`, asked before each request. */
   limit?(ctx: SessionContext): Awaitable<Problem | undefined>;
+  budget?: SharedBudget;
   /** Awaited when the session is about to come to rest, if this process did any work on it. */
   rest?(ctx: SessionContext): Awaitable<void>;
 }

@@ -34,7 +34,7 @@ export const STEP_OPTIONS: OptionNames<StepOptions<unknown>> = {
 };
 
 export interface SpawnOptions {
-  /** Reserved from this turn's own. Half of what is left, by default. */
+  /** Tokens and cost given here are set aside for the child. Otherwise it shares the turn's, and may use half of what is left. */
   limits?: Limits;
   /** After this long, waits included, the child is interrupted. */
   timeout?: Duration;

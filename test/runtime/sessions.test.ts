@@ -166,8 +166,6 @@ describe("limits", () => {
   test.each([
     ["steps", { steps: 3 }, spend, 3],
     ["steps", { steps: 0 }, spend, 0],
-    ["tokens", { tokens: 250 }, spend, 3],
-    ["cost", { cost: 2 }, spend, 2],
     ["cost", { cost: 2 }, () => ({ ...call("note"), usage: { inputTokens: 1 } }), 1],
     ["failures", {}, ({ step }) => call(`missing${step}`), 10],
     ["repeats", {}, ({ step }) => call("note", { side: step % 2 }), 12],

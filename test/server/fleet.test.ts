@@ -98,7 +98,7 @@ describe.skipIf(unavailable)("servers on one store (needs PostgreSQL, Temporal a
       serve(world, pooled, "--no-run", ...agent),
       startWorker(world, pooled, cluster.temporal.address, ...agent),
     ]);
-    const acme = await tenant("acme", { tokensPerDay: 300 }, [plain, deaf]);
+    const acme = await tenant("acme", { tokensPerDay: 600 }, [plain, deaf]);
     await plain.session("s").create();
     const hearing = [await audience(plain, "s"), await audience(listening, "s")];
     const polling = await audience(deaf, "s");
@@ -119,10 +119,10 @@ describe.skipIf(unavailable)("servers on one store (needs PostgreSQL, Temporal a
     expect(polling.words()).toBe("");
 
     await until(async () => {
-      await acme[0].session(crypto.randomUUID()).run("go").catch(Object);
-      return (await acme[1].me()).spent.tokens >= 300;
+      const ending = await acme[0].session(crypto.randomUUID()).run("go").catch(Object);
+      return ending.code === "quota-spend";
     });
-    expect((await acme[1].me()).spent.tokens).toBe(300);
+    expect((await acme[1].me()).spent.tokens).toBeLessThanOrEqual(600);
     for (const client of acme) await expect(client.session("x").send("go")).rejects.toMatchObject({ status: 429 });
   });
 

@@ -143,7 +143,7 @@ test("steps read no document, yet a narrower user's words take hold in the middl
 
 test("spend adds up over sessions and restarts, ends a turn, and then refuses messages", async ({ world }) => {
   const first = await served(world);
-  await first.operator.setQuota("*", { tokensPerDay: 300 });
+  await first.operator.setQuota("*", { tokensPerDay: 400 });
   const before = await first.as({ tenant: "acme" });
   await before.session("one").run("use look");
   await before.session("one").result();

@@ -30,6 +30,7 @@ const withoutInherited = (extension: Extension): Extension => ({
   mask: extension.mask?.bind(extension),
   permit: extension.permit?.bind(extension),
   limit: extension.limit?.bind(extension),
+  budget: extension.budget,
   rest: extension.rest?.bind(extension),
 });
 

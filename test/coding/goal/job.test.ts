@@ -70,9 +70,9 @@ test("a feature that breaks is mended before the goal is met", async ({ server, 
 
 test("a goal ends at its budget, which its windows share", async ({ server, run }) => {
   server.script = windows((feature) => `touch ${feature}`);
-  const { json } = await run("Make both files.", "--goal", "--max-tokens", "6000", "--json").exits(4);
+  const { json } = await run("Make both files.", "--goal", "--max-tokens", "9000", "--json").exits(4);
   expect(json.error.code).toMatch(/limit-tokens|goal-budget/);
-  expect(json.usage.inputTokens - (server.requests.at(-1)?.tokens ?? 0)).toBeLessThan(6000);
+  expect(json.usage.inputTokens + json.usage.outputTokens).toBeLessThanOrEqual(9000);
   expect(taken(server.requests)).toEqual([undefined, "one"]);
 });
 
