@@ -3,6 +3,7 @@ import type { Delta, Event } from "../core/events.ts";
 import { undoSubagent } from "../runtime/compensation.ts";
 import { type CallItem, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
 import { Transcript } from "../transcript/transcript.ts";
+import { Countdown } from "./countdown.ts";
 import { counted, describeInput } from "./format.ts";
 import { excerpt, inform, paint, printable } from "./output.ts";
 
@@ -43,6 +44,7 @@ export class Progress {
   readonly #subagents: string[] = [];
   /** The call whose title stands above the latest lines. */
   #current?: Shown;
+  readonly #countdown = new Countdown();
   #lineOpen = false;
   #silent = false;
 
@@ -55,11 +57,13 @@ export class Progress {
   }
 
   show(event: Event | Delta): void {
+    this.#countdown.stop();
     for (const change of this.#transcript.take(event)) this.#draw(change, "");
   }
 
   /** Ends the line that streamed text left open. */
   end(): void {
+    this.#countdown.stop();
     if (this.#lineOpen) inform();
     this.#lineOpen = false;
   }
@@ -69,15 +73,20 @@ export class Progress {
       if (!this.#subagents.includes(change.session)) this.#subagents.push(change.session);
       this.#draw(change.change, `subagent ${this.#subagents.indexOf(change.session) + 1}: `);
     } else if ("item" in change && change.item.kind === "call") this.#drawCall(change, change.item, label);
-    // Several subagents may talk at once, so only their calls are shown.
+    else if (change.type === "notice" && !this.#silent) this.#notice(label + change.text, change.until);
+    // Several subagents may talk at once, so only their calls and notices are shown.
     else if (label || this.#silent) return;
     else if (change.type === "item.started") this.#started(change.item);
-    else if (change.type === "notice") this.#line(paint("yellow", printable(change.text)));
     else if (change.type === "item.grew" && change.item.kind === "reply") {
       // What was not streamed of an answer goes to standard output alone.
       if (!change.item.final) this.#text(change.text);
     } else if (change.type === "reset" || change.type === "item.completed") this.end();
     if (change.type === "reset") this.streamed = "";
+  }
+
+  #notice(text: string, until?: number): void {
+    this.#line(paint("yellow", printable(text)));
+    if (until) this.#countdown.start(until);
   }
 
   #started(item: Item): void {

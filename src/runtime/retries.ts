@@ -64,7 +64,8 @@ export class Retries {
       if (!(outcome instanceof Fallback)) this.#outages.clear();
       return outcome;
     } catch (error) {
-      this.#outages.clear();
+      // A request that is changed and made again is still in the same outage.
+      if (!(error instanceof ModelError && request.isCurable?.(error))) this.#outages.clear();
       throw error;
     }
   }

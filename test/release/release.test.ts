@@ -28,6 +28,8 @@ for (let format = 1; format <= FORMAT; format++) {
       expect(await session.send("Read it.", { id: "first" })).toBe(false);
       await session.approve();
       const { text } = await session.resume();
+      const projectionOf = async (n) => (await session.prompt(n)).prompt.projection;
+      expect(await projectionOf(sent.length + 1)).toBe(await projectionOf(sent.length));
       await runtime.close();
       expect(JSON.parse(text)).toEqual({ ticket: "T-1 日本語", text: "Clerk: paid", verdict: { stars: 5 } });
       expect(effects).toEqual(["pay"]);

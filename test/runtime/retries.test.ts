@@ -116,3 +116,15 @@ test("a back end that gives no cost is priced by its own price, or by the list",
   expect((await (await start()).run(own)).usage.cost).toBe(0.002);
   expect((await (await start()).run(flaky("openai/gpt-4o", () => false))).usage.cost).toBe(0.0025);
 });
+
+test("an outage ends the run even when each change of model has a workaround to learn", async () => {
+  const { run } = await start();
+  const strict: Model = {
+    ...flaky("own/strict", () => false),
+    reply: ({ setup }) =>
+      Promise.reject(setup.options.temperature ? new ModelError("model-refused", "temperature is unsupported") : busy()),
+    options: { temperature: 1 },
+  };
+  expect((await run(flaky("own/a", () => busy()), strict)).error?.code).toBe("model-unavailable");
+  expect(clock.now).toBeLessThan(700_000);
+});
