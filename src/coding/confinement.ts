@@ -10,7 +10,7 @@ import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import { storedKeys } from "../settings/keys.ts";
 import type { Settings } from "../settings/settings.ts";
-import { expandVariables } from "../settings/values.ts";
+import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
 
 export interface Confinement {
@@ -58,7 +58,7 @@ export function confinementOf(given: Given): Confinement {
     tier,
     environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
   };
-  const secrets = [...secretsOf(credentials), ...secretsIn(process.env), ...storedKeys(home)];
+  const secrets = [...secretsOf(credentials), ...secretsIn(process.env), ...storedKeys(home), ...secretsInHeaders(settings, process.env)];
   return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
 }
 
@@ -76,6 +76,13 @@ function secretsIn(environment: NodeJS.ProcessEnv): string[] {
   return Object.entries(environment).flatMap(([name, value = ""]) =>
     SECRET_NAME.test(name) && !PLAIN_WORD.test(value) ? [value] : [],
   );
+}
+
+/** The variables that a model's headers are filled from, whatever their names. */
+function secretsInHeaders({ models = {} }: Settings, environment: NodeJS.ProcessEnv): string[] {
+  const headers = Object.values(models).flatMap((model) => Object.values(model.headers ?? {}));
+  const values = [...headers.join().matchAll(/\$\{(\w+)/g)].map(([, name = ""]) => environment[name] ?? "");
+  return values.filter((value) => value.length >= 8 && !PLAIN_WORD.test(value));
 }
 
 function realDirectory(path: string): string {

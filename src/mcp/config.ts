@@ -1,6 +1,6 @@
 import type { Duration } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
-import { expandVariables } from "../settings/values.ts";
+import { expandVariables } from "../settings/variables.ts";
 
 /** How to reach a server: by `command` or by `url`. `${NAME}` in a value is filled in from the environment. */
 export interface McpServerConfig {

@@ -78,10 +78,12 @@ export const MODEL_SETTINGS = {
   baseUrl: url,
   contextWindow: safe(count),
   effort,
+  headers: record(anyText),
   idleTimeout: safe(duration),
   maxOutputTokens: safe(count),
   nativeCompaction: flag,
   price: whole(price),
+  retryFor: safe(duration),
 };
 
 export const SETTINGS = object({

@@ -3,7 +3,6 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { milliseconds } from "../core/duration.ts";
-import { PerdureError } from "../core/errors.ts";
 import { readHostPattern } from "../policy/host.ts";
 import { parseRule } from "../policy/permission.ts";
 import { scalar } from "./shape.ts";
@@ -62,16 +61,3 @@ export const size = scalar('bytes, or text such as "512MB" or "4GB"', NUMBER_OR_
   const [, number, unit = ""] = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?$/.exec(String(value).trim().toLowerCase()) ?? [];
   return Math.round(Number(number) * 1024 ** ["", "k", "m", "g", "t"].indexOf(unit)) || undefined;
 });
-
-/**
- * Fills in `${NAME}` and `${NAME:-default}` from the environment. It is done where a value is used, so that loaded
- * settings hold no secret, and a variable that is missing stops only what needs it.
- */
-export function expandVariables(value: string, setting: string, env: NodeJS.ProcessEnv = process.env): string {
-  return value.replace(/\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g, (_, name: string, fallback?: string) => {
-    const found = (Object.hasOwn(env, name) && env[name]) || fallback;
-    if (found !== undefined) return found;
-    const fault = `The setting "${setting}" needs the environment variable ${name}, which is not set.`;
-    throw new PerdureError("invalid-settings", `${fault} Set it, or change the setting.`);
-  });
-}
