@@ -199,6 +199,7 @@ function networkCode(error: unknown, depth = 0): string | undefined {
 }
 
 export function unreachable(endpoint: Server, error: unknown): Fault {
+  if (error instanceof Fault) return error;
   const code = networkCode(error) ?? (isObject(error) ? String(error.code) : "");
   const proxy = isObject(error) && error.proxy ? ` through the proxy ${error.proxy}` : "";
   const words = `Cannot reach ${addressOf(endpoint)}${proxy}: ${NETWORK_CAUSES[code] ?? quote(endpoint, messageOf(error))}.`;

@@ -1,6 +1,6 @@
 import type { ClientRequest } from "node:http";
 import { HttpsProxyAgent } from "https-proxy-agent";
-import { ModelError } from "./model.ts";
+import { Fault } from "./faults.ts";
 import type { Environment } from "./providers.ts";
 
 /** The proxy that the environment names for a URL. One with no scheme speaks plain HTTP, as it does for curl. */
@@ -11,7 +11,7 @@ export function proxyFor(url: URL, env: Environment): URL | undefined {
   const given = read(variable).replace(/^(?!\w+:\/\/)/, "http://");
   if (URL.canParse(given) && /^https?:/i.test(given)) return new URL(given);
   const remedy = "Give it as http://host:port, or name the model's host in NO_PROXY.";
-  throw new ModelError("model-unreachable", `${variable.toUpperCase()} is not an HTTP or HTTPS proxy. ${remedy}`);
+  throw new Fault("model-unreachable", `${variable.toUpperCase()} is not an HTTP or HTTPS proxy.`, remedy);
 }
 
 function isExempt(url: URL, list: string): boolean {
@@ -38,6 +38,6 @@ export class ProxyAgent extends HttpsProxyAgent<string> {
       status === 407
         ? "Give its user and password, as in HTTPS_PROXY=http://user:password@host:port."
         : "Have the proxy allow that host, or name it in NO_PROXY.";
-    throw new ModelError("model-unreachable", `${said} ${remedy}`, { retryable: status >= 500 || status === 429 });
+    throw new Fault("model-unreachable", said, remedy, { retryable: status >= 500 || status === 429 });
   }
 }
