@@ -58,7 +58,12 @@ export function confinementOf(given: Given): Confinement {
     tier,
     environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
   };
-  const secrets = [...secretsOf(credentials), ...secretsIn(process.env), ...storedKeys(home), ...secretsInHeaders(settings, process.env)];
+  const secrets = [
+    ...secretsOf(credentials),
+    ...secretsIn(process.env),
+    ...storedKeys(home),
+    ...secretsInHeaders(settings, process.env),
+  ];
   return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
 }
 

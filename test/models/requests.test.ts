@@ -62,7 +62,11 @@ test("an interrupt ends a wait at once", async () => {
 });
 
 test("headers are filled from the environment, and stay out of the log even when the server repeats them", async () => {
-  const env = { PASS: "open-sesame", ANTHROPIC_WORKSPACE_ID: "wrkspc_1", ANTHROPIC_CUSTOM_HEADERS: "X-A: 1\r\nX-B: b:c" };
+  const env = {
+    PASS: "open-sesame",
+    ANTHROPIC_WORKSPACE_ID: "wrkspc_1",
+    ANTHROPIC_CUSTOM_HEADERS: "X-A: 1\r\nX-B: b:c",
+  };
   const echo = { status: 401, body: { error: { message: "open-sesame is not the word" } } };
   // biome-ignore lint/suspicious/noTemplateCurlyInString: the form that settings use
   const headers = { "X-Gate": "Pass ${PASS}" };
@@ -83,7 +87,9 @@ test("a function gives the key of each attempt, so one that expired on its way i
   const { ask, server } = await connect("openai/mock", [expired, say("In."), expired, expired], { apiKey });
   await ask();
   await expect(ask()).rejects.toMatchObject({ code: "model-auth" });
-  expect(server.requests.map(({ headers }) => headers.authorization)).toEqual([1, 2, 3, 4].map((n) => `Bearer key-${n}`));
+  expect(server.requests.map(({ headers }) => headers.authorization)).toEqual(
+    [1, 2, 3, 4].map((n) => `Bearer key-${n}`),
+  );
   const broken = await connect("openai/mock", [], { apiKey: () => Promise.reject(new Error("Vault is sealed")) });
   await expect(broken.ask()).rejects.toThrow("apiKey function of openai/mock failed: Vault is sealed.");
 });

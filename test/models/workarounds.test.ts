@@ -47,7 +47,10 @@ async function converse(id: string, objection: Objection, status = 400) {
   const extensions = [{ notes: () => [{ topic: "date", text: "It is Monday." }] }];
   const session = () => {
     const made = model(id, { baseUrl: server.url, apiKey: "x" });
-    return runtime.session(agent({ name: "a", model: made, instructions: "Be brief.", tools: [look], extensions }), "s");
+    return runtime.session(
+      agent({ name: "a", model: made, instructions: "Be brief.", tools: [look], extensions }),
+      "s",
+    );
   };
   for (const prompt of ["Look.", "Again."]) expect((await session().run(prompt)).text).toBe("Seen.");
   for (const { raw, index } of server.requests)

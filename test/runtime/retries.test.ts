@@ -95,9 +95,23 @@ test("a server that the log shows an answer from is waited for, and a new addres
 test("a fallback takes over within seconds, or at once when a long wait is named", async () => {
   const { run } = await start();
   const spare = flaky("own/spare", () => false);
-  expect((await run(flaky("own/a", () => busy({ retryAfter: 60_000 })), spare)).text).toBe("own/spare");
+  expect(
+    (
+      await run(
+        flaky("own/a", () => busy({ retryAfter: 60_000 })),
+        spare,
+      )
+    ).text,
+  ).toBe("own/spare");
   expect(clock.now).toBe(0);
-  expect((await run(flaky("own/a", () => busy()), spare)).text).toBe("own/spare");
+  expect(
+    (
+      await run(
+        flaky("own/a", () => busy()),
+        spare,
+      )
+    ).text,
+  ).toBe("own/spare");
   expect(clock.now).toBeLessThan(2000);
 });
 
@@ -122,9 +136,18 @@ test("an outage ends the run even when each change of model has a workaround to 
   const strict: Model = {
     ...flaky("own/strict", () => false),
     reply: ({ setup }) =>
-      Promise.reject(setup.options.temperature ? new ModelError("model-refused", "temperature is unsupported") : busy()),
+      Promise.reject(
+        setup.options.temperature ? new ModelError("model-refused", "temperature is unsupported") : busy(),
+      ),
     options: { temperature: 1 },
   };
-  expect((await run(flaky("own/a", () => busy()), strict)).error?.code).toBe("model-unavailable");
+  expect(
+    (
+      await run(
+        flaky("own/a", () => busy()),
+        strict,
+      )
+    ).error?.code,
+  ).toBe("model-unavailable");
   expect(clock.now).toBeLessThan(700_000);
 });
