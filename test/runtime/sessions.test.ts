@@ -44,7 +44,7 @@ describe("the gateway", () => {
   test("gives a tool its input as its schema parsed it, and tells the model how to mend the rest", async () => {
     const input = z.object({ count: z.number(), unit: z.string().default("kg") });
     const deep = `{"a":${"[".repeat(5000)}${"]".repeat(5000)}}`;
-    const calls = [{ count: 2 }, { count: "2" }, '{"count":', deep].map((input) => ({ name: "weigh", input }));
+    const calls = [{ count: 2 }, { count: "two" }, '{"count":', deep].map((input) => ({ name: "weigh", input }));
     const { session, results } = await start(
       [{ calls: [...calls, { name: "wiegh" }] }],
       [define("weigh", (input) => input, { input })],
