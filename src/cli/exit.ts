@@ -9,6 +9,8 @@ export const EXIT = {
   waiting: 3,
   limit: 4,
   busy: 5,
+  /** A deletion left something, which it named. */
+  kept: 6,
   interrupted: 130,
   terminated: 143,
 } as const;

@@ -25,13 +25,21 @@ export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): 
   });
 }
 
-/** Removes a session and its descendants, children first so that a crash leaves no orphan. Gives their rows. */
-export async function eraseSession(store: Store, session: SessionRow): Promise<SessionRow[]> {
+/**
+ * Removes a session and its descendants, children first so that a crash leaves no orphan.
+ * `first` runs while no process can take them. Gives their rows.
+ */
+export async function eraseSession(
+  store: Store,
+  session: SessionRow,
+  first: (tree: SessionRow[]) => Promise<void>,
+): Promise<SessionRow[]> {
   if (session.parent) throw refusal(`"${session.name}" is a subagent's session, which goes only with its parent.`);
   const claim = await store.claim(session);
   if (!claim) throw busy(session);
   try {
     const tree = await treeOf(store, session);
+    await first(tree);
     await store.attachments?.clear(session);
     for (const row of tree.toReversed()) await store.remove(row);
     return tree;
@@ -41,13 +49,12 @@ export async function eraseSession(store: Store, session: SessionRow): Promise<S
   }
 }
 
-/** The sessions that have been idle, with nothing in their inbox, since before a time. */
-export async function* expired(store: Store, before: number, tenant?: string): AsyncGenerator<SessionRow> {
-  const query = { tenant, parent: null, state: "idle", before: { updatedAt: before, id: "" } } as const;
-  for await (const { tenant, id } of sessionsOf(store, query)) {
+/** The sessions to which nothing has happened since before a time. */
+export async function* untouchedSince(store: Store, before: number, tenant?: string): AsyncGenerator<SessionRow> {
+  for await (const old of sessionsOf(store, { tenant, parent: null, before: { updatedAt: before, id: "" } })) {
     // Read afresh, since it may have woken while the rest of its page was being erased.
-    const row = await store.find(tenant, { id });
-    if (row && row.updatedAt < before && row.wakeAt === undefined) yield row;
+    const row = await store.find(old.tenant, { id: old.id });
+    if (row && row.updatedAt < before) yield row;
   }
 }
 

@@ -1,30 +1,30 @@
+import { existsSync, statSync } from "node:fs";
 import type { Command } from "commander";
-import { eraseSession } from "../../store/erasure.ts";
-import { type StoreFlags, withStoreFlags } from "../flags.ts";
+import { deleteSessions } from "../../runtime/deletion/delete.ts";
+import { perdureHome } from "../../settings/load.ts";
+import { reportKept, withStoreToDelete } from "../deleting.ts";
 import { describeBytes } from "../format.ts";
 import { inform, printJson } from "../output.ts";
-import { sizeOf, withReceiptsRemoved } from "../space.ts";
-import { findSession, storeLocation, withStore } from "../with-store.ts";
+import { findSession, storeLocation, type UpkeepFlags, upkeepCommand } from "../with-store.ts";
+
+const sizeOf = (path: string) => (existsSync(path) ? statSync(path).size : 0);
 
 export default (command: Command) =>
-  withStoreFlags(command)
-    .description("Delete sessions for good, and reclaim their space")
+  upkeepCommand(command, "Delete sessions for good, with all that they left")
     .argument("<sessions...>")
-    .action(async (given: string[], flags: StoreFlags) => {
-      const names = [...new Set(given)];
+    .option("--tenant <name>", "the sessions' tenant")
+    .action(async (given: string[], flags: UpkeepFlags) => {
       const location = storeLocation(flags);
       const storeSize = () => sizeOf(location) + sizeOf(`${location}-wal`);
       const before = storeSize();
-      let freed = 0;
-      await withStore(flags, async (store) => {
+      const { deleted, kept } = await withStoreToDelete(flags, async (store) => {
         // All are found first, so that a mistyped name deletes none.
-        for (const row of await Promise.all(names.map((name) => findSession(store, name)))) {
-          freed += await withReceiptsRemoved(store, row, () => eraseSession(store, row));
-          inform(`Deleted ${row.name}.`);
-        }
-        await store.scrub?.();
+        const rows = await Promise.all([...new Set(given)].map((name) => findSession(store, name, flags.tenant)));
+        return deleteSessions(store, rows, { home: perdureHome() });
       });
-      freed += Math.max(0, before - storeSize());
-      if (freed > 0) inform(`That freed ${describeBytes(freed)}.`);
-      if (flags.json) await printJson({ deleted: names, freedBytes: freed });
+      const freed = Math.max(0, before - storeSize());
+      for (const name of deleted) inform(`Deleted ${name}.`);
+      if (freed > 0) inform(`The store is ${describeBytes(freed)} smaller.`);
+      reportKept(kept);
+      if (flags.json) await printJson({ deleted, kept, freedBytes: freed });
     });

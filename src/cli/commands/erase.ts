@@ -1,11 +1,13 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { eraseEvents, eraseSession, expired } from "../../store/erasure.ts";
-import type { Store } from "../../store/store.ts";
+import { type Deletion, deleteSessions, eraseContent } from "../../runtime/deletion/delete.ts";
+import { KEEPER } from "../../runtime/schedules.ts";
+import { perdureHome } from "../../settings/load.ts";
+import { untouchedSince } from "../../store/erasure.ts";
+import type { SessionRow, Store } from "../../store/store.ts";
+import { reportKept, withStoreToDelete } from "../deleting.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { withReceiptsRemoved } from "../space.ts";
-import { forgetHistory } from "../terminal/history.ts";
 import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
 
 type Flags = UpkeepFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
@@ -25,35 +27,41 @@ export default (command: Command) =>
       if (isByName !== Boolean(flags.event || flags.all) || isByName === (flags.olderThan !== undefined)) {
         throw new PerdureError("invalid-usage", USAGE);
       }
-      return withStore(flags, async (store) => {
-        const sessions = isByName ? [await eraseNamed(store, name, flags)] : await eraseExpired(store, flags);
-        if (!flags.dryRun && sessions.length) forgetHistory();
-        if (!flags.dryRun) await store.scrub?.();
+      return (flags.dryRun ? withStore : withStoreToDelete)(flags, async (store) => {
+        const { deleted: sessions, kept } = await (isByName ? eraseNamed(store, name, flags) : eraseOld(store, flags));
         const what = flags.event ? `the content of event ${flags.event.join(", ")} of ` : "";
         inform(`${flags.dryRun ? "Would erase" : "Erased"} ${what}${printable(sessions.join(", ")) || "nothing"}.`);
-        if (flags.json) await printJson({ sessions, events: flags.event, dryRun: flags.dryRun });
+        reportKept(kept);
+        if (flags.json) await printJson({ sessions, events: flags.event, kept, dryRun: flags.dryRun });
       });
     });
 
-async function eraseNamed(store: Store, name: string, flags: Flags): Promise<string> {
-  const row = await findSession(store, name, flags.tenant);
-  const erase = () => (flags.event ? eraseEvents(store, row, flags.event) : eraseSession(store, row));
-  if (!flags.dryRun) await withReceiptsRemoved(store, row, erase);
-  return name;
+async function eraseNamed(store: Store, name: string, { tenant, event, dryRun }: Flags): Promise<Deletion> {
+  const row = await findSession(store, name, tenant);
+  const options = { home: perdureHome() };
+  if (dryRun) return { deleted: [name], kept: [] };
+  if (event) return { deleted: [name], ...(await eraseContent(store, row, event, options)) };
+  return deleteSessions(store, [row], options);
 }
 
-async function eraseExpired(store: Store, { olderThan = 0, tenant, dryRun }: Flags): Promise<string[]> {
-  const names: string[] = [];
-  for await (const row of expired(store, Date.now() - olderThan, tenant)) {
-    try {
-      if (!dryRun) await withReceiptsRemoved(store, row, () => eraseSession(store, row));
-      names.push(row.name);
-    } catch (error) {
-      // A session that has just woken is no longer old.
-      if (!(error instanceof PerdureError) || error.code !== "session-busy") throw error;
+async function eraseOld(store: Store, { olderThan = 0, tenant, dryRun }: Flags): Promise<Deletion> {
+  const unfinished: SessionRow[] = [];
+  async function* idle() {
+    for await (const row of untouchedSince(store, Date.now() - olderThan, tenant)) {
+      if (row.index.state === "idle" && row.wakeAt === undefined) yield row;
+      // A schedule goes with the session that it sends to.
+      else if (row.index.agent !== KEEPER) unfinished.push(row);
     }
   }
-  return names;
+  const { deleted, kept }: Deletion = dryRun
+    ? { deleted: [], kept: [] }
+    : await deleteSessions(store, idle(), { home: perdureHome(), ifRunning: "keep" });
+  if (dryRun) for await (const { name } of idle()) deleted.push(name);
+  for (const { name, tenant } of unfinished) {
+    const message = `The session ${name}, which has unfinished work. Run: perdure delete ${name} --tenant ${tenant}`;
+    kept.push({ kind: "session", session: name, message });
+  }
+  return { deleted, kept };
 }
 
 function addSeq(value: string, seqs: number[] = []): number[] {

@@ -1,6 +1,6 @@
 // What was typed, one JSON string a line. It is a convenience, so a file that cannot be used is done without.
 
-import { appendFileSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { perdureHome } from "../../settings/load.ts";
 
@@ -27,11 +27,6 @@ export function addHistory(text: string): void {
   } catch {
     // It is still in the editor's own history.
   }
-}
-
-/** All of it, since an entry does not say which session it went to. */
-export function forgetHistory(): void {
-  rmSync(file(), { force: true });
 }
 
 function entryOf(line: string): string[] {

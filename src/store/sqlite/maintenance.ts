@@ -1,20 +1,48 @@
 import { randomUUID } from "node:crypto";
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import {
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  renameSync,
+  rmSync,
+  statfsSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import type { Connection } from "./connection.ts";
 import { explain, storeFault } from "./faults.ts";
+import { holdReserve } from "./reserve.ts";
+
+/** With less, the next turn would fill the disk. */
+const LEAST_ROOM = 256 * 1024;
 
 /**
  * `secure_delete` zeroes a row where it last stood, but SQLite leaves copies behind when it moves rows between pages,
  * and the WAL keeps old pages. So the file is rebuilt, and the WAL emptied.
  */
 export async function scrub(connection: Connection): Promise<void> {
-  await connection.attempt(() => connection.exec("VACUUM"));
-  await connection.attempt(() => {
+  const emptyWal = () => {
     const checkpoint = connection.get<{ busy: number }>("PRAGMA wal_checkpoint(TRUNCATE)");
     if (checkpoint?.busy) throw storeFault(connection.path, "busy");
-  });
+  };
+  // On a full disk, the rebuilding needs the WAL's room.
+  await connection.attempt(emptyWal);
+  await connection.attempt(() => connection.exec("VACUUM")).finally(() => connection.attempt(emptyWal));
+  if (connection.path !== ":memory:") holdReserve(connection.path);
+}
+
+/** Reads every page, and looks for room on the disk. Throws what is wrong. */
+export async function check(connection: Connection): Promise<void> {
+  const verdict = await connection.attempt(() =>
+    connection.get<{ integrity_check: string }>("PRAGMA integrity_check(1)"),
+  );
+  if (verdict?.integrity_check !== "ok") throw storeFault(connection.path, "damaged");
+  if (connection.path === ":memory:") return;
+  const { bavail, bsize } = statfsSync(connection.path);
+  if (bavail * bsize < LEAST_ROOM) throw storeFault(connection.path, "full");
 }
 
 /**

@@ -1,0 +1,18 @@
+import type { Kept } from "../runtime/deletion/footprint.ts";
+import { releaseReserve } from "../store/sqlite/reserve.ts";
+import type { Store } from "../store/store.ts";
+import { EXIT } from "./exit.ts";
+import { inform, printable } from "./output.ts";
+import { storeLocation, type UpkeepFlags, withStore } from "./with-store.ts";
+
+/** On a full disk, even opening the store needs the room that is held back for a deletion. */
+export function withStoreToDelete<T>(flags: UpkeepFlags, use: (store: Store) => Promise<T>): Promise<T> {
+  const location = storeLocation(flags);
+  if (!location.includes("://")) releaseReserve(location);
+  return withStore(flags, use);
+}
+
+export function reportKept(kept: Kept[]): void {
+  for (const { message } of kept) inform(`Kept: ${printable(message)}`);
+  if (kept.length) process.exitCode = EXIT.kept;
+}

@@ -1,0 +1,66 @@
+// What a session leaves in this machine's folders, beside its snapshots and memory.
+
+import { execFile } from "node:child_process";
+import { existsSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { promisify } from "node:util";
+import type { SessionRow, Store } from "../../store/store.ts";
+import { folderName } from "../../workspace/folder-name.ts";
+import { DEFAULT_TENANT } from "../creation.ts";
+import { opaqueId } from "../run.ts";
+import type { Footprint, Kept } from "./footprint.ts";
+
+/** Some tools, such as Go's, make their folders read-only. */
+function removeFolder(path: string): Promise<void> {
+  const remove = () => rm(path, { recursive: true, force: true });
+  return remove().catch(() => promisify(execFile)("chmod", ["-R", "u+rwX", path]).then(remove));
+}
+
+/** Commands' output and long results, which a whole tree of sessions files under its root's key. */
+export async function removeReceipts(home: string, { key }: Footprint): Promise<void> {
+  const sandboxes = join(home, "sandboxes");
+  for (const folder of existsSync(sandboxes) ? readdirSync(sandboxes) : [])
+    if (folder.startsWith(`${opaqueId(key)}-`)) await removeFolder(join(sandboxes, folder));
+}
+
+/** The terminal's history does not say where a line went, so it is matched by its text. In doubt, all of it goes. */
+export function removeTyped(home: string, { said, altered }: Pick<Footprint, "said" | "altered">): void {
+  const file = join(home, "history.jsonl");
+  if (!existsSync(file)) return;
+  const all = said.map((words) => `${words}\n${JSON.stringify(words)}`).join("\n");
+  const wasSaid = (line: string) => {
+    // A line is a JSON string. Without its quotes, and the command that it may begin with, it stands in what was sent.
+    const words = line
+      .slice(1, -1)
+      .replace(/^(!+|\/\S+ ) */, "")
+      .trim();
+    return all.includes(words);
+  };
+  const lines = readFileSync(file, "utf8").split("\n").filter(Boolean);
+  const left = altered ? [] : lines.filter((line) => !wasSaid(line));
+  if (!left.length) rmSync(file, { force: true });
+  else if (left.length < lines.length) writeFileSync(file, `${left.join("\n")}\n`);
+}
+
+/** Removes the workspace that a server made for this session. One that people named, or share, is theirs. */
+export async function removeWorkspace(
+  store: Store,
+  { tenant, id, workspace: path }: SessionRow,
+  { names }: Footprint,
+  workspaces: string,
+): Promise<Kept[]> {
+  if (!path || !existsSync(path)) return [];
+  const keep = (why: string): Kept[] => [{ kind: "workspace", path, message: `The workspace ${path}, ${why}.` }];
+  const own = join(workspaces, folderName(tenant));
+  if (!existsSync(own) || dirname(path) !== realpathSync.native(own)) {
+    if (names.some((name) => `${path}/`.includes(`.worktrees/${name}/`)))
+      return keep("a worktree with its branch. Once you have what you need of it, use git worktree remove");
+    return tenant === DEFAULT_TENANT ? [] : keep('which is not in the folder "workspaces". Remove it yourself');
+  }
+  const other = (await store.list({ workspace: path, parent: null, limit: 2 })).find((row) => row.id !== id);
+  if (other) return keep(`in which ${other.name} works too`);
+  if (!names.some((name) => folderName(name) === basename(path))) return keep("which was named, so that it would last");
+  await removeFolder(path);
+  return [];
+}

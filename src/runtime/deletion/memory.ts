@@ -1,0 +1,93 @@
+// Takes a session out of memory's history, where each version of a file is a JSON file in `.history`.
+
+import { hash } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join, sep } from "node:path";
+import { DEFAULT_TENANT } from "../creation.ts";
+import type { Kept } from "./footprint.ts";
+
+interface Version {
+  id: string;
+  name: string;
+  before: string;
+  after: string;
+  /** Of a dream's change: quotations, each beginning with its session's name. */
+  sources?: string[];
+}
+
+interface Author {
+  tenant: string;
+  /** The idempotency keys of its calls to the memory tool. A version's id is made from one. */
+  calls: string[];
+  /** Its name, if a dream has read it. */
+  dreamtAs?: string;
+}
+
+/**
+ * What the operator had remembered is meant to outlast its session, so it stays in the file and is named. A tenant
+ * cannot edit its memory, and must not be told it again, so there the lines go too.
+ */
+export function removeFromMemory(home: string, { tenant, calls, dreamtAs }: Author): Kept[] {
+  if (!calls.length && dreamtAs === undefined) return [];
+  const ids = calls.map((key) => hash("sha256", key).slice(0, 8));
+  const isOwn = ({ id, sources = [] }: Version) =>
+    ids.includes(id) || (dreamtAs !== undefined && sources.some((source) => source.startsWith(`${dreamtAs} `)));
+  return historiesOf(home, tenant).flatMap((history) => {
+    const versions = versionsIn(history);
+    const names = new Set(versions.filter(isOwn).map(({ name }) => name));
+    return [...names].flatMap((name) => {
+      const ofFile = versions.filter((version) => version.name === name);
+      return removeVersions(join(dirname(history), name), ofFile, isOwn, tenant === DEFAULT_TENANT);
+    });
+  });
+}
+
+function removeVersions(
+  path: string,
+  versions: Version[],
+  isOwn: (version: Version) => boolean,
+  keep: boolean,
+): Kept[] {
+  const added = new Set(versions.filter(isOwn).flatMap(addedBy));
+  const without = (text: string) =>
+    text
+      .split(/(?<=\n)/)
+      .filter((line) => !added.has(line.trimEnd()))
+      .join("");
+  const current = existsSync(path) ? readFileSync(path, "utf8") : "";
+  const left = without(current);
+  if (!keep && left !== current) {
+    if (left.trim()) writeFileSync(path, left);
+    else rmSync(path);
+  }
+  const fileOf = ({ id }: Version) => join(dirname(path), ".history", `${id}.json`);
+  for (const version of versions.filter((one) => !isOwn(one))) {
+    const cleaned = { ...version, before: without(version.before), after: without(version.after) };
+    writeFileSync(fileOf(version), `${JSON.stringify(cleaned, null, 2)}\n`);
+  }
+  // Last, since they say which lines were the session's.
+  for (const version of versions.filter(isOwn)) rmSync(fileOf(version));
+  if (!keep || left === current) return [];
+  return [{ kind: "memory", path, message: `What it saved in the memory ${path}. Edit or remove that file.` }];
+}
+
+function addedBy({ before, after }: Version): string[] {
+  const known = new Set(before.split("\n"));
+  return after.split("\n").flatMap((line) => (line.trim() && !known.has(line) ? [line.trimEnd()] : []));
+}
+
+function historiesOf(home: string, tenant: string): string[] {
+  const top = join(home, "memory");
+  const paths = existsSync(top) ? readdirSync(top, { recursive: true, encoding: "utf8" }) : [];
+  const mark = hash("sha256", tenant).slice(0, 16);
+  const isTenants = ([first, second = ""]: string[]) =>
+    tenant === DEFAULT_TENANT ? first !== "tenants" : first === "tenants" && second.endsWith(mark);
+  return paths
+    .filter((path) => path.endsWith(`${sep}.history`) && isTenants(path.split(sep)))
+    .map((path) => join(top, path));
+}
+
+const versionsIn = (history: string): Version[] =>
+  readdirSync(history)
+    .filter((name) => name.endsWith(".json"))
+    .map((name) => JSON.parse(readFileSync(join(history, name), "utf8").trim()));

@@ -1,0 +1,9 @@
+import { hash } from "node:crypto";
+
+const MAX_READABLE = 40;
+
+/** The folder of a tenant or its workspace. Names that a file system would confuse are told apart by a hash. */
+export function folderName(name: string): string {
+  if (/^[a-z0-9_-]+$/.test(name) && name.length <= MAX_READABLE) return name;
+  return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
+}
