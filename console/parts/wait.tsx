@@ -1,7 +1,7 @@
 // Something that waits for a person, answered in place.
 
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { Waiting } from "../../src/core/events.ts";
 import { type Address, postTo } from "../api.ts";
 import { visible } from "../format.ts";
@@ -18,29 +18,64 @@ const KINDS = {
 
 interface FormProps {
   wait: Waiting;
-  answer(route: "approvals" | "resolutions" | "answers", body: object): void;
+  answer(route: "approvals" | "resolutions" | "answers", body: Record<string, unknown>): void;
 }
 
 export const isForPerson = ({ kind }: Waiting) => kind in KINDS;
 
-export function WaitCard(props: { address: Address; wait: Waiting; onAnswered(): void; children?: ComponentChildren }) {
-  const { address, wait, onAnswered, children } = props;
+/** A card takes no click until it has been in view for about as long as a double click lasts. */
+const UNSEEN_MS = 500;
+
+const OUTCOMES: Record<string, string> = {
+  approve: "You approved this",
+  deny: "You denied this",
+  done: "You said that it happened",
+  retry: "You had it run again",
+  failed: "You said that it failed",
+};
+
+interface CardProps {
+  address: Address;
+  wait: Waiting;
+  /** It no longer waits. */
+  closed?: boolean;
+  onAnswered(): void;
+  children?: ComponentChildren;
+}
+
+export function WaitCard({ address, wait, closed, onAnswered, children }: CardProps) {
   const { busy, error, run } = useAction();
+  const [seen, setSeen] = useState(false);
+  const [own, setOwn] = useState<string>();
+  useEffect(() => {
+    const timer = setTimeout(setSeen, UNSEEN_MS, true);
+    return () => clearTimeout(timer);
+  }, []);
   const { label, Form } = KINDS[wait.kind as keyof typeof KINDS];
   const answer: FormProps["answer"] = (route, body) =>
     run(async () => {
-      await postTo(address, [route, wait.id], body);
+      try {
+        await postTo(address, [route, wait.id], body);
+        setOwn(OUTCOMES[String(body.decision ?? body.outcome)] ?? "You answered this");
+      } catch (error) {
+        if (!/answered already|has no open/.test(Object(error).message)) throw error;
+        setOwn("Already answered elsewhere. Your answer was not applied");
+      }
       onAnswered();
     });
+  const outcome = own ?? (closed && !busy ? "Answered elsewhere, or withdrawn" : undefined);
   return (
     <article class="wait card" aria-label={`${label} in ${address.session}`}>
       <header>
         <span class="badge waiting">{label}</span>
         {children}
       </header>
-      <fieldset disabled={busy}>
+      <fieldset disabled={busy || !seen || outcome !== undefined}>
         <Form wait={wait} answer={answer} />
       </fieldset>
+      <p class="outcome" role="status">
+        {outcome}
+      </p>
       <Problem error={error} />
     </article>
   );

@@ -132,7 +132,7 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     const runtime = await sender(store);
     const { id } = (await runtime.store.find("default", { name: "mover" })) ?? {};
     expect(await listing()).toContain(id);
-    await world.perdure("delete", "mover", "other").exits(0);
+    await world.perdure("delete", "mover", "other").exits(6);
     expect(await listing()).not.toContain(id);
     expect((await run("twin", "Only look.", 4)).seen).toMatch(WORKED);
 

@@ -39,7 +39,7 @@ test("a deleted or erased session takes its receipts along, and leaves a fork's"
   await world.perdure("run", "Again.", "--session", "copy").exits(0);
   const forked = receipts().filter((folder) => folder !== original);
   expect(forked).toHaveLength(1);
-  await world.perdure("delete", "s").exits(0);
+  expect((await world.perdure("delete", "s").exits(6)).stderr).toMatch(/Kept: The fork copy/);
   expect(receipts()).toEqual(forked);
   await world.perdure("erase", "copy", "--all").exits(0);
   expect(receipts()).toEqual([]);

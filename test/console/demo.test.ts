@@ -42,7 +42,7 @@ test.skipIf(lacks("chromium"))(
     expect(await page.evaluate("document.querySelector('main').scrollWidth")).toBe(360);
     for (const answer of ["Asia", "It happened", "Deny"]) {
       await press(page, answer);
-      await page.getByRole("button", { name: answer }).waitFor({ state: "detached" });
+      await page.getByRole("button", { name: answer, disabled: true }).waitFor();
     }
     await sees(page, "Nothing waits for you");
     await page.evaluate("location.hash = '/sessions/northwind/weekly-report'");

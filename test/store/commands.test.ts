@@ -30,11 +30,11 @@ test("an erased payload leaves no trace, and the chain still checks", async ({ w
   expect((await world.perdure("verify").exits(0)).stdout).toBe("4 of 4 logs check: 9 events, 1 erased.\n");
 });
 
-test("retention erases old idle sessions with their children, and spares those that wait", async ({ world }) => {
+test("retention erases old idle sessions with their children, and names those that wait", async ({ world }) => {
   const store = await filled(world);
-  const rehearsal = await world.perdure("erase", "--older-than", "30d", "--dry-run", "--json").exits(0);
+  const rehearsal = await world.perdure("erase", "--older-than", "30d", "--dry-run", "--json").exits(6);
   expect([rehearsal.json.sessions, (await store.list({ limit: 9 })).length]).toEqual([["old"], 4]);
-  await world.perdure("erase", "--older-than", "30d").exits(0);
+  expect((await world.perdure("erase", "--older-than", "30d").exits(6)).stderr).toMatch(/Kept: The session waiting/);
   expect((await store.list({ limit: 9 })).map(({ name }) => name)).toEqual(["new", "waiting"]);
   expect(traces(world, "ancient")).toBe("");
 });
