@@ -1,6 +1,7 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
+import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import type { Timing } from "../runtime/timing.ts";
 import type { Item } from "../transcript/items.ts";
@@ -113,6 +114,11 @@ export class RemoteSession {
   async fork(name: string, { step }: { step?: number } = {}): Promise<RemoteSession> {
     await this.#post(["fork"], { name, step });
     return new RemoteSession(this.#transport, name);
+  }
+
+  /** Deletes it with all that it left. What had to stay is in `kept`. */
+  delete(): Promise<Deletion> {
+    return this.#transport.json("DELETE", this.#path());
   }
 
   async archive(archived = true): Promise<void> {

@@ -5,9 +5,11 @@ import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
+import { settingsForTenants } from "../settings/tenants.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { targetsOf } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
@@ -53,6 +55,8 @@ export interface LaunchOptions {
   mcpServers?: Settings["mcpServers"];
   /** Sessions share connections to MCP servers only within one scope. */
   mcpScope?: string;
+  /** Whose session it is, if not the operator's. */
+  tenant?: string;
 }
 
 export interface Launched {
@@ -93,7 +97,8 @@ export function relaunch(past: Past | undefined, flags: Launch): Launch {
 /** Reads the workspace's settings, starts their MCP servers, and builds the agent. It writes nothing to the store. */
 export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Promise<Launched> {
   const workspace = launch.cwd ?? process.cwd();
-  const { settings, warnings, trust } = loadSettings({ workspace });
+  const { settings: operators, warnings, trust } = loadSettings({ workspace });
+  const settings = (host.tenant ?? DEFAULT_TENANT) === DEFAULT_TENANT ? operators : settingsForTenants(operators);
   const own = launch.agent ? await (await import("./agent-module.ts")).loadAgentModule(launch.agent) : undefined;
   const record = { ...launch, cwd: workspace, baseUrl: launch.baseUrl && withoutCredentials(launch.baseUrl) };
   if (record.baseUrl !== launch.baseUrl) {

@@ -58,7 +58,7 @@ export class Launcher implements AgentSource {
       cwd: workspace,
       worktree: worktree && workspace === cwd,
     });
-    const { agent, workflow, options } = await this.#build(name, undefined, launch);
+    const { agent, workflow, options } = await this.#build(name, undefined, launch, { tenant });
     return { agent: named([workflow ?? agent], wanted), ...options };
   };
 
@@ -73,7 +73,7 @@ export class Launcher implements AgentSource {
     if (!own && !remembered && tenant !== DEFAULT_TENANT) return undefined;
     const flags = own ? { agent: own.path } : remembered ? {} : this.defaults;
     const launch = relaunch({ ...session, session: name, launch: remembered }, flags);
-    const built = await this.#build(name, session, launch, PAUSE_AFTER_MS);
+    const built = await this.#build(name, session, launch, { pauseAfter: PAUSE_AFTER_MS });
     if (warn) built.warnings.forEach(warn);
     // A worker hands a session of another version back by itself.
     const fault = !modules && (await versionFault(session, built.agent));
@@ -128,7 +128,12 @@ export class Launcher implements AgentSource {
     return launched;
   }
 
-  async #build(name: string, session: StoredSession | undefined, planned: Launch, pauseAfter?: number) {
+  async #build(
+    name: string,
+    session: StoredSession | undefined,
+    planned: Launch,
+    { pauseAfter, tenant = session?.tenant }: { pauseAfter?: number; tenant?: string } = {},
+  ) {
     const { chdir, shared } = this.#options;
     const urls = [this.#urls.get(name), this.defaults.baseUrl];
     const baseUrl = urls.find((url) => url && withoutCredentials(url) === planned.baseUrl) ?? planned.baseUrl;
@@ -151,7 +156,7 @@ export class Launcher implements AgentSource {
     } else if ((chdir || !launch.agent) && !session?.recall(SAVED) && !this.#options.moveWorkspaces) {
       throw new PerdureError("invalid-workspace", `The workspace ${workspace} is gone. Give its new place with --cwd.`);
     }
-    const options = { ...this.#options, mcpServers: this.#servers.get(name), mcpScope: this.scopeOf(name) };
+    const options = { ...this.#options, tenant, mcpServers: this.#servers.get(name), mcpScope: this.scopeOf(name) };
     // A module decides for itself where its tools work.
     const copy = session && !launch.agent && (await copyFor(session, workspace, { pauseAfter, ...this.#options }));
     if (!copy) return launchAgent(launch, options);

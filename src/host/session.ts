@@ -6,6 +6,7 @@ import type { Result, Status } from "../core/result.ts";
 import type { Model } from "../models/model.ts";
 import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
+import type { Deletion } from "../runtime/deletion/delete.ts";
 import { postOf } from "../runtime/inbox.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -250,6 +251,11 @@ export class HostSession implements SessionApi<Words> {
     await this.#session.fork(name, options);
     const copy = await new HostSession(this.#host, this.#caller, name).row("write");
     await inherit(this.#host.runtime.store.documents, original, copy);
+  }
+
+  async delete(): Promise<Deletion> {
+    await this.row("write");
+    return this.#session.delete({ workspaces: this.#host.workspaces });
   }
 
   async archive(archived = true): Promise<void> {

@@ -1,10 +1,10 @@
-import { hash } from "node:crypto";
 import { mkdirSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { repositoryOf } from "../sandbox/layout/git.ts";
+import { folderName } from "../workspace/folder-name.ts";
 
 export interface WorkspaceOptions {
   /** Where the default tenant's sessions work, unless they name a workspace. */
@@ -14,7 +14,6 @@ export interface WorkspaceOptions {
 }
 
 const NAME = /^[\p{L}\p{M}\p{N}_-]{1,128}$/u;
-const MAX_READABLE = 40;
 
 /**
  * The directory of a new session, made if need be. No workspace lies inside another: a session in the outer one could
@@ -45,12 +44,6 @@ export function workspaceFor(options: WorkspaceOptions, tenant: string, session:
   const path = join(top, folderName(name));
   mkdirSync(path, { recursive: true });
   return path;
-}
-
-/** Names that a file system would confuse, by letter case or length, are told apart by a hash. */
-function folderName(name: string): string {
-  if (/^[a-z0-9_-]+$/.test(name) && name.length <= MAX_READABLE) return name;
-  return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
 }
 
 export function existingDirectory(path: string): string {

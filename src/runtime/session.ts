@@ -14,6 +14,7 @@ import { checkOptions, type OptionNames } from "../core/options.ts";
 import { openWaits } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
 import { recall } from "../core/state.ts";
+import { perdureHome } from "../settings/home.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { checkParts } from "../tools/parts.ts";
@@ -22,6 +23,7 @@ import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
+import type { Deletion } from "./deletion/delete.ts";
 import { type EventOptions, follow } from "./follow.ts";
 import { endingFor, fork, pastPrompt } from "./history.ts";
 import type { Host, Listener } from "./host.ts";
@@ -217,6 +219,15 @@ export class Session<Output = unknown, Input = Words> {
     const copy = new Session<Output, Input>(this.#host, name, this.#options, this.#subject);
     await fork(this.#host, await this.#row(), copy.name, step);
     return copy;
+  }
+
+  /** Deletes it with its subagents and all that it left, after interrupting it. What had to stay is in `kept`. */
+  async delete(places: { home?: string; workspaces?: string } = {}): Promise<Deletion> {
+    const { store, resources } = this.#host;
+    const { deleteSessions } = await import("./deletion/delete.ts");
+    const { home = perdureHome(), workspaces } = places;
+    const stop = ({ id }: SessionRow) => resources.release(id, true);
+    return deleteSessions(store, [await this.#row()], { home, workspaces, stop, ifRunning: "interrupt" });
   }
 
   /** The session and its children as JSON Lines, with no line ends. */

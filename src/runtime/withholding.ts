@@ -113,3 +113,11 @@ export async function dropJudged({ host, journal, state }: Run): Promise<void> {
   if (judged.length) await journal.synced();
   for (const { key, value } of judged) await documents.swap(journal.row.tenant, key, value, undefined);
 }
+
+/** Leaves no old copy of a judged message or result in the store's files. */
+export async function eraseJudged(run: Run): Promise<void> {
+  await dropJudged(run);
+  if (!run.host.store.checkpoint) return;
+  await run.journal.synced();
+  await run.host.store.checkpoint();
+}

@@ -37,6 +37,8 @@ export interface SandboxPolicy {
   denyWrite?: string[];
   /** Hidden even inside the workspace: the store and the user's settings. `.perdure` and git's config need no entry. */
   protectedPaths?: string[];
+  /** It works for someone else, so nothing says who the user is: no git identity, git settings or login name. */
+  anonymous?: boolean;
   limits?: SandboxLimits;
   tier?: Tier;
   /** Added to the few harmless variables that commands inherit. */

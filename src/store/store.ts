@@ -177,6 +177,10 @@ export interface Store {
 
   /** Overwrites the traces of what was erased or removed. It may rewrite the whole store, so call it once, last. */
   scrub?(): Promise<void>;
+  /** Drops the old versions of rows that a write-ahead log still holds, if that can be done at once. */
+  checkpoint?(): Promise<void>;
+  /** Reads all of the store, and throws if it is damaged or has no room to grow. */
+  check?(): Promise<void>;
   /** Writes a consistent copy to a new file, while others go on writing. */
   backup?(path: string): Promise<void>;
 

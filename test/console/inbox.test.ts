@@ -18,7 +18,7 @@ test("an answered card keeps its place and shows its outcome, so no click reache
   const page = await visit((await serving(world, "console", "--no-open", "--no-run")).link);
   await page.setViewportSize({ width: 1000, height: 1600 });
   await page.getByRole("link", { name: "Inbox 3" }).click();
-  const card = (name: string) => page.getByRole("article", { name: `Approval in ${name}` });
+  const card = (name: string) => page.getByRole("article", { name: `Approval in ${name}` }).first();
   const approve = (name: string) => card(name).getByRole("button", { name: "Approve" });
   const places = () => Promise.all(names.map((name) => card(name).boundingBox()));
   const before = await places();

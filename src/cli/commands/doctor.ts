@@ -61,6 +61,7 @@ function checksFor(flags: LaunchFlags): Record<string, () => Finding | Promise<F
     store: () =>
       withRuntime(flags, async (runtime, store) => {
         await runtime.list({ limit: 1 });
+        await runtime.store.check?.();
         return ok(withoutCredentials(store));
       }),
     async sandbox() {

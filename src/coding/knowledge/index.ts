@@ -1,6 +1,6 @@
-import type { Extension, Tool } from "../../index.ts";
+import type { Extension, SessionContext, Tool } from "../../index.ts";
 import { instructions } from "./instructions.ts";
-import { type PlaceOptions, placesOf } from "./places.ts";
+import { type PlaceOptions, placesFor, placesOf } from "./places.ts";
 import { memoryNotes, memoryTool } from "./remembering.ts";
 import { skillFolders } from "./skill-files.ts";
 import { skillList, skillTool } from "./skills.ts";
@@ -10,7 +10,7 @@ export interface Knowledge {
   tools: Tool[];
   extensions: Extension[];
   /** The folders outside the workspace that a sandbox must show, for skills' bundled files. */
-  readableDirectories(): string[];
+  readableDirectories(ctx?: SessionContext): string[];
 }
 
 /** What an agent knows beyond its prompt: instructions, skills, memory and its todo list. None of it needs a sandbox. */
@@ -19,6 +19,6 @@ export function knowledge(options: PlaceOptions = {}): Knowledge {
   return {
     tools: [todoTool, skillTool(places), memoryTool(places)],
     extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital],
-    readableDirectories: () => skillFolders(places),
+    readableDirectories: (ctx) => skillFolders(ctx ? placesFor(places, ctx, "skills") : places),
   };
 }

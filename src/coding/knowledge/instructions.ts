@@ -4,7 +4,7 @@ import type { Extension, SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Note } from "../../tools/extension.ts";
 import { findFiles, readGuarded } from "./guarded-read.ts";
-import { foldersDown, type Places, realPath } from "./places.ts";
+import { foldersDown, type Places, placesFor, realPath } from "./places.ts";
 import { noticeOnce, withRetractions } from "./telling.ts";
 
 const FILES = ["AGENTS.md", "CLAUDE.md"];
@@ -45,7 +45,8 @@ export function instructions(places: Places): Extension {
   return {
     async notes(ctx) {
       const notes: Note[] = [];
-      for (const source of sourcesOf(places, ctx.recall(ENTERED) ?? [])) notes.push(...(await noteFrom(source, ctx)));
+      for (const source of sourcesOf(placesFor(places, ctx, "instructions"), ctx.recall(ENTERED) ?? []))
+        notes.push(...(await noteFrom(source, ctx)));
       return withRetractions(ctx, "instructions", notes);
     },
     async beforeStart({ input }, ctx) {
@@ -58,7 +59,7 @@ export function instructions(places: Places): Extension {
   };
 }
 
-function sourcesOf({ home, userHome, repository, workspace }: Places, entered: string[]): Source[] {
+function sourcesOf({ personal, home, userHome, repository, workspace }: Places, entered: string[]): Source[] {
   const inProject = (folder: string, reach: string) => ({ folder, label: relative(workspace, folder) || ".", reach });
   const subfolders = entered.map((name) => resolve(workspace, name)).filter((folder) => isWithin(workspace, folder));
   const sources: Source[] = [
@@ -67,7 +68,9 @@ function sourcesOf({ home, userHome, repository, workspace }: Places, entered: s
     ...foldersDown(repository, workspace).map((folder) => inProject(folder, "this project")),
     ...subfolders.map((folder) => inProject(folder, "that folder, where they outrank more general ones")),
   ];
-  return sources.filter(({ folder }, index) => sources.findIndex((other) => other.folder === folder) === index);
+  return sources
+    .filter(({ folder }, index) => sources.findIndex((other) => other.folder === folder) === index)
+    .filter(({ isUsers }) => personal || !isUsers);
 }
 
 /** The subfolders on the way to a call's `path`, or to any word of its `command`. A wrong guess names no real one. */

@@ -1,8 +1,10 @@
 import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, resolve, sep } from "node:path";
+import type { SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { perdureHome } from "../../settings/load.ts";
+import { DEFAULT_TENANT } from "../records.ts";
 
 export interface PlaceOptions {
   /** The current directory by default. */
@@ -15,12 +17,29 @@ export interface PlaceOptions {
   denyRead?: readonly string[];
   /** The repository's words count as untrusted content, and taint a session that is given them. */
   untrusted?: boolean;
+  /** The kinds of the user's own files that tenants get too. */
+  shareWithTenants?: readonly string[];
 }
 
 /** Where knowledge is looked for. Each path has its links resolved. */
 export interface Places extends Required<PlaceOptions> {
   /** The top of the git repository around the workspace, or else the workspace. */
   repository: string;
+  /** Whether the user's own files count, beside the repository's. */
+  personal: boolean;
+}
+
+/** The places as one session may know them. A tenant is not the user whose files these are. */
+export function placesFor(places: Places, ctx: SessionContext, kind: "instructions" | "skills" | "agents"): Places {
+  return ctx.session.tenant === DEFAULT_TENANT || places.shareWithTenants.includes(kind)
+    ? places
+    : { ...places, personal: false };
+}
+
+/** The folders that may hold an `.agents` folder, from the most general to the most particular. */
+export function ownersOfFiles({ personal, userHome, repository, workspace }: Places): string[] {
+  const folders = [...new Set([userHome, ...foldersDown(repository, workspace)])];
+  return personal ? folders : folders.slice(1);
 }
 
 export function placesOf(options: PlaceOptions): Places {
@@ -31,8 +50,17 @@ export function placesOf(options: PlaceOptions): Places {
     (folder) => folder !== userHome && existsSync(join(folder, ".git")),
   );
   const home = realPath(options.home ?? perdureHome());
-  const { denyRead = [], untrusted = false } = options;
-  return { workspace, repository: repository ?? workspace, home, userHome, denyRead, untrusted };
+  const { denyRead = [], untrusted = false, shareWithTenants = [] } = options;
+  return {
+    workspace,
+    repository: repository ?? workspace,
+    home,
+    userHome,
+    denyRead,
+    untrusted,
+    shareWithTenants,
+    personal: true,
+  };
 }
 
 /** With links resolved, if the path exists. */

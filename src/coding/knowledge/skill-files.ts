@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { foldersDown, type Places, realPath } from "./places.ts";
+import { ownersOfFiles, type Places, realPath } from "./places.ts";
 
 export interface Skill {
   name: string;
@@ -27,8 +27,8 @@ const MAX_SKILLS_IN_FOLDER = 200;
 const skillsIn = (folder: string) => join(folder, ".agents", "skills");
 
 /** The folders that hold skills. Of two skills with one name, the later wins. */
-export function shelvesOf({ userHome, repository, workspace }: Places): string[] {
-  return [...new Set([userHome, ...foldersDown(repository, workspace)])].map(skillsIn);
+export function shelvesOf(places: Places): string[] {
+  return ownersOfFiles(places).map(skillsIn);
 }
 
 export async function findSkills(places: Places): Promise<{ skills: Skill[]; broken: BrokenSkill[] }> {
@@ -69,7 +69,7 @@ export function skillFolders(places: Places): string[] {
     namesIn(shelf)
       .map((name) => realPath(join(shelf, name)))
       .filter((folder) => findFiles(folder, "SKILL.md").length > 0);
-  const usersOwn = isWithin(workspace, userHome) ? [] : withSkills(skillsIn(userHome));
+  const usersOwn = !places.personal || isWithin(workspace, userHome) ? [] : withSkills(skillsIn(userHome));
   const inRepository = shelvesOf(places)
     .flatMap(withSkills)
     .filter((folder) => isWithin(repository, folder));

@@ -3,7 +3,7 @@ import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { namesIn } from "./guarded-read.ts";
-import { type Places, realPath } from "./places.ts";
+import { type Places, placesFor, realPath } from "./places.ts";
 import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
 import { noticeOnce, withRetractions } from "./telling.ts";
 
@@ -15,7 +15,7 @@ export function skillList(places: Places): Extension {
   const notice = noticeOnce();
   return {
     async notes(ctx) {
-      const { skills, broken } = await findSkills(places);
+      const { skills, broken } = await findSkills(placesFor(places, ctx, "skills"));
       for (const { path, problem } of broken) notice(ctx, `Skipped the skill ${path}: ${problem}.`);
       const foreign = places.untrusted && skills.find(({ isUsers }) => !isUsers);
       if (foreign) ctx.addTaint({ untrusted: `the skill ${foreign.name}` });
@@ -32,8 +32,8 @@ export function skillTool(places: Places): Tool {
     description: "Load a listed skill's instructions.",
     input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
     readOnly: true,
-    async run(input) {
-      const { skills } = await findSkills(places);
+    async run(input, ctx) {
+      const { skills } = await findSkills(placesFor(places, ctx, "skills"));
       const skill = skills.find(
         ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
       );

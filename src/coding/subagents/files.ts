@@ -7,7 +7,7 @@ import { model } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "../knowledge/front-matter.ts";
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
-import { foldersDown, type Places } from "../knowledge/places.ts";
+import { ownersOfFiles, type Places } from "../knowledge/places.ts";
 
 /** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
 export interface Role {
@@ -28,10 +28,10 @@ const MAX_IN_FOLDER = 100;
 
 /** The repository's roles replace the user's of the same name, and choose their models, only if it is `trusted`. */
 export async function findRoles(places: Places, trusted: boolean): Promise<{ roles: Role[]; warnings: string[] }> {
-  const { userHome, repository, workspace } = places;
+  const { userHome, repository } = places;
   const roles = new Map<string, Role>();
   const warnings: string[] = [];
-  for (const top of new Set([userHome, ...foldersDown(repository, workspace)])) {
+  for (const top of ownersOfFiles(places)) {
     const foreign = top !== userHome;
     const folder = join(top, ".agents", "agents");
     const files = namesIn(folder).filter((name) => /^[^.].*\.md$/i.test(name));

@@ -1,6 +1,14 @@
 import { seqOf } from "../../core/events.ts";
-import { type Extension, PerdureError, subagent, type Tool, type ToolContext, workflow } from "../../index.ts";
-import { type PlaceOptions, placesOf } from "../knowledge/places.ts";
+import {
+  type Extension,
+  PerdureError,
+  type SessionContext,
+  subagent,
+  type Tool,
+  type ToolContext,
+  workflow,
+} from "../../index.ts";
+import { type PlaceOptions, placesFor, placesOf } from "../knowledge/places.ts";
 import { noticeOnce, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
 import { childOf } from "./child.ts";
@@ -23,7 +31,7 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
 
   const extension: Extension = {
     async notes(ctx) {
-      const { roles, warnings } = await findRoles(places, options.trusted);
+      const { roles, warnings } = await findRoles(placesFor(places, ctx, "agents"), options.trusted);
       listed = roles;
       if (!ctx.parent) for (const warning of warnings) notice(ctx, warning);
       const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
@@ -33,8 +41,8 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
     },
   };
 
-  async function roleNamed(name: string): Promise<Role> {
-    const { roles } = await findRoles(places, options.trusted);
+  async function roleNamed(name: string, ctx: SessionContext): Promise<Role> {
+    const { roles } = await findRoles(placesFor(places, ctx, "agents"), options.trusted);
     const role = named(roles, name);
     if (role) return role;
     const choice = roles.length ? `Use one of ${roles.map(({ name }) => name).join(", ")}, or leave` : "Leave";
@@ -52,7 +60,7 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
     readOnly: ({ read_only, agent }) => Boolean(read_only || (agent && named(listed, agent)?.readOnly)),
     async run({ prompt, read_only, agent: name }, ctx) {
       // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
-      const role: Role = name ? await ctx.step("task.role", () => roleNamed(name), RETRY) : { name: "task" };
+      const role: Role = name ? await ctx.step("task.role", () => roleNamed(name, ctx), RETRY) : { name: "task" };
       // A call that was let run beside others is held to that, whatever the file says now.
       const readOnly = read_only || role.readOnly || (name ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined);
       const limits = role.steps ? { steps: role.steps } : undefined;

@@ -22,6 +22,16 @@ interface Options {
   mounts: boolean;
 }
 
+/** Git makes no commit without an identity. A repository's own still outranks this one. */
+const ANONYMOUS_GIT: ReturnType<typeof gitInside> = {
+  settings: [
+    ["safe.directory", "*"],
+    ["user.name", "Agent"],
+    ["user.email", "agent@localhost"],
+  ],
+  ignore: "",
+};
+
 /** Everything of the host that a sandbox sees, worked out from the policy in the same way for every tier. */
 export class Layout {
   readonly workspace: string;
@@ -74,7 +84,9 @@ export class Layout {
     }
     for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
     for (const root of this.roots) this.#guardSettings(root);
-    const { settings: carried, ignore } = gitInside((await settings.get(this.workspace)) ?? [], this.home);
+    const { settings: carried, ignore } = this.#policy.anonymous
+      ? ANONYMOUS_GIT
+      : gitInside((await settings.get(this.workspace)) ?? [], this.home);
     this.git = { settings: carried, ignore: [ignore, ...this.#unreadable()].join("\n") };
     this.#mirror();
   }

@@ -22,6 +22,8 @@ export type Mount =
 const INHERITED =
   /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_HOME|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
 
+const PERSONAL = /^(USER|LOGNAME|GIT_.*|VIRTUAL_ENV|CONDA_PREFIX)$/;
+
 /** A shell as process 1 reaps orphans, which Node would not, and takes the rest along when the supervisor ends. */
 export const supervisorCommand = (node: string) => [
   "/bin/sh",
@@ -44,7 +46,9 @@ export function wallProgram(name: string, policy: SandboxPolicy, remedy: string)
 
 /** The part of the supervisor's set-up that is the same behind every wall. */
 export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: string) {
-  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+  const inherited = Object.entries(process.env).filter(
+    ([name]) => INHERITED.test(name) && !(policy.anonymous && PERSONAL.test(name)),
+  );
   const environment: Record<string, string> = {
     ...Object.fromEntries(inherited),
     HOME: layout.home,

@@ -47,6 +47,17 @@ export const sessionRoutes = (): Mount => ({
       },
     }),
     route({
+      method: "DELETE",
+      path: "/v1/sessions/:name",
+      summary: "Delete a session with all that it left, and name what had to stay",
+      scope: "write",
+      answers: z.object({
+        deleted: z.array(z.string()),
+        kept: z.array(z.looseObject({ kind: z.string(), message: z.string() })),
+      }),
+      handle: ({ host, params }) => host.session(params.name).delete(),
+    }),
+    route({
       method: "POST",
       path: "/v1/sessions/:name/fork",
       summary: "Copy a session, or its first steps, under a new name",

@@ -11,7 +11,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { PerdureError } from "../../core/errors.ts";
+import { codeOf, PerdureError } from "../../core/errors.ts";
 import type { Connection } from "./connection.ts";
 import { explain, storeFault } from "./faults.ts";
 import { holdReserve } from "./reserve.ts";
@@ -32,6 +32,18 @@ export async function scrub(connection: Connection): Promise<void> {
   await connection.attempt(emptyWal);
   await connection.attempt(() => connection.exec("VACUUM")).finally(() => connection.attempt(emptyWal));
   if (connection.path !== ":memory:") holdReserve(connection.path);
+}
+
+/** Zeroing what a deletion frees takes as much room in the WAL as it had. Without that room, it is left to `scrub`. */
+export async function writeInLittleRoom(connection: Connection, remove: () => void): Promise<void> {
+  try {
+    await connection.write(remove);
+  } catch (error) {
+    if (!/^store-(full|io)$/.test(codeOf(error))) throw error;
+    mergeWal(connection);
+    connection.exec("PRAGMA secure_delete = FAST");
+    await connection.write(remove).finally(() => connection.exec("PRAGMA secure_delete = ON"));
+  }
 }
 
 /** Reads every page, and looks for room on the disk. Throws what is wrong. */

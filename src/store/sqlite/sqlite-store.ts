@@ -33,9 +33,10 @@ import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
 import { appendEvents, deleteEvents, eraseContent, HEAD, parseEvents, selectEvents } from "./events.ts";
 import { explain, storeFault } from "./faults.ts";
-import { backUp, mergeWal, scrub } from "./maintenance.ts";
+import { backUp, check, mergeWal, scrub, writeInLittleRoom } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
 import { Poller } from "./poller.ts";
+import { holdReserve } from "./reserve.ts";
 import { migrate } from "./schema.ts";
 
 const MEMORY = ":memory:";
@@ -50,6 +51,7 @@ export async function openSqliteStore(location: string): Promise<Store> {
     const path = location === MEMORY ? MEMORY : privateFile(location);
     connection = new Connection(new Database(path), path);
     await migrate(connection);
+    if (path !== MEMORY) holdReserve(path);
     return new SqliteStore(connection, new Owners(Database, path === MEMORY ? undefined : `${path}-owners`));
   } catch (error) {
     await connection?.close();
@@ -137,7 +139,7 @@ class SqliteStore implements Store {
   }
 
   remove(session: SessionKey): Promise<void> {
-    return this.#connection.write(() => {
+    return writeInLittleRoom(this.#connection, () => {
       const key = this.#keyOf(session);
       if (!key) return;
       deleteEvents(this.#connection, key);
@@ -257,6 +259,14 @@ class SqliteStore implements Store {
 
   scrub(): Promise<void> {
     return scrub(this.#connection);
+  }
+
+  checkpoint(): Promise<void> {
+    return this.#connection.attempt(() => mergeWal(this.#connection));
+  }
+
+  check(): Promise<void> {
+    return check(this.#connection);
   }
 
   backup(path: string): Promise<void> {
