@@ -30,5 +30,4 @@ test("an answered card keeps its place and shows its outcome, so no click reache
   expect(await places()).toEqual(before);
   expect(await Promise.all(names.map((name) => approve(name).isEnabled()))).toEqual([false, false, true]);
   expect((await world.perdure("log", "three").exits(0)).stdout).not.toContain("wait.answered");
-  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT });
 });

@@ -19,9 +19,9 @@ const calling = (name: string, input: object): Model => ({
 });
 
 async function scene(world: World, tenant = "default") {
-  const runtime = await open({ store: `${world.home}/store.db` });
+  const home = `${world.home}/.perdure`;
+  const runtime = await open({ store: `${home}/store.db` });
   onTestFinished(() => runtime.close());
-  const { home } = world;
   world.shell(`mkdir -p "$PERDURE_HOME/workspaces/${tenant}/s"`);
   const workspace = `${home}/workspaces/${tenant}/s`;
   const model = calling("memory", { action: "add", name: "facts", text: "canary fact" });
