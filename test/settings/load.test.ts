@@ -2,7 +2,7 @@ import { symlinkSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { loadSettings } from "../../src/settings/load.ts";
 import { grantTrust } from "../../src/settings/trust.ts";
-import { expandVariables } from "../../src/settings/values.ts";
+import { expandVariables } from "../../src/settings/variables.ts";
 import { test, type World } from "../support/world.ts";
 
 const load = (world: World, workspace = world.workspace) => loadSettings({ workspace, home: world.env.PERDURE_HOME });
