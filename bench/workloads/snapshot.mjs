@@ -11,7 +11,7 @@ import { open } from "../../dist/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
 
 const FILES = 50_000;
-const ROUNDS = 15;
+const ROUNDS = 9;
 
 const root = mkdtempSync(join(tmpdir(), "perdure-bench-"));
 const [large, small, home] = ["large", "small", "home"].map((name) => join(root, name));

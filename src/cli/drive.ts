@@ -5,7 +5,7 @@ import type { DriveOptions, Session } from "../runtime/session.ts";
 import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
 import { EXIT, exit, exitCodeOf, problemOf } from "./exit.ts";
 import type { StoreFlags } from "./flags.ts";
-import { describeUsage } from "./format.ts";
+import { describeInput, describeUsage } from "./format.ts";
 import { inform, outputsAreMerged, paint, print, printable, printJson } from "./output.ts";
 import { Progress } from "./progress.ts";
 import { exitCodeAt } from "./signals.ts";
@@ -35,7 +35,15 @@ export const here = (runtime: Runtime): Place => ({
 /** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
 export type Work<S = Driven> = (session: S, watching: DriveOptions) => Promise<Result>;
 
-export const resume: Work = (session, watching) => session.resume(watching);
+export const resume: Work = async (session, watching) => {
+  const result = await session.resume(watching);
+  // It may have finished an undo that was cut off, whose report is no answer.
+  const report = Object(result.output);
+  if (!["turns", "files", "merged", "kept", "effects", "warnings"].every((key) => Array.isArray(report[key])))
+    return result;
+  const { describeUndo } = await import("../coding/history/report.ts");
+  return { ...result, text: describeUndo(report, describeInput).join("\n"), output: undefined };
+};
 
 /** Does the work with live progress, obeys signals, reports how it ended, and sets the exit code. */
 export async function drive<S extends Driven>(

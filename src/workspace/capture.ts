@@ -74,7 +74,8 @@ export async function capture(site: Site, options: CaptureOptions): Promise<stri
       // repository's objects, and the last without a memo.
       return await site.store.withScratch((scratch) => captureOnce(site, options, scratch, attempt));
     } catch (error) {
-      if (attempt === ATTEMPTS || !(error instanceof PerdureError && error.code === "git-failed")) throw error;
+      const isDamage = error instanceof RangeError || (error instanceof PerdureError && error.code === "git-failed");
+      if (attempt === ATTEMPTS || !isDamage) throw error;
     }
   }
 }
@@ -92,14 +93,15 @@ async function captureOnce(site: Site, options: CaptureOptions, scratch: string,
   const recent = new Map(memo.recent.filter(([, stamp]) => began - Number.parseFloat(stamp) < SETTLED_AFTER));
   const noteIfRecent = (path: RawPath, stat: Stats) =>
     began - stat.ctimeMs < SETTLED_AFTER && recent.set(path, stampOf(stat));
-  if (attempt === 1 && !memo.id && repository) {
-    await seed(site, repository, scratch, (path, stat) => {
-      noteMode(notes, path, stat.mode & 0o777);
-      noteIfRecent(path, stat);
-    });
-  }
+  const onSeeded = (path: RawPath, stat: Stats) => {
+    noteMode(notes, path, stat.mode & 0o777);
+    noteIfRecent(path, stat);
+  };
+  const unseeded = attempt === 1 && !memo.id && repository && (await seed(site, repository, scratch, onSeeded));
 
-  const { suspects, stale, tracked } = await survey(run, memo, repository);
+  const { suspects, stale, tracked } = unseeded
+    ? { suspects: new Set([...unseeded, ...(await newFiles(run))]), stale: false, tracked: memo.tracked }
+    : await survey(run, memo, repository);
   for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) suspects.add(path);
   const rulesChanged = rules !== notes.rules || [...suspects].some((path) => path.endsWith(".gitignore"));
   const mayHoldIgnored = options.include !== undefined || (Boolean(memo.id) && (memo.unpruned || rulesChanged));

@@ -4,7 +4,7 @@ import { hash } from "node:crypto";
 import type { Stats } from "node:fs";
 import type { RawPath } from "./paths.ts";
 
-/** A regular file, and where its entry starts in the index. */
+/** A path, and where its entry starts in the index. */
 export interface IndexEntry {
   path: RawPath;
   at: number;
@@ -15,19 +15,25 @@ const [EXTENDED, STAGE, MAX_NAME] = [0x4000, 0x3000, 0xfff];
 
 const padded = (length: number) => (length + 8) & ~7;
 
-/** Links, submodules, conflicts and entries with extended flags are left out. */
 export function entriesOf(index: Buffer): IndexEntry[] {
   const entries: IndexEntry[] = [];
   for (let left = index.readUInt32BE(8), at = HEADER; left > 0; left--) {
     const flags = index.readUInt16BE(at + FLAGS);
     const start = at + NAME + (flags & EXTENDED ? 2 : 0);
     const end = index.indexOf(0, start);
-    const isFile = index.readUInt32BE(at + MODE) >> 12 === 0o10;
-    if (isFile && !(flags & (EXTENDED | STAGE))) entries.push({ path: index.toString("latin1", start, end), at });
+    if (end < 0) throw new RangeError("The index is cut short.");
+    entries.push({ path: index.toString("latin1", start, end), at });
     at += padded(end - at);
   }
   return entries;
 }
+
+/** Version 4 compresses its paths. */
+export const isReadable = (index: Buffer) => index.readUInt32BE(4) <= 3;
+
+/** Not a link, a submodule or a conflict, nor a file that is yet to be added or is not checked out. */
+export const isPlainFile = (index: Buffer, { at }: IndexEntry) =>
+  index.readUInt32BE(at + MODE) >> 12 === 0o10 && !(index.readUInt16BE(at + FLAGS) & (EXTENDED | STAGE));
 
 export const blobOf = (index: Buffer, { at }: IndexEntry) => index.toString("hex", at + BLOB, at + FLAGS);
 

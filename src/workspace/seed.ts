@@ -1,71 +1,109 @@
 // A head start for a repository's first snapshot. Git has already hashed and compressed most files, so its objects are
 // copied into a pack of the store's own. Nothing refers to the repository afterwards.
 
-import { copyFileSync, mkdirSync, readFileSync, type Stats, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, type Stats, symlinkSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
 import type { Site } from "./capture.ts";
 import { linesOf } from "./git.ts";
-import { blobOf, entriesOf, type IndexEntry, indexOf, isUntouched, sizeOf } from "./git-index.ts";
+import {
+  blobOf,
+  entriesOf,
+  type IndexEntry,
+  indexOf,
+  isPlainFile,
+  isReadable,
+  isUntouched,
+  sizeOf,
+} from "./git-index.ts";
 import { commonDirectoryOf, plainText, type Repository } from "./ignore.ts";
-import { isPlainPath, pathUnder, type RawPath, rawPath, splitItems, statOf } from "./paths.ts";
+import { isPlainPath, pathUnder, type RawPath, rawPath, readablePath, splitItems, statOf } from "./paths.ts";
 
 /** With a smaller index, of some 200 files, reading the files is as quick. */
 const SEED_FROM_BYTES = 16 * 1024;
+const TREE = /^040000 tree (\w{40})/;
 /** Files with an attribute that can change their bytes and not their size. Any other conversion shows in the size. */
 const CONVERTED = ":(exclude,attr:!filter !working-tree-encoding)";
 
-/** Stores the files whose exact bytes the repository holds, writes `index` in `scratch`, and shows each to `onFile`. */
+/**
+ * Stores the files whose exact bytes the repository holds, writes `index` in `scratch`, and shows each to `onFile`.
+ * Gives the repository's other tracked files, or nothing if it did not help.
+ */
 export async function seed(
   site: Site,
   repository: Repository,
   scratch: string,
   onFile: (path: RawPath, stat: Stats) => void,
-): Promise<void> {
+): Promise<RawPath[] | undefined> {
   const { root, store, limits, hides } = site;
-  const original = join(repository.gitDirectory, "index");
-  const written = statOf(original);
-  if (typeof written === "string" || !written.isFile() || written.size < SEED_FROM_BYTES) return;
-  const writtenAt = written.mtimeMs;
+  const written = statOf(join(repository.gitDirectory, "index"));
+  if (typeof written === "string" || !written.isFile() || written.size < SEED_FROM_BYTES) return undefined;
   const read = readerOf(site, repository, scratch);
-  const copy = join(scratch, "original");
-  copyFileSync(original, copy);
   const inside = relative(repository.top, root);
-  const [, converted, trees] = await Promise.all([
-    read(["update-index", "--no-split-index", "--index-version=2"], copy),
-    read(["ls-files", "-z", "--", CONVERTED]).then((output) => new Set(splitItems(output))),
-    // Git need not write a folder's tree again if it has it. A repository with no commit has none.
-    read(["ls-tree", "-r", "-d", "-z", `HEAD:${inside}`]).then(splitItems, () => []),
-  ]);
+  // Git need not write a folder's tree again if it has it. A repository with no commit has none.
+  const trees = read(["ls-tree", "-r", "-d", "-z", `HEAD:${inside}`]).then(splitItems, () => []);
+  const source = await indexIn(repository, scratch, read);
+  const all = entriesOf(source);
+  const converted = new Set(
+    hasConversions(repository, all) ? splitItems(await read(["ls-files", "-z", "--", CONVERTED])) : [],
+  );
 
-  const source = readFileSync(copy);
   const prefix = inside && rawPath(`${inside}/`);
-  const entries = entriesOf(source)
-    .filter(({ path }) => path.startsWith(prefix) && !converted.has(path))
-    .map(({ path, at }) => ({ path: path.slice(prefix.length), at }))
-    .filter((entry) => sizeOf(source, entry) <= limits.fileBytes && isPlainPath(entry.path) && !hides(entry.path));
-  if (!entries.length) return;
+  const tracked = inside
+    ? all.filter(({ path }) => path.startsWith(prefix)).map(({ path, at }) => ({ path: path.slice(prefix.length), at }))
+    : all;
+  const isSmall = (entry: IndexEntry) => isPlainFile(source, entry) && sizeOf(source, entry) <= limits.fileBytes;
+  const entries = tracked.filter((entry) => isSmall(entry) && isPlainPath(entry.path) && !hides(entry.path));
+  if (!entries.length) return undefined;
   const blobs = entries.map((entry) => blobOf(source, entry));
-  const folders = trees.flatMap((line) => /^040000 tree (\w{40})/.exec(line)?.[1] ?? []);
   const env = { GIT_ALTERNATE_OBJECT_DIRECTORIES: join(scratch, "common/objects") };
-
-  async function untouched(sizes: Promise<string[]>): Promise<IndexEntry[]> {
-    const found: IndexEntry[] = [];
-    for (const [position, entry] of entries.entries()) {
-      // The model's reply is streaming through this same thread.
-      if (position % 200 === 0) await breathe();
+  const [sizes, , untouched] = await Promise.all([
+    store.gitOnList(["cat-file", "--buffer", "--batch-check=%(objectsize)"], blobs, env).then(linesOf),
+    trees.then((lines) => store.packInto([...blobs, ...lines.flatMap((line) => TREE.exec(line)?.[1] ?? [])], env)),
+    checkEach(entries, (entry) => {
       const stat = statOf(pathUnder(root, entry.path));
       // A file as new as the index may have changed again within one tick of the clock.
-      if (typeof stat === "string" || !isUntouched(source, entry, stat) || stat.ctimeMs >= writtenAt) continue;
+      if (typeof stat === "string" || !isUntouched(source, entry, stat) || stat.ctimeMs >= written.mtimeMs)
+        return false;
       onFile(entry.path, stat);
-      found[position] = entry;
-    }
-    const stored = await sizes;
-    return found.filter((entry, position) => sizeOf(source, entry) === Number(stored[position]));
-  }
-  const sizes = store.gitOnList(["cat-file", "--buffer", "--batch-check=%(objectsize)"], blobs, env).then(linesOf);
-  const [exact] = await Promise.all([untouched(sizes), sizes, store.packInto([...blobs, ...folders], env)]);
+      return !converted.size || !converted.has(prefix + entry.path);
+    }),
+  ]);
+  const exact = entries.filter(
+    (entry, position) => untouched[position] && sizeOf(source, entry) === Number(sizes[position]),
+  );
   writeFileSync(join(scratch, "index"), indexOf(source, exact));
+  const taken = new Set(exact);
+  return tracked.filter((entry) => !taken.has(entry) && isPlainPath(entry.path)).map(({ path }) => path);
+}
+
+async function checkEach(entries: IndexEntry[], check: (entry: IndexEntry) => boolean): Promise<boolean[]> {
+  const results: boolean[] = [];
+  // The model's reply is streaming through this same thread.
+  for (const entry of entries) if (results.push(check(entry)) % 200 === 1) await breathe();
+  return results;
+}
+
+/** The repository's index, whole and in a version that can be read here. */
+async function indexIn(
+  { gitDirectory }: Repository,
+  scratch: string,
+  read: ReturnType<typeof readerOf>,
+): Promise<Buffer> {
+  const index = readFileSync(join(gitDirectory, "index"));
+  if (isReadable(index) && !readdirSync(gitDirectory).some((name) => name.startsWith("sharedindex."))) return index;
+  const copy = join(scratch, "original");
+  writeFileSync(copy, index);
+  await read(["update-index", "--no-split-index", "--index-version=2"], copy);
+  return readFileSync(copy);
+}
+
+function hasConversions(repository: Repository, entries: IndexEntry[]): boolean {
+  const listed = entries.filter(({ path }) => path.endsWith(".gitattributes")).map(({ path }) => readablePath(path));
+  const files = [".gitattributes", ...listed].map((path) => join(repository.top, path));
+  return [...files, join(commonDirectoryOf(repository), "info/attributes")].some((path) =>
+    /filter|working-tree-encoding/.test(plainText(path)),
+  );
 }
 
 /** Runs git on the repository's data, with a common directory that has none of its settings or hooks. */
