@@ -38,6 +38,18 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
   const whole = (text: string) => text.replaceAll("\0", "\\0").toWellFormed();
   const log = (...values: unknown[]) => doors.print(whole(`${values.map(show).join(" ")}\n`));
 
+  // `forEach` drops the promises of an async callback, and QuickJS does not tell of a rejection that nothing handles.
+  const report = (error: unknown) => log(`An async callback of forEach failed. ${describe(error)}`);
+  for (const { prototype } of [Array, Map, Set]) {
+    const forEach: (visit: (...values: unknown[]) => void) => void = prototype.forEach;
+    prototype.forEach = function (this: unknown, visit: (...values: never[]) => unknown, self?: unknown) {
+      forEach.call(this, (...values) => {
+        const result = Reflect.apply(visit, self, values);
+        if (result instanceof Promise) result.catch(report);
+      });
+    };
+  }
+
   // The Small Fast Counter generator.
   let [a = 0, b = 0, c = 0, counter = 0] = seed;
   Math.random = () => {

@@ -66,6 +66,11 @@ describe("a script", () => {
     expect(widths.write).toEqual([1, 1, 1, 1, 1, 1]);
   });
 
+  test("tells of an error in an async callback of forEach", async () => {
+    const code = "[1].forEach(async (seat) => { await tools.book({ seat }); null.x }); return 'All booked.'";
+    expect(await resultOf(code, { tools: [recorder("book").tool] })).toMatch(/forEach failed. TypeError/);
+  });
+
   test("that fails says what took effect, and has what can be taken back taken back", async () => {
     const undone: unknown[] = [];
     const book = recorder("book", { compensate: (input) => undone.push(input) });
