@@ -79,7 +79,8 @@ export class Progress {
     else if (change.type === "item.started") this.#started(change.item);
     else if (change.type === "item.grew" && change.item.kind === "reply") {
       // What was not streamed of an answer goes to standard output alone.
-      if (!change.item.final) this.#text(change.text);
+      const isRepeat = this.streamed && change.text === change.item.text;
+      if (!change.item.final && !isRepeat) this.#text(change.text);
     } else if (change.type === "reset" || change.type === "item.completed") this.end();
     if (change.type === "reset") this.streamed = "";
   }

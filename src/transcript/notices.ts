@@ -43,7 +43,11 @@ export function noticeOf(event: Event): Notice | undefined {
     case "turn.ended": {
       const { status, error } = event.data;
       if (status === "completed") return undefined;
-      return { code: status, level: status === "failed" ? "error" : "warning", text: error?.message ?? "Interrupted." };
+      return {
+        code: status,
+        level: status === "failed" ? "error" : "warning",
+        text: error?.message ?? "The turn was interrupted.",
+      };
     }
     default:
       return undefined;

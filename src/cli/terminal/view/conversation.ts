@@ -97,7 +97,7 @@ export class Conversation {
       case "call":
         return [callBlock(item, this.#parts.get(item))];
       case "notice":
-        if (item.code === "interrupted") return [warning(`${item.text} Say what to do instead.`)];
+        if (item.code === "interrupted") return [warning("Interrupted. Say what to do instead.")];
         return UNSHOWN.includes(item.code) ? [] : [NOTICES[item.level](item.text)];
       default:
         return [];
