@@ -122,8 +122,8 @@ export class Retries {
   #count(model: Model, error: ModelError, silence: number, isNew: boolean): Outage {
     const known = this.#outages.get(model);
     const outage = known ?? { error, failures: 0, stalled: 0, named: 0 };
-    // The allowance begins at the first failure, so that a stall as long as the allowance is retried too.
-    if (known) outage.stalled += silence;
+    // The allowance begins at the first failure, so that a long stall is retried too, unless nothing ever answered.
+    if (known || isNew) outage.stalled += silence;
     outage.error = error;
     outage.failures++;
     const allowance = Math.min(

@@ -151,3 +151,13 @@ test("an outage ends the run even when each change of model has a workaround to 
   ).toBe("model-unavailable");
   expect(clock.now).toBeLessThan(700_000);
 });
+
+test("a first connection that times out is not tried again", async () => {
+  const { run } = await start();
+  const silent = () => {
+    clock.now += 8000;
+    return unreachable();
+  };
+  expect((await run(flaky("own/a", silent))).error?.code).toBe("model-unreachable");
+  expect(clock.now).toBe(8000);
+});
