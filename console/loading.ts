@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { pause } from "../src/client/transport.ts";
-import type { Listing } from "../src/server/console/lists.ts";
+import type { Listing } from "../src/host/lists.ts";
 import { get } from "./api.ts";
 import type { Query } from "./place.ts";
 

@@ -39,6 +39,13 @@ const PUBLIC = new Set(
 /** Their code has powers that a user's lacks. Types and pure functions have none. */
 const RUNTIME = ["store", "models", "tools", "runtime", "compose"];
 
+/** A face reaches sessions through the host, the transcript and the public API, and never through these. */
+const FACES = ["cli", "server", "console"];
+const INSIDES = ["runtime", "store", "cluster"];
+/** Commands that maintain a store or a cluster are the exception. */
+const UPKEEP =
+  /^src\/cli\/(with-store|deleting|demo\/console|commands\/(cluster|delete|erase|trace|verify|versions|worker|workspace))\.ts$/;
+
 const folderOf = (path) => path.replace(/^src\//, "").split("/")[0];
 const rowOf = (folder) => ROWS.findIndex((row) => row.includes(folder));
 
@@ -50,6 +57,9 @@ function* faultsOf(file) {
     if (!specifier.startsWith(".")) continue;
     const target = folderOf(posix.join(posix.dirname(file), specifier));
     if (target !== folder && rowOf(target) >= rowOf(folder)) yield `imports ${specifier}, which is not in a row above`;
+    if (FACES.includes(folder) && INSIDES.includes(target) && !UPKEEP.test(file)) {
+      yield `imports ${specifier}. A face goes through src/host, src/transcript or src/index.ts`;
+    }
   }
   if (folder === "coding") yield* privilegesOf(file, code);
   if (!PURE.includes(folder)) return;

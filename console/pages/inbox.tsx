@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
 import type { Waiting } from "../../src/core/events.ts";
-import type { Listing } from "../../src/server/console/lists.ts";
+import type { Listing } from "../../src/host/lists.ts";
 import { ago } from "../format.ts";
 import type { useListing } from "../loading.ts";
 import { Empty, Loading } from "../parts/states.tsx";

@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { Figures } from "../../src/server/console/charts.ts";
-import type { Listed } from "../../src/server/console/lists.ts";
+import type { Figures } from "../../src/host/charts.ts";
+import type { Listed } from "../../src/host/lists.ts";
 import { get, post } from "../api.ts";
 import { ago, dollars, grouped } from "../format.ts";
 import { useListing, useLoaded, useUntilWhole } from "../loading.ts";

@@ -1,5 +1,5 @@
+import type { Figures } from "../../src/host/charts.ts";
 import type { Dimension, UsageReport, UsageRow } from "../../src/observe/usage.ts";
-import type { Figures } from "../../src/server/console/charts.ts";
 import { get } from "../api.ts";
 import { compact, counted, dollars, duration, grouped, percent } from "../format.ts";
 import { useLoaded, useUntilWhole } from "../loading.ts";

@@ -1,8 +1,8 @@
 // One step: what the model saw, and the ways to try it differently.
 
 import { useState } from "preact/hooks";
-import type { Head } from "../../src/server/console/mount.ts";
-import type { InspectedRequest } from "../../src/server/console/request.ts";
+import type { Head } from "../../src/host/console.ts";
+import type { InspectedRequest } from "../../src/host/inspect.ts";
 import { get, postTo } from "../api.ts";
 import { counted, dollars, grouped, percent } from "../format.ts";
 import { useAction, useLoaded } from "../loading.ts";

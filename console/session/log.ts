@@ -3,8 +3,8 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { pause } from "../../src/client/transport.ts";
 import type { Delta, Event } from "../../src/core/events.ts";
+import type { Head } from "../../src/host/console.ts";
 import { timeline } from "../../src/observe/timeline.ts";
-import type { Head } from "../../src/server/console/mount.ts";
 import type { Item } from "../../src/transcript/items.ts";
 import { collect, Transcript } from "../../src/transcript/transcript.ts";
 import { type Address, get, remote } from "../api.ts";

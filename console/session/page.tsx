@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { Event, Waiting } from "../../src/core/events.ts";
-import type { Head } from "../../src/server/console/mount.ts";
+import type { Head } from "../../src/host/console.ts";
 import { type Address, get, postTo } from "../api.ts";
 import { compact, counted, dollars, percent } from "../format.ts";
 import { useAction, useLoaded } from "../loading.ts";

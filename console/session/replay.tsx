@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
+import type { Head } from "../../src/host/console.ts";
+import type { InspectedRequest } from "../../src/host/inspect.ts";
 import type { Move, ReplayReport } from "../../src/observe/replay.ts";
-import type { Head } from "../../src/server/console/mount.ts";
-import type { InspectedRequest } from "../../src/server/console/request.ts";
 import { post } from "../api.ts";
 import { counted } from "../format.ts";
 import { useAction } from "../loading.ts";

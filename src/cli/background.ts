@@ -1,6 +1,6 @@
 import { GOAL } from "../coding/goal/features.ts";
 import { PerdureError } from "../core/errors.ts";
-import type { Words } from "../runtime/session.ts";
+import type { Words } from "../transcript/session-api.ts";
 import { commandsFor } from "./advice.ts";
 import { announce } from "./carry-on.ts";
 import { daemonFor } from "./client.ts";

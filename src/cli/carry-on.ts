@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
 import { LAUNCH } from "../host/launch.ts";
 import type { LocalHost, Opened } from "../host/local-host.ts";
-import type { Session } from "../runtime/session.ts";
+import type { Session } from "../index.ts";
 import { commandsFor } from "./advice.ts";
 import { drive, here, resume, type Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
@@ -36,8 +36,7 @@ async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work
   await drive(place, session, flags, work);
 }
 
-export function carryOn(name: string, flags: LaunchFlags, given: Work<Session>): Promise<void> {
-  const work = given as Work;
+export function carryOn(name: string, flags: LaunchFlags, work: Work): Promise<void> {
   return withHost(flags, async (host) => {
     const attached = host.runtime.attach(name);
     const { state } = await attached.status();

@@ -1,7 +1,7 @@
 import type { Delta, Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
-import type { Runtime } from "../runtime/runtime.ts";
-import type { DriveOptions, Session } from "../runtime/session.ts";
+import type { Runtime, Session } from "../index.ts";
+import type { DriveOptions } from "../transcript/session-api.ts";
 import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
 import { EXIT, exit, exitCodeOf, problemOf } from "./exit.ts";
 import type { StoreFlags } from "./flags.ts";

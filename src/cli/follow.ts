@@ -1,5 +1,5 @@
 import type { Result } from "../core/result.ts";
-import type { DriveOptions } from "../runtime/session.ts";
+import type { DriveOptions } from "../transcript/session-api.ts";
 import type { Client } from "./client.ts";
 import type { Driven, Place } from "./drive.ts";
 

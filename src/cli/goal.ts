@@ -1,5 +1,5 @@
 import { GOAL, type Goal, GUIDANCE, isMet } from "../coding/goal/features.ts";
-import type { Session } from "../runtime/session.ts";
+import type { Session } from "../index.ts";
 import type { Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { excerpt, inform } from "./output.ts";

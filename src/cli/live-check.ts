@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
+import { open } from "../index.ts";
 import type { Model } from "../models/model.ts";
-import { open } from "../runtime/runtime.ts";
 import { agent } from "../tools/agent.ts";
 import { tool } from "../tools/tool.ts";
 import { describeUsage } from "./format.ts";

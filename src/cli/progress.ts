@@ -1,6 +1,6 @@
 import { dataOf, textOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
-import { undoSubagent } from "../runtime/compensation.ts";
+import { UNDO_SUBAGENT } from "../core/tool-names.ts";
 import { type CallItem, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
 import { Transcript } from "../transcript/transcript.ts";
 import { Countdown } from "./countdown.ts";
@@ -103,7 +103,7 @@ export class Progress {
     const parent = this.#calls.get(label + item.parent);
     // A step that bears its workflow's name is that workflow's own work, and is shown under its title.
     const owner = callKind === "step" && parent?.item.tool === tool ? parent : undefined;
-    const quiet = callKind === "spawn" || tool === undoSubagent.name || (callKind === "step" && parent?.quiet);
+    const quiet = callKind === "spawn" || tool === UNDO_SUBAGENT || (callKind === "step" && parent?.quiet);
     const call = owner ?? this.#calls.get(label + id) ?? { item, label, quiet, partial: "", lines: 0, shownAt: 0 };
     this.#calls.set(label + id, call);
     if (change.type === "item.grew") this.#output(call, change.text);

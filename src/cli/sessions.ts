@@ -1,27 +1,23 @@
 import type { Command } from "commander";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
-import { Launcher, type LauncherOptions } from "../host/launcher.ts";
-import { LocalHost } from "../host/local-host.ts";
-import { runnerOn } from "../host/runner.ts";
-import { open, type Runtime } from "../runtime/runtime.ts";
-import type { Session } from "../runtime/session.ts";
+import { LocalHost, type LocalOptions } from "../host/local-host.ts";
+import type { Runtime, Session } from "../index.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
 import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 
-/** Opens the store for as long as `use` takes. With `runs`, this process runs what is sent through the host. */
+/** Opens the store for as long as `use` takes. */
 export async function withHost<T>(
   flags: StoreFlags,
   use: (host: LocalHost) => Promise<T>,
-  { runs, user, ...options }: LauncherOptions & { runs?: boolean; user?: string } = {},
+  options: Partial<LocalOptions> = {},
 ) {
-  const store = storeLocation(flags);
-  const launcher = new Launcher({ store, chdir: true, ...options });
-  const runtime = await open({ store, resolve: launcher.resolve });
+  const host = await LocalHost.open({ store: storeLocation(flags), chdir: true, ...options });
+  const { runtime } = host;
   try {
     await startTelemetry(runtime);
-    return await use(new LocalHost(runtime, launcher, { user, runner: runs ? runnerOn(runtime) : undefined }));
+    return await use(host);
   } finally {
     await runtime.close();
   }

@@ -110,9 +110,9 @@ export class Copy {
 
   /** A command makes its copy before it owns the session, so a worker may have gone on meanwhile. */
   async #catchUp(owner: Owner, ctx: SessionContext): Promise<void> {
-    const { host, journal } = runOf(ctx);
+    const { services, journal } = runOf(ctx);
     this.isWhole = false;
-    this.#closeSandbox = () => host.resources.release(journal.row.id, true);
+    this.#closeSandbox = () => services.resources.release(journal.row.id, true);
     const saved = ctx.recall<Saved>(SAVED);
     if (!saved) await record(ctx, this.#saved);
     else if (!this.holds(saved)) await this.restore(owner, saved);

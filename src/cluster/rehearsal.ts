@@ -29,9 +29,17 @@ export async function rehearse(store: Store, row: SessionRow, agent: Agent): Pro
   try {
     await scratch.store.create([{ ...row, parent: undefined, events: await store.read(row, 0) }]);
     const claim = await scratch.store.claim(row);
-    const journal = await new Journal(scratch.store, row, claim?.epoch ?? 0, scratch.host.clock).load();
+    const journal = await new Journal(scratch.store, row, claim?.epoch ?? 0, scratch.services.clock).load();
     // Extensions and guardrails have effects of their own.
-    const run = new Run(scratch.host, journal, { ...current, extensions: [], guardrails: [] }, new Set());
+    const run = new Run(
+      scratch.services,
+      journal,
+      { ...current, extensions: [], guardrails: [] },
+      {
+        listeners: new Set(),
+        ownership: scratch.services.ownership,
+      },
+    );
     try {
       return (await replayAll(run)) ?? (await rehearseChildren(store, run));
     } finally {

@@ -43,12 +43,12 @@ export const scheduleTool: Tool = workflow({
 
 async function perform(request: Request, now: number, ctx: ToolContext): Promise<string> {
   const { action, name, prompt, after, at, cron, time_zone: timeZone } = request;
-  const { host, journal } = runOf(ctx);
+  const { services, ownership, journal } = runOf(ctx);
   const refuse = (message: string) => new PerdureError("invalid-schedule", message);
   if (ctx.parent) throw refuse("A subagent has no later turns. Tell your parent what should be scheduled.");
   // Names are shared by a tenant, and a model may touch only its own session's.
   const suffix = `-${ctx.session.id.slice(0, 12)}`;
-  const own = (await listSchedules(host, ctx.session.tenant)).filter((one) => one.name.endsWith(suffix));
+  const own = (await listSchedules(services, ctx.session.tenant)).filter((one) => one.name.endsWith(suffix));
   const describe = ({ name, cron, timeZone, next }: Schedule) => {
     const when = next === undefined ? "finished" : `next at ${new Date(next).toISOString()}`;
     return `${name.slice(0, -suffix.length)}: ${when}${cron ? ` (${cron}, ${timeZone})` : ""}`;
@@ -56,7 +56,9 @@ async function perform(request: Request, now: number, ctx: ToolContext): Promise
   if (action === "list") return own.map(describe).join("\n") || "There are none.";
   if (!name) throw refuse("Give the schedule's name.");
   if (action === "remove") {
-    return (await removeSchedule(host, ctx.session.tenant, name + suffix)) ? "Removed." : "There is none of that name.";
+    return (await removeSchedule(services, ctx.session.tenant, name + suffix))
+      ? "Removed."
+      : "There is none of that name.";
   }
   if (!prompt?.trim()) throw refuse("Give the prompt to send.");
   if (cron && cron.trim().split(/\s+/).length > 5) throw refuse("Give five fields: at most one firing a minute.");
@@ -64,7 +66,7 @@ async function perform(request: Request, now: number, ctx: ToolContext): Promise
     throw refuse(`A session can have ${MAX_SCHEDULES} schedules. Remove one first.`);
   }
   const once = after && !at ? { at: new Date(now + milliseconds(after)) } : { after, at };
-  const set = await planSchedule(host, name + suffix, { ...once, cron, timeZone });
+  const set = await planSchedule({ ...services, ownership }, name + suffix, { ...once, cron, timeZone });
   const message = draft("message.received", { by: ctx.user, queue: true }, [
     text(`Your schedule "${name}": ${prompt}`),
   ]);

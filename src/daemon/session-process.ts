@@ -86,7 +86,7 @@ export async function serveSession(host: LocalHost): Promise<void> {
   serve(socket, async ({ session: name = "", method, args }) => {
     if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));
     if (method === "close") return runtime.close({ grace: Number(args[0]) });
-    if (method === "hasJobs") return runtime.host.resources.hasJobs((await host.session(name).row()).id);
+    if (method === "hasJobs") return runtime.services.resources.hasJobs((await host.session(name).row()).id);
     launcher.useUrl(name, args[0] as string | undefined);
     return runtime.attach(name).resume();
   });

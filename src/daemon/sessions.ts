@@ -123,11 +123,11 @@ export class Sessions {
   }
 
   async withJobs(): Promise<string[]> {
-    const { store, host } = this.#parts.runtime;
+    const { store, services } = this.#parts.runtime;
     const names: string[] = [];
     for (const name of this.#warm.keys()) {
       const row = await store.find(DEFAULT_TENANT, { name });
-      if (row && (await (this.#processes.get(name)?.hasJobs() ?? host.resources.hasJobs(row.id)))) names.push(name);
+      if (row && (await (this.#processes.get(name)?.hasJobs() ?? services.resources.hasJobs(row.id)))) names.push(name);
     }
     return names;
   }
@@ -141,7 +141,7 @@ export class Sessions {
       if (withJobs.includes(name) || this.running.has(name) || (isWatched(name) && !apart)) continue;
       this.#warm.delete(name);
       this.#processes.delete(name);
-      await Promise.all([apart?.close(), runtime.host.resources.release(id, true), closeMcp({ scope: name })]);
+      await Promise.all([apart?.close(), runtime.services.resources.release(id, true), closeMcp({ scope: name })]);
     }
   }
 

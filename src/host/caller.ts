@@ -1,6 +1,8 @@
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 
+export { DEFAULT_TENANT };
+
 /**
  * `read` sees sessions. `write` creates, messages, steers and schedules them. `approve` answers what waits for a
  * person. `sandbox` runs commands and fetches files. `admin` manages tokens and, in the default tenant, quotas.

@@ -10,14 +10,14 @@ import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
 
 /** Files are read from inside a sandbox, so no link that a command plants, however late, leads anywhere. */
-export async function workspaceFile({ store, host }: Runtime, row: SessionRow, path: string): Promise<Buffer> {
+export async function workspaceFile({ store, services }: Runtime, row: SessionRow, path: string): Promise<Buffer> {
   const protectedPaths = store.file ? [store.file] : [];
   const { workspace } = row;
   if (!workspace)
     throw new PerdureError("file-not-found", `The session ${row.name} has no workspace, and so no files.`);
   const { confinementOf } = await import("../coding/confinement.ts");
   const { createSandbox } = await import("../sandbox/index.ts");
-  const agent = await host.agents.of(row, (await new Log(store, row).load()).state);
+  const agent = await services.agents.of(row, (await new Log(store, row).load()).state);
   // Nobody can be asked here, so what needs asking is refused.
   const { deny = [], ask = [] } = agent.permissions ?? {};
   const place = { workspace, home: perdureHome(), settings: loadSettings({ workspace }).settings, protectedPaths };

@@ -4,7 +4,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Mcp, McpStatus } from "../mcp/index.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { Log } from "../runtime/log.ts";
-import type { Runtime } from "../runtime/runtime.ts";
+import { open, type Runtime } from "../runtime/runtime.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { SessionRow } from "../store/store.ts";
@@ -13,10 +13,10 @@ import { changesTo, type Setup } from "./agents.ts";
 import { OPERATOR } from "./caller.ts";
 import { Host } from "./host.ts";
 import { LAUNCH, type Launch, type Launched } from "./launch.ts";
-import { type Flags, type Launcher, launchOf, launchPost, withSettings } from "./launcher.ts";
+import { type Flags, Launcher, type LauncherOptions, launchOf, launchPost, withSettings } from "./launcher.ts";
 import { mcpOf } from "./mcp-servers.ts";
 import { chooseModels } from "./models.ts";
-import { noRunner, type Runner } from "./runner.ts";
+import { noRunner, type Runner, runnerOn } from "./runner.ts";
 import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
 import { existingDirectory } from "./workspaces.ts";
@@ -42,9 +42,21 @@ interface Client {
   cwd?: string;
 }
 
+export interface LocalOptions extends LauncherOptions, Pick<Client, "user"> {
+  store: string;
+  /** Has this process run what is sent through the host. */
+  runs?: boolean;
+}
+
 /** The user's own sessions, on their own machine. They choose the flags, and only the sessions that they touch are run. */
 export class LocalHost extends Host {
   readonly launcher: Launcher;
+
+  static async open({ runs, user, ...options }: LocalOptions): Promise<LocalHost> {
+    const launcher = new Launcher(options);
+    const runtime = await open({ store: options.store, resolve: launcher.resolve });
+    return new LocalHost(runtime, launcher, { user, runner: runs ? runnerOn(runtime) : undefined });
+  }
 
   constructor(
     runtime: Runtime,

@@ -18,7 +18,7 @@ export async function resultFor(
   given?: AbortSignal,
 ): Promise<Result> {
   const { store } = runtime;
-  const signal = AbortSignal.any([runtime.host.closed, ...(given ? [given] : [])]);
+  const signal = AbortSignal.any([runtime.services.closed, ...(given ? [given] : [])]);
   let wake = (_isNews: boolean) => {};
   let poll: NodeJS.Timeout | undefined;
   const unwatch = store.watch(row, ({ type }) => type === "log" && wake(true));
@@ -31,13 +31,13 @@ export async function resultFor(
       const now = await store.find(row.tenant, { id: row.id });
       if (!now) throw new PerdureError("no-session", `The session ${row.name} has been deleted.`);
       // Unfinished work and unread entries keep a session due. After an error it is due later, if at all.
-      const isDue = (now.wakeAt ?? Number.POSITIVE_INFINITY) <= runtime.host.clock.now();
+      const isDue = (now.wakeAt ?? Number.POSITIVE_INFINITY) <= runtime.services.clock.now();
       const rests = !now.held && !isDue;
       const news = id === undefined || seen === undefined ? [] : await store.read(row, seen);
       seen = news.at(-1)?.seq ?? seen;
       if (rests || (id !== undefined && seen === undefined) || news.some(({ type }) => type === "turn.ended")) {
         const log = await new Log(store, row).load();
-        const result = await resultIn(log, id, rests, runtime.host.clock.now());
+        const result = await resultIn(log, id, rests, runtime.services.clock.now());
         if (result) return result;
         seen = log.state.seq;
       }

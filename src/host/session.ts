@@ -11,13 +11,13 @@ import { postOf } from "../runtime/inbox.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
-import type { Session, Words } from "../runtime/session.ts";
+import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
-import type { EventOptions, Resolution, SessionApi } from "../transcript/session-api.ts";
+import type { EventOptions, Resolution, SessionApi, Words } from "../transcript/session-api.ts";
 import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
 import { type Caller, requireScope, type Scope } from "./caller.ts";
 import { resultFor } from "./results.ts";
@@ -197,7 +197,7 @@ export class HostSession implements SessionApi<Words> {
   schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
     return this.#write("write", async (by, row) => {
       if (!(await this.#isWorkflow(row))) return this.#session.schedule(name, words, { ...timing, by });
-      const set = await planSchedule(this.#host.runtime.host, name, timing);
+      const set = await planSchedule(this.#host.runtime.services, name, timing);
       return set(row, order(row.index.agent, workflowInput(words), by));
     });
   }

@@ -215,7 +215,7 @@ function unreported({ state, children }: Account, name: keyof Amount): { spent: 
 }
 
 async function loadChildren(root: Run, { state, children }: Account): Promise<void> {
-  const { store } = root.host;
+  const { store } = root.services;
   for (const id of children.keys()) if (!state.calls[id]) children.delete(id);
   for (const { id, wait } of childCalls(state)) {
     const row = children.has(id) ? undefined : await store.find(root.journal.row.tenant, { name: wait?.name ?? "" });

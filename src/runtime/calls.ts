@@ -54,7 +54,7 @@ async function nestedTool(run: Run, { id, parent = "" }: Call): Promise<Tool | u
 
 function ownTool(run: Run, call: Call): Tool | undefined {
   const own = run.agent.tools.find(({ name }) => name === call.name);
-  if (call.ordered) return run.host.orderedTools.get(call.name) ?? own;
+  if (call.ordered) return run.services.orderedTools.get(call.name) ?? own;
   return own?.hidden && !call.follows ? undefined : own;
 }
 
@@ -72,7 +72,7 @@ function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Mak
     authorities: isTool ? run.authorities : [],
     guardrails: isTool ? guardrailsFor(run, tool.name) : [],
     redactors: call.kind === "step" ? run.authorities.flatMap(({ extensions }) => extensions) : [],
-    clock: run.host.clock,
+    clock: run.services.clock,
     cap: call.parent ? undefined : run.cap,
     synced: () => run.journal.synced(),
     withhold: (parts) => keepUnjudged(run, call, parts),

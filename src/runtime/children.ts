@@ -29,7 +29,7 @@ type Spawn = NonNullable<NestedCall["spawn"]>;
 export async function performChild(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   const spawn = (await run.replays.get(call.parent ?? "")?.issued(call.id))?.spawn;
   if (!spawn) throw new PerdureError("divergence", `The workflow no longer spawns ${call.name}.`);
-  if (spawn.undoes) run.host.orderedTools.set(undoSubagent.name, undoSubagent);
+  if (spawn.undoes) run.services.orderedTools.set(undoSubagent.name, undoSubagent);
   if (call.wait) return drive(run, call, spawn, stop);
   if (spawn.undoes) return orderUndo(run, call, spawn.undoes);
   const prompt = await run.journal.content(call.input);
@@ -39,17 +39,17 @@ export async function performChild(run: Run, call: Call, stop: Stop): Promise<Dr
 }
 
 /** The order is keyed by the call, so giving it again after a crash changes nothing. */
-async function orderUndo({ host, journal }: Run, call: Call, name: string): Promise<Draft[]> {
-  const row = await host.store.find(journal.row.tenant, { name });
+async function orderUndo({ services, journal }: Run, call: Call, name: string): Promise<Draft[]> {
+  const row = await services.store.find(journal.row.tenant, { name });
   if (row?.parent !== journal.row.id) return refuse(call, "error", `The subagent's session ${name} is gone.`);
   await journal.synced();
-  await host.store.post(postOf(row, draft("order.received", { tool: undoSubagent.name }, [json({})]), call.id));
+  await services.store.post(postOf(row, draft("order.received", { tool: undoSubagent.name }, [json({})]), call.id));
   return [draft("wait.opened", { call: call.id, kind: "child", name })];
 }
 
 /** It logs its own events, so that siblings that start together each see what the others have reserved. */
 function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount): Draft[] {
-  const { state, journal, host } = run;
+  const { state, journal, services } = run;
   if (call.cancelled || !state.calls[call.id]) return [];
   const limits = allowance(state, left, spawn.limits);
   if (typeof limits === "string") return refuse(call, "error", `${limits} Do the work yourself.`);
@@ -64,10 +64,10 @@ function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount
   const inbox = judgesInput(spawn.agent) ? [{ key: "prompt", body: JSON.stringify(message) }] : undefined;
   const events = inbox ? [taint] : [taint, message];
   const place = { tenant, name, workspace, parent: id, agent: spawn.agent.name };
-  const until = spawn.timeout === undefined ? undefined : host.clock.now() + milliseconds(spawn.timeout);
+  const until = spawn.timeout === undefined ? undefined : services.clock.now() + milliseconds(spawn.timeout);
   const owned = DIMENSIONS.filter((name) => Number.isFinite(spawn.limits?.[name]));
   const reserved = Object.fromEntries(owned.map((name) => [name, limits[name]]));
-  journal.include({ create: { ...newSession(place, host.clock.now(), { key, parent }, events), inbox } });
+  journal.include({ create: { ...newSession(place, services.clock.now(), { key, parent }, events), inbox } });
   run.record(draft("wait.opened", { call: call.id, kind: "child", name, until, reserved }));
   return [];
 }
@@ -91,7 +91,7 @@ function allowance({ config, turn }: State, left: Amount, asked: Limits = {}): L
 }
 
 async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop): Promise<Draft[]> {
-  const { store, clock, ownership } = run.host;
+  const { store, clock } = run.services;
   await run.journal.synced();
   const row = await childOf(run, call);
   for (const wait of call.child?.waiting ?? []) await passSignal(run, call, wait, row);
@@ -105,7 +105,7 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
   await interrupt();
   if (run.root.draining) return [];
 
-  const { result, state: child } = await ownership.drive(row, { agent, parent: run });
+  const { result, state: child } = await run.ownership.drive(row, { agent, parent: run });
   run.ctx.addTaint(recall<Taint>(child, TAINT) ?? {});
   const { state, wakeAt } = outlook(child, clock.now());
   const waiting = state === "waiting" ? result.waiting : [];

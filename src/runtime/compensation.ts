@@ -1,6 +1,7 @@
 import { dataOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { callId, seqOf } from "../core/events.ts";
+import { UNDO_SUBAGENT } from "../core/tool-names.ts";
 import type { ToolContext } from "../tools/context.ts";
 import { parse } from "../tools/schema.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
@@ -34,7 +35,7 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
   const nothing = doNothing(name);
   if (found.spent || !found.output) return nothing;
 
-  const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.host.orderedTools.get(name);
+  const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.services.orderedTools.get(name);
   if (!tool) return undefined;
   const logged = async (seq: number) => structuredClone(dataOf(await run.journal.content(seq)));
   const parsed = await parse(tool.input, await logged(found.input));
@@ -82,7 +83,7 @@ export async function stepsTakenBack(run: Run, id: string, undoer: string): Prom
 
 /** What a subagent that has ended is ordered to do when the call that spawned it is taken back. */
 export const undoSubagent: Tool = workflow({
-  name: "perdure_undo.subagent",
+  name: UNDO_SUBAGENT,
   hidden: true,
   async run(_, ctx) {
     const calls = await ctx.step("find", (step) => compensableCalls(step, ctx.tools), { recovery: "retry" });

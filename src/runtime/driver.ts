@@ -47,7 +47,7 @@ export class Driver {
   async drive(): Promise<void> {
     const { run } = this;
     const { journal } = run;
-    const unwatch = run.host.store.watch(journal.row, ({ type }) => {
+    const unwatch = run.services.store.watch(journal.row, ({ type }) => {
       if (type === "fenced") this.#break(new PerdureError("fenced", "Another process has taken over this session."));
       if (type !== "inbox") return;
       this.#inbox.stale = true;
@@ -147,7 +147,7 @@ export class Driver {
 
   #setAlarm(at: number): void {
     if (at === (this.#alarm?.at ?? Number.POSITIVE_INFINITY)) return;
-    const { clock } = this.run.host;
+    const { clock } = this.run.services;
     this.#alarm?.cancel();
     const ring = () => {
       this.#alarm = undefined;

@@ -1,6 +1,7 @@
 import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { PlacedDelta, SessionRow, Store, StoredEvent } from "../store/store.ts";
+import type { EventOptions } from "../transcript/session-api.ts";
 import { Subagents } from "./follow-subagents.ts";
 
 /** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
@@ -10,21 +11,11 @@ const POLL_MS = 1000;
 /** A reader that falls further behind loses deltas. It never loses events, which are read as it asks for them. */
 const MAX_DELTAS = 1000;
 
-export interface EventOptions {
-  /** Only events with a greater `seq`. */
-  after?: number;
-  /** Only this many of the events that are there already: the latest. */
-  last?: number;
-  /** Waits for more at the log's end, until `signal` aborts or the runtime closes. */
-  follow?: boolean;
-  signal?: AbortSignal;
-}
-
 /** A session's events in order, with its deltas between them if asked for. */
 export async function* follow(
   store: Store,
   row: SessionRow,
-  { after = 0, last, follow, deltas }: EventOptions & { deltas?: boolean },
+  { after = 0, last, follow, deltas }: EventOptions,
   signals: AbortSignal[],
 ): AsyncGenerator<Event | Delta> {
   if (last !== undefined) after = Math.max(after, (await headOf(store, row)) - last);

@@ -10,10 +10,10 @@ import { withWorkarounds } from "../models/workarounds.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
-import type { Host } from "./host.ts";
 import type { Log } from "./log.ts";
 import { endingOf } from "./report.ts";
 import { opaqueId } from "./run.ts";
+import type { Services } from "./services.ts";
 
 function outOfRange(what: string, asked: number, count: number): PerdureError {
   const remedy = count ? `Give a number from 1 to ${count}.` : "Run it first.";
@@ -43,7 +43,7 @@ export function pastRequest(events: Event[], n: number) {
 }
 
 /** Copies a session's log under a new name and key: all of it, or its first `step` steps. */
-export async function fork({ store, clock }: Host, row: SessionRow, name: string, step?: number): Promise<void> {
+export async function fork({ store, clock }: Services, row: SessionRow, name: string, step?: number): Promise<void> {
   const stored = await store.read(row, 0);
   const length = step === undefined ? stored.length : endOfStep(stored.map(decodeEvent), step);
   const forked = draft("session.forked", {

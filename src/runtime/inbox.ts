@@ -19,8 +19,8 @@ export function postOf({ tenant, id }: SessionKey, entry: Draft, key: string = r
 /** The first answer to a wait wins, because the inbox takes each key once. */
 export const answerKey = (wait: string) => `answer ${wait}`;
 
-export async function childOf({ host, journal }: Run, { wait }: Call): Promise<SessionRow> {
-  const row = await host.store.find(journal.row.tenant, { name: wait?.name ?? "" });
+export async function childOf({ services, journal }: Run, { wait }: Call): Promise<SessionRow> {
+  const row = await services.store.find(journal.row.tenant, { name: wait?.name ?? "" });
   if (row?.parent === journal.row.id) return row;
   throw new PerdureError(
     "no-session",
@@ -49,9 +49,9 @@ export class Inbox {
   }
 
   async take(): Promise<void> {
-    const { host, journal } = this.#run;
+    const { services, journal } = this.#run;
     this.stale = false;
-    const posts = await journal.holding(host.store.inbox(journal.row));
+    const posts = await journal.holding(services.store.inbox(journal.row));
     for (const [index, { key, body }] of posts.entries()) {
       if (this.#taken.has(key)) continue;
       const interrupted = () =>
@@ -81,7 +81,7 @@ export class Inbox {
     if (judging.judged) this.#judging = undefined;
     else if (interrupted()) {
       const late = blockedMessage(entry, "It was interrupted before the guardrails had judged it. Send it again.");
-      judging.cancelGrace ??= run.host.clock.after(GRACE_MS, () => end(late));
+      judging.cancelGrace ??= run.services.clock.after(GRACE_MS, () => end(late));
     }
     // A guardrail waits for the commit, as every effect does. If that fails, the driver hears of it.
     if (!isJudged && !run.draining)

@@ -7,10 +7,10 @@ import { recall, type State } from "../core/state.ts";
 import type { Post, SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { Driver } from "./driver.ts";
-import type { Host, Listener } from "./host.ts";
 import { Journal } from "./journal.ts";
 import { indexOf, resultOf } from "./report.ts";
 import { Run } from "./run.ts";
+import type { Listener, Services } from "./services.ts";
 
 interface DriveRequest {
   /** Without it, the runtime finds the agent, if there turns out to be work. */
@@ -40,14 +40,17 @@ interface Held {
   driver?: Driver;
 }
 
+/** What drives sessions needs, beside what they share. */
+export type Engine = Services & { ownership: Ownership };
+
 /** The sessions that this process owns. It takes each, drives it until it rests, and lets go. */
 export class Ownership {
-  readonly #host: Host;
+  readonly #services: Services;
   readonly #held = new Map<string, Held>();
   #closing = false;
 
-  constructor(host: Host) {
-    this.#host = host;
+  constructor(services: Services) {
+    this.#services = services;
   }
 
   holds(row: SessionRow): boolean {
@@ -58,7 +61,7 @@ export class Ownership {
   async drive(row: SessionRow, request: DriveRequest = {}): Promise<Drive> {
     let last = await this.#takeOrJoin(row, request);
     // A sender that found the session held relies on its owner, so the owner looks once more after letting go.
-    while (!this.#closing && !isStoreFault(last.result) && (await this.#host.store.inbox(row)).length) {
+    while (!this.#closing && !isStoreFault(last.result) && (await this.#services.store.inbox(row)).length) {
       try {
         last = await this.#takeOrJoin(row, { ...request, post: undefined, onOwned: undefined });
       } catch (error) {
@@ -74,7 +77,7 @@ export class Ownership {
     for (let held = this.#held.get(row.id); held; held = this.#held.get(row.id)) {
       if (request.listener) held.listeners.add(request.listener);
       if (!(await held.working)) continue;
-      const fresh = !request.post || (await this.#host.store.post(request.post));
+      const fresh = !request.post || (await this.#services.store.post(request.post));
       request.onOwned?.(fresh);
       await held.done;
       // A later drive may have taken the post, so the result is that of the last.
@@ -92,7 +95,7 @@ export class Ownership {
   }
 
   async #own(row: SessionRow, request: DriveRequest, held: Held): Promise<Drive> {
-    const { store, clock, agents, resources } = this.#host;
+    const { store, clock, agents, resources } = this.#services;
     const claim = await store.claim(row);
     if (!claim) {
       const remedy = "Wait for it to end, or steer or interrupt the session.";
@@ -115,13 +118,11 @@ export class Ownership {
         );
         return { result: await resultOf(journal, clock.now()), state };
       }
-      const run = new Run(
-        this.#host,
-        journal,
-        agent ?? (await agents.of(row, state, request.agent)),
-        held.listeners,
-        request.parent,
-      );
+      const run = new Run(this.#services, journal, agent ?? (await agents.of(row, state, request.agent)), {
+        listeners: held.listeners,
+        parent: request.parent,
+        ownership: this,
+      });
       run.draining = this.#closing;
       held.driver = new Driver(run);
       held.begin(true);
@@ -152,7 +153,7 @@ export class Ownership {
       run.draining = true;
       run.notify();
     }
-    const cancel = this.#host.clock.after(grace, () => {
+    const cancel = this.#services.clock.after(grace, () => {
       for (const driver of drivers()) driver.abort();
     });
     while (this.#held.size) await Promise.allSettled([...this.#held.values()].map(({ done }) => done));
@@ -173,7 +174,7 @@ function refuseNewerPrompts({ name }: SessionRow, { config }: State): void {
 /** One epoch, from its first event to the commit that lets go. */
 async function work(driver: Driver, overlapping: boolean, records: Record<string, unknown> = {}): Promise<void> {
   const { run } = driver;
-  const { journal, state, host } = run;
+  const { journal, state, services } = run;
   run.record(draft("epoch.opened", overlapping ? { overlapping } : {}));
   for (const [namespace, value] of Object.entries(records)) {
     if (JSON.stringify(recall(state, namespace)) === JSON.stringify(value)) continue;
@@ -187,6 +188,6 @@ async function work(driver: Driver, overlapping: boolean, records: Record<string
       run.ctx.notice(messageOf(error));
     }
   }
-  const after = outlook(state, host.clock.now());
+  const after = outlook(state, services.clock.now());
   await journal.release(await indexOf(journal, after.state), after.wakeAt);
 }

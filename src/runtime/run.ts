@@ -3,9 +3,11 @@ import { text } from "../core/content.ts";
 import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import type { Result } from "../core/result.ts";
 import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
+import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { SessionContext, Taint, ToolContext } from "../tools/context.ts";
 import type { Extension, Guardrail } from "../tools/extension.ts";
@@ -15,9 +17,9 @@ import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
 import { reachable } from "./agents.ts";
 import { Budget } from "./budget.ts";
-import type { Host, Listener } from "./host.ts";
 import type { Journal } from "./journal.ts";
 import type { Replay } from "./replay.ts";
+import type { Listener, Services } from "./services.ts";
 import { withholdsProgress } from "./withholding.ts";
 
 export const TAINT = "taint";
@@ -40,9 +42,20 @@ const runs = sharedByCopies("runs", new WeakMap<object, Run>());
 /** The run behind a context, for features that live beside the runtime. */
 export const runOf = (ctx: SessionContext) => runs.get(ctx.session) as Run;
 
+/** Takes another session, such as a child's, and drives it until it rests. */
+export interface Owner {
+  drive(row: SessionRow, child?: { agent: Agent; parent: Run }): Promise<{ result: Result; state: State }>;
+}
+
+interface Relations {
+  listeners: Set<Listener>;
+  parent?: Run;
+  ownership: Owner;
+}
+
 /** One epoch of a session in this process: what the driver's effects share. */
 export class Run {
-  readonly host: Host;
+  readonly services: Services;
   readonly journal: Journal;
   readonly parent?: Run;
   /** The agent that the session began with. */
@@ -53,6 +66,7 @@ export class Run {
   readonly listeners: Set<Listener>;
   /** The replayed code that is running, by its call's id. */
   readonly replays = new Map<string, Replay>();
+  readonly ownership: Owner;
   readonly ctx: SessionContext;
   readonly budget: Budget;
   /** How much of a result fits the model's window. */
@@ -65,8 +79,9 @@ export class Run {
   readonly #ended = new Stop();
   readonly #callPrototype: SessionContext;
 
-  constructor(host: Host, journal: Journal, agent: Agent, listeners: Set<Listener>, parent?: Run) {
-    this.host = host;
+  constructor(services: Services, journal: Journal, agent: Agent, { listeners, parent, ownership }: Relations) {
+    this.ownership = ownership;
+    this.services = services;
     this.journal = journal;
     this.listeners = listeners;
     this.parent = parent;
@@ -105,7 +120,7 @@ export class Run {
 
   get extensions(): readonly Extension[] {
     const { extensions = [] } = this.agent;
-    return this.host.extensions.length ? [...this.host.extensions, ...extensions] : extensions;
+    return this.services.extensions.length ? [...this.services.extensions, ...extensions] : extensions;
   }
 
   /** A child is bound by all that binds its parent. */
@@ -146,9 +161,9 @@ export class Run {
 
   /** A listener's fault is its own, and never the session's. */
   publish(event: Event | Delta): void {
-    if (event.type === "delta") this.host.store.publish(this.journal.row, { ...event, after: this.state.seq });
+    if (event.type === "delta") this.services.store.publish(this.journal.row, { ...event, after: this.state.seq });
     for (let run: Run | undefined = this; run; run = run.parent) this.#tell(run.listeners, event);
-    this.#tell(this.host.listeners, event);
+    this.#tell(this.services.listeners, event);
   }
 
   #tell(listeners: Set<Listener>, event: Event | Delta): void {
@@ -178,7 +193,13 @@ export class Run {
       keepAlive() {},
       credentials: async () => {
         const { session, agent, user } = this.ctx;
-        return this.host.credentials?.({ tenant: session.tenant, session: session.name, agent, user, tool: call.name });
+        return this.services.credentials?.({
+          tenant: session.tenant,
+          session: session.name,
+          agent,
+          user,
+          tool: call.name,
+        });
       },
       follow: ({ name }, input) => {
         atOutcome.push(draft("call.requested", { kind: "tool", name, hash: "", follows: call.id }, partsOf(input)));
@@ -194,12 +215,12 @@ export class Run {
 }
 
 function sessionContext(run: Run, ended: Stop): SessionContext {
-  const { host, journal } = run;
+  const { services, journal } = run;
   const ctx: SessionContext = {
     session: { name: journal.row.name, tenant: journal.row.tenant, id: opaqueId(run.state.key) },
     parent: run.parent?.ctx,
-    documents: host.store.documents,
-    storeFile: host.store.file,
+    documents: services.store.documents,
+    storeFile: services.store.file,
     get signal() {
       return ended.signal;
     },
@@ -221,7 +242,7 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
     get taint() {
       return { ...run.parent?.ctx.taint, ...recall<Taint>(run.state, TAINT) };
     },
-    now: () => host.clock.now(),
+    now: () => services.clock.now(),
     recall: (namespace) => structuredClone(recall(run.state, namespace)),
     remember(namespace, given, { local } = {}) {
       const value = JSON.parse(JSON.stringify(given ?? null));
@@ -241,7 +262,7 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
     },
     notice: (text) => run.publish({ type: "delta", kind: "notice", text }),
     events: (after = 0) => journal.after(after),
-    resource: (name, create) => host.resources.get(run.root.journal.row.id, name, create),
+    resource: (name, create) => services.resources.get(run.root.journal.row.id, name, create),
   };
   return ctx;
 }

@@ -11,13 +11,13 @@ import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import { Agents, type Resolve } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
-import type { CredentialRequest, Host, Listener } from "./host.ts";
 import type { Lines } from "./import.ts";
-import { Ownership } from "./ownership.ts";
+import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
 import { Scheduler, type StartOptions } from "./scheduler.ts";
 import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
+import type { CredentialRequest, Listener, Services } from "./services.ts";
 import { Session, type SessionOptions } from "./session.ts";
 
 export interface OpenOptions {
@@ -55,7 +55,7 @@ export async function open(options: OpenOptions): Promise<Runtime> {
 export class Runtime {
   readonly store: Store;
   /** @internal */
-  readonly host: Host;
+  readonly services: Engine;
   readonly #ownsStore: boolean;
   readonly #closed = new AbortController();
   /** @internal Once it is started. */
@@ -68,7 +68,7 @@ export class Runtime {
     this.store = store;
     this.#ownsStore = store !== options.store;
     setMaxListeners(0, this.#closed.signal);
-    this.host = {
+    const services: Services = {
       store,
       clock,
       extensions,
@@ -78,8 +78,8 @@ export class Runtime {
       orderedTools: new Map(),
       listeners: new Set(),
       closed: this.#closed.signal,
-    } as Host;
-    this.host.ownership = new Ownership(this.host);
+    };
+    this.services = { ...services, ownership: new Ownership(services) };
   }
 
   /** A session of an agent or a workflow. It is created when it is first sent something. */
@@ -92,12 +92,12 @@ export class Runtime {
         "runtime.session takes an agent and then a name. For a name alone, use runtime.attach.",
       );
     }
-    return new Session(this.host, name, options, subject);
+    return new Session(this.services, name, options, subject);
   }
 
   /** A session that exists. Its agent is looked for only if it has work to do. */
   attach(name: string, options: Omit<SessionOptions, "workspace"> = {}): Session {
-    return new Session(this.host, name, options);
+    return new Session(this.services, name, options);
   }
 
   /** Sessions, latest first. By default: 100 of the default tenant's, less subagents' and archived ones. */
@@ -109,12 +109,12 @@ export class Runtime {
 
   /** The schedules that `session.schedule` has set, by name. */
   schedules({ tenant = DEFAULT_TENANT }: { tenant?: string } = {}): Promise<Schedule[]> {
-    return listSchedules(this.host, tenant);
+    return listSchedules(this.services, tenant);
   }
 
   /** Removes a schedule. False if there was none. */
   unschedule(name: string, { tenant = DEFAULT_TENANT }: { tenant?: string } = {}): Promise<boolean> {
-    return removeSchedule(this.host, tenant, name);
+    return removeSchedule(this.services, tenant, name);
   }
 
   /** Stores all of an export, or none of it. */
@@ -123,20 +123,20 @@ export class Runtime {
     { name, tenant = DEFAULT_TENANT }: { name?: string; tenant?: string } = {},
   ): Promise<Session> {
     const { importSession } = await import("./import.ts");
-    return this.attach(await importSession(this.store, lines, { tenant, name, now: this.host.clock.now() }), {
+    return this.attach(await importSession(this.store, lines, { tenant, name, now: this.services.clock.now() }), {
       tenant,
     });
   }
 
   /** Hears every session that this process drives. Returns how to stop. */
   listen(listener: Listener): () => void {
-    this.host.listeners.add(listener);
-    return () => void this.host.listeners.delete(listener);
+    this.services.listeners.add(listener);
+    return () => void this.services.listeners.delete(listener);
   }
 
   /** Runs whatever is due, in the background, until `close`. */
   async start(options: StartOptions = {}): Promise<void> {
-    if (!this.#closing) this.scheduler ??= new Scheduler(this.host, options);
+    if (!this.#closing) this.scheduler ??= new Scheduler(this.services, options);
   }
 
   /** Gives running calls `grace` to end, five seconds by default. Unfinished turns are left for the next process. */
@@ -146,9 +146,9 @@ export class Runtime {
   }
 
   async #close(grace: number): Promise<void> {
-    await Promise.all([this.scheduler?.stop(), this.host.ownership.close(grace)]);
+    await Promise.all([this.scheduler?.stop(), this.services.ownership.close(grace)]);
     this.#closed.abort();
-    await this.host.resources.close();
+    await this.services.resources.close();
     if (this.#ownsStore) await this.store.close();
   }
 }

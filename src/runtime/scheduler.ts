@@ -1,7 +1,7 @@
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
 import type { SessionRow } from "../store/store.ts";
-import type { Host } from "./host.ts";
+import type { Engine } from "./ownership.ts";
 import { isStoreFault } from "./ownership.ts";
 
 const SWEEP_MS = 1000;
@@ -26,7 +26,7 @@ export interface StartOptions {
 
 /** Runs the sessions that are due. Hints make it prompt, and the sweep makes it certain. */
 export class Scheduler {
-  readonly #host: Host;
+  readonly #services: Engine;
   readonly #options: StartOptions;
   /** How many sessions of each tenant are running. */
   readonly #running = new Map<string, number>();
@@ -44,12 +44,12 @@ export class Scheduler {
   #stopped = false;
   #cancelTimer?: () => void;
 
-  constructor(host: Host, options: StartOptions) {
-    this.#host = host;
+  constructor(services: Engine, options: StartOptions) {
+    this.#services = services;
     this.#options = options;
     this.#free = options.concurrency ?? 100;
     this.#sweepEvery = options.sweepEvery ?? SWEEP_MS;
-    this.#unwatch = host.store.watch(undefined, () => this.#poke());
+    this.#unwatch = services.store.watch(undefined, () => this.#poke());
     this.#poke();
   }
 
@@ -92,12 +92,12 @@ export class Scheduler {
       this.#onIdle.clear();
     }
     this.#cancelTimer?.();
-    if (!this.#stopped) this.#cancelTimer = this.#host.clock.after(next, () => this.#poke());
+    if (!this.#stopped) this.#cancelTimer = this.#services.clock.after(next, () => this.#poke());
   }
 
   /** Gives the time until the next sweep. */
   async #sweep(): Promise<number> {
-    const { store, clock, ownership } = this.#host;
+    const { store, clock, ownership } = this.#services;
     const now = clock.now();
     for (const [id, until] of this.#backOff) if (until <= now) this.#backOff.delete(id);
 
@@ -144,13 +144,13 @@ export class Scheduler {
     this.#running.set(row.tenant, this.#count(row.tenant) + 1);
     this.#placed.add(row.id);
     try {
-      const drive = async () => (await this.#host.ownership.drive(row)).result;
+      const drive = async () => (await this.#services.ownership.drive(row)).result;
       const result = await (this.#options.run?.(row, drive) ?? drive());
       if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
     } catch (error) {
       const code = codeOf(error);
       if (code !== "session-busy" && code !== "closed") {
-        this.#backOff.set(row.id, this.#host.clock.now() + (code.startsWith("store-") ? SWEEP_MS : BACK_OFF_MS));
+        this.#backOff.set(row.id, this.#services.clock.now() + (code.startsWith("store-") ? SWEEP_MS : BACK_OFF_MS));
         // Another process may well have the agent.
         if (code !== "no-agent" || this.#options.onError) this.#report(error, row);
       }

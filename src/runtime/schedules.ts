@@ -11,10 +11,10 @@ import { type Tool, workflow } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
 import type { WorkflowContext } from "../tools/workflow.ts";
 import { newSession, sessionName } from "./creation.ts";
-import type { Host } from "./host.ts";
 import { postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
-import { runOf } from "./run.ts";
+import { type Owner, runOf } from "./run.ts";
+import type { Services } from "./services.ts";
 import { type FixedTiming, fixTiming, nextFiring, type Timing } from "./timing.ts";
 
 /** A named schedule. Times are in milliseconds since 1970. */
@@ -61,8 +61,8 @@ export const scheduleKeeper: Tool = workflow({
     const due = await ctx.step("plan", () => announce(standing, ctx), RETRY);
     const change = await changeBefore(due, ctx);
     const next = change ? replaced(standing, change) : await fire(standing, due ?? 0, ctx);
-    const { host, journal } = runOf(ctx);
-    await ctx.step("go on", ({ callId }) => host.store.post(postOf(journal.row, turnOf(next), callId)), RETRY);
+    const { services, journal } = runOf(ctx);
+    await ctx.step("go on", ({ callId }) => services.store.post(postOf(journal.row, turnOf(next), callId)), RETRY);
   },
 });
 
@@ -72,7 +72,7 @@ const turnOf = (standing: Standing) => draft("order.received", { tool: KEEPER },
 async function announce({ plan, after, last }: Standing, ctx: WorkflowContext): Promise<number | undefined> {
   if (!plan) return undefined;
   const { name, timing, to } = plan;
-  const alive = await runOf(ctx).host.store.find(ctx.session.tenant, { id: to });
+  const alive = await runOf(ctx).services.store.find(ctx.session.tenant, { id: to });
   const next = alive && (await nextFiring(timing, after));
   await ctx.remember(KEEPER, { name, ...timing, to, next, last });
   return next;
@@ -96,7 +96,7 @@ async function fire(standing: Standing, due: number, ctx: WorkflowContext): Prom
   const { timing, to, entry } = standing.plan as Plan;
   const now = Math.max(due, ctx.now());
   if (timing.missed === "skip" && now - due > LATE_MS) return { ...standing, after: now - LATE_MS };
-  const { store } = runOf(ctx).host;
+  const { store } = runOf(ctx).services;
   // The inbox takes each key once, so a delivery that is made again after a crash counts once.
   const deliver = async ({ idempotencyKey = "" }) => {
     const row = await store.find(ctx.session.tenant, { id: to });
@@ -107,9 +107,9 @@ async function fire(standing: Standing, due: number, ctx: WorkflowContext): Prom
 }
 
 /** Checks a schedule, and gives the function that sets it, so that a wrong one creates no session to send to. */
-export async function planSchedule(host: Host, name: string, when: Timing) {
+export async function planSchedule(services: Services & { ownership: Owner }, name: string, when: Timing) {
   const keeperName = keeperOf(name);
-  const { store, clock } = host;
+  const { store, clock } = services;
   const now = clock.now();
   const timing = await fixTiming(when, now);
   return async ({ tenant, id: to }: SessionKey, entry: Draft): Promise<Schedule> => {
@@ -123,14 +123,14 @@ export async function planSchedule(host: Host, name: string, when: Timing) {
     const after = "at" in timing ? NEVER : now;
     await store.post(postOf(row, turnOf({ after: NEVER }), "start"));
     await store.post(postOf(row, draft("signal.received", { name: "set", sent: now }, partsOf({ plan, after }))));
-    if (await takeChange(host, row)) return (await scheduleOf(host, row)) as Schedule;
+    if (await takeChange(services, row)) return (await scheduleOf(services, row)) as Schedule;
     const session = (await store.find(tenant, { id: to }))?.name;
     return { name: plan.name, ...timing, session, next: await nextFiring(timing, after) };
   };
 }
 
 /** Drives the keeper, so that a list shows the change. False if another process has it, and will do that. */
-async function takeChange({ ownership, store }: Host, row: SessionRow): Promise<boolean> {
+async function takeChange({ ownership, store }: Services & { ownership: Owner }, row: SessionRow): Promise<boolean> {
   try {
     const { state, result } = await ownership.drive(row);
     if (state.turn) return result.status === "waiting";
@@ -143,16 +143,16 @@ async function takeChange({ ownership, store }: Host, row: SessionRow): Promise<
   }
 }
 
-export async function listSchedules(host: Host, tenant: string): Promise<Schedule[]> {
+export async function listSchedules(services: Services, tenant: string): Promise<Schedule[]> {
   const schedules: Schedule[] = [];
-  for (const row of await host.store.list({ tenant, agent: KEEPER, limit: 2 ** 30 })) {
-    const schedule = await scheduleOf(host, row);
+  for (const row of await services.store.list({ tenant, agent: KEEPER, limit: 2 ** 30 })) {
+    const schedule = await scheduleOf(services, row);
     if (schedule) schedules.push(schedule);
   }
   return schedules.sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
-async function scheduleOf({ store }: Host, row: SessionRow): Promise<Schedule | undefined> {
+async function scheduleOf({ store }: Services, row: SessionRow): Promise<Schedule | undefined> {
   const { state } = await new Log(store, row).load();
   const recorded = recall<Schedule & { to: string }>(state, KEEPER);
   if (!recorded || keeperOf(recorded.name) !== row.name) return undefined;
@@ -162,7 +162,7 @@ async function scheduleOf({ store }: Host, row: SessionRow): Promise<Schedule | 
   return { ...schedule, session, next: stopped ? undefined : next };
 }
 
-export async function removeSchedule({ store }: Host, tenant: string, name: string): Promise<boolean> {
+export async function removeSchedule({ store }: Services, tenant: string, name: string): Promise<boolean> {
   const row = await store.find(tenant, { name: keeperOf(name) });
   if (row?.index.agent !== KEEPER) return false;
   await store.remove(row);

@@ -1,5 +1,5 @@
 import type { Prompt } from "../context/prompt.ts";
-import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { dataOf, json, text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import {
   type Delta,
@@ -21,16 +21,18 @@ import { checkParts } from "../tools/parts.ts";
 import type { Tool } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
+import type { DriveOptions, EventOptions, SessionApi, Words } from "../transcript/session-api.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
-import { type EventOptions, follow } from "./follow.ts";
+import { follow } from "./follow.ts";
 import { endingFor, fork, pastPrompt } from "./history.ts";
-import type { Host, Listener } from "./host.ts";
 import { answerKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
+import type { Engine } from "./ownership.ts";
 import { statusOf } from "./report.ts";
 import { planSchedule, type Schedule } from "./schedules.ts";
+import type { Listener } from "./services.ts";
 import type { Timing } from "./timing.ts";
 
 /** The most characters of one message, images included. */
@@ -51,15 +53,6 @@ export interface SessionOptions {
 
 const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, workspace: true, records: true };
 
-export interface DriveOptions {
-  /** Aborting it interrupts the turn. */
-  signal?: AbortSignal;
-  /** Hears the session's events once they are on disk, and its deltas. */
-  onEvent?(event: Event | Delta): void;
-  /** Hears the same of its subagents. */
-  onChildEvent?(event: Event | Delta, session: string): void;
-}
-
 export interface SendOptions {
   /** The same id is taken once, however often it is sent. */
   id?: string;
@@ -69,22 +62,20 @@ export interface SendOptions {
   queue?: boolean;
 }
 
-export type Words = string | Part[];
-
 /** A handle on a session. It holds nothing, so any number of processes can have one. */
-export class Session<Output = unknown, Input = Words> {
+export class Session<Output = unknown, Input = Words> implements SessionApi<Input> {
   readonly name: string;
   readonly tenant: string;
-  readonly #host: Host;
+  readonly #services: Engine;
   readonly #subject?: Agent | Tool;
   readonly #options: SessionOptions;
 
   /** @internal */
-  constructor(host: Host, name: string, options: SessionOptions, subject?: Agent | Tool) {
+  constructor(services: Engine, name: string, options: SessionOptions, subject?: Agent | Tool) {
     this.name = sessionName(name);
     checkOptions(options, SESSION_OPTIONS, `The session "${name}"`, "invalid-option");
     this.tenant = options.tenant ?? DEFAULT_TENANT;
-    this.#host = host;
+    this.#services = services;
     this.#subject = subject;
     this.#options = options;
   }
@@ -105,7 +96,7 @@ export class Session<Output = unknown, Input = Words> {
     input: NoInfer<I>,
     options: Omit<SendOptions, "queue"> & DriveOptions & { quiet?: boolean } = {},
   ): Promise<Result<O>> {
-    if (typeof tool !== "string") this.#host.orderedTools.set(tool.name, tool);
+    if (typeof tool !== "string") this.#services.orderedTools.set(tool.name, tool);
     return this.#drive(options, order(typeof tool === "string" ? tool : tool.name, input, options), options.id);
   }
 
@@ -128,7 +119,7 @@ export class Session<Output = unknown, Input = Words> {
   /** Sends it this later, or again and again, each time as a turn of its own. Setting a name again replaces it. */
   async schedule(name: string, input: Input, timing: Timing & Pick<SendOptions, "by">): Promise<Schedule> {
     const entry = this.#entry(input, { by: timing?.by, queue: true });
-    const set = await planSchedule(this.#host, name, timing);
+    const set = await planSchedule(this.#services, name, timing);
     const row = await this.#row({ create: true });
     if (row.parent) refuseChild(await this.#log());
     return set(row, entry);
@@ -140,12 +131,12 @@ export class Session<Output = unknown, Input = Words> {
   }
 
   async interrupt({ by }: { by?: string } = {}): Promise<void> {
-    await this.#host.store.post(postOf(await this.#row(), draft("interrupt.received", { by })));
+    await this.#services.store.post(postOf(await this.#row(), draft("interrupt.received", { by })));
   }
 
   /** Delivers what a `waitFor` waits for, or will. False if its id was seen before. */
   async signal(name: string, value?: unknown, { id }: { id?: string } = {}): Promise<boolean> {
-    const entry = draft("signal.received", { name, sent: this.#host.clock.now() }, partsOf(value));
+    const entry = draft("signal.received", { name, sent: this.#services.clock.now() }, partsOf(value));
     return this.#post(entry, id === undefined ? undefined : `signal ${id}`);
   }
 
@@ -177,7 +168,7 @@ export class Session<Output = unknown, Input = Words> {
   }
 
   async status(): Promise<Status> {
-    const { store, clock } = this.#host;
+    const { store, clock } = this.#services;
     const row = await this.#row();
     // Read in this order, an entry that is being taken shows in at least one of the two.
     const unread = (await store.inbox(row)).map(({ key }) => key);
@@ -186,9 +177,9 @@ export class Session<Output = unknown, Input = Words> {
 
   /** The log. With `deltas`, a follower also gets output as it is made, where the store can carry it. */
   events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
-  events(options?: EventOptions): AsyncGenerator<Event>;
+  events(options?: Omit<EventOptions, "deltas">): AsyncGenerator<Event>;
   async *events(options: EventOptions = {}): AsyncGenerator<Event | Delta> {
-    const { store, closed } = this.#host;
+    const { store, closed } = this.#services;
     yield* follow(store, await this.#row(), options, options.signal ? [closed, options.signal] : [closed]);
   }
 
@@ -216,14 +207,14 @@ export class Session<Output = unknown, Input = Words> {
 
   /** A copy that goes its own way: of the whole session, or of its first `step` steps. */
   async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input>> {
-    const copy = new Session<Output, Input>(this.#host, name, this.#options, this.#subject);
-    await fork(this.#host, await this.#row(), copy.name, step);
+    const copy = new Session<Output, Input>(this.#services, name, this.#options, this.#subject);
+    await fork(this.#services, await this.#row(), copy.name, step);
     return copy;
   }
 
   /** Deletes it with its subagents and all that it left, after interrupting it. What had to stay is in `kept`. */
   async delete(places: { home?: string; workspaces?: string } = {}): Promise<Deletion> {
-    const { store, resources } = this.#host;
+    const { store, resources } = this.#services;
     const { deleteSessions } = await import("./deletion/delete.ts");
     const { home = perdureHome(), workspaces } = places;
     const stop = ({ id }: SessionRow) => resources.release(id, true);
@@ -233,11 +224,11 @@ export class Session<Output = unknown, Input = Words> {
   /** The session and its children as JSON Lines, with no line ends. */
   async *export(): AsyncGenerator<string> {
     const { exportSession } = await import("./export.ts");
-    yield* exportSession(this.#host.store, await this.#row());
+    yield* exportSession(this.#services.store, await this.#row());
   }
 
   async #row({ create = false } = {}): Promise<SessionRow> {
-    const { store, clock, agents } = this.#host;
+    const { store, clock, agents } = this.#services;
     const { name, tenant } = this;
     const agent = this.#subject && asAgent(this.#subject);
     if (agent) agents.meet(agent);
@@ -256,12 +247,12 @@ export class Session<Output = unknown, Input = Words> {
   }
 
   async #log(): Promise<Log> {
-    return new Log(this.#host.store, await this.#row()).load();
+    return new Log(this.#services.store, await this.#row()).load();
   }
 
   /** What is sent ahead of a session's first message is kept, if this handle knows which agent to make it for. */
   async #post(entry: Draft, key?: string): Promise<boolean> {
-    return this.#host.store.post(postOf(await this.#row({ create: true }), entry, key));
+    return this.#services.store.post(postOf(await this.#row({ create: true }), entry, key));
   }
 
   #entry(input: Input, options: SendOptions): Draft {
@@ -277,7 +268,7 @@ export class Session<Output = unknown, Input = Words> {
   ) {
     const log = await this.#log();
     refuseChild(log);
-    const unread = (await this.#host.store.inbox(log.row)).map(({ key }) => key);
+    const unread = (await this.#services.store.inbox(log.row)).map(({ key }) => key);
     const open = openWaits(log.state).filter(({ kind }) => kinds.includes(kind));
     const unanswered = open.filter((wait) => !unread.includes(answerKey(wait.id)));
     const wait = choose(
@@ -287,7 +278,7 @@ export class Session<Output = unknown, Input = Words> {
       id,
     );
     const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : partsOf(value));
-    return this.#host.store.post(postOf(log.row, entry, answerKey(wait.id)));
+    return this.#services.store.post(postOf(log.row, entry, answerKey(wait.id)));
   }
 
   async #drive<O>({ signal, onEvent, onChildEvent }: DriveOptions, entry?: Draft, id?: string): Promise<Result<O>> {
@@ -304,7 +295,7 @@ export class Session<Output = unknown, Input = Words> {
       else signal?.addEventListener("abort", interrupt);
     };
     try {
-      const { result } = await this.#host.ownership.drive(row, {
+      const { result } = await this.#services.ownership.drive(row, {
         agent: this.#subject && asAgent(this.#subject),
         records: this.#options.records,
         post: entry && postOf(row, entry, messageKey(id)),

@@ -88,8 +88,8 @@ export async function judgeReply(run: Run, reply: Reply): Promise<JudgedReply> {
 }
 
 /** Keeps a result beside the log until its verdict, so that a crash neither loses it nor runs the call again. */
-export async function keepUnjudged({ host, journal }: Run, call: Call, parts: Part[]): Promise<void> {
-  const { documents } = host.store;
+export async function keepUnjudged({ services, journal }: Run, call: Call, parts: Part[]): Promise<void> {
+  const { documents } = services.store;
   const [tenant, key] = [journal.row.tenant, unjudgedPrefix(journal.row) + call.id];
   const value = JSON.stringify(parts);
   // An earlier attempt may have died between this write and its commit.
@@ -98,15 +98,15 @@ export async function keepUnjudged({ host, journal }: Run, call: Call, parts: Pa
 }
 
 /** Logs of format 1 hold the result themselves. An export does not carry it. */
-export async function readUnjudged({ host, journal }: Run, call: Call): Promise<Part[]> {
-  const kept = await host.store.documents.get(journal.row.tenant, unjudgedPrefix(journal.row) + call.id);
+export async function readUnjudged({ services, journal }: Run, call: Call): Promise<Part[]> {
+  const kept = await services.store.documents.get(journal.row.tenant, unjudgedPrefix(journal.row) + call.id);
   if (kept !== undefined) return JSON.parse(kept);
   return (await journal.at(call.since)).content ?? [text("The call ran, but its result stayed in the original store.")];
 }
 
 /** Erases the kept results whose verdicts are on disk. */
-export async function dropJudged({ host, journal, state }: Run): Promise<void> {
-  const { documents } = host.store;
+export async function dropJudged({ services, journal, state }: Run): Promise<void> {
+  const { documents } = services.store;
   const prefix = unjudgedPrefix(journal.row);
   const kept = await documents.list(journal.row.tenant, prefix);
   const judged = kept.filter(({ key }) => !state.calls[key.slice(prefix.length)]);
@@ -117,7 +117,7 @@ export async function dropJudged({ host, journal, state }: Run): Promise<void> {
 /** Leaves no old copy of a judged message or result in the store's files. */
 export async function eraseJudged(run: Run): Promise<void> {
   await dropJudged(run);
-  if (!run.host.store.checkpoint) return;
+  if (!run.services.store.checkpoint) return;
   await run.journal.synced();
-  await run.host.store.checkpoint();
+  await run.services.store.checkpoint();
 }

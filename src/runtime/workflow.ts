@@ -86,17 +86,17 @@ class Workflow {
   }
 
   context(ctx: ToolContext, undoes?: string): WorkflowContext {
-    const { agent, host, state } = this.#run;
+    const { agent, services, state } = this.#run;
     const tools = agent.tools.filter(({ hidden }) => !hidden);
     const until = (timeout?: Duration) =>
-      timeout === undefined ? undefined : host.clock.now() + milliseconds(timeout);
+      timeout === undefined ? undefined : services.clock.now() + milliseconds(timeout);
     const wait = <T>(name: string, wait: NestedCall["wait"], input?: Part[]) =>
       this.#nest<T>({ data: { kind: "wait", name, hash: "" }, wait, input });
 
     const extras: Omit<WorkflowContext, keyof ToolContext> & Partial<ToolContext> = {
       tools,
       self: agent,
-      sessions: sessionsIn(host.store, ctx.session.tenant),
+      sessions: sessionsIn(services.store, ctx.session.tenant),
       now: () => this.#replay.time,
       step: (name, run, options) => this.#step(name, run, options),
       call: (subject, input) => {
@@ -106,7 +106,7 @@ class Workflow {
       sleep: (duration, options = {}) => {
         checkOptions(options, SLEEP_OPTIONS, "ctx.sleep", "invalid-step");
         const { task } = options;
-        const at = duration instanceof Date ? duration.getTime() : host.clock.now() + milliseconds(duration);
+        const at = duration instanceof Date ? duration.getTime() : services.clock.now() + milliseconds(duration);
         if (Number.isNaN(at)) throw new PerdureError("invalid-duration", "sleep was given an invalid date.");
         return wait("sleep", { kind: task ? "task" : "timer", name: task, until: at });
       },

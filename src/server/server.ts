@@ -1,17 +1,13 @@
 import { once, setMaxListeners } from "node:events";
 import { createServer as createHttpServer, type Server as HttpServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
-import { join } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import type { Duration } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { pickOptions } from "../core/options.ts";
-import { type AgentChoice, sourceOf } from "../host/agents.ts";
-import { Host } from "../host/host.ts";
-import { sharedPlaces } from "../host/places.ts";
+import type { Host } from "../host/host.ts";
+import { type OpenHostOptions, openHost } from "../host/open.ts";
 import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
-import { tenancy } from "../host/tenancy.ts";
-import { OPEN_OPTIONS, type OpenOptions, open, type Runtime } from "../runtime/runtime.ts";
+import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
 import { Gate, type GateOptions } from "./gate.ts";
@@ -31,11 +27,7 @@ import { Tokens } from "./tokens.ts";
 import { type IncomingWebhook, webhookTaker } from "./webhooks/incoming.ts";
 import { Outbox, type OutgoingWebhook } from "./webhooks/outgoing.ts";
 
-export interface ServerOptions extends OpenOptions, AgentChoice, GateOptions, OriginOptions {
-  /** Where the default tenant's sessions work. The current directory by default. */
-  workspace?: string;
-  /** The folder of all other workspaces. `workspaces` in `PERDURE_HOME` by default. */
-  workspaces?: string;
+export interface ServerOptions extends OpenHostOptions, GateOptions, OriginOptions {
   /** How many sessions run at once. 1,000 by default. With 0, other processes on the store have to run them. */
   concurrency?: number;
   /** By name. Each is served at `/v1/hooks/<name>`. */
@@ -73,20 +65,11 @@ const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messag
 
 /** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
 export async function createServer(options: ServerOptions): Promise<Server> {
-  const agents = sourceOf(options);
-  const runtime = await open({
-    ...pickOptions<OpenOptions>(options, OPEN_OPTIONS),
-    store: options.store,
-    resolve: agents.resolve,
-    extensions: [...tenancy, ...(options.extensions ?? [])],
-  });
+  const { host, quotas, run } = await openHost(options);
+  const { runtime } = host;
   try {
-    const quotas = quotasIn(runtime.store.documents);
-    const { workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;
-    const host = new Host({ runtime, agents, workspace, workspaces, admit: (tenant) => quotas.admit(tenant) });
     const server = await serveHost(host, options, quotas);
-    const { onError = warn, concurrency = 1000 } = options;
-    if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError });
+    await run(options.concurrency, options.onError ?? warn);
     const close = (how?: { grace?: Duration }) => server.close().then(() => runtime.close(how));
     return { ...server, close };
   } catch (error) {

@@ -5,7 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import { type Caller, isOperator, requireScope, SCOPES } from "../host/caller.ts";
 import { Shelf } from "../host/documents.ts";
 import { isListed } from "../host/rights.ts";
-import type { Documents } from "../store/store.ts";
+import type { Store } from "../index.ts";
 import { check } from "./body.ts";
 
 export const Tenant = z.string().regex(/^\w[\w.@:-]{0,127}$/, 'Use 1 to 128 letters, digits and "_.@:-"');
@@ -40,7 +40,7 @@ export const isSameSecret = (one: string, other: string) => timingSafeEqual(dige
 export class Tokens {
   readonly #shelf: Shelf<TokenFacts & { hash: string }>;
 
-  constructor(documents: Documents) {
+  constructor(documents: Store["documents"]) {
     this.#shelf = new Shelf(documents, "token");
   }
 

@@ -1,3 +1,4 @@
+import type { Part } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Item } from "./items.ts";
@@ -13,6 +14,17 @@ export interface EventOptions {
   deltas?: boolean;
   signal?: AbortSignal;
 }
+
+export interface DriveOptions {
+  /** Aborting it interrupts the turn. */
+  signal?: AbortSignal;
+  /** Hears the session's events once they are on disk, and its deltas. */
+  onEvent?(event: Event | Delta): void;
+  /** Hears the same of its subagents. */
+  onChildEvent?(event: Event | Delta, session: string): void;
+}
+
+export type Words = string | Part[];
 
 export interface Resolution {
   outcome: "done" | "retry" | "failed";

@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
 import { Argument, type Command, type Option } from "commander";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../../host/caller.ts";
 import { print } from "../output.ts";
 import { withStore } from "../with-store.ts";
 

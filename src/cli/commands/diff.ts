@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { diffOf } from "../../coding/history/diff.ts";
 import type { DiffOptions } from "../../coding/history/index.ts";
+import { workspaceOf } from "../../host/session-workspace.ts";
 import { perdureHome } from "../../settings/load.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, paint, print, printable, printJson, warn } from "../output.ts";
-import { workspaceOf } from "../session-workspace.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;

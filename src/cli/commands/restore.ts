@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { contentOf, type RestoredFile, restoreFiles, versionsOf } from "../../coding/history/restore.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { commandsFor } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, print, printable, printJson } from "../output.ts";
-import { pathIn, workspaceOf } from "../session-workspace.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 
 interface Flags extends StoreFlags {

@@ -1,8 +1,7 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import { KEEPER, type Schedule } from "../../runtime/schedules.ts";
-import { fixTiming, type Timing } from "../../runtime/timing.ts";
+import { checkTiming, keepsSchedule } from "../../host/schedules.ts";
+import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
 import { announce } from "../carry-on.ts";
 import { scheduleAdvice, withClient } from "../client.ts";
@@ -47,10 +46,7 @@ export default (command: Command) => {
 
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
   const words = await readWords(prompt);
-  const timing = await fixTiming(flags, Date.now());
-  if (flags.at && "at" in timing && timing.at < Date.now()) {
-    throw new PerdureError("invalid-schedule", `${flags.at} has passed. Give a later date, or use --after.`);
-  }
+  await checkTiming(flags);
   await withClient(flags, async ({ host, daemon }) => {
     const session = host.session(flags.session ?? name);
     announce(session.name, await host.open(session.name, flags, { create: true }));
@@ -116,8 +112,7 @@ function report(runtime: Runtime, flags: RunFlags): void {
       [status, detail] = ["waiting", `See: ${commandsFor(session, flags)("status")}`];
     } else return;
     if (flags.once && status === "failed") process.exitCode ??= EXIT.failed;
-    const row = await runtime.store.find(tenant, { name: session }).catch(() => undefined);
-    if (row?.index.agent === KEEPER && status === "completed") return;
+    if (status === "completed" && (await keepsSchedule(runtime, tenant, session))) return;
     const time = new Date(event.time).toISOString();
     if (flags.json) await printJson({ time, session, status, detail });
     else await print([time, session, status, detail && excerpt(detail, 300)].filter(Boolean).join("  "));

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { type Forecast, forecast, LISTS } from "../../coding/forecast.ts";
 import type { Status } from "../../core/result.ts";
-import type { Session } from "../../runtime/session.ts";
+import type { Session } from "../../index.ts";
 import { commandsFor, describeWaiting } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
 import { describeCost, describeSpan, describeUsage, grouped } from "../format.ts";

@@ -4,13 +4,13 @@ import { previewUndo, type UndoOptions, undo } from "../../coding/history/index.
 import { describeKeptFile, describePlanned, describeUndo, PRESUMED } from "../../coding/history/report.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
-import type { Session } from "../../runtime/session.ts";
+import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
 import { commandsFor } from "../advice.ts";
 import { carryOn, carryOnCommand } from "../carry-on.ts";
+import type { Driven } from "../drive.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { describeInput } from "../format.ts";
 import { inform, print, printable, printJson } from "../output.ts";
-import { pathIn, workspaceOf } from "../session-workspace.ts";
 import { withSession } from "../sessions.ts";
 
 interface Flags extends LaunchFlags {
@@ -57,7 +57,7 @@ export default (command: Command) =>
       });
     });
 
-async function showPlan(session: Session, flags: Flags, options: UndoOptions): Promise<void> {
+async function showPlan(session: Driven, flags: Flags, options: UndoOptions): Promise<void> {
   const plan = await previewUndo(session, options);
   if (flags.json) return printJson({ session: session.name, ...plan });
   const lines = [
@@ -70,7 +70,7 @@ async function showPlan(session: Session, flags: Flags, options: UndoOptions): P
   await print(lines.map(printable).join("\n") || "No file would change.");
 }
 
-async function askWhatToKeep(session: Session, options: UndoOptions): Promise<string[] | undefined> {
+async function askWhatToKeep(session: Driven, options: UndoOptions): Promise<string[] | undefined> {
   const isBusy = (await session.status()).state === "running";
   const presumed = isBusy ? [] : (await previewUndo(session, options)).files.filter((file) => file.presumed);
   if (!presumed.length) return options.keep;
@@ -92,7 +92,7 @@ async function askWhatToKeep(session: Session, options: UndoOptions): Promise<st
   }
 }
 
-async function takeBack(session: Session, flags: Flags, options: UndoOptions): Promise<Result> {
+async function takeBack(session: Driven, flags: Flags, options: UndoOptions): Promise<Result> {
   const result = await undo(session, options);
   const { status, output: report, error } = result;
   if (status === "failed" && error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);

@@ -1,7 +1,7 @@
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
-import type { Words } from "../../runtime/session.ts";
+import type { Words } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
 import type { Screen } from "./screen.ts";
 import { fault, note } from "./view/blocks.ts";

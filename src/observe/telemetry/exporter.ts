@@ -30,7 +30,8 @@ const FULL_BATCH = 1200;
 export function telemetry(runtime: Runtime, options: TelemetryOptions = {}): void {
   const destination = destinationOf();
   // Resources close after the last commit, and before the store.
-  if (destination) runtime.host.resources.get("", "telemetry", () => new LiveExporter(runtime, destination, options));
+  if (destination)
+    runtime.services.resources.get("", "telemetry", () => new LiveExporter(runtime, destination, options));
 }
 
 /** Sends the spans of a stored session and its children, whether or not they were sent before, and gives their traces. */

@@ -1,23 +1,16 @@
 // The console's files, and the routes that only it needs. For all else it uses the same API as any client.
 
 import { z } from "zod";
-import { textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import type { Draft } from "../../core/events.ts";
 import { type Caller, isOperator } from "../../host/caller.ts";
+import { Charts } from "../../host/charts.ts";
+import { headOf, replaySubject } from "../../host/console.ts";
+import { inspectRequest } from "../../host/inspect.ts";
+import { Inbox, listSessions } from "../../host/lists.ts";
 import { logOf, replay } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
-import { reachable } from "../../runtime/agents.ts";
-import { Log } from "../../runtime/log.ts";
-import { statusOf } from "../../runtime/report.ts";
 import { during, type Mount, route, type Services } from "../route.ts";
-import { Charts } from "./charts.ts";
 import { consoleFile } from "./files.ts";
-import { Inbox, type Listed, listSessions } from "./lists.ts";
-import { inspectRequest } from "./request.ts";
-
-/** A session's status, and the length that its log had then, so that a page can read from the end. */
-export type Head = Listed & { seq: number; parent?: string; unread: { id?: string; text: string }[] };
 
 export interface Viewer {
   name: string;
@@ -31,7 +24,7 @@ const tenantFor = (caller: Caller, asked?: string) => (isOperator(caller) ? aske
 
 export const webConsole = (services: Services): Mount => ({
   files: consoleFile,
-  routes: [...overviewRoutes(services), ...sessionRoutes(services), replayRoute(services)],
+  routes: [...overviewRoutes(services), ...sessionRoutes(), replayRoute()],
 });
 
 function overviewRoutes({ host: { runtime } }: Services) {
@@ -84,30 +77,14 @@ function overviewRoutes({ host: { runtime } }: Services) {
   ];
 }
 
-function sessionRoutes({ host: { runtime } }: Services) {
+function sessionRoutes() {
   return [
     route({
       method: "GET",
       path: "/v1/console/sessions/:name",
       summary: "For the console: show a session's status, and where its log ends",
       scope: "read",
-      async handle({ host, params }): Promise<Head> {
-        const { store } = runtime;
-        const row = await host.session(params.name).row();
-        const inbox = await store.inbox(row);
-        const log = await new Log(store, row).load();
-        const status = await statusOf(
-          log,
-          inbox.map(({ key }) => key),
-          runtime.host.clock.now(),
-        );
-        const unread = inbox
-          .map(({ body }): Draft => JSON.parse(body))
-          .flatMap(({ type, data, content }) =>
-            type === "message.received" ? { id: data.id, text: textOf(content) } : [],
-          );
-        return { ...status, tenant: row.tenant, seq: log.state.seq, parent: log.state.parent?.session, unread };
-      },
+      handle: ({ host, params }) => headOf(host.runtime, host.session(params.name)),
     }),
     route({
       method: "GET",
@@ -119,7 +96,7 @@ function sessionRoutes({ host: { runtime } }: Services) {
   ];
 }
 
-function replayRoute({ host: { runtime } }: Services) {
+function replayRoute() {
   return route({
     method: "POST",
     path: "/v1/console/sessions/:name/replay",
@@ -135,20 +112,12 @@ function replayRoute({ host: { runtime } }: Services) {
     async handle({ caller, host, params, body: { tenant, model, current, ...options }, lasting }) {
       const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
       const session = host.as(owner).session(params.name);
-      const row = await session.row();
+      await session.row();
       if (!isOperator(caller)) {
         const reason = "A replay's requests count against no quota, so only the operator may make one.";
         throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
       }
-      // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
-      const { state } = await new Log(runtime.store, row).load();
-      const first = row.parent || (model && !current) ? undefined : await runtime.host.agents.of(row, state);
-      const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
-      const latest = first && current ? (runtime.host.agents.versions(first.name).at(-1) ?? first) : undefined;
-      const subject = {
-        model: model ? await session.otherModel(model) : latest ? undefined : agent?.model,
-        agent: latest,
-      };
+      const subject = await replaySubject(host.runtime, session, { model, current });
       return during(lasting, (signal) => replay(session, { ...options, ...subject, signal }));
     },
   });

@@ -1,9 +1,9 @@
 import { PerdureError } from "../../core/errors.ts";
 import type { CreateOptions } from "../../host/agents.ts";
 import type { Caller } from "../../host/caller.ts";
+import { DEFAULT_TENANT } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import type { Quotas } from "../../host/quotas.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import { parseJson, readBytes } from "../body.ts";
 import { checkSecret, VERIFIERS } from "./signatures.ts";
 

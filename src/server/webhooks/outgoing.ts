@@ -5,9 +5,9 @@ import { hash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { Shelf } from "../../host/documents.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import type { SessionRow } from "../../store/store.ts";
-import { type Cursor, newsOf } from "./news.ts";
+import type { SessionRow } from "../../host/news.ts";
+import { type Cursor, newsOf } from "../../host/news.ts";
+import type { Runtime } from "../../index.ts";
 import { checkSecret, signedHeaders } from "./signatures.ts";
 
 export interface OutgoingWebhook {
@@ -79,7 +79,7 @@ export class Outbox {
 
   async start(): Promise<void> {
     if (!this.#hooks.size) return;
-    const now = this.#runtime.host.clock.now();
+    const now = this.#runtime.services.clock.now();
     await this.#marks.update("all", (mark) => mark ?? { since: now, upTo: now });
     this.#running = this.#run();
   }
@@ -100,8 +100,8 @@ export class Outbox {
   }
 
   async #collect(): Promise<void> {
-    const { store, host } = this.#runtime;
-    const began = host.clock.now();
+    const { store, services } = this.#runtime;
+    const began = services.clock.now();
     const { since = began, upTo = began } = (await this.#marks.get("all")) ?? {};
     const read = new Map<string, number>();
     for (let page: SessionRow[] = [], more = true; more; ) {

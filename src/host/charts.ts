@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type UsageQuery, type UsageReport, usage } from "../../observe/usage.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
+import { type UsageQuery, type UsageReport, usage } from "../observe/usage.ts";
+import type { Runtime } from "../runtime/runtime.ts";
 
 /** With `partial`, older sessions are still being counted. */
 export type Figures = UsageReport & { partial: boolean };

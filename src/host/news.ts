@@ -1,8 +1,10 @@
-import { Log } from "../../runtime/log.ts";
-import { endingOf, statusOf } from "../../runtime/report.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import type { SessionRow } from "../../store/store.ts";
-import { needsPerson } from "../../transcript/asking.ts";
+import { Log } from "../runtime/log.ts";
+import { endingOf, statusOf } from "../runtime/report.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { SessionRow } from "../store/store.ts";
+import { needsPerson } from "../transcript/asking.ts";
+
+export type { SessionRow };
 
 /** How far a session has been told of: its log, and the waits that were then open. */
 export interface Cursor {
@@ -19,7 +21,7 @@ interface Notification {
 }
 
 /** What has happened to a session past a cursor, less what is older than `since`. */
-export async function newsOf({ store, host }: Runtime, row: SessionRow, cursor: Cursor | undefined, since: number) {
+export async function newsOf({ store, services }: Runtime, row: SessionRow, cursor: Cursor | undefined, since: number) {
   const log = await new Log(store, row).load();
   const events = await log.after(cursor?.seq ?? 0);
   const notifications: Notification[] = [];
@@ -35,7 +37,7 @@ export async function newsOf({ store, host }: Runtime, row: SessionRow, cursor: 
     if (event.type === "turn.ended") add("turn.ended", seq, time, { seq, ...(await endingOf(log, event)) });
     if (event.type === "run.failed") add("session.failed", seq, time, { seq, error: event.data });
   }
-  const waiting = (await statusOf(log, [], host.clock.now())).waiting.filter(needsPerson);
+  const waiting = (await statusOf(log, [], services.clock.now())).waiting.filter(needsPerson);
   for (const wait of waiting) {
     if (!cursor?.waits.includes(wait.id)) add("session.waiting", wait.id, row.updatedAt, { waiting: wait });
   }

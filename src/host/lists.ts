@@ -1,9 +1,9 @@
-import type { SessionState, Status } from "../../core/result.ts";
-import { cursorOf, placeOf } from "../../host/host.ts";
-import { indexedStatus } from "../../runtime/report.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import type { SessionQuery, SessionRow } from "../../store/store.ts";
-import { needsPerson } from "../../transcript/asking.ts";
+import type { SessionState, Status } from "../core/result.ts";
+import { indexedStatus } from "../runtime/report.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { SessionQuery, SessionRow } from "../store/store.ts";
+import { needsPerson } from "../transcript/asking.ts";
+import { cursorOf, placeOf } from "./host.ts";
 
 export type Listed = Status & { tenant: string };
 

@@ -1,10 +1,10 @@
 import { statSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { LAUNCH, type Launch } from "../host/launch.ts";
-import { copyFor, storedSession } from "../host/stored-session.ts";
 import { isWithin, realPath } from "../sandbox/protocol/file-rules.ts";
 import type { Store } from "../store/store.ts";
+import { LAUNCH, type Launch } from "./launch.ts";
+import { copyFor, storedSession } from "./stored-session.ts";
 
 /** Where a session's files are: in `cwd` if that is given, and in a `copy` made here if they move between machines. */
 export async function workspaceOf(store: Store, name: string, cwd?: string) {

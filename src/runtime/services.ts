@@ -4,7 +4,6 @@ import type { Clock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Agents } from "./agents.ts";
-import type { Ownership } from "./ownership.ts";
 import type { Resources } from "./resources.ts";
 
 /** Whom a call acts for. */
@@ -20,7 +19,7 @@ export interface CredentialRequest {
 export type Listener = (event: Event | Delta, session: { name: string; tenant: string }) => void;
 
 /** What the sessions of one runtime share. */
-export interface Host {
+export interface Services {
   store: Store;
   clock: Clock;
   agents: Agents;
@@ -30,7 +29,6 @@ export interface Host {
   orderedTools: Map<string, Tool>;
   listeners: Set<Listener>;
   credentials?(request: CredentialRequest): unknown;
-  ownership: Ownership;
   /** Aborts when the runtime closes. */
   closed: AbortSignal;
 }

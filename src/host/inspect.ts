@@ -1,16 +1,16 @@
 // One model request, laid out for a person to read.
 
-import { analyseContext, type ContextAnalysis } from "../../context/analysis.ts";
-import type { Message, Prompt } from "../../context/prompt.ts";
-import { bytesOf, IMAGE_SIZE, sum } from "../../context/size.ts";
-import type { ImagePart, Part } from "../../core/content.ts";
-import { PerdureError } from "../../core/errors.ts";
-import type { Event } from "../../core/events.ts";
-import type { Usage } from "../../core/usage.ts";
-import { requestBody } from "../../models/index.ts";
-import { PROVIDERS } from "../../models/providers.ts";
-import { timeline } from "../../observe/timeline.ts";
-import { pastPrompt } from "../../runtime/history.ts";
+import { analyseContext, type ContextAnalysis } from "../context/analysis.ts";
+import type { Message, Prompt } from "../context/prompt.ts";
+import { bytesOf, IMAGE_SIZE, sum } from "../context/size.ts";
+import type { ImagePart, Part } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import type { Event } from "../core/events.ts";
+import type { Usage } from "../core/usage.ts";
+import { requestBody } from "../models/index.ts";
+import { PROVIDERS } from "../models/providers.ts";
+import { timeline } from "../observe/timeline.ts";
+import { pastPrompt } from "../runtime/history.ts";
 
 interface Block {
   label: string;

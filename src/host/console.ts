@@ -1,0 +1,37 @@
+// What the console asks of one session, beyond its API.
+
+import { textOf } from "../core/content.ts";
+import type { Draft } from "../core/events.ts";
+import { reachable } from "../runtime/agents.ts";
+import { Log } from "../runtime/log.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { Listed } from "./lists.ts";
+import type { HostSession } from "./session.ts";
+
+/** A session's status, and the length that its log had then, so that a page can read from the end. */
+export type Head = Listed & { seq: number; parent?: string; unread: { id?: string; text: string }[] };
+
+export async function headOf({ store }: Runtime, session: HostSession): Promise<Head> {
+  const row = await session.row();
+  const inbox = await store.inbox(row);
+  const { state } = await new Log(store, row).load();
+  const unread = inbox
+    .map(({ body }): Draft => JSON.parse(body))
+    .flatMap(({ type, data, content }) => (type === "message.received" ? { id: data.id, text: textOf(content) } : []));
+  return { ...(await session.status()), tenant: row.tenant, seq: state.seq, parent: state.parent?.session, unread };
+}
+
+/** What a replay asks: another model, the agent's `current` version, or else the model that the session has. */
+export async function replaySubject(
+  { store, services: { agents } }: Runtime,
+  session: HostSession,
+  { model, current }: { model?: string; current?: boolean },
+) {
+  const row = await session.row();
+  const { state } = await new Log(store, row).load();
+  // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
+  const first = row.parent || (model && !current) ? undefined : await agents.of(row, state);
+  const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
+  const latest = first && current ? (agents.versions(first.name).at(-1) ?? first) : undefined;
+  return { model: model ? await session.otherModel(model) : latest ? undefined : agent?.model, agent: latest };
+}
