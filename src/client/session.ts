@@ -27,6 +27,8 @@ interface Sending extends Wishes {
 
 interface Following {
   after?: number;
+  /** Only this many of the events that are there already: the latest. */
+  last?: number;
   /** Waits for more at the log's end, and connects again after a break, until `signal` aborts. */
   follow?: boolean;
   signal?: AbortSignal;
@@ -145,14 +147,14 @@ export class RemoteSession {
   events(options?: Following): AsyncGenerator<Event>;
   async *events(options: Following & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
     const { follow = false, deltas = false, signal } = options;
-    for (let { after } = options, breaks = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
+    for (let { after, last } = options, breaks = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;
       try {
-        const query = { after, follow, deltas };
+        const query = { after, last, follow, deltas };
         const response = await this.#transport.send("GET", this.#path("events"), { query, signal });
         connected = true;
         for await (const event of eventsIn(response)) {
-          if (event.type !== "delta") [after, breaks] = [event.seq, 0];
+          if (event.type !== "delta") [after, last, breaks] = [event.seq, undefined, 0];
           yield event;
         }
         if (!follow) return;

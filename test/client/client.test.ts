@@ -22,6 +22,10 @@ test("a session is run, answered, forked, archived and listed", async ({ world }
   expect((await session.run("Hi")).text).toBe("Hello.");
   expect((await session.run("use pay", { id: "first" })).text).toBe("pay done");
 
+  const items = await session.transcript();
+  expect(items.find(({ kind }) => kind === "call")).toMatchObject({ tool: "pay", asks: [{ id, answer: "approve" }] });
+  expect(await all(session.events({ last: 2 }))).toEqual((await all(session.events())).slice(-2));
+
   for (const name of ["a", "b", "c"]) await session.fork(name);
   await operator.session("b").archive();
   const page = async (query: string) => Object(await (await send("GET", `/v1/sessions?limit=2${query}`)).json());
