@@ -200,3 +200,17 @@ test.each([1, -1])("a clock that jumps by %i day neither ends a turn nor extends
     .run("Go.");
   expect([error?.code, bill.prompts.length]).toEqual(["limit-time", 2]);
 });
+
+test("a summary that would have to be cut short is not asked for, and the conversation stays", async () => {
+  const { model, bill } = billing(() => ({ text: "word ".repeat(400) }), { most: 500 });
+  const runtime = await opened({ extensions: [spending] });
+  const session = runtime.session(worker({ model }), "s", { tenant: "acme" });
+  for (const words of ["One.", "Two.", "Three."]) await session.run(words);
+  const { documents } = runtime.store;
+  await quotasIn(documents).set("acme", { tokensPerDay: 5000 });
+  await session.compact();
+  expect(bill.prompts).toHaveLength(3);
+  await quotasIn(documents).set("acme", { tokensPerDay: 10_000 });
+  await session.compact();
+  expect(bill.prompts[3]?.setup.options.maxOutputTokens).toBeLessThan(10_000);
+});
