@@ -24,13 +24,15 @@ export async function freeSnapshots(store: Store, row: SessionRow, home: string)
   if (!folders.length) return;
   // A fork uses its original's snapshots, and a session of an earlier version has no ledger.
   const needed: string[][] = [];
-  for (const workspace of new Set([...(row.workspace ? [row.workspace] : []), ...workspaces])) {
-    let page: SessionRow[] = [];
-    do {
-      page = await store.list({ workspace, parent: null, before: page.at(-1), limit: PAGE });
-      for (const other of page) if (other.id !== row.id) needed.push((await usageOf(store, other)).objects);
-    } while (page.length === PAGE);
-  }
+  // A program's session need not name its workspace.
+  const isNear = ({ workspace, index }: SessionRow) =>
+    workspace ? workspace === row.workspace || workspaces.has(workspace) : index.agent === row.index.agent;
+  let page: SessionRow[] = [];
+  do {
+    page = await store.list({ parent: null, before: page.at(-1), limit: PAGE });
+    for (const other of page)
+      if (other.id !== row.id && isNear(other)) needed.push((await usageOf(store, other)).objects);
+  } while (page.length === PAGE);
   for (const folder of folders) await release(folder, owner, needed.flat());
 }
 

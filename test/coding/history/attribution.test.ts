@@ -1,7 +1,7 @@
 import { renameSync, truncateSync } from "node:fs";
 import { expect, test } from "vitest";
 import { onlyReads } from "../../../src/coding/history/reading-commands.ts";
-import { diff, previewUndo, restore, turns, type UndoOptions } from "../../../src/coding/index.ts";
+import { diff, previewUndo, restore, savedVersions, turns, type UndoOptions } from "../../../src/coding/index.ts";
 import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";
 import { desk } from "./desk.ts";
@@ -139,4 +139,25 @@ test("a turn is undone in the folder's new place, though another has taken its n
   world.write("a", "new\n");
   await (await agent("one", { workspace })).undo();
   expect([world.read("../moved/a"), world.read("a")]).toEqual(["old", "new\n"]);
+});
+
+test("deleting a session frees what only it had, and a fork and its neighbours can still undo", async () => {
+  const { world, home, agent, files } = desk();
+  const [one, two] = [await agent("one"), await agent("two")];
+  await two.run(bash("echo two > two"));
+  await one.run(bash("echo shared > shared"));
+  await one.session.fork("fork");
+  await one.run(write("private", "only in one"), bash("rm private"));
+  const { version } = (await savedVersions(one.session, { home }))[0] ?? {};
+  const stored = () =>
+    world.shell(`git --git-dir $(ls -d ${home}/snapshots/*/objects)/.. cat-file --batch-all-objects --batch-check`);
+  expect(stored()).toContain(version);
+  await one.session.delete({ home });
+  expect(stored()).not.toContain(version);
+  const fork = await agent("fork");
+  await fork.undo();
+  await two.undo();
+  expect(files()).toEqual({});
+  for (const { session } of [two, fork]) await session.delete({ home });
+  expect(world.shell(`find ${home}/snapshots -type f ! -name expired`)).toBe("");
 });

@@ -43,9 +43,6 @@ export function desk() {
       get session() {
         return current.session;
       },
-      get store() {
-        return current.runtime.store;
-      },
       /** Starts a command that does not end until `finish` is called. */
       async begin(command: string) {
         const flag = world.path(`../${name}.running`);
