@@ -16,9 +16,11 @@ export const SESSION_CALLS = [
 
 export const HOST_CALLS = ["list", "open", "windowOf", "mcpServers", "mcpPrompt", "declined", "decline"] as const;
 
+export const HOST_STREAMS = ["overview"] as const;
+
 export type SessionClient = Pick<HostSession, "name" | (typeof SESSION_CALLS | typeof SESSION_STREAMS)[number]>;
 
-export interface HostClient extends Pick<LocalHost, (typeof HOST_CALLS)[number]> {
+export interface HostClient extends Pick<LocalHost, (typeof HOST_CALLS | typeof HOST_STREAMS)[number]> {
   session(name: string): SessionClient;
 }
 

@@ -10,6 +10,7 @@ import {
   type DaemonStatus,
   type Hello,
   HOST_CALLS,
+  HOST_STREAMS,
   type HostClient,
   SESSION_CALLS,
   SESSION_STREAMS,
@@ -105,7 +106,8 @@ export class DaemonClient {
       if (method === "open") this.#opened.add(String(args[0]));
       return this.#call({ method, args });
     });
-    this.host = { ...calls, session: (name) => this.#session(name.normalize()) } as HostClient;
+    const streams = methods(HOST_STREAMS, (method, args) => this.#stream(() => ({ method, args })));
+    this.host = { ...calls, ...streams, session: (name) => this.#session(name.normalize()) } as HostClient;
   }
 
   status(): Promise<DaemonStatus> {

@@ -14,7 +14,15 @@ import { perdureHome } from "../settings/home.ts";
 import { loadDriver } from "../store/sqlite/driver.ts";
 import { isBusy } from "../store/sqlite/faults.ts";
 import { addressOf, atSocket, type Build, isNewer, thisBuild } from "./address.ts";
-import { type DaemonStatus, type Hello, HOST_CALLS, type Inheritance, SESSION_CALLS, SESSION_STREAMS } from "./api.ts";
+import {
+  type DaemonStatus,
+  type Hello,
+  HOST_CALLS,
+  HOST_STREAMS,
+  type Inheritance,
+  SESSION_CALLS,
+  SESSION_STREAMS,
+} from "./api.ts";
 import { start } from "./client.ts";
 import { type Environment, scopeEnvironment } from "./environment.ts";
 import { type Request, serve } from "./rpc.ts";
@@ -150,7 +158,8 @@ export class Daemon {
   }
 
   #forward(host: LocalHost, { session, method, args }: Request): unknown {
-    const names: readonly string[] = session === undefined ? HOST_CALLS : [...SESSION_CALLS, ...SESSION_STREAMS];
+    const names: readonly string[] =
+      session === undefined ? [...HOST_CALLS, ...HOST_STREAMS] : [...SESSION_CALLS, ...SESSION_STREAMS];
     if (!names.includes(method)) {
       throw new PerdureError("daemon-version", `The daemon has no method "${method}". Run: perdure daemon stop`);
     }

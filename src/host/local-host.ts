@@ -16,6 +16,7 @@ import { LAUNCH, type Launch, type Launched } from "./launch.ts";
 import { type Flags, Launcher, type LauncherOptions, launchOf, launchPost, withSettings } from "./launcher.ts";
 import { mcpOf } from "./mcp-servers.ts";
 import { chooseModels } from "./models.ts";
+import type { Overview, OverviewQuery, Overviews } from "./overview.ts";
 import { noRunner, type Runner, runnerOn } from "./runner.ts";
 import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
@@ -51,6 +52,7 @@ export interface LocalOptions extends LauncherOptions, Pick<Client, "user"> {
 /** The user's own sessions, on their own machine. They choose the flags, and only the sessions that they touch are run. */
 export class LocalHost extends Host {
   readonly launcher: Launcher;
+  #overviews?: Overviews;
 
   static async open({ runs, user, ...options }: LocalOptions): Promise<LocalHost> {
     const launcher = new Launcher(options);
@@ -90,6 +92,12 @@ export class LocalHost extends Host {
       await this.runtime.session(agent, name, { ...options, records }).create();
     }
     return { launch, model, reason, warnings, sandbox: withSettings(launch).sandbox, isWorkflow: Boolean(workflow) };
+  }
+
+  /** The sessions in brief, at once and then whenever they change. */
+  async *overview(query: OverviewQuery): AsyncGenerator<Overview> {
+    this.#overviews ??= new (await import("./overview.ts")).Overviews(this, this.options.runner);
+    yield* this.#overviews.follow(query);
   }
 
   /** Whether the daemon has been handed the session, and so carries it on. */

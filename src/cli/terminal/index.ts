@@ -5,11 +5,10 @@ import { type Client, withClient } from "../client.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { inform } from "../output.ts";
 import { latestSession } from "../sessions.ts";
-import { exitCodeAt } from "../signals.ts";
 import { storeLocation } from "../with-store.ts";
 import { Chat, type Place } from "./chat.ts";
 import { Controls } from "./controls.ts";
-import { letGo } from "./leaving.ts";
+import { letGo, untilLeft } from "./leaving.ts";
 import { freshName, offerUnfinished, openWithModel, settleTrust } from "./opening.ts";
 import { Screen } from "./screen.ts";
 import { warning } from "./view/blocks.ts";
@@ -27,22 +26,7 @@ export function converse(flags: ChatFlags, prompt?: string): Promise<void> {
   const warnings: string[] = [];
   const talk = async (client: Client) => {
     const screen = new Screen();
-    let leave = () => {};
-    const left = new Promise<void>((resolve) => {
-      leave = resolve;
-    });
-    client.daemon?.stopped.addEventListener("abort", leave);
-    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-      process.on(signal, () => {
-        // Ctrl+C is a key here. As a signal it is meant for a program that has borrowed the terminal.
-        if (!screen.isOpen && signal === "SIGINT") return;
-        process.exitCode = exitCodeAt(signal);
-        leave();
-      });
-    }
-    process.stdin.on("error", () => leave());
-    process.prependListener("uncaughtException", () => screen.close());
-
+    const { leave, left } = untilLeft(screen, client);
     const chat = new Chat({ ...client, store: storeLocation(flags), screen, flags, leave });
     const session = async () => ((await begin(chat, flags, warnings, prompt)) ? "demo" : left);
     const how = await Promise.race([session(), left]).finally(() => screen.finish());

@@ -13,7 +13,9 @@ import { dim, plain, type Style, yellow } from "./view/theme.ts";
 
 interface Asking {
   screen: Screen;
-  link: Link;
+  link: Pick<Link, "session">;
+  /** Esc leaves the question open, where it would otherwise stop the turn. */
+  canWait?: boolean;
   /** Aborts when the wait is over, as when another process has answered it. */
   signal: AbortSignal;
 }
@@ -40,7 +42,7 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   }
   const question = { title: `Allow ${excerpt(tool)}${whose(waiting)}?`, body: details(waiting), signal };
   const answer = await screen.ask(
-    menu({ ...question, escape: "stop the turn" }, [
+    menu({ ...question, escape: escapeOf(asking) }, [
       { label: "Yes, once", key: "y", value: "once" },
       ...(rules.length > 0 ? lasting : []),
       { label: "No, and say why", key: "n", value: "no" },
@@ -79,7 +81,7 @@ async function askQuestion(waiting: Waiting, asking: Asking): Promise<boolean> {
   const choices: string[] = Array.isArray(form?.choices) ? form.choices.map(String) : [];
   const schema = form !== undefined && !form?.choices;
   const body: Block | undefined = schema ? ({ width }) => quoted(JSON.stringify(form, undefined, 2), width) : undefined;
-  const question = { title: `${text}${whose(waiting)}`, body, signal: asking.signal, escape: "stop the turn" };
+  const question = { title: `${text}${whose(waiting)}`, body, signal: asking.signal, escape: escapeOf(asking) };
   const offered = [...choices.map((label) => ({ label, value: label })), { label: "Something else", value: "" }];
   const chosen = choices.length > 0 ? await asking.screen.ask(menu(question, offered)) : "";
   const answer =
@@ -93,7 +95,10 @@ async function askQuestion(waiting: Waiting, asking: Asking): Promise<boolean> {
 const words = (question: Question, { screen }: Asking, placeholder: string) =>
   screen.ask(field({ ...question, escape: "cancel" }, { placeholder }));
 
-async function stop({ link, signal }: Asking): Promise<boolean> {
+const escapeOf = ({ canWait }: Asking) => (canWait ? "decide later" : "stop the turn");
+
+async function stop({ link, signal, canWait }: Asking): Promise<boolean> {
+  if (canWait) return false;
   if (!signal.aborted) await link.session.interrupt();
   return !signal.aborted;
 }

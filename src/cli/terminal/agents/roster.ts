@@ -1,0 +1,76 @@
+import type { SessionSummary } from "../../../host/overview.ts";
+import { byUrgency } from "../../overview.ts";
+
+/** Rows keep their places for this long after a key. */
+const STILL_MS = 2000;
+
+/** The list's order, and its selection. That is of a session and not of a row, so a key never reaches another. */
+export class Roster {
+  /** Nothing is selected once this one has gone. */
+  name?: string;
+  #sessions = new Map<string, SessionSummary>();
+  #order: string[] = [];
+  #search = "";
+  #stillUntil = 0;
+
+  get all(): SessionSummary[] {
+    return [...this.#sessions.values()];
+  }
+
+  get rows(): SessionSummary[] {
+    return this.#order.flatMap((name) => this.#sessions.get(name) ?? []);
+  }
+
+  get selected(): SessionSummary | undefined {
+    return this.#order.includes(this.name ?? "") ? this.#sessions.get(this.name ?? "") : undefined;
+  }
+
+  get search(): string {
+    return this.#search;
+  }
+
+  get isStill(): boolean {
+    return Date.now() < this.#stillUntil;
+  }
+
+  narrow(search: string): void {
+    this.#search = search;
+    this.#order = [];
+    this.select(undefined);
+  }
+
+  /** The rows may move at once, since the person has asked for this. */
+  select(name: string | undefined): void {
+    this.name = name;
+    this.#stillUntil = 0;
+    this.arrange();
+  }
+
+  keepStill(): void {
+    this.#stillUntil = Date.now() + STILL_MS;
+  }
+
+  update(sessions: SessionSummary[]): void {
+    this.#sessions = new Map(sessions.map((summary) => [summary.session, summary]));
+    this.arrange();
+  }
+
+  /** While it keeps still, a new session goes last. */
+  arrange(): void {
+    const words = this.#search.toLowerCase();
+    const matches = ({ session, title = "" }: SessionSummary) => `${session}\n${title}`.toLowerCase().includes(words);
+    const sorted = this.all.filter(matches).sort(byUrgency);
+    const kept = this.isStill ? this.#order.filter((name) => this.#sessions.has(name)) : [];
+    this.#order = [...new Set([...kept, ...sorted.map(({ session }) => session)])];
+    this.name ??= this.#order[0];
+  }
+
+  /** Says whether that reached the last row. */
+  move(by: number): boolean {
+    const last = this.#order.length - 1;
+    const from = this.#order.indexOf(this.name ?? "");
+    const to = from < 0 ? 0 : Math.max(0, Math.min(last, from + by));
+    this.name = this.#order[to];
+    return to === last;
+  }
+}

@@ -1,0 +1,51 @@
+import { visibleWidth } from "@earendil-works/pi-tui";
+import type { SessionSummary } from "../../../host/overview.ts";
+import { cellsOf, type Standing } from "../../overview.ts";
+import { clip } from "../view/layout.ts";
+import { bold, cyan, dim, green, plain, red, type Style, yellow } from "../view/theme.ts";
+
+/** Below this, the task and the folder take a line of their own. */
+const WIDE = 80;
+
+const MARKS: Record<Standing, [string, Style]> = {
+  "needs you": ["?", yellow],
+  stuck: ["!", red],
+  running: ["●", green],
+  paused: ["‖", yellow],
+  waiting: ["◌", dim],
+  failed: ["✗", red],
+  idle: ["○", dim],
+};
+
+export const rowHeight = (width: number) => (width < WIDE ? 3 : 2);
+
+/** One session: its name and state, its task and folder, and below those what it last did or now needs. */
+export function rowLines(summary: SessionSummary, width: number, isSelected: boolean): string[] {
+  const { name, standing, task, folder, action, time, cost } = cellsOf(summary);
+  const [mark, style] = MARKS[standing];
+  const head = `${isSelected ? cyan("❯") : " "} ${style(mark)} ${isSelected ? cyan(bold(name)) : bold(name)}`;
+  const last = `    ${(style === yellow || style === red ? style : plain)(action)}`;
+  const place = dim(ending(folder, Math.floor(width / 3)));
+  if (width >= WIDE) {
+    const facts = `${style(standing)} ${time.padStart(4)} ${cost.padStart(8)}`;
+    return [ends(`${head}  ${dim(task)}`, facts, width), ends(last, place, width)];
+  }
+  return [
+    ends(head, `${style(standing)} ${time}`, width),
+    ends(`    ${dim(task)}`, `${place} ${cost}`, width),
+    clip(last, width),
+  ];
+}
+
+/** One text at each end of a line. The first is cut to make room. */
+function ends(left: string, right: string, width: number): string {
+  const room = width - visibleWidth(right);
+  const start = clip(left, room - 1);
+  return clip(start + " ".repeat(Math.max(1, room - visibleWidth(start))) + right, width);
+}
+
+/** The end of a path says most. */
+function ending(path: string, length: number): string {
+  const characters = [...path];
+  return characters.length > length ? `…${characters.slice(1 - length).join("")}` : path;
+}
