@@ -5,6 +5,7 @@ import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import type { Timing } from "../runtime/timing.ts";
 import type { Item } from "../transcript/items.ts";
+import type { SessionApi } from "../transcript/session-api.ts";
 import { itemsOf } from "../transcript/transcript.ts";
 import { pause, ServerError, type Transport } from "./transport.ts";
 
@@ -41,7 +42,7 @@ const MAX_BREAKS = 8;
 export const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** A session on a server. Methods that write resolve once it is on disk, to false if that was a duplicate. */
-export class RemoteSession {
+export class RemoteSession implements SessionApi {
   readonly name: string;
   readonly #transport: Transport;
 

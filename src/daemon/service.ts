@@ -24,7 +24,7 @@ export async function installService(store: string): Promise<Service & { problem
     const remedy = "Put the password in ~/.pgpass, and leave it out of the URL.";
     throw new PerdureError("invalid-store", `The store's password would be written into the service's file. ${remedy}`);
   }
-  const service = serviceFor(store, process.platform);
+  const service = serviceFor(store);
   mkdirSync(dirname(service.file), { recursive: true });
   mkdirSync(addressOf(store).folder, { recursive: true, mode: 0o700 });
   writeFileSync(service.file, service.text);
@@ -37,12 +37,12 @@ export async function installService(store: string): Promise<Service & { problem
 }
 
 /** The daemon ends when it has nothing to do, so the system starts it again only after a crash. */
-export function serviceFor(store: string, platform: string): Service {
+function serviceFor(store: string): Service {
   const { log } = addressOf(store);
   const name = `perdure-${basename(log, ".log")}`;
   const command = [process.execPath, MAIN, "daemon", "run"];
   const env = Object.entries({ PERDURE_HOME: perdureHome(), PERDURE_STORE: store, PATH: process.env.PATH ?? "" });
-  if (platform === "darwin") {
+  if (process.platform === "darwin") {
     const file = join(homedir(), "Library/LaunchAgents", `${name}.plist`);
     const string = (text: string) => `<string>${text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`)}</string>`;
     const text = `<?xml version="1.0" encoding="UTF-8"?>
