@@ -9,14 +9,14 @@ import type { Traits } from "../tools/context.ts";
 import { type Confinement, protectedFrom } from "./confinement.ts";
 import { Hands } from "./hands.ts";
 import { whyOnlyLooking } from "./plan.ts";
-import { lineage } from "./records.ts";
+import { DEFAULT_TENANT, lineage } from "./records.ts";
 
 interface WorkbenchOptions {
   keep: boolean;
   /** The workspace's files may have been written by an attacker. */
   untrusted: boolean;
   /** Asked when a sandbox is made. */
-  readableDirectories?(): string[];
+  readableDirectories?(ctx: SessionContext): string[];
 }
 
 const placeOf = (mode: SandboxMode, workspace: string) => hash("sha256", `${mode} ${workspace}`).slice(0, 8);
@@ -83,7 +83,8 @@ export class Workbench {
       const place = placeOf(policy.mode, policy.workspace);
       const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
       const protectedPaths = protectedFrom(ctx, policy);
-      return { ...policy, mode, directory, protectedPaths, readableDirectories: readableDirectories?.() };
+      const anonymous = ctx.session.tenant !== DEFAULT_TENANT || undefined;
+      return { ...policy, mode, directory, protectedPaths, anonymous, readableDirectories: readableDirectories?.(ctx) };
     };
     return ctx.resource(
       `sandbox${suffix} ${this.#identity}`,

@@ -11,7 +11,7 @@ import { Inbox } from "./inbox.ts";
 import { Prompter } from "./prompter.ts";
 import { indexOf } from "./report.ts";
 import type { Run } from "./run.ts";
-import { dropJudged } from "./withholding.ts";
+import { eraseJudged } from "./withholding.ts";
 
 type Task = Exclude<Effect, { type: "record" | "alarm" }>;
 
@@ -58,7 +58,7 @@ export class Driver {
       await this.#inbox.take();
       journal.include({ index: await indexOf(journal, "suspended") });
       await this.#loop();
-      if (run.guardrails.some(({ afterCall }) => afterCall)) await dropJudged(run);
+      if (run.guardrails.some(({ input, afterCall }) => input || afterCall)) await eraseJudged(run);
     } finally {
       unwatch();
       this.#alarm?.cancel();

@@ -118,6 +118,7 @@ export const SETTINGS = object({
   mcpServers: mcpServers(false),
   codeMode: flag,
   scheduleTool: flag,
+  shareWithTenants: flag,
   store: storeAddress,
 });
 

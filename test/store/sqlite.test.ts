@@ -72,9 +72,9 @@ describe("among processes", () => {
     await owner.kill();
     expect(await ids(store.due(0, 9))).toEqual(["a"]);
     expect(await store.claim(session)).toEqual({ epoch: 2, overlapping: false });
-    expect(readdirSync(world.path("store/a.db-owners"))).toHaveLength(1);
+    expect(readdirSync(world.path("store/a.db-owners")).filter((name) => name !== "reserve")).toHaveLength(1);
     await store.close();
-    expect(readdirSync(world.path("store/a.db-owners"))).toEqual([]);
+    expect(readdirSync(world.path("store/a.db-owners")).filter((name) => name !== "reserve")).toEqual([]);
   });
 
   test("a second store in the owner's process does not cost it its lock", async ({ world }) => {

@@ -19,6 +19,6 @@ export function knowledge(options: PlaceOptions = {}): Knowledge {
   return {
     tools: [todoTool, skillTool(places), memoryTool(places)],
     extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital],
-    readableDirectories: (ctx) => skillFolders(ctx ? placesFor(places, ctx, "skills") : places),
+    readableDirectories: (ctx) => skillFolders(ctx ? placesFor(places, ctx) : places),
   };
 }

@@ -45,7 +45,7 @@ export function instructions(places: Places): Extension {
   return {
     async notes(ctx) {
       const notes: Note[] = [];
-      for (const source of sourcesOf(placesFor(places, ctx, "instructions"), ctx.recall(ENTERED) ?? []))
+      for (const source of sourcesOf(placesFor(places, ctx), ctx.recall(ENTERED) ?? []))
         notes.push(...(await noteFrom(source, ctx)));
       return withRetractions(ctx, "instructions", notes);
     },

@@ -17,8 +17,6 @@ export interface PlaceOptions {
   denyRead?: readonly string[];
   /** The repository's words count as untrusted content, and taint a session that is given them. */
   untrusted?: boolean;
-  /** The kinds of the user's own files that tenants get too. */
-  shareWithTenants?: readonly string[];
 }
 
 /** Where knowledge is looked for. Each path has its links resolved. */
@@ -30,11 +28,8 @@ export interface Places extends Required<PlaceOptions> {
 }
 
 /** The places as one session may know them. A tenant is not the user whose files these are. */
-export function placesFor(places: Places, ctx: SessionContext, kind: "instructions" | "skills" | "agents"): Places {
-  return ctx.session.tenant === DEFAULT_TENANT || places.shareWithTenants.includes(kind)
-    ? places
-    : { ...places, personal: false };
-}
+export const placesFor = (places: Places, ctx: SessionContext): Places =>
+  ctx.session.tenant === DEFAULT_TENANT ? places : { ...places, personal: false };
 
 /** The folders that may hold an `.agents` folder, from the most general to the most particular. */
 export function ownersOfFiles({ personal, userHome, repository, workspace }: Places): string[] {
@@ -50,7 +45,7 @@ export function placesOf(options: PlaceOptions): Places {
     (folder) => folder !== userHome && existsSync(join(folder, ".git")),
   );
   const home = realPath(options.home ?? perdureHome());
-  const { denyRead = [], untrusted = false, shareWithTenants = [] } = options;
+  const { denyRead = [], untrusted = false } = options;
   return {
     workspace,
     repository: repository ?? workspace,
@@ -58,7 +53,7 @@ export function placesOf(options: PlaceOptions): Places {
     userHome,
     denyRead,
     untrusted,
-    shareWithTenants,
+
     personal: true,
   };
 }

@@ -15,7 +15,7 @@ export function skillList(places: Places): Extension {
   const notice = noticeOnce();
   return {
     async notes(ctx) {
-      const { skills, broken } = await findSkills(placesFor(places, ctx, "skills"));
+      const { skills, broken } = await findSkills(placesFor(places, ctx));
       for (const { path, problem } of broken) notice(ctx, `Skipped the skill ${path}: ${problem}.`);
       const foreign = places.untrusted && skills.find(({ isUsers }) => !isUsers);
       if (foreign) ctx.addTaint({ untrusted: `the skill ${foreign.name}` });
@@ -33,7 +33,7 @@ export function skillTool(places: Places): Tool {
     input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
     readOnly: true,
     async run(input, ctx) {
-      const { skills } = await findSkills(placesFor(places, ctx, "skills"));
+      const { skills } = await findSkills(placesFor(places, ctx));
       const skill = skills.find(
         ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
       );

@@ -31,7 +31,7 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
 
   const extension: Extension = {
     async notes(ctx) {
-      const { roles, warnings } = await findRoles(placesFor(places, ctx, "agents"), options.trusted);
+      const { roles, warnings } = await findRoles(placesFor(places, ctx), options.trusted);
       listed = roles;
       if (!ctx.parent) for (const warning of warnings) notice(ctx, warning);
       const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
@@ -42,7 +42,7 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
   };
 
   async function roleNamed(name: string, ctx: SessionContext): Promise<Role> {
-    const { roles } = await findRoles(placesFor(places, ctx, "agents"), options.trusted);
+    const { roles } = await findRoles(placesFor(places, ctx), options.trusted);
     const role = named(roles, name);
     if (role) return role;
     const choice = roles.length ? `Use one of ${roles.map(({ name }) => name).join(", ")}, or leave` : "Leave";
