@@ -1,6 +1,6 @@
-import { type Agent, agent, codeMode, type Permissions, recallTool, scheduleTool, type Tool } from "../index.ts";
+import { type Agent, agent, codeMode, recallTool, scheduleTool, type Tool } from "../index.ts";
+import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
-import type { Settings } from "../settings/settings.ts";
 import { confinementOf } from "./confinement.ts";
 import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";
@@ -29,7 +29,8 @@ export function codingAgent(options: CodingOptions = {}): Agent {
   const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
   const { home = perdureHome(), settings: _settings, trust: _trust, ...own } = others;
   const { settings, trust } = settingsOf(options, home);
-  const permissions = permissionsOf(options, settings);
+  const live = liveSettings(settings);
+  const permissions = livePermissions(live, { ...options.permissions, when: ask ?? options.permissions?.when });
   const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
   const untrusted = trust === "untrusted" || trust === "changed";
   const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
@@ -71,6 +72,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     tools: settings.codeMode ? [...tools, ...codeMode({ tools }).tools] : tools,
     // Shaping comes last, so that it also redacts what other extensions add.
     extensions: [
+      { permit: live.permit },
       surroundings(bench),
       ...known.extensions,
       task.extension,
@@ -87,15 +89,6 @@ function settingsOf({ settings, trust, workspace }: CodingOptions, home: string)
   if (settings) return { settings, trust };
   const loaded = loadSettings({ workspace, home });
   return { settings: loaded.settings, trust: loaded.trust.state };
-}
-
-function permissionsOf({ permissions, ask }: CodingOptions, settings: Settings): Permissions {
-  const rules = (kind: "allow" | "ask" | "deny") => [
-    ...(settings.permissions?.[kind] ?? []),
-    ...(permissions?.[kind] ?? []),
-  ];
-  const when = ask ?? permissions?.when ?? settings.ask;
-  return { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), when };
 }
 
 const definedIn = (values: object = {}) =>

@@ -2,6 +2,7 @@
 
 import { realpathSync, statSync } from "node:fs";
 import { isAbsolute, resolve } from "node:path";
+import { unescape as percentDecoded } from "node:querystring";
 import { PerdureError, type Permissions, type SessionContext } from "../index.ts";
 import { parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
@@ -9,6 +10,7 @@ import { secretsOf } from "../sandbox/egress/redaction.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import { storedKeys } from "../settings/keys.ts";
+import { liveSettings } from "../settings/live.ts";
 import type { Settings } from "../settings/settings.ts";
 import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
@@ -18,6 +20,8 @@ export interface Confinement {
   policy: Omit<SandboxPolicy, "directory" | "egress">;
   /** The hosts that the settings list. */
   hosts: readonly string[];
+  /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
+  current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[] };
   credentials: readonly Credential[];
   /** What no result may hold. */
   secrets: string[];
@@ -64,7 +68,13 @@ export function confinementOf(given: Given): Confinement {
     ...storedKeys(home),
     ...secretsInHeaders(settings, process.env),
   ];
-  return { home, policy, hosts: network?.allow ?? [], credentials, secrets };
+  const live = liveSettings(settings);
+  const current = () => ({
+    denyRead: deniedPaths(permissions, ["read"]),
+    denyWrite: deniedPaths(permissions, ["write", "edit"]),
+    hosts: live.current().sandbox?.network?.allow ?? [],
+  });
+  return { home, policy, current, hosts: network?.allow ?? [], credentials, secrets };
 }
 
 /** An agent is made before its store is opened, so only a session can say where that is. */
@@ -79,8 +89,17 @@ function deniedPaths({ deny = [] }: Permissions, tools: string[]): string[] {
 
 function secretsIn(environment: NodeJS.ProcessEnv): string[] {
   return Object.entries(environment).flatMap(([name, value = ""]) =>
-    SECRET_NAME.test(name) && !PLAIN_WORD.test(value) ? [value] : [],
+    [...(SECRET_NAME.test(name) ? [value] : []), ...passwordsIn(value)].filter((secret) => !PLAIN_WORD.test(secret)),
   );
+}
+
+/** Those in URLs and connection strings, as written and decoded. A plain word is hidden only beside its user's name. */
+function passwordsIn(value: string): string[] {
+  const inUrls = [...value.matchAll(/:\/\/([^\s:/@]*):([^\s/]+)@/g)].flatMap(([, user, password = ""]) =>
+    PLAIN_WORD.test(password) && password !== user ? [`${user}:${password}`] : [password],
+  );
+  const named = [...value.matchAll(/(?:^|[?&;\s])(?:password|pwd)=([^&;\s]+)/gi)].map(([, password = ""]) => password);
+  return [...inUrls, ...named].flatMap((password) => [password, percentDecoded(password)]);
 }
 
 /** The variables that a model's headers are filled from, whatever their names. */

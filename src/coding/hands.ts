@@ -27,7 +27,7 @@ export class Hands implements Resource {
 
   constructor(options: HandsOptions) {
     this.#options = options;
-    this.network = new Network(options.hosts);
+    this.network = new Network(() => options.current().hosts);
   }
 
   async sandbox(ctx: SessionContext): Promise<Sandbox> {
@@ -36,6 +36,7 @@ export class Hands implements Resource {
       throw error;
     });
     const sandbox = await this.#opening;
+    await sandbox.setRules(this.#options.current());
     await this.catchUp(ctx);
     return sandbox;
   }
@@ -78,7 +79,7 @@ export class Hands implements Resource {
       this.#proxy = await startEgressProxy({ home, credentials, ...this.network.hooks });
     }
     const egress = this.#proxy && { socket: this.#proxy.socket, caFile: this.#proxy.caFile };
-    this.#sandbox = createSandbox({ ...policy(), egress });
+    this.#sandbox = createSandbox({ ...policy(), egress }, this.#options.secrets);
     return this.#sandbox;
   }
 }

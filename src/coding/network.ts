@@ -49,14 +49,14 @@ export class Network {
     onConnect: (connection) => this.#connecting(connection),
     onRefused: (refusal) => this.#refused(refusal),
   };
-  readonly #listed: readonly string[];
+  readonly #listed: () => readonly string[];
   readonly #sessions = new Map<string, SessionContext>();
   readonly #commands = new Map<Traffic, SessionContext>();
   /** What background jobs did while no command ran. */
   #idle = noTraffic();
   #unlogged: Connection[] = [];
 
-  constructor(listed: readonly string[]) {
+  constructor(listed: () => readonly string[]) {
     this.#listed = listed;
   }
 
@@ -64,7 +64,7 @@ export class Network {
   #allowed(): string[] {
     const sessions = [...this.#sessions.values()];
     const narrowed = sessions.some(isTainted);
-    return [...this.#listed, ...sessions.flatMap((ctx) => approvedHosts(ctx, narrowed))];
+    return [...this.#listed(), ...sessions.flatMap((ctx) => approvedHosts(ctx, narrowed))];
   }
 
   /** A command can forge its key, so a connection counts against every command that is running. */

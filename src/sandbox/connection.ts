@@ -51,6 +51,7 @@ export class Connection {
       {
         ...(listener.tunnels ?? this.tunnels.handlers),
         output: ({ name, text }) => listener.onOutput(name, String(text)),
+        sign: async (request) => (launch.layout ? (await import("./signing.ts")).sign(launch.layout, request) : null),
         notice: (notice) => void (launch.setup || listener.onNotice(notice)),
       },
       (cause) => this.kill(cause),

@@ -29,8 +29,10 @@ async function launcherOf(tier: Tier): Promise<Launcher> {
   }
 }
 
-/** Makes a sandbox. Nothing is started, read or written until its first use. */
-export function createSandbox(policy: SandboxPolicy): Sandbox {
+/** Makes a sandbox. Nothing is started, read or written until its first use. No receipt keeps any of `secrets`. */
+export function createSandbox(given: SandboxPolicy, secrets: readonly string[] = []): Sandbox {
+  // Its rules can change.
+  const policy = { ...given };
   const tier = policy.tier ?? DEFAULT_TIER;
   const seesHostPaths = policy.mode === "off" || tier.kind === "seatbelt";
   const launch = async (launcher: Launcher, isLocal: boolean): Promise<Launch> => {
@@ -43,6 +45,7 @@ export function createSandbox(policy: SandboxPolicy): Sandbox {
   return new SupervisedSandbox(policy, {
     confined: async () => launch(await launcherOf(tier), tier.kind !== "ssh"),
     unconfined: () => launch(unconfined, true),
+    secrets,
     shownAt: seesHostPaths ? undefined : OURS,
   });
 }

@@ -60,6 +60,8 @@ export interface Command {
   onOutput?(text: string): void;
   /** Added for this command alone. */
   environment?: Record<string, string>;
+  /** Saves a file that the command made against a `denyWrite` glob. If it gives true, the file is removed. */
+  save?(path: string): Promise<boolean>;
   /** Runs on the user's machine with no wall and the user's environment. It still dies with its owner. */
   outside?: boolean;
 }
@@ -92,6 +94,8 @@ export interface Receipt {
   ending: Ending;
   output: Output;
   outside: boolean;
+  /** What it made against a rule. See `Command.save`. */
+  removed?: string[];
 }
 
 export interface FileInfo {
@@ -160,6 +164,8 @@ export interface Sandbox {
   /** Deletes the output that the receipt of a finished command holds. */
   discard(key: string): Promise<void>;
 
+  /** Replaces the policy's rules for files. If they differ, the sandbox is rebuilt. */
+  setRules(rules: Pick<SandboxPolicy, "denyRead" | "denyWrite">): Promise<void>;
   /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */
   openPort(port: number): Promise<string>;
   /** What has happened since the last time it was asked. Ask after each use, and after `close`. */

@@ -3,10 +3,12 @@ import { connect, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import type { Connection, Listener } from "./connection.ts";
+import { removeForbidden } from "./forbidden-files.ts";
 import { Intents, type Side } from "./intents.ts";
 import { NO_OUTPUT, type Progress } from "./protocol/methods.ts";
 import { listenOnLoopback, portOf } from "./protocol/tunnels.ts";
 import { plainPath } from "./receipt-paths.ts";
+import { maskSecrets } from "./receipt-secrets.ts";
 import {
   type Command,
   MAX_FILE_BYTES,
@@ -26,6 +28,7 @@ export interface Launchers {
   unconfined(): Promise<Launch>;
   /** Absent if commands see the policy's directory at its own path. */
   shownAt?: string;
+  secrets: readonly string[];
 }
 
 const MAX_SEARCH_BYTES = 4 * 1024 * 1024;
@@ -38,6 +41,7 @@ const nameOf = (key: string) => createHash("sha256").update(key).digest("hex").s
 export class SupervisedSandbox implements Sandbox {
   readonly #policy: SandboxPolicy;
   readonly #shownAt: string | undefined;
+  readonly #secrets: readonly string[];
   readonly #sides: Record<Side, Supervision>;
   readonly #intents: Intents;
   readonly #watchers = new Map<string, Command["onOutput"]>();
@@ -48,6 +52,7 @@ export class SupervisedSandbox implements Sandbox {
   constructor(policy: SandboxPolicy, launchers: Launchers) {
     this.#policy = policy;
     this.#shownAt = launchers.shownAt;
+    this.#secrets = launchers.secrets;
     const { egress } = policy;
     const listener: Listener = {
       onOutput: (name, text) => this.#watchers.get(name)?.(text),
@@ -72,7 +77,10 @@ export class SupervisedSandbox implements Sandbox {
       const progress = await abortable(connection.request("wait", { name }), connection, name, command.signal);
       if (progress.ending.kind === "lost") throw new SandboxLost(connection.cause ?? "its supervisor was told to end");
       await this.#sides[side].review({ search: MAY_MAKE_REPOSITORY.test(command.command) });
-      return this.#receipt(side, name, progress);
+      await this.#mask(connection, name);
+      const { layout } = connection.launch;
+      const removed = layout && command.save ? await removeForbidden(connection, layout, command.save) : [];
+      return { ...this.#receipt(side, name, progress), ...(removed.length > 0 && { removed }) };
     } finally {
       this.#watchers.delete(name);
     }
@@ -84,7 +92,11 @@ export class SupervisedSandbox implements Sandbox {
     await this.#begin(side, connection, command);
     this.#jobs.add(command.key);
     const forget = () => this.#jobs.delete(command.key);
-    connection.request("wait", { name: nameOf(command.key) }).then(forget, forget);
+    const name = nameOf(command.key);
+    connection
+      .request("wait", { name })
+      .then(() => this.#mask(connection, name))
+      .then(forget, forget);
   }
 
   async stop(key: string): Promise<Receipt | undefined> {
@@ -107,7 +119,18 @@ export class SupervisedSandbox implements Sandbox {
     const side = this.#intents.sideOf(name);
     if (!side) return undefined;
     const connection = await this.#sides[side].connect();
-    return this.#receipt(side, name, await connection.request("receipt", { name, from }));
+    const progress = await connection.request("receipt", { name, from });
+    await this.#mask(connection, name, from);
+    return this.#receipt(side, name, progress);
+  }
+
+  async setRules({ denyRead = [], denyWrite = [] }: Pick<SandboxPolicy, "denyRead" | "denyWrite">): Promise<void> {
+    const policy = this.#policy;
+    if (JSON.stringify([denyRead, denyWrite]) === JSON.stringify([policy.denyRead ?? [], policy.denyWrite ?? []]))
+      return;
+    Object.assign(policy, { denyRead, denyWrite });
+    await this.#maskJobs();
+    await this.#usual.rebuild("the user changed the rules for files");
   }
 
   async ripgrep(args: string[], { maxBytes = 1024 * 1024, signal }: { maxBytes?: number; signal?: AbortSignal } = {}) {
@@ -182,9 +205,22 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async close(): Promise<void> {
+    await this.#maskJobs();
     await Promise.all([this.#sides.inside.close(), this.#sides.outside.close()]);
     for (const server of this.#ports.values()) (await server).close();
     this.#ports.clear();
+  }
+
+  /** If the sandbox is lost meanwhile, the receipt is masked when it is next read. */
+  async #mask(connection: Connection, name: string, from?: number): Promise<void> {
+    await maskSecrets(connection, name, this.#secrets, from).catch(() => {});
+  }
+
+  async #maskJobs(): Promise<void> {
+    for (const name of this.jobs().map(nameOf)) {
+      const connection = this.#sides[this.#intents.sideOf(name) ?? "inside"].live;
+      if (connection) await this.#mask(connection, name);
+    }
   }
 
   #sideFor(command: Pick<Command, "outside">): Side {

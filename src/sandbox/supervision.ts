@@ -41,9 +41,12 @@ export class Supervision {
     return this.#inTurn(async () => {
       if (this.#closed) throw new PerdureError("sandbox-closed", "The sandbox is closed. Make a new one.");
       const old = this.#connection;
+      const git = old?.launch.layout?.git;
       const cause = old?.cause ?? (check ? await old?.launch.layout?.staleness() : undefined);
       if (old && cause === undefined) {
-        this.#sync(old.launch.layout);
+        const { layout } = old.launch;
+        this.#sync(layout);
+        if (layout?.git && layout.git !== git) await old.request("setGit", layout.git);
         return old;
       }
       if (cause !== undefined) {
@@ -53,6 +56,20 @@ export class Supervision {
       this.#connection = await this.#start();
       return this.#connection;
     });
+  }
+
+  /** Ends the supervisor, if one is up. The next use starts another, from the policy as it is then. */
+  rebuild(cause: string): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.#connection) return;
+      await this.#end(cause);
+      this.#rebuilt(cause);
+    });
+  }
+
+  /** The connection, if it is up. It starts nothing. */
+  get live(): Connection | undefined {
+    return this.#connection?.cause === undefined ? this.#connection : undefined;
   }
 
   /** Call before anything that may change the workspace. */

@@ -1,8 +1,10 @@
+import { relative } from "node:path";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { literal } from "../../policy/wildcard.ts";
 import { type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
+import { saveForRestore } from "../history/save.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
@@ -94,6 +96,7 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
       timeout: timeoutOf(input),
       signal: ctx.signal,
       outside: Boolean(input.outside),
+      save: (path) => saveForRestore(ctx, bench.confinement, path),
       onOutput: (text) => ctx.progress(shown.push(text)),
     }),
   );
@@ -102,9 +105,21 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
   if (host && (FETCHES.test(command) || !INSTALLS.test(command))) ctx.addTaint({ untrusted: host });
   const { kind } = receipt.ending;
   if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
-  const text = describeReceipt(receipt, await settleTraffic(traffic, ctx));
+  const text = describeReceipt(receipt, [
+    ...reportRemoved(bench, receipt, ctx),
+    ...(await settleTraffic(traffic, ctx)),
+  ]);
   if (kind !== "exited") throw new PerdureError(`command-${kind}`, text);
   return resultOf(receipt, text);
+}
+
+function reportRemoved({ workspace }: Workbench, { removed = [] }: Receipt, ctx: ToolContext): string[] {
+  if (removed.length === 0) return [];
+  const names = removed.slice(0, 20).map((path) => JSON.stringify(relative(workspace, path)));
+  const more = removed.length > names.length ? ` and ${removed.length - names.length} more` : "";
+  const text = `Removed ${names.join(", ")}${more}: made during this command, against a rule that denies writing there.`;
+  ctx.notice(`${text} To get a file back, run: perdure restore ${ctx.session.name} <path>`);
+  return [text];
 }
 
 function resultOf({ ending }: Receipt, text: string) {

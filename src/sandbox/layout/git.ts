@@ -3,7 +3,6 @@ import { existsSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
-import type { Setup } from "../protocol/methods.ts";
 import type { Guard } from "./guards.ts";
 import { entriesOf, inspect, smallText } from "./machine.ts";
 
@@ -20,9 +19,6 @@ export interface GitSetting {
   key: string;
   value: string;
 }
-
-/** The user's settings that commits depend on. The rest may hold tokens, or name programs that are not inside. */
-const CARRIED = /^((user|author|committer)\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|pull\.rebase)$/;
 
 /** The repository that holds a folder. One that holds the home directory too is left alone. */
 export function repositoryOf(folder: string, home: string): Repository | undefined {
@@ -62,17 +58,23 @@ export function hashOf(folder: string): "sha1" | "sha256" {
   return /^\s*objectformat\s*=\s*sha256/im.test(config) ? "sha256" : "sha1";
 }
 
-/** Git's settings as they apply in a folder. Listing them runs nothing that they name. */
-export async function gitSettings(git: string | undefined, folder: string): Promise<GitSetting[]> {
-  if (!git) return [];
+/** Git's settings as they apply in a folder, or why they cannot be read. Listing them runs nothing that they name. */
+export async function gitSettings(
+  git: string | undefined,
+  folder: string,
+): Promise<{ settings: GitSetting[]; problem?: string }> {
+  if (!git) return { settings: [] };
   const args = ["-c", "safe.directory=*", "config", "--list", "--null", "--show-scope", "--show-origin"];
-  // With a broken config, git fails inside as well, and says why there.
-  const { stdout } = await promisify(execFile)(git, args, { cwd: folder, timeout: 10_000 }).catch(() => ({
-    stdout: "",
-  }));
-  return [...stdout.matchAll(/([^\0]*)\0(?:file:([^\0]*)|[^\0]*)\0([^\n\0]*)\n?([^\0]*)\0/g)].map(
-    ([, scope = "", file, key = "", value = ""]) => ({ scope, file, key, value }),
-  );
+  try {
+    const { stdout } = await promisify(execFile)(git, args, { cwd: folder, timeout: 10_000 });
+    // A key with no value is true.
+    const settings = [...stdout.matchAll(/([^\0]*)\0(?:file:([^\0]*)|[^\0]*)\0([^\n\0]*)(?:\n([^\0]*))?\0/g)].map(
+      ([, scope = "", file, key = "", value = "true"]) => ({ scope, file, key, value }),
+    );
+    return { settings };
+  } catch (error) {
+    return { settings: [], problem: (error as { stderr?: string }).stderr?.trim() || String(error) };
+  }
 }
 
 /** All that decides which programs git runs for the user in this repository. */
@@ -119,17 +121,4 @@ function hookGuards(folder: string): Guard[] {
 function submodules(folder: string): string[] {
   if (!inspect(folder)?.isDirectory()) return [];
   return existsSync(join(folder, "HEAD")) ? [folder] : entriesOf(folder).flatMap(submodules);
-}
-
-/** What git needs inside to commit as the user would. */
-export function gitInside(settings: readonly GitSetting[], home: string): NonNullable<Setup["git"]> {
-  // A repository's own settings are visible inside anyway, and must not choose a file for the host to read.
-  const users = settings.filter(({ scope }) => scope === "global" || scope === "system");
-  const named = users.findLast(({ key }) => key === "core.excludesfile")?.value.replace(/^~(?=\/)/, home);
-  const ignoreFile = named ?? join(process.env.XDG_CONFIG_HOME ?? join(home, ".config"), "git/ignore");
-  const carried = users.filter(({ key }) => CARRIED.test(key)).map(({ key, value }): [string, string] => [key, value]);
-  return {
-    settings: [["safe.directory", "*"], ...carried],
-    ignore: smallText(realPath(resolve(home, ignoreFile))) ?? "",
-  };
 }

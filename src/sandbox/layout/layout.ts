@@ -4,8 +4,9 @@ import { type Access, type FileRules, isWithin, type Pattern, realPath } from ".
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
 import { matchesAnywhere, pathsMatching, patternsOf } from "./denials.ts";
-import { type GitSetting, gitGuards, gitInside, gitSettings, type Repository, repositoryOf } from "./git.ts";
+import { gitGuards, gitSettings, type Repository, repositoryOf } from "./git.ts";
 import { GitMirror } from "./git-mirror.ts";
+import { anonymous, type GitPlace, gitInside, gitPrograms, gitRefusal, gitStamp } from "./git-user.ts";
 import { type Guard, Guards } from "./guards.ts";
 import * as machine from "./machine.ts";
 
@@ -22,16 +23,6 @@ interface Options {
   mounts: boolean;
 }
 
-/** Git makes no commit without an identity. A repository's own still outranks this one. */
-const ANONYMOUS_GIT: ReturnType<typeof gitInside> = {
-  settings: [
-    ["safe.directory", "*"],
-    ["user.name", "Agent"],
-    ["user.email", "agent@localhost"],
-  ],
-  ignore: "",
-};
-
 /** Everything of the host that a sandbox sees, worked out from the policy in the same way for every tier. */
 export class Layout {
   readonly workspace: string;
@@ -42,10 +33,16 @@ export class Layout {
   readonly repositories: Repository[];
   /** What commands get in place of the git folders that they may change. */
   readonly mirrors: GitMirror[] = [];
+  /** The workspace first, then each added folder. */
+  gitPlaces: GitPlace[] = [];
   git: Setup["git"];
+  #gitStamp = "";
+  /** The user's variables, for the programs that run on the host. */
+  readonly env: NodeJS.ProcessEnv;
   readonly #policy: SandboxPolicy;
   readonly #options: Options;
   readonly #denials: Pick<FileRules, "denyRead" | "denyWrite">;
+  readonly #readable: string[];
   readonly #areas = new Map<string, Area>();
   /** Paths that reach an area through a link on the host, with where they lead. */
   readonly #aliases = new Map<string, string>();
@@ -58,21 +55,27 @@ export class Layout {
   /** What the rules against writing matched when the sandbox was planned. */
   #deniedAtFirst = new Set<string>();
 
-  constructor(policy: SandboxPolicy, options: Options) {
+  constructor(policy: SandboxPolicy, options: Options, env = process.env) {
+    this.env = env;
     this.#policy = policy;
     this.#options = options;
     this.workspace = realPath(policy.workspace);
     this.roots = [this.workspace, ...(policy.addedDirectories ?? []).map(realPath)];
     this.repositories = this.roots.flatMap((root) => repositoryOf(root, this.home) ?? []);
-    const patterns = (globs: string[] = []) => globs.flatMap((glob) => patternsOf(glob, this.roots, this.home));
-    this.#denials = { denyRead: patterns(policy.denyRead), denyWrite: patterns(policy.denyWrite) };
+    // From a subfolder, the rest of the repository can be read.
+    const tops = this.repositories.map(({ top }) => top);
+    const all = [...new Set([...this.roots, ...tops])];
+    this.#readable = all.filter((folder) => !tops.some((top) => top !== folder && isWithin(top, folder)));
+    const patterns = (globs: string[] = [], anywhere = this.roots) =>
+      globs.flatMap((glob) => patternsOf(glob, /^(\*\*\/|[^/]*\/?$)/.test(glob) ? anywhere : this.roots, this.home));
+    this.#denials = { denyRead: patterns(policy.denyRead, this.#readable), denyWrite: patterns(policy.denyWrite) };
   }
 
   async plan(): Promise<void> {
-    const git = machine.findProgram("git", this.roots);
-    const folders = [this.workspace, ...this.repositories.map(({ top }) => top)];
-    const settings = new Map([...new Set(folders)].map((folder) => [folder, gitSettings(git, folder)]));
+    const looking = this.#lookAtGit();
     this.#show();
+    await looking;
+    this.#showGitPrograms();
     this.#hideSecrets();
     this.#deniedAtFirst = new Set(await this.#deny());
     const gitFolders = new Set(this.repositories.map(({ data }) => data));
@@ -82,12 +85,8 @@ export class Layout {
       const all = [...gitFolders].filter(canMirror);
       this.#mirrored = all.filter((data) => !all.some((other) => other !== data && isWithin(other, data)));
     }
-    for (const repository of this.repositories) this.#guardGit(repository, (await settings.get(repository.top)) ?? []);
     for (const root of this.roots) this.#guardSettings(root);
-    const { settings: carried, ignore } = this.#policy.anonymous
-      ? ANONYMOUS_GIT
-      : gitInside((await settings.get(this.workspace)) ?? [], this.home);
-    this.git = { settings: carried, ignore: [ignore, ...this.#unreadable()].join("\n") };
+    this.#setUpGit();
     this.#mirror();
   }
 
@@ -95,6 +94,10 @@ export class Layout {
   get guarded(): string[] {
     const isGuard = (path: string) => this.#areas.get(path)?.access !== "write" || this.#mirrored.includes(path);
     return [...this.#identities.keys()].filter((path) => isGuard(path) && !machine.inspect(path)?.isSocket());
+  }
+
+  get maySign(): boolean {
+    return this.#policy.mode !== "read-only" && !this.#policy.anonymous;
   }
 
   /** What to mount for a path. */
@@ -135,7 +138,13 @@ export class Layout {
     if (replaced) return replaced;
     const before = new Map(this.#areas);
     this.#hideSockets();
+    const gitChanged = gitStamp(this.gitPlaces, this.home, this.env) !== this.#gitStamp;
+    if (gitChanged) {
+      await this.#lookAtGit();
+      this.#showGitPrograms();
+    }
     await this.#deny();
+    if (gitChanged) this.#setUpGit();
     const added = [...this.#areas].findLast(([path, area]) => before.get(path) !== area);
     return added && `${added[0]} had to be put out of reach`;
   }
@@ -144,7 +153,10 @@ export class Layout {
   async madeDespiteRules(): Promise<string[]> {
     const wildcards = this.#denials.denyWrite.filter(({ glob }) => glob !== "");
     const found = await Promise.all(wildcards.map((pattern) => pathsMatching(pattern, this.roots)));
-    return found.flat().filter((path) => !this.#deniedAtFirst.has(path));
+    // A locked file goes along when its folder is moved, and git's own locks are not the model's files.
+    const locked = new Set(this.#identities.values());
+    const isNew = (path: string) => !this.#deniedAtFirst.has(path) && !locked.has(identityOf(path));
+    return [...new Set(found.flat())].filter((path) => isNew(path) && !path.includes("/.git/"));
   }
 
   /** Lines for git to ignore what is hidden, since `git add -A` fails on a file that it cannot read. */
@@ -239,8 +251,10 @@ export class Layout {
 
   async #denyMatches(pattern: Pattern, access: "read" | "hidden"): Promise<string[]> {
     const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
-    const paths = await pathsMatching(pattern, this.roots);
+    const paths = await pathsMatching(pattern, access === "hidden" ? this.#readable : this.roots);
     for (const path of paths) {
+      // Locking one of git's own lock files would stop git for good.
+      if (matchesAnywhere(pattern) && /\/\.git\/.*\.lock$/.test(path)) continue;
       // A toolchain or an added folder in what is denied has a mount of its own, which would show through.
       const inner = [...this.#areas.values()].filter((area) => area.path !== path && isWithin(path, area.path));
       for (const area of inner) this.#restrict(area, access);
@@ -249,13 +263,49 @@ export class Layout {
     return paths;
   }
 
-  #guardGit(repository: Repository, settings: readonly GitSetting[]): void {
-    for (const guard of gitGuards(repository, settings, this.home)) this.#restrict(guard, "read");
+  async #lookAtGit(): Promise<void> {
+    const git = machine.findProgram("git", this.roots);
+    const look = async (root: string): Promise<GitPlace> => {
+      const repository = repositoryOf(root, this.home);
+      const place = { repository, ...(await gitSettings(git, repository?.top ?? root)) };
+      return this.#policy.anonymous ? { ...place, settings: anonymous(place.settings) } : place;
+    };
+    this.gitPlaces = await Promise.all(this.roots.map(look));
+    this.#gitStamp = gitStamp(this.gitPlaces, this.home, this.env);
+  }
+
+  #showGitPrograms(): void {
+    const ours = [...(this.#policy.protectedPaths ?? []), this.#policy.directory].map(realPath);
+    for (const path of this.gitPlaces.flatMap((place) => gitPrograms(place, this.home))) {
+      const real = realPath(path);
+      if (this.#accessAt(real) !== "hidden" && !ours.some((own) => isWithin(own, real))) this.#expose(path, "read");
+    }
+  }
+
+  #setUpGit(): void {
+    for (const { repository, settings } of this.gitPlaces) {
+      for (const guard of repository ? gitGuards(repository, settings, this.home) : []) {
+        // What is new in a mirror needs no mount, since it is never copied out.
+        if (this.sourceOf(guard.path) === guard.path) this.#restrict(guard, "read");
+      }
+    }
+    const git = gitInside(this.gitPlaces, this.home, this.env);
+    const isVisible = (path: string) => (this.#accessAt(path) ?? "hidden") !== "hidden";
+    const files = this.#policy.anonymous ? { ignore: "", attributes: "" } : git;
+    const ignore = [files.ignore, ...this.#unreadable()].join("\n");
+    this.git = {
+      ...git,
+      ignore,
+      attributes: files.attributes,
+      refusal: gitRefusal(this.gitPlaces, this.home, isVisible),
+    };
   }
 
   #guardSettings(root: string): void {
     this.#restrict({ path: join(root, ".perdure"), standIn: "folder" }, "read");
-    this.#restrict({ path: join(root, ".perdure/config.json") }, "read");
+    // A settings file may be a link to elsewhere in the workspace.
+    const files = machine.entriesOf(join(root, ".perdure")).filter((path) => /\/config\.jsonc?$/i.test(path));
+    for (const path of new Set([join(root, ".perdure/config.json"), ...files])) this.#restrict({ path }, "read");
   }
 
   /** Takes access away. It never shows anything new, wherever a planted link may lead. */

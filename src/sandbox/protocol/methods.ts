@@ -13,9 +13,37 @@ export interface Setup {
   limits: SandboxLimits;
   rules: FileRules;
   /** What git should know of the user, whose own files are hidden. */
-  git?: { settings: [key: string, value: string][]; ignore: string };
+  git?: GitSetup;
   /** `preload` is the path of the script that leads Node's `fetch` to the proxy. */
   proxy?: { preload: string; authority?: string; port?: number };
+}
+
+type GitSettings = [key: string, value: string][];
+
+export interface GitSetup {
+  settings: GitSettings;
+  /** The settings of other repositories than the workspace's, by git folder. */
+  repositories: { folder: string; settings: GitSettings }[];
+  /** These outrank a repository's own. */
+  forced: GitSettings;
+  ignore: string;
+  attributes: string;
+  /** Why no commit may be made. */
+  refusal?: string;
+}
+
+/** A commit or tag in base 64, with git's `gpg.format` and `user.signingkey`. */
+export interface SignRequest {
+  format: string;
+  key: string;
+  payload: string;
+}
+
+/** How the signing program ended. The signature is in `stdout`. */
+export interface Signature {
+  code: number;
+  stdout: string;
+  stderr: string;
 }
 
 /** A receipt without what the owner knows better than the supervisor: where it is, and whether it ran outside. */
@@ -31,6 +59,7 @@ export interface SupervisorMethods extends TunnelMethods {
   /** A relay gets none, and makes its own. */
   setUp(setup: Setup | undefined): void;
   ping(params: null): void;
+  setGit(git: GitSetup): void;
   start(params: {
     name: string;
     key: string;
@@ -44,6 +73,11 @@ export interface SupervisorMethods extends TunnelMethods {
   abort(params: { name: string }): void;
   receipt(params: { name: string; from?: number }): Progress;
   save(params: { name: string; data: string }): void;
+  rawOutput(params: { name: string; from: number; length: number }): { data: string; size: number };
+  /** Overwrites parts of a command's output, and keeps its length. */
+  mask(params: { name: string; ranges: [start: number, length: number][] }): void;
+  /** Removes a file, a link or an empty folder. */
+  remove(params: { path: string }): void;
   discard(params: { name: string }): void;
   ripgrep(params: { name: string; args: string[]; maxBytes: number }): SearchResult;
   stat(params: { path: string }): FileInfo;
@@ -51,9 +85,10 @@ export interface SupervisorMethods extends TunnelMethods {
   write(params: { path: string; data: string; name: string; replaces?: string | null }): void;
 }
 
-/** What a supervisor may ask of its owner. It runs beside the commands, so it is given no power that they lack. */
+/** What a supervisor may ask of its owner. It runs beside the commands, so they can ask for the same. */
 export interface OwnerMethods extends TunnelMethods {
   output(params: { name: string; text: string }): void;
+  sign(request: SignRequest): Signature | null;
   /** Heard only from a relay, which stands outside the wall on another machine. */
   notice(notice: SandboxNotice): void;
 }

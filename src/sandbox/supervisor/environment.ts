@@ -38,11 +38,6 @@ export function commandEnvironment(setup: Setup, scratch: string, proxyPort?: nu
     return join(scratch, name);
   };
   const shared = { ...setup.environment, ...UNATTENDED };
-  if (setup.git) {
-    const settings = [...setup.git.settings, ["core.excludesFile", place("gitignore", setup.git.ignore)] as const];
-    // As the system's file it ranks lowest, so that the repository and the command can still override it.
-    shared.GIT_CONFIG_SYSTEM = place("gitconfig", settings.map(([key, value]) => gitSetting(key, value)).join(""));
-  }
   if (!setup.proxy) return () => shared;
 
   const { authority, preload } = setup.proxy;
@@ -60,9 +55,4 @@ export function commandEnvironment(setup: Setup, scratch: string, proxyPort?: nu
     const url = `http://${encodeURIComponent(key)}:x@127.0.0.1:${proxyPort}`;
     return { ...shared, http_proxy: url, https_proxy: url, HTTP_PROXY: url, HTTPS_PROXY: url };
   };
-}
-
-function gitSetting(key: string, value: string): string {
-  const [section, name] = key.split(".");
-  return `[${section}]\n${name} = "${value.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n")}"\n`;
 }

@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync, rmSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { NO_OUTPUT, type Progress } from "../protocol/methods.ts";
 import type { Ending } from "../sandbox.ts";
@@ -33,6 +33,20 @@ export class Receipts {
 
   save(name: string, text: Buffer): void {
     this.#put(name, "txt", text);
+  }
+
+  raw(name: string, from: number, length: number): { data: string; size: number } {
+    const look = (file: number, size: number) => {
+      return { data: slice(file, from, Math.max(Math.min(length, size - from), 0)).toString("base64"), size };
+    };
+    return this.#inspect(name, "log", look) ?? { data: "", size: 0 };
+  }
+
+  mask(name: string, ranges: [start: number, length: number][]): void {
+    const overwrite = (file: number) => {
+      for (const [start, length] of ranges) writeSync(file, "[redacted]".padEnd(length).slice(0, length), start);
+    };
+    this.#inspect(name, "log", overwrite, constants.O_WRONLY);
   }
 
   discard(name: string): void {
@@ -80,10 +94,15 @@ export class Receipts {
     }
   }
 
-  #inspect<T>(name: string, extension: string, look: (file: number, size: number) => T): T | undefined {
+  #inspect<T>(
+    name: string,
+    extension: string,
+    look: (file: number, size: number) => T,
+    access = constants.O_RDONLY,
+  ): T | undefined {
     let file: number;
     try {
-      file = openSync(this.#path(name, extension), constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+      file = openSync(this.#path(name, extension), access | constants.O_NOFOLLOW | constants.O_NONBLOCK);
     } catch {
       return undefined;
     }

@@ -1,16 +1,18 @@
 // Runs inside the wall, and does there what its owner asks over standard input and output.
 // When that pipe closes, for whatever reason, it kills all that it started.
 
-import { mkdtempSync, rmSync } from "node:fs";
+import { lstatSync, mkdtempSync, rmdirSync, rmSync, unlinkSync } from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
-import type { OwnerMethods, Setup, SupervisorMethods } from "../protocol/methods.ts";
+import { dirname, join } from "node:path";
+import type { GitSetup, OwnerMethods, Setup, SupervisorMethods } from "../protocol/methods.ts";
 import { Peer } from "../protocol/peer.ts";
 import { Tunnels } from "../protocol/tunnels.ts";
+import { SIGNER } from "../tiers/launch.ts";
 import { Commands } from "./commands.ts";
 import { commandEnvironment } from "./environment.ts";
 import { Files } from "./files.ts";
+import { placeGitSetup, serveSigning } from "./git.ts";
 import { Receipts } from "./receipts.ts";
 import { Searches } from "./searches.ts";
 
@@ -22,6 +24,7 @@ let receipts: Receipts;
 let commands: Commands;
 let files: Files;
 let searches: Searches;
+let setGit: (git: GitSetup) => void;
 let ownScratch: string | undefined;
 
 const tunnels: Tunnels = new Tunnels(
@@ -34,6 +37,14 @@ async function setUp(setup: Setup | undefined): Promise<void> {
   const scratch = setup.scratch ?? mkdtempSync(join(tmpdir(), "perdure-"));
   if (!setup.scratch) ownScratch = scratch;
   const environment = commandEnvironment(setup, scratch, setup.proxy && (await tunnels.listen(setup.proxy.port ?? 0)));
+  let gitVariables = {};
+  setGit = (git) => {
+    gitVariables = placeGitSetup(git, scratch, join(dirname(process.argv[1] ?? ""), SIGNER));
+  };
+  if (setup.git) {
+    setGit(setup.git);
+    serveSigning(scratch, (request) => owner.request("sign", request));
+  }
   receipts = new Receipts(setup.receipts);
   files = new Files(setup.workspace, setup.rules);
   searches = new Searches(setup);
@@ -41,7 +52,7 @@ async function setUp(setup: Setup | undefined): Promise<void> {
     ...setup,
     scratch,
     receipts,
-    environment,
+    environment: (key) => ({ ...environment(key), ...gitVariables }),
     onOutput: (name, text) => owner.congested || owner.notify("output", { name, text }),
   });
 }
@@ -61,6 +72,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     ...tunnels.handlers,
     setUp,
     ping: () => {},
+    setGit: (git) => setGit(git),
     start: (command) => commands.start(command),
     wait: async ({ name }) => receipts.read(name, { ending: await commands.ending(name) }),
     abort: ({ name }) => {
@@ -70,6 +82,9 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     receipt: ({ name, from }) =>
       receipts.read(name, { from, ending: commands.isRunning(name) ? { kind: "running" } : undefined }),
     save: ({ name, data }) => receipts.save(name, Buffer.from(data, "base64")),
+    rawOutput: ({ name, from, length }) => receipts.raw(name, from, length),
+    mask: ({ name, ranges }) => receipts.mask(name, ranges),
+    remove: ({ path }) => (lstatSync(path).isDirectory() ? rmdirSync(path) : unlinkSync(path)),
     discard: ({ name }) => receipts.discard(name),
     ripgrep: (search) => searches.run(search),
     stat: ({ path }) => files.stat(path),

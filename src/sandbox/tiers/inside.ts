@@ -6,7 +6,7 @@ import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
-import { PROXY_PRELOAD, type Programs, SUPERVISOR } from "./launch.ts";
+import { PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
 
 /** Our own things, in a sandbox that has a file system of its own. */
 export const OURS = "/run/perdure";
@@ -103,6 +103,7 @@ export async function mountedSandbox(
     ours("outside", join(policy.directory, "outside")),
     ours(SUPERVISOR, join(programs.folder, SUPERVISOR)),
     ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
+    ours(SIGNER, join(programs.folder, SIGNER)),
     ours("bin/rg", programs.ripgrep),
     ...(system ? nodeFiles().map(([name, source]) => ours(name, source)) : []),
   ];
