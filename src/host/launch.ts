@@ -7,6 +7,7 @@ import type { AskLevel } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
+import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
@@ -167,14 +168,15 @@ async function governedTeam(first: Agent, launch: Launch & { cwd: string }, sett
 /** The limits and rules of a user's own agent: flags beat the module's limits, and all sides' rules hold. */
 async function governance(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
   const hooks = settings.hooks && (await import("../coding/hooks.ts")).hookGuardrails(settings.hooks, launch.cwd);
-  const rules = (kind: "allow" | "ask" | "deny") => [own, settings].flatMap((one) => one.permissions?.[kind] ?? []);
-  const when = launch.ask ?? own.permissions?.when ?? settings.ask;
+  const live = liveSettings(settings);
+  const when = launch.ask ?? own.permissions?.when;
   // A module that builds on `codingAgent` has the hooks already.
   const missing = hooks?.filter((hook) => !own.guardrails?.some(({ name }) => name === hook.name));
   return {
     guardrails: [...(missing ?? []), ...(own.guardrails ?? [])],
     limits: { ...settings.limits, ...own.limits, ...limitsOf(launch) },
-    permissions: { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), when },
+    permissions: livePermissions(live, { ...own.permissions, when }),
+    extensions: [{ permit: live.permit }, ...(own.extensions ?? [])],
   };
 }
 
