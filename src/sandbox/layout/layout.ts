@@ -52,7 +52,7 @@ export class Layout {
   #mirrored: string[] = [];
   /** The stand-ins that go in a mirror, and not in the user's repository. */
   readonly #mirroredGuards = new Map<string, string>();
-  /** What the rules against writing matched when the sandbox was planned. */
+  /** What the rules against writing matched when the sandbox was planned, by path and by identity. */
   #deniedAtFirst = new Set<string>();
 
   constructor(policy: SandboxPolicy, options: Options, env = process.env) {
@@ -77,7 +77,7 @@ export class Layout {
     await looking;
     this.#showGitPrograms();
     this.#hideSecrets();
-    this.#deniedAtFirst = new Set(await this.#deny());
+    this.#deniedAtFirst = new Set((await this.#deny()).flatMap((path) => [path, identityOf(path)]));
     const gitFolders = new Set(this.repositories.map(({ data }) => data));
     const canMirror = (data: string) => this.#accessAt(data) === "write" && machine.inspect(join(data, "HEAD"));
     if (this.#options.mounts && process.platform === "linux") {
@@ -154,8 +154,7 @@ export class Layout {
     const wildcards = this.#denials.denyWrite.filter(({ glob }) => glob !== "");
     const found = await Promise.all(wildcards.map((pattern) => pathsMatching(pattern, this.roots)));
     // A locked file goes along when its folder is moved, and git's own locks are not the model's files.
-    const locked = new Set(this.#identities.values());
-    const isNew = (path: string) => !this.#deniedAtFirst.has(path) && !locked.has(identityOf(path));
+    const isNew = (path: string) => !this.#deniedAtFirst.has(path) && !this.#deniedAtFirst.has(identityOf(path));
     return [...new Set(found.flat())].filter((path) => isNew(path) && !path.includes("/.git/"));
   }
 
