@@ -3,6 +3,7 @@ export { type QuarantineOptions, quarantine } from "./compose/quarantine/index.t
 export { type RemoteAgentOptions, remoteAgent } from "./compose/remote-agent.ts";
 export { scheduleTool } from "./compose/schedule-tool.ts";
 export { type SubagentOptions, subagent } from "./compose/subagents.ts";
+export { subagentsTool } from "./compose/subagents-tool.ts";
 export { analyseContext, type ContextAnalysis } from "./context/analysis.ts";
 export type { Message, Prompt } from "./context/prompt.ts";
 export type { Part } from "./core/content.ts";

@@ -41,9 +41,10 @@ function inputOf({ kind, input }: Waiting): string | undefined {
   return JSON.stringify(input, undefined, 2);
 }
 
-export function headline({ kind, tool = "a call", name, until }: Waiting): string {
-  const ending =
+export function headline({ kind, tool = "a call", name, until, child }: Waiting): string {
+  const deadline =
     until === undefined ? "" : ` until ${new Date(until).toISOString()}, in ${describeSpan(until - Date.now())}`;
+  const ending = child ? `${deadline}, for the subagent ${child}` : deadline;
   switch (kind) {
     case "approval":
       return `Waiting for approval of ${tool}${ending}`;

@@ -9,6 +9,8 @@ import type { SpawnOptions } from "../tools/workflow.ts";
 /** The point of a subagent is that its work stays out of its parent's prompt. */
 const MAX_ANSWER = 16_000;
 
+const NO_POLLING = "You will be told when it ends, so do not ask. Go on with other work, or say so and end your reply.";
+
 export interface SubagentOptions extends SpawnOptions {
   /** The agent's own, by default. */
   name?: string;
@@ -16,12 +18,14 @@ export interface SubagentOptions extends SpawnOptions {
   description?: string;
   /** Its calls run beside each other. True by default if all of the agent's tools only read. */
   readOnly?: boolean;
+  /** Its calls return at once, and the parent hears of each child's end later. */
+  background?: boolean;
 }
 
 /** Makes a tool of an agent. Each call runs it in a child session, and gives its `output`, or else its answer. */
 export function subagent<Output>(
   agent: Agent<Output>,
-  { name, description, readOnly, ...spawn }: SubagentOptions = {},
+  { name, description, readOnly, background, ...spawn }: SubagentOptions = {},
 ): Tool<{ prompt: string }, unknown extends Output ? string : Output> {
   if (typeof agent?.name !== "string" || !Array.isArray(agent.tools)) {
     throw new PerdureError("invalid-agent", "subagent takes an agent. Make one with agent().");
@@ -31,7 +35,10 @@ export function subagent<Output>(
     description: description ?? agent.description ?? `Give a task to the agent "${agent.name}".`,
     input: strict({ type: "object", properties: { prompt: PROMPT }, required: ["prompt"] }),
     readOnly: readOnly ?? (!agent.handoffs && agent.tools.every((tool) => tool.readOnly === true)),
-    run: async ({ prompt }, ctx) => answerOf(await ctx.spawn(agent, String(prompt), spawn)),
+    async run({ prompt }, ctx) {
+      if (background) ctx.detach(`Started in the background as ${ctx.callId}. ${NO_POLLING}`);
+      return answerOf(await ctx.spawn(agent, String(prompt), spawn));
+    },
   });
   return made as ReturnType<typeof subagent<Output>>;
 }

@@ -1,8 +1,8 @@
-import type { Part } from "../core/content.ts";
+import { type Part, text, textOf } from "../core/content.ts";
 import { callId, type Event } from "../core/events.ts";
 import { type Entry, type StepCall, type StepEntry, type WordsEntry, worn } from "./entries.ts";
 import type { Message } from "./prompt.ts";
-import { Renderer } from "./render.ts";
+import { cut, MAX_RESULT, Renderer } from "./render.ts";
 import { sizeOf } from "./size.ts";
 
 /** The version of the way from a log to a prompt. Whatever changes a byte of a request reads `Prompt.projection`. */
@@ -82,6 +82,8 @@ export class Conversation {
       case "wait.answered":
         if (event.content) this.#outcomes.set(seq, event.content);
         return;
+      case "call.detached":
+        return this.#finishCall({ seq, data: { ...event.data, status: "ok" }, content });
       case "call.finished":
         return this.#finishCall(event);
       case "session.forked":
@@ -132,10 +134,15 @@ export class Conversation {
     this.#orders.delete(data.order);
   }
 
-  #finishCall({ seq, data, content }: Event<"call.finished">): void {
+  #finishCall({ seq, data, content }: Pick<Event<"call.finished">, "seq" | "data" | "content">): void {
     const { status, cap, from = 0 } = data;
     const result = { status, cap, parts: content ?? this.#outcomes.get(from) ?? [] };
     this.#outcomes.delete(from);
+    if (data.detached) {
+      const heading = `The background call ${data.call} to ${data.detached} has ended (${status}). Its result, as a tool's:`;
+      const parts = [text(`${heading}\n${cut(textOf(result.parts), cap ?? MAX_RESULT, `call ${data.call}`)}`)];
+      return void this.unadmitted.set(seq, { kind: "note", seq, first: seq, parts });
+    }
     const ordered = this.#ordered.get(data.call);
     if (ordered) {
       this.#ordered.delete(data.call);
@@ -201,11 +208,13 @@ function lineage(events: readonly Event[]): Event[] {
       for (const seq of event.data.admits ?? []) (counts ? admitted : takenBack).add(seq);
     if (counts && event.type === "context.replaced" && event.data.cause === "rewound") until = event.data.to;
     // Words count unless only a request that was taken back admitted them. So does what no rewind can change.
-    if (event.type === "message.received" || event.type === "note.added") {
+    if (event.type === "message.received" || event.type === "note.added" || isLateResult(event)) {
       if (admitted.has(event.seq) || !takenBack.has(event.seq)) kept.push(event);
     } else if (counts || LASTING.has(event.type)) kept.push(event);
   }
   return kept.reverse();
 }
+
+const isLateResult = (event: Event) => event.type === "call.finished" && event.data.detached !== undefined;
 
 const LASTING = new Set(["message.screened", "config.changed", "session.forked", "order.received"]);

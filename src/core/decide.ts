@@ -15,7 +15,7 @@ export function decide(state: State, now: number): Effect[] {
 
   if (!turn) return open.length ? effects : betweenTurns(state);
   if (turn.stopping) return effects.some(isWork) ? effects : [endTurn(turn, turn.stopping)];
-  if (!open.length) effects.push(nextStep(state, turn));
+  if (open.every((call) => call.parent || call.detached)) effects.push(...nextStep(state, turn, open.length > 0));
 
   const limit = state.config?.limits.time;
   if (limit === undefined || !effects.some(isWork)) return effects;
@@ -34,16 +34,18 @@ function betweenTurns(state: State): Effect[] {
   return [record(draft("turn.started", { order: next.seq })), record(call)];
 }
 
-function nextStep(state: State, turn: Turn): Effect {
-  if (state.request) return { type: "ask", request: state.request.seq };
+/** `detached` says that calls go on beside the steps. The turn then stays open for their results, and for a person's words. */
+function nextStep(state: State, turn: Turn, detached: boolean): Effect[] {
+  if (state.request) return [{ type: "ask", request: state.request.seq }];
   const more = !turn.order && state.pending.some(({ mode }) => mode === "join");
-  if (turn.answer && !more) return { type: "conclude", answer: turn.answer };
+  if (turn.answer && !more) return detached ? [] : [{ type: "conclude", answer: turn.answer }];
   const limits = state.config?.limits ?? {};
   const error = turn.unpriced && limits.cost !== undefined ? UNPRICED : reachedLimit(turn.spent, limits);
-  if (!error) return { type: "prepare" };
-  // With no step taken, its messages would only start another turn like it. An interrupt holds them back.
-  if (!turn.spent.steps) return record(draft("interrupt.received", { limit: error }));
-  return endTurn(turn, { status: "limit", error });
+  if (!error) return [{ type: "prepare" }];
+  // With no step taken, its messages would only start another turn like it. An interrupt holds them back,
+  // and cancels what is open.
+  if (!turn.spent.steps || detached) return [record(draft("interrupt.received", { limit: error }))];
+  return [endTurn(turn, { status: "limit", error })];
 }
 
 const UNPRICED: Problem = {
@@ -67,6 +69,7 @@ function advanceCalls(state: State, open: Call[], now: number): Effect[] {
     else if (!blocked) effects.push(...advance(call, scene));
     // A person who has to come anyway should get all of the step's questions at once.
     else if (earlier.asking && !call.reviewed) effects.push({ type: "review", call, ahead: true });
+    if (call.detached) continue;
     earlier.any = true;
     earlier.writer ||= !call.readOnly;
     earlier.asking ||= call.wait?.kind === "approval";

@@ -42,6 +42,8 @@ export interface Waiting {
   rules?: string[];
   /** The signal, the remote task or the child session. */
   name?: string;
+  /** The session of the subagent whose wait it is. */
+  child?: string;
   /** When the wait ends by itself, in milliseconds since 1970. */
   until?: number;
 }
@@ -165,10 +167,12 @@ export interface EventData {
   "call.reset": { call: string };
   "call.parked": { call: string };
   "call.cancelled": { call: string };
+  /** The model goes on beside the call, whose result reaches it later as a note. Content: what it is told for now. */
+  "call.detached": { call: string };
   /** The call ended, and its result waits beside the log for the guardrails. In format 1 it is the content. */
   "call.returned": { call: string; status: CallStatus };
-  /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. */
-  "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number };
+  /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. `detached` is the name of a call that was. */
+  "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number; detached?: string };
 
   /** Content: the preview. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
   "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until"> & {
@@ -255,6 +259,7 @@ const TYPES: Record<EventType, true> = {
   "call.reset": true,
   "call.parked": true,
   "call.cancelled": true,
+  "call.detached": true,
   "call.returned": true,
   "call.finished": true,
   "wait.opened": true,

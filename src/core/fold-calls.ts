@@ -1,4 +1,4 @@
-import { callId, type Event, type EventType, waitId } from "./events.ts";
+import { type CallStatus, callId, type Event, type EventType, waitId } from "./events.ts";
 import type { Call, State, Turn } from "./state.ts";
 
 type CallEvent = Event<Extract<EventType, `call.${string}` | `wait.${string}` | "child.reported">>;
@@ -38,6 +38,10 @@ export function applyToCalls(state: State, event: CallEvent): void {
       call.cancelled = true;
       call.stirred = seq;
       return;
+    case "call.detached":
+      call.detached = true;
+      state.lastTool = call.name;
+      return state.turn && tally(state.turn, call, { status: "ok" });
     case "call.returned":
       call.status = event.data.status;
       return enter(call, "returned", seq);
@@ -149,11 +153,14 @@ function finish(state: State, call: Call, event: Event<"call.finished">): void {
   if (parent) {
     parent.stirred = event.seq;
     parent.losses = 0;
+  } else if (call.detached) {
+    // Whoever cancelled it needs no step to hear of that.
+    state.pending.push({ seq: event.seq, kind: "note", mode: call.cancelled ? "held" : "join" });
   } else if (call.ordered) {
     if (state.turn) state.turn.answer = event.seq;
   } else if (!call.follows) {
     state.lastTool = call.name;
-    if (state.turn) tally(state.turn, call, event);
+    if (state.turn) tally(state.turn, call, event.data);
   }
 }
 
@@ -163,7 +170,7 @@ function close(state: State, call: Call): void {
   for (const nested of Object.values(state.calls)) if (nested.parent === call.id) close(state, nested);
 }
 
-function tally({ spent, recent }: Turn, call: Call, { data }: Event<"call.finished">): void {
+function tally({ spent, recent }: Turn, call: Call, data: { status: CallStatus; hash?: string }): void {
   spent.failures = data.status === "ok" ? 0 : spent.failures + 1;
   const fingerprint = `${call.hash}${data.hash ?? data.status}`;
   spent.repeats = recent.includes(fingerprint) ? spent.repeats + 1 : 0;

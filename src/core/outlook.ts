@@ -41,7 +41,8 @@ function waitsOf({ wait, kind, name, child }: Call): Waiting[] {
   if (!wait) return [];
   const { binds: _, reserved: __, ...shown } = wait;
   // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
-  if (child?.waiting.length) return child.waiting.map((inner) => ({ ...inner, id: `${wait.id}.${inner.id}` }));
+  if (child?.waiting.length)
+    return child.waiting.map((inner) => ({ child: wait.name, ...inner, id: `${wait.id}.${inner.id}` }));
   return [kind === "wait" || kind === "spawn" ? shown : { ...shown, tool: name }];
 }
 

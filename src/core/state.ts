@@ -100,6 +100,8 @@ export interface Call {
   readOnly?: boolean;
   exclusive?: string;
   shielded?: boolean;
+  /** It holds up no step and no other call, but only its turn's end. */
+  detached?: boolean;
   cut?: boolean;
   /** The event that holds its input. */
   input: number;

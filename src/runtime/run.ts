@@ -137,7 +137,9 @@ export class Run {
 
   record(draft: Draft): Event {
     if (draft.type === "interrupt.received") this.#keepShown();
-    const parent = draft.type === "call.finished" ? this.state.calls[draft.data.call]?.parent : undefined;
+    const { parent, detached, name } = (draft.type === "call.finished" && this.state.calls[draft.data.call]) || {};
+    // The prompt may no longer hold the call's start, by the time that it ends.
+    if (detached) Object.assign(draft.data, { detached: name });
     const event = this.journal.append(draft);
     if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
     if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);

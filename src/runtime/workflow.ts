@@ -135,6 +135,11 @@ class Workflow {
           this.#compensations.push({ name: agent.name, request: { data: { ...data, shielded: true }, spawn } });
         });
       },
+      detach: (words) => {
+        const call = state.calls[ctx.callId];
+        if (this.revoked || !call || call.detached || call.parent || call.ordered || call.follows) return;
+        this.#run.record(draft("call.detached", { call: call.id }, partsOf(words)));
+      },
       compute: (work) => this.#replay.compute(work),
       stop: (limit) =>
         this.#step("stop", () => void this.#run.record(draft("interrupt.received", { limit })), { recovery: "retry" }),

@@ -84,6 +84,11 @@ export interface WorkflowContext extends ToolContext {
   compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
   /** Runs the compensations of one of the session's finished calls. */
   undo(callId: string): Nested<void>;
+  /**
+   * Lets the model go on, with `text` as the call's result for now. The real result reaches it as a note, and the turn
+   * stays open until then. It does nothing in a call that no model made.
+   */
+  detach(text: string): void;
   /** Ends the whole turn as `limit`, for this reason. Calls that are still running are cancelled. */
   stop(limit: Problem): Nested<void>;
   /** The agent that has the session, for code that spawns a variant of it. */

@@ -37,6 +37,9 @@ export class Calls {
       case "call.started":
         item.recovery = event.data.checking && "checking";
         return this.#run(item);
+      case "call.detached":
+        item.background = true;
+        return [item, "running"];
       case "call.lost":
         item.recovery = "lost";
         return [item, "recovery"];

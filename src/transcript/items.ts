@@ -83,6 +83,8 @@ export interface CallItem extends Placed {
   asks: Ask[];
   /** Its latest attempt ended with no outcome, its effect is being checked, or a check found none. */
   recovery?: "lost" | "checking" | "not-done";
+  /** The model has gone on beside it. */
+  background?: true;
   /** The end of what it has printed, while it runs. */
   output?: string;
   /** Its subagent, with the items that a follower has seen of that. */

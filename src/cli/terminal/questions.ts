@@ -28,7 +28,7 @@ export const QUESTIONS: Partial<Record<Waiting["kind"], Ask>> = {
   question: askQuestion,
 };
 
-const whose = ({ id }: Waiting) => (id.includes(".") ? " (for a subagent)" : "");
+const whose = ({ child }: Waiting) => (child ? ` (for the subagent ${excerpt(child)})` : "");
 
 async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   const { id, tool = "this call", rules = [] } = waiting;

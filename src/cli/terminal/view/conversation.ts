@@ -35,7 +35,9 @@ export class Conversation {
     const left = Math.ceil(((notice?.until ?? 0) - Date.now()) / 1000);
     if (left > 0) return `Asking again in ${left}s ·`;
     if (state.request?.purpose === "compaction") return "Summarising";
-    if (calls.size > 0) return "Running";
+    const own = [...calls.values()].filter(({ parent }) => !parent);
+    if (own.some(({ background }) => !background)) return "Running";
+    if (own.length > 0 && !state.request) return `${counted(own.length, "task")} in the background. You can type on ·`;
     const latest = streaming.findLast(({ text }) => text);
     return !latest ? "Working" : latest.kind === "reasoning" ? "Thinking" : "Writing";
   }
