@@ -14,6 +14,8 @@ import {
   serverUser,
   startPostgres,
 } from "../../src/cluster/local-postgres.ts";
+import { NO_USAGE } from "../../src/core/usage.ts";
+import { agent, type Guardrail, type Model, open as openRuntime, tool } from "../../src/index.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { ObjectStorage } from "../../src/store/postgres/blobs.ts";
 import { openPostgresStore } from "../../src/store/postgres/postgres-store.ts";
@@ -237,5 +239,30 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     await expect((await open()).read(keyFor("b"), 0)).rejects.toMatchObject({ code: "store-objects" });
     await store.remove(keyFor("b"));
     expect(kept.size).toBe(0);
+  });
+
+  test("no table keeps what guardrails removed, nor anything of a deleted session", async ({ world }) => {
+    const runtime = await openRuntime({ store: await open() });
+    onTestFinished(() => runtime.close());
+    const hide = (text: string) => ({ rewrite: text.replace("secret", "hidden") });
+    const model: Model = {
+      id: "scripted",
+      window: async () => 100_000,
+      reply: async (_, { step }) => ({
+        parts: [{ type: "text", text: "said secret" }],
+        calls: step ? [] : [{ name: "look", arguments: "{}" }],
+        usage: NO_USAGE,
+      }),
+    };
+    const tools = [tool({ name: "look", description: "Looks.", run: () => "found secret" })];
+    const guardrails: Guardrail[] = [{ input: hide, output: hide, afterCall: ({ output }) => hide(output) }];
+    const guarded = runtime.session(agent({ name: "a", model, tools, guardrails }), "s");
+    const tables = async () => JSON.stringify((await execute("SELECT schema_to_xml('perdure', true, false, '')")).rows);
+    await guarded.run("asked secret");
+    expect(await tables()).toContain("found hidden");
+    expect(await tables()).not.toContain("secret");
+    await guarded.schedule("daily", "again hidden", { cron: "0 9 * * *" });
+    expect(await guarded.delete({ home: world.home })).toEqual({ deleted: ["s"], kept: [] });
+    expect(await tables()).not.toContain("hidden");
   });
 });
