@@ -1,4 +1,4 @@
-// `npm run bench [-- name...]`: runs the workloads one at a time, each in a process of its own.
+// `npm run bench [-- name... [--baseline=path]]`: runs the workloads one at a time, each in a process of its own.
 
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
@@ -8,7 +8,8 @@ import { setUp } from "./set-up.mjs";
 setUp();
 const files = readdirSync("bench/workloads").filter((file) => file.endsWith(".mjs"));
 const all = files.map((file) => basename(file, ".mjs"));
-const asked = process.argv.slice(2);
+const options = process.argv.slice(2).filter((arg) => arg.startsWith("--"));
+const asked = process.argv.slice(2).filter((arg) => !options.includes(arg));
 const unknown = asked.find((name) => !all.includes(name));
 if (unknown) {
   console.error(`There is no workload "${unknown}". Choose from: ${all.join(", ")}`);
@@ -17,6 +18,6 @@ if (unknown) {
 
 for (const name of asked.length > 0 ? asked : all) {
   console.log(`\n== ${name}`);
-  const { status } = spawnSync(process.execPath, [`bench/workloads/${name}.mjs`], { stdio: "inherit" });
+  const { status } = spawnSync(process.execPath, [`bench/workloads/${name}.mjs`, ...options], { stdio: "inherit" });
   if (status !== 0) process.exitCode = 1;
 }

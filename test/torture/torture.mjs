@@ -1,5 +1,5 @@
-// `npm run torture [-- kills]`: kills real processes at random moments, and fills the disk under them. After each round, every
-// acknowledged job must finish, with each of its effects in the ledger once and its hash chain whole.
+// `npm run torture [-- kills [kind]]`: kills real processes at random moments, and fills the disk under them. After each round,
+// every acknowledged job must finish, with each of its effects in the ledger once and its hash chain whole.
 import assert from "node:assert/strict";
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
@@ -11,15 +11,18 @@ import { createInterface } from "node:readline";
 import { setTimeout as pause } from "node:timers/promises";
 import { open } from "../../dist/index.js";
 import worker, { effectsOf, inLedger, JOBS } from "./agents.mjs";
+import { COMMAND, tortureDaemon } from "./daemon.mjs";
 
 const here = import.meta.dirname;
-const COMMAND = join(here, "../../dist/cli/main.js");
+const KINDS = ["library", "disk", "server", "daemon"];
 const KILLS_PER_ROUND = 25;
 /** A little more than a job logs, so that the work left over stays small. */
 const MOST_EVENTS = 80;
 const IDLE_MS = 250;
 const DISK_BYTES = 48 * 2 ** 20;
 const wanted = Number(process.argv[2] ?? 500);
+const only = process.argv[3];
+assert.ok(!only || KINDS.includes(only), `Choose a kind of round from: ${KINDS.join(", ")}`);
 
 // The disk that gets filled is a small one of our own, which only bubblewrap can give an ordinary user.
 if (!process.env.SMALL_DISK) {
@@ -38,6 +41,8 @@ if (!process.env.SMALL_DISK) {
 const counts = {
   kills: 0,
   ofTheServer: 0,
+  ofTheDaemon: 0,
+  approvals: 0,
   turnsCutShort: 0,
   fullDisks: 0,
   jobs: 0,
@@ -114,19 +119,15 @@ async function audit({ store, home, acknowledged }) {
   const runtime = await open({ store, agents: [worker] });
   const expected = [];
   for (const { session: job } of await runtime.list({ limit: 1000 })) {
-    const session = runtime.session(worker, job);
-    for (let runs = 0; ; runs++) {
+    const isCoding = job.startsWith("coding");
+    const session = isCoding ? runtime.attach(job) : runtime.session(worker, job);
+    for (let runs = 0; !isCoding; runs++) {
       const result = await session.resume();
       if (result.status === "completed") break;
       assert.ok(result.status === "waiting" && runs < 100, `${job} cannot continue: ${JSON.stringify(result)}`);
       const unknown = result.waiting.find(({ kind }) => kind === "unknown-outcome");
       if (!unknown) await pause(5);
-      else {
-        counts.askedAPerson++;
-        // A step or a workflow that was lost too often is safe to retry only if its effect is not there.
-        const { id = `${job}/${await stepBehind(session, unknown)}` } = unknown.input ?? {};
-        await session.resolve(unknown.id, { outcome: inLedger(id) ? "done" : "retry" });
-      }
+      else await session.resolve(unknown.id, { outcome: await outcomeOf(session, unknown) });
     }
     const events = [];
     for await (const event of session.events()) events.push(event);
@@ -147,6 +148,21 @@ async function audit({ store, home, acknowledged }) {
   counts.effects += expected.length;
 }
 
+/** A step or a workflow that was lost too often is safe to retry only if its effect is not there. */
+async function outcomeOf(session, unknown) {
+  counts.askedAPerson++;
+  const { command, id = command?.split(" ")[1] ?? `${session.name}/${await stepBehind(session, unknown)}` } =
+    unknown.input ?? {};
+  return inLedger(id) ? "done" : "retry";
+}
+
+async function daemonRound(scene) {
+  const reader = await open({ store: scene.store });
+  const kills = Math.min(KILLS_PER_ROUND, wanted - counts.kills);
+  const look = (job, unknown) => outcomeOf(reader.attach(job), unknown);
+  await tortureDaemon(scene, { kills, counts, nextJob, outcomeOf: look }).finally(() => reader.close());
+}
+
 /** The epoch before this event ended in the middle of a turn, and not at a wait. */
 function wasCutShort(events, at) {
   const turn = events.slice(0, at).findLast(({ type }) => type.startsWith("turn."));
@@ -163,14 +179,16 @@ async function stepBehind(session, { id, tool }) {
 
 for (let round = 0; counts.kills < wanted; round++) {
   const home = mkdtempSync(join(tmpdir(), "perdure-round-"));
-  const filling = round % 4 === 1;
+  const kind = only ?? KINDS[round % KINDS.length];
+  const filling = kind === "disk";
   const folder = filling ? join(process.env.SMALL_DISK, "store") : home;
-  mkdirSync(folder, { recursive: true });
-  process.env.LEDGER = join(home, "ledger");
+  for (const path of [folder, join(home, "work")]) mkdirSync(path, { recursive: true });
+  process.env.LEDGER = join(home, "work", "ledger");
   writeFileSync(process.env.LEDGER, "\n");
   const scene = { home, store: join(folder, "store.db"), acknowledged: new Set() };
-  for (let n = 0; n < KILLS_PER_ROUND; n++) {
-    if (round % 4 === 2 && n % 3 === 0) await tortureServer(scene);
+  if (kind === "daemon") await daemonRound(scene);
+  for (let n = 0; kind !== "daemon" && n < KILLS_PER_ROUND; n++) {
+    if (kind === "server" && n % 3 === 0) await tortureServer(scene);
     else await tortureLibrary(scene, filling && n % 3 === 1 ? fillDisk : undefined);
     rmSync(join(process.env.SMALL_DISK, "filler"), { force: true });
   }
