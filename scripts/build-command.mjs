@@ -1,4 +1,4 @@
-// Builds the `perdure` program, and `perdure run` as one script, for src/cli/bin/cached-script.ts to load.
+// Builds the `perdure` program, and `run` and the interface as one script, for src/cli/bin/cached-script.ts to load.
 
 import { hash } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";

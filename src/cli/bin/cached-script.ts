@@ -9,16 +9,20 @@ import { Script } from "node:vm";
 const KEEP_AFTER_MS = 3000;
 const PREFIX = "script-";
 
-/** Runs a script of the build and gives its exports. V8 compares only its length with the cache's, so it needs a `hash`. */
-export function loadScript(filename: string, folder: string, hash: string): unknown {
-  const name = `${PREFIX}${hash}-${process.version}-${process.arch}`;
+/**
+ * Runs a script of the build and gives its exports. V8 compares only its length with the cache's, so it needs a `hash`.
+ * Each `use` compiles other parts, and so has a cache of its own.
+ */
+export function loadScript(filename: string, folder: string, hash: string, use: string): unknown {
+  const build = `${PREFIX}${hash}-${process.version}-${process.arch}`;
+  const name = `${build}-${use}`;
   const cachedData = attempt(() => readFileSync(join(folder, name)));
   const script = new Script(readFileSync(filename, "latin1"), { filename, cachedData });
   if (!cachedData || script.cachedDataRejected) {
     let kept = false;
     const keepOnce = (exitCode = 0) => {
       // A command that was refused has compiled too little to be worth keeping.
-      if (!kept && exitCode === 0) attempt(() => keep(script, folder, name));
+      if (!kept && exitCode === 0) attempt(() => keep(script, folder, build, name));
       kept = true;
     };
     setTimeout(keepOnce, KEEP_AFTER_MS).unref();
@@ -35,10 +39,11 @@ async function importModule(name: string): Promise<unknown> {
 }
 
 /** V8 trusts what it reads, so the file is whole on disk before it gets its name. The folder's parent must exist. */
-function keep(script: Script, folder: string, name: string): void {
+function keep(script: Script, folder: string, build: string, name: string): void {
   attempt(() => mkdirSync(folder, { mode: 0o700 }));
   for (const earlier of readdirSync(folder)) {
-    if (earlier.startsWith(PREFIX)) rmSync(join(folder, earlier), { force: true });
+    const isStale = !earlier.startsWith(build) || earlier.startsWith(name);
+    if (earlier.startsWith(PREFIX) && isStale) rmSync(join(folder, earlier), { force: true });
   }
   const unfinished = join(folder, `${name}.${process.pid}`);
   writeFileSync(unfinished, script.createCachedData(), { mode: 0o600, flush: true });

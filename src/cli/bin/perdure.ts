@@ -14,10 +14,13 @@ const MODULES = "./main.js";
 // Compiled code is kept where no sandbox can write, which cannot be said of Node's own choice, the temporary folder.
 const cache = join(perdureHome(), "compiled");
 const args = process.argv.slice(2);
+const [first = "chat"] = args;
+// A flag or a sentence begins the interface. A single word may be any command, or a slip for one.
+const isInterface = /^(chat$|attach$|agents$|-)|\s/.test(first);
 
 // A user's agent imports the package's modules anyway, so the script would save nothing.
-if (args[0] === "run" && !args.some((arg) => /^(--agent\b|--help$|-h$)/.test(arg))) {
-  const script = loadScript(join(__dirname, "run.script.cjs"), cache, SCRIPT_HASH);
+if ((first === "run" || isInterface) && !args.some((arg) => /^(--agent\b|--help$|-h$|--version$|-V$)/.test(arg))) {
+  const script = loadScript(join(__dirname, "run.script.cjs"), cache, SCRIPT_HASH, isInterface ? "interface" : "run");
   void (script as typeof import("./run.ts")).run(args);
 } else {
   // Node 22 and later can do the same for modules.

@@ -1,6 +1,12 @@
-// `perdure run` with all that it needs, which the build makes into one script.
+// The commands whose start a person waits for, with all that they need, which the build makes into one script.
 
-import * as command from "../commands/run.ts";
 import { main } from "../program.ts";
 
-export const run = (args: string[]) => main({ run: async () => command }, args);
+const COMMANDS = {
+  run: () => import("../commands/run.ts"),
+  chat: () => import("../commands/chat.ts"),
+  attach: () => import("../commands/attach.ts"),
+  agents: () => import("../commands/agents.ts"),
+};
+
+export const run = (args: string[]) => main(COMMANDS, args);

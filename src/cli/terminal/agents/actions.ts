@@ -65,7 +65,10 @@ export function attach({ screen, store }: Place, name: string, signal: AbortSign
   return screen.lend(async () => {
     screen.tui.terminal.clearScreen();
     const env = { ...process.env, PERDURE_STORE: store };
-    const child = spawn(process.execPath, [MAIN, "attach", "--", name], { env, stdio: ["inherit", "inherit", "pipe"] });
+    const child = spawn(process.execPath, [process.argv[1] ?? MAIN, "attach", "--", name], {
+      env,
+      stdio: ["inherit", "inherit", "pipe"],
+    });
     const end = () => child.kill();
     signal.addEventListener("abort", end);
     let said = "";
