@@ -57,7 +57,9 @@ export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
 export function needsOf(models: string[], env: Environment): Need[] {
   const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
   const noting = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
-  for (const keyOf of new Set(models.map((id) => parseModelId(id).provider))) {
+  // A module's own model may have any id, and only the module knows what it needs.
+  const known = models.filter((id) => Object.hasOwn(PROVIDERS, id.split("/")[0] ?? "") && /\/\S/.test(id));
+  for (const keyOf of new Set(known.map((id) => parseModelId(id).provider))) {
     PROVIDERS[keyOf].baseUrl(noting);
     needs.push(...PROVIDERS[keyOf].keyVariables.map((variable) => ({ variable, keyOf })));
   }

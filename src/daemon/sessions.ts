@@ -84,12 +84,15 @@ export class Sessions {
     };
   }
 
-  /** An environment that lacks what the session needs is never taken, unless `model` says that those needs are over. */
-  async handOver(row: SessionRow, env: Environment, { replace = true, model = false, baseUrl = "" } = {}) {
+  /**
+   * An environment that lacks what the session needs is never taken, unless `model` says that those needs are over.
+   * `uses` is the model that its agent was built with, which a module's session logs only once it has run.
+   */
+  async handOver(row: SessionRow, env: Environment, { replace = true, model = false, baseUrl = "", uses = "" } = {}) {
     const known = this.#adopted.get(row.id);
     const isTaken = (replace || !this.handed[row.id]) && (model || !unmet(known?.needs ?? [], env).length);
     if (isTaken) this.handed[row.id] = { env, baseUrl: baseUrl || this.handed[row.id]?.baseUrl };
-    const adoption = isTaken ? { needs: needsOf(await this.#modelsOf(row), env), path: env.PATH } : known;
+    const adoption = isTaken ? { needs: needsOf([uses, ...(await this.#modelsOf(row))], env), path: env.PATH } : known;
     await this.#save(row, { needs: [], ...adoption, problem: undefined });
     this.#parts.runtime.scheduler?.wake(row);
   }
@@ -113,7 +116,7 @@ export class Sessions {
     if (!apart) this.#warm.set(name, known?.id ?? "");
     const opened = await (apart?.open(flags, options).finally(() => void apart.close()) ?? within(env, here));
     const row = await find();
-    if (row) await this.handOver(row, env, { model: Boolean(flags.model), baseUrl: flags.baseUrl });
+    if (row) await this.handOver(row, env, { model: Boolean(flags.model), baseUrl: flags.baseUrl, uses: opened.model });
     return opened;
   }
 

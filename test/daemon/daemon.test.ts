@@ -163,3 +163,15 @@ test("install writes a service that starts the daemon, and holds no key", async 
   expect(world.read(file)).not.toContain("a-secret");
   expect(world.read("asked")).toContain(readdirSync(join(file, ".."))[0]);
 });
+
+test("a session whose module has a model of its own can be answered", async ({ world }) => {
+  const module = world.module(`
+    import { agent, tool } from "perdure";
+    import { scriptedModel } from "perdure/testing";
+    const pay = tool({ name: "pay", description: "Pays.", approval: true, run: () => "paid" });
+    const model = scriptedModel(({ step }) => (step ? { text: "Paid." } : { calls: [{ name: "pay", input: {} }] }));
+    export default agent({ name: "own", model, tools: [pay] });`);
+  await world.perdure("run", "Pay", "-b", "-s", "own", "--agent", module).exits(0);
+  await world.perdure("wait", "own").exits(3);
+  expect((await world.perdure("approve", "own").exits(0)).stdout).toBe("Paid.\n");
+});
