@@ -26,6 +26,7 @@ export type { Clock } from "./tools/clock.ts";
 export { content, NeverBegan, OutcomeUnknown, type SessionContext, type ToolContext } from "./tools/context.ts";
 export type { Extension, Guardrail } from "./tools/extension.ts";
 export { recallTool } from "./tools/recall.ts";
+export { type ResourceFactory, resource } from "./tools/resource.ts";
 export { type Tool, tool, workflow } from "./tools/tool.ts";
 export type { WorkflowContext } from "./tools/workflow.ts";
 export type { Item } from "./transcript/items.ts";

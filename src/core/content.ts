@@ -1,5 +1,5 @@
 /** A piece of what was said. Events keep these apart from their data, so `fold` never reads them. */
-export type Part = TextPart | ImagePart | JsonPart | ReasoningPart | SourcePart | OpaquePart | DetailPart;
+export type Part = TextPart | ImagePart | FilePart | JsonPart | ReasoningPart | SourcePart | OpaquePart | DetailPart;
 
 export interface TextPart {
   type: "text";
@@ -12,6 +12,23 @@ export interface ImagePart {
   /** Base64. */
   data: string;
 }
+
+/** A document, such as a PDF. */
+export interface FilePart {
+  type: "file";
+  mediaType: string;
+  name?: string;
+  /** Base64. */
+  data: string;
+  /** Its text, if it has any. It is read as the file is logged, so that the prompt depends on no parser's version. */
+  text?: string;
+  /** Of a PDF that could be read. */
+  pages?: number;
+}
+
+/** A part as a program gives it, where `data` may be bytes. */
+export type GivenPart =
+  Part | { type: "image" | "file"; mediaType: string; name?: string; data: string | Uint8Array | ArrayBuffer };
 
 /** A call's input, or a result that is not text. */
 export interface JsonPart {
@@ -53,6 +70,11 @@ export interface DetailPart {
 
 export const text = (text: string): TextPart => ({ type: "text", text });
 export const json = (value: unknown): JsonPart => ({ type: "json", value });
+
+/** What an app sent beside a message, for its instructions and tools. Neither the model nor a transcript shows it. */
+export const contextPart = (value: unknown): DetailPart => ({ type: "detail", kind: "context", value });
+export const isContextPart = (part: Part): boolean => part.type === "detail" && part.kind === "context";
+export const contextOf = (parts: readonly Part[] = []) => (parts.find(isContextPart) as DetailPart | undefined)?.value;
 
 /** The parts' text and JSON, as the model would read them. */
 export function textOf(parts: readonly Part[] = []): string {

@@ -86,14 +86,14 @@ export interface EventData {
   /** Content, only when that changed too: the `Setup`, as JSON. `broke` says why the prompt's prefix did not hold. */
   "config.changed": Config & { broke?: "model" | "setup" };
 
-  /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. */
-  "message.received": { id?: string; by?: string; queue?: true; verdict?: LoggedVerdict };
+  /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. With `context`, one of its parts is that. */
+  "message.received": { id?: string; by?: string; queue?: true; context?: true; verdict?: LoggedVerdict };
   /** A verdict takes effect. Content: why the message was blocked, or how one that was logged unjudged is rewritten. */
   "message.screened": { message: number; blocked?: true };
   /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
   "note.added": { topic?: string; correction?: true };
   /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
-  "order.received": { tool: string; id?: string; by?: string; quiet?: true };
+  "order.received": { tool: string; id?: string; by?: string; quiet?: true; context?: true };
   /** Content: the signal's value. */
   "signal.received": { name: string; sent: number };
   "interrupt.received": { by?: string; limit?: Problem };

@@ -50,7 +50,7 @@ export function apply(state: State, event: Event): void {
 
     case "message.received":
       state.firstMessage ??= seq;
-      state.pending.push({ seq, kind: "message", mode: event.data.queue ? "queue" : "join", by: event.data.by });
+      state.pending.push({ seq, kind: "message", mode: event.data.queue ? "queue" : "join", ...senderOf(event) });
       return;
     case "message.screened":
       for (const item of state.pending) if (item.seq === event.data.message) item.screened = true;
@@ -61,7 +61,7 @@ export function apply(state: State, event: Event): void {
       if (event.data.correction && state.turn) state.turn.spent.failures++;
       return;
     case "order.received":
-      state.pending.push({ seq, kind: "order", mode: "queue", tool: event.data.tool, by: event.data.by });
+      state.pending.push({ seq, kind: "order", mode: "queue", tool: event.data.tool, ...senderOf(event) });
       return;
     case "signal.received":
       state.signals.push({ seq, ...event.data });
@@ -113,6 +113,8 @@ export function apply(state: State, event: Event): void {
   }
 }
 
+const senderOf = ({ data: { by, context } }: Event<"message.received" | "order.received">) => ({ by, context });
+
 function fork(state: State, { data }: Event<"session.forked">): void {
   const continues = data.continues && !state.turn?.order;
   if (!continues) state.turn = undefined;
@@ -140,6 +142,7 @@ function interrupt(state: State, { data }: Event<"interrupt.received">): void {
 
 function startTurn(state: State, { seq, data: { order } }: Event<"turn.started">): void {
   const first = state.pending.find((item) => item.mode !== "held");
+  if (state.pending.some((item) => item.seq === order && item.context)) state.contextFrom = order;
   if (order) state.pending = state.pending.filter((item) => item.seq !== order);
   else if (first) first.mode = "join";
   const spent: Turn["spent"] = { steps: 0, tokens: 0, cost: 0, time: 0, failures: 0, repeats: 0, children: 0 };
@@ -156,6 +159,7 @@ function request(state: State, { seq, data: { purpose, admits, estimate } }: Eve
     // New words from a person may be just what gets the model unstuck.
     turn.spent.failures = turn.spent.repeats = 0;
     turn.by = item.by ?? turn.by;
+    if (item.context) state.contextFrom = item.seq;
     turn.cut = undefined;
   }
   state.pending = state.pending.filter((item) => !admits.includes(item.seq));

@@ -18,6 +18,8 @@ export interface State {
   /** The event that holds the instructions and tool definitions. */
   setup?: number;
   firstMessage?: number;
+  /** The last message or order with an app's context that entered a request or started a turn. */
+  contextFrom?: number;
   /** Messages, notes and orders that have yet to enter a request or start a turn. */
   pending: Pending[];
   /** Signals that came before anything waited for them. */
@@ -42,6 +44,7 @@ export interface Pending {
   /** `join` asks for a step, and `queue` for a turn. `held` enters the next request, whenever there is one. */
   mode: "join" | "queue" | "held";
   by?: string;
+  context?: true;
   screened?: boolean;
   tool?: string;
 }

@@ -16,6 +16,8 @@ export interface Caller {
   /** Recorded as `by` on what they send, and on each call that follows from it. */
   user?: string;
   scopes: readonly Scope[];
+  /** JSON that is logged with each of their messages, as `ctx.context`. Nothing in a request can set it. */
+  context?: unknown;
   /** The only tools that an agent may use for them, as in `read` or `mcp__docs__*`. All, if absent. */
   tools?: readonly string[];
   /** When the proof runs out, in milliseconds since 1970. */

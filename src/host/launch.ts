@@ -120,7 +120,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
   const { reason, ...models } = await chooseModels(launch, own, settings);
   // A session stays with the model that it began with, unless that is its module's to say.
   if (!own?.model) record.model = models.model.id;
-  const overrides = { ...models, ...defined({ output: launch.outputSchema }) };
+  const overrides = { ...models, ...defined({ output: launch.outputSchema as Agent["output"] }) };
   const launched = { options, warnings, reason, model: models.model.id };
   const mcp = await mcpOf({ mcpServers: { ...host.mcpServers, ...settings.mcpServers } }, workspace, {
     scope: host.mcpScope,

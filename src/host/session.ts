@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { dataOf, json } from "../core/content.ts";
+import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
@@ -7,6 +7,7 @@ import type { Model } from "../models/model.ts";
 import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
+import { checkForSession, orderEntry } from "../runtime/entries.ts";
 import { postOf } from "../runtime/inbox.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -15,6 +16,7 @@ import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
+import { checkedParts } from "../tools/parts.ts";
 import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
 import type { EventOptions, Resolution, SessionApi, Words } from "../transcript/session-api.ts";
@@ -159,8 +161,8 @@ export class HostSession implements SessionApi<Words> {
     await this.create(options);
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
-      if (await this.#isWorkflow(row)) return this.#post(row, order(row.index.agent, workflowInput(words), by, id), id);
-      return this.#session.send(words, { id, queue, by });
+      if (await this.#isWorkflow(row)) return this.#post(row, await this.#workflowEntry(row, words, id), id);
+      return this.#session.send(words, { id, queue, by, context: this.#caller.context });
     });
   }
 
@@ -173,7 +175,7 @@ export class HostSession implements SessionApi<Words> {
   order(tool: string, input: unknown, { id, quiet }: CallOptions = {}): Promise<boolean> {
     return this.#write("sandbox", async (by, row) => {
       await this.#host.admit?.(row.tenant);
-      return this.#post(row, order(tool, input, by, id, quiet), id);
+      return this.#post(row, orderEntry(tool, input, { by, id, quiet, context: this.#caller.context }), id);
     });
   }
 
@@ -196,9 +198,10 @@ export class HostSession implements SessionApi<Words> {
   /** Sets or replaces one of the tenant's schedules. */
   schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
     return this.#write("write", async (by, row) => {
-      if (!(await this.#isWorkflow(row))) return this.#session.schedule(name, words, { ...timing, by });
+      if (!(await this.#isWorkflow(row)))
+        return this.#session.schedule(name, words, { ...timing, by, context: this.#caller.context });
       const set = await planSchedule(this.#host.runtime.services, name, timing);
-      return set(row, order(row.index.agent, workflowInput(words), by));
+      return set(row, await this.#workflowEntry(row, words));
     });
   }
 
@@ -277,16 +280,19 @@ export class HostSession implements SessionApi<Words> {
     return this.#host.runtime.store.post(postOf(row, entry, id === undefined ? undefined : `message ${id}`));
   }
 
+  async #workflowEntry(row: SessionRow, words: Words, id?: string): Promise<Draft> {
+    const { user: by, context } = this.#caller;
+    const entry = orderEntry(row.index.agent, workflowInput(words), { id, by, context });
+    await checkForSession(this.#host.runtime.services, row, entry);
+    return entry;
+  }
+
   async #isWorkflow({ index: { agent } }: SessionRow): Promise<boolean> {
     const known = workflows.get(this.#host.agents) ?? new Map<string, boolean>();
     workflows.set(this.#host.agents, known);
     if (!known.has(agent)) known.set(agent, Boolean(await this.#session.recall(WORKFLOW)));
     return known.get(agent) === true;
   }
-}
-
-function order(tool: string, input: unknown, by?: string, id?: string, quiet?: boolean): Draft {
-  return draft("order.received", { tool, id, by, quiet: quiet || undefined }, [json(input)]);
 }
 
 function writable(row: SessionRow): SessionRow {
@@ -300,7 +306,7 @@ function writable(row: SessionRow): SessionRow {
 
 /** JSON where the text is that, or else the text itself. The workflow's schema says whether it will do. */
 function workflowInput(words: Words): unknown {
-  const given = dataOf(typeof words === "string" ? partsOf(words) : words);
+  const given = dataOf(typeof words === "string" ? partsOf(words) : checkedParts(words, "message"));
   try {
     return typeof given === "string" ? JSON.parse(given) : given;
   } catch {

@@ -10,12 +10,14 @@ import {
   inspect,
   outcome,
   type Passage,
+  refuse,
   review,
   reviewedInput,
   unknownTool,
 } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
 import type { Tool } from "../tools/tool.ts";
+import { parseContext } from "./app-context.ts";
 import { Divergence, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
 import { dropJudged, guardrailsFor, keepUnjudged, readUnjudged } from "./withholding.ts";
@@ -35,6 +37,9 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
   if (!tool) return withoutTool(run, effect);
   const content = journal.held(call.input)?.content ?? (await journal.content(call.input));
   const passage = passageOf(run, call, { tool, content, stop, atOutcome });
+  const misfit = tool.context && (await giveOwnContext(run, passage));
+  if (misfit && effect.type === "review") return refuse(call, "error", misfit.message);
+  if (misfit) throw misfit;
   switch (effect.type) {
     case "review":
       return await review(passage, effect.ahead);
@@ -45,6 +50,17 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
     case "inspect":
       await dropJudged(run);
       return inspect(passage, await readUnjudged(run, call));
+  }
+}
+
+/** A tool with a schema for the context gets what that schema gives back. Says why not, if it does not fit. */
+async function giveOwnContext(run: Run, { tool, ctx }: Passage): Promise<Error | undefined> {
+  try {
+    const value = await parseContext(tool.context, run.context.given, `"${tool.name}"`);
+    Object.defineProperty(ctx, "context", { value });
+    return undefined;
+  } catch (error) {
+    return error as Error;
   }
 }
 
@@ -99,6 +115,8 @@ async function replay(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
     const tool = call.parent ? await nestedTool(run, call) : ownTool(run, call);
     if (tool?.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
     const passage = passageOf(run, call, { tool, content: await run.journal.content(call.input), stop, atOutcome });
+    const misfit = tool.context && (await giveOwnContext(run, passage));
+    if (misfit) throw misfit;
     const input = await reviewedInput(passage).catch((error) => {
       throw new Divergence(call, messageOf(error));
     });

@@ -2,7 +2,7 @@ import { PROJECTION } from "../context/conversation.ts";
 import type { Setup } from "../context/prompt.ts";
 import { bytesOf } from "../context/size.ts";
 import { dataOf, json } from "../core/content.ts";
-import { PerdureError } from "../core/errors.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Config, draft } from "../core/events.ts";
 import { tighten } from "../core/limits.ts";
 import { recall } from "../core/state.ts";
@@ -50,12 +50,29 @@ export function agentFor({ first, state }: Run): Agent {
   );
 }
 
+/** What the agent's function gives as its instructions, when it is time to ask it. A crash in mid-turn is no such time. */
+export async function freshInstructions({ agent, state, ctx }: Run): Promise<string | undefined> {
+  if (typeof agent.instructions !== "function" || !state.turn) return undefined;
+  const hasNewContext = state.pending.some(({ context, mode }) => context && mode !== "queue");
+  if (state.turn.spent.steps && !hasNewContext && state.config?.agent === agent.name) return undefined;
+  const refuse = (problem: string) =>
+    new PerdureError("invalid-agent", `The instructions of the agent "${agent.name}" ${problem}`);
+  let instructions: unknown;
+  try {
+    instructions = await agent.instructions(ctx);
+  } catch (error) {
+    throw refuse(`threw: ${messageOf(error)}`);
+  }
+  if (typeof instructions === "string") return instructions.toWellFormed();
+  throw refuse(`gave ${instructions === null ? "null" : typeof instructions}. Return a string.`);
+}
+
 /** Logs what the model is to be given, where that differs from what the log has. */
-export async function configure(run: Run, model: Model | undefined): Promise<Configuration> {
+export async function configure(run: Run, model: Model | undefined, fresh?: string): Promise<Configuration> {
   const { agent, state, journal } = run;
   // Once erased, it is only text.
   const logged = state.setup ? (dataOf(await journal.content(state.setup)) as Setup | string) : undefined;
-  const wanted = setupOf(agent, model);
+  const wanted = setupOf(agent, model, fresh ?? (typeof logged === "object" ? logged.instructions : ""));
   const kept = typeof logged === "object" && state.config?.agent === agent.name && covers(logged, wanted);
   const setup = kept ? logged : wanted;
   const sameModel = state.config?.model === (model?.id ?? "") ? state.config : undefined;
@@ -71,7 +88,9 @@ export async function configure(run: Run, model: Model | undefined): Promise<Con
     policy: agent.permissions,
   };
   if (!kept || !isSame(config, state.config)) {
-    const broke = state.config && (state.config.model !== config.model ? "model" : kept ? undefined : "setup");
+    const isFirst = fresh !== undefined && !state.steps;
+    const broke =
+      state.config && (state.config.model !== config.model ? "model" : kept || isFirst ? undefined : "setup");
     run.record(draft("config.changed", { ...config, broke }, kept ? undefined : [json(setup)]));
   }
   return { agent, model, setup, size: bytesOf(JSON.stringify(setup)) };
@@ -84,8 +103,10 @@ function isSame(config: Config, logged: Config | undefined): boolean {
   );
 }
 
-export function setupOf(agent: Agent, model: Model | undefined): Setup {
-  const { instructions = "", effort, maxOutputTokens, temperature, hostedTools } = agent;
+/** `computed` stands for instructions that are a function. */
+export function setupOf(agent: Agent, model: Model | undefined, computed = ""): Setup {
+  const instructions = typeof agent.instructions === "function" ? computed : (agent.instructions ?? "");
+  const { effort, maxOutputTokens, temperature, hostedTools } = agent;
   const output = agent.output && jsonSchemaOf(agent.output, `the output of ${agent.name}`);
   const own = Object.entries({ effort, maxOutputTokens, temperature, hostedTools, output });
   const options = { ...model?.options, ...Object.fromEntries(own.filter(([, value]) => value !== undefined)) };

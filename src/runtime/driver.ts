@@ -95,6 +95,11 @@ export class Driver {
       }
       if (this.#fault) throw this.#fault.error;
       if (inbox.isJudging) effects = effects.filter((effect) => !this.#isSafePoint(effect));
+      if (this.run.context.isStale && effects.some(isWork)) {
+        // A turn that is being stopped must be able to end, whatever is wrong with its context.
+        await this.run.context.load().catch((error) => state.turn?.stopping || this.run.record(failure(error)));
+        continue;
+      }
       this.#reconcile(effects);
       if (!effects.some(isRequest)) this.run.budget.release();
 

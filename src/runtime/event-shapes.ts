@@ -95,6 +95,7 @@ const CONTENT = z
   .union([
     shape({ type: z.enum(["text", "reasoning"]), text }),
     shape({ type: z.literal("image"), mediaType: text, data: text }),
+    shape({ type: z.literal("file"), mediaType: text, data: text, name: words, text: words, pages: amount }),
     shape({ type: z.literal("source"), url: text, title: words }),
     shape({ type: z.literal("detail"), kind: text }),
     shape({ type: z.enum(["json", "opaque"]) }),

@@ -19,7 +19,7 @@ import type { Extension } from "../tools/extension.ts";
 import { requestCall } from "../tools/intake.ts";
 import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
-import { agentFor, type Configuration, configure, modelsOf } from "./configuration.ts";
+import { agentFor, type Configuration, configure, freshInstructions, modelsOf } from "./configuration.ts";
 import { demandOf } from "./demand.ts";
 import { hasAnswered } from "./reached.ts";
 import { Fallback, priced, Retries } from "./retries.ts";
@@ -75,8 +75,8 @@ export class Prompter {
       : undefined;
   }
 
-  async configure(): Promise<Configuration> {
-    this.#configuration = await configure(this.#run, modelsOf(this.#run)[this.#choice]);
+  async configure(instructions?: string): Promise<Configuration> {
+    this.#configuration = await configure(this.#run, modelsOf(this.#run)[this.#choice], instructions);
     return this.#configuration;
   }
 
@@ -95,7 +95,10 @@ export class Prompter {
     const agent = agentFor(run);
     if (agent !== run.agent) this.#choice = 0;
     run.agent = agent;
-    const configuration = this.#configured ?? (await this.configure());
+    if (run.context.isStale) await run.context.load();
+    const instructions = typeof agent.instructions === "function" ? await freshInstructions(run) : undefined;
+    if (stop.cause) return [];
+    const configuration = (instructions === undefined && this.#configured) || (await this.configure(instructions));
     if (state.turn) this.#topics = run.extensions.some(hasNotes) ? await this.#addNotes(stop) : [];
 
     const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));

@@ -16,6 +16,7 @@ import type { Authority } from "../tools/permission.ts";
 import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
 import { reachable } from "./agents.ts";
+import { AppContext, useResource } from "./app-context.ts";
 import { Budget } from "./budget.ts";
 import type { Journal } from "./journal.ts";
 import type { Replay } from "./replay.ts";
@@ -68,6 +69,7 @@ export class Run {
   readonly replays = new Map<string, Replay>();
   readonly ownership: Owner;
   readonly ctx: SessionContext;
+  readonly context: AppContext;
   readonly budget: Budget;
   /** How much of a result fits the model's window. */
   cap = MAX_RESULT;
@@ -88,6 +90,7 @@ export class Run {
     this.first = agent;
     const handedOff = recall<Handoff>(this.state, HANDOFF)?.from === agent.name;
     this.agent = (handedOff && reachable(agent, this.state.config?.agent)) || agent;
+    this.context = new AppContext(this);
     this.ctx = sessionContext(this, this.#ended);
     this.#callPrototype = Object.create(this.ctx, CALL_SIGNAL);
     this.budget = new Budget(this);
@@ -232,6 +235,9 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
     get user() {
       return run.state.turn?.by ?? run.parent?.ctx.user;
     },
+    get context() {
+      return run.context.value;
+    },
     get turn() {
       return run.state.turn?.seq ?? 0;
     },
@@ -265,6 +271,7 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
     notice: (text) => run.publish({ type: "delta", kind: "notice", text }),
     events: (after = 0) => journal.after(after),
     resource: (name, create) => services.resources.get(run.root.journal.row.id, name, create),
+    use: (factory) => useResource(ctx, factory, run.context.given),
   };
   return ctx;
 }

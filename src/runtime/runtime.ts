@@ -9,6 +9,7 @@ import type { Agent } from "../tools/agent.ts";
 import { type Clock, systemClock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
+import type { Words } from "../transcript/session-api.ts";
 import { Agents, type Resolve } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
 import type { Lines } from "./import.ts";
@@ -83,8 +84,16 @@ export class Runtime {
   }
 
   /** A session of an agent or a workflow. It is created when it is first sent something. */
-  session<Input, Output>(workflow: Tool<Input, Output>, name: string, options?: SessionOptions): Session<Output, Input>;
-  session<Output>(agent: Agent<Output>, name: string, options?: SessionOptions): Session<Output>;
+  session<Input, Output, Context>(
+    workflow: Tool<Input, Output, Context>,
+    name: string,
+    options?: SessionOptions,
+  ): Session<Output, Input, Context>;
+  session<Output, Context>(
+    agent: Agent<Output, Context, unknown>,
+    name: string,
+    options?: SessionOptions,
+  ): Session<Output, Words, Context>;
   session(subject: Agent | Tool, name: string, options: SessionOptions = {}): Session {
     if (typeof subject?.name !== "string") {
       throw new PerdureError(

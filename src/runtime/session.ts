@@ -1,5 +1,4 @@
 import type { Prompt } from "../context/prompt.ts";
-import { dataOf, json, text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import {
   type Delta,
@@ -17,7 +16,7 @@ import { recall } from "../core/state.ts";
 import { perdureHome } from "../settings/home.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
-import { checkParts } from "../tools/parts.ts";
+import type { AnyContext } from "../tools/schema.ts";
 import type { Tool } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
@@ -25,6 +24,7 @@ import type { DriveOptions, EventOptions, SessionApi, Words } from "../transcrip
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
+import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
 import { endingFor, fork, pastPrompt } from "./history.ts";
 import { answerKey, postOf } from "./inbox.ts";
@@ -35,8 +35,6 @@ import { planSchedule, type Schedule } from "./schedules.ts";
 import type { Listener } from "./services.ts";
 import type { Timing } from "./timing.ts";
 
-/** The most characters of one message, images included. */
-const MAX_MESSAGE = 50_000_000;
 const CONFIRMED = {
   done: "A person confirmed that it was done.",
   failed: "A person confirmed that it failed.",
@@ -53,17 +51,25 @@ export interface SessionOptions {
 
 const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, workspace: true, records: true };
 
-export interface SendOptions {
+export interface SendOptions<Context = unknown> {
   /** The same id is taken once, however often it is sent. */
   id?: string;
   /** The user who sent it. */
   by?: string;
   /** Waits for the running turn's end, and starts a turn of its own. */
   queue?: boolean;
+  /** JSON for the instructions, tools and guardrails. It holds until a message brings another, and the model is not shown it. */
+  context?: Context;
 }
 
+const SENDER = { id: true, by: true, context: true } as const;
+const SEND_OPTIONS: OptionNames<SendOptions> = { ...SENDER, queue: true };
+const DRIVE_OPTIONS: OptionNames<DriveOptions> = { signal: true, onEvent: true, onChildEvent: true };
+const RUN_OPTIONS = { ...SEND_OPTIONS, ...DRIVE_OPTIONS };
+const CALL_OPTIONS = { ...SENDER, ...DRIVE_OPTIONS, quiet: true } as const;
+
 /** A handle on a session. It holds nothing, so any number of processes can have one. */
-export class Session<Output = unknown, Input = Words> implements SessionApi<Input> {
+export class Session<Output = unknown, Input = Words, Context = AnyContext> implements SessionApi<Input> {
   readonly name: string;
   readonly tenant: string;
   readonly #services: Engine;
@@ -81,12 +87,14 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
   }
 
   /** Sends a message, or a workflow's input, and drives the session until it rests. */
-  async run(input: Input, options: SendOptions & DriveOptions = {}): Promise<Result<Output>> {
-    return this.#drive(options, this.#entry(input, options), options.id);
+  async run(input: Input, options: SendOptions<Context> & DriveOptions = {}): Promise<Result<Output>> {
+    checkOptions(options, RUN_OPTIONS, "run()", "invalid-option");
+    return this.#drive(options, await this.#entry(input, options), options.id);
   }
 
   /** Carries on whatever is left. With nothing left, it repeats the last result. */
-  resume(options: DriveOptions = {}): Promise<Result<Output>> {
+  async resume(options: DriveOptions = {}): Promise<Result<Output>> {
+    checkOptions(options, DRIVE_OPTIONS, "resume()", "invalid-option");
     return this.#drive(options);
   }
 
@@ -94,10 +102,12 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
   async call<I, O>(
     tool: Tool<I, O> | string,
     input: NoInfer<I>,
-    options: Omit<SendOptions, "queue"> & DriveOptions & { quiet?: boolean } = {},
+    options: Omit<SendOptions<Context>, "queue"> & DriveOptions & { quiet?: boolean } = {},
   ): Promise<Result<O>> {
+    checkOptions(options, CALL_OPTIONS, "call()", "invalid-option");
     if (typeof tool !== "string") this.#services.orderedTools.set(tool.name, tool);
-    return this.#drive(options, order(typeof tool === "string" ? tool : tool.name, input, options), options.id);
+    const entry = orderEntry(typeof tool === "string" ? tool : tool.name, input, options);
+    return this.#drive(options, this.#subject ? await this.#checked(entry) : entry, options.id);
   }
 
   /** Replaces the conversation with a summary: now, or before the running turn's next step. */
@@ -112,13 +122,18 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
   }
 
   /** Queues a message durably. It joins unfinished work at the next safe point. False if its id was seen before. */
-  async send(input: Input, options: SendOptions = {}): Promise<boolean> {
-    return this.#post(this.#entry(input, options), messageKey(options.id));
+  async send(input: Input, options: SendOptions<Context> = {}): Promise<boolean> {
+    checkOptions(options, SEND_OPTIONS, "send()", "invalid-option");
+    return this.#post(await this.#queued(input, options), messageKey(options.id));
   }
 
   /** Sends it this later, or again and again, each time as a turn of its own. Setting a name again replaces it. */
-  async schedule(name: string, input: Input, timing: Timing & Pick<SendOptions, "by">): Promise<Schedule> {
-    const entry = this.#entry(input, { by: timing?.by, queue: true });
+  async schedule(
+    name: string,
+    input: Input,
+    timing: Timing & Pick<SendOptions<Context>, "by" | "context">,
+  ): Promise<Schedule> {
+    const entry = await this.#queued(input, { by: timing?.by, context: timing?.context, queue: true });
     const set = await planSchedule(this.#services, name, timing);
     const row = await this.#row({ create: true });
     if (row.parent) refuseChild(await this.#log());
@@ -126,8 +141,9 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
   }
 
   /** Sends words that the model reads at its next step. */
-  async steer(words: Words, options: Omit<SendOptions, "queue"> = {}): Promise<boolean> {
-    return this.#post(message(words, options), messageKey(options.id));
+  async steer(words: Words, options: Omit<SendOptions<Context>, "queue"> = {}): Promise<boolean> {
+    checkOptions(options, SENDER, "steer()", "invalid-option");
+    return this.#post(await this.#checked(messageEntry(words, options)), messageKey(options.id));
   }
 
   async interrupt({ by }: { by?: string } = {}): Promise<void> {
@@ -206,8 +222,8 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
   }
 
   /** A copy that goes its own way: of the whole session, or of its first `step` steps. */
-  async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input>> {
-    const copy = new Session<Output, Input>(this.#services, name, this.#options, this.#subject);
+  async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input, Context>> {
+    const copy = new Session<Output, Input, Context>(this.#services, name, this.#options, this.#subject);
     await fork(this.#services, await this.#row(), copy.name, step);
     return copy;
   }
@@ -255,9 +271,27 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
     return this.#services.store.post(postOf(await this.#row({ create: true }), entry, key));
   }
 
-  #entry(input: Input, options: SendOptions): Draft {
+  /** A message, or a workflow's input, once its context is found to fit. */
+  #entry(input: Input, options: SendOptions): Promise<Draft> {
     const subject = this.#subject;
-    return subject && isWorkflow(subject) ? order(subject.name, input, options) : message(input as Words, options);
+    const isOrder = subject && isWorkflow(subject);
+    return this.#checked(isOrder ? orderEntry(subject.name, input, options) : messageEntry(input as Words, options));
+  }
+
+  async #checked(entry: Draft): Promise<Draft> {
+    const services = this.#services;
+    const find = () => services.store.find(this.tenant, { name: this.name });
+    if (!this.#subject) await checkForSession(services, await this.#row(), entry);
+    else if (this.#subject.context)
+      await checkContext(asAgent(this.#subject), entry, async () => hasContext(services, await find()));
+    return entry;
+  }
+
+  /** Nobody waits for the outcome of what is only queued, so a workflow's bad input is refused now. */
+  async #queued(input: Input, options: SendOptions): Promise<Draft> {
+    const entry = await this.#entry(input, options);
+    if (this.#subject && isWorkflow(this.#subject)) await checkInput(asAgent(this.#subject), entry);
+    return entry;
   }
 
   async #answer(
@@ -312,27 +346,6 @@ export class Session<Output = unknown, Input = Words> implements SessionApi<Inpu
 }
 
 const messageKey = (id?: string) => (id === undefined ? undefined : `message ${id}`);
-
-function message(words: Words, { id, by, queue }: SendOptions): Draft {
-  const parts = typeof words === "string" ? [text(words)] : words;
-  if (!Array.isArray(parts)) throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
-  checkParts(parts, "message");
-  if (!(textOf(parts).trim() || parts.some(({ type }) => type === "image"))) {
-    throw new PerdureError("invalid-message", "The message is empty. Give some text.");
-  }
-  const size = parts.reduce((sum, part) => sum + (part.type === "image" ? part.data.length : 0), textOf(parts).length);
-  if (size > MAX_MESSAGE) {
-    throw new PerdureError(
-      "invalid-message",
-      `The message has over ${MAX_MESSAGE} characters. Put it in a file, and name that.`,
-    );
-  }
-  return draft("message.received", { id, by, queue: queue || undefined }, parts);
-}
-
-function order(tool: string, input: unknown, { id, by, quiet }: SendOptions & { quiet?: boolean }): Draft {
-  return draft("order.received", { tool, id, by, quiet: quiet || undefined }, [json(dataOf(partsOf(input ?? {})))]);
-}
 
 function refuseChild({ row, state }: Log): void {
   if (!row.parent) return;

@@ -1,13 +1,16 @@
 // Guardrails judge a message, a reply or a result before it is logged. Every view, trace and export is made from the
 // log and the deltas, so none of them has to know what was withheld.
 
-import { dataOf, type Part, text, textOf } from "../core/content.ts";
+import { contextOf, dataOf, type Part, text, textOf } from "../core/content.ts";
+import { messageOf } from "../core/errors.ts";
 import type { Draft, LoggedVerdict } from "../core/events.ts";
 import type { Call } from "../core/state.ts";
 import type { Reply } from "../models/model.ts";
 import { unjudgedPrefix } from "../store/leftovers.ts";
 import type { Guardrail } from "../tools/extension.ts";
 import { consult, type Ruling } from "../tools/guardrails.ts";
+import type { ResourceFactory } from "../tools/resource.ts";
+import { useResource } from "./app-context.ts";
 import type { Run } from "./run.ts";
 
 const WITHHELD = "[withheld]";
@@ -21,15 +24,26 @@ export const judgesInput = ({ guardrails }: Run["agent"]) => guardrails?.some(({
 
 export const blockedMessage = ({ data }: Draft<"message.received">, blocked: string): Draft<"message.received"> => ({
   type: "message.received",
-  data: { ...data, verdict: { blocked } },
+  data: { ...data, context: undefined, verdict: { blocked } },
   content: [text(WITHHELD)],
 });
 
 /** A message as the input guardrails leave it, with their verdict. */
 export async function judgeMessage(run: Run, message: Draft<"message.received">): Promise<Draft<"message.received">> {
   const { data, content = [] } = message;
-  // The message has started no turn yet, so its sender is not the session's user.
-  const ctx = Object.create(run.ctx, { user: { value: data.by ?? run.ctx.user } });
+  // The message has started no turn yet, so its sender and its context are not the session's.
+  const given = data.context ? contextOf(content) : await run.context.latest();
+  let context: unknown;
+  try {
+    context = await run.context.parse(given);
+  } catch (error) {
+    return blockedMessage(message, messageOf(error));
+  }
+  const ctx = Object.create(run.ctx, {
+    user: { value: data.by ?? run.ctx.user },
+    context: { value: context },
+    use: { value: (factory: ResourceFactory<unknown>) => useResource(run.ctx, factory, given) },
+  });
   const ruling = await consult(run.agent.guardrails ?? [], textOf(content), (one, said) => one.input?.(said, ctx));
   if (ruling.blocked) return blockedMessage(message, ruling.blocked);
   const attached = content.filter(({ type }) => type !== "text" && type !== "json");

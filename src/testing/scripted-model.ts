@@ -7,6 +7,7 @@ export interface ScriptedRequest {
   /** How many replies the session has had, from 0. A request that is made again after a crash has the same number. */
   step: number;
   purpose: string;
+  instructions: string;
   messages: readonly Message[];
   /** The text of the results of the last reply's calls. */
   readonly results: string[];
@@ -28,10 +29,11 @@ export function scriptedModel(
   return {
     id,
     window: () => window,
-    async reply({ messages }, { step, purpose, signal, onDelta }) {
+    async reply({ setup, messages }, { step, purpose, signal, onDelta }) {
       const reply = await script({
         step,
         purpose,
+        instructions: setup.instructions,
         messages,
         signal,
         get results() {

@@ -7,13 +7,19 @@ import { isLanguageModel, type LanguageModel } from "../models/ai-sdk/language-m
 import { model } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { checkPermissions, type Permissions } from "../policy/permission.ts";
+import type { SessionContext } from "./context.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { handoffTool, isHandoffTool } from "./handoff.ts";
-import { checkSchema, jsonSchemaOf, type OutputOf, type Schema } from "./schema.ts";
-import type { Tool } from "./tool.ts";
+import { type AnyContext, checkSchema, jsonSchemaOf, type ParsedBy, type Schema, type Typed } from "./schema.ts";
+import type { Awaitable, ContextFor, Tool } from "./tool.ts";
 
-export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
-  extends Omit<RequestOptions, "output"> {
+/** What an agent's own functions get. Without a schema nothing is checked, so nothing is promised or forbidden. */
+type ContextIn<C> = C extends Schema ? ParsedBy<C> : AnyContext;
+
+export interface AgentOptions<
+  S extends Schema | undefined = Schema | undefined,
+  C extends Schema | undefined = Schema | undefined,
+> extends Omit<RequestOptions, "output"> {
   name: string;
   /** What it is for, as told to an agent that can hand off to it or call it. */
   description?: string;
@@ -23,14 +29,17 @@ export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
   model?: Model | LanguageModel | string;
   /** Tried in order, when the model's server is down. */
   fallback?: readonly (Model | LanguageModel | string)[];
-  instructions?: string;
-  tools?: readonly Tool[];
+  /** The schema of the context that is sent with a message. */
+  context?: C;
+  /** A function is asked at each turn's start, and when a message with a context joins the turn. */
+  instructions?: string | ((ctx: SessionContext<ContextIn<NoInfer<C>>>) => Awaitable<string>);
+  tools?: readonly Tool<unknown, unknown, C extends Schema ? ContextFor<NoInfer<C>> : AnyContext>[];
   /** The schema of the final answer, which becomes the result's `output`. */
   output?: S;
   /** `Infinity` lifts a default. */
   limits?: Omit<Limits, "time"> & { time?: Duration };
   permissions?: Permissions;
-  guardrails?: readonly Guardrail[];
+  guardrails?: readonly Guardrail<ContextIn<NoInfer<C>>>[];
   extensions?: readonly Extension[];
   /** Agents that this one can pass the conversation to. A function lets two agents name each other. */
   handoffs?: readonly Agent[] | (() => readonly Agent[]);
@@ -39,12 +48,12 @@ export interface AgentOptions<S extends Schema | undefined = Schema | undefined>
 }
 
 /** Plain data, so `agent({ ...other, model })` makes a variant. */
-export interface Agent<Output = unknown> extends AgentOptions {
+export interface Agent<Output = unknown, Context = AnyContext, Parsed = Context> extends AgentOptions {
   model?: Model | string;
   fallback?: readonly (Model | string)[];
   tools: readonly Tool[];
-  /** Never set. It carries the type of the result's `output`. */
-  readonly types?: { output: Output };
+  output?: Typed<unknown, Output>;
+  context?: Typed<Context, Parsed>;
 }
 
 const AGENT_OPTIONS: OptionNames<AgentOptions> = {
@@ -53,6 +62,7 @@ const AGENT_OPTIONS: OptionNames<AgentOptions> = {
   version: true,
   model: true,
   fallback: true,
+  context: true,
   instructions: true,
   tools: true,
   output: true,
@@ -78,13 +88,17 @@ const GUARDRAIL_OPTIONS: OptionNames<Guardrail> = {
 };
 
 /** Defines an agent. It holds no state, so any number of sessions can share it. */
-export function agent<S extends Schema | undefined = undefined>(
-  options: AgentOptions<S>,
-): Agent<S extends Schema ? OutputOf<S> : unknown> {
+export function agent<S extends Schema | undefined = undefined, C extends Schema | undefined = undefined>(
+  options: AgentOptions<S, C>,
+): Agent<ParsedBy<S>, C extends Schema ? ContextFor<C> : AnyContext, ContextIn<C>>;
+export function agent(options: AgentOptions): AgentOptions {
   const { name, handoffs, instructions = "" } = options ?? {};
   if (typeof name !== "string" || !name) throw new PerdureError("invalid-agent", "An agent needs a name.");
   checkOptions(options, AGENT_OPTIONS, `The agent "${name}"`, "invalid-agent");
-  if (typeof instructions !== "string") throw invalid(name, 'needs a string as "instructions"');
+  if (!["string", "function"].includes(typeof instructions))
+    throw invalid(name, 'needs a string or a function as "instructions"');
+  if (options.context !== undefined && Object(options.context) !== options.context)
+    throw invalid(name, 'needs a schema as "context"');
   for (const list of ["tools", "fallback", "guardrails", "extensions"] as const) {
     if (!Array.isArray(options[list] ?? [])) throw invalid(name, `needs an array as "${list}"`);
   }

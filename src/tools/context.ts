@@ -1,10 +1,11 @@
-import type { Part } from "../core/content.ts";
+import type { GivenPart, Part } from "../core/content.ts";
 import { recogniseCopies } from "../core/copies.ts";
 import type { Event } from "../core/events.ts";
 import type { OptionNames } from "../core/options.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
-import { checkParts } from "./parts.ts";
+import { checkedParts } from "./parts.ts";
+import type { ResourceFactory } from "./resource.ts";
 
 /** Something that a session and its children hold in memory while they run, such as a sandbox. */
 export interface Resource {
@@ -34,7 +35,7 @@ export interface Taint {
 }
 
 /** A running session, as tools, guardrails and extensions see it. */
-export interface SessionContext {
+export interface SessionContext<Context = unknown> {
   /** `id` is opaque, safe as a file name, and the same for all of the session's life. */
   readonly session: { name: string; tenant: string; id: string };
   readonly agent: string;
@@ -42,6 +43,8 @@ export interface SessionContext {
   readonly parent?: SessionContext;
   /** Who sent the message behind this turn, if known. */
   readonly user?: string;
+  /** What the app sent with the latest message that had a context. A subagent has its parent's. */
+  readonly context: Context;
   /** The `seq` of the event that began this turn. */
   readonly turn: number;
   /** How many replies the session has had. */
@@ -68,9 +71,11 @@ export interface SessionContext {
   events(after?: number): Promise<readonly Event[]>;
   /** Made on first use, and shared with the session's parent and children. */
   resource<T extends Resource>(name: string, create: () => T): T;
+  /** What a `resource()` makes. It is opened on first use, and closed when the session comes to rest. */
+  use<T>(factory: ResourceFactory<T>): Promise<T>;
 }
 
-export interface ToolContext extends SessionContext {
+export interface ToolContext<Context = unknown> extends SessionContext<Context> {
   /** The call's id in the log. */
   readonly callId: string;
   /** The same for every attempt at this call, and for no other call anywhere. */
@@ -92,7 +97,7 @@ export interface ToolContext extends SessionContext {
   rewind(to: number, options?: { tokens?: number }): void;
 }
 
-/** A result with more than one part, such as text and an image. */
+/** A result with more than one part, such as text and a file. */
 export class Content {
   readonly parts: Part[];
 
@@ -103,9 +108,8 @@ export class Content {
 recogniseCopies(Content, "Content");
 
 /** Makes a tool's result from several parts. A workflow that calls the tool gets its JSON part, or else its text. */
-export function content(...parts: Part[]): Content {
-  checkParts(parts, "result");
-  return new Content(parts);
+export function content(...parts: GivenPart[]): Content {
+  return new Content(checkedParts(parts, "result"));
 }
 
 /** Throw it from a tool that cannot tell whether its effect happened. The tool's `recovery` then applies. */

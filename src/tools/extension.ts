@@ -27,15 +27,15 @@ export interface GuardedCall {
  * Checks on a turn and its calls. Nobody sees a message, a reply or a result before its verdict, which is logged and never
  * asked for again. One that throws blocks.
  */
-export interface Guardrail {
+export interface Guardrail<Context = unknown> {
   name?: string;
   /** The tools whose calls it judges, if not all. The others still show their output as it comes. */
   appliesTo?(tool: string): boolean;
-  input?(text: string, ctx: SessionContext): Judged<string>;
-  beforeCall?(call: GuardedCall, ctx: SessionContext): Judged<unknown>;
-  afterCall?(call: GuardedCall & { output: string; status: CallStatus }, ctx: SessionContext): Judged<string>;
+  input?(text: string, ctx: SessionContext<Context>): Judged<string>;
+  beforeCall?(call: GuardedCall, ctx: SessionContext<Context>): Judged<unknown>;
+  afterCall?(call: GuardedCall & { output: string; status: CallStatus }, ctx: SessionContext<Context>): Judged<string>;
   /** Judges all that the model says. Only on the `final` answer does a block end the turn, or a note send it back. */
-  output?(text: string, ctx: SessionContext, reply: { final: boolean }): Judged<string>;
+  output?(text: string, ctx: SessionContext<Context>, reply: { final: boolean }): Judged<string>;
 }
 
 /** Words for the model, which are added unless the prompt's last note on the topic already says the same. */

@@ -8,8 +8,28 @@ export type JsonSchema = Record<string, unknown>;
 /** Any Standard Schema that can describe itself, such as Zod's, or plain JSON Schema. */
 export type Schema = StandardSchemaV1 | JsonSchema;
 
-export type InputOf<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferInput<S> : Record<string, unknown>;
-export type OutputOf<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferOutput<S> : Record<string, unknown>;
+/** A schema whose types are all that is known of it, so that they outlast a spread. The property is never set. */
+export type Typed<Input, Output> = Schema & { readonly "~types": { input: Input; output: Output } };
+
+/** Fits every context, and every need for one. */
+// biome-ignore lint/suspicious/noExplicitAny: nothing else is assignable both ways
+export type AnyContext = any;
+
+/** What the schema gives, or `unknown` without one. */
+export type ParsedBy<S> = S extends Schema ? OutputOf<S> : unknown;
+
+export type InputOf<S> =
+  S extends Typed<infer Input, unknown>
+    ? Input
+    : S extends StandardSchemaV1
+      ? StandardSchemaV1.InferInput<S>
+      : Record<string, unknown>;
+export type OutputOf<S> =
+  S extends Typed<unknown, infer Output>
+    ? Output
+    : S extends StandardSchemaV1
+      ? StandardSchemaV1.InferOutput<S>
+      : Record<string, unknown>;
 
 export type Parsed = { value: unknown; faults?: undefined } | { value?: undefined; faults: string };
 

@@ -3,7 +3,7 @@ import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Permission, Subject } from "../policy/permission.ts";
 import { type SessionContext, type ToolContext, TRAITS, type Traits } from "./context.ts";
-import { checkSchema, type InputOf, type OutputOf, type Schema } from "./schema.ts";
+import { type AnyContext, checkSchema, type InputOf, type OutputOf, type ParsedBy, type Schema } from "./schema.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
 export type Awaitable<T> = T | Promise<T>;
@@ -16,11 +16,11 @@ export type Finding =
   | { outcome: "report"; output?: unknown };
 
 /** What to do when the log shows that a call began, but not how it ended. */
-export type RecoveryOption<Input> = "ask" | "retry" | "report" | Check<Input>;
-type Check<Input> = { check(input: Input, ctx: ToolContext): Awaitable<Finding> }["check"];
+export type RecoveryOption<Input, Context = unknown> = "ask" | "retry" | "report" | Check<Input, Context>;
+type Check<Input, Context> = { check(input: Input, ctx: ToolContext<Context>): Awaitable<Finding> }["check"];
 type ByInput<Input, T> = T | { of(input: Input): T }["of"];
 
-interface ToolSettings<Input, Output> {
+interface ToolSettings<Input, Output, Context = unknown> {
   name: string;
   description: string;
   /** It changes nothing, so it runs beside other reads, and is simply run again if lost. */
@@ -37,34 +37,45 @@ interface ToolSettings<Input, Output> {
   /** The model is not told of it. Only a workflow or `session.call` can call it. */
   hidden?: boolean;
   /** What the call would do, shown with its approval. */
-  preview?(input: Input, ctx: SessionContext): Awaitable<string>;
+  preview?(input: Input, ctx: SessionContext<Context>): Awaitable<string>;
   /** Takes back a finished call, when its workflow fails or its turn is undone. */
-  compensate?(input: Input, output: Output, ctx: ToolContext): unknown;
+  compensate?(input: Input, output: Output, ctx: ToolContext<Context>): unknown;
   /** What the brackets of permission rules are matched against, such as a command or a path. */
-  subjects?(input: Input, ctx: SessionContext): Awaitable<Subject[]>;
+  subjects?(input: Input, ctx: SessionContext<Context>): Awaitable<Subject[]>;
   /** The tool's own verdict on a call. The strictest of all verdicts wins. */
-  permit?(input: Input, ctx: SessionContext): Awaitable<Permission | undefined>;
+  permit?(input: Input, ctx: SessionContext<Context>): Awaitable<Permission | undefined>;
 }
 
-export interface ToolOptions<S extends Schema, Output, R> extends ToolSettings<OutputOf<S>, Output> {
+export interface ToolOptions<S extends Schema, Output, R, C extends Schema | undefined = undefined>
+  extends ToolSettings<OutputOf<S>, Output, ParsedBy<C>> {
   input?: S;
-  recovery?: R | RecoveryOption<OutputOf<S>>;
-  run(input: OutputOf<S>, ctx: [R] extends [never] ? ToolContext : WorkflowContext): Awaitable<Output>;
+  /** Checks and types `ctx.context`. */
+  context?: C;
+  recovery?: R | RecoveryOption<OutputOf<S>, ParsedBy<C>>;
+  run(
+    input: OutputOf<S>,
+    ctx: [R] extends [never] ? ToolContext<ParsedBy<C>> : WorkflowContext<ParsedBy<C>>,
+  ): Awaitable<Output>;
 }
 
 /** `Input` is what a caller passes, before the schema has parsed it. */
-export interface Tool<Input = unknown, Output = unknown> extends ToolSettings<unknown, unknown> {
+export interface Tool<Input = unknown, Output = unknown, Context = AnyContext> extends ToolSettings<unknown, unknown> {
   input?: Schema;
+  context?: Schema;
   recovery?: RecoveryOption<unknown> | "replay";
   run(input: unknown, ctx: ToolContext): unknown;
   /** Never set. It carries the types to `ctx.call` and `session.call`. */
-  readonly types?: { input: Input; output: Output };
+  readonly types?: { input: Input; output: Output; needs: (context: Context) => void };
 }
+
+/** What must be sent to meet a context's schema. */
+export type ContextFor<C> = C extends Schema ? InputOf<C> : unknown;
 
 const TOOL_OPTIONS: OptionNames<ToolOptions<Schema, unknown, never>> = {
   name: true,
   description: true,
   input: true,
+  context: true,
   run: true,
   recovery: true,
   readOnly: true,
@@ -81,9 +92,9 @@ const TOOL_OPTIONS: OptionNames<ToolOptions<Schema, unknown, never>> = {
 };
 
 /** Defines something that a model, a workflow or a program can call. */
-export function tool<S extends Schema, Output, R extends "replay" = never>(
-  options: ToolOptions<S, Output, R>,
-): Tool<InputOf<S>, Output> {
+export function tool<S extends Schema, Output, R extends "replay" = never, C extends Schema | undefined = undefined>(
+  options: ToolOptions<S, Output, R, C>,
+): Tool<InputOf<S>, Output, ContextFor<C>> {
   const { name, run, recovery, timeout, rateLimit, traits } = options ?? {};
   const refuse = (fault: string) => new PerdureError("invalid-tool", `The tool "${name}" ${fault}.`);
   if (typeof name !== "string" || !name) throw new PerdureError("invalid-tool", "A tool needs a name.");
@@ -102,7 +113,7 @@ export function tool<S extends Schema, Output, R extends "replay" = never>(
   if (rateLimit && !(rateLimit.calls >= 1 && milliseconds(rateLimit.per) > 0)) {
     throw refuse('needs a rate limit such as { calls: 10, per: "1m" }');
   }
-  return { ...options } as Tool<InputOf<S>, Output>;
+  return { ...options } as Tool<InputOf<S>, Output, ContextFor<C>>;
 }
 
 export function checkRecovery(recovery: unknown, owner: string, code: string): void {
@@ -113,13 +124,13 @@ export function checkRecovery(recovery: unknown, owner: string, code: string): v
 }
 
 /** Defines a tool whose `run` is durable code: it has no effects but those made through its context. */
-export function workflow<S extends Schema, Output>(
-  options: Omit<ToolOptions<S, Output, "replay">, "description" | "recovery"> & { description?: string },
-): Tool<InputOf<S>, Output> {
+export function workflow<S extends Schema, Output, C extends Schema | undefined = undefined>(
+  options: Omit<ToolOptions<S, Output, "replay", C>, "description" | "recovery"> & { description?: string },
+): Tool<InputOf<S>, Output, ContextFor<C>> {
   if (((options as Partial<Tool> | undefined)?.recovery ?? "replay") !== "replay") {
     throw new PerdureError("invalid-tool", `The workflow "${options.name}" takes no "recovery". Give it to each step.`);
   }
-  return tool<S, Output, "replay">({ description: "", ...options, recovery: "replay" });
+  return tool<S, Output, "replay", C>({ description: "", ...options, recovery: "replay" });
 }
 
 /** A setting that may depend on the call's input. */

@@ -65,8 +65,8 @@ export type Nested<T> = Promise<T> & { cancel(): void };
  * The context of a tool whose recovery is `"replay"`. Each method is a nested call. When the session wakes, `run`
  * starts again and gets the recorded outcomes, as JSON, in the order that they first came.
  */
-export interface WorkflowContext extends ToolContext {
-  step<T>(name: string, run: (ctx: ToolContext) => T | Promise<T>, options?: StepOptions<T>): Nested<T>;
+export interface WorkflowContext<Context = unknown> extends ToolContext<Context> {
+  step<T>(name: string, run: (ctx: ToolContext<Context>) => T | Promise<T>, options?: StepOptions<T>): Nested<T>;
   /** Calls a tool through the gateway. A name is looked up among the agent's tools. */
   call<Input, Output>(tool: Tool<Input, Output> | string, input: NoInfer<Input>): Nested<Output>;
   /** With `task`, the wait shows as one for that remote task, for code that polls it. */

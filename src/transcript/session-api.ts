@@ -1,4 +1,4 @@
-import type { Part } from "../core/content.ts";
+import type { GivenPart } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Item } from "./items.ts";
@@ -24,7 +24,7 @@ export interface DriveOptions {
   onChildEvent?(event: Event | Delta, session: string): void;
 }
 
-export type Words = string | Part[];
+export type Words = string | GivenPart[];
 
 export interface Resolution {
   outcome: "done" | "retry" | "failed";

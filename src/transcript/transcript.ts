@@ -1,4 +1,4 @@
-import { type Part, sourcesOf, textOf } from "../core/content.ts";
+import { isContextPart, type Part, sourcesOf, textOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { initialState } from "../core/state.ts";
@@ -82,7 +82,8 @@ export class Transcript {
         const order = event.type === "order.received" ? { tool: event.data.tool, quiet: event.data.quiet } : undefined;
         const queued = order || Object(event.data).queue ? "turn" : "step";
         const { id: sentAs, by } = event.data;
-        this.#unread.set(seq, { kind: "message", id: `m${seq}`, sentAs, by, parts: content, order, queued });
+        const parts = content.filter((part) => !isContextPart(part));
+        this.#unread.set(seq, { kind: "message", id: `m${seq}`, sentAs, by, parts, order, queued });
         return;
       }
       case "message.screened":

@@ -1,0 +1,117 @@
+// A message or an order on its way into the inbox. What is wrong with it is said to its sender, and nothing is stored.
+
+import { contextOf, contextPart, dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { PerdureError } from "../core/errors.ts";
+import { type Draft, draft } from "../core/events.ts";
+import type { SessionRow } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
+import { checkedParts } from "../tools/parts.ts";
+import { parse } from "../tools/schema.ts";
+import { partsOf } from "../tools/values.ts";
+import type { Words } from "../transcript/session-api.ts";
+import { parseContext } from "./app-context.ts";
+import { Log } from "./log.ts";
+import type { Services } from "./services.ts";
+
+/** The most characters of one message, images and files included. */
+const MAX_MESSAGE = 50_000_000;
+const MAX_CONTEXT = 1_000_000;
+
+interface Sending {
+  id?: string;
+  by?: string;
+  queue?: boolean;
+  quiet?: boolean;
+  context?: unknown;
+}
+
+export function messageEntry(words: Words, { id, by, queue, context }: Sending): Draft {
+  if (typeof words !== "string" && !Array.isArray(words)) {
+    throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
+  }
+  const parts = typeof words === "string" ? [text(words)] : checkedParts(words, "message");
+  if (!(textOf(parts).trim() || parts.some((part) => "data" in part))) {
+    throw new PerdureError("invalid-message", "The message is empty. Give some text.");
+  }
+  const size = parts.reduce((sum, part) => sum + ("data" in part ? part.data.length : 0), textOf(parts).length);
+  if (size > MAX_MESSAGE) {
+    throw new PerdureError(
+      "invalid-message",
+      `The message has over ${MAX_MESSAGE} characters. Put it in a file, and name that.`,
+    );
+  }
+  const data = { id, by, queue: queue || undefined, context: context !== undefined || undefined };
+  return draft("message.received", data, [...parts, ...contextParts(context)]);
+}
+
+export function orderEntry(tool: string, input: unknown, { id, by, quiet, context }: Sending): Draft {
+  const data = { tool, id, by, quiet: quiet || undefined, context: context !== undefined || undefined };
+  return draft("order.received", data, [json(dataOf(partsOf(input ?? {}))), ...contextParts(context)]);
+}
+
+/** JSON would quietly turn a database handle into `{}`, and a tool would find that out days later. */
+function contextParts(context: unknown): Part[] {
+  if (context === undefined) return [];
+  const refuse = (problem: string) => new PerdureError("invalid-context", `The context ${problem}.`);
+  const ancestors: unknown[] = [];
+  const serialised = JSON.stringify(context, function (key, value) {
+    ancestors.length = ancestors.indexOf(this) + 1;
+    const isPlain = Array.isArray(value) || [Object.prototype, null].includes(Object.getPrototypeOf(value ?? {}));
+    const isData = typeof value === "object" ? isPlain : !["function", "bigint", "symbol"].includes(typeof value);
+    if (!isData || ancestors.includes(value)) {
+      throw refuse(
+        `is logged, so it must be JSON, and ${key ? `"${key}"` : "it"} is not. Make live things with resource()`,
+      );
+    }
+    if (typeof value === "object" && value) ancestors.push(value);
+    return value;
+  });
+  if (serialised.length > MAX_CONTEXT)
+    throw refuse(`has over ${MAX_CONTEXT} characters. Give ids, and look up the rest`);
+  return [contextPart(JSON.parse(serialised))];
+}
+
+/** Refuses a context that does not fit the agent's schema, or the lack of one. An entry with none keeps the session's last. */
+export async function checkContext(
+  agent: Agent,
+  { content }: Draft,
+  hasEarlier: () => Promise<boolean>,
+): Promise<void> {
+  const given = contextOf(content);
+  if (!agent.context || (given === undefined && (await hasEarlier()))) return;
+  await parseContext(agent.context, given, `"${agent.name}"`);
+}
+
+export async function hasContext({ store }: Services, row: SessionRow | undefined): Promise<boolean> {
+  if (!row) return false;
+  // Read in this order, an entry that is being taken shows in at least one of the two.
+  if ((await store.inbox(row)).some(({ body }) => JSON.parse(body).data.context)) return true;
+  const { state } = await new Log(store, row).load();
+  return state.contextFrom !== undefined || state.pending.some(({ context }) => context);
+}
+
+/** Refuses an order whose input does not fit the schema of its tool or workflow. */
+export async function checkInput(agent: Agent, entry: Draft): Promise<void> {
+  const tool = entry.type === "order.received" && agent.tools.find(({ name }) => name === entry.data.tool);
+  if (!tool) return;
+  const { faults } = await parse(tool.input, structuredClone(dataOf(entry.content)));
+  if (faults === undefined) return;
+  throw new PerdureError("invalid-input", `The input does not fit the schema of "${tool.name}":\n${faults}`);
+}
+
+/**
+ * Checks an entry for a session whose agent the sender does not have. Building an agent can be dear, so that is done
+ * only for a context or a workflow's input. With no agent to be had, the process that runs the session checks.
+ */
+export async function checkForSession(services: Services, row: SessionRow, entry: Draft): Promise<void> {
+  const mayBeRefused =
+    entry.type === "order.received" ||
+    contextOf(entry.content) !== undefined ||
+    services.agents.versions(row.index.agent).some(({ context }) => context);
+  if (!mayBeRefused) return;
+  const { state } = await new Log(services.store, row).load();
+  const agent = await services.agents.of(row, state).catch(() => undefined);
+  if (!agent) return;
+  await checkContext(agent, entry, () => hasContext(services, row));
+  await checkInput(agent, entry);
+}
