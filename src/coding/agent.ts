@@ -1,4 +1,4 @@
-import { type Agent, agent, codeMode, recallTool, scheduleTool, type Tool } from "../index.ts";
+import { type Agent, agent, codeMode, recallTool, scheduleTool, subagentsTool, type Tool } from "../index.ts";
 import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import { confinementOf } from "./confinement.ts";
@@ -47,6 +47,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     ...TOOLS.map((make) => make(bench)),
     ...known.tools,
     task.tool,
+    subagentsTool,
     askTool,
     recallTool,
     allowHosts,

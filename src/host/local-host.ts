@@ -73,6 +73,9 @@ export class LocalHost extends Host {
   async launch(name: string, flags: Flags) {
     const handle = this.session(name);
     const stored = await storedSession(this.runtime.store, name);
+    if (stored && (await handle.row()).parent) {
+      throw new PerdureError("subagent", `${name} is a subagent's session, which runs only as a part of its parent's.`);
+    }
     const cwd = flags.cwd ?? (stored && (await launchOf(stored))?.cwd) ?? this.options.workspace;
     const launched = await this.launcher.launch(handle.name, stored, { ...flags, cwd });
     return { ...launched, session: this.runtime.session(launched.agent, name, launched.options) };

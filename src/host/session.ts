@@ -9,6 +9,7 @@ import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
 import { postOf } from "../runtime/inbox.ts";
+import { Log } from "../runtime/log.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
@@ -51,6 +52,8 @@ interface CallOptions {
   quiet?: boolean;
   signal?: AbortSignal;
 }
+
+type Answering = (session: Session, id: string | undefined, by?: string) => Promise<boolean>;
 
 /** The record that marks a session whose messages are a workflow's input. */
 export const WORKFLOW = "workflow";
@@ -159,6 +162,8 @@ export class HostSession implements SessionApi<Words> {
   async send(words: Words, options: SendOptions = {}): Promise<boolean> {
     const { id, queue, untrusted } = options;
     await this.create(options);
+    if (!queue && !untrusted && (await this.#find())?.parent)
+      return this.#reachChild((by) => this.#session.steer(words, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
       if (await this.#isWorkflow(row)) return this.#post(row, await this.#workflowEntry(row, words, id), id);
@@ -167,7 +172,7 @@ export class HostSession implements SessionApi<Words> {
   }
 
   async steer(words: Words, { id }: { id?: string } = {}): Promise<boolean> {
-    await this.row("write");
+    if (!(await this.#find())?.parent) await this.row("write");
     return this.send(words, { id });
   }
 
@@ -205,8 +210,9 @@ export class HostSession implements SessionApi<Words> {
     });
   }
 
-  interrupt(): Promise<void> {
-    return this.#write("write", (by) => this.#session.interrupt({ by }));
+  async interrupt(): Promise<void> {
+    const interrupt = (by?: string) => this.#session.interrupt({ by });
+    return (await this.#find())?.parent ? this.#reachChild(interrupt) : this.#write("write", interrupt);
   }
 
   signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
@@ -218,19 +224,19 @@ export class HostSession implements SessionApi<Words> {
   }
 
   approve(id?: string, options?: { scope?: "once" | "session" }): Promise<boolean> {
-    return this.#write("approve", (by) => this.#session.approve(id, { ...options, by }));
+    return this.#answer(id, (session, id, by) => session.approve(id, { ...options, by }));
   }
 
   deny(id?: string, options?: { reason?: string }): Promise<boolean> {
-    return this.#write("approve", (by) => this.#session.deny(id, { ...options, by }));
+    return this.#answer(id, (session, id, by) => session.deny(id, { ...options, by }));
   }
 
   resolve(id: string | undefined, how: Resolution): Promise<boolean> {
-    return this.#write("approve", (by) => this.#session.resolve(id, { ...how, by }));
+    return this.#answer(id, (session, id, by) => session.resolve(id, { ...how, by }));
   }
 
   answer(id: string | undefined, value: unknown): Promise<boolean> {
-    return this.#write("approve", (by) => this.#session.answer(id, value, { by }));
+    return this.#answer(id, (session, id, by) => session.answer(id, value, { by }));
   }
 
   /** Makes the session due, so that one which stopped at an error tries again. */
@@ -263,6 +269,33 @@ export class HostSession implements SessionApi<Words> {
 
   async archive(archived = true): Promise<void> {
     await this.#host.runtime.store.update(await this.row("write"), { archived });
+  }
+
+  /** The session above a subagent's, and the id of its wait for this one. */
+  async #above(): Promise<{ parent: HostSession; wait: string }> {
+    const { store } = this.#host.runtime;
+    const row = await this.#find();
+    const above = row?.parent && (await store.find(row.tenant, { id: row.parent }));
+    const calls = above ? Object.values((await new Log(store, above).load()).state.calls) : [];
+    const wait = calls.find(({ wait }) => wait?.kind === "child" && wait.name === this.name)?.wait;
+    if (above && wait) return { parent: new HostSession(this.#host, this.#caller, above.name), wait: wait.id };
+    throw new PerdureError("invalid-session", `The subagent ${this.name} has ended. Write to its parent instead.`);
+  }
+
+  /** A subagent is steered and stopped only while it works, and under the rights of the session at its tree's root. */
+  async #reachChild<T>(write: (by?: string) => Promise<T>): Promise<T> {
+    requireScope(this.#caller, "write");
+    const { parent } = await this.#above();
+    return (await parent.#find())?.parent ? parent.#reachChild(write) : parent.#write("write", write);
+  }
+
+  /** A subagent's wait is answered on the root, which passes the answer down. */
+  async #answer(id: string | undefined, answer: Answering): Promise<boolean> {
+    requireScope(this.#caller, "approve");
+    if (id === undefined || !(await this.#find())?.parent)
+      return this.#write("approve", (by) => answer(this.#session, id, by));
+    const { parent, wait } = await this.#above();
+    return parent.#answer(`${wait}.${id}`, answer);
   }
 
   #find(): Promise<SessionRow | undefined> {

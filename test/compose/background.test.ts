@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { agent, open, subagent, subagentsTool, tool } from "../../src/index.ts";
-import { scriptedModel } from "../../src/testing/index.ts";
+import { crashTest, scriptedModel } from "../../src/testing/index.ts";
 
 const call = (name, input = {}) => ({ calls: [{ name, input }] });
 const script = (...replies) => scriptedModel(({ step }) => replies[step] ?? { text: "Done." });
@@ -81,4 +81,22 @@ test.for([
   expect(await result).toMatchObject({ status, waiting: [] });
   const [child] = await runtime.store.list({ tenant: "default", agent: "scout", limit: 1 });
   expect(await runtime.attach(child.name).status()).toMatchObject({ state: "idle" });
+});
+
+test("a crash at any commit repeats no effect of the parent's or the child's, and loses none", async () => {
+  const report = await crashTest((world) => {
+    const acting = (name) =>
+      tool({
+        name,
+        description: "Acts.",
+        recovery: "retry",
+        run: (_, ctx) => world.effect(ctx, name, { dedupes: true }),
+      });
+    const helper = agent({ name: "helper", tools: [acting("dig")], model: script(call("dig")) });
+    const model = script(call("helper", { prompt: "Dig." }), call("sweep"));
+    return agent({ name: "lead", model, tools: [subagent(helper, { background: true }), acting("sweep")] });
+  });
+  expect(report).toMatchObject({ faults: [], asked: [] });
+  expect(report.effects.toSorted()).toEqual(["dig", "sweep"]);
+  expect(report.crashes).toBeGreaterThan(10);
 });

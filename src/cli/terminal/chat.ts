@@ -55,8 +55,9 @@ export class Chat {
   async open(name: string, flags: LaunchFlags = {}): Promise<void> {
     const { host } = this.place;
     const built = await host.open(name, flags).catch((error) => {
-      if (problemOf(error).code !== "no-agent") throw error;
-      this.screen.print(warning(`${problemOf(error).message} Until then, you can follow, steer and answer it.`));
+      const { code, message } = problemOf(error);
+      if (code !== "no-agent" && code !== "subagent") throw error;
+      this.screen.print(warning(`${message} Here you can follow, steer and answer it.`));
       return undefined;
     });
     this.link?.close();

@@ -18,6 +18,7 @@ interface TaskInput {
   prompt: string;
   read_only?: boolean;
   agent?: string;
+  background?: boolean;
 }
 
 const HEADING = "Agents that the task tool can be given by name:";
@@ -56,15 +57,19 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
       prompt: { type: "string", minLength: 1, description: "The whole task: it sees nothing else" },
       read_only: { type: "boolean", description: "It cannot write, so several run at once" },
       agent: { type: "string", description: "A listed agent, if any" },
+      background: { type: "boolean", description: "Go on at once, and get its report later" },
     }),
     readOnly: ({ read_only, agent }) => Boolean(read_only || (agent && named(listed, agent)?.readOnly)),
-    async run({ prompt, read_only, agent: name }, ctx) {
+    async run({ prompt, read_only, agent: name, background }, ctx) {
       // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
       const role: Role = name ? await ctx.step("task.role", () => roleNamed(name, ctx), RETRY) : { name: "task" };
       // A call that was let run beside others is held to that, whatever the file says now.
       const readOnly = read_only || role.readOnly || (name ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined);
       const limits = role.steps ? { steps: role.steps } : undefined;
-      return subagent(childOf(ctx.self, { ...role, readOnly }), { limits, timeout: role.timeout }).run({ prompt }, ctx);
+      return subagent(childOf(ctx.self, { ...role, readOnly }), { limits, timeout: role.timeout, background }).run(
+        { prompt },
+        ctx,
+      );
     },
   });
   return { tool, extension };
