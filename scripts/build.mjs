@@ -67,6 +67,7 @@ async function buildModules() {
       "src/{coding,testing,mcp,observe,cluster,server}/index.ts",
       "src/cli/main.ts",
       "src/host/agent-module.ts",
+      "src/runtime/import.ts",
       "src/models/ai-sdk/google.ts",
       "src/cli/commands/*.ts",
       "src/cli/demo/agent.ts",

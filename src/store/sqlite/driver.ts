@@ -8,7 +8,9 @@ export async function loadDriver(): Promise<Driver> {
   const builtIn = withoutWarnings(() => process.getBuiltinModule("node:sqlite"));
   if (builtIn) return builtIn.DatabaseSync;
   try {
-    return (await import("@photostructure/sqlite")).DatabaseSync as unknown as Driver;
+    // As a module it takes twice as long to load, since Node must then parse its CommonJS dependency for exports.
+    const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);
+    return require("@photostructure/sqlite").DatabaseSync;
   } catch (cause) {
     throw new PerdureError(
       "store-unavailable",
