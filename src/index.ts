@@ -16,7 +16,7 @@ export type { Usage } from "./core/usage.ts";
 export { model } from "./models/index.ts";
 export { type Model, ModelError, type Reply } from "./models/model.ts";
 export type { Permissions } from "./policy/permission.ts";
-export { type OpenOptions, open, type Runtime } from "./runtime/runtime.ts";
+export { type OpenOptions, open, type Runtime } from "./runtime/index.ts";
 export type { Schedule } from "./runtime/schedules.ts";
 export type { Session } from "./runtime/session.ts";
 export type { Timing } from "./runtime/timing.ts";

@@ -35,7 +35,7 @@ export function loadScript(filename: string, folder: string, hash: string, use: 
 
 /** What a start needs is required, which spares it the loader of modules. */
 async function importModule(name: string): Promise<unknown> {
-  return /^(node:|@photostructure\/)/.test(name) ? require(name) : import(name);
+  return name.startsWith("node:") ? require(name) : import(name);
 }
 
 /** V8 trusts what it reads, so the file is whole on disk before it gets its name. The folder's parent must exist. */
