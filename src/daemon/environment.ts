@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { Need } from "../host/adoptions.ts";
-import { PROVIDERS, parseModelId } from "../models/providers.ts";
+import { isProvider, PROVIDERS, parseModelId } from "../models/providers.ts";
 import { perdureHome } from "../settings/home.ts";
 import { storedProviders } from "../settings/keys.ts";
 
@@ -58,7 +58,7 @@ export function needsOf(models: string[], env: Environment): Need[] {
   const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
   const noting = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
   // A module's own model may have any id, and only the module knows what it needs.
-  const known = models.filter((id) => Object.hasOwn(PROVIDERS, id.split("/")[0] ?? "") && /\/\S/.test(id));
+  const known = models.filter((id) => isProvider(id.split("/")[0] ?? "") && /\/\S/.test(id));
   for (const keyOf of new Set(known.map((id) => parseModelId(id).provider))) {
     PROVIDERS[keyOf].baseUrl(noting);
     needs.push(...PROVIDERS[keyOf].keyVariables.map((variable) => ({ variable, keyOf })));

@@ -22,6 +22,8 @@ import { SessionProcess } from "./session-process.ts";
 const SWEEP_MS = 10_000;
 /** A session's own process is started again this often, so that a killed one costs nothing and a broken one stops. */
 const MAX_CRASHES = 3;
+/** How long a new daemon gives the last one's clients to hand their environments over, before a session goes on without. */
+const RECONNECT_MS = 1000;
 
 interface Parts {
   runtime: Runtime;
@@ -46,6 +48,7 @@ export class Sessions {
   readonly #warm = new Map<string, string>();
   /** By id: the wait or the error that a person was last told of. */
   readonly #told = new Map<string, string>();
+  #awaitsClients = true;
 
   constructor(parts: Parts) {
     this.#parts = parts;
@@ -63,6 +66,10 @@ export class Sessions {
       run: (row, drive) => this.#run(row, drive),
       onError: (error, session) => console.error(new Date().toISOString(), session?.name ?? "", messageOf(error)),
     });
+    setTimeout(() => {
+      this.#awaitsClients = false;
+      runtime.scheduler?.wake();
+    }, RECONNECT_MS);
   }
 
   /** Takes what the last daemon was handed, and looks for the sessions that it has let go of. */
@@ -161,6 +168,7 @@ export class Sessions {
 
   #selects({ id, tenant, index }: SessionRow): boolean {
     if (index.agent === KEEPER) return tenant === DEFAULT_TENANT;
+    if (this.#awaitsClients && !this.handed[id]) return false;
     return this.#adopted.has(id) && !this.#adopted.get(id)?.problem;
   }
 

@@ -1,6 +1,6 @@
 // Every session in brief, for a list that stays current.
 
-import { setTimeout as delay } from "node:timers/promises";
+import { setTimeout as delay, setImmediate as nextTick } from "node:timers/promises";
 import { textOf } from "../core/content.ts";
 import { codeOf, messageOf } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
@@ -15,7 +15,8 @@ import type { Runner } from "./runner.ts";
 /** Any process may write to the store, so it is looked at again: soon while a session runs, and otherwise less often. */
 const BUSY_MS = 400;
 const QUIET_MS = 1000;
-const RECENT_EVENTS = 30;
+/** Enough to hold the start of the latest item. A turn that has ended has its reply close to the end. */
+const RECENT_EVENTS = { busy: 30, idle: 8 };
 const ACTION_LENGTH = 200;
 const ALL = 2 ** 30;
 
@@ -86,15 +87,18 @@ export class Overviews {
 
   async #summaryOf(row: SessionRow): Promise<SessionSummary | undefined> {
     const session = this.#host.session(row.name);
+    const indexed = indexedStatus(row);
+    // SQLite answers at once, so thousands of reads in a row would hold up every session in the process.
+    await nextTick();
     let activeAt = row.updatedAt;
     async function* events() {
-      for await (const event of session.events({ last: RECENT_EVENTS })) {
+      for await (const event of session.events({ last: RECENT_EVENTS[indexed ? "idle" : "busy"] })) {
         activeAt = event.time;
         yield event;
       }
     }
     try {
-      const status = indexedStatus(row) ?? (await session.status());
+      const status = indexed ?? (await session.status());
       const lastAction = (await itemsOf(events())).map(actionOf).findLast(Boolean)?.slice(0, ACTION_LENGTH);
       return { ...status, lastAction, activeAt };
     } catch (error) {

@@ -7,7 +7,10 @@ import { scriptedModel } from "../../dist/testing/index.js";
 const PAYMENTS = 6;
 export const JOBS = ["turn", "workflow", "subagents", "compaction"];
 
-export const inLedger = (id) => readFileSync(process.env.LEDGER, "utf8").includes(`\n${id}\n`);
+/** A session that outlives its daemon has lost its environment, but still works in the ledger's folder. */
+const ledger = () => process.env.LEDGER ?? "ledger";
+
+export const inLedger = (id) => readFileSync(ledger(), "utf8").includes(`\n${id}\n`);
 
 /** The effects that a job must have, once each. A session is named for its job. */
 export function effectsOf(job) {
@@ -18,7 +21,7 @@ export function effectsOf(job) {
 
 async function effect(id) {
   await pause(Math.random() * 2);
-  appendFileSync(process.env.LEDGER, `${id}\n`);
+  appendFileSync(ledger(), `${id}\n`);
   await pause(Math.random() * 2);
   return `${id} ${"x".repeat(3000)}`;
 }

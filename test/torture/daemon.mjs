@@ -7,20 +7,28 @@ import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { setTimeout as pause } from "node:timers/promises";
-import { effectsOf } from "./agents.mjs";
+import { effectsOf, inLedger } from "./agents.mjs";
 
 export const COMMAND = join(import.meta.dirname, "../../dist/cli/perdure.cjs");
 const STUCK_MS = 180_000;
 const KEY = "torture-key";
 
-/** Has the coding agent make each of a job's effects with a command. */
+/** Has the coding agent make each of a job's effects with a command. Only after one that was cut short does it look in the ledger. */
 async function startModel() {
   const server = createServer(async (request, response) => {
     const { messages } = await json(request).catch(() => ({}));
     if (!messages || request.headers.authorization !== `Bearer ${KEY}`) return response.writeHead(401).end();
     const step = messages.filter(({ role }) => role === "assistant").length;
-    const id = effectsOf(/JOB (\S+) END/.exec(JSON.stringify(messages))[1])[step];
-    const bash = { name: "bash", arguments: JSON.stringify({ command: `echo ${id} >> ledger; sleep 0.05` }) };
+    const effects = effectsOf(/JOB (\S+) END/.exec(JSON.stringify(messages))[1]);
+    const last = /echo (\S+)/.exec(
+      messages.findLast(({ tool_calls }) => tool_calls)?.tool_calls[0].function.arguments,
+    )?.[1];
+    const isPaid = !last || /^paid$/m.test(messages.findLast(({ role }) => role === "tool").content) || inLedger(last);
+    const id = isPaid ? effects[effects.indexOf(last) + 1] : last;
+    const bash = {
+      name: "bash",
+      arguments: JSON.stringify({ command: `echo ${id} >> ledger; sleep 0.05; echo paid` }),
+    };
     const delta = id ? { tool_calls: [{ index: 0, id: `call_${step}`, function: bash }] } : { content: "Done." };
     const chunk = { choices: [{ index: 0, delta, finish_reason: id ? "tool_calls" : "stop" }] };
     response.writeHead(200, { "content-type": "text/event-stream" });

@@ -36,5 +36,5 @@ async function show({ sessions, more }: Overview, { json }: LaunchFlags): Promis
       excerpt(action, 300),
     ]);
   await print(table([["SESSION", "STATE", "FOLDER", "AGO", "COST", "LAST ACTION"], ...rows]));
-  if (more) inform(`Older ones are left out. To find one, run: ${commandLine(["sessions", "--search", "words"])}`);
+  if (more) inform(`Older ones are left out. To find one, run: ${commandLine(["sessions"], ["--search", "words"])}`);
 }
