@@ -87,7 +87,7 @@ export async function serveSession(host: LocalHost): Promise<void> {
     if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));
     if (method === "close") return runtime.close({ grace: Number(args[0]) });
     if (method === "hasJobs") return runtime.services.resources.hasJobs((await host.session(name).row()).id);
-    launcher.useUrl(name, args[0] as string | undefined);
+    launcher.keepUrl(name, args[0] as string | undefined);
     return runtime.attach(name).resume();
   });
   await new Promise((resolve) => socket.on("close", resolve));

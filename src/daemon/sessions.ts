@@ -182,7 +182,7 @@ export class Sessions {
       const env = this.#environmentOf(row);
       await this.#save(row, adoption);
       const isApart = await this.#needsProcess(name, env);
-      this.#parts.launcher.useUrl(name, this.handed[id]?.baseUrl);
+      this.#parts.launcher.keepUrl(name, this.handed[id]?.baseUrl);
       const result = await (isApart ? this.#runApart(row, env) : this.#parts.within(env, drive));
       const asking = result.waiting.find(needsPerson);
       if (asking) this.#tell(row, asking.id, `It waits for you: ${asking.tool ?? asking.kind}`);

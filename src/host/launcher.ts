@@ -102,7 +102,7 @@ export class Launcher implements AgentSource {
     return this.#options.shared ? name : undefined;
   }
 
-  useUrl(name: string, url: string | undefined): void {
+  keepUrl(name: string, url: string | undefined): void {
     if (url && withoutCredentials(url) !== url) this.#urls.set(name, url);
   }
 
@@ -121,7 +121,7 @@ export class Launcher implements AgentSource {
   /** Builds the agent for a person's command. It writes nothing to the store. */
   async launch(name: string, session: StoredSession | undefined, flags: Flags): Promise<Launched> {
     const launch = await this.plan(name, session, flags);
-    this.useUrl(name, flags.baseUrl);
+    this.keepUrl(name, flags.baseUrl);
     const launched = await this.#build(name, session, launch);
     const fault = session && !flags.agent && (await versionFault(session, launched.agent));
     if (fault) throw fault;
