@@ -1,6 +1,8 @@
+import { dataOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
 import type { Runtime, Session } from "../index.ts";
+import { viewParts } from "../tools/codec.ts";
 import type { DriveOptions } from "../transcript/session-api.ts";
 import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
 import { EXIT, exit, exitCodeOf, problemOf } from "./exit.ts";
@@ -87,6 +89,7 @@ export async function drive<S extends Driven>(
   const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
     (error) => suspension ?? failure(session, error),
   );
+  if (result.output !== undefined) result.output = dataOf(viewParts(result.output));
   await suspension;
   progress.end();
   if (!flags.json) await printAnswer(result, progress.streamed);
@@ -141,7 +144,8 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
   // A turn that was stopped can leave an unknown outcome, and nothing goes on until that is settled.
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
-  if (status === "failed" && error?.code !== "content-refused") lines.push("To try again, run:", `  ${next("resume")}`);
+  const again = next(error?.code.startsWith("call-") ? "retry" : "resume");
+  if (status === "failed" && error?.code !== "content-refused") lines.push("To try again, run:", `  ${again}`);
   if ((status === "limit" || status === "interrupted") && !waiting.length) {
     // With no price, a limit on cost would end every later turn too.
     const unpriced = error?.code === "limit-cost" && usage.cost === undefined;

@@ -30,7 +30,8 @@ function betweenTurns(state: State): Effect[] {
   const next = state.pending.find(({ mode }) => mode !== "held");
   if (!next) return [];
   if (next.tool === undefined) return [record(draft("turn.started", {}))];
-  const call = draft("call.requested", { kind: "tool", name: next.tool, hash: "", order: next.seq, by: next.by });
+  const { tool: name, seq: order, by, resumes, origin } = next;
+  const call = draft("call.requested", { kind: "tool", name, hash: "", order, by, resumes, origin });
   return [record(draft("turn.started", { order: next.seq })), record(call)];
 }
 
@@ -119,9 +120,9 @@ function advanceNested(parent: Call, scene: Scene): Effect[] {
     .flatMap((call) => (parent.cancelled && !call.cancelled && !call.shielded ? [cancel(call)] : advance(call, scene)));
 }
 
-function advanceWait(call: Call, { kind, name, until }: Wait, { now, signals }: Scene): Effect[] {
+function advanceWait(call: Call, { kind, name, until, failures, busy }: Wait, { now, signals }: Scene): Effect[] {
   const expired = until !== undefined && until <= now;
-  const alarms: Effect[] = until === undefined || call.cancelled ? [] : [{ type: "alarm", at: until }];
+  const alarms: Effect[] = until === undefined || call.cancelled ? [] : [{ type: "alarm", at: until, busy }];
   if (kind === "unknown-outcome") return [];
   if (kind === "child") {
     if (expired && !call.cancelled) return [cancel(call)];
@@ -131,6 +132,7 @@ function advanceWait(call: Call, { kind, name, until }: Wait, { now, signals }: 
     return Number.isFinite(wakeAt) ? [{ type: "alarm", at: wakeAt }, ...alarms] : alarms;
   }
   if (call.cancelled) return [abandon(call)];
+  if (failures !== undefined && expired) return [{ type: "review", call }];
   const signal = signalFor({ kind, name, until }, signals);
   if (signal) return [finish(call, "ok", signals.splice(signals.indexOf(signal), 1)[0]?.seq)];
   return expired ? [finish(call, kind === "timer" || kind === "task" ? "ok" : "error")] : alarms;

@@ -27,6 +27,17 @@ export interface LoggedVerdict {
   notes?: string[];
 }
 
+/** Of a call that carries on a failed one: that call, and the one whose idempotency key it keeps. */
+export interface Resumption {
+  resumes?: string;
+  origin?: string;
+}
+
+/** Of a workflow that failed: the nested calls whose errors it threw. */
+interface Causes {
+  causes?: string[];
+}
+
 /** Something that a session waits for. */
 export interface Waiting {
   /** What `approve`, `deny`, `resolve` and `answer` take. */
@@ -93,7 +104,7 @@ export interface EventData {
   /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
   "note.added": { topic?: string; correction?: true };
   /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
-  "order.received": { tool: string; id?: string; by?: string; quiet?: true; context?: true };
+  "order.received": Resumption & { tool: string; id?: string; by?: string; quiet?: true; context?: true };
   /** Content: the signal's value. */
   "signal.received": { name: string; sent: number };
   "interrupt.received": { by?: string; limit?: Problem };
@@ -136,12 +147,16 @@ export interface EventData {
   "context.replaced": Replacement;
 
   /** Content: the input, or the raw text where that was not JSON. The call's id is `c` and this event's `seq`. */
-  "call.requested": {
+  "call.requested": Resumption & {
     kind: CallKind;
     name: string;
     /** Of the input. */
     hash: string;
     parent?: string;
+    /** The item of a map that made it, such as `0.7` for the eighth of the first map, or `0.7/1.2` in a map within. */
+    scope?: string;
+    /** Its counterpart in the failed run that its parent resumes. */
+    repeats?: string;
     /** The model's own id for the call. */
     wireId?: string;
     order?: number;
@@ -170,14 +185,25 @@ export interface EventData {
   /** The model goes on beside the call, whose result reaches it later as a note. Content: what it is told for now. */
   "call.detached": { call: string };
   /** The call ended, and its result waits beside the log for the guardrails. In format 1 it is the content. */
-  "call.returned": { call: string; status: CallStatus };
+  "call.returned": Causes & { call: string; status: CallStatus };
   /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. `detached` is the name of a call that was. */
-  "call.finished": { call: string; status: CallStatus; hash?: string; from?: number; cap?: number; detached?: string };
+  "call.finished": Causes & {
+    call: string;
+    status: CallStatus;
+    hash?: string;
+    from?: number;
+    cap?: number;
+    detached?: string;
+  };
 
   /** Content: the preview. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
   "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until"> & {
     call: string;
     binds?: string;
+    /** The call starts again when the wait ends. This many of its attempts have failed. */
+    failures?: number;
+    /** The wait is short, so a process stays for it. */
+    busy?: true;
     /** What a child may spend, and its parent therefore may not. */
     reserved?: Pick<Limits, "tokens" | "cost">;
   };

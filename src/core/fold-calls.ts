@@ -50,6 +50,7 @@ export function applyToCalls(state: State, event: CallEvent): void {
     case "wait.opened": {
       const { call: _, ...wait } = event.data;
       call.wait = { ...wait, id: waitId(seq) };
+      if (wait.failures !== undefined) [call.failures, call.losses] = [wait.failures, 0];
       call.reviewed = true;
       if (wait.kind === "child" && state.turn) state.turn.spent.children++;
       return enter(call, "waiting", seq);
@@ -108,6 +109,7 @@ function open(state: State, { seq, data }: Event<"call.requested">): void {
     exclusive: data.exclusive,
     shielded: data.shielded,
     cut: data.cut,
+    origin: data.origin,
     input: data.order ?? seq,
     phase: "requested",
     since: seq,

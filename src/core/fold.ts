@@ -61,7 +61,15 @@ export function apply(state: State, event: Event): void {
       if (event.data.correction && state.turn) state.turn.spent.failures++;
       return;
     case "order.received":
-      state.pending.push({ seq, kind: "order", mode: "queue", tool: event.data.tool, ...senderOf(event) });
+      state.pending.push({
+        seq,
+        kind: "order",
+        mode: "queue",
+        resumes: event.data.resumes,
+        origin: event.data.origin,
+        tool: event.data.tool,
+        ...senderOf(event),
+      });
       return;
     case "signal.received":
       state.signals.push({ seq, ...event.data });

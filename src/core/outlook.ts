@@ -39,7 +39,7 @@ export function openWaits(state: State): Waiting[] {
 
 function waitsOf({ wait, kind, name, child }: Call): Waiting[] {
   if (!wait) return [];
-  const { binds: _, reserved: __, ...shown } = wait;
+  const { binds: _, reserved: __, failures: _failures, busy: _busy, ...shown } = wait;
   // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
   if (child?.waiting.length)
     return child.waiting.map((inner) => ({ child: wait.name, ...inner, id: `${wait.id}.${inner.id}` }));

@@ -1,5 +1,5 @@
 import type { Problem } from "./errors.ts";
-import type { CallKind, CallStatus, Config, EventData, Recovery, Waiting } from "./events.ts";
+import type { CallKind, CallStatus, Config, EventData, Recovery, Resumption, Waiting } from "./events.ts";
 import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
@@ -38,7 +38,7 @@ export interface State {
   records: Record<string, Omit<EventData["record"], "namespace">>;
 }
 
-export interface Pending {
+export interface Pending extends Resumption {
   seq: number;
   kind: "message" | "note" | "order";
   /** `join` asks for a step, and `queue` for a turn. `held` enters the next request, whenever there is one. */
@@ -118,6 +118,10 @@ export interface Call {
   cancelled?: boolean;
   recovery?: Recovery;
   deadline?: number;
+  /** The call whose idempotency key it keeps. */
+  origin?: string;
+  /** Attempts that ended in an error. */
+  failures?: number;
   /** Attempts lost since it last made progress. */
   losses: number;
   /** The last loss, while nobody knows what came of it. Until `busyUntil`, that attempt may still be running. */

@@ -180,7 +180,7 @@ export class HostSession implements SessionApi<Words> {
   order(tool: string, input: unknown, { id, quiet }: CallOptions = {}): Promise<boolean> {
     return this.#write("sandbox", async (by, row) => {
       await this.#host.admit?.(row.tenant);
-      return this.#post(row, orderEntry(tool, input, { by, id, quiet, context: this.#caller.context }), id);
+      return this.#post(row, await orderEntry(tool, input, { by, id, quiet, context: this.#caller.context }), id);
     });
   }
 
@@ -315,7 +315,7 @@ export class HostSession implements SessionApi<Words> {
 
   async #workflowEntry(row: SessionRow, words: Words, id?: string): Promise<Draft> {
     const { user: by, context } = this.#caller;
-    const entry = orderEntry(row.index.agent, workflowInput(words), { id, by, context });
+    const entry = await orderEntry(row.index.agent, workflowInput(words), { id, by, context });
     await checkForSession(this.#host.runtime.services, row, entry);
     return entry;
   }

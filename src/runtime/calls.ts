@@ -13,8 +13,10 @@ import {
   refuse,
   review,
   reviewedInput,
+  Thrown,
   unknownTool,
 } from "../tools/gateway.ts";
+import type { SharedLimit } from "../tools/retry.ts";
 import type { Stop } from "../tools/stop.ts";
 import type { Tool } from "../tools/tool.ts";
 import { parseContext } from "./app-context.ts";
@@ -90,9 +92,27 @@ function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Mak
     redactors: call.kind === "step" ? run.authorities.flatMap(({ extensions }) => extensions) : [],
     clock: run.services.clock,
     cap: call.parent ? undefined : run.cap,
+    admit: (limit) => admit(run, call, limit, stop),
+    isWanted: () => !call.cancelled && (call.shielded || !run.replays.get(call.parent ?? "")?.hasEnded),
     synced: () => run.journal.synced(),
     withhold: (parts) => keepUnjudged(run, call, parts),
   };
+}
+
+async function admit(run: Run, call: Call, limit: SharedLimit, stop: Stop): ReturnType<Passage["admit"]> {
+  const isLeaving = () => stop.cause !== undefined || run.root.draining;
+  const admission = await run.services.limits.admit(limit, {
+    key: run.keyOf(call),
+    session: run.journal.row,
+    isLeaving,
+  });
+  if (!admission || "notBefore" in admission) return admission;
+  if (isLeaving() || !run.state.calls[call.id]) return void admission.release();
+  run.places.set(call.id, () => {
+    run.places.delete(call.id);
+    void admission.release();
+  });
+  return true;
 }
 
 /** The model made the name up, or the agent has lost the tool since the call began. */
@@ -122,12 +142,10 @@ async function replay(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
     });
     const ended = await runWorkflow(run, replay, passage, input);
     if ("value" in ended) return [...(await outcome(passage, input, "ok", ended.value)), ...atOutcome];
-    return await outcome(
-      passage,
-      input,
-      ended.error instanceof Cancelled ? "cancelled" : "error",
-      messageOf(ended.error),
-    );
+    const status = ended.error instanceof Cancelled ? "cancelled" : "error";
+    const drafts = await outcome(passage, input, status, new Thrown(ended.error, ended.message));
+    if (ended.causes?.length) for (const { data } of drafts) Object.assign(data, { causes: ended.causes });
+    return drafts;
   } catch (error) {
     const { code, message } = error instanceof PerdureError ? error : { code: "internal", message: messageOf(error) };
     // An interrupt is the way out for a session whose old code is gone for good.

@@ -9,6 +9,7 @@ import { outlook } from "../core/outlook.ts";
 import { type Call, recall, type State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import type { SessionRow } from "../store/store.ts";
+import { asInput, encode } from "../tools/codec.ts";
 import type { Taint } from "../tools/context.ts";
 import { refuse } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
@@ -16,6 +17,7 @@ import { NOTHING, undoSubagent } from "./compensation.ts";
 import { newSession } from "./creation.ts";
 import { answerKey, childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
+import { withExactOutput } from "./report.ts";
 import { opaqueId, type Run, TAINT } from "./run.ts";
 import { judgesInput } from "./withholding.ts";
 
@@ -114,8 +116,9 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
   const data = { call: call.id, seen, usage, waiting: waiting.map(briefly), wakeAt };
   const report = draft("child.reported", data, waiting.length ? [json(waiting)] : undefined);
   if (state === "idle" && undoes && result.error) return [report, ...refuse(call, "error", result.error.message)];
-  const outcome = undoes && result.output === NOTHING ? NOTHING : result;
-  if (state === "idle") return [report, draft("call.finished", { call: call.id, status: "ok" }, [json(outcome)])];
+  const outcome = undoes && result.output === NOTHING ? NOTHING : await withExactOutput(result);
+  if (state === "idle")
+    return [report, draft("call.finished", { call: call.id, status: "ok" }, asInput(encode(outcome)))];
   const { failure, epoch } = child;
   if (failure?.epoch !== epoch) return [report];
   return [report, draft("run.failed", { code: failure.code, message: failure.message, retryable: failure.retryable })];

@@ -1,9 +1,9 @@
-import { dataOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { callId, seqOf } from "../core/events.ts";
 import { UNDO_SUBAGENT } from "../core/tool-names.ts";
+import { decode } from "../tools/codec.ts";
 import type { ToolContext } from "../tools/context.ts";
-import { parse } from "../tools/schema.ts";
+import { parseInput } from "../tools/gateway.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
 import type { Run } from "./run.ts";
 
@@ -37,20 +37,21 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
 
   const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.services.orderedTools.get(name);
   if (!tool) return undefined;
-  const logged = async (seq: number) => structuredClone(dataOf(await run.journal.content(seq)));
-  const parsed = await parse(tool.input, await logged(found.input));
+  const parsed = await parseInput(tool, await run.journal.content(found.input));
   if (parsed.faults !== undefined) return undefined;
-  const { compensate, recovery, timeout } = tool;
+  const { compensate, recovery, timeout, retry, limit } = tool;
   const input = parsed.value;
   if (!compensate) {
     return recovery === "replay"
       ? { ...nothing, recovery, undoes: id, run: (_, ctx) => tool.run(input, ctx) }
       : nothing;
   }
-  const output = await logged(found.output);
+  const output = decode(await run.journal.content(found.output));
   const own = recovery === "replay" ? "ask" : recovery;
   return {
     ...nothing,
+    retry,
+    limit,
     recovery: typeof own === "function" ? (_, ctx) => own(input, ctx) : own,
     timeout: typeof timeout === "function" ? timeout(input) : timeout,
     run: (_, ctx) => compensate(input, output, ctx),

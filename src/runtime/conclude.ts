@@ -1,7 +1,8 @@
-import { json, type Part, text, textOf } from "../core/content.ts";
+import { type Part, text, textOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Draft, draft, type Event } from "../core/events.ts";
 import { parseJson } from "../models/json.ts";
+import { asInput, encodeLazily } from "../tools/codec.ts";
 import { consult } from "../tools/guardrails.ts";
 import { type Parsed, parse, type Schema } from "../tools/schema.ts";
 import type { Run } from "./run.ts";
@@ -37,7 +38,7 @@ export async function conclude(run: Run, answer: number): Promise<Draft[]> {
   if (agent.output) {
     const parsed = await parseOutput(agent.output, ruling.value);
     if (parsed.faults !== undefined) return sendBack(`Answer with only JSON that fits the schema:\n${parsed.faults}`);
-    content.push(json(JSON.parse(JSON.stringify(parsed.value ?? null))));
+    content.push(...asInput(await encodeLazily(parsed.value ?? null)));
   }
   return [draft("turn.ended", { status: "completed", answer, earlier }, content.length ? content : undefined)];
 }

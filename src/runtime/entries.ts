@@ -1,13 +1,13 @@
 // A message or an order on its way into the inbox. What is wrong with it is said to its sender, and nothing is stored.
 
-import { contextOf, contextPart, dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { contextOf, contextPart, type Part, text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
+import { asInput, encodeLazily } from "../tools/codec.ts";
+import { parseInput } from "../tools/gateway.ts";
 import { checkedParts } from "../tools/parts.ts";
-import { parse } from "../tools/schema.ts";
-import { partsOf } from "../tools/values.ts";
 import type { Words } from "../transcript/session-api.ts";
 import { parseContext } from "./app-context.ts";
 import { Log } from "./log.ts";
@@ -44,9 +44,9 @@ export function messageEntry(words: Words, { id, by, queue, context }: Sending):
   return draft("message.received", data, [...parts, ...contextParts(context)]);
 }
 
-export function orderEntry(tool: string, input: unknown, { id, by, quiet, context }: Sending): Draft {
+export async function orderEntry(tool: string, input: unknown, { id, by, quiet, context }: Sending): Promise<Draft> {
   const data = { tool, id, by, quiet: quiet || undefined, context: context !== undefined || undefined };
-  return draft("order.received", data, [json(dataOf(partsOf(input ?? {}))), ...contextParts(context)]);
+  return draft("order.received", data, [...asInput(await encodeLazily(input ?? {})), ...contextParts(context)]);
 }
 
 /** JSON would quietly turn a database handle into `{}`, and a tool would find that out days later. */
@@ -94,7 +94,7 @@ export async function hasContext({ store }: Services, row: SessionRow | undefine
 export async function checkInput(agent: Agent, entry: Draft): Promise<void> {
   const tool = entry.type === "order.received" && agent.tools.find(({ name }) => name === entry.data.tool);
   if (!tool) return;
-  const { faults } = await parse(tool.input, structuredClone(dataOf(entry.content)));
+  const { faults } = await parseInput(tool, entry.content ?? []);
   if (faults === undefined) return;
   throw new PerdureError("invalid-input", `The input does not fit the schema of "${tool.name}":\n${faults}`);
 }

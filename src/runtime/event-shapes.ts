@@ -16,6 +16,8 @@ const problem = shape({ code: text, message: text });
 const usage = shape({ inputTokens: number, cachedTokens: number, outputTokens: number, cost: amount });
 const status = z.enum(["ok", "error", "denied", "cancelled", "unknown"]);
 const verdict = shape({ blocked: words, notes: text.array().optional() }).optional();
+const resumption = { resumes: call.optional(), origin: call.optional() };
+const causes = call.array().optional();
 const wait = {
   kind: z.enum(["approval", "unknown-outcome", "signal", "timer", "child", "question", "task"]),
   reason: words,
@@ -42,7 +44,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "message.received": shape({ id: words, by: words, verdict }),
   "message.screened": shape({ message: number }),
   "note.added": shape({ topic: words }),
-  "order.received": shape({ tool: text, id: words, by: words }),
+  "order.received": shape({ ...resumption, tool: text, id: words, by: words }),
   "signal.received": shape({ name: text }),
   "interrupt.received": shape({ by: words, limit: problem.optional() }),
   "compaction.requested": anything,
@@ -73,6 +75,9 @@ const DATA: Record<EventType, z.ZodType> = {
     name: text,
     hash: text,
     parent: call.optional(),
+    ...resumption,
+    repeats: call.optional(),
+    scope: words,
     exclusive: words,
     by: words,
   }),
@@ -83,9 +88,9 @@ const DATA: Record<EventType, z.ZodType> = {
   "call.parked": shape({ call }),
   "call.cancelled": shape({ call }),
   "call.detached": shape({ call }),
-  "call.returned": shape({ call, status }),
-  "call.finished": shape({ call, status, from: amount, cap: amount, detached: words }),
-  "wait.opened": shape({ call, ...wait }),
+  "call.returned": shape({ call, status, causes }),
+  "call.finished": shape({ call, status, causes, from: amount, cap: amount, detached: words }),
+  "wait.opened": shape({ call, ...wait, failures: amount }),
   "wait.answered": shape({ wait: text, answer: z.enum(["approve", "deny", "done", "retry", "failed"]), by: words }),
   "child.reported": shape({ call, seen: number, usage, waiting: shape({ id: text, ...wait }).array() }),
   record: shape({ namespace: text.refine((name) => name !== "__proto__") }),

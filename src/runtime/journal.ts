@@ -14,6 +14,8 @@ const RETRY_DELAYS_MS = [50, 250, 1000, 3000, 6000];
 const FINAL = new Set(["fenced", "store-full", "store-closed", "no-session"]);
 /** How many events may pass between snapshots: while the session runs, and when it comes to rest. */
 const SNAPSHOT_EVERY = { running: 2000, resting: 100 };
+/** With no prompt to build, this many of the latest events stay in memory, and at most twice as many. */
+const KEPT_EVENTS = 4000;
 /** Two readings of the clocks can be this far apart on a busy machine. */
 const LEAST_JUMP_MS = 2000;
 
@@ -188,6 +190,8 @@ export class Journal extends Log {
     }
     this.#writing = undefined;
     if (compacted) this.forget(Math.min(this.state.context.from - 1, events.at(-1)?.seq ?? 0));
+    if (!this.state.firstMessage && this.recent.length > 2 * KEPT_EVENTS)
+      this.forget((events.at(-1)?.seq ?? 0) - KEPT_EVENTS);
     this.emitter.emit("committed", events);
     batch.resolve();
     this.#flushSoon();

@@ -6,6 +6,8 @@ import { initialState, STATE_VERSION, type State } from "../core/state.ts";
 import { decodeEvent, readEvents } from "../store/chain.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 
+const PAGE = 2000;
+
 interface Snapshot {
   version: number;
   state: State;
@@ -87,6 +89,18 @@ export class Log {
       if (missing > 0 && missing <= count) this.recent = older.slice(0, missing).concat(this.recent);
     }
     return this.recent.slice(seq + 1 - this.#first);
+  }
+
+  /** The events after `seq`, without keeping those that it has to read. */
+  async *scan(seq: number): AsyncGenerator<Event> {
+    for (let last = seq; last < this.state.seq; ) {
+      const unheld = this.#first - last - 1;
+      const page =
+        unheld > 0 ? await readEvents(this.store, this.row, last, Math.min(unheld, PAGE)) : this.recent.slice(-unheld);
+      if (page[0]?.seq !== last + 1 || page.at(-1)?.seq !== last + page.length) throw this.#lacks(last + 1);
+      last += page.length;
+      yield* page;
+    }
   }
 
   /** Frees the memory of events up to `seq`, which must be on disk. */

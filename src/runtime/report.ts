@@ -1,9 +1,10 @@
-import { dataOf, sourcesOf, textOf } from "../core/content.ts";
+import { dataOf, type Part, sourcesOf, textOf } from "../core/content.ts";
 import { type Event, seqOf, type Waiting } from "../core/events.ts";
 import { openWaits, outlook } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { State } from "../core/state.ts";
 import type { SessionIndex, SessionRow } from "../store/store.ts";
+import { decodeLazily, isExact } from "../tools/codec.ts";
 import { firstAgent } from "./agents.ts";
 import { answerKey } from "./inbox.ts";
 import type { Log } from "./log.ts";
@@ -72,6 +73,15 @@ async function lastAnswer(log: Log, from: number): Promise<Event | undefined> {
   return undefined;
 }
 
+/** A result's `output` is JSON, fit for any client. Where that is not the whole value, this key has its parts. */
+const EXACT_OUTPUT = Symbol("exact output");
+
+/** The result as code in this process gets it. */
+export async function withExactOutput(result: Result & { [EXACT_OUTPUT]?: Part[] }): Promise<Result> {
+  const { [EXACT_OUTPUT]: parts, ...rest } = result;
+  return parts ? { ...rest, output: await decodeLazily(parts) } : result;
+}
+
 /** What a turn's end says of it. */
 export async function endingOf(log: Log, { data, content = [] }: Event<"turn.ended">) {
   const ending: Pick<Result, "status" | "text" | "output" | "sources" | "error"> = { status: data.status, text: "" };
@@ -84,6 +94,8 @@ export async function endingOf(log: Log, { data, content = [] }: Event<"turn.end
   if (sources.length) ending.sources = sources;
   const output = answer?.type === "call.finished" ? dataOf(said) : content.find((part) => part.type === "json")?.value;
   if (output !== undefined) ending.output = structuredClone(output);
+  const holder = answer?.type === "call.finished" ? said : content;
+  if (holder.some(isExact)) Object.assign(ending, { [EXACT_OUTPUT]: holder });
   if (data.error) ending.error = data.error;
   return ending;
 }

@@ -25,6 +25,8 @@ import { withholdsProgress } from "./withholding.ts";
 
 export const TAINT = "taint";
 
+const ENDS_ATTEMPT = /^(call\.(finished|returned|lost|reset)|wait\.opened)$/;
+
 const INTERRUPTED = "Your last reply was interrupted. The user saw it as far as it goes.";
 
 export { opaqueId };
@@ -67,6 +69,8 @@ export class Run {
   readonly listeners: Set<Listener>;
   /** The replayed code that is running, by its call's id. */
   readonly replays = new Map<string, Replay>();
+  /** How to give back the places that calls have under shared limits, by call. */
+  readonly places = new Map<string, () => void>();
   readonly ownership: Owner;
   readonly ctx: SessionContext;
   readonly context: AppContext;
@@ -144,6 +148,7 @@ export class Run {
     // The prompt may no longer hold the call's start, by the time that it ends.
     if (detached) Object.assign(draft.data, { detached: name });
     const event = this.journal.append(draft);
+    if (this.places.size && "call" in event.data && ENDS_ATTEMPT.test(event.type)) this.places.get(event.data.call)?.();
     if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
     if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);
     this.notify();
@@ -184,13 +189,19 @@ export class Run {
 
   end(): void {
     this.#ended.stop("shutdown");
+    for (const release of this.places.values()) release();
+  }
+
+  keyOf({ id, origin = id }: Pick<Call, "id" | "origin">): string {
+    return `${this.state.key}-${origin}`;
   }
 
   /** `atOutcome` collects events that must share the commit of the call's outcome. */
   toolContext(call: Call, stop: Stop, atOutcome: Draft[]): ToolContext {
     const extras: Omit<ToolContext, keyof SessionContext> = {
       callId: call.id,
-      idempotencyKey: `${this.state.key}-${call.id}`,
+      idempotencyKey: this.keyOf(call),
+      attempt: (call.failures ?? 0) + 1,
       compensating: call.kind === "undo",
       progress: (text) => {
         if (!withholdsProgress(this, call)) this.publish({ type: "delta", kind: "output", call: call.id, text });

@@ -20,6 +20,7 @@ import { Scheduler, type StartOptions } from "./scheduler.ts";
 import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
 import type { CredentialRequest, Listener, Services } from "./services.ts";
 import { Session, type SessionOptions } from "./session.ts";
+import { SharedLimits } from "./shared-limits.ts";
 
 export interface OpenOptions {
   /** A file's path, `":memory:"`, a `postgres://` URL, or a store of your own, which you then close yourself. */
@@ -76,6 +77,7 @@ export class Runtime {
       credentials,
       agents: new Agents([scheduleKeeper, ...agents], resolve && ((session) => resolve({ ...session, store }))),
       resources: new Resources(),
+      limits: new SharedLimits(store, clock),
       orderedTools: new Map(),
       listeners: new Set(),
       closed: this.#closed.signal,

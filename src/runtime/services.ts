@@ -5,6 +5,7 @@ import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Agents } from "./agents.ts";
 import type { Resources } from "./resources.ts";
+import type { SharedLimits } from "./shared-limits.ts";
 
 /** Whom a call acts for. */
 export interface CredentialRequest {
@@ -25,6 +26,7 @@ export interface Services {
   agents: Agents;
   extensions: readonly Extension[];
   resources: Resources;
+  limits: SharedLimits;
   /** Tools that were given to `session.call`, and belong to no agent. */
   orderedTools: Map<string, Tool>;
   listeners: Set<Listener>;

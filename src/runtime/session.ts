@@ -16,9 +16,9 @@ import { recall } from "../core/state.ts";
 import { perdureHome } from "../settings/home.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
+import { encodeLazily } from "../tools/codec.ts";
 import type { AnyContext } from "../tools/schema.ts";
 import type { Tool } from "../tools/tool.ts";
-import { partsOf } from "../tools/values.ts";
 import type { Item } from "../transcript/items.ts";
 import type { DriveOptions, EventOptions, SessionApi, Words } from "../transcript/session-api.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
@@ -30,7 +30,8 @@ import { endingFor, fork, pastPrompt } from "./history.ts";
 import { answerKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import type { Engine } from "./ownership.ts";
-import { statusOf } from "./report.ts";
+import { retryOrder } from "./repair.ts";
+import { statusOf, withExactOutput } from "./report.ts";
 import { planSchedule, type Schedule } from "./schedules.ts";
 import type { Listener } from "./services.ts";
 import type { Timing } from "./timing.ts";
@@ -98,6 +99,14 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return this.#drive(options);
   }
 
+  /** Carries a failed workflow on from the call that failed. With work still open, it does as `resume` does. */
+  async retry({ by, ...options }: DriveOptions & { by?: string } = {}): Promise<Result<Output>> {
+    const log = await this.#log();
+    refuseChild(log);
+    const order = await retryOrder(log, by);
+    return this.#drive(options, order, order?.data.id);
+  }
+
   /** Calls a tool as a turn of its own, with no model. The model is told, unless the call is `quiet`. */
   async call<I, O>(
     tool: Tool<I, O> | string,
@@ -106,7 +115,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   ): Promise<Result<O>> {
     checkOptions(options, CALL_OPTIONS, "call()", "invalid-option");
     if (typeof tool !== "string") this.#services.orderedTools.set(tool.name, tool);
-    const entry = orderEntry(typeof tool === "string" ? tool : tool.name, input, options);
+    const entry = await orderEntry(typeof tool === "string" ? tool : tool.name, input, options);
     return this.#drive(options, this.#subject ? await this.#checked(entry) : entry, options.id);
   }
 
@@ -152,7 +161,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
 
   /** Delivers what a `waitFor` waits for, or will. False if its id was seen before. */
   async signal(name: string, value?: unknown, { id }: { id?: string } = {}): Promise<boolean> {
-    const entry = draft("signal.received", { name, sent: this.#services.clock.now() }, partsOf(value));
+    const entry = draft("signal.received", { name, sent: this.#services.clock.now() }, await encodeLazily(value));
     return this.#post(entry, id === undefined ? undefined : `signal ${id}`);
   }
 
@@ -272,10 +281,12 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   }
 
   /** A message, or a workflow's input, once its context is found to fit. */
-  #entry(input: Input, options: SendOptions): Promise<Draft> {
+  async #entry(input: Input, options: SendOptions): Promise<Draft> {
     const subject = this.#subject;
     const isOrder = subject && isWorkflow(subject);
-    return this.#checked(isOrder ? orderEntry(subject.name, input, options) : messageEntry(input as Words, options));
+    return this.#checked(
+      isOrder ? await orderEntry(subject.name, input, options) : messageEntry(input as Words, options),
+    );
   }
 
   async #checked(entry: Draft): Promise<Draft> {
@@ -311,7 +322,11 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
       id === undefined && unanswered.length ? unanswered : open,
       id,
     );
-    const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : partsOf(value));
+    const entry = draft(
+      "wait.answered",
+      { wait: wait.id, ...data },
+      value === undefined ? undefined : await encodeLazily(value),
+    );
     return this.#services.store.post(postOf(log.row, entry, answerKey(wait.id)));
   }
 
@@ -338,7 +353,8 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
       });
       // A message that was delivered before gets the result of its own turn, whatever came after it.
       const ending = repeated && id !== undefined ? await endingFor(await this.#log(), id) : undefined;
-      return (ending ? { session: result.session, waiting: [], usage: result.usage, ...ending } : result) as Result<O>;
+      const own = ending ? { session: result.session, waiting: [], usage: result.usage, ...ending } : result;
+      return (await withExactOutput(own)) as Result<O>;
     } finally {
       signal?.removeEventListener("abort", interrupt);
     }

@@ -1,4 +1,4 @@
-import { dataOf, json, type Part, textOf } from "../core/content.ts";
+import { dataOf, type Part, textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type CallStatus, draft } from "../core/events.ts";
@@ -8,12 +8,15 @@ import { decodeEvent } from "../store/chain.ts";
 import type { Store } from "../store/store.ts";
 import { sessionsOf } from "../store/walk.ts";
 import { limitsOf } from "../tools/agent.ts";
+import { asInput, decode, decodeThrown, encode, isExact, wasThrown } from "../tools/codec.ts";
 import { type ToolContext, TRAITS } from "../tools/context.ts";
 import type { Passage } from "../tools/gateway.ts";
 import { isReadOnly } from "../tools/intake.ts";
+import { checkAttempts } from "../tools/retry.ts";
 import { checkRecovery, type Tool } from "../tools/tool.ts";
 import { fingerprint, partsOf } from "../tools/values.ts";
 import {
+  type MapOptions,
   type Nested,
   type Sessions,
   SPAWN_OPTIONS,
@@ -22,12 +25,13 @@ import {
   type WorkflowContext,
 } from "../tools/workflow.ts";
 import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
+import { mapItems } from "./map.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
 
 export class Cancelled extends Error {}
 
-type Ended = { value: unknown } | { error: unknown };
+type Ended = { value: unknown } | { error: unknown; message?: string; causes?: string[] };
 type Request = Omit<NestedCall, "settle">;
 
 type WaitOptions<Name extends "sleep" | "waitFor" | "ask"> = OptionNames<
@@ -65,11 +69,11 @@ export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passa
 
   if (undoes)
     return faults.length ? { error: new Error(faults.join("\n")) } : { value: done.length ? undefined : NOTHING };
-  if ("value" in ended || !(done.length || faults.length)) return ended;
+  if ("value" in ended) return ended;
   const words = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...faults].join(
     "\n",
   );
-  return { error: ended.error instanceof Cancelled ? new Cancelled(words) : new Error(words) };
+  return { error: ended.error, message: words, causes: workflow.causesOf(ended.error) };
 }
 
 /** The nested calls that a workflow's context offers, and the compensations that they leave behind. */
@@ -79,29 +83,55 @@ class Workflow {
   readonly #run: Run;
   readonly #replay: Replay;
   readonly #compensations: { name: string; request: Request }[] = [];
+  /** The call that each error came from. */
+  readonly #failures = new WeakMap<object, Request>();
 
   constructor(run: Run, replay: Replay) {
     this.#run = run;
     this.#replay = replay;
   }
 
-  context(ctx: ToolContext, undoes?: string): WorkflowContext {
+  /** The calls whose errors this one is, or has as its causes. */
+  causesOf(thrown: unknown): string[] {
+    const errors = new Set([thrown]);
+    const causes: string[] = [];
+    for (const error of errors) {
+      const { cause, reason, errors: several } = Object(error);
+      const id = this.#failures.get(Object(error))?.id;
+      if (id) causes.push(id);
+      else for (const inner of [cause, reason, several].flat()) if (inner) errors.add(inner);
+    }
+    return causes;
+  }
+
+  /** With `scope`, the context of a map's item. */
+  context(ctx: ToolContext, undoes?: string, scope?: string): WorkflowContext {
+    let maps = 0;
     const { agent, services, state } = this.#run;
     const tools = agent.tools.filter(({ hidden }) => !hidden);
     const until = (timeout?: Duration) =>
       timeout === undefined ? undefined : services.clock.now() + milliseconds(timeout);
     const wait = <T>(name: string, wait: NestedCall["wait"], input?: Part[]) =>
-      this.#nest<T>({ data: { kind: "wait", name, hash: "" }, wait, input });
+      this.#nest<T>({ data: { kind: "wait", name, hash: "", scope }, wait, input });
 
     const extras: Omit<WorkflowContext, keyof ToolContext> & Partial<ToolContext> = {
       tools,
       self: agent,
       sessions: sessionsIn(services.store, ctx.session.tenant),
       now: () => this.#replay.time,
-      step: (name, run, options) => this.#step(name, run, options),
+      step: (name, run, options) => this.#step(scope, name, run, options),
+      map: <Item>(
+        items: Iterable<Item>,
+        each: (item: Item, ctx: WorkflowContext, index: number) => unknown,
+        options?: MapOptions,
+      ) => {
+        const path = `${scope ? `${scope}/` : ""}${maps++}`;
+        const run = (item: Item, inner: string, index: number) => each(item, this.context(ctx, undoes, inner), index);
+        return mapItems(this.#replay, path, items, run, options) as Nested<never>;
+      },
       call: (subject, input) => {
         const tool = typeof subject === "string" ? tools.find(({ name }) => name === subject) : subject;
-        return this.#call(typeof subject === "string" ? subject : subject.name, tool, input);
+        return this.#call(scope, typeof subject === "string" ? subject : subject.name, tool, input);
       },
       sleep: (duration, options = {}) => {
         checkOptions(options, SLEEP_OPTIONS, "ctx.sleep", "invalid-step");
@@ -127,6 +157,7 @@ class Workflow {
           name: agent.name,
           hash: fingerprint(prompt),
           exclusive: agent.exclusive,
+          scope,
         } as const;
         return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } }, (content) => {
           // A child that stops early, and so fails its caller, has still done work that may be wanted.
@@ -142,38 +173,59 @@ class Workflow {
       },
       compute: (work) => this.#replay.compute(work),
       stop: (limit) =>
-        this.#step("stop", () => void this.#run.record(draft("interrupt.received", { limit })), { recovery: "retry" }),
+        this.#step(scope, "stop", () => void this.#run.record(draft("interrupt.received", { limit })), {
+          recovery: "retry",
+        }),
       undo: (id) => this.#nest(this.#undo(id)),
     };
     // The code of a finished call is replayed as that call, so that it makes the same nested calls.
     if (undoes)
-      Object.assign(extras, { callId: undoes, idempotencyKey: `${state.key}-${undoes}`, compensating: false });
+      Object.assign(extras, {
+        callId: undoes,
+        idempotencyKey: this.#run.keyOf({ id: this.#replay.origin }),
+        compensating: false,
+      });
     return Object.assign(Object.create(ctx), extras);
   }
 
-  #step<T>(name: string, run: (ctx: ToolContext) => unknown, options: StepOptions<T> = {}): Nested<T> {
+  #step<T>(
+    scope: string | undefined,
+    name: string,
+    run: (ctx: ToolContext) => unknown,
+    options: StepOptions<T> = {},
+  ): Nested<T> {
     checkOptions(options, STEP_OPTIONS, `The step "${name}"`, "invalid-step");
-    const { recovery, compensate, approval, preview, timeout, traits } = options;
+    const { recovery, compensate, approval, preview, timeout, traits, retry, limit } = options;
     checkOptions(traits, TRAITS, `"traits" of the step "${name}"`, "invalid-step");
     checkRecovery(recovery, `The step "${name}"`, "invalid-step");
-    const own = { name, description: "", recovery, timeout };
+    checkAttempts(options, `The step "${name}"`, "invalid-step");
+    const own = { name, description: "", recovery, timeout, retry, limit };
     const shown = typeof preview === "string" ? () => preview : preview;
     const tool: Tool = { ...own, approval, preview: shown, traits, run: (_, ctx) => run(ctx) };
-    const input = options.input === undefined ? undefined : partsOf(options.input);
+    const input = options.input === undefined ? undefined : encode(options.input);
     const hash = input ? fingerprint(textOf(input)) : "";
-    return this.#nest({ data: { kind: "step", name, hash }, input, tool: () => tool }, (content) => {
+    const formerHash = formerHashOf(options.input, input);
+    return this.#nest({ data: { kind: "step", name, hash, scope }, formerHash, input, tool: () => tool }, (content) => {
       if (!compensate) return;
-      const undo: Tool = { ...own, run: (_, ctx) => compensate(structuredClone(dataOf(content)) as T, ctx) };
-      const request: Request = { data: { kind: "undo", name, hash, shielded: true }, input, tool: () => undo };
+      const undo: Tool = {
+        ...own,
+        run: (_, ctx) => compensate((wasThrown(content) ? undefined : decode(content)) as T, ctx),
+      };
+      const request: Request = {
+        data: { kind: "undo", name, hash, scope, shielded: true },
+        formerHash,
+        input,
+        tool: () => undo,
+      };
       this.#compensations.push({ name, request });
     });
   }
 
-  #call<T>(name: string, tool: Tool | undefined, value: unknown): Nested<T> {
-    const input = [json(dataOf(partsOf(value ?? {})))];
+  #call<T>(scope: string | undefined, name: string, tool: Tool | undefined, value: unknown): Nested<T> {
+    const input = asInput(encode(value ?? {}));
     const readOnly = isReadOnly(tool, value) || undefined;
-    const data = { kind: "tool", name, hash: fingerprint(textOf(input)), readOnly } as const;
-    return this.#nest({ data, input, tool: () => tool }, (_, id) => {
+    const data = { kind: "tool", name, hash: fingerprint(textOf(input)), readOnly, scope } as const;
+    return this.#nest({ data, formerHash: formerHashOf(value, input), input, tool: () => tool }, (_, id) => {
       if (tool?.compensate || (tool?.recovery === "replay" && !readOnly)) {
         this.#compensations.push({ name, request: this.#undo(id, tool) });
       }
@@ -194,8 +246,10 @@ class Workflow {
       const settle: NestedCall["settle"] = (status, content, id) => {
         if (status === "ok") finished?.(content, id);
         if (this.revoked && !evenIfRevoked) return;
-        if (status === "ok") resolve(structuredClone(dataOf(content)) as T);
-        else reject(failureOf(request, status, content));
+        if (status === "ok" && !wasThrown(content)) return resolve(decode(content) as T);
+        const error = failureOf(request, status === "ok" ? "error" : status, content);
+        this.#failures.set(error, request);
+        reject(error);
       };
       if (!this.revoked || evenIfRevoked) this.#replay.issue(Object.assign(request, { settle }));
     });
@@ -220,6 +274,9 @@ class Workflow {
   }
 }
 
+const formerHashOf = (value: unknown, input?: Part[]) =>
+  input?.some(isExact) ? fingerprint(textOf(partsOf(value))) : undefined;
+
 const FAILURES = {
   error: "failed",
   denied: "was denied",
@@ -227,10 +284,10 @@ const FAILURES = {
   unknown: "has an unknown outcome",
 };
 
-function failureOf({ data, wait }: Request, status: Exclude<CallStatus, "ok">, content: Part[]): PerdureError {
+function failureOf({ data, wait }: Request, status: Exclude<CallStatus, "ok">, content: Part[]): Error {
   const words = textOf(content);
   if (wait && status === "error") return new PerdureError("timeout", `The wait for the ${data.name} timed out.`);
-  if (status === "error" && words) return new PerdureError("failed", words);
+  if (status === "error" && words) return decodeThrown(content);
   return new PerdureError(status === "error" ? "failed" : status, `${data.name} ${FAILURES[status]}. ${words}`.trim());
 }
 

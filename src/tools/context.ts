@@ -80,6 +80,8 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   readonly callId: string;
   /** The same for every attempt at this call, and for no other call anywhere. */
   readonly idempotencyKey: string;
+  /** From 1. It grows with each error that `retry` tries again after, and not with a crash. */
+  readonly attempt: number;
   /** The call is a compensation. A `recovery` function is then being asked about that, and not about the original. */
   readonly compensating: boolean;
   /** Streams output to whoever is watching. It is not stored. */

@@ -1,7 +1,7 @@
 import { cut } from "../context/render.ts";
 import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
 import { milliseconds } from "../core/duration.ts";
-import { messageOf } from "../core/errors.ts";
+import { codeOf, messageOf } from "../core/errors.ts";
 import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
 import { whyUnknown } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
@@ -9,13 +9,24 @@ import type { Permission } from "../policy/permission.ts";
 import { ALLOW } from "../policy/rules.ts";
 import { type Attempt, attempt } from "./attempt.ts";
 import type { Clock } from "./clock.ts";
+import {
+  decodeLazily,
+  encodeLazily,
+  encodeThrown,
+  isExact,
+  isMirror,
+  loadCodec,
+  viewParts,
+  wasThrown,
+} from "./codec.ts";
 import type { ToolContext } from "./context.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { consult } from "./guardrails.ts";
 import { readArguments } from "./intake.ts";
 import { type Authority, isUngoverned, permissionFor } from "./permission.ts";
 import { awaitTurn } from "./rate-limit.ts";
-import { jsonSchemaOf, parse } from "./schema.ts";
+import { backOff, SHORT_WAIT_MS, type SharedLimit } from "./retry.ts";
+import { isStandard, jsonSchemaOf, type Parsed, parse } from "./schema.ts";
 import type { Stop } from "./stop.ts";
 import { type Finding, settingFor, type Tool } from "./tool.ts";
 import { fingerprint, partsOf } from "./values.ts";
@@ -39,6 +50,10 @@ export interface Passage {
   clock: Clock;
   /** How much of the result the model will be shown. A nested call's is not shown at all. */
   cap?: number;
+  /** Waits for a place under the limit, which is kept until the attempt ends. Or says when to ask again, if at all. */
+  admit(limit: SharedLimit): Promise<true | { notBefore: number } | undefined>;
+  /** Whether anyone still waits for the call's result. */
+  isWanted(): boolean;
   /** Resolves when all that is logged so far is on disk. */
   synced(): Promise<void>;
   /** Stores a result that guardrails have yet to judge, where only `inspect` gets it. */
@@ -73,10 +88,19 @@ function inputOf({ call, tool, content }: Passage): Reading | Promise<Reading> {
   const known = reviewed.get(call);
   reviewed.delete(call);
   if (known?.content === content) return known;
-  return parse(tool.input, copyOf(content)).then(({ value, faults }) => {
+  return parseInput(tool, content).then(({ value, faults }) => {
     if (faults === undefined) return { input: value };
     return { fault: `The arguments do not fit the schema of ${tool.name}:\n${faults}\nMend them and call again.` };
   });
+}
+
+/** A schema that does not take the exact value, such as a `Date`, may take its JSON. */
+export async function parseInput({ input: schema }: Tool, content: Part[]): Promise<Parsed> {
+  const takesExact = content.some(isExact) && (!schema || isStandard(schema));
+  const exact = takesExact ? await parse(schema, await decodeLazily(content)) : undefined;
+  if (exact && exact.faults === undefined) return exact;
+  const plain = await parse(schema, copyOf(content));
+  return plain.faults === undefined ? plain : (exact ?? plain);
 }
 
 /** The log's own value is also the prompt's, so other code gets a copy. */
@@ -104,6 +128,20 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
     if (ahead) return [draft("call.reviewed", { call: call.id })];
 
     if (tool.rateLimit) await awaitTurn(tool, clock, ctx.signal);
+    const admission = !tool.limit || (await passage.admit(tool.limit));
+    if (!admission) return [];
+    if (admission !== true) {
+      const reason = `The limit "${tool.limit?.name}" is used up.`;
+      return [
+        draft("wait.opened", {
+          call: call.id,
+          kind: "timer",
+          until: admission.notBefore,
+          reason,
+          failures: call.failures ?? 0,
+        }),
+      ];
+    }
     const starting = { tool, input, caller: ctx };
     for (const { extensions, ctx } of authorities) {
       for (const extension of extensions) if (extension.beforeStart) await extension.beforeStart(starting, ctx);
@@ -118,6 +156,7 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
     const deadline = recovery === "replay" || recovery === "retry" ? undefined : clock.now() + timeoutOf(tool, input);
     return [draft("call.started", { call: call.id, recovery, deadline })];
   } catch (error) {
+    if (codeOf(error).startsWith("store-")) throw error;
     return refuse(call, "error", messageOf(error));
   }
 }
@@ -175,10 +214,35 @@ export async function execute(passage: Passage): Promise<Draft[]> {
     return [call.loss ? lost(call, { cause: "shutdown" }) : draft("call.reset", { call: call.id })];
   const ended = await attempt((ctx) => tool.run(read.input, ctx), passage, timeoutOf(tool, read.input));
   if ("value" in ended) return await outcome(passage, read.input, "ok", ended.value);
-  if ("error" in ended) return outcome(passage, read.input, "error", messageOf(ended.error));
-  if (call.readOnly && ended.cause === "timeout") return outcome(passage, read.input, "error", "It timed out.");
+  if ("error" in ended) return retryOrFail(passage, read.input, ended.error);
+  if (call.readOnly && ended.cause === "timeout") return retryOrFail(passage, read.input, new Error("It timed out."));
   const known = ended.known ? await partialResult(passage, read.input, ended.known) : undefined;
   return [lost(call, ended, known)];
+}
+
+/** The count and the time of the next attempt go into the log, so that neither needs this process. */
+async function retryOrFail(passage: Passage, input: unknown, error: unknown): Promise<Draft[]> {
+  const { call, tool, ctx, clock } = passage;
+  const { attempt: failures } = ctx;
+  const delay = tool.retry && (await backOff(tool.retry, failures, error));
+  if (delay === undefined || !passage.isWanted()) return outcome(passage, input, "error", new Thrown(error));
+  const known = await partialResult(passage, input, messageOf(error));
+  const reason = `Attempt ${failures} failed.`;
+  const busy = delay <= SHORT_WAIT_MS || undefined;
+  return [
+    draft("wait.opened", { call: call.id, kind: "timer", until: clock.now() + delay, reason, failures, busy }, known),
+  ];
+}
+
+/** An error as a call's result. */
+export class Thrown {
+  readonly error: unknown;
+  readonly message: string;
+
+  constructor(error: unknown, message = messageOf(error)) {
+    this.error = error;
+    this.message = message;
+  }
 }
 
 function lost(call: Call, { cause, lingering }: Extract<Attempt, { cause: string }>, known?: Part[]): Draft {
@@ -207,8 +271,10 @@ export async function check(passage: Passage): Promise<Draft[]> {
 }
 
 /** The event for a call's outcome, which guardrails may have yet to see. */
-export async function outcome(passage: Passage, input: unknown, status: CallStatus, value: unknown): Promise<Draft[]> {
+export async function outcome(passage: Passage, input: unknown, ended: CallStatus, value: unknown): Promise<Draft[]> {
   const parts = await shaped(passage, input, value);
+  // A workflow has no effect of its own, so one whose result cannot be kept has failed.
+  const status = ended === "ok" && passage.tool.recovery === "replay" && wasThrown(parts) ? "error" : ended;
   if (!passage.guardrails.some(({ afterCall }) => afterCall))
     return [finished(passage, status, await released(passage, parts, false))];
   await passage.withhold(parts);
@@ -224,16 +290,35 @@ async function partialResult(passage: Passage, input: unknown, value: unknown): 
 async function shaped(passage: Passage, input: unknown, value: unknown): Promise<Part[]> {
   const { tool, ctx, authorities, redactors = [], cap } = passage;
   try {
-    let parts = partsOf(value);
+    const given = await resultParts(passage, value);
+    let parts = given;
     for (const extension of redactors) parts = extension.redactStep?.(parts) ?? parts;
     for (const { extensions } of authorities) {
       for (const extension of extensions)
         if (extension.shape) parts = await extension.shape(parts, { tool, input, cap }, ctx);
     }
-    return parts.map(storable);
+    // What an extension took out of a result must not stay in the log in another form.
+    const isRewritten = parts !== given && given.some(isMirror) && textOf(parts) !== textOf(given);
+    return parts.filter((part) => !(isRewritten && isMirror(part) && given.includes(part))).map(storable);
   } catch (error) {
-    return [text(`The call ran, but its result was lost. ${messageOf(error)}`)];
+    const words = text(`The call ran, but its result was lost. ${messageOf(error)}`);
+    if (!isForCode(passage.call)) return [words];
+    await loadCodec();
+    return [words, ...encodeThrown({ code: "invalid-value" })];
   }
+}
+
+const isForCode = (call: Call) => (call.parent !== undefined && call.kind !== "undo") || call.ordered;
+
+async function resultParts({ call, tool, guardrails }: Passage, value: unknown): Promise<Part[]> {
+  if (value instanceof Thrown) {
+    // Guardrails judge an error's message, and would not see its fields.
+    const hasFields = call.parent && !guardrails.some(({ afterCall }) => afterCall);
+    return [text(value.message), ...(hasFields ? encodeThrown(value.error) : [])];
+  }
+  if (!isForCode(call)) return viewParts(value);
+  // A tool's result may be meant for a model, to which an object's fields are enough.
+  return encodeLazily(value, call.kind === "step" || tool.recovery === "replay" ? "refuse" : "json");
 }
 
 const storable = (part: Part) =>

@@ -2,6 +2,7 @@ import type { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { STRICT, suggestName } from "../core/options.ts";
+import { normalisePatterns } from "./patterns.ts";
 
 export type JsonSchema = Record<string, unknown>;
 
@@ -36,7 +37,7 @@ export type Parsed = { value: unknown; faults?: undefined } | { value?: undefine
 const MAX_FAULTS = 8;
 const validators = new WeakMap<JsonSchema, Validator>();
 
-const isStandard = (schema: Schema): schema is StandardSchemaV1 => "~standard" in schema;
+export const isStandard = (schema: Schema): schema is StandardSchemaV1 => "~standard" in schema;
 
 const ROOT_KEYWORDS = [
   "type",
@@ -111,7 +112,7 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
     const { Validator } = await import("@cfworker/json-schema");
     // The validator marks up the schema that it is given.
     const draft = String(schema.$schema).includes("draft-07") ? "7" : "2020-12";
-    validator = new Validator(structuredClone(schema), draft, false);
+    validator = new Validator(normalisePatterns(structuredClone(schema)), draft, false);
     validators.set(schema, validator);
   }
   const { valid, errors } = validator.validate(value);

@@ -3,6 +3,7 @@ import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Permission, Subject } from "../policy/permission.ts";
 import { type SessionContext, type ToolContext, TRAITS, type Traits } from "./context.ts";
+import { checkAttempts, type RetryOptions, type SharedLimit } from "./retry.ts";
 import { type AnyContext, checkSchema, type InputOf, type OutputOf, type ParsedBy, type Schema } from "./schema.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
@@ -32,6 +33,10 @@ interface ToolSettings<Input, Output, Context = unknown> {
   traits?: ByInput<Input, Traits>;
   /** Five minutes by default. A workflow has none. */
   timeout?: ByInput<Input, Duration>;
+  /** Tries again when `run` throws. */
+  retry?: RetryOptions;
+  /** Each attempt waits its turn under this limit, which holds across processes. */
+  limit?: SharedLimit;
   /** Calls past this rate wait their turn. It is counted in each process. */
   rateLimit?: { calls: number; per: Duration };
   /** The model is not told of it. Only a workflow or `session.call` can call it. */
@@ -84,6 +89,8 @@ const TOOL_OPTIONS: OptionNames<ToolOptions<Schema, unknown, never>> = {
   traits: true,
   timeout: true,
   rateLimit: true,
+  retry: true,
+  limit: true,
   hidden: true,
   preview: true,
   compensate: true,
@@ -109,6 +116,7 @@ export function tool<S extends Schema, Output, R extends "replay" = never, C ext
   // A workflow is shown to a model only if an agent lists it, and is checked then.
   if (!options.hidden && recovery !== "replay") checkSchema(options.input, `the tool "${name}"`);
   checkRecovery(recovery, `The tool "${name}"`, "invalid-tool");
+  checkAttempts(options, `The tool "${name}"`, "invalid-tool");
   if (timeout !== undefined && typeof timeout !== "function") milliseconds(timeout);
   if (rateLimit && !(rateLimit.calls >= 1 && milliseconds(rateLimit.per) > 0)) {
     throw refuse('needs a rate limit such as { calls: 10, per: "1m" }');

@@ -7,11 +7,16 @@ import type { Result } from "../core/result.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import type { Agent } from "./agent.ts";
 import type { ToolContext, Traits } from "./context.ts";
+import type { RetryOptions, SharedLimit } from "./retry.ts";
 import type { RecoveryOption, Tool } from "./tool.ts";
 
 export interface StepOptions<Output> {
   /** `"ask"` by default. A function gets the step's `input` and context. */
   recovery?: RecoveryOption<unknown>;
+  /** Tries again when the step, or its compensation, throws. */
+  retry?: RetryOptions;
+  /** Each attempt waits its turn under this limit, which holds across processes. */
+  limit?: SharedLimit;
   /** Takes the step back if the workflow fails, is cancelled or is undone. It has the step's `recovery`. */
   compensate?(output: Output, ctx: ToolContext): unknown;
   /** What the step depends on. It is logged, and another value on replay is a divergence. */
@@ -25,6 +30,8 @@ export interface StepOptions<Output> {
 
 export const STEP_OPTIONS: OptionNames<StepOptions<unknown>> = {
   recovery: true,
+  retry: true,
+  limit: true,
   compensate: true,
   input: true,
   approval: true,
@@ -32,6 +39,38 @@ export const STEP_OPTIONS: OptionNames<StepOptions<unknown>> = {
   timeout: true,
   traits: true,
 };
+
+export interface MapOptions {
+  /** The most items in progress at once, 10 by default. */
+  concurrency?: number;
+  /** `"fail"`, the default, rejects at the first error and starts no more items. `"collect"` runs them all. */
+  errors?: "fail" | "collect";
+}
+
+export const MAP_OPTIONS: OptionNames<MapOptions> = { concurrency: true, errors: true };
+
+type EachItem<Item, T, Context> = (item: Item, ctx: WorkflowContext<Context>, index: number) => T | Promise<T>;
+
+type Kept = string | number | boolean | bigint | Date | RegExp | URL | Error | ArrayBuffer | ArrayBufferView;
+
+/** The functions and symbols in a type, down to five levels. An object with methods has some. */
+type Unkeepable<T, Depth extends unknown[] = []> = 0 extends 1 & T
+  ? never
+  : Depth["length"] extends 5
+    ? never
+    : T extends Kept
+      ? never
+      : T extends symbol | ((...args: never) => unknown)
+        ? T
+        : T extends Iterable<infer Inner>
+          ? Unkeepable<Inner, [...Depth, 0]>
+          : T extends object
+            ? { [Key in keyof T]-?: Unkeepable<T[Key], [...Depth, 0]> }[keyof T]
+            : never;
+
+type Keepable<T> = [Unkeepable<T>] extends [never]
+  ? unknown
+  : "A step cannot return a function or an object with methods";
 
 export interface SpawnOptions {
   /** Tokens and cost given here are set aside for the child. Otherwise it shares the turn's, and may use half of what is left. */
@@ -63,10 +102,25 @@ export type Nested<T> = Promise<T> & { cancel(): void };
 
 /**
  * The context of a tool whose recovery is `"replay"`. Each method is a nested call. When the session wakes, `run`
- * starts again and gets the recorded outcomes, as JSON, in the order that they first came.
+ * starts again and gets the recorded outcomes, in the order that they first came.
  */
 export interface WorkflowContext<Context = unknown> extends ToolContext<Context> {
-  step<T>(name: string, run: (ctx: ToolContext<Context>) => T | Promise<T>, options?: StepOptions<T>): Nested<T>;
+  step<T>(
+    name: string,
+    run: ((ctx: ToolContext<Context>) => T | Promise<T>) & NoInfer<Keepable<T>>,
+    options?: StepOptions<T>,
+  ): Nested<T>;
+  /** Runs `each` for every item, with a context of its own. Results are in the items' order. */
+  map<Item, T>(
+    items: Iterable<Item>,
+    each: EachItem<Item, T, Context>,
+    options: MapOptions & { errors: "collect" },
+  ): Nested<PromiseSettledResult<T>[]>;
+  map<Item, T>(
+    items: Iterable<Item>,
+    each: EachItem<Item, T, Context>,
+    options?: MapOptions & { errors?: "fail" },
+  ): Nested<T[]>;
   /** Calls a tool through the gateway. A name is looked up among the agent's tools. */
   call<Input, Output>(tool: Tool<Input, Output> | string, input: NoInfer<Input>): Nested<Output>;
   /** With `task`, the wait shows as one for that remote task, for code that polls it. */
