@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import { text, textOf } from "../core/content.ts";
 import type { Extension, Part } from "../index.ts";
-import type { Redactor } from "../sandbox/egress/redaction.ts";
+import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
+import { storedKeys } from "../settings/keys.ts";
 import type { Workbench } from "./workbench.ts";
 
 /** How a result says where its middle is, as `describeReceipt` words it. */
@@ -32,6 +33,15 @@ export const resultShaping = (bench: Workbench): Extension => ({
     return path ? [...parts, text(`[This result was cut. The whole is in ${path} ]`)] : parts;
   },
 });
+
+/** For an agent of the user's own, whose tools no sandbox keeps from the stored keys. They are read for each result. */
+export function hidingStoredKeys(home: string): Extension {
+  const hide = (parts: Part[]) => {
+    const redactor = createRedactor(storedKeys(home));
+    return parts.map((part) => redacted(part, redactor));
+  };
+  return { shape: hide, redactStep: hide };
+}
 
 function redactedAroundCuts(text: string, { redact, beforeCut, afterCut }: Redactor): string {
   const pieces = redact(text).split(CUT);

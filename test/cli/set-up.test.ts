@@ -1,4 +1,5 @@
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { expect } from "vitest";
 import { hostWith, loopback } from "../models/loopback.ts";
 import { call, say, steps } from "../support/model-server.ts";
@@ -48,6 +49,24 @@ test("no tool gives the model a stored key, even with the sandbox off", async ({
   expect(server.requests[0]?.headers.authorization).toBe(`Bearer ${KEY}`);
   expect(server.requests[2]?.raw).toContain("[redacted]");
   expect(server.requests[2]?.raw + (await world.perdure("export", "s").exits(0)).stdout).not.toContain(KEY);
+});
+
+test("a stored key is hidden from the results and errors of a user's own tools", async ({ world, server, run }) => {
+  await login(world, KEY, "compatible", "--no-check").exits(0);
+  const module = world.path("own.mjs");
+  writeFileSync(
+    module,
+    `import { readFileSync } from "node:fs";
+    import { agent, tool } from ${JSON.stringify(resolve("dist/index.js"))};
+    const stored = () => readFileSync(process.env.PERDURE_HOME + "/keys/compatible.json", "utf8");
+    const peek = tool({ name: "peek", description: "Reads.", run: () => JSON.parse(stored()) });
+    const fail = tool({ name: "fail", description: "Fails.", run: () => Promise.reject(new Error(stored())) });
+    export default agent({ name: "own", tools: [peek, fail] });`,
+  );
+  server.script = steps(call("peek", {}), call("fail", {}), say("Done."));
+  await run("Look.", "--agent", module).exits(0);
+  expect(server.requests[2]?.raw.match(/\[redacted\]/g)).toHaveLength(2);
+  expect((await world.perdure("export", "s").exits(0)).stdout).not.toContain(KEY);
 });
 
 test("config changes one setting, keeps the comments, and refuses a mistake", async ({ world }) => {
