@@ -11,6 +11,8 @@ export const CALL_OPENERS = [
   "<minimax:tool_call>",
   "[TOOL_CALLS]",
   "<|python_tag|>",
+  "<|tool_calls_section_begin|>",
+  "<｜tool▁calls▁begin｜>",
 ];
 export const BARE_OPENER = '{"name":';
 
@@ -43,6 +45,17 @@ const GLM: [RegExp, Read] = [
   (name, body) => fromPairs(name, body, /<arg_key>([^<]+)<\/arg_key>\s*<arg_value>(.*?)<\/arg_value>/sy),
 ];
 
+const KIMI: [RegExp, Read] = [
+  /<\|tool_call_begin\|>\s*(?:functions\.)?([\w.-]+)(?::\w+)?\s*<\|tool_call_argument_begin\|>(.*?)<\|tool_call_end\|>/sy,
+  fromObject,
+];
+
+/** Before V3.1, the arguments are in a code fence. */
+const DEEPSEEK: [RegExp, Read][] = [
+  [/<｜tool▁call▁begin｜>function<｜tool▁sep｜>([\w.-]+)\s*```json(.*?)```\s*<｜tool▁call▁end｜>/sy, fromObject],
+  [/<｜tool▁call▁begin｜>([\w.-]+)<｜tool▁sep｜>(.*?)<｜tool▁call▁end｜>/sy, fromObject],
+];
+
 const TAGGED: [RegExp, Read][] = [
   // Hermes, Qwen and GLM. The closing tag may be the server's stop sequence, and so be missing.
   [/<tool_call>(.*?)<\/tool_call>/sy, (body) => fromJson(body) ?? readAll(body, [FUNCTION, GLM]) ?? fromBroken(body)],
@@ -51,10 +64,9 @@ const TAGGED: [RegExp, Read][] = [
   [/<(function_calls|minimax:tool_call)>(.*?)<\/\1>/sy, (_, body) => readAll(body, [INVOKE])],
   // Mistral and Llama.
   [/(?:\[TOOL_CALLS\]|<\|python_tag\|>)\s*([[{].*)/sy, fromJson],
-  [
-    /\[TOOL_CALLS\]([\w.-]+)(?:\[ARGS\])?(\{.*?)(?=\[TOOL_CALLS\]|$)/sy,
-    (name, input) => (isObject(parseJson(input)) ? [{ name, arguments: input }] : undefined),
-  ],
+  [/\[TOOL_CALLS\]([\w.-]+)(?:\[CALL_ID\]\w+)?(?:\[ARGS\])?(\{.*?)(?=\[TOOL_CALLS\]|$)/sy, fromObject],
+  [/<\|tool_calls_section_begin\|>(.*?)<\|tool_calls_section_end\|>/sy, (body) => readAll(body, [KIMI])],
+  [/<｜tool▁calls▁begin｜>(.*?)<｜tool▁calls▁end｜>/sy, (body) => readAll(body, DEEPSEEK)],
 ];
 
 /** Reads a text that is nothing but a series of these forms. */
@@ -74,6 +86,10 @@ function readAll<T>(text: string, forms: [RegExp, (...groups: string[]) => T[] |
 function matchStart(sticky: RegExp, text: string): RegExpExecArray | null {
   sticky.lastIndex = 0;
   return sticky.exec(text);
+}
+
+function fromObject(name: string, input: string): ReplyCall[] | undefined {
+  return isObject(parseJson(input)) ? [{ name, arguments: input.trim() }] : undefined;
 }
 
 function fromJson(body: string): ReplyCall[] | undefined {

@@ -5,6 +5,7 @@ const TAGS = [
   ["<thinking>", "</thinking>"],
   ["<thought>", "</thought>"],
   ["<seed:think>", "</seed:think>"],
+  ["<|channel>thought", "<channel|>"],
   ["[THINK]", "[/THINK]"],
   ["◁think▷", "◁/think▷"],
 ] as const;
