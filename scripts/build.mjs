@@ -14,10 +14,11 @@ import { licencesOf } from "./licences.mjs";
 const manifest = JSON.parse(readFileSync("package.json", "utf8"));
 const { dependencies, optionalDependencies, peerDependencies } = manifest;
 
-// What `import "perdure"`, `open` and a command that runs a session load.
+// What `import "perdure"`, `open`, a request and a command that runs a session load.
 const GROUPS = [
   { root: "src/index.ts", users: /^src\// },
   { root: "src/runtime/runtime.ts", users: /^src\// },
+  { root: "src/models/client.ts", users: /^src\/models/ },
   { root: "src/cli/commands/run.ts", users: /^src\/cli\/commands/ },
   { root: "src/coding/agent.ts", users: /^src\/coding/ },
 ];

@@ -12,6 +12,11 @@ import { GUESSED_WINDOW, WindowFinder } from "./window.ts";
 import { toolNamed } from "./wires/names.ts";
 import type { SdkWire, Wire, WireReply } from "./wires/wire.ts";
 
+// Others load these through this module, so that the build keeps all that a request needs in one file.
+export { classify } from "./faults.ts";
+export { costById, worstCostOf } from "./prices.ts";
+export { fitImages };
+
 /** Asks one model for a whole reply, once. */
 export class Client {
   readonly #endpoint: Endpoint;

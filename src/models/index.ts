@@ -32,7 +32,7 @@ export function model(source: string | LanguageModel, options: ModelOptions = {}
     retryFor: endpoint.retryFor,
     retries: endpoint.retries,
     window: (promptSize) => endpoint.contextWindow ?? client().then((loaded) => loaded.window(promptSize)),
-    worstCost: async (usage) => (await import("./prices.ts")).worstCostOf(endpoint, usage),
+    worstCost: async (usage) => (await import("./client.ts")).worstCostOf(endpoint, usage),
     windowIsGuess: async () => !endpoint.contextWindow && (await client()).windowIsGuess(),
     reply: async (prompt, context) => (await client()).reply(prompt, context),
   };
@@ -45,7 +45,7 @@ export function model(source: string | LanguageModel, options: ModelOptions = {}
 /** The exact body that a model of this id sends for the prompt. */
 export async function requestBody(modelId: string, prompt: Prompt): Promise<string> {
   const id = parseModelId(modelId);
-  const [{ fitImages }, wire] = await Promise.all([import("./images.ts"), PROVIDERS[id.provider].wire()]);
+  const [{ fitImages }, wire] = await Promise.all([import("./client.ts"), PROVIDERS[id.provider].wire()]);
   return wire.body(id, await fitImages(id, prompt));
 }
 

@@ -18,19 +18,14 @@ export async function costById({ id, price }: Model, used: Usage): Promise<numbe
   if (price) return costAt(price, used, 0);
   const [, provider = "", name = ""] = /^([^/]*)\/(.*)$/.exec(id) ?? [];
   if (provider === "ollama" || provider === "compatible") return undefined;
-  const counts = {
-    input_tokens: used.inputTokens,
-    cache_read_tokens: used.cachedTokens,
-    output_tokens: used.outputTokens,
-  };
-  const { calcPrice } = await import("@pydantic/genai-prices");
-  try {
-    return calcPrice(counts, name, { providerId: provider })?.total_price || undefined;
-  } catch {
-    // It refuses counts that contradict each other, which is no reason to lose a reply.
-    return undefined;
-  }
+  return (await listed(provider, name, listedCounts(used)))?.total_price || undefined;
 }
+
+const listedCounts = ({ inputTokens, cachedTokens, outputTokens }: Usage) => ({
+  input_tokens: inputTokens,
+  cache_read_tokens: cachedTokens,
+  output_tokens: outputTokens,
+});
 
 function costAt(price: Price, { inputTokens, cachedTokens, outputTokens }: Usage, written: number): number {
   const { input, output, cachedInput = input, cacheWrite = input } = price;
@@ -40,21 +35,18 @@ function costAt(price: Price, { inputTokens, cachedTokens, outputTokens }: Usage
 
 /** In US dollars, or nothing if the price is unknown. */
 export async function costOf(endpoint: Endpoint, used: Usage, counts: Counts): Promise<number | undefined> {
-  const { inputTokens, cachedTokens, outputTokens } = used;
-  const written = Math.min(countOf(counts.cacheWriteTokens), inputTokens - cachedTokens);
+  const written = Math.min(countOf(counts.cacheWriteTokens), used.inputTokens - used.cachedTokens);
   if (endpoint.price) return costAt(endpoint.price, used, written);
   if (Number.isFinite(counts.cost) && Number(counts.cost) >= 0) return counts.cost;
   if (endpoint.provider === "ollama")
     return /[:-]cloud$/.test(endpoint.name) || isOllamaCloud(endpoint) ? undefined : 0;
-  const listed = await lookUp(endpoint, {
-    input_tokens: inputTokens,
-    cache_read_tokens: cachedTokens,
+  const entry = await lookUp(endpoint, {
+    ...listedCounts(used),
     cache_write_tokens: written,
-    output_tokens: outputTokens,
     web_searches: countOf(counts.searches),
   });
   // The list also has entries with no prices, which it adds up to zero.
-  return listed?.total_price || undefined;
+  return entry?.total_price || undefined;
 }
 
 /** Writing to the cache can cost more than plain input. */
@@ -67,10 +59,7 @@ export async function worstCostOf(endpoint: Endpoint, used: Usage): Promise<numb
 export async function listedWindow(endpoint: Endpoint): Promise<number | undefined> {
   let window = (await lookUp(endpoint, {}))?.model.context_window;
   const [, maker = endpoint.provider, name = ""] = /^([^/]+)\/([^:]+)/.exec(endpoint.name) ?? [];
-  if (!window && endpoint.provider === "openrouter") {
-    const { calcPrice } = await import("@pydantic/genai-prices");
-    window = calcPrice({}, name, { providerId: maker })?.model.context_window;
-  }
+  if (!window && endpoint.provider === "openrouter") window = (await listed(maker, name, {}))?.model.context_window;
   return window && /^(openai|azure)/.test(endpoint.sdkProvider ?? maker) && window >= 400_000
     ? window - OPENAI_REPLY_ROOM
     : window;
@@ -83,7 +72,7 @@ const mayBeListed = ({ provider, baseUrl }: Endpoint) =>
 
 async function lookUp(endpoint: Endpoint, usage: Record<string, number>) {
   if (!mayBeListed(endpoint)) return undefined;
-  const { calcPrice, findProvider } = await import("@pydantic/genai-prices");
+  const { findProvider } = await import("@pydantic/genai-prices");
   // A name alone does not say who serves the model, or at what price.
   const compatible = endpoint.provider === "compatible" && !endpoint.sdkProvider;
   const provider = findProvider(
@@ -91,8 +80,13 @@ async function lookUp(endpoint: Endpoint, usage: Record<string, number>) {
       ? { providerApiUrl: endpoint.baseUrl.href }
       : { providerId: endpoint.sdkProvider?.split(".")[0] ?? endpoint.provider },
   );
+  return provider && listed(provider.id, endpoint.name, usage);
+}
+
+async function listed(providerId: string, name: string, usage: Record<string, number>) {
+  const { calcPrice } = await import("@pydantic/genai-prices");
   try {
-    return provider && calcPrice(usage, endpoint.name, { providerId: provider.id });
+    return calcPrice(usage, name, { providerId });
   } catch {
     // It refuses counts that contradict each other, which is no reason to lose a reply.
     return undefined;

@@ -39,7 +39,7 @@ function tokensAtMost(size: number, counted: Load["context"]["counted"]): number
 }
 
 async function listedPrice(model: Model, inputTokens: number, mostOutput: number): Promise<Demand["price"]> {
-  const { costById } = await import("../models/prices.ts");
+  const { costById } = await import("../models/client.ts");
   const costWith = (outputTokens: number) => {
     const usage = { inputTokens, cachedTokens: 0, outputTokens };
     return model.worstCost ? model.worstCost(usage) : costById(model, usage);

@@ -86,7 +86,7 @@ export class Retries {
         return await priced(model, reply);
       } catch (thrown) {
         context.signal.throwIfAborted();
-        error = thrown instanceof ModelError ? thrown : (await import("../models/faults.ts")).classify(model, thrown);
+        error = thrown instanceof ModelError ? thrown : (await import("../models/client.ts")).classify(model, thrown);
       }
       if (!(error instanceof ModelError)) throw error;
       if (error.code !== "model-unreachable") reached.add(model);
@@ -153,7 +153,7 @@ export async function priced(model: Model, reply: Reply): Promise<Reply> {
   const { usage } = reply;
   const mayHavePrice = model.price || isProvider(model.id.split("/")[0] ?? "");
   if (usage.cost !== undefined || !mayHavePrice || !tokensOf(usage)) return reply;
-  const cost = await (await import("../models/prices.ts")).costById(model, usage);
+  const cost = await (await import("../models/client.ts")).costById(model, usage);
   return cost === undefined ? reply : { ...reply, usage: { ...usage, cost } };
 }
 
