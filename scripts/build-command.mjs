@@ -1,4 +1,4 @@
-// Builds the `perdure` program, and `run` and the interface as one script, for src/cli/bin/cached-script.ts to load.
+// Builds the `perdure` program, and `run` and the interface as a script each, for src/cli/bin/cached-script.ts to load.
 
 import { hash } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
@@ -19,10 +19,10 @@ const leaveOut = {
   },
 };
 
-export async function buildCommand(options) {
+async function buildScript(name, options) {
   const built = await build({
     ...options,
-    entryPoints: ["src/cli/bin/run.ts"],
+    entryPoints: [`src/cli/bin/${name}.ts`],
     format: "cjs",
     define: { ...options.define, "import.meta.url": "scriptUrl" },
     plugins: [leaveOut],
@@ -38,15 +38,20 @@ export async function buildCommand(options) {
     if (kind === "dynamic-import") script = script.replaceAll(`import("${path}")`, `importModule("${path}")`);
   }
   mkdirSync("dist/cli", { recursive: true });
-  writeFileSync("dist/cli/run.script.cjs", `(function (require, module, importModule, scriptUrl) {\n${script}})\n`);
+  writeFileSync(`dist/cli/${name}.script.cjs`, `(function (require, module, importModule, scriptUrl) {\n${script}})\n`);
+  return { built, script };
+}
 
+export async function buildCommand(options) {
+  const [run, terminal] = await Promise.all(["run", "interface"].map((name) => buildScript(name, options)));
   await build({
     ...options,
     entryPoints: ["src/cli/bin/perdure.ts"],
     outfile: "dist/cli/perdure.cjs",
     format: "cjs",
     external: ["./main.js"],
-    define: { SCRIPT_HASH: JSON.stringify(hash("sha256", script).slice(0, 16)) },
+    define: { SCRIPT_HASH: JSON.stringify(hash("sha256", run.script + terminal.script).slice(0, 16)) },
   });
-  return built;
+  // The interface holds all that `run` does.
+  return terminal.built;
 }

@@ -11,7 +11,7 @@ const PREFIX = "script-";
 
 /**
  * Runs a script of the build and gives its exports. V8 compares only its length with the cache's, so it needs a `hash`.
- * Each `use` compiles other parts, and so has a cache of its own.
+ * Each script, named by its `use`, has a cache of its own.
  */
 export function loadScript(filename: string, folder: string, hash: string, use: string): unknown {
   const build = `${PREFIX}${hash}-${process.version}-${process.arch}`;

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { perdureHome } from "../../settings/home.ts";
 import { loadScript } from "./cached-script.ts";
 
-/** Names this build of the script. The build fills it in. */
+/** Names this build of the scripts. The build fills it in. */
 declare const SCRIPT_HASH: string;
 
 const MODULES = "./main.js";
@@ -20,7 +20,8 @@ const isInterface = /^(chat$|attach$|agents$|-)|\s/.test(first);
 
 // A user's agent imports the package's modules anyway, so the script would save nothing.
 if ((first === "run" || isInterface) && !args.some((arg) => /^(--agent\b|--help$|-h$|--version$|-V$)/.test(arg))) {
-  const script = loadScript(join(__dirname, "run.script.cjs"), cache, SCRIPT_HASH, isInterface ? "interface" : "run");
+  const name = isInterface ? "interface" : "run";
+  const script = loadScript(join(__dirname, `${name}.script.cjs`), cache, SCRIPT_HASH, name);
   void (script as typeof import("./run.ts")).run(args);
 } else {
   // Node 22 and later can do the same for modules.

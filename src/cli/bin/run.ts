@@ -1,12 +1,6 @@
-// The commands whose start a person waits for, with all that they need, which the build makes into one script.
+// `perdure run` with all that it needs, which the build makes into one script.
 
+import * as command from "../commands/run.ts";
 import { main } from "../program.ts";
 
-const COMMANDS = {
-  run: () => import("../commands/run.ts"),
-  chat: () => import("../commands/chat.ts"),
-  attach: () => import("../commands/attach.ts"),
-  agents: () => import("../commands/agents.ts"),
-};
-
-export const run = (args: string[]) => main(COMMANDS, args);
+export const run = (args: string[]) => main({ run: async () => command }, args);
