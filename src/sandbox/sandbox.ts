@@ -43,8 +43,20 @@ export interface SandboxPolicy {
   tier?: Tier;
   /** Added to the few harmless variables that commands inherit. */
   environment?: Record<string, string>;
+  /** Files for the sandbox's own home folder, by their paths in it. */
+  homeFiles?: Record<string, string>;
+  /** Where packages that commands download are kept for later sandboxes. */
+  cacheDirectory?: string;
+  /** Where the first reading of git's borrowed objects is kept, if not in `directory`. */
+  borrowedList?: string;
   /** The one way out: the host path of an HTTP proxy's Unix socket, and of a PEM file with its certificate authority. */
   egress?: { socket: string; caFile?: string };
+}
+
+/** A port on the sandbox's loopback that leads, through the proxy and its checks, to `authority` on the user's machine. */
+export interface HostPort {
+  port: number;
+  authority: string;
 }
 
 export interface Command {
@@ -60,6 +72,8 @@ export interface Command {
   onOutput?(text: string): void;
   /** Added for this command alone. */
   environment?: Record<string, string>;
+  /** They replace those of earlier commands. */
+  hostPorts?: HostPort[];
   /** Saves a file that the command made against a `denyWrite` glob. If it gives true, the file is removed. */
   save?(path: string): Promise<boolean>;
   /** Runs on the user's machine with no wall and the user's environment. It still dies with its owner. */
@@ -96,6 +110,8 @@ export interface Receipt {
   outside: boolean;
   /** What it made against a rule. See `Command.save`. */
   removed?: string[];
+  /** Says what it wrote that will not last, though the writing succeeded. */
+  discarded?: string[];
 }
 
 export interface FileInfo {
@@ -124,9 +140,9 @@ export interface SearchResult {
   truncated: boolean;
 }
 
-/** `rebuilt` is for the model, and `warning` for the user. */
+/** A `warning` is for the user, and the others are for the model. */
 export interface SandboxNotice {
-  kind: "rebuilt" | "warning";
+  kind: "rebuilt" | "discarded" | "warning";
   text: string;
 }
 
@@ -166,6 +182,8 @@ export interface Sandbox {
 
   /** Replaces the policy's rules for files. If they differ, the sandbox is rebuilt. */
   setRules(rules: Pick<SandboxPolicy, "denyRead" | "denyWrite">): Promise<void>;
+  /** The ports that commands listen on. It starts nothing, and gives none where the network is the machine's own. */
+  listening(): Promise<number[]>;
   /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */
   openPort(port: number): Promise<string>;
   /** What has happened since the last time it was asked. Ask after each use, and after `close`. */

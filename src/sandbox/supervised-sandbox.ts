@@ -80,7 +80,12 @@ export class SupervisedSandbox implements Sandbox {
       await this.#mask(connection, name);
       const { layout } = connection.launch;
       const removed = layout && command.save ? await removeForbidden(connection, layout, command.save) : [];
-      return { ...this.#receipt(side, name, progress), ...(removed.length > 0 && { removed }) };
+      const discarded = this.#discarded(progress);
+      return {
+        ...this.#receipt(side, name, progress),
+        ...(removed.length > 0 && { removed }),
+        ...(discarded.length > 0 && { discarded }),
+      };
     } finally {
       this.#watchers.delete(name);
     }
@@ -181,6 +186,12 @@ export class SupervisedSandbox implements Sandbox {
     if (side && !this.#jobs.has(key)) await (await this.#sides[side].connect()).request("discard", { name });
   }
 
+  async listening(): Promise<number[]> {
+    const connection = this.#usual.live;
+    if (!connection || connection.launch.sharesNetwork) return [];
+    return (await connection.request("listening", null).catch(() => [])).filter(Number.isInteger);
+  }
+
   async openPort(port: number): Promise<string> {
     if (!Number.isInteger(port) || port < 1 || port > 65_535) {
       throw new PerdureError("invalid-port", `${port} is not a port. Give a whole number from 1 to 65535.`);
@@ -211,6 +222,17 @@ export class SupervisedSandbox implements Sandbox {
     this.#ports.clear();
   }
 
+  #discarded({ inHome = [] }: Progress): string[] {
+    const notices = this.takeNotices();
+    this.#notices.push(...notices.filter(({ kind }) => kind !== "discarded"));
+    const names = inHome.slice(0, 5).map((name) => JSON.stringify(String(name).slice(0, 200)));
+    const home = `Written only to the sandbox's own home, which is thrown away: ${names.join(", ")}${inHome.length > 5 ? " and more" : ""}. The user's is unchanged. To change theirs, ask to run it outside.`;
+    return [
+      ...notices.flatMap(({ kind, text }) => (kind === "discarded" ? text : [])),
+      ...(names.length ? [home] : []),
+    ];
+  }
+
   /** If the sandbox is lost meanwhile, the receipt is masked when it is next read. */
   async #mask(connection: Connection, name: string, from?: number): Promise<void> {
     await maskSecrets(connection, name, this.#secrets, from).catch(() => {});
@@ -235,12 +257,13 @@ export class SupervisedSandbox implements Sandbox {
   async #begin(
     side: Side,
     connection: Connection,
-    { key, command, timeout, environment, onOutput }: Command,
+    { key, command, timeout, environment, hostPorts, onOutput }: Command,
   ): Promise<void> {
     const name = nameOf(key);
     await this.#intents.record(name, side);
     this.#sides[side].willChange();
-    await connection.request("start", { name, key, command, timeout, environment, live: onOutput !== undefined });
+    const ports = connection.launch.sharesNetwork ? {} : { hostPorts };
+    await connection.request("start", { name, key, command, timeout, environment, ...ports, live: Boolean(onOutput) });
   }
 
   #pathOf(side: Side, file: string): string {

@@ -45,7 +45,7 @@ export class Supervision {
       const cause = old?.cause ?? (check ? await old?.launch.layout?.staleness() : undefined);
       if (old && cause === undefined) {
         const { layout } = old.launch;
-        this.#sync(layout);
+        this.#sync(layout, check);
         if (layout?.git && layout.git !== git) await old.request("setGit", layout.git);
         return old;
       }
@@ -83,6 +83,12 @@ export class Supervision {
     if (!layout || this.#policy.mode === "read-only") return;
     for (const problem of this.#sync(layout)) {
       this.#warn(`A command's change has not reached your repository yet, and will be tried again. ${problem}.`);
+    }
+    const discarded = layout.mirrors.flatMap((mirror) => mirror.takeDiscarded());
+    if (discarded.length > 0) {
+      const keys = discarded.slice(0, 8).map((key) => key.slice(0, 80));
+      const rule = "In the sandbox, git's config takes only a branch's upstream. Use git -c, or ask to run it outside.";
+      this.#listener.onNotice({ kind: "discarded", text: `Not saved, and put back: ${keys.join(", ")}. ${rule}` });
     }
     for (const path of layout.guards.restoreLinks()) {
       this.#warn(`${path} is a protected link that was changed while the sandbox was open. It has been put back.`);
@@ -152,16 +158,16 @@ export class Supervision {
       const replaced = guarded.has(path) && layout.replaced();
       if (replaced) connection.kill(replaced);
       if (!layout.mirrors.some(({ watched }) => watched.has(dirname(path)))) return;
-      this.#syncTimer ??= setTimeout(() => this.#sync(layout), SYNC_DELAY_MS).unref();
+      this.#syncTimer ??= setTimeout(() => this.#sync(layout, false), SYNC_DELAY_MS).unref();
     });
     this.#folders.add([...guarded].map(dirname));
   }
 
-  #sync(layout: Layout | undefined): string[] {
+  #sync(layout: Layout | undefined, settle = true): string[] {
     clearTimeout(this.#syncTimer);
     this.#syncTimer = undefined;
     return (layout?.mirrors ?? []).flatMap((mirror) => {
-      const problems = mirror.sync();
+      const problems = mirror.sync({ settle });
       this.#folders?.add(mirror.watched);
       return problems;
     });

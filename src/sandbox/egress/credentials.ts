@@ -8,6 +8,8 @@ export interface Credential {
   host: string;
   header: string;
   value: string;
+  /** A registry's token: it is added only to downloads from beneath this path, and only while the user allows it. */
+  downloads?: string;
 }
 
 export interface CheckedCredential extends Credential {
@@ -27,11 +29,19 @@ export function checkCredential(credential: Credential): CheckedCredential {
   } catch {
     throw refuse("is not a valid HTTP header. Look for spaces in its name, and line breaks in its value");
   }
-  return { host, header, value, pattern };
+  return { host, header, value, pattern, downloads: credential.downloads };
 }
 
 /** A credential that names no port is for the web's two, so that SSH to the same host is left alone. */
 export function credentialsFor(all: readonly CheckedCredential[], destination: Destination): CheckedCredential[] {
   const isWeb = destination.port === 443 || destination.port === 80;
   return all.filter(({ pattern }) => covers(pattern, destination) && (pattern.port !== undefined || isWeb));
+}
+
+/** With a registry's token a command could otherwise publish, or read the account. */
+export function isFor({ downloads }: Credential, method: string | undefined, path: string): boolean {
+  if (downloads === undefined) return true;
+  const [name = ""] = path.split("?");
+  const isOdd = /(^|\/|%2f)(\.|%2e){2}|\\|%5c|\/-\/(npm|user|whoami)\b/i.test(name);
+  return (method === "GET" || method === "HEAD") && name.startsWith(downloads.replace(/\/?$/, "/")) && !isOdd;
 }

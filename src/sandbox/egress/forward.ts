@@ -12,7 +12,7 @@ import { pipeline } from "node:stream/promises";
 import { connect as connectTls } from "node:tls";
 import { createBrotliDecompress, createUnzip } from "node:zlib";
 import { isPublic } from "./addresses.ts";
-import { type CheckedCredential, credentialsFor } from "./credentials.ts";
+import { type CheckedCredential, isFor } from "./credentials.ts";
 import type { Attempt, Gate, Route } from "./gate.ts";
 import { authorityOf } from "./hosts.ts";
 import type { Redactor } from "./redaction.ts";
@@ -26,7 +26,7 @@ export interface Target {
 
 export interface Forwarding {
   gate: Gate;
-  credentials: readonly CheckedCredential[];
+  credentialsFor(attempt: Attempt): CheckedCredential[];
   /** Works on bytes read as Latin-1. */
   redactor: Redactor;
   /** The authorities that servers are checked against, if not Node's own. */
@@ -47,9 +47,9 @@ export async function forward(request: IncomingMessage, response: ServerResponse
   response.on("close", () => finished.abort());
 
   const route = await by.gate.route(target.attempt);
-  const credentials = credentialsFor(by.credentials, target.attempt).filter(
-    (credential) => target.secure || mayGoInTheClear(credential, route),
-  );
+  const credentials = by
+    .credentialsFor(target.attempt)
+    .filter((one) => isFor(one, request.method, target.path) && (target.secure || mayGoInTheClear(one, route)));
   const plain = await by.gate.open(route, credentials.length > 0, finished.signal);
   const socket = target.secure ? await secure(plain, target.attempt.host, by.ca) : plain;
 

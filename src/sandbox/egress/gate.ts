@@ -34,6 +34,10 @@ export interface GateOptions {
   home: string;
   /** Asked for each connection. An entry that is not a host admits nothing. */
   allowed(attempt: Attempt): readonly string[] | Promise<readonly string[]>;
+  /** Awaited before the list is asked, so that a connection can wait for a person's answer. */
+  hold?(attempt: Attempt): Promise<void>;
+  /** Whether a registry's token may be added now. By default, none may. */
+  mayUseToken?(attempt: Attempt): boolean;
   /** Awaited before each connection opens. If it throws, the connection does not open. */
   onConnect?(connection: Connection): void | Promise<void>;
   /** Awaited before the command is told, so a command that has ended has had all its refusals reported. */
@@ -66,6 +70,11 @@ export class Gate {
 
   /** Finds the way to a destination, or throws `Refused`. */
   async route(attempt: Attempt): Promise<Route> {
+    const { home, hold } = this.#options;
+    // Nobody is asked about what no answer could allow.
+    const isLoopback = isLocalhost(attempt.host) || /^127\.[\d.]+$|^::1$/.test(attempt.host);
+    if (isLoopback && serverPorts(home).includes(attempt.port)) return this.#refuse(attempt, ownServer(attempt));
+    await hold?.(attempt);
     // The list comes first, because even looking up a name carries data out.
     const allowed = await this.#listFor(attempt);
     if (!allowed) return this.#refuseUnlisted(attempt);
@@ -125,7 +134,7 @@ export class Gate {
   }
 
   #refuseUnlisted(attempt: Attempt): Promise<never> {
-    const remedy = "The user can approve it when this command has ended, or add it to sandbox.network.allow.";
+    const remedy = "The user can approve it, or add it to sandbox.network.allow.";
     const message = `${authorityOf(attempt)} is not on the sandbox's allow list. ${remedy}`;
     return this.#refuse(attempt, { reason: "not-allowed", message });
   }

@@ -44,7 +44,9 @@ export async function startEgressProxy(options: EgressOptions): Promise<EgressPr
   const authority = credentials.length ? await (await import("./authority.ts")).createAuthority() : undefined;
   const gate = new Gate(options);
   const redactor = createByteRedactor(secretsOf(credentials));
-  const server = new ProxyServer({ gate, credentials, redactor, ca: options.ca }, authority);
+  const usable = (attempt: Attempt) =>
+    credentialsFor(credentials, attempt).filter((one) => one.downloads === undefined || options.mayUseToken?.(attempt));
+  const server = new ProxyServer({ gate, credentialsFor: usable, redactor, ca: options.ca }, authority);
 
   const parent = Buffer.byteLength(tmpdir()) <= MAX_TEMPORARY_FOLDER_BYTES ? tmpdir() : "/tmp";
   const folder = await mkdtemp(join(parent, "perdure-egress-"));
@@ -107,7 +109,7 @@ class ProxyServer {
   }
 
   async #connect(request: IncomingMessage, head: Buffer): Promise<void> {
-    const { gate, credentials } = this.#forwarding;
+    const { gate, credentialsFor } = this.#forwarding;
     const client = request.socket;
     const destination = this.#opened.has(client) ? undefined : parseDestination(request.url ?? "");
     if (!destination) return refuseTunnel(client, { status: 400, text: USAGE });
@@ -116,7 +118,7 @@ class ProxyServer {
     client.on("close", () => closed.abort()).unshift(head);
     try {
       const route = await gate.route(attempt);
-      if (this.#authority && credentialsFor(credentials, attempt).length) {
+      if (this.#authority && credentialsFor(attempt).length) {
         return await this.#openTunnel(client, attempt, this.#authority);
       }
       const server = await gate.open(route, false, closed.signal);

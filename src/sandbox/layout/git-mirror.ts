@@ -22,6 +22,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../protocol/file-rules.ts";
 import { hashOf, workTreeFor } from "./git.ts";
 import { withSkipWorktree } from "./git-index.ts";
+import { keepTracking } from "./git-tracking.ts";
 import { entriesOf, inspect, smallText } from "./machine.ts";
 import { OpenFolder } from "./open-folder.ts";
 
@@ -30,6 +31,7 @@ const MIRRORED = /^(hooks|worktrees|modules|rebase-merge|rebase-apply|sequencer|
 const SETTING = /^(config|config\.worktree|commondir|hooks)$/i;
 /** Here such a name is a branch's. */
 const REF_FOLDER = /^(worktrees\/[^/]+\/)?(refs|logs)\//;
+const MAX_CONFIG_BYTES = 512 * 1024;
 
 type Side = "real" | "mirror";
 type Refs = Map<string, string>;
@@ -48,6 +50,9 @@ interface State {
   /** The absolute paths that commands cannot see, and the entries of each index that were flagged for that. */
   hidden: string[];
   skipped: Record<string, string[]>;
+  /** The git program, and each config file as commands were last given it. */
+  git?: string;
+  configs?: Record<string, string>;
 }
 
 const versionOf = (stats?: Stats) =>
@@ -70,6 +75,8 @@ export class GitMirror {
   readonly watched = new Set<string>();
   #problems: string[] = [];
   #changed = false;
+  #isSettling = false;
+  #discarded: string[] = [];
   /** Who wins a file that both sides have changed. */
   #winner: Side = "mirror";
 
@@ -80,7 +87,7 @@ export class GitMirror {
   }
 
   /** Mirrors `real` in a new folder under `parent`. `fixed` are the paths in it that commands may not change. */
-  static create(real: string, parent: string, fixed: string[], hidden: string[] = []): GitMirror {
+  static create(real: string, parent: string, fixed: string[], hidden: string[] = [], git?: string): GitMirror {
     mkdirSync(parent, { recursive: true, mode: 0o700 });
     for (const old of entriesOf(parent)) {
       const name = basename(old);
@@ -92,7 +99,10 @@ export class GitMirror {
       .sort((a, b) => dirname(a).length - dirname(b).length);
     for (const path of ["", ...shared]) mkdirSync(join(folder, "git", path), { recursive: true });
     const paths = { shared, fixed: fixed.map((path) => relative(real, path)) };
-    const records = { agreed: [], packedRefs: {}, skipped: {} };
+    const isConfig = (path: string) =>
+      git && basename(path) === "config" && !hidden.includes(path) && inspect(path)?.isFile();
+    const configs = Object.fromEntries(fixed.filter(isConfig).map((path) => [relative(real, path), ""]));
+    const records = { agreed: [], packedRefs: {}, skipped: {}, git, configs };
     const mirror = new GitMirror(folder, { real, identity: identityOf(real), hidden, ...paths, ...records });
     mirror.sync();
     return mirror;
@@ -121,14 +131,28 @@ export class GitMirror {
     return this.#state.shared.map((path) => join(this.real, path));
   }
 
+  /** The config files that commands may write their copies of. */
+  get configs(): string[] {
+    return Object.keys(this.#state.configs ?? {}).map((path) => join(this.real, path));
+  }
+
+  /** The settings that commands made and that were not kept, since the last time it was asked. */
+  takeDiscarded(): string[] {
+    return [...new Set(this.#discarded.splice(0))];
+  }
+
   /** Where the mirror keeps a path, if it does. */
   copyOf(path: string): string | undefined {
     if (!isWithin(this.real, path) || this.shared.some((folder) => isWithin(folder, path))) return undefined;
     return join(this.folder, "git", relative(this.real, path));
   }
 
-  /** Brings both sides up to date, and gives what could not be copied out. */
-  sync(): string[] {
+  /**
+   * Brings both sides up to date, and gives what could not be copied out. Git writes its config a key at a time, so
+   * unless it is to `settle`, a config that a command has changed is left alone.
+   */
+  sync({ settle = true } = {}): string[] {
+    this.#isSettling = settle;
     this.#problems = [];
     try {
       // The repository has been moved or removed.
@@ -182,6 +206,11 @@ export class GitMirror {
     const [byHost, byCommand] = [now.real !== before.real, now.mirror !== before.mirror];
     const isFixed = this.#state.fixed.includes(path);
     if (!byHost && !byCommand && now.real !== "folder") return;
+    const isConfig = Object.hasOwn(this.#state.configs ?? {}, path);
+    if (isConfig && stats.real?.isFile()) {
+      if (this.#isSettling || !byCommand) this.#syncConfig(pair, path, byCommand);
+      return;
+    }
     const goesOut = byCommand && (!byHost || this.#winner === "mirror") && this.#mayGoOut(pair, name, path, stats);
     const [from, to]: [Side, Side] = goesOut ? ["mirror", "real"] : ["real", "mirror"];
     const source = stats[from];
@@ -224,6 +253,26 @@ export class GitMirror {
       if (source?.isSymbolicLink()) symlinkSync(readlinkSync(pair.real.at(name)), pair.mirror.at(name));
       agree(source && { real: now.real, mirror: versionOf(pair.mirror.inspect(name)) });
     }
+  }
+
+  #syncConfig(pair: Pair, path: string, byCommand: boolean): void {
+    const { git = "", configs = {} } = this.#state;
+    const name = basename(path);
+    const copy = pair.mirror.inspect(name);
+    if (byCommand && copy?.isFile() && copy.size < MAX_CONFIG_BYTES) {
+      const before = Buffer.from(configs[path] ?? "", "latin1");
+      this.#discarded.push(...keepTracking(git, join(this.real, path), before, pair.mirror.read(name)));
+    } else if (byCommand) {
+      this.#discarded.push("the whole file");
+      if (copy) renameSync(pair.mirror.at(name), join(this.folder, randomUUID()));
+    }
+    const remember = (data: Buffer) => {
+      configs[path] = data.toString("latin1");
+      return data;
+    };
+    const [real, mirror] = pair.mirror.replace(name, pair.real, () => {}, remember);
+    this.#agreed.set(path, { real: versionOf(real), mirror: versionOf(mirror) });
+    this.#changed = true;
   }
 
   /** With `echo`, the copy holds something that the source lacks, and has to go back. */

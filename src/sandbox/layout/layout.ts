@@ -3,11 +3,13 @@ import { basename, dirname, join, relative } from "node:path";
 import { type Access, type FileRules, isWithin, type Pattern, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
+import { borrowedObjects } from "./borrowed-objects.ts";
 import { matchesAnywhere, pathsMatching, patternsOf } from "./denials.ts";
 import { gitGuards, gitSettings, type Repository, repositoryOf } from "./git.ts";
 import { GitMirror } from "./git-mirror.ts";
 import { anonymous, type GitPlace, gitInside, gitPrograms, gitRefusal, gitStamp } from "./git-user.ts";
 import { type Guard, Guards } from "./guards.ts";
+import { linkedPrograms } from "./linked-programs.ts";
 import * as machine from "./machine.ts";
 
 /** A real path of the host, and how it appears inside, at the same place. */
@@ -76,6 +78,7 @@ export class Layout {
     this.#show();
     await looking;
     this.#showGitPrograms();
+    this.#showLinked();
     this.#hideSecrets();
     this.#deniedAtFirst = new Set((await this.#deny()).flatMap((path) => [path, identityOf(path)]));
     const gitFolders = new Set(this.repositories.map(({ data }) => data));
@@ -103,6 +106,11 @@ export class Layout {
   /** What to mount for a path. */
   sourceOf(path: string): string {
     return this.mirrors.map((mirror) => mirror.copyOf(path)).find(Boolean) ?? path;
+  }
+
+  /** A mirror's config needs no mount: what a command writes there is checked, and the rest put back. */
+  isChecked(path: string): boolean {
+    return this.mirrors.some((mirror) => mirror.configs.includes(path));
   }
 
   /** Parents come before their children. */
@@ -173,7 +181,8 @@ export class Layout {
     const hidden = pathsOf(this.areas.filter(({ access }) => access === "hidden"));
     for (const data of this.#mirrored) {
       const fixed = pathsOf(this.areas.filter(({ path, access }) => access !== "write" && isWithin(data, path)));
-      const mirror = GitMirror.create(data, join(this.#policy.directory, "mirrors"), fixed, hidden);
+      const git = machine.findProgram("git", this.roots);
+      const mirror = GitMirror.create(data, join(this.#policy.directory, "mirrors"), fixed, hidden, git);
       this.mirrors.push(mirror);
       for (const path of [data, ...mirror.shared]) {
         const access = this.#accessAt(path);
@@ -274,8 +283,21 @@ export class Layout {
   }
 
   #showGitPrograms(): void {
+    this.#showUnlessOurs(this.gitPlaces.flatMap((place) => gitPrograms(place, this.home)));
+  }
+
+  #showLinked(): void {
+    const { directory, borrowedList = join(directory, "borrowed") } = this.#policy;
+    const isSecret = (path: string) => machine.HOME_SECRETS.some((name) => isWithin(join(this.home, name), path));
+    this.#showUnlessOurs(borrowedObjects(this.repositories, borrowedList).filter((path) => !isSecret(realPath(path))));
+    if (!this.#options.system) return;
+    const folders = machine.trustedPath(this.roots).filter((path) => !/^(\/usr)?\/s?bin$/.test(path));
+    this.#showUnlessOurs(linkedPrograms(folders, this.home, this.roots));
+  }
+
+  #showUnlessOurs(paths: readonly string[]): void {
     const ours = [...(this.#policy.protectedPaths ?? []), this.#policy.directory].map(realPath);
-    for (const path of this.gitPlaces.flatMap((place) => gitPrograms(place, this.home))) {
+    for (const path of paths) {
       const real = realPath(path);
       if (this.#accessAt(real) !== "hidden" && !ours.some((own) => isWithin(own, real))) this.#expose(path, "read");
     }

@@ -14,6 +14,7 @@ export const SYSTEM_FOLDERS = words(
 /** Where version managers keep programs and packages. Their settings, which may hold tokens, are not among these. */
 const HOME_TOOLCHAINS = words(`
   .nvm .fnm .volta .nodenv .bun/bin .deno/bin .pyenv .rbenv .rvm .rustup .cargo/bin .asdf .tool-versions
+  .goenv .jenv .plenv .gvm .pixi/bin .pixi/envs .rye/py .proto/bin .proto/shims .proto/tools .python-version
   .sdkman/candidates .ghcup .opam .juliaup .dotnet/sdk .nix-profile go/bin miniconda3 miniforge3 anaconda3
   .local/bin .local/lib .local/pipx .local/share/pipx .local/share/uv/python .local/share/uv/tools .local/share/fnm
   .local/share/mise .local/share/pnpm .cache/node/corepack .cache/ms-playwright`);
@@ -58,7 +59,7 @@ export function smallText(path: string): string | undefined {
 }
 
 /** The folders on `PATH` that commands cannot write to. Under `npx`, it begins with one inside the workspace. */
-function trustedPath(writable: readonly string[]): string[] {
+export function trustedPath(writable: readonly string[]): string[] {
   return (process.env.PATH ?? "")
     .split(delimiter)
     .filter((folder) => isAbsolute(folder))
@@ -88,16 +89,29 @@ export function toolchains(home: string, writable: readonly string[]): string[] 
   const paths = HOME_TOOLCHAINS.map((path) => join(home, path));
   for (const folder of [dirname(process.execPath), ...trustedPath(writable)]) {
     if (isWithin(realPath(folder), realPath(home)) || folder === "/tmp") continue;
-    paths.push(folder);
-    const prefix = dirname(folder);
-    const isPrefix = basename(folder) === "bin" && prefix !== home && prefix !== join(home, ".local");
-    if (isPrefix) paths.push(...PREFIX_PARTS.map((part) => join(prefix, part)));
+    paths.push(folder, ...prefixParts(folder, home));
   }
-  for (const name of ["JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR"]) {
+  for (const name of [
+    "JAVA_HOME",
+    "GOROOT",
+    "RUSTUP_HOME",
+    "PYENV_ROOT",
+    "NVM_DIR",
+    "VOLTA_HOME",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+  ]) {
     const folder = process.env[name];
     if (folder && isAbsolute(folder) && !isWithin(folder, home)) paths.push(folder);
   }
   return paths.filter((path) => inspect(path) && !writable.some((root) => isWithin(root, path)));
+}
+
+/** What an installer puts beside a `bin` folder. */
+export function prefixParts(folder: string, home: string): string[] {
+  const prefix = dirname(folder);
+  const isPrefix = basename(folder) === "bin" && prefix !== home && prefix !== join(home, ".local");
+  return isPrefix ? PREFIX_PARTS.map((part) => join(prefix, part)) : [];
 }
 
 /** Root owns `/etc/shadow` and the like, so it can read them even with no capability. */

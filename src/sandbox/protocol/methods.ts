@@ -1,4 +1,4 @@
-import type { Ending, FileInfo, Output, SandboxLimits, SandboxNotice, SearchResult } from "../sandbox.ts";
+import type { Ending, FileInfo, HostPort, Output, SandboxLimits, SandboxNotice, SearchResult } from "../sandbox.ts";
 import type { FileRules } from "./file-rules.ts";
 import type { TunnelMethods } from "./tunnels.ts";
 
@@ -14,8 +14,17 @@ export interface Setup {
   rules: FileRules;
   /** What git should know of the user, whose own files are hidden. */
   git?: GitSetup;
+  /** Absent where commands have the user's real home folder. */
+  home?: HomeSetup;
   /** `preload` is the path of the script that leads Node's `fetch` to the proxy. */
   proxy?: { preload: string; authority?: string; port?: number };
+}
+
+export interface HomeSetup {
+  path: string;
+  files: Record<string, string>;
+  /** Read-only caches, each with the folder of the home that gets links to its files. */
+  linked: [from: string, name: string][];
 }
 
 type GitSettings = [key: string, value: string][];
@@ -50,6 +59,8 @@ export interface Signature {
 export interface Progress {
   ending: Ending;
   output: Omit<Output, "path">;
+  /** The files that were written in the sandbox's own home folder. */
+  inHome?: string[];
 }
 
 export const NO_OUTPUT: Progress["output"] = { head: "", tail: "", omittedBytes: 0, bytes: 0 };
@@ -59,6 +70,7 @@ export interface SupervisorMethods extends TunnelMethods {
   /** A relay gets none, and makes its own. */
   setUp(setup: Setup | undefined): void;
   ping(params: null): void;
+  listening(params: null): number[];
   setGit(git: GitSetup): void;
   start(params: {
     name: string;
@@ -66,6 +78,7 @@ export interface SupervisorMethods extends TunnelMethods {
     command: string;
     timeout?: number;
     environment?: Record<string, string>;
+    hostPorts?: HostPort[];
     live: boolean;
   }): void;
   wait(params: { name: string }): Progress;

@@ -5,6 +5,17 @@ import type { Setup } from "../protocol/methods.ts";
 
 type Environment = Record<string, string>;
 
+/** Git takes an untouched file for consent, so it would report a rebase or a rewording that changed nothing. */
+const GIT_EDITOR = `edit() {
+  case "$1" in
+  *git-rebase-todo)
+    grep -qE '^(fixup|squash|exec|f|s|x) ' "$1" && return
+    echo "There is no editor. Edit the list with a command, such as: GIT_SEQUENCE_EDITOR=\\"sed -i -e '2s/^pick/fixup/'\\" git rebase -i HEAD~2" >&2
+    return 1;;
+  *) echo "There is no editor, so the message stays as it was. To set one, use -m." >&2;;
+  esac
+}; edit`;
+
 /** Nobody is there to type, so whatever would wait for a person ends at once. */
 const UNATTENDED: Environment = {
   TERM: "dumb",
@@ -12,7 +23,7 @@ const UNATTENDED: Environment = {
   GIT_PAGER: "cat",
   EDITOR: "false",
   VISUAL: "false",
-  GIT_EDITOR: "true",
+  GIT_EDITOR,
   GIT_TERMINAL_PROMPT: "0",
   DEBIAN_FRONTEND: "noninteractive",
 };

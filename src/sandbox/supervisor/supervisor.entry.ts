@@ -5,6 +5,7 @@ import { lstatSync, mkdtempSync, rmdirSync, rmSync, unlinkSync } from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import { listeningPorts } from "../protocol/listening.ts";
 import type { GitSetup, OwnerMethods, Setup, SupervisorMethods } from "../protocol/methods.ts";
 import { Peer } from "../protocol/peer.ts";
 import { Tunnels } from "../protocol/tunnels.ts";
@@ -13,6 +14,8 @@ import { Commands } from "./commands.ts";
 import { commandEnvironment } from "./environment.ts";
 import { Files } from "./files.ts";
 import { placeGitSetup, serveSigning } from "./git.ts";
+import { PrivateHome } from "./home.ts";
+import { HostPorts } from "./host-ports.ts";
 import { Receipts } from "./receipts.ts";
 import { Searches } from "./searches.ts";
 
@@ -25,6 +28,8 @@ let commands: Commands;
 let files: Files;
 let searches: Searches;
 let setGit: (git: GitSetup) => void;
+let home: PrivateHome | undefined;
+let hostPorts: HostPorts | undefined;
 let ownScratch: string | undefined;
 
 const tunnels: Tunnels = new Tunnels(
@@ -36,7 +41,11 @@ async function setUp(setup: Setup | undefined): Promise<void> {
   if (!setup) throw new Error("The supervisor was given no set-up.");
   const scratch = setup.scratch ?? mkdtempSync(join(tmpdir(), "perdure-"));
   if (!setup.scratch) ownScratch = scratch;
-  const environment = commandEnvironment(setup, scratch, setup.proxy && (await tunnels.listen(setup.proxy.port ?? 0)));
+  const proxyPort = setup.proxy && (await tunnels.listen(setup.proxy.port ?? 0));
+  const environment = commandEnvironment(setup, scratch, proxyPort);
+  if (proxyPort) hostPorts = new HostPorts(proxyPort);
+  home = setup.home && new PrivateHome(setup.home);
+  home?.furnish();
   let gitVariables = {};
   setGit = (git) => {
     gitVariables = placeGitSetup(git, scratch, join(dirname(process.argv[1] ?? ""), SIGNER));
@@ -73,8 +82,15 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     setUp,
     ping: () => {},
     setGit: (git) => setGit(git),
-    start: (command) => commands.start(command),
-    wait: async ({ name }) => receipts.read(name, { ending: await commands.ending(name) }),
+    listening: () => listeningPorts()?.filter((port) => !hostPorts?.taken.includes(port)) ?? [],
+    start: async (command) => {
+      if (command.hostPorts) await hostPorts?.set(command.hostPorts);
+      return commands.start(command);
+    },
+    wait: async ({ name }) => ({
+      ...(await receipts.read(name, { ending: await commands.ending(name) })),
+      inHome: home?.changes(),
+    }),
     abort: ({ name }) => {
       searches.abort(name);
       return commands.abort(name);

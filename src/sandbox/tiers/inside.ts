@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
+import { keptCaches, usersCaches } from "../layout/caches.ts";
 import { type Area, Layout } from "../layout/layout.ts";
 import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
@@ -20,7 +21,7 @@ export type Mount =
 
 /** Variables that say where things are and how to speak, and never hold a secret. */
 const INHERITED =
-  /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_HOME|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
+  /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_(HOME|TOOLCHAIN)|VOLTA_HOME|(ASDF|MISE)_(DIR|DATA_DIR|\w+_VERSION)|(RB|NOD|GO)ENV_VERSION|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
 
 const PERSONAL = /^(USER|LOGNAME|GIT_.*|VIRTUAL_ENV|CONDA_PREFIX)$/;
 
@@ -93,9 +94,18 @@ export async function mountedSandbox(
     source,
     writable,
   });
+  const hasOwnHome = privateFolders.includes(layout.home);
+  const { cacheDirectory, homeFiles = {} } = policy;
+  const kept = hasOwnHome && cacheDirectory && !bytes ? keptCaches(layout, cacheDirectory) : [];
+  const lent =
+    hasOwnHome && !policy.anonymous && !policy.denyRead?.some((glob) => /^[/~]/.test(glob)) ? usersCaches(layout) : [];
   const mounts: Mount[] = [
     ...privateFolders.map((path): Mount => ({ kind: "memory", path, writable: true, bytes })),
-    ...layout.areas.map((area) => mountOf(area, layout.sourceOf(area.path))),
+    ...kept.map((cache): Mount => ({ kind: "bind", ...cache, writable: true })),
+    ...lent.map(({ source }, index) => ours(`caches/${index}`, source)),
+    ...layout.areas
+      .filter(({ path }) => !layout.isChecked(path))
+      .map((area) => mountOf(area, layout.sourceOf(area.path))),
     ...layout.links.map((link): Mount => ({ kind: "link", ...link })),
     { kind: "memory", path: OURS, writable: false },
     { kind: "memory", path: `${OURS}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
@@ -111,6 +121,10 @@ export async function mountedSandbox(
 
   const shared = confinedSetup(policy, layout, `${OURS}/${PROXY_PRELOAD}`);
   shared.environment.PATH = `${(system && shared.environment.PATH) || "/usr/local/bin:/usr/bin:/bin"}:${OURS}/bin`;
+  // Go makes its modules read-only, and then the user could not delete them.
+  if (kept.length > 0) shared.environment.GOFLAGS = `${shared.environment.GOFLAGS ?? ""} -modcacherw`.trim();
+  const linked = lent.map(({ name }, index): [string, string] => [`${OURS}/caches/${index}`, name]);
+  const home = hasOwnHome ? { path: layout.home, files: homeFiles, linked } : undefined;
   const added: Area[] = [
     { path: "/tmp", access: policy.mode === "read-only" ? "read" : "write" },
     ...[OURS, "/proc", "/dev", "/var/tmp", ...(system ? [] : ["/usr", "/etc", "/opt"])].map(
@@ -118,7 +132,7 @@ export async function mountedSandbox(
     ),
   ];
   const paths = { receipts: `${OURS}/receipts`, scratch: `${OURS}/scratch`, ripgrep: `${OURS}/bin/rg` };
-  return { layout, mounts, setup: { ...shared, ...paths, rules: layout.rules(added) } };
+  return { layout, mounts, setup: { ...shared, ...paths, home, rules: layout.rules(added) } };
 }
 
 /** A Node that is built as a shared library, as conda's is, looks for that in `../lib`. */

@@ -70,6 +70,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     abort: pass("abort"),
     receipt: pass("receipt"),
     save: pass("save"),
+    listening: pass("listening"),
     setGit: pass("setGit"),
     rawOutput: pass("rawOutput"),
     mask: pass("mask"),

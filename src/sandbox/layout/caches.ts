@@ -1,0 +1,29 @@
+// Downloads outlast a sandbox in a folder of the workspace's own. The user's caches are only ever read.
+
+import { existsSync, mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { isWithin } from "../protocol/file-rules.ts";
+import type { Layout } from "./layout.ts";
+
+const KEPT = [".npm/_cacache", ".cache/pip", ".cache/uv", ".cache/go-build", "go/pkg", ".cargo/registry", ".cargo/git"];
+
+/** The folders of the sandbox's home that are kept in `folder`. None may hold another mount, which a link could redirect. */
+export function keptCaches({ home, areas, links }: Layout, folder: string): { path: string; source: string }[] {
+  const isFree = (path: string) => ![...areas, ...links].some((one) => isWithin(path, one.path));
+  return KEPT.filter((name) => isFree(join(home, name))).map((name) => {
+    const source = join(folder, name.replace(/^\./, "").replace("/", "-"));
+    mkdirSync(source, { recursive: true, mode: 0o700 });
+    return { path: join(home, name), source };
+  });
+}
+
+/** The user's downloads that this project's language can use, with where they belong in the home folder. */
+export function usersCaches({ home, workspace, env }: Layout): { source: string; name: string }[] {
+  const modules = env.GOMODCACHE || join(env.GOPATH?.split(":")[0] || join(home, "go"), "pkg/mod");
+  const crates = join(env.CARGO_HOME || join(home, ".cargo"), "registry");
+  return [
+    { manifest: "go.mod", source: join(modules, "cache/download"), name: "go/pkg/mod/cache/download" },
+    { manifest: "Cargo.toml", source: join(crates, "cache"), name: ".cargo/registry/cache" },
+    { manifest: "Cargo.toml", source: join(crates, "index"), name: ".cargo/registry/index" },
+  ].filter(({ manifest, source }) => existsSync(join(workspace, manifest)) && existsSync(source));
+}
