@@ -154,7 +154,7 @@ function cargo(reader: Reader): void {
   const [config, credentials] = [load("config"), load("credentials")];
   const carried = (table: object = {}): Record<string, unknown> =>
     Object.fromEntries(
-      Object.entries(table).flatMap(([key, value]) => {
+      Object.entries(table).flatMap(([key, value]): [string, unknown][] => {
         if (typeof value === "object") return [[key, carried(value)]];
         return CARGO_KEYS.test(key) ? [[key, reader.urls(String(value), config.file)]] : [];
       }),
