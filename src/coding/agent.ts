@@ -1,4 +1,14 @@
-import { type Agent, agent, codeMode, recallTool, scheduleTool, subagentsTool, type Tool } from "../index.ts";
+import {
+  type Agent,
+  agent,
+  codeMode,
+  model,
+  recallTool,
+  type SessionContext,
+  scheduleTool,
+  subagentsTool,
+  type Tool,
+} from "../index.ts";
 import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import { confinementOf } from "./confinement.ts";
@@ -21,28 +31,55 @@ import { jobTool } from "./tools/job.ts";
 import { readTool } from "./tools/read.ts";
 import { globTool, grepTool } from "./tools/search.ts";
 import { Workbench } from "./workbench.ts";
+import { attemptsTool } from "./writers/attempts.ts";
+import { sweepCopies, unlessInCopy } from "./writers/copies.ts";
+import type { Workshop } from "./writers/writer.ts";
 
 const TOOLS = [bashTool, readTool, writeTool, editTool, grepTool, globTool, jobTool];
 
 /** An agent that reads, edits and runs commands in a workspace, inside a sandbox. */
 export function codingAgent(options: CodingOptions = {}): Agent {
+  return assemble(options).agent;
+}
+
+/** With `copy`, it is the same agent in a copy of the workspace, where it can write and nowhere else. */
+function assemble(
+  options: CodingOptions,
+  copy?: { work: string; readable: string[] },
+): { agent: Agent; bench: Workbench } {
   const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
   const { home = perdureHome(), settings: _settings, trust: _trust, ...own } = others;
   const { settings, trust } = settingsOf(options, home);
   const live = liveSettings(settings);
   const permissions = livePermissions(live, { ...options.permissions, when: ask ?? options.permissions?.when });
-  const confinement = confinementOf({ ...options, workspace: workspace ?? ".", home, settings, permissions });
+  const confinement = confinementOf({
+    ...options,
+    workspace: copy?.work ?? workspace ?? ".",
+    home,
+    settings,
+    permissions,
+  });
+  if (copy) Object.assign(confinement.policy, { mode: "workspace-write", addedDirectories: [] });
   const untrusted = trust === "untrusted" || trust === "changed";
   const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
-  const task = subagents({
-    workspace,
-    home,
-    untrusted,
-    denyRead: confinement.policy.denyRead,
-    trusted: trust === "trusted",
-  });
-  const { readableDirectories } = known;
-  const bench = new Workbench(confinement, { keep: keepSandbox, untrusted, readableDirectories });
+  const readableDirectories = (ctx: SessionContext) => [...known.readableDirectories(ctx), ...(copy?.readable ?? [])];
+  const bench = new Workbench(confinement, { keep: keepSandbox && !copy, untrusted, readableDirectories });
+  const workshop: Workshop = {
+    bench,
+    elsewhere: (work, readable) =>
+      assemble({ ...options, workspace: bench.workspace, settings, trust }, { work, readable }),
+    modelFor: (id) => model(id, settings.models?.[id]),
+  };
+  const task = subagents(
+    {
+      workspace,
+      home,
+      untrusted,
+      denyRead: confinement.policy.denyRead,
+      trusted: trust === "trusted",
+    },
+    workshop,
+  );
   const tools: Tool[] = [
     ...TOOLS.map((make) => make(bench)),
     ...known.tools,
@@ -53,6 +90,7 @@ export function codingAgent(options: CodingOptions = {}): Agent {
     allowHosts,
     planModeTool,
     undoTool(home),
+    attemptsTool(workshop),
     goalTool(bashTool(bench), () => coder),
     ...(settings.scheduleTool && !own.tools?.includes(scheduleTool) ? [scheduleTool] : []),
     ...(own.tools ?? []),
@@ -78,12 +116,13 @@ export function codingAgent(options: CodingOptions = {}): Agent {
       ...known.extensions,
       task.extension,
       planMode,
-      history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) }),
+      unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),
+      sweepCopies(home),
       ...(own.extensions ?? []),
-      resultShaping(bench),
+      unlessInCopy(resultShaping(bench)),
     ],
   });
-  return coder;
+  return { agent: coder, bench };
 }
 
 function settingsOf({ settings, trust, workspace }: CodingOptions, home: string) {

@@ -61,13 +61,16 @@ export class Hands implements Resource {
     return Boolean(this.#sandbox?.jobs().length);
   }
 
+  /** The next use opens it again. */
   async close(): Promise<void> {
     const sandbox = await this.#opening?.catch(() => undefined);
+    const proxy = this.#proxy;
+    this.#opening = this.#sandbox = this.#proxy = undefined;
     try {
       await sandbox?.close();
       for (const { kind, text } of sandbox?.takeNotices() ?? []) if (kind === "warning") this.#user?.notice(text);
     } finally {
-      await this.#proxy?.close();
+      await proxy?.close();
     }
   }
 

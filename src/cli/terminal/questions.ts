@@ -7,6 +7,7 @@ import { saveSetting, settingsFile } from "../save-setting.ts";
 import type { Link } from "./link.ts";
 import type { Screen } from "./screen.ts";
 import { note } from "./view/blocks.ts";
+import { sideBySide } from "./view/columns.ts";
 import { type Choice, field, menu, type Question } from "./view/dialog.ts";
 import { type Block, breakAt, diffStyle, paragraph, revealed, safe } from "./view/layout.ts";
 import { dim, plain, type Style, yellow } from "./view/theme.ts";
@@ -80,7 +81,8 @@ async function askQuestion(waiting: Waiting, asking: Asking): Promise<boolean> {
   const { question: text, form } = Object(waiting.input);
   const choices: string[] = Array.isArray(form?.choices) ? form.choices.map(String) : [];
   const schema = form !== undefined && !form?.choices;
-  const body: Block | undefined = schema ? ({ width }) => quoted(JSON.stringify(form, undefined, 2), width) : undefined;
+  const compared = Array.isArray(form?.columns) ? sideBySide(form.columns) : undefined;
+  const body: Block | undefined = schema ? ({ width }) => quoted(JSON.stringify(form, undefined, 2), width) : compared;
   const question = { title: `${text}${whose(waiting)}`, body, signal: asking.signal, escape: escapeOf(asking) };
   const offered = [...choices.map((label) => ({ label, value: label })), { label: "Something else", value: "" }];
   const chosen = choices.length > 0 ? await asking.screen.ask(menu(question, offered)) : "";

@@ -8,7 +8,9 @@ import { UNDO } from "./timeline.ts";
  * Tools during which nothing is presumed to be the agent's. They change no file of the workspace, or record exactly what
  * they change, or work through other calls. Work that one of them does in a step of its own would go unrecorded.
  */
-const ACCOUNTED_FOR = new Set("write edit task run_code goal todo memory plan_mode allow_hosts schedule".split(" "));
+const ACCOUNTED_FOR = new Set(
+  "write edit task attempts run_code goal todo memory plan_mode allow_hosts schedule".split(" "),
+);
 
 interface Call {
   tool: Tool;
@@ -56,5 +58,5 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
   };
 }
 
-const mayWrite = ({ tool: { name, readOnly }, input }: Call) =>
-  !name.startsWith(UNDO) && !(typeof readOnly === "function" ? readOnly(input) : readOnly);
+const mayWrite = ({ tool, tool: { name, readOnly }, input }: Call) =>
+  !("inCopy" in tool) && !name.startsWith(UNDO) && !(typeof readOnly === "function" ? readOnly(input) : readOnly);

@@ -88,10 +88,10 @@ export class Recorder implements Resource {
   }
 
   /** Call it just before the change is made. One that then fails is harmless, since undo finds the file as it was. */
-  beforeChange(ctx: SessionContext, change: Change): Promise<void> {
+  beforeChange(ctx: SessionContext, changes: Change[]): Promise<void> {
     return this.#inOrder(async () => {
       if (!this.#running) await this.#enter(ctx, undefined);
-      await this.#remember(ctx, EXACT, { changes: [change], covered: this.#running > 0 || undefined });
+      await this.#remember(ctx, EXACT, { changes, covered: this.#running > 0 || undefined });
     });
   }
 

@@ -7,6 +7,7 @@ import { saveFile } from "../../workspace/saved.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import { blobId } from "../../workspace/store.ts";
 import type { Confinement } from "../confinement.ts";
+import { copyOf } from "../writers/copies.ts";
 import { recorderOf, rootOf } from "./recorder.ts";
 
 function siteOf(ctx: SessionContext, confinement: Confinement) {
@@ -38,7 +39,8 @@ export async function recordFileChange(
   const { mode: sandbox, tier, workspace, addedDirectories = [] } = confinement.policy;
   // Any other place that a sandbox can write, such as its /tmp, is not this machine's.
   const isHere = sandbox === "off" || [workspace, ...addedDirectories].some((folder) => isWithin(folder, path));
-  if (tier?.kind === "ssh" || !isHere) return;
+  // What a subagent does in a copy is recorded when it is merged.
+  if (tier?.kind === "ssh" || !isHere || copyOf(ctx)) return;
   const { root, store, owner } = siteOf(ctx, confinement);
   if (!isWithin(root, path)) return void (await saveForRestore(ctx, confinement, path));
   const stat = statOf(path);
@@ -49,6 +51,6 @@ export async function recordFileChange(
     before: before && { blob: blobId(before), mode: mode ?? 0o644 },
     after: { blob: blobId(after), mode: mode ?? 0o644 },
   };
-  await recorderOf(ctx, confinement).beforeChange(rootOf(ctx), change);
+  await recorderOf(ctx, confinement).beforeChange(rootOf(ctx), [change]);
   addToLedger(store.directory, owner, { changes: [change], by: "agent" });
 }

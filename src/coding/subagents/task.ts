@@ -1,5 +1,6 @@
 import { seqOf } from "../../core/events.ts";
 import {
+  type Agent,
   type Extension,
   PerdureError,
   type SessionContext,
@@ -11,6 +12,7 @@ import {
 import { type PlaceOptions, placesFor, placesOf } from "../knowledge/places.ts";
 import { noticeOnce, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
+import type { Workshop } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
 import { findRoles, type Role } from "./files.ts";
 
@@ -19,12 +21,18 @@ interface TaskInput {
   read_only?: boolean;
   agent?: string;
   background?: boolean;
+  isolated?: boolean;
+  check?: string;
+  redo?: string;
 }
 
 const HEADING = "Agents that the task tool can be given by name:";
 
 /** The `task` tool, and the extension that tells the model of the agents in Markdown files. */
-export function subagents(options: PlaceOptions & { trusted: boolean }): { tool: Tool; extension: Extension } {
+export function subagents(
+  options: PlaceOptions & { trusted: boolean },
+  workshop: Workshop,
+): { tool: Tool; extension: Extension } {
   const places = placesOf(options);
   const notice = noticeOnce();
   /** As the model was last told of them. Whether a call only reads has to be known at once. */
@@ -58,18 +66,26 @@ export function subagents(options: PlaceOptions & { trusted: boolean }): { tool:
       read_only: { type: "boolean", description: "It cannot write, so several run at once" },
       agent: { type: "string", description: "A listed agent, if any" },
       background: { type: "boolean", description: "Go on at once, and get its report later" },
+      isolated: { type: "boolean", description: "It writes in a copy, merged at its end, so several run at once" },
+      check: { type: "string", description: "A command that the merged result must pass" },
+      redo: { type: "string" },
     }),
-    readOnly: ({ read_only, agent }) => Boolean(read_only || (agent && named(listed, agent)?.readOnly)),
-    async run({ prompt, read_only, agent: name, background }, ctx) {
+    // A merge waits for no other call, and no other for it.
+    readOnly: (input) =>
+      Boolean(input.read_only || isIsolated(input) || (input.agent && named(listed, input.agent)?.readOnly)),
+    async run(input, ctx) {
+      const { prompt, read_only, agent: name, background } = input;
       // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
       const role: Role = name ? await ctx.step("task.role", () => roleNamed(name, ctx), RETRY) : { name: "task" };
       // A call that was let run beside others is held to that, whatever the file says now.
-      const readOnly = read_only || role.readOnly || (name ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined);
+      const began = name && !isIsolated(input) ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined;
+      const readOnly = read_only || role.readOnly || began;
       const limits = role.steps ? { steps: role.steps } : undefined;
-      return subagent(childOf(ctx.self, { ...role, readOnly }), { limits, timeout: role.timeout, background }).run(
-        { prompt },
-        ctx,
-      );
+      const ask = (child: Agent, prompt: string) =>
+        subagent(child, { limits, timeout: role.timeout, background }).run({ prompt }, ctx);
+      if (readOnly || !isIsolated(input)) return ask(childOf(ctx.self, { ...role, readOnly }), prompt);
+      const { isolatedTask } = await ctx.compute(() => import("../writers/isolated-task.ts"));
+      return isolatedTask(workshop, input, role, ctx, ask);
     },
   });
   return { tool, extension };
@@ -79,6 +95,8 @@ async function beganAsReadOnly(ctx: ToolContext): Promise<boolean | undefined> {
   const [request] = await ctx.events(seqOf(ctx.callId) - 1);
   return request?.type === "call.requested" ? request.data.readOnly : undefined;
 }
+
+const isIsolated = ({ isolated, check, redo }: TaskInput) => Boolean(isolated || check || redo);
 
 const RETRY = { recovery: "retry" } as const;
 

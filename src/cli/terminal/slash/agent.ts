@@ -2,7 +2,9 @@
 
 import { placesOf } from "../../../coding/knowledge/places.ts";
 import { findSkills } from "../../../coding/knowledge/skill-files.ts";
+import { PerdureError } from "../../../core/errors.ts";
 import { GRANTS } from "../../../tools/permission.ts";
+import { attemptsOf } from "../../attempts.ts";
 import { excerpt } from "../../output.ts";
 import type { Chat } from "../chat.ts";
 import { chooseModel } from "../choose-model.ts";
@@ -22,6 +24,12 @@ export const AGENT_COMMANDS: SlashCommand[] = [
       await link.plan(task !== "" || !link.planning);
       if (task) await link.send(task);
     },
+  },
+  {
+    name: "attempts",
+    operands: '<n> [--check "command"] [--model id] <task>',
+    description: "Try a task n times in copies, and choose one",
+    run: tryAttempts,
   },
   {
     name: "compact",
@@ -53,6 +61,18 @@ export async function skillCommands({ workspace }: Chat): Promise<SlashCommand[]
     description: excerpt(description),
     run: ({ link }, words) => link.send(`Use the skill "${name}". ${words}`.trim()),
   }));
+}
+
+async function tryAttempts({ link }: Chat, words: string): Promise<void> {
+  const [, attempts, options = "", prompt] =
+    /^(\d+)((?:\s+--(?:check|model)\s+(?:"[^"]*"|'[^']*'|\S+))*)\s+(?!--)(\S.*)$/s.exec(words) ?? [];
+  const given = [...options.matchAll(/--(\w+)\s+(?:"([^"]*)"|'([^']*)'|(\S+))/g)];
+  const valuesOf = (flag: string) => given.flatMap(([, name, ...value]) => (name === flag ? value.join("") : []));
+  const call =
+    prompt &&
+    attemptsOf(prompt, { attempts: Number(attempts), check: valuesOf("check")[0], attemptModel: valuesOf("model") });
+  if (!call) throw new PerdureError("invalid-usage", 'Use it as in: /attempts 3 --check "npm test" Fix the parser');
+  await link.write((session) => session.order(call[0], { ...call[1], ask: true }));
 }
 
 async function changeModel(chat: Chat, id: string): Promise<void> {

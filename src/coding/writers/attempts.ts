@@ -1,0 +1,101 @@
+import { PerdureError, type Result, type Tool, type WorkflowContext, workflow } from "../../index.ts";
+import type { Span } from "../../workspace/changes.ts";
+import { inputOf } from "../tools/input.ts";
+import { ATTEMPTS, type AttemptsInput, MAX_ATTEMPTS } from "./attempts-input.ts";
+import type { Workshop, Writer } from "./writer.ts";
+
+const NONE = "None of them";
+/** How much of a diff, or of a check's output, a person is shown. */
+const SHOWN = { diff: 20_000, output: 600 };
+
+interface Attempt {
+  writer: Writer;
+  /** Its number, model, size, time and cost, and the session that can be read. */
+  summary: string;
+  result: Result;
+  change: Span;
+  patch: string;
+  lines: number;
+  checked?: Span;
+  /** Why it does not count. */
+  failure?: string;
+}
+
+/** For interfaces: tries one prompt in several copies of the workspace, and lands one that passes the check. */
+export const attemptsTool = (workshop: Workshop): Tool<AttemptsInput, string> =>
+  workflow({
+    name: ATTEMPTS,
+    hidden: true,
+    input: inputOf<AttemptsInput>(["prompt", "attempts"], {
+      prompt: { type: "string", minLength: 1 },
+      attempts: { type: "integer", minimum: 1, maximum: MAX_ATTEMPTS },
+      check: { type: "string", minLength: 1 },
+      models: { type: "array", items: { type: "string" } },
+      ask: { type: "boolean" },
+    }),
+    async run(input, ctx) {
+      const { Writer, describeRefusal } = await ctx.compute(() => import("./writer.ts"));
+      const writers = Array.from({ length: input.attempts }, (_, at) => new Writer(workshop, ctx, `attempt-${at + 1}`));
+      const attempts = await Promise.all(writers.map((writer, at) => attempt(writer, at, input, ctx)));
+      const report = attempts.map(({ summary, failure }) => `${summary}: ${failure ?? "passed"}`).join("\n");
+      const passed = attempts.filter(({ failure }) => !failure).sort((one, other) => one.lines - other.lines);
+      const chosen = input.ask && passed.length > 1 ? await choose(passed, ctx) : passed[0];
+      const outcome = chosen && (await chosen.writer.land(chosen.change, input.check, chosen.checked));
+      await Promise.all(writers.map((writer) => writer.remove()));
+      const reading = "To read one, run: perdure log <its session>";
+      if (chosen && Array.isArray(outcome)) {
+        return `${chosen.result.text}\n\nTook attempt ${attempts.indexOf(chosen) + 1}, which changed ${outcome.join(", ")}.\n${report}\n${reading}`;
+      }
+      const cause =
+        outcome && !Array.isArray(outcome)
+          ? describeRefusal(outcome)
+          : passed.length
+            ? "none was chosen."
+            : "no attempt passed.";
+      throw new PerdureError("not-merged", `Nothing was changed, since ${cause}\n${report}\n${reading}`);
+    },
+  });
+
+async function attempt(
+  writer: Writer,
+  at: number,
+  { prompt, check, models = [] }: AttemptsInput,
+  ctx: WorkflowContext,
+): Promise<Attempt> {
+  const model = models[at % models.length];
+  const child = await writer.open({ name: `attempt-${at + 1}` }, model);
+  const began = ctx.now();
+  const result = await ctx.spawn(child, prompt);
+  const seconds = Math.round((ctx.now() - began) / 1000);
+  const change = await writer.collect();
+  const patch = await writer.patch(change);
+  const lines = patch.match(/^[+-](?!\+\+ |-- )/gm)?.length ?? 0;
+  const { cost, inputTokens, outputTokens } = result.usage;
+  const spent = cost === undefined ? `${inputTokens + outputTokens} tokens` : `$${cost.toFixed(4)}`;
+  const summary = [`Attempt ${at + 1}`, model, `${lines} lines`, `${seconds}s`, spent, result.session]
+    .filter(Boolean)
+    .join(" · ");
+  const known = { writer, summary, result, change, patch, lines };
+  if (result.status !== "completed") return { ...known, failure: result.error?.message ?? "it did not finish" };
+  // It would always be the smallest.
+  if (change.from === change.to) return { ...known, failure: "it changed nothing" };
+  const checked = await writer.prepare(change, check);
+  if ("to" in checked) return { ...known, checked };
+  const failure =
+    "conflicts" in checked
+      ? `it clashes in ${checked.conflicts.join(", ")}`
+      : `the check failed: ${checked.failedCheck.slice(-SHOWN.output).trim()}`;
+  return { ...known, failure };
+}
+
+async function choose(passed: Attempt[], ctx: WorkflowContext): Promise<Attempt | undefined> {
+  const choices = passed.map(({ summary }) => summary.split(" · ")[0] ?? "");
+  const columns = passed.map(({ summary, patch }) => ({ title: summary, diff: patch.slice(0, SHOWN.diff) }));
+  for (;;) {
+    const answer = String(
+      await ctx.ask("Which attempt should be applied?", { form: { choices: [...choices, NONE], columns } }),
+    ).trim();
+    const chosen = passed.find((_, at) => [choices[at], choices[at]?.split(" ")[1]].includes(answer));
+    if (chosen || answer === NONE) return chosen;
+  }
+}

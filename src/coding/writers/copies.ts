@@ -1,0 +1,40 @@
+// Where isolated subagents' copies of the workspace lie, and how long they last.
+
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Extension, SessionContext } from "../../index.ts";
+import { lineage } from "../records.ts";
+
+/** The record of a subagent that works in a copy. It holds the copy's path. */
+export const COPY = "copy";
+
+/** The copy that a session works in, if it or one above it is isolated. */
+export const copyOf = (ctx: SessionContext) =>
+  lineage(ctx)
+    .map((one) => one.recall<string>(COPY))
+    .find(Boolean);
+
+/** Beside the tree's sandboxes, so that deleting the session deletes them too. */
+export const copiesFolder = (home: string, ctx: SessionContext) =>
+  join(home, "sandboxes", `${(lineage(ctx).at(-1) ?? ctx).session.id}-copies`);
+
+export const removeAll = (folder: string) => rm(folder, { recursive: true, force: true, maxRetries: 3 });
+
+/** A task removes its own copy. This takes those of tasks that were stopped, once the turn is over. */
+export const sweepCopies = (home: string): Extension => ({
+  async rest(ctx) {
+    if (!ctx.parent && !ctx.turn) await removeAll(copiesFolder(home, ctx));
+  },
+});
+
+/** Keeps an extension that is about one workspace away from the calls of subagents that work in a copy of it. */
+export function unlessInCopy(extension: Extension): Extension {
+  const { beforeStart, shape, afterGuardrails } = extension;
+  return {
+    ...extension,
+    beforeStart: beforeStart && ((call, ctx) => (copyOf(call.caller) ? undefined : beforeStart(call, ctx))),
+    shape: shape && ((parts, call, ctx) => (copyOf(ctx) ? parts : shape(parts, call, ctx))),
+    afterGuardrails:
+      afterGuardrails && ((parts, call, ctx) => (copyOf(ctx) ? parts : afterGuardrails(parts, call, ctx))),
+  };
+}

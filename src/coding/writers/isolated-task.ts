@@ -1,0 +1,69 @@
+import { cut } from "../../context/render.ts";
+import { messageOf } from "../../core/errors.ts";
+import { type Agent, PerdureError, type WorkflowContext } from "../../index.ts";
+import type { Span } from "../../workspace/changes.ts";
+import type { Role } from "../subagents/files.ts";
+import { describeRefusal, patchOf, type Workshop, Writer } from "./writer.ts";
+
+/** The record of a task whose change did not land, by the task's id. */
+const keptAs = (id: string) => `unmerged ${id}`;
+const MAX_PATCH = 30_000;
+const MAX_LISTED = 50;
+
+interface Request {
+  prompt: string;
+  check?: string;
+  redo?: string;
+}
+
+type Kept = Span & { prompt: string; check?: string };
+
+/** Has a subagent work in a copy, and merges its change. `ask` runs the subagent, and gives its report. */
+export async function isolatedTask(
+  workshop: Workshop,
+  request: Request,
+  role: Role,
+  ctx: WorkflowContext,
+  ask: (child: Agent, prompt: string) => unknown,
+): Promise<string> {
+  const { redo } = request;
+  const { prompt, check, earlier } = redo
+    ? await ctx.step("task.redo", (step) => again(workshop, request, step), { recovery: "retry" })
+    : { ...request, earlier: "" };
+  const writer = new Writer(workshop, ctx);
+  try {
+    const child = await writer.open(role);
+    const report = await (async () => ask(child, prompt + earlier))().then(
+      (said) => ({ said }),
+      (stopped) => ({ stopped: messageOf(stopped) }),
+    );
+    const change = await writer.collect();
+    const said = "said" in report ? String(report.said) : report.stopped;
+    if (change.from === change.to) {
+      if ("stopped" in report) throw new PerdureError("subagent-stopped", said);
+      return `${said}\n\nIt changed no file.`;
+    }
+    const outcome = "said" in report ? await writer.land(change, check) : undefined;
+    if (Array.isArray(outcome)) {
+      const more = outcome.length > MAX_LISTED ? ` and ${outcome.length - MAX_LISTED} more` : "";
+      return `${said}\n\nMerged into the workspace${check ? ", with the check passed" : ""}: ${outcome.slice(0, MAX_LISTED).join(", ")}${more}`;
+    }
+    const kept: Kept = { ...change, prompt, check };
+    await ctx.step("task.keep", (step) => step.remember(keptAs(ctx.callId), kept, { local: true }), {
+      recovery: "retry",
+    });
+    const remedy = `Its work is kept. To have it redone on the files as they are now, call task with redo: "${ctx.callId}".`;
+    const cause = outcome ? describeRefusal(outcome) : "it did not finish.";
+    throw new PerdureError("not-merged", `Nothing was merged, since ${cause}\n${remedy}\nIts report: ${said}`);
+  } finally {
+    await writer.remove();
+  }
+}
+
+async function again(workshop: Workshop, { redo = "", prompt, check }: Request, ctx: Parameters<typeof patchOf>[2]) {
+  const kept = ctx.recall<Kept>(keptAs(redo));
+  if (!kept) throw new PerdureError("no-task", `No task ${redo} has work that did not land. Leave "redo" out.`);
+  const patch = cut(await patchOf(workshop, kept, ctx), MAX_PATCH);
+  const earlier = `\n\nThis change was made for it before, and did not land. Make it again, on the files as they are now:\n${patch}\n${prompt}`;
+  return { prompt: kept.prompt, check: check ?? kept.check, earlier };
+}

@@ -1,0 +1,135 @@
+// A copy of a workspace for one writer. Its folder holds the files in `work`, and beside them, out of the writer's
+// reach, an index of the workspace's own snapshot store, by which its change is found.
+
+import {
+  copyFileSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { basename, dirname, isAbsolute, join } from "node:path";
+import { PerdureError } from "../core/errors.ts";
+import { git, lineOf } from "./git.ts";
+import { readablePath, splitItems } from "./paths.ts";
+import type { Snapshots } from "./snapshots.ts";
+import type { Entry } from "./store.ts";
+
+const DEPENDENCIES = /^(node_modules|bower_components|vendor|Pods|\.?venv)$/;
+/** Ignored files such as `.env` come along, within these. */
+const IGNORED = { files: 200, bytes: 2 ** 20 };
+
+export class WorkspaceCopy {
+  readonly work: string;
+  readonly #snapshots: Snapshots;
+  readonly #index: string;
+  readonly #rules: string;
+
+  constructor(snapshots: Snapshots, folder: string) {
+    this.#snapshots = snapshots;
+    this.work = join(folder, "work");
+    this.#index = join(folder, "index");
+    this.#rules = join(folder, "rules");
+  }
+
+  /** Fills an empty folder from a snapshot. Gives the workspace's folders that it links to, which must stay readable. */
+  async fill(base: string): Promise<string[]> {
+    mkdirSync(this.work, { recursive: true, mode: 0o700 });
+    writeFileSync(this.#rules, (await this.#snapshots.site.store.notes(base)).rules);
+    const [borrowed] = await Promise.all([this.#makeRepository(), this.#git(["read-tree", `${base}:files`])]);
+    const [ignored] = await Promise.all([
+      this.#git(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"], this.#snapshots.root),
+      this.#git(["checkout-index", "--all", "--index"]),
+    ]);
+    return [...borrowed, ...this.#addIgnored(splitItems(ignored))];
+  }
+
+  /** Gives a snapshot of the copy as it now is. Nothing may be running in it. */
+  async collect(base: string): Promise<string> {
+    const { store } = this.#snapshots.site;
+    if (!existsSync(this.#index))
+      throw new PerdureError("no-copy", "Its copy of the workspace is gone, or is on another machine.");
+    await this.#git(["add", "--all"]);
+    const items = splitItems(await this.#git(["diff-index", "--cached", "-z", "--no-renames", `${base}:files`]));
+    const { modes } = await store.notes(base);
+    const entries = new Map<string, Entry | undefined>();
+    for (let at = 0; at < items.length; at += 2) {
+      const [header = "", path = ""] = items.slice(at, at + 2);
+      const [old, mode, , blob = ""] = header.slice(1).split(" ");
+      if (mode === "160000")
+        throw new PerdureError(
+          "no-merge",
+          `It made a git repository in ${readablePath(path)}, which cannot be merged.`,
+        );
+      const bits = (old === mode && modes.get(path)) || (mode === "100755" ? 0o755 : 0o644);
+      entries.set(path, mode === "000000" ? undefined : { blob, mode: mode === "120000" ? "link" : bits });
+    }
+    const end = await store.amend(base, entries);
+    this.#snapshots.claim(end);
+    return end;
+  }
+
+  /** Makes the copy what a snapshot holds, after `collect`. Nothing may be running in it. */
+  async reset(id: string): Promise<void> {
+    await this.#git(["add", "--all"]);
+    await this.#git(["read-tree", "--reset", "-u", `${id}:files`]);
+  }
+
+  #git(args: string[], cwd = this.work): Promise<Buffer> {
+    const config = { "core.excludesFile": this.#rules, "checkout.workers": "0" };
+    return this.#snapshots.site.store.git(args, { cwd, index: this.#index, config });
+  }
+
+  /** A repository of its own, at the same commit, which borrows the workspace's objects and can change none of its refs. */
+  async #makeRepository(): Promise<string[]> {
+    const { root } = this.#snapshots;
+    const run = async (cwd: string, ...args: string[]) =>
+      lineOf(await git(args, { cwd, accept: [1, 128], env: { GIT_ALLOW_PROTOCOL: "none" } }));
+    const [said] = await Promise.all([
+      existsSync(join(root, ".git"))
+        ? run(root, "rev-parse", "--path-format=absolute", "--git-path", "objects", "--verify", "--quiet", "HEAD")
+        : "",
+      run(this.work, "init", "--quiet", "--template="),
+    ]);
+    const [objects, head] = said.split("\n");
+    if (!objects || !head) return [];
+    writeFileSync(join(this.work, ".git/objects/info/alternates"), `${objects}\n`);
+    await Promise.all([run(this.work, "update-ref", "HEAD", head), run(this.work, "read-tree", head)]);
+    return [objects];
+  }
+
+  #addIgnored(paths: string[]): string[] {
+    const { root, hides } = this.#snapshots.site;
+    const linked: string[] = [];
+    let copied = 0;
+    for (const path of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
+      const [from, to] = [join(root, path).replace(/\/$/, ""), join(this.work, path)];
+      const stat = lstatSync(from, { throwIfNoEntry: false });
+      if (stat?.isDirectory() && DEPENDENCIES.test(basename(from))) {
+        linkEntries(from, to);
+        linked.push(from);
+      } else if (stat?.isFile() && stat.size <= IGNORED.bytes && copied++ < IGNORED.files) {
+        mkdirSync(dirname(to), { recursive: true });
+        copyFileSync(from, to);
+      }
+    }
+    return linked;
+  }
+}
+
+/**
+ * A folder of links to another's entries, so that packages can be added and caches written. A relative link stays as it
+ * is, so that a package of the repository's own is found in the copy.
+ */
+function linkEntries(from: string, to: string): void {
+  mkdirSync(to, { recursive: true });
+  for (const entry of readdirSync(from, { withFileTypes: true })) {
+    const [source, target] = [join(from, entry.name), join(to, entry.name)];
+    if (entry.isDirectory() && /^(@.*|\.bin)$/.test(entry.name)) linkEntries(source, target);
+    else if (entry.isSymbolicLink() && !isAbsolute(readlinkSync(source))) symlinkSync(readlinkSync(source), target);
+    else if (!/^\.(cache|vite.*|tmp|package-lock\.json)$/.test(entry.name)) symlinkSync(source, target);
+  }
+}

@@ -1,0 +1,98 @@
+// A writer's change, merged against the workspace as it now is, and made there whole or not at all.
+
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import type { Change, Span } from "./changes.ts";
+import { carryOver } from "./merge.ts";
+import { pathUnder, type RawPath } from "./paths.ts";
+import { applyChanges } from "./restore.ts";
+import { saveFile } from "./saved.ts";
+import type { Snapshots } from "./snapshots.ts";
+import { type Entry, sameEntry } from "./store.ts";
+
+/** The snapshot `onto` with a change in it, unless some files clash. It changes no file. */
+export async function mergeOnto(snapshots: Snapshots, { from, to }: Span, onto: string) {
+  const { store } = snapshots.site;
+  const [own, others] = await Promise.all([snapshots.changes(from, to), snapshots.changes(from, onto)]);
+  const theirs = new Map(others.map(({ path, after }) => [path, after]));
+  const entries = new Map<RawPath, Entry | undefined>();
+  const conflicts: RawPath[] = [];
+  for (const { path, before, after } of own) {
+    const current = theirs.get(path);
+    if (!theirs.has(path)) entries.set(path, after);
+    else if (!sameEntry(current, after)) {
+      const merged = await carryOver(store, { path, before: after, after: before }, current);
+      if (merged) entries.set(path, merged);
+      else conflicts.push(path);
+    }
+  }
+  const merged = await store.amend(onto, entries);
+  // A file may have been put where the other side has a folder, or the reverse.
+  for (const { path } of await snapshots.changes(onto, merged)) if (!entries.has(path)) conflicts.push(path);
+  snapshots.claim(merged);
+  return { merged, conflicts };
+}
+
+interface Intent {
+  key: string;
+  changes: Change[];
+  /** Set once it is known that the change cannot be made whole. */
+  blocked?: RawPath[];
+}
+
+/** Makes changes in the workspace, one at a time. Its `journal` is a file that says which is under way. */
+export class Transactions {
+  readonly #snapshots: Snapshots;
+  readonly #journal: string;
+
+  constructor(snapshots: Snapshots, journal: string) {
+    this.#snapshots = snapshots;
+    this.#journal = journal;
+  }
+
+  /** Finishes what a crash cut short. Call it before looking at the workspace. */
+  async recover(): Promise<void> {
+    const intent = this.#read(this.#journal);
+    if (intent) await this.#finish(intent);
+  }
+
+  /** What was in the way of the transaction with this key, if it has ended. Empty if it landed. */
+  outcomeOf(key: string): RawPath[] | undefined {
+    const intent = this.#read(`${this.#journal}-${key}`);
+    return intent && (intent.blocked ?? []);
+  }
+
+  /** Gives the files that are not what the changes start from. If there are any, no file has changed. */
+  async commit(key: string, changes: Change[], announce: () => Promise<void>): Promise<RawPath[]> {
+    const { store, root } = this.#snapshots.site;
+    const found = await Promise.all(changes.map(({ path }) => saveFile(store, pathUnder(root, path))));
+    const blocked = changes.filter(({ before }, at) => !sameEntry(found[at], before)).map(({ path }) => path);
+    if (blocked.length) return blocked;
+    await announce();
+    return this.#finish(this.#write({ key, changes }));
+  }
+
+  async #finish(intent: Intent): Promise<RawPath[]> {
+    const { store, root } = this.#snapshots.site;
+    const blocked = intent.blocked ?? (await applyChanges(root, store, intent.changes)).map(({ path }) => path);
+    if (blocked.length) {
+      this.#write({ ...intent, blocked });
+      await applyChanges(
+        root,
+        store,
+        intent.changes.map(({ path, before, after }) => ({ path, before: after, after: before })),
+      );
+    }
+    renameSync(this.#journal, `${this.#journal}-${intent.key}`);
+    return blocked;
+  }
+
+  #write(intent: Intent): Intent {
+    writeFileSync(`${this.#journal}.draft`, JSON.stringify(intent), { flush: true });
+    renameSync(`${this.#journal}.draft`, this.#journal);
+    return intent;
+  }
+
+  #read(path: string): Intent | undefined {
+    return existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined;
+  }
+}
