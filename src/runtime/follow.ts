@@ -130,8 +130,10 @@ class Streams {
 
 /** The `seq` of a log's last event, by bisection. */
 async function headOf(store: Store, row: SessionRow): Promise<number> {
+  let bound = 16;
+  while ((await store.read(row, bound - 1, 1)).length > 0) bound *= 16;
   let head = 0;
-  for (let stride = 2 ** 26; stride >= 1; stride /= 2) {
+  for (let stride = bound / 2; stride >= 1; stride /= 2) {
     if ((await store.read(row, head + stride - 1, 1)).length > 0) head += stride;
   }
   return head;

@@ -57,7 +57,9 @@ test("a key reaches the selected session though another has come before it, and 
   await start("needy", "always");
   await list.shows(/\? needy[\s\S]*❯ ● busy/);
   expect((await world.perdure("agents").exits(0)).stdout).toMatch(/needy +needs you .*\nbusy +running /);
-  await list.press("x");
+  await list.press("Home");
+  await list.shows("❯ ? needy");
+  await list.press("End", "x");
   await list.shows("Stop busy?");
   await list.press("y");
   await list.shows(/busy.*idle/);

@@ -1,4 +1,4 @@
-import { parseKey } from "@earendil-works/pi-tui";
+import { matchesKey, parseKey } from "@earendil-works/pi-tui";
 import { needsPerson } from "../../../transcript/asking.ts";
 import { problemOf } from "../../exit.ts";
 import { excerpt } from "../../output.ts";
@@ -93,7 +93,8 @@ export class Board implements Stage {
   }
 
   press(data: string): void {
-    const key = parseKey(data) ?? "";
+    // Only `matchesKey` knows the form that tmux gives these two.
+    const key = (["home", "end"] as const).find((name) => matchesKey(data, name)) ?? parseKey(data) ?? "";
     const place = this.#place;
     const roster = this.#roster;
     const far = Number.POSITIVE_INFINITY;
