@@ -3,7 +3,7 @@ import { agent, ModelError, tool, workflow } from "../../src/index.ts";
 import { pause } from "../../src/tools/clock.ts";
 
 const EFFECTS = ["keyed", "checked", "reported", "asked", "approved", "slow"];
-const MOVES = ["step", "step", "sleep", "signal", "race", "all", "call", "child", "flow", "throw"];
+const MOVES = ["step", "step", "sleep", "signal", "race", "all", "call", "child", "flow", "map", "throw"];
 
 export function castOf(world, process) {
   const { random } = world;
@@ -33,7 +33,10 @@ export function castOf(world, process) {
 
   const step = (ctx, name) => {
     const compensate = (_, ctx) => effect(ctx, name);
-    return ctx.step(name, (ctx) => effect(ctx, name), {
+    const run = (ctx) =>
+      ctx.attempt < 3 && random.chance(0.2) ? Promise.reject(new Error("Busy.")) : effect(ctx, name);
+    return ctx.step(name, run, {
+      retry: { attempts: 3, delay: 20, factor: 10_000, maxDelay: "1h" },
       recovery: { keyed: "retry", checked: check }[name],
       compensate,
     });
@@ -50,6 +53,13 @@ export function castOf(world, process) {
         if (move === "flow") await ctx.call(flow, { moves: ["step", "sleep"] });
         if (move === "child")
           await Promise.all([ctx.spawn(child, "One."), ctx.spawn(child, "Two.", { timeout: "2h" })]);
+        if (move === "map") {
+          // An item that was given another's outcome would diverge at its second step.
+          const each = async (item, ctx) => {
+            await ctx.step("item", () => {}, { input: await step(ctx, item), recovery: "retry" });
+          };
+          await ctx.map(["keyed", "checked", "keyed"], each, { concurrency: 2, errors: n % 2 ? "collect" : "fail" });
+        }
         if (move === "throw") throw new Error("The plan failed.");
         if (move !== "race") continue;
         // The winner goes into the next step's input, so a race that replays otherwise is a divergence.
