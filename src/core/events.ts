@@ -110,7 +110,8 @@ export interface EventData {
   "interrupt.received": { by?: string; limit?: Problem };
   "compaction.requested": Record<string, never>;
 
-  "turn.started": { order?: number };
+  /** `by` asked for the turn, where no message did. */
+  "turn.started": { order?: number; by?: string };
   /**
    * Content: the answer as a guardrail rewrote it, and its structured output. Where the output limit split the answer,
    * `earlier` lists the replies that hold its beginning.

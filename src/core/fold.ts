@@ -148,13 +148,13 @@ function interrupt(state: State, { data }: Event<"interrupt.received">): void {
   for (const item of state.pending) if (item.mode === "join") item.mode = "held";
 }
 
-function startTurn(state: State, { seq, data: { order } }: Event<"turn.started">): void {
+function startTurn(state: State, { seq, data: { order, by } }: Event<"turn.started">): void {
   const first = state.pending.find((item) => item.mode !== "held");
   if (state.pending.some((item) => item.seq === order && item.context)) state.contextFrom = order;
   if (order) state.pending = state.pending.filter((item) => item.seq !== order);
   else if (first) first.mode = "join";
   const spent: Turn["spent"] = { steps: 0, tokens: 0, cost: 0, time: 0, failures: 0, repeats: 0, children: 0 };
-  state.turn = { seq, by: first?.by, order, spent, recent: [] };
+  state.turn = { seq, by: first?.by ?? by, order, spent, recent: [] };
 }
 
 function request(state: State, { seq, data: { purpose, admits, estimate } }: Event<"model.requested">): void {

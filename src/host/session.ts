@@ -200,6 +200,19 @@ export class HostSession implements SessionApi<Words> {
     await this.#write("write", (_, row) => this.#post(row, draft("compaction.requested", {})));
   }
 
+  /**
+   * Takes the conversation back to just after event `to`, unless a turn has begun meanwhile. The model is told the
+   * `note`, and with `again`, goes on from there.
+   */
+  async rewind(to: number, { note, again }: { note?: string; again?: boolean } = {}): Promise<void> {
+    await this.#write("write", async (by, row) => {
+      await this.#host.admit?.(row.tenant);
+      await this.#post(row, draft("context.replaced", { cause: "rewound", to }));
+      if (note) await this.#post(row, draft("note.added", {}, partsOf(note)));
+      if (again) await this.#post(row, draft("turn.started", { by }));
+    });
+  }
+
   /** Sets or replaces one of the tenant's schedules. */
   schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
     return this.#write("write", async (by, row) => {

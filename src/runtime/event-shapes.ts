@@ -48,7 +48,7 @@ const DATA: Record<EventType, z.ZodType> = {
   "signal.received": shape({ name: text }),
   "interrupt.received": shape({ by: words, limit: problem.optional() }),
   "compaction.requested": anything,
-  "turn.started": shape({ order: amount }),
+  "turn.started": shape({ order: amount, by: words }),
   "turn.ended": shape({
     status: z.enum(["completed", "failed", "limit", "interrupted"]),
     answer: amount,

@@ -96,6 +96,11 @@ export class Inbox {
     const run = this.#run;
     // An interrupt is for the turn that the messages before it began, and not for that of the messages after it.
     if (entry.type === "interrupt.received") this.#settle();
+    // A rewind, and a turn with no message, were meant for a session at rest.
+    if (entry.type === "context.replaced" || entry.type === "turn.started") {
+      this.#settle();
+      if (run.state.turn) return;
+    }
     if (entry.type === "wait.answered" && entry.data.scope === "session" && entry.data.answer === "approve") {
       const { rules = [] } = openWaits(run.state).find(({ id }) => id === entry.data.wait) ?? {};
       const value = [...new Set([...(recall<string[]>(run.state, GRANTS) ?? []), ...rules])];

@@ -1,4 +1,4 @@
-import { type Context, Hono } from "hono";
+import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
 import { requireScope } from "../host/caller.ts";
@@ -46,7 +46,7 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
 
   app.post("/v1/hooks/:hook", (c) => hook(c.req.param("hook"), c.req.raw));
   for (const route of mounts.flatMap(({ routes = [] }) => routes)) {
-    app.on(route.method, route.path, (c) => answer(route, c, front));
+    app.on(route.method, route.path, ({ req }) => answer(route, req.raw, req.param(), front));
   }
 
   app.all("*", async ({ req }) => {
@@ -62,18 +62,23 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
 }
 
 /** In this order, so that a stranger's body is never read. */
-async function answer(route: Route, { req }: Context, { host, gate, quotas }: Front): Promise<Response> {
-  const request = req.raw;
+export async function answer(
+  route: Route,
+  request: Request,
+  params: Record<string, string>,
+  { host, gate, quotas }: Front,
+): Promise<Response> {
   const caller = await gate.callerOf(request);
   await quotas.count(caller.tenant);
   requireScope(caller, route.scope);
-  const query = route.query && (await check(route.query, req.query(), "The query"));
+  const query =
+    route.query && (await check(route.query, Object.fromEntries(new URL(request.url).searchParams), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
   const lasting = (done = request.signal) => gate.lasting(request, [request.signal, done]);
   const given = await route.handle({
     caller,
     host: host.as(caller),
-    params: req.param(),
+    params,
     body,
     query,
     request,

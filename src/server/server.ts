@@ -10,6 +10,7 @@ import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
+import { type ChatHandler, chatHandler } from "./chat/mount.ts";
 import { Gate, type GateOptions } from "./gate.ts";
 import { createApp } from "./http.ts";
 import { MOUNTS } from "./mounts.ts";
@@ -44,7 +45,11 @@ export interface Server {
   readonly runtime: Runtime;
   /** Answers one request. Mount it in any server that speaks `Request` and `Response`. */
   fetch(request: Request): Promise<Response>;
-  /** The same for `node:http` and Express. */
+  /** For a route of your own, at any path: answers what `useChat` sends there, and `<id>`, `<id>/stream` and `<id>/stop` below it. */
+  readonly chat: ChatHandler;
+  /** The same for an AG-UI client. */
+  readonly agUi: ChatHandler;
+  /** As `fetch`, for `node:http` and Express. */
   readonly listener: RequestListener;
   /** For the `upgrade` event of `node:http`. */
   readonly upgrade: Upgrade;
@@ -117,6 +122,8 @@ export async function serveHost(
   return {
     runtime,
     fetch,
+    chat: chatHandler("chat", front, closing.signal),
+    agUi: chatHandler("agUi", front, closing.signal),
     listener,
     upgrade,
     listen({ port = 0, host: address = "127.0.0.1" } = {}) {

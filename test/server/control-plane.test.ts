@@ -61,8 +61,11 @@ test("every route refuses no token and a missing scope, and shows another tenant
     expect((await attempt(`${owner.token.slice(0, -4)}AAAA`)).status, label).toBe(401);
     expect((await attempt(lacking.get(description.split("`")[1] ?? ""))).status, label).toBe(403);
     const response = await attempt(stranger.token);
-    expect(await response.text(), label).not.toMatch(/canary|acme/);
-    if (/\{(name|schedule|token)\}/.test(template) && !creates(route)) expect(response.status, label).toBe(404);
+    const answer = await response.text();
+    expect(answer, label).not.toMatch(/canary|acme/);
+    // A page asks for a chat before its first message, so one that is not there is empty.
+    if (label.startsWith("get /v1/chat/")) expect(answer, label).toBe(response.status === 204 ? "" : "[]");
+    else if (/\{(name|schedule|token)\}/.test(template) && !creates(route)) expect(response.status, label).toBe(404);
   }
   expect(await all(owner.session("plans").events())).toEqual(before);
   expect(await owner.schedules()).toHaveLength(1);

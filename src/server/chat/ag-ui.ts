@@ -1,0 +1,240 @@
+// AG-UI: a thread is a session, and a run streams the response to its last message.
+
+import { z } from "zod";
+import { type GivenPart, type Part, textOf } from "../../core/content.ts";
+import { PerdureError } from "../../core/errors.ts";
+import { describeWait } from "../../transcript/asking.ts";
+import { type Block, isFile, type Outcome, type Round } from "../../transcript/chat.ts";
+import { check } from "../body.ts";
+import { eventStream } from "../event-stream.ts";
+import { route } from "../route.ts";
+import { unlessLate } from "../turns/watch.ts";
+import { type Advance, FAILURES, gained, outputOf, Progress, upTo } from "./progress.ts";
+import { MessageId, pageIdOf, Thread, type View } from "./thread.ts";
+
+type AgUiEvent = { type: string } & Record<string, unknown>;
+
+/** The page's `tools`, `context` and `state` are ignored, as its history is. */
+const Body = z.looseObject({
+  threadId: z.string(),
+  runId: z.string(),
+  messages: z.array(z.looseObject({ id: MessageId, role: z.string() })).default([]),
+  forwardedProps: z.unknown().optional(),
+  resume: z
+    .array(
+      z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
+    )
+    .nullish(),
+});
+type Body = z.infer<typeof Body>;
+
+const Content = z.array(
+  z.discriminatedUnion("type", [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({
+      type: z.enum(["image", "document", "audio", "video"]),
+      source: z.object({
+        type: z.literal("data", "Send the file itself, as data. The server fetches nothing"),
+        value: z.string(),
+        mimeType: z.string(),
+      }),
+      metadata: z.object({ filename: z.string().optional() }).nullish(),
+    }),
+  ]),
+);
+
+const Approval = z.object({ approved: z.boolean(), reason: z.string().optional() });
+
+async function partsOf(content: unknown): Promise<GivenPart[]> {
+  if (typeof content === "string") return [{ type: "text", text: content }];
+  return (await check(Content, content, "The message")).map((part) =>
+    part.type === "text"
+      ? part
+      : { type: "file", mediaType: part.source.mimeType, data: part.source.value, name: part.metadata?.filename },
+  );
+}
+
+function contentOf(parts: Part[]) {
+  const text = textOf(parts.filter((part) => !isFile(part)));
+  const files = parts.filter(isFile).map((file) => ({
+    type: file.type === "image" ? "image" : "document",
+    source: { type: "data", value: file.data, mimeType: file.mediaType },
+    metadata: { filename: Object(file).name },
+  }));
+  return files.length ? [...(text ? [{ type: "text", text }] : []), ...files] : text;
+}
+
+/** A call's files are a part of its result. */
+function resultOf(id: string, outcome: Outcome, blocks: Block[]) {
+  const value = "output" in outcome ? outcome.output : outcome.error;
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  const files = blocks.flatMap((block) => (block.kind === "file" && block.call === id ? block.file : []));
+  return { toolCallId: id, role: "tool", content: contentOf([{ type: "text", text }, ...files]) };
+}
+
+function messagesOf({ message }: Round, blocks: Block[]): object[] {
+  const messages: object[] = [{ id: pageIdOf(message), role: "user", content: contentOf(message.parts) }];
+  let reply: { id: string; role: string; content?: string; toolCalls?: object[] } | undefined;
+  for (const block of blocks) {
+    const { id, step } = block;
+    if (block.kind === "reasoning") messages.push({ id, role: "reasoning", content: block.text });
+    if (block.kind !== "text" && block.kind !== "call") continue;
+    if (reply?.id !== step) {
+      reply = { id: step, role: "assistant" };
+      messages.push(reply);
+    }
+    if (block.kind !== "call") reply.content = block.text;
+    else {
+      const call = { id, type: "function", function: { name: block.tool, arguments: JSON.stringify(block.input) } };
+      reply.toolCalls = [...(reply.toolCalls ?? []), call];
+      if (block.outcome) messages.push({ id: `${id}-result`, ...resultOf(id, block.outcome, blocks) });
+    }
+  }
+  return messages;
+}
+
+/** Replaces the page's history with the log's, and with these blocks of the response that is streamed. */
+function snapshot({ chat }: Thread, { message }: Round, blocks: Block[]): AgUiEvent {
+  const messages = chat.rounds.flatMap((one) => messagesOf(one, one.message === message ? blocks : chat.blocksOf(one)));
+  return { type: "MESSAGES_SNAPSHOT", messages };
+}
+
+function endOf({ kind, id, step }: Block): AgUiEvent[] {
+  if (kind === "text") return [{ type: "TEXT_MESSAGE_END", messageId: step }];
+  return ["REASONING_MESSAGE_END", "REASONING_END"].map((type) => ({ type, messageId: id }));
+}
+
+function* eventsOf({ block, before }: Advance, blocks: Block[]): Iterable<AgUiEvent> {
+  const { id, step } = block;
+  switch (block.kind) {
+    case "text":
+    case "reasoning": {
+      const [name, messageId, role] =
+        block.kind === "text" ? ["TEXT", step, "assistant"] : ["REASONING", id, "reasoning"];
+      const delta = gained(block.text, before);
+      if (!before && block.kind === "reasoning") yield { type: "REASONING_START", messageId };
+      if (!before) yield { type: `${name}_MESSAGE_START`, messageId, role };
+      if (delta) yield { type: `${name}_MESSAGE_CONTENT`, messageId, delta };
+      if (block.done) yield* endOf(block);
+      return;
+    }
+    case "source":
+      return yield { type: "CUSTOM", name: "source", value: { messageId: step, ...block.source } };
+    case "output": {
+      const output = outputOf(block);
+      if (output !== undefined) yield { type: "STATE_SNAPSHOT", snapshot: { output } };
+      return;
+    }
+    case "call":
+      if (!before) {
+        yield { type: "TOOL_CALL_START", toolCallId: id, toolCallName: block.tool, parentMessageId: step };
+        yield { type: "TOOL_CALL_ARGS", toolCallId: id, delta: JSON.stringify(block.input) };
+        yield { type: "TOOL_CALL_END", toolCallId: id };
+      }
+      if (block.outcome)
+        yield { type: "TOOL_CALL_RESULT", messageId: `${id}-result`, ...resultOf(id, block.outcome, blocks) };
+  }
+}
+
+function ending({ status, asks, blocks }: View, run: object): AgUiEvent[] {
+  const message = FAILURES[status];
+  if (message) return [{ type: "RUN_ERROR", message, code: status }];
+  const interrupts = asks.map(({ reason: _, ...ask }) => ({
+    id: ask.id,
+    reason: ask.kind === "approval" ? "tool_call" : "input_required",
+    message: describeWait(ask),
+    toolCallId: ask.call,
+    responseSchema: ask.kind === "approval" ? z.toJSONSchema(Approval) : undefined,
+  }));
+  const outcome = asks.length
+    ? { type: "interrupt", interrupts }
+    : { type: status === "stopped" ? "cancelled" : "success" };
+  const result = blocks.find((block) => block.kind === "output")?.value;
+  return [{ type: "RUN_FINISHED", ...run, outcome, result }];
+}
+
+async function* events(
+  thread: Thread,
+  views: AsyncIterable<View>,
+  body: Body,
+  had: Block[],
+  patient: boolean,
+): AsyncGenerator<AgUiEvent[]> {
+  const run = { threadId: body.threadId, runId: body.runId };
+  yield [{ type: "RUN_STARTED", ...run }];
+  let progress: Progress | undefined;
+  let status: View["status"] = "running";
+  for await (const view of views) {
+    const batch: AgUiEvent[] = [];
+    // Neither a word nor a call's input can be changed in place, so the response starts again.
+    if (!progress || progress.isContradicted(view) || progress.hasOtherInput(view)) {
+      const known = new Set([...body.messages.map(({ id }) => id), ...(progress?.sent.keys() ?? [])]);
+      // The client keeps reasoning that a snapshot leaves out.
+      const emptied = [...known].flatMap((id) =>
+        id.startsWith(`${view.round.message.id}-`) && id.endsWith("-reasoning")
+          ? ({ kind: "reasoning", id, step: "", text: "", done: true } as const)
+          : [],
+      );
+      const kept = progress ? [] : had;
+      batch.push(...(progress?.open.flatMap(endOf) ?? []), snapshot(thread, view.round, kept.length ? kept : emptied));
+      progress = new Progress(kept);
+    }
+    for (const advance of progress.advance(view)) batch.push(...eventsOf(advance, view.blocks));
+    if (view.status !== status && [status, view.status].includes("waiting")) {
+      batch.push({ type: "CUSTOM", name: "status", value: view.status });
+    }
+    status = view.status;
+    if (status === "running" || (status === "waiting" && patient && !view.asks.length)) yield batch;
+    else return yield [...batch, ...progress.open.flatMap(endOf), ...ending(view, run)];
+  }
+}
+
+/** Answers interrupts, and gives the first call that one of them held up. */
+async function answer(thread: Thread, entries: Body["resume"]): Promise<string | undefined> {
+  let first: string | undefined;
+  for (const { interruptId: id, status, payload } of entries ?? []) {
+    const wait = thread.openWait(id);
+    if (!wait) continue;
+    first ??= thread.callOf(wait);
+    if (wait.kind === "question") {
+      await unlessLate(status === "cancelled" ? thread.session.interrupt() : thread.session.answer(id, payload));
+    } else {
+      const { approved, reason } = await check(
+        Approval,
+        status === "cancelled" ? { approved: false } : payload,
+        "The payload",
+      );
+      await unlessLate(approved ? thread.session.approve(id) : thread.session.deny(id, { reason }));
+    }
+  }
+  return first;
+}
+
+export const agUiRoute = (agent?: string) =>
+  route({
+    method: "POST",
+    path: "/v1/ag-ui",
+    summary: "Take an AG-UI run, and stream its events",
+    scope: "write",
+    body: Body,
+    answers: "text/event-stream",
+    async handle({ host, body, lasting }) {
+      const thread = await Thread.open(host, body.threadId);
+      const call = await answer(thread, body.resume);
+      const message = body.messages.findLast(({ role }) => role === "user");
+      const known = message ? thread.find(message.id) : (await thread.settled()).latest;
+      const regenerates = Object(body.forwardedProps).regenerate === true;
+      if (known && regenerates) await thread.regenerate(known);
+      else if (message && !known) await thread.send(message.id, await partsOf(message.content), agent);
+      const id = known ? pageIdOf(known.message) : message?.id;
+      if (id === undefined) throw new PerdureError("invalid-request", 'No message has the role "user". Send one.');
+      const had = known && call ? upTo(thread.chat.blocksOf(known), call) : [];
+      // A run that brings nothing new is there to follow.
+      const patient = known !== undefined && !regenerates && !call;
+      return eventStream(async function* (left) {
+        for await (const batch of events(thread, thread.follow(id, lasting(left)), body, had, patient)) {
+          if (batch.length) yield batch.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
+        }
+      });
+    },
+  });

@@ -1,0 +1,52 @@
+import { PerdureError } from "../../core/errors.ts";
+import { Gate, type GateOptions } from "../gate.ts";
+import { answer, type Front } from "../http.ts";
+import { checkOrigin } from "../origin.ts";
+import { problemResponse } from "../problems.ts";
+import type { Mount, Route } from "../route.ts";
+import { Tokens } from "../tokens.ts";
+import { agUiRoute } from "./ag-ui.ts";
+import { aiSdkRoutes } from "./use-chat.ts";
+
+export type ChatHandler = (
+  request: Request,
+  options?: {
+    /** Who is signed in. Without one, the server's `authenticate` and tokens are asked. */
+    caller?: Awaited<ReturnType<NonNullable<GateOptions["authenticate"]>>>;
+    /** The name of the agent that a new session gets. */
+    agent?: string;
+  },
+) => Promise<Response>;
+
+export const chat = (): Mount => ({ routes: [...Object.values(aiSdkRoutes()), agUiRoute()] });
+
+export function chatHandler(protocol: "chat" | "agUi", front: Front, closing: AbortSignal): ChatHandler {
+  const tokens = new Tokens(front.host.runtime.store.documents);
+  return async (request, { caller, agent } = {}) => {
+    try {
+      // Which names the app goes by is its own server's business. Another site's page is still refused.
+      const name = (request.headers.get("host") ?? new URL(request.url).host).replace(/:\d+$/, "");
+      checkOrigin(request, { ...front, hosts: [name] });
+      const gate = caller ? await Gate.open({ authenticate: () => caller }, tokens, closing) : front.gate;
+      const [route, params] = chatRouteOf(request, protocol, agent);
+      const response = await answer(route, request, params, { ...front, gate });
+      response.headers.set("cache-control", "no-store, no-transform");
+      return response;
+    } catch (error) {
+      return problemResponse(error, front.report);
+    }
+  };
+}
+
+/** The route that a request to an app's own chat URL stands for, by its method and the end of its path. */
+function chatRouteOf(request: Request, protocol: "chat" | "agUi", agent?: string): [Route, { name: string }] {
+  const { send, history, stream, stop } = aiSdkRoutes(agent);
+  const [last = "", before = ""] = new URL(request.url).pathname.split("/").filter(Boolean).reverse();
+  const named = (segment: string) => ({ name: new URLSearchParams(`name=${segment}`).get("name") ?? "" });
+  if (request.method === "POST" && last === "stop") return [stop, named(before)];
+  if (request.method === "POST") return [protocol === "chat" ? send : agUiRoute(agent), named("")];
+  if (request.method === "GET" && protocol === "chat") {
+    return last === "stream" ? [stream, named(before)] : [history, named(last)];
+  }
+  throw new PerdureError("no-route", `A chat route takes no ${request.method}. Use POST.`);
+}
