@@ -5,6 +5,7 @@ import { milliseconds } from "../core/duration.ts";
 import { tokensOf } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
 import { isProvider } from "../models/providers.ts";
+import { monotonic } from "../tools/clock.ts";
 
 const DEFAULT_RETRY_FOR = 600_000;
 /** A server that has never answered is more often misnamed than restarting. */
@@ -23,7 +24,7 @@ interface Outage {
   stalled: number;
   /** In waits that the server named, which have an allowance of their own. */
   named: number;
-  /** When it may be asked again, by `performance.now`. Absent once it is given up on. */
+  /** When it may be asked again, by the monotonic clock. Absent once it is given up on. */
   readyAt?: number;
 }
 
@@ -74,9 +75,9 @@ export class Retries {
     const { model, models = [model], context } = request;
     for (;;) {
       await this.#wait(model, context);
-      let progressAt = performance.now();
+      let progressAt = monotonic();
       const onDelta: RequestContext["onDelta"] = (delta) => {
-        if (["text", "reasoning", "input"].includes(delta.kind)) progressAt = performance.now();
+        if (["text", "reasoning", "input"].includes(delta.kind)) progressAt = monotonic();
         context.onDelta(delta);
       };
       let error: unknown;
@@ -97,7 +98,7 @@ export class Retries {
       if (!error.retryable && !isBrokenFallback && error.code !== "content-refused") throw error;
 
       const isNew = !reached.has(model) && !(await request.hasAnswered?.());
-      const outage = this.#count(model, error, performance.now() - progressAt, isNew);
+      const outage = this.#count(model, error, monotonic() - progressAt, isNew);
       const next = this.#choose(model, outage, models);
       if (!next) throw error;
       context.onDelta({ type: "delta", kind: "reset", text: "" });
@@ -112,7 +113,7 @@ export class Retries {
 
   async #wait(model: Model, { onDelta, signal }: RequestContext): Promise<void> {
     const outage = this.#outages.get(model);
-    const wait = (outage?.readyAt ?? 0) - performance.now();
+    const wait = (outage?.readyAt ?? 0) - monotonic();
     if (!outage || wait <= 0) return;
     const text = `${outage.error.words} Asking again in ${(wait / 1000).toFixed(wait < 10_000 ? 1 : 0)} s.`;
     onDelta({ type: "delta", kind: "notice", text, until: Math.round(Date.now() + wait) });
@@ -132,14 +133,14 @@ export class Retries {
     );
     const most = Math.min(model.retries ?? Number.POSITIVE_INFINITY, error.retries ?? Number.POSITIVE_INFINITY);
     const wait = error.retryable && outage.failures <= most ? takeWait(outage, allowance) : undefined;
-    outage.readyAt = wait === undefined ? undefined : performance.now() + wait;
+    outage.readyAt = wait === undefined ? undefined : monotonic() + wait;
     this.#outages.set(model, outage);
     return outage;
   }
 
   /** The same model while its trouble may be brief, and after that whichever can be asked soonest. */
   #choose(current: Model, { failures, readyAt }: Outage, models: readonly Model[]): Model | undefined {
-    const isBrief = readyAt !== undefined && readyAt - performance.now() <= SHORT_WAIT;
+    const isBrief = readyAt !== undefined && readyAt - monotonic() <= SHORT_WAIT;
     if (isBrief && failures < FAILURES_BEFORE_FALLBACK) return current;
     const ready = models.flatMap((model) => {
       const at = this.#outages.has(model) ? this.#outages.get(model)?.readyAt : 0;

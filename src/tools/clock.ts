@@ -11,9 +11,12 @@ export interface Clock {
 /** `setTimeout` fires at once for anything longer. */
 const LONGEST_TIMER = 2 ** 31 - 1;
 
+/** The same clock as `performance.now`, which takes two milliseconds to load. */
+export const monotonic = () => process.uptime() * 1000;
+
 export const systemClock: Clock = {
   now: Date.now,
-  monotonic: () => performance.now(),
+  monotonic,
   after(milliseconds, fire) {
     let timer: NodeJS.Timeout;
     const arm = (left: number) => {

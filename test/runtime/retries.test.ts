@@ -13,7 +13,7 @@ vi.mock("node:timers/promises", () => ({
 }));
 beforeEach(() => {
   Object.assign(clock, { now: 0, waits: [] });
-  const spy = vi.spyOn(performance, "now").mockImplementation(() => clock.now);
+  const spy = vi.spyOn(process, "uptime").mockImplementation(() => clock.now / 1000);
   return () => spy.mockRestore();
 });
 

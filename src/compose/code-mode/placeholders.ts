@@ -7,11 +7,13 @@ export type PersonalData = boolean | Record<string, RegExp | false>;
 export type Patterns = readonly (readonly [kind: string, pattern: RegExp])[];
 
 // Every repetition is bounded, since these run over whatever a tool returns.
-const BUILT_IN = {
-  email: /(?<![\p{L}\p{N}])[\p{L}\p{N}][\p{L}\p{N}._%+'-]{0,63}@(?:[\p{L}\p{N}-]{1,63}\.){1,8}\p{L}{2,24}/u,
+// Unicode's classes are slow to build, and a literal's are built as soon as its module is parsed.
+const EMAIL = String.raw`(?<![\p{L}\p{N}])[\p{L}\p{N}][\p{L}\p{N}._%+'-]{0,63}@(?:[\p{L}\p{N}-]{1,63}\.){1,8}\p{L}{2,24}`;
+const builtIn = () => ({
+  email: new RegExp(EMAIL, "u"),
   phone:
     /(?<![\w+.-])(?:\+\d(?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}|0\d(?:[ ]?\d){8,9})(?![\w]|-\d)/,
-};
+});
 const KIND = /^[A-Za-z]\w{0,31}$/;
 const PLACEHOLDER = /\[[A-Za-z]\w{0,31}:[0-9a-f]{12}\]/g;
 /** The records: the session's secret, and the value of each placeholder that the model was shown. */
@@ -20,7 +22,7 @@ const recordOf = (placeholder: string) => `placeholder ${placeholder}`;
 
 export function patternsOf(personalData: PersonalData = false): Patterns {
   if (!personalData) return [];
-  const all: Record<string, RegExp | false> = { ...BUILT_IN, ...(personalData === true ? {} : personalData) };
+  const all: Record<string, RegExp | false> = { ...builtIn(), ...(personalData === true ? {} : personalData) };
   return Object.entries(all).flatMap(([kind, pattern]) => {
     if (pattern === false) return [];
     if (!KIND.test(kind) || !(pattern instanceof RegExp)) {
