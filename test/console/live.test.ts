@@ -8,6 +8,7 @@ import { agentWith, never, test as scene } from "../cli/scene.ts";
 import { served, TOKEN } from "../server/served.ts";
 import { call, say as reply, steps } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
+import { cited } from "../support/replies.ts";
 import { until } from "../support/world.ts";
 import { expectAccessible, press, say, sees, serving, visit } from "./browser.ts";
 
@@ -199,4 +200,13 @@ test("a long session opens at its end, with its steps numbered from the start", 
   await page.getByRole("button", { name: "Show earlier" }).first().click();
   await page.locator(".message").waitFor();
   expect(await numbers()).toEqual(Array.from({ length: 90 }, (_, n) => `${n + 1}`));
+});
+
+test("a reply's sources are links below it", async ({ world, server }) => {
+  server.script = () => cited;
+  const { link } = await serving(world, "serve", "--port", "0", "-m", "compatible/mock", "--base-url", server.url);
+  const page = await visit(link);
+  await press(page, "New session");
+  await say(page, "When is high tide?");
+  expect(await page.getByRole("link", { name: "Tides" }).getAttribute("href")).toBe("https://example.com/tides");
 });

@@ -1,6 +1,7 @@
 import { describe, expect } from "vitest";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
+import { cited } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";
 import { agentWith } from "../scene.ts";
 import { READY, test, WAITING } from "./scene.ts";
@@ -45,6 +46,14 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.press("C-c", "C-d");
     await terminal.shows(/perdure attach [\s\S]*\[exit 0, restored\]/);
     expect(await terminal.tmux("display", "-p", "#{cursor_flag}")).toBe("1\n");
+  });
+
+  test("a reply's sources are listed below it", async ({ server, chat }) => {
+    server.script = inOrder(cited);
+    const terminal = await chat();
+    await terminal.shows("compatible/mock · workspace-write");
+    await terminal.enter("When is high tide?");
+    await terminal.shows(/At noon\.\s+Tides: https:\/\/example\.com\/tides/);
   });
 
   test("Enter steers a turn, Alt+Enter queues, and Esc interrupts", async ({ world, server, chat }) => {
