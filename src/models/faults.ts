@@ -53,6 +53,12 @@ const EMPTY_ACCOUNT =
 const SPENT =
   /credit balance is too low|insufficient (account )?(balance|credits?|funds)|API usage limits|spend(ing)?[ _](limit|cap)|key limit exceeded|budget (has been |limit )?exceeded|exceeded ?budget|(used all|out of|no) (available )?credits|billing (hard )?limit/i;
 
+/** Gemini answers so for a model that the free tier does not include, and names a wait all the same. */
+const NO_ALLOWANCE = /quota exceeded for metric: \S+, limit: 0\b/i;
+
+/** Ollama cannot load the model. Another model may be about to unload, but minutes of waiting will not help. */
+const TOO_LARGE_TO_LOAD = /requires more system memory/i;
+
 /** OpenRouter's 402 for credit that other requests hold, until they end. */
 const CREDIT_IN_USE = /in.flight.(budget|requests)/i;
 
@@ -62,7 +68,8 @@ const OVER_RATE_LIMIT = /request too large for/i;
 const NO_SUCH_MODEL =
   /model_not_found|(invalid|unknown)[ _]model\b(?! (param|input|output))|not a valid model|model (identifier is invalid|not exist)|model\b\W* (does not exist|not found)|DeploymentNotFound/i;
 
-const FILTERED = /content_filter|content_policy|content management policy|usage policy|input was flagged/i;
+const FILTERED =
+  /content_filter|content_policy|content management policy|usage policy|input was flagged|content exists risk|inappropriate content/i;
 
 /** llama.cpp reports a chat template's refusal as a 500, though it would never pass. */
 const TEMPLATE_ERROR = /jinja|raise_exception|template ?error|roles must alternate|role not supported/i;
@@ -131,7 +138,7 @@ function judge(endpoint: Server, { status: given, headers = {}, body }: Refusal,
 
   if (status === 402 && CREDIT_IN_USE.test(body))
     return new Fault("model-rate-limit", words, later, { retryable: true, retryAfter });
-  if (status === 402 || EMPTY_ACCOUNT.test(codes) || SPENT.test(message)) {
+  if (status === 402 || EMPTY_ACCOUNT.test(codes) || SPENT.test(message) || NO_ALLOWANCE.test(message)) {
     const lower = /max_tokens/.test(message) ? " lower the model's maxOutputTokens," : "";
     return new Fault("model-quota", words, `Add credit or raise the spend limit,${lower} or use another model.`);
   }
@@ -170,6 +177,10 @@ function judge(endpoint: Server, { status: given, headers = {}, body }: Refusal,
     const pull = endpoint.provider === "ollama" ? ` To fetch the model, run: ollama pull ${endpoint.name}` : "";
     const remedy = `Check the model's name, and that the base URL (${addressOf(endpoint)}) ends in the version, as in /v1.`;
     return new Fault("model-not-found", words, remedy + pull);
+  }
+  if (TOO_LARGE_TO_LOAD.test(text)) {
+    const remedy = "Free some memory, or use a smaller model or window.";
+    return new Fault("model-unavailable", words, remedy, { retryable: true, retries: 2 });
   }
   if (UNREADABLE_CALL.test(text)) return new Fault("model-unavailable", words, later, { retryable: true, retries: 3 });
   const advice = headers["x-should-retry"];
