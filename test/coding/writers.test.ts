@@ -1,0 +1,131 @@
+import { readdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect } from "vitest";
+import { test } from "../cli/scene.ts";
+import { call, say, steps } from "../support/model-server.ts";
+import { until } from "../support/world.ts";
+
+const LINES = Array.from({ length: 20 }, (_, line) => `line ${line}.\n`).join("");
+const bash = (command) => call("bash", { command });
+const together = (...calls) => ({ calls: calls.flatMap(({ calls }) => calls) });
+const task = (prompt, more = {}) => call("task", { prompt, isolated: true, ...more });
+/** Each session follows the script whose name its first message holds. */
+const byName = (scripts) => (request) =>
+  scripts[Object.keys(scripts).findLast((name) => request.raw.includes(`"${name}`))](request);
+const leadResults = (server) => server.requests.findLast(({ raw }) => raw.includes('"Lead')).results;
+const copiesIn = (world) =>
+  readdirSync(join(world.env.PERDURE_HOME, "sandboxes")).filter((name) => name.endsWith("copies"));
+
+describe("an isolated task", () => {
+  test("has the dependencies and the history, cannot write in the workspace, and is merged with the user's newer edit", async ({
+    world,
+    server,
+    run,
+  }) => {
+    world.write("list.txt", LINES);
+    world.write(".gitignore", "node_modules/\n");
+    world.write("node_modules/dep/index.js", 'module.exports = "dep";');
+    world.write("packages/own/index.js", 'module.exports = "old";');
+    symlinkSync("../packages/own", world.path("node_modules/own"));
+    world.shell("git init -q && git add . && git commit -qm First");
+    const work = `sed -i 's/old/new/' packages/own/index.js; sed -i 's/line 2[.]/two./' list.txt
+      node -p 'require("dep") + require("own")'; git log --format=%s; git status --short
+      echo x > '${world.path("node_modules/dep/index.js")}'; echo x > '${world.path("list.txt")}'`;
+    server.script = ({ raw, step, results }) => {
+      if (raw.includes('"Lead')) return step ? say("Done.") : task("Write");
+      if (!step) return bash(work);
+      world.write("list.txt", LINES.replace("line 15.", "mine."));
+      return say(results[0]);
+    };
+    await run("Lead").exits(0);
+    expect(leadResults(server)[0]).toMatch(
+      /depnew\nFirst\n M list.txt\n M packages\/own\/index.js\n[\s\S]*Merged.*list.txt, packages/,
+    );
+    expect(world.read("list.txt")).toBe(LINES.replace("line 15.", "mine.").replace("line 2.", "two."));
+    expect(world.read("node_modules/dep/index.js")).toContain("dep");
+    expect(copiesIn(world)).toEqual([]);
+    expect((await world.perdure("diff", "s").exits(0)).stdout).not.toContain("+mine");
+    expect((await world.perdure("undo", "s").exits(0)).stderr).not.toContain("compensat");
+    expect(world.read("list.txt")).toBe(LINES.replace("line 15.", "mine."));
+  });
+
+  test("lands only if the merged result passes its check, and can be redone", async ({ world, server, run }) => {
+    const check = "test $(ls *.part | wc -l) = 1";
+    const lead = ({ step, results }) =>
+      [
+        together(task("One", { check }), task("Two", { check })),
+        call("task", { prompt: "Merge them.", redo: /redo: "(c\d+)"/.exec(results.join())?.[1] }),
+      ][step] ?? say("Done.");
+    const two = async ({ step, raw }) => {
+      if (!step) return bash(raw.includes("did not land") ? "echo two >> one.part" : "echo two > two.part");
+      await until(() => world.exists("one.part"));
+      return say("Written.");
+    };
+    const scripts = byName({ One: steps(bash("echo one > one.part")), Two: two });
+    server.script = (request) => (request.raw.includes('"Lead') ? lead : scripts)(request);
+    await run("Lead").exits(0);
+    expect(leadResults(server).join()).toMatch(
+      /check passed: one.part[\s\S]*check failed on the merged result[\s\S]*check passed: one.part/,
+    );
+    expect(server.requests.find(({ raw }) => raw.includes("did not land. Make")).raw).toContain("+two");
+    expect(world.shell("cat *.part; ls")).toBe("one\ntwo\none.part\n");
+  });
+
+  test("lands whole or not at all, whichever commit or write of its merge the process is killed at", async ({
+    world,
+  }) => {
+    const program = world.module(`
+      import fs from "node:fs";
+      import { syncBuiltinESMExports } from "node:module";
+      const [session, deaths] = [process.argv[2], { left: Number(process.argv[3]), armed: false }];
+      const point = () => deaths.armed && --deaths.left === 0 && process.kill(process.pid, "SIGKILL");
+      const { renameSync } = fs;
+      fs.renameSync = (from, to) => (renameSync(from, to), /restoring|merging/.test(from) && point());
+      syncBuiltinESMExports();
+      const { open } = await import("perdure");
+      const { codingAgent } = await import("perdure/coding");
+      const { scriptedModel } = await import("perdure/testing");
+      const write = (path) => ({ name: "write", input: { path: session + path, content: "new" } });
+      const model = scriptedModel(({ step, messages }) =>
+        step ? { text: "Done." }
+        : JSON.stringify(messages).includes("Lead") ? { calls: [{ name: "task", input: { prompt: "Write", isolated: true } }] }
+        : { calls: [write("a"), write("b")] });
+      const runtime = await open({ store: "../store.db" });
+      const onEvent = ({ type, data }) => {
+        deaths.armed ||= data?.name === "copy.land";
+        if (type === "call.started" || type === "record") point();
+      };
+      await runtime.session(codingAgent({ model }), session).run("Lead", { id: "once", onEvent });
+      await runtime.close();`);
+    const trial = async (point, { meddle = false } = {}) => {
+      const name = `${meddle ? "m" : "k"}${point}`;
+      const { signal } = await world.start(process.execPath, program, name, `${point}`);
+      const half = world.exists(`${name}a`) && !world.exists(`${name}b`);
+      if (meddle) world.write(`${name}b`, "mine");
+      if (signal) await world.start(process.execPath, program, name, "0").exits(0);
+      expect(world.shell(`cat ${name}?`)).toBe(meddle ? "mine" : "newnew");
+      return { signal, half };
+    };
+    const outcomes = [];
+    while (outcomes.length < 7) outcomes.push(await trial(outcomes.length + 1));
+    expect(outcomes.filter(({ signal }) => signal)).toHaveLength(7);
+    expect((await trial(outcomes.findIndex(({ half }) => half) + 1, { meddle: true })).half).toBe(true);
+    expect(copiesIn(world)).toEqual([]);
+  });
+});
+
+test("of several attempts the smallest that passes lands, and with none the run fails", async ({
+  world,
+  server,
+  run,
+}) => {
+  const tries = ["echo no > answer", "echo yes > answer; seq 9 > extra", "echo yes > answer"];
+  server.script = ({ step }) => (step ? say("Tried.") : bash(tries.shift() ?? "echo no > answer"));
+  const { stdout } = await run("Answer.", "--attempts", "3", "--check", "grep -q yes answer").exits(0);
+  expect(stdout).toMatch(/Took attempt \d, which changed answer\.\n/);
+  expect(world.shell("cat answer; ls")).toBe("yes\nanswer\n");
+  expect((await run("Again.", "--attempts", "1", "--check", "grep -q yes answer").exits(1)).stderr).toContain(
+    "no attempt passed",
+  );
+  expect(world.read("answer")).toBe("yes\n");
+});
