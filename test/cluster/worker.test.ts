@@ -22,7 +22,7 @@ const clerk = (world: World, body: string, version = "v1") =>
   world.module(
     `import { appendFileSync, existsSync } from "node:fs";
      import { setTimeout as sleep } from "node:timers/promises";
-     import { agent, tool, workflow } from "perdure";
+     import { agent, subagent, tool, workflow } from "perdure";
      import { scriptedModel } from "perdure/testing";
      const once = ({ step }) => step % 2 ? { text: "${version} " + process.pid } : { calls: [{ name: "act" }] };
      const held = tool({ name: "act", description: "", async run() {
@@ -84,6 +84,26 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     const second = await hire(...flags);
     expect(await answerOf(session)).toBe(`v1 ${second.pid}`);
     expect(world.read("acts")).toBe(`${first.pid}\n`);
+  });
+
+  test("a background child survives its worker's death, and its parent hears of its end", async ({ world }) => {
+    const { runtime, hire } = await fleet(world);
+    const child =
+      'agent({ name: "child", model: scriptedModel(once), tools: [{ ...held, recovery: "retry", timeout: 2000 }] })';
+    const lead = `({ step, messages }) => step ? { text: /has ended .ok/.test(JSON.stringify(messages)) ? "Heard." : "Waiting." } : { calls: [{ name: "child", input: { prompt: "Act." } }] }`;
+    const flags = [
+      "--agent",
+      clerk(world, `model: scriptedModel(${lead}), tools: [subagent(${child}, { background: true })]`),
+    ];
+    const first = await hire(...flags);
+    const session = runtime.session(NAMED, "s");
+    await session.send("Go.");
+    await until(() => world.exists("acts"));
+    await first.running.kill();
+    world.write("go", "");
+    const second = await hire(...flags);
+    expect(await answerOf(session)).toBe("Heard.");
+    expect(world.read("acts")).toBe(`${first.pid}\n${second.pid}\n`);
   });
 
   test("a tenant's concurrency holds across workers", async ({ world }) => {
