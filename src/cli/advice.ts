@@ -1,5 +1,6 @@
 import type { Waiting } from "../core/events.ts";
 import { withoutCredentials } from "../host/credentials.ts";
+import { describeGrant, titleOf } from "../transcript/asking.ts";
 import { commandLine } from "./command-line.ts";
 import type { StoreFlags } from "./flags.ts";
 import { describeSpan } from "./format.ts";
@@ -23,7 +24,9 @@ export function commandsFor(session: string, given: StoreFlags): NextCommand {
 /** What a session waits for, in full, and the commands that answer it. */
 export function describeWaiting(waiting: Waiting, next: NextCommand): string {
   const { kind, reason, preview } = waiting;
-  const details = [reason, preview, preview === undefined || kind !== "approval" ? inputOf(waiting) : undefined];
+  const { title, isWhole } = titleOf(waiting);
+  const input = preview === undefined || kind !== "approval" ? inputOf(waiting) : undefined;
+  const details = kind === "approval" && isWhole ? [title, reason] : [reason, preview, input];
   const bars = details.flatMap((detail) => (detail ? printable(detail).trimEnd().split("\n") : []));
   return [
     paint("yellow", printable(headline(waiting))),
@@ -47,7 +50,7 @@ export function headline({ kind, tool = "a call", name, until, child }: Waiting)
   const ending = child ? `${deadline}, for the subagent ${child}` : deadline;
   switch (kind) {
     case "approval":
-      return `Waiting for approval of ${tool}${ending}`;
+      return `Waiting for approval of ${tool === "allow_hosts" ? "a new host" : tool}${ending}`;
     case "unknown-outcome":
       return `Waiting to hear whether ${tool} took effect`;
     case "question":
@@ -68,7 +71,9 @@ function answers({ id, kind, name = "", rules }: Waiting, next: NextCommand): st
       return [
         next("approve", [id]),
         ...(rules
-          ? [`${next("approve", [id], ["--for-session"])}  # allows ${rules.join(", ").replaceAll("\n", " ")}`]
+          ? [
+              `${next("approve", [id], ["--for-session"])}  # allows ${rules.map(describeGrant).join(", ").replaceAll("\n", " ")}`,
+            ]
           : []),
         next("deny", [id]),
       ];

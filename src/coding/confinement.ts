@@ -1,6 +1,7 @@
 // From options and settings to what the sandbox and its proxy are told.
 
 import { realpathSync, statSync } from "node:fs";
+import { homedir } from "node:os";
 import { isAbsolute, resolve } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
 import { PerdureError, type Permissions, type SessionContext } from "../index.ts";
@@ -8,6 +9,7 @@ import { parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
 import { secretsOf } from "../sandbox/egress/redaction.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
+import { type Registries, registriesOf } from "../sandbox/registries.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import { storedKeys } from "../settings/keys.ts";
 import { liveSettings } from "../settings/live.ts";
@@ -21,8 +23,10 @@ export interface Confinement {
   /** The hosts that the settings list. */
   hosts: readonly string[];
   /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
-  current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[] };
+  current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[]; allowRules: readonly string[] };
   credentials: readonly Credential[];
+  /** The user's own, without their tokens. A credential in the settings takes the place of a token for its host. */
+  registries: Registries;
   /** What no result may hold. */
   secrets: string[];
 }
@@ -62,8 +66,13 @@ export function confinementOf(given: Given): Confinement {
     tier,
     environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
   };
+  const registries = registriesOf(homedir(), process.env);
+  const found = secretsOf(registries.tokens).filter((secret) => !PLAIN_WORD.test(secret));
+  const isListed = (host: string) => credentials.some((one) => [host, host.replace(/:443$/, "")].includes(one.host));
+  registries.tokens = registries.tokens.filter(({ host }) => !isListed(host));
   const secrets = [
     ...secretsOf(credentials),
+    ...found,
     ...secretsIn(process.env),
     ...storedKeys(home),
     ...secretsInHeaders(settings, process.env),
@@ -73,8 +82,9 @@ export function confinementOf(given: Given): Confinement {
     denyRead: deniedPaths(permissions, ["read"]),
     denyWrite: deniedPaths(permissions, ["write", "edit"]),
     hosts: live.current().sandbox?.network?.allow ?? [],
+    allowRules: permissions.allow ?? [],
   });
-  return { home, policy, current, hosts: network?.allow ?? [], credentials, secrets };
+  return { home, policy, current, hosts: network?.allow ?? [], credentials, registries, secrets };
 }
 
 /** An agent is made before its store is opened, so only a session can say where that is. */

@@ -14,6 +14,8 @@ export interface HandsOptions extends Omit<Confinement, "policy"> {
   keep: boolean;
 }
 
+const MAX_SHOWN_PORTS = 4;
+
 /** A sandbox with its proxy, shared by a session and its children. Nothing starts before the first use. */
 export class Hands implements Resource {
   /** Tells these hands from those that the session had before a rest or a restart. */
@@ -24,10 +26,11 @@ export class Hands implements Resource {
   #sandbox?: Sandbox;
   #proxy?: EgressProxy;
   #user?: SessionContext;
+  #ports: number[] = [];
 
   constructor(options: HandsOptions) {
     this.#options = options;
-    this.network = new Network(() => options.current().hosts);
+    this.network = new Network(options.current, options.registries);
   }
 
   async sandbox(ctx: SessionContext): Promise<Sandbox> {
@@ -46,9 +49,10 @@ export class Hands implements Resource {
     if (!this.#sandbox) return;
     this.#user = ctx;
     for (const { kind, text } of this.#sandbox.takeNotices()) {
-      if (kind === "rebuilt") ctx.note(text);
-      else ctx.notice(text);
+      if (kind === "warning") ctx.notice(text);
+      else ctx.note(text);
     }
+    await this.#showPorts(this.#sandbox, ctx);
     await this.network.join(ctx);
     await this.#proxy?.recheck();
   }
@@ -74,8 +78,17 @@ export class Hands implements Resource {
     }
   }
 
+  async #showPorts(sandbox: Sandbox, ctx: SessionContext): Promise<void> {
+    const ports = this.hasJobs() ? (await sandbox.listening()).slice(0, MAX_SHOWN_PORTS) : [];
+    for (const port of ports.filter((port) => !this.#ports.includes(port))) {
+      ctx.notice(`A job listens on port ${port} in the sandbox. To reach it from your browser: /open ${port}`);
+    }
+    this.#ports = ports;
+  }
+
   async #open(): Promise<Sandbox> {
-    const { policy, online, home, credentials } = this.#options;
+    const { policy, online, home, registries } = this.#options;
+    const credentials = [...registries.tokens, ...this.#options.credentials];
     const { createSandbox } = await import("../sandbox/index.ts");
     if (online && !this.#proxy) {
       const { startEgressProxy } = await import("../sandbox/egress/proxy.ts");

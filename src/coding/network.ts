@@ -1,40 +1,63 @@
-import { type SessionContext, type ToolContext, tool } from "../index.ts";
-import type { Connection, GateOptions, Refusal } from "../sandbox/egress/gate.ts";
-import { lineage, recordedSince } from "./records.ts";
-import { inputOf } from "./tools/input.ts";
+import type { SessionContext, ToolContext } from "../index.ts";
+import type { Attempt, Connection, GateOptions, Refusal } from "../sandbox/egress/gate.ts";
+import { authorityOf, covers, parseHostPattern } from "../sandbox/egress/hosts.ts";
+import type { Registries } from "../sandbox/registries.ts";
+import type { HostPort } from "../sandbox/sandbox.ts";
+import {
+  allowedForSession,
+  allowedOnce,
+  allowHosts,
+  approvedHosts,
+  askedAbout,
+  grantsOf,
+  type HostQuestion,
+  isTainted,
+  markAsked,
+  patternsOf,
+  useUp,
+} from "./hosts.ts";
+import { loopbackPorts, servedPorts } from "./local-ports.ts";
+import { recordedSince } from "./records.ts";
 
-/** What people have answered about hosts. */
-interface Approvals {
-  /** Allowed for the session, while it is not tainted. */
-  session?: string[];
-  /** Allowed in a tainted session, until a command has used them. */
-  once?: string[];
-  /** Asked about in this turn and not allowed, so not asked about again. */
-  asked?: { turn: number; hosts: string[] };
-}
+export { allowHosts, approvedHosts };
 
 /** What went through the proxy while a command ran. */
 export interface Traffic {
+  /** The hosts whose content is untrusted. */
   reached: Set<string>;
-  refused: Map<string, Refusal>;
+  /** Every destination, as `host:port`. */
+  used: Set<string>;
+  refused: Map<string, Pick<Refusal, "reason" | "entry" | "message">>;
+  /** The registries that were tried without the user's token, with where that is. */
+  tokens: Map<string, string>;
+  /** The destinations that a person is being asked about. */
+  held: Set<string>;
 }
 
-const APPROVALS = "hosts";
+/** What the user has saved, as it is now. */
+type Saved = () => { hosts: readonly string[]; allowRules: readonly string[] };
+
 const CONNECTIONS = "connection";
 const MAX_REFUSALS = 8;
 const MAX_UNLOGGED = 1000;
-/** An approval does not follow a fork or an import. */
-const LOCAL = { local: true };
 
-const approvalsOf = (ctx: SessionContext) => ctx.recall<Approvals>(APPROVALS) ?? {};
-const noTraffic = (): Traffic => ({ reached: new Set(), refused: new Map() });
+/** The public registries whose files are on a second host. One question covers both. */
+const COMPANIONS: Record<string, string> = {
+  "pypi.org:443": "files.pythonhosted.org:443",
+  "index.crates.io:443": "static.crates.io:443",
+  "proxy.golang.org:443": "sum.golang.org:443",
+};
 
-const isTainted = ({ taint }: SessionContext) => taint.private !== undefined && taint.untrusted !== undefined;
+const noTraffic = (): Traffic => ({
+  reached: new Set(),
+  used: new Set(),
+  refused: new Map(),
+  tokens: new Map(),
+  held: new Set(),
+});
 
-/** The hosts that this session may reach, beyond those in the settings. */
-export function approvedHosts(ctx: SessionContext, narrowed = isTainted(ctx)): string[] {
-  return narrowed ? (approvalsOf(ctx).once ?? []) : lineage(ctx).flatMap((one) => approvalsOf(one).session ?? []);
-}
+const admits = (entries: readonly string[], attempt: Attempt) =>
+  entries.some((entry) => [parseHostPattern(entry)].some((pattern) => pattern && covers(pattern, attempt)));
 
 /** The hosts that the proxy let through since this call was requested. */
 export async function hostsReached(ctx: ToolContext): Promise<string[]> {
@@ -46,30 +69,83 @@ export async function hostsReached(ctx: ToolContext): Promise<string[]> {
 export class Network {
   readonly hooks: Omit<GateOptions, "home"> = {
     allowed: () => this.#allowed(),
+    hold: (attempt) => this.#hold(attempt),
+    mayUseToken: (attempt) => this.#mayUseToken(attempt),
     onConnect: (connection) => this.#connecting(connection),
     onRefused: (refusal) => this.#refused(refusal),
   };
-  readonly #listed: () => readonly string[];
+  readonly #saved: Saved;
+  readonly #registries: Registries;
   readonly #sessions = new Map<string, SessionContext>();
-  readonly #commands = new Map<Traffic, SessionContext>();
+  readonly #commands = new Map<Traffic, ToolContext>();
+  readonly #questions = new Map<string, Promise<unknown>>();
   /** What background jobs did while no command ran. */
   #idle = noTraffic();
   #unlogged: Connection[] = [];
 
-  constructor(listed: () => readonly string[]) {
-    this.#listed = listed;
+  constructor(saved: Saved, registries: Registries) {
+    this.#saved = saved;
+    this.#registries = registries;
+  }
+
+  /** The user's ports to lead to: the allowed ones, and those of registries and of `named`, which are asked about. */
+  hostPorts(named: readonly string[] = []): HostPort[] {
+    return servedPorts([...this.#allowed(), ...this.#registries.hosts, ...named]);
   }
 
   // Sessions that share a sandbox can read each other's files, so the taint of one narrows the network of all.
   #allowed(): string[] {
     const sessions = [...this.#sessions.values()];
     const narrowed = sessions.some(isTainted);
-    return [...this.#listed(), ...sessions.flatMap((ctx) => approvedHosts(ctx, narrowed))];
+    return [...this.#saved().hosts, ...sessions.flatMap((ctx) => approvedHosts(ctx, narrowed))];
+  }
+
+  #mayUseToken(attempt: Attempt): boolean {
+    const sessions = [...this.#sessions.values()];
+    const rules = [...this.#saved().allowRules, ...sessions.flatMap(grantsOf)];
+    return admits([...patternsOf(rules, "registry_token"), ...sessions.flatMap(allowedOnce)], attempt);
+  }
+
+  /** Naming one port of one's own machine, for more than one command, says that what it serves is one's own. */
+  #isVouchedFor(attempt: Attempt): boolean {
+    const lasting = [...this.#saved().hosts, ...[...this.#sessions.values()].flatMap(allowedForSession)];
+    return loopbackPorts(lasting).some(({ authority }) => authority === authorityOf(attempt));
+  }
+
+  /** Where a person is present, the connection waits for their answer. */
+  async #hold(attempt: Attempt): Promise<void> {
+    const entry = authorityOf(attempt);
+    const token = this.#registries.tokens.find(({ host }) => admits([host], attempt));
+    const source = this.#mayUseToken(attempt) ? undefined : token?.source;
+    if (!source && admits(this.#allowed(), attempt)) return;
+    const listeners = this.#listeners();
+    if (source) for (const { tokens } of listeners) tokens.set(entry, source);
+    const answer = this.#questions.get(entry) ?? this.#ask(entry, source);
+    if (!answer) return;
+    for (const { held } of listeners) held.add(entry);
+    await answer;
+    for (const { held, tokens } of listeners) for (const open of [held, tokens]) open.delete(entry);
+  }
+
+  #ask(entry: string, source: string | undefined): Promise<unknown> | undefined {
+    const ctx = [...this.#commands.values()].at(-1);
+    if (!ctx || this.#questions.size >= MAX_REFUSALS || askedAbout(ctx).includes(entry)) return undefined;
+    const question = questionAbout([entry], new Map(source ? [[entry, source]] : []));
+    const answer = ctx.followNow(allowHosts, question);
+    if (!answer) return undefined;
+    void markAsked(ctx, question.hosts);
+    for (const host of question.hosts) this.#questions.set(host, answer);
+    return answer.finally(() => {
+      for (const host of question.hosts) this.#questions.delete(host);
+    });
   }
 
   /** A command can forge its key, so a connection counts against every command that is running. */
   async #connecting({ key: _, ...connection }: Connection): Promise<void> {
-    for (const { reached } of this.#listeners()) reached.add(connection.host);
+    for (const { reached, used } of this.#listeners()) {
+      used.add(authorityOf(connection));
+      if (!this.#isVouchedFor(connection)) reached.add(connection.host);
+    }
     if (!this.#commands.size && this.#unlogged.length < MAX_UNLOGGED) this.#unlogged.push(connection);
     await Promise.all([...this.#commands.values()].map((ctx) => ctx.remember(CONNECTIONS, connection)));
   }
@@ -81,12 +157,13 @@ export class Network {
   /** Lets a session's approvals and taint count, and logs what its jobs have connected to. */
   async join(ctx: SessionContext): Promise<void> {
     this.#sessions.set(ctx.session.id, ctx);
-    if (this.#unlogged[0]) ctx.addTaint({ untrusted: this.#unlogged[0].host });
+    const foreign = this.#unlogged.find((connection) => !this.#isVouchedFor(connection));
+    if (foreign) ctx.addTaint({ untrusted: foreign.host });
     await Promise.all(this.#unlogged.splice(0).map((connection) => ctx.remember(CONNECTIONS, connection)));
   }
 
   /** Runs `work`, and gives the traffic since the last command with what it returns. */
-  async watch<T>(ctx: SessionContext, work: () => Promise<T>): Promise<[T, Traffic]> {
+  async watch<T>(ctx: ToolContext, work: () => Promise<T>): Promise<[T, Traffic]> {
     const traffic = this.#idle;
     this.#idle = noTraffic();
     this.#commands.set(traffic, ctx);
@@ -102,45 +179,34 @@ export class Network {
   }
 }
 
-/** Has a person asked about the hosts that a command was refused, once its result is logged. Gives words for the model. */
-export async function settleTraffic({ reached, refused }: Traffic, ctx: ToolContext): Promise<string[]> {
-  const approvals = approvalsOf(ctx);
-  const asked = approvals.asked?.turn === ctx.turn ? approvals.asked.hosts : [];
-  const refusals = [...refused.values()];
-  const unlisted = refusals.filter(({ reason }) => reason === "not-allowed").map(({ entry }) => entry);
-  const hosts = unlisted.filter((host) => !asked.includes(host));
-  if (hosts.length) {
-    await ctx.remember(APPROVALS, { ...approvals, asked: { turn: ctx.turn, hosts: [...asked, ...hosts] } }, LOCAL);
-    ctx.follow(allowHosts, { hosts });
-  } else if (reached.size && approvals.once?.length) await ctx.remember(APPROVALS, { ...approvals, once: [] }, LOCAL);
-
-  return refusals.map(({ reason, entry, message }) => {
-    if (reason !== "not-allowed") return message;
-    if (!hosts.includes(entry)) return `The sandbox refused ${entry}, which the user has not allowed.`;
-    return `The sandbox refused ${entry}, and the user is being asked. If a note then lists it, try again.`;
-  });
+function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuestion {
+  const hosts = [...new Set(wanted.flatMap((host) => [host, COMPANIONS[host] ?? host]))];
+  const tokens = [...sources].filter(([host]) => hosts.includes(host));
+  return { hosts, ...(tokens.length > 0 && { tokens: Object.fromEntries(tokens) }) };
 }
 
-/** The question about new hosts is a call, so that it waits, is answered and is logged like any other approval. */
-export const allowHosts = tool({
-  name: "allow_hosts",
-  description: "Let the sandbox reach more hosts.",
-  input: inputOf<{ hosts: string[] }>(["hosts"], { hosts: { type: "array", items: { type: "string" } } }),
-  hidden: true,
-  recovery: "retry",
-  permit({ hosts }, ctx) {
-    const tried = `A command tried to reach ${hosts.join(", ")}.`;
-    if (!isTainted(ctx)) return { verdict: "ask", reason: `${tried} Approving allows that for this session.` };
-    const holds = `private data (from ${ctx.taint.private}) and untrusted content (from ${ctx.taint.untrusted})`;
-    const scope = "so approving allows that for one command. To allow it always, add it to sandbox.network.allow.";
-    return { verdict: "ask", reason: `${tried} This session holds ${holds}, ${scope}` };
-  },
-  async run({ hosts }, ctx) {
-    const { asked, ...approvals } = approvalsOf(ctx);
-    const scope = isTainted(ctx) ? "once" : "session";
-    const unanswered = asked && { ...asked, hosts: asked.hosts.filter((host) => !hosts.includes(host)) };
-    const allowed = [...new Set([...(approvals[scope] ?? []), ...hosts])];
-    await ctx.remember(APPROVALS, { ...approvals, [scope]: allowed, asked: unanswered }, LOCAL);
-    return `Allowed ${hosts.join(", ")}.`;
-  },
-});
+/** Has a person asked about the hosts that a command was refused, once its result is logged. Gives words for the model. */
+export async function settleTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
+  await useUp(ctx, new Set([...used].flatMap((host) => [host, COMPANIONS[host] ?? host])));
+  const asked = askedAbout(ctx);
+  const refusals = [...refused.values()];
+  const unlisted = refusals.filter(({ reason }) => reason === "not-allowed").map(({ entry }) => entry);
+  const hosts = [...new Set([...unlisted, ...tokens.keys()])].filter((host) => !asked.includes(host));
+  if (hosts.length) {
+    const question = questionAbout(hosts, tokens);
+    await markAsked(ctx, question.hosts);
+    ctx.follow(allowHosts, question);
+  }
+
+  const next = "the user is being asked. If a note then lists it, try again.";
+  return [
+    ...refusals.map(({ reason, entry, message }) => {
+      if (reason !== "not-allowed") return message;
+      return `The sandbox refused ${entry}, ${hosts.includes(entry) ? `and ${next}` : "which the user has not allowed."}`;
+    }),
+    ...[...held].map((entry) => `It was still waiting to reach ${entry}: ${next}`),
+    ...hosts
+      .filter((host) => !unlisted.includes(host))
+      .map((host) => `${host} did not get the user's token, and the user is being asked. If it needs one, try again.`),
+  ];
+}

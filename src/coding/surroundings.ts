@@ -5,7 +5,8 @@ import { reportLostJobs } from "./tools/job.ts";
 import type { Workbench } from "./workbench.ts";
 
 const MODES: Record<SandboxMode, string> = {
-  "workspace-write": "only the workspace and a private, short-lived /tmp can be written; git's config and hooks cannot",
+  "workspace-write":
+    "only the workspace can be written, less git's config and hooks; /tmp, ~ and localhost are private and short-lived",
   "read-only": "nothing but a private, short-lived /tmp can be written",
   off: "commands run directly on the user's machine, so take care",
 };
@@ -27,7 +28,7 @@ export const surroundings = (bench: Workbench): Extension => ({
 function describe({ workspace, mode, confinement }: Workbench, ctx: SessionContext): string {
   const { addedDirectories = [] } = confinement.policy;
   const hosts = [...new Set([...confinement.hosts, ...approvedHosts(ctx)])];
-  const reach = `${hosts.join(", ") || "no host yet"}. Another is refused at first, and the user is then asked`;
+  const reach = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
   const lines = [
     `Date: ${localDate(new Date(ctx.now()))}`,
     `Workspace: ${workspace}`,

@@ -1,10 +1,12 @@
 import { hash } from "node:crypto";
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import type { SessionContext } from "../index.ts";
 import type { Subject } from "../policy/permission.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
-import type { Sandbox, SandboxMode } from "../sandbox/sandbox.ts";
+import { noRegistries } from "../sandbox/registries.ts";
+import type { Sandbox, SandboxMode, SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Traits } from "../tools/context.ts";
 import { type Confinement, protectedFrom } from "./confinement.ts";
 import { Hands } from "./hands.ts";
@@ -65,30 +67,67 @@ export class Workbench {
     return this.hands(ctx).sandbox(ctx);
   }
 
+  /** An absolute path, from one that starts at the workspace or at `~`. */
+  resolve(given: string): string {
+    return resolve(this.workspace, given.replace(/^~(?=\/|$)/, homedir));
+  }
+
+  /** A sandbox that can only read, and that shows something more. `hidden` is added to the user's rules. */
+  viewer(ctx: SessionContext, view: Partial<SandboxPolicy>, hidden: string[]): Promise<Sandbox> {
+    const suffix = `-view-${hash("sha256", JSON.stringify(view)).slice(0, 8)}`;
+    const current = () => {
+      const rules = this.confinement.current();
+      return { ...rules, denyRead: [...rules.denyRead, ...hidden], denyWrite: [] };
+    };
+    const policy = () => ({ ...this.#policy(ctx, "read-only", suffix), ...view });
+    const options = { ...this.confinement, current, policy, online: false, keep: false };
+    return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new Hands(options)).sandbox(ctx);
+  }
+
   /** A path as it was given and as it really is, so that a rule holds for either. */
   async pathSubjects(given: string, access: "read" | "write", ctx: SessionContext): Promise<Subject[]> {
-    const paths = new Set([resolve(this.workspace, given)]);
+    const paths = new Set([this.resolve(given)]);
     // What the sandbox cannot look at, the call itself fails on, with the reason.
     const info = await (await this.sandbox(ctx)).stat(given).catch(() => undefined);
     if (info) paths.add(info.realPath);
+    // Beyond the sandbox, a person may let the call follow a link.
+    if (access === "read" && existsSync(this.resolve(given))) paths.add(realpathSync.native(this.resolve(given)));
     return [...paths].map((path) => ({ kind: "path", path, root: this.workspace, access }));
   }
 
   #hands(ctx: SessionContext, mode: SandboxMode, online: boolean, suffix = ""): Hands {
-    const { home, policy } = this.confinement;
-    const { keep, readableDirectories } = this.#options;
-    const root = lineage(ctx).at(-1) ?? ctx;
-    const full = () => {
-      // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
-      const place = placeOf(policy.mode, policy.workspace);
-      const directory = join(home, "sandboxes", `${root.session.id}-${place}${suffix}`);
-      const protectedPaths = protectedFrom(ctx, policy);
-      const anonymous = ctx.session.tenant !== DEFAULT_TENANT || undefined;
-      return { ...policy, mode, directory, protectedPaths, anonymous, readableDirectories: readableDirectories?.(ctx) };
-    };
+    const { keep } = this.#options;
+    const policy = () => this.#policy(ctx, mode, suffix);
     return ctx.resource(
       `sandbox${suffix} ${this.#identity}`,
-      () => new Hands({ ...this.confinement, policy: full, online, keep }),
+      () => new Hands({ ...this.confinement, registries: this.#registries(ctx), policy, online, keep }),
     );
+  }
+
+  #registries(ctx: SessionContext) {
+    return ctx.session.tenant === DEFAULT_TENANT ? this.confinement.registries : noRegistries();
+  }
+
+  #policy(ctx: SessionContext, mode: SandboxMode, suffix: string): SandboxPolicy {
+    const { home, policy } = this.confinement;
+    const root = lineage(ctx).at(-1) ?? ctx;
+    // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
+    const place = placeOf(policy.mode, policy.workspace);
+    const own = join(home, "sandboxes", `${root.session.id}-${place}`);
+    const anonymous = ctx.session.tenant !== DEFAULT_TENANT || undefined;
+    const isLocal = policy.tier?.kind !== "ssh";
+    const { files, environment } = mode === "off" ? noRegistries() : this.#registries(ctx);
+    return {
+      ...policy,
+      mode,
+      anonymous,
+      directory: own + suffix,
+      protectedPaths: protectedFrom(ctx, policy),
+      readableDirectories: this.#options.readableDirectories?.(ctx),
+      environment: { ...environment, ...policy.environment },
+      homeFiles: files,
+      borrowedList: isLocal && !suffix.startsWith("-view") ? join(own, "borrowed") : undefined,
+      cacheDirectory: isLocal && !anonymous && mode === "workspace-write" ? join(home, "caches", place) : undefined,
+    };
   }
 }

@@ -4,6 +4,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
+import { CROSSINGS } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
@@ -142,7 +143,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
 
 /** A misspelt tool would leave the user believing in a rule that never applies. */
 function idleRules({ permissions = {} }: Settings, { tools }: Agent): string[] {
-  const names = ["outside", ...tools.map(({ name }) => name)];
+  const names = [...CROSSINGS, ...tools.map(({ name }) => name)];
   // A server may be down, or have too many tools to list.
   const rules = rulesOf(Object.values(permissions).flat()).filter(({ tool }) => !tool.startsWith("mcp__"));
   return rules

@@ -6,6 +6,7 @@ import { runOf } from "../runtime/run.ts";
 import type { Documents, SessionKey } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
+import type { Tool } from "../tools/tool.ts";
 import { type Caller, isOperator } from "./caller.ts";
 import { Shelf } from "./documents.ts";
 
@@ -32,9 +33,11 @@ export async function inherit(documents: Documents, original: SessionKey, fork: 
   if (lists) await shelfOf(documents).update(fork.id, (own = []) => [...own, ...lists]);
 }
 
-/** The coding agent's two ways out. A person's approval opens them, so that person has to be the operator. */
-function leavesSandbox(tool: string, input: unknown): boolean {
-  return tool === "allow_hosts" || (tool === "bash" && Boolean(Object(input).outside));
+/** The coding agent's ways out. A person's approval opens them, so that person has to be the operator. */
+async function leavesSandbox(tool: Tool, input: unknown, ctx: SessionContext): Promise<boolean> {
+  if (tool.name === "allow_hosts" || (tool.name === "bash" && Object(input).outside)) return true;
+  // These ask of their own accord only to cross the sandbox.
+  return ["bash", "read", "grep", "glob"].includes(tool.name) && (await tool.permit?.(input, ctx))?.verdict === "ask";
 }
 
 /** Events that bring nothing from a caller. */
@@ -58,7 +61,7 @@ export const rights: Extension = {
     // A child's calls are put to the extensions of its root too.
     if (ctx.parent) return undefined;
     const lists = await rightsOf(ctx);
-    if ((lists || ctx.session.tenant !== DEFAULT_TENANT) && leavesSandbox(tool.name, input)) {
+    if ((lists || ctx.session.tenant !== DEFAULT_TENANT) && (await leavesSandbox(tool, input, ctx))) {
       return { verdict: "deny", reason: "Only the operator's own sessions may go beyond the sandbox." };
     }
     if (!lists || lists.every((tools) => isListed(tools, tool.name))) return undefined;

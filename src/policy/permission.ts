@@ -1,5 +1,11 @@
 import { PerdureError } from "../core/errors.ts";
 
+/** The record that holds the rules which people granted for the session. */
+export const GRANTS = "grants";
+
+/** The kinds of rule that name a way across the coding agent's sandbox, and not a tool. */
+export const CROSSINGS = ["outside", "network", "registry_token", "read_outside", "git_push", "git_fetch"];
+
 /** From least to most asking. */
 export const ASK_LEVELS = ["never", "needed", "changes", "always"] as const;
 

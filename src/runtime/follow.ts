@@ -2,6 +2,7 @@ import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { PlacedDelta, SessionRow, Store, StoredEvent } from "../store/store.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
+import { attend } from "./attendance.ts";
 import { Subagents } from "./follow-subagents.ts";
 
 /** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
@@ -15,7 +16,7 @@ const MAX_DELTAS = 1000;
 export async function* follow(
   store: Store,
   row: SessionRow,
-  { after = 0, last, follow, deltas }: EventOptions,
+  { after = 0, last, follow, deltas, attended }: EventOptions,
   signals: AbortSignal[],
 ): AsyncGenerator<Event | Delta> {
   if (last !== undefined) after = Math.max(after, (await headOf(store, row)) - last);
@@ -44,6 +45,7 @@ export async function* follow(
     children?.notify();
     hear();
   };
+  const leave = follow && attended ? attend(store, row) : undefined;
   const poll = follow ? setInterval(look, POLL_MS) : undefined;
   /** The deltas whose place the reader has reached. They travel apart from commits, so may come early or late. */
   function* placed(): Generator<Delta> {
@@ -57,6 +59,7 @@ export async function* follow(
     unwatch?.();
     children?.close();
     clearInterval(poll);
+    leave?.();
     for (const signal of signals) signal.removeEventListener("abort", stop);
     wake();
   };

@@ -2,7 +2,7 @@ import { MAX_RESULT } from "../context/render.ts";
 import { text } from "../core/content.ts";
 import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import { callId, type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
 import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
@@ -17,6 +17,7 @@ import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
 import { reachable } from "./agents.ts";
 import { AppContext, useResource } from "./app-context.ts";
+import { isAttended } from "./attendance.ts";
 import { Budget } from "./budget.ts";
 import type { Journal } from "./journal.ts";
 import type { Replay } from "./replay.ts";
@@ -196,6 +197,19 @@ export class Run {
     return `${this.state.key}-${origin}`;
   }
 
+  /** Resolves at the end of the call, or else of this run. */
+  #untilFinished(call: string): Promise<void> {
+    return new Promise((resolve) => {
+      const look = () => {
+        if (this.state.calls[call]) return;
+        this.journal.emitter.off("committed", look);
+        resolve();
+      };
+      this.journal.emitter.on("committed", look);
+      this.#ended.signal.addEventListener("abort", () => resolve());
+    });
+  }
+
   /** `atOutcome` collects events that must share the commit of the call's outcome. */
   toolContext(call: Call, stop: Stop, atOutcome: Draft[]): ToolContext {
     const extras: Omit<ToolContext, keyof SessionContext> = {
@@ -217,8 +231,10 @@ export class Run {
           tool: call.name,
         });
       },
-      follow: ({ name }, input) => {
-        atOutcome.push(draft("call.requested", { kind: "tool", name, hash: "", follows: call.id }, partsOf(input)));
+      follow: (tool, input) => void atOutcome.push(following(call, tool, input)),
+      followNow: (tool, input) => {
+        if (this.journal.closed || !isAttended(this.services.store, this.root.journal.row)) return undefined;
+        return this.#untilFinished(callId(this.record(following(call, tool, input)).seq));
       },
       rewind: (to, { tokens } = {}) => {
         if (!this.state.turn?.order)
@@ -229,6 +245,9 @@ export class Run {
     return Object.assign(Object.create(this.#callPrototype), extras, { [STOP]: stop });
   }
 }
+
+const following = (call: Call, { name }: { name: string }, input: unknown) =>
+  draft("call.requested", { kind: "tool", name, hash: "", follows: call.id }, partsOf(input));
 
 function sessionContext(run: Run, ended: Stop): SessionContext {
   const { services, journal } = run;

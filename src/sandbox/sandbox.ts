@@ -182,6 +182,8 @@ export interface Sandbox {
 
   /** Replaces the policy's rules for files. If they differ, the sandbox is rebuilt. */
   setRules(rules: Pick<SandboxPolicy, "denyRead" | "denyWrite">): Promise<void>;
+  /** The top of the workspace's repository, if that is on this machine and commands cannot change its settings. */
+  guardedRepository(): Promise<string | undefined>;
   /** The ports that commands listen on. It starts nothing, and gives none where the network is the machine's own. */
   listening(): Promise<number[]>;
   /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */

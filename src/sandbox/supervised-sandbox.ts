@@ -5,6 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Connection, Listener } from "./connection.ts";
 import { removeForbidden } from "./forbidden-files.ts";
 import { Intents, type Side } from "./intents.ts";
+import { isWithin } from "./protocol/file-rules.ts";
 import { NO_OUTPUT, type Progress } from "./protocol/methods.ts";
 import { listenOnLoopback, portOf } from "./protocol/tunnels.ts";
 import { plainPath } from "./receipt-paths.ts";
@@ -184,6 +185,11 @@ export class SupervisedSandbox implements Sandbox {
     const name = nameOf(key);
     const side = this.#intents.sideOf(name);
     if (side && !this.#jobs.has(key)) await (await this.#sides[side].connect()).request("discard", { name });
+  }
+
+  async guardedRepository(): Promise<string | undefined> {
+    const { layout } = (await this.#usual.connect()).launch;
+    return layout?.repositories.find(({ top }) => isWithin(top, layout.workspace))?.top;
   }
 
   async listening(): Promise<number[]> {

@@ -92,6 +92,8 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   credentials(): Promise<unknown>;
   /** Asks, with this call's outcome, for a call to one of the agent's hidden tools. The step waits for it. */
   follow(tool: { name: string }, input: unknown): void;
+  /** As `follow`, but at once, beside this call, and it resolves when that one ends. Unless a person is present, it does nothing. */
+  followNow(tool: { name: string }, input: unknown): Promise<void> | undefined;
   /**
    * Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls.
    * `tokens` is the size that `status` gives until the next reply.

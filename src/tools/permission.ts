@@ -1,5 +1,5 @@
 import { homedir } from "node:os";
-import { isRule, type Permission, type Permissions } from "../policy/permission.ts";
+import { GRANTS, isRule, type Permission, type Permissions } from "../policy/permission.ts";
 import { looksInside, rulesOf, strictest, wholeRule } from "../policy/rules.ts";
 import { inputTargets, targetsOf } from "../policy/target.ts";
 import {
@@ -15,8 +15,7 @@ import type { SessionContext, Taint } from "./context.ts";
 import type { Extension } from "./extension.ts";
 import { settingFor, type Tool } from "./tool.ts";
 
-/** The record that holds the rules which people granted for the session. */
-export const GRANTS = "grants";
+export { GRANTS };
 
 /** Whose say binds a call: the session's own agent, and that of each session above it. */
 export interface Authority {
@@ -58,8 +57,16 @@ export async function permissionFor(
   if (settingFor(tool.irreversible, input)) verdicts.push({ verdict: "ask", reason: `${tool.name} cannot be undone.` });
   if (settingFor(tool.traits, input)?.sends) verdicts.push(taintVerdict(tool, ctx.taint));
 
-  const verdict = strictest(verdicts);
+  const verdict = withEveryReason(strictest(verdicts), opinions);
   return policies.some(({ when }) => when === "never") ? withNobodyToAsk(verdict) : verdict;
+}
+
+/** A grant may have settled one reason to ask, but a person who is asked anyway should hear of it too. */
+function withEveryReason(verdict: Permission, opinions: readonly (Permission | undefined)[]): Permission {
+  if (verdict.verdict !== "ask") return verdict;
+  const reasons = opinions.flatMap((one) => (one?.verdict === "ask" ? one.reason : []));
+  const unsaid = reasons.filter((reason) => !verdict.reason.includes(reason));
+  return { ...verdict, reason: [...unsaid, verdict.reason].join(" ") };
 }
 
 /** Why the tool cannot be used now, if it cannot. */

@@ -21,6 +21,39 @@ export function choicesOf({ input }: Waiting): string[] | undefined {
 
 const schemaOf = (wait: Waiting): object | undefined => (choicesOf(wait) ? undefined : Object(wait.input).form);
 
+/** An approval as a question. With `isWhole`, its input has nothing to add. */
+export function titleOf({ tool = "this call", input, rules }: Waiting): { title: string; isWhole?: boolean } {
+  const { hosts, outside, path, pattern } = Object(input);
+  const ruled = (kind: string) => scopesOf(rules, kind)[0];
+  if (tool === "allow_hosts" && Array.isArray(hosts)) {
+    return { title: `Let commands reach ${hosts.map(plainHost).join(", ")}?`, isWhole: true };
+  }
+  if (ruled("read_outside")) return { title: `Let the agent read ${path ?? pattern}?`, isWhole: tool !== "grep" };
+  if (tool !== "bash") return { title: `Allow ${tool}?` };
+  if (outside) return { title: "Run this command outside the sandbox?" };
+  if (ruled("git_push")) return { title: `Push to ${ruled("git_push")}?` };
+  return { title: ruled("git_fetch") ? `Fetch from ${ruled("git_fetch")}?` : "Run this command?" };
+}
+
+const plainHost = (host: unknown) => String(host).replace(/:443$/, "");
+
+const scopesOf = (rules: readonly string[] = [], kind: string) =>
+  rules.flatMap((rule) => (rule.startsWith(`${kind}(`) ? rule.slice(kind.length + 1, -1) : []));
+
+const GRANTED: Record<string, (scope: string) => string> = {
+  network: (host) => `connections to ${plainHost(host)}`,
+  registry_token: () => "your token on downloads",
+  read_outside: (path) => `reading ${path.replace(/\/\*$/, " and all in it")}`,
+  git_push: () => "pushes there, unless forced",
+  git_fetch: () => "fetches from there",
+};
+
+/** What a rule allows, in words where it names no tool. */
+export function describeGrant(rule: string): string {
+  const [, kind = "", scope = ""] = /^(\w+)\((.*)\)$/s.exec(rule) ?? [];
+  return Object.hasOwn(GRANTED, kind) ? (GRANTED[kind]?.(scope) ?? rule) : rule;
+}
+
 export function describeWait(wait: Waiting): string {
   const { kind, tool = "A subagent", input, reason, preview } = wait;
   const lines = (...given: (string | undefined)[]) => given.filter(Boolean).join("\n");
@@ -29,6 +62,8 @@ export function describeWait(wait: Waiting): string {
     const form = choices ? `One of: ${choices.join(", ")}` : schema && `Answer with JSON: ${JSON.stringify(schema)}`;
     return lines(textField(input, "question"), form);
   }
+  const { title, isWhole } = titleOf(wait);
+  if (kind === "approval" && isWhole) return lines(title, reason);
   const opening = kind === "approval" ? "This needs approval:" : "This was cut off, and may or may not have happened:";
   return lines(opening, describeCall(tool, input), reason, preview);
 }

@@ -12,6 +12,8 @@ export interface EventOptions {
   follow?: boolean;
   /** Also gives output as it is made. */
   deltas?: boolean;
+  /** With `follow`: a person is there to answer, so a running call may wait for them. */
+  attended?: boolean;
   signal?: AbortSignal;
 }
 

@@ -115,7 +115,13 @@ export class Link {
     }
     this.planning = (await this.session.recall("plan")) === true;
     const follow = async () => {
-      for await (const event of this.session.events({ after: this.#seq, follow: true, deltas: true, signal })) {
+      for await (const event of this.session.events({
+        after: this.#seq,
+        follow: true,
+        deltas: true,
+        attended: true,
+        signal,
+      })) {
         this.#take(event);
         if (TELLING.test(event.type)) void this.refresh();
         this.#screen.draw();

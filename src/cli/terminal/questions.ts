@@ -1,6 +1,7 @@
 // What a session waits to hear from a person, as dialogs. Each records its answer, and says whether it got one.
 
 import type { Waiting } from "../../core/events.ts";
+import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
 import { jsonOrWords } from "../prompt.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
@@ -32,20 +33,24 @@ export const QUESTIONS: Partial<Record<Waiting["kind"], Ask>> = {
 const whose = ({ child }: Waiting) => (child ? ` (for the subagent ${excerpt(child)})` : "");
 
 async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
-  const { id, tool = "this call", rules = [] } = waiting;
+  const { id, tool, input, rules = [] } = waiting;
   const { screen, link, signal } = asking;
-  const granted = rules.map((rule) => excerpt(revealed(rule), 80)).join(", ");
+  const granted = rules.map((rule) => excerpt(revealed(describeGrant(rule)), 120)).join(", ");
   // Neither has a letter, so that the first key of a message cannot grant a rule.
-  const lasting: Choice<string>[] = [{ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" }];
+  const lasting: Choice<string>[] = [];
+  if (rules.length > 0) lasting.push({ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" });
+  // A host is saved in the list of hosts, which holds in a tainted session too.
+  const hosts: string[] = tool === "allow_hosts" ? (Object(input).hosts ?? []) : [];
   // An ask rule beats an allow rule, so saving one would change nothing.
-  if (!waiting.reason?.includes("The rule ")) {
+  if (rules.length + hosts.length > 0 && !waiting.reason?.includes("The rule ")) {
     lasting.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
   }
-  const question = { title: `Allow ${excerpt(tool)}${whose(waiting)}?`, body: details(waiting), signal };
+  const title = excerpt(revealed(titleOf(waiting).title), 600).replace(/\?$/, () => `${whose(waiting)}?`);
+  const question = { title, body: details(waiting), signal };
   const answer = await screen.ask(
     menu({ ...question, escape: escapeOf(asking) }, [
-      { label: "Yes, once", key: "y", value: "once" },
-      ...(rules.length > 0 ? lasting : []),
+      { label: "Yes, once", key: "y", hint: hosts.length > 0 ? "for one command" : undefined, value: "once" },
+      ...lasting,
       { label: "No, and say why", key: "n", value: "no" },
     ]),
   );
@@ -58,8 +63,10 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   }
   const first = await link.session.approve(id, { scope: answer === "once" ? "once" : "session" });
   if (first && answer === "always") {
-    for (const rule of rules) saveSetting(["permissions", "allow", -1], rule);
-    screen.print(note(`Always allowed: ${granted}. To take that back, edit ${settingsFile()}`));
+    for (const host of hosts) saveSetting(["sandbox", "network", "allow", -1], host);
+    const others = rules.filter((rule) => !hosts.some((host) => rule === `network(${host})`));
+    for (const rule of others) saveSetting(["permissions", "allow", -1], rule);
+    screen.print(note(`Always allowed: ${granted || hosts.join(", ")}. To take that back, edit ${settingsFile()}`));
   }
   return true;
 }
@@ -106,7 +113,9 @@ async function stop({ link, signal, canWait }: Asking): Promise<boolean> {
 }
 
 /** All that the call would do, never folded, and why a person is asked. */
-function details({ kind, tool, input, preview, reason }: Waiting): Block {
+function details(waiting: Waiting): Block {
+  const { kind, tool, preview, reason } = waiting;
+  const input = kind === "approval" && titleOf(waiting).isWhole ? undefined : waiting.input;
   const { command, ...rest } = Object(input);
   const isCommand = tool === "bash" && typeof command === "string";
   const options = Object.entries(rest).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
@@ -120,7 +129,7 @@ function details({ kind, tool, input, preview, reason }: Waiting): Block {
     ...(preview
       ? quoted(isDiff ? preview.replaceAll("\r\n", "\n") : preview, width, isDiff ? diffStyle : undefined)
       : []),
-    ...(reason ? ["", ...paragraph(safe(excerpt(reason, 1000)), width, "  ", yellow)] : []),
+    ...(reason ? ["", ...paragraph(safe(excerpt(reason, 4000)), width, "  ", yellow)] : []),
   ];
 }
 

@@ -2,16 +2,19 @@ import { relative } from "node:path";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { literal } from "../../policy/wildcard.ts";
-import { type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
+import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
 import { saveForRestore } from "../history/save.ts";
+import { isOnlyClient, localPortsIn, projectRegistries } from "../local-ports.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
+import { planRemote } from "./git-remote.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
 import { describeReceipt } from "./receipt.ts";
 import { checkCommand } from "./stand-ins.ts";
+import { adviceFor, noteMissedPorts } from "./walls.ts";
 
 export interface BashInput {
   command: string;
@@ -70,7 +73,7 @@ export const bashTool = (bench: Workbench) => {
   });
 };
 
-function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Permission | undefined {
+async function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Promise<Permission | undefined> {
   const { command, outside, background } = input;
   if ((outside || background) && whyOnlyLooking(ctx)) {
     return {
@@ -78,7 +81,8 @@ function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Permis
       reason: "In plan mode and in a read-only subagent, commands run only in the foreground and inside the sandbox.",
     };
   }
-  if (!outside || bench.mode === "off") return undefined;
+  if (bench.mode === "off") return undefined;
+  if (!outside) return background ? undefined : (await planRemote(bench, command, ctx))?.permission;
   // A rule of its own kind, since leave to run a command is not leave to run it unconfined.
   const rules = [`outside(${literal(command.trim())})`];
   return { verdict: "ask", reason: `The command would run outside the sandbox. The model's reason: ${outside}`, rules };
@@ -89,28 +93,60 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
   const hands = bench.hands(ctx);
   const sandbox = await hands.sandbox(ctx);
   const shown = bench.redactor.stream();
-  const [receipt, traffic] = await hands.network.watch(ctx, () =>
+  const named = isOnlyClient(command) && !hands.hasJobs() ? localPortsIn(command) : [];
+  const hostPorts = hands.network.hostPorts([...projectRegistries(bench.workspace), ...named]);
+  const exec = (part: Partial<Command>) =>
     sandbox.exec({
       command,
+      hostPorts,
       key: ctx.idempotencyKey,
       timeout: timeoutOf(input),
       signal: ctx.signal,
       outside: Boolean(input.outside),
       save: (path) => saveForRestore(ctx, bench.confinement, path),
       onOutput: (text) => ctx.progress(shown.push(text)),
-    }),
-  );
+      ...part,
+    });
+  const [receipts, traffic] = await hands.network.watch(ctx, () => runParts(bench, input, ctx, exec));
+  const receipt = receipts.at(-1) as Receipt;
+  await noteMissedPorts({ command, hostPorts, home: bench.confinement.home }, receipt, sandbox, traffic);
   const [host] = traffic.reached;
   // Packages do not count, or the approval of a registry would last for one install.
   if (host && (FETCHES.test(command) || !INSTALLS.test(command))) ctx.addTaint({ untrusted: host });
   const { kind } = receipt.ending;
   if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
-  const text = describeReceipt(receipt, [
-    ...reportRemoved(bench, receipt, ctx),
-    ...(await settleTraffic(traffic, ctx)),
-  ]);
+  const remarks = await settleTraffic(traffic, ctx);
+  const describe = (one: Receipt) =>
+    describeReceipt(one, [
+      ...reportRemoved(bench, one, ctx),
+      ...adviceFor(command, one),
+      ...(one === receipt ? remarks : []),
+    ]);
+  const text = receipts.map(describe).filter(Boolean).join("\n");
   if (kind !== "exited") throw new PerdureError(`command-${kind}`, text);
   return resultOf(receipt, text);
+}
+
+/** A line that pushes or fetches runs in up to three parts, for as long as they succeed. The last has the call's key. */
+async function runParts(
+  bench: Workbench,
+  { command, outside }: BashInput,
+  ctx: ToolContext,
+  exec: (part: Partial<Command>) => Promise<Receipt>,
+): Promise<Receipt[]> {
+  const plan = outside ? undefined : await planRemote(bench, command, ctx);
+  if (!plan) return [await exec({})];
+  const { before, remote, after, permission } = plan;
+  const key = ctx.idempotencyKey;
+  const receipts = before ? [await exec({ command: before, key: `${key}-before` })] : [];
+  const goesOn = () => receipts.every(({ ending }) => ending.kind === "exited" && ending.code === 0);
+  if (!goesOn()) return receipts;
+  const now = before ? await planRemote(bench, command, ctx) : plan;
+  if (JSON.stringify([now?.permission, now?.remote]) !== JSON.stringify([permission, remote])) {
+    throw new PerdureError("remote-changed", "The first part ran, and changed what git would do. Run the rest again.");
+  }
+  receipts.push(await exec({ ...remote, outside: true, key: after ? `${key}-remote` : key }));
+  return after && goesOn() ? [...receipts, await exec({ command: after })] : receipts;
 }
 
 function reportRemoved({ workspace }: Workbench, { removed = [] }: Receipt, ctx: ToolContext): string[] {
@@ -129,12 +165,14 @@ function resultOf({ ending }: Receipt, text: string) {
 
 /** A command is never run again unasked. What it did in the sandbox, the model can inspect; beyond it, only a person. */
 async function findOutcome(bench: Workbench, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
-  const receipt = await (await bench.sandbox(ctx)).receipt(ctx.idempotencyKey);
+  const sandbox = await bench.sandbox(ctx);
+  const receipt = await sandbox.receipt(ctx.idempotencyKey);
+  const wentOut = receipt?.outside || (await sandbox.receipt(`${ctx.idempotencyKey}-remote`));
   const hosts = await hostsReached(ctx);
   if (hosts[0]) ctx.addTaint({ untrusted: hosts[0] });
   if (receipt?.ending.kind === "exited")
     return { outcome: "done", output: resultOf(receipt, describeReceipt(receipt)) };
   const remarks = hosts.length ? [`It had connected to ${hosts.join(", ")}.`] : [];
   const output = receipt ? describeReceipt(receipt, remarks) : "No receipt of it is here, so it may never have begun.";
-  return { outcome: unconfined || hosts.length ? "unknown" : "report", output };
+  return { outcome: unconfined || wentOut || hosts.length ? "unknown" : "report", output };
 }

@@ -1,6 +1,7 @@
 import { setTimeout as pause } from "node:timers/promises";
 import { PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Receipt, Sandbox } from "../../sandbox/sandbox.ts";
+import { projectRegistries } from "../local-ports.ts";
 import { settleTraffic } from "../network.ts";
 import type { Workbench } from "../workbench.ts";
 import type { BashInput } from "./bash.ts";
@@ -50,7 +51,14 @@ export async function startJob(bench: Workbench, input: BashInput, ctx: ToolCont
     throw new PerdureError("too-many-jobs", `${MAX_RUNNING} jobs are running already. Stop one first.`);
   }
   const key = ctx.idempotencyKey;
-  await sandbox.start({ command, key, timeout: timeout ? timeout * 1000 : undefined, outside: Boolean(outside) });
+  const hostPorts = hands.network.hostPorts(projectRegistries(bench.workspace));
+  await sandbox.start({
+    command,
+    key,
+    hostPorts,
+    timeout: timeout ? timeout * 1000 : undefined,
+    outside: Boolean(outside),
+  });
   const ended = jobsOf(ctx).filter((job) => job.hands === hands.id && !running.includes(job.key));
   const id = (jobsOf(ctx).at(-1)?.id ?? 0) + 1;
   const job = { id, key, command: [...command].slice(0, 60).join(""), read: 0, hands: hands.id };
@@ -116,8 +124,13 @@ async function untilEnded(sandbox: Sandbox, { key }: Job, seconds: number, signa
     await pause(POLL_INTERVAL, undefined, { signal });
 }
 
-async function openPort(sandbox: Sandbox, port: number | undefined, ctx: SessionContext): Promise<string> {
-  if (!port) throw new PerdureError("invalid-input", "Give the port to open.");
+async function openPort(sandbox: Sandbox, given: number | undefined, ctx: SessionContext): Promise<string> {
+  const listening = given ? [given] : await sandbox.listening();
+  const [port] = listening;
+  if (!port || listening.length > 1) {
+    const known = port ? `Jobs listen on ${listening.join(", ")}` : "No job listens on any yet";
+    throw new PerdureError("invalid-input", `Give the port to open. ${known}.`);
+  }
   const text = `Port ${port} of the sandbox is open at ${await sandbox.openPort(port)}`;
   ctx.notice(text);
   return `${text} for the user. Commands still use 127.0.0.1:${port}.`;

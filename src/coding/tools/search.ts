@@ -3,6 +3,7 @@ import picomatch from "picomatch";
 import { PerdureError, type ToolContext, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
+import { permitRead, readerOf } from "../outside-reads.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
@@ -55,8 +56,10 @@ export const grepTool = (bench: Workbench) =>
     readOnly: true,
     traits: bench.traits,
     subjects: ({ path, include }, ctx) => bench.pathSubjects(path || parseGlob(include).base, "read", ctx),
-    async run({ pattern, path, include, context }, ctx) {
-      const scope = await scopeOf(bench, ctx, include, path);
+    permit: (input, ctx) => permitRead(bench, input, input.path || parseGlob(input.include).base, ctx),
+    async run(input, ctx) {
+      const { pattern, path, include, context } = input;
+      const scope = await scopeOf(bench, ctx, input, include, path);
       const { sandbox, root, filter } = scope;
       const { kind } = await sandbox.stat(root);
       if (kind === "missing") throw new PerdureError("file-not-found", `There is no ${root}. Find it with glob.`);
@@ -88,8 +91,9 @@ export const globTool = (bench: Workbench) =>
     readOnly: true,
     traits: bench.traits,
     subjects: async ({ pattern }, ctx) => bench.pathSubjects(parseGlob(pattern).base, "read", ctx),
-    async run({ pattern }, ctx) {
-      const scope = await scopeOf(bench, ctx, pattern);
+    permit: (input, ctx) => permitRead(bench, input, parseGlob(input.pattern).base, ctx),
+    async run(input, ctx) {
+      const scope = await scopeOf(bench, ctx, input, input.pattern);
       if ((await scope.sandbox.stat(scope.root)).kind === "missing")
         return `No files match: there is no ${scope.root}.`;
       const found = await listFiles(scope);
@@ -111,9 +115,20 @@ function inBothForms(pattern: string): string {
 }
 
 /** A glob with a folder in it starts at the workspace, or at `path`. */
-async function scopeOf(bench: Workbench, ctx: ToolContext, glob?: string, path?: string): Promise<Scope> {
+async function scopeOf(
+  bench: Workbench,
+  ctx: ToolContext,
+  input: object,
+  glob?: string,
+  path?: string,
+): Promise<Scope> {
   const { base, matches, negated } = parseGlob(glob);
-  const bases = [".", path || "."].map((start) => resolve(bench.workspace, start, negated?.base ?? base));
+  const given = path || base;
+  const [sandbox, found] = await readerOf(bench, input, given, ctx);
+  // Ripgrep names files as it was given their folder, and a relative name is shorter.
+  const root = found === resolve(bench.workspace, given) && isWithin(bench.workspace, found) ? given : found;
+  const bases = [".", path || "."].map((start) => resolve(bench.resolve(start), negated?.base ?? base));
+  if (!path && !negated) bases.push(found);
   const name = glob?.split("/").at(-1) ?? "";
   // A file type, since ripgrep lets a glob bring back ignored files.
   const filter =
@@ -126,7 +141,7 @@ async function scopeOf(bench: Workbench, ctx: ToolContext, glob?: string, path?:
       starts.some((start) => isWithin(start, full) && matches(relative(start, full).normalize())) !== Boolean(negated)
     );
   }
-  return { bench, ctx, sandbox: await bench.sandbox(ctx), root: path || base, filter, includes };
+  return { bench, ctx, sandbox, root, filter, includes };
 }
 
 /** The folder to list, and a test for the paths below it. A negated glob has a folder of its own to leave out. */

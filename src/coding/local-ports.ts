@@ -1,0 +1,38 @@
+// The sandbox's localhost is its own. These say which of its ports should lead to the user's machine instead.
+
+import { join } from "node:path";
+import { readHostPattern } from "../policy/host.ts";
+import { smallText } from "../sandbox/layout/machine.ts";
+import { listeningPorts } from "../sandbox/protocol/listening.ts";
+import type { HostPort } from "../sandbox/sandbox.ts";
+
+const LOOPBACK = /^(localhost|127\.0\.0\.1|::1)$/;
+/** As a URL has it, and as curl, psql and their like report a refusal. */
+const NAMED = /\b(localhost|127\.0\.0\.1)(?::|["')]*,? port[ =])(\d{2,5})\b/g;
+const PROJECT_SETTINGS = [".npmrc", ".yarnrc.yml", ".cargo/config.toml"];
+
+/** The entries of an allow list that are one port of this machine. */
+export function loopbackPorts(entries: readonly string[]): HostPort[] {
+  return entries.flatMap((entry) => {
+    const { host = "", port } = readHostPattern(entry) ?? {};
+    return port && LOOPBACK.test(host) ? { port, authority: `${host === "::1" ? "[::1]" : host}:${port}` } : [];
+  });
+}
+
+export const localPortsIn = (text: string) => [...text.matchAll(NAMED)].map(([, host, port]) => `${host}:${port}`);
+
+export const projectRegistries = (workspace: string) =>
+  PROJECT_SETTINGS.flatMap((name) => localPortsIn(smallText(join(workspace, name)) ?? ""));
+
+/** One that starts no server, so it cannot want the port for itself. */
+export const isOnlyClient = (command: string) =>
+  /^\s*(curl|wget)\s/.test(command) && !/&/.test(command.replace(/'[^']*'|"[^"]*"|&&|>&/g, ""));
+
+/** Those that something of the user's listens on, so that a free port stays free for a job. The first for a port counts. */
+export function servedPorts(entries: readonly string[]): HostPort[] {
+  const wanted = loopbackPorts(entries);
+  const served = wanted.length > 0 ? listeningPorts() : [];
+  return wanted.filter(
+    ({ port }, index) => (served?.includes(port) ?? true) && wanted.findIndex((one) => one.port === port) === index,
+  );
+}

@@ -1,0 +1,63 @@
+import { execFileSync } from "node:child_process";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { bash, call, project } from "./project.ts";
+
+async function atHome() {
+  const p = await project();
+  p.write("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n");
+  vi.stubEnv("HOME", p.path("../home"));
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const shell = (command: string) =>
+    execFileSync("bash", ["-c", command], { cwd: p.path("."), stdio: "pipe" }).toString();
+  const approve = async (scope?: "session") => {
+    await p.session.approve(undefined, { scope });
+    return p.session.resume();
+  };
+  return { p, shell, approve };
+}
+
+test("a folder outside is read after one question, and keys are neither offered nor shown", async () => {
+  const { p, shell, approve } = await atHome();
+  p.write("../home/Desktop/logs/crash.log", "valve jammed\n");
+  for (const name of ["Desktop/server.pem", ".ssh/config", ".perdure/notes"])
+    p.write(`../home/${name}`, "valve canary\n");
+  shell("ln -s ../.ssh/config ../home/Desktop/link");
+  const closed = ["~/Desktop/server.pem", "~/Desktop/link", "~/.ssh/config", "~/.perdure/notes", "../store.db", "~"];
+  const refused = await p.texts(...closed.map((path) => call("grep", { pattern: "valve", path })));
+  expect(refused).toEqual(closed.map(() => expect.stringMatching(/cannot be seen|There is no/)));
+  expect((await p.texts(bash("cat ~/Desktop/logs/crash.log")))[0]).toContain("Use read");
+
+  const { waiting } = await p.run(
+    call("grep", { pattern: "valve", path: "~/Desktop" }),
+    call("glob", { pattern: "~/Desktop/logs/*" }),
+  );
+  expect(waiting).toMatchObject([{ rules: [`read_outside(${p.path("../home/Desktop")}/*)`] }]);
+  expect((await approve("session")).status).toBe("completed");
+  const [found, listed] = (await p.results()).slice(-2).map(({ text }) => text);
+  expect([found, listed]).toEqual([expect.stringContaining("valve jammed"), expect.stringContaining("crash.log")]);
+  expect(found).not.toContain("canary");
+});
+
+test("a push asks once for the session, and only it leaves the sandbox", async () => {
+  const { p, shell, approve } = await atHome();
+  shell(
+    "git init -q; git commit -q --allow-empty -m Start; git init -q --bare ../remote; git remote add origin ../remote",
+  );
+  const { waiting } = await p.run(
+    bash("git switch -qc fix && git commit -q --allow-empty -m 'A && B' && git push -qu origin fix && ls ../remote"),
+    bash("git commit -q --allow-empty -m Second && git push -q"),
+    bash("git push --force"),
+  );
+  expect(waiting).toMatchObject([{ rules: [`git_push(${p.path("../remote")})`] }]);
+  const forced = (await approve("session")).waiting[0];
+  expect([forced?.rules, forced?.reason]).toEqual([undefined, expect.stringContaining("overwrite")]);
+  expect(shell("git -C ../remote log --format=%s fix")).toMatch(/^Second\nA && B\n/);
+  expect((await p.results())[0]?.text).toContain("No such file");
+
+  await p.session.deny();
+  await p.session.resume();
+  expect((await p.texts(bash("git push --receive-pack='touch ../planted' origin")))[0]).toContain("plain `git push");
+  expect(p.exists("../planted")).toBe(false);
+  shell("echo 'npm test' > .git/hooks/pre-push");
+  expect((await p.run(bash("git push"))).waiting).toMatchObject([{ reason: expect.stringContaining("pre-push hook") }]);
+});
