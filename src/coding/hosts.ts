@@ -8,7 +8,9 @@ import { inputOf } from "./tools/input.ts";
 interface Approvals {
   /** Allowed for the session, in logs from before that was a grant. */
   session?: string[];
-  /** Allowed until a command has used them. */
+  /** Allowed until a command has used them, or the session is tainted. */
+  next?: string[];
+  /** Allowed in a tainted session, until a command has used them. */
   once?: string[];
   /** Asked about in this turn and not allowed, so not asked about again. */
   asked?: { turn: number; hosts: string[] };
@@ -36,7 +38,10 @@ export const patternsOf = (rules: readonly string[], kind: string) =>
 
 export const grantsOf = (ctx: SessionContext) => lineage(ctx).flatMap((one) => one.recall<string[]>(GRANTS) ?? []);
 
-export const allowedOnce = (ctx: SessionContext) => approvalsOf(ctx).once ?? [];
+export function allowedOnce(ctx: SessionContext): string[] {
+  const { next = [], once = [] } = approvalsOf(ctx);
+  return [...next, ...once];
+}
 
 export const allowedForSession = (ctx: SessionContext) => [
   ...patternsOf(grantsOf(ctx), "network"),
@@ -45,7 +50,7 @@ export const allowedForSession = (ctx: SessionContext) => [
 
 /** The hosts that this session may reach, beyond those in the settings. */
 export function approvedHosts(ctx: SessionContext, narrowed = isTainted(ctx)): string[] {
-  return [...(narrowed ? [] : allowedForSession(ctx)), ...allowedOnce(ctx)];
+  return narrowed ? (approvalsOf(ctx).once ?? []) : [...allowedForSession(ctx), ...allowedOnce(ctx)];
 }
 
 export function askedAbout(ctx: SessionContext): string[] {
@@ -56,9 +61,10 @@ export function askedAbout(ctx: SessionContext): string[] {
 export const markAsked = (ctx: SessionContext, hosts: readonly string[]) =>
   change(ctx, { asked: { turn: ctx.turn, hosts: [...askedAbout(ctx), ...hosts] } });
 
-export async function useUp(ctx: SessionContext, hosts: ReadonlySet<string>): Promise<void> {
-  const once = allowedOnce(ctx);
-  if (once.some((host) => hosts.has(host))) await change(ctx, { once: once.filter((host) => !hosts.has(host)) });
+export async function spendApprovals(ctx: SessionContext, hosts: ReadonlySet<string>): Promise<void> {
+  const { next, once } = approvalsOf(ctx);
+  const isLeft = (host: string) => !hosts.has(host);
+  if (!allowedOnce(ctx).every(isLeft)) await change(ctx, { next: next?.filter(isLeft), once: once?.filter(isLeft) });
 }
 
 /** The question about new hosts is a call, so that it waits, is answered and is logged like any other approval. */
@@ -90,9 +96,10 @@ export const allowHosts = tool({
     return { verdict: "ask", reason: sentences.join(" "), rules };
   },
   async run({ hosts }, ctx) {
+    const scope = isTainted(ctx) ? "once" : "next";
     const lasting = isTainted(ctx) ? [] : allowedForSession(ctx);
     await change(ctx, {
-      once: [...new Set([...allowedOnce(ctx), ...hosts.filter((host) => !lasting.includes(host))])],
+      [scope]: [...new Set([...(approvalsOf(ctx)[scope] ?? []), ...hosts.filter((host) => !lasting.includes(host))])],
       asked: { turn: ctx.turn, hosts: askedAbout(ctx).filter((host) => !hosts.includes(host)) },
     });
     return `Allowed ${hosts.join(", ")}.`;

@@ -14,7 +14,7 @@ import {
   isTainted,
   markAsked,
   patternsOf,
-  useUp,
+  spendApprovals,
 } from "./hosts.ts";
 import { loopbackPorts, servedPorts } from "./local-ports.ts";
 import { recordedSince } from "./records.ts";
@@ -187,7 +187,7 @@ function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuesti
 
 /** Has a person asked about the hosts that a command was refused, once its result is logged. Gives words for the model. */
 export async function settleTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
-  await useUp(ctx, new Set([...used].flatMap((host) => [host, COMPANIONS[host] ?? host])));
+  await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, COMPANIONS[host] ?? host])));
   const asked = askedAbout(ctx);
   const refusals = [...refused.values()];
   const unlisted = refusals.filter(({ reason }) => reason === "not-allowed").map(({ entry }) => entry);
