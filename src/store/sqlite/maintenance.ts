@@ -15,13 +15,16 @@ import { codeOf, PerdureError } from "../../core/errors.ts";
 import type { Connection } from "./connection.ts";
 import { explain, storeFault } from "./faults.ts";
 import { holdReserve } from "./reserve.ts";
+import { MOST_PAGES, pagesOf, zeroUnused } from "./unused-bytes.ts";
 
 /** With less, the next turn would fill the disk. */
 const LEAST_ROOM = 256 * 1024;
+const CHEAP_TO_REBUILD = 8 * 2 ** 20;
 
 /**
  * `secure_delete` zeroes a row where it last stood, but SQLite leaves copies behind when it moves rows between pages,
- * and the WAL keeps old pages. So the file is rebuilt, and the WAL emptied.
+ * and the WAL keeps old pages. So the WAL is emptied, and the file rebuilt. Nobody can write meanwhile, so a large file
+ * is rebuilt only if that frees much of it, and otherwise has its unused bytes zeroed.
  */
 export async function scrub(connection: Connection): Promise<void> {
   const emptyWal = () => {
@@ -30,7 +33,11 @@ export async function scrub(connection: Connection): Promise<void> {
   };
   // On a full disk, the rebuilding needs the WAL's room.
   await connection.attempt(emptyWal);
-  await connection.attempt(() => connection.exec("VACUUM")).finally(() => connection.attempt(emptyWal));
+  const { pages, size, free } = await connection.attempt(() => pagesOf(connection));
+  const isCheap = (pages - free) * size <= CHEAP_TO_REBUILD;
+  const rebuilds = isCheap || free > pages / 2 || pages >= MOST_PAGES || connection.path === ":memory:";
+  const work = rebuilds ? connection.attempt(() => connection.exec("VACUUM")) : zeroUnused(connection, emptyWal);
+  await work.finally(() => connection.attempt(emptyWal));
   if (connection.path !== ":memory:") holdReserve(connection.path);
 }
 
