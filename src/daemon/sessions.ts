@@ -145,6 +145,7 @@ export class Sessions {
   /** Closes what a session at rest holds, unless it has a background job or a person is there. */
   async tidy(): Promise<void> {
     const { runtime, isWatched } = this.#parts;
+    await this.#forgetDeleted();
     const withJobs = await this.withJobs();
     for (const [name, id] of this.#warm) {
       const apart = this.#processes.get(name);
@@ -164,6 +165,18 @@ export class Sessions {
   async close(grace: number): Promise<void> {
     const apart = [...this.#processes.values()].map((process) => process.close(grace));
     await Promise.all([this.#parts.runtime.close({ grace }), ...apart]);
+  }
+
+  /** Any process may delete a session. Its jobs end here, and its environment goes. */
+  async #forgetDeleted(): Promise<void> {
+    const { store, services } = this.#parts.runtime;
+    for (const id of new Set([...Object.keys(this.handed), ...this.#warm.values()])) {
+      if (!id || (await store.find(DEFAULT_TENANT, { id }))) continue;
+      delete this.handed[id];
+      this.#adopted.delete(id);
+      this.#told.delete(id);
+      await services.resources.release(id, true);
+    }
   }
 
   #selects({ id, tenant, index }: SessionRow): boolean {

@@ -14,6 +14,7 @@ const keysOf = ({ tenant, id }: SessionKey) =>
     ["", `usage/session/${id}/${tenant}`],
     [SERVER, `notify-cursor/${id}`],
     [SERVER, `rights/${id}`],
+    [SERVER, `daemon/${id}`],
   ] as const;
 
 /** Notifications that have yet to be delivered quote answers and calls. */

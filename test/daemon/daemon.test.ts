@@ -175,3 +175,23 @@ test("a session whose module has a model of its own can be answered", async ({ w
   await world.perdure("wait", "own").exits(3);
   expect((await world.perdure("approve", "own").exits(0)).stdout).toBe("Paid.\n");
 });
+
+test("deleting a session ends its job, forgets it, and leaves the user's repository whole", async ({
+  world,
+  server,
+  start,
+  daemon,
+}) => {
+  world.shell("git init -q; touch a; git add a");
+  const command = "while :; do touch beat; sleep 0.1; done";
+  server.script = steps(call("bash", { command, background: true }), say("Started."));
+  await start("one");
+  await until(async () => {
+    const { running, withJobs } = await daemon();
+    return withJobs.length && !running.length;
+  });
+  await world.perdure("delete", "one").exits(0);
+  await until(() => world.shell("rm -f beat; sleep 0.5; ls") === "a\n");
+  expect(world.shell("git ls-files")).toBe("a\n");
+  expect(world.shell(`grep -rla 'daemon/[0-9a-f]' "$PERDURE_HOME"/*.db*; ls "$PERDURE_HOME/sandboxes"`)).toBe("");
+});

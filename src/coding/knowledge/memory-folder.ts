@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { setTimeout as pause } from "node:timers/promises";
 import { messageOf } from "../../core/errors.ts";
 import { PerdureError } from "../../index.ts";
+import { withFolderLock } from "../../workspace/folder-lock.ts";
 import { decode, namesIn } from "./guarded-read.ts";
 import { realPath } from "./places.ts";
 
@@ -35,8 +35,6 @@ export interface MemoryChange {
 type NewChange = Omit<MemoryChange, "order" | "time" | "scope">;
 
 const MAX_FILE_BYTES = 1 << 20;
-/** The lock is held for a few synchronous writes, so one this old belongs to a process that died. */
-const ABANDONED_LOCK = 10_000;
 
 export const newChangeId = () => randomUUID().slice(0, 8);
 
@@ -78,17 +76,13 @@ export class MemoryFolder {
 
   /** Runs `work` with no other process at work here, and the history brought up to date with the files. */
   async exclusively<T>(work: () => T): Promise<T> {
-    const lock = join(this.#history, "lock");
     try {
       mkdirSync(this.#history, { recursive: true, mode: 0o700 });
-      while (!tryLock(lock)) await pause(20);
-      try {
+      return await withFolderLock(this.#history, () => {
         this.#settle();
         this.#recordEdits();
         return work();
-      } finally {
-        rmSync(lock, { force: true });
-      }
+      });
     } catch (error) {
       if (!(error instanceof Error && "syscall" in error)) throw error;
       const remedy = "Check that the folder can be written, and that its disk has room.";
@@ -151,18 +145,6 @@ function readChange(path: string): MemoryChange {
     return JSON.parse(decode(readFileSync(path)));
   } catch (error) {
     throw new PerdureError("invalid-memory", `Cannot read ${path}: ${messageOf(error)}. Remove that one version.`);
-  }
-}
-
-function tryLock(path: string): boolean {
-  try {
-    writeFileSync(path, "", { flag: "wx" });
-    return true;
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== "EEXIST") throw error;
-    const made = statSync(path, { throwIfNoEntry: false })?.mtimeMs;
-    if (made && Math.abs(Date.now() - made) > ABANDONED_LOCK) rmSync(path, { force: true });
-    return false;
   }
 }
 

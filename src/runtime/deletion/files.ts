@@ -1,7 +1,8 @@
 // What a session leaves in this machine's folders, beside its snapshots and memory.
 
 import { execFile } from "node:child_process";
-import { existsSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -20,8 +21,13 @@ function removeFolder(path: string): Promise<void> {
 /** Commands' output and long results, which a whole tree of sessions files under its root's key. */
 export async function removeReceipts(home: string, { key }: Footprint): Promise<void> {
   const sandboxes = join(home, "sandboxes");
-  for (const folder of existsSync(sandboxes) ? readdirSync(sandboxes) : [])
-    if (folder.startsWith(`${opaqueId(key)}-`)) await removeFolder(join(sandboxes, folder));
+  for (const folder of existsSync(sandboxes) ? readdirSync(sandboxes) : []) {
+    if (!folder.startsWith(`${opaqueId(key)}-`)) continue;
+    // Moved aside first. A sandbox that is still up would copy each removal from its mirror to the user's `.git`.
+    const doomed = join(sandboxes, `${opaqueId(key)}-${randomUUID()}`);
+    renameSync(join(sandboxes, folder), doomed);
+    await removeFolder(doomed);
+  }
 }
 
 /** The terminal's history does not say where a line went, so it is matched by its text. In doubt, all of it goes. */

@@ -3,6 +3,7 @@
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, sep } from "node:path";
+import { withFolderLock } from "../../workspace/folder-lock.ts";
 import { DEFAULT_TENANT } from "../creation.ts";
 import type { Kept } from "./footprint.ts";
 
@@ -27,19 +28,23 @@ interface Author {
  * What the operator had remembered is meant to outlast its session, so it stays in the file and is named. A tenant
  * cannot edit its memory, and must not be told it again, so there the lines go too.
  */
-export function removeFromMemory(home: string, { tenant, calls, dreamtAs }: Author): Kept[] {
+export async function removeFromMemory(home: string, { tenant, calls, dreamtAs }: Author): Promise<Kept[]> {
   if (!calls.length && dreamtAs === undefined) return [];
   const ids = calls.map((key) => hash("sha256", key).slice(0, 8));
   const isOwn = ({ id, sources = [] }: Version) =>
     ids.includes(id) || (dreamtAs !== undefined && sources.some((source) => source.startsWith(`${dreamtAs} `)));
-  return historiesOf(home, tenant).flatMap((history) => {
+  const removeFrom = (history: string) => {
     const versions = versionsIn(history);
     const names = new Set(versions.filter(isOwn).map(({ name }) => name));
     return [...names].flatMap((name) => {
       const ofFile = versions.filter((version) => version.name === name);
       return removeVersions(join(dirname(history), name), ofFile, isOwn, tenant === DEFAULT_TENANT);
     });
-  });
+  };
+  const kept: Kept[] = [];
+  for (const history of historiesOf(home, tenant))
+    kept.push(...(await withFolderLock(history, () => removeFrom(history))));
+  return kept;
 }
 
 function removeVersions(

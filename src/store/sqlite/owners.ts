@@ -7,6 +7,7 @@ import { isBusy } from "./faults.ts";
 
 const SUFFIX = ".lock";
 const RELAY = ".live";
+const relayEnding = (session: string) => `.${hash("sha256", session).slice(0, 32)}${RELAY}`;
 
 /** A lock is lost, silently, if its handle is collected. */
 const heldLocks = new Set<DatabaseSync>();
@@ -75,16 +76,27 @@ export class Owners {
 
   /** The file through which an owner passes a session's deltas to other processes. */
   relayOf(owner: string, session: string): string | undefined {
-    return this.#folder && join(this.#folder, `${owner}.${hash("sha256", session).slice(0, 32)}${RELAY}`);
+    return this.#folder && join(this.#folder, owner + relayEnding(session));
+  }
+
+  /** Removes what any owner, living or dead, has passed on of a session. */
+  removeRelays(session: string): void {
+    for (const file of this.#files().filter((file) => file.endsWith(relayEnding(session))))
+      rmSync(join(this.#folder ?? "", file), { force: true });
   }
 
   living(): string[] {
     return [this.self, ...this.#listed().filter((owner) => this.isAlive(owner))];
   }
 
+  #files(): string[] {
+    return this.#folder && existsSync(this.#folder) ? readdirSync(this.#folder) : [];
+  }
+
   #listed(): string[] {
-    const files = this.#folder && existsSync(this.#folder) ? readdirSync(this.#folder) : [];
-    return files.filter((file) => file.endsWith(SUFFIX)).map((file) => file.slice(0, -SUFFIX.length));
+    return this.#files()
+      .filter((file) => file.endsWith(SUFFIX))
+      .map((file) => file.slice(0, -SUFFIX.length));
   }
 
   #fileOf(owner: string): string {

@@ -28,6 +28,7 @@ import type {
   Store,
   StoredEvent,
 } from "../store.ts";
+import { keyOf } from "../watchers.ts";
 import { Connection } from "./connection.ts";
 import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
@@ -138,7 +139,8 @@ class SqliteStore implements Store {
     });
   }
 
-  remove(session: SessionKey): Promise<void> {
+  async remove(session: SessionKey): Promise<void> {
+    this.#owners.removeRelays(keyOf(session));
     return writeInLittleRoom(this.#connection, () => {
       const key = this.#keyOf(session);
       if (!key) return;
