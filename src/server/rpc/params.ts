@@ -44,12 +44,17 @@ function partOf(item: { text: string } | { url: string } | { path: string }): Pa
   return attachedFile("", mediaType, Buffer.from(item.url.slice(prefix.length), "base64"));
 }
 
+const NO_OPEN_NETWORK = "The sandbox reaches only allowed hosts. List them in the setting sandbox.network.allow";
+
 const wishes = z.object({
   cwd: optional(z.string()),
   model: unlessDefault(z.string().regex(/^[^/\s]+\/\S/, "Give provider/name, as in openai/gpt-5")),
   effort: unlessDefault(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
   sandbox: optional(oneOf(SANDBOXES)),
-  sandboxPolicy: optional(z.object({ type: oneOf(SANDBOXES) })),
+  sandboxPolicy: optional(
+    z.object({ type: oneOf(SANDBOXES), networkAccess: optional(z.literal([false, "restricted"], NO_OPEN_NETWORK)) }),
+  ),
+  ephemeral: optional(z.literal(false, "Every thread is stored. Leave this out, and use perdure delete afterwards")),
   permissions: z.unknown().optional(),
   approvalPolicy: optional(oneOf(ASKING)),
   outputSchema: optional(z.record(z.string(), z.unknown())),

@@ -200,3 +200,10 @@ test("a message carries its sources", async ({ world, server }) => {
   await client.ended();
   expect(client.all("item/completed").at(-1).item).toMatchObject({ text: "At noon.", sources: [SOURCE] });
 });
+
+test("a wish that cannot be kept is refused", async ({ world, server }) => {
+  const client = await startAppServer(world, server).greet();
+  await expect(client.startThread({ ephemeral: true })).rejects.toThrow(/Every thread is stored/);
+  const sandboxPolicy = { type: "workspaceWrite", networkAccess: true };
+  await expect(client.startThread({ sandboxPolicy })).rejects.toThrow(/sandbox.network.allow/);
+});
