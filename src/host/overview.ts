@@ -18,6 +18,7 @@ const QUIET_MS = 1000;
 /** Enough to hold the start of the latest item. A turn that has ended has its reply close to the end. */
 const RECENT_EVENTS = { busy: 30, idle: 8 };
 const ACTION_LENGTH = 200;
+const MAX_SUBAGENTS = 64;
 const ALL = 2 ** 30;
 
 export interface SessionSummary extends Status {
@@ -25,6 +26,8 @@ export interface SessionSummary extends Status {
   lastAction?: string;
   /** The time of its last event. */
   activeAt: number;
+  /** Those that have not ended, oldest first. */
+  subagents?: SessionSummary[];
 }
 
 export interface Overview {
@@ -85,6 +88,13 @@ export class Overviews {
     return { sessions: [...known.values()].map(({ summary }) => summary), more: found.length === limit };
   }
 
+  async #subagentsOf({ tenant, id }: SessionRow): Promise<SessionSummary[] | undefined> {
+    const rows = await this.#host.runtime.store.list({ tenant, parent: id, limit: MAX_SUBAGENTS });
+    const working = rows.filter((row) => !indexedStatus(row)).sort((one, other) => one.createdAt - other.createdAt);
+    const summaries = await Promise.all(working.map((row) => this.#summaryOf(row)));
+    return working.length ? summaries.flatMap((summary) => summary ?? []) : undefined;
+  }
+
   async #summaryOf(row: SessionRow): Promise<SessionSummary | undefined> {
     const session = this.#host.session(row.name);
     const indexed = indexedStatus(row);
@@ -100,7 +110,7 @@ export class Overviews {
     try {
       const status = indexed ?? (await session.status());
       const lastAction = (await itemsOf(events())).map(actionOf).findLast(Boolean)?.slice(0, ACTION_LENGTH);
-      return { ...status, lastAction, activeAt };
+      return { ...status, lastAction, activeAt, subagents: indexed ? undefined : await this.#subagentsOf(row) };
     } catch (error) {
       if (codeOf(error) === "no-session") return undefined;
       // One log that cannot be read must not hide the others.

@@ -107,7 +107,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     ];
     server.script = (request) => (request.raw.includes("Delegate it") ? parent : child)(request);
     const terminal = await chat(["Delegate it"]);
-    const screen = await terminal.shows(/subagent: 1 call\n +bash touch a[\s\S]*Allow bash \(for a subagent\)\?/);
+    const screen = await terminal.shows(/subagent (\S+): 1 call\n +bash touch a[\s\S]*\(for the subagent \1\)\?/);
     expect(screen).not.toContain("Yes, always");
     await terminal.press("y");
     await terminal.shows("All done.");

@@ -13,7 +13,7 @@ import { answer, attach, carryOn, chooseFolder, startTask, stop } from "./action
 import { Alerts } from "./alerts.ts";
 import { Peek } from "./peek.ts";
 import { Roster } from "./roster.ts";
-import { rowHeight, rowLines } from "./rows.ts";
+import { rowHeight, rowLines, treeLines } from "./rows.ts";
 
 /** How many more sessions are fetched, each time that the end of the list is reached. */
 const PAGE = 50;
@@ -225,10 +225,13 @@ export class Board implements Stage {
     const { rows, selected, search } = this.#roster;
     if (rows.length === 0)
       return note(this.#more === undefined ? "Loading…" : search ? "No match." : "No sessions yet.")(page).slice(1);
-    this.#fit = Math.max(1, Math.floor(height / rowHeight(page.width)));
+    const tree = selected ? treeLines(selected, page.width).slice(0, Math.floor(height / 2)) : [];
+    this.#fit = Math.max(1, Math.floor((height - tree.length) / rowHeight(page.width)));
     const at = selected ? rows.indexOf(selected) : this.#top;
     this.#top = Math.max(0, at - this.#fit + 1, Math.min(this.#top, at, rows.length - this.#fit));
-    return rows.slice(this.#top, this.#top + this.#fit).flatMap((row) => rowLines(row, page.width, row === selected));
+    return rows
+      .slice(this.#top, this.#top + this.#fit)
+      .flatMap((row) => [...rowLines(row, page.width, row === selected), ...(row === selected ? tree : [])]);
   }
 
   /** Those that do something now. Each stays on one line with its meaning. */

@@ -1,5 +1,6 @@
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { SessionSummary } from "../../../host/overview.ts";
+import { counted } from "../../format.ts";
 import { cellsOf, type Standing } from "../../overview.ts";
 import { clip } from "../view/layout.ts";
 import { bold, cyan, dim, green, plain, red, type Style, yellow } from "../view/theme.ts";
@@ -24,7 +25,8 @@ export function rowLines(summary: SessionSummary, width: number, isSelected: boo
   const { name, standing, task, folder, action, time, cost } = cellsOf(summary);
   const [mark, style] = MARKS[standing];
   const head = `${isSelected ? cyan("❯") : " "} ${style(mark)} ${isSelected ? cyan(bold(name)) : bold(name)}`;
-  const last = `    ${(style === yellow || style === red ? style : plain)(action)}`;
+  const team = summary.subagents ? dim(`${counted(summary.subagents.length, "subagent")} · `) : "";
+  const last = `    ${team}${(style === yellow || style === red ? style : plain)(action)}`;
   const place = dim(ending(folder, Math.floor(width / 3)));
   if (width >= WIDE) {
     const facts = `${style(standing)} ${time.padStart(4)} ${cost.padStart(8)}`;
@@ -35,6 +37,17 @@ export function rowLines(summary: SessionSummary, width: number, isSelected: boo
     ends(`    ${dim(task)}`, `${place} ${cost}`, width),
     clip(last, width),
   ];
+}
+
+/** A line for each of a session's subagents, with theirs below them. */
+export function treeLines({ subagents = [] }: SessionSummary, width: number, indent = "    "): string[] {
+  return subagents.flatMap((child, at) => {
+    const { name, standing, action, cost } = cellsOf(child);
+    const [mark, style] = MARKS[standing];
+    const isLast = at === subagents.length - 1;
+    const line = `${dim(indent + (isLast ? "└" : "├"))} ${style(mark)} ${name}  ${dim(action)}`;
+    return [ends(line, cost, width), ...treeLines(child, width, indent + (isLast ? "  " : "│ "))];
+  });
 }
 
 /** One text at each end of a line. The first is cut to make room. */

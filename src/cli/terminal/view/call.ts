@@ -53,7 +53,9 @@ function subagentLines({ child }: CallItem, ended: boolean, { width, unfolded }:
   if (!child || (ended && calls.length === 0)) return [];
   const shown = unfolded ? calls : ended ? [] : calls.slice(-3);
   const titles = shown.map(({ tool, input }) => `  ${excerpt(tool)} ${describeInput(input)}`);
-  return [`subagent: ${counted(calls.length, "call")}`, ...titles].map((line) => dim(clip(line, width)));
+  return [`subagent ${excerpt(child.session)}: ${counted(calls.length, "call")}`, ...titles].map((line) =>
+    dim(clip(line, width)),
+  );
 }
 
 /** It stays folded while it runs: lines that change above the screen would redraw all of the scrollback. */
