@@ -2,11 +2,21 @@
 // A package that is not among the dependencies in package.json is built in, with only what is used of it.
 
 import { hash } from "node:crypto";
-import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
 import { buildCommand } from "./build-command.mjs";
+import { forBundlers, readText, writeAsModules, writeRequireShim } from "./bundlers.mjs";
 import { buildDeclarations } from "./declarations.mjs";
 import { fewChunks } from "./few-chunks.mjs";
 import { licencesOf } from "./licences.mjs";
@@ -26,7 +36,7 @@ const GROUPS = [
 const FOR_NODE = { bundle: true, platform: "node", target: "node20", metafile: true };
 const SOURCE = {
   ...FOR_NODE,
-  external: Object.keys({ ...dependencies, ...optionalDependencies, ...peerDependencies }),
+  external: [...Object.keys({ ...dependencies, ...optionalDependencies, ...peerDependencies }), "#built/*"],
   // These two offer modules, though not to Node.
   alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js", yaml: "./node_modules/yaml/browser/index.js" },
   loader: { ".md": "text" },
@@ -43,6 +53,7 @@ const builds = await Promise.all([
   buildConsole(),
 ]);
 await buildSettingsSchema();
+embedFiles();
 const workflow = await bundledWorkflow("src/cluster/workflow.ts");
 copyFileSync(workflow, "dist/programs/workflow.js");
 const inputs = builds.flatMap(({ metafile }) =>
@@ -86,7 +97,8 @@ async function buildModules() {
     // Its named exports would all be undefined, and only in the build.
     if (/^export default require_/m.test(text)) throw new Error(`${path} is CommonJS, so import it statically.`);
     mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, withoutFacades(text.replace(needless, "")), { mode: text.startsWith("#!") ? 0o755 : 0o644 });
+    const code = forBundlers(withoutFacades(text.replace(needless, "")), Object.keys(peerDependencies));
+    writeFileSync(path, code, { mode: text.startsWith("#!") ? 0o755 : 0o644 });
   }
   return built;
 }
@@ -140,8 +152,22 @@ function buildPrograms() {
     entryNames: "[name]",
     outdir: "dist/programs",
     outExtension: { ".js": ".cjs" },
+    loader: { ".wasm": "binary" },
+    logOverride: { "empty-import-meta": "silent" },
     format: "cjs",
   });
+}
+
+/** What the library itself runs or serves. The sandbox's programs stay files, since other processes start them. */
+function embedFiles() {
+  for (const name of ["isolate", "otlp", "pdf"]) {
+    writeAsModules({ [name]: readText(`dist/programs/${name}.entry.cjs`) });
+    rmSync(`dist/programs/${name}.entry.cjs`);
+  }
+  const pages = readdirSync("dist/console").map((name) => [name, readText(`dist/console/${name}`)]);
+  writeAsModules({ console: JSON.stringify(Object.fromEntries(pages)) });
+  rmSync("dist/console", { recursive: true });
+  writeRequireShim();
 }
 
 /** The console is one script and one style sheet. */

@@ -7,7 +7,7 @@ import { globSync } from "tinyglobby";
 const ROWS = [
   ["core"],
   ["context", "policy", "transcript"],
-  ["settings"],
+  ["settings", "files"],
   ["store", "models", "sandbox", "workspace"],
   ["tools"],
   ["runtime"],

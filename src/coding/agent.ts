@@ -49,6 +49,14 @@ function assemble(
 ): { agent: Agent; bench: Workbench } {
   const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
   const { home = perdureHome(), settings: _settings, trust: _trust, ...own } = others;
+  const { tools: added, hostedTools } = agent({
+    name: "coding",
+    model: own.model,
+    tools: own.tools,
+    hostedTools: own.hostedTools,
+  });
+  const { instructions } = own;
+  const afterPrompt = (more?: string) => [prompt.trim(), more].filter(Boolean).join("\n\n");
   const { settings, trust } = settingsOf(options, home);
   const live = liveSettings(settings);
   const permissions = livePermissions(live, { ...options.permissions, when: ask ?? options.permissions?.when });
@@ -92,8 +100,8 @@ function assemble(
     undoTool(home),
     attemptsTool(workshop),
     goalTool(bashTool(bench), () => coder),
-    ...(settings.scheduleTool && !own.tools?.includes(scheduleTool) ? [scheduleTool] : []),
-    ...(own.tools ?? []),
+    ...(settings.scheduleTool && !added.includes(scheduleTool) ? [scheduleTool] : []),
+    ...added,
   ];
 
   const coder: Agent = agent({
@@ -104,7 +112,11 @@ function assemble(
     effort: own.effort ?? settings.effort,
     hostedTools: own.hostedTools ?? settings.hostedTools,
     limits: { ...settings.limits, ...definedIn(own.limits) },
-    instructions: [prompt.trim(), own.instructions].filter(Boolean).join("\n\n"),
+    ...(hostedTools && { hostedTools }),
+    instructions:
+      typeof instructions === "function"
+        ? async (ctx) => afterPrompt(await instructions(ctx))
+        : afterPrompt(instructions),
     permissions,
     exclusive: own.exclusive ?? (bench.mode === "read-only" ? undefined : bench.workspace),
     guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],

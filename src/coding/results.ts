@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { text, textOf } from "../core/content.ts";
+import { fileAsText, text, textOf } from "../core/content.ts";
 import type { Extension, Part } from "../index.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { storedKeys } from "../settings/keys.ts";
@@ -56,6 +56,10 @@ function redactedAroundCuts(text: string, { redact, beforeCut, afterCut }: Redac
 
 function redacted(part: Part, redactor: Redactor): Part {
   if (part.type === "text") return { ...part, text: redactedAroundCuts(part.text, redactor) };
+  if (part.type === "file" && part.text !== undefined) {
+    const clean = redactor.redact(part.text);
+    return clean === part.text ? part : fileAsText({ ...part, text: clean });
+  }
   if ((part.type !== "json" && part.type !== "detail") || part.value === undefined) return part;
   const serialised = JSON.stringify(part.value);
   const clean = redactor.redact(serialised);

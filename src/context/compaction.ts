@@ -97,7 +97,10 @@ function messagesIn(entry: Entry): string[] {
   if (entry.kind === "summary") return textsOf(entry.parts).slice(1, -1);
   if (entry.kind !== "message") return [];
   const images = entry.parts.some(({ type }) => type === "image") ? "\n[images removed]" : "";
-  return [`<user-message id="${idOf(entry)}">\n${textOf(entry.parts)}${images}\n</user-message>`];
+  const files = entry.parts
+    .map((part) => (part.type === "file" ? `\n[file ${JSON.stringify(part.name ?? "")} removed]` : ""))
+    .join("");
+  return [`<user-message id="${idOf(entry)}">\n${textOf(entry.parts)}${files}${images}\n</user-message>`];
 }
 
 /** The longest messages are cut first. If that is not enough, those in the middle go: the first sets the task. */

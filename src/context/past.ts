@@ -1,6 +1,6 @@
 // All that a conversation ever held, in a form that can be searched and read, whatever has left the prompt since.
 
-import { type ImagePart, type Part, textOf } from "../core/content.ts";
+import { fullTextOf, type ImagePart, type Part } from "../core/content.ts";
 import type { Event } from "../core/events.ts";
 import { Conversation } from "./conversation.ts";
 import { callsOf, idOf } from "./entries.ts";
@@ -36,5 +36,5 @@ export function pastOf(events: readonly Event[]): Memento[] {
 
 function memento(id: string, source: string, parts: Part[]): Memento {
   const words = parts.map((part) => (part.type === "reasoning" ? ({ type: "text", text: part.text } as const) : part));
-  return { id, source, text: textOf(words), images: parts.filter((part) => part.type === "image") };
+  return { id, source, text: fullTextOf(words), images: parts.filter((part) => part.type === "image") };
 }

@@ -1,4 +1,4 @@
-import type { ImagePart, OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+import type { FilePart, ImagePart, OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
 
 export interface ToolDefinition {
   name: string;
@@ -38,7 +38,7 @@ export interface PromptResult {
   /** The id of its call. */
   id: string;
   error: boolean;
-  parts: (TextPart | ImagePart)[];
+  parts: (TextPart | ImagePart | FilePart)[];
 }
 
 /**
@@ -47,7 +47,7 @@ export interface PromptResult {
  * same object from request to request, so a wire can remember how it serialised it.
  */
 export type Message =
-  | { role: "user"; parts: (TextPart | ImagePart | OpaquePart)[] }
+  | { role: "user"; parts: (TextPart | ImagePart | FilePart | OpaquePart)[] }
   | { role: "assistant"; parts: (TextPart | ReasoningPart | OpaquePart)[]; calls: PromptCall[] }
   | { role: "results"; results: PromptResult[] };
 

@@ -1,8 +1,17 @@
-import { type ImagePart, type Part, type TextPart, text, textOf } from "../core/content.ts";
+import {
+  type FilePart,
+  fileAsText,
+  type ImagePart,
+  type Part,
+  PDF,
+  type TextPart,
+  text,
+  textOf,
+} from "../core/content.ts";
 import type { CallStatus } from "../core/events.ts";
 import { type Entry, hasFailed, idOf, type StepCall, type StepEntry, type WordsEntry } from "./entries.ts";
 import type { Message, PromptCall, PromptResult } from "./prompt.ts";
-import { IMAGE_SIZE, sizeOf, sum } from "./size.ts";
+import { IMAGE_SIZE, sizeOf, sizeOfParts, sum } from "./size.ts";
 
 /** The most characters of one result that a model is ever shown. */
 export const MAX_RESULT = 50_000;
@@ -107,17 +116,36 @@ function resultOf(call: StepCall, { wear, cap }: Entry): Omit<PromptResult, "id"
     wear ? STUB[hasFailed(call) ? "error" : wear] : MAX_RESULT,
   );
   const parts = visible(result.parts, limit, wear ? 0 : cap, `call ${id}`);
-  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts]) };
+  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts.map(withoutFile)]) };
   return { error, parts: parts.length ? parts : [text("(no output)")] };
 }
 
-/** The parts' text as one, followed by as many of their images as fit in `imageRoom`. */
-function visible(parts: Part[], limit?: number, imageRoom?: number, source?: string): (TextPart | ImagePart)[] {
+/** Providers take only text in a result that is an error. */
+const withoutFile = (part: Part) => (part.type === "file" ? fileAsText(part) : part);
+
+/** The parts' text as one, followed by their files, and as many of their images as fit in `imageRoom`. */
+function visible(
+  parts: Part[],
+  limit?: number,
+  imageRoom?: number,
+  source?: string,
+): (TextPart | ImagePart | FilePart)[] {
   const pictures = parts.filter((part) => part.type === "image");
   const removed = imageRoom === undefined ? [] : pictures.splice(Math.floor(imageRoom / IMAGE_SIZE));
   let words = cut(textOf(parts), limit, source);
   if (removed.length) words += `\n[${removed.length} image(s) removed from ${source}]`;
-  return [...(words.trim() ? [text(words)] : []), ...pictures];
+  const files = parts.filter((part) => part.type === "file");
+  const each = (room?: number) => (room === undefined ? undefined : Math.floor(Math.max(0, room) / files.length));
+  const shown = files.map((file) => visibleFile(file, each(limit && limit - words.length), each(imageRoom), source));
+  return [...(words.trim() ? [text(words)] : []), ...shown, ...pictures];
+}
+
+/** A file that is only text, or does not fit in `room`, is shown as text. */
+function visibleFile(whole: FilePart, limit?: number, room?: number, source?: string): TextPart | FilePart {
+  const file = whole.text === undefined ? whole : { ...whole, text: cut(whole.text, limit, source) };
+  const fits = room === undefined || sizeOfParts([whole]) <= room;
+  if (file.text !== undefined) return fits && file.mediaType === PDF ? file : fileAsText(file);
+  return fits ? file : text(`[A file was removed from ${source}]`);
 }
 
 /** Keeps the head and the tail of a text, well formed, and says how much lay between. */

@@ -21,6 +21,8 @@ export const bytesOf = (words: string) => Buffer.byteLength(words);
 export function sizeOfParts(parts: readonly Part[]): number {
   return sum(parts, (part) => {
     if (part.type === "image") return IMAGE_SIZE;
+    // A model that takes a PDF gets a picture of each page, and the text too.
+    if (part.type === "file") return (part.pages ?? 1) * IMAGE_SIZE + bytesOf(part.text ?? "");
     // Escapes count too: line ends, quotes and control characters tend to be tokens of their own.
     if (part.type === "text" || part.type === "reasoning") return bytesOf(JSON.stringify(part.text));
     return part.type === "opaque" ? Math.ceil((JSON.stringify(part.item) ?? "").length / 4) : 0;

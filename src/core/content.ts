@@ -86,6 +86,22 @@ export function textOf(parts: readonly Part[] = []): string {
   return pieces.join("\n");
 }
 
+export const PDF = "application/pdf";
+
+/** What stands for a file where only text will do. */
+export function fileAsText({ name = "", mediaType, text: words, pages }: FilePart): TextPart {
+  if (words !== undefined) return text(`<file name=${JSON.stringify(name.toWellFormed())}>\n${words}\n</file>`);
+  const ofPdf = pages
+    ? "it has no text, as in a scan, and its pages cannot be shown"
+    : "it is damaged or needs a password";
+  const reason = mediaType === PDF ? ofPdf : `this model cannot read ${mediaType}`;
+  return text(`[The file ${JSON.stringify(name.toWellFormed())} was left out: ${reason}.]`);
+}
+
+/** As `textOf`, with the text of their files. */
+export const fullTextOf = (parts: readonly Part[] = []): string =>
+  textOf(parts.map((part) => (part.type === "file" && part.text !== undefined ? fileAsText(part) : part)));
+
 /** The value that the parts stand for: their JSON, or else their text. */
 export function dataOf(parts: readonly Part[] = []): unknown {
   const found = parts.find((part) => part.type === "json");

@@ -61,6 +61,8 @@ function blocksOfMessage(message: Message): Block[] {
       if (part.type === "text") return { label, text: part.text };
       if (part.type === "reasoning") return { label: "Reasoning", text: part.text };
       if (part.type === "image") return { label, text: "", image: part };
+      if (part.type === "file")
+        return { label, text: `File ${part.name ?? ""} (${part.mediaType})\n${part.text ?? ""}` };
       return { label: "The provider's own item", text: JSON.stringify(part) };
     });
   if (message.role === "user") return of("User", message.parts);

@@ -3,6 +3,7 @@
 import type { Mcp, McpServerConfig } from "../mcp/index.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { AgentOptions } from "../tools/agent.ts";
+import type { Tool } from "../tools/tool.ts";
 
 /** For how long a process that launches many sessions takes the servers' word for what they offer. */
 const FRESH_MS = 60_000;
@@ -48,7 +49,8 @@ export async function closeMcp(where: { cwd: string } | { scope: string }): Prom
 export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | undefined, warnings: string[]): T {
   if (!mcp) return base;
   warnings.push(...mcp.servers.flatMap(({ problem }) => problem?.message ?? []));
-  const { tools = [], permissions } = base;
+  const { permissions } = base;
+  const tools = (base.tools ?? []) as readonly Tool[];
   const added = mcp.tools.filter(({ name }) => !tools.some((own) => own.name === name));
   // The call that it makes is judged by itself, so asking about both would ask twice.
   const allow = [...(permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];

@@ -1,4 +1,3 @@
-import { createRequire } from "node:module";
 import {
   Client,
   type ElicitRequestParams,
@@ -15,6 +14,8 @@ import { ProcessTransport } from "./process-transport.ts";
 /** Long enough for `npx` to fetch a server. */
 export const START_TIMEOUT_MS = 30_000;
 /** Some older programs never answer a request that they do not know. */
+declare const VERSION: string;
+
 const PROBE_TIMEOUT_MS = 8000;
 
 const CAPABILITIES = {
@@ -38,11 +39,10 @@ export class Connection {
   closed = false;
 
   private constructor(address: Address, mode: "auto" | "legacy") {
-    const { version } = createRequire(import.meta.url)("perdure/package.json");
     this.transport = transportFor(address);
     const probe = this.transport instanceof ProcessTransport ? { timeoutMs: PROBE_TIMEOUT_MS } : undefined;
     this.client = new Client(
-      { name: "perdure", version },
+      { name: "perdure", version: VERSION },
       { capabilities: CAPABILITIES, extensions: [this.tasks], versionNegotiation: { mode, probe }, logger: SILENT },
     );
     this.client.setRequestHandler("elicitation/create", ({ params }) => this.#route(params));

@@ -5,7 +5,7 @@ import type {
   ContentBlock,
   TextResourceContents,
 } from "@modelcontextprotocol/client";
-import { json, type Part, text } from "../core/content.ts";
+import { json, type Part, PDF, text } from "../core/content.ts";
 
 /** A tool's result as the model gets it. Servers repeat structured content as text, which would double its cost. */
 export function partsOfResult({ content = [], structuredContent }: CallToolResult): Part[] {
@@ -43,6 +43,7 @@ export function partOfResource(resource: TextResourceContents | BlobResourceCont
   if ("text" in resource) return text(resource.text);
   const { uri, blob, mimeType = "application/octet-stream" } = resource;
   if (mimeType.startsWith("image/")) return { type: "image", mediaType: mimeType, data: blob };
+  if (mimeType === PDF) return { type: "file", mediaType: PDF, name: uri.split("/").at(-1)?.slice(0, 255), data: blob };
   if (mimeType.startsWith("text/")) return text(Buffer.from(blob, "base64").toString());
   return text(`[Resource ${uri}: ${Buffer.byteLength(blob, "base64")} bytes of ${mimeType}, which cannot be shown]`);
 }

@@ -2,6 +2,7 @@ import type { Prompt } from "../context/prompt.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { exchange } from "./exchange.ts";
 import { Fault } from "./faults.ts";
+import { fitFiles } from "./files.ts";
 import { fitImages } from "./images.ts";
 import { isObject } from "./json.ts";
 import { ModelError, type Reply, type RequestContext } from "./model.ts";
@@ -15,7 +16,7 @@ import type { SdkWire, Wire, WireReply } from "./wires/wire.ts";
 // Others load these through this module, so that the build keeps all that a request needs in one file.
 export { classify } from "./faults.ts";
 export { costById, worstCostOf } from "./prices.ts";
-export { fitImages };
+export { fitFiles, fitImages };
 
 /** Asks one model for a whole reply, once. */
 export class Client {
@@ -72,7 +73,7 @@ export class Client {
 
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {
     const endpoint = await withCurrentKey(this.#endpoint, context.signal);
-    const prompt = await fitImages(endpoint, given);
+    const prompt = await fitImages(endpoint, fitFiles(endpoint, given));
     await this.#window.checkBefore(prompt);
     const whole = await this.#exchange(endpoint, prompt, context);
     const { counts, fromOllama, ...reply } = whole;

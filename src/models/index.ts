@@ -45,8 +45,8 @@ export function model(source: string | LanguageModel, options: ModelOptions = {}
 /** The exact body that a model of this id sends for the prompt. */
 export async function requestBody(modelId: string, prompt: Prompt): Promise<string> {
   const id = parseModelId(modelId);
-  const [{ fitImages }, wire] = await Promise.all([import("./client.ts"), PROVIDERS[id.provider].wire()]);
-  return wire.body(id, await fitImages(id, prompt));
+  const [{ fitImages, fitFiles }, wire] = await Promise.all([import("./client.ts"), PROVIDERS[id.provider].wire()]);
+  return wire.body(id, await fitImages(id, fitFiles(id, prompt)));
 }
 
 /** A model that the environment has a key for, or else one in a local Ollama, with the reason to show people. */

@@ -1,7 +1,7 @@
 import type { Message } from "../context/prompt.ts";
-import type { ImagePart, OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
+import type { FilePart, ImagePart, OpaquePart, ReasoningPart, TextPart } from "../core/content.ts";
 
-export type PromptPart = TextPart | ImagePart | ReasoningPart | OpaquePart;
+export type PromptPart = TextPart | ImagePart | FilePart | ReasoningPart | OpaquePart;
 
 export function partsOf(message: Message): PromptPart[] {
   if (message.role === "results") return message.results.flatMap((result) => result.parts);
@@ -11,12 +11,16 @@ export function partsOf(message: Message): PromptPart[] {
 
 interface Changes {
   image?(part: ImagePart): ImagePart | TextPart;
+  file?(part: FilePart): FilePart | TextPart;
   /** Asked of each part that the model made. */
   keep?(part: PromptPart): boolean;
 }
 
 /** The message with these changes. If they change nothing it is the same object, whose bytes are remembered. */
-export function rewrite(message: Message, { image = (part) => part, keep = () => true }: Changes): Message {
+export function rewrite(
+  message: Message,
+  { image = (part) => part, file = (part) => part, keep = () => true }: Changes,
+): Message {
   if (message.role === "assistant") {
     if (partsOf(message).every(keep)) return message;
     const calls = message.calls.map((call) =>
@@ -24,13 +28,17 @@ export function rewrite(message: Message, { image = (part) => part, keep = () =>
     );
     return { ...message, parts: message.parts.filter(keep), calls };
   }
-  if (partsOf(message).every((part) => part.type !== "image" || image(part) === part)) return message;
+  const changed = <P extends PromptPart>(part: P) => {
+    if (part.type === "image") return image(part);
+    return part.type === "file" ? file(part) : part;
+  };
+  if (partsOf(message).every((part) => changed(part) === part)) return message;
   if (message.role === "user") {
-    return { ...message, parts: message.parts.map((part) => (part.type === "image" ? image(part) : part)) };
+    return { ...message, parts: message.parts.map(changed) };
   }
   const results = message.results.map((result) => ({
     ...result,
-    parts: result.parts.map((part) => (part.type === "image" ? image(part) : part)),
+    parts: result.parts.map(changed),
   }));
   return { ...message, results };
 }

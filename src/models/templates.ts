@@ -37,11 +37,13 @@ const joinedTo = remembered((first: Message) =>
 /** Chat Completions would put a result's images in a user's message straight after it. */
 const imagesApart = remembered((message: Message): Message[] => {
   if (message.role !== "results") return [message];
-  const images = message.results.flatMap(({ parts }) => parts.filter((part) => part.type === "image"));
+  const images = message.results.flatMap(({ parts }) => parts.filter((part) => part.type !== "text"));
   if (images.length === 0) return [message];
   const results = message.results.map((result) => ({
     ...result,
-    parts: result.parts.map((part) => (part.type === "image" ? text("(an image, which follows)") : part)),
+    parts: result.parts.map((part) =>
+      part.type === "text" ? part : text(`(${part.type === "image" ? "an image" : "a file"}, which follows)`),
+    ),
   }));
   return [
     { role: "results", results },

@@ -1,5 +1,5 @@
 import type { Message, Prompt } from "../context/prompt.ts";
-import { textOf } from "../core/content.ts";
+import { fullTextOf } from "../core/content.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { Fault } from "./faults.ts";
@@ -44,15 +44,18 @@ const fixedText = ({ setup }: Prompt) => setup.instructions + JSON.stringify(set
 
 function messageText(message: Message): string {
   const calls = message.role === "assistant" ? message.calls : [];
-  return textOf(partsOf(message)) + calls.map(({ name, input }) => name + JSON.stringify(input)).join("");
+  return fullTextOf(partsOf(message)) + calls.map(({ name, input }) => name + JSON.stringify(input)).join("");
 }
 
 /** Of the instructions and the tools, which every request holds. */
 export const fixedTokens = (prompt: Prompt) => estimate(fixedText(prompt));
 
 const estimateMessage = remembered((message: Message) => {
-  const images = partsOf(message).filter((part) => part.type === "image");
-  return estimate(messageText(message)) + images.length * TOKENS_PER_IMAGE;
+  const images = partsOf(message).reduce(
+    (sum, part) => sum + (part.type === "file" ? (part.pages ?? 1) : Number(part.type === "image")),
+    0,
+  );
+  return estimate(messageText(message)) + images * TOKENS_PER_IMAGE;
 });
 
 function estimatePrompt(prompt: Prompt): number {

@@ -2,7 +2,7 @@
 
 import { hash } from "node:crypto";
 import type { Message, Prompt, RequestOptions, Setup } from "../context/prompt.ts";
-import { text } from "../core/content.ts";
+import { fileAsText, text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Workaround } from "../core/events.ts";
 import type { ModelError } from "./model.ts";
@@ -33,6 +33,11 @@ const ROLE_ORDER =
 
 /** In the order that they are tried. */
 const RULES: Record<string, Rule> = {
+  "files-as-text": {
+    plan: "with the files as text",
+    wording: /pdf|document|file_data|input_file|\bfiles?\b|content.type/i,
+    ...dropping(["file"]),
+  },
   "no-images": {
     plan: "without the images",
     wording: /image|vision|multi-?modal/i,
@@ -197,7 +202,7 @@ function dropping(types: PromptPart["type"][]): Pick<Rule, "details" | "change">
   return {
     details({ messages }) {
       const suspects = messages
-        .flatMap((message) => partsOf(message).filter((part) => part.type === "image" || message.role === "assistant"))
+        .flatMap((message) => partsOf(message).filter((part) => "data" in part || message.role === "assistant"))
         .filter((part) => types.includes(part.type));
       return suspects.length > 0 ? { parts: [...new Set(suspects.map(digestOf))] } : undefined;
     },
@@ -206,7 +211,11 @@ function dropping(types: PromptPart["type"][]): Pick<Rule, "details" | "change">
       const isRefused = (part: PromptPart) => types.includes(part.type) && digests.has(digestOf(part));
       const note = text("[An image was left out: the model's server refused it.]");
       return inMessages((message) =>
-        rewrite(message, { image: (part) => (isRefused(part) ? note : part), keep: (part) => !isRefused(part) }),
+        rewrite(message, {
+          image: (part) => (isRefused(part) ? note : part),
+          file: (part) => (isRefused(part) ? fileAsText(part) : part),
+          keep: (part) => !isRefused(part),
+        }),
       );
     },
   };

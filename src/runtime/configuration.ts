@@ -11,7 +11,7 @@ import type { Model } from "../models/model.ts";
 import { workaroundsFor } from "../models/workarounds.ts";
 import { type Agent, limitsOf } from "../tools/agent.ts";
 import { HANDOFF, type Handoff } from "../tools/handoff.ts";
-import { jsonSchemaOf } from "../tools/schema.ts";
+import { jsonSchemaOf, LOAD } from "../tools/schema.ts";
 import { reachable } from "./agents.ts";
 import type { Run } from "./run.ts";
 
@@ -70,6 +70,7 @@ export async function freshInstructions({ agent, state, ctx }: Run): Promise<str
 /** Logs what the model is to be given, where that differs from what the log has. */
 export async function configure(run: Run, model: Model | undefined, fresh?: string): Promise<Configuration> {
   const { agent, state, journal } = run;
+  for (const { input } of agent.tools) if (input && LOAD in input) await Object(input)[LOAD]();
   // Once erased, it is only text.
   const logged = state.setup ? (dataOf(await journal.content(state.setup)) as Setup | string) : undefined;
   const wanted = setupOf(agent, model, fresh ?? (typeof logged === "object" ? logged.instructions : ""));

@@ -125,9 +125,13 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return this.#drive(options, draft("compaction.requested", {}));
   }
 
-  /** Creates the session, if it does not exist. Sending it something does that too. */
-  async create(): Promise<void> {
-    await this.#row({ create: true });
+  /**
+   * Creates the session, if it does not exist. Sending it something does that too. A new one begins with `history`, which
+   * is a chat so far as the AI SDK's `UIMessage`s or `ModelMessage`s.
+   */
+  async create(options: { history?: readonly unknown[] } = {}): Promise<void> {
+    checkOptions(options, { history: true }, "create()", "invalid-option");
+    await this.#row({ create: true, ...options });
   }
 
   /** Queues a message durably. It joins unfinished work at the next safe point. False if its id was seen before. */
@@ -252,7 +256,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     yield* exportSession(this.#services.store, await this.#row());
   }
 
-  async #row({ create = false } = {}): Promise<SessionRow> {
+  async #row({ create = false, history }: { create?: boolean; history?: unknown } = {}): Promise<SessionRow> {
     const { store, clock, agents } = this.#services;
     const { name, tenant } = this;
     const agent = this.#subject && asAgent(this.#subject);
@@ -267,7 +271,15 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     const first = Object.entries(records).map(([namespace, value]) =>
       draft("record", { namespace, value, local: "store" }),
     );
-    await store.create([newSession({ tenant, name, workspace, agent: agent.name }, clock.now(), undefined, first)]);
+    const past =
+      history === undefined
+        ? undefined
+        : await (await import("./chat-history.ts")).eventsOfHistory(history, 1 + first.length);
+    const session = newSession({ tenant, name, workspace, agent: agent.name }, clock.now(), undefined, [
+      ...first,
+      ...(past?.events ?? []),
+    ]);
+    await store.create([{ ...session, inbox: past && [...new Set(past.ids)].map((id) => ({ key: `message ${id}` })) }]);
     return this.#row();
   }
 
@@ -295,7 +307,8 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     if (!this.#subject) await checkForSession(services, await this.#row(), entry);
     else if (this.#subject.context)
       await checkContext(asAgent(this.#subject), entry, async () => hasContext(services, await find()));
-    return entry;
+    if (!entry.content?.some(({ type }) => type === "file")) return entry;
+    return { ...entry, content: await (await import("../files/text.ts")).withText(entry.content) };
   }
 
   /** Nobody waits for the outcome of what is only queued, so a workflow's bad input is refused now. */

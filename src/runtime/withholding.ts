@@ -1,7 +1,7 @@
 // Guardrails judge a message, a reply or a result before it is logged. Every view, trace and export is made from the
 // log and the deltas, so none of them has to know what was withheld.
 
-import { contextOf, dataOf, type Part, text, textOf } from "../core/content.ts";
+import { contextOf, dataOf, fullTextOf, type Part, text, textOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Draft, LoggedVerdict } from "../core/events.ts";
 import type { Call } from "../core/state.ts";
@@ -44,9 +44,10 @@ export async function judgeMessage(run: Run, message: Draft<"message.received">)
     context: { value: context },
     use: { value: (factory: ResourceFactory<unknown>) => useResource(run.ctx, factory, given) },
   });
-  const ruling = await consult(run.agent.guardrails ?? [], textOf(content), (one, said) => one.input?.(said, ctx));
+  const ruling = await consult(run.agent.guardrails ?? [], fullTextOf(content), (one, said) => one.input?.(said, ctx));
   if (ruling.blocked) return blockedMessage(message, ruling.blocked);
-  const attached = content.filter(({ type }) => type !== "text" && type !== "json");
+  // A file would still hold what was taken out of its text.
+  const attached = content.filter((part) => part.type !== "json" && !("text" in part));
   const parts = ruling.rewritten ? [text(String(ruling.value)), ...attached] : content;
   return { type: "message.received", data: { ...data, verdict: verdictOf(ruling) }, content: parts };
 }

@@ -7,6 +7,7 @@ import { isLanguageModel, type LanguageModel } from "../models/ai-sdk/language-m
 import { model } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { checkPermissions, type Permissions } from "../policy/permission.ts";
+import { type AiSdkTool, fromAiSdk, isHosted } from "./ai-sdk.ts";
 import type { SessionContext } from "./context.ts";
 import type { Extension, Guardrail } from "./extension.ts";
 import { handoffTool, isHandoffTool } from "./handoff.ts";
@@ -15,6 +16,8 @@ import type { Awaitable, ContextFor, Tool } from "./tool.ts";
 
 /** What an agent's own functions get. Without a schema nothing is checked, so nothing is promised or forbidden. */
 type ContextIn<C> = C extends Schema ? ParsedBy<C> : AnyContext;
+
+type ToolFor<C> = Tool<unknown, unknown, [C] extends [Schema] ? ContextFor<C> : AnyContext>;
 
 export interface AgentOptions<
   S extends Schema | undefined = Schema | undefined,
@@ -33,7 +36,8 @@ export interface AgentOptions<
   context?: C;
   /** A function is asked at each turn's start, and when a message with a context joins the turn. */
   instructions?: string | ((ctx: SessionContext<ContextIn<NoInfer<C>>>) => Awaitable<string>);
-  tools?: readonly Tool<unknown, unknown, C extends Schema ? ContextFor<NoInfer<C>> : AnyContext>[];
+  /** A list, or by name, where tools of the AI SDK can stand as they are. */
+  tools?: readonly ToolFor<NoInfer<C>>[] | Record<string, ToolFor<NoInfer<C>> | AiSdkTool>;
   /** The schema of the final answer, which becomes the result's `output`. */
   output?: S;
   /** `Infinity` lifts a default. */
@@ -99,12 +103,13 @@ export function agent(options: AgentOptions): AgentOptions {
     throw invalid(name, 'needs a string or a function as "instructions"');
   if (options.context !== undefined && Object(options.context) !== options.context)
     throw invalid(name, 'needs a schema as "context"');
-  for (const list of ["tools", "fallback", "guardrails", "extensions"] as const) {
+  for (const list of ["fallback", "guardrails", "extensions"] as const) {
     if (!Array.isArray(options[list] ?? [])) throw invalid(name, `needs an array as "${list}"`);
   }
   for (const guardrail of options.guardrails ?? []) checkGuardrail(name, guardrail);
   checkSchema(options.output, `the output of the agent "${name}"`);
-  const tools = (options.tools ?? []).filter((tool) => !isHandoffTool(tool));
+  const listed = toolsOf(options);
+  const tools = listed.tools.filter((tool) => !isHandoffTool(tool));
   if (typeof handoffs === "function" || handoffs?.length) tools.push(handoffTool({ handoffs }));
   const names = new Set<string>();
   for (const tool of tools) {
@@ -118,7 +123,36 @@ export function agent(options: AgentOptions): AgentOptions {
   limitsOf(options);
   checkPermissions(options.permissions);
   const { model: own, fallback, ...rest } = options;
-  return { ...rest, ...(own && { model: asModel(own) }), ...(fallback && { fallback: fallback.map(asModel) }), tools };
+  return {
+    ...rest,
+    ...(own && { model: asModel(own) }),
+    ...(fallback && { fallback: fallback.map(asModel) }),
+    ...listed,
+    tools,
+  };
+}
+
+function toolsOf({ name, model, tools = [], hostedTools = [] }: AgentOptions): Pick<Agent, "tools" | "hostedTools"> {
+  if (Array.isArray(tools)) {
+    if (!tools.some((one) => one?.inputSchema)) return { tools };
+    throw invalid(name, "lists a tool of the AI SDK, which has no name. Give them by name, as in tools: { weather }");
+  }
+  if (Object.prototype.toString.call(tools) !== "[object Object]" && !(Object(tools)[Symbol.toStringTag] === "Module"))
+    throw invalid(name, 'needs an array or an object as "tools"');
+  const named: [string, Tool | AiSdkTool][] = Object.entries(tools);
+  const own = named
+    .filter(([, one]) => !isHosted(one))
+    .map(([key, one]) => ("run" in Object(one) ? { ...(one as Tool), name: key } : fromAiSdk(key, one as AiSdkTool)));
+  const hosted = named
+    .filter(([, one]) => isHosted(one))
+    .map(([key, one]) => ({ id: Object(one).id, name: key, args: Object(one).args }));
+  if (!hosted[0]) return { tools: own };
+  if (isLanguageModel(model) || Object(model).id?.startsWith("ai-sdk/"))
+    return { tools: own, hostedTools: [...hostedTools, ...hosted] };
+  throw invalid(
+    name,
+    `has "${hosted[0].name}", a tool of an AI SDK provider. Use a model of that provider, or "hostedTools"`,
+  );
 }
 
 function checkCallable(agent: string, { name, input }: Tool): void {

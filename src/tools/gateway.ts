@@ -1,5 +1,5 @@
 import { cut } from "../context/render.ts";
-import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { dataOf, fullTextOf, json, type Part, text, textOf } from "../core/content.ts";
 import { milliseconds } from "../core/duration.ts";
 import { codeOf, messageOf } from "../core/errors.ts";
 import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
@@ -292,6 +292,7 @@ async function shaped(passage: Passage, input: unknown, value: unknown): Promise
   try {
     const given = await resultParts(passage, value);
     let parts = given;
+    if (parts.some(({ type }) => type === "file")) parts = await (await import("../files/text.ts")).withText(parts);
     for (const extension of redactors) parts = extension.redactStep?.(parts) ?? parts;
     for (const { extensions } of authorities) {
       for (const extension of extensions)
@@ -325,8 +326,8 @@ const storable = (part: Part) =>
   part.type === "text" && part.text.length > MAX_STORED ? text(cut(part.text, MAX_STORED)) : part;
 
 function finished({ call, cap }: Passage, status: CallStatus, parts: Part[]): Draft {
-  const words = cap === undefined ? undefined : textOf(parts);
-  const images = words === undefined ? "" : parts.map((part) => (part.type === "image" ? part.data : "")).join("");
+  const words = cap === undefined ? undefined : fullTextOf(parts);
+  const images = words === undefined ? "" : parts.map((part) => ("data" in part ? part.data : "")).join("");
   const hash = words === undefined ? undefined : fingerprint(words + images);
   const data = { call: call.id, status, hash, cap: cap && words && words.length > cap ? cap : undefined };
   return draft("call.finished", data, parts);
@@ -341,7 +342,7 @@ export async function inspect(passage: Passage, returned: Part[]): Promise<Draft
 async function judged(passage: Passage, status: CallStatus, parts: Part[]): Promise<Part[]> {
   const { tool, ctx, guardrails } = passage;
   const input = copyOf(passage.content);
-  const original = textOf(parts);
+  const original = fullTextOf(parts);
   const { value, blocked, notes } = await consult(guardrails, original, (guardrail, output) =>
     guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
   );

@@ -34,6 +34,9 @@ export type OutputOf<S> =
 
 export type Parsed = { value: unknown; faults?: undefined } | { value?: undefined; faults: string };
 
+/** Names the function of a schema that has to be awaited before its JSON form is known. */
+export const LOAD: symbol = Symbol.for("perdure.load-schema");
+
 const MAX_FAULTS = 8;
 const validators = new WeakMap<JsonSchema, Validator>();
 

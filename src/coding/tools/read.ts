@@ -1,4 +1,5 @@
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
+import { PDF } from "../../core/content.ts";
 import { content, PerdureError, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Content } from "../../tools/context.ts";
@@ -21,6 +22,10 @@ const IMAGE_SIGNATURES = {
   "image/webp": /^RIFF.{4}WEBP/s,
 };
 
+// A longer PDF is read as lines of text, since each page costs as much as a picture.
+const MAX_PDF_PAGES = 20;
+const MAX_PDF_BYTES = 32 * 1024 * 1024;
+
 interface Page {
   path: string;
   offset?: number;
@@ -30,7 +35,7 @@ interface Page {
 export const readTool = (bench: Workbench) =>
   tool({
     name: "read",
-    description: "Read a text file, with line numbers, or look at an image (PNG, JPEG, GIF, WebP).",
+    description: "Read a text file, with line numbers, or look at a PDF or an image (PNG, JPEG, GIF, WebP).",
     input: inputOf<Page>(["path"], {
       path: { type: "string" },
       offset: { type: "integer", minimum: 0, description: "First line, from 1" },
@@ -49,6 +54,7 @@ async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<str
   const start = data.toString("latin1", 0, 12);
   const [mediaType] = Object.entries(IMAGE_SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
   if (mediaType) return readImage(sandbox, path, size, mediaType);
+  if (start.startsWith("%PDF-")) return readDocument(sandbox, page, size);
   // A file that is too large to replace needs no hash.
   const whole = size > data.length && size <= MAX_FILE_BYTES ? (await sandbox.read(path)).data : data;
   const { text, next } = isBinary(data)
@@ -75,7 +81,10 @@ async function* linesOf(sandbox: Sandbox, path: string, first: Buffer, signal: A
 }
 
 /** `next` is the first line after the page, if there is one. */
-async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<{ text: string; next?: number }> {
+async function listPage(
+  chunks: AsyncIterable<string[]> | string[][],
+  page: Page,
+): Promise<{ text: string; next?: number }> {
   const { path, offset = 1, limit = DEFAULT_LINES } = page;
   const shown: string[] = [];
   let characters = 0;
@@ -99,6 +108,23 @@ async function listPage(chunks: AsyncIterable<string[]>, page: Page): Promise<{ 
   }
   if (!shown.length) return { text: `${path} has only ${number} lines.` };
   return { text: clipped ? listing(`[The whole lines are in ${path} ]`) : listing() };
+}
+
+async function readDocument(sandbox: Sandbox, page: Page, size: number): Promise<string | Content> {
+  const { path } = page;
+  const refuse = (fault: string) => new PerdureError("file-refused", `The PDF ${path} ${fault}.`);
+  if (size > MAX_PDF_BYTES) throw refuse(`has ${size} bytes, and at most ${MAX_PDF_BYTES} are read. Split it`);
+  const { data } = await sandbox.read(path, { length: MAX_PDF_BYTES });
+  const { text, pages = 0 } = await (await import("../../files/text.ts")).readPdf(data);
+  const isLong = pages > MAX_PDF_PAGES || size > MAX_IMAGE_BYTES || (text?.length ?? 0) > MAX_CHARACTERS;
+  if (text && (isLong || (page.offset ?? 1) > 1)) {
+    return (await listPage([text.split("\n")], page)).text;
+  }
+  if (isLong) throw refuse("has no text that can be read, and is too large to look at. Split it");
+  return content(
+    { type: "text", text: pages ? `${path}, ${pages} page${pages === 1 ? "" : "s"}` : path },
+    { type: "file", mediaType: PDF, name: basename(path), data },
+  );
 }
 
 async function readImage(sandbox: Sandbox, path: string, size: number, mediaType: string): Promise<Content> {

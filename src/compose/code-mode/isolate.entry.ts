@@ -1,8 +1,15 @@
 // One script, in QuickJS, on a thread of its own. Each stimulus gets one reaction.
 
-import { createRequire } from "node:module";
 import { parentPort, workerData } from "node:worker_threads";
-import type { QuickJSContext, QuickJSHandle } from "quickjs-emscripten-core";
+import release from "@jitl/quickjs-wasmfile-release-sync";
+import wasm from "@jitl/quickjs-wasmfile-release-sync/wasm";
+import {
+  newQuickJSWASMModuleFromVariant,
+  newVariant,
+  type QuickJSContext,
+  type QuickJSHandle,
+  type QuickJSSyncVariant,
+} from "quickjs-emscripten-core";
 import { argumentsOf, type Doors, guest } from "./guest.ts";
 import type { Bound, Ending, Job, Reaction, Stimulus } from "./protocol.ts";
 
@@ -72,13 +79,11 @@ function boundedMemory() {
 }
 
 async function createContext(): Promise<QuickJSContext> {
-  // Left out of the bundle, since QuickJS finds its WebAssembly beside its own files.
-  const require = createRequire(__filename);
-  const core: typeof import("quickjs-emscripten-core") = require("quickjs-emscripten-core");
-  const variant = core.newVariant(require("@jitl/quickjs-wasmfile-release-sync").default, {
+  const variant = newVariant(release as never as QuickJSSyncVariant, {
     wasmMemory: boundedMemory(),
-  }) as import("quickjs-emscripten-core").QuickJSSyncVariant;
-  const runtime = (await core.newQuickJSWASMModuleFromVariant(variant)).newRuntime();
+    wasmBinary: wasm.buffer,
+  });
+  const runtime = (await newQuickJSWASMModuleFromVariant(variant)).newRuntime();
   runtime.setMaxStackSize(STACK_BYTES);
   runtime.setInterruptHandler(() => outOfMemory);
   return runtime.newContext();

@@ -1,7 +1,6 @@
 import { once } from "node:events";
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
 import { Worker } from "node:worker_threads";
+import program from "#built/isolate";
 import type { Computing } from "../../tools/workflow.ts";
 import type { Job, Reaction, Stimulus } from "./protocol.ts";
 
@@ -17,9 +16,8 @@ export class Isolate {
   #timeLeft: number;
 
   constructor(job: Job, time: number, signal: AbortSignal) {
-    // The package finds itself by name, which works from the sources and from any chunk of the build.
-    const root = dirname(createRequire(import.meta.url).resolve("perdure/package.json"));
-    this.#worker = new Worker(join(root, "dist/programs/isolate.entry.cjs"), {
+    this.#worker = new Worker(program, {
+      eval: true,
       workerData: job,
       env: {},
       execArgv: [],

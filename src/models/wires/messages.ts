@@ -163,6 +163,10 @@ function blocksOf(part: PromptPart): JsonObject[] {
       return [{ type: "text", text: part.text }];
     case "image":
       return [{ type: "image", source: { type: "base64", media_type: part.mediaType, data: part.data } }];
+    case "file":
+      return [
+        { type: "document", source: { type: "base64", media_type: part.mediaType, data: part.data }, title: part.name },
+      ];
     case "opaque":
       return itemsIn(part);
     case "reasoning":

@@ -1,7 +1,8 @@
 // OpenAI's Responses API. Nothing is stored at OpenAI, so reasoning travels with the history, encrypted.
 
 import type { Message, Prompt } from "../../context/prompt.ts";
-import { type ImagePart, type TextPart, textOf } from "../../core/content.ts";
+import { type FilePart, type ImagePart, type TextPart, textOf } from "../../core/content.ts";
+import { fileNameOf } from "../files.ts";
 import { type JsonObject, serialise } from "../json.ts";
 import { wireId, wireName, wireSession } from "./names.ts";
 import { ResponsesReader } from "./responses-reader.ts";
@@ -62,7 +63,7 @@ const serialiser = messageSerialiser((message) => {
     return message.results.map(({ id, parts }) => ({
       type: "function_call_output",
       call_id: wireId(id),
-      output: parts.some((part) => part.type === "image") ? parts.map(inputOf) : textOf(parts) || "(no output)",
+      output: parts.some((part) => part.type !== "text") ? parts.map(inputOf) : textOf(parts) || "(no output)",
     }));
   }
   const content = message.parts.filter((part) => part.type !== "opaque").map(inputOf);
@@ -91,7 +92,9 @@ function assistantItems({ parts, calls }: Message & { role: "assistant" }): Json
   return items;
 }
 
-function inputOf(part: TextPart | ImagePart) {
+function inputOf(part: TextPart | ImagePart | FilePart) {
   if (part.type === "text") return { type: "input_text", text: part.text };
-  return { type: "input_image", detail: "auto", image_url: `data:${part.mediaType};base64,${part.data}` };
+  const url = `data:${part.mediaType};base64,${part.data}`;
+  if (part.type === "file") return { type: "input_file", filename: fileNameOf(part), file_data: url };
+  return { type: "input_image", detail: "auto", image_url: url };
 }

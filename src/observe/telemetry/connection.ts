@@ -1,6 +1,5 @@
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
 import { Worker } from "node:worker_threads";
+import program from "#built/otlp";
 import type { Destination } from "./environment.ts";
 
 /** Each batch is a list of `TraceSpan`s as JSON, which crosses to a thread far faster than objects do. */
@@ -19,8 +18,7 @@ export class Connection {
   #fault?: string;
 
   constructor(destination: Destination) {
-    const root = dirname(createRequire(import.meta.url).resolve("perdure/package.json"));
-    this.#worker = new Worker(join(root, "dist/programs/otlp.entry.cjs"), { workerData: destination, execArgv: [] });
+    this.#worker = new Worker(program, { eval: true, workerData: destination, execArgv: [] });
     this.#worker.on("message", (answer: Answer) => {
       this.#waiting.shift()?.(answer);
       // An idle thread must not keep the process alive.

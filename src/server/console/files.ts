@@ -1,7 +1,4 @@
-import { readFile } from "node:fs/promises";
-
-/** This file is two folders deep in the package once it is built. From the source, it is three. */
-const FOLDER = new URL(import.meta.url.endsWith(".ts") ? "../../../dist/console/" : "../console/", import.meta.url);
+let built: Promise<Record<string, string>> | undefined;
 
 /** With trusted types and no policy to make them, the browser itself refuses to turn any text into markup. */
 const PAGE_POLICY = [
@@ -50,5 +47,6 @@ export async function consoleFile(path: string): Promise<Response | undefined> {
     "referrer-policy": "same-origin",
     "x-dns-prefetch-control": "off",
   };
-  return new Response(await readFile(new URL(file.name, FOLDER)), { headers });
+  built ??= import("#built/console").then(({ default: text }) => JSON.parse(text));
+  return new Response((await built)[file.name], { headers });
 }
