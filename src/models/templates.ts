@@ -78,14 +78,17 @@ export function instructionsAsUser(prompt: Prompt): Prompt {
   return { ...prompt, setup, messages };
 }
 
-const withoutInstructions = remembered((setup: Setup): { setup: Setup; opening: UserMessage } => {
+const withoutInstructions = remembered((given: Setup): { setup: Setup; opening: UserMessage } => {
+  const setup = withSchemaInWords(given);
+  return { setup: { ...setup, instructions: "" }, opening: { role: "user", parts: [text(setup.instructions)] } };
+});
+
+/** The output's schema as part of the instructions, and no longer an option that a wire would enforce. */
+export function withSchemaInWords(setup: Setup): Setup {
   const { output, ...options } = setup.options;
   const schema = output && `Give your final answer as JSON alone, fitting this schema: ${JSON.stringify(output)}`;
-  return {
-    setup: { ...setup, instructions: "", options },
-    opening: { role: "user", parts: [text([setup.instructions, schema].filter(Boolean).join("\n\n"))] },
-  };
-});
+  return { ...setup, instructions: [setup.instructions, schema].filter(Boolean).join("\n\n"), options };
+}
 
 /** Mistral's models take only ids of nine letters and digits. */
 export const shortIds = (prompt: Prompt): Prompt => ({ ...prompt, messages: prompt.messages.map(withShortIds) });

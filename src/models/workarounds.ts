@@ -8,6 +8,7 @@ import type { Workaround } from "../core/events.ts";
 import type { ModelError } from "./model.ts";
 import { type PromptPart, partsOf, remembered, rewrite } from "./parts.ts";
 import { alternate, callsAsText, instructionsAsUser, shortIds } from "./templates.ts";
+import { describeTools, toolsInInstructionsOnly } from "./tools-as-text.ts";
 
 type Change = (prompt: Prompt) => Prompt;
 
@@ -15,7 +16,7 @@ interface Rule {
   /** Ends the sentence "Asking again ...". */
   plan: string;
   /** Of the refusals that call for it. */
-  wording: RegExp;
+  wording?: RegExp;
   /** What to log beside the name. Without an answer, the rule does not apply. */
   details?(refused: Prompt, said: string): Omit<Workaround, "name"> | undefined;
   /** Where there is nothing to change, the result holds the same messages and setup. */
@@ -101,6 +102,16 @@ const RULES: Record<string, Rule> = {
     wording: /call.?ids?\b.{0,120}(length (of )?9|9 (alphanumeric|char)|\{9\})/i, // Mistral
     change: () => shortIds,
   },
+  "described-tools": {
+    plan: "with the tools described in the instructions",
+    // No server says that it has dropped the tools, so only a model's name calls for this.
+    change: () => describeTools,
+  },
+  "tools-as-text": {
+    plan: "with the tools described in the instructions, and calls as text",
+    wording: /does not support tools|no endpoints found that support tool use/i, // Ollama, OpenRouter
+    change: () => (prompt) => callsAsText(toolsInInstructionsOnly(prompt)),
+  },
   "no-system-role": {
     plan: "with the instructions in the first message",
     wording:
@@ -127,6 +138,8 @@ const RULES: Record<string, Rule> = {
 export function workaroundsFor(modelId: string): Workaround[] | undefined {
   if (/(mis|mix|dev|code|magi|mini|pix)s?tral/i.test(modelId))
     return [{ name: "short-ids" }, { name: "alternate-roles" }];
+  // Before Gemma 4, the template leaves the tools out.
+  if (/gemma[-_ ]?[23](?!\d)/i.test(modelId)) return [{ name: "described-tools" }, { name: "alternate-roles" }];
   return /gemma/i.test(modelId) ? [{ name: "alternate-roles" }] : undefined;
 }
 
@@ -137,7 +150,7 @@ export function learnWorkaround(error: ModelError, prompt: Prompt, known: readon
   if (retryable && !/support/i.test(said)) return undefined;
   const sent = withWorkarounds(prompt, known);
   for (const [name, rule] of Object.entries(RULES)) {
-    if (!rule.wording.test(said) || (code === "context-overflow" && name !== "output-limit")) continue;
+    if (!rule.wording?.test(said) || (code === "context-overflow" && name !== "output-limit")) continue;
     const details = rule.details ? rule.details(sent, said) : {};
     if (!details) continue;
     const added = { name, ...details };

@@ -86,6 +86,25 @@ test("a model whose name shows its template is never refused", async () => {
   expect((await converse("compatible/Devstral-Small", mistral)).refused).toEqual([]);
 });
 
+test("Gemma 3, whose template drops the tools, is told of them in its instructions", async () => {
+  const { last = "" } = await converse("compatible/gemma-3-4b-it", () => false);
+  expect(JSON.parse(last).messages[0].content).toMatch(/^Be brief.*<tool_call>.*"name":"look"/s);
+});
+
+test("a model with no support for tools calls them in text", async () => {
+  const server = await startModelServer(({ body, index }): Answer => {
+    if (body.tools) return { status: 400, body: { error: { message: "library/phi4:latest does not support tools" } } };
+    return say(index === 1 ? '<tool_call>\n{"name": "look", "arguments": {}}\n</tool_call>' : "Seen.");
+  });
+  const runtime = await open({ store: ":memory:" });
+  onTestFinished(() => runtime.close());
+  const looker = agent({ name: "a", model: model("compatible/phi4", { baseUrl: server.url }), tools: [look] });
+  const session = runtime.session(looker, "s");
+  expect((await session.run("Look.")).text).toBe("Seen.");
+  expect(server.requests[2]?.raw).toMatch(/Looks\..*<tool_call>.*<tool_response>.*A view/s);
+  expect(await requestBody("compatible/phi4", (await session.prompt(3)).prompt)).toBe(server.requests[2]?.raw);
+});
+
 test("an image that was refused stays out of the requests that are rebuilt", async () => {
   let seen = false;
   const once: Objection = (body) => {
