@@ -166,5 +166,5 @@ test("a subagent's calls reach a follower that joins while it works", async () =
     seen.push(event);
     if (event.type === "delta" && event.kind === "child" && event.event.type === "wait.opened") break;
   }
-  expect(inTerminal(seen)).toContain("● delegate\n  └ subagent: 1 call\n      gate east");
+  expect(inTerminal(seen)).toMatch(/● delegate\n {2}└ subagent \S+: 1 call\n {6}gate east/);
 });
