@@ -9,7 +9,7 @@ import { type Caller, OPERATOR, requireScope } from "./caller.ts";
 import { type HostOptions, HostSession } from "./session.ts";
 
 export type ListQuery = Partial<
-  Pick<SessionQuery, "agent" | "state" | "archived" | "search" | "workspace" | "limit">
+  Pick<SessionQuery, "agent" | "state" | "archived" | "search" | "workspace" | "worktrees" | "limit">
 > & {
   /** The `next` of the page before. */
   cursor?: string;

@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { existsSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
 import { PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
 import { model } from "../models/index.ts";
+import { rulesOf } from "../policy/rules.ts";
 import type { StoredSession } from "../runtime/agents.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { postOf } from "../runtime/inbox.ts";
@@ -115,7 +117,14 @@ export class Launcher implements AgentSource {
     const launch = relaunch(session && { ...session, session: name, launch: await launchOf(session) }, flags);
     if (!flags.worktree) return launch;
     const { worktreeFor } = await import("../workspace/worktree.ts");
-    return { ...launch, cwd: (await worktreeFor(launch.cwd ?? ".", name)).workspace };
+    const { pathTarget } = await import("../policy/path.ts");
+    const root = realpathSync(launch.cwd ?? ".");
+    // A rule that names a file by its whole path would not hide a copy.
+    const rules = rulesOf(loadSettings({ workspace: root }).settings.permissions?.deny);
+    const hidden = rules.flatMap(({ tool, pattern = "" }) => (tool === "read" && /^[/~]/.test(pattern) ? pattern : []));
+    const isDenied = (path: string) =>
+      hidden.some(pathTarget({ kind: "path", path, root, access: "read" }, homedir()).caughtBy);
+    return { ...launch, cwd: (await worktreeFor(root, name, isDenied)).workspace };
   }
 
   /** Builds the agent for a person's command. It writes nothing to the store. */

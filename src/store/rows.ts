@@ -86,7 +86,9 @@ export function conditionsOf(query: SessionQuery, find: "instr" | "strpos") {
   };
   for (const column of ["tenant", "parent", "workspace", "agent", "state", "error"] as const) {
     const value = query[column];
-    if (value === null) add(`${column} IS NULL`);
+    if (column === "workspace" && value && query.worktrees)
+      add("(workspace = ? OR workspace = CAST(? AS TEXT) || name)", value, `${value}.worktrees/`);
+    else if (value === null) add(`${column} IS NULL`);
     else if (value !== undefined) add(`${column} = ?`, value);
   }
   if (query.archived !== undefined) add(query.archived ? "archived" : "NOT archived");

@@ -62,6 +62,8 @@ export interface SessionQuery {
   /** The children of this session, or with `null`, sessions that have no parent. */
   parent?: string | null;
   workspace?: string;
+  /** With `workspace`: also the sessions that work in their own worktrees of it. */
+  worktrees?: boolean;
   agent?: string;
   state?: SessionIndex["state"];
   error?: string;

@@ -1,8 +1,9 @@
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { git, lineOf } from "./git.ts";
 import { repositoryOf } from "./ignore.ts";
+import { copyNeeded } from "./worktree-files.ts";
 
 export interface Worktree {
   /** The folder in the worktree that matches the one it was made from. */
@@ -15,9 +16,13 @@ const INERT = { "core.hooksPath": "/dev/null", "core.fsmonitor": "false", "submo
 
 /**
  * Gives a session its own git worktree, at `<repository>.worktrees/<name>` on the branch `perdure/<name>`, starting
- * from the last commit. Asking again, even after a crash, gives the same one.
+ * from the last commit. Asking again, even after a crash, gives the same one. A file that `isDenied` is not copied there.
  */
-export async function worktreeFor(workspace: string, name: string): Promise<Worktree> {
+export async function worktreeFor(
+  workspace: string,
+  name: string,
+  isDenied = (_path: string) => false,
+): Promise<Worktree> {
   const refuse = (fault: string) => new PerdureError("invalid-worktree", `Cannot make a worktree: ${fault}`);
   if (!/^[\p{L}\p{M}\p{N}_-]+$/u.test(name)) throw refuse("its name may hold only letters, digits, - and _.");
   const root = realpathSync(workspace);
@@ -42,12 +47,32 @@ export async function worktreeFor(workspace: string, name: string): Promise<Work
     const target = (await resolves(`refs/heads/${branch}`)) ? [path, branch] : ["-b", branch, path, "HEAD"];
     await run(top, ["worktree", "add", "--no-checkout", ...target]);
   }
-  // The index is written last, so a worktree without one is not finished.
-  if (!existsSync(join(repositoryOf(path)?.gitDirectory ?? path, "index"))) {
-    const keys = await run(path, ["config", "-z", "--name-only", "--get-regexp", "^filter\\."], {}, [1]);
-    const place = { GIT_WORK_TREE: path, ...blanked(keys.split("\0").filter(Boolean)) };
-    await run(path, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], place);
+  async function checkOut(from: string, to: string): Promise<void> {
+    const own = repositoryOf(to)?.gitDirectory ?? to;
+    const unfinished = join(own, "perdure-unfinished");
+    if (!existsSync(join(own, "index"))) {
+      writeFileSync(unfinished, "");
+      const keys = await run(to, ["config", "-z", "--name-only", "--get-regexp", "^filter\\."], {}, [1]);
+      const place = { GIT_WORK_TREE: to, ...blanked(keys.split("\0").filter(Boolean)) };
+      await run(to, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], place);
+    }
+    if (!existsSync(unfinished)) return;
+    // Each submodule that the user has checked out gets a worktree too, so nothing is fetched.
+    const entries = await run(to, ["ls-files", "-z", "--stage"]);
+    for (const [, commit = "", module = ""] of entries.matchAll(/(?:^|\0)160000 (\w+) 0\t([^\0]+)/g)) {
+      const [source, target] = [join(from, module), join(to, module)];
+      if (!existsSync(join(source, ".git"))) continue;
+      if (!(await run(source, ["rev-parse", "--verify", "--quiet", `${commit}^{commit}`], {}, [1, 128]))) continue;
+      if (!existsSync(join(target, ".git")))
+        await run(source, ["worktree", "add", "--force", "--detach", "--no-checkout", target, commit]);
+      await checkOut(source, target);
+    }
+    const ignored = await run(from, ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]);
+    await copyNeeded(from, to, ignored.split("\0"), isDenied);
+    rmSync(unfinished);
   }
+
+  await checkOut(top, path);
   const inner = join(path, relative(top, root));
   return { workspace: existsSync(inner) ? inner : path, branch };
 }

@@ -36,6 +36,9 @@ test("a folder outside is read after one question, and keys are neither offered 
   const [found, listed] = (await p.results()).slice(-2).map(({ text }) => text);
   expect([found, listed]).toEqual([expect.stringContaining("valve jammed"), expect.stringContaining("crash.log")]);
   expect(found).not.toContain("canary");
+  expect(await p.texts(call("read", { path: "~/Desktop/logs/crash.log" }))).toEqual([
+    expect.stringContaining("jammed"),
+  ]);
 });
 
 test("a push asks once for the session, and only it leaves the sandbox", async () => {

@@ -25,3 +25,21 @@ test("no repository, no commit and a bad name are each explained", async ({ worl
   await expect(worktreeFor(world.workspace, "a")).rejects.toThrow(/no commit yet/);
   await expect(worktreeFor(world.workspace, "../a")).rejects.toThrow(/only letters/);
 });
+
+test("a worktree is ready to work in, with an environment of its own", async ({ world }) => {
+  world.shell(`git init -q ../lib; echo c > ../lib/lib.c; git -C ../lib add .; git -C ../lib commit -qm Lib
+    git init -q .; printf '%s\\n' node_modules '.env*' .venv dist > .gitignore
+    git -c protocol.file.allow=always submodule -q add ../lib vendor/lib; git add .; git commit -qm Start
+    mkdir -p node_modules/a dist .venv/bin .venv/lib/python3/site-packages; touch .venv/pyvenv.cfg dist/a .env.secret
+    echo a > node_modules/a/index.js; echo A=1 > .env; echo "$PWD/src" > .venv/lib/python3/site-packages/app.pth`);
+  const { workspace } = await worktreeFor(world.workspace, "fix", (path) => path.endsWith(".secret"));
+  const files = ["vendor/lib/lib.c", "node_modules/a/index.js", ".env", ".venv/lib/python3/site-packages/app.pth"];
+  expect(files.map((name) => world.read(`${workspace}/${name}`))).toEqual([
+    "c\n",
+    "a\n",
+    "A=1\n",
+    `${workspace}/src\n`,
+  ]);
+  expect(["dist", ".env.secret"].filter((name) => world.exists(`${workspace}/${name}`))).toEqual([]);
+  expect(world.shell(`git status --porcelain; git -C '${workspace}' status --porcelain`)).toBe("");
+});

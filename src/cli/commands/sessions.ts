@@ -19,13 +19,18 @@ interface Flags extends StoreFlags {
 export default (command: Command) =>
   withStoreFlags(command)
     .description("List sessions, the latest first")
-    .option("--here", "only those that work in this directory")
+    .option("--here", "only those that work in this directory, or in a worktree of it")
     .option("--archived", "the archived ones instead")
     .option("--search <text>", "only those with this in their name or task")
     .option("--limit <n>", `at most this many (default: ${SHOWN}, or all with --json)`, count)
     .action(async (flags: Flags) => {
       const { archived = false, search, limit = flags.json ? 2 ** 30 : SHOWN } = flags;
-      const query = { archived, search, workspace: flags.here ? process.cwd() : undefined, limit: limit + 1 };
+      const query = {
+        archived,
+        search,
+        ...(flags.here && { workspace: process.cwd(), worktrees: true }),
+        limit: limit + 1,
+      };
       const found = await withRuntime(flags, (runtime) => runtime.list(query));
       const sessions = found.slice(0, limit);
       if (flags.json) return printJson(sessions);

@@ -1,8 +1,9 @@
-import { basename, resolve } from "node:path";
+import { basename } from "node:path";
 import { PDF } from "../../core/content.ts";
 import { content, PerdureError, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Content } from "../../tools/context.ts";
+import { permitRead, readerOf } from "../outside-reads.ts";
 import type { Workbench } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { isBinary, MAX_COLUMNS, numbered, OR_ENCODED } from "./listing.ts";
@@ -44,8 +45,11 @@ export const readTool = (bench: Workbench) =>
     readOnly: true,
     traits: bench.traits,
     subjects: ({ path }, ctx) => bench.pathSubjects(path, "read", ctx),
-    run: async (page, ctx) =>
-      read(await bench.sandbox(ctx), { ...page, path: resolve(bench.workspace, page.path) }, ctx),
+    permit: (page, ctx) => permitRead(bench, page, page.path, ctx),
+    async run(page, ctx) {
+      const [sandbox, path] = await readerOf(bench, page, page.path, ctx);
+      return read(sandbox, { ...page, path }, ctx);
+    },
   });
 
 async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<string | Content> {

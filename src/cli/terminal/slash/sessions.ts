@@ -35,6 +35,16 @@ export const SESSION_COMMANDS: SlashCommand[] = [
       await chat.open(copy, chat.launch);
     },
   },
+  {
+    name: "open",
+    operands: "[port]",
+    description: "Let your browser reach a port that a job listens on",
+    async run(chat, port) {
+      if (!/^\d*$/.test(port)) throw new PerdureError("invalid-port", "Give the port as a number, as in: /open 3000");
+      started(chat);
+      await chat.link.write((session) => session.call("job", { action: "open", ...(port && { port: Number(port) }) }));
+    },
+  },
   { name: "status", description: "Show this session's settings and usage", run: showStatus },
   { name: "export", operands: "[file]", description: "Save the whole session as JSON Lines", run: save },
   { name: "quit", description: "Leave. A running turn goes on", run: ({ place }) => place.leave() },
@@ -46,7 +56,7 @@ const refuseToLeave = ({ link, place }: Chat) => refuseWhileRunning(link.running
 async function resume(chat: Chat, given: string): Promise<void> {
   const { host } = chat.place;
   refuseToLeave(chat);
-  const sessions = given ? [] : (await host.list({ workspace: chat.workspace, limit: 100 })).sessions;
+  const sessions = given ? [] : (await host.list({ workspace: chat.workspace, worktrees: true, limit: 100 })).sessions;
   const choices = sessions.filter(({ session }) => session !== chat.link.session.name).map(sessionChoice);
   if (!given && choices.length === 0) return chat.screen.print(note("There is no other session in this workspace."));
   const name = given || (await chat.screen.ask(search({ title: "Go on with which session?" }, choices)));

@@ -1,0 +1,46 @@
+// A fresh checkout cannot run: its dependencies and local settings are ignored files. These are copied over.
+
+import { constants, existsSync, lstatSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { cp, rename, rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+
+const NEEDED = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
+
+/** Each of `ignored`, which are relative to `top`, arrives whole or not at all. */
+export async function copyNeeded(
+  top: string,
+  worktree: string,
+  ignored: string[],
+  isDenied: (path: string) => boolean,
+) {
+  for (const name of ignored.map((path) => path.replace(/\/$/, "")).filter((path) => NEEDED.test(basename(path)))) {
+    const [from, to] = [join(top, name), join(worktree, name)];
+    const hasPlace = existsSync(dirname(to)) && realpathSync(dirname(to)) === dirname(to);
+    if (!hasPlace || lstatSync(to, { throwIfNoEntry: false }) || isDenied(from)) continue;
+    const draft = `${to}.partial`;
+    const filter = (path: string) => !isDenied(path) && !lstatSync(path).isSocket() && !lstatSync(path).isFIFO();
+    await rm(draft, { recursive: true, force: true });
+    await cp(from, draft, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
+    if (existsSync(join(draft, "pyvenv.cfg")) && lstatSync(draft).isDirectory()) moveEnvironment(draft, top, worktree);
+    await rename(draft, to);
+  }
+}
+
+/** Or else its tests would run against the main checkout's code, and its installs would land there. */
+function moveEnvironment(folder: string, top: string, worktree: string): void {
+  const [from = "", to = ""] = [top, worktree].map((path) => Buffer.from(path).toString("latin1"));
+  for (const file of namingFolders(folder)) {
+    const text = lstatSync(file).isFile() && realpathSync(file) === file ? readFileSync(file, "latin1") : "";
+    if (!text.includes(from) || text.includes("\0")) continue;
+    const [first, ...rest] = text.split(from);
+    writeFileSync(file, first + rest.map((part) => (/^[\w.-]/.test(part) ? from : to) + part).join(""), "latin1");
+  }
+}
+
+/** The files in which a Python environment names its own folder, or the project's. */
+function namingFolders(environment: string): string[] {
+  const within = (folder: string) => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
+  const packages = within(join(environment, "lib")).flatMap((python) => within(join(python, "site-packages")));
+  const pointers = packages.filter((path) => /\.(pth|egg-link)$|^__editable__.*\.py$/.test(basename(path)));
+  return [join(environment, "pyvenv.cfg"), ...within(join(environment, "bin")), ...pointers];
+}
