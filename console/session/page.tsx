@@ -126,8 +126,8 @@ function Unattended({ head, events }: { head: Head; events: Event[] }) {
   if (!isLong || (head.error && !unread.length)) return null;
   return (
     <ol class="conversation">
-      {unread.map(({ text }) => (
-        <li>
+      {unread.map(({ id, text }) => (
+        <li key={id}>
           <p class="message verbatim">{text}</p>
         </li>
       ))}
@@ -159,6 +159,7 @@ function Heading({ head, reload }: { head: Head; reload(): void }) {
         <h1>{title ?? session}</h1>
         <StateBadge status={head} />
         {!parent && state === "suspended" && head.error && action("resume", "Try again")}
+        {!parent && state === "idle" && head.error?.code.startsWith("call-") && action("retry", "Retry")}
         {!parent && state !== "idle" && action("interrupt", "Interrupt")}
       </div>
       <ul class="facts">

@@ -15,7 +15,7 @@ import { exitCodeAt } from "./signals.ts";
 /** What a command needs of a session, whether this process runs it or the daemon does. */
 export type Driven = Pick<
   Session,
-  "name" | "status" | "events" | "interrupt" | "approve" | "resume" | "compact" | "call"
+  "name" | "status" | "events" | "interrupt" | "approve" | "resume" | "retry" | "compact" | "call"
 >;
 
 /** Where a session runs. */

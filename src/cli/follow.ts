@@ -38,6 +38,7 @@ export function followed({ host, daemon, close }: Client, name: string, after: n
     approve: (id) => remote.approve(id),
     result: (options) => watch(options, () => remote.result()),
     resume: (options = {}) => watch(options, () => remote.resume()),
+    retry: (options = {}) => watch(options, () => remote.retry().then(() => remote.result())),
     compact: (options = {}) => watch(options, () => remote.compact().then(() => remote.result())),
     call: (tool, input, options = {}) => watch(options, () => remote.call(tool, input, { quiet: options.quiet })),
   };

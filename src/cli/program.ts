@@ -18,6 +18,7 @@ const GROUPS = {
     "run",
     "wait",
     "resume",
+    "retry",
     "attach",
     "steer",
     "interrupt",

@@ -89,6 +89,12 @@ export class RemoteSession implements SessionApi {
     return this.result();
   }
 
+  /** Carries a failed workflow on from the call that failed, and waits until the session rests. */
+  async retry(): Promise<Result> {
+    await this.#post(["retry"]);
+    return this.result();
+  }
+
   signal(name: string, value?: unknown, { id = newId() } = {}): Promise<boolean> {
     return this.#post(["signals", name], { value }, id);
   }

@@ -9,7 +9,7 @@ import type { Environment } from "./environment.ts";
 export const SESSION_STREAMS = ["events", "export"] as const;
 
 export const SESSION_CALLS = [
-  ...(["exists", "status", "transcript", "recall", "result", "resume", "retry", "fork"] as const),
+  ...(["exists", "status", "transcript", "recall", "result", "resume", "wake", "retry", "fork"] as const),
   ...(["send", "steer", "order", "call", "compact", "schedule", "interrupt", "signal", "remember"] as const),
   ...(["approve", "deny", "resolve", "answer"] as const),
 ];

@@ -10,6 +10,7 @@ import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
 import { postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
+import { retryOrder } from "../runtime/repair.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
@@ -253,12 +254,24 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** Makes the session due, so that one which stopped at an error tries again. */
-  retry(): Promise<void> {
+  wake(): Promise<void> {
     return this.#write("write", (by) => this.#session.remember("resumed", { by }, { local: true }));
   }
 
+  /** Queues a failed workflow to go on from the call that failed. With work still open, it does as `wake` does. */
+  async retry(): Promise<void> {
+    const { store } = this.#host.runtime;
+    if ((await this.status()).state === "suspended") return this.wake();
+    const order = await retryOrder(await new Log(store, await this.row("write")).load(), this.#caller.user);
+    if (!order) return this.wake();
+    await this.#write("write", async (_, row) => {
+      await this.#host.admit?.(row.tenant);
+      return this.#post(row, order, order.data.id);
+    });
+  }
+
   async resume({ signal }: { signal?: AbortSignal } = {}): Promise<Result> {
-    if ((await this.status()).state === "suspended") await this.retry();
+    if ((await this.status()).state === "suspended") await this.wake();
     return this.result({ signal });
   }
 

@@ -56,7 +56,7 @@ export function castOf(world, process) {
         if (move === "map") {
           // An item that was given another's outcome would diverge at its second step.
           const each = async (item, ctx) => {
-            await ctx.step("item", () => {}, { input: await step(ctx, item), recovery: "retry" });
+            await ctx.step("winner", () => {}, { input: await step(ctx, item), recovery: "retry" });
           };
           await ctx.map(["keyed", "checked", "keyed"], each, { concurrency: 2, errors: n % 2 ? "collect" : "fail" });
         }

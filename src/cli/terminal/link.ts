@@ -68,7 +68,7 @@ export class Link {
 
   /** Has a session that stopped at an error try again. */
   retry(): void {
-    this.write((session) => session.retry()).catch((error) => this.#report(error));
+    this.write((session) => session.wake()).catch((error) => this.#report(error));
   }
 
   /** Counts the session as running for as long as `work` takes. */

@@ -71,6 +71,12 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/resume",
       summary: "Try again after a fault of the model server",
       scope: "write",
+      handle: ({ host, params }) => host.session(params.name).wake(),
+    }),
+    post({
+      path: "/v1/sessions/:name/retry",
+      summary: "Carry a failed workflow on from the call that failed",
+      scope: "write",
       handle: ({ host, params }) => host.session(params.name).retry(),
     }),
     post({

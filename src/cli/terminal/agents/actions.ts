@@ -49,7 +49,7 @@ export async function answer({ host, screen }: Place, name: string, waiting: Wai
 /** Opening hands over this terminal's environment, which may be what the session lacks. */
 export async function carryOn({ host }: Place, name: string): Promise<void> {
   await host.open(name, {});
-  await host.session(name).retry();
+  await host.session(name).wake();
 }
 
 export async function stop({ host, screen }: Place, name: string): Promise<void> {
