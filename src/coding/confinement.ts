@@ -9,13 +9,18 @@ import { parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
 import { secretsOf } from "../sandbox/egress/redaction.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
-import { type Registries, registriesOf } from "../sandbox/registries.ts";
+import { noRegistries, type Registries, registriesOf } from "../sandbox/registries.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import { storedKeys } from "../settings/keys.ts";
-import { liveSettings } from "../settings/live.ts";
+import { liveSettings, wereLoaded } from "../settings/live.ts";
 import type { Settings } from "../settings/settings.ts";
+import { settingsForTenants } from "../settings/tenants.ts";
 import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
+import { DEFAULT_TENANT } from "./records.ts";
+
+/** What the settings open to a sandbox. */
+type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };
 
 export interface Confinement {
   home: string;
@@ -27,6 +32,8 @@ export interface Confinement {
   credentials: readonly Credential[];
   /** The user's own, without their tokens. A credential in the settings takes the place of a token for its host. */
   registries: Registries;
+  /** What stands in for the operator's access in a tenant's session. */
+  forTenants: Access;
   /** What no result may hold. */
   secrets: string[];
 }
@@ -42,18 +49,24 @@ type Given = CodingOptions & { workspace: string; home: string; settings: Settin
 
 export function confinementOf(given: Given): Confinement {
   const { workspace, home, settings, permissions } = given;
-  const { mode = "workspace-write", tier, addDirs = [], network, limits = {}, env = {} } = settings.sandbox ?? {};
-  const credentials = (settings.sandbox?.credentials ?? []).map((credential) => ({
-    ...credential,
-    value: expandVariables(credential.value, "sandbox.credentials"),
-  }));
-  const variables = Object.entries(env).map(([name, value]) => [name, expandVariables(value, `sandbox.env.${name}`)]);
+  const { mode = "workspace-write", tier, network, limits = {} } = settings.sandbox ?? {};
   const locate = (path: string) => (tier?.kind === "ssh" ? resolve(path) : realDirectory(path));
+  function accessOf({ sandbox: { addDirs = [], credentials = [], env = {} } = {} }: Settings): Access {
+    const variables = Object.entries(env).map(([name, value]) => [name, expandVariables(value, `sandbox.env.${name}`)]);
+    return {
+      addedDirectories: [...addDirs, ...(given.addDirs ?? [])].map(locate),
+      environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
+      credentials: credentials.map((one) => ({ ...one, value: expandVariables(one.value, "sandbox.credentials") })),
+    };
+  }
+  const { credentials, addedDirectories, environment } = accessOf(settings);
+  // Settings that a program wrote were chosen for its sessions. Those from files are the operator's own.
+  const forTenants = accessOf(wereLoaded(settings) ? settingsForTenants(settings) : settings);
   const store = settings.store && isAbsolute(settings.store) ? [settings.store] : [];
   const policy = {
     mode: given.sandbox ?? mode,
     workspace: locate(workspace),
-    addedDirectories: [...addDirs, ...(given.addDirs ?? [])].map(locate),
+    addedDirectories,
     denyRead: deniedPaths(permissions, ["read"]),
     denyWrite: deniedPaths(permissions, ["write", "edit"]),
     protectedPaths: [home, ...store, ...(given.protectedPaths ?? [])].map((path) => resolve(path)),
@@ -64,7 +77,7 @@ export function confinementOf(given: Given): Confinement {
       diskBytes: limits.disk,
     },
     tier,
-    environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
+    environment,
   };
   const registries = registriesOf(homedir(), process.env);
   const found = secretsOf(registries.tokens).filter((secret) => !PLAIN_WORD.test(secret));
@@ -84,7 +97,21 @@ export function confinementOf(given: Given): Confinement {
     hosts: live.current().sandbox?.network?.allow ?? [],
     allowRules: permissions.allow ?? [],
   });
-  return { home, policy, current, hosts: network?.allow ?? [], credentials, registries, secrets };
+  return { home, policy, current, hosts: network?.allow ?? [], credentials, registries, forTenants, secrets };
+}
+
+/** One agent may serve the operator and tenants alike, so only a session can say whose access it has. */
+export function confinementFor(ctx: SessionContext, confinement: Confinement): Confinement {
+  if (ctx.session.tenant === DEFAULT_TENANT) return confinement;
+  const { credentials, environment, addedDirectories: given } = confinement.forTenants;
+  // An agent in a copy of the workspace has none.
+  const addedDirectories = confinement.policy.addedDirectories?.filter((path) => given?.includes(path));
+  return {
+    ...confinement,
+    credentials,
+    registries: noRegistries(),
+    policy: { ...confinement.policy, addedDirectories, environment, anonymous: true },
+  };
 }
 
 /** An agent is made before its store is opened, so only a session can say where that is. */

@@ -1,5 +1,6 @@
 import type { Extension, SessionContext } from "../index.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
+import { confinementFor } from "./confinement.ts";
 import { approvedHosts } from "./network.ts";
 import { reportLostJobs } from "./tools/job.ts";
 import type { Workbench } from "./workbench.ts";
@@ -26,7 +27,7 @@ export const surroundings = (bench: Workbench): Extension => ({
 });
 
 function describe({ workspace, mode, confinement }: Workbench, ctx: SessionContext): string {
-  const { addedDirectories = [] } = confinement.policy;
+  const { addedDirectories = [] } = confinementFor(ctx, confinement).policy;
   const hosts = [...new Set([...confinement.hosts, ...approvedHosts(ctx)])];
   const reach = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
   const lines = [

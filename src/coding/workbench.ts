@@ -8,10 +8,10 @@ import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { noRegistries } from "../sandbox/registries.ts";
 import type { Sandbox, SandboxMode, SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Traits } from "../tools/context.ts";
-import { type Confinement, protectedFrom } from "./confinement.ts";
+import { type Confinement, confinementFor, protectedFrom } from "./confinement.ts";
 import { Hands } from "./hands.ts";
 import { whyOnlyLooking } from "./plan.ts";
-import { DEFAULT_TENANT, lineage } from "./records.ts";
+import { lineage } from "./records.ts";
 
 interface WorkbenchOptions {
   keep: boolean;
@@ -80,7 +80,7 @@ export class Workbench {
       return { ...rules, denyRead: [...rules.denyRead, ...hidden], denyWrite: [] };
     };
     const policy = () => ({ ...this.#policy(ctx, "read-only", suffix), ...view });
-    const options = { ...this.confinement, current, policy, online: false, keep: false };
+    const options = { ...confinementFor(ctx, this.confinement), current, policy, online: false, keep: false };
     return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new Hands(options)).sandbox(ctx);
   }
 
@@ -100,34 +100,29 @@ export class Workbench {
     const policy = () => this.#policy(ctx, mode, suffix);
     return ctx.resource(
       `sandbox${suffix} ${this.#identity}`,
-      () => new Hands({ ...this.confinement, registries: this.#registries(ctx), policy, online, keep }),
+      () => new Hands({ ...confinementFor(ctx, this.confinement), policy, online, keep }),
     );
   }
 
-  #registries(ctx: SessionContext) {
-    return ctx.session.tenant === DEFAULT_TENANT ? this.confinement.registries : noRegistries();
-  }
-
   #policy(ctx: SessionContext, mode: SandboxMode, suffix: string): SandboxPolicy {
-    const { home, policy } = this.confinement;
+    const { home, policy, registries } = confinementFor(ctx, this.confinement);
     const root = lineage(ctx).at(-1) ?? ctx;
     // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
     const place = placeOf(policy.mode, policy.workspace);
     const own = join(home, "sandboxes", `${root.session.id}-${place}`);
-    const anonymous = ctx.session.tenant !== DEFAULT_TENANT || undefined;
     const isLocal = policy.tier?.kind !== "ssh";
-    const { files, environment } = mode === "off" ? noRegistries() : this.#registries(ctx);
+    const { files, environment } = mode === "off" ? noRegistries() : registries;
     return {
       ...policy,
       mode,
-      anonymous,
       directory: own + suffix,
       protectedPaths: protectedFrom(ctx, policy),
       readableDirectories: this.#options.readableDirectories?.(ctx),
       environment: { ...environment, ...policy.environment },
       homeFiles: files,
       borrowedList: isLocal && !suffix.startsWith("-view") ? join(own, "borrowed") : undefined,
-      cacheDirectory: isLocal && !anonymous && mode === "workspace-write" ? join(home, "caches", place) : undefined,
+      cacheDirectory:
+        isLocal && !policy.anonymous && mode === "workspace-write" ? join(home, "caches", place) : undefined,
     };
   }
 }

@@ -11,7 +11,7 @@ import {
   type WordPart,
 } from "unbash";
 import { UNKNOWN } from "./wildcard.ts";
-import { type Argument, filesWritten, programOf, unwrap } from "./wrappers.ts";
+import { type Argument, filesShown, filesWritten, programOf, unwrap } from "./wrappers.ts";
 
 const MAX_CHARACTERS = 500_000;
 const MAX_PARTS = 5_000;
@@ -23,7 +23,7 @@ const ODD_IN_ARITHMETIC = /['#]|[<>]\(/;
 export type ShellPart =
   /** With no words, it only sets variables. A `plain` one does nothing but run other parts. */
   | { kind: "run"; assignments: Argument[]; words: Argument[]; plain?: boolean }
-  /** An `operand` is no redirect, but a file that a program such as `touch` is told to write. */
+  /** An `operand` is no redirect, but a file that a program such as `touch` is told to write, or git to show. */
   | { kind: "redirect"; path: string; access: "read" | "write"; operand?: true }
   /** Something runs, and what it is will only be known then. */
   | { kind: "unknown"; source: string }
@@ -122,6 +122,7 @@ class ShellReader {
     const { wrapped, plain } = unwrap(name, rest);
     this.add({ kind: "run", assignments: scope.assignments, words, plain });
     for (const path of filesWritten(name, rest)) this.add({ kind: "redirect", path, access: "write", operand: true });
+    for (const path of filesShown(name, rest)) this.add({ kind: "redirect", path, access: "read", operand: true });
     for (const inner of wrapped) {
       if (inner.kind === "command") {
         for (const { text } of [...scope.assignments, ...inner.words]) this.spend(text.length);

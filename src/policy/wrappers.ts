@@ -182,6 +182,14 @@ export function fromSubcommand(program: string, words: Argument[]): Argument[] {
   return program === "git" ? scan(words, { short: "Cc", long: "git-dir work-tree namespace config-env" }).rest : words;
 }
 
+/** The files that git is told to show from its history, where the sandbox cannot hide them. */
+export function filesShown(name: Argument, words: Argument[]): string[] {
+  if (programOf(name) !== "git") return [];
+  const [action = "", ...rest] = fromSubcommand("git", words).map(({ text }) => text);
+  if (!/^(show|cat-file|diff|grep)$/.test(action)) return [];
+  return rest.flatMap((word) => /^(?!-)[^:\s]*:(?:\d:)?([^/].*)$/.exec(word)?.[1] ?? []);
+}
+
 const EACH_OPERAND = new Map([
   ["mkdir", "m"],
   ["tee", ""],

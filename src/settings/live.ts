@@ -19,6 +19,9 @@ export function withOrigin(settings: Settings, origin: Origin): Settings {
   return settings;
 }
 
+/** Whether the settings came from the user's files. */
+export const wereLoaded = (settings: Settings) => origins.has(settings);
+
 export interface LiveSettings {
   /** The settings as they are saved now, or as they last were without a mistake. */
   current(): Settings;

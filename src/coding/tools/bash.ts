@@ -1,9 +1,11 @@
 import { relative } from "node:path";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
+import { strictest } from "../../policy/rules.ts";
 import { literal } from "../../policy/wildcard.ts";
 import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
+import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
 import { isOnlyClient, localPortsIn, projectRegistries } from "../local-ports.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
@@ -81,6 +83,22 @@ async function permit(bench: Workbench, input: BashInput, ctx: SessionContext): 
       reason: "In plan mode and in a read-only subagent, commands run only in the foreground and inside the sandbox.",
     };
   }
+  return strictest([await askAboutGit(bench, command, ctx), await askAboutOutside(bench, input, ctx)]);
+}
+
+async function askAboutGit(bench: Workbench, command: string, ctx: SessionContext): Promise<Permission | undefined> {
+  if (!/\bgit\b/.test(command)) return undefined;
+  const { skippedChecks } = await import("./git-checks.ts");
+  const skipped = await skippedChecks(command, confinementFor(ctx, bench.confinement).policy);
+  return skipped ? { verdict: "ask", reason: `The command would skip the user's ${skipped}.` } : undefined;
+}
+
+async function askAboutOutside(
+  bench: Workbench,
+  input: BashInput,
+  ctx: SessionContext,
+): Promise<Permission | undefined> {
+  const { command, outside, background } = input;
   if (bench.mode === "off") return undefined;
   if (!outside) return background ? undefined : (await planRemote(bench, command, ctx))?.permission;
   // A rule of its own kind, since leave to run a command is not leave to run it unconfined.

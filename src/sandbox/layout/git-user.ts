@@ -72,7 +72,7 @@ const isProgram = (path: string) => {
 };
 
 /** The hooks that git would run. It skips one that it cannot find, and says nothing. */
-const hooksOf = (place: GitPlace, home: string) =>
+export const hooksOf = (place: GitPlace, home: string) =>
   entriesOf(hooksFolder(place, home)).filter((path) => HOOK.test(basename(path)) && isProgram(path));
 
 /** The hooks and filters to show read-only. A repository's own settings can bring in only a file that is named as a hook. */

@@ -314,10 +314,14 @@ export class Layout {
     const isVisible = (path: string) => (this.#accessAt(path) ?? "hidden") !== "hidden";
     const files = this.#policy.anonymous ? { ignore: "", attributes: "" } : git;
     const ignore = [files.ignore, ...this.#unreadable()].join("\n");
+    // Or `git log -p` and `git grep` would print hidden files from the history. Here a pattern can hold no space.
+    const unshown = this.#unreadable().flatMap((path) =>
+      ["", "/**"].map((end) => `${path.replaceAll("\\ ", "?")}${end} -diff`),
+    );
     this.git = {
       ...git,
       ignore,
-      attributes: files.attributes,
+      attributes: [files.attributes, ...unshown].join("\n"),
       refusal: gitRefusal(this.gitPlaces, this.home, isVisible),
     };
   }
