@@ -1,3 +1,4 @@
+import { text } from "./content.ts";
 import { type Effect, isWork, record } from "./effects.ts";
 import type { Problem } from "./errors.ts";
 import { draft } from "./events.ts";
@@ -48,6 +49,8 @@ function nextStep(state: State, turn: Turn, detached: boolean): Effect[] {
   if (!turn.spent.steps || detached) return [record(draft("interrupt.received", { limit: error }))];
   return [endTurn(turn, { status: "limit", error })];
 }
+
+const EXPIRED = "Nobody answered the request for approval in time, so it expired.";
 
 const UNPRICED: Problem = {
   code: "limit-cost",
@@ -120,7 +123,7 @@ function advanceNested(parent: Call, scene: Scene): Effect[] {
     .flatMap((call) => (parent.cancelled && !call.cancelled && !call.shielded ? [cancel(call)] : advance(call, scene)));
 }
 
-function advanceWait(call: Call, { kind, name, until, failures, busy }: Wait, { now, signals }: Scene): Effect[] {
+function advanceWait(call: Call, { id, kind, name, until, failures, busy }: Wait, { now, signals }: Scene): Effect[] {
   const expired = until !== undefined && until <= now;
   const alarms: Effect[] = until === undefined || call.cancelled ? [] : [{ type: "alarm", at: until, busy }];
   if (kind === "unknown-outcome") return [];
@@ -132,6 +135,8 @@ function advanceWait(call: Call, { kind, name, until, failures, busy }: Wait, { 
     return Number.isFinite(wakeAt) ? [{ type: "alarm", at: wakeAt }, ...alarms] : alarms;
   }
   if (call.cancelled) return [abandon(call)];
+  if (kind === "approval" && expired)
+    return [record(draft("wait.answered", { wait: id, answer: "deny", expired: true }, [text(EXPIRED)]))];
   if (failures !== undefined && expired) return [{ type: "review", call }];
   const signal = signalFor({ kind, name, until }, signals);
   if (signal) return [finish(call, "ok", signals.splice(signals.indexOf(signal), 1)[0]?.seq)];

@@ -57,6 +57,8 @@ export interface Waiting {
   child?: string;
   /** When the wait ends by itself, in milliseconds since 1970. */
   until?: number;
+  /** With `user`, an end user may answer it. Otherwise it is for staff. */
+  approver?: "user" | "staff";
 }
 
 /** A change to every request that the model's server forces. `parts` are digests of what it leaves out. */
@@ -173,8 +175,8 @@ export interface EventData {
     /** The model's output limit cut it short. */
     cut?: true;
   };
-  /** Guardrails have passed the call. Content: its input, if they rewrote it. */
-  "call.reviewed": { call: string };
+  /** Guardrails have passed the call. Content: its input, if they rewrote it. With `edited`, an approver did, and they have yet to. */
+  "call.reviewed": { call: string; edited?: true };
   /** An attempt begins, or with `checking`, a look at the world for what a lost one did. */
   "call.started": { call: string; recovery: Recovery; deadline?: number; checking?: true };
   /** The attempt ended with no word on its effect. A `lingering` one ignored its signal. Content: what is known. */
@@ -197,8 +199,8 @@ export interface EventData {
     detached?: string;
   };
 
-  /** Content: the preview. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
-  "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until"> & {
+  /** Content: the preview, and for an approval its tool's schema. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
+  "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until" | "approver"> & {
     call: string;
     binds?: string;
     /** The call starts again when the wait ends. This many of its attempts have failed. */
@@ -208,8 +210,8 @@ export interface EventData {
     /** What a child may spend, and its parent therefore may not. */
     reserved?: Pick<Limits, "tokens" | "cost">;
   };
-  /** Content: the reason for a denial, an outcome's output, or the answer to a question. It may use up a kept `signal`. */
-  "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session"; signal?: number };
+  /** Content: the reason for a denial, an approver's input, an outcome's output, or the answer to a question. It may use up a kept `signal`. */
+  "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session"; signal?: number; expired?: true };
   /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */
   "child.reported": { call: string; seen: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 

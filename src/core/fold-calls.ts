@@ -16,7 +16,9 @@ export function applyToCalls(state: State, event: CallEvent): void {
 
   switch (event.type) {
     case "call.reviewed":
-      call.reviewed = true;
+      call.reviewed = !event.data.edited;
+      // What held for the model's input need not hold for the approver's.
+      if (event.data.edited) Object.assign(call, { edited: true, asked: call.input, readOnly: undefined });
       if (event.content) call.input = seq;
       return;
     case "call.started":
@@ -52,6 +54,7 @@ export function applyToCalls(state: State, event: CallEvent): void {
       call.wait = { ...wait, id: waitId(seq) };
       if (wait.failures !== undefined) [call.failures, call.losses] = [wait.failures, 0];
       call.reviewed = true;
+      if (wait.kind === "approval" && call.asked) call.asked = call.approved = undefined;
       if (wait.kind === "child" && state.turn) state.turn.spent.children++;
       return enter(call, "waiting", seq);
     }

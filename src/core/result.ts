@@ -32,6 +32,8 @@ export interface Status {
   /** The start of the first message. */
   title?: string;
   workspace?: string;
+  /** The user whose session it is. */
+  owner?: string;
   /** The fault or limit that ended the last run. */
   error?: Problem;
   /** How many replies the session has had. */

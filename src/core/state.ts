@@ -115,6 +115,9 @@ export interface Call {
   reviewed?: boolean;
   /** What the approval that it was given binds. */
   approved?: string;
+  /** An approver changed its input. `asked` is the event with the input that they were asked about. */
+  edited?: boolean;
+  asked?: number;
   cancelled?: boolean;
   recovery?: Recovery;
   deadline?: number;

@@ -4,6 +4,7 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import { whyUnknown } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
+import { editNote } from "../tools/approval.ts";
 import {
   check,
   execute,
@@ -43,8 +44,11 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
   if (misfit && effect.type === "review") return refuse(call, "error", misfit.message);
   if (misfit) throw misfit;
   switch (effect.type) {
-    case "review":
-      return await review(passage, effect.ahead);
+    case "review": {
+      if (call.asked) passage.asked = await journal.content(call.asked);
+      const reviewed = await review(passage, effect.ahead);
+      return call.edited ? [...editNote(passage, reviewed), ...reviewed] : reviewed;
+    }
     case "run":
       return (await execute(passage)).concat(atOutcome);
     case "check":

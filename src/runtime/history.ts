@@ -8,6 +8,7 @@ import { draft, type Event } from "../core/events.ts";
 import { fold } from "../core/fold.ts";
 import { withWorkarounds } from "../models/workarounds.ts";
 import { decodeEvent } from "../store/chain.ts";
+import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
 import type { Log } from "./log.ts";
@@ -43,7 +44,13 @@ export function pastRequest(events: Event[], n: number) {
 }
 
 /** Copies a session's log under a new name and key: all of it, or its first `step` steps. */
-export async function fork({ store, clock }: Services, row: SessionRow, name: string, step?: number): Promise<void> {
+export async function fork(
+  { store, clock }: Services,
+  row: SessionRow,
+  name: string,
+  step?: number,
+  owner?: string,
+): Promise<void> {
   const stored = await store.read(row, 0);
   const length = step === undefined ? stored.length : endOfStep(stored.map(decodeEvent), step);
   const forked = draft("session.forked", {
@@ -55,7 +62,7 @@ export async function fork({ store, clock }: Services, row: SessionRow, name: st
   const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
   const copy = { tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events };
   await store.attachments?.copy(row, copy);
-  if (await store.create([copy])) return;
+  if (await createOwned(store, copy, owner)) return;
   await store.attachments?.clear(copy);
   throw new PerdureError("name-taken", `There is a session named ${name} already. Choose another name.`);
 }

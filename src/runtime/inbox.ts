@@ -106,6 +106,10 @@ export class Inbox {
       const value = [...new Set([...(recall<string[]>(run.state, GRANTS) ?? []), ...rules])];
       run.record(draft("record", { namespace: GRANTS, value, local: "session" }));
     }
+    if (entry.type === "wait.answered" && entry.data.answer === "approve" && entry.content) {
+      const call = Object.values(run.state.calls).find(({ wait }) => wait?.id === entry.data.wait);
+      if (call) run.record(draft("call.reviewed", { call: call.id, edited: true }, entry.content));
+    }
     // Taint never wears off, so what a sender knows of it is added to what the session has.
     if (entry.type === "record" && entry.data.namespace === TAINT) run.ctx.addTaint(Object(entry.data.value));
     else run.record(entry);

@@ -14,16 +14,18 @@ import { openWaits } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
 import { recall } from "../core/state.ts";
 import { perdureHome } from "../settings/home.ts";
+import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { encodeLazily } from "../tools/codec.ts";
 import type { AnyContext } from "../tools/schema.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Item } from "../transcript/items.ts";
-import type { DriveOptions, EventOptions, SessionApi, Words } from "../transcript/session-api.ts";
+import type { Approval, DriveOptions, EventOptions, SessionApi, Words } from "../transcript/session-api.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
+import { editedInput } from "./edited-input.ts";
 import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
 import { endingFor, fork, pastPrompt } from "./history.ts";
@@ -44,13 +46,15 @@ const CONFIRMED = {
 
 export interface SessionOptions {
   tenant?: string;
+  /** The user whose session a new one is. As an end user they can reach it, and `deleteUser` deletes it. */
+  owner?: string;
   /** The directory that a new session works in, by which it can be listed. */
   workspace?: string;
   /** Small JSON values, logged when this process drives the session. They follow a fork, but not an import. */
   records?: Record<string, unknown>;
 }
 
-const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, workspace: true, records: true };
+const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, owner: true, workspace: true, records: true };
 
 export interface SendOptions<Context = unknown> {
   /** The same id is taken once, however often it is sent. */
@@ -81,6 +85,9 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   constructor(services: Engine, name: string, options: SessionOptions, subject?: Agent | Tool) {
     this.name = sessionName(name);
     checkOptions(options, SESSION_OPTIONS, `The session "${name}"`, "invalid-option");
+    if (options.owner !== undefined && (typeof options.owner !== "string" || !options.owner)) {
+      throw new PerdureError("invalid-option", `The owner of the session "${name}" must be a user's id, as text.`);
+    }
     this.tenant = options.tenant ?? DEFAULT_TENANT;
     this.#services = services;
     this.#subject = subject;
@@ -170,8 +177,9 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   }
 
   /** The id is optional when only one approval is open. The first answer wins, and a later one returns false. */
-  approve(id?: string, { scope, by }: { scope?: "once" | "session"; by?: string } = {}): Promise<boolean> {
-    return this.#answer(id, ["approval"], { answer: "approve", by, scope: scope === "session" ? scope : undefined });
+  approve(id?: string, { scope, input, by }: Approval & { by?: string } = {}): Promise<boolean> {
+    const data = { answer: "approve", by, scope: scope === "session" ? scope : undefined } as const;
+    return this.#answer(id, ["approval"], data, input);
   }
 
   deny(id?: string, { reason, by }: { reason?: string; by?: string } = {}): Promise<boolean> {
@@ -237,7 +245,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   /** A copy that goes its own way: of the whole session, or of its first `step` steps. */
   async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input, Context>> {
     const copy = new Session<Output, Input, Context>(this.#services, name, this.#options, this.#subject);
-    await fork(this.#services, await this.#row(), copy.name, step);
+    await fork(this.#services, await this.#row(), copy.name, step, this.#options.owner);
     return copy;
   }
 
@@ -279,7 +287,8 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
       ...first,
       ...(past?.events ?? []),
     ]);
-    await store.create([{ ...session, inbox: past && [...new Set(past.ids)].map((id) => ({ key: `message ${id}` })) }]);
+    const inbox = past && [...new Set(past.ids)].map((id) => ({ key: `message ${id}` }));
+    await createOwned(store, { ...session, inbox }, this.#options.owner);
     return this.#row();
   }
 
@@ -335,11 +344,13 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
       id === undefined && unanswered.length ? unanswered : open,
       id,
     );
-    const entry = draft(
-      "wait.answered",
-      { wait: wait.id, ...data },
-      value === undefined ? undefined : await encodeLazily(value),
-    );
+    if (unread.includes(answerKey(wait.id))) return false;
+    if (wait.kind === "approval" && wait.until !== undefined && wait.until <= this.#services.clock.now()) {
+      throw new PerdureError("invalid-answer", `The approval ${wait.id} has expired, so its call will not run.`);
+    }
+    const encode = () =>
+      data.answer === "approve" ? editedInput(this.#services, log, wait.id, value) : encodeLazily(value);
+    const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : await encode());
     return this.#services.store.post(postOf(log.row, entry, answerKey(wait.id)));
   }
 

@@ -39,7 +39,7 @@ type WaitOptions<Name extends "sleep" | "waitFor" | "ask"> = OptionNames<
 >;
 const SLEEP_OPTIONS: WaitOptions<"sleep"> = { task: true };
 const WAIT_OPTIONS: WaitOptions<"waitFor"> = { timeout: true };
-const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, timeout: true };
+const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, timeout: true, approver: true };
 
 /**
  * Runs a workflow's code. If it throws or is cancelled, the compensations of its finished calls run in reverse.
@@ -146,8 +146,8 @@ class Workflow {
       },
       ask: (question, options = {}) => {
         checkOptions(options, ASK_OPTIONS, "ctx.ask", "invalid-step");
-        const { form, timeout } = options;
-        return wait("question", { kind: "question", until: until(timeout) }, partsOf({ question, form }));
+        const { form, timeout, approver } = options;
+        return wait("question", { kind: "question", until: until(timeout), approver }, partsOf({ question, form }));
       },
       spawn: (agent, prompt, options) => {
         checkOptions(options, SPAWN_OPTIONS, "ctx.spawn", "invalid-step");

@@ -1,5 +1,6 @@
 // The documents that are kept about one session. A feature that adds one lists it here, so that deletion finds it.
 
+import { ownerOf, removeOwner } from "./session-owners.ts";
 import type { Documents, SessionKey, SessionRow } from "./store.ts";
 
 const SERVER = "$server";
@@ -33,6 +34,8 @@ export async function removeUnjudged(documents: Documents, session: SessionKey):
 /** These hold no content, and one of them limits the session's rights, so they go only once it has. */
 export async function removeBookkeeping(documents: Documents, session: SessionKey): Promise<void> {
   for (const [owner, key] of keysOf(session)) await remove(documents, owner, key);
+  const user = await ownerOf(documents, session);
+  if (user !== undefined) await removeOwner(documents, session, user);
 }
 
 async function remove(documents: Documents, owner: string, key: string): Promise<void> {

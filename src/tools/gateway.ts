@@ -5,8 +5,8 @@ import { codeOf, messageOf } from "../core/errors.ts";
 import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
 import { whyUnknown } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
-import type { Permission } from "../policy/permission.ts";
 import { ALLOW } from "../policy/rules.ts";
+import { approvalNeeded } from "./approval.ts";
 import { type Attempt, attempt } from "./attempt.ts";
 import type { Clock } from "./clock.ts";
 import {
@@ -26,7 +26,7 @@ import { readArguments } from "./intake.ts";
 import { type Authority, isUngoverned, permissionFor } from "./permission.ts";
 import { awaitTurn } from "./rate-limit.ts";
 import { backOff, SHORT_WAIT_MS, type SharedLimit } from "./retry.ts";
-import { isStandard, jsonSchemaOf, type Parsed, parse } from "./schema.ts";
+import { isStandard, type Parsed, parse } from "./schema.ts";
 import type { Stop } from "./stop.ts";
 import { type Finding, settingFor, type Tool } from "./tool.ts";
 import { fingerprint, partsOf } from "./values.ts";
@@ -41,6 +41,8 @@ export interface Passage {
   tool: Tool;
   /** The input, as logged. */
   content: Part[];
+  /** The input that an approver was asked about, if they changed it. */
+  asked?: Part[];
   ctx: ToolContext;
   stop: Stop;
   authorities: readonly Authority[];
@@ -121,10 +123,8 @@ export async function review(passage: Passage, ahead = false): Promise<Draft[]> 
 
     const permission = isUngoverned(tool, authorities) ? ALLOW : await permissionFor(tool, input, ctx, authorities);
     if (permission.verdict === "deny") return refuse(call, "denied", permission.reason);
-    if (permission.verdict === "ask") {
-      const binds = bindingOf(passage, permission);
-      if (call.approved !== binds) return [await askApproval(passage, input, permission, binds)];
-    }
+    const asking = permission.verdict === "ask" && (await approvalNeeded(passage, input, permission));
+    if (asking) return [asking];
     if (ahead) return [draft("call.reviewed", { call: call.id })];
 
     if (tool.rateLimit) await awaitTurn(tool, clock, ctx.signal);
@@ -170,25 +170,6 @@ async function guard({ call, tool, content, ctx, guardrails, synced }: Passage):
   if (ruling.blocked) return refuse(call, "denied", ruling.blocked);
   const rewritten = ruling.rewritten ? [json(dataOf(partsOf(ruling.value)))] : undefined;
   return [draft("call.reviewed", { call: call.id }, rewritten)];
-}
-
-type Ask = Extract<Permission, { verdict: "ask" }>;
-
-/** An approval is void once the tool is defined otherwise, or a reason arises that no rule can settle. */
-function bindingOf({ tool, content }: Passage, { rules, reason }: Ask): string {
-  const definition = [tool.name, tool.description, jsonSchemaOf(tool.input, tool.name)];
-  return fingerprint(JSON.stringify([definition, dataOf(content), rules ? "" : reason]));
-}
-
-async function askApproval({ call, tool, ctx }: Passage, input: unknown, ask: Ask, binds: string): Promise<Draft> {
-  let preview: string | undefined;
-  try {
-    preview = await tool.preview?.(input, ctx);
-  } catch (error) {
-    preview = `There is no preview: ${messageOf(error)}`;
-  }
-  const data = { call: call.id, kind: "approval", reason: ask.reason, rules: ask.rules, binds } as const;
-  return draft("wait.opened", data, preview ? [text(preview)] : undefined);
 }
 
 function recoveryOf({ recovery }: Tool, call: Call): Recovery {

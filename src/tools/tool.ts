@@ -28,6 +28,10 @@ interface ToolSettings<Input, Output, Context = unknown> {
   readOnly?: ByInput<Input, boolean>;
   /** A person must approve the call first. */
   approval?: ByInput<Input, boolean>;
+  /** Who gives that approval on a server: staff by default, or with `user`, the session's end user too. */
+  approver?: ByInput<Input, "user" | "staff">;
+  /** An approval that nobody has answered after this long expires, and the call is denied. */
+  approvalTimeout?: ByInput<Input, Duration>;
   /** A person must approve every call, whatever was granted before. */
   irreversible?: ByInput<Input, boolean>;
   traits?: ByInput<Input, Traits>;
@@ -85,6 +89,8 @@ const TOOL_OPTIONS: OptionNames<ToolOptions<Schema, unknown, never>> = {
   recovery: true,
   readOnly: true,
   approval: true,
+  approver: true,
+  approvalTimeout: true,
   irreversible: true,
   traits: true,
   timeout: true,
@@ -117,7 +123,11 @@ export function tool<S extends Schema, Output, R extends "replay" = never, C ext
   if (!options.hidden && recovery !== "replay") checkSchema(options.input, `the tool "${name}"`);
   checkRecovery(recovery, `The tool "${name}"`, "invalid-tool");
   checkAttempts(options, `The tool "${name}"`, "invalid-tool");
-  if (timeout !== undefined && typeof timeout !== "function") milliseconds(timeout);
+  for (const time of [timeout, options.approvalTimeout])
+    if (time !== undefined && typeof time !== "function") milliseconds(time);
+  if (typeof options.approver !== "function" && !["user", "staff"].includes(options.approver ?? "staff")) {
+    throw refuse('needs "user", "staff" or a function as "approver"');
+  }
   if (rateLimit && !(rateLimit.calls >= 1 && milliseconds(rateLimit.per) > 0)) {
     throw refuse('needs a rate limit such as { calls: 10, per: "1m" }');
   }

@@ -128,7 +128,10 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
   /** The value of the next signal of this name. Rejects with the code `timeout` if none comes in time. */
   waitFor<T = unknown>(name: string, options?: { timeout?: Duration }): Nested<T>;
   /** Asks a person, who answers with `session.answer`. `form` is for interfaces: choices, or a schema. */
-  ask<T = string>(question: string, options?: { form?: unknown; timeout?: Duration }): Nested<T>;
+  ask<T = string>(
+    question: string,
+    options?: { form?: unknown; timeout?: Duration; approver?: "user" | "staff" },
+  ): Nested<T>;
   /** Runs an agent in a child session. */
   spawn<Output>(agent: Agent<Output>, prompt: string, options?: SpawnOptions): Nested<Result<Output>>;
   /**

@@ -77,9 +77,10 @@ const ANSWERS: Record<Answer, string> = {
 };
 
 /** Who answered, and how. */
-export function describeAnswer({ kind, answer, scope, by }: Ask): string | undefined {
+export function describeAnswer({ kind, answer, scope, by, expired, edited }: Ask): string | undefined {
+  if (expired) return "Expired";
   const how = kind === "question" && answer === "done" ? "Answered" : answer && ANSWERS[answer];
-  return how && `${how}${scope ? " for the session" : ""}${by ? ` by ${by}` : ""}`;
+  return how && `${how}${edited ? " with changes" : ""}${scope ? " for the session" : ""}${by ? ` by ${by}` : ""}`;
 }
 
 /** Typed words as a question's answer. If they do not fill in its form, whoever asked gets to judge them. */

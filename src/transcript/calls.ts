@@ -84,11 +84,15 @@ export class Calls {
   }
 
   /** An id such as `w12.w7` names a wait of the subagent that `w12` waits for. */
-  #answered({ data: { wait, answer, by, scope }, content }: Event<"wait.answered">): [CallItem, CallNews] | undefined {
+  #answered({
+    data: { wait, answer, by, scope, expired },
+    content,
+  }: Event<"wait.answered">): [CallItem, CallNews] | undefined {
     const item = this.#waits.get(wait.split(".")[0] ?? "");
     const asked = item?.asks.find(({ id }) => id === wait);
     if (!item || !asked) return undefined;
-    Object.assign(asked, { answer, by, scope, text: textOf(content) || undefined });
+    const edited = (answer === "approve" && content !== undefined) || undefined;
+    Object.assign(asked, { answer, by, scope, expired, edited, text: (!edited && textOf(content)) || undefined });
     return [item, "answered"];
   }
 }

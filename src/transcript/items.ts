@@ -70,7 +70,7 @@ export interface CallItem extends Placed {
   kind: "call";
   callKind: CallKind;
   tool: string;
-  /** As it runs, after any guardrail has rewritten it. */
+  /** As it runs, after any guardrail or approver has changed it. */
   input: unknown;
   status: "waiting" | "running" | CallStatus;
   /** The id of the `input` item that came before it, if a model made it. */
@@ -99,6 +99,10 @@ export interface Ask extends Pick<Waiting, "id" | "kind" | "reason"> {
   answer?: Answer;
   by?: string;
   scope?: "session";
+  /** Nobody answered in time. */
+  expired?: true;
+  /** The approver changed the call's input. */
+  edited?: true;
   /** The reason for a denial, or the answer to a question. */
   text?: string;
 }

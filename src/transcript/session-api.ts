@@ -28,6 +28,12 @@ export interface DriveOptions {
 
 export type Words = string | GivenPart[];
 
+export interface Approval {
+  scope?: "once" | "session";
+  /** Runs the call with this in place of its input. The schema, the guardrails and the rules judge it again. */
+  input?: unknown;
+}
+
 export interface Resolution {
   outcome: "done" | "retry" | "failed";
   output?: unknown;
@@ -43,7 +49,7 @@ export interface SessionApi<Input = string> {
   steer(text: string, options?: { id?: string }): Promise<boolean>;
   interrupt(): Promise<void>;
   signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean>;
-  approve(id: string, options?: { scope?: "once" | "session" }): Promise<boolean>;
+  approve(id: string, options?: Approval): Promise<boolean>;
   deny(id: string, options?: { reason?: string }): Promise<boolean>;
   resolve(id: string, how: Resolution): Promise<boolean>;
   answer(id: string, value: unknown): Promise<boolean>;

@@ -1,0 +1,63 @@
+// Asking a person about a call, and telling whether their answer still covers it.
+
+import { cut } from "../context/render.ts";
+import { dataOf, type Part, text } from "../core/content.ts";
+import { milliseconds } from "../core/duration.ts";
+import { messageOf } from "../core/errors.ts";
+import { type Draft, draft } from "../core/events.ts";
+import type { Permission } from "../policy/permission.ts";
+import type { Passage } from "./gateway.ts";
+import { permissionFor } from "./permission.ts";
+import { jsonSchemaOf } from "./schema.ts";
+import { settingFor } from "./tool.ts";
+import { fingerprint } from "./values.ts";
+
+type Ask = Extract<Permission, { verdict: "ask" }>;
+
+/** The kind of the detail in which an approval keeps its tool's JSON Schema, so that any process can check an edit. */
+export const INPUT_SCHEMA = "input-schema";
+const MAX_QUOTED = 20_000;
+
+/** The event that asks for approval, unless the call has one that still holds. */
+export async function approvalNeeded(passage: Passage, input: unknown, ask: Ask): Promise<Draft | undefined> {
+  const { call, tool, ctx, clock, content, asked = content } = passage;
+  const approver = await approverOf(passage, input);
+  const schema = jsonSchemaOf(tool.input, tool.name);
+  // An approval is void once the tool is defined otherwise, or a reason arises that no rule can settle.
+  const bindingOf = (parts: Part[]) => {
+    const bound = [[tool.name, tool.description, schema], dataOf(parts), ask.rules ? "" : ask.reason];
+    return fingerprint(JSON.stringify(approver ? [...bound, approver] : bound));
+  };
+  if (call.approved === bindingOf(asked)) return undefined;
+
+  let preview: string | undefined;
+  try {
+    preview = await tool.preview?.(input, ctx);
+  } catch (error) {
+    preview = `There is no preview: ${messageOf(error)}`;
+  }
+  const timeout = settingFor(tool.approvalTimeout, input);
+  const until = timeout === undefined ? undefined : clock.now() + milliseconds(timeout);
+  const { reason, rules } = ask;
+  return draft(
+    "wait.opened",
+    { call: call.id, kind: "approval", reason, rules, binds: bindingOf(content), approver, until },
+    [...(preview ? [text(preview)] : []), { type: "detail", kind: INPUT_SCHEMA, value: schema }],
+  );
+}
+
+/** The user answers only what the tool itself asks. What a rule, taint or an extension asks is for staff. */
+async function approverOf({ tool, ctx, authorities }: Passage, input: unknown): Promise<"user" | undefined> {
+  if (settingFor(tool.approver, input) !== "user") return undefined;
+  const others = await permissionFor({ ...tool, approval: false, irreversible: false }, input, ctx, authorities);
+  return others.verdict === "allow" ? "user" : undefined;
+}
+
+/** Tells the model of an input that an approver changed, once: as the call first starts, or is refused. */
+export function editNote({ call, tool, content }: Passage, reviewed: Draft[]): Draft[] {
+  const isDecided = reviewed.some(({ type }) => type === "call.started" || type === "call.finished");
+  if (!call.edited || call.recovery || !isDecided) return [];
+  const input = cut(JSON.stringify(dataOf(content)), MAX_QUOTED);
+  const words = `The approver changed the input of the call to ${tool.name}. Its result is for this input: ${input}`;
+  return [draft("note.added", {}, [text(words)])];
+}
