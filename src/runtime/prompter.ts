@@ -24,7 +24,7 @@ import { demandOf } from "./demand.ts";
 import { hasAnswered } from "./reached.ts";
 import { Fallback, priced, Retries } from "./retries.ts";
 import type { Run } from "./run.ts";
-import { type JudgedReply, judgeMessage, judgeReply, judgesInput, withholdsReplies } from "./withholding.ts";
+import { type JudgedReply, judgeMessage, judgesInput, UnfinishedAnswer, withholdsReplies } from "./withholding.ts";
 
 /** A first prompt of fewer bytes fits any model, so it need not wait for the window to be looked up. */
 const SURELY_FITS = 14_000;
@@ -54,6 +54,7 @@ export class Prompter {
   #configuration?: Configuration;
   /** Which of the agent's models is in use. Each epoch begins with the first. */
   #choice = 0;
+  readonly #unfinished: UnfinishedAnswer;
   readonly #retries = new Retries();
   /** How many workarounds were learnt since the last reply. */
   #learnt = 0;
@@ -65,6 +66,7 @@ export class Prompter {
 
   constructor(run: Run) {
     this.#run = run;
+    this.#unfinished = new UnfinishedAnswer(run);
   }
 
   /** The configuration that was last logged, unless the agent or the model has changed since. */
@@ -118,7 +120,7 @@ export class Prompter {
       admits: admits.length ? admits.map(({ seq }) => seq) : undefined,
       allowed,
     } as const;
-    return this.#request(data, sizeOfRequest(load), load, stop);
+    return this.#request(data, sizeOfRequest(load) + bytesOf(this.#unfinished.said), load, stop);
   }
 
   /** The event of a request of `size` bytes, once its worst case is reserved, or that of the limit which forbids it. */
@@ -235,8 +237,9 @@ export class Prompter {
     const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
     if (stop.cause) return [];
     const { model, conversation, setup, setupSize } = load;
-    const prompt = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
-    const size = setupSize + conversation.size;
+    const logged = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
+    const prompt = purpose === "step" ? this.#unfinished.shownIn(logged) : logged;
+    const size = setupSize + conversation.size + (prompt === logged ? 0 : bytesOf(this.#unfinished.said));
     const withheld = withholdsReplies(run);
     const shows = purpose === "step" && !withheld;
     const stream = new ReplyStream(setup, (delta) => {
@@ -295,7 +298,7 @@ export class Prompter {
       this.#fit(load, await model.window(sizeOfRequest(load)));
     if (stop.cause) return [];
     stream.end(reply);
-    if (purpose === "step") return this.#replied(withheld ? await judgeReply(run, reply) : reply, size, setup);
+    if (purpose === "step") return this.#replied(withheld ? await this.#unfinished.judge(reply) : reply, size, setup);
     const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");
     return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];

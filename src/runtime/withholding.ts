@@ -1,10 +1,12 @@
 // Guardrails judge a message, a reply or a result before it is logged. Every view, trace and export is made from the
 // log and the deltas, so none of them has to know what was withheld.
 
+import type { Prompt } from "../context/prompt.ts";
 import { contextOf, dataOf, fullTextOf, type Part, text, textOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Draft, LoggedVerdict } from "../core/events.ts";
 import type { Call } from "../core/state.ts";
+import { parseJson } from "../models/json.ts";
 import type { Reply } from "../models/model.ts";
 import { unjudgedPrefix } from "../store/leftovers.ts";
 import type { Guardrail } from "../tools/extension.ts";
@@ -87,10 +89,57 @@ async function judgeText(run: Run, said: string, final: boolean): Promise<Ruling
 
 export type JudgedReply = Reply & { verdict?: LoggedVerdict };
 
+/**
+ * What the model has said of an answer that its output limit cut short. No guardrail can judge half a value, so the
+ * pieces stay in memory until the last has come. After a crash the model sees none of them, and starts again.
+ */
+export class UnfinishedAnswer {
+  readonly #run: Run;
+  #said = "";
+
+  constructor(run: Run) {
+    this.#run = run;
+  }
+
+  /** A new turn, or new words from a person, leave it behind. */
+  get said(): string {
+    if (!this.#run.state.turn?.cut) this.#said = "";
+    return this.#said;
+  }
+
+  /** The prompt with the pieces in place of the last reply, which was logged empty. */
+  shownIn(prompt: Prompt): Prompt {
+    const at = this.said ? prompt.messages.findLastIndex(({ role }) => role === "assistant") : -1;
+    const last = prompt.messages[at];
+    if (last?.role !== "assistant" || last.calls.length) return prompt;
+    return { ...prompt, messages: prompt.messages.with(at, { ...last, parts: [text(this.said.toWellFormed())] }) };
+  }
+
+  /** What to log of a reply: nothing of a piece, and with the last piece the whole, as the guardrails leave it. */
+  async judge(reply: Reply): Promise<JudgedReply> {
+    const [earlier, last] = [this.said, textOf(reply.parts)];
+    const isPiece = reply.cut && !reply.calls.length;
+    this.#said = isPiece && (earlier + last).trim() ? earlier + last : "";
+    if (isPiece) return { ...reply, parts: [] };
+    if (!earlier) return judgeReply(this.#run, reply);
+    // A server that enforces the schema makes the model start its JSON again.
+    const restarted =
+      this.#run.agent.output && parseJson(earlier + last) === undefined && parseJson(last) !== undefined;
+    const others = reply.parts.filter(({ type }) => type !== "text");
+    return judgeReply(this.#run, restarted ? reply : { ...reply, parts: [...others, text(earlier + last)] });
+  }
+}
+
+/** Whether the log holds words that the next reply continues, as it does after a hosted tool's pause. */
+async function continuesLogged({ state: { turn }, journal }: Run): Promise<boolean> {
+  const pieces = turn?.cut && turn.lastReply ? [...(turn.earlier ?? []), turn.lastReply] : [];
+  return (await Promise.all(pieces.map((seq) => journal.content(seq)))).some((parts) => textOf(parts));
+}
+
 /** A reply as the guardrails leave it. Only one that is the turn's whole answer carries their verdict. */
-export async function judgeReply(run: Run, reply: Reply): Promise<JudgedReply> {
+async function judgeReply(run: Run, reply: Reply): Promise<JudgedReply> {
   const { parts } = reply;
-  const final = !(reply.calls.length || reply.cut || reply.paused || run.state.turn?.cut);
+  const final = !(reply.calls.length || reply.paused || (await continuesLogged(run)));
   const said = textOf(parts);
   const ruling = said.trim() ? await judgeText(run, said, final) : undefined;
   const verdict = ruling && final ? verdictOf(ruling) : undefined;

@@ -152,3 +152,19 @@ test("a result that waited for its verdict when the process ended is judged by t
   await second.close();
   await store.close();
 });
+
+test("no piece of an answer that the output limit split is logged before the whole is judged", async () => {
+  const pieces = [`It is ${CARD.slice(0, 6)}`, CARD.slice(6, 12), `${CARD.slice(12)}.`];
+  const sent: string[] = [];
+  const split: Model = {
+    ...model(),
+    async reply(prompt, { step }) {
+      sent.push(JSON.stringify(prompt.messages));
+      return { parts: [{ type: "text", text: pieces[step] ?? "" }], calls: [], usage: NO_USAGE, cut: step < 2 };
+    },
+  };
+  const { result, seen } = await run(agent({ name: "a", model: split, guardrails: [{ output: hide }] }));
+  expect(result).toMatchObject({ status: "completed", text: "It is [card]." });
+  expect(seen).not.toMatch(/It is 4|"111111\b|\b1111\./);
+  expect(sent[2]).toContain(`It is ${CARD.slice(0, 12)}`);
+});
