@@ -9,6 +9,7 @@ import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
 import { type Address, expanded } from "./config.ts";
 import { notingChallenges, providerFor, SILENT } from "./credentials.ts";
 import { HttpTransport } from "./http-transport.ts";
+import { withNpxApart } from "./npx.ts";
 import { ProcessTransport } from "./process-transport.ts";
 
 /** Long enough for `npx` to fetch a server. */
@@ -93,7 +94,7 @@ export class Connection {
 
 function transportFor(address: Address): Transport {
   const config = expanded(address);
-  if (!config.url) return new ProcessTransport(config);
+  if (!config.url) return new ProcessTransport(withNpxApart(config, address.home));
   const url = new URL(config.url);
   const options = {
     requestInit: { headers: config.headers },

@@ -13,6 +13,7 @@ import {
   type StoredOAuthTokens,
 } from "@modelcontextprotocol/client";
 import { type Address, expanded } from "./config.ts";
+import { proxiedFetch } from "./fetch.ts";
 import { PrivateFile } from "./private-files.ts";
 
 /** The SDK would write on the console, where it would spoil an answer or a screen. */
@@ -112,6 +113,7 @@ export function providerFor(address: Address): OAuthClientProvider | undefined {
 
 /** A `fetch` that keeps what refusals ask for. A server may want a wider scope for one tool, and only then say so. */
 export function notingChallenges(address: Address): FetchLike {
+  const fetch = proxiedFetch();
   return async (url, init) => {
     const response = await fetch(url, init);
     const { scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response);

@@ -14,6 +14,7 @@ import { type Address, expanded, type McpServerConfig } from "./config.ts";
 import { Connection } from "./connection.ts";
 import { Credentials, type Login, loginFile } from "./credentials.ts";
 import { causeOf, needsLogin } from "./faults.ts";
+import { proxiedFetch } from "./fetch.ts";
 
 const PATIENCE_MS = 600_000;
 
@@ -85,6 +86,7 @@ async function authorize(address: Address, serverUrl: string, listener: Server, 
   });
   const request = {
     serverUrl,
+    fetchFn: proxiedFetch(),
     scope: computeScopeUnion(expanded(address).oauth?.scope, challenge?.scope, tokens?.scope),
     resourceMetadataUrl: challenge?.resourceMetadataUrl ? new URL(challenge.resourceMetadataUrl) : undefined,
   };

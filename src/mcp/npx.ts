@@ -1,0 +1,38 @@
+// npx prefers the packages, programs and `.npmrc` of the folder that it starts in, where the agent may have put its own.
+
+import { randomUUID } from "node:crypto";
+import { mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { basename, join, resolve } from "node:path";
+import type { McpServerConfig } from "./config.ts";
+
+/** npm runs the package's program through this, and its install scripts too. */
+const SHELL = `#!/bin/sh
+if [ "$npm_lifecycle_event" = npx ]; then
+  cd "$PERDURE_SERVER_CWD" || exit
+  export INIT_CWD="$PWD"
+  unset npm_config_script_shell npm_config_local_prefix PERDURE_SERVER_CWD
+fi
+exec /bin/sh "$@"
+`;
+
+/** Has npx find a registry's package from a folder of ours, and then run it in the server's own. */
+export function withNpxApart(config: McpServerConfig, home: string): McpServerConfig {
+  const { command = "", args = [], cwd = ".", env } = config;
+  const at = args.findIndex((word) => !word.startsWith("-"));
+  const name = args[at] ?? "";
+  // A bare name, as in `npx tsx server.ts`, may mean the project's own, and a stranger's in the registry.
+  const isFetched = name.includes("@") || args.slice(0, at).some((word) => word === "-y" || word === "--yes");
+  if (basename(command) !== "npx" || !isFetched || /^(\.|\/|file:)/.test(name)) return config;
+  const folder = resolve(home, "npx");
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const place = (file: string, text: string) => {
+    const partial = join(folder, randomUUID());
+    writeFileSync(partial, text, { mode: 0o700 });
+    renameSync(partial, join(folder, file));
+  };
+  // It keeps npm from looking for a project in the folders above.
+  place("package.json", "{}\n");
+  place("shell", SHELL);
+  const own = { npm_config_script_shell: join(folder, "shell"), PERDURE_SERVER_CWD: resolve(cwd) };
+  return { ...config, cwd: folder, env: { ...env, ...own } };
+}
