@@ -25,6 +25,8 @@ export class Transcript {
   readonly #calls = new Calls();
   readonly #children = new WeakMap<CallItem, Transcript>();
   /** Items that have started, and are not completed. */
+  /** The pieces of an answer that were logged with no words, and so have no item. */
+  readonly #silent = new Set<number>();
   readonly #open = new Map<string, Item>();
   /** The latest step, and how many calls it has asked for so far. */
   #step?: { item: StepItem; calls: number };
@@ -260,7 +262,7 @@ export class Transcript {
     yield* this.#close((open) => open === item);
   }
 
-  *#replied(request: number, { data, content = [] }: Event<"model.replied">): Updates {
+  *#replied(request: number, { seq, data, content = [] }: Event<"model.replied">): Updates {
     const { calls, paused, cut, interrupted, refused } = data;
     const parts: Part[] = refused ? [] : content;
     const reasoning = parts.flatMap((part) => (part.type === "reasoning" ? part.text : [])).join("");
@@ -270,6 +272,7 @@ export class Transcript {
     yield* this.#finishText(reply, textOf(parts));
     yield* this.#close(isText);
     if (this.turn) this.turn.answer = reply.text;
+    if (!reply.text && (cut || paused)) this.#silent.add(seq);
   }
 
   *#concluded(event: Event<"turn.ended">, ordered: boolean): Updates {
@@ -280,7 +283,7 @@ export class Transcript {
     turn.output = content.find((part) => part.type === "json")?.value;
     if (ordered) return void Object.assign(turn, { answer: textOf(content) });
     const replies = turn.items.flatMap((item) => (item.kind === "reply" ? item : []));
-    const said = replies.slice(-1 - (event.data.earlier?.length ?? 0));
+    const said = replies.slice(-1 - (event.data.earlier?.filter((seq) => !this.#silent.has(seq)).length ?? 0));
     if (event.data.earlier) turn.answer = said.map(({ text }) => text).join("");
     const rewritten = textOf(content.filter(({ type }) => type === "text"));
     if (!rewritten || rewritten === turn.answer) return;

@@ -43,8 +43,9 @@ async function run(subject: Agent, message = "Go.") {
   runtime.listen((event) => heard.push(event));
   const result = await runtime.session(subject, "s").run(message);
   const seen = JSON.stringify([heard, result]) + (await stored(runtime));
+  const { turns } = await runtime.session(subject, "s").transcript();
   await runtime.close();
-  return { result, seen };
+  return { result, seen, turns };
 }
 
 const lookup = (more: object = {}) =>
@@ -154,17 +155,25 @@ test("a result that waited for its verdict when the process ended is judged by t
 });
 
 test("no piece of an answer that the output limit split is logged before the whole is judged", async () => {
-  const pieces = [`It is ${CARD.slice(0, 6)}`, CARD.slice(6, 12), `${CARD.slice(12)}.`];
+  const pieces = ["Looking.", `It is ${CARD.slice(0, 6)}`, CARD.slice(6, 12), `${CARD.slice(12)}.`];
   const sent: string[] = [];
   const split: Model = {
     ...model(),
     async reply(prompt, { step }) {
       sent.push(JSON.stringify(prompt.messages));
-      return { parts: [{ type: "text", text: pieces[step] ?? "" }], calls: [], usage: NO_USAGE, cut: step < 2 };
+      const calls = step ? [] : [{ name: "lookup", arguments: "{}" }];
+      return {
+        parts: [{ type: "text", text: pieces[step] ?? "" }],
+        calls,
+        usage: NO_USAGE,
+        cut: step === 1 || step === 2,
+      };
     },
   };
-  const { result, seen } = await run(agent({ name: "a", model: split, guardrails: [{ output: hide }] }));
+  const tools = [tool({ name: "lookup", description: "Looks.", run: () => "Found." })];
+  const { result, seen, turns } = await run(agent({ name: "a", model: split, tools, guardrails: [{ output: hide }] }));
+  expect(turns.at(-1)?.answer).toBe("It is [card].");
   expect(result).toMatchObject({ status: "completed", text: "It is [card]." });
   expect(seen).not.toMatch(/It is 4|"111111\b|\b1111\./);
-  expect(sent[2]).toContain(`It is ${CARD.slice(0, 12)}`);
+  expect(sent[3]).toContain(`It is ${CARD.slice(0, 12)}`);
 });
