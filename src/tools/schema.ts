@@ -1,4 +1,4 @@
-import type { Validator } from "@cfworker/json-schema";
+import { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { STRICT, suggestName } from "../core/options.ts";
@@ -112,7 +112,6 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
   if (unknown.length) return listFaults(unknown);
   let validator = validators.get(schema);
   if (!validator) {
-    const { Validator } = await import("@cfworker/json-schema");
     // The validator marks up the schema that it is given.
     const draft = String(schema.$schema).includes("draft-07") ? "7" : "2020-12";
     validator = new Validator(normalisePatterns(structuredClone(schema)), draft, false);
