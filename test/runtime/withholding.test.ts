@@ -4,6 +4,7 @@ import { type Agent, agent, type Guardrail, open, type Runtime, subagent, tool }
 import type { Model, Reply } from "../../src/models/model.ts";
 import { openStore } from "../../src/store/index.ts";
 import { OutcomeUnknown } from "../../src/tools/context.ts";
+import { Transcript } from "../../src/transcript/transcript.ts";
 import { until } from "../support/world.ts";
 
 const CARD = "4111111111111111";
@@ -43,9 +44,12 @@ async function run(subject: Agent, message = "Go.") {
   runtime.listen((event) => heard.push(event));
   const result = await runtime.session(subject, "s").run(message);
   const seen = JSON.stringify([heard, result]) + (await stored(runtime));
-  const { turns } = await runtime.session(subject, "s").transcript();
+  const transcript = new Transcript();
+  let shown: string | undefined;
+  for await (const event of runtime.session(subject, "s").events())
+    for (const { turn } of transcript.take(event)) shown = turn?.answer ?? shown;
   await runtime.close();
-  return { result, seen, turns };
+  return { result, seen, shown };
 }
 
 const lookup = (more: object = {}) =>
@@ -171,8 +175,8 @@ test("no piece of an answer that the output limit split is logged before the who
     },
   };
   const tools = [tool({ name: "lookup", description: "Looks.", run: () => "Found." })];
-  const { result, seen, turns } = await run(agent({ name: "a", model: split, tools, guardrails: [{ output: hide }] }));
-  expect(turns.at(-1)?.answer).toBe("It is [card].");
+  const { result, seen, shown } = await run(agent({ name: "a", model: split, tools, guardrails: [{ output: hide }] }));
+  expect(shown).toBe("It is [card].");
   expect(result).toMatchObject({ status: "completed", text: "It is [card]." });
   expect(seen).not.toMatch(/It is 4|"111111\b|\b1111\./);
   expect(sent[3]).toContain(`It is ${CARD.slice(0, 12)}`);
