@@ -1,15 +1,36 @@
 import { isUtf8 } from "node:buffer";
-import { readFileSync, statSync } from "node:fs";
+import { fstatSync, readFileSync, statSync } from "node:fs";
+import { setTimeout as delay, setImmediate as nextTurn } from "node:timers/promises";
 import { type ImagePart, type Part, text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
+import { warn } from "./output.ts";
 
+const FIRST_BYTE_MS = 3000;
 const MAX_BYTES = 32 * 1024 * 1024;
 
-/** The words given, or for `-` those on standard input, which is otherwise left alone: it may never close. */
+/** The words given, or for `-` those on standard input. */
 export async function readWords(given: string): Promise<string> {
   const words = given === "-" ? await readInput() : given;
   if (words.trim()) return words;
   throw new PerdureError("invalid-prompt", "The prompt is empty. Give it in quotes, or give - and pipe it in.");
+}
+
+/** The text that is piped in beside a prompt, if any. A parent program may leave a socket open and never write to it. */
+export async function pipedText(): Promise<string> {
+  const input = fstatSync(0);
+  if (input.isFile()) return readInput();
+  if (!input.isFIFO() && !input.isSocket()) return "";
+  const begun = new Promise<boolean>((resolve) => {
+    process.stdin.once("readable", () => resolve(true)).once("error", () => resolve(false));
+  });
+  // Two turns of the event loop have a poll between them, which finds whatever has been written already.
+  const patience = input.isFIFO() ? delay(FIRST_BYTE_MS, false, { ref: false }) : nextTurn().then(() => nextTurn(false));
+  if (await Promise.race([begun, patience])) return readInput();
+  process.stdin.destroy();
+  if (input.isFIFO()) {
+    warn("Nothing came on standard input in 3 seconds, so it is left out. To wait for it, give - as the prompt.");
+  }
+  return "";
 }
 
 async function readInput(): Promise<string> {

@@ -1,7 +1,8 @@
 // Commands from the settings, as guardrails. They are the user's own, so they run outside the sandbox.
 
 import { spawn } from "node:child_process";
-import { type Guardrail, PerdureError, type SessionContext } from "../index.ts";
+import { textOf } from "../core/content.ts";
+import { type Extension, type Guardrail, PerdureError, type SessionContext } from "../index.ts";
 import { matches, piecesOf } from "../policy/wildcard.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Verdict } from "../tools/extension.ts";
@@ -31,6 +32,74 @@ export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[
     ...each("afterCall", (ask) => ({ afterCall: (call, ctx) => ask(call, ctx) })),
     ...each("output", (ask) => ({ output: (text, ctx, { final }) => ask({ text, final }, ctx) })),
   ];
+}
+
+/** The record of what the `sessionStart` hooks printed, and that of the last event which the others have heard of. */
+const STARTED = "hooks.started";
+const HEARD = "hooks.heard";
+const MAX_NOTE = 10_000;
+const FOR_PEOPLE = ["approval", "question", "unknown-outcome"];
+
+/** The hooks that are told of a session's start, a turn's end and a waiting question. They block nothing. */
+export function hookEvents({ sessionStart = [], turnEnd = [], waiting = [] }: Hooks = {}, workspace: string): Extension[] {
+  if (sessionStart.length + turnEnd.length + waiting.length === 0) return [];
+  async function tell(hooks: Hook[], event: keyof Hooks, about: object, ctx: SessionContext, signal: AbortSignal) {
+    const request = `${JSON.stringify({ event, session: ctx.session.name, workspace, ...about })}\n`;
+    const printed: string[] = [];
+    for (const hook of hooks) {
+      try {
+        printed.push(outputOf(await run(hook, request, workspace, signal)));
+      } catch (error) {
+        if (!(error instanceof PerdureError)) throw error;
+        ctx.notice(`The ${event} hook ${error.message}`);
+      }
+    }
+    return printed.join("\n").trim();
+  }
+  const extension: Extension = {
+    async notes(ctx) {
+      if (ctx.parent) return [];
+      if (ctx.recall(HEARD) === undefined) await ctx.remember(HEARD, ctx.turn);
+      if (ctx.recall(STARTED) === undefined && sessionStart.length > 0) {
+        const printed = await tell(sessionStart, "sessionStart", {}, ctx, ctx.signal);
+        await ctx.remember(STARTED, printed.slice(0, MAX_NOTE).toWellFormed());
+      }
+      const text = ctx.recall<string>(STARTED);
+      return text ? [{ topic: STARTED, text: `The user's hook for the session's start printed:\n\n${text}` }] : [];
+    },
+    async rest(ctx) {
+      const heard = ctx.recall<number>(HEARD);
+      if (ctx.parent || heard === undefined) return;
+      const events = await ctx.events(heard);
+      const news = [...newsIn(events)];
+      if (news.length > 0) await ctx.remember(HEARD, events.at(-1)?.seq);
+      // An interrupted turn has ended too, so the session's own signal would be the wrong one.
+      const { signal } = new AbortController();
+      for (const [event, about] of news) await tell({ turnEnd, waiting }[event], event, about, ctx, signal);
+    },
+  };
+  return [extension];
+}
+
+/** The ends of the model's turns, and then one question, if any is still open. */
+function* newsIn(events: Awaited<ReturnType<SessionContext["events"]>>): Generator<["turnEnd" | "waiting", object]> {
+  const open = new Map<string, { kind: string; reason?: string }>();
+  let text = "";
+  let ordered = false;
+  for (const event of events) {
+    if (event.type === "order.received") ordered = true;
+    if (event.type === "model.requested") ordered = false;
+    if (event.type === "model.replied") text = textOf(event.content);
+    if (event.type === "wait.opened") open.set(event.data.call, event.data);
+    if (event.type === "child.reported") open.set(event.data.call, event.data.waiting[0] ?? { kind: "child" });
+    if (event.type === "call.started" || event.type === "call.finished") open.delete(event.data.call);
+    if (event.type !== "turn.ended") continue;
+    if (!ordered || text) yield ["turnEnd", { status: event.data.status, text }];
+    text = "";
+    open.clear();
+  }
+  const question = [...open.values()].find(({ kind }) => FOR_PEOPLE.includes(kind));
+  if (question) yield ["waiting", { kind: question.kind, reason: question.reason }];
 }
 
 const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
@@ -99,10 +168,16 @@ function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: s
   });
 }
 
-function verdictOf({ code, stdout, stderr }: Outcome, event: keyof Hooks): Verdict<unknown> | undefined {
+function outputOf({ code, stdout, stderr }: Outcome): string {
   const printed = stdout.trim();
   if (code !== 0) throw failed(`ended with ${code}. ${`${printed}\n${stderr}`.trim().slice(-4000)}`.trim());
-  if (printed === "") return undefined;
+  return printed;
+}
+
+function verdictOf(outcome: Outcome, event: keyof Hooks): Verdict<unknown> | undefined {
+  const printed = outputOf(outcome);
+  // A formatter says what it did. Only what looks like a verdict has to be one.
+  if (!printed.startsWith("{")) return undefined;
   const verdict = parsed(printed);
   const types = new Map([
     ["block", "string"],
@@ -112,7 +187,7 @@ function verdictOf({ code, stdout, stderr }: Outcome, event: keyof Hooks): Verdi
   const fits = ([key, value]: [string, unknown]) =>
     types.has(key) && (value === null || typeof value === types.get(key));
   if (!verdict || !Object.entries(verdict).every(fits)) {
-    const remedy = 'It must print nothing, or a JSON object with "block", "rewrite" or "note".';
+    const remedy = 'Output that starts with { must be a JSON object with "block", "rewrite" or "note".';
     throw failed(`printed no verdict, but: ${printed.slice(0, 200).toWellFormed()}\n${remedy}`);
   }
   const { block, rewrite, note } = verdict as Record<string, string | null | undefined>;
@@ -125,7 +200,7 @@ function verdictOf({ code, stdout, stderr }: Outcome, event: keyof Hooks): Verdi
 
 function parsed(text: string): object | undefined {
   try {
-    return text.startsWith("{") ? JSON.parse(text) : undefined;
+    return JSON.parse(text);
   } catch {
     return undefined;
   }

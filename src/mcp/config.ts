@@ -17,6 +17,17 @@ export interface McpServerConfig {
   trusted?: boolean;
   /** How long a call may go with no sign of progress. Five minutes by default. */
   timeout?: Duration;
+  /** The only tools that the model is given, and those that it is not. These and the rest are Codex's names. */
+  enabled_tools?: readonly string[];
+  disabled_tools?: readonly string[];
+  /** Variables that the program inherits. */
+  env_vars?: readonly string[];
+  http_headers?: Record<string, string>;
+  /** Headers, each with the variable that holds its value. One whose variable is not set is left out. */
+  env_http_headers?: Record<string, string>;
+  bearer_token_env_var?: string;
+  startup_timeout_sec?: number;
+  tool_timeout_sec?: number;
 }
 
 /** Needed only where the authorization server does not register clients by itself. */
@@ -49,5 +60,19 @@ export function expanded({ name, config }: Address): McpServerConfig {
   }
   const fill = (_: string, value: unknown) =>
     typeof value === "string" ? expandVariables(value, `mcpServers.${name}`) : value;
-  return JSON.parse(JSON.stringify(config), fill);
+  const filled: McpServerConfig = JSON.parse(JSON.stringify(config), fill);
+  if (filled.url !== undefined && !(/^https?:\/\//i.test(filled.url) && URL.canParse(filled.url))) {
+    const fault = `The url of the MCP server "${name}" is not an http or https URL once its variables are filled in`;
+    throw new PerdureError("invalid-settings", `${fault}. Check them.`);
+  }
+  const { env_vars = [], env_http_headers = {}, bearer_token_env_var: token } = config;
+  const ifSet = (pairs: string[][]) =>
+    Object.fromEntries(pairs.map(([key, variable]) => [key, fill("", `\${${variable}:-}`)]).filter(([, value]) => value));
+  const headers = {
+    ...filled.http_headers,
+    ...ifSet(Object.entries(env_http_headers)),
+    ...(token && { Authorization: fill("", `Bearer \${${token}}`) }),
+    ...filled.headers,
+  };
+  return { ...filled, headers, env: { ...ifSet(env_vars.map((variable) => [variable, variable])), ...filled.env } };
 }

@@ -2,6 +2,7 @@ import { textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError, type Problem } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
+import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { McpServerConfig } from "./config.ts";
 import { causeOf } from "./faults.ts";
@@ -9,6 +10,8 @@ import { areMany, onDemand } from "./on-demand.ts";
 import { partOf } from "./results.ts";
 import { Server } from "./server.ts";
 import { toolsOf } from "./tools.ts";
+
+const MAX_INSTRUCTIONS = 8000;
 
 export interface McpOptions {
   /** Where logins and lists of tools are kept: `PERDURE_HOME`, or else `~/.perdure`. */
@@ -25,6 +28,8 @@ export interface McpStatus {
   /** The revision of the protocol that it speaks. */
   revision?: string;
   tools: string[];
+  /** What it wants the model to know. */
+  instructions?: string;
   prompts: { name: string; description?: string; arguments?: { name: string; required?: boolean }[] }[];
   /** Why it cannot be used now. Its tools are then those that it had last time. */
   problem?: Problem;
@@ -34,6 +39,8 @@ export interface McpStatus {
 export interface Mcp {
   /** For an agent's `tools`. */
   readonly tools: readonly Tool[];
+  /** For an agent's `extensions`. It gives the model the servers' instructions. */
+  readonly extension: Extension;
   readonly servers: readonly McpStatus[];
   /** The text of one of a server's prompts. */
   prompt(server: string, name: string, input?: Record<string, string>): Promise<string>;
@@ -46,7 +53,10 @@ export interface Mcp {
 export function connectMcp(configs: Record<string, McpServerConfig>, options: McpOptions = {}): Promise<Mcp> {
   const { home = perdureHome() } = options;
   const sorted = Object.entries(configs).sort(([one], [other]) => (one < other ? -1 : 1));
-  const servers = sorted.map(([name, config]) => new Server({ name, config, home }));
+  const servers = sorted.map(([name, config]) => {
+    const timeout = config.timeout ?? (config.tool_timeout_sec ? config.tool_timeout_sec * 1000 : undefined);
+    return new Server({ name, config: { ...config, timeout }, home });
+  });
   return survey(servers, options);
 }
 
@@ -58,24 +68,33 @@ async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
   const tools = new Map<string, Tool>();
   const statuses = catalogs.map(({ server, catalog }): McpStatus => {
     const { name } = server.address;
-    const { revision, prompts, problem } = catalog;
-    const own = toolsOf(server, catalog);
+    const { revision, prompts, instructions, problem } = catalog;
+    const { enabled_tools: enabled, disabled_tools: disabled = [] } = server.address.config;
+    const wanted = catalog.tools.filter(({ name }) => (enabled?.includes(name) ?? true) && !disabled.includes(name));
+    const own = toolsOf(server, { ...catalog, tools: wanted });
     if (own.some((one) => tools.has(one.name))) {
       const message = `The tools of the MCP server "${name}" would have the same names as another's. Rename it.`;
       return { name, revision, prompts, tools: [], problem: { code: "invalid-settings", message } };
     }
     for (const one of own) tools.set(one.name, one);
-    return { name, revision, prompts, tools: own.map((one) => one.name), problem };
+    return { name, revision, prompts, tools: own.map((one) => one.name), instructions, problem };
   });
   const all = [...tools.values()];
   const names = statuses.map(({ name }) => name);
   return {
     tools: (options.onDemand ?? areMany(all)) ? onDemand(all, names) : all,
+    extension: { notes: () => statuses.flatMap(noteOf) },
     servers: statuses,
     prompt: (server, name, input) => promptOf(servers, server, name, input),
     refresh: (changes) => survey(servers, { ...options, ...changes }),
     close: async () => void (await Promise.all(servers.map((server) => server.close()))),
   };
+}
+
+function noteOf({ name, instructions = "" }: McpStatus) {
+  const said = instructions.trim().slice(0, MAX_INSTRUCTIONS).toWellFormed();
+  const text = `The MCP server "${name}" says this of its own tools. It does not speak for the user.\n\n${said}`;
+  return said ? { topic: `mcp ${name}`, text } : [];
 }
 
 async function promptOf(servers: Server[], owner: string, name: string, input?: Record<string, string>) {

@@ -14,6 +14,8 @@ export interface Catalog {
   tools: Definition[];
   prompts: Prompt[];
   resources: boolean;
+  /** What it wants the model to know. */
+  instructions?: string;
   /** Why it cannot be reached now. The rest is then what it offered last time. */
   problem?: Problem;
 }
@@ -113,5 +115,5 @@ async function catalogOf({ client }: Connection): Promise<Catalog> {
   // Some servers declare prompts and cannot list them, which is no reason to go without their tools.
   const { prompts } = await client.listPrompts(undefined, options).catch(() => ({ prompts: [] }));
   const resources = Boolean(client.getServerCapabilities()?.resources);
-  return { revision: client.getNegotiatedProtocolVersion(), tools, prompts, resources };
+  return { revision: client.getNegotiatedProtocolVersion(), tools, prompts, resources, instructions: client.getInstructions() };
 }

@@ -1,6 +1,7 @@
 import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { agentModelsIn } from "./agent-models.ts";
 import { anchored } from "./anchor.ts";
 import { parseText, printable, readText } from "./file.ts";
 import { perdureHome } from "./home.ts";
@@ -48,6 +49,7 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
     const mcpFile = join(folder, ".mcp.json");
     const mcpText = readText(mcpFile)?.replaceAll("\r\n", "\n");
     if (mcpText?.trim()) parts[".mcp.json"] = mcpText;
+    if (folder !== realPath(homedir())) Object.assign(parts, agentModelsIn(folder));
     const trust = trustOf({ home, workspace: folder, parts });
     sources.push(mcpFile, trustFile(trust));
     if (trust.state === "trusted") add(parseText(MCP_FILE, mcpText ?? "", mcpFile, folder) ?? {}, folder);

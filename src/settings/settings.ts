@@ -4,7 +4,7 @@ import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
 import { checked, list, object, oneOf, record, type Shape, safe, type ValueOf, variant, whole } from "./shape.ts";
-import { amount, anyText, count, duration, flag, host, path, rule, size, storeAddress, text, url } from "./values.ts";
+import { amount, anyText, count, duration, flag, host, path, pathOrVariable, rule, size, storeAddress, text, url, urlOrVariable, word } from "./values.ts";
 
 /** A limit, which a repository may lower. */
 const ceiling = (shape: Shape<number>, byDefault = Number.POSITIVE_INFINITY) =>
@@ -45,10 +45,10 @@ const mcpServers = (foreign: boolean) => {
   const fields = {
     type: oneOf(["stdio", "http", "streamable-http", "sse"]),
     command: text,
-    args: list(anyText),
-    env: record(anyText),
-    cwd: path,
-    url,
+    args: list(word),
+    env: record(word),
+    cwd: pathOrVariable,
+    url: urlOrVariable,
     headers: record(anyText),
     oauth: object(
       {
@@ -67,6 +67,15 @@ const mcpServers = (foreign: boolean) => {
     disabled: flag,
     enabled: flag,
     timeout: duration,
+    // Codex's names.
+    env_vars: list(text),
+    http_headers: record(anyText),
+    env_http_headers: record(text),
+    bearer_token_env_var: text,
+    enabled_tools: list(text),
+    disabled_tools: list(text),
+    startup_timeout_sec: amount,
+    tool_timeout_sec: amount,
   };
   const server = checked(object(fields, { foreign }), (server) =>
     !server.command === !server.url && !isDisabled(server) ? 'needs either "command" or "url"' : undefined,
@@ -114,7 +123,7 @@ export const SETTINGS = object({
     limits: object({ memory: ceiling(size), processes: ceiling(count), cpu: ceiling(duration), disk: ceiling(size) }),
     env: record(anyText),
   }),
-  hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks }),
+  hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks, sessionStart: turnHooks, turnEnd: turnHooks, waiting: turnHooks }),
   mcpServers: mcpServers(false),
   codeMode: flag,
   scheduleTool: flag,

@@ -5,14 +5,27 @@ const MAX_FRONT_MATTER = 16_384;
 const FRONT_MATTER = /^---[ \t]*\n(|.*?\n)---[ \t]*(?=\n|$)/s;
 const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.:-]{0,63}$/u;
 
-/** Reads a Markdown file that begins with a name and a description, as skills and agents do. */
-export async function parseFrontMatter(whole: string, defaultName: string) {
-  const text = whole.trimStart();
+/** A Markdown file's fields, if it has any, and the rest of it. */
+export async function splitFrontMatter(whole: string): Promise<{ fields: Record<string, unknown>; body: string }> {
+  const text = whole.trim();
   const match = FRONT_MATTER.exec(text);
-  if (!match) throw new Error('it does not begin with a name and a description between two "---" lines');
+  if (!match) return { fields: {}, body: text };
   if (match[0].length > MAX_FRONT_MATTER) throw new Error(`its front matter is over ${MAX_FRONT_MATTER} characters`);
   // Text that is copied from a web page has no-break spaces, which YAML takes for letters.
   const fields = await parseFields((match[1] ?? "").replaceAll("\u00a0", " "));
+  return { fields, body: text.slice(match[0].length).trim() };
+}
+
+/** Reads a Markdown file that begins with a name and a description, as skills and agents do. */
+export async function parseFrontMatter(whole: string, defaultName: string) {
+  if (!FRONT_MATTER.test(whole.trim())) {
+    throw new Error('it does not begin with a name and a description between two "---" lines');
+  }
+  const { fields, body } = await splitFrontMatter(whole);
+  return { ...namedBy(fields, defaultName), body, fields };
+}
+
+export function namedBy(fields: Record<string, unknown>, defaultName: string) {
   const { name = defaultName, description } = fields;
   if (typeof description !== "string" || !description.trim()) throw new Error("its front matter has no description");
   if (typeof name !== "string" || !NAME.test(name))
@@ -22,13 +35,13 @@ export async function parseFrontMatter(whole: string, defaultName: string) {
     .trim()
     .slice(0, MAX_DESCRIPTION)
     .toWellFormed();
-  return { name: name.normalize(), description: line, body: text.slice(match[0].length).trim(), fields };
+  return { name: name.normalize(), description: line };
 }
 
 async function parseFields(source: string): Promise<Record<string, unknown>> {
   const { parse } = await import("yaml");
   // People write `description: Use when: ...`, which is not YAML. As a folded block, it is.
-  const folded = source.replace(/^(description|compatibility|argument-hint):[ \t]+(?![>|])/gim, "$1: >-\n ");
+  const folded = source.replace(/^(description|compatibility|argument-hint|paths|globs):[ \t]+(?![>|\s])/gim, "$1: >-\n ");
   let fault: string | undefined;
   for (const text of [source, folded]) {
     try {

@@ -6,8 +6,9 @@ import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Places } from "./places.ts";
 
 const MAX_BYTES = 1 << 20;
+const MAX_WALKED = 500;
 /** No key, token file or `.env` has such a name. `rules` is for the likes of `.cursorrules`. */
-const PROSE = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
+export const PROSE = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
 
 /** The names in a folder, in order. None, if it cannot be listed. */
 export function namesIn(folder: string): string[] {
@@ -16,6 +17,17 @@ export function namesIn(folder: string): string[] {
   } catch {
     return [];
   }
+}
+
+/** The Markdown files in a folder and beneath it, the shallowest first. */
+export function markdownIn(folder: string): string[] {
+  const paths = namesIn(folder).flatMap((name) => (name.startsWith(".") ? [] : join(folder, name)));
+  // Links can make a loop, so the walk is bounded by what it has seen.
+  for (let next = 0; next < paths.length && paths.length < MAX_WALKED; next++) {
+    const path = paths[next] as string;
+    if (!/\.md$/i.test(path)) paths.push(...namesIn(path).map((name) => join(path, name)));
+  }
+  return paths.filter((path) => /\.md$/i.test(path)).slice(0, MAX_WALKED);
 }
 
 /** The paths of those of the files that exist, in the order asked for, whatever their letter case. */

@@ -5,6 +5,7 @@ import { memoryNotes, memoryTool } from "./remembering.ts";
 import { skillFolders } from "./skill-files.ts";
 import { skillList, skillTool } from "./skills.ts";
 import { todoRecital, todoTool } from "./todos.ts";
+import { unusedSetup } from "./unused-setup.ts";
 
 export interface Knowledge {
   tools: Tool[];
@@ -18,7 +19,7 @@ export function knowledge(options: PlaceOptions = {}): Knowledge {
   const places = placesOf(options);
   return {
     tools: [todoTool, skillTool(places), memoryTool(places)],
-    extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital],
+    extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital, unusedSetup(places)],
     readableDirectories: (ctx) => skillFolders(ctx ? placesFor(places, ctx) : places),
   };
 }

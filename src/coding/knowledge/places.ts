@@ -23,6 +23,9 @@ export interface PlaceOptions {
 export interface Places extends Required<PlaceOptions> {
   /** The top of the git repository around the workspace, or else the workspace. */
   repository: string;
+  /** Where Claude Code and Codex keep the user's own files. */
+  claudeHome: string;
+  codexHome: string;
   /** Whether the user's own files count, beside the repository's. */
   personal: boolean;
 }
@@ -31,13 +34,24 @@ export interface Places extends Required<PlaceOptions> {
 export const placesFor = (places: Places, ctx: SessionContext): Places =>
   ctx.session.tenant === DEFAULT_TENANT ? places : { ...places, personal: false };
 
-/** The folders that may hold an `.agents` folder, from the most general to the most particular. */
-export function ownersOfFiles({ personal, userHome, repository, workspace }: Places): string[] {
-  const folders = [...new Set([userHome, ...foldersDown(repository, workspace)])];
-  return personal ? folders : folders.slice(1);
+/** Where Codex, Claude Code and Perdure keep files of one kind. Of two with one name, the later wins. */
+export function foldersFor(kind: "skills" | "agents" | "commands", places: Places) {
+  const { personal, userHome, claudeHome, codexHome, repository, workspace } = places;
+  const within = (codex: string, claude: string, top: string) => [
+    join(codex, kind === "commands" ? "prompts" : kind),
+    join(claude, kind),
+    join(top, ".agents", kind),
+  ];
+  const project = foldersDown(repository, workspace).filter((top) => top !== userHome);
+  return [
+    ...(personal ? within(codexHome, claudeHome, userHome) : []).map((folder) => ({ folder, isUsers: true })),
+    ...project
+      .flatMap((top) => within(join(top, ".codex"), join(top, ".claude"), top))
+      .map((folder) => ({ folder, isUsers: false })),
+  ];
 }
 
-export function placesOf(options: PlaceOptions): Places {
+export function placesOf(options: PlaceOptions, env = process.env): Places {
   const workspace = realPath(options.workspace ?? ".");
   const userHome = realPath(options.userHome ?? homedir());
   // A home directory that is itself a repository holds settings, and is not the project of all that lies under it.
@@ -53,7 +67,8 @@ export function placesOf(options: PlaceOptions): Places {
     userHome,
     denyRead,
     untrusted,
-
+    claudeHome: realPath(env.CLAUDE_CONFIG_DIR || join(userHome, ".claude")),
+    codexHome: realPath(env.CODEX_HOME || join(userHome, ".codex")),
     personal: true,
   };
 }

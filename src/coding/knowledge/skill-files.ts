@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { ownersOfFiles, type Places, realPath } from "./places.ts";
+import { foldersFor, type Places, realPath } from "./places.ts";
 
 export interface Skill {
   name: string;
@@ -15,6 +15,8 @@ export interface Skill {
   body: string;
   /** It comes from the home directory, and not from the repository. */
   isUsers: boolean;
+  /** Only the user may start it, as a command. */
+  isManual: boolean;
 }
 
 export interface BrokenSkill {
@@ -24,18 +26,15 @@ export interface BrokenSkill {
 
 const MAX_SKILLS_IN_FOLDER = 200;
 
-const skillsIn = (folder: string) => join(folder, ".agents", "skills");
-
-/** The folders that hold skills. Of two skills with one name, the later wins. */
+/** The folders of our own that hold skills. */
 export function shelvesOf(places: Places): string[] {
-  return ownersOfFiles(places).map(skillsIn);
+  return foldersFor("skills", places).flatMap(({ folder }) => (folder.endsWith("/.agents/skills") ? folder : []));
 }
 
 export async function findSkills(places: Places): Promise<{ skills: Skill[]; broken: BrokenSkill[] }> {
   const skills = new Map<string, Skill>();
   const broken: BrokenSkill[] = [];
-  for (const shelf of shelvesOf(places)) {
-    const isUsers = shelf === skillsIn(places.userHome);
+  for (const { folder: shelf, isUsers } of foldersFor("skills", places)) {
     const names = namesIn(shelf).filter((name) => !name.startsWith("."));
     if (names.length > MAX_SKILLS_IN_FOLDER) {
       broken.push({ path: shelf, problem: `only its first ${MAX_SKILLS_IN_FOLDER} skills are read` });
@@ -49,8 +48,9 @@ export async function findSkills(places: Places): Promise<{ skills: Skill[]; bro
       try {
         if (!path && /\.\w+$/.test(name)) continue;
         if (!path) throw new Error("it is not a folder with a SKILL.md");
-        const { fields: _, ...skill } = await parseFrontMatter(await readGuarded(path, places, mayLeadTo), name);
-        skills.set(skill.name.toLowerCase(), { ...skill, isUsers, folder: realPath(folder) });
+        const { fields, ...skill } = await parseFrontMatter(await readGuarded(path, places, mayLeadTo), name);
+        const isManual = /^true$/i.test(String(fields["disable-model-invocation"]));
+        skills.set(skill.name.toLowerCase(), { ...skill, isUsers, isManual, folder: realPath(folder) });
       } catch (error) {
         broken.push({ path: path ?? folder, problem: messageOf(error) });
       }
@@ -69,11 +69,10 @@ export function skillFolders(places: Places): string[] {
     namesIn(shelf)
       .map((name) => realPath(join(shelf, name)))
       .filter((folder) => findFiles(folder, "SKILL.md").length > 0);
-  const usersOwn = !places.personal || isWithin(workspace, userHome) ? [] : withSkills(skillsIn(userHome));
-  const inRepository = shelvesOf(places)
-    .flatMap(withSkills)
-    .filter((folder) => isWithin(repository, folder));
-  return [...new Set([...usersOwn, ...inRepository])].filter(
+  const shown = foldersFor("skills", places).flatMap(({ folder: shelf, isUsers }) =>
+    withSkills(shelf).filter((folder) => (isUsers && !isWithin(workspace, userHome)) || isWithin(repository, folder)),
+  );
+  return [...new Set(shown)].filter(
     (folder) => !isWithin(workspace, folder) && !isWithin(folder, userHome) && !isWithin(folder, home),
   );
 }

@@ -10,12 +10,17 @@ import { noticeOnce, withRetractions } from "./telling.ts";
 const MAX_LISTED_FILES = 50;
 const HEADING = "Skills. When a task fits one, load it with the skill tool before you begin.";
 
+async function forModel(places: Places) {
+  const { skills, broken } = await findSkills(places);
+  return { skills: skills.filter(({ isManual }) => !isManual), broken };
+}
+
 /** Tells the model each skill's name and description, and the user of each skill that is broken. */
 export function skillList(places: Places): Extension {
   const notice = noticeOnce();
   return {
     async notes(ctx) {
-      const { skills, broken } = await findSkills(placesFor(places, ctx));
+      const { skills, broken } = await forModel(placesFor(places, ctx));
       for (const { path, problem } of broken) notice(ctx, `Skipped the skill ${path}: ${problem}.`);
       const foreign = places.untrusted && skills.find(({ isUsers }) => !isUsers);
       if (foreign) ctx.addTaint({ untrusted: `the skill ${foreign.name}` });
@@ -33,7 +38,7 @@ export function skillTool(places: Places): Tool {
     input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
     readOnly: true,
     async run(input, ctx) {
-      const { skills } = await findSkills(placesFor(places, ctx));
+      const { skills } = await forModel(placesFor(places, ctx));
       const skill = skills.find(
         ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
       );

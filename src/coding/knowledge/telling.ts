@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import type { SessionContext } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
 
@@ -22,4 +23,15 @@ export function noticeOnce(): (ctx: SessionContext, text: string) => void {
     if (!said.has(key)) ctx.notice(text);
     said.add(key);
   };
+}
+
+/** Says each thing once for all sessions. It is for what is no mistake, and so may stay as it is for good. */
+export async function sayOnce(ctx: SessionContext, texts: string[]): Promise<void> {
+  const { documents, session } = ctx;
+  for (const text of texts) {
+    const key = `said/${createHash("sha256").update(text).digest("hex")}`;
+    if ((await documents.get(session.tenant, key)) !== undefined) continue;
+    ctx.notice(text);
+    await documents.swap(session.tenant, key, undefined, "said");
+  }
 }

@@ -34,17 +34,23 @@ const withoutInherited = (extension: Extension): Extension => ({
   rest: extension.rest?.bind(extension),
 });
 
-function roleExtension({ name, instructions, tools, readOnly }: Role): Extension {
+/** An MCP server's name stands for all of its tools. */
+const isAmong = (names: string[], tool: string) =>
+  names.some((name) => `${tool.toLowerCase()}__`.startsWith(`${name.replace(/__\*$/, "")}__`));
+
+function roleExtension({ name, instructions, tools, without, readOnly }: Role): Extension {
   const text = [briefing.trim(), readOnly && READING, instructions].filter(Boolean).join("\n\n");
   const extension: Extension = {
     async notes(ctx) {
       if (readOnly && !ctx.recall(READER)) await ctx.remember(READER, true);
       return [{ topic: "subagent", text }];
     },
-    mask: (tool) =>
-      tool.hidden || !tools || tools.includes(tool.name.toLowerCase())
-        ? undefined
-        : `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`,
+    mask(tool) {
+      if (tool.hidden) return undefined;
+      if (without && isAmong(without, tool.name)) return `The agent "${name}" may not call ${tool.name}.`;
+      if (!tools || isAmong(tools, tool.name)) return undefined;
+      return `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`;
+    },
   };
   personal.add(extension);
   return extension;

@@ -1,13 +1,13 @@
-// Finds and reads the agents that are defined in Markdown files.
+// Finds and reads the agents that are defined in files: ours and Claude Code's in Markdown, and Codex's in TOML.
 
-import { basename, join } from "node:path";
+import { basename, extname, join } from "node:path";
 import { milliseconds } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
 import { model } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import { parseFrontMatter } from "../knowledge/front-matter.ts";
+import { namedBy, parseFrontMatter } from "../knowledge/front-matter.ts";
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
-import { ownersOfFiles, type Places } from "../knowledge/places.ts";
+import { foldersFor, type Places } from "../knowledge/places.ts";
 
 /** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
 export interface Role {
@@ -16,6 +16,8 @@ export interface Role {
   instructions?: string;
   /** The only ones of its parent's tools that it may call. */
   tools?: string[];
+  /** Those that it may not call. */
+  without?: string[];
   readOnly?: boolean;
   model?: string;
   steps?: number;
@@ -27,22 +29,24 @@ export interface Role {
 const MAX_IN_FOLDER = 100;
 
 /** The repository's roles replace the user's of the same name, and choose their models, only if it is `trusted`. */
-export async function findRoles(places: Places, trusted: boolean): Promise<{ roles: Role[]; warnings: string[] }> {
-  const { userHome, repository } = places;
+export async function findRoles(places: Places, trusted: boolean) {
+  const { repository } = places;
+  /** What another agent's files ask for that is not done here. */
+  const unused: string[] = [];
   const roles = new Map<string, Role>();
   const warnings: string[] = [];
-  for (const top of ownersOfFiles(places)) {
-    const foreign = top !== userHome;
-    const folder = join(top, ".agents", "agents");
-    const files = namesIn(folder).filter((name) => /^[^.].*\.md$/i.test(name));
+  for (const { folder, isUsers } of foldersFor("agents", places)) {
+    const foreign = !isUsers;
+    const files = namesIn(folder).filter((name) => /^[^.].*\.(md|toml)$/i.test(name));
     if (files.length > MAX_IN_FOLDER) warnings.push(`Only the first ${MAX_IN_FOLDER} agents in ${folder} are read.`);
     for (const path of files.slice(0, MAX_IN_FOLDER).map((name) => join(folder, name))) {
       try {
         const text = await readGuarded(path, places, (real) => !foreign || isWithin(repository, real));
-        const role = await parseRole(text, basename(path).slice(0, -".md".length));
+        const { role, ignored } = await parseRole(text, path, folder.endsWith("/.agents/agents"));
+        if (ignored.length > 0) unused.push(`In the agent ${path}, these are ignored: ${ignored.join(", ")}.`);
         if (foreign && !trusted) {
           if (roles.get(role.name)?.foreign === false) throw new Error("you have an agent of that name");
-          if (role.model) warnings.push(`Ignored the model in ${path}, since the workspace is not trusted.`);
+          if (role.model) warnings.push(`Ignored the model in ${path}, since the workspace is not trusted. To use it, run: perdure trust`);
           role.model = undefined;
         }
         // An id that cannot be used would otherwise fail the parent's turn, long after.
@@ -53,32 +57,54 @@ export async function findRoles(places: Places, trusted: boolean): Promise<{ rol
       }
     }
   }
-  return { roles: [...roles.values()], warnings };
+  return { roles: [...roles.values()], warnings, unused };
 }
 
-async function parseRole(text: string, fileName: string): Promise<Role> {
-  const { name, description, body, fields } = await parseFrontMatter(text, fileName);
-  const { tools, model, steps, timeout, readonly = "false", ...others } = normalised(fields);
-  // A restriction that is misspelt must not pass for none.
-  const [unknown] = Object.keys(others).filter((key) => !["name", "description", "color"].includes(key));
-  if (unknown) throw new Error(`it has the unknown field "${unknown}". Use tools, read-only, model, steps or timeout`);
+/** In a file of `ours`, a misspelt restriction must not pass for none. Other agents have many fields of their own. */
+async function parseRole(text: string, path: string, ours: boolean): Promise<{ role: Role; ignored: string[] }> {
+  const parse = /\.toml$/i.test(path) ? parseToml : parseFrontMatter;
+  const { name, description, body, fields } = await parse(text, basename(path, extname(path)));
+  const { tools, disallowedtools, model, maxturns, steps = maxturns, timeout, readonly = "false", ...others } = normalised(fields);
+  const onlyReads = (key: string) => ["permissionmode plan", "sandboxmode read-only"].includes(`${key} ${others[key]}`);
+  const ignored = Object.keys(others).filter((key) => !["name", "description", "color"].includes(key) && !onlyReads(key));
+  if (ours && ignored[0]) {
+    throw new Error(`it has the unknown field "${ignored[0]}". Use tools, read-only, model, steps or timeout`);
+  }
   if (!/^(true|false)$/i.test(String(readonly))) throw new Error("its read-only must be true or false");
   if (steps !== undefined && !/^[1-9]\d{0,8}$/.test(String(steps))) throw new Error("its steps must be 1 or more");
-  return {
+  const named = model && model !== "inherit" ? String(model) : undefined;
+  const isAlias = !ours && named?.includes("/") === false;
+  if (isAlias) ignored.push(`the model "${named}" (it uses the session's)`);
+  const allowed = toolsIn(tools);
+  ignored.push(...(allowed ?? []).filter((tool) => tool.includes("(")).map((tool) => `the tool ${tool}`));
+  const role = {
     name: name.toLowerCase(),
     description,
     instructions: body,
-    tools:
-      tools === undefined
-        ? undefined
-        : (String(tools)
-            .toLowerCase()
-            .match(/[^\s,]+/g) ?? []),
-    readOnly: /true/i.test(String(readonly)),
-    model: model && model !== "inherit" ? String(model) : undefined,
+    tools: allowed,
+    without: toolsIn(disallowedtools)?.map((tool) => tool.replace(/\(.*/, "")),
+    readOnly: /true/i.test(String(readonly)) || Object.keys(others).some(onlyReads),
+    model: isAlias ? undefined : named,
     steps: steps === undefined ? undefined : Number(steps),
     timeout: timeout === undefined ? undefined : milliseconds(String(timeout)),
   };
+  return { role, ignored };
+}
+
+async function parseToml(text: string, fileName: string) {
+  const { developer_instructions: body = "", ...fields } = (await import("smol-toml")).parse(text);
+  return { ...namedBy(fields, fileName), body: String(body).trim(), fields };
+}
+
+/** Claude Code's names for tools, where they differ from ours by more than letter case. */
+const TOOL_NAMES = new Map(
+  Object.entries({ multiedit: "edit", ls: "glob", webfetch: "web_fetch", websearch: "web_search", todowrite: "todo", agent: "task", askuserquestion: "ask", bashoutput: "job", killshell: "job" }),
+);
+
+function toolsIn(field: unknown): string[] | undefined {
+  if (field === undefined || field === "*") return undefined;
+  const names = String(field).toLowerCase().match(/[^\s,(]+(\([^)]*\))?/g) ?? [];
+  return names.map((name) => TOOL_NAMES.get(name) ?? name);
 }
 
 /** `read-only`, `read_only` and `readOnly` are one field. */

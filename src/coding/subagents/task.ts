@@ -10,7 +10,7 @@ import {
   workflow,
 } from "../../index.ts";
 import { type PlaceOptions, placesFor, placesOf } from "../knowledge/places.ts";
-import { noticeOnce, withRetractions } from "../knowledge/telling.ts";
+import { noticeOnce, sayOnce, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
 import type { Workshop } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
@@ -40,9 +40,10 @@ export function subagents(
 
   const extension: Extension = {
     async notes(ctx) {
-      const { roles, warnings } = await findRoles(placesFor(places, ctx), options.trusted);
+      const { roles, warnings, unused } = await findRoles(placesFor(places, ctx), options.trusted);
       listed = roles;
       if (!ctx.parent) for (const warning of warnings) notice(ctx, warning);
+      if (!ctx.parent) await sayOnce(ctx, unused);
       const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
       if (foreign) ctx.addTaint({ untrusted: `the agent ${foreign.name}` });
       const text = [HEADING, ...roles.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");

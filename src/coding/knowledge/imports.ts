@@ -1,0 +1,73 @@
+// `@path` in an instruction file brings in another file.
+
+import { statSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
+import { messageOf } from "../../core/errors.ts";
+import { HOME_SECRETS } from "../../sandbox/layout/machine.ts";
+import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { PROSE, readGuarded } from "./guarded-read.ts";
+import { type Places, realPath } from "./places.ts";
+
+const MAX_DEPTH = 5;
+const MAX_FILES = 100;
+const CODE = /^ *(```|~~~).*?(?:^ *\1|$(?!.))|`[^`\n]*`/gms;
+const IMPORT = /(?<![^\s(*])@((?:\\ |[^\s@]){1,1000})/g;
+
+export interface InstructionFile {
+  path: string;
+  text: string;
+  /** The user's own, which may import from outside the repository. */
+  isUsers: boolean;
+}
+
+/** The files that one imports, in order, and why any was left out. Those in `given` are skipped, and the rest join it. */
+export async function importsOf(first: InstructionFile, places: Places, given: Set<string>) {
+  const files: InstructionFile[] = [];
+  const problems: string[] = [];
+  async function follow(from: InstructionFile, depth: number): Promise<void> {
+    for (const [, written = ""] of from.text.replace(CODE, "").matchAll(IMPORT)) {
+      const name = written.replaceAll("\\ ", " ").replace(/(#.*|[.,:;!?)*]+)$/, "");
+      const path = name.startsWith("~/") ? join(places.userHome, name.slice(2)) : resolve(dirname(from.path), name);
+      const real = realPath(path);
+      if (given.has(real)) continue;
+      try {
+        // Most words after an @ name a person or a package.
+        if (!isFile(path) && !PROSE.test(name)) continue;
+        const refusal = whyNot(real, from, places);
+        if (refusal) throw new Error(refusal);
+        if (!isFile(path)) throw new Error("there is no such file");
+        if (depth > MAX_DEPTH) throw new Error(`imports nest at most ${MAX_DEPTH} deep`);
+        if (files.length >= MAX_FILES) throw new Error(`a file brings in at most ${MAX_FILES} others`);
+        const text = (await readGuarded(path, places, (target) => target === real)).trim();
+        const file = { path: real, text, isUsers: from.isUsers && !isWithin(places.repository, real) };
+        given.add(real);
+        files.push(file);
+        await follow(file, depth + 1);
+      } catch (error) {
+        problems.push(`Skipped the import of ${name} in ${from.path}: ${messageOf(error)}.`);
+      }
+    }
+  }
+  await follow(first, 1);
+  return { files, problems };
+}
+
+function whyNot(real: string, from: InstructionFile, places: Places): string | undefined {
+  const { personal, workspace, repository, userHome, home } = places;
+  if (!from.isUsers && !isWithin(personal ? repository : workspace, real)) return "it is outside the repository";
+  if (from.isUsers && PROSE.test(real)) return undefined;
+  const guarded = [home, ...HOME_SECRETS.map((name) => join(userHome, name))];
+  const isGuarded = guarded.some((folder) => isWithin(folder, real) && !isWithin(folder, workspace));
+  if (isGuarded || /(^|\/)(\.git\/|\.env(\.|$))/.test(relative(repository, real))) return "it may hold keys";
+  // The agent can write such a file, and must not read past its sandbox that way.
+  const escapes = isWithin(workspace, from.path) && !isWithin(workspace, real) && !PROSE.test(real);
+  return escapes ? "it is outside the workspace, and is not a Markdown file" : undefined;
+}
+
+function isFile(path: string): boolean {
+  try {
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}
