@@ -21,8 +21,9 @@ export function announce(name: string, { launch, model, reason, warnings }: Omit
 /** Builds a session's agent, to drive it in this process. */
 export async function launchSession(host: LocalHost, name: string, flags: LaunchFlags) {
   const { options, ...launched } = await host.launch(name, flags);
-  announce(name, { ...launched, launch: { ...options.records[LAUNCH], cwd: options.workspace } });
-  return launched;
+  const launch = { ...options.records[LAUNCH], cwd: options.workspace };
+  announce(name, { ...launched, launch });
+  return { ...launched, launch };
 }
 
 /** Runs a session that exists, with the agent that it remembers: in the daemon if that has it, or else here. */

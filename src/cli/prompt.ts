@@ -24,7 +24,9 @@ export async function pipedText(): Promise<string> {
     process.stdin.once("readable", () => resolve(true)).once("error", () => resolve(false));
   });
   // Two turns of the event loop have a poll between them, which finds whatever has been written already.
-  const patience = input.isFIFO() ? delay(FIRST_BYTE_MS, false, { ref: false }) : nextTurn().then(() => nextTurn(false));
+  const patience = input.isFIFO()
+    ? delay(FIRST_BYTE_MS, false, { ref: false })
+    : nextTurn().then(() => nextTurn(false));
   if (await Promise.race([begun, patience])) return readInput();
   process.stdin.destroy();
   if (input.isFIFO()) {
@@ -50,15 +52,19 @@ async function readInput(): Promise<string> {
   );
 }
 
+export const readImages = (paths: string[] = []) => Promise.all(paths.map(readImage));
+
 /** A message of words and pictures. */
-export async function withImages(words: string, paths: string[] = []): Promise<string | Part[]> {
-  return paths.length === 0 ? words : [text(words), ...(await Promise.all(paths.map(readImage)))];
-}
+export const withImages = (words: string, images: ImagePart[]): string | Part[] =>
+  images.length === 0 ? words : [text(words), ...images];
 
 async function readImage(path: string): Promise<ImagePart> {
   if (statSync(path).size > MAX_BYTES) throw tooLarge(path, "Scale it down.");
+  return imageOf(readFileSync(path), path);
+}
+
+export async function imageOf(bytes: Buffer, name: string): Promise<ImagePart> {
   const { imageMeta } = await import("image-meta");
-  const bytes = readFileSync(path);
   let type: string | undefined;
   try {
     type = imageMeta(bytes).type?.replace("jpg", "jpeg");
@@ -68,7 +74,7 @@ async function readImage(path: string): Promise<ImagePart> {
   if (type && ["png", "jpeg", "gif", "webp"].includes(type)) {
     return { type: "image", mediaType: `image/${type}`, data: bytes.toString("base64") };
   }
-  throw new PerdureError("invalid-image", `${path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.`);
+  throw new PerdureError("invalid-image", `${name} is not a PNG, JPEG, GIF or WebP image. Convert it to one.`);
 }
 
 const tooLarge = (what: string, remedy: string) =>

@@ -3,11 +3,40 @@
 import { statSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
+import type { ImagePart, Part } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
+import type { SessionClient } from "../daemon/api.ts";
+import type { Launch } from "../host/launch.ts";
 import { loadSettings } from "../settings/load.ts";
+import { warn } from "./output.ts";
+import { withImages } from "./prompt.ts";
 
 const MENTION = /(?<![^\s(])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}))/g;
 const MAX_ATTACHED = 20;
+
+export interface Prompt {
+  words: string;
+  message: string | Part[];
+  /** The calls of `read` that go before the message. They pass the gateway, so every rule of `read` holds. */
+  reads: ReturnType<typeof attachmentsIn>;
+}
+
+/** What the prompt of `perdure run` amounts to. */
+export async function promptOf(
+  { given, isTyped, piped, images }: { given: string; isTyped: boolean; piped: string; images: ImagePart[] },
+  { agent, cwd = "." }: Launch,
+): Promise<Prompt> {
+  const applies = isTyped && !agent;
+  const call = applies ? parseCommand(given) : undefined;
+  const command = call && (await customCommands(cwd)).commands.find(({ name }) => name === call.name);
+  if (call && !command) warn(`There is no custom command /${call.name}, so the prompt is sent as it is.`);
+  const words = [command ? command.prompt(call.words) : given, piped].filter(Boolean).join("\n\n");
+  return { words, message: withImages(words, images), reads: applies ? attachmentsIn(given, cwd) : [] };
+}
+
+/** A call would wait for the end of a turn that is under way, so a message that joins one attaches nothing. */
+export const isAtRest = async (session: Pick<SessionClient, "exists" | "status">) =>
+  !(await session.exists()) || (await session.status()).state === "idle";
 
 /** The input of `read` for each file that a message names with `@`, and that exists. `#10-20` picks lines. */
 export function attachmentsIn(text: string, workspace: string): { path: string; offset?: number; limit?: number }[] {
@@ -21,7 +50,10 @@ export function attachmentsIn(text: string, workspace: string): { path: string; 
   });
   const distinct = [...new Map(reads.map((read) => [JSON.stringify(read), read])).values()];
   if (distinct.length <= MAX_ATTACHED) return distinct;
-  throw new PerdureError("invalid-prompt", `A message attaches at most ${MAX_ATTACHED} files. Name the rest without @.`);
+  throw new PerdureError(
+    "invalid-prompt",
+    `A message attaches at most ${MAX_ATTACHED} files. Name the rest without @.`,
+  );
 }
 
 export function isFile(path: string): boolean {

@@ -15,7 +15,7 @@ import { confinementOf } from "./confinement.ts";
 import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";
 import { undoTool } from "./history/undo.ts";
-import { hookGuardrails } from "./hooks.ts";
+import { hookEvents, hookGuardrails } from "./hooks.ts";
 import { knowledge } from "./knowledge/index.ts";
 import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
@@ -126,6 +126,7 @@ function assemble(
       { permit: live.permit },
       surroundings(bench),
       ...known.extensions,
+      ...hookEvents(settings.hooks, bench.workspace),
       task.extension,
       planMode,
       unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),

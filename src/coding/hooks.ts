@@ -38,10 +38,14 @@ export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[
 const STARTED = "hooks.started";
 const HEARD = "hooks.heard";
 const MAX_NOTE = 10_000;
+const starting = new WeakSet<SessionContext>();
 const FOR_PEOPLE = ["approval", "question", "unknown-outcome"];
 
 /** The hooks that are told of a session's start, a turn's end and a waiting question. They block nothing. */
-export function hookEvents({ sessionStart = [], turnEnd = [], waiting = [] }: Hooks = {}, workspace: string): Extension[] {
+export function hookEvents(
+  { sessionStart = [], turnEnd = [], waiting = [] }: Hooks = {},
+  workspace: string,
+): Extension[] {
   if (sessionStart.length + turnEnd.length + waiting.length === 0) return [];
   async function tell(hooks: Hook[], event: keyof Hooks, about: object, ctx: SessionContext, signal: AbortSignal) {
     const request = `${JSON.stringify({ event, session: ctx.session.name, workspace, ...about })}\n`;
@@ -60,7 +64,9 @@ export function hookEvents({ sessionStart = [], turnEnd = [], waiting = [] }: Ho
     async notes(ctx) {
       if (ctx.parent) return [];
       if (ctx.recall(HEARD) === undefined) await ctx.remember(HEARD, ctx.turn);
-      if (ctx.recall(STARTED) === undefined && sessionStart.length > 0) {
+      if (ctx.recall(STARTED) === undefined && sessionStart.length > 0 && !starting.has(ctx)) {
+        // A module that builds on the coding agent has this extension twice, and notes are asked for at once.
+        starting.add(ctx);
         const printed = await tell(sessionStart, "sessionStart", {}, ctx, ctx.signal);
         await ctx.remember(STARTED, printed.slice(0, MAX_NOTE).toWellFormed());
       }

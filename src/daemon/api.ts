@@ -11,7 +11,7 @@ export const SESSION_STREAMS = ["events", "export"] as const;
 export const SESSION_CALLS = [
   ...(["exists", "status", "transcript", "recall", "result", "resume", "wake", "retry", "fork"] as const),
   ...(["send", "steer", "order", "call", "compact", "schedule", "interrupt", "signal", "remember"] as const),
-  ...(["approve", "deny", "resolve", "answer"] as const),
+  ...(["approve", "deny", "resolve", "answer", "note", "rename"] as const),
 ];
 
 export const HOST_CALLS = ["list", "open", "windowOf", "mcpServers", "mcpPrompt", "declined", "decline"] as const;

@@ -168,7 +168,8 @@ async function governedTeam(first: Agent, launch: Launch & { cwd: string }, sett
 
 /** The limits and rules of a user's own agent: flags beat the module's limits, and all sides' rules hold. */
 async function governance(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
-  const hooks = settings.hooks && (await import("../coding/hooks.ts")).hookGuardrails(settings.hooks, launch.cwd);
+  const hooking = settings.hooks && (await import("../coding/hooks.ts"));
+  const hooks = hooking?.hookGuardrails(settings.hooks, launch.cwd);
   const { hidingStoredKeys } = await import("../coding/results.ts");
   const live = liveSettings(settings);
   const when = launch.ask ?? own.permissions?.when;
@@ -178,7 +179,12 @@ async function governance(launch: Launch & { cwd: string }, own: Agent, settings
     guardrails: [...(missing ?? []), ...(own.guardrails ?? [])],
     limits: { ...settings.limits, ...own.limits, ...limitsOf(launch) },
     permissions: livePermissions(live, { ...own.permissions, when }),
-    extensions: [{ permit: live.permit }, ...(own.extensions ?? []), hidingStoredKeys(perdureHome())],
+    extensions: [
+      { permit: live.permit },
+      ...(hooking?.hookEvents(settings.hooks, launch.cwd) ?? []),
+      ...(own.extensions ?? []),
+      hidingStoredKeys(perdureHome()),
+    ],
   };
 }
 

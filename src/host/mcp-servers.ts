@@ -54,5 +54,10 @@ export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | und
   const added = mcp.tools.filter(({ name }) => !tools.some((own) => own.name === name));
   // The call that it makes is judged by itself, so asking about both would ask twice.
   const allow = [...(permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];
-  return { ...base, tools: [...tools, ...added], permissions: { ...permissions, allow } };
+  return {
+    ...base,
+    tools: [...tools, ...added],
+    extensions: [...extensions, mcp.extension],
+    permissions: { ...permissions, allow },
+  };
 }

@@ -214,6 +214,15 @@ export class HostSession implements SessionApi<Words> {
     });
   }
 
+  /** Tells the model something with the next message, or at the running turn's next step. It starts no turn. */
+  async note(words: string): Promise<void> {
+    await this.#write("write", (_, row) => this.#post(row, draft("note.added", {}, partsOf(words))));
+  }
+
+  async rename(name: string): Promise<void> {
+    await this.#host.runtime.store.update(await this.row("write"), { name: sessionName(name) });
+  }
+
   /** Sets or replaces one of the tenant's schedules. */
   schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
     return this.#write("write", async (by, row) => {

@@ -67,7 +67,9 @@ export function expanded({ name, config }: Address): McpServerConfig {
   }
   const { env_vars = [], env_http_headers = {}, bearer_token_env_var: token } = config;
   const ifSet = (pairs: string[][]) =>
-    Object.fromEntries(pairs.map(([key, variable]) => [key, fill("", `\${${variable}:-}`)]).filter(([, value]) => value));
+    Object.fromEntries(
+      pairs.map(([key, variable]) => [key, fill("", `\${${variable}:-}`)]).filter(([, value]) => value),
+    );
   const headers = {
     ...filled.http_headers,
     ...ifSet(Object.entries(env_http_headers)),

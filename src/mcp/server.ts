@@ -115,5 +115,11 @@ async function catalogOf({ client }: Connection): Promise<Catalog> {
   // Some servers declare prompts and cannot list them, which is no reason to go without their tools.
   const { prompts } = await client.listPrompts(undefined, options).catch(() => ({ prompts: [] }));
   const resources = Boolean(client.getServerCapabilities()?.resources);
-  return { revision: client.getNegotiatedProtocolVersion(), tools, prompts, resources, instructions: client.getInstructions() };
+  return {
+    revision: client.getNegotiatedProtocolVersion(),
+    tools,
+    prompts,
+    resources,
+    instructions: client.getInstructions(),
+  };
 }

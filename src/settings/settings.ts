@@ -4,7 +4,23 @@ import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
 import { checked, list, object, oneOf, record, type Shape, safe, type ValueOf, variant, whole } from "./shape.ts";
-import { amount, anyText, count, duration, flag, host, path, pathOrVariable, rule, size, storeAddress, text, url, urlOrVariable, word } from "./values.ts";
+import {
+  amount,
+  anyText,
+  count,
+  duration,
+  flag,
+  host,
+  path,
+  pathOrVariable,
+  rule,
+  size,
+  storeAddress,
+  text,
+  url,
+  urlOrVariable,
+  word,
+} from "./values.ts";
 
 /** A limit, which a repository may lower. */
 const ceiling = (shape: Shape<number>, byDefault = Number.POSITIVE_INFINITY) =>
@@ -123,7 +139,15 @@ export const SETTINGS = object({
     limits: object({ memory: ceiling(size), processes: ceiling(count), cpu: ceiling(duration), disk: ceiling(size) }),
     env: record(anyText),
   }),
-  hooks: object({ input: turnHooks, beforeCall: callHooks, afterCall: callHooks, output: turnHooks, sessionStart: turnHooks, turnEnd: turnHooks, waiting: turnHooks }),
+  hooks: object({
+    input: turnHooks,
+    beforeCall: callHooks,
+    afterCall: callHooks,
+    output: turnHooks,
+    sessionStart: turnHooks,
+    turnEnd: turnHooks,
+    waiting: turnHooks,
+  }),
   mcpServers: mcpServers(false),
   codeMode: flag,
   scheduleTool: flag,

@@ -46,7 +46,9 @@ export const url = textOf("a URL that starts with http:// or https://", (value) 
 export const urlOrVariable = textOf("a URL that starts with http:// or https://", (value) =>
   /^(https?:\/\/|\$\{)/i.test(value) && (URL.canParse(value) || value.includes("${")) ? value : undefined,
 );
-export const pathOrVariable = textOf("a path", (value, folder) => (value.startsWith("${") ? value : pathFrom(value, folder)));
+export const pathOrVariable = textOf("a path", (value, folder) =>
+  value.startsWith("${") ? value : pathFrom(value, folder),
+);
 /** What a program is given. People write a port or a switch without quotes. */
 export const word = scalar("text in quotes", { type: ["string", "number", "boolean"] }, (value) =>
   value === null ? undefined : String(value),

@@ -1,9 +1,11 @@
 import { type Command, InvalidArgumentError } from "commander";
+import { placesOf } from "../../coding/knowledge/places.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { configsOf } from "../../host/mcp-servers.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { missingServers } from "../../settings/other-servers.ts";
 import { commandLine } from "../command-line.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { configNamed, describeServers, openBrowser } from "../mcp-servers.ts";
@@ -36,6 +38,7 @@ export default (command: Command) => {
     .option("--sse", "the URL speaks the transport from before streamable HTTP")
     .option("--trusted", "believe what it says of its tools, such as which only read")
     .action(add);
+  inWorkspace("import").description("Add the servers that you have in Claude Code and Codex").action(importServers);
   inWorkspace("list", true)
     .description("Start each server, and show what it offers")
     .option("--json", "print JSON, with the tools' names")
@@ -77,6 +80,16 @@ async function add(name: string, [first = "", ...args]: string[], { env, header,
     throw usage(`There is an MCP server "${name}" already. First run: ${commandLine(["mcp", "remove", name])}`);
   });
   await print(`Added ${name} to ${printable(settingsFile())}. To try it, run: ${commandLine(["mcp", "list"])}`);
+}
+
+async function importServers({ cwd }: Flags): Promise<void> {
+  const { servers, problems } = await missingServers(placesOf({ workspace: cwd }));
+  for (const problem of problems) warn(problem);
+  for (const [name, server] of Object.entries(servers))
+    editSettings(settingsFile(), ["mcpServers", name], () => server);
+  const names = Object.keys(servers).join(", ");
+  if (!names) return print("Claude Code and Codex have no server that your settings lack.");
+  await print(printable(`Added ${names} to ${settingsFile()}. To try them, run: ${commandLine(["mcp", "list"])}`));
 }
 
 async function remove(name: string): Promise<void> {

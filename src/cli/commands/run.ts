@@ -1,12 +1,14 @@
 import { type Command, Option } from "commander";
+import type { Launch } from "../../host/launch.ts";
 import { type AttemptFlags, attemptsOf, withAttemptFlags } from "../attempts.ts";
 import { launchSession } from "../carry-on.ts";
 import { drive, here, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
-import { jsonOrWords, readWords, withImages } from "../prompt.ts";
+import { jsonOrWords, pipedText, readImages, readWords } from "../prompt.ts";
 import { freshName } from "../session-name.ts";
 import { latestSession, withHost } from "../sessions.ts";
+import { isAtRest, type Prompt, promptOf } from "../typed.ts";
 
 interface Flags extends LaunchFlags, AttemptFlags {
   session?: string;
@@ -29,19 +31,32 @@ export default (command: Command) =>
       ]),
     )
     .action(async (prompt: string, flags: Flags) => {
-      const words = await readWords(prompt);
-      const message = await withImages(words, flags.image);
-      const attempts = attemptsOf(words, flags);
+      const given = await readWords(prompt);
+      const piped = prompt === "-" ? "" : (await pipedText()).trimEnd();
+      const images = await readImages(flags.image);
+      // Checks the flags before anything is started.
+      attemptsOf(given, flags);
       await withHost(flags, async (host) => {
         const workspace = flags.cwd ?? process.cwd();
         const name = flags.session ?? (flags.continue ? await latestSession(host, workspace) : freshName(workspace));
-        if (flags.background) return (await import("../background.ts")).runInBackground(name, flags, words, message);
-        const { session, workflow } = await launchSession(host, name, flags);
+        const compose = (launch: Launch): Promise<Prompt> =>
+          promptOf({ given, isTyped: prompt !== "-", piped, images }, launch);
+        if (flags.background) return (await import("../background.ts")).runInBackground(name, flags, compose);
+        const { session, workflow, launch } = await launchSession(host, name, flags);
+        const { words, message, reads } = await compose(launch);
+        const attempts = attemptsOf(words, flags);
         if (attempts) {
           return drive(here(host.runtime), session, flags, (_, watching) => session.call(...attempts, watching));
         }
-        const turn: Work = (_, watching) =>
-          workflow ? session.call(workflow.name, jsonOrWords(words), watching) : session.run(message, watching);
+        const turn: Work = async (_, watching) => {
+          if (workflow) return session.call(workflow.name, jsonOrWords(words), watching);
+          for (const read of reads.length > 0 && (await isAtRest(host.session(name))) ? reads : []) {
+            const result = await session.call("read", read, watching);
+            if (result.status === "waiting") await session.send(message, { queue: true });
+            if (result.status === "waiting" || result.status === "interrupted") return result;
+          }
+          return session.run(message, watching);
+        };
         await drive(here(host.runtime), session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
       });
     });

@@ -5,7 +5,7 @@ import type { Opened } from "../../host/local-host.ts";
 import type { Client } from "../client.ts";
 import { problemOf } from "../exit.ts";
 import type { LaunchFlags } from "../flags.ts";
-import { withImages } from "../prompt.ts";
+import { readImages, withImages } from "../prompt.ts";
 import { Asker } from "./asker.ts";
 import { completions } from "./completions.ts";
 import { Composer, imagesIn } from "./composer.ts";
@@ -102,7 +102,7 @@ export class Chat {
         "This session is a workflow, which takes no messages. Start it with: perdure run",
       );
     }
-    await this.link.send(await withImages(text, [...images, ...imagesIn(text)]), { queue });
+    await this.link.send(withImages(text, await readImages([...images, ...imagesIn(text)])), { queue });
   }
 
   /** Starts something, and shows its fault if it has one. */

@@ -41,7 +41,10 @@ export function namedBy(fields: Record<string, unknown>, defaultName: string) {
 async function parseFields(source: string): Promise<Record<string, unknown>> {
   const { parse } = await import("yaml");
   // People write `description: Use when: ...`, which is not YAML. As a folded block, it is.
-  const folded = source.replace(/^(description|compatibility|argument-hint|paths|globs):[ \t]+(?![>|\s])/gim, "$1: >-\n ");
+  const folded = source.replace(
+    /^(description|compatibility|argument-hint|paths|globs):[ \t]+(?![>|\s])/gim,
+    "$1: >-\n ",
+  );
   let fault: string | undefined;
   for (const text of [source, folded]) {
     try {

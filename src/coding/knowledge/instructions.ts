@@ -67,7 +67,10 @@ export function instructions(places: Places): Extension {
     );
     await sayOnce(
       ctx,
-      unread.map(({ path }) => `${path} is not used, since ${basename(main?.path ?? "")} is there. To use both, add a line to that: @${basename(path)}`),
+      unread.map(
+        ({ path }) =>
+          `${path} is not used, since ${basename(main?.path ?? "")} is there. To use both, add a line to that: @${basename(path)}`,
+      ),
     );
     return notes;
   }
@@ -100,7 +103,11 @@ async function scoped(text: string): Promise<{ body: string; scope?: string }> {
 function othersIn({ folder, isUsers }: Pick<Source, "folder" | "isUsers">, { claudeHome }: Places): string[] {
   if (isUsers) return folder === claudeHome ? markdownIn(join(folder, "rules")) : findFiles(folder, "CLAUDE.local.md");
   const claude = join(folder, ".claude");
-  return [...findFiles(claude, "CLAUDE.md"), ...markdownIn(join(claude, "rules")), ...findFiles(folder, "CLAUDE.local.md")];
+  return [
+    ...findFiles(claude, "CLAUDE.md"),
+    ...markdownIn(join(claude, "rules")),
+    ...findFiles(folder, "CLAUDE.local.md"),
+  ];
 }
 
 function sourcesOf(places: Places, entered: string[]): Source[] {

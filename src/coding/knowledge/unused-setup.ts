@@ -37,7 +37,8 @@ async function unusedSettings(places: Places): Promise<string[]> {
     ),
   ]);
   const remedy = "Put the rules and hooks that you want in Perdure's config.json.";
-  const said = files.size > 0 ? [`Another agent's settings do not apply here: ${[...files].join(", ")}. ${remedy}`] : [];
+  const said =
+    files.size > 0 ? [`Another agent's settings do not apply here: ${[...files].join(", ")}. ${remedy}`] : [];
   if (!personal) return said;
   const { missingServers } = await import("../../settings/other-servers.ts");
   const names = Object.keys((await missingServers(places)).servers);

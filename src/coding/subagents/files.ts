@@ -46,7 +46,10 @@ export async function findRoles(places: Places, trusted: boolean) {
         if (ignored.length > 0) unused.push(`In the agent ${path}, these are ignored: ${ignored.join(", ")}.`);
         if (foreign && !trusted) {
           if (roles.get(role.name)?.foreign === false) throw new Error("you have an agent of that name");
-          if (role.model) warnings.push(`Ignored the model in ${path}, since the workspace is not trusted. To use it, run: perdure trust`);
+          if (role.model)
+            warnings.push(
+              `Ignored the model in ${path}, since the workspace is not trusted. To use it, run: perdure trust`,
+            );
           role.model = undefined;
         }
         // An id that cannot be used would otherwise fail the parent's turn, long after.
@@ -64,9 +67,20 @@ export async function findRoles(places: Places, trusted: boolean) {
 async function parseRole(text: string, path: string, ours: boolean): Promise<{ role: Role; ignored: string[] }> {
   const parse = /\.toml$/i.test(path) ? parseToml : parseFrontMatter;
   const { name, description, body, fields } = await parse(text, basename(path, extname(path)));
-  const { tools, disallowedtools, model, maxturns, steps = maxturns, timeout, readonly = "false", ...others } = normalised(fields);
+  const {
+    tools,
+    disallowedtools,
+    model,
+    maxturns,
+    steps = maxturns,
+    timeout,
+    readonly = "false",
+    ...others
+  } = normalised(fields);
   const onlyReads = (key: string) => ["permissionmode plan", "sandboxmode read-only"].includes(`${key} ${others[key]}`);
-  const ignored = Object.keys(others).filter((key) => !["name", "description", "color"].includes(key) && !onlyReads(key));
+  const ignored = Object.keys(others).filter(
+    (key) => !["name", "description", "color"].includes(key) && !onlyReads(key),
+  );
   if (ours && ignored[0]) {
     throw new Error(`it has the unknown field "${ignored[0]}". Use tools, read-only, model, steps or timeout`);
   }
@@ -98,12 +112,25 @@ async function parseToml(text: string, fileName: string) {
 
 /** Claude Code's names for tools, where they differ from ours by more than letter case. */
 const TOOL_NAMES = new Map(
-  Object.entries({ multiedit: "edit", ls: "glob", webfetch: "web_fetch", websearch: "web_search", todowrite: "todo", agent: "task", askuserquestion: "ask", bashoutput: "job", killshell: "job" }),
+  Object.entries({
+    multiedit: "edit",
+    ls: "glob",
+    webfetch: "web_fetch",
+    websearch: "web_search",
+    todowrite: "todo",
+    agent: "task",
+    askuserquestion: "ask",
+    bashoutput: "job",
+    killshell: "job",
+  }),
 );
 
 function toolsIn(field: unknown): string[] | undefined {
   if (field === undefined || field === "*") return undefined;
-  const names = String(field).toLowerCase().match(/[^\s,(]+(\([^)]*\))?/g) ?? [];
+  const names =
+    String(field)
+      .toLowerCase()
+      .match(/[^\s,(]+(\([^)]*\))?/g) ?? [];
   return names.map((name) => TOOL_NAMES.get(name) ?? name);
 }
 
