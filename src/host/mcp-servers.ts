@@ -57,7 +57,7 @@ export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | und
   return {
     ...base,
     tools: [...tools, ...added],
-    extensions: [...extensions, mcp.extension],
+    extensions: [...(base.extensions ?? []), mcp.extension],
     permissions: { ...permissions, allow },
   };
 }

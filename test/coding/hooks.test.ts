@@ -43,7 +43,7 @@ test.for([
   ["echo Not today. >&2; exit 2", /ended with 2\. Not today\./],
   ["no-such-program", /ended with 127.*not found/],
   ["kill -9 $$", /ended with SIGKILL/],
-  ["echo fine", /printed no verdict/],
+  ["echo '{ fine'", /printed no verdict/],
   [`echo '{"blok": "No."}'`, /printed no verdict/],
   [`echo '{"block": true}'`, /printed no verdict/],
   [`echo '{"rewrite": "ls"}'`, /printed no verdict/],
