@@ -130,7 +130,7 @@ test("a reply that starts again goes on where it agrees, and is replaced where i
   reply.write("", "reset");
   reply.write("Uno ");
   await sent;
-  expect(chat.error).toBeInstanceOf(TypeError);
+  expect([chat.status, chat.lastMessage?.metadata]).toMatchObject(["error", { resume: true }]);
   const resumed = chat.resumeStream();
   await both("Uno ");
   reply.end(said("Uno dos."));

@@ -2,7 +2,6 @@
 
 import type { UIMessage, UIMessageChunk } from "ai";
 import { type FilePart, type ImagePart, textOf } from "../../core/content.ts";
-import { PerdureError } from "../../core/errors.ts";
 import { type Block, isFile } from "../../transcript/chat.ts";
 import { eventStream } from "../event-stream.ts";
 import type { Exchange } from "../route.ts";
@@ -11,6 +10,8 @@ import { pageIdOf, type Thread, type View } from "./thread.ts";
 
 type UiPart = UIMessage["parts"][number];
 type Ask = View["asks"][number];
+
+const RESTARTED = "The reply was started again. Resume the stream, or reload the page.";
 
 const responseId = ({ round }: View) => `${pageIdOf(round.message)}-reply`;
 
@@ -133,8 +134,8 @@ async function* chunks(
     if (!status) batch.push({ type: "start", messageId: responseId(view), messageMetadata });
     else if (status !== view.status) batch.push({ type: "message-metadata", messageMetadata });
     status = view.status;
-    // The protocol cannot take words back. A page that is cut off resumes, and then starts the message afresh.
-    if (progress.isContradicted(view)) throw new PerdureError("closed", "The reply has started again. Resume.");
+    // The protocol cannot take words back. After an error the page resumes, and then starts the message afresh.
+    if (progress.isContradicted(view)) return yield [{ type: "error", errorText: RESTARTED }];
     for (const advance of progress.advance(view)) {
       const { block, before } = advance;
       if (!before && block.step !== step && block.kind !== "file") {
