@@ -43,6 +43,8 @@ export class Chat {
   readonly transcript = new Transcript();
   /** How many times work has begun or ended. */
   turnChanges = 0;
+  /** The messages that a rewind removed. */
+  readonly takenBack: MessageItem[] = [];
   readonly #rounds: Round[] = [];
   #structured = false;
 
@@ -88,7 +90,8 @@ export class Chat {
   }
 
   #rewind(to: number): void {
-    while ((this.#rounds.at(-1)?.seq ?? 0) > to) this.#rounds.pop();
+    const later = this.#rounds.splice(this.#rounds.findLastIndex(({ seq }) => seq <= to) + 1);
+    this.takenBack.push(...later.map(({ message }) => message));
     const items = this.#current?.items ?? [];
     const first = items.findIndex(({ item, seq }) => seq > to || (seq === to && item.kind === "step"));
     if (first >= 0) items.length = first;

@@ -74,9 +74,11 @@ export class Thread {
 
   /** A message that is known is not sent again. */
   async send(id: string, parts: GivenPart[], agent?: string): Promise<void> {
-    if (this.find(id) || (await this.session.send(parts, { id, agent }))) return;
-    if ((await this.settled()).find(id)) return;
-    throw new PerdureError("no-message", `The message ${id} was taken back. Send it with a new id.`);
+    if (this.find(id)) return;
+    if (this.chat.takenBack.some(({ sentAs }) => sentAs === id)) {
+      throw new PerdureError("no-message", `The message ${id} was taken back. Send it with a new id.`);
+    }
+    await this.session.send(parts, { id, agent });
   }
 
   /** Takes back a message and all after it, and sends these parts in its place. */
