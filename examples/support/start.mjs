@@ -1,0 +1,8 @@
+// A support desk that survives being killed. docs/support-app.md explains it.
+//
+//   node examples/support/start.mjs [--model anthropic/<name>] [--port 3000] [--data <folder>] [--pace <ms a word>]
+
+import { setUp } from "../../scripts/set-up.mjs";
+
+setUp();
+await import("./server.mjs");
