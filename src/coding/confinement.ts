@@ -25,8 +25,8 @@ type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { creden
 export interface Confinement {
   home: string;
   policy: Omit<SandboxPolicy, "directory" | "egress">;
-  /** The hosts that the settings list. */
-  hosts: readonly string[];
+  /** The hosts of settings that never change. Saving a host in a file must not cost a session its sandbox. */
+  fixedHosts?: readonly string[];
   /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
   current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[]; allowRules: readonly string[] };
   credentials: readonly Credential[];
@@ -97,7 +97,16 @@ export function confinementOf(given: Given): Confinement {
     hosts: live.current().sandbox?.network?.allow ?? [],
     allowRules: permissions.allow ?? [],
   });
-  return { home, policy, current, hosts: network?.allow ?? [], credentials, registries, forTenants, secrets };
+  return {
+    home,
+    policy,
+    current,
+    fixedHosts: wereLoaded(settings) ? undefined : (network?.allow ?? []),
+    credentials,
+    registries,
+    forTenants,
+    secrets,
+  };
 }
 
 /** One agent may serve the operator and tenants alike, so only a session can say whose access it has. */

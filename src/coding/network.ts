@@ -27,7 +27,7 @@ export interface Traffic {
   reached: Set<string>;
   /** Every destination, as `host:port`. */
   used: Set<string>;
-  refused: Map<string, Pick<Refusal, "reason" | "entry" | "message">>;
+  refused: Map<string, Pick<Refusal, "reason" | "entry" | "message" | "address">>;
   /** The registries that were tried without the user's token, with where that is. */
   tokens: Map<string, string>;
   /** The destinations that a person is being asked about. */
@@ -143,7 +143,7 @@ export class Network {
   /** A command can forge its key, so a connection counts against every command that is running. */
   async #connecting({ key: _, ...connection }: Connection): Promise<void> {
     for (const { reached, used } of this.#listeners()) {
-      used.add(authorityOf(connection));
+      for (const host of [connection.host, ...connection.addresses]) used.add(authorityOf({ ...connection, host }));
       if (!this.#isVouchedFor(connection)) reached.add(connection.host);
     }
     if (!this.#commands.size && this.#unlogged.length < MAX_UNLOGGED) this.#unlogged.push(connection);
@@ -189,7 +189,9 @@ function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuesti
 export async function settleTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
   await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, COMPANIONS[host] ?? host])));
   const asked = askedAbout(ctx);
-  const refusals = [...refused.values()];
+  const refusals = [...refused.values()].map((one) =>
+    one.address ? { ...one, reason: "not-allowed", entry: one.address } : one,
+  );
   const unlisted = refusals.filter(({ reason }) => reason === "not-allowed").map(({ entry }) => entry);
   const hosts = [...new Set([...unlisted, ...tokens.keys()])].filter((host) => !asked.includes(host));
   if (hosts.length) {

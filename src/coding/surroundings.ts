@@ -28,7 +28,7 @@ export const surroundings = (bench: Workbench): Extension => ({
 
 function describe({ workspace, mode, confinement }: Workbench, ctx: SessionContext): string {
   const { addedDirectories = [] } = confinementFor(ctx, confinement).policy;
-  const hosts = [...new Set([...confinement.hosts, ...approvedHosts(ctx)])];
+  const hosts = [...new Set([...confinement.current().hosts, ...approvedHosts(ctx)])];
   const reach = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
   const lines = [
     `Date: ${localDate(new Date(ctx.now()))}`,

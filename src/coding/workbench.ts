@@ -50,7 +50,7 @@ export class Workbench {
     this.traits = { private: true, untrusted: options.untrusted };
     this.redactor = createRedactor(confinement.secrets);
     this.#options = options;
-    this.#identity = JSON.stringify([confinement.policy, confinement.hosts]);
+    this.#identity = JSON.stringify([confinement.policy, confinement.fixedHosts]);
   }
 
   /** The hands that the session has when it is not planning. Its jobs run there. */

@@ -44,8 +44,8 @@ const GRANTED: Record<string, (scope: string) => string> = {
   network: (host) => `connections to ${plainHost(host)}`,
   registry_token: () => "your token on downloads",
   read_outside: (path) => `reading ${path.replace(/\/\*$/, " and all in it")}`,
-  git_push: () => "pushes there, unless forced",
-  git_fetch: () => "fetches from there",
+  git_push: (url) => `unforced pushes to ${url}`,
+  git_fetch: (url) => `fetches from ${url}`,
 };
 
 /** What a rule allows, in words where it names no tool. */

@@ -1,6 +1,8 @@
 import { readFileSync } from "node:fs";
 import { globSync } from "tinyglobby";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { confinementOf } from "../../src/coding/confinement.ts";
+import { loadSettings } from "../../src/settings/load.ts";
 import { bash, call, project } from "./project.ts";
 
 test("a rule holds from when it is saved, and a file with a mistake stops every call", async () => {
@@ -14,6 +16,23 @@ test("a rule holds from when it is saved, and a file with a mistake stops every 
   );
   p.write(".perdure/config.json", '{ "permisions": {} }');
   expect(await p.texts(bash("cat pay.*"))).toEqual([expect.stringMatching(/fixed their settings.*permisions/)]);
+});
+
+test("saving a host leaves the session its sandbox", async () => {
+  const p = await project({ settings: undefined });
+  const identity = () => {
+    const options = { workspace: p.path("."), home: p.path("../home/.perdure") };
+    const { policy, fixedHosts } = confinementOf({
+      ...options,
+      ...loadSettings(options),
+      trust: undefined,
+      permissions: {},
+    });
+    return [policy, fixedHosts];
+  };
+  const before = identity();
+  p.write("../home/.perdure/config.json", '{ "sandbox": { "network": { "allow": ["example.com"] } } }');
+  expect(identity()).toEqual(before);
 });
 
 test("what a command makes against a write rule is removed and named, and a moved file stays", async () => {

@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { isIP, type Socket } from "node:net";
 import type { HostPattern } from "../../policy/host.ts";
-import { isLocalhost, isPublic, type Objection, objectionTo, ownServer } from "./addresses.ts";
+import { isInternal, isLocalhost, isPublic, type Objection, objectionTo, ownServer } from "./addresses.ts";
 import { dial, dialThrough, upstreamFor } from "./dial.ts";
 import { authorityOf, covers, type Destination, parseHostPattern, plainAddress } from "./hosts.ts";
 import { serverPorts } from "./servers.ts";
@@ -25,6 +25,8 @@ export interface Refusal extends Attempt {
   reason: "not-allowed" | Objection["reason"];
   /** The entry of an allow list that admits this destination alone. */
   entry: string;
+  /** For an allowed name at a company's private address: the entry that a person may be asked to add. */
+  address?: string;
   /** The cause and the remedy. Pass it on to the model, since few clients show why a tunnel was refused. */
   message: string;
 }
@@ -88,16 +90,24 @@ export class Gate {
       if (upstream) return [];
       throw error;
     });
+    const [first = ""] = found;
+    const isBarred = found.length > 0 && found.every((address) => objectionTo(address, attempt, rules));
+    const internal = isBarred && isInternal(first) ? { ...attempt, host: first } : undefined;
+    if (internal) {
+      await hold?.(internal);
+      rules.allowed = (await this.#listFor(attempt)) ?? [];
+    }
     const objections = found.map((address) => objectionTo(address, attempt, rules));
     const addresses = found.filter((_, index) => !objections[index]);
     const objection = objections.find(Boolean);
+    const asked = internal && { address: authorityOf(internal) };
     if (upstream && addresses.every(isPublic)) {
       // That proxy picks the address itself, so every address that it might pick has to pass.
-      if (objection) return this.#refuse(attempt, objection);
+      if (objection) return this.#refuse(attempt, { ...objection, ...asked });
       if (rules.serverPorts.includes(port)) return this.#refuse(attempt, ownServer(attempt));
       return { attempt, addresses: [], upstream };
     }
-    if (objection && !addresses.length) return this.#refuse(attempt, objection);
+    if (objection && !addresses.length) return this.#refuse(attempt, { ...objection, ...asked });
     return { attempt, addresses };
   }
 
@@ -139,7 +149,7 @@ export class Gate {
     return this.#refuse(attempt, { reason: "not-allowed", message });
   }
 
-  async #refuse(attempt: Attempt, why: Pick<Refusal, "reason" | "message">): Promise<never> {
+  async #refuse(attempt: Attempt, why: Pick<Refusal, "reason" | "message" | "address">): Promise<never> {
     await this.#options.onRefused?.({ ...attempt, ...why, entry: authorityOf(attempt) });
     throw new Refused(why.message);
   }

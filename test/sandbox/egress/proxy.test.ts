@@ -76,6 +76,12 @@ describe("addresses", () => {
     expect(sockets).toEqual([]);
   });
 
+  test("an allowed name at a company's private address names that address for a person to allow", async () => {
+    const proxy = await proxyFor(["registry.test"], { resolve: async () => ["10.0.0.5"] });
+    expect((await tunnel(proxy, "registry.test:443")).status).toBe(403);
+    expect([proxy.refusals, proxy.connections]).toMatchObject([[{ address: "10.0.0.5:443" }], []]);
+  });
+
   test("a name is resolved once, and only an address that passed is used", async () => {
     const { host, port } = await service();
     const resolve = vi.fn(async () => ["127.0.0.2", "127.0.0.1"]);
