@@ -32,7 +32,7 @@ export function titleOf({ tool = "this call", input, rules }: Waiting): { title:
   if (tool !== "bash") return { title: `Allow ${tool}?` };
   if (outside) return { title: "Run this command outside the sandbox?" };
   if (ruled("git_push")) return { title: `Push to ${ruled("git_push")}?` };
-  return { title: ruled("git_fetch") ? `Fetch from ${ruled("git_fetch")}?` : "Run this command?" };
+  return { title: ruled("git_fetch") ? `Fetch from ${ruled("git_fetch")}?` : "Allow bash?" };
 }
 
 const plainHost = (host: unknown) => String(host).replace(/:443$/, "");

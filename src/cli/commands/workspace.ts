@@ -61,10 +61,10 @@ function outputs(file: string, workspace: string, folder: string): void {
   throw new PerdureError("missing-output", `The workspace has no ${missing.join(", ")}. The rest were copied.`);
 }
 
-async function setUp(command: string, { home, policy, hosts, credentials }: Confinement): Promise<void> {
+async function setUp(command: string, { home, policy, current, credentials }: Confinement): Promise<void> {
   const refusals = new Set<string>();
   const onRefused = ({ message }: { message: string }) => void refusals.add(message);
-  const proxy = await startEgressProxy({ home, credentials, allowed: () => hosts, onRefused });
+  const proxy = await startEgressProxy({ home, credentials, allowed: () => current().hosts, onRefused });
   const directory = join(home, "sandboxes", randomUUID());
   const egress = { socket: proxy.socket, caFile: proxy.caFile };
   // A manifest may be a stranger's, so its command is confined whatever mode the user works in.
