@@ -153,6 +153,8 @@ function buildPrograms() {
     outdir: "dist/programs",
     outExtension: { ".js": ".cjs" },
     loader: { ".wasm": "binary" },
+    // QuickJS and PDF.js ask where they are, though they read nothing from there.
+    define: { "import.meta.url": JSON.stringify("file:///program.js") },
     logOverride: { "empty-import-meta": "silent" },
     format: "cjs",
   });

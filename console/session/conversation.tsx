@@ -186,7 +186,10 @@ function Child({
 }
 
 const Pictures = ({ parts = [] }: { parts?: Part[] }) => (
-  <>{parts.map((part) => part.type === "image" && <Picture image={part} />)}</>
+  <>
+    {parts.map((part) => part.type === "image" && <Picture image={part} />)}
+    {parts.map((part) => part.type === "file" && <p class="clipped">Attached: {part.name ?? part.mediaType}</p>)}
+  </>
 );
 
 function Call({ item, span }: { item: CallItem; span?: Span }) {

@@ -23,6 +23,7 @@ interface Sending extends Wishes {
   queue?: boolean;
   /** `data` is base64. */
   images?: { mediaType: string; data: string }[];
+  files?: { mediaType: string; data: string; name?: string }[];
   signal?: AbortSignal;
 }
 

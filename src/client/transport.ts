@@ -1,10 +1,10 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
 
 export interface ClientOptions {
-  /** As in `http://127.0.0.1:7373`. */
+  /** As in `http://127.0.0.1:7373`, or in a page, a path such as `/api/agent`. */
   url: string;
-  /** A function is asked before each request, so it can renew a token that expires. */
-  token: string | (() => string | Promise<string>);
+  /** A function is asked before each request, so it can renew a token that expires. A page with cookies needs none. */
+  token?: string | (() => string | Promise<string>);
   /** How often to try again what is safe to repeat, when the server is away. 8 by default, which is about 20 s. */
   retries?: number;
   fetch?(url: string, init: RequestInit): Promise<Response>;
@@ -72,11 +72,14 @@ export class Transport {
   }
 
   async #once(method: Method, path: string[], { body, query = {}, key, signal }: Call): Promise<Response> {
-    const { url, token, fetch = globalThis.fetch } = this.#options;
+    const { url: given, token, fetch = globalThis.fetch } = this.#options;
+    const page: string | undefined = Object(globalThis).location?.href;
+    const url =
+      page && /^(\.{0,2}\/|$)/.test(given) && URL.canParse(given, page) ? new URL(given || "/", page).href : given;
     if (!/:\/\//.test(url) || !URL.canParse(url)) {
       throw new PerdureError(
         "invalid-url",
-        'The "url" of the server cannot be used. Give one like http://127.0.0.1:7373.',
+        'The "url" of the server cannot be used. Give one like http://127.0.0.1:7373. A path alone works only in a page.',
       );
     }
     // A URL resolves these even when they are escaped, which would aim the request at another route.
@@ -85,14 +88,15 @@ export class Transport {
     const target = new URL(`${url.replace(/\/+$/, "")}/v1/${path.map(encodeURIComponent).join("/")}`);
     for (const [name, value] of Object.entries(query))
       if (value !== undefined) target.searchParams.set(name, `${value}`);
-    const authorization = `Bearer ${typeof token === "function" ? await token() : token}`.trim();
+    const secret = typeof token === "function" ? await token() : token;
+    const authorization = secret === undefined ? "" : `Bearer ${secret}`.trim();
     if (!HEADER_VALUE.test(authorization + (key ?? ""))) {
       throw new PerdureError(
         "invalid-request",
         "The token or the id has a character that no header can carry. Keep to ASCII.",
       );
     }
-    const headers = new Headers({ authorization });
+    const headers = new Headers(authorization ? { authorization } : {});
     if (body) headers.set("content-type", "application/json");
     if (key !== undefined) headers.set("idempotency-key", key);
 

@@ -3,8 +3,16 @@ import type { Problem } from "./errors.ts";
 import type { TurnStatus, Waiting } from "./events.ts";
 import type { Usage } from "./usage.ts";
 
-/** How a session came to rest. */
-export interface Result<Output = unknown> {
+/** How a session came to rest. Once `status` is known, so is whether there is an `output` or an `error`. */
+export type Result<Output = unknown> = ResultFields<Output> & Ending<Output>;
+
+export type Ending<Output = unknown> =
+  | ({ status: "completed" } & (unknown extends Output ? unknown : { output: Output }))
+  | { status: "waiting" | "interrupted" }
+  | { status: "failed" | "limit"; error: Problem };
+
+/** What is known of a result whatever its status. */
+export interface ResultFields<Output = unknown> {
   session: string;
   status: TurnStatus | "waiting";
   text: string;

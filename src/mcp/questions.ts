@@ -30,7 +30,7 @@ export async function elicit(
 
 /** To deny the question is to decline it, which the server is told. */
 function ask(ctx: WorkflowContext, question: string, form?: Form): Promise<unknown> {
-  return ctx.ask<unknown>(question, { form }).catch((error) => {
+  return ctx.ask<unknown>(question, { form, check: form && false }).catch((error) => {
     if (error?.code === "denied") return "decline";
     throw error;
   });

@@ -1,7 +1,7 @@
 import { dataOf, type Part, sourcesOf, textOf } from "../core/content.ts";
 import { type Event, seqOf, type Waiting } from "../core/events.ts";
 import { openWaits, outlook } from "../core/outlook.ts";
-import type { Result, Status } from "../core/result.ts";
+import type { Ending, Result, Status } from "../core/result.ts";
 import type { State } from "../core/state.ts";
 import type { SessionIndex, SessionRow } from "../store/store.ts";
 import { decodeLazily, isExact } from "../tools/codec.ts";
@@ -16,7 +16,7 @@ const UNDO_RECORD = "perdure_undo";
 const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 
 /** What the session waits for, with the inputs and previews that a person needs in order to answer. */
-function waitingOf(log: Log): Promise<Waiting[]> {
+export function waitingOf(log: Log): Promise<Waiting[]> {
   const calls = Object.values(log.state.calls);
   return Promise.all(
     openWaits(log.state).map(async (waiting) => {
@@ -97,7 +97,8 @@ export async function endingOf(log: Log, { data, content = [] }: Event<"turn.end
   const holder = answer?.type === "call.finished" ? said : content;
   if (holder.some(isExact)) Object.assign(ending, { [EXACT_OUTPUT]: holder });
   if (data.error) ending.error = data.error;
-  return ending;
+  // A turn that failed or met a limit is logged with its error.
+  return ending as typeof ending & Ending;
 }
 
 type Summary = Pick<Status, "usage" | "version" | "model" | "error" | "steps" | "contextTokens">;

@@ -53,6 +53,11 @@ export async function open(options: OpenOptions): Promise<Runtime> {
   return new Runtime(typeof store === "string" ? await openStore(store) : store, options);
 }
 
+export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">> {
+  /** The default tenant, if it is absent or undefined. With `null`, every tenant, and each status then names its own. */
+  tenant?: string | null;
+}
+
 /** A process's hold on a store. */
 export class Runtime {
   readonly store: Store;
@@ -112,10 +117,22 @@ export class Runtime {
   }
 
   /** Sessions, latest first. By default: 100 of the default tenant's, less subagents' and archived ones. */
-  async list(query: Partial<SessionQuery> = {}): Promise<Status[]> {
+  async list(query: ListOptions = {}): Promise<(Status & { tenant?: string })[]> {
     const given = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== undefined));
-    const rows = await this.store.list({ tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 100, ...given });
-    return Promise.all(rows.map((row) => indexedStatus(row) ?? this.attach(row.name, { tenant: row.tenant }).status()));
+    const { tenant = DEFAULT_TENANT } = query;
+    const rows = await this.store.list({
+      parent: null,
+      archived: false,
+      limit: 100,
+      ...given,
+      tenant: tenant ?? undefined,
+    });
+    return Promise.all(
+      rows.map(async (row) => {
+        const status = indexedStatus(row) ?? (await this.attach(row.name, { tenant: row.tenant }).status());
+        return tenant === null ? { ...status, tenant: row.tenant } : status;
+      }),
+    );
   }
 
   /** The schedules that `session.schedule` has set, by name. */

@@ -28,12 +28,13 @@ import type { Deletion } from "./deletion/delete.ts";
 import { editedInput } from "./edited-input.ts";
 import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
+import { checkedAnswer } from "./forms.ts";
 import { endingFor, fork, pastPrompt } from "./history.ts";
 import { answerKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import type { Engine } from "./ownership.ts";
 import { retryOrder } from "./repair.ts";
-import { statusOf, withExactOutput } from "./report.ts";
+import { statusOf, waitingOf, withExactOutput } from "./report.ts";
 import { planSchedule, type Schedule } from "./schedules.ts";
 import type { Listener } from "./services.ts";
 import type { Timing } from "./timing.ts";
@@ -331,7 +332,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     id: string | undefined,
     kinds: WaitKind[],
     data: Omit<EventData["wait.answered"], "wait">,
-    value?: unknown,
+    given?: unknown,
   ) {
     const log = await this.#log();
     refuseChild(log);
@@ -348,6 +349,9 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     if (wait.kind === "approval" && wait.until !== undefined && wait.until <= this.#services.clock.now()) {
       throw new PerdureError("invalid-answer", `The approval ${wait.id} has expired, so its call will not run.`);
     }
+    const isAnswer = wait.kind === "question" && data.answer === "done";
+    const asked = isAnswer ? (await waitingOf(log)).find((one) => one.id === wait.id) : undefined;
+    const value = asked ? await checkedAnswer(asked, given) : given;
     const encode = () =>
       data.answer === "approve" ? editedInput(this.#services, log, wait.id, value) : encodeLazily(value);
     const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : await encode());

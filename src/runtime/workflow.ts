@@ -25,6 +25,7 @@ import {
   type WorkflowContext,
 } from "../tools/workflow.ts";
 import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
+import { loggedForm, parsedAnswer } from "./forms.ts";
 import { mapItems } from "./map.ts";
 import type { NestedCall, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
@@ -39,7 +40,7 @@ type WaitOptions<Name extends "sleep" | "waitFor" | "ask"> = OptionNames<
 >;
 const SLEEP_OPTIONS: WaitOptions<"sleep"> = { task: true };
 const WAIT_OPTIONS: WaitOptions<"waitFor"> = { timeout: true };
-const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, timeout: true, approver: true };
+const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, check: true, timeout: true, approver: true };
 
 /**
  * Runs a workflow's code. If it throws or is cancelled, the compensations of its finished calls run in reverse.
@@ -144,10 +145,20 @@ class Workflow {
         checkOptions(options, WAIT_OPTIONS, "ctx.waitFor", "invalid-step");
         return wait(`signal ${name}`, { kind: "signal", name, until: until(options.timeout) });
       },
-      ask: (question, options = {}) => {
+      ask: <T>(question: string, options: Parameters<WorkflowContext["ask"]>[1] = {}) => {
         checkOptions(options, ASK_OPTIONS, "ctx.ask", "invalid-step");
-        const { form, timeout, approver } = options;
-        return wait("question", { kind: "question", until: until(timeout), approver }, partsOf({ question, form }));
+        const { form, check, timeout, approver } = options;
+        const logged = loggedForm(form);
+        const asked = wait<T>(
+          "question",
+          { kind: "question", until: until(timeout), approver },
+          partsOf({ question, form: logged, check }),
+        );
+        if (logged === form || check === false) return asked;
+        const parsed = asked.then((answer) => parsedAnswer(form, answer) as T);
+        // The loser of a race has nobody to hear that it failed.
+        parsed.catch(() => {});
+        return Object.assign(parsed, { cancel: asked.cancel });
       },
       spawn: (agent, prompt, options) => {
         checkOptions(options, SPAWN_OPTIONS, "ctx.spawn", "invalid-step");

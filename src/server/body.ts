@@ -1,3 +1,4 @@
+import type { IncomingMessage } from "node:http";
 import type { z } from "zod";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { parse } from "../tools/schema.ts";
@@ -13,6 +14,12 @@ export async function readBytes(request: Request): Promise<Buffer> {
   const tooLarge = () =>
     new PerdureError("too-large", `The body is over ${MAX_BYTES} bytes. Send less, or name a file in the workspace.`);
   if (Number(request.headers.get("content-length")) > MAX_BYTES) throw tooLarge();
+  if (request.bodyUsed) {
+    throw new PerdureError(
+      "invalid-request",
+      "The server's own code has already read the body. Pass on request.clone().",
+    );
+  }
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of request.body?.values({ preventCancel: true }) ?? []) {
@@ -21,6 +28,16 @@ export async function readBytes(request: Request): Promise<Buffer> {
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);
+}
+
+/** Middleware such as `express.json()` reads the stream and leaves a `body`. Hono's adapter takes a `rawBody` instead. */
+export function restoreBody(request: IncomingMessage & { body?: unknown; rawBody?: unknown }): void {
+  const { body, rawBody, readableEnded, headers } = request;
+  if (!readableEnded || Buffer.isBuffer(rawBody)) return;
+  const read = rawBody ?? body;
+  if (typeof read === "string" || Buffer.isBuffer(read)) request.rawBody = Buffer.from(read);
+  else if (headers["content-type"]?.includes("json")) request.rawBody = Buffer.from(JSON.stringify(read) ?? "");
+  else if (read) request.rawBody = Buffer.from(new URLSearchParams(read as Record<string, string>).toString());
 }
 
 /** An empty body stands for `{}`. */

@@ -4,12 +4,14 @@ import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import type { Duration } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Host } from "../host/host.ts";
 import { type OpenHostOptions, openHost } from "../host/open.ts";
 import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
+import { restoreBody } from "./body.ts";
 import { type ChatHandler, chatHandler } from "./chat/mount.ts";
 import { Gate, type GateOptions } from "./gate.ts";
 import { createApp } from "./http.ts";
@@ -41,6 +43,29 @@ export interface ServerOptions extends OpenHostOptions, GateOptions, OriginOptio
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
 
+const SERVER_OPTIONS: OptionNames<ServerOptions> = {
+  store: true,
+  agents: true,
+  resolve: true,
+  extensions: true,
+  credentials: true,
+  clock: true,
+  agentFor: true,
+  source: true,
+  workspace: true,
+  workspaces: true,
+  token: true,
+  jwt: true,
+  authenticate: true,
+  hosts: true,
+  origins: true,
+  concurrency: true,
+  webhooks: true,
+  notify: true,
+  card: true,
+  onError: true,
+};
+
 export interface Server {
   readonly runtime: Runtime;
   /** Answers one request. Mount it in any server that speaks `Request` and `Response`. */
@@ -70,6 +95,7 @@ const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messag
 
 /** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
 export async function createServer(options: ServerOptions): Promise<Server> {
+  checkOptions(options, SERVER_OPTIONS, "createServer()", "invalid-option");
   const { host, quotas, run } = await openHost(options);
   const { runtime } = host;
   try {
@@ -117,7 +143,11 @@ export async function serveHost(
 
   const listening: HttpServer[] = [];
   const fetch = async (request: Request) => app.fetch(request);
-  const listener = getRequestListener(fetch, { overrideGlobalObjects: false });
+  const adapter = getRequestListener(fetch, { overrideGlobalObjects: false });
+  const listener: RequestListener = (request, response) => {
+    restoreBody(request);
+    return adapter(request, response);
+  };
   const upgrade = createUpgrade(front, mounts, listener);
   return {
     runtime,

@@ -127,10 +127,10 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
   sleep(duration: Duration | Date, options?: { task?: string }): Nested<void>;
   /** The value of the next signal of this name. Rejects with the code `timeout` if none comes in time. */
   waitFor<T = unknown>(name: string, options?: { timeout?: Duration }): Nested<T>;
-  /** Asks a person, who answers with `session.answer`. `form` is for interfaces: choices, or a schema. */
+  /** Asks a person, who answers with `session.answer`. `form` is choices or a schema, and unless `check` is false, an answer must fit it. */
   ask<T = string>(
     question: string,
-    options?: { form?: unknown; timeout?: Duration; approver?: "user" | "staff" },
+    options?: { form?: unknown; check?: boolean; timeout?: Duration; approver?: "user" | "staff" },
   ): Nested<T>;
   /** Runs an agent in a child session. */
   spawn<Output>(agent: Agent<Output>, prompt: string, options?: SpawnOptions): Nested<Result<Output>>;

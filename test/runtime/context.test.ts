@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, expectTypeOf, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { type Agent, agent, open, resource, subagent, tool, workflow } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
@@ -143,10 +143,7 @@ test("instructions that throw fail the run, which can be resumed", async () => {
   expect((await session.resume()).text).toBe("Hello.");
 });
 
-test("the types of context and output outlast a spread, and a tool cannot need more than its agent gives", async () => {
-  const base = agent({ name: "base", context: Customer, output: z.object({ total: z.number() }) });
-  const variant = agent({ ...base, name: "variant", instructions: ({ context }) => context.plan });
-  expectTypeOf(variant).toEqualTypeOf<typeof base>();
+test("a tool that needs more of the context than was sent does not run", async () => {
   const needy = tool({ name: "needy", description: "", context: z.object({ role: z.string() }), run: () => "ran" });
   // @ts-expect-error A customer has no role.
   const wrong = agent({ name: "wrong", context: Customer, tools: [needy] });

@@ -1,7 +1,13 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { type AgentOptions, agent, content, type Model, ModelError, open, type Prompt, tool } from "../../src/index.ts";
 import { requestBody } from "../../src/models/index.ts";
+import { openStore } from "../../src/store/index.ts";
+import { loadDriver } from "../../src/store/sqlite/driver.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+import { expectOneBlobPerFile } from "../store/one-file.ts";
 import { pdfOf } from "../support/pdf.ts";
 
 const bill = pdfOf(["Invoice 4217", "Total due 99"]);
@@ -124,4 +130,16 @@ test("text files read the same however they were saved, and the model is told of
   );
   const linked = { type: "file", mediaType: "application/pdf", data: "https://example.com/a.pdf" } as const;
   await expect(session.send([linked])).rejects.toThrow(/not a URL/);
+});
+
+test("a file is stored once, whatever is sent with it", async () => {
+  const folder = mkdtempSync(join(tmpdir(), "files-"));
+  const store = await openStore(join(folder, "a.db"));
+  const database = new (await loadDriver())(join(folder, "a.db"));
+  onTestFinished(async () => {
+    database.close();
+    await store.close();
+    rmSync(folder, { recursive: true });
+  });
+  await expectOneBlobPerFile(store, () => database.prepare("SELECT key FROM blobs").all().length);
 });

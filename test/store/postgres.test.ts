@@ -27,6 +27,7 @@ import { expectReplySoFar } from "../support/latecomer.ts";
 import { startPooler } from "../support/pooler.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until } from "../support/world.ts";
+import { expectOneBlobPerFile } from "./one-file.ts";
 import { startOwner } from "./owner.ts";
 
 const session = keyFor("a");
@@ -219,6 +220,10 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     loseAnswerTo = "perdure.claim";
     await expect(store.claim(session)).rejects.toMatchObject({ code: "store-unreachable" });
     expect(await until(() => store.claim(session))).toEqual({ epoch: 3, overlapping: false });
+  });
+
+  test("keeps a file once, whatever is sent with it", async () => {
+    await expectOneBlobPerFile(await open(), async () => (await execute("SELECT FROM perdure.blobs")).rows.length);
   });
 
   test("keeps large content in object storage, once, for as long as it is used", async () => {

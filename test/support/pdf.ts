@@ -1,5 +1,5 @@
-/** A valid PDF with one line of text on each page. `padding` adds that many bytes which no reader looks at. */
-export function pdfOf(pages: string[], padding = 0): Buffer {
+/** A valid PDF with one line of text on each page. */
+export function pdfOf(pages: string[]): Buffer {
   const objects = [
     "<< /Type /Catalog /Pages 2 0 R >>",
     `<< /Type /Pages /Count ${pages.length} /Kids [${pages.map((_, index) => `${4 + index * 2} 0 R`).join(" ")}] >>`,
@@ -13,7 +13,7 @@ export function pdfOf(pages: string[], padding = 0): Buffer {
       ];
     }),
   ];
-  let file = `%PDF-1.4\n%${"x".repeat(padding)}\n`;
+  let file = "%PDF-1.4\n";
   let table = `xref\n0 ${objects.length + 1}\n0000000000 65535 f \n`;
   for (const [index, body] of objects.entries()) {
     table += `${String(file.length).padStart(10, "0")} 00000 n \n`;

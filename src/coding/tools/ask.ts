@@ -10,5 +10,5 @@ export const askTool = workflow({
     choices: { type: "array", items: { type: "string" } },
   }),
   readOnly: true,
-  run: ({ question, choices }, ctx) => ctx.ask(question, choices?.length ? { form: { choices } } : {}),
+  run: ({ question, choices }, ctx) => ctx.ask(question, choices?.length ? { form: { choices }, check: false } : {}),
 });

@@ -12,10 +12,19 @@ const Image = z.strictObject({
   mediaType: z.enum(["image/png", "image/jpeg", "image/gif", "image/webp"]),
   data: z.base64(),
 });
-const said = { text: z.string().regex(/\S/, "Give some text"), images: z.array(Image).max(20).optional() };
+const File = z.strictObject({ mediaType: z.string(), data: z.base64(), name: z.string().optional() });
+const said = {
+  text: z.string().regex(/\S/, "Give some text"),
+  images: z.array(Image).max(20).optional(),
+  files: z.array(File).max(20).optional(),
+};
 
-function wordsOf(body: { text: string; images?: z.infer<typeof Image>[] }): Part[] {
-  return [text(body.text), ...(body.images ?? []).map((image) => ({ type: "image" as const, ...image }))];
+function wordsOf(body: { text: string; images?: z.infer<typeof Image>[]; files?: z.infer<typeof File>[] }): Part[] {
+  return [
+    text(body.text),
+    ...(body.images ?? []).map((image) => ({ type: "image" as const, ...image })),
+    ...(body.files ?? []).map((file) => ({ type: "file" as const, ...file })),
+  ];
 }
 
 /** Declares a route whose `handle` says whether the entry was new. */

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Waiting } from "../../core/events.ts";
-import type { Result, Status } from "../../core/result.ts";
+import type { ResultFields, Status } from "../../core/result.ts";
 
 const Problem = z.object({ code: z.string(), message: z.string() });
 
@@ -48,7 +48,7 @@ export const ResultShape = z.object({
   text: z.string(),
   output: z.unknown().optional(),
   sources: z.array(z.object({ url: z.string(), title: z.string().optional() })).optional(),
-}) satisfies z.ZodType<Result>;
+}) satisfies z.ZodType<ResultFields>;
 
 export const EventShape = z.object({
   seq: z.number(),

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import { blobAddress } from "../rows.ts";
+import { splitAtFiles } from "../file-blobs.ts";
+import { blobAddress, isBlob } from "../rows.ts";
 import type { StoredEvent } from "../store.ts";
 import type { Database } from "./database.ts";
 
@@ -13,8 +14,8 @@ export interface ObjectStorage {
   delete(tenant: string, name: string): Promise<void>;
 }
 
-/** An event as the database takes it. Large content has an `address`, and may have moved to an `object`. */
-export type OutgoingEvent = StoredEvent & { address?: string; object?: string };
+/** An event as the database takes it. Large content has an `address`, and may have moved to an `object`. Of a file, `around` is the rest. */
+export type OutgoingEvent = StoredEvent & { address?: string; object?: string; around?: string };
 
 export interface Upload {
   tenant: string;
@@ -36,14 +37,15 @@ export class Blobs {
   async prepare(tenant: string, events: StoredEvent[], uploads: Upload[]): Promise<OutgoingEvent[]> {
     const prepared: OutgoingEvent[] = [];
     for (const event of events) {
-      const { content = "" } = event;
+      const { blob: content = "", around } = isBlob(event.content) ? splitAtFiles(event.content) : {};
       const address = blobAddress(content);
-      if (!address || !this.#objects) prepared.push({ ...event, address });
+      if (!address) prepared.push(event);
+      else if (!this.#objects) prepared.push({ ...event, content, address, around });
       else {
         const object = `${address}-${randomUUID()}`;
         await this.#use((objects) => objects.put(tenant, object, content));
         uploads.push({ tenant, address, object });
-        prepared.push({ ...event, content: undefined, address, object });
+        prepared.push({ ...event, content: undefined, address, object, around });
       }
     }
     return prepared;

@@ -180,3 +180,21 @@ export const STEP_FUNCTIONS = `
     WHERE session = (SELECT sessions.key FROM perdure.sessions WHERE tenant = the_tenant AND id = the_id)
       AND inbox.body IS NOT NULL ORDER BY position;
   END $$;`;
+
+/** An event whose blob is only its files keeps what stands around them. */
+export const FILE_FUNCTIONS = `
+  CREATE OR REPLACE FUNCTION perdure.append(into_tenant text, into_session bigint, events jsonb) RETURNS void LANGUAGE plpgsql AS $$
+  BEGIN
+    IF events @? '$[*].address' THEN
+      INSERT INTO perdure.blobs AS blobs
+      SELECT into_tenant, decode(address, 'hex'), count(*), min(content COLLATE "C"), min(object)
+      FROM jsonb_to_recordset(events) AS event(address text, content text, object text)
+      WHERE address IS NOT NULL GROUP BY address ORDER BY address
+      ON CONFLICT (tenant, address) DO UPDATE SET uses = blobs.uses + excluded.uses;
+    END IF;
+    INSERT INTO perdure.events
+    SELECT into_session, time, seq, type, decode(hash, 'hex'), decode(seal, 'hex'), decode(address, 'hex'), data,
+           CASE WHEN address IS NULL THEN content ELSE around END
+    FROM jsonb_to_recordset(events)
+      AS event(time float8, seq integer, type text, hash text, seal text, address text, data text, content text, around text);
+  END $$;`;

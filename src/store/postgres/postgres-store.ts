@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { codeOf, messageOf, PerdureError } from "../../core/errors.ts";
 import type { Delta } from "../../core/events.ts";
+import { joinBlob } from "../file-blobs.ts";
 import {
   conditionsOf,
   type EventColumns,
@@ -129,14 +130,16 @@ class PostgresStore implements Store {
   }
 
   async read({ tenant, id }: SessionKey, after: number, limit?: number): Promise<StoredEvent[]> {
-    const rows = await this.#database.read<EventColumns & { object: string | null }>(
+    const rows = await this.#database.read<EventColumns & { large: string | null; object: string | null }>(
       `SELECT seq, time, type, data, encode(seal, 'hex') AS seal, encode(hash, 'hex') AS hash,
-              coalesce(events.content, blobs.content) AS content, object
+              events.content, blobs.content AS large, object
        FROM perdure.events LEFT JOIN perdure.blobs ON blobs.tenant = $1 AND address = blob
        WHERE session = ${THE_SESSION} AND seq > $3::bigint ORDER BY seq LIMIT $4`,
       ...[tenant, id, after, limit],
     );
-    for (const row of rows) if (row.object) row.content = await this.#blobs.fetch(tenant, row.object);
+    for (const row of rows) {
+      row.content = joinBlob(row.content, row.object ? await this.#blobs.fetch(tenant, row.object) : row.large);
+    }
     return rows.map(toStoredEvent);
   }
 

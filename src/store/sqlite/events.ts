@@ -1,6 +1,7 @@
 import type { Event } from "../../core/events.ts";
 import { ERASED } from "../chain.ts";
-import { blobAddress, type EventColumns, toStoredEvent } from "../rows.ts";
+import { joinBlob, splitAtFiles } from "../file-blobs.ts";
+import { blobAddress, type EventColumns, isBlob, toStoredEvent } from "../rows.ts";
 import type { StoredEvent } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
@@ -20,9 +21,20 @@ export function appendEvents(connection: Connection, tenant: string, session: nu
     const rows = events.slice(at, at + INSERTS.length);
     const values = [];
     for (const { seq, time, type, data, content, seal, hash } of rows) {
-      const address = blobAddress(content);
-      const blob = address ? keepBlob(connection, tenant, address, content) : undefined;
-      values.push(session, seq, time, type, hash, seal ?? null, blob ?? null, data, blob ? null : (content ?? null));
+      const split = isBlob(content) ? splitAtFiles(content) : undefined;
+      const address = blobAddress(split?.blob);
+      const blob = address ? keepBlob(connection, tenant, address, split?.blob) : undefined;
+      values.push(
+        session,
+        seq,
+        time,
+        type,
+        hash,
+        seal ?? null,
+        blob ?? null,
+        data,
+        (blob ? split?.around : content) ?? null,
+      );
     }
     connection.prepare(INSERTS[rows.length - 1] as string).run(...values);
   }
@@ -30,14 +42,14 @@ export function appendEvents(connection: Connection, tenant: string, session: nu
 
 export function selectEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
   return connection
-    .all<EventColumns>(
+    .all<EventColumns & { large: string | null }>(
       `SELECT position & 0xffffffff AS seq, time, type, data, nullif(lower(hex(seal)), '') AS seal,
-              lower(hex(hash)) AS hash, coalesce(events.content, blobs.content) AS content
+              lower(hex(hash)) AS hash, events.content, blobs.content AS large
        FROM events LEFT JOIN blobs ON blobs.key = blob
        WHERE position > (? << 32) + CAST(? AS INTEGER) AND position <= ? << 32 | 0xffffffff ORDER BY position LIMIT ?`,
       ...[session, Math.max(after, 0), session, limit],
     )
-    .map(toStoredEvent);
+    .map((row) => toStoredEvent(Object.assign(row, { content: joinBlob(row.content, row.large) })));
 }
 
 /** So many events fit in one string, since large content is in blobs. */
@@ -50,7 +62,7 @@ const COLUMNS = `
   SELECT group_concat(position & 0xffffffff) AS seqs, group_concat(quote(time)) AS times, group_concat(type) AS types,
          group_concat(data) AS data, group_concat(coalesce(content, iif(seal IS NULL, 0, '${ERASED}'))) AS contents
   FROM events WHERE ${RANGE}`;
-const BLOBS = `SELECT position & 0xffffffff AS seq, blobs.content FROM events JOIN blobs ON blobs.key = blob WHERE ${RANGE}`;
+const BLOBS = `SELECT position & 0xffffffff AS seq, events.content AS own, blobs.content FROM events JOIN blobs ON blobs.key = blob WHERE ${RANGE}`;
 
 /** Reads each column as one list of JSON, since a driver takes longer to hand over a row than all else takes with it. */
 export function parseEvents(connection: Connection, session: number, after: number, limit: number): Event[] {
@@ -58,8 +70,8 @@ export function parseEvents(connection: Connection, session: number, after: numb
   const columns = connection.prepare(COLUMNS).get(range) as Record<string, string | null>;
   const list = (column: string) => JSON.parse(`[${columns[column] ?? ""}]`);
   const [times, types, data, contents] = [list("times"), columns.types?.split(","), list("data"), list("contents")];
-  const found = connection.prepare(BLOBS).all(range) as { seq: number; content: string }[];
-  const blobs = new Map(found.map(({ seq, content }) => [seq, JSON.parse(content)]));
+  const found = connection.prepare(BLOBS).all(range) as { seq: number; own: string | null; content: string }[];
+  const blobs = new Map(found.map(({ seq, own, content }) => [seq, JSON.parse(joinBlob(own, content) as string)]));
   const events: Event[] = list("seqs").map((seq: number, at: number) => {
     const event = { seq, time: times[at], type: types?.[at], data: data[at] };
     const content = blobs.get(seq) ?? contents[at];

@@ -108,4 +108,7 @@ export class Conversation {
 }
 
 const wordsOf = ({ parts }: MessageItem) =>
-  [textOf(parts), ...parts.flatMap(({ type }) => (type === "image" ? ["[image]"] : []))].join(" ");
+  [
+    textOf(parts),
+    ...parts.flatMap((part) => ("data" in part ? [`[${(part.type === "file" && part.name) || part.type}]`] : [])),
+  ].join(" ");

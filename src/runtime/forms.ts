@@ -1,0 +1,38 @@
+import { PerdureError } from "../core/errors.ts";
+import type { Waiting } from "../core/events.ts";
+import { jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
+
+const isStandard = (form: unknown) => "~standard" in Object(form);
+
+/** A question's form as it is logged, so that any process can check an answer. */
+export const loggedForm = (form: unknown): unknown =>
+  isStandard(form) ? jsonSchemaOf(form as Schema, "the form") : form;
+
+/** The answer as a Standard Schema gives it back. Its JSON form lacks the rules that are code, which only this applies. */
+export function parsedAnswer(form: unknown, answer: unknown): unknown {
+  const result = Object(form)["~standard"].validate(answer);
+  if ("then" in result) throw new PerdureError("invalid-step", "The schema of a form cannot be asynchronous.");
+  if (!result.issues) return result.value;
+  throw new PerdureError("invalid-answer", `The answer does not fit the form: ${result.issues[0]?.message}`);
+}
+
+/** The answer that is logged, unless it does not fit the question's form. Typed text may stand for its JSON. */
+export async function checkedAnswer({ input }: Waiting, answer: unknown): Promise<unknown> {
+  const { form, check } = Object(input);
+  if (typeof form !== "object" || form === null || check === false) return answer;
+  const choices = Array.isArray(form) ? form : form.choices;
+  const schema = Array.isArray(choices) ? { enum: choices } : form;
+  const { faults } = await parse(schema, answer === undefined ? undefined : JSON.parse(JSON.stringify(answer)));
+  if (faults === undefined) return answer;
+  const meant = typeof answer === "string" ? jsonIn(answer) : undefined;
+  if (meant !== undefined && (await parse(schema, meant)).faults === undefined) return meant;
+  throw new PerdureError("invalid-answer", `The answer does not fit the form, and the question stays open:\n${faults}`);
+}
+
+function jsonIn(words: string): unknown {
+  try {
+    return JSON.parse(words);
+  } catch {
+    return undefined;
+  }
+}
