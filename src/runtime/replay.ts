@@ -332,7 +332,9 @@ export class Replay {
         } else if (this.#copyNext()) continue;
         else if (!(this.#isBehind && [...this.maps].some((startItem) => startItem()))) break;
         if (nested || event?.type === "call.cancelled") this.#heard[this.#next++] = undefined;
-        await tick();
+        // The calls that follow from outcomes which came together share a commit, and so do copies.
+        const hasMore = !this.#unmatched && (this.#heard[this.#next] || this.#copies.length);
+        await (hasMore ? this.#run.journal.holding(tick()) : tick());
         if (this.#computing.size) await this.#computed();
       }
       if (!this.#run.journal.closed) this.#logHeld();
