@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
@@ -58,4 +59,19 @@ test("an answer to a session that another process holds ends at once, with a res
   const { stdout, json } = await world.perdure("signal", "s", "go", "--json").exits(0);
   expect(stdout).toContain('{"type":"recorded","session":"s"}\n');
   expect(json).toMatchObject({ type: "result", session: "s", status: "waiting", waiting: [], running: true });
+});
+
+test("retry carries a failed workflow on, with its module as it now is", async ({ world }) => {
+  const source = (label: string) => `
+    import { workflow } from "perdure";
+    export default workflow({
+      name: "ship",
+      run: async (_, ctx) => [await ctx.step("charge", () => "${label}"), await ctx.step("label", () => ${label})],
+    });`;
+  const module = world.module(source("missing"));
+  const { stderr } = await world.perdure("run", "{}", "--session", "s", "--agent", module).exits(1);
+  expect(stderr).toContain("perdure retry s");
+  writeFileSync(module, source("new Set([1n])"));
+  expect((await world.perdure("retry", "s", "--json").exits(0)).json.output).toEqual(["missing", ["1"]]);
+  expect((await world.perdure("retry", "s").exits(2)).stderr).toContain("its last turn did not fail");
 });

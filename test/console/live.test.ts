@@ -210,3 +210,18 @@ test("a reply's sources are links below it", async ({ world, server }) => {
   await say(page, "When is high tide?");
   expect(await page.getByRole("link", { name: "Tides" }).getAttribute("href")).toBe("https://example.com/tides");
 });
+
+test("a failed workflow is retried by the client, and from its page", async ({ world }) => {
+  let made = 0;
+  const print = () => (++made < 3 ? Promise.reject(new Error("No printer.")) : "labelled");
+  const ship = workflow({ name: "ship", run: (_, ctx) => ctx.step("label", print) });
+  const { url, operator } = await served(world, { agents: [ship] });
+  const session = operator.session("parcel");
+  await session.run("{}");
+  expect([(await session.retry()).status, made]).toEqual(["failed", 2]);
+  const page = await visit(`${url}/#token=${TOKEN}`);
+  await page.getByRole("link", { name: "parcel" }).click();
+  await press(page, "Retry");
+  await until(async () => (await session.result()).output === "labelled");
+  await expect(session.retry()).rejects.toMatchObject({ status: 400, code: "invalid-retry" });
+});
