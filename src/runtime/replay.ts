@@ -42,7 +42,10 @@ export interface NestedCall {
 }
 
 type Heard = Event<"call.finished" | "call.cancelled">;
-type Recorded = Pick<Event<"call.requested">, "seq" | "data">;
+type Recorded = Pick<EventData["call.requested"], "kind" | "name" | "hash"> & { seq: number };
+
+/** Of a longer history, results are read again as they are handed over, and not held all at once. */
+const HELD_RESULTS = 20_000;
 
 const fits = ({ data, formerHash }: NestedCall, hash: string) => hash === data.hash || hash === formerHash;
 
@@ -121,12 +124,15 @@ export class Replay {
       if (event.type === "call.requested" && (event.data.parent === of || event.data.parent === this.#call.id)) {
         const { seq, data } = event;
         const key = data.repeats ?? matchKey(data);
-        if (!this.#recorded.get(key)?.push({ seq, data })) this.#recorded.set(key, [{ seq, data }]);
+        const recorded = { seq, kind: data.kind, name: data.name, hash: data.hash };
+        if (!this.#recorded.get(key)?.push(recorded)) this.#recorded.set(key, [recorded]);
         this.#noteItems(data.scope);
         this.#unmatched++;
         open.add(callId(seq));
-      } else if (event.type === "call.finished" && open.delete(event.data.call)) heard.push(event);
-      else if (event.type === "call.cancelled" && event.data.call === this.#call.id) heard.push(event);
+      } else if (event.type === "call.finished" && open.delete(event.data.call)) {
+        const { type, seq, time, data } = event;
+        heard.push(heard.length < HELD_RESULTS ? event : { type, seq, time, data });
+      } else if (event.type === "call.cancelled" && event.data.call === this.#call.id) heard.push(event);
     }
     for (const recorded of this.#recorded.values()) recorded.reverse();
     this.#heard = [...heard, ...this.#heard.filter((event) => event && event.seq > last)];
@@ -178,7 +184,7 @@ export class Replay {
     const recorded = this.#takeRecorded(counterpart?.id ?? matchKey(nested.data));
     const changed = (seq: number) => this.#fail(`the ${kind} "${name}" now has another input than at event ${seq}`);
     if (counterpart && this.#required.delete(counterpart) && !originalOf(nested)) changed(seqOf(counterpart.id));
-    else if (recorded && !fits(nested, recorded.data.hash)) changed(recorded.seq);
+    else if (recorded && !fits(nested, recorded.hash)) changed(recorded.seq);
     else if (recorded) {
       this.#unmatched--;
       this.#register(callId(recorded.seq), nested);
@@ -370,7 +376,7 @@ export class Replay {
     const instead = made ? `asks for the ${made.kind} "${made.name}"` : "does not ask for it";
     const [required] = this.#required;
     if (!missed && required) return `the failed run had finished "${required.name}", and the code now ${instead}`;
-    return `event ${missed?.seq} is the ${missed?.data.kind} "${missed?.data.name}", and the code now ${instead}`;
+    return `event ${missed?.seq} is the ${missed?.kind} "${missed?.name}", and the code now ${instead}`;
   }
 
   #fail(how: string): void {
