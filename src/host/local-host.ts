@@ -31,6 +31,9 @@ export interface Opened extends Pick<Launched, "model" | "reason" | "warnings"> 
   launch: Launch & { cwd: string };
   /** The coding agent's mode. A user's own agent has none. */
   sandbox?: string;
+  /** These are the flags, or else the settings. */
+  effort?: string;
+  ask?: string;
   isWorkflow: boolean;
 }
 
@@ -94,7 +97,8 @@ export class LocalHost extends Host {
       const records = { ...options.records, ...(workflow && { [WORKFLOW]: true }) };
       await this.runtime.session(agent, name, { ...options, records }).create();
     }
-    return { launch, model, reason, warnings, sandbox: withSettings(launch).sandbox, isWorkflow: Boolean(workflow) };
+    const { sandbox, effort, ask } = withSettings(launch);
+    return { launch, model, reason, warnings, sandbox, effort, ask, isWorkflow: Boolean(workflow) };
   }
 
   /** The sessions in brief, at once and then whenever they change. */

@@ -57,7 +57,8 @@ export class Connection {
     const { client, transport } = connection;
     try {
       // The old transport waits for its first event with no limit of its own.
-      await within(START_TIMEOUT_MS, client.connect(transport, { timeout: START_TIMEOUT_MS }));
+      const timeout = (address.config.startup_timeout_sec ?? 0) * 1000 || START_TIMEOUT_MS;
+      await within(timeout, client.connect(transport, { timeout }));
       return connection;
     } catch (error) {
       const { lastWords } = connection;

@@ -1,4 +1,5 @@
 import type { Chat } from "./chat.ts";
+import { askAboutPlan } from "./plan.ts";
 import { QUESTIONS } from "./questions.ts";
 
 /** A question waits for a pause in typing, so that a key meant for the editor cannot answer it. */
@@ -31,15 +32,24 @@ export class Asker {
   /** Makes the screen agree with what the session waits for. */
   review(): void {
     const { link, screen } = this.#chat;
-    const waits = (link.status?.waiting ?? []).map((waiting) => ({
-      waiting,
-      key: `${link.session.name} ${waiting.id}`,
-    }));
+    const { name } = link.session;
+    const waits = (link.status?.waiting ?? []).flatMap((waiting) => {
+      const ask = QUESTIONS[waiting.kind];
+      return ask
+        ? {
+            key: `${name} ${waiting.id}`,
+            ask: (signal: AbortSignal): Promise<unknown> => ask(waiting, { screen, link, signal }),
+          }
+        : [];
+    });
+    if (link.planning && link.proposal && !link.running) {
+      waits.push({ key: `${name} plan ${link.proposal}`, ask: (signal) => askAboutPlan(this.#chat, signal) });
+    }
     if (this.#open) {
       if (!waits.some(({ key }) => key === this.#open?.key)) this.#open.withdraw.abort();
       return;
     }
-    const next = waits.find(({ waiting, key }) => QUESTIONS[waiting.kind] && !this.#postponed.has(key));
+    const next = waits.find(({ key }) => !this.#postponed.has(key));
     if (!next) return;
     clearTimeout(this.#timer);
     const pause = screen.asking ? PAUSE_MS : this.typedAt + PAUSE_MS - Date.now();
@@ -48,7 +58,7 @@ export class Asker {
       return;
     }
 
-    const { waiting, key } = next;
+    const { ask, key } = next;
     const withdraw = new AbortController();
     this.#open = { key, withdraw };
     // Whatever comes of it, it is not asked again unbidden: the status may lag behind the answer.
@@ -56,7 +66,7 @@ export class Asker {
     screen.ring();
     this.#chat.attempt(async () => {
       try {
-        await QUESTIONS[waiting.kind]?.(waiting, { screen, link, signal: withdraw.signal });
+        await ask(withdraw.signal);
       } finally {
         this.#open = undefined;
         await link.refresh();

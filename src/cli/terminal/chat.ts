@@ -1,4 +1,5 @@
 import { homedir } from "node:os";
+import { resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import type { Launch } from "../../host/launch.ts";
 import type { Opened } from "../../host/local-host.ts";
@@ -6,11 +7,13 @@ import type { Client } from "../client.ts";
 import { problemOf } from "../exit.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { readImages, withImages } from "../prompt.ts";
+import { attachmentsIn, parseCommand } from "../typed.ts";
 import { Asker } from "./asker.ts";
 import { completions } from "./completions.ts";
 import { Composer, imagesIn } from "./composer.ts";
 import { Link } from "./link.ts";
 import type { Screen } from "./screen.ts";
+import { runInShell } from "./shell.ts";
 import { commandsOf, runCommand } from "./slash/index.ts";
 import { banner, fault, note, warning } from "./view/blocks.ts";
 
@@ -91,18 +94,31 @@ export class Chat {
 
   /** Acts on what was typed: a `/command`, a `!command` for the shell, or a message. */
   async submit(text: string, { queue = false, images = [] as string[] } = {}): Promise<void> {
-    const [, name, words = ""] = /^\/([\p{L}\p{N}_:-]+)(?:\s+(.*))?$/su.exec(text) ?? [];
-    if (name) return runCommand(this, name, words);
-    if (/^!\s*\S/.test(text)) {
-      return void (await this.link.write((session) => session.call("bash", { command: text.slice(1).trim() })));
-    }
+    const call = parseCommand(text);
+    if (call) return runCommand(this, call.name, call.words);
+    if (/^!\s*\S/.test(text)) return runInShell(this, text.slice(1).trim());
     if (this.opened?.isWorkflow) {
       throw new PerdureError(
         "invalid-message",
         "This session is a workflow, which takes no messages. Start it with: perdure run",
       );
     }
-    await this.link.send(withImages(text, await readImages([...images, ...imagesIn(text)])), { queue });
+    await this.say(text, { queue, images });
+  }
+
+  /** Sends a message. Only what the person `typed` of it attaches files. */
+  async say(text: string, { typed = text, queue = false, images = [] as string[] } = {}): Promise<void> {
+    const { link, launch, workspace } = this;
+    // A call would wait for the end of the turn that a message is meant to steer.
+    const steers = !queue && (link.running || (link.status?.state ?? "idle") !== "idle");
+    const reads = this.opened && !launch.agent && !steers ? attachmentsIn(typed, workspace) : [];
+    const isRead = (image: string) => reads.some(({ path }) => resolve(workspace, path) === image);
+    const named = await readImages([...images, ...imagesIn(typed).filter((image) => !isRead(image))]);
+    const message = withImages(text, [...named, ...this.composer.pastedIn(typed)]);
+    await link.write(async (session) => {
+      for (const read of reads) await session.order("read", read);
+      await session.send(message, { queue: queue || reads.length > 0 });
+    });
   }
 
   /** Starts something, and shows its fault if it has one. */

@@ -1,11 +1,14 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { Editor } from "@earendil-works/pi-tui";
+import type { ImagePart } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { excerpt, printable } from "../output.ts";
+import { isFile } from "../typed.ts";
+import { pastedImage } from "./clipboard.ts";
 import { addHistory, readHistory } from "./history.ts";
 import type { Screen } from "./screen.ts";
 import { search } from "./view/dialog.ts";
@@ -24,6 +27,7 @@ export const withTabs = (text: string) => text.replaceAll(TAB, "\t");
 export class Composer extends Editor {
   readonly #screen: Screen;
   readonly #history = readHistory();
+  readonly #pasted: ImagePart[] = [];
 
   constructor(screen: Screen) {
     super(screen.tui, { borderColor: dim, selectList }, { paddingX: 2, autocompleteMaxVisible: 8 });
@@ -55,6 +59,16 @@ export class Composer extends Editor {
     this.#history.push(text);
     this.addToHistory(editable(text));
     addHistory(text);
+  }
+
+  /** Takes the clipboard's picture, and puts a marker for it in the message. */
+  async pasteImage(): Promise<void> {
+    this.insertTextAtCursor(`[image ${this.#pasted.push(await pastedImage())}] `);
+  }
+
+  /** The pasted pictures whose markers a message still has. */
+  pastedIn(text: string): ImagePart[] {
+    return this.#pasted.filter((_, index) => text.includes(`[image ${index + 1}]`));
   }
 
   async searchHistory(): Promise<void> {
@@ -91,12 +105,4 @@ export function imagesIn(text: string): string[] {
     .filter((path) => /\.(png|jpe?g|gif|webp)$/i.test(path))
     .map((path) => resolve(path.replace(/^~(?=\/)/, homedir)));
   return [...new Set(paths)].filter(isFile);
-}
-
-function isFile(path: string): boolean {
-  try {
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }

@@ -35,7 +35,9 @@ export class Controls implements Stage {
       ...status,
       model: opened?.model ?? status?.model,
       sandbox: opened?.sandbox,
+      effort: opened?.effort,
       planning,
+      acceptsEdits: link.acceptsEdits,
       window,
       windowIsGuess,
     };
@@ -93,6 +95,8 @@ export class Controls implements Stage {
         return () => composer.searchHistory();
       case "ctrl+g":
         return () => composer.editOutside();
+      case "ctrl+v":
+        return () => composer.pasteImage();
       case "shift+tab":
         return () => link.plan(!link.planning);
     }

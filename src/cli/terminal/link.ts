@@ -1,8 +1,10 @@
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
+import { GRANTS } from "../../tools/permission.ts";
 import type { Words } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
+import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
 import { fault, note } from "./view/blocks.ts";
 import { Conversation } from "./view/conversation.ts";
@@ -18,6 +20,9 @@ export class Link {
   /** Absent until the session is first sent something. */
   status?: Status;
   planning = false;
+  acceptsEdits = false;
+  /** The `seq` that ended the last turn, if that answered with a plan which nothing has followed. */
+  proposal?: number;
   readonly conversation: Conversation;
   readonly #screen: Screen;
   readonly #onStatus: () => void;
@@ -64,6 +69,11 @@ export class Link {
   async plan(on: boolean): Promise<void> {
     await this.write((session) => session.remember("plan", on));
     this.planning = on;
+  }
+
+  async acceptEdits(on: boolean): Promise<void> {
+    await this.write((session) => acceptEdits(session, on));
+    this.acceptsEdits = on;
   }
 
   /** Has a session that stopped at an error try again. */
@@ -114,6 +124,7 @@ export class Link {
       throw error;
     }
     this.planning = (await this.session.recall("plan")) === true;
+    this.acceptsEdits = acceptsEdits(await this.session.recall(GRANTS));
     const follow = async () => {
       for await (const event of this.session.events({
         after: this.#seq,
@@ -134,7 +145,13 @@ export class Link {
   #take(event: Event | Delta): void {
     if (event.type !== "delta") this.#seq = event.seq;
     this.conversation.show(event);
-    if (event.type === "record" && event.data.namespace === "plan") this.planning = event.data.value === true;
+    if (event.type === "turn.ended") this.proposal = this.planning && event.data.answer ? event.seq : undefined;
+    if (event.type === "turn.started" || event.type === "context.replaced") this.proposal = undefined;
+    if (event.type !== "record") return;
+    if (event.data.namespace === GRANTS) this.acceptsEdits = acceptsEdits(event.data.value);
+    if (event.data.namespace !== "plan") return;
+    this.planning = event.data.value === true;
+    this.proposal = undefined;
   }
 
   /** A process lets go of a session after its last event. Whatever stops this wait, the status says too. */

@@ -1,10 +1,12 @@
 // What a session waits to hear from a person, as dialogs. Each records its answer, and says whether it got one.
 
 import type { Waiting } from "../../core/events.ts";
+import { GRANTS } from "../../tools/permission.ts";
 import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
 import { jsonOrWords } from "../prompt.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
+import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Link } from "./link.ts";
 import type { Screen } from "./screen.ts";
 import { note } from "./view/blocks.ts";
@@ -45,6 +47,9 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   if (rules.length + hosts.length > 0 && !waiting.reason?.includes("The rule ")) {
     lasting.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
   }
+  if ((tool === "edit" || tool === "write") && rules.length > 0 && !acceptsEdits(await link.session.recall(GRANTS))) {
+    lasting.push({ label: "Yes, and accept all edits", hint: "in the workspace, for this session", value: "edits" });
+  }
   const title = excerpt(revealed(titleOf(waiting).title), 600).replace(/\?$/, () => `${whose(waiting)}?`);
   const question = { title, body: details(waiting), signal };
   const answer = await screen.ask(
@@ -61,7 +66,8 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
     await link.session.deny(id, { reason: reason || undefined });
     return true;
   }
-  const first = await link.session.approve(id, { scope: answer === "once" ? "once" : "session" });
+  if (answer === "edits") await acceptEdits(link.session, true);
+  const first = await link.session.approve(id, { scope: answer === "once" || answer === "edits" ? "once" : "session" });
   if (first && answer === "always") {
     for (const host of hosts) saveSetting(["sandbox", "network", "allow", -1], host);
     const others = rules.filter((rule) => !hosts.some((host) => rule === `network(${host})`));

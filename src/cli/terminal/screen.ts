@@ -106,6 +106,12 @@ export class Screen {
     this.tui.terminal.write("\x07");
   }
 
+  clear(): void {
+    this.#blocks.length = 0;
+    this.#laidOut = { ...this.#laidOut, blocks: 0, lines: [] };
+    this.tui.requestRender(true);
+  }
+
   print(block: Block): void {
     this.#blocks.push(block);
     this.draw();

@@ -86,7 +86,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
       await terminal.lacks("esc to interrupt");
     };
     await terminal.shows(READY);
-    await command("!echo $((6 * 7))", "bash echo $((6 * 7))\n  └ 42");
+    await command("!echo $((6 * 7))", "! echo $((6 * 7))\n  └ 42");
     expect(server.requests).toEqual([]);
     await command("/plan Add a", /Not allowed[\s\S]*A plan\.[\s\S]*plan mode ·/);
     expect(world.exists("a")).toBe(false);

@@ -1,11 +1,10 @@
 // Commands about the agent: its model, its mode, and what it knows and may do.
 
-import { placesOf } from "../../../coding/knowledge/places.ts";
-import { findSkills } from "../../../coding/knowledge/skill-files.ts";
 import { PerdureError } from "../../../core/errors.ts";
 import { GRANTS } from "../../../tools/permission.ts";
 import { attemptsOf } from "../../attempts.ts";
 import { excerpt } from "../../output.ts";
+import { customCommands } from "../../typed.ts";
 import type { Chat } from "../chat.ts";
 import { chooseModel } from "../choose-model.ts";
 import { listing, note } from "../view/blocks.ts";
@@ -20,9 +19,9 @@ export const AGENT_COMMANDS: SlashCommand[] = [
     name: "plan",
     operands: "[task]",
     description: "Turn plan mode on or off. In it, nothing is changed",
-    async run({ link }, task) {
-      await link.plan(task !== "" || !link.planning);
-      if (task) await link.send(task);
+    async run(chat, task) {
+      await chat.link.plan(task !== "" || !chat.link.planning);
+      if (task) await chat.say(task);
     },
   },
   {
@@ -54,12 +53,13 @@ export const AGENT_COMMANDS: SlashCommand[] = [
   { name: "ps", description: "List the background jobs, to read or stop one", run: jobs },
 ];
 
-export async function skillCommands({ workspace }: Chat): Promise<SlashCommand[]> {
-  const { skills } = await findSkills(placesOf({ workspace }));
-  return skills.map(({ name, description }) => ({
-    name: name.toLowerCase().replace(/[ .]/g, "-"),
+/** The user's and the workspace's own commands, and one for each skill. */
+export async function ownCommands({ workspace }: Chat): Promise<SlashCommand[]> {
+  return (await customCommands(workspace)).commands.map(({ name, hint, description, prompt }) => ({
+    name,
+    operands: hint && excerpt(hint, 40),
     description: excerpt(description),
-    run: ({ link }, words) => link.send(`Use the skill "${name}". ${words}`.trim()),
+    run: (chat, words) => chat.say(prompt(words), { typed: words }),
   }));
 }
 

@@ -1,10 +1,11 @@
 import { PerdureError } from "../../../core/errors.ts";
 import { excerpt } from "../../output.ts";
 import type { Chat } from "../chat.ts";
-import { glossary, note } from "../view/blocks.ts";
-import { AGENT_COMMANDS, skillCommands } from "./agent.ts";
+import { glossary, note, warning } from "../view/blocks.ts";
+import { AGENT_COMMANDS, ownCommands } from "./agent.ts";
 import { CHANGE_COMMANDS } from "./changes.ts";
 import type { SlashCommand } from "./command.ts";
+import { MODE_COMMANDS } from "./modes.ts";
 import { SESSION_COMMANDS } from "./sessions.ts";
 
 const KEYS = Object.entries({
@@ -15,35 +16,42 @@ const KEYS = Object.entries({
   "Ctrl+O": "Unfold or fold output and reasoning",
   "Ctrl+R": "Search what you have typed",
   "Ctrl+G": "Write the message in $EDITOR",
+  "Ctrl+V": "Paste an image",
   "Shift+Tab": "Turn plan mode on or off",
   "Ctrl+D": "Quit (also Ctrl+C twice)",
-  "@file": "Complete a path. A picture's path attaches it",
-  "!command": "Run it in the sandbox, with no model",
+  "@file": "Attach a file",
+  "!command": "Run it as in your shell, outside the sandbox",
 });
 
 const help: SlashCommand = {
   name: "help",
   description: "List the commands and keys",
-  run({ screen }) {
+  async run(chat) {
+    const { screen } = chat;
     screen.print(
-      glossary(COMMANDS.map(({ name, operands = "", description }) => [`/${name} ${operands}`, description])),
+      glossary(
+        (await commandsOf(chat)).map(({ name, operands = "", description }) => [`/${name} ${operands}`, description]),
+      ),
     );
     screen.print(glossary(KEYS));
   },
 };
 
-const COMMANDS: SlashCommand[] = [help, ...AGENT_COMMANDS, ...CHANGE_COMMANDS, ...SESSION_COMMANDS];
+const COMMANDS: SlashCommand[] = [help, ...AGENT_COMMANDS, ...MODE_COMMANDS, ...CHANGE_COMMANDS, ...SESSION_COMMANDS];
 
-/** The built-in commands, and a command for each skill whose name is free. */
+/** The built-in commands, and each custom one whose name is free. */
 export async function commandsOf(chat: Chat): Promise<SlashCommand[]> {
-  const skills = await skillCommands(chat);
-  return [...COMMANDS, ...skills.filter((skill) => !COMMANDS.some(({ name }) => name === skill.name))];
+  const own = await ownCommands(chat);
+  return [...COMMANDS, ...own.filter((command) => !COMMANDS.some(({ name }) => name === command.name))];
 }
 
 export async function runCommand(chat: Chat, name: string, words: string): Promise<void> {
   const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^(exit|detach)$/, "quit");
-  const command = COMMANDS.find(named) ?? (await skillCommands(chat)).find(named);
+  const own = (await ownCommands(chat)).find(named);
+  const command = COMMANDS.find(named) ?? own;
   if (!command) throw new PerdureError("invalid-command", `There is no command /${excerpt(name)}. To list them: /help`);
   chat.screen.print(note(`/${command.name} ${excerpt(words)}`));
+  if (own && own !== command)
+    chat.screen.print(warning(`Your /${name} has a built-in command's name. To use it, rename its file.`));
   await command.run(chat, words);
 }

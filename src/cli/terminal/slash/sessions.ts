@@ -4,7 +4,9 @@ import { open } from "node:fs/promises";
 import { resolve } from "node:path";
 import { messageOf, PerdureError } from "../../../core/errors.ts";
 import { describeUsage, grouped } from "../../format.ts";
+import { printable } from "../../output.ts";
 import type { Chat } from "../chat.ts";
+import { copyText } from "../clipboard.ts";
 import { freshName, sessionChoice } from "../opening.ts";
 import { glossary, note } from "../view/blocks.ts";
 import { search } from "../view/dialog.ts";
@@ -23,6 +25,18 @@ export const SESSION_COMMANDS: SlashCommand[] = [
       await chat.open(name || freshName(chat.workspace), chat.launch);
     },
   },
+  {
+    name: "clear",
+    description: "Clear the screen, and start a new session",
+    async run(chat) {
+      refuseWhileRunning(chat.link.running);
+      const { session, status } = chat.link;
+      chat.screen.clear();
+      await chat.open(freshName(chat.workspace), chat.launch);
+      if (status) chat.screen.print(note(`To go back: /resume ${session.name}`));
+    },
+  },
+  { name: "rename", operands: "<name>", description: "Give this session another name", run: rename },
   { name: "resume", operands: "[name]", description: "Go on with another session", run: resume },
   {
     name: "fork",
@@ -46,6 +60,8 @@ export const SESSION_COMMANDS: SlashCommand[] = [
     },
   },
   { name: "status", description: "Show this session's settings and usage", run: showStatus },
+  { name: "cost", description: "Show the tokens and the money that this session has used", run: showCost },
+  { name: "copy", description: "Copy the last answer", run: copyAnswer },
   { name: "export", operands: "[file]", description: "Save the whole session as JSON Lines", run: save },
   { name: "quit", description: "Leave. A running turn goes on", run: ({ place }) => place.leave() },
 ];
@@ -68,6 +84,42 @@ async function resume(chat: Chat, given: string): Promise<void> {
   if (chat.link.status?.state === "suspended") chat.link.retry();
 }
 
+async function rename(chat: Chat, words: string): Promise<void> {
+  const { link, place, screen } = chat;
+  refuseWhileRunning(link.running);
+  if (!words) throw new PerdureError("invalid-usage", "Give the new name, as in: /rename fix-parser");
+  const renamed = place.host.session(words.replace(/\s+/g, "-"));
+  if (await renamed.exists()) {
+    throw new PerdureError("name-taken", `There is a session named ${renamed.name} already. Choose another name.`);
+  }
+  if (link.status) await link.session.rename(renamed.name);
+  link.close();
+  screen.clear();
+  await chat.open(renamed.name, chat.launch);
+  screen.print(note(`This session is now named ${renamed.name}.`));
+}
+
+function showCost({ link, screen }: Chat): void {
+  const usage = link.status?.usage;
+  if (!usage?.inputTokens) return screen.print(note("This session has used nothing yet."));
+  const unpriced = 'Unknown, since the model has no price. Set "models.<id>.price" in the settings.';
+  screen.print(
+    glossary([
+      ["Cost", usage.cost === undefined ? unpriced : `$${usage.cost.toFixed(usage.cost < 1 ? 4 : 2)}`],
+      ["Input", `${grouped(usage.inputTokens)} tokens, of which ${grouped(usage.cachedTokens)} were cached`],
+      ["Output", `${grouped(usage.outputTokens)} tokens`],
+    ]),
+  );
+}
+
+async function copyAnswer(chat: Chat): Promise<void> {
+  const last = (await started(chat).transcript()).findLast((item) => item.kind === "reply" && item.text.trim());
+  if (last?.kind !== "reply") return chat.screen.print(note("There is no answer to copy yet."));
+  const copied = await copyText(printable(last.text), chat.screen);
+  const asked = "Asked your terminal to copy the last answer. If it did not, install wl-copy or xclip.";
+  chat.screen.print(note(copied ? "Copied the last answer." : asked));
+}
+
 function showStatus({ link, opened, workspace, window, windowIsGuess, screen }: Chat): void {
   const { session, status, planning } = link;
   const facts = {
@@ -75,6 +127,8 @@ function showStatus({ link, opened, workspace, window, windowIsGuess, screen }: 
     Workspace: workspace,
     Model: opened?.model ?? status?.model,
     Sandbox: opened?.sandbox && `${opened.sandbox}${planning ? ", in plan mode" : ""}`,
+    Effort: opened?.effort,
+    "Added folders": opened?.launch.addDir?.join(", "),
     Steps: status && grouped(status.steps),
     Context:
       status &&

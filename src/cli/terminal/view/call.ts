@@ -11,7 +11,11 @@ const OUTPUT_LINES = 5;
 const DIFF_LINES = 30;
 /** Tools whose results are for the model, and of which a count tells a person enough. */
 const LOOKS = ["read", "grep", "glob", "skill"];
-const ENDINGS = { denied: "Not allowed", cancelled: "Cancelled", unknown: "Outcome unknown" };
+const ENDINGS = {
+  denied: "Not allowed",
+  cancelled: "Cancelled",
+  unknown: "Stopped part-way, so it may have made some changes",
+};
 
 /** A call, with the `parts` that its code is made of: steps, waits and subagents. */
 export const callBlock =
@@ -27,9 +31,22 @@ export const callBlock =
     return ["", ...titleLines(call, page), ...hang(dim("  └ "), body)];
   };
 
+/** A command that the user ran in their own shell. */
+export const ranBlock =
+  (command: string, output: string, code: number | string): Block =>
+  (page) => {
+    const inner = { ...page, width: page.width - 4 };
+    const lines = output ? folded(output, inner, { keep: DIFF_LINES, from: "end" }) : [dim("No output")];
+    const title = paragraph(bold(`! ${safe(command)}`), page.width, `${code === 0 ? green("✓") : red("✗")} `);
+    return ["", ...title, ...hang(dim("  └ "), [...lines, ...(code === 0 ? [] : [red(`Ended with ${code}`)])])];
+  };
+
 /** What a person or a check made of it. */
 function remarksOf({ asks, recovery, status }: CallItem): string[] {
-  const checked = recovery === "checking" && status === "ok" ? ["It was cut off, but it had taken effect."] : [];
+  const checked =
+    recovery === "checking" && status === "ok"
+      ? ["Perdure stopped during this call, and found afterwards that it had finished."]
+      : [];
   return [...asks.flatMap((ask) => describeAnswer(ask) ?? []), ...checked];
 }
 

@@ -7,7 +7,9 @@ import { bold, dim, magenta, red, yellow } from "./theme.ts";
 export interface Facts {
   model?: string;
   sandbox?: string;
+  effort?: string;
   planning: boolean;
+  acceptsEdits?: boolean;
   contextTokens?: number;
   window?: number;
   windowIsGuess?: boolean;
@@ -25,7 +27,9 @@ export function statusLines(facts: Facts, width: number) {
   const cost = usage?.cost === undefined ? "cost unknown" : `$${usage.cost.toFixed(usage.cost < 1 ? 3 : 2)}`;
   const items = [
     planning && magenta(bold("plan mode")),
+    facts.acceptsEdits && yellow("accepting edits"),
     model && dim(excerpt(model)),
+    facts.effort && dim(`${facts.effort} effort`),
     sandbox && (sandbox === "off" ? red("sandbox off") : dim(sandbox)),
     ((share ?? 0) >= 80 ? yellow : dim)(context),
     ...(usage?.inputTokens ? [`${Math.floor((100 * usage.cachedTokens) / usage.inputTokens)}% cached`, cost] : []).map(
