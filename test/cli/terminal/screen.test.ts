@@ -88,9 +88,12 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.shows(READY);
     await command("!echo $((6 * 7))", "! echo $((6 * 7))\n  └ 42");
     expect(server.requests).toEqual([]);
-    await command("/plan Add a", /Not allowed[\s\S]*A plan\.[\s\S]*plan mode ·/);
+    await command("/plan Add a", /Not allowed[\s\S]*A plan\.[\s\S]*Go ahead with this plan/);
+    await terminal.press("Escape");
+    await terminal.shows("plan mode ·");
     expect(world.exists("a")).toBe(false);
     await command("/model compatible/other", "compatible/other · ");
+    await command("/plan ", /^ +compatible\/other/m);
     await command("/ship now", "Shipped.");
     expect(server.requests[2]?.body.model).toBe("other");
     expect(server.requests[2]?.raw).toContain('Use the skill \\"ship\\". now');
