@@ -1,4 +1,5 @@
 import type { Status } from "../core/result.ts";
+import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import { RemoteSession } from "./session.ts";
 import { type ClientOptions, Transport } from "./transport.ts";
@@ -6,7 +7,7 @@ import { type ClientOptions, Transport } from "./transport.ts";
 interface Identity {
   tenant: string;
   user?: string;
-  scopes: ("read" | "write" | "approve" | "sandbox" | "admin")[];
+  scopes: ("read" | "write" | "approve" | "sandbox" | "admin" | "chat")[];
   tools?: string[];
 }
 
@@ -17,7 +18,13 @@ interface Token extends Identity {
 
 type Quota = Partial<Record<"requestsPerMinute" | "concurrency" | "tokensPerDay" | "costPerDay", number>>;
 
-type ListQuery = { state?: "idle" | "waiting" | "suspended"; agent?: string; search?: string; archived?: boolean };
+type ListQuery = {
+  state?: "idle" | "waiting" | "suspended";
+  agent?: string;
+  owner?: string;
+  search?: string;
+  archived?: boolean;
+};
 
 /** A client of `perdure serve`. It holds no connection, so there is nothing to close. */
 export const connect = (options: ClientOptions) => new Client(new Transport(options));
@@ -50,6 +57,11 @@ export class Client {
 
   async unschedule(name: string): Promise<void> {
     await this.#transport.json("DELETE", ["schedules", name]);
+  }
+
+  /** Deletes a user's sessions, memory and schedules. What had to stay is in `kept`. */
+  deleteUser(user: string): Promise<Deletion> {
+    return this.#transport.json("DELETE", ["users", user]);
   }
 
   /** Who the token stands for, with the tenant's quota and today's spend. */

@@ -5,7 +5,7 @@ import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Schedule } from "../runtime/schedules.ts";
 import type { Timing } from "../runtime/timing.ts";
 import type { Item } from "../transcript/items.ts";
-import type { SessionApi } from "../transcript/session-api.ts";
+import type { Approval, SessionApi } from "../transcript/session-api.ts";
 import { itemsOf } from "../transcript/transcript.ts";
 import { pause, ServerError, type Transport } from "./transport.ts";
 
@@ -14,6 +14,8 @@ interface Wishes {
   agent?: string;
   workspace?: string;
   readOnly?: boolean;
+  /** The end user whose session it is. The sender, by default. */
+  owner?: string;
 }
 
 interface Sending extends Wishes {
@@ -100,8 +102,8 @@ export class RemoteSession implements SessionApi {
     return this.#post(["signals", name], { value }, id);
   }
 
-  approve(id: string, { scope }: { scope?: "once" | "session" } = {}): Promise<boolean> {
-    return this.#post(["approvals", id], { decision: "approve", scope });
+  approve(id: string, { scope, input }: Approval = {}): Promise<boolean> {
+    return this.#post(["approvals", id], { decision: "approve", scope, input });
   }
 
   deny(id: string, { reason }: { reason?: string } = {}): Promise<boolean> {

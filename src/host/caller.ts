@@ -7,7 +7,9 @@ export { DEFAULT_TENANT };
  * `read` sees sessions. `write` creates, messages, steers and schedules them. `approve` answers what waits for a
  * person. `sandbox` runs commands and fetches files. `admin` manages tokens and, in the default tenant, quotas.
  */
-export const SCOPES = ["read", "write", "approve", "sandbox", "admin"] as const;
+const STAFF_SCOPES = ["read", "write", "approve", "sandbox", "admin"] as const;
+/** `chat` is an end user's: they reach only their own sessions, and see only the conversation. */
+export const SCOPES = [...STAFF_SCOPES, "chat"] as const;
 export type Scope = (typeof SCOPES)[number];
 
 /** Who is behind a request or a connection, once that is proved. */
@@ -24,11 +26,18 @@ export interface Caller {
   expires?: number;
 }
 
+/** A caller as an app's own sign-in gives it. With no `scopes`, it is an end user. */
+export type SignedIn = Omit<Caller, "tenant" | "scopes"> & Partial<Pick<Caller, "tenant" | "scopes">>;
+
 /** Whoever started the process: the holder of `PERDURE_TOKEN`, or the other end of standard I/O. */
-export const OPERATOR: Caller = { tenant: DEFAULT_TENANT, user: "operator", scopes: SCOPES };
+export const OPERATOR: Caller = { tenant: DEFAULT_TENANT, user: "operator", scopes: STAFF_SCOPES };
 
 export const isOperator = ({ tenant, scopes, tools }: Caller) =>
-  tenant === DEFAULT_TENANT && !tools && SCOPES.every((scope) => scopes.includes(scope));
+  tenant === DEFAULT_TENANT && !tools && STAFF_SCOPES.every((scope) => scopes.includes(scope));
+
+/** Whether the caller has only an end user's right to what staff need `scope` for. */
+export const isEndUser = ({ scopes }: Caller, scope: Scope = "read") =>
+  scopes.includes("chat") && !scopes.includes(scope);
 
 export function requireScope({ scopes }: Caller, scope: Scope): void {
   if (scopes.includes(scope)) return;

@@ -1,11 +1,14 @@
-import { PerdureError } from "../core/errors.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
-import { indexedStatus } from "../runtime/report.ts";
+import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Settings } from "../settings/settings.ts";
+import { listOwned } from "../store/session-owners.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
+import { Access } from "./access.ts";
 import { changesTo, type Setup } from "./agents.ts";
-import { type Caller, OPERATOR, requireScope } from "./caller.ts";
+import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
+import { deletionFor, errorFor } from "./end-user-view.ts";
 import { type HostOptions, HostSession } from "./session.ts";
 
 export type ListQuery = Partial<
@@ -13,6 +16,8 @@ export type ListQuery = Partial<
 > & {
   /** The `next` of the page before. */
   cursor?: string;
+  /** Only this user's. An end user always gets their own. */
+  owner?: string;
 };
 
 /** One caller's way to sessions, for every face. Here the operator has fixed how they run, as on a server. */
@@ -32,20 +37,63 @@ export class Host {
     return new Host(this.options, caller);
   }
 
+  /** The same, where the app itself has chosen an agent for new sessions, so that an end user may have it. */
+  offering(agent: string | undefined): Host {
+    return new Host({ ...this.options, offered: agent }, this.caller);
+  }
+
+  /** What this caller may be told of an error. */
+  explain(error: unknown): unknown {
+    return errorFor(this.caller, error, this.options.onError ?? ((cause) => process.emitWarning(messageOf(cause))));
+  }
+
   session(name: string): HostSession {
     return new HostSession(this.options, this.caller, name);
   }
 
   /** A page of the caller's sessions, latest first, less subagents'. */
-  async list({ cursor, ...query }: ListQuery = {}): Promise<{ sessions: Status[]; next?: string }> {
-    requireScope(this.caller, "read");
+  async list({ cursor, owner: named, ...query }: ListQuery = {}): Promise<{ sessions: Status[]; next?: string }> {
+    const { store } = this.runtime;
+    const access = new Access(store, this.caller, this.options.authorize);
+    access.requireScope("read");
     const { limit = 50, archived = false } = query;
     const scope = { tenant: this.caller.tenant, parent: null, archived, before: placeOf(cursor), limit: limit + 1 };
-    const rows = await this.runtime.store.list({ ...query, ...scope });
+    const owner = isEndUser(this.caller) ? (this.caller.user ?? "") : named;
+    const wanted = { ...query, ...scope };
+    const rows = await (owner === undefined ? store.list(wanted) : listOwned(store, owner, wanted));
     const page = rows.slice(0, limit);
     const last = rows.length > limit ? page.at(-1) : undefined;
-    const sessions = await Promise.all(page.map((row) => indexedStatus(row) ?? this.session(row.name).status()));
-    return { sessions, next: last && cursorOf(last) };
+    const sessions = await Promise.all(
+      page.map(async (row) => ((await access.allows("read", row)) ? [await this.session(row.name).listed(row)] : [])),
+    );
+    return { sessions: sessions.flat(), next: last && cursorOf(last) };
+  }
+
+  /** Of things that each belong to a session, those whose session `authorize` lets the caller read. */
+  async readable<T extends { session?: string; tenant?: string }>(things: T[]): Promise<T[]> {
+    if (!this.options.authorize) return things;
+    const may = ({ session, tenant = this.caller.tenant }: T) =>
+      session === undefined ||
+      this.as({ ...this.caller, tenant })
+        .session(session)
+        .exists();
+    const allowed = await Promise.all(things.map(may));
+    return things.filter((_, at) => allowed[at]);
+  }
+
+  /** Deletes all of one user's data, or none if `authorize` refuses one of their sessions. An end user may name only themself. */
+  async deleteUser(user: string): Promise<Deletion> {
+    const { caller, runtime, options } = this;
+    if (!isEndUser(caller, "write") || user !== caller.user) requireScope(caller, "write");
+    const { deleteUser, sessionsOfUser } = await import("../runtime/deletion/user.ts");
+    const access = new Access(runtime.store, caller, options.authorize);
+    const key = { tenant: caller.tenant, user };
+    const rows = await sessionsOfUser(runtime.store, key);
+    for (const { name, index } of rows) {
+      if (await access.allowsOn("delete", { name, agent: index.agent, owner: user })) continue;
+      throw new PerdureError("forbidden", "You may not delete all of this user's sessions. Ask someone who may.");
+    }
+    return deletionFor(caller, await deleteUser(runtime.store, key, rows, runtime.deleteOptions(options)));
   }
 
   /** Creates a session that runs as a protocol's client asks, or none. */

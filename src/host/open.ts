@@ -7,9 +7,13 @@ import { type AgentChoice, sourceOf } from "./agents.ts";
 import { Host } from "./host.ts";
 import { sharedPlaces } from "./places.ts";
 import { quotasIn } from "./quotas.ts";
+import type { HostOptions } from "./session.ts";
 import { tenancy } from "./tenancy.ts";
 
-export interface OpenHostOptions extends OpenOptions, AgentChoice {
+export interface OpenHostOptions
+  extends OpenOptions,
+    AgentChoice,
+    Pick<HostOptions, "authorize" | "showReasoning" | "onError"> {
   /** Where the default tenant's sessions work. The current directory by default. */
   workspace?: string;
   /** The folder of all other workspaces. `workspaces` in `PERDURE_HOME` by default. */
@@ -27,10 +31,13 @@ export async function openHost(options: OpenHostOptions) {
     extensions: [...tenancy, ...extensions],
   });
   const quotas = quotasIn(runtime.store.documents);
+  const { authorize, showReasoning, onError } = options;
+  const admit = (tenant: string) => quotas.admit(tenant);
   return {
-    host: new Host({ runtime, agents, workspace, workspaces, admit: (tenant) => quotas.admit(tenant) }),
+    host: new Host({ runtime, agents, workspace, workspaces, admit, authorize, showReasoning, onError }),
     quotas,
     async run(concurrency = 1000, onError?: StartOptions["onError"]) {
+      runtime.retain({ workspaces }, onError);
       if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError });
     },
   };

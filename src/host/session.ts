@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import { type Delta, type Draft, draft, type Event, type Waiting } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Model } from "../models/model.ts";
 import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
@@ -11,19 +11,26 @@ import { checkForSession, orderEntry } from "../runtime/entries.ts";
 import { postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
 import { retryOrder } from "../runtime/repair.ts";
+import { indexedStatus } from "../runtime/report.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
 import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
+import { ownerOf } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { checkedParts } from "../tools/parts.ts";
 import { partsOf } from "../tools/values.ts";
+import { needsPerson } from "../transcript/asking.ts";
+import { waitForEndUser } from "../transcript/end-user.ts";
 import type { Item } from "../transcript/items.ts";
-import type { EventOptions, Resolution, SessionApi, Words } from "../transcript/session-api.ts";
+import type { Approval, EventOptions, Resolution, SessionApi, Words } from "../transcript/session-api.ts";
+import { privateWorkspace } from "../workspace/folder-name.ts";
+import { Access, type Action, type Authorize, type Details, noSession } from "./access.ts";
 import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
-import { type Caller, requireScope, type Scope } from "./caller.ts";
+import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
+import { deletionFor, eventsForEndUser, resultForEndUser, statusForEndUser } from "./end-user-view.ts";
 import { resultFor } from "./results.ts";
 import { inherit, narrow } from "./rights.ts";
 import type { Runner } from "./runner.ts";
@@ -37,9 +44,17 @@ export interface HostOptions extends WorkspaceOptions {
   admit?(tenant: string): Promise<void>;
   /** Is handed each session that is written to. Without one, a scheduler is taken to run all that are due. */
   runner?: Runner;
+  /** Decides each action of a caller on a session, beside their scopes. */
+  authorize?: Authorize;
+  /** Shows end users the model's reasoning, which often quotes its instructions. */
+  showReasoning?: boolean;
+  /** Hears what no caller can be told. By default, that is a process warning. */
+  onError?(error: unknown, session?: { name: string; tenant: string }): void;
+  /** An agent that an end user's new session may have, beside the default one. */
+  offered?: string;
 }
 
-interface SendOptions extends CreateOptions {
+interface SendOptions extends Creating {
   /** The same id is taken once. */
   id?: string;
   queue?: boolean;
@@ -53,6 +68,8 @@ interface CallOptions {
   quiet?: boolean;
   signal?: AbortSignal;
 }
+
+type Creating = CreateOptions & { owner?: string };
 
 type Answering = (session: Session, id: string | undefined, by?: string) => Promise<boolean>;
 
@@ -68,32 +85,66 @@ export class HostSession implements SessionApi<Words> {
   readonly #host: HostOptions;
   readonly #caller: Caller;
   readonly #session: Session;
+  readonly #access: Access;
 
   constructor(host: HostOptions, caller: Caller, name: string) {
     this.name = sessionName(name);
     this.#host = host;
     this.#caller = caller;
-    this.#session = host.runtime.attach(name, { tenant: caller.tenant });
+    this.#session = host.runtime.attach(name, { tenant: caller.tenant, owner: defaultOwner(caller) });
+    this.#access = new Access(host.runtime.store, caller, host.authorize);
   }
 
-  /** Checks that the caller may do what `scope` allows. Another tenant's session is not found, just as a missing one. */
-  async row(scope: Scope = "read"): Promise<SessionRow> {
-    requireScope(this.#caller, scope);
+  /** Checks that the caller may do this. A session that is not theirs to see is not found, just as a missing one. */
+  async checked(action: Action, details?: Details): Promise<SessionRow> {
+    this.#access.requireScope(action);
     const row = await this.#find();
-    if (!row) {
-      throw new PerdureError("no-session", `There is no session named ${this.name}. Send it a message to create it.`);
-    }
-    if (scope !== "read") await narrow(this.#host.runtime.store.documents, writable(row), this.#caller);
+    if (!row) throw noSession(this.name);
+    await this.#access.check(action, row, details);
+    return row;
+  }
+
+  /** As `checked`. For anything but reading, it also holds the session to the caller's rights. */
+  async row(action: Action = "read", details?: Details): Promise<SessionRow> {
+    const row = await this.checked(action, details);
+    if (action !== "read") await narrow(this.#host.runtime.store.documents, writable(row), this.#caller);
     return row;
   }
 
   async exists(): Promise<boolean> {
-    requireScope(this.#caller, "read");
-    return (await this.#find()) !== undefined;
+    this.#access.requireScope("read");
+    const row = await this.#find();
+    return row !== undefined && this.#access.allows("read", row);
   }
 
   async status(): Promise<Status> {
     const row = await this.row();
+    return this.#shown(row, await this.#status(row));
+  }
+
+  /** The status for a list, whose rows have been checked. */
+  async listed(row: SessionRow): Promise<Status> {
+    return this.#shown(row, indexedStatus(row) ?? (await this.#status(row)));
+  }
+
+  async #shown(row: SessionRow, status: Status): Promise<Status> {
+    const owner = await ownerOf(this.#host.runtime.store.documents, row);
+    const owned = owner === undefined ? status : { ...status, owner };
+    if (!isEndUser(this.#caller)) return owned;
+    return statusForEndUser({ ...owned, waiting: await this.#waitsForEndUser(row, status.waiting) });
+  }
+
+  /** Here `approver` says whether this end user may answer, once `authorize` has had its say. */
+  #waitsForEndUser(row: SessionRow, waiting: Waiting[]): Promise<Waiting[]> {
+    return Promise.all(
+      waiting.map(async (wait) => {
+        const isTheirs = isAskable(wait) && (await this.#access.allows("approve", row, detailsOf(wait)));
+        return waitForEndUser({ ...wait, approver: isTheirs ? "user" : "staff" });
+      }),
+    );
+  }
+
+  async #status(row: SessionRow): Promise<Status> {
     const status = await this.#session.status();
     if (status.state !== "suspended") return status;
     const { problem, willRun } = (await this.#host.runner?.outlook(row)) ?? {};
@@ -105,26 +156,30 @@ export class HostSession implements SessionApi<Words> {
   events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
   events(options?: Omit<EventOptions, "deltas">): AsyncGenerator<Event>;
   async *events(options: EventOptions = {}): AsyncGenerator<Event | Delta> {
-    await this.row();
-    yield* this.#session.events(options);
+    const { agent } = (await this.row()).index;
+    const viewer = { user: this.#caller.user, agent, reasoning: this.#host.showReasoning };
+    yield* isEndUser(this.#caller) ? eventsForEndUser(this.#session, viewer, options) : this.#session.events(options);
   }
 
   async transcript(): Promise<Item[]> {
-    await this.row();
-    return this.#session.transcript();
+    const { itemsOf } = await import("../transcript/transcript.ts");
+    return itemsOf(this.events());
   }
 
   async *export(): AsyncGenerator<string> {
+    requireScope(this.#caller, "read");
     await this.row();
     yield* this.#session.export();
   }
 
   async recall<T>(namespace: string): Promise<T | undefined> {
+    requireScope(this.#caller, "read");
     await this.row();
     return this.#session.recall(namespace);
   }
 
   async setup(): Promise<Setup> {
+    if (isEndUser(this.#caller)) return this.row().then(() => ({}));
     return this.#host.agents.setupOf(await this.stored());
   }
 
@@ -135,28 +190,50 @@ export class HostSession implements SessionApi<Words> {
 
   /** What the session's agent is built from. */
   async stored(): Promise<StoredSession> {
+    requireScope(this.#caller, "read");
     const { name, tenant } = await this.row();
     return (await storedSession(this.#host.runtime.store, name, tenant)) as StoredSession;
   }
 
   /** Waits, whichever process runs it, until the session rests or the turn ends that took the message with this id. */
   async result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
-    return resultFor(this.#host, await this.row(), id, signal);
+    const row = await this.row();
+    const result = await resultFor(this.#host, row, id, signal);
+    if (!isEndUser(this.#caller)) return result;
+    return resultForEndUser(
+      { ...result, waiting: await this.#waitsForEndUser(row, result.waiting) },
+      this.events(),
+      id,
+    );
   }
 
   /** Creates the session with the operator's defaults, unless it exists. */
-  async create({ agent, workspace: asked, readOnly }: CreateOptions = {}): Promise<void> {
-    requireScope(this.#caller, "write");
-    const { runtime, agents, admit } = this.#host;
+  async create({ agent, workspace: named, readOnly, owner: given }: Creating = {}): Promise<void> {
+    this.#access.requireScope("create");
+    if (named !== undefined || given !== undefined) requireScope(this.#caller, "write");
+    const { runtime, agents, admit, offered } = this.#host;
     const { name } = this;
     const { tenant } = this.#caller;
     await admit?.(tenant);
-    if (await this.#find()) return;
+    const found = await this.#find();
+    if (found) return found.parent ? undefined : this.#access.check("write", found);
+    const asEndUser = isEndUser(this.#caller, "write");
+    const owner = given ?? defaultOwner(this.#caller);
+    const asked = asEndUser ? privateWorkspace(owner ?? "", name) : named;
     const checked = agents.hasWorkspaces ? workspaceFor(this.#host, tenant, name, asked) : undefined;
-    const created = await agents.create({ tenant, name, agent, readOnly, workspace: checked });
+    const request = { tenant, name, readOnly, workspace: checked };
+    const created = await agents.create({ ...request, agent });
     const { workspace = checked, agent: subject } = created;
+    // A server's other agents, and its workflows, may be meant for staff.
+    const isOffered = async () =>
+      subject.name === offered ||
+      (!isWorkflow(subject) && (agent === undefined || (await agents.create(request)).agent.name === agent));
+    const needsGrant = asEndUser && !(await isOffered());
+    if (!(await this.#access.allowsOn("create", { name, agent: subject.name, owner }, { needsGrant }))) {
+      throw new PerdureError("forbidden", `You may not start a session of ${subject.name}. Ask someone who may.`);
+    }
     const records = { ...created.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
-    await runtime.session(subject as Agent, name, { tenant, workspace, records }).create();
+    await runtime.session(subject as Agent, name, { tenant, owner, workspace, records }).create();
   }
 
   /** Creates the session if need be. */
@@ -167,8 +244,12 @@ export class HostSession implements SessionApi<Words> {
       return this.#reachChild((by) => this.#session.steer(words, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
-      if (await this.#isWorkflow(row)) return this.#post(row, await this.#workflowEntry(row, words, id), id);
-      return this.#session.send(words, { id, queue, by, context: this.#caller.context });
+      if (!(await this.#isWorkflow(row)))
+        return this.#session.send(words, { id, queue, by, context: this.#caller.context });
+      // Each message starts the workflow anew.
+      if (row.index.agent !== this.#host.offered && isEndUser(this.#caller, "write"))
+        await this.#access.check("write", row, { needsGrant: true });
+      return this.#post(row, await this.#workflowEntry(row, words, id), id);
     });
   }
 
@@ -198,6 +279,7 @@ export class HostSession implements SessionApi<Words> {
 
   /** Asks that the conversation be replaced with a summary: now, or before the running turn's next step. */
   async compact(): Promise<void> {
+    requireScope(this.#caller, "write");
     await this.#write("write", (_, row) => this.#post(row, draft("compaction.requested", {})));
   }
 
@@ -224,7 +306,8 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** Sets or replaces one of the tenant's schedules. */
-  schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
+  async schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
+    requireScope(this.#caller, "write");
     return this.#write("write", async (by, row) => {
       if (!(await this.#isWorkflow(row)))
         return this.#session.schedule(name, words, { ...timing, by, context: this.#caller.context });
@@ -238,23 +321,28 @@ export class HostSession implements SessionApi<Words> {
     return (await this.#find())?.parent ? this.#reachChild(interrupt) : this.#write("write", interrupt);
   }
 
-  signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
+  async signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
+    requireScope(this.#caller, "write");
     return this.#write("write", () => this.#session.signal(name, value, options));
   }
 
-  remember(namespace: string, value: unknown): Promise<void> {
+  async remember(namespace: string, value: unknown): Promise<void> {
+    requireScope(this.#caller, "write");
     return this.#write("write", () => this.#session.remember(namespace, value));
   }
 
-  approve(id?: string, options?: { scope?: "once" | "session" }): Promise<boolean> {
-    return this.#answer(id, (session, id, by) => session.approve(id, { ...options, by }));
+  async approve(id?: string, { scope, input }: Approval = {}): Promise<boolean> {
+    // An end user says yes or no to the call as it is.
+    if (scope === "session" || input !== undefined) requireScope(this.#caller, "approve");
+    return this.#answer(id, (session, id, by) => session.approve(id, { scope, input, by }), input);
   }
 
   deny(id?: string, options?: { reason?: string }): Promise<boolean> {
     return this.#answer(id, (session, id, by) => session.deny(id, { ...options, by }));
   }
 
-  resolve(id: string | undefined, how: Resolution): Promise<boolean> {
+  async resolve(id: string | undefined, how: Resolution): Promise<boolean> {
+    requireScope(this.#caller, "approve");
     return this.#answer(id, (session, id, by) => session.resolve(id, { ...how, by }));
   }
 
@@ -270,7 +358,7 @@ export class HostSession implements SessionApi<Words> {
   /** Queues a failed workflow to go on from the call that failed. With work still open, it does as `wake` does. */
   async retry(): Promise<void> {
     const { store } = this.#host.runtime;
-    if ((await this.status()).state === "suspended") return this.wake();
+    if (isEndUser(this.#caller, "write") || (await this.status()).state === "suspended") return this.wake();
     const order = await retryOrder(await new Log(store, await this.row("write")).load(), this.#caller.user);
     if (!order) return this.wake();
     await this.#write("write", async (_, row) => {
@@ -292,14 +380,17 @@ export class HostSession implements SessionApi<Words> {
   async fork(name: string, options: { step?: number } = {}): Promise<void> {
     requireScope(this.#caller, "write");
     const original = writable(await this.row());
+    const session = { name: sessionName(name), agent: original.index.agent, owner: defaultOwner(this.#caller) };
+    if (!(await this.#access.allowsOn("create", session)))
+      throw new PerdureError("forbidden", `You may not create the session ${session.name}. Ask someone who may.`);
     await this.#session.fork(name, options);
     const copy = await new HostSession(this.#host, this.#caller, name).row("write");
     await inherit(this.#host.runtime.store.documents, original, copy);
   }
 
   async delete(): Promise<Deletion> {
-    await this.row("write");
-    return this.#session.delete({ workspaces: this.#host.workspaces });
+    await this.row("delete");
+    return deletionFor(this.#caller, await this.#session.delete({ workspaces: this.#host.workspaces }));
   }
 
   async archive(archived = true): Promise<void> {
@@ -319,18 +410,34 @@ export class HostSession implements SessionApi<Words> {
 
   /** A subagent is steered and stopped only while it works, and under the rights of the session at its tree's root. */
   async #reachChild<T>(write: (by?: string) => Promise<T>): Promise<T> {
-    requireScope(this.#caller, "write");
+    this.#access.requireScope("write");
+    if (isEndUser(this.#caller, "write")) throw noSession(this.name);
     const { parent } = await this.#above();
     return (await parent.#find())?.parent ? parent.#reachChild(write) : parent.#write("write", write);
   }
 
   /** A subagent's wait is answered on the root, which passes the answer down. */
-  async #answer(id: string | undefined, answer: Answering): Promise<boolean> {
-    requireScope(this.#caller, "approve");
-    if (id === undefined || !(await this.#find())?.parent)
-      return this.#write("approve", (by) => answer(this.#session, id, by));
-    const { parent, wait } = await this.#above();
-    return parent.#answer(`${wait}.${id}`, answer);
+  async #answer(id: string | undefined, answer: Answering, input?: unknown): Promise<boolean> {
+    this.#access.requireScope("approve");
+    const asEndUser = isEndUser(this.#caller, "approve");
+    if (id !== undefined && !asEndUser && (await this.#find())?.parent) {
+      const { parent, wait } = await this.#above();
+      return parent.#answer(`${wait}.${id}`, answer, input);
+    }
+    if (!asEndUser && !this.#host.authorize) return this.#write("approve", (by) => answer(this.#session, id, by));
+    // Whether it may be answered depends on which wait it is.
+    const row = await this.#find();
+    if (!row) throw noSession(this.name);
+    await this.#access.check("read", row);
+    const open = (await this.#session.status()).waiting.filter(
+      (wait) => needsPerson(wait) && wait.id === (id ?? wait.id),
+    );
+    const [wait] = open;
+    if (!wait || open.length > 1) {
+      const cause = wait ? "has several open. Give the id of one" : "waits for no such answer. It may have had one";
+      throw new PerdureError("invalid-answer", `${this.name} ${cause}.`);
+    }
+    return this.#write("approve", (by) => answer(this.#session, wait.id, by), { ...detailsOf(wait), input });
   }
 
   #find(): Promise<SessionRow | undefined> {
@@ -338,8 +445,12 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** The runner is told first, so that no crash leaves an entry in the inbox of a session that nobody will run. */
-  async #write<T>(scope: Scope, write: (by: string | undefined, row: SessionRow) => Promise<T>): Promise<T> {
-    const row = await this.row(scope);
+  async #write<T>(
+    action: Action,
+    write: (by: string | undefined, row: SessionRow) => Promise<T>,
+    details?: Details,
+  ): Promise<T> {
+    const row = await this.row(action, details);
     await this.#host.runner?.take(row);
     return write(this.#caller.user, row);
   }
@@ -362,6 +473,14 @@ export class HostSession implements SessionApi<Words> {
     return known.get(agent) === true;
   }
 }
+
+/** The operator is no user of the app. */
+const defaultOwner = (caller: Caller) =>
+  caller.user === OPERATOR.user && !isEndUser(caller) ? undefined : caller.user;
+
+const isAskable = ({ kind }: Waiting) => kind === "approval" || kind === "question";
+
+const detailsOf = (wait: Waiting): Details => ({ wait, needsGrant: wait.approver !== "user" });
 
 function writable(row: SessionRow): SessionRow {
   // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.

@@ -1,8 +1,10 @@
 import { setMaxListeners } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Duration, milliseconds } from "../core/duration.ts";
-import { PerdureError } from "../core/errors.ts";
+import { messageOf, PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Status } from "../core/result.ts";
+import { perdureHome } from "../settings/home.ts";
 import { openStore } from "../store/index.ts";
 import type { SessionQuery, Store } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -12,6 +14,7 @@ import type { Tool } from "../tools/tool.ts";
 import type { Words } from "../transcript/session-api.ts";
 import { Agents, type Resolve } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
+import type { DeleteOptions, Deletion } from "./deletion/delete.ts";
 import type { Lines } from "./import.ts";
 import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
@@ -33,8 +36,19 @@ export interface OpenOptions {
   extensions?: readonly Extension[];
   /** Supplies `ctx.credentials()`. What it returns never enters the log. */
   credentials?(request: CredentialRequest): unknown;
+  /** After `start`, sessions that have been idle this long are deleted, as in `"90d"`. By default they are kept. */
+  retention?: Duration;
   clock?: Clock;
 }
+
+/** Where deletion looks for a session's files: `PERDURE_HOME`, and a server's folder of workspaces. */
+interface Places {
+  home?: string;
+  workspaces?: string;
+}
+
+const MINUTE = 60_000;
+const HOUR = 60 * MINUTE;
 
 export const OPEN_OPTIONS: OptionNames<OpenOptions> = {
   store: true,
@@ -42,6 +56,7 @@ export const OPEN_OPTIONS: OptionNames<OpenOptions> = {
   resolve: true,
   extensions: true,
   credentials: true,
+  retention: true,
   clock: true,
 };
 
@@ -49,6 +64,9 @@ export const OPEN_OPTIONS: OptionNames<OpenOptions> = {
 export async function open(options: OpenOptions): Promise<Runtime> {
   checkOptions(options, OPEN_OPTIONS, "open()", "invalid-option");
   const store = options?.store;
+  if (options?.retention !== undefined && milliseconds(options.retention) < MINUTE) {
+    throw new PerdureError("invalid-option", 'The retention is under a minute. Give it a unit, as in "90d".');
+  }
   if (!store) throw new PerdureError("invalid-store", 'open needs a store: a path, ":memory:" or a postgres:// URL.');
   return new Runtime(typeof store === "string" ? await openStore(store) : store, options);
 }
@@ -68,11 +86,15 @@ export class Runtime {
   /** @internal Once it is started. */
   scheduler?: Scheduler;
   #closing?: Promise<void>;
+  readonly #retention?: number;
+  readonly #stopSweeps = new AbortController();
+  #sweeping?: Promise<void>;
 
   /** @internal */
   constructor(store: Store, options: OpenOptions) {
     const { agents = [], resolve, extensions = [], credentials, clock = systemClock } = options;
     this.store = store;
+    this.#retention = options.retention === undefined ? undefined : milliseconds(options.retention);
     this.#ownsStore = store !== options.store;
     setMaxListeners(0, this.#closed.signal);
     const services: Services = {
@@ -145,6 +167,37 @@ export class Runtime {
     return removeSchedule(this.services, tenant, name);
   }
 
+  /** Deletes a user's sessions with all that they left, the user's memory, and the schedules that the user set. */
+  async deleteUser(
+    user: string,
+    { tenant = DEFAULT_TENANT, ...places }: Places & { tenant?: string } = {},
+  ): Promise<Deletion> {
+    const { deleteUser, sessionsOfUser } = await import("./deletion/user.ts");
+    const rows = await sessionsOfUser(this.store, { tenant, user });
+    return deleteUser(this.store, { tenant, user }, rows, this.deleteOptions(places));
+  }
+
+  /** @internal */
+  deleteOptions({ home = perdureHome(), workspaces }: Places): DeleteOptions {
+    return { home, workspaces, stop: ({ id }) => this.services.resources.release(id, true), ifRunning: "interrupt" };
+  }
+
+  /** @internal Applies the retention now, and then each hour until `close`. */
+  retain(places: Places, onError: (error: unknown) => void = (error) => process.emitWarning(messageOf(error))): void {
+    const age = this.#retention;
+    if (age === undefined || this.#sweeping || this.#closing) return;
+    const { signal } = this.#stopSweeps;
+    const options = this.deleteOptions(places);
+    this.#sweeping = (async () => {
+      while (!signal.aborted) {
+        await import("./deletion/retention.ts")
+          .then(({ deleteExpired }) => deleteExpired(this.services, age, options, signal))
+          .catch(onError);
+        await sleep(Math.min(age, HOUR), undefined, { signal, ref: false }).catch(() => {});
+      }
+    })();
+  }
+
   /** Stores all of an export, or none of it. */
   async import(
     lines: Lines,
@@ -165,6 +218,7 @@ export class Runtime {
   /** Runs whatever is due, in the background, until `close`. */
   async start(options: StartOptions = {}): Promise<void> {
     if (!this.#closing) this.scheduler ??= new Scheduler(this.services, options);
+    this.retain({}, options.onError);
   }
 
   /** Gives running calls `grace` to end, five seconds by default. Unfinished turns are left for the next process. */
@@ -174,7 +228,8 @@ export class Runtime {
   }
 
   async #close(grace: number): Promise<void> {
-    await Promise.all([this.scheduler?.stop(), this.services.ownership.close(grace)]);
+    this.#stopSweeps.abort();
+    await Promise.all([this.#sweeping, this.scheduler?.stop(), this.services.ownership.close(grace)]);
     this.#closed.abort();
     await this.services.resources.close();
     if (this.#ownsStore) await this.store.close();

@@ -151,7 +151,7 @@ class Workflow {
         const logged = loggedForm(form);
         const asked = wait<T>(
           "question",
-          { kind: "question", until: until(timeout), approver },
+          { kind: "question", until: until(timeout), approver: approver === "user" ? approver : undefined },
           partsOf({ question, form: logged, check }),
         );
         if (logged === form || check === false) return asked;

@@ -1,5 +1,5 @@
 import { PerdureError } from "../core/errors.ts";
-import { type Caller, isOperator, OPERATOR } from "../host/caller.ts";
+import { type Caller, DEFAULT_TENANT, isEndUser, isOperator, OPERATOR, type SignedIn } from "../host/caller.ts";
 import { check } from "./body.ts";
 import type { JwtOptions } from "./jwt.ts";
 import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";
@@ -9,7 +9,7 @@ export interface GateOptions {
   token?: string;
   jwt?: JwtOptions;
   /** For a server that has its own sign-in. Asked first, and `undefined` leaves the request to the tokens. */
-  authenticate?(request: Request): Caller | undefined | Promise<Caller | undefined>;
+  authenticate?(request: Request): SignedIn | undefined | Promise<SignedIn | undefined>;
 }
 
 /** How long a stream or a socket can outlast its token. */
@@ -40,7 +40,8 @@ export class Gate {
   }
 
   async callerOf(request: Request): Promise<Caller> {
-    const caller = (await this.#options.authenticate?.(request)) ?? (await this.#bearer(tokenOf(request)));
+    const signedIn = await this.#options.authenticate?.(request);
+    const caller = signedIn ? callerFrom(signedIn) : await this.#bearer(tokenOf(request));
     if (caller) return inTenant(caller, request.headers.get("perdure-tenant"));
     const remedy = 'Send "Authorization: Bearer <token>", with a token that has not expired or been revoked.';
     throw new PerdureError("unauthenticated", `The request has no valid token. ${remedy}`);
@@ -67,6 +68,12 @@ export class Gate {
     if (operators && isSameSecret(token, operators)) return OPERATOR;
     return this.#verifyJwt && token.includes(".") ? this.#verifyJwt(token) : this.#tokens.verify(token);
   }
+}
+
+function callerFrom({ tenant = DEFAULT_TENANT, scopes = ["chat"], ...rest }: SignedIn): Caller {
+  const caller = { ...rest, tenant, scopes };
+  if (!isEndUser(caller) || (typeof caller.user === "string" && caller.user)) return caller;
+  throw new Error('"authenticate" gave an end user with no "user". Give their id as text, or give "scopes".');
 }
 
 /** The operator, who can make a token for any tenant, may also act in one directly. Nobody else may. */

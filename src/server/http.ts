@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
-import { requireScope } from "../host/caller.ts";
+import { isEndUser, requireScope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
 import { check, parseJson, readBytes } from "./body.ts";
@@ -66,18 +66,23 @@ export async function answer(
   route: Route,
   request: Request,
   params: Record<string, string>,
-  { host, gate, quotas }: Front,
+  front: Front,
 ): Promise<Response> {
-  const caller = await gate.callerOf(request);
+  const host = front.host.as(await front.gate.callerOf(request));
+  return handle(route, request, params, { ...front, host }).catch((error) => Promise.reject(host.explain(error)));
+}
+
+async function handle(route: Route, request: Request, params: Record<string, string>, { host, gate, quotas }: Front) {
+  const { caller } = host;
   await quotas.count(caller.tenant);
-  requireScope(caller, route.scope);
+  if (!(route.endUsers && isEndUser(caller, route.scope))) requireScope(caller, route.scope);
   const query =
     route.query && (await check(route.query, Object.fromEntries(new URL(request.url).searchParams), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
   const lasting = (done = request.signal) => gate.lasting(request, [request.signal, done]);
   const given = await route.handle({
     caller,
-    host: host.as(caller),
+    host,
     params,
     body,
     query,

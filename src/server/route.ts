@@ -52,6 +52,8 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   path: Path;
   summary: string;
   scope: Scope;
+  /** End users may call it too. Its handler must then reach sessions only through `host`, and never `host.runtime`. */
+  endUsers?: true;
   body?: z.ZodType<Body>;
   /** An object. Its values arrive as text, so numbers need `z.coerce`. */
   query?: z.ZodType<Query>;

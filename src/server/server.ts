@@ -39,8 +39,6 @@ export interface ServerOptions extends OpenHostOptions, GateOptions, OriginOptio
   notify?: readonly OutgoingWebhook[];
   /** What the A2A agent card says of the agent. */
   card?: Services["card"];
-  /** Hears what no caller can be told. By default, that is a process warning. */
-  onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
 
 const SERVER_OPTIONS: OptionNames<ServerOptions> = {
@@ -50,6 +48,7 @@ const SERVER_OPTIONS: OptionNames<ServerOptions> = {
   extensions: true,
   credentials: true,
   clock: true,
+  retention: true,
   agentFor: true,
   source: true,
   workspace: true,
@@ -57,6 +56,8 @@ const SERVER_OPTIONS: OptionNames<ServerOptions> = {
   token: true,
   jwt: true,
   authenticate: true,
+  authorize: true,
+  showReasoning: true,
   hosts: true,
   origins: true,
   concurrency: true,

@@ -49,6 +49,8 @@ export class Tokens {
     requireScope(maker, "admin");
     const asked = await check(TokenRequest, request, "The token");
     const { tenant = maker.tenant, user, scopes, tools = maker.tools, expiresIn } = asked;
+    if (scopes.includes("chat") && user === undefined)
+      throw new PerdureError("invalid-request", 'A token with the scope "chat" is for one end user. Name the user.');
     const life = Math.min(milliseconds(expiresIn), MAX_LIFE);
     const expires = Math.min(Date.now() + life, maker.expires ?? Number.POSITIVE_INFINITY);
     const facts = { id: randomBytes(8).toString("hex"), tenant, user, scopes, tools, expires, madeBy: maker.id };
@@ -91,7 +93,9 @@ export class Tokens {
 }
 
 function refuseWider({ tenant, scopes, tools }: Caller, maker: Caller): void {
-  for (const scope of scopes) requireScope(maker, scope);
+  // An end user does to their own sessions what these three do to all.
+  const needed = scopes.flatMap((scope) => (scope === "chat" ? (["read", "write", "approve"] as const) : [scope]));
+  for (const scope of needed) requireScope(maker, scope);
   const own = maker.tools;
   if (tenant === maker.tenant && (!own || tools?.every((entry) => isListed(own, entry)))) return;
   throw new PerdureError(

@@ -1,7 +1,8 @@
 // Whose each session is. Two documents say so: one by the session, and one by the user, for listing without a scan.
 
 import { hash } from "node:crypto";
-import type { Documents, NewSession, SessionKey, SessionRow, Store } from "./store.ts";
+import { foldCase } from "./rows.ts";
+import type { Documents, NewSession, SessionKey, SessionQuery, SessionRow, Store } from "./store.ts";
 
 const ownerKey = (id: string) => `owner/${id}`;
 const ownedPrefix = (user: string) => `owned/${hash("sha256", user).slice(0, 32)}/`;
@@ -9,6 +10,14 @@ const ownedPrefix = (user: string) => `owned/${hash("sha256", user).slice(0, 32)
 export async function ownerOf(documents: Documents, { tenant, id }: SessionKey): Promise<string | undefined> {
   const stored = await documents.get(tenant, ownerKey(id));
   return stored && JSON.parse(stored);
+}
+
+/** The owner of each of a tenant's sessions that has one, by the session's id. */
+export async function allOwners(documents: Documents, tenant: string): Promise<Map<string, string>> {
+  const prefix = ownerKey("");
+  return new Map(
+    (await documents.list(tenant, prefix)).map(({ key, value }) => [key.slice(prefix.length), JSON.parse(value)]),
+  );
 }
 
 /** As `store.create`. The owner is written first, so that no crash leaves a user's session without one. */
@@ -35,10 +44,30 @@ export async function ownedIds(documents: Documents, tenant: string, user: strin
   return (await documents.list(tenant, prefix)).map(({ key }) => key.slice(prefix.length));
 }
 
-/** A user's sessions, in the order of `store.list`. */
-export async function ownedBy(store: Store, tenant: string, user: string): Promise<SessionRow[]> {
-  const rows = await Promise.all(
-    (await ownedIds(store.documents, tenant, user)).map((id) => store.find(tenant, { id })),
+/** As `store.list`, reading only one user's sessions. */
+export async function listOwned(
+  store: Store,
+  user: string,
+  query: SessionQuery & { tenant: string },
+): Promise<SessionRow[]> {
+  const { tenant, before, limit } = query;
+  const ids = await ownedIds(store.documents, tenant, user);
+  const rows = await Promise.all(ids.map((id) => store.find(tenant, { id })));
+  return rows
+    .flatMap((row) => (row && matches(row, query) && (!before || newestFirst(before, row) < 0) ? row : []))
+    .sort(newestFirst)
+    .slice(0, limit);
+}
+
+const newestFirst = (a: Pick<SessionRow, "updatedAt" | "id">, b: SessionRow) =>
+  b.updatedAt - a.updatedAt || Number(a.id < b.id) - Number(a.id > b.id);
+
+function matches(row: SessionRow, query: SessionQuery): boolean {
+  const fields = { ...row, ...row.index };
+  const equal = ["workspace", "agent", "state", "error", "archived"] as const;
+  const search = foldCase(query.search ?? "");
+  return (
+    equal.every((name) => query[name] === undefined || query[name] === fields[name]) &&
+    [row.name, row.index.title ?? ""].some((text) => foldCase(text).includes(search))
   );
-  return rows.flatMap((row) => row ?? []).sort((a, b) => b.updatedAt - a.updatedAt || (a.id < b.id ? 1 : -1));
 }

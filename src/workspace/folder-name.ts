@@ -7,3 +7,7 @@ export function folderName(name: string): string {
   if (/^[a-z0-9_-]+$/.test(name) && name.length <= MAX_READABLE) return name;
   return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
 }
+
+/** The workspace of a session that an end user began. They choose the session's name, so that must not choose a folder. */
+export const privateWorkspace = (user: string, session: string) =>
+  `user-${hash("sha256", JSON.stringify([user, session])).slice(0, 32)}`;

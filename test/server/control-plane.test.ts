@@ -22,14 +22,17 @@ const BODIES: Record<string, object> = {
 
 test("every route refuses no token and a missing scope, and shows another tenant nothing", async ({ world }) => {
   const { send, as, operator } = await served(world);
-  const owner = await as({ tenant: "acme", scopes: [...SCOPES] });
-  const stranger = await as({ tenant: "rival", scopes: [...SCOPES] });
+  const owner = await as({ tenant: "acme", user: "eve", scopes: [...SCOPES] });
+  const stranger = await as({ tenant: "rival", user: "eve", scopes: [...SCOPES] });
   const { waiting } = await owner.session("plans").run("canary: use pay");
   await owner.session("plans").schedule("nightly", "canary", { after: "1d" });
   const before = await all(owner.session("plans").events());
   const lacking = new Map<string, string>();
   for (const scope of SCOPES) {
-    const { token } = await operator.createToken({ tenant: "acme", scopes: SCOPES.filter((one) => one !== scope) });
+    const { token } = await operator.createToken({
+      tenant: "acme",
+      scopes: SCOPES.filter((one) => one !== "chat" && one !== scope),
+    });
     lacking.set(scope, token);
   }
 

@@ -6,8 +6,9 @@ import { existsSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync
 import { rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
+import { ownerOf } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
-import { folderName } from "../../workspace/folder-name.ts";
+import { folderName, privateWorkspace } from "../../workspace/folder-name.ts";
 import { DEFAULT_TENANT } from "../creation.ts";
 import { opaqueId } from "../run.ts";
 import type { Footprint, Kept } from "./footprint.ts";
@@ -66,7 +67,9 @@ export async function removeWorkspace(
   }
   const other = (await store.list({ workspace: path, parent: null, limit: 2 })).find((row) => row.id !== id);
   if (other) return keep(`in which ${other.name} works too`);
-  if (!names.some((name) => folderName(name) === basename(path))) return keep("which was named, so that it would last");
+  const owner = await ownerOf(store.documents, { tenant, id });
+  const made = names.flatMap((name) => [folderName(name), owner && privateWorkspace(owner, name)]);
+  if (!made.includes(basename(path))) return keep("which was named, so that it would last");
   await removeFolder(path);
   return [];
 }

@@ -47,6 +47,16 @@ export async function removeFromMemory(home: string, { tenant, calls, dreamtAs }
   return kept;
 }
 
+/** Removes a user's own memory, with its history. In the default tenant there is only the operator's, which stays. */
+export function removeUserMemory(home: string, tenant: string, user: string): void {
+  const foldersOf = (parent: string, name: string) =>
+    (existsSync(parent) ? readdirSync(parent) : [])
+      .filter((folder) => folder.endsWith(hash("sha256", name).slice(0, 16)))
+      .map((folder) => join(parent, folder));
+  for (const top of foldersOf(join(home, "memory", "tenants"), tenant))
+    for (const folder of foldersOf(join(top, "users"), user)) rmSync(folder, { recursive: true, force: true });
+}
+
 function removeVersions(
   path: string,
   versions: Version[],

@@ -9,7 +9,7 @@ import type { A2ARequestHandler } from "@a2a-js/sdk/server";
 import { z } from "zod";
 import { json, type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { requireScope } from "../../host/caller.ts";
+import { isEndUser, requireScope } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import { answerOf } from "../../transcript/asking.ts";
 import type { Exchange } from "../route.ts";
@@ -51,10 +51,10 @@ export class Handler implements A2ARequestHandler {
   listTaskPushNotificationConfigs = noPushes;
   deleteTaskPushNotificationConfig = noPushes;
   listTasks = (request: a2a.ListTasksRequest): Promise<a2a.ListTasksResponse> =>
-    listTasks(this.#request, request).catch(asA2aError);
+    listTasks(this.#request, request).catch(this.#refuse);
 
   async sendMessage({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
-    const view = await this.#take(message).catch(asA2aError);
+    const view = await this.#take(message).catch(this.#refuse);
     if (!configuration?.returnImmediately) {
       for await (const task of view.progress(this.#request.lasting)) if (needsInput(task)) break;
     }
@@ -62,28 +62,28 @@ export class Handler implements A2ARequestHandler {
   }
 
   async *sendMessageStream({ message, configuration }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
-    yield* this.#stream(await this.#take(message).catch(asA2aError), configuration?.historyLength);
+    yield* this.#stream(await this.#take(message).catch(this.#refuse), configuration?.historyLength);
   }
 
   async getTask({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
-    return (await this.#view(id).catch(asA2aError)).task(historyLength);
+    return (await this.#view(id).catch(this.#refuse)).task(historyLength);
   }
 
   async *resubscribe({ id }: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> {
-    const view = await this.#view(id).catch(asA2aError);
+    const view = await this.#view(id).catch(this.#refuse);
     if (hasEnded(await view.task())) throw new UnsupportedOperationError("The task has ended. Get it instead.");
     yield* this.#stream(view);
   }
 
   async cancelTask({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
     const { lasting } = this.#request;
-    const view = await this.#view(id).catch(asA2aError);
+    const view = await this.#view(id).catch(this.#refuse);
     const task = await view.task();
     if (hasEnded(task)) throw new TaskNotCancelableError("The task has ended.");
     if (view.isBehind || (needsInput(task) && !task.history.length)) {
       throw new TaskNotCancelableError("The task waits behind another of its context. Settle or cancel that first.");
     }
-    await view.session.interrupt().catch(asA2aError);
+    await view.session.interrupt().catch(this.#refuse);
     for await (const task of view.progress(lasting)) if (hasEnded(task)) break;
     return view.task();
   }
@@ -116,10 +116,12 @@ export class Handler implements A2ARequestHandler {
     }
   }
 
+  readonly #refuse = (error: unknown): never => asA2aError(this.#request.host.explain(error));
+
   /** A message begins a task, or adds to the one that it names. One that was seen before does neither again. */
   async #take(message: a2a.Message | undefined): Promise<TaskView> {
     const { host } = this.#request;
-    requireScope(host.caller, "read");
+    if (!isEndUser(host.caller)) requireScope(host.caller, "read");
     if (!message?.messageId || message.messageId.length > MAX_ID) {
       throw new PerdureError("invalid-message", `The message needs a messageId of at most ${MAX_ID} characters.`);
     }
@@ -157,7 +159,7 @@ export class Handler implements A2ARequestHandler {
   /** Words answer a question. Anything else needs a decision that names it, so that no stray words approve a call. */
   async #answer(view: TaskView, parts: Part[]): Promise<unknown> {
     const { session } = view;
-    await session.row("approve");
+    if (!isEndUser(this.#request.host.caller, "approve")) requireScope(this.#request.host.caller, "approve");
     const data = parts.find((part) => part.type === "json")?.value;
     const { id, decision } = SETTLEMENT.safeParse(data).data ?? {};
     if (decision === "approve") return session.approve(id);

@@ -12,6 +12,7 @@ export const a2a = ({ card }: Services): Mount => ({
       path: "/.well-known/agent-card.json",
       summary: "The A2A agent card",
       scope: "read",
+      endUsers: true,
       handle: async ({ request }) => (await endpoint()).agentCard(request, card),
     }),
     route({
@@ -19,6 +20,7 @@ export const a2a = ({ card }: Services): Mount => ({
       path: "/v1/a2a",
       summary: "A2A over JSON-RPC. Sending and cancelling also need the scope write, and answering needs approve",
       scope: "read",
+      endUsers: true,
       headers: { "A2A-Version": "1.0" },
       body: z.record(z.string(), z.unknown()),
       handle: async (exchange) => (await endpoint()).answer(exchange),

@@ -216,6 +216,7 @@ export const agUiRoute = (agent?: string) =>
     path: "/v1/ag-ui",
     summary: "Take an AG-UI run, and stream its events",
     scope: "write",
+    endUsers: true,
     body: Body,
     answers: "text/event-stream",
     async handle({ host, body, lasting }) {

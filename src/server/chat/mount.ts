@@ -29,7 +29,7 @@ export function chatHandler(protocol: "chat" | "agUi", front: Front, closing: Ab
       checkOrigin(request, { ...front, hosts: [name] });
       const gate = caller ? await Gate.open({ authenticate: () => caller }, tokens, closing) : front.gate;
       const [route, params] = chatRouteOf(request, protocol, agent);
-      const response = await answer(route, request, params, { ...front, gate });
+      const response = await answer(route, request, params, { ...front, gate, host: front.host.offering(agent) });
       response.headers.set("cache-control", "no-store, no-transform");
       return response;
     } catch (error) {

@@ -7,6 +7,7 @@ import { isWork } from "../../core/effects.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/outlook.ts";
+import { isEndUser } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
 import { checkedParts } from "../../tools/parts.ts";
@@ -174,8 +175,9 @@ export class Thread {
     await this.session.rewind(to, { note, again });
   }
 
-  #mayAnswer({ kind }: Waiting): boolean {
-    return kind !== "unknown-outcome" && this.#host.caller.scopes.includes("approve");
+  #mayAnswer({ kind, approver }: Waiting): boolean {
+    const { caller } = this.#host;
+    return kind !== "unknown-outcome" && (isEndUser(caller) ? approver === "user" : caller.scopes.includes("approve"));
   }
 
   /** The model's own call that a wait holds up, however deep in a workflow or a subagent it is. */

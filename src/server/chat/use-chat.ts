@@ -69,6 +69,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     path: "/v1/chat",
     summary: "Take what useChat posts, and stream the response as the AI SDK's UI message stream",
     scope: "write",
+    endUsers: true,
     body: Body,
     answers: "text/event-stream",
     async handle({ host, body, lasting }) {
@@ -93,6 +94,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     path: "/v1/chat/:name",
     summary: "Give a chat's UI messages. One that has not begun has none",
     scope: "read",
+    endUsers: true,
     answers: z.array(Message),
     handle: async ({ host, params }) => uiMessages(await (await Thread.open(host, params.name)).settled()),
   }),
@@ -101,6 +103,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     path: "/v1/chat/:name/stream",
     summary: "Stream the response that is under way, from its start. With none, answer 204, or with replay, the last",
     scope: "read",
+    endUsers: true,
     query: z.object({ replay: z.stringbool().optional() }),
     answers: "text/event-stream",
     async handle({ host, params, query, lasting }) {
@@ -119,6 +122,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     path: "/v1/chat/:name/stop",
     summary: "Stop the response. Closing its stream does not, since a reload does that too",
     scope: "write",
+    endUsers: true,
     status: 202,
     handle: ({ host, params }) => host.session(params.name).interrupt(),
   }),

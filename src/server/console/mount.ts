@@ -5,8 +5,9 @@ import { PerdureError } from "../../core/errors.ts";
 import { type Caller, isOperator } from "../../host/caller.ts";
 import { Charts } from "../../host/charts.ts";
 import { headOf, replaySubject } from "../../host/console.ts";
+import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
-import { Inbox, listSessions } from "../../host/lists.ts";
+import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
 import { logOf, replay } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
 import { during, type Mount, route, type Services } from "../route.ts";
@@ -21,6 +22,11 @@ const Word = z.string().max(4096).optional();
 
 /** The operator sees every tenant, or the one asked for. Anyone else sees their own. */
 const tenantFor = (caller: Caller, asked?: string) => (isOperator(caller) ? asked : caller.tenant);
+
+async function readable(host: Host, listing: Promise<Listing>): Promise<Listing> {
+  const { sessions, next } = await listing;
+  return { sessions: await host.readable(sessions), next };
+}
 
 export const webConsole = (services: Services): Mount => ({
   files: consoleFile,
@@ -51,7 +57,8 @@ function overviewRoutes({ host: { runtime } }: Services) {
         error: Word,
         cursor: Word,
       }),
-      handle: ({ caller, query }) => listSessions(runtime, { ...query, tenant: tenantFor(caller, query.tenant) }),
+      handle: ({ caller, host, query }) =>
+        readable(host, listSessions(runtime, { ...query, tenant: tenantFor(caller, query.tenant) })),
     }),
     route({
       method: "GET",
@@ -59,7 +66,7 @@ function overviewRoutes({ host: { runtime } }: Services) {
       summary: "For the console: list what waits for a person",
       scope: "read",
       query: z.strictObject({ cursor: Word }),
-      handle: ({ caller, query }) => inbox.page({ ...query, tenant: tenantFor(caller) }),
+      handle: ({ caller, host, query }) => readable(host, inbox.page({ ...query, tenant: tenantFor(caller) })),
     }),
     route({
       method: "GET",

@@ -17,6 +17,7 @@ export const eventRoutes = (): Mount => ({
       path: "/v1/sessions/:name/events",
       summary: "Follow a session as server-sent events. A stored event's id is its seq, and a delta has none",
       scope: "read",
+      endUsers: true,
       headers: { "Last-Event-ID": "Start after this seq." },
       query: z.strictObject({
         after: Seq.optional(),
@@ -46,6 +47,7 @@ export const eventRoutes = (): Mount => ({
       path: "/v1/sessions/:name/log",
       summary: "Read a page of the log",
       scope: "read",
+      endUsers: true,
       query: z.strictObject({ after: Seq.optional(), limit: Seq.min(1).max(1000).optional() }),
       answers: z.object({ events: z.array(EventShape), next: z.number().optional() }),
       async handle({ host, params, query: { after = 0, limit = 500 } }) {
@@ -62,6 +64,7 @@ export const eventRoutes = (): Mount => ({
       path: "/v1/sessions/:name/result",
       summary: "Wait until the session rests, or until the turn ends that took the message with this key",
       scope: "read",
+      endUsers: true,
       query: z.strictObject({ key: z.string().max(256).optional() }),
       answers: ResultShape,
       handle: ({ host, params, query, lasting }) =>

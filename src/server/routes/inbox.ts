@@ -56,6 +56,7 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/messages",
       summary: "Send a message, creating the session if need be",
       scope: "write",
+      endUsers: true,
       headers: IDEMPOTENCY_KEY,
       body: z.strictObject({ ...said, queue: z.boolean().optional(), ...wishes }),
       handle: ({ host, params, body, request }) =>
@@ -65,6 +66,7 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/steer",
       summary: "Send words that the model reads at its next step",
       scope: "write",
+      endUsers: true,
       headers: IDEMPOTENCY_KEY,
       body: z.strictObject(said),
       handle: ({ host, params, body, request }) =>
@@ -74,12 +76,14 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/interrupt",
       summary: "End the running turn",
       scope: "write",
+      endUsers: true,
       handle: ({ host, params }) => host.session(params.name).interrupt(),
     }),
     post({
       path: "/v1/sessions/:name/resume",
       summary: "Try again after a fault of the model server",
       scope: "write",
+      endUsers: true,
       handle: ({ host, params }) => host.session(params.name).wake(),
     }),
     post({
@@ -101,13 +105,17 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/approvals/:id",
       summary: "Answer an approval. The first answer wins",
       scope: "approve",
+      endUsers: true,
       body: z.strictObject({
         decision: z.enum(["approve", "deny"]),
         reason: z.string().optional(),
         scope: z.enum(["once", "session"]).optional(),
+        input: z.unknown().optional(),
       }),
-      handle: ({ host, params, body: { decision, ...how } }) =>
-        first(host.session(params.name)[decision](params.id, how)),
+      handle({ host, params, body: { decision, reason, ...how } }) {
+        const session = host.session(params.name);
+        return first(decision === "approve" ? session.approve(params.id, how) : session.deny(params.id, { reason }));
+      },
     }),
     post({
       path: "/v1/sessions/:name/resolutions/:id",
@@ -120,6 +128,7 @@ export const inboxRoutes = (): Mount => ({
       path: "/v1/sessions/:name/answers/:id",
       summary: "Answer a question",
       scope: "approve",
+      endUsers: true,
       body: z.strictObject({ value: z.unknown() }),
       handle: ({ host, params, body }) => first(host.session(params.name).answer(params.id, body.value)),
     }),

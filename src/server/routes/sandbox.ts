@@ -40,10 +40,7 @@ export const sandboxRoutes = (): Mount => ({
       }),
       answers: "application/octet-stream",
       async handle({ caller, host, params, query: { path = "." } }) {
-        const row = await host
-          .as({ ...caller, scopes: ["read"] })
-          .session(params.name)
-          .row();
+        const row = await host.session(params.name).checked("sandbox");
         if (caller.tools && !isListed(caller.tools, "read")) {
           throw new PerdureError("forbidden", 'The token has no right to the tool "read". Ask for one that has.');
         }

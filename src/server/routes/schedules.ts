@@ -24,7 +24,9 @@ export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
       summary: "List the tenant's schedules",
       scope: "read",
       answers: z.object({ schedules: z.array(Schedule) }),
-      handle: async ({ caller: { tenant } }) => ({ schedules: await runtime.schedules({ tenant }) }),
+      handle: async ({ caller: { tenant }, host }) => ({
+        schedules: await host.readable(await runtime.schedules({ tenant })),
+      }),
     }),
     route({
       method: "PUT",
@@ -48,7 +50,9 @@ export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
       path: "/v1/schedules/:schedule",
       summary: "Remove a schedule",
       scope: "write",
-      async handle({ caller: { tenant }, params: { schedule } }) {
+      async handle({ caller: { tenant }, host, params: { schedule } }) {
+        const target = (await runtime.schedules({ tenant })).find(({ name }) => name === schedule.normalize())?.session;
+        if (target !== undefined) await host.session(target).checked("write");
         if (await runtime.unschedule(schedule, { tenant })) return;
         throw new PerdureError(
           "no-schedule",

@@ -1,11 +1,21 @@
 import { z } from "zod";
 import { type Mount, route } from "../route.ts";
+import { User } from "../tokens.ts";
 import { StatusShape } from "./shapes.ts";
 
 const Word = z.string().max(4096);
 
 /** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
-export const wishes = { agent: Word.optional(), workspace: Word.optional(), readOnly: z.boolean().optional() };
+export const wishes = {
+  agent: Word.optional(),
+  workspace: Word.optional(),
+  readOnly: z.boolean().optional(),
+  owner: User.optional(),
+};
+
+const Deletion = z
+  .object({ deleted: z.array(z.string()), kept: z.array(z.looseObject({ kind: z.string(), message: z.string() })) })
+  .meta({ id: "Deletion" });
 
 export const sessionRoutes = (): Mount => ({
   routes: [
@@ -14,11 +24,13 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions",
       summary: "List sessions, latest first",
       scope: "read",
+      endUsers: true,
       query: z.strictObject({
         limit: z.coerce.number().int().min(1).max(200).optional(),
         cursor: Word.optional(),
         state: z.enum(["idle", "waiting", "suspended"]).optional(),
         agent: Word.optional(),
+        owner: Word.optional(),
         search: Word.optional(),
         archived: z.stringbool().optional(),
       }),
@@ -30,6 +42,7 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions/:name",
       summary: "Show a session's state, and what it waits for",
       scope: "read",
+      endUsers: true,
       answers: StatusShape,
       handle: ({ host, params }) => host.session(params.name).status(),
     }),
@@ -38,6 +51,7 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions/:name",
       summary: "Create a session, unless it exists",
       scope: "write",
+      endUsers: true,
       body: z.strictObject(wishes),
       answers: z.object({ session: z.string() }),
       async handle({ host, params, body }) {
@@ -51,11 +65,18 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions/:name",
       summary: "Delete a session with all that it left, and name what had to stay",
       scope: "write",
-      answers: z.object({
-        deleted: z.array(z.string()),
-        kept: z.array(z.looseObject({ kind: z.string(), message: z.string() })),
-      }),
+      endUsers: true,
+      answers: Deletion,
       handle: ({ host, params }) => host.session(params.name).delete(),
+    }),
+    route({
+      method: "DELETE",
+      path: "/v1/users/:user",
+      summary: "Delete a user's sessions, memory and schedules, and name what had to stay",
+      scope: "write",
+      endUsers: true,
+      answers: Deletion,
+      handle: ({ host, params }) => host.deleteUser(params.user),
     }),
     route({
       method: "POST",
@@ -75,6 +96,7 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions/:name/archive",
       summary: "Leave a session out of lists, or bring it back",
       scope: "write",
+      endUsers: true,
       body: z.strictObject({ archived: z.boolean().default(true) }),
       handle: ({ host, params, body }) => host.session(params.name).archive(body.archived),
     }),

@@ -23,6 +23,7 @@ const WaitingShape = z.object({
   rules: z.array(z.string()).optional(),
   name: z.string().optional(),
   until: z.number().optional(),
+  approver: z.enum(["user", "staff"]).optional(),
 }) satisfies z.ZodType<Waiting>;
 
 const standing = { session: z.string(), waiting: z.array(WaitingShape), usage: Usage, error: Problem.optional() };
@@ -35,6 +36,7 @@ export const StatusShape = z.object({
   model: z.string().optional(),
   title: z.string().optional(),
   workspace: z.string().optional(),
+  owner: z.string().optional(),
   steps: z.number(),
   contextTokens: z.number(),
   archived: z.boolean(),

@@ -39,7 +39,9 @@ export class Connection {
     this.peer = new Peer(send);
     for (const method of Object.keys(PARAMS) as Method[]) {
       this.peer.serve(method, (given) => {
-        const result = this.#last.then(() => this.#handle(method, given));
+        const result = this.#last
+          .then(() => this.#handle(method, given))
+          .catch((error) => Promise.reject(host.explain(error)));
         this.#last = result.catch(() => {});
         return result;
       });
@@ -222,7 +224,7 @@ export class Connection {
   }
 
   #warnOf(threadId: string) {
-    return (error: unknown) => this.#notify("warning", { threadId, message: messageOf(error) });
+    return (error: unknown) => this.#notify("warning", { threadId, message: messageOf(this.#host.explain(error)) });
   }
 
   #notify(method: string, params: object): void {

@@ -76,7 +76,8 @@ export class Watch {
       const wait = waiting.find((one) => one.id === id);
       const call = Object.values(state.calls).find(({ wait }) => wait?.id === id.split(".")[0]);
       const item = (call?.kind === "wait" ? call.parent : call?.id) ?? id;
-      if (wait) watcher.ask({ wait, turn: turn?.id ?? "", item, over: asked.signal });
+      // Only an end user's status marks a wait as not theirs.
+      if (wait && wait.approver !== "staff") watcher.ask({ wait, turn: turn?.id ?? "", item, over: asked.signal });
     }
   }
 }
