@@ -3,6 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Waiting } from "../../src/core/events.ts";
+import { describeGrant, titleOf } from "../../src/transcript/asking.ts";
 import { type Address, postTo } from "../api.ts";
 import { visible } from "../format.ts";
 import { useAction } from "../loading.ts";
@@ -93,13 +94,18 @@ function Subject({ wait: { input, reason, preview } }: { wait: Waiting }) {
 
 function Approval({ wait, answer }: FormProps) {
   const [reason, setReason] = useState("");
+  const { title, isWhole } = titleOf(wait);
   const approve = (scope: string) => () => answer("approvals", { decision: "approve", scope });
   return (
     <>
-      <h2>
-        Run <code>{wait.tool}</code>?
-      </h2>
-      <Subject wait={wait} />
+      {isWhole ? (
+        <h2>{visible(title)}</h2>
+      ) : (
+        <h2>
+          Run <code>{wait.tool}</code>?
+        </h2>
+      )}
+      <Subject wait={isWhole ? { ...wait, input: {} } : wait} />
       <div class="actions">
         <button type="button" class="primary" onClick={approve("once")}>
           Approve
@@ -116,7 +122,7 @@ function Approval({ wait, answer }: FormProps) {
       </div>
       {wait.rules && (
         <button type="button" class="quiet rule" onClick={approve("session")}>
-          Allow <code>{visible(wait.rules.join(", "))}</code> for this session
+          Allow <code>{visible(wait.rules.map(describeGrant).join(", "))}</code> for this session
         </button>
       )}
     </>

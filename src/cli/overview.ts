@@ -2,7 +2,7 @@
 
 import { homedir } from "node:os";
 import type { SessionSummary } from "../host/overview.ts";
-import { needsPerson } from "../transcript/asking.ts";
+import { needsPerson, titleOf } from "../transcript/asking.ts";
 import { textField } from "../transcript/items.ts";
 import { describeCost, describeInput } from "./format.ts";
 import { excerpt } from "./output.ts";
@@ -26,7 +26,10 @@ export function byUrgency(one: SessionSummary, other: SessionSummary): number {
 
 /** What it needs of a person, each under a key that no other need has. */
 export function needsOf({ session, state, waiting, error, steps }: SessionSummary): { key: string; text: string }[] {
-  const asked = waiting.filter(needsPerson).map(({ id, kind, tool = "a call", input }) => {
+  const asked = waiting.filter(needsPerson).map((wait) => {
+    const { id, kind, tool = "a call", input } = wait;
+    const { title, isWhole } = titleOf(wait);
+    if (kind === "approval" && isWhole) return { key: id, text: title };
     const call = `${tool} ${describeInput(input)}`.trim();
     const question = kind === "question" ? textField(input, "question") : undefined;
     return { key: id, text: question ?? (kind === "approval" ? `Allow ${call}?` : `Did ${call} take effect?`) };

@@ -12,7 +12,7 @@ import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER } from "../runtime/schedules.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
-import { needsPerson } from "../transcript/asking.ts";
+import { needsPerson, titleOf } from "../transcript/asking.ts";
 import type { Hello, Inheritance } from "./api.ts";
 import { canShareProcess, type Environment, needsOf, plainEnvironment, unmet } from "./environment.ts";
 import { notifyDesktop } from "./notify.ts";
@@ -198,7 +198,12 @@ export class Sessions {
       this.#parts.launcher.keepUrl(name, this.handed[id]?.baseUrl);
       const result = await (isApart ? this.#runApart(row, env) : this.#parts.within(env, drive));
       const asking = result.waiting.find(needsPerson);
-      if (asking) this.#tell(row, asking.id, `It waits for you: ${asking.tool ?? asking.kind}`);
+      if (asking)
+        this.#tell(
+          row,
+          asking.id,
+          `It waits for you: ${asking.kind === "approval" ? titleOf(asking).title : (asking.tool ?? asking.kind)}`,
+        );
       else if (result.status === "failed") this.#tell(row, `${result.error?.code}`, `${result.error?.message}`);
       return result;
     } catch (error) {

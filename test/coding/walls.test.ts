@@ -1,6 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { bash, call, project } from "./project.ts";
+import { OPERATOR } from "../../src/host/caller.ts";
+import { narrow, rights } from "../../src/host/rights.ts";
+import { type Extension, tool } from "../../src/index.ts";
+import { runOf } from "../../src/runtime/run.ts";
+import { bash, call, project, service } from "./project.ts";
 
 async function atHome() {
   const p = await project();
@@ -63,4 +67,27 @@ test("a push asks once for the session, and only it leaves the sandbox", async (
   expect(p.exists("../planted")).toBe(false);
   shell("echo 'npm test' > .git/hooks/pre-push");
   expect((await p.run(bash("git push"))).waiting).toMatchObject([{ reason: expect.stringContaining("pre-push hook") }]);
+});
+
+test("a listed port of one's own taints nothing, and a question gives a reason that a grant has settled too", async () => {
+  const own = await service();
+  const web = tool({ name: "web", description: "", readOnly: true, traits: { untrusted: true }, run: () => "a page" });
+  const settings = { sandbox: { network: { allow: [own.host] } }, permissions: { allow: ["outside(true)"] } };
+  const p = await project({ tools: [web], settings });
+  const outside = bash("true", { outside: "To see." });
+  const { waiting } = await p.run(bash(`curl -s ${own.host}`), outside, call("web", {}), outside);
+  expect((await p.results()).map(({ status }) => status)).toEqual(["ok", "ok", "ok"]);
+  expect(waiting[0]?.reason).toMatch(/outside the sandbox.*untrusted content \(from web\)/);
+});
+
+test("nothing outside is offered once someone other than the operator has written to the session", async () => {
+  const guest: Extension = {
+    async notes(ctx) {
+      await narrow(ctx.documents, runOf(ctx).journal.row, { ...OPERATOR, tools: ["read"] });
+      return [];
+    },
+  };
+  const p = await project({ extensions: [guest, rights] });
+  const path = p.write("../home/Desktop/crash.log", "canary\n");
+  expect(await p.texts(call("read", { path }))).toEqual([expect.stringContaining("operator's own sessions")]);
 });
