@@ -176,7 +176,7 @@ function Question({ wait, answer }: FormProps) {
       {choices.length > 0 && (
         <div class="actions">
           {choices.map((value) => (
-            <button type="button" onClick={() => answer("answers", { value })}>
+            <button key={String(value)} type="button" onClick={() => answer("answers", { value })}>
               {String(value)}
             </button>
           ))}
