@@ -27,8 +27,8 @@ const perdure = await createServer({
   authenticate({ headers }) {
     const user = headers.get("x-demo-user");
     if (user === "staff") return { tenant: "shop", user, scopes: ["read", "approve"] };
-    if (Object.hasOwn(CUSTOMERS, user))
-      return { tenant: "shop", user, scopes: ["read", "write"], context: { customer: user } };
+    // With no scopes, a caller is a customer.
+    if (Object.hasOwn(CUSTOMERS, user)) return { tenant: "shop", user, context: { customer: user } };
   },
 });
 

@@ -241,7 +241,7 @@ test("a caller who may not approve is not asked, and sees the answer of one who 
 
 test("an app's own route serves the same, with its own sign-in, and files go both ways", async ({ world }) => {
   const { server } = await site(world, { agents: shop().agents });
-  const caller = { tenant: "shop", user: "ada", scopes: ["read", "write"] } as const;
+  const caller = { tenant: "shop", user: "ada" };
   const api = "https://shop.example/api/chat";
   const fetch = (url: string | URL | Request, init?: RequestInit) => server.chat(new Request(url, init), { caller });
   const chat = new Chat({ id: "é", transport: new DefaultChatTransport({ api, fetch }) });
@@ -251,6 +251,10 @@ test("an app's own route serves the same, with its own sign-in, and files go bot
   expect(chat.lastMessage?.parts).toContainEqual(file);
   const [mine] = (await (await fetch(`${api}/é`)).json()) as UIMessage[];
   expect(mine?.parts).toEqual([{ ...file, filename: "mine.pdf" }, said("use bill")]);
+  await chat.regenerate();
+  expect(shown(chat.messages)[1]).toBe("Wait.|tool-bill:output-available|file|Answer 3 of 1.");
+  await chat.sendMessage({ text: "Hello.", messageId: mine?.id });
+  expect(shown((await (await fetch(`${api}/é`)).json()) as UIMessage[])).toEqual(["Hello.", "Answer 4 of 0."]);
   expect((await fetch(`${api}/é/stream`)).status).toBe(204);
   expect((await fetch(`${api}/é/stop`, { method: "POST", headers: { origin: "https://other.example" } })).status).toBe(
     403,

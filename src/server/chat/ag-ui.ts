@@ -184,7 +184,7 @@ async function* events(
       batch.push({ type: "CUSTOM", name: "status", value: view.status });
     }
     status = view.status;
-    if (status === "running" || (status === "waiting" && patient && !view.asks.length)) yield batch;
+    if (status === "running" || (patient && view.waitsForOthers)) yield batch;
     else return yield [...batch, ...progress.open.flatMap(endOf), ...ending(view, run)];
   }
 }

@@ -23,6 +23,8 @@ export interface View {
   status: RoundStatus | "waiting";
   /** What this caller may answer, each with the call that a page shows it on. */
   asks: (Waiting & { call: string })[];
+  /** It waits, and for nothing that this caller may answer, here or in an earlier response. */
+  waitsForOthers?: boolean;
 }
 
 /** How long a reader waits for a message that is still in the inbox, as it is while guardrails judge it. */
@@ -127,7 +129,12 @@ export class Thread {
     const waiting = (await this.session.status()).waiting.filter(({ id }) => open.some((wait) => wait.id === id));
     if (waiting.length < open.length) return view;
     const asks = waiting.filter((wait) => this.#mayAnswer(wait)).map((wait) => ({ ...wait, call: this.callOf(wait) }));
-    return { ...view, status: "waiting", asks: asks.filter(({ call }) => view.blocks.some(({ id }) => id === call)) };
+    return {
+      ...view,
+      status: "waiting",
+      waitsForOthers: !asks.length,
+      asks: asks.filter(({ call }) => view.blocks.some(({ id }) => id === call)),
+    };
   }
 
   /** The response to a message, now and after each change. It throws if the signal aborts. */

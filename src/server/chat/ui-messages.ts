@@ -31,10 +31,10 @@ function outputPart(block: Block & { kind: "output" }) {
 }
 
 /** `resume` says that the stream route has more: a response that waits for someone else, or a later one. */
-function metadataOf(thread: Thread, { status, asks, round }: View) {
+function metadataOf(thread: Thread, { status, waitsForOthers, round }: View) {
   const { latest, chat } = thread;
   const isBehind = latest !== undefined && latest.message !== round.message && chat.statusOf(latest) === "running";
-  return { status, resume: status === "waiting" ? !asks.length : status === "running" || isBehind };
+  return { status, resume: status === "waiting" ? waitsForOthers : status === "running" || isBehind };
 }
 
 /** The whole conversation, for `useChat`'s `messages`. */
@@ -145,7 +145,7 @@ async function* chunks(
       }
       batch.push(...chunksOf(advance));
     }
-    if (status === "running" || (status === "waiting" && patient && !view.asks.length)) {
+    if (status === "running" || (patient && view.waitsForOthers)) {
       yield batch;
       continue;
     }
