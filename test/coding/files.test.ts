@@ -132,7 +132,7 @@ test("file tools stay inside the workspace and the added directories, and rules 
     read("alias"),
     edit("latch", "a", "b"),
   );
-  expect((await p.results()).map(({ status }) => status)).toEqual(["ok", "error", "error"]);
+  expect((await p.results()).map(({ status }) => status)).toEqual(["ok", "error", "denied"]);
   expect([added.read("new"), existsSync(join(p.root, "beside/new")), waiting[0]?.tool]).toEqual(["x", false, "edit"]);
 });
 

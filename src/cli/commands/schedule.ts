@@ -1,10 +1,11 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
+import type { HostClient } from "../../daemon/api.ts";
 import { checkTiming, keepsSchedule } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
 import { announce } from "../carry-on.ts";
-import { scheduleAdvice, withClient } from "../client.ts";
+import { daemonFor, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
@@ -47,13 +48,15 @@ export default (command: Command) => {
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
   const words = await readWords(prompt);
   await checkTiming(flags);
-  await withClient(flags, async ({ host, daemon }) => {
+  const daemon = await daemonFor(flags);
+  const setIn = async (host: HostClient) => {
     const session = host.session(flags.session ?? name);
     announce(session.name, await host.open(session.name, flags, { create: true }));
     const schedule = await session.schedule(name, words, flags);
     await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
     inform(scheduleAdvice(flags, daemon !== undefined));
-  });
+  };
+  await (daemon ? setIn(daemon.host) : withHost(flags, setIn));
 }
 
 async function list(flags: StoreFlags): Promise<void> {
