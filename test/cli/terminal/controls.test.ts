@@ -38,7 +38,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's controls", () => {
     const outside = world.write("../library/note", "kept outside");
     world.write("pump.js", "const valve = 7;");
     world.write(".claude/commands/explain.md", "Explain $ARGUMENTS simply.");
-    const xclip = `#!/bin/sh\ncase "$*" in *-out) echo ${PNG} | base64 -d;; *) cat > ${world.path("copied")};; esac`;
+    const xclip = `#!/bin/sh\ncase "$*" in *-out) echo ${PNG} | base64 -d;; *) cat > "${world.path("copied")}";; esac`;
     chmodSync(world.write("../bin/xclip", xclip), 0o755);
     Object.assign(world.env, { PATH: `${world.path("../bin")}:${world.env.PATH}`, SHOP_TOKEN: "made-up-token-42" });
     const bash = (command: string) => call("bash", { command });
@@ -56,7 +56,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's controls", () => {
     await terminal.shows("[image 1]");
     await command(terminal, "now", "First.");
     expect(server.requests[0]?.raw).toMatch(
-      /own shell.*ferry.*valve = 7.*Explain @pump\.js and \[image 1\] now simply/,
+      /valve = 7.*own shell.*ferry.*Explain @pump\.js and \[image 1\] now simply/,
     );
     expect(server.requests[0]?.raw).toContain(PNG);
     expect(server.requests[0]?.raw).not.toContain("made-up-token-42");

@@ -38,19 +38,23 @@ test("Claude Code's and Codex's files are read, and what is not used is said onc
   expect(notes).toContain("for files that match **/*.css");
   expect(notes).not.toContain("unwanted");
   expect(notices).toMatch(/CLAUDE\.md is not used/);
-  expect(notices).toMatch(/do not apply here: \S*settings\.json/);
+  expect(notices).toMatch(/do not apply here: .*settings\.json/);
   expect(await turn()).toMatchObject({ notes: "", notices: "" });
 });
 
 test("a repository's import reaches nothing outside it, and no key within it", async ({ world }) => {
-  const outside = world.write(join(world.home, "diary.md"), "private");
+  const outside = world.write(join(world.home, "diary.md"), "canary");
   symlinkSync(outside, world.path("link.md"));
-  for (const name of [".env", "denied.txt"]) world.write(name, "private");
+  for (const name of [".env", "denied.txt"]) world.write(name, "canary");
   world.write("CLAUDE.md", `@${outside} @~/diary.md @link.md @.env @denied.txt @.git/config`);
-  world.write(join(world.home, ".claude/CLAUDE.md"), `@${world.write("shared.md", "@~/diary.md")}`);
+  world.write(
+    join(world.home, ".claude/CLAUDE.md"),
+    `@${world.write("shared.md", "Shared. @~/diary.md").replaceAll(" ", "\\ ")}`,
+  );
   const { notes, notices } = await (await codingSession(world, { permissions: { deny: ["read(denied.txt)"] } })).turn();
-  expect(notes).not.toMatch(/private|\[core\]/);
-  expect(notices).toMatch(/link\.md in \S+ it is outside the repository/);
+  expect(notes).toContain("Shared.");
+  expect(notes).not.toMatch(/canary|\[core\]/);
+  expect(notices).toMatch(/link\.md in .* it is outside the repository/);
 });
 
 test("commands take their words, and a tenant has none of the user's", async ({ world }) => {
