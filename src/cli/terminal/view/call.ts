@@ -88,7 +88,10 @@ function resultLines(call: CallItem, page: Page): string[] {
   const diff = detailOf(call, "diff");
   if (status === "waiting" || status === "running") return [];
   if (status === "error") return paragraph(page.unfolded ? safe(text) : excerpt(text, 300), page.width, "", red);
-  if (status !== "ok") return folded(`${ENDINGS[status]}. ${text}`, page, { keep: OUTPUT_LINES });
+  if (status !== "ok")
+    return folded(`${ENDINGS[status]}.${status === "unknown" ? "\n" : " "}${text}`.trimEnd(), page, {
+      keep: OUTPUT_LINES,
+    });
   if (name === "todo" && Array.isArray(Object(input).items)) return todoLines(Object(input).items, page.width);
   if (typeof diff === "string") {
     return folded(diff.replace(/^--- .*\n\+\+\+ .*\n/, ""), page, { keep: DIFF_LINES, style: diffStyle });
