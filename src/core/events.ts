@@ -33,9 +33,22 @@ export interface Resumption {
   origin?: string;
 }
 
-/** Of a workflow that failed: the nested calls whose errors it threw. */
+/** Of a call that threw. */
 interface Causes {
+  /** The nested calls whose errors a workflow threw. */
   causes?: string[];
+  /** The frames of the error's stack, for the operator. */
+  stack?: string;
+}
+
+/** Where a message or an order came from. */
+interface Sender {
+  id?: string;
+  by?: string;
+  /** The sender's span, as a W3C `traceparent`. */
+  trace?: string;
+  /** Is the same for all firings of one setting of a schedule. */
+  schedule?: string;
 }
 
 /** Something that a session waits for. */
@@ -100,20 +113,20 @@ export interface EventData {
   "config.changed": Config & { broke?: "model" | "setup" };
 
   /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. With `context`, one of its parts is that. */
-  "message.received": { id?: string; by?: string; queue?: true; context?: true; verdict?: LoggedVerdict };
+  "message.received": Sender & { queue?: true; context?: true; verdict?: LoggedVerdict };
   /** A verdict takes effect. Content: why the message was blocked, or how one that was logged unjudged is rewritten. */
   "message.screened": { message: number; blocked?: true };
   /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
   "note.added": { topic?: string; correction?: true };
   /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
-  "order.received": Resumption & { tool: string; id?: string; by?: string; quiet?: true; context?: true };
+  "order.received": Resumption & Sender & { tool: string; quiet?: true; context?: true };
   /** Content: the signal's value. */
   "signal.received": { name: string; sent: number };
   "interrupt.received": { by?: string; limit?: Problem };
   "compaction.requested": Record<string, never>;
 
-  /** `by` asked for the turn, where no message did. */
-  "turn.started": { order?: number; by?: string };
+  /** `by` asked for the turn, where no message did. `trace` is that of the message or order that began it. */
+  "turn.started": { order?: number; by?: string; trace?: string };
   /**
    * Content: the answer as a guardrail rewrote it, and its structured output. Where the output limit split the answer,
    * `earlier` lists the replies that hold its beginning.

@@ -11,21 +11,42 @@ export const DREAM = "perdure:dream";
 /** The default export of a user's module: an agent, or a workflow. */
 export async function loadAgentModule(path: string): Promise<Agent | Tool> {
   if (path === DREAM) return (await import("../coding/dream/dream.ts")).dream();
-  const refuse = (fault: string, cause?: unknown) =>
-    new PerdureError("invalid-agent-module", `The agent module ${path} ${fault}`, { cause });
-  if (!existsSync(path)) throw refuse("is gone. Put it back, or give its new place with --agent.");
+  const { default: exported } = await importModule(path);
+  if (typeof exported?.run === "function") return exported;
+  if (typeof exported === "object" && typeof exported?.name === "string") return agent(exported);
+  throw refuse(
+    path,
+    "exports no agent or workflow by default. End it with: export default agent({ name, tools, ... })",
+  );
+}
+
+/** Every agent and workflow that a module exports, by default, by name or in an array. */
+export async function loadAllAgents(path: string): Promise<(Agent | Tool)[]> {
+  const { default: main, ...named } = await importModule(path);
+  const isRunnable = (value: Partial<Agent & Tool>) =>
+    typeof value?.name === "string" && (value.recovery === "replay" || Array.isArray(value.tools));
+  const found = [...Object.values(named), Array.isArray(main) ? main : []]
+    .flat()
+    .filter((value) => isRunnable(value as Agent));
+  if (!found.length || (main && !Array.isArray(main))) found.push(await loadAgentModule(path));
+  return found as (Agent | Tool)[];
+}
+
+const refuse = (path: string, fault: string, cause?: unknown) =>
+  new PerdureError("invalid-agent-module", `The agent module ${path} ${fault}`, { cause });
+
+async function importModule(path: string) {
+  if (!existsSync(path)) throw refuse(path, "is gone. Put it back, or give its new place with --agent.");
   // Standard output holds the answer, or JSON Lines, which a stray console.log in a tool would spoil.
   Object.assign(console, new Console(process.stderr));
   const url = pathToFileURL(path).href;
-  const { default: exported } = await import(url).catch((error) => {
+  return import(url).catch((error) => {
     throw refuse(
+      path,
       `failed to load${lineOf(error, url)}: ${messageOf(error).replace(/\.?$/, ".")} ${remedyFor(error)}`,
       error,
     );
   });
-  if (typeof exported?.run === "function") return exported;
-  if (typeof exported === "object" && typeof exported?.name === "string") return agent(exported);
-  throw refuse("exports no agent or workflow by default. End it with: export default agent({ name, tools, ... })");
 }
 
 function lineOf(error: unknown, url: string): string {

@@ -29,7 +29,9 @@ export const isWorkflow = (subject: Agent | Tool): subject is Tool => "run" in s
 
 /** A workflow on its own is an agent with one tool and no model. */
 export function asAgent(subject: Agent | Tool): Agent {
-  return isWorkflow(subject) ? agent({ name: subject.name, context: subject.context, tools: [subject] }) : subject;
+  if (!isWorkflow(subject)) return subject;
+  const { name, context, version, limits } = subject;
+  return agent({ name, context, version, limits, tools: [subject] });
 }
 
 /** The agents that a runtime can run, by name and version. */

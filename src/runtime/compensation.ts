@@ -17,23 +17,15 @@ export type Undoing = Tool & { undoes?: string };
  * was taken back before, or belongs to the session that this one was forked from.
  */
 export async function undoTool(run: Run, id: string, undoer: string, known?: Tool): Promise<Undoing | undefined> {
-  const events = (await run.journal.after(seqOf(id) - 1)).filter(({ seq }) => seq < seqOf(undoer));
-  const [requested] = events;
+  const [at, before] = [seqOf(id), seqOf(undoer)];
+  const requested = at > 0 && at < before ? await run.journal.at(at) : undefined;
   if (requested?.type !== "call.requested") return undefined;
   const { name } = requested.data;
-  const undoers = new Set<string>();
-  const found = { input: requested.seq, output: 0, spent: false };
-  for (const event of events) {
-    if (event.type === "session.forked") found.spent = true;
-    if (event.type === "call.requested" && event.data.kind === "undo" && event.data.name === id)
-      undoers.add(callId(event.seq));
-    if (event.type === "call.reviewed" && event.data.call === id && event.content) found.input = event.seq;
-    if (event.type !== "call.finished" || event.data.status !== "ok") continue;
-    if (event.data.call === id) found.output = event.seq;
-    if (undoers.has(event.data.call)) found.spent = true;
-  }
+  const { calls, forks } = await outcomesOf(run);
+  const found = calls.get(id);
   const nothing = doNothing(name);
-  if (found.spent || !found.output) return nothing;
+  const isSpent = (found?.undone ?? before) < before || forks.some((seq) => seq > at && seq < before);
+  if (isSpent || !found?.output || found.output > before) return nothing;
 
   const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.services.orderedTools.get(name);
   if (!tool) return undefined;
@@ -56,6 +48,37 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
     timeout: typeof timeout === "function" ? timeout(input) : timeout,
     run: (_, ctx) => compensate(input, output, ctx),
   };
+}
+
+/** By `seq`: where each call has its input and its result, and where it was first taken back. */
+interface Outcomes {
+  seq: number;
+  forks: number[];
+  calls: Map<string, { input: number; output?: number; undone?: number; undoes?: string }>;
+}
+
+const outcomesByRun = new WeakMap<Run, Promise<Outcomes>>();
+
+/** Reads only what the log has gained, so that taking back many calls takes time linear in their number. */
+function outcomesOf(run: Run): Promise<Outcomes> {
+  const read = (async () => {
+    const known: Outcomes = (await outcomesByRun.get(run)) ?? { seq: 0, forks: [], calls: new Map() };
+    for await (const { type, seq, data, content } of run.journal.scan(known.seq)) {
+      known.seq = seq;
+      if (type === "session.forked") known.forks.push(seq);
+      if (type === "call.requested")
+        known.calls.set(callId(seq), { input: seq, undoes: data.kind === "undo" ? data.name : undefined });
+      const call = "call" in data ? known.calls.get(data.call) : undefined;
+      if (call && type === "call.reviewed" && content) call.input = seq;
+      if (!call || type !== "call.finished" || data.status !== "ok") continue;
+      call.output = seq;
+      const original = known.calls.get(call.undoes ?? "");
+      if (original) original.undone ??= seq;
+    }
+    return known;
+  })();
+  outcomesByRun.set(run, read);
+  return read;
 }
 
 export const doNothing = (name: string): Tool => ({ name, description: "", recovery: "retry", run: () => NOTHING });

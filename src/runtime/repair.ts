@@ -13,6 +13,15 @@ type Request = EventData["call.requested"];
 export const matchKey = ({ kind, name, scope = "" }: Pick<Request, "kind" | "name" | "scope">) =>
   `${scope} ${kind} ${name}`;
 
+/** The record that says a run took a patch. It is no call, so code can drop a `ctx.patched` without diverging. */
+export const PATCH = "patch";
+
+/** The name of the patch that this event gave the run which began as the call `origin`, if it is such an event. */
+export function patchIn({ type, data }: Event, origin: string): string | undefined {
+  const patch = type === "record" && data.namespace === PATCH ? Object(data.value) : undefined;
+  return patch?.call === origin ? patch.name : undefined;
+}
+
 /** The order that retries the session's last turn. Nothing if work is open, which `resume` does. */
 export async function retryOrder(log: Log, by?: string): Promise<Draft<"order.received"> | undefined> {
   const { state, row } = log;
@@ -81,6 +90,7 @@ export interface Inheritance {
   counterparts: Map<string, Counterpart[]>;
   /** When the first run began. */
   time: number;
+  patches: string[];
 }
 
 export async function inherit(log: Log, latest: Event<"call.requested">): Promise<Inheritance> {
@@ -92,9 +102,12 @@ export async function inherit(log: Log, latest: Event<"call.requested">): Promis
   }
   const counterparts = new Map<string, Counterpart[]>();
   const byId = new Map<string, Counterpart>();
+  const patches: string[] = [];
   let made: Counterpart[] = [];
   for await (const event of log.scan(first.seq)) {
     if (event.seq >= latest.seq) break;
+    const patch = patchIn(event, latest.data.origin ?? "");
+    if (patch) patches.push(patch);
     if (event.type === "call.requested" && runs.includes(event.data.parent ?? "") && event.data.kind !== "undo") {
       const id = callId(event.seq);
       const { hash, name, scope = "", origin = id, repeats = "" } = event.data;
@@ -127,7 +140,7 @@ export async function inherit(log: Log, latest: Event<"call.requested">): Promis
     }
   }
   for (const calls of counterparts.values()) calls.reverse();
-  return { counterparts, time: first.time };
+  return { counterparts, time: first.time, patches };
 }
 
 /**

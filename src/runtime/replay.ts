@@ -7,7 +7,7 @@ import type { Agent } from "../tools/agent.ts";
 import { loadCodec } from "../tools/codec.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Computing, SpawnOptions } from "../tools/workflow.ts";
-import { type Counterpart, inherit, matchKey } from "./repair.ts";
+import { type Counterpart, inherit, matchKey, PATCH, patchIn } from "./repair.ts";
 import type { Run } from "./run.ts";
 
 /**
@@ -75,6 +75,7 @@ export class Replay {
   readonly #copies: NestedCall[] = [];
   /** The last item of each map that the log knows of. */
   readonly #lastItems = new Map<string, number>();
+  readonly #patches = new Map<string, boolean>();
   /** Those before `#next` were handed over, and are dropped. */
   #heard: (Heard | undefined)[] = [];
   #next = 0;
@@ -121,6 +122,8 @@ export class Replay {
     let last = own.seq;
     for await (const event of journal.scan(own.seq)) {
       last = event.seq;
+      const patch = patchIn(event, this.origin);
+      if (patch) this.#patches.set(patch, true);
       if (event.type === "call.requested" && (event.data.parent === of || event.data.parent === this.#call.id)) {
         const { seq, data } = event;
         const key = data.repeats ?? matchKey(data);
@@ -141,7 +144,8 @@ export class Replay {
   }
 
   async #inherit(own: Event<"call.requested">): Promise<void> {
-    const { counterparts, time } = await inherit(this.#run.journal, own);
+    const { counterparts, time, patches } = await inherit(this.#run.journal, own);
+    for (const patch of patches) this.#patches.set(patch, true);
     this.#counterparts = counterparts;
     this.time = time;
     for (const counterpart of [...counterparts.values()].flat()) {
@@ -170,6 +174,16 @@ export class Replay {
   /** All that the code can do is wait for its open calls. */
   get idle(): boolean {
     return !this.#busy && !this.#dropped && !this.#isBehind && this.#open.size > 0;
+  }
+
+  /** Only a yes is logged. A no comes out the same on every replay, since the calls that caused it stay in the log. */
+  patched(name: string, hasFinished: boolean): boolean {
+    const known = this.#patches.get(name);
+    if (known !== undefined) return known;
+    const isNew = !(this.#isBehind || hasFinished || this.hasEnded || this.#dropped || this.#run.journal.closed);
+    if (isNew) this.#run.record(draft("record", { namespace: PATCH, value: { call: this.origin, name } }));
+    this.#patches.set(name, isNew);
+    return isNew;
   }
 
   orDivergence<T>(promise: Promise<T>): Promise<T> {

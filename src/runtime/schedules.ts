@@ -6,9 +6,9 @@ import { json } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import { recall } from "../core/state.ts";
-import type { SessionKey, SessionRow } from "../store/store.ts";
+import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
-import { partsOf } from "../tools/values.ts";
+import { fingerprint, partsOf } from "../tools/values.ts";
 import type { WorkflowContext } from "../tools/workflow.ts";
 import { newSession, sessionName } from "./creation.ts";
 import { postOf } from "./inbox.ts";
@@ -94,16 +94,29 @@ function replaced(standing: Standing, change: Standing): Standing {
 
 async function fire(standing: Standing, due: number, ctx: WorkflowContext): Promise<Standing> {
   const { timing, to, entry } = standing.plan as Plan;
+  const schedule = fingerprint(JSON.stringify(standing.plan));
   const now = Math.max(due, ctx.now());
   if (timing.missed === "skip" && now - due > LATE_MS) return { ...standing, after: now - LATE_MS };
   const { store } = runOf(ctx).services;
   // The inbox takes each key once, so a delivery that is made again after a crash counts once.
   const deliver = async ({ idempotencyKey = "" }) => {
     const row = await store.find(ctx.session.tenant, { id: to });
-    return row !== undefined && store.post(postOf(row, entry, `schedule ${idempotencyKey}`));
+    if (!row || (await hasQueued(store, row, schedule))) return false;
+    const firing = { ...entry, data: { ...entry.data, schedule } } as Draft;
+    return store.post(postOf(row, firing, `schedule ${idempotencyKey}`));
   };
   await ctx.step("deliver", deliver, RETRY);
   return { ...standing, after: now, last: now };
+}
+
+/** Whether an earlier firing has yet to get its turn. It then stands for this one too. */
+async function hasQueued(store: Store, row: SessionRow, schedule: string): Promise<boolean> {
+  const isFiring = ({ data }: Draft) => "schedule" in data && data.schedule === schedule;
+  // Read in this order, an entry that is being taken shows in at least one of the two.
+  if ((await store.inbox(row)).some(({ body }) => isFiring(JSON.parse(body)))) return true;
+  const log = await new Log(store, row).load();
+  for (const { seq, mode } of log.state.pending) if (mode !== "held" && isFiring(await log.at(seq))) return true;
+  return false;
 }
 
 /** Checks a schedule, and gives the function that sets it, so that a wrong one creates no session to send to. */
@@ -119,7 +132,9 @@ export async function planSchedule(services: Services & { ownership: Owner }, na
       throw new PerdureError("name-taken", `The session ${keeperName} is in the way. Give the schedule another name.`);
     }
     if (!row.archived) await store.update(row, { archived: true });
-    const plan: Plan = { name: name.normalize(), timing, to, entry };
+    // A firing is no part of the trace that set its schedule.
+    const { trace: _, ...data } = Object(entry.data);
+    const plan: Plan = { name: name.normalize(), timing, to, entry: { ...entry, data } };
     const after = "at" in timing ? NEVER : now;
     await store.post(postOf(row, turnOf({ after: NEVER }), "start"));
     await store.post(postOf(row, draft("signal.received", { name: "set", sent: now }, partsOf({ plan, after }))));

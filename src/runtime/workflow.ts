@@ -182,6 +182,10 @@ class Workflow {
         if (this.revoked || !call || call.detached || call.parent || call.ordered || call.follows) return;
         this.#run.record(draft("call.detached", { call: call.id }, partsOf(words)));
       },
+      patched: (name) => {
+        if (typeof name === "string" && name) return this.#replay.patched(name, undoes !== undefined);
+        throw new PerdureError("invalid-step", 'ctx.patched needs a name for the change, as in "add-fraud-check".');
+      },
       compute: (work) => this.#replay.compute(work),
       stop: (limit) =>
         this.#step(scope, "stop", () => void this.#run.record(draft("interrupt.received", { limit })), {

@@ -2,6 +2,7 @@ import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Permission, Subject } from "../policy/permission.ts";
+import type { AgentOptions } from "./agent.ts";
 import { type SessionContext, type ToolContext, TRAITS, type Traits } from "./context.ts";
 import { checkAttempts, type RetryOptions, type SharedLimit } from "./retry.ts";
 import { type AnyContext, checkSchema, type InputOf, type OutputOf, type ParsedBy, type Schema } from "./schema.ts";
@@ -55,6 +56,9 @@ interface ToolSettings<Input, Output, Context = unknown> {
   permit?(input: Input, ctx: SessionContext<Context>): Awaitable<Permission | undefined>;
 }
 
+/** These hold where a workflow has a session of its own. As an agent's tool, it has that agent's. */
+type SessionSettings = Pick<AgentOptions, "version" | "limits">;
+
 export interface ToolOptions<S extends Schema, Output, R, C extends Schema | undefined = undefined>
   extends ToolSettings<OutputOf<S>, Output, ParsedBy<C>> {
   input?: S;
@@ -68,7 +72,9 @@ export interface ToolOptions<S extends Schema, Output, R, C extends Schema | und
 }
 
 /** `Input` is what a caller passes, before the schema has parsed it. */
-export interface Tool<Input = unknown, Output = unknown, Context = AnyContext> extends ToolSettings<unknown, unknown> {
+export interface Tool<Input = unknown, Output = unknown, Context = AnyContext>
+  extends ToolSettings<unknown, unknown>,
+    SessionSettings {
   input?: Schema;
   context?: Schema;
   recovery?: RecoveryOption<unknown> | "replay";
@@ -143,12 +149,25 @@ export function checkRecovery(recovery: unknown, owner: string, code: string): v
 
 /** Defines a tool whose `run` is durable code: it has no effects but those made through its context. */
 export function workflow<S extends Schema, Output, C extends Schema | undefined = undefined>(
-  options: Omit<ToolOptions<S, Output, "replay", C>, "description" | "recovery"> & { description?: string },
+  options: Omit<ToolOptions<S, Output, "replay", C>, "description" | "recovery"> & {
+    description?: string;
+  } & SessionSettings,
 ): Tool<InputOf<S>, Output, ContextFor<C>> {
   if (((options as Partial<Tool> | undefined)?.recovery ?? "replay") !== "replay") {
     throw new PerdureError("invalid-tool", `The workflow "${options.name}" takes no "recovery". Give it to each step.`);
   }
-  return tool<S, Output, "replay", C>({ description: "", ...options, recovery: "replay" });
+  checkOptions(
+    options,
+    { ...TOOL_OPTIONS, version: true, limits: true },
+    `The workflow "${options?.name}"`,
+    "invalid-tool",
+  );
+  const { version, limits, ...rest } = options ?? {};
+  const made = tool<S, Output, "replay", C>({ description: "", ...rest, recovery: "replay" });
+  if (version !== undefined && (typeof version !== "string" || !version)) {
+    throw new PerdureError("invalid-tool", `The workflow "${made.name}" needs text as its version, as in "2".`);
+  }
+  return { ...made, ...(version && { version }), ...(limits && { limits }) };
 }
 
 /** A setting that may depend on the call's input. */

@@ -139,6 +139,11 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
    * Until it ends, the code is given no outcome and is not parked, so the work must not await a nested call.
    */
   compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
+  /**
+   * For a change to the code that sleeping runs would not survive. True, unless the run had already passed this point
+   * without it. A run gives each name one answer for good.
+   */
+  patched(name: string): boolean;
   /** Runs the compensations of one of the session's finished calls. */
   undo(callId: string): Nested<void>;
   /**

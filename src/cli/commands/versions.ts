@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import { check, migrate, type Verdict, versionedSessions } from "../../cluster/migration.ts";
 import { listRollouts, rollBack, rollOut, type Shares } from "../../cluster/versions.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { loadAgentModule } from "../../host/agent-module.ts";
+import { loadAllAgents } from "../../host/agent-module.ts";
 import { asAgent } from "../../runtime/agents.ts";
 import type { Store } from "../../store/store.ts";
 import { EXIT } from "../exit.ts";
@@ -40,10 +40,10 @@ export default (command: Command) => {
   ] as const;
   for (const [subcommand, act] of moves) {
     subcommand
-      .argument("<module>", "a module that exports the agent by default", existing("file"))
+      .argument("<modules...>", "modules that export the agents and workflows", each(existing("file")))
       .option("--from <version>", "only the sessions on this version")
       .option("--session <name>", "only the sessions of this name (repeatable)", each(String))
-      .action((module: string, flags: MoveFlags) => withStore(flags, (store) => tryOn(store, module, act, flags)));
+      .action((modules: string[], flags: MoveFlags) => withStore(flags, (store) => tryOn(store, modules, act, flags)));
   }
 };
 
@@ -83,25 +83,34 @@ async function list(store: Store, { json }: StoreFlags): Promise<void> {
   await print(table([["AGENT", "VERSION", "NEW", "SESSIONS", "MID-TURN"], ...rows]));
 }
 
-async function tryOn(store: Store, module: string, act: typeof check, flags: MoveFlags): Promise<void> {
-  const agent = asAgent(await loadAgentModule(module));
+async function tryOn(store: Store, modules: string[], act: typeof check, flags: MoveFlags): Promise<void> {
+  const exported = (await Promise.all(modules.map(loadAllAgents))).flat().map(asAgent);
+  // Of several versions of one agent, the last is the new one.
+  const agents = new Map(exported.map((agent) => [agent.name, agent]));
   const names = flags.session?.map((name) => name.normalize());
   const unmet = new Set(names);
   const sessions: Verdict[] = [];
-  for await (const { row, version: from } of versionedSessions(store, agent.name)) {
-    unmet.delete(row.name);
-    if ((names && !names.includes(row.name)) || (flags.from !== undefined && from !== flags.from)) continue;
-    if (act === migrate && from !== undefined && from === agent.version) continue;
-    sessions.push({ tenant: row.tenant, session: row.name, from, ...(await act(store, row, agent)) });
+  const lines: string[] = [];
+  for (const agent of agents.values()) {
+    const own: Verdict[] = [];
+    for await (const { row, version: from } of versionedSessions(store, agent.name)) {
+      unmet.delete(row.name);
+      if ((names && !names.includes(row.name)) || (flags.from !== undefined && from !== flags.from)) continue;
+      if (act === migrate && from === agent.version && (from !== undefined || agents.size > 1)) continue;
+      own.push({ tenant: row.tenant, session: row.name, from, ...(await act(store, row, agent)) });
+    }
+    const left = own.filter(({ reason }) => reason);
+    if (left.length) process.exitCode = EXIT.failed;
+    const done = `${own.length - left.length} of ${counted(own.length, "session")}`;
+    for (const { tenant, session, verdict, reason } of left) lines.push(`${tenant}/${session} ${verdict}: ${reason}`);
+    if (act === check) lines.push(`${done} of ${agent.name} would fit.`);
+    else if (agent.version)
+      lines.push(`Moved ${done}${agents.size > 1 ? ` of ${agent.name}` : ""} to ${agent.version}.`);
+    for (const verdict of own) sessions.push(verdict);
   }
-  const left = sessions.filter(({ reason }) => reason);
-  if (left.length) process.exitCode = EXIT.failed;
-  const done = `${sessions.length - left.length} of ${counted(sessions.length, "session")}`;
-  const lines = left.map(({ tenant, session, verdict, reason }) => `${tenant}/${session} ${verdict}: ${reason}`);
-  lines.push(act === migrate ? `Moved ${done} to ${agent.version}.` : `${done} of ${agent.name} would fit.`);
   await (flags.json ? printJson({ sessions }) : print(printable(lines.join("\n"))));
   if (unmet.size) {
-    const cause = `No session named ${[...unmet].join(" or ")} has begun on the agent "${agent.name}"`;
+    const cause = `No session named ${[...unmet].join(" or ")} has begun on the agent "${[...agents.keys()].join('" or "')}"`;
     throw new PerdureError("no-session", `${cause}. To list them, run: perdure sessions`);
   }
 }
