@@ -12,10 +12,12 @@ import {
 import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import { confinementOf } from "./confinement.ts";
+import { gitState } from "./git-state.ts";
 import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";
 import { undoTool } from "./history/undo.ts";
 import { hookEvents, hookGuardrails } from "./hooks.ts";
+import { jobEnds } from "./jobs.ts";
 import { knowledge } from "./knowledge/index.ts";
 import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
@@ -30,6 +32,8 @@ import { editTool, writeTool } from "./tools/change.ts";
 import { jobTool } from "./tools/job.ts";
 import { readTool } from "./tools/read.ts";
 import { globTool, grepTool } from "./tools/search.ts";
+import { webFetchTool } from "./tools/web-fetch.ts";
+import { canSearch, webSearchTool } from "./tools/web-search.ts";
 import { Workbench } from "./workbench.ts";
 import { attemptsTool } from "./writers/attempts.ts";
 import { sweepCopies, unlessInCopy } from "./writers/copies.ts";
@@ -88,8 +92,13 @@ function assemble(
     },
     workshop,
   );
+  // A tool of the same name that the user gave, or asked of the provider, takes the place of ours.
+  const given = [...added, ...(hostedTools ?? settings.hostedTools ?? [])];
+  const taken = given.map((one) => (typeof one === "string" ? one : (one.name ?? Object(one).type)));
+  const web: Tool[] = [webFetchTool(bench), ...(canSearch(own.model ?? settings.model) ? [webSearchTool] : [])];
   const tools: Tool[] = [
     ...TOOLS.map((make) => make(bench)),
+    ...web.filter(({ name }) => !taken.includes(name)),
     ...known.tools,
     task.tool,
     subagentsTool,
@@ -125,6 +134,8 @@ function assemble(
     extensions: [
       { permit: live.permit },
       surroundings(bench),
+      gitState(bench),
+      jobEnds(bench),
       ...known.extensions,
       ...hookEvents(settings.hooks, bench.workspace),
       task.extension,

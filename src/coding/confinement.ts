@@ -25,6 +25,7 @@ type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { creden
 export interface Confinement {
   home: string;
   policy: Omit<SandboxPolicy, "directory" | "egress">;
+  permissions: Permissions;
   /** The hosts of settings that never change. Saving a host in a file must not cost a session its sandbox. */
   fixedHosts?: readonly string[];
   /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
@@ -100,6 +101,7 @@ export function confinementOf(given: Given): Confinement {
   return {
     home,
     policy,
+    permissions,
     current,
     fixedHosts: wereLoaded(settings) ? undefined : (network?.allow ?? []),
     credentials,

@@ -1,4 +1,4 @@
-import { type Extension, type SessionContext, tool } from "../index.ts";
+import { type Extension, type SessionContext, type Tool, tool } from "../index.ts";
 import planning from "./plan.md";
 import { lineage } from "./records.ts";
 import { inputOf } from "./tools/input.ts";
@@ -12,6 +12,9 @@ const HARMLESS = ["bash", "job", "task", "todo"];
 export const READER = "reader";
 
 const isPlanning = (ctx: SessionContext) => lineage(ctx).some((one) => one.recall(PLAN) === true);
+
+/** Whether a session that may change nothing has any use for the tool. */
+export const canLook = ({ name, hidden, readOnly }: Tool) => Boolean(hidden || readOnly) || HARMLESS.includes(name);
 
 /** Why the session can look and not touch, if that is so. */
 export function whyOnlyLooking(ctx: SessionContext): string | undefined {
@@ -40,8 +43,7 @@ export const planMode: Extension = {
     if (isPlanning(ctx)) return [{ topic: PLAN, text: planning.trim() }];
     return ctx.recall(PLAN) === false ? [{ topic: PLAN, text: "Plan mode is off. You may make changes." }] : [];
   },
-  mask: ({ name, hidden, readOnly }, ctx) =>
-    hidden || readOnly || HARMLESS.includes(name) ? undefined : whyOnlyLooking(ctx),
+  mask: (tool, ctx) => (canLook(tool) ? undefined : whyOnlyLooking(ctx)),
   permit({ tool, input }, ctx) {
     // A mask cannot judge a tool that only reads for some inputs.
     const writes = typeof tool.readOnly === "function" && !tool.readOnly(input);

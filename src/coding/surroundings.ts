@@ -2,7 +2,6 @@ import type { Extension, SessionContext } from "../index.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { confinementFor } from "./confinement.ts";
 import { approvedHosts } from "./network.ts";
-import { reportLostJobs } from "./tools/job.ts";
 import type { Workbench } from "./workbench.ts";
 
 const MODES: Record<SandboxMode, string> = {
@@ -16,7 +15,6 @@ const MODES: Record<SandboxMode, string> = {
 export const surroundings = (bench: Workbench): Extension => ({
   async notes(ctx) {
     await bench.ownHands(ctx).catchUp(ctx);
-    await reportLostJobs(bench, ctx);
     return [{ topic: "surroundings", text: describe(bench, ctx) }];
   },
   mask: ({ name }) =>

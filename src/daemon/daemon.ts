@@ -89,6 +89,7 @@ export class Daemon {
 
   private constructor(store: string, runtime: Runtime, launcher: Launcher) {
     this.runtime = runtime;
+    runtime.services.wakes = true;
     this.#store = store;
     this.#launcher = launcher;
     this.ended = new Promise((resolve) => (this.#end = resolve));

@@ -82,6 +82,7 @@ export class SessionProcess {
 /** The process's own end. It resolves when the daemon is gone. */
 export async function serveSession(host: LocalHost): Promise<void> {
   const { runtime, launcher } = host;
+  runtime.services.wakes = true;
   const socket = new Socket({ fd: SOCKET });
   serve(socket, async ({ session: name = "", method, args }) => {
     if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { MAX_RESULT } from "../context/render.ts";
 import { text } from "../core/content.ts";
 import { sharedByCopies } from "../core/copies.ts";
@@ -236,6 +237,7 @@ export class Run {
         if (this.journal.closed || !isAttended(this.services.store, this.root.journal.row)) return undefined;
         return this.#untilFinished(callId(this.record(following(call, tool, input)).seq));
       },
+      isAttended: () => !call.parent && isAttended(this.services.store, this.root.journal.row),
       rewind: (to, { tokens } = {}) => {
         if (!this.state.turn?.order)
           throw new PerdureError("invalid-rewind", "Only a call made by session.call can rewind.");
@@ -299,6 +301,16 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
       if (!journal.closed) run.record(draft("note.added", {}, [text(words)]));
     },
     notice: (text) => run.publish({ type: "delta", kind: "notice", text }),
+    wake(note) {
+      if (!services.wakes || run.state.turn || run.state.last?.status !== "completed") return;
+      const { tenant, id } = journal.row;
+      const post = (entry: Draft) =>
+        services.store.post({ to: { tenant, id }, key: randomUUID(), body: JSON.stringify(entry) });
+      // If that fails, the news is still there at the session's next step.
+      post(draft("note.added", {}, [text(note)]))
+        .then(() => post(draft("turn.started", {})))
+        .catch(() => {});
+    },
     events: (after = 0) => journal.after(after),
     resource: (name, create) => services.resources.get(run.root.journal.row.id, name, create),
     use: (factory) => useResource(ctx, factory, run.context.given),

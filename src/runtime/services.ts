@@ -31,6 +31,8 @@ export interface Services {
   orderedTools: Map<string, Tool>;
   listeners: Set<Listener>;
   credentials?(request: CredentialRequest): unknown;
+  /** Whether `ctx.wake` starts turns. Elsewhere, nothing would run them, or no caller would expect them. */
+  wakes?: boolean;
   /** Aborts when the runtime closes. */
   closed: AbortSignal;
 }

@@ -59,15 +59,23 @@ export interface HostPort {
   authority: string;
 }
 
+/** `terminal` gives the shell a pseudo-terminal. For `fetch`, the command is a URL, and the output its page as Markdown. */
+export type Runner = "shell" | "terminal" | "fetch";
+
+export const TERMINAL_SIZE = { rows: 40, cols: 120 };
+
 export interface Command {
   /** Run by bash, in the workspace, with no standard input. */
   command: string;
+  runner?: Runner;
   /** Names the receipt. Give the call's idempotency key. */
   key: string;
   /** In milliseconds. Without it, there is none. */
   timeout?: number;
   /** Kills the command. `exec` then returns, with the ending `aborted`. */
   signal?: AbortSignal;
+  /** Makes a job of the command. `exec` then returns, with the ending `running`. */
+  detach?: AbortSignal;
   /** Gets output as it comes. A flood is thinned out. */
   onOutput?(text: string): void;
   /** Added for this command alone. */
@@ -156,9 +164,13 @@ export interface Sandbox {
   /** Returns when the shell ends, even if it leaves children. After a timeout or abort, all that it started is dead. */
   exec(command: Command): Promise<Receipt>;
   /** Starts a background job and returns. Follow it with `receipt(key)`. */
-  start(command: Omit<Command, "signal" | "onOutput">): Promise<void>;
+  start(command: Omit<Command, "signal" | "detach" | "onOutput">): Promise<void>;
   /** Kills a job and all that it started. Undefined if no such command ever began. */
   stop(key: string): Promise<Receipt | undefined>;
+  /** Types into a job's terminal. */
+  type(key: string, text: string): Promise<void>;
+  /** How a job ends, once it has left `jobs`. Undefined if this sandbox never had it, or was lost. */
+  ended(key: string): Promise<Ending | undefined>;
   /** The keys of the jobs that are running. It starts nothing. */
   jobs(): string[];
   /** Undefined if the command never began. `from`, an earlier `output.bytes`, leaves out what was already read. */

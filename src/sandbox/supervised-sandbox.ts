@@ -1,4 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { connect, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
@@ -12,6 +13,7 @@ import { plainPath } from "./receipt-paths.ts";
 import { maskSecrets } from "./receipt-secrets.ts";
 import {
   type Command,
+  type Ending,
   MAX_FILE_BYTES,
   type Receipt,
   type Sandbox,
@@ -47,6 +49,7 @@ export class SupervisedSandbox implements Sandbox {
   readonly #intents: Intents;
   readonly #watchers = new Map<string, Command["onOutput"]>();
   readonly #jobs = new Set<string>();
+  readonly #ends = new Map<string, Promise<Ending | undefined>>();
   readonly #ports = new Map<number, Promise<Server>>();
   readonly #notices: SandboxNotice[] = [];
 
@@ -75,7 +78,12 @@ export class SupervisedSandbox implements Sandbox {
     this.#watchers.set(name, command.onOutput);
     try {
       await this.#begin(side, connection, command);
-      const progress = await abortable(connection.request("wait", { name }), connection, name, command.signal);
+      const waiting = connection.request("wait", { name });
+      const progress = await abortable(unlessAborted(waiting, command.detach), connection, name, command.signal);
+      if (!progress) {
+        this.#follow(command.key, connection, waiting);
+        return (await this.receipt(command.key)) as Receipt;
+      }
       if (progress.ending.kind === "lost") throw new SandboxLost(connection.cause ?? "its supervisor was told to end");
       await this.#sides[side].review({ search: MAY_MAKE_REPOSITORY.test(command.command) });
       await this.#mask(connection, name);
@@ -96,13 +104,28 @@ export class SupervisedSandbox implements Sandbox {
     const side = this.#sideFor(command);
     const connection = await this.#sides[side].connect({ check: true });
     await this.#begin(side, connection, command);
-    this.#jobs.add(command.key);
-    const forget = () => this.#jobs.delete(command.key);
-    const name = nameOf(command.key);
-    connection
-      .request("wait", { name })
-      .then(() => this.#mask(connection, name))
-      .then(forget, forget);
+    this.#follow(command.key, connection, connection.request("wait", { name: nameOf(command.key) }));
+  }
+
+  #follow(key: string, connection: Connection, waiting: Promise<Progress>): void {
+    this.#jobs.add(key);
+    const masked = waiting.then(({ ending }) => this.#mask(connection, nameOf(key)).then(() => ending));
+    this.#ends.set(
+      key,
+      masked.catch(() => undefined).finally(() => this.#jobs.delete(key)),
+    );
+  }
+
+  async ended(key: string): Promise<Ending | undefined> {
+    return this.#ends.get(key);
+  }
+
+  async type(key: string, text: string): Promise<void> {
+    const name = nameOf(key);
+    const side = this.#sides[this.#intents.sideOf(name) ?? "inside"];
+    const connection = await side.connect({ check: true });
+    side.willChange();
+    await connection.request("type", { name, text });
   }
 
   async stop(key: string): Promise<Receipt | undefined> {
@@ -263,13 +286,22 @@ export class SupervisedSandbox implements Sandbox {
   async #begin(
     side: Side,
     connection: Connection,
-    { key, command, timeout, environment, hostPorts, onOutput }: Command,
+    { key, command, runner, timeout, environment, hostPorts, onOutput }: Command,
   ): Promise<void> {
     const name = nameOf(key);
     await this.#intents.record(name, side);
     this.#sides[side].willChange();
     const ports = connection.launch.sharesNetwork ? {} : { hostPorts };
-    await connection.request("start", { name, key, command, timeout, environment, ...ports, live: Boolean(onOutput) });
+    await connection.request("start", {
+      name,
+      key,
+      command,
+      runner,
+      timeout,
+      environment,
+      ...ports,
+      live: Boolean(onOutput),
+    });
   }
 
   #pathOf(side: Side, file: string): string {
@@ -279,6 +311,11 @@ export class SupervisedSandbox implements Sandbox {
   #receipt(side: Side, name: string, { ending, output }: Progress): Receipt {
     return { ending, output: { ...output, path: this.#pathOf(side, `${name}.log`) }, outside: side === "outside" };
   }
+}
+
+function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+  if (!signal) return work;
+  return Promise.race([work, signal.aborted ? undefined : once(signal, "abort").then(() => undefined)]);
 }
 
 async function abortable<T>(work: Promise<T>, connection: Connection, name: string, signal?: AbortSignal): Promise<T> {

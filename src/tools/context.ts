@@ -67,6 +67,8 @@ export interface SessionContext<Context = unknown> {
   note(text: string): void;
   /** Tells whoever is watching, and neither the model nor the log. */
   notice(text: string): void;
+  /** @internal Starts a turn with this note, if the session is at rest after an answer and a daemon runs it. */
+  wake(note: string): void;
   /** The session's log, after the given `seq`. */
   events(after?: number): Promise<readonly Event[]>;
   /** Made on first use, and shared with the session's parent and children. */
@@ -94,6 +96,8 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   follow(tool: { name: string }, input: unknown): void;
   /** As `follow`, but at once, beside this call, and it resolves when that one ends. Unless a person is present, it does nothing. */
   followNow(tool: { name: string }, input: unknown): Promise<void> | undefined;
+  /** @internal Whether a person is following this call, and no workflow depends on its result. */
+  isAttended(): boolean;
   /**
    * Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls.
    * `tokens` is the size that `status` gives until the next reply.

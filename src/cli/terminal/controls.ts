@@ -91,6 +91,10 @@ export class Controls implements Stage {
           composer.fill("");
           this.#submit(text, true);
         };
+      case "ctrl+b":
+        // With nothing to move, it is the editor's key for one character back.
+        if (!link.conversation.runningTools.length) return undefined;
+        return () => link.write((session) => session.remember("background", Date.now()));
       case "ctrl+r":
         return () => composer.searchHistory();
       case "ctrl+g":
@@ -140,7 +144,9 @@ export class Controls implements Stage {
       const seconds = Math.max(0, Math.floor((Date.now() - (conversation.since ?? Date.now())) / 1000));
       const time = seconds < 60 ? `${seconds}s` : `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
       const spinner = cyan(`${SPINNER[Math.floor(Date.now() / FRAME_MS) % SPINNER.length]} `);
-      return paragraph(`${conversation.activity} ${dim(`${time} · esc to interrupt`)}`, width, spinner);
+      const more =
+        seconds >= 2 && conversation.runningTools.includes("bash") ? " · ctrl+b to run in the background" : "";
+      return paragraph(`${conversation.activity} ${dim(`${time} · esc to interrupt${more}`)}`, width, spinner);
     }
     if (!status) return paragraph("/ commands · @ files · ! shell · /help for keys", width, "  ", dim);
     if (status.state === "suspended")

@@ -48,7 +48,9 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
     async shape(parts, call, ctx) {
       if (!mayWrite(call)) return parts;
       const unseen = await mayWriteUnseen(call, ctx);
-      const job = unseen && Object(call.input).background === true;
+      const { background, tty } = Object(call.input);
+      const isMoved = parts.some((part) => part.type === "detail" && Object(part.value).job);
+      const job = unseen && (background === true || tty === true || isMoved);
       await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { unseen, job, hooked });
       return parts;
     },

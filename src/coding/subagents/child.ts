@@ -1,5 +1,5 @@
-import { type Agent, agent, type Extension } from "../../index.ts";
-import { READER } from "../plan.ts";
+import { type Agent, agent, type Extension, type Tool } from "../../index.ts";
+import { canLook, READER } from "../plan.ts";
 import briefing from "./briefing.md";
 import type { Role } from "./files.ts";
 
@@ -8,13 +8,14 @@ const READING = "You can only read: no file can be changed, and commands have no
 /** Extensions that are about one child. Its own children are bound by their masks, and not told their words. */
 const personal = new WeakSet<Extension>();
 
-/** Its parent's instructions and tools, so that they share a cached prefix. A role comes as a note and a mask. */
+/** Its parent's instructions, and those of its tools that the role may use. With all, the two share a cached prefix. */
 export function childOf(parent: Agent, role: Role): Agent {
   const shared = (parent.extensions ?? []).filter((extension) => !personal.has(extension));
   return agent({
     ...parent,
     name: role.name,
     model: role.model,
+    tools: parent.tools.filter((tool) => !refusalOf(role, tool) && (!role.readOnly || canLook(tool))),
     output: undefined,
     handoffs: undefined,
     // Those on calls bind a child anyway, and those on a turn are about the user's words and the answer to them.
@@ -38,19 +39,22 @@ const withoutInherited = (extension: Extension): Extension => ({
 const isAmong = (names: string[], tool: string) =>
   names.some((name) => `${tool.toLowerCase()}__`.startsWith(`${name.replace(/__\*$/, "")}__`));
 
-function roleExtension({ name, instructions, tools, without, readOnly }: Role): Extension {
+function refusalOf({ name, tools, without }: Role, tool: Tool): string | undefined {
+  if (tool.hidden) return undefined;
+  if (without && isAmong(without, tool.name)) return `The agent "${name}" may not call ${tool.name}.`;
+  if (!tools || isAmong(tools, tool.name)) return undefined;
+  return `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`;
+}
+
+function roleExtension(role: Role): Extension {
+  const { instructions, readOnly } = role;
   const text = [briefing.trim(), readOnly && READING, instructions].filter(Boolean).join("\n\n");
   const extension: Extension = {
     async notes(ctx) {
       if (readOnly && !ctx.recall(READER)) await ctx.remember(READER, true);
       return [{ topic: "subagent", text }];
     },
-    mask(tool) {
-      if (tool.hidden) return undefined;
-      if (without && isAmong(without, tool.name)) return `The agent "${name}" may not call ${tool.name}.`;
-      if (!tools || isAmong(tools, tool.name)) return undefined;
-      return `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`;
-    },
+    mask: (tool) => refusalOf(role, tool),
   };
   personal.add(extension);
   return extension;

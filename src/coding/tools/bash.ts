@@ -7,10 +7,12 @@ import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.t
 import type { Finding } from "../../tools/tool.ts";
 import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
+import { addJob } from "../jobs.ts";
 import { isOnlyClient, localPortsIn, projectRegistries } from "../local-ports.ts";
 import { hostsReached, settleTraffic } from "../network.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
+import { watchForBackgrounding } from "./backgrounding.ts";
 import { planRemote } from "./git-remote.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
@@ -22,6 +24,7 @@ export interface BashInput {
   command: string;
   timeout?: number;
   background?: boolean;
+  tty?: boolean;
   outside?: string;
 }
 
@@ -41,8 +44,7 @@ export const bashTool = (bench: Workbench) => {
   const isUnconfined = ({ outside }: BashInput) => Boolean(outside) || bench.mode === "off";
   return tool({
     name: "bash",
-    description:
-      "Run a command in a new shell, in the workspace, with no input. Gives its output, and its exit code unless 0.",
+    description: "Run a command in a new shell, in the workspace. Gives its output, and its exit code unless 0.",
     input: inputOf<BashInput>(["command"], {
       command: { type: "string", minLength: 1 },
       timeout: {
@@ -50,7 +52,8 @@ export const bashTool = (bench: Workbench) => {
         minimum: 0,
         description: `Seconds: ${DEFAULT_SECONDS} by default, ${MAX_SECONDS} at most`,
       },
-      background: { type: "boolean", description: "Start a job, such as a server, and return at once" },
+      background: { type: "boolean", description: "Start a job, such as a server. You are told when it ends" },
+      tty: { type: "boolean", description: "Start a job with a terminal, for a program that needs input" },
       outside: {
         type: "string",
         description: "Only if the sandbox blocks it: why it must run outside. The user is asked",
@@ -67,7 +70,7 @@ export const bashTool = (bench: Workbench) => {
     async run(input, ctx) {
       await checkCommand(input.command, () => bench.sandbox(ctx), bench.redactor);
       try {
-        return await (input.background ? startJob(bench, input, ctx) : run(bench, input, ctx));
+        return await (input.background || input.tty ? startJob(bench, input, ctx) : run(bench, input, ctx));
       } catch (error) {
         throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
       }
@@ -76,8 +79,8 @@ export const bashTool = (bench: Workbench) => {
 };
 
 async function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Promise<Permission | undefined> {
-  const { command, outside, background } = input;
-  if ((outside || background) && whyOnlyLooking(ctx)) {
+  const { command, outside, background, tty } = input;
+  if ((outside || background || tty) && whyOnlyLooking(ctx)) {
     return {
       verdict: "deny",
       reason: "In plan mode and in a read-only subagent, commands run only in the foreground and inside the sandbox.",
@@ -98,9 +101,9 @@ async function askAboutOutside(
   input: BashInput,
   ctx: SessionContext,
 ): Promise<Permission | undefined> {
-  const { command, outside, background } = input;
+  const { command, outside, background, tty } = input;
   if (bench.mode === "off") return undefined;
-  if (!outside) return background ? undefined : (await planRemote(bench, command, ctx))?.permission;
+  if (!outside) return background || tty ? undefined : (await planRemote(bench, command, ctx))?.permission;
   // A rule of its own kind, since leave to run a command is not leave to run it unconfined.
   const rules = [`outside(${literal(command.trim())})`];
   return { verdict: "ask", reason: `The command would run outside the sandbox. The model's reason: ${outside}`, rules };
@@ -125,8 +128,15 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
       onOutput: (text) => ctx.progress(shown.push(text)),
       ...part,
     });
-  const [receipts, traffic] = await hands.network.watch(ctx, () => runParts(bench, input, ctx, exec));
+  // A command that may become a job has its default timeout kept here, where it can be called off.
+  const { move, expired, end } = watchForBackgrounding(ctx, input.timeout ? undefined : timeoutOf(input));
+  const timeout = input.timeout ? timeoutOf(input) : undefined;
+  const movable = whyOnlyLooking(ctx) ? {} : { timeout, detach: move, signal: AbortSignal.any([ctx.signal, expired]) };
+  const [receipts, traffic] = await hands.network
+    .watch(ctx, () => runParts(bench, input, ctx, exec, movable))
+    .finally(end);
   const receipt = receipts.at(-1) as Receipt;
+  if (expired.aborted && receipt.ending.kind === "aborted") receipt.ending = { kind: "timeout" };
   await noteMissedPorts({ command, hostPorts, home: bench.confinement.home }, receipt, sandbox, traffic);
   const [host] = traffic.reached;
   // Packages do not count, or the approval of a registry would last for one install.
@@ -134,6 +144,11 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
   const { kind } = receipt.ending;
   if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
   const remarks = await settleTraffic(traffic, ctx);
+  if (move.aborted && kind === "running") {
+    const { outside, output } = receipt;
+    const { id } = await addJob(hands, { key: ctx.idempotencyKey, command, read: output.bytes, outside }, ctx);
+    remarks.unshift(`${move.reason}, as job ${id}. You will be told when it ends.`);
+  }
   const describe = (one: Receipt) =>
     describeReceipt(one, [
       ...reportRemoved(bench, one, ctx),
@@ -141,7 +156,7 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
       ...(one === receipt ? remarks : []),
     ]);
   const text = receipts.map(describe).filter(Boolean).join("\n");
-  if (kind !== "exited") throw new PerdureError(`command-${kind}`, text);
+  if (kind !== "exited" && kind !== "running") throw new PerdureError(`command-${kind}`, text);
   return resultOf(receipt, text);
 }
 
@@ -151,9 +166,10 @@ async function runParts(
   { command, outside }: BashInput,
   ctx: ToolContext,
   exec: (part: Partial<Command>) => Promise<Receipt>,
+  unsplit: Partial<Command>,
 ): Promise<Receipt[]> {
   const plan = outside ? undefined : await planRemote(bench, command, ctx);
-  if (!plan) return [await exec({})];
+  if (!plan) return [await exec(unsplit)];
   const { before, remote, after, permission } = plan;
   const key = ctx.idempotencyKey;
   const receipts = before ? [await exec({ command: before, key: `${key}-before` })] : [];
@@ -178,7 +194,8 @@ function reportRemoved({ workspace }: Workbench, { removed = [] }: Receipt, ctx:
 
 function resultOf({ ending }: Receipt, text: string) {
   const exitCode = ending.kind === "exited" ? ending.code : undefined;
-  return content({ type: "text", text }, { type: "detail", kind: "command", value: { exitCode } });
+  const job = ending.kind === "running" || undefined;
+  return content({ type: "text", text }, { type: "detail", kind: "command", value: { exitCode, job } });
 }
 
 /** A command is never run again unasked. What it did in the sandbox, the model can inspect; beyond it, only a person. */

@@ -1,127 +1,167 @@
+import { homedir } from "node:os";
 import { setTimeout as pause } from "node:timers/promises";
 import { PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
-import type { Receipt, Sandbox } from "../../sandbox/sandbox.ts";
+import type { Permission } from "../../policy/permission.ts";
+import { judge, strictest } from "../../policy/rules.ts";
+import { targetsOf } from "../../policy/target.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { addJob, type Job, jobsOf, label, saveJobs } from "../jobs.ts";
 import { projectRegistries } from "../local-ports.ts";
 import { settleTraffic } from "../network.ts";
+import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
+import { watchForBackgrounding } from "./backgrounding.ts";
 import type { BashInput } from "./bash.ts";
 import { inputOf } from "./input.ts";
 import { describeReceipt } from "./receipt.ts";
 
-interface Job {
-  id: number;
-  key: string;
-  /** Its first words. */
-  command: string;
-  /** How many bytes of its output the model has had. */
-  read: number;
-  /** The hands that run it. Absent once the model knows that it has ended. */
-  hands?: string;
-}
-
 interface JobInput {
-  action: "read" | "stop" | "open";
+  action?: "read" | "stop" | "open";
   id?: number;
+  input?: string;
   wait?: number;
   port?: number;
 }
 
-const JOBS = "jobs";
 const MAX_RUNNING = 16;
-const KEPT_ENDED = 4;
 const MAX_WAIT_SECONDS = 240;
-const POLL_INTERVAL = 200;
-
-const jobsOf = (ctx: SessionContext) => ctx.recall<Job[]>(JOBS) ?? [];
-const label = ({ id, command }: Job) => `${id} (${command})`;
-
-function save(ctx: SessionContext, ...changed: Job[]): Promise<void> {
-  const jobs = [...new Map([...jobsOf(ctx), ...changed].map((job) => [job.id, job])).values()];
-  const forgotten = jobs.filter(({ hands }) => !hands).slice(0, -KEPT_ENDED);
-  const kept = jobs.filter((job) => !forgotten.includes(job));
-  return ctx.remember(JOBS, kept, { local: true });
-}
+const POLL_INTERVAL = 100;
+/** A terminal that has been still for this long is taken to wait for input. One that has shown nothing gets longer. */
+const STILL = { afterOutput: 800, beforeOutput: 3000 };
+const MAX_SETTLE_SECONDS = 20;
 
 export async function startJob(bench: Workbench, input: BashInput, ctx: ToolContext): Promise<string> {
-  const { command, timeout, outside } = input;
+  const { command, timeout, tty, background } = input;
   const hands = bench.ownHands(ctx);
   const sandbox = await hands.sandbox(ctx);
-  const running = sandbox.jobs();
-  if (running.length >= MAX_RUNNING) {
+  if (sandbox.jobs().length >= MAX_RUNNING) {
     throw new PerdureError("too-many-jobs", `${MAX_RUNNING} jobs are running already. Stop one first.`);
   }
-  const key = ctx.idempotencyKey;
+  const [key, outside] = [ctx.idempotencyKey, Boolean(input.outside)];
   const hostPorts = hands.network.hostPorts(projectRegistries(bench.workspace));
-  await sandbox.start({
-    command,
-    key,
-    hostPorts,
-    timeout: timeout ? timeout * 1000 : undefined,
-    outside: Boolean(outside),
-  });
-  const ended = jobsOf(ctx).filter((job) => job.hands === hands.id && !running.includes(job.key));
-  const id = (jobsOf(ctx).at(-1)?.id ?? 0) + 1;
-  const job = { id, key, command: [...command].slice(0, 60).join(""), read: 0, hands: hands.id };
-  await save(ctx, ...ended.map(({ hands: _, ...rest }) => rest), job);
-  return `Started job ${id}.`;
-}
-
-/** Tells the model of the jobs that died with an earlier sandbox. */
-export async function reportLostJobs(bench: Workbench, ctx: SessionContext): Promise<void> {
-  const lost = jobsOf(ctx).filter(({ hands }) => hands && hands !== bench.ownHands(ctx).id);
-  if (!lost.length) return;
-  const names = lost.map(label).join(", ");
-  ctx.note(`The sandbox was rebuilt. These jobs are no longer running: ${names}. Start again any that you need.`);
-  await save(ctx, ...lost.map(({ hands: _, ...job }) => job));
+  const runner = tty ? "terminal" : "shell";
+  await sandbox.start({ command, runner, key, hostPorts, timeout: timeout ? timeout * 1000 : undefined, outside });
+  const job = await addJob(hands, { key, command, read: 0, tty, outside }, ctx);
+  if (background) return `Started job ${job.id}.`;
+  const wait = () => untilStill(sandbox, job, ctx.signal).finally(() => ctx.signal.aborted && sandbox.stop(key));
+  return readJob(bench, job, ctx, wait);
 }
 
 export const jobTool = (bench: Workbench) =>
   tool({
     name: "job",
-    description: "Read a background job's new output, stop the job, or open a sandbox port to the user's browser.",
-    input: inputOf<JobInput>(["action"], {
+    description: "Read a job's new output, type into it, stop it, or open its port to the user's browser.",
+    input: inputOf<JobInput>([], {
       action: { type: "string", enum: ["read", "stop", "open"] },
       id: { type: "integer" },
-      wait: { type: "number", description: "Seconds to wait for it to end" },
+      input: { type: "string", description: "Keys for a tty job: \\n is Enter, \\u0003 Ctrl+C" },
+      wait: { type: "number", description: "Seconds to wait for its end" },
       port: { type: "integer", minimum: 1, maximum: 65535 },
     }),
-    readOnly: ({ action }) => action === "read",
-    recovery: "retry",
-    // A page in the user's browser can reach any host.
-    traits: ({ action }) => (action === "open" ? { sends: true } : bench.traits),
-    async run({ action, id, wait = 0, port }, ctx) {
-      const hands = bench.ownHands(ctx);
-      const sandbox = await hands.sandbox(ctx);
+    readOnly: ({ action = "read", input }) => action === "read" && !input,
+    recovery: ({ input }) => ({ outcome: input ? "report" : "not-done", output: "The keys may have been typed." }),
+    traits({ action, input }) {
+      // A page in the user's browser can reach any host.
+      if (action === "open") return { sends: true };
+      return input && bench.mode === "off" ? { ...bench.traits, sends: true } : bench.traits;
+    },
+    permit: ({ id, input }, ctx) => (input ? permitTyping(bench, lookUp(id, ctx), input, ctx) : undefined),
+    async run({ action, id, input, wait = 0, port }, ctx) {
+      const sandbox = await bench.ownHands(ctx).sandbox(ctx);
       if (action === "open") return openPort(sandbox, port, ctx);
       const job = findJob(id, ctx);
-      const [receipt, traffic] = await hands.network.watch(ctx, async () => {
+      return readJob(bench, job, ctx, async () => {
+        if (input) await typeInto(sandbox, job, input);
         if (action === "stop") await sandbox.stop(job.key);
-        else await untilEnded(sandbox, job, wait, ctx.signal);
-        return sandbox.receipt(job.key, { from: job.read });
+        else if (input && !wait) await untilStill(sandbox, job, ctx.signal);
+        else await untilEnded(sandbox, job, wait, ctx);
       });
-      if (!receipt) throw new PerdureError("no-job", `Job ${label(job)} ran elsewhere, and its output is not here.`);
-      const [host] = traffic.reached;
-      if (host) ctx.addTaint({ untrusted: host });
-      await save(ctx, { ...job, read: receipt.output.bytes, hands: isRunning(receipt) ? job.hands : undefined });
-      const succeeded = receipt.ending.kind === "exited" && !receipt.ending.code;
-      return describeReceipt(receipt, [succeeded ? "Exit code 0" : "", ...(await settleTraffic(traffic, ctx))]);
     },
   });
 
-const isRunning = ({ ending }: Receipt) => ending.kind === "running";
+/** The program may be a shell, so what is typed is held to the rules for commands, and to the sandbox's wall. */
+async function permitTyping(bench: Workbench, job: Job | undefined, text: string, ctx: SessionContext) {
+  const reason = whyOnlyLooking(ctx);
+  if (reason) return { verdict: "deny", reason } satisfies Permission;
+  const targets = await targetsOf([{ kind: "command", text, root: bench.workspace }], homedir());
+  // Most of what is typed is no shell code, so text that does not parse is no reason to ask.
+  const verdicts: (Permission | undefined)[] = targets
+    .filter(({ blind }) => !blind)
+    .map((target) => judge(bench.confinement.permissions, "bash", target));
+  if (job?.outside && bench.mode !== "off") {
+    verdicts.push({
+      verdict: "ask",
+      reason: `The keys would go to job ${label(job)}, which runs outside the sandbox.`,
+    });
+  }
+  return strictest(verdicts);
+}
+
+async function typeInto(sandbox: Sandbox, job: Job, text: string): Promise<void> {
+  if (!job.tty) throw new PerdureError("no-terminal", `Job ${label(job)} takes no input. Start it again with tty.`);
+  if (!sandbox.jobs().includes(job.key)) {
+    throw new PerdureError("job-ended", `Job ${label(job)} has ended, so nothing was typed. Read its last output.`);
+  }
+  await sandbox.type(job.key, text.replace(/\r?\n/g, "\r"));
+}
+
+/** What a job has printed since it was last read, once `first` is done. */
+async function readJob(bench: Workbench, job: Job, ctx: ToolContext, first: () => Promise<void>): Promise<string> {
+  const hands = bench.ownHands(ctx);
+  const sandbox = await hands.sandbox(ctx);
+  const [receipt, traffic] = await hands.network.watch(ctx, async () => {
+    await first();
+    return sandbox.receipt(job.key, { from: job.read });
+  });
+  if (!receipt) throw new PerdureError("no-job", `Job ${label(job)} ran elsewhere, and its output is not here.`);
+  const [host] = traffic.reached;
+  if (host) ctx.addTaint({ untrusted: host });
+  const { ending, output } = receipt;
+  const isRunning = ending.kind === "running";
+  await saveJobs(ctx, { ...job, read: output.bytes, hands: isRunning ? job.hands : undefined });
+  if (job.tty) {
+    const head = await (await import("./screen.ts")).screenOf(sandbox, receipt, job.read);
+    receipt.output = { ...output, head, tail: "", omittedBytes: 0 };
+  }
+  return describeReceipt(receipt, [
+    ending.kind === "exited" && !ending.code ? "Exit code 0" : "",
+    isRunning && job.tty ? `It is job ${job.id}, and takes input.` : "",
+    ...(await settleTraffic(traffic, ctx)),
+  ]);
+}
+
+function lookUp(id: number | undefined, ctx: SessionContext): Job | undefined {
+  const jobs = jobsOf(ctx);
+  return id === undefined && jobs.length === 1 ? jobs[0] : jobs.find((one) => one.id === id);
+}
 
 function findJob(id: number | undefined, ctx: SessionContext): Job {
-  const jobs = jobsOf(ctx);
-  const job = id === undefined && jobs.length === 1 ? jobs[0] : jobs.find((one) => one.id === id);
+  const job = lookUp(id, ctx);
   if (job) return job;
+  const jobs = jobsOf(ctx);
   const known = jobs.length ? `Give the id of one of these: ${jobs.map(label).join(", ")}` : "None was started";
   throw new PerdureError("no-job", `There is no such job. ${known}.`);
 }
 
-async function untilEnded(sandbox: Sandbox, { key }: Job, seconds: number, signal: AbortSignal): Promise<void> {
+async function untilEnded(sandbox: Sandbox, { key }: Job, seconds: number, ctx: ToolContext): Promise<void> {
   const deadline = performance.now() + Math.min(seconds, MAX_WAIT_SECONDS) * 1000;
-  while (sandbox.jobs().includes(key) && performance.now() < deadline)
+  const { move, end } = watchForBackgrounding(ctx, undefined);
+  try {
+    while (sandbox.jobs().includes(key) && performance.now() < deadline && !move.aborted)
+      await pause(POLL_INTERVAL, undefined, { signal: ctx.signal });
+  } finally {
+    end();
+  }
+}
+
+async function untilStill(sandbox: Sandbox, { key, read }: Job, signal: AbortSignal): Promise<void> {
+  const start = performance.now();
+  let [bytes, stillUntil] = [read, start + STILL.beforeOutput];
+  while (sandbox.jobs().includes(key) && performance.now() < Math.min(stillUntil, start + MAX_SETTLE_SECONDS * 1000)) {
     await pause(POLL_INTERVAL, undefined, { signal });
+    const now = (await sandbox.receipt(key, { from: bytes }))?.output.bytes ?? bytes;
+    if (now > bytes) [bytes, stillUntil] = [now, performance.now() + STILL.afterOutput];
+  }
 }
 
 async function openPort(sandbox: Sandbox, given: number | undefined, ctx: SessionContext): Promise<string> {

@@ -1,4 +1,4 @@
-import { basename } from "node:path";
+import { basename, relative } from "node:path";
 import { PDF } from "../../core/content.ts";
 import { content, PerdureError, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox } from "../../sandbox/sandbox.ts";
@@ -36,7 +36,7 @@ interface Page {
 export const readTool = (bench: Workbench) =>
   tool({
     name: "read",
-    description: "Read a text file, with line numbers, or look at a PDF or an image (PNG, JPEG, GIF, WebP).",
+    description: "Read a text file, with line numbers, a PDF or an image, or list a folder.",
     input: inputOf<Page>(["path"], {
       path: { type: "string" },
       offset: { type: "integer", minimum: 0, description: "First line, from 1" },
@@ -54,6 +54,8 @@ export const readTool = (bench: Workbench) =>
 
 async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<string | Content> {
   const { path } = page;
+  const info = await sandbox.stat(path);
+  if (info.kind === "directory") return listFolder(sandbox, page, ctx);
   const { data, size } = await sandbox.read(path, { length: CHUNK_BYTES });
   const start = data.toString("latin1", 0, 12);
   const [mediaType] = Object.entries(IMAGE_SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
@@ -64,8 +66,25 @@ async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<str
   const { text, next } = isBinary(data)
     ? { text: `${path} is a binary file of ${size} bytes, ${OR_ENCODED}.`, next: undefined }
     : await listPage(linesOf(sandbox, path, data, ctx.signal), page);
-  markSeen(ctx, (await sandbox.stat(path)).realPath, hashOf(whole), { from: page.offset, next });
+  markSeen(ctx, info.realPath, hashOf(whole), { from: page.offset, next });
   return size || data.length ? text : `${path} is empty.`;
+}
+
+/** Ripgrep lists it, so that what the user's rules hide stays hidden. */
+async function listFolder(sandbox: Sandbox, page: Page, { signal }: ToolContext): Promise<string> {
+  const list = (...options: string[]) =>
+    sandbox.ripgrep(["--no-config", "--files", "--null", "--hidden", ...options, "--", page.path], { signal });
+  const near = await list("--no-ignore", "--follow", "--max-depth=2");
+  const deep = await list("--glob=!.git");
+  const names = [near, deep].flatMap(({ stdout }) =>
+    stdout
+      .split("\0")
+      .slice(0, -1)
+      .map((file) => relative(page.path, file).replace(/\/.*/s, "/")),
+  );
+  if (!names.length) return `${page.path} is a folder with no files.`;
+  const { text } = await listPage([[...new Set(names)].sort()], page);
+  return near.truncated ? `${text}\n[The listing was stopped early. Use glob.]` : text;
 }
 
 /** Holds one chunk and the start of one line, so that a file of any size can be paged through. */

@@ -29,6 +29,7 @@ interface Search {
   path?: string;
   include?: string;
   context?: number;
+  files_only?: boolean;
 }
 
 /** The files that a call is about. */
@@ -52,13 +53,14 @@ export const grepTool = (bench: Workbench) =>
       path: { type: "string", description: "File or directory" },
       include: { type: "string", description: "File names, such as *.{ts,js}" },
       context: { type: "integer", minimum: 0, description: "Lines around each match" },
+      files_only: { type: "boolean" },
     }),
     readOnly: true,
     traits: bench.traits,
     subjects: ({ path, include }, ctx) => bench.pathSubjects(path || parseGlob(include).base, "read", ctx),
     permit: (input, ctx) => permitRead(bench, input, input.path || parseGlob(input.include).base, ctx),
     async run(input, ctx) {
-      const { pattern, path, include, context } = input;
+      const { pattern, path, include, context, files_only } = input;
       const scope = await scopeOf(bench, ctx, input, include, path);
       const { sandbox, root, filter } = scope;
       const { kind } = await sandbox.stat(root);
@@ -66,14 +68,14 @@ export const grepTool = (bench: Workbench) =>
       if (kind === "other") throw new PerdureError("not-a-file", `${root} is a pipe, a socket or a device.`);
       const args = [
         ...WALK,
-        ...LINES,
+        ...(files_only ? ["--files-with-matches", "--null", "--crlf", "--binary"] : LINES),
         ...filter,
         "--sort=path",
         `--context=${context ?? 0}`,
         `--regexp=${inBothForms(pattern)}`,
       ];
       const found = await sandbox.ripgrep([...args, "--", root], { signal: ctx.signal });
-      const lines = matchesIn(found, scope);
+      const lines = files_only ? filesIn(found, scope).map((file) => shown(file, bench)) : matchesIn(found, scope);
       if (lines.length || found.truncated) return list(scope, lines, found);
       const isEmpty = include && !filesIn(await listFiles(scope), scope).length;
       const none = isEmpty ? `No file matches the include ${include}` : "No matches";

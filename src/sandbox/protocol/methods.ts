@@ -1,4 +1,13 @@
-import type { Ending, FileInfo, HostPort, Output, SandboxLimits, SandboxNotice, SearchResult } from "../sandbox.ts";
+import type {
+  Ending,
+  FileInfo,
+  HostPort,
+  Output,
+  Runner,
+  SandboxLimits,
+  SandboxNotice,
+  SearchResult,
+} from "../sandbox.ts";
 import type { FileRules } from "./file-rules.ts";
 import type { TunnelMethods } from "./tunnels.ts";
 
@@ -76,11 +85,13 @@ export interface SupervisorMethods extends TunnelMethods {
     name: string;
     key: string;
     command: string;
+    runner?: Runner;
     timeout?: number;
     environment?: Record<string, string>;
     hostPorts?: HostPort[];
     live: boolean;
   }): void;
+  type(params: { name: string; text: string }): void;
   wait(params: { name: string }): Progress;
   /** Stops a command or a search. */
   abort(params: { name: string }): void;

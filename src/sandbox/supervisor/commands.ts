@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, writeFileSync } from "node:fs";
 import { constants } from "node:os";
+import type { Writable } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { SupervisorMethods } from "../protocol/methods.ts";
@@ -11,6 +12,7 @@ import { DEFAULT_OUTPUT_BYTES, exceeded, exitEnding, kernelLimits, limitEnding }
 import { type OutputPipe, OutputPipes } from "./output-pipes.ts";
 import { type Family, groupLives, kill, MARK_VARIABLE, membersOf, newFamily } from "./processes.ts";
 import type { Receipts } from "./receipts.ts";
+import { RUNNERS } from "./runners.ts";
 
 type Request = Params<SupervisorMethods["start"]>;
 
@@ -30,6 +32,7 @@ interface Run {
   stop: AbortController;
   ending?: Promise<Ending>;
   running: boolean;
+  keyboard?: Writable;
 }
 
 const WATCH_INTERVAL_MS = 100;
@@ -56,17 +59,18 @@ export class Commands {
     const { script, log } = receipts.begin(request.name, request.command);
     const pipe = this.#record(request, run, log);
     const preamble = [`ulimit -Sx ${run.family.mark}`, ...kernelLimits(limits)].join("; ");
-    // The text comes from a file, since a long here-document would not fit in an argument.
-    const launcher = `{ ${preamble}; } 2>/dev/null; eval "$(<"$1")"`;
+    const { runner = "shell" } = request;
+    const launcher = `{ ${preamble}; } 2>/dev/null; ${RUNNERS[runner]}`;
     try {
       const shell = spawn("bash", ["-c", launcher, "bash", script], {
         cwd: workspace,
         env: { ...environment(request.key), ...request.environment, [MARK_VARIABLE]: String(run.family.mark) },
-        stdio: ["ignore", pipe.writer, pipe.writer],
+        stdio: [runner === "terminal" ? "pipe" : "ignore", pipe.writer, pipe.writer],
         detached: true,
       });
       if (shell.pid === undefined) throw (await once(shell, "error"))[0];
       run.family.leader = shell.pid;
+      run.keyboard = shell.stdin?.on("error", () => {});
       run.ending = this.#follow(request, run, shell, pipe);
       this.#runs.set(request.name, run);
     } catch (error) {
@@ -76,6 +80,10 @@ export class Commands {
     } finally {
       closeSync(pipe.writer);
     }
+  }
+
+  type(name: string, text: string): void {
+    this.#runs.get(name)?.keyboard?.write(text);
   }
 
   isRunning(name: string): boolean {

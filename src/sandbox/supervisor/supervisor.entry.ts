@@ -87,6 +87,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
       if (command.hostPorts) await hostPorts?.set(command.hostPorts);
       return commands.start(command);
     },
+    type: ({ name, text }) => commands.type(name, text),
     wait: async ({ name }) => ({
       ...(await receipts.read(name, { ending: await commands.ending(name) })),
       inHome: home?.changes(),

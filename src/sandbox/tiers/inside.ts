@@ -7,7 +7,7 @@ import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
-import { PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
+import { FETCHER, PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
 
 /** Our own things, in a sandbox that has a file system of its own. */
 export const OURS = "/run/perdure";
@@ -114,6 +114,7 @@ export async function mountedSandbox(
     ours(SUPERVISOR, join(programs.folder, SUPERVISOR)),
     ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
     ours(SIGNER, join(programs.folder, SIGNER)),
+    ours(FETCHER, join(programs.folder, FETCHER)),
     ours("bin/rg", programs.ripgrep),
     ...(system ? nodeFiles().map(([name, source]) => ours(name, source)) : []),
   ];

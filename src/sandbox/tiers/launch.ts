@@ -35,5 +35,6 @@ export type Launcher = (policy: SandboxPolicy, programs: Programs) => Promise<La
 
 export const SUPERVISOR = "supervisor.entry.cjs";
 export const PROXY_PRELOAD = "proxy-preload.entry.cjs";
+export const FETCHER = "fetch.entry.cjs";
 export const SIGNER = "sign.entry.cjs";
 export const SWEEPER = "sweeper.entry.cjs";

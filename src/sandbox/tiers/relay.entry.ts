@@ -67,6 +67,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     ping: () => {},
     start: pass("start"),
     wait: (params) => pass("wait")(params).finally(() => supervision.review({ search: false })),
+    type: pass("type"),
     abort: pass("abort"),
     receipt: pass("receipt"),
     save: pass("save"),

@@ -13,6 +13,7 @@ const KEYS = Object.entries({
   "Alt+Enter": "Queue a message for after the turn",
   "Ctrl+J": "New line (also Shift+Enter, or \\ then Enter)",
   Esc: "Interrupt. Twice: go back to an earlier message",
+  "Ctrl+B": "Move the running command to the background",
   "Ctrl+O": "Unfold or fold output and reasoning",
   "Ctrl+R": "Search what you have typed",
   "Ctrl+G": "Write the message in $EDITOR",

@@ -29,6 +29,14 @@ export class Conversation {
     this.#print = print;
   }
 
+  /** The tools of the calls that the session is waiting for. */
+  get runningTools(): string[] {
+    const calls = [...this.#transcript.calls.values()];
+    return calls
+      .filter(({ status, parent, background }) => status === "running" && !parent && !background)
+      .map(({ tool }) => tool);
+  }
+
   /** What the session is busy with. */
   get activity(): string {
     const { state, calls, streaming, notice } = this.#transcript;

@@ -1,0 +1,37 @@
+import type { ToolContext } from "../../index.ts";
+import { lineage } from "../records.ts";
+
+/** A person moves the running commands to the background by giving this record a new value. */
+const BACKGROUND = "background";
+const POLL_INTERVAL = 100;
+
+interface Backgrounding {
+  /** Aborts when the command should become a job. Its reason says why. */
+  move: AbortSignal;
+  /** Aborts when the default timeout passes with nobody there. */
+  expired: AbortSignal;
+  end(): void;
+}
+
+/** Watches for a reason to stop waiting for a command. `patience` is the default timeout, if the model gave none. */
+export function watchForBackgrounding(ctx: ToolContext, patience: number | undefined): Backgrounding {
+  const [move, expired] = [new AbortController(), new AbortController()];
+  const latest = () => lineage(ctx).at(-1)?.recall(BACKGROUND);
+  const known = latest();
+  const poll = setInterval(() => {
+    if (latest() !== known && ctx.isAttended()) move.abort("The user moved it to the background");
+  }, POLL_INTERVAL);
+  const expire = () =>
+    ctx.isAttended()
+      ? move.abort("It outlasted the default timeout, and was moved to the background")
+      : expired.abort();
+  const timer = patience && setTimeout(expire, patience);
+  return {
+    move: move.signal,
+    expired: expired.signal,
+    end() {
+      clearInterval(poll);
+      clearTimeout(timer);
+    },
+  };
+}
