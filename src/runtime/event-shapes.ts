@@ -24,9 +24,10 @@ const wait = {
   rules: text.array().optional(),
   name: words,
   until: amount,
+  approver: z.enum(["user", "staff"]).optional(),
 };
 
-const DATA: Record<EventType, z.ZodType> = {
+export const DATA: Record<EventType, z.ZodType> = {
   "session.created": shape({ format: number, key: text, parent: shape({ session: text, call, limits }).optional() }),
   "session.forked": shape({ key: text, session: text }),
   "session.imported": anything,
@@ -81,7 +82,7 @@ const DATA: Record<EventType, z.ZodType> = {
     exclusive: words,
     by: words,
   }),
-  "call.reviewed": shape({ call }),
+  "call.reviewed": shape({ call, edited: z.literal(true).optional() }),
   "call.started": shape({ call, recovery: z.enum(["ask", "retry", "check", "report", "replay"]), deadline: amount }),
   "call.lost": shape({ call, cause: text }),
   "call.reset": shape({ call }),
@@ -96,17 +97,15 @@ const DATA: Record<EventType, z.ZodType> = {
   record: shape({ namespace: text.refine((name) => name !== "__proto__") }),
 };
 
-const CONTENT = z
-  .union([
-    shape({ type: z.enum(["text", "reasoning"]), text }),
-    shape({ type: z.literal("image"), mediaType: text, data: text }),
-    shape({ type: z.literal("file"), mediaType: text, data: text, name: words, text: words, pages: amount }),
-    shape({ type: z.literal("source"), url: text, title: words }),
-    shape({ type: z.literal("detail"), kind: text }),
-    shape({ type: z.enum(["json", "opaque"]) }),
-  ])
-  .array()
-  .optional();
+export const PART = z.union([
+  shape({ type: z.enum(["text", "reasoning"]), text }),
+  shape({ type: z.literal("image"), mediaType: text, data: text }),
+  shape({ type: z.literal("file"), mediaType: text, data: text, name: words, text: words, pages: amount }),
+  shape({ type: z.literal("source"), url: text, title: words }),
+  shape({ type: z.literal("detail"), kind: text }),
+  shape({ type: z.enum(["json", "opaque"]) }),
+]);
+const CONTENT = PART.array().optional();
 
 export const fits = (schema: z.ZodType, value: unknown) => schema.safeParse(value).success;
 

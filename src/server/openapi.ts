@@ -1,10 +1,33 @@
 import { z } from "zod";
-import { jsonSchemaOf } from "../tools/schema.ts";
 import { type Route, route } from "./route.ts";
+import { Problem } from "./routes/shapes.ts";
 
-const Refusal = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
+const Refusal = z.object({ error: Problem }).meta({ id: "Refusal" });
 
-const asJson = (schema: z.ZodType) => ({ "application/json": { schema: jsonSchemaOf(schema, "a route") } });
+/** A session's name. JSON Schema's patterns have no portable class of letters, so this leaves out only ASCII's others. */
+const NAME = { type: "string", minLength: 1, maxLength: 128, pattern: "^[^\\x00-\\x2c./:-@\\x5b-\\x5e`{-\\x7f]+$" };
+
+/** Converts schemas, and collects those that have an `id` as the document's components. */
+class Schemas {
+  readonly named: Record<string, unknown> = {};
+
+  of(schema: z.ZodType): z.core.JSONSchema.JSONSchema {
+    const converted = z.toJSONSchema(z.object({ schema }), {
+      io: "input",
+      override({ zodSchema, jsonSchema }) {
+        // `z.stringbool()`, as in `?follow=true`.
+        if (zodSchema instanceof z.ZodCodec && zodSchema.out instanceof z.ZodBoolean) jsonSchema.type = "boolean";
+      },
+    });
+    const { properties, $defs } = JSON.parse(JSON.stringify(converted).replaceAll("#/$defs/", "#/components/schemas/"));
+    Object.assign(this.named, $defs);
+    return properties.schema;
+  }
+
+  asJson(schema: z.ZodType) {
+    return { "application/json": { schema: this.of(schema) } };
+  }
+}
 
 /** The route that describes the others, and itself. */
 export function openApiRoute(others: Route[]): Route {
@@ -19,6 +42,7 @@ export function openApiRoute(others: Route[]): Route {
 }
 
 function describe(routes: Route[]) {
+  const schemas = new Schemas();
   const paths: Record<string, Record<string, unknown>> = {
     "/healthz": {
       get: {
@@ -32,7 +56,7 @@ function describe(routes: Route[]) {
   };
   for (const one of routes) {
     const path = one.path.replace(/:(\w+)/g, "{$1}");
-    paths[path] = { ...paths[path], [one.method.toLowerCase()]: operationOf(one) };
+    paths[path] = { ...paths[path], [one.method.toLowerCase()]: operationOf(one, schemas) };
   }
   return {
     openapi: "3.1.0",
@@ -41,18 +65,25 @@ function describe(routes: Route[]) {
     components: {
       securitySchemes: { token: { type: "http", scheme: "bearer" } },
       responses: {
-        Refusal: { description: "A stable code, with the cause and the remedy.", content: asJson(Refusal) },
+        Refusal: { description: "A stable code, with the cause and the remedy.", content: schemas.asJson(Refusal) },
       },
+      schemas: schemas.named,
     },
     paths,
   };
 }
 
-function operationOf({ method, path, summary, scope, body, query, headers = {}, answers, status }: Route) {
+function operationOf(route: Route, schemas: Schemas) {
+  const { method, path, summary, scope, endUsers, body, query, headers = {}, answers, streams, status } = route;
   const text = { type: "string" };
-  const { properties = {}, required = [] } = jsonSchemaOf(query, path) as { properties?: object; required?: string[] };
+  const { properties = {}, required = [] } = query ? schemas.of(query) : {};
   const parameters = [
-    ...[...path.matchAll(/:(\w+)/g)].map(([, name]) => ({ in: "path", name, required: true, schema: text })),
+    ...[...path.matchAll(/:(\w+)/g)].map(([, name]) => ({
+      in: "path",
+      name,
+      required: true,
+      schema: name === "name" ? NAME : text,
+    })),
     ...Object.entries(properties).map(([name, schema]) => ({
       in: "query",
       name,
@@ -61,13 +92,16 @@ function operationOf({ method, path, summary, scope, body, query, headers = {}, 
     })),
     ...Object.entries(headers).map(([name, description]) => ({ in: "header", name, description, schema: text })),
   ];
-  const content = typeof answers === "string" ? { [answers]: {} } : asJson(answers ?? z.looseObject({}));
+  const content =
+    typeof answers === "string"
+      ? { [answers]: { schema: streams && schemas.of(streams) } }
+      : schemas.asJson(answers ?? z.looseObject({}));
   return {
     operationId: [method.toLowerCase(), ...(path.replace("/v1", "").match(/\w+/g) ?? [])].join("_"),
     summary,
-    description: `Needs the scope \`${scope}\`.`,
+    description: `Needs the scope \`${scope}\`${endUsers ? ", or for an end user's own sessions, `chat`" : ""}.`,
     parameters,
-    requestBody: body && { content: asJson(body) },
+    requestBody: body && { content: schemas.asJson(body) },
     responses: {
       [status ?? 200]: { description: status === 202 ? "It is on disk." : "Done.", content },
       default: { $ref: "#/components/responses/Refusal" },

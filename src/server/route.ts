@@ -61,6 +61,8 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   headers?: Record<string, string>;
   /** The JSON that it answers, or the media type of anything else. Only for the OpenAPI document. */
   answers?: z.ZodType | string;
+  /** The JSON in the `data` of each server-sent event. Only for the OpenAPI document. */
+  streams?: z.ZodType;
   /** 200 by default. */
   status?: 201 | 202;
   /** Gives a `Response`, or a value to send as JSON. A `PerdureError` becomes the status that its code stands for. */

@@ -4,7 +4,8 @@ import type { Event } from "../../core/events.ts";
 import { check } from "../body.ts";
 import { eventStream } from "../event-stream.ts";
 import { during, type Mount, route } from "../route.ts";
-import { EventShape, ResultShape } from "./shapes.ts";
+import { EventShape, ItemShape, Streamed } from "./log-shapes.ts";
+import { ResultShape } from "./shapes.ts";
 
 const Seq = z.coerce.number().int().nonnegative();
 
@@ -26,6 +27,7 @@ export const eventRoutes = (): Mount => ({
         deltas: z.stringbool().optional(),
       }),
       answers: "text/event-stream",
+      streams: Streamed,
       async handle({ host, params, query: { after, last, follow = true, deltas = true }, request, lasting }) {
         const session = host.session(params.name);
         await session.row();
@@ -58,6 +60,15 @@ export const eventRoutes = (): Mount => ({
         }
         return { events };
       },
+    }),
+    route({
+      method: "GET",
+      path: "/v1/sessions/:name/transcript",
+      summary: "Read the conversation as items",
+      scope: "read",
+      endUsers: true,
+      answers: z.object({ items: z.array(ItemShape) }),
+      handle: async ({ host, params }) => ({ items: await host.session(params.name).transcript() }),
     }),
     route({
       method: "GET",
