@@ -26,6 +26,8 @@ interface Parts {
   hook(name: string, request: Request): Promise<Response>;
 }
 
+const METHODS = ["GET", "POST", "PUT", "DELETE"];
+
 export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
   const app = new Hono();
   app.onError((error) => problemResponse(error, front.report));
@@ -56,6 +58,13 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
       if (found) return found;
     }
     await front.gate.callerOf(req.raw);
+    const allow = METHODS.filter((method) =>
+      app.router.match(method, req.path)[0].some(([[, { path }]]) => path !== "/*"),
+    ).join(", ");
+    if (allow) {
+      const error = { code: "no-route", message: `There is no ${req.method} ${req.path}. Use ${allow}.` };
+      return Response.json({ error }, { status: 405, headers: { allow } });
+    }
     throw new PerdureError("no-route", `There is no ${req.method} ${req.path}. The routes are in /v1/openapi.json.`);
   });
   return app;

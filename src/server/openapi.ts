@@ -73,6 +73,12 @@ function describe(routes: Route[]) {
   };
 }
 
+/** A server-sent event whose `data` is JSON of this schema. */
+const sentEvent = (contentSchema: object) => ({
+  type: "object",
+  properties: { id: { type: "string" }, data: { type: "string", contentMediaType: "application/json", contentSchema } },
+});
+
 function operationOf(route: Route, schemas: Schemas) {
   const { method, path, summary, scope, endUsers, body, query, headers = {}, answers, streams, status } = route;
   const text = { type: "string" };
@@ -94,16 +100,17 @@ function operationOf(route: Route, schemas: Schemas) {
   ];
   const content =
     typeof answers === "string"
-      ? { [answers]: { schema: streams && schemas.of(streams) } }
+      ? { [answers]: { schema: streams && sentEvent(schemas.of(streams)) } }
       : schemas.asJson(answers ?? z.looseObject({}));
   return {
     operationId: [method.toLowerCase(), ...(path.replace("/v1", "").match(/\w+/g) ?? [])].join("_"),
     summary,
     description: `Needs the scope \`${scope}\`${endUsers ? ", or for an end user's own sessions, `chat`" : ""}.`,
     parameters,
-    requestBody: body && { content: schemas.asJson(body) },
+    requestBody: body && { required: !body.safeParse({}).success, content: schemas.asJson(body) },
     responses: {
       [status ?? 200]: { description: status === 202 ? "It is on disk." : "Done.", content },
+      ...(route.mayBeEmpty && { 204: { description: "There is nothing to give." } }),
       default: { $ref: "#/components/responses/Refusal" },
     },
   };

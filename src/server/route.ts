@@ -63,6 +63,8 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   answers?: z.ZodType | string;
   /** The JSON in the `data` of each server-sent event. Only for the OpenAPI document. */
   streams?: z.ZodType;
+  /** It may answer 204. */
+  mayBeEmpty?: true;
   /** 200 by default. */
   status?: 201 | 202;
   /** Gives a `Response`, or a value to send as JSON. A `PerdureError` becomes the status that its code stands for. */

@@ -9,7 +9,8 @@ import type { Store } from "../index.ts";
 import { check } from "./body.ts";
 
 export const Tenant = z.string().regex(/^\w[\w.@:-]{0,127}$/, 'Use 1 to 128 letters, digits and "_.@:-"');
-export const User = z.string().regex(/^\P{Cc}{1,256}$/u, "Use 1 to 256 printable characters");
+// biome-ignore lint/suspicious/noControlCharactersInRegex: the OpenAPI document has it, and not all tools know \p{Cc}.
+export const User = z.string().regex(/^[^\x00-\x1f\x7f-\x9f]{1,256}$/u, "Use 1 to 256 printable characters");
 export const Tools = z.array(z.string().regex(/^(?:[\w.-]{1,128}\*?|\*)$/, 'Name a tool, or end in "*"')).max(200);
 
 export const TokenRequest = z.strictObject({

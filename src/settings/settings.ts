@@ -153,6 +153,7 @@ export const SETTINGS = object({
   scheduleTool: flag,
   shareWithTenants: flag,
   store: storeAddress,
+  retention: checked(duration, (age) => (age < 60_000 ? 'is under a minute. Give it a unit, as in "90d"' : undefined)),
 });
 
 /** The `.mcp.json` that other agents read too. */

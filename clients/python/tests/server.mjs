@@ -19,5 +19,9 @@ const model = scriptedModel(({ messages, results }) => {
 });
 
 const [store, port] = process.argv.slice(2);
-const server = await createServer({ store, agents: [agent({ name: "support", model, tools: [refund] })], token: "test-token" });
+const server = await createServer({
+  store,
+  agents: [agent({ name: "support", model, tools: [refund] })],
+  token: "test-token",
+});
 console.log(await server.listen({ port: Number(port) }));

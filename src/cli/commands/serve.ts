@@ -3,6 +3,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../core/errors.ts";
 import { launchAgent, relaunch } from "../../host/launch.ts";
 import { Launcher } from "../../host/launcher.ts";
+import { userRetention } from "../../settings/retention.ts";
 import { each, existing, isHttpUrl, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
@@ -50,6 +51,7 @@ async function serve(flags: Flags): Promise<void> {
   const { createServer } = await import("../../server/server.ts");
   const stopped = stopSignal();
   const server = await createServer({
+    retention: userRetention(),
     ...config,
     store,
     token,

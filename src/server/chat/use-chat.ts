@@ -104,6 +104,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     summary: "Stream the response that is under way, from its start. With none, answer 204, or with replay, the last",
     scope: "read",
     endUsers: true,
+    mayBeEmpty: true,
     query: z.object({ replay: z.stringbool().optional() }),
     answers: "text/event-stream",
     async handle({ host, params, query, lasting }) {

@@ -18,7 +18,7 @@ export interface Viewer {
   operator: boolean;
 }
 
-const Word = z.string().max(4096).optional();
+const Word = z.string().max(256).optional();
 
 /** The operator sees every tenant, or the one asked for. Anyone else sees their own. */
 const tenantFor = (caller: Caller, asked?: string) => (isOperator(caller) ? asked : caller.tenant);

@@ -4,6 +4,8 @@ import { User } from "../tokens.ts";
 import { StatusShape } from "./shapes.ts";
 
 const Word = z.string().max(4096);
+/** Several of these must fit in a URL. */
+const Filter = z.string().max(256).optional();
 
 /** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
 export const wishes = {
@@ -27,11 +29,11 @@ export const sessionRoutes = (): Mount => ({
       endUsers: true,
       query: z.strictObject({
         limit: z.coerce.number().int().min(1).max(200).optional(),
-        cursor: Word.optional(),
+        cursor: Filter,
         state: z.enum(["idle", "waiting", "suspended"]).optional(),
-        agent: Word.optional(),
-        owner: Word.optional(),
-        search: Word.optional(),
+        agent: Filter,
+        owner: Filter,
+        search: Filter,
         archived: z.stringbool().optional(),
       }),
       answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),
