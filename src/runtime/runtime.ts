@@ -109,7 +109,7 @@ export class Runtime {
       listeners: new Set(),
       closed: this.#closed.signal,
     };
-    this.services = { ...services, ownership: new Ownership(services) };
+    this.services = Object.assign(services, { ownership: new Ownership(services) });
   }
 
   /** A session of an agent or a workflow. It is created when it is first sent something. */
