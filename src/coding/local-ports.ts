@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { readHostPattern } from "../policy/host.ts";
 import { smallText } from "../sandbox/layout/machine.ts";
 import { listeningPorts } from "../sandbox/protocol/listening.ts";
+import { forwardedPorts } from "../sandbox/protocol/tunnels.ts";
 import type { HostPort } from "../sandbox/sandbox.ts";
 
 const LOOPBACK = /^(localhost|127\.0\.0\.1|::1)$/;
@@ -30,7 +31,7 @@ export const isOnlyClient = (command: string) =>
 
 /** Those that something of the user's listens on, so that a free port stays free for a job. The first for a port counts. */
 export function servedPorts(entries: readonly string[]): HostPort[] {
-  const wanted = loopbackPorts(entries);
+  const wanted = loopbackPorts(entries).filter(({ port }) => !forwardedPorts.has(port));
   const served = wanted.length > 0 ? listeningPorts() : [];
   return wanted.filter(
     ({ port }, index) => (served?.includes(port) ?? true) && wanted.findIndex((one) => one.port === port) === index,

@@ -126,8 +126,11 @@ describe("git", () => {
       await sandbox.close();
     }
     const command =
-      "git status --short; (echo x > .git/modules/library/config || echo x > library/.git || echo refused) 2>/dev/null";
-    expect(await run(site.sandbox(), command)).toBe(" M library\nrefused\n");
+      "git status --short; echo x > .git/modules/library/config; (echo x > library/.git || echo refused) 2>/dev/null";
+    const [sandbox, config] = [site.sandbox(), site.read(".git/modules/library/config")];
+    expect(await run(sandbox, command)).toBe(" M library\nrefused\n");
+    expect(await run(sandbox, "cat .git/modules/library/config")).toBe(config);
+    expect(site.read(".git/modules/library/config")).toBe(config);
   });
 
   onSite("a planted .git file opens no other repository", async (site) => {

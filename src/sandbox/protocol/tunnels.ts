@@ -94,10 +94,15 @@ export class Tunnels {
   }
 }
 
+/** The ports at which this process leads into a sandbox. */
+export const forwardedPorts = new Set<number>();
+
 export async function listenOnLoopback(port: number, onConnection: (socket: Socket) => void): Promise<Server> {
   const server = createServer({ allowHalfOpen: true, noDelay: true }, onConnection);
   await once(server.listen(port, "127.0.0.1"), "listening");
-  return server.unref();
+  const own = portOf(server);
+  forwardedPorts.add(own);
+  return server.on("close", () => forwardedPorts.delete(own)).unref();
 }
 
 export const portOf = (server: Server) => (server.address() as AddressInfo).port;
