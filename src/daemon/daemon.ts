@@ -11,6 +11,7 @@ import { tenancy } from "../host/tenancy.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import { perdureHome } from "../settings/home.ts";
+import { userRetention } from "../settings/retention.ts";
 import { loadDriver } from "../store/sqlite/driver.ts";
 import { isBusy } from "../store/sqlite/faults.ts";
 import { addressOf, atSocket, type Build, isNewer, thisBuild } from "./address.ts";
@@ -78,7 +79,7 @@ export class Daemon {
     chmodSync(address.folder, 0o700);
     if (!(await takeLock(address.lock))) return undefined;
     const launcher = new Launcher({ store, keepSandbox: true, shared: true });
-    const runtime = await open({ store, resolve: launcher.resolve, extensions: tenancy });
+    const runtime = await open({ store, resolve: launcher.resolve, extensions: tenancy, retention: userRetention() });
     const daemon = new Daemon(store, runtime, launcher);
     await daemon.#sessions.start();
     rmSync(address.socket, { force: true });
