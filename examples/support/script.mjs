@@ -8,7 +8,10 @@ const POLICY =
   "as soon as one of our staff has approved it. Ask me for a refund or an invoice, or attach a PDF.";
 
 const script = scriptedModel(({ messages, results: [result] }) => {
-  const at = messages.findLastIndex(({ role }) => role === "user");
+  // The runtime's own notes, such as that staff changed an amount, have the user's role too.
+  const at = messages.findLastIndex(
+    ({ role, parts }) => role === "user" && !parts[0].text?.startsWith("<runtime-note>"),
+  );
   const said = JSON.stringify(messages[at]).toLowerCase();
   const steps = messages.slice(at).filter(({ role }) => role === "results").length;
   if (said.includes(".pdf")) return { text: "Thank you, I have your PDF. A real model would read it now." };
