@@ -21,6 +21,8 @@ export function keepTracking(git: string, file: string, before: Buffer, after: B
   }
   const changed = [...new Set([...old.keys(), ...now.keys()])].filter((key) => `${old.get(key)}` !== `${now.get(key)}`);
   if (changed.length === 0) return [];
+  // Removing a remote, or emptying the file, takes upstreams along. Since the rest is put back, so are they.
+  if (changed.some((key) => !now.has(key) && !key.startsWith("branch."))) return changed;
   const real = read(file);
   const isSound = (part: string, value: string) =>
     part === "remote"
