@@ -47,6 +47,11 @@ export class Link {
     return this.#writes > 0 || this.status?.state === "running";
   }
 
+  /** A session also runs for a moment, with no turn, to take in a note or a flag. */
+  get inTurn(): boolean {
+    return this.conversation.since !== undefined;
+  }
+
   /** Shows the end of the log, and follows it from there. It does nothing while the session does not exist. */
   open(): Promise<void> {
     const open = () => (this.#seq ? undefined : this.#follow());

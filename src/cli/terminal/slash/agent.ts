@@ -76,7 +76,7 @@ async function tryAttempts({ link }: Chat, words: string): Promise<void> {
 }
 
 async function changeModel(chat: Chat, id: string): Promise<void> {
-  refuseWhileRunning(chat.link.running);
+  refuseWhileRunning(chat.link.running && chat.link.inTurn);
   const choice = id ? { model: id } : await chooseModel(chat.screen, chat.workspace, chat.opened?.model);
   if (!choice) return;
   await chat.relaunch(choice);

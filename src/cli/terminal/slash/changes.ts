@@ -47,7 +47,12 @@ export const CHANGE_COMMANDS: SlashCommand[] = [
 export async function goBack(chat: Chat): Promise<void> {
   const earlier = chat.link.status ? await turns(chat.link.session) : [];
   if (earlier.length === 0) return chat.screen.print(note("There is no earlier message to go back to."));
-  const choices = earlier.toReversed().map((turn) => ({ label: excerpt(turn.prompt, 200), value: turn }));
+  // The files that a message attached were read just before it, and go back with it.
+  const messages = earlier.flatMap(({ prompt }, index) => {
+    const first = earlier[earlier.slice(0, index).findLastIndex((turn) => turn.prompt !== "read") + 1];
+    return prompt === "read" || !first ? [] : { prompt, seq: first.seq };
+  });
+  const choices = messages.toReversed().map((turn) => ({ label: excerpt(turn.prompt, 200), value: turn }));
   const title = "Go back to before which message? Files go back too, and /redo takes that back.";
   const turn = await chat.screen.ask(search({ title }, choices));
   if (!turn) return;

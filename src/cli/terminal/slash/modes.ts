@@ -50,7 +50,7 @@ function choice<Flag extends "effort" | "sandbox" | "ask">(
   hints: Record<NonNullable<Launch[Flag]>, string>,
 ): SlashCommand {
   async function run(chat: Chat, word: string) {
-    refuseWhileRunning(chat.link.running);
+    refuseWhileRunning(chat.link.inTurn);
     if (flag === "sandbox") needSandbox(chat);
     const choices = Object.entries<string>(hints).map(([value, hint]) => ({
       label: value === chat.opened?.[flag] ? `${value} (now)` : value,
@@ -69,7 +69,7 @@ function choice<Flag extends "effort" | "sandbox" | "ask">(
 }
 
 async function addFolder(chat: Chat, given: string): Promise<void> {
-  refuseWhileRunning(chat.link.running);
+  refuseWhileRunning(chat.link.inTurn);
   needSandbox(chat);
   if (!given) throw new PerdureError("invalid-usage", "Name the folder, as in: /add-dir ../library");
   const typed = given.replace(/^(["'])(.*)\1$/, "$2").replaceAll("\\ ", " ");

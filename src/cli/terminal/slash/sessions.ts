@@ -29,7 +29,7 @@ export const SESSION_COMMANDS: SlashCommand[] = [
     name: "clear",
     description: "Clear the screen, and start a new session",
     async run(chat) {
-      refuseWhileRunning(chat.link.running);
+      refuseWhileRunning(chat.link.running && chat.link.inTurn);
       const { session, status } = chat.link;
       chat.screen.clear();
       await chat.open(freshName(chat.workspace), chat.launch);
@@ -86,7 +86,8 @@ async function resume(chat: Chat, given: string): Promise<void> {
 
 async function rename(chat: Chat, words: string): Promise<void> {
   const { link, place, screen } = chat;
-  refuseWhileRunning(link.running);
+  refuseWhileRunning(link.running && link.inTurn);
+  if (link.running) await link.session.result();
   if (!words) throw new PerdureError("invalid-usage", "Give the new name, as in: /rename fix-parser");
   const renamed = place.host.session(words.replace(/\s+/g, "-"));
   if (await renamed.exists()) {
