@@ -13,8 +13,10 @@ export type NextCommand = (command: string, operands?: string[], flags?: string[
 export const storeFlag = ({ store }: StoreFlags) =>
   store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
 
+export const tenantFlag = ({ tenant }: StoreFlags) => (tenant === undefined ? [] : ["--tenant", tenant]);
+
 export function commandsFor(session: string, given: StoreFlags): NextCommand {
-  const where = storeFlag(given);
+  const where = [...tenantFlag(given), ...storeFlag(given)];
   return (command, operands = [], flags = []) => {
     const words = command === "run" ? [command, ...operands] : [command, session, ...operands];
     return commandLine(words, [...(command === "run" ? ["--session", session] : []), ...flags, ...where]);

@@ -4,7 +4,7 @@ import type { Launch } from "../host/launch.ts";
 import { commandsFor } from "./advice.ts";
 import { type AttemptFlags, attemptsOf } from "./attempts.ts";
 import { announce } from "./carry-on.ts";
-import { daemonFor } from "./client.ts";
+import { daemonFor, isOwnTenant } from "./client.ts";
 import type { LaunchFlags } from "./flags.ts";
 import { inform, print, printJson } from "./output.ts";
 import { isAtRest, type Prompt } from "./typed.ts";
@@ -18,6 +18,7 @@ export async function runInBackground(
   const refuse = (cause: string) => {
     throw new PerdureError("no-daemon", `${cause} Leave out --background to run the turn in this process.`);
   };
+  if (!isOwnTenant(flags)) refuse("The daemon runs no tenant's sessions.");
   const { host } = (await daemonFor(flags, refuse)) ?? refuse("PERDURE_DAEMON is off.");
   const session = host.session(name);
   const opened = await host.open(name, flags, { create: true });

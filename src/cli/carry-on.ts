@@ -29,7 +29,7 @@ export async function launchSession(host: LocalHost, name: string, flags: Launch
 /** Runs a session that exists, with the agent that it remembers: in the daemon if that has it, or else here. */
 async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work: Work, after?: number): Promise<void> {
   const daemon = (await host.isAdopted(name)) && (await (await import("./client.ts")).daemonFor(flags));
-  if (!daemon) return drive(here(host.runtime), (await launchSession(host, name, flags)).session, flags, work);
+  if (!daemon) return drive(here(host), (await launchSession(host, name, flags)).session, flags, work);
   const { followed } = await import("./follow.ts");
   const client = { host: daemon.host, daemon, close: () => daemon.close() };
   const { session, place } = followed(client, name, after ?? (await headOf(host.session(name))));
@@ -39,14 +39,14 @@ async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work
 
 export function carryOn(name: string, flags: LaunchFlags, work: Work): Promise<void> {
   return withHost(flags, async (host) => {
-    const attached = host.runtime.attach(name);
+    const attached = host.attach(name);
     const { state } = await attached.status();
     if (state === "running") {
       const remedy = "Wait for it to end, or steer or interrupt the session.";
       throw new PerdureError("session-busy", `Another process is running the session ${name}. ${remedy}`);
     }
     // To repeat its last result, a session needs neither its agent nor its workspace.
-    if (state === "idle" && work === resume) return drive(here(host.runtime), attached, flags, work);
+    if (state === "idle" && work === resume) return drive(here(host), attached, flags, work);
     await carryOnIn(host, name, flags, work);
   });
 }
@@ -59,7 +59,7 @@ export function carryOnCommand(command: Command, description: string): Command {
 /** Records an answer, and then carries on, unless another process holds the session and will do that. */
 export function answerAndCarryOn(name: string, flags: LaunchFlags, answer: (session: Session) => Promise<boolean>) {
   return withHost(flags, async (host) => {
-    const attached = host.runtime.attach(name);
+    const attached = host.attach(name);
     // The daemon may take the session as soon as the answer is on disk.
     const { state } = await attached.status();
     const head = await headOf(attached);

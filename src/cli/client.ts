@@ -3,6 +3,7 @@
 import { codeOf, messageOf } from "../core/errors.ts";
 import type { HostClient } from "../daemon/api.ts";
 import { DaemonClient, UNAVAILABLE } from "../daemon/client.ts";
+import { DEFAULT_TENANT } from "../host/caller.ts";
 import { storeFlag } from "./advice.ts";
 import { commandLine } from "./command-line.ts";
 import type { StoreFlags } from "./flags.ts";
@@ -17,9 +18,12 @@ export interface Client {
   close(): Promise<void>;
 }
 
+/** The daemon runs only the user's own sessions. */
+export const isOwnTenant = ({ tenant = DEFAULT_TENANT }: StoreFlags) => tenant === DEFAULT_TENANT;
+
 /** Starts the daemon if need be. If it is turned off, or cannot start, there is none, and `say` hears why not. */
 export async function daemonFor(flags: StoreFlags, say: (cause: string) => void = warn) {
-  if (process.env.PERDURE_DAEMON === "off") return undefined;
+  if (process.env.PERDURE_DAEMON === "off" || !isOwnTenant(flags)) return undefined;
   return DaemonClient.connect(storeLocation(flags)).catch((error) => {
     if (codeOf(error) !== UNAVAILABLE) throw error;
     return void say(messageOf(error));

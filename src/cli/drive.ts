@@ -1,7 +1,8 @@
 import { dataOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result } from "../core/result.ts";
-import type { Runtime, Session } from "../index.ts";
+import type { LocalHost } from "../host/local-host.ts";
+import type { Session } from "../index.ts";
 import { viewParts } from "../tools/codec.ts";
 import type { DriveOptions } from "../transcript/session-api.ts";
 import { commandsFor, describeWaiting, type NextCommand } from "./advice.ts";
@@ -29,9 +30,9 @@ export interface Place {
   shownFrom?: number;
 }
 
-export const here = (runtime: Runtime): Place => ({
-  attach: (name) => runtime.attach(name),
-  close: () => runtime.close({ grace: 0 }),
+export const here = (host: LocalHost): Place => ({
+  attach: (name) => host.attach(name),
+  close: () => host.runtime.close({ grace: 0 }),
 });
 
 /** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */

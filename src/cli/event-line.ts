@@ -3,12 +3,18 @@ import { callId, type Event, waitId } from "../core/events.ts";
 import { describeInput, describeUsage } from "./format.ts";
 import { excerpt, paint } from "./output.ts";
 
-/** An event as one line for people. `log --json` has the whole. */
+/** An event as one line for people, and the stack of an error. `log --json` has the whole. */
 export function describeEvent(event: Event): string {
   const time = new Date(event.time).toTimeString().slice(0, 8);
   const place = paint("dim", `${String(event.seq).padStart(4)}  ${time}`, process.stdout);
   const words = gistOf(event).filter((word) => word !== undefined && word !== "");
-  return `${place}  ${excerpt(event.type).padEnd(16)}  ${excerpt(words.join(" "), 120)}`.trimEnd();
+  const line = `${place}  ${excerpt(event.type).padEnd(16)}  ${excerpt(words.join(" "), 120)}`.trimEnd();
+  return [line, ...stackLines(event)].join("\n");
+}
+
+export function stackLines({ data }: Event): string[] {
+  const frames = "stack" in data && typeof data.stack === "string" ? data.stack.split("\n") : [];
+  return frames.map((frame) => `      ${excerpt(frame, 400)}`);
 }
 
 function gistOf(event: Event): unknown[] {

@@ -9,6 +9,8 @@ import { ASK_LEVELS } from "../policy/permission.ts";
 export interface StoreFlags {
   store?: string;
   json?: boolean;
+  /** Only where `withTenantFlag` has added it. */
+  tenant?: string;
 }
 
 /** What a command that runs sessions takes. Each overrides what the session remembers. */
@@ -19,6 +21,9 @@ export function withStoreFlags(command: Command): Command {
     .addOption(new Option("--store <path|url>", "the store, if not the one in PERDURE_HOME").env("PERDURE_STORE"))
     .option("--json", "print JSON");
 }
+
+export const withTenantFlag = (command: Command) =>
+  command.option("--tenant <name>", "the tenant, on a store that has several");
 
 /** Adds the flags that make up a `Launch`, or `only` some. Their values arrive checked, with paths made absolute. */
 export function withLaunchFlags(
@@ -122,7 +127,7 @@ function attempt<T>(read: () => T, preface = ""): T {
 
 /** Which session a prompt goes to, and the pictures that go with it. */
 export const withPromptFlags = (command: Command) =>
-  command
+  withTenantFlag(command)
     .option("-s, --session <name>", "the session to create or continue")
     .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
     .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")));

@@ -1,3 +1,4 @@
+import type { Status } from "../core/result.ts";
 import type { Usage } from "../core/usage.ts";
 import { excerpt } from "./output.ts";
 
@@ -39,4 +40,11 @@ export function describeInput(input: unknown): string {
   const telling = TELLING.map((field) => Object(input)[field]).filter((value) => typeof value === "string");
   const whole = telling.length > 0 ? telling.join("  ") : (JSON.stringify(input) ?? "");
   return whole === "{}" ? "" : excerpt(whole, 160);
+}
+
+/** To a person, a session whose last turn failed is not just idle. */
+export function describeState({ state, error }: Status): string {
+  if (!error || state === "running" || state === "waiting") return state;
+  const how = /^(limit|quota|blocked)/.test(error.code) ? "at a limit" : "failed";
+  return state === "idle" ? how : `${state}, ${how}`;
 }

@@ -3,7 +3,7 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import { LocalHost, type LocalOptions } from "../host/local-host.ts";
 import type { Runtime, Session } from "../index.ts";
-import { type StoreFlags, withStoreFlags } from "./flags.ts";
+import { type StoreFlags, withStoreFlags, withTenantFlag } from "./flags.ts";
 import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 
@@ -13,7 +13,7 @@ export async function withHost<T>(
   use: (host: LocalHost) => Promise<T>,
   options: Partial<LocalOptions> = {},
 ) {
-  const host = await LocalHost.open({ store: storeLocation(flags), chdir: true, ...options });
+  const host = await LocalHost.open({ store: storeLocation(flags), tenant: flags.tenant, chdir: true, ...options });
   const { runtime } = host;
   try {
     await startTelemetry(runtime);
@@ -44,7 +44,7 @@ export function withSession<T>(
   flags: StoreFlags,
   use: (session: Session, runtime: Runtime, store: string) => Promise<T>,
 ): Promise<T> {
-  return withRuntime(flags, (runtime, store) => use(runtime.attach(name), runtime, store));
+  return withRuntime(flags, (runtime, store) => use(runtime.attach(name, { tenant: flags.tenant }), runtime, store));
 }
 
 /** The session that `--continue` stands for. */
@@ -68,5 +68,5 @@ export async function eventsOf(session: Session): Promise<Event[]> {
 
 /** Starts the definition of a command whose first argument is a session. */
 export function sessionCommand(command: Command, description: string): Command {
-  return withStoreFlags(command.description(description).argument("<session>"));
+  return withTenantFlag(withStoreFlags(command.description(description).argument("<session>")));
 }

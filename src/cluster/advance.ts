@@ -1,9 +1,9 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { Log } from "../runtime/log.ts";
+import type { Metrics } from "../runtime/metrics.ts";
 import { isStoreFault } from "../runtime/ownership.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
-import type { Metrics } from "./metrics.ts";
 import { takeSlot } from "./slots.ts";
 import type { Temporal } from "./temporal.ts";
 import type { Logger, WorkerOptions } from "./worker.ts";

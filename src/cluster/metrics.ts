@@ -1,11 +1,8 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import type { Delta, Event } from "../core/events.ts";
+import { Metrics } from "../runtime/metrics.ts";
 import type { Database } from "../store/postgres/database.ts";
-
-/** In seconds. */
-const DELAYS = [0.01, 0.05, 0.25, 1, 5, 30, 120, Number.POSITIVE_INFINITY];
 
 const CENSUS = `
   SELECT count(*) FILTER (WHERE state = 'waiting') AS waiting,
@@ -13,64 +10,15 @@ const CENSUS = `
   FROM perdure.sessions LEFT JOIN perdure.owners ON owners.id = owner AND expires_at > now()
   WHERE parent IS NULL AND (state = 'waiting' OR wake_at <= $1)`;
 
-type Counter = `perdure_${"steps" | "lost_attempts" | "takeovers" | "retries"}_total`;
-
-/** What one worker has done, and how the fleet's sessions stand, in Prometheus's text format. */
-export class Metrics {
-  running = 0;
-  readonly #database: Database;
-  readonly #delays = { sum: 0, buckets: DELAYS.map((most) => ({ most, count: 0 })) };
-  /** By name, then by labels. */
-  readonly #counters: Record<Counter, Record<string, number>> = {
-    perdure_steps_total: { "": 0 },
-    perdure_lost_attempts_total: { "": 0 },
-    perdure_takeovers_total: { "": 0 },
-    perdure_retries_total: {},
-  };
-
-  constructor(database: Database) {
-    this.#database = database;
-  }
-
-  count(name: Counter, { code, by = 1 }: { code?: string; by?: number } = {}): void {
-    const labels = code ? `{code=${JSON.stringify(code)}}` : "";
-    this.#counters[name][labels] = (this.#counters[name][labels] ?? 0) + by;
-  }
-
-  queued(milliseconds: number): void {
-    const seconds = Math.max(0, milliseconds) / 1000;
-    this.#delays.sum += seconds;
-    for (const bucket of this.#delays.buckets) if (seconds <= bucket.most) bucket.count++;
-  }
-
-  hear(event: Event | Delta): void {
-    if (event.type === "model.replied") this.count("perdure_steps_total");
-    if (event.type === "call.lost") this.count("perdure_lost_attempts_total");
-    if (event.type === "epoch.opened" && event.data.overlapping) this.count("perdure_takeovers_total");
-  }
-
-  /** While the store is away, the figures that come from it are left out. */
-  async text(): Promise<string> {
-    const census = { sql: CENSUS, values: [Date.now()], patience: 0 };
-    const [fleet] = await this.#database.send<Record<string, number>>(census).catch(() => []);
-    const { sum, buckets } = this.#delays;
-    const bound = (most: number) => (Number.isFinite(most) ? most : "+Inf");
-    const delays = [
-      ...buckets.map(({ most, count }) => [`_bucket{le="${bound(most)}"}`, count]),
-      ["_sum", sum],
-      ["_count", buckets.at(-1)?.count],
-    ];
-    const gauges = Object.entries({ running: this.running, ...fleet });
-    return [
-      family("perdure_queue_delay_seconds", "histogram", delays),
-      ...Object.entries(this.#counters).map(([name, series]) => family(name, "counter", Object.entries(series))),
-      ...gauges.map(([state, count]) => family(`perdure_sessions_${state}`, "gauge", [["", count]])),
-    ].join("");
-  }
-}
-
-const family = (name: string, type: string, series: unknown[][]) =>
-  `# TYPE ${name} ${type}\n${series.map(([suffix, value]) => `${name}${suffix} ${value}\n`).join("")}`;
+export const workerMetrics = (database: Database) =>
+  new Metrics(async () => {
+    const [fleet = {}] = await database.send<Record<string, number>>({
+      sql: CENSUS,
+      values: [Date.now()],
+      patience: 0,
+    });
+    return fleet;
+  });
 
 /** Answers each path with what its function gives, or with 503 and the reason that it throws. */
 export async function serveProbes(

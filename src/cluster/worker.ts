@@ -8,7 +8,7 @@ import { Database } from "../store/postgres/database.ts";
 import { settingsOf } from "../store/postgres/settings.ts";
 import type { Documents } from "../store/store.ts";
 import { activities } from "./advance.ts";
-import { Metrics, serveProbes } from "./metrics.ts";
+import { serveProbes, workerMetrics } from "./metrics.ts";
 import { sweep } from "./sweep.ts";
 import { connect, loadTemporal, workflowBundle } from "./temporal.ts";
 import { byVersion } from "./versions.ts";
@@ -79,7 +79,7 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
     agents: [],
     resolve: byVersion(store.documents, options),
   });
-  const metrics = new Metrics(database);
+  const metrics = workerMetrics(database);
   runtime.listen((event) => metrics.hear(event));
   const draining = new AbortController();
   const ready = async () => {

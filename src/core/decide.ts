@@ -30,10 +30,10 @@ function betweenTurns(state: State): Effect[] {
   if (state.context.compact) return [{ type: "prepare" }];
   const next = state.pending.find(({ mode }) => mode !== "held");
   if (!next) return [];
-  if (next.tool === undefined) return [record(draft("turn.started", {}))];
+  if (next.tool === undefined) return [record(draft("turn.started", { trace: next.trace }))];
   const { tool: name, seq: order, by, resumes, origin } = next;
   const call = draft("call.requested", { kind: "tool", name, hash: "", order, by, resumes, origin });
-  return [record(draft("turn.started", { order: next.seq })), record(call)];
+  return [record(draft("turn.started", { order: next.seq, trace: next.trace })), record(call)];
 }
 
 /** `detached` says that calls go on beside the steps. The turn then stays open for their results, and for a person's words. */

@@ -32,3 +32,11 @@ export function messageOf(error: unknown): string {
     return "Something was thrown that has no message and cannot be shown.";
   }
 }
+
+/** Where an error was thrown, less its message, which may hold what guardrails would withhold. */
+export function framesOf(error: unknown): string | undefined {
+  if (!(error instanceof Error) || error instanceof PerdureError || typeof error.stack !== "string") return undefined;
+  const lines = error.stack.replace(error.message, "").split("\n");
+  const frames = lines.filter((line) => /^ {4}at /.test(line) && !/\bnode:/.test(line)).map((line) => line.trim());
+  return frames.join("\n").slice(0, 4000) || undefined;
+}

@@ -121,7 +121,11 @@ export function apply(state: State, event: Event): void {
   }
 }
 
-const senderOf = ({ data: { by, context } }: Event<"message.received" | "order.received">) => ({ by, context });
+const senderOf = ({ data: { by, context, trace } }: Event<"message.received" | "order.received">) => ({
+  by,
+  context,
+  trace,
+});
 
 function fork(state: State, { data }: Event<"session.forked">): void {
   const continues = data.continues && !state.turn?.order;
@@ -132,6 +136,7 @@ function fork(state: State, { data }: Event<"session.forked">): void {
   state.pending = [];
   state.signals = [];
   state.usage = NO_USAGE;
+  state.turnUsage = undefined;
   dropRecords(state, ["session"]);
 }
 
@@ -154,6 +159,7 @@ function startTurn(state: State, { seq, data: { order, by } }: Event<"turn.start
   if (order) state.pending = state.pending.filter((item) => item.seq !== order);
   else if (first) first.mode = "join";
   const spent: Turn["spent"] = { steps: 0, tokens: 0, cost: 0, time: 0, failures: 0, repeats: 0, children: 0 };
+  state.turnUsage = undefined;
   state.turn = { seq, by: first?.by ?? by, order, spent, recent: [] };
 }
 
@@ -210,6 +216,7 @@ function forgetWindow({ context }: State): void {
 function spend(state: State, usage: Usage): void {
   state.usage = addUsage(state.usage, usage);
   if (!state.turn) return;
+  state.turnUsage = addUsage(state.turnUsage ?? NO_USAGE, usage);
   state.turn.spent.tokens += tokensOf(usage);
   state.turn.spent.cost += usage.cost ?? 0;
   if (usage.cost === undefined && tokensOf(usage) > 0) state.turn.unpriced = true;

@@ -30,6 +30,8 @@ export interface State {
   /** Calls that have not finished, in the order that they were requested. */
   calls: Record<string, Call>;
   last?: EventData["turn.ended"] & { seq: number };
+  /** Of the open turn, or else of the last. */
+  turnUsage?: Usage;
   failure?: EventData["run.failed"] & { epoch: number; time: number; count: number };
   steps: number;
   lastTool?: string;
@@ -45,6 +47,7 @@ export interface Pending extends Resumption {
   mode: "join" | "queue" | "held";
   by?: string;
   context?: true;
+  trace?: string;
   screened?: boolean;
   tool?: string;
 }

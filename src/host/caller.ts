@@ -22,12 +22,14 @@ export interface Caller {
   context?: unknown;
   /** The only tools that an agent may use for them, as in `read` or `mcp__docs__*`. All, if absent. */
   tools?: readonly string[];
+  /** The W3C header of their request. The turns that they start join that trace. */
+  traceparent?: string;
   /** When the proof runs out, in milliseconds since 1970. */
   expires?: number;
 }
 
 /** A caller as an app's own sign-in gives it. With no `scopes`, it is an end user. */
-export type SignedIn = Omit<Caller, "tenant" | "scopes"> & Partial<Pick<Caller, "tenant" | "scopes">>;
+export type SignedIn = Omit<Caller, "tenant" | "scopes" | "traceparent"> & Partial<Pick<Caller, "tenant" | "scopes">>;
 
 /** Whoever started the process: the holder of `PERDURE_TOKEN`, or the other end of standard I/O. */
 export const OPERATOR: Caller = { tenant: DEFAULT_TENANT, user: "operator", scopes: STAFF_SCOPES };

@@ -141,7 +141,7 @@ export class Launcher implements AgentSource {
     name: string,
     session: StoredSession | undefined,
     planned: Launch,
-    { pauseAfter, tenant = session?.tenant }: { pauseAfter?: number; tenant?: string } = {},
+    { pauseAfter, tenant = session?.tenant ?? this.#options.tenant }: { pauseAfter?: number; tenant?: string } = {},
   ) {
     const { chdir, shared } = this.#options;
     const urls = [this.#urls.get(name), this.defaults.baseUrl];

@@ -5,6 +5,7 @@ import type { Mcp, McpStatus } from "../mcp/index.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { Log } from "../runtime/log.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
+import type { Session } from "../runtime/session.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { SessionRow } from "../store/store.ts";
@@ -42,6 +43,7 @@ interface Client {
   runner?: Runner;
   /** Recorded as `by` on what is sent. */
   user?: string;
+  tenant?: string;
   /** Where a session works that names no workspace. */
   cwd?: string;
 }
@@ -59,29 +61,48 @@ export class LocalHost extends Host {
 
   static async open({ runs, user, ...options }: LocalOptions): Promise<LocalHost> {
     const launcher = new Launcher(options);
-    const runtime = await open({ store: options.store, resolve: launcher.resolve });
-    return new LocalHost(runtime, launcher, { user, runner: runs ? runnerOn(runtime) : undefined });
+    const { store, tenant = DEFAULT_TENANT } = options;
+    const extensions = tenant === DEFAULT_TENANT ? [] : (await import("./tenancy.ts")).tenancy;
+    const runtime = await open({ store, resolve: launcher.resolve, extensions });
+    return new LocalHost(runtime, launcher, { user, tenant, runner: runs ? runnerOn(runtime) : undefined });
   }
 
   constructor(
     runtime: Runtime,
     launcher: Launcher,
-    { runner = noRunner(runtime), user, cwd = launcher.defaults.cwd ?? process.cwd() }: Client = {},
+    {
+      runner = noRunner(runtime),
+      user,
+      tenant = DEFAULT_TENANT,
+      cwd = launcher.defaults.cwd ?? process.cwd(),
+    }: Client = {},
   ) {
-    super({ runtime, agents: launcher, runner, workspace: cwd }, { ...OPERATOR, user });
+    super({ runtime, agents: launcher, runner, workspace: cwd }, { ...OPERATOR, tenant, user });
     this.launcher = launcher;
+  }
+
+  /** The library's own handle on a session, which drives it in this process. */
+  attach(name: string): Session {
+    return this.runtime.attach(name, { tenant: this.caller.tenant });
   }
 
   /** Builds a session's agent, for a command that drives it in this process. */
   async launch(name: string, flags: Flags) {
     const handle = this.session(name);
-    const stored = await storedSession(this.runtime.store, name);
+    const { tenant } = this.caller;
+    const stored = await storedSession(this.runtime.store, name, tenant);
     if (stored && (await handle.row()).parent) {
       throw new PerdureError("subagent", `${name} is a subagent's session, which runs only as a part of its parent's.`);
     }
-    const cwd = flags.cwd ?? (stored && (await launchOf(stored))?.cwd) ?? this.options.workspace;
+    const launch = stored && (await launchOf(stored));
+    const isOwn = tenant === DEFAULT_TENANT;
+    // A tenant's session must not fall into whatever folder the operator is in.
+    if (!isOwn && !stored && !flags.cwd && !flags.agent) {
+      throw new PerdureError("invalid-workspace", `A new session of ${tenant} needs a workspace. Give it with --cwd.`);
+    }
+    const cwd = flags.cwd ?? launch?.cwd ?? (isOwn ? undefined : stored?.workspace) ?? this.options.workspace;
     const launched = await this.launcher.launch(handle.name, stored, { ...flags, cwd });
-    return { ...launched, session: this.runtime.session(launched.agent, name, launched.options) };
+    return { ...launched, session: this.runtime.session(launched.agent, name, { ...launched.options, tenant }) };
   }
 
   /** Checks that the session can run with these flags, and has it remember them. Only `create` stores a new one. */
@@ -95,7 +116,7 @@ export class LocalHost extends Host {
       await this.options.runner?.take(await session.row());
     } else if (create) {
       const records = { ...options.records, ...(workflow && { [WORKFLOW]: true }) };
-      await this.runtime.session(agent, name, { ...options, records }).create();
+      await this.runtime.session(agent, name, { ...options, tenant: this.caller.tenant, records }).create();
     }
     const { sandbox, effort, ask } = withSettings(launch);
     return { launch, model, reason, warnings, sandbox, effort, ask, isWorkflow: Boolean(workflow) };

@@ -244,8 +244,7 @@ export class HostSession implements SessionApi<Words> {
       return this.#reachChild((by) => this.#session.steer(words, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
-      if (!(await this.#isWorkflow(row)))
-        return this.#session.send(words, { id, queue, by, context: this.#caller.context });
+      if (!(await this.#isWorkflow(row))) return this.#session.send(words, { id, queue, by, ...this.#carried });
       // Each message starts the workflow anew.
       if (row.index.agent !== this.#host.offered && isEndUser(this.#caller, "write"))
         await this.#access.check("write", row, { needsGrant: true });
@@ -262,7 +261,7 @@ export class HostSession implements SessionApi<Words> {
   order(tool: string, input: unknown, { id, quiet }: CallOptions = {}): Promise<boolean> {
     return this.#write("sandbox", async (by, row) => {
       await this.#host.admit?.(row.tenant);
-      return this.#post(row, await orderEntry(tool, input, { by, id, quiet, context: this.#caller.context }), id);
+      return this.#post(row, await orderEntry(tool, input, { by, id, quiet, ...this.#carried }), id);
     });
   }
 
@@ -440,6 +439,12 @@ export class HostSession implements SessionApi<Words> {
     return this.#write("approve", (by) => answer(this.#session, wait.id, by), { ...detailsOf(wait), input });
   }
 
+  /** What goes with all that the caller sends. */
+  get #carried() {
+    const { context, traceparent } = this.#caller;
+    return { context, traceparent };
+  }
+
   #find(): Promise<SessionRow | undefined> {
     return this.#host.runtime.store.find(this.#caller.tenant, { name: this.name });
   }
@@ -460,8 +465,11 @@ export class HostSession implements SessionApi<Words> {
   }
 
   async #workflowEntry(row: SessionRow, words: Words, id?: string): Promise<Draft> {
-    const { user: by, context } = this.#caller;
-    const entry = await orderEntry(row.index.agent, workflowInput(words), { id, by, context });
+    const entry = await orderEntry(row.index.agent, workflowInput(words), {
+      id,
+      by: this.#caller.user,
+      ...this.#carried,
+    });
     await checkForSession(this.#host.runtime.services, row, entry);
     return entry;
   }

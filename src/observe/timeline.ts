@@ -20,6 +20,10 @@ interface Stretch {
   turn?: number;
   agent: string;
   version?: string;
+  /** The user on whose behalf it ran. */
+  user?: string;
+  /** The `traceparent` of whoever began its turn. */
+  trace?: string;
   /** It came with a fork, and is the original's work. */
   inherited?: true;
 }
@@ -60,6 +64,11 @@ export interface Reading {
   steps: number;
   /** The last run ended in a fault that it logged, or was a fork's original, so the next epoch follows no crash. */
   failed?: boolean;
+  /** Of the open turn. */
+  user?: string;
+  trace?: string;
+  /** Who sent each message or order that no turn has taken yet, by its `seq`. */
+  senders?: Record<number, string>;
   open: Span[];
 }
 
@@ -122,15 +131,23 @@ function follow(reading: Reading, event: Event): Span[] {
       return end(isModel, "error", { code: event.data.code, message: event.data.message });
     case "interrupt.received":
       return end(isModel, "cancelled");
+    case "message.received":
+    case "order.received":
+      if (event.data.by) reading.senders = { ...reading.senders, [event.seq]: event.data.by };
+      return [];
     case "turn.started":
+      Object.assign(reading, { user: event.data.by, trace: event.data.trace });
       begin(reading, event, reading.agent, { kind: "turn", ordered: event.data.order !== undefined });
+      admit(reading, [event.data.order ?? 0]);
       return [];
     case "turn.ended":
+      reading.trace = undefined;
       for (const span of reading.open) if (span.kind === "turn" && !span.ordered) span.model = reading.model;
       return [...end(isModel, "cancelled"), ...end(({ kind }) => kind === "turn", event.data.status, event.data.error)];
     case "model.requested": {
       const { purpose } = event.data;
       const ended = end(isModel, "lost");
+      admit(reading, event.data.admits);
       const step = purpose === "step" ? reading.steps + 1 : undefined;
       begin(reading, event, reading.model, { kind: "model", purpose, request: ++reading.requests, step });
       return ended;
@@ -157,6 +174,15 @@ function follow(reading: Reading, event: Event): Span[] {
       return end((span) => span.kind === "wait" && span.wait === event.data.wait, event.data.answer);
     default:
       return "call" in event.data ? followCall(reading, event, seqOf(event.data.call)) : [];
+  }
+}
+
+/** A turn runs for whoever sent the last message that it took in. Its own span keeps the first. */
+function admit(reading: Reading, entries: number[] = []): void {
+  for (const seq of entries) {
+    reading.user = reading.senders?.[seq] ?? reading.user;
+    delete reading.senders?.[seq];
+    for (const span of reading.open) if (span.kind === "turn") span.user ??= reading.user;
   }
 }
 
@@ -218,10 +244,10 @@ function takeOver(reading: Reading, event: Event): Span[] {
 type Moment = Pick<Event, "seq" | "time">;
 
 function begin(reading: Reading, { seq, time }: Moment, name: string, what: Particulars, call?: string): void {
-  const { agent, version, open } = reading;
+  const { agent, version, user, trace, open } = reading;
   const above = open.find((span) => (call ? span.seq === seqOf(call) : span.kind === "turn"));
   const turn = what.kind === "turn" ? seq : above?.turn;
-  open.push({ seq, name, start: time, parent: above?.seq, turn, agent, version, ...what });
+  open.push({ seq, name, start: time, parent: above?.seq, turn, agent, version, user, trace, ...what });
 }
 
 function close(reading: Reading, at: Moment, which: (span: Span) => boolean, status: string, error?: Problem): Span[] {

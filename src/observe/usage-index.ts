@@ -5,6 +5,7 @@
 // in the head finishes it, so no crash and no second reader makes anything count twice.
 
 import { decodeEvent } from "../store/chain.ts";
+import { rootOwner } from "../store/session-owners.ts";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import { eventsOf } from "../store/walk.ts";
 import { addFigures, type Figures, figuresOf, NO_FIGURES } from "./figures.ts";
@@ -19,10 +20,11 @@ const PAGE = 500;
 const LATENESS = 60_000;
 const LAST_TIME = Date.UTC(9999, 11, 31);
 
-/** One day's use by one version of one agent of one tenant. */
+/** One day's use, for one user, by one version of one agent of one tenant. */
 export interface Cell extends Figures {
   day: string;
   tenant: string;
+  user?: string;
   agent: string;
   version: string;
 }
@@ -176,12 +178,15 @@ const readingKey = ({ tenant, id }: SessionKey) => `usage/session/${id}/${tenant
 /** Moves a reading to the end of its log, and gives what was used on the way. */
 async function readOn(store: Store, row: SessionRow, reading: Reading): Promise<Cell[]> {
   let cells: Cell[] = [];
+  let owner: Promise<string | undefined> | undefined;
   for await (const stored of eventsOf(store, row, reading.seq)) {
     for (const span of advance(reading, decodeEvent({ ...stored, content: undefined }))) {
       const figures = figuresOf(span);
       if (!figures) continue;
       const day = new Date(Math.min(Math.max(0, stored.time), LAST_TIME)).toISOString().slice(0, 10);
-      const cell = { day, tenant: row.tenant, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
+      if (!span.user) owner ??= rootOwner(store, row);
+      const user = span.user ?? (await owner);
+      const cell = { day, tenant: row.tenant, user, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
       addFigures(cell, figures);
       cells.push(cell);
     }
@@ -194,7 +199,7 @@ async function readOn(store: Store, row: SessionRow, reading: Reading): Promise<
 function merged(cells: Cell[]): Cell[] {
   const sums = new Map<string, Cell>();
   for (const cell of cells) {
-    const key = JSON.stringify([cell.day, cell.tenant, cell.agent, cell.version]);
+    const key = JSON.stringify([cell.day, cell.tenant, cell.user, cell.agent, cell.version]);
     const sum = sums.get(key);
     if (sum) addFigures(sum, cell);
     else sums.set(key, { ...cell });

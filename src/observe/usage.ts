@@ -3,7 +3,7 @@ import type { Store } from "../store/store.ts";
 import { addFigures, type Figures, NO_FIGURES } from "./figures.ts";
 import { countedCells, currentCells } from "./usage-index.ts";
 
-export const DIMENSIONS = ["day", "tenant", "agent", "version"] as const;
+export const DIMENSIONS = ["day", "tenant", "user", "agent", "version"] as const;
 export type Dimension = (typeof DIMENSIONS)[number];
 
 export interface UsageQuery {
@@ -14,6 +14,7 @@ export interface UsageQuery {
   until?: string;
   /** Every tenant, if absent. */
   tenant?: string;
+  user?: string;
   agent?: string;
   version?: string;
   /** Counts every log again, which forgets the sessions that were deleted. */
@@ -42,10 +43,11 @@ export async function usage({ store }: { store: Store }, query: UsageQuery = {})
   const differsAt = [...since].findIndex((character, index) => character !== until[index]);
   const prefix = differsAt < 0 ? since : since.slice(0, differsAt);
   const cells = await (query.counted ? countedCells(store, prefix) : currentCells(store, prefix, query.rebuild));
-  const filters = (["tenant", "agent", "version"] as const).filter((name) => query[name] !== undefined);
+  const filters = (["tenant", "user", "agent", "version"] as const).filter((name) => query[name] !== undefined);
   const groups = new Map<string, Figures>();
   const total = { ...NO_FIGURES };
-  for (const cell of cells) {
+  for (const stored of cells) {
+    const cell = { ...stored, user: stored.user ?? "" };
     if (cell.day < since || cell.day > until || filters.some((name) => cell[name] !== query[name])) continue;
     const key = by.map((dimension) => cell[dimension]).join("\0");
     const group = groups.get(key) ?? { ...Object.fromEntries(by.map((name) => [name, cell[name]])), ...NO_FIGURES };

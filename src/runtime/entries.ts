@@ -12,6 +12,7 @@ import type { Words } from "../transcript/session-api.ts";
 import { parseContext } from "./app-context.ts";
 import { Log } from "./log.ts";
 import type { Services } from "./services.ts";
+import { senderTrace } from "./trace-context.ts";
 
 /** The most characters of one message, images and files included. */
 const MAX_MESSAGE = 50_000_000;
@@ -23,9 +24,10 @@ interface Sending {
   queue?: boolean;
   quiet?: boolean;
   context?: unknown;
+  traceparent?: string;
 }
 
-export function messageEntry(words: Words, { id, by, queue, context }: Sending): Draft {
+export function messageEntry(words: Words, { id, by, queue, context, traceparent }: Sending): Draft {
   if (typeof words !== "string" && !Array.isArray(words)) {
     throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
   }
@@ -40,12 +42,29 @@ export function messageEntry(words: Words, { id, by, queue, context }: Sending):
       `The message has over ${MAX_MESSAGE} characters. Put it in a file, and name that.`,
     );
   }
-  const data = { id, by, queue: queue || undefined, context: context !== undefined || undefined };
+  const data = {
+    id,
+    by,
+    trace: senderTrace(traceparent),
+    queue: queue || undefined,
+    context: context !== undefined || undefined,
+  };
   return draft("message.received", data, [...parts, ...contextParts(context)]);
 }
 
-export async function orderEntry(tool: string, input: unknown, { id, by, quiet, context }: Sending): Promise<Draft> {
-  const data = { tool, id, by, quiet: quiet || undefined, context: context !== undefined || undefined };
+export async function orderEntry(
+  tool: string,
+  input: unknown,
+  { id, by, quiet, context, traceparent }: Sending,
+): Promise<Draft> {
+  const data = {
+    tool,
+    id,
+    by,
+    trace: senderTrace(traceparent),
+    quiet: quiet || undefined,
+    context: context !== undefined || undefined,
+  };
   return draft("order.received", data, [...asInput(await encodeLazily(input ?? {})), ...contextParts(context)]);
 }
 

@@ -6,7 +6,8 @@ import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Status } from "../core/result.ts";
 import { perdureHome } from "../settings/home.ts";
 import { openStore } from "../store/index.ts";
-import type { SessionQuery, Store } from "../store/store.ts";
+import type { SessionQuery, SessionRow, Store } from "../store/store.ts";
+import { sessionsOf } from "../store/walk.ts";
 import type { Agent } from "../tools/agent.ts";
 import { type Clock, systemClock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
@@ -24,6 +25,7 @@ import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./
 import type { CredentialRequest, Listener, Services } from "./services.ts";
 import { Session, type SessionOptions } from "./session.ts";
 import { SharedLimits } from "./shared-limits.ts";
+import { isInTrouble, mayBeInTrouble, type Trouble } from "./trouble.ts";
 
 export interface OpenOptions {
   /** A file's path, `":memory:"`, a `postgres://` URL, or a store of your own, which you then close yourself. */
@@ -71,7 +73,7 @@ export async function open(options: OpenOptions): Promise<Runtime> {
   return new Runtime(typeof store === "string" ? await openStore(store) : store, options);
 }
 
-export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">> {
+export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">>, Trouble {
   /** The default tenant, if it is absent or undefined. With `null`, every tenant, and each status then names its own. */
   tenant?: string | null;
 }
@@ -140,21 +142,21 @@ export class Runtime {
 
   /** Sessions, latest first. By default: 100 of the default tenant's, less subagents' and archived ones. */
   async list(query: ListOptions = {}): Promise<(Status & { tenant?: string })[]> {
-    const given = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== undefined));
-    const { tenant = DEFAULT_TENANT } = query;
-    const rows = await this.store.list({
-      parent: null,
-      archived: false,
-      limit: 100,
-      ...given,
-      tenant: tenant ?? undefined,
-    });
-    return Promise.all(
-      rows.map(async (row) => {
-        const status = indexedStatus(row) ?? (await this.attach(row.name, { tenant: row.tenant }).status());
-        return tenant === null ? { ...status, tenant: row.tenant } : status;
-      }),
-    );
+    const { tenant = DEFAULT_TENANT, limit = 100, failed, stuck, ...filters } = query;
+    const given = Object.fromEntries(Object.entries(filters).filter(([, value]) => value !== undefined));
+    const wanted = { parent: null, archived: false, ...given, tenant: tenant ?? undefined };
+    const statusOf = async (row: SessionRow) => {
+      const status = indexedStatus(row) ?? (await this.attach(row.name, { tenant: row.tenant }).status());
+      return tenant === null ? { ...status, tenant: row.tenant } : status;
+    };
+    if (!failed && !stuck) return Promise.all((await this.store.list({ ...wanted, limit })).map(statusOf));
+    const found: Status[] = [];
+    for await (const row of sessionsOf(this.store, wanted)) {
+      if (found.length >= limit) break;
+      const status = mayBeInTrouble(row, query) && (await statusOf(row));
+      if (status && isInTrouble(row, status, query, this.services.clock.now())) found.push(status);
+    }
+    return found;
   }
 
   /** The schedules that `session.schedule` has set, by name. */

@@ -66,9 +66,11 @@ export interface SendOptions<Context = unknown> {
   queue?: boolean;
   /** JSON for the instructions, tools and guardrails. It holds until a message brings another, and the model is not shown it. */
   context?: Context;
+  /** The W3C `traceparent` of the span that the turn's spans go under. By default, OpenTelemetry's active span. */
+  traceparent?: string;
 }
 
-const SENDER = { id: true, by: true, context: true } as const;
+const SENDER = { id: true, by: true, context: true, traceparent: true } as const;
 const SEND_OPTIONS: OptionNames<SendOptions> = { ...SENDER, queue: true };
 const DRIVE_OPTIONS: OptionNames<DriveOptions> = { signal: true, onEvent: true, onChildEvent: true };
 const RUN_OPTIONS = { ...SEND_OPTIONS, ...DRIVE_OPTIONS };

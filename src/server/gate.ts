@@ -42,7 +42,9 @@ export class Gate {
   async callerOf(request: Request): Promise<Caller> {
     const signedIn = await this.#options.authenticate?.(request);
     const caller = signedIn ? callerFrom(signedIn) : await this.#bearer(tokenOf(request));
-    if (caller) return inTenant(caller, request.headers.get("perdure-tenant"));
+    const traceparent = request.headers.get("traceparent");
+    if (caller)
+      return inTenant(traceparent ? { ...caller, traceparent } : caller, request.headers.get("perdure-tenant"));
     const remedy = 'Send "Authorization: Bearer <token>", with a token that has not expired or been revoked.';
     throw new PerdureError("unauthenticated", `The request has no valid token. ${remedy}`);
   }

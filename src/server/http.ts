@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
-import { isEndUser, requireScope } from "../host/caller.ts";
+import { DEFAULT_TENANT, isEndUser, requireScope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
 import { check, parseJson, readBytes } from "./body.ts";
@@ -22,13 +22,14 @@ interface Parts {
   mounts: Mount[];
   /** Throws if the server should be sent no requests. */
   ready(): Promise<void>;
+  metrics: { text(): Promise<string> };
   /** Takes a webhook, whose signature stands in for a token. */
   hook(name: string, request: Request): Promise<Response>;
 }
 
 const METHODS = ["GET", "POST", "PUT", "DELETE"];
 
-export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
+export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts): Hono {
   const app = new Hono();
   app.onError((error) => problemResponse(error, front.report));
 
@@ -46,6 +47,13 @@ export function createApp(front: Front, { mounts, ready, hook }: Parts): Hono {
   });
   if (front.origins?.length) app.use(cors({ origin: [...front.origins], exposeHeaders: ["retry-after"] }));
 
+  app.get("/metrics", async (c) => {
+    const caller = await front.gate.callerOf(c.req.raw);
+    requireScope(caller, "read");
+    if (caller.tenant !== DEFAULT_TENANT)
+      throw new PerdureError("forbidden", "The metrics cover every tenant. Use a token of the default tenant.");
+    return c.text(await metrics.text(), 200, { "content-type": "text/plain; version=0.0.4" });
+  });
   app.post("/v1/hooks/:hook", (c) => hook(c.req.param("hook"), c.req.raw));
   for (const route of mounts.flatMap(({ routes = [] }) => routes)) {
     app.on(route.method, route.path, ({ req }) => answer(route, req.raw, req.param(), front));

@@ -6,6 +6,7 @@ import type { Duration } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Host } from "../host/host.ts";
+import { metricsOf } from "../host/metrics.ts";
 import { type OpenHostOptions, openHost } from "../host/open.ts";
 import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
@@ -133,7 +134,12 @@ export async function serveHost(
       throw new PerdureError("store-unavailable", "The server cannot reach its store. Try another, or try again.");
     });
   };
-  const app = createApp(front, { mounts, ready, hook: webhookTaker(options.webhooks ?? {}, host, quotas) });
+  const app = createApp(front, {
+    mounts,
+    ready,
+    metrics: metricsOf(runtime),
+    hook: webhookTaker(options.webhooks ?? {}, host, quotas),
+  });
   const outbox = new Outbox(runtime, options.notify ?? [], report);
 
   await quotas.refresh();

@@ -38,6 +38,19 @@ export async function removeBookkeeping(documents: Documents, session: SessionKe
   if (user !== undefined) await removeOwner(documents, session, user);
 }
 
+/** What a user used stays in their tenant's totals, under no name. */
+export async function removeFromUsage(documents: Documents, tenant: string, user: string): Promise<void> {
+  for (const { key } of await documents.list("", "usage/day/")) {
+    for (let stored = await documents.get("", key); stored; stored = await documents.get("", key)) {
+      const day: { value: { tenant: string; user?: string }[] } = JSON.parse(stored);
+      const theirs = day.value.filter((cell) => cell.tenant === tenant && cell.user === user);
+      if (!theirs.length) break;
+      for (const cell of theirs) cell.user = undefined;
+      await documents.swap("", key, stored, JSON.stringify(day));
+    }
+  }
+}
+
 async function remove(documents: Documents, owner: string, key: string): Promise<void> {
   for (let value = await documents.get(owner, key); value !== undefined; value = await documents.get(owner, key))
     await documents.swap(owner, key, value, undefined);

@@ -12,6 +12,12 @@ export async function ownerOf(documents: Documents, { tenant, id }: SessionKey):
   return stored && JSON.parse(stored);
 }
 
+/** A subagent's session is owned through the one at its tree's root. */
+export async function rootOwner(store: Store, row: SessionRow): Promise<string | undefined> {
+  const parent = row.parent && (await store.find(row.tenant, { id: row.parent }));
+  return parent ? rootOwner(store, parent) : ownerOf(store.documents, row);
+}
+
 /** The owner of each of a tenant's sessions that has one, by the session's id. */
 export async function allOwners(documents: Documents, tenant: string): Promise<Map<string, string>> {
   const prefix = ownerKey("");

@@ -135,6 +135,8 @@ function errorOf({ name = "Error", message = "", ...fields }: Record<string, unk
   const Class = ERROR_CLASSES.find((known) => known.name === name);
   const error = (Class === AggregateError ? new Class([]) : Class && new (Class as ErrorConstructor)()) ?? otherwise;
   const made = error ?? new Error();
+  // The frames would be this function's, and not those of whoever threw it.
+  made.stack = `${name}: ${message}`;
   for (const [key, value] of Object.entries({ name, message, ...fields })) {
     const enumerable = !["name", "message", "cause", "errors"].includes(key);
     Object.defineProperty(made, key, { value, enumerable, writable: true, configurable: true });

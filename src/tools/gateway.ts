@@ -1,7 +1,7 @@
 import { cut } from "../context/render.ts";
 import { dataOf, fullTextOf, json, type Part, text, textOf } from "../core/content.ts";
 import { milliseconds } from "../core/duration.ts";
-import { codeOf, messageOf } from "../core/errors.ts";
+import { codeOf, framesOf, messageOf } from "../core/errors.ts";
 import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
 import { whyUnknown } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
@@ -256,10 +256,14 @@ export async function outcome(passage: Passage, input: unknown, ended: CallStatu
   const parts = await shaped(passage, input, value);
   // A workflow has no effect of its own, so one whose result cannot be kept has failed.
   const status = ended === "ok" && passage.tool.recovery === "replay" && wasThrown(parts) ? "error" : ended;
-  if (!passage.guardrails.some(({ afterCall }) => afterCall))
-    return [finished(passage, status, await released(passage, parts, false))];
-  await passage.withhold(parts);
-  return [draft("call.returned", { call: passage.call.id, status })];
+  const isJudged = passage.guardrails.some(({ afterCall }) => afterCall);
+  if (isJudged) await passage.withhold(parts);
+  const event = isJudged
+    ? draft("call.returned", { call: passage.call.id, status })
+    : finished(passage, status, await released(passage, parts, false));
+  const stack = status === "error" && value instanceof Thrown && framesOf(value.error);
+  if (stack) Object.assign(event.data, { stack });
+  return [event];
 }
 
 /** What is known of a call whose outcome is not, as the guardrails leave it. */

@@ -10,9 +10,9 @@ export default (command: Command) =>
     .option("--restore", "bring it back")
     .action((name: string, flags: StoreFlags & { restore?: boolean }) =>
       withRuntime(flags, async (runtime) => {
-        await runtime.store.update(await findSession(runtime.store, name), { archived: !flags.restore });
+        await runtime.store.update(await findSession(runtime.store, name, flags.tenant), { archived: !flags.restore });
         const wayBack = commandsFor(name, flags)("archive", [], ["--restore"]);
         inform(flags.restore ? `Restored ${name}.` : `Archived ${name}. To bring it back, run: ${wayBack}`);
-        if (flags.json) await printJson(await runtime.attach(name).status());
+        if (flags.json) await printJson(await runtime.attach(name, { tenant: flags.tenant }).status());
       }),
     );

@@ -25,6 +25,7 @@ import {
   type StoreFlags,
   withLaunchFlags,
   withStoreFlags,
+  withTenantFlag,
 } from "../flags.ts";
 import { counted } from "../format.ts";
 import { inform, print, printJson, warn } from "../output.ts";
@@ -72,12 +73,13 @@ export default (command: Command) => {
     .option("--setup <command>", "ready each workspace with this, as in: npm ci")
     .option("--no-workspace", "start from an empty workspace")
     .action((name: string, flags: AddFlags) => withSession(name, flags, (session) => addCase(session, flags)));
-  withStoreFlags(command.command("trajectory"))
+  withTenantFlag(withStoreFlags(command.command("trajectory")))
     .description("Print sessions as JSON Lines for training")
     .argument("<session...>")
     .action((names: string[], flags: StoreFlags) =>
       withRuntime(flags, async (runtime) => {
-        for (const name of names) for (const part of await trajectories(runtime.attach(name))) await printJson(part);
+        for (const name of names)
+          for (const part of await trajectories(runtime.attach(name, { tenant: flags.tenant }))) await printJson(part);
       }),
     );
   command.command("play", { hidden: true }).action(servePlay);

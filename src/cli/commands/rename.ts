@@ -9,8 +9,8 @@ export default (command: Command) =>
     .argument("<new>")
     .action((name: string, given: string, flags: StoreFlags) =>
       withRuntime(flags, async (runtime) => {
-        const renamed = runtime.attach(given);
-        await runtime.store.update(await findSession(runtime.store, name), { name: renamed.name });
+        const renamed = runtime.attach(given, { tenant: flags.tenant });
+        await runtime.store.update(await findSession(runtime.store, name, flags.tenant), { name: renamed.name });
         inform(`Renamed ${name} to ${renamed.name}.`);
         if (flags.json) await printJson(await renamed.status());
       }),

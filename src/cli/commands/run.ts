@@ -46,9 +46,10 @@ export default (command: Command) =>
         const { words, message, reads } = await compose(launch);
         const attempts = attemptsOf(words, flags);
         if (attempts) {
-          return drive(here(host.runtime), session, flags, (_, watching) => session.call(...attempts, watching));
+          return drive(here(host), session, flags, (_, watching) => session.call(...attempts, watching));
         }
-        const turn: Work = async (_, watching) => {
+        const turn: Work = async (_, given) => {
+          const watching = { ...given, traceparent: process.env.TRACEPARENT };
           if (workflow) return session.call(workflow.name, jsonOrWords(words), watching);
           for (const read of reads.length > 0 && (await isAtRest(host.session(name))) ? reads : []) {
             const result = await session.call("read", read, watching);
@@ -57,6 +58,6 @@ export default (command: Command) =>
           }
           return session.run(message, watching);
         };
-        await drive(here(host.runtime), session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
+        await drive(here(host), session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
       });
     });

@@ -5,10 +5,10 @@ import { checkTiming, keepsSchedule } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
 import { announce } from "../carry-on.ts";
-import { daemonFor, scheduleAdvice } from "../client.ts";
+import { daemonFor, isOwnTenant, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
-import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
 import { describeSpan } from "../format.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
 import { readWords } from "../prompt.ts";
@@ -20,10 +20,10 @@ type RunFlags = StoreFlags & { once?: boolean; concurrency: number };
 
 export default (command: Command) => {
   command.description("Send prompts later, or again and again");
-  withStoreFlags(command.command("list", { isDefault: true }))
+  withTenantFlag(withStoreFlags(command.command("list", { isDefault: true })))
     .description("List the schedules")
     .action(list);
-  withLaunchFlags(withStoreFlags(command.command("set")))
+  withLaunchFlags(withTenantFlag(withStoreFlags(command.command("set"))))
     .description("Set a schedule, or replace the one of that name")
     .argument("<name>")
     .argument("<prompt>", "what to do, or - to read that from standard input")
@@ -34,7 +34,7 @@ export default (command: Command) => {
     .addOption(new Option("--missed <rule>", "for firings over a minute late").choices(["once", "skip"]))
     .option("-s, --session <name>", "the session to create or continue (default: the schedule's name)")
     .action(set);
-  withStoreFlags(command.command("remove"))
+  withTenantFlag(withStoreFlags(command.command("remove")))
     .description("Remove a schedule, and keep its session")
     .argument("<name>")
     .action(remove);
@@ -60,7 +60,7 @@ async function set(name: string, prompt: string, flags: SetFlags): Promise<void>
 }
 
 async function list(flags: StoreFlags): Promise<void> {
-  const schedules = await withRuntime(flags, (runtime) => runtime.schedules());
+  const schedules = await withRuntime(flags, (runtime) => runtime.schedules({ tenant: flags.tenant }));
   if (flags.json) return printJson(schedules);
   if (schedules.length) return print(tableOf(schedules));
   inform(
@@ -69,7 +69,7 @@ async function list(flags: StoreFlags): Promise<void> {
 }
 
 async function remove(name: string, flags: StoreFlags): Promise<void> {
-  if (!(await withRuntime(flags, (runtime) => runtime.unschedule(name)))) {
+  if (!(await withRuntime(flags, (runtime) => runtime.unschedule(name, { tenant: flags.tenant })))) {
     throw new PerdureError(
       "no-schedule",
       `There is no schedule "${name}". To list them, run: ${commandLine(["schedule"], storeFlag(flags))}`,
@@ -112,7 +112,10 @@ function report(runtime: Runtime, flags: RunFlags): void {
     if (event.type === "turn.ended") [status, detail] = [event.data.status, event.data.error?.message];
     else if (event.type === "run.failed") [status, detail] = ["failed", event.data.message];
     else if (event.type === "wait.opened" && ["approval", "unknown-outcome", "question"].includes(event.data.kind)) {
-      [status, detail] = ["waiting", `See: ${commandsFor(session, flags)("status")}`];
+      [status, detail] = [
+        "waiting",
+        `See: ${commandsFor(session, { ...flags, tenant: isOwnTenant({ tenant }) ? undefined : tenant })("status")}`,
+      ];
     } else return;
     if (flags.once && status === "failed") process.exitCode ??= EXIT.failed;
     if (status === "completed" && (await keepsSchedule(runtime, tenant, session))) return;

@@ -1,27 +1,47 @@
 import type { Command } from "commander";
 import { type Forecast, forecast, LISTS } from "../../coding/forecast.ts";
+import type { Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { Session } from "../../index.ts";
 import { commandsFor, describeWaiting } from "../advice.ts";
+import { stackLines } from "../event-line.ts";
 import type { StoreFlags } from "../flags.ts";
-import { describeCost, describeSpan, describeUsage, grouped } from "../format.ts";
+import { describeCost, describeSpan, describeState, describeUsage, grouped } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
 import { eventsOf, sessionCommand, withHost } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a session's state, and what it waits for").action(
     async (name: string, flags: StoreFlags) => {
-      const [status, ahead] = await withHost(flags, async (host) => {
-        const ahead = await forecastOf(host.runtime.attach(name));
-        return [await host.session(name).status(), ahead] as const;
+      const [status, ahead, stack] = await withHost(flags, async (host) => {
+        const ahead = await forecastOf(host.attach(name));
+        const status = await host.session(name).status();
+        return [status, ahead, status.error?.code === "call-error" ? await stackOf(host.attach(name)) : []] as const;
       });
       if (flags.json) return printJson({ ...status, forecast: ahead });
       await print(table(factsOf(status, ahead)));
+      if (stack.length) await print(stack.join("\n"));
       const next = commandsFor(name, flags);
       for (const waiting of status.waiting) await print(`\n${describeWaiting(waiting, next)}`);
       if (status.state === "suspended") await print(`\nWork is left. To carry on, run:\n  ${next("resume")}`);
     },
   );
+
+/** Where the error that ended the last turn was first thrown. */
+async function stackOf(session: Session): Promise<string[]> {
+  const failures = new Map<string, Event<"call.finished" | "call.returned">>();
+  for await (const event of session.events()) {
+    if (event.type === "turn.started") failures.clear();
+    if (event.type !== "call.finished" && event.type !== "call.returned") continue;
+    if (event.data.status === "error" && !failures.has(event.data.call)) failures.set(event.data.call, event);
+  }
+  const chain = [...failures.values()].slice(-1);
+  for (const { data } of chain) {
+    const cause = failures.get(data.causes?.[0] ?? "");
+    if (cause && !chain.includes(cause)) chain.push(cause);
+  }
+  return chain.map(stackLines).findLast((lines) => lines.length) ?? [];
+}
 
 /** Only a session with a list has its whole log read. */
 async function forecastOf(session: Session): Promise<Forecast | undefined> {
@@ -38,9 +58,10 @@ function describeForecast({ list, done, left, tokens, cost }: Forecast): string 
 function factsOf(status: Status, ahead?: Forecast): string[][] {
   const facts = {
     Session: status.session,
-    State: status.archived ? `${status.state}, archived` : status.state,
+    State: status.archived ? `${describeState(status)}, archived` : describeState(status),
     Task: status.title,
     Agent: status.agent,
+    Version: status.version,
     Model: status.model,
     Workspace: status.workspace,
     Steps: grouped(status.steps),

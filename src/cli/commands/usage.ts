@@ -14,6 +14,7 @@ export default (command: Command) =>
     .option("--since <day>", "the first day in UTC, as in 2026-01-31, or 7d for the last seven", firstDay)
     .option("--until <day>", "the last day")
     .option("--tenant <name>", "only this tenant")
+    .option("--user <id>", "only this user")
     .option("--agent <name>", "only this agent")
     .option("--version <version>", "only this version of an agent")
     .option("--rebuild", "count every log again, and forget deleted sessions")

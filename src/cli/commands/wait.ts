@@ -10,7 +10,7 @@ export default (command: Command) =>
   sessionCommand(command, "Wait until a session rests, and end as run would").action(
     (name: string, flags: StoreFlags) =>
       withHost(flags, async (host) => {
-        const { state } = await host.runtime.attach(name).status();
+        const { state } = await host.attach(name).status();
         const head = await headOf(host.session(name));
         const wait = (client: Client) => {
           const { session, place } = followed(client, name, head);

@@ -19,12 +19,13 @@ const FAULTS = new Set(["error", "failed", "limit", "unknown", "lost"]);
 /** Collectors refuse a whole batch that is too large. */
 const MAX_TEXT = 8000;
 
-export function describe(span: Span, row: SessionRow): Description {
+export function describe(span: Span, row: SessionRow, owner?: string): Description {
   const description = particularsOf(span);
   const { attributes } = description;
   attributes["gen_ai.conversation.id"] = row.id;
   attributes["gen_ai.agent.name"] = span.agent;
   attributes["gen_ai.agent.version"] = span.version;
+  attributes["user.id"] = span.user ?? owner;
   attributes["perdure.session"] = row.name;
   attributes["perdure.tenant"] = row.tenant;
   attributes["perdure.seq"] = span.seq;

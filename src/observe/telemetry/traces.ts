@@ -3,7 +3,9 @@
 import { hash } from "node:crypto";
 import { type Event, seqOf } from "../../core/events.ts";
 import { Log } from "../../runtime/log.ts";
+import { parseTraceparent } from "../../runtime/trace-context.ts";
 import { decodeEvent } from "../../store/chain.ts";
+import { rootOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { advance, type Reading, type Span } from "../timeline.ts";
@@ -52,17 +54,19 @@ export async function endedSpans(store: Store, row: SessionRow, reading: Reading
 /** A turn of a root session is one trace, with the turns of all its descendants. */
 export async function traceSpans(store: Store, row: SessionRow, spans: Span[], content: boolean): Promise<TraceSpan[]> {
   const origin = spans.length ? await originOf(store, row) : undefined;
+  const owner = spans.some(({ user }) => !user) ? await rootOwner(store, row) : undefined;
   const spanIdOf = spanIdsOf(row.id);
   const traceIds = new Map<number, string>();
   const log = new Log(store, row);
   const made: TraceSpan[] = [];
   for (const span of spans) {
     const { seq, turn = seq, parent, start, end = start } = span;
-    const traceId = origin?.traceId ?? traceIds.get(turn) ?? traceIdOf(row.id, turn);
+    const above = origin ?? parseTraceparent(span.trace);
+    const traceId = above?.traceId ?? traceIds.get(turn) ?? traceIdOf(row.id, turn);
     traceIds.set(turn, traceId);
-    const { name, client, attributes } = describe(span, row);
+    const { name, client, attributes } = describe(span, row, owner);
     if (content) Object.assign(attributes, await contentOf(span, log));
-    const parentId = parent ? spanIdOf(parent) : origin?.spanId;
+    const parentId = parent ? spanIdOf(parent) : above?.spanId;
     const message = content ? span.error?.message : undefined;
     made.push({ name, client, attributes, traceId, spanId: spanIdOf(seq), parentId, start, end, message });
   }
@@ -76,15 +80,15 @@ async function originOf(store: Store, row: SessionRow): Promise<SpanIds | undefi
   const created = await new Log(store, row).at(1);
   if (created.type !== "session.created" || !created.data.parent) return undefined;
   const call = seqOf(created.data.parent.call);
-  const traceId = (await originOf(store, parent))?.traceId ?? traceIdOf(parent.id, await turnOf(store, parent, call));
+  const traceId = (await originOf(store, parent))?.traceId ?? (await traceOfCall(store, parent, call));
   return { traceId, spanId: spanIdsOf(parent.id)(call) };
 }
 
-async function turnOf(store: Store, row: SessionRow, call: number): Promise<number> {
+async function traceOfCall(store: Store, row: SessionRow, call: number): Promise<string> {
   for (let end = call; end > 0; end -= PAGE) {
     const page = await store.read(row, Math.max(0, end - PAGE), Math.min(end, PAGE));
     const start = page.findLast(({ type }) => type === "turn.started" || type === "session.forked");
-    if (start) return start.seq;
+    if (start) return parseTraceparent(JSON.parse(start.data).trace)?.traceId ?? traceIdOf(row.id, start.seq);
   }
-  return call;
+  return traceIdOf(row.id, call);
 }

@@ -4,6 +4,7 @@ import { dataOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Draft } from "../../core/events.ts";
 import { decodeEvent } from "../../store/chain.ts";
+import { removeFromUsage } from "../../store/leftovers.ts";
 import { allOwners, ownedIds, removeOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf, sessionsOf } from "../../store/walk.ts";
@@ -41,6 +42,7 @@ export async function deleteUser(
   const deletion = await deleteSessions(store, rows, options);
   // After the sessions, since a running one could save more.
   removeUserMemory(options.home, tenant, user);
+  await removeFromUsage(store.documents, tenant, user);
   for (const id of await ownedIds(store.documents, tenant, user)) {
     if (!(await store.find(tenant, { id }))) await removeOwner(store.documents, { tenant, id }, user);
   }

@@ -59,6 +59,7 @@ export const ResultShape = z
     status: z.enum(["completed", "failed", "waiting", "limit", "interrupted"]),
     text: z.string(),
     output: z.unknown().optional(),
+    turnUsage: Usage.optional(),
     sources: z.array(Source).optional(),
   })
   .meta({ id: "Result" }) satisfies z.ZodType<ResultFields>;

@@ -1,0 +1,26 @@
+// Which sessions need an operator.
+
+import type { Status } from "../core/result.ts";
+import type { SessionRow } from "../store/store.ts";
+
+/** A process that runs due sessions takes them well within this. */
+const OVERDUE_MS = 60_000;
+
+export interface Trouble {
+  /** Only those whose last run ended in an error or at a limit. */
+  failed?: boolean;
+  /** Only those that do not go on by themselves: work has been due for a minute, a fault has stopped them, or an outcome is unknown. */
+  stuck?: boolean;
+}
+
+/** As far as the row can tell, which saves reading most logs. */
+export function mayBeInTrouble({ index, held, wakeAt }: SessionRow, { failed, stuck }: Trouble): boolean {
+  return Boolean(!held && ((failed && index.error) || (stuck && (index.state !== "idle" || wakeAt !== undefined))));
+}
+
+export function isInTrouble(row: SessionRow, { state, error, waiting }: Status, wanted: Trouble, now: number): boolean {
+  if (wanted.failed && error) return true;
+  if (!wanted.stuck) return false;
+  if (waiting.some(({ kind }) => kind === "unknown-outcome")) return true;
+  return state === "suspended" && (error !== undefined || (row.wakeAt ?? row.updatedAt) < now - OVERDUE_MS);
+}
