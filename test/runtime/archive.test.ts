@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { PROJECTION } from "../../src/context/conversation.ts";
 import { type Draft, draft } from "../../src/core/events.ts";
 import { agent, open } from "../../src/index.ts";
 import { exportSession } from "../../src/runtime/export.ts";
@@ -82,7 +83,8 @@ test("a name that is taken, or a second copy, is refused", async () => {
 });
 
 test("a session whose prompts a newer version made can be read, but is not carried on", async () => {
-  const config = draft("config.changed", { agent: "ops", model: "scripted/model", projection: 2, limits: {} });
+  const projection = PROJECTION + 1;
+  const config = draft("config.changed", { agent: "ops", model: "scripted/model", projection, limits: {} });
   const runtime = await open({ store: ":memory:" });
   await runtime.store.create([logged("a", [config, message("Go.")])]);
   const session = runtime.session(agent({ name: "ops", model: scriptedModel(() => ({ text: "Done." })) }), "a");

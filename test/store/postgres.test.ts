@@ -107,9 +107,10 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     expect(await Promise.all(stores.map((store, at) => store.create([sample(`s${at}`)])))).not.toContain(false);
   });
 
-  test("migrates a store of the first schema, and keeps its sessions", async () => {
+  test.for([1, 2])("migrates a store of schema %i, and keeps its sessions", async (version) => {
     await execute(`CREATE SCHEMA perdure; CREATE TABLE perdure.migrations (version integer PRIMARY KEY);
-                   INSERT INTO perdure.migrations VALUES (1); ${MIGRATIONS[0]}`);
+                   INSERT INTO perdure.migrations SELECT generate_series(1, ${version});
+                   ${MIGRATIONS.slice(0, version).join("")}`);
     const old = sample("old", { inbox: [{ key: "k", body: "1" }] });
     const row = { ...old, foldedName: old.name, index: { ...old.index, time: 1 } };
     await execute(`SELECT perdure.create('${JSON.stringify([row])}', false)`);
