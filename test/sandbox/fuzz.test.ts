@@ -6,9 +6,8 @@ import { expect } from "vitest";
 import { authorityOf, covers, parseDestination, parseHostPattern } from "../../src/sandbox/egress/hosts.ts";
 import { createRedactor } from "../../src/sandbox/egress/redaction.ts";
 import { gitSettings } from "../../src/sandbox/layout/git.ts";
-import type { Setup } from "../../src/sandbox/protocol/methods.ts";
 import { Peer } from "../../src/sandbox/protocol/peer.ts";
-import { commandEnvironment } from "../../src/sandbox/supervisor/environment.ts";
+import { placeGitSetup } from "../../src/sandbox/supervisor/git.ts";
 import { test } from "../support/world.ts";
 import { get, proxyFor, service } from "./egress/network.ts";
 
@@ -144,11 +143,11 @@ test("whatever a supervisor says is answered, ignored or ends the connection", {
 
 test("git reads the settings that are written for it, and its listing is read back", { timeout }, async ({ world }) => {
   execFileSync("git", ["init", "-q"], { cwd: world.workspace, env: world.env });
-  world.write(".git/config", "[include]\npath = ../gitconfig\n");
+  world.write(".git/config", "[include]\npath = ../git/config\n");
   const property = fc.asyncProperty(fc.array(soup([...'a \t\n"\\#;=[]é', "\\n"]), { minLength: 1 }), async (values) => {
-    const git = { settings: values.map((value) => ["fuzz.name", value]), ignore: "" };
-    commandEnvironment({ environment: {}, git } as Setup, world.workspace);
-    const listed = (await gitSettings("git", world.workspace)).filter(({ key }) => key === "fuzz.name");
+    const settings = values.map((value) => ["fuzz.name", value]);
+    placeGitSetup({ settings, repositories: [], forced: [], ignore: "", attributes: "" }, world.workspace, "signer");
+    const listed = (await gitSettings("git", world.workspace)).settings.filter(({ key }) => key === "fuzz.name");
     expect(listed.map(({ value }) => value)).toEqual(values);
   });
   await fc.assert(property, runs);
