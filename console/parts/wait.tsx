@@ -173,6 +173,16 @@ function Question({ wait, answer }: FormProps) {
   return (
     <form onSubmit={submit}>
       <h2 class="verbatim">{String(question)}</h2>
+      {Array.isArray(form?.columns) && (
+        <div class="compared">
+          {form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => (
+            <section>
+              <h3>{visible(String(title ?? ""))}</h3>
+              <Code text={String(diff ?? "")} diff />
+            </section>
+          ))}
+        </div>
+      )}
       {choices.length > 0 && (
         <div class="actions">
           {choices.map((value) => (

@@ -12,6 +12,8 @@ const LIVE_LINES = 8;
 const SAMPLE_EVERY = 2000;
 const DIFF_LINES = 24;
 
+/** Their steps make and merge copies, and their results say what came of that. */
+const DELEGATING = ["task", "attempts"];
 /** The summary at the end tells of these. */
 const ENDINGS = ["failed", "limit", "interrupted"];
 const RECOVERY = {
@@ -103,7 +105,8 @@ export class Progress {
     const parent = this.#calls.get(label + item.parent);
     // A step that bears its workflow's name is that workflow's own work, and is shown under its title.
     const owner = callKind === "step" && parent?.item.tool === tool ? parent : undefined;
-    const quiet = callKind === "spawn" || tool === UNDO_SUBAGENT || (callKind === "step" && parent?.quiet);
+    const isInner = callKind === "step" && (parent?.quiet || DELEGATING.includes(parent?.item.tool ?? ""));
+    const quiet = callKind === "spawn" || tool === UNDO_SUBAGENT || isInner;
     const call = owner ?? this.#calls.get(label + id) ?? { item, label, quiet, partial: "", lines: 0, shownAt: 0 };
     this.#calls.set(label + id, call);
     if (change.type === "item.grew") this.#output(call, change.text);

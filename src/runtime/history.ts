@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { Conversation } from "../context/conversation.ts";
 import type { Prompt, Setup } from "../context/prompt.ts";
 import { promptOf } from "../context/request.ts";
-import { dataOf } from "../core/content.ts";
+import { dataOf, text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { draft, type Event } from "../core/events.ts";
 import { fold } from "../core/fold.ts";
@@ -58,13 +58,25 @@ export async function fork(
     session: row.name,
     continues: step !== undefined || undefined,
   });
-  const events = extendChain(stored.slice(0, length), [forked], clock.now());
+  const kept = stored.slice(0, length);
+  const events = extendChain(kept, [forked, ...leftBehind(kept.map(decodeEvent))], clock.now());
   const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
   const copy = { tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events };
   await store.attachments?.copy(row, copy);
   if (await createOwned(store, copy, owner)) return;
   await store.attachments?.clear(copy);
   throw new PerdureError("name-taken", `There is a session named ${name} already. Choose another name.`);
+}
+
+/** Background calls stay with the original, so the fork's model must not wait for their results. */
+function leftBehind(events: Event[]) {
+  const { calls, pending } = fold(events);
+  const unread = events.flatMap((event) =>
+    event.type === "call.finished" && pending.some(({ seq }) => seq === event.seq) ? event.data.call : [],
+  );
+  const ids = [...Object.values(calls).flatMap(({ id, detached }) => (detached ? id : [])), ...unread];
+  const words = `This session is a fork, and will get no result from these background calls: ${ids.join(", ")}. They may have taken effect. Start again whatever you still need.`;
+  return ids.length ? [draft("note.added", {}, [text(words)])] : [];
 }
 
 /** How many events come before the request that follows a step. Step 0 ends with the first request, unanswered. */

@@ -1,4 +1,4 @@
-import { dataOf, type Part, textOf } from "../core/content.ts";
+import { dataOf, type Part, text, textOf } from "../core/content.ts";
 import { callId, type Event, type Waiting, waitId } from "../core/events.ts";
 import { needsPerson } from "./asking.ts";
 import type { CallItem, CallNews } from "./items.ts";
@@ -61,7 +61,7 @@ export class Calls {
       }
       case "call.finished":
         item.status = event.data.status;
-        item.result = event.content ?? this.#contents.get(event.data.from) ?? [];
+        item.result = readable(item, event.content ?? this.#contents.get(event.data.from) ?? []);
         item.endedAt = event.time;
         item.output = undefined;
         this.#contents.delete(event.data.from);
@@ -95,6 +95,12 @@ export class Calls {
     Object.assign(asked, { answer, by, scope, expired, edited, text: (!edited && textOf(content)) || undefined });
     return [item, "answered"];
   }
+}
+
+/** A check gives its workflow `{ passed, output }`. A person is shown it as the command that it was. */
+function readable({ tool, parent }: CallItem, result: Part[]): Part[] {
+  const { output } = Object(tool === "bash" && parent && dataOf(result));
+  return typeof output === "string" ? result.map((part) => (part.type === "json" ? text(output) : part)) : result;
 }
 
 /** Notes what a person is asked. Says whether that is new. */

@@ -1,24 +1,15 @@
 // A copy of a workspace for one writer. Its folder holds the files in `work`, and beside them, out of the writer's
 // reach, an index of the workspace's own snapshot store, by which its change is found.
 
-import {
-  copyFileSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readlinkSync,
-  symlinkSync,
-  writeFileSync,
-} from "node:fs";
-import { basename, dirname, isAbsolute, join } from "node:path";
+import { appendFileSync, copyFileSync, existsSync, lstatSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
+import { hoistedPackages, isDependencies, linkDependencies, linkMissing } from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
-import { readablePath, splitItems } from "./paths.ts";
+import { pathUnder, readablePath, splitItems } from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
 import type { Entry } from "./store.ts";
 
-const DEPENDENCIES = /^(node_modules|bower_components|vendor|Pods|\.?venv)$/;
 /** Ignored files such as `.env` come along, within these. */
 const IGNORED = { files: 200, bytes: 2 ** 20 };
 
@@ -52,18 +43,13 @@ export class WorkspaceCopy {
     const { store } = this.#snapshots.site;
     if (!existsSync(this.#index))
       throw new PerdureError("no-copy", "Its copy of the workspace is gone, or is on another machine.");
-    await this.#git(["add", "--all"]);
+    await this.#addAll();
     const items = splitItems(await this.#git(["diff-index", "--cached", "-z", "--no-renames", `${base}:files`]));
     const { modes } = await store.notes(base);
     const entries = new Map<string, Entry | undefined>();
     for (let at = 0; at < items.length; at += 2) {
       const [header = "", path = ""] = items.slice(at, at + 2);
       const [old, mode, , blob = ""] = header.slice(1).split(" ");
-      if (mode === "160000")
-        throw new PerdureError(
-          "no-merge",
-          `It made a git repository in ${readablePath(path)}, which cannot be merged.`,
-        );
       const bits = (old === mode && modes.get(path)) || (mode === "100755" ? 0o755 : 0o644);
       entries.set(path, mode === "000000" ? undefined : { blob, mode: mode === "120000" ? "link" : bits });
     }
@@ -74,8 +60,19 @@ export class WorkspaceCopy {
 
   /** Makes the copy what a snapshot holds, after `collect`. Nothing may be running in it. */
   async reset(id: string): Promise<void> {
-    await this.#git(["add", "--all"]);
+    await this.#addAll();
     await this.#git(["read-tree", "--reset", "-u", `${id}:files`]);
+  }
+
+  /** A repository that the writer made or cloned counts as plain files, as it does in a snapshot. */
+  async #addAll(): Promise<void> {
+    for (let found = true; found; ) {
+      const others = splitItems(await this.#git(["ls-files", "-z", "--others", "--exclude-standard"]));
+      const repositories = others.filter((path) => path.endsWith("/"));
+      for (const path of repositories) rmSync(pathUnder(this.work, `${path}.git`), { recursive: true });
+      found = repositories.length > 0;
+    }
+    await this.#git(["add", "--all"]);
   }
 
   #git(args: string[], cwd = this.work): Promise<Buffer> {
@@ -107,29 +104,27 @@ export class WorkspaceCopy {
     let copied = 0;
     for (const path of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
       const [from, to] = [join(root, path).replace(/\/$/, ""), join(this.work, path)];
+      // Git also lists what is in a folder that ignores itself.
+      if (linked.some((folder) => from.startsWith(`${folder}/`))) continue;
       const stat = lstatSync(from, { throwIfNoEntry: false });
-      if (stat?.isDirectory() && DEPENDENCIES.test(basename(from))) {
-        linkEntries(from, to);
+      if (stat?.isDirectory() && isDependencies(from)) {
+        linkDependencies(from, to, { root, work: this.work });
+        this.#ignore(path);
         linked.push(from);
       } else if (stat?.isFile() && stat.size <= IGNORED.bytes && copied++ < IGNORED.files) {
         mkdirSync(dirname(to), { recursive: true });
         copyFileSync(from, to);
       }
     }
+    for (const hoisted of hoistedPackages(root)) {
+      linkMissing(hoisted, join(this.work, "node_modules"));
+      this.#ignore("node_modules/");
+    }
     return linked;
   }
-}
 
-/**
- * A folder of links to another's entries, so that packages can be added and caches written. A relative link stays as it
- * is, so that a package of the repository's own is found in the copy.
- */
-function linkEntries(from: string, to: string): void {
-  mkdirSync(to, { recursive: true });
-  for (const entry of readdirSync(from, { withFileTypes: true })) {
-    const [source, target] = [join(from, entry.name), join(to, entry.name)];
-    if (entry.isDirectory() && /^(@.*|\.bin)$/.test(entry.name)) linkEntries(source, target);
-    else if (entry.isSymbolicLink() && !isAbsolute(readlinkSync(source))) symlinkSync(readlinkSync(source), target);
-    else if (!/^\.(cache|vite.*|tmp|package-lock\.json)$/.test(entry.name)) symlinkSync(source, target);
+  /** The links are no part of the writer's change, whatever becomes of the rule that ignored their folder. */
+  #ignore(folder: string): void {
+    appendFileSync(this.#rules, `\n/${folder.replace(/[\\*?[]/g, "\\$&").replaceAll("\n", "?")}\n`);
   }
 }

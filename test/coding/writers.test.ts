@@ -49,6 +49,23 @@ describe("an isolated task", () => {
     expect(world.read("list.txt")).toBe(LINES.replace("line 15.", "mine."));
   });
 
+  test("runs its own code from a Python environment, and keeps the files of a repository that it makes", async ({
+    world,
+    server,
+    run,
+  }) => {
+    world.write("src/app.py", 'V = "old"');
+    world.shell(`git init -q && python3 -m venv --without-pip env && echo '*' > env/.gitignore
+      cd env/lib/*/site-packages && echo '${world.path("src")}' > app.pth && echo 'V = "dep"' > dep.py`);
+    world.write("env/bin/tool", `#!${world.path("env/bin/python")} -B\nimport app, dep; print(app.V + dep.V)`);
+    world.shell("chmod +x env/bin/tool");
+    const work = "sed -i s/old/new/ src/app.py; env/bin/tool; git init -q made; echo x > made/file";
+    server.script = ({ raw, step, results }) =>
+      step ? say(results[0]) : raw.includes('"Lead') ? task("Write") : bash(work);
+    const { stdout } = await run("Lead").exits(0);
+    expect(stdout).toMatch(/^newdep\s+Merged into the workspace: made\/file, src\/app.py$/m);
+  });
+
   test("lands only if the merged result passes its check, and can be redone", async ({ world, server, run }) => {
     const check = "test $(ls *.part | wc -l) = 1";
     const lead = ({ step, results }) =>
@@ -124,8 +141,8 @@ test("of several attempts the smallest that passes lands, and with none the run 
   const { stdout } = await run("Answer.", "--attempts", "3", "--check", "grep -q yes answer").exits(0);
   expect(stdout).toMatch(/Took attempt \d, which changed answer\.\n/);
   expect(world.shell("cat answer; ls")).toBe("yes\nanswer\n");
-  expect((await run("Again.", "--attempts", "1", "--check", "grep -q yes answer").exits(1)).stderr).toContain(
-    "no attempt passed",
+  expect((await run("Again.", "--attempts", "1", "--check", "grep -q yes answer").exits(1)).stderr).toMatch(
+    /grep -q yes answer\s+exit code 1[\s\S]*no attempt passed/,
   );
   expect(world.read("answer")).toBe("yes\n");
 });

@@ -40,6 +40,17 @@ test("the parent goes on, talks to its user meanwhile, and hears of the child's 
   expect((await prompt(4)).startsWith((await prompt(3)).slice(0, -1))).toBe(true);
 });
 
+test("a fork is told that it will get no result from a child that stayed with the original", async () => {
+  const { session, release, steps } = await team([{ text: "Waiting." }]);
+  const result = session.run("Go.");
+  await steps(2);
+  const fork = await session.fork("other");
+  expect(await fork.run("Any news?")).toMatchObject({ status: "completed" });
+  expect(JSON.stringify((await fork.prompt(3)).prompt.messages)).toMatch(/no result from these background calls: c\d/);
+  release();
+  expect(await result).toMatchObject({ status: "completed" });
+});
+
 test("the parent can look at a child, steer it and stop it", async () => {
   const { runtime, session, looking, steps, prompt } = await team([
     { text: "Waiting." },

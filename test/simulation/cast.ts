@@ -3,7 +3,7 @@ import { agent, ModelError, tool, workflow } from "../../src/index.ts";
 import { pause } from "../../src/tools/clock.ts";
 
 const EFFECTS = ["keyed", "checked", "reported", "asked", "approved", "slow"];
-const MOVES = ["step", "step", "sleep", "signal", "race", "all", "call", "child", "flow", "map", "throw"];
+const MOVES = ["step", "step", "sleep", "signal", "race", "all", "call", "child", "flow", "map", "detach", "throw"];
 
 export function castOf(world, process) {
   const { random } = world;
@@ -60,6 +60,7 @@ export function castOf(world, process) {
           };
           await ctx.map(["keyed", "checked", "keyed"], each, { concurrency: 2, errors: n % 2 ? "collect" : "fail" });
         }
+        if (move === "detach") ctx.detach("It goes on.");
         if (move === "throw") throw new Error("The plan failed.");
         if (move !== "race") continue;
         // The winner goes into the next step's input, so a race that replays otherwise is a divergence.

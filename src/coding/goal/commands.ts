@@ -25,8 +25,9 @@ export function withExitCode(bash: Tool): Tool {
 
 function structured(result: unknown) {
   const { parts = [] }: { parts?: Part[] } = Object(result);
-  const passed = parts.some((part) => part.type === "detail" && Object(part.value).exitCode === 0);
-  return content(json({ passed, output: textOf(parts) } satisfies Outcome));
+  const details = parts.filter((part) => part.type === "detail");
+  const passed = details.some(({ value }) => Object(value).exitCode === 0);
+  return content(json({ passed, output: textOf(parts) } satisfies Outcome), ...details);
 }
 
 /** A command that was denied or timed out has not passed. One that a crash cut short inside the sandbox is run again. */

@@ -1,0 +1,78 @@
+// Installed packages, made ready in a copy of the workspace without copying them.
+
+import * as fs from "node:fs";
+import { basename, dirname, isAbsolute, join } from "node:path";
+
+const DEPENDENCIES = /^(node_modules|bower_components|vendor|Pods|\.?venv)$/;
+const CACHES = /^\.(cache|vite.*|tmp|package-lock\.json)$/;
+/** The folders that are made anew, with a link for each entry. Any other is one link. */
+const OPENED = { packages: /^(@.*|\.bin)$/, python: /^(bin|lib|(python|pypy)\d.*|site-packages)$/ };
+/** The files of a Python environment that name it, or the project, by its whole path. */
+const NAMES_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/(pyvenv\.cfg|\.gitignore)$/;
+const MAX_REWRITTEN = 2 ** 18;
+
+interface Move {
+  root: string;
+  work: string;
+}
+
+const isPython = (folder: string) => fs.existsSync(join(folder, "pyvenv.cfg"));
+
+export const isDependencies = (folder: string) => DEPENDENCIES.test(basename(folder)) || isPython(folder);
+
+/**
+ * A folder of links to another's entries, so that packages can be added and caches written. A relative link stays as it
+ * is, and Python's paths are rewritten, so that a package of the repository's own is found in the copy.
+ */
+export function linkDependencies(from: string, to: string, move: Move, python = isPython(from)): void {
+  fs.mkdirSync(to, { recursive: true });
+  for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
+    const [source, target] = [join(from, entry.name), join(to, entry.name)];
+    const link = entry.isSymbolicLink() ? fs.readlinkSync(source) : undefined;
+    if (entry.isDirectory() && OPENED[python ? "python" : "packages"].test(entry.name))
+      linkDependencies(source, target, move, python);
+    else if (link && (python || !isAbsolute(link))) fs.symlinkSync(link, target);
+    else if (python && entry.isFile() && NAMES_PATHS.test(source) && rewrite(source, target, move)) continue;
+    else if (!CACHES.test(entry.name)) fs.symlinkSync(source, target);
+  }
+}
+
+/** Says whether it is text, and so was written. */
+function rewrite(source: string, target: string, { root, work }: Move): boolean {
+  const { size, mode } = fs.statSync(source);
+  const text = size <= MAX_REWRITTEN ? fs.readFileSync(source, "latin1") : "\0";
+  if (text.includes("\0")) return false;
+  const [old = "", moved = ""] = [root, work].map((path) => Buffer.from(path).toString("latin1"));
+  const whole = new RegExp(`${old.replace(/[^\w/]/g, "\\$&")}(?![\\w.-])`, "g");
+  fs.writeFileSync(
+    target,
+    text.replace(whole, () => moved),
+    { encoding: "latin1", mode },
+  );
+  return true;
+}
+
+/** Where Node finds packages above a workspace that is one folder of a repository, the nearest first. */
+export function hoistedPackages(root: string): string[] {
+  const found: string[] = [];
+  for (let folder = root; !fs.existsSync(join(folder, ".git")); ) {
+    if (folder === dirname(folder)) return [];
+    folder = dirname(folder);
+    if (fs.existsSync(join(folder, "node_modules"))) found.push(join(folder, "node_modules"));
+  }
+  return found;
+}
+
+/** Adds a link for each package that `to` lacks. */
+export function linkMissing(from: string, to: string): void {
+  const found = fs.lstatSync(to, { throwIfNoEntry: false });
+  // Nothing is written through a link, which may lead out of the copy.
+  if (found && !found.isDirectory()) return;
+  fs.mkdirSync(to, { recursive: true });
+  for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
+    const [source, target] = [join(from, entry.name), join(to, entry.name)];
+    if (entry.isDirectory() && OPENED.packages.test(entry.name)) linkMissing(source, target);
+    else if (!CACHES.test(entry.name) && !fs.lstatSync(target, { throwIfNoEntry: false }))
+      fs.symlinkSync(source, target);
+  }
+}
