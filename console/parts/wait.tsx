@@ -176,7 +176,7 @@ function Question({ wait, answer }: FormProps) {
       {Array.isArray(form?.columns) && (
         <div class="compared">
           {form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => (
-            <section>
+            <section key={String(title)}>
               <h3>{visible(String(title ?? ""))}</h3>
               <Code text={String(diff ?? "")} diff />
             </section>

@@ -59,7 +59,7 @@ export async function fork(
     continues: step !== undefined || undefined,
   });
   const kept = stored.slice(0, length);
-  const events = extendChain(kept, [forked, ...leftBehind(kept.map(decodeEvent))], clock.now());
+  const events = extendChain(kept, [forked, ...leftBehind(kept.map(decodeEvent), step !== undefined)], clock.now());
   const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
   const copy = { tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events };
   await store.attachments?.copy(row, copy);
@@ -69,14 +69,16 @@ export async function fork(
 }
 
 /** Background calls stay with the original, so the fork's model must not wait for their results. */
-function leftBehind(events: Event[]) {
-  const { calls, pending } = fold(events);
+function leftBehind(events: Event[], continues: boolean) {
+  const { calls, pending, turn } = fold(events);
   const unread = events.flatMap((event) =>
     event.type === "call.finished" && pending.some(({ seq }) => seq === event.seq) ? event.data.call : [],
   );
   const ids = [...Object.values(calls).flatMap(({ id, detached }) => (detached ? id : [])), ...unread];
   const words = `This session is a fork, and will get no result from these background calls: ${ids.join(", ")}. They may have taken effect. Start again whatever you still need.`;
-  return ids.length ? [draft("note.added", {}, [text(words)])] : [];
+  // A reply that only said it would wait is not the turn's answer.
+  const correction = (continues && turn?.answer !== undefined) || undefined;
+  return ids.length ? [draft("note.added", { correction }, [text(words)])] : [];
 }
 
 /** How many events come before the request that follows a step. Step 0 ends with the first request, unanswered. */

@@ -145,11 +145,17 @@ export function indexedStatus(row: SessionRow): Status | undefined {
   return idle ? statusFrom(row, row.index, "idle", []) : undefined;
 }
 
+/** A fork may begin with one note. */
+async function isFreshFork(log: Log): Promise<boolean> {
+  const last = await log.at(log.state.seq);
+  return (last.type === "note.added" ? await log.at(last.seq - 1) : last).type === "session.forked";
+}
+
 /** `unread` has the keys in the session's inbox. A wait that one of them answers is no longer listed. */
 export async function statusOf(log: Log, unread: string[], now: number): Promise<Status> {
   const waiting = (await waitingOf(log)).filter(({ id }) => !unread.includes(answerKey(id)));
   let rest = unread.length ? "suspended" : outlook(log.state, now).state;
   // A fork from the middle of a turn goes on only when it is sent something, or resumed.
-  if (rest === "suspended" && !unread.length && (await log.at(log.state.seq)).type === "session.forked") rest = "idle";
+  if (rest === "suspended" && !unread.length && (await isFreshFork(log))) rest = "idle";
   return statusFrom(log.row, await indexOf(log, rest), log.row.held ? "running" : rest, waiting);
 }

@@ -4,7 +4,7 @@
 import { appendFileSync, copyFileSync, existsSync, lstatSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { hoistedPackages, isDependencies, linkDependencies, linkMissing } from "./dependencies.ts";
+import { hoistedPackages, isDependencies, isPython, linkDependencies, linkMissing } from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
 import { pathUnder, readablePath, splitItems } from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
@@ -102,10 +102,11 @@ export class WorkspaceCopy {
     const { root, hides } = this.#snapshots.site;
     const linked: string[] = [];
     let copied = 0;
-    for (const path of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
+    for (const listed of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
+      // Of an environment with a `.gitignore` of its own, git lists the entries.
+      const path = dirname(listed) !== "." && isPython(join(root, dirname(listed))) ? `${dirname(listed)}/` : listed;
       const [from, to] = [join(root, path).replace(/\/$/, ""), join(this.work, path)];
-      // Git also lists what is in a folder that ignores itself.
-      if (linked.some((folder) => from.startsWith(`${folder}/`))) continue;
+      if (linked.some((folder) => `${from}/`.startsWith(`${folder}/`))) continue;
       const stat = lstatSync(from, { throwIfNoEntry: false });
       if (stat?.isDirectory() && isDependencies(from)) {
         linkDependencies(from, to, { root, work: this.work });

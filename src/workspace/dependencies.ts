@@ -8,7 +8,7 @@ const CACHES = /^\.(cache|vite.*|tmp|package-lock\.json)$/;
 /** The folders that are made anew, with a link for each entry. Any other is one link. */
 const OPENED = { packages: /^(@.*|\.bin)$/, python: /^(bin|lib|(python|pypy)\d.*|site-packages)$/ };
 /** The files of a Python environment that name it, or the project, by its whole path. */
-const NAMES_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/(pyvenv\.cfg|\.gitignore)$/;
+const NAMES_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/pyvenv\.cfg$/;
 const MAX_REWRITTEN = 2 ** 18;
 
 interface Move {
@@ -16,7 +16,7 @@ interface Move {
   work: string;
 }
 
-const isPython = (folder: string) => fs.existsSync(join(folder, "pyvenv.cfg"));
+export const isPython = (folder: string) => fs.existsSync(join(folder, "pyvenv.cfg"));
 
 export const isDependencies = (folder: string) => DEPENDENCIES.test(basename(folder)) || isPython(folder);
 
@@ -28,6 +28,8 @@ export function linkDependencies(from: string, to: string, move: Move, python = 
   fs.mkdirSync(to, { recursive: true });
   for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
     const [source, target] = [join(from, entry.name), join(to, entry.name)];
+    // The snapshot has brought it.
+    if (python && fs.lstatSync(target, { throwIfNoEntry: false })) continue;
     const link = entry.isSymbolicLink() ? fs.readlinkSync(source) : undefined;
     if (entry.isDirectory() && OPENED[python ? "python" : "packages"].test(entry.name))
       linkDependencies(source, target, move, python);

@@ -66,6 +66,25 @@ describe("an isolated task", () => {
     expect(stdout).toMatch(/^newdep\s+Merged into the workspace: made\/file, src\/app.py$/m);
   });
 
+  test("keeps its work when it is interrupted, and the model is told how to take it up", async ({
+    world,
+    server,
+    run,
+  }) => {
+    server.script = async ({ raw, step }) => {
+      const redo = /redo: \\"(c\d+)/.exec(raw)?.[1];
+      if (raw.includes('"Lead')) return [task("Write"), redo && task("Go on.", { redo })][step] ?? say("Done.");
+      if (raw.includes("did not land")) return say("Seen.");
+      if (!step) return bash("echo half > work.txt");
+      await world.perdure("interrupt", "s").exits(0);
+      return bash("sleep 60");
+    };
+    await run("Lead");
+    expect([world.exists("work.txt"), copiesIn(world)]).toEqual([false, []]);
+    await run("Carry on.").exits(0);
+    expect(server.requests.find(({ raw }) => raw.includes("did not land. Make")).raw).toContain("+half");
+  });
+
   test("lands only if the merged result passes its check, and can be redone", async ({ world, server, run }) => {
     const check = "test $(ls *.part | wc -l) = 1";
     const lead = ({ step, results }) =>

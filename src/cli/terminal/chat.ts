@@ -68,7 +68,7 @@ export class Chat {
     const create = () => host.open(name, this.#flags, { create: true });
     this.link = new Link(host.session(name), this.screen, () => this.#changed(), create);
     const workspace = built?.launch.cwd.replace(`${homedir()}/`, "~/") ?? "";
-    this.screen.print(banner("Perdure", `${this.link.session.name} · ${workspace}`));
+    this.screen.print(banner("Perdure", [this.link.session.name, workspace].filter(Boolean).join(" · ")));
     if (built?.reason) this.screen.print(note(`Using ${built.model}, since ${built.reason}. To change that: /model`));
     for (const text of built?.warnings ?? []) this.screen.print(warning(text));
     await this.link.open();

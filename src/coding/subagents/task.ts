@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { seqOf } from "../../core/events.ts";
 import {
   type Agent,
@@ -12,6 +13,7 @@ import {
 import { type PlaceOptions, placesFor, placesOf } from "../knowledge/places.ts";
 import { noticeOnce, sayOnce, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
+import { copiesFolder, SALVAGED } from "../writers/copies.ts";
 import type { Workshop } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
 import { findRoles, type Role } from "./files.ts";
@@ -47,7 +49,14 @@ export function subagents(
       const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
       if (foreign) ctx.addTaint({ untrusted: `the agent ${foreign.name}` });
       const text = [HEADING, ...roles.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");
-      return withRetractions(ctx, "agents", roles.length ? [{ topic: "The list of agents", text }] : []);
+      const notes = await withRetractions(ctx, "agents", roles.length ? [{ topic: "The list of agents", text }] : []);
+      const salvaged = !ctx.parent && ctx.recall<string>(SALVAGED);
+      return salvaged ? [...notes, { topic: SALVAGED, text: salvaged }] : notes;
+    },
+    async rest(ctx) {
+      const copies = copiesFolder(workshop.bench.confinement.home, ctx);
+      if (ctx.parent || ctx.turn || !existsSync(copies)) return;
+      await (await import("../writers/salvage.ts")).salvage(workshop, ctx, copies);
     },
   };
 

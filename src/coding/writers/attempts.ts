@@ -63,7 +63,7 @@ async function attempt(
   ctx: WorkflowContext,
 ): Promise<Attempt> {
   const model = models[at % models.length];
-  const child = await writer.open({ name: `attempt-${at + 1}` }, model);
+  const child = await writer.open({ name: `attempt-${at + 1}` }, { model });
   const began = ctx.now();
   const result = await ctx.spawn(child, prompt);
   const seconds = Math.round((ctx.now() - began) / 1000);

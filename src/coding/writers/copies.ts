@@ -8,6 +8,27 @@ import { lineage } from "../records.ts";
 /** The record of a subagent that works in a copy. It holds the copy's path. */
 export const COPY = "copy";
 
+/** The file, beside the copies, that says which merge is under way. */
+export const JOURNAL = "merging";
+/** The file, beside a copy's own, that holds its `Label`. */
+export const LABEL = "label.json";
+/** The record of what the model is told of tasks that were cancelled. */
+export const SALVAGED = "cancelled tasks";
+
+export interface Task {
+  id: string;
+  prompt: string;
+  check?: string;
+}
+
+/** What is needed to close a copy whose call was cancelled. `end` is the snapshot of its work, once that is taken. */
+export interface Label {
+  base: string;
+  end?: string;
+  readable: string[];
+  task?: Task;
+}
+
 /** The copy that a session works in, if it or one above it is isolated. */
 export const copyOf = (ctx: SessionContext) =>
   lineage(ctx)

@@ -6,7 +6,9 @@ import type { Role } from "../subagents/files.ts";
 import { describeRefusal, patchOf, type Workshop, Writer } from "./writer.ts";
 
 /** The record of a task whose change did not land, by the task's id. */
-const keptAs = (id: string) => `unmerged ${id}`;
+export const keptAs = (id: string) => `unmerged ${id}`;
+export const howToRedo = (id: string) =>
+  `Its work is kept. To have it redone on the files as they are now, call task with redo: "${id}".`;
 const MAX_PATCH = 30_000;
 const MAX_LISTED = 50;
 
@@ -16,7 +18,7 @@ interface Request {
   redo?: string;
 }
 
-type Kept = Span & { prompt: string; check?: string };
+export type Kept = Span & { prompt: string; check?: string };
 
 /** Has a subagent work in a copy, and merges its change. `ask` runs the subagent, and gives its report. */
 export async function isolatedTask(
@@ -32,7 +34,7 @@ export async function isolatedTask(
     : { ...request, earlier: "" };
   const writer = new Writer(workshop, ctx);
   try {
-    const child = await writer.open(role);
+    const child = await writer.open(role, { task: { id: ctx.callId, prompt, check } });
     const report = await (async () => ask(child, prompt + earlier))().then(
       (said) => ({ said }),
       (stopped) => ({ stopped: messageOf(stopped) }),
@@ -52,7 +54,7 @@ export async function isolatedTask(
     await ctx.step("task.keep", (step) => step.remember(keptAs(ctx.callId), kept, { local: true }), {
       recovery: "retry",
     });
-    const remedy = `Its work is kept. To have it redone on the files as they are now, call task with redo: "${ctx.callId}".`;
+    const remedy = howToRedo(ctx.callId);
     const cause = outcome ? describeRefusal(outcome) : "it did not finish.";
     throw new PerdureError("not-merged", `Nothing was merged, since ${cause}\n${remedy}\nIts report: ${said}`);
   } finally {

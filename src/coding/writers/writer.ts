@@ -1,4 +1,4 @@
-import { mkdirSync, realpathSync } from "node:fs";
+import { mkdirSync, realpathSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   type Agent,
@@ -23,7 +23,7 @@ import { childOf } from "../subagents/child.ts";
 import type { Role } from "../subagents/files.ts";
 import { bashTool } from "../tools/bash.ts";
 import type { Workbench } from "../workbench.ts";
-import { COPY, copiesFolder, copyOf, removeAll } from "./copies.ts";
+import { COPY, copiesFolder, copyOf, JOURNAL, LABEL, type Label, removeAll, type Task } from "./copies.ts";
 import isolated from "./isolated.md";
 
 const RETRY = { recovery: "retry" } as const;
@@ -48,7 +48,7 @@ export class Writer {
   readonly #ctx: WorkflowContext;
   readonly #name: string;
   readonly #folder: string;
-  #base = "";
+  #label: Label = { base: "", readable: [] };
   #own?: ReturnType<Workshop["elsewhere"]>;
 
   /** `name` tells the writers of one call apart. */
@@ -63,20 +63,22 @@ export class Writer {
     this.#workshop = workshop;
     this.#ctx = ctx;
     this.#name = name;
-    this.#folder = join(copiesFolder(confinement.home, ctx), `${ctx.session.id.slice(0, 8)}-${ctx.callId}-${name}`);
+    this.#folder = join(copiesFolder(confinement.home, ctx), `${keyOf(ctx, ctx.callId)}-${name}`);
   }
 
-  /** Makes the copy, and gives the agent that works in it. */
-  async open(role: Role, model?: string): Promise<Agent> {
+  /** Makes the copy, and gives the agent that works in it. With `task`, its work is kept if the call is cancelled. */
+  async open(role: Role, { model, task }: { model?: string; task?: Task } = {}): Promise<Agent> {
     const { base, readable } = await this.#step("make", async (ctx) => {
       await removeAll(this.#folder);
       const base = await this.#inTurn(ctx, () => this.#snapshots(ctx).take());
-      return { base, readable: await this.#copy(ctx).fill(base) };
+      const readable = await this.#copy(ctx).fill(base);
+      this.#writeLabel({ base, readable, task });
+      return { base, readable };
     });
     // Replayed code gets here after the copy is gone, too.
     const work = join(this.#folder, "work");
     mkdirSync(work, { recursive: true });
-    this.#base = base;
+    this.#label = { base, readable, task };
     this.#own = this.#workshop.elsewhere(work, readable);
     const child = childOf(this.#own.agent, {
       ...role,
@@ -96,7 +98,10 @@ export class Writer {
   collect(): Promise<Span> {
     return this.#step("collect", async (ctx) => {
       await this.#stopAll(ctx);
-      return { from: this.#base, to: await this.#copy(ctx).collect(this.#base) };
+      const { base } = this.#label;
+      const end = await this.#copy(ctx).collect(base);
+      this.#writeLabel({ ...this.#label, end });
+      return { from: base, to: end };
     });
   }
 
@@ -160,7 +165,7 @@ export class Writer {
   async #commit(change: Span, checked: Span | undefined, ctx: ToolContext): Promise<Commit> {
     const snapshots = this.#snapshots(ctx);
     const transactions = this.#transactions(ctx);
-    const key = `${ctx.session.id.slice(0, 8)}-${ctx.callId}`;
+    const key = keyOf(ctx, ctx.callId);
     const names = async ({ from, to }: Span) =>
       (await snapshots.changes(from, to)).map(({ path }) => readablePath(path));
     let blocked = transactions.outcomeOf(key);
@@ -190,6 +195,10 @@ export class Writer {
     await this.#own?.bench.ownHands(ctx).close();
   }
 
+  #writeLabel(label: Label): void {
+    writeFileSync(join(this.#folder, LABEL), JSON.stringify(label));
+  }
+
   #step<T>(name: string, run: (ctx: ToolContext) => Promise<T>): Promise<T> {
     // What a step may give is checked where the type is known, and each of these gives plain JSON.
     return this.#ctx.step<T>(`${this.#name}.${name}`, run as never, RETRY);
@@ -204,14 +213,17 @@ export class Writer {
   }
 
   #transactions(ctx: ToolContext): Transactions {
-    return new Transactions(this.#snapshots(ctx), join(this.#folder, "../merging"));
+    return new Transactions(this.#snapshots(ctx), join(this.#folder, "..", JOURNAL));
   }
 }
 
 /** Tells the session's history that a command cannot have changed the workspace. */
 const IN_COPY = { inCopy: true };
 
-function snapshotsFor({ bench: { confinement } }: Workshop, ctx: ToolContext) {
+/** Names a call among those of its whole tree of sessions. */
+export const keyOf = (ctx: SessionContext, call: string) => `${ctx.session.id.slice(0, 8)}-${call}`;
+
+export function snapshotsFor({ bench: { confinement } }: Workshop, ctx: SessionContext) {
   return snapshotsOf(recorderOf(ctx, confinement).place, confinement.home, rootOf(ctx).session.id);
 }
 
