@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { Result } from "../core/result.ts";
 import type { DriveOptions } from "../transcript/session-api.ts";
 import type { Client } from "./client.ts";
@@ -7,6 +8,8 @@ import type { Driven, Place } from "./drive.ts";
 export function followed({ host, daemon, close }: Client, name: string, after: number) {
   const remote = host.session(name);
   let seen = after;
+  /** The id of the last call. A quiet one's result is not the session's, so it is asked for by that. */
+  let lastCall: string | undefined;
 
   async function watch<Output>({ signal, onEvent }: DriveOptions, work: () => Promise<Result<Output>>) {
     const done = new AbortController();
@@ -37,10 +40,13 @@ export function followed({ host, daemon, close }: Client, name: string, after: n
     interrupt: () => remote.interrupt(),
     approve: (id) => remote.approve(id),
     result: (options) => watch(options, () => remote.result()),
-    resume: (options = {}) => watch(options, () => remote.resume()),
+    resume: (options = {}) => watch(options, () => (lastCall ? remote.result({ id: lastCall }) : remote.resume())),
     retry: (options = {}) => watch(options, () => remote.retry().then(() => remote.result())),
     compact: (options = {}) => watch(options, () => remote.compact().then(() => remote.result())),
-    call: (tool, input, options = {}) => watch(options, () => remote.call(tool, input, { quiet: options.quiet })),
+    call(tool, input, options = {}) {
+      lastCall = randomUUID();
+      return watch(options, () => remote.call(tool, input, { id: lastCall, quiet: options.quiet }));
+    },
   };
   const place: Place = {
     attach: (child) => host.session(child),

@@ -52,7 +52,7 @@ function assemble(
   copy?: { work: string; readable: string[] },
 ): { agent: Agent; bench: Workbench } {
   const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
-  const { home = perdureHome(), settings: _settings, trust: _trust, ...own } = others;
+  const { home = perdureHome(), settings: _settings, trust: _trust, modelFor, ...own } = others;
   const { tools: added, hostedTools } = agent({
     name: "coding",
     model: own.model,
@@ -80,7 +80,7 @@ function assemble(
     bench,
     elsewhere: (work, readable) =>
       assemble({ ...options, workspace: bench.workspace, settings, trust }, { work, readable }),
-    modelFor: (id) => model(id, settings.models?.[id]),
+    modelFor: modelFor ?? ((id) => model(id, settings.models?.[id])),
   };
   const task = subagents(
     {

@@ -1,4 +1,4 @@
-import type { AgentOptions } from "../index.ts";
+import type { AgentOptions, Model } from "../index.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { Settings } from "../settings/settings.ts";
@@ -24,4 +24,6 @@ export interface CodingOptions extends Partial<AgentOptions> {
   trust?: Trust["state"];
   /** Keeps the sandbox up between turns even with no background job, as an interactive agent wants. */
   keepSandbox?: boolean;
+  /** Makes the model that an attempt names. By default it is reached as the settings say. */
+  modelFor?(id: string): Model;
 }

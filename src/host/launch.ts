@@ -118,7 +118,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
     return { agent: governed, workflow: own, options, warnings, model: model?.id };
   }
 
-  const { reason, ...models } = await chooseModels(launch, own, settings);
+  const { reason, modelFor, ...models } = await chooseModels(launch, own, settings);
   // A session stays with the model that it began with, unless that is its module's to say.
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema as Agent["output"] }) };
@@ -135,7 +135,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
   const { addDir: addDirs, sandbox, ask } = launch;
   const place = { workspace, addDirs, sandbox, ask, settings, trust: trust.state, keepSandbox: host.keepSandbox };
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
-  const coding = { ...place, ...overrides, protectedPaths, limits: limitsOf(launch) };
+  const coding = { ...place, ...overrides, protectedPaths, modelFor, limits: limitsOf(launch) };
   const coder = codingAgent(withMcp(coding, mcp, warnings));
   warnings.push(...idleRules(settings, coder));
   return { ...launched, agent: coder };

@@ -38,13 +38,15 @@ export async function chooseModels(launch: Launch, own: Agent | undefined, setti
     const options = settings.models?.[idOf(one)];
     return model(idOf(one), { ...options, baseUrl: baseUrl ?? options?.baseUrl });
   };
-  // A fallback of the same provider is looked for on the same server, unless it has one of its own.
+  // Another model of the same provider is looked for on the same server, unless it has one of its own.
   const sharesServer = (one: Model | string) =>
     typeof one === "string" && providerOf(one) === providerOf(id) && !settings.models?.[one]?.baseUrl;
+  const modelFor = (one: Model | string) => make(one, one === id || sharesServer(one) ? launch.baseUrl : undefined);
   const fallback = (launch.fallback ?? own?.fallback ?? settings.fallback ?? []).filter((one) => idOf(one) !== id);
   return {
     model: make(choice, launch.baseUrl),
-    fallback: fallback.map((one) => make(one, sharesServer(one) ? launch.baseUrl : undefined)),
+    fallback: fallback.map(modelFor),
+    modelFor,
     effort: launch.effort ?? own?.effort ?? settings.models?.[id]?.effort ?? settings.effort,
     reason: configured?.reason,
   };

@@ -127,7 +127,7 @@ function actionOf(item: Item): string | undefined {
   if (item.kind === "reply") return item.text.trim();
   if (item.kind === "notice") return item.level === "info" ? undefined : item.text;
   if (item.kind === "message") return item.order ? undefined : `> ${textOf(item.parts)}`;
-  if (item.kind !== "call" || !isAction(item)) return undefined;
+  if (item.kind !== "call" || !isAction(item) || item.tool.startsWith("perdure_")) return undefined;
   const subject = textField(item.input, "command") ?? textField(item.input, "pattern") ?? textField(item.input, "path");
   return subject ? `${item.tool} ${subject}` : describeCall(item.tool, item.input);
 }

@@ -120,6 +120,7 @@ export class WorkspaceCopy {
     for (const hoisted of hoistedPackages(root)) {
       linkMissing(hoisted, join(this.work, "node_modules"));
       this.#ignore("node_modules/");
+      linked.push(hoisted);
     }
     return linked;
   }

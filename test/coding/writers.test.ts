@@ -160,8 +160,10 @@ test("of several attempts the smallest that passes lands, and with none the run 
   const { stdout } = await run("Answer.", "--attempts", "3", "--check", "grep -q yes answer").exits(0);
   expect(stdout).toMatch(/Took attempt \d, which changed answer\.\n/);
   expect(world.shell("cat answer; ls")).toBe("yes\nanswer\n");
-  expect((await run("Again.", "--attempts", "1", "--check", "grep -q yes answer").exits(1)).stderr).toMatch(
+  const other = ["--attempt-model", "compatible/other"];
+  expect((await run("Again.", "--attempts", "1", "--check", "grep -q yes answer", ...other).exits(1)).stderr).toMatch(
     /grep -q yes answer\s+exit code 1[\s\S]*no attempt passed/,
   );
   expect(world.read("answer")).toBe("yes\n");
+  expect(server.requests.at(-1).raw).toContain('"model":"other"');
 });
