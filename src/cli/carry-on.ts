@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
 import { LAUNCH } from "../host/launch.ts";
@@ -33,7 +34,10 @@ async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work
   const { followed } = await import("./follow.ts");
   const client = { host: daemon.host, daemon, close: () => daemon.close() };
   const { session, place } = followed(client, name, after ?? (await headOf(host.session(name))));
-  announce(name, await daemon.host.open(name, flags));
+  const opened = await daemon.host.open(name, flags);
+  announce(name, opened);
+  // The work finds itself in the workspace, wherever the session runs.
+  if (existsSync(opened.launch.cwd)) process.chdir(opened.launch.cwd);
   await drive(place, session, flags, work);
 }
 

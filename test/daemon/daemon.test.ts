@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect } from "vitest";
 import { agentWith, test as base } from "../cli/scene.ts";
 import { call, say, steps } from "../support/model-server.ts";
-import { PROJECT, until } from "../support/world.ts";
+import { COMMAND, PROJECT, until } from "../support/world.ts";
 
 const GATED = "touch began; until [ -e go ]; do sleep 0.05; done; echo once >> marks";
 
@@ -194,4 +194,18 @@ test("deleting a session ends its job, forgets it, and leaves the user's reposit
   await until(() => world.shell("rm -f beat; sleep 0.5; ls") === "a\n");
   expect(world.shell("git ls-files")).toBe("a\n");
   expect(world.shell(`grep -rla 'daemon/[0-9a-f]' "$PERDURE_HOME"/*.db*; ls "$PERDURE_HOME/sandboxes"`)).toBe("");
+});
+
+test("undo through the daemon takes paths from where it is typed, and says what it did", async ({
+  world,
+  server,
+  start,
+}) => {
+  const write = (path) => call("write", { path, content: "new" });
+  server.script = steps(write("sub/kept"), write("sub/gone"), say("Done."));
+  await start("one");
+  await world.perdure("wait", "one").exits(0);
+  const undo = `cd sub && exec "${process.execPath}" "${COMMAND}" undo one --keep kept --ask always`;
+  expect((await world.start("sh", "-c", undo).exits(0)).stdout).toMatch(/removed +sub\/gone/);
+  expect(world.shell("ls sub")).toBe("kept\n");
 });
