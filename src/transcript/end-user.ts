@@ -2,13 +2,15 @@
 // keep their place and what `fold` needs, so every view and protocol reads them as it reads a whole log.
 // Each field is copied by name, so one that is added to an event later stays hidden until it is listed here.
 
-import { dataOf, json, type Part, text } from "../core/content.ts";
+import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
 import type { Problem } from "../core/errors.ts";
 import { callId, type Delta, type Draft, draft, type Event, type Waiting } from "../core/events.ts";
 import { NO_USAGE } from "../core/usage.ts";
 
-/** Their results are instructions, or a search of the whole log. */
-const PRIVATE_RESULTS = new Set(["skill", "memory", "recall"]);
+/** Their results are instructions, or come from logs. */
+const PRIVATE_RESULTS = new Set(["skill", "memory", "recall", "subagents"]);
+/** How the gateway begins what it puts in place of a result. An error's or a guardrail's text follows. */
+const STAND_IN = /^The call ran, (but|and) its /;
 const SAID = new Set(["text", "json", "image", "file", "source"]);
 
 export function problemForEndUser({ code }: Problem): Problem {
@@ -113,7 +115,8 @@ export class EndUserFilter {
         return draft(type, pick(data, "call", "edited"), isShown ? this.#said(content) : undefined);
       }
       case "call.finished": {
-        const result = this.#shown.delete(data.call) ? this.#said(content) : undefined;
+        const isShown = this.#shown.delete(data.call) && !STAND_IN.test(textOf(content));
+        const result = isShown ? this.#said(content) : undefined;
         const finished = pick(data, "call", "status");
         return draft(type, finished, data.status === "ok" ? result : [text("The call did not succeed.")]);
       }

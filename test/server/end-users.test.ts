@@ -29,6 +29,7 @@ const tools = [
   simple("pay", { approval: true, preview: () => "SECRET preview" }),
   simple("move", { approval: true, approver: "user" }),
   simple("wire", { approval: true, approver: "user", permit: () => ({ verdict: "ask", reason: "SECRET reason" }) }),
+  simple("peek"),
   simple("broken", { run: () => Promise.reject(new Error("SECRET stack")) }),
   workflow({ name: "size", run: (_, ctx) => ctx.ask("Which size?", { approver: "user" }) }),
 ];
@@ -39,7 +40,10 @@ const discreet = scriptedModel(({ messages }) => {
   const name = last?.role === "results" ? undefined : /use (\w+)/.exec(said)?.[1];
   return name ? { calls: [{ name }] } : { text: "Hello.", reasoning: "SECRET thought" };
 });
-const support = agent({ name: "support", model: discreet, instructions: "SECRET instructions", tools });
+const guardrails = [
+  { afterCall: ({ tool }: { tool: string }) => (tool === "peek" ? { block: "SECRET rule" } : undefined) },
+];
+const support = agent({ name: "support", model: discreet, instructions: "SECRET instructions", tools, guardrails });
 const backOffice = agent({ name: "back-office", model: obedient });
 
 async function app(world: World, options: Partial<ServerOptions> = {}) {
@@ -107,7 +111,7 @@ test("no protocol shows an end user instructions, notes, errors or what staff di
     seen.push(await session.status(), await session.result(), await all(ada.sessions()), await get("/v1/chat/s"));
     seen.push(await (await ada.send("POST", "/v1/a2a", a2a)).text());
   };
-  for (const words of ["use audit", "use broken", "use pay"]) seen.push(await session.run(words));
+  for (const words of ["use audit", "use broken", "use peek", "use pay"]) seen.push(await session.run(words));
   await look();
   const [wait] = (await staff.session("s").status()).waiting;
   await staff.session("s").deny(wait?.id ?? "", { reason: "SECRET suspicion" });
@@ -125,7 +129,7 @@ test("no protocol shows an end user instructions, notes, errors or what staff di
   expect(JSON.stringify(seen).match(/.{0,80}SECRET.{0,20}/g)).toBeNull();
   expect(JSON.stringify(await all(staff.session("s").events()))).toContain("SECRET instructions");
   const items = await session.transcript();
-  expect(items.filter(({ kind }) => kind === "reply")).toHaveLength(3);
+  expect(items.filter(({ kind }) => kind === "reply")).toHaveLength(4);
   expect(items).toContainEqual(expect.objectContaining({ tool: "audit", status: "ok" }));
 });
 
