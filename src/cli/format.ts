@@ -32,7 +32,7 @@ export function describeSpan(milliseconds: number): string {
 }
 
 /** The fields that say most about a call, in the order that they read best. */
-const TELLING = ["command", "pattern", "path", "prompt", "question", "goal", "code"];
+const TELLING = ["command", "pattern", "path", "prompt", "question", "goal", "code", "url", "query"];
 
 /** A call's input as one short line. */
 export function describeInput(input: unknown): string {

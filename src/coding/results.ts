@@ -22,6 +22,8 @@ export const resultShaping = (bench: Workbench): Extension => ({
   },
   async afterGuardrails(parts, { tool, cap, changed }, ctx) {
     if (changed && tool.name === "bash") await (await bench.sandbox(ctx)).discard(ctx.idempotencyKey);
+    if (changed && tool.name === "web_fetch")
+      await (await bench.ownHands(ctx).sandbox(ctx)).discard(ctx.idempotencyKey);
     const whole = textOf(parts);
     if (cap === undefined || whole.length <= cap) return parts;
     const kept = !changed && (tool.name === "bash" || tool.name === "job") ? NAMES_WHOLE.exec(whole)?.[1] : undefined;

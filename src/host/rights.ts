@@ -36,6 +36,8 @@ export async function inherit(documents: Documents, original: SessionKey, fork: 
 /** The coding agent's ways out. A person's approval opens them, so that person has to be the operator. */
 async function leavesSandbox(tool: Tool, input: unknown, ctx: SessionContext): Promise<boolean> {
   if (tool.name === "allow_hosts" || (tool.name === "bash" && Object(input).outside)) return true;
+  const verdict = tool.name === "job" ? await tool.permit?.(input, ctx) : undefined;
+  if (verdict?.verdict === "ask" && !verdict.rules) return true;
   // These ask of their own accord only to cross the sandbox.
   return ["bash", "read", "grep", "glob"].includes(tool.name) && (await tool.permit?.(input, ctx))?.verdict === "ask";
 }

@@ -10,7 +10,7 @@ const GIT_EDITOR = `edit() {
   case "$1" in
   *git-rebase-todo)
     grep -qE '^(fixup|squash|exec|f|s|x) ' "$1" && return
-    echo "There is no editor. Edit the list with a command, such as: GIT_SEQUENCE_EDITOR=\\"sed -i -e '2s/^pick/fixup/'\\" git rebase -i HEAD~2" >&2
+    echo "There is no editor. Run it again with tty, or edit the list with a command, such as: GIT_SEQUENCE_EDITOR=\\"sed -i -e '2s/^pick/fixup/'\\" git rebase -i HEAD~2" >&2
     return 1;;
   *) echo "There is no editor, so the message stays as it was. To set one, use -m." >&2;;
   esac

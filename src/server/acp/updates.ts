@@ -27,6 +27,8 @@ const KINDS = new Map<string, ToolKind>([
   ["edit", "edit"],
   ["grep", "search"],
   ["glob", "search"],
+  ["web_fetch", "fetch"],
+  ["web_search", "fetch"],
   ["todo", "think"],
 ]);
 const STATUS = { waiting: "pending", running: "in_progress", ok: "completed" } as const;

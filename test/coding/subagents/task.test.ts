@@ -58,7 +58,7 @@ test("readers run at once, and cannot write", async ({ world }) => {
     await until(() => arrived >= 2);
     return WRITES(request);
   });
-  expect((await run()).text).toMatch(/(can only read.*Read-only file system.*visible.*){2}/s);
+  expect((await run()).text).toMatch(/(no tool named "write".*Read-only file system.*visible.*){2}/s);
   expect([world.exists("a"), world.exists("b")]).toEqual([false, false]);
 });
 
@@ -76,7 +76,9 @@ test("a Markdown file, as Windows saves it, gives a child its words and its tool
   );
   const child: Script = (request) => (request.prompt.includes("Be stern.") ? WRITES(request) : { text: "Untold." });
   const { run, session } = await delegate(world, [{ agent: "reviewer" }, { agent: "nobody" }], child);
-  expect((await run()).text).toMatch(/only these: read, grep.*---.*There is no agent "nobody". Use one of reviewer/s);
+  expect((await run()).text).toMatch(
+    /one of these: read, grep\..*---.*There is no agent "nobody". Use one of reviewer/s,
+  );
   expect((await eventsOf(session, "note.added")).map(({ content }) => textOf(content)).join()).toContain(
     "- reviewer: Reviews.",
   );
@@ -93,7 +95,7 @@ test("an untrusted repository's files can only tighten, and a broken one is name
     doing(["write", { path: "a", content: "" }]),
     { limits: { steps: 5 } },
   );
-  expect((await run()).text).toMatch(/can only read.*---\nCreated a/s);
+  expect((await run()).text).toMatch(/no tool named "write".*---\nCreated a/s);
   expect(notices.join("\n")).toMatch(
     /Ignored the model in .*costly.*you have an agent of that name.*unknown field "tool"/s,
   );

@@ -10,7 +10,7 @@ import { bold, cyan, dim, green, red, struck, yellow } from "./theme.ts";
 const OUTPUT_LINES = 5;
 const DIFF_LINES = 30;
 /** Tools whose results are for the model, and of which a count tells a person enough. */
-const LOOKS = ["read", "grep", "glob", "skill"];
+const LOOKS = ["read", "grep", "glob", "skill", "web_fetch"];
 const ENDINGS = {
   denied: "Not allowed",
   cancelled: "Cancelled",
