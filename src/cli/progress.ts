@@ -17,9 +17,9 @@ const DELEGATING = ["task", "attempts"];
 /** The summary at the end tells of these. */
 const ENDINGS = ["failed", "limit", "interrupted"];
 const RECOVERY = {
-  checking: paint("yellow", "checking whether it happened"),
+  checking: paint("yellow", "stopped part-way: checking how far it got"),
   "not-done": "it had not happened",
-  lost: paint("yellow", "ended with no outcome"),
+  lost: paint("yellow", "stopped before it gave a result"),
 };
 
 /** How much of a call has been shown. */

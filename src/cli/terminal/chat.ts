@@ -110,7 +110,7 @@ export class Chat {
   async say(text: string, { typed = text, queue = false, images = [] as string[] } = {}): Promise<void> {
     const { link, launch, workspace } = this;
     // A call would wait for the end of the turn that a message is meant to steer.
-    const steers = !queue && (link.running || (link.status?.state ?? "idle") !== "idle");
+    const steers = !queue && link.inTurn;
     const reads = this.opened && !launch.agent && !steers ? attachmentsIn(typed, workspace) : [];
     const isRead = (image: string) => reads.some(({ path }) => resolve(workspace, path) === image);
     const named = await readImages([...images, ...imagesIn(typed).filter((image) => !isRead(image))]);
