@@ -1,6 +1,7 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
+import { deleteOptions } from "../runtime/retention.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Settings } from "../settings/settings.ts";
 import { listOwned } from "../store/session-owners.ts";
@@ -93,7 +94,7 @@ export class Host {
       if (await access.allowsOn("delete", { name, agent: index.agent, owner: user })) continue;
       throw new PerdureError("forbidden", "You may not delete all of this user's sessions. Ask someone who may.");
     }
-    return deletionFor(caller, await deleteUser(runtime.store, key, rows, runtime.deleteOptions(options)));
+    return deletionFor(caller, await deleteUser(runtime.store, key, rows, deleteOptions(runtime.services, options)));
   }
 
   /** Creates a session that runs as a protocol's client asks, or none. */

@@ -37,7 +37,7 @@ export async function openHost(options: OpenHostOptions) {
     host: new Host({ runtime, agents, workspace, workspaces, admit, authorize, showReasoning, onError }),
     quotas,
     async run(concurrency = 1000, onError?: StartOptions["onError"]) {
-      runtime.retain({ workspaces }, onError);
+      runtime.retention?.start({ workspaces }, onError);
       if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError });
     },
   };

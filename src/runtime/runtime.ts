@@ -1,10 +1,8 @@
 import { setMaxListeners } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
 import { type Duration, milliseconds } from "../core/duration.ts";
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Status } from "../core/result.ts";
-import { perdureHome } from "../settings/home.ts";
 import { openStore } from "../store/index.ts";
 import type { SessionQuery, SessionRow, Store } from "../store/store.ts";
 import { sessionsOf } from "../store/walk.ts";
@@ -15,11 +13,12 @@ import type { Tool } from "../tools/tool.ts";
 import type { Words } from "../transcript/session-api.ts";
 import { Agents, type Resolve } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
-import type { DeleteOptions, Deletion } from "./deletion/delete.ts";
+import type { Deletion } from "./deletion/delete.ts";
 import type { Lines } from "./import.ts";
 import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
+import { deleteOptions, type Places, type Retention } from "./retention.ts";
 import { Scheduler, type StartOptions } from "./scheduler.ts";
 import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
 import type { CredentialRequest, Listener, Services } from "./services.ts";
@@ -43,14 +42,7 @@ export interface OpenOptions {
   clock?: Clock;
 }
 
-/** Where deletion looks for a session's files: `PERDURE_HOME`, and a server's folder of workspaces. */
-interface Places {
-  home?: string;
-  workspaces?: string;
-}
-
 const MINUTE = 60_000;
-const HOUR = 60 * MINUTE;
 
 export const OPEN_OPTIONS: OptionNames<OpenOptions> = {
   store: true,
@@ -88,15 +80,13 @@ export class Runtime {
   /** @internal Once it is started. */
   scheduler?: Scheduler;
   #closing?: Promise<void>;
-  readonly #retention?: number;
-  readonly #stopSweeps = new AbortController();
-  #sweeping?: Promise<void>;
+  /** @internal */
+  readonly retention?: Retention;
 
   /** @internal */
   constructor(store: Store, options: OpenOptions) {
     const { agents = [], resolve, extensions = [], credentials, clock = systemClock } = options;
     this.store = store;
-    this.#retention = options.retention === undefined ? undefined : milliseconds(options.retention);
     this.#ownsStore = store !== options.store;
     setMaxListeners(0, this.#closed.signal);
     const services: Services = {
@@ -176,28 +166,7 @@ export class Runtime {
   ): Promise<Deletion> {
     const { deleteUser, sessionsOfUser } = await import("./deletion/user.ts");
     const rows = await sessionsOfUser(this.store, { tenant, user });
-    return deleteUser(this.store, { tenant, user }, rows, this.deleteOptions(places));
-  }
-
-  /** @internal */
-  deleteOptions({ home = perdureHome(), workspaces }: Places): DeleteOptions {
-    return { home, workspaces, stop: ({ id }) => this.services.resources.release(id, true), ifRunning: "interrupt" };
-  }
-
-  /** @internal Applies the retention now, and then each hour until `close`. */
-  retain(places: Places, onError: (error: unknown) => void = (error) => process.emitWarning(messageOf(error))): void {
-    const age = this.#retention;
-    if (age === undefined || this.#sweeping || this.#closing) return;
-    const { signal } = this.#stopSweeps;
-    const options = this.deleteOptions(places);
-    this.#sweeping = (async () => {
-      while (!signal.aborted) {
-        await import("./deletion/retention.ts")
-          .then(({ deleteExpired }) => deleteExpired(this.services, age, options, signal))
-          .catch(onError);
-        await sleep(Math.min(age, HOUR), undefined, { signal, ref: false }).catch(() => {});
-      }
-    })();
+    return deleteUser(this.store, { tenant, user }, rows, deleteOptions(this.services, places));
   }
 
   /** Stores all of an export, or none of it. */
@@ -220,7 +189,7 @@ export class Runtime {
   /** Runs whatever is due, in the background, until `close`. */
   async start(options: StartOptions = {}): Promise<void> {
     if (!this.#closing) this.scheduler ??= new Scheduler(this.services, options);
-    this.retain({}, options.onError);
+    this.retention?.start({}, options.onError);
   }
 
   /** Gives running calls `grace` to end, five seconds by default. Unfinished turns are left for the next process. */
@@ -230,8 +199,7 @@ export class Runtime {
   }
 
   async #close(grace: number): Promise<void> {
-    this.#stopSweeps.abort();
-    await Promise.all([this.#sweeping, this.scheduler?.stop(), this.services.ownership.close(grace)]);
+    await Promise.all([this.retention?.stop(), this.scheduler?.stop(), this.services.ownership.close(grace)]);
     this.#closed.abort();
     await this.services.resources.close();
     if (this.#ownsStore) await this.store.close();
