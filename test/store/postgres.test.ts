@@ -18,6 +18,7 @@ import { NO_USAGE } from "../../src/core/usage.ts";
 import { agent, type Guardrail, type Model, open as openRuntime, tool } from "../../src/index.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { ObjectStorage } from "../../src/store/postgres/blobs.ts";
+import { Database } from "../../src/store/postgres/database.ts";
 import { openPostgresStore } from "../../src/store/postgres/postgres-store.ts";
 import { MIGRATIONS } from "../../src/store/postgres/schema.ts";
 import type { Hint, Store } from "../../src/store/store.ts";
@@ -119,6 +120,17 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     await store.commit({ session: old, epoch: (await store.claim(old)).epoch, events: [note(2)] });
     expect(await store.read(old, 0)).toEqual([...old.events, note(2)]);
     expect(await store.inbox(old)).toEqual(old.inbox);
+  });
+
+  test("leaves a connection whose server has become a replica, and writes through a new one", async () => {
+    const database = new Database(server.url, 1);
+    onTestFinished(() => database.close());
+    await database.write("SET default_transaction_read_only = on");
+    await database.write("CREATE TEMPORARY TABLE after_failover ()");
+
+    const replica = new Database(urlWith({ search: "options=-c%20default_transaction_read_only=on" }), 1);
+    onTestFinished(() => replica.close());
+    await expect(replica.write("CREATE TABLE refused ()")).rejects.toMatchObject({ code: "store-read-only" });
   });
 
   test("explains why it cannot open a store, and never shows the password", async () => {

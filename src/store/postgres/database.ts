@@ -22,6 +22,9 @@ export const clientConfig = (url: string): pg.ClientConfig => ({
 /** The server undid the statement, which may simply be sent again: a deadlock, or a failure to serialise. */
 const UNDONE = ["40P01", "40001"];
 
+/** The server refused a write, as one that a failover has made a replica does. */
+const READ_ONLY = "25006";
+
 export interface Statement {
   sql: string;
   values?: unknown[];
@@ -39,6 +42,8 @@ export class Database {
   readonly place: string;
   readonly #pool: pg.Pool;
   readonly #running = new Set<Promise<unknown>>();
+  /** Connections that have served a statement, and so may be older than a failover. */
+  readonly #used = new WeakSet<pg.PoolClient>();
   #closing: Promise<void> | undefined;
 
   constructor(url: string, connections: number) {
@@ -79,12 +84,15 @@ export class Database {
       try {
         client = await this.#pool.connect();
         const { rows = [] } = await client.query(sql, values.map(escapeText));
+        this.#used.add(client);
         client.release();
         return rows.map(unescapeRow<Row>);
       } catch (error) {
         const broken = isUnreachable(error);
-        client?.release(broken);
-        const again = broken ? repeatable || !client : UNDONE.includes(stateOf(error));
+        const readOnly = stateOf(error) === READ_ONLY;
+        client?.release(broken || readOnly);
+        const outdated = readOnly && client && this.#used.has(client);
+        const again = broken ? repeatable || !client : outdated || UNDONE.includes(stateOf(error));
         if (!again || this.#closing || performance.now() > deadline) throw explain(this.place, error);
       }
       await sleep(delay * (0.5 + Math.random()));
@@ -115,7 +123,7 @@ function diagnose(error: unknown): [code: string, remedy: string] {
   if (isUnreachable(error)) return ["store-unreachable", "Check the URL and that the server is up, then try again."];
   if (state === "3D000") return ["store-invalid", "Create the database, or name another."];
   if (state === "42501") return ["store-denied", 'Let the user create the schema "perdure", or own it.'];
-  if (state === "25006") return ["store-read-only", "Connect to the primary server."];
+  if (state === READ_ONLY) return ["store-read-only", "Connect to the primary server."];
   if (state === "53100") return ["store-full", "Free some space on the server: all that was recorded is safe."];
   return ["store-failed", ""];
 }
