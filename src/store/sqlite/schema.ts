@@ -52,8 +52,9 @@ const MIGRATIONS = [
 export async function migrate(connection: Connection): Promise<void> {
   const version = await connection.attempt(() => versionOf(connection));
   // Each session that shares a commit changes pages of its own, so a new store gets small ones.
+  // On macOS a plain fsync stops at the drive's cache, so only `fullfsync` outlasts a power cut. Other systems ignore it.
   await connection.attempt(() =>
-    connection.exec(`PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    connection.exec(`PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
                      PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = ${8 * 2 ** 20}`),
   );
   if (version === MIGRATIONS.length) return;
