@@ -10,6 +10,8 @@ declare const VERSION: string;
 /** The command that a bare `perdure`, or `perdure <prompt>`, stands for. */
 const INTERFACE = "chat";
 
+const NO_WINDOWS = 'The command does not run on Windows itself. Run "wsl --install", and install Perdure inside WSL.';
+
 /** The order of the help. A command that is not named here still works, and is listed last. */
 const GROUPS = {
   "Run:": [
@@ -68,6 +70,7 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
   // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
   process.on("uncaughtException", fail);
   try {
+    if (process.platform === "win32") throw new PerdureError("unsupported-system", NO_WINDOWS);
     const names = Object.keys(commands);
     const args = withCommand(given, names);
     const needed = neededBy(args, names);
