@@ -18,7 +18,7 @@ import type { Lines } from "./import.ts";
 import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
-import { deleteOptions, type Places, type Retention } from "./retention.ts";
+import { deleteOptions, type Places, Retention } from "./retention.ts";
 import { Scheduler, type StartOptions } from "./scheduler.ts";
 import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
 import type { CredentialRequest, Listener, Services } from "./services.ts";
@@ -102,6 +102,7 @@ export class Runtime {
       closed: this.#closed.signal,
     };
     this.services = Object.assign(services, { ownership: new Ownership(services) });
+    if (options.retention !== undefined) this.retention = new Retention(this.services, milliseconds(options.retention));
   }
 
   /** A session of an agent or a workflow. It is created when it is first sent something. */
