@@ -5,8 +5,14 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import { build } from "esbuild";
 
-/** Parts that the script takes from the package's modules: three are large, and the last imports a user's code. */
-const LEFT_OUT = ["mcp/index.ts", "models/ai-sdk/google.ts", "runtime/import.ts", "host/agent-module.ts"];
+/** Parts that the script takes from the package's modules: four are large, and the last imports a user's code. */
+const LEFT_OUT = [
+  "mcp/index.ts",
+  "coding/tools/screen.ts",
+  "models/ai-sdk/google.ts",
+  "runtime/import.ts",
+  "host/agent-module.ts",
+];
 
 const leaveOut = {
   name: "leave-out",

@@ -81,6 +81,7 @@ async function buildModules() {
       "src/cli/main.ts",
       "src/host/agent-module.ts",
       "src/runtime/import.ts",
+      "src/coding/tools/screen.ts",
       "src/models/ai-sdk/google.ts",
       "src/cli/commands/*.ts",
       "src/cli/demo/agent.ts",
