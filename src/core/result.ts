@@ -23,6 +23,8 @@ export interface ResultFields<Output = unknown> {
   waiting: Waiting[];
   /** Of the whole session, children included. */
   usage: Usage;
+  /** Of this turn alone, children included. Absent if it asked no model. */
+  turnUsage?: Usage;
   error?: Problem;
 }
 

@@ -12,7 +12,7 @@ import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
 import type { Log } from "./log.ts";
-import { endingOf } from "./report.ts";
+import { endingOf, turnUsageOf } from "./report.ts";
 import { opaqueId } from "./run.ts";
 import type { Services } from "./services.ts";
 
@@ -99,13 +99,16 @@ function endOfStep(events: Event[], step: number): number {
 export async function endingFor(log: Log, id: string) {
   let seq: number | undefined;
   let taken = false;
-  for (const event of await log.after(0)) {
+  const events = await log.after(0);
+  for (const event of events) {
     if ((event.type === "message.received" || event.type === "order.received") && event.data.id === id) seq = event.seq;
     if (seq === undefined) continue;
     if (event.type === "model.requested") taken ||= event.data.admits?.includes(seq) === true;
     if (event.type === "turn.started") taken ||= event.data.order === seq;
     if (event.type === "message.screened") taken ||= event.data.message === seq;
-    if (event.type === "turn.ended" && taken) return endingOf(log, event);
+    if (event.type !== "turn.ended" || !taken) continue;
+    const isLatest = !log.state.turn && log.state.last?.seq === event.seq;
+    return { ...(await endingOf(log, event)), ...turnUsageOf(isLatest ? log.state : fold(events.slice(0, event.seq))) };
   }
   return undefined;
 }

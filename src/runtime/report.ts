@@ -36,13 +36,21 @@ export function waitingOf(log: Log): Promise<Waiting[]> {
   );
 }
 
+export const turnUsageOf = ({ turnUsage }: State) => turnUsage && { turnUsage: { ...turnUsage } };
+
 const currentFailure = ({ failure, epoch }: State) =>
   failure?.epoch === epoch ? { code: failure.code, message: failure.message } : undefined;
 
 /** Where a session stands, as a run's result. A run that began at `since` and was stopped says so, whatever is open. */
 export async function resultOf(log: Log, now: number, since = Number.POSITIVE_INFINITY): Promise<Result> {
   const { state } = log;
-  const base = { session: log.row.name, text: "", waiting: await waitingOf(log), usage: { ...state.usage } };
+  const base = {
+    session: log.row.name,
+    text: "",
+    waiting: await waitingOf(log),
+    usage: { ...state.usage },
+    ...turnUsageOf(state),
+  };
   const error = currentFailure(state);
   if (error) return { ...base, status: "failed", error };
   // A message that is still to be answered is this run's business, and the turn that was stopped before it is not.

@@ -46,7 +46,8 @@ test("usage is given for a turn and by user, and forgets a deleted user's name",
   expect(await shared.run("Hi.", { by: "bob" })).toMatchObject(totals);
   expect(await shared.run("Hi.", { id: "first" })).toMatchObject(totals);
   expect((await runtime.session(boss, "own", { owner: "bob" }).run({})).turnUsage?.inputTokens).toBe(10);
-  const byUser = async () => (await usage(runtime, { by: ["user"] })).rows.map((row) => `${row.user} ${row.inputTokens}`);
+  const byUser = async () =>
+    (await usage(runtime, { by: ["user"] })).rows.map((row) => `${row.user} ${row.inputTokens}`);
   expect(await byUser()).toEqual(["ann 10", "bob 20"]);
   await runtime.deleteUser("bob", { home: world.path("../home") });
   expect(await byUser()).toEqual([" 20", "ann 10"]);
@@ -72,6 +73,8 @@ test("a server's turns join the request's trace, and show in its metrics", async
   await world.perdure("trace", "s", "--store", store).exits(0);
   const spans = collector.spans();
   expect(spans.map(({ name }) => name)).toContain("invoke_agent talker");
-  expect(new Set(spans.map((span) => `${span.traceId} ${span.attributes["user.id"]}`))).toEqual(new Set([`${TRACE} ann`]));
+  expect(new Set(spans.map((span) => `${span.traceId} ${span.attributes["user.id"]}`))).toEqual(
+    new Set([`${TRACE} ann`]),
+  );
   expect(spans.filter((span) => span.parentSpanId === SPAN).map(({ name }) => name)).toEqual(["invoke_workflow boss"]);
 });
