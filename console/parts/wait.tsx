@@ -160,6 +160,9 @@ function Resolution({ wait, answer }: FormProps) {
   );
 }
 
+/** Git's lines above a file's changes, of which its name is enough. */
+const FILE_HEADER = /^diff --git a\/.* b\/(.*)\n(?:(?:index|new file|deleted file|---|\+\+\+) .*\n)*/gm;
+
 function Question({ wait, answer }: FormProps) {
   const { question, form } = Object(wait.input);
   const choices: unknown[] = [Array.isArray(form) ? form : (form?.choices ?? [])].flat();
@@ -178,7 +181,7 @@ function Question({ wait, answer }: FormProps) {
           {form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => (
             <section key={String(title)}>
               <h3>{visible(String(title ?? ""))}</h3>
-              <Code text={String(diff ?? "")} diff />
+              <Code text={String(diff ?? "").replace(FILE_HEADER, "$1\n")} diff />
             </section>
           ))}
         </div>
