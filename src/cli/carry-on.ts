@@ -34,7 +34,10 @@ async function carryOnIn(host: LocalHost, name: string, flags: LaunchFlags, work
   const { followed } = await import("./follow.ts");
   const client = { host: daemon.host, daemon, close: () => daemon.close() };
   const { session, place } = followed(client, name, after ?? (await headOf(host.session(name))));
+  const { state } = await host.session(name).status();
   const opened = await daemon.host.open(name, flags);
+  // New flags have the daemon take up a resting session for a moment, which is no reason to call it busy.
+  if (after === undefined && (state === "idle" || state === "waiting")) await daemon.host.session(name).result();
   announce(name, opened);
   // The work finds itself in the workspace, wherever the session runs.
   if (existsSync(opened.launch.cwd)) process.chdir(opened.launch.cwd);
