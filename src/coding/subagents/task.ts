@@ -70,14 +70,15 @@ export function subagents(
 
   const tool = workflow({
     name: "task",
-    description: "Give a large, separable task to a subagent with your tools and a fresh context. Gives its report.",
+    description:
+      "Give a large task to a subagent that sees only the prompt. read_only or isolated ones (in a copy, merged if the check command passes) run in parallel.",
     input: inputOf<TaskInput>(["prompt"], {
-      prompt: { type: "string", minLength: 1, description: "The whole task: it sees nothing else" },
-      read_only: { type: "boolean", description: "It cannot write, so several run at once" },
-      agent: { type: "string", description: "A listed agent, if any" },
-      background: { type: "boolean", description: "Go on at once, and get its report later" },
-      isolated: { type: "boolean", description: "It writes in a copy, merged at its end, so several run at once" },
-      check: { type: "string", description: "A command that the merged result must pass" },
+      prompt: { type: "string", minLength: 1 },
+      read_only: { type: "boolean" },
+      agent: { type: "string" },
+      background: { type: "boolean" },
+      isolated: { type: "boolean" },
+      check: { type: "string" },
       redo: { type: "string" },
     }),
     // A merge waits for no other call, and no other for it.
