@@ -1,5 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { objectIdsIn, release } from "../../workspace/free.ts";
@@ -7,6 +8,7 @@ import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { opaqueId } from "../run.ts";
 
+const REMOVAL_TIME = 1000;
 const PAGE = 200;
 
 /**
@@ -33,7 +35,13 @@ export async function freeSnapshots(store: Store, row: SessionRow, home: string)
     for (const other of page)
       if (other.id !== row.id && isNear(other)) needed.push((await usageOf(store, other)).objects);
   } while (page.length === PAGE);
-  for (const folder of folders) await release(folder, owner, needed.flat());
+  for (const folder of folders) {
+    await release(folder, owner, needed.flat()).catch(async (error) => {
+      // A worker that clears up after a dead one may be removing the whole folder.
+      await sleep(REMOVAL_TIME);
+      if (existsSync(folder)) throw error;
+    });
+  }
 }
 
 async function usageOf(store: Store, row: SessionRow) {
