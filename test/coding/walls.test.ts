@@ -69,6 +69,38 @@ test("a push asks once for the session, and only it leaves the sandbox", async (
   expect((await p.run(bash("git push"))).waiting).toMatchObject([{ reason: expect.stringContaining("pre-push hook") }]);
 });
 
+async function behindUpstream() {
+  const home = await atHome();
+  home.shell(`git init -q; git commit -q --allow-empty -m Start; git init -q --bare ../remote
+    git remote add origin ../remote; git push -qu origin main; git clone -q ../remote ../other
+    cd ../other; touch theirs; git add .; git commit -qm Theirs; git push -q`);
+  return { ...home, remote: home.p.path("../remote") };
+}
+
+test.each([
+  "git fetch origin && git rebase origin/main && git push",
+  "git pull --rebase && git push origin main 2>&1 | tail -5",
+  "git fetch --all 2>&1 | tail -n 3; GIT_EDITOR=true git rebase origin/main\ngit push",
+  "git push || git pull -r origin main && git push",
+])("one question covers a line that catches up and pushes: %j", async (line) => {
+  const { p, shell, approve, remote } = await behindUpstream();
+  const commit = `touch mine && git add mine && git commit -qm "$(cat <<'EOF'\nSay "mine"; git push\nEOF\n)"`;
+  const { waiting } = await p.run(bash(`${commit} && ${line}`));
+  expect(waiting[0]?.rules?.toSorted()).toEqual([`git_fetch(${remote})`, `git_push(${remote})`]);
+  expect((await approve()).status).toBe("completed");
+  expect(shell("git -C ../remote log --format=%s main")).toBe('Say "mine"; git push\nTheirs\nStart\n');
+});
+
+test("a pull merges inside the sandbox, and a failed push is not taken for a success", async () => {
+  const { p, shell, approve } = await behindUpstream();
+  shell("echo 'ls ../remote' > .git/hooks/post-merge; chmod +x .git/hooks/post-merge");
+  await p.run(bash('git push && touch pushed; echo "code $?"; git pull'));
+  await approve();
+  expect((await p.results())[0]?.text).toMatch(/rejected.*code 1.*No such file/s);
+  expect([p.exists("pushed"), p.exists("theirs")]).toEqual([false, true]);
+  expect((await p.texts(bash("cd .git && git push")))[0]).toContain("plain `git push");
+});
+
 test("a listed port of one's own taints nothing, and a question gives a reason that a grant has settled too", async () => {
   const own = await service();
   const web = tool({ name: "web", description: "", readOnly: true, traits: { untrusted: true }, run: () => "a page" });

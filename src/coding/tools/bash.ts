@@ -13,7 +13,7 @@ import { hostsReached, settleTraffic } from "../network.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import type { Workbench } from "../workbench.ts";
 import { watchForBackgrounding } from "./backgrounding.ts";
-import { planRemote } from "./git-remote.ts";
+import { planRemote, remoteOf } from "./git-remote.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
 import { describeReceipt } from "./receipt.ts";
@@ -160,7 +160,7 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
   return resultOf(receipt, text);
 }
 
-/** A line that pushes or fetches runs in up to three parts, for as long as they succeed. The last has the call's key. */
+/** A line that pushes or fetches runs step by step, as a shell would. The last step has the call's key. */
 async function runParts(
   bench: Workbench,
   { command, outside }: BashInput,
@@ -170,17 +170,32 @@ async function runParts(
 ): Promise<Receipt[]> {
   const plan = outside ? undefined : await planRemote(bench, command, ctx);
   if (!plan) return [await exec(unsplit)];
-  const { before, remote, after, permission } = plan;
-  const key = ctx.idempotencyKey;
-  const receipts = before ? [await exec({ command: before, key: `${key}-before` })] : [];
-  const goesOn = () => receipts.every(({ ending }) => ending.kind === "exited" && ending.code === 0);
-  if (!goesOn()) return receipts;
-  const now = before ? await planRemote(bench, command, ctx) : plan;
-  if (JSON.stringify([now?.permission, now?.remote]) !== JSON.stringify([permission, remote])) {
-    throw new PerdureError("remote-changed", "The first part ran, and changed what git would do. Run the rest again.");
+  const receipts: Receipt[] = [];
+  let [code, wentOut] = [0, false];
+  const runOne = async (part: Partial<Command>, isLast: boolean) => {
+    const suffix = isLast ? "" : part.outside && !wentOut ? "-remote" : `-${receipts.length}`;
+    wentOut ||= Boolean(part.outside);
+    const receipt = await exec({ ...part, key: ctx.idempotencyKey + suffix });
+    receipts.push(receipt);
+    code = receipt.ending.kind === "exited" ? receipt.ending.code : -1;
+  };
+  for (const step of plan.steps) {
+    const { after, remote } = step;
+    if (code < 0 || after === (code === 0 ? "||" : "&&")) continue;
+    const isLast = step === plan.steps.at(-1);
+    if (!remote) {
+      // It finds the last step's exit code in `$?`.
+      await runOne({ command: code === 0 ? step.command : `(exit ${code}); ${step.command}` }, isLast);
+      continue;
+    }
+    if (receipts.length > 0 && JSON.stringify(await remoteOf(bench, step.command, ctx)) !== JSON.stringify(remote)) {
+      const rest = `The steps before \`${step.command}\` ran, and changed what it would do. Run the rest again.`;
+      throw new PerdureError("remote-changed", rest);
+    }
+    await runOne({ ...remote.outside, outside: true }, isLast && !remote.inside);
+    if (remote.inside && code === 0) await runOne({ command: remote.inside }, isLast);
   }
-  receipts.push(await exec({ ...remote, outside: true, key: after ? `${key}-remote` : key }));
-  return after && goesOn() ? [...receipts, await exec({ command: after })] : receipts;
+  return receipts;
 }
 
 function reportRemoved({ workspace }: Workbench, { removed = [] }: Receipt, ctx: ToolContext): string[] {

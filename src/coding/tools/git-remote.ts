@@ -1,11 +1,12 @@
-// Pushing and fetching need the user's own logins, which stay out of the sandbox. So after a question, that one git
-// command runs outside, and whatever stands before or after it on the line runs inside.
+// Pushing and fetching need the user's own logins, which stay out of the sandbox. So after a question, those git
+// commands run outside, and the rest of the line runs inside.
 
 import { execFile } from "node:child_process";
 import { delimiter, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import type { SessionContext } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
+import { strictest } from "../../policy/rules.ts";
 import { literal } from "../../policy/wildcard.ts";
 import { covers, parseDestination, parseHostPattern } from "../../sandbox/egress/hosts.ts";
 import { type GitSetting, gitSettings } from "../../sandbox/layout/git.ts";
@@ -17,16 +18,25 @@ import { isTainted } from "../hosts.ts";
 import { whyOnlyLooking } from "../plan.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 import type { Workbench } from "../workbench.ts";
+import type { Step } from "./shell-steps.ts";
 
-export interface RemotePlan {
-  before?: string;
+interface Remote {
   /** The git command, as it runs outside. */
-  remote: Pick<Command, "command" | "environment">;
-  after?: string;
+  outside: Pick<Command, "command" | "environment">;
+  /** The second half of a pull, which runs filters and hooks, and so runs inside. */
+  inside?: string;
   permission: Permission;
 }
 
-const LINE = /^\s*(?:(.+)&&\s*)?git +(push|fetch)((?: +[\w./:+@=-]+)*?)(?: +2>&1)?\s*(?:&&(.+))?$/s;
+export interface RemotePlan {
+  steps: (Step & { remote?: Remote })[];
+  permission: Permission;
+}
+
+/** A filter that only shortens the output is dropped, since nothing but git may run outside. */
+const REMOTE =
+  /^git +(push|fetch|pull)((?: +[\w./:+@=-]+)*?)(?: +2>&1)?(?: *\| *(?:cat|(?:head|tail)(?: +-n)?(?: *-?\d+)?))?$/;
+const PULL_OPTION = /^(-[rq]|--(rebase|no-rebase|ff-only|no-ff|ff|no-edit|autostash|quiet))$/;
 const ORDINARY =
   /^(-[uqvnpt]+|--(set-upstream|tags|follow-tags|quiet|verbose|dry-run|prune|atomic|porcelain|unshallow))$/;
 const DESTRUCTIVE = /^(-[uqv]*[fd][uqv]*|--(force|force-with-lease(=.*)?|force-if-includes|delete|no-verify)|[+:].*)$/;
@@ -35,23 +45,30 @@ const URL_FORMS = /^((https?|ssh|git|file):\/\/|[\w.-]+(@[\w.-]+)?:(?!:|\/\/)|[^
 const INERT =
   /^(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf|eol|worktree|hookspath|sparsecheckout\w*)|remote\..+\.(url|pushurl|fetch|gh-resolved)|remote\.pushdefault|push\.(default|autosetupremote|followtags)|(branch|user|submodule|pull|commit|rebase|extensions|color|lfs\.repositoryformatversion)(\..*)?)$/;
 
-/** A part of the line that means the same in a shell of its own. */
-function standsAlone(part = ""): boolean {
-  const bare = part.replace(/\\.|'[^']*'|"(?:\\.|[^"\\])*"|\d?>&\d|&&/gs, " ");
-  return !/['"`(){};&#\n]|<<|\|\||(^|\s)(cd|pushd|export|source|\.|set|\w+=\S*)(\s|$)/.test(bare);
+/** Undefined for a line with no such command, or only for remotes that the sandbox can reach by itself. */
+export async function planRemote(bench: Workbench, line: string, ctx: SessionContext): Promise<RemotePlan | undefined> {
+  if (line.length > 20_000 || !/\bgit +(push|fetch|pull)\b/.test(line)) return;
+  if (bench.mode !== "workspace-write" || ctx.session.tenant !== DEFAULT_TENANT || whyOnlyLooking(ctx)) return;
+  const own = line.replace(/^\s*cd +(["']?)(.+?)\1 *&&/, (whole, _, path) =>
+    bench.resolve(path) === bench.confinement.policy.workspace ? "" : whole,
+  );
+  const { stepsOf } = await import("./shell-steps.ts");
+  const steps: RemotePlan["steps"] = stepsOf(own) ?? [];
+  for (const step of steps) step.remote = await remoteOf(bench, step.command, ctx);
+  const asks = steps.flatMap(({ remote }) => remote?.permission ?? []);
+  return asks.length > 0 ? { steps, permission: strictest(asks) } : undefined;
 }
 
-/** Undefined for any other command, and for a remote that the sandbox can reach by itself. */
-export async function planRemote(bench: Workbench, line: string, ctx: SessionContext): Promise<RemotePlan | undefined> {
+export async function remoteOf(bench: Workbench, text: string, ctx: SessionContext): Promise<Remote | undefined> {
   const { workspace, addedDirectories = [] } = bench.confinement.policy;
-  const own = line.replace(/^\s*cd +(["']?)(.+?)\1 *&&/, (whole, _, path) =>
-    bench.resolve(path) === workspace ? "" : whole,
-  );
-  const [, before, verb, words = "", after] = (line.length < 20_000 && LINE.exec(own.trimEnd())) || [];
-  if (!verb || bench.mode !== "workspace-write" || ctx.session.tenant !== DEFAULT_TENANT || whyOnlyLooking(ctx)) return;
-  const args = words.split(" ").filter(Boolean);
-  const isKnown = (arg: string) => !arg.startsWith("-") || ORDINARY.test(arg) || DESTRUCTIVE.test(arg);
-  if (!standsAlone(before) || !standsAlone(after) || !args.every(isKnown)) return;
+  const [, asked, words = ""] = REMOTE.exec(text) ?? [];
+  if (!asked) return;
+  const verb = asked === "pull" ? "fetch" : asked;
+  const given = words.split(" ").filter(Boolean);
+  const pullOptions = given.filter((arg) => asked === "pull" && PULL_OPTION.test(arg));
+  const isAll = verb === "fetch" && given.includes("--all");
+  const args = given.filter((arg) => !pullOptions.includes(arg) && !(isAll && arg === "--all"));
+  if (!args.every((arg) => !arg.startsWith("-") || ORDINARY.test(arg) || DESTRUCTIVE.test(arg))) return;
 
   const roots = [workspace, ...addedDirectories];
   const git = findProgram("git", roots);
@@ -65,8 +82,12 @@ export async function planRemote(bench: Workbench, line: string, ctx: SessionCon
     );
   if ((await ask("rev-parse", "--show-toplevel")) !== top) return;
   const { settings, problem } = await gitSettings(git, workspace);
-  const named = args.find((arg) => !arg.startsWith("-"));
-  const name = named ?? defaultRemote(verb, await ask("symbolic-ref", "--short", "HEAD"), settings);
+  const [named, ...refs] = args.filter((arg) => !arg.startsWith("-"));
+  const usual = defaultRemote(verb, await ask("symbolic-ref", "--short", "HEAD"), settings);
+  const name = named ?? usual;
+  if (isAll && (await ask("remote")) !== name) return;
+  const isOneBranch = refs.length === 0 ? name === usual : refs.length === 1 && !/[+:]/.test(refs.join());
+  if (asked === "pull" && !isOneBranch) return;
   const urls = await ask("remote", "get-url", ...(verb === "push" ? ["--push", "--all"] : []), "--", name);
   if (problem || !settingOf(settings, `remote.${name}.url`) || !URL_FORMS.test(urls) || urls.includes("\n")) return;
   const folder = /^file:|^[^:]+$/.test(urls) && realPath(resolve(top, urls.replace(/^file:\/\//, "")));
@@ -95,8 +116,23 @@ export async function planRemote(bench: Workbench, line: string, ctx: SessionCon
   const command = ["git", verb, ...options, ...args, ...(named ? [] : [`'${name.replaceAll("'", "'\\''")}'`])].join(
     " ",
   );
-  const remote = { command, environment: { PATH: trustedPath(roots).join(delimiter) } };
-  return { before, remote, after, permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules } };
+  return {
+    outside: { command, environment: { PATH: trustedPath(roots).join(delimiter) } },
+    inside: asked === "pull" ? restOfPull(pullOptions, refs[0] && `${name}/${refs[0]}`, settings) : undefined,
+    permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules },
+  };
+}
+
+/** A pull from the repository itself would not find the fork point, and so bring back commits that upstream dropped. */
+function restOfPull(options: string[], branch: string | undefined, settings: readonly GitSetting[]): string {
+  const has = (...some: string[]) => some.some((option) => options.includes(option));
+  const byDefault = settingOf(settings, "pull.rebase")?.value === "true" && !has("--no-rebase");
+  const from = branch ? `refs/remotes/${branch}` : '"$from"';
+  const join =
+    (byDefault || has("-r", "--rebase")) && !has("--ff-only")
+      ? `git rebase --fork-point ${has("--autostash") ? "--autostash " : ""}${from}`
+      : ["git pull", ...options, ".", from].join(" ");
+  return branch ? join : `from=$(git rev-parse --symbolic-full-name @{upstream}) && ${join}`;
 }
 
 function defaultRemote(verb: string, branch: string, settings: readonly GitSetting[]): string {

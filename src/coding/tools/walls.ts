@@ -41,7 +41,7 @@ export function adviceFor(command: string, receipt: Receipt): string[] {
     ...(hidden ? [`The sandbox does not show ${hidden}. Use read, grep or glob on it, and the user is asked.`] : []),
     ...(isRemote
       ? [
-          "The user's git logins are not in the sandbox. Run a plain `git push ...` or `git fetch ...` by itself, in place of a pull too, and the user is asked.",
+          "The user's git logins are not in the sandbox. Run a plain `git push ...` or `git fetch ...` by itself, and the user is asked.",
         ]
       : []),
   ];

@@ -75,11 +75,13 @@ function subagentLines({ child }: CallItem, ended: boolean, { width, unfolded }:
   );
 }
 
+/** Of a line that a program redraws, as git does its progress, only the last state. */
+const latest = (output: string) => output.replace(/^[^\n]*\r(?=[^\r\n])/gm, "");
+
 /** It stays folded while it runs: lines that change above the screen would redraw all of the scrollback. */
 function outputLines(calls: CallItem[], page: Page): string[] {
   const output = calls.map(({ output = "" }) => output).join("");
-  const latest = output.replace(/[^\n]*\r(?=[^\n])/g, "");
-  return output.trim() ? folded(latest, { ...page, unfolded: false }, { keep: OUTPUT_LINES, from: "end" }) : [];
+  return output.trim() ? folded(latest(output), { ...page, unfolded: false }, { keep: OUTPUT_LINES, from: "end" }) : [];
 }
 
 function resultLines(call: CallItem, page: Page): string[] {
@@ -98,7 +100,8 @@ function resultLines(call: CallItem, page: Page): string[] {
   }
   if (!text) return [dim(content.some(({ type }) => type === "image") ? "An image" : "No output")];
   if (LOOKS.includes(name) && !page.unfolded) return [dim(counted(text.split("\n").length, "line"))];
-  return folded(text, page, { keep: OUTPUT_LINES, from: name === "bash" ? "end" : "start" });
+  if (name !== "bash") return folded(text, page, { keep: OUTPUT_LINES });
+  return folded(page.unfolded ? text : latest(text), page, { keep: OUTPUT_LINES, from: "end" });
 }
 
 function todoLines(items: Todo[], width: number): string[] {
