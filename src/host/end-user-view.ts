@@ -6,6 +6,7 @@ import type { Result, Status } from "../core/result.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Session } from "../runtime/session.ts";
+import { Chat } from "../transcript/chat.ts";
 import { EndUserFilter, problemForEndUser } from "../transcript/end-user.ts";
 import type { Turn } from "../transcript/items.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
@@ -61,6 +62,14 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
   const text = (result.text && status !== "failed" && turn?.answer) || "";
   const output = status === "completed" && result.output !== undefined ? turn?.output : undefined;
   return { session, status, text, output, sources, waiting, usage: NO_USAGE, error } as Result;
+}
+
+/** An end user takes back only their own words. What staff wrote after event `to` must go on binding the model. */
+export async function checkOwnAfter(session: Session, to: number, user?: string): Promise<void> {
+  const chat = new Chat();
+  for await (const event of session.events()) chat.take(event);
+  if (chat.rounds.every(({ seq, message: { by = user } }) => seq <= to || by === user)) return;
+  throw new PerdureError("forbidden", "That would take back what someone else wrote. Send a new message instead.");
 }
 
 /** What had to stay names paths and other people's sessions. */

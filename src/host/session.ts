@@ -30,7 +30,7 @@ import { privateWorkspace } from "../workspace/folder-name.ts";
 import { Access, type Action, type Authorize, type Details, noSession } from "./access.ts";
 import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
-import { deletionFor, eventsForEndUser, resultForEndUser, statusForEndUser } from "./end-user-view.ts";
+import { checkOwnAfter, deletionFor, eventsForEndUser, resultForEndUser, statusForEndUser } from "./end-user-view.ts";
 import { resultFor } from "./results.ts";
 import { inherit, narrow } from "./rights.ts";
 import type { Runner } from "./runner.ts";
@@ -289,6 +289,7 @@ export class HostSession implements SessionApi<Words> {
   async rewind(to: number, { note, again }: { note?: string; again?: boolean } = {}): Promise<void> {
     await this.#write("write", async (by, row) => {
       await this.#host.admit?.(row.tenant);
+      if (isEndUser(this.#caller, "write")) await checkOwnAfter(this.#session, to, by);
       await this.#post(row, draft("context.replaced", { cause: "rewound", to }));
       if (note) await this.#post(row, draft("note.added", {}, partsOf(note)));
       if (again) await this.#post(row, draft("turn.started", { by }));

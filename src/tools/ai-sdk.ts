@@ -3,6 +3,7 @@
 import { text } from "../core/content.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { Permission } from "../policy/permission.ts";
+import { plainApprovals } from "./approval.ts";
 import { Content, type ToolContext } from "./context.ts";
 import { type JsonSchema, LOAD, parse, type Schema } from "./schema.ts";
 import { type Tool, tool } from "./tool.ts";
@@ -13,6 +14,8 @@ const OWN_OPTIONS = [
   "recovery",
   "readOnly",
   "irreversible",
+  "approver",
+  "approvalTimeout",
   "traits",
   "timeout",
   "rateLimit",
@@ -54,6 +57,7 @@ export function fromAiSdk(name: string, given: AiSdkTool): Tool {
     const asks = await (needsApproval as Hook).call(given, input, await optionsOf(ctx as ToolContext));
     return asks ? { verdict: "ask", reason: `${name} needs approval.` } : undefined;
   };
+  plainApprovals.add(permit);
   const approval = typeof needsApproval === "function" ? { permit } : needsApproval ? { approval: true } : {};
   const settings = { name, description, input: schemaOf(given.inputSchema), ...approval, ...own };
   if (given.execute) return tool({ ...settings, run: (input, ctx) => execute(given as Hooks, input, ctx) });

@@ -18,6 +18,9 @@ type Ask = Extract<Permission, { verdict: "ask" }>;
 export const INPUT_SCHEMA = "input-schema";
 const MAX_QUOTED = 20_000;
 
+/** The `permit`s that say no more than `approval` would, if that could be async. */
+export const plainApprovals = new WeakSet<object>();
+
 /** The event that asks for approval, unless the call has one that still holds. */
 export async function approvalNeeded(passage: Passage, input: unknown, ask: Ask): Promise<Draft | undefined> {
   const { call, tool, ctx, clock, content, asked = content } = passage;
@@ -49,7 +52,13 @@ export async function approvalNeeded(passage: Passage, input: unknown, ask: Ask)
 /** The user answers only what the tool itself asks. What a rule, taint or an extension asks is for staff. */
 async function approverOf({ tool, ctx, authorities }: Passage, input: unknown): Promise<"user" | undefined> {
   if (settingFor(tool.approver, input) !== "user") return undefined;
-  const others = await permissionFor({ ...tool, approval: false, irreversible: false }, input, ctx, authorities);
+  const permit = tool.permit && plainApprovals.has(tool.permit) ? undefined : tool.permit;
+  const others = await permissionFor(
+    { ...tool, approval: false, irreversible: false, permit },
+    input,
+    ctx,
+    authorities,
+  );
   return others.verdict === "allow" ? "user" : undefined;
 }
 

@@ -3,7 +3,7 @@
 
 import { dataOf, type FilePart, type ImagePart, type Part, type Source, textOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
-import { type CallItem, type Item, isAction, type MessageItem, type Turn } from "./items.ts";
+import { type CallItem, detailOf, type Item, isAction, type MessageItem, type Turn } from "./items.ts";
 import { Transcript } from "./transcript.ts";
 
 /** A message, and all that came of it before the next was read. */
@@ -148,9 +148,13 @@ export class Chat {
 
 export const isFile = (part: Part): part is FilePart | ImagePart => part.type === "file" || part.type === "image";
 
-function outcomeOf({ status, result }: CallItem): Outcome | undefined {
+function outcomeOf(call: CallItem): Outcome | undefined {
+  const { status, result } = call;
   if (status === "waiting" || status === "running") return undefined;
   if (status !== "ok") return { error: CALL_ERRORS[status], denied: status === "denied" || undefined };
+  // A page draws what an AI SDK tool returned, and not what its `toModelOutput` made of that.
+  const output = detailOf(call, "output");
+  if (output !== undefined) return { output };
   const [only, ...more] = result.filter(({ type }) => type === "text" || type === "json");
   return { output: only?.type === "json" && !more.length ? only.value : textOf(only && [only, ...more]) };
 }

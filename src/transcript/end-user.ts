@@ -12,6 +12,8 @@ const PRIVATE_RESULTS = new Set(["skill", "memory", "recall", "subagents"]);
 /** How the gateway begins what it puts in place of a result. An error's or a guardrail's text follows. */
 const STAND_IN = /^The call ran, (but|and) its /;
 const SAID = new Set(["text", "json", "image", "file", "source"]);
+/** What an AI SDK tool returned for the page, where the model got something else. */
+const isOutput = (part: Part) => part.type === "detail" && part.kind === "output";
 
 export function problemForEndUser({ code }: Problem): Problem {
   return /^(limit|quota)/.test(code)
@@ -116,7 +118,7 @@ export class EndUserFilter {
       }
       case "call.finished": {
         const isShown = this.#shown.delete(data.call) && !STAND_IN.test(textOf(content));
-        const result = isShown ? this.#said(content) : undefined;
+        const result = isShown ? content?.filter((part) => this.#parts.has(part.type) || isOutput(part)) : undefined;
         const finished = pick(data, "call", "status");
         return draft(type, finished, data.status === "ok" ? result : [text("The call did not succeed.")]);
       }

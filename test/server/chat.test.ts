@@ -1,6 +1,6 @@
 import { HttpAgent } from "@ag-ui/client";
 import { Chat } from "@ai-sdk/react";
-import { DefaultChatTransport, type UIMessage, validateUIMessages } from "ai";
+import { tool as aiTool, DefaultChatTransport, type UIMessage, validateUIMessages } from "ai";
 import { expect } from "vitest";
 import { z } from "zod";
 import { agent, content, type Model, tool } from "../../src/index.ts";
@@ -290,4 +290,81 @@ test("AG-UI's client is interrupted for an approval, resumes, regenerates, and h
   await reloaded.runAgent();
   expect(reloaded.messages).toEqual(client.messages);
   expect([paid.length, prompts.length, prompts.join().includes("forged")]).toEqual([1, 5, false]);
+});
+
+/** An app's own routes, whose agent calls the one AI SDK tool with `{ n: 5 }` at first. */
+async function desk(world: World, only: object) {
+  const model = scriptedModel(({ step }) =>
+    step ? { text: "Done." } : { calls: [{ name: "only", input: { n: 5 } }] },
+  );
+  const tools = { only: { description: "Acts.", inputSchema: z.object({ n: z.number().max(9) }), ...only } };
+  const { server } = await served(world, { agents: [agent({ name: "desk", model, tools })] });
+  const api = "https://shop.example/api/chat";
+  const via = (handler: "chat" | "agUi", user: string) => (url: string | URL | Request, init?: RequestInit) =>
+    server[handler](new Request(url, init), {
+      caller: { tenant: "shop", user, scopes: user === "staff" ? ["read", "write", "approve"] : undefined },
+    });
+  return {
+    session: server.runtime.attach("s", { tenant: "shop" }),
+    history: async () => (await (await via("chat", "ada")(`${api}/s`)).json()) as UIMessage[],
+    page: (user: string, messages: UIMessage[] = []) =>
+      new Chat({ id: "s", messages, transport: new DefaultChatTransport({ api, fetch: via("chat", user) }) }),
+    agUi: (user: string) => new HttpAgent({ url: api, threadId: "s", fetch: via("agUi", user) }),
+  };
+}
+
+test("a customer can be the approver of an AI SDK tool, and their page gets its own output", async ({ world }) => {
+  const weather = aiTool({
+    inputSchema: z.object({ n: z.number() }),
+    needsApproval: ({ n }) => n > 1,
+    execute: () => ({ degrees: 20 }),
+    toModelOutput: () => ({ type: "text", value: "Warm." }),
+  });
+  const { page, session } = await desk(world, { ...weather, approver: "user", approvalTimeout: "1h" });
+  const chat = page("ada");
+  await chat.sendMessage({ text: "Go." });
+  expect((await session.status()).waiting).toMatchObject([{ approver: "user", until: expect.any(Number) }]);
+  await chat.addToolApprovalResponse({ id: Object(chat.lastMessage?.parts.at(-1)).approval.id, approved: true });
+  await chat.sendMessage();
+  expect(chat.lastMessage?.parts).toContainEqual(expect.objectContaining({ output: { degrees: 20 } }));
+});
+
+test("a customer takes back their own words, and never what staff wrote", async ({ world }) => {
+  const { page, history, session } = await desk(world, { execute: () => "ok" });
+  await page("ada").sendMessage({ text: " " });
+  await expect(session.status()).rejects.toMatchObject({ code: "no-session" });
+  await page("ada").sendMessage({ text: "Refund me." });
+  await page("staff").sendMessage({ text: "Give no refund." });
+  await page("ada").sendMessage({ text: "Why?" });
+  const before = await history();
+  const edit = async (at: number) => {
+    const chat = page("ada", before);
+    await chat.sendMessage({ text: "Changed.", messageId: before[at]?.id });
+    return chat.error?.message;
+  };
+  for (const at of [0, 2]) expect(await edit(at)).toContain("what someone else wrote");
+  expect(await history()).toEqual(before);
+  expect(await edit(4)).toBeUndefined();
+
+  const odd = page("ada");
+  await odd.sendMessage({ id: "x~edit1", role: "user", parts: [said("Hello.")] });
+  expect(odd.error?.message).toContain("Use another");
+});
+
+test("AG-UI in an app's own route loads a new thread, and runs the input that staff changed", async ({ world }) => {
+  const paid: unknown[] = [];
+  const { agUi } = await desk(world, { needsApproval: true, approver: "user", execute: (n: unknown) => paid.push(n) });
+  const [ada, staff] = [agUi("ada"), agUi("staff")];
+  await ada.runAgent();
+  expect(ada.messages).toEqual([]);
+  ada.addMessage({ id: "1", role: "user", content: "Go." });
+  await ada.runAgent();
+  const interruptId = ada.pendingInterrupts[0]?.id ?? "";
+  const approve = (client: HttpAgent, n: number) =>
+    client.runAgent({ resume: [{ interruptId, status: "resolved", payload: { approved: true, editedArgs: { n } } }] });
+  await expect(approve(ada, 9)).rejects.toThrow("403");
+  await expect(approve(staff, 99)).rejects.toThrow("does not fit");
+  await approve(staff, 2);
+  expect([paid, staff.messages.at(-1)?.content]).toEqual([[{ n: 2 }], "Done."]);
+  expect(JSON.stringify(staff.messages)).toContain(JSON.stringify('{"n":2}'));
 });

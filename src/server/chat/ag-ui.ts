@@ -2,7 +2,6 @@
 
 import { z } from "zod";
 import { type GivenPart, type Part, textOf } from "../../core/content.ts";
-import { PerdureError } from "../../core/errors.ts";
 import { describeWait } from "../../transcript/asking.ts";
 import { type Block, isFile, type Outcome, type Round } from "../../transcript/chat.ts";
 import { check } from "../body.ts";
@@ -43,7 +42,7 @@ const Content = z.array(
   ]),
 );
 
-const Approval = z.object({ approved: z.boolean(), reason: z.string().optional() });
+const Approval = z.object({ approved: z.boolean(), reason: z.string().optional(), editedArgs: z.unknown().optional() });
 
 async function partsOf(content: unknown): Promise<GivenPart[]> {
   if (typeof content === "string") return [{ type: "text", text: content }];
@@ -189,6 +188,17 @@ async function* events(
   }
 }
 
+const framed = (batch: AgUiEvent[]) => batch.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
+
+/** For a page that loads before its first message. */
+async function* nothingYet({ threadId, runId }: Body): AsyncGenerator<string> {
+  yield framed([
+    { type: "RUN_STARTED", threadId, runId },
+    { type: "MESSAGES_SNAPSHOT", messages: [] },
+    { type: "RUN_FINISHED", threadId, runId, outcome: { type: "success" } },
+  ]);
+}
+
 /** Answers interrupts, and gives the first call that one of them held up. */
 async function answer(thread: Thread, entries: Body["resume"]): Promise<string | undefined> {
   let first: string | undefined;
@@ -199,12 +209,13 @@ async function answer(thread: Thread, entries: Body["resume"]): Promise<string |
     if (wait.kind === "question") {
       await unlessLate(status === "cancelled" ? thread.session.interrupt() : thread.session.answer(id, payload));
     } else {
-      const { approved, reason } = await check(
+      const { approved, reason, editedArgs } = await check(
         Approval,
         status === "cancelled" ? { approved: false } : payload,
         "The payload",
       );
-      await unlessLate(approved ? thread.session.approve(id) : thread.session.deny(id, { reason }));
+      const input = editedArgs ?? undefined;
+      await unlessLate(approved ? thread.session.approve(id, { input }) : thread.session.deny(id, { reason }));
     }
   }
   return first;
@@ -228,13 +239,13 @@ export const agUiRoute = (agent?: string) =>
       if (known && regenerates) await thread.regenerate(known);
       else if (message && !known) await thread.send(message.id, await partsOf(message.content), agent);
       const id = known ? pageIdOf(known.message) : message?.id;
-      if (id === undefined) throw new PerdureError("invalid-request", 'No message has the role "user". Send one.');
+      if (id === undefined) return eventStream(() => nothingYet(body));
       const had = known && call ? upTo(thread.chat.blocksOf(known), call) : [];
       // A run that brings nothing new is there to follow.
       const patient = known !== undefined && !regenerates && !call;
       return eventStream(async function* (left) {
         for await (const batch of events(thread, thread.follow(id, lasting(left)), body, had, patient)) {
-          if (batch.length) yield batch.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
+          if (batch.length) yield framed(batch);
         }
       });
     },

@@ -30,10 +30,12 @@ export interface View {
 /** How long a reader waits for a message that is still in the inbox, as it is while guardrails judge it. */
 const INBOX = { pollMs: 50, tries: 100 };
 
+const EDITED = /~edit\d+$/;
+
 export const MessageId = z.string().min(1).max(256);
 
 /** A page keeps a message's id when it is edited, and the log takes an id once, so an edit's has a suffix. */
-export const pageIdOf = ({ sentAs, id }: MessageItem) => sentAs?.replace(/~edit\d+$/, "") ?? id;
+export const pageIdOf = ({ sentAs, id }: MessageItem) => sentAs?.replace(EDITED, "") ?? id;
 
 /** A session as one request of a chat page uses it. Of the page's history, only the newest message is ever read. */
 export class Thread {
@@ -78,20 +80,19 @@ export class Thread {
   /** A message that is known is not sent again. */
   async send(id: string, parts: GivenPart[], agent?: string): Promise<void> {
     if (this.find(id)) return;
+    if (EDITED.test(id)) throw new PerdureError("invalid-message", `The id ${id} ends as an edit's does. Use another.`);
     if (this.chat.takenBack.some(({ sentAs }) => sentAs === id)) {
       throw new PerdureError("no-message", `The message ${id} was taken back. Send it with a new id.`);
     }
-    await this.session.send(parts, { id, agent });
+    // What would be refused must leave no empty session.
+    await this.session.send(checked(parts), { id, agent });
   }
 
   /** Takes back a message and all after it, and sends these parts in its place. */
   async edit({ message }: Round, parts: GivenPart[]): Promise<void> {
     const id = pageIdOf(message);
     // What would be refused must take nothing back.
-    const given = gistOf(checkedParts(parts, "message"));
-    if (!given.flat().join("").trim())
-      throw new PerdureError("invalid-message", "The message is empty. Give some text.");
-    if (isDeepStrictEqual(gistOf(message.parts), given)) return;
+    if (isDeepStrictEqual(gistOf(message.parts), gistOf(checked(parts)))) return;
     await this.#rewind(id, ({ seq }) => ({ to: seq - 1 }));
     const sentAs = `${id}~edit${this.chat.transcript.state.seq}`;
     await this.session.send(parts, { id: sentAs });
@@ -200,3 +201,9 @@ const TAKEN_BACK =
   "The user took back a later part of this conversation. These calls were made in it, and what they did still stands:";
 
 const gistOf = (parts: Part[]) => [textOf(parts), parts.filter(isFile).map(({ data }) => data)];
+
+function checked(given: GivenPart[]): Part[] {
+  const parts = checkedParts(given, "message");
+  if (textOf(parts).trim() || parts.some(isFile)) return parts;
+  throw new PerdureError("invalid-message", "The message is empty. Give some text.");
+}
