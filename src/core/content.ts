@@ -74,6 +74,9 @@ export const json = (value: unknown): JsonPart => ({ type: "json", value });
 /** What an app sent beside a message, for its instructions and tools. Neither the model nor a transcript shows it. */
 export const contextPart = (value: unknown): DetailPart => ({ type: "detail", kind: "context", value });
 export const isContextPart = (part: Part): boolean => part.type === "detail" && part.kind === "context";
+
+/** What an AI SDK tool returned for the page, where the model got something else. */
+export const isPageOutput = (part: Part): boolean => part.type === "detail" && part.kind === "output";
 export const contextOf = (parts: readonly Part[] = []) => (parts.find(isContextPart) as DetailPart | undefined)?.value;
 
 /** The parts' text and JSON, as the model would read them. */

@@ -1,5 +1,5 @@
 import { cut } from "../context/render.ts";
-import { dataOf, fullTextOf, json, type Part, text, textOf } from "../core/content.ts";
+import { dataOf, fullTextOf, isPageOutput, json, type Part, text, textOf } from "../core/content.ts";
 import { milliseconds } from "../core/duration.ts";
 import { codeOf, framesOf, messageOf } from "../core/errors.ts";
 import { type CallStatus, type Draft, draft, type Recovery } from "../core/events.ts";
@@ -328,11 +328,20 @@ async function judged(passage: Passage, status: CallStatus, parts: Part[]): Prom
   const { tool, ctx, guardrails } = passage;
   const input = copyOf(passage.content);
   const original = fullTextOf(parts);
-  const { value, blocked, notes } = await consult(guardrails, original, (guardrail, output) =>
-    guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
-  );
+  const judge = (words: string) =>
+    consult(guardrails, words, (guardrail, output) =>
+      guardrail.afterCall?.({ tool: tool.name, input, output, status }, ctx),
+    );
+  const { value, blocked, notes } = await judge(original);
   for (const note of notes) ctx.note(note);
-  if (!blocked && value === original) return released(passage, parts, false);
+  if (!blocked && value === original) {
+    // A page is shown this part, which the model is not. Without it, the page gets what the model does.
+    const forPage = parts.find(isPageOutput);
+    const words = forPage && JSON.stringify(Object(forPage).value);
+    const ruling = words ? await judge(words) : undefined;
+    const isKept = !ruling?.blocked && ruling?.value === words;
+    return released(passage, isKept ? parts : parts.filter((part) => part !== forPage), false);
+  }
   const left = blocked ? `The call ran, and its result is withheld. ${blocked}` : String(value);
   return released(passage, [text(left)], true);
 }

@@ -2,7 +2,7 @@
 // keep their place and what `fold` needs, so every view and protocol reads them as it reads a whole log.
 // Each field is copied by name, so one that is added to an event later stays hidden until it is listed here.
 
-import { dataOf, json, type Part, text, textOf } from "../core/content.ts";
+import { dataOf, isPageOutput, json, type Part, text, textOf } from "../core/content.ts";
 import type { Problem } from "../core/errors.ts";
 import { callId, type Delta, type Draft, draft, type Event, type Waiting } from "../core/events.ts";
 import { NO_USAGE } from "../core/usage.ts";
@@ -12,8 +12,6 @@ const PRIVATE_RESULTS = new Set(["skill", "memory", "recall", "subagents"]);
 /** How the gateway begins what it puts in place of a result. An error's or a guardrail's text follows. */
 const STAND_IN = /^The call ran, (but|and) its /;
 const SAID = new Set(["text", "json", "image", "file", "source"]);
-/** What an AI SDK tool returned for the page, where the model got something else. */
-const isOutput = (part: Part) => part.type === "detail" && part.kind === "output";
 
 export function problemForEndUser({ code }: Problem): Problem {
   return /^(limit|quota)/.test(code)
@@ -118,7 +116,9 @@ export class EndUserFilter {
       }
       case "call.finished": {
         const isShown = this.#shown.delete(data.call) && !STAND_IN.test(textOf(content));
-        const result = isShown ? content?.filter((part) => this.#parts.has(part.type) || isOutput(part)) : undefined;
+        const result = isShown
+          ? content?.filter((part) => this.#parts.has(part.type) || isPageOutput(part))
+          : undefined;
         const finished = pick(data, "call", "status");
         return draft(type, finished, data.status === "ok" ? result : [text("The call did not succeed.")]);
       }

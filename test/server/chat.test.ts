@@ -3,7 +3,7 @@ import { Chat } from "@ai-sdk/react";
 import { tool as aiTool, DefaultChatTransport, type UIMessage, validateUIMessages } from "ai";
 import { expect } from "vitest";
 import { z } from "zod";
-import { agent, content, type Model, tool } from "../../src/index.ts";
+import { agent, content, type Guardrail, type Model, tool } from "../../src/index.ts";
 import type { ServerOptions } from "../../src/server/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { test, until, type World } from "../support/world.ts";
@@ -293,12 +293,12 @@ test("AG-UI's client is interrupted for an approval, resumes, regenerates, and h
 });
 
 /** An app's own routes, whose agent calls the one AI SDK tool with `{ n: 5 }` at first. */
-async function desk(world: World, only: object) {
+async function desk(world: World, only: object, guardrails: Guardrail[] = []) {
   const model = scriptedModel(({ step }) =>
     step ? { text: "Done." } : { calls: [{ name: "only", input: { n: 5 } }] },
   );
   const tools = { only: { description: "Acts.", inputSchema: z.object({ n: z.number().max(9) }), ...only } };
-  const { server } = await served(world, { agents: [agent({ name: "desk", model, tools })] });
+  const { server } = await served(world, { agents: [agent({ name: "desk", model, tools, guardrails })] });
   const api = "https://shop.example/api/chat";
   const via = (handler: "chat" | "agUi", user: string) => (url: string | URL | Request, init?: RequestInit) =>
     server[handler](new Request(url, init), {
@@ -367,4 +367,14 @@ test("AG-UI in an app's own route loads a new thread, and runs the input that st
   await approve(staff, 2);
   expect([paid, staff.messages.at(-1)?.content]).toEqual([[{ n: 2 }], "Done."]);
   expect(JSON.stringify(staff.messages)).toContain(JSON.stringify('{"n":2}'));
+});
+
+test("an output that only the page would get is judged too", async ({ world }) => {
+  const lookup = { execute: () => ({ card: "4242" }), toModelOutput: () => ({ type: "text", value: "Found." }) };
+  const { page } = await desk(world, lookup, [
+    { afterCall: ({ output }) => ({ rewrite: output.replace("4242", "*") }) },
+  ]);
+  const chat = page("ada");
+  await chat.sendMessage({ text: "Go." });
+  expect(chat.lastMessage?.parts).toContainEqual(expect.objectContaining({ output: "Found." }));
 });
