@@ -22,7 +22,7 @@ function limitsOf({ provider, name }: ModelId): Limits {
 
 const MEDIA_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-export const imageNote = (reason: string): TextPart => text(`[An image was left out: ${reason}.]`);
+const imageNote = (reason: string): TextPart => text(`[An image was left out: ${reason}.]`);
 
 const imagesOf = remembered((message: Message) => partsOf(message).filter((part) => part.type === "image"));
 const measures = new WeakMap<ImagePart, { mediaType: string; side: number }>();
