@@ -2,6 +2,7 @@
 
 import { textOf } from "../core/content.ts";
 import type { Draft } from "../core/events.ts";
+import { type ReplayReport, replay } from "../observe/replay.ts";
 import { reachable } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -21,17 +22,29 @@ export async function headOf({ store }: Runtime, session: HostSession): Promise<
   return { ...(await session.status()), tenant: row.tenant, seq: state.seq, parent: state.parent?.session, unread };
 }
 
-/** What a replay asks: another model, the agent's `current` version, or else the model that the session has. */
-export async function replaySubject(
+export interface ReplayRequest {
+  from?: number;
+  instructions?: string;
+  model?: string;
+  current?: boolean;
+  signal: AbortSignal;
+}
+
+/** Replays on another model, the agent's `current` version, or else the model that the session has. */
+export async function replayOf(
   { store, services: { agents } }: Runtime,
   session: HostSession,
-  { model, current }: { model?: string; current?: boolean },
-) {
+  request: ReplayRequest,
+): Promise<ReplayReport> {
+  const { model, current, ...options } = request;
   const row = await session.row();
+  const apart = await session.replayApart(request);
+  if (apart) return apart;
   const { state } = await new Log(store, row).load();
   // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
   const first = row.parent || (model && !current) ? undefined : await agents.of(row, state);
   const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
   const latest = first && current ? (agents.versions(first.name).at(-1) ?? first) : undefined;
-  return { model: model ? await session.otherModel(model) : latest ? undefined : agent?.model, agent: latest };
+  const asked = model ? await session.otherModel(model) : latest ? undefined : agent?.model;
+  return replay(session, { ...options, model: asked, agent: latest });
 }

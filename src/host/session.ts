@@ -4,6 +4,7 @@ import { PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event, type Waiting } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Model } from "../models/model.ts";
+import type { ReplayReport } from "../observe/replay.ts";
 import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
@@ -30,6 +31,7 @@ import { privateWorkspace } from "../workspace/folder-name.ts";
 import { Access, type Action, type Authorize, type Details, noSession } from "./access.ts";
 import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
+import type { ReplayRequest } from "./console.ts";
 import { checkOwnAfter, deletionFor, eventsForEndUser, resultForEndUser, statusForEndUser } from "./end-user-view.ts";
 import { resultFor } from "./results.ts";
 import { inherit, narrow } from "./rights.ts";
@@ -52,6 +54,8 @@ export interface HostOptions extends WorkspaceOptions {
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
   /** An agent that an end user's new session may have, beside the default one. */
   offered?: string;
+  /** Replays a session whose agent cannot be built in this process, and gives nothing for any other. */
+  replayApart?(row: SessionRow, request: ReplayRequest): Promise<ReplayReport | undefined>;
 }
 
 interface SendOptions extends Creating {
@@ -181,6 +185,10 @@ export class HostSession implements SessionApi<Words> {
   async setup(): Promise<Setup> {
     if (isEndUser(this.#caller)) return this.row().then(() => ({}));
     return this.#host.agents.setupOf(await this.stored());
+  }
+
+  async replayApart(request: ReplayRequest): Promise<ReplayReport | undefined> {
+    return this.#host.replayApart?.(await this.row(), request);
   }
 
   /** Another model, reached as the session's own is. */

@@ -4,11 +4,11 @@ import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
 import { type Caller, isOperator } from "../../host/caller.ts";
 import { Charts } from "../../host/charts.ts";
-import { headOf, replaySubject } from "../../host/console.ts";
+import { headOf, replayOf } from "../../host/console.ts";
 import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
 import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
-import { logOf, replay } from "../../observe/replay.ts";
+import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
 import { during, type Mount, route, type Services } from "../route.ts";
 import { consoleFile } from "./files.ts";
@@ -116,7 +116,7 @@ function replayRoute() {
       instructions: z.string().optional(),
       current: z.boolean().optional(),
     }),
-    async handle({ caller, host, params, body: { tenant, model, current, ...options }, lasting }) {
+    async handle({ caller, host, params, body: { tenant, ...request }, lasting }) {
       const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
       const session = host.as(owner).session(params.name);
       await session.row();
@@ -124,8 +124,7 @@ function replayRoute() {
         const reason = "A replay's requests count against no quota, so only the operator may make one.";
         throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
       }
-      const subject = await replaySubject(host.runtime, session, { model, current });
-      return during(lasting, (signal) => replay(session, { ...options, ...subject, signal }));
+      return during(lasting, (signal) => replayOf(host.runtime, session, { ...request, signal }));
     },
   });
 }
