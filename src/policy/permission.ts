@@ -36,7 +36,13 @@ export type Subject =
 export type Permission =
   | { verdict: "allow" }
   /** `rules` would let such calls through for the session. Without them, no rule or grant can stand in for a person. */
-  | { verdict: "ask"; reason: string; rules?: string[] }
+  | {
+      verdict: "ask";
+      reason: string;
+      rules?: string[];
+      /** @internal What a deny rule is held against, where no grant may stand in for a person. */
+      crosses?: string[];
+    }
   | { verdict: "deny"; reason: string };
 
 /** A rule, taken apart. */

@@ -110,6 +110,9 @@ export function strictest(verdicts: readonly (Permission | undefined)[]): Permis
   if (asks.length === 0) return ALLOW;
   const reasons = [...new Set(asks.map((one) => one.reason))];
   const reason = [...reasons.slice(0, 8), ...(reasons.length > 8 ? [`And ${reasons.length - 8} more.`] : [])].join(" ");
-  if (!asks.every((one) => one.rules?.length)) return { verdict: "ask", reason };
+  if (!asks.every((one) => one.rules?.length)) {
+    const crosses = asks.flatMap((one) => one.crosses ?? []);
+    return { verdict: "ask", reason, ...(crosses.length > 0 && { crosses }) };
+  }
   return { verdict: "ask", reason, rules: [...new Set(asks.flatMap((one) => one.rules ?? []))] };
 }

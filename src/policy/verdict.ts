@@ -57,7 +57,7 @@ export function deniedByRule(
   permission: Permission | undefined,
   policies: readonly Permissions[],
 ): Permission | undefined {
-  const asked = permission?.verdict === "ask" ? rulesOf(permission.rules?.filter(isRule)) : [];
+  const asked = permission?.verdict === "ask" ? rulesOf((permission.rules ?? permission.crosses)?.filter(isRule)) : [];
   const denied = policies.flatMap(({ deny }) => rulesOf(deny)).find((rule) => asked.some((one) => covers(rule, one)));
   return denied && { verdict: "deny", reason: `The rule ${denied.text} denies this call.` };
 }

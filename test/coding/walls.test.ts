@@ -6,8 +6,8 @@ import { type Extension, tool } from "../../src/index.ts";
 import { runOf } from "../../src/runtime/run.ts";
 import { bash, call, project, service } from "./project.ts";
 
-async function atHome() {
-  const p = await project();
+async function atHome(options?) {
+  const p = await project(options);
   p.write("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n");
   vi.stubEnv("HOME", p.path("../home"));
   onTestFinished(() => void vi.unstubAllEnvs());
@@ -67,6 +67,14 @@ test("a push asks once for the session, and only it leaves the sandbox", async (
   expect(p.exists("../planted")).toBe(false);
   shell("echo 'npm test' > .git/hooks/pre-push");
   expect((await p.run(bash("git push"))).waiting).toMatchObject([{ reason: expect.stringContaining("pre-push hook") }]);
+});
+
+test("a rule that denies pushes denies a forced one too", async () => {
+  const { p, shell } = await atHome({ permissions: { deny: ["git_push"] } });
+  shell("git init -q; git init -q --bare ../remote; git remote add origin ../remote");
+  const texts = await p.texts(bash("git push"), bash("git push --force"), bash("git fetch && git push --force"));
+  expect(texts).toEqual(texts.map(() => expect.stringContaining("The rule git_push denies")));
+  expect(texts).toHaveLength(3);
 });
 
 async function behindUpstream() {

@@ -110,7 +110,8 @@ export async function remoteOf(bench: Workbench, text: string, ctx: SessionConte
       : []),
   ];
   const does = `It would ${verb === "push" ? "push to" : "fetch from"} ${url}, outside the sandbox and as you.`;
-  const rules = risks.length === 0 ? [`git_${verb}(${literal(url)})`] : undefined;
+  const crosses = [`git_${verb}(${literal(url)})`];
+  const rules = risks.length === 0 ? crosses : undefined;
   const options = ["--no-recurse-submodules", ...(verb === "fetch" ? ["--no-auto-gc"] : [])];
   // The remote is named, so that it is the one asked about even if the branch has changed by then.
   const command = ["git", verb, ...options, ...args, ...(named ? [] : [`'${name.replaceAll("'", "'\\''")}'`])].join(
@@ -119,7 +120,7 @@ export async function remoteOf(bench: Workbench, text: string, ctx: SessionConte
   return {
     outside: { command, environment: { PATH: trustedPath(roots).join(delimiter) } },
     inside: asked === "pull" ? restOfPull(pullOptions, refs[0] && `${name}/${refs[0]}`, settings) : undefined,
-    permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules },
+    permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules, crosses },
   };
 }
 
