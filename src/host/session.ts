@@ -252,7 +252,8 @@ export class HostSession implements SessionApi<Words> {
       return this.#reachChild((by) => this.#session.steer(words, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
-      if (!(await this.#isWorkflow(row))) return this.#session.send(words, { id, queue, by, ...this.#carried });
+      if (!(await this.#isWorkflow(row)))
+        return this.#session.send(words, { id, queue, by, ...(await this.#carriedTo(row)) });
       // Each message starts the workflow anew.
       if (row.index.agent !== this.#host.offered && isEndUser(this.#caller, "write"))
         await this.#access.check("write", row, { needsGrant: true });
@@ -454,6 +455,18 @@ export class HostSession implements SessionApi<Words> {
     return { context, traceparent };
   }
 
+  /** A message with no context keeps the last one, but an end user's must not run with what staff brought. */
+  async #carriedTo(row: SessionRow) {
+    const carried = this.#carried;
+    if (carried.context !== undefined || !isEndUser(this.#caller, "write")) return carried;
+    // Read in this order, an entry that is being taken shows in at least one of the two.
+    const unread = await this.#host.runtime.store.inbox(row);
+    let last: { by?: string } | undefined;
+    for await (const { data } of this.#session.events()) if (Object(data).context === true) last = Object(data);
+    last = unread.map(({ body }) => JSON.parse(body).data).findLast(({ context }) => context) ?? last;
+    return last?.by === undefined || last.by === this.#caller.user ? carried : { ...carried, context: {} };
+  }
+
   #find(): Promise<SessionRow | undefined> {
     return this.#host.runtime.store.find(this.#caller.tenant, { name: this.name });
   }
@@ -477,7 +490,7 @@ export class HostSession implements SessionApi<Words> {
     const entry = await orderEntry(row.index.agent, workflowInput(words), {
       id,
       by: this.#caller.user,
-      ...this.#carried,
+      ...(await this.#carriedTo(row)),
     });
     await checkForSession(this.#host.runtime.services, row, entry);
     return entry;

@@ -378,3 +378,18 @@ test("an output that only the page would get is judged too", async ({ world }) =
   await chat.sendMessage({ text: "Go." });
   expect(chat.lastMessage?.parts).toContainEqual(expect.objectContaining({ output: "Found." }));
 });
+
+test("a customer with no context does not inherit the one that staff brought", async ({ world }) => {
+  const contexts: unknown[] = [];
+  const instructions = ({ context }: { context: unknown }) => `Turn ${contexts.push(context)}.`;
+  const model = scriptedModel(() => ({ text: "Hello." }));
+  const { server } = await served(world, { agents: [agent({ name: "desk", model, instructions })] });
+  const ada = { tenant: "shop", user: "ada" };
+  const staff = { tenant: "shop", user: "sam", scopes: ["read" as const, "write" as const], context: { admin: true } };
+  for (const [n, caller] of [ada, staff, ada].entries()) {
+    const body = JSON.stringify({ id: "s", message: { id: `${n}`, role: "user", parts: [said("Hi.")] } });
+    await (await server.chat(new Request("https://shop.example/chat", { method: "POST", body }), { caller })).text();
+  }
+  expect(contexts).toContainEqual(staff.context);
+  expect(contexts.at(-1)).toEqual({});
+});
