@@ -122,6 +122,36 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     expect(await store.inbox(old)).toEqual(old.inbox);
   });
 
+  test("busy sessions share commits and reads, and each keeps its own fate and text", async () => {
+    const store = await open();
+    const odd = (at) => `${at} "quoted" \\ {a,b} NULL \0 é`;
+    const sessions = Array.from({ length: 30 }, (_, at) => sample(`s${at}`));
+    await store.create(sessions);
+    for (const [at, to] of sessions.entries())
+      for (const key of ["b", "a"].slice(at % 3)) await store.post({ to, key, body: odd(at) });
+    const epochs = await Promise.all(sessions.map(async (one) => (await store.claim(one)).epoch));
+    const event = (seq, at) => ({ ...note(seq), content: JSON.stringify(odd(at)) });
+    const commitAll = (seq, stale?) =>
+      Promise.all(
+        sessions.map((session, at) =>
+          store
+            .commit({ session, epoch: epochs[at] - Number(at === stale), events: [event(seq, at)] })
+            .catch(({ code }) => code),
+        ),
+      );
+
+    expect(await commitAll(2)).toEqual(sessions.map(() => undefined));
+    const { rowCount: transactions } = await execute("SELECT DISTINCT xmin::text FROM perdure.events WHERE seq = 2");
+    expect(transactions).toBeLessThan(10);
+    expect(await commitAll(3, 20)).toEqual(sessions.map((_, at) => (at === 20 ? "fenced" : undefined)));
+    expect(await Promise.all(sessions.map((one) => store.read(one, 1)))).toEqual(
+      sessions.map((_, at) => (at === 20 ? [2] : [2, 3]).map((seq) => event(seq, at))),
+    );
+    expect(await Promise.all(sessions.map((one) => store.inbox(one)))).toEqual(
+      sessions.map((_, at) => ["b", "a"].slice(at % 3).map((key) => ({ key, body: odd(at) }))),
+    );
+  });
+
   test("leaves a connection whose server has become a replica, and writes through a new one", async () => {
     const database = new Database(server.url, 1);
     onTestFinished(() => database.close());

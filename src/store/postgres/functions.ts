@@ -198,3 +198,15 @@ export const FILE_FUNCTIONS = `
     FROM jsonb_to_recordset(events)
       AS event(time float8, seq integer, type text, hash text, seal text, address text, data text, content text, around text);
   END $$;`;
+
+/** Several sessions' commits, all or none. Rows are locked in one order, so that two of these cannot deadlock. */
+export const BATCH_FUNCTIONS = `
+  CREATE PROCEDURE perdure.log_all(tenants text[], ids text[], epochs bigint[], heads integer[], lists json[])
+  LANGUAGE plpgsql AS $$
+  DECLARE one record;
+  BEGIN
+    FOR one IN SELECT * FROM unnest(tenants, ids, epochs, heads, lists) WITH ORDINALITY AS given(tenant, id, epoch, head, events, place)
+               ORDER BY tenant, id, place LOOP
+      CALL perdure.log(one.tenant, one.id, one.epoch, one.head, one.events);
+    END LOOP;
+  END $$;`;

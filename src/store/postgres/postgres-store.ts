@@ -40,6 +40,7 @@ import { Hints } from "./hints.ts";
 import { Lease } from "./lease.ts";
 import { migrate } from "./schema.ts";
 import { type Settings, settingsOf } from "./settings.ts";
+import { inboxReads, stepCommits } from "./steps.ts";
 
 const ABANDON_RETRY = 1000;
 const UNIQUE_VIOLATION = "23505";
@@ -47,8 +48,6 @@ const UNIQUE_VIOLATION = "23505";
 const HELD = "EXISTS (SELECT FROM perdure.owners WHERE owners.id = owner AND expires_at > now())";
 /** The row of the session whose tenant and id are the first two values. */
 const THE_SESSION = "(SELECT key FROM perdure.sessions WHERE tenant = $1 AND id = $2)";
-const COMMIT = "SELECT perdure.commit($1)";
-const LOG = "CALL perdure.log($1, $2, $3, $4, $5)";
 
 /** Opens the store in the schema `perdure`. With `objects`, large content is kept there instead. */
 export async function openPostgresStore(url: string, { objects }: { objects?: ObjectStorage } = {}): Promise<Store> {
@@ -69,6 +68,8 @@ class PostgresStore implements Store {
   readonly #lease: Lease;
   readonly #hints: Hints;
   readonly #blobs: Blobs;
+  readonly #commits: ReturnType<typeof stepCommits>;
+  readonly #inboxes: ReturnType<typeof inboxReads>;
   /** The sessions to tell if the lease lapses. */
   readonly #owned = new Map<string, SessionKey & Claim>();
 
@@ -76,6 +77,8 @@ class PostgresStore implements Store {
     this.#database = database;
     this.#hints = new Hints(database, settings.listenUrl);
     this.#blobs = new Blobs(database, objects);
+    this.#commits = stepCommits(database);
+    this.#inboxes = inboxReads(database);
     this.#lease = new Lease(new Database(settings.url, 1), settings.lease, () => {
       const lost = [...this.#owned.values()];
       this.#owned.clear();
@@ -161,8 +164,8 @@ class PostgresStore implements Store {
     return row.post;
   }
 
-  inbox({ tenant, id }: SessionKey): Promise<Omit<Post, "to">[]> {
-    return this.#database.read("SELECT * FROM perdure.unread($1, $2)", tenant, id);
+  inbox(session: SessionKey): Promise<Omit<Post, "to">[]> {
+    return this.#inboxes.send(session);
   }
 
   async takenKeys({ tenant, id }: SessionKey): Promise<string[]> {
@@ -194,8 +197,11 @@ class PostgresStore implements Store {
     const head = (events[0]?.seq ?? 0) - 1;
     if (!follows(events, head)) throw fenced();
     const untaken = await (isPlain(commit)
-      ? this.#apply(commit, LOG, [session.tenant, session.id, epoch, head, JSON.stringify(events)])
-      : this.#uploading(async (uploads) => this.#apply(commit, COMMIT, [await this.#changeOf(commit, uploads)])));
+      ? this.#apply(commit, () => this.#commits.send(commit).then(() => []))
+      : this.#uploading(async (uploads) => {
+          const change = await this.#changeOf(commit, uploads);
+          return this.#apply(commit, () => this.#database.write("SELECT perdure.commit($1)", change));
+        }));
     const owned = this.#owned.get(keyOf(session));
     // The log now has the warning.
     if (owned?.epoch === epoch && events.length) owned.overlapping = false;
@@ -222,6 +228,7 @@ class PostgresStore implements Store {
   }
 
   async close(): Promise<void> {
+    await Promise.all([this.#commits.drained(), this.#inboxes.drained()]);
     await this.#hints.close();
     await this.#database.close();
     await this.#lease.close();
@@ -251,11 +258,11 @@ class PostgresStore implements Store {
    * Says whether the session was released with entries in its inbox. A commit with events is safe to send again when
    * its answer was lost, since the log shows whether it landed.
    */
-  async #apply({ session, events }: Commit, sql: string, values: unknown[]): Promise<boolean> {
+  async #apply({ session, events }: Commit, send: () => Promise<{ commit: boolean }[]>): Promise<boolean> {
     const last = events.at(-1);
     for (let again = false; ; again = true) {
       try {
-        return Boolean((await this.#database.send<{ commit: boolean }>({ sql, values }))[0]?.commit);
+        return Boolean((await send())[0]?.commit);
       } catch (error) {
         if (last && !again && codeOf(error) === "store-unreachable") continue;
         if (refusalOf(error) === REFUSALS.nameTaken) throw nameTaken(messageOf((error as Error).cause));

@@ -1,7 +1,7 @@
 import { PerdureError } from "../../core/errors.ts";
 import { newerStore } from "../rows.ts";
 import type { Database } from "./database.ts";
-import { FILE_FUNCTIONS, FUNCTIONS, STEP_FUNCTIONS } from "./functions.ts";
+import { BATCH_FUNCTIONS, FILE_FUNCTIONS, FUNCTIONS, STEP_FUNCTIONS } from "./functions.ts";
 
 /** Ids and keys sort by their bytes, as they do in SQLite. Times are JavaScript's numbers, kept exactly. */
 const TABLES = `
@@ -53,7 +53,7 @@ const TABLES = `
   );`;
 
 /** Each entry takes a store from one schema version to the next. */
-export const MIGRATIONS = [TABLES + FUNCTIONS, STEP_FUNCTIONS, FILE_FUNCTIONS];
+export const MIGRATIONS = [TABLES + FUNCTIONS, STEP_FUNCTIONS, FILE_FUNCTIONS + BATCH_FUNCTIONS];
 
 /** "Prdr". The lock ends with its transaction, so a pooler cannot strand it. */
 const MIGRATION_LOCK = 0x50726472;
