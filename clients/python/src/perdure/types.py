@@ -40,6 +40,7 @@ class Result(TypedDict):
     text: str
     waiting: list[Waiting]
     usage: Usage
+    turnUsage: NotRequired[Usage]
     output: NotRequired[Any]
     sources: NotRequired[list[Source]]
     error: NotRequired[Problem]
