@@ -64,11 +64,16 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
   return { session, status, text, output, sources, waiting, usage: NO_USAGE, error } as Result;
 }
 
-/** An end user takes back only their own words. What staff wrote after event `to` must go on binding the model. */
-export async function checkOwnAfter(session: Session, to: number, user?: string): Promise<void> {
+/**
+ * An end user takes back only their own words. What staff wrote after event `to` must go on binding the model. And the
+ * message that is answered `again` must be theirs too, since its context is the one that the calls get.
+ */
+export async function checkOwnAfter(session: Session, to: number, user?: string, again = false): Promise<void> {
   const chat = new Chat();
   for await (const event of session.events()) chat.take(event);
-  if (chat.rounds.every(({ seq, message: { by = user } }) => seq <= to || by === user)) return;
+  const answered = again ? chat.rounds.findLast(({ seq }) => seq <= to) : undefined;
+  const touched = chat.rounds.filter((round) => round.seq > to || round === answered);
+  if (touched.every(({ message: { by = user } }) => by === user)) return;
   throw new PerdureError("forbidden", "That would take back what someone else wrote. Send a new message instead.");
 }
 

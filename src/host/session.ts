@@ -298,7 +298,7 @@ export class HostSession implements SessionApi<Words> {
   async rewind(to: number, { note, again }: { note?: string; again?: boolean } = {}): Promise<void> {
     await this.#write("write", async (by, row) => {
       await this.#host.admit?.(row.tenant);
-      if (isEndUser(this.#caller, "write")) await checkOwnAfter(this.#session, to, by);
+      if (isEndUser(this.#caller, "write")) await checkOwnAfter(this.#session, to, by, again);
       await this.#post(row, draft("context.replaced", { cause: "rewound", to }));
       if (note) await this.#post(row, draft("note.added", {}, partsOf(note)));
       if (again) await this.#post(row, draft("turn.started", { by }));

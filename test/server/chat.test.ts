@@ -351,6 +351,17 @@ test("a customer takes back their own words, and never what staff wrote", async 
   expect(odd.error?.message).toContain("Use another");
 });
 
+test("a customer cannot have staff's message answered again", async ({ world }) => {
+  const { page, history } = await desk(world, { execute: () => "ok" });
+  await page("ada").sendMessage({ text: "Refund me." });
+  await page("staff").sendMessage({ text: "Look at her account." });
+  const before = await history();
+  const chat = page("ada", before);
+  await chat.regenerate();
+  expect(chat.error?.message).toContain("what someone else wrote");
+  expect(await history()).toEqual(before);
+});
+
 test("AG-UI in an app's own route loads a new thread, and runs the input that staff changed", async ({ world }) => {
   const paid: unknown[] = [];
   const { agUi } = await desk(world, { needsApproval: true, approver: "user", execute: (n: unknown) => paid.push(n) });
