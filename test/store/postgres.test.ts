@@ -5,6 +5,7 @@ import { chmodSync, chownSync, mkdtempSync, rmSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished } from "vitest";
 import {
@@ -15,7 +16,7 @@ import {
   startPostgres,
 } from "../../src/cluster/local-postgres.ts";
 import { NO_USAGE } from "../../src/core/usage.ts";
-import { agent, type Guardrail, type Model, open as openRuntime, tool } from "../../src/index.ts";
+import { agent, type Guardrail, type Model, open as openRuntime, tool, workflow } from "../../src/index.ts";
 import { openStore } from "../../src/store/index.ts";
 import type { ObjectStorage } from "../../src/store/postgres/blobs.ts";
 import { Database } from "../../src/store/postgres/database.ts";
@@ -150,6 +151,27 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     expect(await Promise.all(sessions.map((one) => store.inbox(one)))).toEqual(
       sessions.map((_, at) => ["b", "a"].slice(at % 3).map((key) => ({ key, body: odd(at) }))),
     );
+  });
+
+  test("a named limit holds across runtimes", async () => {
+    const seen = { running: 0, most: 0, done: 0 };
+    async function work() {
+      seen.most = Math.max(seen.most, ++seen.running);
+      await sleep(100);
+      seen.running--;
+      seen.done++;
+    }
+    const limit = { name: "mail", concurrency: 2 };
+    const run = (_, ctx) => ctx.map([1, 2, 3], (_, ctx) => ctx.step("mail", work, { limit }));
+    await Promise.all(
+      ["a", "b", "c"].map(async (name) => {
+        const runtime = await openRuntime({ store: server.url });
+        onTestFinished(() => runtime.close());
+        const session = runtime.session(workflow({ name: "mailing", run }), name);
+        expect((await session.run({})).status).toBe("completed");
+      }),
+    );
+    expect(seen).toEqual({ running: 0, most: 2, done: 9 });
   });
 
   test("leaves a connection whose server has become a replica, and writes through a new one", async () => {
