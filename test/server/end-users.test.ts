@@ -217,3 +217,27 @@ test("one call deletes a user's sessions, workspaces, memory and schedules, and 
   expect(memoryOf("bob").read("user", "likes")).toContain("tea");
   expect(await server.runtime.store.documents.list("shop", "own")).toHaveLength(2);
 });
+
+test("A2A tells a customer of the protocol's refusals, and of no failure of the store", async ({ world }) => {
+  const { ada, server } = await app(world, { onError() {} });
+  const ask = async (method: string, params: object) =>
+    (await ada.send("POST", "/v1/a2a", { jsonrpc: "2.0", id: 1, method, params })).text();
+  const message = { messageId: "1", role: "ROLE_USER", parts: [{ text: "Hi." }] };
+  const { id } = JSON.parse(await ask("SendMessage", { message })).result.task;
+  expect(await ask("SendMessage", { message: { ...message, messageId: "2", taskId: id } })).toContain("has ended");
+
+  // Whichever read of a request is the first to fail.
+  const { store } = server.runtime;
+  const read = store.read.bind(store);
+  const answers = [];
+  for (const method of ["GetTask", "CancelTask", "SubscribeToTask"]) {
+    for (const good of [0, 1, 2, 3]) {
+      let reads = 0;
+      store.read = (...args) => (reads++ < good ? read(...args) : Promise.reject(new Error("SECRET disk")));
+      answers.push(await ask(method, { id }));
+    }
+  }
+  store.read = read;
+  expect(answers.join()).toContain("The server failed");
+  expect(answers.join()).not.toContain("SECRET");
+});

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import type * as a2a from "@a2a-js/sdk";
 import {
+  A2AError,
   PushNotificationNotSupportedError,
   TaskNotCancelableError,
   UnsupportedOperationError,
@@ -52,38 +53,45 @@ export class Handler implements A2ARequestHandler {
   deleteTaskPushNotificationConfig = noPushes;
   listTasks = (request: a2a.ListTasksRequest): Promise<a2a.ListTasksResponse> =>
     listTasks(this.#request, request).catch(this.#refuse);
+  sendMessage = (request: a2a.SendMessageRequest): Promise<a2a.Task> => this.#send(request).catch(this.#refuse);
+  getTask = (request: a2a.GetTaskRequest): Promise<a2a.Task> => this.#get(request).catch(this.#refuse);
+  cancelTask = (request: a2a.CancelTaskRequest): Promise<a2a.Task> => this.#cancel(request).catch(this.#refuse);
+  sendMessageStream = (request: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> =>
+    this.#refusing(this.#sendAndStream(request));
+  resubscribe = (request: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> =>
+    this.#refusing(this.#resubscribe(request));
 
-  async sendMessage({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
-    const view = await this.#take(message).catch(this.#refuse);
+  async #send({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
+    const view = await this.#take(message);
     if (!configuration?.returnImmediately) {
       for await (const task of view.progress(this.#request.lasting)) if (needsInput(task)) break;
     }
     return view.task(configuration?.historyLength);
   }
 
-  async *sendMessageStream({ message, configuration }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
-    yield* this.#stream(await this.#take(message).catch(this.#refuse), configuration?.historyLength);
+  async *#sendAndStream({ message, configuration }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
+    yield* this.#stream(await this.#take(message), configuration?.historyLength);
   }
 
-  async getTask({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
-    return (await this.#view(id).catch(this.#refuse)).task(historyLength);
+  async #get({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
+    return (await this.#view(id)).task(historyLength);
   }
 
-  async *resubscribe({ id }: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> {
-    const view = await this.#view(id).catch(this.#refuse);
+  async *#resubscribe({ id }: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> {
+    const view = await this.#view(id);
     if (hasEnded(await view.task())) throw new UnsupportedOperationError("The task has ended. Get it instead.");
     yield* this.#stream(view);
   }
 
-  async cancelTask({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
+  async #cancel({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
     const { lasting } = this.#request;
-    const view = await this.#view(id).catch(this.#refuse);
+    const view = await this.#view(id);
     const task = await view.task();
     if (hasEnded(task)) throw new TaskNotCancelableError("The task has ended.");
     if (view.isBehind || (needsInput(task) && !task.history.length)) {
       throw new TaskNotCancelableError("The task waits behind another of its context. Settle or cancel that first.");
     }
-    await view.session.interrupt().catch(this.#refuse);
+    await view.session.interrupt();
     for await (const task of view.progress(lasting)) if (hasEnded(task)) break;
     return view.task();
   }
@@ -116,7 +124,17 @@ export class Handler implements A2ARequestHandler {
     }
   }
 
-  readonly #refuse = (error: unknown): never => asA2aError(this.#request.host.explain(error));
+  /** Every failure leaves through here, so that an end user gets no raw error. */
+  readonly #refuse = (error: unknown): never =>
+    asA2aError(error instanceof A2AError ? error : this.#request.host.explain(error));
+
+  async *#refusing(stream: AsyncGenerator<a2a.StreamResponse>): AsyncGenerator<a2a.StreamResponse> {
+    try {
+      yield* stream;
+    } catch (error) {
+      this.#refuse(error);
+    }
+  }
 
   /** A message begins a task, or adds to the one that it names. One that was seen before does neither again. */
   async #take(message: a2a.Message | undefined): Promise<TaskView> {
