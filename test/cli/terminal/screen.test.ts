@@ -64,7 +64,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.shows("+200 lines");
     await terminal.press("Enter");
     await terminal.shows("Reply 0.");
-    expect(server.requests[0]?.raw).toMatch(/my shot\.png\\" ?\\nrow\\t0\\n.*row\\t199.*data:image\/png/);
+    expect(server.requests[0]?.raw).toMatch(/data:image\/png.*my shot\.png\\" ?\\nrow\\t0\\n.*row\\t199/);
 
     await terminal.type("A draft");
     await terminal.press("C-g");
