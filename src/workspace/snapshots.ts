@@ -39,7 +39,8 @@ export class Snapshots {
   /** @internal */
   readonly site: Site;
 
-  constructor({ workspace, home, hidden, limits, owner = "program", signal }: SnapshotOptions) {
+  constructor(options: SnapshotOptions) {
+    const { workspace, home, hidden, limits, owner = "program", signal } = options;
     const stat = statOf(`${workspace}/.`);
     if (typeof stat === "string") {
       throw new PerdureError("no-workspace", `The workspace ${workspace} is missing, or is not a readable folder.`);
