@@ -199,10 +199,13 @@ export const FILE_FUNCTIONS = `
       AS event(time float8, seq integer, type text, hash text, seal text, address text, data text, content text, around text);
   END $$;`;
 
-/** Several sessions' commits, all or none. Rows are locked in one order, so that two of these cannot deadlock. */
+/**
+ * Several sessions' commits, all or none. Rows are locked in one order, so that two of these cannot deadlock.
+ * One locked row fails it soon, so that the other commits go alone and do not wait too.
+ */
 export const BATCH_FUNCTIONS = `
   CREATE PROCEDURE perdure.log_all(tenants text[], ids text[], epochs bigint[], heads integer[], lists json[])
-  LANGUAGE plpgsql AS $$
+  LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
   DECLARE one record;
   BEGIN
     FOR one IN SELECT * FROM unnest(tenants, ids, epochs, heads, lists) WITH ORDINALITY AS given(tenant, id, epoch, head, events, place)
