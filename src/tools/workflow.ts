@@ -140,7 +140,7 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
    */
   compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
   /**
-   * For a change to the code that sleeping runs would not survive. True, unless the run had already passed this point
+   * For a change to the code that sleeping runs would not survive. True, unless the run had already made a later call
    * without it. A run gives each name one answer for good.
    */
   patched(name: string): boolean;
