@@ -63,6 +63,12 @@ describe("a session that waits inside a workflow", () => {
     expect(world.read("effects")).toBe("charge\n");
   });
 
+  test("does not pass a module that lacks the sleeping sessions' agent", async ({ world }) => {
+    await waiting(world);
+    const renamed = world.write("../renamed.mjs", 'export default { name: "store" };');
+    expect((await world.perdure("versions", "check", renamed).exits(1)).stdout).toMatch(/Not checked.*: shop/);
+  });
+
   test("moves by a logged event, and only to code that fits", async ({ world }) => {
     const session = await waiting(world);
     await world.perdure("versions", "migrate", shop(world, "v2", SHIP + CHARGE + WAIT)).exits(1);

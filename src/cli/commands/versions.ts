@@ -108,9 +108,22 @@ async function tryOn(store: Store, modules: string[], act: typeof check, flags: 
       lines.push(`Moved ${done}${agents.size > 1 ? ` of ${agent.name}` : ""} to ${agent.version}.`);
     for (const verdict of own) sessions.push(verdict);
   }
+  const unchecked = act === check && !names ? await otherLiveAgents(store, agents) : [];
+  if (unchecked.length) lines.push(`Not checked, since no module exports them: ${unchecked.join(", ")}.`);
+  // A renamed workflow must not pass a deploy for want of anything to check.
+  if (unchecked.length && !sessions.length && flags.from === undefined) process.exitCode = EXIT.failed;
   await (flags.json ? printJson({ sessions }) : print(printable(lines.join("\n"))));
   if (unmet.size) {
     const cause = `No session named ${[...unmet].join(" or ")} has begun on the agent "${[...agents.keys()].join('" or "')}"`;
     throw new PerdureError("no-session", `${cause}. To list them, run: perdure sessions`);
   }
+}
+
+/** The agents that have a session in mid-turn, less the known ones. */
+async function otherLiveAgents(store: Store, known: Map<string, unknown>): Promise<string[]> {
+  const others = new Set<string>();
+  for await (const { row } of versionedSessions(store)) {
+    if (row.index.state !== "idle" && !known.has(row.index.agent)) others.add(row.index.agent);
+  }
+  return [...others].sort();
 }
