@@ -40,7 +40,6 @@ test("the digest is written when its schedule fires", async ({ world }) => {
   await world
     .perdure("schedule", "set", "digest", "24 hours ago", "--after", "0", ...example("digest"), ...modelAt(server))
     .exits(0);
-  expect(world.exists("digest.md")).toBe(false);
   await world.perdure("schedule", "run", "--once").exits(0);
   expect(world.read("digest.md")).toBe("A roof.\n");
 });

@@ -1,7 +1,11 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { KEEPER } from "../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../runtime/timing.ts";
+
+const POLL_MS = 100;
 
 /** For a timing that a person has just typed, before a session is made for it. A program may set a past date again. */
 export async function checkTiming(given: Timing): Promise<void> {
@@ -14,4 +18,25 @@ export async function checkTiming(given: Timing): Promise<void> {
 export async function keepsSchedule({ store }: Runtime, tenant: string, name: string): Promise<boolean> {
   const row = await store.find(tenant, { name }).catch(() => undefined);
   return row?.index.agent === KEEPER;
+}
+
+/** Resolves when nothing is due here, and no other process, such as the daemon, is still running a schedule's work. */
+export async function schedulesIdle(runtime: Runtime): Promise<void> {
+  // Work passes from a schedule's own session to its target, so one look could miss it in between.
+  for (let before = ""; ; ) {
+    await runtime.scheduler?.idle();
+    const rows = await scheduleRows(runtime);
+    const now = JSON.stringify(rows);
+    if (rows.some((row) => row?.held)) await sleep(POLL_MS);
+    else if (now === before) return;
+    before = now;
+  }
+}
+
+/** The sessions that keep schedules, and those that they send to. The daemon runs only the default tenant's. */
+async function scheduleRows(runtime: Runtime) {
+  const { store } = runtime;
+  const keepers = await store.list({ tenant: DEFAULT_TENANT, agent: KEEPER, limit: 2 ** 30 });
+  const targets = (await runtime.schedules()).flatMap(({ session }) => session ?? []);
+  return [...keepers, ...(await Promise.all(targets.map((name) => store.find(DEFAULT_TENANT, { name }))))];
 }

@@ -179,3 +179,22 @@ test("the command sets, lists, runs and removes a schedule", async ({ world }) =
     /has passed/,
   );
 });
+
+test("`schedule run --once` waits for a firing that the daemon took first", async ({ world }) => {
+  const module = world.module(`
+    import { existsSync, writeFileSync } from "node:fs";
+    import { setTimeout } from "node:timers/promises";
+    import { workflow } from "perdure";
+    async function work() {
+      writeFileSync("began", "");
+      while (!existsSync("go")) await setTimeout(10);
+      await setTimeout(1000);
+      writeFileSync("done", "");
+    }
+    export default workflow({ name: "job", run: (_, ctx) => ctx.step("work", work) });`);
+  await world.perdure("schedule", "set", "job", "a", "--after", "0", "--agent", module).exits(0);
+  await until(() => world.exists("began"));
+  world.write("go", "");
+  await world.perdure("schedule", "run", "--once").exits(0);
+  expect(world.exists("done")).toBe(true);
+});

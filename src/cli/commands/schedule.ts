@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { HostClient } from "../../daemon/api.ts";
-import { checkTiming, keepsSchedule } from "../../host/schedules.ts";
+import { checkTiming, keepsSchedule, schedulesIdle } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
 import { announce } from "../carry-on.ts";
@@ -99,7 +99,7 @@ async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
     warn(`Could not run ${session?.name ?? "what is due"}: ${messageOf(error)}`);
   };
   await runtime.start({ concurrency: flags.concurrency, onError });
-  if (flags.once) return Promise.race([stopped, runtime.scheduler?.idle()]);
+  if (flags.once) return Promise.race([stopped, schedulesIdle(runtime)]);
   inform("Running whatever is due. Stop with Ctrl+C.");
   await stopped;
 }
