@@ -3,6 +3,7 @@ import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/home.ts";
 import { commandLine } from "./command-line.ts";
 import { EXIT, exit, explain } from "./exit.ts";
+import { ALL_COMMANDS, configureHelp, DAILY_COMMANDS, type HelpGroups } from "./help.ts";
 
 /** The package's version, which the build fills in. */
 declare const VERSION: string;
@@ -11,46 +12,6 @@ declare const VERSION: string;
 const INTERFACE = "chat";
 
 const NO_WINDOWS = 'The command does not run on Windows itself. Run "wsl --install", and install Perdure inside WSL.';
-
-/** The order of the help. A command that is not named here still works, and is listed last. */
-const GROUPS = {
-  "Run:": [
-    INTERFACE,
-    "agents",
-    "run",
-    "wait",
-    "resume",
-    "retry",
-    "attach",
-    "steer",
-    "interrupt",
-    "compact",
-    "undo",
-    "restore",
-    "schedule",
-  ],
-  "Answer a session, and carry on:": ["approve", "deny", "resolve", "answer", "signal"],
-  "Look:": ["console", "sessions", "status", "log", "context", "diff"],
-  "Measure and improve:": ["usage", "trace", "replay", "eval", "dream"],
-  "Keep house:": ["fork", "export", "import", "rename", "archive", "delete", "erase", "verify", "backup"],
-  "Serve:": ["serve", "worker", "cluster", "versions", "app-server", "acp", "token"],
-  "Set up:": [
-    "login",
-    "logout",
-    "models",
-    "config",
-    "demo",
-    "doctor",
-    "daemon",
-    "trust",
-    "permissions",
-    "skills",
-    "memory",
-    "mcp",
-    "workspace",
-    "completions",
-  ],
-};
 
 /**
  * What a file in commands/ exports by default: it gives the command of that name its description, flags and action.
@@ -73,8 +34,13 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
     if (process.platform === "win32") throw new PerdureError("unsupported-system", NO_WINDOWS);
     const names = Object.keys(commands);
     const args = withCommand(given, names);
-    const needed = neededBy(args, names);
-    const program = await load(Object.entries(commands).filter(([name]) => needed.includes(name)));
+    const isShortHelp = args[0] === "--help" && !args.includes("--all");
+    const groups = isShortHelp ? DAILY_COMMANDS : ALL_COMMANDS;
+    const needed = isShortHelp ? Object.values(groups).flat() : neededBy(args, names);
+    const program = await load(
+      Object.entries(commands).filter(([name]) => needed.includes(name)),
+      groups,
+    );
     await program.parseAsync(args, { from: "user" });
   } catch (error) {
     return fail(error);
@@ -91,34 +57,44 @@ function neededBy([first = "", ...rest]: string[], names: string[]): string[] {
 
 const codeOf = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);
 
-async function load(commands: [string, Commands[string]][]): Promise<Command> {
+async function load(commands: [string, Commands[string]][], groups: HelpGroups): Promise<Command> {
   const program = new Command("perdure")
     .description("A coding agent, and an agent runtime, that can be killed at any moment.")
-    .version(VERSION)
+    .version(VERSION, undefined, "print the version")
+    .helpOption("-h, --help", "show this help")
     .enablePositionalOptions()
-    .commandsGroup("More:")
-    .helpCommand(true)
     .exitOverride();
-  const listed = Object.values(GROUPS).flat();
+  const listed = Object.values(groups).flat();
   const place = (name: string) => (listed.includes(name) ? listed.indexOf(name) : listed.length);
   for (const [name, loadFile] of commands.toSorted(([one], [other]) => place(one) - place(other))) {
     const file = await loadFile();
-    const [group = "More:"] = Object.entries(GROUPS).find(([, members]) => members.includes(name)) ?? [];
+    const [group = "More:"] = Object.entries(groups).find(([, members]) => members.includes(name)) ?? [];
     const hint = `For its flags, run: ${commandLine([name], ["--help"])}`;
     file.default(program.command(name).helpGroup(group).showHelpAfterError(hint));
   }
+  configureHelp(program.helpCommand(false), groups);
   return program;
 }
 
 /** The arguments, led by the command that they imply if they name none. */
 function withCommand(args: string[], names: string[]): string[] {
   const [first = ""] = args;
-  if ([...names, "help", "-h", "--help", "-V", "--version"].includes(first)) return args;
+  if (["help", "-h", "--help"].includes(first)) return helpArguments(args.slice(1), names);
+  if ([...names, "-V", "--version"].includes(first)) return args;
   if (!names.includes(INTERFACE)) return args.length > 0 ? args : ["--help"];
   const suggestion = /^\w[\w-]*$/.test(first) && suggest(first, names);
   if (!suggestion) return [INTERFACE, ...args];
   const asPrompt = `To send it as a prompt, run: ${commandLine([INTERFACE, first])}`;
   throw new PerdureError("invalid-command", `There is no command "${first}". ${suggestion} ${asPrompt}`);
+}
+
+/** Turns `help mcp add` into `mcp add --help`, and `help --all` into `--help --all`. */
+function helpArguments(args: string[], names: string[]): string[] {
+  const [topic = "help"] = args;
+  if (topic === "help" || topic.startsWith("-")) return ["--help", ...args];
+  if (names.includes(topic)) return [...args, "--help"];
+  const remedy = suggest(topic, names) ?? `To list the commands, run: ${commandLine(["help"], ["--all"])}`;
+  throw new PerdureError("invalid-command", `There is no command "${topic}". ${remedy}`);
 }
 
 /** Commander gives its guess at a mistyped command only inside its refusal. */
