@@ -2,7 +2,8 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { pause } from "../src/client/transport.ts";
 import type { Listing } from "../src/host/lists.ts";
 import { get } from "./api.ts";
-import type { Query } from "./place.ts";
+import { useKept } from "./kept.ts";
+import { href, type Query } from "./place.ts";
 
 export interface Loaded<T> {
   value?: T;
@@ -62,7 +63,7 @@ export function useUntilWhole(figures: { partial: boolean } | undefined, reload:
 
 /** A live list of sessions, which `more` makes a page longer. */
 export function useListing(name: "sessions" | "inbox", query: Query = {}) {
-  const [pages, setPages] = useState(1);
+  const [pages, setPages] = useKept(`pages ${href([name], query)}`, 1);
   async function load(signal: AbortSignal) {
     const all: Listing = { sessions: [] };
     for (let page = 0; page < pages && (page === 0 || all.next); page++) {

@@ -1,7 +1,8 @@
 import { render } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { Viewer } from "../src/server/console/mount.ts";
 import { get, token } from "./api.ts";
+import { useKeptScroll } from "./kept.ts";
 import { useListing, useLoaded } from "./loading.ts";
 import { InboxPage } from "./pages/inbox.tsx";
 import { SessionsPage } from "./pages/sessions.tsx";
@@ -42,7 +43,7 @@ interface ShellProps {
 function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
   const [section = "sessions", tenant, session] = place.path;
   const inbox = useListing("inbox");
-  const main = useRef<HTMLElement>(null);
+  const main = useKeptScroll<HTMLElement>("page");
   const waits = inbox.value?.sessions.flatMap(({ waiting }) => waiting).length ?? 0;
   const { operator } = viewer;
   useEffect(() => void (inbox.error?.status === 401 && onLapse()), [inbox.error]);

@@ -1,6 +1,6 @@
 // Where the person is. All of it is in the URL's fragment, so any view can be linked to, and Back works.
 
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { type Address, token } from "./api.ts";
 
 export type Query = Record<string, string | undefined>;
@@ -8,7 +8,27 @@ export type Query = Record<string, string | undefined>;
 export interface Place {
   path: string[];
   query: Query;
+  /** What this history entry remembers besides its address. See `kept.ts`. */
+  kept: Record<string, unknown>;
 }
+
+/** The browser stores this with each history entry. */
+interface Entry {
+  id: string;
+  /** The parts of the query that `open` set, if it made the entry. */
+  opened?: string[];
+}
+
+const KEPT = "perdure-kept";
+const ENTRIES_KEPT = 100;
+const keptByEntry = new Map<string, Place["kept"]>(JSON.parse(sessionStorage.getItem(KEPT) ?? "[]"));
+const watchers = new Set<(place: Place) => void>();
+let place = read();
+
+addEventListener("popstate", arrive);
+addEventListener("pagehide", () => sessionStorage.setItem(KEPT, JSON.stringify([...keptByEntry].slice(-ENTRIES_KEPT))));
+
+export const here = () => place;
 
 export function href(path: string[], query: Query = {}): string {
   const search = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : [])));
@@ -17,31 +37,59 @@ export function href(path: string[], query: Query = {}): string {
 
 export const sessionHref = ({ tenant, session }: Address, query?: Query) => href(["sessions", tenant, session], query);
 
-/** Changes part of the query, and adds nothing to the history. */
+const hrefWith = (change: Query) => href(place.path, { ...place.query, ...change });
+
+/** Changes part of the query, such as a filter, and adds nothing to the history. */
 export function refine(change: Query): void {
-  const { path, query } = current();
-  location.replace(href(path, { ...query, ...change }));
+  history.replaceState(history.state, "", hrefWith(change));
+  arrive();
+}
+
+/** Changes part of the query to show another view, such as a tab or a step. Back undoes it. */
+export function open(change: Query): void {
+  if (hrefWith(change) === hrefWith({})) return;
+  history.pushState({ id: newId(), opened: Object.keys(change) } satisfies Entry, "", hrefWith(change));
+  arrive();
+}
+
+/** Undoes `open`: by going back, or by dropping these parts of the query if the view was reached by its address. */
+export function close(...names: string[]): void {
+  if ((history.state as Entry).opened?.some((name) => names.includes(name))) history.back();
+  else refine(Object.fromEntries(names.map((name) => [name, undefined])));
 }
 
 export function usePlace(): Place {
-  const [place, setPlace] = useState(current);
-  useEffect(() => {
-    const move = () => setPlace(current());
-    addEventListener("hashchange", move);
-    return () => removeEventListener("hashchange", move);
+  const [, show] = useState(place);
+  useLayoutEffect(() => {
+    watchers.add(show);
+    return () => watchers.delete(show);
   }, []);
   return place;
 }
 
-function current(): Place {
+function arrive(): void {
+  place = read(place);
+  for (const watcher of watchers) watcher(place);
+}
+
+function read(previous?: Place): Place {
   const given = /^#token=(.+)/.exec(location.hash)?.[1];
   if (given) {
     token.set(decoded(given));
     history.replaceState(null, "", "#/sessions");
   }
-  const [path = "", search] = location.hash.slice(1).split("?");
-  const query = Object.fromEntries(new URLSearchParams(search));
-  return { path: path.split("/").filter(Boolean).map(decoded), query };
+  if (!history.state) history.replaceState({ id: newId() } satisfies Entry, "");
+  const { id }: Entry = history.state;
+  const [route = "", search] = location.hash.slice(1).split("?");
+  const path = route.split("/").filter(Boolean).map(decoded);
+  // A new entry on the same page starts as that page was.
+  const kept = keptByEntry.get(id) ?? (previous && href(previous.path) === href(path) ? { ...previous.kept } : {});
+  keptByEntry.set(id, kept);
+  return { path, query: Object.fromEntries(new URLSearchParams(search)), kept };
+}
+
+function newId(): string {
+  return Math.random().toString(36).slice(2);
 }
 
 function decoded(text: string): string {

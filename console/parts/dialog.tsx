@@ -5,7 +5,12 @@ import { Icon } from "./icon.tsx";
 /** The browser's own, which holds the focus, closes on Escape and gives the focus back. */
 export function Dialog(props: { title: string; drawer?: boolean; onClose(): void; children: ComponentChildren }) {
   const dialog = useRef<HTMLDialogElement>(null);
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    const opener = document.activeElement as HTMLElement | null;
+    dialog.current?.showModal();
+    // Back removes the dialog without closing it.
+    return () => queueMicrotask(() => opener?.focus({ preventScroll: true }));
+  }, []);
   return (
     <dialog
       ref={dialog}

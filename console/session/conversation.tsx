@@ -7,11 +7,12 @@ import { describeAnswer } from "../../src/transcript/asking.ts";
 import { type CallItem, exitCodeOf, type Item, type NoticeItem, type TextItem } from "../../src/transcript/items.ts";
 import type { Address } from "../api.ts";
 import { duration, gist, pretty } from "../format.ts";
+import { keptOpen } from "../kept.ts";
 import { Code, Fields, Picture } from "../parts/code.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { Markdown } from "../parts/markdown.tsx";
 import { Empty } from "../parts/states.tsx";
-import { refine, sessionHref } from "../place.ts";
+import { open, sessionHref } from "../place.ts";
 import { AppFrame } from "./app-frame.tsx";
 
 interface Props {
@@ -106,7 +107,7 @@ function entryOf(item: Item, address: Address, span?: Span): ComponentChildren {
       );
     case "note":
       return (
-        <details class="note">
+        <details class="note" {...keptOpen(item.id)}>
           <summary>Note to the model{item.topic && `: ${item.topic}`}</summary>
           <Code text={item.text} />
         </details>
@@ -142,13 +143,13 @@ function Reply({ span, reasoning, reply }: { span?: Span; reasoning?: TextItem; 
           class="step"
           aria-label={`Inspect step ${step}`}
           title="See what the model saw"
-          onClick={() => refine({ request: `${span.seq}` })}
+          onClick={() => open({ request: `${span.seq}` })}
         >
           {step}
         </button>
       )}
       {reasoning && (
-        <details class="note">
+        <details class="note" {...keptOpen(reasoning.id)}>
           <summary>Reasoning</summary>
           <Markdown text={reasoning.text} />
         </details>
@@ -199,7 +200,7 @@ function Call({ item, span }: { item: CallItem; span?: Span }) {
   const time = span?.kind === "call" && span.end ? duration(span.ran || span.end - span.start) : "open";
   return (
     <div class={`call card ${item.parent ? "nested" : ""}`}>
-      <details>
+      <details {...keptOpen(item.id)}>
         <summary>
           <Icon name="open" />
           <strong class="clipped">{tool}</strong>

@@ -10,29 +10,31 @@ import { Code, Picture } from "../parts/code.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { Loading, Problem } from "../parts/states.tsx";
-import { refine, sessionHref } from "../place.ts";
+import { close, refine, sessionHref } from "../place.ts";
 import { Replay } from "./replay.tsx";
 
 /** How many blocks of a prompt are drawn at first, from its end. */
 const SHOWN = 200;
 
-export function Inspector({ head, seq, operator }: { head: Head; seq: string; operator: boolean }) {
+const TABS = { prompt: "Prompt", body: "Exact body", fork: "Fork", replay: "Replay" };
+
+interface Props {
+  head: Head;
+  seq: string;
+  tab?: string;
+  operator: boolean;
+}
+
+export function Inspector({ head, seq, tab, operator }: Props) {
   const path = ["console", "sessions", head.session, "requests", seq];
   const { value, error } = useLoaded((signal) => get<InspectedRequest>(path, { signal }, head.tenant), seq, 0);
-  const [view, setView] = useState("Prompt");
   const step = value?.usage && value.step;
-  const views = [
-    "Prompt",
-    "Exact body",
-    ...(step && !head.parent ? ["Fork"] : []),
-    ...(step && operator ? ["Replay"] : []),
-  ];
+  const views: (keyof typeof TABS)[] = ["prompt", "body"];
+  if (step && !head.parent) views.push("fork");
+  if (step && operator) views.push("replay");
+  const view = views.find((name) => name === tab) ?? "prompt";
   return (
-    <Dialog
-      drawer
-      title={value?.step ? `Step ${value.step}` : "Model request"}
-      onClose={() => refine({ request: undefined })}
-    >
+    <Dialog drawer title={value?.step ? `Step ${value.step}` : "Model request"} onClose={() => close("request", "tab")}>
       <Problem error={error} />
       {!value && !error && <Loading />}
       {value && (
@@ -40,15 +42,15 @@ export function Inspector({ head, seq, operator }: { head: Head; seq: string; op
           <Figures request={value} />
           <div class="tabs">
             {views.map((name) => (
-              <button key={name} type="button" aria-pressed={name === view} onClick={() => setView(name)}>
-                {name}
+              <button key={name} type="button" aria-pressed={name === view} onClick={() => refine({ tab: name })}>
+                {TABS[name]}
               </button>
             ))}
           </div>
-          {view === "Prompt" && <Prompt request={value} />}
-          {view === "Exact body" && <Code text={value.body} />}
-          {view === "Fork" && step && <Fork head={head} step={step} />}
-          {view === "Replay" && step && <Replay head={head} step={step} request={value} />}
+          {view === "prompt" && <Prompt request={value} />}
+          {view === "body" && <Code text={value.body} />}
+          {view === "fork" && step && <Fork head={head} step={step} />}
+          {view === "replay" && step && <Replay head={head} step={step} request={value} />}
         </>
       )}
     </Dialog>

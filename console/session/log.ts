@@ -8,6 +8,7 @@ import { timeline } from "../../src/observe/timeline.ts";
 import type { Item } from "../../src/transcript/items.ts";
 import { collect, Transcript } from "../../src/transcript/transcript.ts";
 import { type Address, get, remote } from "../api.ts";
+import { useKept } from "../kept.ts";
 
 const PAGE = 300;
 const RETRY_MS = 1000;
@@ -24,10 +25,14 @@ interface Shown {
 
 export function useLog(address: Address, first: Head, onChange: () => void) {
   const [shown, setShown] = useState<Shown>();
-  /** What to read before following. When it grows, all is read anew, and the reply so far comes again. */
-  const [past, setPast] = useState<Event[]>();
+  const lastPage = Math.max(1, first.seq - PAGE + 1);
+  /** The first event to show. When it changes, all is drawn again, and the reply so far is sent again. */
+  const [kept, setFrom] = useKept("first event", lastPage);
+  const from = Math.min(kept, lastPage);
 
   useEffect(() => {
+    // Kept at once, so that Back finds the same start after the log has grown.
+    setFrom(from);
     const left = new AbortController();
     const transcript = new Transcript();
     const items: Item[] = [];
@@ -50,7 +55,7 @@ export function useLog(address: Address, first: Head, onChange: () => void) {
     }, DRAW_MS);
     follow(
       address,
-      async () => past ?? pageUpTo(address, first.seq),
+      async () => readFrom(address, from, shown?.events ?? [], first.seq),
       left.signal,
       draw,
       (event) => batch.push(event),
@@ -59,18 +64,24 @@ export function useLog(address: Address, first: Head, onChange: () => void) {
       left.abort();
       clearInterval(drawing);
     };
-  }, [past]);
+  }, [from]);
 
   const events = shown?.events;
   const start = events?.[0]?.seq ?? 1;
-  const earlier = async () => setPast([...(await pageUpTo(address, start - 1)), ...(events ?? [])]);
+  const earlier = () => setFrom(Math.max(1, start - PAGE));
   const spans = useMemo(() => spansOf(events ?? [], first), [events]);
-  return { ...shown, spans, earlier: start > 1 ? earlier : undefined };
+  return { ...shown, spans, earlier: start > 1 ? earlier : undefined, isPaging: start > from };
 }
 
-async function pageUpTo({ tenant, session }: Address, seq: number): Promise<Event[]> {
-  const query = { after: Math.max(0, seq - PAGE), limit: Math.min(seq, PAGE) };
-  return (await get<{ events: Event[] }>(["sessions", session, "log"], { query }, tenant)).events;
+/** The events from seq `from` on. Only those before the `known` ones are fetched, or up to `last` if none is known. */
+async function readFrom({ tenant, session }: Address, from: number, known: Event[], last: number): Promise<Event[]> {
+  const end = known[0] ? known[0].seq - 1 : last;
+  const events: Event[] = [];
+  for (let after = from - 1; after < end; after += PAGE) {
+    const query = { after, limit: Math.min(end - after, PAGE) };
+    events.push(...(await get<{ events: Event[] }>(["sessions", session, "log"], { query }, tenant)).events);
+  }
+  return [...events, ...known.filter(({ seq }) => seq >= from)];
 }
 
 async function follow(
@@ -85,6 +96,7 @@ async function follow(
     try {
       if (after === undefined) {
         const page = await load();
+        if (signal.aborted) return;
         onPage(page);
         after = page.at(-1)?.seq ?? 0;
       }

@@ -1,14 +1,15 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { Event, Waiting } from "../../src/core/events.ts";
 import type { Head } from "../../src/host/console.ts";
 import { type Address, get, postTo } from "../api.ts";
 import { compact, counted, dollars, percent } from "../format.ts";
+import { useKeptScroll } from "../kept.ts";
 import { useAction, useLoaded } from "../loading.ts";
 import { Composer } from "../parts/composer.tsx";
 import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
 import { isForPerson, WaitCard } from "../parts/wait.tsx";
-import { href, type Query, refine, sessionHref } from "../place.ts";
+import { href, open, type Query, sessionHref } from "../place.ts";
 import { Conversation } from "./conversation.tsx";
 import { Inspector } from "./inspector.tsx";
 import { useLog } from "./log.ts";
@@ -46,11 +47,10 @@ function OpenSession({
   reload,
 }: Props & { head: Head; error?: Error; reload(): void }) {
   const [first] = useState(head);
-  const { events, items, notice, spans, earlier } = useLog(address, first, reload);
-  const paging = useAction();
+  const { events, items, notice, spans, earlier, isPaging } = useLog(address, first, reload);
   const view = query.view === "timeline" ? "timeline" : "conversation";
   const more = earlier && (
-    <button type="button" class="more" disabled={paging.busy} onClick={() => paging.run(earlier)}>
+    <button type="button" class="more" disabled={isPaging} onClick={earlier}>
       Show earlier
     </button>
   );
@@ -59,17 +59,16 @@ function OpenSession({
     <div class="session" data-view={view}>
       <Heading head={head} reload={reload} />
       <div class="tabs">
-        <button type="button" aria-pressed={view === "conversation"} onClick={() => refine({ view: undefined })}>
+        <button type="button" aria-pressed={view === "conversation"} onClick={() => open({ view: undefined })}>
           Conversation
         </button>
-        <button type="button" aria-pressed={view === "timeline"} onClick={() => refine({ view: "timeline" })}>
+        <button type="button" aria-pressed={view === "timeline"} onClick={() => open({ view: "timeline" })}>
           Timeline
         </button>
       </div>
       <div class="pane talk">
         <Scroller label="Conversation">
           {more}
-          <Problem error={paging.error} />
           {items ? (
             <Conversation
               address={address}
@@ -106,7 +105,9 @@ function OpenSession({
           {events && <Timeline address={address} spans={spans} />}
         </Scroller>
       </div>
-      {query.request && <Inspector key={query.request} head={head} seq={query.request} operator={operator} />}
+      {query.request && (
+        <Inspector key={query.request} head={head} seq={query.request} tab={query.tab} operator={operator} />
+      )}
     </div>
   );
 }
@@ -189,30 +190,12 @@ function Heading({ head, reload }: { head: Head; reload(): void }) {
   );
 }
 
-/** Stays at the end as things arrive, unless the person has scrolled up or opened something to read it. */
 function Scroller({ label, children }: { label: string; children: ComponentChildren }) {
-  const content = useRef<HTMLDivElement>(null);
-  const pinned = useRef(true);
-  useEffect(() => {
-    const box = content.current?.parentElement;
-    if (!box || !content.current) return;
-    let top = 0;
-    const observer = new ResizeObserver(() => pinned.current && box.scrollTo(0, box.scrollHeight));
-    observer.observe(content.current);
-    box.addEventListener("scroll", () => {
-      const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
-      pinned.current = atEnd || (pinned.current && box.scrollTop >= top);
-      top = box.scrollTop;
-    });
-    box.addEventListener("click", ({ target }) => {
-      if ((target as Element).closest("summary, .more")) pinned.current = false;
-    });
-    return () => observer.disconnect();
-  }, []);
+  const box = useKeptScroll<HTMLElement>(label, "end");
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard can scroll only what it can focus
-    <section class="scroller" aria-label={label} tabIndex={0}>
-      <div ref={content}>{children}</div>
+    <section ref={box} class="scroller" aria-label={label} tabIndex={0}>
+      <div>{children}</div>
     </section>
   );
 }

@@ -2,7 +2,7 @@ import type { Span } from "../../src/observe/timeline.ts";
 import type { Address } from "../api.ts";
 import { duration } from "../format.ts";
 import { Empty } from "../parts/states.tsx";
-import { refine, sessionHref } from "../place.ts";
+import { open, sessionHref } from "../place.ts";
 
 /** A longer pause is drawn as this long, or a night's wait for an approval would flatten all else. */
 const LONGEST_PAUSE = 10_000;
@@ -58,7 +58,7 @@ function Label({ address, span }: { address: Address; span: Span }) {
   switch (span.kind) {
     case "model":
       return (
-        <button type="button" class="clipped" onClick={() => refine({ request: `${span.seq}` })}>
+        <button type="button" class="clipped" onClick={() => open({ request: `${span.seq}` })}>
           {span.step ? `Step ${span.step}` : "Compaction"}
         </button>
       );
