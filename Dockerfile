@@ -1,4 +1,4 @@
-# One image for servers and workers. It has not been built or run: see docs/cluster.md.
+# One image for servers and workers. It has not been built or run: see docs/status.md.
 FROM node:22-bookworm-slim AS build
 WORKDIR /source
 COPY . .

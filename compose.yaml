@@ -1,4 +1,4 @@
-# A small fleet on one host. It has not been run: see docs/cluster.md.
+# A small fleet on one host. It has not been run: see docs/status.md.
 x-perdure: &perdure
   build: .
   init: true

@@ -1,4 +1,4 @@
-// A support desk that survives being killed. docs/support-app.md explains it.
+// A support desk that survives being killed. docs/guides/chat-app.md explains it.
 //
 //   node examples/support/start.mjs [--model anthropic/<name>] [--port 3000] [--data <folder>] [--pace <ms a word>]
 

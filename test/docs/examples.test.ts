@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect } from "vitest";
 import { PROJECT, test } from "../support/world.ts";
 
-const pages = [".", "docs"].flatMap((folder) =>
+const pages = [".", "docs", "docs/guides", "docs/reference", "clients/python"].flatMap((folder) =>
   readdirSync(join(PROJECT, folder))
     .filter((name) => name.endsWith(".md"))
     .map((name) => join(folder, name)),
@@ -29,7 +29,7 @@ for (const page of pages) {
 
 test("each claim of the threat model names a test that exists", () => {
   const claims = [
-    ...readFileSync(join(PROJECT, "docs/threat-model.md"), "utf8").matchAll(/\| `(\S+\.ts)` \| (.+) \|$/gm),
+    ...readFileSync(join(PROJECT, "docs/reference/security.md"), "utf8").matchAll(/\| `(\S+\.ts)` \| (.+) \|$/gm),
   ];
   const missing = claims.filter(
     ([, file, title]) => !readFileSync(join(PROJECT, "test", file), "utf8").includes(`"${title}"`),

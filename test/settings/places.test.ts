@@ -58,7 +58,7 @@ test("the schema for editors agrees with the reader", ({ world }) => {
   const text = (path: string) => readFileSync(join(import.meta.dirname, "../..", path), "utf8");
   const validator = new Validator(JSON.parse(text("dist/settings.schema.json")), "7");
   const good = [
-    parse(text("docs/settings.md").split("```")[1]?.replace("jsonc", "") ?? ""),
+    parse(text("docs/reference/settings.md").split("```")[1]?.replace("jsonc", "") ?? ""),
     { sandbox: { tier: "gvisor", limits: { memory: "1GB", cpu: 1000 } } },
     { sandbox: { tier: { kind: "ssh", host: "box" } }, mcpServers: { a: { command: "a", disabled: true } } },
   ];
