@@ -18,5 +18,6 @@ export default defineConfig({
     reporters: ["default", skips()],
     testTimeout: 60_000,
     hookTimeout: 60_000,
+    expect: { poll: { timeout: 40_000, interval: 15 } },
   },
 });

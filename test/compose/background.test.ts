@@ -1,6 +1,7 @@
 import { expect, test, vi } from "vitest";
 import { agent, open, subagent, subagentsTool, tool } from "../../src/index.ts";
 import { crashTest, scriptedModel } from "../../src/testing/index.ts";
+import { until } from "../support/world.ts";
 
 const call = (name, input = {}) => ({ calls: [{ name, input }] });
 const script = (...replies) => scriptedModel(({ step }) => replies[step] ?? { text: "Done." });
@@ -22,7 +23,7 @@ async function team(replies, { look = {}, lead = {} } = {}) {
   });
   const runtime = await open({ store: ":memory:", agents: [leader] });
   const session = runtime.session(leader, "s");
-  const steps = (count) => vi.waitUntil(async () => (await session.status().catch(() => ({}))).steps === count);
+  const steps = (count) => until(async () => (await session.status().catch(() => ({}))).steps === count);
   const prompt = async (step) => JSON.stringify((await session.prompt(step)).prompt.messages);
   return { runtime, session, looking, release: () => gate.resolve("Seen."), steps, prompt };
 }
@@ -59,7 +60,7 @@ test("the parent can look at a child, steer it and stop it", async () => {
     call("subagents", { stop: true }),
   ]);
   const result = session.run("Go.");
-  await vi.waitUntil(() => looking.mock.calls.length);
+  await until(() => looking.mock.calls.length);
   await steps(2);
   await session.send("Check on it.");
   expect(await result).toMatchObject({ status: "completed" });
@@ -86,7 +87,7 @@ test.for([
 ])("%s that ends the turn leaves no child running", async ([, { interrupts, lead }, status]) => {
   const { runtime, session, looking, steps } = await team([{ text: "Waiting." }, call("subagents")], { lead });
   const result = session.run("Go.");
-  await vi.waitUntil(() => looking.mock.calls.length);
+  await until(() => looking.mock.calls.length);
   await steps(2);
   await (interrupts ? session.interrupt() : session.send("Check on it."));
   expect(await result).toMatchObject({ status, waiting: [] });

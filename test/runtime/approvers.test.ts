@@ -1,8 +1,8 @@
 import { expect, onTestFinished } from "vitest";
 import { z } from "zod";
 import { type AgentOptions, agent, open, tool, workflow } from "../../src/index.ts";
-import { scriptedModel } from "../../src/testing/index.ts";
-import { test, until } from "../support/world.ts";
+import { scriptedModel, virtualClock } from "../../src/testing/index.ts";
+import { test } from "../support/world.ts";
 
 /** Calls one tool, and then repeats all that it was sent. */
 const calling = (name: string, input = {}) =>
@@ -25,12 +25,13 @@ async function desk(via: "model" | "workflow" | "subagent" = "model", more = {},
     run: async (_, ctx) =>
       void (await (via === "workflow" ? ctx.call(refund, { amount: 500 }) : ctx.spawn(clerk, "Go."))),
   });
-  const runtime = await open({ store: ":memory:" });
+  const clock = virtualClock();
+  const runtime = await open({ store: ":memory:", clock });
   onTestFinished(() => runtime.close());
   const subject = via === "model" ? clerk : agent({ name: "lead", model: calling("outer"), tools: [outer] });
   const session = runtime.session(subject, "s");
-  const [wait = { id: "", until: 0 }] = (await session.run("Go.")).waiting;
-  return { runtime, session, wait, paid };
+  const [wait = { id: "" }] = (await session.run("Go.")).waiting;
+  return { runtime, session, wait, paid, clock };
 }
 
 test.for(["model", "workflow", "subagent"] as const)(
@@ -66,8 +67,8 @@ test("the rules and the guardrails judge a changed input again", async () => {
 });
 
 test("an approval that has expired takes no answer, and denies its call", async () => {
-  const { session, wait, paid } = await desk("model", { approvalTimeout: 300 });
-  await until(() => Date.now() > (wait.until ?? Number.POSITIVE_INFINITY));
+  const { session, wait, paid, clock } = await desk("model", { approvalTimeout: "1h" });
+  await clock.advance("61m");
   await expect(session.approve(wait.id)).rejects.toThrow("has expired");
   expect((await session.resume()).text).toContain("expired");
   expect(paid).toEqual([]);

@@ -8,6 +8,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { agent, OutcomeUnknown, tool, workflow } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { calls, eventsOf, movableClock, stage } from "../compose/stage.ts";
+import { until } from "../support/world.ts";
 
 const failing = (fields = {}) => Promise.reject(Object.assign(new Error("Busy."), fields));
 
@@ -110,6 +111,8 @@ describe("a named limit", () => {
     let [running, most] = [0, 0];
     const results = await inTwoRuntimes({ name: "api", concurrency: 3 }, async () => {
       most = Math.max(most, ++running);
+      await until(() => most >= 3);
+      // Time for one too many to begin.
       await pause(120);
       running--;
     });

@@ -7,7 +7,7 @@ import { test } from "../support/world.ts";
 
 test("a viewer that joins late gets the reply so far, and no file keeps it afterwards", async ({ world }) => {
   await expectReplySoFar(world.path("store.db"));
-  await vi.waitFor(() => expect(readdirSync(world.path("store.db-owners")).join()).not.toContain(".live"));
+  await expect.poll(() => readdirSync(world.path("store.db-owners")).join()).not.toContain(".live");
 });
 
 test("a reader gets each event once, and one that stalls holds few large ones", async () => {

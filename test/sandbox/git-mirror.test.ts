@@ -5,7 +5,7 @@ import { GitMirror } from "../../src/sandbox/layout/git-mirror.ts";
 import { onSite } from "./on-site.ts";
 import { run, type Site } from "./site.ts";
 
-const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 10_000 });
+const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 40_000 });
 
 onSite("a job cannot write git's config or hooks, whatever the user does to them, and it lives on", async (site) => {
   const sandbox = site.sandbox();

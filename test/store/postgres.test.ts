@@ -157,6 +157,8 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     const seen = { running: 0, most: 0, done: 0 };
     async function work() {
       seen.most = Math.max(seen.most, ++seen.running);
+      await until(() => seen.most >= 2);
+      // Time for one too many to begin.
       await sleep(100);
       seen.running--;
       seen.done++;

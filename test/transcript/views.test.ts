@@ -82,7 +82,7 @@ test("a steer is queued until the model reads it, and then stands below the repl
   const model = scriptedModel(async ({ step }) => {
     if (step) return { text: "Briefly." };
     await session.steer("Be brief.");
-    await vi.waitFor(async () => expect((await session.transcript()).at(-1)).toMatchObject({ queued: "step" }));
+    await expect.poll(async () => (await session.transcript()).at(-1)).toMatchObject({ queued: "step" });
     return { text: "At length." };
   });
   const session = await sessionOf({ model });
