@@ -7,6 +7,7 @@ test("npm start with no model runs the demo, which counts one mail, and says how
   world,
   server,
 }) => {
+  world.hasRunBefore = false;
   // The scripted server is no Ollama, so one that really runs on this machine is not found.
   world.env.OLLAMA_HOST = server.url;
   const { stdout } = await world.start(process.execPath, `${PROJECT}/scripts/start.mjs`).exits(0);
@@ -14,6 +15,7 @@ test("npm start with no model runs the demo, which counts one mail, and says how
 });
 
 test("doctor tries a model for real, and names what is broken", async ({ world, server }) => {
+  world.hasRunBefore = false;
   server.script = ({ results }) => (results[0] ? say(results[0]) : call("get_code"));
   const doctor = () => world.perdure("doctor", "--model", "compatible/mock", "--base-url", server.url);
   expect((await doctor().exits(0)).stdout).toMatch(/ok +model +compatible\/mock called a tool/);

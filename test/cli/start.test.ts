@@ -11,6 +11,7 @@ test("compiled code is kept where no sandbox reaches, and made again if it is da
   server,
   run,
 }) => {
+  world.hasRunBefore = false;
   const folder = world.path("../home/.perdure/compiled");
   server.script = () => say("Done.");
   await run().exits(0);

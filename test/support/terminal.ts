@@ -25,6 +25,7 @@ export class Terminal {
 
   /** Runs a program in a shell, which then prints its exit code and whether the terminal's modes are as before. */
   async startProgram(words: string[], { columns = 100, rows = 40 } = {}): Promise<this> {
+    this.#world.linkCompiledCode();
     const command = words.map(quote).join(" ");
     const script = `before=$(stty -g); sh -c 'echo $$ >"$0"; exec "$@"' ${this.#folder}/pid ${command}; code=$?
       [ "$before" = "$(stty -g)" ] && modes=restored; echo "[exit $code, $modes]"; exec sleep 600`;

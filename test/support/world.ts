@@ -1,4 +1,5 @@
 import { type ChildProcessWithoutNullStreams, execFileSync, spawn } from "node:child_process";
+import { hash } from "node:crypto";
 import { once } from "node:events";
 import {
   existsSync,
@@ -19,6 +20,7 @@ export const COMMAND = join(PROJECT, "dist/cli/perdure.cjs");
 
 // Sandboxes have a /tmp of their own, so a test of what they hide would pass there for the wrong reason.
 const SCRATCH = join(homedir(), ".cache", "perdure-tests");
+const COMPILED = join(SCRATCH, `compiled-${hash("sha256", PROJECT).slice(0, 8)}`);
 
 export interface Ending {
   code: number | null;
@@ -47,6 +49,8 @@ export class World {
   readonly workspace: string;
   /** The whole environment of each process, so none of the developer's keys or settings reach it. */
   readonly env: Record<string, string>;
+  /** Whether the command finds its code compiled, as it does from a user's second run on. Compiling doubles a start. */
+  hasRunBefore = true;
   readonly #started: Running[] = [];
 
   constructor() {
@@ -108,9 +112,18 @@ export class World {
 
   /** Starts any program in the workspace. It is killed, if need be, when the test ends. */
   start(program: string, ...args: string[]): Running {
+    this.linkCompiledCode();
     const running = watch(spawn(program, args, { cwd: this.workspace, env: this.env }));
     this.#started.push(running);
     return running;
+  }
+
+  /** Gives the home the compiled code that all worlds share. */
+  linkCompiledCode(): void {
+    const link = join(this.home, ".perdure", "compiled");
+    if (!this.hasRunBefore || existsSync(link)) return;
+    for (const folder of [COMPILED, dirname(link)]) mkdirSync(folder, { recursive: true, mode: 0o700 });
+    symlinkSync(COMPILED, link);
   }
 
   async close(): Promise<void> {
