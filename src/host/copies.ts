@@ -6,16 +6,27 @@ import { confinementIn } from "./confinement.ts";
 import { closeMcp } from "./mcp-servers.ts";
 
 let workspaces: MovingWorkspaces | undefined;
+let forReading: MovingWorkspaces | undefined;
 
 /** This process's copies of workspaces. The first call says which are kept warm. */
 export function copies(pool: Pick<WorkspaceOptions, "warm" | "spares"> = {}): MovingWorkspaces {
+  workspaces ??= newCopies(pool);
+  return workspaces;
+}
+
+/** Copies that are only looked at. They are kept apart, so that looking never replaces one that a session runs in. */
+export function readingCopies(): MovingWorkspaces {
+  forReading ??= newCopies({});
+  return forReading;
+}
+
+function newCopies(pool: Pick<WorkspaceOptions, "warm" | "spares">): MovingWorkspaces {
   const home = perdureHome();
-  workspaces ??= new MovingWorkspaces({
+  return new MovingWorkspaces({
     ...pool,
     home,
     hiddenIn: (workspace) => hiddenIn({ workspace, denyRead: confinementIn(workspace).policy.denyRead }),
     tracesOf: (folder) => sandboxFoldersOf(folder, home),
     leave: (cwd) => closeMcp({ cwd }),
   });
-  return workspaces;
 }

@@ -15,6 +15,8 @@ export interface Moving {
   moveWorkspaces?: boolean;
   /** In milliseconds. Without it, a copy lasts as long as the process. */
   pauseAfter?: number;
+  /** The copy is only looked at, perhaps while the session runs in another. */
+  reading?: boolean;
 }
 
 /** A session as `resolve` is told of it, if there is one. */
@@ -36,8 +38,12 @@ export async function copyFor({ store, tenant, name, recall }: StoredSession, wo
   const saved = recall<Saved>(SAVED);
   const row = store && !store.file && (saved || moving.moveWorkspaces) && (await store.find(tenant, { name }));
   if (!row) return undefined;
-  const { copies } = await import("./copies.ts");
-  return copies().enter(store, row, { workspace, saved, pauseAfter: moving.pauseAfter });
+  const { copies, readingCopies } = await import("./copies.ts");
+  return (moving.reading ? readingCopies() : copies()).enter(store, row, {
+    workspace,
+    saved,
+    pauseAfter: moving.pauseAfter,
+  });
 }
 
 /** Why a session may not run on this agent: there is a rollout, and the session belongs to another version. */

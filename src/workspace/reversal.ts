@@ -5,7 +5,7 @@ import type { Site } from "./capture.ts";
 import type { Change, Exact, Kept, Move, Span } from "./changes.ts";
 import { unsavedFolders } from "./ignored-files.ts";
 import { carryOver } from "./merge.ts";
-import { foldersOf, isAtOrBelow, pathUnder, type RawPath, statOf } from "./paths.ts";
+import { foldersOf, isAtOrBelow, pathUnder, type RawPath, readablePath, statOf } from "./paths.ts";
 import { type Entry, sameEntry } from "./store.ts";
 
 export interface ReversalOptions {
@@ -52,8 +52,9 @@ export async function planReversal(
   const [files, { omitted }] = await Promise.all([store.files(from), store.notes(from)]);
   const { target, merged, renames, blocked } = await reverse(site, steps, files, Boolean(options.overwrite));
 
+  // A name that is not UTF-8 can only be given as it was shown.
   const among = (tops: readonly RawPath[] = [], ...paths: RawPath[]) =>
-    paths.some((path) => tops.some((top) => isAtOrBelow(top, path)));
+    paths.some((path) => tops.some((top) => isAtOrBelow(readablePath(top), readablePath(path))));
   const partners = renames.filter((move) => among(options.only, move.from, move.to)).flatMap(Object.values);
   const isWanted = (...paths: RawPath[]) => !options.only || among([...options.only, ...partners], ...paths);
   for (const [path, reason] of omitted) blocked.set(path, reason);

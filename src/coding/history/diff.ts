@@ -2,11 +2,11 @@ import { sessionIdOf } from "../../core/session-id.ts";
 import type { Event } from "../../index.ts";
 import type { Change, Exact, Span } from "../../workspace/changes.ts";
 import { ignoredNow } from "../../workspace/ignore.ts";
-import { rawPath, readablePath } from "../../workspace/paths.ts";
+import { type RawPath, rawPath, readablePath } from "../../workspace/paths.ts";
 import type { Snapshots } from "../../workspace/snapshots.ts";
-import { type ChangedFile, describeChange, reversible, someOf } from "./files.ts";
+import { type ChangedFile, describeChange, reversible, someOf, type Whereabouts } from "./files.ts";
 import type { DiffOptions } from "./index.ts";
-import { movedTo, timelineOf } from "./timeline.ts";
+import { type Turn, timelineOf } from "./timeline.ts";
 
 export interface FileDiff extends ChangedFile {
   /** This file's part of the patch. It is empty if only permission bits changed that a patch can't show. */
@@ -23,6 +23,15 @@ export interface SessionDiff {
   warnings: string[];
 }
 
+/** The difference between two snapshots that hold only the files concerned. */
+export interface NetChange {
+  snapshots: Snapshots;
+  from: string;
+  to: string;
+  changes: Change[];
+  presumed: ReadonlySet<RawPath>;
+}
+
 export async function diffOf(
   events: readonly Event[],
   home: string,
@@ -30,17 +39,14 @@ export async function diffOf(
   /** A copy of the session's own folder, to read in its place. */
   copy?: string,
 ): Promise<SessionDiff> {
-  const { turns, inCopy } = timelineOf(events);
-  const writes = (last ? turns.slice(-1) : turns).flatMap((turn) => turn.writes).map((write) => movedTo(copy, write));
+  const { turns, inCopy } = timelineOf(events, copy);
   const where = { home, owner: sessionIdOf(events), workspace: inCopy ? undefined : workspace };
-  const { snapshots, records, warnings } = await reversible(writes, where);
-  if (!snapshots || !records.length) return { files: [], patch: Buffer.alloc(0), warnings };
-  const plan = await snapshots.planReversal(records, { overwrite: "conflicts", only: only?.map(rawPath) });
-  const changes = await notIgnored(snapshots, await snapshots.changes(plan.to, plan.from), records);
-  const shown = await snapshots.site.store.amend(plan.to, new Map(changes.map(({ path, after }) => [path, after])));
+  const { net, warnings } = await netChangeOf(last ? turns.slice(-1) : turns, where, { only });
+  if (!net) return { files: [], patch: Buffer.alloc(0), warnings };
+  const { snapshots, from, to, changes, presumed } = net;
   const [patch, plain] = await Promise.all([
-    snapshots.patch(plan.to, shown, { binary }),
-    snapshots.patch(plan.to, shown, { renames: false }),
+    snapshots.patch(from, to, { binary }),
+    snapshots.patch(from, to, { renames: false }),
   ]);
   const parts = partsOf(plain.toString());
   const files = changes.map((change, position): FileDiff => {
@@ -49,16 +55,48 @@ export async function diffOf(
     const [linesAdded = 0, linesRemoved = 0] = [/\n\+/g, /\n-/g].map((sign) => lines.match(sign)?.length ?? 0);
     return {
       ...describeChange(change),
-      presumed: plan.presumed.has(change.path) || undefined,
+      presumed: presumed.has(change.path) || undefined,
       patch,
       linesAdded,
       linesRemoved,
     };
   });
-  const foreign = plan.kept.filter(({ reason }) => reason === "foreign").map(({ path }) => readablePath(path));
-  if (foreign.length) warnings.push(`Changes made while no call was running are left out, as in ${someOf(foreign)}.`);
   return { files, patch, warnings };
 }
+
+/** What these turns did, found by taking them back from the files as they are now. The `later` turns go back first. */
+export async function netChangeOf(
+  turns: readonly Turn[],
+  where: Whereabouts,
+  { only, later = [] }: { only?: string[]; later?: readonly Turn[] } = {},
+): Promise<{ net?: NetChange; warnings: string[] }> {
+  const recordsOf = (some: readonly Turn[]) =>
+    reversible(
+      some.flatMap((turn) => turn.writes),
+      where,
+    );
+  const [{ snapshots, records, warnings }, since] = await Promise.all([recordsOf(turns), recordsOf(later)]);
+  if (!snapshots || !records.length) return { warnings };
+  const { store } = snapshots.site;
+  const options = { overwrite: "conflicts", only: only?.map(rawPath) } as const;
+  const laterRecords = since.snapshots?.root === snapshots.root ? since.records : [];
+  const [plan, laterPlan] = await Promise.all([
+    snapshots.planReversal([...records, ...laterRecords], options),
+    laterRecords.length ? snapshots.planReversal(laterRecords, options) : undefined,
+  ]);
+  const end = await store.amend(
+    plan.from,
+    results(laterPlan ? await snapshots.changes(laterPlan.from, laterPlan.to) : []),
+  );
+  const all = await snapshots.changes(plan.to, end);
+  const changes = await notIgnored(snapshots, all, records);
+  const to = changes.length === all.length ? end : await store.amend(plan.to, results(changes));
+  const foreign = plan.kept.filter(({ reason }) => reason === "foreign").map(({ path }) => readablePath(path));
+  if (foreign.length) warnings.push(`Changes made while no call was running are left out, as in ${someOf(foreign)}.`);
+  return { net: { snapshots, from: plan.to, to, changes, presumed: plan.presumed }, warnings };
+}
+
+const results = (changes: Change[]) => new Map(changes.map(({ path, after }) => [path, after]));
 
 /** Ignored files often hold secrets, so a diff shows one only if it was not ignored when a command changed it. */
 async function notIgnored(snapshots: Snapshots, changes: Change[], records: (Span | Exact)[]): Promise<Change[]> {

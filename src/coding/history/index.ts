@@ -107,7 +107,7 @@ async function whereabouts(session: Readable, { home = perdureHome(), workspace 
 }
 
 /** A path that matched nothing for its spelling alone would have undo replace a file that the person asked to keep. */
-function checked<T extends UndoRequest>(request: T): T {
+export function checked<T extends UndoRequest>(request: T): T {
   if (request.only && (request.compensate || (request.action ?? "undo") !== "undo")) {
     throw new PerdureError("invalid-option", "Single files can be undone, but not redone or compensated.");
   }

@@ -102,8 +102,8 @@ export interface Timeline {
   inCopy: boolean;
 }
 
-/** Reads from a log which turns stand, and which were undone. */
-export function timelineOf(events: readonly Event[]): Timeline {
+/** Reads from a log which turns stand, and which were undone. A `copy` of the session's folder is read in its place. */
+export function timelineOf(events: readonly Event[], copy?: string): Timeline {
   const timeline: Timeline = { turns: [], undos: [], settled: new Map(), history: [], inCopy: false };
   const said = new Map<number, Event<"message.received" | "order.received">>();
   const all = new Map<number, Turn>();
@@ -147,6 +147,7 @@ export function timelineOf(events: readonly Event[]): Timeline {
     }
     current?.events.push(event);
   }
+  folder = copy ?? folder;
   for (const turn of all.values()) turn.writes = turn.writes.map((write) => movedTo(folder, write));
   for (const undo of timeline.undos) undo.change &&= movedTo(folder, undo.change);
   return {
