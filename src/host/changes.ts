@@ -20,7 +20,7 @@ import { isListed } from "./rights.ts";
 import type { HostSession } from "./session.ts";
 import { copyFor, PAUSE_AFTER_MS } from "./stored-session.ts";
 
-export type { Hunks, LoggedAttempt, ReviewedFile };
+export type { Hunks, LoggedAttempt, ReviewedFile, UndoRequest };
 
 /** A turn that stands. It is named by the `seq` of its start, and numbered from 1. */
 export interface ListedTurn {
@@ -56,6 +56,8 @@ export interface UndoOutcome {
 }
 
 const PROMPT_SHOWN = 200;
+/** No process may be running the session, as under `--no-run`. */
+const UNDO_WAIT_MS = 30_000;
 /** Less than a copy of a workspace lasts, since its snapshots go with it. */
 const LISTED_MS = PAUSE_AFTER_MS / 2;
 
@@ -107,7 +109,7 @@ export function previewUndoOf(host: Host, name: string, request: UndoRequest): P
 export async function undoIn(
   host: Host,
   name: string,
-  { seen, ...request }: UndoRequest & { seen?: string; signal: AbortSignal },
+  { seen, signal, ...request }: UndoRequest & { seen?: string; signal: AbortSignal },
 ): Promise<UndoOutcome> {
   const session = host.session(name);
   // It changes both the conversation and the files.
@@ -117,10 +119,15 @@ export async function undoIn(
   if (seen !== undefined && seen !== nameOfTurns(timelineOf(await eventsOf(session)))) {
     throw new PerdureError("session-busy", "The session has gone on since this was shown. Look at it again first.");
   }
-  const { status, output: report, error } = await undo(session, request);
-  if (error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);
-  if (status === "waiting" || !report) {
-    return { lines: ["The undo is recorded, and goes on once its question is answered."], canCompensate: false };
+  const patience = AbortSignal.timeout(UNDO_WAIT_MS);
+  const result = await undo(session, { ...request, signal: AbortSignal.any([signal, patience]) }).catch((error) => {
+    if (!patience.aborted) throw error;
+  });
+  if (result?.error) throw new PerdureError(result.error.code, `Nothing more was undone. ${result.error.message}`);
+  const report = result?.status === "completed" && result.output;
+  if (!report) {
+    const until = result ? "once its question is answered" : "as long as a process runs the session";
+    return { lines: [`The undo is recorded, and goes on ${until}.`], canCompensate: false };
   }
   const show = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value))?.slice(0, PROMPT_SHOWN);
   return {

@@ -143,8 +143,8 @@ test("no request to any route makes the server fail", async ({ world }) => {
   await operator.setQuota("default", { requestsPerMinute: 1e9 });
   const { paths } = Object(await (await send("GET", "/v1/openapi.json")).json());
   const requests = Object.entries<object>(paths)
-    // The first two wait for a process to run the session, and the last would refuse all that follows it.
-    .filter(([path]) => !/result$|commands$|openapi|quotas/.test(path))
+    // The first three wait for a process to run the session, and the last would refuse all that follows it.
+    .filter(([path]) => !/result$|commands$|undo$|openapi|quotas/.test(path))
     .flatMap(([path, methods]) =>
       Object.entries(methods).map(([method, { parameters, requestBody }]) => {
         const inQuery = parameters.flatMap((one: { in: string; name: string }) => (one.in === "query" ? one.name : []));
