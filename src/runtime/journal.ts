@@ -3,6 +3,7 @@ import { EventEmitter } from "node:events";
 import { codeOf, PerdureError } from "../core/errors.ts";
 import type { Draft, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
+import { violation } from "../core/invariants.ts";
 import { encodeEvent } from "../store/chain.ts";
 import { gather } from "../store/gather.ts";
 import type { Commit, NewSession, Post, SessionIndex, SessionRow, Store } from "../store/store.ts";
@@ -82,7 +83,10 @@ export class Journal extends Log {
   }
 
   append(draft: Draft): Event {
-    return this.#append(draft, this.now());
+    const problem = !this.#closed && violation(this.state, draft);
+    if (!problem) return this.#append(draft, this.now());
+    const cause = `The event ${draft.type} was not logged in ${this.row.name}, since ${problem}`;
+    throw new PerdureError("store-invariant", `${cause}. This is a bug in Perdure: please report it.`);
   }
 
   #append({ type, data, content }: Draft, time: number): Event {

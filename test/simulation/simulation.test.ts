@@ -36,7 +36,8 @@ test.skipIf(SEED)("a seed always plays out the same", async () => {
   expect(await simulate(7)).toEqual(await simulate(7));
 });
 
-test.skipIf(SEED)("it catches a recovery table that runs an unknown call again", async () => {
+/** The simulator, on a recovery table that runs an unknown call again. */
+async function withBrokenTable({ invariants }) {
   vi.resetModules();
   vi.doMock("../../src/core/recovery.ts", async (original) => {
     const table = await original();
@@ -44,9 +45,20 @@ test.skipIf(SEED)("it catches a recovery table that runs an unknown call again",
       call.recovery === "ask" && !call.cancelled ? { type: "review", call } : table.recover(call, now);
     return { ...table, recover };
   });
+  if (!invariants) vi.doMock("../../src/core/invariants.ts", () => ({ violation() {} }));
   const planted = await import("./simulator.ts");
   vi.doUnmock("../../src/core/recovery.ts");
-  expect(await firstFault(planted.simulate)).toMatch(/^Seed \d+: the effect of (asked|approved) was repeated/);
+  vi.doUnmock("../../src/core/invariants.ts");
+  return planted.simulate;
+}
+
+test.skipIf(SEED)("it catches a recovery table that runs an unknown call again", async () => {
+  const broken = await withBrokenTable({ invariants: false });
+  expect(await firstFault(broken)).toMatch(/^Seed \d+: the effect of (asked|approved) was repeated/);
+});
+
+test.skipIf(SEED)("the journal refuses that second attempt before it has an effect", async () => {
+  expect(await firstFault(await withBrokenTable({ invariants: true }))).toMatch(/could take effect twice/);
 });
 
 test.skipIf(SEED)("it catches a store that acknowledges a message and loses it", async () => {

@@ -102,7 +102,8 @@ class Simulation {
       if (quiet >= QUIET_TICKS && this.#fireNextTimer()) quiet = 0;
       assert.ok(quiet < 100_000, "the run neither works nor rests");
     }
-    await life;
+    const error = (await life)?.error;
+    assert.notEqual(error?.code, "store-invariant", error?.message);
     if (process.dead) this.crashes++;
     process.kill();
     await process.died;
