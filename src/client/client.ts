@@ -22,7 +22,15 @@ type ListQuery = {
   state?: "idle" | "waiting" | "suspended";
   agent?: string;
   owner?: string;
+  /** Part of the name or title. */
   search?: string;
+  /** Part of a message or reply. */
+  said?: string;
+  failed?: boolean;
+  stuck?: boolean;
+  /** When it was last updated: a day in UTC, as in `2026-01-31`, or an ISO 8601 time. Both ends are included. */
+  since?: string;
+  until?: string;
   archived?: boolean;
 };
 

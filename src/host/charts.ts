@@ -1,9 +1,26 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type UsageQuery, type UsageReport, usage } from "../observe/usage.ts";
+import { amountOf, type Measure } from "../observe/figures.ts";
+import { nameSessions, type UsageQuery, type UsageRow, usage, usageBySessionId } from "../observe/usage.ts";
 import type { Runtime } from "../runtime/runtime.ts";
+import type { Host } from "./host.ts";
 
-/** With `partial`, older sessions are still being counted. */
-export type Figures = UsageReport & { partial: boolean };
+export interface ChartQuery extends UsageQuery {
+  /** Ranks the rows by this. Otherwise the latest day comes first. */
+  largest?: Measure;
+  limit?: number;
+}
+
+/** A session's row has its `title`. Its `session` is "" if it was deleted, or the caller may not read it. */
+export type ChartRow = UsageRow & { title?: string };
+
+export interface Chart {
+  rows: ChartRow[];
+  /** How many rows there are, with those past the limit. */
+  count: number;
+  total: UsageRow;
+  /** Older sessions are still being counted. */
+  partial: boolean;
+}
 
 const PATIENCE_MS = 1000;
 
@@ -16,7 +33,14 @@ export class Charts {
     this.#runtime = runtime;
   }
 
-  async figures(query: UsageQuery): Promise<Figures> {
+  async figures(host: Host, { largest, limit, ...query }: ChartQuery): Promise<Chart> {
+    const partial = !(await this.#isCounted());
+    const { rows: all, total } = await usageBySessionId(this.#runtime.store, { ...query, counted: true });
+    const rows = all.sort(largest ? largestFirst(largest) : latestFirst).slice(0, limit);
+    return { rows: query.by?.includes("session") ? await named(host, rows) : rows, count: all.length, total, partial };
+  }
+
+  #isCounted(): Promise<boolean> {
     this.#count ??= {
       done: usage(this.#runtime, { by: [] })
         .then(() => true as const)
@@ -25,7 +49,18 @@ export class Charts {
         }),
       slow: sleep(PATIENCE_MS, false, { ref: false }),
     };
-    const whole = await Promise.race([this.#count.done, this.#count.slow]);
-    return { ...(await usage(this.#runtime, { ...query, counted: true })), partial: !whole };
+    return Promise.race([this.#count.done, this.#count.slow]);
   }
+}
+
+const latestFirst = ({ day: one = "" }: UsageRow, { day: other = "" }: UsageRow) => other.localeCompare(one);
+
+/** Tokens break ties, such as among models with no known price. */
+const largestFirst = (measure: Measure) => (one: UsageRow, other: UsageRow) =>
+  amountOf(other, measure) - amountOf(one, measure) || amountOf(other, "tokens") - amountOf(one, "tokens");
+
+async function named(host: Host, rows: UsageRow[]): Promise<ChartRow[]> {
+  const titles = await nameSessions(host.runtime.store, rows);
+  const readable = new Set(await host.readable(rows.filter(({ session }) => session)));
+  return rows.map((row, at) => (readable.has(row) ? { ...row, title: titles[at] } : { ...row, session: "" }));
 }

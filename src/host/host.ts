@@ -10,16 +10,16 @@ import { Access } from "./access.ts";
 import { changesTo, type Setup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import { deletionFor, errorFor } from "./end-user-view.ts";
+import { findSessions, type SessionFilters } from "./find-sessions.ts";
 import { type HostOptions, HostSession } from "./session.ts";
 
 export type ListQuery = Partial<
   Pick<SessionQuery, "agent" | "state" | "archived" | "search" | "workspace" | "worktrees" | "limit">
-> & {
-  /** The `next` of the page before. */
-  cursor?: string;
-  /** Only this user's. An end user always gets their own. */
-  owner?: string;
-};
+> &
+  SessionFilters & {
+    /** Only this user's. An end user always gets their own. */
+    owner?: string;
+  };
 
 /** One caller's way to sessions, for every face. Here the operator has fixed how they run, as on a server. */
 export class Host {
@@ -53,21 +53,26 @@ export class Host {
   }
 
   /** A page of the caller's sessions, latest first, less subagents'. */
-  async list({ cursor, owner: named, ...query }: ListQuery = {}): Promise<{ sessions: Status[]; next?: string }> {
+  async list({ owner: named, ...query }: ListQuery = {}): Promise<{ sessions: Status[]; next?: string }> {
     const { store } = this.runtime;
     const access = new Access(store, this.caller, this.options.authorize);
     access.requireScope("read");
+    if (query.said && isEndUser(this.caller)) {
+      const reason = "An end user cannot search what was said, since a log also holds what only staff may see.";
+      throw new PerdureError("forbidden", `${reason} Use "search" for names and titles.`);
+    }
+    const { tenant } = this.caller;
     const { limit = 50, archived = false } = query;
-    const scope = { tenant: this.caller.tenant, parent: null, archived, before: placeOf(cursor), limit: limit + 1 };
     const owner = isEndUser(this.caller) ? (this.caller.user ?? "") : named;
-    const wanted = { ...query, ...scope };
-    const rows = await (owner === undefined ? store.list(wanted) : listOwned(store, owner, wanted));
-    const page = rows.slice(0, limit);
-    const last = rows.length > limit ? page.at(-1) : undefined;
+    const list = (wanted: SessionQuery) =>
+      owner === undefined ? store.list(wanted) : listOwned(store, owner, { ...wanted, tenant });
+    const mayRead = (row: SessionRow) => access.allows("read", row);
+    const wanted = { ...query, tenant, parent: null, archived, limit };
+    const { found, next } = await findSessions(this.runtime, { list, mayRead }, wanted);
     const sessions = await Promise.all(
-      page.map(async (row) => ((await access.allows("read", row)) ? [await this.session(row.name).listed(row)] : [])),
+      found.map(async ({ row }) => ((await mayRead(row)) ? [await this.session(row.name).listed(row)] : [])),
     );
-    return { sessions: sessions.flat(), next: last && cursorOf(last) };
+    return { sessions: sessions.flat(), next };
   }
 
   /** Of things that each belong to a session, those whose session `authorize` lets the caller read. */
@@ -120,13 +125,4 @@ export class Host {
   equip(_name: string, _servers: Settings["mcpServers"]): void {
     throw new PerdureError("forbidden", "Only the operator can add MCP servers. Leave them out.");
   }
-}
-
-export const cursorOf = ({ updatedAt, id }: SessionRow) => `${updatedAt}_${id}`;
-
-export function placeOf(cursor?: string): SessionQuery["before"] {
-  if (cursor === undefined) return undefined;
-  const [, updatedAt, id] = /^(\d{1,15})_([\w-]{1,64})$/.exec(cursor) ?? [];
-  if (id) return { updatedAt: Number(updatedAt), id };
-  throw new PerdureError("invalid-request", 'The cursor is not one of ours. Give the "next" of the page before.');
 }

@@ -3,13 +3,13 @@
 import { analyseContext, type ContextAnalysis } from "../context/analysis.ts";
 import type { Message, Prompt } from "../context/prompt.ts";
 import { bytesOf, IMAGE_SIZE, sum } from "../context/size.ts";
-import type { ImagePart, Part } from "../core/content.ts";
+import { type ImagePart, type Part, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 import { requestBody } from "../models/index.ts";
 import { PROVIDERS } from "../models/providers.ts";
-import { timeline } from "../observe/timeline.ts";
+import { type Span, timeline } from "../observe/timeline.ts";
 import { pastPrompt } from "../runtime/history.ts";
 
 interface Block {
@@ -22,6 +22,11 @@ export interface InspectedRequest {
   model: string;
   step?: number;
   usage?: Usage;
+  /** No event has ended it yet. */
+  open: boolean;
+  /** Why it has no whole reply. */
+  problem?: string;
+  reply: string;
   analysis: ContextAnalysis;
   /** In the order of the prefix. `cached` is from 0 to 1: servers count cached tokens, and do not say where they end. */
   blocks: (Block & { cached: number })[];
@@ -43,7 +48,22 @@ export async function inspectRequest(events: Event[], seq: number): Promise<Insp
   const hasWire = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
   const body = hasWire ? await requestBody(model, prompt) : JSON.stringify(prompt);
   const blocks = markCached(blocksOf(prompt), usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0);
-  return { model, step, usage, analysis: analyseContext(events, request), blocks, body };
+  const ending = events.find((event) => event.seq === span.endSeq);
+  const reply = ending?.type === "model.replied" ? textOf(ending.content ?? []) : "";
+  const outcome = { open: !ending, problem: ending && problemOf(span, ending), reply };
+  return { model, step, usage, ...outcome, analysis: analyseContext(events, request), blocks, body };
+}
+
+function problemOf(span: Span & { kind: "model" }, ending: Event): string | undefined {
+  const error = span.error ?? (ending.type === "turn.ended" ? ending.data.error : undefined);
+  if (error) return error.message;
+  if (ending.type === "config.changed") return `The model did not answer, so ${ending.data.model} took over.`;
+  if (ending.type === "interrupt.received" && ending.data.limit) return ending.data.limit.message;
+  if (span.status === "cancelled" || span.interrupted) return "The turn was interrupted before the reply ended.";
+  if (span.status === "lost") return "The process stopped before the reply was stored.";
+  if (span.status === "forked") return "The session was forked before the reply came.";
+  if (span.refused) return "The reply was refused or incomplete, so it was not used.";
+  return span.cut && "The reply was cut off at the output limit.";
 }
 
 function blocksOf({ setup, messages }: Prompt): Block[] {

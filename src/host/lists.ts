@@ -1,35 +1,36 @@
 import type { SessionState, Status } from "../core/result.ts";
-import { indexedStatus } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import { needsPerson } from "../transcript/asking.ts";
-import { cursorOf, placeOf } from "./host.ts";
+import { cursorOf, findSessions, placeOf, type SessionFilters, statusOfRow } from "./find-sessions.ts";
+import type { Host } from "./host.ts";
 
-export type Listed = Status & { tenant: string };
+/** `excerpt` is the text around what a search matched. */
+export type Listed = Status & { tenant: string; excerpt?: string };
 
 export interface Listing {
   sessions: Listed[];
   next?: string;
 }
 
-type Filters = Pick<SessionQuery, "tenant" | "agent" | "error" | "search"> & {
-  state?: SessionState;
-  cursor?: string;
-};
+type Filters = Pick<SessionQuery, "tenant" | "agent" | "error" | "search"> & SessionFilters & { state?: SessionState };
 
 const PAGE = 50;
 /** How many sessions one page of the inbox looks at. Most that wait may do so for a timer. */
 const INBOX_PAGE = 500;
 
 /** A page of sessions, latest first. The index cannot tell running from suspended, so those two are sorted out here. */
-export async function listSessions(runtime: Runtime, { state, cursor, ...filters }: Filters): Promise<Listing> {
+export async function listSessions(host: Host, { state, ...filters }: Filters): Promise<Listing> {
+  const { runtime } = host;
   const indexed = state === "running" ? "suspended" : state;
-  const query = { ...filters, archived: false, state: indexed, parent: null, before: placeOf(cursor) };
-  const rows = await runtime.store.list({ ...query, limit: PAGE + 1 });
-  const page = rows.slice(0, PAGE);
-  const sessions = await Promise.all(page.map((row) => listed(runtime, row)));
-  const last = rows.length > PAGE ? page.at(-1) : undefined;
-  return { sessions: sessions.filter((session) => !state || session.state === state), next: last && cursorOf(last) };
+  const list = (query: SessionQuery) => runtime.store.list(query);
+  const mayRead = async ({ name, tenant }: SessionRow) => (await host.readable([{ session: name, tenant }])).length > 0;
+  const query = { ...filters, archived: false, state: indexed, parent: null, limit: PAGE };
+  const { found, next } = await findSessions(runtime, { list, mayRead }, query);
+  const sessions = await Promise.all(
+    found.map(async ({ row, excerpt }) => ({ ...(await listed(runtime, row)), excerpt })),
+  );
+  return { sessions: sessions.filter((session) => !state || session.state === state), next };
 }
 
 /** Finds the sessions that wait for a person. Pages ask every few seconds, so it remembers those at rest. */
@@ -68,6 +69,5 @@ export class Inbox {
 }
 
 async function listed(runtime: Runtime, row: SessionRow): Promise<Listed> {
-  const { name, tenant } = row;
-  return { ...(indexedStatus(row) ?? (await runtime.attach(name, { tenant }).status())), tenant };
+  return { ...(await statusOfRow(runtime, row)), tenant: row.tenant };
 }

@@ -30,8 +30,26 @@ export const NO_FIGURES: Readonly<Figures> = {
 
 const NAMES = Object.keys(NO_FIGURES) as (keyof Figures)[];
 
-export function addFigures(total: Figures, more: Partial<Figures>): void {
-  for (const name of NAMES) total[name] += more[name] ?? 0;
+export function addFigures(total: Figures, more: Partial<Figures>, times = 1): void {
+  for (const name of NAMES) total[name] += times * (more[name] ?? 0);
+}
+
+export const MEASURES = ["cost", "tokens", "cached", "sandbox", "calls"] as const;
+export type Measure = (typeof MEASURES)[number];
+
+/** The one number by which a chart draws figures, and a list ranks them. */
+export function amountOf(figures: Figures, measure: Measure): number {
+  switch (measure) {
+    case "tokens":
+      return figures.inputTokens + figures.outputTokens;
+    case "cached":
+      return figures.cachedTokens / (figures.inputTokens || 1);
+    case "sandbox":
+      return figures.sandboxSeconds;
+    case "cost":
+    case "calls":
+      return figures[measure];
+  }
 }
 
 /** What a span that has ended adds. A child adds nothing here, since its own log counts its work. */

@@ -5,7 +5,7 @@
 // in the head finishes it, so no crash and no second reader makes anything count twice.
 
 import { decodeEvent } from "../store/chain.ts";
-import { rootOwner } from "../store/session-owners.ts";
+import { ownerOf, rootOf } from "../store/session-owners.ts";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import { eventsOf } from "../store/walk.ts";
 import { addFigures, type Figures, figuresOf, NO_FIGURES } from "./figures.ts";
@@ -15,21 +15,32 @@ import { advance, newReading, type Reading } from "./timeline.ts";
 const OWNER = "";
 const HEAD = "usage/head";
 const DAY = "usage/day/";
+/** The same cells, kept apart for each session. Only a report by session reads them. */
+const BY_SESSION = "usage/by-session/";
+/** Format 1, which is unmarked, had no user, model or session in its cells. */
+const FORMAT = 2;
 const PAGE = 500;
 /** How much older than its arrival a commit's time may be, through retries and clocks that disagree. */
 const LATENESS = 60_000;
 const LAST_TIME = Date.UTC(9999, 11, 31);
 
-/** One day's use, for one user, by one version of one agent of one tenant. */
+/** One day's use, for one user, by one version of one agent of one tenant, on one model. */
 export interface Cell extends Figures {
   day: string;
   tenant: string;
   user?: string;
   agent: string;
   version: string;
+  /** Absent only in format 1. A tool call counts under the model that its session had. */
+  model?: string;
+  /** The id of the session, or for a subagent, of the one at the root of its tree. */
+  session?: string;
 }
 
+type StoredReading = Reading & { format?: number };
+
 interface Head {
+  format?: number;
   batch: number;
   /** Documents from before this batch were dropped by a rebuild. */
   first: number;
@@ -42,7 +53,7 @@ interface Head {
 
 interface Batch {
   cells: Cell[];
-  readings: [key: string, reading: Reading][];
+  readings: [key: string, reading: StoredReading][];
 }
 
 interface Stamped<T> {
@@ -50,16 +61,23 @@ interface Stamped<T> {
   value: T;
 }
 
-/** The cells of the days that begin with `prefix`, as the logs now stand. */
-export async function currentCells(store: Store, prefix: string, rebuild = false): Promise<Cell[]> {
-  const index = new UsageIndex(store);
-  while (rebuild && !(await index.drop()));
-  await index.catchUp();
-  return index.cells(prefix);
+interface ReadOptions {
+  rebuild?: boolean;
+  /** Reads no log, and gives what has been counted so far. */
+  counted?: boolean;
+  bySession?: boolean;
 }
 
-/** The same, as far as they have been counted. */
-export const countedCells = (store: Store, prefix: string) => new UsageIndex(store).counted(prefix);
+/** The cells of the days that begin with `prefix`, as the logs now stand. */
+export async function readCells(store: Store, prefix: string, options: ReadOptions): Promise<Cell[]> {
+  const index = new UsageIndex(store);
+  while (options.rebuild && !(await index.drop()));
+  await (options.counted ? index.peek() : index.catchUp());
+  const days = await index.cells(DAY + prefix);
+  if (!options.bySession) return days;
+  // What is left of format 1 is the use of deleted sessions.
+  return [...(await index.cells(BY_SESSION + prefix)), ...days.filter(({ model }) => model === undefined)];
+}
 
 class UsageIndex {
   readonly #store: Store;
@@ -78,7 +96,8 @@ class UsageIndex {
   async catchUp(): Promise<void> {
     const store = this.#store;
     await this.#load();
-    const { since, first, running: watched } = this.#head;
+    const { first, running: watched } = this.#head;
+    const since = this.#since;
     const next = Date.now() - LATENESS;
     const running = new Map<string, SessionKey>();
     let settled = false;
@@ -101,19 +120,23 @@ class UsageIndex {
     } while (before);
     if (this.#head.first !== first) return this.catchUp();
     // This only saves later readers work, so it does not matter if another reader has got there first.
-    if (settled && this.#head.since === since) await this.#commit({ since: next, running: [...running.values()] });
+    if (settled && this.#since === since)
+      await this.#commit({ format: FORMAT, since: next, running: [...running.values()] });
   }
 
   /** Leaves a batch to whoever is applying it, since a page asks again and again. */
-  async counted(prefix: string): Promise<Cell[]> {
+  async peek(): Promise<void> {
     const stored = await this.#store.documents.get(OWNER, HEAD);
     if (stored) this.#head = JSON.parse(stored);
-    return this.cells(prefix);
   }
 
   async cells(prefix: string): Promise<Cell[]> {
-    const days = await this.#store.documents.list(OWNER, DAY + prefix);
+    const days = await this.#store.documents.list(OWNER, prefix);
     return days.flatMap(({ value }) => this.#valueOf<Cell[]>(value) ?? []);
+  }
+
+  get #since(): number {
+    return this.#head.format === FORMAT ? this.#head.since : 0;
   }
 
   async #count(rows: SessionRow[]): Promise<void> {
@@ -122,9 +145,11 @@ class UsageIndex {
       const cells: Cell[] = [];
       for (const row of rows) {
         const stored = await this.#store.documents.get(OWNER, readingKey(row));
-        const reading = this.#valueOf<Reading>(stored) ?? newReading(row.index.agent);
+        const last = this.#valueOf<StoredReading>(stored);
+        const isCurrent = last?.format === FORMAT;
+        const reading = isCurrent ? last : { ...newReading(row.index.agent), format: FORMAT };
         const { seq } = reading;
-        cells.push(...(await readOn(this.#store, row, reading)));
+        cells.push(...(await readOn(this.#store, row, reading, isCurrent ? 0 : (last?.seq ?? 0))));
         if (reading.seq > seq) batch.readings.push([readingKey(row), reading]);
       }
       batch.cells = merged(cells);
@@ -147,11 +172,10 @@ class UsageIndex {
     if (this.#text) this.#head = JSON.parse(this.#text);
     const { unapplied, ...head } = this.#head;
     if (!unapplied) return;
-    const days = new Set(unapplied.cells.map(({ day }) => day));
-    const addTo = (day: string) => (cells?: Cell[]) =>
-      merged([...(cells ?? []), ...unapplied.cells.filter((cell) => cell.day === day)]);
     await Promise.all([
-      ...[...days].map((day) => this.#apply(DAY + day, addTo(day))),
+      ...[...documentsOf(unapplied.cells)].map(([key, added]) =>
+        this.#apply<Cell[]>(key, (cells = []) => merged([...cells, ...added]).filter(isUsed)),
+      ),
       ...unapplied.readings.map(([key, reading]) => this.#apply(key, () => reading)),
     ]);
     await documents.swap(OWNER, HEAD, this.#text, JSON.stringify(head));
@@ -175,20 +199,38 @@ class UsageIndex {
 
 const readingKey = ({ tenant, id }: SessionKey) => `usage/session/${id}/${tenant}`;
 
-/** Moves a reading to the end of its log, and gives what was used on the way. */
-async function readOn(store: Store, row: SessionRow, reading: Reading): Promise<Cell[]> {
+/** The cells to add to each document. A day's sessions are spread over several, to keep each write small. */
+function documentsOf(cells: Cell[]): Map<string, Cell[]> {
+  const documents = new Map<string, Cell[]>();
+  const add = (key: string, cell: Cell) => documents.get(key)?.push(cell) ?? documents.set(key, [cell]);
+  for (const cell of cells) {
+    add(DAY + cell.day, { ...cell, session: undefined });
+    if (cell.session) add(`${BY_SESSION}${cell.day}/${cell.session.at(-1)}`, cell);
+  }
+  return documents;
+}
+
+const isUsed = ({ requests, calls }: Cell) => requests > 0 || calls > 0;
+
+/**
+ * Moves a reading to the end of its log, and gives what was used on the way. Events up to `oldSeq` were counted in
+ * format 1, so their use is also subtracted from the cells of that format.
+ */
+async function readOn(store: Store, row: SessionRow, reading: Reading, oldSeq: number): Promise<Cell[]> {
   let cells: Cell[] = [];
-  let owner: Promise<string | undefined> | undefined;
+  let origin: { session: string; owner?: string } | undefined;
   for await (const stored of eventsOf(store, row, reading.seq)) {
     for (const span of advance(reading, decodeEvent({ ...stored, content: undefined }))) {
       const figures = figuresOf(span);
       if (!figures) continue;
+      origin ??= await originOf(store, row);
       const day = new Date(Math.min(Math.max(0, stored.time), LAST_TIME)).toISOString().slice(0, 10);
-      if (!span.user) owner ??= rootOwner(store, row);
-      const user = span.user ?? (await owner);
-      const cell = { day, tenant: row.tenant, user, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
+      const old = { day, tenant: row.tenant, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
+      const model = span.kind === "model" ? span.name : reading.model;
+      const cell = { ...old, user: span.user ?? origin.owner, model, session: origin.session };
       addFigures(cell, figures);
-      cells.push(cell);
+      addFigures(old, figures, -1);
+      cells.push(cell, ...(stored.seq <= oldSeq ? [old] : []));
     }
     // A fork is created whole, so its inherited past is always read in the same pass as this event.
     if (stored.type === "session.forked") cells = [];
@@ -196,10 +238,15 @@ async function readOn(store: Store, row: SessionRow, reading: Reading): Promise<
   return merged(cells);
 }
 
+async function originOf(store: Store, row: SessionRow) {
+  const root = await rootOf(store, row);
+  return { session: root.id, owner: await ownerOf(store.documents, root) };
+}
+
 function merged(cells: Cell[]): Cell[] {
   const sums = new Map<string, Cell>();
   for (const cell of cells) {
-    const key = JSON.stringify([cell.day, cell.tenant, cell.user, cell.agent, cell.version]);
+    const key = JSON.stringify([cell.day, cell.tenant, cell.user, cell.agent, cell.version, cell.model, cell.session]);
     const sum = sums.get(key);
     if (sum) addFigures(sum, cell);
     else sums.set(key, { ...cell });

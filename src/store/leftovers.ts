@@ -40,7 +40,8 @@ export async function removeBookkeeping(documents: Documents, session: SessionKe
 
 /** What a user used stays in their tenant's totals, under no name. */
 export async function removeFromUsage(documents: Documents, tenant: string, user: string): Promise<void> {
-  for (const { key } of await documents.list("", "usage/day/")) {
+  const totals = [...(await documents.list("", "usage/day/")), ...(await documents.list("", "usage/by-session/"))];
+  for (const { key } of totals) {
     for (let stored = await documents.get("", key); stored; stored = await documents.get("", key)) {
       const day: { value: { tenant: string; user?: string }[] } = JSON.parse(stored);
       const theirs = day.value.filter((cell) => cell.tenant === tenant && cell.user === user);

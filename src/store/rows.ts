@@ -91,6 +91,7 @@ export function conditionsOf(query: SessionQuery, find: "instr" | "strpos") {
     else if (value === null) add(`${column} IS NULL`);
     else if (value !== undefined) add(`${column} = ?`, value);
   }
+  if (query.failed) add("error IS NOT NULL");
   if (query.archived !== undefined) add(query.archived ? "archived" : "NOT archived");
   if (query.search) {
     const folded = foldCase(query.search);

@@ -13,9 +13,11 @@ export async function ownerOf(documents: Documents, { tenant, id }: SessionKey):
 }
 
 /** A subagent's session is owned through the one at its tree's root. */
-export async function rootOwner(store: Store, row: SessionRow): Promise<string | undefined> {
+export const rootOwner = async (store: Store, row: SessionRow) => ownerOf(store.documents, await rootOf(store, row));
+
+export async function rootOf(store: Store, row: SessionRow): Promise<SessionRow> {
   const parent = row.parent && (await store.find(row.tenant, { id: row.parent }));
-  return parent ? rootOwner(store, parent) : ownerOf(store.documents, row);
+  return parent ? rootOf(store, parent) : row;
 }
 
 /** The owner of each of a tenant's sessions that has one, by the session's id. */
@@ -74,6 +76,7 @@ function matches(row: SessionRow, query: SessionQuery): boolean {
   const search = foldCase(query.search ?? "");
   return (
     equal.every((name) => query[name] === undefined || query[name] === fields[name]) &&
+    (!query.failed || row.index.error !== undefined) &&
     [row.name, row.index.title ?? ""].some((text) => foldCase(text).includes(search))
   );
 }

@@ -67,6 +67,8 @@ export interface SessionQuery {
   agent?: string;
   state?: SessionIndex["state"];
   error?: string;
+  /** Only those whose last run ended in an error or at a limit. */
+  failed?: boolean;
   archived?: boolean;
   /** Part of the name or title, in any letter case. */
   search?: string;

@@ -49,9 +49,55 @@ test("a child's work and a fork's past count once, by day, tenant, agent and ver
     ["2020-02-01", "default", "caller", "", 1, 0],
   ]);
   expect(total).toMatchObject({ cost: 0.5, inputTokens: 500, cachedShare: 0.25 });
+  const bySession = await usage(runtime, { by: ["session"], tenant: "default" });
+  expect(bySession.rows.map((row) => [row.session, row.cost])).toEqual([
+    ["a", Number((await session.status()).usage.cost?.toFixed(9))],
+    ["b", 0.1],
+  ]);
   expect((await usage(runtime, { tenant: "default", since: "2020-02-01" })).total.requests).toBe(1);
   expect((await usage(runtime, { rebuild: true })).total).toEqual(total);
   await expect(usage(runtime, { since: "2020-02-30" })).rejects.toMatchObject({ code: "invalid-query" });
+});
+
+test("totals from before models and sessions were counted are split up, and keep what deleted sessions used", async () => {
+  const { runtime } = await openAt("2020-01-01");
+  const session = runtime.session(talker, "kept");
+  await session.run("Hello.");
+  const { store } = runtime;
+  const { id } = Object(await store.find("default", { name: "kept" }));
+  const figures = {
+    cost: 0.3,
+    inputTokens: 300,
+    cachedTokens: 75,
+    outputTokens: 30,
+    requests: 3,
+    unpriced: 0,
+    calls: 0,
+  };
+  const cell = { day: "2020-01-01", tenant: "default", agent: "talker", version: "1", sandboxSeconds: 0, ...figures };
+  const old = {
+    "usage/head": { batch: 1, first: 0, since: Date.now(), running: [] },
+    "usage/day/2020-01-01": { batch: 1, value: [cell] },
+    [`usage/session/${id}/default`]: { batch: 1, value: { seq: (await logOf(session)).length } },
+  };
+  for (const [key, value] of Object.entries(old)) await store.documents.swap("", key, undefined, JSON.stringify(value));
+  await session.run("Again.");
+
+  const { rows, total } = await usage(runtime, { by: ["session", "model"] });
+  expect(rows.map((row) => [row.session, row.model, row.cost])).toEqual([
+    ["", "", 0.2],
+    ["kept", (await session.status()).model, 0.2],
+  ]);
+  expect((await usage(runtime)).total).toEqual(total);
+});
+
+test("a deleted user's name leaves the figures by session too", async () => {
+  const { runtime } = await openAt("2020-01-01");
+  await runtime.session(talker, "hers", { owner: "ada" }).run("Hello.");
+  const report = async () => (await usage(runtime, { by: ["session", "user"] })).rows;
+  expect(await report()).toMatchObject([{ session: "hers", user: "ada", cost: 0.1 }]);
+  await runtime.deleteUser("ada");
+  expect(await report()).toMatchObject([{ session: "", user: "", cost: 0.1 }]);
 });
 
 test("a session that has run for long is still followed, and settled ones are not read again", async () => {

@@ -17,6 +17,7 @@ export default (command: Command) =>
     .option("--user <id>", "only this user")
     .option("--agent <name>", "only this agent")
     .option("--version <version>", "only this version of an agent")
+    .option("--model <id>", "only this model")
     .option("--rebuild", "count every log again, and forget deleted sessions")
     .action(async (flags: StoreFlags & UsageQuery) => {
       const { by = ["day"] } = flags;

@@ -8,9 +8,11 @@ import { headOf, replayOf } from "../../host/console.ts";
 import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
 import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
+import { MEASURES } from "../../observe/figures.ts";
 import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
 import { during, type Mount, route, type Services } from "../route.ts";
+import { sessionFilters } from "../routes/sessions.ts";
 import { consoleFile } from "./files.ts";
 
 export interface Viewer {
@@ -51,14 +53,12 @@ function overviewRoutes({ host: { runtime } }: Services) {
       scope: "read",
       query: z.strictObject({
         state: z.enum(["idle", "running", "waiting", "suspended"]).optional(),
-        search: Word,
-        agent: Word,
         tenant: Word,
         error: Word,
-        cursor: Word,
+        ...sessionFilters,
       }),
       handle: ({ caller, host, query }) =>
-        readable(host, listSessions(runtime, { ...query, tenant: tenantFor(caller, query.tenant) })),
+        readable(host, listSessions(host, { ...query, tenant: tenantFor(caller, query.tenant) })),
     }),
     route({
       method: "GET",
@@ -76,10 +76,16 @@ function overviewRoutes({ host: { runtime } }: Services) {
       query: z.strictObject({
         by: z.preprocess((list) => `${list}`.split(","), z.array(z.enum(DIMENSIONS))).optional(),
         since: Word,
+        until: Word,
         tenant: Word,
+        user: Word,
         agent: Word,
+        version: Word,
+        model: Word,
+        largest: z.enum(MEASURES).optional(),
+        limit: z.coerce.number().int().min(1).optional(),
       }),
-      handle: ({ caller, query }) => charts.figures({ ...query, tenant: tenantFor(caller, query.tenant) }),
+      handle: ({ caller, host, query }) => charts.figures(host, { ...query, tenant: tenantFor(caller, query.tenant) }),
     }),
   ];
 }

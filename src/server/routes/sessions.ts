@@ -7,6 +7,24 @@ const Word = z.string().max(4096);
 /** Several of these must fit in a URL. */
 const Filter = z.string().max(256).optional();
 
+/** A time with its offset, or a day in UTC, which stands for the time `intoDay` after its start. */
+const Time = (intoDay: number) =>
+  z
+    .union([z.iso.date(), z.iso.datetime({ offset: true })], "expected a day as in 2026-01-31, or an ISO 8601 time")
+    .transform((text) => Math.max(0, Date.parse(text) + (text.includes("T") ? 0 : intoDay)))
+    .optional();
+
+export const sessionFilters = {
+  cursor: Filter,
+  agent: Filter,
+  search: Filter.describe("Part of the name or title"),
+  said: Filter.describe("Part of a message or reply"),
+  failed: z.stringbool().optional().describe("The last run ended in an error or at a limit"),
+  stuck: z.stringbool().optional().describe("Overdue, stopped by an error, or with an unknown outcome"),
+  since: Time(0).describe("Last updated on or after this day (UTC) or time"),
+  until: Time(86_399_999).describe("Last updated on or before this day (UTC) or time"),
+};
+
 /** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
 export const wishes = {
   agent: Word.optional(),
@@ -29,11 +47,9 @@ export const sessionRoutes = (): Mount => ({
       endUsers: true,
       query: z.strictObject({
         limit: z.coerce.number().int().min(1).max(200).optional(),
-        cursor: Filter,
         state: z.enum(["idle", "waiting", "suspended"]).optional(),
-        agent: Filter,
+        ...sessionFilters,
         owner: Filter,
-        search: Filter,
         archived: z.stringbool().optional(),
       }),
       answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),

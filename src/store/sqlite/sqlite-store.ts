@@ -106,7 +106,7 @@ class SqliteStore implements Store {
     const { where, values } = conditionsOf(query, "instr");
     // With no statistics, SQLite cannot tell which of these narrows the search most.
     const columns = ["parent", "error", "workspace", "state", "agent", "tenant"] as const;
-    const exact = query.worktrees ? { ...query, workspace: undefined } : query;
+    const exact = { ...query, ...(query.worktrees && { workspace: undefined }), ...(query.failed && { error: "" }) };
     const index = columns.find((column) => typeof exact[column] === "string") ?? "time";
     return this.#select(
       `INDEXED BY sessions_by_${index} WHERE ${where} ORDER BY updated_at DESC, id DESC LIMIT ?`,

@@ -51,6 +51,7 @@ export const SESSION_CASES: Cases = {
       [{ agent: "ops", tenant: "acme", state: "idle" }, "a"],
       [{ state: "waiting" }, "b"],
       [{ error: "limit" }, "c"],
+      [{ failed: true }, "c"],
       [{ archived: true }, "b"],
       [{ archived: false }, "ca"],
       [{ search: "üBERW" }, "a"],

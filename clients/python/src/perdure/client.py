@@ -35,12 +35,24 @@ class Client:
         return Session(self._transport, name)
 
     def sessions(
-        self, *, state: Literal["idle", "waiting", "suspended"] | None = None, owner: str | None = None
+        self,
+        *,
+        state: Literal["idle", "waiting", "suspended"] | None = None,
+        owner: str | None = None,
+        search: str | None = None,
+        said: str | None = None,
+        failed: bool | None = None,
+        stuck: bool | None = None,
+        since: str | None = None,
+        until: str | None = None,
     ) -> Iterator[Status]:
-        """Latest first, fetched a page at a time."""
+        """Latest first, fetched a page at a time. `since` and `until` are days in UTC, or ISO 8601 times."""
+        filters = dict(
+            state=state, owner=owner, search=search, said=said, failed=failed, stuck=stuck, since=since, until=until
+        )
         cursor = None
         while True:
-            page = self._transport.json("GET", ["sessions"], query={"state": state, "owner": owner, "cursor": cursor})
+            page = self._transport.json("GET", ["sessions"], query={**filters, "cursor": cursor})
             yield from page["sessions"]
             if not (cursor := page.get("next")):
                 return
