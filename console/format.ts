@@ -28,6 +28,9 @@ export function ago(time: number): string {
   return past < 60_000 ? "just now" : `${duration(past).replace(/\.\d/, "")} ago`;
 }
 
+export const dayName = (day: string) =>
+  new Date(day).toLocaleDateString("en", { dateStyle: "medium", timeZone: "UTC" });
+
 export const pretty = (value: unknown) => (typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? ""));
 
 /** What a call is about, in a line: its input's first text. */

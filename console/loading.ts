@@ -8,15 +8,26 @@ import { href, type Query } from "./place.ts";
 export interface Loaded<T> {
   value?: T;
   error?: Error & { status?: number };
+  /** The value was loaded for an earlier key. */
+  stale: boolean;
   reload(): void;
 }
 
 const LIVE_MS = 2000;
 const SLOWEST_MS = 10_000;
 
-/** Loads a value whenever `key` changes, and again at intervals while the tab shows. The last value outlasts a fault. */
-export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unknown, every = LIVE_MS): Loaded<T> {
-  const [state, setState] = useState<Omit<Loaded<T>, "reload">>({});
+/**
+ * Loads a value whenever `key` changes, and again at intervals while the tab shows. The last value outlasts an error.
+ * A change of `extent`, such as the number of pages, also loads it again, but does not make it stale.
+ */
+export function useLoaded<T>(
+  load: (signal: AbortSignal) => Promise<T>,
+  key: unknown,
+  every = LIVE_MS,
+  extent?: unknown,
+): Loaded<T> {
+  const asked = JSON.stringify(key);
+  const [state, setState] = useState<{ value?: T; valueFor?: string; error?: Error; errorFor?: string }>({});
   const again = useRef({ wanted: false, wake() {} });
   useEffect(() => {
     const left = new AbortController();
@@ -27,8 +38,8 @@ export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unk
         turn.wanted = false;
         const began = performance.now();
         const outcome = await load(signal).then(
-          (value) => ({ value, error: undefined }),
-          (error) => ({ error }),
+          (value) => ({ value, valueFor: asked, error: undefined }),
+          (error) => ({ error, errorFor: asked }),
         );
         if (signal.aborted) return;
         setState((last) => ({ ...last, ...outcome }));
@@ -45,12 +56,13 @@ export function useLoaded<T>(load: (signal: AbortSignal) => Promise<T>, key: unk
     }
     keepLoading();
     return () => left.abort();
-  }, [JSON.stringify(key)]);
+  }, [asked, JSON.stringify(extent)]);
   function reload() {
     again.current.wanted = true;
     again.current.wake();
   }
-  return { ...state, reload };
+  const { value, valueFor, error, errorFor } = state;
+  return { value, error: errorFor === asked ? error : undefined, stale: valueFor !== asked, reload };
 }
 
 /** Loads figures again while the server is still counting them. */
@@ -73,7 +85,7 @@ export function useListing(name: "sessions" | "inbox", query: Query = {}) {
     }
     return all;
   }
-  return { ...useLoaded(load, [query, pages]), more: () => setPages(pages + 1) };
+  return { ...useLoaded(load, query, LIVE_MS, pages), more: () => setPages(pages + 1) };
 }
 
 /** Something that a person sets off. It runs once at a time, and keeps its fault to be shown. */

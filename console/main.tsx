@@ -7,12 +7,12 @@ import { useListing, useLoaded } from "./loading.ts";
 import { InboxPage } from "./pages/inbox.tsx";
 import { SessionsPage } from "./pages/sessions.tsx";
 import { SignIn } from "./pages/sign-in.tsx";
-import { UsagePage } from "./pages/usage.tsx";
 import { Icon } from "./parts/icon.tsx";
 import { Empty, Problem } from "./parts/states.tsx";
 import { href, type Place, usePlace } from "./place.ts";
 import { SessionPage } from "./session/page.tsx";
 import { switchTheme } from "./theme.ts";
+import { UsagePage } from "./usage/page.tsx";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
 

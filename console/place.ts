@@ -37,7 +37,8 @@ export function href(path: string[], query: Query = {}): string {
 
 export const sessionHref = ({ tenant, session }: Address, query?: Query) => href(["sessions", tenant, session], query);
 
-const hrefWith = (change: Query) => href(place.path, { ...place.query, ...change });
+/** The address of this page with part of its query changed. */
+export const hrefWith = (change: Query) => href(place.path, { ...place.query, ...change });
 
 /** Changes part of the query, such as a filter, and adds nothing to the history. */
 export function refine(change: Query): void {

@@ -1,15 +1,16 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { Figures } from "../../src/host/charts.ts";
 import type { Listed } from "../../src/host/lists.ts";
 import { get, post } from "../api.ts";
 import { ago, dollars, grouped } from "../format.ts";
-import { useListing, useLoaded, useUntilWhole } from "../loading.ts";
+import { useListing } from "../loading.ts";
 import { Composer } from "../parts/composer.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
-import { Select } from "../parts/select.tsx";
-import { Empty, Loading, LoadProblem, StateBadge } from "../parts/states.tsx";
+import { DayField, Select } from "../parts/select.tsx";
+import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
 import { href, type Query, refine, sessionHref } from "../place.ts";
+import { useSaid } from "../search.ts";
+import { useChart } from "../usage/report.ts";
 
 /** The usual ones. Any other joins them once a listed session has it. */
 const FAILURES = [
@@ -27,10 +28,40 @@ const FAILURES = [
 
 const TYPING_MS = 200;
 
+const STATES = ["running", "waiting", "failed", "stuck", "suspended", "idle"];
+
+/** The address's filters, as the server takes them. Its days are the viewer's own. */
+function filtersOf({ state, agent, tenant, error, since, until }: Query): Query {
+  const instant = (day: string | undefined, time: string) => day && (new Date(`${day}T${time}`).toJSON() ?? day);
+  const dates = { since: instant(since, "00:00"), until: instant(until, "23:59:59.999") };
+  return {
+    ...(state === "failed" || state === "stuck" ? { [state]: "true" } : { state }),
+    agent,
+    tenant,
+    error,
+    ...dates,
+  };
+}
+
+/** A session that both searches found is listed once, with its live status and its excerpt. */
+function merged(said: Listed[], named: Listed[]): Listed[] {
+  const all = new Map<string, Listed>();
+  for (const listed of [...said, ...named])
+    all.set(sessionHref(listed), { ...all.get(sessionHref(listed)), ...listed });
+  return [...all.values()].sort((one, other) => other.updatedAt - one.updatedAt);
+}
+
 export function SessionsPage({ query, operator }: { query: Query; operator: boolean }) {
-  const { search, state, agent, tenant, error: failure } = query;
-  const filters = { search, state, agent, tenant, error: failure };
-  const { value, error, more } = useListing("sessions", filters);
+  const search = query.search?.trim() || undefined;
+  const filters = filtersOf(query);
+  const { value, error, stale, more } = useListing("sessions", { ...filters, search });
+  const said = useSaid(search, filters);
+  const sessions = stale ? [] : merged(said.sessions, value?.sessions ?? []);
+  const hasOlder = !stale && Boolean(value?.next || said.more);
+  function showOlder() {
+    if (value?.next) more();
+    said.more?.();
+  }
   const [starting, setStarting] = useState(false);
   return (
     <div class="page">
@@ -42,13 +73,16 @@ export function SessionsPage({ query, operator }: { query: Query; operator: bool
       </header>
       <Filters query={query} operator={operator} sessions={value?.sessions ?? []} />
       <LoadProblem error={error} />
-      {!value && !error && <Loading />}
-      {value?.sessions[0] && <SessionTable sessions={value.sessions} operator={operator} />}
-      {value?.sessions.length === 0 &&
-        (Object.values(filters).some(Boolean) ? (
-          <Empty icon="search" title="No session matches">
-            Search looks in names and in the start of the first message.{" "}
-            <a href={href(["sessions"])}>Clear the filters</a>
+      <Problem error={said.error} />
+      {sessions[0] && <SessionTable sessions={sessions} operator={operator} />}
+      {(stale ? !error : said.isSearching) && <Loading />}
+      {!stale &&
+        !said.isSearching &&
+        !said.error &&
+        !sessions[0] &&
+        (search || Object.values(filters).some(Boolean) ? (
+          <Empty icon="search" title={hasOlder ? "No recent session matches" : "No session matches"}>
+            Search looks in names, messages and replies. <a href={href(["sessions"])}>Clear the filters</a>
           </Empty>
         ) : (
           <Empty icon="sessions" title="No sessions yet">
@@ -56,9 +90,9 @@ export function SessionsPage({ query, operator }: { query: Query; operator: bool
             <code>perdure demo --console</code>.
           </Empty>
         ))}
-      {value?.next && (
-        <button type="button" class="more" onClick={more}>
-          Show older sessions
+      {hasOlder && (
+        <button type="button" class="more" onClick={showOlder}>
+          {search ? "Search" : "Show"} older sessions
         </button>
       )}
       {starting && <NewSession onClose={() => setStarting(false)} />}
@@ -70,12 +104,7 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
   const box = useRef<HTMLInputElement>(null);
   const typing = useRef<number>();
   const failures = useRef(new Set(FAILURES)).current;
-  const used = useLoaded(
-    (signal) => get<Figures>(["console", "usage"], { query: { by: "tenant,agent" }, signal }),
-    "",
-    0,
-  );
-  useUntilWhole(used.value, used.reload);
+  const used = useChart({ by: ["tenant", "agent"] }, 0);
   const known = (name: "agent" | "tenant") => [...sessions, ...(used.value?.rows ?? [])].map((row) => row[name]).sort();
   for (const { error } of sessions) if (error) failures.add(error.code);
   useEffect(() => {
@@ -102,22 +131,19 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
         <input
           ref={box}
           type="search"
+          maxLength={256}
           aria-label="Search sessions"
           placeholder="Search sessions"
           onInput={({ currentTarget }) => search(currentTarget.value)}
         />
         <kbd>/</kbd>
       </div>
-      <Select
-        label="State"
-        name="state"
-        query={query}
-        unset="Any state"
-        options={["running", "waiting", "suspended", "idle"]}
-      />
+      <Select label="State" name="state" query={query} unset="Any state" options={STATES} />
       <Select label="Agent" name="agent" query={query} unset="Any agent" options={known("agent")} />
       {operator && <Select label="Tenant" name="tenant" query={query} unset="Any tenant" options={known("tenant")} />}
-      <Select label="Kind of failure" name="error" query={query} unset="Failed or not" options={[...failures].sort()} />
+      <Select label="Kind of failure" name="error" query={query} unset="Any outcome" options={[...failures].sort()} />
+      <DayField label="Updated from" value={query.since} onChange={(since) => refine({ since })} />
+      <DayField label="Updated to" value={query.until} onChange={(until) => refine({ until })} />
     </search>
   );
 }
@@ -146,11 +172,15 @@ function SessionTable({ sessions, operator }: { sessions: Listed[]; operator: bo
               <small class="clipped">
                 {listed.session}
                 {listed.error && <span class="bad"> · {listed.error.code}</span>}
-                <span class="narrow"> · {ago(listed.updatedAt)}</span>
               </small>
+              {listed.excerpt && <small class="clipped excerpt">{listed.excerpt}</small>}
             </td>
             <td>
               <StateBadge status={listed} />
+              <small class="narrow">
+                {listed.usage.cost !== undefined && `${dollars(listed.usage.cost)} · `}
+                {ago(listed.updatedAt)}
+              </small>
             </td>
             <td class="wide clipped">
               {listed.agent} <small>{listed.version}</small>

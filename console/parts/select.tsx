@@ -32,3 +32,19 @@ export function Select({ label, name, query, unset, options, describe = String }
     </select>
   );
 }
+
+/** A day is written as in `2026-01-31`, and is "" while the field is empty or half filled. */
+export const DayField = ({
+  label,
+  value = "",
+  onChange,
+}: {
+  label: string;
+  value?: string;
+  onChange(day: string): void;
+}) => (
+  <label class="day">
+    {label}
+    <input type="date" max="9999-12-31" value={value} onChange={({ currentTarget }) => onChange(currentTarget.value)} />
+  </label>
+);

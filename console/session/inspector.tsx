@@ -9,8 +9,10 @@ import { useAction, useLoaded } from "../loading.ts";
 import { Code, Picture } from "../parts/code.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
+import { Markdown } from "../parts/markdown.tsx";
 import { Loading, Problem } from "../parts/states.tsx";
 import { close, refine, sessionHref } from "../place.ts";
+import type { useLog } from "./log.ts";
 import { Replay } from "./replay.tsx";
 
 /** How many blocks of a prompt are drawn at first, from its end. */
@@ -23,11 +25,14 @@ interface Props {
   seq: string;
   tab?: string;
   operator: boolean;
+  log: Pick<ReturnType<typeof useLog>, "spans" | "items" | "notice">;
 }
 
-export function Inspector({ head, seq, tab, operator }: Props) {
+export function Inspector({ head, seq, tab, operator, log }: Props) {
   const path = ["console", "sessions", head.session, "requests", seq];
-  const { value, error } = useLoaded((signal) => get<InspectedRequest>(path, { signal }, head.tenant), seq, 0);
+  const endSeq = log.spans.find((span) => span.seq === Number(seq))?.endSeq;
+  const { value, error } = useLoaded((signal) => get<InspectedRequest>(path, { signal }, head.tenant), seq, 0, endSeq);
+  const streamed = log.items?.find((item) => item.id === `reply${seq}`);
   const step = value?.usage && value.step;
   const views: (keyof typeof TABS)[] = ["prompt", "body"];
   if (step && !head.parent) views.push("fork");
@@ -39,7 +44,16 @@ export function Inspector({ head, seq, tab, operator }: Props) {
       {!value && !error && <Loading />}
       {value && (
         <>
+          <Problem error={value.problem ? { message: value.problem } : undefined} />
+          {value.open && (
+            <p class="working" role="status">
+              {head.state === "running"
+                ? (log.notice?.text ?? "The model is replying")
+                : "No process is running this request"}
+            </p>
+          )}
           <Figures request={value} />
+          <Reply text={value.open && streamed?.kind === "reply" ? streamed.text : value.reply} />
           <div class="tabs">
             {views.map((name) => (
               <button key={name} type="button" aria-pressed={name === view} onClick={() => refine({ tab: name })}>
@@ -56,6 +70,14 @@ export function Inspector({ head, seq, tab, operator }: Props) {
     </Dialog>
   );
 }
+
+const Reply = ({ text }: { text: string }) =>
+  text ? (
+    <details class="note" open>
+      <summary>Reply</summary>
+      <Markdown text={text} />
+    </details>
+  ) : null;
 
 function Figures({ request: { model, usage, analysis } }: { request: InspectedRequest }) {
   const breaks = analysis.breaks.filter(({ request }) => request === analysis.request);

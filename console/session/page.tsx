@@ -106,7 +106,14 @@ function OpenSession({
         </Scroller>
       </div>
       {query.request && (
-        <Inspector key={query.request} head={head} seq={query.request} tab={query.tab} operator={operator} />
+        <Inspector
+          key={query.request}
+          head={head}
+          seq={query.request}
+          tab={query.tab}
+          log={{ spans, items, notice }}
+          operator={operator}
+        />
       )}
     </div>
   );

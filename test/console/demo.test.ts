@@ -32,7 +32,8 @@ test.skipIf(lacks("chromium"))(
     await go("Usage");
     await page.getByRole("button", { name: "Cached share" }).click();
     await sees(page, "Cached share by day");
-    expect(await page.locator(".ranking").last().innerText()).toMatch(/coder 1\.4\s+\d+%/);
+    await press(page, "Version");
+    await page.getByRole("row", { name: /^coder 1\.4 .* \d+%/ }).waitFor();
     await expectAccessible(page);
 
     await page.setViewportSize({ width: 360, height: 700 });
