@@ -1,25 +1,17 @@
 import type { ClientRequest } from "node:http";
 import { HttpsProxyAgent } from "https-proxy-agent";
+import { messageOf } from "../core/errors.ts";
+import { proxyFor as configuredProxy } from "../settings/proxy.ts";
 import { Fault } from "./faults.ts";
 import type { Environment } from "./providers.ts";
 
-/** The proxy that the environment names for a URL. One with no scheme speaks plain HTTP, as it does for curl. */
 export function proxyFor(url: URL, env: Environment): URL | undefined {
-  const read = (name: string) => (env[name] || env[name.toUpperCase()] || "").trim();
-  const variable = [`${url.protocol.slice(0, -1)}_proxy`, "all_proxy"].find(read);
-  if (!variable || isExempt(url, read("no_proxy"))) return undefined;
-  const given = read(variable).replace(/^(?!\w+:\/\/)/, "http://");
-  if (URL.canParse(given) && /^https?:/i.test(given)) return new URL(given);
-  const remedy = "Give it as http://host:port, or name the model's host in NO_PROXY.";
-  throw new Fault("model-unreachable", `${variable.toUpperCase()} is not an HTTP or HTTPS proxy.`, remedy);
-}
-
-function isExempt(url: URL, list: string): boolean {
-  const ownPort = url.port || (url.protocol === "https:" ? "443" : "80");
-  return list.split(/[,\s]+/).some((entry) => {
-    const [, host, port = ownPort] = /^\*?\.?(.+?)(?::(\d+))?$/.exec(entry.toLowerCase()) ?? [];
-    return host === "*" || (port === ownPort && `.${url.hostname}`.endsWith(`.${host}`));
-  });
+  try {
+    return configuredProxy(url, env);
+  } catch (error) {
+    const remedy = "Give it as http://host:port, or name the model's host in NO_PROXY.";
+    throw new Fault("model-unreachable", `${messageOf(error)}.`, remedy);
+  }
 }
 
 /** Until its tunnel stands, a request has no socket that ending it would close. So each gives a signal for that. */

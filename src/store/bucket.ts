@@ -1,13 +1,8 @@
 import { stringify, unescape as unescaped } from "node:querystring";
-import { AwsClient } from "aws4fetch";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import type { ObjectStorage } from "./postgres/blobs.ts";
+import { S3Client, S3Error } from "./s3-client.ts";
 import type { Attachments } from "./store.ts";
-
-/** For a whole request, which may carry a workspace. One that gets no answer at all is given up after five minutes. */
-const TIMEOUT_MS = 15 * 60_000;
-const ATTEMPTS = 3;
-const DROPPED = ["ECONNRESET", "EPIPE", "UND_ERR_SOCKET"];
 
 /** In a URL, a ".." would name another object. A key that ends in a slash only marks a folder. */
 const isPlainKey = (key: string) => !key.split("/").some((part) => /^\.{0,2}$/.test(part));
@@ -19,64 +14,83 @@ const fromXml = (text: string) =>
     code ? String.fromCharCode(Number(`0${code}`)) : Object.hasOwn(ENTITIES, name) ? `${ENTITIES[name]}` : whole,
   );
 
-/** A page of a listing. Keys are asked for URL-encoded, since XML cannot hold every one, but not every server obliges. */
-export function readListing(page: string): { keys: string[]; next?: string } {
-  const all = (name: string) =>
-    Array.from(page.matchAll(RegExp(`<${name}>([^<]*)<`, "g")), ([, text = ""]) => fromXml(text));
-  const isEncoded = all("EncodingType")[0] === "url";
-  const keys = all("Key").map((key) => (isEncoded ? unescaped(key.replaceAll("+", " ")) : key));
-  return { keys, next: all("IsTruncated")[0] === "true" ? all("NextContinuationToken")[0] : undefined };
+const fieldsOf = (xml: string, name: string) =>
+  Array.from(xml.matchAll(RegExp(`<${name}>([^<]*)<`, "g")), ([, text = ""]) => fromXml(text));
+
+/** Keys are asked for URL-encoded, since XML cannot hold every one, but not every server obliges. */
+function keysOf(page: string, name: string): string[] {
+  const isEncoded = fieldsOf(page, "EncodingType")[0] === "url";
+  return fieldsOf(page, name).map((key) => (isEncoded ? unescaped(key.replaceAll("+", " ")) : key));
 }
+
+const isTruncated = (page: string) => fieldsOf(page, "IsTruncated")[0] === "true";
+
+/** A page of a listing of objects. */
+export function readListing(page: string): { keys: string[]; next?: string } {
+  return {
+    keys: keysOf(page, "Key"),
+    next: isTruncated(page) ? fieldsOf(page, "NextContinuationToken")[0] : undefined,
+  };
+}
+
+/** The version id of an object that was written with versioning off. */
+const UNVERSIONED = "null";
+
+/** The status of the server's answer, if that is why a request failed. */
+const statusOf = (error: unknown) => (Object(error).cause instanceof S3Error ? Object(error).cause.status : undefined);
 
 /** A place in S3-compatible storage, reached by the usual `AWS_*` variables. */
 export class Bucket {
   readonly #location: string;
-  readonly #url: string;
+  readonly #name: string;
   readonly #prefix: string;
-  readonly #client: AwsClient;
+  readonly #client: S3Client;
 
   /** `location` is `s3://bucket` or `s3://bucket/prefix`. */
-  constructor(location: string) {
-    const { env } = process;
+  constructor(location: string, env = process.env) {
     const [, bucket, path = ""] = /^s3:\/\/([\w.-]+)(\/.*)?$/i.exec(location.trim()) ?? [];
     const prefix = path.split("/").filter(Boolean);
-    const refuse = (fault: string) => new PerdureError("invalid-store", `Cannot use the object storage: ${fault}`);
+    const refuse = (cause: string) => new PerdureError("invalid-store", `Cannot use the object storage: ${cause}.`);
     if (!bucket || ![bucket, ...prefix].every(isPlainKey))
-      throw refuse("its location must be s3://bucket or s3://bucket/prefix.");
-    const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
-    if (!accessKeyId || !secretAccessKey) throw refuse("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.");
-    const region = env.AWS_REGION || env.AWS_DEFAULT_REGION || "us-east-1";
-    const endpoint = env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || `https://s3.${region}.amazonaws.com`;
-    if (!/^https?:\/\//i.test(endpoint)) throw refuse("AWS_ENDPOINT_URL must be an http or https URL.");
+      throw refuse("its location must be s3://bucket or s3://bucket/prefix");
     this.#location = location;
-    this.#url = `${endpoint.replace(/\/+$/, "")}/${bucket}`;
+    this.#name = bucket;
     this.#prefix = prefix.join("/");
-    const keys = { accessKeyId, secretAccessKey, sessionToken: env.AWS_SESSION_TOKEN };
-    this.#client = new AwsClient({ ...keys, region, service: "s3", retries: 4 });
+    try {
+      this.#client = new S3Client(env);
+    } catch (error) {
+      throw refuse(messageOf(error));
+    }
+  }
+
+  /** Fails if there are no credentials. It sends nothing to the bucket. */
+  async checkCredentials(): Promise<void> {
+    await this.#client.credentials().catch((error) => {
+      throw new PerdureError("invalid-store", `Cannot use the object storage: ${messageOf(error)}.`);
+    });
   }
 
   /** As a PostgreSQL store keeps its large content. */
   readonly blobs: ObjectStorage = {
-    put: async (tenant, name, content) => void (await this.#send("PUT", this.#keyOf(tenant, name), content)),
-    get: async (tenant, name) => String(await this.#send("GET", this.#keyOf(tenant, name))),
-    delete: async (tenant, name) => void (await this.#send("DELETE", this.#keyOf(tenant, name))),
+    put: async (tenant, name, content) => void (await this.#send("PUT", this.#keyOf(tenant, name), {}, content)),
+    get: async (tenant, name) => String(await this.#get(this.#keyOf(tenant, name))),
+    delete: (tenant, name) => this.#erase(this.#keyOf(tenant, name)),
   };
 
   /** Each session's are in a folder of its own. */
   readonly attachments: Attachments = {
-    put: async ({ tenant, id }, name, bytes) => void (await this.#send("PUT", this.#keyOf(tenant, id, name), bytes)),
+    put: async ({ tenant, id }, name, bytes) =>
+      void (await this.#send("PUT", this.#keyOf(tenant, id, name), {}, bytes)),
     // The first workspaces to be saved had names of this form, and lay in the tenant's folder.
     get: ({ tenant, id }, name) =>
-      this.#send("GET", name.startsWith("workspace-") ? this.#keyOf(tenant, name) : this.#keyOf(tenant, id, name)),
+      this.#get(name.startsWith("workspace-") ? this.#keyOf(tenant, name) : this.#keyOf(tenant, id, name)),
     copy: async (from, to) => {
       const folder = `${this.#keyOf(from.tenant, from.id)}/`;
       for await (const key of this.#keysUnder(folder)) {
-        await this.attachments.put(to, key.slice(folder.length), await this.#send("GET", key));
+        await this.attachments.put(to, key.slice(folder.length), await this.#get(key));
       }
     },
-    clear: async ({ tenant, id }) => {
-      for await (const key of this.#keysUnder(`${this.#keyOf(tenant, id)}/`)) await this.#send("DELETE", key);
-    },
+    clear: ({ tenant, id }) => this.#erase(`${this.#keyOf(tenant, id)}/`),
   };
 
   /** The object at this place, with an empty path, or else each object under it, with its path from there. */
@@ -84,7 +98,7 @@ export class Bucket {
     const prefix = this.#prefix;
     for await (const key of this.#keysUnder(prefix)) {
       if (prefix && key !== prefix && !key.startsWith(`${prefix}/`)) continue;
-      yield { path: key.slice(prefix.length).replace(/^\//, ""), bytes: await this.#send("GET", key) };
+      yield { path: key.slice(prefix.length).replace(/^\//, ""), bytes: await this.#get(key) };
     }
   }
 
@@ -92,10 +106,61 @@ export class Bucket {
     let token: string | undefined;
     do {
       const query = { "list-type": "2", "encoding-type": "url", prefix, ...(token && { "continuation-token": token }) };
-      const { keys, next } = readListing(String(await this.#send("GET", { query: stringify(query) })));
+      const { keys, next } = readListing(String(await this.#get("", query)));
       yield* keys.filter((key) => key.startsWith(prefix) && isPlainKey(key));
       token = next;
     } while (token);
+  }
+
+  /** Deletes an object, or with a final slash a folder. In a versioned bucket, a plain DELETE would only hide it. */
+  async #erase(prefix: string): Promise<void> {
+    const isTarget = (key: string) =>
+      prefix.endsWith("/") ? key.startsWith(prefix) && isPlainKey(key) : key === prefix;
+    const list = async () => {
+      const versions = await this.#versionsUnder(prefix).catch((error) => {
+        if ([400, 403, 405, 501].includes(statusOf(error))) return this.#unversionedUnder(prefix);
+        throw error;
+      });
+      return versions.filter(({ key }) => isTarget(key));
+    };
+    let versions = await list();
+    // Naming a version takes a permission of its own, which a bucket with no versioning should not need.
+    if (versions.length > 0 && versions.every(({ versionId }) => versionId === UNVERSIONED)) {
+      for (const { key } of versions) await this.#send("DELETE", key);
+      versions = await list();
+    }
+    for (const { key, versionId } of versions) await this.#send("DELETE", key, { versionId });
+  }
+
+  /** Delete markers are listed too. */
+  async #versionsUnder(prefix: string): Promise<{ key: string; versionId: string }[]> {
+    const versions = [];
+    for (let from = {}; ; ) {
+      const page = String(await this.#get("", { versions: "", "encoding-type": "url", prefix, ...from }));
+      const ids = fieldsOf(page, "VersionId");
+      versions.push(...keysOf(page, "Key").map((key, at) => ({ key, versionId: ids[at] || UNVERSIONED })));
+      const [key] = keysOf(page, "NextKeyMarker");
+      if (!isTruncated(page) || !key) return versions;
+      const [id] = fieldsOf(page, "NextVersionIdMarker");
+      from = { "key-marker": key, ...(id && { "version-id-marker": id }) };
+    }
+  }
+
+  /** For a server that has no versions, or keys that may not list them. */
+  async #unversionedUnder(prefix: string): Promise<{ key: string; versionId: string }[]> {
+    const objects = [];
+    for await (const key of this.#keysUnder(prefix)) {
+      const { "x-amz-version-id": versionId = UNVERSIONED } = (await this.#send("HEAD", key)).headers;
+      if (versionId !== UNVERSIONED) {
+        const remedy = "Allow s3:ListBucketVersions and s3:DeleteObjectVersion";
+        throw new PerdureError(
+          "store-objects",
+          `${this.#location} keeps versions, which these keys cannot erase. ${remedy}`,
+        );
+      }
+      objects.push({ key, versionId });
+    }
+    return objects;
   }
 
   /** Names can come from a log. With no dot or slash, none can lead out of its tenant's folder. */
@@ -107,21 +172,16 @@ export class Bucket {
     return [this.#prefix, ...parts].filter(Boolean).join("/");
   }
 
-  async #send(method: string, at: string | { query: string }, body?: string | Uint8Array): Promise<Buffer> {
-    const path = typeof at === "string" ? `/${at.split("/").map(encodeURIComponent).join("/")}` : `?${at.query}`;
-    const request = { method, body: body as RequestInit["body"], signal: AbortSignal.timeout(TIMEOUT_MS) };
-    for (let attempt = 1; ; attempt++) {
-      try {
-        const response = await this.#client.fetch(this.#url + path, request);
-        const bytes = Buffer.from(await response.arrayBuffer());
-        if (response.ok) return bytes;
-        throw new Error(`it answered ${response.status} ${/<Code>(\w+)</.exec(String(bytes))?.[1] ?? ""}`.trim());
-      } catch (cause) {
-        // The client tries again after a 5xx answer, and not after a dropped connection. Every request is safe to repeat.
-        if (attempt < ATTEMPTS && DROPPED.includes(Object(cause).cause?.code)) continue;
-        const reason = messageOf(Object(cause).cause ?? cause);
-        throw new PerdureError("store-objects", `${method} failed at ${this.#location}: ${reason}`, { cause });
-      }
-    }
+  async #get(key: string, query: Record<string, string> = {}): Promise<Buffer> {
+    return (await this.#send("GET", key, query)).body;
+  }
+
+  /** An empty `key` is the bucket itself. */
+  async #send(method: string, key: string, query: Record<string, string> = {}, body?: string | Uint8Array) {
+    const path = [this.#name, ...(key ? key.split("/") : [])].map(encodeURIComponent).join("/");
+    const search = stringify(query);
+    return this.#client.send(method, `/${path}${search && `?${search}`}`, body).catch((cause) => {
+      throw new PerdureError("store-objects", `${method} failed at ${this.#location}: ${messageOf(cause)}`, { cause });
+    });
   }
 }

@@ -7,8 +7,10 @@ export async function openStore(location: string): Promise<Store> {
   if (scheme === "postgres" || scheme === "postgresql") {
     const { openPostgresStore } = await import("./postgres/postgres-store.ts");
     const place = process.env.PERDURE_OBJECTS;
-    const { blobs: objects, attachments } = place ? new (await import("./bucket.ts")).Bucket(place) : {};
-    return Object.assign(await openPostgresStore(location, { objects }), { attachments });
+    const bucket = place ? new (await import("./bucket.ts")).Bucket(place) : undefined;
+    await bucket?.checkCredentials();
+    const store = await openPostgresStore(location, { objects: bucket?.blobs });
+    return Object.assign(store, { attachments: bucket?.attachments });
   }
   if (scheme || !location.trim()) {
     const cause = scheme ? `There is no store for ${scheme}:// URLs` : "The store's location is empty";

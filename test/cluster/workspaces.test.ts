@@ -33,7 +33,7 @@ async function startBucket(world: World) {
       () => false,
     );
   await expect.poll(() => put("/fleet"), { timeout: 90_000, interval: 200 }).toBe(true);
-  return { put, listing: async () => (await client.fetch(`${endpoint}/fleet?list-type=2`)).text() };
+  return { put, listing: async () => (await client.fetch(`${endpoint}/fleet?versions`)).text() };
 }
 
 const bash = (command: string, more = {}) => call("bash", { command, ...more });
@@ -108,6 +108,10 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     const WORKED = /^inner\nkept\none\ntwo\nmine\nfirst\n M kept\nD {2}template\n\?\? inner\/\nnested/;
     expect(model.requests.at(-1)?.results.at(-1)).toMatch(WORKED);
     expect(await listing(), "the long result").toMatch(/\/[0-9a-f]{64}-/);
+
+    // From here on the bucket keeps versions, and what is erased must leave none.
+    const versioning = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+    expect(await put("/fleet?versioning", versioning)).toBe(true);
 
     // The next session gets a copy that was made ahead of time, and has nothing of the last.
     const spares = under("second/copies");

@@ -3,7 +3,7 @@ import { request as requestHttp } from "node:http";
 import { request as requestHttps } from "node:https";
 import { connect, isIP, type Socket } from "node:net";
 import { unescape as percentDecode } from "node:querystring";
-import { getProxyForUrl } from "proxy-from-env";
+import { proxyFor } from "../../settings/proxy.ts";
 import { authorityOf, type Destination } from "./hosts.ts";
 
 /** How long one address gets before the next is tried. Node's default of 250 ms fails distant servers. */
@@ -32,10 +32,7 @@ export async function dial({ host, port }: Destination, addresses: readonly stri
 
 /** The proxy that the user's own variables name for a destination, if any. */
 export function upstreamFor(destination: Destination): URL | undefined {
-  const proxy = getProxyForUrl(`${destination.port === 80 ? "http" : "https"}://${authorityOf(destination)}`);
-  if (!proxy) return undefined;
-  if (URL.canParse(proxy) && /^https?:/i.test(proxy)) return new URL(proxy);
-  throw new Error("the user's proxy variables do not hold an http:// or https:// URL");
+  return proxyFor(new URL(`${destination.port === 80 ? "http" : "https"}://${authorityOf(destination)}`), process.env);
 }
 
 /** Opens a tunnel through the user's own proxy. */
