@@ -101,6 +101,8 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
     workflowBundle: { codePath: workflowBundle() },
     activities: activities({ runtime, sdk: sdk.activity, metrics, log, perTenant }),
     maxConcurrentActivityTaskExecutions: concurrency,
+    // The activity paces its own heartbeats. The SDK would hold each back for 80% of the timeout, leaving no room for a stall.
+    maxHeartbeatThrottleInterval: "100ms",
     // How long a workflow waits for the worker that has it cached, which may be dead. Its history is short to replay.
     stickyQueueScheduleToStartTimeout: "2s",
     maxCachedWorkflows: 2000,
