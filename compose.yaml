@@ -5,11 +5,13 @@ x-perdure: &perdure
   restart: unless-stopped
   stop_grace_period: 35s
   volumes:
+    - workspace:/workspace
     # In the short form, a bare file name would be taken for a volume's.
     - type: bind
       source: ${AGENT:?the path of a module that exports an agent}
       target: /app/agent.mjs
       read_only: true
+      bind: { selinux: z }
   environment:
     PERDURE_STORE: postgres://perdure:${POSTGRES_PASSWORD:?letters and digits}@postgres/perdure
     PERDURE_TOKEN: ${PERDURE_TOKEN:?the operator's token}
@@ -33,6 +35,15 @@ services:
     <<: *perdure
     command: [worker, --agent, /app/agent.mjs, --host, 0.0.0.0, --port, "7373"]
     deploy: { replicas: 3 }
+    cap_drop: [ALL]
+    security_opt:
+      - no-new-privileges=true
+      # The sandbox makes namespaces and mounts /proc, which Docker's defaults forbid.
+      # Remove these four if your agent runs no commands.
+      - seccomp=unconfined
+      - apparmor=unconfined
+      - systempaths=unconfined
+      - label=disable
 
   postgres:
     image: postgres:17
@@ -58,3 +69,4 @@ services:
 
 volumes:
   postgres:
+  workspace:

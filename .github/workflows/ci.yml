@@ -28,6 +28,7 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
+  # This job has never been run: see docs/status.md.
   macos:
     runs-on: macos-latest
     timeout-minutes: 20
@@ -39,4 +40,9 @@ jobs:
           cache: npm
       - run: npm start -- doctor
       - run: npm start -- demo
-      - run: npm test
+      - name: The Seatbelt sandbox, bash 3.2, and a whole turn with a scripted model
+        run: npm test -- test/sandbox/{tiers,walls,here-documents,turn}.test.ts
+        env:
+          PERDURE_NO_SKIP: "1"
+      - name: The store, on APFS
+        run: npm test -- test/store/sqlite.test.ts

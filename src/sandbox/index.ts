@@ -6,13 +6,14 @@ import { installedPrograms } from "./programs.ts";
 import { plainPath } from "./receipt-paths.ts";
 import type { Sandbox, SandboxPolicy, Tier } from "./sandbox.ts";
 import { SupervisedSandbox } from "./supervised-sandbox.ts";
-import { OURS } from "./tiers/inside.ts";
-import { type Launch, type Launcher, SWEEPER } from "./tiers/launch.ts";
+import { type Launch, type Launcher, OURS, SWEEPER } from "./tiers/launch.ts";
 import { unconfined } from "./tiers/unconfined.ts";
 
 export * from "./sandbox.ts";
 
 const DEFAULT_TIER: Tier = { kind: process.platform === "darwin" ? "seatbelt" : "bubblewrap" };
+
+const NO_WINDOWS = 'Commands cannot run on Windows itself. Run "wsl --install", and run this program inside WSL.';
 
 async function launcherOf(tier: Tier): Promise<Launcher> {
   switch (tier.kind) {
@@ -31,6 +32,7 @@ async function launcherOf(tier: Tier): Promise<Launcher> {
 
 /** Makes a sandbox. Nothing is started, read or written until its first use. No receipt keeps any of `secrets`. */
 export function createSandbox(given: SandboxPolicy, secrets: readonly string[] = []): Sandbox {
+  if (process.platform === "win32") throw new PerdureError("sandbox-unavailable", NO_WINDOWS);
   // Its rules can change.
   const policy = { ...given };
   const tier = policy.tier ?? DEFAULT_TIER;
@@ -62,6 +64,9 @@ export type SandboxProbe = { ok: true; tier: Tier["kind"] } | { ok: false; tier:
 
 /** Runs a command in a real sandbox, to learn whether a tier works here and, if not, how to mend it. */
 export async function probeSandbox(tier: Tier = DEFAULT_TIER): Promise<SandboxProbe> {
+  const failure = (message: string) =>
+    ({ ok: false, tier: tier.kind, problem: { code: "sandbox-unavailable", message } }) as const;
+  if (process.platform === "win32") return failure(NO_WINDOWS);
   const root = mkdtempSync(join(tmpdir(), "perdure-probe-"));
   const workspace = tier.kind === "ssh" ? "/usr" : join(root, "workspace");
   mkdirSync(join(root, "workspace"));
@@ -71,7 +76,7 @@ export async function probeSandbox(tier: Tier = DEFAULT_TIER): Promise<SandboxPr
     if (ending.kind === "exited" && ending.code === 0) return { ok: true, tier: tier.kind };
     throw new Error(`The sandbox starts, but cannot run bash: ${output.head.trim() || ending.kind}.`);
   } catch (error) {
-    return { ok: false, tier: tier.kind, problem: { code: "sandbox-unavailable", message: messageOf(error) } };
+    return failure(messageOf(error));
   } finally {
     await sandbox.close();
     rmSync(root, { recursive: true, force: true });

@@ -292,10 +292,11 @@ export class SupervisedSandbox implements Sandbox {
     await this.#intents.record(name, side);
     this.#sides[side].willChange();
     const ports = connection.launch.sharesNetwork ? {} : { hostPorts };
+    const mayMisparse = process.platform === "darwin" && runner !== "fetch" && command.includes("<<");
     await connection.request("start", {
       name,
       key,
-      command,
+      command: mayMisparse ? (await import("./here-documents.ts")).forOldBash(command) : command,
       runner,
       timeout,
       environment,

@@ -21,6 +21,7 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
   let site: Site;
   let tier: Partial<SandboxPolicy>;
   let sandbox: Sandbox;
+  let hostPort: number;
   const isLinux = process.platform === "linux";
   /** What a tier does not promise is no test of it, rather than a skipped one. */
   const testIf = (promised: boolean) => (name: string, body: () => Promise<void>) => promised && test(name, body);
@@ -41,6 +42,7 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     vi.stubEnv("OPENAI_API_KEY", "canary-variable");
     const socket = join(site.root, "proxy.sock");
     await site.serve((request, response) => response.end(`proxied ${request.url}\n`), socket);
+    hostPort = ((await site.serve((_, response) => response.end("reached"))).address() as AddressInfo).port;
     tier = { denyRead: ["*.pem", "vault"], egress: { socket }, ...(await prepare(site)) };
     sandbox = site.sandbox(tier);
   });
@@ -67,6 +69,10 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     expect((await run(sandbox, `wc -c < ${output.path}`)).trim()).toBe("400004");
     expect((await sandbox.read(output.path, { offset: 400_001 })).data.toString()).toBe("end");
     expect(await run(sandbox, `cat ${await sandbox.save("saved", "kept")}`)).toBe("kept");
+  });
+
+  test("gives a command a terminal", async () => {
+    expect(await run(sandbox, "test -t 0 && stty size", { runner: "terminal" })).toContain("40 120");
   });
 
   test("returns from a command that leaves a child behind", async () => {
@@ -164,11 +170,16 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
   });
 
   testIf(wall)("reaches the proxy, and no other server", async () => {
-    const { port } = (await site.serve((_, response) => response.end("reached"))).address() as AddressInfo;
     const get = (url: string) =>
       `node -e 'fetch("${url}").then((r) => r.text()).then(console.log, () => console.log("refused"))'`;
-    expect(await run(sandbox, get(`http://127.0.0.1:${port}/`))).toBe("refused\n");
+    expect(await run(sandbox, get(`http://127.0.0.1:${hostPort}/`))).toBe("refused\n");
     expect(await run(sandbox, get("http://example.test/a"))).toBe("proxied http://example.test/a\n\n");
+  });
+
+  test("reaches a server that the command itself starts", async () => {
+    const script = `require("http").createServer((_, response) => response.end("own")).listen(0, "127.0.0.1", async function () {
+      console.log(await (await fetch("http://127.0.0.1:" + this.address().port)).text()); process.exit() })`;
+    expect(await run(sandbox, `node -e '${script}'`)).toBe("own\n");
   });
 
   testIf(wall)("commits as the user, and keeps git's hooks and config out of reach", async () => {

@@ -4,9 +4,9 @@ import type { Site } from "./site.ts";
 
 const IMAGE = "localhost/perdure-test";
 /** All that the supervisor and the conformance suite run inside, beside Node. */
-const PROGRAMS = "bash cat env git head ls mkdir mkfifo mv seq setsid sh sleep touch tr wc yes";
+const PROGRAMS = "bash cat env git head ls mkdir mkfifo mv script seq setsid sh sleep stty touch tr wc yes";
 
-/** Podman with a storage and settings of the test's own, and an image made from this machine's programs. */
+/** Podman with a storage and settings of the test's own, and an image made from this machine's programs. Only the image's `PATH` leads to its Node. */
 export function preparePodman(site: Site): Tier {
   // Unless told otherwise, Podman asks for more open files and processes than many machines allow.
   const settings = [
@@ -31,10 +31,10 @@ export function preparePodman(site: Site): Tier {
   };
   for (const [name, path] of Object.entries(variables)) vi.stubEnv(name, path);
   site.shell(
-    `set -e; mkdir -p ../podman/image/{usr/{bin,lib,lib64},etc}; cd ../podman/image; ln -s usr/{bin,lib,lib64} .
+    `set -e; mkdir -p ../podman/image/{usr/{bin,lib,lib64},etc,opt}; cd ../podman/image; ln -s usr/{bin,lib,lib64} .
     cp '${process.execPath}' usr/bin/node; for name in ${PROGRAMS}; do cp "$(type -P $name)" usr/bin; done
     cp --parents $(ldd usr/bin/* | grep -o '\\s/\\S*' | sort -u) .
-    tar -c . | podman import - ${IMAGE}`,
+    mv usr/bin/node opt; tar -c . | podman import --change 'ENV PATH=/opt:/usr/bin' - ${IMAGE}`,
     variables,
   );
   // Podman's default, crun, refuses a machine that has both versions of cgroups.

@@ -25,7 +25,7 @@ export function repositoryOf(folder: string, home: string): Repository | undefin
   for (let top = folder; top === folder || !isWithin(top, home); top = dirname(top)) {
     const stats = inspect(join(top, ".git"));
     if (stats) return { top, data: (stats.isFile() && linkedData(top)) || join(top, ".git") };
-    if (top === "/") break;
+    if (top === dirname(top)) break;
   }
   return undefined;
 }

@@ -203,7 +203,7 @@ export class Layout {
   #accessAt(path: string): Access | undefined {
     for (let here = path; ; here = dirname(here)) {
       const area = this.#areas.get(here);
-      if (area || here === "/") return area?.access;
+      if (area || here === dirname(here)) return area?.access;
     }
   }
 
@@ -354,7 +354,11 @@ export class Layout {
 
   /** A folder that is a mount point cannot be moved aside, to have another put in its place. */
   #pin(path: string): void {
-    for (let folder = dirname(path); folder !== "/" && this.#accessAt(folder) === "write"; folder = dirname(folder)) {
+    for (
+      let folder = dirname(path);
+      folder !== dirname(folder) && this.#accessAt(folder) === "write";
+      folder = dirname(folder)
+    ) {
       if (!this.#areas.has(folder)) this.#areas.set(folder, { path: folder, access: "write" });
     }
   }

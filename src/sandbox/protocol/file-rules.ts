@@ -50,6 +50,7 @@ export function realPath(path: string): string {
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ELOOP") throw error;
   }
+  if (path === dirname(path)) return path;
   const parent = realPath(dirname(path));
   const here = join(parent, basename(path));
   const target = linkTarget(here);

@@ -19,6 +19,8 @@ export interface Setup {
   scratch?: string;
   ripgrep: string;
   environment: Record<string, string>;
+  /** The supervisor's own variables are a container image's, and commands get them beneath `environment`. */
+  inImage?: true;
   limits: SandboxLimits;
   rules: FileRules;
   /** What git should know of the user, whose own files are hidden. */

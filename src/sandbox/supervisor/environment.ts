@@ -2,6 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { rootCertificates } from "node:tls";
 import type { Setup } from "../protocol/methods.ts";
+import { OURS } from "../tiers/launch.ts";
 
 type Environment = Record<string, string>;
 
@@ -41,6 +42,15 @@ const BUNDLE_VARIABLES = [
   "PIP_CERT",
   "CARGO_HTTP_CAINFO",
 ];
+
+/** An image's own folders for downloads are read-only, so those go to the home folder. */
+const NOT_FROM_IMAGE = /^(CARGO_HOME|GOPATH|\w+_proxy)$/i;
+
+/** Adds the variables of the image that this process runs in, such as its `PATH`. */
+export function withImageVariables(given: Environment): Environment {
+  const image = Object.entries(process.env).filter(([name]) => !NOT_FROM_IMAGE.test(name));
+  return { ...Object.fromEntries(image), ...given, PATH: `${given.PATH ?? process.env.PATH}:${OURS}/bin` };
+}
 
 /** Writes the files that commands are pointed at, and gives the variables of the command with a given key. */
 export function commandEnvironment(setup: Setup, scratch: string, proxyPort?: number): (key: string) => Environment {

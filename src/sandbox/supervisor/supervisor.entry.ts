@@ -11,7 +11,7 @@ import { Peer } from "../protocol/peer.ts";
 import { Tunnels } from "../protocol/tunnels.ts";
 import { SIGNER } from "../tiers/launch.ts";
 import { Commands } from "./commands.ts";
-import { commandEnvironment } from "./environment.ts";
+import { commandEnvironment, withImageVariables } from "./environment.ts";
 import { Files } from "./files.ts";
 import { placeGitSetup, serveSigning } from "./git.ts";
 import { PrivateHome } from "./home.ts";
@@ -39,6 +39,7 @@ const tunnels: Tunnels = new Tunnels(
 
 async function setUp(setup: Setup | undefined): Promise<void> {
   if (!setup) throw new Error("The supervisor was given no set-up.");
+  if (setup.inImage) setup.environment = withImageVariables(setup.environment);
   const scratch = setup.scratch ?? mkdtempSync(join(tmpdir(), "perdure-"));
   if (!setup.scratch) ownScratch = scratch;
   const proxyPort = setup.proxy && (await tunnels.listen(setup.proxy.port ?? 0));

@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { smallText } from "../layout/machine.ts";
-import { type Mount, mountedSandbox, OURS, supervisorCommand, wallProgram } from "./inside.ts";
-import type { Launcher } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
+import { type Launcher, OURS } from "./launch.ts";
 
 const INSTALL = "Install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`.";
 const LAST_RESORT = "To run with no sandbox at all, pass --sandbox off.";

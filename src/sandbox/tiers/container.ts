@@ -1,8 +1,8 @@
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import type { Tier } from "../sandbox.ts";
-import { type Mount, mountedSandbox, OURS, supervisorCommand, wallProgram } from "./inside.ts";
-import type { Launcher } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
+import { type Launcher, OURS } from "./launch.ts";
 
 type ContainerTier = Extract<Tier, { kind: "container" }>;
 
@@ -12,15 +12,13 @@ export function container(tier: ContainerTier): Launcher {
     const engine = tier.engine ?? "docker";
     const program = wallProgram(engine, policy, "Install it, or name another engine.");
     const { layout, mounts, setup } = await mountedSandbox(policy, programs, { system: false });
-    // Podman is often installed under Docker's name.
-    const isPodman = /podman/i.test(await outputOf(program, ["--version"]));
     const name = `perdure-${randomUUID()}`;
     return {
       program,
-      args: containerArguments(tier, name, mounts, isPodman),
-      // The engine's client needs the user's settings to find it. It passes none of them on.
+      args: containerArguments(tier, name, mounts, await engineOf(program)),
+      // The engine's client needs the user's settings to find it.
       environment: process.env,
-      setup,
+      setup: { ...setup, inImage: true },
       layout,
       // Killing the client does not stop the container.
       cleanUp: async () => void (await outputOf(program, ["rm", "--force", name])),
@@ -32,19 +30,38 @@ export function container(tier: ContainerTier): Launcher {
 const outputOf = (program: string, args: string[]) =>
   new Promise<string>((done) => execFile(program, args, { timeout: 30_000 }, (_, stdout) => done(stdout)));
 
+type Engine = "podman" | "docker" | "rootless-docker";
+
+async function engineOf(program: string): Promise<Engine> {
+  // Podman is often installed under Docker's name.
+  if (/podman/i.test(await outputOf(program, ["--version"]))) return "podman";
+  const options = await outputOf(program, ["info", "--format", "{{json .SecurityOptions}}"]);
+  return options.includes("name=rootless") ? "rootless-docker" : "docker";
+}
+
+/** An engine fills these from the user's proxy settings, password and all, unless they are given. */
+const NO_PROXIES = ["http", "https", "ftp", "all", "no"]
+  .flatMap((scheme) => [`${scheme}_proxy`, `${scheme.toUpperCase()}_PROXY`])
+  .map((name) => `--env=${name}=`);
+
 function containerArguments(
   { image, runtime }: ContainerTier,
   name: string,
   mounts: readonly Mount[],
-  isPodman: boolean,
+  engine: Engine,
 ): string[] {
+  const isPodman = engine === "podman";
   const uid = process.getuid?.();
   const [shell = "", ...command] = supervisorCommand("node");
   return [
     ...["run", "--rm", "--interactive", `--name=${name}`, "--log-driver=none"],
     ...["--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"],
-    `--user=${uid}:${process.getgid?.()}`,
-    ...(isPodman ? ["--http-proxy=false", ...(uid === 0 ? [] : ["--userns=keep-id"])] : []),
+    // SELinux would refuse every bind, and the alternative is to relabel the user's files.
+    "--security-opt=label=disable",
+    // Under rootless Docker, the container's root is the user, and no other id can write their files.
+    engine === "rootless-docker" ? "--user=0:0" : `--user=${uid}:${process.getgid?.()}`,
+    ...(isPodman && uid !== 0 ? ["--userns=keep-id"] : []),
+    ...NO_PROXIES,
     ...(runtime ? [`--runtime=${runtime}`] : []),
     ...mounts.flatMap((mount) => mountArguments(mount, isPodman)),
     ...[`--entrypoint=${shell}`, "--", image, ...command],

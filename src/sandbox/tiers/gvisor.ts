@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { type Mount, mountedSandbox, OURS, supervisorCommand, wallProgram } from "./inside.ts";
-import type { Launcher } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
+import { type Launcher, OURS } from "./launch.ts";
 
 /** gVisor: commands talk to a kernel in user space, and never to the host's. */
 export const gvisor: Launcher = async (policy, programs) => {

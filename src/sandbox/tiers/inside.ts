@@ -7,10 +7,7 @@ import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
-import { FETCHER, PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
-
-/** Our own things, in a sandbox that has a file system of its own. */
-export const OURS = "/run/perdure";
+import { FETCHER, OURS, PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
 
 /** The steps that build such a file system, in order. */
 export type Mount =
@@ -22,6 +19,9 @@ export type Mount =
 /** Variables that say where things are and how to speak, and never hold a secret. */
 const INHERITED =
   /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_(HOME|TOOLCHAIN)|VOLTA_HOME|(ASDF|MISE)_(DIR|DATA_DIR|\w+_VERSION)|(RB|NOD|GO)ENV_VERSION|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
+
+/** Those of them that hold in a container too. The rest name the user's toolchains, which are not there. */
+const PORTABLE = /^(USER|LOGNAME|TZ|CI|GIT_.*)$/;
 
 const PERSONAL = /^(USER|LOGNAME|GIT_.*|VIRTUAL_ENV|CONDA_PREFIX)$/;
 
@@ -46,9 +46,9 @@ export function wallProgram(name: string, policy: SandboxPolicy, remedy: string)
 }
 
 /** The part of the supervisor's set-up that is the same behind every wall. */
-export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: string) {
+export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: string, { system = true } = {}) {
   const inherited = Object.entries(process.env).filter(
-    ([name]) => INHERITED.test(name) && !(policy.anonymous && PERSONAL.test(name)),
+    ([name]) => INHERITED.test(name) && (system || PORTABLE.test(name)) && !(policy.anonymous && PERSONAL.test(name)),
   );
   const environment: Record<string, string> = {
     ...Object.fromEntries(inherited),
@@ -99,6 +99,8 @@ export async function mountedSandbox(
   const kept = hasOwnHome && cacheDirectory && !bytes ? keptCaches(layout, cacheDirectory) : [];
   const lent =
     hasOwnHome && !policy.anonymous && !policy.denyRead?.some((glob) => /^[/~]/.test(glob)) ? usersCaches(layout) : [];
+  // A Mac's program cannot run in a container, so there the image must have its own.
+  const hasRipgrep = process.platform === "linux";
   const mounts: Mount[] = [
     ...privateFolders.map((path): Mount => ({ kind: "memory", path, writable: true, bytes })),
     ...kept.map((cache): Mount => ({ kind: "bind", ...cache, writable: true })),
@@ -115,13 +117,13 @@ export async function mountedSandbox(
     ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
     ours(SIGNER, join(programs.folder, SIGNER)),
     ours(FETCHER, join(programs.folder, FETCHER)),
-    ours("bin/rg", programs.ripgrep),
+    ...(hasRipgrep ? [ours("bin/rg", programs.ripgrep)] : []),
     ...(system ? nodeFiles().map(([name, source]) => ours(name, source)) : []),
   ];
   mounts.sort((a, b) => a.path.length - b.path.length);
 
-  const shared = confinedSetup(policy, layout, `${OURS}/${PROXY_PRELOAD}`);
-  shared.environment.PATH = `${(system && shared.environment.PATH) || "/usr/local/bin:/usr/bin:/bin"}:${OURS}/bin`;
+  const shared = confinedSetup(policy, layout, `${OURS}/${PROXY_PRELOAD}`, { system });
+  if (system) shared.environment.PATH = `${shared.environment.PATH || "/usr/local/bin:/usr/bin:/bin"}:${OURS}/bin`;
   // Go makes its modules read-only, and then the user could not delete them.
   if (kept.length > 0) shared.environment.GOFLAGS = `${shared.environment.GOFLAGS ?? ""} -modcacherw`.trim();
   const linked = lent.map(({ name }, index): [string, string] => [`${OURS}/caches/${index}`, name]);
@@ -132,7 +134,11 @@ export async function mountedSandbox(
       (path): Area => ({ path, access: "read" }),
     ),
   ];
-  const paths = { receipts: `${OURS}/receipts`, scratch: `${OURS}/scratch`, ripgrep: `${OURS}/bin/rg` };
+  const paths = {
+    receipts: `${OURS}/receipts`,
+    scratch: `${OURS}/scratch`,
+    ripgrep: hasRipgrep ? `${OURS}/bin/rg` : "rg",
+  };
   return { layout, mounts, setup: { ...shared, ...paths, home, rules: layout.rules(added) } };
 }
 

@@ -33,6 +33,9 @@ export interface Launch {
 
 export type Launcher = (policy: SandboxPolicy, programs: Programs) => Promise<Launch>;
 
+/** Perdure's own files, in a sandbox that has a file system of its own. */
+export const OURS = "/run/perdure";
+
 export const SUPERVISOR = "supervisor.entry.cjs";
 export const PROXY_PRELOAD = "proxy-preload.entry.cjs";
 export const FETCHER = "fetch.entry.cjs";
