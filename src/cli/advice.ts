@@ -3,10 +3,10 @@ import { withoutCredentials } from "../host/credentials.ts";
 import { describeGrant, titleOf } from "../transcript/asking.ts";
 import { commandLine } from "./command-line.ts";
 import type { StoreFlags } from "./flags.ts";
-import { describeSpan } from "./format.ts";
+import { describeDuration } from "./format.ts";
 import { paint, printable } from "./output.ts";
 
-/** Makes a command on one session, such as `next("approve", ["w7"])`. */
+/** Builds the command line for a command on one session, such as `next("approve", ["w7"])`. */
 export type NextCommand = (command: string, operands?: string[], flags?: string[]) => string;
 
 /** What a later command needs, to find the same store. */
@@ -18,8 +18,8 @@ const tenantFlag = ({ tenant }: StoreFlags) => (tenant === undefined ? [] : ["--
 export function commandsFor(session: string, given: StoreFlags): NextCommand {
   const where = [...tenantFlag(given), ...storeFlag(given)];
   return (command, operands = [], flags = []) => {
-    const words = command === "run" ? [command, ...operands] : [command, session, ...operands];
-    return commandLine(words, [...(command === "run" ? ["--session", session] : []), ...flags, ...where]);
+    const args = command === "run" ? [command, ...operands] : [command, session, ...operands];
+    return commandLine(args, [...(command === "run" ? ["--session", session] : []), ...flags, ...where]);
   };
 }
 
@@ -33,7 +33,7 @@ export function describeWaiting(waiting: Waiting, next: NextCommand): string {
   return [
     paint("yellow", printable(headline(waiting))),
     ...bars.map((line) => `  │ ${line}`),
-    ...answers(waiting, next).map((line) => `  ${printable(line)}`),
+    ...answerCommands(waiting, next).map((line) => `  ${printable(line)}`),
   ].join("\n");
 }
 
@@ -48,7 +48,7 @@ function inputOf({ kind, input }: Waiting): string | undefined {
 
 export function headline({ kind, tool = "a call", name, until, child }: Waiting): string {
   const deadline =
-    until === undefined ? "" : ` until ${new Date(until).toISOString()}, in ${describeSpan(until - Date.now())}`;
+    until === undefined ? "" : ` until ${new Date(until).toISOString()}, in ${describeDuration(until - Date.now())}`;
   const ending = child ? `${deadline}, for the subagent ${child}` : deadline;
   switch (kind) {
     case "approval":
@@ -67,7 +67,7 @@ export function headline({ kind, tool = "a call", name, until, child }: Waiting)
   }
 }
 
-function answers({ id, kind, name = "", rules }: Waiting, next: NextCommand): string[] {
+function answerCommands({ id, kind, name = "", rules }: Waiting, next: NextCommand): string[] {
   switch (kind) {
     case "approval":
       return [

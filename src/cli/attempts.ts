@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { ATTEMPTS, type AttemptsInput, MAX_ATTEMPTS } from "../coding/writers/attempts-input.ts";
 import { PerdureError } from "../core/errors.ts";
-import { count, each, modelId } from "./flags.ts";
+import { count, modelId, repeatable } from "./flags.ts";
 
 export interface AttemptFlags {
   attempts?: number;
@@ -16,8 +16,8 @@ export const withAttemptFlags = (command: Command) =>
         .argParser(count)
         .conflicts(["agent", "goal", "image", "outputSchema"]),
     )
-    .option("--check <command>", "what an attempt must pass")
-    .option("--attempt-model <id>", "a model for the attempts, which take turns (repeatable)", each(modelId));
+    .option("--check <command>", "a command that an attempt must pass")
+    .option("--attempt-model <id>", "a model for the attempts, used in rotation (repeatable)", repeatable(modelId));
 
 /** The call that these flags ask for, if any. */
 export function attemptsOf(

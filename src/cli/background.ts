@@ -3,11 +3,11 @@ import { PerdureError } from "../core/errors.ts";
 import type { Launch } from "../host/launch.ts";
 import { commandsFor } from "./advice.ts";
 import { type AttemptFlags, attemptsOf } from "./attempts.ts";
-import { announce } from "./carry-on.ts";
+import { announceLaunch } from "./carry-on.ts";
 import { daemonFor, isOwnTenant } from "./client.ts";
 import type { LaunchFlags } from "./flags.ts";
 import { inform, print, printJson } from "./output.ts";
-import { isAtRest, type Prompt } from "./typed.ts";
+import { isIdle, type Prompt } from "./typed.ts";
 
 /** Hands a turn to the daemon, and returns once it is on disk. */
 export async function runInBackground(
@@ -22,10 +22,10 @@ export async function runInBackground(
   const { host } = (await daemonFor(flags, refuse)) ?? refuse("PERDURE_DAEMON is off.");
   const session = host.session(name);
   const opened = await host.open(name, flags, { create: true });
-  announce(session.name, opened);
-  const { words: text, message, reads } = await compose(opened.launch);
+  announceLaunch(session.name, opened);
+  const { text, message, reads } = await compose(opened.launch);
   const order = flags.goal ? ([GOAL, { goal: text }] as const) : attemptsOf(text, flags);
-  const attached = !order && reads.length > 0 && (await isAtRest(session)) ? reads : [];
+  const attached = !order && reads.length > 0 && (await isIdle(session)) ? reads : [];
   for (const read of attached) await session.order("read", read);
   await (order ? session.order(order[0], order[1]) : session.send(message, { queue: attached.length > 0 }));
   await (flags.json ? printJson({ type: "recorded", session: session.name }) : print(session.name));

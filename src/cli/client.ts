@@ -1,4 +1,4 @@
-// How a command reaches the daemon, and what it does where there can be none.
+// Connects a command to the daemon, or falls back to a host in this process.
 
 import { codeOf, messageOf } from "../core/errors.ts";
 import type { HostClient } from "../daemon/api.ts";
@@ -14,26 +14,30 @@ export interface Client {
   host: HostClient;
   /** Without it, sessions run in this process, and pause when it ends. */
   daemon?: DaemonClient;
-  /** Lets go at once. */
+  /** Disconnects without waiting for running calls. */
   close(): Promise<void>;
 }
 
 /** The daemon runs only the user's own sessions. */
 export const isOwnTenant = ({ tenant = DEFAULT_TENANT }: StoreFlags) => tenant === DEFAULT_TENANT;
 
-/** Starts the daemon if need be. If it is turned off, or cannot start, there is none, and `say` hears why not. */
-export async function daemonFor(flags: StoreFlags, say: (cause: string) => void = warn) {
+/** Connects to the daemon, starting it if needed. Returns undefined if it is turned off or cannot start. */
+export async function daemonFor(flags: StoreFlags, onUnavailable: (cause: string) => void = warn) {
   if (process.env.PERDURE_DAEMON === "off" || !isOwnTenant(flags)) return undefined;
   return DaemonClient.connect(storeLocation(flags)).catch((error) => {
     if (codeOf(error) !== UNAVAILABLE) throw error;
-    return void say(messageOf(error));
+    return void onUnavailable(messageOf(error));
   });
 }
 
 /** Gives `use` the daemon's host, or else one in this process. */
-export async function withClient<T>(flags: StoreFlags, use: (client: Client) => Promise<T>, say = warn): Promise<T> {
+export async function withClient<T>(
+  flags: StoreFlags,
+  use: (client: Client) => Promise<T>,
+  onUnavailable = warn,
+): Promise<T> {
   const daemon = await daemonFor(flags, (cause) =>
-    say(`${cause} Sessions run in this process, and pause when it ends.`),
+    onUnavailable(`${cause} Sessions run in this process, and pause when it ends.`),
   );
   if (daemon) return use({ host: daemon.host, daemon, close: () => daemon.close() }).finally(() => daemon.close());
   const { withHost } = await import("./sessions.ts");

@@ -1,9 +1,9 @@
-/** A word as a POSIX shell must be given it. */
+/** Quotes an argument for a POSIX shell. */
 function quote(word: string): string {
   return /^[\p{L}\p{M}\p{N}_@%+:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
-export const shellLine = (words: string[]) => words.map(quote).join(" ");
+export const shellLine = (args: string[]) => args.map(quote).join(" ");
 
 /** How this program was started, since `perdure` is not on the path of someone who used npm to run it. */
 function programName({ npm_command, npm_package_name } = process.env): string {
@@ -13,7 +13,7 @@ function programName({ npm_command, npm_package_name } = process.env): string {
 
 /** A command that can be pasted into a shell as it stands. */
 export function commandLine([command = "", ...operands]: string[], flags: string[] = []): string {
-  const mistakable = operands.some((operand) => operand.startsWith("-"));
-  const words = mistakable ? [command, ...flags, "--", ...operands] : [command, ...operands, ...flags];
-  return `${programName()} ${shellLine(words)}`;
+  const looksLikeFlag = operands.some((operand) => operand.startsWith("-"));
+  const args = looksLikeFlag ? [command, ...flags, "--", ...operands] : [command, ...operands, ...flags];
+  return `${programName()} ${shellLine(args)}`;
 }

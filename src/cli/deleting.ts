@@ -3,10 +3,10 @@ import { releaseReserve } from "../store/sqlite/reserve.ts";
 import type { Store } from "../store/store.ts";
 import { EXIT } from "./exit.ts";
 import { inform, printable } from "./output.ts";
-import { storeLocation, type UpkeepFlags, withStore } from "./with-store.ts";
+import { type AdminFlags, storeLocation, withStore } from "./with-store.ts";
 
-/** On a full disk, even opening the store needs the room that is held back for a deletion. */
-export function withStoreToDelete<T>(flags: UpkeepFlags, use: (store: Store) => Promise<T>): Promise<T> {
+/** Frees the store's reserved space first, since on a full disk even opening the store needs it. */
+export function withStoreToDelete<T>(flags: AdminFlags, use: (store: Store) => Promise<T>): Promise<T> {
   const location = storeLocation(flags);
   if (!location.includes("://")) releaseReserve(location);
   return withStore(flags, use);

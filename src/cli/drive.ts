@@ -11,36 +11,36 @@ import type { StoreFlags } from "./flags.ts";
 import { describeInput, describeUsage } from "./format.ts";
 import { inform, outputsAreMerged, paint, print, printable, printJson } from "./output.ts";
 import { Progress } from "./progress.ts";
-import { exitCodeAt } from "./signals.ts";
+import { exitCodeForSignal } from "./signals.ts";
 
 /** What a command needs of a session, whether this process runs it or the daemon does. */
-export type Driven = Pick<
+export type DrivenSession = Pick<
   Session,
   "name" | "status" | "events" | "interrupt" | "approve" | "resume" | "retry" | "compact" | "call"
 >;
 
 /** Where a session runs. */
-export interface Place {
-  attach(name: string): Pick<Driven, "status" | "events">;
-  /** Lets go at once. */
+export interface RunLocation {
+  attach(name: string): Pick<DrivenSession, "status" | "events">;
+  /** Disconnects without waiting for running calls. */
   close(): Promise<void>;
-  /** Whether the turn goes on after that. */
-  goesOn?: boolean;
+  /** Whether the turn continues after `close`, as it does in the daemon. */
+  outlivesCommand?: boolean;
   /** The `seq` after which the work itself gives the events. */
   shownFrom?: number;
 }
 
-export const here = (host: LocalHost): Place => ({
+export const inThisProcess = (host: LocalHost): RunLocation => ({
   attach: (name) => host.attach(name),
   close: () => host.runtime.close({ grace: 0 }),
 });
 
-/** Runs a session until it rests: `(session, watching) => session.resume(watching)`, or the like. */
-export type Work<S = Driven> = (session: S, watching: DriveOptions) => Promise<Result>;
+/** Runs a session until it is idle or waiting, such as `(session, options) => session.resume(options)`. */
+export type Work<S = DrivenSession> = (session: S, options: DriveOptions) => Promise<Result>;
 
-export const resume: Work = async (session, watching) => {
-  const result = await session.resume(watching);
-  // It may have finished an undo that was cut off, whose report is no answer.
+export const resume: Work = async (session, options) => {
+  const result = await session.resume(options);
+  // It may have finished an interrupted undo. Show that as a report, and not as JSON.
   const report = Object(result.output);
   if (!["turns", "files", "merged", "kept", "effects", "warnings"].every((key) => Array.isArray(report[key])))
     return result;
@@ -48,9 +48,9 @@ export const resume: Work = async (session, watching) => {
   return { ...result, text: describeUndo(report, describeInput).join("\n"), output: undefined };
 };
 
-/** Does the work with live progress, obeys signals, reports how it ended, and sets the exit code. */
-export async function drive<S extends Driven>(
-  place: Place,
+/** Runs `work` with live progress, handles signals, prints the result, and sets the exit code. */
+export async function drive<S extends DrivenSession>(
+  location: RunLocation,
   session: S,
   flags: StoreFlags,
   work: Work<S>,
@@ -61,11 +61,12 @@ export async function drive<S extends Driven>(
   let suspension: Promise<never> | undefined;
 
   const suspend = async (signal: "SIGTERM" | "SIGHUP") => {
-    await place.close();
+    await location.close();
     progress.end();
-    if (place.goesOn) inform(`The turn goes on in the background. To stop it, run:\n  ${next("interrupt")}`);
-    else inform(`Stopped by ${signal}, with nothing lost. To carry on, run:\n  ${next("resume")}`);
-    return exit(exitCodeAt(signal));
+    if (location.outlivesCommand)
+      inform(`The turn goes on in the background. To stop it, run:\n  ${next("interrupt")}`);
+    else inform(`Stopped by ${signal}, with nothing lost. To continue, run:\n  ${next("resume")}`);
+    return exit(exitCodeForSignal(signal));
   };
   for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => (suspension ??= suspend(signal)));
   process.on("SIGINT", () => {
@@ -86,7 +87,7 @@ export async function drive<S extends Driven>(
   const onChildEvent = (event: Event | Delta, child: string) => {
     if (shown && event.type !== "delta") progress.show(ofChild(event, child));
   };
-  if (shown) await catchUp(place, session, progress);
+  if (shown) await loadUnfinished(location, session, progress);
   const result = await work(session, { signal: interruption.signal, onEvent, onChildEvent }).catch(
     (error) => suspension ?? failure(session, error),
   );
@@ -100,9 +101,9 @@ export async function drive<S extends Driven>(
 }
 
 /** Reads what an earlier process left unfinished, its subagents' work too. */
-async function catchUp(
-  place: Place,
-  session: ReturnType<Place["attach"]>,
+async function loadUnfinished(
+  location: RunLocation,
+  session: ReturnType<RunLocation["attach"]>,
   progress: Progress,
   child?: string,
 ): Promise<void> {
@@ -110,18 +111,18 @@ async function catchUp(
   if (!status || status.state === "idle") return;
   const children = new Map<string, string | undefined>();
   for await (const event of session.events()) {
-    if (!child && event.seq > (place.shownFrom ?? event.seq)) break;
-    progress.recall(child ? ofChild(event, child) : event);
+    if (!child && event.seq > (location.shownFrom ?? event.seq)) break;
+    progress.preload(child ? ofChild(event, child) : event);
     if (event.type === "wait.opened" && event.data.kind === "child") children.set(event.data.call, event.data.name);
     if (event.type === "call.finished") children.delete(event.data.call);
   }
-  for (const name of children.values()) if (name) await catchUp(place, place.attach(name), progress, name);
+  for (const name of children.values()) if (name) await loadUnfinished(location, location.attach(name), progress, name);
 }
 
 const ofChild = (event: Event, session: string): Delta => ({ type: "delta", kind: "child", session, event, text: "" });
 
-/** A fault of the store is a result like any other. Wrong usage is not, and is thrown on. */
-async function failure(session: Driven, thrown: unknown): Promise<Result> {
+/** Turns a store error into a failed result. A usage error is rethrown. */
+async function failure(session: DrivenSession, thrown: unknown): Promise<Result> {
   const error = problemOf(thrown);
   if (exitCodeOf(error) !== EXIT.failed || process.env.PERDURE_DEBUG) throw thrown;
   const status = await session.status().catch(() => undefined);
@@ -143,14 +144,14 @@ async function printAnswer({ status, text, output, sources = [] }: Result, strea
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
   const lines = [paint("dim", `${session} · ${status} · ${describeUsage(usage)}`)];
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
-  // A turn that was stopped can leave an unknown outcome, and nothing goes on until that is settled.
+  // An interrupted turn can leave an unknown outcome, which blocks the session until it is resolved.
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
   const again = next(error?.code.startsWith("call-") ? "retry" : "resume");
   if (status === "failed" && error?.code !== "content-refused") lines.push("To try again, run:", `  ${again}`);
   if ((status === "limit" || status === "interrupted") && !waiting.length) {
     // With no price, a limit on cost would end every later turn too.
     const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
-    lines.push("To carry on, run:", `  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`);
+    lines.push("To continue, run:", `  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`);
   }
   return lines.join("\n");
 }

@@ -6,9 +6,9 @@ import { excerpt, paint } from "./output.ts";
 /** An event as one line for people, and the stack of an error. `log --json` has the whole. */
 export function describeEvent(event: Event): string {
   const time = new Date(event.time).toTimeString().slice(0, 8);
-  const place = paint("dim", `${String(event.seq).padStart(4)}  ${time}`, process.stdout);
-  const words = gistOf(event).filter((word) => word !== undefined && word !== "");
-  const line = `${place}  ${excerpt(event.type).padEnd(16)}  ${excerpt(words.join(" "), 120)}`.trimEnd();
+  const prefix = paint("dim", `${String(event.seq).padStart(4)}  ${time}`, process.stdout);
+  const fields = summaryFields(event).filter((word) => word !== undefined && word !== "");
+  const line = `${prefix}  ${excerpt(event.type).padEnd(16)}  ${excerpt(fields.join(" "), 120)}`.trimEnd();
   return [line, ...stackLines(event)].join("\n");
 }
 
@@ -17,8 +17,8 @@ export function stackLines({ data }: Event): string[] {
   return frames.map((frame) => `      ${excerpt(frame, 400)}`);
 }
 
-function gistOf(event: Event): unknown[] {
-  const said = textOf(event.content);
+function summaryFields(event: Event): unknown[] {
+  const text = textOf(event.content);
   switch (event.type) {
     case "session.created":
       return [`format ${event.data.format}`];
@@ -26,17 +26,17 @@ function gistOf(event: Event): unknown[] {
       return [event.data.agent, event.data.model];
     case "message.received":
     case "note.added":
-      return [said];
+      return [text];
     case "model.requested":
       return [event.data.purpose];
     case "model.replied":
-      return [said || describeUsage(event.data.usage)];
+      return [text || describeUsage(event.data.usage)];
     case "call.requested":
       return [callId(event.seq), event.data.name, describeInput(dataOf(event.content))];
     case "call.started":
       return [event.data.call, event.data.checking && "(a check on the lost attempt)"];
     case "call.finished":
-      return [event.data.call, `${event.data.status}${said && ":"}`, said];
+      return [event.data.call, `${event.data.status}${text && ":"}`, text];
     case "wait.opened":
       return [waitId(event.seq), event.data.kind, "for", event.data.call, event.data.reason ?? event.data.name];
     case "turn.ended":
@@ -46,6 +46,6 @@ function gistOf(event: Event): unknown[] {
     case "record":
       return [event.data.namespace, JSON.stringify(event.data.value)];
     default:
-      return [...Object.entries(event.data).map(([key, value]) => `${key}=${JSON.stringify(value)}`), said];
+      return [...Object.entries(event.data).map(([key, value]) => `${key}=${JSON.stringify(value)}`), text];
   }
 }

@@ -9,7 +9,7 @@ export const EXIT = {
   waiting: 3,
   limit: 4,
   busy: 5,
-  /** A deletion left something, which it named. */
+  /** A deletion kept something, and said what. */
   kept: 6,
   interrupted: 130,
   terminated: 143,
@@ -26,8 +26,8 @@ export function exitCodeOf({ code }: Problem): number {
   return /^(store-|model-|fenced$|unexpected$)/.test(code) ? EXIT.failed : EXIT.usage;
 }
 
-/** Shows what went wrong, and gives its exit code. */
-export function explain(error: unknown, json = false): number {
+/** Shows what went wrong, and returns its exit code. */
+export function reportError(error: unknown, json = false): number {
   const problem = problemOf(error);
   inform(`${paint("red", "error:")} ${printable(problem.message)}`);
   if (process.env.PERDURE_DEBUG) console.error(error);
@@ -35,7 +35,7 @@ export function explain(error: unknown, json = false): number {
   return exitCodeOf(problem);
 }
 
-/** Ends the process once its output is out, even if a user's module left a timer or a socket open. */
+/** Exits once output is flushed, even if a user's module left a timer or a socket open. */
 export async function exit(code: number): Promise<never> {
   await flush();
   process.exit(code);

@@ -33,22 +33,30 @@ export function withLaunchFlags(
   const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
   const options = [
     new Option("-m, --model <id>", "the model, as provider/name").argParser(modelId),
-    new Option("--base-url <url>", "its server, as in http://localhost:8080/v1").argParser(httpUrl),
-    new Option("--fallback <id>", "a model for when that is down (repeatable)").argParser(each(modelId)),
-    new Option("--effort <level>", "how hard it reasons").choices(efforts),
+    new Option("--base-url <url>", "the model's API, as in http://localhost:8080/v1").argParser(httpUrl),
+    new Option("--fallback <id>", "a model to use if that one is unavailable (repeatable)").argParser(
+      repeatable(modelId),
+    ),
+    new Option("--effort <level>", "the reasoning effort").choices(efforts),
     new Option("--agent <module>", "a module that exports an agent or a workflow by default").argParser(
       existing("file"),
     ),
     new Option("--output-schema <file>", "a JSON Schema for the answer").argParser(schemaFile),
     new Option("-C, --cwd <dir>", "the workspace").argParser(existing("directory")),
     new Option("--worktree", "work in a git worktree of the session's own"),
-    new Option("--add-dir <dir>", "one more folder to work in (repeatable)").argParser(each(existing("directory"))),
-    new Option("--sandbox <mode>", "what commands may touch").choices(["read-only", "workspace-write", "off"]),
+    new Option("--add-dir <dir>", "one more folder to work in (repeatable)").argParser(
+      repeatable(existing("directory")),
+    ),
+    new Option("--sandbox <mode>", "what commands may access").choices(["read-only", "workspace-write", "off"]),
     new Option("--ask <when>", "which calls wait for approval").choices(ASK_LEVELS),
-    new Option("--max-steps <n>", "a turn's limit on model requests (none lifts any limit)").argParser(orNone(count)),
-    new Option("--max-tokens <n>", "its limit on tokens").argParser(orNone(count)),
-    new Option("--max-cost <dollars>", "its limit on cost").argParser(orNone(dollars)),
-    new Option("--max-time <duration>", "its limit on running time, as in 90s or 1h").argParser(orNone(duration)),
+    new Option("--max-steps <n>", "the most model requests in a turn (none removes any limit)").argParser(
+      orNone(count),
+    ),
+    new Option("--max-tokens <n>", "the most tokens in a turn").argParser(orNone(count)),
+    new Option("--max-cost <dollars>", "the highest cost of a turn").argParser(orNone(dollars)),
+    new Option("--max-time <duration>", "the longest running time of a turn, as in 90s or 1h").argParser(
+      orNone(duration),
+    ),
   ];
   for (const option of options) {
     if (!only) command.addOption(option.helpGroup("Remembered by the session:").hideHelp(hidden));
@@ -66,11 +74,11 @@ function refuse(remedy: string): never {
 }
 
 /** The parser of a flag that may be given many times. */
-export const each =
+export const repeatable =
   <T>(parse: (text: string) => T) =>
   (text: string, earlier: T[] = []) => [...earlier, parse(text)];
 
-/** A session remembers its limits, so there has to be a word that lifts one. */
+/** A session remembers its limits, so `none` is needed to remove one. */
 const orNone = (parse: (text: string) => number) => (text: string) => (text === "none" ? text : parse(text));
 
 export function count(text: string): number {
@@ -86,7 +94,7 @@ function dollars(text: string): number {
 }
 
 export function duration(text: string): number {
-  return attempt(() => milliseconds(text)) || refuse("Give a time above 0, as in 90s.");
+  return orRefuse(() => milliseconds(text)) || refuse("Give a time above 0, as in 90s.");
 }
 
 export function modelId(text: string): string {
@@ -102,22 +110,22 @@ export function httpUrl(text: string): string {
 }
 
 export const existing = (kind: "file" | "directory") => (path: string) => {
-  const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
+  const stats = orRefuse(() => statSync(path, { throwIfNoEntry: false }));
   if (!stats) refuse(`There is no such ${kind}.`);
   return stats.isDirectory() === (kind === "directory") ? realpathSync.native(path) : refuse(`It is not a ${kind}.`);
 };
 
 export function jsonValue(text: string): unknown {
-  return attempt(() => JSON.parse(text), `Give JSON, quoted for the shell, as in '{"stars":5}' or '"some text"'. `);
+  return orRefuse(() => JSON.parse(text), `Give JSON, quoted for the shell, as in '{"stars":5}' or '"some text"'. `);
 }
 
 function schemaFile(path: string): Record<string, unknown> {
-  const bytes = attempt(() => readFileSync(existing("file")(path)));
-  const schema = attempt(() => JSON.parse(new TextDecoder().decode(bytes)), "It is not JSON: ");
+  const bytes = orRefuse(() => readFileSync(existing("file")(path)));
+  const schema = orRefuse(() => JSON.parse(new TextDecoder().decode(bytes)), "It is not JSON: ");
   return schema?.constructor === Object ? schema : refuse('A schema is an object, as in { "type": "object" }.');
 }
 
-function attempt<T>(read: () => T, preface = ""): T {
+function orRefuse<T>(read: () => T, preface = ""): T {
   try {
     return read();
   } catch (error) {
@@ -130,4 +138,4 @@ export const withPromptFlags = (command: Command) =>
   withTenantFlag(command)
     .option("-s, --session <name>", "the session to create or continue")
     .addOption(new Option("-c, --continue", "continue this directory's latest session").conflicts("session"))
-    .option("-i, --image <file>", "a picture to send with the prompt (repeatable)", each(existing("file")));
+    .option("-i, --image <file>", "an image to send with the prompt (repeatable)", repeatable(existing("file")));

@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto";
 import type { Result } from "../core/result.ts";
 import type { DriveOptions } from "../transcript/session-api.ts";
 import type { Client } from "./client.ts";
-import type { Driven, Place } from "./drive.ts";
+import type { DrivenSession, RunLocation } from "./drive.ts";
 
-/** A session that a host runs, in the form of one that a command drives. Its progress is shown from `after` on. */
-export function followed({ host, daemon, close }: Client, name: string, after: number) {
+/** Adapts a session that a host runs to the interface that `drive` needs. Its progress is shown from `after` on. */
+export function followSession({ host, daemon, close }: Client, name: string, after: number) {
   const remote = host.session(name);
   let seen = after;
   /** The id of the last call. A quiet one's result is not the session's, so it is asked for by that. */
@@ -24,7 +24,7 @@ export function followed({ host, daemon, close }: Client, name: string, after: n
         onEvent?.(event);
       }
     };
-    // Whatever breaks these breaks the work too, which reports it.
+    // Any error here also fails `work`, which reports it.
     const interrupt = () => void remote.interrupt().catch(() => {});
     const showing = show(true).catch(() => {});
     signal?.addEventListener("abort", interrupt, done);
@@ -33,7 +33,7 @@ export function followed({ host, daemon, close }: Client, name: string, after: n
     return result;
   }
 
-  const session: Driven & { result(options: DriveOptions): Promise<Result> } = {
+  const session: DrivenSession & { result(options: DriveOptions): Promise<Result> } = {
     name: remote.name,
     status: () => remote.status(),
     events: remote.events.bind(remote),
@@ -48,10 +48,10 @@ export function followed({ host, daemon, close }: Client, name: string, after: n
       return watch(options, () => remote.call(tool, input, { id: lastCall, quiet: options.quiet }));
     },
   };
-  const place: Place = {
+  const place: RunLocation = {
     attach: (child) => host.session(child),
     close,
-    goesOn: daemon !== undefined,
+    outlivesCommand: daemon !== undefined,
     shownFrom: after,
   };
   return { session, place };

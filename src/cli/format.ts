@@ -3,14 +3,14 @@ import type { Usage } from "../core/usage.ts";
 import { excerpt } from "./output.ts";
 
 /** With commas between thousands. `Intl` would do it, but takes longer to load than a run takes to start. */
-export const grouped = (number: number) => String(Math.round(number)).replace(/\B(?=(\d{3})+$)/g, ",");
+export const formatNumber = (number: number) => String(Math.round(number)).replace(/\B(?=(\d{3})+$)/g, ",");
 
-export const counted = (number: number, noun: string) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const pluralise = (number: number, noun: string) => `${formatNumber(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export function describeUsage({ inputTokens, cachedTokens, outputTokens, cost }: Usage): string {
   if (inputTokens + outputTokens === 0) return "no tokens";
   const share = Math.floor((100 * cachedTokens) / (inputTokens || 1));
-  return `${grouped(inputTokens)} tokens in (${share}% cached), ${grouped(outputTokens)} out, cost ${describeCost(cost)}`;
+  return `${formatNumber(inputTokens)} tokens in (${share}% cached), ${formatNumber(outputTokens)} out, cost ${describeCost(cost)}`;
 }
 
 export function describeCost(cost: number | undefined): string {
@@ -25,24 +25,24 @@ export function describeBytes(bytes: number): string {
 }
 
 /** A length of time, in its largest whole unit. */
-export function describeSpan(milliseconds: number): string {
+export function describeDuration(milliseconds: number): string {
   const units = { day: 86_400_000, hour: 3_600_000, minute: 60_000 };
   const [unit, size] = Object.entries(units).find(([, size]) => milliseconds >= size) ?? ["second", 1000];
-  return counted(Math.max(0, Math.floor(milliseconds / size)), unit);
+  return pluralise(Math.max(0, Math.floor(milliseconds / size)), unit);
 }
 
 /** The fields that say most about a call, in the order that they read best. */
-const TELLING = ["command", "pattern", "path", "prompt", "question", "goal", "code", "url", "query"];
+const KEY_FIELDS = ["command", "pattern", "path", "prompt", "question", "goal", "code", "url", "query"];
 
 /** A call's input as one short line. */
 export function describeInput(input: unknown): string {
   if (typeof input === "string") return excerpt(input);
-  const telling = TELLING.map((field) => Object(input)[field]).filter((value) => typeof value === "string");
-  const whole = telling.length > 0 ? telling.join("  ") : (JSON.stringify(input) ?? "");
+  const values = KEY_FIELDS.map((field) => Object(input)[field]).filter((value) => typeof value === "string");
+  const whole = values.length > 0 ? values.join("  ") : (JSON.stringify(input) ?? "");
   return whole === "{}" ? "" : excerpt(whole, 160);
 }
 
-/** To a person, a session whose last turn failed is not just idle. */
+/** To the user, a session whose last turn failed is not just idle. */
 export function describeState({ state, error }: Status): string {
   if (!error || state === "running" || state === "waiting") return state;
   const how = /^(limit|quota|blocked)/.test(error.code) ? "at a limit" : "failed";

@@ -4,22 +4,22 @@ import type { Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { excerpt, inform } from "./output.ts";
 
-/** The work of `run`, if it is on a goal: a new one when that is `asked` for, or else one that is unfinished. */
-export async function goalWork(session: Session, words: string, asked = false): Promise<Work | undefined> {
+/** The work for `run` if it is on a goal: the session's unfinished goal, or else a new one if `asked`. */
+export async function goalWork(session: Session, prompt: string, asked = false): Promise<Work | undefined> {
   const earlier = await session.recall<Goal>(GOAL).catch((error) => {
     if (problemOf(error).code !== "no-session") throw error;
   });
-  if (!earlier || isMet(earlier)) return asked ? pursue(words) : undefined;
+  if (!earlier || isMet(earlier)) return asked ? startGoal(prompt) : undefined;
 
   const { goal } = earlier;
   const { state } = await session.status();
-  inform(`Carrying on with this session's goal: ${excerpt(goal)}`);
+  inform(`Resuming this session's goal: ${excerpt(goal)}`);
   // A running session is about to refuse this process, and then nothing may have been recorded.
-  if (words !== goal && state !== "running") await session.remember(GUIDANCE, words);
-  return state === "idle" ? pursue(goal) : (_, watching) => session.resume(watching);
+  if (prompt !== goal && state !== "running") await session.remember(GUIDANCE, prompt);
+  return state === "idle" ? startGoal(goal) : (_, watching) => session.resume(watching);
 }
 
-const pursue =
+const startGoal =
   (goal: string): Work =>
   (session, watching) =>
     session.call(GOAL, { goal }, watching);

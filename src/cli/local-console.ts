@@ -9,7 +9,7 @@ import { openBrowser } from "./mcp-servers.ts";
 import { inform, print, printJson } from "./output.ts";
 import { stopSignal } from "./signals.ts";
 
-/** Gives the console's URL, and serves it until `signal` aborts. */
+/** Returns the console's URL, and serves it until `signal` aborts. */
 type Serve = (token: string, signal: AbortSignal) => AsyncIterable<string>;
 
 /** Shows the console on a free port of this machine, with a token of its own, until it is told to stop. */
@@ -36,7 +36,9 @@ export const serveHere = (options: ServerOptions): Serve =>
     }
   };
 
-/** Any user of a machine can read a program's arguments, so the browser gets a private file that leads to the link. */
+/**
+ * Any user of a machine can read a program's arguments, so the browser gets a private file that redirects to the link.
+ */
 function openPrivately(link: string): void {
   const file = join(perdureHome(), `console-${process.pid}.html`);
   mkdirSync(perdureHome(), { recursive: true, mode: 0o700 });

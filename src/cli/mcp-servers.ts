@@ -9,7 +9,7 @@ export function configNamed(name: string, configs: Record<string, McpServerConfi
   throw new PerdureError("no-mcp-server", `There is no MCP server "${name}". Run: ${commandLine(["mcp", "list"])}`);
 }
 
-/** A line for each server, and one for each of its prompts. They hold the servers' own words. */
+/** A line for each server, and one for each of its prompts. They contain untrusted text. */
 export function describeServers(servers: readonly McpStatus[]): string[] {
   return servers.flatMap(({ name, revision, tools, prompts, problem }) => {
     if (problem) return [`${name} · ${problem.message}`];
@@ -21,7 +21,7 @@ export function describeServers(servers: readonly McpStatus[]): string[] {
   });
 }
 
-/** Only tries, since the address is always shown too. */
+/** Best effort, since the address is always printed too. */
 export function openBrowser(url: string): void {
   const opener = spawn(process.platform === "darwin" ? "open" : "xdg-open", [url], { stdio: "ignore", detached: true });
   opener.on("error", () => {}).unref();

@@ -9,12 +9,12 @@ export function authorOf({ session, reverts }: MemoryChange): string {
   return session === undefined ? "a person" : `session ${excerpt(session)}`;
 }
 
-export function inFull(change: MemoryChange): string {
+export function describeMemoryChange(change: MemoryChange): string {
   const { id, scope, name, state, held, sources = [] } = change;
   // A reviewer must see all that a model would read, and these characters show as nothing.
-  const spelt = (text: string) =>
+  const escaped = (text: string) =>
     printable(text).replace(/\p{Default_Ignorable_Code_Point}/gu, (one) => `\\u{${one.codePointAt(0)?.toString(16)}}`);
-  const diff = spelt(diffOf(change)).replace(/^[+-].*/gm, (line) =>
+  const diff = escaped(diffOf(change)).replace(/^[+-].*/gm, (line) =>
     paint(line.startsWith("+") ? "green" : "red", line, process.stdout),
   );
   const heading = `${id}  ${scope}/${excerpt(name)}  ${state}, by ${authorOf(change)}`;

@@ -2,7 +2,7 @@ import { fstatSync } from "node:fs";
 import { stripVTControlCharacters, styleText } from "node:util";
 import { eastAsianWidth } from "get-east-asian-width";
 
-/** Stays the real one when a protocol turns `process.stdout` aside. */
+/** The real standard output, even after `serveStdio` has redirected `process.stdout`. */
 export const standardOutput = process.stdout;
 
 const closed = new AbortController();
@@ -25,7 +25,7 @@ process.stderr.on("error", () => {});
 /** Control characters but tab and line feed, and the marks that reorder or hide the text around them. */
 const UNPRINTABLE = /[^\P{Cc}\t\n]|[\u2028-\u202e\u2066-\u2069]/gu;
 
-/** Text from a model, a command or a file, in a form that a terminal shows and never obeys. */
+/** Escapes control characters in untrusted text, so that a terminal shows them instead of obeying them. */
 export function printable(text: string): string {
   return text.replaceAll("\r\n", "\n").replace(UNPRINTABLE, (character) => {
     const hex = character.charCodeAt(0).toString(16);
@@ -47,7 +47,7 @@ export function paint(style: Style, text: string, stream: NodeJS.WriteStream = p
   return stream.isTTY && stream.hasColors() ? styleText(style, text, { validateStream: false }) : text;
 }
 
-/** Writes a line of the command's product to standard output. Resolves when the reader is ready for more. */
+/** Writes a line of the command's result to standard output. Resolves when the reader is ready for more. */
 export function print(line: string): Promise<void> {
   return new Promise((resolve) => standardOutput.write(`${line}\n`, () => resolve()));
 }

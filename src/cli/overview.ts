@@ -1,4 +1,4 @@
-// A session's summary in words, for the live list and the printed one.
+// A session's summary as text, for the live list and the printed one.
 
 import { homedir } from "node:os";
 import type { SessionSummary } from "../host/overview.ts";
@@ -7,25 +7,31 @@ import { textField } from "../transcript/items.ts";
 import { describeCost, describeInput } from "./format.ts";
 import { excerpt } from "./output.ts";
 
-export type Standing = "needs you" | "stuck" | "running" | "paused" | "waiting" | "failed" | "idle";
+export type DisplayState = "needs you" | "stuck" | "running" | "paused" | "waiting" | "failed" | "idle";
 
 const RANKS = { "needs you": 0, stuck: 1, running: 2, paused: 3, waiting: 3, failed: 4, idle: 4 };
 
-export function standingOf({ state, waiting, error }: SessionSummary): Standing {
+export function displayStateOf({ state, waiting, error }: SessionSummary): DisplayState {
   if (state === "suspended" && error) return "stuck";
   if (waiting.some(needsPerson)) return "needs you";
   if (state === "suspended") return "paused";
   return state === "idle" && error ? "failed" : state;
 }
 
-/** Those that need a person come first. Running ones go by their start, so that they do not keep changing places. */
+/** Those that need the user come first. Running ones go by their start, so that they do not keep changing places. */
 export function byUrgency(one: SessionSummary, other: SessionSummary): number {
   const timeOf = (summary: SessionSummary) => (summary.state === "running" ? summary.createdAt : summary.activeAt);
-  return RANKS[standingOf(one)] - RANKS[standingOf(other)] || timeOf(other) - timeOf(one);
+  return RANKS[displayStateOf(one)] - RANKS[displayStateOf(other)] || timeOf(other) - timeOf(one);
 }
 
-/** What it needs of a person, each under a key that no other need has. */
-export function needsOf({ session, state, waiting, error, steps }: SessionSummary): { key: string; text: string }[] {
+/** What a session needs from the user. Each item has a unique key. */
+export function pendingRequests({
+  session,
+  state,
+  waiting,
+  error,
+  steps,
+}: SessionSummary): { key: string; text: string }[] {
   const asked = waiting.filter(needsPerson).map((wait) => {
     const { id, kind, tool = "a call", input } = wait;
     const { title, isWhole } = titleOf(wait);
@@ -38,7 +44,7 @@ export function needsOf({ session, state, waiting, error, steps }: SessionSummar
   return [...failed, ...asked].map(({ key, text }) => ({ key: `${session} ${key}`, text: excerpt(text, 300) }));
 }
 
-export const homeward = (path: string) =>
+export const abbreviateHome = (path: string) =>
   `${path}/`.startsWith(`${homedir()}/`) ? path.replace(homedir(), "~") : path;
 
 /** Printable, and each on one line. */
@@ -46,16 +52,16 @@ export function cellsOf(summary: SessionSummary) {
   const { session, title = "", workspace = "", lastAction = "", activeAt, usage } = summary;
   return {
     name: excerpt(session, 200),
-    standing: standingOf(summary),
+    standing: displayStateOf(summary),
     task: excerpt(title),
-    folder: excerpt(homeward(workspace), 1000),
-    action: needsOf(summary)[0]?.text ?? excerpt(lastAction, 200),
-    time: shortSpan(Date.now() - activeAt),
+    folder: excerpt(abbreviateHome(workspace), 1000),
+    action: pendingRequests(summary)[0]?.text ?? excerpt(lastAction, 200),
+    time: shortDuration(Date.now() - activeAt),
     cost: usage.cost ? describeCost(usage.cost).replace("under ", "<") : usage.cost === 0 ? "$0" : "-",
   };
 }
 
-function shortSpan(milliseconds: number): string {
+function shortDuration(milliseconds: number): string {
   const units = { d: 86_400_000, h: 3_600_000, m: 60_000 };
   const [unit, size] = Object.entries(units).find(([, size]) => milliseconds >= size) ?? ["s", 1000];
   return `${Math.max(0, Math.floor(milliseconds / size))}${unit}`;

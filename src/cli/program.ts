@@ -2,14 +2,14 @@ import { Command, CommanderError } from "commander";
 import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/home.ts";
 import { commandLine } from "./command-line.ts";
-import { EXIT, exit, explain } from "./exit.ts";
+import { EXIT, exit, reportError } from "./exit.ts";
 import { ALL_COMMANDS, configureHelp, DAILY_COMMANDS, type HelpGroups } from "./help.ts";
 
 /** The package's version, which the build fills in. */
 declare const VERSION: string;
 
 /** The command that a bare `perdure`, or `perdure <prompt>`, stands for. */
-const INTERFACE = "chat";
+const DEFAULT_COMMAND = "chat";
 
 const NO_WINDOWS = 'The command does not run on Windows itself. Run "wsl --install", and install Perdure inside WSL.';
 
@@ -27,7 +27,7 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
   // A command may move into a workspace, whose own files must not then pass for the user's settings.
   if (process.env.PERDURE_HOME) process.env.PERDURE_HOME = perdureHome();
   const json = given.includes("--json");
-  const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : explain(error, json));
+  const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : reportError(error, json));
   // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
   process.on("uncaughtException", fail);
   try {
@@ -81,10 +81,10 @@ function withCommand(args: string[], names: string[]): string[] {
   const [first = ""] = args;
   if (["help", "-h", "--help"].includes(first)) return helpArguments(args.slice(1), names);
   if ([...names, "-V", "--version"].includes(first)) return args;
-  if (!names.includes(INTERFACE)) return args.length > 0 ? args : ["--help"];
+  if (!names.includes(DEFAULT_COMMAND)) return args.length > 0 ? args : ["--help"];
   const suggestion = /^\w[\w-]*$/.test(first) && suggest(first, names);
-  if (!suggestion) return [INTERFACE, ...args];
-  const asPrompt = `To send it as a prompt, run: ${commandLine([INTERFACE, first])}`;
+  if (!suggestion) return [DEFAULT_COMMAND, ...args];
+  const asPrompt = `To send it as a prompt, run: ${commandLine([DEFAULT_COMMAND, first])}`;
   throw new PerdureError("invalid-command", `There is no command "${first}". ${suggestion} ${asPrompt}`);
 }
 
@@ -97,7 +97,7 @@ function helpArguments(args: string[], names: string[]): string[] {
   throw new PerdureError("invalid-command", `There is no command "${topic}". ${remedy}`);
 }
 
-/** Commander gives its guess at a mistyped command only inside its refusal. */
+/** Commander exposes its suggestion for a mistyped command only in its error message. */
 function suggest(word: string, names: string[]): string | undefined {
   const probe = new Command().helpCommand(false).exitOverride();
   probe.configureOutput({ writeErr: () => {} });

@@ -4,17 +4,17 @@ import { UNDO_SUBAGENT } from "../core/tool-names.ts";
 import { type CallItem, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
 import { Transcript } from "../transcript/transcript.ts";
 import { Countdown } from "./countdown.ts";
-import { counted, describeInput } from "./format.ts";
+import { describeInput, pluralise } from "./format.ts";
 import { excerpt, inform, paint, printable } from "./output.ts";
 
-/** A call shows this many lines of output as they come, and after that a sample, to show that it lives. */
+/** A call shows this many lines of output as they come, and after that a sample, to show that it is alive. */
 const LIVE_LINES = 8;
 const SAMPLE_EVERY = 2000;
 const DIFF_LINES = 24;
 
-/** Their steps make and merge copies, and their results say what came of that. */
+/** Their steps only create and merge copies, so they are hidden. Their results tell the outcome. */
 const DELEGATING = ["task", "attempts"];
-/** The summary at the end tells of these. */
+/** Notices that the final summary repeats. */
 const ENDINGS = ["failed", "limit", "interrupted"];
 const RECOVERY = {
   checking: paint("yellow", "stopped part-way: checking how far it got"),
@@ -23,7 +23,7 @@ const RECOVERY = {
 };
 
 /** How much of a call has been shown. */
-interface Shown {
+interface CallDisplay {
   item: CallItem;
   label: string;
   /** It is part of how another call works, so it is shown only if it fails. */
@@ -36,22 +36,22 @@ interface Shown {
   shownAt: number;
 }
 
-/** Tells on standard error what a session is doing, as it happens. */
+/** Prints a session's live progress to standard error. */
 export class Progress {
   /** The text of the latest reply, as far as it was shown. */
   streamed = "";
   readonly #transcript = new Transcript();
   /** By the subagent's label, if any, and the call's id. */
-  readonly #calls = new Map<string, Shown>();
+  readonly #calls = new Map<string, CallDisplay>();
   readonly #subagents: string[] = [];
   /** The call whose title stands above the latest lines. */
-  #current?: Shown;
+  #current?: CallDisplay;
   readonly #countdown = new Countdown();
   #lineOpen = false;
   #silent = false;
 
-  /** Takes in what happened before this process, which gives the calls that were left open their titles. */
-  recall(event: Event | Delta): void {
+  /** Reads an earlier event without printing it, so that calls which are still open have their titles. */
+  preload(event: Event | Delta): void {
     this.#silent = true;
     this.show(event);
     this.#silent = false;
@@ -114,7 +114,7 @@ export class Progress {
       this.#calls.delete(label + id);
       if (!owner) this.#finish(call);
     } else if (change.type === "item.updated" && change.news !== "asked" && change.news !== "answered") {
-      if (recovery || !(call.quiet || callKind === "wait")) this.#under(call, recovery && RECOVERY[recovery]);
+      if (recovery || !(call.quiet || callKind === "wait")) this.#printUnder(call, recovery && RECOVERY[recovery]);
     }
   }
 
@@ -125,7 +125,7 @@ export class Progress {
     this.#current = undefined;
   }
 
-  #output(call: Shown, text: string): void {
+  #output(call: CallDisplay, text: string): void {
     const lines = (call.partial + text).split("\n");
     call.partial = (lines.pop() ?? "").slice(0, 1000);
     for (const line of lines.filter((line) => line.trim())) {
@@ -135,36 +135,36 @@ export class Progress {
     }
   }
 
-  #showLatest(call: Shown): void {
+  #showLatest(call: CallDisplay): void {
     if (call.unshown === undefined) return;
     const place = call.lines > LIVE_LINES + 1 ? `(line ${call.lines}) ` : "";
-    this.#under(call, paint("dim", place + excerpt(call.unshown, 160)));
+    this.#printUnder(call, paint("dim", place + excerpt(call.unshown, 160)));
     call.unshown = undefined;
     call.shownAt = Date.now();
   }
 
-  #finish(call: Shown): void {
+  #finish(call: CallDisplay): void {
     const { status, result, parent } = call.item;
     this.#output(call, "\n");
     this.#showLatest(call);
     const lines = textOf(result).trim().split("\n");
     const diff = diffOf(call.item);
     const exitCode = exitCodeOf(call.item);
-    // Code made it, so a result that is not words is of no use to a reader.
+    // A nested call's structured result is for code, and of no use to a reader.
     const isData = parent && typeof dataOf(result) === "object";
     if (status !== "ok") {
       const cause = excerpt((call.lines ? lines.at(-1) : lines[0]) ?? "", 200);
-      this.#under(call, paint("red", cause ? `${status}: ${cause}` : status));
-    } else if (exitCode) this.#under(call, paint("red", `exit code ${exitCode}`));
-    else if (diff) for (const line of diff) this.#under(call, line);
+      this.#printUnder(call, paint("red", cause ? `${status}: ${cause}` : status));
+    } else if (exitCode) this.#printUnder(call, paint("red", `exit code ${exitCode}`));
+    else if (diff) for (const line of diff) this.#printUnder(call, line);
     else if (call.lines === 0 && !call.quiet && !isData) {
-      const summary = lines.length > 1 ? counted(lines.length, "line") : excerpt(lines[0] ?? "") || "done";
-      this.#under(call, paint("dim", summary));
+      const summary = lines.length > 1 ? pluralise(lines.length, "line") : excerpt(lines[0] ?? "") || "done";
+      this.#printUnder(call, paint("dim", summary));
     }
   }
 
   /** Calls overlap, so a title is repeated whenever another's lines came between. */
-  #under(call: Shown, line?: string): void {
+  #printUnder(call: CallDisplay, line?: string): void {
     if (this.#current !== call) this.#line(`${paint("cyan", "›")} ${call.label}${titleOf(call.item)}`);
     if (line) this.#line(`    ${line}`);
     this.#current = call;
@@ -191,5 +191,5 @@ function diffOf(item: CallItem): string[] | undefined {
     .slice(0, DIFF_LINES)
     .map((line) => paint(line[0] === "+" ? "green" : "red", printable(line.slice(0, 160))));
   const rest = changes.length - shown.length;
-  return rest > 0 ? [...shown, paint("dim", `and ${counted(rest, "more line")}`)] : shown;
+  return rest > 0 ? [...shown, paint("dim", `and ${pluralise(rest, "more line")}`)] : shown;
 }

@@ -8,10 +8,10 @@ import { warn } from "./output.ts";
 const FIRST_BYTE_MS = 3000;
 const MAX_BYTES = 32 * 1024 * 1024;
 
-/** The words given, or for `-` those on standard input. */
-export async function readWords(given: string): Promise<string> {
-  const words = given === "-" ? await readInput() : given;
-  if (words.trim()) return words;
+/** The prompt as given, or for `-` the text on standard input. */
+export async function readPrompt(given: string): Promise<string> {
+  const prompt = given === "-" ? await readInput() : given;
+  if (prompt.trim()) return prompt;
   throw new PerdureError("invalid-prompt", "The prompt is empty. Give it in quotes, or give - and pipe it in.");
 }
 
@@ -24,10 +24,8 @@ export async function pipedText(): Promise<string> {
     process.stdin.once("readable", () => resolve(true)).once("error", () => resolve(false));
   });
   // Two turns of the event loop have a poll between them, which finds whatever has been written already.
-  const patience = input.isFIFO()
-    ? delay(FIRST_BYTE_MS, false, { ref: false })
-    : nextTurn().then(() => nextTurn(false));
-  if (await Promise.race([begun, patience])) return readInput();
+  const timeout = input.isFIFO() ? delay(FIRST_BYTE_MS, false, { ref: false }) : nextTurn().then(() => nextTurn(false));
+  if (await Promise.race([begun, timeout])) return readInput();
   process.stdin.destroy();
   if (input.isFIFO()) {
     warn("Nothing came on standard input in 3 seconds, so it is left out. To wait for it, give - as the prompt.");
@@ -54,9 +52,9 @@ async function readInput(): Promise<string> {
 
 export const readImages = (paths: string[] = []) => Promise.all(paths.map(readImage));
 
-/** A message of words and pictures. */
-export const withImages = (words: string, images: ImagePart[]): string | Part[] =>
-  images.length === 0 ? words : [text(words), ...images];
+/** A message of text and images. */
+export const withImages = (prompt: string, images: ImagePart[]): string | Part[] =>
+  images.length === 0 ? prompt : [text(prompt), ...images];
 
 async function readImage(path: string): Promise<ImagePart> {
   if (statSync(path).size > MAX_BYTES) throw tooLarge(path, "Scale it down.");
@@ -80,11 +78,11 @@ export async function imageOf(bytes: Buffer, name: string): Promise<ImagePart> {
 const tooLarge = (what: string, remedy: string) =>
   new PerdureError("invalid-prompt", `${what} holds more than 32 MB. ${remedy}`);
 
-/** JSON where it is that, or else the words themselves. A schema then says whether they will do. */
-export function jsonOrWords(words: string): unknown {
+/** Parses JSON, or else returns the text as it is. A schema validates it later. */
+export function jsonOrText(prompt: string): unknown {
   try {
-    return JSON.parse(words);
+    return JSON.parse(prompt);
   } catch {
-    return words;
+    return prompt;
   }
 }

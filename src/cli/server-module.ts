@@ -18,7 +18,7 @@ const OPTIONS = [
 
 /** The default export of `serve --config`: those of a server's options that no flag can give. */
 export async function loadServerModule(path: string): Promise<Pick<ServerOptions, (typeof OPTIONS)[number]>> {
-  const refuse = (fault: string) => new PerdureError("invalid-config", `The module ${path} ${fault}`);
+  const refuse = (reason: string) => new PerdureError("invalid-config", `The module ${path} ${reason}`);
   const { default: exported } = await import(pathToFileURL(path).href).catch((error) => {
     throw refuse(`failed to load: ${messageOf(error).replace(/\.?$/, ".")} Run it with node to see where.`);
   });

@@ -27,7 +27,10 @@ export async function withHost<T>(
 export const withRuntime = <T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) =>
   withHost(flags, ({ runtime }) => use(runtime, storeLocation(flags)));
 
-/** Does what any `OTEL_` variables ask. They may be meant for another program, so a fault in them stops no command. */
+/**
+ * Starts telemetry if any `OTEL_` variable is set. They may be meant for another program, so an error in them is only a
+ * warning.
+ */
 export async function startTelemetry(runtime: Runtime): Promise<void> {
   if (!Object.keys(process.env).some((name) => name.startsWith("OTEL_"))) return;
   const { telemetry } = await import("../observe/telemetry/exporter.ts");
@@ -38,7 +41,7 @@ export async function startTelemetry(runtime: Runtime): Promise<void> {
   }
 }
 
-/** Attaches to a session that exists, to read it or to write to its inbox. To run it, see `carryOn`. */
+/** Attaches to a session that exists, to read it or to write to its inbox. To run it, see `resumeSession`. */
 export function withSession<T>(
   name: string,
   flags: StoreFlags,
@@ -55,7 +58,7 @@ export async function latestSession(host: Pick<LocalHost, "list">, workspace: st
 }
 
 /** The `seq` of a session's last event. */
-export async function headOf(session: Pick<Session, "events">): Promise<number> {
+export async function lastSeqOf(session: Pick<Session, "events">): Promise<number> {
   for await (const { seq } of session.events({ last: 1 })) return seq;
   return 0;
 }

@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 
 /** The exit code that shells give a process which this signal ended. */
-export const exitCodeAt = (signal: NodeJS.Signals) => 128 + constants.signals[signal];
+export const exitCodeForSignal = (signal: NodeJS.Signals) => 128 + constants.signals[signal];
 
-/** Gives the first of these signals. A second ends the process at once, as by default. That loses nothing either. */
+/** Resolves on the first of these signals. A second one kills the process at once, which loses nothing either. */
 export function stopSignal(signals: NodeJS.Signals[] = ["SIGINT", "SIGTERM"]): Promise<NodeJS.Signals> {
   return new Promise((resolve) => {
     const stop = (signal: NodeJS.Signals) => {

@@ -5,15 +5,18 @@ import type { Host } from "../host/host.ts";
 import type { LaunchFlags } from "./flags.ts";
 import { outputClosed, warn } from "./output.ts";
 import { withHost } from "./sessions.ts";
-import { exitCodeAt, stopSignal } from "./signals.ts";
+import { exitCodeForSignal, stopSignal } from "./signals.ts";
 
-/** Speaks a protocol until its client leaves or a signal comes. Unfinished turns wait for the next client. */
-export function speak(flags: LaunchFlags, protocol: (host: Host) => Promise<unknown>): Promise<void> {
+/**
+ * Serves a protocol on standard I/O until the client disconnects or a signal arrives. Unfinished turns wait for the
+ * next client.
+ */
+export function serveStdio(flags: LaunchFlags, protocol: (host: Host) => Promise<unknown>): Promise<void> {
   // Standard output is the protocol's, whatever a user's module logs.
   globalThis.console = new Console(process.stderr);
   Object.defineProperty(process, "stdout", { value: process.stderr });
   const stopped = stopSignal(["SIGINT", "SIGTERM", "SIGHUP"]).then((signal) => {
-    process.exitCode = exitCodeAt(signal);
+    process.exitCode = exitCodeForSignal(signal);
   });
   const warned = new Set<string>();
   const warnOnce = (warning: string) => warned.has(warning) || (warned.add(warning) && warn(warning));

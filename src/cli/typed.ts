@@ -1,4 +1,4 @@
-// What only the local user's own words can do: name a custom command, and attach files with `@`.
+// What only the local user's own input can do: name a custom command, and attach files with `@`.
 
 import { statSync } from "node:fs";
 import { homedir } from "node:os";
@@ -15,14 +15,14 @@ const MENTION = /(?<![^\s(])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}))/g;
 const MAX_ATTACHED = 20;
 
 export interface Prompt {
-  words: string;
+  text: string;
   message: string | Part[];
   /** The calls of `read` that go before the message. They pass the gateway, so every rule of `read` holds. */
   reads: ReturnType<typeof attachmentsIn>;
 }
 
-/** What the prompt of `perdure run` amounts to. */
-export async function promptOf(
+/** Expands the custom command and the `@` mentions in the prompt of `perdure run`. */
+export async function expandPrompt(
   { given, isTyped, piped, images }: { given: string; isTyped: boolean; piped: string; images: ImagePart[] },
   { agent, cwd = "." }: Launch,
 ): Promise<Prompt> {
@@ -30,12 +30,12 @@ export async function promptOf(
   const call = applies ? parseCommand(given) : undefined;
   const command = call && (await customCommands(cwd)).commands.find(({ name }) => name === call.name);
   if (call && !command) warn(`There is no custom command /${call.name}, so the prompt is sent as it is.`);
-  const words = [command ? command.prompt(call.words) : given, piped].filter(Boolean).join("\n\n");
-  return { words, message: withImages(words, images), reads: applies ? attachmentsIn(given, cwd) : [] };
+  const words = [command ? command.prompt(call.args) : given, piped].filter(Boolean).join("\n\n");
+  return { text: words, message: withImages(words, images), reads: applies ? attachmentsIn(given, cwd) : [] };
 }
 
 /** A call would wait for the end of a turn that is under way, so a message that joins one attaches nothing. */
-export const isAtRest = async (session: Pick<SessionClient, "exists" | "status">) =>
+export const isIdle = async (session: Pick<SessionClient, "exists" | "status">) =>
   !(await session.exists()) || (await session.status()).state === "idle";
 
 /** The input of `read` for each file that a message names with `@`, and that exists. `#10-20` picks lines. */
@@ -67,15 +67,15 @@ export function isFile(path: string): boolean {
 /** The custom commands and skills of a workspace. */
 export async function customCommands(workspace: string) {
   const { findCommands } = await import("../coding/knowledge/commands.ts");
-  const { placesOf } = await import("../coding/knowledge/places.ts");
+  const { resolveLocations } = await import("../coding/knowledge/places.ts");
   const { parseRule } = await import("../policy/permission.ts");
   const denied = (loadSettings({ workspace }).settings.permissions?.deny ?? []).map(parseRule);
   const denyRead = denied.flatMap(({ tool, pattern }) => (tool === "read" && pattern) || []);
-  return findCommands(placesOf({ workspace, denyRead }));
+  return findCommands(resolveLocations({ workspace, denyRead }));
 }
 
-/** The name and the words of a message that is a command. */
-export function parseCommand(text: string): { name: string; words: string } | undefined {
-  const [, name, words = ""] = /^\/([\p{L}\p{N}_:-]+)(?:\s+(.*))?$/su.exec(text.trim()) ?? [];
-  return name ? { name: name.toLowerCase(), words } : undefined;
+/** The name and the arguments of a message that is a slash command. */
+export function parseCommand(text: string): { name: string; args: string } | undefined {
+  const [, name, args = ""] = /^\/([\p{L}\p{N}_:-]+)(?:\s+(.*))?$/su.exec(text.trim()) ?? [];
+  return name ? { name: name.toLowerCase(), args } : undefined;
 }

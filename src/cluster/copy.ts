@@ -8,7 +8,7 @@ import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
 import { settingFor } from "../tools/tool.ts";
 import { MOVED, SAVED, type Saved } from "../workspace/records.ts";
-import { Repositories } from "../workspace/repositories.ts";
+import { RepositorySnapshots } from "../workspace/repositories.ts";
 import type { Snapshots } from "../workspace/snapshots.ts";
 import moved from "./moved.md";
 
@@ -26,7 +26,7 @@ export class Copy {
   /** False from an epoch's first work until it rests. One that ended in any other way may leave the copy half changed. */
   isWhole = true;
   readonly #snapshots: Snapshots;
-  readonly #repositories: Repositories;
+  readonly #repositories: RepositorySnapshots;
   #saved: Saved = { packs: [] };
   /** The objects in each of the saved packs. */
   #packed: string[][] = [];
@@ -38,7 +38,7 @@ export class Copy {
   constructor(snapshots: Snapshots) {
     this.folder = snapshots.root;
     this.#snapshots = snapshots;
-    this.#repositories = new Repositories(snapshots.site);
+    this.#repositories = new RepositorySnapshots(snapshots.context);
   }
 
   /** It must follow the extension that takes snapshots for `undo`, so that it saves those too. */
@@ -129,7 +129,7 @@ export class Copy {
     if (!this.#mayHaveChanged) return;
     const { snapshot, repositories } = await this.#take();
     const known = new Set(this.#packed.flat());
-    let objects = (await this.#snapshots.site.store.objects()).filter((object) => !known.has(object));
+    let objects = (await this.#snapshots.context.store.objects()).filter((object) => !known.has(object));
     if (!objects.length && snapshot === this.#saved.snapshot && repositories === this.#saved.repositories) return;
     // A pack takes in those before it with up to twice as many objects. So a restore reads few, and little is sent twice.
     const kept = [...this.#packed];

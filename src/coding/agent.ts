@@ -17,15 +17,15 @@ import { goalTool } from "./goal/job.ts";
 import { history } from "./history/extension.ts";
 import { undoTool } from "./history/undo.ts";
 import { hookEvents, hookGuardrails } from "./hooks.ts";
-import { jobEnds } from "./jobs.ts";
+import { allowHostsTool } from "./hosts.ts";
+import { jobNotifications } from "./jobs.ts";
 import { knowledge } from "./knowledge/index.ts";
-import { allowHosts } from "./network.ts";
 import type { CodingOptions } from "./options.ts";
 import { planMode, planModeTool } from "./plan.ts";
 import prompt from "./prompt.md";
 import { resultShaping } from "./results.ts";
 import { subagents } from "./subagents/task.ts";
-import { surroundings } from "./surroundings.ts";
+import { environmentNote } from "./surroundings.ts";
 import { askTool } from "./tools/ask.ts";
 import { bashTool } from "./tools/bash.ts";
 import { editTool, writeTool } from "./tools/change.ts";
@@ -34,23 +34,23 @@ import { readTool } from "./tools/read.ts";
 import { globTool, grepTool } from "./tools/search.ts";
 import { webFetchTool } from "./tools/web-fetch.ts";
 import { canSearch, webSearchTool } from "./tools/web-search.ts";
-import { Workbench } from "./workbench.ts";
+import { CodingContext } from "./workbench.ts";
 import { attemptsTool } from "./writers/attempts.ts";
 import { sweepCopies, unlessInCopy } from "./writers/copies.ts";
-import type { Workshop } from "./writers/writer.ts";
+import type { AgentFactory } from "./writers/writer.ts";
 
 const TOOLS = [bashTool, readTool, writeTool, editTool, grepTool, globTool, jobTool];
 
 /** An agent that reads, edits and runs commands in a workspace, inside a sandbox. */
 export function codingAgent(options: CodingOptions = {}): Agent {
-  return assemble(options).agent;
+  return buildAgent(options).agent;
 }
 
-/** With `copy`, it is the same agent in a copy of the workspace, where it can write and nowhere else. */
-function assemble(
+/** With `copy`, builds the same agent in a copy of the workspace, which is the only place that it can write. */
+function buildAgent(
   options: CodingOptions,
   copy?: { work: string; readable: string[] },
-): { agent: Agent; bench: Workbench } {
+): { agent: Agent; coding: CodingContext } {
   const { workspace, addDirs, protectedPaths, sandbox, ask, keepSandbox = false, ...others } = options;
   const { home = perdureHome(), settings: _settings, trust: _trust, modelFor, ...own } = others;
   const { tools: added, hostedTools } = agent({
@@ -73,13 +73,16 @@ function assemble(
   });
   if (copy) Object.assign(confinement.policy, { mode: "workspace-write", addedDirectories: [] });
   const untrusted = trust === "untrusted" || trust === "changed";
-  const known = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
-  const readableDirectories = (ctx: SessionContext) => [...known.readableDirectories(ctx), ...(copy?.readable ?? [])];
-  const bench = new Workbench(confinement, { keep: keepSandbox && !copy, untrusted, readableDirectories });
-  const workshop: Workshop = {
-    bench,
-    elsewhere: (work, readable) =>
-      assemble({ ...options, workspace: bench.workspace, settings, trust }, { work, readable }),
+  const knowledgeParts = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
+  const readableDirectories = (ctx: SessionContext) => [
+    ...knowledgeParts.readableDirectories(ctx),
+    ...(copy?.readable ?? []),
+  ];
+  const coding = new CodingContext(confinement, { keep: keepSandbox && !copy, untrusted, readableDirectories });
+  const factory: AgentFactory = {
+    coding,
+    inCopy: (work, readable) =>
+      buildAgent({ ...options, workspace: coding.workspace, settings, trust }, { work, readable }),
     modelFor: modelFor ?? ((id) => model(id, settings.models?.[id])),
   };
   const task = subagents(
@@ -90,25 +93,25 @@ function assemble(
       denyRead: confinement.policy.denyRead,
       trusted: trust === "trusted",
     },
-    workshop,
+    factory,
   );
   // A tool of the same name that the user gave, or asked of the provider, takes the place of ours.
   const given = [...added, ...(hostedTools ?? settings.hostedTools ?? [])];
-  const taken = given.map((one) => (typeof one === "string" ? one : (one.name ?? Object(one).type)));
-  const web: Tool[] = [webFetchTool(bench), ...(canSearch(own.model ?? settings.model) ? [webSearchTool] : [])];
+  const takenNames = given.map((one) => (typeof one === "string" ? one : (one.name ?? Object(one).type)));
+  const web: Tool[] = [webFetchTool(coding), ...(canSearch(own.model ?? settings.model) ? [webSearchTool] : [])];
   const tools: Tool[] = [
-    ...TOOLS.map((make) => make(bench)),
-    ...web.filter(({ name }) => !taken.includes(name)),
-    ...known.tools,
+    ...TOOLS.map((make) => make(coding)),
+    ...web.filter(({ name }) => !takenNames.includes(name)),
+    ...knowledgeParts.tools,
     task.tool,
     subagentsTool,
     askTool,
     recallTool,
-    allowHosts,
+    allowHostsTool,
     planModeTool,
     undoTool(home),
-    attemptsTool(workshop),
-    goalTool(bashTool(bench), () => coder),
+    attemptsTool(factory),
+    goalTool(bashTool(coding), () => coder),
     ...(settings.scheduleTool && !added.includes(scheduleTool) ? [scheduleTool] : []),
     ...added,
   ];
@@ -127,26 +130,26 @@ function assemble(
         ? async (ctx) => afterPrompt(await instructions(ctx))
         : afterPrompt(instructions),
     permissions,
-    exclusive: own.exclusive ?? (bench.mode === "read-only" ? undefined : bench.workspace),
-    guardrails: [...hookGuardrails(settings.hooks, bench.workspace), ...(own.guardrails ?? [])],
+    exclusive: own.exclusive ?? (coding.mode === "read-only" ? undefined : coding.workspace),
+    guardrails: [...hookGuardrails(settings.hooks, coding.workspace), ...(own.guardrails ?? [])],
     tools: settings.codeMode ? [...tools, ...codeMode({ tools }).tools] : tools,
-    // Shaping comes last, so that it also redacts what other extensions add.
+    // Result shaping comes last, so that it also redacts what other extensions add.
     extensions: [
       { permit: live.permit },
-      surroundings(bench),
-      gitState(bench),
-      jobEnds(bench),
-      ...known.extensions,
-      ...hookEvents(settings.hooks, bench.workspace),
+      environmentNote(coding),
+      gitState(coding),
+      jobNotifications(coding),
+      ...knowledgeParts.extensions,
+      ...hookEvents(settings.hooks, coding.workspace),
       task.extension,
       planMode,
       unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),
       sweepCopies(home),
       ...(own.extensions ?? []),
-      unlessInCopy(resultShaping(bench)),
+      unlessInCopy(resultShaping(coding)),
     ],
   });
-  return { agent: coder, bench };
+  return { agent: coder, coding };
 }
 
 function settingsOf({ settings, trust, workspace }: CodingOptions, home: string) {

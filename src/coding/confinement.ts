@@ -1,4 +1,4 @@
-// From options and settings to what the sandbox and its proxy are told.
+// Turns options and settings into the configuration of the sandbox and its proxy.
 
 import { realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
@@ -12,43 +12,51 @@ import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import { noRegistries, type Registries, registriesOf } from "../sandbox/registries.ts";
 import type { SandboxPolicy } from "../sandbox/sandbox.ts";
 import { storedKeys } from "../settings/keys.ts";
-import { liveSettings, wereLoaded } from "../settings/live.ts";
+import { isLoadedFromFiles, liveSettings } from "../settings/live.ts";
 import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
 import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
 import { DEFAULT_TENANT } from "./records.ts";
 
-/** What the settings open to a sandbox. */
+/** The access that the settings grant to a sandbox. */
 type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };
 
 export interface Confinement {
   home: string;
   policy: Omit<SandboxPolicy, "directory" | "egress">;
   permissions: Permissions;
-  /** The hosts of settings that never change. Saving a host in a file must not cost a session its sandbox. */
+  /**
+   * The allowed hosts, if the settings are fixed. Hosts from files are left out, so that saving one does not rebuild
+   * the sandbox.
+   */
   fixedHosts?: readonly string[];
   /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
   current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[]; allowRules: readonly string[] };
   credentials: readonly Credential[];
-  /** The user's own, without their tokens. A credential in the settings takes the place of a token for its host. */
+  /** The user's package registries. A credential in the settings replaces a registry's token for the same host. */
   registries: Registries;
-  /** What stands in for the operator's access in a tenant's session. */
+  /** The access that a tenant's session gets instead of the operator's. */
   forTenants: Access;
-  /** What no result may hold. */
+  /** Values to redact from every result. */
   secrets: string[];
 }
 
 const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD)$/i;
-/** A value such as `postgres` is a word that honest files hold too, and hiding it would garble them. */
+/** A value such as `postgres` also appears in ordinary files, and redacting it would garble them. */
 const PLAIN_WORD = /^[a-z]{0,15}$/i;
 
-/** Each look for an update, or report of usage, would be a new host to ask the user about. */
-const NO_CALLS_HOME = { npm_config_update_notifier: "false", PIP_DISABLE_PIP_VERSION_CHECK: "1", DO_NOT_TRACK: "1" };
+/** Update checks and telemetry would each prompt the user about a new host. */
+const NO_TELEMETRY = { npm_config_update_notifier: "false", PIP_DISABLE_PIP_VERSION_CHECK: "1", DO_NOT_TRACK: "1" };
 
-type Given = CodingOptions & { workspace: string; home: string; settings: Settings; permissions: Permissions };
+type ConfinementOptions = CodingOptions & {
+  workspace: string;
+  home: string;
+  settings: Settings;
+  permissions: Permissions;
+};
 
-export function confinementOf(given: Given): Confinement {
+export function confinementOf(given: ConfinementOptions): Confinement {
   const { workspace, home, settings, permissions } = given;
   const { mode = "workspace-write", tier, network, limits = {} } = settings.sandbox ?? {};
   const locate = (path: string) => (tier?.kind === "ssh" ? resolve(path) : realDirectory(path));
@@ -56,13 +64,13 @@ export function confinementOf(given: Given): Confinement {
     const variables = Object.entries(env).map(([name, value]) => [name, expandVariables(value, `sandbox.env.${name}`)]);
     return {
       addedDirectories: [...addDirs, ...(given.addDirs ?? [])].map(locate),
-      environment: { ...NO_CALLS_HOME, ...Object.fromEntries(variables) },
+      environment: { ...NO_TELEMETRY, ...Object.fromEntries(variables) },
       credentials: credentials.map((one) => ({ ...one, value: expandVariables(one.value, "sandbox.credentials") })),
     };
   }
   const { credentials, addedDirectories, environment } = accessOf(settings);
   // Settings that a program wrote were chosen for its sessions. Those from files are the operator's own.
-  const forTenants = accessOf(wereLoaded(settings) ? settingsForTenants(settings) : settings);
+  const forTenants = accessOf(isLoadedFromFiles(settings) ? settingsForTenants(settings) : settings);
   const store = settings.store && isAbsolute(settings.store) ? [settings.store] : [];
   const policy = {
     mode: given.sandbox ?? mode,
@@ -103,7 +111,7 @@ export function confinementOf(given: Given): Confinement {
     policy,
     permissions,
     current,
-    fixedHosts: wereLoaded(settings) ? undefined : (network?.allow ?? []),
+    fixedHosts: isLoadedFromFiles(settings) ? undefined : (network?.allow ?? []),
     credentials,
     registries,
     forTenants,
@@ -111,7 +119,9 @@ export function confinementOf(given: Given): Confinement {
   };
 }
 
-/** One agent may serve the operator and tenants alike, so only a session can say whose access it has. */
+/**
+ * The confinement for one session. It depends on the session, since one agent may serve both the operator and tenants.
+ */
 export function confinementFor(ctx: SessionContext, confinement: Confinement): Confinement {
   if (ctx.session.tenant === DEFAULT_TENANT) return confinement;
   const { credentials, environment, addedDirectories: given } = confinement.forTenants;
@@ -125,8 +135,14 @@ export function confinementFor(ctx: SessionContext, confinement: Confinement): C
   };
 }
 
-/** An agent is made before its store is opened, so only a session can say where that is. */
-export function protectedFrom({ storeFile }: SessionContext, { protectedPaths = [] }: Confinement["policy"]): string[] {
+/**
+ * Adds the store's file to the protected paths. Only a session knows it, since an agent is built before its store is
+ * opened.
+ */
+export function protectedPathsFor(
+  { storeFile }: SessionContext,
+  { protectedPaths = [] }: Confinement["policy"],
+): string[] {
   const isCovered = !storeFile || protectedPaths.some((path) => isWithin(path, storeFile));
   return isCovered ? [...protectedPaths] : [...protectedPaths, storeFile];
 }
@@ -141,7 +157,7 @@ function secretsIn(environment: NodeJS.ProcessEnv): string[] {
   );
 }
 
-/** Those in URLs and connection strings, as written and decoded. A plain word is hidden only beside its user's name. */
+/** Passwords in URLs and connection strings, raw and decoded. A plain word is redacted only next to its user name. */
 function passwordsIn(value: string): string[] {
   const inUrls = [...value.matchAll(/:\/\/([^\s:/@]*):([^\s/]+)@/g)].flatMap(([, user, password = ""]) =>
     PLAIN_WORD.test(password) && password !== user ? [`${user}:${password}`] : [password],

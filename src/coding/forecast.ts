@@ -10,7 +10,7 @@ interface Range {
   high: number;
 }
 
-/** What the rest of a todo or feature list may take, going by what its finished items took. */
+/** An estimate for the rest of a todo or feature list, based on its finished items. */
 export interface Forecast {
   list: "todos" | "features";
   done: number;
@@ -21,9 +21,9 @@ export interface Forecast {
 }
 
 /** The namespaces of the records that a forecast can be made from. */
-export const LISTS = [GOAL, "todos"];
-/** Until an item is finished, one is taken to need from one to this many times what has been spent so far. */
-const UNTRIED = 5;
+export const FORECAST_NAMESPACES = [GOAL, "todos"];
+/** Until one item is finished, each is estimated at between 1 and this many times the usage so far. */
+const UNMEASURED_FACTOR = 5;
 
 interface Tally extends Pick<Forecast, "list" | "done" | "left"> {
   /** The session's usage when the list began, or last had an item finished. */
@@ -56,7 +56,7 @@ export function forecast(events: Iterable<Event>): Forecast | undefined {
     const each = samples.flatMap(({ usage, items }) => Array<number>(items).fill(measure(usage) / items));
     const { low, high } = each.length
       ? spread(each)
-      : { low: measure(state.usage), high: measure(state.usage) * UNTRIED };
+      : { low: measure(state.usage), high: measure(state.usage) * UNMEASURED_FACTOR };
     return { low: low * left, high: high * left };
   };
   const { low, high } = rangeOf(tokensOf);
@@ -64,16 +64,16 @@ export function forecast(events: Iterable<Event>): Forecast | undefined {
   return { list, done, left, tokens: { low: Math.round(low), high: Math.round(high) }, cost };
 }
 
-/** From the cheapest item to the dearest, and wider than that while there are few to go by. */
+/** The range from the cheapest item to the most expensive, widened while there are few samples. */
 function spread(each: number[]): Range {
   const mean = each.reduce((sum, one) => sum + one, 0) / each.length;
-  const doubt = 1 + 1 / Math.sqrt(each.length);
-  return { low: Math.min(...each, mean / doubt), high: Math.max(...each, mean * doubt) };
+  const margin = 1 + 1 / Math.sqrt(each.length);
+  return { low: Math.min(...each, mean / margin), high: Math.max(...each, mean * margin) };
 }
 
 function countsOf(namespace: string, value: unknown): Pick<Forecast, "list" | "done" | "left"> | undefined {
   const items: unknown = namespace === GOAL ? (value as Goal | null)?.features : value;
-  if (!LISTS.includes(namespace) || !Array.isArray(items)) return undefined;
+  if (!FORECAST_NAMESPACES.includes(namespace) || !Array.isArray(items)) return undefined;
   const done = items.filter((item?: Todo & { passing: boolean }) => item?.passing || item?.status === "done").length;
   return { list: namespace === GOAL ? "features" : "todos", done, left: items.length - done };
 }

@@ -5,14 +5,14 @@ import type { Extension } from "../index.ts";
 import { repositoryOf } from "../sandbox/layout/git.ts";
 import { findProgram } from "../sandbox/layout/machine.ts";
 import { DEFAULT_TENANT } from "./records.ts";
-import type { Workbench } from "./workbench.ts";
+import type { CodingContext } from "./workbench.ts";
 
 const GIT = "git-state";
-/** In a huge tree, the first request matters more than this note. */
-const PATIENCE = 1000;
+/** Short, so that a huge tree does not delay the first request. */
+const GIT_TIMEOUT_MS = 1000;
 
-/** Tells the model of the branch and the tree once, since a note that followed every edit would fill the prompt. */
-export const gitState = ({ confinement: { policy } }: Workbench): Extension => ({
+/** Tells the model the branch and status once, since a note after every edit would fill the prompt. */
+export const gitState = ({ confinement: { policy } }: CodingContext): Extension => ({
   async notes(ctx) {
     if (ctx.parent || ctx.session.tenant !== DEFAULT_TENANT || policy.tier?.kind === "ssh") return [];
     let state = ctx.recall<string>(GIT);
@@ -25,11 +25,11 @@ export const gitState = ({ confinement: { policy } }: Workbench): Extension => (
   },
 });
 
-/** It runs outside the sandbox, which may never be needed, so every way for a repository to start a program is shut. */
+/** Runs outside the sandbox, to avoid starting one, so it disables every way for a repository to run a program. */
 async function statusOf(git: string, cwd: string): Promise<string> {
   const env = { HOME: homedir(), GIT_OPTIONAL_LOCKS: "0", GIT_ALLOW_PROTOCOL: "" };
   const run = async (...args: string[]) =>
-    (await promisify(execFile)(git, args, { cwd, env, timeout: PATIENCE, maxBuffer: 2 ** 24 })).stdout;
+    (await promisify(execFile)(git, args, { cwd, env, timeout: GIT_TIMEOUT_MS, maxBuffer: 2 ** 24 })).stdout;
   const keys = (await run("config", "--list", "--name-only", "-z")).split("\0");
   const programs = [...keys.filter((key) => key.startsWith("filter.")), "core.fsmonitor"];
   if (programs.some((key) => /[=\uFFFD]/.test(key))) throw new Error("A filter's name cannot be given to -c.");

@@ -4,9 +4,9 @@ import type { EgressProxy } from "../sandbox/egress/proxy.ts";
 import type { Sandbox, SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Resource } from "../tools/context.ts";
 import type { Confinement } from "./confinement.ts";
-import { Network } from "./network.ts";
+import { NetworkGate } from "./network.ts";
 
-export interface HandsOptions extends Omit<Confinement, "policy"> {
+export interface SandboxHandleOptions extends Omit<Confinement, "policy"> {
   policy(): SandboxPolicy;
   /** Whether commands get a proxy. */
   online: boolean;
@@ -17,20 +17,20 @@ export interface HandsOptions extends Omit<Confinement, "policy"> {
 const MAX_SHOWN_PORTS = 4;
 
 /** A sandbox with its proxy, shared by a session and its children. Nothing starts before the first use. */
-export class Hands implements Resource {
-  /** Tells these hands from those that the session had before a rest or a restart. */
+export class SandboxHandle implements Resource {
+  /** Changes each time the sandbox is rebuilt, after the session went idle or the process restarted. */
   readonly id = randomUUID();
-  readonly network: Network;
-  readonly #options: HandsOptions;
+  readonly network: NetworkGate;
+  readonly #options: SandboxHandleOptions;
   #opening?: Promise<Sandbox>;
   #sandbox?: Sandbox;
   #proxy?: EgressProxy;
-  #user?: SessionContext;
+  #lastSession?: SessionContext;
   #ports: number[] = [];
 
-  constructor(options: HandsOptions) {
+  constructor(options: SandboxHandleOptions) {
     this.#options = options;
-    this.network = new Network(options.current, options.registries);
+    this.network = new NetworkGate(options.current, options.registries);
   }
 
   async sandbox(ctx: SessionContext): Promise<Sandbox> {
@@ -40,14 +40,14 @@ export class Hands implements Resource {
     });
     const sandbox = await this.#opening;
     await sandbox.setRules(this.#options.current());
-    await this.catchUp(ctx);
+    await this.syncWith(ctx);
     return sandbox;
   }
 
-  /** Passes on what has happened in the sandbox, and holds its jobs to the session's present taint. */
-  async catchUp(ctx: SessionContext): Promise<void> {
+  /** Forwards the sandbox's notices to the session, and applies the session's current taint to its jobs. */
+  async syncWith(ctx: SessionContext): Promise<void> {
     if (!this.#sandbox) return;
-    this.#user = ctx;
+    this.#lastSession = ctx;
     for (const { kind, text } of this.#sandbox.takeNotices()) {
       if (kind === "warning") ctx.notice(text);
       else ctx.note(text);
@@ -72,7 +72,8 @@ export class Hands implements Resource {
     this.#opening = this.#sandbox = this.#proxy = undefined;
     try {
       await sandbox?.close();
-      for (const { kind, text } of sandbox?.takeNotices() ?? []) if (kind === "warning") this.#user?.notice(text);
+      for (const { kind, text } of sandbox?.takeNotices() ?? [])
+        if (kind === "warning") this.#lastSession?.notice(text);
     } finally {
       await proxy?.close();
     }

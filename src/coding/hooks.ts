@@ -16,39 +16,41 @@ const MAX_OUTPUT = 4 << 20;
 
 // The hook leads a process group with a watcher in it, which kills the group when our end of its pipe closes. So a
 // hook and all that it started die when it ends, when we give up on it, and when this process is killed.
-const WATCHED = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1" 3<&-';
+const WRAPPER_SCRIPT = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1" 3<&-';
 
 /** One guardrail for each hook, in the order of the settings. A hook that fails in any way blocks. */
 export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[] {
-  const each = (event: keyof Hooks, guardrail: (ask: Ask) => Guardrail) =>
+  const each = (event: keyof Hooks, guardrail: (runHook: RunHook) => Guardrail) =>
     (hooks[event] ?? []).map((hook) => ({
       name: nameOf(hook, event),
-      appliesTo: (tool: string) => names(hook, tool),
-      ...guardrail(asker(hook, event, workspace)),
+      appliesTo: (tool: string) => matchesTool(hook, tool),
+      ...guardrail(guardrailRunner(hook, event, workspace)),
     }));
   return [
-    ...each("input", (ask) => ({ input: (text, ctx) => ask({ text }, ctx) })),
-    ...each("beforeCall", (ask) => ({ beforeCall: (call, ctx) => ask(call, ctx) })),
-    ...each("afterCall", (ask) => ({ afterCall: (call, ctx) => ask(call, ctx) })),
-    ...each("output", (ask) => ({ output: (text, ctx, { final }) => ask({ text, final }, ctx) })),
+    ...each("input", (runHook) => ({ input: (text, ctx) => runHook({ text }, ctx) })),
+    ...each("beforeCall", (runHook) => ({ beforeCall: (call, ctx) => runHook(call, ctx) })),
+    ...each("afterCall", (runHook) => ({ afterCall: (call, ctx) => runHook(call, ctx) })),
+    ...each("output", (runHook) => ({ output: (text, ctx, { final }) => runHook({ text, final }, ctx) })),
   ];
 }
 
-/** The record of what the `sessionStart` hooks printed, and that of the last event which the others have heard of. */
+/**
+ * Record namespaces: what the `sessionStart` hooks printed, and the last event that the other hooks were notified of.
+ */
 const STARTED = "hooks.started";
-const HEARD = "hooks.heard";
+const LAST_NOTIFIED = "hooks.heard";
 const MAX_NOTE = 10_000;
 const starting = new WeakSet<SessionContext>();
-const FOR_PEOPLE = ["approval", "question", "unknown-outcome"];
+const USER_WAITS = ["approval", "question", "unknown-outcome"];
 
-/** The hooks that are told of a session's start, a turn's end and a waiting question. They block nothing. */
+/** The hooks that are notified of a session's start, a turn's end and a waiting question. They block nothing. */
 export function hookEvents(
   { sessionStart = [], turnEnd = [], waiting = [] }: Hooks = {},
   workspace: string,
 ): Extension[] {
   if (sessionStart.length + turnEnd.length + waiting.length === 0) return [];
-  async function tell(hooks: Hook[], event: keyof Hooks, about: object, ctx: SessionContext, signal: AbortSignal) {
-    const request = `${JSON.stringify({ event, session: ctx.session.name, workspace, ...about })}\n`;
+  async function notify(hooks: Hook[], event: keyof Hooks, payload: object, ctx: SessionContext, signal: AbortSignal) {
+    const request = `${JSON.stringify({ event, session: ctx.session.name, workspace, ...payload })}\n`;
     const printed: string[] = [];
     for (const hook of hooks) {
       try {
@@ -63,32 +65,35 @@ export function hookEvents(
   const extension: Extension = {
     async notes(ctx) {
       if (ctx.parent) return [];
-      if (ctx.recall(HEARD) === undefined) await ctx.remember(HEARD, ctx.turn);
+      if (ctx.recall(LAST_NOTIFIED) === undefined) await ctx.remember(LAST_NOTIFIED, ctx.turn);
       if (ctx.recall(STARTED) === undefined && sessionStart.length > 0 && !starting.has(ctx)) {
         // A module that builds on the coding agent has this extension twice, and notes are asked for at once.
         starting.add(ctx);
-        const printed = await tell(sessionStart, "sessionStart", {}, ctx, ctx.signal);
+        const printed = await notify(sessionStart, "sessionStart", {}, ctx, ctx.signal);
         await ctx.remember(STARTED, printed.slice(0, MAX_NOTE).toWellFormed());
       }
       const text = ctx.recall<string>(STARTED);
       return text ? [{ topic: STARTED, text: `The user's hook for the session's start printed:\n\n${text}` }] : [];
     },
     async rest(ctx) {
-      const heard = ctx.recall<number>(HEARD);
-      if (ctx.parent || heard === undefined) return;
-      const events = await ctx.events(heard);
-      const news = [...newsIn(events)];
-      if (news.length > 0) await ctx.remember(HEARD, events.at(-1)?.seq);
-      // An interrupted turn has ended too, so the session's own signal would be the wrong one.
+      const lastSeq = ctx.recall<number>(LAST_NOTIFIED);
+      if (ctx.parent || lastSeq === undefined) return;
+      const events = await ctx.events(lastSeq);
+      const notifications = [...notificationsIn(events)];
+      if (notifications.length > 0) await ctx.remember(LAST_NOTIFIED, events.at(-1)?.seq);
+      // Not the session's signal, since the hooks must also run for an interrupted turn.
       const { signal } = new AbortController();
-      for (const [event, about] of news) await tell({ turnEnd, waiting }[event], event, about, ctx, signal);
+      for (const [event, payload] of notifications)
+        await notify({ turnEnd, waiting }[event], event, payload, ctx, signal);
     },
   };
   return [extension];
 }
 
 /** The ends of the model's turns, and then one question, if any is still open. */
-function* newsIn(events: Awaited<ReturnType<SessionContext["events"]>>): Generator<["turnEnd" | "waiting", object]> {
+function* notificationsIn(
+  events: Awaited<ReturnType<SessionContext["events"]>>,
+): Generator<["turnEnd" | "waiting", object]> {
   const open = new Map<string, { kind: string; reason?: string }>();
   let text = "";
   let ordered = false;
@@ -104,24 +109,24 @@ function* newsIn(events: Awaited<ReturnType<SessionContext["events"]>>): Generat
     text = "";
     open.clear();
   }
-  const question = [...open.values()].find(({ kind }) => FOR_PEOPLE.includes(kind));
+  const question = [...open.values()].find(({ kind }) => USER_WAITS.includes(kind));
   if (question) yield ["waiting", { kind: question.kind, reason: question.reason }];
 }
 
 const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
 
-const names = (hook: Hook, tool: string) =>
+const matchesTool = (hook: Hook, tool: string) =>
   (hook.tool ?? "*").split(/[|,]/).some((name) => matches(piecesOf(name.trim().toLowerCase()), tool.toLowerCase()));
 
-type Ask = <T>(
-  about: { tool?: string; text?: string; final?: boolean },
+type RunHook = <T>(
+  payload: { tool?: string; text?: string; final?: boolean },
   ctx: SessionContext,
 ) => Promise<Verdict<T> | undefined>;
 
-function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
-  return async <T>(about: Parameters<Ask>[0], ctx: SessionContext) => {
-    if (!names(hook, about.tool ?? "")) return undefined;
-    const request = JSON.stringify({ event, session: ctx.session.name, workspace, ...about });
+function guardrailRunner(hook: Hook, event: keyof Hooks, workspace: string): RunHook {
+  return async <T>(payload: Parameters<RunHook>[0], ctx: SessionContext) => {
+    if (!matchesTool(hook, payload.tool ?? "")) return undefined;
+    const request = JSON.stringify({ event, session: ctx.session.name, workspace, ...payload });
     try {
       return verdictOf(await run(hook, `${request}\n`, workspace, ctx.signal), event) as Verdict<T> | undefined;
     } catch (error) {
@@ -135,7 +140,7 @@ function asker(hook: Hook, event: keyof Hooks, workspace: string): Ask {
 
 const failed = (how: string) => new PerdureError("hook-failed", how);
 
-interface Outcome {
+interface HookOutput {
   code: number | string;
   stdout: string;
   stderr: string;
@@ -143,7 +148,7 @@ interface Outcome {
 
 function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: string, signal: AbortSignal) {
   signal.throwIfAborted();
-  const child = spawn("/bin/sh", ["-c", WATCHED, "hook", command], {
+  const child = spawn("/bin/sh", ["-c", WRAPPER_SCRIPT, "hook", command], {
     cwd,
     detached: true,
     stdio: Array(4).fill("pipe"),
@@ -151,11 +156,11 @@ function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: s
   const output = { stdout: "", stderr: "" };
   let stop = () => {};
   let timer: NodeJS.Timeout;
-  return new Promise<Outcome>((resolve, reject) => {
+  return new Promise<HookOutput>((resolve, reject) => {
     stop = () => reject(signal.reason);
     signal.addEventListener("abort", stop);
-    const late = `did not answer within ${timeout / 1000} seconds. Raise its "timeout" in the settings.`;
-    timer = setTimeout(() => reject(failed(late)), Math.min(timeout, MAX_TIMEOUT));
+    const timedOut = `did not answer within ${timeout / 1000} seconds. Raise its "timeout" in the settings.`;
+    timer = setTimeout(() => reject(failed(timedOut)), Math.min(timeout, MAX_TIMEOUT));
     child.on("error", (error) => reject(failed(`could not start: ${error.message}`)));
     child.on("exit", () => child.stdio[3]?.destroy());
     child.on("close", (code, killedBy) => resolve({ code: code ?? String(killedBy), ...output }));
@@ -174,15 +179,15 @@ function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: s
   });
 }
 
-function outputOf({ code, stdout, stderr }: Outcome): string {
+function outputOf({ code, stdout, stderr }: HookOutput): string {
   const printed = stdout.trim();
   if (code !== 0) throw failed(`ended with ${code}. ${`${printed}\n${stderr}`.trim().slice(-4000)}`.trim());
   return printed;
 }
 
-function verdictOf(outcome: Outcome, event: keyof Hooks): Verdict<unknown> | undefined {
+function verdictOf(outcome: HookOutput, event: keyof Hooks): Verdict<unknown> | undefined {
   const printed = outputOf(outcome);
-  // A formatter says what it did. Only what looks like a verdict has to be one.
+  // Hooks such as formatters print ordinary text. Only output that starts with "{" must be a verdict.
   if (!printed.startsWith("{")) return undefined;
   const verdict = parsed(printed);
   const types = new Map([

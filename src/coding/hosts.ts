@@ -1,4 +1,4 @@
-// What people have answered about hosts, and the question that asks them.
+// The user's approvals of network hosts, and the tool that asks for them.
 
 import { type SessionContext, tool } from "../index.ts";
 import { GRANTS, parseRule } from "../policy/permission.ts";
@@ -6,7 +6,7 @@ import { lineage } from "./records.ts";
 import { inputOf } from "./tools/input.ts";
 
 interface Approvals {
-  /** Allowed for the session, in logs from before that was a grant. */
+  /** Allowed for the session. Only older logs have this: it is now a grant. */
   session?: string[];
   /** Allowed until a command has used them, or the session is tainted. */
   next?: string[];
@@ -27,13 +27,13 @@ const APPROVALS = "hosts";
 const approvalsOf = (ctx: SessionContext) => ctx.recall<Approvals>(APPROVALS) ?? {};
 
 /** An approval does not follow a fork or an import. */
-const change = (ctx: SessionContext, changes: Approvals) =>
+const updateApprovals = (ctx: SessionContext, changes: Approvals) =>
   ctx.remember(APPROVALS, { ...approvalsOf(ctx), ...changes }, { local: true });
 
 export const isTainted = ({ taint }: SessionContext) => taint.private !== undefined && taint.untrusted !== undefined;
 
-/** What is in the brackets of the rules of one kind. */
-export const patternsOf = (rules: readonly string[], kind: string) =>
+/** The patterns of the rules of one kind: `x` for the rule `kind(x)`. */
+export const rulePatterns = (rules: readonly string[], kind: string) =>
   rules.map(parseRule).flatMap(({ tool, pattern }) => (tool === kind && pattern) || []);
 
 export const grantsOf = (ctx: SessionContext) => lineage(ctx).flatMap((one) => one.recall<string[]>(GRANTS) ?? []);
@@ -44,13 +44,13 @@ export function allowedOnce(ctx: SessionContext): string[] {
 }
 
 export const allowedForSession = (ctx: SessionContext) => [
-  ...patternsOf(grantsOf(ctx), "network"),
+  ...rulePatterns(grantsOf(ctx), "network"),
   ...lineage(ctx).flatMap((one) => approvalsOf(one).session ?? []),
 ];
 
 /** The hosts that this session may reach, beyond those in the settings. */
-export function approvedHosts(ctx: SessionContext, narrowed = isTainted(ctx)): string[] {
-  return narrowed ? (approvalsOf(ctx).once ?? []) : [...allowedForSession(ctx), ...allowedOnce(ctx)];
+export function approvedHosts(ctx: SessionContext, tainted = isTainted(ctx)): string[] {
+  return tainted ? (approvalsOf(ctx).once ?? []) : [...allowedForSession(ctx), ...allowedOnce(ctx)];
 }
 
 export function askedAbout(ctx: SessionContext): string[] {
@@ -59,16 +59,17 @@ export function askedAbout(ctx: SessionContext): string[] {
 }
 
 export const markAsked = (ctx: SessionContext, hosts: readonly string[]) =>
-  change(ctx, { asked: { turn: ctx.turn, hosts: [...askedAbout(ctx), ...hosts] } });
+  updateApprovals(ctx, { asked: { turn: ctx.turn, hosts: [...askedAbout(ctx), ...hosts] } });
 
 export async function spendApprovals(ctx: SessionContext, hosts: ReadonlySet<string>): Promise<void> {
   const { next, once } = approvalsOf(ctx);
   const isLeft = (host: string) => !hosts.has(host);
-  if (!allowedOnce(ctx).every(isLeft)) await change(ctx, { next: next?.filter(isLeft), once: once?.filter(isLeft) });
+  if (!allowedOnce(ctx).every(isLeft))
+    await updateApprovals(ctx, { next: next?.filter(isLeft), once: once?.filter(isLeft) });
 }
 
 /** The question about new hosts is a call, so that it waits, is answered and is logged like any other approval. */
-export const allowHosts = tool({
+export const allowHostsTool = tool({
   name: "allow_hosts",
   description: "Let the sandbox reach more hosts.",
   input: inputOf<HostQuestion>(["hosts"], {
@@ -97,9 +98,11 @@ export const allowHosts = tool({
   },
   async run({ hosts }, ctx) {
     const scope = isTainted(ctx) ? "once" : "next";
-    const lasting = isTainted(ctx) ? [] : allowedForSession(ctx);
-    await change(ctx, {
-      [scope]: [...new Set([...(approvalsOf(ctx)[scope] ?? []), ...hosts.filter((host) => !lasting.includes(host))])],
+    const sessionHosts = isTainted(ctx) ? [] : allowedForSession(ctx);
+    await updateApprovals(ctx, {
+      [scope]: [
+        ...new Set([...(approvalsOf(ctx)[scope] ?? []), ...hosts.filter((host) => !sessionHosts.includes(host))]),
+      ],
       asked: { turn: ctx.turn, hosts: askedAbout(ctx).filter((host) => !hosts.includes(host)) },
     });
     return `Allowed ${hosts.join(", ")}.`;

@@ -25,11 +25,14 @@ export const localPortsIn = (text: string) => [...text.matchAll(NAMED)].map(([, 
 export const projectRegistries = (workspace: string) =>
   PROJECT_SETTINGS.flatMap((name) => localPortsIn(smallText(join(workspace, name)) ?? ""));
 
-/** One that starts no server, so it cannot want the port for itself. */
+/** Whether a command starts no server, and so cannot need the port for itself. */
 export const isOnlyClient = (command: string) =>
   /^\s*(curl|wget)\s/.test(command) && !/&/.test(command.replace(/'[^']*'|"[^"]*"|&&|>&/g, ""));
 
-/** Those that something of the user's listens on, so that a free port stays free for a job. The first for a port counts. */
+/**
+ * The entries whose port has a server on the user's machine, so that an unused port stays free for a job. The first
+ * entry for a port wins.
+ */
 export function servedPorts(entries: readonly string[]): HostPort[] {
   const wanted = loopbackPorts(entries).filter(({ port }) => !forwardedPorts.has(port));
   const served = wanted.length > 0 ? listeningPorts() : [];

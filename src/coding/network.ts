@@ -6,20 +6,18 @@ import type { HostPort } from "../sandbox/sandbox.ts";
 import {
   allowedForSession,
   allowedOnce,
-  allowHosts,
+  allowHostsTool,
   approvedHosts,
   askedAbout,
   grantsOf,
   type HostQuestion,
   isTainted,
   markAsked,
-  patternsOf,
+  rulePatterns,
   spendApprovals,
 } from "./hosts.ts";
 import { loopbackPorts, servedPorts } from "./local-ports.ts";
 import { recordedSince } from "./records.ts";
-
-export { allowHosts, approvedHosts };
 
 /** What went through the proxy while a command ran. */
 export interface Traffic {
@@ -30,19 +28,19 @@ export interface Traffic {
   refused: Map<string, Pick<Refusal, "reason" | "entry" | "message" | "address">>;
   /** The registries that were tried without the user's token, with where that is. */
   tokens: Map<string, string>;
-  /** The destinations that a person is being asked about. */
+  /** The destinations that the user is being asked about. */
   held: Set<string>;
 }
 
 /** What the user has saved, as it is now. */
-type Saved = () => { hosts: readonly string[]; allowRules: readonly string[] };
+type SavedRules = () => { hosts: readonly string[]; allowRules: readonly string[] };
 
 const CONNECTIONS = "connection";
 const MAX_REFUSALS = 8;
 const MAX_UNLOGGED = 1000;
 
 /** The public registries whose files are on a second host. One question covers both. */
-const COMPANIONS: Record<string, string> = {
+const DOWNLOAD_HOSTS: Record<string, string> = {
   "pypi.org:443": "files.pythonhosted.org:443",
   "index.crates.io:443": "static.crates.io:443",
   "proxy.golang.org:443": "sum.golang.org:443",
@@ -56,7 +54,7 @@ const noTraffic = (): Traffic => ({
   held: new Set(),
 });
 
-const admits = (entries: readonly string[], attempt: Attempt) =>
+const matchesAny = (entries: readonly string[], attempt: Attempt) =>
   entries.some((entry) => [parseHostPattern(entry)].some((pattern) => pattern && covers(pattern, attempt)));
 
 /** The hosts that the proxy let through since this call was requested. */
@@ -66,15 +64,15 @@ export async function hostsReached(ctx: ToolContext): Promise<string[]> {
 }
 
 /** The agent's side of the egress proxy: who may connect, and the record of who did. */
-export class Network {
+export class NetworkGate {
   readonly hooks: Omit<GateOptions, "home"> = {
     allowed: () => this.#allowed(),
-    hold: (attempt) => this.#hold(attempt),
+    hold: (attempt) => this.#awaitApproval(attempt),
     mayUseToken: (attempt) => this.#mayUseToken(attempt),
     onConnect: (connection) => this.#connecting(connection),
     onRefused: (refusal) => this.#refused(refusal),
   };
-  readonly #saved: Saved;
+  readonly #saved: SavedRules;
   readonly #registries: Registries;
   readonly #sessions = new Map<string, SessionContext>();
   readonly #commands = new Map<Traffic, ToolContext>();
@@ -83,12 +81,12 @@ export class Network {
   #idle = noTraffic();
   #unlogged: Connection[] = [];
 
-  constructor(saved: Saved, registries: Registries) {
+  constructor(saved: SavedRules, registries: Registries) {
     this.#saved = saved;
     this.#registries = registries;
   }
 
-  /** The user's ports to lead to: the allowed ones, and those of registries and of `named`, which are asked about. */
+  /** The user's ports to forward: the allowed ones, and those of registries and `named`, which need approval. */
   hostPorts(named: readonly string[] = []): HostPort[] {
     return servedPorts([...this.#allowed(), ...this.#registries.hosts, ...named]);
   }
@@ -96,42 +94,42 @@ export class Network {
   // Sessions that share a sandbox can read each other's files, so the taint of one narrows the network of all.
   #allowed(): string[] {
     const sessions = [...this.#sessions.values()];
-    const narrowed = sessions.some(isTainted);
-    return [...this.#saved().hosts, ...sessions.flatMap((ctx) => approvedHosts(ctx, narrowed))];
+    const tainted = sessions.some(isTainted);
+    return [...this.#saved().hosts, ...sessions.flatMap((ctx) => approvedHosts(ctx, tainted))];
   }
 
   #mayUseToken(attempt: Attempt): boolean {
     const sessions = [...this.#sessions.values()];
     const rules = [...this.#saved().allowRules, ...sessions.flatMap(grantsOf)];
-    return admits([...patternsOf(rules, "registry_token"), ...sessions.flatMap(allowedOnce)], attempt);
+    return matchesAny([...rulePatterns(rules, "registry_token"), ...sessions.flatMap(allowedOnce)], attempt);
   }
 
-  /** Naming one port of one's own machine, for more than one command, says that what it serves is one's own. */
-  #isVouchedFor(attempt: Attempt): boolean {
-    const lasting = [...this.#saved().hosts, ...[...this.#sessions.values()].flatMap(allowedForSession)];
-    return loopbackPorts(lasting).some(({ authority }) => authority === authorityOf(attempt));
+  /** A local port that the user allowed for more than one command counts as trusted content. */
+  #isTrustedPort(attempt: Attempt): boolean {
+    const allowed = [...this.#saved().hosts, ...[...this.#sessions.values()].flatMap(allowedForSession)];
+    return loopbackPorts(allowed).some(({ authority }) => authority === authorityOf(attempt));
   }
 
-  /** Where a person is present, the connection waits for their answer. */
-  async #hold(attempt: Attempt): Promise<void> {
+  /** If a user is present, the connection waits for their answer. */
+  async #awaitApproval(attempt: Attempt): Promise<void> {
     const entry = authorityOf(attempt);
-    const token = this.#registries.tokens.find(({ host }) => admits([host], attempt));
+    const token = this.#registries.tokens.find(({ host }) => matchesAny([host], attempt));
     const source = this.#mayUseToken(attempt) ? undefined : token?.source;
-    if (!source && admits(this.#allowed(), attempt)) return;
-    const listeners = this.#listeners();
-    if (source) for (const { tokens } of listeners) tokens.set(entry, source);
+    if (!source && matchesAny(this.#allowed(), attempt)) return;
+    const active = this.#activeTraffic();
+    if (source) for (const { tokens } of active) tokens.set(entry, source);
     const answer = this.#questions.get(entry) ?? this.#ask(entry, source);
     if (!answer) return;
-    for (const { held } of listeners) held.add(entry);
+    for (const { held } of active) held.add(entry);
     await answer;
-    for (const { held, tokens } of listeners) for (const open of [held, tokens]) open.delete(entry);
+    for (const { held, tokens } of active) for (const open of [held, tokens]) open.delete(entry);
   }
 
   #ask(entry: string, source: string | undefined): Promise<unknown> | undefined {
     const ctx = [...this.#commands.values()].at(-1);
     if (!ctx || this.#questions.size >= MAX_REFUSALS || askedAbout(ctx).includes(entry)) return undefined;
     const question = questionAbout([entry], new Map(source ? [[entry, source]] : []));
-    const answer = ctx.followNow(allowHosts, question);
+    const answer = ctx.followNow(allowHostsTool, question);
     if (!answer) return undefined;
     void markAsked(ctx, question.hosts);
     for (const host of question.hosts) this.#questions.set(host, answer);
@@ -142,27 +140,28 @@ export class Network {
 
   /** A command can forge its key, so a connection counts against every command that is running. */
   async #connecting({ key: _, ...connection }: Connection): Promise<void> {
-    for (const { reached, used } of this.#listeners()) {
+    for (const { reached, used } of this.#activeTraffic()) {
       for (const host of [connection.host, ...connection.addresses]) used.add(authorityOf({ ...connection, host }));
-      if (!this.#isVouchedFor(connection)) reached.add(connection.host);
+      if (!this.#isTrustedPort(connection)) reached.add(connection.host);
     }
     if (!this.#commands.size && this.#unlogged.length < MAX_UNLOGGED) this.#unlogged.push(connection);
     await Promise.all([...this.#commands.values()].map((ctx) => ctx.remember(CONNECTIONS, connection)));
   }
 
   #refused(refusal: Refusal): void {
-    for (const { refused } of this.#listeners()) if (refused.size < MAX_REFUSALS) refused.set(refusal.entry, refusal);
+    for (const { refused } of this.#activeTraffic())
+      if (refused.size < MAX_REFUSALS) refused.set(refusal.entry, refusal);
   }
 
-  /** Lets a session's approvals and taint count, and logs what its jobs have connected to. */
+  /** Adds a session, so that its approvals and taint apply, and logs its background jobs' connections. */
   async join(ctx: SessionContext): Promise<void> {
     this.#sessions.set(ctx.session.id, ctx);
-    const foreign = this.#unlogged.find((connection) => !this.#isVouchedFor(connection));
+    const foreign = this.#unlogged.find((connection) => !this.#isTrustedPort(connection));
     if (foreign) ctx.addTaint({ untrusted: foreign.host });
     await Promise.all(this.#unlogged.splice(0).map((connection) => ctx.remember(CONNECTIONS, connection)));
   }
 
-  /** Runs `work`, and gives the traffic since the last command with what it returns. */
+  /** Runs `work`, and returns the traffic since the last command with what it returns. */
   async watch<T>(ctx: ToolContext, work: () => Promise<T>): Promise<[T, Traffic]> {
     const traffic = this.#idle;
     this.#idle = noTraffic();
@@ -174,20 +173,23 @@ export class Network {
     }
   }
 
-  #listeners(): Traffic[] {
+  #activeTraffic(): Traffic[] {
     return this.#commands.size ? [...this.#commands.keys()] : [this.#idle];
   }
 }
 
 function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuestion {
-  const hosts = [...new Set(wanted.flatMap((host) => [host, COMPANIONS[host] ?? host]))];
+  const hosts = [...new Set(wanted.flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host]))];
   const tokens = [...sources].filter(([host]) => hosts.includes(host));
   return { hosts, ...(tokens.length > 0 && { tokens: Object.fromEntries(tokens) }) };
 }
 
-/** Has a person asked about the hosts that a command was refused, once its result is logged. Gives words for the model. */
-export async function settleTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
-  await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, COMPANIONS[host] ?? host])));
+/**
+ * Queues a question about the hosts that a command was refused, for after its result is logged. Returns remarks for the
+ * model.
+ */
+export async function reportTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
+  await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host])));
   const asked = askedAbout(ctx);
   const refusals = [...refused.values()].map((one) =>
     one.address ? { ...one, reason: "not-allowed", entry: one.address } : one,
@@ -197,7 +199,7 @@ export async function settleTraffic({ used, refused, tokens, held }: Traffic, ct
   if (hosts.length) {
     const question = questionAbout(hosts, tokens);
     await markAsked(ctx, question.hosts);
-    ctx.follow(allowHosts, question);
+    ctx.follow(allowHostsTool, question);
   }
 
   const next = "the user is being asked. If a note then lists it, try again.";

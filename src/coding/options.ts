@@ -16,7 +16,7 @@ export interface CodingOptions extends Partial<AgentOptions> {
   protectedPaths?: readonly string[];
   /** What commands and file tools may touch. The settings' choice, or else `"workspace-write"`. */
   sandbox?: SandboxMode;
-  /** When a person is asked. The settings' choice, or else `"needed"`. */
+  /** When the user is asked. The settings' choice, or else `"needed"`. */
   ask?: AskLevel;
   /** By default, they are read from the home and the workspace. The other options override them. */
   settings?: Settings;

@@ -5,21 +5,22 @@ import { inputOf } from "./tools/input.ts";
 
 const PLAN = "plan";
 const REFUSAL = "This session is in plan mode, where nothing may be changed. Finish the plan instead.";
-/** Commands are confined instead, a subagent is bound by the same mask, and the others change only the session. */
-const HARMLESS = ["bash", "job", "task", "todo"];
+/** Commands run in a read-only sandbox, subagents inherit the restriction, and the others change only the session. */
+const ALLOWED_WHEN_READ_ONLY = ["bash", "job", "task", "todo"];
 
-/** The record of a subagent that may only read. It is held as a session in plan mode is. */
-export const READER = "reader";
+/** The record that marks a read-only subagent. It has the same restrictions as plan mode. */
+export const READ_ONLY_RECORD = "reader";
 
 const isPlanning = (ctx: SessionContext) => lineage(ctx).some((one) => one.recall(PLAN) === true);
 
 /** Whether a session that may change nothing has any use for the tool. */
-export const canLook = ({ name, hidden, readOnly }: Tool) => Boolean(hidden || readOnly) || HARMLESS.includes(name);
+export const isUsableReadOnly = ({ name, hidden, readOnly }: Tool) =>
+  Boolean(hidden || readOnly) || ALLOWED_WHEN_READ_ONLY.includes(name);
 
-/** Why the session can look and not touch, if that is so. */
-export function whyOnlyLooking(ctx: SessionContext): string | undefined {
+/** Why the session may not change anything, or undefined if it may. */
+export function readOnlyReason(ctx: SessionContext): string | undefined {
   if (isPlanning(ctx)) return REFUSAL;
-  return lineage(ctx).some((one) => one.recall(READER))
+  return lineage(ctx).some((one) => one.recall(READ_ONLY_RECORD))
     ? "This subagent can only read. Say what you would change."
     : undefined;
 }
@@ -37,17 +38,17 @@ export const planModeTool = tool({
   },
 });
 
-/** While the record `plan` is true, the session can look and not touch. */
+/** While the record `plan` is true, the session may only read. */
 export const planMode: Extension = {
   notes(ctx) {
     if (isPlanning(ctx)) return [{ topic: PLAN, text: planning.trim() }];
     return ctx.recall(PLAN) === false ? [{ topic: PLAN, text: "Plan mode is off. You may make changes." }] : [];
   },
-  mask: (tool, ctx) => (canLook(tool) ? undefined : whyOnlyLooking(ctx)),
+  mask: (tool, ctx) => (isUsableReadOnly(tool) ? undefined : readOnlyReason(ctx)),
   permit({ tool, input }, ctx) {
     // A mask cannot judge a tool that only reads for some inputs.
     const writes = typeof tool.readOnly === "function" && !tool.readOnly(input);
-    const reason = writes && !HARMLESS.includes(tool.name) && whyOnlyLooking(ctx);
+    const reason = writes && !ALLOWED_WHEN_READ_ONLY.includes(tool.name) && readOnlyReason(ctx);
     return reason ? { verdict: "deny", reason } : undefined;
   },
 };

@@ -3,41 +3,44 @@ import { fileAsText, text, textOf } from "../core/content.ts";
 import type { Extension, Part } from "../index.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { storedKeys } from "../settings/keys.ts";
-import type { Workbench } from "./workbench.ts";
+import type { CodingContext } from "./workbench.ts";
 
-/** How a result says where its middle is, as `describeReceipt` words it. */
-const NAMES_WHOLE = /^\[\d+ bytes left out\. The whole output is in (\S+) \]$/m;
+/** Matches the line in which `describeReceipt` names the file with the whole output. */
+const FULL_OUTPUT_PATH = /^\[\d+ bytes left out\. The whole output is in (\S+) \]$/m;
 
-/** What stands for the text that was left out of a command's output, a file's line or a line that a search found. */
-const CUT =
+/** Matches the markers for text that was cut from a command's output, a file's line or a search result. */
+const TRUNCATION_MARKER =
   /(\n\[\d+ bytes left out\. The whole output is in \S+ \]\n| \[line cut after \d+ characters\]| \[\.\.\. (?:omitted end of long line|\d+ more match(?:es)?)\])/;
 
-/** Hides secrets in every tool's results, and keeps the whole of any that the model will see only part of. */
-export const resultShaping = (bench: Workbench): Extension => ({
-  redactStep: (parts) => parts.map((part) => redacted(part, bench.redactor)),
+/** Redacts secrets from every tool's results, and saves to a file any result that will be truncated. */
+export const resultShaping = (coding: CodingContext): Extension => ({
+  redactStep: (parts) => parts.map((part) => redacted(part, coding.redactor)),
   async shape(raw, _call, ctx) {
-    const parts = raw.map((part) => redacted(part, bench.redactor));
-    await bench.hands(ctx).catchUp(ctx);
+    const parts = raw.map((part) => redacted(part, coding.redactor));
+    await coding.handle(ctx).syncWith(ctx);
     return parts;
   },
   async afterGuardrails(parts, { tool, cap, changed }, ctx) {
-    if (changed && tool.name === "bash") await (await bench.sandbox(ctx)).discard(ctx.idempotencyKey);
+    if (changed && tool.name === "bash") await (await coding.sandbox(ctx)).discard(ctx.idempotencyKey);
     if (changed && tool.name === "web_fetch")
-      await (await bench.ownHands(ctx).sandbox(ctx)).discard(ctx.idempotencyKey);
+      await (await coding.mainHandle(ctx).sandbox(ctx)).discard(ctx.idempotencyKey);
     const whole = textOf(parts);
     if (cap === undefined || whole.length <= cap) return parts;
-    const kept = !changed && (tool.name === "bash" || tool.name === "job") ? NAMES_WHOLE.exec(whole)?.[1] : undefined;
+    const kept =
+      !changed && (tool.name === "bash" || tool.name === "job") ? FULL_OUTPUT_PATH.exec(whole)?.[1] : undefined;
     // Named by content, so that the same result twice is still seen to be a repeat.
     const name = createHash("sha256").update(whole).digest("hex").slice(0, 20);
-    // With no sandbox to keep it in, a result is still worth more than an error.
-    const saving = async () => (await bench.sandbox(ctx)).save(name, whole);
+    // If it cannot be saved, a truncated result is still better than an error.
+    const saving = async () => (await coding.sandbox(ctx)).save(name, whole);
     const path = kept ?? (await saving().catch(() => undefined));
     return path ? [...parts, text(`[This result was cut. The whole is in ${path} ]`)] : parts;
   },
 });
 
-/** For an agent of the user's own, whose tools no sandbox keeps from the stored keys. They are read for each result. */
-export function hidingStoredKeys(home: string): Extension {
+/**
+ * Redacts the stored keys for a user's own agent, whose tools are not sandboxed. The keys are reread for each result.
+ */
+export function redactStoredKeys(home: string): Extension {
   const hide = (parts: Part[]) => {
     const redactor = createRedactor(storedKeys(home));
     return parts.map((part) => redacted(part, redactor));
@@ -46,7 +49,7 @@ export function hidingStoredKeys(home: string): Extension {
 }
 
 function redactedAroundCuts(text: string, { redact, beforeCut, afterCut }: Redactor): string {
-  const pieces = redact(text).split(CUT);
+  const pieces = redact(text).split(TRUNCATION_MARKER);
   return pieces
     .map((piece, index) => {
       if (index % 2) return piece;
@@ -69,7 +72,7 @@ function redacted(part: Part, redactor: Redactor): Part {
   try {
     return { ...part, value: JSON.parse(clean) };
   } catch {
-    // The secret stood as a number.
+    // The secret was a JSON number, so the redacted text no longer parses.
     return { ...part, value: clean };
   }
 }

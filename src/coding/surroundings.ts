@@ -1,8 +1,8 @@
 import type { Extension, SessionContext } from "../index.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { confinementFor } from "./confinement.ts";
-import { approvedHosts } from "./network.ts";
-import type { Workbench } from "./workbench.ts";
+import { approvedHosts } from "./hosts.ts";
+import type { CodingContext } from "./workbench.ts";
 
 const MODES: Record<SandboxMode, string> = {
   "workspace-write":
@@ -11,30 +11,32 @@ const MODES: Record<SandboxMode, string> = {
   off: "commands run directly on the user's machine, so take care",
 };
 
-/** Tells the model where it is in late notes, so that a new day or a new mode leaves the cached prompt whole. */
-export const surroundings = (bench: Workbench): Extension => ({
+/**
+ * Tells the model the date, workspace and sandbox in a note, so that a change to them does not break the cached prompt.
+ */
+export const environmentNote = (coding: CodingContext): Extension => ({
   async notes(ctx) {
-    await bench.ownHands(ctx).catchUp(ctx);
-    return [{ topic: "surroundings", text: describe(bench, ctx) }];
+    await coding.mainHandle(ctx).syncWith(ctx);
+    return [{ topic: "surroundings", text: describe(coding, ctx) }];
   },
   mask: ({ name }) =>
-    bench.mode === "read-only" && (name === "write" || name === "edit")
+    coding.mode === "read-only" && (name === "write" || name === "edit")
       ? "The sandbox is read-only, so no file can be changed. Say what you would change."
       : undefined,
-  rest: (ctx) => bench.ownHands(ctx).catchUp(ctx),
+  rest: (ctx) => coding.mainHandle(ctx).syncWith(ctx),
 });
 
-function describe({ workspace, mode, confinement }: Workbench, ctx: SessionContext): string {
+function describe({ workspace, mode, confinement }: CodingContext, ctx: SessionContext): string {
   const { addedDirectories = [] } = confinementFor(ctx, confinement).policy;
   const hosts = [...new Set([...confinement.current().hosts, ...approvedHosts(ctx)])];
-  const reach = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
+  const network = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
   const lines = [
     `Date: ${localDate(new Date(ctx.now()))}`,
     `Workspace: ${workspace}`,
     addedDirectories.length > 0 && `Also part of the workspace: ${addedDirectories.join(", ")}`,
     !confinement.policy.tier && `System: ${process.platform === "darwin" ? "macOS" : "Linux"}`,
     `Sandbox: ${mode} (${MODES[mode]})`,
-    mode !== "off" && `Network: ${reach}.`,
+    mode !== "off" && `Network: ${network}.`,
   ];
   return lines.filter(Boolean).join("\n");
 }

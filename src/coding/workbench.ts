@@ -8,12 +8,12 @@ import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { noRegistries } from "../sandbox/registries.ts";
 import type { Sandbox, SandboxMode, SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Traits } from "../tools/context.ts";
-import { type Confinement, confinementFor, protectedFrom } from "./confinement.ts";
-import { Hands } from "./hands.ts";
-import { whyOnlyLooking } from "./plan.ts";
+import { type Confinement, confinementFor, protectedPathsFor } from "./confinement.ts";
+import { SandboxHandle } from "./hands.ts";
+import { readOnlyReason } from "./plan.ts";
 import { lineage } from "./records.ts";
 
-interface WorkbenchOptions {
+interface CodingContextOptions {
   keep: boolean;
   /** The workspace's files may have been written by an attacker. */
   untrusted: boolean;
@@ -21,29 +21,29 @@ interface WorkbenchOptions {
   readableDirectories?(ctx: SessionContext): string[];
 }
 
-const placeOf = (mode: SandboxMode, workspace: string) => hash("sha256", `${mode} ${workspace}`).slice(0, 8);
+const sandboxKeyOf = (mode: SandboxMode, workspace: string) => hash("sha256", `${mode} ${workspace}`).slice(0, 8);
 
 /** Where the sandboxes of a workspace have kept their receipts. */
 export function sandboxFoldersOf(workspace: string, home: string): string[] {
-  const places = (["workspace-write", "read-only", "off"] as const).map((mode) => placeOf(mode, workspace));
+  const places = (["workspace-write", "read-only", "off"] as const).map((mode) => sandboxKeyOf(mode, workspace));
   const parent = join(home, "sandboxes");
   const names = existsSync(parent) ? readdirSync(parent) : [];
   return names.filter((name) => places.includes(name.split("-")[1] ?? "")).map((name) => join(parent, name));
 }
 
 /** What the coding tools share: one workspace, its confinement, and the way to each session's sandbox. */
-export class Workbench {
+export class CodingContext {
   readonly confinement: Confinement;
   readonly workspace: string;
   readonly mode: SandboxMode;
   /** Of any tool that reads the workspace. */
   readonly traits: Traits;
   readonly redactor: Redactor;
-  readonly #options: WorkbenchOptions;
+  readonly #options: CodingContextOptions;
   /** A child shares its parent's sandbox only if it is confined in the same way. */
   readonly #identity: string;
 
-  constructor(confinement: Confinement, options: WorkbenchOptions) {
+  constructor(confinement: Confinement, options: CodingContextOptions) {
     this.confinement = confinement;
     this.workspace = confinement.policy.workspace;
     this.mode = confinement.policy.mode;
@@ -53,18 +53,21 @@ export class Workbench {
     this.#identity = JSON.stringify([confinement.policy, confinement.fixedHosts]);
   }
 
-  /** The hands that the session has when it is not planning. Its jobs run there. */
-  ownHands(ctx: SessionContext): Hands {
-    return this.#hands(ctx, this.mode, this.mode !== "off");
+  /** The session's main sandbox, even in plan mode. Its jobs run there. */
+  mainHandle(ctx: SessionContext): SandboxHandle {
+    return this.#handle(ctx, this.mode, this.mode !== "off");
   }
 
-  /** While it plans or only reads, a session works in a second sandbox, which can neither write nor connect. */
-  hands(ctx: SessionContext): Hands {
-    return whyOnlyLooking(ctx) ? this.#hands(ctx, "read-only", false, "-plan") : this.ownHands(ctx);
+  /**
+   * The sandbox for the session's next call. In plan mode or a read-only subagent, that is a second one with no writes
+   * or network.
+   */
+  handle(ctx: SessionContext): SandboxHandle {
+    return readOnlyReason(ctx) ? this.#handle(ctx, "read-only", false, "-plan") : this.mainHandle(ctx);
   }
 
   sandbox(ctx: SessionContext): Promise<Sandbox> {
-    return this.hands(ctx).sandbox(ctx);
+    return this.handle(ctx).sandbox(ctx);
   }
 
   /** An absolute path, from one that starts at the workspace or at `~`. */
@@ -73,7 +76,7 @@ export class Workbench {
   }
 
   /** A sandbox that can only read, and that shows something more. `hidden` is added to the user's rules. */
-  viewer(ctx: SessionContext, view: Partial<SandboxPolicy>, hidden: string[]): Promise<Sandbox> {
+  readOnlySandbox(ctx: SessionContext, view: Partial<SandboxPolicy>, hidden: string[]): Promise<Sandbox> {
     const suffix = `-view-${hash("sha256", JSON.stringify(view)).slice(0, 8)}`;
     const current = () => {
       const rules = this.confinement.current();
@@ -81,7 +84,7 @@ export class Workbench {
     };
     const policy = () => ({ ...this.#policy(ctx, "read-only", suffix), ...view });
     const options = { ...confinementFor(ctx, this.confinement), current, policy, online: false, keep: false };
-    return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new Hands(options)).sandbox(ctx);
+    return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new SandboxHandle(options)).sandbox(ctx);
   }
 
   /** A path as it was given and as it really is, so that a rule holds for either. */
@@ -90,17 +93,17 @@ export class Workbench {
     // What the sandbox cannot look at, the call itself fails on, with the reason.
     const info = await (await this.sandbox(ctx)).stat(given).catch(() => undefined);
     if (info) paths.add(info.realPath);
-    // Beyond the sandbox, a person may let the call follow a link.
+    // Outside the sandbox, the user may approve following a link.
     if (access === "read" && existsSync(this.resolve(given))) paths.add(realpathSync.native(this.resolve(given)));
     return [...paths].map((path) => ({ kind: "path", path, root: this.workspace, access }));
   }
 
-  #hands(ctx: SessionContext, mode: SandboxMode, online: boolean, suffix = ""): Hands {
+  #handle(ctx: SessionContext, mode: SandboxMode, online: boolean, suffix = ""): SandboxHandle {
     const { keep } = this.#options;
     const policy = () => this.#policy(ctx, mode, suffix);
     return ctx.resource(
       `sandbox${suffix} ${this.#identity}`,
-      () => new Hands({ ...confinementFor(ctx, this.confinement), policy, online, keep }),
+      () => new SandboxHandle({ ...confinementFor(ctx, this.confinement), policy, online, keep }),
     );
   }
 
@@ -108,21 +111,21 @@ export class Workbench {
     const { home, policy, registries } = confinementFor(ctx, this.confinement);
     const root = lineage(ctx).at(-1) ?? ctx;
     // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
-    const place = placeOf(policy.mode, policy.workspace);
-    const own = join(home, "sandboxes", `${root.session.id}-${place}`);
+    const key = sandboxKeyOf(policy.mode, policy.workspace);
+    const own = join(home, "sandboxes", `${root.session.id}-${key}`);
     const isLocal = policy.tier?.kind !== "ssh";
     const { files, environment } = mode === "off" ? noRegistries() : registries;
     return {
       ...policy,
       mode,
       directory: own + suffix,
-      protectedPaths: protectedFrom(ctx, policy),
+      protectedPaths: protectedPathsFor(ctx, policy),
       readableDirectories: this.#options.readableDirectories?.(ctx),
       environment: { ...environment, ...policy.environment },
       homeFiles: files,
       borrowedList: isLocal && !suffix.startsWith("-view") ? join(own, "borrowed") : undefined,
       cacheDirectory:
-        isLocal && !policy.anonymous && mode === "workspace-write" ? join(home, "caches", place) : undefined,
+        isLocal && !policy.anonymous && mode === "workspace-write" ? join(home, "caches", key) : undefined,
     };
   }
 }

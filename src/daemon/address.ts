@@ -12,7 +12,7 @@ export const MAIN = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** The most bytes in a socket's path, on macOS. Linux allows four more. */
 const MAX_SOCKET_PATH = 103;
 
-/** Which copy of Perdure a process runs. */
+/** Identifies the installation of Perdure that a process runs. */
 export interface Build {
   version: string;
   main: string;
@@ -22,7 +22,7 @@ export interface Build {
 
 export const thisBuild = (): Build => ({ version: VERSION, main: MAIN, time: statSync(MAIN).mtimeMs });
 
-/** A higher version, or the same one installed again, which has replaced the files that the other would load. */
+/** True for a higher version, or for a reinstall of the same version at the same path. */
 export function isNewer(one: Build, other: Build): boolean {
   const order = one.version.localeCompare(other.version, "en", { numeric: true });
   return order ? order > 0 : one.main === other.main && one.time > other.time;
@@ -35,8 +35,8 @@ export function addressOf(store: string) {
   return { folder, socket: `${name}.sock`, lock: `${name}.lock`, log: `${name}.log` };
 }
 
-/** Binds or connects by a path that is short enough. A long one is reached through a link that lasts only as long. */
-export async function atSocket<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
+/** Calls `use` with a socket path that fits the length limit. A longer path is reached through a temporary symlink. */
+export async function withShortSocketPath<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
   if (Buffer.byteLength(path) <= MAX_SOCKET_PATH) return use(path);
   const folder = mkdtempSync("/tmp/perdure-");
   try {

@@ -1,4 +1,4 @@
-// What a client may ask of the daemon. It is the local host's own interface, so a face works with either.
+// The daemon's API. It mirrors the local host's, so a command works with either.
 
 import type { Status } from "../core/result.ts";
 import type { LocalHost } from "../host/local-host.ts";
@@ -35,12 +35,12 @@ export interface Hello {
 export interface DaemonStatus extends Build {
   pid: number;
   startedAt: number;
-  /** Other than the one that asks. */
+  /** Not counting the client that asks. */
   clients: number;
-  /** Those that it is running, and those whose background jobs it keeps. */
+  /** The sessions that are running, and those that have background jobs. */
   running: Status["session"][];
   withJobs: Status["session"][];
 }
 
-/** What a daemon hands to the one that replaces it, by session id. */
-export type Inheritance = Record<string, { env: Environment; baseUrl?: string }>;
+/** Each session's environment, by session id. A daemon passes these to the one that replaces it. */
+export type SessionEnvironments = Record<string, { env: Environment; baseUrl?: string }>;

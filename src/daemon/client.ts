@@ -5,7 +5,7 @@ import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { createConnection } from "node:net";
 import { setTimeout as delay } from "node:timers/promises";
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
-import { addressOf, atSocket, MAIN, thisBuild } from "./address.ts";
+import { addressOf, MAIN, thisBuild, withShortSocketPath } from "./address.ts";
 import {
   type DaemonStatus,
   type Hello,
@@ -21,17 +21,17 @@ import { Channel, CONNECTION_LOST, type Request } from "./rpc.ts";
 
 const START_MS = 20_000;
 const RETRY_MS = 10;
-/** A request that has outlived this many daemons in a row may be what kills them. */
-const MAX_LOSSES = 5;
-/** Where the options of a method that writes are. An id there makes it safe to ask again. */
-const OPTIONS_AT: Record<string, number> = { send: 1, steer: 1, signal: 2, order: 2, call: 2 };
+/** A request that was pending when this many daemons died in a row may be what kills them. */
+const MAX_DISCONNECTS = 5;
+/** The index of the options argument of each method that writes. An id there makes a retry idempotent. */
+const OPTIONS_INDEX: Record<string, number> = { send: 1, steer: 1, signal: 2, order: 2, call: 2 };
 
 export const UNAVAILABLE = "daemon-unavailable";
 
 /** A channel to the store's daemon, if one is running. */
-export async function reach(store: string): Promise<Channel | undefined> {
+export async function connectToDaemon(store: string): Promise<Channel | undefined> {
   try {
-    return await atSocket(addressOf(store).socket, async (path) => {
+    return await withShortSocketPath(addressOf(store).socket, async (path) => {
       const socket = createConnection(path);
       await once(socket, "connect");
       return new Channel(socket);
@@ -42,8 +42,8 @@ export async function reach(store: string): Promise<Channel | undefined> {
   }
 }
 
-/** Starts daemons until one answers. Of several that start at once, all but one leave, with no error. */
-export async function start(store: string, main = MAIN): Promise<Channel> {
+/** Starts daemons until one answers. If several start at once, all but one exit with code 0. */
+export async function startDaemon(store: string, main = MAIN): Promise<Channel> {
   const { folder, log } = addressOf(store);
   if (store === ":memory:") throw unavailable("a store in memory is one process's own");
   for (const deadline = Date.now() + START_MS; Date.now() < deadline; ) {
@@ -64,9 +64,9 @@ export async function start(store: string, main = MAIN): Promise<Channel> {
     } catch (error) {
       throw unavailable(messageOf(error));
     }
-    for (let left = false; !left && Date.now() < deadline; await delay(RETRY_MS)) {
-      left = exit !== undefined;
-      const channel = await reach(store);
+    for (let hasExited = false; !hasExited && Date.now() < deadline; await delay(RETRY_MS)) {
+      hasExited = exit !== undefined;
+      const channel = await connectToDaemon(store);
       if (channel) return channel;
       if (exit)
         throw unavailable(
@@ -83,14 +83,14 @@ export async function start(store: string, main = MAIN): Promise<Channel> {
 
 const unavailable = (cause = "") => new PerdureError(UNAVAILABLE, `The daemon cannot start: ${cause}.`);
 
-/** The local host, as the daemon serves it. If the daemon dies, this starts another and carries on. */
+/** A proxy for the daemon's host. If the daemon dies, this starts another and retries. */
 export class DaemonClient {
   readonly host: HostClient;
   readonly #store: string;
   readonly #stopped = new AbortController();
-  /** Aborts when a person stops the daemon, after which this starts no other. */
+  /** Aborts when the user stops the daemon, after which this starts no other. */
   readonly stopped: AbortSignal = this.#stopped.signal;
-  /** The sessions that were handed this process's environment, which a new daemon has to be handed too. */
+  /** The sessions that use this process's environment, which must be sent again to a new daemon. */
   readonly #opened = new Set<string>();
   #channel?: Promise<Channel>;
 
@@ -114,8 +114,11 @@ export class DaemonClient {
     return this.#call({ method: "status", args: [] });
   }
 
-  /** Asks for something that lasts until `signal` aborts, and asks each new daemon again. */
-  async *keep<Item>(method: "console" | "oversee", options: object & { signal: AbortSignal }): AsyncGenerator<Item> {
+  /** Opens a stream that lasts until `signal` aborts, and reopens it on each new daemon. */
+  async *subscribe<Item>(
+    method: "console" | "watchAll",
+    options: object & { signal: AbortSignal },
+  ): AsyncGenerator<Item> {
     yield* this.#stream<Item>(() => ({ method, args: [options] }));
   }
 
@@ -126,7 +129,7 @@ export class DaemonClient {
 
   #session(session: string): SessionClient {
     const calls = methods(SESSION_CALLS, (method, args) => {
-      const at = OPTIONS_AT[method];
+      const at = OPTIONS_INDEX[method];
       if (at) args[at] = { ...Object(args[at]), id: Object(args[at]).id ?? randomUUID() };
       return this.#call({ session, method, args });
     });
@@ -155,14 +158,14 @@ export class DaemonClient {
   }
 
   async *#stream<Item>(request: () => Request): AsyncGenerator<Item, unknown> {
-    for (let losses = 1; ; losses++) {
+    for (let disconnects = 1; ; disconnects++) {
       const since = Date.now();
       try {
         return yield* (await this.#connected()).stream<Item>(request());
       } catch (error) {
         this.stopped.throwIfAborted();
-        if (Date.now() - since > START_MS) losses = 1;
-        if (codeOf(error) !== CONNECTION_LOST || losses === MAX_LOSSES) throw error;
+        if (Date.now() - since > START_MS) disconnects = 1;
+        if (codeOf(error) !== CONNECTION_LOST || disconnects === MAX_DISCONNECTS) throw error;
       }
     }
   }
@@ -177,7 +180,7 @@ export class DaemonClient {
   }
 
   async #connect(): Promise<Channel> {
-    const channel = (await reach(this.#store)) ?? (await start(this.#store));
+    const channel = (await connectToDaemon(this.#store)) ?? (await startDaemon(this.#store));
     const hello: Hello = { build: thisBuild(), env: { ...process.env }, cwd: process.cwd() };
     await channel.call({ method: "hello", args: [hello] });
     const stop = () =>
@@ -188,6 +191,6 @@ export class DaemonClient {
   }
 }
 
-function methods<Name extends string>(names: readonly Name[], ask: (name: Name, args: unknown[]) => unknown) {
-  return Object.fromEntries(names.map((name) => [name, (...args: unknown[]) => ask(name, args)]));
+function methods<Name extends string>(names: readonly Name[], invoke: (name: Name, args: unknown[]) => unknown) {
+  return Object.fromEntries(names.map((name) => [name, (...args: unknown[]) => invoke(name, args)]));
 }

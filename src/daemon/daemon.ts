@@ -16,37 +16,37 @@ import { perdureHome } from "../settings/home.ts";
 import { userRetention } from "../settings/retention.ts";
 import { loadDriver } from "../store/sqlite/driver.ts";
 import { isBusy } from "../store/sqlite/faults.ts";
-import { addressOf, atSocket, type Build, isNewer, thisBuild } from "./address.ts";
+import { addressOf, type Build, isNewer, thisBuild, withShortSocketPath } from "./address.ts";
 import {
   type DaemonStatus,
   type Hello,
   HOST_CALLS,
   HOST_STREAMS,
-  type Inheritance,
   SESSION_CALLS,
   SESSION_STREAMS,
+  type SessionEnvironments,
 } from "./api.ts";
-import { start } from "./client.ts";
+import { startDaemon } from "./client.ts";
 import { type Environment, scopeEnvironment } from "./environment.ts";
 import { type Request, serve } from "./rpc.ts";
-import { Sessions } from "./sessions.ts";
+import { DaemonSessions } from "./sessions.ts";
 
-const TIDY_MS = 5000;
-/** How long it stays with nothing running, timed or watched, in case another command follows. */
-const LINGER_MS = 60_000;
-/** How long the calls under way may take to end, once a newer daemon has taken over. */
-const HANDOVER_MS = 2 * 3_600_000;
-/** Stands for every session, among those that are watched. */
+const CLEANUP_INTERVAL_MS = 5000;
+/** How long the daemon stays up with no work and no clients, in case another command follows. */
+const IDLE_EXIT_MS = 60_000;
+/** How long running calls get to finish once a newer daemon has taken over. */
+const HANDOVER_GRACE_MS = 2 * 3_600_000;
+/** The name that a watcher of all sessions uses. */
 const ALL = "*";
 
-/** A lock is lost, silently, if its handle is collected. */
+/** Kept at module level, since the lock is silently released if its handle is garbage-collected. */
 let lock: DatabaseSync | undefined;
 
 /** Takes the one lock of a store's daemon, which the kernel drops when its holder dies. */
 async function takeLock(path: string): Promise<boolean> {
   lock = new (await loadDriver())(path);
   try {
-    // Two that start at once can each be in the other's way, for a moment.
+    // Two daemons that start at once can briefly block each other.
     lock.exec("PRAGMA busy_timeout = 100; PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
     return true;
   } catch (error) {
@@ -62,8 +62,8 @@ export class Daemon {
   readonly ended: Promise<void>;
   readonly #store: string;
   readonly #launcher: Launcher;
-  readonly #sessions: Sessions;
-  readonly #within = scopeEnvironment();
+  readonly #sessions: DaemonSessions;
+  readonly #withEnvironment = scopeEnvironment();
   readonly #build = thisBuild();
   readonly #startedAt = Date.now();
   readonly #server: Server = createServer((socket) => this.#accept(socket));
@@ -74,7 +74,7 @@ export class Daemon {
   #closing = false;
   #busyAt = Date.now();
 
-  /** Gives nothing if the store has a daemon already. */
+  /** Returns undefined if the store has a daemon already. */
   static async start(store: string): Promise<Daemon | undefined> {
     const address = addressOf(store);
     mkdirSync(address.folder, { recursive: true, mode: 0o700 });
@@ -85,8 +85,8 @@ export class Daemon {
     const daemon = new Daemon(store, runtime, launcher);
     await daemon.#sessions.start();
     rmSync(address.socket, { force: true });
-    await atSocket(address.socket, (path) => once(daemon.#server.listen(path), "listening"));
-    setInterval(() => daemon.#tidy().catch((error) => console.error(messageOf(error))), TIDY_MS);
+    await withShortSocketPath(address.socket, (path) => once(daemon.#server.listen(path), "listening"));
+    setInterval(() => daemon.#cleanUp().catch((error) => console.error(messageOf(error))), CLEANUP_INTERVAL_MS);
     return daemon;
   }
 
@@ -97,13 +97,19 @@ export class Daemon {
     this.#launcher = launcher;
     this.ended = new Promise((resolve) => (this.#end = resolve));
     const isWatched = (name: string) => [...this.#watchers].some(({ session }) => session === name || session === ALL);
-    this.#sessions = new Sessions({ runtime, launcher, store, within: this.#within, isWatched });
+    this.#sessions = new DaemonSessions({
+      runtime,
+      launcher,
+      store,
+      withEnvironment: this.#withEnvironment,
+      isWatched,
+    });
   }
 
   /** Leaves unfinished turns for the next daemon, and tells its clients not to start one. */
   stop(): Promise<void> {
     this.#stopping.abort();
-    // The clients are told first.
+    // Lets the clients hear of the stop before their sockets close.
     setImmediate(() => this.#close(() => this.#sessions.close(0)));
     return this.ended;
   }
@@ -118,24 +124,24 @@ export class Daemon {
     this.#end(finish());
   }
 
-  /** The new daemon gets the environments at once, and each session when its call under way has ended. */
+  /** The new daemon gets the environments at once, and each session when its running call has finished. */
   #handOverTo({ main }: Build): void {
     this.#close(async () => {
-      const closed = this.#sessions.close(HANDOVER_MS);
-      const next = await start(this.#store, main);
-      await next.call({ method: "inherit", args: [this.#sessions.handed] });
+      const closed = this.#sessions.close(HANDOVER_GRACE_MS);
+      const next = await startDaemon(this.#store, main);
+      await next.call({ method: "inherit", args: [this.#sessions.environments] });
       await closed;
       await next.call({ method: "inherit", args: [{}] });
     });
   }
 
-  async #tidy(): Promise<void> {
+  async #cleanUp(): Promise<void> {
     if (this.#closing) return;
     // With its home deleted, nobody could ever reach it to stop it.
     if (!existsSync(addressOf(this.#store).lock)) return void this.stop();
-    await this.#sessions.tidy();
+    await this.#sessions.releaseIdle();
     if (this.#sessions.isWarm || (await this.#sessions.hasWork()) || this.#clients.size) this.#busyAt = Date.now();
-    else if (Date.now() - this.#busyAt > LINGER_MS) this.#close(() => this.#sessions.close(0));
+    else if (Date.now() - this.#busyAt > IDLE_EXIT_MS) this.#close(() => this.#sessions.close(0));
   }
 
   #accept(socket: Socket): void {
@@ -153,11 +159,11 @@ export class Daemon {
         client = this.#clientOf(hello);
         return isNewer(hello.build, this.#build) ? this.#handOverTo(hello.build) : undefined;
       }
-      // The one that asks hears of the end by its socket's closing.
+      // This client learns that the daemon has stopped when its socket closes.
       if (method === "stop") return this.#clients.delete(socket) && this.stop();
       const { env, host, own } = client;
       if (session === undefined && Object.hasOwn(own, method)) return Reflect.apply(Object(own)[method], own, args);
-      return this.#within(env, () => this.#forward(host, request));
+      return this.#withEnvironment(env, () => this.#forward(host, request));
     });
   }
 
@@ -184,7 +190,7 @@ export class Daemon {
     }
   }
 
-  /** A client's host, and what the daemon does for it beyond that. */
+  /** A client's host, and the daemon's own methods for that client. */
   #clientOf({ env: given, cwd }: Omit<Hello, "build">) {
     const sessions = this.#sessions;
     const env = { ...given, PERDURE_HOME: perdureHome() };
@@ -195,7 +201,7 @@ export class Daemon {
         for (const row of await Promise.all(names.map(find)))
           if (row) await sessions.handOver(row, env, { replace: false });
       },
-      inherit: (inheritance: Inheritance) => sessions.inherit(inheritance),
+      inherit: (environments: SessionEnvironments) => sessions.inherit(environments),
       open: (name: string, flags: Flags, options = {}) =>
         sessions.open(host.session(name).name, flags, options, { env, cwd }, () => host.open(name, flags, options)),
       status: async (): Promise<DaemonStatus> => ({
@@ -207,8 +213,8 @@ export class Daemon {
         running: [...sessions.running],
       }),
       stopping: () => aborted(this.#stopping.signal),
-      oversee: ({ signal }: { signal: AbortSignal }) => this.#watching(ALL, until(signal)),
-      console: (options: ConsoleOptions) => this.#within(env, () => this.#console(env, options)),
+      watchAll: ({ signal }: { signal: AbortSignal }) => this.#watching(ALL, until(signal)),
+      console: (options: ConsoleOptions) => this.#withEnvironment(env, () => this.#console(env, options)),
     };
     return { env, host, own };
   }
@@ -222,7 +228,7 @@ export class Daemon {
     const replayApart: HostOptions["replayApart"] = async (row, request) => {
       const launch = await runtime.attach(row.name, { tenant: row.tenant }).recall<Launch>(LAUNCH);
       if (!launch?.agent) return;
-      return (await import("./replay.ts")).replayByCommand({ ...env, PERDURE_STORE: this.#store }, row, request);
+      return (await import("./replay.ts")).replayInSubprocess({ ...env, PERDURE_STORE: this.#store }, row, request);
     };
     const host = new Host({ runtime, agents, runner: this.#sessions.runnerFor(env), replayApart, ...places });
     const server = await serveHost(host, { token });

@@ -8,20 +8,21 @@ export type Environment = Record<string, string | undefined>;
 
 /** Node, or the telemetry's exporter, reads these once for the whole process. */
 const PROCESS_WIDE = /^(HOME|TZ|NODE_EXTRA_CA_CERTS|NODE_TLS_REJECT_UNAUTHORIZED|NODE_USE_\w+|SSL_CERT_\w+|OTEL_\w+)$/;
-/** These say who the user is, and hold no secret. */
-const PLAIN = /^(PATH|USER|LOGNAME|SHELL|LANG|LC_\w+|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|PERDURE_HOME|PERDURE_DEBUG)$/;
+/** These identify the user, and hold no secret. */
+const NON_SECRET =
+  /^(PATH|USER|LOGNAME|SHELL|LANG|LC_\w+|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|PERDURE_HOME|PERDURE_DEBUG)$/;
 const FOR_STORE = /^(PG\w+|PERDURE_OBJECTS|AWS_\w+)$/;
 const PROXY = /^(https?|all)_proxy$/i;
 
 const pick = (env: Environment, ...names: RegExp[]): Environment =>
   Object.fromEntries(Object.entries(env).filter(([name]) => names.some((pattern) => pattern.test(name))));
 
-/** All that a session has when nobody has handed it an environment. */
-export const plainEnvironment = (env: Environment) => pick(env, PROCESS_WIDE, PLAIN);
+/** The environment of a session when no client has supplied one. */
+export const baseEnvironment = (env: Environment) => pick(env, PROCESS_WIDE, NON_SECRET);
 
-/** What the daemon keeps of the client that starts it. */
+/** The variables that the daemon inherits from the client that starts it. */
 export const daemonEnvironment = (env: Environment, store: string): Environment => ({
-  ...plainEnvironment(env),
+  ...baseEnvironment(env),
   ...(store.includes("://") && pick(env, FOR_STORE)),
   PERDURE_HOME: perdureHome(env),
   PERDURE_STORE: store,
@@ -32,8 +33,8 @@ export const canShareProcess = (one: Environment, other: Environment) =>
   Object.keys(pick({ ...one, ...other }, PROCESS_WIDE)).every((name) => one[name] === other[name]);
 
 /**
- * Makes `process.env` stand for the environment of the session whose code is running, and gives the function that runs
- * code so. An argument would not do, since the clouds' packages and sign-ins read `process.env` for themselves.
+ * Makes `process.env` resolve to the running session's environment, and returns a function that runs code in a given
+ * one. A parameter would not do, since cloud SDKs read `process.env` themselves.
  */
 export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
   const scope = new AsyncLocalStorage<Environment>();
@@ -53,20 +54,23 @@ export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
   return (env, run) => scope.run(env, run);
 }
 
-/** Without these, a request would go out with no key, to another server, or round a proxy. */
-export function needsOf(models: string[], env: Environment): Need[] {
+/**
+ * The variables that these models rely on. Without one, a request would lack its key, go to another server, or bypass a
+ * proxy.
+ */
+export function requiredVariables(models: string[], env: Environment): Need[] {
   const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
-  const noting = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
+  const recording = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
   // A module's own model may have any id, and only the module knows what it needs.
   const known = models.filter((id) => isProvider(id.split("/")[0] ?? "") && /\/\S/.test(id));
   for (const keyOf of new Set(known.map((id) => parseModelId(id).provider))) {
-    PROVIDERS[keyOf].baseUrl(noting);
+    PROVIDERS[keyOf].baseUrl(recording);
     needs.push(...PROVIDERS[keyOf].keyVariables.map((variable) => ({ variable, keyOf })));
   }
   return needs.filter(({ variable }) => env[variable]);
 }
 
-export function unmet(needs: Need[], env: Environment): Need[] {
+export function missingVariables(needs: Need[], env: Environment): Need[] {
   const stored = storedProviders(perdureHome());
   return needs.filter(({ variable, keyOf }) => !env[variable] && !(keyOf && stored.includes(keyOf)));
 }

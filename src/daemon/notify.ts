@@ -4,7 +4,7 @@ import type { Environment } from "./environment.ts";
 
 const MAX_LENGTH = 200;
 
-/** Shows a desktop notification, and says whether that worked. The text is only ever an argument, never a script. */
+/** Shows a desktop notification, and returns whether that worked. The text is only ever an argument, never a script. */
 export function notifyDesktop(title: string, text: string, env: Environment = process.env): Promise<boolean> {
   const body = text.slice(0, MAX_LENGTH).replace(/[\s\p{C}]+/gu, " ");
   const script = ["on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run"];

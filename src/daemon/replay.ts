@@ -9,8 +9,8 @@ import type { SessionRow } from "../store/store.ts";
 import { MAIN } from "./address.ts";
 import type { Environment } from "./environment.ts";
 
-/** Replays with the command, since the daemon's own process loads no user's module. */
-export async function replayByCommand(
+/** Runs `perdure replay` in a subprocess, since the daemon never loads a user's module. */
+export async function replayInSubprocess(
   env: Environment,
   { name, tenant }: SessionRow,
   { from = 1, model, current, instructions, signal }: ReplayRequest,

@@ -1,4 +1,4 @@
-// Calls and streams over a local socket, one JSON message a line. Both ends are the same user's.
+// Calls and streams over a local socket, as JSON Lines. Both ends belong to the same user.
 
 import { once } from "node:events";
 import { createInterface } from "node:readline";
@@ -12,36 +12,39 @@ export interface Request {
   args: unknown[];
 }
 
-/** `signal` is the place of the argument that is to hold one. A message with only an id cancels that request. */
-type Asked = { id: number; signal?: number } & Partial<Request>;
-type Answer = { id: number; item?: unknown; end?: true; result?: unknown; error?: Problem };
+/** `signal` is the index of the argument that gets an `AbortSignal`. A message with only an id cancels that request. */
+type RequestMessage = { id: number; signal?: number } & Partial<Request>;
+type ResponseMessage = { id: number; item?: unknown; end?: true; result?: unknown; error?: Problem };
 
 export const CONNECTION_LOST = "daemon-lost";
 
-const send = (socket: Duplex, message: Asked | Answer) =>
+const send = (socket: Duplex, message: RequestMessage | ResponseMessage) =>
   !socket.writable || socket.write(`${JSON.stringify(message)}\n`);
 
-function receive<Message>(socket: Duplex, take: (message: Message) => void): void {
+function receive<Message>(socket: Duplex, onMessage: (message: Message) => void): void {
   // An error closes the socket, and is handled there.
   socket.on("error", () => {});
   createInterface({ input: socket, crlfDelay: 0 })
     .on("error", () => {})
     .on("line", (line) => {
       try {
-        take(JSON.parse(line));
+        onMessage(JSON.parse(line));
       } catch {
         socket.destroy();
       }
     });
 }
 
-/** Answers each request with what `handle` gives: a value, or the items of an async generator. */
+/** Answers each request with what `handle` returns: a value, or the items of an async generator. */
 export function serve(socket: Duplex, handle: (request: Request) => unknown): void {
   const open = new Map<number, AbortController>();
   socket.on("close", () => {
     for (const request of open.values()) request.abort();
   });
-  const answer = async ({ id, signal: at, session, method = "", args: given = [] }: Asked, signal: AbortSignal) => {
+  const answer = async (
+    { id, signal: at, session, method = "", args: given = [] }: RequestMessage,
+    signal: AbortSignal,
+  ) => {
     // JSON has no undefined.
     const args = given.map((arg, index) => (index === at ? { ...Object(arg), signal } : (arg ?? undefined)));
     const result = await handle({ session, method, args });
@@ -51,12 +54,12 @@ export function serve(socket: Duplex, handle: (request: Request) => unknown): vo
       if (!send(socket, { id, item })) await once(socket, "drain", { signal });
     }
   };
-  receive<Asked>(socket, (asked) => {
-    const { id } = asked;
-    if (asked.method === undefined) return open.get(id)?.abort();
+  receive<RequestMessage>(socket, (message) => {
+    const { id } = message;
+    if (message.method === undefined) return open.get(id)?.abort();
     const request = new AbortController();
     open.set(id, request);
-    answer(asked, request.signal)
+    answer(message, request.signal)
       .then(
         (result) => send(socket, { id, end: true, result }),
         (error) =>
@@ -66,17 +69,17 @@ export function serve(socket: Duplex, handle: (request: Request) => unknown): vo
   });
 }
 
-/** The asking end. */
+/** The client's end of a connection. */
 export class Channel {
   readonly #socket: Duplex;
-  readonly #open = new Map<number, (answer: Answer) => void>();
+  readonly #open = new Map<number, (answer: ResponseMessage) => void>();
   #nextId = 0;
 
   constructor(socket: Duplex) {
     this.#socket = socket;
-    receive<Answer>(socket, (answer) => this.#open.get(answer.id)?.(answer));
+    receive<ResponseMessage>(socket, (answer) => this.#open.get(answer.id)?.(answer));
     socket.on("close", () => {
-      for (const [id, take] of this.#open) take(lost(id));
+      for (const [id, onMessage] of this.#open) onMessage(connectionLost(id));
     });
   }
 
@@ -96,10 +99,10 @@ export class Channel {
   async *stream<Item>({ args, ...request }: Request): AsyncGenerator<Item, unknown> {
     const id = this.#nextId++;
     const { signal }: { signal?: AbortSignal } = Object(args.at(-1));
-    const answers: Answer[] = this.isOpen ? [] : [lost(id)];
+    const responses: ResponseMessage[] = this.isOpen ? [] : [connectionLost(id)];
     let wake = () => {};
     this.#open.set(id, (answer) => {
-      answers.push(answer);
+      responses.push(answer);
       wake();
     });
     const cancel = () => send(this.#socket, { id });
@@ -109,8 +112,8 @@ export class Channel {
     let ended = false;
     try {
       for (;;) {
-        if (!answers.length) await new Promise<void>((resolve) => (wake = resolve));
-        for (const { item, end, result, error } of answers.splice(0)) {
+        if (!responses.length) await new Promise<void>((resolve) => (wake = resolve));
+        for (const { item, end, result, error } of responses.splice(0)) {
           ended = end === true;
           if (error) throw new PerdureError(error.code, error.message);
           if (ended) return result;
@@ -125,7 +128,7 @@ export class Channel {
   }
 }
 
-function lost(id: number): Answer {
+function connectionLost(id: number): ResponseMessage {
   const message = "The daemon ended before it answered. Nothing is lost. To see why, run: perdure daemon status";
   return { id, end: true, error: { code: CONNECTION_LOST, message } };
 }

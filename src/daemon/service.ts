@@ -1,4 +1,4 @@
-// Has the system start the daemon at login: a user's unit for systemd, or an agent for launchd.
+// Starts the daemon at login, with a systemd user unit or a launchd agent.
 
 import { execFile } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
@@ -13,7 +13,7 @@ import { addressOf, MAIN } from "./address.ts";
 interface Service {
   file: string;
   text: string;
-  /** The commands that have the system take it up, and the one that undoes that. */
+  /** The commands that enable the service, and the one that disables it. */
   enable: string[][];
   disable: string[];
 }

@@ -1,5 +1,5 @@
-// A session that cannot share the daemon's process has one of its own: its agent is a user's module, which may crash,
-// hang or change its directory, or its environment differs in what Node reads only once. It ends with the daemon.
+// A session gets its own process if its agent is a user's module (which may crash, hang or change directory), or if its
+// environment differs in variables that Node reads only once. The process ends with the daemon.
 
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -13,17 +13,17 @@ import { MAIN } from "./address.ts";
 import type { Environment } from "./environment.ts";
 import { Channel, CONNECTION_LOST, serve } from "./rpc.ts";
 
-const SOCKET = 3;
-/** How much of what the process last wrote is kept, to say why it ended. */
-const LAST_WORDS = 1000;
+const SOCKET_FD = 3;
+/** How much of the process's standard error is kept, to explain a crash. */
+const STDERR_TAIL_LENGTH = 1000;
 
-/** The daemon's end. */
+/** The daemon's handle on the process. */
 export class SessionProcess {
   readonly #name: string;
   readonly #child: ChildProcess;
   readonly #channel: Channel;
   readonly #closed: Promise<unknown>;
-  #said = "";
+  #stderrTail = "";
 
   constructor(name: string, env: Environment, store: string, cwd?: string) {
     this.#name = name;
@@ -32,9 +32,12 @@ export class SessionProcess {
       env: { ...env, PERDURE_STORE: store },
       stdio: ["ignore", "ignore", "pipe", "pipe"],
     });
-    this.#child.stderr?.on("data", (text) => (this.#said = `${this.#said}${text}`.slice(-LAST_WORDS)));
-    this.#closed = once(this.#child, "exit").catch((error) => (this.#said = error.message));
-    this.#channel = new Channel(this.#child.stdio[SOCKET] as Duplex);
+    this.#child.stderr?.on(
+      "data",
+      (text) => (this.#stderrTail = `${this.#stderrTail}${text}`.slice(-STDERR_TAIL_LENGTH)),
+    );
+    this.#closed = once(this.#child, "exit").catch((error) => (this.#stderrTail = error.message));
+    this.#channel = new Channel(this.#child.stdio[SOCKET_FD] as Duplex);
   }
 
   get isAlive(): boolean {
@@ -70,20 +73,20 @@ export class SessionProcess {
       if (codeOf(error) !== CONNECTION_LOST) throw error;
       await this.#closed;
       const how = this.#child.signalCode ?? `exit code ${this.#child.exitCode}`;
-      const said = this.#said.trim() && `\n${this.#said.trim()}\n`;
+      const stderr = this.#stderrTail.trim() && `\n${this.#stderrTail.trim()}\n`;
       throw new PerdureError(
         "agent-crashed",
-        `The process of ${this.#name} ended with ${how}.${said || " "}Nothing is lost.`,
+        `The process of ${this.#name} ended with ${how}.${stderr || " "}Nothing is lost.`,
       );
     }
   }
 }
 
-/** The process's own end. It resolves when the daemon is gone. */
+/** Runs inside the session's process, until the daemon disconnects. */
 export async function serveSession(host: LocalHost): Promise<void> {
   const { runtime, launcher } = host;
   runtime.services.wakes = true;
-  const socket = new Socket({ fd: SOCKET });
+  const socket = new Socket({ fd: SOCKET_FD });
   serve(socket, async ({ session: name = "", method, args }) => {
     if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));
     if (method === "close") return runtime.close({ grace: Number(args[0]) });

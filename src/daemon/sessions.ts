@@ -13,56 +13,65 @@ import { KEEPER } from "../runtime/schedules.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
 import { needsPerson, titleOf } from "../transcript/asking.ts";
-import type { Hello, Inheritance } from "./api.ts";
-import { canShareProcess, type Environment, needsOf, plainEnvironment, unmet } from "./environment.ts";
+import type { Hello, SessionEnvironments } from "./api.ts";
+import {
+  baseEnvironment,
+  canShareProcess,
+  type Environment,
+  missingVariables,
+  requiredVariables,
+} from "./environment.ts";
 import { notifyDesktop } from "./notify.ts";
 import { SessionProcess } from "./session-process.ts";
 
-/** Timers are seen coming and other processes send hints, so a sweep only finds what a dead process left. */
+/** Timers are scheduled ahead and other processes send hints, so a sweep only finds what a dead process left. */
 const SWEEP_MS = 10_000;
-/** A session's own process is started again this often, so that a killed one costs nothing and a broken one stops. */
+/** How often a session's process is restarted before it counts as broken. */
 const MAX_CRASHES = 3;
-/** How long a new daemon gives the last one's clients to hand their environments over, before a session goes on without. */
+/**
+ * How long a new daemon waits for clients to reconnect and send their environments, before it runs sessions without
+ * them.
+ */
 const RECONNECT_MS = 1000;
 
-interface Parts {
+interface Dependencies {
   runtime: Runtime;
   launcher: Launcher;
   store: string;
-  within<T>(env: Environment, run: () => T): T;
-  /** Whether a person is looking at the session, and so needs no notification. */
+  withEnvironment<T>(env: Environment, run: () => T): T;
+  /** Whether the user is looking at the session, and so needs no notification. */
   isWatched(name: string): boolean;
 }
 
-/** The sessions that the daemon runs, each with the environment that a client handed over for it. */
-export class Sessions {
+/** The sessions that the daemon runs, each with the environment that a client supplied. */
+export class DaemonSessions {
   readonly running = new Set<string>();
-  /** By id. It never leaves memory, but for the next daemon's. */
-  readonly handed: Inheritance = {};
-  readonly #parts: Parts;
-  readonly #shelf: Shelf<Adoption>;
-  readonly #own = { ...process.env };
+  /** By session id. These are never written to disk, only passed to the next daemon. */
+  readonly environments: SessionEnvironments = {};
+  readonly #dependencies: Dependencies;
+  readonly #stored: Shelf<Adoption>;
+  readonly #daemonEnvironment = { ...process.env };
   readonly #adopted = new Map<string, Adoption>();
   readonly #processes = new Map<string, SessionProcess>();
   /** The ids, by name, of the sessions that may have a sandbox, MCP servers or a process. One not yet stored has none. */
   readonly #warm = new Map<string, string>();
-  /** By id: the wait or the error that a person was last told of. */
-  readonly #told = new Map<string, string>();
+  /** By id: the wait or the error that the user was last told of. */
+  readonly #notified = new Map<string, string>();
   #awaitsClients = true;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
-    this.#shelf = adoptionsIn(parts.runtime);
+  constructor(dependencies: Dependencies) {
+    this.#dependencies = dependencies;
+    this.#stored = adoptionsIn(dependencies.runtime);
   }
 
   async start(): Promise<void> {
-    const { runtime } = this.#parts;
+    const { runtime } = this.#dependencies;
     // Whatever kept a session from running may have passed, so each is tried once more.
-    for (const [id, adoption] of await this.#shelf.entries())
+    for (const [id, adoption] of await this.#stored.entries())
       this.#adopted.set(id, { ...adoption, problem: undefined });
     await runtime.start({
       sweepEvery: SWEEP_MS,
-      select: (row) => this.#selects(row),
+      select: (row) => this.#shouldRun(row),
       run: (row, drive) => this.#run(row, drive),
       onError: (error, session) => console.error(new Date().toISOString(), session?.name ?? "", messageOf(error)),
     });
@@ -72,18 +81,18 @@ export class Sessions {
     }, RECONNECT_MS);
   }
 
-  /** Takes what the last daemon was handed, and looks for the sessions that it has let go of. */
-  inherit(inheritance: Inheritance): void {
-    for (const [id, handed] of Object.entries(inheritance)) {
-      this.handed[id] ??= handed;
+  /** Takes over the previous daemon's environments, and looks for the sessions that it has released. */
+  inherit(environments: SessionEnvironments): void {
+    for (const [id, supplied] of Object.entries(environments)) {
+      this.environments[id] ??= supplied;
       const adoption = this.#adopted.get(id);
       if (adoption) this.#adopted.set(id, { ...adoption, problem: undefined });
-      this.#parts.runtime.scheduler?.wake({ id });
+      this.#dependencies.runtime.scheduler?.wake({ id });
     }
-    this.#parts.runtime.scheduler?.wake();
+    this.#dependencies.runtime.scheduler?.wake();
   }
 
-  /** What a client writes to is run, with the client's environment unless it has one. */
+  /** Runs each session that a client writes to, with the client's environment unless the session has one. */
   runnerFor(env: Environment): Runner {
     return {
       take: (row) => this.handOver(row, env, { replace: false }),
@@ -92,36 +101,41 @@ export class Sessions {
   }
 
   /**
-   * An environment that lacks what the session needs is never taken, unless `model` says that those needs are over.
-   * `uses` is the model that its agent was built with, which a module's session logs only once it has run.
+   * Gives a session an environment. One that lacks a required variable is ignored, unless `model` says that the model
+   * was just changed. `uses` is the model that the agent was built with, which a module's session logs only once it has
+   * run.
    */
   async handOver(row: SessionRow, env: Environment, { replace = true, model = false, baseUrl = "", uses = "" } = {}) {
     const known = this.#adopted.get(row.id);
-    const isTaken = (replace || !this.handed[row.id]) && (model || !unmet(known?.needs ?? [], env).length);
-    if (isTaken) this.handed[row.id] = { env, baseUrl: baseUrl || this.handed[row.id]?.baseUrl };
-    const adoption = isTaken ? { needs: needsOf([uses, ...(await this.#modelsOf(row))], env), path: env.PATH } : known;
+    const isAccepted =
+      (replace || !this.environments[row.id]) && (model || !missingVariables(known?.needs ?? [], env).length);
+    if (isAccepted) this.environments[row.id] = { env, baseUrl: baseUrl || this.environments[row.id]?.baseUrl };
+    const adoption = isAccepted
+      ? { needs: requiredVariables([uses, ...(await this.#modelsOf(row))], env), path: env.PATH }
+      : known;
     await this.#save(row, { needs: [], ...adoption, problem: undefined });
-    this.#parts.runtime.scheduler?.wake(row);
+    this.#dependencies.runtime.scheduler?.wake(row);
   }
 
-  /** As `LocalHost.open`, which `here` is, but wherever the session is to run. */
+  /** Like `LocalHost.open`, but in whichever process the session will run in. */
   async open(
     name: string,
     flags: Flags,
     options: { create?: boolean },
     { env: offered, cwd }: Omit<Hello, "build">,
-    here: () => Promise<Opened>,
+    openInProcess: () => Promise<Opened>,
   ) {
-    const { runtime, within, store } = this.#parts;
+    const { runtime, withEnvironment, store } = this.#dependencies;
     const find = () => runtime.store.find(DEFAULT_TENANT, { name });
     const known = await find();
     const needs = (known && !flags.model && this.#adopted.get(known.id)?.needs) || [];
     // A terminal that lacks the key can still join a session that has it.
-    const env = known && unmet(needs, offered).length ? this.#environmentOf(known) : offered;
-    const apart =
+    const env = known && missingVariables(needs, offered).length ? this.#environmentOf(known) : offered;
+    const subprocess =
       flags.agent || (await this.#needsProcess(name, env)) ? new SessionProcess(name, env, store, cwd) : undefined;
-    if (!apart) this.#warm.set(name, known?.id ?? "");
-    const opened = await (apart?.open(flags, options).finally(() => void apart.close()) ?? within(env, here));
+    if (!subprocess) this.#warm.set(name, known?.id ?? "");
+    const opened = await (subprocess?.open(flags, options).finally(() => void subprocess.close()) ??
+      withEnvironment(env, openInProcess));
     const row = await find();
     if (row) await this.handOver(row, env, { model: Boolean(flags.model), baseUrl: flags.baseUrl, uses: opened.model });
     return opened;
@@ -133,7 +147,7 @@ export class Sessions {
   }
 
   async withJobs(): Promise<string[]> {
-    const { store, services } = this.#parts.runtime;
+    const { store, services } = this.#dependencies.runtime;
     const names: string[] = [];
     for (const name of this.#warm.keys()) {
       const row = await store.find(DEFAULT_TENANT, { name });
@@ -142,46 +156,49 @@ export class Sessions {
     return names;
   }
 
-  /** Closes what a session at rest holds, unless it has a background job or a person is there. */
-  async tidy(): Promise<void> {
-    const { runtime, isWatched } = this.#parts;
+  /**
+   * Closes the sandbox, MCP servers and process of each idle session, unless it has a background job or is being
+   * watched.
+   */
+  async releaseIdle(): Promise<void> {
+    const { runtime, isWatched } = this.#dependencies;
     await this.#forgetDeleted();
     const withJobs = await this.withJobs();
     for (const [name, id] of this.#warm) {
-      const apart = this.#processes.get(name);
-      if (withJobs.includes(name) || this.running.has(name) || (isWatched(name) && !apart)) continue;
+      const subprocess = this.#processes.get(name);
+      if (withJobs.includes(name) || this.running.has(name) || (isWatched(name) && !subprocess)) continue;
       this.#warm.delete(name);
       this.#processes.delete(name);
-      await Promise.all([apart?.close(), runtime.services.resources.release(id, true), closeMcp({ scope: name })]);
+      await Promise.all([subprocess?.close(), runtime.services.resources.release(id, true), closeMcp({ scope: name })]);
     }
   }
 
-  /** Whether any session is due, or will be with no person's doing. */
+  /** Whether any session is running or due, now or by a timer. */
   async hasWork(): Promise<boolean> {
-    const due = await this.#parts.runtime.store.due(Number.MAX_SAFE_INTEGER, 2 ** 30);
-    return this.running.size > 0 || due.some((row) => this.#selects(row));
+    const due = await this.#dependencies.runtime.store.due(Number.MAX_SAFE_INTEGER, 2 ** 30);
+    return this.running.size > 0 || due.some((row) => this.#shouldRun(row));
   }
 
   async close(grace: number): Promise<void> {
-    const apart = [...this.#processes.values()].map((process) => process.close(grace));
-    await Promise.all([this.#parts.runtime.close({ grace }), ...apart]);
+    const subprocess = [...this.#processes.values()].map((process) => process.close(grace));
+    await Promise.all([this.#dependencies.runtime.close({ grace }), ...subprocess]);
   }
 
   /** Any process may delete a session. Its jobs end here, and its environment goes. */
   async #forgetDeleted(): Promise<void> {
-    const { store, services } = this.#parts.runtime;
-    for (const id of new Set([...Object.keys(this.handed), ...this.#warm.values()])) {
+    const { store, services } = this.#dependencies.runtime;
+    for (const id of new Set([...Object.keys(this.environments), ...this.#warm.values()])) {
       if (!id || (await store.find(DEFAULT_TENANT, { id }))) continue;
-      delete this.handed[id];
+      delete this.environments[id];
       this.#adopted.delete(id);
-      this.#told.delete(id);
+      this.#notified.delete(id);
       await services.resources.release(id, true);
     }
   }
 
-  #selects({ id, tenant, index }: SessionRow): boolean {
+  #shouldRun({ id, tenant, index }: SessionRow): boolean {
     if (index.agent === KEEPER) return tenant === DEFAULT_TENANT;
-    if (this.#awaitsClients && !this.handed[id]) return false;
+    if (this.#awaitsClients && !this.environments[id]) return false;
     return this.#adopted.has(id) && !this.#adopted.get(id)?.problem;
   }
 
@@ -194,74 +211,76 @@ export class Sessions {
     try {
       const env = this.#environmentOf(row);
       await this.#save(row, adoption);
-      const isApart = await this.#needsProcess(name, env);
-      this.#parts.launcher.keepUrl(name, this.handed[id]?.baseUrl);
-      const result = await (isApart ? this.#runApart(row, env) : this.#parts.within(env, drive));
+      const needsProcess = await this.#needsProcess(name, env);
+      this.#dependencies.launcher.keepUrl(name, this.environments[id]?.baseUrl);
+      const result = await (needsProcess
+        ? this.#runInSubprocess(row, env)
+        : this.#dependencies.withEnvironment(env, drive));
       const asking = result.waiting.find(needsPerson);
       if (asking)
-        this.#tell(
+        this.#notify(
           row,
           asking.id,
           `It waits for you: ${asking.kind === "approval" ? titleOf(asking).title : (asking.tool ?? asking.kind)}`,
         );
-      else if (result.status === "failed") this.#tell(row, `${result.error?.code}`, `${result.error?.message}`);
+      else if (result.status === "failed") this.#notify(row, `${result.error?.code}`, `${result.error?.message}`);
       return result;
     } catch (error) {
       const problem = { code: codeOf(error, "unexpected"), message: messageOf(error) };
       if (/^(session-busy|closed|fenced|no-session|store-.*)$/.test(problem.code)) throw error;
       // Unless a client has just handed over what may fix it.
       if (this.#adopted.get(id) === adoption) await this.#save(row, { ...adoption, problem });
-      this.#parts.runtime.store.publish(row, { type: "delta", kind: "notice", text: problem.message });
-      this.#tell(row, problem.code, problem.message);
+      this.#dependencies.runtime.store.publish(row, { type: "delta", kind: "notice", text: problem.message });
+      this.#notify(row, problem.code, problem.message);
       throw error;
     } finally {
       this.running.delete(name);
     }
   }
 
-  async #runApart(row: SessionRow, env: Environment): Promise<Result> {
+  async #runInSubprocess(row: SessionRow, env: Environment): Promise<Result> {
     for (let crashes = 1; ; crashes++) {
       const last = this.#processes.get(row.name);
-      // Only its jobs are worth keeping. A new process has the module, and the environment, as they are now.
+      // Reuse a process only if it has jobs. A new one picks up the current module and environment.
       const isKept = await last?.hasJobs();
       if (!isKept) void last?.close();
-      const apart = last && isKept ? last : new SessionProcess(row.name, env, this.#parts.store);
-      this.#processes.set(row.name, apart);
+      const subprocess = last && isKept ? last : new SessionProcess(row.name, env, this.#dependencies.store);
+      this.#processes.set(row.name, subprocess);
       try {
-        return await apart.resume(this.handed[row.id]?.baseUrl);
+        return await subprocess.resume(this.environments[row.id]?.baseUrl);
       } catch (error) {
-        if (apart.isAlive || crashes === MAX_CRASHES) throw error;
+        if (subprocess.isAlive || crashes === MAX_CRASHES) throw error;
       }
     }
   }
 
   #environmentOf({ id, name }: SessionRow): Environment {
-    const { needs = [], path = this.#own.PATH } = this.#adopted.get(id) ?? {};
-    const env = this.handed[id]?.env ?? { ...plainEnvironment(this.#own), PATH: path };
-    const [need] = unmet(needs, env);
+    const { needs = [], path = this.#daemonEnvironment.PATH } = this.#adopted.get(id) ?? {};
+    const env = this.environments[id]?.env ?? { ...baseEnvironment(this.#daemonEnvironment), PATH: path };
+    const [need] = missingVariables(needs, env);
     if (!need) return env;
     const cause = `${name} ran with ${need.variable}, which was kept only in the memory of a daemon that has ended`;
-    const lasting = need.keyOf ? ` For a key that lasts, run: perdure login ${need.keyOf}` : "";
+    const loginHint = need.keyOf ? ` For a key that lasts, run: perdure login ${need.keyOf}` : "";
     throw new PerdureError(
       "no-environment",
-      `${cause}. In a shell that has it, run: perdure resume ${name}\n${lasting.trim()}`.trim(),
+      `${cause}. In a shell that has it, run: perdure resume ${name}\n${loginHint.trim()}`.trim(),
     );
   }
 
   async #needsProcess(name: string, env: Environment): Promise<boolean> {
-    const stored = await storedSession(this.#parts.runtime.store, name);
-    return !canShareProcess(env, this.#own) || Boolean(stored && (await launchOf(stored))?.agent);
+    const stored = await storedSession(this.#dependencies.runtime.store, name);
+    return !canShareProcess(env, this.#daemonEnvironment) || Boolean(stored && (await launchOf(stored))?.agent);
   }
 
   async #modelsOf({ name }: SessionRow): Promise<string[]> {
-    const stored = await storedSession(this.#parts.runtime.store, name);
+    const stored = await storedSession(this.#dependencies.runtime.store, name);
     const { model = stored?.model, fallback, cwd } = (stored && (await launchOf(stored))) ?? {};
     return [model ?? [], fallback ?? loadSettings({ workspace: cwd }).settings.fallback ?? []].flat();
   }
 
-  /** A schedule that was set with no daemon fires all the same, if the command made its session. */
+  /** Adopts the sessions of schedules that were set with no daemon running, if the command created them. */
   async #adoptScheduled(): Promise<void> {
-    const { runtime } = this.#parts;
+    const { runtime } = this.#dependencies;
     for (const { session: name } of await runtime.schedules()) {
       const row = name && (await runtime.store.find(DEFAULT_TENANT, { name }));
       const stored = row && !this.#adopted.has(row.id) && (await storedSession(runtime.store, name));
@@ -271,12 +290,12 @@ export class Sessions {
 
   async #save({ id }: SessionRow, adoption: Adoption): Promise<void> {
     this.#adopted.set(id, adoption);
-    await this.#shelf.update(id, () => adoption);
+    await this.#stored.update(id, () => adoption);
   }
 
-  #tell({ id, name }: SessionRow, about: string, text: string): void {
-    if (this.#told.get(id) === about || this.#parts.isWatched(name)) return;
-    this.#told.set(id, about);
-    void notifyDesktop(`Perdure: ${name}`, text, this.handed[id]?.env ?? this.#own);
+  #notify({ id, name }: SessionRow, about: string, text: string): void {
+    if (this.#notified.get(id) === about || this.#dependencies.isWatched(name)) return;
+    this.#notified.set(id, about);
+    void notifyDesktop(`Perdure: ${name}`, text, this.environments[id]?.env ?? this.#daemonEnvironment);
   }
 }

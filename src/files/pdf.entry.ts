@@ -9,12 +9,12 @@ async function read(data: Uint8Array): Promise<void> {
   for (let number = 1; number <= pdf.numPages; number++) {
     const page = await pdf.getPage(number);
     const { items }: { items: { str?: string; hasEOL?: boolean }[] } = await page.getTextContent();
-    const words = items.map(({ str = "", hasEOL }) => (hasEOL ? `${str}\n` : str)).join("");
-    // What was typed into a form is no part of its page's text.
+    const text = items.map(({ str = "", hasEOL }) => (hasEOL ? `${str}\n` : str)).join("");
+    // Form field values are not part of the page's text.
     const fields: { fieldName?: string; fieldValue?: unknown }[] = await page.getAnnotations();
     const filled = fields.filter(({ fieldValue }) => fieldValue && fieldValue !== "Off");
     parentPort?.postMessage(
-      [words, ...filled.map(({ fieldName, fieldValue }) => `${fieldName}: ${fieldValue}`)].join("\n").trim(),
+      [text, ...filled.map(({ fieldName, fieldValue }) => `${fieldName}: ${fieldValue}`)].join("\n").trim(),
     );
     page.cleanup();
   }

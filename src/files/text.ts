@@ -4,8 +4,8 @@ import { isUtf8 } from "node:buffer";
 import { Worker } from "node:worker_threads";
 import { type FilePart, type Part, PDF } from "../core/content.ts";
 
-/** A stranger's PDF can be made to take any time and memory. What was read by then is kept. */
-const MOST = { characters: 2_000_000, milliseconds: 30_000, megabytes: 1024 };
+/** An untrusted PDF can take unbounded time and memory. At a limit, the text read so far is kept. */
+const PDF_LIMITS = { characters: 2_000_000, milliseconds: 30_000, megabytes: 1024 };
 
 /** The parts, each file with its text where it has any. */
 export async function withText(parts: readonly Part[]): Promise<Part[]> {
@@ -33,10 +33,10 @@ function decode(bytes: Buffer, mediaType: string): string | undefined {
   return isText ? new TextDecoder("windows-1252").decode(bytes, { stream: true }) : undefined;
 }
 
-/** One is read at a time, which bounds what a burst of uploads can take. */
+/** PDFs are read one at a time, which bounds the cost of a burst of uploads. */
 let queue: Promise<unknown> = Promise.resolve();
 
-/** Nothing, for one that is damaged or needs a password. A scan has pages and no text. */
+/** Returns no fields for a damaged or encrypted PDF. A scan has pages but no text. */
 export async function readPdf(bytes: Uint8Array): Promise<Pick<FilePart, "text" | "pages">> {
   const { default: program } = await import("#built/pdf");
   const reading = queue.then(() => pagesOf(program, bytes));
@@ -51,20 +51,23 @@ export async function readPdf(bytes: Uint8Array): Promise<Pick<FilePart, "text" 
 
 function pagesOf(program: string, bytes: Uint8Array): Promise<{ count: number; pages: string[] }> {
   const read = { count: 0, pages: [] as string[] };
-  let room = MOST.characters;
-  const [began, held] = [performance.now(), process.memoryUsage.rss()];
+  let charactersLeft = PDF_LIMITS.characters;
+  const [startedAt, initialMemory] = [performance.now(), process.memoryUsage.rss()];
   const workerData = new Uint8Array(bytes);
   const worker = new Worker(program, { eval: true, workerData, env: {}, execArgv: [], stdout: true, stderr: true });
-  // A thread's own limits do not count buffers, which is what a compressed stream grows into.
+  // A worker's resource limits do not count buffers, which is where a compressed stream expands.
   const watch = setInterval(() => {
-    const grown = (process.memoryUsage.rss() - held) / 2 ** 20;
-    if (grown > MOST.megabytes || performance.now() - began > MOST.milliseconds) void worker.terminate();
+    const grown = (process.memoryUsage.rss() - initialMemory) / 2 ** 20;
+    if (grown > PDF_LIMITS.megabytes || performance.now() - startedAt > PDF_LIMITS.milliseconds)
+      void worker.terminate();
   }, 100);
   worker.on("message", (message: number | string) => {
     if (typeof message === "number") read.count = message;
-    else if (room > 0) {
-      read.pages.push(message.length > room ? `${message.slice(0, room)}\n[The rest was not read.]` : message);
-      room -= message.length;
+    else if (charactersLeft > 0) {
+      read.pages.push(
+        message.length > charactersLeft ? `${message.slice(0, charactersLeft)}\n[The rest was not read.]` : message,
+      );
+      charactersLeft -= message.length;
     } else void worker.terminate();
   });
   worker.on("error", () => {});

@@ -2,7 +2,7 @@
 
 import { netChangeOf } from "../coding/history/diff.ts";
 import type { ChangedFile } from "../coding/history/files.ts";
-import { checked, undo } from "../coding/history/index.ts";
+import { normaliseRequest, undo } from "../coding/history/index.ts";
 import { describeKeptFile, describeUndo } from "../coding/history/report.ts";
 import { filesOf, type Hunks, hunksOf, type ReviewedFile } from "../coding/history/review.ts";
 import { timelineOf } from "../coding/history/timeline.ts";
@@ -76,7 +76,11 @@ export function changesOf(host: Host, name: string, turn?: number): Promise<Chan
     if (net) {
       clearTimeout(listed.get(id)?.expiry);
       const expiry = setTimeout(() => listed.delete(id), LISTED_MS).unref();
-      listed.set(id, { store: net.snapshots.site.store, versions: new Set(files.map((file) => file.version)), expiry });
+      listed.set(id, {
+        store: net.snapshots.context.store,
+        versions: new Set(files.map((file) => file.version)),
+        expiry,
+      });
     }
     const attempts = attemptsIn(shown.at(-1)?.events ?? []);
     return { turns: turns.map(listTurn), files, attempts, warnings, canRedo: undos.length > 0 };
@@ -95,7 +99,7 @@ export async function hunksIn(host: Host, name: string, version: string, turn?: 
 /** What an undo would do. It changes nothing. */
 export function previewUndoOf(host: Host, name: string, request: UndoRequest): Promise<UndoPreview> {
   return withHistory(host, name, async ({ timeline, where, listTurn }) => {
-    const { files, kept, warnings } = await filesFor(checked(request), timeline, where);
+    const { files, kept, warnings } = await filesFor(normaliseRequest(request), timeline, where);
     return {
       turns: turnsFor(request, timeline).map(listTurn),
       files,
@@ -114,8 +118,8 @@ export async function undoIn(
   const session = host.session(name);
   // It changes both the conversation and the files.
   requireScope(host.caller, "write");
-  await session.checked("write");
-  await session.checked("sandbox");
+  await session.normaliseRequest("write");
+  await session.normaliseRequest("sandbox");
   if (seen !== undefined && seen !== nameOfTurns(timelineOf(await eventsOf(session)))) {
     throw new PerdureError("session-busy", "The session has gone on since this was shown. Look at it again first.");
   }

@@ -170,7 +170,7 @@ async function governedTeam(first: Agent, launch: Launch & { cwd: string }, sett
 async function governance(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
   const hooking = settings.hooks && (await import("../coding/hooks.ts"));
   const hooks = hooking?.hookGuardrails(settings.hooks, launch.cwd);
-  const { hidingStoredKeys } = await import("../coding/results.ts");
+  const { redactStoredKeys } = await import("../coding/results.ts");
   const live = liveSettings(settings);
   const when = launch.ask ?? own.permissions?.when;
   // A module that builds on `codingAgent` has the hooks already.
@@ -183,7 +183,7 @@ async function governance(launch: Launch & { cwd: string }, own: Agent, settings
       { permit: live.permit },
       ...(hooking?.hookEvents(settings.hooks, launch.cwd) ?? []),
       ...(own.extensions ?? []),
-      hidingStoredKeys(perdureHome()),
+      redactStoredKeys(perdureHome()),
     ],
   };
 }

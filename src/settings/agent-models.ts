@@ -1,17 +1,17 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { readText } from "./file.ts";
-import type { Held } from "./shape.ts";
+import { readSettingsText } from "./file.ts";
+import type { NeedsTrust } from "./shape.ts";
 
 /** A provider's model, in YAML or TOML. A bare name, such as another agent's alias, chooses nothing here. */
 const MODEL = /^[ \t{"']*model["']?\s*[:=][\s"'>|-]*([^\s"'/]+\/[^\s"']+)/im;
 
 /** The models that a folder's agent files choose. A prompt goes to that provider, so each needs trust. */
-export function agentModelsIn(folder: string): Held {
-  const models: Held = {};
+export function agentModelsIn(folder: string): NeedsTrust {
+  const models: NeedsTrust = {};
   for (const agents of [".agents/agents", ".claude/agents", ".codex/agents"]) {
     for (const name of attempt(() => readdirSync(join(folder, agents)))?.slice(0, 100) ?? []) {
-      const text = /\.(md|toml)$/i.test(name) ? attempt(() => readText(join(folder, agents, name))) : undefined;
+      const text = /\.(md|toml)$/i.test(name) ? attempt(() => readSettingsText(join(folder, agents, name))) : undefined;
       const model = MODEL.exec(text?.trimStart().split(/\n---/)[0]?.slice(0, 16_384) ?? "")?.[1];
       if (model) models[`model in ${agents}/${name}`] = model;
     }

@@ -3,8 +3,8 @@ import { escapedPath } from "../policy/path.ts";
 import { parseRule } from "../policy/permission.ts";
 import type { Settings } from "./settings.ts";
 
-/** Settings from a folder above the workspace, made to mean in the workspace what they mean in their own folder. */
-export function anchored(settings: Settings, folder: string): Settings {
+/** Rewrites a parent folder's settings so that their relative paths and commands still refer to that folder. */
+export function relocateSettings(settings: Settings, folder: string): Settings {
   const { permissions, hooks, mcpServers } = settings;
   const enter = `cd '${folder.replaceAll("'", "'\\''")}' || exit; `;
   return {
@@ -21,7 +21,7 @@ export function anchored(settings: Settings, folder: string): Settings {
 
 function ruleIn(folder: string, rule: string): string {
   const { tool, pattern } = parseRule(rule);
-  // One that applies at any depth does so outside the workspace too.
+  // A pattern that is absolute, or matches at any depth, needs no change.
   if (!pattern || !["read", "write", "edit"].includes(tool) || /^(\/|~\/|\*\*\/|[^/]*\/?$)/.test(pattern)) return rule;
   return `${tool}(${posix.join(escapedPath(folder), pattern)})`;
 }

@@ -1,12 +1,12 @@
 import { readFileSync, statSync } from "node:fs";
 import { type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { Mistake, type Shape } from "./shape.ts";
+import { type Schema, SettingError } from "./shape.ts";
 
 const MAX_BYTES = 1 << 20;
 
 /** The text of a settings file, if there is one. */
-export function readText(file: string): string | undefined {
+export function readSettingsText(file: string): string | undefined {
   try {
     const stats = statSync(file, { throwIfNoEntry: false });
     if (!stats) return undefined;
@@ -20,26 +20,26 @@ export function readText(file: string): string | undefined {
   }
 }
 
-/** Reads JSON with comments and trailing commas. Any mistake refuses the whole file, with its line. */
-export function parseText<T>(shape: Shape<T>, text: string, file: string, folder: string): T | undefined {
+/** Parses JSON with comments and trailing commas. Any error rejects the whole file, and names the line. */
+export function parseSettingsText<T>(shape: Schema<T>, text: string, file: string, folder: string): T | undefined {
   try {
     const errors: ParseError[] = [];
     const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
     const [first] = errors;
     if (first) {
-      const words = printParseErrorCode(first.error).replace(/\B[A-Z]/g, " $&");
-      throw new Mistake(first.offset, `This is not valid JSON: ${words.toLowerCase()}. Mend it there.`);
+      const description = printParseErrorCode(first.error).replace(/\B[A-Z]/g, " $&");
+      throw new SettingError(first.offset, `This is not valid JSON: ${description.toLowerCase()}. Fix it there.`);
     }
     return tree && shape.read(tree, { name: "", folder });
   } catch (error) {
     if (error instanceof RangeError) throw new PerdureError("invalid-settings", `${file} is nested too deeply.`);
-    if (!(error instanceof Mistake)) throw error;
+    if (!(error instanceof SettingError)) throw error;
     const lines = text.slice(0, error.offset).split(/\r\n?|\n/);
     const where = `${file}:${lines.length}:${(lines.at(-1)?.length ?? 0) + 1}`;
     throw new PerdureError("invalid-settings", `${where}: ${printable(error.message)}`);
   }
 }
 
-/** A repository's words on their way to a terminal, with control and direction characters spelt out. */
+/** Escapes control and direction characters in a repository's text, so that it is safe to print. */
 export const printable = (text: string) =>
   text.replace(/[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);

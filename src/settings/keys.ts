@@ -20,7 +20,7 @@ export interface Login {
   baseUrl?: string;
 }
 
-const LONGEST_KEY = 8192;
+const MAX_KEY_LENGTH = 8192;
 
 const folderIn = (home: string) => join(home, "keys");
 export const keyFile = (home: string, provider: string) => join(folderIn(home), `${provider}.json`);
@@ -41,13 +41,13 @@ export function storedLogin(home: string, provider: string, address?: string): L
   );
 }
 
-/** What is wrong with a key as it was pasted, if anything. It never quotes the key. */
-export function keyFault(key: string): string | undefined {
+/** Returns an error message if a pasted key is malformed. It never quotes the key. */
+export function validateKey(key: string): string | undefined {
   if (!key) return "No key was given.";
   if (/^[A-Z][A-Z_]*_(KEY|TOKEN|BEDROCK)=|^["']/.test(key))
     return "Give the key alone, with no quotes or variable's name.";
   if (/[^!-~]/.test(key)) return "The key holds a space, a line break or a character that is not ASCII. Copy it again.";
-  return key.length > LONGEST_KEY ? `This is over ${LONGEST_KEY} characters, so it is no key.` : undefined;
+  return key.length > MAX_KEY_LENGTH ? `This is over ${MAX_KEY_LENGTH} characters, so it is no key.` : undefined;
 }
 
 export function storedProviders(home: string): string[] {
@@ -66,23 +66,23 @@ export function storeLogin(home: string, provider: string, login: Login): void {
   const others = (readLogins(file) ?? []).filter(({ baseUrl }) => originOf(baseUrl) !== originOf(login.baseUrl));
   mkdirSync(folderIn(home), { recursive: true, mode: 0o700 });
   chmodSync(folderIn(home), 0o700);
-  const draft = `${file}.${randomUUID()}`;
+  const temporary = `${file}.${randomUUID()}`;
   try {
-    writeFileSync(draft, `${JSON.stringify([login, ...others], undefined, 2)}\n`, { mode: 0o600, flush: true });
-    renameSync(draft, file);
+    writeFileSync(temporary, `${JSON.stringify([login, ...others], undefined, 2)}\n`, { mode: 0o600, flush: true });
+    renameSync(temporary, file);
   } finally {
-    rmSync(draft, { force: true });
+    rmSync(temporary, { force: true });
   }
 }
 
-/** Says whether there was anything to remove. */
+/** Returns whether there was anything to remove. */
 export function removeLogins(home: string, provider: string): boolean {
   const existed = existsSync(keyFile(home, provider));
   rmSync(keyFile(home, provider), { force: true });
   return existed;
 }
 
-/** Nothing, if the file is damaged. The parser's own error would quote the key. */
+/** Returns undefined if the file is damaged. The parser's own error would quote the key. */
 function readLogins(file: string): Login[] | undefined {
   if (!existsSync(file)) return [];
   try {

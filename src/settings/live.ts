@@ -1,4 +1,4 @@
-// A rule holds from when it is saved, so a session asks for the rules anew at each call.
+// A rule applies as soon as it is saved, so a session checks the settings files at each call.
 
 import { statSync } from "node:fs";
 import { messageOf } from "../core/errors.ts";
@@ -13,43 +13,43 @@ interface Origin {
 
 const origins = new WeakMap<Settings, Origin>();
 
-/** Notes how loaded settings can be loaded again. Those that a program wrote itself have no origin, and never change. */
+/** Records how to reload these settings. Settings that a program built itself have no origin, and never change. */
 export function withOrigin(settings: Settings, origin: Origin): Settings {
   origins.set(settings, origin);
   return settings;
 }
 
 /** Whether the settings came from the user's files. */
-export const wereLoaded = (settings: Settings) => origins.has(settings);
+export const isLoadedFromFiles = (settings: Settings) => origins.has(settings);
 
 export interface LiveSettings {
-  /** The settings as they are saved now, or as they last were without a mistake. */
+  /** The settings as they are saved now, or the last valid ones. */
   current(): Settings;
-  /** Refuses every call while a file has a mistake, since a rule in it would otherwise be dropped. */
+  /** Denies every call while a file is invalid, since a rule in it would otherwise be dropped. */
   permit(): Permission | undefined;
 }
 
 export function liveSettings(first: Settings): LiveSettings {
   let settings = first;
   let seen: string | undefined;
-  let mistake: string | undefined;
+  let loadError: string | undefined;
   const current = () => {
     const origin = origins.get(settings);
     const stamp = origin?.sources.map(stampOf).join();
-    if (!origin || (stamp === seen && !mistake)) return settings;
+    if (!origin || (stamp === seen && !loadError)) return settings;
     seen = stamp;
     try {
       settings = origin.load();
-      mistake = undefined;
+      loadError = undefined;
     } catch (error) {
-      mistake = messageOf(error);
+      loadError = messageOf(error);
     }
     return settings;
   };
   const permit = (): Permission | undefined => {
     current();
-    if (!mistake) return undefined;
-    return { verdict: "deny", reason: `No tool can run until the user has fixed their settings. ${mistake}` };
+    if (!loadError) return undefined;
+    return { verdict: "deny", reason: `No tool can run until the user has fixed their settings. ${loadError}` };
   };
   return { current, permit };
 }

@@ -2,17 +2,17 @@ import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { agentModelsIn } from "./agent-models.ts";
-import { anchored } from "./anchor.ts";
-import { parseText, printable, readText } from "./file.ts";
+import { relocateSettings } from "./anchor.ts";
+import { parseSettingsText, printable, readSettingsText } from "./file.ts";
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
 import { projectFolders, settingsFileIn } from "./places.ts";
 import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
-import { type Held, screen } from "./shape.ts";
+import { keepSafe, type NeedsTrust } from "./shape.ts";
 import { combinedTrust, type FolderTrust, type Trust, trustFile, trustOf } from "./trust.ts";
 
 export interface LoadedSettings {
-  /** The user's settings, with as much of the workspace's as holds. */
+  /** The user's settings, merged with those of the workspace that are safe or trusted. */
   settings: Settings;
   /** For the user to see, such as what was ignored for lack of trust. */
   warnings: string[];
@@ -21,7 +21,7 @@ export interface LoadedSettings {
 
 export { perdureHome };
 
-/** Reads the user's settings and the repository's. A mistake in any throws `invalid-settings`. */
+/** Reads the user's settings and the repository's. An error in any file throws `invalid-settings`. */
 export function loadSettings(options: { workspace?: string; home?: string } = {}): LoadedSettings {
   const home = options.home ?? perdureHome();
   const workspace = realPath(options.workspace ?? ".");
@@ -29,14 +29,14 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
   const read = (folder: string, base: string) => {
     const file = settingsFileIn(folder);
     sources.push(folder, file);
-    const { $schema: _, ...values } = parseText(SETTINGS, readText(file) ?? "", file, base) ?? {};
+    const { $schema: _, ...values } = parseSettingsText(SETTINGS, readSettingsText(file) ?? "", file, base) ?? {};
     return values;
   };
   let settings: Settings = {};
   const disabled = new Set<string>();
   const add = (layer: Settings, folder = workspace) => {
     for (const [name, server] of Object.entries(layer.mcpServers ?? {})) if (isDisabled(server)) disabled.add(name);
-    settings = merged(settings, folder === workspace ? layer : anchored(layer, folder));
+    settings = merged(settings, folder === workspace ? layer : relocateSettings(layer, folder));
   };
   add(read(home, home));
 
@@ -44,16 +44,16 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
     // In the home directory, the user's own file is where a repository's would be.
     const isUsers = realPath(join(folder, ".perdure")) === realPath(home);
     const repository = isUsers ? {} : read(join(folder, ".perdure"), folder);
-    const parts: Held = {};
-    const safe = screen(SETTINGS, repository, settings, "", parts) ?? {};
+    const parts: NeedsTrust = {};
+    const safeValues = keepSafe(SETTINGS, repository, settings, "", parts) ?? {};
     const mcpFile = join(folder, ".mcp.json");
-    const mcpText = readText(mcpFile)?.replaceAll("\r\n", "\n");
+    const mcpText = readSettingsText(mcpFile)?.replaceAll("\r\n", "\n");
     if (mcpText?.trim()) parts[".mcp.json"] = mcpText;
     if (folder !== realPath(homedir())) Object.assign(parts, agentModelsIn(folder));
     const trust = trustOf({ home, workspace: folder, parts });
     sources.push(mcpFile, trustFile(trust));
-    if (trust.state === "trusted") add(parseText(MCP_FILE, mcpText ?? "", mcpFile, folder) ?? {}, folder);
-    add(trust.state === "trusted" ? repository : safe, folder);
+    if (trust.state === "trusted") add(parseSettingsText(MCP_FILE, mcpText ?? "", mcpFile, folder) ?? {}, folder);
+    add(trust.state === "trusted" ? repository : safeValues, folder);
     return trust;
   });
 

@@ -3,14 +3,14 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../core/errors.ts";
-import { parseText, readText } from "./file.ts";
+import { parseSettingsText, readSettingsText } from "./file.ts";
 import { settingsFileIn } from "./places.ts";
 import { MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
 
 type Servers = NonNullable<Settings["mcpServers"]>;
 type Folders = Record<"home" | "userHome" | "claudeHome" | "codexHome" | "repository", string>;
 
-/** Those whose names the user's own settings lack, and what could not be read. */
+/** Returns the servers that are not in the user's settings yet, and any problems in reading them. */
 export async function missingServers({ home, userHome, claudeHome, codexHome, repository }: Folders) {
   const servers: Servers = {};
   const problems: string[] = [];
@@ -35,7 +35,7 @@ export async function missingServers({ home, userHome, claudeHome, codexHome, re
     for (const [name, server] of Object.entries(listed)) {
       try {
         const text = JSON.stringify({ mcpServers: { [name]: server } });
-        Object.assign(servers, parseText(MCP_FILE, text, file, repository)?.mcpServers);
+        Object.assign(servers, parseSettingsText(MCP_FILE, text, file, repository)?.mcpServers);
       } catch (error) {
         problems.push(`Skipped a server of ${messageOf(error).replace(/:\d+:\d+/, "")}`);
       }
@@ -43,7 +43,9 @@ export async function missingServers({ home, userHome, claudeHome, codexHome, re
   }
   if (Object.keys(servers).length === 0) return { servers, problems };
   const own = settingsFileIn(home);
-  for (const name of Object.keys(parseText(SETTINGS, readText(own) ?? "", own, home)?.mcpServers ?? {})) {
+  for (const name of Object.keys(
+    parseSettingsText(SETTINGS, readSettingsText(own) ?? "", own, home)?.mcpServers ?? {},
+  )) {
     delete servers[name];
   }
   return { servers, problems };

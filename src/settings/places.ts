@@ -5,14 +5,14 @@ import { dirname, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { printable } from "./file.ts";
 
-const READ = /^config\.jsonc?$/i;
-/** Someone who saves one of these means it as the settings, and would believe in the rules that it holds. */
-const MISTAKEN = /^(config|settings)\.(jsonc?|json5|ya?ml|toml)(\.txt)?$/i;
+const SETTINGS_FILE = /^config\.jsonc?$/i;
+/** A file with such a name is meant as settings. Ignoring it silently would drop its rules. */
+const LOOKS_LIKE_SETTINGS = /^(config|settings)\.(jsonc?|json5|ya?ml|toml)(\.txt)?$/i;
 
 /** The settings file of a folder: the one that is there, or else the one to make. */
 export function settingsFileIn(folder: string): string {
-  const names = attempt(() => readdirSync(folder))?.filter((name) => MISTAKEN.test(name)) ?? [];
-  const file = names.find((name) => name === "config.json") ?? names.find((name) => READ.test(name));
+  const names = attempt(() => readdirSync(folder))?.filter((name) => LOOKS_LIKE_SETTINGS.test(name)) ?? [];
+  const file = names.find((name) => name === "config.json") ?? names.find((name) => SETTINGS_FILE.test(name));
   const other = names.find((name) => name !== file);
   if (!other) return join(folder, file ?? "config.json");
   const remedy = file ? `Move what it holds into ${file}, and remove it.` : "Save it as config.json, in JSON.";

@@ -1,12 +1,12 @@
 import { codeOf } from "../core/errors.ts";
 import { loadSettings, perdureHome } from "./load.ts";
 
-/** The user's own `retention`. It covers the whole store, so no workspace has a say. */
+/** The user's `retention` setting. It covers the whole store, so a workspace cannot change it. */
 export function userRetention(home = perdureHome()): number | undefined {
   try {
     return loadSettings({ workspace: home, home }).settings.retention;
   } catch (error) {
-    // Nothing is deleted while the file has a mistake, which the first session reports.
+    // Nothing is deleted while the file is invalid. The first session reports the error.
     if (codeOf(error) === "invalid-settings") return undefined;
     throw error;
   }

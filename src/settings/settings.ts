@@ -1,9 +1,10 @@
-// Every setting, one a line. A repository's value needs trust unless its line says `safe`.
+// The schema of every setting. A repository's value needs trust unless it is marked `safe`, `lowerable` or
+// `tightenable`.
 
 import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
-import { checked, list, object, oneOf, record, type Shape, safe, type ValueOf, variant, whole } from "./shape.ts";
+import { atomic, list, object, oneOf, record, refined, type Schema, safe, type ValueOf, variant } from "./shape.ts";
 import {
   amount,
   anyText,
@@ -16,23 +17,23 @@ import {
   rule,
   size,
   storeAddress,
+  stringLike,
   text,
   url,
   urlOrVariable,
-  word,
 } from "./values.ts";
 
 /** A limit, which a repository may lower. */
-const ceiling = (shape: Shape<number>, byDefault = Number.POSITIVE_INFINITY) =>
+const lowerable = (shape: Schema<number>, byDefault = Number.POSITIVE_INFINITY) =>
   safe(shape, (repository, user = byDefault) => repository <= user);
 
 /** Choices from loosest to strictest, of which a repository may take a stricter one. */
-const dial = <const T extends string>(choices: readonly T[], byDefault: NoInfer<T>) =>
+const tightenable = <const T extends string>(choices: readonly T[], byDefault: NoInfer<T>) =>
   safe(oneOf(choices), (repository, user = byDefault) => choices.indexOf(repository) >= choices.indexOf(user));
 
 const effort = safe(oneOf(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
 
-const hostedTool: Shape<string | Record<string, unknown>> = {
+const hostedTool: Schema<string | Record<string, unknown>> = {
   schema: { type: ["string", "object"] },
   read: (node, place) => (node.type === "object" ? getNodeValue(node) : text.read(node, place)),
 };
@@ -61,8 +62,8 @@ const mcpServers = (foreign: boolean) => {
   const fields = {
     type: oneOf(["stdio", "http", "streamable-http", "sse"]),
     command: text,
-    args: list(word),
-    env: record(word),
+    args: list(stringLike),
+    env: record(stringLike),
     cwd: pathOrVariable,
     url: urlOrVariable,
     headers: record(anyText),
@@ -93,10 +94,10 @@ const mcpServers = (foreign: boolean) => {
     startup_timeout_sec: amount,
     tool_timeout_sec: amount,
   };
-  const server = checked(object(fields, { foreign }), (server) =>
+  const server = refined(object(fields, { foreign }), (server) =>
     !server.command === !server.url && !isDisabled(server) ? 'needs either "command" or "url"' : undefined,
   );
-  return record(whole(server));
+  return record(atomic(server));
 };
 
 export const MODEL_SETTINGS = {
@@ -107,36 +108,41 @@ export const MODEL_SETTINGS = {
   idleTimeout: safe(duration),
   maxOutputTokens: safe(count),
   nativeCompaction: flag,
-  price: whole(price),
+  price: atomic(price),
   retryFor: safe(duration),
 };
 
 export const SETTINGS = object({
   $schema: safe(text),
   model: text,
-  fallback: whole(list(text)),
+  fallback: atomic(list(text)),
   effort,
-  hostedTools: whole(list(hostedTool)),
+  hostedTools: atomic(list(hostedTool)),
   models: record(object(MODEL_SETTINGS)),
   limits: object({
-    steps: ceiling(count, DEFAULT_LIMITS.steps),
-    tokens: ceiling(count),
-    cost: ceiling(amount),
-    time: ceiling(duration),
-    failures: ceiling(count, DEFAULT_LIMITS.failures),
-    repeats: ceiling(count, DEFAULT_LIMITS.repeats),
-    depth: ceiling(amount, DEFAULT_LIMITS.depth),
-    children: ceiling(amount, DEFAULT_LIMITS.children),
+    steps: lowerable(count, DEFAULT_LIMITS.steps),
+    tokens: lowerable(count),
+    cost: lowerable(amount),
+    time: lowerable(duration),
+    failures: lowerable(count, DEFAULT_LIMITS.failures),
+    repeats: lowerable(count, DEFAULT_LIMITS.repeats),
+    depth: lowerable(amount, DEFAULT_LIMITS.depth),
+    children: lowerable(amount, DEFAULT_LIMITS.children),
   }),
   permissions: object({ allow: list(rule), ask: safe(list(rule)), deny: safe(list(rule)) }),
-  ask: dial(ASK_LEVELS, "needed"),
+  ask: tightenable(ASK_LEVELS, "needed"),
   sandbox: object({
-    mode: dial(["off", "workspace-write", "read-only"], "workspace-write"),
+    mode: tightenable(["off", "workspace-write", "read-only"], "workspace-write"),
     tier,
     addDirs: list(path),
     network: object({ allow: list(host) }),
     credentials: list(credential),
-    limits: object({ memory: ceiling(size), processes: ceiling(count), cpu: ceiling(duration), disk: ceiling(size) }),
+    limits: object({
+      memory: lowerable(size),
+      processes: lowerable(count),
+      cpu: lowerable(duration),
+      disk: lowerable(size),
+    }),
     env: record(anyText),
   }),
   hooks: object({
@@ -153,7 +159,7 @@ export const SETTINGS = object({
   scheduleTool: flag,
   shareWithTenants: flag,
   store: storeAddress,
-  retention: checked(duration, (age) => (age < 60_000 ? 'is under a minute. Give it a unit, as in "90d"' : undefined)),
+  retention: refined(duration, (age) => (age < 60_000 ? 'is under a minute. Give it a unit, as in "90d"' : undefined)),
 });
 
 /** The `.mcp.json` that other agents read too. */

@@ -1,6 +1,9 @@
 import type { Settings } from "./settings.ts";
 
-/** The settings for a tenant's session. The operator's rules, hooks and limits bind it, and the operator's access is not its. */
+/**
+ * The settings for a tenant's session: it keeps the operator's rules, hooks and limits, but gets none of the operator's
+ * access.
+ */
 export function settingsForTenants(settings: Settings): Settings {
   if (settings.shareWithTenants) return settings;
   const { sandbox } = settings;

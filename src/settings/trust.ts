@@ -1,51 +1,53 @@
-// Each trusted workspace has a file of its own in the home folder, so two processes never lose each other's word.
+// Each trusted workspace has its own file in the home folder, so concurrent writes never overwrite each other.
 
 import { createHash } from "node:crypto";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { readText } from "./file.ts";
-import type { Held } from "./shape.ts";
+import { readSettingsText } from "./file.ts";
+import type { NeedsTrust } from "./shape.ts";
 
-/** Where the settings of one folder stand. `changed` means that it was trusted with other settings. */
+/** The trust state of one folder's settings. `changed` means that they were edited after being trusted. */
 export interface FolderTrust {
   state: "not-needed" | "trusted" | "untrusted" | "changed";
   home: string;
   /** The real path. */
   workspace: string;
-  /** The settings that hold only with trust, by name. */
-  parts: Held;
+  /** The settings that need trust, by name. */
+  parts: NeedsTrust;
 }
 
-/** Where a workspace stands, with the folders above it in its repository. */
+/** The trust state of a workspace, together with its parent folders in the repository. */
 export interface Trust extends FolderTrust {
   folders: FolderTrust[];
 }
 
-type Claim = Omit<FolderTrust, "state">;
+type TrustSubject = Omit<FolderTrust, "state">;
 
 const digest = (text: string) => createHash("sha256").update(text).digest("hex");
-export const trustFile = ({ home, workspace }: Claim) => join(home, "trust", `${digest(workspace)}.json`);
+export const trustFile = ({ home, workspace }: TrustSubject) => join(home, "trust", `${digest(workspace)}.json`);
 
-function recordOf({ workspace, parts }: Claim): string {
+function recordOf({ workspace, parts }: TrustSubject): string {
   const sorted = Object.entries(parts).sort(([one], [other]) => (one < other ? -1 : 1));
   return `${JSON.stringify({ workspace, digest: digest(JSON.stringify(sorted)) })}\n`;
 }
 
-export function trustOf(claim: Claim): FolderTrust {
-  if (Object.keys(claim.parts).length === 0) return { ...claim, state: "not-needed" };
-  const stored = readText(trustFile(claim));
-  if (stored === undefined) return { ...claim, state: "untrusted" };
-  return { ...claim, state: stored === recordOf(claim) ? "trusted" : "changed" };
+export function trustOf(subject: TrustSubject): FolderTrust {
+  if (Object.keys(subject.parts).length === 0) return { ...subject, state: "not-needed" };
+  const stored = readSettingsText(trustFile(subject));
+  if (stored === undefined) return { ...subject, state: "untrusted" };
+  return { ...subject, state: stored === recordOf(subject) ? "trusted" : "changed" };
 }
 
-/** One state for all the folders whose settings apply. A part from a folder above has the way there in its name. */
+/**
+ * One state for all the folders whose settings apply. A parent folder's settings are prefixed with its relative path.
+ */
 export function combinedTrust(home: string, workspace: string, all: FolderTrust[]): Trust {
   const folders = all.filter(({ state }) => state !== "not-needed");
   const worst = (["changed", "untrusted", "trusted"] as const).find((one) => all.some(({ state }) => state === one));
   const parts = folders.flatMap((folder) => {
-    const way = relative(workspace, folder.workspace);
-    return Object.entries(folder.parts).map(([name, value]) => [way ? `${way}/${name}` : name, value]);
+    const prefix = relative(workspace, folder.workspace);
+    return Object.entries(folder.parts).map(([name, value]) => [prefix ? `${prefix}/${name}` : name, value]);
   });
   return { state: worst ?? "not-needed", home, workspace, parts: Object.fromEntries(parts), folders: all };
 }

@@ -42,15 +42,15 @@ export const rule = textOf('a rule such as "bash(npm test *)"', (value) => parse
 export const url = textOf("a URL that starts with http:// or https://", (value) =>
   /^https?:\/\//i.test(value) && (URL.canParse(value) || value.includes("${")) ? value : undefined,
 );
-/** The same, or one that a variable begins. */
+/** A URL, which may start with a variable. */
 export const urlOrVariable = textOf("a URL that starts with http:// or https://", (value) =>
   /^(https?:\/\/|\$\{)/i.test(value) && (URL.canParse(value) || value.includes("${")) ? value : undefined,
 );
 export const pathOrVariable = textOf("a path", (value, folder) =>
   value.startsWith("${") ? value : pathFrom(value, folder),
 );
-/** What a program is given. People write a port or a switch without quotes. */
-export const word = scalar("text in quotes", { type: ["string", "number", "boolean"] }, (value) =>
+/** An argument or a variable for a program. People write ports and booleans without quotes. */
+export const stringLike = scalar("text in quotes", { type: ["string", "number", "boolean"] }, (value) =>
   value === null ? undefined : String(value),
 );
 export const storeAddress = textOf("a path or a postgres:// URL", (value, folder) =>

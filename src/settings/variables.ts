@@ -8,7 +8,7 @@ export function expandVariables(value: string, setting: string, env: NodeJS.Proc
   return value.replace(/\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g, (_, name: string, fallback?: string) => {
     const found = (Object.hasOwn(env, name) && env[name]) || fallback;
     if (found !== undefined) return found;
-    const fault = `The setting "${setting}" needs the environment variable ${name}, which is not set.`;
-    throw new PerdureError("invalid-settings", `${fault} Set it, or change the setting.`);
+    const cause = `The setting "${setting}" needs the environment variable ${name}, which is not set.`;
+    throw new PerdureError("invalid-settings", `${cause} Set it, or change the setting.`);
   });
 }

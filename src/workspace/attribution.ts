@@ -1,25 +1,25 @@
-// Who changed a file: from what differs between two snapshots, to the part of it that is this session's.
+// Works out which of the changes between two snapshots belong to this session.
 
 import { basename } from "node:path";
-import type { Site } from "./capture.ts";
-import { type Change, changesIn, type Kept, type Move, type Span } from "./changes.ts";
+import type { SnapshotContext } from "./capture.ts";
+import { type Change, type ChangeSpan, changesIn, type Move, type SkippedFile } from "./changes.ts";
 import { ignoredAt } from "./ignore.ts";
 import { type LedgerEntry, ownersIn, readLedger } from "./ledger.ts";
 import { isAtOrBelow, type RawPath } from "./paths.ts";
 import { blobId, isUnsaved, omits, sameEntry } from "./store.ts";
 
-/** A change is entered in a ledger this long at most before it is made. */
-const ENTERED_AHEAD = 2000;
-const EMPTY = blobId(Buffer.alloc(0));
+/** The longest time between a ledger entry and the change that it announces. */
+const LEDGER_LEAD_MS = 2000;
+const EMPTY_BLOB = blobId(Buffer.alloc(0));
 
-/** Another session's change, or one that the person made with `restore`. */
+/** Another session's change, or one that the user made with `restore`. */
 type OthersChange = Change & { presumed: boolean; early: boolean };
 
 export type OwnedEntry = LedgerEntry & { owner: string };
 
-/** The changes that any session has entered in its ledger since about this time, oldest first. */
-export function entriesSince({ store }: Site, since: number): OwnedEntry[] {
-  return ownersIn(store.directory, since - 2 * ENTERED_AHEAD)
+/** All sessions' ledger entries since about this time, oldest first. */
+export function entriesSince({ store }: SnapshotContext, since: number): OwnedEntry[] {
+  return ownersIn(store.directory, since - 2 * LEDGER_LEAD_MS)
     .flatMap((owner) => readLedger(store.directory, owner).flatMap((entry) => (entry.by ? [{ ...entry, owner }] : [])))
     .sort((a, b) => a.time - b.time);
 }
@@ -29,22 +29,22 @@ export function entriesSince({ store }: Site, since: number): OwnedEntry[] {
  * only what is certainly another session's is left out.
  */
 export async function attribute(
-  site: Site,
-  span: Span,
+  context: SnapshotContext,
+  span: ChangeSpan,
   entries: readonly OwnedEntry[],
-  kept: Map<RawPath, Kept["reason"]>,
+  kept: Map<RawPath, SkippedFile["reason"]>,
   force: boolean,
 ): Promise<Change[]> {
-  const all = await restorable(site, span, kept);
-  const others = all.length ? await othersDuring(site, span, entries) : new Map<RawPath, OthersChange[]>();
+  const all = await restorableChanges(context, span, kept);
+  const others = all.length ? await otherSessionsChanges(context, span, entries) : new Map<RawPath, OthersChange[]>();
   const foreign = new Set(force ? [] : span.background ? all.map(({ path }) => path) : span.foreign);
-  // Half a rename would leave two copies, or none.
+  // Undoing only one side of a rename would leave two copies of the file, or none.
   for (const { from, to } of foreign.size ? renamesIn(all) : []) {
     if (foreign.has(from) || foreign.has(to)) foreign.add(from).add(to);
   }
   return all.flatMap((change) => {
     const theirs = (others.get(change.path) ?? []).filter(({ presumed }) => !(force && presumed));
-    const own = without(change, theirs);
+    const own = subtractOthers(change, theirs);
     if (!own.length) kept.set(change.path, "other-session");
     else if (foreign.has(change.path)) kept.set(change.path, "foreign");
     else return own;
@@ -52,11 +52,15 @@ export async function attribute(
   });
 }
 
-/** The changes of which both sides are known. What was renamed whole goes back by a move instead. */
-async function restorable(site: Site, span: Span, kept: Map<RawPath, Kept["reason"]>): Promise<Change[]> {
-  const { store } = site;
+/** The changes whose old and new versions are both saved. Moved files and folders are undone by a move instead. */
+async function restorableChanges(
+  context: SnapshotContext,
+  span: ChangeSpan,
+  kept: Map<RawPath, SkippedFile["reason"]>,
+): Promise<Change[]> {
+  const { store } = context;
   const { from, to } = span.ignored ?? span;
-  const [changes, old, current] = await Promise.all([changesIn(site, span), store.notes(from), store.notes(to)]);
+  const [changes, old, current] = await Promise.all([changesIn(context, span), store.notes(from), store.notes(to)]);
   for (const path of span.lost ?? []) kept.set(path, "unsaved");
   for (const [path, reason] of [...old.omitted, ...current.omitted]) kept.set(path, reason);
   // With no snapshot of ignored files, one that seems new may have been there all along.
@@ -75,24 +79,28 @@ async function restorable(site: Site, span: Span, kept: Map<RawPath, Kept["reaso
 }
 
 /** Where two sessions' commands ran at once, a change is presumed to be that of the one which began later. */
-async function othersDuring(site: Site, { since, until, owner: own }: Span, entries: readonly OwnedEntry[]) {
+async function otherSessionsChanges(
+  context: SnapshotContext,
+  { since, until, owner: own }: ChangeSpan,
+  entries: readonly OwnedEntry[],
+) {
   const found = new Map<RawPath, OthersChange[]>();
   if (!since || !until) return found;
   for (const { time, span, changes = [], by, owner } of entries) {
     if (owner === own && by !== "restore") continue;
     const presumed = span !== undefined && by === "agent";
     const began = span?.since ?? time;
-    if (span?.background || began < since - (presumed ? 0 : ENTERED_AHEAD) || began > until) continue;
+    if (span?.background || began < since - (presumed ? 0 : LEDGER_LEAD_MS) || began > until) continue;
     // Its snapshots may have expired first.
-    for (const change of span ? await changesIn(site, span).catch(() => []) : changes) {
+    for (const change of span ? await changesIn(context, span).catch(() => []) : changes) {
       found.set(change.path, [...(found.get(change.path) ?? []), { ...change, presumed, early: began < since }]);
     }
   }
   return found;
 }
 
-/** What is left of a change once others' part in it is taken out: the stages before, between and after theirs. */
-function without({ path, before, after }: Change, others: readonly OthersChange[]): Change[] {
+/** Splits a change around other sessions' changes to the same file, and returns only this session's parts. */
+function subtractOthers({ path, before, after }: Change, others: readonly OthersChange[]): Change[] {
   const stages: Change[] = [];
   let reached = before;
   for (const [position, other] of others.entries()) {
@@ -107,7 +115,7 @@ function without({ path, before, after }: Change, others: readonly OthersChange[
   return [...stages, { path, before: reached, after }].filter((stage) => !sameEntry(stage.before, stage.after));
 }
 
-/** The files that went from one name, and came under another with the same content. */
+/** Detects renames: a deleted file and an added file with the same content. */
 export function renamesIn(changes: readonly Change[]): Move[] {
   const gone = new Map<string, RawPath[]>();
   for (const { path, before, after } of changes) {
@@ -115,9 +123,9 @@ export function renamesIn(changes: readonly Change[]): Move[] {
   }
   return changes.flatMap(({ path: to, before, after }) => {
     const candidates = (!before && after && gone.get(after.blob)) || [];
-    const namesake = candidates.findIndex((path) => basename(path) === basename(to));
-    // Two empty files need have nothing to do with each other.
-    if (namesake < 0 && after?.blob === EMPTY) return [];
-    return candidates.splice(Math.max(namesake, 0), 1).map((from) => ({ from, to }));
+    const sameName = candidates.findIndex((path) => basename(path) === basename(to));
+    // Two empty files with different names are probably unrelated.
+    if (sameName < 0 && after?.blob === EMPTY_BLOB) return [];
+    return candidates.splice(Math.max(sameName, 0), 1).map((from) => ({ from, to }));
   });
 }

@@ -1,12 +1,12 @@
-import type { Site } from "./capture.ts";
-import { isPlainPath, type RawPath, splitItems } from "./paths.ts";
-import { type Entry, entryOf, type Omission, sameEntry } from "./store.ts";
+import type { SnapshotContext } from "./capture.ts";
+import { isSafePath, type RawPath, splitNul } from "./paths.ts";
+import { entryOf, type FileEntry, type Omission, sameEntry } from "./store.ts";
 
 /** A file that differs between two snapshots. One that is new has no `before`, and one that is gone no `after`. */
 export interface Change {
   path: RawPath;
-  before?: Entry;
-  after?: Entry;
+  before?: FileEntry;
+  after?: FileEntry;
 }
 
 /** The renaming of a file or folder that no snapshot holds. */
@@ -16,24 +16,24 @@ export interface Move {
 }
 
 /** Changes that are known for certain. */
-export interface Exact {
+export interface ExactChanges {
   changes: Change[];
   moves?: Move[];
 }
 
 /** What changed between two snapshots, whoever did it. */
-export interface Span {
+export interface ChangeSpan {
   from: string;
   to: string;
-  /** When the first was begun, and the second done, by the machine's clock. */
+  /** When the first snapshot started and the second finished, by this machine's clock. */
   since?: number;
   until?: number;
-  /** The session that took them. A fork has its original's spans. */
+  /** The session that took the snapshots. A fork inherits the spans of its original. */
   owner?: string;
   /** The snapshots of the ignored files. Earlier versions took none. */
   ignored?: { from: string; to: string };
   moves?: Move[];
-  /** What changed or went, of that which no snapshot holds. */
+  /** Files that changed or were deleted, and that no snapshot holds. */
   lost?: RawPath[];
   /** Files that somebody else is thought to have changed. */
   foreign?: RawPath[];
@@ -41,29 +41,29 @@ export interface Span {
   background?: boolean;
 }
 
-/** A file that is left as it is, and why. */
-export interface Kept {
+/** A file that an undo or a restore leaves unchanged, and why. */
+export interface SkippedFile {
   path: RawPath;
   reason: Omission | "chosen" | "edited" | "foreign" | "ignored" | "obstructed" | "other-session" | "unsaved";
 }
 
-/** A span's changes, to ignored files too. */
-export async function changesIn(site: Site, { from, to, ignored }: Span): Promise<Change[]> {
+/** The changes in a span, including those to ignored files. */
+export async function changesIn(context: SnapshotContext, { from, to, ignored }: ChangeSpan): Promise<Change[]> {
   const [main, others] = await Promise.all([
-    from === to ? [] : changesBetween(site, from, to),
-    ignored && ignored.from !== ignored.to ? changesBetween(site, ignored.from, ignored.to) : [],
+    from === to ? [] : changesBetween(context, from, to),
+    ignored && ignored.from !== ignored.to ? changesBetween(context, ignored.from, ignored.to) : [],
   ]);
   const changes = new Map(others.map((change) => [change.path, change]));
-  // A new rule takes a file from one kind of snapshot to the other.
+  // A new ignore rule moves a file between the main snapshot and the snapshot of ignored files.
   for (const { path, before, after } of main) {
     changes.set(path, { path, before: before ?? changes.get(path)?.before, after: after ?? changes.get(path)?.after });
   }
   return [...changes.values()].filter(({ before, after }) => !sameEntry(before, after));
 }
 
-export async function changesBetween({ store, hides }: Site, from: string, to: string): Promise<Change[]> {
+export async function changesBetween({ store, hides }: SnapshotContext, from: string, to: string): Promise<Change[]> {
   const [old, current] = await Promise.all([store.notes(from), store.notes(to)]);
-  const items = splitItems(await store.git(["diff-tree", "-r", "-z", "--no-renames", `${from}:files`, `${to}:files`]));
+  const items = splitNul(await store.git(["diff-tree", "-r", "-z", "--no-renames", `${from}:files`, `${to}:files`]));
   const changes = new Map<RawPath, Change>();
   for (let position = 0; position < items.length; position += 2) {
     const [header = "", path = ""] = items.slice(position, position + 2);
@@ -78,5 +78,5 @@ export async function changesBetween({ store, hides }: Site, from: string, to: s
     const [before, after] = await Promise.all([store.files(from), store.files(to)]);
     for (const path of chmodded) changes.set(path, { path, before: before.get(path), after: after.get(path) });
   }
-  return [...changes.values()].filter(({ path }) => isPlainPath(path) && !hides(path));
+  return [...changes.values()].filter(({ path }) => isSafePath(path) && !hides(path));
 }

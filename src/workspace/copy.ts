@@ -1,17 +1,23 @@
-// A copy of a workspace for one writer. Its folder holds the files in `work`, and beside them, out of the writer's
-// reach, an index of the workspace's own snapshot store, by which its change is found.
+// A copy of a workspace for one isolated subagent. The files are in `work`. Beside that, out of the subagent's reach,
+// is a git index of the workspace's snapshot store, which is used to find what changed.
 
 import { appendFileSync, copyFileSync, existsSync, lstatSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { hoistedPackages, isDependencies, isPython, linkDependencies, linkMissing } from "./dependencies.ts";
+import {
+  hoistedPackages,
+  isDependencyFolder,
+  isPythonEnvironment,
+  linkDependencies,
+  linkMissing,
+} from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
-import { pathUnder, readablePath, splitItems } from "./paths.ts";
+import { pathUnder, readablePath, splitNul } from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
-import type { Entry } from "./store.ts";
+import type { FileEntry } from "./store.ts";
 
-/** Ignored files such as `.env` come along, within these. */
-const IGNORED = { files: 200, bytes: 2 ** 20 };
+/** Ignored files such as `.env` are copied too, up to these limits. */
+const IGNORED_FILE_LIMITS = { files: 200, bytes: 2 ** 20 };
 
 export class WorkspaceCopy {
   readonly work: string;
@@ -26,27 +32,29 @@ export class WorkspaceCopy {
     this.#rules = join(folder, "rules");
   }
 
-  /** Fills an empty folder from a snapshot. Gives the workspace's folders that it links to, which must stay readable. */
+  /**
+   * Fills an empty folder from a snapshot. Returns the workspace's folders that it links to, which must stay readable.
+   */
   async fill(base: string): Promise<string[]> {
     mkdirSync(this.work, { recursive: true, mode: 0o700 });
-    writeFileSync(this.#rules, (await this.#snapshots.site.store.notes(base)).rules);
+    writeFileSync(this.#rules, (await this.#snapshots.context.store.notes(base)).rules);
     const [borrowed] = await Promise.all([this.#makeRepository(), this.#git(["read-tree", `${base}:files`])]);
     const [ignored] = await Promise.all([
       this.#git(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"], this.#snapshots.root),
       this.#git(["checkout-index", "--all", "--index"]),
     ]);
-    return [...borrowed, ...this.#addIgnored(splitItems(ignored))];
+    return [...borrowed, ...this.#addIgnored(splitNul(ignored))];
   }
 
-  /** Gives a snapshot of the copy as it now is. Nothing may be running in it. */
+  /** Returns a snapshot of the copy as it now is. Nothing may be running in it. */
   async collect(base: string): Promise<string> {
-    const { store } = this.#snapshots.site;
+    const { store } = this.#snapshots.context;
     if (!existsSync(this.#index))
       throw new PerdureError("no-copy", "Its copy of the workspace is gone, or is on another machine.");
     await this.#addAll();
-    const items = splitItems(await this.#git(["diff-index", "--cached", "-z", "--no-renames", `${base}:files`]));
+    const items = splitNul(await this.#git(["diff-index", "--cached", "-z", "--no-renames", `${base}:files`]));
     const { modes } = await store.notes(base);
-    const entries = new Map<string, Entry | undefined>();
+    const entries = new Map<string, FileEntry | undefined>();
     for (let at = 0; at < items.length; at += 2) {
       const [header = "", path = ""] = items.slice(at, at + 2);
       const [old, mode, , blob = ""] = header.slice(1).split(" ");
@@ -58,16 +66,16 @@ export class WorkspaceCopy {
     return end;
   }
 
-  /** Makes the copy what a snapshot holds, after `collect`. Nothing may be running in it. */
+  /** Resets the copy to a snapshot. Call `collect` first. Nothing may be running in it. */
   async reset(id: string): Promise<void> {
     await this.#addAll();
     await this.#git(["read-tree", "--reset", "-u", `${id}:files`]);
   }
 
-  /** A repository that the writer made or cloned counts as plain files, as it does in a snapshot. */
+  /** A repository that the subagent created or cloned counts as plain files, as it does in a snapshot. */
   async #addAll(): Promise<void> {
     for (let found = true; found; ) {
-      const others = splitItems(await this.#git(["ls-files", "-z", "--others", "--exclude-standard"]));
+      const others = splitNul(await this.#git(["ls-files", "-z", "--others", "--exclude-standard"]));
       const repositories = others.filter((path) => path.endsWith("/"));
       for (const path of repositories) rmSync(pathUnder(this.work, `${path}.git`), { recursive: true });
       found = repositories.length > 0;
@@ -77,21 +85,21 @@ export class WorkspaceCopy {
 
   #git(args: string[], cwd = this.work): Promise<Buffer> {
     const config = { "core.excludesFile": this.#rules, "checkout.workers": "0" };
-    return this.#snapshots.site.store.git(args, { cwd, index: this.#index, config });
+    return this.#snapshots.context.store.git(args, { cwd, index: this.#index, config });
   }
 
-  /** A repository of its own, at the same commit, which borrows the workspace's objects and can change none of its refs. */
+  /** Creates a repository at the same commit. It shares the workspace's objects, but not its refs. */
   async #makeRepository(): Promise<string[]> {
     const { root } = this.#snapshots;
     const run = async (cwd: string, ...args: string[]) =>
       lineOf(await git(args, { cwd, accept: [1, 128], env: { GIT_ALLOW_PROTOCOL: "none" } }));
-    const [said] = await Promise.all([
+    const [output] = await Promise.all([
       existsSync(join(root, ".git"))
         ? run(root, "rev-parse", "--path-format=absolute", "--git-path", "objects", "--verify", "--quiet", "HEAD")
         : "",
       run(this.work, "init", "--quiet", "--template="),
     ]);
-    const [objects, head] = said.split("\n");
+    const [objects, head] = output.split("\n");
     if (!objects || !head) return [];
     writeFileSync(join(this.work, ".git/objects/info/alternates"), `${objects}\n`);
     await Promise.all([run(this.work, "update-ref", "HEAD", head), run(this.work, "read-tree", head)]);
@@ -99,20 +107,21 @@ export class WorkspaceCopy {
   }
 
   #addIgnored(paths: string[]): string[] {
-    const { root, hides } = this.#snapshots.site;
+    const { root, hides } = this.#snapshots.context;
     const linked: string[] = [];
     let copied = 0;
     for (const listed of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
-      // Of an environment with a `.gitignore` of its own, git lists the entries.
-      const path = dirname(listed) !== "." && isPython(join(root, dirname(listed))) ? `${dirname(listed)}/` : listed;
+      // For a Python environment that has its own `.gitignore`, git lists the entries instead of the folder.
+      const path =
+        dirname(listed) !== "." && isPythonEnvironment(join(root, dirname(listed))) ? `${dirname(listed)}/` : listed;
       const [from, to] = [join(root, path).replace(/\/$/, ""), join(this.work, path)];
       if (linked.some((folder) => `${from}/`.startsWith(`${folder}/`))) continue;
       const stat = lstatSync(from, { throwIfNoEntry: false });
-      if (stat?.isDirectory() && isDependencies(from)) {
+      if (stat?.isDirectory() && isDependencyFolder(from)) {
         linkDependencies(from, to, { root, work: this.work });
         this.#ignore(path);
         linked.push(from);
-      } else if (stat?.isFile() && stat.size <= IGNORED.bytes && copied++ < IGNORED.files) {
+      } else if (stat?.isFile() && stat.size <= IGNORED_FILE_LIMITS.bytes && copied++ < IGNORED_FILE_LIMITS.files) {
         mkdirSync(dirname(to), { recursive: true });
         copyFileSync(from, to);
       }
@@ -125,7 +134,7 @@ export class WorkspaceCopy {
     return linked;
   }
 
-  /** The links are no part of the writer's change, whatever becomes of the rule that ignored their folder. */
+  /** Keeps the links out of the subagent's change, even if it edits the rule that ignored their folder. */
   #ignore(folder: string): void {
     appendFileSync(this.#rules, `\n/${folder.replace(/[\\*?[]/g, "\\$&").replaceAll("\n", "?")}\n`);
   }

@@ -1,48 +1,60 @@
-// Installed packages, made ready in a copy of the workspace without copying them.
+// Links installed packages into a copy of the workspace, instead of copying them.
 
 import * as fs from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 
 const DEPENDENCIES = /^(node_modules|bower_components|vendor|Pods|\.?venv)$/;
 const CACHES = /^\.(cache|vite.*|tmp|package-lock\.json)$/;
-/** The folders that are made anew, with a link for each entry. Any other is one link. */
-const OPENED = { packages: /^(@.*|\.bin)$/, python: /^(bin|lib|(python|pypy)\d.*|site-packages)$/ };
-/** The files of a Python environment that name it, or the project, by its whole path. */
-const NAMES_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/pyvenv\.cfg$/;
-const MAX_REWRITTEN = 2 ** 18;
+/** These folders are recreated with one link for each entry. Any other folder becomes a single link. */
+const LINKED_BY_ENTRY = { packages: /^(@.*|\.bin)$/, python: /^(bin|lib|(python|pypy)\d.*|site-packages)$/ };
+/** The files of a Python environment that contain its absolute path, or the project's. */
+const HAS_ABSOLUTE_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/pyvenv\.cfg$/;
+const MAX_REWRITTEN_BYTES = 2 ** 18;
 
-interface Move {
+interface Relocation {
   root: string;
   work: string;
 }
 
-export const isPython = (folder: string) => fs.existsSync(join(folder, "pyvenv.cfg"));
+export const isPythonEnvironment = (folder: string) => fs.existsSync(join(folder, "pyvenv.cfg"));
 
-export const isDependencies = (folder: string) => DEPENDENCIES.test(basename(folder)) || isPython(folder);
+export const isDependencyFolder = (folder: string) =>
+  DEPENDENCIES.test(basename(folder)) || isPythonEnvironment(folder);
 
 /**
  * A folder of links to another's entries, so that packages can be added and caches written. A relative link stays as it
  * is, and Python's paths are rewritten, so that a package of the repository's own is found in the copy.
  */
-export function linkDependencies(from: string, to: string, move: Move, python = isPython(from)): void {
+export function linkDependencies(
+  from: string,
+  to: string,
+  relocation: Relocation,
+  python = isPythonEnvironment(from),
+): void {
   fs.mkdirSync(to, { recursive: true });
   for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
     const [source, target] = [join(from, entry.name), join(to, entry.name)];
-    // The snapshot has brought it.
+    // Already checked out from the snapshot.
     if (python && fs.lstatSync(target, { throwIfNoEntry: false })) continue;
     const link = entry.isSymbolicLink() ? fs.readlinkSync(source) : undefined;
-    if (entry.isDirectory() && OPENED[python ? "python" : "packages"].test(entry.name))
-      linkDependencies(source, target, move, python);
+    if (entry.isDirectory() && LINKED_BY_ENTRY[python ? "python" : "packages"].test(entry.name))
+      linkDependencies(source, target, relocation, python);
     else if (link && (python || !isAbsolute(link))) fs.symlinkSync(link, target);
-    else if (python && entry.isFile() && NAMES_PATHS.test(source) && rewrite(source, target, move)) continue;
+    else if (
+      python &&
+      entry.isFile() &&
+      HAS_ABSOLUTE_PATHS.test(source) &&
+      copyWithNewPaths(source, target, relocation)
+    )
+      continue;
     else if (!CACHES.test(entry.name)) fs.symlinkSync(source, target);
   }
 }
 
-/** Says whether it is text, and so was written. */
-function rewrite(source: string, target: string, { root, work }: Move): boolean {
+/** Returns false, and writes nothing, for a binary or large file. */
+function copyWithNewPaths(source: string, target: string, { root, work }: Relocation): boolean {
   const { size, mode } = fs.statSync(source);
-  const text = size <= MAX_REWRITTEN ? fs.readFileSync(source, "latin1") : "\0";
+  const text = size <= MAX_REWRITTEN_BYTES ? fs.readFileSync(source, "latin1") : "\0";
   if (text.includes("\0")) return false;
   const [old = "", moved = ""] = [root, work].map((path) => Buffer.from(path).toString("latin1"));
   const whole = new RegExp(`${old.replace(/[^\w/]/g, "\\$&")}(?![\\w.-])`, "g");
@@ -73,7 +85,7 @@ export function linkMissing(from: string, to: string): void {
   fs.mkdirSync(to, { recursive: true });
   for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
     const [source, target] = [join(from, entry.name), join(to, entry.name)];
-    if (entry.isDirectory() && OPENED.packages.test(entry.name)) linkMissing(source, target);
+    if (entry.isDirectory() && LINKED_BY_ENTRY.packages.test(entry.name)) linkMissing(source, target);
     else if (!CACHES.test(entry.name) && !fs.lstatSync(target, { throwIfNoEntry: false }))
       fs.symlinkSync(source, target);
   }

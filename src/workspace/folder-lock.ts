@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 
 /** The lock is held for a few synchronous writes, so one this old belongs to a process that died. */
-const ABANDONED_LOCK = 10_000;
+const STALE_LOCK_MS = 10_000;
 
-/** Does synchronous work while no other process does so for this folder. */
+/** Runs synchronous work under a lock on the folder that is shared between processes. */
 export async function withFolderLock<T>(folder: string, work: () => T): Promise<T> {
   const lock = join(folder, "lock");
   while (!tryLock(lock)) await pause(20);
@@ -23,7 +23,7 @@ function tryLock(path: string): boolean {
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code !== "EEXIST") throw error;
     const made = statSync(path, { throwIfNoEntry: false })?.mtimeMs;
-    if (made && Math.abs(Date.now() - made) > ABANDONED_LOCK) rmSync(path, { force: true });
+    if (made && Math.abs(Date.now() - made) > STALE_LOCK_MS) rmSync(path, { force: true });
     return false;
   }
 }

@@ -1,4 +1,5 @@
-// Git's index file, versions 2 and 3. No git command takes entries with their times, and without those it reads every file.
+// Reads and writes git's index file, versions 2 and 3. No git command accepts entries with their stat data, and without
+// that git rereads every file.
 
 import { hash } from "node:crypto";
 import type { Stats } from "node:fs";
@@ -15,7 +16,7 @@ const [EXTENDED, STAGE, MAX_NAME] = [0x4000, 0x3000, 0xfff];
 
 const padded = (length: number) => (length + 8) & ~7;
 
-export function entriesOf(index: Buffer): IndexEntry[] {
+export function parseIndex(index: Buffer): IndexEntry[] {
   const entries: IndexEntry[] = [];
   for (let left = index.readUInt32BE(8), at = HEADER; left > 0; left--) {
     const flags = index.readUInt16BE(at + FLAGS);
@@ -29,7 +30,7 @@ export function entriesOf(index: Buffer): IndexEntry[] {
 }
 
 /** Version 4 compresses its paths. */
-export const isReadable = (index: Buffer) => index.readUInt32BE(4) <= 3;
+export const isSupportedIndex = (index: Buffer) => index.readUInt32BE(4) <= 3;
 
 /** Not a link, a submodule or a conflict, nor a file that is yet to be added or is not checked out. */
 export const isPlainFile = (index: Buffer, { at }: IndexEntry) =>
@@ -50,7 +51,7 @@ export function isUntouched(index: Buffer, entry: IndexEntry, stat: Stats): bool
 }
 
 /** A new index of these entries, which must be in order. Their paths may have lost a common prefix. */
-export function indexOf(source: Buffer, entries: readonly IndexEntry[]): Buffer {
+export function buildIndex(source: Buffer, entries: readonly IndexEntry[]): Buffer {
   const index = Buffer.alloc(entries.reduce((sum, { path }) => sum + padded(NAME + path.length), HEADER));
   index.write("DIRC");
   index.writeUInt32BE(2, 4);

@@ -9,9 +9,9 @@ export interface GitOptions {
   env?: Record<string, string | undefined>;
   /** Settings for this run alone, which beat those of any file. */
   config?: Record<string, string>;
-  /** A number is an open file. */
+  /** A number is a file descriptor. */
   input?: Uint8Array | string | number;
-  /** Exit codes other than 0 that are answers, not faults. */
+  /** Non-zero exit codes that are not errors. */
   accept?: readonly number[];
   /** In milliseconds. Git waits for ever on a named pipe that stands where it expects a file. */
   timeout?: number;
@@ -43,30 +43,30 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
   const timer = setTimeout(() => child.kill("SIGKILL"), timeout ?? DEFAULT_TIMEOUT);
   // Git may exit before it has read everything, and its exit code then says why.
   child.stdin?.on("error", () => {}).end(input);
-  const complaint = buffer(child.stderr);
+  const stderr = buffer(child.stderr);
   const exit = new Promise<number | null>((resolve, reject) => {
     child.on("close", resolve).on("error", (error: NodeJS.ErrnoException) => {
-      // An abort is reported when git has gone.
+      // An abort is reported after git has exited.
       if (signal?.aborted) return;
       const missing = "The git program was not found. Snapshots, worktrees and manifests need it: install git.";
       reject(error.code === "ENOENT" ? new PerdureError("no-git", missing) : error);
     });
   }).finally(() => clearTimeout(timer));
-  return { stdout: child.stdout, exit, complaint };
+  return { stdout: child.stdout, exit, complaint: stderr };
 }
 
-/** Runs git to its end, and gives what it printed. */
+/** Runs git to its end, and returns what it printed. */
 export async function git(args: readonly string[], options: GitOptions): Promise<Buffer> {
   const { stdout, exit, complaint } = startGit(args, options);
-  const [output, code, said] = await Promise.all([buffer(stdout), exit, complaint]);
+  const [output, code, stderrBytes] = await Promise.all([buffer(stdout), exit, complaint]);
   options.signal?.throwIfAborted();
-  options.onWarnings?.(said);
+  options.onWarnings?.(stderrBytes);
   if (code === null) {
     const remedy = "Look for a named pipe in place of a .gitignore or .gitattributes file, or a stalled disk.";
     throw new PerdureError("git-stalled", `git ${args[0]} did not finish. ${remedy}`);
   }
   if (code === 0 || options.accept?.includes(code)) return output;
-  throw new PerdureError("git-failed", `git ${args[0]} failed: ${said.toString().trim().slice(-1000)}`);
+  throw new PerdureError("git-failed", `git ${args[0]} failed: ${stderrBytes.toString().trim().slice(-1000)}`);
 }
 
 /** The one line that git printed, such as an object's id. */

@@ -1,20 +1,21 @@
-// Ignored files have a snapshot of their own, so that undo has them and no diff, pack or test case does.
+// Ignored files have a separate snapshot, so that undo can restore them but they stay out of diffs, packs and eval
+// cases.
 
 import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync, renameSync, type Stats, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { captureOnly } from "./add-files.ts";
-import { leftOut, RESEAL_AFTER, type Site } from "./capture.ts";
-import { changesIn, type Move, type Span } from "./changes.ts";
+import { captureFiles } from "./add-files.ts";
+import { listExcluded, REWRITE_AFTER_MS, type SnapshotContext } from "./capture.ts";
+import { type ChangeSpan, changesIn, type Move } from "./changes.ts";
 import {
-  foldersOf,
   identityOf,
   isAtOrBelow,
-  isPlainPath,
+  isSafePath,
+  parentFolders,
   pathUnder,
   type RawPath,
-  splitItems,
+  splitNul,
   stampOf,
   statOf,
 } from "./paths.ts";
@@ -29,8 +30,8 @@ const GENERATED = new Set(
   .dart_tool DerivedData`.split(/\s+/),
 );
 
-/** What the last snapshot of ignored files left for the next. */
-interface Memo {
+/** State that makes the next snapshot of ignored files incremental. */
+interface IgnoredCache {
   id: string;
   sealed: number;
   stamps: [RawPath, string][];
@@ -46,27 +47,27 @@ interface Selection {
  * Takes a snapshot of the ignored files that fit the budget, and notes all that stays unsaved. `main` is the snapshot
  * that was just taken. Without `contents`, every ignored file stays unsaved.
  */
-export async function captureIgnored(site: Site, main: string, contents: boolean): Promise<string> {
+export async function captureIgnored(context: SnapshotContext, main: string, contents: boolean): Promise<string> {
   const [{ ignored, omitted }, folders] = await Promise.all([
-    leftOut(site),
-    site.store.git(["ls-tree", "-r", "-d", "-z", "--name-only", `${main}:files`]).then(splitItems),
+    listExcluded(context),
+    context.store.git(["ls-tree", "-r", "-d", "-z", "--name-only", `${main}:files`]).then(splitNul),
   ]);
   const others = [...omitted.keys(), ".git", ...folders.map((folder) => `${folder}/.git`)];
-  const attempt = (budget: number, memo?: Memo) => {
-    const selection = select(site, ignored, budget);
+  const attempt = (budget: number, cache?: IgnoredCache) => {
+    const selection = selectWithinBudget(context, ignored, budget);
     for (const path of others.map(withoutSlash)) {
-      const stat = statOf(pathUnder(site.root, path));
+      const stat = statOf(pathUnder(context.root, path));
       if (typeof stat === "object") selection.unsaved.set(path, stat);
     }
-    return seal(site, selection, memo);
+    return writeSnapshot(context, selection, cache);
   };
   const budget = contents ? BUDGET.files : 0;
-  // The memo's snapshot may have expired, and git gives up on a file that changes as it is read, as a log does.
+  // The cached snapshot may have expired, and git fails on a file that changes while it is read, such as a log.
   const orElse = (next: () => Promise<string>) => (error: unknown) =>
     error instanceof PerdureError && ["git-failed", "no-snapshot"].includes(error.code)
       ? next()
       : Promise.reject(error);
-  return attempt(budget, memoOf(site))
+  return attempt(budget, readCache(context))
     .catch(orElse(() => attempt(budget)))
     .catch(orElse(() => attempt(0)));
 }
@@ -74,16 +75,16 @@ export async function captureIgnored(site: Site, main: string, contents: boolean
 const withoutSlash = (path: RawPath) => path.replace(/\/$/, "");
 
 /** Single files come first, and then folders, each whole or not at all. */
-function select(site: Site, listed: RawPath[], budget: number): Selection {
+function selectWithinBudget(context: SnapshotContext, listed: RawPath[], budget: number): Selection {
   const selection: Selection = { files: new Map(), unsaved: new Map() };
   const tops = new Set(listed.map(withoutSlash));
-  const rank = (path: RawPath) => (path.endsWith("/") ? 1000 : 0) + foldersOf(path).length;
+  const rank = (path: RawPath) => (path.endsWith("/") ? 1000 : 0) + parentFolders(path).length;
   let bytes = 0;
   for (const path of listed.toSorted((a, b) => rank(a) - rank(b)).map(withoutSlash)) {
-    const stat = statOf(pathUnder(site.root, path));
-    if (typeof stat === "string" || site.hides(stat.isDirectory() ? `${path}/` : path)) continue;
-    if (foldersOf(path).some((folder) => tops.has(folder))) continue;
-    const found = walk(site, path, Math.min(BUDGET.folderFiles, budget - selection.files.size));
+    const stat = statOf(pathUnder(context.root, path));
+    if (typeof stat === "string" || context.hides(stat.isDirectory() ? `${path}/` : path)) continue;
+    if (parentFolders(path).some((folder) => tops.has(folder))) continue;
+    const found = walk(context, path, Math.min(BUDGET.folderFiles, budget - selection.files.size));
     const size = [...(found?.files.values() ?? [])].reduce((sum, file) => sum + file.size, 0);
     if (!found || bytes + size > BUDGET.bytes) selection.unsaved.set(path, stat);
     else {
@@ -95,8 +96,8 @@ function select(site: Site, listed: RawPath[], budget: number): Selection {
   return selection;
 }
 
-/** What is at or below a path, unless that is more than `room` files. */
-function walk({ root, hides }: Site, top: RawPath, room: number): Selection | undefined {
+/** What is at or below a path, unless that is more than `maxFiles` files. */
+function walk({ root, hides }: SnapshotContext, top: RawPath, maxFiles: number): Selection | undefined {
   const found: Selection = { files: new Map(), unsaved: new Map() };
   const pending = [top];
   for (let path = pending.pop(), seen = 0; path; path = pending.pop()) {
@@ -105,11 +106,11 @@ function walk({ root, hides }: Site, top: RawPath, room: number): Selection | un
     const isSkipped = stat.isDirectory()
       ? path.split("/").some((name) => GENERATED.has(name))
       : stat.size > BUDGET.fileBytes;
-    const names = stat.isDirectory() && !isSkipped && isPlainPath(path) ? namesIn(pathUnder(root, path)) : undefined;
+    const names = stat.isDirectory() && !isSkipped && isSafePath(path) ? namesIn(pathUnder(root, path)) : undefined;
     if (names) for (const name of names) pending.push(`${path}/${name}`);
-    else if (isSkipped || stat.isDirectory() || !isPlainPath(path)) found.unsaved.set(path, stat);
+    else if (isSkipped || stat.isDirectory() || !isSafePath(path)) found.unsaved.set(path, stat);
     else if (stat.isFile() || stat.isSymbolicLink()) found.files.set(path, stat);
-    if (found.files.size + found.unsaved.size > room || ++seen > 4 * BUDGET.folderFiles) return undefined;
+    if (found.files.size + found.unsaved.size > maxFiles || ++seen > 4 * BUDGET.folderFiles) return undefined;
   }
   return found;
 }
@@ -127,57 +128,66 @@ const describe = (stat: Stats): Unsaved => ({
   version: stat.isDirectory() ? undefined : `${stat.size} ${stat.mtimeMs}`,
 });
 
-const memoPath = ({ store }: Site) => join(store.directory, "ignored.json");
+const cachePath = ({ store }: SnapshotContext) => join(store.directory, "ignored.json");
 
-function memoOf(site: Site): Memo | undefined {
+function readCache(context: SnapshotContext): IgnoredCache | undefined {
   try {
-    return JSON.parse(readFileSync(memoPath(site), "utf8"));
+    return JSON.parse(readFileSync(cachePath(context), "utf8"));
   } catch {
     return undefined;
   }
 }
 
-async function seal(site: Site, selection: Selection, memo?: Memo): Promise<string> {
+async function writeSnapshot(context: SnapshotContext, selection: Selection, cache?: IgnoredCache): Promise<string> {
   const stamps = new Map(Array.from(selection.files, ([path, stat]) => [path, stampOf(stat)]));
-  const old = new Map(memo?.stamps);
+  const old = new Map(cache?.stamps);
   const changed = new Set([...old.keys(), ...stamps.keys()].filter((path) => old.get(path) !== stamps.get(path)));
   const unsaved = new Map(Array.from(selection.unsaved, ([path, stat]) => [path, describe(stat)]));
   const next = { sealed: Date.now(), stamps: [...stamps], unsaved: JSON.stringify([...unsaved]) };
-  if (memo && !changed.size && memo.unsaved === next.unsaved && next.sealed - memo.sealed < RESEAL_AFTER)
-    return memo.id;
-  const id = await captureOnly(site, changed, memo?.id, unsaved);
-  const draft = join(site.store.directory, "scratch", `${next.sealed}-${randomUUID()}`);
+  if (cache && !changed.size && cache.unsaved === next.unsaved && next.sealed - cache.sealed < REWRITE_AFTER_MS)
+    return cache.id;
+  const id = await captureFiles(context, changed, cache?.id, unsaved);
+  const draft = join(context.store.directory, "scratch", `${next.sealed}-${randomUUID()}`);
   writeFileSync(draft, JSON.stringify({ ...next, id }));
-  renameSync(draft, memoPath(site));
+  renameSync(draft, cachePath(context));
   return id;
 }
 
-/** What has become of the things that were unsaved as a span began. It looks at the disk, so ask as the span ends. */
-export async function fateOfUnsaved(site: Site, span: Span): Promise<{ moves: Move[]; lost: RawPath[] }> {
-  const fate = { moves: [] as Move[], lost: [] as RawPath[] };
-  if (!span.ignored || span.ignored.from === span.ignored.to) return fate;
-  const [old, current] = await Promise.all([site.store.notes(span.ignored.from), site.store.notes(span.ignored.to)]);
+/**
+ * Finds which unsaved files and folders were moved or lost during a span. It reads the disk, so call it as the span
+ * ends.
+ */
+export async function trackUnsaved(
+  context: SnapshotContext,
+  span: ChangeSpan,
+): Promise<{ moves: Move[]; lost: RawPath[] }> {
+  const result = { moves: [] as Move[], lost: [] as RawPath[] };
+  if (!span.ignored || span.ignored.from === span.ignored.to) return result;
+  const [old, current] = await Promise.all([
+    context.store.notes(span.ignored.from),
+    context.store.notes(span.ignored.to),
+  ]);
   const gone = new Map<string, RawPath>();
   for (const [path, { identity, version }] of old.unsaved ?? []) {
-    const stat = statOf(pathUnder(site.root, path));
+    const stat = statOf(pathUnder(context.root, path));
     if (typeof stat === "string" || identityOf(stat) !== identity) gone.set(identity, path);
-    else if (describe(stat).version !== version) fate.lost.push(path);
+    else if (describe(stat).version !== version) result.lost.push(path);
   }
-  if (!gone.size) return fate;
-  const changes = await changesIn(site, span);
+  if (!gone.size) return result;
+  const changes = await changesIn(context, span);
   const places = [...(current.unsaved?.keys() ?? []), ...changes.flatMap(({ path, after }) => (after ? [path] : []))];
-  for (const to of [...places, ...new Set(places.flatMap(foldersOf))]) {
-    const stat = statOf(pathUnder(site.root, to));
+  for (const to of [...places, ...new Set(places.flatMap(parentFolders))]) {
+    const stat = statOf(pathUnder(context.root, to));
     const from = gone.get(identityOf(stat) ?? "");
     if (!from || typeof stat === "string" || changes.some(({ path, before }) => before && isAtOrBelow(to, path)))
       continue;
     gone.delete(identityOf(stat) ?? "");
-    fate.moves.push({ from, to });
-    if (describe(stat).version !== old.unsaved?.get(from)?.version) fate.lost.push(from);
+    result.moves.push({ from, to });
+    if (describe(stat).version !== old.unsaved?.get(from)?.version) result.lost.push(from);
   }
-  return { ...fate, lost: [...fate.lost, ...gone.values()] };
+  return { ...result, lost: [...result.lost, ...gone.values()] };
 }
 
-/** The folders in which a change would go unseen. */
+/** The folders that no snapshot covers, where a change cannot be detected. */
 export const unsavedFolders = (unsaved: ReadonlyMap<RawPath, Unsaved> = new Map()): RawPath[] =>
   [...unsaved].flatMap(([path, { version }]) => (version || basename(path) === ".git" ? [] : [path]));

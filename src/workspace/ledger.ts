@@ -1,6 +1,6 @@
 import { appendFileSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Change, Span } from "./changes.ts";
+import type { Change, ChangeSpan } from "./changes.ts";
 import { statOf } from "./paths.ts";
 
 /** One line of a session's ledger. */
@@ -9,7 +9,7 @@ export interface LedgerEntry {
   /** A snapshot that the session took. */
   took?: string;
   /** What the session may have done in a command, or is about to do in an undo. */
-  span?: Span;
+  span?: ChangeSpan;
   /** What a file tool or a restore is about to do. */
   changes?: Change[];
   /** Versions that were saved before something replaced them. A path outside the workspace is absolute. */
@@ -25,10 +25,10 @@ const ledgersIn = (folder: string) => join(folder, "sessions");
  */
 export const ledgerPath = (folder: string, owner: string) => join(ledgersIn(folder), owner);
 
-/** An entry that the session's log does not repeat is on disk when this returns. */
+/** Entries that are not also in the session's log are flushed to disk before this returns. */
 export function addToLedger(folder: string, owner: string, entry: Omit<LedgerEntry, "time">): void {
   mkdirSync(ledgersIn(folder), { recursive: true });
-  // The line break comes first, so that a line which a crash cut short spoils no other.
+  // The line break comes first, so that a line truncated by a crash does not corrupt the next.
   const line = `\n${JSON.stringify({ time: Date.now(), ...entry })}`;
   appendFileSync(ledgerPath(folder, owner), line, { flush: entry.saved !== undefined || entry.by === "undo" });
 }

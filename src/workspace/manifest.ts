@@ -2,7 +2,7 @@ import { cpSync, existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rm
 import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { git, lineOf } from "./git.ts";
-import { foldersOf, isPlainPath, statOf } from "./paths.ts";
+import { isSafePath, parentFolders, statOf } from "./paths.ts";
 
 /** What a workspace is made of. Each `path` is inside the workspace, and is its top by default. */
 export interface Manifest {
@@ -19,7 +19,7 @@ export interface Manifest {
 export interface BuildOptions {
   /** The manifest's own folder, from which its relative paths start. */
   base: string;
-  /** Other folders, and `s3://` places, that it may take files from. A manifest may be a stranger's. */
+  /** Other folders and `s3://` URLs that it may take files from. A manifest may be untrusted. */
   allow?: readonly string[];
   /** Whether a local file, given by its absolute path, must stay out of the workspace. */
   hidden?(path: string): boolean;
@@ -32,13 +32,13 @@ export interface BuildOptions {
 /** What the user's own git needs to reach a private repository. */
 const FETCH_VARIABLES = /^(HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK|SSL_CERT_(FILE|DIR)|(https?|all|no)_proxy)$/i;
 
-const LONGEST_NAME = 255;
+const MAX_NAME_BYTES = 255;
 
 export const isBucket = (place: string) => /^s3:\/\//i.test(place);
 
-const invalid = (fault: string) => new PerdureError("invalid-manifest", fault);
+const invalid = (message: string) => new PerdureError("invalid-manifest", message);
 
-/** Builds a workspace in a folder that is new or empty, and gives the commit that each source was at. */
+/** Builds a workspace in a folder that is new or empty, and returns the commit that each source was at. */
 export async function buildWorkspace(manifest: Manifest, folder: string, options: BuildOptions): Promise<string[]> {
   const { sources = [], mounts = [], outputs = [], setup } = manifest;
   for (const path of [...[...sources, ...mounts].map(({ path }) => path), ...outputs]) innerPath(path);
@@ -50,12 +50,12 @@ export async function buildWorkspace(manifest: Manifest, folder: string, options
   const commits: string[] = [];
   try {
     for (const [position, { ref, path }] of sources.entries()) {
-      commits.push(await checkOut(origins[position] ?? "", ref, emptyFolder(placeIn(root, path))));
+      commits.push(await checkOut(origins[position] ?? "", ref, emptyFolder(resolveInside(root, path))));
     }
     for (const [position, { path }] of mounts.entries()) {
       const from = originals[position] ?? "";
       if (isBucket(from)) await download(from, root, path, options);
-      else copy(from, placeIn(root, path), (file) => file === root || Boolean(options.hidden?.(file)));
+      else copy(from, resolveInside(root, path), (file) => file === root || Boolean(options.hidden?.(file)));
     }
   } catch (error) {
     // The folder was empty, and is left so for the next attempt.
@@ -66,7 +66,7 @@ export async function buildWorkspace(manifest: Manifest, folder: string, options
   return commits;
 }
 
-/** Copies a workspace's outputs to a folder that is new or empty, and gives those that are missing. */
+/** Copies a workspace's outputs to a folder that is new or empty, and returns those that are missing. */
 export function collectOutputs(
   { outputs = [] }: Manifest,
   workspace: string,
@@ -74,7 +74,7 @@ export function collectOutputs(
   hidden: (path: string) => boolean = () => false,
 ): string[] {
   const root = realpathSync(workspace);
-  const missing = outputs.filter((path) => statOf(placeIn(root, path)) === "absent");
+  const missing = outputs.filter((path) => statOf(resolveInside(root, path)) === "absent");
   const destination = emptyFolder(folder);
   // An output inside another has been copied with it.
   for (const path of new Set(
@@ -83,11 +83,11 @@ export function collectOutputs(
       .map((path) => innerPath(path))
       .sort(),
   )) {
-    const target = placeIn(destination, path);
+    const target = resolveInside(destination, path);
     if (target !== destination && statOf(target) !== "absent") continue;
     // A link that the agent made could point at any of the user's files.
     copy(
-      placeIn(root, path),
+      resolveInside(root, path),
       target,
       (file) => file === destination || hidden(file) || lstatSync(file).isSymbolicLink(),
     );
@@ -97,17 +97,19 @@ export function collectOutputs(
 
 function innerPath(given = "."): string {
   const path = given.replace(/^\.(\/|$)|\/$/g, "");
-  if (path.includes("\0") || path.split("/").some((name) => Buffer.byteLength(name) > LONGEST_NAME)) {
+  if (path.includes("\0") || path.split("/").some((name) => Buffer.byteLength(name) > MAX_NAME_BYTES)) {
     throw invalid(`No file can have the path ${JSON.stringify(given.slice(0, 100))}. Give one such as "data/raw".`);
   }
-  if (!path || isPlainPath(path)) return path;
+  if (!path || isSafePath(path)) return path;
   throw invalid(`The path "${given}" must stay inside the workspace, and out of .git. Give one such as "data/raw".`);
 }
 
-/** Where a manifest's path is, given that an earlier source may have put a link on the way. */
-function placeIn(root: string, given?: string): string {
+/**
+ * Resolves a manifest's path, and refuses one that goes through a symlink, which an earlier source may have created.
+ */
+function resolveInside(root: string, given?: string): string {
   const path = innerPath(given);
-  for (const part of path ? [path, ...foldersOf(path)] : []) {
+  for (const part of path ? [path, ...parentFolders(path)] : []) {
     const stat = statOf(join(root, part));
     if (typeof stat !== "string" && stat.isSymbolicLink()) {
       throw invalid(`The path "${given}" leads through the link "${part}". Name a real folder.`);
@@ -127,7 +129,7 @@ function localPath(given: string, { base, allow = [] }: BuildOptions): string {
   throw invalid(`The manifest takes ${path}, which is outside its own folder. If it may, pass that path to --allow.`);
 }
 
-/** The user's keys may open far more than a stranger's manifest should have. */
+/** The user's credentials may grant far more than an untrusted manifest should get. */
 function allowedBucket(place: string, { allow = [] }: BuildOptions): string {
   if (allow.some((allowed) => isBucket(allowed) && `${place}/`.startsWith(allowed.replace(/\/?$/, "/")))) return place;
   throw invalid(`The manifest takes ${place}, with your keys. If it may, pass that to --allow.`);
@@ -136,7 +138,7 @@ function allowedBucket(place: string, { allow = [] }: BuildOptions): string {
 async function download(place: string, root: string, mount: string, options: BuildOptions): Promise<void> {
   let isEmpty = true;
   for await (const { path, bytes } of options.download?.(place) ?? []) {
-    const to = placeIn(root, join(mount, path));
+    const to = resolveInside(root, join(mount, path));
     if (statOf(to) !== "absent") throw invalid(`Two parts of the manifest both give ${to}. Change the path of one.`);
     mkdirSync(dirname(to), { recursive: true });
     writeFileSync(to, bytes, { flag: "wx" });
@@ -167,7 +169,7 @@ async function checkOut(origin: string, ref: string | undefined, cwd: string): P
   const config = { "core.hooksPath": "/dev/null", "maintenance.auto": "false" };
   await git(["fetch", "--quiet", "--no-recurse-submodules", "--", origin, ref ?? "HEAD"], { cwd, env, config });
   await git(["checkout", "--quiet", "-B", "main", "FETCH_HEAD"], { cwd });
-  // It names the origin, with any password in it, where the agent could read it.
+  // FETCH_HEAD contains the origin's URL, with any password, and the agent could read it.
   rmSync(join(cwd, ".git/FETCH_HEAD"));
   return lineOf(await git(["rev-parse", "HEAD"], { cwd }));
 }
@@ -182,6 +184,6 @@ function copy(from: string, to: string, skip: (path: string) => boolean): void {
   mkdirSync(stat.isDirectory() ? to : dirname(to), { recursive: true });
   if (stat.isFile() || stat.isSymbolicLink()) cpSync(from, to, { verbatimSymlinks: true });
   for (const name of stat.isDirectory() ? readdirSync(from) : []) {
-    if (isPlainPath(name)) copy(join(from, name), join(to, name), skip);
+    if (isSafePath(name)) copy(join(from, name), join(to, name), skip);
   }
 }

@@ -2,14 +2,14 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import type { Change } from "./changes.ts";
-import type { Entry, SnapshotStore } from "./store.ts";
+import type { FileEntry, SnapshotStore } from "./store.ts";
 
-/** The file as it is now, less one change, if that change and the later edits are to different lines. */
-export async function carryOver(
+/** Reverts one change with a three-way merge, keeping later edits. Returns undefined on a conflict. */
+export async function revertByMerge(
   store: SnapshotStore,
   { before, after }: Change,
-  current?: Entry,
-): Promise<Entry | undefined> {
+  current?: FileEntry,
+): Promise<FileEntry | undefined> {
   if (!before || !after || !current || [before, after, current].some(({ mode }) => mode === "link")) return undefined;
   const mode = current.mode === after.mode ? before.mode : current.mode;
   if (current.blob === after.blob) return { blob: before.blob, mode };

@@ -1,6 +1,8 @@
 /** The namespace of `Saved` records. A session that has one works in a copy, whichever process runs it. */
 export const SAVED = "workspace.saved";
-/** The namespace of the record that names a session's folder, if it has one of its own that is made anew as it moves. */
+/**
+ * The namespace of the record that holds the path of a session's private workspace, which is recreated on each machine.
+ */
 export const MOVED = "workspace.moved";
 
 /** The record of a session's files. With no snapshot, they are still its template's. */

@@ -3,71 +3,76 @@ import { basename, dirname } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
 import { promisify } from "node:util";
 import { PerdureError } from "../core/errors.ts";
-import type { Site } from "./capture.ts";
+import type { SnapshotContext } from "./capture.ts";
 import type { Change } from "./changes.ts";
-import { foldersOf, inFolder, isPlainPath, type RawPath, stampOf, statOf } from "./paths.ts";
+import { inFolderNoFollow, isSafePath, parentFolders, type RawPath, stampOf, statOf } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
-import { type Entry, sameEntry } from "./store.ts";
+import { type FileEntry, sameEntry } from "./store.ts";
 
 const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
-const PASSES = 3;
+const MAX_PASSES = 3;
 const MAX_BYTES = 2 ** 30;
-/** Locks end with their process. The sandbox's own `commondir` is there only while it is up, unlike a work tree's. */
-const PASSING = /\.lock$|\.git\/(modules\/.*\/)?commondir$/;
+/**
+ * Files that are not worth saving: lock files, and the `commondir` that the sandbox adds while it runs (unlike a
+ * worktree's).
+ */
+const TRANSIENT = /\.lock$|\.git\/(modules\/.*\/)?commondir$/;
 
 /** A folder has no entry. */
-type Listing = Map<RawPath, Entry | null>;
+type Listing = Map<RawPath, FileEntry | null>;
 
-const topsOf = (listing: Listing) => [...listing.keys()].filter((path) => basename(path) === ".git");
+const gitDirectoriesIn = (listing: Listing) => [...listing.keys()].filter((path) => basename(path) === ".git");
 
 /**
  * What snapshots leave out: the `.git` of the workspace, and of each repository in it. They are kept as plain files, so
  * git is never run on a repository that the agent may have made.
  */
-export class Repositories {
-  readonly #site: Site;
+export class RepositorySnapshots {
+  readonly #context: SnapshotContext;
   /** A repository that has lost its last file is in no snapshot, and still has its commits. */
   #known: RawPath[] = [];
-  #stored = new Map<RawPath, { stamp: string; entry: Entry }>();
+  #stored = new Map<RawPath, { stamp: string; entry: FileEntry }>();
 
-  constructor(site: Site) {
-    this.#site = site;
+  constructor(context: SnapshotContext) {
+    this.#context = context;
   }
 
-  /** Stores the repositories that a snapshot's files lie in, and gives an id. If they are too large, it gives none. */
+  /**
+   * Stores the repositories that a snapshot's files lie in, and returns an id. If they are too large, it returns none.
+   */
   async take(snapshot: string): Promise<string | undefined> {
-    const places = await this.#placesIn([snapshot]);
-    // Beside a running git, a branch may be read after the objects were listed. A pass that finds nothing new rules that out.
+    const candidates = await this.#candidatePaths([snapshot]);
+    // If git is running, a ref may be read after the objects were listed. Repeat until a pass finds nothing new.
     for (let pass = 1; ; pass++) {
-      const found = await this.#find(places);
+      const found = await this.#find(candidates);
       if ([...found.values()].reduce((sum, { size }) => sum + size, 0) > MAX_BYTES) return undefined;
       const isNew = [...found].some(([path, stat]) => stat.isFile() && this.#stored.get(path)?.stamp !== stampOf(stat));
       const listing = await this.#store(found);
-      this.#known = topsOf(listing);
-      if (!isNew || pass === PASSES) return this.#site.store.putQuickly(Buffer.from(JSON.stringify([...listing])));
+      this.#known = gitDirectoriesIn(listing);
+      if (!isNew || pass === MAX_PASSES) return this.#context.store.putLoose(Buffer.from(JSON.stringify([...listing])));
     }
   }
 
-  /** Makes them what they were at `take`. `snapshots` say where to look for those that are there now. */
+  /** Restores the repositories to their state at `take`. `snapshots` are used to find the ones that exist now. */
   async restore(id: string, snapshots: string[]): Promise<void> {
-    const { root, store } = this.#site;
+    const { root, store } = this.#context;
     const wanted = await this.#listing(id);
-    const present = await this.#store(await this.#find(await this.#placesIn(snapshots)));
+    const present = await this.#store(await this.#find(await this.#candidatePaths(snapshots)));
     const changes = [...new Set([...present.keys(), ...wanted.keys()])]
       .map((path): Change => ({ path, before: present.get(path) ?? undefined, after: wanted.get(path) ?? undefined }))
       .filter(({ before, after }) => !sameEntry(before, after));
     await applyChanges(root, store, changes);
-    this.#known = topsOf(wanted);
-    // Git knows a repository by its folders, even empty ones.
-    for (const [path, entry] of wanted) if (!entry) inFolder(root, path, true, () => {});
+    this.#known = gitDirectoriesIn(wanted);
+    // Git recognises a repository by its folders, even empty ones.
+    for (const [path, entry] of wanted) if (!entry) inFolderNoFollow(root, path, true, () => {});
     for (const [path, entry] of [...present].reverse()) {
       if (!entry && !wanted.has(path)) this.#at(path, fs.rmdirSync);
     }
   }
 
   async #listing(id: string): Promise<Listing> {
-    const listing: Listing = new Map(JSON.parse(String(await this.#site.store.git(["cat-file", "blob", "--", id]))));
-    if ([...listing.keys()].every((path) => isPlainPath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
+    const listing: Listing = new Map(JSON.parse(String(await this.#context.store.git(["cat-file", "blob", "--", id]))));
+    if ([...listing.keys()].every((path) => isSafePath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
     throw new PerdureError(
       "invalid-snapshot",
       "The snapshot can't be restored: it names a file outside the workspace.",
@@ -75,23 +80,23 @@ export class Repositories {
   }
 
   /** Where a `.git` could be. */
-  async #placesIn(snapshots: string[]): Promise<RawPath[]> {
-    const files = await Promise.all(snapshots.map((snapshot) => this.#site.store.files(snapshot)));
-    const folders = new Set(files.flatMap((held) => [...held.keys()].flatMap(foldersOf)));
+  async #candidatePaths(snapshots: string[]): Promise<RawPath[]> {
+    const files = await Promise.all(snapshots.map((snapshot) => this.#context.store.files(snapshot)));
+    const folders = new Set(files.flatMap((held) => [...held.keys()].flatMap(parentFolders)));
     return [...new Set([".git", ...this.#known, ...Array.from(folders, (folder) => `${folder}/.git`)])];
   }
 
   /** Each folder comes before what is in it. */
-  async #find(places: RawPath[]): Promise<Map<RawPath, fs.Stats>> {
-    const pending = [...places];
+  async #find(candidates: RawPath[]): Promise<Map<RawPath, fs.Stats>> {
+    const pending = [...candidates];
     const found = new Map<RawPath, fs.Stats>();
     for (let path = pending.pop(), seen = 1; path; path = pending.pop(), seen++) {
       if (seen % 200 === 0) await breathe();
-      const stat = PASSING.test(path) ? undefined : this.#at(path, statOf);
-      if (typeof stat !== "object" || this.#site.hides(path)) continue;
+      const stat = TRANSIENT.test(path) ? undefined : this.#at(path, statOf);
+      if (typeof stat !== "object" || this.#context.hides(path)) continue;
       found.set(path, stat);
       const names = stat.isDirectory() ? this.#at(`${path}/.`, (at) => fs.readdirSync(at, "latin1")) : [];
-      for (const name of names ?? []) if (isPlainPath(name)) pending.push(`${path}/${name}`);
+      for (const name of names ?? []) if (isSafePath(name)) pending.push(`${path}/${name}`);
     }
     return found;
   }
@@ -109,20 +114,20 @@ export class Repositories {
     return listing;
   }
 
-  async #entryOf(path: RawPath, stat: fs.Stats): Promise<Entry | undefined> {
-    const { store } = this.#site;
+  async #entryOf(path: RawPath, stat: fs.Stats): Promise<FileEntry | undefined> {
+    const { store } = this.#context;
     const target = stat.isSymbolicLink() && this.#at(path, (at) => fs.readlinkSync(at, "buffer"));
-    if (target) return { blob: await store.putQuickly(target), mode: "link" };
+    if (target) return { blob: await store.putLoose(target), mode: "link" };
     const file = stat.isFile() && this.#at(path, (at) => fs.openSync(at, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
     if (!file) return undefined;
     const bytes = await promisify(fs.readFile)(file).finally(() => fs.closeSync(file));
-    return { blob: await store.putQuickly(bytes), mode: stat.mode & 0o777 };
+    return { blob: await store.putLoose(bytes), mode: stat.mode & 0o777 };
   }
 
-  /** Nothing, if the path has gone meanwhile, or leads through a link. */
+  /** Returns undefined if the path has disappeared, or goes through a symlink. */
   #at<T>(path: RawPath, work: (at: Buffer) => T): T | undefined {
     try {
-      return inFolder(this.#site.root, dirname(path), false, (at) => work(at(basename(path))));
+      return inFolderNoFollow(this.#context.root, dirname(path), false, (at) => work(at(basename(path))));
     } catch (error) {
       if (["ENOENT", "ENOTDIR", "ELOOP", "EACCES", "ENOTEMPTY"].includes(Object(error).code)) return undefined;
       throw error;

@@ -1,13 +1,13 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
-import type { Change, Kept, Move } from "./changes.ts";
-import { foldersOf, inFolder, isAtOrBelow, pathUnder, type RawPath, statOf } from "./paths.ts";
-import { blobId, type Entry, type SnapshotStore, sameEntry } from "./store.ts";
+import type { Change, Move, SkippedFile } from "./changes.ts";
+import { inFolderNoFollow, isAtOrBelow, parentFolders, pathUnder, type RawPath, statOf } from "./paths.ts";
+import { blobId, type FileEntry, type SnapshotStore, sameEntry } from "./store.ts";
 
 const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_TRUNC, O_WRONLY } = fs.constants;
-const OBSTACLES = ["ENOTDIR", "ELOOP", "EISDIR", "ENOTEMPTY", "EACCES", "EPERM", "EBUSY", "EINVAL", "EXDEV"];
-/** Always the same, so that a second attempt clears away what a crash left. */
-const DRAFT = ".perdure-restoring";
+const OBSTRUCTED_CODES = ["ENOTDIR", "ELOOP", "EISDIR", "ENOTEMPTY", "EACCES", "EPERM", "EBUSY", "EINVAL", "EXDEV"];
+/** A fixed name, so that a retry cleans up after a crash. */
+const TEMPORARY_NAME = ".perdure-restoring";
 
 export interface ApplyOptions {
   /** A folder that is left empty is removed, unless it is older than this. */
@@ -19,28 +19,28 @@ export interface ApplyOptions {
 }
 
 /**
- * Makes these changes on disk, each file whole or not at all, and gives those that it had to leave. A file is touched
- * only if it is still what the change starts from, so running it again after a crash is safe.
+ * Applies the changes, each file atomically, and returns the files that it skipped. A file is touched only if it still
+ * matches `before`, so it is safe to run again after a crash.
  */
 export async function applyChanges(
   root: string,
   store: SnapshotStore,
   changes: readonly Change[],
   options: ApplyOptions = {},
-): Promise<Kept[]> {
-  const kept: Kept[] = [];
+): Promise<SkippedFile[]> {
+  const skipped: SkippedFile[] = [];
   const apply = ({ path, before, after }: Change, write: (at: (name: string) => Buffer) => void) => {
     try {
-      inFolder(root, dirname(path), Boolean(after), (at) => {
+      inFolderNoFollow(root, dirname(path), Boolean(after), (at) => {
         const found = entryAt(at(basename(path)));
         if (sameEntry(found, before)) write(at);
-        else if (!sameEntry(found, after)) kept.push({ path, reason: "edited" });
+        else if (!sameEntry(found, after)) skipped.push({ path, reason: "edited" });
       });
     } catch (error) {
       const { code = "" } = error as NodeJS.ErrnoException;
       if (!after && ["ENOENT", "ENOTDIR"].includes(code)) return;
-      if (!OBSTACLES.includes(code)) throw error;
-      kept.push({ path, reason: "obstructed" });
+      if (!OBSTRUCTED_CODES.includes(code)) throw error;
+      skipped.push({ path, reason: "obstructed" });
     }
   };
 
@@ -58,33 +58,33 @@ export async function applyChanges(
     const change = pending.next().value;
     if (!change) break;
     const write = options.inPlace?.includes(change.path) ? overwrite : replace;
-    apply(change, (at) => write(at(basename(change.path)), change.after, bytes, at(DRAFT)));
+    apply(change, (at) => write(at(basename(change.path)), change.after, bytes, at(TEMPORARY_NAME)));
   }
-  return kept;
+  return skipped;
 }
 
-/** Renames each in turn, never over anything, and gives those that it had to leave. It can be repeated. */
-export function applyMoves(root: string, moves: readonly Move[], options: ApplyOptions = {}): Kept[] {
-  const kept: Kept[] = [];
+/** Applies the renames without overwriting anything, and returns those that it skipped. It is idempotent. */
+export function applyMoves(root: string, moves: readonly Move[], options: ApplyOptions = {}): SkippedFile[] {
+  const skipped: SkippedFile[] = [];
   for (const { from, to } of moves) {
     if (statOf(pathUnder(root, from)) === "absent") continue;
     try {
-      inFolder(root, dirname(from), false, (source) =>
-        inFolder(root, dirname(to), true, (target) => {
+      inFolderNoFollow(root, dirname(from), false, (source) =>
+        inFolderNoFollow(root, dirname(to), true, (target) => {
           if (statOf(target(basename(to))) === "absent") fs.renameSync(source(basename(from)), target(basename(to)));
-          else kept.push({ path: from, reason: "obstructed" });
+          else skipped.push({ path: from, reason: "obstructed" });
         }),
       );
     } catch (error) {
-      if (!OBSTACLES.includes(Object(error).code)) throw error;
-      kept.push({ path: from, reason: "obstructed" });
+      if (!OBSTRUCTED_CODES.includes(Object(error).code)) throw error;
+      skipped.push({ path: from, reason: "obstructed" });
     }
     removeEmptied(root, [from], options);
   }
-  return kept;
+  return skipped;
 }
 
-function overwrite(path: Buffer, { mode }: Entry, bytes: Buffer): void {
+function overwrite(path: Buffer, { mode }: FileEntry, bytes: Buffer): void {
   const file = fs.openSync(path, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK);
   try {
     fs.writeFileSync(file, bytes);
@@ -95,12 +95,12 @@ function overwrite(path: Buffer, { mode }: Entry, bytes: Buffer): void {
 }
 
 function removeEmptied(root: string, paths: RawPath[], { since = 0, renamed = [] }: ApplyOptions): void {
-  for (const folder of [...new Set(paths.flatMap(foldersOf))].sort().reverse()) {
+  for (const folder of [...new Set(paths.flatMap(parentFolders))].sort().reverse()) {
     removeIfEmpty(root, folder, renamed.some((top) => isAtOrBelow(top, folder)) ? 0 : since);
   }
 }
 
-function entryAt(path: Buffer): Entry | undefined {
+function entryAt(path: Buffer): FileEntry | undefined {
   const stat = fs.lstatSync(path, { throwIfNoEntry: false });
   if (!stat || stat.isDirectory()) return undefined;
   if (stat.isSymbolicLink()) return { blob: blobId(fs.readlinkSync(path, "buffer")), mode: "link" };
@@ -113,13 +113,13 @@ function entryAt(path: Buffer): Entry | undefined {
   }
 }
 
-function replace(path: Buffer, { mode }: Entry, bytes: Buffer, draft: Buffer): void {
+function replace(path: Buffer, { mode }: FileEntry, bytes: Buffer, temporary: Buffer): void {
   const old = statOf(path);
   if (typeof old !== "string" && old.isDirectory()) fs.rmdirSync(path);
-  if (statOf(draft) !== "absent") fs.unlinkSync(draft);
-  if (mode === "link") fs.symlinkSync(bytes, draft);
+  if (statOf(temporary) !== "absent") fs.unlinkSync(temporary);
+  if (mode === "link") fs.symlinkSync(bytes, temporary);
   else {
-    const file = fs.openSync(draft, "wx", 0o600);
+    const file = fs.openSync(temporary, "wx", 0o600);
     try {
       fs.writeFileSync(file, bytes);
       if (typeof old !== "string" && process.getuid?.() === 0) fs.fchownSync(file, old.uid, old.gid);
@@ -128,16 +128,16 @@ function replace(path: Buffer, { mode }: Entry, bytes: Buffer, draft: Buffer): v
       fs.closeSync(file);
     }
   }
-  fs.renameSync(draft, path);
+  fs.renameSync(temporary, path);
 }
 
 function removeIfEmpty(root: string, folder: RawPath, since: number): void {
   try {
-    inFolder(root, dirname(folder), false, (at) => {
+    inFolderNoFollow(root, dirname(folder), false, (at) => {
       const { birthtimeMs } = fs.lstatSync(at(basename(folder)));
       if (!birthtimeMs || birthtimeMs >= since) fs.rmdirSync(at(basename(folder)));
     });
   } catch {
-    // It holds something else, or is gone already.
+    // It is not empty, or is already gone.
   }
 }

@@ -1,56 +1,64 @@
 import { readdirSync } from "node:fs";
-import { captureOnly } from "./add-files.ts";
+import { captureFiles } from "./add-files.ts";
 import { attribute, entriesSince, renamesIn } from "./attribution.ts";
-import type { Site } from "./capture.ts";
-import type { Change, Exact, Kept, Move, Span } from "./changes.ts";
+import type { SnapshotContext } from "./capture.ts";
+import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "./changes.ts";
 import { unsavedFolders } from "./ignored-files.ts";
-import { carryOver } from "./merge.ts";
-import { foldersOf, isAtOrBelow, pathUnder, type RawPath, readablePath, statOf } from "./paths.ts";
-import { type Entry, sameEntry } from "./store.ts";
+import { revertByMerge } from "./merge.ts";
+import { isAtOrBelow, parentFolders, pathUnder, type RawPath, readablePath, statOf } from "./paths.ts";
+import { type FileEntry, sameEntry } from "./store.ts";
 
 export interface ReversalOptions {
-  /** Takes back changes that later edits conflict with, and with `all`, those thought to be somebody else's too. */
+  /**
+   * Also reverts changes that conflict with later edits. With `all`, it reverts those presumed to be someone else's
+   * too.
+   */
   overwrite?: "conflicts" | "all";
   /** Files and folders to leave as they are. */
   keep?: readonly RawPath[];
-  /** Leaves all but these files and folders. */
+  /** Reverts only these files and folders. */
   only?: readonly RawPath[];
 }
 
-/** How to take changes back. Its snapshots hold just the files concerned: as they are now, and as they should be. */
+/** A plan to revert changes. Its snapshots hold only the affected files: as they are now, and as they should be. */
 export interface Reversal {
   from: string;
   to: string;
   /** To be made after the files have been changed. */
   moves: Move[];
-  kept: Kept[];
-  /** Files in which later edits were carried over. */
+  kept: SkippedFile[];
+  /** Files whose later edits were kept by a merge. */
   merged: RawPath[];
   /** Files whose change is only presumed to be the session's. */
   presumed: Set<RawPath>;
-  /** Folders that no snapshot looked into. */
+  /** Folders that no snapshot covers. */
   unseen: RawPath[];
   renamed: RawPath[];
   inPlace: RawPath[];
 }
 
-type Files = Map<RawPath, Entry | undefined>;
+type Files = Map<RawPath, FileEntry | undefined>;
 
 /**
- * Works out how to take back these changes, given oldest first, and changes no file. Later edits are carried over.
- * Where they can't be, the file is kept as it is. Every file that the plan would replace is saved by it.
+ * Plans how to revert these changes, given oldest first, without touching any file. Later edits are merged in, and a
+ * file that cannot be merged is skipped. Every file that the plan would replace is saved first.
  */
 export async function planReversal(
-  site: Site,
-  records: readonly (Span | Exact)[],
+  context: SnapshotContext,
+  records: readonly (ChangeSpan | ExactChanges)[],
   options: ReversalOptions,
 ): Promise<Reversal> {
-  const { root, store } = site;
-  const kept = new Map<RawPath, Kept["reason"]>();
-  const { steps, moves, presumed, unseen } = await stepsOf(site, records, kept, options.overwrite === "all");
-  const from = await captureOnly(site, new Set(steps.flat().map(({ path }) => path)));
+  const { root, store } = context;
+  const skipped = new Map<RawPath, SkippedFile["reason"]>();
+  const { steps, moves, presumed, unseen } = await changesToRevert(
+    context,
+    records,
+    skipped,
+    options.overwrite === "all",
+  );
+  const from = await captureFiles(context, new Set(steps.flat().map(({ path }) => path)));
   const [files, { omitted }] = await Promise.all([store.files(from), store.notes(from)]);
-  const { target, merged, renames, blocked } = await reverse(site, steps, files, Boolean(options.overwrite));
+  const { target, merged, renames, blocked } = await revertSteps(context, steps, files, Boolean(options.overwrite));
 
   // A name that is not UTF-8 can only be given as it was shown.
   const among = (tops: readonly RawPath[] = [], ...paths: RawPath[]) =>
@@ -63,7 +71,7 @@ export async function planReversal(
     else if (among(options.keep, path)) blocked.set(path, "chosen");
   }
   for (const path of blocked.keys()) target.delete(path);
-  for (const path of obstructed(root, files, target)) blocked.set(path, "obstructed");
+  for (const path of findObstructed(root, files, target)) blocked.set(path, "obstructed");
   // A file that can't have its old name back keeps its new one.
   for (const move of renames) {
     const reason = blocked.get(move.from);
@@ -71,11 +79,11 @@ export async function planReversal(
   }
   for (const [path, reason] of blocked) {
     target.delete(path);
-    if (reason !== "chosen" || files.has(path)) kept.set(path, reason);
+    if (reason !== "chosen" || files.has(path)) skipped.set(path, reason);
   }
 
-  const back = moves.toReversed().filter((move) => {
-    if (among(options.keep, move.from, move.to)) kept.set(move.to, "chosen");
+  const reversedMoves = moves.toReversed().filter((move) => {
+    if (among(options.keep, move.from, move.to)) skipped.set(move.to, "chosen");
     else if (isWanted(move.from, move.to)) return true;
     return false;
   });
@@ -84,8 +92,8 @@ export async function planReversal(
   return {
     from,
     to: await store.amend(from, target),
-    moves: back.map((move) => ({ from: move.to, to: move.from })),
-    kept: Array.from(kept, ([path, reason]) => ({ path, reason })).filter(({ path }) => isWanted(path)),
+    moves: reversedMoves.map((move) => ({ from: move.to, to: move.from })),
+    kept: Array.from(skipped, ([path, reason]) => ({ path, reason })).filter(({ path }) => isWanted(path)),
     merged: [...merged].filter((path) => target.has(path)),
     presumed,
     unseen: [...unseen],
@@ -96,42 +104,47 @@ export async function planReversal(
   };
 }
 
-/** The changes to take back, newest first, under the names that their files have after the later moves. */
-async function stepsOf(
-  site: Site,
-  records: readonly (Span | Exact)[],
-  kept: Map<RawPath, Kept["reason"]>,
+/** The changes to revert, newest first, under the names that their files have after later moves. */
+async function changesToRevert(
+  context: SnapshotContext,
+  records: readonly (ChangeSpan | ExactChanges)[],
+  skipped: Map<RawPath, SkippedFile["reason"]>,
   force: boolean,
 ) {
   const steps: Change[][] = [];
   const moves: Move[] = [];
   const presumed = new Set<RawPath>();
   const unseen = new Set<RawPath>();
-  const first = records.find((record): record is Span => "from" in record && record.until !== undefined);
-  const entries = first?.since ? entriesSince(site, first.since) : [];
+  const first = records.find((record): record is ChangeSpan => "from" in record && record.until !== undefined);
+  const entries = first?.since ? entriesSince(context, first.since) : [];
   const follow = (path: RawPath, { from, to }: Move) => (isAtOrBelow(from, path) ? to + path.slice(from.length) : path);
   for (const record of records.toReversed()) {
     const span = "changes" in record ? undefined : record;
-    const changes = "changes" in record ? record.changes : await attribute(site, record, entries, kept, force);
+    const changes = "changes" in record ? record.changes : await attribute(context, record, entries, skipped, force);
     const step = changes.map((change) => ({ ...change, path: moves.reduce(follow, change.path) })).reverse();
-    steps.push(step.filter(({ path }) => !site.hides(path)));
+    steps.push(step.filter(({ path }) => !context.hides(path)));
     const isForeign = ({ to }: Move) => !force && (span?.background || span?.foreign?.includes(to));
-    for (const move of record.moves?.filter(isForeign) ?? []) kept.set(move.to, "foreign");
+    for (const move of record.moves?.filter(isForeign) ?? []) skipped.set(move.to, "foreign");
     const own = record.moves?.filter((move) => !isForeign(move)) ?? [];
     moves.unshift(...own);
     if (!span) continue;
     for (const path of [...step.map((change) => change.path), ...own.map(({ to }) => to)]) presumed.add(path);
     if (!span.ignored) continue;
-    for (const folder of unsavedFolders((await site.store.notes(span.ignored.to)).unsaved)) unseen.add(folder);
+    for (const folder of unsavedFolders((await context.store.notes(span.ignored.to)).unsaved)) unseen.add(folder);
   }
   return { steps, moves, presumed, unseen };
 }
 
 /** What each file would be without the steps. `renames` come oldest first. */
-async function reverse({ store }: Site, steps: Change[][], files: Map<RawPath, Entry>, overwrite: boolean) {
+async function revertSteps(
+  { store }: SnapshotContext,
+  steps: Change[][],
+  files: Map<RawPath, FileEntry>,
+  overwrite: boolean,
+) {
   const target: Files = new Map();
   const merged = new Set<RawPath>();
-  const blocked = new Map<RawPath, Kept["reason"]>();
+  const blocked = new Map<RawPath, SkippedFile["reason"]>();
   const currentOf = (path: RawPath) => (target.has(path) ? target.get(path) : files.get(path));
   const originals: Files = new Map(steps.flat().map(({ path, before }) => [path, before]));
   const renames = steps.map(renamesIn);
@@ -139,7 +152,7 @@ async function reverse({ store }: Site, steps: Change[][], files: Map<RawPath, E
   for (const [position, step] of steps.entries()) {
     const done = new Set<RawPath>();
     const results: Files = new Map(step.map(({ path, after }) => [path, after]));
-    // A file that was edited under its new name takes those edits back to its old one.
+    // A file that was edited after a rename keeps those edits when it gets its old name back.
     for (const { from, to } of renames[position] ?? []) {
       const current = currentOf(to);
       if (!current || currentOf(from) || sameEntry(current, results.get(to))) continue;
@@ -155,9 +168,9 @@ async function reverse({ store }: Site, steps: Change[][], files: Map<RawPath, E
       // A file tool does not know which permission bits a new file will get.
       if (sameEntry(current, after) || (!before && current?.blob === after?.blob)) target.set(path, before);
       else if (!sameEntry(current, before)) {
-        const blend = await carryOver(store, change, current);
-        if (blend) merged.add(path);
-        if (blend || overwrite) target.set(path, blend ?? before);
+        const mergedEntry = await revertByMerge(store, change, current);
+        if (mergedEntry) merged.add(path);
+        if (mergedEntry || overwrite) target.set(path, mergedEntry ?? before);
         else blocked.set(path, "edited");
       }
     }
@@ -165,13 +178,13 @@ async function reverse({ store }: Site, steps: Change[][], files: Map<RawPath, E
   return { target, merged, blocked, renames: renames.flat().reverse() };
 }
 
-/** The files that can't come back, as a file that stays has the name of their folder, or a folder has theirs. */
-function obstructed(root: string, files: Map<RawPath, Entry>, target: Files): RawPath[] {
-  const goes = (path: RawPath) => target.has(path) && !target.get(path);
+/** The files that cannot be restored, because a file now has their folder's name or a folder has theirs. */
+function findObstructed(root: string, files: Map<RawPath, FileEntry>, target: Files): RawPath[] {
+  const isDeleted = (path: RawPath) => target.has(path) && !target.get(path);
   const holdsFile = (path: RawPath, looksInside: boolean): boolean => {
     const stat = statOf(pathUnder(root, path));
     if (typeof stat === "string") return false;
-    if (!stat.isDirectory()) return !goes(path);
+    if (!stat.isDirectory()) return !isDeleted(path);
     return (
       looksInside && readdirSync(pathUnder(root, path), "latin1").some((name) => holdsFile(`${path}/${name}`, true))
     );
@@ -179,9 +192,9 @@ function obstructed(root: string, files: Map<RawPath, Entry>, target: Files): Ra
   return [...target.keys()]
     .filter((path) => target.get(path) && !files.has(path))
     .filter((path) => {
-      const folders = foldersOf(path);
-      // What seems to lie below a link that goes is not in the way.
-      return !folders.some(goes) && (folders.some((folder) => holdsFile(folder, false)) || holdsFile(path, true));
+      const folders = parentFolders(path);
+      // A path below a symlink that will be deleted is not obstructed.
+      return !folders.some(isDeleted) && (folders.some((folder) => holdsFile(folder, false)) || holdsFile(path, true));
     });
 }
 

@@ -2,24 +2,24 @@ import { linkSync, mkdirSync, readdirSync, readFileSync, readlinkSync } from "no
 import { dirname, join } from "node:path";
 import { addToLedger, ownersIn, readLedger } from "./ledger.ts";
 import { statOf } from "./paths.ts";
-import type { Entry, SnapshotStore } from "./store.ts";
+import type { FileEntry, SnapshotStore } from "./store.ts";
 
-/** Stores what is at a path, so that it outlasts a power cut. Nothing, if no file or link is there. */
-export async function saveFile(store: SnapshotStore, path: Buffer | string): Promise<Entry | undefined> {
+/** Saves a file or symlink, flushed to disk. Returns undefined if there is neither at the path. */
+export async function saveFile(store: SnapshotStore, path: Buffer | string): Promise<FileEntry | undefined> {
   const stat = statOf(path);
   if (typeof stat === "string" || !(stat.isFile() || stat.isSymbolicLink())) return undefined;
-  const blob = await store.putQuickly(stat.isFile() ? readFileSync(path) : readlinkSync(path, "buffer"), {
+  const blob = await store.putLoose(stat.isFile() ? readFileSync(path) : readlinkSync(path, "buffer"), {
     flush: true,
   });
   return { blob, mode: stat.isFile() ? stat.mode & 0o777 : "link" };
 }
 
-/** Gives a workspace that was moved the snapshots and ledgers of its old place. The objects are linked, not copied. */
-export function adopt(store: SnapshotStore, oldFolder: string): void {
+/** Imports the snapshots and ledgers from a moved workspace's old store. Objects are hard-linked, not copied. */
+export function importOldStore(store: SnapshotStore, oldFolder: string): void {
   const objects = join(oldFolder, "objects");
   if (statOf(objects) === "absent") return;
   const names = readdirSync(objects, { recursive: true, encoding: "utf8" });
-  // Git takes a pack to be there once its index is.
+  // Link the .idx files last, since git treats a pack as present once its index is.
   const wanted = [/^\w\w\/\w{38}$|^pack\/pack-\w+\.(pack|mtimes)$/, /^pack\/pack-\w+\.idx$/];
   const files = wanted.flatMap((pattern) => names.filter((name) => pattern.test(name)));
   for (const name of files) {

@@ -3,11 +3,11 @@ import { mkdirSync, readFileSync, realpathSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { type CaptureOptions, capture, type Site, type SnapshotLimits } from "./capture.ts";
-import { type Change, changesBetween, type Exact, type Kept, type Span } from "./changes.ts";
+import { type CaptureOptions, capture, type SnapshotContext, type SnapshotLimits } from "./capture.ts";
+import { type Change, type ChangeSpan, changesBetween, type ExactChanges, type SkippedFile } from "./changes.ts";
 import { linesOf } from "./git.ts";
 import { addToLedger } from "./ledger.ts";
-import { isPlainPath, type RawPath, readablePath, statOf } from "./paths.ts";
+import { isSafePath, type RawPath, readablePath, statOf } from "./paths.ts";
 import { type ApplyOptions, applyChanges } from "./restore.ts";
 import { planReversal, type Reversal, type ReversalOptions } from "./reversal.ts";
 import { omits, SnapshotStore } from "./store.ts";
@@ -37,7 +37,7 @@ export class Snapshots {
   /** The workspace's real path. */
   readonly root: string;
   /** @internal */
-  readonly site: Site;
+  readonly context: SnapshotContext;
 
   constructor(options: SnapshotOptions) {
     const { workspace, home, hidden, limits, owner = "program", signal } = options;
@@ -55,7 +55,7 @@ export class Snapshots {
       return (holdsHome && absolute.startsWith(`${realHome}/`)) || (hidden?.(absolute) ?? false);
     };
     this.root = root;
-    this.site = {
+    this.context = {
       root,
       owner,
       store: new SnapshotStore(snapshotFolderOf(root, realHome), signal),
@@ -65,25 +65,25 @@ export class Snapshots {
     };
   }
 
-  /** Takes a snapshot, and gives its id. The same files always give the same id. */
+  /** Takes a snapshot, and returns its id. The same files always give the same id. */
   async take(options: CaptureOptions = {}): Promise<string> {
-    const id = await capture(this.site, options);
+    const id = await capture(this.context, options);
     this.claim(id);
     return id;
   }
 
-  /** @internal Keeps a snapshot from being freed with some other session. */
+  /** @internal Records that this session uses a snapshot, so that deleting another session does not free it. */
   claim(took: string): void {
-    addToLedger(this.site.store.directory, this.site.owner, { took });
+    addToLedger(this.context.store.directory, this.context.owner, { took });
   }
 
   changes(from: string, to: string): Promise<Change[]> {
-    return changesBetween(this.site, from, to);
+    return changesBetween(this.context, from, to);
   }
 
   /** The changes as a patch. With `binary`, it holds all that `git apply` needs. */
   async patch(from: string, to: string, { binary = false, renames = true } = {}): Promise<Buffer> {
-    const { store } = this.site;
+    const { store } = this.context;
     const changes = await this.changes(from, to);
     const shown = await store.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
     const args = [
@@ -96,27 +96,27 @@ export class Snapshots {
     return store.git([...args, ...(binary ? ["--binary"] : []), `${from}:files`, `${shown}:files`]);
   }
 
-  /** Works out how to take back these spans, given oldest first. `apply` then does it. */
-  planReversal(spans: readonly (Span | Exact)[], options: ReversalOptions = {}): Promise<Reversal> {
-    return planReversal(this.site, spans, options);
+  /** Plans how to revert these spans, given oldest first. Pass the plan to `apply`. */
+  planReversal(spans: readonly (ChangeSpan | ExactChanges)[], options: ReversalOptions = {}): Promise<Reversal> {
+    return planReversal(this.context, spans, options);
   }
 
-  /** Changes the files that differ between two snapshots, and gives those that it had to leave. It can be repeated. */
-  async apply({ from, to }: Span, options: ApplyOptions = {}): Promise<Kept[]> {
-    return applyChanges(this.root, this.site.store, await this.changes(from, to), options);
+  /** Applies the difference between two snapshots, and returns the files that it skipped. It is idempotent. */
+  async apply({ from, to }: ChangeSpan, options: ApplyOptions = {}): Promise<SkippedFile[]> {
+    return applyChanges(this.root, this.context.store, await this.changes(from, to), options);
   }
 
-  /** Makes the workspace what it was at a snapshot, whoever has changed it since. Ignored files stay as they are. */
-  async restore(id: string): Promise<Kept[]> {
-    const [files, notes] = await Promise.all([this.site.store.files(id), this.site.store.notes(id)]);
-    const now = await this.take({ include: [...files.keys()].filter(isPlainPath) });
+  /** Restores the workspace to a snapshot, whoever has changed it since. Ignored files stay as they are. */
+  async restore(id: string): Promise<SkippedFile[]> {
+    const [files, notes] = await Promise.all([this.context.store.files(id), this.context.store.notes(id)]);
+    const now = await this.take({ include: [...files.keys()].filter(isSafePath) });
     const changes = (await this.changes(now, id)).filter(({ path }) => !omits(notes, path));
-    return applyChanges(this.root, this.site.store, changes);
+    return applyChanges(this.root, this.context.store, changes);
   }
 
   /** A snapshot as bytes. With `base`, they hold only what that one lacks, and must be unpacked after it. */
   async pack(id: string, { base }: { base?: string } = {}): Promise<Buffer> {
-    const { store } = this.site;
+    const { store } = this.context;
     const [shown, known] = await Promise.all([this.#withoutHidden(id), base && this.#withoutHidden(base)]);
     const objects = async (tree: string) =>
       linesOf(await store.git(["rev-list", "--objects", "--no-object-names", tree]));
@@ -130,11 +130,11 @@ export class Snapshots {
   /** @internal */
   async packObjects(id: string, objects: readonly string[]): Promise<Buffer> {
     const input = objects.map((object) => `${object}\n`).join("");
-    const pack = await this.site.store.git(["pack-objects", "--stdout", "--quiet", "--window=0"], { input });
+    const pack = await this.context.store.git(["pack-objects", "--stdout", "--quiet", "--window=0"], { input });
     return Buffer.concat([Buffer.from(`perdure snapshot 1 ${id}\n`), pack]);
   }
 
-  /** Takes in what `pack` made, and gives the id to `restore`. No file of the workspace changes. */
+  /** Imports the output of `pack`, and returns the id to `restore`. No file of the workspace changes. */
   async unpack(bytes: Uint8Array): Promise<string> {
     const { id } = await this.unpackObjects(bytes);
     this.claim(id);
@@ -143,7 +143,7 @@ export class Snapshots {
 
   /** @internal */
   async unpackObjects(bytes: Uint8Array): Promise<{ id: string; objects: string[] }> {
-    const { store } = this.site;
+    const { store } = this.context;
     const [header, id] = PACK_HEADER.exec(Buffer.from(bytes.subarray(0, 80)).toString("latin1")) ?? [];
     const refuse = (cause: string) => new PerdureError("invalid-snapshot", `The snapshot can't be unpacked: ${cause}.`);
     if (!header || !id) throw refuse("these bytes are not a packed snapshot");
@@ -151,20 +151,20 @@ export class Snapshots {
       throw error instanceof PerdureError && error.code === "git-failed" ? refuse(cause) : error;
     };
     const input = bytes.subarray(header.length);
-    const said = await store.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
+    const output = await store.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
     await store.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
-    const index = readFileSync(join(store.directory, `objects/pack/pack-${/\w{40}/.exec(String(said))}.idx`));
+    const index = readFileSync(join(store.directory, `objects/pack/pack-${/\w{40}/.exec(String(output))}.idx`));
     return { id, objects: String(await store.git(["show-index"], { input: index })).match(/\w{40}/g) ?? [] };
   }
 
   /** Deletes every snapshot of the workspace. */
   discard(): Promise<void> {
-    return rm(this.site.store.directory, { recursive: true, force: true });
+    return rm(this.context.store.directory, { recursive: true, force: true });
   }
 
   /** Another session, with other rules, may have stored files that are hidden from this one. */
   async #withoutHidden(id: string): Promise<string> {
-    const { store, hides } = this.site;
+    const { store, hides } = this.context;
     const hidden = [...(await store.files(id)).keys()].filter(hides);
     return store.amend(id, new Map(hidden.map((path) => [path, undefined])));
   }

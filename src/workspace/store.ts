@@ -6,13 +6,13 @@ import { promisify } from "node:util";
 import { deflate } from "node:zlib";
 import { PerdureError } from "../core/errors.ts";
 import { type GitOptions, git, lineOf, linesOf, startGit } from "./git.ts";
-import { foldersOf, joinItems, type RawPath, splitItems } from "./paths.ts";
+import { joinNul, parentFolders, type RawPath, splitNul } from "./paths.ts";
 
 /** Why a file that is not ignored is missing from a snapshot. */
 export type Omission = "too-large" | "unreadable" | "reserved-name";
 
 /** What a snapshot holds that git's trees cannot. */
-export interface Notes {
+export interface SnapshotNotes {
   /** The permission bits of each file that has other than 644 or 755. */
   modes: Map<RawPath, number>;
   omitted: Map<RawPath, Omission>;
@@ -22,7 +22,7 @@ export interface Notes {
   unsaved?: Map<RawPath, Unsaved>;
 }
 
-/** Enough to know a file or folder again after a rename. */
+/** Identifies a file or folder across renames. */
 export interface Unsaved {
   identity: string;
   /** Changes with a file's content. A folder has none. */
@@ -30,7 +30,7 @@ export interface Unsaved {
 }
 
 /** One version of a file: the id of its bytes, and its permission bits or that it is a link. */
-export interface Entry {
+export interface FileEntry {
   blob: string;
   mode: number | "link";
 }
@@ -45,36 +45,36 @@ const CONFIG = `[core]
   fsync = objects,index
   fsyncMethod = batch
 `;
-/** This file outranks every `.gitattributes`, so that nothing in a workspace can have its bytes converted. */
+/** This overrides every `.gitattributes`, so that a workspace cannot make git convert its bytes. */
 const ATTRIBUTES = "* -text -crlf -eol -filter -ident -working-tree-encoding !diff !merge\n";
-const ABANDONED_AFTER = 24 * 60 * 60_000;
+const STALE_SCRATCH_MS = 24 * 60 * 60_000;
 const NO_OBJECT = "0".repeat(40);
 
 /** The mode that git's trees give a file. */
-const treeMode = ({ mode }: Entry) => (mode === "link" ? "120000" : mode & 0o100 ? "100755" : "100644");
+const treeMode = ({ mode }: FileEntry) => (mode === "link" ? "120000" : mode & 0o100 ? "100755" : "100644");
 
 const blobHeader = (bytes: Buffer) => Buffer.from(`blob ${bytes.length}\0`);
 
 export const blobId = (bytes: Buffer) => createHash("sha1").update(blobHeader(bytes)).update(bytes).digest("hex");
 
-export const sameEntry = (a?: Entry, b?: Entry) => a?.blob === b?.blob && a?.mode === b?.mode;
+export const sameEntry = (a?: FileEntry, b?: FileEntry) => a?.blob === b?.blob && a?.mode === b?.mode;
 
 /** Whether a snapshot knows nothing of a file, since it or its folder was left out. */
-export const omits = ({ omitted }: Notes, path: RawPath) =>
-  omitted.has(path) || foldersOf(path).some((folder) => omitted.has(`${folder}/`));
+export const omits = ({ omitted }: SnapshotNotes, path: RawPath) =>
+  omitted.has(path) || parentFolders(path).some((folder) => omitted.has(`${folder}/`));
 
-export const isUnsaved = ({ unsaved }: Notes, path: RawPath) =>
-  unsaved !== undefined && [path, ...foldersOf(path)].some((one) => unsaved.has(one));
+export const isUnsaved = ({ unsaved }: SnapshotNotes, path: RawPath) =>
+  unsaved !== undefined && [path, ...parentFolders(path)].some((one) => unsaved.has(one));
 
-export function noteMode({ modes }: Notes, path: RawPath, mode?: Entry["mode"]): void {
+export function noteMode({ modes }: SnapshotNotes, path: RawPath, mode?: FileEntry["mode"]): void {
   if (typeof mode === "number" && mode !== 0o644 && mode !== 0o755) modes.set(path, mode);
   else modes.delete(path);
 }
 
-export const notesToJson = ({ modes, omitted, rules, unsaved }: Notes) =>
+export const notesToJson = ({ modes, omitted, rules, unsaved }: SnapshotNotes) =>
   JSON.stringify({ modes: [...modes].sort(), omitted: [...omitted].sort(), rules, unsaved: unsaved && [...unsaved] });
 
-export function notesFromJson(text: string): Notes {
+export function notesFromJson(text: string): SnapshotNotes {
   const { modes, omitted, rules = "", unsaved } = JSON.parse(text);
   return { modes: new Map(modes), omitted: new Map(omitted), rules, unsaved: unsaved && new Map(unsaved) };
 }
@@ -92,17 +92,17 @@ export class SnapshotStore {
     this.directory = directory;
     this.#signal = signal;
     if (existsSync(directory)) return;
-    const draft = `${directory}.${randomUUID()}`;
+    const temporary = `${directory}.${randomUUID()}`;
     for (const folder of ["objects/pack", "refs", "info", "scratch", "empty"]) {
-      mkdirSync(join(draft, folder), { recursive: true, mode: 0o700 });
+      mkdirSync(join(temporary, folder), { recursive: true, mode: 0o700 });
     }
-    writeFileSync(join(draft, "HEAD"), "ref: refs/heads/none\n", { flush: true });
-    writeFileSync(join(draft, "config"), CONFIG, { flush: true });
-    writeFileSync(join(draft, "info/attributes"), ATTRIBUTES, { flush: true });
+    writeFileSync(join(temporary, "HEAD"), "ref: refs/heads/none\n", { flush: true });
+    writeFileSync(join(temporary, "config"), CONFIG, { flush: true });
+    writeFileSync(join(temporary, "info/attributes"), ATTRIBUTES, { flush: true });
     try {
-      renameSync(draft, directory);
+      renameSync(temporary, directory);
     } catch (error) {
-      rmSync(draft, { recursive: true });
+      rmSync(temporary, { recursive: true });
       if (!existsSync(directory)) throw error;
     }
   }
@@ -117,11 +117,11 @@ export class SnapshotStore {
     return { ...rest, cwd, env, signal: this.#signal };
   }
 
-  /** Lends a folder that no other writer knows. One that a crash left behind is removed a day later. */
+  /** Runs `work` with a private temporary folder. One that a crash left behind is removed a day later. */
   async withScratch<T>(work: (folder: string) => Promise<T>): Promise<T> {
     const parent = join(this.directory, "scratch");
     for (const name of readdirSync(parent)) {
-      const abandoned = Date.now() - Number.parseInt(name, 10) > ABANDONED_AFTER;
+      const abandoned = Date.now() - Number.parseInt(name, 10) > STALE_SCRATCH_MS;
       if (abandoned) rmSync(join(parent, name), { recursive: true, force: true });
     }
     const folder = join(parent, `${Date.now()}-${randomUUID()}`);
@@ -137,29 +137,29 @@ export class SnapshotStore {
     return lineOf(await this.git(["hash-object", "-w", "--no-filters", "--stdin"], { input: bytes }));
   }
 
-  /** As `put`, with no process to start. Only with `flush` does it outlast a power cut. */
-  async putQuickly(bytes: Buffer, { flush = false } = {}): Promise<string> {
+  /** Like `put`, but writes the loose object directly instead of starting git. It is durable only with `flush`. */
+  async putLoose(bytes: Buffer, { flush = false } = {}): Promise<string> {
     const id = blobId(bytes);
     const path = join(this.directory, "objects", id.slice(0, 2), id.slice(2));
-    // Writing it again also renews its age.
+    // Writing it again also resets its age for expiry.
     if (!flush && existsSync(path)) return id;
-    const draft = join(this.directory, "objects", `tmp_obj_${randomUUID()}`);
+    const temporary = join(this.directory, "objects", `tmp_obj_${randomUUID()}`);
     const packed = await promisify(deflate)(Buffer.concat([blobHeader(bytes), bytes]), { level: flush ? 1 : 0 });
-    await writeFile(draft, packed, { flush });
+    await writeFile(temporary, packed, { flush });
     mkdirSync(dirname(path), { recursive: true });
-    renameSync(draft, path);
+    renameSync(temporary, path);
     return id;
   }
 
-  /** Copies objects into a new pack of the store's own, and gives its path. */
+  /** Copies objects into a new pack of the store's own, and returns its path. */
   async packInto(objects: readonly string[], env?: GitOptions["env"]): Promise<string> {
     const base = join(this.directory, "objects/pack/pack");
     const args = ["pack-objects", "--quiet", "--window=0", "--delta-base-offset", base];
-    return `${base}-${lineOf(await this.gitOnList(args, objects, env))}.pack`;
+    return `${base}-${lineOf(await this.gitWithInputFile(args, objects, env))}.pack`;
   }
 
-  /** Gives git its input as a file, since a pipe would fill no faster than a busy event loop turns. */
-  gitOnList(args: readonly string[], lines: readonly string[], env?: GitOptions["env"]): Promise<Buffer> {
+  /** Passes git's input as a file, since a busy event loop would fill a pipe slowly. */
+  gitWithInputFile(args: readonly string[], lines: readonly string[], env?: GitOptions["env"]): Promise<Buffer> {
     return this.withScratch((folder) => {
       writeFileSync(join(folder, "input"), `${lines.join("\n")}\n`);
       const input = openSync(join(folder, "input"), "r");
@@ -167,7 +167,7 @@ export class SnapshotStore {
     });
   }
 
-  /** The id of everything in it. */
+  /** The id of every object in the store. */
   async objects(): Promise<string[]> {
     return linesOf(await this.git(["cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)"]));
   }
@@ -178,27 +178,27 @@ export class SnapshotStore {
     const { stdout, exit } = startGit(["cat-file", "--batch"], this.#options({ input: `${blobs.join("\n")}\n` }));
     exit.catch(() => {});
     let chunks: Buffer[] = [];
-    let held = 0;
+    let buffered = 0;
     let needed = 1;
     for await (const chunk of stdout) {
       chunks.push(chunk);
-      held += chunk.length;
-      while (held >= needed) {
+      buffered += chunk.length;
+      while (buffered >= needed) {
         const bytes = chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks);
         const start = bytes.indexOf("\n") + 1;
         if (!start) break;
         const [name = "", type, size] = bytes.toString("latin1", 0, start - 1).split(" ");
         if (type !== "blob") throw missing(name);
         needed = start + Number(size) + 1;
-        if (held < needed) break;
+        if (buffered < needed) break;
         yield bytes.subarray(start, needed - 1);
-        [chunks, held, needed] = [[bytes.subarray(needed)], held - needed, 1];
+        [chunks, buffered, needed] = [[bytes.subarray(needed)], buffered - needed, 1];
       }
     }
     if ((await exit) !== 0) throw missing(blobs[0] ?? "");
   }
 
-  async notes(id: string): Promise<Notes> {
+  async notes(id: string): Promise<SnapshotNotes> {
     // Ids come from logs, and a log can come from anywhere.
     if (!/^[0-9a-f]{40}$/.test(id)) throw missing(id);
     if (!this.#notes.has(id)) for await (const bytes of this.read([`${id}:notes`])) this.#notes.set(id, String(bytes));
@@ -207,15 +207,15 @@ export class SnapshotStore {
 
   /** Which of these objects have expired, or were never here. */
   async missing(ids: readonly string[]): Promise<Set<string>> {
-    const said = ids.length ? await this.git(["cat-file", "--batch-check"], { input: ids.join("\n") }) : "";
-    return new Set(String(said).match(/^.*(?= missing$)/gm));
+    const output = ids.length ? await this.git(["cat-file", "--batch-check"], { input: ids.join("\n") }) : "";
+    return new Set(String(output).match(/^.*(?= missing$)/gm));
   }
 
   /** Every file of a snapshot. */
-  async files(id: string): Promise<Map<RawPath, Entry>> {
+  async files(id: string): Promise<Map<RawPath, FileEntry>> {
     const notes = await this.notes(id);
-    const files = new Map<RawPath, Entry>();
-    for (const item of splitItems(await this.git(["ls-tree", "-r", "-z", `${id}:files`]))) {
+    const files = new Map<RawPath, FileEntry>();
+    for (const item of splitNul(await this.git(["ls-tree", "-r", "-z", `${id}:files`]))) {
       const tab = item.indexOf("\t");
       const [mode, type, blob = ""] = item.slice(0, tab).split(" ");
       const path = item.slice(tab + 1);
@@ -224,23 +224,23 @@ export class SnapshotStore {
     return files;
   }
 
-  /** Puts entries into an index, or takes out those that are `undefined`. */
-  async stage(index: string, entries: Iterable<[RawPath, Entry | undefined]>): Promise<void> {
+  /** Adds entries to an index, or removes those that are `undefined`. */
+  async stage(index: string, entries: Iterable<[RawPath, FileEntry | undefined]>): Promise<void> {
     const items = Array.from(entries, ([path, entry]) =>
       entry ? `${treeMode(entry)} ${entry.blob}\t${path}` : `0 ${NO_OBJECT}\t${path}`,
     );
-    if (items.length) await this.git(["update-index", "-z", "--index-info"], { index, input: joinItems(items) });
+    if (items.length) await this.git(["update-index", "-z", "--index-info"], { index, input: joinNul(items) });
   }
 
-  /** Makes a snapshot of an index, and gives its id. */
-  async seal(index: string, notes: Notes): Promise<string> {
+  /** Makes a snapshot of an index, and returns its id. */
+  async writeSnapshot(index: string, notes: SnapshotNotes): Promise<string> {
     const [files, blob] = await Promise.all([this.git(["write-tree"], { index }), this.put(notesToJson(notes))]);
     const input = `040000 tree ${lineOf(files)}\tfiles\n100644 blob ${blob}\tnotes\n`;
     return lineOf(await this.git(["mktree"], { input }));
   }
 
-  /** Makes a snapshot that is another one but for these files. */
-  async amend(id: string, entries: ReadonlyMap<RawPath, Entry | undefined>): Promise<string> {
+  /** Makes a snapshot from an existing one, with these files replaced. */
+  async amend(id: string, entries: ReadonlyMap<RawPath, FileEntry | undefined>): Promise<string> {
     if (!entries.size) return id;
     const notes = await this.notes(id);
     for (const [path, entry] of entries) noteMode(notes, path, entry?.mode);
@@ -248,12 +248,12 @@ export class SnapshotStore {
       const index = join(folder, "index");
       await this.git(["read-tree", `${id}:files`], { index });
       await this.stage(index, entries);
-      return this.seal(index, notes);
+      return this.writeSnapshot(index, notes);
     });
   }
 }
 
-export function entryOf(notes: Notes, path: RawPath, treeMode: string | undefined, blob: string): Entry {
+export function entryOf(notes: SnapshotNotes, path: RawPath, treeMode: string | undefined, blob: string): FileEntry {
   if (treeMode === "120000") return { blob, mode: "link" };
   return { blob, mode: notes.modes.get(path) ?? (treeMode === "100755" ? 0o755 : 0o644) };
 }

@@ -1,26 +1,26 @@
-// A writer's change, merged against the workspace as it now is, and made there whole or not at all.
+// Merges an isolated subagent's change into the current workspace, and applies it atomically.
 
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import type { Change, Span } from "./changes.ts";
-import { carryOver } from "./merge.ts";
+import type { Change, ChangeSpan } from "./changes.ts";
+import { revertByMerge } from "./merge.ts";
 import { pathUnder, type RawPath } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
 import { saveFile } from "./saved.ts";
 import type { Snapshots } from "./snapshots.ts";
-import { type Entry, sameEntry } from "./store.ts";
+import { type FileEntry, sameEntry } from "./store.ts";
 
-/** The snapshot `onto` with a change in it, unless some files clash. It changes no file. */
-export async function mergeOnto(snapshots: Snapshots, { from, to }: Span, onto: string) {
-  const { store } = snapshots.site;
+/** Returns the snapshot `onto` with the change merged in, and any conflicts. It changes no file. */
+export async function mergeOnto(snapshots: Snapshots, { from, to }: ChangeSpan, onto: string) {
+  const { store } = snapshots.context;
   const [own, others] = await Promise.all([snapshots.changes(from, to), snapshots.changes(from, onto)]);
   const theirs = new Map(others.map(({ path, after }) => [path, after]));
-  const entries = new Map<RawPath, Entry | undefined>();
+  const entries = new Map<RawPath, FileEntry | undefined>();
   const conflicts: RawPath[] = [];
   for (const { path, before, after } of own) {
     const current = theirs.get(path);
     if (!theirs.has(path)) entries.set(path, after);
     else if (!sameEntry(current, after)) {
-      const merged = await carryOver(store, { path, before: after, after: before }, current);
+      const merged = await revertByMerge(store, { path, before: after, after: before }, current);
       if (merged) entries.set(path, merged);
       else conflicts.push(path);
     }
@@ -39,7 +39,7 @@ interface Intent {
   blocked?: RawPath[];
 }
 
-/** Makes changes in the workspace, one at a time. Its `journal` is a file that says which is under way. */
+/** Applies changes to the workspace one at a time. The `journal` file records the one in progress. */
 export class Transactions {
   readonly #snapshots: Snapshots;
   readonly #journal: string;
@@ -49,21 +49,21 @@ export class Transactions {
     this.#journal = journal;
   }
 
-  /** Finishes what a crash cut short. Call it before looking at the workspace. */
+  /** Finishes a transaction that a crash interrupted. Call it before reading the workspace. */
   async recover(): Promise<void> {
     const intent = this.#read(this.#journal);
     if (intent) await this.#finish(intent);
   }
 
-  /** What was in the way of the transaction with this key, if it has ended. Empty if it landed. */
+  /** The files that blocked a finished transaction: none if it was applied. Undefined if it has not finished. */
   outcomeOf(key: string): RawPath[] | undefined {
     const intent = this.#read(`${this.#journal}-${key}`);
     return intent && (intent.blocked ?? []);
   }
 
-  /** Gives the files that are not what the changes start from. If there are any, no file has changed. */
+  /** Returns the files that no longer match `before`. If there are any, nothing was changed. */
   async commit(key: string, changes: Change[], announce: () => Promise<void>): Promise<RawPath[]> {
-    const { store, root } = this.#snapshots.site;
+    const { store, root } = this.#snapshots.context;
     const found = await Promise.all(changes.map(({ path }) => saveFile(store, pathUnder(root, path))));
     const blocked = changes.filter(({ before }, at) => !sameEntry(found[at], before)).map(({ path }) => path);
     if (blocked.length) return blocked;
@@ -72,7 +72,7 @@ export class Transactions {
   }
 
   async #finish(intent: Intent): Promise<RawPath[]> {
-    const { store, root } = this.#snapshots.site;
+    const { store, root } = this.#snapshots.context;
     const blocked = intent.blocked ?? (await applyChanges(root, store, intent.changes)).map(({ path }) => path);
     if (blocked.length) {
       this.#write({ ...intent, blocked });

@@ -4,32 +4,33 @@ import { constants, existsSync, lstatSync, readdirSync, readFileSync, realpathSy
 import { cp, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 
-const NEEDED = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
+const ESSENTIALS = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
 
-/** Each of `ignored`, which are relative to `top`, arrives whole or not at all. */
-export async function copyNeeded(
+/** Copies each essential one of `ignored` atomically. The paths are relative to `top`. */
+export async function copyIgnoredEssentials(
   top: string,
   worktree: string,
   ignored: string[],
   isDenied: (path: string) => boolean,
 ) {
-  for (const name of ignored.map((path) => path.replace(/\/$/, "")).filter((path) => NEEDED.test(basename(path)))) {
+  for (const name of ignored.map((path) => path.replace(/\/$/, "")).filter((path) => ESSENTIALS.test(basename(path)))) {
     const [from, to] = [join(top, name), join(worktree, name)];
     const hasPlace = existsSync(dirname(to)) && realpathSync(dirname(to)) === dirname(to);
     if (!hasPlace || lstatSync(to, { throwIfNoEntry: false }) || isDenied(from)) continue;
-    const draft = `${to}.partial`;
+    const temporary = `${to}.partial`;
     const filter = (path: string) => !isDenied(path) && !lstatSync(path).isSocket() && !lstatSync(path).isFIFO();
-    await rm(draft, { recursive: true, force: true });
-    await cp(from, draft, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
-    if (existsSync(join(draft, "pyvenv.cfg")) && lstatSync(draft).isDirectory()) moveEnvironment(draft, top, worktree);
-    await rename(draft, to);
+    await rm(temporary, { recursive: true, force: true });
+    await cp(from, temporary, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
+    if (existsSync(join(temporary, "pyvenv.cfg")) && lstatSync(temporary).isDirectory())
+      relocatePythonEnvironment(temporary, top, worktree);
+    await rename(temporary, to);
   }
 }
 
-/** Or else its tests would run against the main checkout's code, and its installs would land there. */
-function moveEnvironment(folder: string, top: string, worktree: string): void {
+/** Without this, the worktree's tests would import the main checkout's code, and installs would go there. */
+function relocatePythonEnvironment(folder: string, top: string, worktree: string): void {
   const [from = "", to = ""] = [top, worktree].map((path) => Buffer.from(path).toString("latin1"));
-  for (const file of namingFolders(folder)) {
+  for (const file of filesWithAbsolutePaths(folder)) {
     const text = lstatSync(file).isFile() && realpathSync(file) === file ? readFileSync(file, "latin1") : "";
     if (!text.includes(from) || text.includes("\0")) continue;
     const [first, ...rest] = text.split(from);
@@ -37,8 +38,8 @@ function moveEnvironment(folder: string, top: string, worktree: string): void {
   }
 }
 
-/** The files in which a Python environment names its own folder, or the project's. */
-function namingFolders(environment: string): string[] {
+/** The files of a Python environment that contain its absolute path, or the project's. */
+function filesWithAbsolutePaths(environment: string): string[] {
   const within = (folder: string) => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
   const packages = within(join(environment, "lib")).flatMap((python) => within(join(python, "site-packages")));
   const pointers = packages.filter((path) => /\.(pth|egg-link)$|^__editable__.*\.py$/.test(basename(path)));

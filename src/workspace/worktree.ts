@@ -3,7 +3,7 @@ import { join, relative } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { git, lineOf } from "./git.ts";
 import { repositoryOf } from "./ignore.ts";
-import { copyNeeded } from "./worktree-files.ts";
+import { copyIgnoredEssentials } from "./worktree-files.ts";
 
 export interface Worktree {
   /** The folder in the worktree that matches the one it was made from. */
@@ -11,8 +11,8 @@ export interface Worktree {
   branch: string;
 }
 
-/** What keeps a repository from starting a program: no hook, no monitor, and no fetch of a missing object. */
-const INERT = { "core.hooksPath": "/dev/null", "core.fsmonitor": "false", "submodule.recurse": "false" };
+/** Keeps a repository from starting a program: no hook, no monitor, and no fetch of a missing object. */
+const NO_PROGRAMS_CONFIG = { "core.hooksPath": "/dev/null", "core.fsmonitor": "false", "submodule.recurse": "false" };
 
 /**
  * Gives a session its own git worktree, at `<repository>.worktrees/<name>` on the branch `perdure/<name>`, starting
@@ -23,7 +23,7 @@ export async function worktreeFor(
   name: string,
   isDenied = (_path: string) => false,
 ): Promise<Worktree> {
-  const refuse = (fault: string) => new PerdureError("invalid-worktree", `Cannot make a worktree: ${fault}`);
+  const refuse = (reason: string) => new PerdureError("invalid-worktree", `Cannot make a worktree: ${reason}`);
   if (!/^[\p{L}\p{M}\p{N}_-]+$/u.test(name)) throw refuse("its name may hold only letters, digits, - and _.");
   const root = realpathSync(workspace);
   const top = repositoryOf(root)?.top;
@@ -35,7 +35,7 @@ export async function worktreeFor(
   const env = { HOME: process.env.HOME, XDG_CONFIG_HOME: process.env.XDG_CONFIG_HOME, GIT_ALLOW_PROTOCOL: "none" };
   const run = async (cwd: string, args: string[], more: Record<string, string> = {}, accept?: number[]) => {
     try {
-      return lineOf(await git(args, { cwd, env: { ...env, ...more }, config: INERT, accept }));
+      return lineOf(await git(args, { cwd, env: { ...env, ...more }, config: NO_PROGRAMS_CONFIG, accept }));
     } catch (error) {
       throw error instanceof PerdureError && error.code === "git-failed" ? refuse(messageOf(error)) : error;
     }
@@ -53,7 +53,7 @@ export async function worktreeFor(
     if (!existsSync(join(own, "index"))) {
       writeFileSync(unfinished, "");
       const keys = await run(to, ["config", "-z", "--name-only", "--get-regexp", "^filter\\."], {}, [1]);
-      const place = { GIT_WORK_TREE: to, ...blanked(keys.split("\0").filter(Boolean)) };
+      const place = { GIT_WORK_TREE: to, ...emptyConfigVariables(keys.split("\0").filter(Boolean)) };
       await run(to, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], place);
     }
     if (!existsSync(unfinished)) return;
@@ -68,7 +68,7 @@ export async function worktreeFor(
       await checkOut(source, target);
     }
     const ignored = await run(from, ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]);
-    await copyNeeded(from, to, ignored.split("\0"), isDenied);
+    await copyIgnoredEssentials(from, to, ignored.split("\0"), isDenied);
     rmSync(unfinished);
   }
 
@@ -78,7 +78,7 @@ export async function worktreeFor(
 }
 
 /** Variables that empty these settings. Unlike `-c`, they can name a key that holds an equals sign. */
-function blanked(keys: string[]): Record<string, string> {
+function emptyConfigVariables(keys: string[]): Record<string, string> {
   const pairs = keys.flatMap((key, position) => [
     [`GIT_CONFIG_KEY_${position}`, key],
     [`GIT_CONFIG_VALUE_${position}`, ""],

@@ -8,8 +8,16 @@ import { commandLine } from "../../src/cli/command-line.ts";
 import { count, duration, httpUrl, jsonValue, modelId, upTo } from "../../src/cli/flags.ts";
 import { excerpt, printable } from "../../src/cli/output.ts";
 import { imagesIn } from "../../src/cli/terminal/composer.ts";
-import { glossary, listing, note, patch, reply, said, thought } from "../../src/cli/terminal/view/blocks.ts";
-import { breakAt, fitted, revealed, safe } from "../../src/cli/terminal/view/layout.ts";
+import {
+  definitionList,
+  listing,
+  note,
+  patch,
+  reasoning,
+  reply,
+  userMessage,
+} from "../../src/cli/terminal/view/blocks.ts";
+import { breakAt, fitted, safe, showInvisibles } from "../../src/cli/terminal/view/layout.ts";
 import { withoutCredentials } from "../../src/host/credentials.ts";
 
 const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
@@ -76,7 +84,7 @@ test("a flag's value is taken or refused, and a number is one that JSON can stor
 
 test("printable text holds nothing that a terminal obeys", TIME, () => {
   const property = fc.property(text, fc.integer({ min: 1, max: 30 }), (given, length) => {
-    expect(printable(given) + revealed(given)).not.toMatch(OBEYED);
+    expect(printable(given) + showInvisibles(given)).not.toMatch(OBEYED);
     expect(excerpt(given, length)).not.toMatch(/[\p{Cc}\u2028-\u202e]/u);
     expect([...excerpt(given, length)].length).toBeLessThanOrEqual(length);
     expect(imagesIn(given)).toEqual([]);
@@ -93,7 +101,9 @@ test("a line that is broken at the edge loses nothing", TIME, () => {
 });
 
 test("every block draws any text within the page, with no escape but its own styles", TIME, () => {
-  const block = fc.constantFrom(said, reply, thought, note, listing, patch, (one: string) => glossary([["a", one]]));
+  const block = fc.constantFrom(userMessage, reply, reasoning, note, listing, patch, (one: string) =>
+    definitionList([["a", one]]),
+  );
   const property = fc.property(
     block,
     text,

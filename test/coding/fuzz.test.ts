@@ -4,7 +4,7 @@ import { stringify } from "yaml";
 import { parseFeatures } from "../../src/coding/goal/features.ts";
 import { parseFrontMatter } from "../../src/coding/knowledge/front-matter.ts";
 import { decode } from "../../src/coding/knowledge/guarded-read.ts";
-import { carryOver } from "../../src/coding/knowledge/memory-diff.ts";
+import { reapplyChange } from "../../src/coding/knowledge/memory-diff.ts";
 import { replace } from "../../src/coding/tools/replace.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);
@@ -81,8 +81,8 @@ test("a change to memory is carried over later lines, and so is its reversal", {
   const own = lines("a", "b", "", "-a", "+a", "\\ No newline at end of file", "@@");
   const property = fc.property(own, own, lines("later"), (before, after, later) => {
     const sorted = (text?: string) => text?.split("\n").sort();
-    expect(sorted(carryOver({ before, after }, before + later))).toEqual(sorted(after + later));
-    expect(sorted(carryOver({ before, after }, later + before))).toEqual(sorted(later + after));
+    expect(sorted(reapplyChange({ before, after }, before + later))).toEqual(sorted(after + later));
+    expect(sorted(reapplyChange({ before, after }, later + before))).toEqual(sorted(later + after));
   });
   fc.assert(property, runs);
 });

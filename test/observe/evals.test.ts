@@ -67,7 +67,7 @@ test("a killed run carries on, and repeats no trial or effect", async ({ world, 
   await first.kill();
 
   const { json, stderr } = await start().exits(0);
-  expect(stderr).toContain("Carrying on");
+  expect(stderr).toContain("Resuming run");
   expect(json.candidate).toMatchObject({ passed: 2, failed: 0, steps: 2 });
   expect(server.requests).toHaveLength(5);
 });

@@ -3,10 +3,10 @@ import { expect } from "vitest";
 import { PerdureError } from "../../src/index.ts";
 import { parseHostPattern } from "../../src/sandbox/egress/hosts.ts";
 import { editSettings } from "../../src/settings/edit.ts";
-import { parseText } from "../../src/settings/file.ts";
+import { parseSettingsText } from "../../src/settings/file.ts";
 import { readManifest } from "../../src/settings/manifest.ts";
 import { MCP_FILE, SETTINGS } from "../../src/settings/settings.ts";
-import { type Shape, screen } from "../../src/settings/shape.ts";
+import { keepSafe, type Schema } from "../../src/settings/shape.ts";
 import { test } from "../support/world.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);
@@ -22,7 +22,7 @@ function attempt<T>(read: () => T): T | undefined {
     return undefined;
   }
 }
-const parse = <T>(shape: Shape<T>, text: string) => attempt(() => parseText(shape, text, "file", "/folder"));
+const parse = <T>(shape: Schema<T>, text: string) => attempt(() => parseSettingsText(shape, text, "file", "/folder"));
 
 const some = <T extends object>(model: { [K in keyof T]: fc.Arbitrary<T[K]> }) =>
   fc.record(model, { requiredKeys: [], noNullPrototype: true });
@@ -109,7 +109,7 @@ test("a damaged manifest has all that is required, or is refused", { timeout }, 
 test("without trust, a repository loosens nothing", { timeout }, () => {
   const property = fc.property(valid, valid, (...both) => {
     const [user = {}, repository = {}] = both.map((one) => parse(SETTINGS, JSON.stringify(one)));
-    const merged = SETTINGS.merge?.(user, screen(SETTINGS, repository, user, "", {}) ?? {}) ?? {};
+    const merged = SETTINGS.merge?.(user, keepSafe(SETTINGS, repository, user, "", {}) ?? {}) ?? {};
     const powers = ({ model, permissions, sandbox, hooks, mcpServers, models = {} }: typeof user) => {
       const urls = Object.values(models).flatMap(({ baseUrl }) => baseUrl ?? []);
       return [model, permissions?.allow, sandbox?.tier, sandbox?.network, sandbox?.env, hooks, mcpServers, urls];

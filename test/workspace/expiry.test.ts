@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { afterEach, expect, vi } from "vitest";
-import { expire } from "../../src/workspace/expiry.ts";
+import { expireSnapshots } from "../../src/workspace/expiry.ts";
 import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { test } from "../support/world.ts";
 
@@ -16,7 +16,7 @@ test("old snapshots and unused stores go, and a snapshot that is still taken sta
   const longAgo = Date.now() - 100 * 24 * 60 * 60_000;
   vi.useFakeTimers({ now: longAgo, toFake: ["Date"] });
   const first = await used.take();
-  const draft = (await used.site.store.files(first)).get("draft")?.blob;
+  const draft = (await used.context.store.files(first)).get("draft")?.blob;
   world.write("draft", "changed");
   const second = await used.take();
   await unused.take();
@@ -24,10 +24,10 @@ test("old snapshots and unused stores go, and a snapshot that is still taken sta
   world.shell(`find ../state -exec touch -t ${new Date(longAgo).toISOString().replace(/\D/g, "").slice(0, 12)} {} +`);
 
   expect(await used.take()).toBe(second);
-  await expire(used.site.store);
-  expect(existsSync(unused.site.store.directory)).toBe(false);
-  expect([...(await used.site.store.missing([first, second]))]).toEqual([first]);
-  expect(await used.site.store.objects()).not.toContain(draft);
+  await expireSnapshots(used.context.store);
+  expect(existsSync(unused.context.store.directory)).toBe(false);
+  expect([...(await used.context.store.missing([first, second]))]).toEqual([first]);
+  expect(await used.context.store.objects()).not.toContain(draft);
   world.shell("rm -r many draft");
   await used.restore(second);
   expect([world.read("many/209"), world.read("draft")]).toEqual(["209", "changed"]);

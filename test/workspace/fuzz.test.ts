@@ -4,9 +4,9 @@ import fc from "fast-check";
 import { afterEach, expect, vi } from "vitest";
 import { PerdureError } from "../../src/core/errors.ts";
 import { Bucket, readListing } from "../../src/store/bucket.ts";
-import { rulesBelow } from "../../src/workspace/ignore.ts";
+import { rebaseRules } from "../../src/workspace/ignore.ts";
 import { collectOutputs } from "../../src/workspace/manifest.ts";
-import { joinItems, rawPath, readablePath, splitItems } from "../../src/workspace/paths.ts";
+import { joinNul, rawPath, readablePath, splitNul } from "../../src/workspace/paths.ts";
 import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { test } from "../support/world.ts";
 
@@ -41,17 +41,17 @@ test("an outer folder's rules ignore in a workspace what git ignores there", LON
     const cases = fc.sample(one, { seed, numRuns: 200 });
     const asked = cases.flatMap(({ rules, below, path }, n) => {
       world.write(`outer${n}/.gitignore`, `${rules.join("\n")}\n`);
-      world.write(`inner${n}/.gitignore`, rulesBelow(`${rules.join("\n")}\n`, below).join("\n"));
+      world.write(`inner${n}/.gitignore`, rebaseRules(`${rules.join("\n")}\n`, below).join("\n"));
       return [`outer${n}/${below}/${path}`, `inner${n}/${path}`];
     });
     for (const [n, { below }] of cases.entries()) world.write(`outer${n}/${below}/.keep`, "");
-    const input = joinItems([...asked, ...cases.map(({ below }, n) => `outer${n}/${below}`)]);
+    const input = joinNul([...asked, ...cases.map(({ below }, n) => `outer${n}/${below}`)]);
     const { stdout } = spawnSync("git", ["check-ignore", "-z", "--stdin"], {
       cwd: world.workspace,
       env: world.env,
       input,
     });
-    const ignored = new Set(splitItems(stdout));
+    const ignored = new Set(splitNul(stdout));
     expect(ignored.size).toBeGreaterThan(10);
     for (const [n, given] of cases.entries()) {
       const [outer = "", inner = ""] = asked.slice(2 * n);
@@ -65,14 +65,14 @@ test("an outer folder's rules ignore in a workspace what git ignores there", LON
 test("any text can be read as rules", LONG, () => {
   const text = fc.oneof(fc.string({ unit: "binary" }), joined([..."/*![]\\ \n?(){}|a-:^"], "", 30));
   fc.assert(
-    fc.property(text, (rules) => Array.isArray(rulesBelow(rules, "a/b"))),
+    fc.property(text, (rules) => Array.isArray(rebaseRules(rules, "a/b"))),
     RUN,
   );
 });
 
 test("any name passes through git's lists unharmed", LONG, () => {
   const names = fc.array(fc.string({ unit: "binary" }).filter((name) => !name.includes("\0")));
-  const back = (given: string[]) => splitItems(joinItems(given.map(rawPath))).map(readablePath);
+  const back = (given: string[]) => splitNul(joinNul(given.map(rawPath))).map(readablePath);
   fc.assert(
     fc.property(names, (given) => void expect(back(given)).toEqual(given)),
     RUN,

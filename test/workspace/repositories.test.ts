@@ -1,6 +1,6 @@
 import { cpSync, mkdirSync } from "node:fs";
 import { expect } from "vitest";
-import { Repositories } from "../../src/workspace/repositories.ts";
+import { RepositorySnapshots } from "../../src/workspace/repositories.ts";
 import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { test, type World } from "../support/world.ts";
 
@@ -10,11 +10,11 @@ async function move(world: World, there: string) {
   const [from, to] = [world.workspace, there].map((workspace) => new Snapshots({ workspace, home: world.home }));
   if (!from || !to) throw new Error("There are two.");
   const snapshot = await from.take();
-  const repositories = (await new Repositories(from.site).take(snapshot)) ?? "";
-  const pack = await from.packObjects(snapshot, await from.site.store.objects());
+  const repositories = (await new RepositorySnapshots(from.context).take(snapshot)) ?? "";
+  const pack = await from.packObjects(snapshot, await from.context.store.objects());
   const before = await to.take();
   await to.restore(await to.unpack(pack));
-  await new Repositories(to.site).restore(repositories, [before, snapshot]);
+  await new RepositorySnapshots(to.context).restore(repositories, [before, snapshot]);
 }
 
 test("branches, the stash and a merge under way move, over a template that has gone its own way", async ({ world }) => {

@@ -18,7 +18,7 @@ test("a first snapshot that starts from git's objects is exact, and needs the re
     new Snapshots({ workspace: world.path("app"), home: world.path(home), hidden: (path) => path.endsWith(".pem") });
   const seeded = snapshotsIn("../seeded");
   const id = await seeded.take();
-  const objects = await seeded.site.store.objects();
+  const objects = await seeded.context.store.objects();
   // The committed version is there only if git's objects were used.
   expect(objects).toContain(blobId(Buffer.from("dirty\r\n")));
   expect(objects).not.toContain(blobId(Buffer.from("key.pem\r\n")));

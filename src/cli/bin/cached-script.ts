@@ -1,46 +1,46 @@
-// Most of a start would go on compiling, so V8's compiled code is kept between runs.
+// Most of start-up is compilation, so V8's compiled code is cached between runs.
 
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Script } from "node:vm";
 
-/** By now a start has run, and V8 has not yet dropped the code that only a start needs. */
-const KEEP_AFTER_MS = 3000;
+/** Late enough that start-up is over, and early enough that V8 has not yet dropped the code that only start-up uses. */
+const WRITE_AFTER_MS = 3000;
 const PREFIX = "script-";
 
 /**
- * Runs a script of the build and gives its exports. V8 compares only its length with the cache's, so it needs a `hash`.
- * Each script, named by its `use`, has a cache of its own.
+ * Runs a script of the build and returns its exports. V8 compares only its length with the cache's, so it needs a
+ * `hash`. Each script, named by its `use`, has a cache of its own.
  */
 export function loadScript(filename: string, folder: string, hash: string, use: string): unknown {
   const build = `${PREFIX}${hash}-${process.version}-${process.arch}`;
   const name = `${build}-${use}`;
-  const cachedData = attempt(() => readFileSync(join(folder, name)));
+  const cachedData = ignoreErrors(() => readFileSync(join(folder, name)));
   const script = new Script(readFileSync(filename, "latin1"), { filename, cachedData });
   if (!cachedData || script.cachedDataRejected) {
-    let kept = false;
-    const keepOnce = (exitCode = 0) => {
+    let written = false;
+    const writeOnce = (exitCode = 0) => {
       // A command that was refused has compiled too little to be worth keeping.
-      if (!kept && exitCode === 0) attempt(() => keep(script, folder, build, name));
-      kept = true;
+      if (!written && exitCode === 0) ignoreErrors(() => writeCache(script, folder, build, name));
+      written = true;
     };
-    setTimeout(keepOnce, KEEP_AFTER_MS).unref();
-    process.once("exit", keepOnce);
+    setTimeout(writeOnce, WRITE_AFTER_MS).unref();
+    process.once("exit", writeOnce);
   }
   const module = { exports: {} };
   script.runInThisContext()(require, module, importModule, pathToFileURL(filename).href);
   return module.exports;
 }
 
-/** What a start needs is required, which spares it the loader of modules. */
+/** Built-in modules are required instead of imported, so that start-up avoids the ES module loader. */
 async function importModule(name: string): Promise<unknown> {
   return name.startsWith("node:") ? require(name) : import(name);
 }
 
-/** V8 trusts what it reads, so the file is whole on disk before it gets its name. The folder's parent must exist. */
-function keep(script: Script, folder: string, build: string, name: string): void {
-  attempt(() => mkdirSync(folder, { mode: 0o700 }));
+/** V8 does not validate a cache, so it is written atomically. The folder's parent must exist. */
+function writeCache(script: Script, folder: string, build: string, name: string): void {
+  ignoreErrors(() => mkdirSync(folder, { mode: 0o700 }));
   for (const earlier of readdirSync(folder)) {
     const isStale = !earlier.startsWith(build) || earlier.startsWith(name);
     if (earlier.startsWith(PREFIX) && isStale) rmSync(join(folder, earlier), { force: true });
@@ -51,7 +51,7 @@ function keep(script: Script, folder: string, build: string, name: string): void
 }
 
 /** Without a cache, the command is only slower. */
-function attempt<T>(use: () => T): T | undefined {
+function ignoreErrors<T>(use: () => T): T | undefined {
   try {
     return use();
   } catch {

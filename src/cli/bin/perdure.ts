@@ -11,11 +11,11 @@ declare const SCRIPT_HASH: string;
 
 const MODULES = "./main.js";
 
-// Compiled code is kept where no sandbox can write, which cannot be said of Node's own choice, the temporary folder.
+// The cache goes where no sandbox can write. Node's default, the temporary folder, is not such a place.
 const cache = join(perdureHome(), "compiled");
 const args = process.argv.slice(2);
 const [first = "chat"] = args;
-// A flag or a sentence begins the interface. A single word may be any command, or a slip for one.
+// A flag or a sentence starts the terminal interface. A single word may be any command, or a typo for one.
 const isInterface = /^(chat$|attach$|agents$|-)|\s/.test(first);
 
 // A user's agent imports the package's modules anyway, so the script would save nothing.

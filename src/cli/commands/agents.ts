@@ -6,16 +6,16 @@ import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { excerpt, inform, print, printJson, table } from "../output.ts";
 import { byUrgency, cellsOf } from "../overview.ts";
 
-/** How many of the latest sessions fit a look. A program that asks for JSON gets them all. */
+/** The default length of the list. With --json, it is not limited. */
 const SHOWN = 50;
 
 export default (command: Command) =>
   withLaunchFlags(withStoreFlags(command), { hidden: true })
-    .description("Watch every session live, and start, answer or stop them")
+    .description("Watch all sessions live, and start, answer or stop them")
     .addHelpText("after", "\nThe flags of run, such as --model and --cwd, apply to the tasks that you start here.")
     .action(async (flags: LaunchFlags) => {
       if (process.stdin.isTTY && process.stdout.isTTY && process.env.TERM !== "dumb" && !flags.json)
-        return (await import("../terminal/agents/index.ts")).oversee(flags);
+        return (await import("../terminal/agents/index.ts")).runAgentsView(flags);
       await withClient(flags, async ({ host }) => {
         for await (const overview of host.overview(flags.json ? {} : { limit: SHOWN })) return show(overview, flags);
       });
@@ -36,5 +36,5 @@ async function show({ sessions, more }: Overview, { json }: LaunchFlags): Promis
       excerpt(action, 300),
     ]);
   await print(table([["SESSION", "STATE", "FOLDER", "AGO", "COST", "LAST ACTION"], ...rows]));
-  if (more) inform(`Older ones are left out. To find one, run: ${commandLine(["sessions"], ["--search", "words"])}`);
+  if (more) inform(`Older ones are left out. To find one, run: ${commandLine(["sessions"], ["--search", "text"])}`);
 }

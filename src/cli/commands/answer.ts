@@ -1,20 +1,20 @@
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
+import { answerAndResume, resumingCommand } from "../carry-on.ts";
 import { jsonValue, type LaunchFlags } from "../flags.ts";
 
 export default (command: Command) =>
-  carryOnCommand(command, "Answer a question")
+  resumingCommand(command, "Answer a question")
     .usage("[options] <session> [id] <text>")
     .argument("[id]", "which question, if more than one is open")
     .argument("[text]", "the answer")
-    .option("--value <json>", "an answer that is not text, as a form needs", (json) => ({ json: jsonValue(json) }))
+    .option("--value <json>", "a JSON answer, as for a form", (json) => ({ json: jsonValue(json) }))
     .action((name: string, first: string | undefined, second: string | undefined, flags: Flags) => {
       const [id, text] = second === undefined && !flags.value ? [undefined, first] : [first, second];
       if ((text === undefined) === !flags.value) {
         throw new PerdureError("invalid-usage", "Give the answer either as text in quotes, or with --value.");
       }
-      return answerAndCarryOn(name, flags, (session) => session.answer(id, text ?? flags.value?.json));
+      return answerAndResume(name, flags, (session) => session.answer(id, text ?? flags.value?.json));
     });
 
 type Flags = LaunchFlags & { value?: { json: unknown } };

@@ -2,13 +2,13 @@ import type { Command } from "commander";
 import { perdureHome } from "../../settings/load.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { printJson } from "../output.ts";
-import { speak } from "../standard-io.ts";
+import { serveStdio } from "../standard-io.ts";
 
 export default (command: Command) =>
   withLaunchFlags(withStoreFlags(command))
     .description("Serve threads, turns and items as JSON-RPC on standard I/O")
     .action((flags: LaunchFlags) =>
-      speak(flags, async (host) => {
+      serveStdio(flags, async (host) => {
         const { serveLines } = await import("../../server/rpc/lines.ts");
         await serveLines(host, process.stdin, printJson, perdureHome());
       }),

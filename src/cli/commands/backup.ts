@@ -2,12 +2,12 @@ import { resolve } from "node:path";
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
+import { type AdminFlags, adminCommand, withStore } from "../with-store.ts";
 
 export default (command: Command) =>
-  upkeepCommand(command, "Copy the store to a new file, while sessions go on running")
+  adminCommand(command, "Copy the store to a new file, without stopping sessions")
     .argument("<file>")
-    .action((file: string, flags: UpkeepFlags) =>
+    .action((file: string, flags: AdminFlags) =>
       withStore(flags, async (store) => {
         if (!store.backup) {
           const remedy = "Use the server's own backups, or: pg_dump --schema perdure";

@@ -11,14 +11,14 @@ export default (command: Command) =>
     .action((words: string[], flags: ChatFlags) => {
       const prompt = words.join(" ").trim();
       if (flags.image && !prompt) throw new PerdureError("invalid-usage", "--image needs a prompt to go with it.");
-      return inTerminal(flags, commandLine(["run", prompt || "your prompt"]), prompt);
+      return openTerminal(flags, commandLine(["run", prompt || "your prompt"]), prompt);
     });
 
-/** Loads the interface, if there is a terminal for it. `instead` is the command for when there is not. */
-export async function inTerminal(flags: ChatFlags, instead: string, prompt?: string): Promise<void> {
+/** Loads the interface, if there is a terminal for it. `alternative` is the command for when there is not. */
+export async function openTerminal(flags: ChatFlags, alternative: string, prompt?: string): Promise<void> {
   if (!process.stdin.isTTY || !process.stdout.isTTY || process.env.TERM === "dumb" || flags.json) {
     const cause = flags.json ? "The interface has no JSON form" : "The interface needs a terminal";
-    throw new PerdureError("no-terminal", `${cause}. Run this instead: ${instead}`);
+    throw new PerdureError("no-terminal", `${cause}. Run this instead: ${alternative}`);
   }
-  await (await import("../terminal/index.ts")).converse(flags, prompt);
+  await (await import("../terminal/index.ts")).runChat(flags, prompt);
 }

@@ -5,7 +5,7 @@ import type { Command } from "commander";
 import { isRoot, startCluster } from "../../cluster/local.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { EXIT } from "../exit.ts";
-import { each, existing, upTo } from "../flags.ts";
+import { existing, repeatable, upTo } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { stopSignal } from "../signals.ts";
 
@@ -18,10 +18,14 @@ interface Flags {
 
 export default (command: Command) =>
   command
-    .description("Run PostgreSQL, Temporal and workers on this machine, installing the servers if need be")
+    .description("Run PostgreSQL, Temporal and workers locally, installing them if needed")
     .option("--dir <folder>", "where the data is kept (default: cluster in PERDURE_HOME; as root, /var/lib/perdure)")
     .option("--workers <n>", "how many workers to start", upTo(64), 2)
-    .option("--agent <module>", "an agent for the workers, or one version of it (repeatable)", each(existing("file")))
+    .option(
+      "--agent <module>",
+      "an agent for the workers, or one version of it (repeatable)",
+      repeatable(existing("file")),
+    )
     .option("--json", "print JSON")
     .action(runCluster);
 

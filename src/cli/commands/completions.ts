@@ -33,7 +33,7 @@ Add one of these to your shell's start-up file:
 
 export default (command: Command) =>
   command
-    .description("Print a script that completes commands, flags and session names")
+    .description("Print a shell completion script")
     .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
     .argument("[words...]", "with --for, what has been typed")
     .option("--for", "print the completions of the last word, as the scripts ask")
@@ -45,34 +45,38 @@ export default (command: Command) =>
       const before = words
         .slice(0, -1)
         .flatMap((word) => /^(--[^=]+)=(.*)$/s.exec(word)?.slice(1) ?? (word === "=" ? [] : word));
-      const offers = await offersAfter(command.parent ?? command, before.concat(flag ?? []), typed.startsWith("-"));
-      for (const offer of offers) if (offer.startsWith(typed)) await print(flag ? `${flag}=${offer}` : offer);
+      const candidates = await completionsAfter(
+        command.parent ?? command,
+        before.concat(flag ?? []),
+        typed.startsWith("-"),
+      );
+      for (const offer of candidates) if (offer.startsWith(typed)) await print(flag ? `${flag}=${offer}` : offer);
     });
 
-async function offersAfter(program: Command, words: string[], wantsFlag: boolean): Promise<readonly string[]> {
+async function completionsAfter(program: Command, words: string[], wantsFlag: boolean): Promise<readonly string[]> {
   let command = program;
   let operands = 0;
-  let open: Option | undefined;
+  let pendingOption: Option | undefined;
   let store = process.env.PERDURE_STORE;
   for (const word of words) {
     const subcommand = command.commands.find((one) => one.name() === word);
-    if (open) {
-      if (open.long === "--store") store = word;
-      open = undefined;
+    if (pendingOption) {
+      if (pendingOption.long === "--store") store = word;
+      pendingOption = undefined;
     } else if (word.startsWith("-"))
-      open = command.options.find((one) => one.required && [one.long, one.short].includes(word));
+      pendingOption = command.options.find((one) => one.required && [one.long, one.short].includes(word));
     else if (subcommand) command = subcommand;
     else operands++;
   }
   const help = command.createHelp();
-  if (open) return open.long === "--session" ? sessionNames(store) : (open.argChoices ?? []);
+  if (pendingOption) return pendingOption.long === "--session" ? sessionNames(store) : (pendingOption.argChoices ?? []);
   if (wantsFlag) return help.visibleOptions(command).flatMap((option) => option.long ?? []);
   if (command.commands.length > 0) return help.visibleCommands(command).map((one) => one.name());
   const operand = command.registeredArguments.find(({ variadic }, place) => place === operands || variadic);
   return operand?.name().startsWith("session") ? sessionNames(store) : (operand?.argChoices ?? []);
 }
 
-/** A key that is pressed must not make a store. */
+/** Uses `withStore`, since pressing Tab must not create a store. */
 async function sessionNames(typed: string | undefined): Promise<string[]> {
   const store = typed?.replace(/^~(?=\/)/, homedir);
   const query = { tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 1000 };

@@ -3,17 +3,17 @@ import { parse } from "jsonc-parser";
 import { codeOf, PerdureError } from "../../core/errors.ts";
 import { isObject } from "../../models/json.ts";
 import { parseModelId } from "../../models/providers.ts";
-import { parseText, readText } from "../../settings/file.ts";
+import { parseSettingsText, readSettingsText } from "../../settings/file.ts";
 import { perdureHome } from "../../settings/home.ts";
 import { MODEL_SETTINGS, SETTINGS } from "../../settings/settings.ts";
 import { print, printable, printJson } from "../output.ts";
-import { jsonOrWords } from "../prompt.ts";
+import { jsonOrText } from "../prompt.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
 
 const NAME = "as in model, sandbox.mode or models.openai/gpt-5.6.effort";
 
 export default (command: Command) => {
-  command.description("Read and change your settings, keeping their comments");
+  command.description("Read and change your settings");
   command
     .command("get", { isDefault: true })
     .description("Print a setting, or all of them")
@@ -34,7 +34,7 @@ export default (command: Command) => {
       const path = pathOf(name);
       if (name === "model") parseModelId(text);
       if (path[0] === "models" && path[1]) parseModelId(path[1]);
-      const value = jsonOrWords(text);
+      const value = jsonOrText(text);
       try {
         saveSetting(path, value);
       } catch (error) {
@@ -52,24 +52,27 @@ export default (command: Command) => {
     });
   command
     .command("path")
-    .description("Print where the settings file is")
+    .description("Print the path of the settings file")
     .action(() => print(settingsFile()));
 };
 
 /** The value as it is written, so that a duration stays "2m". */
 function valueAt(path: string[]): unknown {
-  const text = readText(settingsFile()) ?? "";
-  parseText(SETTINGS, text, settingsFile(), perdureHome());
+  const text = readSettingsText(settingsFile()) ?? "";
+  parseSettingsText(SETTINGS, text, settingsFile(), perdureHome());
   const child = (value: unknown, key: string) =>
     isObject(value) && Object.hasOwn(value, key) ? value[key] : undefined;
   return path.reduce(child, parse(text) ?? {});
 }
 
-/** Dots part a name. A model's id may hold dots too, so it runs up to the first word that is a model's option. */
+/**
+ * Splits a name at its dots. A model's id may contain dots too, so it extends to the first segment that is a model
+ * setting.
+ */
 function pathOf(name: string): string[] {
-  const words = name.split(".");
-  if (words[0] !== "models" || words.length < 3) return words;
-  const found = words.findIndex((word, index) => index > 1 && Object.hasOwn(MODEL_SETTINGS, word));
-  const end = found < 0 ? words.length : found;
-  return ["models", words.slice(1, end).join("."), ...words.slice(end)];
+  const segments = name.split(".");
+  if (segments[0] !== "models" || segments.length < 3) return segments;
+  const found = segments.findIndex((word, index) => index > 1 && Object.hasOwn(MODEL_SETTINGS, word));
+  const end = found < 0 ? segments.length : found;
+  return ["models", segments.slice(1, end).join("."), ...segments.slice(end)];
 }

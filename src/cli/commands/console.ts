@@ -12,7 +12,7 @@ export default (command: Command) =>
   withLaunchFlags(withStoreFlags(command))
     .description("Open the web console on your sessions")
     .option("--no-open", "only print the link")
-    .option("--no-run", "only look: answers and messages wait for another process")
+    .option("--no-run", "read-only: answers and messages wait for another process")
     .action(async (flags: LaunchFlags & { open: boolean; run: boolean }) => {
       // A module of the user's is never loaded into the daemon.
       const daemon = flags.run && !flags.agent ? await daemonFor(flags) : undefined;
@@ -31,10 +31,10 @@ export default (command: Command) =>
       );
     });
 
-/** A daemon that replaces another serves at the same address, so that open pages carry on. */
+/** A replacement daemon serves on the same port, so that open pages keep working. */
 async function* serveInDaemon(daemon: DaemonClient, flags: LaunchFlags, token: string, signal: AbortSignal) {
   const options = { flags: { ...flags, cwd: flags.cwd ?? process.cwd() }, token, signal, port: 0 };
-  for await (const url of daemon.keep<string>("console", options)) {
+  for await (const url of daemon.subscribe<string>("console", options)) {
     if (!options.port) yield url;
     options.port = Number(new URL(url).port);
   }

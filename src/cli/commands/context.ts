@@ -3,12 +3,12 @@ import { analyseContext, type ContextAnalysis } from "../../context/analysis.ts"
 import { requestBody } from "../../models/index.ts";
 import { PROVIDERS } from "../../models/providers.ts";
 import { count, type StoreFlags } from "../flags.ts";
-import { counted, grouped } from "../format.ts";
+import { formatNumber, pluralise } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 
 export default (command: Command) =>
-  sessionCommand(command, "Show what fills a model request and what broke its cache, or with --json its exact body")
+  sessionCommand(command, "Show a model request's token use and cache misses, or with --json its body")
     .option("--step <n>", "which request, from 1 (default: the latest)", count)
     .action((name: string, flags: StoreFlags & { step?: number }) =>
       withSession(name, flags, async (session) => {
@@ -17,22 +17,22 @@ export default (command: Command) =>
         // This also refuses a number that the session has no request for.
         const { model, prompt } = await session.prompt(flags.step ?? (latest || 1));
         if (!flags.json) return print(describe(analyseContext(events, flags.step)));
-        // A model that a program made has no wire of ours, and was handed the prompt itself.
-        const hasWire = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
-        return hasWire ? print(await requestBody(model, prompt)) : printJson(prompt);
+        // A custom model has no known request body, so print the prompt that it was given.
+        const isBuiltIn = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
+        return isBuiltIn ? print(await requestBody(model, prompt)) : printJson(prompt);
       }),
     );
 
 function describe({ request, requests, model = "", tokens, counted: exact, parts, breaks }: ContextAnalysis): string {
-  const size = `${exact ? "" : "about "}${counted(tokens, "token")}`;
+  const size = `${exact ? "" : "about "}${pluralise(tokens, "token")}`;
   const shares = parts.map((part) => [
     excerpt(part.name),
-    grouped(part.tokens),
+    formatNumber(part.tokens),
     `${Math.round((100 * part.tokens) / tokens)}%`,
   ]);
   const causes = breaks.map(({ request, uncachedTokens, reason }) => [
     String(request),
-    uncachedTokens === undefined ? "" : grouped(uncachedTokens),
+    uncachedTokens === undefined ? "" : formatNumber(uncachedTokens),
     excerpt(reason, 200),
   ]);
   return [

@@ -1,22 +1,22 @@
 import type { Command } from "commander";
 import { addressOf } from "../../daemon/address.ts";
 import type { DaemonStatus } from "../../daemon/api.ts";
-import { reach } from "../../daemon/client.ts";
+import { connectToDaemon } from "../../daemon/client.ts";
 import { shellLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
 import { type StoreFlags, withStoreFlags } from "../flags.ts";
-import { describeSpan } from "../format.ts";
+import { describeDuration } from "../format.ts";
 import { inform, print, printable, printJson, table, warn } from "../output.ts";
 import { startTelemetry, withHost } from "../sessions.ts";
 import { stopSignal } from "../signals.ts";
 import { storeLocation } from "../with-store.ts";
 
 export default (command: Command) => {
-  command.description("Look after the process that runs sessions in the background");
+  command.description("Manage the process that runs sessions in the background");
   const add = (name: string, options = {}) => withStoreFlags(command.command(name, options));
-  add("status", { isDefault: true }).description("Show whether it runs, and what").action(status);
-  add("stop").description("End it and its background jobs. Unfinished turns go on when it next starts").action(stop);
-  add("install").description("Have the system start it at login").action(install);
+  add("status", { isDefault: true }).description("Show whether it is running, and its sessions").action(status);
+  add("stop").description("Stop it and its background jobs. Unfinished turns resume when it next starts").action(stop);
+  add("install").description("Start it at login, with systemd or launchd").action(install);
   add("run", { hidden: true }).action(run);
   add("session", { hidden: true }).action(async (flags: StoreFlags) =>
     withHost(flags, (await import("../../daemon/session-process.ts")).serveSession),
@@ -26,12 +26,12 @@ export default (command: Command) => {
 async function status(flags: StoreFlags): Promise<void> {
   const store = storeLocation(flags);
   const { log } = addressOf(store);
-  const found = await (await reach(store))?.call<DaemonStatus>({ method: "status", args: [] });
+  const found = await (await connectToDaemon(store))?.call<DaemonStatus>({ method: "status", args: [] });
   if (flags.json) return printJson({ pid: null, ...found, log });
   if (!found) return print(`The daemon is not running. It starts when it is needed.\nIts log: ${log}`);
   const { pid, version, startedAt, clients, running, withJobs } = found;
   const facts = {
-    Process: `${pid}, version ${version}, up for ${describeSpan(Date.now() - startedAt)}`,
+    Process: `${pid}, version ${version}, up for ${describeDuration(Date.now() - startedAt)}`,
     Clients: `${clients}`,
     Running: running.join(", ") || "nothing",
     "With jobs": withJobs.join(", "),
@@ -41,13 +41,13 @@ async function status(flags: StoreFlags): Promise<void> {
 }
 
 async function stop(flags: StoreFlags): Promise<void> {
-  const daemon = await reach(storeLocation(flags));
+  const daemon = await connectToDaemon(storeLocation(flags));
   const found = await daemon?.call<DaemonStatus>({ method: "status", args: [] });
-  // It answers by ending.
+  // The daemon exits instead of answering.
   await daemon?.call({ method: "stop", args: [] }).catch(() => {});
   if (flags.json) return printJson({ stopped: found?.pid ?? null });
   if (!found) return inform("The daemon is not running.");
-  inform(`Stopped.${found.running.length ? ` These go on when it next starts: ${found.running.join(", ")}` : ""}`);
+  inform(`Stopped.${found.running.length ? ` These resume when it next starts: ${found.running.join(", ")}` : ""}`);
 }
 
 async function install(flags: StoreFlags): Promise<void> {

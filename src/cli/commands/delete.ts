@@ -5,15 +5,15 @@ import { perdureHome } from "../../settings/load.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";
 import { describeBytes } from "../format.ts";
 import { inform, printJson } from "../output.ts";
-import { findSession, storeLocation, type UpkeepFlags, upkeepCommand } from "../with-store.ts";
+import { type AdminFlags, adminCommand, findSession, storeLocation } from "../with-store.ts";
 
 const sizeOf = (path: string) => (existsSync(path) ? statSync(path).size : 0);
 
 export default (command: Command) =>
-  upkeepCommand(command, "Delete sessions for good, with all that they left")
+  adminCommand(command, "Permanently delete sessions and their data")
     .argument("<sessions...>")
     .option("--tenant <name>", "the sessions' tenant")
-    .action(async (given: string[], flags: UpkeepFlags) => {
+    .action(async (given: string[], flags: AdminFlags) => {
       const location = storeLocation(flags);
       const storeSize = () => sizeOf(location) + sizeOf(`${location}-wal`);
       const before = storeSize();

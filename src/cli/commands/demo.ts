@@ -10,12 +10,12 @@ import { configuredModel, HOW_TO_CONNECT } from "../../host/models.ts";
 import { probeSandbox } from "../../sandbox/index.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { commandLine } from "../command-line.ts";
-import { counted } from "../format.ts";
+import { pluralise } from "../format.ts";
 import { paint, print } from "../output.ts";
 
 const MAIN = fileURLToPath(new URL("../main.js", import.meta.url));
 const AGENT = fileURLToPath(new URL("../demo/agent.js", import.meta.url));
-const TASK = "Mend the failing test, sum 1 to 100, and mail the sum to ops.";
+const TASK = "Fix the failing test, sum 1 to 100, and mail the sum to ops.";
 
 const FILES = {
   "outbox.jsonl": "",
@@ -26,7 +26,7 @@ const FILES = {
 
 export default (command: Command) =>
   command
-    .description("Watch an agent survive kill -9, with no key")
+    .description("Watch an agent survive kill -9 (needs no API key)")
     .option("--console", "show the web console instead, filled with sample sessions")
     .option("--no-open", "with --console, only print the link")
     .action(async (flags: { console?: boolean; open: boolean }) => {
@@ -42,7 +42,7 @@ export default (command: Command) =>
       await print(`All else is real: the ${sandbox.tier} sandbox, the files, the log, the processes and the kill.`);
       await tour(root);
       if (!(await hasModel())) await print(`\n${HOW_TO_CONNECT}`);
-      await print(`\nThen, in a project of your own: ${commandLine(["run", "Mend the failing test"])}`);
+      await print(`\nThen, in a project of your own: ${commandLine(["run", "Fix the failing test"])}`);
     });
 
 /** `npm start` asks this too, to choose between the demo and the terminal interface. */
@@ -58,17 +58,17 @@ async function tour(root: string): Promise<void> {
   const killed = await perdure(root, "SIGKILL", ["run", TASK, "--session", "demo", "--agent", AGENT]);
   await heading(`2. Process ${killed} got SIGKILL just after the send, before it could write that down.`);
   await print(
-    `The outbox holds ${counted(mails().length, "mail")}. A new process carries on, with: perdure resume demo`,
+    `The outbox holds ${pluralise(mails().length, "mail")}. A new process resumes it, with: perdure resume demo`,
   );
   await perdure(root, 0, ["resume", "demo"]);
   await heading("3. The log, which is all that the new process had to go on: perdure log demo");
   await perdure(root, 0, ["log", "demo"]);
-  await heading(`4. The outbox holds ${counted(mails().length, "mail")}.`);
+  await heading(`4. The outbox holds ${pluralise(mails().length, "mail")}.`);
   for (const { to, body } of mails().map((line) => JSON.parse(line))) await print(`To ${to}: ${body}`);
   if (mails().length !== 1) throw wentWrong("exactly one mail should have been sent");
 }
 
-/** Runs the real command with a home of its own, expects it to end in a certain way, and gives its process id. */
+/** Runs the real command with a home of its own, expects it to end in a certain way, and returns its process id. */
 async function perdure(root: string, expected: number | "SIGKILL", args: string[]): Promise<number | undefined> {
   const env = { ...process.env, PERDURE_HOME: join(root, "home"), PERDURE_STORE: undefined };
   const child = spawn(process.execPath, [MAIN, ...args], { cwd: join(root, "project"), env, stdio: ["ignore", 1, 2] });
@@ -77,8 +77,8 @@ async function perdure(root: string, expected: number | "SIGKILL", args: string[
   return child.pid;
 }
 
-const wentWrong = (fault: string) =>
+const wentWrong = (reason: string) =>
   new PerdureError(
     "unexpected",
-    `The demo went wrong: ${fault}. To check this machine, run: ${commandLine(["doctor"])}`,
+    `The demo went wrong: ${reason}. To check this machine, run: ${commandLine(["doctor"])}`,
   );

@@ -10,7 +10,7 @@ import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;
 
 export default (command: Command) =>
-  sessionCommand(command, "Print what a session has changed in its workspace")
+  sessionCommand(command, "Show what a session has changed in its workspace")
     .option("--last", "only what its last turn changed")
     .option("--names", "list the files")
     .option("--binary", "include binary files, for git apply")

@@ -23,13 +23,13 @@ const COLOURS = { ok: "green", warning: "yellow", problem: "red" } as const;
 
 export default (command: Command) =>
   withStoreFlags(command)
-    .description("Check what works on this machine, and say how to mend the rest")
+    .description("Check your set-up, and explain how to fix any problem")
     .option("-m, --model <id>", "also try this model for real, with two short requests")
     .option("--base-url <url>", "its server")
     .action(async (flags: LaunchFlags) => {
       const findings = [];
       for (const [name, check] of Object.entries(checksFor(flags))) {
-        const { state, detail } = await attempt(check);
+        const { state, detail } = await runCheck(check);
         findings.push({ name, state, detail });
         if (state === "problem") process.exitCode = EXIT.failed;
         if (flags.json) continue;
@@ -39,7 +39,7 @@ export default (command: Command) =>
       if (flags.json) await printJson(findings);
     });
 
-async function attempt(check: () => Finding | Promise<Finding>): Promise<Finding> {
+async function runCheck(check: () => Finding | Promise<Finding>): Promise<Finding> {
   try {
     return await check();
   } catch (error) {
@@ -56,7 +56,7 @@ function checksFor(flags: LaunchFlags): Record<string, () => Finding | Promise<F
     settings() {
       const loaded = loadSettings();
       settings = loaded.settings;
-      return loaded.warnings.length > 0 ? { state: "warning", detail: loaded.warnings.join("\n") } : ok("no mistakes");
+      return loaded.warnings.length > 0 ? { state: "warning", detail: loaded.warnings.join("\n") } : ok("valid");
     },
     store: () =>
       withRuntime(flags, async (runtime, store) => {

@@ -11,10 +11,10 @@ import { loadSettings } from "../../settings/load.ts";
 import type { Tool } from "../../tools/tool.ts";
 import { daemonFor, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
-import { EXIT, explain } from "../exit.ts";
+import { EXIT, reportError } from "../exit.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
-import { counted } from "../format.ts";
-import { inFull } from "../memory-change.ts";
+import { pluralise } from "../format.ts";
+import { describeMemoryChange } from "../memory-change.ts";
 import { excerpt, inform, print, printJson, warn } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
@@ -32,7 +32,7 @@ export default (command: Command) =>
     .option("--since <duration>", "how far back to look", "7d")
     .option("--apply", "apply changes at once, unless they come from untrusted content")
     .option("--tenant <name>", "the tenant, on a server that has several")
-    .option("--cron <pattern>", 'not now, but again and again, as in "0 3 * * *"')
+    .option("--cron <pattern>", 'run on a schedule instead, as in "0 3 * * *"')
     .option("--time-zone <name>", "for --cron, as in Europe/Oslo (default: this machine's)")
     .action((flags: Flags) =>
       withRuntime(flags, async (runtime, store) => {
@@ -65,7 +65,7 @@ export default (command: Command) =>
         if (state === "idle") result = await session.call("dream", { since, apply });
         if (result.status === "completed") return show(result.output as DreamReport, flags);
         const { code = "dream-stopped", message = `The dream ended as ${result.status}.` } = result.error ?? {};
-        explain(new PerdureError(code, `${message}\nTo carry on, run the same command again.`), flags.json);
+        reportError(new PerdureError(code, `${message}\nTo continue, run the same command again.`), flags.json);
         process.exitCode = EXIT[result.status];
       }),
     );
@@ -76,10 +76,12 @@ async function show(report: DreamReport, { json, tenant }: Flags): Promise<void>
   for (const change of report.changes) {
     const place = { "--cwd": change.workspace, "--tenant": tenant, "--user": change.user };
     const where = Object.entries(place).flatMap(([flag, value]) => (value ? [flag, value] : []));
-    const [purpose, verb] = change.state === "held" ? ["To accept it", "accept"] : ["To take it back", "rollback"];
-    await print(`${inFull(change)}\n${purpose}, run:\n  ${commandLine(["memory", verb, change.id], where)}\n`);
+    const [purpose, verb] = change.state === "held" ? ["To accept it", "accept"] : ["To roll it back", "rollback"];
+    await print(
+      `${describeMemoryChange(change)}\n${purpose}, run:\n  ${commandLine(["memory", verb, change.id], where)}\n`,
+    );
   }
   await print(
-    `Read ${counted(report.sessions, "session")} with something new, and found ${counted(report.changes.length, "change")}.`,
+    `Read ${pluralise(report.sessions, "session")} with something new, and found ${pluralise(report.changes.length, "change")}.`,
   );
 }

@@ -8,14 +8,14 @@ import { untouchedSince } from "../../store/erasure.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
+import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
 
-type Flags = UpkeepFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
+type Flags = AdminFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
 
 const USAGE = "Say what to erase: <session> --event <seq>, <session> --all, or --older-than <age>.";
 
 export default (command: Command) =>
-  upkeepCommand(command, "Destroy the content of events, a whole session, or sessions past an age")
+  adminCommand(command, "Erase the content of events, a whole session, or old sessions")
     .argument("[session]")
     .addOption(new Option("--event <seq...>", "the content of these events").argParser(addSeq).conflicts("all"))
     .option("--all", "the whole session, with its children")

@@ -13,21 +13,21 @@ import type { Confinement } from "../../observe/evals/graders.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
-import { playElsewhere, servePlay } from "../evals/trial-process.ts";
+import { runTrialInSubprocess, serveTrial } from "../evals/trial-process.ts";
 import { EXIT } from "../exit.ts";
 import {
   count,
-  each,
   existing,
   httpUrl,
   type LaunchFlags,
   modelId,
+  repeatable,
   type StoreFlags,
   withLaunchFlags,
   withStoreFlags,
   withTenantFlag,
 } from "../flags.ts";
-import { counted } from "../format.ts";
+import { pluralise } from "../format.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { sessionCommand, withRuntime, withSession } from "../sessions.ts";
 
@@ -46,7 +46,7 @@ const LAUNCH_FLAGS = ["model", "baseUrl", "effort", "agent", "sandbox", "maxStep
 export default (command: Command) => {
   command.description("Run cases, grade them, and compare two versions of an agent");
   withLaunchFlags(withStoreFlags(command.command("run", { isDefault: true })), { only: LAUNCH_FLAGS })
-    .description("Run cases. After a crash, the same command carries on.")
+    .description("Run cases. After a crash, the same command resumes them.")
     .argument("[path...]", "cases, or folders of them", ["evals"])
     .option("--repeats <n>", "how often to run each case", count, 1)
     .option("--concurrency <n>", "how many trials run at once", count, 4)
@@ -58,7 +58,7 @@ export default (command: Command) => {
     .option("--min-pass-rate <percent>", "exit 1 below this (default: 100, or 0 with a baseline)", percent)
     .option("--junit <file>", "write the results as JUnit XML")
     .option("--trajectories <file>", "write each trial's conversation and grades as JSON Lines")
-    .option("--fresh", "start anew, though the last run is unfinished")
+    .option("--fresh", "start over, even if the last run is unfinished")
     .option("--keep", "leave the workspaces on disk")
     .action(run);
   sessionCommand(
@@ -67,10 +67,14 @@ export default (command: Command) => {
   )
     .option("--name <name>", "the case's name (default: the session's)")
     .option("--dir <dir>", "the folder of cases", "evals")
-    .option("--command <command>", "pass if this exits with 0 (repeatable)", each(String))
-    .option("--function <module>", "pass if this module's default export says so (repeatable)", each(existing("file")))
-    .option("--rubric <text>", "pass if a model finds that this holds (repeatable)", each(String))
-    .option("--setup <command>", "ready each workspace with this, as in: npm ci")
+    .option("--command <command>", "pass if this exits with 0 (repeatable)", repeatable(String))
+    .option(
+      "--function <module>",
+      "pass if this module's default export says so (repeatable)",
+      repeatable(existing("file")),
+    )
+    .option("--rubric <text>", "pass if a model finds that this holds (repeatable)", repeatable(String))
+    .option("--setup <command>", "prepare each workspace with this, as in: npm ci")
     .option("--no-workspace", "start from an empty workspace")
     .action((name: string, flags: AddFlags) => withSession(name, flags, (session) => addCase(session, flags)));
   withTenantFlag(withStoreFlags(command.command("trajectory")))
@@ -82,7 +86,7 @@ export default (command: Command) => {
           for (const part of await trajectories(runtime.attach(name, { tenant: flags.tenant }))) await printJson(part);
       }),
     );
-  command.command("play", { hidden: true }).action(servePlay);
+  command.command("play", { hidden: true }).action(serveTrial);
 };
 
 function percent(text: string): number {
@@ -94,14 +98,14 @@ function percent(text: string): number {
 
 async function run(paths: string[], flags: Flags): Promise<void> {
   const cases = await loadCases(...paths);
-  const outputs = { junit: create(flags.junit), trajectories: create(flags.trajectories) };
+  const outputs = { junit: openOutput(flags.junit), trajectories: openOutput(flags.trajectories) };
   const { settings } = loadSettings();
   await withRuntime(flags, async (runtime, store) => {
-    const candidate = await versionOf(relaunch(undefined, flags), store);
+    const candidate = await buildVersion(relaunch(undefined, flags), store);
     const { baselineModel: model, baselineUrl: baseUrl, baselineAgent: agent, judge: id, judgeUrl } = flags;
     const past = { session: "", agent: "", model: candidate.model, launch: candidate.launch };
     const baseline =
-      model || baseUrl || agent ? await versionOf(relaunch(past, { model, baseUrl, agent }), store) : undefined;
+      model || baseUrl || agent ? await buildVersion(relaunch(past, { model, baseUrl, agent }), store) : undefined;
     if (baseline?.name === candidate.name) baseline.name += " (baseline)";
     const judging =
       id || judgeUrl
@@ -116,7 +120,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       sandbox: gradersSandbox(flags, store),
       onStart: ({ run, trials, resumed }) =>
         inform(
-          resumed ? `Carrying on run ${run}. To start anew, add --fresh.` : `Run ${run}: ${counted(trials, "trial")}.`,
+          resumed ? `Resuming run ${run}. To start over, add --fresh.` : `Run ${run}: ${pluralise(trials, "trial")}.`,
         ),
       onTrial: (trial) => inform(describeTrial(trial)),
     });
@@ -129,7 +133,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
 }
 
 /** Builds the agent once here, so that a mistake in it stops the run before any trial. */
-async function versionOf(given: Launch, store: string) {
+async function buildVersion(given: Launch, store: string) {
   const { agent, workflow, model, warnings } = await launchAgent(given, { store });
   if (workflow) throw new PerdureError("invalid-eval", `${given.agent} exports a workflow. An eval needs an agent.`);
   for (const warning of warnings) warn(warning);
@@ -137,7 +141,7 @@ async function versionOf(given: Launch, store: string) {
   const launch = given.agent && !given.model ? { ...given, importedModel: model } : { ...given, model };
   const name = `${agent.name}${agent.version ? ` ${agent.version}` : ""} on ${model}`;
   const identity = [launch, launch.agent && readFileSync(launch.agent, "utf8")];
-  const version: Version = { name, identity, play: (play) => playElsewhere({ play, launch, store }) };
+  const version: Version = { name, identity, play: (play) => runTrialInSubprocess({ play, launch, store }) };
   return { ...version, agent, model, launch };
 }
 
@@ -148,7 +152,7 @@ function gradersSandbox({ sandbox }: Flags, store: string): Confinement {
 }
 
 /** Opened first, since an eval costs too much to end on a path that cannot be written. */
-function create(path: string | undefined): number | undefined {
+function openOutput(path: string | undefined): number | undefined {
   if (path === undefined) return undefined;
   try {
     mkdirSync(dirname(resolve(path)), { recursive: true });

@@ -8,7 +8,7 @@ import { withRuntime } from "../sessions.ts";
 
 export default (command: Command) =>
   withTenantFlag(withStoreFlags(command))
-    .description("Store a session that was exported")
+    .description("Import an exported session")
     .argument("<file>", "the export, or - for standard input", (path) => (path === "-" ? path : existing("file")(path)))
     .option("-s, --session <name>", "store it under this name")
     .action((file: string, flags: StoreFlags & { session?: string }) =>

@@ -6,7 +6,7 @@ import { accessTo } from "../../models/access.ts";
 import { checkConnection } from "../../models/connection-check.ts";
 import { PROVIDERS, type ProviderName } from "../../models/providers.ts";
 import { perdureHome } from "../../settings/home.ts";
-import { keyFault, keyFile, storeLogin } from "../../settings/keys.ts";
+import { keyFile, storeLogin, validateKey } from "../../settings/keys.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT, exit } from "../exit.ts";
 import { httpUrl } from "../flags.ts";
@@ -21,7 +21,7 @@ interface Flags {
 
 export default (command: Command) =>
   command
-    .description("Store a provider's API key, for every later run")
+    .description("Store a provider's API key")
     .addArgument(providerArgument())
     .argument("[-]", "read the key from standard input, and not from a hidden prompt")
     .option("--base-url <url>", "the server that the key is for. It is then sent to no other", httpUrl)
@@ -34,8 +34,8 @@ export default (command: Command) =>
       }
       const { label } = PROVIDERS[provider];
       const key = (process.stdin.isTTY ? await askHidden(`Paste the API key for ${provider}: `) : await piped()).trim();
-      const fault = keyFault(key);
-      if (fault) throw new PerdureError("invalid-key", `${fault} Nothing was stored.`);
+      const problem = validateKey(key);
+      if (problem) throw new PerdureError("invalid-key", `${problem} Nothing was stored.`);
       if (flags.check) await check(provider, key, flags);
 
       const home = perdureHome();

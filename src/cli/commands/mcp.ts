@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { placesOf } from "../../coding/knowledge/places.ts";
+import { resolveLocations } from "../../coding/knowledge/places.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { configsOf } from "../../host/mcp-servers.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
@@ -35,8 +35,8 @@ export default (command: Command) => {
     .argument("<target...>", "a URL, or a program and its arguments")
     .option("-e, --env <NAME=value>", "a variable for the program (repeatable)", pairs("="))
     .option("-H, --header <Name: value>", "a header for the URL (repeatable)", pairs(":"))
-    .option("--sse", "the URL speaks the transport from before streamable HTTP")
-    .option("--trusted", "believe what it says of its tools, such as which only read")
+    .option("--sse", "use the older HTTP+SSE transport")
+    .option("--trusted", "trust its tool annotations, such as read-only hints")
     .action(add);
   inWorkspace("import").description("Add the servers that you have in Claude Code and Codex").action(importServers);
   inWorkspace("list", true)
@@ -83,7 +83,7 @@ async function add(name: string, [first = "", ...args]: string[], { env, header,
 }
 
 async function importServers({ cwd }: Flags): Promise<void> {
-  const { servers, problems } = await missingServers(placesOf({ workspace: cwd }));
+  const { servers, problems } = await missingServers(resolveLocations({ workspace: cwd }));
   for (const problem of problems) warn(problem);
   for (const [name, server] of Object.entries(servers))
     editSettings(settingsFile(), ["mcpServers", name], () => server);

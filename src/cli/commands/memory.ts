@@ -5,7 +5,7 @@ import { diffOf } from "../../coding/knowledge/memory-diff.ts";
 import type { MemoryChange } from "../../coding/knowledge/memory-folder.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { commandLine } from "../command-line.ts";
-import { authorOf, inFull } from "../memory-change.ts";
+import { authorOf, describeMemoryChange } from "../memory-change.ts";
 import { excerpt, inform, print, printable, printJson, table } from "../output.ts";
 
 interface Flags {
@@ -24,7 +24,7 @@ interface Report {
 export default (command: Command) => {
   command.description("List, review and roll back what the agent remembers");
 
-  function subcommand(usage: string, description: string, act: (memory: Memory, words: string[]) => Promise<Report>) {
+  function subcommand(usage: string, description: string, act: (memory: Memory, args: string[]) => Promise<Report>) {
     const child = command
       .command(usage, { isDefault: usage === "list" })
       .description(description)
@@ -44,8 +44,8 @@ export default (command: Command) => {
   subcommand("history [name]", "List the changes, with the session that made each.", history);
   subcommand("review", "Show the changes that wait for review.", review);
   subcommand("accept <change...>", "Apply changes that wait for review.", each("accept", "Accepted"));
-  subcommand("reject <change...>", "Turn down changes that wait for review.", each("reject", "Rejected"));
-  subcommand("rollback <change...>", "Take changes back, keeping later ones.", each("rollback", "Rolled back"));
+  subcommand("reject <change...>", "Reject changes that wait for review.", each("reject", "Rejected"));
+  subcommand("rollback <change...>", "Revert changes, keeping later ones.", each("rollback", "Rolled back"));
 };
 
 const filesOf = (memory: Memory) =>
@@ -78,7 +78,7 @@ async function show(memory: Memory, [wanted = ""]: string[]): Promise<Report> {
     return { data: files, text: printable(files.map(({ path, text }) => `${path}\n${text.trimEnd()}`).join("\n\n")) };
   }
   const change = (await memory.history()).find(({ id }) => id === wanted.toLowerCase());
-  if (change) return { data: change, text: inFull(change) };
+  if (change) return { data: change, text: describeMemoryChange(change) };
   const remedy = `To see what there is, run: ${commandLine(["memory", "history"])}`;
   throw new PerdureError("invalid-memory", `There is no memory or change "${wanted}". ${remedy}`);
 }
@@ -101,7 +101,7 @@ async function review(memory: Memory): Promise<Report> {
   const held = await memory.held();
   if (held.length === 0) return { data: held, text: "Nothing waits for review." };
   const advice = `To answer, run: ${commandLine(["memory"])} accept|reject <change>`;
-  return { data: held, text: [...held.map(inFull), advice].join("\n\n") };
+  return { data: held, text: [...held.map(describeMemoryChange), advice].join("\n\n") };
 }
 
 function each(verb: "accept" | "reject" | "rollback", done: string) {

@@ -15,7 +15,7 @@ import { inform, print, printJson, table, warn } from "../output.ts";
 
 export default (command: Command) =>
   command
-    .description("List the models that your keys reach")
+    .description("List the models available with your API keys")
     .addArgument(new Argument("[provider]", "only this one's").choices(PROVIDER_NAMES))
     .option("--base-url <url>", "its server", httpUrl)
     .option("--json", "print JSON")

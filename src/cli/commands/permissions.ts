@@ -17,10 +17,10 @@ interface Flags {
 const COLOURS = { allow: "green", ask: "yellow", deny: "red" } as const;
 
 export default (command: Command) => {
-  command.description("List the permission rules, or explain their verdict on a command");
+  command.description("List the permission rules, or check a command against them");
   const subcommand = (name: string, isDefault = false) =>
     withWorkspaceFlag(command.command(name, { isDefault })).option("--json", "print JSON");
-  subcommand("list", true).description("List the rules that hold in this workspace").action(list);
+  subcommand("list", true).description("List the rules that apply in this workspace").action(list);
   subcommand("check")
     .description("Explain the verdict on a command, without running it")
     .argument("<command...>", "a shell command, best in quotes")

@@ -5,7 +5,7 @@ import { sessionCommand, withRuntime } from "../sessions.ts";
 import { findSession } from "../with-store.ts";
 
 export default (command: Command) =>
-  sessionCommand(command, "Give a session another name")
+  sessionCommand(command, "Rename a session")
     .argument("<new>")
     .action((name: string, given: string, flags: StoreFlags) =>
       withRuntime(flags, async (runtime) => {

@@ -8,7 +8,7 @@ import { type Move, type ReplayedStep, replay } from "../../observe/replay.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { EXIT } from "../exit.ts";
 import { count, existing, type LaunchFlags, withLaunchFlags } from "../flags.ts";
-import { counted, describeInput, describeUsage } from "../format.ts";
+import { describeInput, describeUsage, pluralise } from "../format.ts";
 import { excerpt, inform, paint, print, printable, printJson, table } from "../output.ts";
 import { sessionCommand, withSession } from "../sessions.ts";
 
@@ -20,17 +20,17 @@ interface Flags extends LaunchFlags {
   check?: boolean;
 }
 
-const SHOWN = ["model", "baseUrl", "effort", "agent"];
+const LAUNCH_FLAGS = ["model", "baseUrl", "effort", "agent"];
 const MAX_LINES = 60;
 
 export default (command: Command) => {
-  sessionCommand(command, "Ask a session's steps again, running nothing, and show where the answers first differ")
-    .option("--from <step>", "the first step to ask again (default: 1)", count)
+  sessionCommand(command, "Resend a session's model requests, and show where the replies differ")
+    .option("--from <step>", "the first step to resend (default: 1)", count)
     .option("--instructions <file>", "a system prompt in place of the recorded one", existing("file"))
     .option("--current", "use the session's agent as it is now, and not as it was recorded")
-    .option("--all", "go on past the first difference")
+    .option("--all", "continue past the first difference")
     .option("--check", "exit 1 if a step differs");
-  withLaunchFlags(command, { only: SHOWN }).action(async (name: string, flags: Flags) => {
+  withLaunchFlags(command, { only: LAUNCH_FLAGS }).action(async (name: string, flags: Flags) => {
     const onStep = ({ step, same, replayed }: ReplayedStep) =>
       inform(`step ${step}  ${same ? paint("green", "same   ") : paint("yellow", "differs")}  ${briefly(replayed)}`);
     const instructions =
@@ -41,7 +41,7 @@ export default (command: Command) => {
     const { steps, difference, usage } = report;
     if (difference && flags.check) process.exitCode = EXIT.failed;
     if (flags.json) return printJson(report);
-    await print(difference ? sideBySide(difference) : `No difference in ${counted(steps.length, "step")}.`);
+    await print(difference ? sideBySide(difference) : `No difference in ${pluralise(steps.length, "step")}.`);
     inform(paint("dim", `No tool ran, and nothing was stored. ${describeUsage(usage)}`));
   });
 };
@@ -89,7 +89,8 @@ function sideBySide({ step, recorded, replayed }: ReplayedStep): string {
       }
     }
   }
-  const more = rows.length > MAX_LINES ? `\n… and ${counted(rows.length - MAX_LINES, "line")}. --json gives all.` : "";
+  const more =
+    rows.length > MAX_LINES ? `\n… and ${pluralise(rows.length - MAX_LINES, "line")}. --json gives all.` : "";
   return `The first difference is at step ${step}.\n\n${table(rows.slice(0, MAX_LINES))}${more}`;
 }
 

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndCarryOn, carryOnCommand } from "../carry-on.ts";
+import { answerAndResume, resumingCommand } from "../carry-on.ts";
 import type { LaunchFlags } from "../flags.ts";
 
 const OUTCOMES = ["done", "retry", "failed"] as const;
@@ -8,7 +8,7 @@ const OUTCOMES = ["done", "retry", "failed"] as const;
 type Flags = LaunchFlags & { output?: string } & { [outcome in (typeof OUTCOMES)[number]]?: boolean };
 
 export default (command: Command) =>
-  carryOnCommand(command, "Say what became of a call whose outcome is unknown")
+  resumingCommand(command, "Settle a call whose outcome is unknown after a crash")
     .argument("[id]", "which call, if more than one is open")
     .addOption(new Option("--done", "it took effect").conflicts(["retry", "failed"]))
     .addOption(new Option("--retry", "run it again").conflicts(["failed", "output"]))
@@ -18,5 +18,5 @@ export default (command: Command) =>
       const outcome = OUTCOMES.find((one) => flags[one]);
       if (!outcome)
         throw new PerdureError("invalid-usage", "Say what became of the call: --done, --retry or --failed.");
-      return answerAndCarryOn(name, flags, (session) => session.resolve(id, { outcome, output: flags.output }));
+      return answerAndResume(name, flags, (session) => session.resolve(id, { outcome, output: flags.output }));
     });

@@ -17,7 +17,7 @@ interface Flags extends StoreFlags {
 const oneLine = (path: string) => printable(path.replaceAll("\n", "\\n"));
 
 export default (command: Command) =>
-  sessionCommand(command, "Put back a file that the agent or an undo replaced, or list those")
+  sessionCommand(command, "Restore a file that the agent or an undo replaced, or list them")
     .argument("[path]", "a file or a folder")
     .option("--from <version>", "an earlier version, as the list names it")
     .option("--print", "print the saved content, and change nothing")

@@ -2,13 +2,13 @@ import { type Command, Option } from "commander";
 import type { Launch } from "../../host/launch.ts";
 import { type AttemptFlags, attemptsOf, withAttemptFlags } from "../attempts.ts";
 import { launchSession } from "../carry-on.ts";
-import { drive, here, type Work } from "../drive.ts";
+import { drive, inThisProcess, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
-import { jsonOrWords, pipedText, readImages, readWords } from "../prompt.ts";
-import { freshName } from "../session-name.ts";
+import { jsonOrText, pipedText, readImages, readPrompt } from "../prompt.ts";
+import { newSessionName } from "../session-name.ts";
 import { latestSession, withHost } from "../sessions.ts";
-import { isAtRest, type Prompt, promptOf } from "../typed.ts";
+import { expandPrompt, isIdle, type Prompt } from "../typed.ts";
 
 interface Flags extends LaunchFlags, AttemptFlags {
   session?: string;
@@ -24,40 +24,41 @@ export default (command: Command) =>
     .argument("<prompt>", "what to do, or - to read that from standard input")
     .option("-b, --background", "hand the turn to the daemon, and print the session's name")
     .addOption(
-      new Option("--goal", "work in fresh windows until every feature's check passes").conflicts([
+      new Option("--goal", "work in fresh context windows until every feature's check passes").conflicts([
         "agent",
         "image",
         "outputSchema",
       ]),
     )
     .action(async (prompt: string, flags: Flags) => {
-      const given = await readWords(prompt);
+      const given = await readPrompt(prompt);
       const piped = prompt === "-" ? "" : (await pipedText()).trimEnd();
       const images = await readImages(flags.image);
       // Checks the flags before anything is started.
       attemptsOf(given, flags);
       await withHost(flags, async (host) => {
         const workspace = flags.cwd ?? process.cwd();
-        const name = flags.session ?? (flags.continue ? await latestSession(host, workspace) : freshName(workspace));
+        const name =
+          flags.session ?? (flags.continue ? await latestSession(host, workspace) : newSessionName(workspace));
         const compose = (launch: Launch): Promise<Prompt> =>
-          promptOf({ given, isTyped: prompt !== "-", piped, images }, launch);
+          expandPrompt({ given, isTyped: prompt !== "-", piped, images }, launch);
         if (flags.background) return (await import("../background.ts")).runInBackground(name, flags, compose);
         const { session, workflow, launch } = await launchSession(host, name, flags);
-        const { words, message, reads } = await compose(launch);
-        const attempts = attemptsOf(words, flags);
+        const { text, message, reads } = await compose(launch);
+        const attempts = attemptsOf(text, flags);
         if (attempts) {
-          return drive(here(host), session, flags, (_, watching) => session.call(...attempts, watching));
+          return drive(inThisProcess(host), session, flags, (_, watching) => session.call(...attempts, watching));
         }
         const turn: Work = async (_, given) => {
           const watching = { ...given, traceparent: process.env.TRACEPARENT };
-          if (workflow) return session.call(workflow.name, jsonOrWords(words), watching);
-          for (const read of reads.length > 0 && (await isAtRest(host.session(name))) ? reads : []) {
+          if (workflow) return session.call(workflow.name, jsonOrText(text), watching);
+          for (const read of reads.length > 0 && (await isIdle(host.session(name))) ? reads : []) {
             const result = await session.call("read", read, watching);
             if (result.status === "waiting") await session.send(message, { queue: true });
             if (result.status === "waiting" || result.status === "interrupted") return result;
           }
           return session.run(message, watching);
         };
-        await drive(here(host), session, flags, (await goalWork(session, words, flags.goal)) ?? turn);
+        await drive(inThisProcess(host), session, flags, (await goalWork(session, text, flags.goal)) ?? turn);
       });
     });

@@ -4,22 +4,22 @@ import type { HostClient } from "../../daemon/api.ts";
 import { checkTiming, keepsSchedule, schedulesIdle } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { commandsFor, storeFlag } from "../advice.ts";
-import { announce } from "../carry-on.ts";
+import { announceLaunch } from "../carry-on.ts";
 import { daemonFor, isOwnTenant, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
-import { describeSpan } from "../format.ts";
+import { describeDuration } from "../format.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
-import { readWords } from "../prompt.ts";
+import { readPrompt } from "../prompt.ts";
 import { withHost, withRuntime } from "../sessions.ts";
-import { exitCodeAt, stopSignal } from "../signals.ts";
+import { exitCodeForSignal, stopSignal } from "../signals.ts";
 
 type SetFlags = LaunchFlags & Timing & { session?: string };
 type RunFlags = StoreFlags & { once?: boolean; concurrency: number };
 
 export default (command: Command) => {
-  command.description("Send prompts later, or again and again");
+  command.description("Send prompts later, or on a schedule");
   withTenantFlag(withStoreFlags(command.command("list", { isDefault: true })))
     .description("List the schedules")
     .action(list);
@@ -29,7 +29,7 @@ export default (command: Command) => {
     .argument("<prompt>", "what to do, or - to read that from standard input")
     .option("--after <duration>", "once, after a delay such as 90m")
     .option("--at <date>", "once, at a time such as 2030-01-31T09:00")
-    .option("--cron <pattern>", 'again and again, as in "0 9 * * MON-FRI"')
+    .option("--cron <pattern>", 'repeatedly, as in "0 9 * * MON-FRI"')
     .option("--time-zone <name>", "as in Europe/Oslo (default: this machine's)")
     .addOption(new Option("--missed <rule>", "for firings over a minute late").choices(["once", "skip"]))
     .option("-s, --session <name>", "the session to create or continue (default: the schedule's name)")
@@ -46,13 +46,13 @@ export default (command: Command) => {
 };
 
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
-  const words = await readWords(prompt);
+  const text = await readPrompt(prompt);
   await checkTiming(flags);
   const daemon = await daemonFor(flags);
   const setIn = async (host: HostClient) => {
     const session = host.session(flags.session ?? name);
-    announce(session.name, await host.open(session.name, flags, { create: true }));
-    const schedule = await session.schedule(name, words, flags);
+    announceLaunch(session.name, await host.open(session.name, flags, { create: true }));
+    const schedule = await session.schedule(name, text, flags);
     await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
     inform(scheduleAdvice(flags, daemon !== undefined));
   };
@@ -82,7 +82,7 @@ async function remove(name: string, flags: StoreFlags): Promise<void> {
 function tableOf(schedules: Schedule[]): string {
   const now = Date.now();
   const rows = schedules.map(({ name, session = "(deleted)", cron, timeZone, next }) => {
-    const wait = next === undefined || next <= now ? "due" : `in ${describeSpan(next - now)}`;
+    const wait = next === undefined || next <= now ? "due" : `in ${describeDuration(next - now)}`;
     const coming = next === undefined ? "(ended)" : `${new Date(next).toISOString().replace(/\.\d+/, "")} (${wait})`;
     return [name, session, cron ? `${cron} ${timeZone}` : "once", coming].map((cell) => excerpt(cell, 200));
   });
@@ -91,7 +91,7 @@ function tableOf(schedules: Schedule[]): string {
 
 async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
   const stopped = stopSignal().then((signal) => {
-    process.exitCode = exitCodeAt(signal);
+    process.exitCode = exitCodeForSignal(signal);
   });
   report(runtime, flags);
   const onError = (error: unknown, session?: { name: string }) => {
@@ -104,7 +104,7 @@ async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
   await stopped;
 }
 
-/** One line for each turn that ends, fails or needs a person. */
+/** One line for each turn that ends, fails or needs the user. */
 function report(runtime: Runtime, flags: RunFlags): void {
   runtime.listen(async (event, { name: session, tenant }) => {
     let status: string;

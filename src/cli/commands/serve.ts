@@ -4,7 +4,7 @@ import { messageOf } from "../../core/errors.ts";
 import { launchAgent, relaunch } from "../../host/launch.ts";
 import { Launcher } from "../../host/launcher.ts";
 import { userRetention } from "../../settings/retention.ts";
-import { each, existing, isHttpUrl, type LaunchFlags, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { existing, isHttpUrl, type LaunchFlags, repeatable, upTo, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
@@ -28,8 +28,8 @@ export default (command: Command) =>
     .description("Serve sessions over HTTP and WebSocket, and run them")
     .addOption(new Option("-p, --port <n>", "the port, or 0 for any free one").argParser(upTo(65_535)).default(7373))
     .option("--host <address>", "the address to listen on", "127.0.0.1")
-    .option("--allow-host <name>", "a name that the server is reached by (repeatable)", each(String))
-    .option("--allow-origin <url>", "a site whose pages may call it (repeatable)", each(origin))
+    .option("--allow-host <name>", "a name that the server is reached by (repeatable)", repeatable(String))
+    .option("--allow-origin <url>", "a site whose pages may call it (repeatable)", repeatable(origin))
     .option("--concurrency <n>", "how many sessions run at once (default: 1000)", upTo(1_000_000))
     .option("--no-run", "run no session, and leave that to workers on the same store")
     .option("--config <module>", "a module with webhooks, an identity provider or credentials", existing("file"))
@@ -39,7 +39,7 @@ async function serve(flags: Flags): Promise<void> {
   const store = storeLocation(flags);
   // A user's module expects to be in its workspace.
   if (flags.cwd) process.chdir(flags.cwd);
-  // What is wrong with the flags is told now, and not to the first caller.
+  // Builds the agent now, so that bad flags are reported at start-up and not to the first caller.
   const { warnings } = await launchAgent(relaunch(undefined, flags), { store });
   for (const warning of warnings) warn(warning);
   if (flags.sandbox === "off") warn("With no sandbox, whoever may send a message can reach all that you can.");
@@ -70,7 +70,7 @@ async function serve(flags: Flags): Promise<void> {
         given ? `Listening on ${url}` : `Listening on ${url}\nToken: ${token}\nConsole: ${url}/#token=${token}`,
       );
     await stopped;
-    inform("Closing. Unfinished turns go on at the next start.");
+    inform("Closing. Unfinished turns resume at the next start.");
   } finally {
     await server.close();
   }

@@ -2,11 +2,11 @@ import { type Command, Option } from "commander";
 import type { Status } from "../../core/result.ts";
 import { commandLine } from "../command-line.ts";
 import { count, type StoreFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
-import { describeSpan, describeState } from "../format.ts";
+import { describeDuration, describeState } from "../format.ts";
 import { excerpt, inform, print, printJson, table } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
-/** How many fit a look. A program that asks for JSON gets them all. */
+/** The default length of the list. With --json, it is not limited. */
 const SHOWN = 50;
 
 interface Flags extends StoreFlags {
@@ -24,7 +24,7 @@ export default (command: Command) =>
     .description("List sessions, the latest first")
     .addOption(new Option("--all-tenants", "those of every tenant").conflicts("tenant"))
     .option("--failed", "only those that ended in an error or at a limit")
-    .option("--stuck", "only those that are overdue, stopped by a fault, or have an unknown outcome")
+    .option("--stuck", "only those that are overdue, stopped by an error, or have an unknown outcome")
     .option("--here", "only those that work in this directory, or in a worktree of it")
     .option("--archived", "the archived ones instead")
     .option("--search <text>", "only those with this in their name or task")
@@ -58,7 +58,7 @@ function rowOf(status: Status & { tenant?: string }): string[] {
   const { tenant, session, waiting, updatedAt, title, error } = status;
   const kinds = [...new Set(waiting.map(({ kind }) => kind))].join(", ");
   const state = describeState(status);
-  const age = `${describeSpan(Date.now() - updatedAt)} ago`;
+  const age = `${describeDuration(Date.now() - updatedAt)} ago`;
   const cells = [
     excerpt(session, 200),
     excerpt(kinds ? `${state}: ${kinds}` : state),

@@ -1,15 +1,15 @@
 import type { Command } from "commander";
-import { placesOf } from "../../coding/knowledge/places.ts";
-import { findSkills, shelvesOf } from "../../coding/knowledge/skill-files.ts";
+import { resolveLocations } from "../../coding/knowledge/places.ts";
+import { findSkills, ownSkillDirectories } from "../../coding/knowledge/skill-files.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { excerpt, print, printable, printJson, table, warn } from "../output.ts";
 
 export default (command: Command) =>
   withWorkspaceFlag(command)
-    .description("List the skills that the agent can load here, and name any that are broken")
+    .description("List the skills available here, and any that are broken")
     .option("--json", "print JSON")
     .action(async (flags: { cwd?: string; json?: boolean }) => {
-      const places = placesOf({ workspace: flags.cwd });
+      const places = resolveLocations({ workspace: flags.cwd });
       const { skills, broken } = await findSkills(places);
       if (flags.json)
         return printJson({
@@ -20,5 +20,7 @@ export default (command: Command) =>
       for (const { path, problem } of broken) warn(`Skipped the skill ${path}: ${problem}.`);
       const rows = skills.map(({ name, description, folder }) => [name, excerpt(description, 60), printable(folder)]);
       if (rows.length > 0) return print(table([["NAME", "DESCRIPTION", "FOLDER"], ...rows]));
-      await print(printable(`No skills. Put each in <name>/SKILL.md, under ${shelvesOf(places).join(" or ")}`));
+      await print(
+        printable(`No skills. Put each in <name>/SKILL.md, under ${ownSkillDirectories(places).join(" or ")}`),
+      );
     });

@@ -1,29 +1,29 @@
 import type { Command } from "commander";
-import { type Forecast, forecast, LISTS } from "../../coding/forecast.ts";
+import { FORECAST_NAMESPACES, type Forecast, forecast } from "../../coding/forecast.ts";
 import type { Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { Session } from "../../index.ts";
 import { commandsFor, describeWaiting } from "../advice.ts";
 import { stackLines } from "../event-line.ts";
 import type { StoreFlags } from "../flags.ts";
-import { describeCost, describeSpan, describeState, describeUsage, grouped } from "../format.ts";
+import { describeCost, describeDuration, describeState, describeUsage, formatNumber } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
 import { eventsOf, sessionCommand, withHost } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a session's state, and what it waits for").action(
     async (name: string, flags: StoreFlags) => {
-      const [status, ahead, stack] = await withHost(flags, async (host) => {
-        const ahead = await forecastOf(host.attach(name));
+      const [status, estimate, stack] = await withHost(flags, async (host) => {
+        const estimate = await forecastOf(host.attach(name));
         const status = await host.session(name).status();
-        return [status, ahead, status.error?.code === "call-error" ? await stackOf(host.attach(name)) : []] as const;
+        return [status, estimate, status.error?.code === "call-error" ? await stackOf(host.attach(name)) : []] as const;
       });
-      if (flags.json) return printJson({ ...status, forecast: ahead });
-      await print(table(factsOf(status, ahead)));
+      if (flags.json) return printJson({ ...status, forecast: estimate });
+      await print(table(factsOf(status, estimate)));
       if (stack.length) await print(stack.join("\n"));
       const next = commandsFor(name, flags);
       for (const waiting of status.waiting) await print(`\n${describeWaiting(waiting, next)}`);
-      if (status.state === "suspended") await print(`\nWork is left. To carry on, run:\n  ${next("resume")}`);
+      if (status.state === "suspended") await print(`\nWork is left. To continue, run:\n  ${next("resume")}`);
     },
   );
 
@@ -45,17 +45,17 @@ async function stackOf(session: Session): Promise<string[]> {
 
 /** Only a session with a list has its whole log read. */
 async function forecastOf(session: Session): Promise<Forecast | undefined> {
-  const lists = await Promise.all(LISTS.map((namespace) => session.recall(namespace)));
+  const lists = await Promise.all(FORECAST_NAMESPACES.map((namespace) => session.recall(namespace)));
   return lists.some(Boolean) ? forecast(await eventsOf(session)) : undefined;
 }
 
 function describeForecast({ list, done, left, tokens, cost }: Forecast): string {
   const price = cost ? `${describeCost(cost.low)} to ${describeCost(cost.high)}` : "cost unknown";
   const basis = done ? "" : " (a rough guess, with none done yet)";
-  return `${left} of ${done + left} ${list} left: ${price}, ${grouped(tokens.low)} to ${grouped(tokens.high)} tokens${basis}`;
+  return `${left} of ${done + left} ${list} left: ${price}, ${formatNumber(tokens.low)} to ${formatNumber(tokens.high)} tokens${basis}`;
 }
 
-function factsOf(status: Status, ahead?: Forecast): string[][] {
+function factsOf(status: Status, estimate?: Forecast): string[][] {
   const facts = {
     Session: status.session,
     State: status.archived ? `${describeState(status)}, archived` : describeState(status),
@@ -64,11 +64,11 @@ function factsOf(status: Status, ahead?: Forecast): string[][] {
     Version: status.version,
     Model: status.model,
     Workspace: status.workspace,
-    Steps: grouped(status.steps),
-    Context: `${grouped(status.contextTokens)} tokens`,
+    Steps: formatNumber(status.steps),
+    Context: `${formatNumber(status.contextTokens)} tokens`,
     Usage: describeUsage(status.usage),
-    Forecast: ahead && describeForecast(ahead),
-    Updated: `${describeSpan(Date.now() - status.updatedAt)} ago`,
+    Forecast: estimate && describeForecast(estimate),
+    Updated: `${describeDuration(Date.now() - status.updatedAt)} ago`,
     Stopped: status.error?.message,
   };
   return Object.entries(facts).flatMap(([label, value]) => (value ? [[label, excerpt(value, 1000)]] : []));

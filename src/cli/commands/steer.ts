@@ -2,16 +2,16 @@ import type { Command } from "commander";
 import { commandsFor } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, printJson } from "../output.ts";
-import { readWords } from "../prompt.ts";
+import { readPrompt } from "../prompt.ts";
 import { sessionCommand, withSession } from "../sessions.ts";
 
 export default (command: Command) =>
-  sessionCommand(command, "Send words to a running turn, for its next step")
+  sessionCommand(command, "Send a message to a running turn, for its next step")
     .argument("<text>", "what to say, or - to read that from standard input")
     .action(async (name: string, text: string, flags: StoreFlags) => {
-      const words = await readWords(text);
+      const message = await readPrompt(text);
       await withSession(name, flags, async (session) => {
-        await session.steer(words);
+        await session.steer(message);
         const { state } = await session.status();
         if (state === "running") inform("Sent. The model will see it at its next step.");
         else inform(`Recorded, but no process is running the session. Run: ${commandsFor(name, flags)("resume")}`);

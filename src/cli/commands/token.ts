@@ -17,12 +17,12 @@ const list = (text: string) => text.split(",").map((word) => word.trim());
 const date = (time: number) => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 
 export default (command: Command) => {
-  command.description("Make, list and revoke the server's tokens");
+  command.description("Create, list and revoke the server's tokens");
 
   withStoreFlags(command.command("create"))
-    .description("Make a token, and print it this once")
+    .description("Create a token, and print it once")
     .option("--tenant <name>", "whose sessions it reaches (default: your own)")
-    .option("--user <name>", "who it stands for")
+    .option("--user <name>", "the user that it acts as")
     .option("--scopes <list>", `of ${SCOPES.join(",")} (default: read,write,approve)`, list)
     .option("--tools <list>", "the only tools that an agent may use for it, as in read,grep,mcp__docs__*", list)
     .option("--expires <duration>", "how long it lasts (default: 30d)")

@@ -4,18 +4,18 @@ import { PerdureError } from "../../core/errors.ts";
 import { exportTraces } from "../../observe/telemetry/exporter.ts";
 import type { Store } from "../../store/store.ts";
 import { sessionsOf } from "../../store/walk.ts";
-import { EXIT, explain, problemOf } from "../exit.ts";
-import { counted } from "../format.ts";
+import { EXIT, problemOf, reportError } from "../exit.ts";
+import { pluralise } from "../format.ts";
 import { inform, print, printJson } from "../output.ts";
-import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
+import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
 
-interface Flags extends UpkeepFlags {
+interface Flags extends AdminFlags {
   since?: string;
   content?: boolean;
 }
 
 export default (command: Command) =>
-  upkeepCommand(command, "Send stored sessions as OpenTelemetry traces, to OTEL_EXPORTER_OTLP_ENDPOINT")
+  adminCommand(command, "Send stored sessions as OpenTelemetry traces, to OTEL_EXPORTER_OTLP_ENDPOINT")
     .argument("[session...]")
     .option("--since <duration>", "every session that ran in this time, as in 7d")
     .option("--tenant <name>", "the sessions' tenant")
@@ -30,12 +30,12 @@ export default (command: Command) =>
           return exportTraces({ store }, flags.since ? recent(store, flags.since, flags.tenant) : named, flags);
         });
         inform(
-          `Sent ${counted(sent.spans, "span")} of ${counted(sent.sessions, "session")}, in ${counted(sent.traces.length, "trace")}.`,
+          `Sent ${pluralise(sent.spans, "span")} of ${pluralise(sent.sessions, "session")}, in ${pluralise(sent.traces.length, "trace")}.`,
         );
         await (flags.json ? printJson(sent) : print(sent.traces.join("\n")));
       } catch (error) {
         if (problemOf(error).code !== "telemetry-refused") throw error;
-        explain(error, flags.json);
+        reportError(error, flags.json);
         process.exitCode = EXIT.failed;
       }
     });

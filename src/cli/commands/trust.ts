@@ -3,7 +3,7 @@ import { loadSettings } from "../../settings/load.ts";
 import { revokeTrust, type Trust } from "../../settings/trust.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { print, printable, printJson } from "../output.ts";
-import { trustIfSound } from "../trust.ts";
+import { trustIfValid } from "../trust.ts";
 
 interface Flags {
   cwd?: string;
@@ -23,20 +23,20 @@ export default (command: Command) =>
   withWorkspaceFlag(command)
     .description("Let this workspace's settings loosen policy and start programs")
     .option("--show", "only list the settings that need trust")
-    .option("--revoke", "take trust back")
+    .option("--revoke", "revoke trust")
     .option("--json", "print JSON")
     .action(async (flags: Flags) => {
-      const { state, workspace, parts } = settle(flags);
+      const { state, workspace, parts } = updateTrust(flags);
       if (flags.json) return printJson({ workspace, state, parts });
       const lines = Object.entries(parts).map(([name, value]) => `  ${name}: ${shown(name, value)}`);
       await print(printable([`${workspace} ${SUMMARIES[state]}`, ...lines].join("\n")));
     });
 
-function settle({ cwd, show, revoke }: Flags): Trust {
+function updateTrust({ cwd, show, revoke }: Flags): Trust {
   const load = () => loadSettings({ workspace: cwd }).trust;
   const trust = load();
   if (show) return trust;
-  if (!revoke) return trust.state === "not-needed" ? trust : trustIfSound(trust);
+  if (!revoke) return trust.state === "not-needed" ? trust : trustIfValid(trust);
   revokeTrust(trust);
   return load();
 }

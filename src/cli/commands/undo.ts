@@ -1,13 +1,13 @@
 import { createInterface } from "node:readline/promises";
 import { type Command, Option } from "commander";
 import { previewUndo, type UndoOptions, undo } from "../../coding/history/index.ts";
-import { describeKeptFile, describePlanned, describeUndo, PRESUMED } from "../../coding/history/report.ts";
+import { describeKeptFile, describePlanned, describeUndo, PRESUMED_HEADING } from "../../coding/history/report.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
 import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
 import { commandsFor } from "../advice.ts";
-import { carryOn, carryOnCommand } from "../carry-on.ts";
-import type { Driven } from "../drive.ts";
+import { resumeSession, resumingCommand } from "../carry-on.ts";
+import type { DrivenSession } from "../drive.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { describeInput } from "../format.ts";
 import { inform, print, printable, printJson } from "../output.ts";
@@ -25,13 +25,13 @@ interface Flags extends LaunchFlags {
 }
 
 export default (command: Command) =>
-  carryOnCommand(command, "Take back the last turn: its conversation and its files")
-    .addOption(new Option("--redo", "take back the last undo").conflicts(["compensate", "onlyCompensate"]))
+  resumingCommand(command, "Undo the last turn: its conversation and its file changes")
+    .addOption(new Option("--redo", "reverse the last undo").conflicts(["compensate", "onlyCompensate"]))
     .option("--compensate", "also run the compensations of the turn's calls")
     .option("--only-compensate", "run the compensations of the turns that are already undone")
     .option("--force", "also restore files that were changed since")
     .option("--keep <paths...>", "leave these files or folders as they are")
-    .option("--only <paths...>", "take back just these files or folders, and keep the conversation")
+    .option("--only <paths...>", "undo only these files or folders, and keep the conversation")
     .option("--dry-run", "list what would happen to the files, and change nothing")
     .option("-y, --yes", "do not ask which files to keep")
     .action((name: string, flags: Flags) => {
@@ -49,15 +49,15 @@ export default (command: Command) =>
           showPlan(session, flags, optionsIn((await workspaceOf(store, name, flags.cwd)).workspace)),
         );
       }
-      return carryOn(name, flags, async (session, { signal, onEvent }) => {
+      return resumeSession(name, flags, async (session, { signal, onEvent }) => {
         // The process has moved to the session's workspace.
         const options = optionsIn(process.cwd());
         const keep = flags.json || flags.yes || !isTerminal() ? options.keep : await askWhatToKeep(session, options);
-        return takeBack(session, flags, { ...options, keep, signal, onEvent: flags.json ? onEvent : undefined });
+        return runUndo(session, flags, { ...options, keep, signal, onEvent: flags.json ? onEvent : undefined });
       });
     });
 
-async function showPlan(session: Driven, flags: Flags, options: UndoOptions): Promise<void> {
+async function showPlan(session: DrivenSession, flags: Flags, options: UndoOptions): Promise<void> {
   const plan = await previewUndo(session, options);
   if (flags.json) return printJson({ session: session.name, ...plan });
   const lines = [
@@ -70,14 +70,14 @@ async function showPlan(session: Driven, flags: Flags, options: UndoOptions): Pr
   await print(lines.map(printable).join("\n") || "No file would change.");
 }
 
-async function askWhatToKeep(session: Driven, options: UndoOptions): Promise<string[] | undefined> {
+async function askWhatToKeep(session: DrivenSession, options: UndoOptions): Promise<string[] | undefined> {
   const isBusy = (await session.status()).state === "running";
   const presumed = isBusy ? [] : (await previewUndo(session, options)).files.filter((file) => file.presumed);
   if (!presumed.length) return options.keep;
   const lines = presumed.map(
     (file, position) => `${String(position + 1).padStart(4)}. ${describePlanned(file, describeInput)}`,
   );
-  inform([PRESUMED, ...lines].map(printable).join("\n"));
+  inform([PRESUMED_HEADING, ...lines].map(printable).join("\n"));
   for (;;) {
     const answer = await ask(
       "Type the numbers of any to keep as they are, or just Enter to undo them all. Ctrl+C cancels: ",
@@ -92,11 +92,11 @@ async function askWhatToKeep(session: Driven, options: UndoOptions): Promise<str
   }
 }
 
-async function takeBack(session: Driven, flags: Flags, options: UndoOptions): Promise<Result> {
+async function runUndo(session: DrivenSession, flags: Flags, options: UndoOptions): Promise<Result> {
   const result = await undo(session, options);
   const { status, output: report, error } = result;
   if (status === "failed" && error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);
-  if (status === "waiting") inform("The undo is recorded, and goes on once this is answered.");
+  if (status === "waiting") inform("The undo is recorded, and continues once this is answered.");
   if (status !== "completed" || !report) return result;
 
   const nothing = options.only ? "The last turn left no change in those files." : "There is nothing to compensate.";
@@ -118,7 +118,7 @@ async function takeBack(session: Driven, flags: Flags, options: UndoOptions): Pr
   }
   if (report.effects.some(({ state }) => state === "compensable")) {
     if (!flags.json && isTerminal() && /^\s*y(es)?\s*$/i.test((await ask("Run their compensations? [y/N] ")) ?? "")) {
-      return takeBack(session, flags, { ...options, keep: undefined, action: "compensate" });
+      return runUndo(session, flags, { ...options, keep: undefined, action: "compensate" });
     }
     inform(`To run their compensations, run:\n  ${next("--only-compensate")}`);
   }
@@ -127,7 +127,7 @@ async function takeBack(session: Driven, flags: Flags, options: UndoOptions): Pr
 
 const isTerminal = () => process.stdin.isTTY && process.stderr.isTTY;
 
-/** Undefined if the person breaks off. */
+/** Returns undefined if the user cancels. */
 async function ask(question: string): Promise<string | undefined> {
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const closed = new Promise<undefined>((resolve) => terminal.once("close", () => resolve(undefined)));

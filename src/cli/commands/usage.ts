@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { DIMENSIONS, type Dimension, type UsageQuery, type UsageRow, usage } from "../../observe/usage.ts";
 import { type StoreFlags, withStoreFlags } from "../flags.ts";
-import { counted, describeCost, grouped } from "../format.ts";
+import { describeCost, formatNumber, pluralise } from "../format.ts";
 import { excerpt, inform, print, printJson, table } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
@@ -31,16 +31,16 @@ export default (command: Command) =>
         [...by.map((_, column) => (column ? "" : "total")), ...cellsOf(total)],
       ];
       await print(table(lines));
-      if (total.unpriced) inform(`The cost leaves out ${counted(total.unpriced, "request")} with no known price.`);
+      if (total.unpriced) inform(`The cost leaves out ${pluralise(total.unpriced, "request")} with no known price.`);
     });
 
 const cellsOf = (row: UsageRow) => [
   row.unpriced && !row.cost ? "unknown" : `${describeCost(row.cost)}${row.unpriced ? "+" : ""}`,
-  grouped(row.inputTokens),
+  formatNumber(row.inputTokens),
   `${Math.floor(100 * row.cachedShare)}%`,
-  grouped(row.outputTokens),
-  grouped(row.requests),
-  grouped(row.calls),
+  formatNumber(row.outputTokens),
+  formatNumber(row.requests),
+  formatNumber(row.calls),
   row.sandboxSeconds.toFixed(1),
 ];
 

@@ -3,13 +3,13 @@ import { verify } from "../../store/verify.ts";
 import { sessionsOf, treeOf } from "../../store/walk.ts";
 import { EXIT } from "../exit.ts";
 import { print, printable, printJson } from "../output.ts";
-import { findSession, type UpkeepFlags, upkeepCommand, withStore } from "../with-store.ts";
+import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
 
 export default (command: Command) =>
-  upkeepCommand(command, "Check that logs are as they were written")
+  adminCommand(command, "Check that logs are intact")
     .argument("[session]", "this one and its children, instead of all")
     .option("--tenant <name>", "only this tenant's")
-    .action((name: string | undefined, flags: UpkeepFlags) =>
+    .action((name: string | undefined, flags: AdminFlags) =>
       withStore(flags, async (store) => {
         const { tenant } = flags;
         const rows = name ? await treeOf(store, await findSession(store, name, tenant)) : sessionsOf(store, { tenant });

@@ -6,10 +6,10 @@ import { loadAllAgents } from "../../host/agent-module.ts";
 import { asAgent } from "../../runtime/agents.ts";
 import type { Store } from "../../store/store.ts";
 import { EXIT } from "../exit.ts";
-import { each, existing, type StoreFlags } from "../flags.ts";
-import { counted } from "../format.ts";
+import { existing, repeatable, type StoreFlags } from "../flags.ts";
+import { pluralise } from "../format.ts";
 import { print, printable, printJson, table } from "../output.ts";
-import { upkeepCommand, withStore } from "../with-store.ts";
+import { adminCommand, withStore } from "../with-store.ts";
 
 interface MoveFlags extends StoreFlags {
   from?: string;
@@ -19,13 +19,13 @@ interface MoveFlags extends StoreFlags {
 export default (command: Command) => {
   command.description("See which versions sessions are on, share new ones out, and move them");
   const add = (usage: string, description: string, isDefault = false) =>
-    upkeepCommand(command.command(usage, { isDefault }), description);
+    adminCommand(command.command(usage, { isDefault }), description);
 
   add("list", "Count the sessions on each version", true).action((flags: StoreFlags) =>
     withStore(flags, (store) => list(store, flags)),
   );
   add("rollout <agent>", "Share an agent's new sessions out among its versions")
-    .argument("<shares...>", "as in v1=90 v2=10", each(share))
+    .argument("<shares...>", "as in v1=90 v2=10", repeatable(share))
     .action(async (agent: string, given: [string, number][], flags: StoreFlags) => {
       const shares = Object.fromEntries(given);
       await withStore(flags, (store) => rollOut(store.documents, agent, shares));
@@ -40,9 +40,9 @@ export default (command: Command) => {
   ] as const;
   for (const [subcommand, act] of moves) {
     subcommand
-      .argument("<modules...>", "modules that export the agents and workflows", each(existing("file")))
+      .argument("<modules...>", "modules that export the agents and workflows", repeatable(existing("file")))
       .option("--from <version>", "only the sessions on this version")
-      .option("--session <name>", "only the sessions of this name (repeatable)", each(String))
+      .option("--session <name>", "only the sessions of this name (repeatable)", repeatable(String))
       .action((modules: string[], flags: MoveFlags) => withStore(flags, (store) => tryOn(store, modules, act, flags)));
   }
 };
@@ -101,7 +101,7 @@ async function tryOn(store: Store, modules: string[], act: typeof check, flags: 
     }
     const left = own.filter(({ reason }) => reason);
     if (left.length) process.exitCode = EXIT.failed;
-    const done = `${own.length - left.length} of ${counted(own.length, "session")}`;
+    const done = `${own.length - left.length} of ${pluralise(own.length, "session")}`;
     for (const { tenant, session, verdict, reason } of left) lines.push(`${tenant}/${session} ${verdict}: ${reason}`);
     if (act === check) lines.push(`${done} of ${agent.name} would fit.`);
     else if (agent.version)

@@ -4,7 +4,7 @@ import { PerdureError } from "../../core/errors.ts";
 import { loadAgentModule } from "../../host/agent-module.ts";
 import { Launcher } from "../../host/launcher.ts";
 import { PAUSE_AFTER_MS } from "../../host/stored-session.ts";
-import { count, duration, each, existing, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
+import { count, duration, existing, repeatable, type StoreFlags, upTo, withStoreFlags } from "../flags.ts";
 import { printJson } from "../output.ts";
 import { loadServerModule } from "../server-module.ts";
 import { startTelemetry } from "../sessions.ts";
@@ -35,8 +35,8 @@ const log: Logger = (line) => void printJson({ time: new Date().toISOString(), .
 
 export default (command: Command) =>
   withStoreFlags(command)
-    .description("Advance the sessions of a PostgreSQL store, as Temporal hands them out")
-    .option("--agent <module>", "an agent, or one version of it (repeatable)", each(existing("file")))
+    .description("Run a cluster worker, on PostgreSQL and Temporal")
+    .option("--agent <module>", "an agent, or one version of it (repeatable)", repeatable(existing("file")))
     .option("--temporal <host:port>", "Temporal's address (default: TEMPORAL_ADDRESS, or localhost:7233)")
     .option("--queue <name>", "Temporal's task queue, one for each store (default: perdure)")
     .option("--concurrency <n>", "how many sessions it runs at once (default: 100)", count)
@@ -45,16 +45,14 @@ export default (command: Command) =>
     .option("--move-workspaces", "give each coding session a copy of its workspace, saved to PERDURE_OBJECTS")
     .addOption(
       moving("--warm <folder>", "a template to keep copies of, from the start (repeatable)").argParser(
-        each(existing("directory")),
+        repeatable(existing("directory")),
       ),
     )
     .addOption(
       moving("--spares <n>", `how many copies of a template are kept ready (default: ${SPARES})`).argParser(upTo(100)),
     )
     .addOption(
-      moving("--pause-after <duration>", "how long a resting session keeps its copy (default: 10m)").argParser(
-        duration,
-      ),
+      moving("--pause-after <duration>", "how long an idle session keeps its copy (default: 10m)").argParser(duration),
     )
     .option("-p, --port <n>", "serve /healthz and /metrics on this port, or with 0 on any free one", upTo(65_535))
     .option("--host <address>", "the address for those", "127.0.0.1")

@@ -11,7 +11,7 @@ import { createSandbox } from "../../sandbox/index.ts";
 import { readManifest } from "../../settings/manifest.ts";
 import { Bucket } from "../../store/bucket.ts";
 import { buildWorkspace, collectOutputs, isBucket } from "../../workspace/manifest.ts";
-import { each, existing } from "../flags.ts";
+import { existing, repeatable } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 
 export default (command: Command) => {
@@ -24,7 +24,7 @@ export default (command: Command) => {
     .option(
       "--allow <path>",
       "let it take files from here, beyond its own folder (repeatable)",
-      each((path) => (isBucket(path) ? path : resolve(path))),
+      repeatable((path) => (isBucket(path) ? path : resolve(path))),
     )
     .option("--json", "print JSON")
     .action(build);
@@ -67,7 +67,7 @@ async function setUp(command: string, { home, policy, current, credentials }: Co
   const proxy = await startEgressProxy({ home, credentials, allowed: () => current().hosts, onRefused });
   const directory = join(home, "sandboxes", randomUUID());
   const egress = { socket: proxy.socket, caFile: proxy.caFile };
-  // A manifest may be a stranger's, so its command is confined whatever mode the user works in.
+  // A manifest may be untrusted, so its command is sandboxed whatever mode the user works in.
   const sandbox = createSandbox({ ...policy, mode: "workspace-write", directory, egress });
   try {
     const onOutput = (text: string) => void process.stderr.write(printable(text));

@@ -11,7 +11,7 @@ const DAY = 1440 * MINUTE;
 const TENANTS = ["acme", "default", "acme", "northwind", "default"];
 const [OLD_CODER, CODER] = [coder("1.4"), coder("1.5")];
 const AGENTS = [OLD_CODER, support, analyst, auditor, translator, CODER];
-const BUG = "Cart totals are a cent off. Find out why, mend it and ship it.";
+const BUG = "Cart totals are a cent off. Find out why, fix it and ship it.";
 
 export async function demoConsole(flags: { open?: boolean }): Promise<void> {
   inform(
@@ -46,7 +46,7 @@ async function fillMonth(runtime: Runtime): Promise<void> {
         continue;
       }
       const session = runtime.session(days > 12 ? OLD_CODER : CODER, `issue-${300 + count}`, { tenant });
-      await session.run(`Issue ${300 + count}: mend the failing cart test.`);
+      await session.run(`Issue ${300 + count}: fix the failing cart test.`);
       await session.approve(undefined, { by: "operator" });
       await session.resume();
     }
@@ -54,9 +54,9 @@ async function fillMonth(runtime: Runtime): Promise<void> {
 }
 
 async function fillToday(runtime: Runtime): Promise<void> {
-  const run = (minutesAgo: number, agent: Agent, tenant: string, name: string, words: string) => {
+  const run = (minutesAgo: number, agent: Agent, tenant: string, name: string, prompt: string) => {
     time.past = Date.now() - minutesAgo * MINUTE;
-    return runtime.session(agent, name, { tenant }).run(words);
+    return runtime.session(agent, name, { tenant }).run(prompt);
   };
   await run(190, auditor, "northwind", "year-audit", "Audit every week of last year.");
   await run(95, translator, "acme", "catalogue-fr", "Translate the spring catalogue into French.");
@@ -67,12 +67,12 @@ async function fillToday(runtime: Runtime): Promise<void> {
 }
 
 /** Stops a runtime in the middle of a turn, and leaves the turn to another. */
-async function crashMidway(doomed: Runtime): Promise<void> {
+async function crashMidway(runtime: Runtime): Promise<void> {
   time.past = Date.now() - 4 * MINUTE;
   let requests = 0;
-  await doomed.session(CODER, "cart-rounding").run(BUG, {
-    onEvent: ({ type }) => void (type === "model.requested" && ++requests === 3 && doomed.close({ grace: 0 })),
+  await runtime.session(CODER, "cart-rounding").run(BUG, {
+    onEvent: ({ type }) => void (type === "model.requested" && ++requests === 3 && runtime.close({ grace: 0 })),
   });
-  await doomed.close();
+  await runtime.close();
   time.past += 2500;
 }

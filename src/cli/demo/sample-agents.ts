@@ -1,11 +1,11 @@
-// Make-believe agents for `perdure demo --console`. Their tools touch nothing, and their times and prices are invented.
+// Sample agents for `perdure demo --console`. Their tools do nothing, and their times and prices are invented.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { agent, content, ModelError, OutcomeUnknown, subagent, type Tool, tool, workflow } from "../../index.ts";
 import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.ts";
 import { systemClock } from "../../tools/clock.ts";
 
-/** While `past` is set, the sessions live in it, and work takes no real time. */
+/** While `past` is set, it is the sessions' clock, and work takes no real time. */
 export const time: { past?: number } = {};
 export const clock = { ...systemClock, now: () => time.past ?? Date.now() };
 
@@ -16,7 +16,7 @@ async function spend(milliseconds: number): Promise<void> {
 
 const call = (text: string, name: string, input: object): ScriptedReply => ({ text, calls: [{ name, input }] });
 
-const pretend = (
+const fakeTool = (
   name: string,
   milliseconds: number,
   answer: (input: Record<string, unknown>) => unknown,
@@ -32,7 +32,7 @@ const pretend = (
   } as Parameters<typeof tool>[0]) as Tool;
 
 /** Plays its steps in order. Its prompt grows by the step, and is cached but for the newest part. */
-function playing(id: string, script: (ScriptedReply | Error)[], missAt?: number) {
+function fakeModel(id: string, script: (ScriptedReply | Error)[], missAt?: number) {
   return scriptedModel(
     async ({ step }) => {
       await spend(1300 + ((step * 733) % 1900));
@@ -60,7 +60,7 @@ const DIFF = `--- src/cart.ts
 const reviewer = agent({
   name: "reviewer",
   description: "Reviews a change.",
-  model: playing("small", [{ text: "The change is right. No other caller rounds per line." }]),
+  model: fakeModel("small", [{ text: "The change is right. No other caller rounds per line." }]),
 });
 
 const CODING = [
@@ -79,16 +79,16 @@ export const coder = (version: string) =>
     name: "coder",
     version,
     instructions: "You work on the checkout service. Run the tests before and after a change, and keep changes small.",
-    model: playing("large", CODING, 3),
+    model: fakeModel("large", CODING, 3),
     tools: [
-      pretend("bash", 4200, ({ command }) =>
+      fakeTool("bash", 4200, ({ command }) =>
         command === "npm test" ? "214 passed" : "FAIL cart: expected 59.97, got 59.98",
       ),
-      pretend("edit", 30, () =>
+      fakeTool("edit", 30, () =>
         content({ type: "text", text: "Edited src/cart.ts." }, { type: "detail", kind: "diff", value: DIFF }),
       ),
       subagent(reviewer),
-      pretend("deploy", 6000, () => "checkout is live", { approval: true }),
+      fakeTool("deploy", 6000, () => "checkout is live", { approval: true }),
     ],
   });
 
@@ -117,15 +117,15 @@ export const support = agent({
   name: "support",
   version: "2.1",
   instructions: "You answer a shop's customers. Refund what arrived broken.",
-  model: playing("small", REFUNDING),
+  model: fakeModel("small", REFUNDING),
   tools: [
-    pretend("find_order", 400, (input) =>
+    fakeTool("find_order", 400, (input) =>
       content(
         { type: "text", text: "Delivered: 2 mugs, $48.00" },
         { type: "detail", kind: "mcp-app", value: { html: ORDER_APP, input, result: { content: [] } } },
       ),
     ),
-    pretend(
+    fakeTool(
       "refund",
       900,
       () => {
@@ -143,18 +143,18 @@ const ask = workflow({
   run: (_, ctx) => ctx.ask("Which region should the report lead with?", { form: ["Europe", "Americas", "Asia"] }),
 });
 
-const query = pretend("query", 2500, () => ({ rows: 1284 }));
+const query = fakeTool("query", 2500, () => ({ rows: 1284 }));
 const querying = (n: number) => call("", "query", { sql: `select * from sales where week = ${n + 1}` });
 
 export const analyst = agent({
   name: "analyst",
-  model: playing("large", [querying(0), call("", "ask", {}), { text: "The report is ready." }]),
+  model: fakeModel("large", [querying(0), call("", "ask", {}), { text: "The report is ready." }]),
   tools: [query, ask],
 });
 
 export const auditor = agent({
   name: "auditor",
-  model: playing(
+  model: fakeModel(
     "small",
     Array.from({ length: 52 }, (_, week) => querying(week)),
   ),
@@ -164,7 +164,7 @@ export const auditor = agent({
 
 export const translator = agent({
   name: "translator",
-  model: playing("small", [
+  model: fakeModel("small", [
     new ModelError("model-quota", "The model's server refused the request: the key has no credit."),
   ]),
 });

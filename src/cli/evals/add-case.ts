@@ -82,8 +82,8 @@ async function startingFiles(events: Event[], launch: Launch | undefined, cases:
   const hidden = (path: string) => isDenied(path) || path.startsWith(cases + sep);
   const snapshots = new Snapshots({ workspace: place.workspace, home: perdureHome(), hidden });
   const id = (whole && (isExact(whole) ? whole.base : whole.from)) ?? (await snapshots.take());
-  // File tools take no snapshot, so what they wrote before this one is taken back. Ignored files stay out.
-  const { store } = snapshots.site;
+  // File tools take no snapshot, so revert what they wrote before this one. Ignored files stay out.
+  const { store } = snapshots.context;
   const held = await store.files(id);
   const earlier = writes
     .slice(0, whole && writes.indexOf(whole))

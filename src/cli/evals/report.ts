@@ -2,7 +2,7 @@ import type { EvalReport } from "../../observe/evals/evaluate.ts";
 import { faultOf } from "../../observe/evals/formats.ts";
 import type { Estimate, Summary } from "../../observe/evals/statistics.ts";
 import type { Trial } from "../../observe/evals/trial.ts";
-import { counted, describeCost, grouped } from "../format.ts";
+import { describeCost, formatNumber, pluralise } from "../format.ts";
 import { excerpt, paint, table } from "../output.ts";
 
 const COLOURS = { passed: "green", failed: "red", error: "yellow" } as const;
@@ -31,7 +31,7 @@ export function describeReport({ candidate, baseline, difference, trials }: Eval
       ({ passRate: { value, low, high } }) => `${points(value)}% (${points(low)} to ${points(high)})`,
     ),
     figure("cost a trial", ({ cost }) => describeCost(cost)),
-    figure("tokens a trial", ({ tokens }) => grouped(tokens)),
+    figure("tokens a trial", ({ tokens }) => formatNumber(tokens)),
     figure("steps a trial", ({ steps }) => steps.toFixed(1)),
   ];
   const errors = trials.filter(({ outcome }) => outcome === "error").length;
@@ -40,8 +40,8 @@ export function describeReport({ candidate, baseline, difference, trials }: Eval
     table(rows),
     "\nIn brackets: the 95% interval.",
     difference && describeDifference(difference),
-    labelled && `Model-labelled: ${counted(labelled, "trial")} of ${trials.length}.`,
-    errors && `Not counted: ${counted(errors, "trial")} with an error. The same command tries only those again.`,
+    labelled && `Model-labelled: ${pluralise(labelled, "trial")} of ${trials.length}.`,
+    errors && `Not counted: ${pluralise(errors, "trial")} with an error. The same command tries only those again.`,
   ]
     .filter(Boolean)
     .join("\n");

@@ -1,4 +1,4 @@
-// A user's agent works in the current directory, and a process has only one. So each trial is played by its own.
+// A user's agent works in the current directory, and a process has only one. So each trial runs in its own process.
 
 import { fork } from "node:child_process";
 import { once } from "node:events";
@@ -9,21 +9,21 @@ import { type Play, playTrial } from "../../observe/evals/trial.ts";
 import { EXIT, problemOf } from "../exit.ts";
 import { withRuntime } from "../sessions.ts";
 
-interface Order {
+interface TrialRequest {
   play: Play;
   launch: Launch;
   store: string;
 }
 
-type Answer = { result: Result } | { problem: Problem };
+type TrialResponse = { result: Result } | { problem: Problem };
 
-export async function playElsewhere(order: Order): Promise<Result> {
-  if (order.store === ":memory:")
+export async function runTrialInSubprocess(request: TrialRequest): Promise<Result> {
+  if (request.store === ":memory:")
     throw new PerdureError("invalid-store", "Trials share the store. Give --store a file.");
   const child = fork(process.argv[1] ?? "", ["eval", "play"], { stdio: ["ignore", 2, 2, "ipc"] });
-  let answer: Answer | undefined;
-  child.on("message", (message: Answer | "ready") => {
-    if (message === "ready") child.send(order);
+  let answer: TrialResponse | undefined;
+  child.on("message", (message: TrialResponse | "ready") => {
+    if (message === "ready") child.send(request);
     else answer = message;
   });
   const [code, signal] = await once(child, "close");
@@ -35,13 +35,13 @@ export async function playElsewhere(order: Order): Promise<Result> {
   throw new PerdureError(problem.code, problem.message);
 }
 
-export async function servePlay(): Promise<void> {
-  const send = (message: Answer | "ready") => new Promise((resolve) => process.send?.(message, resolve));
+export async function serveTrial(): Promise<void> {
+  const send = (message: TrialResponse | "ready") => new Promise((resolve) => process.send?.(message, resolve));
   if (!process.send) throw new PerdureError("invalid-command", "This is a part of perdure eval. Run that instead.");
-  // The run was killed. The trial stops with it, and the next run carries both on.
+  // The eval was killed. The trial stops with it, and the next run resumes both.
   process.on("disconnect", () => process.exit(EXIT.terminated));
-  const [[order]] = await Promise.all([once(process, "message"), send("ready")]);
-  const { play, launch, store }: Order = order;
+  const [[request]] = await Promise.all([once(process, "message"), send("ready")]);
+  const { play, launch, store }: TrialRequest = request;
   try {
     process.chdir(play.workspace);
     const { agent, options } = await launchAgent({ ...launch, cwd: play.workspace }, { store });

@@ -5,8 +5,8 @@ import { QUESTIONS } from "./questions.ts";
 /** A question waits for a pause in typing, so that a key meant for the editor cannot answer it. */
 const PAUSE_MS = 1000;
 
-/** Puts a session's open questions to the person, one at a time. */
-export class Asker {
+/** Shows a session's open questions to the user, one at a time. */
+export class QuestionQueue {
   /** When the editor last took a key of a message that is not yet sent. */
   typedAt = 0;
   readonly #chat: Chat;
@@ -23,7 +23,7 @@ export class Asker {
     return this.#open !== undefined;
   }
 
-  /** Asks again what was put off. */
+  /** Shows postponed questions again. */
   reopen(): void {
     this.#postponed.clear();
     this.review();
@@ -31,19 +31,19 @@ export class Asker {
 
   /** Makes the screen agree with what the session waits for. */
   review(): void {
-    const { link, screen } = this.#chat;
-    const { name } = link.session;
-    const waits = (link.status?.waiting ?? []).flatMap((waiting) => {
+    const { connection, screen } = this.#chat;
+    const { name } = connection.session;
+    const waits = (connection.status?.waiting ?? []).flatMap((waiting) => {
       const ask = QUESTIONS[waiting.kind];
       return ask
         ? {
             key: `${name} ${waiting.id}`,
-            ask: (signal: AbortSignal): Promise<unknown> => ask(waiting, { screen, link, signal }),
+            ask: (signal: AbortSignal): Promise<unknown> => ask(waiting, { screen, connection, signal }),
           }
         : [];
     });
-    if (link.planning && link.proposal && !link.running) {
-      waits.push({ key: `${name} plan ${link.proposal}`, ask: (signal) => askAboutPlan(this.#chat, signal) });
+    if (connection.planning && connection.proposal && !connection.running) {
+      waits.push({ key: `${name} plan ${connection.proposal}`, ask: (signal) => askAboutPlan(this.#chat, signal) });
     }
     if (this.#open) {
       if (!waits.some(({ key }) => key === this.#open?.key)) this.#open.withdraw.abort();
@@ -61,15 +61,15 @@ export class Asker {
     const { ask, key } = next;
     const withdraw = new AbortController();
     this.#open = { key, withdraw };
-    // Whatever comes of it, it is not asked again unbidden: the status may lag behind the answer.
+    // Never ask it again automatically, since the status may lag behind the answer.
     this.#postponed.add(key);
     screen.ring();
-    this.#chat.attempt(async () => {
+    this.#chat.runAction(async () => {
       try {
         await ask(withdraw.signal);
       } finally {
         this.#open = undefined;
-        await link.refresh();
+        await connection.refresh();
       }
     });
   }

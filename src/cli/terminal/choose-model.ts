@@ -1,10 +1,10 @@
-// From nothing to a model: a provider, its address and key, and one of the models that it lists.
+// The dialogs that set up a model: a provider, its address and key, and one of the models that it lists.
 
 import { codeOf, messageOf } from "../../core/errors.ts";
 import { accessTo } from "../../models/access.ts";
 import type { ListedModel } from "../../models/catalog.ts";
 import { type Environment, PROVIDER_NAMES, PROVIDERS, type ProviderName } from "../../models/providers.ts";
-import { keyFault, keyFile, storeLogin } from "../../settings/keys.ts";
+import { keyFile, storeLogin, validateKey } from "../../settings/keys.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import { isHttpUrl } from "../flags.ts";
 import type { Screen } from "./screen.ts";
@@ -16,14 +16,14 @@ export interface ModelChoice {
   baseUrl?: string;
 }
 
-type Finding = () => Promise<ModelChoice | undefined>;
+type ChooseModel = () => Promise<ModelChoice | undefined>;
 
 /** How many of the table's providers the first menu shows. */
 const FEATURED = 6;
-const USUAL_SERVER = "http://localhost:8080/v1";
+const DEFAULT_SERVER = "http://localhost:8080/v1";
 
 /** The ways to get a model: those that the settings name, and each provider. */
-export function modelChoices(screen: Screen, workspace: string, env: Environment = process.env): Choice<Finding>[] {
+export function modelChoices(screen: Screen, workspace: string, env: Environment = process.env): Choice<ChooseModel>[] {
   const { settings } = loadSettings({ workspace });
   const named = new Set([settings.model ?? [], Object.keys(settings.models ?? {})].flat());
   const providers = PROVIDER_NAMES.map((provider) => ({
@@ -32,7 +32,7 @@ export function modelChoices(screen: Screen, workspace: string, env: Environment
     value: () => setUp(screen, provider, env),
   }));
   const others = providers.slice(FEATURED);
-  const more: Choice<Finding> = {
+  const more: Choice<ChooseModel> = {
     label: "More providers",
     hint: `${others
       .slice(0, 4)
@@ -60,11 +60,11 @@ export async function chooseModel(screen: Screen, workspace: string, current = "
   return find?.();
 }
 
-/** The provider whose key an error asks for, if that is what it does. */
-export const lackingKey = (message: string) =>
+/** The provider whose key an error message asks for, if any. */
+export const providerMissingKey = (message: string) =>
   PROVIDER_NAMES.find((provider) => message.endsWith(`set ${PROVIDERS[provider].keyVariables[0]}.`));
 
-/** For a model that is already chosen, so that its first request is the trial. Says whether a key was given. */
+/** Asks for the key of a model that is already chosen, without checking it. Returns whether one was given. */
 export async function storePastedKey(screen: Screen, provider: ProviderName, baseUrl?: string): Promise<boolean> {
   const key = await askForKey(screen, provider);
   if (key) store(screen, provider, key, baseUrl);
@@ -110,16 +110,16 @@ async function askForKey(screen: Screen, provider: ProviderName): Promise<string
   const whose = provider === "compatible" ? "the server's" : `your ${label}`;
   const title = `Paste ${whose} API key${cloud ? ", or press Enter to use your cloud sign-in" : ""}`;
   const key = await screen.ask(field({ title }, { secret: true }));
-  const fault = key === undefined || (cloud && !key) ? undefined : keyFault(key);
-  if (!fault) return key;
-  screen.print(warning(fault));
+  const problem = key === undefined || (cloud && !key) ? undefined : validateKey(key);
+  if (!problem) return key;
+  screen.print(warning(problem));
   return askForKey(screen, provider);
 }
 
 async function askForAddress(screen: Screen, provider: ProviderName): Promise<string | undefined> {
   const { cloud, baseUrl: urlIn } = PROVIDERS[provider];
   const title = cloud?.question ?? "The server's URL, ending in its version";
-  const placeholder = cloud ? "" : USUAL_SERVER;
+  const placeholder = cloud ? "" : DEFAULT_SERVER;
   const typed = await screen.ask(field({ title }, { placeholder }));
   if (typed === undefined) return undefined;
   const baseUrl = cloud?.variable && !isHttpUrl(typed) ? urlIn({ [cloud.variable]: typed }) : typed || placeholder;

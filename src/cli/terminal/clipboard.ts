@@ -47,6 +47,6 @@ export async function pastedImage(): Promise<ImagePart> {
     const cause = isMissing
       ? `Pasting an image needs ${program}. Install it`
       : "The clipboard holds no image. Copy one";
-    throw new PerdureError("invalid-image", `${cause}, or drop the picture's file here.`);
+    throw new PerdureError("invalid-image", `${cause}, or drop the image file here.`);
   }
 }

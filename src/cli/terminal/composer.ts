@@ -20,10 +20,10 @@ const selectList = { selectedPrefix: cyan, selectedText: cyan, description: dim,
 const TAB = "⇥";
 const editable = (text: string) => printable(text).replaceAll("\t", TAB);
 
-/** What the editor's text stands for. */
+/** Turns the tab placeholders back into tabs. */
 export const withTabs = (text: string) => text.replaceAll(TAB, "\t");
 
-/** The editor, with what it remembers and the ways to fill it. */
+/** The message editor, with its history and pasted images. */
 export class Composer extends Editor {
   readonly #screen: Screen;
   readonly #history = readHistory();
@@ -54,7 +54,7 @@ export class Composer extends Editor {
     this.#screen.draw();
   }
 
-  remember(text: string): void {
+  saveToHistory(text: string): void {
     if (text === this.#history.at(-1)) return;
     this.#history.push(text);
     this.addToHistory(editable(text));
@@ -77,7 +77,7 @@ export class Composer extends Editor {
     if (text !== undefined) this.fill(text);
   }
 
-  async editOutside(): Promise<void> {
+  async openInEditor(): Promise<void> {
     const editor = process.env.VISUAL || process.env.EDITOR || "vi";
     const folder = mkdtempSync(join(tmpdir(), "perdure-"));
     const file = join(folder, "message.md");
@@ -85,7 +85,7 @@ export class Composer extends Editor {
       writeFileSync(file, withTabs(this.getExpandedText()));
       // The variable may hold flags, as in `code --wait`.
       const edit = () => once(spawn("sh", ["-c", `${editor} "$1"`, "sh", file], { stdio: "inherit" }), "exit");
-      const [code] = await this.#screen.lend(edit);
+      const [code] = await this.#screen.handOver(edit);
       if (code !== 0)
         throw new PerdureError("editor-failed", `${editor} failed, so the message is unchanged. Check $EDITOR.`);
       this.fill(new TextDecoder().decode(readFileSync(file)).trimEnd());

@@ -3,7 +3,7 @@ import { headline } from "../advice.ts";
 import type { Chat } from "./chat.ts";
 import { withTabs } from "./composer.ts";
 import { QUESTIONS } from "./questions.ts";
-import type { Stage } from "./screen.ts";
+import type { View } from "./screen.ts";
 import { goBack } from "./slash/changes.ts";
 import { type Block, paragraph, safe } from "./view/layout.ts";
 import { statusLines } from "./view/status-line.ts";
@@ -15,21 +15,21 @@ const FRAME_MS = 100;
 const TWICE_MS = 2000;
 
 /** The editor, the lines around it, and what each key does. */
-export class Controls implements Stage {
+export class Controls implements View {
   readonly #chat: Chat;
   #armed?: { key: string; hint: string; timer: NodeJS.Timeout };
 
   constructor(chat: Chat) {
     this.#chat = chat;
     chat.composer.onSubmit = (text) => this.#submit(text);
-    setInterval(() => chat.link.running && !chat.screen.asking && chat.screen.draw(), FRAME_MS).unref();
+    setInterval(() => chat.connection.running && !chat.screen.asking && chat.screen.draw(), FRAME_MS).unref();
   }
 
-  readonly live: Block = (page) => this.#chat.link.conversation.live(page);
+  readonly live: Block = (page) => this.#chat.connection.conversation.live(page);
 
   readonly prompt: Block = ({ width }) => {
-    const { composer, link, opened, window, windowIsGuess } = this.#chat;
-    const { planning, status } = link;
+    const { composer, connection, opened, window, windowIsGuess } = this.#chat;
+    const { planning, status } = connection;
     composer.borderColor = composer.getText().startsWith("!") ? yellow : planning ? magenta : dim;
     const facts = {
       ...status,
@@ -37,7 +37,7 @@ export class Controls implements Stage {
       sandbox: opened?.sandbox,
       effort: opened?.effort,
       planning,
-      acceptsEdits: link.acceptsEdits,
+      acceptsEdits: connection.acceptsEdits,
       window,
       windowIsGuess,
     };
@@ -50,41 +50,44 @@ export class Controls implements Stage {
   };
 
   intercept(data: string): boolean {
-    const { screen, asker, place } = this.#chat;
+    const { screen, questions, app } = this.#chat;
     const key = parseKey(data);
     if (key !== this.#armed?.key) this.#disarm();
     if (key === "ctrl+z") screen.suspend();
     // The question is in the log, so it will be there when the session is next opened.
-    else if (asker.asking && screen.asking && (key === "ctrl+c" || key === "ctrl+d")) place.leave();
+    else if (questions.asking && screen.asking && (key === "ctrl+c" || key === "ctrl+d")) app.leave();
     else return false;
     return true;
   }
 
   press(data: string): void {
-    const { composer, asker } = this.#chat;
+    const { composer, questions } = this.#chat;
     const action = this.#actionOf(parseKey(data));
-    if (action) return this.#chat.attempt(action);
+    if (action) return this.#chat.runAction(action);
     composer.handleInput(data);
-    asker.typedAt = composer.isEmpty ? 0 : Date.now();
+    questions.typedAt = composer.isEmpty ? 0 : Date.now();
   }
 
   #actionOf(key: string | undefined): (() => unknown) | undefined {
     const chat = this.#chat;
-    const { composer, link } = chat;
-    const unfinished = link.running || (link.status?.state ?? "idle") !== "idle";
+    const { composer, connection } = chat;
+    const unfinished = connection.running || (connection.status?.state ?? "idle") !== "idle";
     switch (key) {
       case "escape":
         if (composer.isShowingAutocomplete()) return undefined;
-        if (unfinished) return () => link.interrupt();
-        return () => this.#twice(key, "Esc again to go back to an earlier message") && goBack(chat);
+        if (unfinished) return () => connection.interrupt();
+        return () => this.#isSecondPress(key, "Esc again to go back to an earlier message") && goBack(chat);
       case "ctrl+alt+[":
         // Two Escapes that arrive together.
-        return () => (unfinished ? link.interrupt() : goBack(chat));
+        return () => (unfinished ? connection.interrupt() : goBack(chat));
       case "ctrl+c":
         if (!composer.isEmpty) return () => composer.fill("");
-        return () => (this.#twice(key, "Ctrl+C again to quit") ? chat.place.leave() : link.running && link.interrupt());
+        return () =>
+          this.#isSecondPress(key, "Ctrl+C again to quit")
+            ? chat.app.leave()
+            : connection.running && connection.interrupt();
       case "ctrl+d":
-        return composer.isEmpty ? () => chat.place.leave() : undefined;
+        return composer.isEmpty ? () => chat.app.leave() : undefined;
       case "alt+enter":
         return () => {
           const text = composer.getExpandedText().trim();
@@ -93,29 +96,29 @@ export class Controls implements Stage {
         };
       case "ctrl+b":
         // With nothing to move, it is the editor's key for one character back.
-        if (!link.conversation.runningTools.length) return undefined;
-        return () => link.write((session) => session.remember("background", Date.now()));
+        if (!connection.conversation.runningTools.length) return undefined;
+        return () => connection.write((session) => session.remember("background", Date.now()));
       case "ctrl+r":
         return () => composer.searchHistory();
       case "ctrl+g":
-        return () => composer.editOutside();
+        return () => composer.openInEditor();
       case "ctrl+v":
         return () => composer.pasteImage();
       case "shift+tab":
-        return () => link.plan(!link.planning);
+        return () => connection.plan(!connection.planning);
     }
   }
 
   #submit(typed: string, queue = false): void {
     const text = withTabs(typed);
-    const { composer, link, asker } = this.#chat;
-    asker.typedAt = 0;
+    const { composer, connection, questions } = this.#chat;
+    questions.typedAt = 0;
     if (!text) {
-      if (link.status?.state === "suspended" && !link.running) link.retry();
-      return asker.reopen();
+      if (connection.status?.state === "suspended" && !connection.running) connection.retry();
+      return questions.reopen();
     }
-    composer.remember(text);
-    this.#chat.attempt(() =>
+    composer.saveToHistory(text);
+    this.#chat.runAction(() =>
       this.#chat.submit(text, { queue }).catch((error) => {
         if (composer.isEmpty && !text.startsWith("/")) composer.fill(text);
         throw error;
@@ -123,7 +126,7 @@ export class Controls implements Stage {
     );
   }
 
-  #twice(key: string, hint: string): boolean {
+  #isSecondPress(key: string, hint: string): boolean {
     const again = this.#armed?.key === key;
     this.#disarm();
     if (!again) this.#armed = { key, hint, timer: setTimeout(() => this.#disarm(), TWICE_MS) };
@@ -138,7 +141,7 @@ export class Controls implements Stage {
 
   /** What the session is doing, or needs. */
   #activity(width: number): string[] {
-    const { status, running, conversation } = this.#chat.link;
+    const { status, running, conversation } = this.#chat.connection;
     if (this.#armed) return paragraph(this.#armed.hint, width, "  ", dim);
     if (running) {
       const seconds = Math.max(0, Math.floor((Date.now() - (conversation.since ?? Date.now())) / 1000));
@@ -150,7 +153,7 @@ export class Controls implements Stage {
     }
     if (!status) return paragraph("/ commands · @ files · ! shell · /help for keys", width, "  ", dim);
     if (status.state === "suspended")
-      return paragraph("Work is left. Enter carries on, and Esc drops it.", width, "  ", yellow);
+      return paragraph("Work is left. Enter resumes it, and Esc drops it.", width, "  ", yellow);
     return status.waiting.flatMap((waiting) => {
       const advice = QUESTIONS[waiting.kind] && this.#chat.composer.isEmpty ? ". Enter to answer." : "";
       return paragraph(safe(headline(waiting)) + advice, width, "  ", yellow);

@@ -1,4 +1,4 @@
-// What was typed, one JSON string a line. It is a convenience, so a file that cannot be used is done without.
+// The input history, one JSON string a line. It is a convenience, so file errors are ignored.
 
 import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";

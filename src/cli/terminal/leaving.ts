@@ -3,12 +3,12 @@ import type { Client } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { describeUsage } from "../format.ts";
 import { inform, paint, printable } from "../output.ts";
-import { exitCodeAt } from "../signals.ts";
+import { exitCodeForSignal } from "../signals.ts";
 import type { Chat } from "./chat.ts";
 import type { Screen } from "./screen.ts";
 
 /** `left` resolves on `leave`, on a signal, and when the terminal or the daemon has gone. */
-export function untilLeft(screen: Screen, client: Client) {
+export function watchForQuit(screen: Screen, client: Client) {
   let leave = () => {};
   const left = new Promise<void>((resolve) => {
     leave = resolve;
@@ -18,7 +18,7 @@ export function untilLeft(screen: Screen, client: Client) {
     process.on(signal, () => {
       // Ctrl+C is a key here. As a signal it is meant for a program that has borrowed the terminal.
       if (!screen.isOpen && signal === "SIGINT") return;
-      process.exitCode = exitCodeAt(signal);
+      process.exitCode = exitCodeForSignal(signal);
       leave();
     });
   }
@@ -27,22 +27,22 @@ export function untilLeft(screen: Screen, client: Client) {
   return { leave, left };
 }
 
-/** Lets go of the session, once the screen is closed, and says what goes on and how to get back to it. */
-export async function letGo({ link, place }: Chat): Promise<void> {
-  const { session, status, running } = link;
-  const { daemon, flags } = place;
+/** Detaches from the session once the screen is closed, and prints what is still running and how to return to it. */
+export async function detach({ connection, app }: Chat): Promise<void> {
+  const { session, status, running } = connection;
+  const { daemon, flags } = app;
   const next = commandsFor(session.name, flags);
-  link.close();
-  const goesOn = daemon && !daemon.stopped.aborted;
-  const hasJobs = goesOn && status && (await daemon.status()).withJobs.includes(session.name);
-  await place.close();
+  connection.close();
+  const daemonContinues = daemon && !daemon.stopped.aborted;
+  const hasJobs = daemonContinues && status && (await daemon.status()).withJobs.includes(session.name);
+  await app.close();
   if (!status) return;
   const advise = (lead: string, command: string) => inform(`${lead}, run:\n  ${printable(command)}`);
   inform(paint("dim", `${session.name} · ${describeUsage(status.usage)}`));
-  if (running && goesOn) {
+  if (running && daemonContinues) {
     advise("The turn goes on in the background. To follow it", next("attach"));
     advise("To stop it", next("interrupt"));
-  } else advise(running ? "The turn is paused, with nothing lost. To carry on" : "To come back to it", next("attach"));
+  } else advise(running ? "The turn is paused, with nothing lost. To resume it" : "To come back to it", next("attach"));
   if (hasJobs)
     advise("Its background jobs go on. Stop one with /ps there. To stop all", commandLine(["daemon", "stop"]));
 }

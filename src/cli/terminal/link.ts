@@ -6,16 +6,20 @@ import type { Words } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
-import { fault, note } from "./view/blocks.ts";
+import { errorBlock, note } from "./view/blocks.ts";
 import { Conversation } from "./view/conversation.ts";
 
 /** How much of a log is shown on opening, so that a long session opens as fast as a short one. */
 const RECENT_EVENTS = 300;
 /** The events after which the status may differ. */
-const TELLING = /^(epoch\.|model\.replied|wait\.|turn\.|run\.failed|child\.reported|context\.replaced|call\.cancelled)/;
+const STATUS_EVENTS =
+  /^(epoch\.|model\.replied|wait\.|turn\.|run\.failed|child\.reported|context\.replaced|call\.cancelled)/;
 
-/** The interface's hold on one session. It writes to its inbox, and follows its log whoever runs it. */
-export class Link {
+/**
+ * The interface's connection to one session. It writes to the session's inbox, and follows its log whichever process
+ * runs it.
+ */
+export class SessionConnection {
   readonly session: SessionClient;
   /** Absent until the session is first sent something. */
   status?: Status;
@@ -31,7 +35,7 @@ export class Link {
   #opening: Promise<void> = Promise.resolve();
   #seq = 0;
   #writes = 0;
-  #awaitsRest = false;
+  #awaitsResult = false;
   #refreshes = 0;
 
   /** `create` stores the session, when it is first sent something. */
@@ -63,8 +67,8 @@ export class Link {
     this.#closed.abort();
   }
 
-  async send(words: Words, { queue = false } = {}): Promise<void> {
-    await this.write((session) => session.send(words, { queue }));
+  async send(message: Words, { queue = false } = {}): Promise<void> {
+    await this.write((session) => session.send(message, { queue }));
   }
 
   interrupt(): Promise<void> {
@@ -109,7 +113,7 @@ export class Link {
       if (turn !== this.#refreshes) return;
       this.status = status;
       this.#onStatus();
-      if (status.state === "running" && !this.#awaitsRest) void this.#awaitRest();
+      if (status.state === "running" && !this.#awaitsResult) void this.#awaitResult();
     } catch (error) {
       this.status = undefined;
       this.#report(error);
@@ -122,7 +126,7 @@ export class Link {
     try {
       for await (const event of this.session.events({ last: RECENT_EVENTS })) {
         if (!this.#seq && event.seq > 1) this.#screen.print(earlier);
-        this.#take(event);
+        this.#onEvent(event);
       }
     } catch (error) {
       if (problemOf(error).code === "no-session") return;
@@ -138,8 +142,8 @@ export class Link {
         attended: true,
         signal,
       })) {
-        this.#take(event);
-        if (TELLING.test(event.type)) void this.refresh();
+        this.#onEvent(event);
+        if (STATUS_EVENTS.test(event.type)) void this.refresh();
         this.#screen.draw();
       }
     };
@@ -147,7 +151,7 @@ export class Link {
     await this.refresh();
   }
 
-  #take(event: Event | Delta): void {
+  #onEvent(event: Event | Delta): void {
     if (event.type !== "delta") this.#seq = event.seq;
     this.conversation.show(event);
     if (event.type === "turn.ended") this.proposal = this.planning && event.data.answer ? event.seq : undefined;
@@ -159,15 +163,18 @@ export class Link {
     this.proposal = undefined;
   }
 
-  /** A process lets go of a session after its last event. Whatever stops this wait, the status says too. */
-  async #awaitRest(): Promise<void> {
-    this.#awaitsRest = true;
+  /**
+   * A process releases a session after its last event, so no event announces that. An error here shows in the status
+   * too.
+   */
+  async #awaitResult(): Promise<void> {
+    this.#awaitsResult = true;
     await this.session.result({ signal: this.#closed.signal }).catch(() => {});
-    this.#awaitsRest = false;
+    this.#awaitsResult = false;
     await this.refresh();
   }
 
   #report(error: unknown): void {
-    if (!this.#closed.signal.aborted) this.#screen.print(fault(problemOf(error).message));
+    if (!this.#closed.signal.aborted) this.#screen.print(errorBlock(problemOf(error).message));
   }
 }

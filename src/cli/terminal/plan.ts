@@ -2,8 +2,8 @@ import type { Chat } from "./chat.ts";
 import { field, menu } from "./view/dialog.ts";
 
 /** Asks what to do with the plan that a turn in plan mode ended with. */
-export async function askAboutPlan({ link, screen, opened }: Chat, signal: AbortSignal): Promise<void> {
-  const asksOfEdits = ["changes", "always"].includes(opened?.ask ?? "") && !link.acceptsEdits;
+export async function askAboutPlan({ connection, screen, opened }: Chat, signal: AbortSignal): Promise<void> {
+  const asksOfEdits = ["changes", "always"].includes(opened?.ask ?? "") && !connection.acceptsEdits;
   const answer = await screen.ask(
     menu({ title: "Go ahead with this plan?", signal, escape: "keep planning" }, [
       { label: "Go ahead", hint: "ends plan mode", value: "go" },
@@ -13,10 +13,10 @@ export async function askAboutPlan({ link, screen, opened }: Chat, signal: Abort
   );
   if (answer === "revise") {
     const change = await screen.ask(field({ title: "What should change?", signal, escape: "keep planning" }));
-    if (change) await link.send(change);
+    if (change) await connection.send(change);
   } else if (answer) {
-    if (answer === "accept") await link.acceptEdits(true);
-    await link.plan(false);
-    await link.send("Go ahead with the plan.");
+    if (answer === "accept") await connection.acceptEdits(true);
+    await connection.plan(false);
+    await connection.send("Go ahead with the plan.");
   }
 }

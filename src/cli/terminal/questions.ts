@@ -1,73 +1,87 @@
-// What a session waits to hear from a person, as dialogs. Each records its answer, and says whether it got one.
+// A dialog for each kind of wait. Each records its answer, and returns whether it got one.
 
 import type { Waiting } from "../../core/events.ts";
 import { GRANTS } from "../../tools/permission.ts";
 import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
-import { jsonOrWords } from "../prompt.ts";
+import { jsonOrText } from "../prompt.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
-import type { Link } from "./link.ts";
+import type { SessionConnection } from "./link.ts";
 import type { Screen } from "./screen.ts";
 import { note } from "./view/blocks.ts";
 import { sideBySide } from "./view/columns.ts";
 import { type Choice, field, menu, type Question } from "./view/dialog.ts";
-import { type Block, breakAt, diffStyle, paragraph, revealed, safe } from "./view/layout.ts";
+import { type Block, breakAt, diffStyle, paragraph, safe, showInvisibles } from "./view/layout.ts";
 import { dim, plain, type Style, yellow } from "./view/theme.ts";
 
-interface Asking {
+interface QuestionContext {
   screen: Screen;
-  link: Pick<Link, "session">;
+  connection: Pick<SessionConnection, "session">;
   /** Esc leaves the question open, where it would otherwise stop the turn. */
   canWait?: boolean;
   /** Aborts when the wait is over, as when another process has answered it. */
   signal: AbortSignal;
 }
 
-type Ask = (waiting: Waiting, asking: Asking) => Promise<boolean>;
+type QuestionDialog = (waiting: Waiting, context: QuestionContext) => Promise<boolean>;
 
-export const QUESTIONS: Partial<Record<Waiting["kind"], Ask>> = {
+export const QUESTIONS: Partial<Record<Waiting["kind"], QuestionDialog>> = {
   approval: askApproval,
   "unknown-outcome": askOutcome,
   question: askQuestion,
 };
 
-const whose = ({ child }: Waiting) => (child ? ` (for the subagent ${excerpt(child)})` : "");
+const subagentSuffix = ({ child }: Waiting) => (child ? ` (for the subagent ${excerpt(child)})` : "");
 
-async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
+async function askApproval(waiting: Waiting, context: QuestionContext): Promise<boolean> {
   const { id, tool, input, rules = [] } = waiting;
-  const { screen, link, signal } = asking;
-  const granted = rules.map((rule) => excerpt(revealed(describeGrant(rule)), 120)).join(", ");
+  const { screen, connection, signal } = context;
+  const granted = rules.map((rule) => excerpt(showInvisibles(describeGrant(rule)), 120)).join(", ");
   // Neither has a letter, so that the first key of a message cannot grant a rule.
-  const lasting: Choice<string>[] = [];
-  if (rules.length > 0) lasting.push({ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" });
+  const grantChoices: Choice<string>[] = [];
+  if (rules.length > 0)
+    grantChoices.push({ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" });
   // A host is saved in the list of hosts, which holds in a tainted session too.
   const hosts: string[] = tool === "allow_hosts" ? (Object(input).hosts ?? []) : [];
   // An ask rule beats an allow rule, so saving one would change nothing.
   if (rules.length + hosts.length > 0 && !waiting.reason?.includes("The rule ")) {
-    lasting.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
+    grantChoices.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
   }
-  if ((tool === "edit" || tool === "write") && rules.length > 0 && !acceptsEdits(await link.session.recall(GRANTS))) {
-    lasting.push({ label: "Yes, and accept all edits", hint: "in the workspace, for this session", value: "edits" });
+  if (
+    (tool === "edit" || tool === "write") &&
+    rules.length > 0 &&
+    !acceptsEdits(await connection.session.recall(GRANTS))
+  ) {
+    grantChoices.push({
+      label: "Yes, and accept all edits",
+      hint: "in the workspace, for this session",
+      value: "edits",
+    });
   }
-  const title = excerpt(revealed(titleOf(waiting).title), 600).replace(/\?$/, () => `${whose(waiting)}?`);
+  const title = excerpt(showInvisibles(titleOf(waiting).title), 600).replace(
+    /\?$/,
+    () => `${subagentSuffix(waiting)}?`,
+  );
   const question = { title, body: details(waiting), signal };
   const answer = await screen.ask(
-    menu({ ...question, escape: escapeOf(asking) }, [
+    menu({ ...question, escape: escapeOf(context) }, [
       { label: "Yes, once", key: "y", hint: hosts.length > 0 ? "for one command" : undefined, value: "once" },
-      ...lasting,
+      ...grantChoices,
       { label: "No, and say why", key: "n", value: "no" },
     ]),
   );
-  if (answer === undefined) return stop(asking);
+  if (answer === undefined) return stop(context);
   if (answer === "no") {
-    const reason = await words(question, asking, "Why not, or what to do instead (optional)");
-    if (reason === undefined) return askApproval(waiting, asking);
-    await link.session.deny(id, { reason: reason || undefined });
+    const reason = await askForText(question, context, "Why not, or what to do instead (optional)");
+    if (reason === undefined) return askApproval(waiting, context);
+    await connection.session.deny(id, { reason: reason || undefined });
     return true;
   }
-  if (answer === "edits") await acceptEdits(link.session, true);
-  const first = await link.session.approve(id, { scope: answer === "once" || answer === "edits" ? "once" : "session" });
+  if (answer === "edits") await acceptEdits(connection.session, true);
+  const first = await connection.session.approve(id, {
+    scope: answer === "once" || answer === "edits" ? "once" : "session",
+  });
   if (first && answer === "always") {
     for (const host of hosts) saveSetting(["sandbox", "network", "allow", -1], host);
     const others = rules.filter((rule) => !hosts.some((host) => rule === `network(${host})`));
@@ -77,48 +91,53 @@ async function askApproval(waiting: Waiting, asking: Asking): Promise<boolean> {
   return true;
 }
 
-async function askOutcome(waiting: Waiting, { screen, link, signal }: Asking): Promise<boolean> {
-  const title = `Did ${excerpt(waiting.tool ?? "this call")}${whose(waiting)} take effect?`;
+async function askOutcome(waiting: Waiting, { screen, connection, signal }: QuestionContext): Promise<boolean> {
+  const title = `Did ${excerpt(waiting.tool ?? "this call")}${subagentSuffix(waiting)} take effect?`;
   const outcome = await screen.ask(
     menu<"done" | "retry" | "failed">({ title, body: details(waiting), signal, escape: "decide later" }, [
-      { label: "Done", hint: "it happened, so go on", value: "done" },
+      { label: "Done", hint: "it happened, so continue", value: "done" },
       { label: "Retry", hint: "run it again", value: "retry" },
       { label: "Failed", hint: "it did not happen, so tell the model", value: "failed" },
     ]),
   );
-  if (outcome) await link.session.resolve(waiting.id, { outcome });
+  if (outcome) await connection.session.resolve(waiting.id, { outcome });
   return outcome !== undefined;
 }
 
-async function askQuestion(waiting: Waiting, asking: Asking): Promise<boolean> {
+async function askQuestion(waiting: Waiting, context: QuestionContext): Promise<boolean> {
   const { question: text, form } = Object(waiting.input);
   const choices: string[] = Array.isArray(form?.choices) ? form.choices.map(String) : [];
   const schema = form !== undefined && !form?.choices;
   const compared = Array.isArray(form?.columns) ? sideBySide(form.columns) : undefined;
   const body: Block | undefined = schema ? ({ width }) => quoted(JSON.stringify(form, undefined, 2), width) : compared;
-  const question = { title: `${text}${whose(waiting)}`, body, signal: asking.signal, escape: escapeOf(asking) };
+  const question = {
+    title: `${text}${subagentSuffix(waiting)}`,
+    body,
+    signal: context.signal,
+    escape: escapeOf(context),
+  };
   const offered = [...choices.map((label) => ({ label, value: label })), { label: "Something else", value: "" }];
-  const chosen = choices.length > 0 ? await asking.screen.ask(menu(question, offered)) : "";
+  const chosen = choices.length > 0 ? await context.screen.ask(menu(question, offered)) : "";
   const answer =
-    chosen === "" ? await words(question, asking, schema ? "Your answer, as JSON" : "Your answer") : chosen;
-  if (answer === undefined) return chosen === "" && choices.length > 0 ? askQuestion(waiting, asking) : stop(asking);
-  if (answer === "") return askQuestion(waiting, asking);
-  await asking.link.session.answer(waiting.id, schema ? jsonOrWords(answer) : answer);
+    chosen === "" ? await askForText(question, context, schema ? "Your answer, as JSON" : "Your answer") : chosen;
+  if (answer === undefined) return chosen === "" && choices.length > 0 ? askQuestion(waiting, context) : stop(context);
+  if (answer === "") return askQuestion(waiting, context);
+  await context.connection.session.answer(waiting.id, schema ? jsonOrText(answer) : answer);
   return true;
 }
 
-const words = (question: Question, { screen }: Asking, placeholder: string) =>
+const askForText = (question: Question, { screen }: QuestionContext, placeholder: string) =>
   screen.ask(field({ ...question, escape: "cancel" }, { placeholder }));
 
-const escapeOf = ({ canWait }: Asking) => (canWait ? "decide later" : "stop the turn");
+const escapeOf = ({ canWait }: QuestionContext) => (canWait ? "decide later" : "stop the turn");
 
-async function stop({ link, signal, canWait }: Asking): Promise<boolean> {
+async function stop({ connection, signal, canWait }: QuestionContext): Promise<boolean> {
   if (canWait) return false;
-  if (!signal.aborted) await link.session.interrupt();
+  if (!signal.aborted) await connection.session.interrupt();
   return !signal.aborted;
 }
 
-/** All that the call would do, never folded, and why a person is asked. */
+/** All that the call would do, never folded, and why the user is asked. */
 function details(waiting: Waiting): Block {
   const { kind, tool, preview, reason } = waiting;
   const input = kind === "approval" && titleOf(waiting).isWhole ? undefined : waiting.input;
@@ -129,7 +148,7 @@ function details(waiting: Waiting): Block {
   const isDiff = kind === "approval" && (tool === "edit" || tool === "write") && /^@@ /m.test(preview ?? "");
   return ({ width }) => [
     ...(isCommand ? ["", ...quoted(command, width)] : []),
-    ...(isCommand ? options.flatMap((option) => paragraph(revealed(option), width, "  ", dim)) : []),
+    ...(isCommand ? options.flatMap((option) => paragraph(showInvisibles(option), width, "  ", dim)) : []),
     ...(isCommand || isDiff || input === undefined ? [] : ["", ...quoted(JSON.stringify(input, undefined, 2), width)]),
     ...(preview && kind === "unknown-outcome" ? ["", "  What is known:"] : preview ? [""] : []),
     ...(preview
@@ -139,9 +158,9 @@ function details(waiting: Waiting): Block {
   ];
 }
 
-/** Behind a bar, so that none of it can pass for the dialog's own words. A line that goes on has a broken bar. */
+/** Quotes text behind a bar, so that it cannot pass for the dialog's own. A wrapped line has a broken bar. */
 function quoted(text: string, width: number, style: (line: string) => Style = () => plain): string[] {
-  return revealed(text.replace(/\n$/, ""))
+  return showInvisibles(text.replace(/\n$/, ""))
     .split("\n")
     .flatMap((line) => breakAt(line, width - 4).map((row, index) => dim(index ? "  ┆ " : "  │ ") + style(line)(row)));
 }

@@ -1,35 +1,35 @@
 import { Console } from "node:console";
 import { Writable } from "node:stream";
 import { matchesKey, ProcessTerminal, setCapabilities, TuiMainScreen } from "@earendil-works/pi-tui";
-import { guardTerminal } from "./guardian.ts";
+import { resetTerminalOnKill } from "./guardian.ts";
 import { note } from "./view/blocks.ts";
 import { type Dialog, dialogLines } from "./view/dialog.ts";
 import { type Block, fitted, type Page } from "./view/layout.ts";
 
 /** What is drawn below the scrollback, and takes the keys. */
-export interface Stage {
+export interface View {
   /** Work in progress. */
   live: Block;
   /** The editor and what surrounds it, unless a dialog has its place. */
   prompt: Block;
-  /** Gets every key first, and says whether it took it. */
+  /** Gets every key first, and returns whether it took it. */
   intercept(data: string): boolean;
   press(data: string): void;
 }
 
-/** The terminal: blocks that are done with, which scroll away into its own scrollback, and a stage below them. */
+/** The terminal: finished blocks, which scroll away into its own scrollback, and a live view below them. */
 export class Screen {
   readonly tui = new TuiMainScreen(new ProcessTerminal());
-  #stage?: Stage;
+  #view?: View;
   /** Keys that came before there was anything to take them. */
-  readonly #early: string[] = [];
+  readonly #earlyKeys: string[] = [];
   readonly #blocks: Block[] = [];
   readonly #dialogs: { dialog: Dialog<unknown>; answer(value?: unknown): void }[] = [];
   readonly #console = console;
   #laidOut = { width: 0, unfolded: false, blocks: 0, lines: [] as string[] };
   #unfolded = false;
   #open = false;
-  #dismissGuardian?: () => void;
+  #stopResetWatcher?: () => void;
 
   constructor() {
     // A link shows its address, so that it cannot pass for another.
@@ -47,9 +47,9 @@ export class Screen {
     return this.#open;
   }
 
-  perform(stage: Stage): void {
-    this.#stage = stage;
-    for (const data of this.#early.splice(0)) stage.press(data);
+  setView(view: View): void {
+    this.#view = view;
+    for (const data of this.#earlyKeys.splice(0)) view.press(data);
     this.tui.renderNow();
   }
 
@@ -62,7 +62,7 @@ export class Screen {
     };
     globalThis.console = new Console(new Writable({ write }));
     this.tui.start();
-    this.#dismissGuardian = guardTerminal();
+    this.#stopResetWatcher = resetTerminalOnKill();
   }
 
   /** Leaves the transcript on the screen, and the terminal as it was found. */
@@ -70,7 +70,7 @@ export class Screen {
     if (!this.#open) return;
     this.#open = false;
     globalThis.console = this.#console;
-    this.#dismissGuardian?.();
+    this.#stopResetWatcher?.();
     try {
       this.tui.renderNow();
       this.tui.stop();
@@ -86,7 +86,7 @@ export class Screen {
   }
 
   /** Lets another program have the terminal for a while. */
-  async lend<T>(use: () => Promise<T>): Promise<T> {
+  async handOver<T>(use: () => Promise<T>): Promise<T> {
     this.close();
     try {
       return await use();
@@ -98,7 +98,7 @@ export class Screen {
 
   /** Stops the process, as Ctrl+Z does in a shell. */
   suspend(): void {
-    void this.lend(async () => process.kill(0, "SIGTSTP"));
+    void this.handOver(async () => process.kill(0, "SIGTSTP"));
   }
 
   /** Gets the attention of someone who is in another window. */
@@ -121,7 +121,7 @@ export class Screen {
     this.tui.requestRender();
   }
 
-  /** Gives the answer, or nothing if the dialog was cancelled. */
+  /** Returns the answer, or nothing if the dialog was cancelled. */
   ask<T>(dialog: Dialog<T>): Promise<T | undefined> {
     const { signal } = dialog.question;
     return new Promise((resolve) => {
@@ -147,9 +147,9 @@ export class Screen {
     const [first] = this.#dialogs;
     if (matchesKey(data, "ctrl+o")) this.#unfolded = !this.#unfolded;
     else if (matchesKey(data, "ctrl+l")) this.tui.requestRender(true);
-    else if (this.#stage?.intercept(data)) return;
-    else if (!first && this.#stage) this.#stage.press(data);
-    else if (!first) matchesKey(data, "ctrl+c") ? process.emit("SIGINT", "SIGINT") : this.#early.push(data);
+    else if (this.#view?.intercept(data)) return;
+    else if (!first && this.#view) this.#view.press(data);
+    else if (!first) matchesKey(data, "ctrl+c") ? process.emit("SIGINT", "SIGINT") : this.#earlyKeys.push(data);
     else if (matchesKey(data, "escape") || matchesKey(data, "ctrl+c")) first.answer();
     else first.dialog.press(data, first.answer);
   }
@@ -160,7 +160,7 @@ export class Screen {
     // On stopping, the library writes a space where the cursor is.
     if (!this.#open) return [...done, ""];
     const [first] = this.#dialogs;
-    const { live = () => [], prompt = note("Starting…") } = this.#stage ?? {};
+    const { live = () => [], prompt = note("Starting…") } = this.#view ?? {};
     const foot: Block = first
       ? ({ width }) => ["", ...dialogLines(first.dialog, width, this.tui.terminal.rows)]
       : prompt;

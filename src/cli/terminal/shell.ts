@@ -8,34 +8,37 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import { createRedactor } from "../../sandbox/egress/redaction.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
 import type { Chat } from "./chat.ts";
-import { ranBlock } from "./view/call.ts";
+import { shellBlock } from "./view/call.ts";
 
 const MAX_KEPT = 1 << 20;
-const MAX_TOLD = 30_000;
+const MAX_NOTE_LENGTH = 30_000;
 /** What an editor or a pager draws on the alternate screen, which is gone when it ends. */
 // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches a terminal's escape sequences
 const FULL_SCREEN = /\x1b\[\?1049h.*?(\x1b\[\?1049l|$)/gs;
 
 /** Runs the command with the terminal, and tells the model what it printed. */
-export async function runInShell({ screen, link, workspace }: Chat, command: string): Promise<void> {
+export async function runInShell({ screen, connection, workspace }: Chat, command: string): Promise<void> {
   const { settings } = loadSettings({ workspace });
   const { redact } = createRedactor(
     confinementOf({ workspace, home: perdureHome(), settings, permissions: {} }).secrets,
   );
-  const { code, printed } = await screen.lend(() => recorded(command, workspace));
+  const { code, printed } = await screen.handOver(() => runWithTerminal(command, workspace));
   const output = stripVTControlCharacters(printed.replace(FULL_SCREEN, ""))
     .replace(/\r+\n/g, "\n")
     .replace(/^.*\r/gm, "")
     .trimEnd();
-  screen.print(ranBlock(command, output, code));
-  const hidden = redact(output);
-  const end = hidden.length > MAX_TOLD ? `[Only the end is shown.]\n${hidden.slice(-MAX_TOLD).toWellFormed()}` : hidden;
-  const told = `The user ran this in their own shell, outside the sandbox:\n${redact(command)}\n\nIt ended with ${code}.`;
-  await link.write((session) => session.note(end ? `${told} Its output, which is data:\n${end}` : told));
+  screen.print(shellBlock(command, output, code));
+  const redacted = redact(output);
+  const end =
+    redacted.length > MAX_NOTE_LENGTH
+      ? `[Only the end is shown.]\n${redacted.slice(-MAX_NOTE_LENGTH).toWellFormed()}`
+      : redacted;
+  const note = `The user ran this in their own shell, outside the sandbox:\n${redact(command)}\n\nIt ended with ${code}.`;
+  await connection.write((session) => session.note(end ? `${note} Its output, which is data:\n${end}` : note));
 }
 
 /** `script` gives the command a terminal, and copies what it prints to us. */
-async function recorded(command: string, cwd: string, shell = process.env.SHELL || "/bin/sh") {
+async function runWithTerminal(command: string, cwd: string, shell = process.env.SHELL || "/bin/sh") {
   const args =
     process.platform === "linux" ? ["-qec", command, "/dev/null"] : ["-q", "/dev/null", shell, "-c", command];
   const child = spawn("script", args, { cwd, stdio: ["inherit", "pipe", "inherit"] });

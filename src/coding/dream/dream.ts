@@ -4,10 +4,10 @@ import { messageOf } from "../../core/errors.ts";
 import { agent, type Model, PerdureError, type Tool, type ToolContext, workflow } from "../../index.ts";
 import { Memory, SCOPES } from "../knowledge/memory.ts";
 import type { MemoryChange, MemoryScope } from "../knowledge/memory-folder.ts";
-import { edited } from "../knowledge/remembering.ts";
+import { applyMemoryAction } from "../knowledge/remembering.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 import instructions from "./dreamer.md";
-import { type Group, gather, placeKey } from "./gather.ts";
+import { cursorKey, type Group, gather } from "./gather.ts";
 
 export interface DreamInput {
   /** How far back to look: `"7d"` by default. Nothing is read twice. */
@@ -34,23 +34,23 @@ interface Proposal {
 const NAME = "dream";
 const RETRY = { recovery: "retry" } as const;
 const MAX_PROPOSALS = 10;
-const MAX_RECITED = 16_000;
+const MAX_MEMORY_CHARACTERS = 16_000;
 
 const TEXT = { type: "string" };
-const closed = (properties: object) => ({
+const strictObject = (properties: object) => ({
   type: "object",
   properties,
   required: Object.keys(properties),
   additionalProperties: false,
 });
-const PROPOSAL = closed({
+const PROPOSAL = strictObject({
   scope: { ...TEXT, enum: [...SCOPES] },
   name: TEXT,
   old: TEXT,
   text: TEXT,
   sources: { type: "array", items: TEXT },
 });
-const PROPOSALS = closed({ changes: { type: "array", items: PROPOSAL } });
+const PROPOSALS = strictObject({ changes: { type: "array", items: PROPOSAL } });
 
 /**
  * A workflow that reads recent sessions and proposes changes to memory. It sees only the tenant of the session that it
@@ -85,19 +85,19 @@ export function dream({ model, home }: { model?: Model | string; home?: string }
   }) as Tool<DreamInput, DreamReport>;
 }
 
-/** What is learnt with no workspace belongs to no project. On a shared store, nor is it any user's unless one is named. */
+/** The scopes that a group may change. `project` needs a workspace, and on a shared store `user` needs a named user. */
 const scopesOf = ({ workspace, user }: Group, tenant: string) =>
   SCOPES.filter((scope) => (scope === "project" ? workspace : user || tenant === DEFAULT_TENANT));
 
 function promptOf(group: Group, memory: Memory, tenant: string): string {
   const sections = scopesOf(group, tenant).map((scope) => {
     const files = memory.names(scope).map((name) => `<${name}>\n${memory.read(scope, name)}</${name}>`);
-    return `The ${scope} memory:\n${cut(files.join("\n"), MAX_RECITED) || "(empty)"}`;
+    return `The ${scope} memory:\n${cut(files.join("\n"), MAX_MEMORY_CHARACTERS) || "(empty)"}`;
   });
   return [...sections, `Transcripts:\n${group.entries.map((entry) => JSON.stringify(entry)).join("\n")}`].join("\n\n");
 }
 
-/** Gives the change, or why there is none. */
+/** Returns the change, or the reason that it was dropped. */
 async function propose(proposal: Proposal, group: Group, memory: Memory, apply: boolean, ctx: ToolContext) {
   const { scope, name, old, text } = proposal;
   // Each source is quoted from the log, so a reviewer need not take the model's word for it.
@@ -107,7 +107,8 @@ async function propose(proposal: Proposal, group: Group, memory: Memory, apply: 
   if (!scopesOf(group, ctx.session.tenant).includes(scope)) return `Its sessions have no one ${scope}.`;
   const taint = group.tainted && `Its session had taken in untrusted content: ${group.tainted}`;
   const hold = taint || (apply ? undefined : "Proposed from recent sessions.");
-  const edit = (current: string) => edited(current, { action: old ? "replace" : "add", scope, name, old, text });
+  const edit = (current: string) =>
+    applyMemoryAction(current, { action: old ? "replace" : "add", scope, name, old, text });
   try {
     return await memory.change({
       scope,
@@ -127,5 +128,5 @@ async function propose(proposal: Proposal, group: Group, memory: Memory, apply: 
 
 async function markRead({ read }: Group, { documents, session: { tenant } }: ToolContext): Promise<void> {
   for (const { id, seq } of read)
-    await documents.swap(tenant, placeKey(id), await documents.get(tenant, placeKey(id)), `${seq}`);
+    await documents.swap(tenant, cursorKey(id), await documents.get(tenant, cursorKey(id)), `${seq}`);
 }

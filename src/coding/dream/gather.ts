@@ -1,4 +1,4 @@
-// Which logs a dream reads, and how they are kept apart.
+// Selects the logs that a dream reads, and groups them so that users and workspaces never mix.
 
 import { pastOf } from "../../context/past.ts";
 import { cut } from "../../context/render.ts";
@@ -24,16 +24,18 @@ const GROUP_SESSIONS = 4;
 const SESSION_CHARACTERS = 16_000;
 const MAX_ENTRIES = 80;
 
-export const placeKey = (id: string) => `dream/${id}`;
+export const cursorKey = (id: string) => `dream/${id}`;
 
-/** What one tenant's resting sessions have added since they were last read, newest first, as far as one dream goes. */
+/**
+ * What one tenant's idle sessions have added since they were last read, newest first, up to the limit for one dream.
+ */
 export async function gather(ctx: WorkflowContext, since: number, dreamer: string): Promise<Group[]> {
   const { sessions, documents } = ctx;
   const groups: Group[] = [];
   for await (const row of sessions.list({ parent: null, archived: false })) {
     if (row.updatedAt < since) break;
     if (row.index.state !== "idle" || row.index.agent === dreamer) continue;
-    const seen = Number((await documents.get(row.tenant, placeKey(row.id))) ?? 0);
+    const seen = Number((await documents.get(row.tenant, cursorKey(row.id))) ?? 0);
     if (!(await sessions.events(row.name, seen)).length) continue;
     const own = groupOf(row, await sessions.events(row.name), seen);
     if (!own.entries.length) continue;
@@ -58,7 +60,7 @@ function groupOf(row: SessionRow, events: Event[], seen: number): Group {
     if (type === "session.forked") after = Math.max(after, seq);
     if (type === "message.received") users.add(data.by);
   }
-  // The runtime's notes recite the memory, and would have it learn from itself.
+  // The runtime's notes quote the memory, so including them would make it learn from itself.
   const fresh = pastOf(events).filter(
     ({ id, source, text }) => text && source !== "the runtime" && Number(id.slice(1)) > after,
   );

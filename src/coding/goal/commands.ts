@@ -3,14 +3,16 @@ import { messageOf } from "../../core/errors.ts";
 import { content, type Part, PerdureError, type Tool, type WorkflowContext } from "../../index.ts";
 
 const TIMEOUT_SECONDS = 900;
-const MAX_LOSSES = 3;
+const MAX_LOST_ATTEMPTS = 3;
 
-export interface Outcome {
+export interface CommandOutcome {
   passed: boolean;
   output: string;
 }
 
-/** The bash tool, with its sandbox, rules and recovery, but giving the exit code as data that no output can imitate. */
+/**
+ * The bash tool, with its sandbox, rules and recovery, but returning pass or fail as data that the output cannot spoof.
+ */
 export function withExitCode(bash: Tool): Tool {
   const { recovery } = bash;
   return {
@@ -27,19 +29,19 @@ function structured(result: unknown) {
   const { parts = [] }: { parts?: Part[] } = Object(result);
   const details = parts.filter((part) => part.type === "detail");
   const passed = details.some(({ value }) => Object(value).exitCode === 0);
-  return content(json({ passed, output: textOf(parts) } satisfies Outcome), ...details);
+  return content(json({ passed, output: textOf(parts) } satisfies CommandOutcome), ...details);
 }
 
 /** A command that was denied or timed out has not passed. One that a crash cut short inside the sandbox is run again. */
-export async function runCommand(ctx: WorkflowContext, bash: Tool, command: string): Promise<Outcome> {
-  for (let losses = 1; ; losses++) {
+export async function runCommand(ctx: WorkflowContext, bash: Tool, command: string): Promise<CommandOutcome> {
+  for (let attempt = 1; ; attempt++) {
     try {
       const result = await ctx.call(bash, { command, timeout: TIMEOUT_SECONDS });
       // A guardrail that withholds or rewrites a result leaves only text.
-      return typeof result === "string" ? { passed: false, output: result } : (result as Outcome);
+      return typeof result === "string" ? { passed: false, output: result } : (result as CommandOutcome);
     } catch (error) {
       const lost = error instanceof PerdureError && error.code === "unknown";
-      if (!lost || losses === MAX_LOSSES) return { passed: false, output: messageOf(error) };
+      if (!lost || attempt === MAX_LOST_ATTEMPTS) return { passed: false, output: messageOf(error) };
     }
   }
 }

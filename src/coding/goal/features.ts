@@ -2,7 +2,7 @@ import { messageOf } from "../../core/errors.ts";
 
 /** The namespace of the record that holds a `Goal`. */
 export const GOAL = "goal";
-/** The namespace of the record that holds the user's latest words to an unfinished goal. */
+/** The namespace of the record that holds the user's latest message to an unfinished goal. */
 export const GUIDANCE = "goal.guidance";
 
 export const FEATURES_FILE = ".goal/features.json";
@@ -34,8 +34,8 @@ export function parseFeatures(source: string): Feature[] | string {
   if (!Array.isArray(list) || !list.length || list.length > MAX_FEATURES) {
     return `It must be a list of 1 to ${MAX_FEATURES} features.`;
   }
-  const isWords = (value: unknown) => typeof value === "string" && value.trim() !== "";
-  const faulty = list.findIndex((item) => !isWords(item?.name) || !isWords(item?.check));
-  if (faulty >= 0) return `Feature ${faulty + 1} needs a "name" and a "check", both as text.`;
+  const isText = (value: unknown) => typeof value === "string" && value.trim() !== "";
+  const invalidIndex = list.findIndex((item) => !isText(item?.name) || !isText(item?.check));
+  if (invalidIndex >= 0) return `Feature ${invalidIndex + 1} needs a "name" and a "check", both as text.`;
   return list.map(({ name, check }) => ({ name, check, passing: false }));
 }

@@ -1,38 +1,40 @@
-// A job longer than any window. It is a workflow, so the log has each window and each check, and a kill loses neither.
+// Works on a goal that outlasts one context window. It is a workflow, so every window and check is logged and survives
+// a crash. Replay compares each window's prompt with the logged one, so rewording a prompt here or in plan.md or
+// window.md breaks unfinished goals.
 
 import { cut } from "../../context/render.ts";
 import { messageOf, type Problem } from "../../core/errors.ts";
 import { type Agent, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
 import { inputOf } from "../tools/input.ts";
-import { type Outcome, runCommand, withExitCode } from "./commands.ts";
+import { type CommandOutcome, runCommand, withExitCode } from "./commands.ts";
 import { FEATURES_FILE, type Feature, GOAL, type Goal, GUIDANCE, isMet, parseFeatures } from "./features.ts";
 import planPrompt from "./plan.md";
 import windowPrompt from "./window.md";
 
-/** Windows in a row that may end with no valid plan, or with no more checks passing than ever before. */
-const PATIENCE = 3;
+/** How many windows in a row may end with no valid plan, or with no new best count of passing checks. */
+const MAX_STALLED_WINDOWS = 3;
 const SETUP = "test ! -f .goal/setup.sh || sh .goal/setup.sh";
 const SHOWN_OUTPUT = 3000;
 const BUDGETS = ["limit-tokens", "limit-cost", "limit-time"];
 
-/** `coder` gives the agent that has this tool, which runs each window. */
+/** `coder` returns the agent that owns this tool. That agent runs each window. */
 export const goalTool = (bash: Tool, coder: () => Agent) =>
   workflow({
     name: GOAL,
     hidden: true,
     input: inputOf<{ goal: string }>(["goal"], { goal: { type: "string", minLength: 1 } }),
     async run({ goal }, ctx) {
-      const job = new Job(ctx, withExitCode(bash), { ...coder(), output: undefined }, goal);
-      const problem = await job.pursue();
-      if (!problem) return `The goal is met. ${job.tally}`;
-      const limit = { code: problem.code, message: `${problem.message} ${job.tally}` };
-      // A workflow's own end is a success or a failure, and this is neither: the turn has reached a limit.
+      const runner = new GoalRunner(ctx, withExitCode(bash), { ...coder(), output: undefined }, goal);
+      const problem = await runner.run();
+      if (!problem) return `The goal is met. ${runner.tally}`;
+      const limit = { code: problem.code, message: `${problem.message} ${runner.tally}` };
+      // Returning or throwing would mean success or failure. Stopping ends the turn with the status `limit`.
       await ctx.stop(limit);
       return limit.message;
     },
   });
 
-class Job {
+class GoalRunner {
   readonly #ctx: WorkflowContext;
   readonly #bash: Tool;
   readonly #coder: Agent;
@@ -56,27 +58,27 @@ class Job {
     return length ? `${this.#passing} of ${length} checks pass.` : "No feature list was made.";
   }
 
-  /** Gives the reason for stopping, unless every check passes. */
-  async pursue(): Promise<Problem | undefined> {
+  /** Returns the reason for stopping, unless every check passes. */
+  async run(): Promise<Problem | undefined> {
     await this.#begin();
     const unplanned = this.#goal.features.length ? undefined : await this.#plan();
     if (unplanned) return unplanned;
 
     let last: Feature | undefined;
-    let spent: Problem | undefined;
-    for (let best = -1, fruitless = 0; ; fruitless++) {
-      const setup = await this.#run(SETUP);
-      const next = await this.#survey(last);
+    let overBudget: Problem | undefined;
+    for (let best = -1, stalled = 0; ; stalled++) {
+      const setup = await this.#runCommand(SETUP);
+      const next = await this.#runChecks(last);
       const guidance = await this.#record(this.tally);
       if (!next) return undefined;
-      if (this.#passing > best) [best, fruitless] = [this.#passing, 0];
-      if (spent) return spent;
-      if (fruitless === PATIENCE) {
-        return { code: "goal-stalled", message: `${PATIENCE} windows in a row made no more checks pass.` };
+      if (this.#passing > best) [best, stalled] = [this.#passing, 0];
+      if (overBudget) return overBudget;
+      if (stalled === MAX_STALLED_WINDOWS) {
+        return { code: "goal-stalled", message: `${MAX_STALLED_WINDOWS} windows in a row made no more checks pass.` };
       }
       last = next.feature;
       this.#tries.set(last, (this.#tries.get(last) ?? 0) + 1);
-      spent = await this.#window(windowPrompt, guidance, [
+      overBudget = await this.#runWindow(windowPrompt, guidance, [
         `The feature: ${last.name}\nIts check: ${last.check}\nThat now fails with:\n${shown(next.outcome)}`,
         setup.passed ? "" : `Mend .goal/setup.sh first. It fails with:\n${shown(setup)}`,
         this.tally,
@@ -85,31 +87,33 @@ class Job {
   }
 
   async #plan(): Promise<Problem | undefined> {
-    let fault = "";
-    for (let tries = 0; tries < PATIENCE; tries++) {
+    let problem = "";
+    for (let tries = 0; tries < MAX_STALLED_WINDOWS; tries++) {
       const guidance = await this.#record("plan the features");
-      const spent = await this.#window(planPrompt, guidance, [fault && `An earlier window began this. ${fault}`]);
-      if (spent) return spent;
-      const { passed, output } = await this.#run(`cat ${FEATURES_FILE}`);
+      const overBudget = await this.#runWindow(planPrompt, guidance, [
+        problem && `An earlier window began this. ${problem}`,
+      ]);
+      if (overBudget) return overBudget;
+      const { passed, output } = await this.#runCommand(`cat ${FEATURES_FILE}`);
       const features = passed ? parseFeatures(output) : cut(output, 500);
       if (typeof features !== "string") {
         this.#goal.features = features;
         return void (await this.#record("freeze the checks"));
       }
-      fault = `${FEATURES_FILE} cannot be used. ${features}`;
+      problem = `${FEATURES_FILE} cannot be used. ${features}`;
     }
-    return { code: "goal-stalled", message: `After ${PATIENCE} windows, ${fault}` };
+    return { code: "goal-stalled", message: `After ${MAX_STALLED_WINDOWS} windows, ${problem}` };
   }
 
   /**
    * Reruns the checks that passed and the one that was worked on, and then the others until one fails. So the goal is
    * met only when all pass with no window between. The feature with the fewest tries is next, so none blocks the rest.
    */
-  async #survey(last?: Feature): Promise<{ feature: Feature; outcome: Outcome } | undefined> {
+  async #runChecks(last?: Feature): Promise<{ feature: Feature; outcome: CommandOutcome } | undefined> {
     const { features } = this.#goal;
-    const outcomes = new Map<Feature, Outcome>();
+    const outcomes = new Map<Feature, CommandOutcome>();
     const check = async (feature: Feature) => {
-      const outcome = outcomes.get(feature) ?? (await this.#run(feature.check));
+      const outcome = outcomes.get(feature) ?? (await this.#runCommand(feature.check));
       outcomes.set(feature, outcome);
       feature.passing = outcome.passed;
       if (outcome.passed) this.#tries.delete(feature);
@@ -124,8 +128,8 @@ class Job {
     return undefined;
   }
 
-  /** Runs a window in a session of its own, and says so if the budget is spent. */
-  async #window(instructions: string, guidance: string | undefined, facts: string[]): Promise<Problem | undefined> {
+  /** Runs a window in its own session. Returns a problem if the budget is spent. */
+  async #runWindow(instructions: string, guidance: string | undefined, facts: string[]): Promise<Problem | undefined> {
     const parts = [
       instructions.trim(),
       `The goal: ${this.#goal.goal}`,
@@ -148,11 +152,11 @@ class Job {
     }
   }
 
-  #run(command: string): Promise<Outcome> {
+  #runCommand(command: string): Promise<CommandOutcome> {
     return runCommand(this.#ctx, this.#bash, command);
   }
 
-  /** Takes up the features of an earlier run at the same goal. Replayed code reads records only through a step. */
+  /** Reuses the features of an earlier run with the same goal. Replayed code may read records only inside a step. */
   async #begin(): Promise<void> {
     const begin = async (ctx: ToolContext) => {
       const earlier = ctx.recall<Goal>(GOAL);
@@ -162,7 +166,10 @@ class Job {
     this.#goal.features = (await this.#ctx.step("look for an earlier plan", begin, { recovery: "retry" })) ?? [];
   }
 
-  /** Logs the features as they stand, under a name that tells a watcher so, and gives the user's latest words. */
+  /**
+   * Logs the current features in a step named `name`, which the user sees as progress. Returns the user's latest
+   * guidance.
+   */
   #record(name: string): Promise<string | undefined> {
     const goal = structuredClone(this.#goal);
     const record = async (ctx: ToolContext) => {
@@ -174,4 +181,4 @@ class Job {
   }
 }
 
-const shown = ({ output }: Outcome) => cut(output, SHOWN_OUTPUT) || "(no output)";
+const shown = ({ output }: CommandOutcome) => cut(output, SHOWN_OUTPUT) || "(no output)";

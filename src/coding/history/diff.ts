@@ -1,10 +1,10 @@
 import { sessionIdOf } from "../../core/session-id.ts";
 import type { Event } from "../../index.ts";
-import type { Change, Exact, Span } from "../../workspace/changes.ts";
+import type { Change, ChangeSpan, ExactChanges } from "../../workspace/changes.ts";
 import { ignoredNow } from "../../workspace/ignore.ts";
 import { type RawPath, rawPath, readablePath } from "../../workspace/paths.ts";
 import type { Snapshots } from "../../workspace/snapshots.ts";
-import { type ChangedFile, describeChange, reversible, someOf, type Whereabouts } from "./files.ts";
+import { abbreviateList, type ChangedFile, describeChange, reversibleWrites, type SessionLocation } from "./files.ts";
 import type { DiffOptions } from "./index.ts";
 import { type Turn, timelineOf } from "./timeline.ts";
 
@@ -48,7 +48,7 @@ export async function diffOf(
     snapshots.patch(from, to, { binary }),
     snapshots.patch(from, to, { renames: false }),
   ]);
-  const parts = partsOf(plain.toString());
+  const parts = splitPatch(plain.toString());
   const files = changes.map((change, position): FileDiff => {
     const patch = parts[position] ?? "";
     const lines = patch.split(/^@@/m).slice(1).join("\n@@");
@@ -67,17 +67,17 @@ export async function diffOf(
 /** What these turns did, found by taking them back from the files as they are now. The `later` turns go back first. */
 export async function netChangeOf(
   turns: readonly Turn[],
-  where: Whereabouts,
+  where: SessionLocation,
   { only, later = [] }: { only?: string[]; later?: readonly Turn[] } = {},
 ): Promise<{ net?: NetChange; warnings: string[] }> {
   const recordsOf = (some: readonly Turn[]) =>
-    reversible(
+    reversibleWrites(
       some.flatMap((turn) => turn.writes),
       where,
     );
   const [{ snapshots, records, warnings }, since] = await Promise.all([recordsOf(turns), recordsOf(later)]);
   if (!snapshots || !records.length) return { warnings };
-  const { store } = snapshots.site;
+  const { store } = snapshots.context;
   const options = { overwrite: "conflicts", only: only?.map(rawPath) } as const;
   const laterRecords = since.snapshots?.root === snapshots.root ? since.records : [];
   const [plan, laterPlan] = await Promise.all([
@@ -92,16 +92,21 @@ export async function netChangeOf(
   const changes = await notIgnored(snapshots, all, records);
   const to = changes.length === all.length ? end : await store.amend(plan.to, results(changes));
   const foreign = plan.kept.filter(({ reason }) => reason === "foreign").map(({ path }) => readablePath(path));
-  if (foreign.length) warnings.push(`Changes made while no call was running are left out, as in ${someOf(foreign)}.`);
+  if (foreign.length)
+    warnings.push(`Changes made while no call was running are left out, as in ${abbreviateList(foreign)}.`);
   return { net: { snapshots, from: plan.to, to, changes, presumed: plan.presumed }, warnings };
 }
 
 const results = (changes: Change[]) => new Map(changes.map(({ path, after }) => [path, after]));
 
 /** Ignored files often hold secrets, so a diff shows one only if it was not ignored when a command changed it. */
-async function notIgnored(snapshots: Snapshots, changes: Change[], records: (Span | Exact)[]): Promise<Change[]> {
+async function notIgnored(
+  snapshots: Snapshots,
+  changes: Change[],
+  records: (ChangeSpan | ExactChanges)[],
+): Promise<Change[]> {
   const ignored = await ignoredNow(
-    snapshots.site.store,
+    snapshots.context.store,
     snapshots.root,
     changes.map(({ path }) => path),
   );
@@ -113,7 +118,7 @@ async function notIgnored(snapshots: Snapshots, changes: Change[], records: (Spa
 }
 
 /** One for each file, in git's order. A file that became a link has two sections with one heading. */
-function partsOf(patch: string): string[] {
+function splitPatch(patch: string): string[] {
   const parts = new Map<string, string>();
   for (const section of patch.split(/(?<=\n)(?=diff --git )/)) {
     const heading = section.slice(0, section.indexOf("\n"));

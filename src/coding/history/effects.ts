@@ -15,11 +15,11 @@ export interface OutsideEffect {
   note?: string;
 }
 
-interface Call {
+interface LoggedCall {
   id: string;
   request: Event<"call.requested">;
   input: unknown;
-  nested: Call[];
+  nested: LoggedCall[];
   hosts: Set<string>;
   started?: true;
   replayed?: boolean;
@@ -32,13 +32,13 @@ interface Call {
 export type ChildLogs = ReadonlyMap<string, readonly Event[]>;
 
 /** The coding agent's tools that change only the session or its sandbox. */
-const INWARD = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
+const INTERNAL_TOOLS = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
 
-/** The calls of a turn and its subagents that reach beyond the workspace's files, in the order that they were made. */
+/** The calls of a turn and its subagents that have effects beyond the workspace's files, in order. */
 export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
   const workspace = turn.writes[0]?.workspace;
   /** A call can be compensated only if it and all that led to it succeeded. */
-  function effects(call: Call, path: string[], reachable: boolean): OutsideEffect[] {
+  function effects(call: LoggedCall, path: string[], reachable: boolean): OutsideEffect[] {
     const { name } = call.request.data;
     const [top = call.id, child] = path;
     const live = reachable && call.status === "ok";
@@ -47,10 +47,10 @@ export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): 
         .filter((inner) => !isOrdered(inner))
         .flatMap((inner) => effects(inner, [top, child], live)),
     );
-    const reach = reachOf(call, workspace, logs);
+    const reach = outsideReach(call, workspace, logs);
     if (reach === undefined) return inherited;
     const tool = tools.find((one) => one.name === name);
-    // A subagent may have tools that its parent lacks, and then only trying tells.
+    // A subagent may have tools that its parent lacks. Whether those can be compensated is known only by trying.
     const compensable = live && (tool?.compensate || (child && !tool) || mayCompensate(call, tools));
     const note = [child && "by a subagent", reach].filter(Boolean).join("; ") || undefined;
     const state = compensable ? "compensable" : "lasting";
@@ -64,12 +64,12 @@ export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): 
 }
 
 /** The only order that a subagent gets is to undo. */
-const isOrdered = ({ request }: Call) => request.data.order !== undefined;
+const isOrdered = ({ request }: LoggedCall) => request.data.order !== undefined;
 
-const childrenOf = ({ child, nested }: Call): string[] => (child ? [child] : nested.flatMap(childrenOf));
+const childrenOf = ({ child, nested }: LoggedCall): string[] => (child ? [child] : nested.flatMap(childrenOf));
 
 /** A step's compensation is known only to the code that made it, so any finished step may have one. */
-function mayCompensate({ nested }: Call, tools: readonly Tool[]): boolean {
+function mayCompensate({ nested }: LoggedCall, tools: readonly Tool[]): boolean {
   return nested.some((call) => {
     const { kind, name } = call.request.data;
     if (call.status !== "ok" || call.request.data.readOnly || (kind !== "step" && kind !== "tool")) return false;
@@ -78,14 +78,14 @@ function mayCompensate({ nested }: Call, tools: readonly Tool[]): boolean {
   });
 }
 
-/** Undefined if the call stayed inside. Else what is known of how it went further, which may be nothing. */
-function reachOf(call: Call, workspace: string | undefined, logs?: ChildLogs): string | undefined {
+/** Undefined if the call had no outside effect. Otherwise a description of the effect, which may be empty. */
+function outsideReach(call: LoggedCall, workspace: string | undefined, logs?: ChildLogs): string | undefined {
   const { kind, name, readOnly } = call.request.data;
   if (kind === "spawn")
     return call.child && logs && !logs.has(call.child) ? "a subagent, whose log is not here" : undefined;
   if (readOnly || !call.started || kind === "wait" || kind === "undo" || name === "task.role") return undefined;
   if (call.nested.length) {
-    const notes = call.nested.flatMap((nested) => reachOf(nested, workspace, logs) ?? []);
+    const notes = call.nested.flatMap((nested) => outsideReach(nested, workspace, logs) ?? []);
     return notes.length ? [...new Set(notes)].filter(Boolean).join("; ") : undefined;
   }
   if (workspace !== undefined && kind === "tool") {
@@ -96,7 +96,7 @@ function reachOf(call: Call, workspace: string | undefined, logs?: ChildLogs): s
       const inside = resolve(workspace, String(path)).startsWith(`${workspace}/`);
       return inside || call.status === "error" ? undefined : "outside the workspace";
     }
-    if (INWARD.has(name)) return undefined;
+    if (INTERNAL_TOOLS.has(name)) return undefined;
   }
   return call.status === "ok" ? "" : call.status === "error" ? "failed, perhaps part way" : "its outcome is unknown";
 }
@@ -106,37 +106,37 @@ export function checkCompensated(tried: OutsideEffect, events: readonly Event[],
   const [top, child, own = top] = tried.call.split(".");
   const calls = callsOf(child ? (logs.get(child) ?? []) : events);
   const steps = calls.find(({ id }) => id === own)?.nested ?? [];
-  const undoers = calls.flatMap(({ nested }) => nested).filter(({ request }) => request.data.name === own);
-  const effect = child ? asChildLogged(tried, undoers, calls.some(isOrdered)) : tried;
+  const compensations = calls.flatMap(({ nested }) => nested).filter(({ request }) => request.data.name === own);
+  const effect = child ? withChildOutcome(tried, compensations, calls.some(isOrdered)) : tried;
   // A tool's own `compensate` covers all that the tool did, and is not replayed.
-  if (effect.state !== "compensated" || !undoers.some(({ replayed }) => replayed)) return effect;
-  const undone = undoers.flatMap(({ nested }) => nested).map(({ request }) => request.data.name);
+  if (effect.state !== "compensated" || !compensations.some(({ replayed }) => replayed)) return effect;
+  const undone = compensations.flatMap(({ nested }) => nested).map(({ request }) => request.data.name);
   if (!undone.length) return { ...effect, state: "lasting", note: "none of its steps has a compensation" };
   const left = steps
-    .filter((step) => reachOf(step, undefined) !== undefined && !undone.includes(step.id))
+    .filter((step) => outsideReach(step, undefined) !== undefined && !undone.includes(step.id))
     .map(({ request }) => request.data.name)
     .filter((name) => !undone.includes(name));
   return left.length ? { ...effect, note: `but for ${left.join(", ")}` } : effect;
 }
 
-/** A subagent's calls are taken back all together, and its own log says how each went. */
-function asChildLogged(effect: OutsideEffect, undoers: Call[], asked: boolean): OutsideEffect {
+/** A subagent's calls are compensated together, and its own log has the outcome of each. */
+function withChildOutcome(effect: OutsideEffect, compensations: LoggedCall[], asked: boolean): OutsideEffect {
   const note = "by a subagent";
   if (effect.state === "lasting" || effect.state === "compensable") return effect;
-  if (undoers.some(({ status }) => status === "ok")) return { ...effect, state: "compensated", note };
-  if (undoers.length) return { ...effect, state: "failed" };
+  if (compensations.some(({ status }) => status === "ok")) return { ...effect, state: "compensated", note };
+  if (compensations.length) return { ...effect, state: "failed" };
   if (effect.state === "failed" && !asked) return effect;
   return { ...effect, state: "lasting", note: `${note}; it has no compensation` };
 }
 
-function callsOf(events: readonly Event[]): Call[] {
-  const calls = new Map<string, Call>();
-  let latest: Call | undefined;
+function callsOf(events: readonly Event[]): LoggedCall[] {
+  const calls = new Map<string, LoggedCall>();
+  let latest: LoggedCall | undefined;
   for (const event of events) {
     if (event.type === "call.requested") {
       const source = event.data.order === undefined ? event : events[0];
       const id = callId(event.seq);
-      const call: Call = { id, request: event, input: dataOf(source?.content), nested: [], hosts: new Set() };
+      const call: LoggedCall = { id, request: event, input: dataOf(source?.content), nested: [], hosts: new Set() };
       calls.set(id, call);
       calls.get(event.data.parent ?? "")?.nested.push(call);
     } else if (event.type === "call.started") {

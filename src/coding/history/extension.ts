@@ -1,18 +1,18 @@
 import type { Extension, SessionContext, Tool } from "../../index.ts";
 import type { Confinement } from "../confinement.ts";
-import { whyOnlyLooking } from "../plan.ts";
+import { readOnlyReason } from "../plan.ts";
 import { recorderOf, rootOf } from "./recorder.ts";
 import { UNDO } from "./timeline.ts";
 
 /**
- * Tools during which nothing is presumed to be the agent's. They change no file of the workspace, or record exactly what
- * they change, or work through other calls. Work that one of them does in a step of its own would go unrecorded.
+ * Tools that need no snapshots: they change no workspace file, record their exact changes, or work through other calls.
+ * A file that one of them changed in a step of its own would go unrecorded.
  */
-const ACCOUNTED_FOR = new Set(
+const SELF_RECORDING_TOOLS = new Set(
   "write edit task attempts run_code goal todo memory plan_mode allow_hosts schedule".split(" "),
 );
 
-interface Call {
+interface ToolCall {
   tool: Tool;
   input: unknown;
 }
@@ -26,11 +26,11 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
   // The files are on another machine.
   if (tier?.kind === "ssh") return {};
 
-  async function mayWriteUnseen({ tool, input }: Call, ctx: SessionContext): Promise<boolean> {
-    if (tool.name !== "bash") return !ACCOUNTED_FOR.has(tool.name);
+  async function needsSnapshots({ tool, input }: ToolCall, ctx: SessionContext): Promise<boolean> {
+    if (tool.name !== "bash") return !SELF_RECORDING_TOOLS.has(tool.name);
     const { command, outside } = Object(input);
-    if (!outside && (mode === "read-only" || whyOnlyLooking(ctx))) return false;
-    return !(await import("./reading-commands.ts")).onlyReads(String(command));
+    if (!outside && (mode === "read-only" || readOnlyReason(ctx))) return false;
+    return !(await import("./reading-commands.ts")).isReadOnlyCommand(String(command));
   }
 
   return {
@@ -43,22 +43,22 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
     async beforeStart(call, ctx) {
       const recorder = recorderOf(ctx, confinement);
       if (call.tool.name === UNDO) await recorder.beforeUndo(rootOf(ctx));
-      else if (mayWrite(call)) await recorder.beforeCall(rootOf(ctx), await mayWriteUnseen(call, call.caller));
+      else if (mayWrite(call)) await recorder.beforeCall(rootOf(ctx), await needsSnapshots(call, call.caller));
     },
     async shape(parts, call, ctx) {
       if (!mayWrite(call)) return parts;
-      const unseen = await mayWriteUnseen(call, ctx);
+      const untracked = await needsSnapshots(call, ctx);
       const { background, tty } = Object(call.input);
       const isMoved = parts.some((part) => part.type === "detail" && Object(part.value).job);
-      const job = unseen && (background === true || tty === true || isMoved);
-      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { unseen, job, hooked });
+      const job = untracked && (background === true || tty === true || isMoved);
+      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { unseen: untracked, job, hooked });
       return parts;
     },
     async rest(ctx) {
-      if (!ctx.parent) await recorderOf(ctx, confinement).rest(ctx);
+      if (!ctx.parent) await recorderOf(ctx, confinement).onIdle(ctx);
     },
   };
 }
 
-const mayWrite = ({ tool, tool: { name, readOnly }, input }: Call) =>
+const mayWrite = ({ tool, tool: { name, readOnly }, input }: ToolCall) =>
   !("inCopy" in tool) && !name.startsWith(UNDO) && !(typeof readOnly === "function" ? readOnly(input) : readOnly);

@@ -1,13 +1,13 @@
-// The files' side of undo.
+// Plans and applies the file changes of an undo.
 
 import { PerdureError } from "../../index.ts";
-import type { Change, Exact, Kept, Move, Span } from "../../workspace/changes.ts";
+import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "../../workspace/changes.ts";
 import { objectIdsIn } from "../../workspace/free.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { rawPath, readablePath } from "../../workspace/paths.ts";
 import { type ApplyOptions, applyMoves } from "../../workspace/restore.ts";
 import { endInterval, followMove, snapshotsOf } from "./interval.ts";
-import { type FileUndo, isExact, isOpen, type Place, placeOf, type Write } from "./timeline.ts";
+import { type FileUndo, isExact, isOpen, locationOf, type SnapshotLocation, type Write } from "./timeline.ts";
 import type { UndoRequest } from "./undo.ts";
 
 export interface ChangedFile {
@@ -15,19 +15,19 @@ export interface ChangedFile {
   change: "added" | "changed" | "deleted" | "moved";
   /** Where a file or folder that is moved was before. */
   from?: string;
-  /** It changed while a command ran. That may have been the person's doing, or another program's. */
+  /** It changed while a command ran. That may have been the user's doing, or another program's. */
   presumed?: true;
 }
 
 export interface KeptFile {
   path: string;
-  reason: Kept["reason"];
+  reason: SkippedFile["reason"];
 }
 
 /** What an undo does to the files. */
 export interface FilePlan {
   files: ChangedFile[];
-  /** Files in which later edits are carried over. */
+  /** Files whose later edits are kept by a merge. */
   merged: string[];
   kept: KeptFile[];
   warnings: string[];
@@ -35,7 +35,7 @@ export interface FilePlan {
 }
 
 /** Where a session's files and snapshots are. */
-export interface Whereabouts {
+export interface SessionLocation {
   home: string;
   /** The session's id. */
   owner: string;
@@ -50,16 +50,16 @@ export const describeChange = ({ path, before, after }: Change): ChangedFile => 
   change: before ? (after ? "changed" : "deleted") : "added",
 });
 
-export const describeKept = (kept: Kept[]): KeptFile[] =>
+export const describeKept = (kept: SkippedFile[]): KeptFile[] =>
   kept.map(({ path, reason }) => ({ path: readablePath(path), reason }));
 
-export const someOf = (names: string[]) =>
+export const abbreviateList = (names: string[]) =>
   names.slice(0, MAX_NAMED).join(", ") + (names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "");
 
-/** The writes that can be taken back together: those in the latest workspace whose snapshots are all here. */
-export async function reversible(writes: readonly Write[], { home, owner, workspace }: Whereabouts) {
+/** The writes that can be reverted together: those in the latest workspace whose snapshots are all on this machine. */
+export async function reversibleWrites(writes: readonly Write[], { home, owner, workspace }: SessionLocation) {
   const warnings = new Set<string>();
-  const found: (Place & (Span | Exact))[] = [];
+  const found: (SnapshotLocation & (ChangeSpan | ExactChanges))[] = [];
   for (const given of followMove(writes, workspace, home)) {
     const write = isOpen(given) ? await endInterval(given, home, { lost: true, enter: false }) : given;
     if (isExact(write)) {
@@ -70,7 +70,7 @@ export async function reversible(writes: readonly Write[], { home, owner, worksp
   const last = found.at(-1);
   if (!last) return { records: [], warnings: [...warnings] };
   const snapshots = snapshotsOf(last, home, owner);
-  const idsOf = (record: Span | Exact) =>
+  const idsOf = (record: ChangeSpan | ExactChanges) =>
     objectIdsIn(
       JSON.stringify(
         "changes" in record
@@ -78,7 +78,7 @@ export async function reversible(writes: readonly Write[], { home, owner, worksp
           : [record.from, record.to, record.ignored],
       ),
     );
-  const missing = await snapshots.site.store.missing(found.flatMap(idsOf));
+  const missing = await snapshots.context.store.missing(found.flatMap(idsOf));
   const records = found.filter((record) => {
     if (record.workspace !== last.workspace)
       warnings.add(`Changes in ${record.workspace}, an earlier workspace, are left out.`);
@@ -86,30 +86,30 @@ export async function reversible(writes: readonly Write[], { home, owner, worksp
     else warnings.add("Changes whose snapshots have expired, or are on another machine, are left out.");
     return false;
   });
-  return { place: placeOf(last), snapshots, records, warnings: [...warnings] };
+  return { place: locationOf(last), snapshots, records, warnings: [...warnings] };
 }
 
-/** An undo's own changes, as writes that a redo can take back. */
-async function writesOf(change: FileUndo, where: Whereabouts): Promise<Write[]> {
+/** An undo's own changes, as writes that a redo can revert. */
+async function writesOf(change: FileUndo, where: SessionLocation): Promise<Write[]> {
   const [here = change] = followMove([change], where.workspace, where.home);
   const snapshots = snapshotsOf(here, where.home, where.owner);
-  const write = { ...placeOf(here), turn: 0, since: 0 };
+  const write = { ...locationOf(here), turn: 0, since: 0 };
   return [
     { ...write, changes: await snapshots.changes(change.from, change.to) },
     { ...write, changes: [], moves: change.moves },
   ];
 }
 
-/** Works out how to take back some writes, and changes no file. */
+/** Plans how to revert some writes, without touching any file. */
 export async function planFiles(
   source: readonly Write[] | FileUndo,
-  where: Whereabouts,
+  where: SessionLocation,
   { force, keep, only }: UndoRequest,
 ): Promise<FilePlan> {
   const nothing = { files: [], merged: [], kept: [] };
   try {
     const writes = "workspace" in source ? await writesOf(source, where) : source;
-    const { place, snapshots, records, warnings } = await reversible(writes, where);
+    const { place, snapshots, records, warnings } = await reversibleWrites(writes, where);
     if (!place || !records.length) {
       return {
         ...nothing,
@@ -128,11 +128,12 @@ export async function planFiles(
       ...moves.map((move) => ({ ...describeMove(move), ...flag(move.from) })),
     ];
     const unseen = plan.unseen.filter((folder) => !moves.some((move) => move.from === folder)).map(readablePath);
-    if (unseen.length && !only) warnings.push(`Not checked, since no snapshot holds such folders: ${someOf(unseen)}`);
+    if (unseen.length && !only)
+      warnings.push(`Not checked, since no snapshot holds such folders: ${abbreviateList(unseen)}`);
     const change = { ...place, from, to, moves, renamed, inPlace, since: writes[0]?.since };
     return { change, files, kept: describeKept(plan.kept), merged: plan.merged.map(readablePath), warnings };
   } catch (error) {
-    // Anything else may pass, and is better tried again than done by half.
+    // Any other error may be temporary, and a retry is better than a partial undo.
     if (!(error instanceof PerdureError && ["no-snapshot", "no-workspace", "no-git"].includes(error.code))) throw error;
     return { ...nothing, warnings: [`No file was restored. ${error.message}`] };
   }
@@ -146,13 +147,13 @@ export const describeMove = ({ from, to }: Move): ChangedFile => ({
 
 const optionsOf = ({ since, renamed, inPlace }: FileUndo): ApplyOptions => ({ since, renamed, inPlace });
 
-/** Carries out a plan's changes to files, and gives those that it had to leave. It can be repeated. */
-export async function applyFiles(change: FileUndo, { home, owner }: Whereabouts): Promise<KeptFile[]> {
+/** Applies a plan's file changes, and returns the files that it skipped. It is idempotent. */
+export async function applyFiles(change: FileUndo, { home, owner }: SessionLocation): Promise<KeptFile[]> {
   const snapshots = snapshotsOf(change, home, owner);
   // From here on `restore` knows what is replaced, even if this undo never ends.
-  addToLedger(snapshots.site.store.directory, owner, { span: { from: change.from, to: change.to }, by: "undo" });
+  addToLedger(snapshots.context.store.directory, owner, { span: { from: change.from, to: change.to }, by: "undo" });
   return describeKept(await snapshots.apply(change, optionsOf(change)));
 }
 
-export const moveBack = (change: FileUndo): KeptFile[] =>
+export const undoMoves = (change: FileUndo): KeptFile[] =>
   describeKept(applyMoves(change.workspace, change.moves ?? [], optionsOf(change)));

@@ -8,9 +8,9 @@ import type { RestoredFile, RestoreOptions, SavedVersion } from "./restore.ts";
 import { timelineOf, UNDO } from "./timeline.ts";
 import { filesFor, turnsFor, type UndoReport, type UndoRequest, undoTool } from "./undo.ts";
 
-/** These take a session wherever it runs. */
-type Readable = Pick<Session, "name" | "status" | "events">;
-type Writable = Readable & Pick<Session, "interrupt" | "approve" | "resume" | "call">;
+/** The methods needed, so that a session in the daemon works as well as a local one. */
+type ReadableSession = Pick<Session, "name" | "status" | "events">;
+type WritableSession = ReadableSession & Pick<Session, "interrupt" | "approve" | "resume" | "call">;
 
 export interface UndoOptions extends UndoRequest {
   /** The one that the agent was given, if it was. */
@@ -35,16 +35,16 @@ export interface DiffOptions {
 }
 
 /**
- * Takes back a session's last turn: its conversation and its files. Unfinished work is interrupted first.
- * The result is `waiting` if a person must first settle an unknown outcome.
+ * Undoes a session's last turn: its conversation and its files. Unfinished work is interrupted first. The result is
+ * `waiting` if the user must first resolve an unknown outcome.
  */
-export async function undo(session: Writable, options: UndoOptions = {}): Promise<Result<UndoReport>> {
-  const { home = perdureHome(), workspace: _, signal, onEvent, ...request } = checked(options);
+export async function undo(session: WritableSession, options: UndoOptions = {}): Promise<Result<UndoReport>> {
+  const { home = perdureHome(), workspace: _, signal, onEvent, ...request } = normaliseRequest(options);
   const { state } = await session.status();
   if (state === "running") {
     throw new PerdureError("session-busy", `The session "${session.name}" is running. Interrupt it, and then undo.`);
   }
-  // The turn is named now, so that a message which is still queued can't change what is undone.
+  // Choose the turn now, so that a message which is still queued cannot change what is undone.
   const [first] = turnsFor(request, timelineOf(await logOf(session)));
   if (state !== "idle" && request.only) {
     throw new PerdureError(
@@ -58,7 +58,7 @@ export async function undo(session: Writable, options: UndoOptions = {}): Promis
     { ...request, before: first?.seq },
     { quiet: true, signal, onEvent },
   );
-  // A session that asks about every change need not ask whoever has just asked for this one.
+  // Even if the session asks about every change, the user has just requested this one.
   const own = result.waiting.find(({ kind, tool }) => kind === "approval" && tool === UNDO);
   if (!own) return result;
   await session.approve(own.id);
@@ -66,12 +66,15 @@ export async function undo(session: Writable, options: UndoOptions = {}): Promis
 }
 
 /**
- * What `undo` would do to the files. It changes nothing. Show the person the files that are `presumed`, and pass those
+ * What `undo` would do to the files. It changes nothing. Show the user the files that are `presumed`, and pass those
  * that they want to `undo` as `keep`.
  */
-export async function previewUndo(session: Readable, options: UndoOptions = {}): Promise<Omit<FilePlan, "change">> {
-  const [events, where] = await Promise.all([logOf(session), whereabouts(session, options)]);
-  const { change: _, ...plan } = await filesFor(checked(options), timelineOf(events), {
+export async function previewUndo(
+  session: ReadableSession,
+  options: UndoOptions = {},
+): Promise<Omit<FilePlan, "change">> {
+  const [events, where] = await Promise.all([logOf(session), locate(session, options)]);
+  const { change: _, ...plan } = await filesFor(normaliseRequest(options), timelineOf(events), {
     ...where,
     owner: sessionIdOf(events),
   });
@@ -79,39 +82,43 @@ export async function previewUndo(session: Readable, options: UndoOptions = {}):
 }
 
 /** The turns that `undo` can go back to, oldest first. Pass one's `seq` as its `before`. */
-export async function turns(session: Readable): Promise<{ seq: number; prompt: string }[]> {
+export async function turns(session: ReadableSession): Promise<{ seq: number; prompt: string }[]> {
   return timelineOf(await logOf(session)).turns.map(({ seq, prompt }) => ({ seq, prompt }));
 }
 
 /** What a session has changed in its workspace. It only reads, so the session may be running. */
-export async function diff(session: Readable, options: DiffOptions = {}): Promise<SessionDiff> {
+export async function diff(session: ReadableSession, options: DiffOptions = {}): Promise<SessionDiff> {
   const { diffOf } = await import("./diff.ts");
-  const where = await whereabouts(session, options);
-  return diffOf(await logOf(session), where.home, { ...checked(options), ...where });
+  const where = await locate(session, options);
+  return diffOf(await logOf(session), where.home, { ...normaliseRequest(options), ...where });
 }
 
 /** Each version of a file that the agent, an undo or a restore has replaced or deleted, newest first. */
-export async function savedVersions(session: Readable, options: RestoreOptions = {}): Promise<SavedVersion[]> {
+export async function savedVersions(session: ReadableSession, options: RestoreOptions = {}): Promise<SavedVersion[]> {
   const { versionsOf } = await import("./restore.ts");
-  return versionsOf(await logOf(session), await whereabouts(session, options));
+  return versionsOf(await logOf(session), await locate(session, options));
 }
 
 /** Puts back a saved version of a file, or of each file in a folder. What is there now is saved first. */
-export async function restore(session: Readable, path: string, options: RestoreOptions = {}): Promise<RestoredFile[]> {
+export async function restore(
+  session: ReadableSession,
+  path: string,
+  options: RestoreOptions = {},
+): Promise<RestoredFile[]> {
   const { restoreFiles } = await import("./restore.ts");
-  return restoreFiles(await logOf(session), path, { ...options, ...(await whereabouts(session, options)) });
+  return restoreFiles(await logOf(session), path, { ...options, ...(await locate(session, options)) });
 }
 
-async function whereabouts(session: Readable, { home = perdureHome(), workspace }: RestoreOptions) {
+async function locate(session: ReadableSession, { home = perdureHome(), workspace }: RestoreOptions) {
   return { home, workspace: workspace ?? (await session.status()).workspace };
 }
 
-/** A path that matched nothing for its spelling alone would have undo replace a file that the person asked to keep. */
-export function checked<T extends UndoRequest>(request: T): T {
+/** Normalises paths, or a different spelling would let undo replace a file that the user asked to keep. */
+export function normaliseRequest<T extends UndoRequest>(request: T): T {
   if (request.only && (request.compensate || (request.action ?? "undo") !== "undo")) {
     throw new PerdureError("invalid-option", "Single files can be undone, but not redone or compensated.");
   }
-  const tidy = (given: string) => {
+  const normalisePath = (given: string) => {
     const path = posix.normalize(given).replace(/\/$/, "");
     if (path && !/^(\/|\.\.?(\/|$))/.test(path)) return path;
     throw new PerdureError(
@@ -119,10 +126,10 @@ export function checked<T extends UndoRequest>(request: T): T {
       `"${given}" is not a path from the workspace to something in it, such as src/a.ts.`,
     );
   };
-  return { ...request, keep: request.keep?.map(tidy), only: request.only?.map(tidy) };
+  return { ...request, keep: request.keep?.map(normalisePath), only: request.only?.map(normalisePath) };
 }
 
-async function logOf(session: Readable): Promise<Event[]> {
+async function logOf(session: ReadableSession): Promise<Event[]> {
   const events: Event[] = [];
   for await (const event of session.events()) events.push(event);
   return events;

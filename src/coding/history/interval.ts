@@ -3,37 +3,41 @@ import { uptime } from "node:os";
 import { dirname, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { afterDeath } from "../../sandbox/death-watch.ts";
-import { type Change, changesIn, type Span } from "../../workspace/changes.ts";
+import { type Change, type ChangeSpan, changesIn } from "../../workspace/changes.ts";
 import { repositoryOf } from "../../workspace/ignore.ts";
-import { captureIgnored, fateOfUnsaved } from "../../workspace/ignored-files.ts";
+import { captureIgnored, trackUnsaved } from "../../workspace/ignored-files.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
-import { foldersOf, identityOf, pathUnder, type RawPath, statOf } from "../../workspace/paths.ts";
-import { adopt } from "../../workspace/saved.ts";
+import { identityOf, parentFolders, pathUnder, type RawPath, statOf } from "../../workspace/paths.ts";
+import { importOldStore } from "../../workspace/saved.ts";
 import { Snapshots, snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { hiddenIn } from "./hidden.ts";
-import type { Place, WriteInterval } from "./timeline.ts";
+import type { SnapshotLocation, WriteInterval } from "./timeline.ts";
 
-export function snapshotsOf(place: Place, home: string, owner?: string, signal?: AbortSignal): Snapshots {
+export function snapshotsOf(place: SnapshotLocation, home: string, owner?: string, signal?: AbortSignal): Snapshots {
   return new Snapshots({ workspace: place.workspace, home, owner, signal, hidden: hiddenIn(place) });
 }
 
-/** Points records at the present workspace, where that is theirs under a new name, and brings their snapshots along. */
-export function followMove<T extends Place>(records: readonly T[], present: string | undefined, home: string): T[] {
+/** If the workspace was moved, points the records at its new path and imports their snapshots. */
+export function followMove<T extends SnapshotLocation>(
+  records: readonly T[],
+  present: string | undefined,
+  home: string,
+): T[] {
   if (!present || statOf(`${present}/.`) === "absent") return [...records];
   const workspace = realpathSync(present);
   const identity = identityOf(statOf(workspace));
-  const hasMoved = (old: Place) =>
+  const hasMoved = (old: SnapshotLocation) =>
     old.workspace && old.workspace !== workspace && (old.identity === identity || statOf(old.workspace) === "absent");
   for (const old of new Set(records.filter(hasMoved).map((record) => record.workspace))) {
-    adopt(new Snapshots({ workspace, home }).site.store, snapshotFolderOf(old, home));
+    importOldStore(new Snapshots({ workspace, home }).context.store, snapshotFolderOf(old, home));
   }
   return records.map((record) => (hasMoved(record) ? { ...record, workspace } : record));
 }
 
 async function takeBoth(snapshots: Snapshots, { copy }: WriteInterval, prune: boolean) {
   const main = await snapshots.take({ prune });
-  // All that a copy's snapshots hold is sent on to the store, where ignored files have no place.
-  const ignored = await captureIgnored(snapshots.site, main, !copy);
+  // A copy's snapshots are uploaded to the store, so they must not hold ignored files' contents.
+  const ignored = await captureIgnored(snapshots.context, main, !copy);
   snapshots.claim(ignored);
   return { main, ignored };
 }
@@ -47,7 +51,10 @@ export async function beginInterval(interval: WriteInterval, home: string): Prom
   }
 }
 
-/** `lost` says that another process began it. With `enter`, other sessions learn of it. */
+/**
+ * `lost` means that another process began the interval. With `enter`, it is added to the ledger for other sessions to
+ * see.
+ */
 export async function endInterval(
   interval: WriteInterval,
   home: string,
@@ -56,54 +63,55 @@ export async function endInterval(
   try {
     const { from = "", since, owner, background, moved } = interval;
     const snapshots = snapshotsOf(interval, home, owner);
-    const { site, root } = snapshots;
+    const { context, root } = snapshots;
     const taken = await takeBoth(snapshots, interval, false);
     const ignored = interval.ignored && { ...interval.ignored, to: taken.ignored };
-    const span: Span = { from, to: taken.main, ignored, since, until: Date.now(), owner, background };
-    if (!moved) Object.assign(span, await fateOfUnsaved(site, span));
+    const span: ChangeSpan = { from, to: taken.main, ignored, since, until: Date.now(), owner, background };
+    if (!moved) Object.assign(span, await trackUnsaved(context, span));
     if (lost && !moved) {
-      const touched = [...(await changesIn(site, span)), ...(span.moves ?? []).map(({ to }) => ({ path: to }))];
-      span.foreign = changedAfter(deathOf(interval, home), touched, root);
+      const touched = [...(await changesIn(context, span)), ...(span.moves ?? []).map(({ to }) => ({ path: to }))];
+      span.foreign = changedAfter(exitTimeOf(interval, home), touched, root);
     }
     const isEmpty = from === span.to && ignored?.from === ignored?.to;
     // A lost interval lasted until now, and would outrank whatever other sessions did meanwhile.
-    if (enter && owner && !lost && !isEmpty) addToLedger(site.store.directory, owner, { span, by: "agent" });
+    if (enter && owner && !lost && !isEmpty) addToLedger(context.store.directory, owner, { span, by: "agent" });
     return { ...interval, ...span, since, movedHead: reflogSize(interval) !== interval.reflog };
   } catch (error) {
     return { ...interval, fault: messageOf(error) };
   }
 }
 
-function reflogSize({ workspace }: Place): number {
+function reflogSize({ workspace }: SnapshotLocation): number {
   const repository = repositoryOf(workspace);
   const stat = repository && statOf(join(repository.gitDirectory, "logs/HEAD"));
   return typeof stat === "object" ? stat.size : 0;
 }
 
-export const markOf = ({ mark, turn, since }: WriteInterval) => mark ?? `${since}-${turn}`;
+export const exitMarkerOf = ({ mark, turn, since }: WriteInterval) => mark ?? `${since}-${turn}`;
 
-const markPath = (mark: string, home: string) => join(home, "snapshots", "deaths", mark);
+const exitMarkerPath = (mark: string, home: string) => join(home, "snapshots", "deaths", mark);
 
 /**
- * The log can't say when its writer was killed, and that moment parts a lost command's changes from the user's.
- * So a small process waits for this one's pipe to close, and then stamps a file. Gives the way to dismiss it.
+ * The log cannot record when its process was killed, but that time separates a lost command's changes from the user's
+ * later ones. So a small process waits for this one's pipe to close, and then writes a marker file. Returns a function
+ * that stops it.
  */
-export function watchForDeath(mark: string, home: string): () => void {
-  mkdirSync(dirname(markPath(mark, home)), { recursive: true });
-  const file = openSync(markPath(mark, home), "w");
-  const dismiss = afterDeath("echo", [], file);
+export function watchForExit(mark: string, home: string): () => void {
+  mkdirSync(dirname(exitMarkerPath(mark, home)), { recursive: true });
+  const file = openSync(exitMarkerPath(mark, home), "w");
+  const stopWatching = afterDeath("echo", [], file);
   closeSync(file);
-  return dismiss;
+  return stopWatching;
 }
 
 /** Call it once the interval's end is in the log. */
-export const forgetDeath = (mark: string, home: string) => rmSync(markPath(mark, home), { force: true });
+export const removeExitMarker = (mark: string, home: string) => rmSync(exitMarkerPath(mark, home), { force: true });
 
 /** When the process that began an interval ended. If that is unknown, nothing is presumed to be its work. */
-function deathOf(interval: WriteInterval, home: string): number {
-  const mark = statOf(markPath(markOf(interval), home));
+function exitTimeOf(interval: WriteInterval, home: string): number {
+  const mark = statOf(exitMarkerPath(exitMarkerOf(interval), home));
   if (typeof mark === "string") return interval.since;
-  // With no stamp, the process is alive, or else the machine went down with it.
+  // An empty marker means that the process is alive, or that the machine went down with it.
   const isAlive = mark.mtimeMs > Date.now() - uptime() * 1000;
   return mark.size ? mark.mtimeMs : isAlive ? Number.POSITIVE_INFINITY : interval.since;
 }
@@ -119,12 +127,12 @@ function changedAfter(time: number, changes: Change[], root: string): RawPath[] 
     return stat !== undefined && stat.ctimeMs > time && stat.ctimeMs > stat.mtimeMs;
   };
   const present = changes.map(({ path }) => path).filter(statAt);
-  const later = present.filter((path) => (statAt(path)?.ctimeMs ?? 0) > time || foldersOf(path).some(wasRenamed));
+  const later = present.filter((path) => (statAt(path)?.ctimeMs ?? 0) > time || parentFolders(path).some(wasRenamed));
   const born = later.filter((path) => (statAt(path)?.birthtimeMs ?? 0) > time);
-  const addedTo = new Set(born.flatMap((path) => [...foldersOf(path), ""]));
+  const addedTo = new Set(born.flatMap((path) => [...parentFolders(path), ""]));
   // A file that is gone has only its folder's time, which a new file beside it would explain as well.
   const deletedLater = changes.filter(({ path }) => {
-    const folder = statAt(path) ? undefined : [...foldersOf(path), ""].find(statAt);
+    const folder = statAt(path) ? undefined : [...parentFolders(path), ""].find(statAt);
     return folder !== undefined && !addedTo.has(folder) && (statAt(folder)?.mtimeMs ?? 0) > time;
   });
   return [...later, ...deletedLater.map(({ path }) => path)];

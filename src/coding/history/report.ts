@@ -17,37 +17,44 @@ const WHY_KEPT: Record<KeptFile["reason"], string> = {
   "reserved-name": "git reserves its name",
 };
 
-const DONE_TO = { added: "restored", changed: "restored", deleted: "removed ", moved: "moved   " };
-const TO_DO = { added: "bring back", changed: "revert    ", deleted: "delete    ", moved: "move      " };
+const DONE_LABELS = { added: "restored", changed: "restored", deleted: "removed ", moved: "moved   " };
+const PLANNED_LABELS = { added: "bring back", changed: "revert    ", deleted: "delete    ", moved: "move      " };
 
-type Show = (value: unknown) => string;
+type Format = (value: unknown) => string;
 
-const nameOf = ({ path, from }: ChangedFile, show: Show) => (from ? `${show(from)} back to ${show(path)}` : show(path));
+const nameOf = ({ path, from }: ChangedFile, format: Format) =>
+  from ? `${format(from)} back to ${format(path)}` : format(path);
 
 /** What an undo is about to do to a file. */
-export const describePlanned = (file: ChangedFile, show: Show) => `${TO_DO[file.change]} ${nameOf(file, show)}`;
+export const describePlanned = (file: ChangedFile, format: Format) =>
+  `${PLANNED_LABELS[file.change]} ${nameOf(file, format)}`;
 
-export const describeKeptFile = ({ path, reason }: KeptFile, show: Show) => `${show(path)} (${WHY_KEPT[reason]})`;
+export const describeKeptFile = ({ path, reason }: KeptFile, format: Format) => `${format(path)} (${WHY_KEPT[reason]})`;
 
-export const PRESUMED = "These files changed while the agent ran a command. Undo takes that to be the agent's work:";
+export const PRESUMED_HEADING =
+  "These files changed while the agent ran a command. Undo takes that to be the agent's work:";
 
-/** An undo's report as lines for a person. `show` makes a path, a prompt or a call's input fit on one, safely. */
-export function describeUndo(report: UndoReport, show: Show): string[] {
+/**
+ * An undo's report as lines for the user. `format` makes a path, a prompt or a call's input safe to print on one line.
+ */
+export function describeUndo(report: UndoReport, format: Format): string[] {
   const { action, turns, files, merged, kept, effects, warnings } = report;
   const effectsThat = (...states: OutsideEffect["state"][]) =>
     effects
       .filter(({ state }) => states.includes(state))
-      .map(({ tool, input, note }) => [show(tool), show(input), note && `(${show(note)})`].filter(Boolean).join(" "));
+      .map(({ tool, input, note }) =>
+        [format(tool), format(input), note && `(${format(note)})`].filter(Boolean).join(" "),
+      );
   const fileLines = files.map((file) => {
-    return `${DONE_TO[file.change]} ${nameOf(file, show)}${merged.includes(file.path) ? " (with your later edits kept)" : ""}`;
+    return `${DONE_LABELS[file.change]} ${nameOf(file, format)}${merged.includes(file.path) ? " (with your later edits kept)" : ""}`;
   });
   const verb = { undo: "Undid", redo: "Redid", revert: undefined, compensate: undefined }[action];
   return [
-    ...(!verb ? [] : turns.toReversed().map(({ prompt }) => `${verb}: ${show(prompt)}`)),
+    ...(!verb ? [] : turns.toReversed().map(({ prompt }) => `${verb}: ${format(prompt)}`)),
     ...listed(fileLines),
     ...section(
       "Left as they are:",
-      kept.map((file) => describeKeptFile(file, show)),
+      kept.map((file) => describeKeptFile(file, format)),
     ),
     ...section(action === "redo" ? "Compensated, and not done again:" : "Compensated:", effectsThat("compensated")),
     ...section("Compensation failed:", effectsThat("failed")),

@@ -1,4 +1,4 @@
-// Every version of a file that the agent or an undo replaced, and the way to put one back.
+// Lists and restores the versions of files that the agent or an undo replaced.
 
 import { isAbsolute, relative, resolve } from "node:path";
 import { sessionIdOf } from "../../core/session-id.ts";
@@ -10,7 +10,7 @@ import { isAtOrBelow, pathUnder, type RawPath, rawPath, readablePath, statOf } f
 import { applyChanges } from "../../workspace/restore.ts";
 import { saveFile } from "../../workspace/saved.ts";
 import type { Snapshots } from "../../workspace/snapshots.ts";
-import { type Entry, sameEntry } from "../../workspace/store.ts";
+import { type FileEntry, sameEntry } from "../../workspace/store.ts";
 import { endInterval, followMove, snapshotsOf } from "./interval.ts";
 import { isExact, isOpen, movedTo, timelineOf } from "./timeline.ts";
 
@@ -42,20 +42,22 @@ export interface RestoredFile extends SavedVersion {
   replaced?: string;
 }
 
-interface Found extends SavedVersion {
+interface StoredVersion extends SavedVersion {
   raw: RawPath;
-  entry: Entry;
+  entry: FileEntry;
   snapshots: Snapshots;
 }
 
 /** `copy` is a copy of the session's own folder, to read in its place. */
 type Options = RestoreOptions & { home: string; copy?: string };
 
-const versionOf = ({ blob }: Entry) => blob.slice(0, 10);
-const described = ({ path, version, time, by }: Found): SavedVersion => ({ path, version, time, by });
+const versionOf = ({ blob }: FileEntry) => blob.slice(0, 10);
+const described = ({ path, version, time, by }: StoredVersion): SavedVersion => ({ path, version, time, by });
 
-/** Newest first. The log travels with a session and its forks, and the ledger has what is done outside of a turn. */
-async function find(events: readonly Event[], { home, workspace, copy }: Options): Promise<Found[]> {
+/**
+ * Newest first. It reads both the log, which a fork inherits, and the ledger, which has changes made outside any turn.
+ */
+async function findVersions(events: readonly Event[], { home, workspace, copy }: Options): Promise<StoredVersion[]> {
   const { history, inCopy } = timelineOf(events);
   const owner = sessionIdOf(events);
   const records = followMove(
@@ -63,11 +65,13 @@ async function find(events: readonly Event[], { home, workspace, copy }: Options
     inCopy ? undefined : workspace,
     home,
   );
-  const found: Found[] = [];
+  const found: StoredVersion[] = [];
   for (const place of new Map(records.map((record) => [record.workspace, record])).values()) {
     if (statOf(`${place.workspace}/.`) === "absent") continue;
     const snapshots = snapshotsOf(place, home, owner);
-    const entries = readLedger(snapshots.site.store.directory, owner).filter(({ saved, by }) => saved || by === "undo");
+    const entries = readLedger(snapshots.context.store.directory, owner).filter(
+      ({ saved, by }) => saved || by === "undo",
+    );
     for (const record of records.filter((one) => one.workspace === place.workspace)) {
       const write = isOpen(record) ? await endInterval(record, home, { lost: true, enter: false }) : record;
       const { by = "agent" } = record;
@@ -78,7 +82,7 @@ async function find(events: readonly Event[], { home, workspace, copy }: Options
     }
     for (const one of await versionsIn(entries, snapshots)) found.push(one);
   }
-  const keyOf = ({ raw, version, by }: Found) => `${by === "restore"} ${version} ${raw}`;
+  const keyOf = ({ raw, version, by }: StoredVersion) => `${by === "restore"} ${version} ${raw}`;
   const seen = new Set<string>();
   return found
     .reverse()
@@ -86,33 +90,33 @@ async function find(events: readonly Event[], { home, workspace, copy }: Options
     .filter((one) => !seen.has(keyOf(one)) && seen.add(keyOf(one)));
 }
 
-async function versionsIn(entries: LedgerEntry[], snapshots: Snapshots): Promise<Found[]> {
-  const found: Found[] = [];
+async function versionsIn(entries: LedgerEntry[], snapshots: Snapshots): Promise<StoredVersion[]> {
+  const found: StoredVersion[] = [];
   const expired = (error: PerdureError): Change[] | Promise<never> =>
     error.code === "no-snapshot" ? [] : Promise.reject(error);
   for (const { time, span, saved = [], by = "agent" } of entries) {
-    for (const { path: raw, before: entry } of span ? await changesIn(snapshots.site, span).catch(expired) : saved) {
+    for (const { path: raw, before: entry } of span ? await changesIn(snapshots.context, span).catch(expired) : saved) {
       if (entry) found.push({ path: readablePath(raw), version: versionOf(entry), time, by, raw, entry, snapshots });
     }
   }
-  const missing = await snapshots.site.store.missing(found.map(({ entry }) => entry.blob));
+  const missing = await snapshots.context.store.missing(found.map(({ entry }) => entry.blob));
   return found.filter(({ entry }) => !missing.has(entry.blob));
 }
 
 export const versionsOf = async (events: readonly Event[], options: Options) =>
-  (await find(events, options)).map(described);
+  (await findVersions(events, options)).map(described);
 
 /** The version to put back of a file, or of each file in a folder. */
-async function choose(events: readonly Event[], path: string, options: Options): Promise<Found[]> {
+async function chooseVersions(events: readonly Event[], path: string, options: Options): Promise<StoredVersion[]> {
   const { version } = options;
-  const isAsked = ({ raw, snapshots: { root } }: Found) => {
+  const isAsked = ({ raw, snapshots: { root } }: StoredVersion) => {
     const absolute = resolve(root, path);
     const top = isWithin(root, absolute) && !isAbsolute(raw) ? relative(root, absolute) : absolute;
     return top === "" || isAtOrBelow(rawPath(top), raw);
   };
-  const all = (await find(events, options)).filter(isAsked);
-  const fitting = all.filter((one) => (version ? one.version === version : one.by !== "restore"));
-  if (fitting.length) return [...new Map(fitting.reverse().map((one) => [one.raw, one])).values()];
+  const all = (await findVersions(events, options)).filter(isAsked);
+  const matching = all.filter((one) => (version ? one.version === version : one.by !== "restore"));
+  if (matching.length) return [...new Map(matching.reverse().map((one) => [one.raw, one])).values()];
   const known = all.length
     ? `These are: ${all
         .slice(0, 10)
@@ -124,8 +128,8 @@ async function choose(events: readonly Event[], path: string, options: Options):
 
 /** The bytes of the version that `restoreFiles` would put back. */
 export async function contentOf(events: readonly Event[], path: string, options: Options): Promise<Buffer> {
-  const [one, other] = await choose(events, path, options);
-  if (one && !other) for await (const bytes of one.snapshots.site.store.read([one.entry.blob])) return bytes;
+  const [one, other] = await chooseVersions(events, path, options);
+  if (one && !other) for await (const bytes of one.snapshots.context.store.read([one.entry.blob])) return bytes;
   throw new PerdureError("invalid-path", `${path} is a folder. Name one file in it.`);
 }
 
@@ -134,30 +138,30 @@ export async function restoreFiles(events: readonly Event[], path: string, optio
     const remedy = "Print the saved version instead, with --print.";
     throw new PerdureError("workspace-elsewhere", `The session works in a copy that moves between machines. ${remedy}`);
   }
-  const chosen = await choose(events, path, options);
+  const chosen = await chooseVersions(events, path, options);
   const restored: RestoredFile[] = [];
   for (const snapshots of new Set(chosen.map((one) => one.snapshots))) {
     for (const outside of [false, true]) {
       const batch = chosen.filter((one) => one.snapshots === snapshots && isAbsolute(one.raw) === outside);
-      if (batch.length) for (const file of await putBack(batch, snapshots, outside)) restored.push(file);
+      if (batch.length) for (const file of await restoreBatch(batch, snapshots, outside)) restored.push(file);
     }
   }
   return restored;
 }
 
-async function putBack(batch: Found[], { site }: Snapshots, outside: boolean): Promise<RestoredFile[]> {
-  const root = outside ? "/" : site.root;
+async function restoreBatch(batch: StoredVersion[], { context }: Snapshots, outside: boolean): Promise<RestoredFile[]> {
+  const root = outside ? "/" : context.root;
   const inner = (path: RawPath) => (outside ? path.slice(1) : path);
   const changes = new Map<RawPath, Change>();
   for (const { raw: path, entry } of batch) {
-    const before = await saveFile(site.store, pathUnder(root, inner(path)));
+    const before = await saveFile(context.store, pathUnder(root, inner(path)));
     if (!sameEntry(before, entry)) changes.set(path, { path, before, after: entry });
   }
   const saved = [...changes.values()];
-  if (saved.length) addToLedger(site.store.directory, site.owner, { saved, changes: saved, by: "restore" });
+  if (saved.length) addToLedger(context.store.directory, context.owner, { saved, changes: saved, by: "restore" });
   const left = await applyChanges(
     root,
-    site.store,
+    context.store,
     saved.map((change) => ({ ...change, path: inner(change.path) })),
   );
   return batch.map((one) => {

@@ -1,7 +1,7 @@
 // A net change for a reviewer: all of its files with their counts at once, and each file's lines only when asked.
 
-import { type RawPath, readablePath, splitItems } from "../../workspace/paths.ts";
-import { blobId, type Entry, type SnapshotStore } from "../../workspace/store.ts";
+import { type RawPath, readablePath, splitNul } from "../../workspace/paths.ts";
+import { blobId, type FileEntry, type SnapshotStore } from "../../workspace/store.ts";
 import type { NetChange } from "./diff.ts";
 import { type ChangedFile, describeChange } from "./files.ts";
 
@@ -50,7 +50,7 @@ export async function filesOf(net: NetChange): Promise<ReviewedFile[]> {
 /** By path. Git gives a dash for the counts of a binary file, and a renamed file's two names as items of their own. */
 async function countsOf({ snapshots, from, to }: NetChange) {
   const args = ["diff-tree", "-r", "-z", "--numstat", "--find-renames", ...PLAIN, `${from}:files`, `${to}:files`];
-  const items = splitItems(await snapshots.site.store.git(args)).reverse();
+  const items = splitNul(await snapshots.context.store.git(args)).reverse();
   const counts = new Map<RawPath | undefined, { added?: string; removed?: string; from?: RawPath }>();
   while (items.length) {
     const [, added, removed, path] = /^(.+?)\t(.+?)\t(.*)$/s.exec(items.pop() ?? "") ?? [];
@@ -60,7 +60,7 @@ async function countsOf({ snapshots, from, to }: NetChange) {
   return counts;
 }
 
-function modesOf(before?: Entry, after?: Entry): ReviewedFile["modes"] {
+function modesOf(before?: FileEntry, after?: FileEntry): ReviewedFile["modes"] {
   const [old, current] = [before, after].map((entry) => entry?.mode.toString(8));
   const isNotable = old && current ? old !== current : (old ?? current) === "link";
   return isNotable ? [old, current] : undefined;
@@ -68,7 +68,7 @@ function modesOf(before?: Entry, after?: Entry): ReviewedFile["modes"] {
 
 /** The caller must have had this `version` from `filesOf`, since a store also holds what no diff may show. */
 export async function hunksOf(store: SnapshotStore, version: string): Promise<Hunks> {
-  await store.putQuickly(NOTHING);
+  await store.putLoose(NOTHING);
   const patch = await store.git(["diff", ...PLAIN, ...version.split("-")]);
   const start = patch.indexOf("\n@@ ") + 1 || patch.length;
   const end = start + MAX_HUNK_BYTES;

@@ -10,9 +10,9 @@ import type { Confinement } from "../confinement.ts";
 import { copyOf } from "../writers/copies.ts";
 import { recorderOf, rootOf } from "./recorder.ts";
 
-function siteOf(ctx: SessionContext, confinement: Confinement) {
-  const { workspace } = recorderOf(ctx, confinement).place;
-  return new Snapshots({ workspace, home: confinement.home, owner: rootOf(ctx).session.id }).site;
+function snapshotContextOf(ctx: SessionContext, confinement: Confinement) {
+  const { workspace } = recorderOf(ctx, confinement).location;
+  return new Snapshots({ workspace, home: confinement.home, owner: rootOf(ctx).session.id }).context;
 }
 
 /**
@@ -20,7 +20,7 @@ function siteOf(ctx: SessionContext, confinement: Confinement) {
  * the file, whose path must be absolute. False if no file or link is there. It throws if the file can't be saved.
  */
 export async function saveForRestore(ctx: SessionContext, confinement: Confinement, path: string): Promise<boolean> {
-  const { root, store, owner } = siteOf(ctx, confinement);
+  const { root, store, owner } = snapshotContextOf(ctx, confinement);
   const before = await saveFile(store, path);
   const saved = [{ path: rawPath(isWithin(root, path) ? relative(root, path) : path), before }];
   if (before) addToLedger(store.directory, owner, { saved, by: "agent" });
@@ -41,11 +41,11 @@ export async function recordFileChange(
   const isHere = sandbox === "off" || [workspace, ...addedDirectories].some((folder) => isWithin(folder, path));
   // What a subagent does in a copy is recorded when it is merged.
   if (tier?.kind === "ssh" || !isHere || copyOf(ctx)) return;
-  const { root, store, owner } = siteOf(ctx, confinement);
+  const { root, store, owner } = snapshotContextOf(ctx, confinement);
   if (!isWithin(root, path)) return void (await saveForRestore(ctx, confinement, path));
   const stat = statOf(path);
   const mode = typeof stat === "object" ? stat.mode & 0o777 : undefined;
-  await Promise.all([before, after].map((bytes) => bytes && store.putQuickly(bytes, { flush: true })));
+  await Promise.all([before, after].map((bytes) => bytes && store.putLoose(bytes, { flush: true })));
   const change = {
     path: rawPath(relative(root, path)),
     before: before && { blob: blobId(before), mode: mode ?? 0o644 },

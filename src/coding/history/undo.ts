@@ -4,21 +4,21 @@ import { PerdureError, type Tool, type ToolContext, type WorkflowContext, workfl
 import { MOVED } from "../../workspace/records.ts";
 import { childLogs } from "./child-logs.ts";
 import { checkCompensated, effectsOf, type OutsideEffect } from "./effects.ts";
-import type { FilePlan, KeptFile, Whereabouts } from "./files.ts";
+import type { FilePlan, KeptFile, SessionLocation } from "./files.ts";
 import {
-  EXACT,
+  EXACT_RECORD,
   isExact,
   movedTo,
-  type Place,
+  type SnapshotLocation,
   type Timeline,
-  type Trace,
   type Turn,
   timelineOf,
   UNDO,
+  type UndoRecord,
 } from "./timeline.ts";
 
 export interface UndoRequest {
-  /** `redo` takes back the last undo. `compensate` only runs the compensations of turns that are already undone. */
+  /** `redo` reverses the last undo. `compensate` only runs the compensations of turns that are already undone. */
   action?: "undo" | "redo" | "compensate";
   /** Goes back to just before the turn with this `seq`, and not just one turn. */
   before?: number;
@@ -28,16 +28,16 @@ export interface UndoRequest {
   force?: boolean;
   /** Files and folders to leave as they are, by their paths from the workspace. */
   keep?: string[];
-  /** Takes back just these files and folders, and leaves the conversation as it is. */
+  /** Reverts only these files and folders, and keeps the conversation. */
   only?: string[];
 }
 
-export interface UndoReport extends Trace, FilePlan {}
+export interface UndoReport extends UndoRecord, FilePlan {}
 
 /** `to` is where the conversation goes back to, and `tokens` its size there. */
 type Plan = UndoReport & { to?: number; tokens?: number };
 
-const files = () => import("./files.ts");
+const loadFiles = () => import("./files.ts");
 
 /** The hidden workflow behind `undo`. It logs its plan before it touches a file, so a crash leaves nothing half done. */
 export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
@@ -51,20 +51,20 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
       if (change) {
         const here = (step: ToolContext) => movedTo(step.recall(MOVED), change);
         const apply = async (step: ToolContext) =>
-          (await files()).applyFiles(here(step), { home, owner: step.session.id });
-        const left: KeptFile[] = await ctx.step(`${UNDO}.restore`, apply, retry);
+          (await loadFiles()).applyFiles(here(step), { home, owner: step.session.id });
+        const skipped: KeptFile[] = await ctx.step(`${UNDO}.restore`, apply, retry);
         // The changes are made under the names from before the moves, so they are not repeated after those.
-        const move = async (step: ToolContext) => (await files()).moveBack(here(step));
+        const move = async (step: ToolContext) => (await loadFiles()).undoMoves(here(step));
         const unmoved = change.moves?.length ? await ctx.step(`${UNDO}.move`, move, retry) : [];
-        report.kept = [...report.kept, ...left, ...unmoved];
-        const isLeft = (name: string) => [...left, ...unmoved].some(({ path }) => path === name);
-        report.files = report.files.filter(({ path, from }) => !isLeft(from ?? path));
+        report.kept = [...report.kept, ...skipped, ...unmoved];
+        const isSkipped = (name: string) => [...skipped, ...unmoved].some(({ path }) => path === name);
+        report.files = report.files.filter(({ path, from }) => !isSkipped(from ?? path));
       }
       if (request.compensate || request.action === "compensate") {
         const undone = new Map<string, Promise<void>>();
         for (const effect of report.effects.toReversed()) await compensate(effect, undone, ctx);
       }
-      report.effects = await ctx.step(`${UNDO}.record`, (step) => leaveTrace(report, ctx, step), retry);
+      report.effects = await ctx.step(`${UNDO}.record`, (step) => recordUndo(report, ctx, step), retry);
       if (to !== undefined) ctx.rewind(to, { tokens });
       return report;
     },
@@ -76,33 +76,38 @@ export function turnsFor({ action = "undo", before }: UndoRequest, { turns, undo
   const first = before === undefined ? turns.length - 1 : turns.findIndex(({ seq }) => seq === before);
   if (action === "undo" && first >= 0) return turns.slice(first);
   if (action === "undo") {
-    const fault = before === undefined ? "no turn left to undo" : `no turn that began at event ${before}`;
-    throw new PerdureError("nothing-to-undo", `The session has ${fault}.`);
+    const missing = before === undefined ? "no turn left to undo" : `no turn that began at event ${before}`;
+    throw new PerdureError("nothing-to-undo", `The session has ${missing}.`);
   }
   const undone = (action === "redo" ? undos.slice(-1) : undos.toReversed()).flatMap((undo) => undo.turns);
   if (undone.length) return undone;
   throw new PerdureError("nothing-to-undo", "Nothing has been undone since the session's last turn.");
 }
 
-async function plan(request: UndoRequest, home: string, flow: WorkflowContext, ctx: ToolContext): Promise<Plan> {
+async function plan(
+  request: UndoRequest,
+  home: string,
+  workflowContext: WorkflowContext,
+  ctx: ToolContext,
+): Promise<Plan> {
   const action = request.only ? "revert" : (request.action ?? "undo");
   const events = await ctx.events();
   const timeline = timelineOf(events);
   const turns = turnsFor(request, timeline);
   const logs = await childLogs(
-    flow,
+    workflowContext,
     turns.flatMap((turn) => turn.events),
   );
   const effects = turns
-    .flatMap((turn) => effectsOf(turn, flow.tools, logs))
+    .flatMap((turn) => effectsOf(turn, workflowContext.tools, logs))
     .map((effect) => timeline.settled.get(effect.call) ?? effect);
-  const report: Pick<Trace, "action" | "turns"> = {
+  const report: Pick<UndoRecord, "action" | "turns"> = {
     action,
     turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })),
   };
   const blank: UndoReport = { ...report, files: [], merged: [], kept: [], effects, warnings: [] };
   if (action === "compensate") return blank;
-  const where = { home, owner: ctx.session.id, workspace: ctx.recall<Place>(EXACT)?.workspace };
+  const where = { home, owner: ctx.session.id, workspace: ctx.recall<SnapshotLocation>(EXACT_RECORD)?.workspace };
   const planned = { ...blank, ...(await filesFor(request, timeline, where)) };
   if (action === "revert") return { ...planned, effects: [] };
   const to = ((action === "undo" ? turns[0] : timeline.undos.at(-1))?.seq ?? 1) - 1;
@@ -112,29 +117,33 @@ async function plan(request: UndoRequest, home: string, flow: WorkflowContext, c
 }
 
 /** What a request would do to the files. It changes none. */
-export async function filesFor(request: UndoRequest, timeline: Timeline, given: Whereabouts): Promise<FilePlan> {
+export async function filesFor(request: UndoRequest, timeline: Timeline, given: SessionLocation): Promise<FilePlan> {
   const { action = "undo" } = request;
   const writes = action === "undo" ? turnsFor(request, timeline).flatMap((turn) => turn.writes) : [];
   const undone = action === "redo" ? timeline.undos.at(-1)?.change : undefined;
   if (!writes.length && !undone) return { files: [], merged: [], kept: [], warnings: [] };
   const where = timeline.inCopy ? { ...given, workspace: undefined } : given;
-  const planned = await (await files()).planFiles(undone ?? writes, where, request);
+  const planned = await (await loadFiles()).planFiles(undone ?? writes, where, request);
   if (!request.only && writes.some((write) => !isExact(write) && write.movedHead)) {
     planned.warnings.push("Git's commits, branches and index are not taken back. See what moved with: git reflog");
   }
   return planned;
 }
 
-/** The trace is a record, and not the undo's result, since a guardrail may rewrite that. Gives the effects. */
-async function leaveTrace({ action, turns, change, ...report }: UndoReport, flow: WorkflowContext, ctx: ToolContext) {
+/** Logs the undo as a record, since a guardrail may rewrite its result. Returns the effects. */
+async function recordUndo(
+  { action, turns, change, ...report }: UndoReport,
+  workflowContext: WorkflowContext,
+  ctx: ToolContext,
+) {
   const events = await ctx.events();
   const logs = await childLogs(
-    flow,
+    workflowContext,
     events.filter(({ seq }) => turns.some((turn) => turn.seq <= seq)),
   );
   const effects = report.effects.map((effect) => checkCompensated(effect, events, logs));
-  const trace: Trace = { action, turns, change, effects };
-  await ctx.remember(UNDO, trace, { local: true });
+  const record: UndoRecord = { action, turns, change, effects };
+  await ctx.remember(UNDO, record, { local: true });
   // The conversation stays, and would otherwise mislead the model about these files.
   const names = (list: { path: string }[]) =>
     list

@@ -1,11 +1,11 @@
-// Custom commands: prompts in Markdown files, which `/name words` sends.
+// Custom commands: prompts in Markdown files, which `/name arguments` sends.
 
 import { basename, relative, sep } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { splitFrontMatter } from "./front-matter.ts";
 import { markdownIn, readGuarded } from "./guarded-read.ts";
-import { foldersFor, type Places } from "./places.ts";
+import { foldersFor, type KnowledgeLocations } from "./places.ts";
 import { findSkills, type Skill } from "./skill-files.ts";
 
 export interface CustomCommand {
@@ -14,9 +14,9 @@ export interface CustomCommand {
   /** What may follow the name. */
   hint?: string;
   isUsers: boolean;
-  /** What its file asks for that is not done. */
+  /** A warning about the parts of its file that are not supported. */
   unused?: string;
-  prompt(words: string): string;
+  prompt(args: string): string;
 }
 
 const PLACEHOLDER = /\$(?:ARGUMENTS\[(\d+)\]|(\d)(?![\d]|[.,]\d)|([A-Z][A-Z\d_]*)\b)/g;
@@ -24,13 +24,15 @@ const WORD = /(?:"[^"]*"|'[^']*'(?!\S)|\S)+/g;
 const UNUSED_FIELDS = ["allowed-tools", "model", "context", "agent", "hooks"];
 
 /** The commands in files, and one for each skill. A repository's never takes the name of one of the user's. */
-export async function findCommands(places: Places): Promise<{ commands: CustomCommand[]; problems: string[] }> {
-  const found = (await findSkills(places)).skills.map(commandOfSkill);
+export async function findCommands(
+  locations: KnowledgeLocations,
+): Promise<{ commands: CustomCommand[]; problems: string[] }> {
+  const found = (await findSkills(locations)).skills.map(commandOfSkill);
   const problems: string[] = [];
-  for (const { folder, isUsers } of foldersFor("commands", places)) {
+  for (const { folder, isUsers } of foldersFor("commands", locations)) {
     for (const path of markdownIn(folder)) {
       try {
-        const text = await readGuarded(path, places, (real) => isUsers || isWithin(places.repository, real));
+        const text = await readGuarded(path, locations, (real) => isUsers || isWithin(locations.repository, real));
         const command = { ...(await commandIn(text, path)), isUsers };
         const nested = nameOf(relative(folder, path).replaceAll(sep, ":"));
         const names = new Set([nested, nameOf(basename(path))]);
@@ -66,31 +68,34 @@ async function commandIn(text: string, path: string) {
     description: String(description),
     hint: hint === undefined ? undefined : Array.isArray(hint) ? `[${hint.join(", ")}]` : String(hint),
     unused: unused.length > 0 ? `In ${path}, ${unused.join(", and ")}.` : undefined,
-    prompt: (words: string) => filledIn(body, words),
+    prompt: (args: string) => fillPlaceholders(body, args),
   };
 }
 
 function commandOfSkill({ name, description, body, folder, isUsers, isManual }: Skill): CustomCommand {
-  const prompt = (words: string) =>
+  const prompt = (args: string) =>
     isManual || body.includes("$ARGUMENTS")
-      ? `${filledIn(body, words)}\n\nPaths in this skill start at ${folder}`
-      : `Use the skill "${name}". ${words}`.trim();
+      ? `${fillPlaceholders(body, args)}\n\nPaths in this skill start at ${folder}`
+      : `Use the skill "${name}". ${args}`.trim();
   return { name: nameOf(name), description, isUsers, prompt };
 }
 
-/** Words that no placeholder takes follow the prompt. A placeholder with no word stays, since it may be a shell's. */
-function filledIn(template: string, words: string): string {
+/**
+ * Arguments are appended if no placeholder uses them. A placeholder with no argument stays, since it may be a shell
+ * variable.
+ */
+function fillPlaceholders(template: string, args: string): string {
   const unquoted = (word: string) => word.replace(/^(["'])(.*)\1$/s, "$2");
-  const each = words.match(WORD) ?? [];
+  const each = args.match(WORD) ?? [];
   const first = /\$0(?![\d.])/.test(template) ? 0 : 1;
   let used = false;
   const text = template.replace(PLACEHOLDER, (whole, index?: string, digit?: string, name?: string) => {
     const word = name
       ? each.find((one) => one.startsWith(`${name}=`))?.slice(name.length + 1)
       : each[index ? Number(index) : Number(digit) - first];
-    const value = name === "ARGUMENTS" ? words : word && unquoted(word);
+    const value = name === "ARGUMENTS" ? args : word && unquoted(word);
     used ||= value !== undefined;
     return value ?? whole;
   });
-  return used || !words ? text : `${text}\n\n${words}`;
+  return used || !args ? text : `${text}\n\n${args}`;
 }

@@ -22,10 +22,10 @@ export async function parseFrontMatter(whole: string, defaultName: string) {
     throw new Error('it does not begin with a name and a description between two "---" lines');
   }
   const { fields, body } = await splitFrontMatter(whole);
-  return { ...namedBy(fields, defaultName), body, fields };
+  return { ...nameAndDescription(fields, defaultName), body, fields };
 }
 
-export function namedBy(fields: Record<string, unknown>, defaultName: string) {
+export function nameAndDescription(fields: Record<string, unknown>, defaultName: string) {
   const { name = defaultName, description } = fields;
   if (typeof description !== "string" || !description.trim()) throw new Error("its front matter has no description");
   if (typeof name !== "string" || !NAME.test(name))
@@ -45,14 +45,14 @@ async function parseFields(source: string): Promise<Record<string, unknown>> {
     /^(description|compatibility|argument-hint|paths|globs):[ \t]+(?![>|\s])/gim,
     "$1: >-\n ",
   );
-  let fault: string | undefined;
+  let firstError: string | undefined;
   for (const text of [source, folded]) {
     try {
       const fields = Object.entries(Object(parse(text, { schema: "failsafe", logLevel: "error" })));
       return Object.fromEntries(fields.map(([key, value]) => [key.toLowerCase(), value]));
     } catch (error) {
-      fault ??= messageOf(error).split(" at line")[0]?.replace(/\s+/g, " ");
+      firstError ??= messageOf(error).split(" at line")[0]?.replace(/\s+/g, " ");
     }
   }
-  throw new Error(`its front matter is not valid YAML: ${fault}`);
+  throw new Error(`its front matter is not valid YAML: ${firstError}`);
 }

@@ -3,12 +3,12 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import type { Places } from "./places.ts";
+import type { KnowledgeLocations } from "./places.ts";
 
 const MAX_BYTES = 1 << 20;
 const MAX_WALKED = 500;
 /** No key, token file or `.env` has such a name. `rules` is for the likes of `.cursorrules`. */
-export const PROSE = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
+export const MARKDOWN_NAME = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
 
 /** The names in a folder, in order. None, if it cannot be listed. */
 export function namesIn(folder: string): string[] {
@@ -39,7 +39,7 @@ export function findFiles(folder: string, ...wanted: string[]): string[] {
   });
 }
 
-/** Text as people save it, with any byte order mark and Windows line ends taken out. It throws unless it is UTF-8. */
+/** Decodes UTF-8, removing any byte order mark and Windows line ends. It throws for any other encoding. */
 export function decode(bytes: Uint8Array): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
@@ -48,15 +48,20 @@ export function decode(bytes: Uint8Array): string {
   }
 }
 
-/** Reads a file whole, or throws with the reason why not. `mayLeadTo` judges where a link ends. */
-export async function readGuarded(path: string, places: Places, mayLeadTo: (real: string) => boolean): Promise<string> {
+/** Reads a whole file, or throws the reason why not. `mayLeadTo` decides whether a symlink's target is allowed. */
+export async function readGuarded(
+  path: string,
+  locations: KnowledgeLocations,
+  mayLeadTo: (real: string) => boolean,
+): Promise<string> {
   const real = resolveLinks(path);
   if (real !== path) {
-    const isOurs = isWithin(places.home, real) && !isWithin(places.home, path);
+    const isOurs = isWithin(locations.home, real) && !isWithin(locations.home, path);
     if (isOurs || !mayLeadTo(real)) throw new Error("it is a link that leads out of the repository");
-    if (!PROSE.test(basename(real))) throw new Error("it is a link to something that is not a Markdown file");
+    if (!MARKDOWN_NAME.test(basename(real))) throw new Error("it is a link to something that is not a Markdown file");
   }
-  if ((await isDenied(path, places)) || (await isDenied(real, places))) throw new Error("a rule denies reading it");
+  if ((await isDenied(path, locations)) || (await isDenied(real, locations)))
+    throw new Error("a rule denies reading it");
 
   // Opening a pipe would otherwise wait for a writer.
   const file = openSync(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
@@ -82,7 +87,7 @@ function resolveLinks(path: string): string {
   }
 }
 
-async function isDenied(path: string, { denyRead, workspace, userHome }: Places): Promise<boolean> {
+async function isDenied(path: string, { denyRead, workspace, userHome }: KnowledgeLocations): Promise<boolean> {
   if (denyRead.length === 0) return false;
   const { pathTarget } = await import("../../policy/path.ts");
   const target = pathTarget({ kind: "path", path, root: workspace, access: "read" }, userHome);

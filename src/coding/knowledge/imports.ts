@@ -5,8 +5,8 @@ import { dirname, join, relative, resolve } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { HOME_SECRETS } from "../../sandbox/layout/machine.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import { PROSE, readGuarded } from "./guarded-read.ts";
-import { type Places, realPath } from "./places.ts";
+import { MARKDOWN_NAME, readGuarded } from "./guarded-read.ts";
+import { type KnowledgeLocations, realPath } from "./places.ts";
 
 const MAX_DEPTH = 5;
 const MAX_FILES = 100;
@@ -20,27 +20,30 @@ export interface InstructionFile {
   isUsers: boolean;
 }
 
-/** The files that one imports, in order, and why any was left out. Those in `given` are skipped, and the rest join it. */
-export async function importsOf(first: InstructionFile, places: Places, given: Set<string>) {
+/**
+ * The files that one imports, in order, and why any was left out. Files in `included` are skipped, and the rest are
+ * added to it.
+ */
+export async function importsOf(first: InstructionFile, locations: KnowledgeLocations, included: Set<string>) {
   const files: InstructionFile[] = [];
   const problems: string[] = [];
   async function follow(from: InstructionFile, depth: number): Promise<void> {
     for (const [, written = ""] of from.text.replace(CODE, "").matchAll(IMPORT)) {
       const name = written.replaceAll("\\ ", " ").replace(/(#.*|[.,:;!?)*]+)$/, "");
-      const path = name.startsWith("~/") ? join(places.userHome, name.slice(2)) : resolve(dirname(from.path), name);
+      const path = name.startsWith("~/") ? join(locations.userHome, name.slice(2)) : resolve(dirname(from.path), name);
       const real = realPath(path);
-      if (given.has(real)) continue;
+      if (included.has(real)) continue;
       try {
-        // Most words after an @ name a person or a package.
-        if (!isFile(path) && !PROSE.test(name)) continue;
-        const refusal = whyNot(real, from, places);
+        // Most words after an @ are user names or packages.
+        if (!isFile(path) && !MARKDOWN_NAME.test(name)) continue;
+        const refusal = refusalOf(real, from, locations);
         if (refusal) throw new Error(refusal);
         if (!isFile(path)) throw new Error("there is no such file");
         if (depth > MAX_DEPTH) throw new Error(`imports nest at most ${MAX_DEPTH} deep`);
         if (files.length >= MAX_FILES) throw new Error(`a file brings in at most ${MAX_FILES} others`);
-        const text = (await readGuarded(path, places, (target) => target === real)).trim();
-        const file = { path: real, text, isUsers: from.isUsers && !isWithin(places.repository, real) };
-        given.add(real);
+        const text = (await readGuarded(path, locations, (target) => target === real)).trim();
+        const file = { path: real, text, isUsers: from.isUsers && !isWithin(locations.repository, real) };
+        included.add(real);
         files.push(file);
         await follow(file, depth + 1);
       } catch (error) {
@@ -52,15 +55,15 @@ export async function importsOf(first: InstructionFile, places: Places, given: S
   return { files, problems };
 }
 
-function whyNot(real: string, from: InstructionFile, places: Places): string | undefined {
-  const { personal, workspace, repository, userHome, home } = places;
+function refusalOf(real: string, from: InstructionFile, locations: KnowledgeLocations): string | undefined {
+  const { personal, workspace, repository, userHome, home } = locations;
   if (!from.isUsers && !isWithin(personal ? repository : workspace, real)) return "it is outside the repository";
-  if (from.isUsers && PROSE.test(real)) return undefined;
+  if (from.isUsers && MARKDOWN_NAME.test(real)) return undefined;
   const guarded = [home, ...HOME_SECRETS.map((name) => join(userHome, name))];
   const isGuarded = guarded.some((folder) => isWithin(folder, real) && !isWithin(folder, workspace));
   if (isGuarded || /(^|\/)(\.git\/|\.env(\.|$))/.test(relative(repository, real))) return "it may hold keys";
   // The agent can write such a file, and must not read past its sandbox that way.
-  const escapes = isWithin(workspace, from.path) && !isWithin(workspace, real) && !PROSE.test(real);
+  const escapes = isWithin(workspace, from.path) && !isWithin(workspace, real) && !MARKDOWN_NAME.test(real);
   return escapes ? "it is outside the workspace, and is not a Markdown file" : undefined;
 }
 

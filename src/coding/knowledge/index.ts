@@ -1,10 +1,10 @@
 import type { Extension, SessionContext, Tool } from "../../index.ts";
 import { instructions } from "./instructions.ts";
-import { type PlaceOptions, placesFor, placesOf } from "./places.ts";
+import { type KnowledgeOptions, locationsFor, resolveLocations } from "./places.ts";
 import { memoryNotes, memoryTool } from "./remembering.ts";
 import { skillFolders } from "./skill-files.ts";
 import { skillList, skillTool } from "./skills.ts";
-import { todoRecital, todoTool } from "./todos.ts";
+import { todoReminder, todoTool } from "./todos.ts";
 import { unusedSetup } from "./unused-setup.ts";
 
 export interface Knowledge {
@@ -15,11 +15,17 @@ export interface Knowledge {
 }
 
 /** What an agent knows beyond its prompt: instructions, skills, memory and its todo list. None of it needs a sandbox. */
-export function knowledge(options: PlaceOptions = {}): Knowledge {
-  const places = placesOf(options);
+export function knowledge(options: KnowledgeOptions = {}): Knowledge {
+  const locations = resolveLocations(options);
   return {
-    tools: [todoTool, skillTool(places), memoryTool(places)],
-    extensions: [instructions(places), skillList(places), memoryNotes(places), todoRecital, unusedSetup(places)],
-    readableDirectories: (ctx) => skillFolders(ctx ? placesFor(places, ctx) : places),
+    tools: [todoTool, skillTool(locations), memoryTool(locations)],
+    extensions: [
+      instructions(locations),
+      skillList(locations),
+      memoryNotes(locations),
+      todoReminder,
+      unusedSetup(locations),
+    ],
+    readableDirectories: (ctx) => skillFolders(ctx ? locationsFor(locations, ctx) : locations),
   };
 }

@@ -6,8 +6,8 @@ type Versions = Pick<MemoryChange, "before" | "after">;
 const patchOf = ({ before, after }: Versions, context: number) =>
   structuredPatch("", "", before, after, undefined, undefined, { context });
 
-/** Makes the same change to a text that has moved on, or gives undefined if the lines concerned are gone. */
-export function carryOver(versions: Versions, current: string): string | undefined {
+/** Applies a change to a text that was edited since. Returns undefined if its lines are gone. */
+export function reapplyChange(versions: Versions, current: string): string | undefined {
   const { before, after } = versions;
   if (current === before) return after;
   if (after.startsWith(before)) return current + after.slice(before.length);

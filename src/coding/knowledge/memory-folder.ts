@@ -22,7 +22,7 @@ export interface MemoryChange {
   /** Its place among the folder's changes. */
   order: number;
   time: number;
-  /** Absent if a person made the change. */
+  /** Absent if the user made the change. */
   session?: string;
   /** Why it was held. */
   held?: string;
@@ -60,7 +60,7 @@ export class MemoryFolder {
     if (!stats) return "";
     try {
       if (!stats.isFile() || stats.size > MAX_FILE_BYTES)
-        throw new Error("it is not a file of at most 1 MB. Mend or remove it");
+        throw new Error("it is not a file of at most 1 MB. Fix or remove it");
       const text = decode(readFileSync(path));
       return text.trim() ? `${text.trimEnd()}\n` : "";
     } catch (error) {
@@ -74,12 +74,12 @@ export class MemoryFolder {
     return files.map((name) => readChange(join(this.#history, name))).sort((a, b) => a.order - b.order);
   }
 
-  /** Runs `work` with no other process at work here, and the history brought up to date with the files. */
+  /** Runs `work` under the folder's lock, after bringing the history up to date with the files. */
   async exclusively<T>(work: () => T): Promise<T> {
     try {
       mkdirSync(this.#history, { recursive: true, mode: 0o700 });
       return await withFolderLock(this.#history, () => {
-        this.#settle();
+        this.#recover();
         this.#recordEdits();
         return work();
       });
@@ -115,7 +115,7 @@ export class MemoryFolder {
     return change;
   }
 
-  #settle(): void {
+  #recover(): void {
     for (const change of this.changes().filter(({ state }) => state === "applying")) {
       if (this.read(change.name) === change.after) this.#save({ ...change, state: "applied" });
       else if (change.held) this.#save({ ...change, state: "held" });
@@ -123,7 +123,7 @@ export class MemoryFolder {
     }
   }
 
-  /** Whatever differs from its last version was edited by a person, and becomes a version too. */
+  /** Whatever differs from its last version was edited by the user, and becomes a version too. */
   #recordEdits(): void {
     const applied = this.changes().filter(({ state }) => state === "applied");
     const known = new Map(applied.map(({ name, after }) => [name, after]));
@@ -133,7 +133,7 @@ export class MemoryFolder {
         const after = this.read(name);
         if (after !== before) this.record({ id: newChangeId(), name, before, after, state: "applied" });
       } catch (error) {
-        // One unreadable file, which the user is told of elsewhere, must not freeze the others.
+        // One unreadable file, which is reported elsewhere, must not block changes to the others.
         if (!(error instanceof PerdureError)) throw error;
       }
     }

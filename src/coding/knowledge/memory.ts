@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import { PerdureError } from "../../index.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
-import { placesOf } from "./places.ts";
+import { resolveLocations } from "./places.ts";
 import { ProjectFolder } from "./project-folder.ts";
 
 export interface MemoryOptions {
@@ -23,7 +23,7 @@ export interface MemoryEdit {
   /** Makes the new text from the file as it is now. "" is no file. */
   edit(text: string): string;
   session?: string;
-  /** A second edit with the same key changes nothing, and gives the first one's change. */
+  /** A second edit with the same key changes nothing, and returns the first one's change. */
   key?: string;
   /** The reason to hold the change for review, rather than apply it. */
   hold?: string;
@@ -38,7 +38,7 @@ const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.-]{0,59}$/u;
 const folded = (name: string) => name.normalize().toLowerCase();
 const digest = (text: string) => createHash("sha256").update(text).digest("hex");
 
-/** A folder's name that a person can recognise, and that no other `identity` shares. */
+/** A folder's name that the user can recognise, and that no other `identity` shares. */
 const folderName = (label: string, identity = label) =>
   `${label.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 40)}-${digest(identity).slice(0, 16)}`.toWellFormed();
 
@@ -48,7 +48,7 @@ export class Memory {
   readonly #project: ProjectFolder;
 
   constructor({ tenant = DEFAULT_TENANT, user, ...options }: MemoryOptions = {}) {
-    const { home, repository } = placesOf(options);
+    const { home, repository } = resolveLocations(options);
     const shared = tenant !== DEFAULT_TENANT;
     const top = shared ? join(home, "memory", "tenants", folderName(tenant)) : join(home, "memory");
     this.#project = new ProjectFolder(top, repository, (path) => folderName(basename(path), path));
@@ -72,7 +72,7 @@ export class Memory {
     return this.#folders[scope].read(this.#fileName(scope, name));
   }
 
-  /** Makes a change or holds it for review. Gives undefined if the text would stay the same. */
+  /** Makes a change or holds it for review. Returns undefined if the text would stay the same. */
   async change({ scope, edit, key, hold, session, sources, ...given }: MemoryEdit): Promise<MemoryChange | undefined> {
     const folder = this.#folders[scope];
     const name = this.#fileName(scope, given.name);
@@ -130,22 +130,22 @@ export class Memory {
 
   /** Applies a held change, keeping whatever has been written since. */
   accept(id: string): Promise<MemoryChange> {
-    return this.#revise(id, "held", (change, folder, carry) => folder.apply({ ...change, ...carry(change) }));
+    return this.#revise(id, "held", (change, folder, rebase) => folder.apply({ ...change, ...rebase(change) }));
   }
 
   reject(id: string): Promise<MemoryChange> {
     return this.#revise(id, "held", (change, folder) => folder.record({ ...change, state: "rejected" }));
   }
 
-  /** Takes one change back, keeping later ones. That is a change too, so it can be rolled back in turn. */
+  /** Reverts one change, keeping later ones. That is a change too, so it can be rolled back in turn. */
   rollback(id: string): Promise<MemoryChange> {
-    return this.#revise(id, "applied", ({ id: reverts, name, before, after }, folder, carry) =>
-      folder.apply({ id: newChangeId(), name, reverts, ...carry({ before: after, after: before }) }),
+    return this.#revise(id, "applied", ({ id: reverts, name, before, after }, folder, rebase) =>
+      folder.apply({ id: newChangeId(), name, reverts, ...rebase({ before: after, after: before }) }),
     );
   }
 
   async #revise(id: string, state: "held" | "applied", revision: Revision): Promise<MemoryChange> {
-    const [found, { carryOver }] = await Promise.all([this.find(id), import("./memory-diff.ts")]);
+    const [found, { reapplyChange }] = await Promise.all([this.find(id), import("./memory-diff.ts")]);
     const folder = this.#folders[found.scope];
     return folder.exclusively(() => {
       const change = folder.changes().find((one) => one.id === found.id) ?? found;
@@ -154,7 +154,7 @@ export class Memory {
       }
       return revision(change, folder, (versions) => {
         const before = folder.read(change.name);
-        const after = carryOver(versions, before);
+        const after = reapplyChange(versions, before);
         if (after !== undefined) return { before, after };
         const cause = `The lines that ${change.id} concerns have changed since, so nothing was done`;
         throw new PerdureError("memory-conflict", `${cause}. Edit ${join(folder.path, change.name)} yourself.`);
@@ -173,5 +173,5 @@ export class Memory {
 }
 
 type Versions = Pick<MemoryChange, "before" | "after">;
-/** `carry` restates a change against the file as it is now. */
-type Revision = (change: MemoryChange, folder: MemoryFolder, carry: (versions: Versions) => Versions) => MemoryChange;
+/** `rebase` restates a change against the file as it is now. */
+type Revision = (change: MemoryChange, folder: MemoryFolder, rebase: (versions: Versions) => Versions) => MemoryChange;

@@ -6,7 +6,7 @@ import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 
-export interface PlaceOptions {
+export interface KnowledgeOptions {
   /** The current directory by default. */
   workspace?: string;
   /** `PERDURE_HOME` by default. */
@@ -15,12 +15,12 @@ export interface PlaceOptions {
   userHome?: string;
   /** The patterns of the `read(...)` rules that deny. */
   denyRead?: readonly string[];
-  /** The repository's words count as untrusted content, and taint a session that is given them. */
+  /** The repository's files count as untrusted content, and taint a session that reads them. */
   untrusted?: boolean;
 }
 
 /** Where knowledge is looked for. Each path has its links resolved. */
-export interface Places extends Required<PlaceOptions> {
+export interface KnowledgeLocations extends Required<KnowledgeOptions> {
   /** The top of the git repository around the workspace, or else the workspace. */
   repository: string;
   /** Where Claude Code and Codex keep the user's own files. */
@@ -30,13 +30,13 @@ export interface Places extends Required<PlaceOptions> {
   personal: boolean;
 }
 
-/** The places as one session may know them. A tenant is not the user whose files these are. */
-export const placesFor = (places: Places, ctx: SessionContext): Places =>
-  ctx.session.tenant === DEFAULT_TENANT ? places : { ...places, personal: false };
+/** The locations for one session. A tenant's session gets none of the local user's personal files. */
+export const locationsFor = (locations: KnowledgeLocations, ctx: SessionContext): KnowledgeLocations =>
+  ctx.session.tenant === DEFAULT_TENANT ? locations : { ...locations, personal: false };
 
 /** Where Codex, Claude Code and Perdure keep files of one kind. Of two with one name, the later wins. */
-export function foldersFor(kind: "skills" | "agents" | "commands", places: Places) {
-  const { personal, userHome, claudeHome, codexHome, repository, workspace } = places;
+export function foldersFor(kind: "skills" | "agents" | "commands", locations: KnowledgeLocations) {
+  const { personal, userHome, claudeHome, codexHome, repository, workspace } = locations;
   const within = (codex: string, claude: string, top: string) => [
     join(codex, kind === "commands" ? "prompts" : kind),
     join(claude, kind),
@@ -51,7 +51,7 @@ export function foldersFor(kind: "skills" | "agents" | "commands", places: Place
   ];
 }
 
-export function placesOf(options: PlaceOptions, env = process.env): Places {
+export function resolveLocations(options: KnowledgeOptions, env = process.env): KnowledgeLocations {
   const workspace = realPath(options.workspace ?? ".");
   const userHome = realPath(options.userHome ?? homedir());
   // A home directory that is itself a repository holds settings, and is not the project of all that lies under it.

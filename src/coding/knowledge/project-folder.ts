@@ -31,7 +31,7 @@ export class ProjectFolder {
     if (!known) this.link();
   }
 
-  /** Ties the folder, if there is one yet, to the repository. */
+  /** Links the memory folder, if it exists yet, to the repository's id. */
   link(): void {
     if (!this.#idFile || !existsSync(this.path)) return;
     try {
@@ -39,7 +39,7 @@ export class ProjectFolder {
       mkdirSync(this.#ids, { recursive: true });
       writeFileSync(join(this.#ids, this.#id() ?? ""), basename(this.path), { flag: "wx" });
     } catch {
-      // It is tied already, or the repository is read-only and stays known by its path.
+      // It is linked already, or the repository is read-only and is still found by its path.
     }
   }
 

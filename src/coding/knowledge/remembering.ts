@@ -1,4 +1,4 @@
-// Memory as a session meets it: a note for each scope, and the tool that keeps the files.
+// The memory tool, and the notes that put each scope's memory in the prompt.
 
 import { messageOf } from "../../core/errors.ts";
 import { strict } from "../../core/options.ts";
@@ -6,8 +6,8 @@ import { type Extension, PerdureError, type SessionContext, type Tool, tool } fr
 import type { Note } from "../../tools/extension.ts";
 import { Memory, SCOPES } from "./memory.ts";
 import type { MemoryScope } from "./memory-folder.ts";
-import type { Places } from "./places.ts";
-import { noticeOnce, withRetractions } from "./telling.ts";
+import type { KnowledgeLocations } from "./places.ts";
+import { noticeOncePerSession, withRetractions } from "./telling.ts";
 
 interface MemoryInput {
   action: "read" | "add" | "replace" | "delete";
@@ -17,18 +17,18 @@ interface MemoryInput {
   old?: string;
 }
 
-/** For each scope. Files past it are only named. */
-const MAX_RECITED_CHARACTERS = 8_000;
+/** For each scope. Files past this limit are listed by name only. */
+const MAX_PROMPT_CHARACTERS = 8_000;
 const MAX_NAMED_FILES = 200;
 
-const memoryOf = ({ home, workspace }: Places, ctx: SessionContext) =>
+const memoryOf = ({ home, workspace }: KnowledgeLocations, ctx: SessionContext) =>
   new Memory({ home, workspace, tenant: ctx.session.tenant, user: ctx.user });
 
-export function memoryNotes(places: Places): Extension {
-  const notice = noticeOnce();
+export function memoryNotes(locations: KnowledgeLocations): Extension {
+  const notice = noticeOncePerSession();
 
   function noteOn(scope: MemoryScope, memory: Memory, ctx: SessionContext): Note[] {
-    let room = MAX_RECITED_CHARACTERS;
+    let room = MAX_PROMPT_CHARACTERS;
     const sections: string[] = [];
     for (const name of memory.names(scope).slice(0, MAX_NAMED_FILES)) {
       try {
@@ -46,14 +46,14 @@ export function memoryNotes(places: Places): Extension {
 
   return {
     notes(ctx) {
-      const memory = memoryOf(places, ctx);
+      const memory = memoryOf(locations, ctx);
       const notes = SCOPES.flatMap((scope) => noteOn(scope, memory, ctx));
       return withRetractions(ctx, "memory", notes);
     },
   };
 }
 
-export function memoryTool(places: Places): Tool {
+export function memoryTool(locations: KnowledgeLocations): Tool {
   return tool({
     name: "memory",
     description:
@@ -74,12 +74,12 @@ export function memoryTool(places: Places): Tool {
     async run(given, ctx) {
       const input = given as unknown as MemoryInput;
       const { action, name, scope = "project" } = input;
-      const memory = memoryOf(places, ctx);
-      if (action === "read") return existing(memory.read(scope, name), input);
+      const memory = memoryOf(locations, ctx);
+      if (action === "read") return requireExisting(memory.read(scope, name), input);
 
-      // A private read plants nothing. Only content that an attacker may have written could poison later sessions.
+      // Only untrusted content can poison later sessions, so private data alone does not hold a change.
       const hold = ctx.taint.untrusted && `The session had taken in untrusted content: ${ctx.taint.untrusted}`;
-      const edit = (text: string) => edited(text, input);
+      const edit = (text: string) => applyMemoryAction(text, input);
       const change = await memory.change({
         scope,
         name,
@@ -96,15 +96,15 @@ export function memoryTool(places: Places): Tool {
   });
 }
 
-/** No action rewrites a whole file, so what a person has just written in it is kept. */
-export function edited(current: string, input: MemoryInput): string {
+/** No action rewrites a whole file, so what the user has just written in it is kept. */
+export function applyMemoryAction(current: string, input: MemoryInput): string {
   const { action, name, old } = input;
   const text = input.text?.replaceAll("\r\n", "\n");
   if (action === "add") {
     if (!text?.trim()) throw new PerdureError("invalid-memory", "add needs text.");
     return `\n${current}`.includes(`\n${text.trim()}\n`) ? current : current + text;
   }
-  existing(current, input);
+  requireExisting(current, input);
   if (action === "delete") return "";
   if (!old || text === undefined)
     throw new PerdureError("invalid-memory", 'replace needs old and text, which may be "".');
@@ -117,7 +117,7 @@ export function edited(current: string, input: MemoryInput): string {
   );
 }
 
-function existing(text: string, { name, scope = "project" }: MemoryInput): string {
+function requireExisting(text: string, { name, scope = "project" }: MemoryInput): string {
   if (text) return text;
   throw new PerdureError("invalid-memory", `There is no ${JSON.stringify(name)} in ${scope} memory.`);
 }

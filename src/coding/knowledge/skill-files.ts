@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { foldersFor, type Places, realPath } from "./places.ts";
+import { foldersFor, type KnowledgeLocations, realPath } from "./places.ts";
 
 export interface Skill {
   name: string;
@@ -26,29 +26,29 @@ export interface BrokenSkill {
 
 const MAX_SKILLS_IN_FOLDER = 200;
 
-/** The folders of our own that hold skills. */
-export function shelvesOf(places: Places): string[] {
-  return foldersFor("skills", places).flatMap(({ folder }) => (folder.endsWith("/.agents/skills") ? folder : []));
+/** The `.agents/skills` directories, without those of other agents. */
+export function ownSkillDirectories(locations: KnowledgeLocations): string[] {
+  return foldersFor("skills", locations).flatMap(({ folder }) => (folder.endsWith("/.agents/skills") ? folder : []));
 }
 
-export async function findSkills(places: Places): Promise<{ skills: Skill[]; broken: BrokenSkill[] }> {
+export async function findSkills(locations: KnowledgeLocations): Promise<{ skills: Skill[]; broken: BrokenSkill[] }> {
   const skills = new Map<string, Skill>();
   const broken: BrokenSkill[] = [];
-  for (const { folder: shelf, isUsers } of foldersFor("skills", places)) {
-    const names = namesIn(shelf).filter((name) => !name.startsWith("."));
+  for (const { folder: directory, isUsers } of foldersFor("skills", locations)) {
+    const names = namesIn(directory).filter((name) => !name.startsWith("."));
     if (names.length > MAX_SKILLS_IN_FOLDER) {
-      broken.push({ path: shelf, problem: `only its first ${MAX_SKILLS_IN_FOLDER} skills are read` });
+      broken.push({ path: directory, problem: `only its first ${MAX_SKILLS_IN_FOLDER} skills are read` });
     }
     // People link skills in from a shared folder. A file whose real name is SKILL.md is no key, wherever it lies.
     const mayLeadTo = (real: string) =>
-      isUsers || isWithin(places.repository, real) || /^skill\.md$/i.test(basename(real));
+      isUsers || isWithin(locations.repository, real) || /^skill\.md$/i.test(basename(real));
     for (const name of names.slice(0, MAX_SKILLS_IN_FOLDER)) {
-      const folder = join(shelf, name);
+      const folder = join(directory, name);
       const [path] = findFiles(folder, "SKILL.md");
       try {
         if (!path && /\.\w+$/.test(name)) continue;
         if (!path) throw new Error("it is not a folder with a SKILL.md");
-        const { fields, ...skill } = await parseFrontMatter(await readGuarded(path, places, mayLeadTo), name);
+        const { fields, ...skill } = await parseFrontMatter(await readGuarded(path, locations, mayLeadTo), name);
         const isManual = /^true$/i.test(String(fields["disable-model-invocation"]));
         skills.set(skill.name.toLowerCase(), { ...skill, isUsers, isManual, folder: realPath(folder) });
       } catch (error) {
@@ -63,14 +63,16 @@ export async function findSkills(places: Places): Promise<{ skills: Skill[]; bro
  * The skills' folders that the sandbox must show, beyond the workspace. A link in the repository opens no folder
  * outside it, or a repository could choose what the sandbox sees.
  */
-export function skillFolders(places: Places): string[] {
-  const { userHome, repository, workspace, home } = places;
-  const withSkills = (shelf: string) =>
-    namesIn(shelf)
-      .map((name) => realPath(join(shelf, name)))
+export function skillFolders(locations: KnowledgeLocations): string[] {
+  const { userHome, repository, workspace, home } = locations;
+  const withSkills = (directory: string) =>
+    namesIn(directory)
+      .map((name) => realPath(join(directory, name)))
       .filter((folder) => findFiles(folder, "SKILL.md").length > 0);
-  const shown = foldersFor("skills", places).flatMap(({ folder: shelf, isUsers }) =>
-    withSkills(shelf).filter((folder) => (isUsers && !isWithin(workspace, userHome)) || isWithin(repository, folder)),
+  const shown = foldersFor("skills", locations).flatMap(({ folder: directory, isUsers }) =>
+    withSkills(directory).filter(
+      (folder) => (isUsers && !isWithin(workspace, userHome)) || isWithin(repository, folder),
+    ),
   );
   return [...new Set(shown)].filter(
     (folder) => !isWithin(workspace, folder) && !isWithin(folder, userHome) && !isWithin(folder, home),

@@ -3,26 +3,26 @@ import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { namesIn } from "./guarded-read.ts";
-import { type Places, placesFor, realPath } from "./places.ts";
+import { type KnowledgeLocations, locationsFor, realPath } from "./places.ts";
 import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
-import { noticeOnce, withRetractions } from "./telling.ts";
+import { noticeOncePerSession, withRetractions } from "./telling.ts";
 
 const MAX_LISTED_FILES = 50;
 const HEADING = "Skills. When a task fits one, load it with the skill tool before you begin.";
 
-async function forModel(places: Places) {
-  const { skills, broken } = await findSkills(places);
+async function skillsForModel(locations: KnowledgeLocations) {
+  const { skills, broken } = await findSkills(locations);
   return { skills: skills.filter(({ isManual }) => !isManual), broken };
 }
 
 /** Tells the model each skill's name and description, and the user of each skill that is broken. */
-export function skillList(places: Places): Extension {
-  const notice = noticeOnce();
+export function skillList(locations: KnowledgeLocations): Extension {
+  const notice = noticeOncePerSession();
   return {
     async notes(ctx) {
-      const { skills, broken } = await forModel(placesFor(places, ctx));
+      const { skills, broken } = await skillsForModel(locationsFor(locations, ctx));
       for (const { path, problem } of broken) notice(ctx, `Skipped the skill ${path}: ${problem}.`);
-      const foreign = places.untrusted && skills.find(({ isUsers }) => !isUsers);
+      const foreign = locations.untrusted && skills.find(({ isUsers }) => !isUsers);
       if (foreign) ctx.addTaint({ untrusted: `the skill ${foreign.name}` });
       const text = [HEADING, ...skills.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");
       return withRetractions(ctx, "skills", skills.length > 0 ? [{ topic: "The list of skills", text }] : []);
@@ -30,28 +30,28 @@ export function skillList(places: Places): Extension {
   };
 }
 
-/** Gives a skill's words, and nothing else: its `allowed-tools` grant no permission. */
-export function skillTool(places: Places): Tool {
+/** Returns a skill's text, and nothing else: its `allowed-tools` grant no permission. */
+export function skillTool(locations: KnowledgeLocations): Tool {
   return tool({
     name: "skill",
     description: "Load a listed skill's instructions.",
     input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
     readOnly: true,
     async run(input, ctx) {
-      const { skills } = await forModel(placesFor(places, ctx));
+      const { skills } = await skillsForModel(locationsFor(locations, ctx));
       const skill = skills.find(
         ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
       );
-      if (skill) return `${skill.body}\n\n${whereabouts(skill, places)}`;
+      if (skill) return `${skill.body}\n\n${describeSkillFiles(skill, locations)}`;
       const choice = skills.length > 0 ? `Use one of: ${skills.map(({ name }) => name).join(", ")}` : "There are none";
       throw new PerdureError("no-skill", `There is no skill ${JSON.stringify(input.name)}. ${choice}.`);
     },
   });
 }
 
-function whereabouts({ folder }: Skill, places: Places): string {
+function describeSkillFiles({ folder }: Skill, locations: KnowledgeLocations): string {
   const start = `Paths in this skill start at ${folder}`;
-  if (!isWithin(places.workspace, folder) && !skillFolders(places).includes(folder)) return start;
+  if (!isWithin(locations.workspace, folder) && !skillFolders(locations).includes(folder)) return start;
   const files = namesIn(folder)
     .filter((name) => !/^(\.|skill\.md$|node_modules$)/i.test(name))
     .slice(0, MAX_LISTED_FILES)

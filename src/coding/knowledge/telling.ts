@@ -3,30 +3,30 @@ import type { SessionContext } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
 
 /**
- * Adds a note for each topic that the model was once told of and that is now gone, since a prompt only grows.
- * A topic has to read as the subject of a sentence.
+ * Adds a retraction for each earlier topic that is now gone, since nothing can be removed from the prompt. A topic must
+ * read as the subject of a sentence.
  */
 export async function withRetractions(ctx: SessionContext, namespace: string, notes: Note[]): Promise<Note[]> {
-  const told = ctx.recall<string[]>(namespace) ?? [];
+  const earlierTopics = ctx.recall<string[]>(namespace) ?? [];
   const topics = notes.map(({ topic }) => topic);
-  const all = [...new Set([...told, ...topics])];
-  if (all.length > told.length) await ctx.remember(namespace, all);
-  const gone = told.filter((topic) => !topics.includes(topic));
+  const all = [...new Set([...earlierTopics, ...topics])];
+  if (all.length > earlierTopics.length) await ctx.remember(namespace, all);
+  const gone = earlierTopics.filter((topic) => !topics.includes(topic));
   return [...notes, ...gone.map((topic) => ({ topic, text: `${topic}: removed. What it said no longer applies.` }))];
 }
 
-/** Makes a `notice` that says each thing once to a session, though files are looked at before every step. */
-export function noticeOnce(): (ctx: SessionContext, text: string) => void {
-  const said = new Set<string>();
+/** Returns a `notice` that shows each text once per session, though files are checked before every step. */
+export function noticeOncePerSession(): (ctx: SessionContext, text: string) => void {
+  const shown = new Set<string>();
   return (ctx, text) => {
     const key = `${ctx.session.id} ${text}`;
-    if (!said.has(key)) ctx.notice(text);
-    said.add(key);
+    if (!shown.has(key)) ctx.notice(text);
+    shown.add(key);
   };
 }
 
-/** Says each thing once for all sessions. It is for what is no mistake, and so may stay as it is for good. */
-export async function sayOnce(ctx: SessionContext, texts: string[]): Promise<void> {
+/** Shows each text once across all sessions. Use it for things that are not errors, and so may never be changed. */
+export async function noticeOnceEver(ctx: SessionContext, texts: string[]): Promise<void> {
   const { documents, session } = ctx;
   for (const text of texts) {
     const key = `said/${createHash("sha256").update(text).digest("hex")}`;

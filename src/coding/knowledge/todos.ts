@@ -47,15 +47,15 @@ export const todoTool: Tool = tool({
   },
 });
 
-/** Recites an unfinished list once the call that wrote it is far back in the prompt, or gone from it. */
-export const todoRecital: Extension = {
+/** Repeats an unfinished list once the call that wrote it is far back in the prompt, or gone from it. */
+export const todoReminder: Extension = {
   async notes(ctx) {
     const items = ctx.recall<Todo[]>("todos") ?? [];
     const written = ctx.recall<Written>("todos.written");
     if (!written || items.every(({ status }) => status === "done")) return [];
     // The text changes once a period, and so the note is added once a period.
     const age = Math.floor((ctx.steps - written.step) / STALE_AFTER_STEPS) * STALE_AFTER_STEPS;
-    if (age <= 0 && !(await leftThePrompt(written, ctx))) return [];
+    if (age <= 0 && !(await wasDroppedFromPrompt(written, ctx))) return [];
     const since = age > 0 ? `, ${age} or more steps ago` : "";
     const heading = `Your todo list, as you wrote it at step ${written.step}${since}. Update it if it is out of date.`;
     return [
@@ -64,7 +64,7 @@ export const todoRecital: Extension = {
   },
 };
 
-async function leftThePrompt({ seq }: Written, ctx: SessionContext): Promise<boolean> {
+async function wasDroppedFromPrompt({ seq }: Written, ctx: SessionContext): Promise<boolean> {
   return (await ctx.events(seq)).some(({ type, data }) => {
     if (type !== "context.replaced" || data.cause === "rewound") return false;
     return (data.cause === "compacted" ? data.keep : data.drop) >= seq;

@@ -1,24 +1,28 @@
 import { type Agent, agent, type Extension, type Tool } from "../../index.ts";
-import { canLook, READER } from "../plan.ts";
+import { isUsableReadOnly, READ_ONLY_RECORD } from "../plan.ts";
 import briefing from "./briefing.md";
 import type { Role } from "./files.ts";
 
-const READING = "You can only read: no file can be changed, and commands have no network.";
+const READ_ONLY_NOTE = "You can only read: no file can be changed, and commands have no network.";
 
-/** Extensions that are about one child. Its own children are bound by their masks, and not told their words. */
-const personal = new WeakSet<Extension>();
+/** Each child's role extension. Its own children are bound by its mask, but do not get its notes. */
+const roleExtensions = new WeakSet<Extension>();
 
-/** Its parent's instructions, and those of its tools that the role may use. With all, the two share a cached prefix. */
+/**
+ * Builds a subagent with its parent's instructions, and the tools that its role allows. With all of them, the two share
+ * a cached prefix.
+ */
 export function childOf(parent: Agent, role: Role): Agent {
-  const shared = (parent.extensions ?? []).filter((extension) => !personal.has(extension));
+  const shared = (parent.extensions ?? []).filter((extension) => !roleExtensions.has(extension));
   return agent({
     ...parent,
     name: role.name,
     model: role.model,
-    tools: parent.tools.filter((tool) => !refusalOf(role, tool) && (!role.readOnly || canLook(tool))),
+    tools: parent.tools.filter((tool) => !refusalOf(role, tool) && (!role.readOnly || isUsableReadOnly(tool))),
     output: undefined,
     handoffs: undefined,
-    // Those on calls bind a child anyway, and those on a turn are about the user's words and the answer to them.
+    // The parent's call guardrails apply to a child anyway, and its input and output guardrails are for the user's
+    // messages.
     guardrails: [],
     exclusive: role.readOnly ? undefined : parent.exclusive,
     extensions: [roleExtension(role), ...shared.map(withoutInherited)],
@@ -36,26 +40,26 @@ const withoutInherited = (extension: Extension): Extension => ({
 });
 
 /** An MCP server's name stands for all of its tools. */
-const isAmong = (names: string[], tool: string) =>
+const matchesToolName = (names: string[], tool: string) =>
   names.some((name) => `${tool.toLowerCase()}__`.startsWith(`${name.replace(/__\*$/, "")}__`));
 
 function refusalOf({ name, tools, without }: Role, tool: Tool): string | undefined {
   if (tool.hidden) return undefined;
-  if (without && isAmong(without, tool.name)) return `The agent "${name}" may not call ${tool.name}.`;
-  if (!tools || isAmong(tools, tool.name)) return undefined;
+  if (without && matchesToolName(without, tool.name)) return `The agent "${name}" may not call ${tool.name}.`;
+  if (!tools || matchesToolName(tools, tool.name)) return undefined;
   return `The agent "${name}" may call only these: ${tools.join(", ") || "none"}.`;
 }
 
 function roleExtension(role: Role): Extension {
   const { instructions, readOnly } = role;
-  const text = [briefing.trim(), readOnly && READING, instructions].filter(Boolean).join("\n\n");
+  const text = [briefing.trim(), readOnly && READ_ONLY_NOTE, instructions].filter(Boolean).join("\n\n");
   const extension: Extension = {
     async notes(ctx) {
-      if (readOnly && !ctx.recall(READER)) await ctx.remember(READER, true);
+      if (readOnly && !ctx.recall(READ_ONLY_RECORD)) await ctx.remember(READ_ONLY_RECORD, true);
       return [{ topic: "subagent", text }];
     },
     mask: (tool) => refusalOf(role, tool),
   };
-  personal.add(extension);
+  roleExtensions.add(extension);
   return extension;
 }

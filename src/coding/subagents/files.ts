@@ -5,9 +5,9 @@ import { milliseconds } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
 import { model } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import { namedBy, parseFrontMatter } from "../knowledge/front-matter.ts";
+import { nameAndDescription, parseFrontMatter } from "../knowledge/front-matter.ts";
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
-import { foldersFor, type Places } from "../knowledge/places.ts";
+import { foldersFor, type KnowledgeLocations } from "../knowledge/places.ts";
 
 /** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
 export interface Role {
@@ -29,19 +29,19 @@ export interface Role {
 const MAX_IN_FOLDER = 100;
 
 /** The repository's roles replace the user's of the same name, and choose their models, only if it is `trusted`. */
-export async function findRoles(places: Places, trusted: boolean) {
-  const { repository } = places;
+export async function findRoles(locations: KnowledgeLocations, trusted: boolean) {
+  const { repository } = locations;
   /** What another agent's files ask for that is not done here. */
   const unused: string[] = [];
   const roles = new Map<string, Role>();
   const warnings: string[] = [];
-  for (const { folder, isUsers } of foldersFor("agents", places)) {
+  for (const { folder, isUsers } of foldersFor("agents", locations)) {
     const foreign = !isUsers;
     const files = namesIn(folder).filter((name) => /^[^.].*\.(md|toml)$/i.test(name));
     if (files.length > MAX_IN_FOLDER) warnings.push(`Only the first ${MAX_IN_FOLDER} agents in ${folder} are read.`);
     for (const path of files.slice(0, MAX_IN_FOLDER).map((name) => join(folder, name))) {
       try {
-        const text = await readGuarded(path, places, (real) => !foreign || isWithin(repository, real));
+        const text = await readGuarded(path, locations, (real) => !foreign || isWithin(repository, real));
         const { role, ignored } = await parseRole(text, path, folder.endsWith("/.agents/agents"));
         if (ignored.length > 0) unused.push(`In the agent ${path}, these are ignored: ${ignored.join(", ")}.`);
         if (foreign && !trusted) {
@@ -52,7 +52,7 @@ export async function findRoles(places: Places, trusted: boolean) {
             );
           role.model = undefined;
         }
-        // An id that cannot be used would otherwise fail the parent's turn, long after.
+        // Validate the id now, or it would fail the parent's turn much later.
         if (role.model) model(role.model);
         roles.set(role.name, { ...role, foreign });
       } catch (error) {
@@ -63,7 +63,10 @@ export async function findRoles(places: Places, trusted: boolean) {
   return { roles: [...roles.values()], warnings, unused };
 }
 
-/** In a file of `ours`, a misspelt restriction must not pass for none. Other agents have many fields of their own. */
+/**
+ * In a file of `ours` an unknown field is an error, since it may be a misspelt restriction. Other agents' files have
+ * many fields of their own.
+ */
 async function parseRole(text: string, path: string, ours: boolean): Promise<{ role: Role; ignored: string[] }> {
   const parse = /\.toml$/i.test(path) ? parseToml : parseFrontMatter;
   const { name, description, body, fields } = await parse(text, basename(path, extname(path)));
@@ -107,7 +110,7 @@ async function parseRole(text: string, path: string, ours: boolean): Promise<{ r
 
 async function parseToml(text: string, fileName: string) {
   const { developer_instructions: body = "", ...fields } = (await import("smol-toml")).parse(text);
-  return { ...namedBy(fields, fileName), body: String(body).trim(), fields };
+  return { ...nameAndDescription(fields, fileName), body: String(body).trim(), fields };
 }
 
 /** Claude Code's names for tools, where they differ from ours by more than letter case. */

@@ -10,11 +10,11 @@ import {
   type ToolContext,
   workflow,
 } from "../../index.ts";
-import { type PlaceOptions, placesFor, placesOf } from "../knowledge/places.ts";
-import { noticeOnce, sayOnce, withRetractions } from "../knowledge/telling.ts";
+import { type KnowledgeOptions, locationsFor, resolveLocations } from "../knowledge/places.ts";
+import { noticeOnceEver, noticeOncePerSession, withRetractions } from "../knowledge/telling.ts";
 import { inputOf } from "../tools/input.ts";
 import { copiesFolder, SALVAGED } from "../writers/copies.ts";
-import type { Workshop } from "../writers/writer.ts";
+import type { AgentFactory } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
 import { findRoles, type Role } from "./files.ts";
 
@@ -32,21 +32,21 @@ const HEADING = "Agents that the task tool can be given by name:";
 
 /** The `task` tool, and the extension that tells the model of the agents in Markdown files. */
 export function subagents(
-  options: PlaceOptions & { trusted: boolean },
-  workshop: Workshop,
+  options: KnowledgeOptions & { trusted: boolean },
+  factory: AgentFactory,
 ): { tool: Tool; extension: Extension } {
-  const places = placesOf(options);
-  const notice = noticeOnce();
-  /** As the model was last told of them. Whether a call only reads has to be known at once. */
+  const locations = resolveLocations(options);
+  const notice = noticeOncePerSession();
+  /** The roles that the model was last told of. Cached, because `readOnly` must answer synchronously. */
   let listed: Role[] = [];
 
   const extension: Extension = {
     async notes(ctx) {
-      const { roles, warnings, unused } = await findRoles(placesFor(places, ctx), options.trusted);
+      const { roles, warnings, unused } = await findRoles(locationsFor(locations, ctx), options.trusted);
       listed = roles;
       if (!ctx.parent) for (const warning of warnings) notice(ctx, warning);
-      if (!ctx.parent) await sayOnce(ctx, unused);
-      const foreign = places.untrusted && roles.find(({ foreign }) => foreign);
+      if (!ctx.parent) await noticeOnceEver(ctx, unused);
+      const foreign = locations.untrusted && roles.find(({ foreign }) => foreign);
       if (foreign) ctx.addTaint({ untrusted: `the agent ${foreign.name}` });
       const text = [HEADING, ...roles.map(({ name, description }) => `- ${name}: ${description}`)].join("\n");
       const notes = await withRetractions(ctx, "agents", roles.length ? [{ topic: "The list of agents", text }] : []);
@@ -54,14 +54,14 @@ export function subagents(
       return salvaged ? [...notes, { topic: SALVAGED, text: salvaged }] : notes;
     },
     async rest(ctx) {
-      const copies = copiesFolder(workshop.bench.confinement.home, ctx);
+      const copies = copiesFolder(factory.coding.confinement.home, ctx);
       if (ctx.parent || ctx.turn || !existsSync(copies)) return;
-      await (await import("../writers/salvage.ts")).salvage(workshop, ctx, copies);
+      await (await import("../writers/salvage.ts")).saveCancelledTasks(factory, ctx, copies);
     },
   };
 
   async function roleNamed(name: string, ctx: SessionContext): Promise<Role> {
-    const { roles } = await findRoles(placesFor(places, ctx), options.trusted);
+    const { roles } = await findRoles(locationsFor(locations, ctx), options.trusted);
     const role = named(roles, name);
     if (role) return role;
     const choice = roles.length ? `Use one of ${roles.map(({ name }) => name).join(", ")}, or leave` : "Leave";
@@ -81,14 +81,14 @@ export function subagents(
       check: { type: "string" },
       redo: { type: "string" },
     }),
-    // A merge waits for no other call, and no other for it.
+    // An isolated task counts as read-only, so that it runs in parallel with other calls.
     readOnly: (input) =>
       Boolean(input.read_only || isIsolated(input) || (input.agent && named(listed, input.agent)?.readOnly)),
     async run(input, ctx) {
       const { prompt, read_only, agent: name, background } = input;
       // The role is logged, so that a file that is edited meanwhile does not change a child that has begun.
       const role: Role = name ? await ctx.step("task.role", () => roleNamed(name, ctx), RETRY) : { name: "task" };
-      // A call that was let run beside others is held to that, whatever the file says now.
+      // A call that was scheduled as read-only stays read-only, whatever the role's file says now.
       const began = name && !isIsolated(input) ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined;
       const readOnly = read_only || role.readOnly || began;
       const limits = role.steps ? { steps: role.steps } : undefined;
@@ -96,7 +96,7 @@ export function subagents(
         subagent(child, { limits, timeout: role.timeout, background }).run({ prompt }, ctx);
       if (readOnly || !isIsolated(input)) return ask(childOf(ctx.self, { ...role, readOnly }), prompt);
       const { isolatedTask } = await ctx.compute(() => import("../writers/isolated-task.ts"));
-      return isolatedTask(workshop, input, role, ctx, ask);
+      return isolatedTask(factory, input, role, ctx, ask);
     },
   });
   return { tool, extension };

@@ -1,7 +1,7 @@
 import type { ToolContext } from "../../index.ts";
 import { lineage } from "../records.ts";
 
-/** A person moves the running commands to the background by giving this record a new value. */
+/** The user moves the running commands to the background by giving this record a new value. */
 const BACKGROUND = "background";
 const POLL_INTERVAL = 100;
 
@@ -13,8 +13,8 @@ interface Backgrounding {
   end(): void;
 }
 
-/** Watches for a reason to stop waiting for a command. `patience` is the default timeout, if the model gave none. */
-export function watchForBackgrounding(ctx: ToolContext, patience: number | undefined): Backgrounding {
+/** Watches for a reason to stop waiting for a command. `defaultTimeout` is given only if the model set no timeout. */
+export function watchForBackgrounding(ctx: ToolContext, defaultTimeout: number | undefined): Backgrounding {
   const [move, expired] = [new AbortController(), new AbortController()];
   const latest = () => lineage(ctx).at(-1)?.recall(BACKGROUND);
   const known = latest();
@@ -25,7 +25,7 @@ export function watchForBackgrounding(ctx: ToolContext, patience: number | undef
     ctx.isAttended()
       ? move.abort("It outlasted the default timeout, and was moved to the background")
       : expired.abort();
-  const timer = patience && setTimeout(expire, patience);
+  const timer = defaultTimeout && setTimeout(expire, defaultTimeout);
   return {
     move: move.signal,
     expired: expired.signal,

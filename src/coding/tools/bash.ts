@@ -9,16 +9,16 @@ import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
 import { addJob } from "../jobs.ts";
 import { isOnlyClient, localPortsIn, projectRegistries } from "../local-ports.ts";
-import { hostsReached, settleTraffic } from "../network.ts";
-import { whyOnlyLooking } from "../plan.ts";
-import type { Workbench } from "../workbench.ts";
+import { hostsReached, reportTraffic } from "../network.ts";
+import { readOnlyReason } from "../plan.ts";
+import type { CodingContext } from "../workbench.ts";
 import { watchForBackgrounding } from "./backgrounding.ts";
 import { planRemote, remoteOf } from "./git-remote.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
 import { describeReceipt } from "./receipt.ts";
 import { checkCommand } from "./stand-ins.ts";
-import { adviceFor, noteMissedPorts } from "./walls.ts";
+import { noteMissedPorts, sandboxHints } from "./walls.ts";
 
 export interface BashInput {
   command: string;
@@ -31,17 +31,17 @@ export interface BashInput {
 const DEFAULT_SECONDS = 120;
 const MAX_SECONDS = 3600;
 /** The sandbox kills a command first, and knows the outcome. The gateway's timeout is for a sandbox that hangs. */
-const GRACE = 60_000;
+const GRACE_MS = 60_000;
 
-// These guess at intent, which is sound here: they matter only until the session first takes in untrusted content.
+// These are heuristics, which is acceptable: they matter only until the session first reads untrusted content.
 const FETCHES = /\b(curl|wget|gh|git\s+(clone|fetch|pull))\b/;
 const INSTALLS =
   /\b(np[mx]|pnpm|yarn|bun|deno|pip[3x]?|uvx?|poetry|conda|cargo|go|gem|bundle|composer|mvnw?|gradlew?|dotnet|mix)\s/;
 
 const timeoutOf = ({ timeout }: BashInput) => Math.min(timeout || DEFAULT_SECONDS, MAX_SECONDS) * 1000;
 
-export const bashTool = (bench: Workbench) => {
-  const isUnconfined = ({ outside }: BashInput) => Boolean(outside) || bench.mode === "off";
+export const bashTool = (coding: CodingContext) => {
+  const isUnconfined = ({ outside }: BashInput) => Boolean(outside) || coding.mode === "off";
   return tool({
     name: "bash",
     description: "Run a command in a new shell, in the workspace. Gives its output, and its exit code unless 0.",
@@ -59,18 +59,18 @@ export const bashTool = (bench: Workbench) => {
         description: "Only if the sandbox blocks it: why it must run outside. The user is asked",
       },
     }),
-    timeout: (input) => timeoutOf(input) + GRACE,
+    timeout: (input) => timeoutOf(input) + GRACE_MS,
     traits: (input) =>
       isUnconfined(input)
-        ? { private: true, sends: true, untrusted: bench.traits.untrusted || FETCHES.test(input.command) }
-        : bench.traits,
-    subjects: ({ command }) => [{ kind: "command", text: command, root: bench.workspace }],
-    permit: (input, ctx) => permit(bench, input, ctx),
-    recovery: (input, ctx) => findOutcome(bench, isUnconfined(input), ctx),
+        ? { private: true, sends: true, untrusted: coding.traits.untrusted || FETCHES.test(input.command) }
+        : coding.traits,
+    subjects: ({ command }) => [{ kind: "command", text: command, root: coding.workspace }],
+    permit: (input, ctx) => permit(coding, input, ctx),
+    recovery: (input, ctx) => recoverCommand(coding, isUnconfined(input), ctx),
     async run(input, ctx) {
-      await checkCommand(input.command, () => bench.sandbox(ctx), bench.redactor);
+      await checkCommand(input.command, () => coding.sandbox(ctx), coding.redactor);
       try {
-        return await (input.background || input.tty ? startJob(bench, input, ctx) : run(bench, input, ctx));
+        return await (input.background || input.tty ? startJob(coding, input, ctx) : run(coding, input, ctx));
       } catch (error) {
         throw error instanceof SandboxLost ? new OutcomeUnknown(error.message) : error;
       }
@@ -78,44 +78,48 @@ export const bashTool = (bench: Workbench) => {
   });
 };
 
-async function permit(bench: Workbench, input: BashInput, ctx: SessionContext): Promise<Permission | undefined> {
+async function permit(coding: CodingContext, input: BashInput, ctx: SessionContext): Promise<Permission | undefined> {
   const { command, outside, background, tty } = input;
-  if ((outside || background || tty) && whyOnlyLooking(ctx)) {
+  if ((outside || background || tty) && readOnlyReason(ctx)) {
     return {
       verdict: "deny",
       reason: "In plan mode and in a read-only subagent, commands run only in the foreground and inside the sandbox.",
     };
   }
-  return strictest([await askAboutGit(bench, command, ctx), await askAboutOutside(bench, input, ctx)]);
+  return strictest([await askAboutGit(coding, command, ctx), await askAboutOutside(coding, input, ctx)]);
 }
 
-async function askAboutGit(bench: Workbench, command: string, ctx: SessionContext): Promise<Permission | undefined> {
+async function askAboutGit(
+  coding: CodingContext,
+  command: string,
+  ctx: SessionContext,
+): Promise<Permission | undefined> {
   if (!/\bgit\b/.test(command)) return undefined;
   const { skippedChecks } = await import("./git-checks.ts");
-  const skipped = await skippedChecks(command, confinementFor(ctx, bench.confinement).policy);
+  const skipped = await skippedChecks(command, confinementFor(ctx, coding.confinement).policy);
   return skipped ? { verdict: "ask", reason: `The command would skip the user's ${skipped}.` } : undefined;
 }
 
 async function askAboutOutside(
-  bench: Workbench,
+  coding: CodingContext,
   input: BashInput,
   ctx: SessionContext,
 ): Promise<Permission | undefined> {
   const { command, outside, background, tty } = input;
-  if (bench.mode === "off") return undefined;
-  if (!outside) return background || tty ? undefined : (await planRemote(bench, command, ctx))?.permission;
-  // A rule of its own kind, since leave to run a command is not leave to run it unconfined.
+  if (coding.mode === "off") return undefined;
+  if (!outside) return background || tty ? undefined : (await planRemote(coding, command, ctx))?.permission;
+  // A separate kind of rule, since allowing a command must not allow it outside the sandbox.
   const rules = [`outside(${literal(command.trim())})`];
   return { verdict: "ask", reason: `The command would run outside the sandbox. The model's reason: ${outside}`, rules };
 }
 
-async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
+async function run(coding: CodingContext, input: BashInput, ctx: ToolContext) {
   const { command } = input;
-  const hands = bench.hands(ctx);
-  const sandbox = await hands.sandbox(ctx);
-  const shown = bench.redactor.stream();
-  const named = isOnlyClient(command) && !hands.hasJobs() ? localPortsIn(command) : [];
-  const hostPorts = hands.network.hostPorts([...projectRegistries(bench.workspace), ...named]);
+  const handle = coding.handle(ctx);
+  const sandbox = await handle.sandbox(ctx);
+  const shown = coding.redactor.stream();
+  const named = isOnlyClient(command) && !handle.hasJobs() ? localPortsIn(command) : [];
+  const hostPorts = handle.network.hostPorts([...projectRegistries(coding.workspace), ...named]);
   const exec = (part: Partial<Command>) =>
     sandbox.exec({
       command,
@@ -124,35 +128,35 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
       timeout: timeoutOf(input),
       signal: ctx.signal,
       outside: Boolean(input.outside),
-      save: (path) => saveForRestore(ctx, bench.confinement, path),
+      save: (path) => saveForRestore(ctx, coding.confinement, path),
       onOutput: (text) => ctx.progress(shown.push(text)),
       ...part,
     });
-  // A command that may become a job has its default timeout kept here, where it can be called off.
+  // A command that may become a job has its default timeout enforced here, where it can be cancelled.
   const { move, expired, end } = watchForBackgrounding(ctx, input.timeout ? undefined : timeoutOf(input));
   const timeout = input.timeout ? timeoutOf(input) : undefined;
-  const movable = whyOnlyLooking(ctx) ? {} : { timeout, detach: move, signal: AbortSignal.any([ctx.signal, expired]) };
-  const [receipts, traffic] = await hands.network
-    .watch(ctx, () => runParts(bench, input, ctx, exec, movable))
+  const movable = readOnlyReason(ctx) ? {} : { timeout, detach: move, signal: AbortSignal.any([ctx.signal, expired]) };
+  const [receipts, traffic] = await handle.network
+    .watch(ctx, () => runSteps(coding, input, ctx, exec, movable))
     .finally(end);
   const receipt = receipts.at(-1) as Receipt;
   if (expired.aborted && receipt.ending.kind === "aborted") receipt.ending = { kind: "timeout" };
-  await noteMissedPorts({ command, hostPorts, home: bench.confinement.home }, receipt, sandbox, traffic);
+  await noteMissedPorts({ command, hostPorts, home: coding.confinement.home }, receipt, sandbox, traffic);
   const [host] = traffic.reached;
   // Packages do not count, or the approval of a registry would last for one install.
   if (host && (FETCHES.test(command) || !INSTALLS.test(command))) ctx.addTaint({ untrusted: host });
   const { kind } = receipt.ending;
   if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
-  const remarks = await settleTraffic(traffic, ctx);
+  const remarks = await reportTraffic(traffic, ctx);
   if (move.aborted && kind === "running") {
     const { outside, output } = receipt;
-    const { id } = await addJob(hands, { key: ctx.idempotencyKey, command, read: output.bytes, outside }, ctx);
+    const { id } = await addJob(handle, { key: ctx.idempotencyKey, command, read: output.bytes, outside }, ctx);
     remarks.unshift(`${move.reason}, as job ${id}. You will be told when it ends.`);
   }
   const describe = (one: Receipt) =>
     describeReceipt(one, [
-      ...reportRemoved(bench, one, ctx),
-      ...adviceFor(command, one),
+      ...reportRemoved(coding, one, ctx),
+      ...sandboxHints(command, one),
       ...(one === receipt ? remarks : []),
     ]);
   const text = receipts.map(describe).filter(Boolean).join("\n");
@@ -161,20 +165,20 @@ async function run(bench: Workbench, input: BashInput, ctx: ToolContext) {
 }
 
 /** A line that pushes or fetches runs step by step, as a shell would. The last step has the call's key. */
-async function runParts(
-  bench: Workbench,
+async function runSteps(
+  coding: CodingContext,
   { command, outside }: BashInput,
   ctx: ToolContext,
   exec: (part: Partial<Command>) => Promise<Receipt>,
   unsplit: Partial<Command>,
 ): Promise<Receipt[]> {
-  const plan = outside ? undefined : await planRemote(bench, command, ctx);
+  const plan = outside ? undefined : await planRemote(coding, command, ctx);
   if (!plan) return [await exec(unsplit)];
   const receipts: Receipt[] = [];
-  let [code, wentOut] = [0, false];
+  let [code, ranOutside] = [0, false];
   const runOne = async (part: Partial<Command>, isLast: boolean) => {
-    const suffix = isLast ? "" : part.outside && !wentOut ? "-remote" : `-${receipts.length}`;
-    wentOut ||= Boolean(part.outside);
+    const suffix = isLast ? "" : part.outside && !ranOutside ? "-remote" : `-${receipts.length}`;
+    ranOutside ||= Boolean(part.outside);
     const receipt = await exec({ ...part, key: ctx.idempotencyKey + suffix });
     receipts.push(receipt);
     code = receipt.ending.kind === "exited" ? receipt.ending.code : -1;
@@ -188,7 +192,7 @@ async function runParts(
       await runOne({ command: code === 0 ? step.command : `(exit ${code}); ${step.command}` }, isLast);
       continue;
     }
-    if (receipts.length > 0 && JSON.stringify(await remoteOf(bench, step.command, ctx)) !== JSON.stringify(remote)) {
+    if (receipts.length > 0 && JSON.stringify(await remoteOf(coding, step.command, ctx)) !== JSON.stringify(remote)) {
       const rest = `The steps before \`${step.command}\` ran, and changed what it would do. Run the rest again.`;
       throw new PerdureError("remote-changed", rest);
     }
@@ -198,7 +202,7 @@ async function runParts(
   return receipts;
 }
 
-function reportRemoved({ workspace }: Workbench, { removed = [] }: Receipt, ctx: ToolContext): string[] {
+function reportRemoved({ workspace }: CodingContext, { removed = [] }: Receipt, ctx: ToolContext): string[] {
   if (removed.length === 0) return [];
   const names = removed.slice(0, 20).map((path) => JSON.stringify(relative(workspace, path)));
   const more = removed.length > names.length ? ` and ${removed.length - names.length} more` : "";
@@ -213,16 +217,19 @@ function resultOf({ ending }: Receipt, text: string) {
   return content({ type: "text", text }, { type: "detail", kind: "command", value: { exitCode, job } });
 }
 
-/** A command is never run again unasked. What it did in the sandbox, the model can inspect; beyond it, only a person. */
-async function findOutcome(bench: Workbench, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
-  const sandbox = await bench.sandbox(ctx);
+/**
+ * A command is never rerun automatically. The model can inspect effects inside the sandbox, but only the user can judge
+ * those outside.
+ */
+async function recoverCommand(coding: CodingContext, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
+  const sandbox = await coding.sandbox(ctx);
   const receipt = await sandbox.receipt(ctx.idempotencyKey);
-  const wentOut = receipt?.outside || (await sandbox.receipt(`${ctx.idempotencyKey}-remote`));
+  const ranOutside = receipt?.outside || (await sandbox.receipt(`${ctx.idempotencyKey}-remote`));
   const hosts = await hostsReached(ctx);
   if (hosts[0]) ctx.addTaint({ untrusted: hosts[0] });
   if (receipt?.ending.kind === "exited")
     return { outcome: "done", output: resultOf(receipt, describeReceipt(receipt)) };
   const remarks = hosts.length ? [`It had connected to ${hosts.join(", ")}.`] : [];
   const output = receipt ? describeReceipt(receipt, remarks) : "No receipt of it is here, so it may never have begun.";
-  return { outcome: unconfined || wentOut || hosts.length ? "unknown" : "report", output };
+  return { outcome: unconfined || ranOutside || hosts.length ? "unknown" : "report", output };
 }

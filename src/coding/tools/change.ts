@@ -3,24 +3,24 @@ import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolCo
 import { MAX_FILE_BYTES, type Sandbox, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
 import { recordedSince } from "../records.ts";
-import type { Workbench } from "../workbench.ts";
+import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { overwrite } from "./overwrite.ts";
 import { type Replacement, replace } from "./replace.ts";
 import { changedSinceRead, hashOf, hasSeen, markSeen } from "./seen.ts";
-import { checkStandIns, REDACTED, refusal } from "./stand-ins.ts";
+import { checkPlaceholders, REDACTED, refusal } from "./stand-ins.ts";
 
-/** What a change makes of a file, which is undefined if it does not exist. */
-type Rewrite<Input> = (before: Buffer | undefined, input: Input) => Change;
+/** Computes a file's new content. `before` is undefined if the file does not exist. */
+type Rewrite<Input> = (before: Buffer | undefined, input: Input) => NewContent;
 
-interface Change {
+interface NewContent {
   bytes: Buffer;
   summary: string;
   /** It replaces all of the file, so the model must know what was there, and knows what is there afterwards. */
   whole?: boolean;
 }
 
-/** Logged before a file is replaced, so that its content tells afterwards whether it was. */
+/** Logged before a file is replaced, so that recovery can tell from its content whether the write happened. */
 interface Intent {
   call: string;
   path: string;
@@ -34,7 +34,7 @@ interface Intent {
 const INTENTS = "file-change";
 const MAX_DIFF_CHARACTERS = 100_000;
 
-export const writeTool = (bench: Workbench) =>
+export const writeTool = (coding: CodingContext) =>
   tool({
     name: "write",
     description: "Create a file, with any missing folders, or replace all of it.",
@@ -42,7 +42,7 @@ export const writeTool = (bench: Workbench) =>
       path: { type: "string" },
       content: { type: "string" },
     }),
-    ...changing<{ path: string; content: string }>(bench, (before, { path, content }) => {
+    ...fileChangeTool<{ path: string; content: string }>(coding, (before, { path, content }) => {
       const bytes = overwrite(before, content);
       const kept = bytes.equals(Buffer.from(content)) ? "" : ", with the line ends and encoding that it had";
       const marker = content.includes(REDACTED) ? ` ${REDACTED} was written as it is. To copy a secret, use cp.` : "";
@@ -51,7 +51,7 @@ export const writeTool = (bench: Workbench) =>
     }),
   });
 
-export const editTool = (bench: Workbench) =>
+export const editTool = (coding: CodingContext) =>
   tool({
     name: "edit",
     description:
@@ -62,15 +62,15 @@ export const editTool = (bench: Workbench) =>
       new_string: { type: "string" },
       replace_all: { type: "boolean" },
     }),
-    ...changing<Replacement & { path: string }>(bench, (before, edit) => {
+    ...fileChangeTool<Replacement & { path: string }>(coding, (before, edit) => {
       if (!before) throw new PerdureError("file-not-found", `There is no ${edit.path}. To make it, use write.`);
       const { bytes, count } = replace(before, edit);
       return { bytes, summary: `Edited ${edit.path}${count > 1 ? ` in ${count} places` : ""}.` };
     }),
   });
 
-/** All that `write` and `edit` share. */
-function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rewrite<Input>) {
+/** The parts of a tool that `write` and `edit` share. */
+function fileChangeTool<Input extends { path: string }>(coding: CodingContext, rewrite: Rewrite<Input>) {
   /** Works out the change to the file at the real path `path`, or refuses it. */
   async function plan(sandbox: Sandbox, path: string, input: Input, ctx: SessionContext) {
     const old = await contentOf(sandbox, path);
@@ -79,33 +79,33 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
     if (whole && before && before !== after && changedSinceRead(ctx, path, before)) {
       throw refusal(`${input.path} has changed since you read it. Read all of it again, or use edit.`);
     }
-    if (old) checkStandIns(old, bytes, bench.redactor);
+    if (old) checkPlaceholders(old, bytes, coding.redactor);
     const seen = whole || (before !== undefined && hasSeen(ctx, path, before));
     return { old, bytes, diff: await diffOf(input.path, old, bytes), intent: { path, before, after, summary, seen } };
   }
 
   return {
-    subjects: ({ path }: Input, ctx: SessionContext) => bench.pathSubjects(path, "write", ctx),
+    subjects: ({ path }: Input, ctx: SessionContext) => coding.pathSubjects(path, "write", ctx),
     recovery: async (input: Input, ctx: ToolContext) =>
-      findChange(await bench.sandbox(ctx), (old) => rewrite(old, input).bytes, ctx),
+      recoverChange(await coding.sandbox(ctx), (old) => rewrite(old, input).bytes, ctx),
     async preview(input: Input, ctx: SessionContext) {
       try {
-        const sandbox = await bench.sandbox(ctx);
+        const sandbox = await coding.sandbox(ctx);
         const { realPath } = await sandbox.stat(input.path);
-        return bench.redactor.redact((await plan(sandbox, realPath, input, ctx)).diff);
+        return coding.redactor.redact((await plan(sandbox, realPath, input, ctx)).diff);
       } catch (error) {
-        return bench.redactor.redact(messageOf(error));
+        return coding.redactor.redact(messageOf(error));
       }
     },
     async run(input: Input, ctx: ToolContext) {
       // Else it would make a folder named `~`, which is dangerous to remove.
       if (input.path.startsWith("~/")) throw new PerdureError("invalid-path", "~ is not expanded. Give the full path.");
-      const sandbox = await bench.sandbox(ctx);
+      const sandbox = await coding.sandbox(ctx);
       const { realPath: path } = await sandbox.stat(input.path);
-      return inTurn(path, async () => {
+      return withFileQueue(path, async () => {
         const { old, bytes, diff, intent } = await plan(sandbox, path, input, ctx);
         const { recordFileChange } = await import("../history/save.ts");
-        await recordFileChange(ctx, bench.confinement, { path, before: old, after: bytes });
+        await recordFileChange(ctx, coding.confinement, { path, before: old, after: bytes });
         await ctx.remember(INTENTS, { call: ctx.callId, ...intent } satisfies Intent, { local: true });
         ctx.signal.throwIfAborted();
         await sandbox
@@ -120,27 +120,27 @@ function changing<Input extends { path: string }>(bench: Workbench, rewrite: Rew
   };
 }
 
-async function findChange(sandbox: Sandbox, rewrite: (old: Buffer) => Buffer, ctx: ToolContext): Promise<Finding> {
+async function recoverChange(sandbox: Sandbox, rewrite: (old: Buffer) => Buffer, ctx: ToolContext): Promise<Finding> {
   const intents = await recordedSince<Intent>(ctx, INTENTS);
-  const place = intents.findLastIndex(({ call }) => call === ctx.callId);
-  const intent = intents[place];
+  const position = intents.findLastIndex(({ call }) => call === ctx.callId);
+  const intent = intents[position];
   if (!intent) return { outcome: "not-done" };
   const { path, before, after, summary, seen } = intent;
-  // The next change to the file saw what this one left, and may since have covered it.
-  const next = intents.slice(place + 1).find((later) => later.path === path);
+  // A later change may have overwritten this one, but its intent records what this one left.
+  const next = intents.slice(position + 1).find((later) => later.path === path);
   const now = next ? undefined : await contentOf(sandbox, path);
-  const left = next ? next.before : now && hashOf(now);
-  if (left === after) {
+  const resultHash = next ? next.before : now && hashOf(now);
+  if (resultHash === after) {
     if (seen && !next) markSeen(ctx, path, after);
     return { outcome: "done", output: summary };
   }
-  if (left === before) return { outcome: "not-done" };
+  if (resultHash === before) return { outcome: "not-done" };
 
   const copyPath = sandbox.copyPath(ctx.idempotencyKey);
   const copy = await contentOf(sandbox, copyPath).catch(() => undefined);
   const saved = copy && hashOf(copy) === before ? copy : undefined;
   if (saved && now && isHalfWritten(now, saved, rewrite(saved))) {
-    await sandbox.write(path, saved, { replaces: left });
+    await sandbox.write(path, saved, { replaces: resultHash });
     return { outcome: "not-done" };
   }
   const earlier = saved ? ` It may be half written. What it held before is in ${copyPath}` : "";
@@ -158,8 +158,8 @@ function isHalfWritten(now: Buffer, old: Buffer, next: Buffer): boolean {
 
 const queues = new Map<string, Promise<unknown>>();
 
-/** Changes to one file take turns, across all the sessions of this process, so that none is lost. */
-function inTurn<T>(path: string, change: () => Promise<T>): Promise<T> {
+/** Serialises changes to one file across all sessions in this process, so that none is lost. */
+function withFileQueue<T>(path: string, change: () => Promise<T>): Promise<T> {
   const result = (queues.get(path) ?? Promise.resolve()).then(change, change);
   const forget = () => queues.get(path) === result && queues.delete(path);
   queues.set(path, result);

@@ -1,4 +1,4 @@
-// A commit is not made without the user's hooks or signature, unless the user says so.
+// Detects git commands that would skip the user's hooks or signing, so that the user is asked first.
 
 import { homedir } from "node:os";
 import { basename } from "node:path";
@@ -34,7 +34,7 @@ function switchedOff(command: string): { hooks: boolean; signing: boolean } {
   return off;
 }
 
-/** Names what of the user's set-up a command would skip, if they have that. */
+/** Names the hooks or signing that a command would skip, if the user has them set up. */
 export async function skippedChecks(command: string, policy: Confinement["policy"]): Promise<string | undefined> {
   const off = switchedOff(command);
   if (!off.hooks && !off.signing) return undefined;

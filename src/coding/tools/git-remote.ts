@@ -1,5 +1,5 @@
-// Pushing and fetching need the user's own logins, which stay out of the sandbox. So after a question, those git
-// commands run outside, and the rest of the line runs inside.
+// Pushing and fetching need the user's credentials, which stay out of the sandbox. After approval those git commands
+// run outside, and the rest of the command line runs inside.
 
 import { execFile } from "node:child_process";
 import { delimiter, join, resolve } from "node:path";
@@ -15,12 +15,12 @@ import { findProgram, inspect, trustedPath } from "../../sandbox/layout/machine.
 import { isWithin, realPath } from "../../sandbox/protocol/file-rules.ts";
 import type { Command } from "../../sandbox/sandbox.ts";
 import { isTainted } from "../hosts.ts";
-import { whyOnlyLooking } from "../plan.ts";
+import { readOnlyReason } from "../plan.ts";
 import { DEFAULT_TENANT } from "../records.ts";
-import type { Workbench } from "../workbench.ts";
+import type { CodingContext } from "../workbench.ts";
 import type { Step } from "./shell-steps.ts";
 
-interface Remote {
+interface RemoteCommand {
   /** The git command, as it runs outside. */
   outside: Pick<Command, "command" | "environment">;
   /** The second half of a pull, which runs filters and hooks, and so runs inside. */
@@ -29,7 +29,7 @@ interface Remote {
 }
 
 export interface RemotePlan {
-  steps: (Step & { remote?: Remote })[];
+  steps: (Step & { remote?: RemoteCommand })[];
   permission: Permission;
 }
 
@@ -37,30 +37,39 @@ export interface RemotePlan {
 const REMOTE =
   /^git +(push|fetch|pull)((?: +[\w./:+@=-]+)*?)(?: +2>&1)?(?: *\| *(?:cat|(?:head|tail)(?: +-n)?(?: *-?\d+)?))?$/;
 const PULL_OPTION = /^(-[rq]|--(rebase|no-rebase|ff-only|no-ff|ff|no-edit|autostash|quiet))$/;
-const ORDINARY =
+const ORDINARY_OPTION =
   /^(-[uqvnpt]+|--(set-upstream|tags|follow-tags|quiet|verbose|dry-run|prune|atomic|porcelain|unshallow))$/;
-const DESTRUCTIVE = /^(-[uqv]*[fd][uqv]*|--(force|force-with-lease(=.*)?|force-if-includes|delete|no-verify)|[+:].*)$/;
+const DESTRUCTIVE_OPTION =
+  /^(-[uqv]*[fd][uqv]*|--(force|force-with-lease(=.*)?|force-if-includes|delete|no-verify)|[+:].*)$/;
 const URL_FORMS = /^((https?|ssh|git|file):\/\/|[\w.-]+(@[\w.-]+)?:(?!:|\/\/)|[^:]+$)/;
 /** A repository's own settings that start no program. */
-const INERT =
+const HARMLESS_SETTINGS =
   /^(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf|eol|worktree|hookspath|sparsecheckout\w*)|remote\..+\.(url|pushurl|fetch|gh-resolved)|remote\.pushdefault|push\.(default|autosetupremote|followtags)|(branch|user|submodule|pull|commit|rebase|extensions|color|lfs\.repositoryformatversion)(\..*)?)$/;
 
 /** Undefined for a line with no such command, or only for remotes that the sandbox can reach by itself. */
-export async function planRemote(bench: Workbench, line: string, ctx: SessionContext): Promise<RemotePlan | undefined> {
+export async function planRemote(
+  coding: CodingContext,
+  line: string,
+  ctx: SessionContext,
+): Promise<RemotePlan | undefined> {
   if (line.length > 20_000 || !/\bgit +(push|fetch|pull)\b/.test(line)) return;
-  if (bench.mode !== "workspace-write" || ctx.session.tenant !== DEFAULT_TENANT || whyOnlyLooking(ctx)) return;
+  if (coding.mode !== "workspace-write" || ctx.session.tenant !== DEFAULT_TENANT || readOnlyReason(ctx)) return;
   const own = line.replace(/^\s*cd +(["']?)(.+?)\1 *&&/, (whole, _, path) =>
-    bench.resolve(path) === bench.confinement.policy.workspace ? "" : whole,
+    coding.resolve(path) === coding.confinement.policy.workspace ? "" : whole,
   );
   const { stepsOf } = await import("./shell-steps.ts");
   const steps: RemotePlan["steps"] = stepsOf(own) ?? [];
-  for (const step of steps) step.remote = await remoteOf(bench, step.command, ctx);
+  for (const step of steps) step.remote = await remoteOf(coding, step.command, ctx);
   const asks = steps.flatMap(({ remote }) => remote?.permission ?? []);
   return asks.length > 0 ? { steps, permission: strictest(asks) } : undefined;
 }
 
-export async function remoteOf(bench: Workbench, text: string, ctx: SessionContext): Promise<Remote | undefined> {
-  const { workspace, addedDirectories = [] } = bench.confinement.policy;
+export async function remoteOf(
+  coding: CodingContext,
+  text: string,
+  ctx: SessionContext,
+): Promise<RemoteCommand | undefined> {
+  const { workspace, addedDirectories = [] } = coding.confinement.policy;
   const [, asked, words = ""] = REMOTE.exec(text) ?? [];
   if (!asked) return;
   const verb = asked === "pull" ? "fetch" : asked;
@@ -68,41 +77,41 @@ export async function remoteOf(bench: Workbench, text: string, ctx: SessionConte
   const pullOptions = given.filter((arg) => asked === "pull" && PULL_OPTION.test(arg));
   const isAll = verb === "fetch" && given.includes("--all");
   const args = given.filter((arg) => !pullOptions.includes(arg) && !(isAll && arg === "--all"));
-  if (!args.every((arg) => !arg.startsWith("-") || ORDINARY.test(arg) || DESTRUCTIVE.test(arg))) return;
+  if (!args.every((arg) => !arg.startsWith("-") || ORDINARY_OPTION.test(arg) || DESTRUCTIVE_OPTION.test(arg))) return;
 
   const roots = [workspace, ...addedDirectories];
   const git = findProgram("git", roots);
-  // A command could change the settings of any other between this look and the run.
-  const top = await (await bench.sandbox(ctx)).guardedRepository();
+  // Only a guarded repository is safe: a command could change any other's config between this check and the run.
+  const top = await (await coding.sandbox(ctx)).guardedRepository();
   if (!git || !top) return;
-  const ask = (...query: string[]) =>
+  const gitOutput = (...query: string[]) =>
     promisify(execFile)(git, query, { cwd: workspace, timeout: 10_000 }).then(
       ({ stdout }) => stdout.trim(),
       () => "",
     );
-  if ((await ask("rev-parse", "--show-toplevel")) !== top) return;
+  if ((await gitOutput("rev-parse", "--show-toplevel")) !== top) return;
   const { settings, problem } = await gitSettings(git, workspace);
   const [named, ...refs] = args.filter((arg) => !arg.startsWith("-"));
-  const usual = defaultRemote(verb, await ask("symbolic-ref", "--short", "HEAD"), settings);
+  const usual = defaultRemote(verb, await gitOutput("symbolic-ref", "--short", "HEAD"), settings);
   const name = named ?? usual;
-  if (isAll && (await ask("remote")) !== name) return;
+  if (isAll && (await gitOutput("remote")) !== name) return;
   const isOneBranch = refs.length === 0 ? name === usual : refs.length === 1 && !/[+:]/.test(refs.join());
   if (asked === "pull" && !isOneBranch) return;
-  const urls = await ask("remote", "get-url", ...(verb === "push" ? ["--push", "--all"] : []), "--", name);
+  const urls = await gitOutput("remote", "get-url", ...(verb === "push" ? ["--push", "--all"] : []), "--", name);
   if (problem || !settingOf(settings, `remote.${name}.url`) || !URL_FORMS.test(urls) || urls.includes("\n")) return;
   const folder = /^file:|^[^:]+$/.test(urls) && realPath(resolve(top, urls.replace(/^file:\/\//, "")));
-  if (folder ? roots.some((root) => isWithin(root, folder)) : worksInside(bench, verb, urls)) return;
+  if (folder ? roots.some((root) => isWithin(root, folder)) : worksInside(coding, verb, urls)) return;
 
   const url = folder || urls.replace(/(?<=^https?:\/\/)[^/]*@/, "");
-  const hooks = resolve(workspace, await ask("rev-parse", "--git-path", "hooks"));
+  const hooks = resolve(workspace, await gitOutput("rev-parse", "--git-path", "hooks"));
   const risks = [
     ...["reference-transaction", ...(verb === "push" ? ["pre-push"] : [])]
       .filter((hook) => inspect(join(hooks, hook)))
       .map((hook) => `Your ${hook} hook runs outside too, with any of the project's scripts that it calls.`),
     ...settings
-      .filter((setting) => !isUsers(setting) && !INERT.test(setting.key))
+      .filter((setting) => !isUsers(setting) && !HARMLESS_SETTINGS.test(setting.key))
       .map(({ key }) => `The repository's setting ${key.replace(/\/\/[^/]*@/, "//")} applies.`),
-    ...(verb === "push" && args.some((arg) => DESTRUCTIVE.test(arg) || arg === "--prune")
+    ...(verb === "push" && args.some((arg) => DESTRUCTIVE_OPTION.test(arg) || arg === "--prune")
       ? ["It may overwrite or delete what is there, or skip a check."]
       : []),
     ...(verb === "push" && isTainted(ctx)
@@ -145,7 +154,7 @@ function defaultRemote(verb: string, branch: string, settings: readonly GitSetti
 }
 
 /** A host that the user has listed is reached through the proxy, unless that has no login for it. */
-function worksInside({ confinement }: Workbench, verb: string, url: string): boolean {
+function worksInside({ confinement }: CodingContext, verb: string, url: string): boolean {
   if (!/^https?:/.test(url) || !URL.canParse(url)) return false;
   const { host, protocol } = new URL(url);
   const destination = parseDestination(host, protocol === "http:" ? 80 : 443);

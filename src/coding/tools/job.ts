@@ -5,11 +5,11 @@ import type { Permission } from "../../policy/permission.ts";
 import { judge, strictest } from "../../policy/rules.ts";
 import { targetsOf } from "../../policy/target.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
-import { addJob, type Job, jobsOf, label, saveJobs } from "../jobs.ts";
+import { addJob, type Job, jobLabel, jobsOf, saveJobs } from "../jobs.ts";
 import { projectRegistries } from "../local-ports.ts";
-import { settleTraffic } from "../network.ts";
-import { whyOnlyLooking } from "../plan.ts";
-import type { Workbench } from "../workbench.ts";
+import { reportTraffic } from "../network.ts";
+import { readOnlyReason } from "../plan.ts";
+import type { CodingContext } from "../workbench.ts";
 import { watchForBackgrounding } from "./backgrounding.ts";
 import type { BashInput } from "./bash.ts";
 import { inputOf } from "./input.ts";
@@ -26,28 +26,30 @@ interface JobInput {
 const MAX_RUNNING = 16;
 const MAX_WAIT_SECONDS = 240;
 const POLL_INTERVAL = 100;
-/** A terminal that has been still for this long is taken to wait for input. One that has shown nothing gets longer. */
-const STILL = { afterOutput: 800, beforeOutput: 3000 };
+/**
+ * A terminal with no output for this long is assumed to be waiting for input. It gets longer before its first output.
+ */
+const QUIET_MS = { afterOutput: 800, beforeOutput: 3000 };
 const MAX_SETTLE_SECONDS = 20;
 
-export async function startJob(bench: Workbench, input: BashInput, ctx: ToolContext): Promise<string> {
+export async function startJob(coding: CodingContext, input: BashInput, ctx: ToolContext): Promise<string> {
   const { command, timeout, tty, background } = input;
-  const hands = bench.ownHands(ctx);
-  const sandbox = await hands.sandbox(ctx);
+  const handle = coding.mainHandle(ctx);
+  const sandbox = await handle.sandbox(ctx);
   if (sandbox.jobs().length >= MAX_RUNNING) {
     throw new PerdureError("too-many-jobs", `${MAX_RUNNING} jobs are running already. Stop one first.`);
   }
   const [key, outside] = [ctx.idempotencyKey, Boolean(input.outside)];
-  const hostPorts = hands.network.hostPorts(projectRegistries(bench.workspace));
+  const hostPorts = handle.network.hostPorts(projectRegistries(coding.workspace));
   const runner = tty ? "terminal" : "shell";
   await sandbox.start({ command, runner, key, hostPorts, timeout: timeout ? timeout * 1000 : undefined, outside });
-  const job = await addJob(hands, { key, command, read: 0, tty, outside }, ctx);
+  const job = await addJob(handle, { key, command, read: 0, tty, outside }, ctx);
   if (background) return `Started job ${job.id}.`;
-  const wait = () => untilStill(sandbox, job, ctx.signal).finally(() => ctx.signal.aborted && sandbox.stop(key));
-  return readJob(bench, job, ctx, wait);
+  const wait = () => untilQuiet(sandbox, job, ctx.signal).finally(() => ctx.signal.aborted && sandbox.stop(key));
+  return readJob(coding, job, ctx, wait);
 }
 
-export const jobTool = (bench: Workbench) =>
+export const jobTool = (coding: CodingContext) =>
   tool({
     name: "job",
     description: "Read a job's new output, type into it, stop it, or open its port to the user's browser.",
@@ -63,57 +65,60 @@ export const jobTool = (bench: Workbench) =>
     traits({ action, input }) {
       // A page in the user's browser can reach any host.
       if (action === "open") return { sends: true };
-      return input && bench.mode === "off" ? { ...bench.traits, sends: true } : bench.traits;
+      return input && coding.mode === "off" ? { ...coding.traits, sends: true } : coding.traits;
     },
-    permit: ({ id, input }, ctx) => (input ? permitTyping(bench, lookUp(id, ctx), input, ctx) : undefined),
+    permit: ({ id, input }, ctx) => (input ? permitTyping(coding, lookUp(id, ctx), input, ctx) : undefined),
     async run({ action, id, input, wait = 0, port }, ctx) {
-      const sandbox = await bench.ownHands(ctx).sandbox(ctx);
+      const sandbox = await coding.mainHandle(ctx).sandbox(ctx);
       if (action === "open") return openPort(sandbox, port, ctx);
       const job = findJob(id, ctx);
-      return readJob(bench, job, ctx, async () => {
+      return readJob(coding, job, ctx, async () => {
         if (input) await typeInto(sandbox, job, input);
         if (action === "stop") await sandbox.stop(job.key);
-        else if (input && !wait) await untilStill(sandbox, job, ctx.signal);
+        else if (input && !wait) await untilQuiet(sandbox, job, ctx.signal);
         else await untilEnded(sandbox, job, wait, ctx);
       });
     },
   });
 
-/** The program may be a shell, so what is typed is held to the rules for commands, and to the sandbox's wall. */
-async function permitTyping(bench: Workbench, job: Job | undefined, text: string, ctx: SessionContext) {
-  const reason = whyOnlyLooking(ctx);
+/**
+ * The program may be a shell, so typed text is checked against the rules for commands, and needs approval outside the
+ * sandbox.
+ */
+async function permitTyping(coding: CodingContext, job: Job | undefined, text: string, ctx: SessionContext) {
+  const reason = readOnlyReason(ctx);
   if (reason) return { verdict: "deny", reason } satisfies Permission;
-  const targets = await targetsOf([{ kind: "command", text, root: bench.workspace }], homedir());
+  const targets = await targetsOf([{ kind: "command", text, root: coding.workspace }], homedir());
   // Most of what is typed is no shell code, so text that does not parse is no reason to ask.
   const verdicts: (Permission | undefined)[] = targets
     .filter(({ blind }) => !blind)
-    .map((target) => judge(bench.confinement.permissions, "bash", target));
-  if (job?.outside && bench.mode !== "off") {
+    .map((target) => judge(coding.confinement.permissions, "bash", target));
+  if (job?.outside && coding.mode !== "off") {
     verdicts.push({
       verdict: "ask",
-      reason: `The keys would go to job ${label(job)}, which runs outside the sandbox.`,
+      reason: `The keys would go to job ${jobLabel(job)}, which runs outside the sandbox.`,
     });
   }
   return strictest(verdicts);
 }
 
 async function typeInto(sandbox: Sandbox, job: Job, text: string): Promise<void> {
-  if (!job.tty) throw new PerdureError("no-terminal", `Job ${label(job)} takes no input. Start it again with tty.`);
+  if (!job.tty) throw new PerdureError("no-terminal", `Job ${jobLabel(job)} takes no input. Start it again with tty.`);
   if (!sandbox.jobs().includes(job.key)) {
-    throw new PerdureError("job-ended", `Job ${label(job)} has ended, so nothing was typed. Read its last output.`);
+    throw new PerdureError("job-ended", `Job ${jobLabel(job)} has ended, so nothing was typed. Read its last output.`);
   }
   await sandbox.type(job.key, text.replace(/\r?\n/g, "\r"));
 }
 
 /** What a job has printed since it was last read, once `first` is done. */
-async function readJob(bench: Workbench, job: Job, ctx: ToolContext, first: () => Promise<void>): Promise<string> {
-  const hands = bench.ownHands(ctx);
-  const sandbox = await hands.sandbox(ctx);
-  const [receipt, traffic] = await hands.network.watch(ctx, async () => {
+async function readJob(coding: CodingContext, job: Job, ctx: ToolContext, first: () => Promise<void>): Promise<string> {
+  const handle = coding.mainHandle(ctx);
+  const sandbox = await handle.sandbox(ctx);
+  const [receipt, traffic] = await handle.network.watch(ctx, async () => {
     await first();
     return sandbox.receipt(job.key, { from: job.read });
   });
-  if (!receipt) throw new PerdureError("no-job", `Job ${label(job)} ran elsewhere, and its output is not here.`);
+  if (!receipt) throw new PerdureError("no-job", `Job ${jobLabel(job)} ran elsewhere, and its output is not here.`);
   const [host] = traffic.reached;
   if (host) ctx.addTaint({ untrusted: host });
   const { ending, output } = receipt;
@@ -126,7 +131,7 @@ async function readJob(bench: Workbench, job: Job, ctx: ToolContext, first: () =
   return describeReceipt(receipt, [
     ending.kind === "exited" && !ending.code ? "Exit code 0" : "",
     isRunning && job.tty ? `It is job ${job.id}, and takes input.` : "",
-    ...(await settleTraffic(traffic, ctx)),
+    ...(await reportTraffic(traffic, ctx)),
   ]);
 }
 
@@ -139,7 +144,7 @@ function findJob(id: number | undefined, ctx: SessionContext): Job {
   const job = lookUp(id, ctx);
   if (job) return job;
   const jobs = jobsOf(ctx);
-  const known = jobs.length ? `Give the id of one of these: ${jobs.map(label).join(", ")}` : "None was started";
+  const known = jobs.length ? `Give the id of one of these: ${jobs.map(jobLabel).join(", ")}` : "None was started";
   throw new PerdureError("no-job", `There is no such job. ${known}.`);
 }
 
@@ -154,13 +159,13 @@ async function untilEnded(sandbox: Sandbox, { key }: Job, seconds: number, ctx: 
   }
 }
 
-async function untilStill(sandbox: Sandbox, { key, read }: Job, signal: AbortSignal): Promise<void> {
+async function untilQuiet(sandbox: Sandbox, { key, read }: Job, signal: AbortSignal): Promise<void> {
   const start = performance.now();
-  let [bytes, stillUntil] = [read, start + STILL.beforeOutput];
-  while (sandbox.jobs().includes(key) && performance.now() < Math.min(stillUntil, start + MAX_SETTLE_SECONDS * 1000)) {
+  let [bytes, quietUntil] = [read, start + QUIET_MS.beforeOutput];
+  while (sandbox.jobs().includes(key) && performance.now() < Math.min(quietUntil, start + MAX_SETTLE_SECONDS * 1000)) {
     await pause(POLL_INTERVAL, undefined, { signal });
     const now = (await sandbox.receipt(key, { from: bytes }))?.output.bytes ?? bytes;
-    if (now > bytes) [bytes, stillUntil] = [now, performance.now() + STILL.afterOutput];
+    if (now > bytes) [bytes, quietUntil] = [now, performance.now() + QUIET_MS.afterOutput];
   }
 }
 

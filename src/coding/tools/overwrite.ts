@@ -10,19 +10,21 @@ export function overwrite(before: Buffer | undefined, text: string): Buffer {
   return encoding === "utf-16be" ? bytes.swap16() : bytes;
 }
 
-/** A line that was there keeps its end, and a new one gets the commonest. Carriage returns that are spelt out stand. */
+/**
+ * An existing line keeps its line end, and a new one gets the most common. Text that has its own CRLFs is left alone.
+ */
 function withLineEndsOf(old: string, text: string): string {
   if (text.includes("\r\n") || !old.includes("\r\n")) return text;
   const ends = new Map<string, string[]>();
-  let lead = 0;
+  let crlfMajority = 0;
   for (const line of old.split("\n").slice(0, -1).reverse()) {
     const isWindows = line.endsWith("\r");
     const bare = isWindows ? line.slice(0, -1) : line;
     if (!ends.has(bare)) ends.set(bare, []);
     ends.get(bare)?.push(isWindows ? "\r\n" : "\n");
-    lead += isWindows ? 1 : -1;
+    crlfMajority += isWindows ? 1 : -1;
   }
   const lines = text.split("\n");
   const last = lines.pop();
-  return lines.map((line) => line + (ends.get(line)?.pop() ?? (lead >= 0 ? "\r\n" : "\n"))).join("") + last;
+  return lines.map((line) => line + (ends.get(line)?.pop() ?? (crlfMajority >= 0 ? "\r\n" : "\n"))).join("") + last;
 }

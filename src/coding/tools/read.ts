@@ -3,8 +3,8 @@ import { PDF } from "../../core/content.ts";
 import { content, PerdureError, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Content } from "../../tools/context.ts";
-import { permitRead, readerOf } from "../outside-reads.ts";
-import type { Workbench } from "../workbench.ts";
+import { permitRead, sandboxForRead } from "../outside-reads.ts";
+import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { isBinary, MAX_COLUMNS, numbered, OR_ENCODED } from "./listing.ts";
 import { hashOf, markSeen } from "./seen.ts";
@@ -27,32 +27,32 @@ const IMAGE_SIGNATURES = {
 const MAX_PDF_PAGES = 20;
 const MAX_PDF_BYTES = 32 * 1024 * 1024;
 
-interface Page {
+interface ReadInput {
   path: string;
   offset?: number;
   limit?: number;
 }
 
-export const readTool = (bench: Workbench) =>
+export const readTool = (coding: CodingContext) =>
   tool({
     name: "read",
     description: "Read a text file, with line numbers, a PDF or an image, or list a folder.",
-    input: inputOf<Page>(["path"], {
+    input: inputOf<ReadInput>(["path"], {
       path: { type: "string" },
       offset: { type: "integer", minimum: 0, description: "First line, from 1" },
       limit: { type: "integer", minimum: 1, description: `Lines, ${DEFAULT_LINES} by default` },
     }),
     readOnly: true,
-    traits: bench.traits,
-    subjects: ({ path }, ctx) => bench.pathSubjects(path, "read", ctx),
-    permit: (page, ctx) => permitRead(bench, page, page.path, ctx),
+    traits: coding.traits,
+    subjects: ({ path }, ctx) => coding.pathSubjects(path, "read", ctx),
+    permit: (page, ctx) => permitRead(coding, page, page.path, ctx),
     async run(page, ctx) {
-      const [sandbox, path] = await readerOf(bench, page, page.path, ctx);
+      const [sandbox, path] = await sandboxForRead(coding, page, page.path, ctx);
       return read(sandbox, { ...page, path }, ctx);
     },
   });
 
-async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<string | Content> {
+async function read(sandbox: Sandbox, page: ReadInput, ctx: ToolContext): Promise<string | Content> {
   const { path } = page;
   const info = await sandbox.stat(path);
   if (info.kind === "directory") return listFolder(sandbox, page, ctx);
@@ -71,7 +71,7 @@ async function read(sandbox: Sandbox, page: Page, ctx: ToolContext): Promise<str
 }
 
 /** Ripgrep lists it, so that what the user's rules hide stays hidden. */
-async function listFolder(sandbox: Sandbox, page: Page, { signal }: ToolContext): Promise<string> {
+async function listFolder(sandbox: Sandbox, page: ReadInput, { signal }: ToolContext): Promise<string> {
   const list = (...options: string[]) =>
     sandbox.ripgrep(["--no-config", "--files", "--null", "--hidden", ...options, "--", page.path], { signal });
   const near = await list("--no-ignore", "--follow", "--max-depth=2");
@@ -106,7 +106,7 @@ async function* linesOf(sandbox: Sandbox, path: string, first: Buffer, signal: A
 /** `next` is the first line after the page, if there is one. */
 async function listPage(
   chunks: AsyncIterable<string[]> | string[][],
-  page: Page,
+  page: ReadInput,
 ): Promise<{ text: string; next?: number }> {
   const { path, offset = 1, limit = DEFAULT_LINES } = page;
   const shown: string[] = [];
@@ -133,9 +133,9 @@ async function listPage(
   return { text: clipped ? listing(`[The whole lines are in ${path} ]`) : listing() };
 }
 
-async function readDocument(sandbox: Sandbox, page: Page, size: number): Promise<string | Content> {
+async function readDocument(sandbox: Sandbox, page: ReadInput, size: number): Promise<string | Content> {
   const { path } = page;
-  const refuse = (fault: string) => new PerdureError("file-refused", `The PDF ${path} ${fault}.`);
+  const refuse = (reason: string) => new PerdureError("file-refused", `The PDF ${path} ${reason}.`);
   if (size > MAX_PDF_BYTES) throw refuse(`has ${size} bytes, and at most ${MAX_PDF_BYTES} are read. Split it`);
   const { data } = await sandbox.read(path, { length: MAX_PDF_BYTES });
   const { text, pages = 0 } = await (await import("../../files/text.ts")).readPdf(data);
@@ -151,7 +151,7 @@ async function readDocument(sandbox: Sandbox, page: Page, size: number): Promise
 }
 
 async function readImage(sandbox: Sandbox, path: string, size: number, mediaType: string): Promise<Content> {
-  const refuse = (fault: string) => new PerdureError("image-refused", `The image ${path} ${fault}.`);
+  const refuse = (reason: string) => new PerdureError("image-refused", `The image ${path} ${reason}.`);
   const remedy = "Make a smaller copy, and read that";
   if (size > MAX_IMAGE_BYTES) throw refuse(`has ${size} bytes, and a model takes ${MAX_IMAGE_BYTES}. ${remedy}`);
   const { data } = await sandbox.read(path, { length: MAX_IMAGE_BYTES });

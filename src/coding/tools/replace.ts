@@ -20,7 +20,7 @@ export function replace(file: Buffer, edit: Replacement): { bytes: Buffer; count
   if (!edit.old_string) throw refusal("old_string is empty. To make a file or replace all of it, use write.");
   if (edit.old_string === edit.new_string) throw refusal("old_string and new_string are the same.");
   const raw = file.toString("latin1");
-  // Carriage returns that are spelt out, and are really there, are meant as they stand.
+  // If `old_string` has carriage returns and matches exactly, line ends are not converted.
   const literal = edit.old_string.includes("\r") && raw.includes(bytesOf(edit.old_string));
   const plain = literal ? (text: string) => text : withLineFeeds;
   const [source, old, next] = [plain(raw), plain(bytesOf(edit.old_string)), plain(bytesOf(edit.new_string))];

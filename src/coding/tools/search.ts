@@ -3,8 +3,8 @@ import picomatch from "picomatch";
 import { PerdureError, type ToolContext, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
-import { permitRead, readerOf } from "../outside-reads.ts";
-import type { Workbench } from "../workbench.ts";
+import { permitRead, sandboxForRead } from "../outside-reads.ts";
+import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
 /** Hidden files are part of a project, and `.gitignore` holds even where there is no repository yet. */
@@ -22,7 +22,7 @@ const SHOWN_LINES = 200;
 const SHOWN_PLACES = 10;
 const MAX_LISTING_BYTES = 16 * 1024 * 1024;
 /** How long an empty search may take to find out what it skipped. */
-const SURVEY_MS = 3000;
+const SKIPPED_SCAN_MS = 3000;
 
 interface Search {
   pattern: string;
@@ -34,7 +34,7 @@ interface Search {
 
 /** The files that a call is about. */
 interface Scope {
-  bench: Workbench;
+  coding: CodingContext;
   sandbox: Sandbox;
   ctx: ToolContext;
   /** Where ripgrep starts. */
@@ -44,7 +44,7 @@ interface Scope {
   includes(file: string): boolean;
 }
 
-export const grepTool = (bench: Workbench) =>
+export const grepTool = (coding: CodingContext) =>
   tool({
     name: "grep",
     description: "Search file contents with a ripgrep regular expression; (?i) ignores case. Honours .gitignore.",
@@ -56,12 +56,12 @@ export const grepTool = (bench: Workbench) =>
       files_only: { type: "boolean" },
     }),
     readOnly: true,
-    traits: bench.traits,
-    subjects: ({ path, include }, ctx) => bench.pathSubjects(path || parseGlob(include).base, "read", ctx),
-    permit: (input, ctx) => permitRead(bench, input, input.path || parseGlob(input.include).base, ctx),
+    traits: coding.traits,
+    subjects: ({ path, include }, ctx) => coding.pathSubjects(path || parseGlob(include).base, "read", ctx),
+    permit: (input, ctx) => permitRead(coding, input, input.path || parseGlob(input.include).base, ctx),
     async run(input, ctx) {
       const { pattern, path, include, context, files_only } = input;
-      const scope = await scopeOf(bench, ctx, input, include, path);
+      const scope = await scopeOf(coding, ctx, input, include, path);
       const { sandbox, root, filter } = scope;
       const { kind } = await sandbox.stat(root);
       if (kind === "missing") throw new PerdureError("file-not-found", `There is no ${root}. Find it with glob.`);
@@ -72,44 +72,44 @@ export const grepTool = (bench: Workbench) =>
         ...filter,
         "--sort=path",
         `--context=${context ?? 0}`,
-        `--regexp=${inBothForms(pattern)}`,
+        `--regexp=${withBothUnicodeForms(pattern)}`,
       ];
       const found = await sandbox.ripgrep([...args, "--", root], { signal: ctx.signal });
-      const lines = files_only ? filesIn(found, scope).map((file) => shown(file, bench)) : matchesIn(found, scope);
+      const lines = files_only ? filesIn(found, scope).map((file) => shown(file, coding)) : matchesIn(found, scope);
       if (lines.length || found.truncated) return list(scope, lines, found);
       const isEmpty = include && !filesIn(await listFiles(scope), scope).length;
       const none = isEmpty ? `No file matches the include ${include}` : "No matches";
       const encodings = /[^\0-\x7F]/.test(pattern) ? ["[Text that is not UTF-8 can match only an ASCII pattern.]"] : [];
-      return list(scope, [...(await describeMiss(none, scope)), ...encodings], found);
+      return list(scope, [...(await describeNoMatch(none, scope)), ...encodings], found);
     },
   });
 
-export const globTool = (bench: Workbench) =>
+export const globTool = (coding: CodingContext) =>
   tool({
     name: "glob",
     description:
       "List files by a pattern such as src/**/*.ts. With no slash, it matches at any depth. Honours .gitignore.",
     input: inputOf<{ pattern: string }>(["pattern"], { pattern: { type: "string", minLength: 1 } }),
     readOnly: true,
-    traits: bench.traits,
-    subjects: async ({ pattern }, ctx) => bench.pathSubjects(parseGlob(pattern).base, "read", ctx),
-    permit: (input, ctx) => permitRead(bench, input, parseGlob(input.pattern).base, ctx),
+    traits: coding.traits,
+    subjects: async ({ pattern }, ctx) => coding.pathSubjects(parseGlob(pattern).base, "read", ctx),
+    permit: (input, ctx) => permitRead(coding, input, parseGlob(input.pattern).base, ctx),
     async run(input, ctx) {
-      const scope = await scopeOf(bench, ctx, input, input.pattern);
+      const scope = await scopeOf(coding, ctx, input, input.pattern);
       if ((await scope.sandbox.stat(scope.root)).kind === "missing")
         return `No files match: there is no ${scope.root}.`;
       const found = await listFiles(scope);
-      const files = filesIn(found, scope).map((file) => shown(file, bench));
+      const files = filesIn(found, scope).map((file) => shown(file, coding));
       return list(
         scope,
-        files.length || found.truncated ? files.sort() : await describeMiss("No files match", scope),
+        files.length || found.truncated ? files.sort() : await describeNoMatch("No files match", scope),
         found,
       );
     },
   });
 
 /** An accented letter may be saved as one character or as two, and looks the same. Classes are left as they are. */
-function inBothForms(pattern: string): string {
+function withBothUnicodeForms(pattern: string): string {
   return pattern.replace(/\\.|\[(?:\\.|[^\]\\])*\]|(\p{L}\p{M}*)/gu, (whole, letter?: string) => {
     const forms = new Set([whole, whole.normalize("NFC"), whole.normalize("NFD")]);
     return letter && forms.size > 1 ? `(?:${[...forms].join("|")})` : whole;
@@ -118,7 +118,7 @@ function inBothForms(pattern: string): string {
 
 /** A glob with a folder in it starts at the workspace, or at `path`. */
 async function scopeOf(
-  bench: Workbench,
+  coding: CodingContext,
   ctx: ToolContext,
   input: object,
   glob?: string,
@@ -126,24 +126,24 @@ async function scopeOf(
 ): Promise<Scope> {
   const { base, matches, negated } = parseGlob(glob);
   const given = path || base;
-  const [sandbox, found] = await readerOf(bench, input, given, ctx);
+  const [sandbox, found] = await sandboxForRead(coding, input, given, ctx);
   // Ripgrep names files as it was given their folder, and a relative name is shorter.
-  const root = found === resolve(bench.workspace, given) && isWithin(bench.workspace, found) ? given : found;
-  const bases = [".", path || "."].map((start) => resolve(bench.resolve(start), negated?.base ?? base));
+  const root = found === resolve(coding.workspace, given) && isWithin(coding.workspace, found) ? given : found;
+  const bases = [".", path || "."].map((start) => resolve(coding.resolve(start), negated?.base ?? base));
   if (!path && !negated) bases.push(found);
   const name = glob?.split("/").at(-1) ?? "";
   // A file type, since ripgrep lets a glob bring back ignored files.
   const filter =
     !negated && /^\*\.(\w+|\{\w+(,\w+)+\})$/.test(name) ? [`--type-add=wanted:${name}`, "--type=wanted"] : [];
   function includes(file: string): boolean {
-    const full = resolve(bench.workspace, file);
+    const full = resolve(coding.workspace, file);
     // A bare name is matched wherever the file is.
     const starts = glob?.includes("/") ? bases : ["/"];
     return (
       starts.some((start) => isWithin(start, full) && matches(relative(start, full).normalize())) !== Boolean(negated)
     );
   }
-  return { bench, ctx, sandbox, root, filter, includes };
+  return { coding, ctx, sandbox, root, filter, includes };
 }
 
 /** The folder to list, and a test for the paths below it. A negated glob has a folder of its own to leave out. */
@@ -168,13 +168,13 @@ const listFiles = ({ sandbox, root, filter, ctx }: Scope, more: string[] = [], s
     maxBytes: MAX_LISTING_BYTES,
   });
 
-function filesIn(found: SearchResult, { bench, includes }: Scope): string[] {
+function filesIn(found: SearchResult, { coding, includes }: Scope): string[] {
   return piecesOf(found, "\0")
     .filter(includes)
-    .map((file) => resolve(bench.workspace, file));
+    .map((file) => resolve(coding.workspace, file));
 }
 
-const shown = (file: string, { workspace }: Workbench) =>
+const shown = (file: string, { workspace }: CodingContext) =>
   isWithin(workspace, file) ? relative(workspace, file) || "." : file;
 
 /** Ripgrep's usual lines, for the files in scope alone. */
@@ -196,28 +196,30 @@ function piecesOf({ code, stdout, stderr }: SearchResult, separator: string | Re
   return stdout.split(separator).slice(0, -1);
 }
 
-/** Says that nothing was found, and names the places in scope where nothing was looked for. */
-async function describeMiss(none: string, scope: Scope): Promise<string[]> {
-  const { bench, ctx } = scope;
-  const late = AbortSignal.timeout(SURVEY_MS);
-  const all = await listFiles(scope, ["--no-ignore", "--follow"], AbortSignal.any([ctx.signal, late]));
-  const root = resolve(bench.workspace, scope.root);
+/** Says that nothing was found, and names the paths in scope that were skipped. */
+async function describeNoMatch(none: string, scope: Scope): Promise<string[]> {
+  const { coding, ctx } = scope;
+  const timeout = AbortSignal.timeout(SKIPPED_SCAN_MS);
+  const all = await listFiles(scope, ["--no-ignore", "--follow"], AbortSignal.any([ctx.signal, timeout]));
+  const root = resolve(coding.workspace, scope.root);
   const unfiltered = { ...scope, filter: [], includes: () => true };
-  const entered = new Set(filesIn(await listFiles(unfiltered), unfiltered).flatMap((file) => placesDownTo(root, file)));
+  const entered = new Set(filesIn(await listFiles(unfiltered), unfiltered).flatMap((file) => pathsDownTo(root, file)));
   // A broken link is an error to ripgrep, and holds nothing.
   const files = filesIn({ ...all, code: 0 }, scope);
-  const skipped = new Set(files.flatMap((file) => placesDownTo(root, file).find((place) => !entered.has(place)) ?? []));
-  const places = [...skipped].sort().map((place) => shown(place, bench));
-  if (places.length > SHOWN_PLACES || all.truncated || late.aborted) places.splice(SHOWN_PLACES, places.length, "...");
+  const skipped = new Set(files.flatMap((file) => pathsDownTo(root, file).find((place) => !entered.has(place)) ?? []));
+  const places = [...skipped].sort().map((place) => shown(place, coding));
+  if (places.length > SHOWN_PLACES || all.truncated || timeout.aborted)
+    places.splice(SHOWN_PLACES, places.length, "...");
   const remarks = [];
   if (places.length)
     remarks.push(`[Ignored files and links were skipped in: ${places.join(", ")}. To look there, name the path.]`);
-  if (bench.confinement.policy.denyRead?.length) remarks.push("[Files that the user's rules hide are never searched.]");
+  if (coding.confinement.policy.denyRead?.length)
+    remarks.push("[Files that the user's rules hide are never searched.]");
   return [remarks.length ? `${none} where it looked.` : `${none}.`, ...remarks];
 }
 
 /** For `root/a/b`: `root/a` and `root/a/b`. */
-function placesDownTo(root: string, file: string): string[] {
+function pathsDownTo(root: string, file: string): string[] {
   const names = relative(root, file).split("/");
   return names.map((_, depth) => resolve(root, ...names.slice(0, depth + 1)));
 }

@@ -1,5 +1,5 @@
-// A model is shown stand-ins for some of a file: for a secret, the end of a long line, and bytes that are not UTF-8.
-// Written back, they would destroy what they stand for.
+// The model sees placeholders for parts of a file: secrets, the ends of long lines, and bytes that are not UTF-8.
+// Writing one back would destroy the real content.
 
 import { isUtf8 } from "node:buffer";
 import { PerdureError } from "../../index.ts";
@@ -18,8 +18,8 @@ const hasNonAscii = (text: string) => /[\u0080-\uFFFC]/.test(text);
 
 export const refusal = (reason: string) => new PerdureError("edit-refused", `Nothing was changed: ${reason}`);
 
-/** Refuses a change that would put a stand-in where the real thing was. */
-export function checkStandIns(before: Buffer, after: Buffer, redactor: Redactor): void {
+/** Refuses a change that would replace real content with a placeholder. */
+export function checkPlaceholders(before: Buffer, after: Buffer, redactor: Redactor): void {
   const [old, next] = [before.toString(), after.toString()];
   const adds = (piece: string) => count(next, piece) > count(old, piece);
   const secrets = next.includes(REDACTED) ? secretsIn(old, redactor) : 0;
@@ -39,7 +39,7 @@ export function checkStandIns(before: Buffer, after: Buffer, redactor: Redactor)
   }
 }
 
-/** What a command writes is unknown, so one that has the marker may not name a file that holds a secret. */
+/** What a command writes is unknown, so one that contains the placeholder may not name a file that holds a secret. */
 export async function checkCommand(
   command: string,
   sandbox: () => Promise<Sandbox>,

@@ -1,4 +1,4 @@
-// A command that ran into the sandbox's walls fails in ways that mislead, so its result says what to do.
+// A command that the sandbox blocks fails with misleading errors, so these add a hint to its result.
 
 import { homedir } from "node:os";
 import { serverPorts } from "../../sandbox/egress/servers.ts";
@@ -27,7 +27,7 @@ export async function noteMissedPorts(
   }
 }
 
-export function adviceFor(command: string, receipt: Receipt): string[] {
+export function sandboxHints(command: string, receipt: Receipt): string[] {
   const { discarded = [], outside } = receipt;
   if (outside) return discarded;
   const text = textOf(receipt);

@@ -1,22 +1,22 @@
 import { PerdureError, type ToolContext, tool } from "../../index.ts";
 import type { Receipt, Sandbox } from "../../sandbox/sandbox.ts";
 import { localPortsIn } from "../local-ports.ts";
-import { settleTraffic } from "../network.ts";
-import type { Workbench } from "../workbench.ts";
+import { reportTraffic } from "../network.ts";
+import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
 const TIMEOUT = 120_000;
 const PAGE_BYTES = 30_000;
 
-export const webFetchTool = (bench: Workbench) =>
+export const webFetchTool = (coding: CodingContext) =>
   tool({
     name: "web_fetch",
     description: "Get a web page as Markdown.",
     input: inputOf<{ url: string }>(["url"], { url: { type: "string" } }),
     readOnly: true,
-    traits: bench.mode === "off" ? { private: true, sends: true, untrusted: true } : bench.traits,
+    traits: coding.mode === "off" ? { private: true, sends: true, untrusted: true } : coding.traits,
     subjects: ({ url }) => [{ kind: "text", text: addressOf(url).href }],
-    run: ({ url }, ctx) => fetchPage(bench, addressOf(url), ctx),
+    run: ({ url }, ctx) => fetchPage(coding, addressOf(url), ctx),
   });
 
 function addressOf(given: string): URL {
@@ -27,20 +27,20 @@ function addressOf(given: string): URL {
 }
 
 /** It runs in the sandbox that has the network, in plan mode too: it can change no file. */
-async function fetchPage(bench: Workbench, url: URL, ctx: ToolContext): Promise<string> {
-  const hands = bench.ownHands(ctx);
-  const sandbox = await hands.sandbox(ctx);
+async function fetchPage(coding: CodingContext, url: URL, ctx: ToolContext): Promise<string> {
+  const handle = coding.mainHandle(ctx);
+  const sandbox = await handle.sandbox(ctx);
   const isOwn = (await sandbox.listening()).includes(Number(url.port));
-  const hostPorts = hands.network.hostPorts(isOwn ? [] : localPortsIn(url.host));
+  const hostPorts = handle.network.hostPorts(isOwn ? [] : localPortsIn(url.host));
   const { idempotencyKey: key, signal } = ctx;
-  const [receipt, traffic] = await hands.network.watch(ctx, () =>
+  const [receipt, traffic] = await handle.network.watch(ctx, () =>
     sandbox.exec({ runner: "fetch", command: url.href, key, signal, hostPorts, timeout: TIMEOUT }),
   );
   const [host] = traffic.reached;
   if (host) ctx.addTaint({ untrusted: host });
   signal.throwIfAborted();
   const { ending } = receipt;
-  const remarks = await settleTraffic(traffic, ctx);
+  const remarks = await reportTraffic(traffic, ctx);
   if (ending.kind === "timeout") remarks.unshift(`No whole answer came in ${TIMEOUT / 1000} seconds.`);
   if (ending.kind === "limit") remarks.unshift(ending.message);
   const text = [await firstPage(sandbox, receipt), ...remarks.map((remark) => `[${remark}]`)].join("\n").trim();

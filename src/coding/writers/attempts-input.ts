@@ -8,8 +8,8 @@ export interface AttemptsInput {
   attempts: number;
   /** Without one, every attempt that finishes passes. */
   check?: string;
-  /** They take turns. The session's own, by default. */
+  /** Assigned to the attempts in rotation. The session's own model by default. */
   models?: string[];
-  /** A person chooses among those that pass. Otherwise the smallest change is taken. */
+  /** The user chooses among those that pass. Otherwise the smallest change is taken. */
   ask?: boolean;
 }

@@ -1,28 +1,28 @@
 import { PerdureError, type Result, type Tool, type WorkflowContext, workflow } from "../../index.ts";
-import type { Span } from "../../workspace/changes.ts";
+import type { ChangeSpan } from "../../workspace/changes.ts";
 import { inputOf } from "../tools/input.ts";
 import { ATTEMPTS, type AttemptsInput, MAX_ATTEMPTS } from "./attempts-input.ts";
-import type { Workshop, Writer } from "./writer.ts";
+import type { AgentFactory, IsolatedWriter } from "./writer.ts";
 
 const NONE = "None of them";
-/** How much of a diff, or of a check's output, a person is shown. */
+/** How much of a diff, or of a check's output, the user is shown. */
 const SHOWN = { diff: 20_000, output: 600 };
 
 interface Attempt {
-  writer: Writer;
+  writer: IsolatedWriter;
   /** Its number, model, size, time and cost, and the session that can be read. */
   summary: string;
   result: Result;
-  change: Span;
+  change: ChangeSpan;
   patch: string;
   lines: number;
-  checked?: Span;
+  checked?: ChangeSpan;
   /** Why it does not count. */
   failure?: string;
 }
 
-/** For interfaces: tries one prompt in several copies of the workspace, and lands one that passes the check. */
-export const attemptsTool = (workshop: Workshop): Tool<AttemptsInput, string> =>
+/** For interfaces: tries one prompt in several copies of the workspace, and applies one that passes the check. */
+export const attemptsTool = (factory: AgentFactory): Tool<AttemptsInput, string> =>
   workflow({
     name: ATTEMPTS,
     hidden: true,
@@ -34,13 +34,16 @@ export const attemptsTool = (workshop: Workshop): Tool<AttemptsInput, string> =>
       ask: { type: "boolean" },
     }),
     async run(input, ctx) {
-      const { Writer, describeRefusal } = await ctx.compute(() => import("./writer.ts"));
-      const writers = Array.from({ length: input.attempts }, (_, at) => new Writer(workshop, ctx, `attempt-${at + 1}`));
+      const { IsolatedWriter, describeRefusal } = await ctx.compute(() => import("./writer.ts"));
+      const writers = Array.from(
+        { length: input.attempts },
+        (_, at) => new IsolatedWriter(factory, ctx, `attempt-${at + 1}`),
+      );
       const attempts = await Promise.all(writers.map((writer, at) => attempt(writer, at, input, ctx)));
       const report = attempts.map(({ summary, failure }) => `${summary}: ${failure ?? "passed"}`).join("\n");
       const passed = attempts.filter(({ failure }) => !failure).sort((one, other) => one.lines - other.lines);
       const chosen = input.ask && passed.length > 1 ? await choose(passed, ctx) : passed[0];
-      const outcome = chosen && (await chosen.writer.land(chosen.change, input.check, chosen.checked));
+      const outcome = chosen && (await chosen.writer.apply(chosen.change, input.check, chosen.checked));
       await Promise.all(writers.map((writer) => writer.remove()));
       const reading = "To read one, run: perdure log <its session>";
       if (chosen && Array.isArray(outcome)) {
@@ -57,7 +60,7 @@ export const attemptsTool = (workshop: Workshop): Tool<AttemptsInput, string> =>
   });
 
 async function attempt(
-  writer: Writer,
+  writer: IsolatedWriter,
   at: number,
   { prompt, check, models = [] }: AttemptsInput,
   ctx: WorkflowContext,
@@ -77,7 +80,7 @@ async function attempt(
     .join(" · ");
   const known = { writer, summary, result, change, patch, lines };
   if (result.status !== "completed") return { ...known, failure: result.error?.message ?? "it did not finish" };
-  // It would always be the smallest.
+  // An empty change would always win as the smallest.
   if (change.from === change.to) return { ...known, failure: "it changed nothing" };
   const checked = await writer.prepare(change, check);
   if ("to" in checked) return { ...known, checked };

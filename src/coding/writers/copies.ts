@@ -1,4 +1,4 @@
-// Where isolated subagents' copies of the workspace lie, and how long they last.
+// Where isolated subagents' copies of the workspace are kept, and when they are removed.
 
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -9,9 +9,9 @@ import { lineage } from "../records.ts";
 export const COPY = "copy";
 
 /** The file, beside the copies, that says which merge is under way. */
-export const JOURNAL = "merging";
-/** The file, beside a copy's own, that holds its `Label`. */
-export const LABEL = "label.json";
+export const JOURNAL_FILE = "merging";
+/** The file, beside a copy's own, that holds its `CopyMetadata`. */
+export const METADATA_FILE = "label.json";
 /** The record of what the model is told of tasks that were cancelled. */
 export const SALVAGED = "cancelled tasks";
 
@@ -22,7 +22,7 @@ export interface Task {
 }
 
 /** What is needed to close a copy whose call was cancelled. `end` is the snapshot of its work, once that is taken. */
-export interface Label {
+export interface CopyMetadata {
   base: string;
   end?: string;
   readable: string[];
@@ -41,7 +41,7 @@ export const copiesFolder = (home: string, ctx: SessionContext) =>
 
 export const removeAll = (folder: string) => rm(folder, { recursive: true, force: true, maxRetries: 3 });
 
-/** A task removes its own copy. This takes those of tasks that were stopped, once the turn is over. */
+/** A task removes its own copy. This removes those of stopped tasks, once the turn is over. */
 export const sweepCopies = (home: string): Extension => ({
   async rest(ctx) {
     if (!ctx.parent && !ctx.turn) await removeAll(copiesFolder(home, ctx));

@@ -1,12 +1,12 @@
 import { cut } from "../../context/render.ts";
 import { messageOf } from "../../core/errors.ts";
 import { type Agent, PerdureError, type WorkflowContext } from "../../index.ts";
-import type { Span } from "../../workspace/changes.ts";
+import type { ChangeSpan } from "../../workspace/changes.ts";
 import type { Role } from "../subagents/files.ts";
-import { describeRefusal, patchOf, type Workshop, Writer } from "./writer.ts";
+import { type AgentFactory, describeRefusal, IsolatedWriter, patchOf } from "./writer.ts";
 
-/** The record of a task whose change did not land, by the task's id. */
-export const keptAs = (id: string) => `unmerged ${id}`;
+/** The namespace of the record of a task whose change was not merged. */
+export const unmergedRecord = (id: string) => `unmerged ${id}`;
 export const howToRedo = (id: string) =>
   `Its work is kept. To have it redone on the files as they are now, call task with redo: "${id}".`;
 const MAX_PATCH = 30_000;
@@ -18,24 +18,24 @@ interface Request {
   redo?: string;
 }
 
-export type Kept = Span & { prompt: string; check?: string };
+export type UnmergedChange = ChangeSpan & { prompt: string; check?: string };
 
-/** Has a subagent work in a copy, and merges its change. `ask` runs the subagent, and gives its report. */
+/** Has a subagent work in a copy, and merges its change. `runSubagent` runs the subagent, and returns its report. */
 export async function isolatedTask(
-  workshop: Workshop,
+  factory: AgentFactory,
   request: Request,
   role: Role,
   ctx: WorkflowContext,
-  ask: (child: Agent, prompt: string) => unknown,
+  runSubagent: (child: Agent, prompt: string) => unknown,
 ): Promise<string> {
   const { redo } = request;
   const { prompt, check, earlier } = redo
-    ? await ctx.step("task.redo", (step) => again(workshop, request, step), { recovery: "retry" })
+    ? await ctx.step("task.redo", (step) => prepareRedo(factory, request, step), { recovery: "retry" })
     : { ...request, earlier: "" };
-  const writer = new Writer(workshop, ctx);
+  const writer = new IsolatedWriter(factory, ctx);
   try {
     const child = await writer.open(role, { task: { id: ctx.callId, prompt, check } });
-    const report = await (async () => ask(child, prompt + earlier))().then(
+    const report = await (async () => runSubagent(child, prompt + earlier))().then(
       (said) => ({ said }),
       (stopped) => ({ stopped: messageOf(stopped) }),
     );
@@ -45,13 +45,13 @@ export async function isolatedTask(
       if ("stopped" in report) throw new PerdureError("subagent-stopped", said);
       return `${said}\n\nIt changed no file.`;
     }
-    const outcome = "said" in report ? await writer.land(change, check) : undefined;
+    const outcome = "said" in report ? await writer.apply(change, check) : undefined;
     if (Array.isArray(outcome)) {
       const more = outcome.length > MAX_LISTED ? ` and ${outcome.length - MAX_LISTED} more` : "";
       return `${said}\n\nMerged into the workspace${check ? ", with the check passed" : ""}: ${outcome.slice(0, MAX_LISTED).join(", ")}${more}`;
     }
-    const kept: Kept = { ...change, prompt, check };
-    await ctx.step("task.keep", (step) => step.remember(keptAs(ctx.callId), kept, { local: true }), {
+    const kept: UnmergedChange = { ...change, prompt, check };
+    await ctx.step("task.keep", (step) => step.remember(unmergedRecord(ctx.callId), kept, { local: true }), {
       recovery: "retry",
     });
     const remedy = howToRedo(ctx.callId);
@@ -62,10 +62,14 @@ export async function isolatedTask(
   }
 }
 
-async function again(workshop: Workshop, { redo = "", prompt, check }: Request, ctx: Parameters<typeof patchOf>[2]) {
-  const kept = ctx.recall<Kept>(keptAs(redo));
+async function prepareRedo(
+  factory: AgentFactory,
+  { redo = "", prompt, check }: Request,
+  ctx: Parameters<typeof patchOf>[2],
+) {
+  const kept = ctx.recall<UnmergedChange>(unmergedRecord(redo));
   if (!kept) throw new PerdureError("no-task", `No task ${redo} has work that did not land. Leave "redo" out.`);
-  const patch = cut(await patchOf(workshop, kept, ctx), MAX_PATCH);
+  const patch = cut(await patchOf(factory, kept, ctx), MAX_PATCH);
   const earlier = `\n\nThis change was made for it before, and did not land. Make it again, on the files as they are now:\n${patch}\n${prompt}`;
   return { prompt: kept.prompt, check: check ?? kept.check, earlier };
 }

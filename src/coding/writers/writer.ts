@@ -9,7 +9,7 @@ import {
   type ToolContext,
   type WorkflowContext,
 } from "../../index.ts";
-import type { Span } from "../../workspace/changes.ts";
+import type { ChangeSpan } from "../../workspace/changes.ts";
 import { WorkspaceCopy } from "../../workspace/copy.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { readablePath } from "../../workspace/paths.ts";
@@ -22,65 +22,74 @@ import { resultShaping } from "../results.ts";
 import { childOf } from "../subagents/child.ts";
 import type { Role } from "../subagents/files.ts";
 import { bashTool } from "../tools/bash.ts";
-import type { Workbench } from "../workbench.ts";
-import { COPY, copiesFolder, copyOf, JOURNAL, LABEL, type Label, removeAll, type Task } from "./copies.ts";
+import type { CodingContext } from "../workbench.ts";
+import {
+  COPY,
+  type CopyMetadata,
+  copiesFolder,
+  copyOf,
+  JOURNAL_FILE,
+  METADATA_FILE,
+  removeAll,
+  type Task,
+} from "./copies.ts";
 import isolated from "./isolated.md";
 
 const RETRY = { recovery: "retry" } as const;
 /** How often a change is merged again because the workspace moved on meanwhile. Each other writer can cost one. */
 const MAX_ROUNDS = 64;
 
-/** The coding agent's workbench, and the same agent in another folder that can also read some others. */
-export interface Workshop {
-  bench: Workbench;
-  elsewhere(workspace: string, readable: string[]): { agent: Agent; bench: Workbench };
+/** The coding agent's context, and a way to build the same agent in a copy of the workspace. */
+export interface AgentFactory {
+  coding: CodingContext;
+  inCopy(workspace: string, readable: string[]): { agent: Agent; coding: CodingContext };
   modelFor(id: string): Model;
 }
 
 /** A change against the workspace as it was at `from`, or why there is none. */
-type Prepared = Span | { conflicts: string[] } | { failedCheck: string };
+type Prepared = ChangeSpan | { conflicts: string[] } | { failedCheck: string };
 type Commit = { landed: string[] } | { blocked: string[] } | { conflicts: string[] };
-type Refusal = Exclude<Prepared, Span>;
+type Refusal = Exclude<Prepared, ChangeSpan>;
 
-/** One subagent's copy of the workspace, and the way of its change back. Each method is made of steps of a workflow. */
-export class Writer {
-  readonly #workshop: Workshop;
+/** One subagent's copy of the workspace, and the merge of its change. Each method runs as workflow steps. */
+export class IsolatedWriter {
+  readonly #factory: AgentFactory;
   readonly #ctx: WorkflowContext;
   readonly #name: string;
   readonly #folder: string;
-  #label: Label = { base: "", readable: [] };
-  #own?: ReturnType<Workshop["elsewhere"]>;
+  #metadata: CopyMetadata = { base: "", readable: [] };
+  #inCopy?: ReturnType<AgentFactory["inCopy"]>;
 
   /** `name` tells the writers of one call apart. */
-  constructor(workshop: Workshop, ctx: WorkflowContext, name = "copy") {
-    const { mode, confinement } = workshop.bench;
+  constructor(factory: AgentFactory, ctx: WorkflowContext, name = "copy") {
+    const { mode, confinement } = factory.coding;
     if (copyOf(ctx) || mode === "read-only" || confinement.policy.tier?.kind === "ssh") {
       throw new PerdureError(
         "no-copy",
         "No copy can be made of a workspace that is itself a copy, read-only or remote.",
       );
     }
-    this.#workshop = workshop;
+    this.#factory = factory;
     this.#ctx = ctx;
     this.#name = name;
     this.#folder = join(copiesFolder(confinement.home, ctx), `${keyOf(ctx, ctx.callId)}-${name}`);
   }
 
-  /** Makes the copy, and gives the agent that works in it. With `task`, its work is kept if the call is cancelled. */
+  /** Makes the copy, and returns the agent that works in it. With `task`, its work is kept if the call is cancelled. */
   async open(role: Role, { model, task }: { model?: string; task?: Task } = {}): Promise<Agent> {
     const { base, readable } = await this.#step("make", async (ctx) => {
       await removeAll(this.#folder);
-      const base = await this.#inTurn(ctx, () => this.#snapshots(ctx).take());
+      const base = await this.#withMergeLock(ctx, () => this.#snapshots(ctx).take());
       const readable = await this.#copy(ctx).fill(base);
-      this.#writeLabel({ base, readable, task });
+      this.#writeMetadata({ base, readable, task });
       return { base, readable };
     });
     // Replayed code gets here after the copy is gone, too.
     const work = join(this.#folder, "work");
     mkdirSync(work, { recursive: true });
-    this.#label = { base, readable, task };
-    this.#own = this.#workshop.elsewhere(work, readable);
-    const child = childOf(this.#own.agent, {
+    this.#metadata = { base, readable, task };
+    this.#inCopy = this.#factory.inCopy(work, readable);
+    const child = childOf(this.#inCopy.agent, {
       ...role,
       instructions: [isolated.trim(), role.instructions].join("\n\n").trim(),
     });
@@ -89,49 +98,51 @@ export class Writer {
     };
     return agent({
       ...child,
-      model: model ? this.#workshop.modelFor(model) : child.model,
-      extensions: [marking, ...(child.extensions ?? []), resultShaping(this.#own.bench)],
+      model: model ? this.#factory.modelFor(model) : child.model,
+      extensions: [marking, ...(child.extensions ?? []), resultShaping(this.#inCopy.coding)],
     });
   }
 
   /** What the subagent has changed. It stays in the snapshots when the copy is gone. */
-  collect(): Promise<Span> {
+  collect(): Promise<ChangeSpan> {
     return this.#step("collect", async (ctx) => {
       await this.#stopAll(ctx);
-      const { base } = this.#label;
+      const { base } = this.#metadata;
       const end = await this.#copy(ctx).collect(base);
-      this.#writeLabel({ ...this.#label, end });
+      this.#writeMetadata({ ...this.#metadata, end });
       return { from: base, to: end };
     });
   }
 
   /** Merges the change against the workspace as it now is, and checks the result in the copy. It changes no file. */
-  async prepare(change: Span, check?: string): Promise<Prepared> {
+  async prepare(change: ChangeSpan, check?: string): Promise<Prepared> {
     const prepared = await this.#step("merge", async (ctx): Promise<Prepared> => {
-      const merged = await this.#inTurn(ctx, () => this.#merge(change, ctx));
+      const merged = await this.#withMergeLock(ctx, () => this.#merge(change, ctx));
       if (!check || !("to" in merged)) return merged;
       await this.#stopAll(ctx);
       await this.#copy(ctx).reset(merged.to);
       return merged;
     });
-    if (!check || !("to" in prepared) || !this.#own) return prepared;
+    if (!check || !("to" in prepared) || !this.#inCopy) return prepared;
     const { passed, output } = await runCommand(
       this.#ctx,
-      { ...withExitCode(bashTool(this.#own.bench)), ...IN_COPY },
+      { ...withExitCode(bashTool(this.#inCopy.coding)), ...IN_COPY },
       check,
     );
     return passed ? prepared : { failedCheck: output };
   }
 
-  /** Lands the change whole, or says why not. What lands is what was checked. Gives the files that it changed. */
-  async land(change: Span, check?: string, first?: Span): Promise<string[] | Refusal> {
+  /** Applies the change atomically, exactly as it was checked. Returns the changed files, or why it was refused. */
+  async apply(change: ChangeSpan, check?: string, first?: ChangeSpan): Promise<string[] | Refusal> {
     let blocked: string[] = [];
     for (let round = 0; round < MAX_ROUNDS; round++) {
       const checked = check ? (!round && first) || (await this.prepare(change, check)) : undefined;
       if (checked && !("to" in checked)) return checked;
-      const outcome = await this.#step("land", (ctx) => this.#inTurn(ctx, () => this.#commit(change, checked, ctx)));
+      const outcome = await this.#step("land", (ctx) =>
+        this.#withMergeLock(ctx, () => this.#commit(change, checked, ctx)),
+      );
       if ("landed" in outcome) return outcome.landed;
-      // What is in the way twice is not an edit of the moment, but something that no snapshot holds.
+      // If the same files block it twice, the cause is not a concurrent edit but a file that no snapshot holds.
       if (!("blocked" in outcome)) return outcome;
       if (outcome.blocked.length && `${outcome.blocked}` === `${blocked}`) break;
       blocked = outcome.blocked;
@@ -139,8 +150,8 @@ export class Writer {
     return { conflicts: blocked };
   }
 
-  patch(change: Span): Promise<string> {
-    return this.#step("patch", (ctx) => patchOf(this.#workshop, change, ctx));
+  patch(change: ChangeSpan): Promise<string> {
+    return this.#step("patch", (ctx) => patchOf(this.#factory, change, ctx));
   }
 
   async remove(): Promise<void> {
@@ -150,23 +161,23 @@ export class Writer {
     });
   }
 
-  async #merge(change: Span, ctx: ToolContext): Promise<Span | { conflicts: string[] }> {
+  async #merge(change: ChangeSpan, ctx: ToolContext): Promise<ChangeSpan | { conflicts: string[] }> {
     const snapshots = this.#snapshots(ctx);
     const now = await snapshots.take();
     const { merged, conflicts } = await mergeOnto(snapshots, change, now);
     // The copy's sandbox holds to the same rules, but not to those that name the workspace by its path.
-    const { bench } = this.#workshop;
-    const isDenied = hiddenIn({ workspace: bench.workspace, denyRead: bench.confinement.current().denyWrite });
+    const { coding } = this.#factory;
+    const isDenied = hiddenIn({ workspace: coding.workspace, denyRead: coding.confinement.current().denyWrite });
     const paths = (await snapshots.changes(now, merged)).map(({ path }) => readablePath(path));
-    const clashes = [...conflicts.map(readablePath), ...paths.filter((path) => isDenied(join(bench.workspace, path)))];
-    return clashes.length ? { conflicts: clashes } : { from: now, to: merged };
+    const blocked = [...conflicts.map(readablePath), ...paths.filter((path) => isDenied(join(coding.workspace, path)))];
+    return blocked.length ? { conflicts: blocked } : { from: now, to: merged };
   }
 
-  async #commit(change: Span, checked: Span | undefined, ctx: ToolContext): Promise<Commit> {
+  async #commit(change: ChangeSpan, checked: ChangeSpan | undefined, ctx: ToolContext): Promise<Commit> {
     const snapshots = this.#snapshots(ctx);
     const transactions = this.#transactions(ctx);
     const key = keyOf(ctx, ctx.callId);
-    const names = async ({ from, to }: Span) =>
+    const names = async ({ from, to }: ChangeSpan) =>
       (await snapshots.changes(from, to)).map(({ path }) => readablePath(path));
     let blocked = transactions.outcomeOf(key);
     if (!blocked) {
@@ -175,15 +186,15 @@ export class Writer {
       if (checked && checked.to !== merged.to) return { blocked: [] };
       const changes = await snapshots.changes(merged.from, merged.to);
       blocked = await transactions.commit(key, changes, async () => {
-        await recorderOf(ctx, this.#workshop.bench.confinement).beforeChange(rootOf(ctx), changes);
-        addToLedger(snapshots.site.store.directory, snapshots.site.owner, { changes, by: "agent" });
+        await recorderOf(ctx, this.#factory.coding.confinement).beforeChange(rootOf(ctx), changes);
+        addToLedger(snapshots.context.store.directory, snapshots.context.owner, { changes, by: "agent" });
       });
     }
     return blocked.length ? { blocked: blocked.map(readablePath) } : { landed: await names(change) };
   }
 
   /** One writer at a time looks at the workspace or changes it, and never while another's change is half made. */
-  #inTurn<T>(ctx: ToolContext, work: () => Promise<T>): Promise<T> {
+  #withMergeLock<T>(ctx: ToolContext, work: () => Promise<T>): Promise<T> {
     const queue = ctx.resource("merges", () => ({ last: Promise.resolve() as Promise<unknown>, close() {} }));
     const done = queue.last.then(() => this.#transactions(ctx).recover()).then(work);
     queue.last = done.catch(() => {});
@@ -192,20 +203,20 @@ export class Writer {
 
   /** A job of the subagent's could otherwise swap a folder for a link while git, outside the sandbox, works there. */
   async #stopAll(ctx: ToolContext): Promise<void> {
-    await this.#own?.bench.ownHands(ctx).close();
+    await this.#inCopy?.coding.mainHandle(ctx).close();
   }
 
-  #writeLabel(label: Label): void {
-    writeFileSync(join(this.#folder, LABEL), JSON.stringify(label));
+  #writeMetadata(label: CopyMetadata): void {
+    writeFileSync(join(this.#folder, METADATA_FILE), JSON.stringify(label));
   }
 
   #step<T>(name: string, run: (ctx: ToolContext) => Promise<T>): Promise<T> {
-    // What a step may give is checked where the type is known, and each of these gives plain JSON.
+    // The cast is safe, since each of these steps returns plain JSON.
     return this.#ctx.step<T>(`${this.#name}.${name}`, run as never, RETRY);
   }
 
   #snapshots(ctx: ToolContext) {
-    return snapshotsFor(this.#workshop, ctx);
+    return snapshotsFor(this.#factory, ctx);
   }
 
   #copy(ctx: ToolContext): WorkspaceCopy {
@@ -213,22 +224,22 @@ export class Writer {
   }
 
   #transactions(ctx: ToolContext): Transactions {
-    return new Transactions(this.#snapshots(ctx), join(this.#folder, "..", JOURNAL));
+    return new Transactions(this.#snapshots(ctx), join(this.#folder, "..", JOURNAL_FILE));
   }
 }
 
 /** Tells the session's history that a command cannot have changed the workspace. */
 const IN_COPY = { inCopy: true };
 
-/** Names a call among those of its whole tree of sessions. */
+/** Identifies a call within its whole tree of sessions. */
 export const keyOf = (ctx: SessionContext, call: string) => `${ctx.session.id.slice(0, 8)}-${call}`;
 
-export function snapshotsFor({ bench: { confinement } }: Workshop, ctx: SessionContext) {
-  return snapshotsOf(recorderOf(ctx, confinement).place, confinement.home, rootOf(ctx).session.id);
+export function snapshotsFor({ coding: { confinement } }: AgentFactory, ctx: SessionContext) {
+  return snapshotsOf(recorderOf(ctx, confinement).location, confinement.home, rootOf(ctx).session.id);
 }
 
-export async function patchOf(workshop: Workshop, { from, to }: Span, ctx: ToolContext): Promise<string> {
-  return String(await snapshotsFor(workshop, ctx).patch(from, to));
+export async function patchOf(factory: AgentFactory, { from, to }: ChangeSpan, ctx: ToolContext): Promise<string> {
+  return String(await snapshotsFor(factory, ctx).patch(from, to));
 }
 
 export function describeRefusal(refusal: Refusal): string {

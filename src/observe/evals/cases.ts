@@ -14,8 +14,8 @@ import { basename, dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { milliseconds } from "../../core/duration.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import { parseText, readText } from "../../settings/file.ts";
-import { checked, list, object, type Shape, scalar } from "../../settings/shape.ts";
+import { parseSettingsText, readSettingsText } from "../../settings/file.ts";
+import { list, object, refined, type Schema, scalar } from "../../settings/shape.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import type { GradeFunction, Grader } from "./graders.ts";
 
@@ -40,13 +40,13 @@ const path = scalar("a path", {}, (value, { folder }) => {
   if (!existsSync(resolve(folder, value))) throw new Error(`${resolve(folder, value)} does not exist.`);
   return resolve(folder, value);
 });
-const filled = <T>(item: Shape<T>) => checked(list(item), ({ length }) => (length ? undefined : "must not be empty"));
-const prompt: Shape<string | string[]> = {
+const filled = <T>(item: Schema<T>) => refined(list(item), ({ length }) => (length ? undefined : "must not be empty"));
+const prompt: Schema<string | string[]> = {
   schema: {},
   read: (node, place) => (node.type === "array" ? filled(words) : words).read(node, place),
 };
 const timeout = scalar("a duration", {}, (value) => milliseconds(value as string));
-const grader = checked(
+const grader = refined(
   object({ command: words, timeout, function: path, rubric: words }),
   ({ timeout: _, ...kinds }) =>
     Object.keys(kinds).length === 1 ? undefined : 'needs exactly one of "command", "function" and "rubric"',
@@ -80,7 +80,7 @@ function caseFilesIn(folder: string): string[] {
 }
 
 async function loadCase(file: string): Promise<Case> {
-  const { prompt, graders, ...rest } = parseText(CASE, readText(file) ?? "", file, dirname(file)) ?? {};
+  const { prompt, graders, ...rest } = parseSettingsText(CASE, readSettingsText(file) ?? "", file, dirname(file)) ?? {};
   if (!prompt || !graders) throw invalid(`${file} needs a "prompt", and a list of "graders".`);
   const name = isCaseFile(basename(file)) ? basename(dirname(file)) : basename(file).replace(/\.json$/i, "");
   const loaded = graders.map(async (one) =>

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
-import { objectIdsIn, release } from "../../workspace/free.ts";
+import { objectIdsIn, releaseSnapshots } from "../../workspace/free.ts";
 import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { opaqueId } from "../run.ts";
@@ -36,7 +36,7 @@ export async function freeSnapshots(store: Store, row: SessionRow, home: string)
       if (other.id !== row.id && isNear(other)) needed.push((await usageOf(store, other)).objects);
   } while (page.length === PAGE);
   for (const folder of folders) {
-    await release(folder, owner, needed.flat()).catch(async (error) => {
+    await releaseSnapshots(folder, owner, needed.flat()).catch(async (error) => {
       // A worker that clears up after a dead one may be removing the whole folder.
       await sleep(REMOVAL_TIME);
       if (existsSync(folder)) throw error;

@@ -128,7 +128,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await until(async () => (await first.tmux("display", "-p", "#{cursor_flag}")) === "1\n");
 
     const second = await perdure([]);
-    await second.shows("Carry on: Leave a mark");
+    await second.shows("Resume: Leave a mark");
     await second.press("Enter");
     await second.shows(/❯ Leave a mark[\s\S]*Allow bash\?/);
     await second.press("y");

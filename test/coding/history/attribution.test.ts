@@ -1,6 +1,6 @@
 import { renameSync, truncateSync } from "node:fs";
 import { expect, test } from "vitest";
-import { onlyReads } from "../../../src/coding/history/reading-commands.ts";
+import { isReadOnlyCommand } from "../../../src/coding/history/reading-commands.ts";
 import { diff, previewUndo, restore, savedVersions, turns, type UndoOptions } from "../../../src/coding/index.ts";
 import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";
@@ -14,7 +14,7 @@ test("a command is taken to change nothing only if every part of it is known to 
   const reading = ["sleep 2", "ls -l | grep a 2>/dev/null", "cd src && git status", "sed -n 1,5p a", "find . -name x"];
   const writing = ["cat a > b", "ls $(rm a)", "./ls", "find . -delete", "sed -n 1p -i a", "git diff --output=a"];
   const unsure = ["PATH=. ls", "find $X", "git stash", "echo a | tee b", "bash", "ls | xargs rm", "sh run.sh"];
-  expect([...reading, ...writing, ...unsure].filter(onlyReads)).toEqual(reading);
+  expect([...reading, ...writing, ...unsure].filter(isReadOnlyCommand)).toEqual(reading);
 });
 
 test("the user's lines stay, whether they came before, between or after the agent's", async () => {

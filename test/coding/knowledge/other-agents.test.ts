@@ -2,7 +2,7 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { findCommands } from "../../../src/coding/knowledge/commands.ts";
-import { placesOf } from "../../../src/coding/knowledge/places.ts";
+import { resolveLocations } from "../../../src/coding/knowledge/places.ts";
 import { findRoles } from "../../../src/coding/subagents/files.ts";
 import { expanded } from "../../../src/mcp/config.ts";
 import { loadSettings } from "../../../src/settings/load.ts";
@@ -12,7 +12,7 @@ import { test, type World } from "../../support/world.ts";
 import { codingSession } from "./session.ts";
 
 const placesIn = (world: World) =>
-  placesOf({ workspace: world.workspace, home: world.env.PERDURE_HOME, userHome: world.home }, {});
+  resolveLocations({ workspace: world.workspace, home: world.env.PERDURE_HOME, userHome: world.home }, {});
 
 test("Claude Code's and Codex's files are read, and what is not used is said once", async ({ world }) => {
   world.write(join(world.home, ".claude/CLAUDE.md"), "word-1 @~/notes/mine.md");

@@ -1,4 +1,4 @@
-// What a person does to a session from the list.
+// The actions that the session list offers.
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -9,23 +9,23 @@ import type { Waiting } from "../../../core/events.ts";
 import { MAIN } from "../../../daemon/address.ts";
 import { existingDirectory } from "../../../host/workspaces.ts";
 import { excerpt } from "../../output.ts";
-import { homeward } from "../../overview.ts";
-import { freshName } from "../../session-name.ts";
-import type { Place } from "../chat.ts";
-import { settleTrust } from "../opening.ts";
+import { abbreviateHome } from "../../overview.ts";
+import { newSessionName } from "../../session-name.ts";
+import type { TerminalApp } from "../chat.ts";
+import { askForTrust } from "../opening.ts";
 import { QUESTIONS } from "../questions.ts";
 import { warning } from "../view/blocks.ts";
 import { field, menu, search } from "../view/dialog.ts";
 import type { Block } from "../view/layout.ts";
 
-/** Gives the new session's name. Whatever would refuse the task does so before it is typed. */
-export async function startTask(place: Place, cwd: string): Promise<string | undefined> {
-  const { host, screen } = place;
-  const flags = { ...place.flags, cwd };
-  const name = freshName(cwd);
-  await settleTrust(place, cwd);
+/** Returns the new session's name. Settings are checked first, so that a task is not typed and then refused. */
+export async function startTask(app: TerminalApp, cwd: string): Promise<string | undefined> {
+  const { host, screen } = app;
+  const flags = { ...app.flags, cwd };
+  const name = newSessionName(cwd);
+  await askForTrust(app, cwd);
   const { model, warnings } = await host.open(name, flags);
-  const title = `New task in ${homeward(cwd)}${model ? `, for ${model}` : ""}`;
+  const title = `New task in ${abbreviateHome(cwd)}${model ? `, for ${model}` : ""}`;
   const body: Block = (page) => warnings.flatMap((text) => warning(text)(page));
   const task = await screen.ask(field({ title, body }, { placeholder: "What should it do?" }));
   if (!task) return undefined;
@@ -34,25 +34,30 @@ export async function startTask(place: Place, cwd: string): Promise<string | und
   return name;
 }
 
-export async function chooseFolder({ screen }: Place, known: string[]): Promise<string | undefined> {
+export async function chooseFolder({ screen }: TerminalApp, known: string[]): Promise<string | undefined> {
   const title = "Start a task in which folder?";
-  const choices = [...new Set(known)].map((folder) => ({ label: homeward(folder), value: folder }));
+  const choices = [...new Set(known)].map((folder) => ({ label: abbreviateHome(folder), value: folder }));
   const chosen = await screen.ask(search({ title }, [{ label: "Type a path", value: "" }, ...choices]));
   const path = chosen === "" ? await screen.ask(field({ title }, { placeholder: "Its path" })) : chosen;
   return path ? existingDirectory(resolve(path.replace(/^~(?=\/|$)/, homedir()))) : undefined;
 }
 
-export async function answer({ host, screen }: Place, name: string, waiting: Waiting, signal: AbortSignal) {
-  await QUESTIONS[waiting.kind]?.(waiting, { screen, link: { session: host.session(name) }, signal, canWait: true });
+export async function answer({ host, screen }: TerminalApp, name: string, waiting: Waiting, signal: AbortSignal) {
+  await QUESTIONS[waiting.kind]?.(waiting, {
+    screen,
+    connection: { session: host.session(name) },
+    signal,
+    canWait: true,
+  });
 }
 
 /** Opening hands over this terminal's environment, which may be what the session lacks. */
-export async function carryOn({ host }: Place, name: string): Promise<void> {
+export async function resume({ host }: TerminalApp, name: string): Promise<void> {
   await host.open(name, {});
   await host.session(name).wake();
 }
 
-export async function stop({ host, screen }: Place, name: string): Promise<void> {
+export async function stop({ host, screen }: TerminalApp, name: string): Promise<void> {
   const choices = [
     { label: "Yes, stop its turn", key: "y", value: true },
     { label: "No", key: "n", value: false },
@@ -60,9 +65,9 @@ export async function stop({ host, screen }: Place, name: string): Promise<void>
   if (await screen.ask(menu({ title: `Stop ${excerpt(name)}?` }, choices))) await host.session(name).interrupt();
 }
 
-/** Lends the terminal to the session's own interface, until the person leaves that. */
-export function attach({ screen, store }: Place, name: string, signal: AbortSignal): Promise<void> {
-  return screen.lend(async () => {
+/** Hands the terminal to `perdure attach`, until the user leaves it. */
+export function attach({ screen, store }: TerminalApp, name: string, signal: AbortSignal): Promise<void> {
+  return screen.handOver(async () => {
     screen.tui.terminal.clearScreen();
     const env = { ...process.env, PERDURE_STORE: store };
     const child = spawn(process.execPath, [process.argv[1] ?? MAIN, "attach", "--", name], {
@@ -71,9 +76,9 @@ export function attach({ screen, store }: Place, name: string, signal: AbortSign
     });
     const end = () => child.kill();
     signal.addEventListener("abort", end);
-    let said = "";
-    child.stderr.on("data", (text) => (said += text));
+    let stderr = "";
+    child.stderr.on("data", (text) => (stderr += text));
     const [code] = await once(child, "close").finally(() => signal.removeEventListener("abort", end));
-    if (code) throw new PerdureError("attach-failed", said.trim().replace(/^error: /, ""));
+    if (code) throw new PerdureError("attach-failed", stderr.trim().replace(/^error: /, ""));
   });
 }

@@ -1,6 +1,6 @@
 import type { SessionClient } from "../../../daemon/api.ts";
 import { problemOf } from "../../exit.ts";
-import { fault } from "../view/blocks.ts";
+import { errorBlock } from "../view/blocks.ts";
 import { Conversation } from "../view/conversation.ts";
 import { type Block, fitted, type Page } from "../view/layout.ts";
 
@@ -24,7 +24,7 @@ export class Peek {
       }
     };
     follow()
-      .catch((error) => this.#print(fault(problemOf(error).message)))
+      .catch((error) => this.#print(errorBlock(problemOf(error).message)))
       .finally(draw);
   }
 

@@ -2,16 +2,18 @@ import type { SessionSummary } from "../../../host/overview.ts";
 import { byUrgency } from "../../overview.ts";
 
 /** Rows keep their places for this long after a key. */
-const STILL_MS = 2000;
+const FREEZE_MS = 2000;
 
-/** The list's order, and its selection. That is of a session and not of a row, so a key never reaches another. */
-export class Roster {
+/**
+ * The list's order and selection. The selection follows a session and not a row, so a key never acts on the wrong one.
+ */
+export class SessionList {
   /** Nothing is selected once this one has gone. */
   name?: string;
   #sessions = new Map<string, SessionSummary>();
   #order: string[] = [];
   #search = "";
-  #stillUntil = 0;
+  #frozenUntil = 0;
 
   get all(): SessionSummary[] {
     return [...this.#sessions.values()];
@@ -29,43 +31,43 @@ export class Roster {
     return this.#search;
   }
 
-  get isStill(): boolean {
-    return Date.now() < this.#stillUntil;
+  get isFrozen(): boolean {
+    return Date.now() < this.#frozenUntil;
   }
 
-  narrow(search: string): void {
+  filter(search: string): void {
     this.#search = search;
     this.#order = [];
     this.select(undefined);
   }
 
-  /** The rows may move at once, since the person has asked for this. */
+  /** The rows may move at once, since the user has asked for this. */
   select(name: string | undefined): void {
     this.name = name;
-    this.#stillUntil = 0;
-    this.arrange();
+    this.#frozenUntil = 0;
+    this.sort();
   }
 
-  keepStill(): void {
-    this.#stillUntil = Date.now() + STILL_MS;
+  freeze(): void {
+    this.#frozenUntil = Date.now() + FREEZE_MS;
   }
 
   update(sessions: SessionSummary[]): void {
     this.#sessions = new Map(sessions.map((summary) => [summary.session, summary]));
-    this.arrange();
+    this.sort();
   }
 
-  /** While it keeps still, a new session goes last. */
-  arrange(): void {
-    const words = this.#search.toLowerCase();
-    const matches = ({ session, title = "" }: SessionSummary) => `${session}\n${title}`.toLowerCase().includes(words);
+  /** While the order is frozen, a new session goes last. */
+  sort(): void {
+    const query = this.#search.toLowerCase();
+    const matches = ({ session, title = "" }: SessionSummary) => `${session}\n${title}`.toLowerCase().includes(query);
     const sorted = this.all.filter(matches).sort(byUrgency);
-    const kept = this.isStill ? this.#order.filter((name) => this.#sessions.has(name)) : [];
+    const kept = this.isFrozen ? this.#order.filter((name) => this.#sessions.has(name)) : [];
     this.#order = [...new Set([...kept, ...sorted.map(({ session }) => session)])];
     this.name ??= this.#order[0];
   }
 
-  /** Says whether that reached the last row. */
+  /** Returns whether that reached the last row. */
   move(by: number): boolean {
     const last = this.#order.length - 1;
     const from = this.#order.indexOf(this.name ?? "");

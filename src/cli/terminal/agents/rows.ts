@@ -1,14 +1,14 @@
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { SessionSummary } from "../../../host/overview.ts";
-import { counted } from "../../format.ts";
-import { cellsOf, type Standing } from "../../overview.ts";
+import { pluralise } from "../../format.ts";
+import { cellsOf, type DisplayState } from "../../overview.ts";
 import { clip } from "../view/layout.ts";
 import { bold, cyan, dim, green, plain, red, type Style, yellow } from "../view/theme.ts";
 
 /** Below this, the task and the folder take a line of their own. */
 const WIDE = 80;
 
-const MARKS: Record<Standing, [string, Style]> = {
+const MARKS: Record<DisplayState, [string, Style]> = {
   "needs you": ["?", yellow],
   stuck: ["!", red],
   running: ["●", green],
@@ -25,16 +25,16 @@ export function rowLines(summary: SessionSummary, width: number, isSelected: boo
   const { name, standing, task, folder, action, time, cost } = cellsOf(summary);
   const [mark, style] = MARKS[standing];
   const head = `${isSelected ? cyan("❯") : " "} ${style(mark)} ${isSelected ? cyan(bold(name)) : bold(name)}`;
-  const team = summary.subagents ? dim(`${counted(summary.subagents.length, "subagent")} · `) : "";
-  const last = `    ${team}${(style === yellow || style === red ? style : plain)(action)}`;
-  const place = dim(ending(folder, Math.floor(width / 3)));
+  const subagents = summary.subagents ? dim(`${pluralise(summary.subagents.length, "subagent")} · `) : "";
+  const last = `    ${subagents}${(style === yellow || style === red ? style : plain)(action)}`;
+  const location = dim(truncateStart(folder, Math.floor(width / 3)));
   if (width >= WIDE) {
     const facts = `${style(standing)} ${time.padStart(4)} ${cost.padStart(8)}`;
-    return [ends(`${head}  ${dim(task)}`, facts, width), ends(last, place, width)];
+    return [spaceBetween(`${head}  ${dim(task)}`, facts, width), spaceBetween(last, location, width)];
   }
   return [
-    ends(head, `${style(standing)} ${time}`, width),
-    ends(`    ${dim(task)}`, `${place} ${cost}`, width),
+    spaceBetween(head, `${style(standing)} ${time}`, width),
+    spaceBetween(`    ${dim(task)}`, `${location} ${cost}`, width),
     clip(last, width),
   ];
 }
@@ -46,19 +46,19 @@ export function treeLines({ subagents = [] }: SessionSummary, width: number, ind
     const [mark, style] = MARKS[standing];
     const isLast = at === subagents.length - 1;
     const line = `${dim(indent + (isLast ? "└" : "├"))} ${style(mark)} ${name}  ${dim(action)}`;
-    return [ends(line, cost, width), ...treeLines(child, width, indent + (isLast ? "  " : "│ "))];
+    return [spaceBetween(line, cost, width), ...treeLines(child, width, indent + (isLast ? "  " : "│ "))];
   });
 }
 
 /** One text at each end of a line. The first is cut to make room. */
-function ends(left: string, right: string, width: number): string {
+function spaceBetween(left: string, right: string, width: number): string {
   const room = width - visibleWidth(right);
   const start = clip(left, room - 1);
   return clip(start + " ".repeat(Math.max(1, room - visibleWidth(start))) + right, width);
 }
 
 /** The end of a path says most. */
-function ending(path: string, length: number): string {
+function truncateStart(path: string, length: number): string {
   const characters = [...path];
   return characters.length > length ? `…${characters.slice(1 - length).join("")}` : path;
 }

@@ -2,14 +2,14 @@
 
 import type { ChangedFile } from "../../../coding/history/files.ts";
 import { diff, previewUndo, turns, type UndoOptions, undo } from "../../../coding/history/index.ts";
-import { describePlanned, describeUndo, PRESUMED } from "../../../coding/history/report.ts";
+import { describePlanned, describeUndo, PRESUMED_HEADING } from "../../../coding/history/report.ts";
 import { PerdureError } from "../../../core/errors.ts";
 import { describeInput } from "../../format.ts";
 import { excerpt } from "../../output.ts";
 import type { Chat } from "../chat.ts";
 import { listing, note, patch, warning } from "../view/blocks.ts";
 import { menu, search } from "../view/dialog.ts";
-import { refuseWhileRunning, type SlashCommand, started } from "./command.ts";
+import { refuseWhileRunning, requireSession, type SlashCommand } from "./command.ts";
 import review from "./review.md";
 
 const MAX_SHOWN = 12;
@@ -19,33 +19,34 @@ export const CHANGE_COMMANDS: SlashCommand[] = [
     name: "diff",
     operands: "[last]",
     description: "Show what the session, or its last turn, has changed",
-    async run(chat, words) {
-      const changes = await diff(started(chat), { last: words === "last" });
+    async run(chat, args) {
+      const changes = await diff(requireSession(chat), { last: args === "last" });
       chat.screen.print(changes.files.length > 0 ? patch(changes.patch.toString()) : note("No changes."));
       for (const text of changes.warnings) chat.screen.print(warning(text));
     },
   },
   {
     name: "undo",
-    description: "Take back the last turn, and its files",
-    run: async (chat) => void (await takeBack(chat, {})),
+    description: "Undo the last turn, and its file changes",
+    run: async (chat) => void (await runUndo(chat, {})),
   },
   {
     name: "redo",
-    description: "Take back the last undo",
-    run: async (chat) => void (await takeBack(chat, { action: "redo" })),
+    description: "Reverse the last undo",
+    run: async (chat) => void (await runUndo(chat, { action: "redo" })),
   },
   {
     name: "review",
     operands: "[what]",
     description: "Have the uncommitted changes reviewed, or others",
-    run: ({ link }, what) => link.send(`${review.trim()} ${what || "all that is not committed, new files included."}`),
+    run: ({ connection }, what) =>
+      connection.send(`${review.trim()} ${what || "all that is not committed, new files included."}`),
   },
 ];
 
 /** Goes back to just before an earlier message, and puts that in the editor. */
 export async function goBack(chat: Chat): Promise<void> {
-  const earlier = chat.link.status ? await turns(chat.link.session) : [];
+  const earlier = chat.connection.status ? await turns(chat.connection.session) : [];
   if (earlier.length === 0) return chat.screen.print(note("There is no earlier message to go back to."));
   // The files that a message attached were read just before it, and go back with it.
   const messages = earlier.flatMap(({ prompt }, index) => {
@@ -56,16 +57,16 @@ export async function goBack(chat: Chat): Promise<void> {
   const title = "Go back to before which message? Files go back too, and /redo takes that back.";
   const turn = await chat.screen.ask(search({ title }, choices));
   if (!turn) return;
-  if ((await takeBack(chat, { before: turn.seq })) && chat.composer.isEmpty) chat.composer.fill(turn.prompt);
+  if ((await runUndo(chat, { before: turn.seq })) && chat.composer.isEmpty) chat.composer.fill(turn.prompt);
 }
 
-/** Gives the files to keep, or nothing if the person calls the undo off. */
+/** Returns the files to keep, or undefined if the user cancels. */
 async function askWhatToKeep({ screen }: Chat, files: ChangedFile[]): Promise<string[] | undefined> {
   if (files.length === 0) return [];
   const lines = files.slice(0, MAX_SHOWN).map((file) => describePlanned(file, describeInput));
   if (files.length > MAX_SHOWN) lines.push(`and ${files.length - MAX_SHOWN} more`);
   const next = await screen.ask(
-    menu({ title: PRESUMED, body: listing(lines.join("\n")) }, [
+    menu({ title: PRESUMED_HEADING, body: listing(lines.join("\n")) }, [
       { label: "Undo them all", value: "undo" },
       { label: "Choose some to keep", value: "choose" },
       { label: "Keep them all", hint: "the rest of the turn is undone", value: "keep" },
@@ -89,16 +90,16 @@ async function askWhatToKeep({ screen }: Chat, files: ChangedFile[]): Promise<st
 }
 
 /** False if nothing was done. */
-async function takeBack(chat: Chat, options: UndoOptions): Promise<boolean> {
-  const { link, screen } = chat;
-  refuseWhileRunning(link.running);
-  const { files } = await previewUndo(started(chat), options);
+async function runUndo(chat: Chat, options: UndoOptions): Promise<boolean> {
+  const { connection, screen } = chat;
+  refuseWhileRunning(connection.running);
+  const { files } = await previewUndo(requireSession(chat), options);
   const keep = await askWhatToKeep(
     chat,
     files.filter(({ presumed }) => presumed),
   );
   if (!keep) return false;
-  const { output: report, error } = await link.write((session) => undo(session, { ...options, keep }));
+  const { output: report, error } = await connection.write((session) => undo(session, { ...options, keep }));
   if (error) throw new PerdureError(error.code, `Nothing more was undone. ${error.message}`);
   if (!report) return false;
   screen.print(listing(describeUndo(report, describeInput).join("\n")));
@@ -108,6 +109,6 @@ async function takeBack(chat: Chat, options: UndoOptions): Promise<boolean> {
     { label: "Yes", value: true },
   ];
   if (await screen.ask(menu({ title: "Run their compensations?" }, choices)))
-    await takeBack(chat, { action: "compensate" });
+    await runUndo(chat, { action: "compensate" });
   return true;
 }

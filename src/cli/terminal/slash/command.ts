@@ -10,12 +10,12 @@ export interface SlashCommand {
   /** What may follow the name, as the help shows it. */
   operands?: string;
   description: string;
-  run(chat: Chat, words: string): unknown;
+  run(chat: Chat, args: string): unknown;
 }
 
 /** Runs one of the program's own commands, in the session's workspace and on its store, and shows what that prints. */
-export async function showOutput({ place, workspace, screen }: Chat, ...args: string[]): Promise<void> {
-  const options = { cwd: workspace, env: { ...process.env, PERDURE_STORE: place.store }, maxBuffer: 16 << 20 };
+export async function showOutput({ app, workspace, screen }: Chat, ...args: string[]): Promise<void> {
+  const options = { cwd: workspace, env: { ...process.env, PERDURE_STORE: app.store }, maxBuffer: 16 << 20 };
   const { failed, output, advice } = await new Promise<{ failed: boolean; output: string; advice: string }>((resolve) =>
     execFile(process.execPath, [MAIN, ...args], options, (error, output, advice) =>
       resolve({ failed: error !== null, output, advice: advice.trim() }),
@@ -26,11 +26,11 @@ export async function showOutput({ place, workspace, screen }: Chat, ...args: st
   if (advice) screen.print(warning(advice));
 }
 
-export const split = (words: string) => words.split(/\s+/).filter(Boolean);
+export const splitArgs = (args: string) => args.split(/\s+/).filter(Boolean);
 
 /** The session, once it exists. */
-export function started({ link }: Chat) {
-  if (link.status) return link.session;
+export function requireSession({ connection }: Chat) {
+  if (connection.status) return connection.session;
   throw new PerdureError("no-session", "Nothing has happened in this session yet. Send a message first.");
 }
 

@@ -1,8 +1,8 @@
 import { PerdureError } from "../../../core/errors.ts";
 import { excerpt } from "../../output.ts";
 import type { Chat } from "../chat.ts";
-import { glossary, note, warning } from "../view/blocks.ts";
-import { AGENT_COMMANDS, ownCommands } from "./agent.ts";
+import { definitionList, note, warning } from "../view/blocks.ts";
+import { AGENT_COMMANDS, customSlashCommands } from "./agent.ts";
 import { CHANGE_COMMANDS } from "./changes.ts";
 import type { SlashCommand } from "./command.ts";
 import { MODE_COMMANDS } from "./modes.ts";
@@ -30,11 +30,11 @@ const help: SlashCommand = {
   async run(chat) {
     const { screen } = chat;
     screen.print(
-      glossary(
+      definitionList(
         (await commandsOf(chat)).map(({ name, operands = "", description }) => [`/${name} ${operands}`, description]),
       ),
     );
-    screen.print(glossary(KEYS));
+    screen.print(definitionList(KEYS));
   },
 };
 
@@ -42,17 +42,17 @@ const COMMANDS: SlashCommand[] = [help, ...AGENT_COMMANDS, ...MODE_COMMANDS, ...
 
 /** The built-in commands, and each custom one whose name is free. */
 export async function commandsOf(chat: Chat): Promise<SlashCommand[]> {
-  const own = await ownCommands(chat);
+  const own = await customSlashCommands(chat);
   return [...COMMANDS, ...own.filter((command) => !COMMANDS.some(({ name }) => name === command.name))];
 }
 
-export async function runCommand(chat: Chat, name: string, words: string): Promise<void> {
+export async function runCommand(chat: Chat, name: string, args: string): Promise<void> {
   const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^(exit|detach)$/, "quit");
-  const own = (await ownCommands(chat)).find(named);
+  const own = (await customSlashCommands(chat)).find(named);
   const command = COMMANDS.find(named) ?? own;
   if (!command) throw new PerdureError("invalid-command", `There is no command /${excerpt(name)}. To list them: /help`);
-  chat.screen.print(note(`/${command.name} ${excerpt(words)}`));
+  chat.screen.print(note(`/${command.name} ${excerpt(args)}`));
   if (own && own !== command)
     chat.screen.print(warning(`Your /${name} has a built-in command's name. To use it, rename its file.`));
-  await command.run(chat, words);
+  await command.run(chat, args);
 }

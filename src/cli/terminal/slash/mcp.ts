@@ -5,17 +5,17 @@ import { commandLine } from "../../command-line.ts";
 import { configNamed, describeServers, openBrowser } from "../../mcp-servers.ts";
 import type { Chat } from "../chat.ts";
 import { listing, note } from "../view/blocks.ts";
-import { type SlashCommand, split } from "./command.ts";
+import { type SlashCommand, splitArgs } from "./command.ts";
 
 export const MCP_COMMAND: SlashCommand = {
   name: "mcp",
   operands: "[login|prompt …]",
   description: "List the MCP servers, log in to one, or send one's prompt",
-  run(chat, words) {
-    const [action = "list", server, prompt] = split(words);
+  run(chat, args) {
+    const [action = "list", server, prompt] = splitArgs(args);
     if (action === "list") return list(chat);
     if (action === "login" && server) return login(chat, server);
-    if (action === "prompt" && server && prompt) return sendPrompt(chat, server, prompt, words);
+    if (action === "prompt" && server && prompt) return sendPrompt(chat, server, prompt, args);
     const forms = '/mcp, /mcp login <server>, or /mcp prompt <server> <prompt> name="value"';
     throw new PerdureError("invalid-usage", `Use ${forms}.`);
   },
@@ -25,7 +25,7 @@ const settingsOf = ({ workspace }: Chat) => loadSettings({ workspace }).settings
 
 /** Asks the session's own connections. Its next turn has whatever they offer now. */
 async function list(chat: Chat): Promise<void> {
-  const servers = await chat.place.host.mcpServers(chat.link.session.name, chat.workspace);
+  const servers = await chat.app.host.mcpServers(chat.connection.session.name, chat.workspace);
   const none = `No MCP servers. To add one, run: ${commandLine(["mcp", "add"], ["--help"])}`;
   chat.screen.print(servers ? listing(describeServers(servers).join("\n")) : note(none));
 }
@@ -42,11 +42,11 @@ async function login(chat: Chat, server: string): Promise<void> {
   await list(chat);
 }
 
-async function sendPrompt(chat: Chat, server: string, prompt: string, words: string): Promise<void> {
+async function sendPrompt(chat: Chat, server: string, prompt: string, args: string): Promise<void> {
   const settings = settingsOf(chat);
   configNamed(server, configsOf(settings, chat.workspace));
-  const pairs = [...words.matchAll(/([^\s=]+)=(?:"([^"]*)"|(\S*))/g)];
+  const pairs = [...args.matchAll(/([^\s=]+)=(?:"([^"]*)"|(\S*))/g)];
   const inputs = Object.fromEntries(pairs.map(([, name, quoted, bare]) => [name, quoted ?? bare]));
-  const text = await chat.place.host.mcpPrompt(chat.link.session.name, chat.workspace, server, prompt, inputs);
-  if (text) await chat.link.send(text);
+  const text = await chat.app.host.mcpPrompt(chat.connection.session.name, chat.workspace, server, prompt, inputs);
+  if (text) await chat.connection.send(text);
 }

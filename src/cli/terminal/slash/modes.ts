@@ -11,7 +11,7 @@ import { menu } from "../view/dialog.ts";
 import { refuseWhileRunning, type SlashCommand } from "./command.ts";
 
 export const MODE_COMMANDS: SlashCommand[] = [
-  choice("effort", "how hard the model reasons", {
+  choice("effort", "the reasoning effort", {
     none: "",
     minimal: "",
     low: "",
@@ -20,7 +20,7 @@ export const MODE_COMMANDS: SlashCommand[] = [
     xhigh: "",
     max: "",
   }),
-  choice("sandbox", "what commands may touch", {
+  choice("sandbox", "what commands may access", {
     "read-only": "nothing can be changed",
     "workspace-write": "only the workspace can be changed",
     off: "commands run with all of your rights",
@@ -35,9 +35,9 @@ export const MODE_COMMANDS: SlashCommand[] = [
   {
     name: "accept-edits",
     description: "Let edits in the workspace run unasked, or stop that",
-    async run({ link, screen }) {
-      await link.acceptEdits(!link.acceptsEdits);
-      const now = link.acceptsEdits ? "run unasked, for this session" : "follow your rules again";
+    async run({ connection, screen }) {
+      await connection.acceptEdits(!connection.acceptsEdits);
+      const now = connection.acceptsEdits ? "run unasked, for this session" : "follow your rules again";
       screen.print(note(`Edits in the workspace ${now}.`));
     },
   },
@@ -50,7 +50,7 @@ function choice<Flag extends "effort" | "sandbox" | "ask">(
   hints: Record<NonNullable<Launch[Flag]>, string>,
 ): SlashCommand {
   async function run(chat: Chat, word: string) {
-    refuseWhileRunning(chat.link.inTurn);
+    refuseWhileRunning(chat.connection.inTurn);
     if (flag === "sandbox") needSandbox(chat);
     const choices = Object.entries<string>(hints).map(([value, hint]) => ({
       label: value === chat.opened?.[flag] ? `${value} (now)` : value,
@@ -69,7 +69,7 @@ function choice<Flag extends "effort" | "sandbox" | "ask">(
 }
 
 async function addFolder(chat: Chat, given: string): Promise<void> {
-  refuseWhileRunning(chat.link.inTurn);
+  refuseWhileRunning(chat.connection.inTurn);
   needSandbox(chat);
   if (!given) throw new PerdureError("invalid-usage", "Name the folder, as in: /add-dir ../library");
   const typed = given.replace(/^(["'])(.*)\1$/, "$2").replaceAll("\\ ", " ");

@@ -1,19 +1,19 @@
-// What the transcript is made of, apart from calls. Each block takes raw text, and makes it safe.
+// The blocks of the transcript, apart from calls. Each takes raw text, and escapes it.
 
-import { counted } from "../../format.ts";
+import { pluralise } from "../../format.ts";
 import { excerpt } from "../../output.ts";
-import { type Block, breakAt, clip, diffStyle, folded, hang, paragraph, safe } from "./layout.ts";
+import { type Block, breakAt, clip, diffStyle, folded, hangingIndent, paragraph, safe } from "./layout.ts";
 import { markdown } from "./markdown.ts";
 import { bold, cyan, dim, italic, plain, red, type Style, yellow } from "./theme.ts";
 
 const MESSAGE_LINES = 20;
 
-export const said =
+export const userMessage =
   (text: string): Block =>
   ({ width, unfolded }) => {
     const lines = text.split("\n");
     const shown = unfolded ? text : lines.slice(0, MESSAGE_LINES).join("\n").slice(0, 4000);
-    const more = shown === text ? [] : [dim(clip(`  … ${counted(lines.length, "line")} in all (ctrl+o)`, width))];
+    const more = shown === text ? [] : [dim(clip(`  … ${pluralise(lines.length, "line")} in all (ctrl+o)`, width))];
     return ["", ...paragraph(safe(shown), width, cyan("❯ "), bold), ...more];
   };
 
@@ -23,10 +23,10 @@ export const reply =
   ({ width }) => {
     if (!text.trim()) return [];
     view.setText(safe(text.trim()));
-    return ["", ...hang("• ", view.render(width - 2)).map((line) => line.trimEnd())];
+    return ["", ...hangingIndent("• ", view.render(width - 2)).map((line) => line.trimEnd())];
   };
 
-export const thought =
+export const reasoning =
   (text: string): Block =>
   ({ width, unfolded }) => {
     if (!text.trim()) return [];
@@ -34,29 +34,32 @@ export const thought =
     return ["", dim(`${clip(`∴ ${excerpt(text, 200)}`, width - 9)} (ctrl+o)`)];
   };
 
-const remark =
+const noticeBlock =
   (mark: string, style: Style) =>
   (text: string): Block =>
   ({ width }) => ["", ...paragraph(safe(text), width, style(mark), style)];
 
-export const note = remark("  ", dim);
-export const warning = remark("! ", yellow);
-export const fault = remark("✗ ", red);
+export const note = noticeBlock("  ", dim);
+export const warning = noticeBlock("! ", yellow);
+export const errorBlock = noticeBlock("✗ ", red);
 
 /** Text whose columns matter, such as a table. */
 export const listing =
   (text: string, style: (line: string) => Style = () => plain): Block =>
   ({ width }) => {
     const lines = safe(text).trimEnd().split("\n");
-    return ["", ...lines.flatMap((line) => hang("  ", breakAt(line, width - 2).map(style(line))))];
+    return ["", ...lines.flatMap((line) => hangingIndent("  ", breakAt(line, width - 2).map(style(line))))];
   };
 
 export const patch =
   (text: string): Block =>
-  ({ width }) => ["", ...hang("  ", folded(text, { width: width - 2, unfolded: true }, { keep: 0, style: diffStyle }))];
+  ({ width }) => [
+    "",
+    ...hangingIndent("  ", folded(text, { width: width - 2, unfolded: true }, { keep: 0, style: diffStyle })),
+  ];
 
 /** Names beside their meanings, or above them where the screen is narrow. */
-export const glossary =
+export const definitionList =
   (rows: (readonly [string, string])[]): Block =>
   ({ width }) => {
     const column = Math.max(...rows.map(([name]) => name.length)) + 2;

@@ -2,15 +2,15 @@ import type { Todo } from "../../../coding/knowledge/todos.ts";
 import { textOf } from "../../../core/content.ts";
 import { describeAnswer } from "../../../transcript/asking.ts";
 import { type CallItem, detailOf, exitCodeOf } from "../../../transcript/items.ts";
-import { counted, describeInput } from "../../format.ts";
+import { describeInput, pluralise } from "../../format.ts";
 import { excerpt } from "../../output.ts";
-import { type Block, clip, diffStyle, folded, hang, type Page, paragraph, safe } from "./layout.ts";
+import { type Block, clip, diffStyle, folded, hangingIndent, type Page, paragraph, safe } from "./layout.ts";
 import { bold, cyan, dim, green, red, struck, yellow } from "./theme.ts";
 
 const OUTPUT_LINES = 5;
 const DIFF_LINES = 30;
-/** Tools whose results are for the model, and of which a count tells a person enough. */
-const LOOKS = ["read", "grep", "glob", "skill", "web_fetch"];
+/** Tools whose results are for the model, and of which a count tells the user enough. */
+const READ_TOOLS = ["read", "grep", "glob", "skill", "web_fetch"];
 const ENDINGS = {
   denied: "Not allowed",
   cancelled: "Cancelled",
@@ -28,20 +28,24 @@ export const callBlock =
       ...parts.flatMap((part) => subagentLines(part, call.endedAt !== undefined, inner)),
       ...(call.endedAt === undefined ? outputLines(all, inner) : resultLines(call, inner)),
     ];
-    return ["", ...titleLines(call, page), ...hang(dim("  └ "), body)];
+    return ["", ...titleLines(call, page), ...hangingIndent(dim("  └ "), body)];
   };
 
 /** A command that the user ran in their own shell. */
-export const ranBlock =
+export const shellBlock =
   (command: string, output: string, code: number | string): Block =>
   (page) => {
     const inner = { ...page, width: page.width - 4 };
     const lines = output ? folded(output, inner, { keep: DIFF_LINES, from: "end" }) : [dim("No output")];
     const title = paragraph(bold(`! ${safe(command)}`), page.width, `${code === 0 ? green("✓") : red("✗")} `);
-    return ["", ...title, ...hang(dim("  └ "), [...lines, ...(code === 0 ? [] : [red(`Ended with ${code}`)])])];
+    return [
+      "",
+      ...title,
+      ...hangingIndent(dim("  └ "), [...lines, ...(code === 0 ? [] : [red(`Ended with ${code}`)])]),
+    ];
   };
 
-/** What a person or a check made of it. */
+/** The user's answers about the call, and what recovery found. */
 function remarksOf({ asks, recovery, status }: CallItem): string[] {
   const checked =
     recovery === "checking" && status === "ok"
@@ -70,7 +74,7 @@ function subagentLines({ child }: CallItem, ended: boolean, { width, unfolded }:
   if (!child || (ended && calls.length === 0)) return [];
   const shown = unfolded ? calls : ended ? [] : calls.slice(-3);
   const titles = shown.map(({ tool, input }) => `  ${excerpt(tool)} ${describeInput(input)}`);
-  return [`subagent ${excerpt(child.session)}: ${counted(calls.length, "call")}`, ...titles].map((line) =>
+  return [`subagent ${excerpt(child.session)}: ${pluralise(calls.length, "call")}`, ...titles].map((line) =>
     dim(clip(line, width)),
   );
 }
@@ -99,7 +103,7 @@ function resultLines(call: CallItem, page: Page): string[] {
     return folded(diff.replace(/^--- .*\n\+\+\+ .*\n/, ""), page, { keep: DIFF_LINES, style: diffStyle });
   }
   if (!text) return [dim(content.some(({ type }) => type === "image") ? "An image" : "No output")];
-  if (LOOKS.includes(name) && !page.unfolded) return [dim(counted(text.split("\n").length, "line"))];
+  if (READ_TOOLS.includes(name) && !page.unfolded) return [dim(pluralise(text.split("\n").length, "line"))];
   if (name !== "bash") return folded(text, page, { keep: OUTPUT_LINES });
   return folded(page.unfolded ? text : latest(text), page, { keep: OUTPUT_LINES, from: "end" });
 }

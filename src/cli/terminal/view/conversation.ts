@@ -2,18 +2,18 @@ import { textOf } from "../../../core/content.ts";
 import type { Delta, Event } from "../../../core/events.ts";
 import type { CallItem, Item, MessageItem, Update } from "../../../transcript/items.ts";
 import { Transcript } from "../../../transcript/transcript.ts";
-import { counted } from "../../format.ts";
+import { pluralise } from "../../format.ts";
 import { excerpt } from "../../output.ts";
-import { fault, note, reply, said, thought, warning } from "./blocks.ts";
+import { errorBlock, note, reasoning, reply, userMessage, warning } from "./blocks.ts";
 import { callBlock } from "./call.ts";
 import { type Block, clip } from "./layout.ts";
 import { markdown } from "./markdown.ts";
 import { bold, dim } from "./theme.ts";
 
 const LIVE_CALLS = 6;
-const NOTICES = { info: note, warning, error: fault };
-/** These are the runtime's own business, or show in the call that they reach. */
-const UNSHOWN = ["cleared", "overflowed", "signal"];
+const NOTICES = { info: note, warning, error: errorBlock };
+/** These are internal to the runtime, or are shown in the call that they affect. */
+const HIDDEN_NOTICES = ["cleared", "overflowed", "signal"];
 
 /** Draws a session's items. Those that are final are printed, and the rest are `live`. */
 export class Conversation {
@@ -45,7 +45,8 @@ export class Conversation {
     if (state.request?.purpose === "compaction") return "Summarising";
     const own = [...calls.values()].filter(({ parent }) => !parent);
     if (own.some(({ background }) => !background)) return "Running";
-    if (own.length > 0 && !state.request) return `${counted(own.length, "task")} in the background. You can type on ·`;
+    if (own.length > 0 && !state.request)
+      return `${pluralise(own.length, "task")} in the background. You can keep typing ·`;
     const latest = streaming.findLast(({ text }) => text);
     return !latest ? "Working" : latest.kind === "reasoning" ? "Thinking" : "Writing";
   }
@@ -57,7 +58,7 @@ export class Conversation {
     const blocks = [...streaming, ...shown.slice(0, LIVE_CALLS)].flatMap((item) => this.#blocksOf(item));
     const unread = queued
       .filter(({ order }) => !order)
-      .map((item) => `  ↳ ${item.queued === "turn" ? "queued" : "steering"}: ${excerpt(wordsOf(item), 200)}`)
+      .map((item) => `  ↳ ${item.queued === "turn" ? "queued" : "steering"}: ${excerpt(messageText(item), 200)}`)
       .map((line) => dim(clip(line, page.width)));
     return [...[...blocks, ...rest].flatMap((block) => block(page)), ...(unread.length > 0 ? ["", ...unread] : [])];
   };
@@ -93,29 +94,29 @@ export class Conversation {
   #blocksOf(item: Item): Block[] {
     switch (item.kind) {
       case "message":
-        return item.order ? [] : [said(wordsOf(item))];
+        return item.order ? [] : [userMessage(messageText(item))];
       case "reasoning":
-        return [thought(item.text)];
+        return [reasoning(item.text)];
       case "reply": {
         const sources = item.sources?.map(({ url, title }) => (title ? `${title}: ${url}` : url)).join("\n");
         return [reply(item.text, this.#view), ...(sources ? [note(sources)] : [])];
       }
       case "input": {
-        const line = `${dim("○")} ${bold(excerpt(item.tool ?? ""))} ${dim(counted(item.text.length, "character"))}`;
+        const line = `${dim("○")} ${bold(excerpt(item.tool ?? ""))} ${dim(pluralise(item.text.length, "character"))}`;
         return [({ width }) => ["", clip(line, width)]];
       }
       case "call":
         return [callBlock(item, this.#parts.get(item))];
       case "notice":
         if (item.code === "interrupted") return [warning("Interrupted. Say what to do instead.")];
-        return UNSHOWN.includes(item.code) ? [] : [NOTICES[item.level](item.text)];
+        return HIDDEN_NOTICES.includes(item.code) ? [] : [NOTICES[item.level](item.text)];
       default:
         return [];
     }
   }
 }
 
-const wordsOf = ({ parts }: MessageItem) =>
+const messageText = ({ parts }: MessageItem) =>
   [
     textOf(parts),
     ...parts.flatMap((part) => ("data" in part ? [`[${(part.type === "file" && part.name) || part.type}]`] : [])),

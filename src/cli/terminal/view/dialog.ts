@@ -19,7 +19,7 @@ export interface Question {
   signal?: AbortSignal;
 }
 
-/** What stands in the editor's place until it is answered. */
+/** Replaces the editor until it is answered. */
 export interface Dialog<T> {
   question: Question;
   keys: string;
@@ -28,8 +28,8 @@ export interface Dialog<T> {
 }
 
 const VISIBLE = 8;
-/** Someone who types words at a menu has not seen it. Their keys, Enter included, choose nothing until they pause. */
-const STRAY_MS = 1500;
+/** Someone who types text at a menu has not seen it. Their keys, Enter included, choose nothing until they pause. */
+const STRAY_KEYS_MS = 1500;
 
 export function dialogLines({ question, keys, lines }: Dialog<unknown>, width: number, rows: number): string[] {
   const head = [
@@ -72,7 +72,7 @@ export function menu<T>(question: Question, choices: Choice<T>[]): Dialog<T> {
       const picked = choices.find(({ key }, index) =>
         name === "enter" ? index === selected : name !== undefined && [key, `${index + 1}`].includes(name),
       );
-      if (picked && Date.now() - strayAt > STRAY_MS) return answer(picked.value);
+      if (picked && Date.now() - strayAt > STRAY_KEYS_MS) return answer(picked.value);
       strayAt = stepOf(data) ? 0 : Date.now();
       selected = moved(selected, data, choices.length);
     },

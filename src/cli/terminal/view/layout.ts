@@ -1,6 +1,6 @@
 import { truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
 import { messageOf } from "../../../core/errors.ts";
-import { counted } from "../../format.ts";
+import { pluralise } from "../../format.ts";
 import { excerpt, printable } from "../../output.ts";
 import { cyan, dim, green, plain, red, type Style } from "./theme.ts";
 
@@ -27,7 +27,7 @@ export function fitted(block: Block, page: Page): string[] {
   }
 }
 
-/** Anyone's text, in a form that the terminal shows and never obeys. */
+/** Escapes untrusted text for the terminal. */
 export const safe = (text: string) => printable(text).replaceAll("\t", "    ");
 
 /** One line, cut to fit. */
@@ -36,14 +36,14 @@ export function clip(line: string, width: number): string {
 }
 
 /** Puts a mark before the first line, and as much space before the others. */
-export function hang(mark: string, lines: readonly string[]): string[] {
+export function hangingIndent(mark: string, lines: readonly string[]): string[] {
   const space = " ".repeat(visibleWidth(mark));
   return lines.map((line, index) => (index === 0 ? mark : space) + line);
 }
 
 /** Wraps safe text at its spaces, under a mark. */
 export function paragraph(text: string, width: number, mark = "", style: Style = plain): string[] {
-  return hang(mark, wrapTextWithAnsi(text, Math.max(2, width - visibleWidth(mark))).map(style));
+  return hangingIndent(mark, wrapTextWithAnsi(text, Math.max(2, width - visibleWidth(mark))).map(style));
 }
 
 /** Wraps a safe line at the edge, and so keeps every space. */
@@ -64,11 +64,11 @@ export function breakAt(line: string, width: number): string[] {
   return [...rows, row];
 }
 
-/** Spells out what takes no room or passes for a space, and counts the padding that could push words out of sight. */
-export function revealed(text: string): string {
-  const spelt = (character: string) => `\\u{${character.codePointAt(0)?.toString(16)}}`;
+/** Escapes invisible characters and false spaces, and collapses padding that could push text out of sight. */
+export function showInvisibles(text: string): string {
+  const escaped = (character: string) => `\\u{${character.codePointAt(0)?.toString(16)}}`;
   return safe(text.replaceAll("\r", "\\r"))
-    .replace(/[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]|[^\P{Zs} ]/gu, spelt)
+    .replace(/[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]|[^\P{Zs} ]/gu, escaped)
     .replace(/ {41,}/g, (spaces) => `⟨${spaces.length} spaces⟩`)
     .replace(/\n(?: *\n){3,}/g, (blank) => `\n⟨${blank.split("\n").length - 2} blank lines⟩\n`);
 }
@@ -82,13 +82,13 @@ interface Folding {
   style?(line: string): Style;
 }
 
-/** Lines of anyone's text: a few of them cut to fit, or when unfolded, all of them whole. */
+/** Lines of untrusted text: a few of them cut to fit, or when unfolded, all of them whole. */
 export function folded(text: string, page: Page, { keep, from = "start", style = () => dim }: Folding): string[] {
   const lines = text.trimEnd().split(/\r?\n/);
   if (page.unfolded) return lines.flatMap((line) => breakAt(safe(line), page.width).map(style(line)));
   const hidden = lines.length > keep + 1 ? lines.length - keep : 0;
   const kept = from === "end" ? lines.slice(hidden) : lines.slice(0, lines.length - hidden);
   const shown = kept.map((line) => style(line)(clip(safe(line.slice(0, page.width * 8)), page.width)));
-  const more = hidden ? [dim(clip(`… ${counted(hidden, "more line")} (ctrl+o)`, page.width))] : [];
+  const more = hidden ? [dim(clip(`… ${pluralise(hidden, "more line")} (ctrl+o)`, page.width))] : [];
   return from === "end" ? [...more, ...shown] : [...shown, ...more];
 }

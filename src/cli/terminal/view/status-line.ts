@@ -4,7 +4,7 @@ import { excerpt } from "../../output.ts";
 import { clip } from "./layout.ts";
 import { bold, dim, magenta, red, yellow } from "./theme.ts";
 
-export interface Facts {
+export interface StatusLineData {
   model?: string;
   sandbox?: string;
   effort?: string;
@@ -19,7 +19,7 @@ export interface Facts {
 const thousands = (tokens: number) => (tokens < 1000 ? `${tokens}` : `${Math.round(tokens / 1000)}k`);
 
 /** The facts under the editor. A narrow screen gets more lines, and loses none of them. */
-export function statusLines(facts: Facts, width: number) {
+export function statusLines(facts: StatusLineData, width: number) {
   const { model, sandbox, planning, contextTokens = 0, window, usage } = facts;
   const share = window && Number.isFinite(window) ? Math.round((100 * contextTokens) / window) : undefined;
   const guess = facts.windowIsGuess ? ` of a guessed ${thousands(window ?? 0)}` : "";
