@@ -1,13 +1,13 @@
 import { GOAL } from "../coding/goal/features.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Launch } from "../host/launch.ts";
-import { commandsFor } from "./advice.ts";
 import { type AttemptFlags, attemptsOf } from "./attempts.ts";
-import { announceLaunch } from "./carry-on.ts";
 import { daemonFor, isOwnTenant } from "./client.ts";
 import type { LaunchFlags } from "./flags.ts";
+import { commandsFor } from "./next-commands.ts";
 import { inform, print, printJson } from "./output.ts";
-import { isIdle, type Prompt } from "./typed.ts";
+import { isIdle, type Prompt } from "./prompt-expansion.ts";
+import { announceLaunch } from "./resume.ts";
 
 /** Hands a turn to the daemon, and returns once it is on disk. */
 export async function runInBackground(

@@ -4,9 +4,9 @@ import { codeOf, messageOf } from "../core/errors.ts";
 import type { HostClient } from "../daemon/api.ts";
 import { DaemonClient, UNAVAILABLE } from "../daemon/client.ts";
 import { DEFAULT_TENANT } from "../host/caller.ts";
-import { storeFlag } from "./advice.ts";
 import { commandLine } from "./command-line.ts";
 import type { StoreFlags } from "./flags.ts";
+import { storeFlag } from "./next-commands.ts";
 import { warn } from "./output.ts";
 import { storeLocation } from "./with-store.ts";
 

@@ -1,6 +1,6 @@
 import { editSettings } from "../settings/edit.ts";
 import { perdureHome } from "../settings/load.ts";
-import { settingsFileIn } from "../settings/places.ts";
+import { settingsFileIn } from "../settings/locations.ts";
 
 export const settingsFile = () => settingsFileIn(perdureHome());
 

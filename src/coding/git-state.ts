@@ -4,8 +4,8 @@ import { promisify } from "node:util";
 import type { Extension } from "../index.ts";
 import { repositoryOf } from "../sandbox/layout/git.ts";
 import { findProgram } from "../sandbox/layout/machine.ts";
+import type { CodingContext } from "./coding-context.ts";
 import { DEFAULT_TENANT } from "./records.ts";
-import type { CodingContext } from "./workbench.ts";
 
 const GIT = "git-state";
 /** Short, so that a huge tree does not delay the first request. */

@@ -2,8 +2,8 @@
 
 import type { Extension, SessionContext } from "../index.ts";
 import type { Ending } from "../sandbox/sandbox.ts";
-import type { SandboxHandle } from "./hands.ts";
-import type { CodingContext } from "./workbench.ts";
+import type { CodingContext } from "./coding-context.ts";
+import type { SandboxHandle } from "./sandbox-handle.ts";
 
 export interface Job {
   id: number;

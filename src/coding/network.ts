@@ -15,7 +15,7 @@ import {
   markAsked,
   rulePatterns,
   spendApprovals,
-} from "./hosts.ts";
+} from "./host-approvals.ts";
 import { loopbackPorts, servedPorts } from "./local-ports.ts";
 import { recordedSince } from "./records.ts";
 

@@ -9,9 +9,9 @@ import { literal } from "../policy/wildcard.ts";
 import { besideStore, HOME_SECRETS, inspect, systemSecrets } from "../sandbox/layout/machine.ts";
 import { isWithin, realPath } from "../sandbox/protocol/file-rules.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
+import type { CodingContext } from "./coding-context.ts";
 import { protectedPathsFor } from "./confinement.ts";
 import { DEFAULT_TENANT } from "./records.ts";
-import type { CodingContext } from "./workbench.ts";
 
 /** File names that usually hold secrets, wherever they are. */
 const SECRET_FILES = [

@@ -3,7 +3,7 @@ import { fileAsText, text, textOf } from "../core/content.ts";
 import type { Extension, Part } from "../index.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { storedKeys } from "../settings/keys.ts";
-import type { CodingContext } from "./workbench.ts";
+import type { CodingContext } from "./coding-context.ts";
 
 /** Matches the line in which `describeReceipt` names the file with the whole output. */
 const FULL_OUTPUT_PATH = /^\[\d+ bytes left out\. The whole output is in (\S+) \]$/m;

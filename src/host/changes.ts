@@ -118,8 +118,8 @@ export async function undoIn(
   const session = host.session(name);
   // It changes both the conversation and the files.
   requireScope(host.caller, "write");
-  await session.normaliseRequest("write");
-  await session.normaliseRequest("sandbox");
+  await session.checked("write");
+  await session.checked("sandbox");
   if (seen !== undefined && seen !== nameOfTurns(timelineOf(await eventsOf(session)))) {
     throw new PerdureError("session-busy", "The session has gone on since this was shown. Look at it again first.");
   }

@@ -1,6 +1,6 @@
 import { MovingWorkspaces, type WorkspaceOptions } from "../cluster/workspaces.ts";
+import { sandboxFoldersOf } from "../coding/coding-context.ts";
 import { hiddenIn } from "../coding/history/hidden.ts";
-import { sandboxFoldersOf } from "../coding/workbench.ts";
 import { perdureHome } from "../settings/load.ts";
 import { confinementIn } from "./confinement.ts";
 import { closeMcp } from "./mcp-servers.ts";

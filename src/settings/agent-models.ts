@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { readSettingsText } from "./file.ts";
-import type { NeedsTrust } from "./shape.ts";
+import type { NeedsTrust } from "./schema.ts";
 
 /** A provider's model, in YAML or TOML. A bare name, such as another agent's alias, chooses nothing here. */
 const MODEL = /^[ \t{"']*model["']?\s*[:=][\s"'>|-]*([^\s"'/]+\/[^\s"']+)/im;

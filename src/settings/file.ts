@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from "node:fs";
 import { type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { type Schema, SettingError } from "./shape.ts";
+import { type Schema, SettingError } from "./schema.ts";
 
 const MAX_BYTES = 1 << 20;
 

@@ -2,13 +2,13 @@ import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { agentModelsIn } from "./agent-models.ts";
-import { relocateSettings } from "./anchor.ts";
 import { parseSettingsText, printable, readSettingsText } from "./file.ts";
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
-import { projectFolders, settingsFileIn } from "./places.ts";
+import { projectFolders, settingsFileIn } from "./locations.ts";
+import { relocateSettings } from "./relocate.ts";
+import { keepSafe, type NeedsTrust } from "./schema.ts";
 import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
-import { keepSafe, type NeedsTrust } from "./shape.ts";
 import { combinedTrust, type FolderTrust, type Trust, trustFile, trustOf } from "./trust.ts";
 
 export interface LoadedSettings {

@@ -1,7 +1,7 @@
 import { dirname } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { parseSettingsText, readSettingsText } from "./file.ts";
-import { list, object, type ValueOf } from "./shape.ts";
+import { list, object, type ValueOf } from "./schema.ts";
 import { text } from "./values.ts";
 
 const MANIFEST = object({

@@ -4,7 +4,7 @@
 import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
-import { atomic, list, object, oneOf, record, refined, type Schema, safe, type ValueOf, variant } from "./shape.ts";
+import { atomic, list, object, oneOf, record, refined, type Schema, safe, type ValueOf, variant } from "./schema.ts";
 import {
   amount,
   anyText,

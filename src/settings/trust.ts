@@ -5,7 +5,7 @@ import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { readSettingsText } from "./file.ts";
-import type { NeedsTrust } from "./shape.ts";
+import type { NeedsTrust } from "./schema.ts";
 
 /** The trust state of one folder's settings. `changed` means that they were edited after being trusted. */
 export interface FolderTrust {

@@ -5,7 +5,7 @@ import { resolve } from "node:path";
 import { milliseconds } from "../core/duration.ts";
 import { readHostPattern } from "../policy/host.ts";
 import { parseRule } from "../policy/permission.ts";
-import { scalar } from "./shape.ts";
+import { scalar } from "./schema.ts";
 
 /** Text that is not blank, and that `parse` accepts. */
 const textOf = <T>(what: string, parse: (text: string, folder: string) => T | undefined) =>

@@ -1,7 +1,7 @@
 import { readdirSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { removeStore } from "./free.ts";
+import { removeStore } from "./garbage-collection.ts";
 import { ledgerPath, ownersIn } from "./ledger.ts";
 import { statOf } from "./paths.ts";
 import type { SnapshotStore } from "./store.ts";

@@ -5,8 +5,8 @@ import { parseHostPattern } from "../../src/sandbox/egress/hosts.ts";
 import { editSettings } from "../../src/settings/edit.ts";
 import { parseSettingsText } from "../../src/settings/file.ts";
 import { readManifest } from "../../src/settings/manifest.ts";
+import { keepSafe, type Schema } from "../../src/settings/schema.ts";
 import { MCP_FILE, SETTINGS } from "../../src/settings/settings.ts";
-import { keepSafe, type Schema } from "../../src/settings/shape.ts";
 import { test } from "../support/world.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);

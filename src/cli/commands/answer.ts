@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndResume, resumingCommand } from "../carry-on.ts";
 import { jsonValue, type LaunchFlags } from "../flags.ts";
+import { answerAndResume, resumingCommand } from "../resume.ts";
 
 export default (command: Command) =>
   resumingCommand(command, "Answer a question")

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { answerAndResume, resumingCommand } from "../carry-on.ts";
 import { jsonValue, type LaunchFlags } from "../flags.ts";
+import { answerAndResume, resumingCommand } from "../resume.ts";
 
 export default (command: Command) =>
   resumingCommand(command, "Approve a tool call, and resume the session")

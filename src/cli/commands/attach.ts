@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { commandsFor } from "../advice.ts";
-import { resumingCommand } from "../carry-on.ts";
 import type { LaunchFlags } from "../flags.ts";
+import { commandsFor } from "../next-commands.ts";
+import { resumingCommand } from "../resume.ts";
 import { openTerminal } from "./chat.ts";
 
 export default (command: Command) =>

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { resumeSession, resumingCommand } from "../carry-on.ts";
 import type { Work } from "../drive.ts";
 import type { LaunchFlags } from "../flags.ts";
+import { resumeSession, resumingCommand } from "../resume.ts";
 
 export default (command: Command) =>
   resumingCommand(command, "Summarise the older conversation to free up context").action(

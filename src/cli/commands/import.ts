@@ -1,8 +1,8 @@
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { commandsFor } from "../advice.ts";
 import { existing, type StoreFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
+import { commandsFor } from "../next-commands.ts";
 import { inform, printJson } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { commandsFor } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
+import { commandsFor } from "../next-commands.ts";
 import { inform, printJson } from "../output.ts";
 import { sessionCommand, withSession } from "../sessions.ts";
 

@@ -1,11 +1,11 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { resolveLocations } from "../../coding/knowledge/places.ts";
+import { resolveLocations } from "../../coding/knowledge/locations.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { configsOf } from "../../host/mcp-servers.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
 import { loadSettings, perdureHome } from "../../settings/load.ts";
-import { missingServers } from "../../settings/other-servers.ts";
+import { missingServers } from "../../settings/mcp-import.ts";
 import { commandLine } from "../command-line.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { configNamed, describeServers, openBrowser } from "../mcp-servers.ts";

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { PerdureError } from "../../core/errors.ts";
-import { answerAndResume, resumingCommand } from "../carry-on.ts";
 import type { LaunchFlags } from "../flags.ts";
+import { answerAndResume, resumingCommand } from "../resume.ts";
 
 const OUTCOMES = ["done", "retry", "failed"] as const;
 

@@ -3,8 +3,8 @@ import { contentOf, type RestoredFile, restoreFiles, versionsOf } from "../../co
 import { PerdureError } from "../../core/errors.ts";
 import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
 import { perdureHome } from "../../settings/load.ts";
-import { commandsFor } from "../advice.ts";
 import type { StoreFlags } from "../flags.ts";
+import { commandsFor } from "../next-commands.ts";
 import { inform, print, printable, printJson } from "../output.ts";
 import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
 

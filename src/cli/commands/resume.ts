@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { resumeSession } from "../carry-on.ts";
 import { resume } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags } from "../flags.ts";
+import { resumeSession } from "../resume.ts";
 import { sessionCommand } from "../sessions.ts";
 
 export default (command: Command) =>

@@ -1,14 +1,14 @@
 import { type Command, Option } from "commander";
 import type { Launch } from "../../host/launch.ts";
 import { type AttemptFlags, attemptsOf, withAttemptFlags } from "../attempts.ts";
-import { launchSession } from "../carry-on.ts";
 import { drive, inThisProcess, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
 import { jsonOrText, pipedText, readImages, readPrompt } from "../prompt.ts";
+import { expandPrompt, isIdle, type Prompt } from "../prompt-expansion.ts";
+import { launchSession } from "../resume.ts";
 import { newSessionName } from "../session-name.ts";
 import { latestSession, withHost } from "../sessions.ts";
-import { expandPrompt, isIdle, type Prompt } from "../typed.ts";
 
 interface Flags extends LaunchFlags, AttemptFlags {
   session?: string;

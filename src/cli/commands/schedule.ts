@@ -3,15 +3,15 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { HostClient } from "../../daemon/api.ts";
 import { checkTiming, keepsSchedule, schedulesIdle } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
-import { commandsFor, storeFlag } from "../advice.ts";
-import { announceLaunch } from "../carry-on.ts";
 import { daemonFor, isOwnTenant, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
 import { count, type LaunchFlags, type StoreFlags, withLaunchFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
 import { describeDuration } from "../format.ts";
+import { commandsFor, storeFlag } from "../next-commands.ts";
 import { excerpt, inform, print, printJson, table, warn } from "../output.ts";
 import { readPrompt } from "../prompt.ts";
+import { announceLaunch } from "../resume.ts";
 import { withHost, withRuntime } from "../sessions.ts";
 import { exitCodeForSignal, stopSignal } from "../signals.ts";
 

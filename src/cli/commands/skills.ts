@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { resolveLocations } from "../../coding/knowledge/places.ts";
+import { resolveLocations } from "../../coding/knowledge/locations.ts";
 import { findSkills, ownSkillDirectories } from "../../coding/knowledge/skill-files.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { excerpt, print, printable, printJson, table, warn } from "../output.ts";

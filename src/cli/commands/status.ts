@@ -3,10 +3,10 @@ import { FORECAST_NAMESPACES, type Forecast, forecast } from "../../coding/forec
 import type { Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { Session } from "../../index.ts";
-import { commandsFor, describeWaiting } from "../advice.ts";
 import { stackLines } from "../event-line.ts";
 import type { StoreFlags } from "../flags.ts";
 import { describeCost, describeDuration, describeState, describeUsage, formatNumber } from "../format.ts";
+import { commandsFor, describeWaiting } from "../next-commands.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
 import { eventsOf, sessionCommand, withHost } from "../sessions.ts";
 

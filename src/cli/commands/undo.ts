@@ -5,12 +5,12 @@ import { describeKeptFile, describePlanned, describeUndo, PRESUMED_HEADING } fro
 import { PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
 import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
-import { commandsFor } from "../advice.ts";
-import { resumeSession, resumingCommand } from "../carry-on.ts";
 import type { DrivenSession } from "../drive.ts";
 import type { LaunchFlags } from "../flags.ts";
 import { describeInput } from "../format.ts";
+import { commandsFor } from "../next-commands.ts";
 import { inform, print, printable, printJson } from "../output.ts";
+import { resumeSession, resumingCommand } from "../resume.ts";
 import { withSession } from "../sessions.ts";
 
 interface Flags extends LaunchFlags {

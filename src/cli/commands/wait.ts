@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { announceLaunch } from "../carry-on.ts";
 import { type Client, withClient } from "../client.ts";
 import { drive } from "../drive.ts";
 import type { StoreFlags } from "../flags.ts";
 import { followSession } from "../follow.ts";
+import { announceLaunch } from "../resume.ts";
 import { lastSeqOf, sessionCommand, withHost } from "../sessions.ts";
 
 export default (command: Command) =>

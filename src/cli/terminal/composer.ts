@@ -7,7 +7,7 @@ import { Editor } from "@earendil-works/pi-tui";
 import type { ImagePart } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { excerpt, printable } from "../output.ts";
-import { isFile } from "../typed.ts";
+import { isFile } from "../prompt-expansion.ts";
 import { pastedImage } from "./clipboard.ts";
 import { addHistory, readHistory } from "./history.ts";
 import type { Screen } from "./screen.ts";

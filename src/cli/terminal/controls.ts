@@ -1,5 +1,5 @@
 import { parseKey } from "@earendil-works/pi-tui";
-import { headline } from "../advice.ts";
+import { headline } from "../next-commands.ts";
 import type { Chat } from "./chat.ts";
 import { withTabs } from "./composer.ts";
 import { QUESTIONS } from "./questions.ts";

@@ -9,9 +9,9 @@ import { latestSession } from "../sessions.ts";
 import { storeLocation } from "../with-store.ts";
 import { Chat, type TerminalApp } from "./chat.ts";
 import { Controls } from "./controls.ts";
-import { detach, watchForQuit } from "./leaving.ts";
-import { askForTrust, offerUnfinished, openWithModel } from "./opening.ts";
+import { detach, watchForQuit } from "./quit.ts";
 import { Screen } from "./screen.ts";
+import { askForTrust, offerUnfinished, openWithModel } from "./startup.ts";
 import { warning } from "./view/blocks.ts";
 
 export interface ChatFlags extends LaunchFlags {

@@ -1,7 +1,7 @@
 import { Console } from "node:console";
 import { Writable } from "node:stream";
 import { matchesKey, ProcessTerminal, setCapabilities, TuiMainScreen } from "@earendil-works/pi-tui";
-import { resetTerminalOnKill } from "./guardian.ts";
+import { resetTerminalOnKill } from "./reset-on-kill.ts";
 import { note } from "./view/blocks.ts";
 import { type Dialog, dialogLines } from "./view/dialog.ts";
 import { type Block, fitted, type Page } from "./view/layout.ts";

@@ -4,7 +4,7 @@ import { messageOf } from "../../core/errors.ts";
 import { agent, type Model, PerdureError, type Tool, type ToolContext, workflow } from "../../index.ts";
 import { Memory, SCOPES } from "../knowledge/memory.ts";
 import type { MemoryChange, MemoryScope } from "../knowledge/memory-folder.ts";
-import { applyMemoryAction } from "../knowledge/remembering.ts";
+import { applyMemoryAction } from "../knowledge/memory-tool.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 import instructions from "./dreamer.md";
 import { cursorKey, type Group, gather } from "./gather.ts";

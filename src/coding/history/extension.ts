@@ -30,7 +30,7 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
     if (tool.name !== "bash") return !SELF_RECORDING_TOOLS.has(tool.name);
     const { command, outside } = Object(input);
     if (!outside && (mode === "read-only" || readOnlyReason(ctx))) return false;
-    return !(await import("./reading-commands.ts")).isReadOnlyCommand(String(command));
+    return !(await import("./read-only-commands.ts")).isReadOnlyCommand(String(command));
   }
 
   return {

@@ -2,7 +2,7 @@
 
 import { PerdureError } from "../../index.ts";
 import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "../../workspace/changes.ts";
-import { objectIdsIn } from "../../workspace/free.ts";
+import { objectIdsIn } from "../../workspace/garbage-collection.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { rawPath, readablePath } from "../../workspace/paths.ts";
 import { type ApplyOptions, applyMoves } from "../../workspace/restore.ts";

@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { splitFrontMatter } from "./front-matter.ts";
 import { markdownIn, readGuarded } from "./guarded-read.ts";
-import { foldersFor, type KnowledgeLocations } from "./places.ts";
+import { foldersFor, type KnowledgeLocations } from "./locations.ts";
 import { findSkills, type Skill } from "./skill-files.ts";
 
 export interface CustomCommand {

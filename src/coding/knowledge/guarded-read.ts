@@ -3,7 +3,7 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import type { KnowledgeLocations } from "./places.ts";
+import type { KnowledgeLocations } from "./locations.ts";
 
 const MAX_BYTES = 1 << 20;
 const MAX_WALKED = 500;

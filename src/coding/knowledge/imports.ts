@@ -6,7 +6,7 @@ import { messageOf } from "../../core/errors.ts";
 import { HOME_SECRETS } from "../../sandbox/layout/machine.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { MARKDOWN_NAME, readGuarded } from "./guarded-read.ts";
-import { type KnowledgeLocations, realPath } from "./places.ts";
+import { type KnowledgeLocations, realPath } from "./locations.ts";
 
 const MAX_DEPTH = 5;
 const MAX_FILES = 100;

@@ -1,7 +1,7 @@
 import type { Extension, SessionContext, Tool } from "../../index.ts";
 import { instructions } from "./instructions.ts";
-import { type KnowledgeOptions, locationsFor, resolveLocations } from "./places.ts";
-import { memoryNotes, memoryTool } from "./remembering.ts";
+import { type KnowledgeOptions, locationsFor, resolveLocations } from "./locations.ts";
+import { memoryNotes, memoryTool } from "./memory-tool.ts";
 import { skillFolders } from "./skill-files.ts";
 import { skillList, skillTool } from "./skills.ts";
 import { todoReminder, todoTool } from "./todos.ts";

@@ -6,8 +6,8 @@ import type { Note } from "../../tools/extension.ts";
 import { splitFrontMatter } from "./front-matter.ts";
 import { findFiles, markdownIn, readGuarded } from "./guarded-read.ts";
 import { type InstructionFile, importsOf } from "./imports.ts";
-import { foldersDown, type KnowledgeLocations, locationsFor, realPath } from "./places.ts";
-import { noticeOnceEver, noticeOncePerSession, withRetractions } from "./telling.ts";
+import { foldersDown, type KnowledgeLocations, locationsFor, realPath } from "./locations.ts";
+import { noticeOnceEver, noticeOncePerSession, withRetractions } from "./notices.ts";
 
 /** Only the first of these that exists in a folder is used. */
 const MAIN_FILES = ["AGENTS.override.md", "AGENTS.md", "CLAUDE.md"];

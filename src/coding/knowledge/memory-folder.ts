@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { PerdureError } from "../../index.ts";
 import { withFolderLock } from "../../workspace/folder-lock.ts";
 import { decode, namesIn } from "./guarded-read.ts";
-import { realPath } from "./places.ts";
+import { realPath } from "./locations.ts";
 
 /** What the user's sessions share, or what one project's do. */
 export type MemoryScope = "user" | "project";

@@ -3,8 +3,8 @@ import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { PerdureError } from "../../index.ts";
 import { DEFAULT_TENANT } from "../records.ts";
+import { resolveLocations } from "./locations.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
-import { resolveLocations } from "./places.ts";
 import { ProjectFolder } from "./project-folder.ts";
 
 export interface MemoryOptions {

@@ -4,7 +4,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { realPath } from "./places.ts";
+import { realPath } from "./locations.ts";
 
 const ID_FILE = "perdure-id";
 const MAX_BYTES = 4096;

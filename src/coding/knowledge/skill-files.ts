@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { foldersFor, type KnowledgeLocations, realPath } from "./places.ts";
+import { foldersFor, type KnowledgeLocations, realPath } from "./locations.ts";
 
 export interface Skill {
   name: string;

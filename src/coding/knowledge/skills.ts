@@ -3,9 +3,9 @@ import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { namesIn } from "./guarded-read.ts";
-import { type KnowledgeLocations, locationsFor, realPath } from "./places.ts";
+import { type KnowledgeLocations, locationsFor, realPath } from "./locations.ts";
+import { noticeOncePerSession, withRetractions } from "./notices.ts";
 import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
-import { noticeOncePerSession, withRetractions } from "./telling.ts";
 
 const MAX_LISTED_FILES = 50;
 const HEADING = "Skills. When a task fits one, load it with the skill tool before you begin.";

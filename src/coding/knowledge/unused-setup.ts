@@ -4,8 +4,8 @@ import { join } from "node:path";
 import type { Extension } from "../../index.ts";
 import { findCommands } from "./commands.ts";
 import { findFiles } from "./guarded-read.ts";
-import { foldersDown, type KnowledgeLocations, locationsFor } from "./places.ts";
-import { noticeOnceEver } from "./telling.ts";
+import { foldersDown, type KnowledgeLocations, locationsFor } from "./locations.ts";
+import { noticeOnceEver } from "./notices.ts";
 
 /** Tells the user of each part of a set-up that is found and not used. */
 export function unusedSetup(locations: KnowledgeLocations): Extension {
@@ -40,7 +40,7 @@ async function unusedSettings(locations: KnowledgeLocations): Promise<string[]> 
   const messages =
     files.size > 0 ? [`Another agent's settings do not apply here: ${[...files].join(", ")}. ${remedy}`] : [];
   if (!personal) return messages;
-  const { missingServers } = await import("../../settings/other-servers.ts");
+  const { missingServers } = await import("../../settings/mcp-import.ts");
   const names = Object.keys((await missingServers(locations)).servers);
   if (names.length === 0) return messages;
   return [

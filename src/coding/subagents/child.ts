@@ -1,7 +1,7 @@
 import { type Agent, agent, type Extension, type Tool } from "../../index.ts";
 import { isUsableReadOnly, READ_ONLY_RECORD } from "../plan.ts";
 import briefing from "./briefing.md";
-import type { Role } from "./files.ts";
+import type { Role } from "./roles.ts";
 
 const READ_ONLY_NOTE = "You can only read: no file can be changed, and commands have no network.";
 

@@ -10,13 +10,13 @@ import {
   type ToolContext,
   workflow,
 } from "../../index.ts";
-import { type KnowledgeOptions, locationsFor, resolveLocations } from "../knowledge/places.ts";
-import { noticeOnceEver, noticeOncePerSession, withRetractions } from "../knowledge/telling.ts";
+import { type KnowledgeOptions, locationsFor, resolveLocations } from "../knowledge/locations.ts";
+import { noticeOnceEver, noticeOncePerSession, withRetractions } from "../knowledge/notices.ts";
 import { inputOf } from "../tools/input.ts";
 import { copiesFolder, SALVAGED } from "../writers/copies.ts";
 import type { AgentFactory } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
-import { findRoles, type Role } from "./files.ts";
+import { findRoles, type Role } from "./roles.ts";
 
 interface TaskInput {
   prompt: string;
@@ -56,7 +56,7 @@ export function subagents(
     async rest(ctx) {
       const copies = copiesFolder(factory.coding.confinement.home, ctx);
       if (ctx.parent || ctx.turn || !existsSync(copies)) return;
-      await (await import("../writers/salvage.ts")).saveCancelledTasks(factory, ctx, copies);
+      await (await import("../writers/cancelled-tasks.ts")).saveCancelledTasks(factory, ctx, copies);
     },
   };
 

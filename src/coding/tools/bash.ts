@@ -5,20 +5,20 @@ import { strictest } from "../../policy/rules.ts";
 import { literal } from "../../policy/wildcard.ts";
 import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
+import type { CodingContext } from "../coding-context.ts";
 import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
 import { addJob } from "../jobs.ts";
 import { isOnlyClient, localPortsIn, projectRegistries } from "../local-ports.ts";
 import { hostsReached, reportTraffic } from "../network.ts";
 import { readOnlyReason } from "../plan.ts";
-import type { CodingContext } from "../workbench.ts";
 import { watchForBackgrounding } from "./backgrounding.ts";
 import { planRemote, remoteOf } from "./git-remote.ts";
 import { inputOf } from "./input.ts";
 import { startJob } from "./job.ts";
+import { checkCommand } from "./placeholders.ts";
 import { describeReceipt } from "./receipt.ts";
-import { checkCommand } from "./stand-ins.ts";
-import { noteMissedPorts, sandboxHints } from "./walls.ts";
+import { noteMissedPorts, sandboxHints } from "./sandbox-hints.ts";
 
 export interface BashInput {
   command: string;

@@ -14,10 +14,10 @@ import { isUsers, settingOf } from "../../sandbox/layout/git-user.ts";
 import { findProgram, inspect, trustedPath } from "../../sandbox/layout/machine.ts";
 import { isWithin, realPath } from "../../sandbox/protocol/file-rules.ts";
 import type { Command } from "../../sandbox/sandbox.ts";
-import { isTainted } from "../hosts.ts";
+import type { CodingContext } from "../coding-context.ts";
+import { isTainted } from "../host-approvals.ts";
 import { readOnlyReason } from "../plan.ts";
 import { DEFAULT_TENANT } from "../records.ts";
-import type { CodingContext } from "../workbench.ts";
 import type { Step } from "./shell-steps.ts";
 
 interface RemoteCommand {

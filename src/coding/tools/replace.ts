@@ -1,7 +1,7 @@
 import type { PerdureError } from "../../index.ts";
 import { isBinary, OR_ENCODED } from "./listing.ts";
 import { nearestMatch } from "./nearest-match.ts";
-import { refusal } from "./stand-ins.ts";
+import { refusal } from "./placeholders.ts";
 
 export interface Replacement {
   old_string: string;

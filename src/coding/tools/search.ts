@@ -3,8 +3,8 @@ import picomatch from "picomatch";
 import { PerdureError, type ToolContext, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import type { Sandbox, SearchResult } from "../../sandbox/sandbox.ts";
+import type { CodingContext } from "../coding-context.ts";
 import { permitRead, sandboxForRead } from "../outside-reads.ts";
-import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
 /** Hidden files are part of a project, and `.gitignore` holds even where there is no repository yet. */

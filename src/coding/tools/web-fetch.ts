@@ -1,8 +1,8 @@
 import { PerdureError, type ToolContext, tool } from "../../index.ts";
 import type { Receipt, Sandbox } from "../../sandbox/sandbox.ts";
+import type { CodingContext } from "../coding-context.ts";
 import { localPortsIn } from "../local-ports.ts";
 import { reportTraffic } from "../network.ts";
-import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 
 const TIMEOUT = 120_000;

@@ -2,7 +2,7 @@ import { cut } from "../../context/render.ts";
 import { messageOf } from "../../core/errors.ts";
 import { type Agent, PerdureError, type WorkflowContext } from "../../index.ts";
 import type { ChangeSpan } from "../../workspace/changes.ts";
-import type { Role } from "../subagents/files.ts";
+import type { Role } from "../subagents/roles.ts";
 import { type AgentFactory, describeRefusal, IsolatedWriter, patchOf } from "./writer.ts";
 
 /** The namespace of the record of a task whose change was not merged. */

@@ -14,15 +14,15 @@ import { WorkspaceCopy } from "../../workspace/copy.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { readablePath } from "../../workspace/paths.ts";
 import { mergeOnto, Transactions } from "../../workspace/transaction.ts";
+import type { CodingContext } from "../coding-context.ts";
 import { runCommand, withExitCode } from "../goal/commands.ts";
 import { hiddenIn } from "../history/hidden.ts";
 import { snapshotsOf } from "../history/interval.ts";
 import { recorderOf, rootOf } from "../history/recorder.ts";
 import { resultShaping } from "../results.ts";
 import { childOf } from "../subagents/child.ts";
-import type { Role } from "../subagents/files.ts";
+import type { Role } from "../subagents/roles.ts";
 import { bashTool } from "../tools/bash.ts";
-import type { CodingContext } from "../workbench.ts";
 import {
   COPY,
   type CopyMetadata,

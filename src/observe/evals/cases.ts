@@ -15,7 +15,7 @@ import { pathToFileURL } from "node:url";
 import { milliseconds } from "../../core/duration.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { parseSettingsText, readSettingsText } from "../../settings/file.ts";
-import { list, object, refined, type Schema, scalar } from "../../settings/shape.ts";
+import { list, object, refined, type Schema, scalar } from "../../settings/schema.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import type { GradeFunction, Grader } from "./graders.ts";
 

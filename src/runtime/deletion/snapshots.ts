@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
-import { objectIdsIn, releaseSnapshots } from "../../workspace/free.ts";
+import { objectIdsIn, releaseSnapshots } from "../../workspace/garbage-collection.ts";
 import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { opaqueId } from "../run.ts";

@@ -1,6 +1,6 @@
 import { renameSync, truncateSync } from "node:fs";
 import { expect, test } from "vitest";
-import { isReadOnlyCommand } from "../../../src/coding/history/reading-commands.ts";
+import { isReadOnlyCommand } from "../../../src/coding/history/read-only-commands.ts";
 import { diff, previewUndo, restore, savedVersions, turns, type UndoOptions } from "../../../src/coding/index.ts";
 import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";

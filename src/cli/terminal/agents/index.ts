@@ -3,10 +3,10 @@ import type { LaunchFlags } from "../../flags.ts";
 import { pluralise } from "../../format.ts";
 import { inform } from "../../output.ts";
 import { storeLocation } from "../../with-store.ts";
-import { watchForQuit } from "../leaving.ts";
+import { watchForQuit } from "../quit.ts";
 import { Screen } from "../screen.ts";
 import { warning } from "../view/blocks.ts";
-import { SessionListView } from "./board.ts";
+import { SessionListView } from "./list-view.ts";
 
 /** Shows every session live, until the user leaves. */
 export function runAgentsView(flags: LaunchFlags): Promise<void> {

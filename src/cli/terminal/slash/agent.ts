@@ -4,7 +4,7 @@ import { PerdureError } from "../../../core/errors.ts";
 import { GRANTS } from "../../../tools/permission.ts";
 import { attemptsOf } from "../../attempts.ts";
 import { excerpt } from "../../output.ts";
-import { customCommands } from "../../typed.ts";
+import { customCommands } from "../../prompt-expansion.ts";
 import type { Chat } from "../chat.ts";
 import { chooseModel } from "../choose-model.ts";
 import { listing, note } from "../view/blocks.ts";

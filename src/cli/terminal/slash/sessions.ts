@@ -8,7 +8,7 @@ import { printable } from "../../output.ts";
 import { newSessionName } from "../../session-name.ts";
 import type { Chat } from "../chat.ts";
 import { copyText } from "../clipboard.ts";
-import { sessionChoice } from "../opening.ts";
+import { sessionChoice } from "../startup.ts";
 import { definitionList, note } from "../view/blocks.ts";
 import { search } from "../view/dialog.ts";
 import { refuseWhileRunning, requireSession, type SlashCommand } from "./command.ts";

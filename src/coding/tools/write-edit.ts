@@ -2,13 +2,13 @@ import { messageOf } from "../../core/errors.ts";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { Finding } from "../../tools/tool.ts";
+import type { CodingContext } from "../coding-context.ts";
 import { recordedSince } from "../records.ts";
-import type { CodingContext } from "../workbench.ts";
 import { inputOf } from "./input.ts";
 import { overwrite } from "./overwrite.ts";
+import { checkPlaceholders, REDACTED, refusal } from "./placeholders.ts";
 import { type Replacement, replace } from "./replace.ts";
 import { changedSinceRead, hashOf, hasSeen, markSeen } from "./seen.ts";
-import { checkPlaceholders, REDACTED, refusal } from "./stand-ins.ts";
 
 /** Computes a file's new content. `before` is undefined if the file does not exist. */
 type Rewrite<Input> = (before: Buffer | undefined, input: Input) => NewContent;

@@ -7,7 +7,7 @@ import { model } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { nameAndDescription, parseFrontMatter } from "../knowledge/front-matter.ts";
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
-import { foldersFor, type KnowledgeLocations } from "../knowledge/places.ts";
+import { foldersFor, type KnowledgeLocations } from "../knowledge/locations.ts";
 
 /** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
 export interface Role {

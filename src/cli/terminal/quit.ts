@@ -1,7 +1,7 @@
-import { commandsFor } from "../advice.ts";
 import type { Client } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { describeUsage } from "../format.ts";
+import { commandsFor } from "../next-commands.ts";
 import { inform, paint, printable } from "../output.ts";
 import { exitCodeForSignal } from "../signals.ts";
 import type { Chat } from "./chat.ts";

@@ -4,10 +4,10 @@ import { PerdureError } from "../core/errors.ts";
 import { LAUNCH } from "../host/launch.ts";
 import type { LocalHost, Opened } from "../host/local-host.ts";
 import type { Session } from "../index.ts";
-import { commandsFor } from "./advice.ts";
 import { drive, inThisProcess, resume, type Work } from "./drive.ts";
 import { problemOf } from "./exit.ts";
 import { type LaunchFlags, withLaunchFlags } from "./flags.ts";
+import { commandsFor } from "./next-commands.ts";
 import { inform, paint, printable, printJson, warn } from "./output.ts";
 import { lastSeqOf, sessionCommand, withHost } from "./sessions.ts";
 

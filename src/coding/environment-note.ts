@@ -1,8 +1,8 @@
 import type { Extension, SessionContext } from "../index.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
+import type { CodingContext } from "./coding-context.ts";
 import { confinementFor } from "./confinement.ts";
-import { approvedHosts } from "./hosts.ts";
-import type { CodingContext } from "./workbench.ts";
+import { approvedHosts } from "./host-approvals.ts";
 
 const MODES: Record<SandboxMode, string> = {
   "workspace-write":

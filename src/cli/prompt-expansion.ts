@@ -67,7 +67,7 @@ export function isFile(path: string): boolean {
 /** The custom commands and skills of a workspace. */
 export async function customCommands(workspace: string) {
   const { findCommands } = await import("../coding/knowledge/commands.ts");
-  const { resolveLocations } = await import("../coding/knowledge/places.ts");
+  const { resolveLocations } = await import("../coding/knowledge/locations.ts");
   const { parseRule } = await import("../policy/permission.ts");
   const denied = (loadSettings({ workspace }).settings.permissions?.deny ?? []).map(parseRule);
   const denyRead = denied.flatMap(({ tool, pattern }) => (tool === "read" && pattern) || []);

@@ -4,10 +4,10 @@ import { messageOf } from "../../core/errors.ts";
 import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type SessionContext, type Tool, tool } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
+import type { KnowledgeLocations } from "./locations.ts";
 import { Memory, SCOPES } from "./memory.ts";
 import type { MemoryScope } from "./memory-folder.ts";
-import type { KnowledgeLocations } from "./places.ts";
-import { noticeOncePerSession, withRetractions } from "./telling.ts";
+import { noticeOncePerSession, withRetractions } from "./notices.ts";
 
 interface MemoryInput {
   action: "read" | "add" | "replace" | "delete";

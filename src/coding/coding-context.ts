@@ -9,9 +9,9 @@ import { noRegistries } from "../sandbox/registries.ts";
 import type { Sandbox, SandboxMode, SandboxPolicy } from "../sandbox/sandbox.ts";
 import type { Traits } from "../tools/context.ts";
 import { type Confinement, confinementFor, protectedPathsFor } from "./confinement.ts";
-import { SandboxHandle } from "./hands.ts";
 import { readOnlyReason } from "./plan.ts";
 import { lineage } from "./records.ts";
+import { SandboxHandle } from "./sandbox-handle.ts";
 
 interface CodingContextOptions {
   keep: boolean;

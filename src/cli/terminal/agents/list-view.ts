@@ -12,8 +12,8 @@ import { bold, cyan, dim, yellow } from "../view/theme.ts";
 import { answer, attach, chooseFolder, resume, startTask, stop } from "./actions.ts";
 import { Alerts } from "./alerts.ts";
 import { Peek } from "./peek.ts";
-import { SessionList } from "./roster.ts";
 import { rowHeight, rowLines, treeLines } from "./rows.ts";
+import { SessionList } from "./session-list.ts";
 
 /** How many more sessions are fetched, each time that the end of the list is reached. */
 const PAGE = 50;

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../core/errors.ts";
 import { parseSettingsText, readSettingsText } from "./file.ts";
-import { settingsFileIn } from "./places.ts";
+import { settingsFileIn } from "./locations.ts";
 import { MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
 
 type Servers = NonNullable<Settings["mcpServers"]>;
