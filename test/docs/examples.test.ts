@@ -1,39 +1,41 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { expect } from "vitest";
-import { PROJECT, test } from "../support/world.ts";
+import { join } from "node:path";
+import { expect, vi } from "vitest";
+import { PROJECT, test, type World } from "../support/world.ts";
+import { pages, read } from "./pages.ts";
 
-const pages = [".", "docs", "docs/guides", "docs/reference", "clients/python"].flatMap((folder) =>
-  readdirSync(join(PROJECT, folder))
-    .filter((name) => name.endsWith(".md"))
-    .map((name) => join(folder, name)),
-);
+/** Gives a reader's folder: zod is installed, and each program that the page says to save has been saved. */
+function follow(world: World, page: string) {
+  world.shell(`ln -s '${join(PROJECT, "node_modules/zod")}' ../app/node_modules/zod`);
+  const saved = read(page).matchAll(/Save this as `([\w.]+)`[\s\S]*?^```js\n([\s\S]*?)^```/gm);
+  return Object.fromEntries([...saved].map(([, name, source]) => [name, world.module(source, name)]));
+}
 
 // A block is a whole program if it is marked as JavaScript and imports from Perdure. A fragment is marked `ts`.
 for (const page of pages) {
-  const text = readFileSync(join(PROJECT, page), "utf8");
-  const programs = [...text.matchAll(/^```js\n(import [\s\S]*?)^```/gm)].map((match) => match[1]);
+  const programs = [...read(page).matchAll(/^```js\n(import [\s\S]*?)^```/gm)].map((match) => match[1]);
   for (const [n, program] of programs.entries()) {
     test(`example ${n + 1} of ${page} runs`, async ({ world }) => {
       expect(program, "an example that is run may name no outside host").not.toMatch(/:\/\/(?!localhost|127\.0\.0\.1)/);
-      world.shell(`ln -s '${join(PROJECT, "node_modules/zod")}' ../app/node_modules/zod`);
+      follow(world, page);
       await world.start(process.execPath, world.module(program)).exits(0);
     });
   }
-
-  test(`the links of ${page} lead somewhere`, () => {
-    const targets = [...text.matchAll(/\]\((?!https?:|#)([^)#\s]+)/g)].map((match) => match[1]);
-    expect(targets.filter((target) => !existsSync(join(PROJECT, dirname(page), target)))).toEqual([]);
-  });
 }
 
-test("each claim of the threat model names a test that exists", () => {
-  const claims = [
-    ...readFileSync(join(PROJECT, "docs/reference/security.md"), "utf8").matchAll(/\| `(\S+\.ts)` \| (.+) \|$/gm),
-  ];
-  const missing = claims.filter(
-    ([, file, title]) => !readFileSync(join(PROJECT, "test", file), "utf8").includes(`"${title}"`),
-  );
-  expect(claims.length).toBeGreaterThan(20);
-  expect(missing.map((claim) => claim[2])).toEqual([]);
+test("the first agent waits for its approval, and then answers as the page says", async ({ world }) => {
+  const agent = follow(world, "docs/getting-started.md")["support.mjs"];
+  await world.perdure("run", "Refund order A-17.", "--agent", agent, "--session", "ticket-1").exits(3);
+  expect((await world.perdure("approve", "ticket-1").exits(0)).stdout).toBe("Refunded A-17.\n");
+});
+
+test("the guide's workflow pays once, though it is killed in the middle of paying", async ({ world }) => {
+  const payout = follow(world, "docs/guides/workflow.md")["payout.mjs"];
+  await world.perdure("run", '{"dollars":240}', "--agent", payout, "--session", "pay-1").exits(3);
+  const paying = world.perdure("approve", "pay-1");
+  await vi.waitFor(() => expect(world.read("ledger.txt")).toContain("$240\n"), { timeout: 60_000 });
+  await paying.kill("SIGKILL");
+  await world.perdure("resume", "pay-1").exits(3);
+  const { stdout } = await world.perdure("signal", "pay-1", "receipt", '{"number":7}').exits(0);
+  expect(stdout).toContain("Paid $240, receipt 7.");
+  expect(world.read("ledger.txt").trim().split("\n")).toHaveLength(1);
 });
