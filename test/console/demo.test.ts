@@ -48,5 +48,8 @@ test.skipIf(lacks("chromium"))(
     await sees(page, "Nothing waits for you");
     await page.evaluate("location.hash = '/sessions/northwind/weekly-report'");
     await sees(page, "Answered by operator: Asia");
+    await page.evaluate("location.hash = '/sessions?search=cart'");
+    await go(/^Cart totals/);
+    await sees(page, "I did not deploy.");
   },
 );

@@ -31,12 +31,17 @@ const fakeTool = (
     ...more,
   } as Parameters<typeof tool>[0]) as Tool;
 
+/** A function is told whether the calls of the step before succeeded. */
+type Line = ScriptedReply | Error | ((succeeded: boolean) => ScriptedReply);
+
 /** Plays its steps in order. Its prompt grows by the step, and is cached but for the newest part. */
-function fakeModel(id: string, script: (ScriptedReply | Error)[], missAt?: number) {
+function fakeModel(id: string, script: Line[], missAt?: number) {
   return scriptedModel(
-    async ({ step }) => {
+    async ({ step, messages }) => {
       await spend(1300 + ((step * 733) % 1900));
-      const reply = script[step] ?? { text: "This demo's model is a script, and it has no more lines." };
+      const line = script[step] ?? { text: "This demo's model is a script, and it has no more lines." };
+      const results = messages.findLast((message) => message.role === "results")?.results ?? [];
+      const reply = typeof line === "function" ? line(!results.some(({ error }) => error)) : line;
       if (reply instanceof Error) throw reply;
       const inputTokens = 9200 + step * 2150;
       const cachedTokens = step === 0 || step === missAt ? 0 : inputTokens - 2150;
@@ -71,7 +76,11 @@ const CODING = [
   call("Now the whole suite.", "bash", { command: "npm test" }),
   call("All 214 pass. I'll have the change reviewed.", "reviewer", { prompt: "Review the change to src/cart.ts" }),
   call("The review is clean, so it can ship.", "deploy", { service: "checkout", environment: "production" }),
-  { text: "Deployed. Totals now round once, and the cart test passes." },
+  (succeeded: boolean) => ({
+    text: succeeded
+      ? "Deployed. Totals now round once, and the cart test passes."
+      : "I did not deploy. The fix is in `src/cart.ts`, and ready when you are.",
+  }),
 ];
 
 export const coder = (version: string) =>
@@ -88,7 +97,7 @@ export const coder = (version: string) =>
         content({ type: "text", text: "Edited src/cart.ts." }, { type: "detail", kind: "diff", value: DIFF }),
       ),
       subagent(reviewer),
-      fakeTool("deploy", 6000, () => "checkout is live", { approval: true }),
+      fakeTool("deploy", 6000, ({ service }) => `${service} is live`, { approval: true }),
     ],
   });
 
@@ -107,7 +116,11 @@ send({ method: "ui/notifications/size-changed", params: { height: 84 } });
 const REFUNDING = [
   call("Let me look at the order.", "find_order", { order: "A-1042" }),
   call("It arrived broken, which our policy covers.", "refund", { order: "A-1042", amount: "$48.00" }),
-  { text: "I refunded **$48.00**. It should arrive within three days." },
+  (succeeded: boolean) => ({
+    text: succeeded
+      ? "I refunded **$48.00**. It should arrive within three days."
+      : "The refund did not go through. A colleague will follow it up.",
+  }),
 ];
 
 /** While `flaky` is set, the payment service takes refunds and does not answer. */
