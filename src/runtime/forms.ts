@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Waiting } from "../core/events.ts";
-import { jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
+import { type JsonSchema, jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
 
 const isStandard = (form: unknown) => "~standard" in Object(form);
 
@@ -19,14 +19,26 @@ export function parsedAnswer(form: unknown, answer: unknown): unknown {
 /** The answer that is logged, unless it does not fit the question's form. Typed text may stand for its JSON. */
 export async function checkedAnswer({ input }: Waiting, answer: unknown): Promise<unknown> {
   const { form, check } = Object(input);
-  if (typeof form !== "object" || form === null || check === false) return answer;
+  if (check === false) return answer;
+  if (typeof form !== "object" || form === null) return notBlank({}, answer);
   const choices = Array.isArray(form) ? form : form.choices;
   const schema = Array.isArray(choices) ? { enum: choices } : form;
   const { faults } = await parse(schema, answer === undefined ? undefined : JSON.parse(JSON.stringify(answer)));
-  if (faults === undefined) return answer;
+  if (faults === undefined) return notBlank(schema, answer);
   const meant = typeof answer === "string" ? jsonIn(answer) : undefined;
   if (meant !== undefined && (await parse(schema, meant)).faults === undefined) return meant;
   throw new PerdureError("invalid-answer", `The answer does not fit the form, and the question stays open:\n${faults}`);
+}
+
+/** A schema takes spaces for text. Unless they are one of its choices, they are a slip of the hand. */
+function notBlank(schema: JsonSchema, answer: unknown): unknown {
+  const isBlank = (field: unknown, value: unknown) =>
+    typeof value === "string" && /^\s+$/.test(value) && !["enum", "const", "oneOf"].some((key) => key in Object(field));
+  const required: string[] = Array.isArray(schema.required) ? schema.required : [];
+  const blank = required.find((name) => isBlank(Object(schema.properties)[name], Object(answer)[name]));
+  if (blank === undefined && !isBlank(schema, answer)) return answer;
+  const subject = blank === undefined ? "The answer" : `The answer's "${blank}"`;
+  throw new PerdureError("invalid-answer", `${subject} is only spaces, so the question stays open. Give some text.`);
 }
 
 function jsonIn(words: string): unknown {
