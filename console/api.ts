@@ -1,13 +1,41 @@
 import { connect } from "../src/client/client.ts";
+import { newId } from "../src/client/session.ts";
 import { type Call, Transport } from "../src/client/transport.ts";
 
 const TOKEN = "perdure-token";
+/** Changes at each sign-out, in the storage that all tabs share. A tab keeps its own copy, to notice even if it was asleep. */
+const SIGNED_OUT = "perdure-signed-out";
 
 /** The token lasts as long as the tab, and is sent only in a header. */
 export const token = {
   get: () => sessionStorage.getItem(TOKEN) ?? "",
   set: (value: string) => sessionStorage.setItem(TOKEN, value),
 };
+
+/** Drops the token and the drafts if any tab has signed out since this one last looked. Says whether it did. */
+function followSignOut(): boolean {
+  const latest = localStorage.getItem(SIGNED_OUT);
+  if (latest === null || latest === sessionStorage.getItem(SIGNED_OUT)) return false;
+  sessionStorage.clear();
+  sessionStorage.setItem(SIGNED_OUT, latest);
+  return true;
+}
+
+function reloadIfSignedOut(): void {
+  if (followSignOut()) location.reload();
+}
+
+followSignOut();
+addEventListener("storage", reloadIfSignedOut);
+addEventListener("pageshow", reloadIfSignedOut);
+
+export function signOut(): void {
+  localStorage.setItem(SIGNED_OUT, newId());
+  reloadIfSignedOut();
+}
+
+/** The server said no. After any other error, a request may still have taken effect. */
+export const isRefusal = (error: unknown) => Object(error).status >= 400 && Object(error).status < 500;
 
 export interface Address {
   tenant: string;

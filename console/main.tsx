@@ -1,9 +1,10 @@
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Viewer } from "../src/server/console/mount.ts";
-import { get, token } from "./api.ts";
+import { signOut, token } from "./api.ts";
 import { useKeptScroll } from "./kept.ts";
 import { useListing, useLoaded } from "./loading.ts";
+import { finishSignIn, isBackFromProvider } from "./oidc.ts";
 import { InboxPage } from "./pages/inbox.tsx";
 import { SessionsPage } from "./pages/sessions.tsx";
 import { SignIn } from "./pages/sign-in.tsx";
@@ -13,34 +14,35 @@ import { href, type Place, usePlace } from "./place.ts";
 import { SessionPage } from "./session/page.tsx";
 import { switchTheme } from "./theme.ts";
 import { UsagePage } from "./usage/page.tsx";
+import { loadViewer } from "./viewer.ts";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
 
-function Console() {
+function Console({ signInError }: { signInError?: Error }) {
   const place = usePlace();
   const [attempts, setAttempts] = useState(0);
   function use(given: string) {
     token.set(given);
     setAttempts(attempts + 1);
   }
+  if (signInError && !attempts && !token.get()) return <SignIn error={signInError} onToken={use} />;
   // Nothing that one token loaded outlasts it.
   return <Visit key={`${attempts} ${token.get()}`} place={place} onToken={use} />;
 }
 
 function Visit({ place, onToken }: { place: Place; onToken(token: string): void }) {
-  const { value, error, reload } = useLoaded((signal) => get<Viewer>(["console", "viewer"], { signal }), "", 0);
+  const { value, error, reload } = useLoaded(loadViewer, "", 0);
   if (error) return <SignIn error={token.get() || error.status !== 401 ? error : undefined} onToken={onToken} />;
-  return value ? <Shell place={place} viewer={value} onLapse={reload} onLeave={() => onToken("")} /> : null;
+  return value ? <Shell place={place} viewer={value} onLapse={reload} /> : null;
 }
 
 interface ShellProps {
   place: Place;
   viewer: Viewer;
   onLapse(): void;
-  onLeave(): void;
 }
 
-function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
+function Shell({ place, viewer, onLapse }: ShellProps) {
   const [section = "sessions", tenant, session] = place.path;
   const inbox = useListing("inbox");
   const main = useKeptScroll<HTMLElement>("page");
@@ -84,7 +86,7 @@ function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
           <button type="button" class="quiet" aria-label="Switch between light and dark" onClick={switchTheme}>
             <Icon name="theme" />
           </button>
-          <button type="button" class="quiet" aria-label="Sign out" onClick={onLeave}>
+          <button type="button" class="quiet" aria-label="Sign out" onClick={signOut}>
             <Icon name="leave" />
           </button>
         </div>
@@ -103,4 +105,5 @@ function Shell({ place, viewer, onLapse, onLeave }: ShellProps) {
   );
 }
 
-render(<Console />, document.body);
+const signInError = isBackFromProvider() ? await finishSignIn().then(token.set, (error) => error) : undefined;
+render(<Console signInError={signInError} />, document.body);

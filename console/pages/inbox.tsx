@@ -1,28 +1,42 @@
 import { useRef } from "preact/hooks";
-import type { Waiting } from "../../src/core/events.ts";
-import type { Listing } from "../../src/host/lists.ts";
-import { ago } from "../format.ts";
+import type { Listed } from "../../src/host/lists.ts";
+import type { DetailedWait } from "../../src/host/waits.ts";
 import type { useListing } from "../loading.ts";
 import { Empty, Loading } from "../parts/states.tsx";
-import { WaitCard } from "../parts/wait.tsx";
 import { sessionHref } from "../place.ts";
+import { WaitCard } from "../waits/card.tsx";
 
 interface Card {
-  listed: Listing["sessions"][number];
-  wait: Waiting;
+  key: string;
+  listed: Listed;
+  wait: DetailedWait;
 }
 
 /** A session can be deleted and made again under its name, with the same ids. */
-const keyOf = ({ listed, wait }: Card) => `${listed.tenant}/${listed.session}/${listed.createdAt}/${wait.id}`;
+const cardsOf = (listed: Listed): Card[] =>
+  (listed.waiting as DetailedWait[]).map((wait) => {
+    return { key: `${listed.tenant}/${listed.session}/${listed.createdAt}/${wait.id}`, listed, wait };
+  });
+
+const oldestFirst = (one: Card, other: Card) => one.wait.since - other.wait.since;
 
 export function InboxPage({ inbox: { value, error, reload, more } }: { inbox: ReturnType<typeof useListing> }) {
-  const sessions = value?.sessions.toSorted((one, other) => one.updatedAt - other.updatedAt) ?? [];
-  const open = new Map(
-    sessions.flatMap((listed) => listed.waiting.map((wait) => [keyOf({ listed, wait }), { listed, wait }])),
-  );
-  // While the page is open, cards are only added, at the end. So none moves under the pointer.
-  const cards = useRef(new Map<string, Card>()).current;
-  for (const [key, card] of open) if (!cards.has(key)) cards.set(key, card);
+  const open = new Map(value?.sessions.flatMap(cardsOf).map((card) => [card.key, card]));
+  // While the page is open, cards are only added, at the end, so that none moves under the pointer.
+  // Older ones that the person has asked for are the exception.
+  const cards = useRef<Card[]>([]).current;
+  const wantsOlder = useRef(false);
+  const shown = new Set(cards.map(({ key }) => key));
+  const added = [...open.values()].filter(({ key }) => !shown.has(key)).sort(oldestFirst);
+  cards.push(...added);
+  if (wantsOlder.current && added.length) {
+    cards.sort(oldestFirst);
+    wantsOlder.current = false;
+  }
+  function showOlder() {
+    wantsOlder.current = true;
+    more();
+  }
   return (
     <div class="page column">
       <header class="page-head">
@@ -30,14 +44,12 @@ export function InboxPage({ inbox: { value, error, reload, more } }: { inbox: Re
         <p class="muted">Everything that waits for a person, oldest first</p>
       </header>
       {!value && !error && <Loading />}
-      {[...cards].map(([key, { listed, wait }]) => (
+      {cards.map(({ key, listed, wait }) => (
         <WaitCard key={key} address={listed} wait={wait} closed={!open.has(key)} onAnswered={reload}>
           <a class="clipped" href={sessionHref(listed)}>
             {listed.title ?? listed.session}
           </a>
-          <small>
-            {listed.tenant} · {ago(listed.updatedAt)}
-          </small>
+          <small>{listed.tenant}</small>
         </WaitCard>
       ))}
       {value && open.size === 0 && (
@@ -46,7 +58,7 @@ export function InboxPage({ inbox: { value, error, reload, more } }: { inbox: Re
         </Empty>
       )}
       {value?.next && (
-        <button type="button" class="more" onClick={more}>
+        <button type="button" class="more" onClick={showOlder}>
           Look through older sessions
         </button>
       )}

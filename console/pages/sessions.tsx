@@ -11,6 +11,7 @@ import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/state
 import { href, type Query, refine, sessionHref } from "../place.ts";
 import { useSaid } from "../search.ts";
 import { useChart } from "../usage/report.ts";
+import { can } from "../viewer.ts";
 
 /** The usual ones. Any other joins them once a listed session has it. */
 const FAILURES = [
@@ -67,9 +68,11 @@ export function SessionsPage({ query, operator }: { query: Query; operator: bool
     <div class="page">
       <header class="page-head">
         <h1>Sessions</h1>
-        <button type="button" class="primary" onClick={() => setStarting(true)}>
-          New session
-        </button>
+        {can("write") && (
+          <button type="button" class="primary" onClick={() => setStarting(true)}>
+            New session
+          </button>
+        )}
       </header>
       <Filters query={query} operator={operator} sessions={value?.sessions ?? []} />
       <LoadProblem error={error} />
@@ -197,15 +200,21 @@ function SessionTable({ sessions, operator }: { sessions: Listed[]; operator: bo
 }
 
 function NewSession({ onClose }: { onClose(): void }) {
-  const [session] = useState(() => `web-${Date.now().toString(36)}`);
+  const name = useRef<string>();
   async function send(text: string, key: string) {
+    // Named after its first message's key, so that sending that again after a reload starts no second session.
+    name.current ??= `web-${key
+      .split("-", 2)
+      .map((part) => Number(part).toString(36))
+      .join("")}`;
+    const session = name.current;
     await post(["sessions", session, "messages"], { body: { text }, key });
     const { tenant } = await get<{ tenant: string }>(["me"]);
     location.assign(sessionHref({ tenant, session }));
   }
   return (
     <Dialog title="New session" onClose={onClose}>
-      <Composer placeholder="What should the agent do?" onSend={send} autofocus />
+      <Composer name="new session" placeholder="What should the agent do?" onSend={send} autofocus />
     </Dialog>
   );
 }

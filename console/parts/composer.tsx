@@ -1,43 +1,91 @@
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { newId } from "../../src/client/session.ts";
-import { useAction } from "../loading.ts";
+import { isRefusal } from "../api.ts";
+import { useDraft } from "../drafts.ts";
 import { Icon } from "./icon.tsx";
 import { Problem } from "./states.tsx";
 
 interface Props {
+  /** Names the draft, which lasts until the tab closes or signs out. */
+  name: string;
   placeholder: string;
   autofocus?: boolean;
-  /** `key` stays the same while the words do, so that sending again after a fault cannot deliver them twice. */
+  /** A message keeps its `key`, so that sending it again after an error cannot deliver it twice. */
   onSend(text: string, key: string): Promise<unknown>;
 }
 
-const draftOf = (text: string) => ({ text, key: newId() });
+export function Composer({ name, placeholder, autofocus, onSend }: Props) {
+  const [draft, change] = useDraft(name);
+  const [error, setError] = useState<Error>();
+  const [isSending, setSending] = useState(false);
+  const box = useRef<HTMLTextAreaElement>(null);
 
-export function Composer({ placeholder, autofocus, onSend }: Props) {
-  const [draft, setDraft] = useState(() => draftOf(""));
-  const { busy, error, run } = useAction();
-  function send(event: Event) {
-    event.preventDefault();
-    if (!draft.text.trim()) return;
-    run(async () => {
-      await onSend(draft.text, draft.key);
-      setDraft((latest) => (latest === draft ? draftOf("") : latest));
-    });
+  /** Sends in order, including what is added meanwhile. */
+  async function sendUnsent() {
+    setSending(true);
+    setError(undefined);
+    try {
+      for (let next = draft().unsent[0]; next; next = draft().unsent[0]) {
+        const { text, key } = next;
+        await onSend(text, key);
+        change({ unsent: draft().unsent.filter((message) => message.key !== key) });
+      }
+    } catch (error) {
+      setError(error as Error);
+      if (isRefusal(error)) takeBack();
+    }
+    setSending(false);
   }
+  function takeBack() {
+    const texts = [...draft().unsent, draft()].map(({ text }) => text);
+    change({ text: texts.filter(Boolean).join("\n"), unsent: [] });
+  }
+  function submit(event: Event) {
+    event.preventDefault();
+    const { text, unsent } = draft();
+    if (text.trim()) change({ text: "", unsent: [...unsent, { text, key: newId() }] });
+    if (!isSending) sendUnsent();
+    box.current?.focus();
+  }
+  function edit() {
+    takeBack();
+    setError(undefined);
+    box.current?.focus();
+  }
+
+  const { text, unsent } = draft();
   return (
-    <form class="composer" onSubmit={send}>
+    <form class="composer" onSubmit={submit}>
       <Problem error={error} />
+      {unsent.length > 0 && (
+        <div class="unsent">
+          <small class="clipped" role="status">
+            {isSending ? "Sending" : "Not confirmed"}: {unsent.map(({ text }) => text).join(" · ")}
+          </small>
+          {!isSending && (
+            <>
+              <button type="button" onClick={() => sendUnsent().then(() => box.current?.focus())}>
+                Send again
+              </button>
+              <button type="button" onClick={edit}>
+                Edit
+              </button>
+            </>
+          )}
+        </div>
+      )}
       <div class="card">
         <textarea
+          ref={box}
           rows={1}
           aria-label="Message"
           placeholder={placeholder}
           autofocus={autofocus}
-          value={draft.text}
-          onInput={({ currentTarget }) => setDraft(draftOf(currentTarget.value))}
-          onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event)}
+          value={text}
+          onInput={({ currentTarget }) => change({ text: currentTarget.value })}
+          onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event)}
         />
-        <button type="submit" class="primary" aria-label="Send" disabled={busy || !draft.text.trim()}>
+        <button type="submit" class="primary" aria-label="Send" disabled={!text.trim()}>
           <Icon name="send" />
         </button>
       </div>

@@ -12,6 +12,7 @@ import { Icon } from "../parts/icon.tsx";
 import { Markdown } from "../parts/markdown.tsx";
 import { Loading, Problem } from "../parts/states.tsx";
 import { close, refine, sessionHref } from "../place.ts";
+import { can } from "../viewer.ts";
 import type { useLog } from "./log.ts";
 import { Replay } from "./replay.tsx";
 
@@ -35,7 +36,7 @@ export function Inspector({ head, seq, tab, operator, log }: Props) {
   const streamed = log.items?.find((item) => item.id === `reply${seq}`);
   const step = value?.usage && value.step;
   const views: (keyof typeof TABS)[] = ["prompt", "body"];
-  if (step && !head.parent) views.push("fork");
+  if (step && !head.parent && can("write")) views.push("fork");
   if (step && operator) views.push("replay");
   const view = views.find((name) => name === tab) ?? "prompt";
   return (

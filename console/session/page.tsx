@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import type { Event, Waiting } from "../../src/core/events.ts";
+import type { Event } from "../../src/core/events.ts";
 import type { Head } from "../../src/host/console.ts";
 import { type Address, get, postTo } from "../api.ts";
 import { compact, counted, dollars, percent } from "../format.ts";
@@ -8,8 +8,9 @@ import { useKeptScroll } from "../kept.ts";
 import { useAction, useLoaded } from "../loading.ts";
 import { Composer } from "../parts/composer.tsx";
 import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
-import { isForPerson, WaitCard } from "../parts/wait.tsx";
 import { href, open, type Query, sessionHref } from "../place.ts";
+import { can } from "../viewer.ts";
+import { SessionWaits } from "../waits/session-waits.tsx";
 import { Conversation } from "./conversation.tsx";
 import { Inspector } from "./inspector.tsx";
 import { useLog } from "./log.ts";
@@ -81,19 +82,12 @@ function OpenSession({
             <Loading />
           )}
           {events && head.state === "suspended" && <Unattended head={head} events={events} />}
-          {head.waiting.map((wait) =>
-            isForPerson(wait) && !head.parent ? (
-              <WaitCard key={wait.id} address={address} wait={wait} onAnswered={reload} />
-            ) : (
-              <p key={wait.id} class="aside">
-                {describe(wait)}
-              </p>
-            ),
-          )}
+          <SessionWaits head={head} onAnswered={reload} />
           <LoadProblem error={error} />
         </Scroller>
-        {!head.parent && (
+        {!head.parent && can("write") && (
           <Composer
+            name={`${head.tenant}/${head.session}/${head.createdAt}`}
             placeholder={hint}
             onSend={(text, key) => postTo(address, ["messages"], { text }, key).then(reload)}
           />
@@ -148,19 +142,15 @@ function Unattended({ head, events }: { head: Head; events: Event[] }) {
   );
 }
 
-function describe({ kind, name, until }: Waiting): string {
-  const end = until ? ` until ${new Date(until).toLocaleString()}` : "";
-  return kind === "timer" ? `Asleep${end}` : `Waiting for the ${kind.replace("-", " ")} ${name ?? ""}${end}`;
-}
-
 function Heading({ head, reload }: { head: Head; reload(): void }) {
   const { session, tenant, parent, title, state, agent, version, model, steps, usage } = head;
   const { busy, error, run } = useAction();
-  const action = (route: string, label: string) => (
-    <button type="button" disabled={busy} onClick={() => run(() => postTo(head, [route]).then(reload))}>
-      {label}
-    </button>
-  );
+  const action = (route: string, label: string) =>
+    can("write") && (
+      <button type="button" disabled={busy} onClick={() => run(() => postTo(head, [route]).then(reload))}>
+        {label}
+      </button>
+    );
   return (
     <header>
       <div>

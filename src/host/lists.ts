@@ -4,6 +4,7 @@ import type { SessionQuery, SessionRow } from "../store/store.ts";
 import { needsPerson } from "../transcript/asking.ts";
 import { cursorOf, findSessions, placeOf, type SessionFilters, statusOfRow } from "./find-sessions.ts";
 import type { Host } from "./host.ts";
+import { detailedWaits } from "./waits.ts";
 
 /** `excerpt` is the text around what a search matched. */
 export type Listed = Status & { tenant: string; excerpt?: string };
@@ -61,7 +62,7 @@ export class Inbox {
     const known = row.held ? undefined : this.#known.get(key);
     if (known) return known;
     const session = await listed(this.#runtime, row);
-    const waiting = session.waiting.filter(needsPerson);
+    const waiting = await detailedWaits(this.#runtime.store, row, session.waiting.filter(needsPerson));
     const found = waiting.length ? [{ ...session, waiting }] : [];
     if (session.state === "waiting") this.#known.set(key, found);
     return found;

@@ -12,6 +12,8 @@ export interface JwtOptions {
   jwks: string | JSONWebKeySet;
   /** Reads verified claims. By default: `tenant`, `sub`, `tools`, and words like `perdure:read` in `scope` or `scp`. */
   caller?(claims: JWTPayload): Caller | undefined;
+  /** Lets people sign in to the console at the issuer. `parameters` go in its authorization request, as `scope` or `audience`. */
+  console?: { clientId: string; parameters?: Record<string, string> };
 }
 
 /** How far the provider's clock may be ahead of ours, or a new token would be "not yet valid". Expiry gets no grace. */
@@ -24,11 +26,16 @@ const Claimed = z.object({
   tools: Tools.optional(),
 });
 
-export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims }: JwtOptions) {
+const isWebUrl = (text: string) => /^https?:$/.test(URL.parse(text)?.protocol ?? "");
+
+export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims, console: client }: JwtOptions) {
   // The library skips the check of an issuer or an audience that it is not given, as when a variable is not set.
-  const hasKeys = typeof jwks === "string" ? /^https?:$/.test(URL.parse(jwks)?.protocol ?? "") : jwks?.keys;
+  const hasKeys = typeof jwks === "string" ? isWebUrl(jwks) : jwks?.keys;
   if (!issuer || !audience || !hasKeys) {
     throw new PerdureError("invalid-config", '"jwt" needs an "issuer", an "audience", and a URL or keys as "jwks".');
+  }
+  if (client && !(client.clientId && isWebUrl(issuer))) {
+    throw new PerdureError("invalid-config", '"jwt.console" needs a "clientId", and the "issuer" must be a URL.');
   }
   const checks = { issuer, audience, requiredClaims: ["exp"], clockTolerance: SKEW_SECONDS };
   const keys = typeof jwks === "string" ? createRemoteJWKSet(new URL(jwks)) : createLocalJWKSet(jwks);

@@ -5,6 +5,7 @@ import type { WebSocket } from "ws";
 import type { z } from "zod";
 import type { Caller, Scope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
+import type { Provider } from "./console/files.ts";
 
 /** What the parts of a server share. A handler reaches sessions through its exchange's `host`. */
 export interface Services {
@@ -13,6 +14,8 @@ export interface Services {
   /** Aborts when the server begins to shut down. */
   closing: AbortSignal;
   card?: { name?: string; description?: string };
+  /** Where the console sends people to sign in. */
+  provider?: Provider;
 }
 
 export interface Mount {

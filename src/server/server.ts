@@ -118,10 +118,15 @@ export async function serveHost(
   quotas = quotasIn(host.runtime.store.documents),
 ): Promise<Server> {
   const { runtime } = host;
-  const { onError: report = warn, hosts, origins } = options;
+  const { onError: report = warn, hosts, origins, jwt } = options;
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const services = { host, closing: closing.signal, card: options.card };
+  const provider = jwt?.console && {
+    issuer: jwt.issuer,
+    clientId: jwt.console.clientId,
+    parameters: jwt.console.parameters,
+  };
+  const services = { host, closing: closing.signal, card: options.card, provider };
   const tokens = new Tokens(runtime.store.documents);
   const front = { host, gate: await Gate.open(options, tokens, closing.signal), quotas, report, hosts, origins };
 

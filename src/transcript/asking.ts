@@ -1,6 +1,7 @@
 // What a person is asked, in words, for protocols that have no form of their own for it.
 
-import type { Answer, Waiting } from "../core/events.ts";
+import { textOf } from "../core/content.ts";
+import type { Answer, Draft, Waiting } from "../core/events.ts";
 import { type Ask, describeCall, textField } from "./items.ts";
 
 export const needsPerson = ({ kind }: Waiting) => ["approval", "unknown-outcome", "question"].includes(kind);
@@ -75,6 +76,12 @@ const ANSWERS: Record<Answer, string> = {
   retry: "Told to run again",
   failed: "Marked as failed",
 };
+
+/** What an answer adds to the ask that it settles. */
+export function askAnswered({ data: { answer, by, scope, expired }, content }: Draft<"wait.answered">) {
+  const edited = (answer === "approve" && content !== undefined) || undefined;
+  return { answer, by, scope, expired, edited, text: (!edited && textOf(content)) || undefined };
+}
 
 /** Who answered, and how. */
 export function describeAnswer({ kind, answer, scope, by, expired, edited }: Ask): string | undefined {

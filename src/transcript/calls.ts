@@ -1,6 +1,6 @@
 import { dataOf, type Part, text, textOf } from "../core/content.ts";
 import { callId, type Event, type Waiting, waitId } from "../core/events.ts";
-import { needsPerson } from "./asking.ts";
+import { askAnswered, needsPerson } from "./asking.ts";
 import type { CallItem, CallNews } from "./items.ts";
 
 /** The calls that have no outcome yet, and what each event does to them. */
@@ -84,15 +84,12 @@ export class Calls {
   }
 
   /** An id such as `w12.w7` names a wait of the subagent that `w12` waits for. */
-  #answered({
-    data: { wait, answer, by, scope, expired },
-    content,
-  }: Event<"wait.answered">): [CallItem, CallNews] | undefined {
+  #answered(event: Event<"wait.answered">): [CallItem, CallNews] | undefined {
+    const { wait } = event.data;
     const item = this.#waits.get(wait.split(".")[0] ?? "");
     const asked = item?.asks.find(({ id }) => id === wait);
     if (!item || !asked) return undefined;
-    const edited = (answer === "approve" && content !== undefined) || undefined;
-    Object.assign(asked, { answer, by, scope, expired, edited, text: (!edited && textOf(content)) || undefined });
+    Object.assign(asked, askAnswered(event));
     return [item, "answered"];
   }
 }

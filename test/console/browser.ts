@@ -7,15 +7,16 @@ import { until, type World } from "../support/world.ts";
 let launching: Promise<Browser> | undefined;
 afterAll(async () => (await launching)?.close());
 
-/** A tab of its own on a link. The test fails if the page throws, or asks any other origin for anything. */
-export async function visit(link: string): Promise<Page> {
+/** A tab of its own on a link. The test fails if the page throws, or asks anything of an origin but these. */
+export async function visit(link: string, ...others: string[]): Promise<Page> {
   launching ??= launchChromium();
-  const page = await (await launching).newPage({ reducedMotion: "reduce" });
+  const page = await (await (await launching).newContext({ reducedMotion: "reduce" })).newPage();
+  const origins = [link, ...others].map((url) => new URL(url).origin);
   const faults: string[] = [];
   page.on("pageerror", ({ message }) => faults.push(message));
   page.on(
     "requestfinished",
-    (request) => new URL(request.url()).origin === new URL(link).origin || faults.push(request.url()),
+    (request) => origins.includes(new URL(request.url()).origin) || faults.push(request.url()),
   );
   onTestFinished(async () => {
     await page.context().close();
@@ -39,6 +40,16 @@ export const sees = (page: Page, text: string | RegExp) =>
 export async function say(page: Page, words: string): Promise<void> {
   await page.getByRole("textbox", { name: "Message" }).fill(words);
   await page.keyboard.press("Enter");
+}
+
+/** Keeps the next such request from the server, until the function that it gives is called. */
+export async function holdBack(page: Page, url: string): Promise<() => void> {
+  let release = () => {};
+  const released = new Promise<void>((resolve) => {
+    release = resolve;
+  });
+  await page.route(url, (route) => released.then(() => route.continue()), { times: 1 });
+  return release;
 }
 
 /** Checks the page as it stands, with the light colours and the dark. An app's frame is its maker's. */

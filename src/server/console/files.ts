@@ -1,3 +1,10 @@
+/** What the page needs in order to sign a person in with OpenID Connect. None of it is secret. */
+export interface Provider {
+  issuer: string;
+  clientId: string;
+  parameters?: Record<string, string>;
+}
+
 let built: Promise<Record<string, string>> | undefined;
 
 /** With trusted types and no policy to make them, the browser itself refuses to turn any text into markup. */
@@ -6,7 +13,6 @@ const PAGE_POLICY = [
   "script-src 'self'",
   "style-src 'self'",
   "img-src 'self' data:",
-  "connect-src 'self'",
   "frame-src 'self'",
   "base-uri 'none'",
   "form-action 'none'",
@@ -38,12 +44,15 @@ const FILES = new Map([
 ]);
 
 /** The console's files hold no data, so they need no token. */
-export async function consoleFile(path: string): Promise<Response | undefined> {
+export async function consoleFile(path: string, provider?: Provider): Promise<Response | undefined> {
+  if (path === "/console/provider.json") return Response.json(provider ?? null);
   const file = FILES.get(path);
   if (!file) return undefined;
+  const reachable = ["'self'", ...(provider ? [new URL(provider.issuer).origin] : [])];
+  const policy = file.policy === PAGE_POLICY ? [...PAGE_POLICY, `connect-src ${reachable.join(" ")}`] : file.policy;
   const headers = {
     "content-type": `${file.type}; charset=utf-8`,
-    "content-security-policy": file.policy.join("; "),
+    "content-security-policy": policy.join("; "),
     "referrer-policy": "same-origin",
     "x-dns-prefetch-control": "off",
   };

@@ -2,12 +2,13 @@
 
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
-import { type Caller, isOperator } from "../../host/caller.ts";
+import { type Caller, isOperator, type Scope } from "../../host/caller.ts";
 import { Charts } from "../../host/charts.ts";
 import { headOf, replayOf } from "../../host/console.ts";
 import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
 import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
+import { detailedWaits, outcomeOf } from "../../host/waits.ts";
 import { MEASURES } from "../../observe/figures.ts";
 import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
@@ -18,6 +19,7 @@ import { consoleFile } from "./files.ts";
 export interface Viewer {
   name: string;
   operator: boolean;
+  scopes: readonly Scope[];
 }
 
 const Word = z.string().max(256).optional();
@@ -31,7 +33,7 @@ async function readable(host: Host, listing: Promise<Listing>): Promise<Listing>
 }
 
 export const webConsole = (services: Services): Mount => ({
-  files: consoleFile,
+  files: (path) => consoleFile(path, services.provider),
   routes: [...overviewRoutes(services), ...sessionRoutes(), replayRoute()],
 });
 
@@ -44,7 +46,11 @@ function overviewRoutes({ host: { runtime } }: Services) {
       path: "/v1/console/viewer",
       summary: "For the console: show who is looking",
       scope: "read",
-      handle: ({ caller }): Viewer => ({ name: caller.user ?? caller.tenant, operator: isOperator(caller) }),
+      handle: ({ caller }): Viewer => ({
+        name: caller.user ?? caller.tenant,
+        operator: isOperator(caller),
+        scopes: caller.scopes,
+      }),
     }),
     route({
       method: "GET",
@@ -97,7 +103,19 @@ function sessionRoutes() {
       path: "/v1/console/sessions/:name",
       summary: "For the console: show a session's status, and where its log ends",
       scope: "read",
-      handle: ({ host, params }) => headOf(host.runtime, host.session(params.name)),
+      async handle({ host, params }) {
+        const session = host.session(params.name);
+        const head = await headOf(host.runtime, session);
+        return { ...head, waiting: await detailedWaits(host.runtime.store, await session.row(), head.waiting) };
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/v1/console/sessions/:name/waits/:id",
+      summary: "For the console: show who answered a wait, and how",
+      scope: "read",
+      handle: async ({ host, params }) =>
+        outcomeOf(host.runtime.store, await host.session(params.name).row(), params.id),
     }),
     route({
       method: "GET",

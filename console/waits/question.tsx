@@ -1,0 +1,112 @@
+import { useState } from "preact/hooks";
+import { parse } from "../../src/tools/schema.ts";
+import { visible } from "../format.ts";
+import { Code } from "../parts/code.tsx";
+import { Problem } from "../parts/states.tsx";
+import type { FormProps } from "./answering.ts";
+import { Field, type FormField, filledIn, labelsOf } from "./field.tsx";
+
+/** Git's lines above a file's changes, of which its name is enough. */
+const FILE_HEADER = /^diff --git a\/.* b\/(.*)\n(?:(?:index|new file|deleted file|---|\+\+\+) .*\n)*/gm;
+
+/** The name of the one field of a question whose answer is no object. */
+const ANSWER = "answer";
+
+export function Question({ wait, answer }: FormProps) {
+  const { question, form, check } = Object(wait.input);
+  const choices: unknown[] = [Array.isArray(form) ? form : (form?.choices ?? [])].flat();
+  const schema = choices.length || typeof form !== "object" || !form ? { type: "string" } : form;
+  const fields = choices.length && check !== false ? [] : fieldsOf(schema);
+  const labels = labelsOf(choices);
+  const [faults, setFaults] = useState<Map<string, string>>();
+
+  async function submit(event: SubmitEvent & { currentTarget: HTMLFormElement }) {
+    event.preventDefault();
+    const element = event.currentTarget;
+    const { value, faults } = await checked(element, schema, fields);
+    setFaults(faults);
+    const wrong = fields.find(({ name }) => faults.has(name));
+    if (wrong) controlOf(element, wrong).focus();
+    if (!faults.size) answer?.("answers", { value });
+  }
+  return (
+    <form onSubmit={submit} noValidate>
+      <h2 class="verbatim">{String(question)}</h2>
+      {Array.isArray(form?.columns) && (
+        <div class="compared">
+          {form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => (
+            <section key={String(title)}>
+              <h3>{visible(String(title ?? ""))}</h3>
+              <Code text={String(diff ?? "").replace(FILE_HEADER, "$1\n")} diff />
+            </section>
+          ))}
+        </div>
+      )}
+      {!answer && choices.length > 0 && <p>One of: {labels.join("; ")}</p>}
+      {answer && (
+        <>
+          {fields.map((field) => (
+            <Field key={field.name} field={field} fault={faults?.get(field.name)} />
+          ))}
+          {faults?.has("") && <Problem error={{ message: faults.get("") ?? "" }} />}
+          <div class="actions">
+            {fields.length > 0 && (
+              <button type="submit" class="primary">
+                Answer
+              </button>
+            )}
+            {choices.map((value, at) => (
+              <button key={at} type="button" onClick={() => answer("answers", { value })}>
+                {labels[at]}
+              </button>
+            ))}
+            <button type="button" class="decline" onClick={() => answer("approvals", { decision: "deny" })}>
+              Decline
+            </button>
+          </div>
+        </>
+      )}
+    </form>
+  );
+}
+
+type Schema = Record<string, unknown>;
+
+const hasFields = ({ properties }: Schema) => Object.keys(Object(properties)).length > 0;
+
+function fieldsOf(schema: Schema): FormField[] {
+  if (!hasFields(schema)) {
+    // A form with no fields only asks for consent, and `{}` gives it.
+    const preset = schema.properties ? { default: {} } : {};
+    return [{ name: ANSWER, property: { title: "Your answer", ...preset, ...schema }, required: true }];
+  }
+  return Object.entries(Object(schema.properties)).map(([name, property]) => ({
+    name,
+    property: Object(property),
+    required: [schema.required].flat().includes(name),
+  }));
+}
+
+const controlOf = (form: HTMLFormElement, { name }: FormField) => form.elements.namedItem(name) as HTMLInputElement;
+
+/** The answer, and what is wrong with each field, as the server would judge it. A fault of no field is under `""`. */
+async function checked(form: HTMLFormElement, schema: Schema, fields: FormField[]) {
+  const data = new FormData(form);
+  const faults = new Map<string, string>();
+  const filled = fields.flatMap((field) => {
+    const value = filledIn(data.getAll(field.name), field.property);
+    if (controlOf(form, field).validity.badInput) faults.set(field.name, "Give a number.");
+    else if (value === undefined && field.required) faults.set(field.name, "Fill this in.");
+    return value === undefined ? [] : [[field.name, value] as const];
+  });
+  const value = hasFields(schema) ? Object.fromEntries(filled) : filled[0]?.[1];
+  // A schema that cannot be used here is left to whoever asked.
+  const found = await parse(schema, value).catch(() => undefined);
+  for (const line of found?.faults?.split("\n") ?? []) {
+    const [, path = "", message = ""] = /^- (?:(\S+): )?(.*)/.exec(line) ?? [];
+    const first = decodeURI(path).split(".")[0];
+    const name = hasFields(schema) ? (fields.find(({ name }) => name === first)?.name ?? "") : ANSWER;
+    if (!faults.has(name) && (name || !faults.size)) faults.set(name, message);
+  }
+  return { value, faults };
+}
