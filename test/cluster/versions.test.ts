@@ -69,6 +69,14 @@ describe("a session that waits inside a workflow", () => {
     expect((await world.perdure("versions", "check", renamed).exits(1)).stdout).toMatch(/Not checked.*: shop/);
   });
 
+  test("does not pass a check of a version that no session is on", async ({ world }) => {
+    await waiting(world);
+    const module = shop(world, "v2", CHARGE + WAIT + SHIP);
+    const { stderr } = await world.perdure("versions", "check", module, "--from", "nope").exits(2);
+    expect(stderr).toContain('is on the version "nope"');
+    await world.perdure("versions", "check", module, "--from", "v1").exits(0);
+  });
+
   test("moves by a logged event, and only to code that fits", async ({ world }) => {
     const session = await waiting(world);
     await world.perdure("versions", "migrate", shop(world, "v2", SHIP + CHARGE + WAIT)).exits(1);

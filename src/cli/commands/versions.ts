@@ -4,7 +4,8 @@ import { listRollouts, rollBack, rollOut, type Shares } from "../../cluster/vers
 import { PerdureError } from "../../core/errors.ts";
 import { loadAllAgents } from "../../host/agent-module.ts";
 import { asAgent } from "../../runtime/agents.ts";
-import type { Store } from "../../store/store.ts";
+import { KEEPER } from "../../runtime/schedules.ts";
+import type { SessionRow, Store } from "../../store/store.ts";
 import { EXIT } from "../exit.ts";
 import { existing, repeatable, type StoreFlags } from "../flags.ts";
 import { pluralise } from "../format.ts";
@@ -17,33 +18,35 @@ interface MoveFlags extends StoreFlags {
 }
 
 export default (command: Command) => {
-  command.description("See which versions sessions are on, share new ones out, and move them");
+  command.description("List, roll out and migrate the versions of your agents");
   const add = (usage: string, description: string, isDefault = false) =>
     adminCommand(command.command(usage, { isDefault }), description);
 
   add("list", "Count the sessions on each version", true).action((flags: StoreFlags) =>
     withStore(flags, (store) => list(store, flags)),
   );
-  add("rollout <agent>", "Share an agent's new sessions out among its versions")
+  add("rollout <agent>", "Split an agent's new sessions between its versions")
     .argument("<shares...>", "as in v1=90 v2=10", repeatable(share))
     .action(async (agent: string, given: [string, number][], flags: StoreFlags) => {
       const shares = Object.fromEntries(given);
       await withStore(flags, (store) => rollOut(store.documents, agent, shares));
       await showShares(agent, shares, flags);
     });
-  add("rollback <agent>", "Go back to the rollout before").action(async (agent: string, flags: StoreFlags) =>
+  add("rollback <agent>", "Return to the previous rollout").action(async (agent: string, flags: StoreFlags) =>
     showShares(agent, await withStore(flags, (store) => rollBack(store.documents, agent)), flags),
   );
   const moves = [
-    [add("check", "Say which sessions would diverge on this code, changing nothing"), check],
-    [add("migrate", "Move the resting sessions that fit this code to its version"), migrate],
+    [add("check", "Report which sessions would diverge on this code, without changing any"), check],
+    [add("migrate", "Move the sessions that fit this code to its version, unless they are running"), migrate],
   ] as const;
   for (const [subcommand, act] of moves) {
     subcommand
       .argument("<modules...>", "modules that export the agents and workflows", repeatable(existing("file")))
       .option("--from <version>", "only the sessions on this version")
       .option("--session <name>", "only the sessions of this name (repeatable)", repeatable(String))
-      .action((modules: string[], flags: MoveFlags) => withStore(flags, (store) => tryOn(store, modules, act, flags)));
+      .action((modules: string[], flags: MoveFlags) =>
+        withStore(flags, (store) => runOnSessions(store, modules, act, flags)),
+      );
   }
 };
 
@@ -72,7 +75,7 @@ async function list(store: Store, { json }: StoreFlags): Promise<void> {
   for await (const { row, version } of versionedSessions(store)) {
     const entry = entryOf(row.index.agent, version);
     entry.sessions++;
-    if (row.index.state !== "idle" || row.wakeAt !== undefined) entry.live++;
+    if (isMidTurn(row)) entry.live++;
   }
   const versions = [...found].sort(([one], [other]) => one.localeCompare(other)).map(([, entry]) => entry);
   if (json) return printJson({ versions });
@@ -83,47 +86,56 @@ async function list(store: Store, { json }: StoreFlags): Promise<void> {
   await print(table([["AGENT", "VERSION", "NEW", "SESSIONS", "MID-TURN"], ...rows]));
 }
 
-async function tryOn(store: Store, modules: string[], act: typeof check, flags: MoveFlags): Promise<void> {
+/** Checks or migrates the sessions of the agents that `modules` export. */
+async function runOnSessions(store: Store, modules: string[], act: typeof check, flags: MoveFlags): Promise<void> {
   const exported = (await Promise.all(modules.map(loadAllAgents))).flat().map(asAgent);
   // Of several versions of one agent, the last is the new one.
-  const agents = new Map(exported.map((agent) => [agent.name, agent]));
+  const agents = new Map(exported.map((agent) => [agent.name, { agent, verdicts: [] as Verdict[] }]));
   const names = flags.session?.map((name) => name.normalize());
-  const unmet = new Set(names);
-  const sessions: Verdict[] = [];
-  const lines: string[] = [];
-  for (const agent of agents.values()) {
-    const own: Verdict[] = [];
-    for await (const { row, version: from } of versionedSessions(store, agent.name)) {
-      unmet.delete(row.name);
-      if ((names && !names.includes(row.name)) || (flags.from !== undefined && from !== flags.from)) continue;
-      if (act === migrate && from === agent.version && (from !== undefined || agents.size > 1)) continue;
-      own.push({ tenant: row.tenant, session: row.name, from, ...(await act(store, row, agent)) });
+  const notFound = new Set(names);
+  const versions = new Set<string | undefined>();
+  const unchecked = new Set<string>();
+  const reportsUnchecked = act === check && !names;
+  const onlyAgent = reportsUnchecked || agents.size > 1 ? undefined : exported[0]?.name;
+  for await (const { row, version: from } of versionedSessions(store, onlyAgent)) {
+    const { agent, verdicts } = agents.get(row.index.agent) ?? {};
+    if (!agent || !verdicts) {
+      if (reportsUnchecked && isMidTurn(row) && row.index.agent !== KEEPER) unchecked.add(row.index.agent);
+      continue;
     }
-    const left = own.filter(({ reason }) => reason);
-    if (left.length) process.exitCode = EXIT.failed;
-    const done = `${own.length - left.length} of ${pluralise(own.length, "session")}`;
-    for (const { tenant, session, verdict, reason } of left) lines.push(`${tenant}/${session} ${verdict}: ${reason}`);
-    if (act === check) lines.push(`${done} of ${agent.name} would fit.`);
-    else if (agent.version)
-      lines.push(`Moved ${done}${agents.size > 1 ? ` of ${agent.name}` : ""} to ${agent.version}.`);
-    for (const verdict of own) sessions.push(verdict);
+    notFound.delete(row.name);
+    versions.add(from);
+    if ((names && !names.includes(row.name)) || (flags.from !== undefined && from !== flags.from)) continue;
+    if (act === migrate && from === agent.version && (from !== undefined || agents.size > 1)) continue;
+    verdicts.push({ tenant: row.tenant, session: row.name, from, ...(await act(store, row, agent)) });
   }
-  const unchecked = act === check && !names ? await otherLiveAgents(store, agents) : [];
-  if (unchecked.length) lines.push(`Not checked, since no module exports them: ${unchecked.join(", ")}.`);
+
+  const sessions = [...agents.values()].flatMap(({ verdicts }) => verdicts);
+  const lines = [...agents.values()].flatMap(({ agent, verdicts }) => {
+    const refused = verdicts.filter(({ reason }) => reason);
+    const done = `${verdicts.length - refused.length} of ${pluralise(verdicts.length, "session")}`;
+    const moved = agent.version
+      ? `Moved ${done}${agents.size > 1 ? ` of ${agent.name}` : ""} to ${agent.version}.`
+      : [];
+    return refused
+      .map(({ tenant, session, verdict, reason }) => `${tenant}/${session} ${verdict}: ${reason}`)
+      .concat(act === check ? `${done} of ${agent.name} would fit.` : moved);
+  });
+  if (unchecked.size) lines.push(`Not checked, since no module exports them: ${[...unchecked].sort().join(", ")}.`);
   // A renamed workflow must not pass a deploy for want of anything to check.
-  if (unchecked.length && !sessions.length && flags.from === undefined) process.exitCode = EXIT.failed;
+  if (sessions.some(({ reason }) => reason) || (unchecked.size && !sessions.length)) process.exitCode = EXIT.failed;
   await (flags.json ? printJson({ sessions }) : print(printable(lines.join("\n"))));
-  if (unmet.size) {
-    const cause = `No session named ${[...unmet].join(" or ")} has begun on the agent "${[...agents.keys()].join('" or "')}"`;
+
+  const ofAgents = `the agent "${[...agents.keys()].join('" or "')}"`;
+  if (notFound.size) {
+    const cause = `No session named ${[...notFound].join(" or ")} has begun on ${ofAgents}`;
     throw new PerdureError("no-session", `${cause}. To list them, run: perdure sessions`);
+  }
+  // Only for a check, since a migration that has finished may be run again.
+  if (act === check && flags.from !== undefined && !versions.has(flags.from)) {
+    const cause = `No session of ${ofAgents} is on the version "${flags.from}"`;
+    throw new PerdureError("no-session", `${cause}. To list the versions, run: perdure versions`);
   }
 }
 
-/** The agents that have a session in mid-turn, less the known ones. */
-async function otherLiveAgents(store: Store, known: Map<string, unknown>): Promise<string[]> {
-  const others = new Set<string>();
-  for await (const { row } of versionedSessions(store)) {
-    if (row.index.state !== "idle" && !known.has(row.index.agent)) others.add(row.index.agent);
-  }
-  return [...others].sort();
-}
+const isMidTurn = ({ index, wakeAt }: SessionRow) => index.state !== "idle" || wakeAt !== undefined;
