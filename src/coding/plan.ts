@@ -1,4 +1,5 @@
 import { type Extension, type SessionContext, type Tool, tool } from "../index.ts";
+import type { Permission } from "../policy/permission.ts";
 import planning from "./plan.md";
 import { lineage } from "./records.ts";
 import { inputOf } from "./tools/input.ts";
@@ -24,6 +25,12 @@ export function readOnlyReason(ctx: SessionContext): string | undefined {
     ? "This subagent can only read. Say what you would change."
     : undefined;
 }
+
+/** The `permit` of a hidden tool that exists only to make changes. No mask covers hidden tools. */
+export const denyInPlanMode = (_input: unknown, ctx: SessionContext): Permission | undefined =>
+  isPlanning(ctx)
+    ? { verdict: "deny", reason: "Nothing can be changed in plan mode. Turn it off first, with /plan." }
+    : undefined;
 
 /** For interfaces: `session.call("plan_mode", { on: true }, { quiet: true })`. */
 export const planModeTool = tool({

@@ -93,6 +93,15 @@ test("the user is warned of a new nested repository", async () => {
   expect(p.notices.join()).toContain("vendor/inner");
 });
 
+test("plan mode refuses attempts and a goal before any model is asked", async () => {
+  const p = await project();
+  await p.session.call("plan_mode", { on: true }, { quiet: true });
+  const attempts = await p.session.call("attempts", { prompt: "Fix it.", attempts: 2 });
+  const goal = await p.session.call("goal", { goal: "Fix it." });
+  for (const { error } of [attempts, goal]) expect(error?.message).toContain("plan mode");
+  expect(await p.events("wait.opened")).toEqual([]);
+});
+
 test("plan mode changes nothing, even with the sandbox off, until it is turned off", async () => {
   const p = await project({ sandbox: "off" });
   p.write("notes", "hello");

@@ -5,6 +5,7 @@
 import { cut } from "../../context/render.ts";
 import { messageOf, type Problem } from "../../core/errors.ts";
 import { type Agent, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
+import { denyInPlanMode } from "../plan.ts";
 import { inputOf } from "../tools/input.ts";
 import { type CommandOutcome, runCommand, withExitCode } from "./commands.ts";
 import { FEATURES_FILE, type Feature, GOAL, type Goal, GUIDANCE, isMet, parseFeatures } from "./features.ts";
@@ -22,6 +23,7 @@ export const goalTool = (bash: Tool, coder: () => Agent) =>
   workflow({
     name: GOAL,
     hidden: true,
+    permit: denyInPlanMode,
     input: inputOf<{ goal: string }>(["goal"], { goal: { type: "string", minLength: 1 } }),
     async run({ goal }, ctx) {
       const runner = new GoalRunner(ctx, withExitCode(bash), { ...coder(), output: undefined }, goal);

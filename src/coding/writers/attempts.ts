@@ -1,5 +1,6 @@
 import { PerdureError, type Result, type Tool, type WorkflowContext, workflow } from "../../index.ts";
 import type { ChangeSpan } from "../../workspace/changes.ts";
+import { denyInPlanMode } from "../plan.ts";
 import { inputOf } from "../tools/input.ts";
 import { ATTEMPTS, type AttemptsInput, MAX_ATTEMPTS } from "./attempts-input.ts";
 import type { AgentFactory, IsolatedWriter } from "./writer.ts";
@@ -26,6 +27,7 @@ export const attemptsTool = (factory: AgentFactory): Tool<AttemptsInput, string>
   workflow({
     name: ATTEMPTS,
     hidden: true,
+    permit: denyInPlanMode,
     input: inputOf<AttemptsInput>(["prompt", "attempts"], {
       prompt: { type: "string", minLength: 1 },
       attempts: { type: "integer", minimum: 1, maximum: MAX_ATTEMPTS },
