@@ -65,7 +65,7 @@ function factsOf(status: Status, estimate?: Forecast): string[][] {
     Model: status.model,
     Workspace: status.workspace,
     Steps: formatNumber(status.steps),
-    Context: `${formatNumber(status.contextTokens)} tokens`,
+    Context: status.contextTokens && `${formatNumber(status.contextTokens)} tokens`,
     Usage: describeUsage(status.usage),
     Forecast: estimate && describeForecast(estimate),
     Updated: `${describeDuration(Date.now() - status.updatedAt)} ago`,

@@ -135,7 +135,7 @@ function showStatus({ connection, opened, workspace, window, windowIsGuess, scre
     "Added folders": opened?.launch.addDir?.join(", "),
     Steps: status && formatNumber(status.steps),
     Context:
-      status &&
+      status?.contextTokens &&
       `${formatNumber(status.contextTokens)}${window ? ` of ${windowIsGuess ? "a guessed " : ""}${formatNumber(window)}` : ""} tokens`,
     Usage: status && describeUsage(status.usage),
   };

@@ -31,7 +31,8 @@ export function statusLines(facts: StatusLineData, width: number) {
     model && dim(excerpt(model)),
     facts.effort && dim(`${facts.effort} effort`),
     sandbox && (sandbox === "off" ? red("sandbox off") : dim(sandbox)),
-    ((share ?? 0) >= 80 ? yellow : dim)(context),
+    // After a new model, flag or summary, the size is unknown until the next reply.
+    (contextTokens > 0 || !usage?.inputTokens) && ((share ?? 0) >= 80 ? yellow : dim)(context),
     ...(usage?.inputTokens ? [`${Math.floor((100 * usage.cachedTokens) / usage.inputTokens)}% cached`, cost] : []).map(
       dim,
     ),
