@@ -4,6 +4,7 @@ import { milliseconds } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Launch } from "../host/launch.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
+import { EFFORTS } from "../settings/settings.ts";
 
 /** What every command on a store takes. */
 export interface StoreFlags {
@@ -30,14 +31,13 @@ export function withLaunchFlags(
   command: Command,
   { hidden = false, only }: { hidden?: boolean; only?: string[] } = {},
 ): Command {
-  const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
   const options = [
     new Option("-m, --model <id>", "the model, as provider/name").argParser(modelId),
     new Option("--base-url <url>", "the model's API, as in http://localhost:8080/v1").argParser(httpUrl),
     new Option("--fallback <id>", "a model to use if that one is unavailable (repeatable)").argParser(
       repeatable(modelId),
     ),
-    new Option("--effort <level>", "the reasoning effort").choices(efforts),
+    new Option("--effort <level>", "the reasoning effort").choices(EFFORTS),
     new Option("--agent <module>", "a module that exports an agent or a workflow by default").argParser(
       existing("file"),
     ),

@@ -1,13 +1,12 @@
 // What only the local user's own input can do: name a custom command, and attach files with `@`.
 
-import { statSync } from "node:fs";
-import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { ImagePart, Part } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { SessionClient } from "../daemon/api.ts";
 import type { Launch } from "../host/launch.ts";
 import { loadSettings } from "../settings/load.ts";
+import { expandHome, isFile } from "../settings/paths.ts";
 import { warn } from "./output.ts";
 import { withImages } from "./prompt.ts";
 
@@ -43,7 +42,7 @@ export function attachmentsIn(text: string, workspace: string): { path: string; 
   const reads = [...text.matchAll(MENTION)].flatMap(([, quoted, bare = ""]) => {
     const whole = quoted ?? bare.replaceAll("\\ ", " ");
     const [, name = "", from, to = from] = /^(.*?)(?:[#:]L?(\d+)(?:-L?(\d+))?)?[.,:;?!)]*$/s.exec(whole) ?? [];
-    const [exact, trimmed] = [whole, name].map((one) => one.replace(/^~(?=\/)/, homedir)) as [string, string];
+    const [exact, trimmed] = [expandHome(whole), expandHome(name)];
     if (isFile(resolve(workspace, exact))) return { path: exact };
     if (!isFile(resolve(workspace, trimmed))) return [];
     return { path: trimmed, ...(from && { offset: Number(from), limit: Math.max(1, Number(to) - Number(from) + 1) }) };
@@ -54,14 +53,6 @@ export function attachmentsIn(text: string, workspace: string): { path: string; 
     "invalid-prompt",
     `A message attaches at most ${MAX_ATTACHED} files. Name the rest without @.`,
   );
-}
-
-export function isFile(path: string): boolean {
-  try {
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }
 
 /** The custom commands and skills of a workspace. */

@@ -9,10 +9,6 @@ import type { SessionRow, Store } from "../store/store.ts";
 import { commandLine } from "./command-line.ts";
 import { type StoreFlags, withStoreFlags } from "./flags.ts";
 
-export interface AdminFlags extends StoreFlags {
-  tenant?: string;
-}
-
 export const adminCommand = (command: Command, description: string) => withStoreFlags(command.description(description));
 
 /** Where the store is: an absolute path, a URL or ":memory:". */
@@ -22,7 +18,7 @@ export function storeLocation(flags: StoreFlags): string {
 }
 
 /** Opens a store that exists. Making an empty one would let a mistyped path pass a check, or be backed up. */
-export async function withStore<T>(flags: AdminFlags, use: (store: Store) => Promise<T>): Promise<T> {
+export async function withStore<T>(flags: StoreFlags, use: (store: Store) => Promise<T>): Promise<T> {
   const location = storeLocation(flags);
   if (!location.includes("://") && !existsSync(location)) {
     throw new PerdureError("invalid-store", `There is no store at ${location}. Name one with --store.`);

@@ -1,16 +1,16 @@
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, realpathSync } from "node:fs";
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import type { SessionContext } from "../index.ts";
 import type { Subject } from "../policy/permission.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { noRegistries } from "../sandbox/registries.ts";
 import type { Sandbox, SandboxMode, SandboxPolicy } from "../sandbox/sandbox.ts";
+import { expandHome } from "../settings/paths.ts";
 import type { Traits } from "../tools/context.ts";
 import { type Confinement, confinementFor, protectedPathsFor } from "./confinement.ts";
 import { readOnlyReason } from "./plan.ts";
-import { lineage } from "./records.ts";
+import { rootOf } from "./records.ts";
 import { SandboxHandle } from "./sandbox-handle.ts";
 
 interface CodingContextOptions {
@@ -72,7 +72,7 @@ export class CodingContext {
 
   /** An absolute path, from one that starts at the workspace or at `~`. */
   resolve(given: string): string {
-    return resolve(this.workspace, given.replace(/^~(?=\/|$)/, homedir));
+    return resolve(this.workspace, expandHome(given));
   }
 
   /** A sandbox that can only read, and that shows something more. `hidden` is added to the user's rules. */
@@ -109,7 +109,7 @@ export class CodingContext {
 
   #policy(ctx: SessionContext, mode: SandboxMode, suffix: string): SandboxPolicy {
     const { home, policy, registries } = confinementFor(ctx, this.confinement);
-    const root = lineage(ctx).at(-1) ?? ctx;
+    const root = rootOf(ctx);
     // The rest of the policy is left out of the name, so that receipts outlast a change of settings.
     const key = sandboxKeyOf(policy.mode, policy.workspace);
     const own = join(home, "sandboxes", `${root.session.id}-${key}`);

@@ -4,6 +4,7 @@ import { spawn } from "node:child_process";
 import { textOf } from "../core/content.ts";
 import { type Extension, type Guardrail, PerdureError, type SessionContext } from "../index.ts";
 import { matches, piecesOf } from "../policy/wildcard.ts";
+import { orUndefined } from "../settings/paths.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Verdict } from "../tools/extension.ts";
 
@@ -189,7 +190,7 @@ function verdictOf(outcome: HookOutput, event: keyof Hooks): Verdict<unknown> | 
   const printed = outputOf(outcome);
   // Hooks such as formatters print ordinary text. Only output that starts with "{" must be a verdict.
   if (!printed.startsWith("{")) return undefined;
-  const verdict = parsed(printed);
+  const verdict = orUndefined<object>(() => JSON.parse(printed));
   const types = new Map([
     ["block", "string"],
     ["note", "string"],
@@ -207,12 +208,4 @@ function verdictOf(outcome: HookOutput, event: keyof Hooks): Verdict<unknown> | 
     rewrite: rewrite ?? undefined,
     note: note ?? undefined,
   };
-}
-
-function parsed(text: string): object | undefined {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

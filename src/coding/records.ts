@@ -12,5 +12,8 @@ export async function recordedSince<T>(ctx: ToolContext, namespace: string): Pro
 /** The session, and then each one above it. */
 export const lineage = (ctx: SessionContext): SessionContext[] => [ctx, ...(ctx.parent ? lineage(ctx.parent) : [])];
 
+/** The topmost session of a subagent's tree. */
+export const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
+
 /** The tenant of every session that names none. */
 export const DEFAULT_TENANT = "default";

@@ -1,11 +1,11 @@
-import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { agentModelsIn } from "./agent-models.ts";
 import { parseSettingsText, printable, readSettingsText } from "./file.ts";
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
 import { projectFolders, settingsFileIn } from "./locations.ts";
+import { realPath } from "./paths.ts";
 import { relocateSettings } from "./relocate.ts";
 import { keepSafe, type NeedsTrust } from "./schema.ts";
 import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
@@ -76,12 +76,4 @@ function warningsOf({ state, workspace, parts }: FolderTrust): string[] {
   const why = state === "changed" ? "have changed since you trusted them" : "are not trusted";
   const names = Object.keys(parts).join(", ");
   return [printable(`Ignoring settings of ${workspace} that ${why}: ${names}. To use them, run there: perdure trust`)];
-}
-
-function realPath(path: string): string {
-  try {
-    return realpathSync.native(path);
-  } catch {
-    return resolve(path);
-  }
 }

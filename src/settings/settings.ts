@@ -31,7 +31,8 @@ const lowerable = (shape: Schema<number>, byDefault = Number.POSITIVE_INFINITY) 
 const tightenable = <const T extends string>(choices: readonly T[], byDefault: NoInfer<T>) =>
   safe(oneOf(choices), (repository, user = byDefault) => choices.indexOf(repository) >= choices.indexOf(user));
 
-const effort = safe(oneOf(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
+export const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+const effort = safe(oneOf(EFFORTS));
 
 const hostedTool: Schema<string | Record<string, unknown>> = {
   schema: { type: ["string", "object"] },

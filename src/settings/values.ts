@@ -1,10 +1,10 @@
 // The kinds of single value that settings are made of.
 
-import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { milliseconds } from "../core/duration.ts";
 import { readHostPattern } from "../policy/host.ts";
 import { parseRule } from "../policy/permission.ts";
+import { expandHome } from "./paths.ts";
 import { scalar } from "./schema.ts";
 
 /** Text that is not blank, and that `parse` accepts. */
@@ -18,7 +18,7 @@ const numberOf = (what: string, schema: Record<string, unknown>, test: (value: n
     typeof value === "number" && Number.isFinite(value) && test(value) ? value : undefined,
   );
 
-const pathFrom = (text: string, folder: string) => resolve(folder, text.replace(/^~(?=\/|$)/, homedir));
+const pathFrom = (text: string, folder: string) => resolve(folder, expandHome(text));
 
 export const anyText = scalar("text in quotes", { type: "string" }, (value) =>
   typeof value === "string" ? value : undefined,

@@ -2,13 +2,14 @@
 
 import * as fs from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
+import { rawPath } from "./paths.ts";
 
 const DEPENDENCIES = /^(node_modules|bower_components|vendor|Pods|\.?venv)$/;
 const CACHES = /^\.(cache|vite.*|tmp|package-lock\.json)$/;
 /** These folders are recreated with one link for each entry. Any other folder becomes a single link. */
 const LINKED_BY_ENTRY = { packages: /^(@.*|\.bin)$/, python: /^(bin|lib|(python|pypy)\d.*|site-packages)$/ };
 /** The files of a Python environment that contain its absolute path, or the project's. */
-const HAS_ABSOLUTE_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/pyvenv\.cfg$/;
+export const HAS_ABSOLUTE_PATHS = /\/bin\/[^/]+$|\.(pth|egg-link)$|\/__editable__[^/]*\.py$|\/pyvenv\.cfg$/;
 const MAX_REWRITTEN_BYTES = 2 ** 18;
 
 interface Relocation {
@@ -56,14 +57,14 @@ function copyWithNewPaths(source: string, target: string, { root, work }: Reloca
   const { size, mode } = fs.statSync(source);
   const text = size <= MAX_REWRITTEN_BYTES ? fs.readFileSync(source, "latin1") : "\0";
   if (text.includes("\0")) return false;
-  const [old = "", moved = ""] = [root, work].map((path) => Buffer.from(path).toString("latin1"));
-  const whole = new RegExp(`${old.replace(/[^\w/]/g, "\\$&")}(?![\\w.-])`, "g");
-  fs.writeFileSync(
-    target,
-    text.replace(whole, () => moved),
-    { encoding: "latin1", mode },
-  );
+  fs.writeFileSync(target, replaceFolder(text, root, work), { encoding: "latin1", mode });
   return true;
+}
+
+/** Replaces a folder's path in a file's bytes, given as Latin-1. A longer name that starts the same is left alone. */
+export function replaceFolder(text: string, from: string, to: string): string {
+  const whole = new RegExp(`${rawPath(from).replace(/[^\w/]/g, "\\$&")}(?![\\w.-])`, "g");
+  return text.replace(whole, () => rawPath(to));
 }
 
 /** Where Node finds packages above a workspace that is one folder of a repository, the nearest first. */

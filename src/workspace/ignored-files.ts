@@ -5,6 +5,7 @@ import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync, renameSync, type Stats, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
+import { orUndefined } from "../settings/paths.ts";
 import { captureFiles } from "./add-files.ts";
 import { listExcluded, REWRITE_AFTER_MS, type SnapshotContext } from "./capture.ts";
 import { type ChangeSpan, changesIn, type Move } from "./changes.ts";
@@ -115,13 +116,7 @@ function walk({ root, hides }: SnapshotContext, top: RawPath, maxFiles: number):
   return found;
 }
 
-function namesIn(folder: Buffer | string): string[] | undefined {
-  try {
-    return readdirSync(folder, "latin1");
-  } catch {
-    return undefined;
-  }
-}
+const namesIn = (folder: Buffer | string) => orUndefined(() => readdirSync(folder, "latin1"));
 
 const describe = (stat: Stats): Unsaved => ({
   identity: identityOf(stat) ?? "",
@@ -130,13 +125,8 @@ const describe = (stat: Stats): Unsaved => ({
 
 const cachePath = ({ store }: SnapshotContext) => join(store.directory, "ignored.json");
 
-function readCache(context: SnapshotContext): IgnoredCache | undefined {
-  try {
-    return JSON.parse(readFileSync(cachePath(context), "utf8"));
-  } catch {
-    return undefined;
-  }
-}
+const readCache = (context: SnapshotContext) =>
+  orUndefined<IgnoredCache>(() => JSON.parse(readFileSync(cachePath(context), "utf8")));
 
 async function writeSnapshot(context: SnapshotContext, selection: Selection, cache?: IgnoredCache): Promise<string> {
   const stamps = new Map(Array.from(selection.files, ([path, stat]) => [path, stampOf(stat)]));

@@ -3,6 +3,7 @@
 import { constants, existsSync, lstatSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { cp, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { HAS_ABSOLUTE_PATHS, replaceFolder } from "./dependencies.ts";
 
 const ESSENTIALS = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
 
@@ -29,12 +30,10 @@ export async function copyIgnoredEssentials(
 
 /** Without this, the worktree's tests would import the main checkout's code, and installs would go there. */
 function relocatePythonEnvironment(folder: string, top: string, worktree: string): void {
-  const [from = "", to = ""] = [top, worktree].map((path) => Buffer.from(path).toString("latin1"));
   for (const file of filesWithAbsolutePaths(folder)) {
     const text = lstatSync(file).isFile() && realpathSync(file) === file ? readFileSync(file, "latin1") : "";
-    if (!text.includes(from) || text.includes("\0")) continue;
-    const [first, ...rest] = text.split(from);
-    writeFileSync(file, first + rest.map((part) => (/^[\w.-]/.test(part) ? from : to) + part).join(""), "latin1");
+    const moved = replaceFolder(text, top, worktree);
+    if (moved !== text && !text.includes("\0")) writeFileSync(file, moved, "latin1");
   }
 }
 
@@ -42,6 +41,7 @@ function relocatePythonEnvironment(folder: string, top: string, worktree: string
 function filesWithAbsolutePaths(environment: string): string[] {
   const within = (folder: string) => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
   const packages = within(join(environment, "lib")).flatMap((python) => within(join(python, "site-packages")));
-  const pointers = packages.filter((path) => /\.(pth|egg-link)$|^__editable__.*\.py$/.test(basename(path)));
-  return [join(environment, "pyvenv.cfg"), ...within(join(environment, "bin")), ...pointers];
+  return [join(environment, "pyvenv.cfg"), ...within(join(environment, "bin")), ...packages].filter((path) =>
+    HAS_ABSOLUTE_PATHS.test(path),
+  );
 }

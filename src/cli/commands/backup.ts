@@ -1,13 +1,14 @@
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import type { StoreFlags } from "../flags.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { type AdminFlags, adminCommand, withStore } from "../with-store.ts";
+import { adminCommand, withStore } from "../with-store.ts";
 
 export default (command: Command) =>
   adminCommand(command, "Copy the store to a new file, without stopping sessions")
     .argument("<file>")
-    .action((file: string, flags: AdminFlags) =>
+    .action((file: string, flags: StoreFlags) =>
       withStore(flags, async (store) => {
         if (!store.backup) {
           const remedy = "Use the server's own backups, or: pg_dump --schema perdure";

@@ -1,6 +1,6 @@
-import { homedir } from "node:os";
 import { Argument, type Command, type Option } from "commander";
 import { DEFAULT_TENANT } from "../../host/caller.ts";
+import { expandHome } from "../../settings/paths.ts";
 import { print } from "../output.ts";
 import { withStore } from "../with-store.ts";
 
@@ -78,7 +78,7 @@ async function completionsAfter(program: Command, words: string[], wantsFlag: bo
 
 /** Uses `withStore`, since pressing Tab must not create a store. */
 async function sessionNames(typed: string | undefined): Promise<string[]> {
-  const store = typed?.replace(/^~(?=\/)/, homedir);
+  const store = typed && expandHome(typed);
   const query = { tenant: DEFAULT_TENANT, parent: null, archived: false, limit: 1000 };
   return (await withStore({ store }, (opened) => opened.list(query))).map(({ name }) => name);
 }

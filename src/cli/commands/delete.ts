@@ -3,9 +3,10 @@ import type { Command } from "commander";
 import { deleteSessions } from "../../runtime/deletion/delete.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";
+import type { StoreFlags } from "../flags.ts";
 import { describeBytes } from "../format.ts";
 import { inform, printJson } from "../output.ts";
-import { type AdminFlags, adminCommand, findSession, storeLocation } from "../with-store.ts";
+import { adminCommand, findSession, storeLocation } from "../with-store.ts";
 
 const sizeOf = (path: string) => (existsSync(path) ? statSync(path).size : 0);
 
@@ -13,7 +14,7 @@ export default (command: Command) =>
   adminCommand(command, "Permanently delete sessions and their data")
     .argument("<sessions...>")
     .option("--tenant <name>", "the sessions' tenant")
-    .action(async (given: string[], flags: AdminFlags) => {
+    .action(async (given: string[], flags: StoreFlags) => {
       const location = storeLocation(flags);
       const storeSize = () => sizeOf(location) + sizeOf(`${location}-wal`);
       const before = storeSize();

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
+import { MAIN } from "../../daemon/address.ts";
 import { configuredModel, HOW_TO_CONNECT } from "../../host/models.ts";
 import { probeSandbox } from "../../sandbox/index.ts";
 import { loadSettings } from "../../settings/load.ts";
@@ -13,7 +14,6 @@ import { commandLine } from "../command-line.ts";
 import { pluralise } from "../format.ts";
 import { paint, print } from "../output.ts";
 
-const MAIN = fileURLToPath(new URL("../main.js", import.meta.url));
 const AGENT = fileURLToPath(new URL("../demo/agent.js", import.meta.url));
 const TASK = "Fix the failing test, sum 1 to 100, and mail the sum to ops.";
 

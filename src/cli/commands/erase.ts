@@ -7,10 +7,11 @@ import { perdureHome } from "../../settings/load.ts";
 import { untouchedSince } from "../../store/erasure.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";
+import type { StoreFlags } from "../flags.ts";
 import { inform, printable, printJson } from "../output.ts";
-import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
+import { adminCommand, findSession, withStore } from "../with-store.ts";
 
-type Flags = AdminFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
+type Flags = StoreFlags & { event?: number[]; all?: boolean; olderThan?: number; dryRun?: boolean };
 
 const USAGE = "Say what to erase: <session> --event <seq>, <session> --all, or --older-than <age>.";
 

@@ -5,11 +5,12 @@ import { exportTraces } from "../../observe/telemetry/exporter.ts";
 import type { Store } from "../../store/store.ts";
 import { sessionsOf } from "../../store/walk.ts";
 import { EXIT, problemOf, reportError } from "../exit.ts";
+import type { StoreFlags } from "../flags.ts";
 import { pluralise } from "../format.ts";
 import { inform, print, printJson } from "../output.ts";
-import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
+import { adminCommand, findSession, withStore } from "../with-store.ts";
 
-interface Flags extends AdminFlags {
+interface Flags extends StoreFlags {
   since?: string;
   content?: boolean;
 }

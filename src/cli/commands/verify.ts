@@ -2,14 +2,15 @@ import type { Command } from "commander";
 import { verify } from "../../store/verify.ts";
 import { sessionsOf, treeOf } from "../../store/walk.ts";
 import { EXIT } from "../exit.ts";
+import type { StoreFlags } from "../flags.ts";
 import { print, printable, printJson } from "../output.ts";
-import { type AdminFlags, adminCommand, findSession, withStore } from "../with-store.ts";
+import { adminCommand, findSession, withStore } from "../with-store.ts";
 
 export default (command: Command) =>
   adminCommand(command, "Check that logs are intact")
     .argument("[session]", "this one and its children, instead of all")
     .option("--tenant <name>", "only this tenant's")
-    .action((name: string | undefined, flags: AdminFlags) =>
+    .action((name: string | undefined, flags: StoreFlags) =>
       withStore(flags, async (store) => {
         const { tenant } = flags;
         const rows = name ? await treeOf(store, await findSession(store, name, tenant)) : sessionsOf(store, { tenant });

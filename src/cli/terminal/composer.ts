@@ -1,13 +1,13 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { homedir, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { Editor } from "@earendil-works/pi-tui";
 import type { ImagePart } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
+import { expandHome, isFile } from "../../settings/paths.ts";
 import { excerpt, printable } from "../output.ts";
-import { isFile } from "../prompt-expansion.ts";
 import { pastedImage } from "./clipboard.ts";
 import { addHistory, readHistory } from "./history.ts";
 import type { Screen } from "./screen.ts";
@@ -103,6 +103,6 @@ export function imagesIn(text: string): string[] {
   const paths = [...text.matchAll(PATH)]
     .map(([, double, single, bare = ""]) => double ?? single ?? bare.replace(/\\(.)/g, "$1").replace(/[.,:;?!]$/, ""))
     .filter((path) => /\.(png|jpe?g|gif|webp)$/i.test(path))
-    .map((path) => resolve(path.replace(/^~(?=\/)/, homedir)));
+    .map((path) => resolve(expandHome(path)));
   return [...new Set(paths)].filter(isFile);
 }

@@ -1,7 +1,8 @@
 import type { Extension, SessionContext, Tool } from "../../index.ts";
 import type { Confinement } from "../confinement.ts";
 import { readOnlyReason } from "../plan.ts";
-import { recorderOf, rootOf } from "./recorder.ts";
+import { rootOf } from "../records.ts";
+import { recorderOf } from "./recorder.ts";
 import { UNDO } from "./timeline.ts";
 
 /**

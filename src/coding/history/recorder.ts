@@ -20,8 +20,6 @@ const WARM_UP_DELAY = 100;
 /** One warm-up at a time in a process. It is only an optimisation, and a server may have a thousand sessions. */
 let isWarmingUp = false;
 
-export const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
-
 export function recorderOf(ctx: SessionContext, { home, policy }: Confinement): ChangeRecorder {
   const { workspace, denyRead } = policy;
   const placeOf = () => ({

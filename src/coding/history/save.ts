@@ -7,8 +7,9 @@ import { saveFile } from "../../workspace/saved.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import { blobId } from "../../workspace/store.ts";
 import type { Confinement } from "../confinement.ts";
+import { rootOf } from "../records.ts";
 import { copyOf } from "../writers/copies.ts";
-import { recorderOf, rootOf } from "./recorder.ts";
+import { recorderOf } from "./recorder.ts";
 
 function snapshotContextOf(ctx: SessionContext, confinement: Confinement) {
   const { workspace } = recorderOf(ctx, confinement).location;

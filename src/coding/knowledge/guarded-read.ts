@@ -3,6 +3,7 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { orUndefined } from "../../settings/paths.ts";
 import type { KnowledgeLocations } from "./locations.ts";
 
 const MAX_BYTES = 1 << 20;
@@ -11,13 +12,7 @@ const MAX_WALKED = 500;
 export const MARKDOWN_NAME = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
 
 /** The names in a folder, in order. None, if it cannot be listed. */
-export function namesIn(folder: string): string[] {
-  try {
-    return readdirSync(folder).sort();
-  } catch {
-    return [];
-  }
-}
+export const namesIn = (folder: string) => orUndefined(() => readdirSync(folder).sort()) ?? [];
 
 /** The Markdown files in a folder and beneath it, the shallowest first. */
 export function markdownIn(folder: string): string[] {

@@ -1,12 +1,12 @@
 // `@path` in an instruction file brings in another file.
 
-import { statSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { HOME_SECRETS } from "../../sandbox/layout/machine.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { isFile, realPath } from "../../settings/paths.ts";
 import { MARKDOWN_NAME, readGuarded } from "./guarded-read.ts";
-import { type KnowledgeLocations, realPath } from "./locations.ts";
+import type { KnowledgeLocations } from "./locations.ts";
 
 const MAX_DEPTH = 5;
 const MAX_FILES = 100;
@@ -65,12 +65,4 @@ function refusalOf(real: string, from: InstructionFile, locations: KnowledgeLoca
   // The agent can write such a file, and must not read past its sandbox that way.
   const escapes = isWithin(workspace, from.path) && !isWithin(workspace, real) && !MARKDOWN_NAME.test(real);
   return escapes ? "it is outside the workspace, and is not a Markdown file" : undefined;
-}
-
-function isFile(path: string): boolean {
-  try {
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }

@@ -2,11 +2,12 @@ import { basename, dirname, join, relative, resolve, sep } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import type { Extension, SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { realPath } from "../../settings/paths.ts";
 import type { Note } from "../../tools/extension.ts";
 import { splitFrontMatter } from "./front-matter.ts";
 import { findFiles, markdownIn, readGuarded } from "./guarded-read.ts";
 import { type InstructionFile, importsOf } from "./imports.ts";
-import { foldersDown, type KnowledgeLocations, locationsFor, realPath } from "./locations.ts";
+import { foldersDown, type KnowledgeLocations, locationsFor } from "./locations.ts";
 import { noticeOnceEver, noticeOncePerSession, withRetractions } from "./notices.ts";
 
 /** Only the first of these that exists in a folder is used. */

@@ -1,9 +1,10 @@
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { homedir } from "node:os";
-import { dirname, join, resolve, sep } from "node:path";
+import { dirname, join, sep } from "node:path";
 import type { SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { perdureHome } from "../../settings/load.ts";
+import { realPath } from "../../settings/paths.ts";
 import { DEFAULT_TENANT } from "../records.ts";
 
 export interface KnowledgeOptions {
@@ -71,15 +72,6 @@ export function resolveLocations(options: KnowledgeOptions, env = process.env): 
     codexHome: realPath(env.CODEX_HOME || join(userHome, ".codex")),
     personal: true,
   };
-}
-
-/** With links resolved, if the path exists. */
-export function realPath(path: string): string {
-  try {
-    return realpathSync.native(path);
-  } catch {
-    return resolve(path);
-  }
 }
 
 /** From `top` down to `bottom`, with both. None, if `bottom` lies elsewhere. */

@@ -3,9 +3,9 @@ import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writ
 import { dirname, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { PerdureError } from "../../index.ts";
+import { realPath } from "../../settings/paths.ts";
 import { withFolderLock } from "../../workspace/folder-lock.ts";
 import { decode, namesIn } from "./guarded-read.ts";
-import { realPath } from "./locations.ts";
 
 /** What the user's sessions share, or what one project's do. */
 export type MemoryScope = "user" | "project";

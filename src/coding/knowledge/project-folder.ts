@@ -4,7 +4,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { realPath } from "./locations.ts";
+import { orUndefined, realPath } from "../../settings/paths.ts";
 
 const ID_FILE = "perdure-id";
 const MAX_BYTES = 4096;
@@ -65,10 +65,6 @@ function commonGitDirectory(repository: string): string | undefined {
 }
 
 function readLine(path: string): string | undefined {
-  try {
-    const stats = statSync(path);
-    return stats.isFile() && stats.size <= MAX_BYTES ? readFileSync(path, "utf8").trim() : undefined;
-  } catch {
-    return undefined;
-  }
+  const stats = orUndefined(() => statSync(path));
+  return stats?.isFile() && stats.size <= MAX_BYTES ? orUndefined(() => readFileSync(path, "utf8").trim()) : undefined;
 }

@@ -3,9 +3,10 @@
 import { basename, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { realPath } from "../../settings/paths.ts";
 import { parseFrontMatter } from "./front-matter.ts";
 import { findFiles, namesIn, readGuarded } from "./guarded-read.ts";
-import { foldersFor, type KnowledgeLocations, realPath } from "./locations.ts";
+import { foldersFor, type KnowledgeLocations } from "./locations.ts";
 
 export interface Skill {
   name: string;

@@ -2,8 +2,9 @@ import { join } from "node:path";
 import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
+import { realPath } from "../../settings/paths.ts";
 import { namesIn } from "./guarded-read.ts";
-import { type KnowledgeLocations, locationsFor, realPath } from "./locations.ts";
+import { type KnowledgeLocations, locationsFor } from "./locations.ts";
 import { noticeOncePerSession, withRetractions } from "./notices.ts";
 import { findSkills, type Skill, skillFolders } from "./skill-files.ts";
 

@@ -1,5 +1,5 @@
 import type { ToolContext } from "../../index.ts";
-import { lineage } from "../records.ts";
+import { rootOf } from "../records.ts";
 
 /** The user moves the running commands to the background by giving this record a new value. */
 const BACKGROUND = "background";
@@ -16,7 +16,7 @@ interface Backgrounding {
 /** Watches for a reason to stop waiting for a command. `defaultTimeout` is given only if the model set no timeout. */
 export function watchForBackgrounding(ctx: ToolContext, defaultTimeout: number | undefined): Backgrounding {
   const [move, expired] = [new AbortController(), new AbortController()];
-  const latest = () => lineage(ctx).at(-1)?.recall(BACKGROUND);
+  const latest = () => rootOf(ctx).recall(BACKGROUND);
   const known = latest();
   const poll = setInterval(() => {
     if (latest() !== known && ctx.isAttended()) move.abort("The user moved it to the background");

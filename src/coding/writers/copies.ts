@@ -3,7 +3,7 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Extension, SessionContext } from "../../index.ts";
-import { lineage } from "../records.ts";
+import { lineage, rootOf } from "../records.ts";
 
 /** The record of a subagent that works in a copy. It holds the copy's path. */
 export const COPY = "copy";
@@ -37,7 +37,7 @@ export const copyOf = (ctx: SessionContext) =>
 
 /** Beside the tree's sandboxes, so that deleting the session deletes them too. */
 export const copiesFolder = (home: string, ctx: SessionContext) =>
-  join(home, "sandboxes", `${(lineage(ctx).at(-1) ?? ctx).session.id}-copies`);
+  join(home, "sandboxes", `${rootOf(ctx).session.id}-copies`);
 
 export const removeAll = (folder: string) => rm(folder, { recursive: true, force: true, maxRetries: 3 });
 

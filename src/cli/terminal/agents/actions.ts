@@ -2,12 +2,12 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { PerdureError } from "../../../core/errors.ts";
 import type { Waiting } from "../../../core/events.ts";
 import { MAIN } from "../../../daemon/address.ts";
 import { existingDirectory } from "../../../host/workspaces.ts";
+import { expandHome } from "../../../settings/paths.ts";
 import { excerpt } from "../../output.ts";
 import { abbreviateHome } from "../../overview.ts";
 import { newSessionName } from "../../session-name.ts";
@@ -39,7 +39,7 @@ export async function chooseFolder({ screen }: TerminalApp, known: string[]): Pr
   const choices = [...new Set(known)].map((folder) => ({ label: abbreviateHome(folder), value: folder }));
   const chosen = await screen.ask(search({ title }, [{ label: "Type a path", value: "" }, ...choices]));
   const path = chosen === "" ? await screen.ask(field({ title }, { placeholder: "Its path" })) : chosen;
-  return path ? existingDirectory(resolve(path.replace(/^~(?=\/|$)/, homedir()))) : undefined;
+  return path ? existingDirectory(resolve(expandHome(path))) : undefined;
 }
 
 export async function answer({ host, screen }: TerminalApp, name: string, waiting: Waiting, signal: AbortSignal) {

@@ -1,9 +1,9 @@
 // Commands that change how the session runs.
 
-import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { messageOf, PerdureError } from "../../../core/errors.ts";
 import type { Launch } from "../../../host/launch.ts";
+import { expandHome } from "../../../settings/paths.ts";
 import { existing } from "../../flags.ts";
 import type { Chat } from "../chat.ts";
 import { note } from "../view/blocks.ts";
@@ -73,7 +73,7 @@ async function addFolder(chat: Chat, given: string): Promise<void> {
   needSandbox(chat);
   if (!given) throw new PerdureError("invalid-usage", "Name the folder, as in: /add-dir ../library");
   const typed = given.replace(/^(["'])(.*)\1$/, "$2").replaceAll("\\ ", " ");
-  const path = resolve(chat.workspace, typed.replace(/^~(?=\/|$)/, homedir));
+  const path = resolve(chat.workspace, expandHome(typed));
   let folder: string;
   try {
     folder = existing("directory")(path);
