@@ -36,9 +36,16 @@ describe("between turns", () => {
     expect(log.next).toEqual([`conclude ${answer}`]);
   });
 
-  test("a call that an interrupt left in doubt holds up the next turn", () => {
+  test("an order waits for the turn's end, and outlasts an interrupt", () => {
     const log = inTurn();
-    const call = log.start(log.step({})[0]);
+    const seq = log.add("order.received", { tool: "pay" });
+    log.add("interrupt.received");
+    expect(log.state.pending[1]).toMatchObject({ seq, kind: "order", mode: "queue" });
+  });
+
+  test.for([false, true])("a call that an interrupt left in doubt holds up the next turn (ordered: %s)", (ordered) => {
+    const log = inTurn();
+    const call = log.start(log.step(ordered ? { order: 1 } : {})[0]);
     log.add("interrupt.received");
     log.record();
     log.add("call.lost", { call, cause: "cancelled" });
@@ -50,6 +57,8 @@ describe("between turns", () => {
     const wait = log.state.calls[call].wait.id;
     log.add("wait.answered", { wait, answer: "retry" });
     expect(log.next).toEqual([`review ${call}`]);
+    log.finish(call);
+    expect(log.next).toEqual(["turn.started"]);
   });
 
   test("after a failure nothing happens until another process takes the session", () => {
@@ -291,6 +300,27 @@ describe("a step's calls", () => {
     expect(log.next).toEqual([next.replace("$", call)]);
   });
 
+  test.for([
+    ["epoch.opened", {}, "The process ended"],
+    ["call.lost", { cause: "shutdown" }, "The process shut down"],
+    ["call.lost", { cause: "timeout" }, "The call timed out"],
+    ["call.lost", { cause: "cancelled" }, "The call was interrupted"],
+    ["call.lost", { cause: "fault" }, "The call lost track"],
+  ])("after %s with %o, the user is told how the call was lost", ([type, data, reason]) => {
+    const log = inTurn();
+    log.add(type, { call: log.start(log.step(WRITE)[0]), ...data });
+    expect(log.record()[0].data.reason).toMatch(new RegExp(`^${reason}.*may or may not have taken effect`));
+  });
+
+  test("an interrupted turn stays open while an earlier owner's attempt may be running", () => {
+    const log = inTurn();
+    const call = log.start(log.step(WRITE)[0], "ask", { deadline: 4000 });
+    log.add("interrupt.received");
+    log.add("call.cancelled", { call });
+    log.add("epoch.opened", { overlapping: true });
+    expect(log.next).toEqual(["alarm 4000 busy"]);
+  });
+
   test("a lost call is checked, and starts afresh if it did nothing", () => {
     const log = inTurn();
     const call = log.start(log.step(WRITE)[0], "check");
@@ -389,6 +419,15 @@ describe("background calls", () => {
     log.add("call.cancelled", { call });
     log.finish(call, "cancelled");
     expect(log.next).toEqual([`conclude ${answer}`]);
+    expect(log.state.pending).toMatchObject([{ kind: "note", mode: "held" }]);
+  });
+
+  test("its start counts as a call that succeeded", () => {
+    const log = inTurn();
+    const [failed, call] = log.step({}, {});
+    log.finish(failed, "error");
+    log.add("call.detached", { call });
+    expect(log.state.turn.spent.failures).toBe(0);
   });
 
   test("a limit cancels it before the turn ends", () => {
@@ -557,6 +596,14 @@ describe("lost attempts", () => {
       expect(log.record()[0].data.reason).toMatch(/lost 3 times/);
       log.add("wait.answered", { wait: log.state.calls[call].wait.id, answer: "retry" });
     }
+  });
+
+  test("a wait for approval does not start the count again", () => {
+    const log = inTurn();
+    const [call] = log.step({});
+    crash(log, call);
+    log.wait(call, "approval");
+    expect([log.state.calls[call].losses, log.state.turn.spent.children]).toEqual([1, 0]);
   });
 
   test("a shutdown does not count against a call, and a timeout does", () => {

@@ -13,6 +13,16 @@ test("a fold leaves the state that it starts from as it was", () => {
   expect([state, from]).toEqual([{ ...from, seq: 1, time: 5, key: "k", parent }, initialState()]);
 });
 
+test("an event of a call that has ended changes nothing", () => {
+  const log = inTurn();
+  const [call] = log.step({});
+  log.finish(call);
+  const before = structuredClone(log.state);
+  log.finish(call, "error");
+  const seq = log.report(call);
+  expect(log.state).toEqual({ ...before, seq });
+});
+
 describe("messages", () => {
   test("a blocked message is dropped, and no other", () => {
     const log = new Story();
@@ -56,6 +66,12 @@ describe("messages", () => {
       return log.state.contextFrom;
     });
     expect(contexts).toEqual([undefined, second]);
+  });
+
+  test("a turn that no message began acts for whoever asked for it", () => {
+    const log = new Story();
+    log.add("turn.started", { by: "ann" });
+    expect(log.state.turn.by).toBe("ann");
   });
 
   test("a correction counts as a failure, and starts no turn once its own has ended", () => {
@@ -108,6 +124,12 @@ describe("replies", () => {
     log.add("epoch.opened");
     log.add("epoch.opened");
     expect(log.state.usage).toEqual(usage(100, 10, 2));
+  });
+
+  test("a session that has used nothing has no cost, which is not a cost of nothing", () => {
+    const log = inTurn();
+    log.reply();
+    expect(log.state.usage).not.toHaveProperty("cost");
   });
 
   test("each turn has its own usage, and the session's cost is unknown once any of it is", () => {
@@ -189,6 +211,11 @@ describe("the context", () => {
 });
 
 describe("approvals", () => {
+  test("a call that has started is not reviewed again", () => {
+    const log = inTurn();
+    expect(log.state.calls[log.start(log.step({})[0])].reviewed).toBe(true);
+  });
+
   test("an edited input is reviewed again, as a write, and asked about anew", () => {
     const log = inTurn();
     const [id] = log.step({ readOnly: true });
