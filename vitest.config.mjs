@@ -1,4 +1,4 @@
-import { availableParallelism } from "node:os";
+import { availableParallelism, homedir } from "node:os";
 import { defineConfig } from "vitest/config";
 import { skips } from "./test/support/skips.ts";
 
@@ -15,6 +15,10 @@ export default defineConfig({
     include: ["test/**/*.test.{ts,mjs}"],
     // Most tests wait on other processes, so Vitest's spare core is not needed.
     maxWorkers: availableParallelism(),
+    setupFiles: "test/support/own-home.ts",
+    provide: { realHome: homedir() },
+    // Node reads that file at each start, which takes longer than many tests.
+    env: { NODE_EXTRA_CA_CERTS: "" },
     reporters: ["default", skips()],
     testTimeout: 60_000,
     hookTimeout: 60_000,

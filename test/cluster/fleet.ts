@@ -1,7 +1,7 @@
 import { chmodSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { onTestFinished, vi } from "vitest";
+import { inject, onTestFinished, vi } from "vitest";
 import { type LocalCluster, provide, startCluster } from "../../src/cluster/local.ts";
 import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
 import type { World } from "../support/world.ts";
@@ -12,12 +12,17 @@ export const until = <T>(condition: () => T | Promise<T>) =>
 
 /** Whether a suite must be skipped, because one of its programs is missing and cannot be installed. */
 export async function cannotHave(...programs: Parameters<typeof provide>[0][]): Promise<boolean> {
+  // The installer's settings and cache are in the real home.
+  const { HOME } = process.env;
+  process.env.HOME = inject("realHome");
   try {
     for (const program of programs) await provide(program);
     return false;
   } catch (error) {
     if (process.env.PERDURE_NO_SKIP) throw error;
     return true;
+  } finally {
+    process.env.HOME = HOME;
   }
 }
 

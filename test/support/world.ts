@@ -18,9 +18,9 @@ import { test as base, expect, vi } from "vitest";
 export const PROJECT = resolve(import.meta.dirname, "../..");
 export const COMMAND = join(PROJECT, "dist/cli/perdure.cjs");
 
-// Sandboxes have a /tmp of their own, so a test of what they hide would pass there for the wrong reason.
-const SCRATCH = join(homedir(), ".cache", "perdure-tests");
-const COMPILED = join(SCRATCH, `compiled-${hash("sha256", PROJECT).slice(0, 8)}`);
+/** The test file's own home, from own-home.ts. */
+const SCRATCH = homedir();
+const COMPILED = join(dirname(SCRATCH), `compiled-${hash("sha256", PROJECT).slice(0, 8)}`);
 
 export interface Ending {
   code: number | null;
@@ -54,7 +54,6 @@ export class World {
   readonly #started: Running[] = [];
 
   constructor() {
-    mkdirSync(SCRATCH, { recursive: true });
     this.root = realpathSync(mkdtempSync(join(SCRATCH, "world-")));
     this.home = join(this.root, "home");
     this.workspace = join(this.root, "the work");
