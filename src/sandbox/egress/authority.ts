@@ -27,8 +27,13 @@ async function newKeys() {
   return { pem, privateKey, publicKey: forge.pki.setRsaPublicKey(privateKey.n, privateKey.e) };
 }
 
+type Keys = Awaited<ReturnType<typeof newKeys>>;
+/** Making them takes up to a second, so a process does it once for all its proxies. */
+let keys: Promise<[Keys, Keys]> | undefined;
+
 export async function createAuthority(): Promise<Authority> {
-  const [ownKeys, hostKeys] = await Promise.all([newKeys(), newKeys()]);
+  keys ??= Promise.all([newKeys(), newKeys()]);
+  const [ownKeys, hostKeys] = await keys;
 
   function issue(subject: typeof NAME, publicKey: forge.pki.rsa.PublicKey, extensions: object[]) {
     const certificate = forge.pki.createCertificate();
