@@ -5,6 +5,8 @@ import { readdir, rm, stat, utimes } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
+import { removeStore } from "../workspace/garbage-collection.ts";
+import { snapshotFolderOf } from "../workspace/snapshots.ts";
 
 const TOUCH_MS = 60_000;
 /** When a process whose id means nothing here, such as one in a container that has ended, is taken for dead. */
@@ -18,6 +20,7 @@ const SELF = `${MACHINE}-${process.pid}-${randomUUID().slice(0, 8)}`;
 
 /** This process's folders in `copies`. They go when it ends, or if it is killed, when another process finds them. */
 export class CopyFolders {
+  readonly #home: string;
   readonly #parent: string;
   readonly #own = new Set<string>();
   readonly #tracesOf: (folder: string) => string[];
@@ -27,6 +30,7 @@ export class CopyFolders {
   constructor(home: string, tracesOf: (folder: string) => string[]) {
     mkdirSync(join(home, "copies"), { recursive: true, mode: 0o700 });
     this.#parent = realpathSync(join(home, "copies"));
+    this.#home = home;
     this.#tracesOf = tracesOf;
     void this.#sweep();
     setInterval(() => this.#sweep(), TOUCH_MS).unref();
@@ -49,6 +53,8 @@ export class CopyFolders {
   /** Never throws. The folder goes last, so that what a crash leaves can still be found. */
   async remove(folder: string): Promise<void> {
     try {
+      // The snapshots go in one move, since another process may be erasing a session's part of them.
+      await removeStore(snapshotFolderOf(folder, this.#home));
       for (const path of [...this.#tracesOf(folder), folder]) {
         // Some tools, such as Go's, make their folders read-only.
         const unlock = () => promisify(execFile)("chmod", ["-R", "u+rwX", path]);

@@ -21,8 +21,11 @@ export async function removeStore(folder: string): Promise<void> {
  * Deletes a session's ledger, and every object that is reachable from neither another session's ledger nor `needed`.
  */
 export async function releaseSnapshots(folder: string, owner: string, needed: readonly string[]): Promise<void> {
+  // Another process may be removing it still, or have died doing so.
+  if (folder.endsWith(".expired")) return rm(folder, { recursive: true, force: true });
   const others = () => ownersIn(folder).filter((other) => other !== owner);
   if (!others().length && !needed.length) return removeStore(folder);
+  if (statOf(folder) === "absent") return;
   const store = new SnapshotStore(folder);
   const objects = join(folder, "objects");
   // List the files first, so that objects which another session adds meanwhile are never deleted.

@@ -1,6 +1,5 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { objectIdsIn, releaseSnapshots } from "../../workspace/garbage-collection.ts";
@@ -8,7 +7,6 @@ import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { opaqueId } from "../run.ts";
 
-const REMOVAL_TIME = 1000;
 const PAGE = 200;
 
 /**
@@ -36,9 +34,8 @@ export async function freeSnapshots(store: Store, row: SessionRow, home: string)
       if (other.id !== row.id && isNear(other)) needed.push((await usageOf(store, other)).objects);
   } while (page.length === PAGE);
   for (const folder of folders) {
-    await releaseSnapshots(folder, owner, needed.flat()).catch(async (error) => {
-      // A worker that clears up after a dead one may be removing the whole folder.
-      await sleep(REMOVAL_TIME);
+    await releaseSnapshots(folder, owner, needed.flat()).catch((error) => {
+      // A worker that clears up after a dead one may have removed the whole folder.
       if (existsSync(folder)) throw error;
     });
   }
