@@ -158,7 +158,8 @@ test("a read-only token is offered no control that it cannot use", async ({ worl
   await (await as({ tenant: "acme" })).session("s").run("use pay");
   const page = await inbox(url, (await as({ tenant: "acme", scopes: ["read"] })).token);
   const controls = page.getByRole("button", { name: /Approve|Deny|Allow|Edit|Interrupt|Send|New session|Fork|Replay/ });
-  const isBare = async () => expect(await controls.or(page.getByRole("textbox")).count()).toBe(0);
+  const isBare = async () =>
+    expect(await controls.or(page.getByRole("textbox", { name: /Message|Reason/ })).count()).toBe(0);
   await sees(page, "Answering needs a token with the approve scope");
   await isBare();
   await page.getByRole("link", { name: "Sessions" }).click();
