@@ -30,7 +30,7 @@ export async function daemonFor(flags: StoreFlags, onUnavailable: (cause: string
   });
 }
 
-/** Gives `use` the daemon's host, or else one in this process. */
+/** Calls `use` with the daemon's host, or else with one in this process. */
 export async function withClient<T>(
   flags: StoreFlags,
   use: (client: Client) => Promise<T>,

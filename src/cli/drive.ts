@@ -26,7 +26,7 @@ export interface RunLocation {
   close(): Promise<void>;
   /** Whether the turn continues after `close`, as it does in the daemon. */
   outlivesCommand?: boolean;
-  /** The `seq` after which the work itself gives the events. */
+  /** Events after this `seq` come from the work itself. */
   shownFrom?: number;
 }
 
@@ -64,7 +64,7 @@ export async function drive<S extends DrivenSession>(
     await location.close();
     progress.end();
     if (location.outlivesCommand)
-      inform(`The turn goes on in the background. To stop it, run:\n  ${next("interrupt")}`);
+      inform(`The turn continues in the background. To stop it, run:\n  ${next("interrupt")}`);
     else inform(`Stopped by ${signal}, with nothing lost. To continue, run:\n  ${next("resume")}`);
     return exit(exitCodeForSignal(signal));
   };
@@ -100,7 +100,7 @@ export async function drive<S extends DrivenSession>(
   process.exitCode = EXIT[result.status];
 }
 
-/** Reads what an earlier process left unfinished, its subagents' work too. */
+/** Loads what an earlier process left unfinished, including its subagents' work. */
 async function loadUnfinished(
   location: RunLocation,
   session: ReturnType<RunLocation["attach"]>,

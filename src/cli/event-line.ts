@@ -3,7 +3,7 @@ import { callId, type Event, waitId } from "../core/events.ts";
 import { describeInput, describeUsage } from "./format.ts";
 import { excerpt, paint } from "./output.ts";
 
-/** An event as one line for people, and the stack of an error. `log --json` has the whole. */
+/** An event as one readable line, plus the stack of an error. `log --json` has every field. */
 export function describeEvent(event: Event): string {
   const time = new Date(event.time).toTimeString().slice(0, 8);
   const prefix = paint("dim", `${String(event.seq).padStart(4)}  ${time}`, process.stdout);

@@ -6,7 +6,7 @@ import type { Launch } from "../host/launch.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
 import { EFFORTS } from "../settings/settings.ts";
 
-/** What every command on a store takes. */
+/** The flags of every command that opens a store. */
 export interface StoreFlags {
   store?: string;
   json?: boolean;
@@ -14,7 +14,7 @@ export interface StoreFlags {
   tenant?: string;
 }
 
-/** What a command that runs sessions takes. Each overrides what the session remembers. */
+/** The flags of a command that runs sessions. Each overrides what the session remembers. */
 export type LaunchFlags = StoreFlags & Launch & { worktree?: boolean };
 
 export function withStoreFlags(command: Command): Command {
@@ -133,7 +133,7 @@ function orRefuse<T>(read: () => T, preface = ""): T {
   }
 }
 
-/** Which session a prompt goes to, and the pictures that go with it. */
+/** Adds the flags that choose a prompt's session and images. */
 export const withPromptFlags = (command: Command) =>
   withTenantFlag(command)
     .option("-s, --session <name>", "the session to create or continue")

@@ -8,7 +8,7 @@ import type { DrivenSession, RunLocation } from "./drive.ts";
 export function followSession({ host, daemon, close }: Client, name: string, after: number) {
   const remote = host.session(name);
   let seen = after;
-  /** The id of the last call. A quiet one's result is not the session's, so it is asked for by that. */
+  /** The id of the last call. A quiet call's result is not the session's result, so it is fetched by id. */
   let lastCall: string | undefined;
 
   async function watch<Output>({ signal, onEvent }: DriveOptions, work: () => Promise<Result<Output>>) {
@@ -48,11 +48,11 @@ export function followSession({ host, daemon, close }: Client, name: string, aft
       return watch(options, () => remote.call(tool, input, { id: lastCall, quiet: options.quiet }));
     },
   };
-  const place: RunLocation = {
+  const location: RunLocation = {
     attach: (child) => host.session(child),
     close,
     outlivesCommand: daemon !== undefined,
     shownFrom: after,
   };
-  return { session, place };
+  return { session, location };
 }

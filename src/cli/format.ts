@@ -42,7 +42,7 @@ export function describeInput(input: unknown): string {
   return whole === "{}" ? "" : excerpt(whole, 160);
 }
 
-/** To the user, a session whose last turn failed is not just idle. */
+/** The state to show. An idle session whose last turn failed shows as failed. */
 export function describeState({ state, error }: Status): string {
   if (!error || state === "running" || state === "waiting") return state;
   const how = /^(limit|quota|blocked)/.test(error.code) ? "at a limit" : "failed";

@@ -14,12 +14,12 @@ export async function goalWork(session: Session, prompt: string, asked = false):
   const { goal } = earlier;
   const { state } = await session.status();
   inform(`Resuming this session's goal: ${excerpt(goal)}`);
-  // A running session is about to refuse this process, and then nothing may have been recorded.
+  // A running session will refuse this process, and a refusal must record nothing.
   if (prompt !== goal && state !== "running") await session.remember(GUIDANCE, prompt);
-  return state === "idle" ? startGoal(goal) : (_, watching) => session.resume(watching);
+  return state === "idle" ? startGoal(goal) : (_, options) => session.resume(options);
 }
 
 const startGoal =
   (goal: string): Work =>
-  (session, watching) =>
-    session.call(GOAL, { goal }, watching);
+  (session, options) =>
+    session.call(GOAL, { goal }, options);

@@ -5,7 +5,7 @@ import { agent } from "../tools/agent.ts";
 import { tool } from "../tools/tool.ts";
 import { describeUsage } from "./format.ts";
 
-/** Runs the shortest turn that needs all that an agent does: a call, its result, and an answer made from that. */
+/** Checks a model with the shortest real turn: a tool call, its result, and an answer that uses the result. */
 export async function checkLive(model: Model): Promise<string> {
   const code = String(Math.random()).slice(2, 8);
   const tools = [tool({ name: "get_code", description: "Gives the code.", readOnly: true, run: () => code })];

@@ -36,9 +36,7 @@ export const serveHere = (options: ServerOptions): Serve =>
     }
   };
 
-/**
- * Any user of a machine can read a program's arguments, so the browser gets a private file that redirects to the link.
- */
+/** Other users can read a program's arguments, so the browser gets a private file that redirects to the link. */
 function openPrivately(link: string): void {
   const file = join(perdureHome(), `console-${process.pid}.html`);
   mkdirSync(perdureHome(), { recursive: true, mode: 0o700 });

@@ -9,7 +9,7 @@ import { paint, printable } from "./output.ts";
 /** Builds the command line for a command on one session, such as `next("approve", ["w7"])`. */
 export type NextCommand = (command: string, operands?: string[], flags?: string[]) => string;
 
-/** What a later command needs, to find the same store. */
+/** The flag that a suggested command needs to find the same store. */
 export const storeFlag = ({ store }: StoreFlags) =>
   store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
 

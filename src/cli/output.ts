@@ -22,7 +22,7 @@ standardOutput.on("error", (error: NodeJS.ErrnoException) => {
 });
 process.stderr.on("error", () => {});
 
-/** Control characters but tab and line feed, and the marks that reorder or hide the text around them. */
+/** Control characters other than tab and line feed, and the marks that reorder or hide text. */
 const UNPRINTABLE = /[^\P{Cc}\t\n]|[\u2028-\u202e\u2066-\u2069]/gu;
 
 /** Escapes control characters in untrusted text, so that a terminal shows them instead of obeying them. */
@@ -52,7 +52,7 @@ export function print(line: string): Promise<void> {
   return new Promise((resolve) => standardOutput.write(`${line}\n`, () => resolve()));
 }
 
-/** Prints one line of JSON. What a terminal would obey, or a reader take for a line's end, is escaped. */
+/** Prints one line of JSON, with control characters and Unicode line separators escaped. */
 export function printJson(value: unknown): Promise<void> {
   const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return print(JSON.stringify(value).replace(UNPRINTABLE, escaped));

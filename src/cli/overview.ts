@@ -18,7 +18,7 @@ export function displayStateOf({ state, waiting, error }: SessionSummary): Displ
   return state === "idle" && error ? "failed" : state;
 }
 
-/** Those that need the user come first. Running ones go by their start, so that they do not keep changing places. */
+/** Sessions that need the user come first. Running ones sort by start time, so that they do not keep moving. */
 export function byUrgency(one: SessionSummary, other: SessionSummary): number {
   const timeOf = (summary: SessionSummary) => (summary.state === "running" ? summary.createdAt : summary.activeAt);
   return RANKS[displayStateOf(one)] - RANKS[displayStateOf(other)] || timeOf(other) - timeOf(one);

@@ -14,8 +14,8 @@ const DEFAULT_COMMAND = "chat";
 const NO_WINDOWS = 'The command does not run on Windows itself. Run "wsl --install", and install Perdure inside WSL.';
 
 /**
- * What a file in commands/ exports by default: it gives the command of that name its description, flags and action.
- * The process exits when the action settles, with `process.exitCode`, or with the message of what it threw.
+ * The default export of a file in commands/. It defines the description, flags and action of that command. The process
+ * exits when the action settles, with `process.exitCode`, or with the message of what it threw.
  */
 export type DefineCommand = (command: Command) => unknown;
 
@@ -24,7 +24,7 @@ type Commands = Record<string, () => Promise<{ default: DefineCommand }>>;
 
 /** Runs the command that the arguments name, loading no other, and ends the process. */
 export async function main(commands: Commands, given: string[]): Promise<void> {
-  // A command may move into a workspace, whose own files must not then pass for the user's settings.
+  // Make it absolute, or after a change of directory a workspace's files could pass for the user's settings.
   if (process.env.PERDURE_HOME) process.env.PERDURE_HOME = perdureHome();
   const json = given.includes("--json");
   const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : reportError(error, json));
@@ -48,7 +48,7 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
   await exit(Number(process.exitCode ?? 0));
 }
 
-/** A command needs only itself. To complete a line takes the command that it begins with too, or else all of them. */
+/** The commands to load: normally just the one that runs. Completion also needs the command being typed, or all. */
 function neededBy([first = "", ...rest]: string[], names: string[]): string[] {
   const [typed = "", next] = rest.slice(rest.indexOf("--") + 1);
   if (first !== "completions" || !rest.includes("--for")) return names.includes(first) ? [first] : names;
@@ -65,8 +65,8 @@ async function load(commands: [string, Commands[string]][], groups: HelpGroups):
     .enablePositionalOptions()
     .exitOverride();
   const listed = Object.values(groups).flat();
-  const place = (name: string) => (listed.includes(name) ? listed.indexOf(name) : listed.length);
-  for (const [name, loadFile] of commands.toSorted(([one], [other]) => place(one) - place(other))) {
+  const position = (name: string) => (listed.includes(name) ? listed.indexOf(name) : listed.length);
+  for (const [name, loadFile] of commands.toSorted(([one], [other]) => position(one) - position(other))) {
     const file = await loadFile();
     const [group = "More:"] = Object.entries(groups).find(([, members]) => members.includes(name)) ?? [];
     const hint = `For its flags, run: ${commandLine([name], ["--help"])}`;
@@ -76,7 +76,7 @@ async function load(commands: [string, Commands[string]][], groups: HelpGroups):
   return program;
 }
 
-/** The arguments, led by the command that they imply if they name none. */
+/** Puts the default command before arguments that name none. */
 function withCommand(args: string[], names: string[]): string[] {
   const [first = ""] = args;
   if (["help", "-h", "--help"].includes(first)) return helpArguments(args.slice(1), names);

@@ -80,7 +80,7 @@ export class Progress {
     else if (label || this.#silent) return;
     else if (change.type === "item.started") this.#started(change.item);
     else if (change.type === "item.grew" && change.item.kind === "reply") {
-      // What was not streamed of an answer goes to standard output alone.
+      // An answer that was not streamed is printed only to standard output.
       const isRepeat = this.streamed && change.text === change.item.text;
       if (!change.item.final && !isRepeat) this.#text(change.text);
     } else if (change.type === "reset" || change.type === "item.completed") this.end();
@@ -103,7 +103,7 @@ export class Progress {
   #drawCall(change: Update, item: CallItem, label: string): void {
     const { id, callKind, tool, recovery } = item;
     const parent = this.#calls.get(label + item.parent);
-    // A step that bears its workflow's name is that workflow's own work, and is shown under its title.
+    // A step with its workflow's name is shown under the workflow's title.
     const owner = callKind === "step" && parent?.item.tool === tool ? parent : undefined;
     const isInner = callKind === "step" && (parent?.quiet || DELEGATING.includes(parent?.item.tool ?? ""));
     const quiet = callKind === "spawn" || tool === UNDO_SUBAGENT || isInner;
@@ -137,8 +137,8 @@ export class Progress {
 
   #showLatest(call: CallDisplay): void {
     if (call.unshown === undefined) return;
-    const place = call.lines > LIVE_LINES + 1 ? `(line ${call.lines}) ` : "";
-    this.#printUnder(call, paint("dim", place + excerpt(call.unshown, 160)));
+    const lineNumber = call.lines > LIVE_LINES + 1 ? `(line ${call.lines}) ` : "";
+    this.#printUnder(call, paint("dim", lineNumber + excerpt(call.unshown, 160)));
     call.unshown = undefined;
     call.shownAt = Date.now();
   }
@@ -178,7 +178,7 @@ export class Progress {
 }
 
 function titleOf({ callKind, tool, input }: CallItem): string {
-  // The undoing of a tool's call is named by that call's id.
+  // A compensation of a tool call is named by that call's id.
   const action = callKind === "undo" ? `take back ${/^c\d+$/.test(tool) ? "a call" : tool}` : tool;
   return `${paint("bold", excerpt(action))} ${describeInput(input)}`.trimEnd();
 }

@@ -16,7 +16,7 @@ const MAX_ATTACHED = 20;
 export interface Prompt {
   text: string;
   message: string | Part[];
-  /** The calls of `read` that go before the message. They pass the gateway, so every rule of `read` holds. */
+  /** The `read` calls that precede the message. They go through the gateway, so all rules for `read` apply. */
   reads: ReturnType<typeof attachmentsIn>;
 }
 
@@ -29,11 +29,11 @@ export async function expandPrompt(
   const call = applies ? parseCommand(given) : undefined;
   const command = call && (await customCommands(cwd)).commands.find(({ name }) => name === call.name);
   if (call && !command) warn(`There is no custom command /${call.name}, so the prompt is sent as it is.`);
-  const words = [command ? command.prompt(call.args) : given, piped].filter(Boolean).join("\n\n");
-  return { text: words, message: withImages(words, images), reads: applies ? attachmentsIn(given, cwd) : [] };
+  const text = [command ? command.prompt(call.args) : given, piped].filter(Boolean).join("\n\n");
+  return { text, message: withImages(text, images), reads: applies ? attachmentsIn(given, cwd) : [] };
 }
 
-/** A call would wait for the end of a turn that is under way, so a message that joins one attaches nothing. */
+/** Only an idle session gets attachments, since a `read` call would wait for the running turn to end. */
 export const isIdle = async (session: Pick<SessionClient, "exists" | "status">) =>
   !(await session.exists()) || (await session.status()).state === "idle";
 

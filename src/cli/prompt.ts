@@ -15,7 +15,7 @@ export async function readPrompt(given: string): Promise<string> {
   throw new PerdureError("invalid-prompt", "The prompt is empty. Give it in quotes, or give - and pipe it in.");
 }
 
-/** The text that is piped in beside a prompt, if any. A parent program may leave a socket open and never write to it. */
+/** Any text piped in beside a prompt. A parent program may leave a socket open and never write to it. */
 export async function pipedText(): Promise<string> {
   const input = fstatSync(0);
   if (input.isFile()) return readInput();
@@ -67,7 +67,7 @@ export async function imageOf(bytes: Buffer, name: string): Promise<ImagePart> {
   try {
     type = imageMeta(bytes).type?.replace("jpg", "jpeg");
   } catch {
-    // It is refused below, like a picture of a kind that models do not take.
+    // Refused below, as an unsupported image is.
   }
   if (type && ["png", "jpeg", "gif", "webp"].includes(type)) {
     return { type: "image", mediaType: `image/${type}`, data: bytes.toString("base64") };

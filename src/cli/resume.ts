@@ -27,10 +27,7 @@ export async function launchSession(host: LocalHost, name: string, flags: Launch
   return { ...launched, launch };
 }
 
-/**
- * Runs an existing session with the agent that it remembers: in the daemon if that has adopted it, or else in this
- * process.
- */
+/** Runs an existing session with its remembered agent: in the daemon if that owns it, or else in this process. */
 async function runWhereOwned(
   host: LocalHost,
   name: string,
@@ -42,7 +39,7 @@ async function runWhereOwned(
   if (!daemon) return drive(inThisProcess(host), (await launchSession(host, name, flags)).session, flags, work);
   const { followSession } = await import("./follow.ts");
   const client = { host: daemon.host, daemon, close: () => daemon.close() };
-  const { session, place } = followSession(client, name, after ?? (await lastSeqOf(host.session(name))));
+  const { session, location } = followSession(client, name, after ?? (await lastSeqOf(host.session(name))));
   const { state } = await host.session(name).status();
   const opened = await daemon.host.open(name, flags);
   // New flags make the daemon run an idle session for a moment. Wait for that, instead of reporting it as busy.
@@ -50,7 +47,7 @@ async function runWhereOwned(
   announceLaunch(name, opened);
   // `work` expects to be in the workspace, wherever the session runs.
   if (existsSync(opened.launch.cwd)) process.chdir(opened.launch.cwd);
-  await drive(place, session, flags, work);
+  await drive(location, session, flags, work);
 }
 
 export function resumeSession(name: string, flags: LaunchFlags, work: Work): Promise<void> {

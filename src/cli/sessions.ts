@@ -27,10 +27,7 @@ export async function withHost<T>(
 export const withRuntime = <T>(flags: StoreFlags, use: (runtime: Runtime, store: string) => Promise<T>) =>
   withHost(flags, ({ runtime }) => use(runtime, storeLocation(flags)));
 
-/**
- * Starts telemetry if any `OTEL_` variable is set. They may be meant for another program, so an error in them is only a
- * warning.
- */
+/** Starts telemetry if an `OTEL_` variable is set. It may be meant for another program, so errors only warn. */
 export async function startTelemetry(runtime: Runtime): Promise<void> {
   if (!Object.keys(process.env).some((name) => name.startsWith("OTEL_"))) return;
   const { telemetry } = await import("../observe/telemetry/exporter.ts");
@@ -50,7 +47,7 @@ export function withSession<T>(
   return withRuntime(flags, (runtime, store) => use(runtime.attach(name, { tenant: flags.tenant }), runtime, store));
 }
 
-/** The session that `--continue` stands for. */
+/** The session that `--continue` selects. */
 export async function latestSession(host: Pick<LocalHost, "list">, workspace: string): Promise<string> {
   const [latest] = (await host.list({ workspace, limit: 1 })).sessions;
   if (latest) return latest.session;
@@ -69,7 +66,7 @@ export async function eventsOf(session: Session): Promise<Event[]> {
   return events;
 }
 
-/** Starts the definition of a command whose first argument is a session. */
+/** Defines a command whose first argument is a session. */
 export function sessionCommand(command: Command, description: string): Command {
   return withTenantFlag(withStoreFlags(command.description(description).argument("<session>")));
 }

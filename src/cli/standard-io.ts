@@ -7,12 +7,9 @@ import { outputClosed, warn } from "./output.ts";
 import { withHost } from "./sessions.ts";
 import { exitCodeForSignal, stopSignal } from "./signals.ts";
 
-/**
- * Serves a protocol on standard I/O until the client disconnects or a signal arrives. Unfinished turns wait for the
- * next client.
- */
+/** Serves a protocol until the client disconnects or a signal arrives. Unfinished turns wait for the next client. */
 export function serveStdio(flags: LaunchFlags, protocol: (host: Host) => Promise<unknown>): Promise<void> {
-  // Standard output is the protocol's, whatever a user's module logs.
+  // Standard output carries the protocol, so anything that a user's module logs goes to standard error.
   globalThis.console = new Console(process.stderr);
   Object.defineProperty(process, "stdout", { value: process.stderr });
   const stopped = stopSignal(["SIGINT", "SIGTERM", "SIGHUP"]).then((signal) => {

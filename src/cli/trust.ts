@@ -1,7 +1,7 @@
 import { loadSettings } from "../settings/load.ts";
 import { grantTrust, revokeTrust, type Trust } from "../settings/trust.ts";
 
-/** Grants trust, unless the settings then fail to load: `.mcp.json` is only parsed once trusted, and would stop every command. */
+/** Grants trust, and revokes it if the settings then fail to load: `.mcp.json` is parsed only once trusted. */
 export function trustIfValid(trust: Trust): Trust {
   grantTrust(trust);
   try {

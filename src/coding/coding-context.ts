@@ -25,18 +25,18 @@ const sandboxKeyOf = (mode: SandboxMode, workspace: string) => hash("sha256", `$
 
 /** Where the sandboxes of a workspace have kept their receipts. */
 export function sandboxFoldersOf(workspace: string, home: string): string[] {
-  const places = (["workspace-write", "read-only", "off"] as const).map((mode) => sandboxKeyOf(mode, workspace));
+  const keys = (["workspace-write", "read-only", "off"] as const).map((mode) => sandboxKeyOf(mode, workspace));
   const parent = join(home, "sandboxes");
   const names = existsSync(parent) ? readdirSync(parent) : [];
-  return names.filter((name) => places.includes(name.split("-")[1] ?? "")).map((name) => join(parent, name));
+  return names.filter((name) => keys.includes(name.split("-")[1] ?? "")).map((name) => join(parent, name));
 }
 
-/** What the coding tools share: one workspace, its confinement, and the way to each session's sandbox. */
+/** What the coding tools share: one workspace, its confinement, and each session's sandbox. */
 export class CodingContext {
   readonly confinement: Confinement;
   readonly workspace: string;
   readonly mode: SandboxMode;
-  /** Of any tool that reads the workspace. */
+  /** The traits of any tool that reads the workspace. */
   readonly traits: Traits;
   readonly redactor: Redactor;
   readonly #options: CodingContextOptions;
@@ -58,10 +58,7 @@ export class CodingContext {
     return this.#handle(ctx, this.mode, this.mode !== "off");
   }
 
-  /**
-   * The sandbox for the session's next call. In plan mode or a read-only subagent, that is a second one with no writes
-   * or network.
-   */
+  /** The sandbox for the next call. A read-only or planning session gets a second one, with no writes or network. */
   handle(ctx: SessionContext): SandboxHandle {
     return readOnlyReason(ctx) ? this.#handle(ctx, "read-only", false, "-plan") : this.mainHandle(ctx);
   }
@@ -75,7 +72,7 @@ export class CodingContext {
     return resolve(this.workspace, expandHome(given));
   }
 
-  /** A sandbox that can only read, and that shows something more. `hidden` is added to the user's rules. */
+  /** A read-only sandbox that also shows the paths in `view`. `hidden` is added to the user's deny rules. */
   readOnlySandbox(ctx: SessionContext, view: Partial<SandboxPolicy>, hidden: string[]): Promise<Sandbox> {
     const suffix = `-view-${hash("sha256", JSON.stringify(view)).slice(0, 8)}`;
     const current = () => {
@@ -87,10 +84,10 @@ export class CodingContext {
     return ctx.resource(`sandbox${suffix} ${this.#identity}`, () => new SandboxHandle(options)).sandbox(ctx);
   }
 
-  /** A path as it was given and as it really is, so that a rule holds for either. */
+  /** A path both as given and with links resolved, so that a rule matches either. */
   async pathSubjects(given: string, access: "read" | "write", ctx: SessionContext): Promise<Subject[]> {
     const paths = new Set([this.resolve(given)]);
-    // What the sandbox cannot look at, the call itself fails on, with the reason.
+    // Ignore errors here. The call itself will fail, with the reason.
     const info = await (await this.sandbox(ctx)).stat(given).catch(() => undefined);
     if (info) paths.add(info.realPath);
     // Outside the sandbox, the user may approve following a link.

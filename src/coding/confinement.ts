@@ -26,10 +26,7 @@ export interface Confinement {
   home: string;
   policy: Omit<SandboxPolicy, "directory" | "egress">;
   permissions: Permissions;
-  /**
-   * The allowed hosts, if the settings are fixed. Hosts from files are left out, so that saving one does not rebuild
-   * the sandbox.
-   */
+  /** The allowed hosts of fixed settings. Those from files are left out, or saving one would rebuild the sandbox. */
   fixedHosts?: readonly string[];
   /** The rules for files and the hosts as they are now, since the user may save new ones at any time. */
   current(): { denyRead: string[]; denyWrite: string[]; hosts: readonly string[]; allowRules: readonly string[] };
@@ -69,7 +66,7 @@ export function confinementOf(given: ConfinementOptions): Confinement {
     };
   }
   const { credentials, addedDirectories, environment } = accessOf(settings);
-  // Settings that a program wrote were chosen for its sessions. Those from files are the operator's own.
+  // Settings from files are the operator's own, so tenants do not get their access. A program's apply to all.
   const forTenants = accessOf(isLoadedFromFiles(settings) ? settingsForTenants(settings) : settings);
   const store = settings.store && isAbsolute(settings.store) ? [settings.store] : [];
   const policy = {
@@ -119,9 +116,7 @@ export function confinementOf(given: ConfinementOptions): Confinement {
   };
 }
 
-/**
- * The confinement for one session. It depends on the session, since one agent may serve both the operator and tenants.
- */
+/** The confinement for one session, since one agent may serve both the operator and tenants. */
 export function confinementFor(ctx: SessionContext, confinement: Confinement): Confinement {
   if (ctx.session.tenant === DEFAULT_TENANT) return confinement;
   const { credentials, environment, addedDirectories: given } = confinement.forTenants;
@@ -135,10 +130,7 @@ export function confinementFor(ctx: SessionContext, confinement: Confinement): C
   };
 }
 
-/**
- * Adds the store's file to the protected paths. Only a session knows it, since an agent is built before its store is
- * opened.
- */
+/** Adds the store's file, which only a session knows: an agent is built before its store is opened. */
 export function protectedPathsFor(
   { storeFile }: SessionContext,
   { protectedPaths = [] }: Confinement["policy"],

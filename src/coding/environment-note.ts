@@ -11,9 +11,7 @@ const MODES: Record<SandboxMode, string> = {
   off: "commands run directly on the user's machine, so take care",
 };
 
-/**
- * Tells the model the date, workspace and sandbox in a note, so that a change to them does not break the cached prompt.
- */
+/** Returns the date, workspace and sandbox as a note, so that a change to them does not break the prompt cache. */
 export const environmentNote = (coding: CodingContext): Extension => ({
   async notes(ctx) {
     await coding.mainHandle(ctx).syncWith(ctx);

@@ -37,7 +37,7 @@ async function statusOf(git: string, cwd: string): Promise<string> {
   return run(...overrides, "status", "--porcelain=v2", "--branch", "--no-renames", "--ignore-submodules=all");
 }
 
-/** Counts, and no names: a file's name may be hidden by a rule, or written by an attacker. */
+/** Returns counts but no file names, since a name may be hidden by a rule or written by an attacker. */
 function describe(status: string): string {
   const field = (name: string) => new RegExp(`^# branch\\.${name} (.{1,100})`, "m").exec(status)?.[1];
   const [ahead, behind] = field("ab")?.match(/\d+/g)?.map(Number) ?? [];

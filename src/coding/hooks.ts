@@ -35,9 +35,7 @@ export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[
   ];
 }
 
-/**
- * Record namespaces: what the `sessionStart` hooks printed, and the last event that the other hooks were notified of.
- */
+/** Record namespaces: what the `sessionStart` hooks printed, and the last event that the others were told of. */
 const STARTED = "hooks.started";
 const LAST_NOTIFIED = "hooks.heard";
 const MAX_NOTE = 10_000;

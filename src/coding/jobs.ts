@@ -33,7 +33,7 @@ export const jobLabel = ({ id, command }: Job) => `${id} (${command})`;
 
 export function saveJobs(ctx: SessionContext, ...changed: Job[]): Promise<void> {
   const jobs = [...new Map([...jobsOf(ctx), ...changed].map((job) => [job.id, job])).values()];
-  const forgotten = jobs.filter(({ hands: handle }) => !handle).slice(0, -MAX_ENDED_JOBS);
+  const forgotten = jobs.filter((job) => !job.hands).slice(0, -MAX_ENDED_JOBS);
   const kept = jobs.filter((job) => !forgotten.includes(job));
   return ctx.remember(JOBS, kept, { local: true });
 }
@@ -64,7 +64,7 @@ export async function addJob(
   return job;
 }
 
-/** Nothing is said of a job that was stopped or lost. */
+/** Undefined for a job that was stopped or lost. */
 function describeEnd(job: Job, ending: Ending): string | undefined {
   if (ending.kind === "exited") return `Job ${jobLabel(job)} ended with exit code ${ending.code}.`;
   if (ending.kind === "timeout") return `Job ${jobLabel(job)} was killed at its timeout.`;
@@ -74,18 +74,15 @@ function describeEnd(job: Job, ending: Ending): string | undefined {
 function wake(watch: JobWatch): void {
   if (!watch.hasEndedJob || !watch.idleSession) return;
   watch.hasEndedJob = false;
-  watch.idleSession.wake("A background job has ended. Go on if you were waiting for it, or else say so in a line.");
+  watch.idleSession.wake("A background job has ended. Continue if you were waiting for it, or else say so in a line.");
 }
 
-/**
- * Tells the model which jobs have ended, before its next step. Their output is read only through `job`, so guardrails
- * see it.
- */
+/** Tells the model which jobs have ended. Their output is read only through `job`, so that guardrails see it. */
 export const jobNotifications = (coding: CodingContext): Extension => ({
   async notes(ctx) {
     const handle = coding.mainHandle(ctx);
     const watch = ctx.parent ? undefined : watches.get(handle);
-    if (watch) Object.assign(watch, { resting: undefined, hasNews: false });
+    if (watch) [watch.idleSession, watch.hasEndedJob] = [undefined, false];
     await reportEnded(handle, ctx);
     return [];
   },
@@ -93,7 +90,7 @@ export const jobNotifications = (coding: CodingContext): Extension => ({
     const watch = ctx.parent ? undefined : watches.get(coding.mainHandle(ctx));
     if (!watch) return;
     watch.idleSession = ctx;
-    watch.hasEndedJob &&= jobsOf(ctx).some(({ hands: handle }) => handle);
+    watch.hasEndedJob &&= jobsOf(ctx).some((job) => job.hands);
     wake(watch);
   },
 });

@@ -1,4 +1,4 @@
-// The sandbox's localhost is its own. These say which of its ports should lead to the user's machine instead.
+// The sandbox has its own localhost. These decide which of its ports are forwarded to the user's machine.
 
 import { join } from "node:path";
 import { readHostPattern } from "../policy/host.ts";
@@ -8,7 +8,7 @@ import { forwardedPorts } from "../sandbox/protocol/tunnels.ts";
 import type { HostPort } from "../sandbox/sandbox.ts";
 
 const LOOPBACK = /^(localhost|127\.0\.0\.1|::1)$/;
-/** As a URL has it, and as curl, psql and their like report a refusal. */
+/** Matches a local port in a URL, or in the connection errors of curl, psql and the like. */
 const NAMED = /\b(localhost|127\.0\.0\.1)(?::|["')]*,? port[ =])(\d{2,5})\b/g;
 const PROJECT_SETTINGS = [".npmrc", ".yarnrc.yml", ".cargo/config.toml"];
 

@@ -26,7 +26,7 @@ export interface Traffic {
   /** Every destination, as `host:port`. */
   used: Set<string>;
   refused: Map<string, Pick<Refusal, "reason" | "entry" | "message" | "address">>;
-  /** The registries that were tried without the user's token, with where that is. */
+  /** The registries that were tried without the user's token, each with the file that holds the token. */
   tokens: Map<string, string>;
   /** The destinations that the user is being asked about. */
   held: Set<string>;
@@ -161,7 +161,7 @@ export class NetworkGate {
     await Promise.all(this.#unlogged.splice(0).map((connection) => ctx.remember(CONNECTIONS, connection)));
   }
 
-  /** Runs `work`, and returns the traffic since the last command with what it returns. */
+  /** Runs `work`, and returns its result with the traffic since the last command. */
   async watch<T>(ctx: ToolContext, work: () => Promise<T>): Promise<[T, Traffic]> {
     const traffic = this.#idle;
     this.#idle = noTraffic();
@@ -184,10 +184,7 @@ function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuesti
   return { hosts, ...(tokens.length > 0 && { tokens: Object.fromEntries(tokens) }) };
 }
 
-/**
- * Queues a question about the hosts that a command was refused, for after its result is logged. Returns remarks for the
- * model.
- */
+/** Queues a question about the hosts that a command was refused. Returns remarks for the model. */
 export async function reportTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
   await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host])));
   const asked = askedAbout(ctx);

@@ -4,7 +4,7 @@ import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Trust } from "../settings/trust.ts";
 
-/** `tools`, `extensions`, `guardrails` and `permissions` add to the agent's own, and `instructions` follow its prompt. */
+/** `tools`, `extensions`, `guardrails` and `permissions` add to the built-in ones. `instructions` extend the prompt. */
 export interface CodingOptions extends Partial<AgentOptions> {
   /** The directory to work in. The current one by default. */
   workspace?: string;

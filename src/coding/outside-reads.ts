@@ -56,10 +56,7 @@ async function resolveOutside(
   return stats?.isFile() || stats?.isDirectory() ? { path, isFolder: stats.isDirectory() } : undefined;
 }
 
-/**
- * The path that each call was approved for, by its input. Resolving it again could differ, since a job can change
- * `/tmp`.
- */
+/** The approved path of each call, by input. Resolving it again could differ, since a job can change `/tmp`. */
 const judged = new WeakMap<object, OutsidePath | undefined>();
 
 export async function permitRead(

@@ -37,9 +37,7 @@ export const resultShaping = (coding: CodingContext): Extension => ({
   },
 });
 
-/**
- * Redacts the stored keys for a user's own agent, whose tools are not sandboxed. The keys are reread for each result.
- */
+/** Redacts the stored keys for a user's own agent, whose tools are not sandboxed. Each result rereads them. */
 export function redactStoredKeys(home: string): Extension {
   const hide = (parts: Part[]) => {
     const redactor = createRedactor(storedKeys(home));

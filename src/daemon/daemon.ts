@@ -219,7 +219,7 @@ export class Daemon {
     return { env, host, own };
   }
 
-  /** Serves the web console over the daemon's own sessions, for as long as its command runs. Its one item is the URL. */
+  /** Serves the web console on the daemon's sessions until `signal` aborts. It yields one item, the URL. */
   async #console(env: Environment, { flags, token, port, signal }: ConsoleOptions): Promise<AsyncGenerator<string>> {
     const { serveHost } = await import("../server/server.ts");
     const agents = new Launcher({ store: this.#store, defaults: flags, shared: true });

@@ -54,10 +54,7 @@ export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
   return (env, run) => scope.run(env, run);
 }
 
-/**
- * The variables that these models rely on. Without one, a request would lack its key, go to another server, or bypass a
- * proxy.
- */
+/** The variables that these models need. Without one, a request would lack its key, or its server or proxy. */
 export function requiredVariables(models: string[], env: Environment): Need[] {
   const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
   const recording = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });

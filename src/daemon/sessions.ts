@@ -28,10 +28,7 @@ import { SessionProcess } from "./session-process.ts";
 const SWEEP_MS = 10_000;
 /** How often a session's process is restarted before it counts as broken. */
 const MAX_CRASHES = 3;
-/**
- * How long a new daemon waits for clients to reconnect and send their environments, before it runs sessions without
- * them.
- */
+/** How long a new daemon waits for clients to resend their environments, before running sessions without. */
 const RECONNECT_MS = 1000;
 
 interface Dependencies {
@@ -53,7 +50,7 @@ export class DaemonSessions {
   readonly #daemonEnvironment = { ...process.env };
   readonly #adopted = new Map<string, Adoption>();
   readonly #processes = new Map<string, SessionProcess>();
-  /** The ids, by name, of the sessions that may have a sandbox, MCP servers or a process. One not yet stored has none. */
+  /** The ids, by name, of sessions that may have a sandbox, MCP servers or a process. "" if not stored yet. */
   readonly #warm = new Map<string, string>();
   /** By id: the wait or the error that the user was last told of. */
   readonly #notified = new Map<string, string>();
@@ -66,7 +63,7 @@ export class DaemonSessions {
 
   async start(): Promise<void> {
     const { runtime } = this.#dependencies;
-    // Whatever kept a session from running may have passed, so each is tried once more.
+    // An earlier problem may have been temporary, so each session is tried once more.
     for (const [id, adoption] of await this.#stored.entries())
       this.#adopted.set(id, { ...adoption, problem: undefined });
     await runtime.start({
@@ -156,10 +153,7 @@ export class DaemonSessions {
     return names;
   }
 
-  /**
-   * Closes the sandbox, MCP servers and process of each idle session, unless it has a background job or is being
-   * watched.
-   */
+  /** Closes each idle session's sandbox, MCP servers and process, unless it has a job or is being watched. */
   async releaseIdle(): Promise<void> {
     const { runtime, isWatched } = this.#dependencies;
     await this.#forgetDeleted();

@@ -7,7 +7,10 @@ import type { NeedsTrust } from "./schema.ts";
 /** A provider's model, in YAML or TOML. A bare name, such as another agent's alias, chooses nothing here. */
 const MODEL = /^[ \t{"']*model["']?\s*[:=][\s"'>|-]*([^\s"'/]+\/[^\s"']+)/im;
 
-/** The models that a folder's agent files choose. A prompt goes to that provider, so each needs trust. */
+/**
+ * The models that a folder's agent files choose. Prompts go to that provider, so each needs trust. A file that cannot
+ * be read is reported where agents are loaded.
+ */
 export function agentModelsIn(folder: string): NeedsTrust {
   const models: NeedsTrust = {};
   for (const agents of [".agents/agents", ".claude/agents", ".codex/agents"]) {

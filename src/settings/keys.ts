@@ -27,7 +27,7 @@ export const keyFile = (home: string, provider: string) => join(folderIn(home), 
 
 const originOf = (address = "") => (URL.canParse(address) ? new URL(address).origin : undefined);
 
-/** The stored key for the server at `address`. With no address, the newest. Other processes change them, so none is cached. */
+/** The key for the server at `address`, or the newest. Not cached, since other processes change keys. */
 export function storedLogin(home: string, provider: string, address?: string): Login | undefined {
   const logins = readLogins(keyFile(home, provider));
   if (!logins) {

@@ -1,5 +1,4 @@
-// A small schema language for settings. It reads the syntax tree, so that errors have line numbers and duplicate keys
-// are caught.
+// A small schema language. It reads the syntax tree, to report line numbers and catch duplicate keys.
 
 import type { Node } from "jsonc-parser";
 import { messageOf } from "../core/errors.ts";
@@ -122,7 +121,7 @@ export function record<T>(item: Schema<T>): Schema<Record<string, T>> {
   return keyed(() => item, { additionalProperties: item.schema }) as Schema<Record<string, T>>;
 }
 
-/** An object with known keys. With `foreign`, it is another program's too, and keys of that program's own are skipped. */
+/** An object with known keys. With `foreign`, other programs read it too, so unknown keys are skipped. */
 export function object<F extends Fields, const R extends keyof F & string = never>(
   fields: F,
   { required = [], foreign = false }: { required?: R[]; foreign?: boolean } = {},

@@ -1,5 +1,4 @@
-// The schema of every setting. A repository's value needs trust unless it is marked `safe`, `lowerable` or
-// `tightenable`.
+// Every setting. A repository's value needs trust unless it is marked `safe`, `lowerable` or `tightenable`.
 
 import { getNodeValue } from "jsonc-parser";
 import { DEFAULT_LIMITS } from "../core/limits.ts";
@@ -36,7 +35,7 @@ const effort = safe(oneOf(EFFORTS));
 
 const hostedTool: Schema<string | Record<string, unknown>> = {
   schema: { type: ["string", "object"] },
-  read: (node, place) => (node.type === "object" ? getNodeValue(node) : text.read(node, place)),
+  read: (node, location) => (node.type === "object" ? getNodeValue(node) : text.read(node, location)),
 };
 
 const price = object(

@@ -1,9 +1,6 @@
 import type { Settings } from "./settings.ts";
 
-/**
- * The settings for a tenant's session: it keeps the operator's rules, hooks and limits, but gets none of the operator's
- * access.
- */
+/** A tenant's session keeps the operator's rules, hooks and limits, but gets none of the operator's access. */
 export function settingsForTenants(settings: Settings): Settings {
   if (settings.shareWithTenants) return settings;
   const { sandbox } = settings;

@@ -39,9 +39,7 @@ export function trustOf(subject: TrustSubject): FolderTrust {
   return { ...subject, state: stored === recordOf(subject) ? "trusted" : "changed" };
 }
 
-/**
- * One state for all the folders whose settings apply. A parent folder's settings are prefixed with its relative path.
- */
+/** One state for all folders whose settings apply. A parent folder's are prefixed with its relative path. */
 export function combinedTrust(home: string, workspace: string, all: FolderTrust[]): Trust {
   const folders = all.filter(({ state }) => state !== "not-needed");
   const worst = (["changed", "untrusted", "trusted"] as const).find((one) => all.some(({ state }) => state === one));

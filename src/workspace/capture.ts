@@ -222,8 +222,7 @@ async function newFiles(run: CaptureRun): Promise<RawPath[]> {
     const nested = paths.filter((path) => path.endsWith("/")).map((folder) => `${folder}.perdure-key`);
     const unentered = nested.filter((key) => isSafePath(key) && !placeholders.has(key));
     if (!unentered.length) return paths.filter((path) => !path.endsWith("/"));
-    // Git descends into a nested repository only if the index has a file in it, so add placeholders to a copy of the
-    // index.
+    // Git enters a nested repository only if the index has a file in it, so add placeholders to an index copy.
     if (view === run) {
       view = { ...run, index: `${run.index}-nested` };
       if (statOf(run.index) !== "absent") linkSync(run.index, view.index);

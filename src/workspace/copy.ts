@@ -32,9 +32,7 @@ export class WorkspaceCopy {
     this.#rules = join(folder, "rules");
   }
 
-  /**
-   * Fills an empty folder from a snapshot. Returns the workspace's folders that it links to, which must stay readable.
-   */
+  /** Fills an empty folder from a snapshot. Returns the folders that it links to, which must stay readable. */
   async fill(base: string): Promise<string[]> {
     mkdirSync(this.work, { recursive: true, mode: 0o700 });
     writeFileSync(this.#rules, (await this.#snapshots.context.store.notes(base)).rules);

@@ -8,9 +8,6 @@ export function folderName(name: string): string {
   return `${name.replace(/[^\w-]/g, "").slice(0, MAX_READABLE)}-${hash("sha256", name).slice(0, MAX_READABLE)}`;
 }
 
-/**
- * The workspace of an end user's session. It is hashed, because the user chooses the session's name and must not choose
- * a folder.
- */
+/** Hashed, because an end user chooses the session's name and must not be able to choose a folder. */
 export const privateWorkspace = (user: string, session: string) =>
   `user-${hash("sha256", JSON.stringify([user, session])).slice(0, 32)}`;

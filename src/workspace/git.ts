@@ -13,7 +13,7 @@ export interface GitOptions {
   input?: Uint8Array | string | number;
   /** Non-zero exit codes that are not errors. */
   accept?: readonly number[];
-  /** In milliseconds. Git waits for ever on a named pipe that stands where it expects a file. */
+  /** In milliseconds. Git hangs if it opens a named pipe where it expects a file. */
   timeout?: number;
   signal?: AbortSignal;
   /** Gets what git printed to standard error. */

@@ -36,10 +36,7 @@ export function repositoryOf(root: string): Repository | undefined {
 export const commonDirectoryOf = ({ gitDirectory }: Repository) =>
   resolve(gitDirectory, readSmallFile(join(gitDirectory, "commondir")).trim());
 
-/**
- * The ignore rules from outside the workspace, lowest priority first: the user's, the repository's, then parent
- * folders'.
- */
+/** The ignore rules from outside the workspace, weakest first: the user's, the repository's, parent folders'. */
 export function inheritedIgnoreRules(root: string, repository: Repository | undefined): string {
   const files = [{ base: root, path: join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git/ignore") }];
   if (repository) {
@@ -146,8 +143,7 @@ async function checkIgnore(
   config: Record<string, string>,
   paths: readonly RawPath[],
 ) {
-  // Without "./", git reads a leading colon as pathspec magic. It exits with 128 for a path that goes through a
-  // symlink.
+  // Without "./", git reads a leading colon as pathspec magic. It exits 128 for a path through a symlink.
   const input = joinNul(paths.map((path) => `./${path}`));
   const output = await store.git(["check-ignore", "--no-index", "-z", "--stdin"], {
     cwd,

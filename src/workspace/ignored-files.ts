@@ -1,5 +1,4 @@
-// Ignored files have a separate snapshot, so that undo can restore them but they stay out of diffs, packs and eval
-// cases.
+// Ignored files have a separate snapshot, so that undo has them but diffs, packs and eval cases do not.
 
 import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync, renameSync, type Stats, writeFileSync } from "node:fs";
@@ -143,10 +142,7 @@ async function writeSnapshot(context: SnapshotContext, selection: Selection, cac
   return id;
 }
 
-/**
- * Finds which unsaved files and folders were moved or lost during a span. It reads the disk, so call it as the span
- * ends.
- */
+/** Finds the unsaved paths that were moved or lost in a span. It reads the disk, so call it as the span ends. */
 export async function trackUnsaved(
   context: SnapshotContext,
   span: ChangeSpan,
@@ -165,8 +161,11 @@ export async function trackUnsaved(
   }
   if (!gone.size) return result;
   const changes = await changesIn(context, span);
-  const places = [...(current.unsaved?.keys() ?? []), ...changes.flatMap(({ path, after }) => (after ? [path] : []))];
-  for (const to of [...places, ...new Set(places.flatMap(parentFolders))]) {
+  const candidates = [
+    ...(current.unsaved?.keys() ?? []),
+    ...changes.flatMap(({ path, after }) => (after ? [path] : [])),
+  ];
+  for (const to of [...candidates, ...new Set(candidates.flatMap(parentFolders))]) {
     const stat = statOf(pathUnder(context.root, to));
     const from = gone.get(identityOf(stat) ?? "");
     if (!from || typeof stat === "string" || changes.some(({ path, before }) => before && isAtOrBelow(to, path)))

@@ -8,7 +8,7 @@ import { isSafePath, parentFolders, statOf } from "./paths.ts";
 export interface Manifest {
   /** `ref` is a branch, a tag or a whole commit id. */
   sources?: { git: string; ref?: string; path?: string }[];
-  /** Local files and folders, or `s3://` places. They are copied in, so nothing that happens in the workspace reaches the originals. */
+  /** Local files and folders, or `s3://` URLs. They are copied in, so the originals never change. */
   mounts?: { from: string; path: string }[];
   /** A shell command, which runs in the sandbox once the files are there. */
   setup?: string;
@@ -23,8 +23,8 @@ export interface BuildOptions {
   allow?: readonly string[];
   /** Whether a local file, given by its absolute path, must stay out of the workspace. */
   hidden?(path: string): boolean;
-  /** The files at an `s3://` place, each with its path from there. */
-  download?(place: string): AsyncIterable<{ path: string; bytes: Uint8Array }>;
+  /** The files under an `s3://` URL, each with its relative path. */
+  download?(url: string): AsyncIterable<{ path: string; bytes: Uint8Array }>;
   /** Runs the set-up command in a sandbox on the workspace, and throws if it fails. */
   setUp(command: string): Promise<void>;
 }
@@ -34,7 +34,7 @@ const FETCH_VARIABLES = /^(HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK|SSL_CERT_(FILE|DIR
 
 const MAX_NAME_BYTES = 255;
 
-export const isBucket = (place: string) => /^s3:\/\//i.test(place);
+export const isBucket = (url: string) => /^s3:\/\//i.test(url);
 
 const invalid = (message: string) => new PerdureError("invalid-manifest", message);
 
@@ -104,9 +104,7 @@ function innerPath(given = "."): string {
   throw invalid(`The path "${given}" must stay inside the workspace, and out of .git. Give one such as "data/raw".`);
 }
 
-/**
- * Resolves a manifest's path, and refuses one that goes through a symlink, which an earlier source may have created.
- */
+/** Resolves a manifest's path, and refuses one through a symlink, which an earlier source may have created. */
 function resolveInside(root: string, given?: string): string {
   const path = innerPath(given);
   for (const part of path ? [path, ...parentFolders(path)] : []) {
@@ -130,21 +128,21 @@ function localPath(given: string, { base, allow = [] }: BuildOptions): string {
 }
 
 /** The user's credentials may grant far more than an untrusted manifest should get. */
-function allowedBucket(place: string, { allow = [] }: BuildOptions): string {
-  if (allow.some((allowed) => isBucket(allowed) && `${place}/`.startsWith(allowed.replace(/\/?$/, "/")))) return place;
-  throw invalid(`The manifest takes ${place}, with your keys. If it may, pass that to --allow.`);
+function allowedBucket(url: string, { allow = [] }: BuildOptions): string {
+  if (allow.some((allowed) => isBucket(allowed) && `${url}/`.startsWith(allowed.replace(/\/?$/, "/")))) return url;
+  throw invalid(`The manifest takes ${url}, with your keys. If it may, pass that to --allow.`);
 }
 
-async function download(place: string, root: string, mount: string, options: BuildOptions): Promise<void> {
+async function download(url: string, root: string, mount: string, options: BuildOptions): Promise<void> {
   let isEmpty = true;
-  for await (const { path, bytes } of options.download?.(place) ?? []) {
+  for await (const { path, bytes } of options.download?.(url) ?? []) {
     const to = resolveInside(root, join(mount, path));
     if (statOf(to) !== "absent") throw invalid(`Two parts of the manifest both give ${to}. Change the path of one.`);
     mkdirSync(dirname(to), { recursive: true });
     writeFileSync(to, bytes, { flag: "wx" });
     isEmpty = false;
   }
-  if (isEmpty) throw invalid(`The manifest names ${place}, which holds nothing.`);
+  if (isEmpty) throw invalid(`The manifest names ${url}, which holds nothing.`);
 }
 
 function emptyFolder(path: string): string {

@@ -1,8 +1,6 @@
 /** The namespace of `Saved` records. A session that has one works in a copy, whichever process runs it. */
 export const SAVED = "workspace.saved";
-/**
- * The namespace of the record that holds the path of a session's private workspace, which is recreated on each machine.
- */
+/** The namespace of the record with the path of a session's private workspace, which differs on each machine. */
 export const MOVED = "workspace.moved";
 
 /** The record of a session's files. With no snapshot, they are still its template's. */

@@ -12,10 +12,7 @@ import { type FileEntry, sameEntry } from "./store.ts";
 const { O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = fs.constants;
 const MAX_PASSES = 3;
 const MAX_BYTES = 2 ** 30;
-/**
- * Files that are not worth saving: lock files, and the `commondir` that the sandbox adds while it runs (unlike a
- * worktree's).
- */
+/** Not saved: lock files, and the `commondir` that the sandbox adds while it runs (unlike a worktree's). */
 const TRANSIENT = /\.lock$|\.git\/(modules\/.*\/)?commondir$/;
 
 /** A folder has no entry. */
@@ -37,9 +34,7 @@ export class RepositorySnapshots {
     this.#context = context;
   }
 
-  /**
-   * Stores the repositories that a snapshot's files lie in, and returns an id. If they are too large, it returns none.
-   */
+  /** Stores the repositories that contain a snapshot's files. Returns an id, unless they are too large. */
   async take(snapshot: string): Promise<string | undefined> {
     const candidates = await this.#candidatePaths([snapshot]);
     // If git is running, a ref may be read after the objects were listed. Repeat until a pass finds nothing new.

@@ -9,10 +9,7 @@ import { isAtOrBelow, parentFolders, pathUnder, type RawPath, readablePath, stat
 import { type FileEntry, sameEntry } from "./store.ts";
 
 export interface ReversalOptions {
-  /**
-   * Also reverts changes that conflict with later edits. With `all`, it reverts those presumed to be someone else's
-   * too.
-   */
+  /** Also reverts changes that conflict with later edits, and with `all`, those presumed to be someone else's. */
   overwrite?: "conflicts" | "all";
   /** Files and folders to leave as they are. */
   keep?: readonly RawPath[];
@@ -198,7 +195,7 @@ function findObstructed(root: string, files: Map<RawPath, FileEntry>, target: Fi
     });
 }
 
-/** The folder whose renaming explains a file's, if its old name is free. */
+/** The renamed folder that explains a file's move, if its old name is free. */
 function renamedFolder(root: string, move: Move): RawPath[] {
   const [from, to] = [move.from.split("/"), move.to.split("/")];
   const depth = to.length;

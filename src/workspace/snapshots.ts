@@ -16,7 +16,7 @@ export interface SnapshotOptions {
   workspace: string;
   /** Snapshots are kept in its `snapshots` folder. */
   home: string;
-  /** Whether a file, given by its absolute path, is denied to the agent. It is never stored, shown, packed or restored. */
+  /** Whether an absolute path is denied to the agent. Such a file is never stored, shown, packed or restored. */
   hidden?(path: string): boolean;
   limits?: Partial<SnapshotLimits>;
   /** @internal The session whose snapshots these are. Those of no session stay until they expire. */

@@ -199,7 +199,7 @@ export class SnapshotStore {
   }
 
   async notes(id: string): Promise<SnapshotNotes> {
-    // Ids come from logs, and a log can come from anywhere.
+    // Ids come from logs, which may be imported, so validate them before git sees them.
     if (!/^[0-9a-f]{40}$/.test(id)) throw missing(id);
     if (!this.#notes.has(id)) for await (const bytes of this.read([`${id}:notes`])) this.#notes.set(id, String(bytes));
     return notesFromJson(this.#notes.get(id) ?? "{}");
@@ -211,7 +211,6 @@ export class SnapshotStore {
     return new Set(String(output).match(/^.*(?= missing$)/gm));
   }
 
-  /** Every file of a snapshot. */
   async files(id: string): Promise<Map<RawPath, FileEntry>> {
     const notes = await this.notes(id);
     const files = new Map<RawPath, FileEntry>();

@@ -53,8 +53,8 @@ export async function worktreeFor(
     if (!existsSync(join(own, "index"))) {
       writeFileSync(unfinished, "");
       const keys = await run(to, ["config", "-z", "--name-only", "--get-regexp", "^filter\\."], {}, [1]);
-      const place = { GIT_WORK_TREE: to, ...emptyConfigVariables(keys.split("\0").filter(Boolean)) };
-      await run(to, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], place);
+      const variables = { GIT_WORK_TREE: to, ...emptyConfigVariables(keys.split("\0").filter(Boolean)) };
+      await run(to, ["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"], variables);
     }
     if (!existsSync(unfinished)) return;
     // Each submodule that the user has checked out gets a worktree too, so nothing is fetched.

@@ -61,7 +61,7 @@ test("an answer to a session that another process holds ends at once, with a res
   expect(json).toMatchObject({ type: "result", session: "s", status: "waiting", waiting: [], running: true });
 });
 
-test("retry carries a failed workflow on, with its module as it now is", async ({ world }) => {
+test("retry resumes a failed workflow, with its module as it now is", async ({ world }) => {
   const source = (label: string) => `
     import { workflow } from "perdure";
     export default workflow({

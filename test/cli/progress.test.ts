@@ -13,7 +13,7 @@ test("a subagent shows as its calls and its answer, with none of the runtime's d
   );
 });
 
-test("a subagent's call keeps its title in the process that carries it on", async ({ world, server, run }) => {
+test("a subagent's call keeps its title in the process that resumes it", async ({ world, server, run }) => {
   world.settings({ permissions: { ask: ["bash"] } });
   const [parent, child] = [steps(call("task", { prompt: "Survey." })), steps(call("bash", { command: "echo hello" }))];
   server.script = (request) => (JSON.stringify(request.body).includes("Delegate.") ? parent : child)(request);

@@ -90,7 +90,7 @@ test("a reader that leaves does not stop the run", async ({ world, run }) => {
   if (process.platform === "linux") expect((await full.exits(1)).stderr).toContain("ENOSPC");
 });
 
-test("a picture goes with the prompt, and a schema shapes the answer", async ({ world, server, run }) => {
+test("an image goes with the prompt, and a schema shapes the answer", async ({ world, server, run }) => {
   const gif = Buffer.from("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=", "base64");
   const schema = '\uFEFF{ "type": "object",\r\n"required": ["dots"] }';
   server.script = inOrder(say('{ "dots": 1 }'));

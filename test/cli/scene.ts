@@ -1,13 +1,13 @@
 import { type ModelServer, startModelServer } from "../support/model-server.ts";
 import { test as base, type Running, type World } from "../support/world.ts";
 
-interface Scene {
+interface Fixtures {
   server: ModelServer;
   /** `perdure run` on the session `s`, against the server. */
   run(prompt?: string, ...flags: string[]): Running;
 }
 
-export const test = base.extend<Scene>({
+export const test = base.extend<Fixtures>({
   // biome-ignore lint/correctness/noEmptyPattern: Vitest reads a fixture's needs from this pattern
   server: async ({}, use) => {
     const server = await startModelServer();
@@ -30,9 +30,9 @@ export function agentWith(world: World, options: string): string[] {
   return ["--agent", world.module(source)];
 }
 
-/** Pastes into a shell the first command that the output offers with these words. */
-export function paste(world: World, output: string, words: string): Running {
-  const line = output.split("\n").find((one) => one.trim().startsWith("perdure ") && one.includes(words));
+/** Pastes into a shell the first command that the output offers with this text. */
+export function paste(world: World, output: string, text: string): Running {
+  const line = output.split("\n").find((one) => one.trim().startsWith("perdure ") && one.includes(text));
   return world.start(
     "sh",
     "-c",

@@ -72,7 +72,7 @@ test("any front matter gives a name and one line, or a reason of ours", { timeou
   await fc.assert(property, runs);
 });
 
-test("a change to memory is carried over later lines, and so is its reversal", { timeout }, () => {
+test("a change to memory is merged with later lines, and so is its reversal", { timeout }, () => {
   const lines = (...choices: string[]) =>
     soup(
       choices.map((line) => `${line}\n`),
@@ -87,7 +87,7 @@ test("a change to memory is carried over later lines, and so is its reversal", {
   fc.assert(property, runs);
 });
 
-test("a feature list is whole and unchecked, or its fault is named", { timeout }, () => {
+test("a feature list is whole and unchecked, or its error is named", { timeout }, () => {
   const feature = fc.record({ name: fc.jsonValue(), check: fc.string(), passing: fc.boolean() }, { requiredKeys: [] });
   const list = fc.array(fc.oneof(feature, fc.jsonValue()), { maxLength: 2 }).map((items) => JSON.stringify(items));
   const property = fc.property(fc.oneof(list, fc.json(), fc.string()), (source) => {

@@ -18,7 +18,7 @@ const LINGER = "sleep 600 & echo $! > pid.new; mv pid.new pid";
 const lingerer = (world: World) => world.shell("ps -o stat= -p $(cat pid) || true").trim();
 const lingererEnds = (world: World) => until(() => /^Z|^$/.test(lingerer(world)));
 
-test("a hook gets the call as JSON, and the model's words stay text", async ({ world }) => {
+test("a hook gets the call as JSON, and the model's input stays text", async ({ world }) => {
   const input = { path: "$(touch planted)'\n" };
   expect(await before(world, { command: "cat > given" }, input)).toBeUndefined();
   const given = { event: "beforeCall", session: "s", workspace: world.workspace, tool: "write", input };
@@ -84,7 +84,7 @@ function writer(world: World): string[] {
 
 const saying = (verdict: object, first = "true") => [{ command: `${first}; echo '${JSON.stringify(verdict)}'` }];
 
-test("the settings' hooks shape a turn, and none runs again when another process carries it on", async ({ world }) => {
+test("the settings' hooks shape a turn, and none runs again when another process resumes it", async ({ world }) => {
   world.settings({
     permissions: { ask: ["write"] },
     hooks: {

@@ -41,7 +41,7 @@ test("a job that ends between turns is reported once, with its exit code", async
   expect((await p.notes()).filter((note) => /job/i.test(note))).toEqual([expect.stringContaining("exit code 7")]);
 });
 
-test("the default timeout kills, unless a person follows, and one that the model gave always does", async () => {
+test("the default timeout kills, unless a user is watching, and one that the model gave always does", async () => {
   const p = await project();
   const real = setTimeout;
   const soon = (work: () => void, delay: number, ...rest: []) => real(work, delay === 120_000 ? 300 : delay, ...rest);

@@ -76,7 +76,7 @@ async function attend(p: Awaited<ReturnType<typeof project>>, answer: (id: strin
   return asked;
 }
 
-test("where a person is present, a connection to their own port waits for one answer", async () => {
+test("where a user is present, a connection to their own port waits for one answer", async () => {
   const [p, site, other] = [await project(), await service(), await service()];
   const answers = [
     (id: string) => p.session.approve(id),

@@ -75,7 +75,7 @@ test("a command cut off in the sandbox is reported, with how far it got", async 
   expect(p.read("ran")).toBe("once\n");
 });
 
-test("a command cut off after a connection waits for a person", async () => {
+test("a command cut off after a connection waits for the user", async () => {
   const site = await service();
   const p = await lostDuring(site.curl, { settings: { sandbox: { network: { allow: [site.host] } } } });
   const { waiting } = await p.session.resume();
@@ -83,7 +83,7 @@ test("a command cut off after a connection waits for a person", async () => {
   expect(site.hits).toHaveLength(1);
 });
 
-test("a command cut off with no sandbox waits for a person", async () => {
+test("a command cut off with no sandbox waits for the user", async () => {
   const p = await lostDuring("true", { sandbox: "off" });
   expect((await p.session.resume()).waiting).toMatchObject([{ kind: "unknown-outcome", tool: "bash" }]);
 });

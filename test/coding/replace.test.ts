@@ -21,7 +21,7 @@ test("line ends change when the model spells them out", () => {
   expect(edited("x\r\ny\r\n", "\r\n", "\n", true)).toBe("x\ny\n");
 });
 
-describe("a failed edit says how to mend it", () => {
+describe("a failed edit says how to fix it", () => {
   const file = "import os\n\ndef total(items):\n\treturn sum(items)\n";
   test.each([
     ["x\ny\nx\n", "x", /occurs 2 times \(line 1, 3\)/],

@@ -82,7 +82,7 @@ test("a command that skips the user's hooks or signing is known, if they have th
   expect(await skipped("git commit --no-verify --no-gpg-sign", true)).toBeUndefined();
 });
 
-test("a person is asked before hooks are skipped, and a hidden file is not shown from history", async () => {
+test("the user is asked before hooks are skipped, and a hidden file is not shown from history", async () => {
   const p = await project({ permissions: { deny: ["read(*.pem)"] } });
   p.write("key.pem", "canary\n");
   const commit = "git init -q; git add .; git -c user.name=A -c user.email=a@b commit -qm One";

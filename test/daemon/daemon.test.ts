@@ -52,7 +52,7 @@ test("clients that race start one daemon, and each session keeps its own folder 
   expect(statSync(join(world.env.PERDURE_HOME, "daemon")).mode & 0o777).toBe(0o700);
 });
 
-test("a session whose key died with its daemon waits and says so, while one with a stored key carries on", async ({
+test("a session whose key died with its daemon waits and says so, while one with a stored key continues", async ({
   world,
   server,
   start,

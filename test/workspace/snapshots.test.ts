@@ -25,12 +25,12 @@ const snapshotsOf = (world: World, options: Partial<SnapshotOptions> = {}) =>
   new Snapshots({ workspace: world.workspace, home: world.path("../home/.perdure"), ...options });
 
 /** Every file under a folder, with its mode and bytes. */
-function picture(folder: string, skip = ".git", into: Record<string, string> = {}, prefix = ""): object {
+function treeOf(folder: string, skip = ".git", into: Record<string, string> = {}, prefix = ""): object {
   const at = (path: string) => Buffer.from(`${folder}/${path}`, "latin1");
   for (const name of readdirSync(at(prefix), "latin1").filter((name) => name !== skip)) {
     const path = prefix + name;
     const stat = lstatSync(at(path));
-    if (stat.isDirectory()) picture(folder, skip, into, `${path}/`);
+    if (stat.isDirectory()) treeOf(folder, skip, into, `${path}/`);
     else if (stat.isSymbolicLink()) into[path] = `-> ${readlinkSync(at(path))}`;
     else if (stat.isFile()) into[path] = `${stat.mode.toString(8)} ${readFileSync(at(path), "latin1")}`;
   }
@@ -56,7 +56,7 @@ test("bytes, modes, links and odd names come back exactly, in a folder that is n
   }
   writeFileSync(Buffer.from(`${world.workspace}/latin\xe9`, "latin1"), Buffer.of(0, 255));
   world.shell("echo k > key; chmod 600 key; echo r > run; chmod 750 run; ln -s /nowhere link; mkfifo pipe");
-  const before = picture(world.workspace);
+  const before = treeOf(world.workspace);
   const snapshots = snapshotsOf(world);
   const span = await spanOf(snapshots, () =>
     world.shell(
@@ -64,7 +64,7 @@ test("bytes, modes, links and odd names come back exactly, in a folder that is n
     ),
   );
   expect(await takeBack(snapshots, span)).toEqual({});
-  expect(picture(world.workspace)).toEqual(before);
+  expect(treeOf(world.workspace)).toEqual(before);
   expect(await snapshots.take()).toBe(span.from);
 });
 
@@ -89,13 +89,13 @@ test("a repository is neither changed nor obeyed", async ({ world }) => {
   vi.stubEnv("PATH", `.:${process.env.PATH}`);
   vi.stubEnv("GIT_INDEX_FILE", world.path(".git/index"));
   vi.stubEnv("GIT_EXTERNAL_DIFF", trap);
-  const repository = picture(world.path(".git"));
+  const repository = treeOf(world.path(".git"));
   const snapshots = snapshotsOf(world);
   const span = await spanOf(snapshots, () => world.write("a", "two\r\n"));
   expect(String(await snapshots.patch(span.from, span.to))).toContain("-one\r\n+two\r\n");
   await takeBack(snapshots, span);
   expect([world.read("a"), world.exists("../sprung")]).toEqual(["one\r\n", false]);
-  expect(picture(world.path(".git"))).toEqual(repository);
+  expect(treeOf(world.path(".git"))).toEqual(repository);
 });
 
 test("ignored files are left out unless tracked, and a changed rule deletes nothing", async ({ world }) => {
@@ -125,11 +125,11 @@ test("the files of nested repositories count, and their .git does not", async ({
   world.shell("git init -q inner; git init -q inner/deeper; echo a > inner/deeper/a; git init -q bare");
   const snapshots = snapshotsOf(world);
   await takeBack(snapshots, await spanOf(snapshots, () => world.shell("rm -rf inner; echo b > bare/b")));
-  expect(picture(world.workspace)).toEqual({ "inner/deeper/a": "100644 a\n" });
+  expect(treeOf(world.workspace)).toEqual({ "inner/deeper/a": "100644 a\n" });
   expect([world.exists("inner/.git"), world.exists("bare/.git")]).toEqual([false, true]);
 });
 
-test("later edits are carried over, or the file is kept whole", async ({ world }) => {
+test("later edits are merged, or the file is kept whole", async ({ world }) => {
   const lines = (first: string, last: string) => `${first}\n2\n3\n4\n${last}\n`;
   for (const name of ["apart", "same"]) world.write(name, lines("1", "5"));
   world.write("gone", "x");
@@ -193,7 +193,7 @@ test("a snapshot moves as bytes, whole or as what its base lacks", async ({ worl
   }
   await there.restore(await there.unpack(whole));
   await there.restore(await there.unpack(rest));
-  expect(picture(there.root)).toEqual(picture(here.root));
+  expect(treeOf(there.root)).toEqual(treeOf(here.root));
 });
 
 test("snapshots taken at once agree", async ({ world }) => {
@@ -251,13 +251,13 @@ test("any mix of files, folders and links is taken back, and brought forward aga
   const roundTrips = fc.asyncProperty(edits, edits, async (first, second) => {
     world.shell("rm -rf a b");
     edit(first.filter(([make]) => !make.startsWith("git")).concat([[":", "c"]]));
-    const before = picture(world.workspace);
+    const before = treeOf(world.workspace);
     const span = await spanOf(snapshots, () => edit(second));
-    const after = picture(world.workspace);
+    const after = treeOf(world.workspace);
     // A repository's own data is never removed, so it would stand in a file's way.
     world.shell("find . -name .git -prune -exec rm -rf {} +; find . -mindepth 1 -type d -empty -delete");
-    expect([await takeBack(snapshots, span), picture(world.workspace)]).toEqual([{}, before]);
-    expect([await snapshots.restore(span.to), picture(world.workspace)]).toEqual([[], after]);
+    expect([await takeBack(snapshots, span), treeOf(world.workspace)]).toEqual([{}, before]);
+    expect([await snapshots.restore(span.to), treeOf(world.workspace)]).toEqual([[], after]);
   });
   await fc.assert(roundTrips, { seed: 9, numRuns: 10 });
 });

@@ -12,8 +12,8 @@ const WRITE_AFTER_MS = 3000;
 const PREFIX = "script-";
 
 /**
- * Runs a script of the build and returns its exports. V8 compares only its length with the cache's, so it needs a
- * `hash`. Each script, named by its `use`, has a cache of its own.
+ * Runs a bundled script and returns its exports. V8 checks a cache only against the script's length, so the cache's
+ * name includes `hash`. Each script has its own cache, named by `use`.
  */
 export function loadScript(filename: string, folder: string, hash: string, use: string): unknown {
   const build = `${PREFIX}${hash}-${process.version}-${process.arch}`;
@@ -23,7 +23,7 @@ export function loadScript(filename: string, folder: string, hash: string, use: 
   if (!cachedData || script.cachedDataRejected) {
     let written = false;
     const writeOnce = (exitCode = 0) => {
-      // A command that was refused has compiled too little to be worth keeping.
+      // A command that failed early has compiled too little to be worth caching.
       if (!written && exitCode === 0) orUndefined(() => writeCache(script, folder, build, name));
       written = true;
     };

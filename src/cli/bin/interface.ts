@@ -1,4 +1,4 @@
-// The terminal interface with all that it needs, which the build makes into one script.
+// The entry point of the terminal interface, which the build bundles into one script.
 
 import { main } from "../program.ts";
 

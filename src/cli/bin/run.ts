@@ -1,4 +1,4 @@
-// `perdure run` with all that it needs, which the build makes into one script.
+// The entry point of `perdure run`, which the build bundles into one script.
 
 import * as command from "../commands/run.ts";
 import { main } from "../program.ts";

@@ -14,7 +14,7 @@ export default (command: Command) =>
       return openTerminal(flags, commandLine(["run", prompt || "your prompt"]), prompt);
     });
 
-/** Loads the interface, if there is a terminal for it. `alternative` is the command for when there is not. */
+/** Opens the terminal interface. Without a terminal, the error suggests the `alternative` command. */
 export async function openTerminal(flags: ChatFlags, alternative: string, prompt?: string): Promise<void> {
   if (!process.stdin.isTTY || !process.stdout.isTTY || process.env.TERM === "dumb" || flags.json) {
     const cause = flags.json ? "The interface has no JSON form" : "The interface needs a terminal";

@@ -39,7 +39,7 @@ async function runCluster({ dir, workers: count, agent: modules = [], json }: Fl
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("TEMPORAL_"));
   const env = { ...Object.fromEntries(inherited), ...settings, TEMPORAL_CONFIG_FILE: join(folder, "none.toml") };
   const args = [process.argv[1] ?? "", "worker", ...modules.flatMap((module) => ["--agent", module])];
-  // In groups of their own, so that Ctrl+C reaches each once, from here.
+  // Detached, so that each gets Ctrl+C only once, forwarded from here.
   const workers = Array.from({ length: count }, () =>
     spawn(process.execPath, args, { env, stdio: ["ignore", 2, 2], detached: true }),
   );

@@ -8,11 +8,11 @@ export default (command: Command) =>
     (name: string, flags: LaunchFlags) => resumeSession(name, flags, compact),
   );
 
-const compact: Work = async (session, watching) => {
+const compact: Work = async (session, options) => {
   const { state } = await session.status();
-  const result = await session.compact(watching);
+  const result = await session.compact(options);
   if (state !== "idle" || result.status === "failed") return result;
   // The previous turn's status must not decide the exit code.
-  const status = watching.signal?.aborted ? "interrupted" : "completed";
+  const status = options.signal?.aborted ? "interrupted" : "completed";
   return { session: result.session, status, text: "", waiting: [], usage: result.usage };
 };

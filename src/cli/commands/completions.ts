@@ -4,7 +4,7 @@ import { expandHome } from "../../settings/paths.ts";
 import { print } from "../output.ts";
 import { withStore } from "../with-store.ts";
 
-// Each shell hands over the words so far. Where we offer nothing, it completes file names.
+// Each script passes the words typed so far, and falls back to file names if we return nothing.
 const SCRIPTS = {
   bash: `_perdure() {
   local IFS=$'\\n'
@@ -72,7 +72,7 @@ async function completionsAfter(program: Command, words: string[], wantsFlag: bo
   if (pendingOption) return pendingOption.long === "--session" ? sessionNames(store) : (pendingOption.argChoices ?? []);
   if (wantsFlag) return help.visibleOptions(command).flatMap((option) => option.long ?? []);
   if (command.commands.length > 0) return help.visibleCommands(command).map((one) => one.name());
-  const operand = command.registeredArguments.find(({ variadic }, place) => place === operands || variadic);
+  const operand = command.registeredArguments.find(({ variadic }, position) => position === operands || variadic);
   return operand?.name().startsWith("session") ? sessionNames(store) : (operand?.argChoices ?? []);
 }
 

@@ -65,10 +65,7 @@ function valueAt(path: string[]): unknown {
   return path.reduce(child, parse(text) ?? {});
 }
 
-/**
- * Splits a name at its dots. A model's id may contain dots too, so it extends to the first segment that is a model
- * setting.
- */
+/** Splits a name at its dots. A model's id may contain dots, so it extends to the first known model setting. */
 function pathOf(name: string): string[] {
   const segments = name.split(".");
   if (segments[0] !== "models" || segments.length < 3) return segments;

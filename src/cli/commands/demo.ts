@@ -68,7 +68,7 @@ async function tour(root: string): Promise<void> {
   if (mails().length !== 1) throw wentWrong("exactly one mail should have been sent");
 }
 
-/** Runs the real command with a home of its own, expects it to end in a certain way, and returns its process id. */
+/** Runs the real command in a temporary home, checks how it ended, and returns its process id. */
 async function perdure(root: string, expected: number | "SIGKILL", args: string[]): Promise<number | undefined> {
   const env = { ...process.env, PERDURE_HOME: join(root, "home"), PERDURE_STORE: undefined };
   const child = spawn(process.execPath, [MAIN, ...args], { cwd: join(root, "project"), env, stdio: ["ignore", 1, 2] });

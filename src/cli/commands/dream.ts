@@ -74,8 +74,8 @@ async function show(report: DreamReport, { json, tenant }: Flags): Promise<void>
   if (json) return printJson(report);
   for (const reason of report.dropped) warn(`Left out ${excerpt(reason, 300)}`);
   for (const change of report.changes) {
-    const place = { "--cwd": change.workspace, "--tenant": tenant, "--user": change.user };
-    const where = Object.entries(place).flatMap(([flag, value]) => (value ? [flag, value] : []));
+    const scope = { "--cwd": change.workspace, "--tenant": tenant, "--user": change.user };
+    const where = Object.entries(scope).flatMap(([flag, value]) => (value ? [flag, value] : []));
     const [purpose, verb] = change.state === "held" ? ["To accept it", "accept"] : ["To roll it back", "rollback"];
     await print(
       `${describeMemoryChange(change)}\n${purpose}, run:\n  ${commandLine(["memory", verb, change.id], where)}\n`,

@@ -50,7 +50,7 @@ async function eraseOld(store: Store, { olderThan = 0, tenant, dryRun }: Flags):
   async function* idle() {
     for await (const row of untouchedSince(store, Date.now() - olderThan, tenant)) {
       if (row.index.state === "idle" && row.wakeAt === undefined) yield row;
-      // A schedule goes with the session that it sends to.
+      // A schedule is deleted with the session that it sends to.
       else if (row.index.agent !== KEEPER) unfinished.push(row);
     }
   }

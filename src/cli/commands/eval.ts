@@ -91,7 +91,7 @@ export default (command: Command) => {
 
 function percent(text: string): number {
   const number = Number(/^(\d+(?:\.\d+)?)%?$/.exec(text)?.[1]);
-  // 0.9 is far likelier to mean 90% than to be meant as it stands, and would let nearly anything pass.
+  // 0.9 probably means 90%. Read as 0.9%, it would let nearly anything pass.
   if (number === 0 || (number > 1 && number <= 100)) return number / 100;
   throw new InvalidArgumentError("Give a percentage, as in 90.");
 }
@@ -137,7 +137,7 @@ async function buildVersion(given: Launch, store: string) {
   const { agent, workflow, model, warnings } = await launchAgent(given, { store });
   if (workflow) throw new PerdureError("invalid-eval", `${given.agent} exports a workflow. An eval needs an agent.`);
   for (const warning of warnings) warn(warning);
-  // A trial's workspace has other settings than this one, which must not change the model.
+  // Pin the model, since a trial's workspace has different settings.
   const launch = given.agent && !given.model ? { ...given, importedModel: model } : { ...given, model };
   const name = `${agent.name}${agent.version ? ` ${agent.version}` : ""} on ${model}`;
   const identity = [launch, launch.agent && readFileSync(launch.agent, "utf8")];
@@ -151,7 +151,7 @@ function gradersSandbox({ sandbox }: Flags, store: string): Confinement {
   return { ...policy, mode: policy.mode === "off" ? "off" : "workspace-write" };
 }
 
-/** Opened first, since an eval costs too much to end on a path that cannot be written. */
+/** Opened before the run, so that an unwritable path does not waste a whole eval. */
 function openOutput(path: string | undefined): number | undefined {
   if (path === undefined) return undefined;
   try {

@@ -52,7 +52,7 @@ async function check(words: string[], { tool, ...flags }: Flags & { tool: string
   const verdict = permissions.when === "never" ? withNobodyToAsk(ruled) : ruled;
   const parts = targets.flatMap((target) => {
     const part = { part: target.label, ...explain(permissions, tool, target) };
-    // Any word of a command may be a path, which is worth saying only if a rule names it.
+    // Any word of a command may be a path, so list one only if a rule matches it.
     return target.incidental && target.access && !part.verdict ? [] : [part];
   });
   if (flags.json) return printJson({ ...verdict, parts });

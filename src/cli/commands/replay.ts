@@ -46,7 +46,7 @@ export default (command: Command) => {
   });
 };
 
-/** The session's own module is loaded only if it is asked for, or alone knows the model. */
+/** What to replay with. The session's module is loaded only if the flags ask for it, or only it knows the model. */
 async function subjectOf(session: Session, flags: Flags) {
   const status = await session.status();
   const remembered = await session.recall<Launch>(LAUNCH);

@@ -5,5 +5,5 @@ import { sessionCommand } from "../sessions.ts";
 
 export default (command: Command) =>
   withLaunchFlags(sessionCommand(command, "Retry a failed workflow from the call that failed")).action(
-    (name: string, flags: LaunchFlags) => resumeSession(name, flags, (session, watching) => session.retry(watching)),
+    (name: string, flags: LaunchFlags) => resumeSession(name, flags, (session, options) => session.retry(options)),
   );

@@ -47,17 +47,17 @@ export default (command: Command) =>
         const { text, message, reads } = await compose(launch);
         const attempts = attemptsOf(text, flags);
         if (attempts) {
-          return drive(inThisProcess(host), session, flags, (_, watching) => session.call(...attempts, watching));
+          return drive(inThisProcess(host), session, flags, (_, options) => session.call(...attempts, options));
         }
         const turn: Work = async (_, given) => {
-          const watching = { ...given, traceparent: process.env.TRACEPARENT };
-          if (workflow) return session.call(workflow.name, jsonOrText(text), watching);
+          const options = { ...given, traceparent: process.env.TRACEPARENT };
+          if (workflow) return session.call(workflow.name, jsonOrText(text), options);
           for (const read of reads.length > 0 && (await isIdle(host.session(name))) ? reads : []) {
-            const result = await session.call("read", read, watching);
+            const result = await session.call("read", read, options);
             if (result.status === "waiting") await session.send(message, { queue: true });
             if (result.status === "waiting" || result.status === "interrupted") return result;
           }
-          return session.run(message, watching);
+          return session.run(message, options);
         };
         await drive(inThisProcess(host), session, flags, (await goalWork(session, text, flags.goal)) ?? turn);
       });

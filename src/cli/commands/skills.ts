@@ -9,8 +9,8 @@ export default (command: Command) =>
     .description("List the skills available here, and any that are broken")
     .option("--json", "print JSON")
     .action(async (flags: { cwd?: string; json?: boolean }) => {
-      const places = resolveLocations({ workspace: flags.cwd });
-      const { skills, broken } = await findSkills(places);
+      const locations = resolveLocations({ workspace: flags.cwd });
+      const { skills, broken } = await findSkills(locations);
       if (flags.json)
         return printJson({
           skills: skills.map(({ name, description, folder }) => ({ name, description, folder })),
@@ -21,6 +21,6 @@ export default (command: Command) =>
       const rows = skills.map(({ name, description, folder }) => [name, excerpt(description, 60), printable(folder)]);
       if (rows.length > 0) return print(table([["NAME", "DESCRIPTION", "FOLDER"], ...rows]));
       await print(
-        printable(`No skills. Put each in <name>/SKILL.md, under ${ownSkillDirectories(places).join(" or ")}`),
+        printable(`No skills. Put each in <name>/SKILL.md, under ${ownSkillDirectories(locations).join(" or ")}`),
       );
     });

@@ -43,7 +43,7 @@ async function stackOf(session: Session): Promise<string[]> {
   return chain.map(stackLines).findLast((lines) => lines.length) ?? [];
 }
 
-/** Only a session with a list has its whole log read. */
+/** Reads the whole log only if the session has a todo or feature list. */
 async function forecastOf(session: Session): Promise<Forecast | undefined> {
   const lists = await Promise.all(FORECAST_NAMESPACES.map((namespace) => session.recall(namespace)));
   return lists.some(Boolean) ? forecast(await eventsOf(session)) : undefined;

@@ -13,13 +13,13 @@ export default (command: Command) =>
         const { state } = await host.attach(name).status();
         const head = await lastSeqOf(host.session(name));
         const wait = (client: Client) => {
-          const { session, place } = followSession(client, name, head);
-          return drive(place, session, flags, (_, watching) => session.result(watching));
+          const { session, location } = followSession(client, name, head);
+          return drive(location, session, flags, (_, options) => session.result(options));
         };
         if (state === "idle") return wait({ host, close: async () => {} });
         await withClient(flags, async (client) => {
           const opened = await client.host.open(name, {}).catch((error) => {
-            // Another program's agent is that program's to run.
+            // If the agent belongs to another program, just wait for that program to run it.
             if (Object(error).code !== "no-agent" || state === "suspended") throw error;
           });
           if (opened) announceLaunch(name, opened);

@@ -44,7 +44,7 @@ async function build(file: string, folder: string, { allow, json }: { allow?: st
     base,
     allow,
     hidden: hiddenIn(confinementIn(base).policy),
-    download: (place) => new Bucket(place).files(),
+    download: (url) => new Bucket(url).files(),
     setUp: (command) => setUp(command, confinementIn(folder)),
   });
   const workspace = realpathSync(folder);

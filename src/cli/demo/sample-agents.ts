@@ -31,7 +31,7 @@ const fakeTool = (
     ...more,
   } as Parameters<typeof tool>[0]) as Tool;
 
-/** A function is told whether the calls of the step before succeeded. */
+/** A function receives whether the previous step's calls succeeded. */
 type Line = ScriptedReply | Error | ((succeeded: boolean) => ScriptedReply);
 
 /** Plays its steps in order. Its prompt grows by the step, and is cached but for the newest part. */

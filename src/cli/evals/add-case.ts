@@ -75,12 +75,12 @@ async function startingFiles(events: Event[], launch: Launch | undefined, cases:
   const remedy = 'Add --no-workspace, and then name a folder as the "workspace" in the case.';
   if (whole && !isExact(whole) && !whole.from)
     throw invalid(`The session's files were not recorded. ${whole.fault ?? ""} ${remedy}`);
-  const place = first ?? (launch?.cwd && !launch.agent ? confinementIn(launch.cwd).policy : undefined);
-  if (!place) return undefined;
-  const isDenied = hiddenIn(place);
-  // Other cases hold their answers, and would make each new case larger than the last.
+  const location = first ?? (launch?.cwd && !launch.agent ? confinementIn(launch.cwd).policy : undefined);
+  if (!location) return undefined;
+  const isDenied = hiddenIn(location);
+  // Leave out other cases: they contain answers, and would make each new case larger than the last.
   const hidden = (path: string) => isDenied(path) || path.startsWith(cases + sep);
-  const snapshots = new Snapshots({ workspace: place.workspace, home: perdureHome(), hidden });
+  const snapshots = new Snapshots({ workspace: location.workspace, home: perdureHome(), hidden });
   const id = (whole && (isExact(whole) ? whole.base : whole.from)) ?? (await snapshots.take());
   // File tools take no snapshot, so revert what they wrote before this one. Ignored files stay out.
   const { store } = snapshots.context;

@@ -1,7 +1,7 @@
 import type { SessionClient } from "../../daemon/api.ts";
 import { GRANTS } from "../../tools/permission.ts";
 
-/** "Accept all edits" is this grant. It covers the workspace alone, and no deny rule. */
+/** The rules that "Accept all edits" grants. They cover only the workspace, and deny rules still win. */
 const EDITS = ["edit(./**)", "write(./**)"];
 
 export const acceptsEdits = (grants: unknown) => Array.isArray(grants) && EDITS.every((rule) => grants.includes(rule));

@@ -31,10 +31,10 @@ export class Chat {
   readonly screen: Screen;
   readonly composer: Composer;
   readonly questions = new QuestionQueue(this);
-  /** Both are set by the first `open`. The agent is absent for a session that only another program can run. */
+  /** Both are set by the first `open`. `opened` is absent for a session that only another program can run. */
   connection!: SessionConnection;
   opened?: Opened;
-  /** The model's window, once it is known. */
+  /** The model's context window, once it is known. */
   window?: number;
   windowIsGuess?: boolean;
   /** What a session that is not stored yet will be created with. */
@@ -107,10 +107,10 @@ export class Chat {
     await this.sendMessage(text, { queue, images });
   }
 
-  /** Sends a message. Only what the user `typed` of it attaches files. */
+  /** Sends a message. Only the `typed` part of it can attach files. */
   async sendMessage(text: string, { typed = text, queue = false, images = [] as string[] } = {}): Promise<void> {
     const { connection, launch, workspace } = this;
-    // A call would wait for the end of the turn that a message is meant to steer.
+    // A steering message attaches nothing, since a `read` call would wait for the turn to end.
     const steers = !queue && connection.inTurn;
     const reads = this.opened && !launch.agent && !steers ? attachmentsIn(typed, workspace) : [];
     const isRead = (image: string) => reads.some(({ path }) => resolve(workspace, path) === image);

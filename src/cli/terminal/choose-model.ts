@@ -104,7 +104,7 @@ function store(screen: Screen, provider: ProviderName, key: string, baseUrl?: st
   screen.print(note(`The key is stored in ${file}. To remove it: perdure logout ${provider}`));
 }
 
-/** An empty answer stands for a cloud's own sign-in. */
+/** An empty answer means the cloud provider's own sign-in. */
 async function askForKey(screen: Screen, provider: ProviderName): Promise<string | undefined> {
   const { label, cloud } = PROVIDERS[provider];
   const whose = provider === "compatible" ? "the server's" : `your ${label}`;

@@ -21,7 +21,7 @@ const DESKTOPS = {
 const desktopOf = (env = process.env) =>
   DESKTOPS[process.platform === "darwin" ? "mac" : env.WAYLAND_DISPLAY ? "wayland" : "x11"];
 
-/** Also asks the terminal to copy it, which works over SSH. False if that is all that could be done. */
+/** Copies with OSC 52, which works over SSH, and with the desktop's program. Returns whether the latter worked. */
 export function copyText(text: string, screen: Screen): Promise<boolean> {
   screen.tui.terminal.write(`\x1b]52;c;${Buffer.from(text).toString("base64")}\x07`);
   const [program, ...args] = desktopOf().copy;

@@ -28,7 +28,7 @@ export function completions(
   };
 }
 
-/** In a huge tree, those that are found in time. */
+/** The workspace's files. In a huge tree, only those found before the timeout. */
 async function filesIn(cwd: string): Promise<string[]> {
   const { rgPath } = await import("@vscode/ripgrep");
   const limits = { timeout: 2000, maxBuffer: 4 << 20 };

@@ -16,7 +16,7 @@ import { cyan, dim } from "./view/theme.ts";
 
 const selectList = { selectedPrefix: cyan, selectedText: cyan, description: dim, scrollInfo: dim, noMatch: dim };
 
-/** The editor would turn a tab into spaces, which ruins a pasted Makefile. This stands in for it. */
+/** A placeholder for a tab. The editor would turn a real one into spaces, which ruins a pasted Makefile. */
 const TAB = "⇥";
 const editable = (text: string) => printable(text).replaceAll("\t", TAB);
 
@@ -61,12 +61,12 @@ export class Composer extends Editor {
     addHistory(text);
   }
 
-  /** Takes the clipboard's picture, and puts a marker for it in the message. */
+  /** Attaches the clipboard's image, and inserts a marker for it. */
   async pasteImage(): Promise<void> {
     this.insertTextAtCursor(`[image ${this.#pasted.push(await pastedImage())}] `);
   }
 
-  /** The pasted pictures whose markers a message still has. */
+  /** The pasted images whose markers are still in the message. */
   pastedIn(text: string): ImagePart[] {
     return this.#pasted.filter((_, index) => text.includes(`[image ${index + 1}]`));
   }
@@ -98,7 +98,7 @@ export class Composer extends Editor {
 /** A path as it is typed, completed, or dropped on a terminal: in quotes, or with its spaces escaped. */
 const PATH = /(?<!\S)@?(?:"([^"\n]{1,1000})"|'([^'\n]{1,1000})'|((?:\\.|[^\s\\]){1,1000}))/g;
 
-/** The pictures that a message names, and that exist. */
+/** The existing image files that a message names. */
 export function imagesIn(text: string): string[] {
   const paths = [...text.matchAll(PATH)]
     .map(([, double, single, bare = ""]) => double ?? single ?? bare.replace(/\\(.)/g, "$1").replace(/[.,:;?!]$/, ""))

@@ -95,7 +95,7 @@ export class Controls implements View {
           this.#submit(text, true);
         };
       case "ctrl+b":
-        // With nothing to move, it is the editor's key for one character back.
+        // With no running command, Ctrl+B is the editor's key for moving back one character.
         if (!connection.conversation.runningTools.length) return undefined;
         return () => connection.write((session) => session.remember("background", Date.now()));
       case "ctrl+r":

@@ -7,7 +7,7 @@ const PAUSE_MS = 1000;
 
 /** Shows a session's open questions to the user, one at a time. */
 export class QuestionQueue {
-  /** When the editor last took a key of a message that is not yet sent. */
+  /** When the user last typed into an unsent message. */
   typedAt = 0;
   readonly #chat: Chat;
   readonly #postponed = new Set<string>();
@@ -29,7 +29,7 @@ export class QuestionQueue {
     this.review();
   }
 
-  /** Makes the screen agree with what the session waits for. */
+  /** Shows or withdraws a question, to match what the session is waiting for. */
   review(): void {
     const { connection, screen } = this.#chat;
     const { name } = connection.session;

@@ -38,11 +38,11 @@ async function askApproval(waiting: Waiting, context: QuestionContext): Promise<
   const { id, tool, input, rules = [] } = waiting;
   const { screen, connection, signal } = context;
   const granted = rules.map((rule) => excerpt(showInvisibles(describeGrant(rule)), 120)).join(", ");
-  // Neither has a letter, so that the first key of a message cannot grant a rule.
+  // These have no shortcut letter, so that the first key of a message cannot grant a rule.
   const grantChoices: Choice<string>[] = [];
   if (rules.length > 0)
     grantChoices.push({ label: "Yes, for this session", hint: `allows ${granted}`, value: "session" });
-  // A host is saved in the list of hosts, which holds in a tainted session too.
+  // A host is saved in `sandbox.network.allow`, which applies to a tainted session too.
   const hosts: string[] = tool === "allow_hosts" ? (Object(input).hosts ?? []) : [];
   // An ask rule beats an allow rule, so saving one would change nothing.
   if (rules.length + hosts.length > 0 && !waiting.reason?.includes("The rule ")) {
@@ -86,7 +86,7 @@ async function askApproval(waiting: Waiting, context: QuestionContext): Promise<
     for (const host of hosts) saveSetting(["sandbox", "network", "allow", -1], host);
     const others = rules.filter((rule) => !hosts.some((host) => rule === `network(${host})`));
     for (const rule of others) saveSetting(["permissions", "allow", -1], rule);
-    screen.print(note(`Always allowed: ${granted || hosts.join(", ")}. To take that back, edit ${settingsFile()}`));
+    screen.print(note(`Always allowed: ${granted || hosts.join(", ")}. To revoke that, edit ${settingsFile()}`));
   }
   return true;
 }
@@ -137,14 +137,14 @@ async function stop({ connection, signal, canWait }: QuestionContext): Promise<b
   return !signal.aborted;
 }
 
-/** All that the call would do, never folded, and why the user is asked. */
+/** Everything that the call would do, never folded, and why it needs the user. */
 function details(waiting: Waiting): Block {
   const { kind, tool, preview, reason } = waiting;
   const input = kind === "approval" && titleOf(waiting).isWhole ? undefined : waiting.input;
   const { command, ...rest } = Object(input);
   const isCommand = tool === "bash" && typeof command === "string";
   const options = Object.entries(rest).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
-  // An edit's diff says all that its input does. Any other preview is only a tool's account of itself.
+  // An edit's diff can replace its input. Any other preview is the tool's own claim, so the input is shown too.
   const isDiff = kind === "approval" && (tool === "edit" || tool === "write") && /^@@ /m.test(preview ?? "");
   return ({ width }) => [
     ...(isCommand ? ["", ...quoted(command, width)] : []),

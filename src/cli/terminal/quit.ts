@@ -16,7 +16,7 @@ export function watchForQuit(screen: Screen, client: Client) {
   client.daemon?.stopped.addEventListener("abort", leave);
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
     process.on(signal, () => {
-      // Ctrl+C is a key here. As a signal it is meant for a program that has borrowed the terminal.
+      // Ctrl+C normally arrives as a key. As a signal, it is meant for the program that has the terminal.
       if (!screen.isOpen && signal === "SIGINT") return;
       process.exitCode = exitCodeForSignal(signal);
       leave();
@@ -40,9 +40,9 @@ export async function detach({ connection, app }: Chat): Promise<void> {
   const advise = (lead: string, command: string) => inform(`${lead}, run:\n  ${printable(command)}`);
   inform(paint("dim", `${session.name} · ${describeUsage(status.usage)}`));
   if (running && daemonContinues) {
-    advise("The turn goes on in the background. To follow it", next("attach"));
+    advise("The turn continues in the background. To follow it", next("attach"));
     advise("To stop it", next("interrupt"));
   } else advise(running ? "The turn is paused, with nothing lost. To resume it" : "To come back to it", next("attach"));
   if (hasJobs)
-    advise("Its background jobs go on. Stop one with /ps there. To stop all", commandLine(["daemon", "stop"]));
+    advise("Its background jobs keep running. Stop one with /ps there. To stop all", commandLine(["daemon", "stop"]));
 }

@@ -79,7 +79,7 @@ export class Screen {
     }
   }
 
-  /** Closes for good. The terminal's answers to queries are waited out, or they would be typed into the shell. */
+  /** Closes for the last time. It first drains the terminal's replies to queries, which would reach the shell. */
   async finish(): Promise<void> {
     if (this.#open) await this.tui.terminal.drainInput(500, 60);
     this.close();
@@ -101,7 +101,7 @@ export class Screen {
     void this.handOver(async () => process.kill(0, "SIGTSTP"));
   }
 
-  /** Gets the attention of someone who is in another window. */
+  /** Rings the terminal's bell. */
   ring(): void {
     this.tui.terminal.write("\x07");
   }
@@ -137,7 +137,7 @@ export class Screen {
         },
       };
       signal?.addEventListener("abort", cancel);
-      // It waits its turn, so that a key meant for one dialog never answers another.
+      // Dialogs are queued, so that a key meant for one never answers another.
       this.#dialogs.push(entry);
       this.draw();
     });
@@ -167,7 +167,7 @@ export class Screen {
     return done.concat(fitted(live, page), fitted(foot, page));
   }
 
-  /** Each block is laid out once for a page, so a keystroke does no work on the past. */
+  /** Layout is cached until the page changes, so a keystroke does no work on earlier blocks. */
   #scrollback(page: Page): string[] {
     if (this.#laidOut.width !== page.width || this.#laidOut.unfolded !== page.unfolded) {
       this.#laidOut = { ...page, blocks: 0, lines: [] };

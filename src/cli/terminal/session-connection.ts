@@ -15,17 +15,14 @@ const RECENT_EVENTS = 300;
 const STATUS_EVENTS =
   /^(epoch\.|model\.replied|wait\.|turn\.|run\.failed|child\.reported|context\.replaced|call\.cancelled)/;
 
-/**
- * The interface's connection to one session. It writes to the session's inbox, and follows its log whichever process
- * runs it.
- */
+/** Writes to one session's inbox, and follows its log whichever process runs it. */
 export class SessionConnection {
   readonly session: SessionClient;
   /** Absent until the session is first sent something. */
   status?: Status;
   planning = false;
   acceptsEdits = false;
-  /** The `seq` that ended the last turn, if that answered with a plan which nothing has followed. */
+  /** The `seq` that ended the last turn, if that turn proposed a plan which is still unanswered. */
   proposal?: number;
   readonly conversation: Conversation;
   readonly #screen: Screen;
@@ -51,7 +48,7 @@ export class SessionConnection {
     return this.#writes > 0 || this.status?.state === "running";
   }
 
-  /** A session also runs for a moment, with no turn, to take in a note or a flag. */
+  /** Unlike `running`, this is false while a session runs only to record a note or a flag. */
   get inTurn(): boolean {
     return this.conversation.since !== undefined;
   }
@@ -85,7 +82,7 @@ export class SessionConnection {
     this.acceptsEdits = on;
   }
 
-  /** Has a session that stopped at an error try again. */
+  /** Retries a session that stopped at an error. */
   retry(): void {
     this.write((session) => session.wake()).catch((error) => this.#report(error));
   }
@@ -163,10 +160,7 @@ export class SessionConnection {
     this.proposal = undefined;
   }
 
-  /**
-   * A process releases a session after its last event, so no event announces that. An error here shows in the status
-   * too.
-   */
+  /** No event marks a process releasing a session, so wait for the result. Any error shows in the status too. */
   async #awaitResult(): Promise<void> {
     this.#awaitsResult = true;
     await this.session.result({ signal: this.#closed.signal }).catch(() => {});

@@ -26,9 +26,7 @@ const MAX_ENTRIES = 80;
 
 export const cursorKey = (id: string) => `dream/${id}`;
 
-/**
- * What one tenant's idle sessions have added since they were last read, newest first, up to the limit for one dream.
- */
+/** What one tenant's idle sessions have added since they were last read, newest first, up to a limit. */
 export async function gather(ctx: WorkflowContext, since: number, dreamer: string): Promise<Group[]> {
   const { sessions, documents } = ctx;
   const groups: Group[] = [];

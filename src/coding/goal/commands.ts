@@ -10,9 +10,7 @@ export interface CommandOutcome {
   output: string;
 }
 
-/**
- * The bash tool, with its sandbox, rules and recovery, but returning pass or fail as data that the output cannot spoof.
- */
+/** Wraps the bash tool to return pass or fail as data, which a command's output cannot spoof. */
 export function withExitCode(bash: Tool): Tool {
   const { recovery } = bash;
   return {
@@ -32,7 +30,7 @@ function structured(result: unknown) {
   return content(json({ passed, output: textOf(parts) } satisfies CommandOutcome), ...details);
 }
 
-/** A command that was denied or timed out has not passed. One that a crash cut short inside the sandbox is run again. */
+/** A denied or timed-out command fails. One that a crash interrupted inside the sandbox is run again. */
 export async function runCommand(ctx: WorkflowContext, bash: Tool, command: string): Promise<CommandOutcome> {
   for (let attempt = 1; ; attempt++) {
     try {

@@ -168,10 +168,7 @@ class GoalRunner {
     this.#goal.features = (await this.#ctx.step("look for an earlier plan", begin, { recovery: "retry" })) ?? [];
   }
 
-  /**
-   * Logs the current features in a step named `name`, which the user sees as progress. Returns the user's latest
-   * guidance.
-   */
+  /** Logs the features in a step whose `name` shows as progress. Returns the user's latest guidance. */
   #record(name: string): Promise<string | undefined> {
     const goal = structuredClone(this.#goal);
     const record = async (ctx: ToolContext) => {

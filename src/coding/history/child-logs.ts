@@ -1,6 +1,6 @@
 import type { Event, WorkflowContext } from "../../index.ts";
 
-/** The logs of the subagents that these of a session's events started, at any depth. A fork has none of its original's. */
+/** The logs of the subagents that these events started, at any depth. A fork does not inherit any. */
 export async function childLogs({ sessions, session }: WorkflowContext, events: readonly Event[]) {
   const logs = new Map<string, Event[]>();
   async function read(parent: string | undefined, events: readonly Event[]): Promise<void> {

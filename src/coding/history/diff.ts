@@ -15,7 +15,7 @@ export interface FileDiff extends ChangedFile {
   linesRemoved: number;
 }
 
-/** What a session has done to its workspace, less the turns that were undone and everybody else's edits. */
+/** A session's changes to its workspace, without undone turns or anyone else's edits. */
 export interface SessionDiff {
   files: FileDiff[];
   patch: Buffer;
@@ -64,7 +64,7 @@ export async function diffOf(
   return { files, patch, warnings };
 }
 
-/** What these turns did, found by taking them back from the files as they are now. The `later` turns go back first. */
+/** The net change of these turns, found by reverting them from the current files, after reverting `later`. */
 export async function netChangeOf(
   turns: readonly Turn[],
   where: SessionLocation,

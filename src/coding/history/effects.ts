@@ -6,11 +6,11 @@ import type { Turn } from "./timeline.ts";
 
 /** A call that may have changed something that no snapshot holds. */
 export interface OutsideEffect {
-  /** A subagent's call is named by the turn's call that led to it, its session and its own id: `c9.task-1f.c7`. */
+  /** A subagent's call is named by the turn's call, the subagent's session and its own id: `c9.task-1f.c7`. */
   call: string;
   tool: string;
   input: unknown;
-  /** `compensable` ones can still be taken back. A workflow is counted among them until it has been tried. */
+  /** A `compensable` effect can still be reversed. A workflow counts as one until that has been tried. */
   state: "lasting" | "compensable" | "compensated" | "failed";
   note?: string;
 }

@@ -15,7 +15,7 @@ export interface ChangedFile {
   change: "added" | "changed" | "deleted" | "moved";
   /** Where a file or folder that is moved was before. */
   from?: string;
-  /** It changed while a command ran. That may have been the user's doing, or another program's. */
+  /** It changed while a command ran, so the user or another program may have changed it instead. */
   presumed?: true;
 }
 
@@ -39,7 +39,7 @@ export interface SessionLocation {
   home: string;
   /** The session's id. */
   owner: string;
-  /** Where it works now, which may be a new name for the folder in its log. */
+  /** The current workspace, which may have moved since the log named it. */
   workspace?: string;
 }
 
@@ -86,7 +86,7 @@ export async function reversibleWrites(writes: readonly Write[], { home, owner, 
     else warnings.add("Changes whose snapshots have expired, or are on another machine, are left out.");
     return false;
   });
-  return { place: locationOf(last), snapshots, records, warnings: [...warnings] };
+  return { location: locationOf(last), snapshots, records, warnings: [...warnings] };
 }
 
 /** An undo's own changes, as writes that a redo can revert. */
@@ -109,8 +109,8 @@ export async function planFiles(
   const nothing = { files: [], merged: [], kept: [] };
   try {
     const writes = "workspace" in source ? await writesOf(source, where) : source;
-    const { place, snapshots, records, warnings } = await reversibleWrites(writes, where);
-    if (!place || !records.length) {
+    const { location, snapshots, records, warnings } = await reversibleWrites(writes, where);
+    if (!location || !records.length) {
       return {
         ...nothing,
         warnings: warnings.map((text, position) => (position ? text : `No file was restored. ${text}`)),
@@ -130,7 +130,7 @@ export async function planFiles(
     const unseen = plan.unseen.filter((folder) => !moves.some((move) => move.from === folder)).map(readablePath);
     if (unseen.length && !only)
       warnings.push(`Not checked, since no snapshot holds such folders: ${abbreviateList(unseen)}`);
-    const change = { ...place, from, to, moves, renamed, inPlace, since: writes[0]?.since };
+    const change = { ...location, from, to, moves, renamed, inPlace, since: writes[0]?.since };
     return { change, files, kept: describeKept(plan.kept), merged: plan.merged.map(readablePath), warnings };
   } catch (error) {
     // Any other error may be temporary, and a retry is better than a partial undo.

@@ -13,7 +13,7 @@ type ReadableSession = Pick<Session, "name" | "status" | "events">;
 type WritableSession = ReadableSession & Pick<Session, "interrupt" | "approve" | "resume" | "call">;
 
 export interface UndoOptions extends UndoRequest {
-  /** The one that the agent was given, if it was. */
+  /** The `home` that the agent was given, if any. */
   home?: string;
   /** For a preview: where the workspace is, if it has moved since the session last ran. */
   workspace?: string;
@@ -22,7 +22,7 @@ export interface UndoOptions extends UndoRequest {
 }
 
 export interface DiffOptions {
-  /** The one that the agent was given, if it was. */
+  /** The `home` that the agent was given, if any. */
   home?: string;
   /** Shows the last turn alone. */
   last?: boolean;

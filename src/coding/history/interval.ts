@@ -13,8 +13,8 @@ import { Snapshots, snapshotFolderOf } from "../../workspace/snapshots.ts";
 import { hiddenIn } from "./hidden.ts";
 import type { SnapshotLocation, WriteInterval } from "./timeline.ts";
 
-export function snapshotsOf(place: SnapshotLocation, home: string, owner?: string, signal?: AbortSignal): Snapshots {
-  return new Snapshots({ workspace: place.workspace, home, owner, signal, hidden: hiddenIn(place) });
+export function snapshotsOf(location: SnapshotLocation, home: string, owner?: string, signal?: AbortSignal): Snapshots {
+  return new Snapshots({ workspace: location.workspace, home, owner, signal, hidden: hiddenIn(location) });
 }
 
 /** If the workspace was moved, points the records at its new path and imports their snapshots. */
@@ -51,10 +51,7 @@ export async function beginInterval(interval: WriteInterval, home: string): Prom
   }
 }
 
-/**
- * `lost` means that another process began the interval. With `enter`, it is added to the ledger for other sessions to
- * see.
- */
+/** `lost` means that another process began the interval. `enter` adds it to the ledger, for other sessions. */
 export async function endInterval(
   interval: WriteInterval,
   home: string,
@@ -73,7 +70,7 @@ export async function endInterval(
       span.foreign = changedAfter(exitTimeOf(interval, home), touched, root);
     }
     const isEmpty = from === span.to && ignored?.from === ignored?.to;
-    // A lost interval lasted until now, and would outrank whatever other sessions did meanwhile.
+    // A lost interval spans all the time since the crash, and would claim other sessions' changes.
     if (enter && owner && !lost && !isEmpty) addToLedger(context.store.directory, owner, { span, by: "agent" });
     return { ...interval, ...span, since, movedHead: reflogSize(interval) !== interval.reflog };
   } catch (error) {
@@ -121,7 +118,7 @@ function changedAfter(time: number, changes: Change[], root: string): RawPath[] 
     const stat = statOf(pathUnder(root, path));
     return typeof stat === "object" ? stat : undefined;
   };
-  // Renaming a folder leaves its files' times alone, and is the one common change to it that its `mtime` misses.
+  // Renaming a folder changes its `ctime`, but not its `mtime` or its files' times.
   const wasRenamed = (folder: RawPath) => {
     const stat = statAt(folder);
     return stat !== undefined && stat.ctimeMs > time && stat.ctimeMs > stat.mtimeMs;
@@ -130,7 +127,7 @@ function changedAfter(time: number, changes: Change[], root: string): RawPath[] 
   const later = present.filter((path) => (statAt(path)?.ctimeMs ?? 0) > time || parentFolders(path).some(wasRenamed));
   const born = later.filter((path) => (statAt(path)?.birthtimeMs ?? 0) > time);
   const addedTo = new Set(born.flatMap((path) => [...parentFolders(path), ""]));
-  // A file that is gone has only its folder's time, which a new file beside it would explain as well.
+  // A deleted file can be dated only by its folder's `mtime`, and only if no file was added there since.
   const deletedLater = changes.filter(({ path }) => {
     const folder = statAt(path) ? undefined : [...parentFolders(path), ""].find(statAt);
     return folder !== undefined && !addedTo.has(folder) && (statAt(folder)?.mtimeMs ?? 0) > time;

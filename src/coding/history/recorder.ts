@@ -52,8 +52,8 @@ export class ChangeRecorder implements Resource {
   #latest = 0;
   #warned = false;
 
-  constructor(place: SnapshotLocation, home: string) {
-    this.location = place;
+  constructor(location: SnapshotLocation, home: string) {
+    this.location = location;
     this.#home = home;
   }
 
@@ -103,7 +103,7 @@ export class ChangeRecorder implements Resource {
     });
   }
 
-  /** Ends what a crash left open, and tells the undo where the workspace is now. */
+  /** Ends any interval that a crash left open, and records the current workspace for the undo. */
   beforeUndo(ctx: SessionContext): Promise<void> {
     return this.#enqueue(async () => {
       await this.#switchInterval(ctx, undefined);

@@ -34,9 +34,7 @@ export const describeKeptFile = ({ path, reason }: KeptFile, format: Format) => 
 export const PRESUMED_HEADING =
   "These files changed while the agent ran a command. Undo takes that to be the agent's work:";
 
-/**
- * An undo's report as lines for the user. `format` makes a path, a prompt or a call's input safe to print on one line.
- */
+/** An undo's report as lines. `format` makes a path, a prompt or a call's input safe to print on one line. */
 export function describeUndo(report: UndoReport, format: Format): string[] {
   const { action, turns, files, merged, kept, effects, warnings } = report;
   const effectsThat = (...states: OutsideEffect["state"][]) =>
@@ -58,7 +56,7 @@ export function describeUndo(report: UndoReport, format: Format): string[] {
     ),
     ...section(action === "redo" ? "Compensated, and not done again:" : "Compensated:", effectsThat("compensated")),
     ...section("Compensation failed:", effectsThat("failed")),
-    ...section("Outside effects that cannot be taken back:", effectsThat("lasting")),
+    ...section("Outside effects that cannot be undone:", effectsThat("lasting")),
     ...section("Outside effects that can be compensated:", effectsThat("compensable")),
     ...warnings,
   ];

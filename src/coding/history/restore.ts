@@ -27,7 +27,7 @@ export interface SavedVersion {
 }
 
 export interface RestoreOptions {
-  /** The one that the agent was given, if it was. */
+  /** The `home` that the agent was given, if any. */
   home?: string;
   /** Where the workspace is, if it has moved since the session last ran. */
   workspace?: string;
@@ -54,9 +54,7 @@ type Options = RestoreOptions & { home: string; copy?: string };
 const versionOf = ({ blob }: FileEntry) => blob.slice(0, 10);
 const described = ({ path, version, time, by }: StoredVersion): SavedVersion => ({ path, version, time, by });
 
-/**
- * Newest first. It reads both the log, which a fork inherits, and the ledger, which has changes made outside any turn.
- */
+/** Newest first, from the log, which a fork inherits, and the ledger, which has changes made outside any turn. */
 async function findVersions(events: readonly Event[], { home, workspace, copy }: Options): Promise<StoredVersion[]> {
   const { history, inCopy } = timelineOf(events);
   const owner = sessionIdOf(events);
@@ -66,13 +64,13 @@ async function findVersions(events: readonly Event[], { home, workspace, copy }:
     home,
   );
   const found: StoredVersion[] = [];
-  for (const place of new Map(records.map((record) => [record.workspace, record])).values()) {
-    if (statOf(`${place.workspace}/.`) === "absent") continue;
-    const snapshots = snapshotsOf(place, home, owner);
+  for (const location of new Map(records.map((record) => [record.workspace, record])).values()) {
+    if (statOf(`${location.workspace}/.`) === "absent") continue;
+    const snapshots = snapshotsOf(location, home, owner);
     const entries = readLedger(snapshots.context.store.directory, owner).filter(
       ({ saved, by }) => saved || by === "undo",
     );
-    for (const record of records.filter((one) => one.workspace === place.workspace)) {
+    for (const record of records.filter((one) => one.workspace === location.workspace)) {
       const write = isOpen(record) ? await endInterval(record, home, { lost: true, enter: false }) : record;
       const { by = "agent" } = record;
       if (isExact(write)) entries.push({ time: write.since, saved: write.changes, by });

@@ -1,4 +1,4 @@
-// A net change for a reviewer: all of its files with their counts at once, and each file's lines only when asked.
+// A net change for review: every file with its line counts at once, and each file's hunks on request.
 
 import { type RawPath, readablePath, splitNul } from "../../workspace/paths.ts";
 import { blobId, type FileEntry, type SnapshotStore } from "../../workspace/store.ts";
@@ -6,7 +6,7 @@ import type { NetChange } from "./diff.ts";
 import { type ChangedFile, describeChange } from "./files.ts";
 
 export interface ReviewedFile extends Omit<ChangedFile, "presumed"> {
-  /** Names its contents before and after, so it differs whenever its lines do. */
+  /** Identifies the old and new contents, so it changes whenever the diff does. */
   version: string;
   linesAdded: number;
   linesRemoved: number;
@@ -18,7 +18,7 @@ export interface ReviewedFile extends Omit<ChangedFile, "presumed"> {
 /** A file's hunks, as in a unified diff. */
 export interface Hunks {
   text: string;
-  /** They were too long, and this is their beginning. */
+  /** The hunks were truncated. */
   cut?: true;
 }
 
@@ -66,7 +66,7 @@ function modesOf(before?: FileEntry, after?: FileEntry): ReviewedFile["modes"] {
   return isNotable ? [old, current] : undefined;
 }
 
-/** The caller must have had this `version` from `filesOf`, since a store also holds what no diff may show. */
+/** `version` must come from `filesOf`, since a store also holds content that no diff may show. */
 export async function hunksOf(store: SnapshotStore, version: string): Promise<Hunks> {
   await store.putLoose(NOTHING);
   const patch = await store.git(["diff", ...PLAIN, ...version.split("-")]);

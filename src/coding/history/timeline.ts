@@ -36,10 +36,10 @@ export interface WriteInterval extends SnapshotLocation, Partial<ChangeSpan> {
   turn: number;
   /** When it began, by this machine's clock. Together with the session, this identifies it. */
   since: number;
-  /** The size of the repository's log of commits and checkouts as it began, and whether that grew. */
+  /** The size of HEAD's reflog when it began, and whether that grew. */
   reflog?: number;
   movedHead?: boolean;
-  /** It began in an earlier folder. The files here were restored, so their times say nothing. */
+  /** It began in an earlier folder. The files here were restored, so their times are meaningless. */
   moved?: boolean;
   /** The error that prevented a snapshot. */
   fault?: string;
@@ -69,7 +69,7 @@ export interface FileUndo extends SnapshotLocation, ApplyOptions {
 }
 
 export interface Turn {
-  /** Of the event that began it. */
+  /** The `seq` of its `turn.started`. */
   seq: number;
   /** The user's first message in it, or the name of the tool that was called. */
   prompt: string;
@@ -79,7 +79,7 @@ export interface Turn {
   forkedAt?: number;
 }
 
-/** What an undo leaves in the log, for the next to build on. */
+/** What an undo logs, for later undos and redos. */
 export interface UndoRecord {
   /** `revert` restored some files, and kept the conversation. */
   action: "undo" | "redo" | "compensate" | "revert";
@@ -157,9 +157,9 @@ export function timelineOf(events: readonly Event[], copy?: string): Timeline {
   };
 }
 
-/** Snapshots move with a session, so what was recorded of an earlier folder holds for its present one. */
-export function movedTo<T extends SnapshotLocation>(folder: string | undefined, place: T): T {
-  return folder && folder !== place.workspace ? { ...place, workspace: folder, moved: true } : place;
+/** Points a record at the session's current folder. Snapshots move with a session, so it stays valid. */
+export function movedTo<T extends SnapshotLocation>(folder: string | undefined, location: T): T {
+  return folder && folder !== location.workspace ? { ...location, workspace: folder, moved: true } : location;
 }
 
 export const isExact = (write: Write): write is ExactWrite => "changes" in write;

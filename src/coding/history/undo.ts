@@ -39,7 +39,7 @@ type Plan = UndoReport & { to?: number; tokens?: number };
 
 const loadFiles = () => import("./files.ts");
 
-/** The hidden workflow behind `undo`. It logs its plan before it touches a file, so a crash leaves nothing half done. */
+/** The hidden workflow behind `undo`. It logs its plan before it touches a file, so it can finish after a crash. */
 export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
   return workflow({
     name: UNDO,
@@ -53,7 +53,7 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
         const apply = async (step: ToolContext) =>
           (await loadFiles()).applyFiles(here(step), { home, owner: step.session.id });
         const skipped: KeptFile[] = await ctx.step(`${UNDO}.restore`, apply, retry);
-        // The changes are made under the names from before the moves, so they are not repeated after those.
+        // A separate step, since the changes use the names from before the moves and must not be repeated after them.
         const move = async (step: ToolContext) => (await loadFiles()).undoMoves(here(step));
         const unmoved = change.moves?.length ? await ctx.step(`${UNDO}.move`, move, retry) : [];
         report.kept = [...report.kept, ...skipped, ...unmoved];
@@ -125,7 +125,7 @@ export async function filesFor(request: UndoRequest, timeline: Timeline, given: 
   const where = timeline.inCopy ? { ...given, workspace: undefined } : given;
   const planned = await (await loadFiles()).planFiles(undone ?? writes, where, request);
   if (!request.only && writes.some((write) => !isExact(write) && write.movedHead)) {
-    planned.warnings.push("Git's commits, branches and index are not taken back. See what moved with: git reflog");
+    planned.warnings.push("Git's commits, branches and index are not undone. See what moved with: git reflog");
   }
   return planned;
 }
@@ -155,7 +155,7 @@ async function recordUndo(
   return effects;
 }
 
-/** `undone` has each of the turn's calls that was tried, since several of a subagent's effects may go back to one. */
+/** `undone` holds the calls already tried, since several of a subagent's effects can share one top-level call. */
 async function compensate(
   effect: OutsideEffect,
   undone: Map<string, Promise<void>>,

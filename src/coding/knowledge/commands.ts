@@ -23,7 +23,7 @@ const PLACEHOLDER = /\$(?:ARGUMENTS\[(\d+)\]|(\d)(?![\d]|[.,]\d)|([A-Z][A-Z\d_]*
 const WORD = /(?:"[^"]*"|'[^']*'(?!\S)|\S)+/g;
 const UNUSED_FIELDS = ["allowed-tools", "model", "context", "agent", "hooks"];
 
-/** The commands in files, and one for each skill. A repository's never takes the name of one of the user's. */
+/** The commands in files, and one for each skill. The user's override a repository's of the same name. */
 export async function findCommands(
   locations: KnowledgeLocations,
 ): Promise<{ commands: CustomCommand[]; problems: string[] }> {
@@ -80,10 +80,7 @@ function commandOfSkill({ name, description, body, folder, isUsers, isManual }: 
   return { name: nameOf(name), description, isUsers, prompt };
 }
 
-/**
- * Arguments are appended if no placeholder uses them. A placeholder with no argument stays, since it may be a shell
- * variable.
- */
+/** Arguments are appended if no placeholder uses them. An unfilled placeholder stays: it may be a shell variable. */
 function fillPlaceholders(template: string, args: string): string {
   const unquoted = (word: string) => word.replace(/^(["'])(.*)\1$/s, "$2");
   const each = args.match(WORD) ?? [];

@@ -8,7 +8,7 @@ import type { KnowledgeLocations } from "./locations.ts";
 
 const MAX_BYTES = 1 << 20;
 const MAX_WALKED = 500;
-/** No key, token file or `.env` has such a name. `rules` is for the likes of `.cursorrules`. */
+/** Names that no key, token file or `.env` has. `rules` covers `.cursorrules` and the like. */
 export const MARKDOWN_NAME = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
 
 /** The names in a folder, in order. None, if it cannot be listed. */
@@ -25,7 +25,7 @@ export function markdownIn(folder: string): string[] {
   return paths.filter((path) => /\.md$/i.test(path)).slice(0, MAX_WALKED);
 }
 
-/** The paths of those of the files that exist, in the order asked for, whatever their letter case. */
+/** The paths of the wanted files that exist, in the order given. Names match in any letter case. */
 export function findFiles(folder: string, ...wanted: string[]): string[] {
   const names = namesIn(folder);
   return wanted.flatMap((name) => {

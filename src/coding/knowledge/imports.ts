@@ -20,10 +20,7 @@ export interface InstructionFile {
   isUsers: boolean;
 }
 
-/**
- * The files that one imports, in order, and why any was left out. Files in `included` are skipped, and the rest are
- * added to it.
- */
+/** The files that one imports, in order, and any problems. It skips those in `included`, and adds the rest. */
 export async function importsOf(first: InstructionFile, locations: KnowledgeLocations, included: Set<string>) {
   const files: InstructionFile[] = [];
   const problems: string[] = [];

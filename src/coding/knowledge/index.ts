@@ -14,7 +14,7 @@ export interface Knowledge {
   readableDirectories(ctx?: SessionContext): string[];
 }
 
-/** What an agent knows beyond its prompt: instructions, skills, memory and its todo list. None of it needs a sandbox. */
+/** The agent's instructions, skills, memory and todo list. None of them needs a sandbox. */
 export function knowledge(options: KnowledgeOptions = {}): Knowledge {
   const locations = resolveLocations(options);
   return {

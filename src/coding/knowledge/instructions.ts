@@ -102,7 +102,7 @@ async function scoped(text: string): Promise<{ body: string; scope?: string }> {
   return { body, scope: fields.paths ? `files that match ${[fields.paths].flat().join(", ")}` : undefined };
 }
 
-/** The files that count beside a folder's main one. The user's `.claude` is a source of its own. */
+/** The instruction files that apply beside a folder's main one. The user's `.claude` is a separate source. */
 function othersIn(
   { folder, isUsers }: Pick<Source, "folder" | "isUsers">,
   { claudeHome }: KnowledgeLocations,
@@ -137,7 +137,7 @@ function sourcesOf(locations: KnowledgeLocations, entered: string[]): Source[] {
     .filter(({ isUsers }) => personal || !isUsers);
 }
 
-/** The subfolders on the way to a call's `path`, or to any word of its `command`. A wrong guess names no real one. */
+/** The subfolders that lead to a call's `path`, or to any word of its `command`. Wrong guesses are harmless. */
 function subfoldersIn(input: unknown, workspace: string): string[] {
   const { path, command } = (input ?? {}) as { path?: unknown; command?: unknown };
   const words = typeof command === "string" ? (command.match(/"[^"]*"|'[^']*'|[^\s;&|()<>='"]+/g) ?? []) : [];

@@ -11,7 +11,7 @@ export function reapplyChange(versions: Versions, current: string): string | und
   const { before, after } = versions;
   if (current === before) return after;
   if (after.startsWith(before)) return current + after.slice(before.length);
-  // Neighbouring lines tell equal lines apart, but they may be the very ones that were edited since.
+  // Context lines distinguish identical lines, but may have been edited since, so also try with none.
   for (const context of [2, 0]) {
     const patched = applyPatch(current, patchOf(versions, context));
     if (patched !== false) return patched;

@@ -7,7 +7,7 @@ import { realPath } from "../../settings/paths.ts";
 import { withFolderLock } from "../../workspace/folder-lock.ts";
 import { decode, namesIn } from "./guarded-read.ts";
 
-/** What the user's sessions share, or what one project's do. */
+/** Whether a memory is shared by all of a user's sessions, or by one project's. */
 export type MemoryScope = "user" | "project";
 
 /** One version of one file. A file that does not exist has the text "". */

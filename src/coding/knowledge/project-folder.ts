@@ -56,7 +56,7 @@ function commonGitDirectory(repository: string): string | undefined {
   if (!existsSync(join(own, "HEAD"))) return undefined;
   if (own === entry) return own;
   const common = readLine(join(own, "commondir"));
-  // A submodule's directory is its own, but a link to another repository's is not.
+  // A submodule's git directory counts, but a pointer to another repository's does not.
   if (!common) return basename(own) === ".git" ? undefined : own;
   // A worktree counts only if the repository lists it.
   const directory = realPath(resolve(own, common));

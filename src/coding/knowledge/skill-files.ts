@@ -40,7 +40,7 @@ export async function findSkills(locations: KnowledgeLocations): Promise<{ skill
     if (names.length > MAX_SKILLS_IN_FOLDER) {
       broken.push({ path: directory, problem: `only its first ${MAX_SKILLS_IN_FOLDER} skills are read` });
     }
-    // People link skills in from a shared folder. A file whose real name is SKILL.md is no key, wherever it lies.
+    // Skills are often linked in from a shared folder. A file whose real name is SKILL.md is not a secret.
     const mayLeadTo = (real: string) =>
       isUsers || isWithin(locations.repository, real) || /^skill\.md$/i.test(basename(real));
     for (const name of names.slice(0, MAX_SKILLS_IN_FOLDER)) {

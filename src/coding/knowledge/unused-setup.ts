@@ -7,7 +7,6 @@ import { findFiles } from "./guarded-read.ts";
 import { foldersDown, type KnowledgeLocations, locationsFor } from "./locations.ts";
 import { noticeOnceEver } from "./notices.ts";
 
-/** Tells the user of each part of a set-up that is found and not used. */
 export function unusedSetup(locations: KnowledgeLocations): Extension {
   const checked = new Set<string>();
   return {

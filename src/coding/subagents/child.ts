@@ -8,10 +8,7 @@ const READ_ONLY_NOTE = "You can only read: no file can be changed, and commands 
 /** Each child's role extension. Its own children are bound by its mask, but do not get its notes. */
 const roleExtensions = new WeakSet<Extension>();
 
-/**
- * Builds a subagent with its parent's instructions, and the tools that its role allows. With all of them, the two share
- * a cached prefix.
- */
+/** A subagent has its parent's instructions, and the tools that its role allows. With all, they share a cache. */
 export function childOf(parent: Agent, role: Role): Agent {
   const shared = (parent.extensions ?? []).filter((extension) => !roleExtensions.has(extension));
   return agent({
@@ -21,8 +18,7 @@ export function childOf(parent: Agent, role: Role): Agent {
     tools: parent.tools.filter((tool) => !refusalOf(role, tool) && (!role.readOnly || isUsableReadOnly(tool))),
     output: undefined,
     handoffs: undefined,
-    // The parent's call guardrails apply to a child anyway, and its input and output guardrails are for the user's
-    // messages.
+    // The parent's call guardrails apply anyway, and its input and output guardrails are for the user's messages.
     guardrails: [],
     exclusive: role.readOnly ? undefined : parent.exclusive,
     extensions: [roleExtension(role), ...shared.map(withoutInherited)],

@@ -9,14 +9,14 @@ import { nameAndDescription, parseFrontMatter } from "../knowledge/front-matter.
 import { namesIn, readGuarded } from "../knowledge/guarded-read.ts";
 import { foldersFor, type KnowledgeLocations } from "../knowledge/locations.ts";
 
-/** How a subagent differs from its parent. Only `model` can be anything but a restriction. */
+/** How a subagent differs from its parent. Apart from `model`, a role can only restrict. */
 export interface Role {
   name: string;
   description?: string;
   instructions?: string;
-  /** The only ones of its parent's tools that it may call. */
+  /** Allows only these of its parent's tools. */
   tools?: string[];
-  /** Those that it may not call. */
+  /** Tools that it may not call. */
   without?: string[];
   readOnly?: boolean;
   model?: string;
@@ -31,7 +31,7 @@ const MAX_IN_FOLDER = 100;
 /** The repository's roles replace the user's of the same name, and choose their models, only if it is `trusted`. */
 export async function findRoles(locations: KnowledgeLocations, trusted: boolean) {
   const { repository } = locations;
-  /** What another agent's files ask for that is not done here. */
+  /** Warnings about unsupported fields in other agents' files. */
   const unused: string[] = [];
   const roles = new Map<string, Role>();
   const warnings: string[] = [];

@@ -143,7 +143,7 @@ async function run(coding: CodingContext, input: BashInput, ctx: ToolContext) {
   if (expired.aborted && receipt.ending.kind === "aborted") receipt.ending = { kind: "timeout" };
   await noteMissedPorts({ command, hostPorts, home: coding.confinement.home }, receipt, sandbox, traffic);
   const [host] = traffic.reached;
-  // Packages do not count, or the approval of a registry would last for one install.
+  // Package installs do not taint, or the approval of a registry would last for only one install.
   if (host && (FETCHES.test(command) || !INSTALLS.test(command))) ctx.addTaint({ untrusted: host });
   const { kind } = receipt.ending;
   if (kind === "aborted" || kind === "lost") throw new OutcomeUnknown(describeReceipt(receipt));
@@ -188,7 +188,7 @@ async function runSteps(
     if (code < 0 || after === (code === 0 ? "||" : "&&")) continue;
     const isLast = step === plan.steps.at(-1);
     if (!remote) {
-      // It finds the last step's exit code in `$?`.
+      // Restores the previous step's exit code in `$?`.
       await runOne({ command: code === 0 ? step.command : `(exit ${code}); ${step.command}` }, isLast);
       continue;
     }
@@ -217,10 +217,7 @@ function resultOf({ ending }: Receipt, text: string) {
   return content({ type: "text", text }, { type: "detail", kind: "command", value: { exitCode, job } });
 }
 
-/**
- * A command is never rerun automatically. The model can inspect effects inside the sandbox, but only the user can judge
- * those outside.
- */
+/** A command is never rerun. The model can inspect effects inside the sandbox, and the user judges any outside. */
 async function recoverCommand(coding: CodingContext, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
   const sandbox = await coding.sandbox(ctx);
   const receipt = await sandbox.receipt(ctx.idempotencyKey);

@@ -13,7 +13,7 @@ const COMMITS = /^(commit|merge|rebase|cherry-pick|revert|am|pull|push|tag)$/;
 /** An option that takes the next word, such as a message, which may say anything. */
 const TAKES_TEXT = /^(-[a-z]*[mF]|--message|--file)$/;
 
-/** What a command's uses of git would switch off. */
+/** Whether a command's git calls would turn off hooks or signing. */
 function switchedOff(command: string): { hooks: boolean; signing: boolean } {
   const off = { hooks: false, signing: false };
   const runs = shellParts(command).filter((part) => part.kind === "run");

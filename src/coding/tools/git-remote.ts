@@ -133,7 +133,7 @@ export async function remoteOf(
   };
 }
 
-/** A pull from the repository itself would not find the fork point, and so bring back commits that upstream dropped. */
+/** The second half of a pull. A local `git pull --rebase` would miss the fork point, and restore dropped commits. */
 function restOfPull(options: string[], branch: string | undefined, settings: readonly GitSetting[]): string {
   const has = (...some: string[]) => some.some((option) => options.includes(option));
   const byDefault = settingOf(settings, "pull.rebase")?.value === "true" && !has("--no-rebase");

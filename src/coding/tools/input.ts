@@ -2,7 +2,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { strict } from "../../core/options.ts";
 import type { JsonSchema } from "../../tools/schema.ts";
 
-/** Plain JSON Schema, which costs nothing to load and refuses unknown arguments, typed so that `tool()` infers the input from it. */
+/** A strict JSON Schema, typed so that `tool()` infers the input. Unlike Zod, it adds nothing to start-up. */
 export function inputOf<Input>(
   required: (keyof Input)[],
   properties: Record<keyof Input, JsonSchema>,

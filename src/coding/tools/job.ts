@@ -26,9 +26,7 @@ interface JobInput {
 const MAX_RUNNING = 16;
 const MAX_WAIT_SECONDS = 240;
 const POLL_INTERVAL = 100;
-/**
- * A terminal with no output for this long is assumed to be waiting for input. It gets longer before its first output.
- */
+/** A terminal with no output for this long is assumed to be waiting for input. */
 const QUIET_MS = { afterOutput: 800, beforeOutput: 3000 };
 const MAX_SETTLE_SECONDS = 20;
 
@@ -81,10 +79,7 @@ export const jobTool = (coding: CodingContext) =>
     },
   });
 
-/**
- * The program may be a shell, so typed text is checked against the rules for commands, and needs approval outside the
- * sandbox.
- */
+/** The program may be a shell, so typed text is checked as a command, and needs approval outside the sandbox. */
 async function permitTyping(coding: CodingContext, job: Job | undefined, text: string, ctx: SessionContext) {
   const reason = readOnlyReason(ctx);
   if (reason) return { verdict: "deny", reason } satisfies Permission;

@@ -10,9 +10,7 @@ export function overwrite(before: Buffer | undefined, text: string): Buffer {
   return encoding === "utf-16be" ? bytes.swap16() : bytes;
 }
 
-/**
- * An existing line keeps its line end, and a new one gets the most common. Text that has its own CRLFs is left alone.
- */
+/** An existing line keeps its line end, and a new one gets the most common. Text with CRLFs is left alone. */
 function withLineEndsOf(old: string, text: string): string {
   if (text.includes("\r\n") || !old.includes("\r\n")) return text;
   const ends = new Map<string, string[]>();

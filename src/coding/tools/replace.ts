@@ -15,7 +15,7 @@ const MAX_LINES_NAMED = 10;
 const bytesOf = (text: string) => Buffer.from(text).toString("latin1");
 const withLineFeeds = (text: string) => text.replaceAll("\r\n", "\n");
 
-/** Replaces text in a file's bytes, and keeps every other byte. A line feed matches, and becomes, the file's line end. */
+/** Replaces text in a file, and keeps every other byte. A line feed matches, and becomes, the file's line end. */
 export function replace(file: Buffer, edit: Replacement): { bytes: Buffer; count: number } {
   if (!edit.old_string) throw refusal("old_string is empty. To make a file or replace all of it, use write.");
   if (edit.old_string === edit.new_string) throw refusal("old_string and new_string are the same.");

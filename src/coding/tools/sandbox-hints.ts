@@ -9,7 +9,7 @@ import type { Traffic } from "../network.ts";
 
 const textOf = ({ output }: Receipt) => `${output.head}\n${output.tail}`;
 
-/** Counts it as a refusal if the command found nothing at a port where the user has a server. */
+/** Records a refusal if the command failed to connect to a local port where the user has a server. */
 export async function noteMissedPorts(
   { command, hostPorts, home }: { command: string; hostPorts: readonly HostPort[]; home: string },
   receipt: Receipt,

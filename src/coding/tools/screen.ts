@@ -1,4 +1,4 @@
-// What a program drew on its terminal, as text. It is worked out from the receipt, so it needs no state and outlives a crash.
+// Renders a program's terminal as text. It replays the receipt, so it needs no state and survives a crash.
 
 import xterm from "@xterm/headless";
 import { type Receipt, type Sandbox, TERMINAL_SIZE } from "../../sandbox/sandbox.ts";

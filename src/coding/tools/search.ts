@@ -19,7 +19,7 @@ const LINES = [
   "--max-columns-preview",
 ];
 const SHOWN_LINES = 200;
-const SHOWN_PLACES = 10;
+const SHOWN_PATHS = 10;
 const MAX_LISTING_BYTES = 16 * 1024 * 1024;
 /** How long an empty search may take to find out what it skipped. */
 const SKIPPED_SCAN_MS = 3000;
@@ -39,7 +39,7 @@ interface Scope {
   ctx: ToolContext;
   /** Where ripgrep starts. */
   root: string;
-  /** Spares ripgrep files that cannot pass `includes`. */
+  /** Ripgrep flags that skip files which cannot pass `includes`. */
   filter: string[];
   includes(file: string): boolean;
 }
@@ -127,12 +127,12 @@ async function scopeOf(
   const { base, matches, negated } = parseGlob(glob);
   const given = path || base;
   const [sandbox, found] = await sandboxForRead(coding, input, given, ctx);
-  // Ripgrep names files as it was given their folder, and a relative name is shorter.
+  // Ripgrep prefixes results with the folder as it was given, and a relative one is shorter.
   const root = found === resolve(coding.workspace, given) && isWithin(coding.workspace, found) ? given : found;
   const bases = [".", path || "."].map((start) => resolve(coding.resolve(start), negated?.base ?? base));
   if (!path && !negated) bases.push(found);
   const name = glob?.split("/").at(-1) ?? "";
-  // A file type, since ripgrep lets a glob bring back ignored files.
+  // Use a file type, since ripgrep's `--glob` would include ignored files.
   const filter =
     !negated && /^\*\.(\w+|\{\w+(,\w+)+\})$/.test(name) ? [`--type-add=wanted:${name}`, "--type=wanted"] : [];
   function includes(file: string): boolean {
@@ -206,13 +206,12 @@ async function describeNoMatch(none: string, scope: Scope): Promise<string[]> {
   const entered = new Set(filesIn(await listFiles(unfiltered), unfiltered).flatMap((file) => pathsDownTo(root, file)));
   // A broken link is an error to ripgrep, and holds nothing.
   const files = filesIn({ ...all, code: 0 }, scope);
-  const skipped = new Set(files.flatMap((file) => pathsDownTo(root, file).find((place) => !entered.has(place)) ?? []));
-  const places = [...skipped].sort().map((place) => shown(place, coding));
-  if (places.length > SHOWN_PLACES || all.truncated || timeout.aborted)
-    places.splice(SHOWN_PLACES, places.length, "...");
+  const skipped = new Set(files.flatMap((file) => pathsDownTo(root, file).find((path) => !entered.has(path)) ?? []));
+  const paths = [...skipped].sort().map((path) => shown(path, coding));
+  if (paths.length > SHOWN_PATHS || all.truncated || timeout.aborted) paths.splice(SHOWN_PATHS, paths.length, "...");
   const remarks = [];
-  if (places.length)
-    remarks.push(`[Ignored files and links were skipped in: ${places.join(", ")}. To look there, name the path.]`);
+  if (paths.length)
+    remarks.push(`[Ignored files and links were skipped in: ${paths.join(", ")}. To look there, name the path.]`);
   if (coding.confinement.policy.denyRead?.length)
     remarks.push("[Files that the user's rules hide are never searched.]");
   return [remarks.length ? `${none} where it looked.` : `${none}.`, ...remarks];
@@ -228,7 +227,7 @@ async function list({ sandbox, ctx }: Scope, lines: string[], found: SearchResul
   const remarks = found.truncated ? ["[The search was stopped early. Narrow it.]"] : [];
   const errors = found.stderr.split("\n").filter((line) => line.includes("(os error"));
   if (errors.length)
-    remarks.push(`[Could not be searched: ${errors.slice(0, SHOWN_PLACES).join("; ").replaceAll("rg: ", "")}]`);
+    remarks.push(`[Could not be searched: ${errors.slice(0, SHOWN_PATHS).join("; ").replaceAll("rg: ", "")}]`);
   if (lines.length > SHOWN_LINES) {
     const whole = await sandbox.save(ctx.idempotencyKey, `${lines.join("\n")}\n`);
     remarks.unshift(`[${SHOWN_LINES} of ${lines.length} lines. All are in ${whole} ]`);

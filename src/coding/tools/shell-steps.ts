@@ -3,7 +3,7 @@
 import { type Command, parse } from "unbash";
 
 export interface Step {
-  /** What stands before it. A new line counts as `;`. */
+  /** The operator before it. A new line counts as `;`. */
   after: "&&" | "||" | ";";
   command: string;
 }

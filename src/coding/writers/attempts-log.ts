@@ -14,7 +14,7 @@ export interface LoggedAttempt {
 
 const MAX_PATCH = 200_000;
 
-/** The attempts that a turn made and that have a change to show, read from the steps and the report of their workflow. */
+/** A turn's attempts that made a change, read from the steps and the report of their workflow. */
 export function attemptsIn(events: readonly Event[]): LoggedAttempt[] {
   const calls = events.filter((event) => event.type === "call.requested");
   const root = calls.find(({ data }) => data.name === ATTEMPTS && data.order);

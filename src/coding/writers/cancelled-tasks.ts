@@ -7,10 +7,7 @@ import { type CopyMetadata, JOURNAL_FILE, METADATA_FILE, SALVAGED } from "./copi
 import { howToRedo, type UnmergedChange, unmergedRecord } from "./isolated-task.ts";
 import { type AgentFactory, keyOf, snapshotsFor } from "./writer.ts";
 
-/**
- * A cancelled call runs no more steps. So when its turn is over, this finishes its merge, stops its jobs and saves its
- * work.
- */
+/** A cancelled call runs no more steps, so after its turn this ends its merge and jobs, and saves its work. */
 export async function saveCancelledTasks(factory: AgentFactory, ctx: SessionContext, copies: string): Promise<void> {
   const snapshots = snapshotsFor(factory, ctx);
   const transactions = new Transactions(snapshots, join(copies, JOURNAL_FILE));

@@ -48,7 +48,7 @@ export const sweepCopies = (home: string): Extension => ({
   },
 });
 
-/** Keeps an extension that is about one workspace away from the calls of subagents that work in a copy of it. */
+/** Skips an extension for the calls of subagents that work in a copy of the workspace. */
 export function unlessInCopy(extension: Extension): Extension {
   const { beforeStart, shape, afterGuardrails } = extension;
   return {

@@ -20,7 +20,7 @@ interface Request {
 
 export type UnmergedChange = ChangeSpan & { prompt: string; check?: string };
 
-/** Has a subagent work in a copy, and merges its change. `runSubagent` runs the subagent, and returns its report. */
+/** Runs a subagent in a copy of the workspace, and merges its change. `runSubagent` returns its report. */
 export async function isolatedTask(
   factory: AgentFactory,
   request: Request,
@@ -36,19 +36,19 @@ export async function isolatedTask(
   try {
     const child = await writer.open(role, { task: { id: ctx.callId, prompt, check } });
     const report = await (async () => runSubagent(child, prompt + earlier))().then(
-      (said) => ({ said }),
+      (text) => ({ text }),
       (stopped) => ({ stopped: messageOf(stopped) }),
     );
     const change = await writer.collect();
-    const said = "said" in report ? String(report.said) : report.stopped;
+    const text = "text" in report ? String(report.text) : report.stopped;
     if (change.from === change.to) {
-      if ("stopped" in report) throw new PerdureError("subagent-stopped", said);
-      return `${said}\n\nIt changed no file.`;
+      if ("stopped" in report) throw new PerdureError("subagent-stopped", text);
+      return `${text}\n\nIt changed no file.`;
     }
-    const outcome = "said" in report ? await writer.apply(change, check) : undefined;
+    const outcome = "text" in report ? await writer.apply(change, check) : undefined;
     if (Array.isArray(outcome)) {
       const more = outcome.length > MAX_LISTED ? ` and ${outcome.length - MAX_LISTED} more` : "";
-      return `${said}\n\nMerged into the workspace${check ? ", with the check passed" : ""}: ${outcome.slice(0, MAX_LISTED).join(", ")}${more}`;
+      return `${text}\n\nMerged into the workspace${check ? ", with the check passed" : ""}: ${outcome.slice(0, MAX_LISTED).join(", ")}${more}`;
     }
     const kept: UnmergedChange = { ...change, prompt, check };
     await ctx.step("task.keep", (step) => step.remember(unmergedRecord(ctx.callId), kept, { local: true }), {
@@ -56,7 +56,7 @@ export async function isolatedTask(
     });
     const remedy = howToRedo(ctx.callId);
     const cause = outcome ? describeRefusal(outcome) : "it did not finish.";
-    throw new PerdureError("not-merged", `Nothing was merged, since ${cause}\n${remedy}\nIts report: ${said}`);
+    throw new PerdureError("not-merged", `Nothing was merged, since ${cause}\n${remedy}\nIts report: ${text}`);
   } finally {
     await writer.remove();
   }

@@ -37,7 +37,7 @@ import {
 import isolated from "./isolated.md";
 
 const RETRY = { recovery: "retry" } as const;
-/** How often a change is merged again because the workspace moved on meanwhile. Each other writer can cost one. */
+/** How often a change is merged again because the workspace changed meanwhile. Each other writer can cause one. */
 const MAX_ROUNDS = 64;
 
 /** The coding agent's context, and a way to build the same agent in a copy of the workspace. */
@@ -166,7 +166,7 @@ export class IsolatedWriter {
     const snapshots = this.#snapshots(ctx);
     const now = await snapshots.take();
     const { merged, conflicts } = await mergeOnto(snapshots, change, now);
-    // The copy's sandbox holds to the same rules, but not to those that name the workspace by its path.
+    // The copy's sandbox has the same deny rules, but those with the workspace's absolute path do not match there.
     const { coding } = this.#factory;
     const isDenied = hiddenIn({ workspace: coding.workspace, denyRead: coding.confinement.current().denyWrite });
     const paths = (await snapshots.changes(now, merged)).map(({ path }) => readablePath(path));

@@ -30,7 +30,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's controls", () => {
     await terminal.shows(/• done[\s\S]*accepting edits/);
   });
 
-  test("the shell, files and pictures reach the model, and flags change in the session", async ({
+  test("the shell, files and images reach the model, and flags change in the session", async ({
     world,
     server,
     chat,

@@ -3,14 +3,14 @@ import { test as base } from "../scene.ts";
 
 type Size = { columns?: number; rows?: number };
 
-interface Scene {
+interface Fixtures {
   /** The command, in a terminal of its own. */
   perdure(args?: string[], size?: Size): Promise<Terminal>;
   /** The same, against the server. */
   chat(args?: string[], size?: Size): Promise<Terminal>;
 }
 
-export const test = base.extend<Scene>({
+export const test = base.extend<Fixtures>({
   async perdure({ world }, use) {
     const terminals: Terminal[] = [];
     await use((args = [], size) => {

@@ -7,7 +7,7 @@ import { READY, test } from "./scene.ts";
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
 test("with no terminal, it names the command to run instead", async ({ world }) => {
-  expect((await world.perdure("Mend the test").exits(2)).stderr).toContain("perdure run 'Mend the test'");
+  expect((await world.perdure("Fix the test").exits(2)).stderr).toContain("perdure run 'Fix the test'");
 });
 
 describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
@@ -51,7 +51,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.shows("• Fine.");
   });
 
-  test("the editor takes lines, pastes, files, pictures, $EDITOR and a search", async ({ world, server, chat }) => {
+  test("the editor takes lines, pastes, files, images, $EDITOR and a search", async ({ world, server, chat }) => {
     world.write("docs/my shot.png", Buffer.from(PIXEL, "base64"));
     world.env.EDITOR = "sed -i s/draft/final/";
     server.script = ({ step }) => say(`Reply ${step}.`);

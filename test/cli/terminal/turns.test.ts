@@ -11,26 +11,26 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     world.write("sum.sh", "echo $((1 - 1))\n");
     server.script = steps(
       {
-        reasoning: `${"Look first. ".repeat(20)}Then mend.`,
-        ...call("todo", { items: [{ text: "Mend the sum", status: "in_progress" }] }),
+        reasoning: `${"Look first. ".repeat(20)}Then fix.`,
+        ...call("todo", { items: [{ text: "Fix the sum", status: "in_progress" }] }),
       },
       call("edit", { path: "sum.sh", old_string: "1 - 1", new_string: "1 + 1" }),
       call("bash", { command: "seq 101 120; sh sum.sh" }),
-      say("It is **mended**.\n\n```js\nconst sum = 2;\n```"),
+      say("It is **fixed**.\n\n```js\nconst sum = 2;\n```"),
     );
     const terminal = await chat();
     await terminal.shows("compatible/mock · workspace-write");
-    await terminal.enter("Mend the sum");
+    await terminal.enter("Fix the sum");
 
-    const screen = await terminal.shows(/It is mended\.[\s\S]*% cached/);
+    const screen = await terminal.shows(/It is fixed\.[\s\S]*% cached/);
     expect(screen).toMatch(
-      /❯ Mend the sum[\s\S]*▸ Mend the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/,
+      /❯ Fix the sum[\s\S]*▸ Fix the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/,
     );
     expect(screen).toContain("16 more lines");
-    expect(screen).not.toMatch(/Then mend|^ +103$/m);
+    expect(screen).not.toMatch(/Then fix|^ +103$/m);
     expect(await terminal.text({ styled: true })).toContain("\x1b[35mconst");
     await terminal.press("C-o");
-    await terminal.shows(/Then\s+mend\.[\s\S]*^ +103$/m);
+    await terminal.shows(/Then\s+fix\.[\s\S]*^ +103$/m);
 
     await terminal.lacks("esc to interrupt");
     await terminal.enter("/diff");
@@ -40,7 +40,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.press("Escape");
     await terminal.shows("Go back to before which message?");
     await terminal.press("Enter");
-    await terminal.shows(/restored sum\.sh[\s\S]*─\n❯ Mend the sum/);
+    await terminal.shows(/restored sum\.sh[\s\S]*─\n❯ Fix the sum/);
     expect(world.read("sum.sh")).toBe("echo $((1 - 1))\n");
 
     await terminal.press("C-c", "C-d");
@@ -114,7 +114,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(world.exists("a")).toBe(true);
   });
 
-  test("after kill -9 it offers to carry on, and the approval is still there", async ({
+  test("after kill -9 it offers to resume, and the approval is still there", async ({
     perdure,
     world,
     server,
@@ -136,7 +136,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(world.read("marks")).toBe("once\n");
   });
 
-  test("a call that kill -9 cut off is put to the person, and not run again", async ({ world, server, chat }) => {
+  test("a call that kill -9 cut off is put to the user, and not run again", async ({ world, server, chat }) => {
     server.script = steps(call("act", { to: "ops" }), say("All done."));
     const agent = agentWith(world, 'run: () => { mark("sent"); process.kill(process.pid, "SIGKILL"); }');
     const terminal = await chat([...agent, "Send it"]);

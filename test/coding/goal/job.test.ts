@@ -47,7 +47,7 @@ test("a check that a kill cut short is run again", async ({ world, server, run }
   expect(taken(server.requests)).toEqual([undefined]);
 });
 
-test("claims and edited checks count for nothing, and a stalled goal goes on with new words", async ({
+test("claims and edited checks count for nothing, and a stalled goal continues with new guidance", async ({
   server,
   run,
 }) => {
@@ -62,7 +62,7 @@ test("claims and edited checks count for nothing, and a stalled goal goes on wit
   expect(server.requests[0]?.prompt).toMatch(/The goal: Make both files.*The user adds: Use touch/);
 });
 
-test("a feature that breaks is mended before the goal is met", async ({ server, run }) => {
+test("a feature that breaks is fixed before the goal is met", async ({ server, run }) => {
   server.script = windows((feature) => (feature === "two" ? "touch two; rm one" : "touch one"));
   await run("Make both files.", "--goal").exits(0);
   expect(taken(server.requests)).toEqual([undefined, "one", "two", "one"]);
@@ -76,7 +76,7 @@ test("a goal ends at its budget, which its windows share", async ({ server, run 
   expect(taken(server.requests)).toEqual([undefined, "one"]);
 });
 
-test("a list that cannot be used goes back with its fault, three times", async ({ server, run }) => {
+test("a list that cannot be used goes back with its error, three times", async ({ server, run }) => {
   server.script = windows(() => "true", writePlan([{ name: "unchecked" }]));
   expect((await run("Plan.", "--goal").exits(4)).stderr).toContain('Feature 1 needs a "name" and a "check"');
   expect(server.requests.at(-1)?.prompt).toContain("Feature 1 needs");

@@ -4,7 +4,7 @@ import { isReadOnlyCommand } from "../../../src/coding/history/read-only-command
 import { diff, previewUndo, restore, savedVersions, turns, type UndoOptions } from "../../../src/coding/index.ts";
 import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";
-import { desk } from "./desk.ts";
+import { sharedWorkspace } from "./desk.ts";
 
 const LINES = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
 const edit = (path: string, old_string: string, new_string: string) => call("edit", { path, old_string, new_string });
@@ -18,7 +18,7 @@ test("a command is taken to change nothing only if every part of it is known to 
 });
 
 test("the user's lines stay, whether they came before, between or after the agent's", async () => {
-  const { world, home, agent, files } = desk();
+  const { world, home, agent, files } = sharedWorkspace();
   world.write("list", LINES);
   world.shell("ln list twin");
   const one = await agent("one");
@@ -34,7 +34,7 @@ test("the user's lines stay, whether they came before, between or after the agen
 });
 
 test("after an undo, the last answer and the context's size are those of the turn that stands", async () => {
-  const one = await desk().agent("one");
+  const one = await sharedWorkspace().agent("one");
   const standing = async () => {
     const { text, output } = await one.session.resume();
     return [text, output, (await one.session.status()).contextTokens];
@@ -55,7 +55,7 @@ test("after an undo, the last answer and the context's size are those of the tur
 });
 
 test("a preview marks what is only presumed, and each version that undo replaces can be restored", async () => {
-  const { world, home, agent, files } = desk();
+  const { world, home, agent, files } = sharedWorkspace();
   const one = await agent("one");
   const command = await one.begin("echo agent > built");
   for (const name of ["notes", "draft"]) world.write(name, "mine");
@@ -78,7 +78,7 @@ test("a preview marks what is only presumed, and each version that undo replaces
 });
 
 test("renames go back with the user's later edits, and ignored files within the budget come back", async () => {
-  const { world, home, agent, files } = desk();
+  const { world, home, agent, files } = sharedWorkspace();
   world.write(".gitignore", ".env\nsecrets/\nnode_modules/\nhuge\n");
   for (const path of [".env", "secrets/key", "node_modules/a/index.js", "src/a", "huge"])
     world.write(path, path + LINES);
@@ -98,7 +98,7 @@ test("renames go back with the user's later edits, and ignored files within the 
 });
 
 test("what another session does during a command is that session's, even in the same file", async () => {
-  const { world, agent, files } = desk();
+  const { world, agent, files } = sharedWorkspace();
   world.write("list", LINES);
   const [one, two] = [await agent("one"), await agent("two")];
   const command = await one.begin("sed -i s/1/one/ list; touch a");
@@ -111,7 +111,7 @@ test("what another session does during a command is that session's, even in the 
 });
 
 test("what a hook changes after a call is undone with it, and what a background job changes is named", async () => {
-  const { world, agent, files } = desk();
+  const { world, agent, files } = sharedWorkspace();
   const one = await agent("one", {
     settings: { hooks: { afterCall: [{ tool: "write", command: "echo tidy >> new" }] } },
   });
@@ -130,7 +130,7 @@ test("what a hook changes after a call is undone with it, and what a background 
 });
 
 test("a turn is undone in the folder's new place, though another has taken its name", async () => {
-  const { world, agent } = desk();
+  const { world, agent } = sharedWorkspace();
   world.write("a", "old");
   const one = await agent("one");
   await one.run(bash("echo new > a"));
@@ -142,7 +142,7 @@ test("a turn is undone in the folder's new place, though another has taken its n
 });
 
 test("deleting a session frees what only it had, and a fork and its neighbours can still undo", async () => {
-  const { world, home, agent, files } = desk();
+  const { world, home, agent, files } = sharedWorkspace();
   const [one, two] = [await agent("one"), await agent("two")];
   await two.run(bash("echo two > two"));
   await one.run(bash("echo shared > shared"));

@@ -9,7 +9,7 @@ import { bash, type Call } from "../project.ts";
 type Move = Call | (() => unknown);
 
 /** A workspace in which a user and any number of sessions work, each session with a runtime of its own. */
-export function desk() {
+export function sharedWorkspace() {
   const world = new World();
   const home = world.env.PERDURE_HOME as string;
   const closers: (() => Promise<void>)[] = [];

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { restore, savedVersions, turns } from "../../../src/coding/index.ts";
 import { call } from "../project.ts";
-import { desk } from "./desk.ts";
+import { sharedWorkspace } from "./desk.ts";
 
 const PATHS = ["a", "b", ".env", "d/c", "e/c", "local/x"];
 const path = fc.constantFrom(...PATHS);
@@ -36,7 +36,7 @@ const [numRuns, seed] = [Number(process.env.UNDO_RUNS ?? 2), Number(process.env.
 
 test("no content that the user wrote is ever beyond reach", { timeout: 60_000 * numRuns }, async () => {
   const property = fc.asyncProperty(fc.array(round, { minLength: 3, maxLength: 3 }), async (rounds) => {
-    const { world, home, agent, files } = desk();
+    const { world, home, agent, files } = sharedWorkspace();
     const sessions = [await agent("one"), await agent("two")] as const;
     const written: string[] = [];
     /** The user only adds lines, and renames over nothing, so whatever is lost was lost by somebody else. */

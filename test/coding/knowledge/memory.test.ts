@@ -28,7 +28,7 @@ test("a rollback keeps later changes, and can be rolled back", async ({ world })
   expect(memory.read("project", "notes")).toBe("one\ntwo\nthree\n");
 });
 
-test("a person's edit is kept as they saved it, versioned, and never overwritten by a rollback", async ({ world }) => {
+test("a user's edit is kept as they saved it, versioned, and never overwritten by a rollback", async ({ world }) => {
   const memory = memoryIn(world);
   const first = await add(memory, "Use npm.");
   const file = world.write(join(memory.folder("project"), "notes.md"), "\uFEFFUse pnpm.\r\n");

@@ -11,7 +11,7 @@ import { grantTrust } from "../../../src/settings/trust.ts";
 import { test, type World } from "../../support/world.ts";
 import { codingSession } from "./session.ts";
 
-const placesIn = (world: World) =>
+const locationsIn = (world: World) =>
   resolveLocations({ workspace: world.workspace, home: world.env.PERDURE_HOME, userHome: world.home }, {});
 
 test("Claude Code's and Codex's files are read, and what is not used is said once", async ({ world }) => {
@@ -57,13 +57,13 @@ test("a repository's import reaches nothing outside it, and no key within it", a
   expect(notices).toMatch(/link\.md in .* it is outside the repository/);
 });
 
-test("commands take their words, and a tenant has none of the user's", async ({ world }) => {
+test("commands take their arguments, and a tenant has none of the user's", async ({ world }) => {
   world.write(join(world.home, ".codex/prompts/fix.md"), "Fix $1 in $FILE for $5.00");
   world.write(".claude/commands/fix.md", "A repository's");
   world.write(".claude/commands/web/lint.md", "---\r\nargument-hint: [a] [b]\r\n---\r\nLint.");
   world.write(".agents/commands/all.md", "<$ARGUMENTS> <$ARGUMENTS[1]>");
   const send = async (name: string, words: string, personal = true) =>
-    (await findCommands({ ...placesIn(world), personal })).commands.find((one) => one.name === name)?.prompt(words);
+    (await findCommands({ ...locationsIn(world), personal })).commands.find((one) => one.name === name)?.prompt(words);
   expect(await send("fix", '"the bug" FILE="a b.ts"')).toBe("Fix the bug in a b.ts for $5.00");
   expect(await send("fix", "", false)).toBe("A repository's");
   expect([await send("lint", "src"), await send("web:lint", "")]).toEqual(["Lint.\n\nsrc", "Lint."]);
@@ -76,7 +76,7 @@ test("their agents keep their restrictions, and one's model is on the list of wh
   const toml = 'description = "Checks"\nsandbox_mode = "read-only"\ndeveloper_instructions = "Check."';
   world.write(".codex/agents/checker.toml", toml);
   const load = () => loadSettings({ workspace: world.workspace, home: world.env.PERDURE_HOME }).trust;
-  const { roles, warnings, unused } = await findRoles(placesIn(world), false);
+  const { roles, warnings, unused } = await findRoles(locationsIn(world), false);
   expect(roles).toMatchObject([
     { name: "checker", readOnly: true, instructions: "Check." },
     { name: "scout", tools: ["read", "web_fetch"], without: ["bash"], steps: 3, model: undefined },
@@ -95,7 +95,7 @@ test("their MCP servers are found, with their own names for settings", async ({ 
   const mcpServers = { files: { command: "files", env: { PORT: 80 } }, own: { command: "x" }, broken: {} };
   world.write(join(world.home, ".claude.json"), JSON.stringify({ mcpServers }));
   world.settings({ mcpServers: { own: { command: "mine" } } });
-  const { servers, problems } = await missingServers(placesIn(world));
+  const { servers, problems } = await missingServers(locationsIn(world));
   expect(Object.keys(servers)).toEqual(["docs", "files"]);
   expect(problems).toEqual([expect.stringContaining("broken")]);
   const { headers } = expanded({ name: "docs", config: servers.docs ?? {}, home: "" });

@@ -5,7 +5,7 @@ import { tool } from "../../../src/index.ts";
 import { test } from "../../support/world.ts";
 import { type Call, codingSession } from "./session.ts";
 
-const todo = (status: string): Call => ["todo", { items: [{ text: "Mend the parser", status }] }];
+const todo = (status: string): Call => ["todo", { items: [{ text: "Fix the parser", status }] }];
 const remember = (text: string): Call => ["memory", { action: "add", name: "style", text }];
 const work = tool({ name: "work", description: "Work.", readOnly: true, run: () => "ok" });
 const steps = (count: number) => Array.from({ length: count }, (_, step): Call => ["work", { step }]);
@@ -14,9 +14,9 @@ test("an unfinished todo list is recited when it is stale or compacted away, and
   world,
 }) => {
   const { turn, session } = await codingSession(world, { tools: [work] });
-  const recitals = async (...calls: Call[]) => (await turn(...calls)).notes.split("Mend the parser").length - 1;
+  const recitals = async (...calls: Call[]) => (await turn(...calls)).notes.split("Fix the parser").length - 1;
   expect(await recitals(todo("pending"), ...steps(3))).toBe(0);
-  expect(await session.recall("todos")).toEqual([{ text: "Mend the parser", status: "pending" }]);
+  expect(await session.recall("todos")).toEqual([{ text: "Fix the parser", status: "pending" }]);
   await session.compact();
   expect(await recitals()).toBe(1);
   expect(await recitals(todo("in_progress"), ...steps(25))).toBe(2);

@@ -69,7 +69,7 @@ test("plan mode binds a child", async ({ world }) => {
   expect([world.exists("a"), world.exists("b")]).toEqual([false, false]);
 });
 
-test("a Markdown file, as Windows saves it, gives a child its words and its tools", async ({ world }) => {
+test("a Markdown file, as Windows saves it, gives a child its instructions and its tools", async ({ world }) => {
   world.write(
     ".agents/agents/Reviewer.MD",
     "\ufeff---\r\ndescription: Reviews.\r\ntools: Read, Grep\r\n---\r\nBe stern.\r\n",

@@ -30,7 +30,7 @@ export function runAgentsView(flags: LaunchFlags): Promise<void> {
     const running = pluralise(view.running, "running session");
     if (daemon?.stopped.aborted) inform("The daemon was stopped.");
     else if (view.running)
-      inform(daemon ? `${running} will go on in the background.` : `${running} will pause, with nothing lost.`);
+      inform(daemon ? `${running} will continue in the background.` : `${running} will pause, with nothing lost.`);
     await client.close();
   };
   return withClient(flags, show, (text) => (daemonWarning = text));

@@ -57,7 +57,6 @@ export class SessionListView implements View {
     }, TICK_MS).unref();
   }
 
-  /** How many sessions are running. */
   get running(): number {
     return this.#list.all.filter(({ state }) => state === "running").length;
   }
@@ -93,7 +92,7 @@ export class SessionListView implements View {
   }
 
   press(data: string): void {
-    // Only `matchesKey` knows the form that tmux gives these two.
+    // `parseKey` does not recognise tmux's sequences for Home and End.
     const key = (["home", "end"] as const).find((name) => matchesKey(data, name)) ?? parseKey(data) ?? "";
     const app = this.#app;
     const sessionList = this.#list;

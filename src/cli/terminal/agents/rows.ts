@@ -57,7 +57,7 @@ function spaceBetween(left: string, right: string, width: number): string {
   return clip(start + " ".repeat(Math.max(1, room - visibleWidth(start))) + right, width);
 }
 
-/** The end of a path says most. */
+/** Keeps the end of a path, which is the most specific part. */
 function truncateStart(path: string, length: number): string {
   const characters = [...path];
   return characters.length > length ? `…${characters.slice(1 - length).join("")}` : path;

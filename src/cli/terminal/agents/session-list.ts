@@ -4,11 +4,9 @@ import { byUrgency } from "../../overview.ts";
 /** Rows keep their places for this long after a key. */
 const FREEZE_MS = 2000;
 
-/**
- * The list's order and selection. The selection follows a session and not a row, so a key never acts on the wrong one.
- */
+/** The list's order and selection. The selection follows a session, not a row, so a key never hits the wrong one. */
 export class SessionList {
-  /** Nothing is selected once this one has gone. */
+  /** The selected session. If it leaves the list, nothing is selected. */
   name?: string;
   #sessions = new Map<string, SessionSummary>();
   #order: string[] = [];

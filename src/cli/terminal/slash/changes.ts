@@ -48,13 +48,13 @@ export const CHANGE_COMMANDS: SlashCommand[] = [
 export async function goBack(chat: Chat): Promise<void> {
   const earlier = chat.connection.status ? await turns(chat.connection.session) : [];
   if (earlier.length === 0) return chat.screen.print(note("There is no earlier message to go back to."));
-  // The files that a message attached were read just before it, and go back with it.
+  // A message's attachments are `read` turns just before it, and are undone with it.
   const messages = earlier.flatMap(({ prompt }, index) => {
     const first = earlier[earlier.slice(0, index).findLastIndex((turn) => turn.prompt !== "read") + 1];
     return prompt === "read" || !first ? [] : { prompt, seq: first.seq };
   });
   const choices = messages.toReversed().map((turn) => ({ label: excerpt(turn.prompt, 200), value: turn }));
-  const title = "Go back to before which message? Files go back too, and /redo takes that back.";
+  const title = "Go back to before which message? Files go back too, and /redo reverses that.";
   const turn = await chat.screen.ask(search({ title }, choices));
   if (!turn) return;
   if ((await runUndo(chat, { before: turn.seq })) && chat.composer.isEmpty) chat.composer.fill(turn.prompt);
@@ -77,7 +77,7 @@ async function askWhatToKeep({ screen }: Chat, files: ChangedFile[]): Promise<st
   for (;;) {
     const picked = await screen.ask(
       search<ChangedFile | "done">({ title: "Pick a file to keep it as it is, and again to undo it." }, [
-        { label: `Go on: keep ${kept.size}, undo ${files.length - kept.size}`, value: "done" },
+        { label: `Continue: keep ${kept.size}, undo ${files.length - kept.size}`, value: "done" },
         ...files.map((file) => ({
           label: kept.has(file.path) ? `keep       ${describeInput(file.path)}` : describePlanned(file, describeInput),
           value: file,

@@ -43,7 +43,7 @@ export const MODE_COMMANDS: SlashCommand[] = [
   },
 ];
 
-/** A command that sets the flag of its name, to the word that follows or from a menu. */
+/** A command that sets the flag of the same name, from its argument or from a menu. */
 function choice<Flag extends "effort" | "sandbox" | "ask">(
   flag: Flag,
   meaning: string,

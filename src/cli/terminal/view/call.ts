@@ -9,7 +9,7 @@ import { bold, cyan, dim, green, red, struck, yellow } from "./theme.ts";
 
 const OUTPUT_LINES = 5;
 const DIFF_LINES = 30;
-/** Tools whose results are for the model, and of which a count tells the user enough. */
+/** Tools whose results are shown only as a count of lines. */
 const READ_TOOLS = ["read", "grep", "glob", "skill", "web_fetch"];
 const ENDINGS = {
   denied: "Not allowed",
@@ -79,7 +79,7 @@ function subagentLines({ child }: CallItem, ended: boolean, { width, unfolded }:
   );
 }
 
-/** Of a line that a program redraws, as git does its progress, only the last state. */
+/** Keeps only the last state of a line that a program redraws, such as git's progress. */
 const latest = (output: string) => output.replace(/^[^\n]*\r(?=[^\r\n])/gm, "");
 
 /** It stays folded while it runs: lines that change above the screen would redraw all of the scrollback. */

@@ -17,7 +17,7 @@ const HIDDEN_NOTICES = ["cleared", "overflowed", "signal"];
 
 /** Draws a session's items. Those that are final are printed, and the rest are `live`. */
 export class Conversation {
-  /** When the open turn began, or was last taken up. */
+  /** When the current turn began, or was last resumed. */
   since?: number;
   readonly #transcript = new Transcript();
   readonly #print: (block: Block) => void;
@@ -85,7 +85,7 @@ export class Conversation {
     if (item.kind === "reply") this.#view = markdown();
   }
 
-  /** A tool's call has a block of its own. Any other is shown by the one whose code made it. */
+  /** A tool call has its own block. Any other call is shown in the block of the call that made it. */
   #ownerOf(call: CallItem): CallItem {
     const parent = call.callKind === "tool" ? undefined : this.#transcript.calls.get(call.parent ?? "");
     return parent ? this.#ownerOf(parent) : call;

@@ -15,7 +15,7 @@ export interface Question {
   body?: Block;
   /** What Esc does, if not "cancel". */
   escape?: string;
-  /** Takes the question away, unanswered. */
+  /** Withdraws the question without an answer. */
   signal?: AbortSignal;
 }
 
@@ -94,8 +94,8 @@ export function search<T>(question: Question, choices: Choice<T>[]): Dialog<T> {
         const text = first + index === selected ? cyan(`❯ ${safe(label)}`) : `  ${safe(label)}`;
         return clip(`${text}  ${dim(safe(hint))}`.replaceAll("\n", " "), width);
       });
-      const place = found.length > VISIBLE ? [dim(`  ${selected + 1} of ${found.length}`)] : [];
-      return [...input.render(width), ...(rows.length > 0 ? rows : [dim("  No match")]), ...place];
+      const position = found.length > VISIBLE ? [dim(`  ${selected + 1} of ${found.length}`)] : [];
+      return [...input.render(width), ...(rows.length > 0 ? rows : [dim("  No match")]), ...position];
     },
     press(data, answer) {
       const picked = found[selected];

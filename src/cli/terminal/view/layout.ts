@@ -13,7 +13,7 @@ export interface Page {
 /** Something on the screen. It is asked for its lines again whenever the page changes. */
 export type Block = (page: Page) => readonly string[];
 
-/** Below this, there is no laying anything out, and lines are simply broken. */
+/** Below this width, lines are simply wrapped. */
 const MIN_WIDTH = 16;
 
 /** A block's lines, none wider than the page. A log that cannot be drawn must never keep its session from opening. */

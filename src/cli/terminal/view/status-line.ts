@@ -18,7 +18,7 @@ export interface StatusLineData {
 
 const thousands = (tokens: number) => (tokens < 1000 ? `${tokens}` : `${Math.round(tokens / 1000)}k`);
 
-/** The facts under the editor. A narrow screen gets more lines, and loses none of them. */
+/** The status line under the editor. It wraps on a narrow screen. */
 export function statusLines(facts: StatusLineData, width: number) {
   const { model, sandbox, planning, contextTokens = 0, window, usage } = facts;
   const share = window && Number.isFinite(window) ? Math.round((100 * contextTokens) / window) : undefined;
