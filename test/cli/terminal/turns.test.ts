@@ -23,9 +23,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.enter("Fix the sum");
 
     const screen = await terminal.shows(/It is fixed\.[\s\S]*% cached/);
-    expect(screen).toMatch(
-      /❯ Fix the sum[\s\S]*▸ Fix the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/,
-    );
+    expect(screen).toMatch(/❯ Fix the sum[\s\S]*▸ Fix the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/);
     expect(screen).toContain("16 more lines");
     expect(screen).not.toMatch(/Then fix|^ +103$/m);
     expect(await terminal.text({ styled: true })).toContain("\x1b[35mconst");
@@ -190,7 +188,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     terminal.kill("SIGTERM");
     const screen = await terminal.shows("[exit 143, restored]");
     expect(screen).not.toMatch(READY);
-    expect(screen).toMatch(/goes on in the background[\s\S]*perdure interrupt s/);
+    expect(screen).toMatch(/continues in the background[\s\S]*perdure interrupt s/);
     expect((await world.perdure("status", "s", "--json")).json.state).toBe("running");
   });
 

@@ -156,7 +156,7 @@ test("any agent's outside effects are listed, and compensated once, in reverse, 
   await session.run("A car.").exits(0);
   await session.run("A trip.").exits(0);
   const { stdout, stderr } = await session.on("undo").exits(0);
-  expect(stdout).toMatch(/cannot be taken back:\n +mail\n.*can be compensated:\n.*flight/);
+  expect(stdout).toMatch(/cannot be undone:\n +mail\n.*can be compensated:\n.*flight/);
   expect([stderr.includes("--only-compensate"), world.exists("../cancelled")]).toEqual([true, false]);
   await session.on("undo", "--only-compensate").exits(0);
   await session.on("undo", "--compensate").exits(0);
@@ -168,7 +168,7 @@ test("a workflow is said to be compensated only as far as it was, and undo needs
   const session = sessionOf(world, [call("trip", {}), call("shout", {}), DONE], "agent");
   await session.run("Go.").exits(0);
   const { stdout } = await session.on("undo", "--compensate", "--ask", "changes").exits(0);
-  expect(stdout).toMatch(/Compensated:\n +trip \(but for tell\)\n.*cannot be taken back:\n +shout/);
+  expect(stdout).toMatch(/Compensated:\n +trip \(but for tell\)\n.*cannot be undone:\n +shout/);
   expect(world.read("../cancelled")).toBe("refund");
 });
 
