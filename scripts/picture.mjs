@@ -56,17 +56,8 @@ const tmux = async (...args) =>
 
 try {
   const model = ["--model", "compatible/scripted", "--base-url", `http://127.0.0.1:${server.address().port}/v1`];
-  const command = [process.execPath, resolve("dist/cli/main.js"), ...model, "--session", "mend-total"];
-  await tmux(
-    "new-session",
-    "-d",
-    "-x",
-    `${COLUMNS}`,
-    "-y",
-    `${ROWS}`,
-    ...command,
-    "Mend the failing test, and commit.",
-  );
+  const command = [process.execPath, resolve("dist/cli/main.js"), ...model, "--session", "fix-total"];
+  await tmux("new-session", "-d", "-x", `${COLUMNS}`, "-y", `${ROWS}`, ...command, "Fix the failing test, and commit.");
   for (let tries = 0; !(await tmux("capture-pane", "-p")).includes("Yes, once"); tries++) {
     if (tries > 300) throw new Error(`The approval never came:\n${await tmux("capture-pane", "-p")}`);
     await sleep(100);
@@ -74,6 +65,7 @@ try {
   writeFileSync("docs/images/terminal.svg", pictureOf((await tmux("capture-pane", "-p", "-e")).trim()));
 } finally {
   await tmux("kill-server");
+  await promisify(execFile)(process.execPath, [resolve("dist/cli/main.js"), "daemon", "stop"], options);
   server.close();
   rmSync(home, { recursive: true, force: true, maxRetries: 10 });
 }
@@ -88,7 +80,7 @@ function pictureOf(screen) {
     Math.ceil(size + 2 * CELL.margin),
   );
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}" font-family="Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="14" fill="#e6edf3">
-<title>Perdure mends a failing test, and asks before it commits</title>
+<title>Perdure fixes a failing test, and asks before it commits</title>
 <rect width="100%" height="100%" rx="8" fill="#0d1117"/>
 ${rows.join("\n")}
 </svg>\n`;
