@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
-import { agentWith, never, paste, test } from "./scene.ts";
+import { agentWith, never, paste, test } from "./fixtures.ts";
 
 test("an approval shows its whole input, and one for the session covers the next call", async ({
   world,

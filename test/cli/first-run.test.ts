@@ -1,7 +1,7 @@
 import { expect } from "vitest";
 import { call, say } from "../support/model-server.ts";
 import { PROJECT } from "../support/world.ts";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 test("npm start with no model runs the demo, which counts one mail, and says how to connect one", async ({
   world,

@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
-import { agentWith, test } from "./scene.ts";
+import { agentWith, test } from "./fixtures.ts";
 
 test("a stranger's export loads no module and reaches no URL until they are given again", async ({
   world,

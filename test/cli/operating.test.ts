@@ -4,7 +4,7 @@ import { usage } from "../../src/observe/index.ts";
 import { createServer } from "../../src/server/index.ts";
 import { scriptedModel, virtualClock } from "../../src/testing/index.ts";
 import { startCollector } from "../observe/collector.ts";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 const [TRACE, SPAN] = ["4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"];
 const model = scriptedModel(() => ({ text: "Done.", usage: { inputTokens: 10, outputTokens: 1 } }));

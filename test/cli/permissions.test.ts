@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 test("check explains the verdict on each part of a command, and runs none", async ({ world }) => {
   world.settings({ permissions: { allow: ["bash(git *)"], ask: ["bash(git commit *)"], deny: ["read(*.pem)"] } });

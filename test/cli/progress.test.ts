@@ -1,7 +1,7 @@
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
-import { agentWith, test } from "./scene.ts";
+import { agentWith, test } from "./fixtures.ts";
 
 test("a subagent shows as its calls and its answer, with none of the runtime's data", async ({ server, run }) => {
   const parent = steps(call("task", { prompt: "Survey." }));

@@ -2,7 +2,7 @@ import { expect } from "vitest";
 import { call, inOrder, say, steps } from "../support/model-server.ts";
 import { cited, refused } from "../support/replies.ts";
 import { COMMAND, until } from "../support/world.ts";
-import { agentWith, never, paste, test } from "./scene.ts";
+import { agentWith, never, paste, test } from "./fixtures.ts";
 
 test("the answer alone goes to standard output, and progress with its cost to standard error", async ({
   server,

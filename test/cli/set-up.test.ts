@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { hostWith, loopback } from "../models/loopback.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import type { World } from "../support/world.ts";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 const KEY = "made-up-key-1234";
 

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
 import { PROJECT } from "../support/world.ts";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 test("compiled code is kept where no sandbox reaches, and made again if it is damaged", async ({
   world,

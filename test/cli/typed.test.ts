@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { test } from "./scene.ts";
+import { test } from "./fixtures.ts";
 
 test("a typed @path is read under read's rules, and a piped one is only text", async ({ world, server, run }) => {
   for (const name of ["a b.txt", "key.pem", "piped.txt"]) world.write(name, `skipped\nwithin ${name}\n`);

@@ -2,7 +2,7 @@ import { expect } from "vitest";
 import { dream, Memory } from "../../src/coding/index.ts";
 import { agent, open, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { paste, test } from "../cli/scene.ts";
+import { paste, test } from "../cli/fixtures.ts";
 import { type Script, say } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 

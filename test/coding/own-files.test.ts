@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { expect } from "vitest";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, steps } from "../support/model-server.ts";
 
 test("a program's store in the workspace is out of the reach of commands and of snapshots", async ({ world }) => {

@@ -1,7 +1,7 @@
 import { readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { never, test as scene } from "../cli/scene.ts";
+import { never, test as scene } from "../cli/fixtures.ts";
 import { modelFlags } from "../server/rpc/client.ts";
 import { inOrder, say as reply } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";

@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { expect, onTestFinished } from "vitest";
 import { agent, content, tool, workflow } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { agentWith, never, test as scene } from "../cli/scene.ts";
+import { agentWith, never, test as scene } from "../cli/fixtures.ts";
 import { served, TOKEN } from "../server/served.ts";
 import { call, say as reply, steps } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";

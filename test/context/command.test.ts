@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { never, test } from "../cli/scene.ts";
+import { never, test } from "../cli/fixtures.ts";
 import { call, inOrder, say, startModelServer, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 

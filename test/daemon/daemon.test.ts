@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { cpSync, mkdirSync, readdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { agentWith, test as base } from "../cli/scene.ts";
+import { agentWith, test as base } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { COMMAND, PROJECT, until } from "../support/world.ts";
 

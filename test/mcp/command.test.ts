@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, steps } from "../support/model-server.ts";
 import { until, type World } from "../support/world.ts";
 import { labProgram, labSite } from "./servers.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect } from "vitest";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, say } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
 import { PROJECT, until } from "../support/world.ts";

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { expect } from "vitest";
 import { loginMcp } from "../../src/mcp/index.ts";
-import { READY, test } from "../cli/terminal/scene.ts";
+import { READY, test } from "../cli/terminal/fixtures.ts";
 import { say } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
 import { until } from "../support/world.ts";

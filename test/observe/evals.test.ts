@@ -4,7 +4,7 @@ import { agent, open } from "../../src/index.ts";
 import { difference, wilson } from "../../src/observe/evals/statistics.ts";
 import { evaluate, junit, loadCases, trajectories } from "../../src/observe/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { agentWith, never, test } from "../cli/scene.ts";
+import { agentWith, never, test } from "../cli/fixtures.ts";
 import { call, type Script, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { agentWith, test } from "../cli/scene.ts";
+import { agentWith, test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 
 const ACT = 'run: () => (mark("ran"), "recorded result")';

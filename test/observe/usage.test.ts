@@ -4,7 +4,7 @@ import { timeline, usage } from "../../src/observe/index.ts";
 import { logOf } from "../../src/observe/replay.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { systemClock } from "../../src/tools/clock.ts";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 

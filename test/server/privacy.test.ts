@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { connect } from "../../src/client/index.ts";
-import { test } from "../cli/scene.ts";
+import { test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
 import { modelFlags } from "./rpc/client.ts";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect } from "vitest";
 import { connect } from "../../src/client/index.ts";
-import { agentWith, never, test } from "../cli/scene.ts";
+import { agentWith, never, test } from "../cli/fixtures.ts";
 import { call, type ModelServer, say, steps } from "../support/model-server.ts";
 import { lacks } from "../support/programs.ts";
 import { until, type World } from "../support/world.ts";

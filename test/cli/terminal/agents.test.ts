@@ -1,7 +1,7 @@
 import { chmodSync } from "node:fs";
 import { expect } from "vitest";
 import { call, say, steps } from "../../support/model-server.ts";
-import { READY, test, WAITING } from "./scene.ts";
+import { READY, test, WAITING } from "./fixtures.ts";
 
 test("the list starts a task, tells of its need once, answers it, and attaches and comes back", async ({
   world,

@@ -3,7 +3,7 @@ import { describe, expect } from "vitest";
 import { call, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
 import type { Terminal } from "../../support/terminal.ts";
-import { READY, test } from "./scene.ts";
+import { READY, test } from "./fixtures.ts";
 
 const PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 

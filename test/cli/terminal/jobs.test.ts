@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { call, say, steps } from "../../support/model-server.ts";
-import { READY, test, WAITING } from "./scene.ts";
+import { READY, test, WAITING } from "./fixtures.ts";
 
 test("Ctrl+B moves a command to the background, and its end starts a turn", async ({ world, server, chat }) => {
   server.script = steps(call("bash", { command: WAITING }), say("I will wait."), say("It is over."));

@@ -2,7 +2,7 @@ import { describe, expect } from "vitest";
 import { hostWith } from "../../models/loopback.ts";
 import { call, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
-import { READY, test } from "./scene.ts";
+import { READY, test } from "./fixtures.ts";
 
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 

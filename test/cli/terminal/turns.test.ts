@@ -3,8 +3,8 @@ import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
 import { cited } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";
-import { agentWith } from "../scene.ts";
-import { READY, test, WAITING } from "./scene.ts";
+import { agentWith } from "../fixtures.ts";
+import { READY, test, WAITING } from "./fixtures.ts";
 
 describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
   test("a whole task is shown, unfolds, and can be taken back", async ({ world, server, chat }) => {

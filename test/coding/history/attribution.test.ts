@@ -4,7 +4,7 @@ import { isReadOnlyCommand } from "../../../src/coding/history/read-only-command
 import { diff, previewUndo, restore, savedVersions, turns, type UndoOptions } from "../../../src/coding/index.ts";
 import { until } from "../../support/world.ts";
 import { bash, call } from "../project.ts";
-import { sharedWorkspace } from "./desk.ts";
+import { sharedWorkspace } from "./shared-workspace.ts";
 
 const LINES = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
 const edit = (path: string, old_string: string, new_string: string) => call("edit", { path, old_string, new_string });

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { restore, savedVersions, turns } from "../../../src/coding/index.ts";
 import { call } from "../project.ts";
-import { sharedWorkspace } from "./desk.ts";
+import { sharedWorkspace } from "./shared-workspace.ts";
 
 const PATHS = ["a", "b", ".env", "d/c", "e/c", "local/x"];
 const path = fc.constantFrom(...PATHS);

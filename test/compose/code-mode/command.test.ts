@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { test } from "../../cli/scene.ts";
+import { test } from "../../cli/fixtures.ts";
 import { call, say, steps } from "../../support/model-server.ts";
 import { until } from "../../support/world.ts";
 

@@ -3,7 +3,7 @@ import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from
 import { expect, vi } from "vitest";
 import { agent, ModelError, model, tool, workflow } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
-import { never, test } from "../../cli/scene.ts";
+import { never, test } from "../../cli/fixtures.ts";
 import { call, say, steps } from "../../support/model-server.ts";
 import { cited, SOURCE } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";

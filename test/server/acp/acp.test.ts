@@ -1,7 +1,7 @@
 import { Readable, Writable } from "node:stream";
 import * as acp from "@agentclientprotocol/sdk";
 import { expect } from "vitest";
-import { agentWith, never, test } from "../../cli/scene.ts";
+import { agentWith, never, test } from "../../cli/fixtures.ts";
 import { call, inOrder, type ModelServer, say, steps } from "../../support/model-server.ts";
 import { cited, refused, SOURCE } from "../../support/replies.ts";
 import { until, type World } from "../../support/world.ts";

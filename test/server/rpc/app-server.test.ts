@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { agentWith, never, test } from "../../cli/scene.ts";
+import { agentWith, never, test } from "../../cli/fixtures.ts";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { cited, SOURCE } from "../../support/replies.ts";
 import { until } from "../../support/world.ts";

@@ -1,5 +1,5 @@
 import { Terminal } from "../../support/terminal.ts";
-import { test as base } from "../scene.ts";
+import { test as base } from "../fixtures.ts";
 
 type Size = { columns?: number; rows?: number };
 
