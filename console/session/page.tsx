@@ -3,18 +3,21 @@ import { useEffect, useState } from "preact/hooks";
 import type { Event } from "../../src/core/events.ts";
 import type { Head } from "../../src/host/console.ts";
 import { type Address, get, postTo } from "../api.ts";
+import { ChangesPane } from "../changes/page.tsx";
 import { compact, counted, dollars, percent } from "../format.ts";
 import { useKeptScroll } from "../kept.ts";
 import { useAction, useLoaded } from "../loading.ts";
 import { Composer } from "../parts/composer.tsx";
 import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
-import { href, open, type Query, sessionHref } from "../place.ts";
+import { href, type Query, sessionHref } from "../place.ts";
 import { can } from "../viewer.ts";
 import { SessionWaits } from "../waits/session-waits.tsx";
 import { Conversation } from "./conversation.tsx";
 import { Inspector } from "./inspector.tsx";
 import { useLog } from "./log.ts";
 import { Timeline } from "./timeline.tsx";
+import { ViewTabs, viewOf } from "./views.tsx";
+import { WorkflowPane } from "./workflow.tsx";
 
 interface Props {
   address: Address;
@@ -49,7 +52,7 @@ function OpenSession({
 }: Props & { head: Head; error?: Error; reload(): void }) {
   const [first] = useState(head);
   const { events, items, notice, spans, earlier, isPaging } = useLog(address, first, reload);
-  const view = query.view === "timeline" ? "timeline" : "conversation";
+  const view = viewOf(query);
   const more = earlier && (
     <button type="button" class="more" disabled={isPaging} onClick={earlier}>
       Show earlier
@@ -59,14 +62,9 @@ function OpenSession({
   return (
     <div class="session" data-view={view}>
       <Heading head={head} reload={reload} />
-      <div class="tabs">
-        <button type="button" aria-pressed={view === "conversation"} onClick={() => open({ view: undefined })}>
-          Conversation
-        </button>
-        <button type="button" aria-pressed={view === "timeline"} onClick={() => open({ view: "timeline" })}>
-          Timeline
-        </button>
-      </div>
+      <ViewTabs view={view} head={head} events={events} />
+      {view === "changes" && <ChangesPane head={head} query={query} />}
+      {view === "workflow" && <WorkflowPane head={head} query={query} />}
       <div class="pane talk">
         <Scroller label="Conversation">
           {more}

@@ -1,7 +1,9 @@
 // What the console asks of one session, beyond its API.
 
+import { EXACT_RECORD } from "../coding/history/timeline.ts";
 import { textOf } from "../core/content.ts";
 import type { Draft } from "../core/events.ts";
+import { recall } from "../core/state.ts";
 import { type ReplayReport, replay } from "../observe/replay.ts";
 import { reachable } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
@@ -10,7 +12,13 @@ import type { Listed } from "./lists.ts";
 import type { HostSession } from "./session.ts";
 
 /** A session's status, and the length that its log had then, so that a page can read from the end. */
-export type Head = Listed & { seq: number; parent?: string; unread: { id?: string; text: string }[] };
+export type Head = Listed & {
+  seq: number;
+  parent?: string;
+  unread: { id?: string; text: string }[];
+  /** It may have changed files. A subagent's changes count as its parent's. */
+  hasFiles: boolean;
+};
 
 export async function headOf({ store }: Runtime, session: HostSession): Promise<Head> {
   const row = await session.row();
@@ -19,7 +27,9 @@ export async function headOf({ store }: Runtime, session: HostSession): Promise<
   const unread = inbox
     .map(({ body }): Draft => JSON.parse(body))
     .flatMap(({ type, data, content }) => (type === "message.received" ? { id: data.id, text: textOf(content) } : []));
-  return { ...(await session.status()), tenant: row.tenant, seq: state.seq, parent: state.parent?.session, unread };
+  const hasFiles = !row.parent && Boolean(row.workspace ?? recall(state, EXACT_RECORD));
+  const facts = { tenant: row.tenant, seq: state.seq, parent: state.parent?.session, unread, hasFiles };
+  return { ...(await session.status()), ...facts };
 }
 
 export interface ReplayRequest {

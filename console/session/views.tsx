@@ -1,0 +1,36 @@
+import type { Event } from "../../src/core/events.ts";
+import type { Head } from "../../src/host/console.ts";
+import { open, type Query } from "../place.ts";
+
+const VIEWS = { conversation: "Conversation", timeline: "Timeline", changes: "Changes", workflow: "Workflow" };
+type View = keyof typeof VIEWS;
+
+export const viewOf = ({ view = "" }: Query) => (Object.hasOwn(VIEWS, view) ? (view as View) : "conversation");
+
+/** A workflow is known by the steps at the end of its log. */
+export function ViewTabs({ view, head, events = [] }: { view: View; head: Head; events?: Event[] }) {
+  const isQuiet = Object(events.findLast(({ type }) => type === "order.received")?.data).quiet;
+  const hasSteps = events.some(({ type, data }) => type === "call.requested" && data.parent && data.kind !== "spawn");
+  const has = {
+    conversation: true,
+    timeline: true,
+    changes: head.hasFiles,
+    workflow: hasSteps && !isQuiet,
+  };
+  const views = (Object.keys(VIEWS) as View[]).filter((name) => has[name] || name === view);
+  return (
+    <div class="tabs" data-count={views.length}>
+      {views.map((name) => (
+        <button
+          key={name}
+          type="button"
+          data-view={name}
+          aria-pressed={name === view}
+          onClick={() => open({ view: name === "conversation" ? undefined : name })}
+        >
+          {VIEWS[name]}
+        </button>
+      ))}
+    </div>
+  );
+}
