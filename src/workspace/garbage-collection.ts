@@ -23,6 +23,16 @@ export async function removeStore(folder: string): Promise<void> {
 export async function releaseSnapshots(folder: string, owner: string, needed: readonly string[]): Promise<void> {
   // Another process may be removing it still, or have died doing so.
   if (folder.endsWith(".expired")) return rm(folder, { recursive: true, force: true });
+  try {
+    await prune(folder, owner, needed);
+  } catch (error) {
+    // A worker that starts removes a dead one's stores whole, and may have taken this one meanwhile.
+    if (statOf(folder) !== "absent") throw error;
+    await rm(`${folder}.expired`, { recursive: true, force: true });
+  }
+}
+
+async function prune(folder: string, owner: string, needed: readonly string[]): Promise<void> {
   const others = () => ownersIn(folder).filter((other) => other !== owner);
   if (!others().length && !needed.length) return removeStore(folder);
   if (statOf(folder) === "absent") return;
