@@ -58,7 +58,9 @@ export async function finishSignIn(): Promise<string> {
     const code = oauth.validateAuthResponse(server, client, reply, pending.state);
     const request = [server, client, oauth.None(), code, pageUrl(), pending.verifier, options] as const;
     const response = await oauth.authorizationCodeGrantRequest(...request);
-    return (await oauth.processAuthorizationCodeResponse(server, client, response)).access_token;
+    const { access_token } = await oauth.processAuthorizationCodeResponse(server, client, response);
+    if (access_token.split(".").length === 3) return access_token;
+    throw new Error('its access token is not a JWT. Name the audience in "jwt.console.parameters".');
   } catch (error) {
     const { error_description, error: code, message } = Object(error);
     throw new Error(`Signing in with ${provider.issuer} failed: ${error_description ?? code ?? message}`);

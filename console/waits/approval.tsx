@@ -88,7 +88,7 @@ export function Approval({ wait, answer }: FormProps) {
           )}
           <input
             aria-label="Reason for denying"
-            placeholder="If you deny it, tell the agent why"
+            placeholder="If you deny it, say why"
             value={reason}
             onInput={({ currentTarget }) => setReason(currentTarget.value)}
           />

@@ -49,14 +49,21 @@ export function WaitCard({ address, wait, closed, transient, onAnswered, childre
     if (hadFocus && (isOver || isGone)) (card.current ?? list)?.focus({ preventScroll: true });
   }, [isOver, isGone]);
   // It never shrinks, as when an error clears, or the next card's buttons would move under the pointer.
-  useLayoutEffect(() => {
-    if (error && card.current) card.current.style.minHeight = `${card.current.getBoundingClientRect().height}px`;
-  }, [error]);
+  function keepHeight() {
+    if (card.current) card.current.style.minHeight = `${card.current.getBoundingClientRect().height}px`;
+  }
+  useLayoutEffect(() => void (error && keepHeight()), [error]);
   if (isGone) return null;
 
   const { label, Form } = KINDS[wait.kind as keyof typeof KINDS];
   return (
-    <article ref={card} class="wait card" aria-label={`${label} in ${address.session}`} tabIndex={-1}>
+    <article
+      ref={card}
+      class="wait card"
+      aria-label={`${label} in ${address.session}`}
+      tabIndex={-1}
+      onClickCapture={keepHeight}
+    >
       <header>
         <span class={`badge ${isOver ? "" : "waiting"}`}>{label}</span>
         {children}

@@ -39,6 +39,8 @@ async function provide(http: ReturnType<typeof createServer>, issuer: string, co
   const provider = new Provider(issuer, {
     clients: [{ client_id: "console", token_endpoint_auth_method: "none", redirect_uris: [consoleUrl] }],
     jwks: { keys: [await exportJWK(privateKey)] },
+    ttl: { Interaction: 600, Grant: 600, Session: 600, AccessToken: 600, IdToken: 600 },
+    findAccount: (_: unknown, sub: string) => ({ accountId: sub, claims: () => ({ sub }) }),
     pkce: { required: () => true },
     clientBasedCORS: (_: unknown, origin: string) => origin === new URL(consoleUrl).origin,
     extraTokenClaims: () => ({ tenant: "acme" }),
