@@ -29,7 +29,8 @@ const NEAR_END_PX = 40;
 
 /**
  * A ref for a scrolling box, which returns to where it was as soon as enough has loaded. One that starts at the end
- * stays there as content arrives, until the person scrolls up or unfolds something.
+ * stays there as content arrives, until the person scrolls up or unfolds something. The link that was followed from
+ * it gets the focus back.
  */
 export function useKeptScroll<Box extends HTMLElement>(name: string, start: 0 | "end" = 0) {
   const ref = useRef<Box>(null);
@@ -43,7 +44,13 @@ export function useKeptScroll<Box extends HTMLElement>(name: string, start: 0 | 
     const isOutOfReach = () => Number(wanted()) > lowest() + 1;
     let isPending = true;
     let last = 0;
+    let followed = kept[`link ${name}`] as string | undefined;
     const restore = () => {
+      const link = followed && [...box.querySelectorAll("a")].find(({ hash }) => hash === followed);
+      if (link) {
+        if (document.activeElement?.matches("body, main")) link.focus({ preventScroll: true });
+        followed = undefined;
+      }
       if (wanted() === "end") box.scrollTop = lowest();
       else if (isPending) box.scrollTop = Number(wanted());
       isPending = isOutOfReach() || !box.clientHeight;
@@ -56,7 +63,8 @@ export function useKeptScroll<Box extends HTMLElement>(name: string, start: 0 | 
       if (!isPending && box.clientHeight) kept[key] = start === "end" && follows ? "end" : top;
       last = top;
     };
-    const unpin = ({ target }: Event) => {
+    const noteClick = ({ target }: Event) => {
+      kept[`link ${name}`] = (target as Element).closest("a")?.hash;
       if (wanted() === "end" && (target as Element).closest("summary, .more")) kept[key] = box.scrollTop;
     };
     const sizes = new ResizeObserver(restore);
@@ -67,7 +75,7 @@ export function useKeptScroll<Box extends HTMLElement>(name: string, start: 0 | 
     const children = new MutationObserver(watchSizes);
     const listening = new AbortController();
     box.addEventListener("scroll", record, listening);
-    box.addEventListener("click", unpin, listening);
+    box.addEventListener("click", noteClick, listening);
     children.observe(box, { childList: true });
     watchSizes();
     restore();

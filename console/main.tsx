@@ -49,7 +49,9 @@ function Shell({ place, viewer, onLapse }: ShellProps) {
   const waits = inbox.value?.sessions.flatMap(({ waiting }) => waiting).length ?? 0;
   const { operator } = viewer;
   useEffect(() => void (inbox.error?.status === 401 && onLapse()), [inbox.error]);
-  useEffect(() => main.current?.focus({ preventScroll: true }), [section, session]);
+  useEffect(() => {
+    if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
+  }, [section, session]);
   useEffect(() => {
     document.title = `${waits ? `(${waits}) ` : ""}${session ?? Object(SECTIONS)[section] ?? "Not found"} · Perdure`;
   }, [waits, section, session]);

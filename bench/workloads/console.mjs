@@ -76,12 +76,27 @@ const charts = async (server) => {
 await compare("session list", servers, 41, (server) => ask(server, "sessions"));
 await compare("one tenant's list", servers, 41, (server) => ask(server, "sessions?tenant=tenant-3"));
 await compare("a search that finds nothing", servers, 5, (server) => ask(server, "sessions?search=none"), "no target");
+const day = new Date(Date.now() - 15 * DAY).toISOString().slice(0, 10);
+const oneDay = `since=${day}&until=${day}`;
+await compare("failed sessions", servers, 41, (server) => ask(server, "sessions?failed=true"));
+await compare(
+  "one day's list",
+  servers,
+  41,
+  (server) => ask(server, `sessions?${oneDay}&tenant=tenant-4`),
+  "no target",
+);
+await compare("a page of a search in text", servers, 11, (server) => ask(server, "sessions?said=none"));
 const counted = async (server) => {
   while ((await ask(server, "usage")).partial) await sleep(1000);
 };
 await compare("charts, the first time ever", servers, 1, charts, "no target: they show what is counted so far");
 await compare("then, until they are whole", servers, 1, counted, "no target: it reads every log");
 await compare("charts", servers, 21, charts);
+const bySession = (range) => (server) => ask(server, `usage?by=session&largest=cost&limit=50&${range}`);
+await compare("by model and user", servers, 21, (server) => ask(server, "usage?by=model,user"));
+await compare("one day by session", servers, 11, bySession(oneDay), "no target: it adds up the day's sessions");
+await compare("every day by session", servers, 5, bySession(""), "no target: it adds up every session");
 await Promise.all(servers.map((server) => server.close()));
 
 console.log(`\n${"steps in the session".padEnd(30)}${"100".padStart(12)}${"10,000".padStart(12)}`);

@@ -144,7 +144,7 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
       <Select label="State" name="state" query={query} unset="Any state" options={STATES} />
       <Select label="Agent" name="agent" query={query} unset="Any agent" options={known("agent")} />
       {operator && <Select label="Tenant" name="tenant" query={query} unset="Any tenant" options={known("tenant")} />}
-      <Select label="Kind of failure" name="error" query={query} unset="Any outcome" options={[...failures].sort()} />
+      <Select label="Kind of failure" name="error" query={query} unset="Any result" options={[...failures].sort()} />
       <DayField label="Updated from" value={query.since} onChange={(since) => refine({ since })} />
       <DayField label="Updated to" value={query.until} onChange={(until) => refine({ until })} />
     </search>
@@ -176,7 +176,9 @@ function SessionTable({ sessions, operator }: { sessions: Listed[]; operator: bo
                 {listed.session}
                 {listed.error && <span class="bad"> · {listed.error.code}</span>}
               </small>
-              {listed.excerpt && <small class="clipped excerpt">{listed.excerpt}</small>}
+              {listed.excerpt && listed.excerpt !== listed.title && (
+                <small class="clipped excerpt">{listed.excerpt}</small>
+              )}
             </td>
             <td>
               <StateBadge status={listed} />

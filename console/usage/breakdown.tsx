@@ -59,7 +59,7 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
     <section class="card breakdown">
       <header>
         <h2 ref={heading} tabIndex={-1}>
-          By {tab}
+          By {tab} <small>{describe(scope)}</small>
         </h2>
         <button type="button" disabled={exporting.busy} onClick={() => exporting.run(exportAll)}>
           Export CSV
@@ -82,6 +82,11 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
       )}
     </section>
   );
+}
+
+function describe({ since, until, ...filters }: Scope): string {
+  const days = since === until ? dayName(since) : `${dayName(since)} to ${dayName(until)}`;
+  return [days, ...Object.entries(filters).map(([name, value]) => value || `no ${name}`)].join(" · ");
 }
 
 function Table({ chart, tab, by, measure }: { chart: Chart; tab: Dimension; by: Dimension[]; measure: Measure }) {

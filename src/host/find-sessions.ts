@@ -101,7 +101,8 @@ function excerptOf({ type, content }: StoredEvent, pattern: RegExp): string | un
   const text = plain(textOf(JSON.parse(content)));
   const match = pattern.exec(text);
   if (!match) return undefined;
-  const start = Math.max(0, match.index - 20);
+  const word = text.lastIndexOf(" ", match.index - 12) + 1;
+  const start = Math.max(word, match.index - 30);
   return `${start ? "…" : ""}${text.slice(start, match.index + match[0].length + 100)}`.toWellFormed();
 }
 

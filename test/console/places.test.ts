@@ -71,5 +71,6 @@ test.skipIf(lacks("chromium"))(
     await page.goBack();
     await page.getByRole("link", { name: "Count." }).waitFor();
     await isAt(list, 700);
+    await page.locator("a:focus").getByText("Count.").waitFor();
   },
 );
