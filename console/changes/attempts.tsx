@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { visible } from "../format.ts";
+import { Code } from "../parts/code.tsx";
 import { Diff } from "./diff.tsx";
 import { shownPath } from "./file.tsx";
 import { splitPatch } from "./hunks.ts";
@@ -31,7 +32,7 @@ export function SideBySide({ columns }: { columns: Column[] }) {
               </div>
             ))}
             {files.length > FILES_SHOWN && <p class="muted">and {files.length - FILES_SHOWN} more</p>}
-            {!files.length && <p class="muted">It changed nothing.</p>}
+            {!files.length && <Code text={patch || "No changes."} diff />}
           </section>
         );
       })}

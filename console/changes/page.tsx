@@ -1,6 +1,7 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Changes, LoggedAttempt, ReviewedFile } from "../../src/host/changes.ts";
 import type { Head } from "../../src/host/console.ts";
+import { useAfterChange } from "../after-change.ts";
 import { get } from "../api.ts";
 import { counted, grouped, visible } from "../format.ts";
 import { useKeptScroll } from "../kept.ts";
@@ -48,8 +49,7 @@ export function ChangesPane({ head, query }: { head: Head; query: Query }) {
 
 /** The files may have changed when the log has grown, and when the person comes back from an editor. */
 function useReloadOnNews({ seq }: Head, reload: () => void): void {
-  const first = useRef(seq);
-  useEffect(() => void (seq > first.current && reload()), [seq]);
+  useAfterChange(seq, reload);
   useEffect(() => {
     addEventListener("focus", reload);
     return () => removeEventListener("focus", reload);
@@ -199,12 +199,13 @@ function FileList(props: { all: ReviewedFile[]; files: ReviewedFile[]; query: Qu
 }
 
 function Attempts({ head, attempts }: { head: Head; attempts: LoggedAttempt[] }) {
-  const columns = attempts.map(({ title, summary, session, patch, applied }) => {
+  const columns = attempts.map(({ title, summary, session, patch, cut, applied }) => {
     const about = (
       <>
         {applied && <span class="badge running">Applied</span>}
         {session && <a href={sessionHref({ tenant: head.tenant, session })}>Its session</a>}
         <small>{visible(summary ?? "")}</small>
+        {cut && <small>Only the beginning of its diff is shown.</small>}
       </>
     );
     return { title, patch, about };

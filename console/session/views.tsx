@@ -10,7 +10,9 @@ export const viewOf = ({ view = "" }: Query) => (Object.hasOwn(VIEWS, view) ? (v
 /** A workflow is known by the steps at the end of its log. */
 export function ViewTabs({ view, head, events = [] }: { view: View; head: Head; events?: Event[] }) {
   const isQuiet = Object(events.findLast(({ type }) => type === "order.received")?.data).quiet;
-  const hasSteps = events.some(({ type, data }) => type === "call.requested" && data.parent && data.kind !== "spawn");
+  const nested = events.flatMap(({ type, data }) => (type === "call.requested" && data.parent ? [data] : []));
+  // A model's subagent is a workflow too, but one with nothing to show.
+  const hasSteps = nested.some(({ kind, scope }) => !head.steps || scope || kind === "step" || kind === "tool");
   const has = {
     conversation: true,
     timeline: true,

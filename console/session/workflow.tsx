@@ -1,6 +1,6 @@
-import { useEffect } from "preact/hooks";
 import type { Head } from "../../src/host/console.ts";
 import { NODE_STATES, type WorkflowLevel, type WorkflowNode } from "../../src/observe/workflow-tree.ts";
+import { useAfterChange } from "../after-change.ts";
 import { get } from "../api.ts";
 import { counted, duration, grouped, visible } from "../format.ts";
 import { keptOpen, useKeptScroll } from "../kept.ts";
@@ -23,7 +23,12 @@ export function WorkflowPane({ head, query: { node, state, page } }: { head: Hea
   const load = (signal: AbortSignal) =>
     get<WorkflowLevel>(route, { query: { node, state, page }, signal }, head.tenant);
   const { value, error, stale, reload } = useLoaded(load, asked, 0);
-  useEffect(() => void (value && reload()), [head.seq]);
+  useAfterChange(head.seq, reload);
+  const latest = value?.runs.at(-1);
+  // Whoever retries a run wants to see the new one.
+  useAfterChange(latest?.id, () => {
+    if (node && latest?.resumes === value?.trail[0]?.id) open({ node: undefined, state: undefined, page: undefined });
+  });
   const box = useKeptScroll<HTMLElement>(`Workflow ${asked}`);
   return (
     <div class="pane workflow">

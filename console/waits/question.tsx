@@ -1,13 +1,9 @@
 import { useState } from "preact/hooks";
 import { parse } from "../../src/tools/schema.ts";
-import { visible } from "../format.ts";
-import { Code } from "../parts/code.tsx";
+import { SideBySide } from "../changes/attempts.tsx";
 import { Problem } from "../parts/states.tsx";
 import type { FormProps } from "./answering.ts";
 import { Field, type FormField, filledIn, labelsOf } from "./field.tsx";
-
-/** Git's lines above a file's changes, of which its name is enough. */
-const FILE_HEADER = /^diff --git a\/.* b\/(.*)\n(?:(?:index|new file|deleted file|---|\+\+\+) .*\n)*/gm;
 
 /** The name of the one field of a question whose answer is no object. */
 const ANSWER = "answer";
@@ -33,14 +29,12 @@ export function Question({ wait, answer }: FormProps) {
     <form onSubmit={submit} noValidate>
       <h2 class="verbatim">{String(question)}</h2>
       {Array.isArray(form?.columns) && (
-        <div class="compared">
-          {form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => (
-            <section key={String(title)}>
-              <h3>{visible(String(title ?? ""))}</h3>
-              <Code text={String(diff ?? "").replace(FILE_HEADER, "$1\n")} diff />
-            </section>
-          ))}
-        </div>
+        <SideBySide
+          columns={form.columns.map(Object).map(({ title, diff }: Record<string, unknown>) => ({
+            title: String(title ?? ""),
+            patch: String(diff ?? ""),
+          }))}
+        />
       )}
       {!answer && choices.length > 0 && <p>One of: {labels.join("; ")}</p>}
       {answer && (

@@ -15,13 +15,14 @@ export interface WorkflowNode {
   state: NodeState;
   start: number;
   end?: number;
-  /** How often a call was started. For a map or an item, how many of the attempts within were retries. */
-  attempts: number;
+  /** For a map or an item, those of all the calls within. */
   retries: number;
   /** Why each attempt before the last failed. */
   failures: string[];
   /** A retry of the workflow took its outcome from the run before. */
   reused?: true;
+  /** The run of which this one is a retry. */
+  resumes?: string;
   waitsFor?: { kind: WaitKind; until?: number };
   /** Its subagent's session. */
   child?: string;
@@ -51,7 +52,7 @@ export interface LevelQuery {
   page?: number;
 }
 
-type Branch = Omit<WorkflowNode, "counts" | "names"> & { above?: Branch; below: Branch[] };
+type Branch = Omit<WorkflowNode, "counts" | "names"> & { attempts: number; above?: Branch; below: Branch[] };
 
 const PAGE = 50;
 const RUNS_SHOWN = 50;
@@ -91,10 +92,10 @@ class Tree {
   }
 
   #request({ seq, time, data, content }: Event<"call.requested">): void {
-    const { parent, scope, kind, name, order, repeats } = data;
+    const { parent, scope, kind, name, order, repeats, resumes } = data;
     const above = parent === undefined ? undefined : this.#placeOf(parent, scope, time);
     const call = this.#add(callId(seq), "call", kind === "undo" ? `Compensate ${name}` : name, time, above);
-    Object.assign(call, { input: shortened(content), reused: repeats ? true : undefined });
+    Object.assign(call, { input: shortened(content), resumes, reused: repeats ? true : undefined });
     if (!parent && !this.#quiet.has(order)) this.roots.push(call);
   }
 
@@ -167,7 +168,7 @@ function sumUp(branch: Branch): void {
 
 const indexOf = ({ id }: Branch) => Number(id.slice(id.lastIndexOf(".") + 1));
 
-function shown({ above: _, below, ...node }: Branch): WorkflowNode {
+function shown({ above: _, attempts: __, below, ...node }: Branch): WorkflowNode {
   const counts: WorkflowNode["counts"] = {};
   for (const { state } of below) counts[state] = (counts[state] ?? 0) + 1;
   const steps = node.kind === "map" ? (below[0]?.below ?? []) : below;

@@ -9,6 +9,8 @@ export interface LoggedAttempt {
   summary?: string;
   session?: string;
   patch: string;
+  /** The patch was too long, and this is its beginning. */
+  cut: boolean;
   applied: boolean;
 }
 
@@ -34,11 +36,13 @@ export function attemptsIn(events: readonly Event[]): LoggedAttempt[] {
       const session = waits.find(({ data }) => data.call === latest.get(name))?.data.name;
       const title = `Attempt ${number}`;
       const line = report.split("\n").findLast((one) => one.startsWith(`${title} · `));
+      const patch = resultOf(`${name}.patch`) ?? "";
       return {
         title,
         summary: line?.slice(`${title} · `.length).replace(` · ${session}`, ""),
         session,
-        patch: resultOf(`${name}.patch`)?.slice(0, MAX_PATCH) ?? "",
+        patch: patch.slice(0, MAX_PATCH),
+        cut: patch.length > MAX_PATCH,
         applied: resultOf(`${name}.land`)?.startsWith('{"landed"') ?? false,
       };
     });
