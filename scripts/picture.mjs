@@ -35,6 +35,7 @@ const REPLIES = [
 ];
 
 const server = createServer(async (request, response) => {
+  if (request.method === "GET") return response.end('{"data":[{"id":"scripted","context_length":128000}]}');
   const { messages } = JSON.parse(await text(request));
   const [content, name, input] = REPLIES[messages.filter(({ role }) => role === "assistant").length];
   const call = { index: 0, id: "call", function: { name, arguments: JSON.stringify(input) } };
