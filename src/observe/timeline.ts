@@ -1,10 +1,10 @@
-// A log as stretches of time. The console draws them, usage adds them up, and traces send them. It is pure.
+// Turns a log into spans, with no I/O. The console draws them, usage adds them up, and telemetry exports them.
 
 import type { Problem } from "../core/errors.ts";
 import { type CallKind, callId, type Event, seqOf, type WaitKind, waitId } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 
-interface Stretch {
+interface SpanBase {
   /** Of the event that began it. No two spans of a log share one. */
   seq: number;
   /** The agent, model, tool, signal or child session that it is about. */
@@ -28,7 +28,7 @@ interface Stretch {
   inherited?: true;
 }
 
-type Particulars =
+type SpanDetails =
   /** An `ordered` turn is one call, with no model. `model` is the one that another turn ended with. */
   | { kind: "turn"; ordered?: boolean; model?: string }
   /** `request` is the number that `session.prompt` takes. `step` counts from 1, and a repeated request keeps it. */
@@ -51,10 +51,10 @@ type Particulars =
   | { kind: "crash" };
 
 /** One thing that took time. */
-export type Span = Stretch & Particulars;
+export type Span = SpanBase & SpanDetails;
 
-/** Where a reading of a log has got to. It is plain JSON, and small, so a reader can store it and go on later. */
-export interface Reading {
+/** How far a log has been read. It is small, plain JSON, so a reader can store it and resume later. */
+export interface TimelineState {
   seq: number;
   time: number;
   agent: string;
@@ -62,7 +62,7 @@ export interface Reading {
   model: string;
   requests: number;
   steps: number;
-  /** The last run ended in a fault that it logged, or was a fork's original, so the next epoch follows no crash. */
+  /** The last run ended in a logged error, or was a fork's original, so the next epoch follows no crash. */
   failed?: boolean;
   /** Of the open turn. */
   user?: string;
@@ -72,7 +72,7 @@ export interface Reading {
   open: Span[];
 }
 
-export const newReading = (agent = ""): Reading => ({
+export const newTimelineState = (agent = ""): TimelineState => ({
   seq: 0,
   time: 0,
   agent,
@@ -83,73 +83,76 @@ export const newReading = (agent = ""): Reading => ({
 });
 
 /**
- * The spans of a log, in the order that they began. Any stretch of a log will do: what began before it is left out, and
+ * The spans of a log, in the order that they began. Any slice of a log works: what began before it is left out, and
  * `before` says how many requests and steps that was.
  */
-export function timeline(events: Iterable<Event>, before: Partial<Pick<Reading, "requests" | "steps">> = {}): Span[] {
-  const reading = { ...newReading(), ...before };
+export function timeline(
+  events: Iterable<Event>,
+  before: Partial<Pick<TimelineState, "requests" | "steps">> = {},
+): Span[] {
+  const state = { ...newTimelineState(), ...before };
   const spans: Span[] = [];
   for (const event of events) {
-    spans.push(...advance(reading, event));
+    spans.push(...advance(state, event));
     if (event.type === "session.forked") for (const span of spans) span.inherited = true;
   }
-  return [...spans, ...reading.open].sort((one, other) => one.seq - other.seq);
+  return [...spans, ...state.open].sort((one, other) => one.seq - other.seq);
 }
 
-/** Takes in the next event, and gives the spans that it ended. */
-export function advance(reading: Reading, event: Event): Span[] {
-  const ended = follow(reading, event);
-  reading.seq = event.seq;
-  reading.time = event.time;
+/** Applies the next event, and returns the spans that it ended. */
+export function advance(state: TimelineState, event: Event): Span[] {
+  const ended = applyEvent(state, event);
+  state.seq = event.seq;
+  state.time = event.time;
   return ended;
 }
 
 const isModel = ({ kind }: Span) => kind === "model";
 const isWait = ({ kind }: Span) => kind === "wait" || kind === "child";
 
-function follow(reading: Reading, event: Event): Span[] {
+function applyEvent(state: TimelineState, event: Event): Span[] {
   const end = (which: (span: Span) => boolean, status: string, error?: Problem) =>
-    close(reading, event, which, status, error);
+    close(state, event, which, status, error);
   switch (event.type) {
     case "config.changed": {
       const { agent, version, model } = event.data;
-      Object.assign(reading, { agent, version, model });
+      Object.assign(state, { agent, version, model });
       // With a request open, the model's server was down and a fallback takes over.
       return end(isModel, "error");
     }
     case "session.forked": {
-      const turn = reading.open.find((span) => span.kind === "turn" && !span.ordered);
+      const turn = state.open.find((span) => span.kind === "turn" && !span.ordered);
       const ended = end(() => true, "forked");
-      if (turn && event.data.continues) begin(reading, event, reading.agent, { kind: "turn" });
-      reading.failed = true;
+      if (turn && event.data.continues) begin(state, event, state.agent, { kind: "turn" });
+      state.failed = true;
       return ended;
     }
     case "epoch.opened":
-      return takeOver(reading, event);
+      return detectCrash(state, event);
     case "run.failed":
-      reading.failed = true;
+      state.failed = true;
       return end(isModel, "error", { code: event.data.code, message: event.data.message });
     case "interrupt.received":
       return end(isModel, "cancelled");
     case "message.received":
     case "order.received":
-      if (event.data.by) reading.senders = { ...reading.senders, [event.seq]: event.data.by };
+      if (event.data.by) state.senders = { ...state.senders, [event.seq]: event.data.by };
       return [];
     case "turn.started":
-      Object.assign(reading, { user: event.data.by, trace: event.data.trace });
-      begin(reading, event, reading.agent, { kind: "turn", ordered: event.data.order !== undefined });
-      admit(reading, [event.data.order ?? 0]);
+      Object.assign(state, { user: event.data.by, trace: event.data.trace });
+      begin(state, event, state.agent, { kind: "turn", ordered: event.data.order !== undefined });
+      admit(state, [event.data.order ?? 0]);
       return [];
     case "turn.ended":
-      reading.trace = undefined;
-      for (const span of reading.open) if (span.kind === "turn" && !span.ordered) span.model = reading.model;
+      state.trace = undefined;
+      for (const span of state.open) if (span.kind === "turn" && !span.ordered) span.model = state.model;
       return [...end(isModel, "cancelled"), ...end(({ kind }) => kind === "turn", event.data.status, event.data.error)];
     case "model.requested": {
       const { purpose } = event.data;
       const ended = end(isModel, "lost");
-      admit(reading, event.data.admits);
-      const step = purpose === "step" ? reading.steps + 1 : undefined;
-      begin(reading, event, reading.model, { kind: "model", purpose, request: ++reading.requests, step });
+      admit(state, event.data.admits);
+      const step = purpose === "step" ? state.steps + 1 : undefined;
+      begin(state, event, state.model, { kind: "model", purpose, request: ++state.requests, step });
       return ended;
     }
     case "model.replied": {
@@ -158,7 +161,7 @@ function follow(reading: Reading, event: Event): Span[] {
       for (const span of ended) {
         if (span.kind !== "model") continue;
         Object.assign(span, { usage, calls, cut, refused, interrupted });
-        if (!refused) reading.steps = span.step ?? reading.steps;
+        if (!refused) state.steps = span.step ?? state.steps;
       }
       return ended;
     }
@@ -167,33 +170,33 @@ function follow(reading: Reading, event: Event): Span[] {
     case "call.requested": {
       const { name, kind: callKind, wireId, parent } = event.data;
       const call = { kind: "call", call: callId(event.seq), callKind, wireId, attempts: 0, ran: 0 } as const;
-      begin(reading, event, name, call, parent);
+      begin(state, event, name, call, parent);
       return [];
     }
     case "wait.answered":
       return end((span) => span.kind === "wait" && span.wait === event.data.wait, event.data.answer);
     default:
-      return "call" in event.data ? followCall(reading, event, seqOf(event.data.call)) : [];
+      return "call" in event.data ? applyCallEvent(state, event, seqOf(event.data.call)) : [];
   }
 }
 
 /** A turn runs for whoever sent the last message that it took in. Its own span keeps the first. */
-function admit(reading: Reading, entries: number[] = []): void {
+function admit(state: TimelineState, entries: number[] = []): void {
   for (const seq of entries) {
-    reading.user = reading.senders?.[seq] ?? reading.user;
-    delete reading.senders?.[seq];
-    for (const span of reading.open) if (span.kind === "turn") span.user ??= reading.user;
+    state.user = state.senders?.[seq] ?? state.user;
+    delete state.senders?.[seq];
+    for (const span of state.open) if (span.kind === "turn") span.user ??= state.user;
   }
 }
 
-function followCall(reading: Reading, event: Event, seq: number): Span[] {
-  const call = reading.open.find((span) => span.seq === seq);
+function applyCallEvent(state: TimelineState, event: Event, seq: number): Span[] {
+  const call = state.open.find((span) => span.seq === seq);
   if (call?.kind !== "call") return [];
   const isItsWait = (span: Span) => isWait(span) && span.parent === seq;
   switch (event.type) {
     case "call.started":
       if (!event.data.checking) Object.assign(call, { attempts: call.attempts + 1, since: event.time });
-      return close(reading, event, isItsWait, "ok");
+      return close(state, event, isItsWait, "ok");
     case "call.lost":
     case "call.parked":
     case "call.returned":
@@ -201,58 +204,64 @@ function followCall(reading: Reading, event: Event, seq: number): Span[] {
       return [];
     case "wait.opened": {
       stopAttempt(call, event.time);
-      const ended = close(reading, event, isItsWait, "ok");
+      const ended = close(state, event, isItsWait, "ok");
       const { kind: waitKind, name = call.name } = event.data;
       const wait = waitId(event.seq);
       const what = waitKind === "child" ? { kind: waitKind, wait } : ({ kind: "wait", wait, waitKind } as const);
-      begin(reading, event, name, what, call.call);
+      begin(state, event, name, what, call.call);
       return ended;
     }
     case "child.reported":
-      for (const span of reading.open) if (span.kind === "child" && isItsWait(span)) span.usage = event.data.usage;
+      for (const span of state.open) if (span.kind === "child" && isItsWait(span)) span.usage = event.data.usage;
       return [];
     case "call.finished": {
       const family = new Set([seq]);
-      for (const span of reading.open) if (family.has(span.parent ?? 0)) family.add(span.seq);
+      for (const span of state.open) if (family.has(span.parent ?? 0)) family.add(span.seq);
       const left = close(
-        reading,
+        state,
         event,
         (span) => span.kind === "call" && span !== call && family.has(span.seq),
         "cancelled",
       );
-      return [...left, ...close(reading, event, (span) => family.has(span.seq), event.data.status)];
+      return [...left, ...close(state, event, (span) => family.has(span.seq), event.data.status)];
     }
     default:
       return [];
   }
 }
 
-/** A process rests only when its turn has ended, waits or has failed. In any other case it was stopped. */
-function takeOver(reading: Reading, event: Event): Span[] {
-  const { open, failed, time } = reading;
-  reading.failed = undefined;
+/** A process releases a session only when its turn has ended, waits or has failed. Anything else was a crash. */
+function detectCrash(state: TimelineState, event: Event): Span[] {
+  const { open, failed, time } = state;
+  state.failed = undefined;
   const busy = open.some((span) => isModel(span) || (span.kind === "call" && span.since !== undefined));
   const midTurn = open.some(({ kind }) => kind === "turn") && !open.some(isWait) && !failed;
   if (!busy && !midTurn) return [];
-  // Nobody knows when it died, so what was under way counts until its last sign of life.
+  // Nobody knows when it died, so open spans end at its last event.
   for (const span of open) stopAttempt(span, time);
-  const lost = close(reading, { seq: event.seq, time }, isModel, "lost");
-  begin(reading, { seq: event.seq, time }, reading.agent, { kind: "crash" });
-  return [...lost, ...close(reading, event, ({ kind }) => kind === "crash", "lost")];
+  const lost = close(state, { seq: event.seq, time }, isModel, "lost");
+  begin(state, { seq: event.seq, time }, state.agent, { kind: "crash" });
+  return [...lost, ...close(state, event, ({ kind }) => kind === "crash", "lost")];
 }
 
 type Moment = Pick<Event, "seq" | "time">;
 
-function begin(reading: Reading, { seq, time }: Moment, name: string, what: Particulars, call?: string): void {
-  const { agent, version, user, trace, open } = reading;
+function begin(state: TimelineState, { seq, time }: Moment, name: string, what: SpanDetails, call?: string): void {
+  const { agent, version, user, trace, open } = state;
   const above = open.find((span) => (call ? span.seq === seqOf(call) : span.kind === "turn"));
   const turn = what.kind === "turn" ? seq : above?.turn;
   open.push({ seq, name, start: time, parent: above?.seq, turn, agent, version, user, trace, ...what });
 }
 
-function close(reading: Reading, at: Moment, which: (span: Span) => boolean, status: string, error?: Problem): Span[] {
-  const ended = reading.open.filter(which);
-  if (ended.length) reading.open = reading.open.filter((span) => !ended.includes(span));
+function close(
+  state: TimelineState,
+  at: Moment,
+  which: (span: Span) => boolean,
+  status: string,
+  error?: Problem,
+): Span[] {
+  const ended = state.open.filter(which);
+  if (ended.length) state.open = state.open.filter((span) => !ended.includes(span));
   for (const span of ended) {
     stopAttempt(span, at.time);
     // Two machines' clocks may disagree.

@@ -1,15 +1,15 @@
 // Totals for each day, kept in the store's documents and brought up to date from the logs by whoever reads them.
 //
 // Documents change one at a time, and a batch of work changes many. So a batch is first written whole into the head,
-// which also settles any race, and then applied. Each document names the last batch that it took. Whoever finds a batch
-// in the head finishes it, so no crash and no second reader makes anything count twice.
+// which also settles any race, and then applied. Each document records the last batch applied to it. A reader that finds
+// a batch in the head finishes it, so neither a crash nor a concurrent reader counts anything twice.
 
 import { decodeEvent } from "../store/chain.ts";
 import { ownerOf, rootOf } from "../store/session-owners.ts";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import { eventsOf } from "../store/walk.ts";
 import { addFigures, type Figures, figuresOf, NO_FIGURES } from "./figures.ts";
-import { advance, newReading, type Reading } from "./timeline.ts";
+import { advance, newTimelineState, type TimelineState } from "./timeline.ts";
 
 /** The index spans tenants, so it belongs to none. */
 const OWNER = "";
@@ -21,7 +21,7 @@ const BY_SESSION = "usage/by-session/";
 const FORMAT = 2;
 const PAGE = 500;
 /** How much older than its arrival a commit's time may be, through retries and clocks that disagree. */
-const LATENESS = 60_000;
+const CLOCK_SKEW_MS = 60_000;
 const LAST_TIME = Date.UTC(9999, 11, 31);
 
 /** One day's use, for one user, by one version of one agent of one tenant, on one model. */
@@ -37,7 +37,7 @@ export interface Cell extends Figures {
   session?: string;
 }
 
-type StoredReading = Reading & { format?: number };
+type StoredState = TimelineState & { format?: number };
 
 interface Head {
   format?: number;
@@ -53,10 +53,10 @@ interface Head {
 
 interface Batch {
   cells: Cell[];
-  readings: [key: string, reading: StoredReading][];
+  readings: [key: string, state: StoredState][];
 }
 
-interface Stamped<T> {
+interface Versioned<T> {
   batch: number;
   value: T;
 }
@@ -98,7 +98,7 @@ class UsageIndex {
     await this.#load();
     const { first, running: watched } = this.#head;
     const since = this.#since;
-    const next = Date.now() - LATENESS;
+    const next = Date.now() - CLOCK_SKEW_MS;
     const running = new Map<string, SessionKey>();
     let settled = false;
     let rows = (await Promise.all(watched.map(({ tenant, id }) => store.find(tenant, { id })))).flatMap(
@@ -106,12 +106,12 @@ class UsageIndex {
     );
     let before: SessionRow | undefined;
     do {
-      // Most readings find nothing new, so they look at few rows.
+      // Most queries find nothing new, so they look at few rows.
       const limit = before ? PAGE : 10;
       const page = (await store.list({ limit, before })).filter(({ updatedAt }) => updatedAt >= since);
-      rows = [...new Map([...rows, ...page].map((row) => [readingKey(row), row])).values()];
+      rows = [...new Map([...rows, ...page].map((row) => [stateKey(row), row])).values()];
       for (const row of rows) {
-        if (row.held) running.set(readingKey(row), { tenant: row.tenant, id: row.id });
+        if (row.held) running.set(stateKey(row), { tenant: row.tenant, id: row.id });
         else settled ||= row.updatedAt < next;
       }
       await this.#count(rows);
@@ -124,7 +124,7 @@ class UsageIndex {
       await this.#commit({ format: FORMAT, since: next, running: [...running.values()] });
   }
 
-  /** Leaves a batch to whoever is applying it, since a page asks again and again. */
+  /** Reads the head without applying its batch, since the console polls often. */
   async peek(): Promise<void> {
     const stored = await this.#store.documents.get(OWNER, HEAD);
     if (stored) this.#head = JSON.parse(stored);
@@ -144,13 +144,13 @@ class UsageIndex {
       const batch: Batch = { cells: [], readings: [] };
       const cells: Cell[] = [];
       for (const row of rows) {
-        const stored = await this.#store.documents.get(OWNER, readingKey(row));
-        const last = this.#valueOf<StoredReading>(stored);
+        const stored = await this.#store.documents.get(OWNER, stateKey(row));
+        const last = this.#valueOf<StoredState>(stored);
         const isCurrent = last?.format === FORMAT;
-        const reading = isCurrent ? last : { ...newReading(row.index.agent), format: FORMAT };
-        const { seq } = reading;
-        cells.push(...(await readOn(this.#store, row, reading, isCurrent ? 0 : (last?.seq ?? 0))));
-        if (reading.seq > seq) batch.readings.push([readingKey(row), reading]);
+        const state = isCurrent ? last : { ...newTimelineState(row.index.agent), format: FORMAT };
+        const { seq } = state;
+        cells.push(...(await readNewUsage(this.#store, row, state, isCurrent ? 0 : (last?.seq ?? 0))));
+        if (state.seq > seq) batch.readings.push([stateKey(row), state]);
       }
       batch.cells = merged(cells);
       if (!batch.readings.length) return this.#load();
@@ -176,7 +176,7 @@ class UsageIndex {
       ...[...documentsOf(unapplied.cells)].map(([key, added]) =>
         this.#apply<Cell[]>(key, (cells = []) => merged([...cells, ...added]).filter(isUsed)),
       ),
-      ...unapplied.readings.map(([key, reading]) => this.#apply(key, () => reading)),
+      ...unapplied.readings.map(([key, state]) => this.#apply(key, () => state)),
     ]);
     await documents.swap(OWNER, HEAD, this.#text, JSON.stringify(head));
     await this.#load();
@@ -186,18 +186,18 @@ class UsageIndex {
     const { documents } = this.#store;
     const { batch } = this.#head;
     const stored = await documents.get(OWNER, key);
-    if (stored && (JSON.parse(stored) as Stamped<T>).batch >= batch) return;
+    if (stored && (JSON.parse(stored) as Versioned<T>).batch >= batch) return;
     // If the swap fails, another reader has just applied the same batch.
     await documents.swap(OWNER, key, stored, JSON.stringify({ batch, value: change(this.#valueOf(stored)) }));
   }
 
   #valueOf<T>(stored: string | undefined): T | undefined {
-    const document: Stamped<T> | undefined = stored && JSON.parse(stored);
+    const document: Versioned<T> | undefined = stored && JSON.parse(stored);
     return document && document.batch >= this.#head.first ? document.value : undefined;
   }
 }
 
-const readingKey = ({ tenant, id }: SessionKey) => `usage/session/${id}/${tenant}`;
+const stateKey = ({ tenant, id }: SessionKey) => `usage/session/${id}/${tenant}`;
 
 /** The cells to add to each document. A day's sessions are spread over several, to keep each write small. */
 function documentsOf(cells: Cell[]): Map<string, Cell[]> {
@@ -213,20 +213,20 @@ function documentsOf(cells: Cell[]): Map<string, Cell[]> {
 const isUsed = ({ requests, calls }: Cell) => requests > 0 || calls > 0;
 
 /**
- * Moves a reading to the end of its log, and gives what was used on the way. Events up to `oldSeq` were counted in
+ * Reads a log from `state` to its end, and returns the usage found. Events up to `oldSeq` were counted in
  * format 1, so their use is also subtracted from the cells of that format.
  */
-async function readOn(store: Store, row: SessionRow, reading: Reading, oldSeq: number): Promise<Cell[]> {
+async function readNewUsage(store: Store, row: SessionRow, state: TimelineState, oldSeq: number): Promise<Cell[]> {
   let cells: Cell[] = [];
   let origin: { session: string; owner?: string } | undefined;
-  for await (const stored of eventsOf(store, row, reading.seq)) {
-    for (const span of advance(reading, decodeEvent({ ...stored, content: undefined }))) {
+  for await (const stored of eventsOf(store, row, state.seq)) {
+    for (const span of advance(state, decodeEvent({ ...stored, content: undefined }))) {
       const figures = figuresOf(span);
       if (!figures) continue;
       origin ??= await originOf(store, row);
       const day = new Date(Math.min(Math.max(0, stored.time), LAST_TIME)).toISOString().slice(0, 10);
       const old = { day, tenant: row.tenant, agent: span.agent, version: span.version ?? "", ...NO_FIGURES };
-      const model = span.kind === "model" ? span.name : reading.model;
+      const model = span.kind === "model" ? span.name : state.model;
       const cell = { ...old, user: span.user ?? origin.owner, model, session: origin.session };
       addFigures(cell, figures);
       addFigures(old, figures, -1);

@@ -94,7 +94,7 @@ const groupingOf = ({ by = ["day"] }: UsageQuery): readonly Dimension[] =>
 const keyOf = (row: { [D in Dimension]?: string }, by: readonly Dimension[]) =>
   by.map((dimension) => row[dimension] ?? "").join("\0");
 
-/** Rounds away the dust that sums of fractions leave. */
+/** Rounds off floating-point error. */
 const rowOf = (figures: Figures): UsageRow => ({
   ...figures,
   cost: Number(figures.cost.toFixed(9)),

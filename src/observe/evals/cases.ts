@@ -26,7 +26,7 @@ export interface Case {
   prompt: string | string[];
   /** What each trial's workspace starts as: a folder, or a file that `perdure eval add` made. Empty by default. */
   workspace?: string;
-  /** A shell command that readies the workspace, such as `npm ci`. It is yours, so it runs outside the sandbox. */
+  /** A shell command that prepares the workspace, such as `npm ci`. It is yours, so it runs outside the sandbox. */
   setup?: string;
   /** A trial passes if all of them say so. */
   graders: Grader[];
@@ -34,24 +34,23 @@ export interface Case {
 
 export const CASE_FILE = "case.json";
 
-const words = scalar("some text", {}, (value) => (typeof value === "string" && value.trim() ? value : undefined));
+const text = scalar("some text", {}, (value) => (typeof value === "string" && value.trim() ? value : undefined));
 const path = scalar("a path", {}, (value, { folder }) => {
   if (typeof value !== "string") return undefined;
   if (!existsSync(resolve(folder, value))) throw new Error(`${resolve(folder, value)} does not exist.`);
   return resolve(folder, value);
 });
-const filled = <T>(item: Schema<T>) => refined(list(item), ({ length }) => (length ? undefined : "must not be empty"));
+const nonEmpty = <T>(item: Schema<T>) =>
+  refined(list(item), ({ length }) => (length ? undefined : "must not be empty"));
 const prompt: Schema<string | string[]> = {
   schema: {},
-  read: (node, place) => (node.type === "array" ? filled(words) : words).read(node, place),
+  read: (node, place) => (node.type === "array" ? nonEmpty(text) : text).read(node, place),
 };
 const timeout = scalar("a duration", {}, (value) => milliseconds(value as string));
-const grader = refined(
-  object({ command: words, timeout, function: path, rubric: words }),
-  ({ timeout: _, ...kinds }) =>
-    Object.keys(kinds).length === 1 ? undefined : 'needs exactly one of "command", "function" and "rubric"',
+const grader = refined(object({ command: text, timeout, function: path, rubric: text }), ({ timeout: _, ...kinds }) =>
+  Object.keys(kinds).length === 1 ? undefined : 'needs exactly one of "command", "function" and "rubric"',
 );
-const CASE = object({ prompt, workspace: path, setup: words, graders: filled(grader) });
+const CASE = object({ prompt, workspace: path, setup: text, graders: nonEmpty(grader) });
 
 /** Reads the cases at these paths. Each is a folder with a `case.json`, a folder of such folders, or a case's file. */
 export async function loadCases(...paths: string[]): Promise<Case[]> {
@@ -69,7 +68,7 @@ function filesAt(path: string): string[] {
 
 const namesIn = (path: string) => (existsSync(path) && statSync(path).isDirectory() ? readdirSync(path).sort() : []);
 
-/** A case saved as `Case.json` counts on the machine that it came from, so it must not be passed over on another. */
+/** A case saved as `Case.json` counts on the machine that it came from, so it must not be skipped on another. */
 const isCaseFile = (name: string) => name.toLowerCase() === CASE_FILE;
 
 function caseFilesIn(folder: string): string[] {
@@ -91,7 +90,7 @@ async function loadCase(file: string): Promise<Case> {
 
 async function loadFunction(module: string): Promise<GradeFunction> {
   const exports = await import(pathToFileURL(module).href).catch((error) => {
-    throw invalid(`The grader ${module} failed to load: ${messageOf(error)}. Mend it, then run the command again.`);
+    throw invalid(`The grader ${module} failed to load: ${messageOf(error)}. Fix it, then run the command again.`);
   });
   if (typeof exports.default === "function") return exports.default;
   throw invalid(`The grader ${module} exports no function by default. End it with: export default (trial) => ...`);

@@ -28,7 +28,7 @@ export interface EvalOptions extends TrialSettings {
   concurrency?: number;
   /** The lowest pass rate that is `ok`, from 0 to 1. By default 1, or with a baseline, 0. */
   minPassRate?: number;
-  /** Starts anew, though an earlier run of the same eval is unfinished. */
+  /** Starts over, even if an earlier run of the same eval is unfinished. */
   fresh?: boolean;
   /** Where the workspaces are made: `~/.cache/perdure/evals` by default. */
   directory?: string;
@@ -109,8 +109,8 @@ function check({ cases, judge }: EvalOptions, versions: Version[], repeats: numb
   if (cases.length * versions.length * repeats > MAX_TRIALS)
     refuse(`A run has at most ${MAX_TRIALS} trials. Repeat less.`);
   for (const [what, named] of Object.entries({ cases, versions })) {
-    const twin = named.find(({ name }, index) => named.findIndex((other) => other.name === name) < index);
-    if (twin) refuse(`Two ${what} are named "${twin.name}". Rename one.`);
+    const duplicate = named.find(({ name }, index) => named.findIndex((other) => other.name === name) < index);
+    if (duplicate) refuse(`Two ${what} are named "${duplicate.name}". Rename one.`);
   }
   for (const { name, prompt, graders } of cases) {
     if (!prompt?.length || !graders?.length) refuse(`The case "${name}" needs a prompt and a grader.`);

@@ -40,12 +40,12 @@ export function summaryOf(version: string, all: Trial[]): Summary {
   };
 }
 
-/** Wilson's score interval, which stays honest with few trials, and at 0% and 100%. */
+/** Wilson's score interval, which stays accurate with few trials, and at 0% and 100%. */
 export function wilson(passed: number, count: number): Estimate {
   if (!count) return { value: 0, low: 0, high: 1 };
   const middle = (passed + Z ** 2 / 2) / (count + Z ** 2);
-  const reach = (Z / (count + Z ** 2)) * Math.sqrt((passed * (count - passed)) / count + Z ** 2 / 4);
-  return { value: passed / count, low: Math.max(0, middle - reach), high: Math.min(1, middle + reach) };
+  const margin = (Z / (count + Z ** 2)) * Math.sqrt((passed * (count - passed)) / count + Z ** 2 / 4);
+  return { value: passed / count, low: Math.max(0, middle - margin), high: Math.min(1, middle + margin) };
 }
 
 /** Newcombe's interval for one rate less another. */

@@ -1,4 +1,4 @@
-// A timeline's spans in the words of OpenTelemetry's GenAI conventions, version 1.41.
+// Maps a timeline's spans to OpenTelemetry's GenAI conventions, version 1.41.
 
 import { cut } from "../../context/render.ts";
 import { dataOf, type Part, textOf } from "../../core/content.ts";
@@ -15,12 +15,12 @@ export interface Description {
   attributes: Attributes;
 }
 
-const FAULTS = new Set(["error", "failed", "limit", "unknown", "lost"]);
+const ERROR_STATUSES = new Set(["error", "failed", "limit", "unknown", "lost"]);
 /** Collectors refuse a whole batch that is too large. */
 const MAX_TEXT = 8000;
 
 export function describe(span: Span, row: SessionRow, owner?: string): Description {
-  const description = particularsOf(span);
+  const description = describeKind(span);
   const { attributes } = description;
   attributes["gen_ai.conversation.id"] = row.id;
   attributes["gen_ai.agent.name"] = span.agent;
@@ -30,11 +30,11 @@ export function describe(span: Span, row: SessionRow, owner?: string): Descripti
   attributes["perdure.tenant"] = row.tenant;
   attributes["perdure.seq"] = span.seq;
   attributes["perdure.status"] = span.status;
-  if (FAULTS.has(span.status ?? "")) attributes["error.type"] = span.error?.code ?? span.status;
+  if (ERROR_STATUSES.has(span.status ?? "")) attributes["error.type"] = span.error?.code ?? span.status;
   return description;
 }
 
-function particularsOf(span: Span): Description {
+function describeKind(span: Span): Description {
   switch (span.kind) {
     case "turn": {
       const operation = span.ordered ? "invoke_workflow" : "invoke_agent";
@@ -92,36 +92,39 @@ function finishReason({ refused, interrupted, cut, calls }: Span & { kind: "mode
   return cut ? "length" : calls ? "tool_call" : "stop";
 }
 
-/** What was said. A request has only the words that it added, since its whole prompt would repeat all before it. */
+/** A span's messages. A request has only the ones that it added, since its whole prompt would repeat all earlier ones. */
 export async function contentOf(span: Span, log: Log): Promise<Attributes> {
   const { seq, endSeq = seq } = span;
   if (span.kind === "call") {
     const [input, result] = [await log.content(seq), await log.content(endSeq)];
-    return { "gen_ai.tool.call.arguments": wordsOf(input), "gen_ai.tool.call.result": wordsOf(result) };
+    return { "gen_ai.tool.call.arguments": clippedText(input), "gen_ai.tool.call.result": clippedText(result) };
   }
   if (span.kind !== "model") return {};
   const request = await log.at(seq);
   const input = [];
   for (const admitted of (request.type === "model.requested" && request.data.admits) || []) {
-    input.push({ role: "user", parts: [{ type: "text", content: wordsOf(await admittedWords(log, admitted, seq)) }] });
+    input.push({
+      role: "user",
+      parts: [{ type: "text", content: clippedText(await screenedMessage(log, admitted, seq)) }],
+    });
   }
   const attributes = { "gen_ai.input.messages": input.length ? JSON.stringify(input) : undefined };
   if (!span.usage) return attributes;
 
-  const said = wordsOf(await log.content(endSeq));
-  const parts: object[] = said ? [{ type: "text", content: said }] : [];
+  const text = clippedText(await log.content(endSeq));
+  const parts: object[] = text ? [{ type: "text", content: text }] : [];
   for (let index = 1; index <= (span.calls ?? 0); index++) {
     const call = await log.at(endSeq + index);
     if (call.type !== "call.requested") continue;
-    const given = textOf(call.content).length > MAX_TEXT ? wordsOf(call.content) : dataOf(call.content);
+    const given = textOf(call.content).length > MAX_TEXT ? clippedText(call.content) : dataOf(call.content);
     parts.push({ type: "tool_call", id: call.data.wireId, name: call.data.name, arguments: given });
   }
   const output = [{ role: "assistant", parts, finish_reason: finishReason(span) }];
   return { ...attributes, "gen_ai.output.messages": JSON.stringify(output) };
 }
 
-/** A guardrail may have taken something out of a message, which must then not leave by this door either. */
-async function admittedWords(log: Log, message: number, request: number): Promise<Part[]> {
+/** A guardrail may have redacted a message, and the original must not be exported. */
+async function screenedMessage(log: Log, message: number, request: number): Promise<Part[]> {
   for (let seq = request - 1; seq > message; seq--) {
     const event = await log.at(seq);
     if (event.type === "message.screened" && event.data.message === message && event.content) return event.content;
@@ -129,4 +132,4 @@ async function admittedWords(log: Log, message: number, request: number): Promis
   return log.content(message);
 }
 
-const wordsOf = (parts?: Part[]) => cut(textOf(parts), MAX_TEXT);
+const clippedText = (parts?: Part[]) => cut(textOf(parts), MAX_TEXT);

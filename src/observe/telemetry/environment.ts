@@ -17,19 +17,21 @@ export interface Destination {
 }
 
 const variable = (name: string) => process.env[`OTEL_${name}`]?.trim() || undefined;
-const word = (name: string) => variable(name)?.toLowerCase();
-const delay = (name: string, usual: number) => (Number(variable(name)) > 0 ? Number(variable(name)) : usual);
+const lowercased = (name: string) => variable(name)?.toLowerCase();
+const delay = (name: string, fallback: number) => (Number(variable(name)) > 0 ? Number(variable(name)) : fallback);
 
-/** Undefined unless an endpoint or an exporter is named, so that nothing is ever sent unasked. */
+/** Undefined unless an endpoint or an exporter is named, so that nothing is sent by default. */
 export function destinationOf(): Destination | undefined {
-  if (word("SDK_DISABLED") === "true") return undefined;
+  if (lowercased("SDK_DISABLED") === "true") return undefined;
   const [traces, metrics] = [protocolOf("TRACES"), protocolOf("METRICS")];
   if (!traces && !metrics) return undefined;
   return {
     traces,
     metrics,
-    ratio: ratioOf(word("TRACES_SAMPLER")),
-    content: /^(true|span_only|span_and_event)$/.test(word("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") ?? ""),
+    ratio: ratioOf(lowercased("TRACES_SAMPLER")),
+    content: /^(true|span_only|span_and_event)$/.test(
+      lowercased("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") ?? "",
+    ),
     spanDelay: delay("BSP_SCHEDULE_DELAY", 5000),
     metricDelay: delay("METRIC_EXPORT_INTERVAL", 60_000),
   };
@@ -38,15 +40,15 @@ export function destinationOf(): Destination | undefined {
 function protocolOf(signal: "TRACES" | "METRICS"): Protocol | undefined {
   const nameOf = (setting: string) => [`EXPORTER_OTLP_${signal}_${setting}`, `EXPORTER_OTLP_${setting}`].find(variable);
   const endpoint = nameOf("ENDPOINT");
-  const exporters = word(`${signal}_EXPORTER`)?.split(/\s*,\s*/) ?? (endpoint ? ["otlp"] : []);
+  const exporters = lowercased(`${signal}_EXPORTER`)?.split(/\s*,\s*/) ?? (endpoint ? ["otlp"] : []);
   if (!exporters.includes("otlp")) return undefined;
-  // The exporters would fall back on localhost without a word.
+  // The exporters would silently fall back to localhost.
   const url = endpoint && variable(endpoint);
   if (url && !(/^https?:\/\//i.test(url) && URL.canParse(url))) {
     throw invalid(`OTEL_${endpoint} is not an http or https URL. Write it as in http://localhost:4318.`);
   }
   const setting = nameOf("PROTOCOL");
-  const protocol = PROTOCOLS.find((known) => !setting || known === word(setting));
+  const protocol = PROTOCOLS.find((known) => !setting || known === lowercased(setting));
   if (protocol) return protocol;
   throw invalid(`OTEL_${setting} must be ${PROTOCOLS.join(" or ")}. A collector usually takes those on port 4318.`);
 }

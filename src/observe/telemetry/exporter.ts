@@ -4,15 +4,15 @@ import type { Event } from "../../core/events.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { treeOf } from "../../store/walk.ts";
-import { newReading, type Reading } from "../timeline.ts";
-import { Connection } from "./connection.ts";
+import { newTimelineState, type TimelineState } from "../timeline.ts";
 import { type Destination, destinationOf } from "./environment.ts";
+import { ExportWorker } from "./export-worker.ts";
 import { endedSpans, traceSpans } from "./traces.ts";
 
 export interface TelemetryOptions {
   /** Sends messages, inputs and results too. By default, as the environment says. */
   content?: boolean;
-  /** Hears that the endpoint has stopped taking spans. By default, a warning of the process. */
+  /** Called when the endpoint stops accepting spans. By default, emits a process warning. */
   onError?(error: PerdureError): void;
 }
 
@@ -45,8 +45,8 @@ export async function exportTraces(
     const remedy = "Set OTEL_EXPORTER_OTLP_ENDPOINT, as in http://localhost:4318.";
     throw new PerdureError("invalid-telemetry", `Traces are turned off, or have no endpoint. ${remedy}`);
   }
-  // Metrics are of the present, and old work would show as a burst of new.
-  const connection = new Connection({ ...destination, metrics: undefined });
+  // Metrics carry the time of export, so old work would show as a spike now.
+  const worker = new ExportWorker({ ...destination, metrics: undefined });
   const sent = { sessions: 0, spans: 0 };
   const traces = new Set<string>();
   try {
@@ -55,42 +55,42 @@ export async function exportTraces(
       if (!root)
         throw new PerdureError("no-session", `There is no session named ${name}. To list them, run: perdure sessions`);
       for (const row of await treeOf(store, root)) {
-        const ended = await endedSpans(store, row, newReading(row.index.agent));
+        const ended = await endedSpans(store, row, newTimelineState(row.index.agent));
         const spans = await traceSpans(store, row, ended, content ?? destination.content);
-        await connection.order("send", [JSON.stringify(spans)]).catch((error) => Promise.reject(refused(error)));
+        await worker.request("send", [JSON.stringify(spans)]).catch((error) => Promise.reject(refused(error)));
         for (const { traceId } of spans) traces.add(traceId);
         sent.sessions++;
         sent.spans += spans.length;
       }
     }
   } finally {
-    await connection.close();
+    await worker.close();
   }
   return { ...sent, traces: [...traces] };
 }
 
 function refused(error: unknown): PerdureError {
   const remedy = "Check OTEL_EXPORTER_OTLP_ENDPOINT and its headers. Nothing is lost: perdure trace sends them later.";
-  return new PerdureError("telemetry-refused", `The OTLP endpoint took no spans (${messageOf(error)}). ${remedy}`);
+  return new PerdureError("telemetry-refused", `The OTLP endpoint accepted no spans (${messageOf(error)}). ${remedy}`);
 }
 
-interface Heard {
+interface PendingSession {
   tenant: string;
   name: string;
   events: Event[];
 }
 
 /**
- * A step only notes its events here. Each session's place is stored once the endpoint has taken what came before it,
- * so whoever next runs the session sends what a crash kept back.
+ * A step only queues its events here. A session's position is stored once the endpoint has accepted the spans before it,
+ * so after a crash the next process to run the session sends the rest.
  */
 class LiveExporter {
   readonly #store: Store;
   readonly #destination: Destination;
   readonly #onError: (error: PerdureError) => void;
   readonly #timer: NodeJS.Timeout;
-  #heard = new Map<string, Heard>();
-  #connection?: Connection;
+  #pending = new Map<string, PendingSession>();
+  #worker?: ExportWorker;
   #flushing?: Promise<void>;
   #failing = false;
 
@@ -110,25 +110,25 @@ class LiveExporter {
     const finish = async () => {
       await this.#flushing;
       await this.#flush();
-      await this.#connection?.close();
+      await this.#worker?.close();
     };
     if (await Promise.race([finish(), sleep(CLOSING_WAIT, true, { ref: false })])) this.#fail("no answer in time");
   }
 
-  #entryOf({ tenant, name }: Omit<Heard, "events">): Heard {
+  #entryOf({ tenant, name }: Omit<PendingSession, "events">): PendingSession {
     const key = `${name} ${tenant}`;
-    const entry = this.#heard.get(key) ?? { tenant, name, events: [] };
-    this.#heard.set(key, entry);
+    const entry = this.#pending.get(key) ?? { tenant, name, events: [] };
+    this.#pending.set(key, entry);
     return entry;
   }
 
   #flush(): Promise<void> | undefined {
-    if (this.#flushing || !this.#heard.size) return this.#flushing;
-    const heard = [...this.#heard.values()];
-    this.#heard = new Map();
-    this.#flushing = this.#export(heard)
+    if (this.#flushing || !this.#pending.size) return this.#flushing;
+    const pending = [...this.#pending.values()];
+    this.#pending = new Map();
+    this.#flushing = this.#export(pending)
       .catch((error) => {
-        for (const session of heard.slice(-MAX_BACKLOG)) this.#entryOf(session);
+        for (const session of pending.slice(-MAX_BACKLOG)) this.#entryOf(session);
         this.#fail(error);
       })
       .finally(() => {
@@ -137,30 +137,30 @@ class LiveExporter {
     return this.#flushing;
   }
 
-  async #export(heard: Heard[]): Promise<void> {
+  async #export(pending: PendingSession[]): Promise<void> {
     const store = this.#store;
-    const places: { row: SessionRow; stored?: string; reading: Reading; batch: string }[] = [];
-    for (const { tenant, name, events } of heard) {
+    const positions: { row: SessionRow; stored?: string; state: TimelineState; batch: string }[] = [];
+    for (const { tenant, name, events } of pending) {
       const row = await store.find(tenant, { name });
       if (!row) continue;
-      const stored = await store.documents.get(tenant, placeKey(row));
-      const reading: Reading = stored ? JSON.parse(stored) : newReading(row.index.agent);
-      const ended = await endedSpans(store, row, reading, events);
+      const stored = await store.documents.get(tenant, positionKey(row));
+      const state: TimelineState = stored ? JSON.parse(stored) : newTimelineState(row.index.agent);
+      const ended = await endedSpans(store, row, state, events);
       const spans = await traceSpans(store, row, ended, this.#destination.content);
-      places.push({ row, stored, reading, batch: JSON.stringify(spans) });
+      positions.push({ row, stored, state, batch: JSON.stringify(spans) });
     }
-    const connection = this.#connection ?? new Connection(this.#destination);
-    this.#connection = connection;
-    await connection.order(
+    const worker = this.#worker ?? new ExportWorker(this.#destination);
+    this.#worker = worker;
+    await worker.request(
       "send",
-      places.map(({ batch }) => batch),
+      positions.map(({ batch }) => batch),
     );
     this.#failing = false;
     await Promise.all(
-      places.map(async ({ row, stored, reading, batch }) => {
-        // A span that is sent twice has the same id. A measure has none, so only the process that moves the place takes it.
-        if (await store.documents.swap(row.tenant, placeKey(row), stored, JSON.stringify(reading)))
-          await connection.order("measure", [batch]);
+      positions.map(async ({ row, stored, state, batch }) => {
+        // A span that is sent twice has the same id. A metric has none, so only the process that advances the position records it.
+        if (await store.documents.swap(row.tenant, positionKey(row), stored, JSON.stringify(state)))
+          await worker.request("measure", [batch]);
       }),
     );
   }
@@ -171,4 +171,4 @@ class LiveExporter {
   }
 }
 
-const placeKey = ({ id }: SessionRow) => `telemetry/${id}`;
+const positionKey = ({ id }: SessionRow) => `telemetry/${id}`;

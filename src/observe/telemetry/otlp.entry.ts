@@ -14,9 +14,9 @@ import { OTLPTraceExporter as ProtobufTraces } from "@opentelemetry/exporter-tra
 import { defaultResource, detectResources, envDetector, resourceFromAttributes } from "@opentelemetry/resources";
 import { MeterProvider, PeriodicExportingMetricReader } from "@opentelemetry/sdk-metrics";
 import { type ReadableSpan, SamplingDecision, TraceIdRatioBasedSampler } from "@opentelemetry/sdk-trace";
-import type { Answer, Order } from "./connection.ts";
 import type { Attributes } from "./conventions.ts";
 import type { Destination } from "./environment.ts";
+import type { WorkerReply, WorkerRequest } from "./export-worker.ts";
 import type { TraceSpan } from "./traces.ts";
 
 const BATCH = 512;
@@ -45,7 +45,7 @@ function connect({
   metrics,
   ratio,
   metricDelay,
-}: Destination): Record<Order["action"], (spans: TraceSpan[]) => Promise<void>> {
+}: Destination): Record<WorkerRequest["action"], (spans: TraceSpan[]) => Promise<void>> {
   const resource = defaultResource()
     .merge(resourceFromAttributes({ "service.name": "perdure" }))
     .merge(detectResources({ detectors: [envDetector] }));
@@ -128,13 +128,13 @@ function metersOf(exporter: JsonMetrics | ProtobufMetrics, resource: Resource, e
 
 const actions = connect(workerData);
 let last = Promise.resolve();
-parentPort?.on("message", ({ action, batches }: Order) => {
+parentPort?.on("message", ({ action, batches }: WorkerRequest) => {
   last = last
     .then(() => actions[action](batches.flatMap((batch) => JSON.parse(batch))))
     .then(
-      (): Answer => undefined,
-      (error): Answer =>
+      (): WorkerReply => undefined,
+      (error): WorkerReply =>
         typeof error?.code === "number" ? `status ${error.code}` : `${error?.message || error?.code}`,
     )
-    .then((answer) => parentPort?.postMessage(answer));
+    .then((reply) => parentPort?.postMessage(reply));
 });

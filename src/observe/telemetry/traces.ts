@@ -1,4 +1,4 @@
-// Every id comes from a session's id and a place in its log. So any process, at any time, puts a span in the same trace.
+// Every id comes from a session's id and a position in its log. So any process, at any time, puts a span in the same trace.
 
 import { hash } from "node:crypto";
 import { type Event, seqOf } from "../../core/events.ts";
@@ -8,7 +8,7 @@ import { decodeEvent } from "../../store/chain.ts";
 import { rootOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
-import { advance, type Reading, type Span } from "../timeline.ts";
+import { advance, type Span, type TimelineState } from "../timeline.ts";
 import { contentOf, type Description, describe } from "./conventions.ts";
 
 interface SpanIds {
@@ -21,7 +21,7 @@ export interface TraceSpan extends Description, SpanIds {
   parentId?: string;
   start: number;
   end: number;
-  /** Why it failed, in words that may quote a tool or a model. */
+  /** Why it failed, as text that may quote a tool or a model. */
   message?: string;
 }
 
@@ -36,17 +36,16 @@ function spanIdsOf(session: string): (seq: number) => string {
   return (seq) => high + ((low ^ seq) >>> 0).toString(16).padStart(8, "0");
 }
 
-/** Moves a reading to the end of its log, and gives the spans that ended on the way. `heard` saves reading them again. */
-export async function endedSpans(store: Store, row: SessionRow, reading: Reading, heard: Event[] = []) {
+/** Reads a log from `state` to its end, and returns the spans that ended. `cached` events need no read. */
+export async function endedSpans(store: Store, row: SessionRow, state: TimelineState, cached: Event[] = []) {
   let spans: Span[] = [];
   const take = (event: Event) => {
-    spans.push(...advance(reading, event));
+    spans.push(...advance(state, event));
     // What a fork inherited is in the original's traces.
     if (event.type === "session.forked") spans = [];
   };
-  if (heard.length && heard.every(({ seq }, index) => seq === reading.seq + index + 1)) heard.forEach(take);
-  else
-    for await (const stored of eventsOf(store, row, reading.seq)) take(decodeEvent({ ...stored, content: undefined }));
+  if (cached.length && cached.every(({ seq }, index) => seq === state.seq + index + 1)) cached.forEach(take);
+  else for await (const stored of eventsOf(store, row, state.seq)) take(decodeEvent({ ...stored, content: undefined }));
   // A child's own turn stands for it.
   return spans.filter(({ kind }) => kind !== "child");
 }
@@ -58,7 +57,7 @@ export async function traceSpans(store: Store, row: SessionRow, spans: Span[], c
   const spanIdOf = spanIdsOf(row.id);
   const traceIds = new Map<number, string>();
   const log = new Log(store, row);
-  const made: TraceSpan[] = [];
+  const exported: TraceSpan[] = [];
   for (const span of spans) {
     const { seq, turn = seq, parent, start, end = start } = span;
     const above = origin ?? parseTraceparent(span.trace);
@@ -68,9 +67,9 @@ export async function traceSpans(store: Store, row: SessionRow, spans: Span[], c
     if (content) Object.assign(attributes, await contentOf(span, log));
     const parentId = parent ? spanIdOf(parent) : above?.spanId;
     const message = content ? span.error?.message : undefined;
-    made.push({ name, client, attributes, traceId, spanId: spanIdOf(seq), parentId, start, end, message });
+    exported.push({ name, client, attributes, traceId, spanId: spanIdOf(seq), parentId, start, end, message });
   }
-  return made;
+  return exported;
 }
 
 /** The span of the call that spawned a session. */

@@ -3,48 +3,48 @@ import program from "#built/otlp";
 import type { Destination } from "./environment.ts";
 
 /** Each batch is a list of `TraceSpan`s as JSON, which crosses to a thread far faster than objects do. */
-export interface Order {
+export interface WorkerRequest {
   action: "send" | "measure" | "close";
   batches: string[];
 }
 
-/** Why an order failed, or nothing. */
-export type Answer = string | undefined;
+/** Why a request failed, or nothing. */
+export type WorkerReply = string | undefined;
 
-/** The thread that encodes, aggregates and sends, so that none of that holds up a step. It answers orders in turn. */
-export class Connection {
+/** The thread that encodes, aggregates and sends, so that none of that holds up a step. It answers requests in order. */
+export class ExportWorker {
   readonly #worker: Worker;
-  readonly #waiting: ((answer: Answer) => void)[] = [];
-  #fault?: string;
+  readonly #waiting: ((reply: WorkerReply) => void)[] = [];
+  #failure?: string;
 
   constructor(destination: Destination) {
     this.#worker = new Worker(program, { eval: true, workerData: destination, execArgv: [] });
-    this.#worker.on("message", (answer: Answer) => {
-      this.#waiting.shift()?.(answer);
+    this.#worker.on("message", (reply: WorkerReply) => {
+      this.#waiting.shift()?.(reply);
       // An idle thread must not keep the process alive.
       if (!this.#waiting.length) this.#worker.unref();
     });
     this.#worker.on("error", ({ message }: Error) => {
-      this.#fault = message;
+      this.#failure = message;
       for (const settle of this.#waiting.splice(0)) settle(message);
     });
   }
 
-  /** A `send` resolves when the endpoint has taken all the spans. */
-  async order(action: Order["action"], batches: string[] = []): Promise<void> {
-    const fault =
-      this.#fault ??
-      (await new Promise<Answer>((settle) => {
+  /** A `send` resolves when the endpoint has accepted all the spans. */
+  async request(action: WorkerRequest["action"], batches: string[] = []): Promise<void> {
+    const failure =
+      this.#failure ??
+      (await new Promise<WorkerReply>((settle) => {
         this.#waiting.push(settle);
         this.#worker.ref();
-        this.#worker.postMessage({ action, batches } satisfies Order);
+        this.#worker.postMessage({ action, batches } satisfies WorkerRequest);
       }));
-    if (fault !== undefined) throw new Error(fault);
+    if (failure !== undefined) throw new Error(failure);
   }
 
   /** Sends the last metrics, if it can. */
   async close(): Promise<void> {
-    await this.order("close").catch(() => {});
+    await this.request("close").catch(() => {});
     void this.#worker.terminate();
   }
 }
