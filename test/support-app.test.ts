@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { freePort } from "../src/cluster/local-postgres.ts";
 import { press, say, sees, visit } from "./console/browser.ts";
 import { PROJECT, test, until } from "./support/world.ts";
 
@@ -10,7 +11,7 @@ test("the support app shows each word once and pays once, through a reload and t
     const server = world.start(process.execPath, app, "--port", port, "--pace", pace, "--data", world.path("data"));
     return { server, url: await until(() => /http:\S+/.exec(server.output.stdout)?.[0]) };
   }
-  let { server, url } = await start("0", "500");
+  let { server, url } = await start(String(await freePort()), "500");
   async function crash() {
     server.kill("SIGKILL");
     await sees(page, "Reconnecting");
@@ -51,4 +52,4 @@ test("the support app shows each word once and pays once, through a reload and t
   await sees(page, "I have your PDF");
   const prying = await fetch(`${url}v1/chat/customer-a`, { headers: { "x-demo-user": "customer-b" } });
   expect([await prying.text(), ...(await shown())].join()).not.toContain("A-17");
-}, 120_000);
+});

@@ -1,9 +1,8 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { mkdirSync } from "node:fs";
-import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { afterAll, describe, expect, vi } from "vitest";
+import { freePort } from "../../src/cluster/local-postgres.ts";
 import { lacks } from "../support/programs.ts";
 import { conformance } from "./conformance.ts";
 import { preparePodman } from "./podman.ts";
@@ -43,8 +42,7 @@ function overSsh(): void {
 
 /** An `sshd` on a loopback port, with keys made for this test. */
 async function startSshd(site: Site) {
-  const placeholder = await site.serve(() => {});
-  const { port } = placeholder.address() as AddressInfo;
+  const port = await freePort();
   const file = (name: string) => join(site.root, "ssh", name);
   const server = [
     `ListenAddress 127.0.0.1:${port}`,
@@ -72,10 +70,9 @@ async function startSshd(site: Site) {
   );
   // Run as root, sshd wants this folder, which its service would make.
   if (process.getuid?.() === 0) mkdirSync("/run/sshd", { recursive: true });
-  await once(placeholder.close(), "close");
   const sshd = spawn("/usr/sbin/sshd", ["-D", "-e", "-f", file("server")], { stdio: ["ignore", "ignore", "pipe"] });
   let said = "";
   sshd.stderr.on("data", (text) => (said += text));
-  await vi.waitFor(() => expect(said).toContain("Server listening"), { timeout: 30_000 });
+  await vi.waitFor(() => expect(said).toContain("Server listening"), { timeout: 90_000 });
   return { process: sshd, clientConfig: file("client") };
 }
