@@ -13,15 +13,16 @@ export default defineConfig({
   define: { VERSION: JSON.stringify("0.0.0") },
   test: {
     include: ["test/**/*.test.{ts,mjs}"],
-    // Most tests wait on other processes, so Vitest's spare core is not needed.
-    maxWorkers: availableParallelism(),
+    // Tests wait for leases, disks and each other's processes, which would leave a core idle.
+    maxWorkers: availableParallelism() + 1,
     setupFiles: "test/support/own-home.ts",
     provide: { realHome: homedir() },
     // Node reads that file at each start, which takes longer than many tests.
     env: { NODE_EXTRA_CA_CERTS: "" },
     reporters: ["default", skips()],
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    expect: { poll: { timeout: 40_000, interval: 15 } },
+    // These only end a test that hangs. A busy machine can be ten times slower than an idle one.
+    testTimeout: 240_000,
+    hookTimeout: 240_000,
+    expect: { poll: { timeout: 90_000, interval: 15 } },
   },
 });

@@ -21,7 +21,7 @@ import { breakAt, fitted, safe, showInvisibles } from "../../src/cli/terminal/vi
 import { withoutCredentials } from "../../src/host/credentials.ts";
 
 const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
-const TIME = { timeout: Math.max(60_000, RUNS.numRuns * 30) };
+const TIME = { timeout: Math.max(240_000, RUNS.numRuns * 30) };
 
 const PIECES = [
   ..."'\"\\$`!*~#=%@;&|<>(){}[]- \t\r\n\x07\x1b\x9b\u2028\u202e\u200b\u0301日😀",

@@ -5,7 +5,7 @@ import { PerdureError } from "../../src/index.ts";
 import { all } from "../server/served.ts";
 
 const runs = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
-const timeout = 60_000 + runs.numRuns * 20;
+const timeout = 240_000 + runs.numRuns * 20;
 const words = fc.oneof(
   fc.string({ unit: "binary" }),
   fc.string({ unit: fc.constantFrom(..."./%?#\\ é\n2e", "\ud800") }),

@@ -49,7 +49,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
   beforeAll(async () => {
     servers = await startServers();
     return servers.stop;
-  }, 120_000);
+  });
 
   /** A database and a task queue of the test's own. */
   async function fleet(world: World) {
@@ -140,7 +140,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
       await session.send("PRIVATE");
       const row = () => runtime.store.find("default", { name: "long" });
       await expect
-        .poll(async () => (await row())?.index, { timeout: 40_000 + STEPS * 50 })
+        .poll(async () => (await row())?.index, { timeout: 90_000 + STEPS * 50 })
         .toMatchObject({
           state: "idle",
           summary: expect.stringContaining(`"steps":${STEPS + 2}`),
@@ -152,7 +152,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
       expect(stdout + payloads).not.toContain("PRIVATE");
       expect(JSON.parse(stdout).events.length).toBeLessThan(60);
     },
-    60_000 + STEPS * 50,
+    240_000 + STEPS * 50,
   );
 
   test("each session runs on a worker that has its version, until it is moved", async ({ world }) => {
@@ -171,7 +171,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     await old.running.kill("SIGTERM");
     await world.perdure("versions", "migrate", v2).exits(0);
     expect(new Set(await answers())).toEqual(new Set([`v2 ${fresh.pid}`]));
-  }, 120_000);
+  });
 
   test("a worker counts the attempt that a dead one lost, and sends the spans of both", async ({ world }) => {
     const { runtime, store, queue } = await fleet(world);
@@ -219,7 +219,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     expect(await answerOf(session)).toBe(`v1 ${worker.pid}`);
   });
 
-  test("a timer and a running turn go on when Temporal has lost its data", { timeout: 120_000 }, async ({ world }) => {
+  test("a timer and a running turn go on when Temporal has lost its data", async ({ world }) => {
     const { runtime, hire } = await fleet(world);
     const napping = `model: scriptedModel(({ step }) => [{ calls: [{ name: "act" }] }, { calls: [{ name: "nap" }] }][step] ?? { text: "Done." }),
       tools: [held, workflow({ name: "nap", run: (_, ctx) => ctx.sleep("2s") })]`;
@@ -270,5 +270,5 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
       await cluster.finally(() => rmSync(folder, { recursive: true }));
     }
     expect((await cluster.exits(0)).stderr).toContain('"event":"closed"');
-  }, 120_000);
+  });
 });

@@ -4,7 +4,6 @@ import { agent, open, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { paste, test } from "../cli/fixtures.ts";
 import { type Script, say } from "../support/model-server.ts";
-import { until } from "../support/world.ts";
 
 /** Proposes each thing that a user said, and one that nobody did. */
 function proposalsFor(prompt: string): string {
@@ -82,6 +81,5 @@ test("a dream runs on a schedule", async ({ world, server, run }) => {
     .perdure("dream", "--cron", "* * * * * *", "--apply", "--model", "compatible/mock", "--base-url", server.url)
     .exits(0);
   world.perdure("schedule", "run");
-  await until(() => world.exists("../home/.perdure/memory/user/habits.md"));
-  expect(world.read("../home/.perdure/memory/user/habits.md")).toBe("Always use tabs.\n");
+  await expect.poll(() => world.read("../home/.perdure/memory/user/habits.md")).toBe("Always use tabs.\n");
 });

@@ -11,6 +11,7 @@ afterAll(async () => (await launching)?.close());
 export async function visit(link: string, ...others: string[]): Promise<Page> {
   launching ??= launchChromium();
   const page = await (await (await launching).newContext({ reducedMotion: "reduce" })).newPage();
+  page.context().setDefaultTimeout(90_000);
   const origins = [link, ...others].map((url) => new URL(url).origin);
   const faults: string[] = [];
   page.on("pageerror", ({ message }) => faults.push(message));

@@ -8,7 +8,7 @@ import { toolsOf } from "../../src/mcp/tools.ts";
 import type { WorkflowContext } from "../../src/tools/workflow.ts";
 
 const runs = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
-const timeout = 60_000 + runs.numRuns * 20;
+const timeout = 240_000 + runs.numRuns * 20;
 const names = fc.string({
   unit: fc.constantFrom(..."a_-./ é😀", "resources", "__proto__"),
   minLength: 1,

@@ -141,21 +141,22 @@ describe("a schedule", () => {
       const job = workflow({ name: "job", run() {} });
       const runtime = await open({ store: process.argv[2] + ".db", agents: [job] });
       const { store } = runtime;
-      let left = Number(process.argv[3]);
+      let left = Number(process.argv[2]);
       for (const name of ["commit", "post"]) {
         const write = store[name].bind(store);
         store[name] = (value) => write(value).finally(() => --left || process.kill(process.pid, "SIGKILL"));
       }
       await runtime.session(job, "s").schedule("job", {}, { at: new Date(0) });
-      let turns = 0;
-      for await (const { type } of (await runtime.attach("s").resume(), runtime.attach("s").events())) {
-        if (type === "turn.started") turns++;
-      }
-      console.log(turns);
+      await runtime.attach("s").resume();
       await runtime.close();`);
+    const job = workflow({ name: "job", run() {} });
     let point = 1;
-    const start = (lives: number) => world.start(process.execPath, program, `${point}`, `${lives}`);
-    for (; (await start(point)).signal; point++) expect([point, (await start(-1).exits(0)).json]).toEqual([point, 1]);
+    for (; (await world.start(process.execPath, program, `${point}`)).signal; point++) {
+      const session = (await stage({ store: world.path(`${point}.db`), agents: [job] })).session(job, "s");
+      await session.schedule("job", {}, { at: new Date(0) });
+      await session.resume();
+      expect(await eventsOf(session, "turn.started"), `after write ${point}`).toHaveLength(1);
+    }
     expect(point).toBeGreaterThan(8);
   });
 });

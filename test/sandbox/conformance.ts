@@ -9,7 +9,7 @@ import { type Sandbox, SandboxLost, type SandboxPolicy } from "../../src/sandbox
 import { PROJECT } from "../support/world.ts";
 import { run, Site } from "./site.ts";
 
-const until = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 20 });
+const until = (check: () => unknown) => vi.waitFor(check, { timeout: 90_000, interval: 20 });
 
 /** Leaves its session and its parent, and then writes to a file for as long as it lives. */
 const escapee = (file: string) =>

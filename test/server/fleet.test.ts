@@ -1,5 +1,5 @@
 import { rmSync } from "node:fs";
-import { beforeAll, describe, expect, onTestFinished, vi } from "vitest";
+import { beforeAll, describe, expect, onTestFinished } from "vitest";
 import { connect } from "../../src/client/index.ts";
 import type { LocalCluster } from "../../src/cluster/local.ts";
 import type { Delta, Event } from "../../src/index.ts";
@@ -65,9 +65,6 @@ async function audience(server: Server, threadId: string) {
     );
   return { heard, rpc, replies, words: () => heard.map((one) => (one.type === "delta" ? one.text : "")).join("") };
 }
-
-// Each test starts several processes, which a busy machine is slow to do.
-vi.setConfig({ testTimeout: 180_000 });
 
 const unavailable = (await cannotHave("postgres", "temporal")) || lacks("pgbouncer");
 

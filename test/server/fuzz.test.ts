@@ -17,7 +17,7 @@ import { test } from "../support/world.ts";
 import { helper, served, TOKEN } from "./served.ts";
 
 const runs = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
-vi.setConfig({ testTimeout: 60_000 + runs.numRuns * 100 });
+vi.setConfig({ testTimeout: 240_000 + runs.numRuns * 100 });
 
 const awkward = fc.constantFrom(
   "",

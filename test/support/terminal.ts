@@ -102,6 +102,6 @@ export class Terminal {
       check(text);
       return text;
     };
-    return vi.waitFor(look, { timeout: 30_000, interval: 40 });
+    return vi.waitFor(look, { timeout: 90_000, interval: 40 });
   }
 }

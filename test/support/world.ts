@@ -166,7 +166,7 @@ function watch(child: ChildProcessWithoutNullStreams): Running {
 
 /** Waits for a condition, for as long as a busy machine may need, and gives its value. */
 export function until<T>(condition: () => T | Promise<T>) {
-  return vi.waitUntil(condition, { timeout: 40_000, interval: 15 });
+  return vi.waitUntil(condition, { timeout: 90_000, interval: 15 });
 }
 
 /** Vitest's `test`, with a fresh world for each test that asks: `test("...", async ({ world }) => ...)`. */

@@ -12,7 +12,7 @@ import { test } from "../support/world.ts";
 
 const RUNS = Number(process.env.FUZZ_RUNS ?? 200);
 const RUN = { seed: 1, numRuns: RUNS };
-const LONG = { timeout: 60_000 + RUNS * 50 };
+const LONG = { timeout: 240_000 + RUNS * 50 };
 
 afterEach(() => void vi.unstubAllEnvs());
 

@@ -31,6 +31,7 @@ test("the list starts a task, tells of its need once, answers it, and attaches a
   await list.press("y");
   await list.shows(/idle[\s\S]*• All made/);
   expect(world.read("made")).toContain("long");
+  await expect.poll(() => world.read("../told")).toContain("\n");
   expect(world.read("../told").trim().split("\n")).toEqual([expect.stringMatching(/Perdure: .* Allow bash echo/)]);
 
   await list.press("Enter");
