@@ -96,7 +96,7 @@ async function checked(form: HTMLFormElement, schema: Schema, fields: FormField[
   const value = hasFields(schema) ? Object.fromEntries(filled) : filled[0]?.[1];
   // A schema that cannot be used here is left to whoever asked.
   const found = await parse(schema, value).catch(() => undefined);
-  for (const line of found?.faults?.split("\n") ?? []) {
+  for (const line of found?.issues?.split("\n") ?? []) {
     const [, path = "", message = ""] = /^- (?:(\S+): )?(.*)/.exec(line) ?? [];
     const first = decodeURI(path).split(".")[0];
     const name = hasFields(schema) ? (fields.find(({ name }) => name === first)?.name ?? "") : ANSWER;

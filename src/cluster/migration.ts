@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
-import { outlook } from "../core/outlook.ts";
+import { unownedStatus } from "../core/status.ts";
 import { MIGRATION, versionOf } from "../runtime/agents.ts";
 import { Journal } from "../runtime/journal.ts";
 import { Log } from "../runtime/log.ts";
@@ -61,7 +61,7 @@ export async function migrate(store: Store, row: SessionRow, agent: Agent): Retu
     // This claim has used up the store's warning of a lost owner, which the next must still have.
     if (claim.overlapping) journal.append(draft("epoch.opened", { overlapping: true }));
     if (!reason) journal.append(draft("record", { namespace: MIGRATION, value: agent.version }));
-    await journal.release(undefined, outlook(state, systemClock.now()).wakeAt);
+    await journal.release(undefined, unownedStatus(state, systemClock.now()).wakeAt);
     return reason ? { verdict: "diverges", reason } : { verdict: "moved" };
   } catch (error) {
     await journal.abandon(error);

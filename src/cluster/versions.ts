@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { PerdureError } from "../core/errors.ts";
-import { asAgent, type Resolve, type StoredSession } from "../runtime/agents.ts";
+import { type AgentResolver, asAgent, type StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { Documents } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -83,7 +83,7 @@ export async function rolloutFault(documents: Documents, session: StoredSession,
  * Gives a session the version that it is on, or if it has not begun, the one that the rollout draws. With any other it
  * gives nothing, which leaves the session untouched for a worker that has the right one.
  */
-export function byVersion(documents: Documents, { agents = [], resolve }: Omit<OpenOptions, "store">): Resolve {
+export function byVersion(documents: Documents, { agents = [], resolve }: Omit<OpenOptions, "store">): AgentResolver {
   const known = agents.map(asAgent);
   return async (session) => {
     const [shares] = isNew(session) ? await rolloutsOf(documents, session.agent) : [];

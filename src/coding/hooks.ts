@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { textOf } from "../core/content.ts";
 import { type Extension, type Guardrail, PerdureError, type SessionContext } from "../index.ts";
-import { matches, piecesOf } from "../policy/wildcard.ts";
+import { matches, splitPattern } from "../policy/wildcard.ts";
 import { orUndefined } from "../settings/paths.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Verdict } from "../tools/extension.ts";
@@ -115,7 +115,7 @@ function* notificationsIn(
 const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
 
 const matchesTool = (hook: Hook, tool: string) =>
-  (hook.tool ?? "*").split(/[|,]/).some((name) => matches(piecesOf(name.trim().toLowerCase()), tool.toLowerCase()));
+  (hook.tool ?? "*").split(/[|,]/).some((name) => matches(splitPattern(name.trim().toLowerCase()), tool.toLowerCase()));
 
 type RunHook = <T>(
   payload: { tool?: string; text?: string; final?: boolean },

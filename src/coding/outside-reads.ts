@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import picomatch from "picomatch";
 import type { SessionContext } from "../index.ts";
 import type { Permission } from "../policy/permission.ts";
-import { literal } from "../policy/wildcard.ts";
+import { escapePattern } from "../policy/wildcard.ts";
 import { besideStore, HOME_SECRETS, inspect, systemSecrets } from "../sandbox/layout/machine.ts";
 import { isWithin, realPath } from "../sandbox/protocol/file-rules.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
@@ -72,7 +72,7 @@ export async function permitRead(
   const folder = isFolder ? path : dirname(path);
   const isTooWide = !isFolder && (isWithin(folder, realPath(homedir())) || dirname(folder) === "/");
   // A separate kind of rule, since allowing `read` must not allow reading the whole machine.
-  const rules = [`read_outside(${isTooWide ? literal(path) : `${literal(folder)}/*`})`];
+  const rules = [`read_outside(${isTooWide ? escapePattern(path) : `${escapePattern(folder)}/*`})`];
   return { verdict: "ask", reason: `${path} is outside the workspace. What is read goes to the model.`, rules };
 }
 

@@ -16,39 +16,40 @@ export const addAmounts = (one: Amount, other: Amount, sign: 1 | -1 = 1): Amount
   cost: one.cost + sign * other.cost,
 });
 
-/** What a model request may use, before it is sent. */
-export interface Demand {
-  /** The model's id. */
+/** A model request's worst-case usage, estimated before it is sent. */
+export interface RequestEstimate {
   model: string;
   inputTokens: number;
-  /** The output limit that it would like, and the least that is worth sending it for. */
-  mostOutput: number;
-  leastOutput: number;
-  /** In dollars, for all of the input and for each token of output. Absent if it is unknown. */
+  /** The preferred output limit, and the lowest one at which the request is still worth sending. */
+  maxOutput: number;
+  minOutput: number;
+  /** In dollars: for the whole input, and per output token. Absent if unknown. */
   price?: { input: number; perOutputToken: number };
 }
 
-/** An output limit, and what to reserve for it; or to ask again once another request has ended; or what has run out. */
-export type Allotment = { outputTokens: number; amount: Amount } | "wait" | { short: keyof Amount };
+/** An output limit with the amount to reserve, `"wait"` until another request ends, or the budget that is exhausted. */
+export type Allocation = { outputTokens: number; amount: Amount } | "wait" | { exhausted: keyof Amount };
 
-/** A reply is not cut shorter than this for the sake of reservations, which mostly come back unused. */
-const WORTH_WAITING_FOR = 8192;
+/**
+ * Reservations mostly come back unused, so a request waits for them rather than accept a lower output limit than this.
+ */
+const MIN_CONTENDED_OUTPUT = 8192;
 
-/** Fits a request into what is `left`, of which `free` is not reserved by requests under way. No limit is `Infinity`. */
-export function allot(demand: Demand, left: Amount, free: Amount): Allotment {
-  const { inputTokens, mostOutput, leastOutput, price } = demand;
+/** Fits a request into the budget. `left` is unspent, `free` is also unreserved, and `Infinity` means unlimited. */
+export function allocate(estimate: RequestEstimate, left: Amount, free: Amount): Allocation {
+  const { inputTokens, maxOutput, minOutput, price } = estimate;
   const outputWithin = ({ tokens, cost }: Amount): Amount => ({
     tokens: Math.floor(tokens - inputTokens),
-    cost: price ? affordable(cost - price.input, price.perOutputToken) : cost > 0 ? mostOutput : 0,
+    cost: price ? affordable(cost - price.input, price.perOutputToken) : cost > 0 ? maxOutput : 0,
   });
   const alone = outputWithin(left);
-  const short = DIMENSIONS.find((name) => alone[name] < leastOutput);
-  if (short) return { short };
+  const exhausted = DIMENSIONS.find((name) => alone[name] < minOutput);
+  if (exhausted) return { exhausted };
 
   const shared = outputWithin(free);
-  const outputTokens = Math.min(mostOutput, shared.tokens, shared.cost);
-  if (outputTokens < Math.min(mostOutput, alone.tokens, alone.cost, WORTH_WAITING_FOR)) return "wait";
-  // With no price, it might cost all that there is, so no other goes beside it.
+  const outputTokens = Math.min(maxOutput, shared.tokens, shared.cost);
+  if (outputTokens < Math.min(maxOutput, alone.tokens, alone.cost, MIN_CONTENDED_OUTPUT)) return "wait";
+  // A request with no known price reserves the whole remaining budget, so it runs alone.
   const unpriced = Number.isFinite(left.cost) ? left.cost : 0;
   const cost = price ? price.input + price.perOutputToken * outputTokens : unpriced;
   return { outputTokens, amount: { tokens: inputTokens + outputTokens, cost } };
@@ -59,8 +60,8 @@ function affordable(money: number, perToken: number): number {
   return perToken > 0 ? Math.floor(money / perToken) : Number.POSITIVE_INFINITY;
 }
 
-/** The usage of a request that was paid for and gave no reply, as far as it can be told. */
-export function estimatedUsage({ inputTokens, price }: Demand, outputTokens: number): Usage {
+/** Estimates the usage of a request that was billed but gave no reply. */
+export function estimatedUsage({ inputTokens, price }: RequestEstimate, outputTokens: number): Usage {
   const cost = price ? price.input + price.perOutputToken * outputTokens : 0;
   return { inputTokens, cachedTokens: 0, outputTokens, cost };
 }

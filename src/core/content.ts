@@ -1,4 +1,4 @@
-/** A piece of what was said. Events keep these apart from their data, so `fold` never reads them. */
+/** A piece of an event's content. Content is stored apart from the event's data, and `fold` never reads it. */
 export type Part = TextPart | ImagePart | FilePart | JsonPart | ReasoningPart | SourcePart | OpaquePart | DetailPart;
 
 export interface TextPart {
@@ -20,14 +20,14 @@ export interface FilePart {
   name?: string;
   /** Base64. */
   data: string;
-  /** Its text, if it has any. It is read as the file is logged, so that the prompt depends on no parser's version. */
+  /** Extracted when the file is logged, so that the prompt does not depend on a parser's version. */
   text?: string;
-  /** Of a PDF that could be read. */
+  /** The page count, for a readable PDF. */
   pages?: number;
 }
 
-/** A part as a program gives it, where `data` may be bytes. */
-export type GivenPart =
+/** A part as a caller passes it, where `data` may be bytes. */
+export type PartInput =
   Part | { type: "image" | "file"; mediaType: string; name?: string; data: string | Uint8Array | ArrayBuffer };
 
 /** A call's input, or a result that is not text. */
@@ -36,11 +36,11 @@ export interface JsonPart {
   value: unknown;
 }
 
-/** A model's reasoning, as people may read it. */
+/** A model's reasoning, in readable form. */
 export interface ReasoningPart {
   type: "reasoning";
   text: string;
-  /** Where a Chat Completions server put it, unless in `reasoning_content`. It is sent back in the same place. */
+  /** The Chat Completions field that it came in, if not `reasoning_content`. It is sent back in the same field. */
   field?: "reasoning" | "content";
 }
 
@@ -55,7 +55,7 @@ export interface SourcePart extends Source {
   type: "source";
 }
 
-/** An item that only its provider can read, such as signed reasoning. It goes back unchanged or not at all. */
+/** A provider-specific item, such as signed reasoning. It is sent back unchanged or not at all. */
 export interface OpaquePart {
   type: "opaque";
   item: unknown;
@@ -71,11 +71,11 @@ export interface DetailPart {
 export const text = (text: string): TextPart => ({ type: "text", text });
 export const json = (value: unknown): JsonPart => ({ type: "json", value });
 
-/** What an app sent beside a message, for its instructions and tools. Neither the model nor a transcript shows it. */
+/** The app context sent with a message, for instructions and tools. Hidden from the model and the transcript. */
 export const contextPart = (value: unknown): DetailPart => ({ type: "detail", kind: "context", value });
 export const isContextPart = (part: Part): boolean => part.type === "detail" && part.kind === "context";
 
-/** What an AI SDK tool returned for the page, where the model got something else. */
+/** The raw output of an AI SDK tool, kept for the web page when `toModelOutput` gave the model something else. */
 export const isPageOutput = (part: Part): boolean => part.type === "detail" && part.kind === "output";
 export const contextOf = (parts: readonly Part[] = []) => (parts.find(isContextPart) as DetailPart | undefined)?.value;
 
@@ -91,9 +91,9 @@ export function textOf(parts: readonly Part[] = []): string {
 
 export const PDF = "application/pdf";
 
-/** What stands for a file where only text will do. */
-export function fileAsText({ name = "", mediaType, text: words, pages }: FilePart): TextPart {
-  if (words !== undefined) return text(`<file name=${JSON.stringify(name.toWellFormed())}>\n${words}\n</file>`);
+/** The text that replaces a file for a model that cannot take it. */
+export function fileAsText({ name = "", mediaType, text: content, pages }: FilePart): TextPart {
+  if (content !== undefined) return text(`<file name=${JSON.stringify(name.toWellFormed())}>\n${content}\n</file>`);
   const ofPdf = pages
     ? "it has no text, as in a scan, and its pages cannot be shown"
     : "it is damaged or needs a password";
@@ -101,18 +101,18 @@ export function fileAsText({ name = "", mediaType, text: words, pages }: FilePar
   return text(`[The file ${JSON.stringify(name.toWellFormed())} was left out: ${reason}.]`);
 }
 
-/** As `textOf`, with the text of their files. */
+/** Like `textOf`, but includes the text of files. */
 export const fullTextOf = (parts: readonly Part[] = []): string =>
   textOf(parts.map((part) => (part.type === "file" && part.text !== undefined ? fileAsText(part) : part)));
 
-/** The value that the parts stand for: their JSON, or else their text. */
+/** The parts as a value: their JSON, or else their text. */
 export function dataOf(parts: readonly Part[] = []): unknown {
   const found = parts.find((part) => part.type === "json");
   if (found) return found.value;
   return parts.some((part) => part.type === "text") ? textOf(parts) : undefined;
 }
 
-/** The pages that the parts cite, each once, in order. A model chose them, so any other kind of URL is left out. */
+/** The cited pages, deduplicated and in order. The URLs come from a model, so only HTTP and HTTPS are kept. */
 export function sourcesOf(parts: readonly Part[] = []): Source[] {
   const found = new Map<string, Source>();
   for (const part of parts) {

@@ -1,6 +1,6 @@
-import { recogniseCopies } from "./copies.ts";
+import { shareInstanceOf } from "./package-copies.ts";
 
-/** What went wrong, as plain data. The code is stable, and the message names the cause and the remedy. */
+/** An error as plain data. The code is stable, and the message names the cause and the remedy. */
 export interface Problem {
   code: string;
   message: string;
@@ -16,12 +16,12 @@ export class PerdureError extends Error implements Problem {
     this.code = code;
   }
 }
-recogniseCopies(PerdureError, "PerdureError");
+shareInstanceOf(PerdureError, "PerdureError");
 
-/** The code of whatever was thrown, if it has one of ours. */
-export const codeOf = (error: unknown, otherwise = "") => (error instanceof PerdureError ? error.code : otherwise);
+/** The code of a `PerdureError`, or the fallback for anything else. */
+export const codeOf = (error: unknown, fallback = "") => (error instanceof PerdureError ? error.code : fallback);
 
-/** The words of whatever was thrown. */
+/** The message of any thrown value. */
 export function messageOf(error: unknown): string {
   if (error instanceof Error) return error.message || error.name;
   if (typeof error !== "object" || error === null) return String(error);
@@ -33,8 +33,8 @@ export function messageOf(error: unknown): string {
   }
 }
 
-/** Where an error was thrown, less its message, which may hold what guardrails would withhold. */
-export function framesOf(error: unknown): string | undefined {
+/** An error's stack frames. The message is removed, since it may hold text that guardrails would withhold. */
+export function stackFramesOf(error: unknown): string | undefined {
   if (!(error instanceof Error) || error instanceof PerdureError || typeof error.stack !== "string") return undefined;
   const lines = error.stack.replace(error.message, "").split("\n");
   const frames = lines.filter((line) => /^ {4}at /.test(line) && !/\bnode:/.test(line)).map((line) => line.trim());

@@ -6,10 +6,10 @@ import type { Usage } from "./usage.ts";
 /** The version of the log's format. A log of a newer one is refused. */
 export const FORMAT = 2;
 
-/** What a call's lost outcome means. `check` stands for a function that looks at the world. */
+/** What to do when a call's outcome is lost. `check` means that the tool has a function which finds out. */
 export type Recovery = "ask" | "retry" | "check" | "report" | "replay";
 
-/** `tool` is asked for by a model, a person or a workflow. The others are nested calls. */
+/** A `tool` call comes from a model, a person or a workflow. The other kinds are a workflow's nested calls. */
 export type CallKind = "tool" | "step" | "undo" | "wait" | "spawn";
 
 /** A `denied` or `cancelled` call had no effect. An `unknown` one may have had. */
@@ -21,39 +21,41 @@ export type Answer = "approve" | "deny" | "done" | "retry" | "failed";
 
 export type TurnStatus = "completed" | "failed" | "limit" | "interrupted";
 
-/** What guardrails said of a message or an answer before it was logged. Its content is what they left of it. */
+/** The guardrails' verdict on a message or an answer. The event's content is the version after any rewrite. */
 export interface LoggedVerdict {
   blocked?: string;
   notes?: string[];
 }
 
-/** Of a call that carries on a failed one: that call, and the one whose idempotency key it keeps. */
-export interface Resumption {
+/**
+ * Set on a retry of a failed call: `resumes` is the failed call, and `origin` the one whose idempotency key is reused.
+ */
+export interface RetryOrigin {
   resumes?: string;
   origin?: string;
 }
 
-/** Of a call that threw. */
-interface Causes {
-  /** The nested calls whose errors a workflow threw. */
+/** Set when a call threw. */
+interface ErrorDetails {
+  /** The nested calls whose errors the workflow rethrew. */
   causes?: string[];
-  /** The frames of the error's stack, for the operator. */
+  /** The error's stack frames, for the operator. */
   stack?: string;
 }
 
-/** Where a message or an order came from. */
+/** Who sent a message or an order. */
 interface Sender {
   id?: string;
   by?: string;
   /** The sender's span, as a W3C `traceparent`. */
   trace?: string;
-  /** Is the same for all firings of one setting of a schedule. */
+  /** Identifies the schedule that fired. It changes when the schedule is edited. */
   schedule?: string;
 }
 
 /** Something that a session waits for. */
 export interface Waiting {
-  /** What `approve`, `deny`, `resolve` and `answer` take. */
+  /** The id to pass to `approve`, `deny`, `resolve` or `answer`. */
   id: string;
   kind: WaitKind;
   tool?: string;
@@ -62,26 +64,28 @@ export interface Waiting {
   reason?: string;
   /** What the call would do, or what is known of a lost one. */
   preview?: string;
-  /** The rules that an approval for the session would grant. Absent when it can only be for once. */
+  /** The rules that approving for the session would grant. Absent if the call can only be approved once. */
   rules?: string[];
   /** The signal, the remote task or the child session. */
   name?: string;
-  /** The session of the subagent whose wait it is. */
+  /** The subagent's session, if the wait is a subagent's. */
   child?: string;
-  /** When the wait ends by itself, in milliseconds since 1970. */
+  /** When the wait expires, in milliseconds since 1970. */
   until?: number;
   /** With `user`, an end user may answer it. Otherwise it is for staff. */
   approver?: "user" | "staff";
 }
 
-/** A change to every request that the model's server forces. `parts` are digests of what it leaves out. */
+/**
+ * A change to every request, needed because the model's server rejects something. `parts` are hashes of omitted parts.
+ */
 export interface Workaround {
   name: string;
   value?: string | number;
   parts?: string[];
 }
 
-/** What the model was given, beside its instructions and tools. */
+/** The session's configuration, apart from its instructions and tools. */
 export interface Config {
   agent: string;
   version?: string;
@@ -95,115 +99,149 @@ export interface Config {
 }
 
 /**
- * Every kind of event, with the data that `fold` reads. Where an event also has content, its comment says what.
- * A number called `from`, `message`, `order` or `answer` is the `seq` of an earlier event, whose content is meant.
+ * Every event type, with the data that `fold` reads. If an event also has content, its comment describes it. Fields
+ * named `from`, `message`, `order` or `answer` hold the `seq` of an earlier event, and refer to its content.
  */
 export interface EventData {
-  /** `key` is random, and the root of every idempotency key. A child names its parent, and the limits it was given. */
+  /**
+   * `key` is random, and prefixes every idempotency key. A child session records its parent and its inherited limits.
+   */
   "session.created": { format: number; key: string; parent?: { session: string; call: string; limits: Limits } };
-  /** With `continues`, the turn that was open goes on in the fork. */
+  /** With `continues`, the open turn continues in the fork. */
   "session.forked": { key: string; session: string; continues?: true };
-  /** What stands before this came from a file, so its approvals and local records no longer count. */
+  /** Earlier events came from a file, so their approvals and local records are no longer trusted. */
   "session.imported": Record<string, never>;
-  /** Since the last event, the wall clock has moved `by` this many milliseconds more than time has passed. */
+  /** The wall clock jumped `by` this many milliseconds since the last event. */
   "clock.jumped": { by: number };
-  /** A process took the session. With `overlapping`, the last owner may still be running. */
+  /** A process took ownership of the session. With `overlapping`, the previous owner may still be running. */
   "epoch.opened": { overlapping?: true };
-  /** Content, only when that changed too: the `Setup`, as JSON. `broke` says why the prompt's prefix did not hold. */
+  /** Content: the `Setup` as JSON, if it changed too. `broke` says what invalidated the cached prompt prefix. */
   "config.changed": Config & { broke?: "model" | "setup" };
 
-  /** Content: a user's words. They join the turn at its next step, or with `queue`, wait for its end. With `context`, one of its parts is that. */
+  /**
+   * Content: a user's message. It joins the turn at the next step, or with `queue`, waits for the turn's end. `context`
+   * means that one part is the app context.
+   */
   "message.received": Sender & { queue?: true; context?: true; verdict?: LoggedVerdict };
-  /** A verdict takes effect. Content: why the message was blocked, or how one that was logged unjudged is rewritten. */
+  /**
+   * A guardrail verdict is applied. Content: why the message was blocked, or the rewrite of one that was logged
+   * unchecked.
+   */
   "message.screened": { message: number; blocked?: true };
-  /** Content: the runtime's words to the model. A `correction` sends the model's answer back to it. */
+  /** Content: a note from the runtime to the model. A `correction` rejects the model's answer and asks for another. */
   "note.added": { topic?: string; correction?: true };
-  /** Content: the input of a call that is a turn of its own, with no model. A `quiet` one stays out of the prompt. */
-  "order.received": Resumption & Sender & { tool: string; quiet?: true; context?: true };
+  /**
+   * An order is a direct tool call that runs as its own turn, with no model. Content: its input. `quiet` keeps it out
+   * of the prompt.
+   */
+  "order.received": RetryOrigin & Sender & { tool: string; quiet?: true; context?: true };
   /** Content: the signal's value. */
   "signal.received": { name: string; sent: number };
   "interrupt.received": { by?: string; limit?: Problem };
   "compaction.requested": Record<string, never>;
 
-  /** `by` asked for the turn, where no message did. `trace` is that of the message or order that began it. */
+  /** `by` is who started the turn, if no message did. `trace` comes from the message or order that started it. */
   "turn.started": { order?: number; by?: string; trace?: string };
   /**
-   * Content: the answer as a guardrail rewrote it, and its structured output. Where the output limit split the answer,
+   * Content: the answer if a guardrail rewrote it, and its structured output. If the output limit split the answer,
    * `earlier` lists the replies that hold its beginning.
    */
   "turn.ended": { status: TurnStatus; answer?: number; earlier?: number[]; error?: Problem };
-  /** A fault of the runtime's own. The work stays open for the next epoch. */
+  /** The runtime failed, as opposed to a tool. The work stays open for the next epoch. */
   "run.failed": Problem & { retryable?: true };
 
-  /** `admits` lists the messages and notes that enter the prompt. Content: words for this request alone. */
+  /** `admits` lists the messages and notes that enter the prompt. Content: text for this request only. */
   "model.requested": {
     purpose: "step" | "compaction";
     admits?: number[];
     allowed?: string[];
-    /** Under a budget: the output limit that it was sent with, and what it counts as if its process dies. */
+    /** Under a budget: the output limit that was sent, and the usage to charge if the process dies. */
     maxOutputTokens?: number;
     estimate?: Usage;
   };
-  /** Content: the reply, less its calls, which follow as events of their own. `size` is the prompt's, in bytes. */
+  /**
+   * Content: the reply without its tool calls, which follow as separate events. `size` is the prompt's size in bytes.
+   */
   "model.replied": {
     usage: Usage;
     size?: number;
     calls?: number;
     cut?: true;
     paused?: true;
-    /** The content is the text that had been shown when an interrupt ended the reply. Its usage is not known. */
+    /** An interrupt ended the reply. The content is the text shown so far, and the usage is unknown. */
     interrupted?: true;
-    /** The model or its provider's filter refused, or under a budget no whole reply came. Only the usage counts: nothing of it enters the prompt. */
+    /**
+     * The model or a content filter refused, or a budgeted request gave no complete reply. Only the usage counts, and
+     * nothing enters the prompt.
+     */
     refused?: true;
     verdict?: LoggedVerdict;
   };
-  /** The server found a prompt of `size` bytes too long, and may have named its `window` in tokens. */
+  /**
+   * The server rejected a prompt of `size` bytes as too long. `window` is its context window in tokens, if it gave one.
+   */
   "model.overflowed": { size: number; window?: number };
-  /** Content, when compacted: what stands in for the past. */
+  /** Content: the summary, for a compaction. */
   "context.replaced": Replacement;
 
   /** Content: the input, or the raw text where that was not JSON. The call's id is `c` and this event's `seq`. */
-  "call.requested": Resumption & {
+  "call.requested": RetryOrigin & {
     kind: CallKind;
     name: string;
-    /** Of the input. */
+    /** The hash of the input. */
     hash: string;
     parent?: string;
-    /** The item of a map that made it, such as `0.7` for the eighth of the first map, or `0.7/1.2` in a map within. */
+    /**
+     * The map item that made the call: `0.7` is the eighth item of the first map, and `0.7/1.2` an item of a nested
+     * map.
+     */
     scope?: string;
-    /** Its counterpart in the failed run that its parent resumes. */
+    /** The matching call in the failed run that its parent retries. */
     repeats?: string;
     /** The model's own id for the call. */
     wireId?: string;
     order?: number;
-    /** The call whose outcome asked for this one. It goes before the step's other calls, and stays out of the prompt. */
+    /** The call that requested this follow-up. It runs before the step's other calls, and stays out of the prompt. */
     follows?: string;
     /** The user on whose behalf it runs. */
     by?: string;
     readOnly?: true;
-    /** Calls that name the same thing take turns, in the order that they were requested. */
+    /** Calls with the same value run one at a time, in request order. */
     exclusive?: string;
-    /** A compensation, which cancellation does not reach. */
+    /** It is not cancelled with its turn or parent. Set on compensations. */
     shielded?: true;
-    /** The model's output limit cut it short. */
+    /** The model's output limit truncated its arguments. */
     cut?: true;
   };
-  /** Guardrails have passed the call. Content: its input, if they rewrote it. With `edited`, an approver did, and they have yet to. */
+  /**
+   * The call passed the guardrails. Content: its input, if they rewrote it. With `edited`, an approver changed the
+   * input, and the guardrails have yet to run.
+   */
   "call.reviewed": { call: string; edited?: true };
-  /** An attempt begins, or with `checking`, a look at the world for what a lost one did. */
+  /** An attempt starts. With `checking`, the recovery function starts instead, to find out what a lost attempt did. */
   "call.started": { call: string; recovery: Recovery; deadline?: number; checking?: true };
-  /** The attempt ended with no word on its effect. A `lingering` one ignored its signal. Content: what is known. */
+  /**
+   * The attempt ended with an unknown outcome. `lingering` means that it ignored its abort signal. Content: any partial
+   * result.
+   */
   "call.lost": { call: string; cause: "timeout" | "cancelled" | "shutdown" | "fault"; lingering?: true };
   /** A check found that the lost attempt did nothing. */
   "call.reset": { call: string };
   "call.parked": { call: string };
   "call.cancelled": { call: string };
-  /** The model goes on beside the call, whose result reaches it later as a note. Content: what it is told for now. */
+  /**
+   * The call moves to the background, and its result reaches the model later as a note. Content: the interim result.
+   */
   "call.detached": { call: string };
-  /** The call ended, and its result waits beside the log for the guardrails. In format 1 it is the content. */
-  "call.returned": Causes & { call: string; status: CallStatus };
-  /** Content: the result, of which the model is shown at most `cap` characters. `hash` is of the result. `detached` is the name of a call that was. */
-  "call.finished": Causes & {
+  /**
+   * The call ended, and its result is stored outside the log until guardrails check it. In format 1 it is the content.
+   */
+  "call.returned": ErrorDetails & { call: string; status: CallStatus };
+  /**
+   * Content: the result, of which the model sees at most `cap` characters. `hash` is the result's. `detached` is the
+   * tool's name, for a background call.
+   */
+  "call.finished": ErrorDetails & {
     call: string;
     status: CallStatus;
     hash?: string;
@@ -212,56 +250,68 @@ export interface EventData {
     detached?: string;
   };
 
-  /** Content: the preview, and for an approval its tool's schema. The wait's id is `w` and this event's `seq`. An approval `binds` one form of the tool. */
+  /**
+   * Content: the preview, and for an approval the tool's schema. The wait's id is `w` plus this event's `seq`. `binds`
+   * hashes the tool definition and input that an approval covers.
+   */
   "wait.opened": Pick<Waiting, "kind" | "reason" | "rules" | "name" | "until" | "approver"> & {
     call: string;
     binds?: string;
-    /** The call starts again when the wait ends. This many of its attempts have failed. */
+    /** The number of failed attempts so far. If set, the call is retried when the wait ends. */
     failures?: number;
-    /** The wait is short, so a process stays for it. */
+    /** The wait is short, so the process keeps the session meanwhile. */
     busy?: true;
-    /** What a child may spend, and its parent therefore may not. */
+    /** The part of the parent's budget that is set aside for a child. */
     reserved?: Pick<Limits, "tokens" | "cost">;
   };
-  /** Content: the reason for a denial, an approver's input, an outcome's output, or the answer to a question. It may use up a kept `signal`. */
+  /**
+   * Content: a denial's reason, an edited input, a resolved outcome's output, or a question's answer. `signal` is the
+   * buffered signal that it consumes.
+   */
   "wait.answered": { wait: string; answer: Answer; by?: string; scope?: "session"; signal?: number; expired?: true };
-  /** A child came to rest, knowing its parent's log up to `seen`. Content: what it waits for, in full. */
+  /**
+   * A child became idle or waiting, having seen its parent's log up to `seen`. Content: its waits, with inputs and
+   * previews.
+   */
   "child.reported": { call: string; seen: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 
-  /** A feature's own state, where the last value wins. No `local` one follows an import, and only `store` ones a fork. */
+  /**
+   * Key-value state for features, where the last value wins. An import drops `local` records, and a fork drops
+   * `session` ones.
+   */
   record: { namespace: string; value: unknown; local?: "session" | "store" };
 }
 
 export type Replacement =
   /**
-   * Results before `strip` shrink to a stub. Before `drop`, so do the model's words and its calls' inputs.
-   * Each text of the entries that begin at the events in `capped` is cut to `cap` characters.
-   * A `preparatory` clearing only makes room for the request for a summary.
+   * Results before `strip` become stubs. Before `drop`, so do the model's text and its calls' inputs. In the entries
+   * that start at the events in `capped`, each text is cut to `cap` characters. A `preparatory` clearing only makes
+   * room for the summary request.
    */
   | { cause: "cleared"; strip: number; drop: number; cap?: number; capped?: number[]; preparatory?: true }
-  /** The content replaces all before `keep`. The prompt needs no event older than `from`. */
+  /** The content replaces everything before `keep`. The prompt needs no event older than `from`. */
   | { cause: "compacted"; keep: number; from: number }
-  /** The conversation is again what it was just after event `to`. */
-  /** `tokens` is the size of the conversation as it was then, if known. */
+  /** Restores the conversation to just after event `to`. */
+  /** `tokens` is the conversation's size at that point, if known. */
   | { cause: "rewound"; to: number; tokens?: number };
 
 export type EventType = keyof EventData;
 
-/** An event that has no place in a log yet. */
+/** An event that has not been appended yet. */
 export type Draft<T extends EventType = EventType> = { [K in T]: { type: K; data: EventData[K]; content?: Part[] } }[T];
 
 export type Event<T extends EventType = EventType> = Draft<T> & { seq: number; time: number };
 
-/** Output as it is made. Listeners get it, and the log does not. `reset` voids the reply streamed so far. */
+/** Streamed output, which goes to listeners and is not logged. `reset` discards the reply streamed so far. */
 export type Delta =
   | { type: "delta"; kind: "text" | "reasoning"; text: string }
   | { type: "delta"; kind: "output"; call: string; text: string }
   /** More of the JSON for a call to `tool`. `index` counts the reply's calls, from 0. */
   | { type: "delta"; kind: "input"; index: number; tool: string; text: string }
-  /** An event of a subagent at any depth, for a follower of the session above it. */
+  /** An event of a subagent at any depth, sent to followers of its ancestor. */
   | { type: "delta"; kind: "child"; session: string; event: Event; text: string }
   | { type: "delta"; kind: "reset"; text: string }
-  /** With `until`, in milliseconds since 1970, the model is asked again at that time. */
+  /** `until` is when the model request is retried, in milliseconds since 1970. */
   | { type: "delta"; kind: "notice"; text: string; until?: number };
 
 export function draft<T extends EventType>(type: T, data: EventData[T], content?: Part[]): Draft {
@@ -270,7 +320,7 @@ export function draft<T extends EventType>(type: T, data: EventData[T], content?
 
 export const callId = (seq: number) => `c${seq}`;
 export const waitId = (seq: number) => `w${seq}`;
-/** The event that a call's or a wait's id was made from. */
+/** The `seq` of the event that created a call or a wait. */
 export const seqOf = (id: string) => Number(id.slice(1));
 
 const TYPES: Record<EventType, true> = {

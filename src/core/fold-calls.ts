@@ -3,10 +3,10 @@ import type { Call, State, Turn } from "./state.ts";
 
 type CallEvent = Event<Extract<EventType, `call.${string}` | `wait.${string}` | "child.reported">>;
 
-/** How many calls back a repeat is looked for, which is also the longest cycle that is noticed. */
+/** How many recent calls are compared to detect a repeat. This is also the longest cycle that is detected. */
 const RECENT_CALLS = 16;
 
-/** The part of `fold` that follows each call through its phases. */
+/** The part of `fold` that moves calls through their phases. */
 export function applyToCalls(state: State, event: CallEvent): void {
   if (event.type === "call.requested") return open(state, event);
   if (event.type === "wait.answered") return answer(state, event);
@@ -17,7 +17,7 @@ export function applyToCalls(state: State, event: CallEvent): void {
   switch (event.type) {
     case "call.reviewed":
       call.reviewed = !event.data.edited;
-      // What held for the model's input need not hold for the approver's.
+      // The approver's input may not be read-only, even if the model's was.
       if (event.data.edited) Object.assign(call, { edited: true, asked: call.input, readOnly: undefined });
       if (event.content) call.input = seq;
       return;
@@ -43,7 +43,7 @@ export function applyToCalls(state: State, event: CallEvent): void {
     case "call.detached":
       call.detached = true;
       state.lastTool = call.name;
-      return state.turn && tally(state.turn, call, { status: "ok" });
+      return state.turn && countOutcome(state.turn, call, { status: "ok" });
     case "call.returned":
       call.status = event.data.status;
       return enter(call, "returned", seq);
@@ -68,21 +68,21 @@ export function applyToCalls(state: State, event: CallEvent): void {
   }
 }
 
-/** A new epoch has opened, so every attempt that neither ended nor parked is lost. */
-export function loseAttempts(state: State, { seq, data }: Event<"epoch.opened">): void {
+/** A new epoch has opened, so every attempt that was still running is lost. */
+export function markAttemptsLost(state: State, { seq, data }: Event<"epoch.opened">): void {
   const calls = Object.values(state.calls);
   const live = calls.filter(({ phase }) => phase === "running" || phase === "checking");
-  const suspects = [...live, ...calls.filter((call) => call.kind === "spawn" && !isChildResting(call))];
+  const suspects = [...live, ...calls.filter((call) => call.kind === "spawn" && !isChildWaiting(call))];
   for (const call of live) {
-    // Replayed code is blamed for a crash only if none of its nested calls can be.
+    // A crash counts against a workflow only if none of its nested calls could have caused it.
     const blamed = !suspects.some(({ parent }) => parent === call.id);
     const busyUntil = data.overlapping ? call.deadline : undefined;
     lose(call, seq, { ...call.loss, cause: "crash", lingering: undefined, busyUntil }, blamed);
   }
 }
 
-/** The child waits for something, and nothing has happened since that it must hear of. */
-export function isChildResting({ child, stirred }: Call): boolean {
+/** The child is waiting, and has seen every event of its parent that concerns it. */
+export function isChildWaiting({ child, stirred }: Call): boolean {
   return child !== undefined && child.waiting.length > 0 && child.seen >= stirred;
 }
 
@@ -159,13 +159,13 @@ function finish(state: State, call: Call, event: Event<"call.finished">): void {
     parent.stirred = event.seq;
     parent.losses = 0;
   } else if (call.detached) {
-    // Whoever cancelled it needs no step to hear of that.
+    // The result of a cancelled call does not start a step. It enters the next request.
     state.pending.push({ seq: event.seq, kind: "note", mode: call.cancelled ? "held" : "join" });
   } else if (call.ordered) {
     if (state.turn) state.turn.answer = event.seq;
   } else if (!call.follows) {
     state.lastTool = call.name;
-    if (state.turn) tally(state.turn, call, event.data);
+    if (state.turn) countOutcome(state.turn, call, event.data);
   }
 }
 
@@ -175,7 +175,7 @@ function close(state: State, call: Call): void {
   for (const nested of Object.values(state.calls)) if (nested.parent === call.id) close(state, nested);
 }
 
-function tally({ spent, recent }: Turn, call: Call, data: { status: CallStatus; hash?: string }): void {
+function countOutcome({ spent, recent }: Turn, call: Call, data: { status: CallStatus; hash?: string }): void {
   spent.failures = data.status === "ok" ? 0 : spent.failures + 1;
   const fingerprint = `${call.hash}${data.hash ?? data.status}`;
   spent.repeats = recent.includes(fingerprint) ? spent.repeats + 1 : 0;

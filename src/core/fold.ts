@@ -1,9 +1,9 @@
 import type { Event } from "./events.ts";
-import { applyToCalls, loseAttempts } from "./fold-calls.ts";
+import { applyToCalls, markAttemptsLost } from "./fold-calls.ts";
 import { initialState, type State, type Turn } from "./state.ts";
 import { addUsage, NO_USAGE, tokensOf, type Usage } from "./usage.ts";
 
-/** What a log amounts to. */
+/** Reduces events to a state. */
 export function fold(events: Iterable<Event>, from: State = initialState()): State {
   const state = structuredClone(from);
   for (const event of events) apply(state, event);
@@ -12,7 +12,7 @@ export function fold(events: Iterable<Event>, from: State = initialState()): Sta
 
 /** One step of `fold`. It changes `state` in place, so that a step's cost does not grow with the state. */
 export function apply(state: State, event: Event): void {
-  // A session that waits has no owner, so the time between epochs is all the time that it did not run.
+  // A waiting session has no owner, so skipping the gaps between epochs leaves only running time.
   if (state.turn && event.type !== "epoch.opened" && !event.type.startsWith("session.")) {
     const jump = event.type === "clock.jumped" ? event.data.by : 0;
     state.turn.spent.time += Math.max(0, event.time - state.time - jump);
@@ -35,9 +35,9 @@ export function apply(state: State, event: Event): void {
       return;
     case "epoch.opened":
       state.epoch = seq;
-      if (state.request?.estimate) spend(state, state.request.estimate);
+      if (state.request?.estimate) addSpending(state, state.request.estimate);
       state.request = undefined;
-      return loseAttempts(state, event);
+      return markAttemptsLost(state, event);
     case "config.changed": {
       const { broke, ...config } = event.data;
       if (event.content) state.setup = seq;
@@ -91,7 +91,7 @@ export function apply(state: State, event: Event): void {
     case "run.failed":
       state.failure = { ...event.data, epoch: state.epoch, time: event.time, count: (state.failure?.count ?? 0) + 1 };
       state.request = undefined;
-      // Whoever mends the fault may do so by giving the server a larger window.
+      // The user may fix the error by giving the server a larger context window.
       if (!event.data.retryable) forgetWindow(state);
       return;
 
@@ -114,7 +114,7 @@ export function apply(state: State, event: Event): void {
       return;
     }
     case "child.reported":
-      spend(state, addUsage(event.data.usage, state.calls[event.data.call]?.child?.usage ?? NO_USAGE, -1));
+      addSpending(state, addUsage(event.data.usage, state.calls[event.data.call]?.child?.usage ?? NO_USAGE, -1));
       return applyToCalls(state, event);
     default:
       return applyToCalls(state, event);
@@ -170,7 +170,7 @@ function request(state: State, { seq, data: { purpose, admits, estimate } }: Eve
   if (!admits) return;
   for (const item of state.pending) {
     if (!turn || item.kind !== "message" || !admits.includes(item.seq)) continue;
-    // New words from a person may be just what gets the model unstuck.
+    // A new message may get the model unstuck, so the counters start again.
     turn.spent.failures = turn.spent.repeats = 0;
     turn.by = item.by ?? turn.by;
     if (item.context) state.contextFrom = item.seq;
@@ -182,9 +182,9 @@ function request(state: State, { seq, data: { purpose, admits, estimate } }: Eve
 function reply(state: State, { seq, data }: Event<"model.replied">): void {
   const { turn, request } = state;
   state.request = state.failure = undefined;
-  spend(state, data.usage);
+  addSpending(state, data.usage);
   const { context } = state;
-  // A summary that is accepted replaces the context in the same commit.
+  // Counted as failed for now. An accepted summary resets the count in the same commit.
   if (request?.purpose === "compaction" && !data.refused) context.failedSummaries = (context.failedSummaries ?? 0) + 1;
   if (request?.purpose !== "step" || !turn || data.refused) return;
   state.steps++;
@@ -213,7 +213,7 @@ function forgetWindow({ context }: State): void {
   context.overflows = 0;
 }
 
-function spend(state: State, usage: Usage): void {
+function addSpending(state: State, usage: Usage): void {
   state.usage = addUsage(state.usage, usage);
   if (!state.turn) return;
   state.turnUsage = addUsage(state.turnUsage ?? NO_USAGE, usage);

@@ -1,6 +1,6 @@
 import type { Problem } from "./errors.ts";
 
-/** What one turn may use, its children's tokens and cost included. Time spent waiting counts against none. */
+/** Limits for one turn. Tokens and cost include its subagents'. Time spent waiting does not count. */
 export interface Limits {
   steps?: number;
   tokens?: number;
@@ -33,15 +33,15 @@ const REACHED = {
 };
 
 export function limitProblem(name: keyof typeof REACHED, limit: number): Problem {
-  const remedy = `Send a message to go on, or raise the "${name}" limit.`;
+  const remedy = `Send a message to continue, or raise the "${name}" limit.`;
   return { code: `limit-${name}`, message: `${REACHED[name](limit)} ${remedy}` };
 }
 
-export function unaffordable(name: "tokens" | "cost", limit: number): Problem {
+export function overBudgetProblem(name: "tokens" | "cost", limit: number): Problem {
   const cause = `The next request could pass the turn's limit of ${name === "cost" ? `$${+limit.toPrecision(6)}` : `${Math.floor(limit)} tokens`}`;
   return {
     code: `limit-${name}`,
-    message: `${cause}, so it was not sent. Send a message to go on, or raise the "${name}" limit.`,
+    message: `${cause}, so it was not sent. Send a message to continue, or raise the "${name}" limit.`,
   };
 }
 

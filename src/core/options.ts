@@ -3,7 +3,7 @@ import { PerdureError } from "./errors.ts";
 /** Every key of an options type. A list with this type stops compiling when an option is added and not listed. */
 export type OptionNames<Options> = Record<keyof Options, true>;
 
-/** What other libraries call our options. */
+/** Other libraries' names for our options. */
 const SYNONYMS = new Map(
   Object.entries({
     needsApproval: "approval",
@@ -35,26 +35,28 @@ export function closestName(name: string, known: readonly string[]): string | un
   return nearest !== undefined && distance(nearest) <= nearest.length / 2 ? nearest : undefined;
 }
 
-/** What to say after refusing a name. */
+/** The remedy to append to an error about an unknown name. */
 export function suggestName(name: string, known: readonly string[]): string {
   const closest = closestName(name, known);
   if (closest) return `Did you mean "${closest}"?`;
   return known.length ? `Use only these: ${known.join(", ")}.` : "Remove it.";
 }
 
-/** Refuses an option that would otherwise be ignored. `owner` begins the message, as in `The tool "refund"`. */
-export function checkOptions(given: unknown, names: Record<string, true>, owner: string, code: string): void {
+/** Rejects unknown options. `subject` begins the message, as in `The tool "refund"`. */
+export function checkOptions(given: unknown, names: Record<string, true>, subject: string, code: string): void {
   if (given === undefined) return;
   if (typeof given !== "object" || given === null || Array.isArray(given)) {
-    throw new PerdureError(code, `${owner} takes its options as an object, as in { ${Object.keys(names)[0]}: ... }.`);
+    throw new PerdureError(code, `${subject} takes its options as an object, as in { ${Object.keys(names)[0]}: ... }.`);
   }
   for (const [name, value] of Object.entries(given)) {
     if (value === undefined || Object.hasOwn(names, name)) continue;
-    throw new PerdureError(code, `${owner} has the unknown option "${name}". ${suggestName(name, Object.keys(names))}`);
+    throw new PerdureError(
+      code,
+      `${subject} has the unknown option "${name}". ${suggestName(name, Object.keys(names))}`,
+    );
   }
 }
 
-/** The named options, out of a larger set. */
 export function pickOptions<Options>(given: Partial<NoInfer<Options>>, names: OptionNames<Options>): Partial<Options> {
   return Object.fromEntries(Object.entries(given).filter(([name]) => Object.hasOwn(names, name))) as Partial<Options>;
 }

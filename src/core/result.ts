@@ -3,27 +3,27 @@ import type { Problem } from "./errors.ts";
 import type { TurnStatus, Waiting } from "./events.ts";
 import type { Usage } from "./usage.ts";
 
-/** How a session came to rest. Once `status` is known, so is whether there is an `output` or an `error`. */
-export type Result<Output = unknown> = ResultFields<Output> & Ending<Output>;
+/** The outcome of a run. Narrowing on `status` tells whether there is an `output` or an `error`. */
+export type Result<Output = unknown> = ResultFields<Output> & ResultByStatus<Output>;
 
-export type Ending<Output = unknown> =
+export type ResultByStatus<Output = unknown> =
   | ({ status: "completed" } & (unknown extends Output ? unknown : { output: Output }))
   | { status: "waiting" | "interrupted" }
   | { status: "failed" | "limit"; error: Problem };
 
-/** What is known of a result whatever its status. */
+/** The fields that every result has, whatever its status. */
 export interface ResultFields<Output = unknown> {
   session: string;
   status: TurnStatus | "waiting";
   text: string;
-  /** Of a workflow, or of an agent with an output schema. */
+  /** Set for a workflow, or an agent with an output schema. */
   output?: Output;
   /** What the answer cites, if anything. */
   sources?: Source[];
   waiting: Waiting[];
-  /** Of the whole session, children included. */
+  /** For the whole session, subagents included. */
   usage: Usage;
-  /** Of this turn alone, children included. Absent if it asked no model. */
+  /** For this turn only, subagents included. Absent if it made no model request. */
   turnUsage?: Usage;
   error?: Problem;
 }
@@ -42,9 +42,9 @@ export interface Status {
   /** The start of the first message. */
   title?: string;
   workspace?: string;
-  /** The user whose session it is. */
+  /** The user who owns the session. */
   owner?: string;
-  /** The fault or limit that ended the last run. */
+  /** The error or limit that ended the last run. */
   error?: Problem;
   /** How many replies the session has had. */
   steps: number;

@@ -1,28 +1,28 @@
 import type { Problem } from "./errors.ts";
-import type { CallKind, CallStatus, Config, EventData, Recovery, Resumption, Waiting } from "./events.ts";
+import type { CallKind, CallStatus, Config, EventData, Recovery, RetryOrigin, Waiting } from "./events.ts";
 import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
-/** Changes whenever `State` or `fold` does, which voids stored snapshots. */
+/** Raise it whenever `State` or `fold` changes, to invalidate stored snapshots. */
 export const STATE_VERSION = 4;
 
-/** All that `decide` needs. It is plain JSON, and holds no content: only the `seq` of the event that has it. */
+/** Everything that `decide` needs. It is plain JSON, and refers to content only by the `seq` of its event. */
 export interface State {
   seq: number;
   time: number;
   key: string;
   parent?: EventData["session.created"]["parent"];
-  /** The `seq` of the event that opened it. */
+  /** The `seq` of the latest `epoch.opened`. */
   epoch: number;
   config?: Config;
   /** The event that holds the instructions and tool definitions. */
   setup?: number;
   firstMessage?: number;
-  /** The last message or order with an app's context that entered a request or started a turn. */
+  /** The message or order whose app context is in effect. */
   contextFrom?: number;
   /** Messages, notes and orders that have yet to enter a request or start a turn. */
   pending: Pending[];
-  /** Signals that came before anything waited for them. */
+  /** Buffered signals, which arrived before anything waited for them. */
   signals: { seq: number; name: string; sent: number }[];
   turn?: Turn;
   /** The model request that has no reply yet. */
@@ -30,7 +30,7 @@ export interface State {
   /** Calls that have not finished, in the order that they were requested. */
   calls: Record<string, Call>;
   last?: EventData["turn.ended"] & { seq: number };
-  /** Of the open turn, or else of the last. */
+  /** The usage of the open turn, or else of the last one. */
   turnUsage?: Usage;
   failure?: EventData["run.failed"] & { epoch: number; time: number; count: number };
   steps: number;
@@ -40,10 +40,10 @@ export interface State {
   records: Record<string, Omit<EventData["record"], "namespace">>;
 }
 
-export interface Pending extends Resumption {
+export interface Pending extends RetryOrigin {
   seq: number;
   kind: "message" | "note" | "order";
-  /** `join` asks for a step, and `queue` for a turn. `held` enters the next request, whenever there is one. */
+  /** `join` triggers a step, and `queue` a new turn. `held` triggers nothing, and enters the next request. */
   mode: "join" | "queue" | "held";
   by?: string;
   context?: true;
@@ -57,7 +57,7 @@ export interface Turn {
   by?: string;
   /** The order that this turn carries out, with no model. */
   order?: number;
-  /** The reply that asked for no calls, or the ordered call's outcome. */
+  /** The reply with no tool calls, or the ordered call's result. */
   answer?: number;
   lastReply?: number;
   /** The output limit or a pause cut the last reply's text short, so the next reply continues it. */
@@ -68,7 +68,7 @@ export interface Turn {
   spent: Spent;
   /** Some of its tokens had no known price. */
   unpriced?: boolean;
-  /** Fingerprints of the latest calls, each with its result. */
+  /** Hashes of the latest calls with their results, to detect loops. */
   recent: string[];
 }
 
@@ -77,17 +77,17 @@ export interface ContextState {
   from: number;
   /** The server's count of the last step's request and reply, or 0 if the context was replaced since. */
   tokens: number;
-  /** The last prompt that this model took: the server's count of its tokens, and our own of its bytes. */
+  /** The last prompt that this model accepted: its tokens as the server counted them, and its size in bytes. */
   counted?: { tokens: number; size: number };
-  /** The window that the server named in a refusal, in tokens. */
+  /** The context window that the server gave in an overflow error, in tokens. */
   window?: number;
-  /** The size of a prompt that it refused, in bytes. */
+  /** The size of the last prompt that overflowed, in bytes. */
   ceiling?: number;
-  /** One refusal may be a matter of one dense text. The ceiling lasts once there was an earlier one. */
+  /** A single overflow may be due to one token-dense text, so `ceiling` is only kept from the second on. */
   refusedBefore?: boolean;
-  /** Answers to a request for a summary that gave none, since the last that did. */
+  /** Summary requests that gave no summary, since the last one that did. */
   failedSummaries?: number;
-  /** Refusals since the last step's reply. */
+  /** Overflows since the last step's reply. */
   overflows: number;
   /** A person asked for a compaction. */
   compact?: boolean;
@@ -106,35 +106,35 @@ export interface Call {
   readOnly?: boolean;
   exclusive?: string;
   shielded?: boolean;
-  /** It holds up no step and no other call, but only its turn's end. */
+  /** It runs in the background, and blocks only the end of its turn. */
   detached?: boolean;
   cut?: boolean;
   /** The event that holds its input. */
   input: number;
-  /** `returned` has an outcome that guardrails must see, and `settled` one that a person gave. */
+  /** `returned` has a result that guardrails must check. `settled` has an outcome that a person gave. */
   phase: "requested" | "running" | "checking" | "lost" | "waiting" | "parked" | "returned" | "settled";
   /** The event that put it in that phase. */
   since: number;
   reviewed?: boolean;
-  /** What the approval that it was given binds. */
+  /** The `binds` hash of the approval that it was given. */
   approved?: string;
-  /** An approver changed its input. `asked` is the event with the input that they were asked about. */
+  /** An approver changed its input. `asked` is the event with the original input. */
   edited?: boolean;
   asked?: number;
   cancelled?: boolean;
   recovery?: Recovery;
   deadline?: number;
-  /** The call whose idempotency key it keeps. */
+  /** The call whose idempotency key it reuses. */
   origin?: string;
   /** Attempts that ended in an error. */
   failures?: number;
   /** Attempts lost since it last made progress. */
   losses: number;
-  /** The last loss, while nobody knows what came of it. Until `busyUntil`, that attempt may still be running. */
+  /** The last lost attempt, while its outcome is unknown. It may still be running until `busyUntil`. */
   loss?: { cause: EventData["call.lost"]["cause"] | "crash"; from?: number; lingering?: boolean; busyUntil?: number };
   wait?: Wait;
   status?: CallStatus;
-  /** The last event that its replayed code, or its child, has to hear of. */
+  /** The `seq` of the last event that must wake its workflow code or its child. */
   stirred: number;
   child?: { seen: number; from: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 }

@@ -1,2 +1,2 @@
-/** The hidden workflow by which a subagent takes its work back. Views leave it out. */
+/** The hidden workflow that undoes a subagent's work. Views leave it out. */
 export const UNDO_SUBAGENT = "perdure_undo.subagent";

@@ -11,7 +11,7 @@ export const NO_USAGE: Usage = { inputTokens: 0, cachedTokens: 0, outputTokens: 
 
 export const tokensOf = (usage: Usage) => usage.inputTokens + usage.outputTokens;
 
-/** The cost, where nothing used costs nothing and an unknown price is not a number. */
+/** Zero if no tokens were used, and `NaN` if the price is unknown. */
 const costOf = (usage: Usage) => usage.cost ?? (tokensOf(usage) === 0 ? 0 : Number.NaN);
 
 export function addUsage(total: Usage, more: Usage, sign: 1 | -1 = 1): Usage {

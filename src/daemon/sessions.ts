@@ -9,7 +9,7 @@ import type { Runner } from "../host/runner.ts";
 import { storedSession } from "../host/stored-session.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { KEEPER } from "../runtime/schedules.ts";
+import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
 import { loadSettings } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
 import { needsPerson, titleOf } from "../transcript/asking.ts";
@@ -191,13 +191,13 @@ export class DaemonSessions {
   }
 
   #shouldRun({ id, tenant, index }: SessionRow): boolean {
-    if (index.agent === KEEPER) return tenant === DEFAULT_TENANT;
+    if (index.agent === SCHEDULE_AGENT) return tenant === DEFAULT_TENANT;
     if (this.#awaitsClients && !this.environments[id]) return false;
     return this.#adopted.has(id) && !this.#adopted.get(id)?.problem;
   }
 
   async #run(row: SessionRow, drive: () => Promise<Result>): Promise<Result> {
-    if (row.index.agent === KEEPER) return this.#adoptScheduled().then(drive);
+    if (row.index.agent === SCHEDULE_AGENT) return this.#adoptScheduled().then(drive);
     const { name, id } = row;
     const adoption = this.#adopted.get(id) as Adoption;
     this.running.add(name);

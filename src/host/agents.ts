@@ -1,7 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Model } from "../models/model.ts";
 import type { AskLevel } from "../policy/permission.ts";
-import type { Resolve, StoredSession } from "../runtime/agents.ts";
+import type { AgentResolver, StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -35,7 +35,7 @@ export interface AgentSource {
   create(
     request: CreateOptions & { tenant: string; name: string },
   ): Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
-  readonly resolve?: Resolve;
+  readonly resolve?: AgentResolver;
   setupOf(session: StoredSession): Promise<Setup>;
   /** Another model, reached as the session's own is. */
   modelFor?(session: StoredSession, id: string): Model | string;

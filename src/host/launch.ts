@@ -4,7 +4,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import type { AskLevel } from "../policy/permission.ts";
-import { CROSSINGS } from "../policy/permission.ts";
+import { SANDBOX_RULE_KINDS } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
@@ -13,7 +13,7 @@ import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
 import { type Agent, agent } from "../tools/agent.ts";
-import { targetsOf } from "../tools/handoff.ts";
+import { handoffTargets } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { mcpOf, withMcp } from "./mcp-servers.ts";
@@ -143,7 +143,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
 
 /** A misspelt tool would leave the user believing in a rule that never applies. */
 function idleRules({ permissions = {} }: Settings, { tools }: Agent): string[] {
-  const names = [...CROSSINGS, ...tools.map(({ name }) => name)];
+  const names = [...SANDBOX_RULE_KINDS, ...tools.map(({ name }) => name)];
   // A server may be down, or have too many tools to list.
   const rules = rulesOf(Object.values(permissions).flat()).filter(({ tool }) => !tool.startsWith("mcp__"));
   return rules
@@ -157,7 +157,7 @@ async function governedTeam(first: Agent, launch: Launch & { cwd: string }, sett
   const undo = (await import("../coding/history/undo.ts")).undoTool(perdureHome());
   const team = new Map([[first.name, first]]);
   for (const [name, own] of team) {
-    const targets = targetsOf(own);
+    const targets = handoffTargets(own);
     for (const target of targets) if (!team.has(target.name)) team.set(target.name, target);
     const handoffs = targets.length ? () => targets.map((target) => team.get(target.name) ?? target) : undefined;
     const tools = own.tools.some((tool) => tool.name === undo.name) ? own.tools : [...own.tools, undo];

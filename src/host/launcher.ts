@@ -123,7 +123,7 @@ export class Launcher implements AgentSource {
     const rules = rulesOf(loadSettings({ workspace: root }).settings.permissions?.deny);
     const hidden = rules.flatMap(({ tool, pattern = "" }) => (tool === "read" && /^[/~]/.test(pattern) ? pattern : []));
     const isDenied = (path: string) =>
-      hidden.some(pathTarget({ kind: "path", path, root, access: "read" }, homedir()).caughtBy);
+      hidden.some(pathTarget({ kind: "path", path, root, access: "read" }, homedir()).restrictedBy);
     return { ...launch, cwd: (await worktreeFor(root, name, isDenied)).workspace };
   }
 

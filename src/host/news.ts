@@ -1,5 +1,5 @@
 import { Log } from "../runtime/log.ts";
-import { endingOf, statusOf } from "../runtime/report.ts";
+import { statusOf, turnResultOf } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionRow } from "../store/store.ts";
 import { needsPerson } from "../transcript/asking.ts";
@@ -34,7 +34,7 @@ export async function newsOf({ store, services }: Runtime, row: SessionRow, curs
   const own = events.findLastIndex(({ type }) => type === "session.forked" || type === "session.imported") + 1;
   for (const event of events.slice(own)) {
     const { seq, time } = event;
-    if (event.type === "turn.ended") add("turn.ended", seq, time, { seq, ...(await endingOf(log, event)) });
+    if (event.type === "turn.ended") add("turn.ended", seq, time, { seq, ...(await turnResultOf(log, event)) });
     if (event.type === "run.failed") add("session.failed", seq, time, { seq, error: event.data });
   }
   const waiting = (await statusOf(log, [], services.clock.now())).waiting.filter(needsPerson);

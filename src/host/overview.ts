@@ -5,7 +5,7 @@ import { textOf } from "../core/content.ts";
 import { codeOf, messageOf } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import { indexedStatus } from "../runtime/report.ts";
-import { KEEPER } from "../runtime/schedules.ts";
+import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
 import type { SessionRow } from "../store/store.ts";
 import { describeCall, type Item, isAction, textField } from "../transcript/items.ts";
 import { itemsOf } from "../transcript/transcript.ts";
@@ -76,7 +76,7 @@ export class Overviews {
     const suspended = await runtime.store.list({ ...scope, limit: ALL, state: "suspended" });
     const known = new Map<string, { version: string; summary: SessionSummary }>();
     for (const row of [...latest, ...found, ...waiting, ...suspended]) {
-      if (known.has(row.id) || row.index.agent === KEEPER) continue;
+      if (known.has(row.id) || row.index.agent === SCHEDULE_AGENT) continue;
       const outlook = row.index.state === "idle" && row.wakeAt === undefined ? "" : await this.#runner?.outlook(row);
       const version = JSON.stringify([row.name, row.updatedAt, row.wakeAt, row.held, outlook]);
       const last = this.#known.get(row.id);

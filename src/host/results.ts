@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
-import { endingFor } from "../runtime/history.ts";
+import { turnResultFor } from "../runtime/history.ts";
 import { Log } from "../runtime/log.ts";
 import { resultOf } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -55,7 +55,7 @@ export async function resultFor(
 }
 
 async function resultIn(log: Log, id: string | undefined, rests: boolean, now: number) {
-  const ending = id === undefined ? undefined : await endingFor(log, id);
+  const ending = id === undefined ? undefined : await turnResultFor(log, id);
   if (ending) return { session: log.row.name, waiting: [], usage: log.state.usage, ...ending } satisfies Result;
   const result = rests ? await resultOf(log, now) : undefined;
   // More work came in between the two looks.

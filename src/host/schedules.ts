@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { KEEPER } from "../runtime/schedules.ts";
+import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../runtime/timing.ts";
 
 const POLL_MS = 100;
@@ -17,7 +17,7 @@ export async function checkTiming(given: Timing): Promise<void> {
 
 export async function keepsSchedule({ store }: Runtime, tenant: string, name: string): Promise<boolean> {
   const row = await store.find(tenant, { name }).catch(() => undefined);
-  return row?.index.agent === KEEPER;
+  return row?.index.agent === SCHEDULE_AGENT;
 }
 
 /** Resolves when nothing is due here, and no other process, such as the daemon, is still running a schedule's work. */
@@ -36,7 +36,7 @@ export async function schedulesIdle(runtime: Runtime): Promise<void> {
 /** The sessions that keep schedules, and those that they send to. The daemon runs only the default tenant's. */
 async function scheduleRows(runtime: Runtime) {
   const { store } = runtime;
-  const keepers = await store.list({ tenant: DEFAULT_TENANT, agent: KEEPER, limit: 2 ** 30 });
+  const keepers = await store.list({ tenant: DEFAULT_TENANT, agent: SCHEDULE_AGENT, limit: 2 ** 30 });
   const targets = (await runtime.schedules()).flatMap(({ session }) => session ?? []);
   return [...keepers, ...(await Promise.all(targets.map((name) => store.find(DEFAULT_TENANT, { name }))))];
 }

@@ -11,13 +11,13 @@ import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
 import { postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
-import { retryOrder } from "../runtime/repair.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import { TAINT } from "../runtime/run.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { KEEPER, planSchedule, type Schedule } from "../runtime/schedules.ts";
+import { planSchedule, SCHEDULE_AGENT, type Schedule } from "../runtime/schedules.ts";
 import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
+import { retryOrder } from "../runtime/workflow-retry.ts";
 import { ownerOf } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -514,7 +514,7 @@ const detailsOf = (wait: Waiting): Details => ({ wait, needsGrant: wait.approver
 
 function writable(row: SessionRow): SessionRow {
   // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.
-  if (row.index.agent === KEEPER) {
+  if (row.index.agent === SCHEDULE_AGENT) {
     throw new PerdureError("forbidden", `${row.name} keeps a schedule. Set or remove the schedule instead.`);
   }
   if (!row.parent) return row;

@@ -1,12 +1,12 @@
 import {
   type Amount,
   addAmounts,
-  allot,
+  allocate,
   amountOf,
-  type Demand,
   DIMENSIONS,
   estimatedUsage,
   NOTHING_SPENT,
+  type RequestEstimate,
 } from "../core/budget.ts";
 import type { Problem } from "../core/errors.ts";
 import { tokensOf } from "../core/usage.ts";
@@ -69,9 +69,9 @@ function exhaustion(spend: DaysSpend, quota: Allowance): Problem | undefined {
   return short && overQuota(short, quota, "The tenant has spent its");
 }
 
-function withOpening(spend: DaysSpend, demand: Demand): DaysSpend {
+function withOpening(spend: DaysSpend, demand: RequestEstimate): DaysSpend {
   if (demand.inputTokens > LARGEST_OPENING) return spend;
-  const own = amountOf(estimatedUsage(demand, demand.leastOutput));
+  const own = amountOf(estimatedUsage(demand, demand.minOutput));
   const { tokens, cost } = spend.opening ?? own;
   return { ...spend, opening: { tokens: Math.min(tokens, own.tokens), cost: Math.min(cost, own.cost) } };
 }
@@ -104,7 +104,7 @@ export class Ledger {
   }
 
   /** Reserves a request's worst case, and gives its output limit. */
-  async reserve(demand: Demand, quota: Allowance, ctx: SessionContext): Promise<number | "wait" | Problem> {
+  async reserve(demand: RequestEstimate, quota: Allowance, ctx: SessionContext): Promise<number | "wait" | Problem> {
     let outcome: number | "wait" | Problem = "wait";
     await this.#charge(ctx, { lost: true }, (charged, after) => {
       const spend = ctx.steps ? charged : withOpening(charged, demand);
@@ -121,15 +121,15 @@ export class Ledger {
       const others = Object.values(spend.reserved ?? {});
       const unspent = less(limitOf(quota), spend);
       const left = others.filter((one) => !isRecent(one, now)).reduce(less, unspent);
-      const allotment = allot(demand, left, others.reduce(less, unspent));
-      if (allotment === "wait" || "short" in allotment) {
+      const allocation = allocate(demand, left, others.reduce(less, unspent));
+      if (allocation === "wait" || "exhausted" in allocation) {
         const cause = "The next request does not fit in what is left of the tenant's";
-        outcome = allotment === "wait" ? allotment : overQuota(allotment.short, quota, cause);
+        outcome = allocation === "wait" ? allocation : overQuota(allocation.exhausted, quota, cause);
         return spend;
       }
-      outcome = allotment.outputTokens;
+      outcome = allocation.outputTokens;
       const input = amountOf(estimatedUsage(demand, 0));
-      const reservation = { ...allotment.amount, since: now, model: demand.model, input, after };
+      const reservation = { ...allocation.amount, since: now, model: demand.model, input, after };
       return { ...spend, reserved: { ...spend.reserved, [ctx.session.id]: reservation } };
     });
     return outcome;

@@ -23,8 +23,8 @@ export async function elicit(
     const action = refusalIn(answer);
     if (action) return { action };
     const parsed = await parse(form, filledIn(form, answer));
-    if (parsed.faults === undefined) return { action: "accept", content: parsed.value as ElicitResult["content"] };
-    preface = `That answer does not fit the form:\n${parsed.faults}\n`;
+    if (parsed.issues === undefined) return { action: "accept", content: parsed.value as ElicitResult["content"] };
+    preface = `That answer does not fit the form:\n${parsed.issues}\n`;
   }
 }
 

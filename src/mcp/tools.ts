@@ -69,7 +69,7 @@ function toolOf(server: Server, definition: Definition, name: string): Tool {
 
 /** A schema that we cannot apply, say for a remote `$ref`, is left to the server, which checks the input anyway. */
 function lenient(schema: JsonSchema): Schema {
-  const faultsOf = async (value: unknown) => (await parse(schema, value).catch(() => undefined))?.faults;
+  const faultsOf = async (value: unknown) => (await parse(schema, value).catch(() => undefined))?.issues;
   const validate = async (value: unknown) => {
     const faults = await faultsOf(value);
     if (faults === undefined) return { value };

@@ -1,9 +1,9 @@
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
 import type { OpaquePart, ReasoningPart, SourcePart, TextPart } from "../core/content.ts";
-import { recogniseCopies } from "../core/copies.ts";
 import type { Duration } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Delta } from "../core/events.ts";
+import { shareInstanceOf } from "../core/package-copies.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Price } from "./endpoint.ts";
 
@@ -99,4 +99,4 @@ export class ModelError extends PerdureError {
     this.words = this.said = message;
   }
 }
-recogniseCopies(ModelError, "ModelError");
+shareInstanceOf(ModelError, "ModelError");

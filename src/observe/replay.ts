@@ -11,11 +11,11 @@ import { model as modelOf } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { rewrite } from "../models/parts.ts";
 import { reachable } from "../runtime/agents.ts";
-import { askAlone } from "../runtime/ask-alone.ts";
 import { setupOf } from "../runtime/configuration.ts";
 import { pastRequest } from "../runtime/history.ts";
+import { requestWithoutSession } from "../runtime/standalone-request.ts";
 import type { Agent } from "../tools/agent.ts";
-import { requestCall } from "../tools/intake.ts";
+import { requestCall } from "../tools/arguments.ts";
 import type { SessionApi } from "../transcript/session-api.ts";
 import { timeline } from "./timeline.ts";
 
@@ -83,7 +83,12 @@ export async function replay(
     const lastTool = steps[step - 2]?.move.calls.at(-1)?.name;
     const context = { purpose: "step", step: step - 1, lastTool, signal, onDelta() {} };
     const same = model.id === recorded.model;
-    const reply = await askAlone(model, restated(prompt, setup, same), context, same ? workarounds : undefined);
+    const reply = await requestWithoutSession(
+      model,
+      restated(prompt, setup, same),
+      context,
+      same ? workarounds : undefined,
+    );
 
     // Read as the runtime reads a model's calls, so that the two sides differ only where the models did.
     const calls = reply.calls.map((call) => ({

@@ -2,10 +2,10 @@ import { posix } from "node:path";
 import picomatch from "picomatch";
 import type { Subject } from "./permission.ts";
 import type { Target } from "./target.ts";
-import { withPlainParentheses } from "./wildcard.ts";
+import { escapeParentheses } from "./wildcard.ts";
 
-/** A glob that matches this path alone. */
-export const escapedPath = (path: string) => path.replace(/[\\*?[\]{}()!+@|"^$]/g, "\\$&");
+/** A glob that matches only this path. */
+export const escapeGlob = (path: string) => path.replace(/[\\*?[\]{}()!+@|"^$]/g, "\\$&");
 
 /** As in `.gitignore`: a pattern with no slash applies at any depth, and one that names a folder covers all in it. */
 export function pathTarget({ path, root, access }: Subject & { kind: "path" }, home: string): Target {
@@ -14,7 +14,7 @@ export function pathTarget({ path, root, access }: Subject & { kind: "path" }, h
     const [base, rest] = /^~(\/|$)/.test(name)
       ? [home, `.${name.slice(1)}`]
       : [start, name.includes("/") ? name : `**/${name}`];
-    const glob = posix.resolve("/", escapedPath(base), withPlainParentheses(rest)).normalize();
+    const glob = posix.resolve("/", escapeGlob(base), escapeParentheses(rest)).normalize();
     // A line break in a name would otherwise slip past `**`.
     return picomatch([glob, posix.join(glob, "**")], { dot: true, nonegate: true, flags: "s" })(path.normalize());
   };
@@ -23,9 +23,9 @@ export function pathTarget({ path, root, access }: Subject & { kind: "path" }, h
   return {
     label: inside ? relative || "." : path,
     access,
-    caughtBy: (pattern) => within(!inside && /^(\*\*\/|[^/]*\/?$)/.test(pattern) ? "/" : root, pattern),
+    restrictedBy: (pattern) => within(!inside && /^(\*\*\/|[^/]*\/?$)/.test(pattern) ? "/" : root, pattern),
     allowedBy: (pattern) => within(root, pattern),
-    // A rule is trimmed, so none can name a file that ends in white space.
-    suggestion: /\s$/.test(path) ? undefined : escapedPath(inside ? `./${relative}` : path),
+    // Rules are trimmed, so no rule can name a file that ends in white space.
+    suggestion: /\s$/.test(path) ? undefined : escapeGlob(inside ? `./${relative}` : path),
   };
 }

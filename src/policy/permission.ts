@@ -3,10 +3,10 @@ import { PerdureError } from "../core/errors.ts";
 /** The record that holds the rules which people granted for the session. */
 export const GRANTS = "grants";
 
-/** The kinds of rule that name a way across the coding agent's sandbox, and not a tool. */
-export const CROSSINGS = ["outside", "network", "registry_token", "read_outside", "git_push", "git_fetch"];
+/** The rule kinds that name an exception to the coding agent's sandbox, rather than a tool. */
+export const SANDBOX_RULE_KINDS = ["outside", "network", "registry_token", "read_outside", "git_push", "git_fetch"];
 
-/** From least to most asking. */
+/** From the fewest approvals to the most. */
 export const ASK_LEVELS = ["never", "needed", "changes", "always"] as const;
 
 /**
@@ -24,9 +24,9 @@ export interface Permissions {
   when?: AskLevel;
 }
 
-/** What the brackets of a rule are matched against. */
+/** What a rule's bracketed pattern is matched against. */
 export type Subject =
-  /** With `root`, the folder that it starts in, the files that it redirects to and from are judged as paths too. */
+  /** `root` is the command's working directory. With it, redirected files are checked against path rules too. */
   | { kind: "command"; text: string; root?: string }
   /** A real, absolute path. Relative patterns start from `root`. */
   | { kind: "path"; path: string; root: string; access: "read" | "write" }
@@ -35,22 +35,22 @@ export type Subject =
 /** A verdict on one call. */
 export type Permission =
   | { verdict: "allow" }
-  /** `rules` would let such calls through for the session. Without them, no rule or grant can stand in for a person. */
+  /** `rules` would allow such calls for the session. Without them, every such call needs a person's approval. */
   | {
       verdict: "ask";
       reason: string;
       rules?: string[];
-      /** @internal What a deny rule is held against, where no grant may stand in for a person. */
-      crosses?: string[];
+      /** @internal Rules to match deny rules against, for a request that cannot be granted for the session. */
+      sandboxRules?: string[];
     }
   | { verdict: "deny"; reason: string };
 
-/** A rule, taken apart. */
+/** A parsed rule. */
 export interface Rule {
   text: string;
-  /** A tool's name in lower case, in which `*` stands for anything. */
+  /** A tool's name in lower case, where `*` is a wildcard. */
   tool: string;
-  /** What is in the brackets. A rule without any names whole tools. */
+  /** The text in brackets. A rule without a pattern covers the whole tool. */
   pattern?: string;
 }
 
@@ -67,9 +67,9 @@ export function parseRule(text: string): Rule {
   return { text: text.trim(), tool: tool.toLowerCase(), pattern: pattern?.trim() };
 }
 
-/** Refuses permissions that would otherwise lose a rule unnoticed. */
+/** Rejects malformed permissions, which would otherwise drop a rule silently. */
 export function checkPermissions({ when = "needed", ...lists }: Permissions = {}): void {
-  const refuse = (fault: string) => new PerdureError("invalid-rule", `The permissions ${fault}.`);
+  const refuse = (problem: string) => new PerdureError("invalid-rule", `The permissions ${problem}.`);
   if (!ASK_LEVELS.includes(when)) throw refuse(`have when: "${when}". Use ${ASK_LEVELS.join(", ")}`);
   for (const [name, rules = []] of Object.entries(lists)) {
     if (!["allow", "ask", "deny"].includes(name)) throw refuse(`have no "${name}". Use allow, ask, deny or when`);

@@ -1,4 +1,4 @@
-// Finds all that a shell command may run or redirect, by the shell's real grammar, without running any of it.
+// Finds everything that a shell command may run or redirect, by parsing it. Nothing is executed.
 
 import {
   type Command,
@@ -17,24 +17,24 @@ const MAX_CHARACTERS = 500_000;
 const MAX_PARTS = 5_000;
 const MAX_NESTING = 32;
 const SUBSTITUTION = /[$<>]\(|`/;
-/** A subscript is arithmetic, in which these do not mean what the parser takes them to. */
+/** A subscript is arithmetic, where the parser misreads these characters. */
 const ODD_IN_ARITHMETIC = /['#]|[<>]\(/;
 
 export type ShellPart =
-  /** With no words, it only sets variables. A `plain` one does nothing but run other parts. */
+  /** With no words, it only sets variables. `plain` marks a wrapper that only runs other parts. */
   | { kind: "run"; assignments: Argument[]; words: Argument[]; plain?: boolean }
-  /** An `operand` is no redirect, but a file that a program such as `touch` is told to write, or git to show. */
+  /** `operand` marks a file argument rather than a redirect, such as one that `touch` writes or git shows. */
   | { kind: "redirect"; path: string; access: "read" | "write"; operand?: true }
-  /** Something runs, and what it is will only be known then. */
+  /** A command that is only known at run time. */
   | { kind: "unknown"; source: string }
-  /** The other parts may not be all. */
-  | { kind: "unreadable"; why: string };
+  /** Parsing failed, so the list of parts may be incomplete. */
+  | { kind: "unreadable"; reason: string };
 
-/** What a wrapper hands down to the command that it runs. */
+/** What a wrapper passes on to the command that it runs. */
 interface Scope {
   depth: number;
   assignments: Argument[];
-  /** The text has gaps that are filled at run time, so its mistakes may not be real. */
+  /** Parts of the text are filled in at run time, so its syntax errors may not be real. */
   partial?: boolean;
   /** In arithmetic, bash runs a substitution even between single quotes. */
   evaluated?: boolean;
@@ -49,8 +49,8 @@ export function shellParts(text: string): ShellPart[] {
     reader.script(text, { depth: 0, assignments: [] });
   } catch (error) {
     if (!(error instanceof Unreadable || error instanceof RangeError)) throw error;
-    const why = error instanceof Unreadable ? error.message : "it is nested too deeply";
-    reader.parts.push({ kind: "unreadable", why });
+    const reason = error instanceof Unreadable ? error.message : "it is nested too deeply";
+    reader.parts.push({ kind: "unreadable", reason });
   }
   return reader.parts;
 }
@@ -65,7 +65,7 @@ class ShellReader {
     this.visit(this.parse(text.replaceAll(UNKNOWN, () => "$?")), { ...scope, partial });
   }
 
-  /** What is parsed again, or handed down by a wrapper, counts again. That bounds the work as a whole. */
+  /** Text that is parsed again or passed on by a wrapper counts again, which bounds the total work. */
   private spend(characters: number): void {
     this.characters += characters;
     if (this.characters > MAX_CHARACTERS) throw new Unreadable(`it is longer than ${MAX_CHARACTERS} characters`);
@@ -82,20 +82,22 @@ class ShellReader {
 
   private visit(node: SyntaxNode, outer: Scope): void {
     const scope = scopeIn(node, outer);
-    const hidden = misread(node, scope);
+    const hidden = missedSubstitution(node, scope);
     if (hidden) this.add({ kind: "unknown", source: hidden });
     if (node.type === "Command") this.command(node, scope);
     if (node.type === "Redirect") this.redirect(node);
     const error = node.type === "Script" && !scope.partial && node.errors?.[0];
     if (error) throw new Unreadable(`its syntax is wrong (${error.message})`);
-    forEachChild(node.type === "ParameterExpansion" ? this.undivided(node) : node, (child) => this.visit(child, scope));
+    forEachChild(node.type === "ParameterExpansion" ? this.withSingleOperand(node) : node, (child) =>
+      this.visit(child, scope),
+    );
   }
 
   /**
-   * The parser divides `${a/b/c}` and `${a:b:c}` at the first separator, even one inside a substitution, which it then
-   * misses. Read as `${a%b/c}`, the same text has a single operand.
+   * The parser splits `${a/b/c}` and `${a:b:c}` at the first separator, even inside a substitution, which it then
+   * misses. Rewritten as `${a%b/c}`, the same text has a single operand.
    */
-  private undivided(node: ParameterExpansionPart): SyntaxNode {
+  private withSingleOperand(node: ParameterExpansionPart): SyntaxNode {
     const { operation, text, pos } = node;
     if ((operation?.type !== "Replace" && operation?.type !== "Slice") || !/[(`]/.test(text)) return node;
     const source = `${text.slice(0, operation.pos - pos)}%${text.slice(operation.operatorEnd - pos)}`;
@@ -150,8 +152,8 @@ function scopeIn(node: SyntaxNode, outer: Scope): Scope {
   return node.type === "ParameterExpansion" ? deeper(outer) : outer;
 }
 
-/** Text in which bash may run a command, and the parser sees none. Each case was found by running both. */
-function misread(node: SyntaxNode, { evaluated }: Scope): string | undefined {
+/** Text in which bash may run a command that the parser misses. Each case was found by comparing the two. */
+function missedSubstitution(node: SyntaxNode, { evaluated }: Scope): string | undefined {
   const ifSubstitutes = (text = "") => (SUBSTITUTION.test(text) ? text : undefined);
   switch (node.type) {
     // Such words as `a=(b)$(c)` and `a[b c]$(d)` are left whole.
@@ -212,7 +214,7 @@ function splits(part: WordPart): boolean {
   return part.parts.some((child) => child.type !== "Literal" && /^\$(@|\{.*@)/s.test(child.text));
 }
 
-/** The text of a command's standard input, where the command itself spells it out. */
+/** The command's standard input, if it is a here-document or a here-string. */
 function inputOf({ redirects }: Command): string | undefined {
   const last = redirects.findLast(({ operator, descriptor }) =>
     descriptor ? descriptor.type === "FileDescriptor" && descriptor.value === 0 : operator.startsWith("<"),

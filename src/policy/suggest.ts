@@ -1,6 +1,6 @@
-// What "approve for the session" grants: the same job again, and no more than a person would take it to mean.
+// What "approve for the session" grants: repeats of the same job, and no more than a person would expect.
 
-import { literal, UNKNOWN } from "./wildcard.ts";
+import { escapePattern, UNKNOWN } from "./wildcard.ts";
 
 const names = (list: string) => new Set(list.split(" "));
 
@@ -13,10 +13,10 @@ const RUNNERS = names("run run-script exec x dlx compose pip tool");
 /** Programs that are named by group and then by verb, as in `gh pr view`. */
 const GROUPED = names("aws az gcloud gh");
 const INTERPRETERS = /^(node|python[\d.]*|ruby|perl|php|lua|tsx|(ba|da|z|k|a)?sh|source|\.)$/;
-/** Programs whose arguments are the whole of the risk. */
+/** Programs whose risk depends entirely on their arguments, so only the exact command is suggested. */
 const EXACT = names("awk chmod chown cp curl dd doas find kill ln mv nc pkill rm rsync scp sed ssh su sudo tee wget");
 
-/** How many words say what the command is, if its other arguments may vary. */
+/** How many leading words identify the command. Undefined if no argument may vary. */
 function stemLength(program: string, [first = "", second = ""]: string[]): number | undefined {
   const named = (word: string) => /^[\w@.][^\s\0]*$/.test(word);
   if (EXACT.has(program)) return undefined;
@@ -27,10 +27,10 @@ function stemLength(program: string, [first = "", second = ""]: string[]): numbe
   return 2;
 }
 
-/** A pattern such as `npm test *`. There is none for a command that cannot be pinned down. */
+/** A pattern such as `npm test *`. Undefined if the command is only known at run time, or is too long. */
 export function suggestPattern(program: string, assignments: string[], words: string[]): string | undefined {
   const length = words.length > 0 ? stemLength(program, words.slice(1)) : undefined;
   const stem = [...assignments, ...words.slice(0, length)].join(" ");
   if (stem.includes(UNKNOWN) || stem.length > 1000) return undefined;
-  return literal(stem).replace(/\s+/g, " ").trim() + (length ? " *" : "");
+  return escapePattern(stem).replace(/\s+/g, " ").trim() + (length ? " *" : "");
 }

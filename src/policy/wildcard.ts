@@ -1,15 +1,15 @@
-// Patterns in which `*` stands for any text. Matching never backtracks, so no input can make it slow.
+// Patterns in which `*` matches any text. Matching never backtracks, so no input can make it slow.
 
-/** Stands for text that is only known at run time. No argument of a program can hold it. */
+/** A placeholder for text that is only known at run time. No real argument can contain NUL. */
 export const UNKNOWN = "\0";
 
 /** The literal pieces between the stars. A backslash makes the next character literal. */
-export function piecesOf(pattern: string): string[] {
+export function splitPattern(pattern: string): string[] {
   return pattern.replace(/\\([\\*"'])|\*/g, (_, escaped?: string) => escaped ?? UNKNOWN).split(UNKNOWN);
 }
 
-/** A pattern that matches this text alone. */
-export const literal = (text: string) => text.replace(/[\\*"']/g, "\\$&");
+/** A pattern that matches only this text. */
+export const escapePattern = (text: string) => text.replace(/[\\*"']/g, "\\$&");
 
 /** Whether the text matches, whatever its unknown parts turn out to be. */
 export function matches([first = "", ...rest]: readonly string[], text: string): boolean {
@@ -31,9 +31,9 @@ export function mayMatch(pieces: readonly string[], text: string): boolean {
   if (known.length === 1) return matches(pieces, text);
   const [start = "", end = "", ownStart = "", ownEnd = ""] = [pieces[0], pieces.at(-1), known[0], known.at(-1)];
   if (pieces.length === 1) return matches(known, start);
-  // With a gap on both sides, each can swallow the other's middle, so only the ends can clash.
+  // Both have wildcards, so each can absorb the other's middle, and only the ends can conflict.
   return (start.startsWith(ownStart) || ownStart.startsWith(start)) && (end.endsWith(ownEnd) || ownEnd.endsWith(end));
 }
 
 /** In a glob, `app/(shop)` means the folder of that name. `@(a)` and `(a|b)` are still patterns. */
-export const withPlainParentheses = (glob: string) => glob.replace(/(?<![\\?*+@!])\(([^()|\\]*)\)/g, "\\($1\\)");
+export const escapeParentheses = (glob: string) => glob.replace(/(?<![\\?*+@!])\(([^()|\\]*)\)/g, "\\($1\\)");

@@ -1,4 +1,4 @@
-// Programs that run another command, and where in their arguments it is.
+// Programs that run another command, and where that command is in their arguments.
 
 import { UNKNOWN } from "./wildcard.ts";
 
@@ -17,9 +17,9 @@ export type Wrapped =
 interface Syntax {
   /** The letters of the short options that take a value. */
   short?: string;
-  /** The letters of those that may have one, but only in the same word. */
+  /** The letters of the short options whose value is optional, and must be in the same word. */
   optional?: string;
-  /** The long options that take a value, with spaces between. */
+  /** The long options that take a value, separated by spaces. */
   long?: string;
   /** How many words stand between the options and the command. */
   operands?: number;
@@ -30,8 +30,8 @@ type Unwrap = (words: Argument[]) => Wrapped[];
 const ANY_WORDS: Argument = { text: UNKNOWN, splits: true };
 const ANY_COMMAND: Wrapped = { kind: "command", words: [ANY_WORDS] };
 
-/** Parts options from what follows them, as `getopt` does. A word that splits could shift the rest anywhere. */
-function scan(words: Argument[], { short = "", optional = "", long = "", operands = 0 }: Syntax) {
+/** Separates options from operands, as `getopt` does. After a word that splits, the operands are unknown. */
+function parseOptions(words: Argument[], { short = "", optional = "", long = "", operands = 0 }: Syntax) {
   const options = new Map<string, string>();
   let index = 0;
   while (words[index]?.text.startsWith("-")) {
@@ -68,9 +68,9 @@ function command(words: Argument[]): Wrapped[] {
 const after =
   (syntax: Syntax = {}): Unwrap =>
   (words) =>
-    command(scan(words, syntax).rest);
+    command(parseOptions(words, syntax).rest);
 
-/** A script file is opaque, like any program. One that is made as the command runs could be anything. */
+/** A script file is opaque, like any program. One that is generated at run time could run anything. */
 const sourced: Unwrap = ([file]) => {
   if (file?.text === "/dev/stdin") return [{ kind: "input" }];
   return file && (programOf(file).includes(UNKNOWN) || /^\/(dev|proc)\//.test(file.text)) ? [ANY_COMMAND] : [];
@@ -83,8 +83,8 @@ const shell: Unwrap = (words) => {
     ...word,
     text: word.text.replace(/^-([a-z]{0,20})(o)([a-z]{1,20})$/i, "-$1$3$2"),
   }));
-  const { options, rest } = scan(apart, { short: "oO", long: "rcfile init-file" });
-  // Only the plainest `-n` is taken to mean that nothing runs: `+n`, `+o noexec` and `-i` each undo it.
+  const { options, rest } = parseOptions(apart, { short: "oO", long: "rcfile init-file" });
+  // Only a lone `-n` is trusted to mean that nothing runs, since `+n`, `+o noexec` and `-i` each undo it.
   const onlyChecks = words[0]?.text === "-n" && options.size === 1 && !words.some(({ text }) => text.startsWith("+"));
   if (options.has("version") || options.has("help") || onlyChecks) return [];
   if (options.has("c")) return script(rest[0]?.text ?? "");
@@ -92,14 +92,14 @@ const shell: Unwrap = (words) => {
 };
 
 const env: Unwrap = (words) => {
-  const { options, rest } = scan(words, { short: "uCSa", long: "unset chdir split-string argv0" });
+  const { options, rest } = parseOptions(words, { short: "uCSa", long: "unset chdir split-string argv0" });
   const split = options.get("S") ?? options.get("split-string");
   return split === undefined ? command(rest) : script(`env ${split} ${joined(rest)}`);
 };
 
 const xargs: Unwrap = (words) => {
   const long = "arg-file delimiter max-args max-procs max-chars process-slot-var";
-  const { options, rest } = scan(words, { short: "adEILnPs", optional: "eil", long });
+  const { options, rest } = parseOptions(words, { short: "adEILnPs", optional: "eil", long });
   const mark = options.get("I") ?? options.get("i") ?? options.get("replace");
   if (rest.length === 0) return [];
   return command(mark === undefined ? [...rest, ANY_WORDS] : replacing(mark || "{}", rest));
@@ -119,7 +119,7 @@ const find: Unwrap = (words) => {
   return commands.flatMap((found) => command(replacing("{}", found)));
 };
 
-/** For programs whose `-c` takes a script, wherever it stands. */
+/** For programs whose `-c` takes a script, at any position. */
 const commandOption: Unwrap = (words) => {
   const index = words.findIndex(({ text }) => /^(-[a-z]*c|--command)$/.test(text));
   if (index >= 0) return script(words[index + 1]?.text ?? "");
@@ -161,13 +161,13 @@ const WRAPPERS = new Map<string, Unwrap>([
   ["taskset", after({ operands: 1 })],
   ["time", after({ short: "fo", long: "format output" })],
   ["timeout", after({ short: "ks", long: "kill-after signal", operands: 1 })],
-  ["trap", (words) => script(scan(words, {}).rest.slice(0, -1)[0]?.text ?? "")],
+  ["trap", (words) => script(parseOptions(words, {}).rest.slice(0, -1)[0]?.text ?? "")],
   ["unshare", after({ short: "GRSw", long: "root wd setuid setgid propagation setgroups" })],
-  ["watch", (words) => script(joined(scan(words, { short: "nq", long: "interval equexit" }).rest))],
+  ["watch", (words) => script(joined(parseOptions(words, { short: "nq", long: "interval equexit" }).rest))],
   ["xargs", xargs],
 ]);
 
-/** Wrappers that add no power of their own, so that allowing what they run is enough. */
+/** Wrappers that add no privileges, so that allowing the wrapped command is enough. */
 const PLAIN = new Set([...SHELLS, "builtin", "command", "env", "eval", "exec", "nice", "nohup", "timeout", "xargs"]);
 
 export const programOf = (name: Argument) => name.text.slice(name.text.lastIndexOf("/") + 1);
@@ -179,10 +179,12 @@ export function unwrap(name: Argument, words: Argument[]): { wrapped: Wrapped[];
 
 /** The arguments from the subcommand on, for git, which takes options before it. */
 export function fromSubcommand(program: string, words: Argument[]): Argument[] {
-  return program === "git" ? scan(words, { short: "Cc", long: "git-dir work-tree namespace config-env" }).rest : words;
+  return program === "git"
+    ? parseOptions(words, { short: "Cc", long: "git-dir work-tree namespace config-env" }).rest
+    : words;
 }
 
-/** The files that git is told to show from its history, where the sandbox cannot hide them. */
+/** The files that git is asked to show from its history, where the sandbox cannot hide them. */
 export function filesShown(name: Argument, words: Argument[]): string[] {
   if (programOf(name) !== "git") return [];
   const [action = "", ...rest] = fromSubcommand("git", words).map(({ text }) => text);
@@ -197,15 +199,15 @@ const EACH_OPERAND = new Map([
 ]);
 
 /**
- * The files that the plainest of programs are told to make. The sandbox cannot guard a name that a wildcard denies
- * until it exists, so this is where such a slip is caught.
+ * The files that simple programs such as `touch` and `cp` are asked to create. The sandbox can only protect a name that
+ * matches a wildcard once it exists, so new files are checked here.
  */
 export function filesWritten(name: Argument, words: Argument[]): string[] {
   const program = programOf(name);
   const short = EACH_OPERAND.get(program);
   const isPath = (text: string) => !text.startsWith("-") && !text.startsWith("/dev/");
   const operandsOf = (syntax: Syntax) =>
-    scan(words, syntax)
+    parseOptions(words, syntax)
       .rest.map(({ text }) => text)
       .filter(isPath);
   if (short !== undefined) return operandsOf({ short, long: "date mode reference" });

@@ -2,15 +2,15 @@ import { PerdureError } from "../core/errors.ts";
 import { recall, type State } from "../core/state.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 import { type Agent, agent } from "../tools/agent.ts";
-import { HANDOFF, type Handoff, targetsOf } from "../tools/handoff.ts";
+import { HANDOFF, type Handoff, handoffTargets } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
 
-/** The record that moves a session to another version of its agent, when it is next taken. */
+/** The record that moves a session to another version of its agent, the next time it runs. */
 export const MIGRATION = "migration";
 
 export const versionOf = (state: State) => recall<string>(state, MIGRATION) ?? state.config?.version;
 
-/** What is known of a stored session whose agent is needed. */
+/** What `resolve` is told about a stored session. */
 export interface StoredSession {
   name: string;
   tenant: string;
@@ -23,7 +23,7 @@ export interface StoredSession {
   store?: Store;
 }
 
-export type Resolve = (session: StoredSession) => Agent | Tool | undefined | Promise<Agent | Tool | undefined>;
+export type AgentResolver = (session: StoredSession) => Agent | Tool | undefined | Promise<Agent | Tool | undefined>;
 
 export const isWorkflow = (subject: Agent | Tool): subject is Tool => "run" in subject;
 
@@ -37,9 +37,9 @@ export function asAgent(subject: Agent | Tool): Agent {
 /** The agents that a runtime can run, by name and version. */
 export class Agents {
   readonly #byName = new Map<string, Agent[]>();
-  readonly #resolve?: Resolve;
+  readonly #resolve?: AgentResolver;
 
-  constructor(agents: readonly (Agent | Tool)[], resolve?: Resolve) {
+  constructor(agents: readonly (Agent | Tool)[], resolve?: AgentResolver) {
     this.#resolve = resolve;
     for (const subject of agents) this.#add(asAgent(subject));
   }
@@ -48,8 +48,11 @@ export class Agents {
     this.#byName.set(agent.name, [...this.versions(agent.name), agent]);
   }
 
-  /** An agent that was only given to `runtime.session` can be run in the background too, unless `resolve` is for that. */
-  meet(agent: Agent): void {
+  /**
+   * Lets the scheduler run an agent that was only passed to `runtime.session`. With `resolve`, that finds agents
+   * instead.
+   */
+  registerIfMissing(agent: Agent): void {
     if (!this.#resolve && !this.versions(agent.name).some(({ version }) => version === agent.version)) this.#add(agent);
   }
 
@@ -58,15 +61,15 @@ export class Agents {
   }
 
   /**
-   * The agent that a session is to run on. It keeps its version while the runtime has that. If not, only a caller who
-   * gives the agent outright moves it to another.
+   * The agent to run a session with. The session keeps its version while the runtime has it. Otherwise it only changes
+   * version if the caller passes an agent.
    */
   async of(row: SessionRow, state: State, given?: Agent): Promise<Agent> {
     const name = firstAgent(row, state);
     const version = versionOf(state);
-    const stays = (agent: Agent) => (version === undefined && !state.config) || agent.version === version;
-    if (given && (given.name !== name || stays(given))) return given;
-    const known = this.versions(name).findLast(stays) ?? given;
+    const hasSameVersion = (agent: Agent) => (version === undefined && !state.config) || agent.version === version;
+    if (given && (given.name !== name || hasSameVersion(given))) return given;
+    const known = this.versions(name).findLast(hasSameVersion) ?? given;
     if (known) return known;
     const { tenant, workspace } = row;
     const facts = { name: row.name, tenant, agent: name, version, model: state.config?.model, workspace };
@@ -80,17 +83,17 @@ export class Agents {
   }
 }
 
-/** The name of the agent that a session began with, whoever it was handed to since. */
+/** The name of the agent that a session began with, ignoring handoffs. */
 export function firstAgent(row: Pick<SessionRow, "index">, state: State): string {
   return recall<Handoff>(state, HANDOFF)?.from ?? state.config?.agent ?? row.index.agent;
 }
 
-/** The agent of this name that `first` is, or can hand off to, however indirectly. */
+/** The agent with this name among `first` and its direct or indirect handoff targets. */
 export function reachable(first: Agent, name: string | undefined): Agent | undefined {
   const seen = new Set([first]);
   for (const agent of seen) {
     if (agent.name === name) return agent;
-    for (const next of targetsOf(agent)) seen.add(next);
+    for (const next of handoffTargets(agent)) seen.add(next);
   }
   return undefined;
 }

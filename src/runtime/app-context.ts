@@ -1,4 +1,4 @@
-// The context that an app sends with a message. It is content, so erasing a message erases it too.
+// The context that an app sends with a message. It is stored as content, so erasing the message erases it too.
 
 import { randomUUID } from "node:crypto";
 import { contextOf } from "../core/content.ts";
@@ -9,18 +9,18 @@ import type { ResourceFactory } from "../tools/resource.ts";
 import { parse, type Schema } from "../tools/schema.ts";
 import type { Run } from "./run.ts";
 
-/** The context as the schema gives it back. */
+/** Validates the context, and returns the schema's output. */
 export async function parseContext(schema: Schema | undefined, given: unknown, owner: string): Promise<unknown> {
-  const { value, faults } = await parse(schema, structuredClone(given));
-  if (faults === undefined) return value;
+  const { value, issues } = await parse(schema, structuredClone(given));
+  if (issues === undefined) return value;
   const message =
     given === undefined
       ? `${owner} needs a context, and the session has none. Give one, as in run(text, { context }). A server takes it from authenticate.`
-      : `The context does not fit the schema of ${owner}:\n${faults}`;
+      : `The context does not fit the schema of ${owner}:\n${issues}`;
   throw new PerdureError("invalid-context", message);
 }
 
-/** The event whose context holds now. Open calls keep the one that they were requested under, whatever comes meanwhile. */
+/** The event whose context is in effect. Open calls keep the context that they were requested with. */
 function sourceOf({ turn, request, calls, pending, contextFrom }: State): number | undefined {
   const entering = pending.findLast(({ kind, mode, context }) => context && kind === "message" && mode !== "queue");
   const isBetweenSteps = entering && turn && !turn.order && !request && !Object.keys(calls).length;
@@ -29,16 +29,16 @@ function sourceOf({ turn, request, calls, pending, contextFrom }: State): number
 
 /** A run's context, which is loaded before any effect starts. A subagent has its parent's. */
 export class AppContext {
-  /** As it was logged. */
-  given: unknown;
-  /** As the agent's schema gives it back. */
+  /** As logged. */
+  raw: unknown;
+  /** As parsed by the agent's schema. */
   value: unknown;
   readonly #run: Run;
   #loaded: { source?: number; schema?: Schema } = {};
 
   constructor(run: Run) {
     this.#run = run;
-    this.given = run.parent?.context.given;
+    this.raw = run.parent?.context.raw;
     this.value = run.parent?.context.value;
   }
 
@@ -55,16 +55,16 @@ export class AppContext {
     const { state, journal, parent } = this.#run;
     const source = sourceOf(state);
     this.#loaded = { source, schema: this.#schema };
-    this.given = source ? contextOf(await journal.content(source)) : parent?.context.given;
+    this.raw = source ? contextOf(await journal.content(source)) : parent?.context.raw;
     this.value = undefined;
-    this.value = parent && !source && !this.#schema ? parent.context.value : await this.parse(this.given);
+    this.value = parent && !source && !this.#schema ? parent.context.value : await this.parse(this.raw);
   }
 
-  /** What a message with no context of its own would run under. */
+  /** The context that a message without one would inherit. */
   async latest(): Promise<unknown> {
     const { state, journal, parent } = this.#run;
     const source = state.pending.findLast(({ context }) => context)?.seq ?? state.contextFrom;
-    return source ? contextOf(await journal.content(source)) : parent?.context.given;
+    return source ? contextOf(await journal.content(source)) : parent?.context.raw;
   }
 
   parse(given: unknown): Promise<unknown> {
@@ -74,7 +74,7 @@ export class AppContext {
 
 const factoryIds = new WeakMap<object, string>();
 
-/** What the factory makes for this context, opened once while the tree of sessions runs. */
+/** Opens the resource for this context, once for the session and all of its subagents. */
 export function useResource<T>(ctx: SessionContext, factory: ResourceFactory<T>, given: unknown): Promise<T> {
   if (typeof factory?.open !== "function")
     throw new PerdureError("invalid-option", "ctx.use takes what resource() made.");

@@ -1,37 +1,37 @@
-// A limit on tokens or cost is a ceiling: each request's worst case is reserved before it is sent.
+// Token and cost limits are hard limits: each request's worst case is reserved before it is sent.
 //
-// A child whose wait has `reserved` owns that much of its parent's budget, and answers only to its own limit, so it can
-// run anywhere. Any other child draws on the budgets above it as it goes, which needs them to be in this process.
+// A child whose wait has `reserved` owns that much of its parent's budget and is bound only by its own limit, so it can
+// run in any process. Any other child draws on its ancestors' budgets as it goes, so they must be in this process.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   type Amount,
-  allot,
+  allocate,
   amountOf,
-  type Demand,
   DIMENSIONS,
   estimatedUsage,
   NOTHING_SPENT,
+  type RequestEstimate,
 } from "../core/budget.ts";
 import type { Problem } from "../core/errors.ts";
-import { unaffordable } from "../core/limits.ts";
+import { overBudgetProblem } from "../core/limits.ts";
 import type { Call, State } from "../core/state.ts";
 import { NO_USAGE, type Usage } from "../core/usage.ts";
 import type { SharedBudget } from "../tools/extension.ts";
 import type { Stop } from "../tools/stop.ts";
-import { BYTES_PER_TOKEN } from "./demand.ts";
 import { Log } from "./log.ts";
+import { BYTES_PER_TOKEN } from "./request-estimate.ts";
 import type { Run } from "./run.ts";
 
-/** How often an extension's budget, which other processes share, is asked again. */
+/** How often to poll an extension's budget, which other processes share. */
 const POLL_MS = 200;
 
-/** A session's part in a tree's spending. It outlasts the session's run, until the parent has logged the outcome. */
+/** One session's spending within a tree. It outlives the session's run, until the parent has logged the outcome. */
 interface Account {
   state: State;
-  /** Reserved for its request. */
+  /** Reserved for its current request. */
   held: Amount;
-  /** By the call that spawned each. */
+  /** Keyed by the call that spawned each child. */
   children: Map<string, Account>;
 }
 
@@ -40,11 +40,11 @@ const childCalls = ({ calls }: State) => Object.values(calls).filter(({ wait }) 
 export class Budget {
   readonly #run: Run;
   readonly #account: Account;
-  /** Of the whole tree: those who wait for a reservation to end. */
+  /** Callbacks that wait for a reservation to end, shared by the whole tree. */
   readonly #waiting: Set<() => void>;
-  /** Extensions that may hold a reservation have yet to be told of its end. */
+  /** An extension may hold a reservation that has not been settled. */
   #isOpen: boolean;
-  #demand?: Demand;
+  #estimate?: RequestEstimate;
   /** The bytes that the request's current attempt has streamed. */
   streamed = 0;
   #settled: Promise<unknown> = Promise.resolve();
@@ -59,14 +59,16 @@ export class Budget {
     this.#isOpen = Object.keys(run.state.calls).length > 0;
   }
 
-  /** The parent's call that this session answers. */
+  /** The parent's call that spawned this session. */
   get #call(): Call | undefined {
     const { parent, state } = this.#run;
     return parent?.state.calls[state.parent?.call ?? ""];
   }
 
-  /** Gives the request with its output limit lowered to what is left, why it cannot be sent, or nothing if no budget applies. */
-  async reserve(estimate: () => Promise<Demand>, stop: Stop): Promise<Demand | Problem | undefined> {
+  /**
+   * Returns the estimate with its output limit lowered to fit, a problem if it cannot fit, or undefined with no budget.
+   */
+  async reserve(estimate: () => Promise<RequestEstimate>, stop: Stop): Promise<RequestEstimate | Problem | undefined> {
     const { ctx, extensions } = this.#run;
     this.release();
     await this.#settled;
@@ -76,41 +78,41 @@ export class Budget {
     if (!isLimited && !budgets.length) return undefined;
 
     const { signal } = stop;
-    let demand = await estimate();
+    let request = await estimate();
     if (isLimited) {
-      const granted = await this.#reserveInTree(demand, signal);
+      const granted = await this.#reserveInTree(request, signal);
       if (typeof granted !== "number") return granted;
-      demand = { ...demand, mostOutput: granted };
+      request = { ...request, maxOutput: granted };
     }
     for (const budget of budgets) {
       for (;;) {
         signal.throwIfAborted();
         this.#isOpen = true;
-        const asking = Promise.resolve(budget.reserve(demand, ctx));
+        const asking = Promise.resolve(budget.reserve(request, ctx));
         this.#settled = asking.catch(() => {});
         const granted = await asking;
         if (typeof granted === "object") return granted;
         if (granted !== "wait") {
-          demand = { ...demand, mostOutput: granted };
+          request = { ...request, maxOutput: granted };
           break;
         }
         await sleep(POLL_MS, undefined, { signal });
       }
     }
-    this.#demand = demand;
-    return demand;
+    this.#estimate = request;
+    return request;
   }
 
-  /** What the request has used if it ends with no reply, which its provider bills all the same. Nothing without a budget. */
-  get unanswered(): Usage | undefined {
-    const demand = this.#demand;
-    return demand && estimatedUsage(demand, Math.min(demand.mostOutput, Math.ceil(this.streamed / BYTES_PER_TOKEN)));
+  /** The usage to charge if the request ends with no reply, since providers still bill it. Undefined with no budget. */
+  get unansweredUsage(): Usage | undefined {
+    const request = this.#estimate;
+    return request && estimatedUsage(request, Math.min(request.maxOutput, Math.ceil(this.streamed / BYTES_PER_TOKEN)));
   }
 
   /** Call it once the request's usage is in the state, or the request will not be made. */
   release(): void {
     const { ctx, extensions } = this.#run;
-    this.#demand = undefined;
+    this.#estimate = undefined;
     this.streamed = 0;
     if (this.#account.held !== NOTHING_SPENT) {
       this.#account.held = NOTHING_SPENT;
@@ -118,7 +120,7 @@ export class Budget {
     }
     if (!this.#isOpen) return;
     this.#isOpen = false;
-    // If that fails, the session's next reservation takes this one's place.
+    // If settling fails, the session's next reservation replaces this one.
     this.#settled = this.#settled.then(() => Promise.allSettled(extensions.map(({ budget }) => budget?.settle(ctx))));
   }
 
@@ -127,11 +129,11 @@ export class Budget {
     await this.#settled;
   }
 
-  /** Calls `spawn` with what is left, at a moment when a child could own as much of it as is `asked`. */
-  async share<T>(asked: Partial<Amount>, stop: Stop, spawn: (left: Amount) => T): Promise<T> {
+  /** Waits until `asked` is not blocked by other reservations, then calls `spawn` with the remaining budget. */
+  async reserveForChild<T>(asked: Partial<Amount>, stop: Stop, spawn: (left: Amount) => T): Promise<T> {
     for (;;) {
       await this.#load();
-      const { left, free } = this.#room();
+      const { left, free } = this.#remaining();
       const isHeld = (name: keyof Amount) =>
         asked[name] !== undefined && free[name] < Math.min(asked[name], left[name]);
       if (stop.cause || !DIMENSIONS.some(isHeld)) return spawn(left);
@@ -139,13 +141,13 @@ export class Budget {
     }
   }
 
-  /** Reads what children have spent that ran before this run began. After it, `#room` is exact. */
+  /** Loads the spending of children that ran before this run began. After it, `#remaining` is exact. */
   async #load(): Promise<void> {
     if (this.#limits().length) await loadChildren(this.#run.root, this.#run.root.budget.#account);
   }
 
-  /** The tightest of the limits that bind this session: what is `left` of each, and what is `free` of reservations too. */
-  #room(): { left: Amount; free: Amount; limit: Amount } {
+  /** The tightest limits on this session. `left` is unspent, and `free` is also unreserved. */
+  #remaining(): { left: Amount; free: Amount; limit: Amount } {
     const none = () => ({ tokens: Number.POSITIVE_INFINITY, cost: Number.POSITIVE_INFINITY });
     const room = { left: none(), free: none(), limit: none() };
     for (const { account, name, limit } of this.#limits()) {
@@ -168,18 +170,18 @@ export class Budget {
     return [...own, ...parent.budget.#limits(names.filter((name) => reserved?.[name] === undefined))];
   }
 
-  async #reserveInTree(demand: Demand, signal: AbortSignal): Promise<number | Problem> {
+  async #reserveInTree(request: RequestEstimate, signal: AbortSignal): Promise<number | Problem> {
     for (;;) {
       await this.#load();
       signal.throwIfAborted();
       // Nothing is awaited from here to the reservation, so siblings see each other's.
-      const { left, free, limit } = this.#room();
-      const allotment = allot(demand, left, free);
-      if (allotment === "wait") await this.#nextRelease(signal);
-      else if ("short" in allotment) return unaffordable(allotment.short, limit[allotment.short]);
+      const { left, free, limit } = this.#remaining();
+      const allocation = allocate(request, left, free);
+      if (allocation === "wait") await this.#nextRelease(signal);
+      else if ("exhausted" in allocation) return overBudgetProblem(allocation.exhausted, limit[allocation.exhausted]);
       else {
-        this.#account.held = allotment.amount;
-        return allotment.outputTokens;
+        this.#account.held = allocation.amount;
+        return allocation.outputTokens;
       }
     }
   }
@@ -197,7 +199,7 @@ export class Budget {
   }
 }
 
-/** What the sessions below an account have spent or own that its log does not show yet, and what their requests hold. */
+/** What an account's descendants have spent or own but not yet reported to its log, and what their requests reserve. */
 function unreported({ state, children }: Account, name: keyof Amount): { spent: number; held: number } {
   const sum = { spent: 0, held: 0 };
   for (const { id, wait, child } of childCalls(state)) {

@@ -2,19 +2,19 @@ import { text } from "../core/content.ts";
 import type { Effect } from "../core/effects.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
-import { whyUnknown } from "../core/recovery.ts";
+import { unknownOutcomeReason } from "../core/recovery.ts";
 import type { Call } from "../core/state.ts";
 import { editNote } from "../tools/approval.ts";
 import {
+  type CallContext,
   check,
   execute,
   inspect,
-  outcome,
-  type Passage,
-  refuse,
+  outcomeEvents,
+  rejectCall,
   review,
   reviewedInput,
-  Thrown,
+  ThrownResult,
   unknownTool,
 } from "../tools/gateway.ts";
 import type { SharedLimit } from "../tools/retry.ts";
@@ -23,12 +23,12 @@ import type { Tool } from "../tools/tool.ts";
 import { parseContext } from "./app-context.ts";
 import { Divergence, Replay } from "./replay.ts";
 import type { Run } from "./run.ts";
-import { dropJudged, guardrailsFor, keepUnjudged, readUnjudged } from "./withholding.ts";
+import { dropScreened, guardrailsFor, readUnscreened, saveUnscreened } from "./screening.ts";
 import { Cancelled, runWorkflow } from "./workflow.ts";
 
 type CallEffect = Extract<Effect, { type: "review" | "run" | "check" | "inspect" }>;
 
-/** Takes a call through one stage of the gateway. */
+/** Runs one stage of the gateway for a call. */
 export async function performCall(run: Run, effect: CallEffect, stop: Stop): Promise<Draft[]> {
   const { call } = effect;
   const { journal } = run;
@@ -38,31 +38,31 @@ export async function performCall(run: Run, effect: CallEffect, stop: Stop): Pro
   const atOutcome: Draft[] = [];
   const tool = call.parent ? await nestedTool(run, call) : ownTool(run, call);
   if (!tool) return withoutTool(run, effect);
-  const content = journal.held(call.input)?.content ?? (await journal.content(call.input));
-  const passage = passageOf(run, call, { tool, content, stop, atOutcome });
-  const misfit = tool.context && (await giveOwnContext(run, passage));
-  if (misfit && effect.type === "review") return refuse(call, "error", misfit.message);
-  if (misfit) throw misfit;
+  const content = journal.cached(call.input)?.content ?? (await journal.content(call.input));
+  const context = callContextOf(run, call, { tool, content, stop, atOutcome });
+  const contextError = tool.context && (await applyToolContext(run, context));
+  if (contextError && effect.type === "review") return rejectCall(call, "error", contextError.message);
+  if (contextError) throw contextError;
   switch (effect.type) {
     case "review": {
-      if (call.asked) passage.asked = await journal.content(call.asked);
-      const reviewed = await review(passage, effect.ahead);
-      return call.edited ? [...editNote(passage, reviewed), ...reviewed] : reviewed;
+      if (call.asked) context.asked = await journal.content(call.asked);
+      const reviewed = await review(context, effect.ahead);
+      return call.edited ? [...editNote(context, reviewed), ...reviewed] : reviewed;
     }
     case "run":
-      return (await execute(passage)).concat(atOutcome);
+      return (await execute(context)).concat(atOutcome);
     case "check":
-      return (await check(passage)).concat(atOutcome);
+      return (await check(context)).concat(atOutcome);
     case "inspect":
-      await dropJudged(run);
-      return inspect(passage, await readUnjudged(run, call));
+      await dropScreened(run);
+      return inspect(context, await readUnscreened(run, call));
   }
 }
 
-/** A tool with a schema for the context gets what that schema gives back. Says why not, if it does not fit. */
-async function giveOwnContext(run: Run, { tool, ctx }: Passage): Promise<Error | undefined> {
+/** Sets `ctx.context` to the output of the tool's own context schema. Returns the error if it does not fit. */
+async function applyToolContext(run: Run, { tool, ctx }: CallContext): Promise<Error | undefined> {
   try {
-    const value = await parseContext(tool.context, run.context.given, `"${tool.name}"`);
+    const value = await parseContext(tool.context, run.context.raw, `"${tool.name}"`);
     Object.defineProperty(ctx, "context", { value });
     return undefined;
   } catch (error) {
@@ -80,10 +80,10 @@ function ownTool(run: Run, call: Call): Tool | undefined {
   return own?.hidden && !call.follows ? undefined : own;
 }
 
-type Makings = Pick<Passage, "tool" | "content" | "stop"> & { atOutcome: Draft[] };
+type CallParts = Pick<CallContext, "tool" | "content" | "stop"> & { atOutcome: Draft[] };
 
-function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Makings): Passage {
-  // Rules, masks and guardrails are about tools. A step is its workflow's own code, which they have already let in.
+function callContextOf(run: Run, call: Call, { tool, content, stop, atOutcome }: CallParts): CallContext {
+  // Rules, masks and guardrails apply to tools only. A step is part of a workflow, which they have already allowed.
   const isTool = call.kind === "tool";
   return {
     call,
@@ -99,60 +99,60 @@ function passageOf(run: Run, call: Call, { tool, content, stop, atOutcome }: Mak
     admit: (limit) => admit(run, call, limit, stop),
     isWanted: () => !call.cancelled && (call.shielded || !run.replays.get(call.parent ?? "")?.hasEnded),
     synced: () => run.journal.synced(),
-    withhold: (parts) => keepUnjudged(run, call, parts),
+    withhold: (parts) => saveUnscreened(run, call, parts),
   };
 }
 
-async function admit(run: Run, call: Call, limit: SharedLimit, stop: Stop): ReturnType<Passage["admit"]> {
+async function admit(run: Run, call: Call, limit: SharedLimit, stop: Stop): ReturnType<CallContext["admit"]> {
   const isLeaving = () => stop.cause !== undefined || run.root.draining;
   const admission = await run.services.limits.admit(limit, {
-    key: run.keyOf(call),
+    key: run.idempotencyKeyOf(call),
     session: run.journal.row,
     isLeaving,
   });
   if (!admission || "notBefore" in admission) return admission;
   if (isLeaving() || !run.state.calls[call.id]) return void admission.release();
-  run.places.set(call.id, () => {
-    run.places.delete(call.id);
+  run.limitSlots.set(call.id, () => {
+    run.limitSlots.delete(call.id);
     void admission.release();
   });
   return true;
 }
 
-/** The model made the name up, or the agent has lost the tool since the call began. */
+/** The model made the name up, or the tool was removed from the agent after the call began. */
 function withoutTool(run: Run, { type, call }: CallEffect): Draft[] {
   if (type === "inspect") {
-    const words = `The call ran, and its result is withheld: the tool ${call.name} went before guardrails had judged it.`;
-    return [draft("call.finished", { call: call.id, status: call.status ?? "ok" }, [text(words)])];
+    const message = `The call ran, and its result is withheld: the tool ${call.name} was removed before guardrails had checked it.`;
+    return [draft("call.finished", { call: call.id, status: call.status ?? "ok" }, [text(message)])];
   }
   if (type !== "check") return unknownTool(call, run.agent.tools);
   const known = [text(`The tool ${call.name} is gone, so it cannot be asked.`)];
-  return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: whyUnknown(call) }, known)];
+  return [draft("wait.opened", { call: call.id, kind: "unknown-outcome", reason: unknownOutcomeReason(call) }, known)];
 }
 
-/** Runs a tool's code over its recorded nested calls, and on from there. */
+/** Replays a workflow over its recorded nested calls, and continues from there. */
 async function replay(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
-  // Made before anything is awaited, since effects on its nested calls start right after this one.
+  // Created before any await, since effects for its nested calls start right after this one.
   const replay = new Replay(run, call);
   const atOutcome: Draft[] = [];
   try {
     const tool = call.parent ? await nestedTool(run, call) : ownTool(run, call);
     if (tool?.recovery !== "replay") throw new Divergence(call, "it is no longer one of the agent's workflows");
-    const passage = passageOf(run, call, { tool, content: await run.journal.content(call.input), stop, atOutcome });
-    const misfit = tool.context && (await giveOwnContext(run, passage));
-    if (misfit) throw misfit;
-    const input = await reviewedInput(passage).catch((error) => {
+    const context = callContextOf(run, call, { tool, content: await run.journal.content(call.input), stop, atOutcome });
+    const contextError = tool.context && (await applyToolContext(run, context));
+    if (contextError) throw contextError;
+    const input = await reviewedInput(context).catch((error) => {
       throw new Divergence(call, messageOf(error));
     });
-    const ended = await runWorkflow(run, replay, passage, input);
-    if ("value" in ended) return [...(await outcome(passage, input, "ok", ended.value)), ...atOutcome];
+    const ended = await runWorkflow(run, replay, context, input);
+    if ("value" in ended) return [...(await outcomeEvents(context, input, "ok", ended.value)), ...atOutcome];
     const status = ended.error instanceof Cancelled ? "cancelled" : "error";
-    const drafts = await outcome(passage, input, status, new Thrown(ended.error, ended.message));
+    const drafts = await outcomeEvents(context, input, status, new ThrownResult(ended.error, ended.message));
     if (ended.causes?.length) for (const { data } of drafts) Object.assign(data, { causes: ended.causes });
     return drafts;
   } catch (error) {
     const { code, message } = error instanceof PerdureError ? error : { code: "internal", message: messageOf(error) };
-    // An interrupt is the way out for a session whose old code is gone for good.
+    // An interrupt must be able to end a workflow whose old code is gone.
     if (call.cancelled) return [draft("call.finished", { call: call.id, status: "unknown" }, [text(message)])];
     return [draft("call.lost", { call: call.id, cause: "shutdown" }), draft("run.failed", { code, message })];
   } finally {

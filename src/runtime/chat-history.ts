@@ -1,4 +1,4 @@
-// A chat that began elsewhere, as the events of finished turns. Nothing in it ever runs.
+// Converts a chat history from another system into the events of finished turns. None of its calls is run.
 
 import { json, type Part, text } from "../core/content.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
@@ -16,10 +16,10 @@ interface PastCall {
 }
 
 type Step = { parts: Part[]; calls: PastCall[] };
-type Said = { id?: string; parts: Part[] };
+type UserMessage = { id?: string; parts: Part[] };
 
 /** The fields of the AI SDK's parts that are read here. */
-interface GivenPart {
+interface SdkPart {
   type: string;
   toolCallId?: string;
   toolName?: string;
@@ -31,17 +31,20 @@ interface GivenPart {
 
 const NO_RESULT = { status: "unknown", parts: [text("The history holds no result of this call.")] } as const;
 
-/** The events for the AI SDK's `UIMessage`s or `ModelMessage`s, to follow event `after`, and the ids of the answered messages. */
+/**
+ * Converts the AI SDK's `UIMessage`s or `ModelMessage`s into events that follow event `after`. `ids` are the answered
+ * messages'.
+ */
 export async function eventsOfHistory(history: unknown, after: number): Promise<{ events: Draft[]; ids: string[] }> {
   const events: Draft[] = [];
   const add = (event: Draft) => after + events.push(event);
   const ids: string[] = [];
-  for (const { said, steps } of turnsOf(history)) {
+  for (const { messages, steps } of turnsOf(history)) {
     let admits: number[] | undefined = [];
-    for (const { id, parts } of said) admits.push(add(draft("message.received", { id }, await withText(parts))));
+    for (const { id, parts } of messages) admits.push(add(draft("message.received", { id }, await withText(parts))));
     add(draft("turn.started", {}));
     if (!steps.length) add(draft("model.requested", { purpose: "step", admits }));
-    else ids.push(...said.flatMap(({ id }) => id ?? []));
+    else ids.push(...messages.flatMap(({ id }) => id ?? []));
     let answer: number | undefined;
     for (const { parts, calls } of steps) {
       add(draft("model.requested", { purpose: "step", admits }));
@@ -65,41 +68,42 @@ export async function eventsOfHistory(history: unknown, after: number): Promise<
   return { events, ids };
 }
 
-function turnsOf(history: unknown): { said: Said[]; steps: Step[] }[] {
+function turnsOf(history: unknown): { messages: UserMessage[]; steps: Step[] }[] {
   const refuse = (problem: string) =>
     new PerdureError(
       "invalid-history",
       `${problem}. Give the AI SDK's UIMessages or ModelMessages. Nothing was stored.`,
     );
   if (!Array.isArray(history)) throw refuse("The history is not an array");
-  const turns: { said: Said[]; steps: Step[] }[] = [];
+  const turns: { messages: UserMessage[]; steps: Step[] }[] = [];
   for (const [index, message] of history.entries()) {
     const { id, role, content, parts = typeof content === "string" ? [text(content)] : content } = Object(message);
     try {
       if (!["system", "user", "assistant", "tool"].includes(role)) throw new Error("it has no known role");
       if (!Array.isArray(parts)) throw new Error('it has neither "parts" nor "content"');
-      // The instructions are the agent's to give.
+      // The instructions come from the agent.
       if (role === "system") continue;
       let turn = turns.at(-1);
       if (!turn || (role === "user" && turn.steps.length)) {
-        turn = { said: [], steps: [] };
+        turn = { messages: [], steps: [] };
         turns.push(turn);
       }
       if (role !== "user") addSteps(turn.steps, parts);
-      else turn.said.push({ id: typeof id === "string" ? id : undefined, parts: parts.filter(isContent).map(partOf) });
+      else
+        turn.messages.push({ id: typeof id === "string" ? id : undefined, parts: parts.filter(isContent).map(partOf) });
     } catch (error) {
       throw refuse(`Message ${index + 1} of the history cannot be read: ${messageOf(error).replace(/\.$/, "")}`);
     }
   }
   // Providers refuse a conversation that opens with the assistant, as one with a greeting does.
-  if (turns[0] && !turns[0].said.length) turns[0].said.push({ parts: [text("(The chat begins.)")] });
+  if (turns[0] && !turns[0].messages.length) turns[0].messages.push({ parts: [text("(The chat begins.)")] });
   return turns;
 }
 
-const isContent = ({ type }: GivenPart) => ["text", "image", "file"].includes(type);
+const isContent = ({ type }: SdkPart) => ["text", "image", "file"].includes(type);
 
 /** Reasoning is left out, since it is only of use to the provider that signed it. */
-function addSteps(steps: Step[], parts: GivenPart[]): void {
+function addSteps(steps: Step[], parts: SdkPart[]): void {
   let step: Step | undefined;
   for (const part of parts) {
     const { type, toolCallId: id, toolName: name = type.slice("tool-".length), input } = part;
@@ -126,7 +130,7 @@ function addSteps(steps: Step[], parts: GivenPart[]): void {
   }
 }
 
-function outcomeOf({ state, output, errorText }: GivenPart): PastCall["result"] {
+function outcomeOf({ state, output, errorText }: SdkPart): PastCall["result"] {
   if (state === "output-available") return { status: "ok", parts: partsOf(output) };
   if (state === "output-error") return { status: "error", parts: partsOf(errorText) };
   if (state === "output-denied") return { status: "denied", parts: [] };

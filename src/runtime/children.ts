@@ -5,28 +5,29 @@ import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft, type Waiting } from "../core/events.ts";
 import { type Limits, tighten } from "../core/limits.ts";
-import { outlook } from "../core/outlook.ts";
+import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
+import { unownedStatus } from "../core/status.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import type { SessionRow } from "../store/store.ts";
 import { asInput, encode } from "../tools/codec.ts";
 import type { Taint } from "../tools/context.ts";
-import { refuse } from "../tools/gateway.ts";
+import { rejectCall } from "../tools/gateway.ts";
 import type { Stop } from "../tools/stop.ts";
-import { NOTHING, undoSubagent } from "./compensation.ts";
+import { NOTHING_TO_UNDO, undoSubagent } from "./compensation.ts";
 import { newSession } from "./creation.ts";
 import { answerKey, childOf, postOf } from "./inbox.ts";
 import type { NestedCall } from "./replay.ts";
 import { withExactOutput } from "./report.ts";
-import { opaqueId, type Run, TAINT } from "./run.ts";
-import { judgesInput } from "./withholding.ts";
+import { type Run, TAINT } from "./run.ts";
+import { hasInputGuardrail } from "./screening.ts";
 
 const MAX_DEPTH = 8;
 type Spawn = NonNullable<NestedCall["spawn"]>;
 
 /**
- * A tree of sessions is driven from its root. A parent stays due until it has logged where its child came to rest, and
- * driving a child that is at rest only reads it again. So no crash can part a child's end from its parent's waking.
+ * A tree of sessions is driven from its root. A parent stays due until it has logged its child's status, and driving an
+ * idle child only reads it again. So a crash cannot leave a parent waiting for a child that has ended.
  */
 export async function performChild(run: Run, call: Call, stop: Stop): Promise<Draft[]> {
   const spawn = (await run.replays.get(call.parent ?? "")?.issued(call.id))?.spawn;
@@ -35,26 +36,26 @@ export async function performChild(run: Run, call: Call, stop: Stop): Promise<Dr
   if (call.wait) return drive(run, call, spawn, stop);
   if (spawn.undoes) return orderUndo(run, call, spawn.undoes);
   const prompt = await run.journal.content(call.input);
-  return run.budget.share(spawn.limits ?? {}, stop, (left) =>
+  return run.budget.reserveForChild(spawn.limits ?? {}, stop, (left) =>
     stop.cause ? [] : create(run, call, spawn, prompt, left),
   );
 }
 
-/** The order is keyed by the call, so giving it again after a crash changes nothing. */
+/** The order is keyed by the call's id, so posting it again after a crash changes nothing. */
 async function orderUndo({ services, journal }: Run, call: Call, name: string): Promise<Draft[]> {
   const row = await services.store.find(journal.row.tenant, { name });
-  if (row?.parent !== journal.row.id) return refuse(call, "error", `The subagent's session ${name} is gone.`);
+  if (row?.parent !== journal.row.id) return rejectCall(call, "error", `The subagent's session ${name} is gone.`);
   await journal.synced();
   await services.store.post(postOf(row, draft("order.received", { tool: undoSubagent.name }, [json({})]), call.id));
   return [draft("wait.opened", { call: call.id, kind: "child", name })];
 }
 
-/** It logs its own events, so that siblings that start together each see what the others have reserved. */
+/** Records its events synchronously, so that siblings that start together see each other's reservations. */
 function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount): Draft[] {
   const { state, journal, services } = run;
   if (call.cancelled || !state.calls[call.id]) return [];
-  const limits = allowance(state, left, spawn.limits);
-  if (typeof limits === "string") return refuse(call, "error", `${limits} Do the work yourself.`);
+  const limits = childLimits(state, left, spawn.limits);
+  if (typeof limits === "string") return rejectCall(call, "error", `${limits} Do the work yourself.`);
 
   const key = opaqueId(`${state.key}-${call.id}-child`);
   const name = `${spawn.agent.name.replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 40)}-${opaqueId(key).slice(0, 12)}`;
@@ -62,8 +63,8 @@ function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount
   const parent = { session: journal.row.name, call: call.id, limits };
   const taint = draft("record", { namespace: TAINT, value: run.ctx.taint });
   const message = draft("message.received", { by: run.ctx.user }, prompt);
-  // Guardrails judge a message on its way out of the inbox.
-  const inbox = judgesInput(spawn.agent) ? [{ key: "prompt", body: JSON.stringify(message) }] : undefined;
+  // Input guardrails check a message as it leaves the inbox.
+  const inbox = hasInputGuardrail(spawn.agent) ? [{ key: "prompt", body: JSON.stringify(message) }] : undefined;
   const events = inbox ? [taint] : [taint, message];
   const place = { tenant, name, workspace, parent: id, agent: spawn.agent.name };
   const until = spawn.timeout === undefined ? undefined : services.clock.now() + milliseconds(spawn.timeout);
@@ -74,8 +75,8 @@ function create(run: Run, call: Call, spawn: Spawn, prompt: Part[], left: Amount
   return [];
 }
 
-/** The limits that a new child gets, or why there can be none. */
-function allowance({ config, turn }: State, left: Amount, asked: Limits = {}): Limits | string {
+/** The limits for a new child, or the reason that it cannot start. */
+function childLimits({ config, turn }: State, left: Amount, asked: Limits = {}): Limits | string {
   const { depth = MAX_DEPTH, children, ...own } = config?.limits ?? {};
   if (depth < 1) return "Subagents cannot nest any deeper.";
   if (children !== undefined && (turn?.spent.children ?? 0) >= children) {
@@ -109,14 +110,14 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
 
   const { result, state: child } = await run.ownership.drive(row, { agent, parent: run });
   run.ctx.addTaint(recall<Taint>(child, TAINT) ?? {});
-  const { state, wakeAt } = outlook(child, clock.now());
+  const { state, wakeAt } = unownedStatus(child, clock.now());
   const waiting = state === "waiting" ? result.waiting : [];
-  // What a child spent before it was told to undo has been counted.
+  // The child's usage before the undo has already been counted.
   const usage = undoes ? NO_USAGE : result.usage;
-  const data = { call: call.id, seen, usage, waiting: waiting.map(briefly), wakeAt };
+  const data = { call: call.id, seen, usage, waiting: waiting.map(withoutDetails), wakeAt };
   const report = draft("child.reported", data, waiting.length ? [json(waiting)] : undefined);
-  if (state === "idle" && undoes && result.error) return [report, ...refuse(call, "error", result.error.message)];
-  const outcome = undoes && result.output === NOTHING ? NOTHING : await withExactOutput(result);
+  if (state === "idle" && undoes && result.error) return [report, ...rejectCall(call, "error", result.error.message)];
+  const outcome = undoes && result.output === NOTHING_TO_UNDO ? NOTHING_TO_UNDO : await withExactOutput(result);
   if (state === "idle")
     return [report, draft("call.finished", { call: call.id, status: "ok" }, asInput(encode(outcome)))];
   const { failure, epoch } = child;
@@ -124,7 +125,7 @@ async function drive(run: Run, call: Call, { agent, undoes }: Spawn, stop: Stop)
   return [report, draft("run.failed", { code: failure.code, message: failure.message, retryable: failure.retryable })];
 }
 
-/** A signal that came before the child waited for it was kept by this session. */
+/** Forwards a signal that this session buffered before the child waited for it. */
 async function passSignal(run: Run, call: Call, wait: Waiting, child: SessionRow): Promise<void> {
   const signal = signalFor(wait, run.state.signals);
   const value = signal && (await run.journal.content(signal.seq));
@@ -135,4 +136,4 @@ async function passSignal(run: Run, call: Call, wait: Waiting, child: SessionRow
   run.record(draft("wait.answered", { wait: `${call.wait?.id}.${wait.id}`, answer: "done", signal: signal.seq }));
 }
 
-const briefly = ({ input: _, preview: __, ...rest }: Waiting): Waiting => rest;
+const withoutDetails = ({ input: _, preview: __, ...rest }: Waiting): Waiting => rest;

@@ -7,16 +7,16 @@ import { parseInput } from "../tools/gateway.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
 import type { Run } from "./run.ts";
 
-export const NOTHING = "There was nothing to take back.";
+export const NOTHING_TO_UNDO = "There was nothing to take back.";
 
-/** A workflow that is replayed over the log of a finished call, only to find that call's compensations. */
-export type Undoing = Tool & { undoes?: string };
+/** With `undoes`, a workflow that is replayed over a finished call's log, only to collect its compensations. */
+export type UndoTool = Tool & { undoes?: string };
 
 /**
- * The tool that takes back the finished call `id`, as the call `undoer`. It does nothing if the call did not succeed,
- * was taken back before, or belongs to the session that this one was forked from.
+ * The tool that compensates the finished call `id`, run as the call `undoer`. It does nothing if the call did not
+ * succeed, was already undone, or belongs to the session that this one was forked from.
  */
-export async function undoTool(run: Run, id: string, undoer: string, known?: Tool): Promise<Undoing | undefined> {
+export async function undoTool(run: Run, id: string, undoer: string, known?: Tool): Promise<UndoTool | undefined> {
   const [at, before] = [seqOf(id), seqOf(undoer)];
   const requested = at > 0 && at < before ? await run.journal.at(at) : undefined;
   if (requested?.type !== "call.requested") return undefined;
@@ -24,13 +24,13 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
   const { calls, forks } = await outcomesOf(run);
   const found = calls.get(id);
   const nothing = doNothing(name);
-  const isSpent = (found?.undone ?? before) < before || forks.some((seq) => seq > at && seq < before);
-  if (isSpent || !found?.output || found.output > before) return nothing;
+  const isUndone = (found?.undone ?? before) < before || forks.some((seq) => seq > at && seq < before);
+  if (isUndone || !found?.output || found.output > before) return nothing;
 
   const tool = known ?? run.agent.tools.find((tool) => tool.name === name) ?? run.services.orderedTools.get(name);
   if (!tool) return undefined;
   const parsed = await parseInput(tool, await run.journal.content(found.input));
-  if (parsed.faults !== undefined) return undefined;
+  if (parsed.issues !== undefined) return undefined;
   const { compensate, recovery, timeout, retry, limit } = tool;
   const input = parsed.value;
   if (!compensate) {
@@ -50,7 +50,7 @@ export async function undoTool(run: Run, id: string, undoer: string, known?: Too
   };
 }
 
-/** By `seq`: where each call has its input and its result, and where it was first taken back. */
+/** For each call, the `seq` of its input, its result and its first successful undo. */
 interface Outcomes {
   seq: number;
   forks: number[];
@@ -59,7 +59,7 @@ interface Outcomes {
 
 const outcomesByRun = new WeakMap<Run, Promise<Outcomes>>();
 
-/** Reads only what the log has gained, so that taking back many calls takes time linear in their number. */
+/** Reads only new events, so that undoing many calls takes linear time. */
 function outcomesOf(run: Run): Promise<Outcomes> {
   const read = (async () => {
     const known: Outcomes = (await outcomesByRun.get(run)) ?? { seq: 0, forks: [], calls: new Map() };
@@ -81,43 +81,48 @@ function outcomesOf(run: Run): Promise<Outcomes> {
   return read;
 }
 
-export const doNothing = (name: string): Tool => ({ name, description: "", recovery: "retry", run: () => NOTHING });
+export const doNothing = (name: string): Tool => ({
+  name,
+  description: "",
+  recovery: "retry",
+  run: () => NOTHING_TO_UNDO,
+});
 
-/** Of a workflow's compensations, the places of those that an earlier try at undoing it got done. */
-export async function stepsTakenBack(run: Run, id: string, undoer: string): Promise<Set<number>> {
+/** The positions of a workflow's compensations that succeeded in an earlier undo attempt. */
+export async function completedCompensations(run: Run, id: string, undoer: string): Promise<Set<number>> {
   const tries = new Map<string, number>();
-  const places = new Map<string, number>();
+  const positions = new Map<string, number>();
   const done = new Set<number>();
   for (const event of await run.journal.after(seqOf(id))) {
     if (event.seq >= seqOf(undoer)) break;
     if (event.type === "call.requested") {
       const { kind, name, parent = "" } = event.data;
-      const place = tries.get(parent);
+      const position = tries.get(parent);
       if (kind === "undo" && name === id) tries.set(callId(event.seq), 0);
-      if (place === undefined) continue;
-      places.set(callId(event.seq), place);
-      tries.set(parent, place + 1);
+      if (position === undefined) continue;
+      positions.set(callId(event.seq), position);
+      tries.set(parent, position + 1);
     } else if (event.type === "call.finished" && event.data.status === "ok") {
-      const place = places.get(event.data.call);
-      if (place !== undefined) done.add(place);
+      const position = positions.get(event.data.call);
+      if (position !== undefined) done.add(position);
     }
   }
   return done;
 }
 
-/** What a subagent that has ended is ordered to do when the call that spawned it is taken back. */
+/** Runs in a finished subagent's session when the call that spawned it is undone. */
 export const undoSubagent: Tool = workflow({
   name: UNDO_SUBAGENT,
   hidden: true,
   async run(_, ctx) {
     const calls = await ctx.step("find", (step) => compensableCalls(step, ctx.tools), { recovery: "retry" });
-    const faults: string[] = [];
+    const errors: string[] = [];
     const outcomes: unknown[] = [];
     for (const { id, name } of calls.toReversed()) {
-      outcomes.push(await ctx.undo(id).catch((error) => faults.push(`${name}: ${messageOf(error)}`)));
+      outcomes.push(await ctx.undo(id).catch((error) => errors.push(`${name}: ${messageOf(error)}`)));
     }
-    if (faults.length) throw new Error(faults.join("\n"));
-    return outcomes.every((outcome) => outcome === NOTHING) ? NOTHING : undefined;
+    if (errors.length) throw new Error(errors.join("\n"));
+    return outcomes.every((outcome) => outcome === NOTHING_TO_UNDO) ? NOTHING_TO_UNDO : undefined;
   },
 });
 

@@ -15,19 +15,21 @@ import { jsonSchemaOf, LOAD } from "../tools/schema.ts";
 import { reachable } from "./agents.ts";
 import type { Run } from "./run.ts";
 
-/** An agent and a model, as the log now has them. */
+/** The agent, model and setup that were last logged. */
 export interface Configuration {
   agent: Agent;
   /** A workflow on its own has none. */
   model?: Model;
   setup: Setup;
-  /** Of the setup, in bytes. */
+  /** The setup's size in bytes. */
   size: number;
 }
 
 const modelLists = new WeakMap<Agent, Model[]>();
 
-/** The session's model, then its fallbacks. An agent with none has that of whoever passed it the work. */
+/**
+ * The session's model, then its fallbacks. An agent with no model inherits one, through a handoff or from its parent.
+ */
 export function modelsOf({ agent, first, parent }: Run): Model[] {
   const owner = agent.model ? agent : first;
   if (!owner.model) return parent ? modelsOf(parent) : [];
@@ -50,7 +52,10 @@ export function agentFor({ first, state }: Run): Agent {
   );
 }
 
-/** What the agent's function gives as its instructions, when it is time to ask it. A crash in mid-turn is no such time. */
+/**
+ * Calls the agent's instructions function at the start of a turn, or after a new context or a handoff. A restart in
+ * mid-turn keeps the logged instructions.
+ */
 export async function freshInstructions({ agent, state, ctx }: Run): Promise<string | undefined> {
   if (typeof agent.instructions !== "function" || !state.turn) return undefined;
   const hasNewContext = state.pending.some(({ context, mode }) => context && mode !== "queue");
@@ -67,11 +72,11 @@ export async function freshInstructions({ agent, state, ctx }: Run): Promise<str
   throw refuse(`gave ${instructions === null ? "null" : typeof instructions}. Return a string.`);
 }
 
-/** Logs what the model is to be given, where that differs from what the log has. */
+/** Logs the configuration, if it differs from the logged one. */
 export async function configure(run: Run, model: Model | undefined, fresh?: string): Promise<Configuration> {
   const { agent, state, journal } = run;
   for (const { input } of agent.tools) if (input && LOAD in input) await Object(input)[LOAD]();
-  // Once erased, it is only text.
+  // An erased setup is a string.
   const logged = state.setup ? (dataOf(await journal.content(state.setup)) as Setup | string) : undefined;
   const wanted = setupOf(agent, model, fresh ?? (typeof logged === "object" ? logged.instructions : ""));
   const kept = typeof logged === "object" && state.config?.agent === agent.name && covers(logged, wanted);
@@ -82,7 +87,7 @@ export async function configure(run: Run, model: Model | undefined, fresh?: stri
     version: run.first.version,
     model: model?.id ?? "",
     server: model?.server,
-    // A session keeps its bytes across an upgrade, until its prefix breaks anyway.
+    // A session keeps its projection across upgrades, to keep its cached prefix, until the prefix changes anyway.
     projection: kept && sameModel ? sameModel.projection : PROJECTION,
     workarounds: sameModel ? sameModel.workarounds : workaroundsFor(model?.id ?? ""),
     limits: tighten(limitsOf(agent), state.parent?.limits),
@@ -97,14 +102,14 @@ export async function configure(run: Run, model: Model | undefined, fresh?: stri
   return { agent, model, setup, size: bytesOf(JSON.stringify(setup)) };
 }
 
-/** The order of the fields depends on what logged them. */
+/** Compares field by field, since their order depends on what logged them. */
 function isSame(config: Config, logged: Config | undefined): boolean {
   return Object.entries(config).every(
     ([name, value]) => JSON.stringify(value) === JSON.stringify(logged?.[name as keyof Config]),
   );
 }
 
-/** `computed` stands for instructions that are a function. */
+/** `computed` is used if the instructions are a function. */
 export function setupOf(agent: Agent, model: Model | undefined, computed = ""): Setup {
   const instructions = typeof agent.instructions === "function" ? computed : (agent.instructions ?? "");
   const { effort, maxOutputTokens, temperature, hostedTools } = agent;
@@ -117,7 +122,9 @@ export function setupOf(agent: Agent, model: Model | undefined, computed = ""): 
   return JSON.parse(JSON.stringify({ instructions: instructions.toWellFormed(), tools, options }));
 }
 
-/** Tools that went missing or changed places are no reason to break the prefix. The gateway refuses a missing one. */
+/**
+ * Removed or reordered tools do not justify invalidating the cached prefix. The gateway rejects calls to removed ones.
+ */
 function covers(logged: Setup, wanted: Setup): boolean {
   const definitions = new Set(logged.tools.map((tool) => JSON.stringify(tool)));
   const toolsKnown = wanted.tools.every((tool) => definitions.has(JSON.stringify(tool)));

@@ -9,7 +9,7 @@ const MAX_NAME = 128;
 
 export const randomKey = () => randomBytes(16).toString("hex");
 
-/** A name as the store keeps it. Systems differ in how they compose accents, and the name should not. */
+/** Validates a name and normalises it to NFC, since systems compose accents differently. */
 export function sessionName(given: string): string {
   const name = typeof given === "string" ? given.normalize("NFC") : "";
   if (/^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= MAX_NAME) return name;
@@ -20,7 +20,7 @@ export function sessionName(given: string): string {
   );
 }
 
-/** Adds events to the end of a chain that is not in a store yet. */
+/** Appends events to a hash chain that is not stored yet. */
 export function extendChain(chain: StoredEvent[], drafts: Draft[], time: number): StoredEvent[] {
   for (const draft of drafts)
     chain.push(encodeEvent({ seq: chain.length + 1, time, ...draft }, chain.at(-1)?.hash ?? ""));
@@ -28,11 +28,11 @@ export function extendChain(chain: StoredEvent[], drafts: Draft[], time: number)
 }
 
 export function newSession(
-  { agent, ...place }: Pick<NewSession, "tenant" | "name" | "parent" | "workspace"> & { agent: string },
+  { agent, ...location }: Pick<NewSession, "tenant" | "name" | "parent" | "workspace"> & { agent: string },
   time: number,
   origin: Omit<EventData["session.created"], "format"> = { key: randomKey() },
   more: Draft[] = [],
 ): NewSession {
   const events = extendChain([], [draft("session.created", { format: FORMAT, ...origin }), ...more], time);
-  return { ...place, id: randomUUID(), events, index: { agent, state: "idle", summary: "" } };
+  return { ...location, id: randomUUID(), events, index: { agent, state: "idle", summary: "" } };
 }

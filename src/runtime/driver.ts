@@ -6,12 +6,12 @@ import { ModelError } from "../models/model.ts";
 import { Stop } from "../tools/stop.ts";
 import { performCall } from "./calls.ts";
 import { performChild } from "./children.ts";
-import { conclude } from "./conclude.ts";
+import { conclude } from "./final-answer.ts";
 import { Inbox } from "./inbox.ts";
-import { Prompter } from "./prompter.ts";
+import { ModelStep } from "./model-step.ts";
 import { indexOf } from "./report.ts";
 import type { Run } from "./run.ts";
-import { eraseJudged } from "./withholding.ts";
+import { eraseScreened } from "./screening.ts";
 
 type Task = Exclude<Effect, { type: "record" | "alarm" }>;
 
@@ -24,23 +24,23 @@ interface Running {
 }
 
 /**
- * The one impure loop: decide, log what was decided, perform it, log how it went. It keeps what is under way equal to
- * what `decide` lists, and returns when that is nothing.
+ * The one impure loop: decide, log the decision, perform it, log the outcome. It keeps the running effects equal to
+ * what `decide` lists, and returns when no work is left.
  */
 export class Driver {
   readonly run: Run;
-  readonly #prompter: Prompter;
+  readonly #modelStep: ModelStep;
   readonly #inbox: Inbox;
   readonly #running = new Map<string, Running>();
   #rounds = 0;
   #alarm?: { at: number; cancel(): void };
-  #fault?: { error: unknown };
+  #fatal?: { error: unknown };
 
   constructor(run: Run) {
     this.run = run;
-    this.#prompter = new Prompter(run);
+    this.#modelStep = new ModelStep(run);
     this.#inbox = new Inbox(run, () => this.#decide());
-    run.journal.emitter.on("broken", (error) => this.#break(error));
+    run.journal.emitter.on("broken", (error) => this.#fail(error));
   }
 
   /** Throws only if the store fails. */
@@ -48,17 +48,17 @@ export class Driver {
     const { run } = this;
     const { journal } = run;
     const unwatch = run.services.store.watch(journal.row, ({ type }) => {
-      if (type === "fenced") this.#break(new PerdureError("fenced", "Another process has taken over this session."));
+      if (type === "fenced") this.#fail(new PerdureError("fenced", "Another process has taken over this session."));
       if (type !== "inbox") return;
       this.#inbox.stale = true;
       run.notify();
     });
     try {
-      await this.#prompter.configure().catch((error) => run.record(failure(error)));
+      await this.#modelStep.configure().catch((error) => run.record(failure(error)));
       await this.#inbox.take();
       journal.include({ index: await indexOf(journal, "suspended") });
       await this.#loop();
-      if (run.guardrails.some(({ input, afterCall }) => input || afterCall)) await eraseJudged(run);
+      if (run.guardrails.some(({ input, afterCall }) => input || afterCall)) await eraseScreened(run);
     } finally {
       unwatch();
       this.#alarm?.cancel();
@@ -69,15 +69,15 @@ export class Driver {
     }
   }
 
-  /** Stops all that is under way. Calls that do not end in time are logged as lost. */
+  /** Stops all running effects. Calls that do not end in time are logged as lost. */
   abort(): void {
     this.run.draining = true;
     for (const { stop } of this.#running.values()) stop.stop("shutdown");
     this.run.notify();
   }
 
-  #break(error: unknown): void {
-    this.#fault ??= { error };
+  #fail(error: unknown): void {
+    this.#fatal ??= { error };
     this.run.notify();
   }
 
@@ -87,14 +87,14 @@ export class Driver {
     for (;;) {
       if (inbox.stale) await inbox.take();
       let effects = this.#decide();
-      // The safe point: whatever was sent before a step begins, or a turn ends, is in time for it.
+      // The safe point: read the inbox before a step begins or a turn ends, so that no earlier message is missed.
       if (effects.some(this.#isSafePoint)) {
         const decided = state.seq;
         await inbox.take();
         if (state.seq !== decided || this.#stopping) effects = this.#decide();
       }
-      if (this.#fault) throw this.#fault.error;
-      if (inbox.isJudging) effects = effects.filter((effect) => !this.#isSafePoint(effect));
+      if (this.#fatal) throw this.#fatal.error;
+      if (inbox.isScreening) effects = effects.filter((effect) => !this.#isSafePoint(effect));
       if (this.run.context.isStale && effects.some(isWork)) {
         // A turn that is being stopped must be able to end, whatever is wrong with its context.
         await this.run.context.load().catch((error) => state.turn?.stopping || this.run.record(failure(error)));
@@ -117,10 +117,10 @@ export class Driver {
     return draining || root.draining || state.failure?.epoch === state.epoch;
   }
 
-  /** Logs what `decide` wants logged, until only effects are left. */
+  /** Appends the events that `decide` asks for, until it asks for none, and returns the remaining effects. */
   #decide(): Effect[] {
     const { run } = this;
-    while (!this.#stopping && !this.#fault) {
+    while (!this.#stopping && !this.#fatal) {
       const effects = decide(run.state, run.journal.now());
       if (!effects.some(isRecord)) return effects;
       for (const effect of effects) if (isRecord(effect)) run.record(effect.event);
@@ -139,8 +139,8 @@ export class Driver {
       running.wantedIn = round;
     }
     for (const { key, effect, stop, wantedIn } of this.#running.values()) {
-      if (touchesWorld(effect)) {
-        // Its outcome matters even if nobody wants it any more, so it is asked to stop, and then waited for.
+      if (hasSideEffects(effect)) {
+        // Its outcome must be logged even if it is no longer wanted, so it is asked to stop and then awaited.
         if (effect.type !== "check" && effect.call.cancelled) stop.stop("cancelled");
       } else if (wantedIn !== round) {
         this.#running.delete(key);
@@ -179,7 +179,7 @@ export class Driver {
     try {
       if (isCurrent(running, run)) for (const event of outcome) run.record(event);
     } catch (error) {
-      this.#break(error);
+      this.#fail(error);
     }
     run.notify();
   }
@@ -187,9 +187,9 @@ export class Driver {
   #perform(effect: Task, stop: Stop): Promise<Draft[]> {
     switch (effect.type) {
       case "prepare":
-        return this.#prompter.prepare(stop);
+        return this.#modelStep.prepare(stop);
       case "ask":
-        return this.#prompter.ask(effect.request, stop);
+        return this.#modelStep.ask(effect.request, stop);
       case "conclude":
         return conclude(this.run, effect.answer);
       case "child":
@@ -199,9 +199,9 @@ export class Driver {
     }
   }
 
-  /** Replayed code that only waits is no reason to stay. Nor is any, once the run is stopping. */
+  /** A workflow that only waits does not keep the session busy. No workflow does, once the run is stopping. */
   #isBusy(effects: Effect[]): boolean {
-    if (this.#inbox.isJudging && !this.run.draining) return true;
+    if (this.#inbox.isScreening && !this.run.draining) return true;
     for (const { effect } of this.#running.values()) {
       const replay = effect.type === "run" ? this.run.replays.get(effect.call.id) : undefined;
       if (!replay || !(replay.idle || this.#stopping)) return true;
@@ -209,7 +209,7 @@ export class Driver {
     return effects.some((effect) => effect.type === "alarm" && isWork(effect));
   }
 
-  /** Drops the replayed code, so that a waiting session needs no memory. Says whether there was any. */
+  /** Drops the running workflows, so that a waiting session needs no memory. Returns whether there were any. */
   #park(): boolean {
     const { run } = this;
     if (!this.#running.size) return false;
@@ -239,11 +239,11 @@ function keyOf(effect: Effect): string {
 const isRequest = ({ type }: Effect) => type === "prepare" || type === "ask";
 const isRecord = (effect: Effect) => effect.type === "record";
 
-function touchesWorld(effect: Task): effect is Extract<Task, { type: "run" | "check" | "child" }> {
+function hasSideEffects(effect: Task): effect is Extract<Task, { type: "run" | "check" | "child" }> {
   return effect.type === "run" || effect.type === "check" || effect.type === "child";
 }
 
-/** An effect can end just after the event that made it needless, and before the loop has come round to drop it. */
+/** An effect can end after an event made it obsolete, but before the loop has dropped it. */
 function isCurrent({ effect, key }: Running, { state }: Run): boolean {
   if (!("call" in effect)) {
     if (state.turn?.stopping) return false;

@@ -6,7 +6,7 @@ import { parse, type Schema } from "../tools/schema.ts";
 import { Log } from "./log.ts";
 import type { Services } from "./services.ts";
 
-/** An approver's input as it is logged. Throws if it does not fit the tool, which may be a subagent's. */
+/** Validates an approver's edited input against the tool, which may be a subagent's, and returns it as parts. */
 export async function editedInput(services: Services, log: Log, wait: string, input: unknown): Promise<Part[]> {
   const { store, agents } = services;
   const [id = "", ...inner] = wait.split(".");
@@ -15,16 +15,16 @@ export async function editedInput(services: Services, log: Log, wait: string, in
   if (child) return editedInput(services, await new Log(store, child).load(), inner.join("."), input);
   if (!call) throw new PerdureError("invalid-answer", `The approval ${id} is no longer open.`);
 
-  const refuse = (faults: string) =>
-    new PerdureError("invalid-input", `The input does not fit ${call.name}, so the approval is still open:\n${faults}`);
+  const refuse = (issues: string) =>
+    new PerdureError("invalid-input", `The input does not fit ${call.name}, so the approval is still open:\n${issues}`);
   const value = asJson(input);
   if (value === undefined) throw refuse("- It must be JSON.");
   // The tool's own schema may check more than its JSON Schema can say.
   const agent = call.parent ? undefined : await agents.of(log.row, log.state).catch(() => undefined);
   const logged = (await log.content(seqOf(id))).find((part) => part.type === "detail" && part.kind === INPUT_SCHEMA);
   const schema: Schema | undefined = agent?.tools.find(({ name }) => name === call.name)?.input ?? Object(logged).value;
-  const { faults } = await parse(schema, asJson(value));
-  if (faults !== undefined) throw refuse(faults);
+  const { issues } = await parse(schema, asJson(value));
+  if (issues !== undefined) throw refuse(issues);
   return [json(value)];
 }
 

@@ -1,4 +1,4 @@
-// A message or an order on its way into the inbox. What is wrong with it is said to its sender, and nothing is stored.
+// Builds and validates inbox entries. An invalid message or order throws to its sender, and nothing is stored.
 
 import { contextOf, contextPart, type Part, text, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
@@ -14,11 +14,11 @@ import { Log } from "./log.ts";
 import type { Services } from "./services.ts";
 import { senderTrace } from "./trace-context.ts";
 
-/** The most characters of one message, images and files included. */
+/** In characters, images and files included. */
 const MAX_MESSAGE = 50_000_000;
 const MAX_CONTEXT = 1_000_000;
 
-interface Sending {
+interface EntryOptions {
   id?: string;
   by?: string;
   queue?: boolean;
@@ -27,11 +27,11 @@ interface Sending {
   traceparent?: string;
 }
 
-export function messageEntry(words: Words, { id, by, queue, context, traceparent }: Sending): Draft {
-  if (typeof words !== "string" && !Array.isArray(words)) {
+export function messageEntry(input: Words, { id, by, queue, context, traceparent }: EntryOptions): Draft {
+  if (typeof input !== "string" && !Array.isArray(input)) {
     throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
   }
-  const parts = typeof words === "string" ? [text(words)] : checkedParts(words, "message");
+  const parts = typeof input === "string" ? [text(input)] : checkedParts(input, "message");
   if (!(textOf(parts).trim() || parts.some((part) => "data" in part))) {
     throw new PerdureError("invalid-message", "The message is empty. Give some text.");
   }
@@ -55,7 +55,7 @@ export function messageEntry(words: Words, { id, by, queue, context, traceparent
 export async function orderEntry(
   tool: string,
   input: unknown,
-  { id, by, quiet, context, traceparent }: Sending,
+  { id, by, quiet, context, traceparent }: EntryOptions,
 ): Promise<Draft> {
   const data = {
     tool,
@@ -68,7 +68,7 @@ export async function orderEntry(
   return draft("order.received", data, [...asInput(await encodeLazily(input ?? {})), ...contextParts(context)]);
 }
 
-/** JSON would quietly turn a database handle into `{}`, and a tool would find that out days later. */
+/** Rejects non-JSON values. `JSON.stringify` would silently turn a database handle into `{}`. */
 function contextParts(context: unknown): Part[] {
   if (context === undefined) return [];
   const refuse = (problem: string) => new PerdureError("invalid-context", `The context ${problem}.`);
@@ -90,7 +90,9 @@ function contextParts(context: unknown): Part[] {
   return [contextPart(JSON.parse(serialised))];
 }
 
-/** Refuses a context that does not fit the agent's schema, or the lack of one. An entry with none keeps the session's last. */
+/**
+ * Rejects a context that is missing or does not fit the agent's schema. An entry with none inherits the session's last.
+ */
 export async function checkContext(
   agent: Agent,
   { content }: Draft,
@@ -103,7 +105,7 @@ export async function checkContext(
 
 export async function hasContext({ store }: Services, row: SessionRow | undefined): Promise<boolean> {
   if (!row) return false;
-  // Read in this order, an entry that is being taken shows in at least one of the two.
+  // Read the inbox first, so that an entry which is moving to the log shows in at least one of them.
   if ((await store.inbox(row)).some(({ body }) => JSON.parse(body).data.context)) return true;
   const { state } = await new Log(store, row).load();
   return state.contextFrom !== undefined || state.pending.some(({ context }) => context);
@@ -113,14 +115,15 @@ export async function hasContext({ store }: Services, row: SessionRow | undefine
 export async function checkInput(agent: Agent, entry: Draft): Promise<void> {
   const tool = entry.type === "order.received" && agent.tools.find(({ name }) => name === entry.data.tool);
   if (!tool) return;
-  const { faults } = await parseInput(tool, entry.content ?? []);
-  if (faults === undefined) return;
-  throw new PerdureError("invalid-input", `The input does not fit the schema of "${tool.name}":\n${faults}`);
+  const { issues } = await parseInput(tool, entry.content ?? []);
+  if (issues === undefined) return;
+  throw new PerdureError("invalid-input", `The input does not fit the schema of "${tool.name}":\n${issues}`);
 }
 
 /**
- * Checks an entry for a session whose agent the sender does not have. Building an agent can be dear, so that is done
- * only for a context or a workflow's input. With no agent to be had, the process that runs the session checks.
+ * Validates an entry when the sender does not have the session's agent. Building an agent can be expensive, so it is
+ * done only for a context or a workflow's input. If the agent is unavailable, the process that runs the session
+ * validates.
  */
 export async function checkForSession(services: Services, row: SessionRow, entry: Draft): Promise<void> {
   const mayBeRefused =

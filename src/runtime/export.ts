@@ -6,7 +6,7 @@ import { eventsOf, treeOf } from "../store/walk.ts";
 
 export const EXPORT_VERSION = 1;
 
-/** Some readers take these for the end of a line, and some terminals obey them. */
+/** Some readers treat these as line ends, and some terminals as control codes. */
 const UNSAFE = /[\u007f-\u009f\u2028\u2029]/g;
 
 /** The lines of a session's export, with no line ends. */
@@ -25,7 +25,7 @@ async function* recordsOf(store: Store, root: SessionRow): AsyncGenerator<object
   for (const row of await treeOf(store, root)) {
     const { id, name, wakeAt, index } = row;
     yield { session: { id, name, parent: row === root ? undefined : row.parent, wakeAt, index } };
-    // An owner may be moving entries into the log, so the inbox counts only if the log stood still while it was read.
+    // An owner may be moving entries into the log, so repeat until the log did not grow while the inbox was read.
     let entries: object[];
     let head = 0;
     do {

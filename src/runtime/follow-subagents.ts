@@ -4,7 +4,10 @@ import type { SessionRow, Store } from "../store/store.ts";
 import { Log } from "./log.ts";
 
 const PAGE = 32;
-/** What shows a subagent's progress. Its set-up, and the words that only its parent is meant to get, stay out. */
+/**
+ * The events that show a subagent's progress. Its configuration and replies, which are for its parent only, are left
+ * out.
+ */
 const PROGRESS = /^(turn\.started|call\.|wait\.|child\.)/;
 
 interface Child {
@@ -14,14 +17,14 @@ interface Child {
   unwatch?(): void;
 }
 
-/** Reads the logs of the subagents that are at work below a session, at any depth, for that session's follower. */
-export class Subagents {
-  /** Some log may have more. */
+/** Reads the logs of a session's running subagents, at any depth, for a follower of that session. */
+export class SubagentFollower {
+  /** Some log may have unread events. */
   behind = false;
   readonly #store: Store;
   readonly #root: SessionRow;
   readonly #wake: () => void;
-  /** By the session and the call that wait for each. */
+  /** Keyed by the parent session and the call that waits for each. */
   readonly #children = new Map<string, Child>();
   #closed = false;
 
@@ -31,21 +34,24 @@ export class Subagents {
     this.#wake = wake;
   }
 
-  /** Finds those that began before the follower's first event. */
+  /** Finds the subagents that started before the follower's first event. */
   async find(): Promise<void> {
     for (const { id, wait } of Object.values((await new Log(this.#store, this.#root).load()).state.calls)) {
       if (wait?.kind === "child") this.#add(`${this.#root.name} ${id}`, wait.name);
     }
   }
 
-  /** Takes note of a session's next event. If that ends a subagent's call, the rest of its progress comes first. */
+  /**
+   * Call it before yielding an event. If the event ends a subagent's call, this yields the rest of that subagent's
+   * progress.
+   */
   async *before(event: Event, session = this.#root.name): AsyncGenerator<Delta> {
     if (!("call" in event.data)) return;
     const key = `${session} ${event.data.call}`;
     if (event.type === "wait.opened" && event.data.kind === "child") this.#add(key, event.data.name);
     const child = event.type === "call.finished" ? this.#children.get(key) : undefined;
     if (!child) return;
-    // One that was over before the follower came is history, which its own log tells.
+    // Skip a subagent that ended before the follower began to read it.
     if (child.row) yield* this.#read(child);
     child.unwatch?.();
     this.#children.delete(key);

@@ -2,14 +2,16 @@ import type { Delta, Event } from "../core/events.ts";
 import { decodeEvent } from "../store/chain.ts";
 import type { PlacedDelta, SessionRow, Store, StoredEvent } from "../store/store.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
-import { attend } from "./attendance.ts";
-import { Subagents } from "./follow-subagents.ts";
+import { SubagentFollower } from "./follow-subagents.ts";
+import { markPresent } from "./presence.ts";
 
-/** A page starts small and doubles while its events are light, since a reader that stalls holds all of its page. */
+/**
+ * A page starts small and doubles while its events are small, since a stalled reader keeps its whole page in memory.
+ */
 const PAGE = { first: 32, most: 500, characters: 1_000_000 };
-/** Hints can be lost, so a follower also looks by itself. */
+/** Hints can be lost, so a follower also polls. */
 const POLL_MS = 1000;
-/** A reader that falls further behind loses deltas. It never loses events, which are read as it asks for them. */
+/** A reader that falls further behind loses deltas. It never loses events, which are read on demand. */
 const MAX_DELTAS = 1000;
 
 /** A session's events in order, with its deltas between them if asked for. */
@@ -20,22 +22,22 @@ export async function* follow(
   signals: AbortSignal[],
 ): AsyncGenerator<Event | Delta> {
   if (last !== undefined) after = Math.max(after, (await headOf(store, row)) - last);
-  const heard: PlacedDelta[] = [];
+  const buffered: PlacedDelta[] = [];
   let behind = true;
   let wake = () => {};
   let limit = PAGE.first;
-  /** The last event to begin or end a reply. Words from before it came too late, and belong to no later reply. */
+  /** The last event that began or ended a reply. Reply deltas from before it are stale, and are dropped. */
   let replied = 0;
-  const hear = (delta?: PlacedDelta) => {
+  const onHint = (delta?: PlacedDelta) => {
     if (!delta) behind = true;
-    else if (deltas && heard.length < MAX_DELTAS) heard.push(delta);
+    else if (deltas && buffered.length < MAX_DELTAS) buffered.push(delta);
     wake();
   };
-  const children = follow && deltas ? new Subagents(store, row, () => wake()) : undefined;
-  const streams = new Streams(after > 0);
-  const watch = () => store.watch(row, (hint) => hear(hint.type === "delta" ? hint : undefined), { deltas });
+  const children = follow && deltas ? new SubagentFollower(store, row, () => wake()) : undefined;
+  const streams = new DeltaDeduplicator(after > 0);
+  const watch = () => store.watch(row, (hint) => onHint(hint.type === "delta" ? hint : undefined), { deltas });
   let unwatch = follow ? watch() : undefined;
-  const look = () => {
+  const recheck = () => {
     if (streams.takeGap()) {
       // A new watcher is given the output so far.
       const last = unwatch;
@@ -43,16 +45,19 @@ export async function* follow(
       last?.();
     }
     children?.notify();
-    hear();
+    onHint();
   };
-  const leave = follow && attended ? attend(store, row) : undefined;
-  const poll = follow ? setInterval(look, POLL_MS) : undefined;
-  /** The deltas whose place the reader has reached. They travel apart from commits, so may come early or late. */
-  function* placed(): Generator<Delta> {
-    for (let next = heard[0]; next && (next.after ?? 0) <= after; next = heard[0]) {
-      heard.shift();
-      const { after: place = after, ...delta } = next;
-      if (place >= replied || !isOfReply(delta)) yield* streams.take(delta);
+  const leave = follow && attended ? markPresent(store, row) : undefined;
+  const poll = follow ? setInterval(recheck, POLL_MS) : undefined;
+  /**
+   * The deltas whose position in the log the reader has reached. They travel apart from commits, so may be early or
+   * late.
+   */
+  function* dueDeltas(): Generator<Delta> {
+    for (let next = buffered[0]; next && (next.after ?? 0) <= after; next = buffered[0]) {
+      buffered.shift();
+      const { after: position = after, ...delta } = next;
+      if (position >= replied || !isReplyDelta(delta)) yield* streams.take(delta);
     }
   }
   const stop = () => {
@@ -75,14 +80,14 @@ export async function* follow(
           limit = Math.min(page.length * 2, PAGE.most);
         }
         for (const stored of page) {
-          if (heard.length) yield* placed();
+          if (buffered.length) yield* dueDeltas();
           after = stored.seq;
           if (stored.type.startsWith("model.")) replied = after;
           const event = decodeEvent(stored);
           if (children) yield* children.before(event);
           yield event;
         }
-      } else if (heard[0] && (heard[0].after ?? 0) <= after) yield* placed();
+      } else if (buffered[0] && (buffered[0].after ?? 0) <= after) yield* dueDeltas();
       else if (children?.behind) yield* children.read();
       else if (!follow) return;
       else {
@@ -96,30 +101,30 @@ export async function* follow(
   }
 }
 
-const isOfReply = ({ kind }: Delta) => kind === "text" || kind === "reasoning" || kind === "input";
+const isReplyDelta = ({ kind }: Delta) => kind === "text" || kind === "reasoning" || kind === "input";
 
-/** Gives a reader each character of a stream once, and none of a reply whose beginning it lacks. */
-class Streams {
-  readonly #had = new Map<string, number>();
-  /** A reader that comes back may have had the start of the reply already. */
-  #returning: boolean;
+/** Delivers each character of a stream once, and skips a reply whose beginning is missing. */
+class DeltaDeduplicator {
+  readonly #received = new Map<string, number>();
+  /** A reconnected reader may already have the start of the reply. */
+  #reconnected: boolean;
   #gap = false;
 
-  constructor(returning: boolean) {
-    this.#returning = returning;
+  constructor(reconnected: boolean) {
+    this.#reconnected = reconnected;
   }
 
   *take({ stream, at = 0, replayed, ...delta }: PlacedDelta): Generator<Delta> {
     if (stream === undefined) return yield delta;
-    const had = this.#had.get(stream);
-    const known = (had ?? 0) - at;
-    if (known < 0 && isOfReply(delta)) this.#gap = true;
-    else if (had === undefined || known < delta.text.length) {
-      if (this.#returning && replayed && isOfReply(delta)) yield { type: "delta", kind: "reset", text: "" };
-      this.#returning &&= !isOfReply(delta);
-      this.#had.delete(stream);
-      this.#had.set(stream, at + delta.text.length);
-      if (this.#had.size > MAX_DELTAS) this.#had.delete(this.#had.keys().next().value ?? "");
+    const received = this.#received.get(stream);
+    const known = (received ?? 0) - at;
+    if (known < 0 && isReplyDelta(delta)) this.#gap = true;
+    else if (received === undefined || known < delta.text.length) {
+      if (this.#reconnected && replayed && isReplyDelta(delta)) yield { type: "delta", kind: "reset", text: "" };
+      this.#reconnected &&= !isReplyDelta(delta);
+      this.#received.delete(stream);
+      this.#received.set(stream, at + delta.text.length);
+      if (this.#received.size > MAX_DELTAS) this.#received.delete(this.#received.keys().next().value ?? "");
       yield { ...delta, text: delta.text.slice(Math.max(0, known)) };
     }
   }
@@ -142,7 +147,7 @@ async function headOf(store: Store, row: SessionRow): Promise<number> {
   return head;
 }
 
-/** Drops the events after the one that fills a page, to be read again. True if one did. */
+/** Trims a page to the size limit, and returns whether it reached it. The dropped events are read again later. */
 function trim(page: StoredEvent[]): boolean {
   let size = 0;
   const last = page.findIndex(({ data, content = "" }) => {

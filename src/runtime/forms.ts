@@ -4,11 +4,11 @@ import { type JsonSchema, jsonSchemaOf, parse, type Schema } from "../tools/sche
 
 const isStandard = (form: unknown) => "~standard" in Object(form);
 
-/** A question's form as it is logged, so that any process can check an answer. */
+/** A question's form as plain JSON, so that any process can validate an answer. */
 export const loggedForm = (form: unknown): unknown =>
   isStandard(form) ? jsonSchemaOf(form as Schema, "the form") : form;
 
-/** The answer as a Standard Schema gives it back. Its JSON form lacks the rules that are code, which only this applies. */
+/** Parses an answer with the form's Standard Schema, which may have refinements that its JSON form lacks. */
 export function parsedAnswer(form: unknown, answer: unknown): unknown {
   const result = Object(form)["~standard"].validate(answer);
   if ("then" in result) throw new PerdureError("invalid-step", "The schema of a form cannot be asynchronous.");
@@ -16,18 +16,18 @@ export function parsedAnswer(form: unknown, answer: unknown): unknown {
   throw new PerdureError("invalid-answer", `The answer does not fit the form: ${result.issues[0]?.message}`);
 }
 
-/** The answer that is logged, unless it does not fit the question's form. Typed text may stand for its JSON. */
+/** Validates an answer against the question's form. A string that does not fit is also tried as JSON. */
 export async function checkedAnswer({ input }: Waiting, answer: unknown): Promise<unknown> {
   const { form, check } = Object(input);
   if (check === false) return answer;
   if (typeof form !== "object" || form === null) return notBlank({}, answer);
   const choices = Array.isArray(form) ? form : form.choices;
   const schema = Array.isArray(choices) ? { enum: choices } : form;
-  const { faults } = await parse(schema, answer === undefined ? undefined : JSON.parse(JSON.stringify(answer)));
-  if (faults === undefined) return notBlank(schema, answer);
+  const { issues } = await parse(schema, answer === undefined ? undefined : JSON.parse(JSON.stringify(answer)));
+  if (issues === undefined) return notBlank(schema, answer);
   const meant = typeof answer === "string" ? jsonIn(answer) : undefined;
-  if (meant !== undefined && (await parse(schema, meant)).faults === undefined) return meant;
-  throw new PerdureError("invalid-answer", `The answer does not fit the form, and the question stays open:\n${faults}`);
+  if (meant !== undefined && (await parse(schema, meant)).issues === undefined) return meant;
+  throw new PerdureError("invalid-answer", `The answer does not fit the form, and the question stays open:\n${issues}`);
 }
 
 /** A schema takes spaces for text. Unless they are one of its choices, they are a slip of the hand. */

@@ -6,14 +6,14 @@ import { dataOf, text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { draft, type Event } from "../core/events.ts";
 import { fold } from "../core/fold.ts";
+import { opaqueId } from "../core/session-id.ts";
 import { withWorkarounds } from "../models/workarounds.ts";
 import { decodeEvent } from "../store/chain.ts";
 import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import { extendChain, randomKey } from "./creation.ts";
 import type { Log } from "./log.ts";
-import { endingOf, turnUsageOf } from "./report.ts";
-import { opaqueId } from "./run.ts";
+import { turnResultOf, turnUsageOf } from "./report.ts";
 import type { Services } from "./services.ts";
 
 function outOfRange(what: string, asked: number, count: number): PerdureError {
@@ -24,13 +24,13 @@ function outOfRange(what: string, asked: number, count: number): PerdureError {
   );
 }
 
-/** The prompt of the nth model request, from 1, made as it was made then. */
+/** Rebuilds the prompt of the nth model request, from 1, exactly as it was sent. */
 export function pastPrompt(events: Event[], n: number): { model: string; prompt: Prompt } {
   const { model, prompt, workarounds } = pastRequest(events, n);
   return { model, prompt: typeof prompt.setup === "object" ? withWorkarounds(prompt, workarounds) : prompt };
 }
 
-/** The same before the workarounds for its server, which another model would not need. */
+/** Like `pastPrompt`, but without the server's workarounds, which another model would not need. */
 export function pastRequest(events: Event[], n: number) {
   const requests = events.filter((event) => event.type === "model.requested");
   const request = requests[n - 1];
@@ -59,7 +59,11 @@ export async function fork(
     continues: step !== undefined || undefined,
   });
   const kept = stored.slice(0, length);
-  const events = extendChain(kept, [forked, ...leftBehind(kept.map(decodeEvent), step !== undefined)], clock.now());
+  const events = extendChain(
+    kept,
+    [forked, ...noteOnBackgroundCalls(kept.map(decodeEvent), step !== undefined)],
+    clock.now(),
+  );
   const index = { ...row.index, state: "idle", error: undefined, summary: "" } as const;
   const copy = { tenant: row.tenant, id: randomUUID(), name, workspace: row.workspace, index, events };
   await store.attachments?.copy(row, copy);
@@ -69,16 +73,16 @@ export async function fork(
 }
 
 /** Background calls stay with the original, so the fork's model must not wait for their results. */
-function leftBehind(events: Event[], continues: boolean) {
+function noteOnBackgroundCalls(events: Event[], continues: boolean) {
   const { calls, pending, turn } = fold(events);
   const unread = events.flatMap((event) =>
     event.type === "call.finished" && pending.some(({ seq }) => seq === event.seq) ? event.data.call : [],
   );
   const ids = [...Object.values(calls).flatMap(({ id, detached }) => (detached ? id : [])), ...unread];
-  const words = `This session is a fork, and will get no result from these background calls: ${ids.join(", ")}. They may have taken effect. Start again whatever you still need.`;
+  const message = `This session is a fork, and will get no result from these background calls: ${ids.join(", ")}. They may have taken effect. Start again whatever you still need.`;
   // A reply that only said it would wait is not the turn's answer.
   const correction = (continues && turn?.answer !== undefined) || undefined;
-  return ids.length ? [draft("note.added", { correction }, [text(words)])] : [];
+  return ids.length ? [draft("note.added", { correction }, [text(message)])] : [];
 }
 
 /** How many events come before the request that follows a step. Step 0 ends with the first request, unanswered. */
@@ -95,8 +99,8 @@ function endOfStep(events: Event[], step: number): number {
   throw outOfRange("steps", step, steps);
 }
 
-/** How the turn ended that took in the message or order with this id, if it has ended. */
-export async function endingFor(log: Log, id: string) {
+/** The result of the turn that handled the message or order with this id, if that turn has ended. */
+export async function turnResultFor(log: Log, id: string) {
   let seq: number | undefined;
   let taken = false;
   const events = await log.after(0);
@@ -108,7 +112,10 @@ export async function endingFor(log: Log, id: string) {
     if (event.type === "message.screened") taken ||= event.data.message === seq;
     if (event.type !== "turn.ended" || !taken) continue;
     const isLatest = !log.state.turn && log.state.last?.seq === event.seq;
-    return { ...(await endingOf(log, event)), ...turnUsageOf(isLatest ? log.state : fold(events.slice(0, event.seq))) };
+    return {
+      ...(await turnResultOf(log, event)),
+      ...turnUsageOf(isLatest ? log.state : fold(events.slice(0, event.seq))),
+    };
   }
   return undefined;
 }

@@ -5,7 +5,7 @@ import { type Draft, type Event, seqOf } from "../core/events.ts";
 import { chainHash, decodeEvent, encodeEvent } from "../store/chain.ts";
 import { AT_ONCE } from "../store/rows.ts";
 import type { NewSession, Store, StoredEvent } from "../store/store.ts";
-import { fits, isWellFormed } from "./event-shapes.ts";
+import { fits, isWellFormed } from "./event-schemas.ts";
 import { EXPORT_VERSION } from "./export.ts";
 
 const NAME = /^[\p{L}\p{M}\p{N}_-]{1,200}$/u;
@@ -86,7 +86,7 @@ export async function importSession(
   throw new PerdureError("name-taken", `${cause} Nothing was stored.`);
 }
 
-/** What a stranger allowed counts for nothing here, also if it had not reached the log yet. */
+/** Approvals from another store are not trusted, including those still in the inbox. */
 function isGrant({ type, data }: Draft): boolean {
   return (type === "wait.answered" && ["approve", "retry"].includes(data.answer)) || type === "record";
 }
@@ -95,9 +95,9 @@ async function readSessions(lines: Lines, tenant: string): Promise<NewSession[]>
   const sessions: NewSession[] = [];
   const digest = createHash("sha256");
   let stage = "header";
-  let place = 0;
+  let lineNumber = 0;
   for await (const line of typeof lines === "string" ? lines.split("\n") : lines) {
-    place++;
+    lineNumber++;
     // `trim` also takes off a byte order mark and a carriage return.
     if (!line.trim()) continue;
     try {
@@ -110,10 +110,11 @@ async function readSessions(lines: Lines, tenant: string): Promise<NewSession[]>
       stage = "end" in record ? "ended" : "body";
       digest.update(JSON.stringify(record));
     } catch (error) {
-      throw error instanceof PerdureError ? error : damaged(`line ${place} ${messageOf(error)}`);
+      throw error instanceof PerdureError ? error : damaged(`line ${lineNumber} ${messageOf(error)}`);
     }
   }
-  if (stage !== "ended") throw damaged(stage === "header" ? "it is empty" : `it is cut short, after line ${place}`);
+  if (stage !== "ended")
+    throw damaged(stage === "header" ? "it is empty" : `it is cut short, after line ${lineNumber}`);
   return sessions;
 }
 

@@ -1,17 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
-import { openWaits } from "../core/outlook.ts";
 import { type Call, recall } from "../core/state.ts";
+import { openWaits } from "../core/status.ts";
 import type { Post, SessionKey, SessionRow } from "../store/store.ts";
 import { GRANTS } from "../tools/permission.ts";
 import { type Run, TAINT } from "./run.ts";
-import { blockedMessage, judgeMessage, judgesInput } from "./withholding.ts";
+import { blockedMessage, hasInputGuardrail, screenMessage } from "./screening.ts";
 
-/** How long an interrupt waits for the verdict on a message that came before it. */
+/** How long an interrupt waits for the guardrails to check an earlier message. */
 const GRACE_MS = 2000;
 
-/** An inbox entry is the event that it will become. With no key of its own, it is never a duplicate. */
+/** An inbox entry is stored as the event that it will become. The key deduplicates it, and is random by default. */
 export function postOf({ tenant, id }: SessionKey, entry: Draft, key: string = randomUUID()): Post {
   return { to: { tenant, id }, key, body: JSON.stringify(entry) };
 }
@@ -35,8 +35,8 @@ export class Inbox {
   readonly #settle: () => void;
   /** Entries stay in the store until their commit lands. */
   readonly #taken = new Set<string>();
-  /** The message that guardrails are judging. It and all behind it stay in the inbox until the verdict. */
-  #judging?: { key: string; judged?: Draft; cancelGrace?(): void };
+  /** The message that guardrails are checking. It and all later entries stay in the inbox until the verdict. */
+  #screening?: { key: string; screened?: Draft; cancelGrace?(): void };
 
   /** `settle` logs whatever follows from the events so far. */
   constructor(run: Run, settle: () => void) {
@@ -44,19 +44,19 @@ export class Inbox {
     this.#settle = settle;
   }
 
-  get isJudging(): boolean {
-    return this.#judging !== undefined;
+  get isScreening(): boolean {
+    return this.#screening !== undefined;
   }
 
   async take(): Promise<void> {
     const { services, journal } = this.#run;
     this.stale = false;
-    const posts = await journal.holding(services.store.inbox(journal.row));
+    const posts = await journal.delayCommit(services.store.inbox(journal.row));
     for (const [index, { key, body }] of posts.entries()) {
       if (this.#taken.has(key)) continue;
       const interrupted = () =>
         posts.slice(index + 1).some((post) => JSON.parse(post.body).type === "interrupt.received");
-      const entry = this.#judged(key, this.#addressed(JSON.parse(body)), interrupted);
+      const entry = this.#screened(key, this.#routeSignal(JSON.parse(body)), interrupted);
       if (!entry) return;
       const post = entry.type === "wait.answered" ? await this.#forward(entry) : undefined;
       this.#taken.add(key);
@@ -65,38 +65,38 @@ export class Inbox {
     }
   }
 
-  /** The entry as it may be logged, or nothing while it waits for a verdict. */
-  #judged(key: string, entry: Draft, interrupted: () => boolean): Draft | undefined {
+  /** The entry to log, or undefined while guardrails are checking it. */
+  #screened(key: string, entry: Draft, interrupted: () => boolean): Draft | undefined {
     const run = this.#run;
-    const isJudged = this.#judging?.key === key;
-    if (entry.type !== "message.received" || !(isJudged || judgesInput(run.agent))) return entry;
-    this.#judging ??= { key };
-    const judging = this.#judging;
+    const isScreening = this.#screening?.key === key;
+    if (entry.type !== "message.received" || !(isScreening || hasInputGuardrail(run.agent))) return entry;
+    this.#screening ??= { key };
+    const screening = this.#screening;
     const end = (judged: Draft) => {
-      judging.judged ??= judged;
-      judging.cancelGrace?.();
+      screening.screened ??= judged;
+      screening.cancelGrace?.();
       this.stale = true;
       run.notify();
     };
-    if (judging.judged) this.#judging = undefined;
+    if (screening.screened) this.#screening = undefined;
     else if (interrupted()) {
-      const late = blockedMessage(entry, "It was interrupted before the guardrails had judged it. Send it again.");
-      judging.cancelGrace ??= run.services.clock.after(GRACE_MS, () => end(late));
+      const late = blockedMessage(entry, "It was interrupted before the guardrails had checked it. Send it again.");
+      screening.cancelGrace ??= run.services.clock.after(GRACE_MS, () => end(late));
     }
-    // A guardrail waits for the commit, as every effect does. If that fails, the driver hears of it.
-    if (!isJudged && !run.draining)
+    // A guardrail waits for the commit, as every effect does. The driver handles a failed commit.
+    if (!isScreening && !run.draining)
       run.journal
         .synced()
-        .then(() => judgeMessage(run, entry))
+        .then(() => screenMessage(run, entry))
         .then(end, () => {});
-    return judging.judged;
+    return screening.screened;
   }
 
   #log(entry: Draft): void {
     const run = this.#run;
-    // An interrupt is for the turn that the messages before it began, and not for that of the messages after it.
+    // An interrupt applies to the turn that earlier messages began, so that turn must be logged first.
     if (entry.type === "interrupt.received") this.#settle();
-    // A rewind, and a turn with no message, were meant for a session at rest.
+    // A rewind, or a turn with no message, only applies to an idle session.
     if (entry.type === "context.replaced" || entry.type === "turn.started") {
       this.#settle();
       if (run.state.turn) return;
@@ -110,13 +110,13 @@ export class Inbox {
       const call = Object.values(run.state.calls).find(({ wait }) => wait?.id === entry.data.wait);
       if (call) run.record(draft("call.reviewed", { call: call.id, edited: true }, entry.content));
     }
-    // Taint never wears off, so what a sender knows of it is added to what the session has.
+    // Taint only grows, so a sender's is merged with the session's.
     if (entry.type === "record" && entry.data.namespace === TAINT) run.ctx.addTaint(Object(entry.data.value));
     else run.record(entry);
   }
 
-  /** A signal that only a child waits for is an answer to that child's wait. */
-  #addressed(entry: Draft): Draft {
+  /** Turns a signal that only a child waits for into an answer to that child's wait. */
+  #routeSignal(entry: Draft): Draft {
     if (entry.type !== "signal.received") return entry;
     const waits = openWaits(this.#run.state).filter(({ kind, name }) => kind === "signal" && name === entry.data.name);
     const [wait] = waits;

@@ -1,4 +1,4 @@
-// A module that only defines agents and tools needs no runtime, so that loads when a store is first opened.
+// Loads the runtime on the first `open`, since a module that only defines agents and tools does not need it.
 
 import type { OpenOptions, Runtime } from "./runtime.ts";
 

@@ -11,14 +11,14 @@ import { type Clock, pause } from "../tools/clock.ts";
 import { Log } from "./log.ts";
 
 const RETRY_DELAYS_MS = [50, 250, 1000, 3000, 6000];
-/** Faults that no wait will mend. */
-const FINAL = new Set(["fenced", "store-full", "store-closed", "no-session"]);
-/** How many events may pass between snapshots: while the session runs, and when it comes to rest. */
-const SNAPSHOT_EVERY = { running: 2000, resting: 100 };
+/** Errors that a retry cannot fix. */
+const PERMANENT_ERRORS = new Set(["fenced", "store-full", "store-closed", "no-session"]);
+/** The most events between snapshots, while the session runs and when it is released. */
+const SNAPSHOT_EVERY = { running: 2000, releasing: 100 };
 /** With no prompt to build, this many of the latest events stay in memory, and at most twice as many. */
 const KEPT_EVENTS = 4000;
 /** Two readings of the clocks can be this far apart on a busy machine. */
-const LEAST_JUMP_MS = 2000;
+const MIN_CLOCK_JUMP_MS = 2000;
 
 class Batch {
   readonly events: Event[] = [];
@@ -40,13 +40,14 @@ class Batch {
 interface JournalEvents {
   /** The events are on disk. */
   committed: [events: Event[]];
-  /** Nothing more will be written. */
+  /** The store failed, and nothing more will be written. */
   broken: [error: unknown];
 }
 
 /**
- * The owner's side of a log. An event changes the state at once, and all that one turn of the event loop appends goes
- * into one commit. So an outcome shares its commit with the starts that it unblocks. Effects wait for `synced`.
+ * The owner's write access to a log. An appended event changes the state at once, and everything appended in one turn
+ * of the event loop goes into one commit. So an outcome shares its commit with the starts that it unblocks. Effects
+ * wait for `synced`.
  */
 export class Journal extends Log {
   readonly emitter = new EventEmitter<JournalEvents>();
@@ -56,10 +57,10 @@ export class Journal extends Log {
   readonly #context = new AsyncResource("perdure.journal");
   #open?: Batch;
   #writing?: Batch;
-  /** The wall clock less the monotonic one, when last read. */
+  /** The wall clock minus the monotonic clock, when last read. */
   #clockOffset?: number;
   #holds = 0;
-  #gathered = false;
+  #flushScheduled = false;
   #closed?: { error: unknown };
 
   constructor(store: Store, row: SessionRow, epoch: number, clock: Clock) {
@@ -72,13 +73,13 @@ export class Journal extends Log {
     return this.#closed !== undefined;
   }
 
-  /** The time. A jump of the clock during a turn is logged first, so that it does not count as running time. */
+  /** The current time. A clock jump during a turn is logged first, so that it does not count as running time. */
   now(): number {
     const now = this.#clock.now();
     const offset = now - (this.#clock.monotonic?.() ?? now);
     const by = Math.round(offset - (this.#clockOffset ?? offset));
     this.#clockOffset = offset;
-    if (Math.abs(by) >= LEAST_JUMP_MS && this.state.turn) this.#append({ type: "clock.jumped", data: { by } }, now);
+    if (Math.abs(by) >= MIN_CLOCK_JUMP_MS && this.state.turn) this.#append({ type: "clock.jumped", data: { by } }, now);
     return now;
   }
 
@@ -102,7 +103,7 @@ export class Journal extends Log {
     return event;
   }
 
-  /** Makes something else part of the commit that is being filled. */
+  /** Adds another write to the open commit. */
   include({
     taken,
     create,
@@ -127,8 +128,8 @@ export class Journal extends Log {
     return (this.#open ?? this.#writing)?.done ?? Promise.resolve();
   }
 
-  /** Keeps the commit open during a short read of the store, so that what follows from it can still join. */
-  async holding<T>(read: Promise<T>): Promise<T> {
+  /** Keeps the commit open during a short read, so that the events which follow from it can join. */
+  async delayCommit<T>(read: Promise<T>): Promise<T> {
     this.#holds++;
     try {
       return await read;
@@ -165,20 +166,20 @@ export class Journal extends Log {
   }
 
   #flushSoon(): void {
-    if (!this.#open || this.#gathered) return;
-    this.#gathered = true;
+    if (!this.#open || this.#flushScheduled) return;
+    this.#flushScheduled = true;
     gather(() => this.#context.runInAsyncScope(this.#flush, this));
   }
 
   async #flush(): Promise<void> {
-    this.#gathered = false;
+    this.#flushScheduled = false;
     const batch = this.#open;
     if (!batch || this.#writing || this.#holds) return;
     this.#open = undefined;
     this.#writing = batch;
     const { commit, events } = batch;
     const compacted = events.some(isCompaction);
-    const due = this.state.seq - this.snapshotSeq >= SNAPSHOT_EVERY[commit.release ? "resting" : "running"];
+    const due = this.state.seq - this.snapshotSeq >= SNAPSHOT_EVERY[commit.release ? "releasing" : "running"];
     if (compacted || due) commit.snapshot = this.takeSnapshot();
     try {
       try {
@@ -205,10 +206,10 @@ export class Journal extends Log {
     const last = commit.events.at(-1);
     let error = first;
     for (const delay of RETRY_DELAYS_MS) {
-      if (FINAL.has(codeOf(error))) break;
+      if (PERMANENT_ERRORS.has(codeOf(error))) break;
       await pause(this.#clock, delay);
       try {
-        // A commit that reported a fault may have landed all the same.
+        // A commit that reported an error may still have succeeded.
         if (last && (await this.store.read(this.row, last.seq - 1, 1))[0]?.hash === last.hash) return;
         return await this.store.commit(commit);
       } catch (again) {

@@ -14,12 +14,12 @@ interface Snapshot {
   hash: string;
 }
 
-/** A session's log as one process has read it: its state, and as much of its end as was needed. */
+/** A session's log as one process has read it: the folded state, and a cache of recent events. */
 export class Log {
   readonly store: Store;
   readonly row: SessionRow;
   state = initialState();
-  /** Of the last event. */
+  /** The hash of the last event. */
   protected hash = "";
   /** The last event that a stored snapshot covers. */
   protected snapshotSeq = 0;
@@ -31,7 +31,7 @@ export class Log {
     this.row = row;
   }
 
-  /** Folds the log, from its snapshot if this version made it. */
+  /** Folds the log, starting from its snapshot if that has the current version. */
   async load(): Promise<this> {
     const snapshot: Snapshot | null = JSON.parse((await this.store.snapshot(this.row)) ?? "null");
     if (snapshot?.version === STATE_VERSION) {
@@ -57,20 +57,20 @@ export class Log {
     return this.state.seq - this.recent.length + 1;
   }
 
-  /** The event, if it is in memory. A step finds all that it needs there, and so waits for nothing but its commits. */
-  held(seq: number): Event | undefined {
+  /** The event, if it is in memory. A normal step needs nothing else, so it never waits for a read. */
+  cached(seq: number): Event | undefined {
     return this.recent[seq - this.#first];
   }
 
   async at(seq: number): Promise<Event> {
-    const known = this.held(seq);
+    const known = this.cached(seq);
     if (known) return known;
     const [stored] = await this.store.read(this.row, seq - 1, 1);
     if (stored?.seq === seq) return decodeEvent(stored);
-    throw this.#lacks(seq);
+    throw this.#missingEvent(seq);
   }
 
-  /** An event's content, wherever it is kept. */
+  /** An event's content, following any reference to an earlier event. */
   async content(seq: number): Promise<Part[]> {
     const event = await this.at(seq);
     if (event.content) return event.content;
@@ -83,21 +83,23 @@ export class Log {
     while (seq + 1 < this.#first) {
       const count = this.#first - seq - 1;
       const older = await readEvents(this.store, this.row, seq, count);
-      if (older.length !== count || older.at(-1)?.seq !== seq + count) throw this.#lacks(seq + older.length + 1);
-      // Another reader may have come first, or a compaction have freed more.
+      if (older.length !== count || older.at(-1)?.seq !== seq + count) throw this.#missingEvent(seq + older.length + 1);
+      // Meanwhile, another reader may have loaded them, or a compaction may have freed more.
       const missing = this.#first - seq - 1;
       if (missing > 0 && missing <= count) this.recent = older.slice(0, missing).concat(this.recent);
     }
     return this.recent.slice(seq + 1 - this.#first);
   }
 
-  /** The events after `seq`, without keeping those that it has to read. */
+  /** Streams the events after `seq`, without caching them. */
   async *scan(seq: number): AsyncGenerator<Event> {
     for (let last = seq; last < this.state.seq; ) {
-      const unheld = this.#first - last - 1;
+      const uncached = this.#first - last - 1;
       const page =
-        unheld > 0 ? await readEvents(this.store, this.row, last, Math.min(unheld, PAGE)) : this.recent.slice(-unheld);
-      if (page[0]?.seq !== last + 1 || page.at(-1)?.seq !== last + page.length) throw this.#lacks(last + 1);
+        uncached > 0
+          ? await readEvents(this.store, this.row, last, Math.min(uncached, PAGE))
+          : this.recent.slice(-uncached);
+      if (page[0]?.seq !== last + 1 || page.at(-1)?.seq !== last + page.length) throw this.#missingEvent(last + 1);
       last += page.length;
       yield* page;
     }
@@ -108,7 +110,7 @@ export class Log {
     this.recent = this.recent.slice(Math.max(0, seq + 1 - this.#first));
   }
 
-  #lacks(seq: number): PerdureError {
+  #missingEvent(seq: number): PerdureError {
     return new PerdureError(
       "store-damaged",
       `The log of ${this.row.name} lacks event ${seq}. Restore it from a backup.`,

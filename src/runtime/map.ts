@@ -7,8 +7,8 @@ import type { Replay } from "./replay.ts";
 const DEFAULT_CONCURRENCY = 10;
 
 /**
- * Runs `each` over the items, a few at a time. A map logs nothing of its own: the calls of an item carry its scope,
- * which is the map's `path` and the item's index, and are matched within that.
+ * Runs `each` over the items with limited concurrency. A map logs nothing itself. Each item's calls carry a scope, made
+ * of the map's `path` and the item's index, and replay matches them within that scope.
  */
 export function mapItems<Item>(
   replay: Replay,
@@ -38,7 +38,7 @@ export function mapItems<Item>(
       while (!isOver && next < items.length && running < concurrency) void start(next++);
       if (!running) end(() => resolve(results));
     };
-    /** The log is ahead if it was written with more concurrency. */
+    /** If the log was written with more concurrency, replay has to start extra items. */
     const catchUp = () => {
       if (next >= items.length || next > replay.lastItemOf(path)) return false;
       void start(next++);

@@ -1,19 +1,19 @@
 import type { Delta, Event } from "../core/events.ts";
 
 /** In seconds. */
-const DELAYS = [0.01, 0.05, 0.25, 1, 5, 30, 120, Number.POSITIVE_INFINITY];
+const DELAY_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 30, 120, Number.POSITIVE_INFINITY];
 
 type Counter =
   `perdure_${"steps" | "lost_attempts" | "takeovers" | "retries" | "turns" | "calls" | "faults" | "tokens" | "cost_dollars"}_total`;
 
 /** How many of the store's sessions are in each state. */
-type Census = () => Promise<Record<string, number>>;
+type CountSessions = () => Promise<Record<string, number>>;
 
-/** What one process has done, and how the store's sessions stand, in Prometheus's text format. */
+/** This process's counters and the store's session counts, in Prometheus's text format. */
 export class Metrics {
   running = 0;
-  readonly #census: Census;
-  readonly #delays = { sum: 0, buckets: DELAYS.map((most) => ({ most, count: 0 })) };
+  readonly #countSessions: CountSessions;
+  readonly #delays = { sum: 0, buckets: DELAY_BUCKETS.map((most) => ({ most, count: 0 })) };
   /** By name, then by labels. */
   readonly #counters: Record<Counter, Record<string, number>> = {
     perdure_steps_total: { "": 0 },
@@ -27,8 +27,8 @@ export class Metrics {
     perdure_cost_dollars_total: { "": 0 },
   };
 
-  constructor(census: Census) {
-    this.#census = census;
+  constructor(countSessions: CountSessions) {
+    this.#countSessions = countSessions;
   }
 
   count(
@@ -61,9 +61,9 @@ export class Metrics {
     if (event.type === "epoch.opened" && event.data.overlapping) this.count("perdure_takeovers_total");
   }
 
-  /** While the store is away, the figures that come from it are left out. */
+  /** While the store is unreachable, the session counts are left out. */
   async text(): Promise<string> {
-    const fleet = await this.#census().catch(() => ({}));
+    const sessions = await this.#countSessions().catch(() => ({}));
     const { sum, buckets } = this.#delays;
     const bound = (most: number) => (Number.isFinite(most) ? most : "+Inf");
     const delays = [
@@ -71,7 +71,7 @@ export class Metrics {
       ["_sum", sum],
       ["_count", buckets.at(-1)?.count],
     ];
-    const gauges = Object.entries({ running: this.running, ...fleet });
+    const gauges = Object.entries({ running: this.running, ...sessions });
     return [
       family("perdure_queue_delay_seconds", "histogram", delays),
       ...Object.entries(this.#counters).map(([name, series]) => family(name, "counter", Object.entries(series))),

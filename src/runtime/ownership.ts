@@ -1,9 +1,9 @@
 import { PROJECTION } from "../context/conversation.ts";
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import { draft } from "../core/events.ts";
-import { outlook } from "../core/outlook.ts";
 import type { Result } from "../core/result.ts";
 import { recall, type State } from "../core/state.ts";
+import { unownedStatus } from "../core/status.ts";
 import type { Post, SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { Driver } from "./driver.ts";
@@ -13,40 +13,40 @@ import { Run } from "./run.ts";
 import type { Listener, Services } from "./services.ts";
 
 interface DriveRequest {
-  /** Without it, the runtime finds the agent, if there turns out to be work. */
+  /** If absent, the runtime resolves the agent once it finds work to do. */
   agent?: Agent;
-  /** Local records to log, where they differ. */
+  /** Local records to log, if they changed. */
   records?: Record<string, unknown>;
-  /** Sent once the session is ours, so that nothing is recorded if it is not. */
+  /** Posted only after the session is claimed, so that nothing is recorded if the claim fails. */
   post?: Post;
-  /** The session is ours, and the post is in its inbox. `fresh` is false if that was a duplicate. */
+  /** Called once the session is claimed and the post is in its inbox. `fresh` is false for a duplicate post. */
   onOwned?(fresh: boolean): void;
   listener?: Listener;
   parent?: Run;
 }
 
-interface Drive {
+interface DriveResult {
   result: Result;
-  /** As the session came to rest. */
+  /** The state at the end of the drive. */
   state: State;
 }
 
-interface Held {
-  done: Promise<Drive>;
-  /** Resolves to whether the drive got as far as work. If not, it has ended. */
+interface OwnedSession {
+  done: Promise<DriveResult>;
+  /** Resolves to whether the drive found work. If not, it has already ended. */
   working: Promise<boolean>;
   begin(working: boolean): void;
   listeners: Set<Listener>;
   driver?: Driver;
 }
 
-/** What drives sessions needs, beside what they share. */
+/** The shared services, and the means to drive sessions. */
 export type Engine = Services & { ownership: Ownership };
 
-/** The sessions that this process owns. It takes each, drives it until it rests, and lets go. */
+/** The sessions that this process owns. It claims each, drives it until no work is left, and releases it. */
 export class Ownership {
   readonly #services: Services;
-  readonly #held = new Map<string, Held>();
+  readonly #owned = new Map<string, OwnedSession>();
   #closing = false;
 
   constructor(services: Services) {
@@ -54,13 +54,13 @@ export class Ownership {
   }
 
   holds(row: SessionRow): boolean {
-    return this.#held.has(row.id);
+    return this.#owned.has(row.id);
   }
 
   /** Throws `session-busy` if another process has the session. */
-  async drive(row: SessionRow, request: DriveRequest = {}): Promise<Drive> {
+  async drive(row: SessionRow, request: DriveRequest = {}): Promise<DriveResult> {
     let last = await this.#takeOrJoin(row, request);
-    // A sender that found the session held relies on its owner, so the owner looks once more after letting go.
+    // A sender that found the session owned relies on its owner, so check the inbox once more after releasing it.
     while (!this.#closing && !isStoreFault(last.result) && (await this.#services.store.inbox(row)).length) {
       try {
         last = await this.#takeOrJoin(row, { ...request, post: undefined, onOwned: undefined });
@@ -73,28 +73,28 @@ export class Ownership {
   }
 
   /** Callers in this process share one drive. */
-  async #takeOrJoin(row: SessionRow, request: DriveRequest): Promise<Drive> {
-    for (let held = this.#held.get(row.id); held; held = this.#held.get(row.id)) {
-      if (request.listener) held.listeners.add(request.listener);
-      if (!(await held.working)) continue;
+  async #takeOrJoin(row: SessionRow, request: DriveRequest): Promise<DriveResult> {
+    for (let owned = this.#owned.get(row.id); owned; owned = this.#owned.get(row.id)) {
+      if (request.listener) owned.listeners.add(request.listener);
+      if (!(await owned.working)) continue;
       const fresh = !request.post || (await this.#services.store.post(request.post));
       request.onOwned?.(fresh);
-      await held.done;
+      await owned.done;
       // A later drive may have taken the post, so the result is that of the last.
-      return (this.#held.get(row.id) ?? held).done;
+      return (this.#owned.get(row.id) ?? owned).done;
     }
     if (this.#closing) throw new PerdureError("closed", "The runtime is closed. Open another.");
-    const held = { listeners: new Set(request.listener ? [request.listener] : []) } as Held;
-    held.working = new Promise((begin) => Object.assign(held, { begin }));
-    this.#held.set(row.id, held);
-    held.done = this.#own(row, request, held).finally(() => {
-      this.#held.delete(row.id);
-      held.begin(false);
+    const owned = { listeners: new Set(request.listener ? [request.listener] : []) } as OwnedSession;
+    owned.working = new Promise((begin) => Object.assign(owned, { begin }));
+    this.#owned.set(row.id, owned);
+    owned.done = this.#own(row, request, owned).finally(() => {
+      this.#owned.delete(row.id);
+      owned.begin(false);
     });
-    return held.done;
+    return owned.done;
   }
 
-  async #own(row: SessionRow, request: DriveRequest, held: Held): Promise<Drive> {
+  async #own(row: SessionRow, request: DriveRequest, owned: OwnedSession): Promise<DriveResult> {
     const { store, clock, agents, resources } = this.#services;
     const claim = await store.claim(row);
     if (!claim) {
@@ -104,14 +104,14 @@ export class Ownership {
     const journal = new Journal(store, row, claim.epoch, clock);
     try {
       const { state } = await journal.load();
-      refuseNewerPrompts(row, state);
+      checkProjectionVersion(row, state);
       const since = state.seq;
-      const before = outlook(state, clock.now());
+      const before = unownedStatus(state, clock.now());
       const agent = request.parent ? request.agent : request.post && (await agents.of(row, state, request.agent));
       const fresh = !request.post || (await store.post(request.post));
       request.onOwned?.(fresh);
       if (before.state !== "suspended" && !(await store.inbox(row)).length) {
-        // Due with nothing to do: its last owner may have died after the turn's end, and before writing the index.
+        // It was due with nothing to do, so its last owner may have died between the turn's end and writing the index.
         await journal.release(
           row.wakeAt === undefined ? undefined : await indexOf(journal, before.state),
           before.wakeAt,
@@ -119,18 +119,18 @@ export class Ownership {
         return { result: await resultOf(journal, clock.now()), state };
       }
       const run = new Run(this.#services, journal, agent ?? (await agents.of(row, state, request.agent)), {
-        listeners: held.listeners,
+        listeners: owned.listeners,
         parent: request.parent,
         ownership: this,
       });
       run.draining = this.#closing;
-      held.driver = new Driver(run);
-      held.begin(true);
-      await work(held.driver, claim.overlapping, request.records);
+      owned.driver = new Driver(run);
+      owned.begin(true);
+      await runEpoch(owned.driver, claim.overlapping, request.records);
       return { result: await resultOf(journal, clock.now(), since), state };
     } catch (error) {
       await journal.abandon(error);
-      if (!held.driver) throw error;
+      if (!owned.driver) throw error;
       const problem = { code: codeOf(error, "store-fault"), message: messageOf(error) };
       if (request.parent)
         throw new PerdureError(problem.code === "fenced" ? "store-fenced" : problem.code, problem.message);
@@ -140,7 +140,7 @@ export class Ownership {
         result: { session: row.name, status: "failed", text: "", waiting: [], usage: state.usage, error: problem },
       };
     } finally {
-      held.driver?.run.end();
+      owned.driver?.run.end();
       if (!request.parent) await resources.release(row.id);
     }
   }
@@ -148,7 +148,7 @@ export class Ownership {
   /** Lets running calls end for up to `grace` milliseconds, then stops them. Unfinished turns are left suspended. */
   async close(grace: number): Promise<void> {
     this.#closing = true;
-    const drivers = () => [...this.#held.values()].flatMap(({ driver }) => driver ?? []);
+    const drivers = () => [...this.#owned.values()].flatMap(({ driver }) => driver ?? []);
     for (const { run } of drivers()) {
       run.draining = true;
       run.notify();
@@ -156,7 +156,7 @@ export class Ownership {
     const cancel = this.#services.clock.after(grace, () => {
       for (const driver of drivers()) driver.abort();
     });
-    while (this.#held.size) await Promise.allSettled([...this.#held.values()].map(({ done }) => done));
+    while (this.#owned.size) await Promise.allSettled([...this.#owned.values()].map(({ done }) => done));
     cancel();
   }
 }
@@ -164,15 +164,18 @@ export class Ownership {
 export const isStoreFault = ({ error }: Result) =>
   error?.code === "fenced" || error?.code.startsWith("store-") === true;
 
-/** Another projection would change what the model has already been sent, so the session is left to a newer version. */
-function refuseNewerPrompts({ name }: SessionRow, { config }: State): void {
+/**
+ * An older projection would change prompts that the model has already seen, so only a newer version may run the
+ * session.
+ */
+function checkProjectionVersion({ name }: SessionRow, { config }: State): void {
   if (!config || config.projection <= PROJECTION) return;
   const cause = `The prompts of ${name} have version ${config.projection}, and this Perdure makes version ${PROJECTION}`;
-  throw new PerdureError("newer-format", `${cause}. Upgrade to carry it on. Nothing was changed.`);
+  throw new PerdureError("newer-format", `${cause}. Upgrade to resume it. Nothing was changed.`);
 }
 
-/** One epoch, from its first event to the commit that lets go. */
-async function work(driver: Driver, overlapping: boolean, records: Record<string, unknown> = {}): Promise<void> {
+/** Runs one epoch, from its first event to the commit that releases the session. */
+async function runEpoch(driver: Driver, overlapping: boolean, records: Record<string, unknown> = {}): Promise<void> {
   const { run } = driver;
   const { journal, state, services } = run;
   run.record(draft("epoch.opened", overlapping ? { overlapping } : {}));
@@ -188,6 +191,6 @@ async function work(driver: Driver, overlapping: boolean, records: Record<string
       run.ctx.notice(messageOf(error));
     }
   }
-  const after = outlook(state, services.clock.now());
+  const after = unownedStatus(state, services.clock.now());
   await journal.release(await indexOf(journal, after.state), after.wakeAt);
 }

@@ -1,8 +1,8 @@
 import { dataOf, type Part, sourcesOf, textOf } from "../core/content.ts";
 import { type Event, seqOf, type Waiting } from "../core/events.ts";
-import { openWaits, outlook } from "../core/outlook.ts";
-import type { Ending, Result, Status } from "../core/result.ts";
+import type { Result, ResultByStatus, Status } from "../core/result.ts";
 import type { State } from "../core/state.ts";
+import { openWaits, unownedStatus } from "../core/status.ts";
 import type { SessionIndex, SessionRow } from "../store/store.ts";
 import { decodeLazily, isExact } from "../tools/codec.ts";
 import { firstAgent } from "./agents.ts";
@@ -12,7 +12,7 @@ import type { Log } from "./log.ts";
 const TITLE_LENGTH = 80;
 const UNDO_RECORD = "perdure_undo";
 
-/** A copy with no undefined fields, which equals what comes back from JSON. */
+/** A JSON copy, with no undefined fields. */
 const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 
 /** What the session waits for, with the inputs and previews that a person needs in order to answer. */
@@ -41,7 +41,10 @@ export const turnUsageOf = ({ turnUsage }: State) => turnUsage && { turnUsage: {
 const currentFailure = ({ failure, epoch }: State) =>
   failure?.epoch === epoch ? { code: failure.code, message: failure.message } : undefined;
 
-/** Where a session stands, as a run's result. A run that began at `since` and was stopped says so, whatever is open. */
+/**
+ * The session's current state as a `Result`. If a turn that ended after `since` was stopped, that is reported even with
+ * open waits.
+ */
 export async function resultOf(log: Log, now: number, since = Number.POSITIVE_INFINITY): Promise<Result> {
   const { state } = log;
   const base = {
@@ -53,20 +56,22 @@ export async function resultOf(log: Log, now: number, since = Number.POSITIVE_IN
   };
   const error = currentFailure(state);
   if (error) return { ...base, status: "failed", error };
-  // A message that is still to be answered is this run's business, and the turn that was stopped before it is not.
-  const goesOn = state.turn || state.pending.some(({ mode }) => mode !== "held");
-  const stopped = state.last && state.last.seq > since && state.last.status !== "completed" && !goesOn;
+  // If a later message is still unanswered, the result is about that one, not about the stopped turn.
+  const continues = state.turn || state.pending.some(({ mode }) => mode !== "held");
+  const stopped = state.last && state.last.seq > since && state.last.status !== "completed" && !continues;
   if (!stopped && base.waiting.some(({ kind }) => kind !== "child")) return { ...base, status: "waiting" };
-  if (!stopped && outlook(state, now).state !== "idle") {
-    const message = "The runtime closed before the turn ended. Resume the session to carry on.";
+  if (!stopped && unownedStatus(state, now).state !== "idle") {
+    const message = "The runtime closed before the turn ended. Resume the session to continue.";
     return { ...base, status: "interrupted", error: { code: "suspended", message } };
   }
   const last =
     state.last && (state.last.seq > since ? await log.at(state.last.seq) : await lastAnswer(log, state.last.seq));
-  return last?.type === "turn.ended" ? { ...base, ...(await endingOf(log, last)) } : { ...base, status: "completed" };
+  return last?.type === "turn.ended"
+    ? { ...base, ...(await turnResultOf(log, last)) }
+    : { ...base, status: "completed" };
 }
 
-/** The end of the last turn that still stands, up to `from`. An undo is no answer, and nor is what it took back. */
+/** The end of the last turn up to `from`, skipping undo turns and the turns that they undid. */
 async function lastAnswer(log: Log, from: number): Promise<Event | undefined> {
   let ended: Event | undefined;
   for (let seq = from; seq > 0; seq--) {
@@ -75,43 +80,43 @@ async function lastAnswer(log: Log, from: number): Promise<Event | undefined> {
     else if (event.type === "context.replaced" && event.data.cause === "rewound")
       [ended, seq] = [undefined, event.data.to + 1];
     else if (event.type === "record" && event.data.namespace === UNDO_RECORD) ended = undefined;
-    // Seen from its end, an undo shows its record before the start of any call.
+    // Reading backwards, an undo's record comes before the start of any of its calls.
     else if (ended && ["model.replied", "call.started", "turn.started"].includes(event.type)) return ended;
   }
   return undefined;
 }
 
-/** A result's `output` is JSON, fit for any client. Where that is not the whole value, this key has its parts. */
+/** A result's `output` is JSON, for any client. If that loses information, this key holds the exact parts. */
 const EXACT_OUTPUT = Symbol("exact output");
 
-/** The result as code in this process gets it. */
+/** Restores the exact output, such as dates and maps, for callers in this process. */
 export async function withExactOutput(result: Result & { [EXACT_OUTPUT]?: Part[] }): Promise<Result> {
   const { [EXACT_OUTPUT]: parts, ...rest } = result;
   return parts ? { ...rest, output: await decodeLazily(parts) } : result;
 }
 
-/** What a turn's end says of it. */
-export async function endingOf(log: Log, { data, content = [] }: Event<"turn.ended">) {
+/** The result fields that come from a turn's end. */
+export async function turnResultOf(log: Log, { data, content = [] }: Event<"turn.ended">) {
   const ending: Pick<Result, "status" | "text" | "output" | "sources" | "error"> = { status: data.status, text: "" };
   const answer = data.answer ? await log.at(data.answer) : undefined;
-  const said = answer ? await log.content(answer.seq) : [];
-  const pieces = [...(await Promise.all((data.earlier ?? []).map((seq) => log.content(seq)))), said];
+  const parts = answer ? await log.content(answer.seq) : [];
+  const pieces = [...(await Promise.all((data.earlier ?? []).map((seq) => log.content(seq)))), parts];
   const rewritten = content.filter(({ type }) => type === "text");
   ending.text = rewritten.length ? textOf(rewritten) : pieces.map(textOf).join("");
   const sources = sourcesOf(pieces.flat());
   if (sources.length) ending.sources = sources;
-  const output = answer?.type === "call.finished" ? dataOf(said) : content.find((part) => part.type === "json")?.value;
+  const output = answer?.type === "call.finished" ? dataOf(parts) : content.find((part) => part.type === "json")?.value;
   if (output !== undefined) ending.output = structuredClone(output);
-  const holder = answer?.type === "call.finished" ? said : content;
+  const holder = answer?.type === "call.finished" ? parts : content;
   if (holder.some(isExact)) Object.assign(ending, { [EXACT_OUTPUT]: holder });
   if (data.error) ending.error = data.error;
-  // A turn that failed or met a limit is logged with its error.
-  return ending as typeof ending & Ending;
+  // A turn that failed or reached a limit is always logged with its error.
+  return ending as typeof ending & ResultByStatus;
 }
 
-type Summary = Pick<Status, "usage" | "version" | "model" | "error" | "steps" | "contextTokens">;
+type IndexSummary = Pick<Status, "usage" | "version" | "model" | "error" | "steps" | "contextTokens">;
 
-function summaryOf(state: State): Summary {
+function summaryOf(state: State): IndexSummary {
   const { usage, config, steps, context, turn, last } = state;
   const error = currentFailure(state) ?? (turn ? undefined : last?.error);
   return {
@@ -124,12 +129,12 @@ function summaryOf(state: State): Summary {
   };
 }
 
-/** The row's index, as the log now stands. */
+/** The session's index entry, from the current log. */
 export async function indexOf(log: Log, rest: SessionIndex["state"]): Promise<SessionIndex> {
   const { state, row } = log;
   const summary = summaryOf(state);
-  const words = row.index.title ?? (state.firstMessage ? textOf(await log.content(state.firstMessage)) : "");
-  const line = words.slice(0, 1000).replace(/[\s\p{Cc}]+/gu, " ");
+  const text = row.index.title ?? (state.firstMessage ? textOf(await log.content(state.firstMessage)) : "");
+  const line = text.slice(0, 1000).replace(/[\s\p{Cc}]+/gu, " ");
   const title = [...line.trim()].slice(0, TITLE_LENGTH).join("").toWellFormed() || undefined;
   return {
     agent: firstAgent(row, state),
@@ -143,7 +148,7 @@ export async function indexOf(log: Log, rest: SessionIndex["state"]): Promise<Se
 function statusFrom(row: SessionRow, index: SessionIndex, state: Status["state"], waiting: Waiting[]): Status {
   const { name: session, workspace, archived, createdAt, updatedAt } = row;
   const { agent, title } = index;
-  const summary: Summary = JSON.parse(index.summary);
+  const summary: IndexSummary = JSON.parse(index.summary);
   return plain({ session, state, waiting, ...summary, agent, title, workspace, archived, createdAt, updatedAt });
 }
 
@@ -159,11 +164,11 @@ async function isFreshFork(log: Log): Promise<boolean> {
   return (last.type === "note.added" ? await log.at(last.seq - 1) : last).type === "session.forked";
 }
 
-/** `unread` has the keys in the session's inbox. A wait that one of them answers is no longer listed. */
+/** `unread` has the keys in the session's inbox. A wait that one of them answers is not listed. */
 export async function statusOf(log: Log, unread: string[], now: number): Promise<Status> {
   const waiting = (await waitingOf(log)).filter(({ id }) => !unread.includes(answerKey(id)));
-  let rest = unread.length ? "suspended" : outlook(log.state, now).state;
-  // A fork from the middle of a turn goes on only when it is sent something, or resumed.
+  let rest = unread.length ? "suspended" : unownedStatus(log.state, now).state;
+  // A fork from the middle of a turn continues only when it is sent something, or resumed.
   if (rest === "suspended" && !unread.length && (await isFreshFork(log))) rest = "idle";
   return statusFrom(log.row, await indexOf(log, rest), log.row.held ? "running" : rest, waiting);
 }

@@ -15,7 +15,7 @@ export class Resources {
     return [...(this.#held.get(root)?.values() ?? [])].some((resource) => resource.hasJobs?.());
   }
 
-  /** Closes what a resting session does not ask to keep, or with `all`, everything. */
+  /** Closes a session's resources, except those that ask to be kept. With `all`, closes those too. */
   async release(root: string, all = false): Promise<void> {
     const held = this.#held.get(root);
     if (!held) return;

@@ -7,16 +7,19 @@ import type { Services } from "./services.ts";
 const HOUR = 3_600_000;
 
 /** Where deletion looks for a session's files: `PERDURE_HOME`, and a server's folder of workspaces. */
-export interface Places {
+export interface DataFolders {
   home?: string;
   workspaces?: string;
 }
 
-export function deleteOptions({ resources }: Services, { home = perdureHome(), workspaces }: Places): DeleteOptions {
+export function deleteOptions(
+  { resources }: Services,
+  { home = perdureHome(), workspaces }: DataFolders,
+): DeleteOptions {
   return { home, workspaces, stop: ({ id }) => resources.release(id, true), ifRunning: "interrupt" };
 }
 
-/** Deletes the sessions past an age: at its start, and then each hour. */
+/** Deletes sessions past a given age, at start and then each hour. */
 export class Retention {
   readonly #services: Services;
   readonly #age: number;
@@ -28,8 +31,8 @@ export class Retention {
     this.#age = age;
   }
 
-  start(places: Places, onError = (error: unknown) => process.emitWarning(messageOf(error))): void {
-    this.#sweeping ??= this.#sweep(deleteOptions(this.#services, places), onError);
+  start(folders: DataFolders, onError = (error: unknown) => process.emitWarning(messageOf(error))): void {
+    this.#sweeping ??= this.#sweep(deleteOptions(this.#services, folders), onError);
   }
 
   async stop(): Promise<void> {

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { MAX_RESULT } from "../context/render.ts";
 import { text } from "../core/content.ts";
-import { sharedByCopies } from "../core/copies.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { callId, type Delta, type Draft, draft, type Event } from "../core/events.ts";
+import { shareGlobally } from "../core/package-copies.ts";
 import type { Result } from "../core/result.ts";
 import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
@@ -18,12 +18,12 @@ import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
 import { reachable } from "./agents.ts";
 import { AppContext, useResource } from "./app-context.ts";
-import { isAttended } from "./attendance.ts";
 import { Budget } from "./budget.ts";
 import type { Journal } from "./journal.ts";
+import { isAttended } from "./presence.ts";
 import type { Replay } from "./replay.ts";
+import { withholdsProgress } from "./screening.ts";
 import type { Listener, Services } from "./services.ts";
-import { withholdsProgress } from "./withholding.ts";
 
 export const TAINT = "taint";
 
@@ -42,12 +42,12 @@ const CALL_SIGNAL = {
   },
 };
 
-const runs = sharedByCopies("runs", new WeakMap<object, Run>());
+const runs = shareGlobally("runs", new WeakMap<object, Run>());
 
-/** The run behind a context, for features that live beside the runtime. */
+/** The run behind a context, for built-in features that need the runtime's internals. */
 export const runOf = (ctx: SessionContext) => runs.get(ctx.session) as Run;
 
-/** Takes another session, such as a child's, and drives it until it rests. */
+/** Claims another session, such as a child's, and drives it until no work is left. */
 export interface Owner {
   drive(row: SessionRow, child?: { agent: Agent; parent: Run }): Promise<{ result: Result; state: State }>;
 }
@@ -58,30 +58,30 @@ interface Relations {
   ownership: Owner;
 }
 
-/** One epoch of a session in this process: what the driver's effects share. */
+/** One epoch of a session in this process. It holds what the driver's effects share. */
 export class Run {
   readonly services: Services;
   readonly journal: Journal;
   readonly parent?: Run;
   /** The agent that the session began with. */
   readonly first: Agent;
-  /** The one that has the conversation, after any handoffs. */
+  /** The current agent, after any handoffs. */
   agent: Agent;
-  /** Hear this session and its children. */
+  /** Listeners to this session and its children. */
   readonly listeners: Set<Listener>;
-  /** The replayed code that is running, by its call's id. */
+  /** The running workflows, by call id. */
   readonly replays = new Map<string, Replay>();
-  /** How to give back the places that calls have under shared limits, by call. */
-  readonly places = new Map<string, () => void>();
+  /** Functions that release each call's slot under a shared limit, by call id. */
+  readonly limitSlots = new Map<string, () => void>();
   readonly ownership: Owner;
   readonly ctx: SessionContext;
   readonly context: AppContext;
   readonly budget: Budget;
-  /** How much of a result fits the model's window. */
+  /** The most characters of one result that the model is shown. */
   cap = MAX_RESULT;
   /** The latest step's request, and what has been shown of its reply. */
   replying?: { request: number; stream: { shown: string } };
-  /** The runtime is closing: what is running may end, and nothing new begins. */
+  /** The runtime is closing: running effects may finish, and no new ones start. */
   draining = false;
   #wake?: () => void;
   readonly #ended = new Stop();
@@ -132,35 +132,36 @@ export class Run {
     return this.services.extensions.length ? [...this.services.extensions, ...extensions] : extensions;
   }
 
-  /** A child is bound by all that binds its parent. */
+  /** A child is subject to its ancestors' permissions and extensions too. */
   get authorities(): Authority[] {
     const own = { permissions: this.agent.permissions, extensions: this.extensions, ctx: this.ctx };
     return this.parent ? [own, ...this.parent.authorities] : [own];
   }
 
-  /** Those that watch calls, which also watch a child's. */
+  /** The guardrails for calls, which include the ancestors'. */
   get guardrails(): readonly Guardrail[] {
     const { guardrails = [] } = this.agent;
     return this.parent ? [...new Set([...guardrails, ...this.parent.guardrails])] : guardrails;
   }
 
   record(draft: Draft): Event {
-    if (draft.type === "interrupt.received") this.#keepShown();
+    if (draft.type === "interrupt.received") this.#logPartialReply();
     const { parent, detached, name } = (draft.type === "call.finished" && this.state.calls[draft.data.call]) || {};
-    // The prompt may no longer hold the call's start, by the time that it ends.
+    // The call's request may have been compacted away by the time it ends, so the result names the tool.
     if (detached) Object.assign(draft.data, { detached: name });
     const event = this.journal.append(draft);
-    if (this.places.size && "call" in event.data && ENDS_ATTEMPT.test(event.type)) this.places.get(event.data.call)?.();
-    if (event.type === "call.finished" && parent) this.replays.get(parent)?.hear(event);
-    if (event.type === "call.cancelled") this.replays.get(event.data.call)?.hear(event);
+    if (this.limitSlots.size && "call" in event.data && ENDS_ATTEMPT.test(event.type))
+      this.limitSlots.get(event.data.call)?.();
+    if (event.type === "call.finished" && parent) this.replays.get(parent)?.receive(event);
+    if (event.type === "call.cancelled") this.replays.get(event.data.call)?.receive(event);
     this.notify();
     return event;
   }
 
-  /** The next message may answer what a person saw, so the model has to know that it said it. */
-  #keepShown(): void {
+  /** The user's next message may refer to the partial reply that they saw, so the model must see it too. */
+  #logPartialReply(): void {
     const { request, stream } = this.replying ?? {};
-    const usage = this.state.request && this.budget.unanswered;
+    const usage = this.state.request && this.budget.unansweredUsage;
     if (request !== this.state.request?.seq || !stream?.shown.trim()) {
       if (usage) this.record(draft("model.replied", { usage, refused: true }));
       return;
@@ -171,14 +172,14 @@ export class Run {
     this.record(draft("note.added", {}, [text(INTERRUPTED)]));
   }
 
-  /** A listener's fault is its own, and never the session's. */
+  /** A listener's error never fails the session. */
   publish(event: Event | Delta): void {
     if (event.type === "delta") this.services.store.publish(this.journal.row, { ...event, after: this.state.seq });
-    for (let run: Run | undefined = this; run; run = run.parent) this.#tell(run.listeners, event);
-    this.#tell(this.services.listeners, event);
+    for (let run: Run | undefined = this; run; run = run.parent) this.#notifyListeners(run.listeners, event);
+    this.#notifyListeners(this.services.listeners, event);
   }
 
-  #tell(listeners: Set<Listener>, event: Event | Delta): void {
+  #notifyListeners(listeners: Set<Listener>, event: Event | Delta): void {
     if (!listeners.size) return;
     for (const listener of listeners) {
       try {
@@ -191,22 +192,22 @@ export class Run {
 
   end(): void {
     this.#ended.stop("shutdown");
-    for (const release of this.places.values()) release();
+    for (const release of this.limitSlots.values()) release();
   }
 
-  keyOf({ id, origin = id }: Pick<Call, "id" | "origin">): string {
+  idempotencyKeyOf({ id, origin = id }: Pick<Call, "id" | "origin">): string {
     return `${this.state.key}-${origin}`;
   }
 
   /** Resolves at the end of the call, or else of this run. */
   #untilFinished(call: string): Promise<void> {
     return new Promise((resolve) => {
-      const look = () => {
+      const check = () => {
         if (this.state.calls[call]) return;
-        this.journal.emitter.off("committed", look);
+        this.journal.emitter.off("committed", check);
         resolve();
       };
-      this.journal.emitter.on("committed", look);
+      this.journal.emitter.on("committed", check);
       this.#ended.signal.addEventListener("abort", () => resolve());
     });
   }
@@ -215,7 +216,7 @@ export class Run {
   toolContext(call: Call, stop: Stop, atOutcome: Draft[]): ToolContext {
     const extras: Omit<ToolContext, keyof SessionContext> = {
       callId: call.id,
-      idempotencyKey: this.keyOf(call),
+      idempotencyKey: this.idempotencyKeyOf(call),
       attempt: (call.failures ?? 0) + 1,
       compensating: call.kind === "undo",
       progress: (text) => {
@@ -297,8 +298,8 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
       const grown = { private: taint.private ?? more.private, untrusted: taint.untrusted ?? more.untrusted };
       if (grown.private !== taint.private || grown.untrusted !== taint.untrusted) void ctx.remember(TAINT, grown);
     },
-    note(words) {
-      if (!journal.closed) run.record(draft("note.added", {}, [text(words)]));
+    note(message) {
+      if (!journal.closed) run.record(draft("note.added", {}, [text(message)]));
     },
     notice: (text) => run.publish({ type: "delta", kind: "notice", text }),
     wake(note) {
@@ -306,14 +307,14 @@ function sessionContext(run: Run, ended: Stop): SessionContext {
       const { tenant, id } = journal.row;
       const post = (entry: Draft) =>
         services.store.post({ to: { tenant, id }, key: randomUUID(), body: JSON.stringify(entry) });
-      // If that fails, the news is still there at the session's next step.
+      // If posting fails, the model still learns of it at the session's next step.
       post(draft("note.added", {}, [text(note)]))
         .then(() => post(draft("turn.started", {})))
         .catch(() => {});
     },
     events: (after = 0) => journal.after(after),
     resource: (name, create) => services.resources.get(run.root.journal.row.id, name, create),
-    use: (factory) => useResource(ctx, factory, run.context.given),
+    use: (factory) => useResource(ctx, factory, run.context.raw),
   };
   return ctx;
 }

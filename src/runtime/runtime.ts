@@ -11,16 +11,16 @@ import { type Clock, systemClock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Words } from "../transcript/session-api.ts";
-import { Agents, type Resolve } from "./agents.ts";
+import { type AgentResolver, Agents } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
 import type { Lines } from "./import.ts";
 import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
 import { Resources } from "./resources.ts";
-import { deleteOptions, type Places, Retention } from "./retention.ts";
+import { type DataFolders, deleteOptions, Retention } from "./retention.ts";
 import { Scheduler, type StartOptions } from "./scheduler.ts";
-import { listSchedules, removeSchedule, type Schedule, scheduleKeeper } from "./schedules.ts";
+import { listSchedules, removeSchedule, type Schedule, scheduleWorkflow } from "./schedules.ts";
 import type { CredentialRequest, Listener, Services } from "./services.ts";
 import { Session, type SessionOptions } from "./session.ts";
 import { SharedLimits } from "./shared-limits.ts";
@@ -29,11 +29,11 @@ import { isInTrouble, mayBeInTrouble, type Trouble } from "./trouble.ts";
 export interface OpenOptions {
   /** A file's path, `":memory:"`, a `postgres://` URL, or a store of your own, which you then close yourself. */
   store: string | Store;
-  /** The agents and workflows of the sessions that this process may have to carry on. */
+  /** The agents and workflows of the sessions that this process may have to resume. */
   agents?: readonly (Agent | Tool)[];
   /** Builds the agent of a stored session, when `agents` does not have it. */
-  resolve?: Resolve;
-  /** Take part in every session. */
+  resolve?: AgentResolver;
+  /** Extensions for every session. */
   extensions?: readonly Extension[];
   /** Supplies `ctx.credentials()`. What it returns never enters the log. */
   credentials?(request: CredentialRequest): unknown;
@@ -70,7 +70,7 @@ export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">>, Trou
   tenant?: string | null;
 }
 
-/** A process's hold on a store. */
+/** A process's connection to a store, from which it runs sessions. */
 export class Runtime {
   readonly store: Store;
   /** @internal */
@@ -94,7 +94,7 @@ export class Runtime {
       clock,
       extensions,
       credentials,
-      agents: new Agents([scheduleKeeper, ...agents], resolve && ((session) => resolve({ ...session, store }))),
+      agents: new Agents([scheduleWorkflow, ...agents], resolve && ((session) => resolve({ ...session, store }))),
       resources: new Resources(),
       limits: new SharedLimits(store, clock),
       orderedTools: new Map(),
@@ -126,12 +126,12 @@ export class Runtime {
     return new Session(this.services, name, options, subject);
   }
 
-  /** A session that exists. Its agent is looked for only if it has work to do. */
+  /** An existing session. Its agent is resolved only if it has work to do. */
   attach(name: string, options: Omit<SessionOptions, "workspace"> = {}): Session {
     return new Session(this.services, name, options);
   }
 
-  /** Sessions, latest first. By default: 100 of the default tenant's, less subagents' and archived ones. */
+  /** Sessions, latest first. By default: 100 of the default tenant's, without subagents' and archived ones. */
   async list(query: ListOptions = {}): Promise<(Status & { tenant?: string })[]> {
     const { tenant = DEFAULT_TENANT, limit = 100, failed, stuck, ...filters } = query;
     const given = Object.fromEntries(Object.entries(filters).filter(([, value]) => value !== undefined));
@@ -160,14 +160,14 @@ export class Runtime {
     return removeSchedule(this.services, tenant, name);
   }
 
-  /** Deletes a user's sessions with all that they left, the user's memory, and the schedules that the user set. */
+  /** Deletes a user's sessions with all their data, and the user's memory, schedules and access tokens. */
   async deleteUser(
     user: string,
-    { tenant = DEFAULT_TENANT, ...places }: Places & { tenant?: string } = {},
+    { tenant = DEFAULT_TENANT, ...folders }: DataFolders & { tenant?: string } = {},
   ): Promise<Deletion> {
     const { deleteUser, sessionsOfUser } = await import("./deletion/user.ts");
     const rows = await sessionsOfUser(this.store, { tenant, user });
-    return deleteUser(this.store, { tenant, user }, rows, deleteOptions(this.services, places));
+    return deleteUser(this.store, { tenant, user }, rows, deleteOptions(this.services, folders));
   }
 
   /** Stores all of an export, or none of it. */
@@ -181,7 +181,7 @@ export class Runtime {
     });
   }
 
-  /** Hears every session that this process drives. Returns how to stop. */
+  /** Listens to every session that this process drives. Returns a function that unsubscribes. */
   listen(listener: Listener): () => void {
     this.services.listeners.add(listener);
     return () => void this.services.listeners.delete(listener);

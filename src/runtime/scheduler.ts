@@ -6,7 +6,7 @@ import { isStoreFault } from "./ownership.ts";
 
 const SWEEP_MS = 1000;
 const PAGE = 200;
-/** How long a session that this process could not run is left alone. */
+/** How long to wait before retrying a session that this process could not run. */
 const BACK_OFF_MS = 30_000;
 
 export interface StartOptions {
@@ -18,22 +18,22 @@ export interface StartOptions {
   select?(row: SessionRow): boolean | Promise<boolean>;
   /** @internal Runs a session, by calling `drive` or in some other way. With `session-busy` it is left due. */
   run?(row: SessionRow, drive: () => Promise<Result>): Promise<Result>;
-  /** @internal Milliseconds between sweeps, for a process that gets a hint of nearly all that comes due. */
+  /** @internal Milliseconds between sweeps. A process that gets hints for nearly everything can sweep less often. */
   sweepEvery?: number;
-  /** Hears why a session could not be run. By default, that is a process warning. */
+  /** Called when a session could not be run. The default is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
 
-/** Runs the sessions that are due. Hints make it prompt, and the sweep makes it certain. */
+/** Runs the sessions that are due. Hints give low latency, and the periodic sweep catches whatever they miss. */
 export class Scheduler {
   readonly #services: Engine;
   readonly #options: StartOptions;
   /** How many sessions of each tenant are running. */
   readonly #running = new Map<string, number>();
-  /** Sessions that have been given a place, whether or not they are held yet. */
-  readonly #placed = new Set<string>();
+  /** Sessions that have a slot, whether or not they are claimed yet. */
+  readonly #active = new Set<string>();
   readonly #backOff = new Map<string, number>();
-  /** Of those that have a place, the ones that are to be tried again at once if they fail. */
+  /** Active sessions to retry at once if they fail. */
   readonly #woken = new Set<string>();
   readonly #unwatch: () => void;
   readonly #sweepEvery: number;
@@ -49,27 +49,27 @@ export class Scheduler {
     this.#options = options;
     this.#free = options.concurrency ?? 100;
     this.#sweepEvery = options.sweepEvery ?? SWEEP_MS;
-    this.#unwatch = services.store.watch(undefined, () => this.#poke());
-    this.#poke();
+    this.#unwatch = services.store.watch(undefined, () => this.#requestSweep());
+    this.#requestSweep();
   }
 
   /** Looks for work now. A session that is named is tried again, even if it has just failed. */
   wake(row?: Pick<SessionRow, "id">): void {
     if (row) this.#backOff.delete(row.id);
-    if (row && this.#placed.has(row.id)) this.#woken.add(row.id);
-    this.#poke();
+    if (row && this.#active.has(row.id)) this.#woken.add(row.id);
+    this.#requestSweep();
   }
 
   /** Resolves when nothing is running, and a sweep has found nothing more to run. */
   idle(): Promise<void> {
     return new Promise((resolve) => {
       this.#onIdle.add(resolve);
-      this.#poke();
+      this.#requestSweep();
     });
   }
 
   /** Sweeps now, or right after the sweep that is under way. */
-  #poke(): void {
+  #requestSweep(): void {
     if (this.#stopped) return;
     this.#again = true;
     this.#sweeping ??= this.#sweepWhileAsked();
@@ -78,7 +78,7 @@ export class Scheduler {
   async #sweepWhileAsked(): Promise<void> {
     let next = SWEEP_MS;
     while (this.#again && !this.#stopped) {
-      // Many hints of one moment get one sweep.
+      // Coalesce the hints of one tick into one sweep.
       await new Promise(setImmediate);
       this.#again = false;
       next = await this.#sweep().catch((error) => {
@@ -87,15 +87,15 @@ export class Scheduler {
       });
     }
     this.#sweeping = undefined;
-    if (!this.#placed.size) {
+    if (!this.#active.size) {
       for (const resolve of this.#onIdle) resolve();
       this.#onIdle.clear();
     }
     this.#cancelTimer?.();
-    if (!this.#stopped) this.#cancelTimer = this.#services.clock.after(next, () => this.#poke());
+    if (!this.#stopped) this.#cancelTimer = this.#services.clock.after(next, () => this.#requestSweep());
   }
 
-  /** Gives the time until the next sweep. */
+  /** Returns the time until the next sweep. */
   async #sweep(): Promise<number> {
     const { store, clock, ownership } = this.#services;
     const now = clock.now();
@@ -112,8 +112,8 @@ export class Scheduler {
         const wait = Math.max(row.wakeAt ?? 0, this.#backOff.get(row.id) ?? 0) - now;
         if (wait > 0) next = Math.min(next, wait);
         const queue = queues.get(row.tenant) ?? [];
-        if (wait > 0 || this.#placed.has(row.id) || ownership.holds(row)) continue;
-        if (queue.length >= Math.min(this.#roomFor(row.tenant), this.#free)) continue;
+        if (wait > 0 || this.#active.has(row.id) || ownership.holds(row)) continue;
+        if (queue.length >= Math.min(this.#freeSlotsFor(row.tenant), this.#free)) continue;
         queues.set(row.tenant, queue);
         queue.push(row);
         found++;
@@ -133,16 +133,16 @@ export class Scheduler {
     return this.#running.get(tenant) ?? 0;
   }
 
-  #roomFor(tenant: string): number {
+  #freeSlotsFor(tenant: string): number {
     const { perTenant } = this.#options;
-    const most = typeof perTenant === "function" ? perTenant(tenant) : perTenant;
-    return (most ?? Number.POSITIVE_INFINITY) - this.#count(tenant);
+    const max = typeof perTenant === "function" ? perTenant(tenant) : perTenant;
+    return (max ?? Number.POSITIVE_INFINITY) - this.#count(tenant);
   }
 
   async #run(row: SessionRow): Promise<void> {
     this.#free--;
     this.#running.set(row.tenant, this.#count(row.tenant) + 1);
-    this.#placed.add(row.id);
+    this.#active.add(row.id);
     try {
       const drive = async () => (await this.#services.ownership.drive(row)).result;
       const result = await (this.#options.run?.(row, drive) ?? drive());
@@ -156,11 +156,11 @@ export class Scheduler {
       }
     }
     if (this.#woken.delete(row.id)) this.#backOff.delete(row.id);
-    this.#placed.delete(row.id);
+    this.#active.delete(row.id);
     this.#free++;
     this.#running.set(row.tenant, this.#count(row.tenant) - 1);
     if (!this.#count(row.tenant)) this.#running.delete(row.tenant);
-    this.#poke();
+    this.#requestSweep();
   }
 
   #report(error: unknown, row?: SessionRow): void {

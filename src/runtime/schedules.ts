@@ -1,5 +1,5 @@
-// Each schedule is a session of the workflow below. A turn waits for one firing and then orders the next turn, so
-// what has to be replayed never grows. Setting a schedule is a signal to that session.
+// Each schedule is a session of the workflow below. A turn waits for one firing and then orders the next turn, so the
+// history to replay never grows. Setting a schedule sends a signal to that session.
 
 import { isDeepStrictEqual } from "node:util";
 import { json } from "../core/content.ts";
@@ -35,51 +35,54 @@ export interface Schedule {
 interface Plan {
   name: string;
   timing: FixedTiming;
-  /** A session's id, which outlasts its name. */
+  /** The target session's id, which survives a rename. */
   to: string;
   entry: Draft;
 }
 
-/** What one turn hands to the next. Firings up to `after` are dealt with. */
-interface Standing {
+/** What one turn passes to the next. Firings up to `after` have been handled. */
+interface ScheduleState {
   plan?: Plan;
   after: number;
   last?: number;
 }
 
-/** The agent of the sessions that keep schedules. */
-export const KEEPER = "perdure-schedule";
+/** The agent name of the sessions that run schedules. */
+export const SCHEDULE_AGENT = "perdure-schedule";
 const LATE_MS = 60_000;
 const MAX_NAME = 100;
 const NEVER = Number.MIN_SAFE_INTEGER;
 const RETRY = { recovery: "retry" } as const;
 
-export const scheduleKeeper: Tool = workflow({
-  name: KEEPER,
+export const scheduleWorkflow: Tool = workflow({
+  name: SCHEDULE_AGENT,
   hidden: true,
-  async run(standing: Standing, ctx) {
-    const due = await ctx.step("plan", () => announce(standing, ctx), RETRY);
+  async run(current: ScheduleState, ctx) {
+    const due = await ctx.step("plan", () => recordNextFiring(current, ctx), RETRY);
     const change = await changeBefore(due, ctx);
-    const next = change ? replaced(standing, change) : await fire(standing, due ?? 0, ctx);
+    const next = change ? replaced(current, change) : await fire(current, due ?? 0, ctx);
     const { services, journal } = runOf(ctx);
     await ctx.step("go on", ({ callId }) => services.store.post(postOf(journal.row, turnOf(next), callId)), RETRY);
   },
 });
 
-const turnOf = (standing: Standing) => draft("order.received", { tool: KEEPER }, [json(standing)]);
+const turnOf = (current: ScheduleState) => draft("order.received", { tool: SCHEDULE_AGENT }, [json(current)]);
 
 /** Finds the next firing, and records it for `listSchedules`. */
-async function announce({ plan, after, last }: Standing, ctx: WorkflowContext): Promise<number | undefined> {
+async function recordNextFiring(
+  { plan, after, last }: ScheduleState,
+  ctx: WorkflowContext,
+): Promise<number | undefined> {
   if (!plan) return undefined;
   const { name, timing, to } = plan;
   const alive = await runOf(ctx).services.store.find(ctx.session.tenant, { id: to });
   const next = alive && (await nextFiring(timing, after));
-  await ctx.remember(KEEPER, { name, ...timing, to, next, last });
+  await ctx.remember(SCHEDULE_AGENT, { name, ...timing, to, next, last });
   return next;
 }
 
-async function changeBefore(due: number | undefined, ctx: WorkflowContext): Promise<Standing | undefined> {
-  const change = ctx.waitFor<Standing>("set");
+async function changeBefore(due: number | undefined, ctx: WorkflowContext): Promise<ScheduleState | undefined> {
+  const change = ctx.waitFor<ScheduleState>("set");
   if (due === undefined) return change;
   await Promise.race([change, ctx.sleep(new Date(due))]);
   // A change may have been taken just after the timer, and must not be lost to the race.
@@ -87,16 +90,16 @@ async function changeBefore(due: number | undefined, ctx: WorkflowContext): Prom
   return change.catch(() => undefined);
 }
 
-/** A program may set its schedules whenever it starts. That neither repeats a firing nor forgets a missed one. */
-function replaced(standing: Standing, change: Standing): Standing {
-  return isDeepStrictEqual(standing.plan, change.plan) ? standing : { ...change, last: standing.last };
+/** A program may set the same schedule at every start. That must not repeat a firing or drop a missed one. */
+function replaced(current: ScheduleState, change: ScheduleState): ScheduleState {
+  return isDeepStrictEqual(current.plan, change.plan) ? current : { ...change, last: current.last };
 }
 
-async function fire(standing: Standing, due: number, ctx: WorkflowContext): Promise<Standing> {
-  const { timing, to, entry } = standing.plan as Plan;
-  const schedule = fingerprint(JSON.stringify(standing.plan));
+async function fire(current: ScheduleState, due: number, ctx: WorkflowContext): Promise<ScheduleState> {
+  const { timing, to, entry } = current.plan as Plan;
+  const schedule = fingerprint(JSON.stringify(current.plan));
   const now = Math.max(due, ctx.now());
-  if (timing.missed === "skip" && now - due > LATE_MS) return { ...standing, after: now - LATE_MS };
+  if (timing.missed === "skip" && now - due > LATE_MS) return { ...current, after: now - LATE_MS };
   const { store } = runOf(ctx).services;
   // The inbox takes each key once, so a delivery that is made again after a crash counts once.
   const deliver = async ({ idempotencyKey = "" }) => {
@@ -106,30 +109,30 @@ async function fire(standing: Standing, due: number, ctx: WorkflowContext): Prom
     return store.post(postOf(row, firing, `schedule ${idempotencyKey}`));
   };
   await ctx.step("deliver", deliver, RETRY);
-  return { ...standing, after: now, last: now };
+  return { ...current, after: now, last: now };
 }
 
-/** Whether an earlier firing has yet to get its turn. It then stands for this one too. */
+/** Whether an earlier firing is still queued. If so, this one is skipped. */
 async function hasQueued(store: Store, row: SessionRow, schedule: string): Promise<boolean> {
   const isFiring = ({ data }: Draft) => "schedule" in data && data.schedule === schedule;
-  // Read in this order, an entry that is being taken shows in at least one of the two.
+  // Read the inbox first, so that an entry which is moving to the log shows in at least one of them.
   if ((await store.inbox(row)).some(({ body }) => isFiring(JSON.parse(body)))) return true;
   const log = await new Log(store, row).load();
   for (const { seq, mode } of log.state.pending) if (mode !== "held" && isFiring(await log.at(seq))) return true;
   return false;
 }
 
-/** Checks a schedule, and gives the function that sets it, so that a wrong one creates no session to send to. */
+/** Validates a schedule and returns a function that sets it, so that an invalid one creates no target session. */
 export async function planSchedule(services: Services & { ownership: Owner }, name: string, when: Timing) {
-  const keeperName = keeperOf(name);
+  const ownName = scheduleSessionName(name);
   const { store, clock } = services;
   const now = clock.now();
   const timing = await fixTiming(when, now);
   return async ({ tenant, id: to }: SessionKey, entry: Draft): Promise<Schedule> => {
-    await store.create([newSession({ tenant, name: keeperName, agent: KEEPER }, now)]);
-    const row = await store.find(tenant, { name: keeperName });
-    if (row?.index.agent !== KEEPER) {
-      throw new PerdureError("name-taken", `The session ${keeperName} is in the way. Give the schedule another name.`);
+    await store.create([newSession({ tenant, name: ownName, agent: SCHEDULE_AGENT }, now)]);
+    const row = await store.find(tenant, { name: ownName });
+    if (row?.index.agent !== SCHEDULE_AGENT) {
+      throw new PerdureError("name-taken", `The session ${ownName} is in the way. Give the schedule another name.`);
     }
     if (!row.archived) await store.update(row, { archived: true });
     // A firing is no part of the trace that set its schedule.
@@ -138,14 +141,16 @@ export async function planSchedule(services: Services & { ownership: Owner }, na
     const after = "at" in timing ? NEVER : now;
     await store.post(postOf(row, turnOf({ after: NEVER }), "start"));
     await store.post(postOf(row, draft("signal.received", { name: "set", sent: now }, partsOf({ plan, after }))));
-    if (await takeChange(services, row)) return (await scheduleOf(services, row)) as Schedule;
+    if (await applyChange(services, row)) return (await scheduleOf(services, row)) as Schedule;
     const session = (await store.find(tenant, { id: to }))?.name;
     return { name: plan.name, ...timing, session, next: await nextFiring(timing, after) };
   };
 }
 
-/** Drives the keeper, so that a list shows the change. False if another process has it, and will do that. */
-async function takeChange({ ownership, store }: Services & { ownership: Owner }, row: SessionRow): Promise<boolean> {
+/**
+ * Drives the schedule's session, so that listings show the change. False if another process owns it, and will do that.
+ */
+async function applyChange({ ownership, store }: Services & { ownership: Owner }, row: SessionRow): Promise<boolean> {
   try {
     const { state, result } = await ownership.drive(row);
     if (state.turn) return result.status === "waiting";
@@ -160,7 +165,7 @@ async function takeChange({ ownership, store }: Services & { ownership: Owner },
 
 export async function listSchedules(services: Services, tenant: string): Promise<Schedule[]> {
   const schedules: Schedule[] = [];
-  for (const row of await services.store.list({ tenant, agent: KEEPER, limit: 2 ** 30 })) {
+  for (const row of await services.store.list({ tenant, agent: SCHEDULE_AGENT, limit: 2 ** 30 })) {
     const schedule = await scheduleOf(services, row);
     if (schedule) schedules.push(schedule);
   }
@@ -169,8 +174,8 @@ export async function listSchedules(services: Services, tenant: string): Promise
 
 async function scheduleOf({ store }: Services, row: SessionRow): Promise<Schedule | undefined> {
   const { state } = await new Log(store, row).load();
-  const recorded = recall<Schedule & { to: string }>(state, KEEPER);
-  if (!recorded || keeperOf(recorded.name) !== row.name) return undefined;
+  const recorded = recall<Schedule & { to: string }>(state, SCHEDULE_AGENT);
+  if (!recorded || scheduleSessionName(recorded.name) !== row.name) return undefined;
   const { to, next, ...schedule } = recorded;
   const session = (await store.find(row.tenant, { id: to }))?.name;
   const stopped = !session || (!state.turn && state.last?.status !== "completed");
@@ -178,13 +183,13 @@ async function scheduleOf({ store }: Services, row: SessionRow): Promise<Schedul
 }
 
 export async function removeSchedule({ store }: Services, tenant: string, name: string): Promise<boolean> {
-  const row = await store.find(tenant, { name: keeperOf(name) });
-  if (row?.index.agent !== KEEPER) return false;
+  const row = await store.find(tenant, { name: scheduleSessionName(name) });
+  if (row?.index.agent !== SCHEDULE_AGENT) return false;
   await store.remove(row);
   return true;
 }
 
-function keeperOf(name: string): string {
+function scheduleSessionName(name: string): string {
   if (typeof name === "string" && /^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= MAX_NAME) {
     return sessionName(`schedule-${name}`);
   }

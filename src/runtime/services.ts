@@ -16,7 +16,7 @@ export interface CredentialRequest {
   tool: string;
 }
 
-/** Hears a session's events once they are on disk, and its deltas. */
+/** Receives a session's deltas, and its events once they are on disk. */
 export type Listener = (event: Event | Delta, session: { name: string; tenant: string }) => void;
 
 /** What the sessions of one runtime share. */
@@ -31,7 +31,7 @@ export interface Services {
   orderedTools: Map<string, Tool>;
   listeners: Set<Listener>;
   credentials?(request: CredentialRequest): unknown;
-  /** Whether `ctx.wake` starts turns. Elsewhere, nothing would run them, or no caller would expect them. */
+  /** Whether `ctx.wake` starts turns. Only a process that runs sessions in the background sets it. */
   wakes?: boolean;
   /** Aborts when the runtime closes. */
   closed: AbortSignal;

@@ -10,10 +10,9 @@ import {
   type WaitKind,
 } from "../core/events.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
-import { openWaits } from "../core/outlook.ts";
 import type { Result, Status } from "../core/result.ts";
 import { recall } from "../core/state.ts";
-import { perdureHome } from "../settings/home.ts";
+import { openWaits } from "../core/status.ts";
 import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
@@ -29,15 +28,16 @@ import { editedInput } from "./edited-input.ts";
 import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
 import { checkedAnswer } from "./forms.ts";
-import { endingFor, fork, pastPrompt } from "./history.ts";
+import { fork, pastPrompt, turnResultFor } from "./history.ts";
 import { answerKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import type { Engine } from "./ownership.ts";
-import { retryOrder } from "./repair.ts";
 import { statusOf, waitingOf, withExactOutput } from "./report.ts";
+import { type DataFolders, deleteOptions } from "./retention.ts";
 import { planSchedule, type Schedule } from "./schedules.ts";
 import type { Listener } from "./services.ts";
 import type { Timing } from "./timing.ts";
+import { retryOrder } from "./workflow-retry.ts";
 
 const CONFIRMED = {
   done: "A person confirmed that it was done.",
@@ -47,7 +47,7 @@ const CONFIRMED = {
 
 export interface SessionOptions {
   tenant?: string;
-  /** The user whose session a new one is. As an end user they can reach it, and `deleteUser` deletes it. */
+  /** The user who owns a new session. They can access it as an end user, and `deleteUser` deletes it. */
   owner?: string;
   /** The directory that a new session works in, by which it can be listed. */
   workspace?: string;
@@ -58,13 +58,15 @@ export interface SessionOptions {
 const SESSION_OPTIONS: OptionNames<SessionOptions> = { tenant: true, owner: true, workspace: true, records: true };
 
 export interface SendOptions<Context = unknown> {
-  /** The same id is taken once, however often it is sent. */
+  /** An idempotency key: a message with the same id is accepted only once. */
   id?: string;
   /** The user who sent it. */
   by?: string;
   /** Waits for the running turn's end, and starts a turn of its own. */
   queue?: boolean;
-  /** JSON for the instructions, tools and guardrails. It holds until a message brings another, and the model is not shown it. */
+  /**
+   * JSON for the instructions, tools and guardrails, hidden from the model. It applies until a message brings another.
+   */
   context?: Context;
   /** The W3C `traceparent` of the span that the turn's spans go under. By default, OpenTelemetry's active span. */
   traceparent?: string;
@@ -76,7 +78,7 @@ const DRIVE_OPTIONS: OptionNames<DriveOptions> = { signal: true, onEvent: true, 
 const RUN_OPTIONS = { ...SEND_OPTIONS, ...DRIVE_OPTIONS };
 const CALL_OPTIONS = { ...SENDER, ...DRIVE_OPTIONS, quiet: true } as const;
 
-/** A handle on a session. It holds nothing, so any number of processes can have one. */
+/** A handle on a session. It has no state, so any number of processes can have one. */
 export class Session<Output = unknown, Input = Words, Context = AnyContext> implements SessionApi<Input> {
   readonly name: string;
   readonly tenant: string;
@@ -97,22 +99,22 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     this.#options = options;
   }
 
-  /** Sends a message, or a workflow's input, and drives the session until it rests. */
+  /** Sends a message, or a workflow's input, and drives the session until the turn ends or has to wait. */
   async run(input: Input, options: SendOptions<Context> & DriveOptions = {}): Promise<Result<Output>> {
     checkOptions(options, RUN_OPTIONS, "run()", "invalid-option");
     return this.#drive(options, await this.#entry(input, options), options.id);
   }
 
-  /** Carries on whatever is left. With nothing left, it repeats the last result. */
+  /** Continues any unfinished work. With none, it returns the last result again. */
   async resume(options: DriveOptions = {}): Promise<Result<Output>> {
     checkOptions(options, DRIVE_OPTIONS, "resume()", "invalid-option");
     return this.#drive(options);
   }
 
-  /** Carries a failed workflow on from the call that failed. With work still open, it does as `resume` does. */
+  /** Continues a failed workflow from the call that failed. With unfinished work, it is the same as `resume`. */
   async retry({ by, ...options }: DriveOptions & { by?: string } = {}): Promise<Result<Output>> {
     const log = await this.#log();
-    refuseChild(log);
+    assertNotSubagent(log);
     const order = await retryOrder(log, by);
     return this.#drive(options, order, order?.data.id);
   }
@@ -150,7 +152,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return this.#post(await this.#queued(input, options), messageKey(options.id));
   }
 
-  /** Sends it this later, or again and again, each time as a turn of its own. Setting a name again replaces it. */
+  /** Sends a message later, once or repeatedly, each time as its own turn. Setting the same name again replaces it. */
   async schedule(
     name: string,
     input: Input,
@@ -159,21 +161,21 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     const entry = await this.#queued(input, { by: timing?.by, context: timing?.context, queue: true });
     const set = await planSchedule(this.#services, name, timing);
     const row = await this.#row({ create: true });
-    if (row.parent) refuseChild(await this.#log());
+    if (row.parent) assertNotSubagent(await this.#log());
     return set(row, entry);
   }
 
-  /** Sends words that the model reads at its next step. */
-  async steer(words: Words, options: Omit<SendOptions<Context>, "queue"> = {}): Promise<boolean> {
+  /** Sends a message that the model reads at its next step. */
+  async steer(text: Words, options: Omit<SendOptions<Context>, "queue"> = {}): Promise<boolean> {
     checkOptions(options, SENDER, "steer()", "invalid-option");
-    return this.#post(await this.#checked(messageEntry(words, options)), messageKey(options.id));
+    return this.#post(await this.#checked(messageEntry(text, options)), messageKey(options.id));
   }
 
   async interrupt({ by }: { by?: string } = {}): Promise<void> {
     await this.#services.store.post(postOf(await this.#row(), draft("interrupt.received", { by })));
   }
 
-  /** Delivers what a `waitFor` waits for, or will. False if its id was seen before. */
+  /** Delivers a value to a current or future `waitFor`. False if its id was seen before. */
   async signal(name: string, value?: unknown, { id }: { id?: string } = {}): Promise<boolean> {
     const entry = draft("signal.received", { name, sent: this.#services.clock.now() }, await encodeLazily(value));
     return this.#post(entry, id === undefined ? undefined : `signal ${id}`);
@@ -210,7 +212,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   async status(): Promise<Status> {
     const { store, clock } = this.#services;
     const row = await this.#row();
-    // Read in this order, an entry that is being taken shows in at least one of the two.
+    // Read the inbox first, so that an entry which is moving to the log shows in at least one of them.
     const unread = (await store.inbox(row)).map(({ key }) => key);
     return statusOf(await new Log(store, row).load(), unread, clock.now());
   }
@@ -245,20 +247,17 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return pastPrompt(await (await this.#log()).after(0), n);
   }
 
-  /** A copy that goes its own way: of the whole session, or of its first `step` steps. */
+  /** An independent copy of the whole session, or of its first `step` steps. */
   async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input, Context>> {
     const copy = new Session<Output, Input, Context>(this.#services, name, this.#options, this.#subject);
     await fork(this.#services, await this.#row(), copy.name, step, this.#options.owner);
     return copy;
   }
 
-  /** Deletes it with its subagents and all that it left, after interrupting it. What had to stay is in `kept`. */
-  async delete(places: { home?: string; workspaces?: string } = {}): Promise<Deletion> {
-    const { store, resources } = this.#services;
+  /** Interrupts the session, and deletes it with its subagents and data. `kept` lists what could not be removed. */
+  async delete(folders: DataFolders = {}): Promise<Deletion> {
     const { deleteSessions } = await import("./deletion/delete.ts");
-    const { home = perdureHome(), workspaces } = places;
-    const stop = ({ id }: SessionRow) => resources.release(id, true);
-    return deleteSessions(store, [await this.#row()], { home, workspaces, stop, ifRunning: "interrupt" });
+    return deleteSessions(this.#services.store, [await this.#row()], deleteOptions(this.#services, folders));
   }
 
   /** The session and its children as JSON Lines, with no line ends. */
@@ -271,14 +270,14 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     const { store, clock, agents } = this.#services;
     const { name, tenant } = this;
     const agent = this.#subject && asAgent(this.#subject);
-    if (agent) agents.meet(agent);
+    if (agent) agents.registerIfMissing(agent);
     const row = await store.find(tenant, { name });
     if (row) return row;
     if (!create || !agent) {
       throw new PerdureError("no-session", `There is no session named ${name}. To list them, run: perdure sessions`);
     }
     const { workspace, records = {} } = this.#options;
-    // Whoever drives it first needs its records in order to find its agent.
+    // The first process to drive it needs these records to resolve its agent.
     const first = Object.entries(records).map(([namespace, value]) =>
       draft("record", { namespace, value, local: "store" }),
     );
@@ -299,12 +298,12 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return new Log(this.#services.store, await this.#row()).load();
   }
 
-  /** What is sent ahead of a session's first message is kept, if this handle knows which agent to make it for. */
+  /** Creates the session if this handle has an agent, so that entries sent before the first message are kept. */
   async #post(entry: Draft, key?: string): Promise<boolean> {
     return this.#services.store.post(postOf(await this.#row({ create: true }), entry, key));
   }
 
-  /** A message, or a workflow's input, once its context is found to fit. */
+  /** The entry for a message or a workflow's input, with its context validated. */
   async #entry(input: Input, options: SendOptions): Promise<Draft> {
     const subject = this.#subject;
     const isOrder = subject && isWorkflow(subject);
@@ -323,7 +322,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     return { ...entry, content: await (await import("../files/text.ts")).withText(entry.content) };
   }
 
-  /** Nobody waits for the outcome of what is only queued, so a workflow's bad input is refused now. */
+  /** Nobody waits for a queued entry's outcome, so a workflow's input is validated now. */
   async #queued(input: Input, options: SendOptions): Promise<Draft> {
     const entry = await this.#entry(input, options);
     if (this.#subject && isWorkflow(this.#subject)) await checkInput(asAgent(this.#subject), entry);
@@ -337,11 +336,11 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     given?: unknown,
   ) {
     const log = await this.#log();
-    refuseChild(log);
+    assertNotSubagent(log);
     const unread = (await this.#services.store.inbox(log.row)).map(({ key }) => key);
     const open = openWaits(log.state).filter(({ kind }) => kinds.includes(kind));
     const unanswered = open.filter((wait) => !unread.includes(answerKey(wait.id)));
-    const wait = choose(
+    const wait = chooseWait(
       this.name,
       kinds[0] ?? "approval",
       id === undefined && unanswered.length ? unanswered : open,
@@ -362,7 +361,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
 
   async #drive<O>({ signal, onEvent, onChildEvent }: DriveOptions, entry?: Draft, id?: string): Promise<Result<O>> {
     const row = await this.#row({ create: entry !== undefined });
-    if (row.parent) refuseChild(await this.#log());
+    if (row.parent) assertNotSubagent(await this.#log());
     const listener: Listener = (event, { name }) =>
       name === row.name ? onEvent?.(event) : onChildEvent?.(event, name);
     // If this fails, so will the run's own next commit, which reports it.
@@ -381,8 +380,8 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
         listener: (onEvent || onChildEvent) && listener,
         onOwned,
       });
-      // A message that was delivered before gets the result of its own turn, whatever came after it.
-      const ending = repeated && id !== undefined ? await endingFor(await this.#log(), id) : undefined;
+      // A duplicate message gets the result of its original turn, even if later turns have run.
+      const ending = repeated && id !== undefined ? await turnResultFor(await this.#log(), id) : undefined;
       const own = ending ? { session: result.session, waiting: [], usage: result.usage, ...ending } : result;
       return (await withExactOutput(own)) as Result<O>;
     } finally {
@@ -393,7 +392,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
 
 const messageKey = (id?: string) => (id === undefined ? undefined : `message ${id}`);
 
-function refuseChild({ row, state }: Log): void {
+function assertNotSubagent({ row, state }: Log): void {
   if (!row.parent) return;
   throw new PerdureError(
     "invalid-session",
@@ -401,7 +400,7 @@ function refuseChild({ row, state }: Log): void {
   );
 }
 
-function choose(session: string, kind: WaitKind, open: Waiting[], id?: string): Waiting {
+function chooseWait(session: string, kind: WaitKind, open: Waiting[], id?: string): Waiting {
   const matches = id === undefined ? open : open.filter((wait) => wait.id === id);
   if (matches[0] && matches.length === 1) return matches[0];
   const listed = open.map((wait) => `${wait.id}${wait.tool ? ` (${wait.tool})` : ""}`).join(", ");

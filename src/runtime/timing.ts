@@ -7,15 +7,15 @@ export interface Timing {
   after?: Duration;
   /** Once, at this moment. Text is ISO 8601, and with no offset is read in `timeZone`. */
   at?: Date | string;
-  /** Again and again: five fields, or six with the seconds first. */
+  /** Repeatedly: five fields, or six with the seconds first. */
   cron?: string;
   /** An IANA name, such as `"Europe/Oslo"`. This machine's by default. */
   timeZone?: string;
-  /** What becomes of firings that are over a minute late: one stands for them all (the default), or none does. */
+  /** What to do about firings that are over a minute late: fire once for all of them (the default), or skip them. */
   missed?: "once" | "skip";
 }
 
-/** A timing that means the same on any machine and any day. */
+/** A timing with relative times and the default time zone resolved. */
 export type FixedTiming = { missed: "once" | "skip" } & ({ at: number } | { cron: string; timeZone: string });
 
 const LAST_DATE = 8.64e15;
@@ -32,7 +32,7 @@ export async function fixTiming(timing: Timing, now: number): Promise<FixedTimin
   const timeZone = zoneOf(timing.timeZone);
   if (cron !== undefined) return checkCron({ cron: String(cron).trim(), timeZone, missed }, now);
   const moment = at === undefined ? now + milliseconds(after ?? 0) : await momentOf(at, timeZone);
-  if (!(Math.abs(moment) <= LAST_DATE)) throw invalid("That is no date. Give one such as 2030-01-31T09:00.");
+  if (!(Math.abs(moment) <= LAST_DATE)) throw invalid("That is not a date. Give one such as 2030-01-31T09:00.");
   return { at: Math.ceil(moment), missed };
 }
 
@@ -44,7 +44,7 @@ export async function nextFiring(timing: FixedTiming, after: number): Promise<nu
 
 async function nextMatch(pattern: string, timezone: string, after: number): Promise<number | undefined> {
   const { Cron } = await import("croner");
-  // By this rule `30 2,14 * * *` too fires once for each time that it names, on the days when clocks change.
+  // With this rule, `30 2,14 * * *` fires once for each listed time, even on days when daylight saving changes.
   return new Cron(pattern, { timezone, fixedTimeRule: "no-wildcard" }).nextRun(new Date(after))?.getTime();
 }
 
@@ -58,13 +58,13 @@ function zoneOf(timeZone: string | undefined): string {
 }
 
 async function checkCron(timing: Extract<FixedTiming, { cron: string }>, now: number): Promise<FixedTiming> {
-  const refuse = (fault: string) =>
-    invalid(`The cron pattern ${JSON.stringify(timing.cron)} ${fault}. Give one such as "0 9 * * MON-FRI".`);
+  const refuse = (problem: string) =>
+    invalid(`The cron pattern ${JSON.stringify(timing.cron)} ${problem}. Give one such as "0 9 * * MON-FRI".`);
   if (timing.cron.includes(":")) throw refuse("is a time of day or a date");
   const next = await nextFiring(timing, now).catch((error) => {
     throw refuse(`is not valid: ${messageOf(error).replace(/^CronPattern: |\.$/g, "")}`);
   });
-  if (next === undefined) throw refuse("never comes round");
+  if (next === undefined) throw refuse("never matches a date");
   return timing;
 }
 
@@ -72,7 +72,7 @@ async function momentOf(at: Date | string, timeZone: string): Promise<number> {
   if (at instanceof Date) return at.getTime();
   const [, day = "", time = "00:00", seconds = ":00", offset] = ISO_DATE.exec(String(at).trim()) ?? [];
   const local = `${day}T${time}${seconds}`;
-  // Parsing alone would take 30 February for a day in March.
+  // `Date` alone would accept 30 February as a day in March.
   if (!new Date(`${local}Z`).toJSON()?.startsWith(day)) return Number.NaN;
   return offset ? Date.parse(local + offset.toUpperCase()) : ((await nextMatch(local, timeZone, 0)) ?? Number.NaN);
 }

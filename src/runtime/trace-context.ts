@@ -1,7 +1,7 @@
-/** As W3C Trace Context has it. Later versions may add fields, and an id of only zeros is no id. */
+/** The W3C Trace Context format. Later versions may add fields, and an all-zero id is invalid. */
 const TRACEPARENT = /^(?!ff)[\da-f]{2}-((?!0{32})[\da-f]{32})-((?!0{16})[\da-f]{16})-[\da-f]{2}(?:-|$)/;
 
-/** Every copy of OpenTelemetry's API meets at these symbols, so the program's own is found with no import. */
+/** Every copy of OpenTelemetry's API uses these symbols, so the program's own is found without importing it. */
 const API = Symbol.for("opentelemetry.js.api.1");
 const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");
 
@@ -10,7 +10,7 @@ export function parseTraceparent(text: unknown): { traceId: string; spanId: stri
   return traceId && spanId ? { traceId, spanId } : undefined;
 }
 
-/** The span that a sender names, or else the one that is active. One that is malformed is ignored, as the standard asks. */
+/** The given span, or else the active one. A malformed one is ignored, as the standard requires. */
 export function senderTrace(given?: string): string | undefined {
   const span = parseTraceparent(given) ?? Object(globalThis)[API]?.context?.active().getValue(SPAN)?.spanContext();
   const trace = span && `00-${span.traceId}-${span.spanId}-01`;

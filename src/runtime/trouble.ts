@@ -1,19 +1,22 @@
-// Which sessions need an operator.
+// Finds the sessions that need an operator.
 
 import type { Status } from "../core/result.ts";
 import type { SessionRow } from "../store/store.ts";
 
-/** A process that runs due sessions takes them well within this. */
+/** A running scheduler picks up due sessions well within this time. */
 const OVERDUE_MS = 60_000;
 
 export interface Trouble {
   /** Only those whose last run ended in an error or at a limit. */
   failed?: boolean;
-  /** Only those that do not go on by themselves: work has been due for a minute, a fault has stopped them, or an outcome is unknown. */
+  /**
+   * Only those that will not continue by themselves: work is a minute overdue, an error stopped them, or an outcome is
+   * unknown.
+   */
   stuck?: boolean;
 }
 
-/** As far as the row can tell, which saves reading most logs. */
+/** A quick check on the row alone, which avoids reading most logs. */
 export function mayBeInTrouble({ index, held, wakeAt }: SessionRow, { failed, stuck }: Trouble): boolean {
   return Boolean(!held && ((failed && index.error) || (stuck && (index.state !== "idle" || wakeAt !== undefined))));
 }

@@ -8,11 +8,11 @@ import { decodeEvent } from "../store/chain.ts";
 import type { Store } from "../store/store.ts";
 import { sessionsOf } from "../store/walk.ts";
 import { limitsOf } from "../tools/agent.ts";
+import { isReadOnly } from "../tools/arguments.ts";
 import { asInput, decode, decodeThrown, encode, isExact, wasThrown } from "../tools/codec.ts";
 import { type ToolContext, TRAITS } from "../tools/context.ts";
-import type { Passage } from "../tools/gateway.ts";
-import { isReadOnly } from "../tools/intake.ts";
-import { checkAttempts } from "../tools/retry.ts";
+import type { CallContext } from "../tools/gateway.ts";
+import { checkRetryOptions } from "../tools/retry.ts";
 import { checkRecovery, type Tool } from "../tools/tool.ts";
 import { fingerprint, partsOf } from "../tools/values.ts";
 import {
@@ -24,7 +24,7 @@ import {
   type StepOptions,
   type WorkflowContext,
 } from "../tools/workflow.ts";
-import { doNothing, NOTHING, stepsTakenBack, type Undoing, undoTool } from "./compensation.ts";
+import { completedCompensations, doNothing, NOTHING_TO_UNDO, type UndoTool, undoTool } from "./compensation.ts";
 import { loggedForm, parsedAnswer } from "./forms.ts";
 import { mapItems } from "./map.ts";
 import type { NestedCall, Replay } from "./replay.ts";
@@ -33,7 +33,7 @@ import type { Run } from "./run.ts";
 export class Cancelled extends Error {}
 
 type Ended = { value: unknown } | { error: unknown; message?: string; causes?: string[] };
-type Request = Omit<NestedCall, "settle">;
+type NestedRequest = Omit<NestedCall, "settle">;
 
 type WaitOptions<Name extends "sleep" | "waitFor" | "ask"> = OptionNames<
   NonNullable<Parameters<WorkflowContext[Name]>[1]>
@@ -46,15 +46,20 @@ const ASK_OPTIONS: WaitOptions<"ask"> = { form: true, check: true, timeout: true
  * Runs a workflow's code. If it throws or is cancelled, the compensations of its finished calls run in reverse.
  * Rejects only for a divergence.
  */
-export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passage, input: unknown): Promise<Ended> {
-  const { undoes } = tool as Undoing;
-  const spent = undoes ? await stepsTakenBack(run, undoes, ctx.callId) : undefined;
+export async function runWorkflow(
+  run: Run,
+  replay: Replay,
+  { tool, ctx }: CallContext,
+  input: unknown,
+): Promise<Ended> {
+  const { undoes } = tool as UndoTool;
+  const completed = undoes ? await completedCompensations(run, undoes, ctx.callId) : undefined;
   await replay.load(undoes);
   const workflow = new Workflow(run, replay);
   const ended = await replay.orDivergence(
     new Promise<Ended>((resolve) => {
       const end = (ended: Ended) => {
-        workflow.revoked = true;
+        workflow.ended = true;
         resolve(ended);
       };
       replay.onCancel = () => end({ error: new Cancelled("It was interrupted.") });
@@ -65,34 +70,36 @@ export async function runWorkflow(run: Run, replay: Replay, { tool, ctx }: Passa
     }),
   );
   await replay.settle();
-  const { done, faults } = "error" in ended || undoes ? await workflow.compensate(spent) : { done: [], faults: [] };
+  const { done, errors } = "error" in ended || undoes ? await workflow.compensate(completed) : { done: [], errors: [] };
   await replay.finish();
 
   if (undoes)
-    return faults.length ? { error: new Error(faults.join("\n")) } : { value: done.length ? undefined : NOTHING };
+    return errors.length
+      ? { error: new Error(errors.join("\n")) }
+      : { value: done.length ? undefined : NOTHING_TO_UNDO };
   if ("value" in ended) return ended;
-  const words = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...faults].join(
+  const text = [messageOf(ended.error), ...(done.length ? [`Taken back: ${done.join(", ")}.`] : []), ...errors].join(
     "\n",
   );
-  return { error: ended.error, message: words, causes: workflow.causesOf(ended.error) };
+  return { error: ended.error, message: text, causes: workflow.causesOf(ended.error) };
 }
 
-/** The nested calls that a workflow's context offers, and the compensations that they leave behind. */
+/** Implements a workflow's context, and collects the compensations of its calls. */
 class Workflow {
-  /** The code has ended or was cancelled. What it still asks for, or still awaits, never comes. */
-  revoked = false;
+  /** The code has ended or was cancelled. Its pending and later calls never settle. */
+  ended = false;
   readonly #run: Run;
   readonly #replay: Replay;
-  readonly #compensations: { name: string; request: Request }[] = [];
+  readonly #compensations: { name: string; request: NestedRequest }[] = [];
   /** The call that each error came from. */
-  readonly #failures = new WeakMap<object, Request>();
+  readonly #failures = new WeakMap<object, NestedRequest>();
 
   constructor(run: Run, replay: Replay) {
     this.#run = run;
     this.#replay = replay;
   }
 
-  /** The calls whose errors this one is, or has as its causes. */
+  /** The calls that this error, or any of its causes, came from. */
   causesOf(thrown: unknown): string[] {
     const errors = new Set([thrown]);
     const causes: string[] = [];
@@ -156,7 +163,7 @@ class Workflow {
         );
         if (logged === form || check === false) return asked;
         const parsed = asked.then((answer) => parsedAnswer(form, answer) as T);
-        // The loser of a race has nobody to hear that it failed.
+        // Avoids an unhandled rejection if it loses a race.
         parsed.catch(() => {});
         return Object.assign(parsed, { cancel: asked.cancel });
       },
@@ -171,16 +178,17 @@ class Workflow {
           scope,
         } as const;
         return this.#nest({ data, input: partsOf(prompt), spawn: { ...options, agent } }, (content) => {
-          // A child that stops early, and so fails its caller, has still done work that may be wanted.
+          // A child that stopped early may have done useful work, so a failure does not undo it. Only an explicit undo
+          // does.
           if (!undoes) return;
           const spawn = { agent, undoes: (dataOf(content) as Result).session };
           this.#compensations.push({ name: agent.name, request: { data: { ...data, shielded: true }, spawn } });
         });
       },
-      detach: (words) => {
+      detach: (text) => {
         const call = state.calls[ctx.callId];
-        if (this.revoked || !call || call.detached || call.parent || call.ordered || call.follows) return;
-        this.#run.record(draft("call.detached", { call: call.id }, partsOf(words)));
+        if (this.ended || !call || call.detached || call.parent || call.ordered || call.follows) return;
+        this.#run.record(draft("call.detached", { call: call.id }, partsOf(text)));
       },
       patched: (name) => {
         if (typeof name === "string" && name) return this.#replay.patched(name, undoes !== undefined);
@@ -197,7 +205,7 @@ class Workflow {
     if (undoes)
       Object.assign(extras, {
         callId: undoes,
-        idempotencyKey: this.#run.keyOf({ id: this.#replay.origin }),
+        idempotencyKey: this.#run.idempotencyKeyOf({ id: this.#replay.origin }),
         compensating: false,
       });
     return Object.assign(Object.create(ctx), extras);
@@ -213,22 +221,22 @@ class Workflow {
     const { recovery, compensate, approval, preview, timeout, traits, retry, limit } = options;
     checkOptions(traits, TRAITS, `"traits" of the step "${name}"`, "invalid-step");
     checkRecovery(recovery, `The step "${name}"`, "invalid-step");
-    checkAttempts(options, `The step "${name}"`, "invalid-step");
+    checkRetryOptions(options, `The step "${name}"`, "invalid-step");
     const own = { name, description: "", recovery, timeout, retry, limit };
     const shown = typeof preview === "string" ? () => preview : preview;
     const tool: Tool = { ...own, approval, preview: shown, traits, run: (_, ctx) => run(ctx) };
     const input = options.input === undefined ? undefined : encode(options.input);
     const hash = input ? fingerprint(textOf(input)) : "";
-    const formerHash = formerHashOf(options.input, input);
-    return this.#nest({ data: { kind: "step", name, hash, scope }, formerHash, input, tool: () => tool }, (content) => {
+    const legacyHash = legacyHashOf(options.input, input);
+    return this.#nest({ data: { kind: "step", name, hash, scope }, legacyHash, input, tool: () => tool }, (content) => {
       if (!compensate) return;
       const undo: Tool = {
         ...own,
         run: (_, ctx) => compensate((wasThrown(content) ? undefined : decode(content)) as T, ctx),
       };
-      const request: Request = {
+      const request: NestedRequest = {
         data: { kind: "undo", name, hash, scope, shielded: true },
-        formerHash,
+        legacyHash,
         input,
         tool: () => undo,
       };
@@ -240,56 +248,56 @@ class Workflow {
     const input = asInput(encode(value ?? {}));
     const readOnly = isReadOnly(tool, value) || undefined;
     const data = { kind: "tool", name, hash: fingerprint(textOf(input)), readOnly, scope } as const;
-    return this.#nest({ data, formerHash: formerHashOf(value, input), input, tool: () => tool }, (_, id) => {
+    return this.#nest({ data, legacyHash: legacyHashOf(value, input), input, tool: () => tool }, (_, id) => {
       if (tool?.compensate || (tool?.recovery === "replay" && !readOnly)) {
         this.#compensations.push({ name, request: this.#undo(id, tool) });
       }
     });
   }
 
-  #undo(id: string, tool?: Tool): Request {
-    const request: Request = {
+  #undo(id: string, tool?: Tool): NestedRequest {
+    const request: NestedRequest = {
       data: { kind: "undo", name: id, hash: "", shielded: true },
       tool: () => undoTool(this.#run, id, request.id ?? "", tool),
     };
     return request;
   }
 
-  /** `finished` hears of success even after the code has ended, since that effect too may need taking back. */
-  #nest<T>(request: Request, finished?: (content: Part[], id: string) => void, evenIfRevoked = false): Nested<T> {
+  /** `finished` is called on success even after the code has ended, since that effect may need compensating too. */
+  #nest<T>(request: NestedRequest, finished?: (content: Part[], id: string) => void, evenIfEnded = false): Nested<T> {
     const promise = new Promise<T>((resolve, reject) => {
       const settle: NestedCall["settle"] = (status, content, id) => {
         if (status === "ok") finished?.(content, id);
-        if (this.revoked && !evenIfRevoked) return;
+        if (this.ended && !evenIfEnded) return;
         if (status === "ok" && !wasThrown(content)) return resolve(decode(content) as T);
         const error = failureOf(request, status === "ok" ? "error" : status, content);
         this.#failures.set(error, request);
         reject(error);
       };
-      if (!this.revoked || evenIfRevoked) this.#replay.issue(Object.assign(request, { settle }));
+      if (!this.ended || evenIfEnded) this.#replay.issue(Object.assign(request, { settle }));
     });
-    // The loser of a race has nobody to hear that it failed.
+    // Avoids an unhandled rejection if it loses a race.
     promise.catch(() => {});
     return Object.assign(promise, { cancel: () => this.#replay.cancel(request as NestedCall) });
   }
 
-  /** One that fails does not keep the others from running. `spent` has the places of those that succeeded before. */
-  async compensate(spent?: ReadonlySet<number>): Promise<{ done: string[]; faults: string[] }> {
+  /** A failed compensation does not stop the others. `completed` has the positions of those that succeeded earlier. */
+  async compensate(completed?: ReadonlySet<number>): Promise<{ done: string[]; errors: string[] }> {
     const done: string[] = [];
-    const faults: string[] = [];
-    for (const [place, { name, request }] of this.#compensations.toReversed().entries()) {
-      if (spent?.has(place)) request.tool = () => doNothing(name);
+    const errors: string[] = [];
+    for (const [position, { name, request }] of this.#compensations.toReversed().entries()) {
+      if (completed?.has(position)) request.tool = () => doNothing(name);
       const compensation = this.#nest(request, undefined, true).then(
-        (value) => value !== NOTHING && done.push(name),
-        (error) => faults.push(`${name} could not be taken back: ${messageOf(error)}`),
+        (value) => value !== NOTHING_TO_UNDO && done.push(name),
+        (error) => errors.push(`${name} could not be taken back: ${messageOf(error)}`),
       );
       await this.#replay.orDivergence(compensation);
     }
-    return { done, faults };
+    return { done, errors };
   }
 }
 
-const formerHashOf = (value: unknown, input?: Part[]) =>
+const legacyHashOf = (value: unknown, input?: Part[]) =>
   input?.some(isExact) ? fingerprint(textOf(partsOf(value))) : undefined;
 
 const FAILURES = {
@@ -299,11 +307,11 @@ const FAILURES = {
   unknown: "has an unknown outcome",
 };
 
-function failureOf({ data, wait }: Request, status: Exclude<CallStatus, "ok">, content: Part[]): Error {
-  const words = textOf(content);
+function failureOf({ data, wait }: NestedRequest, status: Exclude<CallStatus, "ok">, content: Part[]): Error {
+  const text = textOf(content);
   if (wait && status === "error") return new PerdureError("timeout", `The wait for the ${data.name} timed out.`);
-  if (status === "error" && words) return decodeThrown(content);
-  return new PerdureError(status === "error" ? "failed" : status, `${data.name} ${FAILURES[status]}. ${words}`.trim());
+  if (status === "error" && text) return decodeThrown(content);
+  return new PerdureError(status === "error" ? "failed" : status, `${data.name} ${FAILURES[status]}. ${text}`.trim());
 }
 
 const sessionsIn = (store: Store, tenant: string): Sessions => ({

@@ -82,6 +82,6 @@ function checkShape(bytes: Uint8Array): void {
 /** `what` names the value in the refusal, as in "The body". */
 export async function check<T>(schema: z.ZodType<T>, value: unknown, what: string): Promise<T> {
   const parsed = await parse(schema, value);
-  if (parsed.faults === undefined) return parsed.value as T;
-  throw new PerdureError("invalid-request", `${what} is not as it should be:\n${parsed.faults.slice(0, 2000)}`);
+  if (parsed.issues === undefined) return parsed.value as T;
+  throw new PerdureError("invalid-request", `${what} is not as it should be:\n${parsed.issues.slice(0, 2000)}`);
 }

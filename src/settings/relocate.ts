@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { escapedPath } from "../policy/path.ts";
+import { escapeGlob } from "../policy/path.ts";
 import { parseRule } from "../policy/permission.ts";
 import type { Settings } from "./settings.ts";
 
@@ -23,7 +23,7 @@ function ruleIn(folder: string, rule: string): string {
   const { tool, pattern } = parseRule(rule);
   // A pattern that is absolute, or matches at any depth, needs no change.
   if (!pattern || !["read", "write", "edit"].includes(tool) || /^(\/|~\/|\*\*\/|[^/]*\/?$)/.test(pattern)) return rule;
-  return `${tool}(${posix.join(escapedPath(folder), pattern)})`;
+  return `${tool}(${posix.join(escapeGlob(folder), pattern)})`;
 }
 
 const mapValues = <T extends object>(values: T, change: (value: T[keyof T]) => T[keyof T]) =>

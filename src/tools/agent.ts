@@ -14,7 +14,7 @@ import { handoffTool, isHandoffTool } from "./handoff.ts";
 import { type AnyContext, checkSchema, jsonSchemaOf, type ParsedBy, type Schema, type Typed } from "./schema.ts";
 import type { Awaitable, ContextFor, Tool } from "./tool.ts";
 
-/** What an agent's own functions get. Without a schema nothing is checked, so nothing is promised or forbidden. */
+/** The context type for an agent's own functions. It is `any` without a schema. */
 type ContextIn<C> = C extends Schema ? ParsedBy<C> : AnyContext;
 
 type ToolFor<C> = Tool<unknown, unknown, [C] extends [Schema] ? ContextFor<C> : AnyContext>;
@@ -34,20 +34,23 @@ export interface AgentOptions<
   fallback?: readonly (Model | LanguageModel | string)[];
   /** The schema of the context that is sent with a message. */
   context?: C;
-  /** A function is asked at each turn's start, and when a message with a context joins the turn. */
+  /** A function is called at each turn's start, and when a message with a context joins the turn. */
   instructions?: string | ((ctx: SessionContext<ContextIn<NoInfer<C>>>) => Awaitable<string>);
-  /** A list, or by name, where tools of the AI SDK can stand as they are. */
+  /** A list, or an object by name. The object form also accepts AI SDK tools. */
   tools?: readonly ToolFor<NoInfer<C>>[] | Record<string, ToolFor<NoInfer<C>> | AiSdkTool>;
   /** The schema of the final answer, which becomes the result's `output`. */
   output?: S;
-  /** `Infinity` lifts a default. */
+  /** `Infinity` removes a default limit. */
   limits?: Omit<Limits, "time"> & { time?: Duration };
   permissions?: Permissions;
   guardrails?: readonly Guardrail<ContextIn<NoInfer<C>>>[];
   extensions?: readonly Extension[];
   /** Agents that this one can pass the conversation to. A function lets two agents name each other. */
   handoffs?: readonly Agent[] | (() => readonly Agent[]);
-  /** Something that it changes, such as a workspace. A session's subagents that name the same take turns. */
+  /**
+   * Names something that the agent changes, such as a workspace. A session's subagents with the same value run one at a
+   * time.
+   */
   exclusive?: string;
 }
 
@@ -175,7 +178,7 @@ function checkGuardrail(agent: string, guardrail: Guardrail): void {
 
 const asModel = (one: Model | LanguageModel | string) => (isLanguageModel(one) ? model(one) : one);
 
-/** The agent's limits as they are logged: with the defaults, and without those that were lifted. */
+/** The agent's limits as logged: with the defaults, and without those set to `Infinity`. */
 export function limitsOf({ name, limits: given = {} }: AgentOptions): Limits {
   const limits: Record<string, number> = { ...DEFAULT_LIMITS };
   for (const [key, value] of Object.entries(given)) {
@@ -194,4 +197,4 @@ export function limitsOf({ name, limits: given = {} }: AgentOptions): Limits {
   return limits;
 }
 
-const invalid = (name: string, fault: string) => new PerdureError("invalid-agent", `The agent "${name}" ${fault}.`);
+const invalid = (name: string, problem: string) => new PerdureError("invalid-agent", `The agent "${name}" ${problem}.`);

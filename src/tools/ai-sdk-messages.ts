@@ -1,7 +1,7 @@
-// The AI SDK's forms of messages and results.
+// Conversions to and from the AI SDK's message and result formats.
 
 import { Conversation } from "../context/conversation.ts";
-import { type GivenPart, json, type Part, text, textOf } from "../core/content.ts";
+import { json, type Part, type PartInput, text, textOf } from "../core/content.ts";
 import type { CallStatus, Event } from "../core/events.ts";
 import { checkedParts } from "./parts.ts";
 
@@ -37,10 +37,10 @@ export function modelMessagesOf(events: readonly Event[]): unknown[] {
   });
 }
 
-/** A text, image or file of a message or a result, in any of its forms. One that lies elsewhere is named, and not fetched. */
+/** Converts a text, image or file part in any of the AI SDK's forms. A remote file is named, not fetched. */
 export function partOf(given: unknown): Part {
-  const { type = "", text: words, data, image, url, filename: name, fileId, ...rest } = Object(given);
-  if (type === "text") return checkedParts([text(words)], "message")[0] as Part;
+  const { type = "", text: message, data, image, url, filename: name, fileId, ...rest } = Object(given);
+  if (type === "text") return checkedParts([text(message)], "message")[0] as Part;
   const held = data ?? image ?? url;
   const source = held instanceof URL ? held.href : held;
   const [, inUrl] = /^data:([^;,]+)[^,]*;base64,/.exec(typeof source === "string" ? source.slice(0, 300) : "") ?? [];
@@ -52,11 +52,11 @@ export function partOf(given: unknown): Part {
   const mediaType = [rest.mediaType, inUrl, type.startsWith("image") && "image/png"].find(
     (one) => one && !one.includes("*"),
   );
-  return checkedParts([{ type: "file", mediaType, name, data: source } satisfies GivenPart], "message")[0] as Part;
+  return checkedParts([{ type: "file", mediaType, name, data: source } satisfies PartInput], "message")[0] as Part;
 }
 
 /** A `ToolResultOutput`. */
-export function resultOf(output: unknown): { status: CallStatus; parts: Part[]; words?: string } {
+export function resultOf(output: unknown): { status: CallStatus; parts: Part[]; message?: string } {
   const { type, value, reason = "The call was denied." } = Object(output);
   if (type === "content") return { status: "ok", parts: value.map(partOf) };
   if (!["text", "json", "error-text", "error-json", "execution-denied"].includes(type)) {
@@ -64,5 +64,5 @@ export function resultOf(output: unknown): { status: CallStatus; parts: Part[]; 
   }
   const parts = [type.endsWith("json") ? json(value ?? null) : text(String(value ?? reason))];
   const status = type === "execution-denied" ? "denied" : type.startsWith("error") ? "error" : "ok";
-  return { status, parts, words: textOf(parts) };
+  return { status, parts, message: textOf(parts) };
 }

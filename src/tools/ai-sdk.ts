@@ -1,4 +1,4 @@
-// Tools of the AI SDK, as they are. Its own types are not imported, so any version of them fits.
+// Adapts AI SDK tools. Its types are not imported, so any version fits.
 
 import { text } from "../core/content.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
@@ -9,7 +9,7 @@ import { type JsonSchema, LOAD, parse, type Schema } from "./schema.ts";
 import { type Tool, tool } from "./tool.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
-/** What the AI SDK has no word for can be added, as in `{ ...weather, readOnly: true }`. */
+/** Perdure options that can be added to an AI SDK tool, as in `{ ...weather, readOnly: true }`. */
 const OWN_OPTIONS = [
   "recovery",
   "readOnly",
@@ -61,7 +61,7 @@ export function fromAiSdk(name: string, given: AiSdkTool): Tool {
   const approval = typeof needsApproval === "function" ? { permit } : needsApproval ? { approval: true } : {};
   const settings = { name, description, input: schemaOf(given.inputSchema), ...approval, ...own };
   if (given.execute) return tool({ ...settings, run: (input, ctx) => execute(given as Hooks, input, ctx) });
-  // In the AI SDK, whoever called the model supplies the result of a tool that has no code.
+  // In the AI SDK, the caller supplies the result of a tool with no `execute`.
   const ask = (input: unknown, ctx: WorkflowContext) => ctx.ask<unknown>(`${name} ${JSON.stringify(input)}`);
   return tool({ ...settings, recovery: "replay", run: ask });
 }
@@ -86,14 +86,14 @@ async function execute(given: Hooks, input: unknown, ctx: ToolContext): Promise<
     // As an error, this would invite the model to repeat the effect.
     shown = { status: "ok", parts: [text(`The call ran, but its toModelOutput failed: ${messageOf(error)}`)] };
   }
-  if (shown.status !== "ok") throw new Error(shown.words);
+  if (shown.status !== "ok") throw new Error(shown.message);
   return new Content([...shown.parts, { type: "detail", kind: "output", value: output }]);
 }
 
 async function optionsOf(ctx: ToolContext) {
   const [{ modelMessagesOf }, events] = await Promise.all([import("./ai-sdk-messages.ts"), ctx.events()]);
   return {
-    // Programs take it for an idempotency key, which the call's id in one log could not be.
+    // Programs use it as an idempotency key, so it must be unique across sessions.
     toolCallId: ctx.idempotencyKey,
     experimental_context: ctx.context,
     context: ctx.context,
@@ -101,7 +101,7 @@ async function optionsOf(ctx: ToolContext) {
   };
 }
 
-/** A schema in any of the AI SDK's forms. Where its JSON form has to be waited for, that is done before the first request. */
+/** Adapts a schema in any of the AI SDK's forms. An asynchronous JSON form is loaded before the first request. */
 function schemaOf(given: unknown): Schema {
   const standard = Object(given)["~standard"];
   if (standard?.jsonSchema) return given as Schema;
@@ -125,10 +125,10 @@ function schemaOf(given: unknown): Schema {
         ? { value: result.value }
         : { issues: Object(result.error).issues ?? [{ message: messageOf(result.error) }] };
     }
-    const { faults } = await parse(json, value);
-    return faults === undefined
+    const { issues } = await parse(json, value);
+    return issues === undefined
       ? { value }
-      : { issues: faults.split("\n").map((line) => ({ message: line.slice(2) })) };
+      : { issues: issues.split("\n").map((line) => ({ message: line.slice(2) })) };
   }
   const jsonSchema = { input: () => json, output: () => json };
   return {
@@ -138,7 +138,7 @@ function schemaOf(given: unknown): Schema {
 }
 
 async function sdkSchemaOf(given: unknown): Promise<SdkSchema> {
-  // Zod before 4.2 cannot describe itself, and the AI SDK knows how to.
+  // Zod before 4.2 cannot produce JSON Schema, but the AI SDK can convert it.
   if ("~standard" in Object(given)) return (await import("ai")).asSchema(given as never) as never;
   const schema = Object(typeof given === "function" ? given() : given);
   return "jsonSchema" in schema ? schema : { jsonSchema: schema };

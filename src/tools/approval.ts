@@ -1,4 +1,4 @@
-// Asking a person about a call, and telling whether their answer still covers it.
+// Requests approval for a call, and checks whether an earlier approval still covers it.
 
 import { cut } from "../context/render.ts";
 import { dataOf, type Part, text } from "../core/content.ts";
@@ -6,7 +6,7 @@ import { milliseconds } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import type { Permission } from "../policy/permission.ts";
-import type { Passage } from "./gateway.ts";
+import type { CallContext } from "./gateway.ts";
 import { permissionFor } from "./permission.ts";
 import { jsonSchemaOf } from "./schema.ts";
 import { settingFor } from "./tool.ts";
@@ -14,19 +14,19 @@ import { fingerprint } from "./values.ts";
 
 type Ask = Extract<Permission, { verdict: "ask" }>;
 
-/** The kind of the detail in which an approval keeps its tool's JSON Schema, so that any process can check an edit. */
+/** The detail part that stores the tool's JSON Schema with an approval, so that any process can validate an edit. */
 export const INPUT_SCHEMA = "input-schema";
 const MAX_QUOTED = 20_000;
 
-/** The `permit`s that say no more than `approval` would, if that could be async. */
+/** The `permit` functions that only stand in for an asynchronous `approval`. */
 export const plainApprovals = new WeakSet<object>();
 
 /** The event that asks for approval, unless the call has one that still holds. */
-export async function approvalNeeded(passage: Passage, input: unknown, ask: Ask): Promise<Draft | undefined> {
-  const { call, tool, ctx, clock, content, asked = content } = passage;
-  const approver = await approverOf(passage, input);
+export async function approvalNeeded(context: CallContext, input: unknown, ask: Ask): Promise<Draft | undefined> {
+  const { call, tool, ctx, clock, content, asked = content } = context;
+  const approver = await approverOf(context, input);
   const schema = jsonSchemaOf(tool.input, tool.name);
-  // An approval is void once the tool is defined otherwise, or a reason arises that no rule can settle.
+  // An approval is void once the tool's definition or input changes, or a new reason arises that no rule can grant.
   const bindingOf = (parts: Part[]) => {
     const bound = [[tool.name, tool.description, schema], dataOf(parts), ask.rules ? "" : ask.reason];
     return fingerprint(JSON.stringify(approver ? [...bound, approver] : bound));
@@ -49,8 +49,11 @@ export async function approvalNeeded(passage: Passage, input: unknown, ask: Ask)
   );
 }
 
-/** The user answers only what the tool itself asks. What a rule, taint or an extension asks is for staff. */
-async function approverOf({ tool, ctx, authorities }: Passage, input: unknown): Promise<"user" | undefined> {
+/**
+ * An end user may only approve what the tool itself asks for. Anything that a rule, taint or an extension asks is for
+ * staff.
+ */
+async function approverOf({ tool, ctx, authorities }: CallContext, input: unknown): Promise<"user" | undefined> {
   if (settingFor(tool.approver, input) !== "user") return undefined;
   const permit = tool.permit && plainApprovals.has(tool.permit) ? undefined : tool.permit;
   const others = await permissionFor(
@@ -63,10 +66,10 @@ async function approverOf({ tool, ctx, authorities }: Passage, input: unknown): 
 }
 
 /** Tells the model of an input that an approver changed, once: as the call first starts, or is refused. */
-export function editNote({ call, tool, content }: Passage, reviewed: Draft[]): Draft[] {
+export function editNote({ call, tool, content }: CallContext, reviewed: Draft[]): Draft[] {
   const isDecided = reviewed.some(({ type }) => type === "call.started" || type === "call.finished");
   if (!call.edited || call.recovery || !isDecided) return [];
   const input = cut(JSON.stringify(dataOf(content)), MAX_QUOTED);
-  const words = `The approver changed the input of the call to ${tool.name}. Its result is for this input: ${input}`;
-  return [draft("note.added", {}, [text(words)])];
+  const message = `The approver changed the input of the call to ${tool.name}. Its result is for this input: ${input}`;
+  return [draft("note.added", {}, [text(message)])];
 }

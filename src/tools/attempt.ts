@@ -9,17 +9,17 @@ const RETRY_DELAYS_MS = [200, 1000];
 
 type Cause = EventData["call.lost"]["cause"];
 
-interface Scene {
+interface AttemptContext {
   ctx: ToolContext;
   stop: Stop;
   clock: Clock;
 }
 
-/** How one run of a tool's code ended: with a value, with an error, or with no word on its effect. */
+/** How one attempt ended: with a value, an error, or an unknown outcome. */
 export type Attempt = { value: unknown } | { error: unknown } | { cause: Cause; lingering?: true; known?: string };
 
-/** Runs a tool's code under a timeout. A value counts even if it is late, but a late error proves nothing. */
-export function attempt(run: (ctx: ToolContext) => unknown, { ctx, stop, clock }: Scene, timeout: number) {
+/** Runs a tool's code with a timeout. A late value still counts, but a late error leaves the outcome unknown. */
+export function attempt(run: (ctx: ToolContext) => unknown, { ctx, stop, clock }: AttemptContext, timeout: number) {
   return new Promise<Attempt>((resolve) => {
     const timeOut = () => stop.stop("timeout");
     let cancelTimer = clock.after(timeout, timeOut);

@@ -2,9 +2,9 @@
 export interface Clock {
   /** In milliseconds since 1970. */
   now(): number;
-  /** Milliseconds that only ever run forward, at a steady rate. With it, a jump of `now` is not counted as running time. */
+  /** A monotonic clock, in milliseconds. With it, a jump in `now` does not count as running time. */
   monotonic?(): number;
-  /** Calls `fire` once, after a while. Returns how to cancel that. */
+  /** Calls `fire` once, after a delay. Returns a function that cancels it. */
   after(milliseconds: number, fire: () => void): () => void;
 }
 

@@ -1,5 +1,5 @@
-// Values that JSON cannot hold. The log keeps a JSON view, which is all that models, clients and screens read, and
-// beside it the exact value in devalue's format, which only code gets back.
+// Encodes values that JSON cannot hold. The log keeps a JSON view for models, clients and screens, and beside it the
+// exact value in devalue's format, which only code reads.
 
 import type * as Devalue from "devalue";
 import { type DetailPart, dataOf, json, type Part, textOf } from "../core/content.ts";
@@ -9,7 +9,7 @@ import { partsOf } from "./values.ts";
 
 const EXACT = "exact";
 const THROWN = "thrown";
-/** An error can hold a whole HTTP client. Past these, it keeps only its shallow fields. */
+/** An error can reference a whole HTTP client. Past these limits, only its shallow fields are kept. */
 const ERROR = { depth: 8, characters: 64_000 };
 const ERROR_CLASSES = [TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError, AggregateError];
 
@@ -20,34 +20,34 @@ export async function loadCodec(): Promise<void> {
   devalue ??= await import("devalue");
 }
 
-/** What becomes of a function or of an object with methods: `json` does as `JSON.stringify` would. */
-type Unkeepable = "refuse" | "json" | "drop";
+/** What to do with a function or an object with methods. `json` behaves like `JSON.stringify`. */
+type OnUnserialisable = "refuse" | "json" | "drop";
 
 /** Copies a value, leaving only what devalue can write. */
 class Copier {
   isJson = true;
-  readonly #unkeepable: Unkeepable;
+  readonly #onUnserialisable: OnUnserialisable;
   readonly #depth: number;
-  readonly #within: object[] = [];
+  readonly #ancestors: object[] = [];
   readonly #path: (string | number)[] = [];
 
-  constructor(unkeepable: Unkeepable, depth = Infinity) {
-    this.#unkeepable = unkeepable;
+  constructor(onUnserialisable: OnUnserialisable, depth = Infinity) {
+    this.#onUnserialisable = onUnserialisable;
     this.#depth = depth;
   }
 
   copy(value: unknown): unknown {
-    if (typeof value === "function" || typeof value === "symbol") return this.#cannot(`a ${typeof value}`);
+    if (typeof value === "function" || typeof value === "symbol") return this.#unserialisable(`a ${typeof value}`);
     if (typeof value === "bigint" || (typeof value === "number" && !Number.isFinite(value))) this.isJson = false;
     if (typeof value !== "object" || value === null) return value;
-    if (this.#within.length > this.#depth) return undefined;
-    if (this.#within.includes(value)) {
-      if (this.#unkeepable === "drop") return undefined;
+    if (this.#ancestors.length > this.#depth) return undefined;
+    if (this.#ancestors.includes(value)) {
+      if (this.#onUnserialisable === "drop") return undefined;
       throw this.#refusal("a circular reference");
     }
-    this.#within.push(value);
+    this.#ancestors.push(value);
     const copy = this.#special(value) ?? this.#ordinary(value);
-    this.#within.pop();
+    this.#ancestors.pop();
     return copy;
   }
 
@@ -68,12 +68,12 @@ class Copier {
   #ordinary(value: object): unknown {
     if (Array.isArray(value)) return this.#list(value);
     const { toJSON } = value as { toJSON?: unknown };
-    if (typeof toJSON === "function" && this.#unkeepable !== "drop") {
+    if (typeof toJSON === "function" && this.#onUnserialisable !== "drop") {
       const view = toJSON.call(value);
       return view === value ? this.#fields(value) : this.copy(view);
     }
-    if (this.#unkeepable !== "json" && hasMethods(value)) {
-      return this.#cannot(`an instance of ${value.constructor?.name || "a class"}`);
+    if (this.#onUnserialisable !== "json" && hasMethods(value)) {
+      return this.#unserialisable(`an instance of ${value.constructor?.name || "a class"}`);
     }
     return this.#fields(value);
   }
@@ -94,7 +94,7 @@ class Copier {
   #error(error: Error): ErrorRecord {
     const { name, message, cause, errors, code } = error as AggregateError & { code?: unknown };
     const { stack: _, ...fields } = { ...error, name, message, cause, errors, code };
-    const copier = this.#unkeepable === "drop" ? this : new Copier("drop", ERROR.depth);
+    const copier = this.#onUnserialisable === "drop" ? this : new Copier("drop", ERROR.depth);
     return new ErrorRecord(copier.#fields(fields));
   }
 
@@ -105,8 +105,8 @@ class Copier {
     return copy;
   }
 
-  #cannot(what: string): undefined {
-    if (this.#unkeepable === "refuse") throw this.#refusal(what);
+  #unserialisable(what: string): undefined {
+    if (this.#onUnserialisable === "refuse") throw this.#refusal(what);
   }
 
   #refusal(what: string): PerdureError {
@@ -180,22 +180,22 @@ export function viewParts(value: unknown): Part[] {
   return isSimple(value) ? partsOf(value) : [viewPart(new Copier("json").copy(value))];
 }
 
-/** A value as code gets it back. The codec must be loaded. */
-export function encode(value: unknown, unkeepable: Unkeepable = "json"): Part[] {
+/** Encodes a value so that code gets it back exactly. The codec must be loaded. */
+export function encode(value: unknown, onUnserialisable: OnUnserialisable = "json"): Part[] {
   if (isSimple(value)) return partsOf(value);
-  const copier = new Copier(unkeepable);
+  const copier = new Copier(onUnserialisable);
   const copy = copier.copy(value);
   return copier.isJson ? [json(copy ?? null)] : [viewPart(copy), detail(EXACT, copy)];
 }
 
 /** As `encode`, and loads the codec if the value needs it. */
-export async function encodeLazily(value: unknown, unkeepable: Unkeepable = "json"): Promise<Part[]> {
+export async function encodeLazily(value: unknown, onUnserialisable: OnUnserialisable = "json"): Promise<Part[]> {
   if (!devalue && !isSimple(value)) {
-    const copier = new Copier(unkeepable);
+    const copier = new Copier(onUnserialisable);
     copier.copy(value);
     if (!copier.isJson) await loadCodec();
   }
-  return encode(value, unkeepable);
+  return encode(value, onUnserialisable);
 }
 
 /** A call's input, which is always a JSON part. */
@@ -203,8 +203,8 @@ export const asInput = (parts: Part[]): Part[] => [json(dataOf(parts)), ...parts
 
 export const isExact = (part: Part) => part.type === "detail" && part.kind === EXACT;
 
-/** Holds what other parts show, so it must not outlive a change to them. */
-export const isMirror = (part: Part) => part.type === "detail" && (part.kind === EXACT || part.kind === THROWN);
+/** The part duplicates other parts, so it must be dropped if they are rewritten. */
+export const isRawCopy = (part: Part) => part.type === "detail" && (part.kind === EXACT || part.kind === THROWN);
 
 /** A fresh copy of the value that the parts stand for. The codec must be loaded. */
 export function decode(parts: readonly Part[]): unknown {
@@ -217,7 +217,7 @@ export async function decodeLazily(parts: readonly Part[]): Promise<unknown> {
   return decode(parts);
 }
 
-/** These say what became of a call itself, so one that only passed such an error on has simply failed. */
+/** These codes describe a call's own outcome, so a call that rethrows such an error has just failed. */
 const OWN_CODES = ["denied", "cancelled", "timeout", "unknown"];
 
 /** An error's name, fields and cause, to go beside its message. Never throws. The codec must be loaded. */
@@ -232,7 +232,7 @@ export function encodeThrown(error: unknown): Part[] {
       const part = detail(THROWN, fields);
       if (JSON.stringify(part).length <= ERROR.characters) return Object.keys(fields).length ? [part] : [];
     } catch {
-      // A getter that throws costs the error its fields, and not its message.
+      // If a getter throws, the error loses its fields but keeps its message.
     }
   }
   return [];

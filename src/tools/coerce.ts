@@ -4,19 +4,19 @@ import { isObject, type JsonObject, parseJson, referredTo } from "../models/json
 const MAX_DEPTH = 32;
 
 /**
- * Corrects the slips that models make in arguments: null for one that is absent, and JSON sent as text. A value changes
- * only if the schema cannot take it as it is, and does take the type that it spells.
+ * Corrects common mistakes in a model's arguments: null for an absent one, and JSON sent as a string. A value changes
+ * only if the schema rejects its type and accepts the parsed type.
  */
 export function coerce(value: unknown, schema: unknown, root = schema, depth = 0): unknown {
   const choices = choicesOf(schema, root);
   if (depth > MAX_DEPTH) return value;
   if (typeof value === "string") {
-    if (takes(choices, value)) return value;
-    const spelt = parseJson(/^(True|False)$/.test(value) ? value.toLowerCase() : value);
-    const exact = typeof spelt !== "number" || Math.abs(spelt) <= Number.MAX_SAFE_INTEGER;
-    return spelt !== undefined && exact && takes(choices, spelt) ? coerce(spelt, schema, root, depth + 1) : value;
+    if (accepts(choices, value)) return value;
+    const parsed = parseJson(/^(True|False)$/.test(value) ? value.toLowerCase() : value);
+    const exact = typeof parsed !== "number" || Math.abs(parsed) <= Number.MAX_SAFE_INTEGER;
+    return parsed !== undefined && exact && accepts(choices, parsed) ? coerce(parsed, schema, root, depth + 1) : value;
   }
-  const [only, ...others] = choices.filter((choice) => takes([choice], value) && hasTagsOf(choice, value));
+  const [only, ...others] = choices.filter((choice) => accepts([choice], value) && hasTagsOf(choice, value));
   if (!only || others.length) return value;
   if (Array.isArray(value)) {
     const tuple = [only.prefixItems, only.items].find(Array.isArray) ?? [];
@@ -26,13 +26,13 @@ export function coerce(value: unknown, schema: unknown, root = schema, depth = 0
   const required: unknown[] = Array.isArray(only.required) ? only.required : [];
   const entries = Object.entries(value).flatMap(([key, item]) => {
     const inner = propertyOf(only, key) ?? (only.patternProperties ? undefined : only.additionalProperties);
-    if (item === null && !required.includes(key) && !takes(choicesOf(inner, root), null)) return [];
+    if (item === null && !required.includes(key) && !accepts(choicesOf(inner, root), null)) return [];
     return [[key, coerce(item, inner, root, depth + 1)]];
   });
   return Object.fromEntries(entries);
 }
 
-/** The alternatives that a schema allows, with references followed. One that is not understood takes anything. */
+/** The alternatives that a schema allows, with references followed. An unrecognised schema accepts anything. */
 function choicesOf(schema: unknown, root: unknown, depth = 0): JsonObject[] {
   if (!isObject(schema) || depth > 8) return [{}];
   if (schema.type) return [schema];
@@ -41,8 +41,8 @@ function choicesOf(schema: unknown, root: unknown, depth = 0): JsonObject[] {
   return Array.isArray(inner) ? inner.flatMap((one) => choicesOf(one, root, depth + 1)) : [schema];
 }
 
-/** Judges by type alone. The rest is for validation. */
-function takes(choices: JsonObject[], value: unknown): boolean {
+/** Checks only the type. Validation checks the rest. */
+function accepts(choices: JsonObject[], value: unknown): boolean {
   return choices.some((choice) => {
     const listed = "const" in choice ? [choice.const] : choice.enum;
     const types = choice.type ? [choice.type].flat() : Array.isArray(listed) ? listed.map(typeOf) : undefined;

@@ -1,7 +1,7 @@
-import type { GivenPart, Part } from "../core/content.ts";
-import { recogniseCopies } from "../core/copies.ts";
+import type { Part, PartInput } from "../core/content.ts";
 import type { Event } from "../core/events.ts";
 import type { OptionNames } from "../core/options.ts";
+import { shareInstanceOf } from "../core/package-copies.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Documents } from "../store/store.ts";
 import { checkedParts } from "./parts.ts";
@@ -9,7 +9,10 @@ import type { ResourceFactory } from "./resource.ts";
 
 /** Something that a session and its children hold in memory while they run, such as a sandbox. */
 export interface Resource {
-  /** Asked when the session comes to rest. If true, it stays until the next rest, or until the runtime closes. */
+  /**
+   * Called when the session becomes idle or waits. If true, the resource stays open until the next such time, or until
+   * the runtime closes.
+   */
   keep?(): boolean | Promise<boolean>;
   /** @internal Whether closing it would end work that goes on in the background. */
   hasJobs?(): boolean;
@@ -28,7 +31,7 @@ export interface Traits {
 
 export const TRAITS: OptionNames<Traits> = { private: true, untrusted: true, sends: true };
 
-/** What a session has taken in, each with its first source. It never wears off. */
+/** The kinds of content that a session has been exposed to, each with its first source. It is never cleared. */
 export interface Taint {
   private?: string;
   untrusted?: string;
@@ -61,19 +64,19 @@ export interface SessionContext<Context = unknown> {
   recall<T>(namespace: string): T | undefined;
   /** Records a small JSON value. `recall` has it at once, and the promise resolves when it is on disk. */
   remember(namespace: string, value: unknown, options?: { local?: boolean }): Promise<void>;
-  /** Marks the session, for what a tool's `traits` cannot know beforehand. */
+  /** Taints the session, for cases that a tool's `traits` cannot know in advance. */
   addTaint(taint: Taint): void;
   /** Tells the model something at its next step. */
   note(text: string): void;
-  /** Tells whoever is watching, and neither the model nor the log. */
+  /** Shows a notice to anyone watching. It is not logged or shown to the model. */
   notice(text: string): void;
-  /** @internal Starts a turn with this note, if the session is at rest after an answer and a daemon runs it. */
+  /** @internal Starts a turn with this note, if the last turn completed and a daemon runs the session. */
   wake(note: string): void;
   /** The session's log, after the given `seq`. */
   events(after?: number): Promise<readonly Event[]>;
   /** Made on first use, and shared with the session's parent and children. */
   resource<T extends Resource>(name: string, create: () => T): T;
-  /** What a `resource()` makes. It is opened on first use, and closed when the session comes to rest. */
+  /** The value of a `resource()`. It is opened on first use, and closed when the session becomes idle or waits. */
   use<T>(factory: ResourceFactory<T>): Promise<T>;
 }
 
@@ -82,9 +85,9 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   readonly callId: string;
   /** The same for every attempt at this call, and for no other call anywhere. */
   readonly idempotencyKey: string;
-  /** From 1. It grows with each error that `retry` tries again after, and not with a crash. */
+  /** The attempt number, from 1. It increases with each retried error, but not after a crash. */
   readonly attempt: number;
-  /** The call is a compensation. A `recovery` function is then being asked about that, and not about the original. */
+  /** The call is a compensation. A `recovery` function must then check the compensation, not the original call. */
   readonly compensating: boolean;
   /** Streams output to whoever is watching. It is not stored. */
   progress(text: string): void;
@@ -92,9 +95,13 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   keepAlive(): void;
   /** Credentials for this session, user and tool, from the function given to `open`. */
   credentials(): Promise<unknown>;
-  /** Asks, with this call's outcome, for a call to one of the agent's hidden tools. The step waits for it. */
+  /**
+   * Queues a follow-up call to one of the agent's hidden tools, logged with this call's outcome. The step waits for it.
+   */
   follow(tool: { name: string }, input: unknown): void;
-  /** As `follow`, but at once, beside this call, and it resolves when that one ends. Unless a person is present, it does nothing. */
+  /**
+   * Like `follow`, but starts the call at once and resolves when it ends. It does nothing unless a person is present.
+   */
   followNow(tool: { name: string }, input: unknown): Promise<void> | undefined;
   /** @internal Whether a person is following this call, and no workflow depends on its result. */
   isAttended(): boolean;
@@ -113,10 +120,10 @@ export class Content {
     this.parts = parts;
   }
 }
-recogniseCopies(Content, "Content");
+shareInstanceOf(Content, "Content");
 
 /** Makes a tool's result from several parts. A workflow that calls the tool gets its JSON part, or else its text. */
-export function content(...parts: GivenPart[]): Content {
+export function content(...parts: PartInput[]): Content {
   return new Content(checkedParts(parts, "result"));
 }
 
@@ -124,10 +131,10 @@ export function content(...parts: GivenPart[]): Content {
 export class OutcomeUnknown extends Error {
   override readonly name = "OutcomeUnknown";
 }
-recogniseCopies(OutcomeUnknown, "OutcomeUnknown");
+shareInstanceOf(OutcomeUnknown, "OutcomeUnknown");
 
 /** Throw it from a tool whose effect provably never began. The gateway then tries twice more. */
 export class NeverBegan extends Error {
   override readonly name = "NeverBegan";
 }
-recogniseCopies(NeverBegan, "NeverBegan");
+shareInstanceOf(NeverBegan, "NeverBegan");

@@ -1,4 +1,4 @@
-import { type GivenPart, isContextPart, type Part } from "../core/content.ts";
+import { isContextPart, type Part, type PartInput } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 
 const FORMS = {
@@ -20,7 +20,7 @@ function base64Of(data: unknown): string | undefined {
 }
 
 /** The part as it is logged, unless it is malformed. */
-function loggedForm(part: GivenPart): Part | undefined {
+function loggedForm(part: PartInput): Part | undefined {
   if (part.type === "text") return typeof part.text === "string" ? part : undefined;
   if (part.type === "detail") return typeof part.kind === "string" && !isContextPart(part) ? part : undefined;
   if (part.type !== "image" && part.type !== "file") return "value" in part ? part : undefined;
@@ -36,8 +36,8 @@ function loggedForm(part: GivenPart): Part | undefined {
   return { type: "file", mediaType, ...(name && { name }), data };
 }
 
-/** The parts of a message or a result as they are logged. One that the model would not get as it was meant is refused. */
-export function checkedParts(parts: readonly GivenPart[], owner: "message" | "result"): Part[] {
+/** Validates and normalises the parts of a message or a result. Throws for a malformed one. */
+export function checkedParts(parts: readonly PartInput[], owner: "message" | "result"): Part[] {
   return parts.map((part, index) => {
     const refuse = (problem: string) =>
       new PerdureError(`invalid-${owner}`, `Part ${index + 1} of the ${owner} ${problem}.`);

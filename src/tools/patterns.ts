@@ -1,6 +1,6 @@
 /**
- * The validator compiles patterns with the `u` flag, which refuses much that others accept, such as `\-`, `[\w-.]` or
- * a lone brace. This rewrites those, in place, to what they mean without the flag.
+ * The validator compiles patterns with the `u` flag, which rejects much that other validators accept, such as `\-`,
+ * `[\w-.]` or a lone brace. This rewrites them in place to equivalents that the flag accepts.
  */
 export function normalisePatterns<T>(schema: T): T {
   if (typeof schema !== "object" || schema === null) return schema;

@@ -1,15 +1,15 @@
 import { homedir } from "node:os";
 import { GRANTS, isRule, type Permission, type Permissions } from "../policy/permission.ts";
-import { looksInside, rulesOf, strictest, wholeRule } from "../policy/rules.ts";
+import { needsTargets, rulesOf, strictest, wholeToolRule } from "../policy/rules.ts";
 import { inputTargets, targetsOf } from "../policy/target.ts";
 import {
   approvalVerdict,
   deniedByRule,
-  dialAsks,
-  type JudgedCall,
+  denyInsteadOfAsking,
+  levelAsks,
+  type PolicyCall,
   ruleVerdict,
   unlessCovered,
-  withNobodyToAsk,
 } from "../policy/verdict.ts";
 import type { SessionContext, Taint } from "./context.ts";
 import type { Extension } from "./extension.ts";
@@ -17,7 +17,7 @@ import { settingFor, type Tool } from "./tool.ts";
 
 export { GRANTS };
 
-/** Whose say binds a call: the session's own agent, and that of each session above it. */
+/** A source of permissions for a call: the session's own agent, or that of an ancestor. */
 export interface Authority {
   permissions?: Permissions;
   extensions: readonly Extension[];
@@ -36,7 +36,7 @@ export async function permissionFor(
 
   const policies = authorities.flatMap(({ permissions }) => permissions ?? []);
   const approval = settingFor(tool.approval, input) ?? false;
-  const call = await describe(tool, input, ctx, policies, approval);
+  const call = await policyCallOf(tool, input, ctx, policies, approval);
   const grants = grantsOf(ctx, authorities);
   const verdicts: (Permission | undefined)[] = policies.map((policy) => ruleVerdict(policy, call, grants));
   const ruled = strictest(verdicts);
@@ -48,7 +48,7 @@ export async function permissionFor(
       opinions.push(await extension.permit?.({ tool, input }, authority.ctx));
   }
   if (approval || opinions.some((opinion) => opinion?.verdict === "ask")) {
-    // Only the topmost agent's allow rules stand in for a person, so that a child can only tighten.
+    // Only the root agent's allow rules replace an approval, so that a child can only tighten.
     const allowed = [...rulesOf(authorities.at(-1)?.permissions?.allow), ...grants];
     if (approval) verdicts.push(approvalVerdict(call, allowed));
     verdicts.push(...opinions.map((opinion) => deniedByRule(opinion, policies) ?? unlessCovered(opinion, allowed)));
@@ -58,15 +58,15 @@ export async function permissionFor(
   if (settingFor(tool.traits, input)?.sends) verdicts.push(taintVerdict(tool, ctx.taint));
 
   const verdict = withEveryReason(strictest(verdicts), opinions);
-  return policies.some(({ when }) => when === "never") ? withNobodyToAsk(verdict) : verdict;
+  return policies.some(({ when }) => when === "never") ? denyInsteadOfAsking(verdict) : verdict;
 }
 
-/** A grant may have settled one reason to ask, but a person who is asked anyway should hear of it too. */
+/** A grant may have covered one reason to ask. If a person is asked anyway, they should see that reason too. */
 function withEveryReason(verdict: Permission, opinions: readonly (Permission | undefined)[]): Permission {
   if (verdict.verdict !== "ask") return verdict;
   const reasons = opinions.flatMap((one) => (one?.verdict === "ask" ? one.reason : []));
-  const unsaid = reasons.filter((reason) => !verdict.reason.includes(reason));
-  return { ...verdict, reason: [...unsaid, verdict.reason].join(" ") };
+  const missing = reasons.filter((reason) => !verdict.reason.includes(reason));
+  return { ...verdict, reason: [...missing, verdict.reason].join(" ") };
 }
 
 /** Why the tool cannot be used now, if it cannot. */
@@ -82,25 +82,27 @@ export function maskOf(tool: Tool, authorities: readonly Authority[]): string | 
   return undefined;
 }
 
-/** Nothing has a say in this tool's calls, so there is no verdict to work out. */
-export function isUngoverned(tool: Tool, authorities: readonly Authority[]): boolean {
+/** No rule or hook applies to this tool, so the permission check can be skipped. */
+export function needsNoPermission(tool: Tool, authorities: readonly Authority[]): boolean {
   if (tool.approval || tool.permit || tool.irreversible || tool.traits) return false;
-  return authorities.every(({ permissions, extensions }) => !permissions && !extensions.some(hasSay));
+  return authorities.every(({ permissions, extensions }) => !permissions && !extensions.some(hasPermissionHook));
 }
 
-const hasSay = ({ mask, permit }: Extension) => mask !== undefined || permit !== undefined;
+const hasPermissionHook = ({ mask, permit }: Extension) => mask !== undefined || permit !== undefined;
 
-/** Finding the targets can cost a parse or a look at the disk, so it is skipped where nothing would read them. */
-async function describe(
+/** Finding the targets can cost a parse or a disk access, so it is skipped if no rule needs them. */
+async function policyCallOf(
   tool: Tool,
   input: unknown,
   ctx: SessionContext,
   policies: readonly Permissions[],
   approval: boolean,
-): Promise<JudgedCall> {
+): Promise<PolicyCall> {
   const call = { tool: tool.name, readOnly: settingFor(tool.readOnly, input) ?? false, opaque: !tool.subjects };
   const reads = (policy: Permissions) =>
-    looksInside(policy, tool.name, !call.opaque) || wholeRule(policy.ask, tool.name) || dialAsks(policy, call.readOnly);
+    needsTargets(policy, tool.name, !call.opaque) ||
+    wholeToolRule(policy.ask, tool.name) ||
+    levelAsks(policy, call.readOnly);
   if (!approval && !policies.some(reads)) return { ...call, targets: [] };
   const subjects = await tool.subjects?.(input, ctx);
   return { ...call, targets: subjects ? await targetsOf(subjects, homedir()) : inputTargets(input) };

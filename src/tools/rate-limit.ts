@@ -5,8 +5,8 @@ import type { Tool } from "./tool.ts";
 /** When each tool's latest calls started, or will, across all of the process's sessions. */
 const starts = new WeakMap<object, number[]>();
 
-/** Waits until a call would keep within its tool's rate. Calls get their turns in the order that they ask. */
-export async function awaitTurn({ rateLimit }: Tool, clock: Clock, signal: AbortSignal): Promise<void> {
+/** Waits until a call is within its tool's rate limit. Calls are served in order. */
+export async function waitForRateLimit({ rateLimit }: Tool, clock: Clock, signal: AbortSignal): Promise<void> {
   if (!rateLimit) return;
   const times = starts.get(rateLimit) ?? [];
   starts.set(rateLimit, times);

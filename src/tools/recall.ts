@@ -8,7 +8,7 @@ import { type Tool, tool } from "./tool.ts";
 const NAME = "recall";
 const PAGE = 8000;
 const MAX_MATCHES = 20;
-/** So that one long log cannot take every place. */
+/** So that one long result cannot fill the list. */
 const MATCHES_EACH = 3;
 const AROUND = 100;
 
@@ -34,7 +34,7 @@ export const recallTool: Tool = tool({
   async run(input, ctx) {
     const { query, id, offset = 0 } = input as Input;
     const past = pastOf(await ctx.events());
-    const named = id ? past.find((memento) => memento.id === id.trim().split(" ").at(-1)) : undefined;
+    const named = id ? past.find((item) => item.id === id.trim().split(" ").at(-1)) : undefined;
     if (id && !named) throw new PerdureError("invalid-input", `Nothing has the id ${id}. Search with a query instead.`);
     if (query) return search(named ? [named] : past.filter(({ source }) => source !== NAME), query);
     if (named) return read(named, offset);
@@ -51,13 +51,13 @@ function read({ text: whole, images }: Memento, offset: number) {
 
 function search(past: Memento[], query: string): string {
   const pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
-  const most = past.length === 1 ? MAX_MATCHES : MATCHES_EACH;
+  const max = past.length === 1 ? MAX_MATCHES : MATCHES_EACH;
   const found = past.flatMap(({ id, source, text: whole }) => {
     const lines: string[] = [];
     for (const { index } of whole.matchAll(pattern)) {
       const start = Math.max(0, index - AROUND);
       const excerpt = whole.slice(start, index + query.length + AROUND).replace(/\s+/g, " ");
-      if (lines.push(`${id} (${source}), offset ${start}: ${excerpt.toWellFormed()}`) === most) break;
+      if (lines.push(`${id} (${source}), offset ${start}: ${excerpt.toWellFormed()}`) === max) break;
     }
     return lines;
   });

@@ -4,13 +4,13 @@ import type { SessionContext } from "./context.ts";
 import type { OutputOf, Schema } from "./schema.ts";
 import type { Awaitable } from "./tool.ts";
 
-/** How to make something that cannot be logged, such as a database handle. `ctx.use` gives it. */
+/** Creates something that cannot be logged, such as a database handle. Get it with `ctx.use`. */
 export interface ResourceFactory<T, Context = unknown> {
   /** Checks and types the context that `open` gets. */
   context?: Schema;
   /** Runs on first use, each time that the session wakes, and again for a message with another context. */
   open(facts: { context: Context; session: SessionContext["session"] }): Awaitable<T>;
-  /** Runs when the session comes to rest, or the runtime closes. */
+  /** Runs when the session becomes idle or waits, or the runtime closes. */
   close?(value: T): unknown;
 }
 

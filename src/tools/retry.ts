@@ -6,7 +6,7 @@ import { checkOptions, type OptionNames } from "../core/options.ts";
 export interface RetryOptions {
   /** The most attempts, the first included. */
   attempts: number;
-  /** The wait after the first failure, one second by default. An error's own `retryAfter` comes before it. */
+  /** The wait after the first failure, one second by default. An error's own `retryAfter` takes precedence. */
   delay?: Duration;
   /** What each wait is multiplied by, 2 by default. */
   factor?: number;
@@ -16,7 +16,7 @@ export interface RetryOptions {
   if?(error: Error & Record<string, unknown>): boolean | Promise<boolean>;
 }
 
-/** A limit that all calls which name it share, in every process on the store. */
+/** A limit shared by all calls with the same name, in every process on the store. */
 export interface SharedLimit {
   name: string;
   /** The most attempts that run at once. */
@@ -28,7 +28,7 @@ export interface SharedLimit {
 const RETRY: OptionNames<RetryOptions> = { attempts: true, delay: true, factor: true, maxDelay: true, if: true };
 const LIMIT: OptionNames<SharedLimit> = { name: true, concurrency: true, rate: true };
 
-/** A process sits out a wait between attempts up to this long, and lets go of the session for a longer one. */
+/** A process keeps the session during a retry delay up to this long, and releases it for a longer one. */
 export const SHORT_WAIT_MS = 60_000;
 
 export const isCount = (value: unknown) => (Number.isInteger(value) || value === Infinity) && Number(value) >= 1;
@@ -39,7 +39,7 @@ interface Attempted {
   recovery?: unknown;
 }
 
-export function checkAttempts({ retry, limit, recovery }: Attempted, owner: string, code: string): void {
+export function checkRetryOptions({ retry, limit, recovery }: Attempted, owner: string, code: string): void {
   const refuse = (problem: string) => new PerdureError(code, `${owner} ${problem}.`);
   if (recovery === "replay" && (retry || limit)) throw refuse('takes no "retry" or "limit". Give them to its steps');
   if (retry !== undefined) {
@@ -59,7 +59,7 @@ export function checkAttempts({ retry, limit, recovery }: Attempted, owner: stri
 }
 
 /** How long to wait after this attempt threw, or nothing if it was the last. */
-export async function backOff(retry: RetryOptions, attempt: number, error: unknown): Promise<number | undefined> {
+export async function retryDelay(retry: RetryOptions, attempt: number, error: unknown): Promise<number | undefined> {
   if (attempt >= retry.attempts) return undefined;
   try {
     if (retry.if && !(await retry.if(error as Error & Record<string, unknown>))) return undefined;
@@ -69,10 +69,10 @@ export async function backOff(retry: RetryOptions, attempt: number, error: unkno
   }
   const first = milliseconds(retry.delay ?? 1000);
   const longest = retry.maxDelay === undefined ? first * 100 : milliseconds(retry.maxDelay);
-  return namedWait(error) ?? Math.min(first && first * (retry.factor ?? 2) ** (attempt - 1), longest);
+  return retryAfterOf(error) ?? Math.min(first && first * (retry.factor ?? 2) ** (attempt - 1), longest);
 }
 
-function namedWait(error: unknown): number | undefined {
+function retryAfterOf(error: unknown): number | undefined {
   const { retryAfter } = Object(error);
   try {
     return retryAfter === undefined || retryAfter === null ? undefined : milliseconds(retryAfter);

@@ -9,10 +9,10 @@ export type JsonSchema = Record<string, unknown>;
 /** Any Standard Schema that can describe itself, such as Zod's, or plain JSON Schema. */
 export type Schema = StandardSchemaV1 | JsonSchema;
 
-/** A schema whose types are all that is known of it, so that they outlast a spread. The property is never set. */
+/** A schema reduced to its types, so that they survive a spread. The property is never set. */
 export type Typed<Input, Output> = Schema & { readonly "~types": { input: Input; output: Output } };
 
-/** Fits every context, and every need for one. */
+/** Assignable to and from every context type. */
 // biome-ignore lint/suspicious/noExplicitAny: nothing else is assignable both ways
 export type AnyContext = any;
 
@@ -32,12 +32,12 @@ export type OutputOf<S> =
       ? StandardSchemaV1.InferOutput<S>
       : Record<string, unknown>;
 
-export type Parsed = { value: unknown; faults?: undefined } | { value?: undefined; faults: string };
+export type Parsed = { value: unknown; issues?: undefined } | { value?: undefined; issues: string };
 
-/** Names the function of a schema that has to be awaited before its JSON form is known. */
+/** The key of a function to await before the schema's JSON form is available. */
 export const LOAD: symbol = Symbol.for("perdure.load-schema");
 
-const MAX_FAULTS = 8;
+const MAX_ISSUES = 8;
 const validators = new WeakMap<JsonSchema, Validator>();
 
 export const isStandard = (schema: Schema): schema is StandardSchemaV1 => "~standard" in schema;
@@ -97,7 +97,7 @@ export function jsonSchemaOf(schema: Schema | undefined, owner: string): JsonSch
   }
 }
 
-/** Checks a value, and lists what is wrong with it in words that a model can act on. */
+/** Validates a value, and lists the issues in a form that a model can act on. */
 export async function parse(schema: Schema | undefined, value: unknown): Promise<Parsed> {
   if (!schema) return { value };
   if (isStandard(schema)) {
@@ -105,14 +105,14 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
     if (!result.issues) return { value: result.value };
     const keyOf = (segment: PropertyKey | { key: PropertyKey }) =>
       typeof segment === "object" ? segment.key : segment;
-    return listFaults(result.issues.map(({ path = [], message }) => [path.map(keyOf).join("."), message]));
+    return formatIssues(result.issues.map(({ path = [], message }) => [path.map(keyOf).join("."), message]));
   }
-  if (value === undefined) return { faults: "- A value is required." };
+  if (value === undefined) return { issues: "- A value is required." };
   const unknown = STRICT in schema ? unknownProperties(schema, value) : [];
-  if (unknown.length) return listFaults(unknown);
+  if (unknown.length) return formatIssues(unknown);
   let validator = validators.get(schema);
   if (!validator) {
-    // The validator marks up the schema that it is given.
+    // The validator mutates the schema that it is given.
     const draft = String(schema.$schema).includes("draft-07") ? "7" : "2020-12";
     validator = new Validator(normalisePatterns(structuredClone(schema)), draft, false);
     validators.set(schema, validator);
@@ -121,7 +121,7 @@ export async function parse(schema: Schema | undefined, value: unknown): Promise
   if (valid) return { value };
   const leaves = errors.filter(({ keyword }) => !["properties", "items", "false", "$ref"].includes(keyword));
   const shown = leaves.length ? leaves : errors;
-  return listFaults(
+  return formatIssues(
     shown.map(({ instanceLocation, error }) => [instanceLocation.slice(2).replaceAll("/", "."), error]),
   );
 }
@@ -138,7 +138,7 @@ function unknownProperties(schema: JsonSchema, value: unknown, path: string[] = 
   });
 }
 
-function listFaults(faults: [path: string, message: string][]): Parsed {
-  const lines = faults.slice(0, MAX_FAULTS).map(([path, message]) => `- ${path ? `${path}: ` : ""}${message}`);
-  return { faults: lines.join("\n") };
+function formatIssues(issues: [path: string, message: string][]): Parsed {
+  const lines = issues.slice(0, MAX_ISSUES).map(([path, message]) => `- ${path ? `${path}: ` : ""}${message}`);
+  return { issues: lines.join("\n") };
 }

@@ -1,12 +1,12 @@
-const WORDS = {
+const MESSAGES = {
   timeout: "The call timed out.",
   cancelled: "The call was cancelled.",
   shutdown: "The runtime is closing.",
 };
 
-export type StopCause = keyof typeof WORDS;
+export type StopCause = keyof typeof MESSAGES;
 
-/** Asks an effect to end. Its `AbortSignal` is made only if wanted, since one costs as much as hashing a step's events. */
+/** Asks an effect to end. Its `AbortSignal` is created lazily, since one costs as much as hashing a step's events. */
 export class Stop {
   cause?: StopCause;
   onStop?: () => void;
@@ -18,7 +18,7 @@ export class Stop {
     return this.#controller.signal;
   }
 
-  /** The first cause stands. */
+  /** The first cause wins. */
   stop(cause: StopCause): void {
     if (this.cause) return;
     this.cause = cause;
@@ -27,6 +27,6 @@ export class Stop {
   }
 
   #abort(cause: StopCause): void {
-    this.#controller?.abort(new DOMException(WORDS[cause], cause === "timeout" ? "TimeoutError" : "AbortError"));
+    this.#controller?.abort(new DOMException(MESSAGES[cause], cause === "timeout" ? "TimeoutError" : "AbortError"));
   }
 }

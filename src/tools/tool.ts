@@ -4,14 +4,14 @@ import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Permission, Subject } from "../policy/permission.ts";
 import type { AgentOptions } from "./agent.ts";
 import { type SessionContext, type ToolContext, TRAITS, type Traits } from "./context.ts";
-import { checkAttempts, type RetryOptions, type SharedLimit } from "./retry.ts";
+import { checkRetryOptions, type RetryOptions, type SharedLimit } from "./retry.ts";
 import { type AnyContext, checkSchema, type InputOf, type OutputOf, type ParsedBy, type Schema } from "./schema.ts";
 import type { WorkflowContext } from "./workflow.ts";
 
 export type Awaitable<T> = T | Promise<T>;
 
-/** What a look at the world says about a lost call. `report` hands what is known to the model, and goes on. */
-export type Finding =
+/** What a recovery function found out about a lost call. `report` gives the model what is known, and continues. */
+export type RecoveryResult =
   | { outcome: "done"; output?: unknown }
   | { outcome: "not-done" }
   | { outcome: "unknown"; output?: unknown }
@@ -19,7 +19,7 @@ export type Finding =
 
 /** What to do when the log shows that a call began, but not how it ended. */
 export type RecoveryOption<Input, Context = unknown> = "ask" | "retry" | "report" | Check<Input, Context>;
-type Check<Input, Context> = { check(input: Input, ctx: ToolContext<Context>): Awaitable<Finding> }["check"];
+type Check<Input, Context> = { check(input: Input, ctx: ToolContext<Context>): Awaitable<RecoveryResult> }["check"];
 type ByInput<Input, T> = T | { of(input: Input): T }["of"];
 
 interface ToolSettings<Input, Output, Context = unknown> {
@@ -48,15 +48,15 @@ interface ToolSettings<Input, Output, Context = unknown> {
   hidden?: boolean;
   /** What the call would do, shown with its approval. */
   preview?(input: Input, ctx: SessionContext<Context>): Awaitable<string>;
-  /** Takes back a finished call, when its workflow fails or its turn is undone. */
+  /** Undoes a finished call, when its workflow fails or its turn is undone. */
   compensate?(input: Input, output: Output, ctx: ToolContext<Context>): unknown;
-  /** What the brackets of permission rules are matched against, such as a command or a path. */
+  /** What the patterns of permission rules are matched against, such as a command or a path. */
   subjects?(input: Input, ctx: SessionContext<Context>): Awaitable<Subject[]>;
   /** The tool's own verdict on a call. The strictest of all verdicts wins. */
   permit?(input: Input, ctx: SessionContext<Context>): Awaitable<Permission | undefined>;
 }
 
-/** These hold where a workflow has a session of its own. As an agent's tool, it has that agent's. */
+/** These apply when a workflow has its own session. As an agent's tool, it uses that agent's. */
 type SessionSettings = Pick<AgentOptions, "version" | "limits">;
 
 export interface ToolOptions<S extends Schema, Output, R, C extends Schema | undefined = undefined>
@@ -115,7 +115,7 @@ export function tool<S extends Schema, Output, R extends "replay" = never, C ext
   options: ToolOptions<S, Output, R, C>,
 ): Tool<InputOf<S>, Output, ContextFor<C>> {
   const { name, run, recovery, timeout, rateLimit, traits } = options ?? {};
-  const refuse = (fault: string) => new PerdureError("invalid-tool", `The tool "${name}" ${fault}.`);
+  const refuse = (problem: string) => new PerdureError("invalid-tool", `The tool "${name}" ${problem}.`);
   if (typeof name !== "string" || !name) throw new PerdureError("invalid-tool", "A tool needs a name.");
   checkOptions(options, TOOL_OPTIONS, `The tool "${name}"`, "invalid-tool");
   if (typeof traits !== "function") checkOptions(traits, TRAITS, `"traits" of the tool "${name}"`, "invalid-tool");
@@ -128,7 +128,7 @@ export function tool<S extends Schema, Output, R extends "replay" = never, C ext
   // A workflow is shown to a model only if an agent lists it, and is checked then.
   if (!options.hidden && recovery !== "replay") checkSchema(options.input, `the tool "${name}"`);
   checkRecovery(recovery, `The tool "${name}"`, "invalid-tool");
-  checkAttempts(options, `The tool "${name}"`, "invalid-tool");
+  checkRetryOptions(options, `The tool "${name}"`, "invalid-tool");
   for (const time of [timeout, options.approvalTimeout])
     if (time !== undefined && typeof time !== "function") milliseconds(time);
   if (typeof options.approver !== "function" && !["user", "staff"].includes(options.approver ?? "staff")) {

@@ -5,7 +5,7 @@ import { Content } from "./context.ts";
 
 export const fingerprint = (text: string) => hash("sha256", text, "base64url").slice(0, 11);
 
-/** A value as the log keeps it. What comes back from the log is what JSON makes of it, so that is used from the start. */
+/** A value as the log stores it. It goes through JSON now, so that it is the same before and after a restart. */
 export function partsOf(value: unknown): Part[] {
   if (value === undefined) return [];
   if (typeof value === "string") return [text(value)];

@@ -17,7 +17,7 @@ export interface StepOptions<Output> {
   retry?: RetryOptions;
   /** Each attempt waits its turn under this limit, which holds across processes. */
   limit?: SharedLimit;
-  /** Takes the step back if the workflow fails, is cancelled or is undone. It has the step's `recovery`. */
+  /** Undoes the step if the workflow fails, is cancelled or is undone. It uses the step's `recovery`. */
   compensate?(output: Output, ctx: ToolContext): unknown;
   /** What the step depends on. It is logged, and another value on replay is a divergence. */
   input?: unknown;
@@ -51,24 +51,24 @@ export const MAP_OPTIONS: OptionNames<MapOptions> = { concurrency: true, errors:
 
 type EachItem<Item, T, Context> = (item: Item, ctx: WorkflowContext<Context>, index: number) => T | Promise<T>;
 
-type Kept = string | number | boolean | bigint | Date | RegExp | URL | Error | ArrayBuffer | ArrayBufferView;
+type Storable = string | number | boolean | bigint | Date | RegExp | URL | Error | ArrayBuffer | ArrayBufferView;
 
 /** The functions and symbols in a type, down to five levels. An object with methods has some. */
-type Unkeepable<T, Depth extends unknown[] = []> = 0 extends 1 & T
+type Unserialisable<T, Depth extends unknown[] = []> = 0 extends 1 & T
   ? never
   : Depth["length"] extends 5
     ? never
-    : T extends Kept
+    : T extends Storable
       ? never
       : T extends symbol | ((...args: never) => unknown)
         ? T
         : T extends Iterable<infer Inner>
-          ? Unkeepable<Inner, [...Depth, 0]>
+          ? Unserialisable<Inner, [...Depth, 0]>
           : T extends object
-            ? { [Key in keyof T]-?: Unkeepable<T[Key], [...Depth, 0]> }[keyof T]
+            ? { [Key in keyof T]-?: Unserialisable<T[Key], [...Depth, 0]> }[keyof T]
             : never;
 
-type Keepable<T> = [Unkeepable<T>] extends [never]
+type Serialisable<T> = [Unserialisable<T>] extends [never]
   ? unknown
   : "A step cannot return a function or an object with methods";
 
@@ -82,13 +82,13 @@ export interface SpawnOptions {
 export const SPAWN_OPTIONS: OptionNames<SpawnOptions> = { limits: true, timeout: true };
 
 export interface Computing {
-  /** Aborts when the code is parked, cancelled or over. Whatever it keeps elsewhere should then be freed. */
+  /** Aborts when the workflow is parked, cancelled or finished. Free any outside resources then. */
   signal: AbortSignal;
   /** The log holds calls that the code has yet to make again. */
   replaying: boolean;
 }
 
-/** The sessions of one tenant, to read. They change, so a workflow reads them in a step. */
+/** Read access to one tenant's sessions. They change, so a workflow must read them in a step. */
 export interface Sessions {
   find(name: string): Promise<SessionRow | undefined>;
   /** Latest first. */
@@ -107,7 +107,7 @@ export type Nested<T> = Promise<T> & { cancel(): void };
 export interface WorkflowContext<Context = unknown> extends ToolContext<Context> {
   step<T>(
     name: string,
-    run: ((ctx: ToolContext<Context>) => T | Promise<T>) & NoInfer<Keepable<T>>,
+    run: ((ctx: ToolContext<Context>) => T | Promise<T>) & NoInfer<Serialisable<T>>,
     options?: StepOptions<T>,
   ): Nested<T>;
   /** Runs `each` for every item, with a context of its own. Results are in the items' order. */
@@ -123,7 +123,7 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
   ): Nested<T[]>;
   /** Calls a tool through the gateway. A name is looked up among the agent's tools. */
   call<Input, Output>(tool: Tool<Input, Output> | string, input: NoInfer<Input>): Nested<Output>;
-  /** With `task`, the wait shows as one for that remote task, for code that polls it. */
+  /** With `task`, the wait is shown as waiting for that remote task, for code that polls it. */
   sleep(duration: Duration | Date, options?: { task?: string }): Nested<void>;
   /** The value of the next signal of this name. Rejects with the code `timeout` if none comes in time. */
   waitFor<T = unknown>(name: string, options?: { timeout?: Duration }): Nested<T>;
@@ -140,15 +140,15 @@ export interface WorkflowContext<Context = unknown> extends ToolContext<Context>
    */
   compute<T>(work: (computing: Computing) => Promise<T>): Promise<T>;
   /**
-   * For a change to the code that sleeping runs would not survive. True, unless the run had already made a later call
-   * without it. A run gives each name one answer for good.
+   * Guards a change to the code that sleeping runs could not replay. True, unless the run has already made a later call
+   * without it. The answer for a name never changes within a run.
    */
   patched(name: string): boolean;
   /** Runs the compensations of one of the session's finished calls. */
   undo(callId: string): Nested<void>;
   /**
-   * Lets the model go on, with `text` as the call's result for now. The real result reaches it as a note, and the turn
-   * stays open until then. It does nothing in a call that no model made.
+   * Lets the model continue, with `text` as the call's interim result. The real result reaches it as a note, and the
+   * turn stays open until then. It does nothing in a call that no model made.
    */
   detach(text: string): void;
   /** Ends the whole turn as `limit`, for this reason. Calls that are still running are cancelled. */

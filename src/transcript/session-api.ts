@@ -1,4 +1,4 @@
-import type { GivenPart } from "../core/content.ts";
+import type { PartInput } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Item } from "./items.ts";
@@ -26,7 +26,7 @@ export interface DriveOptions {
   onChildEvent?(event: Event | Delta, session: string): void;
 }
 
-export type Words = string | GivenPart[];
+export type Words = string | PartInput[];
 
 export interface Approval {
   scope?: "once" | "session";

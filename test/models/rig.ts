@@ -2,7 +2,7 @@ import type { Message, Prompt, Setup } from "../../src/context/prompt.ts";
 import { text } from "../../src/core/content.ts";
 import type { Delta } from "../../src/core/events.ts";
 import { type ModelOptions, model } from "../../src/models/index.ts";
-import { askAlone } from "../../src/runtime/ask-alone.ts";
+import { requestWithoutSession } from "../../src/runtime/standalone-request.ts";
 import { type Answer, inOrder, startModelServer } from "../support/model-server.ts";
 
 export const KEY = "sk-not-a-real-key";
@@ -24,7 +24,7 @@ export async function connect(id: string, answers: Answer[], options: ModelOptio
     signal: new AbortController().signal,
     onDelta: (delta: Delta) => deltas.push(delta),
   };
-  return { server, made, deltas, context, ask: (prompt = promptOf()) => askAlone(made, prompt, context) };
+  return { server, made, deltas, context, ask: (prompt = promptOf()) => requestWithoutSession(made, prompt, context) };
 }
 
 export function png(width: number, padding = 0) {

@@ -7,7 +7,7 @@ import { pathTarget } from "../../src/policy/path.ts";
 import { isRule, type Permissions, parseRule } from "../../src/policy/permission.ts";
 import { covers, rulesOf } from "../../src/policy/rules.ts";
 import { ruleVerdict } from "../../src/policy/verdict.ts";
-import { literal, matches, mayMatch, piecesOf, UNKNOWN } from "../../src/policy/wildcard.ts";
+import { escapePattern, matches, mayMatch, splitPattern, UNKNOWN } from "../../src/policy/wildcard.ts";
 import { patternsOf } from "../../src/sandbox/layout/denials.ts";
 import { matcher } from "../../src/sandbox/protocol/file-rules.ts";
 import { test } from "../support/world.ts";
@@ -105,7 +105,7 @@ test("any text is a rule that can be applied, or is refused by name", { timeout 
 test("wildcards agree with regular expressions", { timeout }, () => {
   const word = soup([..."ab*\\\"'\n"], 3);
   const property = fc.property(fc.array(word, { minLength: 1, maxLength: 4 }), word, word, word, (pieces, ...three) => {
-    const pattern = piecesOf(pieces.map(literal).join("*"));
+    const pattern = splitPattern(pieces.map(escapePattern).join("*"));
     const reference = new RegExp(`^${pieces.map((piece) => piece.replace(/[*\\]/g, "\\$&")).join(".*")}$`, "s");
     expect(matches(pattern, three.join(""))).toBe(reference.test(three.join("")));
     if (reference.test(three.join(""))) expect(mayMatch(pattern, three.with(1, UNKNOWN).join(""))).toBe(true);
@@ -126,7 +126,7 @@ test("the rules and the sandbox read a glob in the same way", { timeout }, () =>
   const path = fc.array(fc.constantFrom(...names), { minLength: 1, maxLength: 3 }).map((parts) => parts.join("/"));
   const property = fc.property(glob, path, (pattern, name) => {
     const path = `${/^(~|\.\.)/.test(pattern) ? HOME : ROOT}/${name}`;
-    const byRule = pathTarget({ kind: "path", path, root: ROOT, access: "read" }, HOME).caughtBy(pattern);
+    const byRule = pathTarget({ kind: "path", path, root: ROOT, access: "read" }, HOME).restrictedBy(pattern);
     const byWall = patternsOf(pattern, [ROOT], HOME).some((one) => matcher(one)(path));
     // The sandbox hides a folder to hide all that is in it, and so a file of that name too.
     if (byRule || !/\*\*\/?$/.test(pattern)) expect(byWall).toBe(byRule);

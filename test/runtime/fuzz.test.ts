@@ -7,7 +7,7 @@ import { fixTiming } from "../../src/runtime/timing.ts";
 import { openStore } from "../../src/store/index.ts";
 import { settingsOf } from "../../src/store/postgres/settings.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { readArguments } from "../../src/tools/intake.ts";
+import { parseArguments } from "../../src/tools/arguments.ts";
 import { logged } from "../store/conversation.ts";
 
 const RUNS = { seed: 1, timeout: 20_000, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
@@ -57,9 +57,9 @@ test("a schedule's date is the one that Date reads, and any other timing is fixe
 test("a model's arguments are an object as JSON reads it, or a fault", SLOW, async () => {
   await holds(fc.json(), fc.nat(), anyText, async (json, at, noise) => {
     for (const raw of [json, json.slice(0, at % json.length) + noise + json.slice(at % json.length)]) {
-      const { input, fault } = readArguments(raw);
-      if (fault === undefined) expect(input).toEqual(JSON.parse(raw.trim() ? raw : "{}"));
-      else expect(fault).not.toBe("");
+      const { input, error } = parseArguments(raw);
+      if (error === undefined) expect(input).toEqual(JSON.parse(raw.trim() ? raw : "{}"));
+      else expect(error).not.toBe("");
     }
   });
 });

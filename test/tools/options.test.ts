@@ -71,6 +71,6 @@ test("a built-in tool's schema refuses an unknown argument at any depth", async 
   const item = { type: "object", properties: { text: { type: "string" } } };
   const schema = strict({ type: "object", properties: { items: { type: "array", items: item } } });
   expect(await parse(schema, { items: [{ test: "a" }] })).toEqual({
-    faults: '- items.0: There is no argument "test". Did you mean "text"?',
+    issues: '- items.0: There is no argument "test". Did you mean "text"?',
   });
 });

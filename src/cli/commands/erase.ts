@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { type Deletion, deleteSessions, eraseContent } from "../../runtime/deletion/delete.ts";
-import { KEEPER } from "../../runtime/schedules.ts";
+import { SCHEDULE_AGENT } from "../../runtime/schedules.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { untouchedSince } from "../../store/erasure.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
@@ -51,7 +51,7 @@ async function eraseOld(store: Store, { olderThan = 0, tenant, dryRun }: Flags):
     for await (const row of untouchedSince(store, Date.now() - olderThan, tenant)) {
       if (row.index.state === "idle" && row.wakeAt === undefined) yield row;
       // A schedule is deleted with the session that it sends to.
-      else if (row.index.agent !== KEEPER) unfinished.push(row);
+      else if (row.index.agent !== SCHEDULE_AGENT) unfinished.push(row);
     }
   }
   const { deleted, kept }: Deletion = dryRun

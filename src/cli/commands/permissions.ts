@@ -2,9 +2,9 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { type Permissions, parseRule, type Subject } from "../../policy/permission.ts";
-import { accessOf, allowing, judge, rulesOf } from "../../policy/rules.ts";
+import { accessOf, allowingRule, rulesOf, targetVerdict } from "../../policy/rules.ts";
 import { type Target, targetsOf } from "../../policy/target.ts";
-import { ruleVerdict, withNobodyToAsk } from "../../policy/verdict.ts";
+import { denyInsteadOfAsking, ruleVerdict } from "../../policy/verdict.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { withWorkspaceFlag } from "../flags.ts";
 import { excerpt, paint, print, printable, printJson, table, warn } from "../output.ts";
@@ -49,7 +49,7 @@ async function check(words: string[], { tool, ...flags }: Flags & { tool: string
   const targets = await targetsOf([subject], homedir());
   const readOnly = subject.kind === "path" && subject.access === "read";
   const ruled = ruleVerdict(permissions, { tool, readOnly, targets }, []);
-  const verdict = permissions.when === "never" ? withNobodyToAsk(ruled) : ruled;
+  const verdict = permissions.when === "never" ? denyInsteadOfAsking(ruled) : ruled;
   const parts = targets.flatMap((target) => {
     const part = { part: target.label, ...explain(permissions, tool, target) };
     // Any word of a command may be a path, so list one only if a rule matches it.
@@ -79,9 +79,9 @@ function subjectOf(tool: string, text: string, root: string): Subject {
 }
 
 function explain(permissions: Permissions, tool: string, target: Target) {
-  const judged = judge(permissions, tool, target);
+  const judged = targetVerdict(permissions, tool, target);
   if (judged) return { verdict: judged.verdict, reason: judged.reason };
-  const rule = allowing(rulesOf(permissions.allow), tool, target);
+  const rule = allowingRule(rulesOf(permissions.allow), tool, target);
   return rule
     ? { verdict: "allow" as const, reason: `The rule ${rule.text} allows it.` }
     : { reason: "No rule names it." };

@@ -4,7 +4,7 @@ import { listRollouts, rollBack, rollOut, type Shares } from "../../cluster/vers
 import { PerdureError } from "../../core/errors.ts";
 import { loadAllAgents } from "../../host/agent-module.ts";
 import { asAgent } from "../../runtime/agents.ts";
-import { KEEPER } from "../../runtime/schedules.ts";
+import { SCHEDULE_AGENT } from "../../runtime/schedules.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { EXIT } from "../exit.ts";
 import { existing, repeatable, type StoreFlags } from "../flags.ts";
@@ -100,7 +100,7 @@ async function runOnSessions(store: Store, modules: string[], act: typeof check,
   for await (const { row, version: from } of versionedSessions(store, onlyAgent)) {
     const { agent, verdicts } = agents.get(row.index.agent) ?? {};
     if (!agent || !verdicts) {
-      if (reportsUnchecked && isMidTurn(row) && row.index.agent !== KEEPER) unchecked.add(row.index.agent);
+      if (reportsUnchecked && isMidTurn(row) && row.index.agent !== SCHEDULE_AGENT) unchecked.add(row.index.agent);
       continue;
     }
     notFound.delete(row.name);

@@ -86,5 +86,5 @@ async function isDenied(path: string, { denyRead, workspace, userHome }: Knowled
   if (denyRead.length === 0) return false;
   const { pathTarget } = await import("../../policy/path.ts");
   const target = pathTarget({ kind: "path", path, root: workspace, access: "read" }, userHome);
-  return denyRead.some((pattern) => target.caughtBy(pattern));
+  return denyRead.some((pattern) => target.restrictedBy(pattern));
 }

@@ -2,9 +2,9 @@ import { relative } from "node:path";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { strictest } from "../../policy/rules.ts";
-import { literal } from "../../policy/wildcard.ts";
+import { escapePattern } from "../../policy/wildcard.ts";
 import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
-import type { Finding } from "../../tools/tool.ts";
+import type { RecoveryResult } from "../../tools/tool.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
@@ -109,7 +109,7 @@ async function askAboutOutside(
   if (coding.mode === "off") return undefined;
   if (!outside) return background || tty ? undefined : (await planRemote(coding, command, ctx))?.permission;
   // A separate kind of rule, since allowing a command must not allow it outside the sandbox.
-  const rules = [`outside(${literal(command.trim())})`];
+  const rules = [`outside(${escapePattern(command.trim())})`];
   return { verdict: "ask", reason: `The command would run outside the sandbox. The model's reason: ${outside}`, rules };
 }
 
@@ -218,7 +218,7 @@ function resultOf({ ending }: Receipt, text: string) {
 }
 
 /** A command is never rerun. The model can inspect effects inside the sandbox, and the user judges any outside. */
-async function recoverCommand(coding: CodingContext, unconfined: boolean, ctx: ToolContext): Promise<Finding> {
+async function recoverCommand(coding: CodingContext, unconfined: boolean, ctx: ToolContext): Promise<RecoveryResult> {
   const sandbox = await coding.sandbox(ctx);
   const receipt = await sandbox.receipt(ctx.idempotencyKey);
   const ranOutside = receipt?.outside || (await sandbox.receipt(`${ctx.idempotencyKey}-remote`));

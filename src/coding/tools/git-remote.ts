@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import type { SessionContext } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { strictest } from "../../policy/rules.ts";
-import { literal } from "../../policy/wildcard.ts";
+import { escapePattern } from "../../policy/wildcard.ts";
 import { covers, parseDestination, parseHostPattern } from "../../sandbox/egress/hosts.ts";
 import { type GitSetting, gitSettings } from "../../sandbox/layout/git.ts";
 import { isUsers, settingOf } from "../../sandbox/layout/git-user.ts";
@@ -119,8 +119,8 @@ export async function remoteOf(
       : []),
   ];
   const does = `It would ${verb === "push" ? "push to" : "fetch from"} ${url}, outside the sandbox and as you.`;
-  const crosses = [`git_${verb}(${literal(url)})`];
-  const rules = risks.length === 0 ? crosses : undefined;
+  const sandboxRules = [`git_${verb}(${escapePattern(url)})`];
+  const rules = risks.length === 0 ? sandboxRules : undefined;
   const options = ["--no-recurse-submodules", ...(verb === "fetch" ? ["--no-auto-gc"] : [])];
   // The remote is named, so that it is the one asked about even if the branch has changed by then.
   const command = ["git", verb, ...options, ...args, ...(named ? [] : [`'${name.replaceAll("'", "'\\''")}'`])].join(
@@ -129,7 +129,7 @@ export async function remoteOf(
   return {
     outside: { command, environment: { PATH: trustedPath(roots).join(delimiter) } },
     inside: asked === "pull" ? restOfPull(pullOptions, refs[0] && `${name}/${refs[0]}`, settings) : undefined,
-    permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules, crosses },
+    permission: { verdict: "ask", reason: [does, ...risks].join(" "), rules, sandboxRules },
   };
 }
 

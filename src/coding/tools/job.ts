@@ -2,7 +2,7 @@ import { homedir } from "node:os";
 import { setTimeout as pause } from "node:timers/promises";
 import { PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
-import { judge, strictest } from "../../policy/rules.ts";
+import { strictest, targetVerdict } from "../../policy/rules.ts";
 import { targetsOf } from "../../policy/target.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { CodingContext } from "../coding-context.ts";
@@ -86,8 +86,8 @@ async function permitTyping(coding: CodingContext, job: Job | undefined, text: s
   const targets = await targetsOf([{ kind: "command", text, root: coding.workspace }], homedir());
   // Most of what is typed is no shell code, so text that does not parse is no reason to ask.
   const verdicts: (Permission | undefined)[] = targets
-    .filter(({ blind }) => !blind)
-    .map((target) => judge(coding.confinement.permissions, "bash", target));
+    .filter(({ unanalysable }) => !unanalysable)
+    .map((target) => targetVerdict(coding.confinement.permissions, "bash", target));
   if (job?.outside && coding.mode !== "off") {
     verdicts.push({
       verdict: "ask",

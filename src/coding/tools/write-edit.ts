@@ -1,7 +1,7 @@
 import { messageOf } from "../../core/errors.ts";
 import { content, OutcomeUnknown, PerdureError, type SessionContext, type ToolContext, tool } from "../../index.ts";
 import { MAX_FILE_BYTES, type Sandbox, SandboxLost } from "../../sandbox/sandbox.ts";
-import type { Finding } from "../../tools/tool.ts";
+import type { RecoveryResult } from "../../tools/tool.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { recordedSince } from "../records.ts";
 import { inputOf } from "./input.ts";
@@ -120,7 +120,11 @@ function fileChangeTool<Input extends { path: string }>(coding: CodingContext, r
   };
 }
 
-async function recoverChange(sandbox: Sandbox, rewrite: (old: Buffer) => Buffer, ctx: ToolContext): Promise<Finding> {
+async function recoverChange(
+  sandbox: Sandbox,
+  rewrite: (old: Buffer) => Buffer,
+  ctx: ToolContext,
+): Promise<RecoveryResult> {
   const intents = await recordedSince<Intent>(ctx, INTENTS);
   const position = intents.findLastIndex(({ call }) => call === ctx.callId);
   const intent = intents[position];

@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import { isReadOnly, readArguments } from "../../tools/intake.ts";
+import { isReadOnly, parseArguments } from "../../tools/arguments.ts";
 import type { Tool } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
 import { CallQueue } from "./call-queue.ts";
@@ -115,8 +115,8 @@ class Script {
   #callFor({ id, tool: name = "", json }: Request): Call {
     const tool = this.#reach.tools.get(name);
     if (!tool) throw new Error(`There is no tool named "${name}".`);
-    const read = readArguments(json);
-    if (read.fault !== undefined) throw new Error(`${name} takes one object of arguments, but ${read.fault}.`);
+    const read = parseArguments(json);
+    if (read.error !== undefined) throw new Error(`${name} takes one object of arguments, but ${read.error}.`);
     const input = this.#reach.placeholders.restore(read.input);
     return { id, tool, input, readOnly: isReadOnly(tool, input) };
   }

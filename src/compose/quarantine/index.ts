@@ -76,7 +76,7 @@ async function use(tool: Tool, written: Arguments, { trusted, policy }: Quaranti
   if (!inherited.length) {
     // These faults quote only the model's own words, and it needs them to mend the call.
     const parsed = await ctx.compute(() => parse(tool.input, structuredClone(input)));
-    if (parsed.faults !== undefined) throw new Error(`The input does not fit ${tool.name}:\n${parsed.faults}`);
+    if (parsed.issues !== undefined) throw new Error(`The input does not fit ${tool.name}:\n${parsed.issues}`);
     if (trusted?.includes(tool.name) && !settingFor(tool.traits, parsed.value)?.untrusted) return ctx.call(tool, input);
   }
   const all = distinct([...inherited, { tool: tool.name, input: written }]);

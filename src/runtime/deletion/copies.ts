@@ -1,14 +1,14 @@
-// The other sessions of a store that hold a session's words.
+// Finds copies of a session's content in other sessions.
 
 import { recall } from "../../core/state.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf, sessionsOf } from "../../store/walk.ts";
 import { Log } from "../log.ts";
-import { KEEPER } from "../schedules.ts";
+import { SCHEDULE_AGENT } from "../schedules.ts";
 import type { Kept } from "./footprint.ts";
 
-/** The sessions whose logs have this very event: forks made after it, and originals. */
-export async function sharing(store: Store, row: SessionRow, event: { seq: number; hash: string }) {
+/** The other sessions whose logs contain this exact event: later forks, and originals. */
+export async function sessionsWithEvent(store: Store, row: SessionRow, event: { seq: number; hash: string }) {
   const [first] = await store.read(row, 0, 1);
   const found: SessionRow[] = [];
   for await (const other of sessionsOf(store, { tenant: row.tenant, workspace: row.workspace, parent: null })) {
@@ -18,18 +18,18 @@ export async function sharing(store: Store, row: SessionRow, event: { seq: numbe
   return found;
 }
 
-/** Removes the schedules that send to a session. One that has since been pointed at another is named. */
+/** Removes the schedules that send to a session. Reports those that once did, and now send elsewhere. */
 export async function removeSchedules(store: Store, { tenant, id }: SessionRow): Promise<Kept[]> {
   const kept: Kept[] = [];
-  for await (const keeper of sessionsOf(store, { tenant, agent: KEEPER })) {
-    const { state } = await new Log(store, keeper).load();
-    const unread = await store.inbox(keeper);
-    if (recall<{ to: string }>(state, KEEPER)?.to === id || unread.some(({ body }) => body.includes(id))) {
-      await store.remove(keeper);
-    } else if (await mentions(store, keeper, id)) {
-      const name = keeper.name.replace(/^schedule-/, "");
+  for await (const schedule of sessionsOf(store, { tenant, agent: SCHEDULE_AGENT })) {
+    const { state } = await new Log(store, schedule).load();
+    const unread = await store.inbox(schedule);
+    if (recall<{ to: string }>(state, SCHEDULE_AGENT)?.to === id || unread.some(({ body }) => body.includes(id))) {
+      await store.remove(schedule);
+    } else if (await mentions(store, schedule, id)) {
+      const name = schedule.name.replace(/^schedule-/, "");
       const message = `A prompt that the schedule ${name} once sent it. Remove that schedule, and set it again.`;
-      kept.push({ kind: "schedule", session: keeper.name, message });
+      kept.push({ kind: "schedule", session: schedule.name, message });
     }
   }
   return kept;

@@ -1,4 +1,4 @@
-// The one way to delete. Whatever a session left is removed here, or is named in what this returns.
+// All deletion goes through here. Everything that a session left is either removed or reported in `kept`.
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
@@ -14,8 +14,8 @@ import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { DEFAULT_TENANT } from "../creation.ts";
 import { postOf } from "../inbox.ts";
-import { removeSchedules, sharing } from "./copies.ts";
-import { removeReceipts, removeTyped, removeWorkspace } from "./files.ts";
+import { removeSchedules, sessionsWithEvent } from "./copies.ts";
+import { removeFromInputHistory, removeReceipts, removeWorkspace } from "./files.ts";
 import { footprintOf, type Kept } from "./footprint.ts";
 import { removeFromMemory } from "./memory.ts";
 import { freeSnapshots } from "./snapshots.ts";
@@ -31,17 +31,17 @@ export interface DeleteOptions {
   home: string;
   /** The folder of a server's workspaces, if it is not in `home`. */
   workspaces?: string;
-  /** For a session that is running: fail with `session-busy`, interrupt it and wait, or name it as kept. */
+  /** What to do with a running session: fail with `session-busy`, interrupt it and wait, or report it as kept. */
   ifRunning?: "fail" | "interrupt" | "keep";
   /** Ends what this process still runs for the session, such as its jobs. */
   stop?(row: SessionRow): Promise<void>;
 }
 
 const WAIT = { every: 100, times: 150 };
-/** Shorter words stand in other events by chance. */
+/** Shorter texts occur in other events by chance. */
 const MIN_QUOTE = 8;
 
-/** Deletes sessions with their subagents. Each log goes last, so a deletion that was cut short can be made again. */
+/** Deletes sessions with their subagents. Each log is removed last, so an interrupted deletion can be repeated. */
 export async function deleteSessions(
   store: Store,
   rows: Iterable<SessionRow> | AsyncIterable<SessionRow>,
@@ -63,7 +63,7 @@ export async function deleteSessions(
       throw error;
     }
   }
-  // What one session's deletion had to keep may have gone with a later one.
+  // Something that one deletion kept may have been removed by a later one.
   const left = new Map<string, Kept>();
   for (const { tenant = DEFAULT_TENANT, ...one } of kept) {
     const isGone = one.session ? !(await store.find(tenant, { name: one.session })) : one.path && !existsSync(one.path);
@@ -78,7 +78,7 @@ async function whenFree(store: Store, row: SessionRow, options: DeleteOptions): 
       return await deleteOne(store, row, options);
     } catch (error) {
       if (codeOf(error) !== "session-busy" || options.ifRunning !== "interrupt" || tries === WAIT.times) throw error;
-      // A queued message would start another turn, so it is said more than once.
+      // A queued message would start another turn, so the interrupt is repeated.
       if (tries % 10 === 0) await store.post(postOf(row, draft("interrupt.received", {})));
       await sleep(WAIT.every);
     }
@@ -89,7 +89,7 @@ async function deleteOne(store: Store, row: SessionRow, options: DeleteOptions):
   const { home, workspaces = join(home, "workspaces") } = options;
   const { tenant, name } = row;
   const kept: Kept[] = [];
-  /** A place that cannot be cleared is no reason to keep the rest. */
+  /** A failure to remove one thing is reported, and does not stop the rest. */
   async function clear(what: string, remove: () => unknown): Promise<void> {
     try {
       const left = await remove();
@@ -105,34 +105,34 @@ async function deleteOne(store: Store, row: SessionRow, options: DeleteOptions):
     const footprint = await footprintOf(store, row);
     const calls = [...footprint.memoryCalls];
     for (const child of tree.slice(1)) calls.push(...(await footprintOf(store, child)).memoryCalls);
-    const dreamtAs = (await store.documents.get(tenant, `dream/${row.id}`)) === undefined ? undefined : name;
+    const dreamName = (await store.documents.get(tenant, `dream/${row.id}`)) === undefined ? undefined : name;
 
     await clear("The saved output", () => removeReceipts(home, footprint));
     await clear("The snapshots", () => freeSnapshots(store, row, home));
     await clear("The workspace", () => removeWorkspace(store, row, footprint, workspaces));
-    await clear("The memory", () => removeFromMemory(home, { tenant, calls, dreamtAs }));
-    if (tenant === DEFAULT_TENANT) await clear("The typed history", () => removeTyped(home, footprint));
+    await clear("The memory", () => removeFromMemory(home, { tenant, calls, dreamName }));
+    if (tenant === DEFAULT_TENANT) await clear("The typed history", () => removeFromInputHistory(home, footprint));
     await clear("The schedules", () => removeSchedules(store, row));
     await removeNotifications(store.documents, row);
     for (const member of tree) await removeUnjudged(store.documents, member);
 
-    for (const { name: session } of footprint.origin ? await sharing(store, row, footprint.origin) : [])
+    for (const { name: session } of footprint.origin ? await sessionsWithEvent(store, row, footprint.origin) : [])
       kept.push({ kind: "fork", session, message: `The fork ${session}, which has a copy of ${name}. Delete it too.` });
     const message = `What the session perdure-dream read of ${name}. Delete that too.`;
-    if (dreamtAs) kept.push({ kind: "session", session: "perdure-dream", message });
+    if (dreamName) kept.push({ kind: "session", session: "perdure-dream", message });
   });
   for (const member of tree) await removeBookkeeping(store.documents, member);
   return kept;
 }
 
-/** Destroys the content of some events, in every idle session that has them, and the copies that we made of it. */
+/** Erases the content of some events, in every idle session that has them, along with Perdure's own copies. */
 export async function eraseContent(store: Store, row: SessionRow, seqs: number[], { home }: DeleteOptions) {
   releaseReserve(store.file);
   const stored = (await Promise.all(seqs.map((seq) => store.read(row, seq - 1, 1)))).flat();
   const texts = stored.map((event) => textOf(decodeEvent(event).content).trim());
   const holders = new Map([[row.id, { row, seqs }]]);
   for (const event of stored) {
-    for (const other of await sharing(store, row, event))
+    for (const other of await sessionsWithEvent(store, row, event))
       holders.set(other.id, { row: other, seqs: [...(holders.get(other.id)?.seqs ?? []), event.seq] });
   }
   const kept: Kept[] = [];
@@ -148,7 +148,8 @@ export async function eraseContent(store: Store, row: SessionRow, seqs: number[]
     const footprint = await footprintOf(store, await rootOf(store, holder));
     await removeReceipts(home, footprint);
     await removeNotifications(store.documents, holder);
-    if (holder.tenant === DEFAULT_TENANT) removeTyped(home, { said: texts, altered: footprint.altered });
+    if (holder.tenant === DEFAULT_TENANT)
+      removeFromInputHistory(home, { userTexts: texts, maybeRewritten: footprint.maybeRewritten });
     kept.push(...(await quotations(store, holder, texts)));
     if (footprint.hasSnapshots && stored.some(({ type }) => type === "call.requested"))
       kept.push({
@@ -165,7 +166,7 @@ async function rootOf(store: Store, row: SessionRow): Promise<SessionRow> {
   return parent ? rootOf(store, parent) : row;
 }
 
-/** Where a session still has these texts, word for word. */
+/** Finds where a session still contains these exact texts. */
 async function quotations(store: Store, row: SessionRow, texts: string[]): Promise<Kept[]> {
   const { name: session } = row;
   const quotes = texts
@@ -179,9 +180,9 @@ async function quotations(store: Store, row: SessionRow, texts: string[]): Promi
     kept.push({
       kind: "event",
       session,
-      message: `The same words in event ${seqs.join(", ")} of ${session}. Erase that too.`,
+      message: `The same text in event ${seqs.join(", ")} of ${session}. Erase that too.`,
     });
-  // Sessions used to be named after their prompts.
+  // Earlier versions named sessions after their prompts.
   const stems = texts.map((one) =>
     one
       .toLowerCase()

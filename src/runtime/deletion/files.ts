@@ -1,4 +1,4 @@
-// What a session leaves in this machine's folders, beside its snapshots and memory.
+// Removes a session's local files, apart from snapshots and memory.
 
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -6,11 +6,11 @@ import { existsSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync
 import { rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
+import { opaqueId } from "../../core/session-id.ts";
 import { ownerOf } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { folderName, privateWorkspace } from "../../workspace/folder-name.ts";
 import { DEFAULT_TENANT } from "../creation.ts";
-import { opaqueId } from "../run.ts";
 import type { Footprint, Kept } from "./footprint.ts";
 
 /** Some tools, such as Go's, make their folders read-only. */
@@ -19,38 +19,44 @@ function removeFolder(path: string): Promise<void> {
   return remove().catch(() => promisify(execFile)("chmod", ["-R", "u+rwX", path]).then(remove));
 }
 
-/** Commands' output and long results, which a whole tree of sessions files under its root's key. */
+/** Removes saved command output and long results. A tree of sessions stores them under its root's key. */
 export async function removeReceipts(home: string, { key }: Footprint): Promise<void> {
   const sandboxes = join(home, "sandboxes");
   for (const folder of existsSync(sandboxes) ? readdirSync(sandboxes) : []) {
     if (!folder.startsWith(`${opaqueId(key)}-`)) continue;
-    // Moved aside first. A sandbox that is still up would copy each removal from its mirror to the user's `.git`.
+    // Rename it first. A sandbox that is still running would mirror each removal to the user's `.git`.
     const doomed = join(sandboxes, `${opaqueId(key)}-${randomUUID()}`);
     renameSync(join(sandboxes, folder), doomed);
     await removeFolder(doomed);
   }
 }
 
-/** The terminal's history does not say where a line went, so it is matched by its text. In doubt, all of it goes. */
-export function removeTyped(home: string, { said, altered }: Pick<Footprint, "said" | "altered">): void {
+/**
+ * The terminal's input history has no session names, so lines are matched by text. If a guardrail may have changed the
+ * text, all of it is removed.
+ */
+export function removeFromInputHistory(
+  home: string,
+  { userTexts, maybeRewritten }: Pick<Footprint, "userTexts" | "maybeRewritten">,
+): void {
   const file = join(home, "history.jsonl");
   if (!existsSync(file)) return;
-  const all = said.map((words) => `${words}\n${JSON.stringify(words)}`).join("\n");
-  const wasSaid = (line: string) => {
-    // A line is a JSON string. Without its quotes, and the command that it may begin with, it stands in what was sent.
-    const words = line
+  const all = userTexts.map((text) => `${text}\n${JSON.stringify(text)}`).join("\n");
+  const wasSent = (line: string) => {
+    // Each line is a JSON string. Strip its quotes and any leading command to get the text that was sent.
+    const text = line
       .slice(1, -1)
       .replace(/^(!+|\/\S+ ) */, "")
       .trim();
-    return all.includes(words);
+    return all.includes(text);
   };
   const lines = readFileSync(file, "utf8").split("\n").filter(Boolean);
-  const left = altered ? [] : lines.filter((line) => !wasSaid(line));
+  const left = maybeRewritten ? [] : lines.filter((line) => !wasSent(line));
   if (!left.length) rmSync(file, { force: true });
   else if (left.length < lines.length) writeFileSync(file, `${left.join("\n")}\n`);
 }
 
-/** Removes the workspace that a server made for this session. One that people named, or share, is theirs. */
+/** Removes the workspace that a server created for this session. Named and shared workspaces are kept. */
 export async function removeWorkspace(
   store: Store,
   { tenant, id, workspace: path }: SessionRow,

@@ -4,7 +4,7 @@ import { decodeEvent, ERASED } from "../../store/chain.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 
-/** Something of a deleted session that is still there. */
+/** Something that a deletion left in place. */
 export interface Kept {
   kind: "fork" | "schedule" | "workspace" | "memory" | "session" | "event" | "snapshots" | "name" | "file";
   /** What it is, and how to remove it. */
@@ -14,19 +14,19 @@ export interface Kept {
   path?: string;
 }
 
-/** What a session's log says of the places that it wrote to. */
+/** Where a session left data, according to its log. */
 export interface Footprint {
   key: string;
-  /** The event that gave it that key. A log with the same event is a fork of this one. */
+  /** The event that set the key. Any other log with this event is a fork of this one. */
   origin?: { seq: number; hash: string };
   /** Its name, and those of the sessions that it was forked from. */
   names: string[];
   /** The idempotency keys of its calls to the memory tool. */
   memoryCalls: string[];
-  /** What people sent it. */
-  said: string[];
-  /** They may have typed other words than the log has. */
-  altered: boolean;
+  /** The texts that people sent it. */
+  userTexts: string[];
+  /** A guardrail may have changed what they typed before it was logged. */
+  maybeRewritten: boolean;
   hasSnapshots: boolean;
 }
 
@@ -37,8 +37,8 @@ export async function footprintOf(store: Store, row: SessionRow): Promise<Footpr
     key: "",
     names: [row.name],
     memoryCalls: [],
-    said: [],
-    altered: false,
+    userTexts: [],
+    maybeRewritten: false,
     hasSnapshots: false,
   };
   for await (const stored of eventsOf(store, row)) {
@@ -47,12 +47,12 @@ export async function footprintOf(store: Store, row: SessionRow): Promise<Footpr
       Object.assign(found, { key: event.data.key, origin: { seq: stored.seq, hash: stored.hash }, memoryCalls: [] });
       if (event.type === "session.forked") found.names.push(event.data.session);
     }
-    if (FROM_PEOPLE.has(event.type)) found.said.push(textOf(event.content));
-    if (event.type === "message.received" && event.data.verdict) found.altered = true;
+    if (FROM_PEOPLE.has(event.type)) found.userTexts.push(textOf(event.content));
+    if (event.type === "message.received" && event.data.verdict) found.maybeRewritten = true;
     if (event.type === "call.requested" && event.data.name === "memory")
       found.memoryCalls.push(`${found.key}-${callId(event.seq)}`);
     if (event.type === "record" && event.data.namespace.startsWith("history")) found.hasSnapshots = true;
   }
-  for (const { body } of await store.inbox(row)) found.said.push(textOf(JSON.parse(body).content));
+  for (const { body } of await store.inbox(row)) found.userTexts.push(textOf(JSON.parse(body).content));
   return found;
 }

@@ -1,4 +1,4 @@
-// Takes a session out of memory's history, where each version of a file is a JSON file in `.history`.
+// Removes a session from memory's history, where each version of a file is a JSON file in `.history`.
 
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -12,7 +12,7 @@ interface Version {
   name: string;
   before: string;
   after: string;
-  /** Of a dream's change: quotations, each beginning with its session's name. */
+  /** For a change made by `dream`: quotations, each beginning with its session's name. */
   sources?: string[];
 }
 
@@ -20,19 +20,19 @@ interface Author {
   tenant: string;
   /** The idempotency keys of its calls to the memory tool. A version's id is made from one. */
   calls: string[];
-  /** Its name, if a dream has read it. */
-  dreamtAs?: string;
+  /** The session's name, if `dream` has read it. */
+  dreamName?: string;
 }
 
 /**
- * What the operator had remembered is meant to outlast its session, so it stays in the file and is named. A tenant
- * cannot edit its memory, and must not be told it again, so there the lines go too.
+ * The operator's memory is meant to outlive sessions, so its lines stay in the file and are reported. A tenant cannot
+ * edit its memory, so there the lines are removed too.
  */
-export async function removeFromMemory(home: string, { tenant, calls, dreamtAs }: Author): Promise<Kept[]> {
-  if (!calls.length && dreamtAs === undefined) return [];
+export async function removeFromMemory(home: string, { tenant, calls, dreamName }: Author): Promise<Kept[]> {
+  if (!calls.length && dreamName === undefined) return [];
   const ids = calls.map((key) => hash("sha256", key).slice(0, 8));
   const isOwn = ({ id, sources = [] }: Version) =>
-    ids.includes(id) || (dreamtAs !== undefined && sources.some((source) => source.startsWith(`${dreamtAs} `)));
+    ids.includes(id) || (dreamName !== undefined && sources.some((source) => source.startsWith(`${dreamName} `)));
   const removeFrom = (history: string) => {
     const versions = versionsIn(history);
     const names = new Set(versions.filter(isOwn).map(({ name }) => name));
@@ -80,7 +80,7 @@ function removeVersions(
     const cleaned = { ...version, before: without(version.before), after: without(version.after) };
     writeFileSync(fileOf(version), `${JSON.stringify(cleaned, null, 2)}\n`);
   }
-  // Last, since they say which lines were the session's.
+  // Remove these last, since they record which lines were the session's.
   for (const version of versions.filter(isOwn)) rmSync(fileOf(version));
   if (!keep || left === current) return [];
   return [{ kind: "memory", path, message: `What it saved in the memory ${path}. Edit or remove that file.` }];

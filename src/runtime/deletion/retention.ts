@@ -1,6 +1,6 @@
 import { untouchedSince } from "../../store/erasure.ts";
 import type { SessionRow } from "../../store/store.ts";
-import { KEEPER, listSchedules } from "../schedules.ts";
+import { listSchedules, SCHEDULE_AGENT } from "../schedules.ts";
 import type { Services } from "../services.ts";
 import { type DeleteOptions, deleteSessions } from "./delete.ts";
 
@@ -18,11 +18,11 @@ export async function deleteExpired(services: Services, age: number, options: De
   async function* expired() {
     for await (const row of untouchedSince(store, clock.now() - age)) {
       if (stop.aborted) return;
-      const isIdle = row.index.state === "idle" && row.wakeAt === undefined && row.index.agent !== KEEPER;
+      const isIdle = row.index.state === "idle" && row.wakeAt === undefined && row.index.agent !== SCHEDULE_AGENT;
       if (isIdle && !(await isScheduled(row))) yield row;
     }
   }
-  // A deletion ends by scrubbing the store, which is too much work for an hour in which nothing expired.
+  // Every deletion scrubs the store, which is expensive, so skip it if nothing expired.
   if ((await expired().next()).done) return;
   await deleteSessions(store, expired(), { ...options, ifRunning: "keep" });
 }

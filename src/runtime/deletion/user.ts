@@ -1,4 +1,4 @@
-// Finds and deletes all that is kept of one user.
+// Finds and deletes everything stored about one user.
 
 import { dataOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
@@ -8,7 +8,7 @@ import { removeFromUsage } from "../../store/leftovers.ts";
 import { allOwners, ownedIds, removeOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf, sessionsOf } from "../../store/walk.ts";
-import { KEEPER } from "../schedules.ts";
+import { SCHEDULE_AGENT } from "../schedules.ts";
 import { type DeleteOptions, type Deletion, deleteSessions } from "./delete.ts";
 import { removeUserMemory } from "./memory.ts";
 
@@ -23,7 +23,8 @@ export async function sessionsOfUser(store: Store, { tenant, user }: UserKey): P
   const owners = await allOwners(store.documents, tenant);
   const found: SessionRow[] = [];
   for await (const row of sessionsOf(store, { tenant, parent: null })) {
-    if (row.index.agent !== KEEPER && (owners.get(row.id) ?? (await firstSender(store, row))) === user) found.push(row);
+    if (row.index.agent !== SCHEDULE_AGENT && (owners.get(row.id) ?? (await firstSender(store, row))) === user)
+      found.push(row);
   }
   return found;
 }
@@ -36,8 +37,8 @@ export async function deleteUser(
   options: DeleteOptions,
 ): Promise<Deletion> {
   const { tenant, user } = key;
-  for await (const keeper of sessionsOf(store, { tenant, agent: KEEPER })) {
-    if ((await setterOf(store, keeper)) === user) await store.remove(keeper);
+  for await (const schedule of sessionsOf(store, { tenant, agent: SCHEDULE_AGENT })) {
+    if ((await setterOf(store, schedule)) === user) await store.remove(schedule);
   }
   const deletion = await deleteSessions(store, rows, options);
   // After the sessions, since a running one could save more.
@@ -50,7 +51,7 @@ export async function deleteUser(
 }
 
 async function* entriesOf(store: Store, row: SessionRow, types: string[]): AsyncGenerator<Draft> {
-  // Read in this order, an entry that is being taken shows in at least one of the two.
+  // Read the inbox first, so that an entry which is moving to the log shows in at least one of them.
   const unread: Draft[] = (await store.inbox(row)).map(({ body }) => JSON.parse(body));
   for await (const event of eventsOf(store, row)) if (types.includes(event.type)) yield decodeEvent(event);
   yield* unread.filter(({ type }) => types.includes(type));
@@ -61,8 +62,8 @@ async function firstSender(store: Store, row: SessionRow): Promise<string | unde
   return undefined;
 }
 
-async function setterOf(store: Store, keeper: SessionRow): Promise<string | undefined> {
+async function setterOf(store: Store, schedule: SessionRow): Promise<string | undefined> {
   let latest: Draft | undefined;
-  for await (const signal of entriesOf(store, keeper, ["signal.received"])) latest = signal;
+  for await (const signal of entriesOf(store, schedule, ["signal.received"])) latest = signal;
   return Object(dataOf(latest?.content)).plan?.entry.data.by;
 }

@@ -1,7 +1,7 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
 import { PerdureError } from "../../core/errors.ts";
-import { type HostPattern, readAuthority, readHostPattern } from "../../policy/host.ts";
+import { type HostPattern, parseAuthority, readHostPattern } from "../../policy/host.ts";
 
 /** Where a command wants to connect. The host has one spelling: lower case, no final dot, no brackets. */
 export interface Destination {
@@ -15,7 +15,7 @@ export const plainAddress = (address: string) => ipaddr.process(address).toStrin
 const plainHost = (host: string) => (isIP(host) ? plainAddress(host) : host);
 
 export function parseDestination(authority: string, defaultPort?: number): Destination | undefined {
-  const parsed = readAuthority(authority);
+  const parsed = parseAuthority(authority);
   const port = parsed?.port ?? defaultPort;
   return parsed && port ? { host: plainHost(parsed.host), port } : undefined;
 }

@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { isAbsolute, join, relative, resolve } from "node:path";
 import picomatch from "picomatch";
-import { withPlainParentheses } from "../../policy/wildcard.ts";
+import { escapeParentheses } from "../../policy/wildcard.ts";
 import { isWithin, matcher, type Pattern, realPath } from "../protocol/file-rules.ts";
 import { walk } from "./walk.ts";
 
 /** Splits a glob of the policy into a real folder and the rest. A relative one applies in each of `roots`. */
 export function patternsOf(glob: string, roots: readonly string[], home: string): Pattern[] {
-  const trimmed = withPlainParentheses(glob).replace(/(?<=.)(\/\*\*)*\/?$/, "");
+  const trimmed = escapeParentheses(glob).replace(/(?<=.)(\/\*\*)*\/?$/, "");
   const scanned = picomatch.scan(/\/./.test(glob) ? trimmed : `**/${trimmed}`, { nonegate: true });
   const base = scanned.base.replace(/\\(.)/g, "$1").replace(/^~(?=\/|$)/, () => home);
   const under = (name: string) => (isAbsolute(name) ? [name] : roots.map((root) => resolve(root, name)));

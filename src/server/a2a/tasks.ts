@@ -3,7 +3,7 @@
 import { type Artifact, type Message, type Part, Role, type Task, TaskState } from "@a2a-js/sdk";
 import { textOf } from "../../core/content.ts";
 import type { Waiting } from "../../core/events.ts";
-import { openWaits } from "../../core/outlook.ts";
+import { openWaits } from "../../core/status.ts";
 import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";

@@ -1,7 +1,7 @@
 // AG-UI: a thread is a session, and a run streams the response to its last message.
 
 import { z } from "zod";
-import { type GivenPart, type Part, textOf } from "../../core/content.ts";
+import { type Part, type PartInput, textOf } from "../../core/content.ts";
 import { describeWait } from "../../transcript/asking.ts";
 import { type Block, isFile, type Outcome, type Round } from "../../transcript/chat.ts";
 import { check } from "../body.ts";
@@ -44,7 +44,7 @@ const Content = z.array(
 
 const Approval = z.object({ approved: z.boolean(), reason: z.string().optional(), editedArgs: z.unknown().optional() });
 
-async function partsOf(content: unknown): Promise<GivenPart[]> {
+async function partsOf(content: unknown): Promise<PartInput[]> {
   if (typeof content === "string") return [{ type: "text", text: content }];
   return (await check(Content, content, "The message")).map((part) =>
     part.type === "text"

@@ -1,12 +1,12 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { type GivenPart, type Part, textOf } from "../../core/content.ts";
+import { type Part, type PartInput, textOf } from "../../core/content.ts";
 import { decide } from "../../core/decide.ts";
 import { isWork } from "../../core/effects.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
-import { openWaits } from "../../core/outlook.ts";
+import { openWaits } from "../../core/status.ts";
 import { isEndUser } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
@@ -78,7 +78,7 @@ export class Thread {
   }
 
   /** A message that is known is not sent again. */
-  async send(id: string, parts: GivenPart[], agent?: string): Promise<void> {
+  async send(id: string, parts: PartInput[], agent?: string): Promise<void> {
     if (this.find(id)) return;
     if (EDITED.test(id)) throw new PerdureError("invalid-message", `The id ${id} ends as an edit's does. Use another.`);
     if (this.chat.takenBack.some(({ sentAs }) => sentAs === id)) {
@@ -89,7 +89,7 @@ export class Thread {
   }
 
   /** Takes back a message and all after it, and sends these parts in its place. */
-  async edit({ message }: Round, parts: GivenPart[]): Promise<void> {
+  async edit({ message }: Round, parts: PartInput[]): Promise<void> {
     const id = pageIdOf(message);
     // What would be refused must take nothing back.
     if (isDeepStrictEqual(gistOf(message.parts), gistOf(checked(parts)))) return;
@@ -202,7 +202,7 @@ const TAKEN_BACK =
 
 const gistOf = (parts: Part[]) => [textOf(parts), parts.filter(isFile).map(({ data }) => data)];
 
-function checked(given: GivenPart[]): Part[] {
+function checked(given: PartInput[]): Part[] {
   const parts = checkedParts(given, "message");
   if (textOf(parts).trim() || parts.some(isFile)) return parts;
   throw new PerdureError("invalid-message", "The message is empty. Give some text.");

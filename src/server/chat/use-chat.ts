@@ -1,7 +1,7 @@
 // What `useChat` posts and asks for.
 
 import { z } from "zod";
-import type { GivenPart } from "../../core/content.ts";
+import type { PartInput } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { check } from "../body.ts";
 import { route } from "../route.ts";
@@ -40,7 +40,7 @@ const Answered = z.object({
   approval: z.object({ id: z.string(), approved: z.boolean(), reason: z.string().optional() }),
 });
 
-async function partsOf({ parts }: z.infer<typeof Message>): Promise<GivenPart[]> {
+async function partsOf({ parts }: z.infer<typeof Message>): Promise<PartInput[]> {
   const forModel = parts.filter((part) => !String(Object(part).type).startsWith("data-"));
   return (await check(Said, forModel, "The message")).map((part) =>
     part.type === "text"

@@ -1,6 +1,6 @@
 import { PerdureError } from "../../core/errors.ts";
 import type { Delta, Event, Waiting } from "../../core/events.ts";
-import { openWaits } from "../../core/outlook.ts";
+import { openWaits } from "../../core/status.ts";
 import { needsPerson } from "../../transcript/asking.ts";
 import type { Change, Turn } from "../../transcript/items.ts";
 import type { SessionApi } from "../../transcript/session-api.ts";

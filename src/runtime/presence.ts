@@ -1,11 +1,11 @@
-// Whether someone who can answer a question is following a session in this process.
+// Tracks whether a person who can answer questions is following a session in this process.
 
 import type { SessionKey, Store } from "../store/store.ts";
 
 const followers = new WeakMap<Store, SessionKey[]>();
 
-/** Gives the way to leave. */
-export function attend(store: Store, { tenant, id }: SessionKey): () => void {
+/** Returns a function that ends the presence. */
+export function markPresent(store: Store, { tenant, id }: SessionKey): () => void {
   const own = { tenant, id };
   followers.set(store, [...(followers.get(store) ?? []), own]);
   return () => followers.set(store, followers.get(store)?.filter((one) => one !== own) ?? []);

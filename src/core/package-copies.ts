@@ -1,7 +1,9 @@
 // A process may hold two copies of this package: the command's, and the one that a user's agent imports.
 
-/** Makes `instanceof` true of what another copy's class of this name made. Subclasses keep the usual meaning. */
-export function recogniseCopies(own: { prototype: object }, name: string): void {
+/**
+ * Makes `instanceof` accept instances of the same class from another copy of the package. Subclasses are unaffected.
+ */
+export function shareInstanceOf(own: { prototype: object }, name: string): void {
   const mark = Symbol.for(`perdure.${name}`);
   Object.defineProperty(own.prototype, mark, { value: true });
   Object.defineProperty(own, Symbol.hasInstance, {
@@ -12,8 +14,8 @@ export function recogniseCopies(own: { prototype: object }, name: string): void 
   });
 }
 
-/** One value for all copies: the first that was given. */
-export function sharedByCopies<T>(name: string, value: T): T {
+/** Returns one value for all copies of the package. The first one registered wins. */
+export function shareGlobally<T>(name: string, value: T): T {
   const all = globalThis as Record<symbol, T>;
   const key = Symbol.for(`perdure.${name}`);
   all[key] ??= value;

@@ -7,14 +7,14 @@ import type { Call, State } from "./state.ts";
 const FIRST_RETRY_MS = 30_000;
 const LAST_RETRY_MS = 3_600_000;
 
-export interface Outlook {
+export interface UnownedStatus {
   state: "idle" | "waiting" | "suspended";
-  /** When a process should next take the session without being asked. */
+  /** When the scheduler should next run the session. */
   wakeAt?: number;
 }
 
-/** Where a session stands with no owner: what `decide` would say to one that took it now. */
-export function outlook(state: State, now: number): Outlook {
+/** The status of a session that no process owns, found by asking `decide` what a new owner would do. */
+export function unownedStatus(state: State, now: number): UnownedStatus {
   const taken = fold([{ seq: state.seq + 1, time: now, type: "epoch.opened", data: {} }], state);
   const effects = decide(taken, now);
   if (effects.some(isWork)) return { state: "suspended", wakeAt: retryTime(state) ?? undefined };
@@ -23,31 +23,33 @@ export function outlook(state: State, now: number): Outlook {
   return { state: "waiting", wakeAt: alarms.length ? Math.ceil(Math.min(...alarms)) : undefined };
 }
 
-/** Unfinished work is due at once. After a fault it backs off, or waits for a person if trying again cannot help. */
+/**
+ * Unfinished work is due at once. After a retryable failure it backs off, and after any other it waits for a person.
+ */
 function retryTime({ failure, epoch, time }: State): number | null {
   if (failure?.epoch !== epoch) return time;
   return failure.retryable ? failure.time + Math.min(FIRST_RETRY_MS * 2 ** (failure.count - 1), LAST_RETRY_MS) : null;
 }
 
-/** What the session waits for, less inputs and previews. */
+/** What the session waits for, without inputs and previews. */
 export function openWaits(state: State): Waiting[] {
   return Object.values(state.calls).flatMap((call) => {
     const waits = waitsOf(call);
-    return isHeldUp(call, state) ? waits.map((wait) => ({ ...wait, until: undefined })) : waits;
+    return isBlockedByParent(call, state) ? waits.map((wait) => ({ ...wait, until: undefined })) : waits;
   });
 }
 
 function waitsOf({ wait, kind, name, child }: Call): Waiting[] {
   if (!wait) return [];
   const { binds: _, reserved: __, failures: _failures, busy: _busy, ...shown } = wait;
-  // Whoever reads the list wants what they can answer, so a child that waits is shown by its waits.
+  // A waiting child is listed as its own waits, since those are what a person can answer.
   if (child?.waiting.length)
     return child.waiting.map((inner) => ({ child: wait.name, ...inner, id: `${wait.id}.${inner.id}` }));
   return [kind === "wait" || kind === "spawn" ? shown : { ...shown, tool: name }];
 }
 
-/** The code that made the call waits for a person, so until they answer, no time ends the call's own wait. */
-function isHeldUp({ parent }: Call, state: State): boolean {
+/** An enclosing workflow waits for a person. Until they answer, the call's own wait cannot expire. */
+function isBlockedByParent({ parent }: Call, state: State): boolean {
   const above = parent === undefined ? undefined : state.calls[parent];
-  return above !== undefined && (above.phase === "waiting" || isHeldUp(above, state));
+  return above !== undefined && (above.phase === "waiting" || isBlockedByParent(above, state));
 }

@@ -10,18 +10,18 @@ import { fingerprint } from "./values.ts";
 /** Deeper values would overflow the stack of whatever walks them. */
 const MAX_NESTING = 64;
 
-/** Why a model's arguments are not an input, or the input. */
-export function readArguments(
+/** Parses a model's raw arguments into an input, or says why they are invalid. */
+export function parseArguments(
   raw: string,
   schema?: unknown,
-): { input: unknown; fault?: undefined } | { fault: string } {
+): { input: unknown; error?: undefined } | { error: string } {
   try {
     const given: unknown = raw.trim() ? JSON.parse(raw) : {};
-    if (typeof given !== "object" || given === null || Array.isArray(given)) return { fault: "they are not an object" };
+    if (typeof given !== "object" || given === null || Array.isArray(given)) return { error: "they are not an object" };
     const input = coerce(given, schema);
-    return isTooDeep(input, MAX_NESTING) ? { fault: `they nest more than ${MAX_NESTING} deep` } : { input };
+    return isTooDeep(input, MAX_NESTING) ? { error: `they nest more than ${MAX_NESTING} deep` } : { input };
   } catch (error) {
-    return { fault: messageOf(error) };
+    return { error: messageOf(error) };
   }
 }
 
@@ -31,8 +31,8 @@ function isTooDeep(value: unknown, left: number): boolean {
 }
 
 /**
- * The event for one of a reply's calls, which the gateway judges later. Slips of type are corrected before it is logged,
- * so that rules, guardrails and people all see the input that runs.
+ * The event for one of a reply's tool calls. Type mistakes are corrected before it is logged, so that rules, guardrails
+ * and people all see the input that runs.
  */
 export function requestCall(
   call: ReplyCall,
@@ -40,10 +40,10 @@ export function requestCall(
   facts: { by?: string; cut?: true },
   schema?: JsonSchema,
 ): Draft {
-  const read = readArguments(call.arguments, schema);
-  const content: Part[] = [read.fault === undefined ? json(read.input) : text(call.arguments)];
+  const read = parseArguments(call.arguments, schema);
+  const content: Part[] = [read.error === undefined ? json(read.input) : text(call.arguments)];
   if (call.opaque) content.push(call.opaque);
-  const readOnly = (read.fault === undefined && isReadOnly(tool, read.input)) || undefined;
+  const readOnly = (read.error === undefined && isReadOnly(tool, read.input)) || undefined;
   const name = call.name.slice(0, 128).toWellFormed();
   const hash = fingerprint(`${name} ${call.arguments}`);
   return draft(
@@ -53,7 +53,7 @@ export function requestCall(
   );
 }
 
-/** The input has not met its schema yet, so the tool's function may well throw. */
+/** The input has not been validated yet, so the tool's function may throw. */
 export function isReadOnly(tool: Tool | undefined, input: unknown): boolean {
   try {
     return settingFor(tool?.readOnly, input) === true;

@@ -15,25 +15,34 @@ import { NO_USAGE, type Usage } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
 import { ReplyStream, readReply } from "../models/reading/reply-text.ts";
 import { learnWorkaround, MOST_WORKAROUNDS, withWorkarounds } from "../models/workarounds.ts";
+import { requestCall } from "../tools/arguments.ts";
 import type { Extension } from "../tools/extension.ts";
-import { requestCall } from "../tools/intake.ts";
 import { maskOf } from "../tools/permission.ts";
 import type { Stop } from "../tools/stop.ts";
 import { agentFor, type Configuration, configure, freshInstructions, modelsOf } from "./configuration.ts";
-import { demandOf } from "./demand.ts";
-import { hasAnswered } from "./reached.ts";
-import { Fallback, priced, Retries } from "./retries.ts";
+import { Fallback, ModelRetries, withCost } from "./model-retries.ts";
+import { estimateRequest } from "./request-estimate.ts";
 import type { Run } from "./run.ts";
-import { type JudgedReply, judgeMessage, judgesInput, UnfinishedAnswer, withholdsReplies } from "./withholding.ts";
+import {
+  hasInputGuardrail,
+  type ScreenedReply,
+  screenMessage,
+  UnfinishedAnswer,
+  withholdsReplies,
+} from "./screening.ts";
+import { hasAnswered } from "./server-reached.ts";
 
-/** A first prompt of fewer bytes fits any model, so it need not wait for the window to be looked up. */
-const SURELY_FITS = 14_000;
-/** How much of the room for the conversation one result may take, and the characters that it gets at least. */
-const RESULT = { share: 0.35, least: 1000 };
+/** A smaller first prompt fits any model, so it need not wait for the context window to be looked up. */
+const ALWAYS_FITS_BYTES = 14_000;
+/** The cap on one tool result: a share of the space for the conversation, with a minimum in characters. */
+const RESULT = { share: 0.35, min: 1000 };
 
 type ModelLoad = Load & { model: Model; setup: Setup };
 
-/** What the next step admits. Notes go first, so that a person's words are the last that the model reads. */
+/**
+ * The pending items that enter the next step. Notes go first, so that the user's message is the last thing the model
+ * reads.
+ */
 function admitted({ pending }: State): Pending[] {
   if (!pending.length) return [];
   const messages = pending.filter(({ kind, mode }) => kind === "message" && mode !== "queue");
@@ -48,20 +57,20 @@ function refusalOf({ id }: Model, explanation: string): ModelError {
 const isMessage = ({ kind }: Pending) => kind === "message";
 const hasNotes = ({ notes }: Extension) => notes !== undefined;
 
-/** Everything between a session and its model: what to log before a request, the request, and what to log after. */
-export class Prompter {
+/** Performs a session's model requests: what to log before one, the request itself, and what to log after it. */
+export class ModelStep {
   readonly #run: Run;
   #configuration?: Configuration;
   /** Which of the agent's models is in use. Each epoch begins with the first. */
-  #choice = 0;
+  #modelIndex = 0;
   readonly #unfinished: UnfinishedAnswer;
-  readonly #retries = new Retries();
-  /** How many workarounds were learnt since the last reply. */
-  #learnt = 0;
+  readonly #retries = new ModelRetries();
+  /** How many workarounds were added since the last reply. */
+  #newWorkarounds = 0;
   #conversation?: Conversation;
   /** The last event that the conversation has seen. */
   #seen = 0;
-  /** Of the notes that the extensions last asked for. */
+  /** The topics of the extensions' latest notes. */
   #topics: string[] = [];
 
   constructor(run: Run) {
@@ -72,13 +81,13 @@ export class Prompter {
   /** The configuration that was last logged, unless the agent or the model has changed since. */
   get #configured(): Configuration | undefined {
     const current = this.#configuration;
-    return current?.agent === this.#run.agent && current.model === modelsOf(this.#run)[this.#choice]
+    return current?.agent === this.#run.agent && current.model === modelsOf(this.#run)[this.#modelIndex]
       ? current
       : undefined;
   }
 
   async configure(instructions?: string): Promise<Configuration> {
-    this.#configuration = await configure(this.#run, modelsOf(this.#run)[this.#choice], instructions);
+    this.#configuration = await configure(this.#run, modelsOf(this.#run)[this.#modelIndex], instructions);
     return this.#configuration;
   }
 
@@ -87,15 +96,15 @@ export class Prompter {
     const { state, ctx } = run;
     const entering = admitted(state).filter(isMessage);
     for (const { seq } of entering.filter(({ screened }) => !screened)) {
-      const message = (run.journal.held(seq) ?? (await run.journal.at(seq))) as Event<"message.received">;
-      if (message.data.verdict || judgesInput(run.agent)) return this.#screen(message);
+      const message = (run.journal.cached(seq) ?? (await run.journal.at(seq))) as Event<"message.received">;
+      if (message.data.verdict || hasInputGuardrail(run.agent)) return this.#screen(message);
     }
     for (const extension of state.turn ? run.extensions : []) {
       const limit = extension.limit && (await extension.limit(ctx));
       if (limit) return [draft("interrupt.received", { limit })];
     }
     const agent = agentFor(run);
-    if (agent !== run.agent) this.#choice = 0;
+    if (agent !== run.agent) this.#modelIndex = 0;
     run.agent = agent;
     if (run.context.isStale) await run.context.load();
     const instructions = typeof agent.instructions === "function" ? await freshInstructions(run) : undefined;
@@ -103,16 +112,16 @@ export class Prompter {
     const configuration = (instructions === undefined && this.#configured) || (await this.configure(instructions));
     if (state.turn) this.#topics = run.extensions.some(hasNotes) ? await this.#addNotes(stop) : [];
 
-    const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
-    if (state.steps || state.context.overflows || sizeOfRequest(load) >= SURELY_FITS)
-      this.#fit(load, await load.model.window(sizeOfRequest(load)));
-    const relief = relieve(load);
+    const load = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
+    if (state.steps || state.context.overflows || sizeOfRequest(load) >= ALWAYS_FITS_BYTES)
+      this.#applyWindow(load, await load.model.window(sizeOfRequest(load)));
+    const reduction = relieve(load);
     const allowed = this.#allowed(configuration);
-    if (relief?.type === "model.requested") {
-      const size = load.setupSize + load.conversation.size + sizeOfParts(relief.content ?? []);
-      return this.#request({ allowed, ...relief.data }, size, load, stop, relief.content);
+    if (reduction?.type === "model.requested") {
+      const size = load.setupSize + load.conversation.size + sizeOfParts(reduction.content ?? []);
+      return this.#request({ allowed, ...reduction.data }, size, load, stop, reduction.content);
     }
-    if (relief) return [relief];
+    if (reduction) return [reduction];
     // A message that came meanwhile has not been screened.
     const admits = admitted(state).filter((item) => !isMessage(item) || entering.includes(item));
     const data = {
@@ -120,10 +129,12 @@ export class Prompter {
       admits: admits.length ? admits.map(({ seq }) => seq) : undefined,
       allowed,
     } as const;
-    return this.#request(data, sizeOfRequest(load) + bytesOf(this.#unfinished.said), load, stop);
+    return this.#request(data, sizeOfRequest(load) + bytesOf(this.#unfinished.text), load, stop);
   }
 
-  /** The event of a request of `size` bytes, once its worst case is reserved, or that of the limit which forbids it. */
+  /**
+   * Reserves the worst case of a request of `size` bytes, and returns its event, or an interrupt if it is over budget.
+   */
   async #request(
     data: EventData["model.requested"],
     size: number,
@@ -132,7 +143,8 @@ export class Prompter {
     content?: Part[],
   ): Promise<Draft[]> {
     const { budget, state, ctx } = this.#run;
-    const estimate = () => demandOf({ model: load.model, purpose: data.purpose, size, usage: state.usage }, load);
+    const estimate = () =>
+      estimateRequest({ model: load.model, purpose: data.purpose, size, usage: state.usage }, load);
     const reserved = await budget.reserve(estimate, stop).catch((error) => {
       if (!stop.cause) throw error;
     });
@@ -143,35 +155,40 @@ export class Prompter {
       return [draft("interrupt.received", { limit: reserved })];
     }
     return [
-      draft("model.requested", { ...data, maxOutputTokens: reserved.mostOutput, estimate: budget.unanswered }, content),
+      draft(
+        "model.requested",
+        { ...data, maxOutputTokens: reserved.maxOutput, estimate: budget.unansweredUsage },
+        content,
+      ),
     ];
   }
 
-  /** Acts on a message's verdict. One that was logged before the agent had a guardrail is judged now. */
+  /** Applies a message's verdict. A message that was logged before the agent had a guardrail is checked now. */
   async #screen(logged: Event<"message.received">): Promise<Draft[]> {
     const { state, journal } = this.#run;
     const message = logged.seq;
     if (!logged.data.verdict) await journal.synced();
-    const { data, content } = logged.data.verdict ? logged : await judgeMessage(this.#run, logged);
-    const ruling = data.verdict ?? {};
-    if (!ruling.blocked) {
-      const notes = (ruling.notes ?? []).map((note) => draft("note.added", {}, [text(note)]));
+    const { data, content } = logged.data.verdict ? logged : await screenMessage(this.#run, logged);
+    const verdict = data.verdict ?? {};
+    if (!verdict.blocked) {
+      const notes = (verdict.notes ?? []).map((note) => draft("note.added", {}, [text(note)]));
       return [draft("message.screened", { message }, content === logged.content ? undefined : content), ...notes];
     }
-    const blocked = draft("message.screened", { message, blocked: true }, [text(ruling.blocked)]);
-    const goesOn = state.turn?.spent.steps || state.pending.some(({ seq, mode }) => seq !== message && mode === "join");
-    if (!state.turn || goesOn) return [blocked];
-    return [blocked, draft("turn.ended", { status: "limit", error: { code: "blocked", message: ruling.blocked } })];
+    const blocked = draft("message.screened", { message, blocked: true }, [text(verdict.blocked)]);
+    const continues =
+      state.turn?.spent.steps || state.pending.some(({ seq, mode }) => seq !== message && mode === "join");
+    if (!state.turn || continues) return [blocked];
+    return [blocked, draft("turn.ended", { status: "limit", error: { code: "blocked", message: verdict.blocked } })];
   }
 
-  /** Logs the notes whose words have changed, and gives the topics of all. */
+  /** Logs the notes whose text changed, and returns the topics of all notes. */
   async #addNotes(stop: Stop): Promise<string[]> {
     const run = this.#run;
     const notes = (await Promise.all(run.extensions.map((extension) => extension.notes?.(run.ctx) ?? []))).flat();
-    const conversation = this.#catchUp() ?? (await this.#recollect());
-    for (const { topic, text: words } of stop.cause ? [] : notes) {
-      if (textOf(conversation.noteOn(topic)?.parts) !== words)
-        run.record(draft("note.added", { topic }, [text(words)]));
+    const conversation = this.#catchUp() ?? (await this.#rebuildConversation());
+    for (const { topic, text: message } of stop.cause ? [] : notes) {
+      if (textOf(conversation.noteOn(topic)?.parts) !== message)
+        run.record(draft("note.added", { topic }, [text(message)]));
     }
     return [...new Set(notes.map(({ topic }) => topic))];
   }
@@ -183,26 +200,26 @@ export class Prompter {
     return usable.length === setup.tools.length ? undefined : usable.map(({ name }) => name);
   }
 
-  /** The conversation with the latest events added, unless it has to be made anew. */
+  /** Adds the latest events to the conversation. Undefined if it has to be rebuilt. */
   #catchUp(): Conversation | undefined {
     const { journal, state } = this.#run;
     while (this.#conversation && this.#seen < state.seq) {
-      const event = journal.held(++this.#seen);
+      const event = journal.cached(++this.#seen);
       if (!event || isRewind(event)) this.#conversation = undefined;
       else this.#conversation.add(event);
     }
     return this.#conversation;
   }
 
-  async #recollect(): Promise<Conversation> {
+  async #rebuildConversation(): Promise<Conversation> {
     const { journal, state } = this.#run;
     const events = await journal.after(Math.max(0, state.context.from - 1));
     this.#conversation = Conversation.of(events);
     this.#seen = events.at(-1)?.seq ?? 0;
-    return this.#catchUp() ?? this.#recollect();
+    return this.#catchUp() ?? this.#rebuildConversation();
   }
 
-  #load({ agent, model, setup, size: setupSize }: Configuration, conversation: Conversation): ModelLoad {
+  #promptState({ agent, model, setup, size: setupSize }: Configuration, conversation: Conversation): ModelLoad {
     if (!model) throw new PerdureError("no-model", `The agent "${agent.name}" has no model. Give it one.`);
     const { state } = this.#run;
     return {
@@ -221,31 +238,31 @@ export class Prompter {
     };
   }
 
-  /** Gives the load its model's window, and results their share of that. */
-  #fit(load: ModelLoad, window: number): void {
+  /** Sets the context window, and derives the cap on tool results from it. */
+  #applyWindow(load: ModelLoad, window: number): void {
     load.window = Math.min(window, load.context.window ?? Number.POSITIVE_INFINITY);
-    this.#run.cap = Math.min(MAX_RESULT, Math.max(RESULT.least, Math.floor(roomOf(load) * RESULT.share)));
+    this.#run.cap = Math.min(MAX_RESULT, Math.max(RESULT.min, Math.floor(roomOf(load) * RESULT.share)));
   }
 
   async ask(seq: number, stop: Stop): Promise<Draft[]> {
     const run = this.#run;
     const { journal, state } = run;
-    const request = (journal.held(seq) ?? (await journal.at(seq))) as Event<"model.requested">;
+    const request = (journal.cached(seq) ?? (await journal.at(seq))) as Event<"model.requested">;
     const { purpose } = request.data;
     await journal.synced();
     const configuration = this.#configured ?? (await this.configure());
-    const load = this.#load(configuration, this.#catchUp() ?? (await this.#recollect()));
+    const load = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
     if (stop.cause) return [];
     const { model, conversation, setup, setupSize } = load;
     const logged = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
-    const prompt = purpose === "step" ? this.#unfinished.shownIn(logged) : logged;
-    const size = setupSize + conversation.size + (prompt === logged ? 0 : bytesOf(this.#unfinished.said));
+    const prompt = purpose === "step" ? this.#unfinished.insertInto(logged) : logged;
+    const size = setupSize + conversation.size + (prompt === logged ? 0 : bytesOf(this.#unfinished.text));
     const withheld = withholdsReplies(run);
-    const shows = purpose === "step" && !withheld;
+    const isStreamed = purpose === "step" && !withheld;
     const stream = new ReplyStream(setup, (delta) => {
-      if (!stop.cause && (shows || delta.kind === "notice")) run.publish(delta);
+      if (!stop.cause && (isStreamed || delta.kind === "notice")) run.publish(delta);
     });
-    if (shows) run.replying = { request: seq, stream };
+    if (isStreamed) run.replying = { request: seq, stream };
     const onDelta: RequestContext["onDelta"] = (delta) => {
       if (delta.kind !== "notice") run.budget.streamed += bytesOf(delta.text);
       stream.take(delta);
@@ -253,17 +270,19 @@ export class Prompter {
     const context = { purpose, step: state.steps, lastTool: state.lastTool, signal: stop.signal, onDelta };
     const workarounds = state.config?.workarounds;
     const sent = withWorkarounds(prompt, workarounds);
-    const cure = (error: unknown) =>
-      error instanceof ModelError && this.#learnt < MOST_WORKAROUNDS && learnWorkaround(error, prompt, workarounds);
+    const workaroundFor = (error: unknown) =>
+      error instanceof ModelError &&
+      this.#newWorkarounds < MOST_WORKAROUNDS &&
+      learnWorkaround(error, prompt, workarounds);
     let refusedUsage: Usage | undefined;
     const attempt = async (given: RequestContext) => {
       const reply = await (sent.compact && model.compact ? model.compact(sent, given) : model.reply(sent, given));
       if (!reply.refusal) return readReply(reply, prompt);
       if (purpose !== "step") return { parts: [], calls: [], usage: reply.usage };
-      refusedUsage = (await priced(model, reply)).usage;
+      refusedUsage = (await withCost(model, reply)).usage;
       throw refusalOf(model, withheld ? "Its explanation is withheld, since no guardrail has seen it." : reply.refusal);
     };
-    const wasted = () => refusedUsage ?? (run.budget.streamed ? run.budget.unanswered : undefined);
+    const wasted = () => refusedUsage ?? (run.budget.streamed ? run.budget.unansweredUsage : undefined);
     const refused = () => {
       const usage = wasted();
       return usage ? [draft("model.replied", { usage, refused: true })] : [];
@@ -276,8 +295,8 @@ export class Prompter {
         context,
         attempt,
         hasAnswered: () => hasAnswered(run, model),
-        isCurable: (error) => Boolean(cure(error)),
-        isSpent: () => wasted() !== undefined,
+        hasWorkaround: (error) => Boolean(workaroundFor(error)),
+        usedReservation: () => wasted() !== undefined,
       });
     } catch (error) {
       if (stop.cause) return [];
@@ -287,24 +306,28 @@ export class Prompter {
         const problem = { code: error.code, message: error.message };
         return [...refused(), draft("turn.ended", { status: "failed", error: problem })];
       }
-      const learnt = cure(error);
-      if (learnt) return [...refused(), ...this.#workAround(error as ModelError, learnt)];
-      return [...refused(), ...this.#refused(error, request, size, load)];
+      const learned = workaroundFor(error);
+      if (learned) return [...refused(), ...this.#workAround(error as ModelError, learned)];
+      return [...refused(), ...this.#onError(error, request, size, load)];
     }
-    this.#learnt = 0;
+    this.#newWorkarounds = 0;
     if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model, refused());
-    // A first request may have gone without the window, which caps the results of its calls.
+    // A first request may have skipped looking up the window, which is needed to cap its calls' results.
     if (purpose !== "step" || (!state.steps && reply.calls.length))
-      this.#fit(load, await model.window(sizeOfRequest(load)));
+      this.#applyWindow(load, await model.window(sizeOfRequest(load)));
     if (stop.cause) return [];
     stream.end(reply);
-    if (purpose === "step") return this.#replied(withheld ? await this.#unfinished.judge(reply) : reply, size, setup);
+    if (purpose === "step") return this.#replied(withheld ? await this.#unfinished.screen(reply) : reply, size, setup);
     const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");
     return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];
   }
 
-  #replied({ parts, calls, usage, cut, paused, untrusted, verdict }: JudgedReply, size: number, setup: Setup): Draft[] {
+  #replied(
+    { parts, calls, usage, cut, paused, untrusted, verdict }: ScreenedReply,
+    size: number,
+    setup: Setup,
+  ): Draft[] {
     const { agent, ctx } = this.#run;
     if (untrusted) ctx.addTaint({ untrusted: "a hosted tool" });
     const data = {
@@ -323,37 +346,38 @@ export class Prompter {
     return [draft("model.replied", data, parts.length ? parts : undefined), ...requests];
   }
 
-  /** A change of configuration ends the request, so the next is logged with what it really holds. */
+  /** Changing the configuration ends the request, so the next one is logged with the workaround. */
   #workAround({ words }: ModelError, { plan, workarounds }: { plan: string; workarounds: Workaround[] }): Draft[] {
     const run = this.#run;
-    this.#learnt++;
+    this.#newWorkarounds++;
     run.publish({ type: "delta", kind: "reset", text: "" });
     run.ctx.notice(`${words} Asking again ${plan}.`);
     return [draft("config.changed", { ...(run.state.config as Config), workarounds })];
   }
 
-  /** The request ends with these events, or else with the change of configuration. */
+  /** Either these events or the change of configuration end the request. */
   async #switchTo(model: Model, ending: Draft[]): Promise<Draft[]> {
-    this.#choice = modelsOf(this.#run).indexOf(model);
+    this.#modelIndex = modelsOf(this.#run).indexOf(model);
     if (!ending.length) await this.configure();
     return ending;
   }
 
-  /** A prompt that was too long is made shorter. */
-  #refused(error: unknown, request: Event<"model.requested">, size: number, load: Load): Draft[] {
+  /** An overflow is logged so that the prompt is shortened. Other errors fail the run. */
+  #onError(error: unknown, request: Event<"model.requested">, size: number, load: Load): Draft[] {
     const run = this.#run;
     if (!(error instanceof ModelError)) throw error;
     const { code, message } = error;
     const unanswered = request.data.purpose === "compaction" && code === "model-refused";
-    const failedTry = draft("model.replied", { usage: NO_USAGE });
+    const failedAttempt = draft("model.replied", { usage: NO_USAGE });
     if (unanswered && !request.content) {
-      run.ctx.notice(`${message} Asking for a summary in words.`);
-      return [failedTry];
+      run.ctx.notice(`${message} Asking for a text summary.`);
+      return [failedAttempt];
     }
     const overflow = overflowOf(error, size, load);
     if (overflow) return [overflow];
-    // Every request may be refused, so a person should hear of it. But it uses up a try, so an outline comes in the end.
-    if (unanswered) return [failedTry, draft("run.failed", { code, message })];
+    // The server may be rejecting every request, so report it. It counts as a failed summary, so an outline is used in
+    // the end.
+    if (unanswered) return [failedAttempt, draft("run.failed", { code, message })];
     return [draft("run.failed", { code, message, retryable: error.retryable || undefined })];
   }
 }
