@@ -11,6 +11,13 @@ const MODES: Record<SandboxMode, string> = {
   off: "commands run directly on the user's machine, so take care",
 };
 
+const MACOS_MODES: Record<SandboxMode, string> = {
+  ...MODES,
+  "workspace-write":
+    "only the workspace and $TMPDIR can be written, less git's config and hooks; pip needs --use-deprecated=legacy-certs if it fails with OSStatus",
+  "read-only": "nothing but a private, short-lived $TMPDIR can be written",
+};
+
 /** Returns the date, workspace and sandbox as a note, so that a change to them does not break the prompt cache. */
 export const environmentNote = (coding: CodingContext): Extension => ({
   async notes(ctx) {
@@ -28,12 +35,13 @@ function describe({ workspace, mode, confinement }: CodingContext, ctx: SessionC
   const { addedDirectories = [] } = confinementFor(ctx, confinement).policy;
   const hosts = [...new Set([...confinement.current().hosts, ...approvedHosts(ctx)])];
   const network = `${hosts.join(", ") || "no host yet"}. The user is asked about another, their own localhost ports, git push, and reads elsewhere`;
+  const isSeatbelt = process.platform === "darwin" && (confinement.policy.tier?.kind ?? "seatbelt") === "seatbelt";
   const lines = [
     `Date: ${localDate(new Date(ctx.now()))}`,
     `Workspace: ${workspace}`,
     addedDirectories.length > 0 && `Also part of the workspace: ${addedDirectories.join(", ")}`,
     !confinement.policy.tier && `System: ${process.platform === "darwin" ? "macOS" : "Linux"}`,
-    `Sandbox: ${mode} (${MODES[mode]})`,
+    `Sandbox: ${mode} (${(isSeatbelt ? MACOS_MODES : MODES)[mode]})`,
     mode !== "off" && `Network: ${network}.`,
   ];
   return lines.filter(Boolean).join("\n");
