@@ -9,11 +9,11 @@ import type { Temporal } from "./temporal.ts";
 import type { Logger, WorkerOptions } from "./worker.ts";
 
 export interface Activities {
-  /** Drives a session until it rests. Gives the milliseconds until it is next due, if it has a time. */
+  /** Runs a session until it has nothing to do. Returns the milliseconds until it is next due, if it has a wake time. */
   advance(key: SessionKey): Promise<{ wakeIn?: number }>;
 }
 
-interface Parts extends Pick<WorkerOptions, "perTenant"> {
+interface ActivityOptions extends Pick<WorkerOptions, "perTenant"> {
   runtime: Runtime;
   sdk: Temporal["activity"];
   metrics: Metrics;
@@ -21,21 +21,21 @@ interface Parts extends Pick<WorkerOptions, "perTenant"> {
 }
 
 const HEARTBEATS_PER_TIMEOUT = 4;
-/** Reasons to try again that are part of a fleet's ordinary life. */
-const ROUTINE = ["session-busy", "closed", "quota-concurrency"];
+/** Reasons for a retry that are normal in a fleet, and so are not logged. */
+const EXPECTED_RETRIES = ["session-busy", "closed", "quota-concurrency"];
 
 /** Temporal only chooses the worker. If it gives a session to two, the store lets one in, and the other tries later. */
-export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Activities {
+export function activities({ runtime, sdk, metrics, log, perTenant }: ActivityOptions): Activities {
   const { store } = runtime;
 
   async function drive(row: SessionRow): Promise<void> {
     if (row.held) throw new PerdureError("session-busy", "Another process is running the session.");
-    const most = await perTenant?.(row.tenant, store.documents);
-    const free = most === undefined ? undefined : await takeSlot(store, row, most);
+    const limit = await perTenant?.(row.tenant, store.documents);
+    const free = limit === undefined ? undefined : await takeSlot(store, row, limit);
     metrics.running++;
     try {
       let lost = await attemptsLeft(store, row);
-      // They are lost once this worker has the session, which it may not get.
+      // They count as lost only once this worker has claimed the session, which it may fail to do.
       const onEvent = () => {
         metrics.count("perdure_lost_attempts_total", { by: lost });
         lost = 0;
@@ -59,7 +59,7 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Ac
       let row: SessionRow | undefined;
       try {
         row = await store.find(tenant, { id });
-        // A wake-up can be stale, and must not retry a session that stopped at a fault.
+        // A wake-up can be stale, and must not retry a session that stopped at an error.
         if (row?.wakeAt !== undefined && row.wakeAt <= Date.now()) {
           await drive(row);
           row = await store.find(tenant, { id });
@@ -68,7 +68,7 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Ac
       } catch (error) {
         const code = error instanceof PerdureError ? error.code : "internal";
         metrics.count("perdure_retries_total", { code });
-        if (!ROUTINE.includes(code)) {
+        if (!EXPECTED_RETRIES.includes(code)) {
           log({ level: "warn", event: "retrying", tenant, session: row?.name, code, message: messageOf(error) });
         }
         // A message could quote the session, so Temporal is told the code alone.
@@ -80,7 +80,7 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: Parts): Ac
   };
 }
 
-/** The calls and model requests that the last owner of a session, and of its subagents, never logged an end to. */
+/** Counts the calls and model requests that the last owner left unfinished, in a session and its subagents. */
 async function attemptsLeft(store: Store, row: SessionRow): Promise<number> {
   if (row.index.state !== "suspended") return 0;
   const { calls, request } = (await new Log(store, row).load()).state;

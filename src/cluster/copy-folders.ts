@@ -9,7 +9,7 @@ import { removeStore } from "../workspace/garbage-collection.ts";
 import { snapshotFolderOf } from "../workspace/snapshots.ts";
 
 const TOUCH_MS = 60_000;
-/** When a process whose id means nothing here, such as one in a container that has ended, is taken for dead. */
+/** How long until a process that cannot be checked by id, such as one in another container, is presumed dead. */
 const SILENT_MS = 60 * 60_000;
 const WHOLE = { recursive: true, force: true };
 
@@ -18,7 +18,7 @@ const PROCESSES = "/proc/self/ns/pid";
 const MACHINE = hash("sha256", hostname() + (existsSync(PROCESSES) ? readlinkSync(PROCESSES) : "")).slice(0, 8);
 const SELF = `${MACHINE}-${process.pid}-${randomUUID().slice(0, 8)}`;
 
-/** This process's folders in `copies`. They go when it ends, or if it is killed, when another process finds them. */
+/** This process's folders in `copies`. They are removed when it exits, or after a kill, by the next process that finds them. */
 export class CopyFolders {
   readonly #home: string;
   readonly #parent: string;
@@ -26,7 +26,7 @@ export class CopyFolders {
   readonly #tracesOf: (folder: string) => string[];
   #count = 0;
 
-  /** `tracesOf` gives what else on this machine was kept for a folder. */
+  /** `tracesOf` returns the other paths on this machine that belong to a folder. */
   constructor(home: string, tracesOf: (folder: string) => string[]) {
     mkdirSync(join(home, "copies"), { recursive: true, mode: 0o700 });
     this.#parent = realpathSync(join(home, "copies"));
@@ -38,7 +38,7 @@ export class CopyFolders {
       try {
         for (const folder of this.#own) for (const path of [...tracesOf(folder), folder]) rmSync(path, WHOLE);
       } catch {
-        // The next process will try harder.
+        // The next process's sweep removes what is left.
       }
     });
   }
@@ -53,7 +53,7 @@ export class CopyFolders {
   /** Never throws. The folder goes last, so that what a crash leaves can still be found. */
   async remove(folder: string): Promise<void> {
     try {
-      // The snapshots go in one move, since another process may be erasing a session's part of them.
+      // The snapshots are removed in one rename, since another process may be erasing a session's part of them.
       await removeStore(snapshotFolderOf(folder, this.#home));
       for (const path of [...this.#tracesOf(folder), folder]) {
         // Some tools, such as Go's, make their folders read-only.

@@ -12,18 +12,18 @@ import { RepositorySnapshots } from "../workspace/repositories.ts";
 import type { Snapshots } from "../workspace/snapshots.ts";
 import moved from "./moved.md";
 
-/** Whose a copy is, and where it is saved. */
-export interface Owner {
+/** The session that a copy belongs to, and where it is saved. */
+export interface CopyOwner {
   session: SessionKey;
   attachments: Attachments;
 }
 
 const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
 
-/** One session's folder on this machine, which is saved so that any other machine can make it again. */
+/** One session's workspace folder on this machine, saved so that any other machine can rebuild it. */
 export class Copy {
   readonly folder: string;
-  /** False from an epoch's first work until it rests. One that ended in any other way may leave the copy half changed. */
+  /** False while an epoch is working. An epoch that did not end normally may leave the copy half changed. */
   isWhole = true;
   readonly #snapshots: Snapshots;
   readonly #repositories: RepositorySnapshots;
@@ -42,7 +42,7 @@ export class Copy {
   }
 
   /** It must follow the extension that takes snapshots for `undo`, so that it saves those too. */
-  extension(owner: Owner): Extension {
+  extension(owner: CopyOwner): Extension {
     const catchUp = (ctx: SessionContext) => this.#inTurn(() => this.#catchUp(owner, rootOf(ctx)));
     const save = (ctx: SessionContext) => this.#inTurn(() => this.#save(owner, rootOf(ctx)));
     return {
@@ -59,7 +59,7 @@ export class Copy {
         await catchUp(ctx);
         this.#mayHaveChanged ||= !settingFor(tool.readOnly, input);
       },
-      // The record is on disk before the outcome is logged, so no outcome tells of a change that a move would lose.
+      // The record is on disk before the call's outcome, so the log never reports a change that a move would lose.
       shape: async (parts, { tool, input }, ctx) => {
         if (settingFor(tool.readOnly, input)) return parts;
         this.#mayHaveChanged = true;
@@ -70,7 +70,7 @@ export class Copy {
       },
       rest: async (ctx) => {
         if (ctx.parent) return;
-        // Even if the save fails, these are the files that the log tells of.
+        // Even if the save fails, these are the files that the log describes.
         await save(ctx).finally(() => {
           this.isWhole = true;
         });
@@ -82,12 +82,12 @@ export class Copy {
     return saved?.packs.at(-1) === this.#saved.packs.at(-1);
   }
 
-  /** Does ahead of time the reading that the first save would have to do. */
+  /** Reads the files ahead of time, so that the first save is fast. */
   async prepare(): Promise<void> {
     await this.#take();
   }
 
-  async restore({ session, attachments }: Owner, saved: Saved): Promise<void> {
+  async restore({ session, attachments }: CopyOwner, saved: Saved): Promise<void> {
     const packed: string[][] = [];
     let snapshot: string | undefined;
     for (const pack of saved.packs) {
@@ -108,8 +108,8 @@ export class Copy {
     await this.#queue;
   }
 
-  /** A command makes its copy before it owns the session, so a worker may have gone on meanwhile. */
-  async #catchUp(owner: Owner, ctx: SessionContext): Promise<void> {
+  /** A CLI command makes its copy before it owns the session, so a worker may have saved changes meanwhile. */
+  async #catchUp(owner: CopyOwner, ctx: SessionContext): Promise<void> {
     const { services, journal } = runOf(ctx);
     this.isWhole = false;
     this.#closeSandbox = () => services.resources.release(journal.row.id, true);
@@ -124,14 +124,14 @@ export class Copy {
     return { snapshot, repositories: await this.#repositories.take(snapshot) };
   }
 
-  async #save(owner: Owner, ctx: SessionContext): Promise<void> {
+  async #save(owner: CopyOwner, ctx: SessionContext): Promise<void> {
     await this.#catchUp(owner, ctx);
     if (!this.#mayHaveChanged) return;
     const { snapshot, repositories } = await this.#take();
     const known = new Set(this.#packed.flat());
     let objects = (await this.#snapshots.context.store.objects()).filter((object) => !known.has(object));
     if (!objects.length && snapshot === this.#saved.snapshot && repositories === this.#saved.repositories) return;
-    // A pack takes in those before it with up to twice as many objects. So a restore reads few, and little is sent twice.
+    // A pack absorbs earlier ones with up to twice as many objects. So a restore reads few packs, and little is sent twice.
     const kept = [...this.#packed];
     while (kept.length && (kept.at(-1)?.length ?? 0) <= 2 * Math.max(objects.length, 1)) {
       objects = objects.concat(kept.pop() ?? []);
@@ -150,7 +150,7 @@ export class Copy {
   }
 }
 
-/** As attachments do, the record follows a fork, and not an import. */
+/** Like attachments, the record is kept by a fork and dropped by an import. */
 function record(ctx: SessionContext, value: Saved): Promise<void> {
   const run = runOf(ctx);
   run.record(draft("record", { namespace: SAVED, value: JSON.parse(JSON.stringify(value)), local: "store" }));

@@ -28,7 +28,7 @@ export interface LocalCluster {
   stop(): Promise<void>;
 }
 
-/** Root's own folders are closed to the user that PostgreSQL runs as. */
+/** Root's own folders are unreadable to the user that PostgreSQL runs as. */
 export const isRoot = () => process.getuid?.() === 0;
 
 const onPath = (name: string) => (process.env.PATH ?? "").split(delimiter).some((at) => existsSync(join(at, name)));
@@ -46,7 +46,7 @@ export async function provide(program: keyof typeof PACKAGES, onInstall?: (what:
   const installer = ["micromamba", "mamba", "conda"].find(onPath);
   if (!installer) throw refuse("there is no micromamba, mamba or conda to install it with");
   onInstall?.(`Installing ${PACKAGES[program]} from conda-forge into ${prefix}`);
-  // A link marks it as whole, so neither an install that was cut short nor two at once leave half a program.
+  // A symlink marks the install as complete, so neither an interrupted install nor two at once leave half a program.
   const own = `${prefix}-${randomUUID()}`;
   try {
     await run(installer, ["create", "-y", "-q", "-p", own, "-c", "conda-forge", PACKAGES[program]]);

@@ -4,7 +4,7 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { Metrics } from "../runtime/metrics.ts";
 import type { Database } from "../store/postgres/database.ts";
 
-const CENSUS = `
+const COUNT_SESSIONS = `
   SELECT count(*) FILTER (WHERE state = 'waiting') AS waiting,
          count(*) FILTER (WHERE wake_at <= $1 AND owners.id IS NULL) AS due
   FROM perdure.sessions LEFT JOIN perdure.owners ON owners.id = owner AND expires_at > now()
@@ -13,14 +13,14 @@ const CENSUS = `
 export const workerMetrics = (database: Database) =>
   new Metrics(async () => {
     const [fleet = {}] = await database.send<Record<string, number>>({
-      sql: CENSUS,
+      sql: COUNT_SESSIONS,
       values: [Date.now()],
-      patience: 0,
+      retryFor: 0,
     });
     return fleet;
   });
 
-/** Answers each path with what its function gives, or with 503 and the reason that it throws. */
+/** Answers each path with its function's result, or with 503 and the error's message. */
 export async function serveProbes(
   { port, host }: { port: number; host: string },
   paths: Map<string, () => Promise<string>>,

@@ -1,4 +1,4 @@
-// Tries new code on a session's log. There is no driver, so whatever the code asks for is logged in a copy, and never done.
+// A dry run of new code on a session's log. There is no driver, so what the code requests is logged in a copy, and never run.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Call } from "../core/state.ts";
@@ -12,11 +12,11 @@ import type { SessionRow, Store } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { Stop } from "../tools/stop.ts";
 
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 const isWorkflow = ({ recovery }: Call) => recovery === "replay";
 
-/** Why the session, or a subagent that it waits for, could not go on with this agent. Nothing, if all could. */
+/** Why the session, or a subagent that it waits for, could not continue with this agent. Undefined if all could. */
 export async function rehearse(store: Store, row: SessionRow, agent: Agent): Promise<string | undefined> {
   const { config, calls } = (await new Log(store, row).load()).state;
   const current = reachable(agent, config?.agent ?? agent.name);
@@ -59,18 +59,18 @@ function lacksTool({ tools }: Agent, call: Call): boolean {
 /** Runs each open workflow until it has made every call in its log again, or has diverged. */
 async function replayAll(run: Run): Promise<string | undefined> {
   const workflows = Object.values(run.state.calls).filter(isWorkflow);
-  let fault: string | undefined;
+  let failure: string | undefined;
   for (const call of workflows) {
     void performCall(run, { type: "run", call }, new Stop()).then((drafts) => {
-      for (const draft of drafts) if (draft.type === "run.failed") fault ??= draft.data.message.split(". Nothing")[0];
+      for (const draft of drafts) if (draft.type === "run.failed") failure ??= draft.data.message.split(". Nothing")[0];
     });
   }
   const isBusy = ({ id }: Call) => run.replays.get(id)?.idle === false;
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   do await sleep(1);
-  while (!fault && workflows.some(isBusy) && performance.now() < deadline);
+  while (!failure && workflows.some(isBusy) && performance.now() < deadline);
   const stuck = workflows.find(isBusy);
-  return fault ? `${fault}.` : stuck && `The workflow ${stuck.name} did not catch up with its log in 10 seconds.`;
+  return failure ? `${failure}.` : stuck && `The workflow ${stuck.name} did not catch up with its log in 10 seconds.`;
 }
 
 /** Only the replayed code knows which agent each child would now be given. */

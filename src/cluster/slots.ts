@@ -13,20 +13,20 @@ interface Slot {
 }
 
 /**
- * Takes one of the `most` places that a tenant has in the whole fleet, and gives how to free it. A dead worker's place
+ * Takes one of a tenant's `limit` concurrency slots across the fleet, and returns a function that frees it. A dead worker's slot
  * needs no lease of its own: it is void once nobody holds its session.
  */
-export async function takeSlot(store: Store, { tenant, id }: SessionKey, most: number): Promise<() => Promise<void>> {
+export async function takeSlot(store: Store, { tenant, id }: SessionKey, limit: number): Promise<() => Promise<void>> {
   const ticket = randomUUID();
   const isLive = async ({ session, since }: Slot) =>
     Date.now() - since < CLAIM_MS || (await store.find(tenant, { id: session }))?.held;
   await change(store, tenant, async (slots) => {
-    const lives = slots.length < most ? undefined : await Promise.all(slots.map(isLive));
-    const taken = slots.filter((_, at) => !lives || lives[at]);
-    // Processes that race for one session, or take over a dead one's, need one place between them.
+    const isAlive = slots.length < limit ? undefined : await Promise.all(slots.map(isLive));
+    const taken = slots.filter((_, at) => !isAlive || isAlive[at]);
+    // Processes that race for one session, or take over a dead worker's, share one slot.
     const others = new Set(taken.map(({ session }) => session).filter((session) => session !== id));
-    if (others.size < most) return [...taken, { ticket, session: id, since: Date.now() }];
-    throw new PerdureError("quota-concurrency", `The tenant has ${most} sessions running. This one waits its turn.`);
+    if (others.size < limit) return [...taken, { ticket, session: id, since: Date.now() }];
+    throw new PerdureError("quota-concurrency", `The tenant has ${limit} sessions running. This one waits its turn.`);
   });
   return () => change(store, tenant, async (slots) => slots.filter((slot) => slot.ticket !== ticket)).catch(() => {});
 }

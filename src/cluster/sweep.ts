@@ -3,11 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 
 const SWEEP_MS = 1000;
-/** The least time between sweeps, so that a burst of hints shares one. */
+/** The minimum time between sweeps, so that a burst of hints causes only one. */
 const GATHER_MS = 20;
 const PAGE = 200;
-const AT_ONCE = 20;
-/** A timer is its workflow's to keep. The sweep steps in only when it is this late. */
+const CONCURRENCY = 20;
+/** Workflows keep their own timers. The sweep steps in only when one is this late. */
 const LATE_MS = 2000;
 /** How often a session that stays due is announced again, in case Temporal has lost its workflow. */
 const REPEAT_MS = 30_000;
@@ -27,7 +27,7 @@ export async function sweep(store: Store, { wake, onError, signal }: SweepOption
   const hint = () => hinted.abort();
   const unwatch = store.watch(undefined, hint);
   signal.addEventListener("abort", hint);
-  let told = new Set<string>();
+  let signalled = new Set<string>();
 
   async function pass(): Promise<void> {
     const now = Date.now();
@@ -36,12 +36,14 @@ export async function sweep(store: Store, { wake, onError, signal }: SweepOption
       page = await store.due(now - LATE_MS, PAGE, page.at(-1));
       const requests = page.map((row) => ({ row, id: requestId(row, now) }));
       for (const { id } of requests) seen.add(id);
-      const news = requests.filter(({ id }) => !told.has(id));
-      while (news.length && !signal.aborted) {
-        await Promise.all(news.splice(0, AT_ONCE).map(({ row, id }) => wake(row, id).then(() => told.add(id))));
+      const unsignalled = requests.filter(({ id }) => !signalled.has(id));
+      while (unsignalled.length && !signal.aborted) {
+        await Promise.all(
+          unsignalled.splice(0, CONCURRENCY).map(({ row, id }) => wake(row, id).then(() => signalled.add(id))),
+        );
       }
     }
-    told = seen;
+    signalled = seen;
   }
 
   while (!signal.aborted) {

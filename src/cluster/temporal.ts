@@ -16,13 +16,13 @@ export interface Temporal {
   worker: typeof import("@temporalio/worker");
 }
 
-interface Link {
+interface TemporalConnection {
   connection: NativeConnection;
   namespace: string;
   address: string;
   /** Rejects if Temporal cannot be reached. */
   check(): Promise<unknown>;
-  /** Gives how to signal a session's workflow, starting it if need be. */
+  /** Returns a function that signals a session's workflow, starting it if need be. */
   waker(queue: string, heartbeat: number): (session: SessionKey, requestId: string) => Promise<unknown>;
 }
 
@@ -62,12 +62,12 @@ function installRuntime({ Runtime, DefaultLogger }: Temporal["worker"], log: Log
   try {
     Runtime.install({ logger, shutdownSignals: [], telemetryOptions: { logging: { filter: "off", forward: {} } } });
   } catch {
-    // The program uses Temporal too, and its own choices stand.
+    // The host program uses Temporal too, so its settings are kept.
   }
 }
 
 /** Connects as Temporal's own command does: by the `TEMPORAL_*` variables, and its file of profiles. */
-export async function connect(temporal: Temporal, given: string | undefined, log: Logger): Promise<Link> {
+export async function connect(temporal: Temporal, given: string | undefined, log: Logger): Promise<TemporalConnection> {
   installRuntime(temporal.worker, log);
   let address = given ?? "its configured address";
   try {
@@ -82,7 +82,7 @@ export async function connect(temporal: Temporal, given: string | undefined, log
       throw error;
     });
     const payload = (value: unknown) => temporal.client.defaultPayloadConverter.toPayload(value);
-    /** Sent as a bare request, since the client's own would not let several workers share one request's id. */
+    /** Sent as a raw request, since the client's method would not let several workers share one request id. */
     const waker =
       (queue: string, heartbeat: number) =>
       ({ tenant, id }: SessionKey, requestId: string) =>
@@ -103,14 +103,14 @@ export async function connect(temporal: Temporal, given: string | undefined, log
   }
 }
 
-/** Temporal's native half reports a fault as a dump of nested structures, of which only the innermost says anything. */
+/** Temporal's native core reports an error as a dump of nested structures, of which only the innermost is useful. */
 function explain(cause: unknown): string {
-  const said = messageOf(cause);
-  const inner = /Connection refused|(?<=message: ").*?(?=")|InvalidCertificate\(\w+|AlertReceived\(\w+/.exec(said)?.[0];
-  const reason = (inner ?? said).replace("(", ": ").replace(/\.$/, "");
-  if (/Unauthenticated|PermissionDenied|UNAUTHENTICATED|PERMISSION_DENIED|valid authentication/.test(said)) {
+  const text = messageOf(cause);
+  const inner = /Connection refused|(?<=message: ").*?(?=")|InvalidCertificate\(\w+|AlertReceived\(\w+/.exec(text)?.[0];
+  const reason = (inner ?? text).replace("(", ": ").replace(/\.$/, "");
+  if (/Unauthenticated|PermissionDenied|UNAUTHENTICATED|PERMISSION_DENIED|valid authentication/.test(text)) {
     return `${reason}. Check TEMPORAL_API_KEY and TEMPORAL_NAMESPACE.`;
   }
-  if (/certificate|tls/i.test(said)) return `${reason}. Check the TEMPORAL_TLS_* variables.`;
+  if (/certificate|tls/i.test(text)) return `${reason}. Check the TEMPORAL_TLS_* variables.`;
   return `${reason}. Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_TLS, or start a local one with: perdure cluster`;
 }

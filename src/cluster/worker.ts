@@ -13,7 +13,7 @@ import { sweep } from "./sweep.ts";
 import { connect, loadTemporal, workflowBundle } from "./temporal.ts";
 import { byVersion } from "./versions.ts";
 
-/** Hears one line of a worker's log. No line holds a session's words. */
+/** Receives one line of a worker's log. No line holds a session's content. */
 export type Logger = (line: { level: "info" | "warn"; event: string; [field: string]: unknown }) => void;
 
 export interface WorkerOptions extends Omit<OpenOptions, "store" | "clock"> {
@@ -44,8 +44,8 @@ export interface Worker {
   close(options?: { grace?: Duration }): Promise<void>;
 }
 
-/** How long Temporal is given to hear how the last sessions ended. If it does not, their heartbeats run out. */
-const LAST_WORDS_MS = 3000;
+/** How long to wait for the last activities to be reported to Temporal. After that, their heartbeats time out. */
+const FINAL_REPORT_MS = 3000;
 
 /** Starts to advance a store's sessions, as Temporal hands them out. */
 export async function startWorker(options: WorkerOptions): Promise<Worker> {
@@ -85,8 +85,8 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
   const ready = async () => {
     if (draining.signal.aborted) throw new Error("The worker is draining.");
     await Promise.all([
-      database.send({ sql: "SELECT", patience: 0 }).catch(() => Promise.reject(new Error("The store is away."))),
-      temporal.check().catch(() => Promise.reject(new Error("Temporal is away."))),
+      database.send({ sql: "SELECT", retryFor: 0 }).catch(() => Promise.reject(new Error("The store is unreachable."))),
+      temporal.check().catch(() => Promise.reject(new Error("Temporal is unreachable."))),
     ]);
     return "ready\n";
   };
@@ -128,10 +128,10 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
     if (poller.getState() === "RUNNING") poller.shutdown();
     await runtime.close({ grace });
     let timer: NodeJS.Timeout | undefined;
-    const patience = new Promise((resolve) => {
-      timer = setTimeout(resolve, LAST_WORDS_MS);
+    const timeout = new Promise((resolve) => {
+      timer = setTimeout(resolve, FINAL_REPORT_MS);
     });
-    await Promise.race([Promise.allSettled([polling, sweeping]), patience]);
+    await Promise.race([Promise.allSettled([polling, sweeping]), timeout]);
     clearTimeout(timer);
     await closeAll();
     log({ level: "info", event: "closed" });

@@ -16,7 +16,7 @@ const MAX_HISTORY = 300;
 /** Lives while its session is awake or has a timer. `heartbeat` is how long a worker may be silent, in milliseconds. */
 export async function session(key: SessionKey, heartbeat: number): Promise<void> {
   const { advance } = proxyActivities<Activities>({
-    // A turn may take any length of time. Heartbeats show that its worker lives, and retries add nothing to the history.
+    // A turn may take any length of time. Heartbeats show that its worker is alive, and retries add nothing to the history.
     startToCloseTimeout: "365 days",
     heartbeatTimeout: heartbeat,
     retry: { initialInterval: "250ms", backoffCoefficient: 1.5, maximumInterval: "5s" },

@@ -9,14 +9,14 @@ import { Snapshots, snapshotFolderOf } from "../workspace/snapshots.ts";
 import { Copy } from "./copy.ts";
 import { CopyFolders } from "./copy-folders.ts";
 
-/** How long a spare waits for a session. A newer one has what has changed in its template since. */
+/** How long a spare copy is kept before it is replaced, to pick up changes to its template. */
 const SPARE_MS = 600_000;
 
 export interface WorkspaceOptions {
   home: string;
   /** Which of a workspace's files are denied to the agent. They are neither copied nor saved. */
   hiddenIn(workspace: string): (path: string) => boolean;
-  /** What else on this machine was kept for a folder, and is to be deleted with it. */
+  /** The other paths on this machine that belong to a folder, and are deleted with it. */
   tracesOf(folder: string): string[];
   /** Stops whatever else runs in a folder. */
   leave(folder: string): Promise<void>;
@@ -26,14 +26,14 @@ export interface WorkspaceOptions {
   spares?: number;
 }
 
-interface Entering {
+interface EnterOptions {
   workspace: string;
   saved?: Saved;
-  /** How many milliseconds a resting session keeps its sandbox and its folder. Without it, until the process ends. */
+  /** How many milliseconds an idle session keeps its sandbox and its folder. By default, until the process ends. */
   pauseAfter?: number;
 }
 
-interface Taken {
+interface AssignedCopy {
   copy: Copy;
   template?: string;
   pause?: NodeJS.Timeout;
@@ -43,8 +43,8 @@ interface Taken {
 export class MovingWorkspaces {
   readonly #options: WorkspaceOptions;
   readonly #folders: CopyFolders;
-  /** By session's id. */
-  readonly #taken = new Map<string, Taken>();
+  /** By session id. */
+  readonly #taken = new Map<string, AssignedCopy>();
   /** By template, oldest first: copies made ahead of time, which no session has touched. */
   readonly #spares = new Map<string, Promise<Copy | undefined>[]>();
 
@@ -52,7 +52,7 @@ export class MovingWorkspaces {
     const { home, tracesOf, warm = [] } = options;
     this.#options = options;
     this.#folders = new CopyFolders(home, (folder) => [snapshotFolderOf(folder, home), ...tracesOf(folder)]);
-    for (const template of warm) this.#stock(realpathSync(template));
+    for (const template of warm) this.#refillSpares(realpathSync(template));
   }
 
   /** Resolves when the spares that are being made are ready. */
@@ -61,7 +61,7 @@ export class MovingWorkspaces {
   }
 
   /** The folder for a session's next epoch: a copy of its workspace, if that is here, with the saved files over it. */
-  async enter(store: Store, row: SessionRow, { workspace, saved, pauseAfter }: Entering) {
+  async enter(store: Store, row: SessionRow, { workspace, saved, pauseAfter }: EnterOptions) {
     if (!store.attachments) {
       const remedy = "Set PERDURE_OBJECTS as its workers do, with the keys to it.";
       throw new PerdureError("store-objects", `The files of the session ${row.name} are in object storage. ${remedy}`);
@@ -70,8 +70,8 @@ export class MovingWorkspaces {
     let taken = this.#taken.get(row.id);
     clearTimeout(taken?.pause);
     // A terminal builds its agent anew when a setting changes, perhaps in the middle of a turn.
-    const isSound = pauseAfter === undefined || (taken?.copy.isWhole && taken.copy.holds(saved));
-    if (!taken || !isSound || !existsSync(taken.copy.folder)) {
+    const isReusable = pauseAfter === undefined || (taken?.copy.isWhole && taken.copy.holds(saved));
+    if (!taken || !isReusable || !existsSync(taken.copy.folder)) {
       await this.#discard(row.id);
       const template = existsSync(workspace) ? realpathSync(workspace) : undefined;
       const copy = await this.#fresh(template);
@@ -89,8 +89,8 @@ export class MovingWorkspaces {
     return { folder: taken.copy.folder, extension: { ...saving, rest } };
   }
 
-  /** The timer also runs while the session works, since an epoch that is fenced never says that it has ended. */
-  #pauser(store: Store, row: SessionRow, taken: Taken, pauseAfter?: number): () => void {
+  /** The timer also runs while the session works, since a fenced epoch never reports its end. */
+  #pauser(store: Store, row: SessionRow, taken: AssignedCopy, pauseAfter?: number): () => void {
     const postpone = () => {
       if (pauseAfter === undefined) return;
       clearTimeout(taken.pause);
@@ -118,12 +118,12 @@ export class MovingWorkspaces {
     if (!template) return this.#copyOf();
     const spare = this.#spares.get(template)?.shift();
     const copy = (await spare) ?? (await this.#copyOf(template));
-    if (spare || [...this.#taken.values()].some((other) => other.template === template)) this.#stock(template);
+    if (spare || [...this.#taken.values()].some((other) => other.template === template)) this.#refillSpares(template);
     return copy;
   }
 
   /** Spares are made one after another, so that they leave the disk to the sessions that are running. */
-  #stock(template: string): void {
+  #refillSpares(template: string): void {
     const { spares: most = 0, warm = [] } = this.#options;
     const spares = this.#spares.get(template) ?? [];
     this.#spares.set(template, spares);
@@ -141,7 +141,7 @@ export class MovingWorkspaces {
       setTimeout(async () => {
         if (!spares.includes(spare)) return;
         spares.splice(spares.indexOf(spare), 1);
-        if (warm.some((path) => existsSync(path) && realpathSync(path) === template)) this.#stock(template);
+        if (warm.some((path) => existsSync(path) && realpathSync(path) === template)) this.#refillSpares(template);
         if (!spares.length) this.#spares.delete(template);
         await spare.then((copy) => copy && this.#folders.remove(copy.folder));
       }, SPARE_MS).unref();

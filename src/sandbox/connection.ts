@@ -8,7 +8,7 @@ import { SandboxLost, type SandboxNotice } from "./sandbox.ts";
 import type { Launch } from "./tiers/launch.ts";
 
 /** Where a supervisor's own messages go. */
-export interface Listener {
+export interface SupervisorListener {
   onOutput(name: string, text: string): void;
   onNotice(notice: SandboxNotice): void;
   /** Connects to the egress proxy, which is the only place that a tunnel from inside can lead. */
@@ -18,7 +18,7 @@ export interface Listener {
 }
 
 const HEARTBEAT_MS = 5000;
-/** Beats are counted, not timed, so that an owner that was itself stopped does not blame the supervisor. */
+/** Heartbeats are counted, not timed, so that an owner that was itself suspended does not blame the supervisor. */
 const MAX_MISSED_BEATS = 4;
 const CLOSE_GRACE_MS = 5000;
 
@@ -27,7 +27,7 @@ function noNetwork(): never {
 }
 
 /** One supervisor process, from its start to its end. */
-export class Connection {
+export class SupervisorConnection {
   readonly launch: Launch;
   readonly tunnels: Tunnels;
   /** Resolves once the process is gone. */
@@ -39,7 +39,7 @@ export class Connection {
   #stderr = "";
   #open = 0;
 
-  constructor(launch: Launch, listener: Listener) {
+  constructor(launch: Launch, listener: SupervisorListener) {
     this.launch = launch;
     // Detached, so that Ctrl-C reaches only the owner, and so that it outlives a killed process group to clean up.
     const child = spawn(launch.program, launch.args, { env: launch.environment ?? {}, cwd: "/", detached: true });

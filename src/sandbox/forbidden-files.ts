@@ -1,11 +1,11 @@
-import type { Connection } from "./connection.ts";
+import type { SupervisorConnection } from "./connection.ts";
 import type { Layout } from "./layout/layout.ts";
 import { entriesOf, inspect } from "./layout/machine.ts";
 import { realPath } from "./protocol/file-rules.ts";
 
-/** Removes what a command made against a rule, each file once it is saved. What stays is locked and named as before. */
+/** Saves and removes the files that a command created against a write rule. Any that remain are locked and reported later. */
 export async function removeForbidden(
-  connection: Connection,
+  connection: SupervisorConnection,
   layout: Layout,
   save: (path: string) => Promise<boolean>,
 ): Promise<string[]> {

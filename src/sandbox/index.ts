@@ -6,7 +6,7 @@ import { installedPrograms } from "./programs.ts";
 import { plainPath } from "./receipt-paths.ts";
 import type { Sandbox, SandboxPolicy, Tier } from "./sandbox.ts";
 import { SupervisedSandbox } from "./supervised-sandbox.ts";
-import { type Launch, type Launcher, OURS, SWEEPER } from "./tiers/launch.ts";
+import { type Launch, type Launcher, RUNTIME_FOLDER, SWEEPER } from "./tiers/launch.ts";
 import { unconfined } from "./tiers/unconfined.ts";
 
 export * from "./sandbox.ts";
@@ -33,7 +33,7 @@ async function launcherOf(tier: Tier): Promise<Launcher> {
 /** Makes a sandbox. Nothing is started, read or written until its first use. No receipt keeps any of `secrets`. */
 export function createSandbox(given: SandboxPolicy, secrets: readonly string[] = []): Sandbox {
   if (process.platform === "win32") throw new PerdureError("sandbox-unavailable", NO_WINDOWS);
-  // Its rules can change.
+  // Copied, since `setRules` changes it.
   const policy = { ...given };
   const tier = policy.tier ?? DEFAULT_TIER;
   const seesHostPaths = policy.mode === "off" || tier.kind === "seatbelt";
@@ -48,7 +48,7 @@ export function createSandbox(given: SandboxPolicy, secrets: readonly string[] =
     confined: async () => launch(await launcherOf(tier), tier.kind !== "ssh"),
     unconfined: () => launch(unconfined, true),
     secrets,
-    shownAt: seesHostPaths ? undefined : OURS,
+    shownAt: seesHostPaths ? undefined : RUNTIME_FOLDER,
   });
 }
 
@@ -62,7 +62,7 @@ function expectFolder(path: string): void {
 
 export type SandboxProbe = { ok: true; tier: Tier["kind"] } | { ok: false; tier: Tier["kind"]; problem: Problem };
 
-/** Runs a command in a real sandbox, to learn whether a tier works here and, if not, how to mend it. */
+/** Runs a command in a real sandbox, to learn whether a tier works here and, if not, how to fix it. */
 export async function probeSandbox(tier: Tier = DEFAULT_TIER): Promise<SandboxProbe> {
   const failure = (message: string) =>
     ({ ok: false, tier: tier.kind, problem: { code: "sandbox-unavailable", message } }) as const;

@@ -5,7 +5,7 @@ import { join } from "node:path";
 export type Side = "inside" | "outside";
 
 /**
- * Which commands may have begun, and on which side of the wall. This is the owner's own record, out of the commands'
+ * Which commands may have started, and whether inside or outside the sandbox. This is the owner's own record, out of the commands'
  * reach: one that deletes its receipt cannot get itself run again, or pass for one that ran on the other side.
  */
 export class Intents {

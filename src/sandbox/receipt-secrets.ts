@@ -1,4 +1,4 @@
-import type { Connection } from "./connection.ts";
+import type { SupervisorConnection } from "./connection.ts";
 import { createByteRedactor } from "./egress/redaction.ts";
 
 const CHUNK_BYTES = 4 * 1024 * 1024;
@@ -8,7 +8,12 @@ const OVERLAP_BYTES = 32 * 1024;
 const MAX_BYTES = 64 * 1024 * 1024;
 
 /** Hides secrets in a receipt's log. The owner finds them and names only their places, so the sandbox is told none. */
-export async function maskSecrets(connection: Connection, name: string, secrets: readonly string[], start = 0) {
+export async function maskSecrets(
+  connection: SupervisorConnection,
+  name: string,
+  secrets: readonly string[],
+  start = 0,
+) {
   if (secrets.length === 0) return;
   const { redact } = createByteRedactor(secrets);
   for (let from = Math.max(start - OVERLAP_BYTES, 0); ; ) {

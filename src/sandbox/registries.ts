@@ -26,7 +26,7 @@ const NPM_KEYS =
 const PIP_KEYS = /^((extra[-_])?index[-_]url|trusted[-_]host|require[-_]virtualenv)$/;
 const CARGO_KEYS = /^(index|registry|replace-with|default|protocol)$/;
 /** Cargo sends no request to a private registry unless it has some token. The proxy replaces this one. */
-const STAND_IN = "added-by-the-proxy";
+const PLACEHOLDER = "added-by-the-proxy";
 
 /** Only settings that are known to hold no secret are carried, and a login in a URL is taken out. */
 export function registriesOf(home: string, env: NodeJS.ProcessEnv): Registries {
@@ -167,7 +167,7 @@ function cargo(reader: Reader): void {
     const url = String(index).replace(/^sparse\+/, "");
     if (typeof token !== "string" || !/^https?:/.test(url) || !URL.canParse(url)) continue;
     reader.token(url, token, env[variable] ? variable : credentials.file, "/");
-    found.environment[variable] = STAND_IN;
+    found.environment[variable] = PLACEHOLDER;
     found.environment.CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS = "cargo:token";
   }
   if (Object.keys({ ...registries, ...source }).length > 0) reader.file(".cargo/config.toml", [stringify(kept)]);

@@ -2,7 +2,7 @@ import { PerdureError } from "../core/errors.ts";
 
 export type SandboxMode = "read-only" | "workspace-write" | "off";
 
-/** Which wall stands around the commands. The default is bubblewrap on Linux, and Seatbelt on macOS. */
+/** How commands are isolated. The default is bubblewrap on Linux, and Seatbelt on macOS. */
 export type Tier =
   | { kind: "bubblewrap" }
   | { kind: "seatbelt" }
@@ -84,7 +84,7 @@ export interface Command {
   hostPorts?: HostPort[];
   /** Saves a file that the command made against a `denyWrite` glob. If it gives true, the file is removed. */
   save?(path: string): Promise<boolean>;
-  /** Runs on the user's machine with no wall and the user's environment. It still dies with its owner. */
+  /** Runs unsandboxed on the user's machine, with the user's environment. It still dies with its owner. */
   outside?: boolean;
 }
 
@@ -116,9 +116,9 @@ export interface Receipt {
   ending: Ending;
   output: Output;
   outside: boolean;
-  /** What it made against a rule. See `Command.save`. */
+  /** The files that it created against a write rule. See `Command.save`. */
   removed?: string[];
-  /** Says what it wrote that will not last, though the writing succeeded. */
+  /** Messages about writes that succeeded but will not last. */
   discarded?: string[];
 }
 
@@ -155,7 +155,7 @@ export interface SandboxNotice {
 }
 
 /**
- * The hands: everything that the coding tools do to a machine, which may not be this one.
+ * Everything that the coding tools do to a machine, which may not be this one.
  *
  * It starts on first use, and again after it is lost. Relative paths start at the workspace. Methods throw `SandboxLost`,
  * or a `PerdureError`: `sandbox-unavailable` (nothing began), `sandbox-denied`, `file-not-found`, `not-a-file`, `file-error`.
@@ -200,7 +200,7 @@ export interface Sandbox {
   listening(): Promise<number[]>;
   /** Lets the user's browser reach a port inside, until the sandbox closes. Gives the URL, which is on loopback. */
   openPort(port: number): Promise<string>;
-  /** What has happened since the last time it was asked. Ask after each use, and after `close`. */
+  /** The notices since the last call. Call it after each use, and after `close`. */
   takeNotices(): SandboxNotice[];
   /** Kills everything inside, and leaves only the receipts. */
   close(): Promise<void>;

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { connect, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import type { Connection, Listener } from "./connection.ts";
+import type { SupervisorConnection, SupervisorListener } from "./connection.ts";
 import { removeForbidden } from "./forbidden-files.ts";
 import { Intents, type Side } from "./intents.ts";
 import { isWithin } from "./protocol/file-rules.ts";
@@ -58,7 +58,7 @@ export class SupervisedSandbox implements Sandbox {
     this.#shownAt = launchers.shownAt;
     this.#secrets = launchers.secrets;
     const { egress } = policy;
-    const listener: Listener = {
+    const listener: SupervisorListener = {
       onOutput: (name, text) => this.#watchers.get(name)?.(text),
       onNotice: (notice) => this.#notices.push(notice),
       dial: egress && (() => connect({ path: egress.socket, allowHalfOpen: true })),
@@ -107,7 +107,7 @@ export class SupervisedSandbox implements Sandbox {
     this.#follow(command.key, connection, connection.request("wait", { name: nameOf(command.key) }));
   }
 
-  #follow(key: string, connection: Connection, waiting: Promise<Progress>): void {
+  #follow(key: string, connection: SupervisorConnection, waiting: Promise<Progress>): void {
     this.#jobs.add(key);
     const masked = waiting.then(({ ending }) => this.#mask(connection, nameOf(key)).then(() => ending));
     this.#ends.set(
@@ -159,11 +159,11 @@ export class SupervisedSandbox implements Sandbox {
       return;
     Object.assign(policy, { denyRead, denyWrite });
     await this.#maskJobs();
-    await this.#usual.rebuild("the user changed the rules for files");
+    await this.#defaultSide.rebuild("the user changed the rules for files");
   }
 
   async ripgrep(args: string[], { maxBytes = 1024 * 1024, signal }: { maxBytes?: number; signal?: AbortSignal } = {}) {
-    const connection = await this.#usual.connect({ check: true });
+    const connection = await this.#defaultSide.connect({ check: true });
     signal?.throwIfAborted();
     const name = randomUUID();
     const search = connection.request("ripgrep", { name, args, maxBytes: Math.min(maxBytes, MAX_SEARCH_BYTES) });
@@ -173,11 +173,11 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async stat(path: string) {
-    return (await this.#usual.connect()).request("stat", { path });
+    return (await this.#defaultSide.connect()).request("stat", { path });
   }
 
   async read(path: string, { offset = 0, length = MAX_FILE_BYTES }: { offset?: number; length?: number } = {}) {
-    const connection = await this.#usual.connect();
+    const connection = await this.#defaultSide.connect();
     const { data, size } = await connection.request("read", { path, offset, length: Math.min(length, MAX_FILE_BYTES) });
     return { data: Buffer.from(String(data), "base64"), size };
   }
@@ -188,8 +188,8 @@ export class SupervisedSandbox implements Sandbox {
     { key = randomUUID(), replaces }: WriteOptions = {},
   ): Promise<void> {
     const encoded = encode(path, data);
-    const connection = await this.#usual.connect();
-    this.#usual.willChange();
+    const connection = await this.#defaultSide.connect();
+    this.#defaultSide.willChange();
     await connection.request("write", { path, data: encoded, name: nameOf(key), replaces });
   }
 
@@ -200,7 +200,7 @@ export class SupervisedSandbox implements Sandbox {
   async save(key: string, text: string): Promise<string> {
     const name = nameOf(key);
     const data = encode("The text", text);
-    await (await this.#usual.connect()).request("save", { name, data });
+    await (await this.#defaultSide.connect()).request("save", { name, data });
     return this.#pathOf(this.#sideFor({}), `${name}.txt`);
   }
 
@@ -211,12 +211,12 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   async guardedRepository(): Promise<string | undefined> {
-    const { layout } = (await this.#usual.connect()).launch;
+    const { layout } = (await this.#defaultSide.connect()).launch;
     return layout?.repositories.find(({ top }) => isWithin(top, layout.workspace))?.top;
   }
 
   async listening(): Promise<number[]> {
-    const connection = this.#usual.live;
+    const connection = this.#defaultSide.live;
     if (!connection || connection.launch.sharesNetwork) return [];
     return (await connection.request("listening", null).catch(() => [])).filter(Number.isInteger);
   }
@@ -225,11 +225,11 @@ export class SupervisedSandbox implements Sandbox {
     if (!Number.isInteger(port) || port < 1 || port > 65_535) {
       throw new PerdureError("invalid-port", `${port} is not a port. Give a whole number from 1 to 65535.`);
     }
-    const connection = await this.#usual.connect();
+    const connection = await this.#defaultSide.connect();
     if (connection.launch.sharesNetwork) return `http://localhost:${port}/`;
     const carry = (socket: Socket) => {
       socket.on("error", () => socket.destroy());
-      this.#usual.connect().then(
+      this.#defaultSide.connect().then(
         ({ tunnels }) => tunnels.carry(socket, port),
         () => socket.destroy(),
       );
@@ -263,7 +263,7 @@ export class SupervisedSandbox implements Sandbox {
   }
 
   /** If the sandbox is lost meanwhile, the receipt is masked when it is next read. */
-  async #mask(connection: Connection, name: string, from?: number): Promise<void> {
+  async #mask(connection: SupervisorConnection, name: string, from?: number): Promise<void> {
     await maskSecrets(connection, name, this.#secrets, from).catch(() => {});
   }
 
@@ -278,14 +278,14 @@ export class SupervisedSandbox implements Sandbox {
     return command.outside || this.#policy.mode === "off" ? "outside" : "inside";
   }
 
-  /** The supervisor that does all but the commands that are let out. */
-  get #usual(): Supervision {
+  /** The supervisor for everything except commands that run outside the sandbox. */
+  get #defaultSide(): Supervision {
     return this.#sides[this.#sideFor({})];
   }
 
   async #begin(
     side: Side,
-    connection: Connection,
+    connection: SupervisorConnection,
     { key, command, runner, timeout, environment, hostPorts, onOutput }: Command,
   ): Promise<void> {
     const name = nameOf(key);
@@ -319,7 +319,12 @@ function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T | u
   return Promise.race([work, signal.aborted ? undefined : once(signal, "abort").then(() => undefined)]);
 }
 
-async function abortable<T>(work: Promise<T>, connection: Connection, name: string, signal?: AbortSignal): Promise<T> {
+async function abortable<T>(
+  work: Promise<T>,
+  connection: SupervisorConnection,
+  name: string,
+  signal?: AbortSignal,
+): Promise<T> {
   // If the request fails, so does the work.
   const abort = () => connection.request("abort", { name }).catch(() => {});
   if (signal?.aborted) void abort();

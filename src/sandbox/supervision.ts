@@ -1,7 +1,7 @@
 import { existsSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { Connection, type Listener } from "./connection.ts";
+import { SupervisorConnection, type SupervisorListener } from "./connection.ts";
 import { afterDeath } from "./death-watch.ts";
 import type { Layout } from "./layout/layout.ts";
 import { newRepositories } from "./layout/nested-repositories.ts";
@@ -14,14 +14,14 @@ const CLOCK_SLACK_MS = 20;
 /** Git changes several files at a time, and they are copied together. */
 const SYNC_DELAY_MS = 5;
 
-/** Keeps one supervisor available: starts it on first use, and again when it is lost or no longer keeps to the policy. */
+/** Keeps one supervisor available: starts it on first use, and again when it is lost or no longer enforces the policy. */
 export class Supervision {
   readonly #policy: SandboxPolicy;
   readonly #launch: () => Promise<Launch>;
-  readonly #listener: Listener;
+  readonly #listener: SupervisorListener;
   readonly #warned = new Set<string>();
-  #connection: Connection | undefined;
-  /** Starts, checks and the close take turns. */
+  #connection: SupervisorConnection | undefined;
+  /** Serialises starts, checks and the close. */
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
   #watch: ReturnType<typeof afterDeath> | undefined;
@@ -30,14 +30,14 @@ export class Supervision {
   /** When the first command ran whose work has not been searched for repositories. */
   #changedSince: number | undefined;
 
-  constructor(policy: SandboxPolicy, launch: () => Promise<Launch>, listener: Listener) {
+  constructor(policy: SandboxPolicy, launch: () => Promise<Launch>, listener: SupervisorListener) {
     this.#policy = policy;
     this.#launch = launch;
     this.#listener = listener;
   }
 
-  /** `check` is for whatever relies on the wall alone, as a command does. */
-  connect({ check = false } = {}): Promise<Connection> {
+  /** With `check`, the mounts are verified first. Use it for anything that only they confine, such as a command. */
+  connect({ check = false } = {}): Promise<SupervisorConnection> {
     return this.#inTurn(async () => {
       if (this.#closed) throw new PerdureError("sandbox-closed", "The sandbox is closed. Make a new one.");
       const old = this.#connection;
@@ -68,7 +68,7 @@ export class Supervision {
   }
 
   /** The connection, if it is up. It starts nothing. */
-  get live(): Connection | undefined {
+  get live(): SupervisorConnection | undefined {
     return this.#connection?.cause === undefined ? this.#connection : undefined;
   }
 
@@ -77,7 +77,7 @@ export class Supervision {
     this.#changedSince ??= Date.now() - CLOCK_SLACK_MS;
   }
 
-  /** Call after a command. Searching the workspace is slow, so unless the command looks the part it waits for the close. */
+  /** Call after a command. Searching for new repositories is slow, so without `search` it waits for the close. */
   async review({ search }: { search: boolean }): Promise<void> {
     const layout = this.#connection?.launch.layout;
     if (!layout || this.#policy.mode === "read-only") return;
@@ -112,16 +112,16 @@ export class Supervision {
     return result;
   }
 
-  /** Present while a wall stands, so that the next owner knows whether this one died, and since when it was unwatched. */
+  /** Exists while a sandbox is up, so that the next owner knows whether this one died, and since when it was unwatched. */
   get #marker(): string {
     return join(this.#policy.directory, "open");
   }
 
-  async #start(tries = 3): Promise<Connection> {
+  async #start(tries = 3): Promise<SupervisorConnection> {
     let launch: Launch | undefined;
     try {
       launch = await this.#launch();
-      const connection = new Connection(launch, this.#listener);
+      const connection = new SupervisorConnection(launch, this.#listener);
       const { layout, sweeper } = launch;
       if (layout && sweeper) {
         const mirrors = layout.mirrors.map(({ folder }) => folder);
@@ -141,7 +141,7 @@ export class Supervision {
       } else if (layout) writeFileSync(this.#marker, "");
       return connection;
     } catch (error) {
-      // Another sandbox, or the sweeper of a dead one, may have removed a stand-in just before it was mounted here.
+      // Another sandbox, or the sweeper of a dead one, may have removed a placeholder just before it was mounted here.
       const isRace = launch?.layout?.replaced() !== undefined;
       await launch?.cleanUp?.();
       this.#removeGuards(launch);
@@ -152,7 +152,7 @@ export class Supervision {
   }
 
   /** Keeps the mirrors in step, and kills all that runs the moment that the host takes a protected path's mount off. */
-  #follow(layout: Layout, connection: Connection): void {
+  #follow(layout: Layout, connection: SupervisorConnection): void {
     const guarded = new Set(layout.guarded);
     this.#folders = new FolderWatch((path) => {
       const replaced = guarded.has(path) && layout.replaced();
@@ -195,7 +195,7 @@ export class Supervision {
     this.#folders = undefined;
     this.#sync(undefined);
     for (const mirror of launch?.layout?.mirrors ?? []) mirror.close();
-    launch?.layout?.guards.removeStandIns();
+    launch?.layout?.guards.removePlaceholders();
     this.#watch?.({ cancelled: true });
     this.#watch = undefined;
   }

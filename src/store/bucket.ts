@@ -17,7 +17,7 @@ const fromXml = (text: string) =>
 const fieldsOf = (xml: string, name: string) =>
   Array.from(xml.matchAll(RegExp(`<${name}>([^<]*)<`, "g")), ([, text = ""]) => fromXml(text));
 
-/** Keys are asked for URL-encoded, since XML cannot hold every one, but not every server obliges. */
+/** Keys are requested URL-encoded, since XML cannot hold every character, but not every server complies. */
 function keysOf(page: string, name: string): string[] {
   const isEncoded = fieldsOf(page, "EncodingType")[0] === "url";
   return fieldsOf(page, name).map((key) => (isEncoded ? unescaped(key.replaceAll("+", " ")) : key));
@@ -70,18 +70,18 @@ export class Bucket {
     });
   }
 
-  /** As a PostgreSQL store keeps its large content. */
+  /** For a PostgreSQL store's large content. */
   readonly blobs: ObjectStorage = {
     put: async (tenant, name, content) => void (await this.#send("PUT", this.#keyOf(tenant, name), {}, content)),
     get: async (tenant, name) => String(await this.#get(this.#keyOf(tenant, name))),
     delete: (tenant, name) => this.#erase(this.#keyOf(tenant, name)),
   };
 
-  /** Each session's are in a folder of its own. */
+  /** Each session's attachments are in a folder of its own. */
   readonly attachments: Attachments = {
     put: async ({ tenant, id }, name, bytes) =>
       void (await this.#send("PUT", this.#keyOf(tenant, id, name), {}, bytes)),
-    // The first workspaces to be saved had names of this form, and lay in the tenant's folder.
+    // Workspaces saved by version 0.1 have names of this form, directly in the tenant's folder.
     get: ({ tenant, id }, name) =>
       this.#get(name.startsWith("workspace-") ? this.#keyOf(tenant, name) : this.#keyOf(tenant, id, name)),
     copy: async (from, to) => {

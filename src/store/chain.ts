@@ -6,7 +6,7 @@ import type { SessionKey, Store, StoredEvent } from "./store.ts";
 const SALT_LENGTH = 24;
 let salts = "";
 
-/** Drawn in bulk, since a call for random bytes costs more than the hash that they go into. */
+/** Generated in bulk, since a call for random bytes costs more than the hash that they go into. */
 function nextSalt(): string {
   if (!salts) salts = randomBytes(SALT_LENGTH * 128).toString("hex");
   const salt = salts.slice(0, SALT_LENGTH);
@@ -34,7 +34,7 @@ export function encodeEvent({ seq, time, type, data, content }: Event, previous:
   return stored;
 }
 
-/** What stands in for content that was erased. */
+/** The placeholder for erased content. */
 export const ERASED = '[{"type":"text","text":"[erased]"}]';
 
 export function decodeEvent({ seq, time, type, data, content, seal }: StoredEvent): Event {
@@ -45,7 +45,7 @@ export function decodeEvent({ seq, time, type, data, content, seal }: StoredEven
 
 type ParsedRead = (session: SessionKey, after: number, limit: number) => Promise<Event[]>;
 
-/** Faster ways to what a `read` gives once decoded. As methods, they would go round a wrapper that changes `read`. */
+/** Fast paths for reading decoded events. They are not methods, since those would bypass a wrapper that overrides `read`. */
 export const parsedReads = new WeakMap<Store["read"], ParsedRead>();
 
 /** Up to `limit` events after `seq`, for a reader that has no use for their hashes. */

@@ -3,7 +3,7 @@ import { digestOf } from "./chain.ts";
 import type { SessionRow, Store } from "./store.ts";
 import { eventsOf, sessionsOf, treeOf } from "./walk.ts";
 
-/** Destroys the content of some events, of a session that is idle: open work might still need it. */
+/** Erases the content of some events. The session must be idle, since open work might still need it. */
 export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): Promise<void> {
   return owning(store, session, async (row) => {
     if (row.index.state !== "idle") throw refusal(`"${row.name}" has unfinished work. Finish or interrupt it first.`);
@@ -27,7 +27,7 @@ export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): 
 
 /**
  * Removes a session and its descendants, children first so that a crash leaves no orphan.
- * `first` runs while no process can take them. Gives their rows.
+ * `first` runs while no process can claim them. Returns their rows.
  */
 export async function eraseSession(
   store: Store,
@@ -49,7 +49,7 @@ export async function eraseSession(
   }
 }
 
-/** The sessions to which nothing has happened since before a time. */
+/** The sessions with no activity since a given time. */
 export async function* untouchedSince(store: Store, before: number, tenant?: string): AsyncGenerator<SessionRow> {
   for await (const old of sessionsOf(store, { tenant, parent: null, before: { updatedAt: before, id: "" } })) {
     // Read afresh, since it may have woken while the rest of its page was being erased.
@@ -58,7 +58,7 @@ export async function* untouchedSince(store: Store, before: number, tenant?: str
   }
 }
 
-/** Holds the session during `change`, which may give a new index, and leaves it due when it was. */
+/** Claims the session during `change`, which may return a new index, and keeps its wake time. */
 async function owning(
   store: Store,
   session: SessionRow,
@@ -67,7 +67,7 @@ async function owning(
   const claim = await store.claim(session);
   if (!claim) throw busy(session);
   const row = (await store.find(session.tenant, { id: session.id })) ?? session;
-  // A claim hides the old time. If another owner came and went meanwhile, being due at once is the safe guess.
+  // A claim hides the old wake time. If another owner ran meanwhile, waking at once is the safe guess.
   const { wakeAt } = row.updatedAt === session.updatedAt ? session : row;
   let index: SessionRow["index"] | undefined;
   try {

@@ -1,9 +1,9 @@
-// A file is one blob however many messages hold it, so what stands around it stays in the event's own row.
+// A file is stored as one blob however many messages contain it. The text around it stays in the event's row.
 
 import type { Part } from "../core/content.ts";
 import { isBlob } from "./rows.ts";
 
-/** Content as the blob and, if that is only its files, the JSON of the text before and after them. */
+/** Splits content into its files (the blob) and the JSON of the text before and after them. */
 export function splitAtFiles(content: string): { blob: string; around?: string } {
   if (!content.startsWith("[{") || !content.includes('{"type":"file"')) return { blob: content };
   const parts: Part[] = JSON.parse(content);
@@ -16,7 +16,7 @@ export function splitAtFiles(content: string): { blob: string; around?: string }
   return { blob, around: JSON.stringify([content.slice(0, at), content.slice(at + blob.length)]) };
 }
 
-/** The content of an event, from its row's own column and its blob. */
+/** Rebuilds an event's content from its row and its blob. */
 export function joinBlob(own: string | null, blob: string | null): string | null {
   if (own === null || blob === null) return own ?? blob;
   const [before, after] = JSON.parse(own);

@@ -1,11 +1,11 @@
-// The documents that are kept about one session. A feature that adds one lists it here, so that deletion finds it.
+// Per-session documents. A feature that adds one lists it here, so that deletion finds it.
 
 import { ownerOf, removeOwner } from "./session-owners.ts";
 import type { Documents, SessionKey, SessionRow } from "./store.ts";
 
 const SERVER = "$server";
 
-/** Under its tenant's documents: the results of a session that guardrails have yet to judge. */
+/** The key prefix of a session's tool results that guardrails have not checked yet. */
 export const unjudgedPrefix = ({ id }: SessionKey) => `unjudged/${id}/`;
 
 const keysOf = ({ tenant, id }: SessionKey) =>
@@ -18,7 +18,7 @@ const keysOf = ({ tenant, id }: SessionKey) =>
     [SERVER, `daemon/${id}`],
   ] as const;
 
-/** Notifications that have yet to be delivered quote answers and calls. */
+/** Undelivered notifications quote answers and calls. */
 export async function removeNotifications(documents: Documents, { tenant, name }: SessionRow): Promise<void> {
   for (const { key, value } of await documents.list(SERVER, "notify-pending/")) {
     const { data } = JSON.parse(JSON.parse(value).body);
@@ -31,22 +31,22 @@ export async function removeUnjudged(documents: Documents, session: SessionKey):
     await remove(documents, session.tenant, key);
 }
 
-/** These hold no content, and one of them limits the session's rights, so they go only once it has. */
+/** These hold no content, and one restricts the session's rights, so they are deleted after the session. */
 export async function removeBookkeeping(documents: Documents, session: SessionKey): Promise<void> {
   for (const [owner, key] of keysOf(session)) await remove(documents, owner, key);
   const user = await ownerOf(documents, session);
   if (user !== undefined) await removeOwner(documents, session, user);
 }
 
-/** What a user used stays in their tenant's totals, under no name. */
+/** Keeps a user's usage in the tenant's totals, anonymised. */
 export async function removeFromUsage(documents: Documents, tenant: string, user: string): Promise<void> {
   const totals = [...(await documents.list("", "usage/day/")), ...(await documents.list("", "usage/by-session/"))];
   for (const { key } of totals) {
     for (let stored = await documents.get("", key); stored; stored = await documents.get("", key)) {
       const day: { value: { tenant: string; user?: string }[] } = JSON.parse(stored);
-      const theirs = day.value.filter((cell) => cell.tenant === tenant && cell.user === user);
-      if (!theirs.length) break;
-      for (const cell of theirs) cell.user = undefined;
+      const userCells = day.value.filter((cell) => cell.tenant === tenant && cell.user === user);
+      if (!userCells.length) break;
+      for (const cell of userCells) cell.user = undefined;
       await documents.swap("", key, stored, JSON.stringify(day));
     }
   }

@@ -1,6 +1,6 @@
 import type { Commit, PlacedDelta } from "./store.ts";
 
-/** How many characters of a running call's output a latecomer gets. */
+/** How many characters of a running call's output a late viewer gets. */
 const OUTPUT_KEPT = 16_000;
 
 let streams = 0;
@@ -8,15 +8,15 @@ const PROCESS = Math.random().toString(36).slice(2, 8);
 
 /** What one session has streamed that no event holds yet: the reply so far, and the end of each call's output. */
 export class LiveOutput {
-  /** Each is all of one stream, as a single delta. */
+  /** Each stream's whole text so far, as a single delta. */
   readonly #kept = new Map<string, PlacedDelta & { stream: string; at: number }>();
 
-  /** Gives the delta with its place in its stream, by which a reader tells a gap or a repeat. */
+  /** Returns the delta with its position in its stream, so that a reader can detect a gap or a repeat. */
   add(delta: PlacedDelta): PlacedDelta {
     const { kind, text } = delta;
     const key = kind + ("call" in delta ? delta.call : "index" in delta ? delta.index : "");
     for (const [known, kept] of this.#kept) {
-      // A notice holds until there is other news of the reply.
+      // A notice stands until the reply makes progress.
       if (kind !== "output" && kept.kind !== "output" && (kind === "reset" || kept.kind === "notice")) {
         this.#kept.delete(known);
       }
@@ -29,7 +29,7 @@ export class LiveOutput {
     return { ...delta, stream, at: at + last.text.length };
   }
 
-  /** Forgets what these events have made history. Says whether that is all of it. */
+  /** Drops the output that these events supersede. Returns true if none is left. */
   settle({ events, release }: Pick<Commit, "events" | "release">): boolean {
     if (release || events.some(({ type }) => /^(model\.|turn\.ended|run\.failed)/.test(type))) return true;
     for (const { type, data } of events)

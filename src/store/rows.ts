@@ -1,10 +1,10 @@
-// What the two SQL stores have in common: how sessions and events look as rows, and how they are asked for.
+// What the two SQL stores share: sessions and events as rows, and the queries for them.
 
 import { hash } from "node:crypto";
 import { PerdureError } from "../core/errors.ts";
 import type { SessionIndex, SessionKey, SessionQuery, SessionRow, StoredEvent } from "./store.ts";
 
-/** The `wakeAt` of a session that is due whatever the clock of the process that asks. */
+/** The `wakeAt` of a session that is due now, by any process's clock. */
 export const AT_ONCE = 0;
 
 /** Content of this many characters or more is kept once per tenant. */
@@ -73,7 +73,7 @@ export function blobAddress(content: string | undefined): string | undefined {
 /** A write is dated by its last event, so that rows follow the runtime's clock. */
 export const timeOf = (events: StoredEvent[]) => events.at(-1)?.time ?? Date.now();
 
-/** Searches compare text folded here, since what a database takes for a capital depends on its build and locale. */
+/** Case is folded here, since a database's own folding depends on its build and locale. */
 export const foldCase = (text: string) => text.normalize("NFKC").toUpperCase();
 
 /** The conditions of a query, with `?` for each value. `find` is the dialect's function for a substring's place. */
@@ -139,5 +139,5 @@ export const newerStore = (place: string, found: number, known: number) =>
       "A newer Perdure wrote it: upgrade to open it. Nothing was changed.",
   );
 
-/** Whether `events` carry on, with no gap, a log that ends at `head`. */
+/** Whether `events` continue, with no gap, a log that ends at `head`. */
 export const follows = (events: StoredEvent[], head: number) => events.every(({ seq }, at) => seq === head + at + 1);

@@ -1,4 +1,4 @@
-// Whose each session is. Two documents say so: one by the session, and one by the user, for listing without a scan.
+// Which user owns each session. Two documents record it: one keyed by session, and one by user, for listing without a scan.
 
 import { hash } from "node:crypto";
 import { foldCase } from "./rows.ts";
@@ -12,7 +12,7 @@ export async function ownerOf(documents: Documents, { tenant, id }: SessionKey):
   return stored && JSON.parse(stored);
 }
 
-/** A subagent's session is owned through the one at its tree's root. */
+/** A subagent's session has the owner of its root session. */
 export const rootOwner = async (store: Store, row: SessionRow) => ownerOf(store.documents, await rootOf(store, row));
 
 export async function rootOf(store: Store, row: SessionRow): Promise<SessionRow> {
@@ -46,7 +46,7 @@ export async function removeOwner(documents: Documents, { tenant, id }: SessionK
   await documents.swap(tenant, ownedPrefix(owner) + id, "true", undefined);
 }
 
-/** The ids under a user's name. After a crash, one may have no session. */
+/** The ids of a user's sessions. After a crash, an id may have no session. */
 export async function ownedIds(documents: Documents, tenant: string, user: string): Promise<string[]> {
   const prefix = ownedPrefix(user);
   return (await documents.list(tenant, prefix)).map(({ key }) => key.slice(prefix.length));

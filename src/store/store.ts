@@ -1,6 +1,6 @@
 import type { Delta } from "../core/events.ts";
 
-/** Names a session for life. Its name can change, and its id cannot. */
+/** Identifies a session. Its name can change, and its id cannot. */
 export interface SessionKey {
   tenant: string;
   id: string;
@@ -28,7 +28,7 @@ export interface SessionIndex {
   state: "idle" | "waiting" | "suspended";
   /** The start of the first message. */
   title?: string;
-  /** The code of the fault or limit that ended the last run. */
+  /** The code of the error or limit that ended the last run. */
   error?: string;
   /** JSON: the rest of what a list shows. */
   summary: string;
@@ -42,7 +42,7 @@ export interface NewSession extends SessionKey {
   workspace?: string;
   index: SessionIndex;
   events: StoredEvent[];
-  /** What its inbox starts with. An entry with no body is one that was taken. */
+  /** Its initial inbox. An entry with no body has already been taken. */
   inbox?: { key: string; body?: string }[];
   wakeAt?: number;
 }
@@ -77,10 +77,10 @@ export interface SessionQuery {
   limit: number;
 }
 
-/** Something for a session's owner to move into its log. */
+/** An inbox entry, which the session's owner moves into its log. */
 export interface Post {
   to: SessionKey;
-  /** The session takes each key once, for all its life. */
+  /** The idempotency key. A session accepts each key only once. */
   key: string;
   /** JSON. */
   body: string;
@@ -93,7 +93,7 @@ export interface Claim {
   overlapping: boolean;
 }
 
-/** One transaction, which is whole or absent. */
+/** One atomic transaction. */
 export interface Commit {
   session: SessionKey;
   epoch: number;
@@ -112,12 +112,12 @@ export interface Commit {
 }
 
 /**
- * A delta, with the `seq` of the event that it follows. A store that keeps output for latecomers names each `stream`
+ * A delta, with the `seq` of the event that it follows. A store that buffers output for late viewers names each `stream`
  * of text, says `at` which character of that the delta begins, and marks what it sends again as `replayed`.
  */
 export type PlacedDelta = Delta & { after?: number; stream?: string; at?: number; replayed?: true };
 
-/** A reason to look again. Hints may be lost or repeated. `fenced` tells an owner that its lease has run out. */
+/** A notification that something may have changed. Hints may be lost or repeated. `fenced` tells an owner that its lease has expired. */
 export type Hint = { type: "inbox" | "log" | "fenced" } | PlacedDelta;
 
 /** Small values that belong to no log, such as tokens and quotas. */
@@ -129,7 +129,7 @@ export interface Documents {
   list(tenant: string, prefix: string): Promise<{ key: string; value: string }[]>;
 }
 
-/** Bytes that are a session's but too large for its log, such as its workspace. They follow a fork, and go with it. */
+/** A session's data that is too large for its log, such as its workspace. A fork copies it, and deletion removes it. */
 export interface Attachments {
   put(session: SessionKey, name: string, bytes: Uint8Array): Promise<void>;
   get(session: SessionKey, name: string): Promise<Uint8Array>;
@@ -138,7 +138,7 @@ export interface Attachments {
 }
 
 /**
- * Where logs are kept. A write resolves only once it is on disk. Faults are `PerdureError`s whose code begins with
+ * Where logs are kept. A write resolves only once it is on disk. Errors are `PerdureError`s whose code begins with
  * `store-`, or is `fenced` for a commit with a stale epoch or `seq`.
  */
 export interface Store {
@@ -168,11 +168,11 @@ export interface Store {
   /** Takes ownership, unless a live owner has it. The session stays due until it is released. */
   claim(session: SessionKey): Promise<Claim | undefined>;
   commit(commit: Commit): Promise<void>;
-  /** Lets go of a session whose commit failed, leaving it due. Never throws. */
+  /** Releases a session whose commit failed, leaving it due. Never throws. */
   abandon(session: SessionKey, epoch: number): Promise<void>;
 
   /**
-   * Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns how to stop. With
+   * Listens for hints about one session, or with `undefined` for `inbox` hints about any. Returns an unsubscribe function. With
    * `deltas`, the listener also gets the output so far, from whichever process runs the session.
    */
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void, options?: { deltas?: boolean }): () => void;

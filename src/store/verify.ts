@@ -2,18 +2,18 @@ import { chainHash } from "./chain.ts";
 import type { SessionRow, Store } from "./store.ts";
 import { eventsOf } from "./walk.ts";
 
-export interface Verdict {
+export interface ChainCheck {
   events: number;
   erased: number;
-  /** The last sound hash. Kept elsewhere, it shows later that the log was neither cut nor rewritten. */
+  /** The last valid hash. Kept elsewhere, it shows later that the log was neither truncated nor rewritten. */
   head: string;
   /** The first event that is missing, or is not as it was written. */
   brokenAt?: number;
 }
 
 /** Checks a log against its hash chain. */
-export async function verify(store: Store, session: SessionRow): Promise<Verdict> {
-  const verdict: Verdict = { events: 0, erased: 0, head: "" };
+export async function verify(store: Store, session: SessionRow): Promise<ChainCheck> {
+  const verdict: ChainCheck = { events: 0, erased: 0, head: "" };
   for await (const event of eventsOf(store, session)) {
     const seq = verdict.events + 1;
     if (event.seq !== seq || event.hash !== chainHash(verdict.head, event)) return { ...verdict, brokenAt: seq };

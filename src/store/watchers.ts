@@ -3,7 +3,7 @@ import type { Commit, Hint, PlacedDelta, SessionKey } from "./store.ts";
 
 type Listener = (hint: Hint) => void;
 
-/** How far a session's log and inbox have come. Only whether a mark differs from the last one matters. */
+/** The positions of a session's log and inbox. They are only compared for change. */
 export interface Marks {
   log: unknown;
   inbox: unknown;
@@ -17,7 +17,7 @@ interface Watch {
 
 export const keyOf = (session: SessionKey | undefined) => (session ? `${session.id}\0${session.tenant}` : "");
 
-/** Who in this process listens to which session. */
+/** This process's listeners, by session. */
 export class Watchers {
   readonly #watches = new Map<string, Watch>();
   /** Of the sessions that this process runs, by `keyOf`. */
@@ -44,27 +44,27 @@ export class Watchers {
     };
   }
 
-  /** Tells the session's listeners, and of an `inbox` hint, also those who listen to every session. */
+  /** Notifies the session's listeners. An `inbox` hint also goes to those that listen to every session. */
   tell(session: SessionKey | undefined, hint: Hint): void {
     for (const listener of this.#watches.get(keyOf(session))?.listeners ?? []) {
       try {
         listener(hint);
       } catch (error) {
-        // The write that is being announced is on disk, and must not seem to have failed.
+        // The write is already on disk, so a listener's error must not fail it.
         process.emitWarning(error instanceof Error ? error : String(error));
       }
     }
     if (session && hint.type === "inbox") this.tell(undefined, hint);
   }
 
-  /** Keeps a delta of this process for latecomers, and gives it its place. */
+  /** Buffers a delta for viewers that join later, and adds its stream position. */
   keep(session: SessionKey, delta: PlacedDelta): PlacedDelta {
     const live = this.live.get(keyOf(session)) ?? new LiveOutput();
     this.live.set(keyOf(session), live);
     return live.add(delta);
   }
 
-  /** Forgets the output that a commit has made history, or with no commit, all of it. Says whether none is left. */
+  /** Drops the buffered output that a commit supersedes, or all of it with no commit. Returns true if none is left. */
   settle(session: SessionKey, commit?: Commit): boolean {
     return (!commit || this.live.get(keyOf(session))?.settle(commit) === true) && this.live.delete(keyOf(session));
   }

@@ -3,7 +3,7 @@ import { describe, expect, onTestFinished } from "vitest";
 import { decodeEvent, digestOf, readEvents } from "../../src/store/chain.ts";
 import { openStore } from "../../src/store/index.ts";
 import { nameTaken } from "../../src/store/rows.ts";
-import { Connection } from "../../src/store/sqlite/connection.ts";
+import { SqliteConnection } from "../../src/store/sqlite/connection.ts";
 import { loadDriver } from "../../src/store/sqlite/driver.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
@@ -35,7 +35,7 @@ describe("in memory", () => {
 });
 
 test("a write is not refused for the sake of another that never reached the disk", async () => {
-  const connection = new Connection(new (await loadDriver())(":memory:"), ":memory:");
+  const connection = new SqliteConnection(new (await loadDriver())(":memory:"), ":memory:");
   onTestFinished(() => connection.close());
   // A deferred constraint fails the COMMIT itself, as a full disk does.
   connection.exec(`PRAGMA foreign_keys = ON;

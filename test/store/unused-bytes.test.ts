@@ -1,5 +1,5 @@
 import { expect, onTestFinished } from "vitest";
-import { Connection } from "../../src/store/sqlite/connection.ts";
+import { SqliteConnection } from "../../src/store/sqlite/connection.ts";
 import { loadDriver } from "../../src/store/sqlite/driver.ts";
 import { check, mergeWal, scrub } from "../../src/store/sqlite/maintenance.ts";
 import { pagesOf } from "../../src/store/sqlite/unused-bytes.ts";
@@ -8,7 +8,10 @@ import { test } from "../support/world.ts";
 test.for(["ON", "FAST"])("a large file keeps no deleted row, unrebuilt (secure_delete %s)", async (mode, { world }) => {
   const path = world.path("store.db");
   const Database = await loadDriver();
-  const [own, other] = [0, 1].map(() => new Connection(new Database(path), path)) as [Connection, Connection];
+  const [own, other] = [0, 1].map(() => new SqliteConnection(new Database(path), path)) as [
+    SqliteConnection,
+    SqliteConnection,
+  ];
   onTestFinished(async () => void (await Promise.all([own.close(), other.close()])));
   other.exec("PRAGMA secure_delete = ON");
   own.exec(`PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;

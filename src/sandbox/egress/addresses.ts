@@ -23,13 +23,13 @@ function isThisMachine(address: string): boolean {
 
 export const isPublic = (address: string) => rangeOf(address) === "unicast" && !isThisMachine(address);
 
-/** Where a company keeps its own servers, as against this machine and reserved ranges. */
+/** A company's private ranges, excluding this machine and reserved ranges. */
 export const isInternal = (address: string) =>
   ["private", "uniqueLocal", "carrierGradeNat"].includes(rangeOf(address)) && !isThisMachine(address);
 
 export const isLocalhost = (host: string) => host === "localhost" || host.endsWith(".localhost");
 
-/** Judges one address of an allowed destination. One that is not public must be listed itself: no wildcard admits it. */
+/** Checks one address of an allowed destination. One that is not public must be listed itself: no wildcard allows it. */
 export function objectionTo(
   address: string,
   destination: Destination,

@@ -16,11 +16,12 @@ export interface CheckedCredential extends Credential {
   pattern: HostPattern;
 }
 
-/** Refuses a credential that could not be sent, in words that never hold its value. */
+/** Rejects a credential that could not be sent. The error never contains its value. */
 export function checkCredential(credential: Credential): CheckedCredential {
   const { host, header } = credential;
   const value = credential.value.trim();
-  const refuse = (fault: string) => new PerdureError("invalid-credential", `The credential for "${host}" ${fault}.`);
+  const refuse = (problem: string) =>
+    new PerdureError("invalid-credential", `The credential for "${host}" ${problem}.`);
   const pattern = hostPattern(host);
   if (pattern.host === "*") throw refuse("would be sent to every host. Name the one that it is for");
   try {
@@ -32,7 +33,7 @@ export function checkCredential(credential: Credential): CheckedCredential {
   return { host, header, value, pattern, downloads: credential.downloads };
 }
 
-/** A credential that names no port is for the web's two, so that SSH to the same host is left alone. */
+/** A credential with no port applies to ports 80 and 443, so that SSH to the same host is left alone. */
 export function credentialsFor(all: readonly CheckedCredential[], destination: Destination): CheckedCredential[] {
   const isWeb = destination.port === 443 || destination.port === 80;
   return all.filter(({ pattern }) => covers(pattern, destination) && (pattern.port !== undefined || isWeb));
@@ -42,6 +43,6 @@ export function credentialsFor(all: readonly CheckedCredential[], destination: D
 export function isFor({ downloads }: Credential, method: string | undefined, path: string): boolean {
   if (downloads === undefined) return true;
   const [name = ""] = path.split("?");
-  const isOdd = /(^|\/|%2f)(\.|%2e){2}|\\|%5c|\/-\/(npm|user|whoami)\b/i.test(name);
-  return (method === "GET" || method === "HEAD") && name.startsWith(downloads.replace(/\/?$/, "/")) && !isOdd;
+  const isSuspicious = /(^|\/|%2f)(\.|%2e){2}|\\|%5c|\/-\/(npm|user|whoami)\b/i.test(name);
+  return (method === "GET" || method === "HEAD") && name.startsWith(downloads.replace(/\/?$/, "/")) && !isSuspicious;
 }

@@ -21,7 +21,7 @@ export interface Connection extends Attempt {
 }
 
 export interface Refusal extends Attempt {
-  /** Only `not-allowed` is mended by allowing `entry`. */
+  /** Only `not-allowed` is fixed by allowing `entry`. */
   reason: "not-allowed" | Objection["reason"];
   /** The entry of an allow list that admits this destination alone. */
   entry: string;
@@ -48,7 +48,7 @@ export interface GateOptions {
   resolve?(host: string): Promise<string[]>;
 }
 
-/** The way to a destination that has passed every check. */
+/** The route to a destination that has passed every check. */
 export interface Route {
   attempt: Attempt;
   addresses: string[];
@@ -70,10 +70,10 @@ export class Gate {
     this.#options = options;
   }
 
-  /** Finds the way to a destination, or throws `Refused`. */
+  /** Finds the route to a destination, or throws `Refused`. */
   async route(attempt: Attempt): Promise<Route> {
     const { home, hold } = this.#options;
-    // Nobody is asked about what no answer could allow.
+    // The user is not asked about a destination that could never be allowed.
     const isLoopback = isLocalhost(attempt.host) || /^127\.[\d.]+$|^::1$/.test(attempt.host);
     if (isLoopback && serverPorts(home).includes(attempt.port)) return this.#refuse(attempt, ownServer(attempt));
     await hold?.(attempt);
@@ -91,8 +91,8 @@ export class Gate {
       throw error;
     });
     const [first = ""] = found;
-    const isBarred = found.length > 0 && found.every((address) => objectionTo(address, attempt, rules));
-    const internal = isBarred && isInternal(first) ? { ...attempt, host: first } : undefined;
+    const isBlocked = found.length > 0 && found.every((address) => objectionTo(address, attempt, rules));
+    const internal = isBlocked && isInternal(first) ? { ...attempt, host: first } : undefined;
     if (internal) {
       await hold?.(internal);
       rules.allowed = (await this.#listFor(attempt)) ?? [];

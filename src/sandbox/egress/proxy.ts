@@ -130,7 +130,7 @@ class ProxyServer {
     }
   }
 
-  /** Plays the server's end of a tunnel. Some clients tunnel plain HTTP too, which the first byte tells. */
+  /** Terminates a tunnel as its server. Some clients tunnel plain HTTP too, which the first byte shows. */
   async #openTunnel(client: Socket, attempt: Attempt, authority: Authority): Promise<void> {
     const secureContext = authority.contextFor(attempt.host);
     client.write(ESTABLISHED);

@@ -13,7 +13,7 @@ export interface Redactor {
   stream(): RedactingStream;
 }
 
-/** Shorter values, such as the placeholder keys of local servers, are found in honest text too often. */
+/** Shorter values, such as the placeholder keys of local servers, occur in ordinary text too often. */
 const MIN_SECRET_LENGTH = 8;
 /** Fewer characters than this match the edge of some secret by chance. */
 const MIN_FRAGMENT_LENGTH = 4;

@@ -13,17 +13,17 @@ const MAX_DEPTH = 5;
 export function borrowedObjects(repositories: readonly Repository[], record: string): string[] {
   const kept = smallText(record);
   if (kept !== undefined) return kept.split("\n").filter(Boolean);
-  const folders = [...new Set(repositories.flatMap(({ data }) => lendersOf(join(data, "objects"), MAX_DEPTH)))];
+  const folders = [...new Set(repositories.flatMap(({ data }) => alternatesOf(join(data, "objects"), MAX_DEPTH)))];
   mkdirSync(dirname(record), { recursive: true, mode: 0o700 });
   writeFileSync(record, folders.join("\n"));
   return folders;
 }
 
-function lendersOf(objects: string, depth: number): string[] {
+function alternatesOf(objects: string, depth: number): string[] {
   const lines = (depth > 0 && smallText(join(objects, "info/alternates"))?.split(/\r?\n/)) || [];
   return lines
     .filter((line) => line && !line.startsWith("#"))
     .map((line) => resolve(objects, line))
     .filter((folder) => basename(realPath(folder)) === "objects" && inspect(join(realPath(folder), "../HEAD")))
-    .flatMap((folder) => [folder, ...lendersOf(folder, depth - 1)]);
+    .flatMap((folder) => [folder, ...alternatesOf(folder, depth - 1)]);
 }

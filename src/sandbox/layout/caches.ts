@@ -1,4 +1,4 @@
-// Downloads outlast a sandbox in a folder of the workspace's own. The user's caches are only ever read.
+// Downloads outlast a sandbox in a cache folder for each workspace. The user's caches are only ever read.
 
 import { existsSync, mkdirSync, utimesSync } from "node:fs";
 import { rm } from "node:fs/promises";
@@ -9,13 +9,21 @@ import { entriesOf, inspect } from "./machine.ts";
 
 const UNUSED_MS = 30 * 86_400_000;
 
-const KEPT = [".npm/_cacache", ".cache/pip", ".cache/uv", ".cache/go-build", "go/pkg", ".cargo/registry", ".cargo/git"];
+const CACHE_FOLDERS = [
+  ".npm/_cacache",
+  ".cache/pip",
+  ".cache/uv",
+  ".cache/go-build",
+  "go/pkg",
+  ".cargo/registry",
+  ".cargo/git",
+];
 
 /** The folders of the sandbox's home that are kept in `folder`. None may hold another mount, which a link could redirect. */
 export function keptCaches({ home, areas, links }: Layout, folder: string): { path: string; source: string }[] {
   markUsed(folder);
   const isFree = (path: string) => ![...areas, ...links].some((one) => isWithin(path, one.path));
-  return KEPT.filter((name) => isFree(join(home, name))).map((name) => {
+  return CACHE_FOLDERS.filter((name) => isFree(join(home, name))).map((name) => {
     const source = join(folder, name.replace(/^\./, "").replace("/", "-"));
     mkdirSync(source, { recursive: true, mode: 0o700 });
     return { path: join(home, name), source };

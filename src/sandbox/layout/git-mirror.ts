@@ -29,7 +29,7 @@ import { OpenFolder } from "./open-folder.ts";
 /** Folders that hold settings, or that git makes and removes as it works. Every other is shared. */
 const MIRRORED = /^(hooks|worktrees|modules|rebase-merge|rebase-apply|sequencer|NOTES_MERGE_WORKTREE)$/;
 const SETTING = /^(config|config\.worktree|commondir|hooks)$/i;
-/** Here such a name is a branch's. */
+/** Under these folders, such a name belongs to a branch. */
 const REF_FOLDER = /^(worktrees\/[^/]+\/)?(refs|logs)\//;
 const MAX_CONFIG_BYTES = 512 * 1024;
 
@@ -108,7 +108,7 @@ export class GitMirror {
     return mirror;
   }
 
-  /** Finishes for an owner that died. The user may have worked since, so their side wins. */
+  /** Finishes the sync for an owner that died. The user may have worked since, so their side wins. */
   static recover(folder: string): void {
     const claimed = join(dirname(folder), `${ownerName(process.pid)}-${randomUUID()}`);
     try {
@@ -136,7 +136,7 @@ export class GitMirror {
     return Object.keys(this.#state.configs ?? {}).map((path) => join(this.real, path));
   }
 
-  /** The settings that commands made and that were not kept, since the last time it was asked. */
+  /** The config keys that commands set and that were discarded, since the last call. */
   takeDiscarded(): string[] {
     return [...new Set(this.#discarded.splice(0))];
   }
@@ -190,7 +190,7 @@ export class GitMirror {
       try {
         this.#syncEntry(pair, name, path);
       } catch (error) {
-        // Git is at work on it, and its last step brings another round.
+        // Git is still changing it, and its last step triggers another sync.
         const isBusy = /^(EEXIST|ENOENT|ENOTEMPTY)$/.test((error as NodeJS.ErrnoException).code ?? "");
         const isLocked = pair.real.inspect(`${name}.lock`) !== undefined;
         if (!isBusy || isLocked)
@@ -223,7 +223,7 @@ export class GitMirror {
       pair.real.enter(name, (real) => pair.mirror.enter(name, (mirror) => this.#syncFolder({ real, mirror }, path)));
 
     if (isFixed && !source && stats.mirror?.isDirectory() && pair.real.inspect("HEAD")) {
-      // A stand-in, or a folder that the host has removed. It is emptied, and stays for the mount on it.
+      // A placeholder, or a folder that the host has removed. It is emptied, and stays for the mount on it.
       pair.mirror.enter(name, (mirror) => {
         for (const entry of mirror.names()) rmSync(mirror.at(entry), { recursive: true });
       });
@@ -338,7 +338,7 @@ function mergedRefs(...versions: [base: string, ours: string, theirs: string]): 
   return [...merged.values()].join("");
 }
 
-/** Tells a process from a later one with its id. */
+/** Distinguishes a process from a later one with the same pid. */
 const ownerName = (pid: number) => `${pid}-${smallText(`/proc/${pid}/stat`)?.split(") ").at(-1)?.split(" ")[19]}`;
 
 function sharedFolders(folder: string): string[] {

@@ -1,4 +1,4 @@
-// Of all that a command writes to git's config, only which branch follows which reaches the user's repository.
+// Of all that a command writes to git's config, only branches' upstreams reach the user's repository.
 
 import { execFileSync } from "node:child_process";
 
@@ -21,10 +21,10 @@ export function keepTracking(git: string, file: string, before: Buffer, after: B
   }
   const changed = [...new Set([...old.keys(), ...now.keys()])].filter((key) => `${old.get(key)}` !== `${now.get(key)}`);
   if (changed.length === 0) return [];
-  // Removing a remote, or emptying the file, takes upstreams along. Since the rest is put back, so are they.
+  // Removing a remote, or emptying the file, also removes upstreams. Since the rest is restored, so are they.
   if (changed.some((key) => !now.has(key) && !key.startsWith("branch."))) return changed;
   const real = read(file);
-  const isSound = (part: string, value: string) =>
+  const isValid = (part: string, value: string) =>
     part === "remote"
       ? value === "." || (PLAIN_NAME.test(value) && real.has(`remote.${value}.url`))
       : value.startsWith("refs/") && PLAIN_NAME.test(value);
@@ -38,7 +38,7 @@ export function keepTracking(git: string, file: string, before: Buffer, after: B
       if (real.has(key)) config(["--file", file, "--unset-all", key]);
       return false;
     }
-    if (more.length > 0 || !isSound(part, value)) return true;
+    if (more.length > 0 || !isValid(part, value)) return true;
     config(["--file", file, "--replace-all", key, value]);
     return false;
   });

@@ -1,4 +1,4 @@
-// What of the user's git set-up goes inside, so that a commit there is made as theirs would be, or fails with the cause.
+// The parts of the user's git set-up that go inside, so that a commit there matches one of theirs, or fails with the cause.
 
 import { basename, dirname, join, resolve } from "node:path";
 import { linkTarget, realPath } from "../protocol/file-rules.ts";
@@ -28,7 +28,7 @@ export const settingOf = (settings: readonly GitSetting[], name: string) =>
   settings.findLast(({ key }) => key === name);
 export const expandHome = (path: string, home: string) => path.replace(/^(~|\$HOME)(?=\/)/, () => home);
 
-/** The files and folders whose change calls for a new look. */
+/** The files and folders whose change means that the settings must be read again. */
 function gitSources(places: readonly GitPlace[], home: string, env: NodeJS.ProcessEnv): string[] {
   const own = [env.GIT_CONFIG_GLOBAL ?? join(home, ".gitconfig"), join(gitHome(home, env), "config")];
   return places.flatMap((place) => [
@@ -39,7 +39,7 @@ function gitSources(places: readonly GitPlace[], home: string, env: NodeJS.Proce
   ]);
 }
 
-/** Nothing of the user's. Git makes no commit without an identity, and a repository's own still outranks this one. */
+/** Drops the user's settings. Git needs an identity to commit, and a repository's own still overrides this one. */
 export const anonymous = (settings: readonly GitSetting[]): GitSetting[] => [
   { scope: "global", file: undefined, key: "user.name", value: "Agent" },
   { scope: "global", file: undefined, key: "user.email", value: "agent@localhost" },
@@ -53,7 +53,7 @@ export function gitStamp(places: readonly GitPlace[], home: string, env: NodeJS.
   return stamps.map((stats) => `${stats?.ino} ${stats?.ctimeMs}`).join();
 }
 
-/** Why no commit may be made inside, if git there would silently do without something. */
+/** Why commits must be refused inside, if git there would silently skip a hook or a setting. */
 export function gitRefusal(places: readonly GitPlace[], home: string, isVisible: (path: string) => boolean) {
   const problem = places.find(({ problem }) => problem)?.problem;
   if (problem) return `The user's git settings cannot be read: ${problem}`;

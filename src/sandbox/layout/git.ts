@@ -30,7 +30,7 @@ export function repositoryOf(folder: string, home: string): Repository | undefin
   return undefined;
 }
 
-/** A command could write a `.git` file that names any of the user's repositories, so the other end must name it back. */
+/** A command could write a `.git` file that points at any of the user's repositories, so the target must point back. */
 function linkedData(top: string): string | undefined {
   const named = /^gitdir: (.+?)\r?$/m.exec(smallText(join(top, ".git")) ?? "")?.[1];
   if (!named) return undefined;
@@ -47,7 +47,7 @@ function workTreeOf(data: string): string | undefined {
   return named && realPath(resolve(data, named));
 }
 
-/** The work tree that a git folder's index is of. */
+/** The work tree that a git folder's index belongs to. */
 export function workTreeFor(folder: string): string {
   const back = smallText(join(folder, "gitdir"))?.trim();
   return back ? dirname(realPath(resolve(folder, back))) : (workTreeOf(folder) ?? dirname(folder));
@@ -87,21 +87,22 @@ export function gitGuards({ top, data }: Repository, settings: readonly GitSetti
   for (const { file = ".", key, value } of settings) {
     const path = value.replace(/^~(?=\/)/, home);
     if (key === "core.hookspath" && path) guards.push(...hookGuards(resolve(top, path)));
-    if (/^include(if\..*)?\.path$/.test(key)) guards.push({ path: resolve(top, dirname(file), path), standIn: "" });
+    if (/^include(if\..*)?\.path$/.test(key)) guards.push({ path: resolve(top, dirname(file), path), placeholder: "" });
   }
   return guards;
 }
 
 function dataGuards(data: string, perWorkTree: boolean): Guard[] {
   if (!existsSync(join(data, "HEAD"))) return [];
-  const ownConfig = (folder: string) => (perWorkTree ? [{ path: join(folder, "config.worktree"), standIn: "" }] : []);
+  const ownConfig = (folder: string) =>
+    perWorkTree ? [{ path: join(folder, "config.worktree"), placeholder: "" }] : [];
   const workTree = workTreeOf(data);
   return [
-    { path: join(data, "config"), standIn: "" },
+    { path: join(data, "config"), placeholder: "" },
     ...ownConfig(data),
     ...hookGuards(join(data, "hooks")),
     // A `commondir` file moves config and hooks elsewhere. Git dies on a folder of that name, so ours points at itself.
-    { path: join(data, "commondir"), standIn: "./\n" },
+    { path: join(data, "commondir"), placeholder: "./\n" },
     ...(workTree && inspect(join(workTree, ".git"))?.isFile() ? [{ path: join(workTree, ".git") }] : []),
     ...entriesOf(join(data, "worktrees")).flatMap((folder) => [
       { path: join(folder, "commondir") },
@@ -115,7 +116,7 @@ function dataGuards(data: string, perWorkTree: boolean): Guard[] {
 /** A hook may be a link to a file in the work tree. */
 function hookGuards(folder: string): Guard[] {
   const links = entriesOf(folder).filter((path) => inspect(path)?.isSymbolicLink());
-  return [{ path: folder, standIn: "folder" }, ...links.map((path) => ({ path }))];
+  return [{ path: folder, placeholder: "folder" }, ...links.map((path) => ({ path }))];
 }
 
 function submodules(folder: string): string[] {

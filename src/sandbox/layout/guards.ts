@@ -7,35 +7,35 @@ import { entriesOf, inspect, smallText } from "./machine.ts";
 export interface Guard {
   path: string;
   /** Only what exists can be mounted. If the path does not, this is put there: an empty folder, or a file with this text. */
-  standIn?: "folder" | (string & {});
+  placeholder?: "folder" | (string & {});
 }
 
-/** What a sandbox has put on the host, or must put back there. */
+/** The placeholders that a sandbox has created on the host, and the links that it must restore. */
 export class Guards {
-  #standIns: Guard[];
+  #placeholders: Guard[];
   readonly #links: Map<string, string>;
 
-  constructor({ standIns = [], links = [] }: Partial<ReturnType<Guards["toJSON"]>> = {}) {
-    this.#standIns = standIns;
+  constructor({ placeholders = [], links = [] }: Partial<ReturnType<Guards["toJSON"]>> = {}) {
+    this.#placeholders = placeholders;
     this.#links = new Map(links);
   }
 
-  toJSON(): { standIns: Guard[]; links: [string, string][] } {
-    return { standIns: this.#standIns, links: [...this.#links] };
+  toJSON(): { placeholders: Guard[]; links: [string, string][] } {
+    return { placeholders: this.#placeholders, links: [...this.#links] };
   }
 
-  /** Makes the guard's stand-in if it is needed, and says whether the path now exists. */
-  place({ path, standIn }: Guard): boolean {
-    if (standIn === undefined) return inspect(path) !== undefined;
+  /** Makes the guard's placeholder if it is needed, and says whether the path now exists. */
+  place({ path, placeholder }: Guard): boolean {
+    if (placeholder === undefined) return inspect(path) !== undefined;
     try {
       if (!inspect(path)) {
-        if (!inspect(dirname(path))) this.place({ path: dirname(path), standIn: "folder" });
-        if (standIn === "folder") mkdirSync(path);
-        else writeFileSync(path, standIn, { flag: "wx" });
-        this.#standIns.push({ path, standIn });
+        if (!inspect(dirname(path))) this.place({ path: dirname(path), placeholder: "folder" });
+        if (placeholder === "folder") mkdirSync(path);
+        else writeFileSync(path, placeholder, { flag: "wx" });
+        this.#placeholders.push({ path, placeholder });
       } else if (/\/(\.perdure|commondir)$/.test(path)) {
-        // It may be the stand-in of a sandbox that was killed, or of one that will close before this one.
-        this.#standIns.push({ path, standIn });
+        // It may be the placeholder of a sandbox that was killed, or of one that will close before this one.
+        this.#placeholders.push({ path, placeholder });
       }
     } catch {
       // Another sandbox was quicker, or the folder is one that commands cannot write to either.
@@ -60,21 +60,21 @@ export class Guards {
     return changed.map(([path]) => path);
   }
 
-  /** Removing a path detaches every mount on it, so a stand-in stays while it is mounted. Says whether none is. */
-  removeStandIns(): boolean {
-    if (this.#standIns.length === 0) return true;
+  /** Removing a path detaches every mount on it, so a placeholder stays while it is mounted. Says whether none is. */
+  removePlaceholders(): boolean {
+    if (this.#placeholders.length === 0) return true;
     const mounts = mountTables();
-    const mounted = this.#standIns.filter(({ path }) => mounts.includes(`${asInMountTable(path)} `));
-    for (const { path, standIn } of this.#standIns.filter((guard) => !mounted.includes(guard)).reverse()) {
+    const mounted = this.#placeholders.filter(({ path }) => mounts.includes(`${asInMountTable(path)} `));
+    for (const { path, placeholder } of this.#placeholders.filter((guard) => !mounted.includes(guard)).reverse()) {
       try {
         if (realPath(dirname(path)) !== dirname(path)) continue;
-        if (standIn === "folder") rmdirSync(path);
-        else if (smallText(path) === standIn) unlinkSync(path);
+        if (placeholder === "folder") rmdirSync(path);
+        else if (smallText(path) === placeholder) unlinkSync(path);
       } catch {
         // The user has put something in it, or it is already gone.
       }
     }
-    this.#standIns = mounted;
+    this.#placeholders = mounted;
     return mounted.length === 0;
   }
 }

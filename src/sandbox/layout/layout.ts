@@ -21,7 +21,7 @@ export interface Area {
 interface Options {
   /** Whether the host's system folders and toolchains are shown. A container brings its own. */
   system: boolean;
-  /** Whether the wall is made of mounts, which need something to stand on. */
+  /** Whether the tier uses mounts, which need an existing path to mount on. */
   mounts: boolean;
 }
 
@@ -52,7 +52,7 @@ export class Layout {
   readonly #identities = new Map<string, string>();
   /** The git folders to mirror. */
   #mirrored: string[] = [];
-  /** The stand-ins that go in a mirror, and not in the user's repository. */
+  /** The placeholders that go in a mirror, and not in the user's repository. */
   readonly #mirroredGuards = new Map<string, string>();
   /** What the rules against writing matched when the sandbox was planned, by path and by identity. */
   #deniedAtFirst = new Set<string>();
@@ -140,7 +140,7 @@ export class Layout {
     return undefined;
   }
 
-  /** Why a sandbox built from this layout would no longer keep to the policy, if that is so. */
+  /** Why a sandbox built from this layout no longer enforces the policy, or undefined if it still does. */
   async staleness(): Promise<string | undefined> {
     const replaced = this.replaced();
     if (replaced) return replaced;
@@ -157,7 +157,7 @@ export class Layout {
     return added && `${added[0]} had to be put out of reach`;
   }
 
-  /** Nothing can be mounted on a name that is not known yet, so what a wildcard denies can be made once. */
+  /** A name that is not known yet cannot be mounted over, so a command can create a path that a wildcard denies. Finds those. */
   async madeDespiteRules(): Promise<string[]> {
     const wildcards = this.#denials.denyWrite.filter(({ glob }) => glob !== "");
     const found = await Promise.all(wildcards.map((pattern) => pathsMatching(pattern, this.roots)));
@@ -192,7 +192,7 @@ export class Layout {
       }
       for (const path of fixed) {
         const copy = mirror.copyOf(path);
-        (copy ? new Guards() : this.guards).place({ path: copy ?? path, standIn: this.#mirroredGuards.get(path) });
+        (copy ? new Guards() : this.guards).place({ path: copy ?? path, placeholder: this.#mirroredGuards.get(path) });
         if (copy) this.#identities.delete(path);
         else this.#identities.set(path, identityOf(path));
       }
@@ -235,7 +235,7 @@ export class Layout {
     for (const path of secrets) if (!this.roots.includes(path)) this.#restrict({ path }, "hidden");
     for (const path of [...(this.#policy.protectedPaths ?? []), this.#policy.directory]) {
       const isFolder = !basename(path).slice(1).includes(".");
-      this.#restrict({ path, standIn: isFolder ? "folder" : undefined }, "hidden");
+      this.#restrict({ path, placeholder: isFolder ? "folder" : undefined }, "hidden");
       for (const part of machine.besideStore(path)) this.#restrict({ path: part }, "hidden");
     }
     for (const name of machine.HOME_STARTUP_FILES) this.#restrict({ path: join(this.home, name) }, "read");
@@ -258,7 +258,7 @@ export class Layout {
   }
 
   async #denyMatches(pattern: Pattern, access: "read" | "hidden"): Promise<string[]> {
-    const standIn = pattern.glob === "" && access === "read" ? "folder" : undefined;
+    const placeholder = pattern.glob === "" && access === "read" ? "folder" : undefined;
     const paths = await pathsMatching(pattern, access === "hidden" ? this.#readable : this.roots);
     for (const path of paths) {
       // Locking one of git's own lock files would stop git for good.
@@ -266,7 +266,7 @@ export class Layout {
       // A toolchain or an added folder in what is denied has a mount of its own, which would show through.
       const inner = [...this.#areas.values()].filter((area) => area.path !== path && isWithin(path, area.path));
       for (const area of inner) this.#restrict(area, access);
-      this.#restrict({ path, standIn }, access, !matchesAnywhere(pattern));
+      this.#restrict({ path, placeholder }, access, !matchesAnywhere(pattern));
     }
     return paths;
   }
@@ -327,7 +327,7 @@ export class Layout {
   }
 
   #guardSettings(root: string): void {
-    this.#restrict({ path: join(root, ".perdure"), standIn: "folder" }, "read");
+    this.#restrict({ path: join(root, ".perdure"), placeholder: "folder" }, "read");
     // A settings file may be a link to elsewhere in the workspace.
     const files = machine.entriesOf(join(root, ".perdure")).filter((path) => /\/config\.jsonc?$/i.test(path));
     for (const path of new Set([join(root, ".perdure/config.json"), ...files])) this.#restrict({ path }, "read");
@@ -343,10 +343,10 @@ export class Layout {
     }
     const current = path && this.#accessAt(path);
     if (!path || !current || current === "hidden" || current === access) return;
-    const standIn = current === "write" ? guard.standIn : undefined;
-    if (standIn !== undefined && this.#mirrored.some((data) => isWithin(data, path))) {
-      this.#mirroredGuards.set(path, standIn);
-    } else if (this.#options.mounts && !this.guards.place({ path, standIn })) return;
+    const placeholder = current === "write" ? guard.placeholder : undefined;
+    if (placeholder !== undefined && this.#mirrored.some((data) => isWithin(data, path))) {
+      this.#mirroredGuards.set(path, placeholder);
+    } else if (this.#options.mounts && !this.guards.place({ path, placeholder })) return;
     if (pin) this.#pin(path);
     this.#areas.set(path, { path, access });
     if (this.#options.mounts && this.sourceOf(path) === path) this.#identities.set(path, identityOf(path));
@@ -373,7 +373,7 @@ function resolvable(path: string): string | undefined {
   }
 }
 
-/** A file that is replaced twice often gets its old inode number back, so its birth is part of its identity. */
+/** A file that is replaced twice often gets its old inode number back, so its creation time is part of its identity. */
 function identityOf(path: string): string {
   const stats = machine.inspect(path);
   return `${stats?.dev}:${stats?.ino}:${stats?.isFile() && stats.birthtimeMs}`;

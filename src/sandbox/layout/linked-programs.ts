@@ -6,14 +6,14 @@ import { isWithin, linkTarget, realPath } from "../protocol/file-rules.ts";
 import { entriesOf, HOME_SECRETS, inspect, prefixParts } from "./machine.ts";
 
 const MAX_LINKS = 8;
-/** Installers that keep programs among the settings, which are otherwise hidden. */
-const AMONG_SETTINGS = [".config/nvm/versions", ".config/yarn/global", ".config/composer/vendor"];
+/** Installers that keep programs under `.config`, which is otherwise hidden. */
+const UNDER_CONFIG = [".config/nvm/versions", ".config/yarn/global", ".config/composer/vendor"];
 
 /** What the programs in these folders need in order to run. Nothing that a command could have redirected counts. */
 export function linkedPrograms(folders: readonly string[], home: string, writable: readonly string[]): string[] {
   const isIn = (names: readonly string[], path: string) => names.some((name) => isWithin(resolve(home, name), path));
   const mayShow = (path: string) =>
-    !isIn(writable, path) && !isWithin(path, home) && (!isIn(HOME_SECRETS, path) || isIn(AMONG_SETTINGS, path));
+    !isIn(writable, path) && !isWithin(path, home) && (!isIn(HOME_SECRETS, path) || isIn(UNDER_CONFIG, path));
   const found = new Set<string>();
 
   function follow(program: string, links = 0): void {

@@ -1,7 +1,7 @@
 import { type FSWatcher, watch } from "node:fs";
 import { join } from "node:path";
 
-/** Tells of changes to the entries of some folders, without keeping the process alive. */
+/** Reports changes to the entries of some folders, without keeping the process alive. */
 export class FolderWatch {
   readonly #watchers = new Map<string, FSWatcher>();
   readonly #onChange: (path: string) => void;

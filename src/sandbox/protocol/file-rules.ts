@@ -10,7 +10,7 @@ export interface Pattern {
   glob: string;
 }
 
-/** The policy as the file tools apply it. The wall enforces it too, but with less helpful errors. */
+/** The policy as the file tools apply it. The sandbox enforces it too, but with less helpful errors. */
 export interface FileRules {
   /** The deepest entry that holds a path decides for it. */
   areas: { path: string; access: Access }[];

@@ -27,7 +27,7 @@ export interface Setup {
   git?: GitSetup;
   /** Absent where commands have the user's real home folder. */
   home?: HomeSetup;
-  /** `preload` is the path of the script that leads Node's `fetch` to the proxy. */
+  /** `preload` is the path of the script that routes Node's `fetch` through the proxy. */
   proxy?: { preload: string; authority?: string; port?: number };
 }
 
@@ -78,7 +78,7 @@ export const NO_OUTPUT: Progress["output"] = { head: "", tail: "", omittedBytes:
 
 /** What the owner asks of a supervisor. A `name` is a receipt's file name, without its extension. */
 export interface SupervisorMethods extends TunnelMethods {
-  /** A relay gets none, and makes its own. */
+  /** A relay gets no set-up, and builds its own. */
   setUp(setup: Setup | undefined): void;
   ping(params: null): void;
   listening(params: null): number[];
@@ -115,6 +115,6 @@ export interface SupervisorMethods extends TunnelMethods {
 export interface OwnerMethods extends TunnelMethods {
   output(params: { name: string; text: string }): void;
   sign(request: SignRequest): Signature | null;
-  /** Heard only from a relay, which stands outside the wall on another machine. */
+  /** Accepted only from a relay, which runs outside the sandbox on another machine. */
   notice(notice: SandboxNotice): void;
 }

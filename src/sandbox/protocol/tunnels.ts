@@ -5,7 +5,7 @@ import type { Handlers, Peer } from "./peer.ts";
 
 export interface TunnelMethods {
   openTunnel(params: { id: string; port: number }): void;
-  /** Answers once the data is written, which holds back a sender that is faster than the receiver. */
+  /** Answers once the data is written, which gives backpressure. */
   writeTunnel(params: { id: string; data: string }): void;
   endTunnel(params: { id: string }): void;
   closeTunnel(params: { id: string }): void;
@@ -94,7 +94,7 @@ export class Tunnels {
   }
 }
 
-/** The ports at which this process leads into a sandbox. */
+/** The ports that this process forwards into a sandbox. */
 export const forwardedPorts = new Set<number>();
 
 export async function listenOnLoopback(port: number, onConnection: (socket: Socket) => void): Promise<Server> {

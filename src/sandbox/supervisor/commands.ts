@@ -125,7 +125,7 @@ export class Commands {
       await kill([run.family]);
       pipe.flush();
     }
-    // Once its group is gone, the id may be given to a stranger.
+    // Once its process group is gone, the pid may be reused.
     if (run.family.leader && (process.platform === "linux" || !groupLives(run.family.leader)))
       run.family.leader = undefined;
     this.#options.receipts.end(name, ending);

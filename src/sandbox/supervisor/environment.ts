@@ -2,11 +2,11 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { rootCertificates } from "node:tls";
 import type { Setup } from "../protocol/methods.ts";
-import { OURS } from "../tiers/launch.ts";
+import { RUNTIME_FOLDER } from "../tiers/launch.ts";
 
 type Environment = Record<string, string>;
 
-/** Git takes an untouched file for consent, so it would report a rebase or a rewording that changed nothing. */
+/** Git takes an unedited file as approval, so it would report success for a rebase or a rewording that changed nothing. */
 const GIT_EDITOR = `edit() {
   case "$1" in
   *git-rebase-todo)
@@ -49,7 +49,7 @@ const NOT_FROM_IMAGE = /^(CARGO_HOME|GOPATH|\w+_proxy)$/i;
 /** Adds the variables of the image that this process runs in, such as its `PATH`. */
 export function withImageVariables(given: Environment): Environment {
   const image = Object.entries(process.env).filter(([name]) => !NOT_FROM_IMAGE.test(name));
-  return { ...Object.fromEntries(image), ...given, PATH: `${given.PATH ?? process.env.PATH}:${OURS}/bin` };
+  return { ...Object.fromEntries(image), ...given, PATH: `${given.PATH ?? process.env.PATH}:${RUNTIME_FOLDER}/bin` };
 }
 
 /** Writes the files that commands are pointed at, and gives the variables of the command with a given key. */

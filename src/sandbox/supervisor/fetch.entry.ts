@@ -1,5 +1,5 @@
 // Prints the page at a URL as Markdown. It runs as a command does, so it reaches only what a command may, and a hostile
-// page is parsed inside the wall.
+// page is parsed inside the sandbox.
 
 import TurndownService from "turndown";
 
@@ -20,7 +20,7 @@ async function bodyOf({ body }: Response): Promise<Buffer> {
   return Buffer.concat(chunks);
 }
 
-/** As a browser does: the byte order mark, then the header, then the page's own word. */
+/** Picks the encoding as a browser does: the byte order mark, then the header, then the page's own declaration. */
 function decode(bytes: Buffer, type: string): string {
   const start = bytes.toString("latin1", 0, 1024);
   const marked = { "\xFF\xFE": "utf-16le", "\xFE\xFF": "utf-16be", "\xEF\xBB": "utf-8" }[start.slice(0, 2)];

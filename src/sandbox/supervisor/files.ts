@@ -8,7 +8,7 @@ import { type Replacement, replaceFile } from "./replace-file.ts";
 
 const codeOf = (error: unknown) => (error as NodeJS.ErrnoException).code;
 
-/** The file tools' reads and writes, judged by their real paths. */
+/** The file tools' reads and writes, checked against the rules by real path. */
 export class Files {
   readonly #workspace: string;
   readonly #areas: FileRules["areas"];

@@ -5,7 +5,7 @@ import { messageOf } from "../../core/errors.ts";
 import type { GitSetup, Signature, SignRequest } from "../protocol/methods.ts";
 
 const SIGNERS = { openpgp: "gpg", x509: "gpgsm", ssh: "ssh-keygen" };
-/** No option of git's skips the first, and the others cover what makes no commit of its own. */
+/** No git option skips the first hook, and the others cover operations that make no commit of their own. */
 const REFUSING_HOOKS = ["prepare-commit-msg", "pre-applypatch", "pre-push"];
 
 const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;

@@ -20,8 +20,8 @@ export class PrivateHome {
     this.#setup = setup;
   }
 
-  /** What is in the way of a file or a link, such as a read-only mount, stays. */
-  furnish(): void {
+  /** Creates the home's files and links. Anything in the way, such as a read-only mount, is left as it is. */
+  populate(): void {
     const { path, files, linked } = this.#setup;
     const place = (name: string, make: (path: string) => void) => {
       try {
@@ -39,7 +39,7 @@ export class PrivateHome {
     this.changes();
   }
 
-  /** The files written since the last look, as `~/name`. */
+  /** The files written since the last call, as `~/name`. */
   changes(): string[] {
     const before = this.#known;
     this.#known = new Map();
@@ -54,7 +54,7 @@ export class PrivateHome {
         if (!stats.isDirectory()) this.#known.set(name, stats.ctimeMs);
         else if (depth > 0) for (const entry of readdirSync(join(path, name))) visit(join(name, entry), depth - 1);
       } catch {
-        // A job is at work there.
+        // A background job changed it meanwhile.
       }
     };
     visit("", MAX_DEPTH);

@@ -12,7 +12,7 @@ export class HostPorts {
     this.#proxyPort = proxyPort;
   }
 
-  /** The ports that listen here for the sandbox's own sake. */
+  /** The ports on which the supervisor itself listens. */
   get taken(): number[] {
     return [this.#proxyPort, ...[...this.#servers.values()].map(({ port }) => port)];
   }

@@ -14,7 +14,7 @@ export interface Member {
  */
 export interface Family {
   mark: number;
-  /** The shell, while its id still means this family. */
+  /** The shell's pid, until that could be reused by another process. */
   leader?: number;
 }
 
@@ -33,7 +33,7 @@ export function membersOf(families: readonly Family[]): Member[] {
   const members: Member[] = [];
   for (const pid of readdirSync("/proc").map(Number).filter(Number.isInteger)) {
     const stat = procFile(pid, "stat");
-    // The program's name, in brackets, may hold anything. The rest is numbered as in proc(5), less three.
+    // The program's name, in brackets, may hold anything. The other fields are numbered as in proc(5), minus three.
     const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
     if (stat === "" || (fields[0] === "Z" && Number(fields[17]) <= 1)) continue;
     if (!leaders.has(Number(fields[3])) && !marks.has(markOf(pid))) continue;

@@ -17,7 +17,7 @@ export interface Replacement {
   replaces?: string | null;
 }
 
-/** A rename is atomic, but it would part a file from its other hard links. */
+/** A rename is atomic, but it would break the file's hard links. */
 export async function replaceFile(replacement: Replacement): Promise<void> {
   const { path, data, old, name } = replacement;
   if (old && old.nlink > 1) return writeInPlace(replacement);
@@ -66,7 +66,7 @@ async function create(path: string, data: Buffer, mode: number, like?: Stats): P
   try {
     await file.writeFile(data);
     if (like) {
-      // Only root may give a file away.
+      // Only root may change a file's owner.
       await file.chown(like.uid, like.gid).catch(() => {});
       await file.chmod(like.mode & 0o7777);
     }
@@ -76,7 +76,7 @@ async function create(path: string, data: Buffer, mode: number, like?: Stats): P
   }
 }
 
-/** Asked last of all, since a sync can take long enough for an editor to save. */
+/** Checked last, since a sync can take long enough for an editor to save. */
 async function checkUnchanged({ path, replaces }: Replacement): Promise<void> {
   if (replaces === undefined) return;
   const now = await readFile(path).then(

@@ -64,7 +64,7 @@ export class Searches {
   }
 }
 
-/** The wall already keeps these files unreadable. Leaving them out spares an error for each. */
+/** The sandbox already keeps these files unreadable. Excluding them avoids an error for each. */
 function exclusion(workspace: string, { base, glob }: Pattern): string[] {
   if (!isWithin(workspace, base)) return [];
   const literal = relative(workspace, base).replace(/[\\*?[\]{}]/g, "\\$&");

@@ -1,4 +1,4 @@
-// Git runs this in place of gpg, gpgsm or ssh-keygen. It has the sandbox's owner sign, and leaves all else to the real one.
+// Git runs this in place of gpg, gpgsm or ssh-keygen. It asks the sandbox's owner to sign, and passes all else to the real program.
 
 import { spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";

@@ -1,4 +1,4 @@
-// Runs inside the wall, and does there what its owner asks over standard input and output.
+// Runs inside the sandbox, and serves its owner's requests over standard input and output.
 // When that pipe closes, for whatever reason, it kills all that it started.
 
 import { lstatSync, mkdtempSync, rmdirSync, rmSync, unlinkSync } from "node:fs";
@@ -46,7 +46,7 @@ async function setUp(setup: Setup | undefined): Promise<void> {
   const environment = commandEnvironment(setup, scratch, proxyPort);
   if (proxyPort) hostPorts = new HostPorts(proxyPort);
   home = setup.home && new PrivateHome(setup.home);
-  home?.furnish();
+  home?.populate();
   let gitVariables = {};
   setGit = (git) => {
     gitVariables = placeGitSetup(git, scratch, join(dirname(process.argv[1] ?? ""), SIGNER));

@@ -1,14 +1,14 @@
 import { statSync } from "node:fs";
 import { smallText } from "../layout/machine.ts";
-import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
-import { type Launcher, OURS } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, tierProgram } from "./inside.ts";
+import { type Launcher, RUNTIME_FOLDER } from "./launch.ts";
 
 const INSTALL = "Install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`.";
 const LAST_RESORT = "To run with no sandbox at all, pass --sandbox off.";
 
 /** Linux namespaces: no network, no other process, and only the planned mounts. */
 export const bubblewrap: Launcher = async (policy, programs) => {
-  const program = wallProgram("bwrap", policy, `${INSTALL} ${LAST_RESORT}`);
+  const program = tierProgram("bwrap", policy, `${INSTALL} ${LAST_RESORT}`);
   const { layout, mounts, setup } = await mountedSandbox(policy, programs, { system: true });
   const sealed = mounts.filter((mount) => mount.kind === "memory" && !mount.writable).map(({ path }) => path);
   const args = [
@@ -20,7 +20,7 @@ export const bubblewrap: Launcher = async (policy, programs) => {
     ...sealed.flatMap((path) => ["--remount-ro", path]),
     ...(mounts.some(({ path }) => path === "/") ? [] : ["--remount-ro", "/"]),
     ...["--chdir", "/", "--"],
-    ...supervisorCommand(`${OURS}/node/bin/node`),
+    ...supervisorCommand(`${RUNTIME_FOLDER}/node/bin/node`),
   ];
   return { program, args, setup, layout, remedy: (stderr) => bubblewrapRemedy(stderr, program) };
 };

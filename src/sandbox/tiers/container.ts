@@ -1,16 +1,16 @@
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import type { Tier } from "../sandbox.ts";
-import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
-import { type Launcher, OURS } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, tierProgram } from "./inside.ts";
+import { type Launcher, RUNTIME_FOLDER } from "./launch.ts";
 
 type ContainerTier = Extract<Tier, { kind: "container" }>;
 
-/** Docker, Podman, or another engine with their command line. With Kata as its runtime, the wall is a virtual machine. */
+/** Docker, Podman, or another engine with their command line. With Kata as its runtime, the sandbox is a virtual machine. */
 export function container(tier: ContainerTier): Launcher {
   return async (policy, programs) => {
     const engine = tier.engine ?? "docker";
-    const program = wallProgram(engine, policy, "Install it, or name another engine.");
+    const program = tierProgram(engine, policy, "Install it, or name another engine.");
     const { layout, mounts, setup } = await mountedSandbox(policy, programs, { system: false });
     const name = `perdure-${randomUUID()}`;
     return {
@@ -70,7 +70,7 @@ function containerArguments(
 
 function mountArguments(mount: Mount, isPodman: boolean): string[] {
   // An engine cannot make links, and needs no folder made to hold ours.
-  if (mount.kind === "link" || mount.path === OURS) return [];
+  if (mount.kind === "link" || mount.path === RUNTIME_FOLDER) return [];
   if (mount.kind === "memory") {
     const size = mount.bytes ? `,size=${Math.ceil(mount.bytes)}` : "";
     // Podman would fill it with a copy of the very files that it is there to hide.

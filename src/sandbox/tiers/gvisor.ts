@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { type Mount, mountedSandbox, supervisorCommand, wallProgram } from "./inside.ts";
-import { type Launcher, OURS } from "./launch.ts";
+import { type Mount, mountedSandbox, supervisorCommand, tierProgram } from "./inside.ts";
+import { type Launcher, RUNTIME_FOLDER } from "./launch.ts";
 
 /** gVisor: commands talk to a kernel in user space, and never to the host's. */
 export const gvisor: Launcher = async (policy, programs) => {
-  const program = wallProgram("runsc", policy, "Install it with `sudo apt install runsc`.");
+  const program = tierProgram("runsc", policy, "Install it with `sudo apt install runsc`.");
   const { layout, mounts, setup } = await mountedSandbox(policy, programs, { system: true });
   const bundle = join(policy.directory, "gvisor");
   const cleanUp = () => rmSync(bundle, { recursive: true, force: true });
@@ -42,7 +42,7 @@ function writeBundle(bundle: string, mounts: readonly Mount[]): void {
     } else if (mount.kind === "bind") {
       const source = mount.source === "/dev/null" ? nothing : mount.source;
       entries.push({ destination: mount.path, type: "bind", source, options: ["rbind", mount.writable ? "rw" : "ro"] });
-    } else if (mount.path !== OURS) {
+    } else if (mount.path !== RUNTIME_FOLDER) {
       const options = [mount.writable ? "rw" : "ro", ...(mount.bytes ? [`size=${Math.ceil(mount.bytes)}`] : [])];
       entries.push({ destination: mount.path, type: "tmpfs", source: "tmpfs", options });
     }
@@ -51,7 +51,7 @@ function writeBundle(bundle: string, mounts: readonly Mount[]): void {
     ociVersion: "1.0.2",
     root: { path: root, readonly: true },
     process: {
-      args: supervisorCommand(`${OURS}/node/bin/node`),
+      args: supervisorCommand(`${RUNTIME_FOLDER}/node/bin/node`),
       cwd: "/",
       env: [],
       user: { uid: 0, gid: 0 },

@@ -7,16 +7,16 @@ import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
-import { FETCHER, OURS, PROXY_PRELOAD, type Programs, SIGNER, SUPERVISOR } from "./launch.ts";
+import { FETCHER, PROXY_PRELOAD, type Programs, RUNTIME_FOLDER, SIGNER, SUPERVISOR } from "./launch.ts";
 
-/** The steps that build such a file system, in order. */
+/** The steps that build a sandbox's file system, in order. */
 export type Mount =
   | { kind: "bind"; path: string; source: string; writable: boolean }
   /** Empty and private. One that is not writable hides what the host has there. */
   | { kind: "memory"; path: string; writable: boolean; bytes?: number }
   | { kind: "link"; path: string; target: string };
 
-/** Variables that say where things are and how to speak, and never hold a secret. */
+/** Variables for paths and the locale, which never hold a secret. */
 const INHERITED =
   /^(PATH|USER|LOGNAME|LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|JAVA_HOME|GOROOT|RUSTUP_(HOME|TOOLCHAIN)|VOLTA_HOME|(ASDF|MISE)_(DIR|DATA_DIR|\w+_VERSION)|(RB|NOD|GO)ENV_VERSION|PYENV_ROOT|PYENV_VERSION|NVM_DIR|VIRTUAL_ENV|CONDA_PREFIX|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL))$/;
 
@@ -32,11 +32,11 @@ export const supervisorCommand = (node: string) => [
   '"$@"; exit',
   "perdure",
   node,
-  `${OURS}/${SUPERVISOR}`,
+  `${RUNTIME_FOLDER}/${SUPERVISOR}`,
 ];
 
-/** Finds the program that makes a wall, or refuses with the remedy. */
-export function wallProgram(name: string, policy: SandboxPolicy, remedy: string): string {
+/** Finds the program that a tier needs, or throws with the remedy. */
+export function tierProgram(name: string, policy: SandboxPolicy, remedy: string): string {
   const program = findProgram(name, [policy.workspace, ...(policy.addedDirectories ?? [])].map(realPath));
   if (program) return program;
   throw new PerdureError(
@@ -45,7 +45,7 @@ export function wallProgram(name: string, policy: SandboxPolicy, remedy: string)
   );
 }
 
-/** The part of the supervisor's set-up that is the same behind every wall. */
+/** The part of the supervisor's set-up that is the same in every tier. */
 export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: string, { system = true } = {}) {
   const inherited = Object.entries(process.env).filter(
     ([name]) => INHERITED.test(name) && (system || PORTABLE.test(name)) && !(policy.anonymous && PERSONAL.test(name)),
@@ -54,9 +54,9 @@ export function confinedSetup(policy: SandboxPolicy, layout: Layout, preload: st
     ...Object.fromEntries(inherited),
     HOME: layout.home,
     SHELL: "/bin/bash",
-    // A mere `git status` then writes no index that could cross with the user's.
+    // A mere `git status` then writes no index that could race with the user's.
     GIT_OPTIONAL_LOCKS: "0",
-    // Root has no right to give files away in here, and tar would fail trying.
+    // Root cannot change files' owners in here, and tar would fail trying.
     ...(process.getuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" }),
     // After each install, pyenv's pip rewrites its shims, which are read-only here, and reports the install as failed.
     ...(process.env.PATH?.includes("pyenv/shims") && { "BASH_FUNC_pyenv-rehash%%": "() { :; }" }),
@@ -88,56 +88,57 @@ export async function mountedSandbox(
   const bytes = policy.limits?.diskBytes;
   const isShown = (path: string) => layout.areas.some((area) => isWithin(area.path, path));
   const privateFolders = ["/tmp", "/var/tmp", layout.home].filter((path) => path !== "/" && !isShown(path));
-  const ours = (name: string, source: string, writable = false): Mount => ({
+  const runtimeMount = (name: string, source: string, writable = false): Mount => ({
     kind: "bind",
-    path: `${OURS}/${name}`,
+    path: `${RUNTIME_FOLDER}/${name}`,
     source,
     writable,
   });
   const hasOwnHome = privateFolders.includes(layout.home);
   const { cacheDirectory, homeFiles = {} } = policy;
   const kept = hasOwnHome && cacheDirectory && !bytes ? keptCaches(layout, cacheDirectory) : [];
-  const lent =
+  const userCaches =
     hasOwnHome && !policy.anonymous && !policy.denyRead?.some((glob) => /^[/~]/.test(glob)) ? usersCaches(layout) : [];
   // A Mac's program cannot run in a container, so there the image must have its own.
   const hasRipgrep = process.platform === "linux";
   const mounts: Mount[] = [
     ...privateFolders.map((path): Mount => ({ kind: "memory", path, writable: true, bytes })),
     ...kept.map((cache): Mount => ({ kind: "bind", ...cache, writable: true })),
-    ...lent.map(({ source }, index) => ours(`caches/${index}`, source)),
+    ...userCaches.map(({ source }, index) => runtimeMount(`caches/${index}`, source)),
     ...layout.areas
       .filter(({ path }) => !layout.isChecked(path))
       .map((area) => mountOf(area, layout.sourceOf(area.path))),
     ...layout.links.map((link): Mount => ({ kind: "link", ...link })),
-    { kind: "memory", path: OURS, writable: false },
-    { kind: "memory", path: `${OURS}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
-    ours("receipts", join(policy.directory, "receipts"), true),
-    ours("outside", join(policy.directory, "outside")),
-    ours(SUPERVISOR, join(programs.folder, SUPERVISOR)),
-    ours(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
-    ours(SIGNER, join(programs.folder, SIGNER)),
-    ours(FETCHER, join(programs.folder, FETCHER)),
-    ...(hasRipgrep ? [ours("bin/rg", programs.ripgrep)] : []),
-    ...(system ? nodeFiles().map(([name, source]) => ours(name, source)) : []),
+    { kind: "memory", path: RUNTIME_FOLDER, writable: false },
+    { kind: "memory", path: `${RUNTIME_FOLDER}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
+    runtimeMount("receipts", join(policy.directory, "receipts"), true),
+    runtimeMount("outside", join(policy.directory, "outside")),
+    runtimeMount(SUPERVISOR, join(programs.folder, SUPERVISOR)),
+    runtimeMount(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
+    runtimeMount(SIGNER, join(programs.folder, SIGNER)),
+    runtimeMount(FETCHER, join(programs.folder, FETCHER)),
+    ...(hasRipgrep ? [runtimeMount("bin/rg", programs.ripgrep)] : []),
+    ...(system ? nodeFiles().map(([name, source]) => runtimeMount(name, source)) : []),
   ];
   mounts.sort((a, b) => a.path.length - b.path.length);
 
-  const shared = confinedSetup(policy, layout, `${OURS}/${PROXY_PRELOAD}`, { system });
-  if (system) shared.environment.PATH = `${shared.environment.PATH || "/usr/local/bin:/usr/bin:/bin"}:${OURS}/bin`;
+  const shared = confinedSetup(policy, layout, `${RUNTIME_FOLDER}/${PROXY_PRELOAD}`, { system });
+  if (system)
+    shared.environment.PATH = `${shared.environment.PATH || "/usr/local/bin:/usr/bin:/bin"}:${RUNTIME_FOLDER}/bin`;
   // Go makes its modules read-only, and then the user could not delete them.
   if (kept.length > 0) shared.environment.GOFLAGS = `${shared.environment.GOFLAGS ?? ""} -modcacherw`.trim();
-  const linked = lent.map(({ name }, index): [string, string] => [`${OURS}/caches/${index}`, name]);
+  const linked = userCaches.map(({ name }, index): [string, string] => [`${RUNTIME_FOLDER}/caches/${index}`, name]);
   const home = hasOwnHome ? { path: layout.home, files: homeFiles, linked } : undefined;
   const added: Area[] = [
     { path: "/tmp", access: policy.mode === "read-only" ? "read" : "write" },
-    ...[OURS, "/proc", "/dev", "/var/tmp", ...(system ? [] : ["/usr", "/etc", "/opt"])].map(
+    ...[RUNTIME_FOLDER, "/proc", "/dev", "/var/tmp", ...(system ? [] : ["/usr", "/etc", "/opt"])].map(
       (path): Area => ({ path, access: "read" }),
     ),
   ];
   const paths = {
-    receipts: `${OURS}/receipts`,
-    scratch: `${OURS}/scratch`,
-    ripgrep: hasRipgrep ? `${OURS}/bin/rg` : "rg",
+    receipts: `${RUNTIME_FOLDER}/receipts`,
+    scratch: `${RUNTIME_FOLDER}/scratch`,
+    ripgrep: hasRipgrep ? `${RUNTIME_FOLDER}/bin/rg` : "rg",
   };
   return { layout, mounts, setup: { ...shared, ...paths, home, rules: layout.rules(added) } };
 }

@@ -19,9 +19,9 @@ export interface Launch {
   preamble?: string;
   /** Absent if the program is a relay, which plans the sandbox on its own machine. */
   setup?: Setup;
-  /** Absent for a relay, and if there is no wall. */
+  /** Absent for a relay, and when the sandbox is off. */
   layout?: Layout;
-  /** The program that takes back the layout's guards if the owner dies. A relay outlives its owner, and needs none. */
+  /** The program that removes the layout's placeholders if the owner dies. A relay outlives its owner, and needs none. */
   sweeper?: string;
   /** Whether ports inside are the host's own. */
   sharesNetwork?: boolean;
@@ -34,7 +34,7 @@ export interface Launch {
 export type Launcher = (policy: SandboxPolicy, programs: Programs) => Promise<Launch>;
 
 /** Perdure's own files, in a sandbox that has a file system of its own. */
-export const OURS = "/run/perdure";
+export const RUNTIME_FOLDER = "/run/perdure";
 
 export const SUPERVISOR = "supervisor.entry.cjs";
 export const PROXY_PRELOAD = "proxy-preload.entry.cjs";

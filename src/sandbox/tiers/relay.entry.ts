@@ -1,4 +1,4 @@
-// Runs on the far side of SSH, outside the wall. To the owner it looks like a supervisor: it keeps a real one, and passes
+// Runs on the remote machine, outside the sandbox. To the owner it looks like a supervisor: it keeps a real one, and passes
 // each request on. The layout is planned here, since only here are the files.
 
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
@@ -10,25 +10,25 @@ import type { OwnerMethods, SupervisorMethods } from "../protocol/methods.ts";
 import { type Params, Peer } from "../protocol/peer.ts";
 import { Supervision } from "../supervision.ts";
 import { bubblewrap } from "./bubblewrap.ts";
-import type { Parcel } from "./ssh.ts";
+import type { RelayPayload } from "./ssh.ts";
 
-declare const parcel: Parcel;
+declare const payload: RelayPayload;
 
 const cache = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "perdure");
-const directory = join(cache, parcel.policy.directory);
+const directory = join(cache, payload.policy.directory);
 const folder = join(directory, "programs");
 const policy = {
-  ...parcel.policy,
+  ...payload.policy,
   directory,
-  protectedPaths: [...(parcel.policy.protectedPaths ?? []), cache],
-  egress: parcel.policy.egress && { socket: "", caFile: parcel.authority && join(folder, "authority.pem") },
+  protectedPaths: [...(payload.policy.protectedPaths ?? []), cache],
+  egress: payload.policy.egress && { socket: "", caFile: payload.authority && join(folder, "authority.pem") },
 };
 
 async function launch() {
   const ripgrep = findProgram("rg", [policy.workspace]);
   if (!ripgrep) throw new PerdureError("sandbox-unavailable", "The remote machine has no rg. Install ripgrep there.");
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const files = { ...parcel.programs, "authority.pem": parcel.authority ?? "" };
+  const files = { ...payload.programs, "authority.pem": payload.authority ?? "" };
   for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text);
   return bubblewrap(policy, { folder, ripgrep });
 }
@@ -44,7 +44,7 @@ const supervision = new Supervision(policy, launch, {
   },
 });
 
-/** What may change the workspace, or relies on the wall alone, is treated as the owner would treat it at home. */
+/** Requests that may change the workspace, or that only the mounts confine, get the same checks as in a local sandbox. */
 function pass<M extends keyof SupervisorMethods>(method: M) {
   return async (params: Params<SupervisorMethods[M]>) => {
     const connection = await supervision.connect({ check: method === "start" || method === "ripgrep" });

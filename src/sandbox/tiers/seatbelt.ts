@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { basename, join } from "node:path";
 import { type Area, Layout } from "../layout/layout.ts";
 import { realPath } from "../protocol/file-rules.ts";
-import { confinedSetup, wallProgram } from "./inside.ts";
+import { confinedSetup, tierProgram } from "./inside.ts";
 import { type Launcher, PROXY_PRELOAD, SUPERVISOR } from "./launch.ts";
 import { type LoopbackPorts, loopbackPorts } from "./macos-ports.ts";
 
@@ -79,7 +79,7 @@ const variablesFor = (temporary: string) => ({
 
 /** macOS: the host's own file system, filtered by a profile. */
 export const seatbelt: Launcher = async (policy, programs) => {
-  const program = wallProgram(
+  const program = tierProgram(
     "/usr/bin/sandbox-exec",
     policy,
     "Seatbelt is part of macOS. On Linux, choose bubblewrap.",

@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { SandboxPolicy, Tier } from "../sandbox.ts";
-import { wallProgram } from "./inside.ts";
+import { tierProgram } from "./inside.ts";
 import { FETCHER, type Launcher, PROXY_PRELOAD, SIGNER, SUPERVISOR } from "./launch.ts";
 
 /** What the relay is sent before any message. */
-export interface Parcel {
+export interface RelayPayload {
   /** Its `directory` is only a name, for a folder in the remote user's cache. */
   policy: SandboxPolicy;
   authority?: string;
@@ -14,25 +14,25 @@ export interface Parcel {
   programs: Record<string, string>;
 }
 
-/** Reads one parcel of a given length and runs the relay in it, so that nothing has to be installed beforehand. */
+/** Reads one payload of a given length and runs the relay in it, so that nothing has to be installed beforehand. */
 const BOOTSTRAP = `
 const bytes = Buffer.alloc(Number(process.argv[1]));
 for (let at = 0; at < bytes.length; ) at += fs.readSync(0, bytes, at, bytes.length - at) || process.exit(1);
-const parcel = JSON.parse(bytes);
-new Function("require", "parcel", parcel.relay)(require, parcel);`.replaceAll("\n", " ");
+const payload = JSON.parse(bytes);
+new Function("require", "payload", payload.relay)(require, payload);`.replaceAll("\n", " ");
 
-/** Hands on another machine. A relay there builds a bubblewrap sandbox from the same policy. */
+/** A sandbox on another machine. A relay there builds a bubblewrap sandbox from the same policy. */
 export function ssh(tier: Extract<Tier, { kind: "ssh" }>): Launcher {
   return async (policy, programs) => {
-    const program = wallProgram("ssh", policy, "Install OpenSSH's client.");
+    const program = tierProgram("ssh", policy, "Install OpenSSH's client.");
     const source = (name: string) => readFileSync(join(programs.folder, name), "utf8");
-    const parcel: Parcel = {
+    const payload: RelayPayload = {
       policy: { ...policy, directory: basename(policy.directory) },
       authority: policy.egress?.caFile && readFileSync(policy.egress.caFile, "utf8"),
       relay: source("relay.entry.cjs"),
       programs: Object.fromEntries([SUPERVISOR, PROXY_PRELOAD, SIGNER, FETCHER].map((name) => [name, source(name)])),
     };
-    const preamble = JSON.stringify(parcel);
+    const preamble = JSON.stringify(payload);
     const options = [
       "BatchMode=yes",
       "ForwardAgent=no",

@@ -9,7 +9,7 @@ import { type Launcher, SUPERVISOR } from "./launch.ts";
 const OUR_KEYS =
   /^(PERDURE_TOKEN|AWS_BEARER_TOKEN_BEDROCK|(PERDURE|OPENAI|OPENROUTER|ANTHROPIC|GEMINI|GOOGLE_(GENERATIVE_AI|VERTEX)|AZURE(_OPENAI)?|CEREBRAS|DEEPSEEK|FIREWORKS|GROQ|MISTRAL|MOONSHOT|TOGETHER|XAI|ZAI)_API_KEY)$/;
 
-/** No wall: for the mode `off`, and for the one command that the user lets out. */
+/** No isolation: for the mode `off`, and for a command that the user allows outside the sandbox. */
 export const unconfined: Launcher = async (policy, programs) => {
   // Apart from the sandbox's receipts, since no confined command may write where this supervisor does.
   const receipts = join(policy.directory, "outside");

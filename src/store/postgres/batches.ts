@@ -5,8 +5,8 @@ const MAX_RUNNING = 4;
 const MAX_BATCH = 100;
 
 /**
- * Sends what piles up behind running statements as one statement, with one round trip and one sync.
- * `sendAll` gives a result for each item, in order. If the server refuses it, each item is sent alone, to its own fate.
+ * Batches the items that queue behind running statements into one statement, with one round trip and one sync.
+ * `sendAll` returns a result for each item, in order. If the server rejects a batch, each item is retried alone.
  */
 export function batched<Item, Result>(
   sendOne: (item: Item) => Promise<Result>,
@@ -23,7 +23,7 @@ export function batched<Item, Result>(
       const result = shared
         ? shared.then(
             (all) => all[place] as Result,
-            // With no answer, the statement may have landed.
+            // With no answer, the statement may have been committed.
             (error) => (codeOf(error) === "store-unreachable" ? Promise.reject(error) : sendOne(item)),
           )
         : sendOne(item);

@@ -14,7 +14,7 @@ export interface ObjectStorage {
   delete(tenant: string, name: string): Promise<void>;
 }
 
-/** An event as the database takes it. Large content has an `address`, and may have moved to an `object`. Of a file, `around` is the rest. */
+/** An event ready to insert. Large content has an `address`, and may be in an `object`. `around` is the text around a file. */
 export type OutgoingEvent = StoredEvent & { address?: string; object?: string; around?: string };
 
 export interface Upload {
@@ -55,7 +55,7 @@ export class Blobs {
     return this.#use((objects) => objects.get(tenant, object));
   }
 
-  /** Once a write's fate is known, deletes what it uploaded in vain: it was refused, or the tenant had the content. */
+  /** Once a write's outcome is known, deletes its unused uploads: it was rejected, or the tenant already had the content. */
   async settle(uploads: Upload[]): Promise<void> {
     const sql = "SELECT FROM perdure.blobs WHERE tenant = $1 AND address = decode($2, 'hex') AND object = $3";
     for (const { tenant, address, object } of uploads) {

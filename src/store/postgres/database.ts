@@ -4,7 +4,7 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import { escapeText, storeClosed, unescapeRow } from "../rows.ts";
 
 /** How long a statement waits for a server that is restarting. */
-const PATIENCE = 10_000;
+const RETRY_FOR_MS = 10_000;
 
 const BIGINT = 20;
 const types = new pg.TypeOverrides();
@@ -19,18 +19,18 @@ export const clientConfig = (url: string): pg.ClientConfig => ({
   types,
 });
 
-/** The server undid the statement, which may simply be sent again: a deadlock, or a failure to serialise. */
+/** The server rolled the statement back, so it can be retried: a deadlock, or a serialisation failure. */
 const UNDONE = ["40P01", "40001"];
 
-/** The server refused a write, as one that a failover has made a replica does. */
+/** The server refused a write, as a primary does once a failover has made it a replica. */
 const READ_ONLY = "25006";
 
 export interface Statement {
   sql: string;
   values?: unknown[];
-  /** It does no harm twice, so it is sent again even if the connection broke before its answer came. */
+  /** The statement is idempotent, so it is retried even if the connection broke before its answer came. */
   repeatable?: boolean;
-  patience?: number;
+  retryFor?: number;
 }
 
 /**
@@ -71,14 +71,14 @@ export class Database {
     return running;
   }
 
-  /** Finishes the statements that were already asked for. */
+  /** Waits for the statements that are already queued. */
   close(): Promise<void> {
     this.#closing ??= Promise.allSettled(this.#running).then(() => this.#pool.end());
     return this.#closing;
   }
 
-  async #persist<Row>({ sql, values = [], repeatable, patience = PATIENCE }: Statement): Promise<Row[]> {
-    const deadline = performance.now() + patience;
+  async #persist<Row>({ sql, values = [], repeatable, retryFor = RETRY_FOR_MS }: Statement): Promise<Row[]> {
+    const deadline = performance.now() + retryFor;
     for (let delay = 20; ; delay = Math.min(delay * 2, 500)) {
       let client: pg.PoolClient | undefined;
       try {

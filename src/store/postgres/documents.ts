@@ -2,9 +2,9 @@ import type { Documents } from "../store.ts";
 import type { Database } from "./database.ts";
 
 export function postgresDocuments(database: Database): Documents {
-  const THE_ONE = "tenant = $1 AND key = $2";
+  const BY_KEY = "tenant = $1 AND key = $2";
   const get: Documents["get"] = async (tenant, key) =>
-    (await database.read<{ value: string }>(`SELECT value FROM perdure.documents WHERE ${THE_ONE}`, tenant, key))[0]
+    (await database.read<{ value: string }>(`SELECT value FROM perdure.documents WHERE ${BY_KEY}`, tenant, key))[0]
       ?.value;
   return {
     get,
@@ -15,9 +15,8 @@ export function postgresDocuments(database: Database): Documents {
         if (value === undefined) return (await get(tenant, key)) === undefined;
         return changes("INSERT INTO perdure.documents VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", value);
       }
-      if (value === undefined)
-        return changes(`DELETE FROM perdure.documents WHERE ${THE_ONE} AND value = $3`, expected);
-      return changes(`UPDATE perdure.documents SET value = $4 WHERE ${THE_ONE} AND value = $3`, expected, value);
+      if (value === undefined) return changes(`DELETE FROM perdure.documents WHERE ${BY_KEY} AND value = $3`, expected);
+      return changes(`UPDATE perdure.documents SET value = $4 WHERE ${BY_KEY} AND value = $3`, expected, value);
     },
     list: (tenant, prefix) =>
       database.read(

@@ -1,6 +1,6 @@
 import { AT_ONCE } from "../rows.ts";
 
-/** The SQLSTATEs with which the functions refuse. */
+/** The SQLSTATEs that the functions raise. */
 export const REFUSALS = { fenced: "PD001", nameTaken: "PD002", noSession: "PD003" };
 
 /**
@@ -156,7 +156,7 @@ export const FUNCTIONS = `
     DELETE FROM perdure.sessions WHERE key = target.key;
   END $$;`;
 
-/** What every step calls. The server plans a function's statements once, and others each time that they are sent. */
+/** The functions that every step calls. The server plans a function's statements once, and plain statements every time. */
 export const STEP_FUNCTIONS = `
   -- A commit of nothing but events with small content.
   CREATE PROCEDURE perdure.log(the_tenant text, the_id text, the_epoch bigint, head integer, events json)
@@ -181,7 +181,7 @@ export const STEP_FUNCTIONS = `
       AND inbox.body IS NOT NULL ORDER BY position;
   END $$;`;
 
-/** An event whose blob is only its files keeps what stands around them. */
+/** Stores the text around a file in the event's row. */
 export const FILE_FUNCTIONS = `
   CREATE OR REPLACE FUNCTION perdure.append(into_tenant text, into_session bigint, events jsonb) RETURNS void LANGUAGE plpgsql AS $$
   BEGIN
@@ -201,7 +201,7 @@ export const FILE_FUNCTIONS = `
 
 /**
  * Several sessions' commits, all or none. Rows are locked in one order, so that two of these cannot deadlock.
- * One locked row fails it soon, so that the other commits go alone and do not wait too.
+ * A locked row fails the batch quickly, so that the other commits are retried alone and do not wait too.
  */
 export const BATCH_FUNCTIONS = `
   CREATE PROCEDURE perdure.log_all(tenants text[], ids text[], epochs bigint[], heads integer[], lists json[])

@@ -12,7 +12,7 @@ const POLL_INTERVAL = { listening: 2000, deaf: 200 };
 /** A notification holds under 8,000 bytes, and JSON may spend six on a character. */
 const PIECES = /.{1,1000}/gsu;
 
-/** Characters of deltas that may wait to be sent. A command that prints faster loses some, as a hint may. */
+/** How many characters of deltas may be queued. A command that prints faster loses some, which hints allow. */
 const BACKLOG = 256_000;
 
 const MARKS = `
@@ -22,7 +22,7 @@ const MARKS = `
   FROM perdure.sessions JOIN unnest($1::text[], $2::text[]) AS watched(tenant, id) USING (tenant, id)
   UNION ALL SELECT NULL, NULL, NULL, max(position) FROM perdure.inbox`;
 
-interface Notice {
+interface Notification {
   session: SessionKey;
   /** `joined` asks the process that runs the session for its output so far. */
   hint: Hint | { type: "joined" };
@@ -37,7 +37,7 @@ export class Hints {
   readonly #self = randomUUID();
   readonly #database: Database;
   readonly #listenUrl: string;
-  readonly #outbox = new Map<string, Notice>();
+  readonly #outbox = new Map<string, Notification>();
   #backlog = 0;
   #deltas = 0;
   #sending: Promise<void> | undefined;
@@ -63,13 +63,13 @@ export class Hints {
     };
   }
 
-  /** Tells this process's watchers now, and the others' shortly. */
+  /** Notifies this process's watchers now, and other processes' shortly after. */
   tell(session: SessionKey, hint: Hint): void {
     this.watchers.tell(session, hint);
     this.#enqueue(session, hint);
   }
 
-  #enqueue({ tenant, id }: SessionKey, hint: Notice["hint"]): void {
+  #enqueue({ tenant, id }: SessionKey, hint: Notification["hint"]): void {
     const session = { tenant, id };
     if (this.#closed) return;
     if (hint.type !== "delta") this.#outbox.set(hint.type + keyOf(session), { session, hint });
@@ -100,7 +100,7 @@ export class Hints {
       this.#outbox.clear();
       this.#backlog = 0;
       const sql = `SELECT count(pg_notify('${CHANNEL}', payload)) FROM unnest($1::text[]) AS payload`;
-      await this.#database.send({ sql, values: [payloads], patience: 0 }).catch(() => {});
+      await this.#database.send({ sql, values: [payloads], retryFor: 0 }).catch(() => {});
     } while (this.#outbox.size > 0);
     this.#sending = undefined;
   }
@@ -122,7 +122,7 @@ export class Hints {
     try {
       await client.connect();
       client.unref();
-      // A pooler gives itself away by the process id that it makes up. LISTEN would stay on a connection not ours.
+      // A pooler reports a made-up process id. Behind one, LISTEN would stay on a connection that others get.
       const { rows } = await client.query("SELECT pg_backend_pid() AS pid");
       if (rows[0].pid !== client.processID) return await client.end();
       await client.query(`LISTEN ${CHANNEL}`);
@@ -135,7 +135,7 @@ export class Hints {
 
   #receive(payload = ""): void {
     try {
-      const [sender, { session, hint }] = JSON.parse(payload) as [string, Notice];
+      const [sender, { session, hint }] = JSON.parse(payload) as [string, Notification];
       if (sender === this.#self) return;
       if (hint.type !== "joined") this.watchers.tell(session, hint);
       else for (const delta of this.watchers.live.get(keyOf(session))?.soFar() ?? []) this.#enqueue(session, delta);
@@ -160,7 +160,7 @@ export class Hints {
   async #poll(): Promise<void> {
     const sessions = this.watchers.sessions();
     const values = [sessions.map(({ tenant }) => escapeText(tenant)), sessions.map(({ id }) => escapeText(id))];
-    const rows = await this.#database.send<SessionKey & Marks>({ sql: MARKS, values, patience: 0 }).catch(() => []);
+    const rows = await this.#database.send<SessionKey & Marks>({ sql: MARKS, values, retryFor: 0 }).catch(() => []);
     for (const row of rows) this.watchers.compare(row.id === null ? undefined : row, row);
   }
 

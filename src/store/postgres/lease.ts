@@ -3,14 +3,14 @@ import type { Database } from "./database.ts";
 
 const RENEWALS_PER_TERM = 6;
 
-/** An owner gives up this far into a term that it could not renew, so that it stops before another can start. */
-const TRUSTED_PART = 0.8;
+/** An owner that cannot renew gives up after this fraction of the term, so that it stops before another can start. */
+const SAFE_FRACTION = 0.8;
 
 const EXPIRY = "clock_timestamp() + $2 * interval '1 millisecond'";
 
 /**
  * One lease for all the sessions that this process owns. Whether it has run out is judged by the database's clock
- * alone. A lease that lapsed is never revived: the process goes on under a new name, and owns nothing.
+ * alone. An expired lease is never renewed: the process continues under a new name, and owns nothing.
  */
 export class Lease {
   readonly #database: Database;
@@ -45,8 +45,8 @@ export class Lease {
     const owner = await this.#taking?.catch(() => undefined);
     this.#stop();
     const sql = "DELETE FROM perdure.owners WHERE id = $1";
-    // If the server is away, the lease runs out by itself.
-    if (owner) await this.#database.send({ sql, values: [owner], patience: 0 }).catch(() => {});
+    // If the server is unreachable, the lease expires by itself.
+    if (owner) await this.#database.send({ sql, values: [owner], retryFor: 0 }).catch(() => {});
     await this.#database.close();
   }
 
@@ -72,17 +72,17 @@ export class Lease {
     const asked = performance.now();
     const sql = `UPDATE perdure.owners SET expires_at = ${EXPIRY}
                  WHERE id = $1 AND expires_at > clock_timestamp() RETURNING id`;
-    const renewed = await this.#database.send({ sql, values: [owner, this.#term], patience: 0 }).catch(() => undefined);
+    const renewed = await this.#database.send({ sql, values: [owner, this.#term], retryFor: 0 }).catch(() => undefined);
     if (this.#owner !== owner) return;
     if (renewed?.length === 0) return this.#lapse();
     if (renewed) this.#trust(asked);
     this.#renewLater(owner);
   }
 
-  /** Counts from when the term was asked for, which is before the database began it. */
+  /** Counts from when the renewal was requested, which is before the database started the term. */
   #trust(asked: number): void {
     clearTimeout(this.#watchdog);
-    const left = asked + this.#term * TRUSTED_PART - performance.now();
+    const left = asked + this.#term * SAFE_FRACTION - performance.now();
     this.#watchdog = setTimeout(() => this.#lapse(), Math.max(left, 0)).unref();
   }
 

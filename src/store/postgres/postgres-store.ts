@@ -46,8 +46,8 @@ const ABANDON_RETRY = 1000;
 const UNIQUE_VIOLATION = "23505";
 
 const HELD = "EXISTS (SELECT FROM perdure.owners WHERE owners.id = owner AND expires_at > now())";
-/** The row of the session whose tenant and id are the first two values. */
-const THE_SESSION = "(SELECT key FROM perdure.sessions WHERE tenant = $1 AND id = $2)";
+/** Selects the session whose tenant and id are the first two parameters. */
+const SESSION_KEY = "(SELECT key FROM perdure.sessions WHERE tenant = $1 AND id = $2)";
 
 /** Opens the store in the schema `perdure`. With `objects`, large content is kept there instead. */
 export async function openPostgresStore(url: string, { objects }: { objects?: ObjectStorage } = {}): Promise<Store> {
@@ -70,7 +70,7 @@ class PostgresStore implements Store {
   readonly #blobs: Blobs;
   readonly #commits: ReturnType<typeof stepCommits>;
   readonly #inboxes: ReturnType<typeof inboxReads>;
-  /** The sessions to tell if the lease lapses. */
+  /** The sessions to notify if the lease expires. */
   readonly #owned = new Map<string, SessionKey & Claim>();
 
   constructor(database: Database, settings: Settings, objects: ObjectStorage | undefined) {
@@ -137,7 +137,7 @@ class PostgresStore implements Store {
       `SELECT seq, time, type, data, encode(seal, 'hex') AS seal, encode(hash, 'hex') AS hash,
               events.content, blobs.content AS large, object
        FROM perdure.events LEFT JOIN perdure.blobs ON blobs.tenant = $1 AND address = blob
-       WHERE session = ${THE_SESSION} AND seq > $3::bigint ORDER BY seq LIMIT $4`,
+       WHERE session = ${SESSION_KEY} AND seq > $3::bigint ORDER BY seq LIMIT $4`,
       ...[tenant, id, after, limit],
     );
     for (const row of rows) {
@@ -147,7 +147,7 @@ class PostgresStore implements Store {
   }
 
   async snapshot({ tenant, id }: SessionKey): Promise<string | undefined> {
-    const sql = `SELECT state FROM perdure.snapshots WHERE session = ${THE_SESSION}`;
+    const sql = `SELECT state FROM perdure.snapshots WHERE session = ${SESSION_KEY}`;
     return (await this.#database.read<{ state: string }>(sql, tenant, id))[0]?.state;
   }
 
@@ -169,7 +169,7 @@ class PostgresStore implements Store {
   }
 
   async takenKeys({ tenant, id }: SessionKey): Promise<string[]> {
-    const sql = `SELECT key FROM perdure.inbox WHERE session = ${THE_SESSION} AND body IS NULL ORDER BY position`;
+    const sql = `SELECT key FROM perdure.inbox WHERE session = ${SESSION_KEY} AND body IS NULL ORDER BY position`;
     return (await this.#database.read<Post>(sql, tenant, id)).map(({ key }) => key);
   }
 
@@ -180,7 +180,7 @@ class PostgresStore implements Store {
     const sql = "SELECT * FROM perdure.claim($1, $2, $3)";
     const [claim] = await this.#database.write<Claim>(sql, toJson(session), owner, ticket).catch((error) => {
       if (refusalOf(error) === REFUSALS.noSession) throw noSession(session);
-      // The claim may have been granted unheard, and the lease would then keep it for ever.
+      // The claim may have succeeded with its answer lost, and the lease would then hold the session for ever.
       this.#disown(session, "ticket", ticket);
       throw error;
     });
@@ -203,7 +203,7 @@ class PostgresStore implements Store {
           return this.#apply(commit, () => this.#database.write("SELECT perdure.commit($1)", change));
         }));
     const owned = this.#owned.get(keyOf(session));
-    // The log now has the warning.
+    // The log now records that the last owner may still be running.
     if (owned?.epoch === epoch && events.length) owned.overlapping = false;
     if (release) this.#forget(session, epoch);
     this.#hints.watchers.settle(session, commit);
@@ -212,11 +212,11 @@ class PostgresStore implements Store {
   }
 
   async abandon(session: SessionKey, epoch: number): Promise<void> {
-    // A warning of a lost owner that was never logged is passed on, by leaving the session to an owner with no lease.
-    const heir = this.#owned.get(keyOf(session))?.overlapping ? randomUUID() : null;
+    // If the overlap was never logged, leave the session to an owner with no lease, so that the next claim reports it too.
+    const deadOwner = this.#owned.get(keyOf(session))?.overlapping ? randomUUID() : null;
     this.#forget(session, epoch);
     this.#hints.watchers.settle(session);
-    await this.#disown(session, "epoch", epoch, heir);
+    await this.#disown(session, "epoch", epoch, deadOwner);
   }
 
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void, { deltas = false } = {}): () => void {
@@ -255,8 +255,8 @@ class PostgresStore implements Store {
   }
 
   /**
-   * Says whether the session was released with entries in its inbox. A commit with events is safe to send again when
-   * its answer was lost, since the log shows whether it landed.
+   * Returns true if the session was released with entries in its inbox. A commit with events is safe to resend when
+   * its answer was lost, since the log shows whether it was applied.
    */
   async #apply({ session, events }: Commit, send: () => Promise<{ commit: boolean }[]>): Promise<boolean> {
     const last = events.at(-1);
@@ -273,7 +273,7 @@ class PostgresStore implements Store {
     }
   }
 
-  /** What a write uploaded is left alone if its fate is unclear, since it may yet land. */
+  /** Uploads are kept if the write's outcome is unknown, since it may still be committed. */
   async #uploading<T>(write: (uploads: Upload[]) => Promise<T>): Promise<T> {
     const uploads: Upload[] = [];
     const settle = () => this.#blobs.settle(uploads).catch(() => {});
@@ -304,20 +304,20 @@ class PostgresStore implements Store {
     if (this.#owned.get(keyOf(session))?.epoch === epoch) this.#owned.delete(keyOf(session));
   }
 
-  /** Keeps trying while the lease lasts. After that the session is free anyway, and its next owner is warned. */
+  /** Retries while the lease lasts. After that the session is free anyway, and its next owner is told of the overlap. */
   async #disown(
     session: SessionKey,
     by: "epoch" | "ticket",
     value: number | string,
-    heir: string | null = null,
+    deadOwner: string | null = null,
   ): Promise<void> {
     const { owner } = this.#lease;
     if (!owner) return;
     const sql = `UPDATE perdure.sessions SET owner = $5 WHERE tenant = $1 AND id = $2 AND owner = $3 AND ${by} = $4`;
     await this.#database
-      .send({ sql, values: [session.tenant, session.id, owner, value, heir], patience: 0 })
+      .send({ sql, values: [session.tenant, session.id, owner, value, deadOwner], retryFor: 0 })
       .catch(() => {
-        setTimeout(() => this.#disown(session, by, value, heir), ABANDON_RETRY).unref();
+        setTimeout(() => this.#disown(session, by, value, deadOwner), ABANDON_RETRY).unref();
       });
   }
 }

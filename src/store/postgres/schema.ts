@@ -55,7 +55,7 @@ const TABLES = `
 /** Each entry takes a store from one schema version to the next. */
 export const MIGRATIONS = [TABLES + FUNCTIONS, STEP_FUNCTIONS, FILE_FUNCTIONS + BATCH_FUNCTIONS];
 
-/** "Prdr". The lock ends with its transaction, so a pooler cannot strand it. */
+/** "Prdr". The lock ends with its transaction, so a pooler cannot leak it. */
 const MIGRATION_LOCK = 0x50726472;
 
 const MIGRATE = `DO $migrate$ BEGIN
@@ -69,19 +69,19 @@ const MIGRATE = `DO $migrate$ BEGIN
   ).join("")}
 END $migrate$`;
 
-/** Brings the schema up to date. A store that is up to date needs no right to create anything. */
+/** Migrates the schema. A store that is up to date needs no CREATE privilege. */
 export async function migrate(database: Database): Promise<void> {
   const [server] = await database.send<{ commits: string; encoding: string; started: boolean }>({
     sql: `SELECT current_setting('synchronous_commit') AS commits, current_setting('server_encoding') AS encoding,
                  to_regclass('perdure.migrations') IS NOT NULL AS started`,
-    patience: 0,
+    retryFor: 0,
   });
-  const unfit = (reason: string) =>
+  const unusable = (reason: string) =>
     new PerdureError("store-invalid", `Cannot use the store at ${database.place}: ${reason}`);
   if (server?.commits === "off") {
-    throw unfit("a crash would lose its last commits. Run: ALTER ROLE CURRENT_USER SET synchronous_commit = on");
+    throw unusable("a crash would lose its last commits. Run: ALTER ROLE CURRENT_USER SET synchronous_commit = on");
   }
-  if (server?.encoding !== "UTF8") throw unfit(`its encoding is ${server?.encoding}. Use a database in UTF8.`);
+  if (server?.encoding !== "UTF8") throw unusable(`its encoding is ${server?.encoding}. Use a database in UTF8.`);
 
   const sql = "SELECT max(version) AS version FROM perdure.migrations";
   const version = server.started ? ((await database.read<{ version: number }>(sql))[0]?.version ?? 0) : 0;

@@ -11,7 +11,7 @@ export interface Settings {
   lease: number;
 }
 
-/** The TLS settings of `psql` and its kin. Each can also come from a variable, such as `PGSSLMODE`. */
+/** The standard libpq TLS settings. Each can also come from a variable, such as `PGSSLMODE`. */
 const TLS = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
 /** Reads a `postgres://` URL. No message repeats it, since it may hold a password. */
@@ -48,6 +48,6 @@ function useUsualTls(parameters: URLSearchParams): void {
     parameters.delete("sslrootcert");
     parameters.set("sslmode", "verify-full");
   }
-  // Without this, `pg` gives the modes meanings of its own, and warns that they will change.
+  // Without this, `pg` reads the modes differently from libpq, and warns that this will change.
   if (parameters.get("sslmode") !== "no-verify") parameters.set("uselibpqcompat", "true");
 }

@@ -1,4 +1,4 @@
-// The two statements of every step: a commit of nothing but events, and a look at the inbox. Busy sessions share both.
+// The two statements of every step: appending events, and reading the inbox. Both are batched across busy sessions.
 
 import { escapeText } from "../rows.ts";
 import type { Commit, Post, SessionKey } from "../store.ts";
@@ -15,7 +15,7 @@ const valuesOf = ({ session, epoch, events }: Commit) => [
   JSON.stringify(events),
 ];
 
-/** One array for each value of the rows. */
+/** Transposes rows into one array for each column. */
 const columnsOf = (rows: unknown[][]) => (rows[0] ?? []).map((_, at) => rows.map((row) => escapeText(row[at])));
 
 export const stepCommits = (database: Database) =>

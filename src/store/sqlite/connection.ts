@@ -5,9 +5,9 @@ import { escapeText, storeClosed, unescapeRow } from "../rows.ts";
 import { explain, isBusy } from "./faults.ts";
 
 /** How long to wait for another process's lock. SQLite's own wait blocks the event loop, so that one is short. */
-const PATIENCE = 30_000;
-const BLOCKING_PATIENCE = 20;
-/** A sync that overwrites the WAL is faster than one that grows it, so small commits start it afresh early. */
+const LOCK_TIMEOUT_MS = 30_000;
+const BUSY_TIMEOUT_MS = 20;
+/** A sync that overwrites the WAL is faster than one that grows it, so small commits checkpoint early. */
 const COMMITS_PER_CHECKPOINT = 128;
 
 type Value = string | number | Uint8Array | null | undefined;
@@ -18,8 +18,8 @@ interface Write {
   reject(error: unknown): void;
 }
 
-/** A write that threw. The cause may be an earlier write of its transaction, so it is told only once that is on disk. */
-class Undone {
+/** A write that threw. An earlier write of its transaction may be the cause, so it is reported only once that is on disk. */
+class RolledBack {
   readonly error: unknown;
 
   constructor(error: unknown) {
@@ -28,7 +28,7 @@ class Undone {
 }
 
 /** One SQLite connection, whose concurrent writes share a transaction and so a sync of the disk. */
-export class Connection {
+export class SqliteConnection {
   readonly path: string;
   readonly #database: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
@@ -42,7 +42,7 @@ export class Connection {
   constructor(database: DatabaseSync, path: string) {
     this.#database = database;
     this.path = path;
-    database.exec(`PRAGMA busy_timeout = ${BLOCKING_PATIENCE}`);
+    database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
   }
 
   exec(sql: string): void {
@@ -75,14 +75,14 @@ export class Connection {
     return statement;
   }
 
-  /** Does work that needs no transaction of ours, again and again while the file is locked. */
+  /** Runs work that needs no transaction, and retries while the file is locked. */
   attempt<T>(work: () => T): Promise<T> {
-    return this.#closing ? Promise.reject(storeClosed()) : this.#patiently(work);
+    return this.#closing ? Promise.reject(storeClosed()) : this.#retryWhileLocked(work);
   }
 
   /**
-   * Does work atomically, and resolves once it is on disk. Work that throws is undone alone. The rest of its
-   * transaction is then done again, so work should change nothing but the database.
+   * Runs work atomically, and resolves once it is on disk. Work that throws is rolled back alone. The rest of its
+   * transaction is then run again, so work should change nothing but the database.
    */
   write<T>(work: () => T): Promise<T> {
     if (this.#closing) return Promise.reject(storeClosed());
@@ -92,7 +92,7 @@ export class Connection {
     return this.#lastWrite as Promise<T>;
   }
 
-  /** Finishes the writes that were already asked for, then does `last`. */
+  /** Finishes the queued writes, then runs `last`. */
   close(last?: () => void): Promise<void> {
     this.#closing ??= Promise.allSettled([this.#lastWrite])
       .then(last)
@@ -102,7 +102,7 @@ export class Connection {
 
   readonly #flush = async (): Promise<void> => {
     try {
-      await this.#patiently(this.#transact);
+      await this.#retryWhileLocked(this.#transact);
     } catch (error) {
       for (const write of this.#queue.splice(0)) write.reject(error);
     }
@@ -123,7 +123,7 @@ export class Connection {
       this.prepare("COMMIT").run();
       for (let at = 0; at < writes.length; at++) {
         const result = results[at];
-        if (result instanceof Undone) writes[at]?.reject(explain(this.path, result.error));
+        if (result instanceof RolledBack) writes[at]?.reject(explain(this.path, result.error));
         else writes[at]?.resolve(result);
       }
     } catch (error) {
@@ -143,11 +143,11 @@ export class Connection {
       return result;
     } catch (error) {
       if (!this.#try("ROLLBACK TO write; RELEASE write")) throw error;
-      return new Undone(error);
+      return new RolledBack(error);
     }
   };
 
-  /** On a full disk a checkpoint fails, and SQLite may have undone a transaction before it is asked to. */
+  /** On a full disk a checkpoint fails, and SQLite may already have rolled the transaction back. */
   #try(sql: string): boolean {
     try {
       this.exec(sql);
@@ -157,12 +157,12 @@ export class Connection {
     }
   }
 
-  async #patiently<T>(work: () => T): Promise<T> {
-    for (let deadline: number | undefined; ; await sleep(Math.random() * BLOCKING_PATIENCE)) {
+  async #retryWhileLocked<T>(work: () => T): Promise<T> {
+    for (let deadline: number | undefined; ; await sleep(Math.random() * BUSY_TIMEOUT_MS)) {
       try {
         return work();
       } catch (error) {
-        deadline ??= performance.now() + PATIENCE;
+        deadline ??= performance.now() + LOCK_TIMEOUT_MS;
         if (!isBusy(error) || performance.now() > deadline) throw explain(this.path, error);
       }
     }

@@ -1,7 +1,7 @@
 import type { Documents } from "../store.ts";
-import type { Connection } from "./connection.ts";
+import type { SqliteConnection } from "./connection.ts";
 
-export function sqliteDocuments(connection: Connection): Documents {
+export function sqliteDocuments(connection: SqliteConnection): Documents {
   const current = (tenant: string, key: string) =>
     connection.get<{ value: string }>("SELECT value FROM documents WHERE tenant = ? AND key = ?", tenant, key)?.value;
   return {

@@ -3,12 +3,12 @@ import { ERASED } from "../chain.ts";
 import { joinBlob, splitAtFiles } from "../file-blobs.ts";
 import { blobAddress, type EventColumns, isBlob, toStoredEvent } from "../rows.ts";
 import type { StoredEvent } from "../store.ts";
-import type { Connection } from "./connection.ts";
+import type { SqliteConnection } from "./connection.ts";
 
-/** The positions of the events of the row `sessions`. */
+/** The range of positions of the events of the current `sessions` row. */
 const POSITIONS = "BETWEEN sessions.key << 32 AND sessions.key << 32 | 0xffffffff";
 
-/** The last `seq` in the log of the row `sessions`. */
+/** The last `seq` in the log of the current `sessions` row. */
 export const HEAD = `coalesce((SELECT max(position) FROM events WHERE position ${POSITIONS}) & 0xffffffff, 0)`;
 
 /** The statements that insert one event, two events, and so on. A call into SQLite costs more than a row. */
@@ -16,7 +16,12 @@ const INSERTS = [1, 2, 3, 4].map(
   (rows) => `INSERT INTO events VALUES ${Array(rows).fill("(? << 32 | ?, ?, ?, unhex(?), unhex(?), ?, ?, ?)").join()}`,
 );
 
-export function appendEvents(connection: Connection, tenant: string, session: number, events: StoredEvent[]): void {
+export function appendEvents(
+  connection: SqliteConnection,
+  tenant: string,
+  session: number,
+  events: StoredEvent[],
+): void {
   for (let at = 0; at < events.length; at += INSERTS.length) {
     const rows = events.slice(at, at + INSERTS.length);
     const values = [];
@@ -40,7 +45,12 @@ export function appendEvents(connection: Connection, tenant: string, session: nu
   }
 }
 
-export function selectEvents(connection: Connection, session: number, after: number, limit: number): StoredEvent[] {
+export function selectEvents(
+  connection: SqliteConnection,
+  session: number,
+  after: number,
+  limit: number,
+): StoredEvent[] {
   return connection
     .all<EventColumns & { large: string | null }>(
       `SELECT position & 0xffffffff AS seq, time, type, data, nullif(lower(hex(seal)), '') AS seal,
@@ -52,7 +62,7 @@ export function selectEvents(connection: Connection, session: number, after: num
     .map((row) => toStoredEvent(Object.assign(row, { content: joinBlob(row.content, row.large) })));
 }
 
-/** So many events fit in one string, since large content is in blobs. */
+/** This many events fit in one string, since large content is in blobs. */
 const PARSED_AT_ONCE = 10_000;
 
 /** A driver may bind any number as a float, which cannot hold the positions of sessions past the two millionth. */
@@ -64,8 +74,8 @@ const COLUMNS = `
   FROM events WHERE ${RANGE}`;
 const BLOBS = `SELECT position & 0xffffffff AS seq, events.content AS own, blobs.content FROM events JOIN blobs ON blobs.key = blob WHERE ${RANGE}`;
 
-/** Reads each column as one list of JSON, since a driver takes longer to hand over a row than all else takes with it. */
-export function parseEvents(connection: Connection, session: number, after: number, limit: number): Event[] {
+/** Reads each column as one JSON array, since the driver's cost for each row is more than all the rest. */
+export function parseEvents(connection: SqliteConnection, session: number, after: number, limit: number): Event[] {
   const range = { session, after, count: Math.min(limit, PARSED_AT_ONCE) };
   const columns = connection.prepare(COLUMNS).get(range) as Record<string, string | null>;
   const list = (column: string) => JSON.parse(`[${columns[column] ?? ""}]`);
@@ -81,7 +91,7 @@ export function parseEvents(connection: Connection, session: number, after: numb
   return events.concat(parseEvents(connection, session, after + range.count, limit - range.count));
 }
 
-export function eraseContent(connection: Connection, session: number, seq: number, digest: string): void {
+export function eraseContent(connection: SqliteConnection, session: number, seq: number, digest: string): void {
   releaseBlobs(connection, session, seq, seq);
   connection.run(
     `UPDATE events SET content = NULL, blob = NULL, seal = unhex(?)
@@ -90,12 +100,12 @@ export function eraseContent(connection: Connection, session: number, seq: numbe
   );
 }
 
-export function deleteEvents(connection: Connection, session: number): void {
+export function deleteEvents(connection: SqliteConnection, session: number): void {
   releaseBlobs(connection, session, 0, 0xffffffff);
   connection.run("DELETE FROM events WHERE position BETWEEN ? << 32 AND ? << 32 | 0xffffffff", session, session);
 }
 
-function keepBlob(connection: Connection, tenant: string, address: string, content: string | undefined) {
+function keepBlob(connection: SqliteConnection, tenant: string, address: string, content: string | undefined) {
   return connection.get<{ key: number }>(
     `INSERT INTO blobs (tenant, address, uses, content) VALUES (?, unhex(?), 1, ?)
      ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING key`,
@@ -103,7 +113,7 @@ function keepBlob(connection: Connection, tenant: string, address: string, conte
   )?.key;
 }
 
-function releaseBlobs(connection: Connection, session: number, first: number, last: number): void {
+function releaseBlobs(connection: SqliteConnection, session: number, first: number, last: number): void {
   const used = connection.all<{ blob: number; uses: number }>(
     `SELECT blob, count(*) AS uses FROM events
      WHERE position BETWEEN ? << 32 | ? AND ? << 32 | ? AND blob IS NOT NULL GROUP BY blob`,

@@ -1,7 +1,7 @@
 import { messageOf, PerdureError } from "../../core/errors.ts";
 
-/** SQLite's primary result codes, and the system's, by what a person can do about them. */
-const KINDS: Record<number | string, keyof typeof FAULTS> = {
+/** SQLite's primary result codes and system error codes, grouped by remedy. */
+const KINDS: Record<number | string, keyof typeof MESSAGES> = {
   3: "read-only",
   5: "busy",
   6: "busy",
@@ -20,7 +20,7 @@ const KINDS: Record<number | string, keyof typeof FAULTS> = {
   ENOTDIR: "misplaced",
 };
 
-const FAULTS = {
+const MESSAGES = {
   busy: "another process has kept it locked. Let that process go on, or end it, then try again",
   damaged: "the file is damaged. Restore it from a backup",
   full: "the disk is full. Free some space, then try again: all that was recorded is safe",
@@ -39,13 +39,13 @@ function kindOf(error: unknown) {
 export const isBusy = (error: unknown) =>
   error instanceof PerdureError ? error.code === "store-busy" : kindOf(error) === "busy";
 
-export const storeFault = (path: string, kind: keyof typeof FAULTS, cause?: unknown) =>
-  new PerdureError(`store-${kind}`, `Cannot use the store at ${path}: ${FAULTS[kind]}.`, { cause });
+export const storeError = (path: string, kind: keyof typeof MESSAGES, cause?: unknown) =>
+  new PerdureError(`store-${kind}`, `Cannot use the store at ${path}: ${MESSAGES[kind]}.`, { cause });
 
-/** Puts whatever SQLite or the file system threw into words for people. */
+/** Turns an error from SQLite or the file system into one with a cause and a remedy. */
 export function explain(path: string, error: unknown): PerdureError {
   if (error instanceof PerdureError) return error;
   const kind = kindOf(error);
-  if (kind) return storeFault(path, kind, error);
+  if (kind) return storeError(path, kind, error);
   return new PerdureError("store-failed", `Cannot use the store at ${path}: ${messageOf(error)}.`, { cause: error });
 }

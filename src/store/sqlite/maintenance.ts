@@ -12,13 +12,13 @@ import {
 } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { codeOf, PerdureError } from "../../core/errors.ts";
-import type { Connection } from "./connection.ts";
-import { explain, storeFault } from "./faults.ts";
+import type { SqliteConnection } from "./connection.ts";
+import { explain, storeError } from "./faults.ts";
 import { holdReserve } from "./reserve.ts";
-import { MOST_PAGES, pagesOf, zeroUnused } from "./unused-bytes.ts";
+import { MAX_PAGES, pagesOf, zeroUnused } from "./unused-bytes.ts";
 
 /** With less, the next turn would fill the disk. */
-const LEAST_ROOM = 256 * 1024;
+const MIN_FREE_BYTES = 256 * 1024;
 const CHEAP_TO_REBUILD = 8 * 2 ** 20;
 
 /**
@@ -26,23 +26,23 @@ const CHEAP_TO_REBUILD = 8 * 2 ** 20;
  * and the WAL keeps old pages. So the WAL is emptied, and the file rebuilt. Nobody can write meanwhile, so a large file
  * is rebuilt only if that frees much of it, and otherwise has its unused bytes zeroed.
  */
-export async function scrub(connection: Connection): Promise<void> {
+export async function scrub(connection: SqliteConnection): Promise<void> {
   const emptyWal = () => {
     const checkpoint = connection.get<{ busy: number }>("PRAGMA wal_checkpoint(TRUNCATE)");
-    if (checkpoint?.busy) throw storeFault(connection.path, "busy");
+    if (checkpoint?.busy) throw storeError(connection.path, "busy");
   };
   // On a full disk, the rebuilding needs the WAL's room.
   await connection.attempt(emptyWal);
   const { pages, size, free } = await connection.attempt(() => pagesOf(connection));
   const isCheap = (pages - free) * size <= CHEAP_TO_REBUILD;
-  const rebuilds = isCheap || free > pages / 2 || pages >= MOST_PAGES || connection.path === ":memory:";
+  const rebuilds = isCheap || free > pages / 2 || pages >= MAX_PAGES || connection.path === ":memory:";
   const work = rebuilds ? connection.attempt(() => connection.exec("VACUUM")) : zeroUnused(connection, emptyWal);
   await work.finally(() => connection.attempt(emptyWal));
   if (connection.path !== ":memory:") holdReserve(connection.path);
 }
 
 /** Zeroing what a deletion frees takes as much room in the WAL as it had. Without that room, it is left to `scrub`. */
-export async function writeInLittleRoom(connection: Connection, remove: () => void): Promise<void> {
+export async function writeInLittleRoom(connection: SqliteConnection, remove: () => void): Promise<void> {
   try {
     await connection.write(remove);
   } catch (error) {
@@ -53,22 +53,22 @@ export async function writeInLittleRoom(connection: Connection, remove: () => vo
   }
 }
 
-/** Reads every page, and looks for room on the disk. Throws what is wrong. */
-export async function check(connection: Connection): Promise<void> {
+/** Reads every page, and checks for free disk space. Throws if there is a problem. */
+export async function check(connection: SqliteConnection): Promise<void> {
   const verdict = await connection.attempt(() =>
     connection.get<{ integrity_check: string }>("PRAGMA integrity_check(1)"),
   );
-  if (verdict?.integrity_check !== "ok") throw storeFault(connection.path, "damaged");
+  if (verdict?.integrity_check !== "ok") throw storeError(connection.path, "damaged");
   if (connection.path === ":memory:") return;
   const { bavail, bsize } = statfsSync(connection.path);
-  if (bavail * bsize < LEAST_ROOM) throw storeFault(connection.path, "full");
+  if (bavail * bsize < MIN_FREE_BYTES) throw storeError(connection.path, "full");
 }
 
 /**
  * Leaves everything in the store's own file, so that a plain copy of a closed store is whole. SQLite does this as the
  * last connection closes, but @photostructure/sqlite stays open until its statements are collected.
  */
-export function mergeWal(connection: Connection): void {
+export function mergeWal(connection: SqliteConnection): void {
   try {
     connection.exec("PRAGMA wal_checkpoint(TRUNCATE)");
   } catch {
@@ -77,7 +77,7 @@ export function mergeWal(connection: Connection): void {
 }
 
 /** The copy gets its name only once it is whole and on disk. */
-export async function backUp(connection: Connection, path: string): Promise<void> {
+export async function backUp(connection: SqliteConnection, path: string): Promise<void> {
   if (existsSync(path)) {
     throw new PerdureError("invalid-backup", `${path} exists, and a backup replaces nothing. Name a new file.`);
   }

@@ -9,7 +9,7 @@ const SUFFIX = ".lock";
 const RELAY = ".live";
 const relayEnding = (session: string) => `.${hash("sha256", session).slice(0, 32)}${RELAY}`;
 
-/** A lock is lost, silently, if its handle is collected. */
+/** A lock is silently lost if its handle is garbage-collected. */
 const heldLocks = new Set<DatabaseSync>();
 
 /**
@@ -30,8 +30,8 @@ export class Owners {
   }
 
   /**
-   * Takes this owner's lock, and clears away those of the dead. Call it inside a write transaction, which keeps
-   * others from clearing away a file that is made but not yet locked.
+   * Takes this owner's lock, and removes dead owners' files. Call it inside a write transaction, which keeps
+   * others from removing a file that is created but not yet locked.
    */
   enter(): void {
     if (this.#lock || !this.#folder) return;
@@ -42,7 +42,7 @@ export class Owners {
     }
     writeFileSync(this.#fileOf(this.self), "", { mode: 0o600 });
     const lock = new this.#Database(this.#fileOf(this.self));
-    // Someone may be asking, at this very moment, whether the new file's owner is alive.
+    // Another process may be checking, at this very moment, whether the new file's owner is alive.
     lock.exec("PRAGMA busy_timeout = 5000; PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
     heldLocks.add(lock);
     this.#lock = lock;
@@ -61,7 +61,7 @@ export class Owners {
     if (owner === this.self) return true;
     let probe: DatabaseSync | undefined;
     try {
-      // Only a read, so that two who ask at once do not take each other for the owner.
+      // Only a read, so that two processes that check at once do not mistake each other for the owner.
       probe = new this.#Database(this.#fileOf(owner), { readOnly: true });
       probe.exec("PRAGMA schema_version");
       return false;
@@ -79,7 +79,7 @@ export class Owners {
     return this.#folder && join(this.#folder, owner + relayEnding(session));
   }
 
-  /** Removes what any owner, living or dead, has passed on of a session. */
+  /** Removes a session's relay files, of live and dead owners. */
   removeRelays(session: string): void {
     for (const file of this.#files().filter((file) => file.endsWith(relayEnding(session))))
       rmSync(join(this.#folder ?? "", file), { force: true });

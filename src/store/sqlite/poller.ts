@@ -1,22 +1,22 @@
 import { type FSWatcher, watch } from "node:fs";
 import type { Commit, Hint, SessionKey } from "../store.ts";
 import { keyOf, type Marks, Watchers } from "../watchers.ts";
-import type { Connection } from "./connection.ts";
+import type { SqliteConnection } from "./connection.ts";
 import { HEAD } from "./events.ts";
 import type { Owners } from "./owners.ts";
 import { RelayReader, RelayWriter } from "./relay.ts";
 
 const INTERVAL = 40;
-/** After this many polls with no news, it waits for the WAL to be written, and polls only in case it misses that. */
-const QUIET = { polls: 50, interval: 5000 };
+/** After this many polls with no change, it watches the WAL instead, and polls slowly as a fallback. */
+const IDLE = { polls: 50, interval: 5000 };
 
-/** Hints of what other processes wrote. A poll that finds nothing reads only the WAL's index, in shared memory. */
+/** Detects other processes' writes. A poll that finds nothing reads only the WAL's index, in shared memory. */
 export class Poller {
   readonly watchers = new Watchers();
-  readonly #connection: Connection;
+  readonly #connection: SqliteConnection;
   readonly #owners: Owners;
   readonly #writers = new Map<string, RelayWriter>();
-  /** Each viewer of deltas, with its session's key and the process that has that. */
+  /** The viewers of deltas, each with its session's key and that session's owner. */
   readonly #readers = new Map<RelayReader, { key: string; owner?: string | null }>();
   #timer: NodeJS.Timeout | undefined;
   #version: number | undefined;
@@ -24,18 +24,18 @@ export class Poller {
   #wal: FSWatcher | undefined;
   #closed = false;
 
-  constructor(connection: Connection, owners: Owners) {
+  constructor(connection: SqliteConnection, owners: Owners) {
     this.#owners = owners;
     this.#connection = connection;
   }
 
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void, deltas = false): () => void {
-    // A session's driver watches it, so its deltas end a rest too, and are relayed.
-    const hear = (hint: Hint) => {
+    // A session's driver watches it, so its deltas also restart fast polling, and are relayed.
+    const onHint = (hint: Hint) => {
       if (this.#wal) this.#resume();
       listener(hint);
     };
-    const remove = this.watchers.add(session, hear, deltas);
+    const remove = this.watchers.add(session, onHint, deltas);
     const reader = new RelayReader(listener);
     if (deltas) {
       this.#readers.set(reader, { key: keyOf(session) });
@@ -68,12 +68,12 @@ export class Poller {
     if (!this.#closed) this.#timer ??= setInterval(() => this.#poll(), INTERVAL);
   }
 
-  /** So that a process with nothing to do uses no CPU. Where the file cannot be watched, this throws, and polls go on. */
+  /** Lets an idle process use no CPU. Where the file cannot be watched, this throws, and polling continues. */
   #rest(): void {
     const wal = watch(`${this.#connection.path}-wal`, () => this.#resume()).on("error", () => this.#resume());
     this.#pause();
     this.#wal = wal;
-    this.#timer = setInterval(() => this.#poll(), QUIET.interval);
+    this.#timer = setInterval(() => this.#poll(), IDLE.interval);
   }
 
   #pause(): void {
@@ -95,9 +95,9 @@ export class Poller {
       if (this.#timer && (version !== this.#version || isLive)) this.#resume();
       this.#version = version;
       this.#relay();
-      if (this.#timer && ++this.#quiet === QUIET.polls) this.#rest();
+      if (this.#timer && ++this.#quiet === IDLE.polls) this.#rest();
     } catch {
-      // The next poll tries again, and a fault that lasts reaches whoever reads or writes.
+      // The next poll retries, and a lasting error reaches whoever reads or writes.
     }
   }
 

@@ -1,11 +1,11 @@
-// Carries deltas to a viewer in another process. The viewer makes a file beside the owner's lock, and the owner adds
+// Relays deltas to a viewer in another process. The viewer creates a file beside the owner's lock, and the owner appends
 // to it. So nothing is written while nobody watches, and nothing outlasts the step.
 
 import { appendFileSync, closeSync, constants, fstatSync, openSync, readFileSync, rmSync, statSync } from "node:fs";
 import type { LiveOutput } from "../live-output.ts";
 import type { Hint } from "../store.ts";
 
-/** A larger file is removed, since its viewer may be dead. One that lives makes it again. */
+/** A larger file is removed, since its viewer may be dead. A live viewer creates it again. */
 const MAX_BYTES = 4_000_000;
 
 /** The owner's side. */
@@ -37,7 +37,7 @@ export class RelayWriter {
     try {
       rmSync(this.#path, { force: true });
     } catch {
-      // It goes with its owner's lock.
+      // It is removed along with its owner's lock.
     }
   }
 }

@@ -1,4 +1,4 @@
-// Deleting is a write, which a full disk would refuse. So a little room is held back beside the store, for that alone.
+// Deleting is a write, which a full disk would refuse. So a small file beside the store reserves space for it.
 
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";

@@ -1,6 +1,6 @@
 import { newerStore } from "../rows.ts";
-import type { Connection } from "./connection.ts";
-import { storeFault } from "./faults.ts";
+import type { SqliteConnection } from "./connection.ts";
+import { storeError } from "./faults.ts";
 
 /** "Prdr", in the file's header. */
 const APPLICATION_ID = 0x50726472;
@@ -48,8 +48,8 @@ const MIGRATIONS = [
    ) WITHOUT ROWID;`,
 ];
 
-/** Brings an empty or older file up to date. Any other is refused before a byte of it changes. */
-export async function migrate(connection: Connection): Promise<void> {
+/** Migrates an empty or older file. Any other file is refused unchanged. */
+export async function migrate(connection: SqliteConnection): Promise<void> {
   const version = await connection.attempt(() => versionOf(connection));
   // Each session that shares a commit changes pages of its own, so a new store gets small ones.
   // On macOS a plain fsync stops at the drive's cache, so only `fullfsync` outlasts a power cut. Other systems ignore it.
@@ -65,13 +65,13 @@ export async function migrate(connection: Connection): Promise<void> {
   });
 }
 
-function versionOf(connection: Connection): number {
+function versionOf(connection: SqliteConnection): number {
   const { application, version, tables } = connection.get<{ application: number; version: number; tables: number }>(
     `SELECT application_id AS application, user_version AS version, (SELECT count(*) FROM sqlite_schema) AS tables
      FROM pragma_application_id, pragma_user_version`,
   ) ?? { application: 0, version: 0, tables: 0 };
   if (application !== APPLICATION_ID && (application || version || tables))
-    throw storeFault(connection.path, "invalid");
+    throw storeError(connection.path, "invalid");
   if (version > MIGRATIONS.length) throw newerStore(connection.path, version, MIGRATIONS.length);
   return version;
 }

@@ -29,11 +29,11 @@ import type {
   StoredEvent,
 } from "../store.ts";
 import { keyOf } from "../watchers.ts";
-import { Connection } from "./connection.ts";
+import { SqliteConnection } from "./connection.ts";
 import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
 import { appendEvents, deleteEvents, eraseContent, HEAD, parseEvents, selectEvents } from "./events.ts";
-import { explain, storeFault } from "./faults.ts";
+import { explain, storeError } from "./faults.ts";
 import { backUp, check, mergeWal, scrub, writeInLittleRoom } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
 import { Poller } from "./poller.ts";
@@ -47,10 +47,10 @@ type Row = SessionColumns & { owner: string | null };
 
 export async function openSqliteStore(location: string): Promise<Store> {
   const Database = await loadDriver();
-  let connection: Connection | undefined;
+  let connection: SqliteConnection | undefined;
   try {
     const path = location === MEMORY ? MEMORY : privateFile(location);
-    connection = new Connection(new Database(path), path);
+    connection = new SqliteConnection(new Database(path), path);
     await migrate(connection);
     if (path !== MEMORY) holdReserve(path);
     return new SqliteStore(connection, new Owners(Database, path === MEMORY ? undefined : `${path}-owners`));
@@ -60,27 +60,27 @@ export async function openSqliteStore(location: string): Promise<Store> {
   }
 }
 
-/** Makes the file if it is missing, and gives its real path, so that every way to it leads to the same locks. */
+/** Creates the file if it is missing, and returns its real path, so that every path to it uses the same locks. */
 function privateFile(path: string): string {
   // A file that exists is never opened here: closing it would drop the locks of this process's other connections.
   if (!existsSync(path)) {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
     writeFileSync(path, "", { flag: "a", mode: 0o600 });
   }
-  if (!statSync(path).isFile()) throw storeFault(path, "invalid");
+  if (!statSync(path).isFile()) throw storeError(path, "invalid");
   return realpathSync(path);
 }
 
 class SqliteStore implements Store {
   readonly file?: string;
   readonly documents: Documents;
-  readonly #connection: Connection;
+  readonly #connection: SqliteConnection;
   readonly #owners: Owners;
   readonly #poller: Poller;
-  /** Claims that were given up when the disk would not record it. */
+  /** Claims that were abandoned, but whose release could not be written. */
   readonly #abandoned = new Set<SessionKey & { epoch: number }>();
 
-  constructor(connection: Connection, owners: Owners) {
+  constructor(connection: SqliteConnection, owners: Owners) {
     this.#connection = connection;
     this.#owners = owners;
     this.#poller = new Poller(connection, owners);
@@ -200,7 +200,7 @@ class SqliteStore implements Store {
 
   claim(session: SessionKey): Promise<Claim | undefined> {
     return this.#connection.write(() => {
-      for (const abandoned of this.#abandoned) this.#disown(abandoned, abandoned.epoch);
+      for (const abandoned of this.#abandoned) this.#clearOwner(abandoned, abandoned.epoch);
       const row = this.#ownership(session);
       if (!row) throw noSession(session);
       if (this.#owners.isAlive(row.owner)) return undefined;
@@ -214,7 +214,7 @@ class SqliteStore implements Store {
   async commit(commit: Commit): Promise<void> {
     const { session, epoch, events, taken = [], creates = [], posts = [], index, snapshot, release } = commit;
     const connection = this.#connection;
-    const stirred = await connection.write(() => {
+    const notified = await connection.write(() => {
       const head = events[0] && events[0].seq - 1;
       const row = connection.get<{ key: number }>(FENCE, session.tenant, session.id, epoch, head);
       if (!row || !follows(events, head ?? 0)) throw fenced();
@@ -225,15 +225,15 @@ class SqliteStore implements Store {
         connection.run(take, row.key, key);
       }
       for (const child of creates) if (!this.#keyOf(child)) this.#insert(child);
-      const stirred = posts.filter((post) => this.#deliver(this.#keyOf(post.to), post)).map(({ to }) => to);
+      const notified = posts.filter((post) => this.#deliver(this.#keyOf(post.to), post)).map(({ to }) => to);
       if (index) this.#setIndex(row.key, index, timeOf(events));
       if (snapshot !== undefined) connection.run("REPLACE INTO snapshots VALUES (?, ?)", row.key, snapshot);
-      if (release && this.#release(row.key, release.wakeAt)) stirred.push(session);
-      return stirred;
+      if (release && this.#release(row.key, release.wakeAt)) notified.push(session);
+      return notified;
     });
     this.#poller.settle(session, commit);
     this.#poller.watchers.tell(session, { type: "log" });
-    for (const other of stirred) this.#poller.watchers.tell(other, { type: "inbox" });
+    for (const other of notified) this.#poller.watchers.tell(other, { type: "inbox" });
   }
 
   async abandon({ tenant, id }: SessionKey, epoch: number): Promise<void> {
@@ -242,7 +242,7 @@ class SqliteStore implements Store {
     this.#abandoned.add(claim);
     const record = async () => {
       try {
-        await this.#connection.write(() => this.#disown(claim, epoch));
+        await this.#connection.write(() => this.#clearOwner(claim, epoch));
         this.#abandoned.delete(claim);
       } catch (error) {
         if (explain(this.#connection.path, error).code !== "store-closed") setTimeout(record, ABANDON_RETRY).unref();
@@ -324,7 +324,7 @@ class SqliteStore implements Store {
     return true;
   }
 
-  /** Says whether something came to the inbox that the owner has not taken. */
+  /** Returns true if the inbox has entries that the owner has not taken. */
   #release(key: number, wakeAt: number | undefined): boolean {
     const untaken = this.#connection.get("SELECT 1 FROM inbox WHERE session = ? AND body IS NOT NULL", key);
     this.#connection.run(
@@ -335,7 +335,7 @@ class SqliteStore implements Store {
     return Boolean(untaken);
   }
 
-  #disown({ tenant, id }: SessionKey, epoch: number): void {
+  #clearOwner({ tenant, id }: SessionKey, epoch: number): void {
     this.#connection.run(
       "UPDATE sessions SET owner = NULL WHERE tenant = ? AND id = ? AND epoch = ?",
       tenant,

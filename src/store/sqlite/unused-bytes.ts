@@ -1,16 +1,16 @@
 // Zeroes the bytes of a database that SQLite never reads, by the layout in https://sqlite.org/fileformat2.html. No byte
-// with a meaning is written, so a crash at any point leaves the file sound.
+// that is in use is written, so a crash at any point leaves the file valid.
 
 import { fdatasyncSync, fstatSync, openSync, readSync, statSync, writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Connection } from "./connection.ts";
-import { storeFault } from "./faults.ts";
+import type { SqliteConnection } from "./connection.ts";
+import { storeError } from "./faults.ts";
 
-/** By a b-tree page's first byte, the length of its header. */
+/** The length of a b-tree page's header, by its first byte. */
 const HEADERS: Record<number, number> = { 2: 12, 5: 12, 10: 8, 13: 8 };
-/** Any other page begins with a page's number. With fewer pages than this, that never looks like the above. */
-export const MOST_PAGES = 2 ** 25;
-/** How much is done at a time. Between slices, others write. */
+/** Other pages begin with a page number. Below this many pages, that cannot be mistaken for a b-tree page's first byte. */
+export const MAX_PAGES = 2 ** 25;
+/** How much is zeroed at a time. Other writers get their turn between slices. */
 const SLICE = 4 * 2 ** 20;
 
 /** By inode. They are never closed, since closing any descriptor of a file drops this process's locks on it. */
@@ -23,13 +23,13 @@ interface Pages {
   file: string;
 }
 
-export const pagesOf = (connection: Connection) =>
+export const pagesOf = (connection: SqliteConnection) =>
   connection.get<Pages>(
     `SELECT page_count AS pages, page_size AS size, freelist_count AS free, file
      FROM pragma_page_count, pragma_page_size, pragma_freelist_count, pragma_database_list WHERE name = 'main'`,
   ) as Pages;
 
-export async function zeroUnused(connection: Connection, emptyWal: () => void): Promise<void> {
+export async function zeroUnused(connection: SqliteConnection, emptyWal: () => void): Promise<void> {
   for (let from = 0, more = true; more; from += SLICE) {
     more = await connection.attempt(() => {
       emptyWal();
@@ -44,12 +44,12 @@ export async function zeroUnused(connection: Connection, emptyWal: () => void): 
   }
 }
 
-/** Says whether more follows. With the write lock held and the WAL empty, nothing else writes to the file. */
-function zeroSlice(connection: Connection, from: number): boolean {
+/** Returns true if more slices follow. With the write lock held and the WAL empty, nothing else writes to the file. */
+function zeroSlice(connection: SqliteConnection, from: number): boolean {
   const { pages, size, file } = pagesOf(connection);
   const descriptor = descriptorOf(file);
   if (statSync(`${file}-wal`).size > 0 || fstatSync(descriptor).size < pages * size)
-    throw storeFault(connection.path, "busy");
+    throw storeError(connection.path, "busy");
   const read = (at: number, length: number) => {
     const bytes = Buffer.alloc(length);
     readSync(descriptor, bytes, 0, length, at);
@@ -76,13 +76,13 @@ function zeroSlice(connection: Connection, from: number): boolean {
   return from + SLICE < pages * size;
 }
 
-/** In a b-tree page, what lies between the pointers to its cells and the cells. */
+/** The gap between a b-tree page's cell pointers and its cells. */
 function gapOf(page: Buffer): [number, number] {
   const header = HEADERS[page.readUInt8()];
   return header ? [header + 2 * page.readUInt16BE(3), page.readUInt16BE(5) || 65_536] : [0, 0];
 }
 
-/** By number, how many bytes at the start of each free page are in use. A deletion on a full disk leaves the rest. */
+/** How many bytes at the start of each free page are in use, by page number. A deletion on a full disk leaves the rest. */
 function freePages(read: (at: number, length: number) => Buffer, size: number, pages: number): Map<number, number> {
   const free = new Map<number, number>();
   for (let trunk = read(32, 4).readUInt32BE(); trunk && trunk <= pages && !free.has(trunk); ) {
