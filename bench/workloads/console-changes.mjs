@@ -9,7 +9,7 @@ import { codingAgent } from "../../dist/coding/index.js";
 import { createServer } from "../../dist/server/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
 import { launchChromium } from "../../scripts/chromium.mjs";
-import { median } from "../arena.mjs";
+import { median, target } from "../arena.mjs";
 
 const SIZES = [5, 500];
 const ROUNDS = 11;
@@ -59,7 +59,7 @@ for (let round = 0; round < ROUNDS; round++) {
 }
 const [few, many] = sides.map(({ times }) => median(times));
 for (const { count, times } of sides) console.log(`a diff of ${count} files opens in ${median(times).toFixed(0)} ms`);
-console.log(`${(many / few).toFixed(2)}x (target: at most 2x)`);
+target("500 files against 5", many / few, 2);
 await browser.close();
 for (const { server } of sides) await server.close();
 rmSync(root, { recursive: true, force: true });
