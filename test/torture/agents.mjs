@@ -5,7 +5,7 @@ import { agent, tool, workflow } from "../../dist/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
 
 const PAYMENTS = 6;
-export const JOBS = ["turn", "workflow", "subagents", "compaction"];
+export const JOBS = ["turn", "workflow", "subagents", "compaction", "map"];
 
 /** A session that outlives its daemon has lost its environment, but still works in the ledger's folder. */
 const ledger = () => process.env.LEDGER ?? "ledger";
@@ -51,11 +51,19 @@ const team = workflow({
   run: ({ job }, ctx) => Promise.all(["a", "b"].map((name) => ctx.spawn(worker, `JOB ${job}/${name} END`))),
 });
 
+const batch = workflow({
+  name: "map",
+  async run({ job }, ctx) {
+    const pay = (id, ctx) => ctx.step(id.split("/")[1], () => effect(id), { recovery: () => check({ id }) });
+    return (await ctx.map(effectsOf(job), pay, { concurrency: 3 })).length;
+  },
+});
+
 function script({ step, purpose, messages }) {
   if (purpose !== "step") return { text: "Paying." };
   const job = /JOB (\S+) END/.exec(JSON.stringify(messages))[1];
   const name = job.includes("/") ? "turn" : job.split("-")[0];
-  if (name === "workflow" || name === "subagents")
+  if (["workflow", "subagents", "map"].includes(name))
     return step ? { text: "Done." } : { calls: [{ name, input: { job } }] };
   // Only the model's own words make a context grow past what clearing can relieve.
   const text = name === "compaction" ? "Thinking. ".repeat(500) : undefined;
@@ -64,5 +72,9 @@ function script({ step, purpose, messages }) {
     : { text: "Done." };
 }
 
-const worker = agent({ name: "worker", model: scriptedModel(script, { window: 4000 }), tools: [...tools, trip, team] });
+const worker = agent({
+  name: "worker",
+  model: scriptedModel(script, { window: 4000 }),
+  tools: [...tools, trip, team, batch],
+});
 export default worker;

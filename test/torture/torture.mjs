@@ -12,9 +12,10 @@ import { setTimeout as pause } from "node:timers/promises";
 import { open } from "../../dist/index.js";
 import worker, { effectsOf, inLedger, JOBS } from "./agents.mjs";
 import { COMMAND, tortureDaemon } from "./daemon.mjs";
+import { auditMerges, setUpMerges } from "./merges.mjs";
 
 const here = import.meta.dirname;
-const KINDS = ["library", "disk", "server", "daemon"];
+const KINDS = ["library", "disk", "server", "chat", "merges", "daemon"];
 const KILLS_PER_ROUND = 25;
 /** A little more than a job logs, so that the work left over stays small. */
 const MOST_EVENTS = 80;
@@ -41,7 +42,10 @@ if (!process.env.SMALL_DISK) {
 const counts = {
   kills: 0,
   ofTheServer: 0,
+  ofTheChat: 0,
   ofTheDaemon: 0,
+  ofWriters: 0,
+  merges: 0,
   approvals: 0,
   turnsCutShort: 0,
   fullDisks: 0,
@@ -63,10 +67,8 @@ async function kill(child, exited, within) {
 }
 
 /** The moment is counted in events and not in time, so that kills land in the work however busy the machine is. */
-async function tortureLibrary({ store, acknowledged }, meanwhile) {
-  const child = spawn(process.execPath, [join(here, "victim.mjs"), store, nextJob()], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
+async function tortureProgram(args, { acknowledged, meanwhile, idleMs = IDLE_MS }) {
+  const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "ignore"] });
   const exited = once(child, "close");
   await new Promise((moment) => {
     let left = upTo(MOST_EVENTS);
@@ -76,14 +78,36 @@ async function tortureLibrary({ store, acknowledged }, meanwhile) {
       if (line !== "+") acknowledged.add(line);
       if (left-- === 0) moment();
       clearTimeout(idle);
-      idle = setTimeout(moment, IDLE_MS).unref();
+      idle = setTimeout(moment, idleMs).unref();
     });
   });
   meanwhile?.();
   if (await kill(child, exited, meanwhile ? 60 : 8)) counts.kills++;
 }
 
-async function tortureServer({ store, home, acknowledged }) {
+const tortureLibrary = ({ store, acknowledged }, meanwhile) =>
+  tortureProgram([join(here, "victim.mjs"), store, nextJob()], { acknowledged, meanwhile });
+
+async function mergesRound({ home }) {
+  setUpMerges(home);
+  const before = counts.kills;
+  for (let n = 0; n < KILLS_PER_ROUND; n++) await tortureProgram([join(here, "merges.mjs"), home], { idleMs: 20_000 });
+  assert.equal(counts.kills - before, KILLS_PER_ROUND, "A process ended by itself.");
+  counts.ofWriters += KILLS_PER_ROUND;
+  counts.merges += await auditMerges(home);
+}
+
+/** A job as a message to the HTTP API, and as `useChat` sends it. */
+const REQUESTS = {
+  server: (job, text) => [`/v1/sessions/${job}/messages`, { text }],
+  chat: (job, text) => [
+    "/v1/chat",
+    { id: job, messages: [{ id: job, role: "user", parts: [{ type: "text", text }] }] },
+  ],
+};
+
+async function tortureServer(scene, route) {
+  const { store, home, acknowledged } = scene;
   const probe = createServer().listen(0, "127.0.0.1");
   await once(probe, "listening");
   const { port } = probe.address();
@@ -97,14 +121,19 @@ async function tortureServer({ store, home, acknowledged }) {
   for (let tries = 0; !(await fetch(`${url}/healthz`).catch(() => {})); tries++, await pause(25)) {
     assert.ok(tries < 2000 && child.exitCode === null, "The server did not start.");
   }
-  const job = nextJob();
-  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", "idempotency-key": job };
-  const body = JSON.stringify({ text: `JOB ${job} END` });
-  const sent = fetch(`${url}/v1/sessions/${job}/messages`, { method: "POST", headers, body }).catch(() => {});
-  await kill(child, exited, 250);
-  if ((await sent)?.status === 202) acknowledged.add(job);
+  async function send(job) {
+    const [path, body] = REQUESTS[route](job, `JOB ${job} END`);
+    const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", "idempotency-key": job };
+    const response = await fetch(url + path, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {});
+    assert.ok(!response || response.ok, `${path} answered ${response?.status}`);
+    if (response) acknowledged.add(job);
+  }
+  // A client that lost its connection sends its last message again.
+  const jobs = [scene.lastJob, nextJob()].filter(Boolean);
+  scene.lastJob = jobs.at(-1);
+  await Promise.all([...jobs.map(send), kill(child, exited, 400)]);
   counts.kills++;
-  counts.ofTheServer++;
+  counts[route === "chat" ? "ofTheChat" : "ofTheServer"]++;
 }
 
 function fillDisk() {
@@ -186,13 +215,16 @@ for (let round = 0; counts.kills < wanted; round++) {
   process.env.LEDGER = join(home, "work", "ledger");
   writeFileSync(process.env.LEDGER, "\n");
   const scene = { home, store: join(folder, "store.db"), acknowledged: new Set() };
-  if (kind === "daemon") await daemonRound(scene);
-  for (let n = 0; kind !== "daemon" && n < KILLS_PER_ROUND; n++) {
-    if (kind === "server" && n % 3 === 0) await tortureServer(scene);
-    else await tortureLibrary(scene, filling && n % 3 === 1 ? fillDisk : undefined);
-    rmSync(join(process.env.SMALL_DISK, "filler"), { force: true });
+  if (kind === "merges") await mergesRound(scene);
+  else {
+    if (kind === "daemon") await daemonRound(scene);
+    for (let n = 0; kind !== "daemon" && n < KILLS_PER_ROUND; n++) {
+      if (kind === "chat" || (kind === "server" && n % 3 === 0)) await tortureServer(scene, kind);
+      else await tortureLibrary(scene, filling && n % 3 === 1 ? fillDisk : undefined);
+      rmSync(join(process.env.SMALL_DISK, "filler"), { force: true });
+    }
+    await audit(scene);
   }
-  await audit(scene);
   for (const path of [folder, home]) rmSync(path, { recursive: true, force: true });
   if (round % 20 === 19) console.log(JSON.stringify(counts));
 }
