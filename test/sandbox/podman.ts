@@ -37,6 +37,10 @@ export function preparePodman(site: Site): Tier {
     mv usr/bin/node opt; tar -c . | podman import --change 'ENV PATH=/opt:/usr/bin' - ${IMAGE}`,
     variables,
   );
+  // Without root, the image's files belong to subordinate ids, and a process stays behind to hold their namespace.
+  const cleanUp =
+    "cd ../podman; podman unshare rm -rf images/vfs; [ ! -e state/pause.pid ] || kill $(<state/pause.pid)";
+  if (process.getuid?.() !== 0) site.beforeRemoval = () => site.shell(cleanUp, variables);
   // Podman's default, crun, refuses a machine that has both versions of cgroups.
   return { kind: "container", engine: "podman", image: IMAGE, runtime: "runc" };
 }

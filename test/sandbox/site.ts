@@ -12,6 +12,8 @@ export class Site {
   readonly root = realpathSync(mkdtempSync(join(tmpdir(), "perdure-site-")));
   readonly home = join(this.root, "home");
   readonly workspace = join(this.root, "my project, v2");
+  /** Runs before the site's files are deleted, once its sandboxes have ended. */
+  beforeRemoval?: () => void;
   readonly #defaults: Partial<SandboxPolicy>;
   readonly #open: (Sandbox | Server)[] = [];
 
@@ -74,6 +76,7 @@ export class Site {
 
   async remove(): Promise<void> {
     await Promise.all(this.#open.map((thing) => thing.close()));
+    this.beforeRemoval?.();
     rmSync(this.root, { recursive: true, force: true });
   }
 }
