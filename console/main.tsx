@@ -9,7 +9,7 @@ import { InboxPage } from "./pages/inbox.tsx";
 import { SessionsPage } from "./pages/sessions.tsx";
 import { SignIn } from "./pages/sign-in.tsx";
 import { Icon } from "./parts/icon.tsx";
-import { Empty, Problem } from "./parts/states.tsx";
+import { Empty } from "./parts/states.tsx";
 import { href, type Place, usePlace } from "./place.ts";
 import { SessionPage } from "./session/page.tsx";
 import { switchTheme } from "./theme.ts";
@@ -17,6 +17,7 @@ import { UsagePage } from "./usage/page.tsx";
 import { loadViewer } from "./viewer.ts";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
+const AWAY = "The server is away. Reconnecting… Nothing is lost: its sessions carry on when it is back.";
 
 function Console({ signInError }: { signInError?: Error }) {
   const place = usePlace();
@@ -94,12 +95,10 @@ function Shell({ place, viewer, onLapse }: ShellProps) {
         </div>
       </nav>
       <main ref={main} tabIndex={-1}>
-        {inbox.error?.status === 0 ? (
+        {inbox.error && (inbox.error.status === 0 || section === "inbox") && (
           <p class="banner" role="status">
-            The server is away. Reconnecting… Nothing is lost: its sessions carry on when it is back.
+            {inbox.error.status === 0 ? AWAY : inbox.error.message}
           </p>
-        ) : (
-          section === "inbox" && <Problem error={inbox.error} />
         )}
         {page()}
       </main>
