@@ -7,7 +7,7 @@ import { WaitCard } from "./card.tsx";
 
 /** What a session waits for, below its conversation. A subagent's waits are answered on its root. */
 export function SessionWaits({ head, onAnswered }: { head: Head; onAnswered(): void }) {
-  const asks = head.parent ? [] : (head.waiting as DetailedWait[]).filter(needsPerson);
+  const asks = head.parent ? [] : head.waiting.filter(needsPerson);
   const cards = useRef(new Map<string, DetailedWait>()).current;
   for (const wait of asks) cards.set(wait.id, wait);
   return (
@@ -15,7 +15,7 @@ export function SessionWaits({ head, onAnswered }: { head: Head; onAnswered(): v
       {[...cards].map(([id, wait]) => (
         <WaitCard key={id} address={head} wait={wait} closed={!asks.includes(wait)} transient onAnswered={onAnswered} />
       ))}
-      {(head.waiting as DetailedWait[])
+      {head.waiting
         .filter((wait) => !asks.includes(wait))
         .map((wait) => (
           <p key={wait.id} class="aside">

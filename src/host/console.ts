@@ -10,9 +10,11 @@ import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Listed } from "./lists.ts";
 import type { HostSession } from "./session.ts";
+import { type DetailedWait, detailedWaits } from "./waits.ts";
 
 /** A session's status, and the length that its log had then, so that a page can read from the end. */
-export type Head = Listed & {
+export type Head = Omit<Listed, "waiting"> & {
+  waiting: DetailedWait[];
   seq: number;
   parent?: string;
   unread: { id?: string; text: string }[];
@@ -29,7 +31,8 @@ export async function headOf({ store }: Runtime, session: HostSession): Promise<
     .flatMap(({ type, data, content }) => (type === "message.received" ? { id: data.id, text: textOf(content) } : []));
   const hasFiles = !row.parent && Boolean(row.workspace ?? recall(state, EXACT_RECORD));
   const facts = { tenant: row.tenant, seq: state.seq, parent: state.parent?.session, unread, hasFiles };
-  return { ...(await session.status()), ...facts };
+  const status = await session.status();
+  return { ...status, ...facts, waiting: await detailedWaits(store, row, status.waiting) };
 }
 
 export interface ReplayRequest {

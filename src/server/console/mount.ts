@@ -8,7 +8,7 @@ import { headOf, replayOf } from "../../host/console.ts";
 import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
 import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
-import { detailedWaits, outcomeOf } from "../../host/waits.ts";
+import { outcomeOf } from "../../host/waits.ts";
 import { MEASURES } from "../../observe/figures.ts";
 import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
@@ -103,11 +103,7 @@ function sessionRoutes() {
       path: "/v1/console/sessions/:name",
       summary: "For the console: show a session's status, and where its log ends",
       scope: "read",
-      async handle({ host, params }) {
-        const session = host.session(params.name);
-        const head = await headOf(host.runtime, session);
-        return { ...head, waiting: await detailedWaits(host.runtime.store, await session.row(), head.waiting) };
-      },
+      handle: ({ host, params }) => headOf(host.runtime, host.session(params.name)),
     }),
     route({
       method: "GET",
