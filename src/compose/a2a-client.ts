@@ -15,10 +15,10 @@ export type RemoteMessage = {
   taskId?: string;
 };
 
-/** Where a remote agent's task stands. */
+/** The state of a remote agent's task. */
 export interface RemoteTask {
   state: "working" | "completed" | "input-required" | "auth-required" | "failed" | "canceled" | "rejected" | "unknown";
-  /** Its artifacts and its last words. */
+  /** Its artifacts and its last message. */
   text: string;
   taskId?: string;
   contextId?: string;
@@ -35,10 +35,10 @@ const STATES: Partial<Record<TaskState, RemoteTask["state"]>> = {
   [TaskState.TASK_STATE_REJECTED]: "rejected",
 };
 
-/** The errors by which an agent says that it did not take a message. */
+/** The errors which mean that the agent did not accept the message. */
 const REFUSAL = /RequestMalformed|NotSupported|UnsupportedOperation|TaskNotFound|ExtensionSupportRequired/;
 
-/** Another server's agent, for the length of one step. */
+/** A connection to another server's agent, used for one step. */
 export class RemoteAgent {
   readonly #client: Client;
 
@@ -110,16 +110,16 @@ const causeOf = (error: unknown) => messageOf(Object(error).cause ?? error);
 
 function summaryOf(reply: Task | Message): RemoteTask {
   const contextId = reply.contextId || undefined;
-  if ("messageId" in reply) return { state: "completed", text: wordsOf(reply.parts), contextId };
+  if ("messageId" in reply) return { state: "completed", text: textOfParts(reply.parts), contextId };
   const { id: taskId, status, artifacts } = reply;
   const state = (status && STATES[status.state]) || "unknown";
   // Each poll's result is logged, so work in progress is left out.
   const parts =
     state === "working" ? [] : [...artifacts.flatMap(({ parts }) => parts), ...(status?.message?.parts ?? [])];
-  return { state, text: wordsOf(parts), taskId, contextId };
+  return { state, text: textOfParts(parts), taskId, contextId };
 }
 
-function wordsOf(parts: Part[]): string {
+function textOfParts(parts: Part[]): string {
   return parts
     .map(({ content, filename, mediaType }) => {
       if (content?.$case === "text") return content.value;

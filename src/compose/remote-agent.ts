@@ -8,18 +8,21 @@ import type { RemoteMessage, RemoteTask } from "./a2a-client.ts";
 const FIRST_POLL_MS = 500;
 const LAST_POLL_MS = 60_000;
 /** With the growing delay, this many failed polls in a row take a quarter of an hour or more. */
-const MAX_MISSES = 20;
+const MAX_FAILED_POLLS = 20;
 
 export interface RemoteAgentOptions {
   /** The tool's name. */
   name: string;
-  /** Tells the model what the agent is for. Its card is not used, since a stranger wrote that. */
+  /** Tells the model what the agent is for. The agent card's description is untrusted, so it is not used. */
   description: string;
   /** The agent's origin, or the URL of its card. */
   url: string;
   /** Sent to that origin only, and never logged. */
   headers?: Record<string, string> | ((ctx: ToolContext) => Record<string, string> | Promise<Record<string, string>>);
-  /** For a message whose fate is unknown. `"retry"` is safe if the agent takes each message id once, as Perdure does. */
+  /**
+   * For a message that may or may not have arrived. `"retry"` is safe if the agent deduplicates message ids, as Perdure
+   * does.
+   */
   recovery?: "ask" | "retry";
   approval?: boolean;
 }
@@ -42,14 +45,14 @@ export function remoteAgent(options: RemoteAgentOptions): Tool<Record<string, un
         if (taskId) await (await connect(step)).cancel(taskId);
       },
     });
-    for (let polls = 0, misses = 0; task.state === "working"; polls++) {
+    for (let polls = 0, failures = 0; task.state === "working"; polls++) {
       const { taskId = "" } = task;
       await ctx.sleep(Math.min(FIRST_POLL_MS * 1.5 ** polls, LAST_POLL_MS), { task: taskId });
       try {
         task = await ctx.step("poll", async (step) => (await connect(step)).poll(taskId), { recovery: "retry" });
-        misses = 0;
+        failures = 0;
       } catch (error) {
-        if (++misses < MAX_MISSES) continue;
+        if (++failures < MAX_FAILED_POLLS) continue;
         return { ...task, state: "unknown", text: `The task may still be running. ${messageOf(error)}` };
       }
     }

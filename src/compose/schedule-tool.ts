@@ -10,7 +10,7 @@ import { type Tool, workflow } from "../tools/tool.ts";
 
 const MAX_SCHEDULES = 20;
 
-type Request = { action: "set" | "list" | "remove" } & Partial<
+type ScheduleInput = { action: "set" | "list" | "remove" } & Partial<
   Record<"name" | "prompt" | "after" | "at" | "cron" | "time_zone", string>
 >;
 
@@ -35,13 +35,13 @@ export const scheduleTool: Tool = workflow({
   readOnly: ({ action }) => action === "list",
   approval: ({ action }) => action === "set",
   async run(input, ctx) {
-    // A delay counts from a logged moment, so that setting it again after a crash sets the same.
+    // A delay counts from a logged time, so that repeating the step after a crash sets the same schedule.
     const now = await ctx.step("now", (step) => step.now(), { recovery: "retry" });
-    return ctx.step("schedule", (step) => perform(input as Request, now, step), { recovery: "retry" });
+    return ctx.step("schedule", (step) => perform(input as ScheduleInput, now, step), { recovery: "retry" });
   },
 });
 
-async function perform(request: Request, now: number, ctx: ToolContext): Promise<string> {
+async function perform(request: ScheduleInput, now: number, ctx: ToolContext): Promise<string> {
   const { action, name, prompt, after, at, cron, time_zone: timeZone } = request;
   const { services, ownership, journal } = runOf(ctx);
   const refuse = (message: string) => new PerdureError("invalid-schedule", message);

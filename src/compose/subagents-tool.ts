@@ -14,14 +14,14 @@ import { type Tool, tool } from "../tools/tool.ts";
 /** How far back a child's log is read for its latest calls, how many are shown, and how much of each. */
 const RECENT = { events: 60, calls: 5, characters: 200 };
 
-interface Request {
+interface SubagentsInput {
   id?: string;
   steer?: string;
   stop?: boolean;
 }
 
 /** Lets a model look at, steer and stop its background subagents. */
-export const subagentsTool: Tool<Request, string> = tool({
+export const subagentsTool: Tool<SubagentsInput, string> = tool({
   name: "subagents",
   description: "Show your background subagents, or steer or stop one.",
   input: strict({
@@ -30,7 +30,7 @@ export const subagentsTool: Tool<Request, string> = tool({
   }),
   readOnly: true,
   recovery: "retry",
-  async run({ id, steer, stop }: Request, ctx) {
+  async run({ id, steer, stop }: SubagentsInput, ctx) {
     const run = runOf(ctx);
     const running = Object.values(run.state.calls).filter(({ detached }) => detached);
     const chosen = running.filter((call) => id === undefined || call.id === id);
@@ -62,7 +62,7 @@ async function describe(run: Run, call: Call): Promise<string> {
   if (!spawn) return `${call.id}: ${call.cancelled ? "stopping" : "waiting for its turn, or finishing"}`;
   const log = await new Log(run.services.store, await childOf(run, spawn)).load();
   const { state } = log;
-  // What the child did shows here, so what it took in does too.
+  // The child's activity is shown here, so its taint spreads to the parent.
   run.ctx.addTaint(recall<Taint>(state, TAINT) ?? {});
   const calls = (await log.after(Math.max(0, state.seq - RECENT.events))).flatMap((event) =>
     event.type === "call.requested" && !event.data.parent

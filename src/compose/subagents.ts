@@ -6,23 +6,23 @@ import type { Agent } from "../tools/agent.ts";
 import { type Tool, workflow } from "../tools/tool.ts";
 import type { SpawnOptions } from "../tools/workflow.ts";
 
-/** The point of a subagent is that its work stays out of its parent's prompt. */
+/** In characters. A subagent exists to keep its work out of its parent's prompt. */
 const MAX_ANSWER = 16_000;
 
 const NO_POLLING = "You will be told when it ends, so do not ask. Go on with other work, or say so and end your reply.";
 
 export interface SubagentOptions extends SpawnOptions {
-  /** The agent's own, by default. */
+  /** The agent's name by default. */
   name?: string;
-  /** The agent's own, by default. */
+  /** The agent's description by default. */
   description?: string;
-  /** Its calls run beside each other. True by default if all of the agent's tools only read. */
+  /** Its calls run concurrently. True by default if all of the agent's tools are read-only. */
   readOnly?: boolean;
-  /** Its calls return at once, and the parent hears of each child's end later. */
+  /** Its calls return at once, and the parent gets each child's result later. */
   background?: boolean;
 }
 
-/** Makes a tool of an agent. Each call runs it in a child session, and gives its `output`, or else its answer. */
+/** Turns an agent into a tool. Each call runs it in a child session, and returns its `output`, or else its answer. */
 export function subagent<Output>(
   agent: Agent<Output>,
   { name, description, readOnly, background, ...spawn }: SubagentOptions = {},
@@ -46,11 +46,11 @@ export function subagent<Output>(
 /** The schema of a subagent's task. */
 const PROMPT = { type: "string", minLength: 1, description: "The whole task: it sees nothing else" };
 
-/** What a parent's model is told of a child's end. It throws unless the child finished. */
+/** The result for the parent's model. Throws unless the child completed. */
 function answerOf({ session, status, text, output, error }: Result): unknown {
-  const words = cut(text, MAX_ANSWER);
-  if (status === "completed") return output ?? (words || "The subagent ended with no answer.");
+  const message = cut(text, MAX_ANSWER);
+  if (status === "completed") return output ?? (message || "The subagent ended with no answer.");
   const cause = error?.message ?? "It timed out or was interrupted.";
-  const last = words && `\nIts last words: ${words}`;
+  const last = message && `\nIts last words: ${message}`;
   throw new PerdureError("subagent-stopped", `The subagent ${session} did not finish. ${cause}${last}`);
 }

@@ -1,4 +1,5 @@
-// What fills a request's window, and why the prefix broke each time that it did. It reads nothing but a log.
+// Analyses what fills a request's context window, and why the cached prefix was invalidated each time. It needs only a
+// log.
 
 import { dataOf } from "../core/content.ts";
 import type { Event, Replacement } from "../core/events.ts";
@@ -8,17 +9,17 @@ import { Conversation } from "./conversation.ts";
 import { callsOf, type Entry } from "./entries.ts";
 import type { Setup } from "./prompt.ts";
 import { Renderer } from "./render.ts";
-import { bytesOf, Scale, sizeOf, sum } from "./size.ts";
+import { bytesOf, sizeOf, sum, TokenRate } from "./size.ts";
 
 /** Providers keep a prefix for about this long at least, in milliseconds. */
 const CACHE_LIFE = 300_000;
 const USUAL_CAUSE = "the window was filling up";
 
-/** A request that could not reuse the one before it. */
+/** A request that could not reuse the previous request's cached prefix. */
 interface PrefixBreak {
   /** The request's number, from 1. */
   request: number;
-  /** With `missed`, the prompt did extend the last, and yet the server read little of it from its cache. */
+  /** `missed` means that the prefix was unchanged, but the server still read little of it from its cache. */
   cause: Replacement["cause"] | "model" | "setup" | "missed";
   reason: string;
   /** The request's input tokens that were not cached, once it has a reply. */
@@ -33,7 +34,7 @@ export interface ContextAnalysis {
   requests: number;
   model?: string;
   tokens: number;
-  /** The server counted `tokens`. If not, they are an estimate, as the parts' always are. */
+  /** Whether the server counted `tokens`. If not, it is an estimate, as the parts' tokens always are. */
   counted: boolean;
   /** The largest first. */
   parts: { name: string; tokens: number }[];
@@ -52,7 +53,7 @@ export function analyseContext(events: readonly Event[], n?: number): ContextAna
 
   const total = sum(sizes, ([, size]) => size);
   const count = withReply.slice(past.length).find((event) => event.type === "model.replied")?.data.usage.inputTokens;
-  const tokens = count || new Scale(context.counted).tokens(total);
+  const tokens = count || new TokenRate(context.counted).tokens(total);
   const parts = sizes.map(([name, size]) => ({ name, tokens: Math.round((tokens * size) / total) }));
   return {
     request,
@@ -67,11 +68,11 @@ export function analyseContext(events: readonly Event[], n?: number): ContextAna
 
 function setupIn(event: Event | undefined): Setup | undefined {
   const logged = dataOf(event?.content);
-  // Once erased, it is only text.
+  // An erased setup is a string.
   return typeof logged === "object" ? (logged as Setup) : undefined;
 }
 
-const WORDS = { message: "your messages", note: "notes", summary: "summary", order: "your calls" };
+const ENTRY_LABELS = { message: "your messages", note: "notes", summary: "summary", order: "your calls" };
 
 function sizesOf(setup: Setup | undefined, entries: Entry[]): Map<string, number> {
   const sizes = new Map<string, number>();
@@ -80,13 +81,13 @@ function sizesOf(setup: Setup | undefined, entries: Entry[]): Map<string, number
   for (const tool of setup?.tools ?? []) add("tool definitions", bytesOf(JSON.stringify(tool)));
   for (const entry of entries) {
     if (entry.kind !== "step") {
-      add(entry.kind === "note" && entry.topic ? `note: ${entry.topic}` : WORDS[entry.kind], entry.size ?? 0);
+      add(entry.kind === "note" && entry.topic ? `note: ${entry.topic}` : ENTRY_LABELS[entry.kind], entry.size ?? 0);
       continue;
     }
     const [reply, outcome] = new Renderer().render(entry);
     if (reply) add("replies and calls", sizeOf(reply));
     for (const [index, result] of (outcome?.role === "results" ? outcome.results : []).entries()) {
-      const name = entry.wear ? "cleared results" : `results of ${callsOf(entry)[index]?.name}`;
+      const name = entry.cleared ? "cleared results" : `results of ${callsOf(entry)[index]?.name}`;
       add(name, sizeOf({ role: "results", results: [result] }));
     }
   }
@@ -100,11 +101,12 @@ function breaksIn(events: readonly Event[]): PrefixBreak[] {
   let sinceReply: PrefixBreak[] = [];
   let last: Event<"model.replied"> | undefined;
   let setup: Setup | undefined;
-  let why = USUAL_CAUSE;
+  let reason = USUAL_CAUSE;
   for (const event of events) {
-    if (event.type === "compaction.requested") why = "it was asked for";
-    if (event.type === "model.overflowed") why = "the server refused the prompt as too long";
-    if (event.type === "context.replaced") causes.push({ cause: event.data.cause, reason: reasonOf(event.data, why) });
+    if (event.type === "compaction.requested") reason = "it was asked for";
+    if (event.type === "model.overflowed") reason = "the server refused the prompt as too long";
+    if (event.type === "context.replaced")
+      causes.push({ cause: event.data.cause, reason: reasonOf(event.data, reason) });
     if (event.type === "config.changed") {
       const { broke, model } = event.data;
       const next = setupIn(event) ?? setup;
@@ -117,15 +119,20 @@ function breaksIn(events: readonly Event[]): PrefixBreak[] {
       breaks.push(...found);
       sinceReply.push(...found);
       causes = [];
-      if (event.data.purpose === "step") why = USUAL_CAUSE;
+      if (event.data.purpose === "step") reason = USUAL_CAUSE;
     }
     if (event.type !== "model.replied" || !event.data.usage.inputTokens) continue;
     const { usage } = event.data;
     const uncachedTokens = usage.inputTokens - usage.cachedTokens;
     const latest = sinceReply.at(-1);
     if (latest) latest.uncachedTokens = uncachedTokens;
-    else if (last && wasMissed(last.data.usage, usage)) {
-      breaks.push({ request: requests, cause: "missed", reason: missOf(event.time - last.time), uncachedTokens });
+    else if (last && isCacheMiss(last.data.usage, usage)) {
+      breaks.push({
+        request: requests,
+        cause: "missed",
+        reason: cacheMissReason(event.time - last.time),
+        uncachedTokens,
+      });
     }
     sinceReply = [];
     last = event;
@@ -134,19 +141,22 @@ function breaksIn(events: readonly Event[]): PrefixBreak[] {
 }
 
 /** A server that has never reported a cached token may have no cache to miss. */
-const wasMissed = (before: Usage, now: Usage) => before.cachedTokens > 0 && now.cachedTokens < before.cachedTokens / 2;
+const isCacheMiss = (before: Usage, now: Usage) =>
+  before.cachedTokens > 0 && now.cachedTokens < before.cachedTokens / 2;
 
-function missOf(pause: number): string {
+function cacheMissReason(pause: number): string {
   if (pause < CACHE_LIFE) return "The prefix held, but the server's cache missed it";
   return `The prefix held, but the server's cache had expired after ${Math.round(pause / 60_000)} minutes`;
 }
 
-function reasonOf(replacement: Replacement, why: string): string {
+function reasonOf(replacement: Replacement, reason: string): string {
   if (replacement.cause === "rewound") return "The conversation was taken back to an earlier point";
-  if (replacement.cause === "compacted") return `The conversation was compacted, since ${why}`;
+  if (replacement.cause === "compacted") return `The conversation was compacted, since ${reason}`;
   if (replacement.cap !== undefined) return `Texts too long for the window were cut to ${replacement.cap} characters`;
-  if (replacement.drop) return `Old results and replies were dropped, since ${why}`;
-  return replacement.strip ? `Old results were stripped, since ${why}` : `Outdated notes were removed, since ${why}`;
+  if (replacement.drop) return `Old results and replies were dropped, since ${reason}`;
+  return replacement.strip
+    ? `Old results were stripped, since ${reason}`
+    : `Outdated notes were removed, since ${reason}`;
 }
 
 function changeOf(before: Setup | undefined, after: Setup | undefined): string {

@@ -1,11 +1,13 @@
 import { type Part, text, textOf } from "../core/content.ts";
 import { callId, type Event } from "../core/events.ts";
-import { type Entry, type StepCall, type StepEntry, type WordsEntry, worn } from "./entries.ts";
+import { applyClearing, type Entry, type StepCall, type StepEntry, type TextEntry } from "./entries.ts";
 import type { Message } from "./prompt.ts";
 import { cut, MAX_RESULT, Renderer } from "./render.ts";
 import { sizeOf } from "./size.ts";
 
-/** The version of the way from a log to a prompt. Whatever changes a byte of a request reads `Prompt.projection`. */
+/**
+ * The version of the projection from a log to a prompt. Any change to a request's bytes must check `Prompt.projection`.
+ */
 export const PROJECTION = 2;
 
 /**
@@ -15,14 +17,14 @@ export const PROJECTION = 2;
 export class Conversation {
   entries: Entry[] = [];
   messages: Message[] = [];
-  /** Of `messages`, in bytes. An image counts as what it roughly costs. */
+  /** The size of `messages`, in bytes. An image counts as roughly what it costs. */
   size = 0;
   /** Messages and notes that no request has admitted yet. */
-  readonly unadmitted = new Map<number, WordsEntry>();
-  #topics = new Map<string, WordsEntry>();
+  readonly unadmitted = new Map<number, TextEntry>();
+  #topics = new Map<string, TextEntry>();
   #renderer = new Renderer();
   #step?: StepEntry & { expected: number };
-  /** A step begins at its request, so that a log read from there on cannot mistake a summary for one. */
+  /** A step begins at its request, so that a log read from that point cannot mistake a summary for a step. */
   #request?: Event<"model.requested">;
   #orders = new Map<number, Event<"order.received">>();
   #ordered = new Map<string, StepCall & { first: number }>();
@@ -32,21 +34,21 @@ export class Conversation {
   /** `events` begin at `state.context.from`, or earlier. */
   static of(events: readonly Event[]): Conversation {
     const conversation = new Conversation();
-    for (const event of events.some(isRewind) ? lineage(events) : events) conversation.add(event);
+    for (const event of events.some(isRewind) ? withoutRewound(events) : events) conversation.add(event);
     return conversation;
   }
 
-  /** The latest note on a topic that the model has, or is about to get. */
-  noteOn(topic: string): WordsEntry | undefined {
+  /** The latest note on a topic that is in the prompt, or about to be. */
+  noteOn(topic: string): TextEntry | undefined {
     return this.#topics.get(topic);
   }
 
-  /** The entries, less the notes that a later one has superseded. Those go whenever the prefix breaks anyway. */
+  /** The entries without superseded notes, which are dropped whenever the prefix changes anyway. */
   get current(): Entry[] {
     return this.entries.filter((entry) => entry.kind !== "note" || !entry.topic || this.noteOn(entry.topic) === entry);
   }
 
-  /** After an event that rewinds, make a new conversation with `of`. */
+  /** After a rewind event, build a new conversation with `of` instead. */
   add(event: Event): void {
     const { seq, content = [] } = event;
     switch (event.type) {
@@ -54,7 +56,7 @@ export class Conversation {
         this.unadmitted.set(seq, { kind: "message", seq, first: seq, parts: content });
         return;
       case "note.added": {
-        const note: WordsEntry = { kind: "note", seq, first: seq, parts: content, topic: event.data.topic };
+        const note: TextEntry = { kind: "note", seq, first: seq, parts: content, topic: event.data.topic };
         this.unadmitted.set(seq, note);
         if (!note.topic) return;
         this.unadmitted.delete(this.noteOn(note.topic)?.first ?? 0);
@@ -111,11 +113,11 @@ export class Conversation {
   #admit({ seq, data: { admits = [] } }: Event<"model.requested">): void {
     this.#closeStep();
     for (const admitted of admits) {
-      const words = this.unadmitted.get(admitted);
-      if (!words) continue;
+      const text = this.unadmitted.get(admitted);
+      if (!text) continue;
       this.unadmitted.delete(admitted);
-      words.seq = seq;
-      this.#push(words);
+      text.seq = seq;
+      this.#push(text);
     }
   }
 
@@ -156,7 +158,7 @@ export class Conversation {
     if (--step.expected === 0) this.#closeStep();
   }
 
-  /** A step enters the prompt whole. A call that a fork or a rewind left open is rendered with a stand-in result. */
+  /** A step enters the prompt whole. A call that a fork or a rewind left open gets a placeholder result. */
   #closeStep(): void {
     if (this.#step) this.#push(this.#step);
     this.#step = undefined;
@@ -169,13 +171,16 @@ export class Conversation {
       const kept = this.current.filter((entry) => entry.seq >= data.keep);
       this.entries = [{ kind: "summary", seq: 0, first: seq, parts: content }, ...kept];
     } else {
-      this.entries = this.current.map((entry) => worn(entry, data));
-      for (const [first, words] of this.unadmitted) this.unadmitted.set(first, worn(words, data));
+      this.entries = this.current.map((entry) => applyClearing(entry, data));
+      for (const [first, text] of this.unadmitted) this.unadmitted.set(first, applyClearing(text, data));
     }
     this.#rebuild(seq, data.cause === "compacted");
   }
 
-  /** The prefix broke at `seq`. Providers reject their opaque items after that, and reasoning suits only its model. */
+  /**
+   * The prefix changed at `seq`. Providers reject earlier opaque items after that, and reasoning only suits its own
+   * model.
+   */
   #rebuild(seq: number, forgetReasoning: boolean): void {
     const { entries } = this;
     this.#renderer = new Renderer(seq, forgetReasoning ? seq : this.#renderer.reasoningFrom);
@@ -196,25 +201,25 @@ export class Conversation {
 
 export const isRewind = (event: Event) => event.type === "context.replaced" && event.data.cause === "rewound";
 
-/** The events that still count, once each rewind has jumped over those that it took back. */
-function lineage(events: readonly Event[]): Event[] {
+/** The events that still count, without those that a rewind undid. */
+function withoutRewound(events: readonly Event[]): Event[] {
   const kept: Event[] = [];
   const admitted = new Set<number>();
-  const takenBack = new Set<number>();
+  const rewound = new Set<number>();
   let until = Number.POSITIVE_INFINITY;
   for (const event of events.toReversed()) {
     const counts = event.seq <= until;
     if (event.type === "model.requested")
-      for (const seq of event.data.admits ?? []) (counts ? admitted : takenBack).add(seq);
+      for (const seq of event.data.admits ?? []) (counts ? admitted : rewound).add(seq);
     if (counts && event.type === "context.replaced" && event.data.cause === "rewound") until = event.data.to;
-    // Words count unless only a request that was taken back admitted them. So does what no rewind can change.
+    // A message or note is dropped only if the requests that admitted it were all rewound.
     if (event.type === "message.received" || event.type === "note.added" || isLateResult(event)) {
-      if (admitted.has(event.seq) || !takenBack.has(event.seq)) kept.push(event);
-    } else if (counts || LASTING.has(event.type)) kept.push(event);
+      if (admitted.has(event.seq) || !rewound.has(event.seq)) kept.push(event);
+    } else if (counts || SURVIVES_REWIND.has(event.type)) kept.push(event);
   }
   return kept.reverse();
 }
 
 const isLateResult = (event: Event) => event.type === "call.finished" && event.data.detached !== undefined;
 
-const LASTING = new Set(["message.screened", "config.changed", "session.forked", "order.received"]);
+const SURVIVES_REWIND = new Set(["message.screened", "config.changed", "session.forked", "order.received"]);

@@ -28,7 +28,7 @@ export interface Setup {
 export interface PromptCall {
   /** Unique in the prompt, and made of letters, digits, `_` and `-`. */
   id: string;
-  /** As the model gave it, so perhaps no tool's name. */
+  /** As the model wrote it, so it may not name any tool. */
   name: string;
   input: Record<string, unknown>;
   opaque?: OpaquePart;
@@ -43,8 +43,8 @@ export interface PromptResult {
 
 /**
  * Text is well formed and never blank. An assistant message has text or calls, and one `results` message follows its
- * calls. Reasoning and opaque parts are there only if this model made them. A message is never changed, and stays the
- * same object from request to request, so a wire can remember how it serialised it.
+ * calls. Reasoning and opaque parts are present only if this model made them. Messages are immutable and keep their
+ * identity across requests, so their serialised form can be cached.
  */
 export type Message =
   | { role: "user"; parts: (TextPart | ImagePart | FilePart | OpaquePart)[] }
@@ -60,7 +60,7 @@ export interface Prompt {
   allowed?: readonly string[];
   /** It asks for the provider's own compaction, and not for a reply. */
   compact?: boolean;
-  /** The version whose bytes the session began with, which it keeps. Absent, it is the newest. */
+  /** The projection version that the session began with, and keeps. The newest if absent. */
   projection?: number;
   /** Opaque, and stable for the session. */
   session: string;

@@ -9,15 +9,15 @@ import {
   textOf,
 } from "../core/content.ts";
 import type { CallStatus } from "../core/events.ts";
-import { type Entry, hasFailed, idOf, type StepCall, type StepEntry, type WordsEntry } from "./entries.ts";
+import { type Entry, hasFailed, idOf, type StepCall, type StepEntry, type TextEntry } from "./entries.ts";
 import type { Message, PromptCall, PromptResult } from "./prompt.ts";
 import { IMAGE_SIZE, sizeOf, sizeOfParts, sum } from "./size.ts";
 
 /** The most characters of one result that a model is ever shown. */
 export const MAX_RESULT = 50_000;
-const STUB = { stripped: 200, dropped: 0, error: 600, words: 200 };
+const STUB = { stripped: 200, dropped: 0, error: 600, text: 200 };
 
-const STATUS_WORDS: Record<CallStatus, string> = {
+const STATUS_TEXT: Record<CallStatus, string> = {
   ok: "",
   error: "The call failed.",
   denied: "The call was denied, and did not run.",
@@ -40,30 +40,31 @@ export class Renderer {
 
   render(entry: Entry): Message[] {
     if (entry.kind === "step") return this.#step(entry);
-    if (entry.kind !== "order") return [this.#words(entry)];
+    if (entry.kind !== "order") return [this.#textMessage(entry)];
     const { name, input } = entry.call;
     const heading = text(cut(`The user called ${name} with ${textOf(input)}. Its result:`, entry.cap ?? MAX_RESULT));
     return [{ role: "user", parts: [heading, ...resultOf(entry.call, entry).parts] }];
   }
 
-  #words(entry: WordsEntry): Message {
+  #textMessage(entry: TextEntry): Message {
     const { kind, first, parts, cap } = entry;
-    // A provider's own summary stands first, so only a change of model can part it from what it needs.
+    // A provider's own summary comes first in the prompt, so only a change of model invalidates it.
     const opaque =
       kind === "summary" && first >= this.reasoningFrom ? parts.filter((part) => part.type === "opaque") : [];
     // Its last text is an outline that says the same, for a model that cannot read it.
-    const words = opaque.length ? parts.filter(({ type }) => type === "text").slice(0, -1) : parts;
-    const shown = visible(words, cap, cap, `${kind} ${idOf(entry)}`);
+    const message = opaque.length ? parts.filter(({ type }) => type === "text").slice(0, -1) : parts;
+    const shown = visible(message, cap, cap, `${kind} ${idOf(entry)}`);
     if (kind === "note") return { role: "user", parts: [text(`<runtime-note>\n${textOf(shown)}\n</runtime-note>`)] };
     return { role: "user", parts: [...opaque, ...(shown.length ? shown : [text("(empty)")])] };
   }
 
   #step(step: StepEntry): Message[] {
-    const limit = step.wear === "dropped" ? Math.min(STUB.words, step.cap ?? STUB.words) : step.cap;
+    const limit = step.cleared === "dropped" ? Math.min(STUB.text, step.cap ?? STUB.text) : step.cap;
     const parts = step.parts.flatMap((part): Extract<Message, { role: "assistant" }>["parts"] => {
       if (part.type === "opaque") return step.seq > this.opaqueFrom ? [part] : [];
       if (part.type !== "text" && part.type !== "reasoning") return [];
-      if (!part.text.trim() || (part.type === "reasoning" && (step.wear || step.seq < this.reasoningFrom))) return [];
+      if (!part.text.trim() || (part.type === "reasoning" && (step.cleared || step.seq < this.reasoningFrom)))
+        return [];
       return [{ ...part, text: cut(part.text, limit, `reply ${idOf(step)}`) }];
     });
     if (!step.calls.length) {
@@ -73,7 +74,7 @@ export class Renderer {
     const calls: PromptCall[] = [];
     const results: PromptResult[] = [];
     for (const call of step.calls) {
-      const id = this.#wireId(call);
+      const id = this.#callId(call);
       const opaque = step.seq > this.opaqueFrom ? call.input.find((part) => part.type === "opaque") : undefined;
       calls.push({ id, name: call.name, input: inputOf(call, limit), opaque });
       results.push({ id, ...resultOf(call, step) });
@@ -84,8 +85,11 @@ export class Renderer {
     ];
   }
 
-  /** The model's own id, unless it is missing, illegal or used before. Ours has nine characters, as some servers demand. */
-  #wireId({ id, wireId = "" }: StepCall): string {
+  /**
+   * The model's own id, unless it is missing, invalid or a duplicate. Ours has nine characters, as some servers
+   * require.
+   */
+  #callId({ id, wireId = "" }: StepCall): string {
     let chosen = /^[\w-]{1,40}$/.test(wireId) && !this.#ids.has(wireId) ? wireId : id.padStart(9, "x");
     while (this.#ids.has(chosen)) chosen += "x";
     this.#ids.add(chosen);
@@ -99,24 +103,24 @@ function inputOf({ id, input }: StepCall, limit?: number): Record<string, unknow
   if (typeof value !== "object" || value === null || Array.isArray(value)) return {};
   const serialised = JSON.stringify(value);
   if (limit === undefined && !serialised.includes("\\ud")) return value as Record<string, unknown>;
-  const mended = JSON.parse(serialised, (_, item) =>
+  const shortened = JSON.parse(serialised, (_, item) =>
     typeof item === "string" ? cut(item, limit, `call ${id}`) : item,
   );
-  if (limit === undefined || JSON.stringify(mended).length <= limit * 8) return mended;
+  if (limit === undefined || JSON.stringify(shortened).length <= limit * 8) return shortened;
   return { input: cut(serialised, limit, `call ${id}`) };
 }
 
-function resultOf(call: StepCall, { wear, cap }: Entry): Omit<PromptResult, "id"> {
+function resultOf(call: StepCall, { cleared, cap }: Entry): Omit<PromptResult, "id"> {
   const { id, result } = call;
   if (!result) return { error: true, parts: [text(LEFT_OPEN)] };
   const error = result.status !== "ok";
   const limit = Math.min(
     cap ?? MAX_RESULT,
     result.cap ?? MAX_RESULT,
-    wear ? STUB[hasFailed(call) ? "error" : wear] : MAX_RESULT,
+    cleared ? STUB[hasFailed(call) ? "error" : cleared] : MAX_RESULT,
   );
-  const parts = visible(result.parts, limit, wear ? 0 : cap, `call ${id}`);
-  if (error) return { error, parts: visible([text(STATUS_WORDS[result.status]), ...parts.map(withoutFile)]) };
+  const parts = visible(result.parts, limit, cleared ? 0 : cap, `call ${id}`);
+  if (error) return { error, parts: visible([text(STATUS_TEXT[result.status]), ...parts.map(withoutFile)]) };
   return { error, parts: parts.length ? parts : [text("(no output)")] };
 }
 
@@ -130,14 +134,14 @@ function visible(
   imageRoom?: number,
   source?: string,
 ): (TextPart | ImagePart | FilePart)[] {
-  const pictures = parts.filter((part) => part.type === "image");
-  const removed = imageRoom === undefined ? [] : pictures.splice(Math.floor(imageRoom / IMAGE_SIZE));
-  let words = cut(textOf(parts), limit, source);
-  if (removed.length) words += `\n[${removed.length} image(s) removed from ${source}]`;
+  const images = parts.filter((part) => part.type === "image");
+  const removed = imageRoom === undefined ? [] : images.splice(Math.floor(imageRoom / IMAGE_SIZE));
+  let message = cut(textOf(parts), limit, source);
+  if (removed.length) message += `\n[${removed.length} image(s) removed from ${source}]`;
   const files = parts.filter((part) => part.type === "file");
   const each = (room?: number) => (room === undefined ? undefined : Math.floor(Math.max(0, room) / files.length));
-  const shown = files.map((file) => visibleFile(file, each(limit && limit - words.length), each(imageRoom), source));
-  return [...(words.trim() ? [text(words)] : []), ...shown, ...pictures];
+  const shown = files.map((file) => visibleFile(file, each(limit && limit - message.length), each(imageRoom), source));
+  return [...(message.trim() ? [text(message)] : []), ...shown, ...images];
 }
 
 /** A file that is only text, or does not fit in `room`, is shown as text. */
@@ -148,7 +152,7 @@ function visibleFile(whole: FilePart, limit?: number, room?: number, source?: st
   return fits ? file : text(`[A file was removed from ${source}]`);
 }
 
-/** Keeps the head and the tail of a text, well formed, and says how much lay between. */
+/** Keeps the head and the tail of a text, well formed, with a marker that says how much was cut. */
 export function cut(whole: string, limit = Number.POSITIVE_INFINITY, source?: string): string {
   // Cutting less than the marker's length would save nothing.
   if (whole.length <= limit + 60) return whole.toWellFormed();

@@ -13,11 +13,11 @@ export function promptOf(
 ): Prompt {
   const isLowered = maxOutputTokens !== undefined && maxOutputTokens !== logged.options.maxOutputTokens;
   const setup = isLowered ? { ...logged, options: { ...logged.options, maxOutputTokens } } : logged;
-  const words: Message[] = content ? [{ role: "user", parts: [text(textOf(content))] }] : [];
-  const prompt = { setup, messages: conversation.messages.concat(words), allowed, projection, session };
+  const message: Message[] = content ? [{ role: "user", parts: [text(textOf(content))] }] : [];
+  const prompt = { setup, messages: conversation.messages.concat(message), allowed, projection, session };
   if (purpose === "step") return prompt;
   if (!content) return { ...prompt, compact: true };
-  // A summary that is forced into the answer's schema is no summary, so this is worth the cache that it may cost.
+  // A summary must not be forced into the answer's schema, even if removing the schema costs a cache miss.
   const { output, ...options } = setup.options;
   return output ? { ...prompt, setup: { ...setup, options } } : prompt;
 }

@@ -7,21 +7,21 @@ import type { Message } from "./prompt.ts";
 export const IMAGE_SIZE = 6000;
 const MESSAGE_OVERHEAD = 50;
 
-/** Tokens per byte: before any count, and the bounds past which a count says nothing of the prompt's text. */
-const RATE = { usual: 1 / 4, least: 1 / 6, most: 1.25 };
-/** A count of a prompt much smaller than this is mostly of the chat template. */
-const TELLING_SIZE = 2000;
+/** Tokens per byte: the default before any count, and the range outside which a count is not believed. */
+const RATE = { usual: 1 / 4, min: 1 / 6, max: 1.25 };
+/** The token count of a much smaller prompt is mostly the chat template's. */
+const MIN_SAMPLE_SIZE = 2000;
 
 export const sum = <T>(items: readonly T[], of: (item: T) => number) =>
   items.reduce((total, item) => total + of(item), 0);
 
 /** In UTF-8, so that scripts with dense characters weigh more, as they do for a tokenizer. */
-export const bytesOf = (words: string) => Buffer.byteLength(words);
+export const bytesOf = (text: string) => Buffer.byteLength(text);
 
 export function sizeOfParts(parts: readonly Part[]): number {
   return sum(parts, (part) => {
     if (part.type === "image") return IMAGE_SIZE;
-    // A model that takes a PDF gets a picture of each page, and the text too.
+    // A model that takes a PDF gets an image of each page, and the text too.
     if (part.type === "file") return (part.pages ?? 1) * IMAGE_SIZE + bytesOf(part.text ?? "");
     // Escapes count too: line ends, quotes and control characters tend to be tokens of their own.
     if (part.type === "text" || part.type === "reasoning") return bytesOf(JSON.stringify(part.text));
@@ -38,16 +38,19 @@ export function sizeOf(message: Message): number {
 }
 
 /** Converts between bytes and tokens, by the last prompt that the server counted. */
-export class Scale {
+export class TokenRate {
   readonly #size: number;
   readonly #rate: number;
-  /** For text that the server has yet to count, which is never taken to be cheaper than usual. */
+  /** For text that the server has not counted yet. It is never below the default rate. */
   readonly #freshRate: number;
 
   constructor({ tokens, size }: ContextState["counted"] & {} = { tokens: 0, size: 0 }) {
     this.#size = size;
-    this.#rate = size ? Math.min(Math.max(tokens / size, RATE.least), RATE.most) : RATE.usual;
-    this.#freshRate = Math.max(RATE.usual, (this.#rate * size + RATE.usual * TELLING_SIZE) / (size + TELLING_SIZE));
+    this.#rate = size ? Math.min(Math.max(tokens / size, RATE.min), RATE.max) : RATE.usual;
+    this.#freshRate = Math.max(
+      RATE.usual,
+      (this.#rate * size + RATE.usual * MIN_SAMPLE_SIZE) / (size + MIN_SAMPLE_SIZE),
+    );
   }
 
   tokens(size: number): number {

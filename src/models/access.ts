@@ -2,7 +2,7 @@ import { perdureHome } from "../settings/home.ts";
 import { storedLogin } from "../settings/keys.ts";
 import { type Environment, PROVIDERS, type ProviderName } from "./providers.ts";
 
-export interface Access {
+export interface ProviderAccess {
   baseUrl?: string;
   key?: string;
   /** Where the key came from, or else the variable that would give one. */
@@ -10,12 +10,12 @@ export interface Access {
   stored?: true;
 }
 
-/** A provider's address and key. Of each, the caller's beats the environment's, which beats the stored one. */
-export function accessTo(
+/** A provider's base URL and key. For each, the caller's beats the environment's, which beats the stored one. */
+export function providerAccess(
   name: ProviderName,
   env: Environment,
   given: { baseUrl?: string; apiKey?: unknown } = {},
-): Access {
+): ProviderAccess {
   const { baseUrl: urlIn, defaultUrl, keyVariables } = PROVIDERS[name];
   const named = given.baseUrl ?? (urlIn(env) || undefined);
   const keyVariable = keyVariables.find((variable) => env[variable]?.trim());

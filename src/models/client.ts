@@ -1,32 +1,32 @@
 import type { Prompt } from "../context/prompt.ts";
+import type { ApiReply, ModelApi, SdkApi } from "./apis/api.ts";
+import { toolNamed } from "./apis/names.ts";
 import type { Endpoint } from "./endpoint.ts";
-import { exchange } from "./exchange.ts";
-import { Fault } from "./faults.ts";
+import { RequestError } from "./errors.ts";
 import { fitFiles } from "./files.ts";
 import { fitImages } from "./images.ts";
 import { isObject } from "./json.ts";
 import { ModelError, type Reply, type RequestContext } from "./model.ts";
 import { costOf, warmPrices } from "./prices.ts";
+import { sendRequest } from "./request.ts";
 import { withCurrentKey } from "./rotating-key.ts";
 import { checkWholePromptWasRead, countTokens } from "./tokens.ts";
 import { GUESSED_WINDOW, WindowFinder } from "./window.ts";
-import { toolNamed } from "./wires/names.ts";
-import type { SdkWire, Wire, WireReply } from "./wires/wire.ts";
 
-// Others load these through this module, so that the build keeps all that a request needs in one file.
-export { classify } from "./faults.ts";
+// Re-exported so that the build keeps everything a request needs in one chunk.
+export { classifyError } from "./errors.ts";
 export { costById, worstCostOf } from "./prices.ts";
 export { fitFiles, fitImages };
 
-/** Asks one model for a whole reply, once. */
-export class Client {
+/** Makes single attempts at a complete reply from one model. */
+export class ModelClient {
   readonly #endpoint: Endpoint;
-  readonly #wire: Wire | SdkWire;
+  readonly #api: ModelApi | SdkApi;
   readonly #window: WindowFinder;
 
-  constructor(endpoint: Endpoint, wire: Wire | SdkWire) {
+  constructor(endpoint: Endpoint, api: ModelApi | SdkApi) {
     this.#endpoint = endpoint;
-    this.#wire = wire;
+    this.#api = api;
     this.#window = new WindowFinder(endpoint);
   }
 
@@ -42,7 +42,7 @@ export class Client {
     try {
       return await this.#attempt(prompt, context);
     } catch (error) {
-      if (!(error instanceof Fault && error.call)) throw error;
+      if (!(error instanceof RequestError && error.call)) throw error;
       // The server gives no count for it, so the tokens are estimated.
       const calls = [{ ...error.call, name: toolNamed(prompt.setup, error.call.name) }];
       const tokens = countTokens(prompt, { parts: [], calls, counts: {} });
@@ -61,14 +61,14 @@ export class Client {
     throw new ModelError("model-refused", `The server of ${this.#endpoint.id} returned no compaction. ${remedy}`);
   }
 
-  #exchange(endpoint: Endpoint, prompt: Prompt, given: RequestContext): Promise<WireReply> {
-    const wire = this.#wire;
+  #exchange(endpoint: Endpoint, prompt: Prompt, given: RequestContext): Promise<ApiReply> {
+    const api = this.#api;
     const onDelta: RequestContext["onDelta"] = (delta) =>
       given.onDelta(delta.kind === "input" ? { ...delta, tool: toolNamed(prompt.setup, delta.tool) } : delta);
     const context = { ...given, onDelta };
-    if ("exchange" in wire) return wire.exchange({ endpoint, prompt, context });
+    if ("exchange" in api) return api.exchange({ endpoint, prompt, context });
     const onSent = () => warmPrices(endpoint);
-    return exchange({ endpoint, wire, body: wire.body(endpoint, prompt), session: prompt.session, context, onSent });
+    return sendRequest({ endpoint, api, body: api.body(endpoint, prompt), session: prompt.session, context, onSent });
   }
 
   async #attempt(given: Prompt, context: RequestContext): Promise<Reply> {
@@ -85,7 +85,7 @@ export class Client {
     const cost = await costOf(endpoint, tokens, counts);
     return {
       ...reply,
-      untrusted: reply.untrusted || (this.#wire.hidesHostedTools && Boolean(prompt.setup.options.hostedTools?.length)),
+      untrusted: reply.untrusted || (this.#api.hidesHostedTools && Boolean(prompt.setup.options.hostedTools?.length)),
       parts: reply.parts.filter((part) => !("text" in part) || part.text.trim()),
       calls: reply.calls.map((call) => ({ ...call, name: toolNamed(prompt.setup, call.name) })),
       usage: cost === undefined ? tokens : { ...tokens, cost },

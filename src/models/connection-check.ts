@@ -15,8 +15,8 @@ export const providerEndpoint = (provider: ProviderName, options: ModelOptions) 
 });
 
 /**
- * Tries an address and a key, and throws if the server is not there or refuses the key. Asking for the list of models
- * is free, so a model is asked only where that proves nothing. `checked` is false if nothing did.
+ * Throws if the server is unreachable or rejects the key. Listing models is free, so a trial request is only made if
+ * the list does not verify the key. `checked` is false if neither did.
  */
 export async function checkConnection(
   provider: ProviderName,
@@ -27,7 +27,7 @@ export async function checkConnection(
   const models = await listModels(providerEndpoint(provider, options)).catch((error) => {
     // A key may be allowed to use models, but not to list them.
     if (codeOf(error) === "model-unreachable" || (codeOf(error) === "model-auth" && !name))
-      throw aboutKey(error, options);
+      throw withKeyRemedy(error, options);
     return undefined;
   });
   if (models && PROVIDERS[provider].list !== "public") return { models, checked: true };
@@ -41,13 +41,14 @@ export async function checkConnection(
     await trial.reply(prompt, context);
     return { models, checked: true };
   } catch (error) {
-    if (["model-auth", "model-unreachable", "invalid-model"].includes(codeOf(error))) throw aboutKey(error, options);
+    if (["model-auth", "model-unreachable", "invalid-model"].includes(codeOf(error)))
+      throw withKeyRemedy(error, options);
     return { models, checked: false };
   }
 }
 
 /** The usual remedy names a variable, which is not where a pasted key came from. */
-function aboutKey(error: unknown, { apiKey }: ModelOptions): unknown {
+function withKeyRemedy(error: unknown, { apiKey }: ModelOptions): unknown {
   if (!apiKey || !(error instanceof ModelError) || error.code !== "model-auth") return error;
-  return new ModelError(error.code, `${error.words} Check that you copied the whole key.`);
+  return new ModelError(error.code, `${error.summary} Check that you copied the whole key.`);
 }

@@ -1,4 +1,4 @@
-import { accessTo } from "./access.ts";
+import { providerAccess } from "./access.ts";
 import { type Environment, ollamaUrl, PROVIDER_NAMES, PROVIDERS } from "./providers.ts";
 
 /** The default model of the first provider that has one and a key, or else a model in a local Ollama. */
@@ -7,7 +7,7 @@ export async function chooseModel(env: Environment): Promise<{ id: string; reaso
   const withKey = (providers: typeof PROVIDER_NAMES) => {
     for (const provider of providers) {
       const { defaultModel, label } = PROVIDERS[provider];
-      const { key, keyVariable, stored } = defaultModel ? accessTo(provider, env) : {};
+      const { key, keyVariable, stored } = defaultModel ? providerAccess(provider, env) : {};
       const reason = stored ? `a key for ${label} is stored` : `${keyVariable} is set`;
       if (key) return { id: `${provider}/${defaultModel}`, reason };
     }

@@ -2,7 +2,7 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
-import { accessTo } from "./access.ts";
+import { providerAccess } from "./access.ts";
 import { type LanguageModel, specificationOf } from "./ai-sdk/language-model.ts";
 import { headersOf } from "./headers.ts";
 import { type Environment, type ModelId, PROVIDERS, type Provider, parseModelId } from "./providers.ts";
@@ -27,7 +27,7 @@ export interface ModelOptions extends Omit<RequestOptions, "output"> {
   contextWindow?: number;
   /** How long a reply may make no progress: 10 minutes, or 30 for a server on this machine. */
   idleTimeout?: Duration;
-  /** How long a passing error is retried. The default is ten minutes. */
+  /** How long a temporary error is retried. The default is ten minutes. */
   retryFor?: Duration;
   /** The most retries of one request. By default only `retryFor` bounds them. */
   retries?: number;
@@ -45,10 +45,10 @@ export interface Endpoint extends ModelId {
   apiKey?: string;
   getApiKey?: () => string | Promise<string>;
   keyVariable?: string;
-  /** Of an AI SDK model that a program made, as in `anthropic.messages`. Its address and key are its own. */
+  /** For an AI SDK model object, its provider, as in `anthropic.messages`. It has its own address and key. */
   sdkProvider?: string;
   headers: Record<string, string>;
-  /** What no message may show, beside the key. */
+  /** Values to redact from messages, in addition to the key. */
   secrets: string[];
   env: Environment;
   contextWindow?: number;
@@ -84,7 +84,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   checkOptions(options.price, PRICE_OPTIONS, `The price of the model ${id}`, "invalid-model");
   const provider: Provider = PROVIDERS[parsed.provider];
   const { env = process.env, contextWindow, price, retries, retryFor, apiKey } = options;
-  const access = accessTo(parsed.provider, env, options);
+  const access = providerAccess(parsed.provider, env, options);
   const baseUrl = parseBaseUrl(id, access.baseUrl, provider);
   const idleTimeout = milliseconds(options.idleTimeout ?? (isLoopback(baseUrl) ? "30m" : "10m"));
 
@@ -113,7 +113,7 @@ export function endpointOf(id: string, options: ModelOptions): Endpoint {
   };
 }
 
-/** Stands for an address that only the model knows. Nothing is ever sent to it. */
+/** A placeholder for an address that only the SDK model knows. Nothing is sent to it. */
 const UNKNOWN_ADDRESS = "https://ai-sdk.invalid";
 
 export function endpointOfSdk(model: LanguageModel, options: ModelOptions): Endpoint {
@@ -171,4 +171,4 @@ function keyOf(
   return key || undefined;
 }
 
-const invalid = (id: string, fault: string) => new PerdureError("invalid-model", `The model ${id} ${fault}.`);
+const invalid = (id: string, problem: string) => new PerdureError("invalid-model", `The model ${id} ${problem}.`);

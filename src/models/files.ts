@@ -1,8 +1,9 @@
-// A model that cannot take a file gets its text. Only what came before a file decides that, so the prefix holds.
+// A model that cannot take a file gets its text. That depends only on earlier content, so the cached prefix stays
+// valid.
 
 import type { Message, Prompt } from "../context/prompt.ts";
 import { type FilePart, fileAsText, PDF } from "../core/content.ts";
-import { partsOf, remembered, rewrite } from "./parts.ts";
+import { memoise, partsOf, rewrite } from "./parts.ts";
 import type { ModelId } from "./providers.ts";
 
 const MB = 2 ** 20;
@@ -28,8 +29,8 @@ function limitsOf({ provider, name, sdkProvider }: Source) {
   return /gpt-(4o|4\.|[5-9])/.test(name) ? OPENAI_CHAT : undefined;
 }
 
-const filesOf = remembered((message: Message) => partsOf(message).filter((part) => part.type === "file"));
-const asText = remembered((file: FilePart) => fileAsText(file));
+const filesOf = memoise((message: Message) => partsOf(message).filter((part) => part.type === "file"));
+const asText = memoise((file: FilePart) => fileAsText(file));
 
 /** The prompt with only the files that the model takes. It depends on nothing else, so a past request can be rebuilt. */
 export function fitFiles(source: Source, prompt: Prompt): Prompt {

@@ -1,4 +1,4 @@
-// What a request carries to be let in. None of it is logged.
+// Extra request headers, which may hold credentials and are never logged.
 
 import { PerdureError } from "../core/errors.ts";
 import { expandVariables } from "../settings/variables.ts";

@@ -2,29 +2,29 @@
 
 import type { Message, Prompt } from "../context/prompt.ts";
 import { type ImagePart, type TextPart, text } from "../core/content.ts";
-import { partsOf, remembered, rewrite } from "./parts.ts";
+import { memoise, partsOf, rewrite } from "./parts.ts";
 import type { ModelId } from "./providers.ts";
 
 const MB = 2 ** 20;
 /** Sizes are of the base64. `total` leaves room for text under the limit on a request: 50 MB, 32 for Claude, 20 for Gemini. */
-const USUAL = { size: 20 * MB, side: 16_000, count: 100, total: 40 * MB, gif: true };
+const DEFAULT_LIMITS = { size: 20 * MB, side: 16_000, count: 100, total: 40 * MB, gif: true };
 /** Past 20 images, Anthropic's limit on a side falls to 2,000 pixels. */
-const CLAUDE = { ...USUAL, size: 5 * MB, side: 8000, count: 20, total: 24 * MB };
-const GEMINI = { ...USUAL, size: 16 * MB, total: 16 * MB };
-const OLLAMA = { ...USUAL, gif: false };
-type Limits = typeof USUAL;
+const CLAUDE = { ...DEFAULT_LIMITS, size: 5 * MB, side: 8000, count: 20, total: 24 * MB };
+const GEMINI = { ...DEFAULT_LIMITS, size: 16 * MB, total: 16 * MB };
+const OLLAMA = { ...DEFAULT_LIMITS, gif: false };
+type Limits = typeof DEFAULT_LIMITS;
 
 function limitsOf({ provider, name }: ModelId): Limits {
   if (provider === "anthropic" || name.includes("claude")) return CLAUDE;
   if (provider === "ollama") return OLLAMA;
-  return name.includes("gemini") ? GEMINI : USUAL;
+  return name.includes("gemini") ? GEMINI : DEFAULT_LIMITS;
 }
 
 const MEDIA_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 const imageNote = (reason: string): TextPart => text(`[An image was left out: ${reason}.]`);
 
-const imagesOf = remembered((message: Message) => partsOf(message).filter((part) => part.type === "image"));
+const imagesOf = memoise((message: Message) => partsOf(message).filter((part) => part.type === "image"));
 const measures = new WeakMap<ImagePart, { mediaType: string; side: number }>();
 
 /** The prompt within the model's limits on images. It depends on nothing else, so a past request can be rebuilt. */
@@ -83,7 +83,7 @@ async function measure(image: ImagePart) {
     const { type, width, height } = imageMeta(Buffer.from(image.data, "base64"));
     return { mediaType: `image/${type === "jpg" ? "jpeg" : type}`, side: Math.max(width, height) };
   } catch {
-    // The server is the judge of what cannot be read here.
+    // If it cannot be parsed here, let the server decide.
     return { mediaType: image.mediaType, side: 0 };
   }
 }

@@ -1,8 +1,8 @@
-// Nothing here loads a wire, HTTP or the price list: each comes with the first request that needs it.
+// API adapters, HTTP and the price list are loaded by the first request that needs them.
 
 import type { Prompt, RequestOptions } from "../context/prompt.ts";
 import type { LanguageModel } from "./ai-sdk/language-model.ts";
-import type { Client } from "./client.ts";
+import type { ModelClient } from "./client.ts";
 import { endpointOf, endpointOfSdk, type ModelOptions } from "./endpoint.ts";
 import type { Model } from "./model.ts";
 import { type Environment, PROVIDERS, parseModelId } from "./providers.ts";
@@ -16,13 +16,15 @@ export type { Model } from "./model.ts";
  */
 export function model(source: string | LanguageModel, options: ModelOptions = {}): Model {
   const endpoint = typeof source === "string" ? endpointOf(source, options) : endpointOfSdk(source, options);
-  const wire = async () =>
+  const api = async () =>
     typeof source === "string"
-      ? PROVIDERS[endpoint.provider].wire()
-      : (await import("./ai-sdk/wire.ts")).wireOf(source);
-  let loading: Promise<Client> | undefined;
+      ? PROVIDERS[endpoint.provider].api()
+      : (await import("./ai-sdk/adapter.ts")).sdkModelApi(source);
+  let loading: Promise<ModelClient> | undefined;
   const client = () => {
-    loading ??= Promise.all([import("./client.ts"), wire()]).then(([{ Client }, wire]) => new Client(endpoint, wire));
+    loading ??= Promise.all([import("./client.ts"), api()]).then(
+      ([{ ModelClient }, api]) => new ModelClient(endpoint, api),
+    );
     return loading;
   };
   const made: Model = {
@@ -45,8 +47,8 @@ export function model(source: string | LanguageModel, options: ModelOptions = {}
 /** The exact body that a model of this id sends for the prompt. */
 export async function requestBody(modelId: string, prompt: Prompt): Promise<string> {
   const id = parseModelId(modelId);
-  const [{ fitImages, fitFiles }, wire] = await Promise.all([import("./client.ts"), PROVIDERS[id.provider].wire()]);
-  return wire.body(id, await fitImages(id, fitFiles(id, prompt)));
+  const [{ fitImages, fitFiles }, api] = await Promise.all([import("./client.ts"), PROVIDERS[id.provider].api()]);
+  return api.body(id, await fitImages(id, fitFiles(id, prompt)));
 }
 
 /** A model that the environment has a key for, or else one in a local Ollama, with the reason to show people. */

@@ -15,14 +15,14 @@ export interface ReplyCall {
   opaque?: OpaquePart;
 }
 
-/** A whole reply. A partial one is never returned. */
+/** A complete reply. A partial one is never returned. */
 export interface Reply {
   parts: (TextPart | ReasoningPart | SourcePart | OpaquePart)[];
   calls: ReplyCall[];
   usage: Usage;
   /** The output limit ended it. */
   cut?: boolean;
-  /** The provider paused in the middle of its own tools, and wants the reply sent back to go on. */
+  /** The provider paused while running its hosted tools. Sending the reply back continues it. */
   paused?: boolean;
   /** The model or its provider's filter refused, for this reason. Only the usage is kept, and no call runs. */
   refusal?: string;
@@ -45,9 +45,9 @@ export interface Model {
   readonly id: string;
   /** This model's own settings. The runtime merges them into the setup, so that they are logged. */
   readonly options?: RequestOptions;
-  /** The origin of its server. One that has answered in the session is waited for when it cannot be reached. */
+  /** The origin of its server. If that has answered before in the session, connection errors are retried for longer. */
   readonly server?: string;
-  /** How long a passing error is retried. The default is ten minutes. */
+  /** How long a temporary error is retried. The default is ten minutes. */
   readonly retryFor?: Duration;
   /** The most retries of one request. By default only `retryFor` bounds them. */
   readonly retries?: number;
@@ -60,11 +60,14 @@ export interface Model {
   window(promptSize?: number): number | Promise<number>;
   /** The most that this usage can cost, where the back end knows better than `price`. Nothing if the price is unknown. */
   worstCost?(usage: Usage): Promise<number | undefined>;
-  /** Nothing tells the model's real window. */
+  /** Whether `window` is only a guess. */
   windowIsGuess?(): Promise<boolean>;
-  /** Makes one attempt. The runtime retries a `ModelError` that is retryable, and classes an error with an HTTP `status`. */
+  /**
+   * Makes one attempt. The runtime retries a retryable `ModelError`, and classifies any error that has an HTTP
+   * `status`.
+   */
   reply(prompt: Prompt, context: RequestContext): Promise<Reply>;
-  /** The provider's own compaction: items that stand in for the whole prompt. */
+  /** The provider's own compaction, which returns items that replace the whole prompt. */
   compact?(prompt: Prompt, context: RequestContext): Promise<Reply>;
 }
 
@@ -81,14 +84,14 @@ export class ModelError extends PerdureError {
   readonly retryable: boolean;
   /** With the code `context-overflow`: the window in tokens, if the server named it. */
   readonly window?: number;
-  /** In milliseconds, when the server named a wait. */
+  /** The retry delay that the server asked for, in milliseconds. */
   readonly retryAfter?: number;
   /** The most retries that are worth making now, where waiting longer would not help. */
   readonly retries?: number;
   /** The message without its remedy, to show while another attempt is coming. */
-  words: string;
-  /** The server's own text, from which a workaround may be learnt. */
-  said: string;
+  summary: string;
+  /** The server's own text, which is matched against the known workarounds. */
+  serverMessage: string;
 
   constructor(code: string, message: string, details: ModelErrorDetails = {}) {
     super(code, message);
@@ -96,7 +99,7 @@ export class ModelError extends PerdureError {
     this.window = details.window;
     this.retryAfter = details.retryAfter;
     this.retries = details.retries;
-    this.words = this.said = message;
+    this.summary = this.serverMessage = message;
   }
 }
 shareInstanceOf(ModelError, "ModelError");

@@ -1,4 +1,4 @@
-// What Ollama's own API tells, and its Chat Completions does not.
+// Reads what Ollama's own API reports and its Chat Completions API does not.
 
 import { json } from "node:stream/consumers";
 import { routeOf } from "./endpoint.ts";

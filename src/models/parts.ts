@@ -12,11 +12,11 @@ export function partsOf(message: Message): PromptPart[] {
 interface Changes {
   image?(part: ImagePart): ImagePart | TextPart;
   file?(part: FilePart): FilePart | TextPart;
-  /** Asked of each part that the model made. */
+  /** Filters the parts that the model made. */
   keep?(part: PromptPart): boolean;
 }
 
-/** The message with these changes. If they change nothing it is the same object, whose bytes are remembered. */
+/** The message with these changes. If nothing changes it is the same object, so its cached serialisation is reused. */
 export function rewrite(
   message: Message,
   { image = (part) => part, file = (part) => part, keep = () => true }: Changes,
@@ -43,8 +43,8 @@ export function rewrite(
   return { ...message, results };
 }
 
-/** Computes once for each object, for as long as that object lives. */
-export function remembered<K extends object, V>(compute: (key: K) => V): (key: K) => V {
+/** Caches one result for each object, for as long as that object lives. */
+export function memoise<K extends object, V>(compute: (key: K) => V): (key: K) => V {
   const values = new WeakMap<K, V>();
   return (key) => {
     const value = values.get(key) ?? compute(key);

@@ -1,11 +1,11 @@
 // The price list is a megabyte of code, so it loads while the model thinks, and only for a model that it may know.
 
 import type { Usage } from "../core/usage.ts";
+import { type Counts, countOf } from "./apis/api.ts";
 import { type Endpoint, isLoopback, type Price } from "./endpoint.ts";
 import type { Model } from "./model.ts";
-import { type Counts, countOf } from "./wires/wire.ts";
 
-/** Of OpenAI's larger windows, this much is kept for the reply and closed to the prompt. */
+/** Of OpenAI's larger windows, this much is reserved for the reply. */
 const OPENAI_REPLY_ROOM = 128_000;
 
 export function warmPrices(endpoint: Endpoint): void {
@@ -13,7 +13,9 @@ export function warmPrices(endpoint: Endpoint): void {
   if (mayBeListed(endpoint) && !endpoint.price) import("@pydantic/genai-prices").catch(() => {});
 }
 
-/** The cost of a reply whose back end gave none. Of a local or compatible server, the id alone tells no price. */
+/**
+ * The cost of a reply whose back end gave none. For a local or compatible server, the id does not determine a price.
+ */
 export async function costById({ id, price }: Model, used: Usage): Promise<number | undefined> {
   if (price) return costAt(price, used, 0);
   const [, provider = "", name = ""] = /^([^/]*)\/(.*)$/.exec(id) ?? [];

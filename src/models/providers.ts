@@ -1,26 +1,26 @@
 import { PerdureError } from "../core/errors.ts";
-import type { SdkWire, Wire } from "./wires/wire.ts";
+import type { ModelApi, SdkApi } from "./apis/api.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 export interface Provider {
-  /** Its name, for people. */
+  /** The display name. */
   label: string;
-  wire(): Promise<Wire | SdkWire>;
-  /** Where it is, unless the caller, the environment or a stored key says otherwise. */
+  api(): Promise<ModelApi | SdkApi>;
+  /** The base URL, unless the caller, the environment or a stored login gives another. */
   defaultUrl?: string;
   /** The address that the environment gives. */
   baseUrl(env: Environment): string | undefined;
-  /** The first that is set holds the key. Messages name the first of all. */
+  /** The first that is set holds the key. Messages mention the first in the list. */
   keyVariables: readonly string[];
   needsKey?: true;
-  /** Its list of models proves no key, or it has no list of the names that it takes. */
+  /** `public`: its model list needs no key, so cannot verify one. `none`: it has no usable list. */
   list?: "public" | "none";
   /** A cloud needs no key, since it has a sign-in of its own. */
   cloud?: {
     /** How to sign in. */
     signIn: string;
-    /** What its address is made from, and how to ask a person for that. */
+    /** The variable that its address is built from, and the prompt that asks for it. */
     variable?: string;
     question?: string;
   };
@@ -28,15 +28,15 @@ export interface Provider {
   defaultModel?: string;
 }
 
-const chat = async () => (await import("./wires/chat.ts")).chat;
+const chat = async () => (await import("./apis/chat.ts")).chat;
 
 const throughSdk = (name: "google" | "azure" | "bedrock" | "vertex") => async () =>
-  (await import("./ai-sdk/wire.ts")).cloudWire(name);
+  (await import("./ai-sdk/adapter.ts")).cloudApi(name);
 
 /** A host that speaks Chat Completions. Its variables are `<prefix>_API_KEY` and `<prefix>_BASE_URL`. */
 const preset = (label: string, prefix: string, defaultUrl: string): Provider => ({
   label,
-  wire: chat,
+  api: chat,
   defaultUrl,
   baseUrl: (env) => env[`${prefix}_BASE_URL`],
   keyVariables: [`${prefix}_API_KEY`],
@@ -46,14 +46,14 @@ const preset = (label: string, prefix: string, defaultUrl: string): Provider => 
 const TABLE = {
   anthropic: {
     ...preset("Anthropic", "ANTHROPIC", "https://api.anthropic.com/v1"),
-    wire: async () => (await import("./wires/messages.ts")).messages,
+    api: async () => (await import("./apis/messages.ts")).messages,
     // By Anthropic's convention this variable leaves out the version.
     baseUrl: (env) => (env.ANTHROPIC_BASE_URL || undefined)?.replace(/(\/v1)?\/*$/, "/v1"),
     defaultModel: "claude-sonnet-5-5",
   },
   openai: {
     ...preset("OpenAI", "OPENAI", "https://api.openai.com/v1"),
-    wire: async () => (await import("./wires/responses.ts")).responses,
+    api: async () => (await import("./apis/responses.ts")).responses,
     defaultModel: "gpt-5.6-terra",
   },
   openrouter: {
@@ -61,22 +61,22 @@ const TABLE = {
     list: "public",
     defaultModel: "anthropic/claude-sonnet-5.5",
   },
-  ollama: { label: "Ollama", wire: chat, baseUrl: ollamaUrl, keyVariables: [] },
+  ollama: { label: "Ollama", api: chat, baseUrl: ollamaUrl, keyVariables: [] },
   compatible: {
     label: "Another server",
-    wire: chat,
+    api: chat,
     baseUrl: (env) => env.PERDURE_BASE_URL,
     keyVariables: ["PERDURE_API_KEY"],
   },
   google: {
     ...preset("Google Gemini", "GEMINI", "https://generativelanguage.googleapis.com/v1beta"),
-    wire: throughSdk("google"),
+    api: throughSdk("google"),
     keyVariables: ["GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"],
     defaultModel: "gemini-flash-latest",
   },
   azure: {
     label: "Azure OpenAI",
-    wire: throughSdk("azure"),
+    api: throughSdk("azure"),
     baseUrl: ({ AZURE_OPENAI_ENDPOINT: endpoint, AZURE_RESOURCE_NAME: resource }) =>
       (endpoint || undefined)?.replace(/(\/openai(\/v1)?)?\/*$/, "/openai/v1") ??
       (resource && `https://${resource}.openai.azure.com/openai/v1`),
@@ -90,7 +90,7 @@ const TABLE = {
   },
   bedrock: {
     label: "Amazon Bedrock",
-    wire: throughSdk("bedrock"),
+    api: throughSdk("bedrock"),
     baseUrl: ({ AWS_ENDPOINT_URL_BEDROCK_RUNTIME: endpoint, AWS_REGION, AWS_DEFAULT_REGION }) => {
       const region = AWS_REGION || AWS_DEFAULT_REGION;
       return endpoint || (region && `https://bedrock-runtime.${region}.amazonaws.com`);
@@ -105,7 +105,7 @@ const TABLE = {
   },
   vertex: {
     label: "Google Vertex AI",
-    wire: throughSdk("vertex"),
+    api: throughSdk("vertex"),
     defaultUrl: "https://aiplatform.googleapis.com/v1",
     baseUrl: (env) => {
       const location = vertexLocation(env);
@@ -142,11 +142,11 @@ export interface ModelId {
 export function parseModelId(id: string): ModelId {
   const [, provider = "", name = ""] = /^([^/]+)\/([^\s\p{C}](?:\P{C}*[^\s\p{C}])?)$/u.exec(id) ?? [];
   if (isProvider(provider)) return { provider, name };
-  const fault = provider
+  const problem = provider
     ? `names the unknown provider ${JSON.stringify(provider)}`
     : "is not of the form provider/name";
   const remedy = `Begin it with one of ${PROVIDER_NAMES.join("/, ")}/. Any other server is compatible/<name> with a base URL.`;
-  throw new PerdureError("invalid-model", `The model id ${JSON.stringify(id)} ${fault}. ${remedy}`);
+  throw new PerdureError("invalid-model", `The model id ${JSON.stringify(id)} ${problem}. ${remedy}`);
 }
 
 export const isProvider = (name: string): name is ProviderName => Object.hasOwn(PROVIDERS, name);

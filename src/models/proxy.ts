@@ -2,7 +2,7 @@ import type { ClientRequest } from "node:http";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { messageOf } from "../core/errors.ts";
 import { proxyFor as configuredProxy } from "../settings/proxy.ts";
-import { Fault } from "./faults.ts";
+import { RequestError } from "./errors.ts";
 import type { Environment } from "./providers.ts";
 
 export function proxyFor(url: URL, env: Environment): URL | undefined {
@@ -10,7 +10,7 @@ export function proxyFor(url: URL, env: Environment): URL | undefined {
     return configuredProxy(url, env);
   } catch (error) {
     const remedy = "Give it as http://host:port, or name the model's host in NO_PROXY.";
-    throw new Fault("model-unreachable", `${messageOf(error)}.`, remedy);
+    throw new RequestError("model-unreachable", `${messageOf(error)}.`, remedy);
   }
 }
 
@@ -25,11 +25,11 @@ export class ProxyAgent extends HttpsProxyAgent<string> {
     const socket = await super.connect(request, options);
     if (status === 200) return socket;
     socket.destroy();
-    const said = `The proxy ${this.proxy.host} answered ${status} when asked for ${options.host}.`;
+    const text = `The proxy ${this.proxy.host} answered ${status} when asked for ${options.host}.`;
     const remedy =
       status === 407
         ? "Give its user and password, as in HTTPS_PROXY=http://user:password@host:port."
         : "Have the proxy allow that host, or name it in NO_PROXY.";
-    throw new Fault("model-unreachable", said, remedy, { retryable: status >= 500 || status === 429 });
+    throw new RequestError("model-unreachable", text, remedy, { retryable: status >= 500 || status === 429 });
   }
 }

@@ -1,7 +1,7 @@
 import { addAbortListener } from "node:events";
 import { messageOf } from "../core/errors.ts";
 import type { Endpoint } from "./endpoint.ts";
-import { classify, Fault, quote } from "./faults.ts";
+import { classifyError, RequestError, sanitise } from "./errors.ts";
 import { ModelError } from "./model.ts";
 
 /** The endpoint with the key that its `apiKey` function gives now, if it has one. */
@@ -15,14 +15,18 @@ export async function withCurrentKey(endpoint: Endpoint, signal: AbortSignal): P
     key = await Promise.race([stopped, (async () => getApiKey())()]);
   } catch (error) {
     signal.throwIfAborted();
-    // A service that issues keys is lost with the network, and comes back with it.
-    const classed = classify(endpoint, error);
-    const words = `The apiKey function of ${id} failed: ${quote(endpoint, messageOf(error))}`.replace(/\.?$/, ".");
-    const passes = classed instanceof ModelError && classed.retryable;
-    throw new Fault(passes ? classed.code : "model-auth", words, "Check it.", { retryable: passes });
+    // A network error from the key service is temporary, so it is retried.
+    const classified = classifyError(endpoint, error);
+    const text = `The apiKey function of ${id} failed: ${sanitise(endpoint, messageOf(error))}`.replace(/\.?$/, ".");
+    const isTemporary = classified instanceof ModelError && classified.retryable;
+    throw new RequestError(isTemporary ? classified.code : "model-auth", text, "Check it.", { retryable: isTemporary });
   } finally {
     listening?.[Symbol.dispose]();
   }
   if (typeof key === "string" && /^[ -~]+$/.test(key.trim())) return { ...endpoint, apiKey: key.trim() };
-  throw new Fault("model-auth", `The apiKey function of ${id} gave no key.`, "Have it return one line of ASCII.");
+  throw new RequestError(
+    "model-auth",
+    `The apiKey function of ${id} gave no key.`,
+    "Have it return one line of ASCII.",
+  );
 }

@@ -1,19 +1,19 @@
-// Histories in the shapes that strict chat templates demand. Each function keeps the messages that it need not change.
+// Reshapes a history for strict chat templates. Unchanged messages keep their identity.
 
 import { hash } from "node:crypto";
 import type { Message, Prompt, Setup } from "../context/prompt.ts";
 import { text } from "../core/content.ts";
-import { remembered } from "./parts.ts";
+import { memoise } from "./parts.ts";
 
 type UserMessage = Extract<Message, { role: "user" }>;
 
-/** Stands between results and a user's message, where a template wants the assistant to have spoken. */
+/** Inserted between results and a user message, where a template requires an assistant message. */
 const BRIDGE: Message = { role: "assistant", parts: [text("I have read the results.")], calls: [] };
 
 /** Joins messages of one role, and lets no user's message follow a result. */
 export function alternate(prompt: Prompt): Prompt {
   const messages: Message[] = [];
-  for (const message of prompt.messages.flatMap(imagesApart)) {
+  for (const message of prompt.messages.flatMap(splitOutImages)) {
     const last = messages.at(-1);
     if (last && last.role === message.role && last.role !== "results") {
       messages[messages.length - 1] = joinedTo(last)(message);
@@ -26,8 +26,8 @@ export function alternate(prompt: Prompt): Prompt {
   return { ...prompt, messages };
 }
 
-const joinedTo = remembered((first: Message) =>
-  remembered((second: Message): Message => {
+const joinedTo = memoise((first: Message) =>
+  memoise((second: Message): Message => {
     if (first.role === "user" && second.role === "user") return { ...second, parts: [...first.parts, ...second.parts] };
     if (first.role !== "assistant" || second.role !== "assistant") return second;
     return { ...second, parts: [...first.parts, ...second.parts] };
@@ -35,7 +35,7 @@ const joinedTo = remembered((first: Message) =>
 );
 
 /** Chat Completions would put a result's images in a user's message straight after it. */
-const imagesApart = remembered((message: Message): Message[] => {
+const splitOutImages = memoise((message: Message): Message[] => {
   if (message.role !== "results") return [message];
   const images = message.results.flatMap(({ parts }) => parts.filter((part) => part.type !== "text"));
   if (images.length === 0) return [message];
@@ -57,7 +57,7 @@ export const callsAsText = (prompt: Prompt): Prompt =>
     ? alternate({ ...prompt, messages: prompt.messages.map(asText) })
     : prompt;
 
-const asText = remembered((message: Message): Message => {
+const asText = memoise((message: Message): Message => {
   if (message.role === "results") {
     const parts = message.results.flatMap(({ parts }) => [text("<tool_response>"), ...parts, text("</tool_response>")]);
     return { role: "user", parts };
@@ -69,7 +69,7 @@ const asText = remembered((message: Message): Message => {
   return { role: "assistant", parts: [...message.parts, ...calls], calls: [] };
 });
 
-/** For a template that has no system role. An output's schema is told in the instructions, so it moves with them. */
+/** For a template with no system role. The output schema is part of the instructions, so it moves with them. */
 export function instructionsAsUser(prompt: Prompt): Prompt {
   if (!prompt.setup.instructions && !prompt.setup.options.output) return prompt;
   const { setup, opening } = withoutInstructions(prompt.setup);
@@ -78,13 +78,13 @@ export function instructionsAsUser(prompt: Prompt): Prompt {
   return { ...prompt, setup, messages };
 }
 
-const withoutInstructions = remembered((given: Setup): { setup: Setup; opening: UserMessage } => {
-  const setup = withSchemaInWords(given);
+const withoutInstructions = memoise((given: Setup): { setup: Setup; opening: UserMessage } => {
+  const setup = withSchemaInInstructions(given);
   return { setup: { ...setup, instructions: "" }, opening: { role: "user", parts: [text(setup.instructions)] } };
 });
 
-/** The output's schema as part of the instructions, and no longer an option that a wire would enforce. */
-export function withSchemaInWords(setup: Setup): Setup {
+/** Moves the output schema from the request's options into the instructions. */
+export function withSchemaInInstructions(setup: Setup): Setup {
   const { output, ...options } = setup.options;
   const schema = output && `Give your final answer as JSON alone, fitting this schema: ${JSON.stringify(output)}`;
   return { ...setup, instructions: [setup.instructions, schema].filter(Boolean).join("\n\n"), options };
@@ -98,7 +98,7 @@ const isShort = ({ id }: { id: string }) => /^[a-z\d]{9}$/i.test(id);
 const shortened = <T extends { id: string }>(item: T): T =>
   isShort(item) ? item : { ...item, id: hash("sha256", item.id, "base64").replace(/\W/g, "").slice(0, 9) };
 
-const withShortIds = remembered((message: Message): Message => {
+const withShortIds = memoise((message: Message): Message => {
   if (message.role === "user") return message;
   if (message.role === "results")
     return message.results.every(isShort) ? message : { ...message, results: message.results.map(shortened) };

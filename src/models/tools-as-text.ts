@@ -1,14 +1,14 @@
 // For a model whose chat template has no place for tools. Its calls are read from its text, by `readReply`.
 
 import type { Prompt, Setup } from "../context/prompt.ts";
-import { remembered } from "./parts.ts";
-import { withSchemaInWords } from "./templates.ts";
+import { memoise } from "./parts.ts";
+import { withSchemaInInstructions } from "./templates.ts";
 import howToCall from "./tools-as-text.md";
 
 const ADVICE = howToCall.trim();
 
 function inSetup(change: (setup: Setup) => Setup): (prompt: Prompt) => Prompt {
-  const changed = remembered(change);
+  const changed = memoise(change);
   return (prompt) => (prompt.setup.tools.length ? { ...prompt, setup: changed(prompt.setup) } : prompt);
 }
 
@@ -20,8 +20,13 @@ function described(setup: Setup): Setup {
   return { ...setup, instructions: [setup.instructions, ADVICE, tools.join("\n")].filter(Boolean).join("\n\n") };
 }
 
-/** For a server that takes the tools, and drops them without a word. */
+/** For a server that accepts tools and silently drops them. */
 export const describeTools = inSetup(described);
 
-/** For a server that refuses them. An output's schema is then only told, since enforcing it would leave no way to call. */
-export const toolsInInstructionsOnly = inSetup((setup) => ({ ...withSchemaInWords(described(setup)), tools: [] }));
+/**
+ * For a server that rejects tools. The output schema is only described, since enforcing it would prevent tool calls.
+ */
+export const toolsInInstructionsOnly = inSetup((setup) => ({
+  ...withSchemaInInstructions(described(setup)),
+  tools: [],
+}));

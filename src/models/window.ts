@@ -6,7 +6,7 @@ import { withCurrentKey } from "./rotating-key.ts";
 import { fixedTokens } from "./tokens.ts";
 
 export const GUESSED_WINDOW = 128_000;
-/** A prompt of fewer bytes fits nearly any window, so it is not worth a request to learn the model's own. */
+/** A smaller prompt fits nearly any window, so looking up the model's is not worth a request. */
 const FITS_NEARLY_ANY = 20_000;
 /** From this many tokens on, a guess may have the conversation shortened too early, or too late. */
 const GUESS_MATTERS = 50_000;
@@ -17,7 +17,7 @@ const OLLAMA = { smallest: 4096, usable: 16_384 };
 export class WindowFinder {
   readonly #endpoint: Endpoint;
   #known?: number;
-  #told = false;
+  #warned = false;
   #fromPrices?: Promise<number | undefined>;
   #fromProvider?: Promise<number | undefined>;
 
@@ -26,7 +26,7 @@ export class WindowFinder {
     this.#known = endpoint.contextWindow;
   }
 
-  /** In tokens, or nothing if it cannot be learnt, or need not be for a prompt of this many bytes. */
+  /** The window in tokens. Undefined if it is unknown, or not needed for a prompt of this many bytes. */
   async find(promptSize = Number.POSITIVE_INFINITY): Promise<number | undefined> {
     const endpoint = this.#endpoint;
     if (endpoint.provider === "ollama") {
@@ -43,15 +43,15 @@ export class WindowFinder {
     return this.#known;
   }
 
-  /** Refuses a window that Ollama chose, if it leaves no room to work in. */
+  /** Throws if the window that Ollama chose is too small to work in. */
   async checkBefore(prompt: Prompt): Promise<void> {
     const problem = await this.#tooSmallFor(prompt);
     if (problem) throw new ModelError("invalid-model", problem);
   }
 
-  /** What people should know of the window, once: that it is a guess, or that Ollama has just loaded too small a one. */
+  /** A one-time warning: the window is a guess, or Ollama has just loaded the model with too small a one. */
   async noticeAfter(prompt: Prompt, inputTokens: number): Promise<string | undefined> {
-    if (this.#told) return undefined;
+    if (this.#warned) return undefined;
     const { id, sdkProvider } = this.#endpoint;
     const where = sdkProvider
       ? "Give model() its contextWindow."
@@ -60,7 +60,7 @@ export class WindowFinder {
       inputTokens >= GUESS_MATTERS && !(await this.find())
         ? `The window of ${id} is not known, so ${grouped(GUESSED_WINDOW)} tokens is a guess. ${where}`
         : await this.#tooSmallFor(prompt);
-    this.#told = notice !== undefined;
+    this.#warned = notice !== undefined;
     return notice;
   }
 
@@ -68,15 +68,15 @@ export class WindowFinder {
     const { id, provider, contextWindow } = this.#endpoint;
     if (provider !== "ollama" || contextWindow) return undefined;
     const fixed = fixedTokens(prompt);
-    const isCramped = (window = Number.POSITIVE_INFINITY) => window < OLLAMA.usable && fixed > window / 3;
-    const window = isCramped(OLLAMA.smallest) ? await this.find() : undefined;
-    if (!window || !isCramped(window)) return undefined;
+    const isTooSmall = (window = Number.POSITIVE_INFINITY) => window < OLLAMA.usable && fixed > window / 3;
+    const window = isTooSmall(OLLAMA.smallest) ? await this.find() : undefined;
+    if (!window || !isTooSmall(window)) return undefined;
     // The person may restart Ollama, and try again.
     this.#known = undefined;
     return [
       `Ollama runs ${id} with a window of ${grouped(window)} tokens, and the instructions and tools alone take ${grouped(fixed)}.`,
       "Raise Context length in the Ollama app's settings, or restart it with: OLLAMA_CONTEXT_LENGTH=32768 ollama serve",
-      `(To go on as it is, set the model's contextWindow to ${window}.)`,
+      `(To continue anyway, set the model's contextWindow to ${window}.)`,
     ].join(" ");
   }
 }

@@ -87,7 +87,8 @@ export class ModelRetries {
         return await withCost(model, reply);
       } catch (thrown) {
         context.signal.throwIfAborted();
-        error = thrown instanceof ModelError ? thrown : (await import("../models/client.ts")).classify(model, thrown);
+        error =
+          thrown instanceof ModelError ? thrown : (await import("../models/client.ts")).classifyError(model, thrown);
       }
       if (!(error instanceof ModelError)) throw error;
       if (error.code !== "model-unreachable") reached.add(model);
@@ -104,7 +105,7 @@ export class ModelRetries {
       context.onDelta({ type: "delta", kind: "reset", text: "" });
       if (next === model && request.usedReservation?.()) return new Fallback(model);
       if (next === model) continue;
-      const cause = outage.readyAt === undefined ? error.message : error.words;
+      const cause = outage.readyAt === undefined ? error.message : error.summary;
       const verb = models.indexOf(next) > models.indexOf(model) ? "Falling back to" : "Going back to";
       context.onDelta({ type: "delta", kind: "notice", text: `${cause} ${verb} ${next.id}.` });
       return new Fallback(next);
@@ -115,7 +116,7 @@ export class ModelRetries {
     const outage = this.#outages.get(model);
     const wait = (outage?.readyAt ?? 0) - monotonic();
     if (!outage || wait <= 0) return;
-    const text = `${outage.error.words} Asking again in ${(wait / 1000).toFixed(wait < 10_000 ? 1 : 0)} s.`;
+    const text = `${outage.error.summary} Asking again in ${(wait / 1000).toFixed(wait < 10_000 ? 1 : 0)} s.`;
     onDelta({ type: "delta", kind: "notice", text, until: Math.round(Date.now() + wait) });
     await sleep(Math.ceil(wait), undefined, { signal });
   }

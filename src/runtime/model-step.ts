@@ -1,9 +1,9 @@
-import { compactedByProvider, summarised } from "../context/compaction.ts";
+import { compactWithProviderItems, compactWithSummary } from "../context/compaction.ts";
 import { Conversation, isRewind } from "../context/conversation.ts";
-import { type Load, roomOf, sizeOfRequest } from "../context/load.ts";
-import { relieve } from "../context/pressure.ts";
+import { overflowEvent } from "../context/overflow.ts";
 import type { Setup } from "../context/prompt.ts";
-import { overflowOf } from "../context/refusal.ts";
+import { conversationSpace, type PromptState, sizeOfRequest } from "../context/prompt-state.ts";
+import { reduceContext } from "../context/reduce.ts";
 import { MAX_RESULT } from "../context/render.ts";
 import { promptOf } from "../context/request.ts";
 import { bytesOf, sizeOfParts } from "../context/size.ts";
@@ -14,7 +14,7 @@ import type { Pending, State } from "../core/state.ts";
 import { NO_USAGE, type Usage } from "../core/usage.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
 import { ReplyStream, readReply } from "../models/reading/reply-text.ts";
-import { learnWorkaround, MOST_WORKAROUNDS, withWorkarounds } from "../models/workarounds.ts";
+import { learnWorkaround, MAX_WORKAROUNDS, withWorkarounds } from "../models/workarounds.ts";
 import { requestCall } from "../tools/arguments.ts";
 import type { Extension } from "../tools/extension.ts";
 import { maskOf } from "../tools/permission.ts";
@@ -37,7 +37,7 @@ const ALWAYS_FITS_BYTES = 14_000;
 /** The cap on one tool result: a share of the space for the conversation, with a minimum in characters. */
 const RESULT = { share: 0.35, min: 1000 };
 
-type ModelLoad = Load & { model: Model; setup: Setup };
+type ModelPromptState = PromptState & { model: Model; setup: Setup };
 
 /**
  * The pending items that enter the next step. Notes go first, so that the user's message is the last thing the model
@@ -112,14 +112,14 @@ export class ModelStep {
     const configuration = (instructions === undefined && this.#configured) || (await this.configure(instructions));
     if (state.turn) this.#topics = run.extensions.some(hasNotes) ? await this.#addNotes(stop) : [];
 
-    const load = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
-    if (state.steps || state.context.overflows || sizeOfRequest(load) >= ALWAYS_FITS_BYTES)
-      this.#applyWindow(load, await load.model.window(sizeOfRequest(load)));
-    const reduction = relieve(load);
+    const promptState = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
+    if (state.steps || state.context.overflows || sizeOfRequest(promptState) >= ALWAYS_FITS_BYTES)
+      this.#applyWindow(promptState, await promptState.model.window(sizeOfRequest(promptState)));
+    const reduction = reduceContext(promptState);
     const allowed = this.#allowed(configuration);
     if (reduction?.type === "model.requested") {
-      const size = load.setupSize + load.conversation.size + sizeOfParts(reduction.content ?? []);
-      return this.#request({ allowed, ...reduction.data }, size, load, stop, reduction.content);
+      const size = promptState.setupSize + promptState.conversation.size + sizeOfParts(reduction.content ?? []);
+      return this.#request({ allowed, ...reduction.data }, size, promptState, stop, reduction.content);
     }
     if (reduction) return [reduction];
     // A message that came meanwhile has not been screened.
@@ -129,7 +129,7 @@ export class ModelStep {
       admits: admits.length ? admits.map(({ seq }) => seq) : undefined,
       allowed,
     } as const;
-    return this.#request(data, sizeOfRequest(load) + bytesOf(this.#unfinished.text), load, stop);
+    return this.#request(data, sizeOfRequest(promptState) + bytesOf(this.#unfinished.text), promptState, stop);
   }
 
   /**
@@ -138,13 +138,13 @@ export class ModelStep {
   async #request(
     data: EventData["model.requested"],
     size: number,
-    load: ModelLoad,
+    promptState: ModelPromptState,
     stop: Stop,
     content?: Part[],
   ): Promise<Draft[]> {
     const { budget, state, ctx } = this.#run;
     const estimate = () =>
-      estimateRequest({ model: load.model, purpose: data.purpose, size, usage: state.usage }, load);
+      estimateRequest({ model: promptState.model, purpose: data.purpose, size, usage: state.usage }, promptState);
     const reserved = await budget.reserve(estimate, stop).catch((error) => {
       if (!stop.cause) throw error;
     });
@@ -219,7 +219,7 @@ export class ModelStep {
     return this.#catchUp() ?? this.#rebuildConversation();
   }
 
-  #promptState({ agent, model, setup, size: setupSize }: Configuration, conversation: Conversation): ModelLoad {
+  #promptState({ agent, model, setup, size: setupSize }: Configuration, conversation: Conversation): ModelPromptState {
     if (!model) throw new PerdureError("no-model", `The agent "${agent.name}" has no model. Give it one.`);
     const { state } = this.#run;
     return {
@@ -229,8 +229,8 @@ export class ModelStep {
       model,
       setup,
       seq: this.#seen,
-      arriving: admitted(state).flatMap((item) => conversation.unadmitted.get(item.seq) ?? []),
-      standing: this.#topics.flatMap((topic) => conversation.noteOn(topic) ?? []),
+      incoming: admitted(state).flatMap((item) => conversation.unadmitted.get(item.seq) ?? []),
+      pinned: this.#topics.flatMap((topic) => conversation.noteOn(topic) ?? []),
       pending: state.pending.map((item) => item.seq),
       window: Number.POSITIVE_INFINITY,
       maxOutputTokens: setup.options.maxOutputTokens,
@@ -239,9 +239,12 @@ export class ModelStep {
   }
 
   /** Sets the context window, and derives the cap on tool results from it. */
-  #applyWindow(load: ModelLoad, window: number): void {
-    load.window = Math.min(window, load.context.window ?? Number.POSITIVE_INFINITY);
-    this.#run.cap = Math.min(MAX_RESULT, Math.max(RESULT.min, Math.floor(roomOf(load) * RESULT.share)));
+  #applyWindow(promptState: ModelPromptState, window: number): void {
+    promptState.window = Math.min(window, promptState.context.window ?? Number.POSITIVE_INFINITY);
+    this.#run.cap = Math.min(
+      MAX_RESULT,
+      Math.max(RESULT.min, Math.floor(conversationSpace(promptState) * RESULT.share)),
+    );
   }
 
   async ask(seq: number, stop: Stop): Promise<Draft[]> {
@@ -251,9 +254,9 @@ export class ModelStep {
     const { purpose } = request.data;
     await journal.synced();
     const configuration = this.#configured ?? (await this.configure());
-    const load = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
+    const promptState = this.#promptState(configuration, this.#catchUp() ?? (await this.#rebuildConversation()));
     if (stop.cause) return [];
-    const { model, conversation, setup, setupSize } = load;
+    const { model, conversation, setup, setupSize } = promptState;
     const logged = promptOf(conversation, setup, request, run.ctx.session.id, state.config?.projection);
     const prompt = purpose === "step" ? this.#unfinished.insertInto(logged) : logged;
     const size = setupSize + conversation.size + (prompt === logged ? 0 : bytesOf(this.#unfinished.text));
@@ -272,7 +275,7 @@ export class ModelStep {
     const sent = withWorkarounds(prompt, workarounds);
     const workaroundFor = (error: unknown) =>
       error instanceof ModelError &&
-      this.#newWorkarounds < MOST_WORKAROUNDS &&
+      this.#newWorkarounds < MAX_WORKAROUNDS &&
       learnWorkaround(error, prompt, workarounds);
     let refusedUsage: Usage | undefined;
     const attempt = async (given: RequestContext) => {
@@ -308,17 +311,17 @@ export class ModelStep {
       }
       const learned = workaroundFor(error);
       if (learned) return [...refused(), ...this.#workAround(error as ModelError, learned)];
-      return [...refused(), ...this.#onError(error, request, size, load)];
+      return [...refused(), ...this.#onError(error, request, size, promptState)];
     }
     this.#newWorkarounds = 0;
     if (reply instanceof Fallback) return stop.cause ? [] : this.#switchTo(reply.model, refused());
     // A first request may have skipped looking up the window, which is needed to cap its calls' results.
     if (purpose !== "step" || (!state.steps && reply.calls.length))
-      this.#applyWindow(load, await model.window(sizeOfRequest(load)));
+      this.#applyWindow(promptState, await model.window(sizeOfRequest(promptState)));
     if (stop.cause) return [];
     stream.end(reply);
     if (purpose === "step") return this.#replied(withheld ? await this.#unfinished.screen(reply) : reply, size, setup);
-    const compaction = (prompt.compact ? compactedByProvider : summarised)(load, reply);
+    const compaction = (prompt.compact ? compactWithProviderItems : compactWithSummary)(promptState, reply);
     if (!compaction) run.ctx.notice("The model gave no whole summary.");
     return [draft("model.replied", { usage: reply.usage }), ...(compaction ? [compaction] : [])];
   }
@@ -347,11 +350,11 @@ export class ModelStep {
   }
 
   /** Changing the configuration ends the request, so the next one is logged with the workaround. */
-  #workAround({ words }: ModelError, { plan, workarounds }: { plan: string; workarounds: Workaround[] }): Draft[] {
+  #workAround({ summary }: ModelError, { plan, workarounds }: { plan: string; workarounds: Workaround[] }): Draft[] {
     const run = this.#run;
     this.#newWorkarounds++;
     run.publish({ type: "delta", kind: "reset", text: "" });
-    run.ctx.notice(`${words} Asking again ${plan}.`);
+    run.ctx.notice(`${summary} Asking again ${plan}.`);
     return [draft("config.changed", { ...(run.state.config as Config), workarounds })];
   }
 
@@ -363,7 +366,7 @@ export class ModelStep {
   }
 
   /** An overflow is logged so that the prompt is shortened. Other errors fail the run. */
-  #onError(error: unknown, request: Event<"model.requested">, size: number, load: Load): Draft[] {
+  #onError(error: unknown, request: Event<"model.requested">, size: number, promptState: PromptState): Draft[] {
     const run = this.#run;
     if (!(error instanceof ModelError)) throw error;
     const { code, message } = error;
@@ -373,7 +376,7 @@ export class ModelStep {
       run.ctx.notice(`${message} Asking for a text summary.`);
       return [failedAttempt];
     }
-    const overflow = overflowOf(error, size, load);
+    const overflow = overflowEvent(error, size, promptState);
     if (overflow) return [overflow];
     // The server may be rejecting every request, so report it. It counts as a failed summary, so an outline is used in
     // the end.

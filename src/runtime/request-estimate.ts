@@ -1,4 +1,4 @@
-import type { Load } from "../context/load.ts";
+import type { PromptState } from "../context/prompt-state.ts";
 import type { RequestEstimate } from "../core/budget.ts";
 import type { Usage } from "../core/usage.ts";
 import type { Model } from "../models/model.ts";
@@ -24,18 +24,18 @@ interface PlannedRequest {
 /** The worst case of a request: nothing is cached, and the reply runs to its limit. */
 export async function estimateRequest(
   { model, purpose, size, usage }: PlannedRequest,
-  load: Load,
+  promptState: PromptState,
 ): Promise<RequestEstimate> {
-  const inputTokens = tokensAtMost(size, load.context.counted);
-  const window = Math.min(await model.window(size), load.window);
+  const inputTokens = tokensAtMost(size, promptState.context.counted);
+  const window = Math.min(await model.window(size), promptState.window);
   const room = Math.floor(Math.max(window - inputTokens, window * DEFAULT_OUTPUT.minShareOfWindow));
-  const maxOutput = load.maxOutputTokens ?? Math.min(DEFAULT_OUTPUT.max, room);
+  const maxOutput = promptState.maxOutputTokens ?? Math.min(DEFAULT_OUTPUT.max, room);
   const minOutput = Math.min(MIN_OUTPUT[purpose], maxOutput);
   const price = (await listedPrice(model, inputTokens, maxOutput)) ?? observedPrice(usage, inputTokens);
   return { model: model.id, inputTokens, maxOutput, minOutput, price };
 }
 
-function tokensAtMost(size: number, counted: Load["context"]["counted"]): number {
+function tokensAtMost(size: number, counted: PromptState["context"]["counted"]): number {
   const known = Math.min(size, counted?.size ?? 0);
   const rate = counted ? counted.tokens / counted.size : 0;
   return Math.ceil(known * rate + (size - known) * Math.max(Math.min(rate, 1), 1 / BYTES_PER_TOKEN));

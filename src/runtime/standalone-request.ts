@@ -1,7 +1,7 @@
 import type { Prompt } from "../context/prompt.ts";
 import type { Workaround } from "../core/events.ts";
 import { type Model, ModelError, type Reply, type RequestContext } from "../models/model.ts";
-import { learnWorkaround, MOST_WORKAROUNDS, withWorkarounds, workaroundsFor } from "../models/workarounds.ts";
+import { learnWorkaround, MAX_WORKAROUNDS, withWorkarounds, workaroundsFor } from "../models/workarounds.ts";
 import { ModelRetries } from "./model-retries.ts";
 
 /** Makes a model request outside any session, with the usual retries and workarounds. */
@@ -24,7 +24,7 @@ export async function requestWithoutSession(
         hasWorkaround: (error) => !!workaroundFor(error),
       })) as Reply;
     } catch (error) {
-      const learned = tries < MOST_WORKAROUNDS && workaroundFor(error);
+      const learned = tries < MAX_WORKAROUNDS && workaroundFor(error);
       if (!learned) throw error;
       workarounds = learned.workarounds;
     }

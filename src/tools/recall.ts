@@ -1,4 +1,4 @@
-import { type Memento, pastOf } from "../context/past.ts";
+import { type RecallItem, recallItems } from "../context/recall.ts";
 import { text } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { strict } from "../core/options.ts";
@@ -33,7 +33,7 @@ export const recallTool: Tool = tool({
   readOnly: true,
   async run(input, ctx) {
     const { query, id, offset = 0 } = input as Input;
-    const past = pastOf(await ctx.events());
+    const past = recallItems(await ctx.events());
     const named = id ? past.find((item) => item.id === id.trim().split(" ").at(-1)) : undefined;
     if (id && !named) throw new PerdureError("invalid-input", `Nothing has the id ${id}. Search with a query instead.`);
     if (query) return search(named ? [named] : past.filter(({ source }) => source !== NAME), query);
@@ -42,14 +42,14 @@ export const recallTool: Tool = tool({
   },
 });
 
-function read({ text: whole, images }: Memento, offset: number) {
+function read({ text: whole, images }: RecallItem, offset: number) {
   const end = offset + PAGE;
   const more = end < whole.length ? `\n[${whole.length - end} characters follow. Go on with the offset ${end}.]` : "";
   const page = whole.slice(offset, end) || `[It has only ${whole.length} characters.]`;
   return content(text(page.toWellFormed() + more), ...(offset ? [] : images));
 }
 
-function search(past: Memento[], query: string): string {
+function search(past: RecallItem[], query: string): string {
   const pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
   const max = past.length === 1 ? MAX_MATCHES : MATCHES_EACH;
   const found = past.flatMap(({ id, source, text: whole }) => {

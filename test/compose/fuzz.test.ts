@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { Placeholders, patternsOf } from "../../src/compose/code-mode/placeholders.ts";
 import { searchTools } from "../../src/compose/code-mode/search.ts";
 import { signatureOf } from "../../src/compose/code-mode/signature.ts";
-import { handleOf, hold, resolveHandles } from "../../src/compose/quarantine/handles.ts";
+import { handleOf, quarantinedResult, resolveHandles } from "../../src/compose/quarantine/handles.ts";
 import { agent, open, type SessionContext, tool } from "../../src/index.ts";
 import { resultOf } from "./code-mode/scripts.ts";
 
@@ -110,7 +110,7 @@ test("a quarantined value reaches an argument only with its source, and a handle
     description: "",
     run(_, ctx) {
       [handle, context] = [handleOf(ctx.callId), ctx];
-      return hold("Held.", { value: { a: `secret ${handle}` }, sources });
+      return quarantinedResult("Held.", { value: { a: `secret ${handle}` }, sources });
     },
   });
   await runtime.session(agent({ name: "holder", tools: [read] }), "s").call(read, {});

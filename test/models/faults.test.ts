@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { refused } from "../../src/models/faults.ts";
+import { fromResponse } from "../../src/models/errors.ts";
 
 const QUOTA = "You exceeded your current quota. Quota exceeded for metric: generate_content_free_tier_requests, limit:";
 
@@ -10,7 +10,7 @@ test.each([
   [400, "Content Exists Risk", { code: "content-refused" }],
   [400, "Input data may contain inappropriate content.", { code: "content-refused" }],
 ])("a %d that says %j is waited for only if that may help", (status, message, expected) => {
-  expect(refused({ id: "compatible/x" }, { status, body: JSON.stringify({ error: { message } }) })).toMatchObject(
+  expect(fromResponse({ id: "compatible/x" }, { status, body: JSON.stringify({ error: { message } }) })).toMatchObject(
     expected,
   );
 });

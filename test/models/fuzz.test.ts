@@ -1,17 +1,17 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { textOf } from "../../src/core/content.ts";
+import type { ApiReply, ModelApi } from "../../src/models/apis/api.ts";
+import { chat } from "../../src/models/apis/chat.ts";
+import { messages } from "../../src/models/apis/messages.ts";
+import { responses } from "../../src/models/apis/responses.ts";
 import { Decoder } from "../../src/models/decoder.ts";
 import { endpointOf } from "../../src/models/endpoint.ts";
-import { Fault, refused } from "../../src/models/faults.ts";
+import { fromResponse, RequestError } from "../../src/models/errors.ts";
 import { requestBody } from "../../src/models/index.ts";
 import { serialise } from "../../src/models/json.ts";
 import { costOf } from "../../src/models/prices.ts";
 import { countTokens } from "../../src/models/tokens.ts";
-import { chat } from "../../src/models/wires/chat.ts";
-import { messages } from "../../src/models/wires/messages.ts";
-import { responses } from "../../src/models/wires/responses.ts";
-import type { Wire, WireReply } from "../../src/models/wires/wire.ts";
 import { chunk, readRequest, WIRES } from "../support/model-wires.ts";
 import { hello, KEY, promptOf } from "./rig.ts";
 
@@ -48,7 +48,7 @@ function split(whole: string, places: number[]): string[] {
 }
 
 /** Anything thrown but a fault fails the test. */
-function decode(wire: Wire, chunks: string[], complete = true): WireReply | Fault {
+function decode(wire: ModelApi, chunks: string[], complete = true): ApiReply | RequestError {
   const decoder = new Decoder(
     endpoint,
     wire,
@@ -59,13 +59,13 @@ function decode(wire: Wire, chunks: string[], complete = true): WireReply | Faul
     for (const piece of chunks) decoder.feed(piece);
     return decoder.end(complete);
   } catch (error) {
-    if (error instanceof Fault) return error;
+    if (error instanceof RequestError) return error;
     throw error;
   }
 }
 
-function expectToBe(reply: WireReply | Fault, said: Omit<Said, "reasoning">): void {
-  if (reply instanceof Fault) throw reply;
+function expectToBe(reply: ApiReply | RequestError, said: Omit<Said, "reasoning">): void {
+  if (reply instanceof RequestError) throw reply;
   expect(textOf(reply.parts.filter(({ type }) => type === "text"))).toBe(said.text);
   expect(reply.calls.map((call) => call.name + call.arguments)).toEqual(
     said.calls.map((call) => call.name + JSON.stringify(call.input)),
@@ -118,7 +118,7 @@ describe.each([
   test("a stream that is cut anywhere gives all that was said, or a fault that is retried", () => {
     const property = fc.property(replies, fc.nat(), fc.boolean(), (said, place, complete) => {
       const reply = decode(wire, split(frame(eventsOf(said)), [place]).slice(0, 1), complete);
-      if (reply instanceof Fault) expect(reply.retryable).toBe(true);
+      if (reply instanceof RequestError) expect(reply.retryable).toBe(true);
       else expectToBe(reply, said);
     });
     fc.assert(property, RUNS);
@@ -146,7 +146,7 @@ describe.each([
         if (how === "repeat" || how === "move") events.splice(to % events.length, 0, ...taken);
       }
       const reply = decode(wire, [frame(events)]);
-      if (reply instanceof Fault) return;
+      if (reply instanceof RequestError) return;
       const texts = [
         ...reply.parts.flatMap((part) => (part.type === "opaque" ? [] : [part.text])),
         ...reply.calls.flatMap((call) => [call.id ?? "", call.name, call.arguments]),
@@ -237,7 +237,7 @@ test("any refusal gives one short line, with no key in it", () => {
   );
   const status = fc.option(fc.integer({ min: 201, max: 599 }), { nil: undefined });
   const property = fc.property(status, body, message, (status, body, header) => {
-    const fault = refused(endpoint, { status, body, headers: { "retry-after": header, location: header } });
+    const fault = fromResponse(endpoint, { status, body, headers: { "retry-after": header, location: header } });
     expect(fault.message).not.toContain(KEY);
     expect(fault.message).toMatch(/^\P{Cc}{1,1000}$/u);
     for (const amount of [fault.window ?? 1, fault.retryAfter ?? 1])

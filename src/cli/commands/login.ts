@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
 import { codeOf, messageOf, PerdureError } from "../../core/errors.ts";
-import { accessTo } from "../../models/access.ts";
+import { providerAccess } from "../../models/access.ts";
 import { checkConnection } from "../../models/connection-check.ts";
 import { PROVIDERS, type ProviderName } from "../../models/providers.ts";
 import { perdureHome } from "../../settings/home.ts";
@@ -43,7 +43,7 @@ export default (command: Command) =>
       await print(
         `Stored the key for ${provider === "compatible" ? "the server" : label} in ${keyFile(home, provider)}`,
       );
-      const { stored, keyVariable } = accessTo(provider, process.env, { baseUrl: flags.baseUrl });
+      const { stored, keyVariable } = providerAccess(provider, process.env, { baseUrl: flags.baseUrl });
       if (!stored) warn(`${keyVariable} is set, and is used in its place. Unset it to use the stored key.`);
       inform(`To see its models: ${commandLine(["models", provider])}`);
       inform(`To choose one:     ${commandLine(["config", "set", "model"])} ${provider}/<name>`);

@@ -1,7 +1,7 @@
 import { Argument, type Command } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { HOW_TO_CONNECT } from "../../host/models.ts";
-import { accessTo } from "../../models/access.ts";
+import { providerAccess } from "../../models/access.ts";
 import { listModels } from "../../models/catalog.ts";
 import { providerEndpoint } from "../../models/connection-check.ts";
 import { listedWindow } from "../../models/prices.ts";
@@ -49,7 +49,7 @@ const urlIn = ({ model = "", models = {} }: Settings, provider: ProviderName) =>
   model.startsWith(`${provider}/`) ? models[model]?.baseUrl : undefined;
 
 function isSetUp(provider: ProviderName, settings: Settings): boolean {
-  const { key, baseUrl } = accessTo(provider, process.env, { baseUrl: urlIn(settings, provider) });
+  const { key, baseUrl } = providerAccess(provider, process.env, { baseUrl: urlIn(settings, provider) });
   return Boolean(provider === "compatible" || provider === "ollama" ? baseUrl : key);
 }
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join, relative, resolve, sep } from "node:path";
 import { hiddenIn } from "../../coding/history/hidden.ts";
 import { isExact, timelineOf } from "../../coding/history/timeline.ts";
-import { pastOf } from "../../context/past.ts";
+import { recallItems } from "../../context/recall.ts";
 import { cut } from "../../context/render.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Event } from "../../core/events.ts";
@@ -35,7 +35,7 @@ export async function addCase(session: Session, flags: AddFlags): Promise<void> 
   const folder = resolve(flags.dir, name);
   if (existsSync(folder)) throw invalid(`${folder} exists already. Choose another name with --name.`);
   const events = await eventsOf(session);
-  const past = pastOf(events);
+  const past = recallItems(events);
   const prompts = past.filter(({ source }) => source === "the user");
   if (!prompts.length) throw invalid(`No model has read a message in ${session.name}. Choose a session that has run.`);
   if (prompts.some(({ images }) => images.length))

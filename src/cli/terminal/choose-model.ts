@@ -1,7 +1,7 @@
 // The dialogs that set up a model: a provider, its address and key, and one of the models that it lists.
 
 import { codeOf, messageOf } from "../../core/errors.ts";
-import { accessTo } from "../../models/access.ts";
+import { providerAccess } from "../../models/access.ts";
 import type { ListedModel } from "../../models/catalog.ts";
 import { type Environment, PROVIDER_NAMES, PROVIDERS, type ProviderName } from "../../models/providers.ts";
 import { keyFile, storeLogin, validateKey } from "../../settings/keys.ts";
@@ -50,7 +50,7 @@ export function modelChoices(screen: Screen, workspace: string, env: Environment
 function hintFor(provider: ProviderName, env: Environment): string {
   if (provider === "ollama") return "on this machine";
   if (provider === "compatible") return "that speaks Chat Completions";
-  const { key, keyVariable, stored } = accessTo(provider, env);
+  const { key, keyVariable, stored } = providerAccess(provider, env);
   if (key) return stored ? "a key is stored" : `${keyVariable} is set`;
   return PROVIDERS[provider].cloud ? "needs an API key, or your cloud sign-in" : "needs an API key";
 }
@@ -73,12 +73,12 @@ export async function storePastedKey(screen: Screen, provider: ProviderName, bas
 
 async function setUp(screen: Screen, provider: ProviderName, env: Environment): Promise<ModelChoice | undefined> {
   const { needsKey, cloud } = PROVIDERS[provider];
-  const asksAddress = provider === "compatible" || !accessTo(provider, env).baseUrl;
+  const asksAddress = provider === "compatible" || !providerAccess(provider, env).baseUrl;
   const baseUrl = asksAddress ? await askForAddress(screen, provider) : undefined;
   if (asksAddress && !baseUrl) return undefined;
 
   const { checkConnection } = await import("../../models/connection-check.ts");
-  const known = accessTo(provider, env, { baseUrl });
+  const known = providerAccess(provider, env, { baseUrl });
   for (let asksKey = Boolean(needsKey || cloud) && !known.key; ; asksKey = true) {
     const apiKey = asksKey ? await askForKey(screen, provider) : "";
     if (apiKey === undefined) return undefined;

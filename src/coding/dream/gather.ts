@@ -1,6 +1,6 @@
 // Selects the logs that a dream reads, and groups them so that users and workspaces never mix.
 
-import { pastOf } from "../../context/past.ts";
+import { recallItems } from "../../context/recall.ts";
 import { cut } from "../../context/render.ts";
 import type { Event, WorkflowContext } from "../../index.ts";
 import type { SessionRow } from "../../store/store.ts";
@@ -59,7 +59,7 @@ function groupOf(row: SessionRow, events: Event[], seen: number): Group {
     if (type === "message.received") users.add(data.by);
   }
   // The runtime's notes quote the memory, so including them would make it learn from itself.
-  const fresh = pastOf(events).filter(
+  const fresh = recallItems(events).filter(
     ({ id, source, text }) => text && source !== "the runtime" && Number(id.slice(1)) > after,
   );
   const kept = fresh

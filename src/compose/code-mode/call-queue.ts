@@ -1,4 +1,4 @@
-/** Orders a script's calls by the rule that holds for a model's: reads side by side, any other call alone, in order. */
+/** Orders a script's calls like a model's: read-only calls run concurrently, and any other runs alone, in order. */
 export class CallQueue<Call extends { readOnly: boolean }> {
   readonly #width: number;
   readonly #waiting: Call[] = [];

@@ -1,7 +1,7 @@
-import type { Outcome } from "./protocol.ts";
+import type { RequestOutcome } from "./protocol.ts";
 
-/** The only functions that cross into the isolate. They take text, and trust none of it. */
-export interface Doors {
+/** The only host functions that the isolate can call. They take strings, and trust none of them. */
+export interface HostFunctions {
   request(json: string, tool?: string): number;
   print(text: string): void;
   returned(text: string): void;
@@ -9,15 +9,15 @@ export interface Doors {
 }
 
 /**
- * Gives a script its globals, and starts it. The source of this function is evaluated inside QuickJS, so it can use
- * nothing from around it. It returns the function that settles the script's requests.
+ * Sets up a script's globals and starts it. This function's source is evaluated inside QuickJS, so it cannot use
+ * anything outside itself. It returns the function that settles the script's requests.
  */
-export function guest(doors: Doors, names: string[], seed: number[], script: () => Promise<unknown>) {
+export function guest(host: HostFunctions, names: string[], seed: number[], script: () => Promise<unknown>) {
   const open = new Map<number, { resolve(value: unknown): void; reject(error: Error): void; error: Error }>();
   const request = (input: unknown, tool?: string) =>
     new Promise((resolve, reject) => {
       // Made now, while the stack still shows the script's line.
-      open.set(doors.request(JSON.stringify(input) ?? "null", tool), { resolve, reject, error: new Error() });
+      open.set(host.request(JSON.stringify(input) ?? "null", tool), { resolve, reject, error: new Error() });
     });
 
   const describe = (error: unknown): string => {
@@ -34,11 +34,11 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
     if (value instanceof Error) return describe(value);
     return typeof value === "object" ? String(JSON.stringify(value, plain)) : String(value);
   };
-  // Text crosses a door as a C string, which would end at a NUL, and cannot hold half of a surrogate pair.
-  const whole = (text: string) => text.replaceAll("\0", "\\0").toWellFormed();
-  const log = (...values: unknown[]) => doors.print(whole(`${values.map(show).join(" ")}\n`));
+  // Text reaches the host as a C string, which ends at a NUL and cannot hold a lone surrogate.
+  const toCString = (text: string) => text.replaceAll("\0", "\\0").toWellFormed();
+  const log = (...values: unknown[]) => host.print(toCString(`${values.map(show).join(" ")}\n`));
 
-  // `forEach` drops the promises of an async callback, and QuickJS does not tell of a rejection that nothing handles.
+  // `forEach` drops the promises of an async callback, and QuickJS does not report unhandled rejections.
   const report = (error: unknown) => log(`An async callback of forEach failed. ${describe(error)}`);
   for (const { prototype } of [Array, Map, Set]) {
     const forEach: (visit: (...values: unknown[]) => void) => void = prototype.forEach;
@@ -70,19 +70,19 @@ export function guest(doors: Doors, names: string[], seed: number[], script: () 
   });
 
   script()
-    .then((value) => doors.returned(value === undefined ? "" : whole(show(value))))
-    .catch((error) => doors.threw(whole(describe(error))))
-    .catch(() => doors.threw("It threw a value that cannot be shown."));
+    .then((value) => host.returned(value === undefined ? "" : toCString(show(value))))
+    .catch((error) => host.threw(toCString(describe(error))))
+    .catch(() => host.threw("It threw a value that cannot be shown."));
 
   return (id: number, json?: string, code?: string) => {
-    const asker = open.get(id);
+    const pending = open.get(id);
     open.delete(id);
     const value = json === undefined ? undefined : JSON.parse(json);
-    if (code === undefined) asker?.resolve(value);
-    else asker?.reject(Object.assign(asker.error, { message: value, code }));
+    if (code === undefined) pending?.resolve(value);
+    else pending?.reject(Object.assign(pending.error, { message: value, code }));
   };
 }
 
 /** An outcome, as the arguments of the function that `guest` returns. */
-export const argumentsOf = (outcome: Outcome) =>
+export const argumentsOf = (outcome: RequestOutcome) =>
   outcome.error === undefined ? [outcome.id, outcome.json] : [outcome.id, JSON.stringify(outcome.error), outcome.code];

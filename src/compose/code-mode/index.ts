@@ -3,19 +3,19 @@ import { PerdureError } from "../../core/errors.ts";
 import { strict } from "../../core/options.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { type Tool, tool, workflow } from "../../tools/tool.ts";
-import { boundsOf, type ScriptLimits } from "./limits.ts";
+import { resolveLimits, type ScriptLimits } from "./limits.ts";
 import placeholderAdvice from "./placeholders.md";
 import { type Patterns, type PersonalData, Placeholders, patternsOf } from "./placeholders.ts";
 import instructions from "./run-code.md";
 import { searchTools } from "./search.ts";
 import { signatureOf } from "./signature.ts";
 
-/** How many signatures one search shows, and how many more tools it names. */
+/** How many signatures one search shows, and how many more tools it lists by name. */
 const SHOWN = 5;
 const NAMED = 40;
 
 export interface CodeModeOptions {
-  /** All that scripts can reach. The model can call one directly only if the agent lists it too. */
+  /** The tools that scripts can call. The model can call one directly only if the agent lists it too. */
   tools: readonly Tool[];
   limits?: ScriptLimits;
   /** What to swap for placeholders, before a script or the model sees it. */
@@ -25,7 +25,7 @@ export interface CodeModeOptions {
 /** Lets a model search tools, and call them from JavaScript. Give the agent both the tools and the extensions. */
 export function codeMode(options: CodeModeOptions): { tools: Tool[]; extensions: Extension[] } {
   const tools = byName(options.tools);
-  const bounds = boundsOf(options.limits);
+  const limits = resolveLimits(options.limits);
   const patterns = patternsOf(options.personalData);
   const runCode = workflow({
     name: "run_code",
@@ -33,17 +33,17 @@ export function codeMode(options: CodeModeOptions): { tools: Tool[]; extensions:
     input: strict({ type: "object", properties: { code: { type: "string" } }, required: ["code"] }),
     async run({ code }, ctx) {
       const { runScript } = await ctx.compute(() => import("./script.ts"));
-      return runScript(String(code), { tools, bounds, placeholders: new Placeholders(patterns, ctx) }, ctx);
+      return runScript(String(code), { tools, limits, placeholders: new Placeholders(patterns, ctx) }, ctx);
     },
   });
   return {
-    tools: [finder([...tools.values()]), runCode],
-    extensions: patterns.length ? [hiding(runCode, patterns)] : [],
+    tools: [findToolsTool([...tools.values()]), runCode],
+    extensions: patterns.length ? [redactionExtension(runCode, patterns)] : [],
   };
 }
 
 function byName(given: readonly Tool[]): Map<string, Tool> {
-  const refuse = (fault: string) => new PerdureError("invalid-code-mode", `Code mode ${fault}.`);
+  const refuse = (problem: string) => new PerdureError("invalid-code-mode", `Code mode ${problem}.`);
   if (!Array.isArray(given) || given.some((tool) => typeof tool?.run !== "function")) {
     throw refuse("needs a list of tools. Make each with tool()");
   }
@@ -55,7 +55,7 @@ function byName(given: readonly Tool[]): Map<string, Tool> {
   return tools;
 }
 
-function finder(tools: readonly Tool[]): Tool {
+function findToolsTool(tools: readonly Tool[]): Tool {
   return tool({
     name: "find_tools",
     description: "Search the tools that run_code can call, by keywords or by name, and get their signatures.",
@@ -72,14 +72,14 @@ function finder(tools: readonly Tool[]): Tool {
   });
 }
 
-/** A script sees no personal data, but the runtime adds words of its own to a result, such as a compensation's error. */
-function hiding(runCode: Tool, patterns: Patterns): Extension {
+/** A script sees no personal data, but the runtime can add some to a result, such as in a compensation's error. */
+function redactionExtension(runCode: Tool, patterns: Patterns): Extension {
   return {
     shape(parts, { tool }, ctx) {
       if (tool !== runCode) return parts;
       const placeholders = new Placeholders(patterns, ctx);
       return parts.map((part) =>
-        part.type === "text" ? text(placeholders.publish(placeholders.hideAround(part.text))) : part,
+        part.type === "text" ? text(placeholders.publish(placeholders.hideOutsidePlaceholders(part.text))) : part,
       );
     },
   };

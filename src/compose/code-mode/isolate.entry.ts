@@ -1,4 +1,4 @@
-// One script, in QuickJS, on a thread of its own. Each stimulus gets one reaction.
+// Runs one script in QuickJS, on its own thread. Each input message gets one output message.
 
 import { parentPort, workerData } from "node:worker_threads";
 import release from "@jitl/quickjs-wasmfile-release-sync";
@@ -10,8 +10,8 @@ import {
   type QuickJSHandle,
   type QuickJSSyncVariant,
 } from "quickjs-emscripten-core";
-import { argumentsOf, type Doors, guest } from "./guest.ts";
-import type { Bound, Ending, Job, Reaction, Stimulus } from "./protocol.ts";
+import { argumentsOf, guest, type HostFunctions } from "./guest.ts";
+import type { LimitName, ScriptEnd, ScriptInput, ScriptJob, ScriptOutput } from "./protocol.ts";
 
 /** Node has this global, but only the browser's types describe it. */
 declare const WebAssembly: {
@@ -25,8 +25,8 @@ const STACK_BYTES = 1_000_000;
 /** The most characters that a script can print, and the most that it can return. */
 const MAX_OUTPUT = 25_000;
 
-const job: Job = workerData;
-let reaction: Reaction = { requests: [], printed: "" };
+const job: ScriptJob = workerData;
+let output: ScriptOutput = { requests: [], printed: "" };
 const used = { calls: 0, input: 0, printed: 0 };
 let now = 0;
 let outOfMemory = false;
@@ -35,29 +35,33 @@ let outOfMemory = false;
 Date.now = () => now;
 Date.prototype.getTimezoneOffset = () => 0;
 
-function end(ending: Ending): void {
-  reaction.ending ??= ending;
+function end(ending: ScriptEnd): void {
+  output.ending ??= ending;
 }
 
-/** Ends this thread on the spot, since the script could catch an error. */
-function exceed(bound: Bound): never {
-  parentPort?.postMessage({ requests: [], printed: reaction.printed, ending: { exceeded: bound } } satisfies Reaction);
+/** Ends this thread at once, since the script could catch an error. */
+function exceed(bound: LimitName): never {
+  parentPort?.postMessage({
+    requests: [],
+    printed: output.printed,
+    ending: { exceeded: bound },
+  } satisfies ScriptOutput);
   process.exit();
 }
 
 const shortened = (text: string, room: number) =>
   text.length > room ? `${text.slice(0, room).toWellFormed()}\n[Cut at ${MAX_OUTPUT} characters.]\n` : text;
 
-const doors: Doors = {
+const hostFunctions: HostFunctions = {
   request(json, tool) {
     used.input += json.length;
     if (++used.calls > job.calls) exceed("calls");
     if (used.input > job.memory) exceed("input");
-    reaction.requests.push({ id: used.calls, tool, json });
+    output.requests.push({ id: used.calls, tool, json });
     return used.calls;
   },
   print(text) {
-    if (used.printed <= MAX_OUTPUT) reaction.printed += shortened(text, MAX_OUTPUT - used.printed);
+    if (used.printed <= MAX_OUTPUT) output.printed += shortened(text, MAX_OUTPUT - used.printed);
     used.printed += text.length;
   },
   returned: (text) => end({ returned: shortened(text, MAX_OUTPUT) }),
@@ -68,7 +72,7 @@ const doors: Doors = {
 function boundedMemory() {
   const memory = new WebAssembly.Memory({ initial: INITIAL_PAGES, maximum: Math.floor(job.memory / PAGE) });
   const grow = memory.grow.bind(memory);
-  // The allocator asks for less after a refusal, so only its last try counts.
+  // The allocator retries with less after a failure, so only its last attempt counts.
   memory.grow = (pages: number) => {
     outOfMemory = true;
     const before = grow(pages);
@@ -89,13 +93,16 @@ async function createContext(): Promise<QuickJSContext> {
   return runtime.newContext();
 }
 
-/** Starts the script, and gives the function that settles its requests. */
+/** Starts the script, and returns the function that settles its requests. */
 function start(vm: QuickJSContext): QuickJSHandle {
   const script = vm.unwrapResult(vm.evalCode(`(async () => {${job.code}\n})`, "script.js", { type: "global" }));
   const handles = vm.newObject();
-  for (const [name, door] of Object.entries(doors)) {
+  for (const [name, hostFunction] of Object.entries(hostFunctions)) {
     const handle = vm.newFunction(name, (text, tool) => {
-      const id = door(vm.getString(text), tool && vm.typeof(tool) === "string" ? vm.getString(tool) : undefined);
+      const id = hostFunction(
+        vm.getString(text),
+        tool && vm.typeof(tool) === "string" ? vm.getString(tool) : undefined,
+      );
       return typeof id === "number" ? vm.newNumber(id) : undefined;
     });
     vm.setProp(handles, name, handle);
@@ -115,7 +122,7 @@ function call(vm: QuickJSContext, callee: QuickJSHandle, values: (string | numbe
   for (const handle of handles) handle.dispose();
 }
 
-function endingOf(error: unknown): Ending {
+function endingOf(error: unknown): ScriptEnd {
   if (error instanceof RangeError) return { exceeded: "stack" };
   const { lineNumber } = ((error as Error).cause ?? {}) as { lineNumber?: number };
   return { threw: shortened(`${error}${lineNumber ? ` (line ${lineNumber})` : ""}`, MAX_OUTPUT) };
@@ -123,18 +130,18 @@ function endingOf(error: unknown): Ending {
 
 void createContext().then((vm) => {
   let settle: QuickJSHandle | undefined;
-  parentPort?.on("message", (stimulus: Stimulus) => {
-    now = stimulus.now;
+  parentPort?.on("message", (input: ScriptInput) => {
+    now = input.now;
     try {
       settle ??= start(vm);
-      if (stimulus.outcome) call(vm, settle, argumentsOf(stimulus.outcome));
+      if (input.outcome) call(vm, settle, argumentsOf(input.outcome));
       if (!outOfMemory) vm.unwrapResult(vm.runtime.executePendingJobs());
     } catch (error) {
       end(endingOf(error));
     }
     if (outOfMemory) exceed("memory");
-    parentPort?.postMessage(reaction);
-    reaction = { requests: [], printed: "" };
+    parentPort?.postMessage(output);
+    output = { requests: [], printed: "" };
   });
   parentPort?.postMessage("ready");
 });

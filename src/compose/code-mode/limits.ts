@@ -1,6 +1,6 @@
 import { type Duration, milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
-import type { Bound } from "./protocol.ts";
+import type { LimitName } from "./protocol.ts";
 
 const MB = 2 ** 20;
 
@@ -16,25 +16,25 @@ export interface ScriptLimits {
   concurrency?: number;
 }
 
-export type Bounds = Record<keyof ScriptLimits, number>;
+export type ResolvedLimits = Record<keyof ScriptLimits, number>;
 
-export function boundsOf(limits: ScriptLimits = {}): Bounds {
+export function resolveLimits(limits: ScriptLimits = {}): ResolvedLimits {
   const { time = "10s", memory = 128 * MB, calls = 1000, concurrency = 16, ...others } = limits;
-  const refuse = (fault: string) => new PerdureError("invalid-code-mode", `Code mode ${fault}.`);
+  const refuse = (problem: string) => new PerdureError("invalid-code-mode", `Code mode ${problem}.`);
   const [unknown] = Object.keys(others);
   if (unknown) throw refuse(`has no limit "${unknown}". Use time, memory, calls or concurrency`);
   if (!(memory >= 16 * MB && memory <= 1024 * MB)) {
     throw refuse(`has the memory limit ${memory}. Give a number of bytes from 16 MB to 1 GB`);
   }
-  const bounds = { time: milliseconds(time), memory, calls, concurrency };
-  for (const [name, value] of Object.entries(bounds)) {
+  const resolved = { time: milliseconds(time), memory, calls, concurrency };
+  for (const [name, value] of Object.entries(resolved)) {
     if (!(value >= 1)) throw refuse(`has the limit ${name}: ${value}. Give a number of 1 or more`);
   }
-  return bounds;
+  return resolved;
 }
 
 /** Tells the model which limit its script reached, and what to do about it. */
-export function exceeded(bound: Bound, { time, memory, calls }: Bounds): string {
+export function limitMessage(bound: LimitName, { time, memory, calls }: ResolvedLimits): string {
   const size = `${Math.round(memory / MB)} MB`;
   return {
     time: `The script was stopped after computing for ${time / 1000} seconds. Look for a loop that never ends, or split the work.`,

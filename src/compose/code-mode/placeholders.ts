@@ -2,12 +2,14 @@ import { createHmac, randomUUID } from "node:crypto";
 import { PerdureError } from "../../core/errors.ts";
 import type { SessionContext } from "../../tools/context.ts";
 
-/** `true` hides mail addresses and phone numbers. Patterns, by name, are hidden as well, and `false` drops one of those two. */
+/**
+ * `true` hides email addresses and phone numbers. Named patterns are hidden too, and `false` turns off a built-in one.
+ */
 export type PersonalData = boolean | Record<string, RegExp | false>;
 export type Patterns = readonly (readonly [kind: string, pattern: RegExp])[];
 
-// Every repetition is bounded, since these run over whatever a tool returns.
-// Unicode's classes are slow to build, and a literal's are built as soon as its module is parsed.
+// Every repetition is bounded, since these run over whatever a tool returns. It is a string because Unicode classes are
+// slow to compile, and a regex literal compiles when its module is parsed.
 const EMAIL = String.raw`(?<![\p{L}\p{N}])[\p{L}\p{N}][\p{L}\p{N}._%+'-]{0,63}@(?:[\p{L}\p{N}-]{1,63}\.){1,8}\p{L}{2,24}`;
 const builtIn = () => ({
   email: new RegExp(EMAIL, "u"),
@@ -16,7 +18,7 @@ const builtIn = () => ({
 });
 const KIND = /^[A-Za-z]\w{0,31}$/;
 const PLACEHOLDER = /\[[A-Za-z]\w{0,31}:[0-9a-f]{12}\]/g;
-/** The records: the session's secret, and the value of each placeholder that the model was shown. */
+/** Record namespaces: the session's secret, and the value of each placeholder that the model was shown. */
 const SECRET = "placeholders";
 const recordOf = (placeholder: string) => `placeholder ${placeholder}`;
 
@@ -34,8 +36,8 @@ export function patternsOf(personalData: PersonalData = false): Patterns {
 }
 
 /**
- * Swaps personal data for placeholders and back. A placeholder is a keyed hash of its value, so it is the same in every
- * replay and every script of the session, and tells nothing to whoever lacks the log.
+ * Swaps personal data for placeholders and back. A placeholder is a keyed hash of its value, so it is stable across the
+ * session's scripts and replays, and reveals nothing without the log.
  */
 export class Placeholders {
   readonly #patterns: Patterns;
@@ -53,9 +55,9 @@ export class Placeholders {
     return this.#patterns.length ? mapText(value, (text) => this.#hideIn(text)) : value;
   }
 
-  /** For words that hold placeholders already, whose digits a pattern might match. */
-  hideAround(words: string): string {
-    const pieces = words.split(new RegExp(`(${PLACEHOLDER.source})`));
+  /** For text that already has placeholders, whose digits a pattern might match. */
+  hideOutsidePlaceholders(text: string): string {
+    const pieces = text.split(new RegExp(`(${PLACEHOLDER.source})`));
     return pieces.map((piece, index) => (index % 2 ? piece : this.#hideIn(piece))).join("");
   }
 
@@ -70,14 +72,14 @@ export class Placeholders {
     return mapText(value, (text) => text.replace(PLACEHOLDER, restore));
   }
 
-  /** Records the placeholders in words for the model, so that its later scripts can use them. */
-  publish(words: string): string {
-    for (const [placeholder] of words.matchAll(PLACEHOLDER)) {
+  /** Records the placeholders in a text for the model, so that its later scripts can use them. */
+  publish(text: string): string {
+    for (const [placeholder] of text.matchAll(PLACEHOLDER)) {
       const real = this.#values.get(placeholder);
       const record = recordOf(placeholder);
       if (real !== undefined && this.#ctx.recall(record) === undefined) void this.#ctx.remember(record, real);
     }
-    return words;
+    return text;
   }
 
   /** Matches that overlap become one placeholder, so no part of either shows. */

@@ -1,38 +1,39 @@
-// What passes between a script's thread and the runtime's. Values cross as JSON text, never as objects.
+// The messages between a script's thread and the main thread. Values cross as JSON text, never as objects.
 
-/** The script and its bounds, given to its thread once. */
-export interface Job {
+/** The script and its limits, sent to its thread once. */
+export interface ScriptJob {
   code: string;
   tools: string[];
-  /** Four words, for `Math.random`. */
+  /** Four 32-bit integers that seed `Math.random`. */
   seed: number[];
   memory: number;
   calls: number;
 }
 
-/** How one of the script's requests ended: with JSON, or with the words and code of an error. */
-export type Outcome = { id: number; json?: string; error?: undefined } | { id: number; error: string; code: string };
+/** How one of the script's requests ended: with JSON, or with an error's message and code. */
+export type RequestOutcome =
+  { id: number; json?: string; error?: undefined } | { id: number; error: string; code: string };
 
-/** Lets the script run until it can do no more. The first has no outcome. */
-export interface Stimulus {
+/** Runs the script until it blocks. The first input has no outcome. */
+export interface ScriptInput {
   now: number;
-  outcome?: Outcome;
+  outcome?: RequestOutcome;
 }
 
-/** A call to a tool, or, with none, a sleep. */
-export interface Request {
+/** A tool call, or a sleep if `tool` is absent. */
+export interface ScriptRequest {
   id: number;
   tool?: string;
   json: string;
 }
 
-export type Bound = "memory" | "stack" | "calls" | "input" | "time";
+export type LimitName = "memory" | "stack" | "calls" | "input" | "time";
 
-export type Ending = { returned: string } | { threw: string } | { exceeded: Bound };
+export type ScriptEnd = { returned: string } | { threw: string } | { exceeded: LimitName };
 
-/** All that the script did with one stimulus. */
-export interface Reaction {
-  requests: Request[];
+/** Everything that the script did after one input. */
+export interface ScriptOutput {
+  requests: ScriptRequest[];
   printed: string;
-  ending?: Ending;
+  ending?: ScriptEnd;
 }

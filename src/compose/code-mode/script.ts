@@ -5,66 +5,66 @@ import type { Tool } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
 import { CallQueue } from "./call-queue.ts";
 import { Isolate } from "./isolate.ts";
-import { type Bounds, exceeded } from "./limits.ts";
+import { limitMessage, type ResolvedLimits } from "./limits.ts";
 import type { Placeholders } from "./placeholders.ts";
-import type { Ending, Outcome, Reaction, Request } from "./protocol.ts";
+import type { RequestOutcome, ScriptEnd, ScriptOutput, ScriptRequest } from "./protocol.ts";
 
-export interface Reach {
+export interface ScriptEnvironment {
   tools: ReadonlyMap<string, Tool>;
-  bounds: Bounds;
+  limits: ResolvedLimits;
   placeholders: Placeholders;
 }
 
-interface Call {
+interface ScriptCall {
   id: number;
   tool: Tool;
   input: unknown;
   readOnly: boolean;
 }
 
-/** Runs a script as the code of a workflow, and gives what it printed and returned. */
-export function runScript(code: string, reach: Reach, ctx: WorkflowContext): Promise<string> {
-  return new Promise((resolve, reject) => new Script(code, reach, ctx, { resolve, reject }).react());
+/** Runs a script as a workflow's code, and returns what it printed and returned. */
+export function runScript(code: string, environment: ScriptEnvironment, ctx: WorkflowContext): Promise<string> {
+  return new Promise((resolve, reject) => new Script(code, environment, ctx, { resolve, reject }).resume());
 }
 
-type Caller = { resolve(output: string): void; reject(error: unknown): void };
+type Settlers = { resolve(output: string): void; reject(error: unknown): void };
 
-/** Turns a script's requests into nested calls, and their outcomes into stimuli. */
+/** Turns a script's requests into nested calls, and feeds their outcomes back. */
 class Script {
   readonly #code: string;
-  readonly #reach: Reach;
+  readonly #environment: ScriptEnvironment;
   readonly #ctx: WorkflowContext;
-  readonly #caller: Caller;
-  readonly #queue: CallQueue<Call>;
+  readonly #settlers: Settlers;
+  readonly #queue: CallQueue<ScriptCall>;
   #isolate?: Isolate;
   #sleeping = 0;
   #printed = "";
   #returned?: string;
-  #over = false;
+  #ended = false;
   readonly #tally = { done: new Map<string, number>(), failed: 0, lastFailure: "" };
 
-  constructor(code: string, reach: Reach, ctx: WorkflowContext, caller: Caller) {
+  constructor(code: string, environment: ScriptEnvironment, ctx: WorkflowContext, settlers: Settlers) {
     this.#code = code;
-    this.#reach = reach;
+    this.#environment = environment;
     this.#ctx = ctx;
-    this.#caller = caller;
-    this.#queue = new CallQueue(reach.bounds.concurrency);
+    this.#settlers = settlers;
+    this.#queue = new CallQueue(environment.limits.concurrency);
   }
 
-  /** Lets the script do all that it can with an outcome, and then starts the calls that it asked for. */
-  react(outcome?: Outcome): void {
+  /** Runs the script with an outcome until it blocks, then starts the calls that it requested. */
+  resume(outcome?: RequestOutcome): void {
     void this.#ctx.compute(async (computing) => {
       const { signal } = computing;
-      if (this.#over || signal.aborted) return;
+      if (this.#ended || signal.aborted) return;
       try {
         this.#isolate ??= this.#open(signal);
         const outcomes = [outcome];
         // A request that is refused at once adds its outcome to this list.
         for (const outcome of outcomes) {
-          const reaction = await this.#isolate.react({ now: this.#ctx.now(), outcome }, computing);
+          const output = await this.#isolate.advance({ now: this.#ctx.now(), outcome }, computing);
           if (signal.aborted) return;
-          outcomes.push(...this.#accept(reaction));
-          if (this.#over) return;
+          outcomes.push(...this.#accept(output));
+          if (this.#ended) return;
         }
         this.#advance();
       } catch (error) {
@@ -74,18 +74,18 @@ class Script {
   }
 
   #open(signal: AbortSignal): Isolate {
-    const { tools, bounds } = this.#reach;
+    const { tools, limits } = this.#environment;
     const digest = hash("sha256", `${this.#ctx.idempotencyKey} random`, "buffer");
     const seed = [0, 4, 8, 12].map((offset) => digest.readInt32LE(offset));
-    const job = { code: this.#code, tools: [...tools.keys()], seed, memory: bounds.memory, calls: bounds.calls };
-    return new Isolate(job, bounds.time, signal);
+    const job = { code: this.#code, tools: [...tools.keys()], seed, memory: limits.memory, calls: limits.calls };
+    return new Isolate(job, limits.time, signal);
   }
 
-  /** Gives the outcomes of the requests that cannot become calls. */
-  #accept({ printed, requests, ending }: Reaction): Outcome[] {
+  /** Starts or queues the requests, and returns failures for the invalid ones. */
+  #accept({ printed, requests, ending }: ScriptOutput): RequestOutcome[] {
     this.#printed += printed;
     if (ending) this.#end(ending);
-    if (this.#over) return [];
+    if (this.#ended) return [];
     return requests.flatMap((request) => {
       try {
         if (request.tool === undefined) this.#sleep(request);
@@ -97,31 +97,31 @@ class Script {
     });
   }
 
-  #end(ending: Ending): void {
+  #end(ending: ScriptEnd): void {
     if ("returned" in ending) this.#returned = ending.returned;
     else if ("threw" in ending) this.#fail(`The script failed. ${ending.threw}`);
-    else this.#fail(exceeded(ending.exceeded, this.#reach.bounds));
+    else this.#fail(limitMessage(ending.exceeded, this.#environment.limits));
   }
 
-  #sleep({ id, json }: Request): void {
+  #sleep({ id, json }: ScriptRequest): void {
     const slept = this.#ctx.sleep(JSON.parse(json));
     this.#sleeping++;
     void this.#outcomeOf(id, slept).then((outcome) => {
       this.#sleeping--;
-      this.react(outcome);
+      this.resume(outcome);
     });
   }
 
-  #callFor({ id, tool: name = "", json }: Request): Call {
-    const tool = this.#reach.tools.get(name);
+  #callFor({ id, tool: name = "", json }: ScriptRequest): ScriptCall {
+    const tool = this.#environment.tools.get(name);
     if (!tool) throw new Error(`There is no tool named "${name}".`);
     const read = parseArguments(json);
     if (read.error !== undefined) throw new Error(`${name} takes one object of arguments, but ${read.error}.`);
-    const input = this.#reach.placeholders.restore(read.input);
+    const input = this.#environment.placeholders.restore(read.input);
     return { id, tool, input, readOnly: isReadOnly(tool, input) };
   }
 
-  /** A script that has returned is over once the calls that it did not await are. */
+  /** A script that has returned ends once its unawaited calls have finished. */
   #advance(): void {
     for (let call = this.#queue.take(); call; call = this.#queue.take()) void this.#start(call);
     if (!this.#queue.empty) return;
@@ -129,48 +129,48 @@ class Script {
     else if (!this.#sleeping) this.#fail("The script awaits a promise that nothing will ever settle.");
   }
 
-  async #start(call: Call): Promise<void> {
+  async #start(call: ScriptCall): Promise<void> {
     const { id, tool, input } = call;
     const outcome = await this.#outcomeOf(id, this.#ctx.call(tool, input));
     const { done } = this.#tally;
     if (outcome.error === undefined && !call.readOnly) done.set(tool.name, (done.get(tool.name) ?? 0) + 1);
     this.#queue.finish(call);
-    this.react(outcome);
+    this.resume(outcome);
   }
 
-  async #outcomeOf(id: number, result: Promise<unknown>): Promise<Outcome> {
+  async #outcomeOf(id: number, result: Promise<unknown>): Promise<RequestOutcome> {
     try {
-      return { id, json: JSON.stringify(this.#reach.placeholders.hide(await result)) };
+      return { id, json: JSON.stringify(this.#environment.placeholders.hide(await result)) };
     } catch (error) {
       return this.#failure(id, error);
     }
   }
 
-  #failure(id: number, cause: unknown): Outcome {
-    const error = this.#reach.placeholders.hide(messageOf(cause));
+  #failure(id: number, cause: unknown): RequestOutcome {
+    const error = this.#environment.placeholders.hide(messageOf(cause));
     this.#tally.failed++;
     this.#tally.lastFailure = error;
     return { id, error, code: cause instanceof PerdureError ? cause.code : "failed" };
   }
 
-  /** Failed calls are always told of, since a script that does not await one never hears of it. */
+  /** Failed calls are always reported, since a script never sees the failure of one that it did not await. */
   #succeed(returned: string): void {
     const { failed, lastFailure } = this.#tally;
     const warning = failed
       ? `[Failed calls: ${failed}. The last said: ${lastFailure.slice(0, 300).toWellFormed()}]`
       : "";
-    this.#caller.resolve(this.#close(returned, warning) || "The script ended, and printed and returned nothing.");
+    this.#settlers.resolve(this.#close(returned, warning) || "The script ended, and printed and returned nothing.");
   }
 
   /** The model is told what took effect, so that its next script does not do that again. */
-  #fail(why: string): void {
+  #fail(reason: string): void {
     const done = Array.from(this.#tally.done, ([name, count]) => `${name} (${count})`).join(", ");
-    this.#caller.reject(new Error(this.#close(why, done && `Calls that had made changes by then: ${done}.`)));
+    this.#settlers.reject(new Error(this.#close(reason, done && `Calls that had made changes by then: ${done}.`)));
   }
 
   #close(...lines: string[]): string {
-    this.#over = true;
+    this.#ended = true;
     this.#isolate?.close();
-    return this.#reach.placeholders.publish([this.#printed.trimEnd(), ...lines].filter(Boolean).join("\n"));
+    return this.#environment.placeholders.publish([this.#printed.trimEnd(), ...lines].filter(Boolean).join("\n"));
   }
 }

@@ -9,7 +9,7 @@ const MAX_REFERENCES = 200;
 /** A tool as a TypeScript method, which takes a model far fewer tokens to read than its JSON Schema. */
 export function signatureOf({ name, description, input }: Pick<Tool, "name" | "description" | "input">): string {
   const schema = jsonSchemaOf(input, name);
-  return `${comment(description, "\n")}${key(name)}(input: ${typeOf(schema, follower(schema), [])})`;
+  return `${comment(description, "\n")}${key(name)}(input: ${typeOf(schema, referenceResolver(schema), [])})`;
 }
 
 const key = (name: string) => (/^[A-Za-z_$][\w$]*$/.test(name) ? name : JSON.stringify(name));
@@ -17,12 +17,12 @@ const key = (name: string) => (/^[A-Za-z_$][\w$]*$/.test(name) ? name : JSON.str
 const comment = (text: unknown, after: string) =>
   typeof text === "string" && text ? `/** ${text.replaceAll("*/", "* /")} */${after}` : "";
 
-function follower(root: JsonSchema) {
+function referenceResolver(root: JsonSchema) {
   let followed = 0;
   return (reference: string) => (++followed > MAX_REFERENCES ? undefined : referredTo(reference, root));
 }
 
-/** `within` holds the schemas that enclose this one, so one that refers to itself comes to an end. */
+/** `within` holds the enclosing schemas, to stop at a recursive reference. */
 function typeOf(schema: unknown, follow: (reference: string) => unknown, within: readonly JsonSchema[]): string {
   if (!isObject(schema) || within.includes(schema) || within.length > MAX_DEPTH) return "unknown";
   const inner = (part: unknown) => typeOf(part, follow, [...within, schema]);

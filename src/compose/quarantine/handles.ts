@@ -10,21 +10,21 @@ export interface Source {
 }
 
 /** A value that the planning model may not read. */
-export interface Held {
+export interface QuarantinedValue {
   value: unknown;
   sources: Source[];
 }
 
 const DETAIL = "quarantined";
-/** A handle is the id of the call that made it, and may go on into the value: `{{c12}}`, `{{c12.people.0}}`. */
+/** A handle is the id of the call that made the value, with an optional path: `{{c12}}`, `{{c12.people.0}}`. */
 const HANDLE = /\{\{(c\d{1,15})((?:\.[^.{}\s]+)*)\}\}/g;
 const ONLY_HANDLE = new RegExp(`^${HANDLE.source}$`);
 
 export const handleOf = (callId: string) => `{{${callId}}}`;
 
-/** The value rides in a part of the result that models are never shown, so the log is all the storage that it needs. */
-export const hold = (words: string, held: Held): Content =>
-  content({ type: "text", text: words }, { type: "detail", kind: DETAIL, value: held });
+/** The value is stored in a detail part, which models never see, so it needs no storage beyond the log. */
+export const quarantinedResult = (text: string, held: QuarantinedValue): Content =>
+  content({ type: "text", text }, { type: "detail", kind: DETAIL, value: held });
 
 export const distinct = (sources: Source[]) => [...new Map(sources.map((one) => [JSON.stringify(one), one])).values()];
 
@@ -47,20 +47,20 @@ function idsIn(value: unknown): string[] {
   return typeof value === "object" && value !== null ? Object.values(value).flatMap(idsIn) : [];
 }
 
-async function load(ids: ReadonlySet<string>, ctx: SessionContext): Promise<Map<string, Held>> {
-  const values = new Map<string, Held>();
+async function load(ids: ReadonlySet<string>, ctx: SessionContext): Promise<Map<string, QuarantinedValue>> {
+  const values = new Map<string, QuarantinedValue>();
   if (!ids.size) return values;
   for (const event of await ctx.events(Math.min(...Array.from(ids, seqOf)))) {
     if (event.type !== "call.finished" || !ids.has(event.data.call)) continue;
     for (const part of await runOf(ctx).journal.content(event.seq)) {
-      if (part.type === "detail" && part.kind === DETAIL) values.set(event.data.call, part.value as Held);
+      if (part.type === "detail" && part.kind === DETAIL) values.set(event.data.call, part.value as QuarantinedValue);
     }
   }
   return values;
 }
 
 /** One pass, so a handle that is planted inside a value stays text. */
-function fill(value: unknown, values: ReadonlyMap<string, Held>): unknown {
+function fill(value: unknown, values: ReadonlyMap<string, QuarantinedValue>): unknown {
   if (Array.isArray(value)) return value.map((item) => fill(item, values));
   if (typeof value === "object" && value !== null) {
     return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, fill(item, values)]));
@@ -74,8 +74,8 @@ function fill(value: unknown, values: ReadonlyMap<string, Held>): unknown {
   });
 }
 
-function valueAt(id: string, path: string, values: ReadonlyMap<string, Held>): unknown {
-  const refuse = (fault: string) => new PerdureError("unknown-handle", `${handleOf(id)} ${fault}.`);
+function valueAt(id: string, path: string, values: ReadonlyMap<string, QuarantinedValue>): unknown {
+  const refuse = (problem: string) => new PerdureError("unknown-handle", `${handleOf(id)} ${problem}.`);
   let value = values.get(id)?.value;
   if (!values.has(id)) throw refuse("is not a handle of this session. Copy one from an earlier result");
   for (const name of path.split(".").slice(1)) {

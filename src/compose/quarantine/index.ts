@@ -8,12 +8,12 @@ import type { WorkflowContext } from "../../tools/workflow.ts";
 import { signatureOf } from "../code-mode/signature.ts";
 import extractAdvice from "./extract.md";
 import extractorInstructions from "./extractor.md";
-import { distinct, handleOf, hold, resolveHandles } from "./handles.ts";
-import { describeSources, type FlowPolicy, underPolicy } from "./policy.ts";
+import { distinct, handleOf, quarantinedResult, resolveHandles } from "./handles.ts";
+import { describeSources, type FlowPolicy, withFlowPolicy } from "./policy.ts";
 import useAdvice from "./use-tool.md";
 
 export interface QuarantineOptions {
-  /** List them here in place of on the agent, where the model would read their results. */
+  /** List them here instead of on the agent, where the model would read their results. */
   tools: readonly Tool[];
   /** The names of tools whose results the planning model may read, when their input held no handle. */
   trusted?: readonly string[];
@@ -24,7 +24,7 @@ export interface QuarantineOptions {
 
 type Arguments = Record<string, unknown>;
 
-/** Gives an agent tools whose results it can pass around and have questioned, but never reads. */
+/** Gives an agent tools whose results it can pass on and query through another model, but never read. */
 export function quarantine(options: QuarantineOptions): { tools: Tool[] } {
   check(options);
   const tools = options.tools.filter(({ hidden }) => !hidden);
@@ -58,23 +58,23 @@ export function quarantine(options: QuarantineOptions): { tools: Tool[] } {
 }
 
 function check({ tools, trusted = [] }: QuarantineOptions): void {
-  const refuse = (fault: string) => new PerdureError("invalid-quarantine", `The quarantine ${fault}.`);
+  const refuse = (problem: string) => new PerdureError("invalid-quarantine", `The quarantine ${problem}.`);
   if (!Array.isArray(tools) || !tools.length || tools.some((tool) => typeof tool?.run !== "function")) {
     throw refuse("needs a list of tools. Make each with tool()");
   }
   const names = tools.map(({ name }) => name);
-  const twice = names.find((name, index) => names.indexOf(name) < index);
-  if (twice) throw refuse(`has two tools named "${twice}". Rename one`);
-  const stranger = trusted.find((name) => !names.includes(name));
-  if (stranger !== undefined) throw refuse(`trusts "${stranger}", which is none of its tools: ${names.join(", ")}`);
+  const duplicate = names.find((name, index) => names.indexOf(name) < index);
+  if (duplicate) throw refuse(`has two tools named "${duplicate}". Rename one`);
+  const unknown = trusted.find((name) => !names.includes(name));
+  if (unknown !== undefined) throw refuse(`trusts "${unknown}", which is none of its tools: ${names.join(", ")}`);
 }
 
-/** Never throws with words that a tool chose, unless it is trusted: an error can carry an injection too. */
+/** Never throws an untrusted tool's own message, since an error can carry an injection too. */
 async function use(tool: Tool, written: Arguments, { trusted, policy }: QuarantineOptions, ctx: WorkflowContext) {
   const { input, sources } = await ctx.compute(() => resolveHandles(written, ctx));
   const inherited = Object.values(sources).flat();
   if (!inherited.length) {
-    // These faults quote only the model's own words, and it needs them to mend the call.
+    // These errors quote only the model's own input, and it needs them to fix the call.
     const parsed = await ctx.compute(() => parse(tool.input, structuredClone(input)));
     if (parsed.issues !== undefined) throw new Error(`The input does not fit ${tool.name}:\n${parsed.issues}`);
     if (trusted?.includes(tool.name) && !settingFor(tool.traits, parsed.value)?.untrusted) return ctx.call(tool, input);
@@ -82,18 +82,18 @@ async function use(tool: Tool, written: Arguments, { trusted, policy }: Quaranti
   const all = distinct([...inherited, { tool: tool.name, input: written }]);
   const handle = handleOf(ctx.callId);
   try {
-    const value = (await ctx.call(underPolicy(tool, sources, policy), input)) ?? null;
-    return hold(`${tool.name} succeeded. Its result is ${handle}.`, { value, sources: all });
+    const value = (await ctx.call(withFlowPolicy(tool, sources, policy), input)) ?? null;
+    return quarantinedResult(`${tool.name} succeeded. Its result is ${handle}.`, { value, sources: all });
   } catch (error) {
     const { code } = error as PerdureError;
     const origin = inherited.length ? ` In this call, ${describeSources(sources)}.` : "";
     if (code === "denied") throw new Error(`${tool.name} was denied, and did not run.${origin} Tell the user.`);
     const how = code === "unknown" ? "may or may not have taken effect" : "failed";
-    return hold(`${tool.name} ${how}. Its error is ${handle}.`, { value: messageOf(error), sources: all });
+    return quarantinedResult(`${tool.name} ${how}. Its error is ${handle}.`, { value: messageOf(error), sources: all });
   }
 }
 
-/** The extractor is a child session with no tools, so whatever it is talked into, it can only give a wrong value. */
+/** The extractor is a child session with no tools, so an injection can at worst make it return a wrong value. */
 async function extract(written: Arguments, schema: JsonSchema, { model }: QuarantineOptions, ctx: WorkflowContext) {
   const { input, sources } = await ctx.compute(() => resolveHandles(written, ctx));
   if (!sources.from) throw new Error('"from" holds no handle. Give one from an earlier result, such as {{c12}}.');
@@ -114,5 +114,5 @@ async function extract(written: Arguments, schema: JsonSchema, { model }: Quaran
   if (!output) throw new Error("The extracting model gave no answer that fits the schema. Try a simpler one.");
   if (!output.found || output.value === null) throw new Error("The extracting model found no answer in the material.");
   const held = { value: output.value, sources: distinct(Object.values(sources).flat()) };
-  return hold(`The answer is ${handleOf(ctx.callId)}.`, held);
+  return quarantinedResult(`The answer is ${handleOf(ctx.callId)}.`, held);
 }

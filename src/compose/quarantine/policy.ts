@@ -13,7 +13,7 @@ export interface Flow {
   sources: Record<string, Source[]>;
 }
 
-/** A verdict on a flow. With none, a tool that only reads is let through, and for any other a person is asked. */
+/** A verdict on a flow. By default, a read-only tool is allowed, and any other needs approval. */
 export type FlowPolicy = (flow: Flow, ctx: SessionContext) => Permission | undefined | Promise<Permission | undefined>;
 
 /** Names arguments and tools only, so the planning model may read it. */
@@ -25,20 +25,20 @@ export function describeSources(sources: Flow["sources"]): string {
 }
 
 /** The tool, with the policy added to its own verdict. The gateway asks at review, and again just before the start. */
-export function underPolicy(tool: Tool, sources: Flow["sources"], policy?: FlowPolicy): Tool {
+export function withFlowPolicy(tool: Tool, sources: Flow["sources"], policy?: FlowPolicy): Tool {
   if (!Object.keys(sources).length) return tool;
   return {
     ...tool,
     async permit(input, ctx) {
       const flow = { tool: tool.name, input: input as Flow["input"], sources };
-      const verdict = (await policy?.(flow, ctx)) ?? byDefault(tool, flow);
+      const verdict = (await policy?.(flow, ctx)) ?? defaultVerdict(tool, flow);
       return strictest([verdict, await tool.permit?.(input, ctx)]);
     },
   };
 }
 
-/** It offers no rules, so no standing grant can answer in a person's place. */
-function byDefault(tool: Tool, { input, sources }: Flow): Permission {
+/** The ask has no rules, so it cannot be granted for the session. */
+function defaultVerdict(tool: Tool, { input, sources }: Flow): Permission {
   if (settingFor(tool.readOnly, input) && !settingFor(tool.traits, input)?.sends) return { verdict: "allow" };
   return { verdict: "ask", reason: `${tool.name} would act on untrusted content: ${describeSources(sources)}.` };
 }

@@ -8,11 +8,11 @@ import type {
 } from "@ai-sdk/provider";
 import type { Message, Prompt, PromptResult, RequestOptions } from "../../context/prompt.ts";
 import { text, textOf } from "../../core/content.ts";
+import { apiCallId, apiName } from "../apis/names.ts";
+import { itemsIn } from "../apis/reply-builder.ts";
+import { enforceableOutput, instructionsOf, toolsOf } from "../apis/schemas.ts";
 import { isObject, type JsonObject } from "../json.ts";
 import { ModelError } from "../model.ts";
-import { wireId, wireName } from "../wires/names.ts";
-import { enforceableOutput, instructionsOf, toolsOf } from "../wires/schemas.ts";
-import { itemsIn } from "../wires/sequence.ts";
 import { type LanguageModel, specificationOf } from "./language-model.ts";
 
 /** Claude caches nothing unless asked, and Bedrock gives it a small output limit. Older ones refuse both changes. */
@@ -64,7 +64,7 @@ export function callOptionsOf(model: LanguageModel, { setup, messages }: Prompt)
   };
 }
 
-/** Each provider reads only what stands under its own name. */
+/** Each provider reads only the options under its own name. */
 function providerOptionsOf({ modelId }: LanguageModel, effort: RequestOptions["effort"]): SharedV3ProviderOptions {
   // The log holds the conversation, so the provider need not.
   const openai = { store: false, ...(effort && { reasoningEffort: effort, reasoningSummary: "auto" }) };
@@ -99,8 +99,8 @@ function itemsOf(model: LanguageModel, message: Message, before: Message | undef
   const calls = before?.role === "assistant" ? before.calls : [];
   const content = message.results.map(({ id, error, parts }) => ({
     type: "tool-result",
-    toolCallId: wireId(id),
-    toolName: wireName(calls.find((call) => call.id === id)?.name ?? "unknown"),
+    toolCallId: apiCallId(id),
+    toolName: apiName(calls.find((call) => call.id === id)?.name ?? "unknown"),
     output: {
       type: error ? "error-text" : "text",
       value: textOf(parts) || (parts.length > 0 ? "(a file, which follows)" : "(no output)"),
@@ -112,7 +112,7 @@ function itemsOf(model: LanguageModel, message: Message, before: Message | undef
 /** Several providers would send a result's file as base64 text, so it follows in a user's message. */
 function filesOf({ id, parts }: PromptResult) {
   const files = parts.filter((part) => part.type !== "text");
-  return files.length > 0 ? [text(`Returned by the call ${wireId(id)}:`), ...files] : [];
+  return files.length > 0 ? [text(`Returned by the call ${apiCallId(id)}:`), ...files] : [];
 }
 
 function userItems(model: LanguageModel, parts: Extract<Message, { role: "user" }>["parts"]): JsonObject[] {
@@ -140,7 +140,7 @@ function replyContent({ parts, calls }: Extract<Message, { role: "assistant" }>)
     const items = itemsIn(opaque);
     const own = items.find((item) => item.type === "tool-call" && !item.providerExecuted);
     content.push(...items.filter((item) => item !== own));
-    content.push({ ...own, type: "tool-call", toolCallId: wireId(id), toolName: wireName(name), input });
+    content.push({ ...own, type: "tool-call", toolCallId: apiCallId(id), toolName: apiName(name), input });
   }
   return content;
 }

@@ -6,18 +6,18 @@ import { type Environment, vertexLocation } from "../providers.ts";
 import type { LanguageModel } from "./language-model.ts";
 import { optionalPackage } from "./optional-package.ts";
 
-interface Connection {
+interface CloudSettings {
   name: string;
   baseURL: string;
   /** Without one, the cloud's own sign-in is used. */
   apiKey?: string;
   env: Environment;
   fetch: typeof fetch;
-  /** Only a body is wanted, so nothing may sign in. */
+  /** Only the request body is needed, so do not sign in. */
   offline?: true;
 }
 
-type Connect = (connection: Connection) => Promise<LanguageModel>;
+type Connect = (settings: CloudSettings) => Promise<LanguageModel>;
 
 const google: Connect = async ({ name, baseURL, apiKey, fetch }) => {
   const { createGoogleGenerativeAI } = await import("./google.ts");

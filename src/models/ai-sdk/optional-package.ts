@@ -2,7 +2,7 @@ import { fileURLToPath } from "node:url";
 import { PerdureError } from "../../core/errors.ts";
 import { isObject } from "../json.ts";
 
-/** The module that is loading, or else an error that says how to install `packages` where it would be found. */
+/** Awaits an import. If the package is missing, throws an error with the command that installs it. */
 export async function optionalPackage<T>(loading: Promise<T>, packages: string[], user = "This model"): Promise<T> {
   try {
     return await loading;

@@ -1,17 +1,17 @@
 import type { LanguageModelV3StreamPart, SharedV3ProviderMetadata } from "@ai-sdk/provider";
+import type { ApiReply, Emit } from "../apis/api.ts";
 import { isObject, type JsonObject, parseJson } from "../json.ts";
-import type { Emit, WireReply } from "../wires/wire.ts";
 
 type Finish = Extract<LanguageModelV3StreamPart, { type: "finish" }>;
 type Metadata = SharedV3ProviderMetadata | undefined;
 
-interface Words {
+interface TextBlock {
   type: "text" | "reasoning";
   text: string;
   providerMetadata?: Metadata;
 }
 
-type Block = Words | Extract<LanguageModelV3StreamPart, { type: "tool-call" | "tool-result" | "file" | "source" }>;
+type Block = TextBlock | Extract<LanguageModelV3StreamPart, { type: "tool-call" | "tool-result" | "file" | "source" }>;
 
 /**
  * Gathers an AI SDK model's stream into a reply. What a provider wants back, such as a thought signature, is logged as
@@ -20,7 +20,7 @@ type Block = Words | Extract<LanguageModelV3StreamPart, { type: "tool-call" | "t
 export class StreamReader {
   readonly #emit: Emit;
   readonly #blocks: Block[] = [];
-  readonly #open = new Map<string, Words>();
+  readonly #open = new Map<string, TextBlock>();
   /** The calls whose input has begun, by their ids. */
   readonly #inputs = new Map<string, { index: number; tool: string }>();
   #finish?: Finish;
@@ -68,12 +68,12 @@ export class StreamReader {
     }
   }
 
-  /** Why the model stopped. Nothing, if its stream ended without saying. */
+  /** Why the model stopped. Undefined if its stream ended without a reason. */
   get finishReason(): Finish["finishReason"] | undefined {
     return this.#finish?.finishReason;
   }
 
-  reply(): WireReply {
+  reply(): ApiReply {
     const { inputTokens, outputTokens } = this.#finish?.usage ?? {};
     const counts = {
       inputTokens: inputTokens?.total,
@@ -82,8 +82,8 @@ export class StreamReader {
       outputTokens: outputTokens?.total,
     };
     const { unified, raw } = this.finishReason ?? {};
-    const reply: WireReply = { parts: [], calls: [], counts, cut: unified === "length", paused: raw === "pause_turn" };
-    /** Items that came after a call ride on the next one, which keeps their order. */
+    const reply: ApiReply = { parts: [], calls: [], counts, cut: unified === "length", paused: raw === "pause_turn" };
+    /** Items that came after a call are attached to the next call, which keeps their order. */
     let between: JsonObject[] = [];
     const keep = (item: JsonObject) =>
       reply.calls.length > 0 && item.type !== "text" ? between.push(item) : reply.parts.push({ type: "opaque", item });
@@ -118,7 +118,7 @@ export class StreamReader {
 }
 
 /** What the provider ran or made by itself, as its prompts take it. */
-function itemOf({ providerMetadata: _, ...block }: Exclude<Block, Words | { type: "source" }>): JsonObject {
+function itemOf({ providerMetadata: _, ...block }: Exclude<Block, TextBlock | { type: "source" }>): JsonObject {
   if ("input" in block) return { ...block, input: parseJson(block.input) ?? {} };
   if ("result" in block) {
     const { result, isError, ...rest } = block;

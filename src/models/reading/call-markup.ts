@@ -3,7 +3,7 @@
 import { isObject, parseJson } from "../json.ts";
 import type { ReplyCall } from "../model.ts";
 
-/** How such a reply begins, less any white space. */
+/** How such a reply begins, ignoring white space. */
 export const CALL_OPENERS = [
   "<tool_call>",
   "<function=",
@@ -18,7 +18,7 @@ export const BARE_OPENER = '{"name":';
 
 type Read = (...groups: string[]) => ReplyCall[] | undefined;
 
-/** The calls in a text that holds nothing else. With a word of prose or a code fence around them, there are none. */
+/** The calls in a text that contains nothing else. Any prose or code fence around them means that there are none. */
 export function callsInMarkup(text: string, isTool: (name: string) => boolean): ReplyCall[] | undefined {
   const whole = text.trim();
   // With no tag, only a tool's name tells a call from an answer in JSON.
@@ -103,7 +103,7 @@ function fromJson(body: string): ReplyCall[] | undefined {
   return calls.length && calls.every((call) => call !== undefined) ? calls : undefined;
 }
 
-/** A call whose JSON is broken cannot run, but it is no answer either: the model is told to send it again. */
+/** A call with broken JSON is still returned as a call, so that the model is told to send it again. */
 function fromBroken(body: string): ReplyCall[] | undefined {
   const name = /^\s*\{\s*"name":\s*"([^"]+)"/.exec(body)?.[1];
   if (!name) return undefined;

@@ -3,7 +3,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { pastOf } from "../../context/past.ts";
+import { recallItems } from "../../context/recall.ts";
 import { cut } from "../../context/render.ts";
 import { type Duration, milliseconds } from "../../core/duration.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
@@ -126,7 +126,7 @@ export async function runCommand(
 }
 
 function transcriptOf(events: Event[]): string {
-  const past = pastOf(events).filter(({ source, text }) => text && source !== "the runtime");
+  const past = recallItems(events).filter(({ source, text }) => text && source !== "the runtime");
   const room = Math.max(400, MAX_TRANSCRIPT / past.length);
   const lines = past.map(({ source, text }) =>
     JSON.stringify({ from: source === "you" ? "the agent" : source, text: cut(text, room) }),

@@ -4,11 +4,11 @@ import type { Message, Prompt } from "../../context/prompt.ts";
 import { type JsonObject, serialise } from "../json.ts";
 import { ModelError } from "../model.ts";
 import { type PromptPart, partsOf, rewrite } from "../parts.ts";
+import { assemble, type ModelApi, messageSerialiser } from "./api.ts";
 import { MessagesReader } from "./messages-reader.ts";
-import { wireName } from "./names.ts";
+import { apiName } from "./names.ts";
+import { itemsIn } from "./reply-builder.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
-import { itemsIn } from "./sequence.ts";
-import { assemble, messageSerialiser, type Wire } from "./wire.ts";
 
 const MARKER = { cache_control: { type: "ephemeral" } };
 
@@ -18,15 +18,18 @@ const HOSTED: Record<string, JsonObject> = {
 };
 
 /** Up to 4.5, a model is given a budget for thinking. Later ones refuse that, and take an effort. */
-const THINKS_ON_A_BUDGET = /claude-(3-7|[a-z]+-4(-[015])?(-\d{8})?$)/;
-/** From version 5, a model thinks unasked, and writes its notes between calls as thinking, which is hidden by default. */
-const THINKS_UNASKED = /claude-[a-z]+-([5-9]|\d\d)(?!\d)/;
+const USES_THINKING_BUDGET = /claude-(3-7|[a-z]+-4(-[015])?(-\d{8})?$)/;
+/**
+ * From version 5, a model thinks by default, and writes its notes between calls as thinking, which is hidden unless
+ * requested.
+ */
+const THINKS_BY_DEFAULT = /claude-[a-z]+-([5-9]|\d\d)(?!\d)/;
 const NEVER_THINKS = /claude-3-(?!7)/;
 const WITHOUT_FORMATS = /claude-(3|[a-z]+-4(-[01])?(-\d{8})?$)/;
 const SUMMARISED = { type: "adaptive", display: "summarized" };
 const BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16_000, xhigh: 24_000, max: 28_000 };
 
-export const messages: Wire = {
+export const messages: ModelApi = {
   path: "messages",
   headers: (apiKey) => ({ "anthropic-version": "2023-06-01", ...(apiKey && { "x-api-key": apiKey }) }),
   reader: (emit) => new MessagesReader(emit),
@@ -72,8 +75,8 @@ function fieldsOf(model: string, prompt: Prompt): JsonObject {
 function defaultMaxTokens(model: string, { setup, projection }: Prompt): number {
   if (/claude-3-[a-z]/.test(model)) return 4096;
   if (!model.includes("claude") || NEVER_THINKS.test(model)) return 8192;
-  if (projection === 1 || THINKS_ON_A_BUDGET.test(model)) return 32_000;
-  const newest = THINKS_UNASKED.test(model);
+  if (projection === 1 || USES_THINKING_BUDGET.test(model)) return 32_000;
+  const newest = THINKS_BY_DEFAULT.test(model);
   const { effort = newest ? "high" : "none" } = setup.options;
   if (effort === "xhigh" || effort === "max") return newest || model.includes("opus") ? 128_000 : 64_000;
   return effort === "high" ? 64_000 : 32_000;
@@ -81,11 +84,11 @@ function defaultMaxTokens(model: string, { setup, projection }: Prompt): number 
 
 function thinkingOf(model: string, { setup, messages, projection }: Prompt, maxTokens: number) {
   const { effort } = setup.options;
-  if (projection !== 1 && THINKS_UNASKED.test(model) && (!effort || effort === "none")) {
+  if (projection !== 1 && THINKS_BY_DEFAULT.test(model) && (!effort || effort === "none")) {
     return { thinking: SUMMARISED, effort: effort && "low" };
   }
   if (!effort || NEVER_THINKS.test(model)) return {};
-  if (!THINKS_ON_A_BUDGET.test(model)) {
+  if (!USES_THINKING_BUDGET.test(model)) {
     // Not every later model lets thinking be turned off, but all take the lowest effort.
     if (effort === "none") return { effort: "low" };
     return { thinking: SUMMARISED, effort: effort === "minimal" ? "low" : effort };
@@ -106,7 +109,7 @@ function hostedTool(tool: string | JsonObject): JsonObject {
   throw new ModelError("invalid-model", `Anthropic has no hosted tool named "${tool}". ${remedy}`);
 }
 
-/** A hosted tool that the server paused before can go on only if no user's words come first. Else it is refused. */
+/** A paused hosted tool can only continue if no user message comes first. Otherwise the server rejects it. */
 function withoutAbandonedUses(history: readonly Message[]): Message[] {
   return history.map((message, index) => {
     const next = history[history[index + 1]?.role === "results" ? index + 2 : index + 1];
@@ -147,10 +150,10 @@ function itemOf(message: Message): { role: string; content: JsonObject[] } {
   }
   const calls = message.calls.flatMap(({ id, name, input, opaque }) => [
     ...itemsIn(opaque),
-    { type: "tool_use", id, name: wireName(name), input },
+    { type: "tool_use", id, name: apiName(name), input },
   ]);
   const content = [...message.parts.flatMap(blocksOf), ...calls];
-  // The server goes on with a paused tool only if the message ends with it.
+  // The server only continues a paused tool if the message ends with it.
   if (calls.length === 0 && content.at(-1)?.type === "text" && content.at(-2)?.type === "server_tool_use")
     content.pop();
   // A message may not end in thinking.

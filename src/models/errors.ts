@@ -1,29 +1,29 @@
-// What a model server's refusal means: whether to ask again, and what to tell people.
+// Classifies a model server's errors: whether to retry, and what to tell the user.
 
 import type { IncomingHttpHeaders } from "node:http";
 import { messageOf } from "../core/errors.ts";
+import { countOf } from "./apis/api.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { isObject, parseJson } from "./json.ts";
 import { ModelError, type ModelErrorDetails, type ReplyCall } from "./model.ts";
-import { countOf } from "./wires/wire.ts";
 
-/** A failed attempt. `words` say what happened, and `remedy` what to do if no attempt succeeds. */
-export class Fault extends ModelError {
-  /** A call that the model made, and that the server would not pass on. */
+/** A failed attempt. `summary` says what happened, and `remedy` what to do if no attempt succeeds. */
+export class RequestError extends ModelError {
+  /** A tool call that the model made and the server rejected. */
   call?: ReplyCall;
 
-  constructor(code: string, words: string, remedy: string, details: ModelErrorDetails = {}) {
-    super(code, `${words} ${remedy}`, details);
-    this.words = words;
-    this.said = "";
+  constructor(code: string, summary: string, remedy: string, details: ModelErrorDetails = {}) {
+    super(code, `${summary} ${remedy}`, details);
+    this.summary = summary;
+    this.serverMessage = "";
   }
 }
 
-/** Whom a message names, and what it must hide. A back end of another kind may know only the id. */
+/** The server to name in a message, and the secrets to redact. A custom back end may only have an id. */
 type Server = Pick<Endpoint, "id"> &
   Partial<Pick<Endpoint, "name" | "provider" | "baseUrl" | "apiKey" | "keyVariable" | "getApiKey" | "secrets">>;
 
-/** Each server's words for a prompt that is too long. */
+/** Each server's message for a prompt that is too long. */
 const OVERFLOWS = [
   /context[_ ](length|window|size)[_ ](has been )?exceeded|exceed_context_size/i, // OpenAI's code, llama.cpp
   /maximum (context|prompt) length|maximum model length/i, // OpenAI, OpenRouter, vLLM, Mistral, DeepSeek, xAI
@@ -36,7 +36,7 @@ const OVERFLOWS = [
   /maximum allowed input length|prompt exceeds max length|configured context size is/i, // OpenRouter, Z.ai, DS4
 ];
 
-/** Where those words name the window. */
+/** Where those messages give the context window. */
 const WINDOWS = [
   /"n_ctx": ?(\d+)/,
   /> ([\d,]+) maximum/,
@@ -47,14 +47,14 @@ const WINDOWS = [
   /\bLimit (\d+), Requested/,
 ];
 
-/** Codes of an empty account. The word "quota" alone is not one: Google uses it for a passing rate limit. */
+/** Error codes for an account with no credit. "quota" alone is not one: Google uses it for a temporary rate limit. */
 const EMPTY_ACCOUNT =
   /insufficient_(quota|balance|credits|funds)|billing_|usage_limit_reached|exceeded_current_quota|spend_limit|budget_exceeded|arrearage/i;
-const SPENT =
+const OUT_OF_CREDIT =
   /credit balance is too low|insufficient (account )?(balance|credits?|funds)|API usage limits|spend(ing)?[ _](limit|cap)|key limit exceeded|budget (has been |limit )?exceeded|exceeded ?budget|(used all|out of|no) (available )?credits|billing (hard )?limit/i;
 
-/** Gemini answers so for a model that the free tier does not include, and names a wait all the same. */
-const NO_ALLOWANCE = /quota exceeded for metric: \S+, limit: 0\b/i;
+/** Gemini's answer for a model outside the free tier. It includes a retry delay, but waiting does not help. */
+const NOT_IN_FREE_TIER = /quota exceeded for metric: \S+, limit: 0\b/i;
 
 /** Ollama cannot load the model. Another model may be about to unload, but minutes of waiting will not help. */
 const TOO_LARGE_TO_LOAD = /requires more system memory/i;
@@ -71,10 +71,10 @@ const NO_SUCH_MODEL =
 const FILTERED =
   /content_filter|content_policy|content management policy|usage policy|input was flagged|content exists risk|inappropriate content/i;
 
-/** llama.cpp reports a chat template's refusal as a 500, though it would never pass. */
+/** llama.cpp reports a chat template's error as a 500, though a retry would never succeed. */
 const TEMPLATE_ERROR = /jinja|raise_exception|template ?error|roles must alternate|role not supported/i;
 
-/** The server could not read a call that the model wrote. Another sample may do, but more time will not. */
+/** The server could not parse the model's tool call. Another sample may work, but waiting will not help. */
 const UNREADABLE_CALL = /tool_use_failed|(pars(e|ing)|validat\w+) (the )?tool.call|failed to parse input at pos/i;
 
 /** The status that an error inside a stream would have had. */
@@ -86,19 +86,19 @@ const STATUSES: [RegExp, number][] = [
   [/invalid_|_policy|image/, 400],
 ];
 
-export interface Refusal {
+export interface ErrorResponse {
   /** Absent for an error inside a stream. */
   status?: number;
   headers?: IncomingHttpHeaders;
   body: string;
 }
 
-export function refused(endpoint: Server, refusal: Refusal): Fault {
-  const { message, codes, field = "", generation } = readError(refusal.body);
-  const fault = judge(endpoint, refusal, message, codes);
-  fault.said = quote(endpoint, `${codes} ${field} ${withoutName(endpoint, message)}`, 4000);
-  if (generation && codes.includes("tool_use_failed")) fault.call = callIn(generation);
-  return fault;
+export function fromResponse(endpoint: Server, response: ErrorResponse): RequestError {
+  const { message, codes, field = "", generation } = readError(response.body);
+  const problem = classifyResponse(endpoint, response, message, codes);
+  problem.serverMessage = sanitise(endpoint, `${codes} ${field} ${withoutName(endpoint, message)}`, 4000);
+  if (generation && codes.includes("tool_use_failed")) problem.call = callIn(generation);
+  return problem;
 }
 
 /** A model's name may hold any word, such as "vision". */
@@ -113,21 +113,26 @@ function callIn(generation: string): ReplyCall | undefined {
   return { name: parsed.name, arguments: typeof input === "string" ? input : JSON.stringify(input) };
 }
 
-/** What another client threw, as a `ModelError` if it shows an HTTP status or a network failure. */
-export function classify({ id }: Server, error: unknown): unknown {
+/** Converts another client's error into a `ModelError`, if it has an HTTP status or is a network failure. */
+export function classifyError({ id }: Server, error: unknown): unknown {
   if (!isObject(error)) return error;
   const status = error.status ?? error.statusCode;
-  if (typeof status !== "number" || status < 300) return networkCode(error) ? unreachable({ id }, error) : error;
+  if (typeof status !== "number" || status < 300) return networkCode(error) ? connectionError({ id }, error) : error;
   const given = error.responseHeaders ?? error.headers;
   const headers = given instanceof Headers ? Object.fromEntries(given) : isObject(given) ? given : {};
   const body = error.responseBody ?? (isObject(error.error) ? JSON.stringify(error.error) : messageOf(error));
-  return refused({ id }, { status, headers: headers as IncomingHttpHeaders, body: String(body) });
+  return fromResponse({ id }, { status, headers: headers as IncomingHttpHeaders, body: String(body) });
 }
 
-function judge(endpoint: Server, { status: given, headers = {}, body }: Refusal, message: string, codes: string) {
+function classifyResponse(
+  endpoint: Server,
+  { status: given, headers = {}, body }: ErrorResponse,
+  message: string,
+  codes: string,
+) {
   const status = given ?? Number(/\b[45]\d\d\b/.exec(codes) ?? STATUSES.find(([code]) => code.test(codes))?.[1] ?? 500);
   const how = given ? `answered ${given}` : "reported an error";
-  const words = `The server of ${endpoint.id} ${how}: ${quote(endpoint, message) || "(no message)"}`.replace(
+  const summary = `The server of ${endpoint.id} ${how}: ${sanitise(endpoint, message) || "(no message)"}`.replace(
     /[.!?]?$/,
     ".",
   );
@@ -137,60 +142,69 @@ function judge(endpoint: Server, { status: given, headers = {}, body }: Refusal,
   const later = `Try again ${retryAfter ? `in ${Math.ceil(retryAfter / 1000)} s` : "later"}, or use another model.`;
 
   if (status === 402 && CREDIT_IN_USE.test(body))
-    return new Fault("model-rate-limit", words, later, { retryable: true, retryAfter });
-  if (status === 402 || EMPTY_ACCOUNT.test(codes) || SPENT.test(message) || NO_ALLOWANCE.test(message)) {
+    return new RequestError("model-rate-limit", summary, later, { retryable: true, retryAfter });
+  if (status === 402 || EMPTY_ACCOUNT.test(codes) || OUT_OF_CREDIT.test(message) || NOT_IN_FREE_TIER.test(message)) {
     const lower = /max_tokens/.test(message) ? " lower the model's maxOutputTokens," : "";
-    return new Fault("model-quota", words, `Add credit or raise the spend limit,${lower} or use another model.`);
+    return new RequestError(
+      "model-quota",
+      summary,
+      `Add credit or raise the spend limit,${lower} or use another model.`,
+    );
   }
   if (status === 413 || OVER_RATE_LIMIT.test(text) || (status !== 429 && OVERFLOWS.some((one) => one.test(text)))) {
     const window = WINDOWS.map((wording) => wording.exec(body)?.[1]?.replaceAll(",", "")).find(Boolean);
     const remedy = "Shorten the prompt, or use a model with a larger window.";
-    return new Fault("context-overflow", words, remedy, { window: countOf(Number(window)) || undefined });
+    return new RequestError("context-overflow", summary, remedy, { window: countOf(Number(window)) || undefined });
   }
   if (status < 429 && FILTERED.test(text))
-    return new Fault("content-refused", words, "Reword the request, or use another model.");
-  if (status === 407) return new Fault("model-unreachable", words, "Give the proxy its user and password.");
+    return new RequestError("content-refused", summary, "Reword the request, or use another model.");
+  if (status === 407) return new RequestError("model-unreachable", summary, "Give the proxy its user and password.");
   if (status === 400 && /workspace.id/i.test(text) && endpoint.provider === "anthropic")
-    return new Fault("model-auth", words, "Set ANTHROPIC_WORKSPACE_ID to the workspace that the key is to use.");
+    return new RequestError(
+      "model-auth",
+      summary,
+      "Set ANTHROPIC_WORKSPACE_ID to the workspace that the key is to use.",
+    );
   // Google and xAI answer a wrong key with a 400.
   const isWrongKey = /api key (not valid|expired)|pass a valid api key|incorrect api key/i.test(message);
   if (status === 401 || (status === 403 && !NO_SUCH_MODEL.test(codes)) || isWrongKey) {
     // The key may have expired on its way, and the next attempt asks for a new one.
     if (endpoint.getApiKey)
-      return new Fault("model-auth", words, "Check the key that the apiKey function gives.", {
+      return new RequestError("model-auth", summary, "Check the key that the apiKey function gives.", {
         retryable: status === 401,
         retries: 1,
       });
     const key = endpoint.keyVariable ?? "the API key";
-    return new Fault(
+    return new RequestError(
       "model-auth",
-      words,
+      summary,
       endpoint.apiKey || !endpoint.baseUrl ? `Check ${key}, and what it may use.` : `Set ${key}.`,
     );
   }
   if (status >= 300 && status < 400) {
-    const target = quote(endpoint, headers.location?.split("?")[0] ?? "elsewhere");
+    const target = sanitise(endpoint, headers.location?.split("?")[0] ?? "elsewhere");
     const moved = `The server of ${endpoint.id} redirects to ${target}, and a key never follows a redirect.`;
-    return new Fault("model-refused", moved, "If you trust that address, make it the base URL.");
+    return new RequestError("model-refused", moved, "If you trust that address, make it the base URL.");
   }
   if (status === 404 || status === 405 || (status < 408 && NO_SUCH_MODEL.test(text))) {
     const pull = endpoint.provider === "ollama" ? ` To fetch the model, run: ollama pull ${endpoint.name}` : "";
     const remedy = `Check the model's name, and that the base URL (${addressOf(endpoint)}) ends in the version, as in /v1.`;
-    return new Fault("model-not-found", words, remedy + pull);
+    return new RequestError("model-not-found", summary, remedy + pull);
   }
   if (TOO_LARGE_TO_LOAD.test(text)) {
     const remedy = "Free some memory, or use a smaller model or window.";
-    return new Fault("model-unavailable", words, remedy, { retryable: true, retries: 2 });
+    return new RequestError("model-unavailable", summary, remedy, { retryable: true, retries: 2 });
   }
-  if (UNREADABLE_CALL.test(text)) return new Fault("model-unavailable", words, later, { retryable: true, retries: 3 });
+  if (UNREADABLE_CALL.test(text))
+    return new RequestError("model-unavailable", summary, later, { retryable: true, retries: 3 });
   const advice = headers["x-should-retry"];
-  const passes = advice === "true" || status >= 500 || [408, 409, 425, 429, 498].includes(status);
-  if (passes && !TEMPLATE_ERROR.test(text)) {
+  const isTemporary = advice === "true" || status >= 500 || [408, 409, 425, 429, 498].includes(status);
+  if (isTemporary && !TEMPLATE_ERROR.test(text)) {
     const code = status === 429 ? "model-rate-limit" : "model-unavailable";
     const retries = advice === "false" || status === 501 ? 0 : undefined;
-    return new Fault(code, words, later, { retryable: true, retryAfter, retries });
+    return new RequestError(code, summary, later, { retryable: true, retryAfter, retries });
   }
-  return new Fault("model-refused", words, "Check the model's settings, or use another model.");
+  return new RequestError("model-refused", summary, "Check the model's settings, or use another model.");
 }
 
 const NETWORK_CAUSES: Record<string, string> = {
@@ -209,30 +223,38 @@ function networkCode(error: unknown, depth = 0): string | undefined {
   return isNetwork ? code : networkCode(error.cause, depth + 1);
 }
 
-export function unreachable(endpoint: Server, error: unknown): Fault {
-  if (error instanceof Fault) return error;
+export function connectionError(endpoint: Server, error: unknown): RequestError {
+  if (error instanceof RequestError) return error;
   const code = networkCode(error) ?? (isObject(error) ? String(error.code) : "");
   const proxy = isObject(error) && error.proxy ? ` through the proxy ${error.proxy}` : "";
-  const words = `Cannot reach ${addressOf(endpoint)}${proxy}: ${NETWORK_CAUSES[code] ?? quote(endpoint, messageOf(error))}.`;
+  const summary = `Cannot reach ${addressOf(endpoint)}${proxy}: ${NETWORK_CAUSES[code] ?? sanitise(endpoint, messageOf(error))}.`;
   if (/CERT|SIGNATURE/.test(code)) {
-    return new Fault("model-unreachable", words, "To trust a private authority, set NODE_EXTRA_CA_CERTS.");
+    return new RequestError("model-unreachable", summary, "To trust a private authority, set NODE_EXTRA_CA_CERTS.");
   }
   if (proxy)
-    return new Fault("model-unreachable", words, "Check the proxy, HTTPS_PROXY and NO_PROXY.", { retryable: true });
+    return new RequestError("model-unreachable", summary, "Check the proxy, HTTPS_PROXY and NO_PROXY.", {
+      retryable: true,
+    });
   const start = endpoint.provider === "ollama" ? "Start it with `ollama serve`" : "Start the server";
-  return new Fault("model-unreachable", words, `${start}, or check the network and --base-url.`, { retryable: true });
+  return new RequestError("model-unreachable", summary, `${start}, or check the network and --base-url.`, {
+    retryable: true,
+  });
 }
 
-/** The reply began, but is not whole. */
-export function broken(endpoint: Server, cause: string, remedy = "Try again later, or use another model."): Fault {
-  return new Fault("model-unavailable", `The reply of ${endpoint.id} ${cause}.`, remedy, { retryable: true });
+/** The reply began, but is not complete. */
+export function incompleteReply(
+  endpoint: Server,
+  cause: string,
+  remedy = "Try again later, or use another model.",
+): RequestError {
+  return new RequestError("model-unavailable", `The reply of ${endpoint.id} ${cause}.`, remedy, { retryable: true });
 }
 
-/** A server's words as one short line, with no key and no control character. */
-export function quote({ apiKey = "", secrets = [] }: Server, words: string, longest = 600): string {
+/** A server's text as one short line, with no secrets or control characters. */
+export function sanitise({ apiKey = "", secrets = [] }: Server, summary: string, longest = 600): string {
   // A placeholder such as "x", given to a local server, would match ordinary words.
   const long = [apiKey, ...secrets].filter((secret) => secret.length >= 6);
-  const hidden = long.reduce((text, secret) => text.replaceAll(secret, "[key]"), words);
+  const hidden = long.reduce((text, secret) => text.replaceAll(secret, "[key]"), summary);
   const line = hidden.replace(/[\s\p{Cc}]+/gu, " ").trim();
   return line.length > longest ? `${line.slice(0, longest).toWellFormed()}…` : line;
 }
@@ -245,7 +267,7 @@ function readError(body: string): { message: string; codes: string; field?: stri
   if (!isObject(outer)) return { message: /<title>([^<]+)/i.exec(body)?.[1] ?? body, codes: "" };
   const error = isObject(outer.error) ? outer.error : outer;
   const message = [error.message, error.error, error.detail].find((one) => typeof one === "string") ?? body;
-  // OpenRouter keeps the words of the provider behind it here, and its own name for the fault.
+  // OpenRouter puts the upstream provider's message here, with its own error type.
   const { raw, error_type } = isObject(error.metadata) ? error.metadata : {};
   const detail = isObject(error.details) ? error.details.error_code : undefined;
   const codes = [error.code, error.type, error_type, detail, error.status_code].filter(
@@ -261,13 +283,13 @@ function readError(body: string): { message: string; codes: string; field?: stri
   };
 }
 
-/** Google names the wait only in the body, as OpenAI does inside a stream. OpenRouter puts a header there. */
-const WAIT_IN_WORDS =
+/** Google gives the retry delay only in the body, as OpenAI does inside a stream. OpenRouter copies a header there. */
+const RETRY_DELAY_IN_BODY =
   /(?:"retryDelay": ?"|(?:retry|try again) (?:in|after) )(?:(\d+)h)?(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s|seconds?)\b/i;
 
 function retryAfterOf(headers: IncomingHttpHeaders, body: string): number | undefined {
   const given = headers["retry-after"] || /"retry-after": ?"?([\d.]+)/i.exec(body)?.[1] || "none";
-  const [, hours = 0, minutes = 0, amount, unit] = WAIT_IN_WORDS.exec(body) ?? [];
+  const [, hours = 0, minutes = 0, amount, unit] = RETRY_DELAY_IN_BODY.exec(body) ?? [];
   const waits = [
     Number(headers["retry-after-ms"]),
     Number(given) * 1000,

@@ -1,33 +1,33 @@
-// One attempt through an AI SDK model: the adapter between its `doStream` and a reply.
+// Makes one attempt through an AI SDK model, adapting its `doStream` to a reply.
 
 import { Readable } from "node:stream";
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
+import type { ApiReply, SdkApi, SdkRequest } from "../apis/api.ts";
+import { refusalOf } from "../apis/finish-reasons.ts";
 import type { Endpoint } from "../endpoint.ts";
-import { emitTo, hints } from "../exchange.ts";
-import { broken, Fault, quote, unreachable } from "../faults.ts";
+import { connectionError, incompleteReply, RequestError, sanitise } from "../errors.ts";
 import { send } from "../http.ts";
 import { warmPrices } from "../prices.ts";
-import { refusalOf } from "../wires/endings.ts";
-import type { SdkRequest, SdkWire, WireReply } from "../wires/wire.ts";
+import { emitTo, routingHeaders } from "../request.ts";
 import { callOptionsOf } from "./call-options.ts";
 import { CLOUDS } from "./clouds.ts";
-import { classed } from "./errors.ts";
+import { fromSdkError } from "./errors.ts";
 import type { LanguageModel } from "./language-model.ts";
 import { StreamReader } from "./stream-reader.ts";
 
-/** A reply that the model botched is sampled again, but each try is paid for. */
-const RESAMPLES = 3;
+/** A malformed reply is retried only a few times, since each attempt is billed. */
+const MALFORMED_REPLY_RETRIES = 3;
 
-/** For a model that a program made. */
-export const wireOf = (model: LanguageModel): SdkWire => ({
+/** For a model object that the program passed in. */
+export const sdkModelApi = (model: LanguageModel): SdkApi => ({
   hidesHostedTools: true,
   headers: () => ({}),
   body: async (_, prompt) => JSON.stringify(callOptionsOf(model, prompt)),
   exchange: (request) => exchange(async () => model, request),
 });
 
-/** For a provider of the table. Its requests go over our own HTTP, so they honour a proxy and follow no redirect. */
-export function cloudWire(provider: keyof typeof CLOUDS): SdkWire {
+/** For a built-in provider. Its requests use our HTTP client, so they honour a proxy and follow no redirect. */
+export function cloudApi(provider: keyof typeof CLOUDS): SdkApi {
   const connect = CLOUDS[provider];
   /** Kept while the key is the same, since it holds the tokens of a sign-in. */
   let connected: { apiKey?: string; model: LanguageModel } | undefined;
@@ -60,7 +60,7 @@ export function cloudWire(provider: keyof typeof CLOUDS): SdkWire {
   };
 }
 
-async function exchange(connect: () => Promise<LanguageModel>, request: SdkRequest): Promise<WireReply> {
+async function exchange(connect: () => Promise<LanguageModel>, request: SdkRequest): Promise<ApiReply> {
   const { endpoint, prompt, context } = request;
   context.signal.throwIfAborted();
   const controller = new AbortController();
@@ -73,7 +73,7 @@ async function exchange(connect: () => Promise<LanguageModel>, request: SdkReque
     const model = await connect();
     const options: LanguageModelV3CallOptions = {
       ...callOptionsOf(model, prompt),
-      headers: { ...hints({ endpoint, session: prompt.session, context }), ...endpoint.headers },
+      headers: { ...routingHeaders({ endpoint, session: prompt.session, context }), ...endpoint.headers },
       abortSignal: controller.signal,
     };
     const { stream } = await (model as LanguageModelV3).doStream(options);
@@ -81,42 +81,43 @@ async function exchange(connect: () => Promise<LanguageModel>, request: SdkReque
     for await (const part of stream) {
       controller.signal.throwIfAborted();
       idle.refresh();
-      if (part.type === "error") throw classed(endpoint, part.error, true);
+      if (part.type === "error") throw fromSdkError(endpoint, part.error, true);
       reader.take(part);
     }
   }
 
   try {
-    // A model need not heed the signal.
+    // A model may ignore the abort signal.
     await new Promise((resolve, reject) => {
       controller.signal.addEventListener("abort", reject);
       read().then(resolve, reject);
     });
   } catch (error) {
     context.signal.throwIfAborted();
-    if (!controller.signal.aborted) throw classed(endpoint, error, reader.hasBegun);
+    if (!controller.signal.aborted) throw fromSdkError(endpoint, error, reader.hasBegun);
     const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
-    throw broken(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
+    throw incompleteReply(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
   } finally {
     clearTimeout(idle);
     context.signal.removeEventListener("abort", abort);
   }
-  return wholeReply(endpoint, reader);
+  return completeReply(endpoint, reader);
 }
 
-function wholeReply(endpoint: Endpoint, reader: StreamReader): WireReply {
+function completeReply(endpoint: Endpoint, reader: StreamReader): ApiReply {
   const { unified = "other", raw } = reader.finishReason ?? {};
   const reply = reader.reply();
   const refusal = refusalOf([raw, unified.replace("-", "_")]);
   if (refusal) return { ...reply, refusal };
   if (unified === "error") {
-    const words = `The reply of ${endpoint.id} ended in an error (${quote(endpoint, raw ?? "no reason was given")}).`;
-    const details = { retryable: true, retries: RESAMPLES };
-    throw new Fault("model-unavailable", words, "Try again later, or use another model.", details);
+    const text = `The reply of ${endpoint.id} ended in an error (${sanitise(endpoint, raw ?? "no reason was given")}).`;
+    const details = { retryable: true, retries: MALFORMED_REPLY_RETRIES };
+    throw new RequestError("model-unavailable", text, "Try again later, or use another model.", details);
   }
-  // The SDK finishes a stream that was cut short like any other, with no reason. Only Gemini counts tokens before the end.
+  // The SDK ends a truncated stream normally, with no reason. A token count shows that it was complete, except for
+  // Gemini.
   const isCounted = reply.counts.outputTokens && !endpoint.name.includes("gemini");
-  if (unified === "other" && !raw && !isCounted) throw broken(endpoint, "ended before it was whole");
+  if (unified === "other" && !raw && !isCounted) throw incompleteReply(endpoint, "ended before it was complete");
   return reply;
 }
 
@@ -130,7 +131,7 @@ const fetchFor =
       body: String(body),
       signal: signal ?? new AbortController().signal,
       env: endpoint.env,
-    }).catch((error) => Promise.reject(unreachable(endpoint, error)));
+    }).catch((error) => Promise.reject(connectionError(endpoint, error)));
     const given = Object.entries(response.headers).map(([name, value]): [string, string] => [name, String(value)]);
     return new Response(Readable.toWeb(response) as ReadableStream, { status: response.statusCode, headers: given });
   };

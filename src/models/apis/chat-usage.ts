@@ -1,6 +1,6 @@
-import { type Counts, countOf } from "./wire.ts";
+import { type Counts, countOf } from "./api.ts";
 
-interface WireUsage {
+interface ApiUsage {
   prompt_tokens?: number;
   completion_tokens?: number;
   total_tokens?: number;
@@ -8,7 +8,7 @@ interface WireUsage {
   input_tokens?: number;
   output_tokens?: number;
   prompt_tokens_details?: { cached_tokens?: number; cache_write_tokens?: number } | null;
-  /** DeepSeek's, Kimi's and Mistral's names for the same. */
+  /** DeepSeek's, Kimi's and Mistral's names for cached tokens. */
   prompt_cache_hit_tokens?: number;
   cached_tokens?: number;
   num_cached_tokens?: number;
@@ -20,9 +20,9 @@ interface WireUsage {
 
 /** The places where Chat Completions servers put their usage. */
 export interface UsageChunk {
-  usage?: WireUsage | null;
-  choices?: { usage?: WireUsage | null }[] | null;
-  x_groq?: { usage?: WireUsage | null } | null;
+  usage?: ApiUsage | null;
+  choices?: { usage?: ApiUsage | null }[] | null;
+  x_groq?: { usage?: ApiUsage | null } | null;
   /** llama.cpp's. */
   timings?: { cache_n?: number; prompt_n?: number; predicted_n?: number } | null;
 }
@@ -39,7 +39,7 @@ export function countsIn({ usage, choices, x_groq, timings }: UsageChunk): Count
   return Object.fromEntries(known);
 }
 
-function countsOf(usage: WireUsage): Counts {
+function countsOf(usage: ApiUsage): Counts {
   const { prompt_tokens: input = usage.input_tokens, prompt_tokens_details: details } = usage;
   const cost = typeof usage.cost === "object" ? usage.cost?.total_cost : usage.cost;
   const upstream = usage.is_byok ? usage.cost_details?.upstream_inference_cost : 0;

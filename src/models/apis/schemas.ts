@@ -2,24 +2,24 @@
 
 import type { Setup } from "../../context/prompt.ts";
 import { isObject, type JsonObject, referredTo } from "../json.ts";
-import { remembered } from "../parts.ts";
-import { wireName } from "./names.ts";
+import { memoise } from "../parts.ts";
+import { apiName } from "./names.ts";
 import OUTPUT_INSTRUCTIONS from "./output.md";
 
-const DEEPEST = 8;
+const MAX_DEPTH = 8;
 
 /** The tools, with names and schemas that the model's provider accepts. */
 export const toolsOf = (model: string, setup: Setup) => (model.includes("claude") ? toolsForClaude : plainTools)(setup);
 
-const plainTools = remembered((setup: Setup) =>
+const plainTools = memoise((setup: Setup) =>
   setup.tools.map(({ name, description, input }) => ({
-    name: wireName(name),
+    name: apiName(name),
     description,
-    parameters: objectAtRoot(JSON.parse(JSON.stringify(input), inOneDialect)),
+    parameters: objectAtRoot(JSON.parse(JSON.stringify(input), toDraft2020)),
   })),
 );
 
-const toolsForClaude = remembered((setup: Setup) =>
+const toolsForClaude = memoise((setup: Setup) =>
   plainTools(setup).map((tool) => ({ ...tool, parameters: withPlainKeys(tool.parameters) })),
 );
 
@@ -35,14 +35,14 @@ function withPlainKeys(schema: JsonObject): JsonObject {
   return { ...schema, properties: Object.fromEntries(plain), patternProperties };
 }
 
-/** The schema is also told in words, since not every server enforces it and none enforces all of it. */
+/** The schema also goes in the instructions, since not every server enforces it and none enforces all of it. */
 export function instructionsOf({ instructions, options: { output } }: Setup): string {
   const shape = output ? `${OUTPUT_INSTRUCTIONS}${JSON.stringify(output)}` : "";
   return [instructions, shape].filter((piece) => piece.trim()).join("\n\n");
 }
 
 /** Providers refuse the tuples and bounds of drafts before 2020-12, and an array that does not describe its items. */
-function inOneDialect(_key: string, value: unknown): unknown {
+function toDraft2020(_key: string, value: unknown): unknown {
   if (!isObject(value)) return value;
   for (const [flag, bound] of [
     ["exclusiveMinimum", "minimum"],
@@ -56,7 +56,7 @@ function inOneDialect(_key: string, value: unknown): unknown {
   return { ...rest, prefixItems, items: isObject(additionalItems) ? additionalItems : {} };
 }
 
-/** One object that admits all that the root's branches do. */
+/** Flattens a union or a reference at the root into one object that accepts everything its branches do. */
 function objectAtRoot(root: JsonObject): JsonObject {
   const { $schema, $ref, oneOf, anyOf, allOf, not, enum: values, const: value, ...rest } = root;
   if (!($ref || oneOf || anyOf || allOf)) return { ...rest, type: "object", properties: rest.properties ?? {} };
@@ -95,10 +95,10 @@ const entriesOf = (value: unknown) => Object.entries(isObject(value) ? value : {
 const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 
 /**
- * The output schema in the subset that providers can enforce, with its objects closed and its bounds left to the
- * runtime's check. It is `strict` if no property is optional. Nothing, if the subset would forbid a valid answer's shape.
+ * The output schema in the subset that providers can enforce: objects are closed, and bounds are left to the runtime.
+ * It is `strict` if no property is optional. Undefined if the subset would reject a valid answer.
  */
-export const enforceableOutput = remembered(({ options: { output } }: Setup) => {
+export const enforceableOutput = memoise(({ options: { output } }: Setup) => {
   let fits = output?.type === "object";
   let strict = true;
 
@@ -107,7 +107,7 @@ export const enforceableOutput = remembered(({ options: { output } }: Setup) => 
     const { type, description, properties, items, additionalProperties } = given;
     const branches = listOf(given.anyOf ?? given.oneOf);
     const closed: JsonObject = { type, description, enum: "const" in given ? [given.const] : given.enum };
-    if (depth > DEEPEST || given.$ref || given.allOf || given.prefixItems || given.patternProperties) fits = false;
+    if (depth > MAX_DEPTH || given.$ref || given.allOf || given.prefixItems || given.patternProperties) fits = false;
     if (branches.length > 0 ? type : !type) fits = false;
     if (!fits) return closed;
     if (branches.length > 0) closed.anyOf = branches.map((branch) => close(branch, depth + 1));

@@ -3,14 +3,14 @@ import { isObject, type JsonObject } from "../json.ts";
 import type { Reply, ReplyCall } from "../model.ts";
 
 /** Gathers a reply's blocks into parts and calls, keeping the order that the provider wants them back in. */
-export class Sequence {
+export class ReplyBuilder {
   readonly parts: Reply["parts"] = [];
   readonly calls: ReplyCall[] = [];
-  /** Opaque items that came after a call. They ride on the next one. */
+  /** Opaque items that came after a call. They are attached to the next call. */
   #between: JsonObject[] = [];
   readonly #sources = new Map<string, SourcePart>();
 
-  words(type: "text" | "reasoning", text: string): void {
+  text(type: "text" | "reasoning", text: string): void {
     const last = this.parts.at(-1);
     if (last?.type === type) last.text += text;
     else if (text) this.parts.push({ type, text });

@@ -2,24 +2,24 @@ import type { Message, Prompt } from "../../context/prompt.ts";
 import type { Endpoint } from "../endpoint.ts";
 import { type JsonObject, serialise } from "../json.ts";
 import type { Reply, RequestContext } from "../model.ts";
-import { remembered } from "../parts.ts";
+import { memoise } from "../parts.ts";
 import type { ModelId } from "../providers.ts";
 
 /** One provider's format: a prompt becomes a body, and a stream's events become a reply. It does no I/O. */
-export interface Wire {
-  /** Under the base URL. */
+export interface ModelApi {
+  /** Relative to the base URL. */
   path: string;
-  /** A reply need not show that a hosted tool was used for it. */
+  /** A reply may not show that a hosted tool was used for it. */
   hidesHostedTools?: true;
   headers(apiKey: string | undefined): Record<string, string>;
   body(id: ModelId, prompt: Prompt): string;
   reader(emit: Emit): Reader;
 }
 
-/** Stands where a wire would, for a model of the AI SDK, which makes the request itself. */
-export interface SdkWire extends Pick<Wire, "headers" | "hidesHostedTools"> {
+/** The counterpart of `ModelApi` for an AI SDK model, which makes the request itself. */
+export interface SdkApi extends Pick<ModelApi, "headers" | "hidesHostedTools"> {
   body(id: ModelId, prompt: Prompt): Promise<string>;
-  exchange(request: SdkRequest): Promise<WireReply>;
+  exchange(request: SdkRequest): Promise<ApiReply>;
 }
 
 export interface SdkRequest {
@@ -28,20 +28,20 @@ export interface SdkRequest {
   context: RequestContext;
 }
 
-/** An `input` names its call, by its place among the reply's calls and the tool's name in the request. */
+/** For an `input`, `call` has the call's index in the reply and the tool's name in the request. */
 export type Emit = (
   kind: "text" | "reasoning" | "input",
   text: string,
   call?: { index: number; tool?: string },
 ) => void;
 
-/** An event is a keep-alive, or progress, or leaves only the usage to come, or is the last, or is an error. */
-export type Step = "idle" | "progress" | "whole" | "done" | { error: unknown };
+/** What an event means: a keep-alive, progress, only the usage is left (`whole`), the end, or an error. */
+export type StreamStatus = "idle" | "progress" | "whole" | "done" | { error: unknown };
 
 export interface Reader {
-  take(event: JsonObject): Step;
-  /** Nothing, unless the server has said that the reply is whole. */
-  reply(): WireReply | undefined;
+  take(event: JsonObject): StreamStatus;
+  /** Undefined until the server has said that the reply is complete. */
+  reply(): ApiReply | undefined;
 }
 
 /** What the server reported, which may be nothing, or nonsense. Read each through `countOf`. */
@@ -55,7 +55,7 @@ export interface Counts {
   cost?: number;
 }
 
-export interface WireReply extends Omit<Reply, "usage"> {
+export interface ApiReply extends Omit<Reply, "usage"> {
   counts: Counts;
   fromOllama?: boolean;
 }
@@ -66,9 +66,9 @@ export const countOf = (count: unknown) =>
 export const bearer = (apiKey: string | undefined): Record<string, string> =>
   apiKey ? { authorization: `Bearer ${apiKey}` } : {};
 
-/** Serialises each message once, as the items that stand for it on a wire. */
+/** Serialises each message once, as the API's items. */
 export const messageSerialiser = (itemsOf: (message: Message) => unknown[]) =>
-  remembered((message: Message) => serialise(itemsOf(message)).slice(1, -1));
+  memoise((message: Message) => serialise(itemsOf(message)).slice(1, -1));
 
 /** A body whose last field is a list of items that are already serialised. */
 export function assemble(fields: JsonObject, listName: string, items: string[]): string {

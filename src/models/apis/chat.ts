@@ -6,15 +6,15 @@ import { fileNameOf } from "../files.ts";
 import { isObject, type JsonObject, serialise } from "../json.ts";
 import { ModelError } from "../model.ts";
 import type { ModelId } from "../providers.ts";
+import { assemble, bearer, type ModelApi, messageSerialiser } from "./api.ts";
 import { ChatReader } from "./chat-reader.ts";
-import { wireId, wireName } from "./names.ts";
+import { apiCallId, apiName } from "./names.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
-import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
 
-/** OpenAI's reasoning models. The newer field is not the rule, since Ollama and others would ignore it. */
+/** OpenAI's reasoning models. Others get the older field, since Ollama and other servers ignore the newer one. */
 const REFUSES_MAX_TOKENS = /^(gpt-([5-9]|\d\d(?!-turbo))|o\d)/;
 
-export const chat: Wire = {
+export const chat: ModelApi = {
   path: "chat/completions",
   hidesHostedTools: true,
   headers: bearer,
@@ -32,11 +32,11 @@ const forOllama = messageSerialiser((message) => itemsOf(message, ["reasoning_co
 
 function fieldsOf({ provider, name }: ModelId, setup: Setup, projection?: number): JsonObject {
   const { effort, maxOutputTokens, temperature, hostedTools = [] } = setup.options;
-  const routed = provider === "openrouter";
+  const isOpenRouter = provider === "openrouter";
   const functions = toolsOf(name, setup).map((tool) => ({ type: "function", function: tool }));
   const tools = [...functions, ...hostedTools.filter(isObject)];
   const named = hostedTools.filter((tool) => typeof tool === "string");
-  const unknown = named.find((tool) => !routed || tool !== "web_search");
+  const unknown = named.find((tool) => !isOpenRouter || tool !== "web_search");
   if (unknown !== undefined) {
     const remedy = "Remove it from hostedTools, or give its definition in the server's own form.";
     throw new ModelError("invalid-model", `${provider}/${name} has no hosted tool named "${unknown}". ${remedy}`);
@@ -46,22 +46,22 @@ function fieldsOf({ provider, name }: ModelId, setup: Setup, projection?: number
   return {
     model: name,
     stream: true,
-    // Mistral has refused this field, and counts tokens unasked.
+    // Mistral has rejected this field, and reports usage without it.
     stream_options: provider === "mistral" ? undefined : { include_usage: true },
     [REFUSES_MAX_TOKENS.test(name) && provider === "compatible" ? "max_completion_tokens" : "max_tokens"]:
-      maxOutputTokens ?? (routed && projection !== 1 ? routedMaxTokens(effort) : undefined),
+      maxOutputTokens ?? (isOpenRouter && projection !== 1 ? openRouterMaxTokens(effort) : undefined),
     temperature,
-    ...(effort && (routed ? { reasoning: { effort } } : { reasoning_effort: effort })),
+    ...(effort && (isOpenRouter ? { reasoning: { effort } } : { reasoning_effort: effort })),
     response_format: output && { type: "json_schema", json_schema: { name: "answer", ...output } },
     plugins: named.length > 0 ? [{ id: "web" }] : undefined,
     // Claude caches nothing unless asked. At the top level, the marker follows the end of the prompt.
-    cache_control: routed && name.includes("anthropic/") ? { type: "ephemeral" } : undefined,
+    cache_control: isOpenRouter && name.includes("anthropic/") ? { type: "ephemeral" } : undefined,
     tools: tools.length > 0 ? tools : undefined,
   };
 }
 
 /** With no limit, OpenRouter reserves credit for the model's longest reply, which a small balance does not cover. */
-const routedMaxTokens = (effort = "") => (["high", "xhigh", "max"].includes(effort) ? 32_000 : 16_000);
+const openRouterMaxTokens = (effort = "") => (["high", "xhigh", "max"].includes(effort) ? 32_000 : 16_000);
 
 function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
   if (message.role === "results") return resultItems(message.results);
@@ -75,9 +75,9 @@ function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
   const said = textOf(message.parts);
   const thinking = { type: "thinking", thinking: [text(reasoning)] };
   const calls = message.calls.map(({ id, name, input, opaque }) => ({
-    id: wireId(id),
+    id: apiCallId(id),
     type: "function",
-    function: { name: wireName(name), arguments: serialise(input) },
+    function: { name: apiName(name), arguments: serialise(input) },
     extra_content: fieldOf(opaque, "extra_content"),
   }));
   const opaque = message.parts.find((part) => part.type === "opaque");
@@ -99,14 +99,14 @@ const fieldOf = (part: OpaquePart | undefined, field: string) => (isObject(part?
 function resultItems(results: PromptResult[]): unknown[] {
   const items = results.map(({ id, parts }) => ({
     role: "tool",
-    tool_call_id: wireId(id),
+    tool_call_id: apiCallId(id),
     content:
       textOf(parts) ||
       (parts.length > 0 ? `(${parts[0]?.type === "file" ? "a file" : "an image"}, which follows)` : "(no output)"),
   }));
   const images = results.flatMap(({ id, parts }) => {
     const found = parts.filter((part) => part.type !== "text");
-    return found.length > 0 ? [text(`Returned by the call ${wireId(id)}:`), ...found] : [];
+    return found.length > 0 ? [text(`Returned by the call ${apiCallId(id)}:`), ...found] : [];
   });
   return images.length > 0 ? [...items, userItem(images)] : items;
 }

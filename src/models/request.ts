@@ -1,29 +1,29 @@
-// One attempt: a request goes out, and a whole reply comes back or a fault is thrown.
+// One attempt: sends a request, and returns a complete reply or throws.
 
 import type { IncomingMessage } from "node:http";
+import type { ApiReply, Emit, ModelApi } from "./apis/api.ts";
+import { apiName, apiSessionId } from "./apis/names.ts";
 import { Decoder } from "./decoder.ts";
 import { type Endpoint, routeOf } from "./endpoint.ts";
-import { broken, refused, unreachable } from "./faults.ts";
+import { connectionError, fromResponse, incompleteReply } from "./errors.ts";
 import { send } from "./http.ts";
 import { ModelError, type RequestContext } from "./model.ts";
-import { wireName, wireSession } from "./wires/names.ts";
-import type { Emit, Wire, WireReply } from "./wires/wire.ts";
 
-const LONGEST_ERROR = 64 * 2 ** 10;
-/** How long a reply that is whole waits for its usage, and a finished stream for its connection to be free. */
+const MAX_ERROR_BODY = 64 * 2 ** 10;
+/** How long to wait for a complete reply's usage, and for a finished stream's connection to be freed. */
 const GRACE = 3000;
 
-export interface Exchange {
+export interface ApiRequest {
   endpoint: Endpoint;
-  wire: Wire;
+  api: ModelApi;
   body: string;
   session: string;
   context: RequestContext;
   onSent(): void;
 }
 
-export async function exchange(request: Exchange): Promise<WireReply> {
-  const { endpoint, wire, body, context, onSent } = request;
+export async function sendRequest(request: ApiRequest): Promise<ApiReply> {
+  const { endpoint, api, body, context, onSent } = request;
   context.signal.throwIfAborted();
   const controller = new AbortController();
   const abort = () => controller.abort();
@@ -31,12 +31,12 @@ export async function exchange(request: Exchange): Promise<WireReply> {
   context.signal.addEventListener("abort", abort);
   const headers = {
     accept: "text/event-stream",
-    ...wire.headers(endpoint.apiKey),
-    ...hints(request),
+    ...api.headers(endpoint.apiKey),
+    ...routingHeaders(request),
     ...endpoint.headers,
   };
   try {
-    const response = await send(routeOf(endpoint.baseUrl, wire.path), {
+    const response = await send(routeOf(endpoint.baseUrl, api.path), {
       headers,
       body,
       signal: controller.signal,
@@ -45,10 +45,10 @@ export async function exchange(request: Exchange): Promise<WireReply> {
     });
     response.setEncoding("utf8");
     if (response.statusCode !== 200) {
-      throw refused(endpoint, {
+      throw fromResponse(endpoint, {
         status: response.statusCode,
         headers: response.headers,
-        body: await startOf(response),
+        body: await readErrorBody(response),
       });
     }
     return await readStream(request, response, () => idle.refresh());
@@ -56,42 +56,42 @@ export async function exchange(request: Exchange): Promise<WireReply> {
     context.signal.throwIfAborted();
     if (controller.signal.aborted) {
       const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
-      throw broken(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
+      throw incompleteReply(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
     }
-    throw error instanceof ModelError ? error : unreachable(endpoint, error);
+    throw error instanceof ModelError ? error : connectionError(endpoint, error);
   } finally {
     clearTimeout(idle);
     context.signal.removeEventListener("abort", abort);
   }
 }
 
-/** What lets a gateway or an inference server route and schedule by program. */
-export function hints({
+/** Headers that let a gateway or an inference server route and schedule by session. */
+export function routingHeaders({
   endpoint,
   session,
   context: { purpose, step, lastTool },
-}: Pick<Exchange, "endpoint" | "session" | "context">): Record<string, string> {
+}: Pick<ApiRequest, "endpoint" | "session" | "context">): Record<string, string> {
   return {
     // It keeps a session with one of OpenRouter's providers, and so with its cache.
-    ...(endpoint.provider === "openrouter" && { "x-session-id": wireSession(session) }),
-    "x-perdure-session": wireSession(session),
-    "x-perdure-purpose": wireName(purpose),
+    ...(endpoint.provider === "openrouter" && { "x-session-id": apiSessionId(session) }),
+    "x-perdure-session": apiSessionId(session),
+    "x-perdure-purpose": apiName(purpose),
     "x-perdure-step": String(step),
-    ...(lastTool !== undefined && { "x-perdure-last-tool": wireName(lastTool) }),
+    ...(lastTool !== undefined && { "x-perdure-last-tool": apiName(lastTool) }),
   };
 }
 
-async function startOf(response: IncomingMessage): Promise<string> {
+async function readErrorBody(response: IncomingMessage): Promise<string> {
   let text = "";
   response.on("data", (chunk: string) => {
     text += chunk;
-    if (text.length > LONGEST_ERROR) response.destroy();
+    if (text.length > MAX_ERROR_BODY) response.destroy();
   });
   await new Promise((resolve) => response.once("close", resolve));
   return text;
 }
 
-/** Passes what a reader finds on as deltas. */
+/** Forwards a reader's output as deltas. */
 export const emitTo =
   (context: RequestContext): Emit =>
   (kind, text, call) => {
@@ -99,15 +99,15 @@ export const emitTo =
     else context.onDelta({ type: "delta", kind, index: call?.index ?? 0, tool: String(call?.tool ?? ""), text });
   };
 
-function readStream({ endpoint, wire, context }: Exchange, response: IncomingMessage, onProgress: () => void) {
+function readStream({ endpoint, api, context }: ApiRequest, response: IncomingMessage, onProgress: () => void) {
   let grace: NodeJS.Timeout | undefined;
-  const decoder = new Decoder(endpoint, wire, emitTo(context), (step) => {
+  const decoder = new Decoder(endpoint, api, emitTo(context), (step) => {
     if (step !== "idle") onProgress();
     if (step === "whole" || step === "done") grace ??= setTimeout(() => response.destroy(), GRACE).unref();
   });
-  return new Promise<WireReply>((resolve, reject) => {
+  return new Promise<ApiReply>((resolve, reject) => {
     let settled = false;
-    function read(decode: () => WireReply | undefined): void {
+    function read(decode: () => ApiReply | undefined): void {
       if (settled) return;
       try {
         const reply = decode();

@@ -1,10 +1,10 @@
 import type { ReasoningPart } from "../../core/content.ts";
 import { isObject, type JsonObject, parseJson } from "../json.ts";
 import type { ReplyCall } from "../model.ts";
+import type { ApiReply, Counts, Emit, Reader, StreamStatus } from "./api.ts";
 import { countsIn, type UsageChunk } from "./chat-usage.ts";
-import { isCut, refusalOf } from "./endings.ts";
-import { Sequence } from "./sequence.ts";
-import type { Counts, Emit, Reader, Step, WireReply } from "./wire.ts";
+import { isCut, refusalOf } from "./finish-reasons.ts";
+import { ReplyBuilder } from "./reply-builder.ts";
 
 interface CallDelta {
   index?: number | null;
@@ -69,7 +69,7 @@ export class ChatReader implements Reader {
   #reasoningField: ReasoningPart["field"];
   #refusal = "";
   readonly #counts: Counts = {};
-  readonly #sequence = new Sequence();
+  readonly #builder = new ReplyBuilder();
   #finish?: string;
   #nativeFinish?: string | null;
   #untrusted = false;
@@ -79,35 +79,35 @@ export class ChatReader implements Reader {
     this.#emit = emit;
   }
 
-  take(chunk: Chunk): Step {
+  take(chunk: Chunk): StreamStatus {
     const { type, choices, system_fingerprint, citations, search_results } = chunk;
     if (type === "[DONE]") {
       // Some servers give no finish reason. But a gateway may also end a stream that broke, as a partial call shows.
-      const said = this.#text || this.#refusal || this.#calls.length;
-      if (said && this.#calls.every(({ call }) => isWhole(call))) this.#finish ??= "stop";
+      const hasOutput = this.#text || this.#refusal || this.#calls.length;
+      if (hasOutput && this.#calls.every(({ call }) => isComplete(call))) this.#finish ??= "stop";
       return "done";
     }
     this.#fromOllama ||= system_fingerprint === "fp_ollama";
     const choice = choices?.[0] ?? {};
     const { delta, message, finish_reason: finish, error } = choice;
     Object.assign(this.#counts, countsIn(chunk));
-    this.#sequence.cite(citations);
-    this.#sequence.cite(search_results);
+    this.#builder.cite(citations);
+    this.#builder.cite(search_results);
     const failure = [finish, choice.native_finish_reason].find((reason) => reason && FAILED.test(reason));
     if (error || failure) return { error: error || { message: `it ended the reply with the reason "${failure}"` } };
-    const moved = this.#takeDelta(delta ?? message ?? {});
+    const progressed = this.#takeDelta(delta ?? message ?? {});
     if (finish) [this.#finish, this.#nativeFinish] = [finish, choice.native_finish_reason];
     // Some servers give a finish reason with every call, so the wait for the end is not shortened while calls come.
-    if (finish && !moved) return "whole";
-    return moved ? "progress" : "idle";
+    if (finish && !progressed) return "whole";
+    return progressed ? "progress" : "idle";
   }
 
-  reply(): WireReply | undefined {
+  reply(): ApiReply | undefined {
     if (!this.#finish) return undefined;
     const field = this.#reasoningField;
-    const parts: WireReply["parts"] = [{ type: "reasoning", text: this.#reasoning, ...(field && { field }) }];
+    const parts: ApiReply["parts"] = [{ type: "reasoning", text: this.#reasoning, ...(field && { field }) }];
     if (this.#details.length > 0) parts.push({ type: "opaque", item: { reasoning_details: this.#details } });
-    const sources = this.#sequence.end().parts;
+    const sources = this.#builder.end().parts;
     parts.push({ type: "text", text: this.#text }, ...sources);
     return {
       parts,
@@ -132,8 +132,8 @@ export class ChatReader implements Reader {
     this.#emit("reasoning", reasoning);
     this.#emit("text", text);
     this.#untrusted ||= Boolean(delta.annotations?.length || delta.executed_tools?.length);
-    this.#sequence.cite(delta.annotations?.map((annotation) => annotation.url_citation ?? annotation));
-    this.#sequence.cite(delta.executed_tools?.flatMap((tool) => tool.search_results?.results ?? []));
+    this.#builder.cite(delta.annotations?.map((annotation) => annotation.url_citation ?? annotation));
+    this.#builder.cite(delta.executed_tools?.flatMap((tool) => tool.search_results?.results ?? []));
     for (const detail of details ?? []) this.#takeDetail(detail);
     for (const call of calls ?? []) this.#takeCall(call);
     return Boolean(text || reasoning || refusal || details?.length || calls?.length);
@@ -152,13 +152,13 @@ export class ChatReader implements Reader {
   #takeCall(delta: CallDelta): void {
     const given = delta.function?.arguments ?? "";
     const piece = typeof given === "string" ? given : JSON.stringify(given);
-    const call = this.#continued(delta, piece) ?? this.#begin(delta);
+    const call = this.#callContinuedBy(delta, piece) ?? this.#begin(delta);
     const name = delta.function?.name;
     if (delta.id) call.id ??= String(delta.id);
     if (name && name !== call.name) call.name += name;
     // Some servers open a call with "{}" before its real arguments, and some close it so.
     if (call.arguments === "{}" && piece.trim()) call.arguments = piece;
-    else if (piece !== "{}" || !isWhole(call)) call.arguments += piece;
+    else if (piece !== "{}" || !isComplete(call)) call.arguments += piece;
     if (delta.extra_content) call.opaque = { type: "opaque", item: { extra_content: delta.extra_content } };
     const index = this.#calls.findIndex((one) => one.call === call);
     const entry = this.#calls[index];
@@ -169,8 +169,8 @@ export class ChatReader implements Reader {
     entry.shown = call.arguments.length;
   }
 
-  /** The call that a delta goes on with. Neither the index nor the id can be trusted alone to tell. */
-  #continued({ index, id, function: given }: CallDelta, piece: string): ReplyCall | undefined {
+  /** The call that a delta continues. Neither the index nor the id is reliable by itself. */
+  #callContinuedBy({ index, id, function: given }: CallDelta, piece: string): ReplyCall | undefined {
     const placed = this.#calls
       .filter((one) => typeof index !== "number" || one.index === index)
       .map(({ call }) => call);
@@ -179,19 +179,19 @@ export class ChatReader implements Reader {
     if (!given?.name) return call ?? (id ? undefined : this.#unfinished());
     if (!call || (id && call.id && !same)) return undefined;
     if (!call.name) return call;
-    if (call.name === given.name && same && call.arguments === piece && piece !== "{}" && isWhole(call)) {
-      // The whole call again, under its own id, is an echo.
+    if (call.name === given.name && same && call.arguments === piece && piece !== "{}" && isComplete(call)) {
+      // The same complete call again, with the same id, is a duplicate.
       call.arguments = "";
       return call;
     }
     if (call.name !== given.name) return call.arguments || piece || typeof index !== "number" ? undefined : call;
-    const another = isWhole(call) && piece.startsWith("{") && !(same && call.arguments === "{}");
+    const another = isComplete(call) && piece.startsWith("{") && !(same && call.arguments === "{}");
     return another ? undefined : call;
   }
 
   #unfinished(): ReplyCall | undefined {
     const call = this.#calls.at(-1)?.call;
-    return call && !isWhole(call) ? call : undefined;
+    return call && !isComplete(call) ? call : undefined;
   }
 
   #begin({ index }: CallDelta): ReplyCall {
@@ -204,4 +204,4 @@ export class ChatReader implements Reader {
 const textIn = (content: ChoiceDelta["content"]) =>
   Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content || "";
 
-const isWhole = (call: ReplyCall) => call.arguments.trimEnd().endsWith("}") && isObject(parseJson(call.arguments));
+const isComplete = (call: ReplyCall) => call.arguments.trimEnd().endsWith("}") && isObject(parseJson(call.arguments));

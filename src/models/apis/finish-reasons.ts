@@ -6,7 +6,7 @@ const CUT = /length|max_tokens|context_window/i;
 
 export const isCut = (reason: string) => CUT.test(reason);
 
-/** What to tell a person of a reply that was refused, if it was. */
+/** The explanation to show for a refused reply, or undefined if it was not refused. */
 export function refusalOf(reasons: (string | null | undefined)[], explanation?: string | null): string | undefined {
   const reason = reasons.find((reason) => reason && REFUSED.test(reason));
   return explanation?.trim() || (reason ? `The reply was stopped with the reason "${reason}".` : undefined);

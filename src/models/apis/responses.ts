@@ -4,20 +4,20 @@ import type { Message, Prompt } from "../../context/prompt.ts";
 import { type FilePart, type ImagePart, type TextPart, textOf } from "../../core/content.ts";
 import { fileNameOf } from "../files.ts";
 import { type JsonObject, serialise } from "../json.ts";
-import { wireId, wireName, wireSession } from "./names.ts";
+import { assemble, bearer, type ModelApi, messageSerialiser } from "./api.ts";
+import { apiCallId, apiName, apiSessionId } from "./names.ts";
+import { itemsIn } from "./reply-builder.ts";
 import { ResponsesReader } from "./responses-reader.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
-import { itemsIn } from "./sequence.ts";
-import { assemble, bearer, messageSerialiser, type Wire } from "./wire.ts";
 
 /** These refuse a request for encrypted reasoning, or for any effort. */
 const WITHOUT_REASONING = /^(ft:)?(gpt-[34]|chatgpt)|-chat/;
-const FEWEST_OUTPUT_TOKENS = 16;
+const MIN_OUTPUT_TOKENS = 16;
 
 /** OpenAI compacts a request that ends in this item, so its own compaction streams and reuses the cached prefix. */
 const TRIGGER = serialise({ type: "compaction_trigger" });
 
-export const responses: Wire = {
+export const responses: ModelApi = {
   path: "responses",
   headers: bearer,
   reader: (emit) => new ResponsesReader(emit),
@@ -36,10 +36,10 @@ function fieldsOf(model: string, { setup, session, allowed }: Prompt): JsonObjec
     model,
     stream: true,
     store: false,
-    prompt_cache_key: wireSession(session),
+    prompt_cache_key: apiSessionId(session),
     include: reasons ? ["reasoning.encrypted_content"] : undefined,
     reasoning: reasons && effort ? { effort, summary: effort === "none" ? undefined : "auto" } : undefined,
-    max_output_tokens: maxOutputTokens && Math.max(maxOutputTokens, FEWEST_OUTPUT_TOKENS),
+    max_output_tokens: maxOutputTokens && Math.max(maxOutputTokens, MIN_OUTPUT_TOKENS),
     temperature,
     text: output && { format: { type: "json_schema", name: "answer", ...output } },
     tools: tools.length > 0 ? tools : undefined,
@@ -51,7 +51,7 @@ function fieldsOf(model: string, { setup, session, allowed }: Prompt): JsonObjec
 /** Masks tools while their definitions, and so the cache, stay as they are. */
 function choiceOf(allowed: readonly string[], hosted: JsonObject[]) {
   const tools = [
-    ...allowed.map((name) => ({ type: "function", name: wireName(name) })),
+    ...allowed.map((name) => ({ type: "function", name: apiName(name) })),
     ...hosted.map(({ type, server_label }) => ({ type, server_label })),
   ];
   return tools.length > 0 ? { type: "allowed_tools", mode: "auto", tools } : "none";
@@ -62,7 +62,7 @@ const serialiser = messageSerialiser((message) => {
   if (message.role === "results") {
     return message.results.map(({ id, parts }) => ({
       type: "function_call_output",
-      call_id: wireId(id),
+      call_id: apiCallId(id),
       output: parts.some((part) => part.type !== "text") ? parts.map(inputOf) : textOf(parts) || "(no output)",
     }));
   }
@@ -85,9 +85,9 @@ function assistantItems({ parts, calls }: Message & { role: "assistant" }): Json
   }
   for (const { id, name, input, opaque } of calls) {
     items.push(...itemsIn(opaque));
-    items.push({ type: "function_call", call_id: wireId(id), name: wireName(name), arguments: serialise(input) });
+    items.push({ type: "function_call", call_id: apiCallId(id), name: apiName(name), arguments: serialise(input) });
   }
-  // Reasoning that led to nothing is refused.
+  // The server rejects a reasoning item that nothing follows.
   while (items.at(-1)?.type === "reasoning") items.pop();
   return items;
 }

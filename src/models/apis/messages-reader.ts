@@ -1,7 +1,7 @@
 import { type JsonObject, parseJson } from "../json.ts";
-import { isCut, refusalOf } from "./endings.ts";
-import { Sequence } from "./sequence.ts";
-import { countOf, type Emit, type Reader, type Step, type WireReply } from "./wire.ts";
+import { type ApiReply, countOf, type Emit, type Reader, type StreamStatus } from "./api.ts";
+import { isCut, refusalOf } from "./finish-reasons.ts";
+import { ReplyBuilder } from "./reply-builder.ts";
 
 interface Block extends JsonObject {
   type?: string;
@@ -13,7 +13,7 @@ interface Block extends JsonObject {
   citations?: unknown[] | null;
 }
 
-interface WireUsage {
+interface ApiUsage {
   input_tokens?: number;
   cache_read_input_tokens?: number;
   cache_creation_input_tokens?: number;
@@ -24,7 +24,7 @@ interface WireUsage {
 interface StreamEvent {
   type?: string;
   index?: number;
-  message?: { usage?: WireUsage };
+  message?: { usage?: ApiUsage };
   content_block?: Block;
   delta?: {
     text?: string;
@@ -35,14 +35,14 @@ interface StreamEvent {
     stop_reason?: string | null;
     stop_details?: { explanation?: string | null } | null;
   };
-  usage?: WireUsage;
+  usage?: ApiUsage;
 }
 
 /** Reads a Messages stream. */
 export class MessagesReader implements Reader {
   readonly #emit: Emit;
   readonly #blocks: { index: number; block: Block; json: string }[] = [];
-  readonly #usage: WireUsage = {};
+  readonly #usage: ApiUsage = {};
   #stop?: string;
   #explanation?: string | null;
 
@@ -50,7 +50,7 @@ export class MessagesReader implements Reader {
     this.#emit = emit;
   }
 
-  take({ type, index = 0, message, content_block, delta = {}, usage = message?.usage }: StreamEvent): Step {
+  take({ type, index = 0, message, content_block, delta = {}, usage = message?.usage }: StreamEvent): StreamStatus {
     // Counts are running totals, and a later event gives null for those that it does not know.
     Object.assign(this.#usage, Object.fromEntries(Object.entries(usage ?? {}).filter(([, count]) => count)));
     switch (type) {
@@ -69,9 +69,9 @@ export class MessagesReader implements Reader {
     }
   }
 
-  reply(): WireReply | undefined {
+  reply(): ApiReply | undefined {
     if (!this.#stop) return undefined;
-    const sequence = new Sequence();
+    const sequence = new ReplyBuilder();
     const blocks = this.#blocks;
     for (const { block, json } of blocks) add(sequence, block, json);
     const read = countOf(this.#usage.cache_read_input_tokens);
@@ -93,14 +93,14 @@ export class MessagesReader implements Reader {
   }
 
   /** llama.cpp may begin a call again as it ends. Some gateways give every block the same index. */
-  #begin(index: number, block: Block): Step {
+  #begin(index: number, block: Block): StreamStatus {
     const again = block.id && this.#blocks.some((one) => one.index === index && one.block.id === block.id);
     if (!again) this.#blocks.push({ index, block, json: "" });
     this.#emit("text", block.text ?? "");
     return "progress";
   }
 
-  #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): Step {
+  #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): StreamStatus {
     const open = this.#blocks.findLast((one) => one.index === index);
     if (!open) return { error: { message: "it went on with a block that it had not begun" } };
     for (const field of ["text", "thinking", "signature"] as const) {
@@ -118,17 +118,17 @@ export class MessagesReader implements Reader {
   }
 }
 
-function add(sequence: Sequence, block: Block, json: string): void {
+function add(sequence: ReplyBuilder, block: Block, json: string): void {
   switch (block.type) {
     case "text":
-      sequence.words("text", block.text ?? "");
+      sequence.text("text", block.text ?? "");
       sequence.cite(block.citations);
       break;
     case "tool_use":
       sequence.call({ id: block.id, name: block.name ?? "", arguments: json || JSON.stringify(block.input ?? {}) });
       break;
     case "thinking":
-      sequence.words("reasoning", block.thinking ?? "");
+      sequence.text("reasoning", block.thinking ?? "");
       if (block.signature) sequence.opaque(block);
       break;
     default:

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { JsonObject } from "../json.ts";
-import { refusalOf } from "./endings.ts";
-import { Sequence } from "./sequence.ts";
-import type { Emit, Reader, Step, WireReply } from "./wire.ts";
+import type { ApiReply, Emit, Reader, StreamStatus } from "./api.ts";
+import { refusalOf } from "./finish-reasons.ts";
+import { ReplyBuilder } from "./reply-builder.ts";
 
 interface Item extends JsonObject {
   type?: string;
@@ -46,7 +46,7 @@ export class ResponsesReader implements Reader {
     this.#emit = emit;
   }
 
-  take({ type = "", delta = "", summary_index, item, item_id, response }: StreamEvent): Step {
+  take({ type = "", delta = "", summary_index, item, item_id, response }: StreamEvent): StreamStatus {
     switch (type) {
       case "response.output_text.delta":
         this.#emit("text", delta);
@@ -68,7 +68,7 @@ export class ResponsesReader implements Reader {
         break;
       }
       case "response.output_item.done":
-        if (item && !this.#isEcho(item)) this.#items.push(item);
+        if (item && !this.#isDuplicate(item)) this.#items.push(item);
         break;
       case "response.failed":
         return { error: response?.error ?? { message: "the response failed" } };
@@ -80,12 +80,12 @@ export class ResponsesReader implements Reader {
     return type.startsWith("response.") && type !== "response.in_progress" ? "progress" : "idle";
   }
 
-  reply(): WireReply | undefined {
+  reply(): ApiReply | undefined {
     if (!this.#ending) return undefined;
     const { output, usage, cut, incomplete_details } = this.#ending;
     // Some servers list the items only at the end, and some only as they finish.
     const items = output && output.length > this.#items.length ? output : this.#items;
-    const sequence = new Sequence();
+    const sequence = new ReplyBuilder();
     for (const item of items) {
       // Azure gives the encrypted reasoning only at the end.
       const fuller = item.id ? output?.find(({ id, encrypted_content }) => id === item.id && encrypted_content) : item;
@@ -111,19 +111,19 @@ export class ResponsesReader implements Reader {
   }
 
   /** The same call again, under its own id, must not run twice. */
-  #isEcho(item: Item): boolean {
+  #isDuplicate(item: Item): boolean {
     return Boolean(item.call_id) && this.#items.some((one) => isDeepStrictEqual(one, item));
   }
 }
 
-function add(sequence: Sequence, item: Item): void {
+function add(sequence: ReplyBuilder, item: Item): void {
   // An id ties an item to its neighbours' ids, which a history that has been cleared no longer has. Nor may
   // `created_by` be sent back.
   const { id, created_by, ...anonymous } = item;
   switch (item.type) {
     case "message":
       if (item.phase && sequence.calls.length === 0) sequence.opaque({ type: "phase", phase: item.phase });
-      sequence.words("text", (item.content ?? []).map((part) => part.text ?? "").join(""));
+      sequence.text("text", (item.content ?? []).map((part) => part.text ?? "").join(""));
       for (const part of item.content ?? []) sequence.cite(part.annotations);
       break;
     case "function_call":
@@ -131,7 +131,7 @@ function add(sequence: Sequence, item: Item): void {
       break;
     case "reasoning": {
       const { summary, content, encrypted_content } = item;
-      sequence.words("reasoning", ((summary?.length ? summary : content) ?? []).map((part) => part.text).join("\n\n"));
+      sequence.text("reasoning", ((summary?.length ? summary : content) ?? []).map((part) => part.text).join("\n\n"));
       if (!encrypted_content && !content?.length) break;
       sequence.opaque({
         type: "reasoning",

@@ -8,21 +8,21 @@ const ADAPTED = /_x[0-9a-f]{10}$/;
 const digest = (name: string) => createHash("sha256").update(name, "utf16le").digest("hex");
 
 /**
- * A name that providers accept. It depends on no other name, so adding a tool never renames one in the history. A
- * name that only looks adapted is adapted too, so two never meet.
+ * A name that providers accept. It depends on no other name, so adding a tool never renames one in the history. A name
+ * that already looks adapted is adapted too, so two names never collide.
  */
-export function wireName(name: string, legal = LEGAL): string {
+export function apiName(name: string, legal = LEGAL): string {
   if (legal.test(name) && !ADAPTED.test(name)) return name;
   const readable = name.replace(/[^\w-]/g, "_").replace(/^(?=[\d-])/, "_");
   return `${readable.slice(0, 52)}_x${digest(name).slice(0, 10)}`;
 }
 
-export const wireSession = (session: string) => wireName(session, /^[\w-]{1,64}$/);
+export const apiSessionId = (session: string) => apiName(session, /^[\w-]{1,64}$/);
 
-/** The tool that the model meant. A name that is no tool's is kept, for the gateway to correct. */
+/** The tool that the model meant. An unknown name is kept, for the gateway to reject. */
 export function toolNamed({ tools }: Setup, given: string): string {
-  return ADAPTED.test(given) ? (tools.find(({ name }) => wireName(name) === given)?.name ?? given) : given;
+  return ADAPTED.test(given) ? (tools.find(({ name }) => apiName(name) === given)?.name ?? given) : given;
 }
 
 /** OpenAI refuses a longer id, which another provider may have made. */
-export const wireId = (id: string) => (id.length <= 40 ? id : `call_${digest(id).slice(0, 32)}`);
+export const apiCallId = (id: string) => (id.length <= 40 ? id : `call_${digest(id).slice(0, 32)}`);
