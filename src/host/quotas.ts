@@ -1,4 +1,3 @@
-import { z } from "zod";
 import type { Documents } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
@@ -7,15 +6,14 @@ import { Rates } from "./rates.ts";
 import { DAY, isMetered, Ledger } from "./spend.ts";
 import { TryLater } from "./try-later.ts";
 
-export const Quota = z.strictObject({
-  requestsPerMinute: z.int().positive().optional(),
+export interface Quota {
+  requestsPerMinute?: number;
   /** Sessions that run at once. Others wait their turn. */
-  concurrency: z.int().positive().optional(),
-  tokensPerDay: z.int().nonnegative().optional(),
+  concurrency?: number;
+  tokensPerDay?: number;
   /** In US dollars. A model that turns out to have no known price is refused. */
-  costPerDay: z.number().nonnegative().optional(),
-});
-export type Quota = z.infer<typeof Quota>;
+  costPerDay?: number;
+}
 
 /** In place of a tenant's name: the quota of every tenant, for whatever its own leaves out. */
 export const EVERY_TENANT = "*";

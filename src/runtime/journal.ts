@@ -59,6 +59,7 @@ export class Journal extends Log {
   #writing?: Batch;
   /** The wall clock minus the monotonic clock, when last read. */
   #clockOffset?: number;
+  #lastRead?: number;
   #holds = 0;
   #flushScheduled = false;
   #closed?: { error: unknown };
@@ -76,6 +77,9 @@ export class Journal extends Log {
   /** The current time. A clock jump during a turn is logged first, so that it does not count as running time. */
   now(): number {
     const now = this.#clock.now();
+    // A step reads the time about twenty times, mostly within one millisecond.
+    if (now === this.#lastRead) return now;
+    this.#lastRead = now;
     const offset = now - (this.#clock.monotonic?.() ?? now);
     const by = Math.round(offset - (this.#clockOffset ?? offset));
     this.#clockOffset = offset;

@@ -3,7 +3,6 @@ import { closeSync, existsSync, mkdirSync, openSync, readdirSync, renameSync, rm
 import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
-import { deflate } from "node:zlib";
 import { PerdureError } from "../core/errors.ts";
 import { type GitOptions, git, lineOf, linesOf, startGit } from "./git.ts";
 import { joinNul, parentFolders, type RawPath, splitNul } from "./paths.ts";
@@ -144,6 +143,7 @@ export class SnapshotStore {
     // Writing it again also resets its age for expiry.
     if (!flush && existsSync(path)) return id;
     const temporary = join(this.directory, "objects", `tmp_obj_${randomUUID()}`);
+    const { deflate } = await import("node:zlib");
     const packed = await promisify(deflate)(Buffer.concat([blobHeader(bytes), bytes]), { level: flush ? 1 : 0 });
     await writeFile(temporary, packed, { flush });
     mkdirSync(dirname(path), { recursive: true });

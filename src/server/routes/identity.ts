@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
 import { type Caller, isOperator, SCOPES } from "../../host/caller.ts";
-import { EVERY_TENANT, Quota, type Quotas } from "../../host/quotas.ts";
+import { EVERY_TENANT, type Quotas } from "../../host/quotas.ts";
 import { check } from "../body.ts";
 import { type Mount, route } from "../route.ts";
 import { Tenant, TokenRequest, type Tokens } from "../tokens.ts";
@@ -14,6 +14,12 @@ const Identity = z.object({
   expires: z.number().optional(),
 });
 const Facts = Identity.extend({ id: z.string(), madeBy: z.string().optional() });
+const Quota = z.strictObject({
+  requestsPerMinute: z.int().positive().optional(),
+  concurrency: z.int().positive().optional(),
+  tokensPerDay: z.int().nonnegative().optional(),
+  costPerDay: z.number().nonnegative().optional(),
+});
 const Standing = z.object({ quota: Quota, spent: z.object({ tokens: z.number(), cost: z.number() }) });
 
 export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
