@@ -3,7 +3,7 @@ import type { Page } from "playwright-core";
 import { expect } from "vitest";
 import { codingAgent } from "../../src/coding/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { test as scene } from "../cli/scene.ts";
+import { test as scene } from "../cli/fixtures.ts";
 import { bash, type Call, call } from "../coding/project.ts";
 import { codeOf, served, TOKEN } from "../server/served.ts";
 import { say as reply, steps } from "../support/model-server.ts";
