@@ -7,6 +7,7 @@ import { decodeEvent, readEvents } from "../store/chain.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 
 const PAGE = 2000;
+const READ_AHEAD = 200;
 
 interface Snapshot {
   version: number;
@@ -25,6 +26,8 @@ export class Log {
   protected snapshotSeq = 0;
   /** The latest events, with no gaps. */
   protected recent: Event[] = [];
+  /** The events that `at` last read. */
+  #lastRead: Event[] = [];
 
   constructor(store: Store, row: SessionRow) {
     this.store = store;
@@ -62,12 +65,16 @@ export class Log {
     return this.recent[seq - this.#first];
   }
 
+  /** Reads ahead when it is asked for events in order, as by the replay of a log too large to keep in memory. */
   async at(seq: number): Promise<Event> {
-    const known = this.cached(seq);
+    const offset = seq - (this.#lastRead[0]?.seq ?? seq + 1);
+    const known = this.cached(seq) ?? this.#lastRead[offset];
     if (known) return known;
-    const [stored] = await this.store.read(this.row, seq - 1, 1);
-    if (stored?.seq === seq) return decodeEvent(stored);
-    throw this.#missingEvent(seq);
+    const isNext = offset > 0 && offset < this.#lastRead.length + READ_AHEAD;
+    const events = await readEvents(this.store, this.row, seq - 1, isNext ? READ_AHEAD : 1);
+    if (events[0]?.seq !== seq) throw this.#missingEvent(seq);
+    if (events.at(-1)?.seq === seq + events.length - 1) this.#lastRead = events;
+    return events[0];
   }
 
   /** An event's content, following any reference to an earlier event. */
