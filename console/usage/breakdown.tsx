@@ -1,6 +1,7 @@
 // What the totals are made of, by one dimension. A row opens its sessions, and a session opens itself.
 
 import { useEffect, useRef } from "preact/hooks";
+import { pause } from "../../src/client/transport.ts";
 import type { Chart, ChartRow } from "../../src/host/charts.ts";
 import { amountOf, type Figures, type Measure, NO_FIGURES } from "../../src/observe/figures.ts";
 import type { Dimension } from "../../src/observe/usage.ts";
@@ -22,6 +23,7 @@ const TABS: Record<Dimension, string> = {
   session: "Session",
 };
 const PAGE = 50;
+const RETRY_MS = 2000;
 
 interface Props {
   query: Query;
@@ -45,13 +47,14 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
   }, [JSON.stringify(request)]);
 
   async function exportAll() {
-    const { rows, partial } = await getChart(request);
-    if (partial) throw new Error("Usage is still being counted. Export it when the count has ended.");
+    let chart = await getChart(request);
+    // A file cannot say that its figures will grow, so it waits for the count to end.
+    while (chart.partial) chart = await pause(RETRY_MS).then(() => getChart(request));
     const texts: (Dimension | "title")[] = tab === "session" ? ["tenant", "session", "title"] : by;
     const numbers = Object.keys(NO_FIGURES) as (keyof Figures)[];
     downloadCsv(`usage-by-${tab}-${scope.since}-to-${scope.until}.csv`, [
       [...texts, ...numbers],
-      ...rows.map((row) => [...texts.map((name) => row[name] ?? ""), ...numbers.map((name) => row[name])]),
+      ...chart.rows.map((row) => [...texts.map((name) => row[name] ?? ""), ...numbers.map((name) => row[name])]),
     ]);
   }
 

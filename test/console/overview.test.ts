@@ -109,12 +109,14 @@ test("an open step follows its reply and says why it failed, and the session is 
   await finish();
   await step.getByText("77", { exact: true }).waitFor();
   await press(page, "Close");
+  await until(() => !page.url().includes("request="));
   await operator.session("report").send("More.");
   await press(page, "Step 2");
   await step.getByText("The model is replying").waitFor();
   await finish(new Error("No power."));
   await step.getByRole("alert").getByText("No power.").waitFor();
   await press(page, "Close");
+  await until(() => !page.url().includes("request="));
 
   await page.setViewportSize({ width: 320, height: 640 });
   await page.getByRole("button", { name: "Try again" }).waitFor();
