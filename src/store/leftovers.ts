@@ -52,6 +52,18 @@ export async function removeFromUsage(documents: Documents, tenant: string, user
   }
 }
 
+/** Removes a user's tokens, except admin tokens, which only an admin may revoke. Returns whether any of those is left. */
+export async function removeTokens(documents: Documents, tenant: string, user: string): Promise<boolean> {
+  let hasAdminToken = false;
+  for (const { key, value } of await documents.list(SERVER, "token/")) {
+    const token: { tenant: string; user?: string; scopes: string[] } = JSON.parse(value);
+    if (token.tenant !== tenant || token.user !== user) continue;
+    if (token.scopes.includes("admin")) hasAdminToken = true;
+    else await remove(documents, SERVER, key);
+  }
+  return hasAdminToken;
+}
+
 async function remove(documents: Documents, owner: string, key: string): Promise<void> {
   for (let value = await documents.get(owner, key); value !== undefined; value = await documents.get(owner, key))
     await documents.swap(owner, key, value, undefined);

@@ -5,6 +5,8 @@ import { connect } from "../../src/client/index.ts";
 import { Memory } from "../../src/coding/knowledge/memory.ts";
 import { agent, PerdureError, tool, workflow } from "../../src/index.ts";
 import type { ServerOptions } from "../../src/server/index.ts";
+import { OPERATOR } from "../../src/host/caller.ts";
+import { Tokens } from "../../src/server/tokens.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { test, type World } from "../support/world.ts";
 import { connectSocket } from "./rpc/client.ts";
@@ -216,6 +218,21 @@ test("one call deletes a user's sessions, workspaces, memory and schedules, and 
   expect([workspace, memoryOf("ada").folder("user")].map((path) => existsSync(path))).toEqual([false, false]);
   expect(memoryOf("bob").read("user", "likes")).toContain("tea");
   expect(await server.runtime.store.documents.list("shop", "own")).toHaveLength(2);
+});
+
+test("deleting a user revokes their tokens in that tenant, and reports an admin token", async ({ world }) => {
+  const { server } = await app(world);
+  const tokens = new Tokens(server.runtime.store.documents);
+  const made = await Promise.all([
+    tokens.create(OPERATOR, { tenant: "shop", user: "ada", scopes: ["chat"] }),
+    tokens.create(OPERATOR, { tenant: "shop", user: "ada", scopes: ["admin"] }),
+    tokens.create(OPERATOR, { tenant: "shop", user: "bob", scopes: ["chat"] }),
+    tokens.create(OPERATOR, { tenant: "other", user: "ada", scopes: ["chat"] }),
+  ]);
+  const { kept } = await server.runtime.deleteUser("ada", { tenant: "shop", home: world.env.PERDURE_HOME });
+  const callers = await Promise.all(made.map(({ token }) => tokens.verify(token)));
+  expect(callers.map(Boolean)).toEqual([false, true, true, true]);
+  expect(kept).toMatchObject([{ kind: "token" }]);
 });
 
 test("A2A tells a customer of the protocol's refusals, and of no failure of the store", async ({ world }) => {

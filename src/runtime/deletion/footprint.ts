@@ -6,7 +6,7 @@ import { eventsOf } from "../../store/walk.ts";
 
 /** Something that a deletion left in place. */
 export interface Kept {
-  kind: "fork" | "schedule" | "workspace" | "memory" | "session" | "event" | "snapshots" | "name" | "file";
+  kind: "fork" | "schedule" | "workspace" | "memory" | "session" | "event" | "snapshots" | "name" | "file" | "token";
   /** What it is, and how to remove it. */
   message: string;
   /** The session that holds it. */

@@ -4,7 +4,7 @@ import { dataOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import type { Draft } from "../../core/events.ts";
 import { decodeEvent } from "../../store/chain.ts";
-import { removeFromUsage } from "../../store/leftovers.ts";
+import { removeFromUsage, removeTokens } from "../../store/leftovers.ts";
 import { allOwners, ownedIds, removeOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf, sessionsOf } from "../../store/walk.ts";
@@ -29,7 +29,7 @@ export async function sessionsOfUser(store: Store, { tenant, user }: UserKey): P
   return found;
 }
 
-/** Deletes those sessions, the user's memory, and the schedules that they set for any session. */
+/** Deletes those sessions, the user's memory and tokens, and the schedules that they set for any session. */
 export async function deleteUser(
   store: Store,
   key: UserKey,
@@ -47,6 +47,9 @@ export async function deleteUser(
   for (const id of await ownedIds(store.documents, tenant, user)) {
     if (!(await store.find(tenant, { id }))) await removeOwner(store.documents, { tenant, id }, user);
   }
+  // Last, so that a user can repeat a deletion of their own that was cut short.
+  if (await removeTokens(store.documents, tenant, user))
+    deletion.kept.push({ kind: "token", message: `An admin token of ${user}. List the tokens, and revoke it.` });
   return deletion;
 }
 
