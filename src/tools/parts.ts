@@ -19,6 +19,8 @@ function base64Of(data: unknown): string | undefined {
   return /[\s_-]/.test(bare) ? Buffer.from(bare, "base64").toString("base64") : bare;
 }
 
+const isTextDataUrl = (data: unknown) => typeof data === "string" && /^data:(?![^,]{0,200};base64,)/i.test(data);
+
 /** The part as it is logged, unless it is malformed. */
 function loggedForm(part: PartInput): Part | undefined {
   if (part.type === "text") return typeof part.text === "string" ? part : undefined;
@@ -47,6 +49,10 @@ export function checkedParts(parts: readonly PartInput[], owner: "message" | "re
       throw refuse(`has ${given}. Use ${FORMS.text} or ${FORMS.file}`);
     }
     const logged = loggedForm(part);
+    if (!logged && "data" in part && isTextDataUrl(part.data))
+      throw refuse(
+        'is a data: URL that is not base64. Encode it as in "data:text/plain;base64,SGk=", or give its bytes',
+      );
     if (!logged) throw refuse(`is malformed. Use ${form}`);
     return logged;
   });

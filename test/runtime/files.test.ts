@@ -143,3 +143,7 @@ test("a file is stored once, whatever is sent with it", async () => {
   });
   await expectOneBlobPerFile(store, () => database.prepare("SELECT key FROM blobs").all().length);
 });
+
+test("a data: URL that is not base64 is refused with that cause", () => {
+  expect(() => content({ type: "file", mediaType: "text/plain", data: "data:text/plain,Hi" })).toThrow("is not base64");
+});
