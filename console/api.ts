@@ -1,6 +1,6 @@
 import { connect } from "../src/client/client.ts";
 import { newId } from "../src/client/session.ts";
-import { type Call, Transport } from "../src/client/transport.ts";
+import { type RequestOptions, Transport } from "../src/client/transport.ts";
 
 const TOKEN = "perdure-token";
 /** Changes at each sign-out, in the storage that all tabs share. A tab keeps its own copy, to notice even if it was asleep. */
@@ -56,10 +56,10 @@ function optionsFor(tenant?: string) {
   };
 }
 
-export const get = <T>(path: string[], call?: Call, tenant?: string) =>
+export const get = <T>(path: string[], call?: RequestOptions, tenant?: string) =>
   new Transport(optionsFor(tenant)).json<T>("GET", path, call);
 
-export const post = <T>(path: string[], call?: Call, tenant?: string) =>
+export const post = <T>(path: string[], call?: RequestOptions, tenant?: string) =>
   new Transport(optionsFor(tenant)).json<T>("POST", path, call);
 
 export const postTo = ({ tenant, session }: Address, path: string[], body: object = {}, key?: string) =>

@@ -67,7 +67,7 @@ export class Client {
     await this.#transport.json("DELETE", ["schedules", name]);
   }
 
-  /** Deletes a user's sessions, memory and schedules. What had to stay is in `kept`. */
+  /** Deletes a user's sessions, memory, schedules and tokens. `kept` lists what could not be removed. */
   deleteUser(user: string): Promise<Deletion> {
     return this.#transport.json("DELETE", ["users", user]);
   }

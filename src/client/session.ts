@@ -9,8 +9,8 @@ import type { Approval, SessionApi } from "../transcript/session-api.ts";
 import { itemsOf } from "../transcript/transcript.ts";
 import { pause, ServerError, type Transport } from "./transport.ts";
 
-/** What may be chosen for a new session. All else is the operator's. */
-interface Wishes {
+/** What a caller may choose for a new session. The operator sets everything else. */
+interface CreateOptions {
   agent?: string;
   workspace?: string;
   readOnly?: boolean;
@@ -18,8 +18,8 @@ interface Wishes {
   owner?: string;
 }
 
-interface Sending extends Wishes {
-  /** The same id is taken once. Without one, a random id makes the client's own retries safe. */
+interface SendOptions extends CreateOptions {
+  /** An idempotency key. It is random by default, which makes the client's own retries safe. */
   id?: string;
   /** Waits for the running turn's end, and starts a turn of its own. */
   queue?: boolean;
@@ -29,18 +29,18 @@ interface Sending extends Wishes {
   signal?: AbortSignal;
 }
 
-interface Following {
+interface EventOptions {
   after?: number;
-  /** Only this many of the events that are there already: the latest. */
+  /** Of the existing events, only this many of the latest. */
   last?: number;
-  /** Waits for more at the log's end, and connects again after a break, until `signal` aborts. */
+  /** Waits for more at the log's end, and reconnects when needed, until `signal` aborts. */
   follow?: boolean;
   signal?: AbortSignal;
 }
 
 const RECONNECT_MS = 250;
-/** A reading that breaks this often at one place has met a fault of the log, and not of the connection. */
-const MAX_BREAKS = 8;
+/** A stream that fails this often at one position points to a damaged log, not to the connection. */
+const MAX_DISCONNECTS = 8;
 
 export const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
@@ -55,23 +55,23 @@ export class RemoteSession implements SessionApi {
     this.#transport = transport;
   }
 
-  /** Sends a message, and waits until its turn ends or the session needs something. Aborting only ends the wait. */
-  async run(text: string, { id = newId(), ...options }: Sending = {}): Promise<Result> {
+  /** Sends a message, and waits until its turn ends or has to wait. Aborting only ends the wait. */
+  async run(text: string, { id = newId(), ...options }: SendOptions = {}): Promise<Result> {
     await this.send(text, { ...options, id });
     return this.result({ id, signal: options.signal });
   }
 
-  send(text: string, { id = newId(), signal, ...options }: Sending = {}): Promise<boolean> {
+  send(text: string, { id = newId(), signal, ...options }: SendOptions = {}): Promise<boolean> {
     return this.#post(["messages"], { text, ...options }, id, signal);
   }
 
-  /** Waits until the session rests, or until the turn ends that took the message with this id. */
+  /** Waits until the session is idle or waiting, or until the turn that handled the message with this id ends. */
   result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
     return this.#transport.json("GET", this.#path("result"), { query: { key: id }, waits: true, signal });
   }
 
-  async create(wishes: Wishes = {}): Promise<void> {
-    await this.#transport.json("PUT", this.#path(), { body: wishes });
+  async create(options: CreateOptions = {}): Promise<void> {
+    await this.#transport.json("PUT", this.#path(), { body: options });
   }
 
   status(): Promise<Status> {
@@ -86,13 +86,13 @@ export class RemoteSession implements SessionApi {
     await this.#post(["interrupt"]);
   }
 
-  /** Tries again after a fault, and waits until the session rests. */
+  /** Tries again after an error, and waits for the result. */
   async resume(): Promise<Result> {
     await this.#post(["resume"]);
     return this.result();
   }
 
-  /** Carries a failed workflow on from the call that failed, and waits until the session rests. */
+  /** Continues a failed workflow from the call that failed, and waits for the result. */
   async retry(): Promise<Result> {
     await this.#post(["retry"]);
     return this.result();
@@ -118,7 +118,7 @@ export class RemoteSession implements SessionApi {
     return this.#post(["answers", id], { value });
   }
 
-  /** Sends it a message later, or again and again. Setting a name again replaces it. `at` is ISO 8601. */
+  /** Sends a message later, once or repeatedly. Setting the same name again replaces it. `at` is ISO 8601. */
   schedule(name: string, text: string, timing: Omit<Timing, "at"> & { at?: string }): Promise<Schedule> {
     return this.#transport.json("PUT", this.#path("schedules", name), { body: { text, ...timing } });
   }
@@ -128,7 +128,7 @@ export class RemoteSession implements SessionApi {
     return new RemoteSession(this.#transport, name);
   }
 
-  /** Deletes it with all that it left. What had to stay is in `kept`. */
+  /** Deletes the session with all its data. `kept` lists what could not be removed. */
   delete(): Promise<Deletion> {
     return this.#transport.json("DELETE", this.#path());
   }
@@ -152,26 +152,26 @@ export class RemoteSession implements SessionApi {
     return itemsOf(this.events());
   }
 
-  /** The log, with no event missed or repeated across breaks. With `deltas`, also output as it is made. */
-  events(options: Following & { deltas: boolean }): AsyncGenerator<Event | Delta>;
-  events(options?: Following): AsyncGenerator<Event>;
-  async *events(options: Following & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
+  /** The log, with no event missed or repeated across reconnects. With `deltas`, streamed output too. */
+  events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: EventOptions): AsyncGenerator<Event>;
+  async *events(options: EventOptions & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
     const { follow = false, deltas = false, signal } = options;
-    for (let { after, last } = options, breaks = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
+    for (let { after, last } = options, disconnects = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;
       try {
         const query = { after, last, follow, deltas };
         const response = await this.#transport.send("GET", this.#path("events"), { query, signal });
         connected = true;
         for await (const event of eventsIn(response)) {
-          if (event.type !== "delta") [after, last, breaks] = [event.seq, undefined, 0];
+          if (event.type !== "delta") [after, last, disconnects] = [event.seq, undefined, 0];
           yield event;
         }
         if (!follow) return;
       } catch (error) {
         if (signal?.aborted) return;
         if (!connected) throw error;
-        if (follow || ++breaks < MAX_BREAKS) continue;
+        if (follow || ++disconnects < MAX_DISCONNECTS) continue;
         const message = `The log of ${this.name} breaks off after event ${after ?? 0}. The server's operator can see why.`;
         throw new ServerError(0, "unreachable", message, { cause: error });
       }
@@ -192,7 +192,7 @@ export class RemoteSession implements SessionApi {
   }
 }
 
-/** By a reader, since not every browser can iterate over a stream. */
+/** Uses a reader, since not every browser can iterate over a stream. */
 async function* eventsIn({ body }: Response): AsyncGenerator<Event | Delta> {
   const reader = body?.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
   try {

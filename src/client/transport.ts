@@ -3,14 +3,14 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 export interface ClientOptions {
   /** As in `http://127.0.0.1:7373`, or in a page, a path such as `/api/agent`. */
   url: string;
-  /** A function is asked before each request, so it can renew a token that expires. A page with cookies needs none. */
+  /** A function is called before each request, so it can renew a token. A page that uses cookies needs none. */
   token?: string | (() => string | Promise<string>);
-  /** How often to try again what is safe to repeat, when the server is away. 8 by default, which is about 20 s. */
+  /** How often to retry an idempotent request while the server is unavailable. 8 by default, which is about 20 s. */
   retries?: number;
   fetch?(url: string, init: RequestInit): Promise<Response>;
 }
 
-/** The server's refusal, with its stable code. `status` is 0 if it could not be reached. */
+/** An error from the server, with its stable code. `status` is 0 if it could not be reached. */
 export class ServerError extends PerdureError {
   readonly status: number;
 
@@ -20,19 +20,19 @@ export class ServerError extends PerdureError {
   }
 }
 
-export interface Call {
+export interface RequestOptions {
   body?: object;
   query?: Record<string, string | number | boolean | undefined>;
   /** The `Idempotency-Key`, which makes a POST safe to repeat. */
   key?: string;
-  /** The answer may take any time, so a connection that is given up after a long wait counts as no failed try. */
+  /** A long poll: a connection that times out after a long wait does not count as a failed attempt. */
   waits?: boolean;
   signal?: AbortSignal;
 }
 
 type Method = "GET" | "POST" | "PUT" | "DELETE";
 
-const AWAY = [0, 502, 503, 504];
+const UNAVAILABLE = [0, 502, 503, 504];
 /** Less than Node's `fetch` or a proxy waits for an answer. */
 const LONG_WAIT_MS = 25_000;
 /** What a header carries unchanged. */
@@ -46,32 +46,32 @@ export class Transport {
     this.#options = options;
   }
 
-  async json<T>(method: Method, path: string[], call?: Call): Promise<T> {
-    const response = await this.send(method, path, call);
+  async json<T>(method: Method, path: string[], options?: RequestOptions): Promise<T> {
+    const response = await this.send(method, path, options);
     return (response.json() as Promise<T>).catch((cause) => {
-      call?.signal?.throwIfAborted();
+      options?.signal?.throwIfAborted();
       const message = `The answer of ${this.#options.url} is cut off, or is not JSON. Is that where perdure serve runs?`;
       throw new ServerError(response.status, "unexpected", message, { cause });
     });
   }
 
-  async send(method: Method, path: string[], call: Call = {}): Promise<Response> {
+  async send(method: Method, path: string[], options: RequestOptions = {}): Promise<Response> {
     const { retries = 8 } = this.#options;
-    const isRepeatable = method === "GET" || method === "PUT" || call.key !== undefined;
+    const isRepeatable = method === "GET" || method === "PUT" || options.key !== undefined;
     for (let tries = 0; ; tries++) {
       const began = Date.now();
       try {
-        return await this.#once(method, path, call);
+        return await this.#once(method, path, options);
       } catch (error) {
-        if (call.waits && Date.now() - began > LONG_WAIT_MS) tries = 0;
-        if (!(error instanceof ServerError && AWAY.includes(error.status) && isRepeatable && tries < retries))
+        if (options.waits && Date.now() - began > LONG_WAIT_MS) tries = 0;
+        if (!(error instanceof ServerError && UNAVAILABLE.includes(error.status) && isRepeatable && tries < retries))
           throw error;
-        await pause(Math.min(100 * 2 ** tries, 8000), call.signal);
+        await pause(Math.min(100 * 2 ** tries, 8000), options.signal);
       }
     }
   }
 
-  async #once(method: Method, path: string[], { body, query = {}, key, signal }: Call): Promise<Response> {
+  async #once(method: Method, path: string[], { body, query = {}, key, signal }: RequestOptions): Promise<Response> {
     const { url: given, token, fetch = globalThis.fetch } = this.#options;
     const page: string | undefined = Object(globalThis).location?.href;
     const url =

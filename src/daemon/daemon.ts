@@ -4,11 +4,11 @@ import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import type { DatabaseSync } from "node:sqlite";
 import { messageOf, PerdureError } from "../core/errors.ts";
+import type { AgentSource } from "../host/agents.ts";
 import { Host } from "../host/host.ts";
 import { LAUNCH, type Launch } from "../host/launch.ts";
 import { type Flags, Launcher } from "../host/launcher.ts";
 import { LocalHost } from "../host/local-host.ts";
-import type { HostOptions } from "../host/session.ts";
 import { tenancy } from "../host/tenancy.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
@@ -225,12 +225,17 @@ export class Daemon {
     const agents = new Launcher({ store: this.#store, defaults: flags, shared: true });
     const places = { workspace: flags.cwd, workspaces: join(perdureHome(), "workspaces") };
     const { runtime } = this;
-    const replayApart: HostOptions["replayApart"] = async (row, request) => {
+    const replayApart: AgentSource["replayApart"] = async (row, request) => {
       const launch = await runtime.attach(row.name, { tenant: row.tenant }).recall<Launch>(LAUNCH);
       if (!launch?.agent) return;
       return (await import("./replay.ts")).replayInSubprocess({ ...env, PERDURE_STORE: this.#store }, row, request);
     };
-    const host = new Host({ runtime, agents, runner: this.#sessions.runnerFor(env), replayApart, ...places });
+    const host = new Host({
+      runtime,
+      agents: Object.assign(agents, { replayApart }),
+      runner: this.#sessions.runnerFor(env),
+      ...places,
+    });
     const server = await serveHost(host, { token });
     void aborted(signal).then(() => server.close());
     return until(signal, await server.listen({ port }));

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import type { Need } from "../host/adoptions.ts";
+import type { RequiredVariable } from "../host/adoptions.ts";
 import { isProvider, PROVIDERS, parseModelId } from "../models/providers.ts";
 import { perdureHome } from "../settings/home.ts";
 import { storedProviders } from "../settings/keys.ts";
@@ -55,8 +55,8 @@ export function scopeEnvironment(): <T>(env: Environment, run: () => T) => T {
 }
 
 /** The variables that these models need. Without one, a request would lack its key, or its server or proxy. */
-export function requiredVariables(models: string[], env: Environment): Need[] {
-  const needs: Need[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
+export function requiredVariables(models: string[], env: Environment): RequiredVariable[] {
+  const needs: RequiredVariable[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
   const recording = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
   // A module's own model may have any id, and only the module knows what it needs.
   const known = models.filter((id) => isProvider(id.split("/")[0] ?? "") && /\/\S/.test(id));
@@ -67,7 +67,7 @@ export function requiredVariables(models: string[], env: Environment): Need[] {
   return needs.filter(({ variable }) => env[variable]);
 }
 
-export function missingVariables(needs: Need[], env: Environment): Need[] {
+export function missingVariables(needs: RequiredVariable[], env: Environment): RequiredVariable[] {
   const stored = storedProviders(perdureHome());
   return needs.filter(({ variable, keyOf }) => !env[variable] && !(keyOf && stored.includes(keyOf)));
 }

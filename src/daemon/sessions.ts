@@ -1,7 +1,7 @@
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
 import { type Adoption, adoptionsIn } from "../host/adoptions.ts";
-import type { Shelf } from "../host/documents.ts";
+import type { JsonDocuments } from "../host/documents.ts";
 import { type Flags, type Launcher, launchOf } from "../host/launcher.ts";
 import type { Opened } from "../host/local-host.ts";
 import { closeMcp } from "../host/mcp-servers.ts";
@@ -46,7 +46,7 @@ export class DaemonSessions {
   /** By session id. These are never written to disk, only passed to the next daemon. */
   readonly environments: SessionEnvironments = {};
   readonly #dependencies: Dependencies;
-  readonly #stored: Shelf<Adoption>;
+  readonly #stored: JsonDocuments<Adoption>;
   readonly #daemonEnvironment = { ...process.env };
   readonly #adopted = new Map<string, Adoption>();
   readonly #processes = new Map<string, SessionProcess>();
@@ -93,7 +93,7 @@ export class DaemonSessions {
   runnerFor(env: Environment): Runner {
     return {
       take: (row) => this.handOver(row, env, { replace: false }),
-      outlook: async ({ id }) => ({ willRun: this.#adopted.has(id), problem: this.#adopted.get(id)?.problem }),
+      runStatus: async ({ id }) => ({ willRun: this.#adopted.has(id), problem: this.#adopted.get(id)?.problem }),
     };
   }
 

@@ -1,4 +1,4 @@
-// Who may do what to a session: by their scopes, by whose session it is, and by the app's own `authorize`.
+// Decides who may do what to a session, from their scopes, the session's owner and the app's `authorize`.
 
 import { PerdureError } from "../core/errors.ts";
 import type { Waiting } from "../core/events.ts";
@@ -18,11 +18,13 @@ export interface AccessRequest {
   input?: unknown;
 }
 
-/** `false` refuses. `"grant"` lets an end user do what they otherwise could not. Anything else leaves it to the scopes. */
-export type Authorize = (request: AccessRequest) => Ruling | Promise<Ruling>;
-type Ruling = boolean | "grant" | undefined;
+/**
+ * `false` denies. `"grant"` lets an end user do what they otherwise could not. Anything else leaves it to the scopes.
+ */
+export type Authorize = (request: AccessRequest) => AuthorizeResult | Promise<AuthorizeResult>;
+type AuthorizeResult = boolean | "grant" | undefined;
 
-export type Details = Pick<AccessRequest, "wait" | "input"> & {
+export type AccessDetails = Pick<AccessRequest, "wait" | "input"> & {
   /** Owning the session is not enough for an end user. */
   needsGrant?: boolean;
 };
@@ -49,7 +51,7 @@ export class Access {
     if (action === "sandbox" || !isEndUser(this.#caller, scope)) requireScope(this.#caller, scope);
   }
 
-  async allows(action: Action, row: SessionRow, details?: Details): Promise<boolean> {
+  async allows(action: Action, row: SessionRow, details?: AccessDetails): Promise<boolean> {
     const asEndUser = isEndUser(this.#caller, scopeOf(action));
     if (!asEndUser && !this.#authorize) return true;
     if (asEndUser && row.parent) return false;
@@ -59,17 +61,17 @@ export class Access {
   }
 
   /** As `allows`, for a session that may not exist yet. */
-  async allowsOn(action: Action, session: AccessRequest["session"], { needsGrant, ...details }: Details = {}) {
+  async allowsOn(action: Action, session: AccessRequest["session"], { needsGrant, ...details }: AccessDetails = {}) {
     const caller = this.#caller;
-    const ruling = await this.#authorize?.({ caller, action, session, ...details });
+    const decision = await this.#authorize?.({ caller, action, session, ...details });
     // Plain JavaScript may give null, 0 or "" for a condition that does not hold.
-    if (!ruling && ruling !== undefined) return false;
-    if (ruling === "grant" || !isEndUser(caller, scopeOf(action))) return true;
+    if (!decision && decision !== undefined) return false;
+    if (decision === "grant" || !isEndUser(caller, scopeOf(action))) return true;
     return !needsGrant && session.owner !== undefined && session.owner === caller.user;
   }
 
-  /** A session that the caller may not read is not found, just as a missing one. */
-  async check(action: Action, row: SessionRow, details?: Details): Promise<void> {
+  /** A session that the caller may not read is reported as not found. */
+  async check(action: Action, row: SessionRow, details?: AccessDetails): Promise<void> {
     if (await this.allows(action, row, details)) return;
     if (action === "read" || !(await this.allows("read", row))) throw noSession(row.name);
     const what = details?.wait ? `answer ${details.wait.id} of` : VERBS[action];

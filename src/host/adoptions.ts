@@ -1,21 +1,21 @@
 import type { Problem } from "../core/errors.ts";
 import type { Store } from "../store/store.ts";
-import { Shelf } from "./documents.ts";
+import { JsonDocuments } from "./documents.ts";
 
-/** A variable that a session's model was reached with. A key is not needed while its provider has a stored one. */
-export interface Need {
+/** An environment variable that a session's model needs. A key is not needed while its provider has a stored one. */
+export interface RequiredVariable {
   variable: string;
-  /** The provider. */
+  /** The provider, if the variable is its API key. */
   keyOf?: string;
 }
 
-/** What the store keeps of a session that the daemon runs. It holds no value of the environment but `PATH`. */
+/** What the store keeps about a session that the daemon runs. It holds no environment value except `PATH`. */
 export interface Adoption {
-  needs: Need[];
+  needs: RequiredVariable[];
   path?: string;
   /** Why it cannot run. It is tried again when it is next written to, or handed an environment. */
   problem?: Problem;
 }
 
 /** By session id. */
-export const adoptionsIn = ({ store }: { store: Store }) => new Shelf<Adoption>(store.documents, "daemon");
+export const adoptionsIn = ({ store }: { store: Store }) => new JsonDocuments<Adoption>(store.documents, "daemon");

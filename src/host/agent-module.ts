@@ -5,7 +5,7 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
 
-/** Stands for the built-in workflow, so that its schedule outlasts a move of the package. */
+/** The module name of the built-in workflow, so that its schedule survives a move of the package. */
 export const DREAM = "perdure:dream";
 
 /** The default export of a user's module: an agent, or a workflow. */
@@ -32,8 +32,8 @@ export async function loadAllAgents(path: string): Promise<(Agent | Tool)[]> {
   return found as (Agent | Tool)[];
 }
 
-const refuse = (path: string, fault: string, cause?: unknown) =>
-  new PerdureError("invalid-agent-module", `The agent module ${path} ${fault}`, { cause });
+const refuse = (path: string, problem: string, cause?: unknown) =>
+  new PerdureError("invalid-agent-module", `The agent module ${path} ${problem}`, { cause });
 
 async function importModule(path: string) {
   if (!existsSync(path)) throw refuse(path, "is gone. Put it back, or give its new place with --agent.");
@@ -60,5 +60,5 @@ function remedyFor(error: unknown): string {
     return "Give a JavaScript file, or for TypeScript use Node 22.18 or later.";
   if (code === "ERR_MODULE_NOT_FOUND") return "Install what it imports, with npm install in its folder.";
   if (error instanceof SyntaxError) return "Run it with node to see where.";
-  return "Mend it, then run the command again.";
+  return "Fix it, then run the command again.";
 }

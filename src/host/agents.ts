@@ -1,11 +1,14 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Model } from "../models/model.ts";
+import type { ReplayReport } from "../observe/replay.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import type { AgentResolver, StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
+import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
+import type { ReplayRequest } from "./console.ts";
 
 /** All that a caller may choose for a new session. The model, the sandbox and the policy are the operator's. */
 export interface CreateOptions {
@@ -16,12 +19,12 @@ export interface CreateOptions {
   readOnly?: boolean;
 }
 
-/** How a session runs. A protocol's client may ask for any of it, and is refused what the operator does not allow. */
+/** How a session runs. A protocol's client may ask for any of it, but only gets what the operator allows. */
 export interface Setup {
   cwd?: string;
   model?: string;
   effort?: string;
-  /** Unknown for an agent of the operator's own making. */
+  /** Unknown for a custom agent. */
   sandbox?: SandboxMode;
   ask?: AskLevel;
   outputSchema?: Record<string, unknown>;
@@ -37,8 +40,10 @@ export interface AgentSource {
   ): Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
   readonly resolve?: AgentResolver;
   setupOf(session: StoredSession): Promise<Setup>;
-  /** Another model, reached as the session's own is. */
+  /** Another model, with the same connection settings as the session's. */
   modelFor?(session: StoredSession, id: string): Model | string;
+  /** Replays a session whose agent cannot be built in this process. Undefined for any other session. */
+  replayApart?(row: SessionRow, request: ReplayRequest): Promise<ReplayReport | undefined>;
 }
 
 export interface AgentChoice {
@@ -51,7 +56,7 @@ export interface AgentChoice {
 const READ_ONLY = "read-only";
 
 /** The agents that a program gave its server. */
-export function sourceOf({ source, agentFor, agents = [], resolve }: AgentChoice & OpenOptions): AgentSource {
+export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentChoice & OpenOptions): AgentSource {
   if (source) return source;
   if (agentFor) {
     return {
@@ -59,29 +64,34 @@ export function sourceOf({ source, agentFor, agents = [], resolve }: AgentChoice
       setupOf,
       async create({ tenant, workspace = "", readOnly = false, agent: name }) {
         const agent = await agentFor({ tenant, workspace, readOnly });
-        return { agent: named([agent], name), records: { [READ_ONLY]: readOnly } };
+        return { agent: agentNamed([agent], name), records: { [READ_ONLY]: readOnly } };
       },
       resolve: ({ tenant, workspace, recall }) =>
         workspace === undefined ? undefined : agentFor({ tenant, workspace, readOnly: recall(READ_ONLY) === true }),
     };
   }
   if (!agents.length) throw new PerdureError("invalid-agent", 'A server needs "agents" or "agentFor". Give one.');
-  return { hasWorkspaces: false, setupOf, resolve, create: async ({ agent }) => ({ agent: named(agents, agent) }) };
+  return {
+    hasWorkspaces: false,
+    setupOf,
+    resolve,
+    create: async ({ agent }) => ({ agent: agentNamed(agents, agent) }),
+  };
 }
 
 async function setupOf({ workspace, model, recall }: StoredSession): Promise<Setup> {
   return { cwd: workspace, model, sandbox: recall(READ_ONLY) ? "read-only" : undefined };
 }
 
-/** The first, unless a name is given. The last of a name is its latest version. */
-export function named<T extends Agent | Tool>(agents: readonly T[], name = agents[0]?.name): T {
+/** The agent with this name, or the first. Of several with one name, the last is the latest version. */
+export function agentNamed<T extends Agent | Tool>(agents: readonly T[], name = agents[0]?.name): T {
   const found = agents.findLast((agent) => agent.name === name);
   if (found) return found;
   const names = [...new Set(agents.map((agent) => agent.name))].join(", ");
   throw new PerdureError("no-agent", `This server has no agent "${name}". Leave it out, or name one of: ${names}.`);
 }
 
-/** The parts of `wanted` that differ from what holds. */
+/** The fields of `wanted` that differ from `setup`. */
 export function changesTo(setup: Setup, wanted: Setup): Setup {
   const differs = ([name, value]: [string, unknown]) =>
     value && JSON.stringify(value) !== JSON.stringify(setup[name as keyof Setup]);

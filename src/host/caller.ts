@@ -12,7 +12,7 @@ const STAFF_SCOPES = ["read", "write", "approve", "sandbox", "admin"] as const;
 export const SCOPES = [...STAFF_SCOPES, "chat"] as const;
 export type Scope = (typeof SCOPES)[number];
 
-/** Who is behind a request or a connection, once that is proved. */
+/** The authenticated identity behind a request or a connection. */
 export interface Caller {
   tenant: string;
   /** Recorded as `by` on what they send, and on each call that follows from it. */
@@ -24,7 +24,7 @@ export interface Caller {
   tools?: readonly string[];
   /** The W3C header of their request. The turns that they start join that trace. */
   traceparent?: string;
-  /** When the proof runs out, in milliseconds since 1970. */
+  /** When their credentials expire, in milliseconds since 1970. */
   expires?: number;
 }
 
@@ -37,7 +37,7 @@ export const OPERATOR: Caller = { tenant: DEFAULT_TENANT, user: "operator", scop
 export const isOperator = ({ tenant, scopes, tools }: Caller) =>
   tenant === DEFAULT_TENANT && !tools && STAFF_SCOPES.every((scope) => scopes.includes(scope));
 
-/** Whether the caller has only an end user's right to what staff need `scope` for. */
+/** Whether the caller lacks `scope`, and so can only act as an end user. */
 export const isEndUser = ({ scopes }: Caller, scope: Scope = "read") =>
   scopes.includes("chat") && !scopes.includes(scope);
 

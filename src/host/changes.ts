@@ -1,4 +1,4 @@
-// What a session has changed in its workspace, for a face that shows it and takes it back.
+// A session's changes to its workspace, for interfaces that show and undo them.
 
 import { netChangeOf } from "../coding/history/diff.ts";
 import type { ChangedFile } from "../coding/history/files.ts";
@@ -22,7 +22,7 @@ import { copyFor, PAUSE_AFTER_MS } from "./stored-session.ts";
 
 export type { Hunks, LoggedAttempt, ReviewedFile, UndoRequest };
 
-/** A turn that stands. It is named by the `seq` of its start, and numbered from 1. */
+/** A turn that has not been undone. It is identified by the `seq` of its start, and numbered from 1. */
 export interface ListedTurn {
   seq: number;
   number: number;
@@ -45,7 +45,7 @@ export interface UndoPreview {
   /** Files that stay as they are, each with its reason. */
   kept: string[];
   warnings: string[];
-  /** Names the turns as they stood. An undo that gives it is refused if they have changed. */
+  /** Identifies the turns at the time of the preview. An undo that passes it fails if they have changed. */
   seen: string;
 }
 
@@ -66,7 +66,7 @@ const listed = new Map<string, { store: SnapshotStore; versions: Set<string>; ex
 /** By session's id. A session's files are read for one request at a time. */
 const reading = new Map<string, Promise<unknown>>();
 
-/** The net change of one turn, or of all that stand. */
+/** The net change of one turn, or of all that have not been undone. */
 export function changesOf(host: Host, name: string, turn?: number): Promise<Changes> {
   return withHistory(host, name, async ({ id, timeline: { turns, undos }, where, listTurn }) => {
     const place = turns.findIndex(({ seq }) => seq === turn);
@@ -89,7 +89,7 @@ export function changesOf(host: Host, name: string, turn?: number): Promise<Chan
 
 /** The lines of a file that `changesOf` listed, in this process or another. */
 export async function hunksIn(host: Host, name: string, version: string, turn?: number): Promise<Hunks> {
-  const { id } = await readable(host, name).row();
+  const { id } = await readableSession(host, name).row();
   const storeNow = () => (listed.get(id)?.versions.has(version) ? listed.get(id)?.store : undefined);
   const store = storeNow() ?? (await changesOf(host, name, turn).then(storeNow));
   if (!store) throw new PerdureError("file-not-found", "The file has changed since it was listed. List them again.");
@@ -123,9 +123,9 @@ export async function undoIn(
   if (seen !== undefined && seen !== nameOfTurns(timelineOf(await eventsOf(session)))) {
     throw new PerdureError("session-busy", "The session has gone on since this was shown. Look at it again first.");
   }
-  const patience = AbortSignal.timeout(UNDO_WAIT_MS);
-  const result = await undo(session, { ...request, signal: AbortSignal.any([signal, patience]) }).catch((error) => {
-    if (!patience.aborted) throw error;
+  const timeout = AbortSignal.timeout(UNDO_WAIT_MS);
+  const result = await undo(session, { ...request, signal: AbortSignal.any([signal, timeout]) }).catch((error) => {
+    if (!timeout.aborted) throw error;
   });
   if (result?.error) throw new PerdureError(result.error.code, `Nothing more was undone. ${result.error.message}`);
   const report = result?.status === "completed" && result.output;
@@ -143,7 +143,7 @@ export async function undoIn(
 const nameOfTurns = ({ turns, undos }: ReturnType<typeof timelineOf>) =>
   `${turns.at(-1)?.seq ?? 0}-${undos.at(-1)?.seq ?? 0}`;
 
-function readable(host: Host, name: string): HostSession {
+function readableSession(host: Host, name: string): HostSession {
   const { caller } = host;
   requireScope(caller, "read");
   if (!caller.tools || isListed(caller.tools, "read")) return host.session(name);
@@ -151,7 +151,7 @@ function readable(host: Host, name: string): HostSession {
 }
 
 async function withHistory<T>(host: Host, name: string, work: (history: History) => Promise<T>): Promise<T> {
-  const session = readable(host, name);
+  const session = readableSession(host, name);
   const { id } = await session.row();
   const done = Promise.allSettled([reading.get(id)]).then(async () => work(await historyOf(session, id)));
   reading.set(id, done);

@@ -22,7 +22,7 @@ export interface Chart {
   partial: boolean;
 }
 
-const PATIENCE_MS = 1000;
+const COUNT_WAIT_MS = 1000;
 
 /** Usage for pages. The first count of a store reads every log, so it runs once for them all, and none waits long. */
 export class Charts {
@@ -47,7 +47,7 @@ export class Charts {
         .finally(() => {
           this.#count = undefined;
         }),
-      slow: sleep(PATIENCE_MS, false, { ref: false }),
+      slow: sleep(COUNT_WAIT_MS, false, { ref: false }),
     };
     return Promise.race([this.#count.done, this.#count.slow]);
   }

@@ -12,7 +12,7 @@ import type { Listed } from "./lists.ts";
 import type { HostSession } from "./session.ts";
 import { type DetailedWait, detailedWaits } from "./waits.ts";
 
-/** A session's status, and the length that its log had then, so that a page can read from the end. */
+/** A session's status and its log's length at that time, so that a page can read from the end. */
 export type Head = Omit<Listed, "waiting"> & {
   waiting: DetailedWait[];
   seq: number;

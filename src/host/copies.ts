@@ -14,7 +14,7 @@ export function copies(pool: Pick<WorkspaceOptions, "warm" | "spares"> = {}): Mo
   return workspaces;
 }
 
-/** Copies that are only looked at. They are kept apart, so that looking never replaces one that a session runs in. */
+/** Read-only copies. They are kept separately, so that viewing never replaces one that a session runs in. */
 export function readingCopies(): MovingWorkspaces {
   forReading ??= newCopies({});
   return forReading;

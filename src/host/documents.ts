@@ -10,7 +10,7 @@ interface Update<T> {
 }
 
 /** JSON values under one prefix in the store's documents, so that every process on the store shares them. */
-export class Shelf<T> {
+export class JsonDocuments<T> {
   readonly #documents: Documents;
   readonly #prefix: string;
   /** By key, while it is being written: the updates that wait for the next write. */
@@ -37,8 +37,8 @@ export class Shelf<T> {
   }
 
   /**
-   * Changes the value atomically, so `change` may be called more than once, and gives what it made. Updates that come
-   * during a write share the next, so a tenant's sessions do not race each other for one document.
+   * Updates the value atomically and returns the new one. `change` may be called more than once. Updates that arrive
+   * during a write are batched into the next, so a tenant's sessions do not race for one document.
    */
   update<Made extends T | undefined>(key: string, change: (value: T | undefined) => Made): Promise<Made> {
     return new Promise((resolve, reject) => {

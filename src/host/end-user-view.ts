@@ -1,16 +1,18 @@
-// What an end user is given in place of a session's events, status, result and errors.
+// The end user's view of a session: its events, status, result and errors, and what they may change.
 
 import { codeOf, PerdureError } from "../core/errors.ts";
-import type { Delta, Event } from "../core/events.ts";
+import type { Delta, Event, Waiting } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import { NO_USAGE } from "../core/usage.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Session } from "../runtime/session.ts";
+import type { SessionRow, Store } from "../store/store.ts";
 import { Chat } from "../transcript/chat.ts";
-import { EndUserFilter, problemForEndUser } from "../transcript/end-user.ts";
+import { EndUserFilter, problemForEndUser, waitForEndUser } from "../transcript/end-user.ts";
 import type { Turn } from "../transcript/items.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
 import { Transcript } from "../transcript/transcript.ts";
+import type { Access, AccessDetails } from "./access.ts";
 import { type Caller, isEndUser } from "./caller.ts";
 import { TryLater } from "./try-later.ts";
 
@@ -36,6 +38,29 @@ export async function* eventsForEndUser(
     const shown = filter.take(event);
     if (shown && (shown.type === "delta" || shown.seq > after)) yield shown;
   }
+}
+
+export const accessDetailsOf = (wait: Waiting): AccessDetails => ({ wait, needsGrant: wait.approver !== "user" });
+
+/** Here `approver` says whether this end user may answer, after consulting `authorize`. */
+export function waitsForEndUser(access: Access, row: SessionRow, waiting: Waiting[]): Promise<Waiting[]> {
+  return Promise.all(
+    waiting.map(async (wait) => {
+      const isAskable = wait.kind === "approval" || wait.kind === "question";
+      const isTheirs = isAskable && (await access.allows("approve", row, accessDetailsOf(wait)));
+      return waitForEndUser({ ...wait, approver: isTheirs ? "user" : "staff" });
+    }),
+  );
+}
+
+/** Who sent the context that a message without one would inherit. */
+export async function lastContextSender(store: Store, row: SessionRow, session: Session): Promise<string | undefined> {
+  // Read the inbox first, so that an entry which is moving to the log shows in at least one of them.
+  const unread = await store.inbox(row);
+  let last: { by?: string } | undefined;
+  for await (const { data } of session.events()) if (Object(data).context === true) last = Object(data);
+  last = unread.map(({ body }) => JSON.parse(body).data).findLast(({ context }) => context) ?? last;
+  return last?.by;
 }
 
 /** `waiting` has been filtered already. */
@@ -65,8 +90,8 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
 }
 
 /**
- * An end user takes back only their own words. What staff wrote after event `to` must go on binding the model. And the
- * message that is answered `again` must be theirs too, since its context is the one that the calls get.
+ * An end user may only rewind their own messages, since what staff wrote after event `to` must stay in effect. A
+ * message that is answered `again` must be theirs too, since the calls get its context.
  */
 export async function checkOwnAfter(session: Session, to: number, user?: string, again = false): Promise<void> {
   const chat = new Chat();
@@ -77,7 +102,7 @@ export async function checkOwnAfter(session: Session, to: number, user?: string,
   throw new PerdureError("forbidden", "That would take back what someone else wrote. Send a new message instead.");
 }
 
-/** What had to stay names paths and other people's sessions. */
+/** Hides the details of `kept` from an end user, since they name paths and other people's sessions. */
 export function deletionFor(caller: Caller, { deleted, kept }: Deletion): Deletion {
   if (!isEndUser(caller)) return { deleted, kept };
   return {
@@ -86,14 +111,14 @@ export function deletionFor(caller: Caller, { deleted, kept }: Deletion): Deleti
   };
 }
 
-/** The refusals that speak only of the caller's own request. */
-const OF_THE_REQUEST =
+/** The error codes that only describe the caller's own request. */
+const CALLER_ERRORS =
   /^(unauthenticated|forbidden|closed|too-|not-initialized|unsupported-content|no-(session|message|turn|task|route)|invalid-(request|json|params|name|message|answer|input|content))/;
 
 /** What a caller may be told of an error. Any other cause is kept from an end user, and given to `report`. */
 export function errorFor(caller: Caller, error: unknown, report?: (error: unknown) => void): unknown {
   const code = codeOf(error);
-  if (!isEndUser(caller) || OF_THE_REQUEST.test(code)) return error;
+  if (!isEndUser(caller) || CALLER_ERRORS.test(code)) return error;
   if (error instanceof TryLater)
     return new TryLater(code, "The service is at a limit. Try again later.", error.seconds);
   report?.(error);

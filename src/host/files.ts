@@ -9,7 +9,7 @@ import { MAX_FILE_BYTES, type Sandbox } from "../sandbox/sandbox.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
 
-/** Files are read from inside a sandbox, so no link that a command plants, however late, leads anywhere. */
+/** Files are read from inside a sandbox, so that a symbolic link which a command plants cannot lead out of it. */
 export async function workspaceFile({ store, services }: Runtime, row: SessionRow, path: string): Promise<Buffer> {
   const protectedPaths = store.file ? [store.file] : [];
   const { workspace } = row;

@@ -21,7 +21,7 @@ export type ListQuery = Partial<
     owner?: string;
   };
 
-/** One caller's way to sessions, for every face. Here the operator has fixed how they run, as on a server. */
+/** One caller's access to sessions, used by every interface. Here the operator fixes how they run, as on a server. */
 export class Host {
   readonly runtime: Runtime;
   readonly caller: Caller;
@@ -38,7 +38,7 @@ export class Host {
     return new Host(this.options, caller);
   }
 
-  /** The same, where the app itself has chosen an agent for new sessions, so that an end user may have it. */
+  /** The same host, with an agent that the app chose for new sessions, which an end user may therefore start. */
   offering(agent: string | undefined): Host {
     return new Host({ ...this.options, offered: agent }, this.caller);
   }
@@ -52,7 +52,7 @@ export class Host {
     return new HostSession(this.options, this.caller, name);
   }
 
-  /** A page of the caller's sessions, latest first, less subagents'. */
+  /** A page of the caller's sessions, latest first, without subagents'. */
   async list({ owner: named, ...query }: ListQuery = {}): Promise<{ sessions: Status[]; next?: string }> {
     const { store } = this.runtime;
     const access = new Access(store, this.caller, this.options.authorize);
@@ -75,7 +75,7 @@ export class Host {
     return { sessions: sessions.flat(), next };
   }
 
-  /** Of things that each belong to a session, those whose session `authorize` lets the caller read. */
+  /** Filters items that each belong to a session, keeping those that `authorize` lets the caller read. */
   async readable<T extends { session?: string; tenant?: string }>(things: T[]): Promise<T[]> {
     if (!this.options.authorize) return things;
     const may = ({ session, tenant = this.caller.tenant }: T) =>
@@ -102,7 +102,7 @@ export class Host {
     return deletionFor(caller, await deleteUser(runtime.store, key, rows, deleteOptions(runtime.services, options)));
   }
 
-  /** Creates a session that runs as a protocol's client asks, or none. */
+  /** Creates a session with the setup that a protocol's client asks for. If that is not allowed, nothing is created. */
   async create(name: string, { cwd, ...wanted }: Setup): Promise<void> {
     const session = this.session(name);
     await session.create({ workspace: cwd, readOnly: wanted.sandbox === "read-only" });
@@ -112,7 +112,7 @@ export class Host {
     });
   }
 
-  /** Gives how the session runs, once what is wanted holds. */
+  /** Applies the wanted setup, and returns the result. */
   async configure(name: string, wanted: Setup): Promise<Setup> {
     const setup = await this.session(name).setup();
     const [change] = Object.keys(changesTo(setup, wanted)) as (keyof Setup)[];

@@ -24,13 +24,13 @@ export interface InspectedRequest {
   usage?: Usage;
   /** No event has ended it yet. */
   open: boolean;
-  /** Why it has no whole reply. */
+  /** Why it has no complete reply. */
   problem?: string;
   reply: string;
   analysis: ContextAnalysis;
   /** In the order of the prefix. `cached` is from 0 to 1: servers count cached tokens, and do not say where they end. */
   blocks: (Block & { cached: number })[];
-  /** The exact bytes that were sent, or for a model with no wire, the prompt that it was handed. */
+  /** The exact bytes that were sent, or for a custom model, the prompt that it was given. */
   body: string;
 }
 
@@ -45,8 +45,8 @@ export async function inspectRequest(events: Event[], seq: number): Promise<Insp
   if (typeof prompt.setup !== "object") {
     throw new PerdureError("erased", "The instructions and tools of this request were erased, so it cannot be shown.");
   }
-  const hasWire = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
-  const body = hasWire ? await requestBody(model, prompt) : JSON.stringify(prompt);
+  const isBuiltIn = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
+  const body = isBuiltIn ? await requestBody(model, prompt) : JSON.stringify(prompt);
   const blocks = markCached(blocksOf(prompt), usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0);
   const ending = events.find((event) => event.seq === span.endSeq);
   const reply = ending?.type === "model.replied" ? textOf(ending.content ?? []) : "";

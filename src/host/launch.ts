@@ -1,4 +1,4 @@
-// Builds a session's agent from what it was started with and the settings. All that runs sessions shares this.
+// Builds a session's agent from its flags and the settings. Everything that runs sessions uses this.
 
 import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
@@ -43,7 +43,7 @@ export interface Launch {
   maxTokens?: Limit;
   maxCost?: Limit;
   maxTime?: Limit;
-  /** No flag: the model that an imported session last used, for want of any other. */
+  /** Not a flag: the model that an imported session last used, as a last resort. */
   importedModel?: string;
 }
 
@@ -53,7 +53,7 @@ export interface LaunchOptions {
   store?: string;
   /** Keeps the sandbox up between turns. */
   keepSandbox?: boolean;
-  /** An editor's own, beside those of the settings, which win a clash of names. */
+  /** An editor's own servers, added to those in the settings. The settings win if names clash. */
   mcpServers?: Settings["mcpServers"];
   /** Sessions share connections to MCP servers only within one scope. */
   mcpScope?: string;
@@ -76,23 +76,24 @@ export interface Launched {
 }
 
 /** What is known of a session that exists. */
-interface Past extends Pick<Status, "session" | "agent" | "model"> {
+interface ExistingSession extends Pick<Status, "session" | "agent" | "model"> {
   launch?: Launch;
 }
 
 /** What a session remembers, overridden by the flags that were given now. */
-export function relaunch(past: Past | undefined, flags: Launch): Launch {
+export function relaunch(existing: ExistingSession | undefined, flags: Launch): Launch {
   const { model, baseUrl, fallback, effort, agent, outputSchema, cwd, addDir, sandbox, ask } = flags;
   const { maxSteps, maxTokens, maxCost, maxTime } = flags;
   const given = { model, baseUrl, fallback, effort, agent, outputSchema, cwd, addDir, sandbox, ask };
-  if (past && !past.launch && !agent && past.agent !== CODING_AGENT) {
-    const cause = `The session "${past.session}" ran the agent "${past.agent}", and was imported or made by a program`;
+  if (existing && !existing.launch && !agent && existing.agent !== CODING_AGENT) {
+    const cause = `The session "${existing.session}" ran the agent "${existing.agent}", and was imported or made by a program`;
     throw new PerdureError("no-agent", `${cause}, so it names no module. If you trust one, give it with --agent.`);
   }
-  // Of a stranger's session, only the model's name is taken. Its URL would be sent the user's key.
-  const remembered: Launch = { ...(past?.launch ?? { importedModel: past?.model || undefined }) };
-  // Nor may one provider's key go to the server that was named for another.
-  if (model && providerOf(model) !== providerOf(remembered.model ?? past?.model ?? model)) delete remembered.baseUrl;
+  // From an imported session, only the model's name is used. Its URL would be sent the user's key.
+  const remembered: Launch = { ...(existing?.launch ?? { importedModel: existing?.model || undefined }) };
+  // One provider's key must not go to the server that was given for another.
+  if (model && providerOf(model) !== providerOf(remembered.model ?? existing?.model ?? model))
+    delete remembered.baseUrl;
   return { ...remembered, ...defined({ ...given, maxSteps, maxTokens, maxCost, maxTime }) };
 }
 
@@ -104,7 +105,9 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
   const own = launch.agent ? await (await import("./agent-module.ts")).loadAgentModule(launch.agent) : undefined;
   const record = { ...launch, cwd: workspace, baseUrl: launch.baseUrl && withoutCredentials(launch.baseUrl) };
   if (record.baseUrl !== launch.baseUrl) {
-    warnings.push("The credentials in --base-url are never stored, so give it again whenever this session goes on.");
+    warnings.push(
+      "The credentials in --base-url are never stored, so give it again whenever you continue this session.",
+    );
   }
   if (own && (launch.sandbox || launch.addDir)) {
     warnings.push("--sandbox and --add-dir have no effect with --agent. The module decides what its tools may touch.");
@@ -114,12 +117,12 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
     const bare = agent({ name: own.name, tools: [own] });
     // A workflow needs no model, but the subagents that it starts may inherit one.
     const { model } = launch.model || settings.model ? await chooseModels(launch, bare, settings) : {};
-    const governed = agent({ ...bare, model, ...(await governance(record, bare, settings)) });
+    const governed = agent({ ...bare, model, ...(await policyFor(record, bare, settings)) });
     return { agent: governed, workflow: own, options, warnings, model: model?.id };
   }
 
   const { reason, modelFor, ...models } = await chooseModels(launch, own, settings);
-  // A session stays with the model that it began with, unless that is its module's to say.
+  // A session keeps the model that it began with, unless its module sets one.
   if (!own?.model) record.model = models.model.id;
   const overrides = { ...models, ...defined({ output: launch.outputSchema as Agent["output"] }) };
   const launched = { options, warnings, reason, model: models.model.id };
@@ -128,7 +131,7 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
   });
   if (own) {
     const equipped = withMcp({ ...own, ...overrides }, mcp, warnings);
-    return { ...launched, agent: await governedTeam(equipped, record, settings) };
+    return { ...launched, agent: await withPolicyAndHandoffs(equipped, record, settings) };
   }
 
   const { codingAgent } = await import("../coding/agent.ts");
@@ -137,12 +140,12 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
   const protectedPaths = host.store?.startsWith("/") ? [host.store] : [];
   const coding = { ...place, ...overrides, protectedPaths, modelFor, limits: limitsOf(launch) };
   const coder = codingAgent(withMcp(coding, mcp, warnings));
-  warnings.push(...idleRules(settings, coder));
+  warnings.push(...unusedRuleWarnings(settings, coder));
   return { ...launched, agent: coder };
 }
 
 /** A misspelt tool would leave the user believing in a rule that never applies. */
-function idleRules({ permissions = {} }: Settings, { tools }: Agent): string[] {
+function unusedRuleWarnings({ permissions = {} }: Settings, { tools }: Agent): string[] {
   const names = [...SANDBOX_RULE_KINDS, ...tools.map(({ name }) => name)];
   // A server may be down, or have too many tools to list.
   const rules = rulesOf(Object.values(permissions).flat()).filter(({ tool }) => !tool.startsWith("mcp__"));
@@ -151,8 +154,15 @@ function idleRules({ permissions = {} }: Settings, { tools }: Agent): string[] {
     .map(({ text, tool }) => `The rule ${text} has no effect here, since the coding agent has no tool "${tool}".`);
 }
 
-/** A user's own agent, and each that it can hand off to, so that a handoff is no way round the flags and settings. */
-async function governedTeam(first: Agent, launch: Launch & { cwd: string }, settings: Settings): Promise<Agent> {
+/**
+ * Applies the flags and settings to a custom agent and all of its handoff targets, so that a handoff cannot bypass
+ * them.
+ */
+async function withPolicyAndHandoffs(
+  first: Agent,
+  launch: Launch & { cwd: string },
+  settings: Settings,
+): Promise<Agent> {
   // With the hidden tool among its own, any agent can finish an undo that a crash or a question cut short.
   const undo = (await import("../coding/history/undo.ts")).undoTool(perdureHome());
   const team = new Map([[first.name, first]]);
@@ -161,13 +171,13 @@ async function governedTeam(first: Agent, launch: Launch & { cwd: string }, sett
     for (const target of targets) if (!team.has(target.name)) team.set(target.name, target);
     const handoffs = targets.length ? () => targets.map((target) => team.get(target.name) ?? target) : undefined;
     const tools = own.tools.some((tool) => tool.name === undo.name) ? own.tools : [...own.tools, undo];
-    team.set(name, agent({ ...own, tools, handoffs, ...(await governance(launch, own, settings)) }));
+    team.set(name, agent({ ...own, tools, handoffs, ...(await policyFor(launch, own, settings)) }));
   }
   return team.get(first.name) ?? first;
 }
 
-/** The limits and rules of a user's own agent: flags beat the module's limits, and all sides' rules hold. */
-async function governance(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
+/** The limits and rules of a custom agent. Flags override the module's limits, and the rules from all sources apply. */
+async function policyFor(launch: Launch & { cwd: string }, own: Agent, settings: Settings) {
   const hooking = settings.hooks && (await import("../coding/hooks.ts"));
   const hooks = hooking?.hookGuardrails(settings.hooks, launch.cwd);
   const { redactStoredKeys } = await import("../coding/results.ts");

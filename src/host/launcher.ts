@@ -13,11 +13,11 @@ import type { Settings } from "../settings/settings.ts";
 import type { Post, SessionRow } from "../store/store.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { SAVED } from "../workspace/records.ts";
-import { type AgentSource, named, type Setup } from "./agents.ts";
+import { type AgentSource, agentNamed, type Setup } from "./agents.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { LAUNCH, type Launch, type Launched, type LaunchOptions, launchAgent, relaunch } from "./launch.ts";
 import { providerOf } from "./models.ts";
-import { copyFor, type Moving, PAUSE_AFTER_MS, versionFault } from "./stored-session.ts";
+import { copyFor, type Moving, PAUSE_AFTER_MS, versionError } from "./stored-session.ts";
 
 /** A command's flags. Each overrides what the session remembers. */
 export type Flags = Launch & { worktree?: boolean };
@@ -25,13 +25,13 @@ export type Flags = Launch & { worktree?: boolean };
 export interface LauncherOptions extends LaunchOptions, Moving {
   /** For new sessions, and for those that remember no flags. */
   defaults?: Flags;
-  /** A worker's own modules. One stands in for a session's if it has the name and the version. */
+  /** A worker's own modules. One replaces a session's module if it has the same name and version. */
   modules?: { path: string; name: string; version?: string }[];
   /** The process runs one session at a time, and moves to its workspace, where a user's module expects to be. */
   chdir?: boolean;
   /** The process is shared by unrelated sessions. It loads no module, and each connects to MCP servers by itself. */
   shared?: boolean;
-  /** Hears the warnings of the agents that are built with no person's command. */
+  /** Receives the warnings of agents that are built in the background. */
   warn?(warning: string): void;
 }
 
@@ -53,7 +53,7 @@ export class Launcher implements AgentSource {
   readonly create: AgentSource["create"] = async ({ tenant, name, workspace, readOnly, agent: wanted }) => {
     const { worktree, cwd = process.cwd(), ...flags } = this.defaults;
     if (readOnly) flags.sandbox = "read-only";
-    // What the operator added is the operator's, and tenants would meet each other there.
+    // The operator's extra directories would be shared between tenants.
     if (tenant !== DEFAULT_TENANT) delete flags.addDir;
     const launch = await this.plan(name, undefined, {
       ...flags,
@@ -61,10 +61,10 @@ export class Launcher implements AgentSource {
       worktree: worktree && workspace === cwd,
     });
     const { agent, workflow, options } = await this.#build(name, undefined, launch, { tenant });
-    return { agent: named([workflow ?? agent], wanted), ...options };
+    return { agent: agentNamed([workflow ?? agent], wanted), ...options };
   };
 
-  /** The settings are read anew each time, so that an edit to them holds from the next turn. */
+  /** The settings are read each time, so that an edit applies from the next turn. */
   readonly resolve = async (session: StoredSession): Promise<Agent | undefined> => {
     const { name, tenant, version } = session;
     const { modules, warn } = this.#options;
@@ -78,13 +78,13 @@ export class Launcher implements AgentSource {
     const built = await this.#build(name, session, launch, { pauseAfter: PAUSE_AFTER_MS });
     if (warn) built.warnings.forEach(warn);
     // A worker hands a session of another version back by itself.
-    const fault = !modules && (await versionFault(session, built.agent));
-    if (!fault) return built.agent;
+    const problem = !modules && (await versionError(session, built.agent));
+    if (!problem) return built.agent;
     // A server of another version may have created it.
     const path = this.defaults.agent;
     const mine = path && (await this.#build(name, session, { ...launch, agent: path })).agent;
-    if (mine && mine.name === session.agent && !(await versionFault(session, mine))) return mine;
-    throw fault;
+    if (mine && mine.name === session.agent && !(await versionError(session, mine))) return mine;
+    throw problem;
   };
 
   async setupOf(session: StoredSession): Promise<Setup> {
@@ -92,7 +92,7 @@ export class Launcher implements AgentSource {
     return withSettings({ model: session.model, ...launch });
   }
 
-  /** As the settings say, or else where its provider's last one was. */
+  /** Uses the base URL from the settings, or else the session's if the provider is the same. */
   modelFor({ model: own = "", recall }: StoredSession, id: string) {
     const { cwd, baseUrl } = recall<Launch>(LAUNCH) ?? {};
     const configured = loadSettings({ workspace: cwd }).settings.models?.[id];
@@ -132,8 +132,8 @@ export class Launcher implements AgentSource {
     const launch = await this.plan(name, session, flags);
     this.keepUrl(name, flags.baseUrl);
     const launched = await this.#build(name, session, launch);
-    const fault = session && !flags.agent && (await versionFault(session, launched.agent));
-    if (fault) throw fault;
+    const problem = session && !flags.agent && (await versionError(session, launched.agent));
+    if (problem) throw problem;
     return launched;
   }
 
@@ -192,7 +192,7 @@ export async function launchOf({ store, tenant, name, recall }: StoredSession): 
   return posted ? JSON.parse(posted.body).data.value : recall(LAUNCH);
 }
 
-/** What flags amount to, where the settings fill their gaps. */
+/** The effective setup: the flags, with the settings as defaults. */
 export function withSettings({ cwd, model, effort, sandbox, ask, outputSchema, agent }: Launch): Setup {
   const { settings } = loadSettings({ workspace: cwd });
   return {

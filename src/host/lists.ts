@@ -34,7 +34,7 @@ export async function listSessions(host: Host, { state, ...filters }: Filters): 
   return { sessions: sessions.filter((session) => !state || session.state === state), next };
 }
 
-/** Finds the sessions that wait for a person. Pages ask every few seconds, so it remembers those at rest. */
+/** Finds the sessions that wait for a person. Pages poll every few seconds, so it caches those that are not running. */
 export class Inbox {
   readonly #runtime: Runtime;
   readonly #known = new Map<string, Listed[]>();

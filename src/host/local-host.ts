@@ -23,7 +23,7 @@ import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
 import { existingDirectory } from "./workspaces.ts";
 
-const FREEDOM = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
+const PERMISSIVENESS = { "read-only": 0, "workspace-write": 1, off: 2, always: 0, changes: 1, needed: 2, never: 2 };
 const RELEASE_MS = 20_000;
 const RELEASE_POLL_MS = 25;
 
@@ -38,7 +38,7 @@ export interface Opened extends Pick<Launched, "model" | "reason" | "warnings"> 
   isWorkflow: boolean;
 }
 
-interface Client {
+interface LocalClient {
   /** Without one, nothing that is sent through the host is run. */
   runner?: Runner;
   /** Recorded as `by` on what is sent. */
@@ -48,13 +48,15 @@ interface Client {
   cwd?: string;
 }
 
-export interface LocalOptions extends LauncherOptions, Pick<Client, "user"> {
+export interface LocalOptions extends LauncherOptions, Pick<LocalClient, "user"> {
   store: string;
   /** Has this process run what is sent through the host. */
   runs?: boolean;
 }
 
-/** The user's own sessions, on their own machine. They choose the flags, and only the sessions that they touch are run. */
+/**
+ * The user's own sessions, on their own machine. The user chooses the flags, and only sessions that they touch are run.
+ */
 export class LocalHost extends Host {
   readonly launcher: Launcher;
   #overviews?: Overviews;
@@ -75,7 +77,7 @@ export class LocalHost extends Host {
       user,
       tenant = DEFAULT_TENANT,
       cwd = launcher.defaults.cwd ?? process.cwd(),
-    }: Client = {},
+    }: LocalClient = {},
   ) {
     super({ runtime, agents: launcher, runner, workspace: cwd }, { ...OPERATOR, tenant, user });
     this.launcher = launcher;
@@ -112,7 +114,7 @@ export class LocalHost extends Host {
     const session = this.session(name);
     if (await session.exists()) {
       const same = JSON.stringify(await launchOf(await session.stored())) === JSON.stringify(options.records[LAUNCH]);
-      if (!same) await this.runtime.store.post(launchPost(await this.#released(name), options.records[LAUNCH]));
+      if (!same) await this.runtime.store.post(launchPost(await this.#waitForRelease(name), options.records[LAUNCH]));
       await this.options.runner?.take(await session.row());
     } else if (create) {
       const records = { ...options.records, ...(workflow && { [WORKFLOW]: true }) };
@@ -122,13 +124,13 @@ export class LocalHost extends Host {
     return { launch, model, reason, warnings, sandbox, effort, ask, isWorkflow: Boolean(workflow) };
   }
 
-  /** The sessions in brief, at once and then whenever they change. */
+  /** Yields a summary of the sessions at once, and again whenever it changes. */
   async *overview(query: OverviewQuery): AsyncGenerator<Overview> {
     this.#overviews ??= new (await import("./overview.ts")).Overviews(this, this.options.runner);
     yield* this.#overviews.follow(query);
   }
 
-  /** Whether the daemon has been handed the session, and so carries it on. */
+  /** Whether the daemon has adopted the session, and so keeps it running. */
   async isAdopted(name: string): Promise<boolean> {
     return (await adoptionsIn(this.runtime).get((await this.session(name).row()).id)) !== undefined;
   }
@@ -159,7 +161,7 @@ export class LocalHost extends Host {
 
   override async create(name: string, wanted: Setup): Promise<void> {
     const { defaults } = this.launcher;
-    await this.open(name, { ...defaults, ...this.#grant(wanted, this.options.workspace) }, { create: true });
+    await this.open(name, { ...defaults, ...this.#allowedFlags(wanted, this.options.workspace) }, { create: true });
   }
 
   /** A client may choose a model and a workspace, and tighten the rest. */
@@ -171,7 +173,7 @@ export class LocalHost extends Host {
     const cwd = wanted.cwd && !defaults.worktree ? this.#directory(wanted.cwd) : undefined;
     const changes = changesTo(setup, { ...wanted, cwd });
     if (!Object.keys(changes).length) return setup;
-    const flags = { ...((await launchOf(stored)) ? {} : defaults), ...this.#grant(changes, setup.cwd) };
+    const flags = { ...((await launchOf(stored)) ? {} : defaults), ...this.#allowedFlags(changes, setup.cwd) };
     return withSettings((await this.open(name, flags)).launch);
   }
 
@@ -184,7 +186,7 @@ export class LocalHost extends Host {
   }
 
   /** An agent keeps its flags until its process lets go of the session, which is a moment after its turn's end. */
-  async #released(name: string): Promise<SessionRow> {
+  async #waitForRelease(name: string): Promise<SessionRow> {
     const { store } = this.runtime;
     for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {
       const row = await this.session(name).row();
@@ -195,12 +197,12 @@ export class LocalHost extends Host {
   }
 
   /** The flags that a client asks for, if the operator's own and the settings allow them. */
-  #grant(wanted: Setup, workspace?: string): Flags {
+  #allowedFlags(wanted: Setup, workspace?: string): Flags {
     const cwd = wanted.cwd ? this.#directory(wanted.cwd) : workspace;
     const bounds = withSettings({ ...this.launcher.defaults, cwd });
     for (const flag of ["sandbox", "ask"] as const) {
       const [asked, bound] = [wanted[flag], bounds[flag]];
-      if (!asked || (bound && FREEDOM[asked] <= FREEDOM[bound])) continue;
+      if (!asked || (bound && PERMISSIVENESS[asked] <= PERMISSIVENESS[bound])) continue;
       const cause = bound
         ? `A client cannot loosen --${flag} from ${bound} to ${asked}. Leave it out, or start Perdure with --${flag} ${asked}.`
         : "With --agent, the module decides what its tools may touch. Leave the sandbox out.";

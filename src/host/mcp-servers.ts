@@ -5,10 +5,10 @@ import type { Settings } from "../settings/settings.ts";
 import type { AgentOptions } from "../tools/agent.ts";
 import type { Tool } from "../tools/tool.ts";
 
-/** For how long a process that launches many sessions takes the servers' word for what they offer. */
+/** How long a process that launches many sessions caches the servers' tool lists. */
 const FRESH_MS = 60_000;
 /** A server that hangs holds up a process's first session for this long, and later ones hardly at all. */
-const PATIENCE = { first: "12s", again: "2s", asked: "30s" };
+const LIST_TIMEOUTS = { first: "12s", again: "2s", asked: "30s" };
 
 /** Kept for the life of the process, with which the servers end. */
 const connected = new Map<string, { mcp: Promise<Mcp>; at: number }>();
@@ -19,7 +19,7 @@ export function configsOf({ mcpServers = {} }: Settings, workspace: string): Rec
   return Object.fromEntries(Object.entries(mcpServers).map(([name, config]) => [name, placed(config)]));
 }
 
-/** The connections that this process's sessions in a workspace share, if any. A person who asks gives `maxAge` 0. */
+/** The connections that this process's sessions in a workspace share, if any. `maxAge` 0 forces a refresh. */
 export async function mcpOf(
   settings: Settings,
   workspace: string,
@@ -30,7 +30,7 @@ export async function mcpOf(
   const key = JSON.stringify({ scope, configs });
   const known = connected.get(key);
   if (known && Date.now() - known.at < maxAge) return known.mcp;
-  const patience = PATIENCE[maxAge === 0 ? "asked" : known ? "again" : "first"];
+  const patience = LIST_TIMEOUTS[maxAge === 0 ? "asked" : known ? "again" : "first"];
   const mcp = known
     ? known.mcp.then((earlier) => earlier.refresh({ patience }))
     : import("../mcp/index.ts").then(({ connectMcp }) => connectMcp(configs, { patience }));
@@ -52,7 +52,7 @@ export function withMcp<T extends Partial<AgentOptions>>(base: T, mcp: Mcp | und
   const { permissions } = base;
   const tools = (base.tools ?? []) as readonly Tool[];
   const added = mcp.tools.filter(({ name }) => !tools.some((own) => own.name === name));
-  // The call that it makes is judged by itself, so asking about both would ask twice.
+  // The nested call is checked by itself, so asking about both would ask twice.
   const allow = [...(permissions?.allow ?? []), ...added.flatMap(({ name }) => (name === "mcp_call" ? name : []))];
   return {
     ...base,

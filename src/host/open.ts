@@ -3,12 +3,12 @@ import { pickOptions } from "../core/options.ts";
 import { OPEN_OPTIONS, type OpenOptions, open } from "../runtime/runtime.ts";
 import type { StartOptions } from "../runtime/scheduler.ts";
 import { perdureHome } from "../settings/home.ts";
-import { type AgentChoice, sourceOf } from "./agents.ts";
+import { type AgentChoice, agentSourceOf } from "./agents.ts";
 import { Host } from "./host.ts";
-import { sharedPlaces } from "./places.ts";
 import { quotasIn } from "./quotas.ts";
 import type { HostOptions } from "./session.ts";
 import { tenancy } from "./tenancy.ts";
+import { tenantConcurrency } from "./tenant-concurrency.ts";
 
 export interface OpenHostOptions
   extends OpenOptions,
@@ -23,7 +23,7 @@ export interface OpenHostOptions
 /** A host for many tenants. After `run`, it runs whatever is due in its store, within their quotas. */
 export async function openHost(options: OpenHostOptions) {
   const { store, extensions = [], workspace = process.cwd(), workspaces = join(perdureHome(), "workspaces") } = options;
-  const agents = sourceOf(options);
+  const agents = agentSourceOf(options);
   const runtime = await open({
     ...pickOptions<OpenOptions>(options, OPEN_OPTIONS),
     store,
@@ -38,7 +38,7 @@ export async function openHost(options: OpenHostOptions) {
     quotas,
     async run(concurrency = 1000, onError?: StartOptions["onError"]) {
       runtime.retention?.start({ workspaces }, onError);
-      if (concurrency > 0) await runtime.start({ concurrency, ...sharedPlaces(runtime.store, quotas), onError });
+      if (concurrency > 0) await runtime.start({ concurrency, ...tenantConcurrency(runtime.store, quotas), onError });
     },
   };
 }

@@ -12,7 +12,7 @@ import { itemsOf } from "../transcript/transcript.ts";
 import type { Host } from "./host.ts";
 import type { Runner } from "./runner.ts";
 
-/** Any process may write to the store, so it is looked at again: soon while a session runs, and otherwise less often. */
+/** Any process may write to the store, so it is polled: often while a session runs, and otherwise less. */
 const BUSY_MS = 400;
 const QUIET_MS = 1000;
 /** Enough to hold the start of the latest item. A turn that has ended has its reply close to the end. */
@@ -77,7 +77,7 @@ export class Overviews {
     const known = new Map<string, { version: string; summary: SessionSummary }>();
     for (const row of [...latest, ...found, ...waiting, ...suspended]) {
       if (known.has(row.id) || row.index.agent === SCHEDULE_AGENT) continue;
-      const outlook = row.index.state === "idle" && row.wakeAt === undefined ? "" : await this.#runner?.outlook(row);
+      const outlook = row.index.state === "idle" && row.wakeAt === undefined ? "" : await this.#runner?.runStatus(row);
       const version = JSON.stringify([row.name, row.updatedAt, row.wakeAt, row.held, outlook]);
       const last = this.#known.get(row.id);
       const isSame = last?.version === version && last.summary.state !== "running";

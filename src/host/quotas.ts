@@ -1,7 +1,7 @@
 import type { Documents } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";
 import type { Extension } from "../tools/extension.ts";
-import { Shelf } from "./documents.ts";
+import { JsonDocuments } from "./documents.ts";
 import { Rates } from "./rates.ts";
 import { DAY, isMetered, Ledger } from "./spend.ts";
 import { TryLater } from "./try-later.ts";
@@ -15,10 +15,10 @@ export interface Quota {
   costPerDay?: number;
 }
 
-/** In place of a tenant's name: the quota of every tenant, for whatever its own leaves out. */
+/** The tenant name for the default quota, which fills the gaps in each tenant's own. */
 export const EVERY_TENANT = "*";
 
-/** The oldest that this process's copy of the quotas may be when it is acted on. */
+/** The maximum age of this process's cached quotas. */
 export const QUOTAS_FRESH_MS = 1000;
 
 const copies = new WeakMap<Documents, Quotas>();
@@ -32,7 +32,7 @@ export function quotasIn(documents: Documents): Quotas {
 
 export class Quotas {
   readonly ledger: Ledger;
-  readonly #shelf: Shelf<Quota>;
+  readonly #stored: JsonDocuments<Quota>;
   readonly #rates: Rates;
   #known = new Map<string, Quota>();
   /** When the read began that gave `#known`. */
@@ -41,13 +41,13 @@ export class Quotas {
 
   constructor(documents: Documents) {
     this.ledger = new Ledger(documents);
-    this.#shelf = new Shelf(documents, "quota");
+    this.#stored = new JsonDocuments(documents, "quota");
     this.#rates = new Rates(documents);
   }
 
   async refresh(): Promise<void> {
     const began = performance.now();
-    const entries = await this.#shelf.entries();
+    const entries = await this.#stored.entries();
     // A read that began later has come back first.
     if (began < this.#readAt) return;
     this.#known = new Map(entries);
@@ -72,7 +72,7 @@ export class Quotas {
   }
 
   async set(tenant: string, quota: Quota): Promise<void> {
-    await this.#shelf.update(tenant, () => quota);
+    await this.#stored.update(tenant, () => quota);
     await this.refresh();
   }
 
@@ -94,7 +94,7 @@ const quotaOf = (ctx: SessionContext) => quotasIn(ctx.documents).current(ctx.ses
 export const spending: Extension = {
   budget: {
     applies: async (ctx) => isMetered(await quotaOf(ctx)),
-    reserve: async (demand, ctx) => quotasIn(ctx.documents).ledger.reserve(demand, await quotaOf(ctx), ctx),
+    reserve: async (estimate, ctx) => quotasIn(ctx.documents).ledger.reserve(estimate, await quotaOf(ctx), ctx),
     async settle(ctx) {
       if (isMetered(await quotaOf(ctx))) await quotasIn(ctx.documents).ledger.settle(ctx);
     },

@@ -1,11 +1,11 @@
 import type { Documents } from "../store/store.ts";
-import { Shelf } from "./documents.ts";
+import { JsonDocuments } from "./documents.ts";
 import { TryLater } from "./try-later.ts";
 
 const MINUTE = 60_000;
 /** For a tenant with no quota. It only guards this process, so the store is not asked. */
 const DEFAULT_RATE = 60_000;
-/** A lease is at most this part of what the minute has left, so that little is stranded on a server gone quiet. */
+/** A lease takes at most this share of the minute's remaining requests, so that an idle server wastes few. */
 const SHARE = 1 / 8;
 
 /** A tenant's minute in the store. It begins with the first request after the last one ended. */
@@ -21,17 +21,17 @@ interface Lease {
   used: number;
   left: number;
   /** The store has no more to give in this minute. */
-  last: boolean;
+  exhausted: boolean;
 }
 
-/** Holds tenants to their requests a minute over all servers. Each request uses up one that was leased beforehand. */
+/** Limits each tenant's requests per minute across all servers. Each request uses one from a lease. */
 export class Rates {
-  readonly #shelf: Shelf<Minute>;
+  readonly #stored: JsonDocuments<Minute>;
   readonly #leases = new Map<string, Lease>();
   readonly #renewals = new Map<string, Promise<unknown>>();
 
   constructor(documents: Documents) {
-    this.#shelf = new Shelf(documents, "rate");
+    this.#stored = new JsonDocuments(documents, "rate");
   }
 
   /** Throws if the tenant's minute has no request left. */
@@ -44,7 +44,7 @@ export class Rates {
         lease.used++;
         return;
       }
-      if (lease?.last) {
+      if (lease?.exhausted) {
         const cause = `The tenant is over its ${rate ?? DEFAULT_RATE} requests a minute`;
         throw new TryLater(
           "quota-rate",
@@ -69,13 +69,13 @@ export class Rates {
 
   /** Takes as many as this process has used in the minute, so leases double while requests keep coming. */
   async #take(tenant: string, rate: number | undefined, used: number): Promise<Lease> {
-    if (rate === undefined) return { rate, ends: Date.now() + MINUTE, used, left: DEFAULT_RATE, last: true };
+    if (rate === undefined) return { rate, ends: Date.now() + MINUTE, used, left: DEFAULT_RATE, exhausted: true };
     let left = 0;
-    const { ends, leased } = await this.#shelf.update(tenant, (stored) => {
+    const { ends, leased } = await this.#stored.update(tenant, (stored) => {
       const minute = stored && Date.now() < stored.ends ? stored : { ends: Date.now() + MINUTE, leased: 0 };
       left = Math.min(Math.max(used, 1), Math.ceil(Math.max(0, rate - minute.leased) * SHARE));
       return { ends: minute.ends, leased: minute.leased + left };
     });
-    return { rate, ends, used, left, last: leased >= rate };
+    return { rate, ends, used, left, exhausted: leased >= rate };
   }
 }

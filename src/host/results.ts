@@ -7,10 +7,12 @@ import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Runner } from "./runner.ts";
 
-/** Hints can be lost, and a release may bring none, so the row is looked at unasked: soon after news, then seldom. */
+/** Hints can be lost, and a release may send none, so the row is polled: quickly after an event, then with back-off. */
 const POLL_MS = { first: 20, last: 2000 };
 
-/** Waits, whichever process runs the session, until it rests or the turn ends that took the message with this id. */
+/**
+ * Waits until the session is idle or waiting, or the turn that handled this message id ends. Any process may run it.
+ */
 export async function resultFor(
   { runtime, runner }: { runtime: Runtime; runner?: Runner },
   row: SessionRow,
@@ -32,32 +34,36 @@ export async function resultFor(
       if (!now) throw new PerdureError("no-session", `The session ${row.name} has been deleted.`);
       // Unfinished work and unread entries keep a session due. After an error it is due later, if at all.
       const isDue = (now.wakeAt ?? Number.POSITIVE_INFINITY) <= runtime.services.clock.now();
-      const rests = !now.held && !isDue;
-      const news = id === undefined || seen === undefined ? [] : await store.read(row, seen);
-      seen = news.at(-1)?.seq ?? seen;
-      if (rests || (id !== undefined && seen === undefined) || news.some(({ type }) => type === "turn.ended")) {
+      const isSettled = !now.held && !isDue;
+      const newEvents = id === undefined || seen === undefined ? [] : await store.read(row, seen);
+      seen = newEvents.at(-1)?.seq ?? seen;
+      if (
+        isSettled ||
+        (id !== undefined && seen === undefined) ||
+        newEvents.some(({ type }) => type === "turn.ended")
+      ) {
         const log = await new Log(store, row).load();
-        const result = await resultIn(log, id, rests, runtime.services.clock.now());
+        const result = await resultIn(log, id, isSettled, runtime.services.clock.now());
         if (result) return result;
         seen = log.state.seq;
       }
-      const { problem, willRun } = (await runner?.outlook(row)) ?? {};
+      const { problem, willRun } = (await runner?.runStatus(row)) ?? {};
       if (problem) throw new PerdureError(problem.code, problem.message);
       // A process that dies sends no hint.
       if (willRun && isDue && !now.held) runtime.scheduler?.wake();
       poll = setTimeout(wake, delay, false);
       delay = (await woken) ? POLL_MS.first : Math.min(delay * 4, POLL_MS.last);
     }
-    throw new PerdureError("closed", "The wait was cut short, and the work goes on. Ask again, with the same key.");
+    throw new PerdureError("closed", "The wait was cut short, and the work continues. Ask again, with the same key.");
   } finally {
     unwatch();
   }
 }
 
-async function resultIn(log: Log, id: string | undefined, rests: boolean, now: number) {
+async function resultIn(log: Log, id: string | undefined, isSettled: boolean, now: number) {
   const ending = id === undefined ? undefined : await turnResultFor(log, id);
   if (ending) return { session: log.row.name, waiting: [], usage: log.state.usage, ...ending } satisfies Result;
-  const result = rests ? await resultOf(log, now) : undefined;
-  // More work came in between the two looks.
+  const result = isSettled ? await resultOf(log, now) : undefined;
+  // More work arrived between the two reads.
   return result?.error?.code === "suspended" ? undefined : result;
 }

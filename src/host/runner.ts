@@ -5,16 +5,16 @@ import { adoptionsIn } from "./adoptions.ts";
 
 /** Runs the sessions that it is handed, and leaves the store's others alone. */
 export interface Runner {
-  /** From now on the session runs whenever it is due. `failed` hears why that could not even begin. */
+  /** From now on the session runs whenever it is due. `failed` is called if it cannot start. */
   take(row: SessionRow, failed?: (error: unknown) => void): Promise<void>;
   /** Whether the session will run when it is due, or else what keeps it from running. */
-  outlook(row: SessionRow): Promise<{ willRun: boolean; problem?: Problem }>;
+  runStatus(row: SessionRow): Promise<{ willRun: boolean; problem?: Problem }>;
 }
 
 /** Runs nothing, and knows only what keeps the daemon from running a session. */
 export const noRunner = (runtime: Runtime): Runner => ({
   take: async () => {},
-  outlook: async ({ id }) => ({ willRun: false, problem: (await adoptionsIn(runtime).get(id))?.problem }),
+  runStatus: async ({ id }) => ({ willRun: false, problem: (await adoptionsIn(runtime).get(id))?.problem }),
 });
 
 /** Runs them in this process, with its environment. Its scheduler starts with the first. */
@@ -40,6 +40,6 @@ export function runnerOn(runtime: Runtime): Runner {
       });
       runtime.scheduler?.wake(row);
     },
-    outlook: async ({ id }) => ({ willRun: taken.has(id), problem: taken.get(id)?.problem }),
+    runStatus: async ({ id }) => ({ willRun: taken.has(id), problem: taken.get(id)?.problem }),
   };
 }

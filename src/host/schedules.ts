@@ -7,7 +7,9 @@ import { fixTiming, type Timing } from "../runtime/timing.ts";
 
 const POLL_MS = 100;
 
-/** For a timing that a person has just typed, before a session is made for it. A program may set a past date again. */
+/**
+ * Validates a timing that a person typed, before a session is created. Unlike a program's, it may not be in the past.
+ */
 export async function checkTiming(given: Timing): Promise<void> {
   const timing = await fixTiming(given, Date.now());
   if (given.at && "at" in timing && timing.at < Date.now()) {
@@ -22,7 +24,7 @@ export async function keepsSchedule({ store }: Runtime, tenant: string, name: st
 
 /** Resolves when nothing is due here, and no other process, such as the daemon, is still running a schedule's work. */
 export async function schedulesIdle(runtime: Runtime): Promise<void> {
-  // Work passes from a schedule's own session to its target, so one look could miss it in between.
+  // Work passes from a schedule's own session to its target, so a single check could miss it.
   for (let before = ""; ; ) {
     await runtime.scheduler?.idle();
     const rows = await scheduleRows(runtime);
@@ -36,7 +38,7 @@ export async function schedulesIdle(runtime: Runtime): Promise<void> {
 /** The sessions that keep schedules, and those that they send to. The daemon runs only the default tenant's. */
 async function scheduleRows(runtime: Runtime) {
   const { store } = runtime;
-  const keepers = await store.list({ tenant: DEFAULT_TENANT, agent: SCHEDULE_AGENT, limit: 2 ** 30 });
+  const schedules = await store.list({ tenant: DEFAULT_TENANT, agent: SCHEDULE_AGENT, limit: 2 ** 30 });
   const targets = (await runtime.schedules()).flatMap(({ session }) => session ?? []);
-  return [...keepers, ...(await Promise.all(targets.map((name) => store.find(DEFAULT_TENANT, { name }))))];
+  return [...schedules, ...(await Promise.all(targets.map((name) => store.find(DEFAULT_TENANT, { name }))))];
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { type Delta, type Draft, draft, type Event, type Waiting } from "../core/events.ts";
+import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
 import type { Model } from "../models/model.ts";
 import type { ReplayReport } from "../observe/replay.ts";
@@ -24,17 +24,25 @@ import type { Agent } from "../tools/agent.ts";
 import { checkedParts } from "../tools/parts.ts";
 import { partsOf } from "../tools/values.ts";
 import { needsPerson } from "../transcript/asking.ts";
-import { waitForEndUser } from "../transcript/end-user.ts";
 import type { Item } from "../transcript/items.ts";
-import type { Approval, EventOptions, Resolution, SessionApi, Words } from "../transcript/session-api.ts";
+import type { Approval, EventOptions, MessageInput, Resolution, SessionApi } from "../transcript/session-api.ts";
 import { privateWorkspace } from "../workspace/folder-name.ts";
-import { Access, type Action, type Authorize, type Details, noSession } from "./access.ts";
+import { Access, type AccessDetails, type Action, type Authorize, noSession } from "./access.ts";
 import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import type { ReplayRequest } from "./console.ts";
-import { checkOwnAfter, deletionFor, eventsForEndUser, resultForEndUser, statusForEndUser } from "./end-user-view.ts";
+import {
+  accessDetailsOf,
+  checkOwnAfter,
+  deletionFor,
+  eventsForEndUser,
+  lastContextSender,
+  resultForEndUser,
+  statusForEndUser,
+  waitsForEndUser,
+} from "./end-user-view.ts";
 import { resultFor } from "./results.ts";
-import { inherit, narrow } from "./rights.ts";
+import { inheritRights, narrowRights } from "./rights.ts";
 import type { Runner } from "./runner.ts";
 import { storedSession } from "./stored-session.ts";
 import { type WorkspaceOptions, workspaceFor } from "./workspaces.ts";
@@ -44,22 +52,20 @@ export interface HostOptions extends WorkspaceOptions {
   agents: AgentSource;
   /** Throws if the tenant may be given no more work. */
   admit?(tenant: string): Promise<void>;
-  /** Is handed each session that is written to. Without one, a scheduler is taken to run all that are due. */
+  /** Receives each session that is written to. Without one, a scheduler is assumed to run all that are due. */
   runner?: Runner;
-  /** Decides each action of a caller on a session, beside their scopes. */
+  /** Decides each action of a caller on a session, in addition to their scopes. */
   authorize?: Authorize;
   /** Shows end users the model's reasoning, which often quotes its instructions. */
   showReasoning?: boolean;
-  /** Hears what no caller can be told. By default, that is a process warning. */
+  /** Receives errors that no caller can be told. The default is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
   /** An agent that an end user's new session may have, beside the default one. */
   offered?: string;
-  /** Replays a session whose agent cannot be built in this process, and gives nothing for any other. */
-  replayApart?(row: SessionRow, request: ReplayRequest): Promise<ReplayReport | undefined>;
 }
 
-interface SendOptions extends Creating {
-  /** The same id is taken once. */
+interface SendOptions extends NewSessionOptions {
+  /** An idempotency key. */
   id?: string;
   queue?: boolean;
   /** Where the text came from, if an attacker may have written it. It taints the session. */
@@ -73,7 +79,7 @@ interface CallOptions {
   signal?: AbortSignal;
 }
 
-type Creating = CreateOptions & { owner?: string };
+type NewSessionOptions = CreateOptions & { owner?: string };
 
 type Answering = (session: Session, id: string | undefined, by?: string) => Promise<boolean>;
 
@@ -83,8 +89,8 @@ export const WORKFLOW = "workflow";
 /** Which of each host's agents are workflows, by name. */
 const workflows = new WeakMap<AgentSource, Map<string, boolean>>();
 
-/** A session as one caller may use it. Tenants, scopes, rights and quotas are held here. It runs nothing itself. */
-export class HostSession implements SessionApi<Words> {
+/** A session as one caller may use it. It enforces tenants, scopes, rights and quotas, and runs nothing itself. */
+export class HostSession implements SessionApi<MessageInput> {
   readonly name: string;
   readonly #host: HostOptions;
   readonly #caller: Caller;
@@ -99,8 +105,8 @@ export class HostSession implements SessionApi<Words> {
     this.#access = new Access(host.runtime.store, caller, host.authorize);
   }
 
-  /** Checks that the caller may do this. A session that is not theirs to see is not found, just as a missing one. */
-  async checked(action: Action, details?: Details): Promise<SessionRow> {
+  /** Checks that the caller may do this. A session that they may not read is reported as not found. */
+  async checked(action: Action, details?: AccessDetails): Promise<SessionRow> {
     this.#access.requireScope(action);
     const row = await this.#find();
     if (!row) throw noSession(this.name);
@@ -108,10 +114,10 @@ export class HostSession implements SessionApi<Words> {
     return row;
   }
 
-  /** As `checked`. For anything but reading, it also holds the session to the caller's rights. */
-  async row(action: Action = "read", details?: Details): Promise<SessionRow> {
+  /** Like `checked`. For anything but reading, it also restricts the session to the caller's rights. */
+  async row(action: Action = "read", details?: AccessDetails): Promise<SessionRow> {
     const row = await this.checked(action, details);
-    if (action !== "read") await narrow(this.#host.runtime.store.documents, writable(row), this.#caller);
+    if (action !== "read") await narrowRights(this.#host.runtime.store.documents, writable(row), this.#caller);
     return row;
   }
 
@@ -135,23 +141,13 @@ export class HostSession implements SessionApi<Words> {
     const owner = await ownerOf(this.#host.runtime.store.documents, row);
     const owned = owner === undefined ? status : { ...status, owner };
     if (!isEndUser(this.#caller)) return owned;
-    return statusForEndUser({ ...owned, waiting: await this.#waitsForEndUser(row, status.waiting) });
-  }
-
-  /** Here `approver` says whether this end user may answer, once `authorize` has had its say. */
-  #waitsForEndUser(row: SessionRow, waiting: Waiting[]): Promise<Waiting[]> {
-    return Promise.all(
-      waiting.map(async (wait) => {
-        const isTheirs = isAskable(wait) && (await this.#access.allows("approve", row, detailsOf(wait)));
-        return waitForEndUser({ ...wait, approver: isTheirs ? "user" : "staff" });
-      }),
-    );
+    return statusForEndUser({ ...owned, waiting: await waitsForEndUser(this.#access, row, status.waiting) });
   }
 
   async #status(row: SessionRow): Promise<Status> {
     const status = await this.#session.status();
     if (status.state !== "suspended") return status;
-    const { problem, willRun } = (await this.#host.runner?.outlook(row)) ?? {};
+    const { problem, willRun } = (await this.#host.runner?.runStatus(row)) ?? {};
     if (problem) return { ...status, error: problem };
     const isDue = !status.error || (row.wakeAt ?? Number.POSITIVE_INFINITY) <= Date.now();
     return willRun && isDue ? { ...status, state: "running", error: undefined } : status;
@@ -188,10 +184,10 @@ export class HostSession implements SessionApi<Words> {
   }
 
   async replayApart(request: ReplayRequest): Promise<ReplayReport | undefined> {
-    return this.#host.replayApart?.(await this.row(), request);
+    return this.#host.agents.replayApart?.(await this.row(), request);
   }
 
-  /** Another model, reached as the session's own is. */
+  /** Another model, with the same connection settings as the session's. */
   async otherModel(id: string): Promise<Model | string> {
     return this.#host.agents.modelFor?.(await this.stored(), id) ?? id;
   }
@@ -203,20 +199,22 @@ export class HostSession implements SessionApi<Words> {
     return (await storedSession(this.#host.runtime.store, name, tenant)) as StoredSession;
   }
 
-  /** Waits, whichever process runs it, until the session rests or the turn ends that took the message with this id. */
+  /**
+   * Waits until the session is idle or waiting, or the turn that handled this message id ends. Any process may run it.
+   */
   async result({ id, signal }: { id?: string; signal?: AbortSignal } = {}): Promise<Result> {
     const row = await this.row();
     const result = await resultFor(this.#host, row, id, signal);
     if (!isEndUser(this.#caller)) return result;
     return resultForEndUser(
-      { ...result, waiting: await this.#waitsForEndUser(row, result.waiting) },
+      { ...result, waiting: await waitsForEndUser(this.#access, row, result.waiting) },
       this.events(),
       id,
     );
   }
 
   /** Creates the session with the operator's defaults, unless it exists. */
-  async create({ agent, workspace: named, readOnly, owner: given }: Creating = {}): Promise<void> {
+  async create({ agent, workspace: named, readOnly, owner: given }: NewSessionOptions = {}): Promise<void> {
     this.#access.requireScope("create");
     if (named !== undefined || given !== undefined) requireScope(this.#caller, "write");
     const { runtime, agents, admit, offered } = this.#host;
@@ -245,32 +243,32 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** Creates the session if need be. */
-  async send(words: Words, options: SendOptions = {}): Promise<boolean> {
+  async send(input: MessageInput, options: SendOptions = {}): Promise<boolean> {
     const { id, queue, untrusted } = options;
     await this.create(options);
     if (!queue && !untrusted && (await this.#find())?.parent)
-      return this.#reachChild((by) => this.#session.steer(words, { id, by }));
+      return this.#writeToChild((by) => this.#session.steer(input, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
       if (!(await this.#isWorkflow(row)))
-        return this.#session.send(words, { id, queue, by, ...(await this.#carriedTo(row)) });
+        return this.#session.send(input, { id, queue, by, ...(await this.#callerDataFor(row)) });
       // Each message starts the workflow anew.
       if (row.index.agent !== this.#host.offered && isEndUser(this.#caller, "write"))
         await this.#access.check("write", row, { needsGrant: true });
-      return this.#post(row, await this.#workflowEntry(row, words, id), id);
+      return this.#post(row, await this.#workflowEntry(row, input, id), id);
     });
   }
 
-  async steer(words: Words, { id }: { id?: string } = {}): Promise<boolean> {
+  async steer(input: MessageInput, { id }: { id?: string } = {}): Promise<boolean> {
     if (!(await this.#find())?.parent) await this.row("write");
-    return this.send(words, { id });
+    return this.send(input, { id });
   }
 
   /** Queues a call to one of the session's tools, as a turn with no model. It passes the gateway like any other. */
   order(tool: string, input: unknown, { id, quiet }: CallOptions = {}): Promise<boolean> {
     return this.#write("sandbox", async (by, row) => {
       await this.#host.admit?.(row.tenant);
-      return this.#post(row, await orderEntry(tool, input, { by, id, quiet, ...this.#carried }), id);
+      return this.#post(row, await orderEntry(tool, input, { by, id, quiet, ...this.#callerData }), id);
     });
   }
 
@@ -292,8 +290,8 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /**
-   * Takes the conversation back to just after event `to`, unless a turn has begun meanwhile. The model is told the
-   * `note`, and with `again`, goes on from there.
+   * Rewinds the conversation to just after event `to`, unless a turn has begun meanwhile. The model gets the `note`,
+   * and with `again`, continues from there.
    */
   async rewind(to: number, { note, again }: { note?: string; again?: boolean } = {}): Promise<void> {
     await this.#write("write", async (by, row) => {
@@ -306,8 +304,8 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** Tells the model something with the next message, or at the running turn's next step. It starts no turn. */
-  async note(words: string): Promise<void> {
-    await this.#write("write", (_, row) => this.#post(row, draft("note.added", {}, partsOf(words))));
+  async note(input: string): Promise<void> {
+    await this.#write("write", (_, row) => this.#post(row, draft("note.added", {}, partsOf(input))));
   }
 
   async rename(name: string): Promise<void> {
@@ -315,19 +313,19 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** Sets or replaces one of the tenant's schedules. */
-  async schedule(name: string, words: string, timing: Timing): Promise<Schedule> {
+  async schedule(name: string, input: string, timing: Timing): Promise<Schedule> {
     requireScope(this.#caller, "write");
     return this.#write("write", async (by, row) => {
       if (!(await this.#isWorkflow(row)))
-        return this.#session.schedule(name, words, { ...timing, by, context: this.#caller.context });
+        return this.#session.schedule(name, input, { ...timing, by, context: this.#caller.context });
       const set = await planSchedule(this.#host.runtime.services, name, timing);
-      return set(row, await this.#workflowEntry(row, words));
+      return set(row, await this.#workflowEntry(row, input));
     });
   }
 
   async interrupt(): Promise<void> {
     const interrupt = (by?: string) => this.#session.interrupt({ by });
-    return (await this.#find())?.parent ? this.#reachChild(interrupt) : this.#write("write", interrupt);
+    return (await this.#find())?.parent ? this.#writeToChild(interrupt) : this.#write("write", interrupt);
   }
 
   async signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
@@ -364,7 +362,7 @@ export class HostSession implements SessionApi<Words> {
     return this.#write("write", (by) => this.#session.remember("resumed", { by }, { local: true }));
   }
 
-  /** Queues a failed workflow to go on from the call that failed. With work still open, it does as `wake` does. */
+  /** Queues a failed workflow to continue from the call that failed. With unfinished work, it is the same as `wake`. */
   async retry(): Promise<void> {
     const { store } = this.#host.runtime;
     if (isEndUser(this.#caller, "write") || (await this.status()).state === "suspended") return this.wake();
@@ -381,7 +379,7 @@ export class HostSession implements SessionApi<Words> {
     return this.result({ signal });
   }
 
-  /** Sees to it that whatever the session has left to do is done. `failed` hears why that could not even begin. */
+  /** Makes sure that the session's remaining work runs. `failed` is called if it cannot start. */
   async keepRunning(failed: (error: unknown) => void): Promise<void> {
     await this.#host.runner?.take(await this.row(), failed);
   }
@@ -394,7 +392,7 @@ export class HostSession implements SessionApi<Words> {
       throw new PerdureError("forbidden", `You may not create the session ${session.name}. Ask someone who may.`);
     await this.#session.fork(name, options);
     const copy = await new HostSession(this.#host, this.#caller, name).row("write");
-    await inherit(this.#host.runtime.store.documents, original, copy);
+    await inheritRights(this.#host.runtime.store.documents, original, copy);
   }
 
   async delete(): Promise<Deletion> {
@@ -406,8 +404,8 @@ export class HostSession implements SessionApi<Words> {
     await this.#host.runtime.store.update(await this.row("write"), { archived });
   }
 
-  /** The session above a subagent's, and the id of its wait for this one. */
-  async #above(): Promise<{ parent: HostSession; wait: string }> {
+  /** A subagent's parent session, and the id of its wait for the subagent. */
+  async #parentWait(): Promise<{ parent: HostSession; wait: string }> {
     const { store } = this.#host.runtime;
     const row = await this.#find();
     const above = row?.parent && (await store.find(row.tenant, { id: row.parent }));
@@ -418,11 +416,11 @@ export class HostSession implements SessionApi<Words> {
   }
 
   /** A subagent is steered and stopped only while it works, and under the rights of the session at its tree's root. */
-  async #reachChild<T>(write: (by?: string) => Promise<T>): Promise<T> {
+  async #writeToChild<T>(write: (by?: string) => Promise<T>): Promise<T> {
     this.#access.requireScope("write");
     if (isEndUser(this.#caller, "write")) throw noSession(this.name);
-    const { parent } = await this.#above();
-    return (await parent.#find())?.parent ? parent.#reachChild(write) : parent.#write("write", write);
+    const { parent } = await this.#parentWait();
+    return (await parent.#find())?.parent ? parent.#writeToChild(write) : parent.#write("write", write);
   }
 
   /** A subagent's wait is answered on the root, which passes the answer down. */
@@ -430,7 +428,7 @@ export class HostSession implements SessionApi<Words> {
     this.#access.requireScope("approve");
     const asEndUser = isEndUser(this.#caller, "approve");
     if (id !== undefined && !asEndUser && (await this.#find())?.parent) {
-      const { parent, wait } = await this.#above();
+      const { parent, wait } = await this.#parentWait();
       return parent.#answer(`${wait}.${id}`, answer, input);
     }
     if (!asEndUser && !this.#host.authorize) return this.#write("approve", (by) => answer(this.#session, id, by));
@@ -446,25 +444,21 @@ export class HostSession implements SessionApi<Words> {
       const cause = wait ? "has several open. Give the id of one" : "waits for no such answer. It may have had one";
       throw new PerdureError("invalid-answer", `${this.name} ${cause}.`);
     }
-    return this.#write("approve", (by) => answer(this.#session, wait.id, by), { ...detailsOf(wait), input });
+    return this.#write("approve", (by) => answer(this.#session, wait.id, by), { ...accessDetailsOf(wait), input });
   }
 
-  /** What goes with all that the caller sends. */
-  get #carried() {
+  /** The caller's context and trace, which go with everything that they send. */
+  get #callerData() {
     const { context, traceparent } = this.#caller;
     return { context, traceparent };
   }
 
-  /** A message with no context keeps the last one, but an end user's must not run with what staff brought. */
-  async #carriedTo(row: SessionRow) {
-    const carried = this.#carried;
+  /** A message with no context inherits the last one, but an end user's must not inherit someone else's. */
+  async #callerDataFor(row: SessionRow) {
+    const carried = this.#callerData;
     if (carried.context !== undefined || !isEndUser(this.#caller, "write")) return carried;
-    // Read in this order, an entry that is being taken shows in at least one of the two.
-    const unread = await this.#host.runtime.store.inbox(row);
-    let last: { by?: string } | undefined;
-    for await (const { data } of this.#session.events()) if (Object(data).context === true) last = Object(data);
-    last = unread.map(({ body }) => JSON.parse(body).data).findLast(({ context }) => context) ?? last;
-    return last?.by === undefined || last.by === this.#caller.user ? carried : { ...carried, context: {} };
+    const sender = await lastContextSender(this.#host.runtime.store, row, this.#session);
+    return sender === undefined || sender === this.#caller.user ? carried : { ...carried, context: {} };
   }
 
   #find(): Promise<SessionRow | undefined> {
@@ -475,7 +469,7 @@ export class HostSession implements SessionApi<Words> {
   async #write<T>(
     action: Action,
     write: (by: string | undefined, row: SessionRow) => Promise<T>,
-    details?: Details,
+    details?: AccessDetails,
   ): Promise<T> {
     const row = await this.row(action, details);
     await this.#host.runner?.take(row);
@@ -486,11 +480,11 @@ export class HostSession implements SessionApi<Words> {
     return this.#host.runtime.store.post(postOf(row, entry, id === undefined ? undefined : `message ${id}`));
   }
 
-  async #workflowEntry(row: SessionRow, words: Words, id?: string): Promise<Draft> {
-    const entry = await orderEntry(row.index.agent, workflowInput(words), {
+  async #workflowEntry(row: SessionRow, input: MessageInput, id?: string): Promise<Draft> {
+    const entry = await orderEntry(row.index.agent, workflowInput(input), {
       id,
       by: this.#caller.user,
-      ...(await this.#carriedTo(row)),
+      ...(await this.#callerDataFor(row)),
     });
     await checkForSession(this.#host.runtime.services, row, entry);
     return entry;
@@ -508,10 +502,6 @@ export class HostSession implements SessionApi<Words> {
 const defaultOwner = (caller: Caller) =>
   caller.user === OPERATOR.user && !isEndUser(caller) ? undefined : caller.user;
 
-const isAskable = ({ kind }: Waiting) => kind === "approval" || kind === "question";
-
-const detailsOf = (wait: Waiting): Details => ({ wait, needsGrant: wait.approver !== "user" });
-
 function writable(row: SessionRow): SessionRow {
   // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.
   if (row.index.agent === SCHEDULE_AGENT) {
@@ -522,8 +512,8 @@ function writable(row: SessionRow): SessionRow {
 }
 
 /** JSON where the text is that, or else the text itself. The workflow's schema says whether it will do. */
-function workflowInput(words: Words): unknown {
-  const given = dataOf(typeof words === "string" ? partsOf(words) : checkedParts(words, "message"));
+function workflowInput(input: MessageInput): unknown {
+  const given = dataOf(typeof input === "string" ? partsOf(input) : checkedParts(input, "message"));
   try {
     return typeof given === "string" ? JSON.parse(given) : given;
   } catch {

@@ -1,4 +1,4 @@
-// What a fleet has decided for a session holds in every process that runs it: its version, and where its files are.
+// A session's version and the location of its files, which every process that runs it must honour.
 
 import { recall } from "../core/state.ts";
 import { firstAgent, type StoredSession, versionOf } from "../runtime/agents.ts";
@@ -7,7 +7,7 @@ import type { Store } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { SAVED, type Saved } from "../workspace/records.ts";
 
-/** How long a resting session keeps its copy in a process that runs many. */
+/** How long an idle session keeps its copy in a process that runs many. */
 export const PAUSE_AFTER_MS = 600_000;
 
 export interface Moving {
@@ -19,7 +19,7 @@ export interface Moving {
   reading?: boolean;
 }
 
-/** A session as `resolve` is told of it, if there is one. */
+/** A session in the form that `resolve` gets, if it exists. */
 export async function storedSession(
   store: Store,
   name: string,
@@ -47,7 +47,7 @@ export async function copyFor({ store, tenant, name, recall }: StoredSession, wo
 }
 
 /** Why a session may not run on this agent: there is a rollout, and the session belongs to another version. */
-export async function versionFault(session: StoredSession, agent: Agent): Promise<Error | undefined> {
+export async function versionError(session: StoredSession, agent: Agent): Promise<Error | undefined> {
   if (!session.store || (agent.version ?? session.version) === undefined) return undefined;
   const { rolloutFault } = await import("../cluster/versions.ts");
   return rolloutFault(session.store.documents, session, agent);

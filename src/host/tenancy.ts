@@ -2,5 +2,5 @@ import type { Extension } from "../tools/extension.ts";
 import { spending } from "./quotas.ts";
 import { rights } from "./rights.ts";
 
-/** Holds sessions to their callers' rights and their tenants' spend. Every process that runs them needs it. */
+/** Enforces callers' rights and tenants' spending quotas. Every process that runs their sessions needs it. */
 export const tenancy: readonly Extension[] = [rights, spending];

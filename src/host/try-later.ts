@@ -1,6 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 
-/** A refusal that passes with time. */
+/** A temporary rejection, with the seconds to wait. */
 export class TryLater extends PerdureError {
   readonly seconds: number;
 

@@ -19,9 +19,9 @@ const NAME = /^[\p{L}\p{M}\p{N}_-]{1,128}$/u;
  * The directory of a new session, made if need be. No workspace lies inside another: a session in the outer one could
  * replace the inner with a link, and so move the other session's sandbox to anywhere on the machine.
  */
-export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, wish?: string) {
+export function workspaceFor(options: WorkspaceOptions, tenant: string, session: string, requested?: string) {
   if (!options.workspaces) return undefined;
-  if (tenant === DEFAULT_TENANT && resolve(options.workspace, wish ?? ".") === resolve(options.workspace)) {
+  if (tenant === DEFAULT_TENANT && resolve(options.workspace, requested ?? ".") === resolve(options.workspace)) {
     return existingDirectory(options.workspace);
   }
   const own = join(options.workspaces, folderName(tenant));
@@ -32,8 +32,9 @@ export function workspaceFor(options: WorkspaceOptions, tenant: string, session:
     throw new PerdureError("sandbox-unavailable", `${cause}. Its operator must set "workspaces" to a folder outside.`);
   }
   // A status shows a workspace by its path, so that may be given back.
-  if (wish && isAbsolute(wish) && dirname(wish) === top && NAME.test(basename(wish))) return existingDirectory(wish);
-  const name = wish ?? session;
+  if (requested && isAbsolute(requested) && dirname(requested) === top && NAME.test(basename(requested)))
+    return existingDirectory(requested);
+  const name = requested ?? session;
   if (!NAME.test(name)) {
     const remedy = 'Leave it out, or give a name of letters, digits, "-" and "_".';
     throw new PerdureError(

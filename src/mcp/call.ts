@@ -9,8 +9,8 @@ import type { InputResponses } from "@modelcontextprotocol/client/ext/tasks";
 import { PerdureError } from "../core/errors.ts";
 import { OutcomeUnknown, type ToolContext } from "../tools/context.ts";
 import type { StepOptions, WorkflowContext } from "../tools/workflow.ts";
-import { causeOf, wasRefused } from "./faults.ts";
-import { Flight } from "./flight.ts";
+import { causeOf, wasRefused } from "./errors.ts";
+import { PendingRequest } from "./pending-request.ts";
 import { elicit } from "./questions.ts";
 import {
   type Answers,
@@ -23,35 +23,35 @@ import {
   visitFor,
   watchTask,
 } from "./requests.ts";
-import type { Server } from "./server.ts";
+import type { McpServer } from "./server.ts";
 
 const MAX_ROUNDS = 32;
-const POLL_MS = { least: 100, usual: 1000, most: 300_000 };
+const POLL_MS = { min: 100, usual: 1000, max: 300_000 };
 
-/** A tool of a server, and what may be believed of it. */
-export interface Target {
-  server: Server;
+/** A server's tool, with the hints that can be trusted. */
+export interface McpTool {
+  server: McpServer;
   definition: Definition;
   /** As the model and the rules know it. */
   name: string;
   readOnly: boolean;
-  /** Doing it twice is the same as doing it once. */
+  /** It is idempotent. */
   repeatable: boolean;
 }
 
 type Task = Extract<Reply, { kind: "task" }>;
 
 /** One call as durable code: each request is a step, each question a wait, and a task a sleep between polls. */
-export class Call {
-  readonly #target: Target;
+export class McpCall {
+  readonly #target: McpTool;
   readonly #input: Record<string, unknown>;
   readonly #ctx: WorkflowContext;
   /** The answers to a held call, in case that call has to be sent again and asks the same. */
-  #given: { question: string; answer: ElicitResult }[] = [];
+  #answers: { question: string; answer: ElicitResult }[] = [];
   #reusable: { question: string; answer: ElicitResult }[] = [];
   #task?: { id: string; since: number; answered: Set<string> };
 
-  constructor(target: Target, input: Record<string, unknown>, ctx: WorkflowContext) {
+  constructor(target: McpTool, input: Record<string, unknown>, ctx: WorkflowContext) {
     this.#target = target;
     this.#input = input;
     this.#ctx = ctx;
@@ -80,21 +80,25 @@ export class Call {
         return this.#wait(reply);
       case "held": {
         const answer = await this.#answerHeld(reply.question);
-        return this.#step((ctx) => Flight.resume(reply.ticket, answer, ctx));
+        return this.#step((ctx) => PendingRequest.resume(reply.ticket, answer, ctx));
       }
       case "forgotten":
-        this.#reusable = this.#given;
-        this.#given = [];
+        this.#reusable = this.#answers;
+        this.#answers = [];
         return this.#task ? this.#poll(this.#task.id) : this.#sendAgain();
     }
   }
 
   #send(answers?: Answers, options?: StepOptions<unknown>, name?: string): Promise<Reply> {
     const { server, definition } = this.#target;
-    return this.#step((ctx) => Flight.start(server, callTool(definition, this.#input, answers), ctx), options, name);
+    return this.#step(
+      (ctx) => PendingRequest.start(server, callTool(definition, this.#input, answers), ctx),
+      options,
+      name,
+    );
   }
 
-  /** Under another name, so that leave to call the tool does not stand in for this approval. */
+  /** Uses another name, so that permission to call the tool does not cover this approval. */
   #sendAgain(): Promise<Reply> {
     const { name, repeatable } = this.#target;
     const preview = `${name} was cut off while it waited for your answer. Sending it again repeats whatever it did before it asked.`;
@@ -108,11 +112,11 @@ export class Call {
         const visit = visitFor(error);
         if (visit) return visit;
         const known = error instanceof PerdureError;
-        const words = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
+        const text = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
         const { aborted, reason } = ctx.signal;
         if (readOnly && reason?.name === "TimeoutError") return failure("It timed out.");
-        if (!aborted && (readOnly || wasRefused(error))) return failure(words);
-        throw new OutcomeUnknown(words);
+        if (!aborted && (readOnly || wasRefused(error))) return failure(text);
+        throw new OutcomeUnknown(text);
       });
     const recovery = repeatable ? "retry" : "ask";
     const { timeout } = server.address.config;
@@ -120,21 +124,21 @@ export class Call {
   }
 
   async #wait({ id, interval = POLL_MS.usual, requests = {} }: Task): Promise<Reply> {
-    this.#task ??= await this.#adopt(id);
+    this.#task ??= await this.#trackTask(id);
     const { since, answered } = this.#task;
     const open = Object.entries(requests).filter(([key]) => !answered.has(key));
     for (const [key] of open) answered.add(key);
     if (open.length) return this.#poll(id, await this.#answerAll(Object.fromEntries(open)));
-    // A program ends with this process, and its task with it, so the session must not come to rest meanwhile.
-    if (this.#target.server.address.config.command) return this.#poll(id, undefined, Math.max(interval, POLL_MS.least));
+    // A stdio server ends with this process, and its task with it, so the session must not be released meanwhile.
+    if (this.#target.server.address.config.command) return this.#poll(id, undefined, Math.max(interval, POLL_MS.min));
     // Each poll is logged, so a long task is polled ever less often.
-    const backedOff = Math.min((this.#ctx.now() - since) / 10, POLL_MS.most);
-    await this.#ctx.sleep(Math.round(Math.max(interval, backedOff, POLL_MS.least)), { task: id });
+    const backedOff = Math.min((this.#ctx.now() - since) / 10, POLL_MS.max);
+    await this.#ctx.sleep(Math.round(Math.max(interval, backedOff, POLL_MS.min)), { task: id });
     return this.#poll(id);
   }
 
-  /** Leaves a compensation, by which an interrupt tells the server. The server is free to ignore it. */
-  async #adopt(id: string) {
+  /** Registers a compensation that cancels the task on an interrupt. The server may ignore it. */
+  async #trackTask(id: string) {
     const compensate = (_: unknown, { session }: ToolContext) =>
       this.#target.server.use((connection) => cancelTask(id, connection), session.tenant).catch(() => {});
     await this.#ctx.step(`the wait for task ${id}`, () => {}, { recovery: "retry", compensate });
@@ -142,20 +146,20 @@ export class Call {
   }
 
   /**
-   * Polls once, or `every` so often until there is news. A task outlasts a server that is down for a while, so only
-   * the server's own word ends the wait.
+   * Polls once, or `every` so often until something changes. A task survives a server outage, so only the server's
+   * answer ends the wait.
    */
   async #poll(id: string, answers?: InputResponses, every?: number): Promise<Reply> {
     const { server, name } = this.#target;
     const request = every ? watchTask(id, every) : pollTask(id, answers);
     const poll = (ctx: ToolContext) =>
-      Flight.start(server, request, ctx).catch((error) => {
+      PendingRequest.start(server, request, ctx).catch((error) => {
         ctx.signal.throwIfAborted();
         if (error instanceof ProtocolError && wasRefused(error)) return failure(`Task ${id}: ${causeOf(error)}.`);
         ctx.notice(`Cannot reach the task ${id}, and will try again: ${causeOf(error)}.`);
         return "unreached" as const;
       });
-    for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.most)) {
+    for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.max)) {
       const reply = await this.#ctx.step(name, poll, { recovery: "retry", timeout: server.address.config.timeout });
       if (reply !== "unreached") return reply;
       await this.#ctx.sleep(delay, { task: id });
@@ -176,7 +180,7 @@ export class Call {
     const earlier = this.#reusable.shift();
     const { name } = this.#target.server.address;
     const answer = earlier?.question === question ? earlier.answer : await elicit(name, request, this.#ctx);
-    this.#given.push({ question, answer });
+    this.#answers.push({ question, answer });
     return answer;
   }
 }

@@ -4,7 +4,7 @@ import { expandVariables } from "../settings/variables.ts";
 
 /** How to reach a server: by `command` or by `url`. `${NAME}` in a value is filled in from the environment. */
 export interface McpServerConfig {
-  /** Only `"sse"`, the transport from before streamable HTTP, needs saying. */
+  /** Only needed for `"sse"`, the transport that came before streamable HTTP. */
   type?: "stdio" | "http" | "streamable-http" | "sse";
   command?: string;
   args?: readonly string[];
@@ -13,7 +13,7 @@ export interface McpServerConfig {
   url?: string;
   headers?: Record<string, string>;
   oauth?: OAuthConfig;
-  /** Believe what the server says of its tools: which only read, and which are safe to repeat. */
+  /** Trusts the server's hints about which tools are read-only or idempotent. */
   trusted?: boolean;
   /** How long a call may go with no sign of progress. Five minutes by default. */
   timeout?: Duration;
@@ -45,8 +45,8 @@ export interface OAuthConfig {
   callbackPort?: number;
 }
 
-/** A server's settings, with what is needed to act on them. */
-export interface Address {
+/** A server's name and settings, with Perdure's home folder. */
+export interface ServerSpec {
   name: string;
   config: McpServerConfig;
   /** Where tokens and lists of tools are kept. */
@@ -54,7 +54,7 @@ export interface Address {
 }
 
 /** The settings with their variables filled in. They may now hold secrets, so they are never stored or shown. */
-export function expanded({ name, config }: Address): McpServerConfig {
+export function expandConfig({ name, config }: ServerSpec): McpServerConfig {
   if (!config.command === !config.url) {
     throw new PerdureError("invalid-settings", `The MCP server "${name}" needs either "command" or "url".`);
   }
@@ -62,8 +62,8 @@ export function expanded({ name, config }: Address): McpServerConfig {
     typeof value === "string" ? expandVariables(value, `mcpServers.${name}`) : value;
   const filled: McpServerConfig = JSON.parse(JSON.stringify(config), fill);
   if (filled.url !== undefined && !(/^https?:\/\//i.test(filled.url) && URL.canParse(filled.url))) {
-    const fault = `The url of the MCP server "${name}" is not an http or https URL once its variables are filled in`;
-    throw new PerdureError("invalid-settings", `${fault}. Check them.`);
+    const problem = `The url of the MCP server "${name}" is not an http or https URL once its variables are filled in`;
+    throw new PerdureError("invalid-settings", `${problem}. Check them.`);
   }
   const { env_vars = [], env_http_headers = {}, bearer_token_env_var: token } = config;
   const ifSet = (pairs: string[][]) =>

@@ -5,10 +5,10 @@ import { perdureHome } from "../settings/load.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { McpServerConfig } from "./config.ts";
-import { causeOf } from "./faults.ts";
+import { causeOf } from "./errors.ts";
 import { areMany, onDemand } from "./on-demand.ts";
 import { partOf } from "./results.ts";
-import { Server } from "./server.ts";
+import { McpServer } from "./server.ts";
 import { toolsOf } from "./tools.ts";
 
 const MAX_INSTRUCTIONS = 8000;
@@ -22,7 +22,7 @@ export interface McpOptions {
   patience?: Duration;
 }
 
-/** How a server stood when it was last asked. */
+/** A server's status when it was last asked. */
 export interface McpStatus {
   name: string;
   /** The revision of the protocol that it speaks. */
@@ -55,12 +55,12 @@ export function connectMcp(configs: Record<string, McpServerConfig>, options: Mc
   const sorted = Object.entries(configs).sort(([one], [other]) => (one < other ? -1 : 1));
   const servers = sorted.map(([name, config]) => {
     const timeout = config.timeout ?? (config.tool_timeout_sec ? config.tool_timeout_sec * 1000 : undefined);
-    return new Server({ name, config: { ...config, timeout }, home });
+    return new McpServer({ name, config: { ...config, timeout }, home });
   });
-  return survey(servers, options);
+  return loadCatalogs(servers, options);
 }
 
-async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
+async function loadCatalogs(servers: McpServer[], options: McpOptions): Promise<Mcp> {
   const patience = options.patience === undefined ? undefined : milliseconds(options.patience);
   const catalogs = await Promise.all(
     servers.map(async (server) => ({ server, catalog: await server.catalog(patience) })),
@@ -86,7 +86,7 @@ async function survey(servers: Server[], options: McpOptions): Promise<Mcp> {
     extension: { notes: () => statuses.flatMap(noteOf) },
     servers: statuses,
     prompt: (server, name, input) => promptOf(servers, server, name, input),
-    refresh: (changes) => survey(servers, { ...options, ...changes }),
+    refresh: (changes) => loadCatalogs(servers, { ...options, ...changes }),
     close: async () => void (await Promise.all(servers.map((server) => server.close()))),
   };
 }
@@ -97,7 +97,7 @@ function noteOf({ name, instructions = "" }: McpStatus) {
   return said ? { topic: `mcp ${name}`, text } : [];
 }
 
-async function promptOf(servers: Server[], owner: string, name: string, input?: Record<string, string>) {
+async function promptOf(servers: McpServer[], owner: string, name: string, input?: Record<string, string>) {
   const server = servers.find(({ address }) => address.name === owner);
   if (!server) throw new PerdureError("no-mcp-server", `There is no MCP server "${owner}". Run: perdure mcp list`);
   try {
@@ -105,7 +105,7 @@ async function promptOf(servers: Server[], owner: string, name: string, input?: 
     return textOf(messages.map(({ content }) => partOf(content)));
   } catch (error) {
     if (error instanceof PerdureError) throw error;
-    const fault = `The MCP server "${owner}" did not give the prompt "${name}": ${causeOf(error)}.`;
-    throw new PerdureError("mcp-prompt", `${fault} For its prompts, run: perdure mcp list`, { cause: error });
+    const problem = `The MCP server "${owner}" did not give the prompt "${name}": ${causeOf(error)}.`;
+    throw new PerdureError("mcp-prompt", `${problem} For its prompts, run: perdure mcp list`, { cause: error });
   }
 }

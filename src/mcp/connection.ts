@@ -6,16 +6,16 @@ import {
   type Transport,
 } from "@modelcontextprotocol/client";
 import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
-import { type Address, expanded } from "./config.ts";
-import { notingChallenges, providerFor, SILENT } from "./credentials.ts";
+import { expandConfig, type ServerSpec } from "./config.ts";
+import { fetchSavingChallenges, providerFor, SILENT } from "./credentials.ts";
 import { HttpTransport } from "./http-transport.ts";
-import { withNpxApart } from "./npx.ts";
+import { withIsolatedNpx } from "./npx.ts";
 import { ProcessTransport } from "./process-transport.ts";
 
 /** Long enough for `npx` to fetch a server. */
 export const START_TIMEOUT_MS = 30_000;
-/** Some older programs never answer a request that they do not know. */
 declare const VERSION: string;
+/** Some older programs never answer a request that they do not know. */
 
 const PROBE_TIMEOUT_MS = 8000;
 
@@ -24,22 +24,22 @@ const CAPABILITIES = {
   extensions: { "io.modelcontextprotocol/ui": { mimeTypes: ["text/html;profile=mcp-app"] } },
 };
 
-/** A call in flight, to which a server of an older revision may put a question. */
-export interface Listener {
+/** A call in progress, to which a server of an older revision may send a question. */
+export interface QuestionListener {
   session: string;
   /** Absent while it is busy with an earlier question. */
   ask?(question: ElicitRequestParams): Promise<ElicitResult>;
 }
 
-/** One conversation with a server, in whichever revision it speaks. */
-export class Connection {
+/** One connection to a server, in whichever revision it speaks. */
+export class McpConnection {
   readonly client: Client;
   readonly tasks = new TasksClientExtension();
-  readonly listeners = new Set<Listener>();
+  readonly listeners = new Set<QuestionListener>();
   readonly transport: Transport;
   closed = false;
 
-  private constructor(address: Address, mode: "auto" | "legacy") {
+  private constructor(address: ServerSpec, mode: "auto" | "legacy") {
     this.transport = transportFor(address);
     const probe = this.transport instanceof ProcessTransport ? { timeoutMs: PROBE_TIMEOUT_MS } : undefined;
     this.client = new Client(
@@ -52,25 +52,25 @@ export class Connection {
     };
   }
 
-  static async open(address: Address, mode: "auto" | "legacy" = "auto"): Promise<Connection> {
-    const connection = new Connection(address, address.config.type === "sse" ? "legacy" : mode);
+  static async open(address: ServerSpec, mode: "auto" | "legacy" = "auto"): Promise<McpConnection> {
+    const connection = new McpConnection(address, address.config.type === "sse" ? "legacy" : mode);
     const { client, transport } = connection;
     try {
       // The old transport waits for its first event with no limit of its own.
       const timeout = (address.config.startup_timeout_sec ?? 0) * 1000 || START_TIMEOUT_MS;
-      await within(timeout, client.connect(transport, { timeout }));
+      await withTimeout(timeout, client.connect(transport, { timeout }));
       return connection;
     } catch (error) {
-      const { lastWords } = connection;
+      const { exitMessage } = connection;
       await transport.close();
       // Some older programs exit at any request that comes before the handshake, as the probe does.
-      if (lastWords && mode === "auto") return Connection.open(address, "legacy");
-      throw lastWords ? new Error(lastWords) : error;
+      if (exitMessage && mode === "auto") return McpConnection.open(address, "legacy");
+      throw exitMessage ? new Error(exitMessage) : error;
     }
   }
 
   /** How the server's process ended, if it has. */
-  get lastWords(): string | undefined {
+  get exitMessage(): string | undefined {
     const { transport } = this;
     if (!(transport instanceof ProcessTransport) || !transport.ending) return undefined;
     return [transport.ending, transport.stderr.trim()].filter(Boolean).join(", after writing: ");
@@ -87,26 +87,26 @@ export class Connection {
     const { transport } = this;
     this.closed = true;
     if (transport instanceof HttpTransport) {
-      await within(1000, transport.terminateSession()).catch(() => {});
+      await withTimeout(1000, transport.terminateSession()).catch(() => {});
     }
     await this.client.close();
   }
 }
 
-function transportFor(address: Address): Transport {
-  const config = expanded(address);
-  if (!config.url) return new ProcessTransport(withNpxApart(config, address.home));
+function transportFor(address: ServerSpec): Transport {
+  const config = expandConfig(address);
+  if (!config.url) return new ProcessTransport(withIsolatedNpx(config, address.home));
   const url = new URL(config.url);
   const options = {
     requestInit: { headers: config.headers },
     authProvider: providerFor(address),
-    fetch: notingChallenges(address),
+    fetch: fetchSavingChallenges(address),
   };
   if (config.type === "sse") return new SSEClientTransport(url, options);
   return new HttpTransport(url, { ...options, onInsufficientScope: "throw" });
 }
 
-export function within<T>(limit: number, work: Promise<T>): Promise<T> {
+export function withTimeout<T>(limit: number, work: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => reject(new Error(`it did not answer within ${limit / 1000} s`)), limit);
     work.then(resolve, reject).finally(() => clearTimeout(timer));

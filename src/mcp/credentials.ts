@@ -12,7 +12,7 @@ import {
   type StoredOAuthClientInformation,
   type StoredOAuthTokens,
 } from "@modelcontextprotocol/client";
-import { type Address, expanded } from "./config.ts";
+import { expandConfig, type ServerSpec } from "./config.ts";
 import { proxiedFetch } from "./fetch.ts";
 import { PrivateFile } from "./private-files.ts";
 
@@ -23,25 +23,26 @@ export interface Login {
   client?: StoredOAuthClientInformation;
   tokens?: StoredOAuthTokens;
   redirectUrl?: string;
-  /** What the server's refusals asked for, which the next login will ask for in turn. */
+  /** What the server's authentication challenges asked for, to request at the next login. */
   challenge?: { scope?: string; resourceMetadataUrl?: string };
 }
 
 /** Kept by URL and never by name, so a repository that reuses a name is not sent the user's token. */
-export const loginFile = (address: Address) => new PrivateFile<Login>(address.home, "logins", expanded(address).url);
+export const loginFile = (address: ServerSpec) =>
+  new PrivateFile<Login>(address.home, "logins", expandConfig(address).url);
 
 /** Serves and refreshes the tokens of a login. It never opens a browser. */
 export class Credentials implements OAuthClientProvider {
   readonly sdkLogger = SILENT;
   readonly clientMetadataUrl?: string;
   readonly #file: Pick<PrivateFile<Login>, "read" | "write">;
-  readonly #address: Address;
+  readonly #address: ServerSpec;
   #verifier = "";
 
-  constructor(address: Address, file: Pick<PrivateFile<Login>, "read" | "write"> = loginFile(address)) {
+  constructor(address: ServerSpec, file: Pick<PrivateFile<Login>, "read" | "write"> = loginFile(address)) {
     this.#address = address;
     this.#file = file;
-    this.clientMetadataUrl = expanded(address).oauth?.clientMetadataUrl;
+    this.clientMetadataUrl = expandConfig(address).oauth?.clientMetadataUrl;
   }
 
   get redirectUrl(): string {
@@ -54,14 +55,14 @@ export class Credentials implements OAuthClientProvider {
   }
 
   clientInformation(): StoredOAuthClientInformation | undefined {
-    const { clientId, clientSecret } = expanded(this.#address).oauth ?? {};
+    const { clientId, clientSecret } = expandConfig(this.#address).oauth ?? {};
     const saved = this.#file.read()?.client;
     return clientId ? { client_id: clientId, client_secret: clientSecret, issuer: saved?.issuer } : saved;
   }
 
   saveClientInformation(client: StoredOAuthClientInformation): void {
     // A secret from the settings stays where the user put it.
-    const configured = client.client_id === expanded(this.#address).oauth?.clientId;
+    const configured = client.client_id === expandConfig(this.#address).oauth?.clientId;
     this.#update({ client: configured ? { ...client, client_secret: undefined } : client });
   }
 
@@ -93,8 +94,8 @@ export class Credentials implements OAuthClientProvider {
   }
 }
 
-/** Before a login there is none, so that a run never registers a client that nobody asked for. */
-export function providerFor(address: Address): OAuthClientProvider | undefined {
+/** There is no provider before a login, so that a run never registers a client by itself. */
+export function providerFor(address: ServerSpec): OAuthClientProvider | undefined {
   const {
     grant,
     clientId = "",
@@ -102,7 +103,7 @@ export function providerFor(address: Address): OAuthClientProvider | undefined {
     privateKey,
     algorithm = "ES256",
     scope,
-  } = expanded(address).oauth ?? {};
+  } = expandConfig(address).oauth ?? {};
   if (grant === "client_credentials") {
     const client = { clientId, scope, logger: SILENT };
     if (privateKey) return new PrivateKeyJwtProvider({ ...client, privateKey, algorithm });
@@ -111,8 +112,8 @@ export function providerFor(address: Address): OAuthClientProvider | undefined {
   return loginFile(address).read()?.tokens && new Credentials(address);
 }
 
-/** A `fetch` that keeps what refusals ask for. A server may want a wider scope for one tool, and only then say so. */
-export function notingChallenges(address: Address): FetchLike {
+/** A `fetch` that saves authentication challenges. A server may only ask for a wider scope when one tool is called. */
+export function fetchSavingChallenges(address: ServerSpec): FetchLike {
   const fetch = proxiedFetch();
   return async (url, init) => {
     const response = await fetch(url, init);

@@ -10,13 +10,13 @@ import {
 } from "@modelcontextprotocol/client";
 import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
-import { type Address, expanded, type McpServerConfig } from "./config.ts";
-import { Connection } from "./connection.ts";
+import { expandConfig, type McpServerConfig, type ServerSpec } from "./config.ts";
+import { McpConnection } from "./connection.ts";
 import { Credentials, type Login, loginFile } from "./credentials.ts";
-import { causeOf, needsLogin } from "./faults.ts";
+import { causeOf, needsLogin } from "./errors.ts";
 import { proxiedFetch } from "./fetch.ts";
 
-const PATIENCE_MS = 600_000;
+const LOGIN_TIMEOUT_MS = 600_000;
 
 export interface LoginOptions {
   /** Takes the user to the page where they log in. */
@@ -28,7 +28,7 @@ export interface LoginOptions {
 /** Logs in to a server with OAuth, through the user's browser, and keeps the tokens for `connectMcp`. */
 export async function loginMcp(name: string, config: McpServerConfig, options: LoginOptions): Promise<void> {
   const address = { name, config, home: options.home ?? perdureHome() };
-  const { url, oauth } = expanded(address);
+  const { url, oauth } = expandConfig(address);
   if (!url || oauth?.grant === "client_credentials") {
     const remedy = url ? "It uses its client's credentials" : 'It is a program, so give it any key in "env"';
     throw new PerdureError("invalid-usage", `The MCP server "${name}" has no login. ${remedy}.`);
@@ -47,12 +47,12 @@ export async function loginMcp(name: string, config: McpServerConfig, options: L
   }
 }
 
-/** A refusal says where the authorization server is, and which scope to ask for. */
-async function provokeChallenge(address: Address): Promise<void> {
+/** An authentication challenge says where the authorization server is, and which scope to ask for. */
+async function provokeChallenge(address: ServerSpec): Promise<void> {
   if (loginFile(address).read()?.challenge) return;
-  let connection: Connection | undefined;
+  let connection: McpConnection | undefined;
   try {
-    connection = await Connection.open(address);
+    connection = await McpConnection.open(address);
     await connection.client.listTools();
   } catch (error) {
     if (!needsLogin(error)) throw error;
@@ -62,7 +62,12 @@ async function provokeChallenge(address: Address): Promise<void> {
 }
 
 /** Works on a login in memory, so that one that fails leaves the last one as it was. */
-async function authorize(address: Address, serverUrl: string, listener: Server, options: LoginOptions): Promise<Login> {
+async function authorize(
+  address: ServerSpec,
+  serverUrl: string,
+  listener: Server,
+  options: LoginOptions,
+): Promise<Login> {
   const { challenge, tokens } = loginFile(address).read() ?? {};
   const redirectUrl = `http://127.0.0.1:${(listener.address() as AddressInfo).port}/callback`;
   const state = randomUUID();
@@ -87,14 +92,14 @@ async function authorize(address: Address, serverUrl: string, listener: Server, 
   const request = {
     serverUrl,
     fetchFn: proxiedFetch(),
-    scope: computeScopeUnion(expanded(address).oauth?.scope, challenge?.scope, tokens?.scope),
+    scope: computeScopeUnion(expandConfig(address).oauth?.scope, challenge?.scope, tokens?.scope),
     resourceMetadataUrl: challenge?.resourceMetadataUrl ? new URL(challenge.resourceMetadataUrl) : undefined,
   };
   const [answer] = await Promise.all([callback(listener, state, options.signal), auth(provider, request)]);
   const authorizationCode = answer.get("code");
   const iss = answer.get("iss") ?? undefined;
   if (!authorizationCode) {
-    // The words of a refusal may be shown only if they are the issuer's. With a code, the SDK checks that.
+    // An error response may be shown only if it came from the issuer. With a code, the SDK checks that.
     const metadata = Object(discovery?.authorizationServerMetadata);
     const issParameterSupported = metadata.authorization_response_iss_parameter_supported === true;
     validateAuthorizationResponseIssuer({ iss, expectedIssuer: metadata.issuer, issParameterSupported });
@@ -109,7 +114,7 @@ function callback(listener: Server, state: string, signal?: AbortSignal): Promis
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     signal?.addEventListener("abort", () => reject(signal.reason));
-    setTimeout(() => reject(new Error("nobody logged in within ten minutes")), PATIENCE_MS).unref();
+    setTimeout(() => reject(new Error("nobody logged in within ten minutes")), LOGIN_TIMEOUT_MS).unref();
     listener.on("request", (request, response) => {
       const answer = new URLSearchParams(request.url?.replace(/^[^?]*/, ""));
       const ours = answer.get("state") === state;

@@ -15,8 +15,8 @@ fi
 exec /bin/sh "$@"
 `;
 
-/** Has npx find a registry's package from a folder of ours, and then run it in the server's own. */
-export function withNpxApart(config: McpServerConfig, home: string): McpServerConfig {
+/** Makes npx resolve a registry package from Perdure's own folder, and then run it in the server's. */
+export function withIsolatedNpx(config: McpServerConfig, home: string): McpServerConfig {
   const { command = "", args = [], cwd = ".", env } = config;
   const at = args.findIndex((word) => !word.startsWith("-"));
   const name = args[at] ?? "";
@@ -25,14 +25,14 @@ export function withNpxApart(config: McpServerConfig, home: string): McpServerCo
   if (basename(command) !== "npx" || !isFetched || /^(\.|\/|file:)/.test(name)) return config;
   const folder = resolve(home, "npx");
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const place = (file: string, text: string) => {
+  const writeFile = (file: string, text: string) => {
     const partial = join(folder, randomUUID());
     writeFileSync(partial, text, { mode: 0o700 });
     renameSync(partial, join(folder, file));
   };
   // It keeps npm from looking for a project in the folders above.
-  place("package.json", "{}\n");
-  place("shell", SHELL);
+  writeFile("package.json", "{}\n");
+  writeFile("shell", SHELL);
   const own = { npm_config_script_shell: join(folder, "shell"), PERDURE_SERVER_CWD: resolve(cwd) };
   return { ...config, cwd: folder, env: { ...env, ...own } };
 }

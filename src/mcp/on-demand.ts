@@ -1,4 +1,4 @@
-// Two fixed tools that stand in for many, so that the prompt holds none of their definitions.
+// Two fixed tools that replace many, so that the prompt holds none of their definitions.
 
 import { searchTools } from "../compose/code-mode/search.ts";
 import { json, type Part } from "../core/content.ts";
@@ -17,9 +17,12 @@ export function areMany(tools: readonly Tool[]): boolean {
   return tools.length > MAX_LISTED.tools || JSON.stringify(tools.map(definitionOf)).length > MAX_LISTED.characters;
 }
 
-export const onDemand = (tools: readonly Tool[], servers: string[]): Tool[] => [finder(tools, servers), caller(tools)];
+export const onDemand = (tools: readonly Tool[], servers: string[]): Tool[] => [
+  searchTool(tools, servers),
+  callTool(tools),
+];
 
-function finder(tools: readonly Tool[], servers: string[]): Tool {
+function searchTool(tools: readonly Tool[], servers: string[]): Tool {
   return tool({
     name: "mcp_search",
     description: `Find tools of the MCP servers (${servers.join(", ")}) by keywords or by name. Call one with mcp_call.`,
@@ -35,9 +38,9 @@ function finder(tools: readonly Tool[], servers: string[]): Tool {
   });
 }
 
-/** The call is a nested one under the tool's own name, so rules, approvals and hooks meet it as if it were listed. */
-function caller(tools: readonly Tool[]): Tool {
-  const byName = new Map(tools.map((one) => [one.name, boxed(one)]));
+/** It makes a nested call under the tool's own name, so rules, approvals and hooks apply as if the tool were listed. */
+function callTool(tools: readonly Tool[]): Tool {
+  const byName = new Map(tools.map((one) => [one.name, withPartsInJson(one)]));
   return workflow({
     name: "mcp_call",
     description: "Call a tool that mcp_search found, with an input that fits its schema.",
@@ -58,7 +61,7 @@ function caller(tools: readonly Tool[]): Tool {
 }
 
 /** A workflow gets only the JSON or the text of a nested call, so any other result travels inside JSON. */
-function boxed(inner: Tool): Tool {
+function withPartsInJson(inner: Tool): Tool {
   return {
     ...inner,
     async run(input, ctx) {

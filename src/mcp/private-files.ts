@@ -6,8 +6,8 @@ import { dirname, join } from "node:path";
 export class PrivateFile<T> {
   readonly #path: string;
 
-  constructor(home: string, shelf: "logins" | "tools", key: unknown) {
-    this.#path = join(home, "mcp", shelf, `${hash("sha256", JSON.stringify(key)).slice(0, 32)}.json`);
+  constructor(home: string, kind: "logins" | "tools", key: unknown) {
+    this.#path = join(home, "mcp", kind, `${hash("sha256", JSON.stringify(key)).slice(0, 32)}.json`);
   }
 
   /** A damaged file counts as missing, since all that it held can be fetched again. */

@@ -11,10 +11,10 @@ const INHERITED =
   /^(HOME|USER|LOGNAME|PATH|SHELL|TERM|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|(HTTPS?|NO)_PROXY|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR))$/i;
 
 /**
- * Becomes the server, and leaves a watchman in its process group. Descriptor 3 is a pipe from us, which the kernel
- * closes however we end. The watchman then gives the server a moment to leave by itself, and ends the whole group.
+ * Execs the server, and leaves a watchdog in its process group. Descriptor 3 is a pipe from us, which the kernel closes
+ * however we end. The watchdog then gives the server a moment to exit, and kills the whole group.
  */
-const WATCHED = `(trap '' TERM; read _ <&3; sleep 0.2; kill -TERM 0; sleep 2; kill -KILL 0) </dev/null >/dev/null 2>&1 &
+const WATCHDOG_SCRIPT = `(trap '' TERM; read _ <&3; sleep 0.2; kill -TERM 0; sleep 2; kill -KILL 0) </dev/null >/dev/null 2>&1 &
 exec "$@" 3<&-`;
 
 const MAX_MESSAGE_BYTES = 64 << 20;
@@ -24,7 +24,7 @@ export class ProcessTransport implements Transport {
   onclose?: () => void;
   onerror?: (error: Error) => void;
   onmessage?: (message: JSONRPCMessage) => void;
-  /** The end of what the server wrote there. By this and `pid`, the SDK knows a transport on standard I/O. */
+  /** The end of the server's standard error. The SDK detects a stdio transport by this and `pid`. */
   stderr = "";
   pid?: number;
   /** How the server ended, once it has. */
@@ -42,7 +42,7 @@ export class ProcessTransport implements Transport {
     const { command = "", args = [], env, cwd } = this.#config;
     if (cwd && !existsSync(cwd)) throw new Error(`its folder ${cwd} does not exist`);
     const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
-    const child = spawn("/bin/sh", ["-c", WATCHED, "sh", command, ...args], {
+    const child = spawn("/bin/sh", ["-c", WATCHDOG_SCRIPT, "sh", command, ...args], {
       cwd,
       env: { ...Object.fromEntries(inherited), ...env },
       stdio: ["pipe", "pipe", "pipe", "pipe"],

@@ -13,7 +13,7 @@ import {
   UrlElicitationRequiredError,
 } from "@modelcontextprotocol/client";
 import type { DetailedTask, InputResponses } from "@modelcontextprotocol/client/ext/tasks";
-import type { Connection } from "./connection.ts";
+import type { McpConnection } from "./connection.ts";
 
 /** What a server wants from the client before it goes on, by keys of its own. */
 export type Requests = Record<string, { method: string; params?: unknown }>;
@@ -30,7 +30,7 @@ export type Reply =
   /** The held call ended with its process or its connection. */
   | { kind: "forgotten" };
 
-export type Request = (connection: Connection, options: RequestOptions) => Promise<Reply>;
+export type Request = (connection: McpConnection, options: RequestOptions) => Promise<Reply>;
 
 export interface Answers {
   inputResponses?: InputResponses;
@@ -46,13 +46,13 @@ export const failure = (text: string): Reply => ({
 });
 
 /** Tasks were part of revision 2025-11-25, and became an extension with other messages. */
-const isOlder = ({ client }: Connection) => client.getProtocolEra() !== "modern";
+const isLegacy = ({ client }: McpConnection) => client.getProtocolEra() !== "modern";
 
 export const callTool =
   (definition: Definition, input: Record<string, unknown>, answers: Answers = {}): Request =>
   async (connection, options) => {
     const params: CallToolRequestParams = { name: definition.name, arguments: input, ...answers };
-    if (isOlder(connection) && definition.execution?.taskSupport === "required") {
+    if (isLegacy(connection) && definition.execution?.taskSupport === "required") {
       const request = { method: "tools/call", params: { ...params, task: { ttl: TASK_LIFE_MS } } };
       const { task } = await connection.client.request(request, specTypeSchemas.CreateTaskResult, options);
       return { kind: "task", id: task.taskId, interval: task.pollInterval };
@@ -79,7 +79,7 @@ export const pollTask =
   (id: string, answers?: InputResponses): Request =>
   async (connection, options) => {
     try {
-      if (isOlder(connection)) return await pollOlderTask(id, connection, options);
+      if (isLegacy(connection)) return await pollLegacyTask(id, connection, options);
       if (answers) await connection.tasks.update(id, answers, options);
       return replyOf(await connection.tasks.get(id, options));
     } catch (error) {
@@ -116,7 +116,7 @@ function replyOf(task: DetailedTask): Reply {
   }
 }
 
-async function pollOlderTask(taskId: string, { client }: Connection, options: RequestOptions): Promise<Reply> {
+async function pollLegacyTask(taskId: string, { client }: McpConnection, options: RequestOptions): Promise<Reply> {
   const params = { taskId };
   const task = await client.request({ method: "tasks/get", params }, specTypeSchemas.GetTaskResult, options);
   if (task.status === "working") return { kind: "task", id: taskId, interval: task.pollInterval };
@@ -131,7 +131,7 @@ async function pollOlderTask(taskId: string, { client }: Connection, options: Re
   }
 }
 
-export async function cancelTask(taskId: string, connection: Connection): Promise<void> {
-  if (!isOlder(connection)) return connection.tasks.cancel(taskId);
+export async function cancelTask(taskId: string, connection: McpConnection): Promise<void> {
+  if (!isLegacy(connection)) return connection.tasks.cancel(taskId);
   await connection.client.request({ method: "tasks/cancel", params: { taskId } }, specTypeSchemas.CancelTaskResult);
 }

@@ -15,10 +15,10 @@ export function partsOfResult({ content = [], structuredContent }: CallToolResul
   return [json(structuredContent), ...others];
 }
 
-function repeats(words: string, value: unknown): boolean {
-  if ((typeof value === "object" && value ? Object.values(value) : [value]).includes(words)) return true;
+function repeats(text: string, value: unknown): boolean {
+  if ((typeof value === "object" && value ? Object.values(value) : [value]).includes(text)) return true;
   try {
-    return isDeepStrictEqual(JSON.parse(words), value);
+    return isDeepStrictEqual(JSON.parse(text), value);
   } catch {
     return false;
   }

@@ -1,9 +1,9 @@
 import type { Tool as Definition, Prompt } from "@modelcontextprotocol/client";
 import { PerdureError, type Problem } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../runtime/creation.ts";
-import type { Address } from "./config.ts";
-import { Connection, START_TIMEOUT_MS, within } from "./connection.ts";
-import { needsLogin, statusOf, unavailable } from "./faults.ts";
+import type { ServerSpec } from "./config.ts";
+import { McpConnection, START_TIMEOUT_MS, withTimeout } from "./connection.ts";
+import { needsLogin, statusOf, unavailable } from "./errors.ts";
 import { PrivateFile } from "./private-files.ts";
 
 const IDLE_MS = 3_600_000;
@@ -20,19 +20,19 @@ export interface Catalog {
   problem?: Problem;
 }
 
-interface Line {
-  opening: Promise<Connection>;
+interface PooledConnection {
+  opening: Promise<McpConnection>;
   users: number;
   idle?: NodeJS.Timeout;
 }
 
 /** A configured server. It is connected when needed, and again when lost. Each tenant has a connection of its own. */
-export class Server {
-  readonly address: Address;
-  readonly #lines = new Map<string, Line>();
+export class McpServer {
+  readonly address: ServerSpec;
+  readonly #pool = new Map<string, PooledConnection>();
   #closed = false;
 
-  constructor(address: Address) {
+  constructor(address: ServerSpec) {
     this.address = address;
   }
 
@@ -45,71 +45,71 @@ export class Server {
       return catalog;
     });
     try {
-      return await (patience === undefined ? asking : within(patience, asking));
+      return await (patience === undefined ? asking : withTimeout(patience, asking));
     } catch (error) {
       const { code, message } = unavailable(name, error);
       return { tools: [], prompts: [], resources: false, ...file.read(), problem: { code, message } };
     }
   }
 
-  /** Makes a request. It is made again only if the server said that it does not know us, and so did nothing. */
-  async use<T>(request: (connection: Connection) => Promise<T>, tenant = DEFAULT_TENANT): Promise<T> {
+  /** Makes a request. It is repeated only after an expired session or login, when the server did nothing. */
+  async use<T>(request: (connection: McpConnection) => Promise<T>, tenant = DEFAULT_TENANT): Promise<T> {
     for (let fresh = false; ; fresh = true) {
-      const line = this.#lineOf(tenant);
-      const connection = await line.opening.catch((error) => {
-        this.#drop(tenant, line);
+      const pooled = this.#acquire(tenant);
+      const connection = await pooled.opening.catch((error) => {
+        this.#drop(tenant, pooled);
         throw unavailable(this.address.name, error);
       });
       if (connection.closed && !fresh) {
-        this.#drop(tenant, line);
+        this.#drop(tenant, pooled);
         continue;
       }
       try {
-        line.users++;
+        pooled.users++;
         return await request(connection);
       } catch (error) {
         // The protocol says 404, and many servers say 400.
         const expired = connection.transport.sessionId && [400, 404].includes(statusOf(error) ?? 0);
-        if (!expired && !needsLogin(error)) throw connection.lastWords ? new Error(connection.lastWords) : error;
+        if (!expired && !needsLogin(error)) throw connection.exitMessage ? new Error(connection.exitMessage) : error;
         // A new connection has a new session, and any login that was made meanwhile.
-        this.#drop(tenant, line);
+        this.#drop(tenant, pooled);
         if (fresh) throw unavailable(this.address.name, error);
       } finally {
-        line.users--;
-        this.#rest(tenant, line);
+        pooled.users--;
+        this.#release(tenant, pooled);
       }
     }
   }
 
-  #lineOf(tenant: string): Line {
+  #acquire(tenant: string): PooledConnection {
     if (this.#closed) throw new PerdureError("closed", `The MCP server "${this.address.name}" was closed.`);
-    const line = this.#lines.get(tenant) ?? { opening: Connection.open(this.address), users: 0 };
-    this.#lines.set(tenant, line);
-    return line;
+    const pooled = this.#pool.get(tenant) ?? { opening: McpConnection.open(this.address), users: 0 };
+    this.#pool.set(tenant, pooled);
+    return pooled;
   }
 
-  /** A line that was dropped is closed by the last to use it, so that other calls on it still get their answers. */
-  #rest(tenant: string, line: Line): void {
-    clearTimeout(line.idle);
-    if (line.users) return;
-    if (this.#lines.get(tenant) !== line) void hangUp(line);
-    else line.idle = setTimeout(() => line.users || this.#drop(tenant, line), IDLE_MS).unref();
+  /** A dropped connection is closed by its last user, so that other calls on it still get their answers. */
+  #release(tenant: string, pooled: PooledConnection): void {
+    clearTimeout(pooled.idle);
+    if (pooled.users) return;
+    if (this.#pool.get(tenant) !== pooled) void disconnect(pooled);
+    else pooled.idle = setTimeout(() => pooled.users || this.#drop(tenant, pooled), IDLE_MS).unref();
   }
 
-  #drop(tenant: string, line: Line): void {
-    if (this.#lines.get(tenant) === line) this.#lines.delete(tenant);
-    this.#rest(tenant, line);
+  #drop(tenant: string, pooled: PooledConnection): void {
+    if (this.#pool.get(tenant) === pooled) this.#pool.delete(tenant);
+    this.#release(tenant, pooled);
   }
 
   async close(): Promise<void> {
     this.#closed = true;
-    await Promise.all([...this.#lines.values()].map(hangUp));
+    await Promise.all([...this.#pool.values()].map(disconnect));
   }
 }
 
-const hangUp = ({ opening }: Line) => opening.then((connection) => connection.close()).catch(() => {});
+const disconnect = ({ opening }: PooledConnection) => opening.then((connection) => connection.close()).catch(() => {});
 
-async function catalogOf({ client }: Connection): Promise<Catalog> {
+async function catalogOf({ client }: McpConnection): Promise<Catalog> {
   const options = { timeout: START_TIMEOUT_MS, cacheMode: "refresh" } as const;
   const { tools } = await client.listTools(undefined, options);
   // Some servers declare prompts and cannot list them, which is no reason to go without their tools.

@@ -8,10 +8,10 @@ import { type JsonSchema, parse, type Schema } from "../tools/schema.ts";
 import { type Tool, tool, workflow } from "../tools/tool.ts";
 import { fingerprint } from "../tools/values.ts";
 import type { WorkflowContext } from "../tools/workflow.ts";
-import { Call } from "./call.ts";
-import type { Connection } from "./connection.ts";
+import { McpCall } from "./call.ts";
+import type { McpConnection } from "./connection.ts";
 import { partOfResource, partsOfResult } from "./results.ts";
-import type { Catalog, Server } from "./server.ts";
+import type { Catalog, McpServer } from "./server.ts";
 
 const MAX_DESCRIPTION = 4000;
 const MAX_APP_CHARACTERS = 5_000_000;
@@ -19,7 +19,7 @@ const MAX_APP_CHARACTERS = 5_000_000;
 const legal = (name: string) => name.replace(/[^\w-]/g, "_");
 
 /** Sorted, so that the order in which a server lists them never reaches the prompt. */
-export function toolsOf(server: Server, { tools, resources }: Catalog): Tool[] {
+export function toolsOf(server: McpServer, { tools, resources }: Catalog): Tool[] {
   // With two underscores in a server's name, a rule for another server could match its tools.
   const prefix = `mcp__${legal(server.address.name).replace(/_+/g, "_").replace(/_$/, "-")}__`;
   const made = new Map<string, Tool>();
@@ -46,7 +46,7 @@ function isForModel(definition: Definition): boolean {
   return !Array.isArray(visibility) || visibility.includes("model");
 }
 
-function toolOf(server: Server, definition: Definition, name: string): Tool {
+function toolOf(server: McpServer, definition: Definition, name: string): Tool {
   const hints = (server.address.config.trusted && definition.annotations) || {};
   const readOnly = hints.readOnlyHint === true;
   const open = hints.openWorldHint !== false;
@@ -59,7 +59,7 @@ function toolOf(server: Server, definition: Definition, name: string): Tool {
     approval: !readOnly && (open || hints.destructiveHint !== false),
     traits: { untrusted: open, sends: open },
     async run(input, ctx) {
-      const result = await new Call(target, input as Record<string, unknown>, ctx).result();
+      const result = await new McpCall(target, input as Record<string, unknown>, ctx).result();
       const parts = partsOfResult(result);
       if (result.isError) throw new Error(textOf(parts) || "The server reported an error, and gave no reason.");
       return content(...parts, ...(await appParts(server, definition, { input, result }, ctx)));
@@ -69,22 +69,22 @@ function toolOf(server: Server, definition: Definition, name: string): Tool {
 
 /** A schema that we cannot apply, say for a remote `$ref`, is left to the server, which checks the input anyway. */
 function lenient(schema: JsonSchema): Schema {
-  const faultsOf = async (value: unknown) => (await parse(schema, value).catch(() => undefined))?.issues;
+  const issuesOf = async (value: unknown) => (await parse(schema, value).catch(() => undefined))?.issues;
   const validate = async (value: unknown) => {
-    const faults = await faultsOf(value);
-    if (faults === undefined) return { value };
+    const issues = await issuesOf(value);
+    if (issues === undefined) return { value };
     // Models often write null for an argument that they mean to leave out.
     const bare = Object.fromEntries(Object.entries(Object(value)).filter(([, given]) => given !== null));
-    return (await faultsOf(bare)) === undefined
+    return (await issuesOf(bare)) === undefined
       ? { value: bare }
-      : { issues: [{ message: faults.slice("- ".length) }] };
+      : { issues: [{ message: issues.slice("- ".length) }] };
   };
   return { "~standard": { version: 1, vendor: "mcp", validate, jsonSchema: { input: () => schema } } };
 }
 
-/** The page that shows the result to people. The call has succeeded, so a page that cannot be had is only left out. */
+/** The page that shows the result to people. The call has succeeded, so a page that fails to load is just left out. */
 async function appParts(
-  server: Server,
+  server: McpServer,
   definition: Definition,
   call: { input: unknown; result: CallToolResult },
   workflow: WorkflowContext,
@@ -100,7 +100,7 @@ async function appParts(
   return html ? [{ type: "detail", kind: "mcp-app", value: { html, ...call } }] : [];
 }
 
-function resourceTool(server: Server, name: string): Tool {
+function resourceTool(server: McpServer, name: string): Tool {
   return tool({
     name,
     description: `Read a resource of the MCP server "${server.address.name}". With no uri, list its resources.`,
@@ -117,7 +117,7 @@ function resourceTool(server: Server, name: string): Tool {
   });
 }
 
-async function listResources({ client }: Connection, signal: AbortSignal): Promise<string> {
+async function listResources({ client }: McpConnection, signal: AbortSignal): Promise<string> {
   const { resources } = await client.listResources(undefined, { signal });
   const templates = await client.listResourceTemplates(undefined, { signal }).catch(() => undefined);
   const lines = [...resources, ...(templates?.resourceTemplates ?? [])].map((one) =>

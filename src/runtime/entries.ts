@@ -8,7 +8,7 @@ import type { Agent } from "../tools/agent.ts";
 import { asInput, encodeLazily } from "../tools/codec.ts";
 import { parseInput } from "../tools/gateway.ts";
 import { checkedParts } from "../tools/parts.ts";
-import type { Words } from "../transcript/session-api.ts";
+import type { MessageInput } from "../transcript/session-api.ts";
 import { parseContext } from "./app-context.ts";
 import { Log } from "./log.ts";
 import type { Services } from "./services.ts";
@@ -27,7 +27,7 @@ interface EntryOptions {
   traceparent?: string;
 }
 
-export function messageEntry(input: Words, { id, by, queue, context, traceparent }: EntryOptions): Draft {
+export function messageEntry(input: MessageInput, { id, by, queue, context, traceparent }: EntryOptions): Draft {
   if (typeof input !== "string" && !Array.isArray(input)) {
     throw new PerdureError("invalid-message", "A message is a string, or an array of parts.");
   }

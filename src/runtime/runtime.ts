@@ -10,7 +10,7 @@ import type { Agent } from "../tools/agent.ts";
 import { type Clock, systemClock } from "../tools/clock.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { Words } from "../transcript/session-api.ts";
+import type { MessageInput } from "../transcript/session-api.ts";
 import { type AgentResolver, Agents } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
@@ -115,7 +115,7 @@ export class Runtime {
     agent: Agent<Output, Context, unknown>,
     name: string,
     options?: SessionOptions,
-  ): Session<Output, Words, Context>;
+  ): Session<Output, MessageInput, Context>;
   session(subject: Agent | Tool, name: string, options: SessionOptions = {}): Session {
     if (typeof subject?.name !== "string") {
       throw new PerdureError(

@@ -20,7 +20,7 @@ import { encodeLazily } from "../tools/codec.ts";
 import type { AnyContext } from "../tools/schema.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { Item } from "../transcript/items.ts";
-import type { Approval, DriveOptions, EventOptions, SessionApi, Words } from "../transcript/session-api.ts";
+import type { Approval, DriveOptions, EventOptions, MessageInput, SessionApi } from "../transcript/session-api.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
 import { DEFAULT_TENANT, newSession, sessionName } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
@@ -79,7 +79,7 @@ const RUN_OPTIONS = { ...SEND_OPTIONS, ...DRIVE_OPTIONS };
 const CALL_OPTIONS = { ...SENDER, ...DRIVE_OPTIONS, quiet: true } as const;
 
 /** A handle on a session. It has no state, so any number of processes can have one. */
-export class Session<Output = unknown, Input = Words, Context = AnyContext> implements SessionApi<Input> {
+export class Session<Output = unknown, Input = MessageInput, Context = AnyContext> implements SessionApi<Input> {
   readonly name: string;
   readonly tenant: string;
   readonly #services: Engine;
@@ -166,7 +166,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
   }
 
   /** Sends a message that the model reads at its next step. */
-  async steer(text: Words, options: Omit<SendOptions<Context>, "queue"> = {}): Promise<boolean> {
+  async steer(text: MessageInput, options: Omit<SendOptions<Context>, "queue"> = {}): Promise<boolean> {
     checkOptions(options, SENDER, "steer()", "invalid-option");
     return this.#post(await this.#checked(messageEntry(text, options)), messageKey(options.id));
   }
@@ -308,7 +308,7 @@ export class Session<Output = unknown, Input = Words, Context = AnyContext> impl
     const subject = this.#subject;
     const isOrder = subject && isWorkflow(subject);
     return this.#checked(
-      isOrder ? await orderEntry(subject.name, input, options) : messageEntry(input as Words, options),
+      isOrder ? await orderEntry(subject.name, input, options) : messageEntry(input as MessageInput, options),
     );
   }
 

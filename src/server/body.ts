@@ -3,7 +3,7 @@ import type { z } from "zod";
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { parse } from "../tools/schema.ts";
 
-/** Of a request's body, and of a WebSocket's message. */
+/** The limit on a request's body, and on a WebSocket message. */
 export const MAX_BYTES = 10 * 1024 * 1024;
 const MAX_DEPTH = 64;
 /** Array elements and object properties, in all. */
@@ -79,9 +79,9 @@ function checkShape(bytes: Uint8Array): void {
   }
 }
 
-/** `what` names the value in the refusal, as in "The body". */
+/** `what` names the value in the error, as in "The body". */
 export async function check<T>(schema: z.ZodType<T>, value: unknown, what: string): Promise<T> {
   const parsed = await parse(schema, value);
   if (parsed.issues === undefined) return parsed.value as T;
-  throw new PerdureError("invalid-request", `${what} is not as it should be:\n${parsed.issues.slice(0, 2000)}`);
+  throw new PerdureError("invalid-request", `${what} is invalid:\n${parsed.issues.slice(0, 2000)}`);
 }

@@ -4,34 +4,34 @@ import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT, isEndUser, requireScope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
+import type { Authenticator } from "./authenticator.ts";
 import { check, parseJson, readBytes } from "./body.ts";
-import type { Gate } from "./gate.ts";
 import { checkOrigin, type OriginOptions } from "./origin.ts";
 import { problemResponse } from "./problems.ts";
 import type { Mount, Route } from "./route.ts";
 
-/** What stands between any request and its handler, on HTTP and WebSocket alike. */
-export interface Front extends OriginOptions {
+/** The checks between any request and its handler, on HTTP and WebSocket alike. */
+export interface RequestGuards extends OriginOptions {
   host: Host;
-  gate: Gate;
+  auth: Authenticator;
   quotas: Quotas;
   report(error: unknown): void;
 }
 
-interface Parts {
+interface AppParts {
   mounts: Mount[];
   /** Throws if the server should be sent no requests. */
   ready(): Promise<void>;
   metrics: { text(): Promise<string> };
-  /** Takes a webhook, whose signature stands in for a token. */
+  /** Handles a webhook, which is authenticated by its signature. */
   hook(name: string, request: Request): Promise<Response>;
 }
 
 const METHODS = ["GET", "POST", "PUT", "DELETE"];
 
-export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts): Hono {
+export function createApp(guards: RequestGuards, { mounts, ready, metrics, hook }: AppParts): Hono {
   const app = new Hono();
-  app.onError((error) => problemResponse(error, front.report));
+  app.onError((error) => problemResponse(error, guards.report));
 
   // A probe knows the server by whatever name it likes, and learns nothing.
   app.get("/healthz", async (c) => {
@@ -40,15 +40,15 @@ export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts)
   });
 
   app.use(async (c, next) => {
-    checkOrigin(c.req.raw, front);
+    checkOrigin(c.req.raw, guards);
     await next();
     c.res.headers.set("x-content-type-options", "nosniff");
     if (!c.res.headers.has("cache-control")) c.res.headers.set("cache-control", "no-store");
   });
-  if (front.origins?.length) app.use(cors({ origin: [...front.origins], exposeHeaders: ["retry-after"] }));
+  if (guards.origins?.length) app.use(cors({ origin: [...guards.origins], exposeHeaders: ["retry-after"] }));
 
   app.get("/metrics", async (c) => {
-    const caller = await front.gate.callerOf(c.req.raw);
+    const caller = await guards.auth.callerOf(c.req.raw);
     requireScope(caller, "read");
     if (caller.tenant !== DEFAULT_TENANT)
       throw new PerdureError("forbidden", "The metrics cover every tenant. Use a token of the default tenant.");
@@ -56,7 +56,7 @@ export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts)
   });
   app.post("/v1/hooks/:hook", (c) => hook(c.req.param("hook"), c.req.raw));
   for (const route of mounts.flatMap(({ routes = [] }) => routes)) {
-    app.on(route.method, route.path, ({ req }) => answer(route, req.raw, req.param(), front));
+    app.on(route.method, route.path, ({ req }) => answer(route, req.raw, req.param(), guards));
   }
 
   app.all("*", async ({ req }) => {
@@ -65,7 +65,7 @@ export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts)
       const found = await files?.(req.path, req.raw);
       if (found) return found;
     }
-    await front.gate.callerOf(req.raw);
+    await guards.auth.callerOf(req.raw);
     const allow = METHODS.filter((method) =>
       app.router.match(method, req.path)[0].some(([[, { path }]]) => path !== "/*"),
     ).join(", ");
@@ -78,25 +78,30 @@ export function createApp(front: Front, { mounts, ready, metrics, hook }: Parts)
   return app;
 }
 
-/** In this order, so that a stranger's body is never read. */
+/** Authenticates first, so that the body of an unauthenticated request is never read. */
 export async function answer(
   route: Route,
   request: Request,
   params: Record<string, string>,
-  front: Front,
+  guards: RequestGuards,
 ): Promise<Response> {
-  const host = front.host.as(await front.gate.callerOf(request));
-  return handle(route, request, params, { ...front, host }).catch((error) => Promise.reject(host.explain(error)));
+  const host = guards.host.as(await guards.auth.callerOf(request));
+  return handle(route, request, params, { ...guards, host }).catch((error) => Promise.reject(host.explain(error)));
 }
 
-async function handle(route: Route, request: Request, params: Record<string, string>, { host, gate, quotas }: Front) {
+async function handle(
+  route: Route,
+  request: Request,
+  params: Record<string, string>,
+  { host, auth, quotas }: RequestGuards,
+) {
   const { caller } = host;
   await quotas.count(caller.tenant);
   if (!(route.endUsers && isEndUser(caller, route.scope))) requireScope(caller, route.scope);
   const query =
     route.query && (await check(route.query, Object.fromEntries(new URL(request.url).searchParams), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
-  const lasting = (done = request.signal) => gate.lasting(request, [request.signal, done]);
+  const lasting = (done = request.signal) => auth.lasting(request, [request.signal, done]);
   const given = await route.handle({
     caller,
     host,

@@ -50,14 +50,15 @@ export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims, conso
 }
 
 function fromClaims({ tenant, sub, scp, scope = scp, tools }: JWTPayload) {
-  const words = String(scope).split(/[ ,]/);
+  const scopeNames = String(scope).split(/[ ,]/);
   // The default tenant is the operator's, and an organisation could have that name by chance.
   if (tenant === DEFAULT_TENANT) return undefined;
-  return { tenant, user: sub, scopes: SCOPES.filter((one) => words.includes(`perdure:${one}`)), tools } as Caller;
+  return { tenant, user: sub, scopes: SCOPES.filter((one) => scopeNames.includes(`perdure:${one}`)), tools } as Caller;
 }
 
 function refuse(error: unknown): never {
-  const isTokensFault = error instanceof errors.JOSEError && !/GENERIC|JWKS_(TIMEOUT|INVALID)/.test(error.code);
-  if (isTokensFault) throw new PerdureError("unauthenticated", `The JWT was refused: ${error.message}. Sign in again.`);
+  const isInvalidToken = error instanceof errors.JOSEError && !/GENERIC|JWKS_(TIMEOUT|INVALID)/.test(error.code);
+  if (isInvalidToken)
+    throw new PerdureError("unauthenticated", `The JWT was refused: ${error.message}. Sign in again.`);
   throw new PerdureError("jwks-unavailable", `The identity provider's keys are out of reach: ${messageOf(error)}.`);
 }

@@ -9,8 +9,8 @@ export interface OriginOptions {
 }
 
 /**
- * Refuses what a stranger's web page could have sent: a request from another origin, or to a name of theirs that was
- * made to resolve here. Passing proves nothing about who is calling, and no `X-Forwarded-*` header counts.
+ * Rejects cross-origin requests and DNS rebinding. Passing proves nothing about who is calling, and `X-Forwarded-*`
+ * headers are ignored.
  */
 export function checkOrigin(request: Request, { hosts = [], origins = [] }: OriginOptions): void {
   const host = request.headers.get("host") ?? new URL(request.url).host;

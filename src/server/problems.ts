@@ -11,7 +11,7 @@ const STATUSES: [RegExp, number][] = [
   [/^(store-|sandbox-|fenced$|closed$|jwks-)/, 503],
 ];
 
-/** What a caller is told of an error. One that we did not foresee goes to the operator alone. */
+/** The HTTP response for an error. The details of an unexpected one go to the operator alone. */
 export function problemResponse(error: unknown, report: (error: unknown) => void): Response {
   // By name, since a user's module may have thrown it from another copy of this package.
   if (!(error instanceof Error && ["PerdureError", "ModelError"].includes(error.name))) {

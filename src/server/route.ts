@@ -7,7 +7,7 @@ import type { Caller, Scope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
 import type { Provider } from "./console/files.ts";
 
-/** What the parts of a server share. A handler reaches sessions through its exchange's `host`. */
+/** What the parts of a server share. A handler reaches sessions through its context's `host`. */
 export interface Services {
   /** The operator's. */
   host: Host;
@@ -36,7 +36,7 @@ type Params<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
     ? Name
     : never;
 
-export interface Exchange<Names extends string = string, Body = unknown, Query = unknown> {
+export interface RouteContext<Names extends string = string, Body = unknown, Query = unknown> {
   caller: Caller;
   /** With the caller's tenant and rights. */
   host: Host;
@@ -71,7 +71,7 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   /** 200 by default. */
   status?: 201 | 202;
   /** Gives a `Response`, or a value to send as JSON. A `PerdureError` becomes the status that its code stands for. */
-  handle(exchange: Exchange<Params<Path>, Body, Query>): unknown;
+  handle(context: RouteContext<Params<Path>, Body, Query>): unknown;
 }
 
 /** Declares a route, so that its handler's argument is typed by its path and schemas. */
@@ -80,7 +80,7 @@ export function route<Path extends string, Body = undefined, Query = undefined>(
 }
 
 /** Waits for as long as the request lasts, and no longer. */
-export function during<T>(lasting: Exchange["lasting"], wait: (signal: AbortSignal) => Promise<T>): Promise<T> {
+export function during<T>(lasting: RouteContext["lasting"], wait: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const done = new AbortController();
   return wait(lasting(done.signal)).finally(() => done.abort());
 }

@@ -12,9 +12,9 @@ import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
+import { Authenticator, type AuthOptions } from "./authenticator.ts";
 import { restoreBody } from "./body.ts";
 import { type ChatHandler, chatHandler } from "./chat/mount.ts";
-import { Gate, type GateOptions } from "./gate.ts";
 import { createApp } from "./http.ts";
 import { MOUNTS } from "./mounts.ts";
 import { openApiRoute } from "./openapi.ts";
@@ -28,10 +28,10 @@ import { scheduleRoutes } from "./routes/schedules.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
 import { createUpgrade, type Upgrade } from "./sockets.ts";
 import { Tokens } from "./tokens.ts";
-import { type IncomingWebhook, webhookTaker } from "./webhooks/incoming.ts";
+import { type IncomingWebhook, webhookHandler } from "./webhooks/incoming.ts";
 import { Outbox, type OutgoingWebhook } from "./webhooks/outgoing.ts";
 
-export interface ServerOptions extends OpenHostOptions, GateOptions, OriginOptions {
+export interface ServerOptions extends OpenHostOptions, AuthOptions, OriginOptions {
   /** How many sessions run at once. 1,000 by default. With 0, other processes on the store have to run them. */
   concurrency?: number;
   /** By name. Each is served at `/v1/hooks/<name>`. */
@@ -95,7 +95,7 @@ const LAST_ANSWERS_MS = 2000;
 
 const warn = (error: unknown) => process.emitWarning(`Perdure's server: ${messageOf(error)}`);
 
-/** Opens a store, and carries on whatever is due in it. Nothing is served until it is mounted, or listens. */
+/** Opens a store, and runs whatever is due in it. Nothing is served until it is mounted, or listens. */
 export async function createServer(options: ServerOptions): Promise<Server> {
   checkOptions(options, SERVER_OPTIONS, "createServer()", "invalid-option");
   const { host, quotas, run } = await openHost(options);
@@ -128,7 +128,14 @@ export async function serveHost(
   };
   const services = { host, closing: closing.signal, card: options.card, provider };
   const tokens = new Tokens(runtime.store.documents);
-  const front = { host, gate: await Gate.open(options, tokens, closing.signal), quotas, report, hosts, origins };
+  const guards = {
+    host,
+    auth: await Authenticator.open(options, tokens, closing.signal),
+    quotas,
+    report,
+    hosts,
+    origins,
+  };
 
   const mounts = await Promise.all([...API, ...MOUNTS].map((mount) => mount(services)));
   mounts.push(identityRoutes(tokens, quotas));
@@ -139,11 +146,11 @@ export async function serveHost(
       throw new PerdureError("store-unavailable", "The server cannot reach its store. Try another, or try again.");
     });
   };
-  const app = createApp(front, {
+  const app = createApp(guards, {
     mounts,
     ready,
     metrics: metricsOf(runtime),
-    hook: webhookTaker(options.webhooks ?? {}, host, quotas),
+    hook: webhookHandler(options.webhooks ?? {}, host, quotas),
   });
   const outbox = new Outbox(runtime, options.notify ?? [], report);
 
@@ -160,12 +167,12 @@ export async function serveHost(
     restoreBody(request);
     return adapter(request, response);
   };
-  const upgrade = createUpgrade(front, mounts, listener);
+  const upgrade = createUpgrade(guards, mounts, listener);
   return {
     runtime,
     fetch,
-    chat: chatHandler("chat", front, closing.signal),
-    agUi: chatHandler("agUi", front, closing.signal),
+    chat: chatHandler("chat", guards, closing.signal),
+    agUi: chatHandler("agUi", guards, closing.signal),
     listener,
     upgrade,
     listen({ port = 0, host: address = "127.0.0.1" } = {}) {

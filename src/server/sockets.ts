@@ -4,7 +4,7 @@ import { type WebSocket, WebSocketServer } from "ws";
 import { PerdureError } from "../core/errors.ts";
 import { TryLater } from "../host/try-later.ts";
 import { MAX_BYTES } from "./body.ts";
-import type { Front } from "./http.ts";
+import type { RequestGuards } from "./http.ts";
 import { checkOrigin } from "./origin.ts";
 import { problemResponse } from "./problems.ts";
 import type { Mount } from "./route.ts";
@@ -18,7 +18,7 @@ const INTERNAL_ERROR = 1011;
 const MAX_UNANSWERED = 32;
 
 /** Takes WebSocket upgrades, with the checks that every request gets. Any other offer is left to `listener`. */
-export function createUpgrade(front: Front, mounts: Mount[], listener: RequestListener): Upgrade {
+export function createUpgrade(guards: RequestGuards, mounts: Mount[], listener: RequestListener): Upgrade {
   const plain = createServer(listener);
   const handlers = new Map(mounts.flatMap(({ sockets = {} }) => Object.entries(sockets)));
   const server = new WebSocketServer({
@@ -33,9 +33,9 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
     const headers = Object.entries(incoming.headers).map(([name, value]): [string, string] => [name, String(value)]);
     const [path = ""] = (incoming.url ?? "").split("?");
     const request = new Request(`http://unnamed/${path.slice(1)}`, { headers });
-    checkOrigin(request, front);
-    const caller = await front.gate.callerOf(request);
-    await front.quotas.count(caller.tenant);
+    checkOrigin(request, guards);
+    const caller = await guards.auth.callerOf(request);
+    await guards.quotas.count(caller.tenant);
     const handle = handlers.get(path);
     if (!handle)
       throw new PerdureError("no-route", `There is no WebSocket here. Try ${[...handlers.keys()].join(", ")}.`);
@@ -44,15 +44,15 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
       const gone = new AbortController();
       // The library closes a socket that breaks the protocol, and that is the client's affair.
       socket.on("error", () => {}).on("close", () => gone.abort());
-      const lasting = front.gate.lasting(request, [gone.signal]);
+      const lasting = guards.auth.lasting(request, [gone.signal]);
       const close = () => {
-        // A client that ignores the closing frame must not be heard any more.
+        // A client that ignores the closing frame must not get any more messages through.
         socket.removeAllListeners("message");
         socket.close(GOING_AWAY, "The token has lapsed, or the server is closing.");
       };
       if (lasting.aborted) return close();
       lasting.addEventListener("abort", close);
-      relay(socket, handle(socket, caller), caller.tenant, front);
+      relay(socket, handle(socket, caller), caller.tenant, guards);
     });
   }
 
@@ -60,11 +60,11 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
     stream.on("error", () => stream.destroy());
     // Java's client and `curl --http2` offer HTTP/2 with an ordinary request, and Node hands every offer over here.
     if (incoming.headers.upgrade?.toLowerCase() !== "websocket") {
-      stream.unshift(Buffer.concat([withoutOffer(incoming), head]));
+      stream.unshift(Buffer.concat([withoutUpgrade(incoming), head]));
       return void plain.emit("connection", stream);
     }
     accept(incoming, stream, head).catch(async (error) => {
-      const response = problemResponse(error, front.report);
+      const response = problemResponse(error, guards.report);
       const body = await response.text();
       const lines = [`HTTP/1.1 ${response.status} ${STATUS_CODES[response.status]}`, "connection: close"];
       lines.push("content-type: application/json", `content-length: ${Buffer.byteLength(body)}`, "", body);
@@ -74,19 +74,24 @@ export function createUpgrade(front: Front, mounts: Mount[], listener: RequestLi
 }
 
 /** Passes messages on in the order that they came, each once it has been counted as a request. */
-function relay(socket: WebSocket, receive: (message: Buffer) => Promise<void>, tenant: string, front: Front): void {
+function relay(
+  socket: WebSocket,
+  receive: (message: Buffer) => Promise<void>,
+  tenant: string,
+  guards: RequestGuards,
+): void {
   let counted = Promise.resolve();
   let unanswered = 0;
   socket.on("message", async (message: Buffer) => {
     if (++unanswered === MAX_UNANSWERED) socket.pause();
-    counted = counted.then(() => front.quotas.count(tenant));
+    counted = counted.then(() => guards.quotas.count(tenant));
     try {
       await counted;
       await receive(message);
     } catch (error) {
       if (error instanceof TryLater) socket.close(POLICY_VIOLATION, "The tenant is over its requests a minute.");
       else if (socket.readyState === socket.OPEN) {
-        front.report(error);
+        guards.report(error);
         socket.close(INTERNAL_ERROR, "The server failed, and has told its operator why.");
       }
     }
@@ -95,7 +100,7 @@ function relay(socket: WebSocket, receive: (message: Buffer) => Promise<void>, t
 }
 
 /** A request's head, to be read again. It asks to close, since no drain would find the connection afterwards. */
-function withoutOffer({ method, url, headersDistinct }: IncomingMessage): Buffer {
+function withoutUpgrade({ method, url, headersDistinct }: IncomingMessage): Buffer {
   const headers = Object.entries({ ...headersDistinct, upgrade: [], connection: ["close"] });
   const lines = headers.flatMap(([name, values]) => values.map((value) => `${name}: ${value}`));
   return Buffer.from([`${method} ${url} HTTP/1.1`, ...lines, "", ""].join("\r\n"), "latin1");

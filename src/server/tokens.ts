@@ -3,7 +3,7 @@ import { z } from "zod";
 import { milliseconds } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Caller, isOperator, requireScope, SCOPES } from "../host/caller.ts";
-import { Shelf } from "../host/documents.ts";
+import { JsonDocuments } from "../host/documents.ts";
 import { isListed } from "../host/rights.ts";
 import type { Store } from "../index.ts";
 import { check } from "./body.ts";
@@ -21,8 +21,8 @@ export const TokenRequest = z.strictObject({
   expiresIn: z.union([z.number(), z.string().max(40)]).default("30d"),
 });
 
-/** All that is known of a token, less its secret. */
-export interface TokenFacts extends Caller {
+/** A token's details, without its secret. */
+export interface TokenInfo extends Caller {
   id: string;
   expires: number;
   /** The id of the token that made it. It lapses with that one. */
@@ -34,15 +34,15 @@ const MAX_LIFE = 10 * 365 * 86_400_000;
 
 const digest = (secret: string) => hash("sha256", secret, "buffer");
 
-/** Takes the same time wherever the two differ. */
+/** A constant-time comparison. */
 export const isSameSecret = (one: string, other: string) => timingSafeEqual(digest(one), digest(other));
 
 /** Tokens that the server issues. Each is random enough that a plain hash is all that needs keeping. */
 export class Tokens {
-  readonly #shelf: Shelf<TokenFacts & { hash: string }>;
+  readonly #stored: JsonDocuments<TokenInfo & { hash: string }>;
 
   constructor(documents: Store["documents"]) {
-    this.#shelf = new Shelf(documents, "token");
+    this.#stored = new JsonDocuments(documents, "token");
   }
 
   /** The token is given this once. Nobody but the operator can give out more than they have. */
@@ -54,42 +54,42 @@ export class Tokens {
       throw new PerdureError("invalid-request", 'A token with the scope "chat" is for one end user. Name the user.');
     const life = Math.min(milliseconds(expiresIn), MAX_LIFE);
     const expires = Math.min(Date.now() + life, maker.expires ?? Number.POSITIVE_INFINITY);
-    const facts = { id: randomBytes(8).toString("hex"), tenant, user, scopes, tools, expires, madeBy: maker.id };
-    if (!isOperator(maker)) refuseWider(facts, maker);
-    const token = `pdt_${facts.id}_${randomBytes(32).toString("base64url")}`;
-    await this.#shelf.swap(facts.id, undefined, { ...facts, hash: hash("sha256", token) });
-    return { token, ...facts };
+    const info = { id: randomBytes(8).toString("hex"), tenant, user, scopes, tools, expires, madeBy: maker.id };
+    if (!isOperator(maker)) refuseWider(info, maker);
+    const token = `pdt_${info.id}_${randomBytes(32).toString("base64url")}`;
+    await this.#stored.swap(info.id, undefined, { ...info, hash: hash("sha256", token) });
+    return { token, ...info };
   }
 
   /** The tokens of the caller's tenant, or for the operator, of all. */
-  async list(caller: Caller): Promise<TokenFacts[]> {
+  async list(caller: Caller): Promise<TokenInfo[]> {
     requireScope(caller, "admin");
-    const all = (await this.#shelf.entries()).map(([, { hash: _, ...facts }]) => facts);
+    const all = (await this.#stored.entries()).map(([, { hash: _, ...info }]) => info);
     return all.filter(({ tenant }) => isOperator(caller) || tenant === caller.tenant);
   }
 
   /** Revokes a token, with all that were made from it. */
   async revoke(caller: Caller, id: string): Promise<void> {
-    if (!(await this.list(caller)).some((facts) => facts.id === id)) {
+    if (!(await this.list(caller)).some((info) => info.id === id)) {
       throw new PerdureError("no-token", `There is no token with the id ${id}. To see the ids, list the tokens.`);
     }
-    await this.#shelf.update(id, () => undefined);
-    for (const [made, { madeBy }] of await this.#shelf.entries()) if (madeBy === id) await this.revoke(caller, made);
+    await this.#stored.update(id, () => undefined);
+    for (const [made, { madeBy }] of await this.#stored.entries()) if (madeBy === id) await this.revoke(caller, made);
   }
 
-  async verify(token: string): Promise<TokenFacts | undefined> {
+  async verify(token: string): Promise<TokenInfo | undefined> {
     const id = TOKEN.exec(token)?.[1];
-    const stored = id && (await this.#shelf.get(id));
+    const stored = id && (await this.#stored.get(id));
     if (!stored || stored.expires <= Date.now()) return undefined;
-    const { hash: kept, ...facts } = stored;
+    const { hash: kept, ...info } = stored;
     if (!isSameSecret(kept, hash("sha256", token))) return undefined;
     // A crash may have cut a revocation short.
-    for (let maker = facts.madeBy; maker; ) {
-      const above = await this.#shelf.get(maker);
+    for (let maker = info.madeBy; maker; ) {
+      const above = await this.#stored.get(maker);
       if (!above) return undefined;
       maker = above.madeBy;
     }
-    return facts;
+    return info;
   }
 }
 

@@ -8,11 +8,11 @@ import type { Agent } from "../tools/agent.ts";
 import { systemClock } from "../tools/clock.ts";
 import type { ToolContext } from "../tools/context.ts";
 import type { Tool } from "../tools/tool.ts";
-import { Dead, MortalProcess } from "./mortal-process.ts";
+import { Dead, KillableProcess } from "./killable-process.ts";
 
 const MAX_RUNS = 1000;
 
-/** Stands for all that is outside the agent. It outlives each crash. */
+/** Simulates everything outside the agent. It survives each crash. */
 export interface World {
   /**
    * Call it where the tool would have its effect. With `dedupes`, it is a service that takes each idempotency key once.
@@ -40,7 +40,7 @@ export interface CrashFault {
 export interface CrashReport {
   /** How many crashes were tried. */
   crashes: number;
-  /** Of the run with no crash. */
+  /** The effects of the run with no crash. */
   effects: string[];
   faults: CrashFault[];
   /** The crashes after which a person had to say what had happened. */
@@ -80,7 +80,7 @@ export async function crashTest(
   return report;
 }
 
-/** One life of the agent, with a crash at one point. */
+/** One run of the agent, with a crash at one point. */
 class Trial {
   readonly effects: Effect[] = [];
   points = 0;
@@ -103,11 +103,11 @@ class Trial {
     const clock = { now: () => Date.now() + this.#skipped, after: systemClock.after };
     try {
       for (let finished = false; !finished; ) {
-        const process = new MortalProcess(store, clock, (point) => {
+        const process = new KillableProcess(store, clock, (point) => {
           if (this.points++ === this.#crashAt) this.crash = point;
           return this.points - 1 === this.#crashAt;
         });
-        await Promise.race([this.#live(process), process.died]);
+        await Promise.race([this.#runProcess(process), process.died]);
         finished = !process.dead;
         if (!finished) await process.died;
       }
@@ -117,14 +117,14 @@ class Trial {
     return this;
   }
 
-  async #live(process: MortalProcess): Promise<void> {
+  async #runProcess(process: KillableProcess): Promise<void> {
     const runtime = await open({ store: process.store, clock: process.clock });
     const session = runtime.session(this.#build(this.#world(process)) as Tool, "crash-test");
     let result: Result = await session.run(this.#options.input ?? "Go.", { id: "first" });
     for (let runs = 0; result.status === "waiting"; runs++) {
       if (runs === MAX_RUNS)
         throw new PerdureError("never-ends", `The agent was still waiting after ${MAX_RUNS} answers.`);
-      await this.#attend(runtime, session, result.waiting);
+      await this.#answerWaits(runtime, session, result.waiting);
       result = await session.resume();
     }
     await runtime.close();
@@ -134,7 +134,7 @@ class Trial {
     }
   }
 
-  #world(process: MortalProcess): World {
+  #world(process: KillableProcess): World {
     const happened = (ctx: ToolContext) => this.effects.some(({ key }) => key === ctx.idempotencyKey);
     const effect: World["effect"] = (ctx, name, { dedupes, output } = {}) => {
       if (!process.survives(`before the effect "${name}"`)) throw new Dead();
@@ -147,7 +147,7 @@ class Trial {
   }
 
   /** Plays the people and the passing time. */
-  async #attend(runtime: Runtime, session: Session<unknown, unknown>, waiting: Waiting[]): Promise<void> {
+  async #answerWaits(runtime: Runtime, session: Session<unknown, unknown>, waiting: Waiting[]): Promise<void> {
     for (const wait of waiting) {
       if (wait.kind === "unknown-outcome") {
         const call = await callBehind(runtime, session.name, wait.id);

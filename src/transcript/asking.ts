@@ -1,4 +1,4 @@
-// What a person is asked, in words, for protocols that have no form of their own for it.
+// Describes waits as text, for protocols that have no form of their own for them.
 
 import { textOf } from "../core/content.ts";
 import type { Answer, Draft, Waiting } from "../core/events.ts";
@@ -90,11 +90,14 @@ export function describeAnswer({ kind, answer, scope, by, expired, edited }: Ask
   return how && `${how}${edited ? " with changes" : ""}${scope ? " for the session" : ""}${by ? ` by ${by}` : ""}`;
 }
 
-/** Typed words as a question's answer. If they do not fill in its form, whoever asked gets to judge them. */
-export function answerOf(wait: Waiting, words: string): unknown {
+/**
+ * Converts typed text into a question's answer. Text that does not fit the form is passed on, for the asker to
+ * validate.
+ */
+export function answerOf(wait: Waiting, text: string): unknown {
   try {
-    return schemaOf(wait) && words.trimStart().startsWith("{") ? JSON.parse(words) : words;
+    return schemaOf(wait) && text.trimStart().startsWith("{") ? JSON.parse(text) : text;
   } catch {
-    return words;
+    return text;
   }
 }

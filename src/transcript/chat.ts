@@ -6,7 +6,7 @@ import type { Delta, Event } from "../core/events.ts";
 import { type CallItem, detailOf, type Item, isAction, type MessageItem, type Turn } from "./items.ts";
 import { Transcript } from "./transcript.ts";
 
-/** A message, and all that came of it before the next was read. */
+/** A user's message and the response to it, up to the next message. */
 export interface Round {
   message: MessageItem;
   /** The `seq` of the event at which the model read the message. */
@@ -48,7 +48,7 @@ export class Chat {
   readonly #rounds: Round[] = [];
   #structured = false;
 
-  /** Those that stand, and then the messages that the model has yet to read. */
+  /** The rounds that were not rewound, and then the messages that the model has yet to read. */
   get rounds(): Round[] {
     const unread = this.transcript.queued.map((message) => ({
       message,

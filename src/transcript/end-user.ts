@@ -9,9 +9,9 @@ import { NO_USAGE } from "../core/usage.ts";
 
 /** Their results are instructions, or come from logs. */
 const PRIVATE_RESULTS = new Set(["skill", "memory", "recall", "subagents"]);
-/** How the gateway begins what it puts in place of a result. An error's or a guardrail's text follows. */
-const STAND_IN = /^The call ran, (but|and) its /;
-const SAID = new Set(["text", "json", "image", "file", "source"]);
+/** How the gateway's replacement for a lost or withheld result begins. An error's or a guardrail's text follows. */
+const WITHHELD_RESULT = /^The call ran, (but|and) its /;
+const VISIBLE_PARTS = new Set(["text", "json", "image", "file", "source"]);
 
 export function problemForEndUser({ code }: Problem): Problem {
   return /^(limit|quota)/.test(code)
@@ -39,7 +39,7 @@ export class EndUserFilter {
   constructor({ user, agent, reasoning }: { user?: string; agent: string; reasoning?: boolean }) {
     this.#user = user;
     this.#agent = agent;
-    this.#parts = reasoning ? new Set([...SAID, "reasoning"]) : SAID;
+    this.#parts = reasoning ? new Set([...VISIBLE_PARTS, "reasoning"]) : VISIBLE_PARTS;
   }
 
   take(event: Event | Delta): Event | Delta | undefined {
@@ -53,7 +53,7 @@ export class EndUserFilter {
     return this.#isReplying && (delta.kind === "input" || this.#parts.has(delta.kind)) ? delta : undefined;
   }
 
-  #said(content?: Part[]): Part[] | undefined {
+  #visible(content?: Part[]): Part[] | undefined {
     return content?.filter(({ type }) => this.#parts.has(type));
   }
 
@@ -74,13 +74,13 @@ export class EndUserFilter {
         return draft(type, config, content && [json({ options: { output } })]);
       }
       case "message.received":
-        return draft(type, { ...pick(data, "id", "queue"), by: this.#own(data) }, this.#said(content));
+        return draft(type, { ...pick(data, "id", "queue"), by: this.#own(data) }, this.#visible(content));
       case "message.screened":
         return draft(type, pick(data, "message", "blocked"));
       case "order.received": {
         const by = data.tool === this.#agent ? this.#own(data) : undefined;
         const order = { ...pick(data, "id", "quiet"), tool: this.#ordered(data.tool), by };
-        return draft(type, order, by === undefined ? undefined : this.#said(content));
+        return draft(type, order, by === undefined ? undefined : this.#visible(content));
       }
       case "interrupt.received":
         return draft(type, { by: this.#own(data), limit: data.limit && problemForEndUser(data.limit) });
@@ -88,7 +88,7 @@ export class EndUserFilter {
         return draft(type, pick(data, "order"));
       case "turn.ended": {
         const error = data.error && problemForEndUser(data.error);
-        const answer = data.status === "completed" ? this.#said(content) : undefined;
+        const answer = data.status === "completed" ? this.#visible(content) : undefined;
         return draft(type, { ...pick(data, "status", "answer", "earlier"), error }, answer);
       }
       case "run.failed":
@@ -98,7 +98,7 @@ export class EndUserFilter {
         return draft(type, pick(data, "purpose", "admits"));
       case "model.replied": {
         const reply = { ...pick(data, "calls", "cut", "paused", "interrupted", "refused"), usage: NO_USAGE };
-        return draft(type, reply, this.#isReplying && !data.refused ? this.#said(content) : undefined);
+        return draft(type, reply, this.#isReplying && !data.refused ? this.#visible(content) : undefined);
       }
       case "context.replaced":
         return data.cause === "rewound" ? draft(type, pick(data, "cause", "to")) : undefined;
@@ -107,15 +107,15 @@ export class EndUserFilter {
         const name = isModels ? data.name : data.order === undefined ? "" : this.#ordered(data.name);
         if (name && !PRIVATE_RESULTS.has(name)) this.#shown.add(callId(event.seq));
         const call = { ...pick(data, "kind", "parent", "order", "follows", "readOnly", "shielded"), name, hash: "" };
-        return draft(type, call, isModels ? this.#said(content) : undefined);
+        return draft(type, call, isModels ? this.#visible(content) : undefined);
       }
       case "call.reviewed": {
         // What a guardrail adds to an input is the app's own business.
         const isShown = data.edited && this.#shown.has(data.call);
-        return draft(type, pick(data, "call", "edited"), isShown ? this.#said(content) : undefined);
+        return draft(type, pick(data, "call", "edited"), isShown ? this.#visible(content) : undefined);
       }
       case "call.finished": {
-        const isShown = this.#shown.delete(data.call) && !STAND_IN.test(textOf(content));
+        const isShown = this.#shown.delete(data.call) && !WITHHELD_RESULT.test(textOf(content));
         const result = isShown
           ? content?.filter((part) => this.#parts.has(part.type) || isPageOutput(part))
           : undefined;
@@ -127,7 +127,7 @@ export class EndUserFilter {
       case "wait.answered": {
         const by = this.#own(data);
         const answer = { ...pick(data, "wait", "answer", "expired"), by };
-        return draft(type, answer, by === undefined ? undefined : this.#said(content));
+        return draft(type, answer, by === undefined ? undefined : this.#visible(content));
       }
       case "child.reported": {
         const waiting = data.waiting.map((wait) => pick(wait, "id", "kind", "until", "approver"));

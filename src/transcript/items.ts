@@ -24,14 +24,14 @@ export interface Turn {
 /** One thing in a conversation. */
 export type Item = MessageItem | StepItem | TextItem | CallItem | NoteItem | NoticeItem;
 
-interface Placed {
+interface ItemBase {
   id: string;
   /** The id of its turn, unless it came between turns or has yet to start. */
   turn?: string;
 }
 
-/** It stands where the model read it, which may be later than it was sent. */
-export interface MessageItem extends Placed {
+/** It is placed where the model read it, which may be later than it was sent. */
+export interface MessageItem extends ItemBase {
   kind: "message";
   /** The id that its sender gave. */
   sentAs?: string;
@@ -44,7 +44,7 @@ export interface MessageItem extends Placed {
 }
 
 /** One request to the model. It completes after its reply and its calls. */
-export interface StepItem extends Placed {
+export interface StepItem extends ItemBase {
   kind: "step";
   /** The `seq` of the request. */
   request: number;
@@ -54,7 +54,7 @@ export interface StepItem extends Placed {
 }
 
 /** What the model writes. An `input` is the JSON of a call to `tool`, and exists only while it is streamed. */
-export interface TextItem extends Placed {
+export interface TextItem extends ItemBase {
   kind: "reply" | "reasoning" | "input";
   text: string;
   tool?: string;
@@ -66,7 +66,7 @@ export interface TextItem extends Placed {
   replaced?: true;
 }
 
-export interface CallItem extends Placed {
+export interface CallItem extends ItemBase {
   kind: "call";
   callKind: CallKind;
   tool: string;
@@ -83,7 +83,7 @@ export interface CallItem extends Placed {
   asks: Ask[];
   /** Its latest attempt ended with no outcome, its effect is being checked, or a check found none. */
   recovery?: "lost" | "checking" | "not-done";
-  /** The model has gone on beside it. */
+  /** It runs in the background while the model continues. */
   background?: true;
   /** The end of what it has printed, while it runs. */
   output?: string;
@@ -107,15 +107,15 @@ export interface Ask extends Pick<Waiting, "id" | "kind" | "reason"> {
   text?: string;
 }
 
-/** The runtime's words to the model. */
-export interface NoteItem extends Placed {
+/** A note from the runtime to the model. */
+export interface NoteItem extends ItemBase {
   kind: "note";
   topic?: string;
   text: string;
 }
 
-/** Something that happened to the session, in words for people. */
-export interface NoticeItem extends Placed {
+/** Something that happened to the session, described for people. */
+export interface NoticeItem extends ItemBase {
   kind: "notice";
   code:
     | Exclude<TurnStatus, "completed">
@@ -141,7 +141,7 @@ export type Update = { turn?: Turn; time: number } & (
   | { type: "usage"; total: Usage; last: Usage }
   // The reply so far is void.
   | { type: "reset" }
-  // News of the moment, such as a retry, that no item keeps.
+  // A transient notice, such as a retry, that no item keeps.
   | ({ type: "notice" } & Omit<Delta & { kind: "notice" }, "type" | "kind">)
 );
 
@@ -170,7 +170,7 @@ export function detailOf({ result }: CallItem, kind: string): unknown {
 export const changedPath = ({ tool, input }: Pick<CallItem, "tool" | "input">) =>
   tool === "write" || tool === "edit" ? textField(input, "path") : undefined;
 
-/** A call in words, with nothing left out, since a person may approve it on the strength of them. */
+/** A call as text, with nothing left out, since a person may approve it on that basis. */
 export function describeCall(tool: string, input: unknown): string {
   return (tool === "bash" && textField(input, "command")) || `${tool} ${JSON.stringify(input) ?? ""}`.trimEnd();
 }

@@ -23,11 +23,9 @@ export function noticeOf(event: Event): Notice | undefined {
     case "session.forked":
       return { code: "forked", level: "info", text: `Forked from ${event.data.session}.`, session: event.data.session };
     case "message.screened": {
-      const words = textOf(event.content);
-      if (event.data.blocked) return { code: "blocked", level: "warning", text: `The message was blocked. ${words}` };
-      return words
-        ? { code: "rewritten", level: "info", text: `A guardrail rewrote the message: ${words}` }
-        : undefined;
+      const text = textOf(event.content);
+      if (event.data.blocked) return { code: "blocked", level: "warning", text: `The message was blocked. ${text}` };
+      return text ? { code: "rewritten", level: "info", text: `A guardrail rewrote the message: ${text}` } : undefined;
     }
     case "signal.received":
       return { code: "signal", level: "info", text: `The signal ${event.data.name} arrived.` };

@@ -6,7 +6,7 @@ import type { Item } from "./items.ts";
 export interface EventOptions {
   /** Only events with a greater `seq`. */
   after?: number;
-  /** Only this many of the events that are there already: the latest. */
+  /** Of the existing events, only this many of the latest. */
   last?: number;
   /** Waits for more at the log's end, until `signal` aborts. */
   follow?: boolean;
@@ -20,13 +20,13 @@ export interface EventOptions {
 export interface DriveOptions {
   /** Aborting it interrupts the turn. */
   signal?: AbortSignal;
-  /** Hears the session's events once they are on disk, and its deltas. */
+  /** Receives the session's deltas, and its events once they are on disk. */
   onEvent?(event: Event | Delta): void;
-  /** Hears the same of its subagents. */
+  /** Receives the same for its subagents. */
   onChildEvent?(event: Event | Delta, session: string): void;
 }
 
-export type Words = string | PartInput[];
+export type MessageInput = string | PartInput[];
 
 export interface Approval {
   scope?: "once" | "session";
@@ -53,7 +53,7 @@ export interface SessionApi<Input = string> {
   deny(id: string, options?: { reason?: string }): Promise<boolean>;
   resolve(id: string, how: Resolution): Promise<boolean>;
   answer(id: string, value: unknown): Promise<boolean>;
-  /** Carries on whatever is left, and waits until the session rests. */
+  /** Continues any unfinished work, and waits for the result. */
   resume(): Promise<Result>;
   status(): Promise<Status>;
   transcript(): Promise<Item[]>;

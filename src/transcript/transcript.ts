@@ -18,15 +18,15 @@ const OUTPUT_KEPT = 16_000;
 export class Transcript {
   readonly state = initialState();
   turn?: Turn;
-  /** News of the moment, until the model is heard from again. With `until`, that is when it is asked again. */
+  /** A transient notice, until the model responds again. `until` is when the request is retried. */
   notice?: { text: string; until?: number };
   /** Messages that the model has not read yet, by `seq`. */
   readonly #unread = new Map<number, MessageItem>();
   readonly #calls = new Calls();
   readonly #children = new WeakMap<CallItem, Transcript>();
-  /** Items that have started, and are not completed. */
-  /** The pieces of an answer that were logged with no words, and so have no item. */
+  /** The pieces of an answer that were logged with no text, and so have no item. */
   readonly #silent = new Set<number>();
+  /** Items that have started, and are not completed. */
   readonly #open = new Map<string, Item>();
   /** The latest step, and how many calls it has asked for so far. */
   #step?: { item: StepItem; calls: number };
@@ -34,7 +34,7 @@ export class Transcript {
   #midway?: boolean;
   #justForked = false;
 
-  /** A fault ended the turn for its client, though the log keeps it open. The next message should join it. */
+  /** An error ended the turn for its client, though the log keeps it open. The next message should join it. */
   get stalled(): boolean {
     return this.state.turn !== undefined && this.turn?.status === "failed";
   }
@@ -69,10 +69,10 @@ export class Transcript {
     }
     const { turn: open } = this.state;
     if (event.type === "epoch.opened" && this.#crashed()) {
-      yield* this.#void();
+      yield* this.#discardReply();
       yield* this.#notice(event, CRASH);
     }
-    if (this.stalled && goesOn(event)) yield* this.#begin(event, this.turn);
+    if (this.stalled && continuesTurn(event)) yield* this.#begin(event, this.turn);
     apply(this.state, event);
     this.#justForked = event.type === "session.forked";
     yield* this.#call(event);
@@ -92,11 +92,16 @@ export class Transcript {
         if (event.data.blocked) yield* this.#read([event.data.message]);
         break;
       case "note.added":
-        return yield* this.#whole({ kind: "note", id: `n${seq}`, topic: event.data.topic, text: textOf(content) });
+        return yield* this.#addComplete({
+          kind: "note",
+          id: `n${seq}`,
+          topic: event.data.topic,
+          text: textOf(content),
+        });
       case "turn.started":
         return yield* this.#begin(event);
       case "model.requested":
-        yield* this.#void();
+        yield* this.#discardReply();
         yield* this.#close(({ kind }) => kind === "step");
         yield* this.#read(event.data.admits ?? []);
         this.#step = { item: { kind: "step", id: `s${seq}`, request: seq, purpose: event.data.purpose }, calls: 0 };
@@ -110,10 +115,10 @@ export class Transcript {
       case "record":
         return yield { ...this.#at(), type: "record", ...event.data };
       case "turn.ended":
-        yield* this.#concluded(event, open?.order !== undefined);
+        yield* this.#finishAnswer(event, open?.order !== undefined);
         return yield* this.#end(event, event.data.status, event.data.error);
       case "run.failed":
-        yield* this.#void();
+        yield* this.#discardReply();
         return yield* this.#end(event, "failed", event.data);
       case "session.forked":
         this.#unread.clear();
@@ -138,7 +143,7 @@ export class Transcript {
     return turn !== undefined && epoch > 0 && !phases.includes("waiting") && failure?.epoch !== epoch;
   }
 
-  /** Work that goes on after a fault is the same turn again, unless a new message set it going. */
+  /** Work that continues after an error is the same turn, unless a new message restarted it. */
   *#begin({ seq, time }: Event, failed?: Turn): Updates {
     const { turn: open, pending, steps } = this.state;
     const order = failed ? undefined : open?.order;
@@ -163,7 +168,7 @@ export class Transcript {
     yield { type: "turn.ended", turn, time };
   }
 
-  /** Completes all that is open. After a fault a call may yet go on, so it is a copy that ends as unknown. */
+  /** Completes all open items. After an error a call may still continue, so a copy of it ends as unknown. */
   *#abandon(): Updates {
     const items = this.turn?.items ?? [];
     for (const item of this.#open.values()) {
@@ -177,21 +182,21 @@ export class Transcript {
     yield* this.#close(() => true);
   }
 
-  /** Takes back a reply that will never be whole. */
-  *#void(): Updates {
+  /** Discards a reply that will never be complete. */
+  *#discardReply(): Updates {
     for (const item of this.streaming) item.text = "";
     yield* this.#close(isText);
   }
 
   *#notice(event: Event, notice: Omit<NoticeItem, "kind" | "id"> | undefined = noticeOf(event)): Updates {
-    if (notice) yield* this.#whole({ kind: "notice", id: `${notice.code}${event.seq}`, ...notice });
+    if (notice) yield* this.#addComplete({ kind: "notice", id: `${notice.code}${event.seq}`, ...notice });
   }
 
   *#read(messages: number[]): Updates {
     for (const seq of messages) {
       const item = this.#unread.get(seq);
       this.#unread.delete(seq);
-      if (item) yield* this.#whole(Object.assign(item, { queued: undefined }));
+      if (item) yield* this.#addComplete(Object.assign(item, { queued: undefined }));
     }
   }
 
@@ -275,7 +280,7 @@ export class Transcript {
     if (!reply.text && (cut || paused)) this.#silent.add(seq);
   }
 
-  *#concluded(event: Event<"turn.ended">, ordered: boolean): Updates {
+  *#finishAnswer(event: Event<"turn.ended">, ordered: boolean): Updates {
     const { turn } = this.#at();
     if (!turn) return;
     // A turn with no model has its call's result for an answer.
@@ -324,7 +329,7 @@ export class Transcript {
     }
   }
 
-  *#whole(item: Item): Updates {
+  *#addComplete(item: Item): Updates {
     yield* this.#start(item);
     yield* this.#close((open) => open === item);
   }
@@ -334,7 +339,7 @@ export class Transcript {
 export function collect(items: Item[], change: Update): void {
   if (change.type !== "item.started" && change.type !== "item.completed") return;
   const { item } = change;
-  // A call starts again after a fault.
+  // A call starts again after an error.
   if (change.type === "item.started" && !(item.kind === "call" && items.includes(item))) items.push(item);
   if (change.type === "item.completed" && isText(item) && (item.kind === "input" || !item.text)) {
     items.splice(items.lastIndexOf(item), 1);
@@ -351,7 +356,7 @@ export async function itemsOf(events: AsyncIterable<Event>): Promise<Item[]> {
 
 const isText = (item: Item): item is TextItem => ["reply", "reasoning", "input"].includes(item.kind);
 
-const goesOn = ({ type }: Event) => /^(model\.|call\.|turn\.ended|run\.failed)/.test(type);
+const continuesTurn = ({ type }: Event) => /^(model\.|call\.|turn\.ended|run\.failed)/.test(type);
 
 /** Only a summary is made outside of a turn. */
 const isPartOfTurn = ({ type, data }: Event) =>

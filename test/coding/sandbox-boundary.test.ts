@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { OPERATOR } from "../../src/host/caller.ts";
-import { narrow, rights } from "../../src/host/rights.ts";
+import { narrowRights, rights } from "../../src/host/rights.ts";
 import { type Extension, tool } from "../../src/index.ts";
 import { runOf } from "../../src/runtime/run.ts";
 import { bash, call, project, service } from "./project.ts";
@@ -123,7 +123,7 @@ test("a listed port of one's own taints nothing, and a question gives a reason t
 test("nothing outside is offered once someone other than the operator has written to the session", async () => {
   const guest: Extension = {
     async notes(ctx) {
-      await narrow(ctx.documents, runOf(ctx).journal.row, { ...OPERATOR, tools: ["read"] });
+      await narrowRights(ctx.documents, runOf(ctx).journal.row, { ...OPERATOR, tools: ["read"] });
       return [];
     },
   };

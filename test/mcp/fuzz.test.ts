@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { textOf } from "../../src/core/content.ts";
 import { elicit } from "../../src/mcp/questions.ts";
 import { partsOfResult } from "../../src/mcp/results.ts";
-import { Server } from "../../src/mcp/server.ts";
+import { McpServer } from "../../src/mcp/server.ts";
 import { toolsOf } from "../../src/mcp/tools.ts";
 import type { WorkflowContext } from "../../src/tools/workflow.ts";
 
@@ -17,7 +17,7 @@ const names = fc.string({
 
 test("every tool of a server gets a legal name of its own, whatever the order of its list", { timeout }, () => {
   const property = fc.property(names, fc.uniqueArray(names, { maxLength: 8 }), (name, listed) => {
-    const server = new Server({ name, config: {}, home: "/" });
+    const server = new McpServer({ name, config: {}, home: "/" });
     const named = (order: string[]) => {
       const tools = order.map((name) => ({ name, description: name, inputSchema: { type: "object" as const } }));
       return toolsOf(server, { tools, prompts: [], resources: true }).map((one) => [one.name, one.description]);

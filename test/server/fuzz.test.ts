@@ -3,7 +3,7 @@ import { createTwoFilesPatch } from "diff";
 import fc from "fast-check";
 import { Webhook } from "standardwebhooks";
 import { expect, vi } from "vitest";
-import { sourceOf } from "../../src/host/agents.ts";
+import { agentSourceOf } from "../../src/host/agents.ts";
 import { Host } from "../../src/host/host.ts";
 import { PerdureError } from "../../src/index.ts";
 import { toolCallOf } from "../../src/server/acp/updates.ts";
@@ -226,7 +226,7 @@ test("the app server answers each request once, however its lines are cut, and n
   world,
 }) => {
   const { server } = await served(world, { store: ":memory:", concurrency: 0 });
-  const options = { runtime: server.runtime, workspace: world.workspace, agents: sourceOf({ agents: [helper] }) };
+  const options = { runtime: server.runtime, workspace: world.workspace, agents: agentSourceOf({ agents: [helper] }) };
   const access = new Host(options, { tenant: "acme", scopes: ["read", "write"] });
   const names = [
     "threadId",

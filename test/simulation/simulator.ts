@@ -5,7 +5,7 @@ import { setImmediate as tick } from "node:timers/promises";
 import { open, PerdureError } from "../../src/index.ts";
 import { openStore } from "../../src/store/index.ts";
 import { callBehind } from "../../src/testing/crash-test.ts";
-import { MortalProcess } from "../../src/testing/mortal-process.ts";
+import { KillableProcess } from "../../src/testing/killable-process.ts";
 import { castOf } from "./cast.ts";
 import { World } from "./world.ts";
 
@@ -83,7 +83,7 @@ class Simulation {
       world.committed(commit);
       fault();
     };
-    const process = new MortalProcess(
+    const process = new KillableProcess(
       overriding(store, { commit }),
       this.clock,
       () => !world.calm && random.chance(world.crashRate),

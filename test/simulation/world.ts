@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { textOf } from "../../src/core/content.ts";
 import { decodeEvent } from "../../src/store/chain.ts";
-import { Dead } from "../../src/testing/mortal-process.ts";
+import { Dead } from "../../src/testing/killable-process.ts";
 
 function randomOf(seed) {
   let state = seed * 2654435761;

@@ -2,7 +2,7 @@ import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
 import { GRANTS } from "../../tools/permission.ts";
-import type { Words } from "../../transcript/session-api.ts";
+import type { MessageInput } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
@@ -64,7 +64,7 @@ export class SessionConnection {
     this.#closed.abort();
   }
 
-  async send(message: Words, { queue = false } = {}): Promise<void> {
+  async send(message: MessageInput, { queue = false } = {}): Promise<void> {
     await this.write((session) => session.send(message, { queue }));
   }
 

@@ -11,7 +11,7 @@ import {
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
 import { eventStream } from "../event-stream.ts";
-import type { Exchange, Services } from "../route.ts";
+import type { RouteContext, Services } from "../route.ts";
 import { Handler } from "./handler.ts";
 
 declare const VERSION: string;
@@ -25,7 +25,7 @@ const REQUESTS = new Map<unknown, { fromJSON(params: unknown): unknown }>([
   ["SubscribeToTask", SubscribeToTaskRequest],
 ]);
 
-/** The SDK would report parameters that it cannot read as a fault of the server. */
+/** The SDK would report unreadable parameters as an internal error. */
 function checkParams({ method, params }: Record<string, unknown>): void {
   try {
     REQUESTS.get(method)?.fromJSON(params ?? {});
@@ -66,7 +66,7 @@ function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
 export const agentCard = (request: Request, about: Services["card"]) => AgentCard.toJSON(cardOf(request, about));
 
 /** Answers a JSON-RPC request with one response, or with a stream of them. */
-export async function answer(exchange: Exchange<string, Record<string, unknown>>): Promise<unknown> {
+export async function answer(exchange: RouteContext<string, Record<string, unknown>>): Promise<unknown> {
   const { host, body, request, lasting } = exchange;
   const card = cardOf(request);
   const failure = (error: unknown) => ({
@@ -81,7 +81,7 @@ export async function answer(exchange: Exchange<string, Record<string, unknown>>
     const handler = new Handler({ host, card, origin: originOf(request), lasting });
     const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
     if (!(Symbol.asyncIterator in responses)) return responses;
-    // A refusal comes with the first response, and is better sent plainly than as a stream.
+    // An error comes with the first response, and is better sent as plain JSON than as a stream.
     const first = await responses.next();
     return eventStream(async function* () {
       try {

@@ -1,7 +1,7 @@
 import { ContentTypeNotSupportedError, RequestMalformedError, TaskNotFoundError } from "@a2a-js/sdk/errors";
 import { PerdureError } from "../../core/errors.ts";
 
-/** Throws the protocol's own error, where it has one for the fault. */
+/** Throws the protocol's own error, where it has a matching one. */
 export function asA2aError(error: unknown): never {
   if (!(error instanceof PerdureError)) throw error;
   if (error.code === "no-session" || error.code === "no-task") throw new TaskNotFoundError("There is no such task.");

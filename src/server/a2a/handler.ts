@@ -13,7 +13,7 @@ import { PerdureError } from "../../core/errors.ts";
 import { isEndUser, requireScope } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import { answerOf } from "../../transcript/asking.ts";
-import type { Exchange } from "../route.ts";
+import type { RouteContext } from "../route.ts";
 import { attachedFile } from "../turns/attachments.ts";
 import { asA2aError } from "./errors.ts";
 import { listTasks } from "./listing.ts";
@@ -22,13 +22,13 @@ import { ANSWER, artifact, hasEnded, needsInput, part, TaskView } from "./tasks.
 const MAX_ID = 256;
 const SETTLEMENT = z.object({ id: z.string(), decision: z.enum(["approve", "deny", "done", "retry", "failed"]) });
 
-export interface Request {
+export interface HandlerContext {
   host: Host;
   card: a2a.AgentCard;
   /** Where the caller reached this server. */
   origin: string;
   /** Aborts when nobody waits for the response any more. The task goes on. */
-  lasting: Exchange["lasting"];
+  lasting: RouteContext["lasting"];
 }
 
 const noPushes = () =>
@@ -38,9 +38,9 @@ const noPushes = () =>
 
 /** Answers one request. The SDK's own handler keeps tasks in the process that runs them, and these must outlive it. */
 export class Handler implements A2ARequestHandler {
-  readonly #request: Request;
+  readonly #request: HandlerContext;
 
-  constructor(request: Request) {
+  constructor(request: HandlerContext) {
     this.#request = request;
   }
 
@@ -52,17 +52,17 @@ export class Handler implements A2ARequestHandler {
   listTaskPushNotificationConfigs = noPushes;
   deleteTaskPushNotificationConfig = noPushes;
   listTasks = (request: a2a.ListTasksRequest): Promise<a2a.ListTasksResponse> =>
-    listTasks(this.#request, request).catch(this.#refuse);
-  sendMessage = (request: a2a.SendMessageRequest): Promise<a2a.Task> => this.#send(request).catch(this.#refuse);
-  getTask = (request: a2a.GetTaskRequest): Promise<a2a.Task> => this.#get(request).catch(this.#refuse);
-  cancelTask = (request: a2a.CancelTaskRequest): Promise<a2a.Task> => this.#cancel(request).catch(this.#refuse);
+    listTasks(this.#request, request).catch(this.#rethrow);
+  sendMessage = (request: a2a.SendMessageRequest): Promise<a2a.Task> => this.#send(request).catch(this.#rethrow);
+  getTask = (request: a2a.GetTaskRequest): Promise<a2a.Task> => this.#get(request).catch(this.#rethrow);
+  cancelTask = (request: a2a.CancelTaskRequest): Promise<a2a.Task> => this.#cancel(request).catch(this.#rethrow);
   sendMessageStream = (request: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> =>
-    this.#refusing(this.#sendAndStream(request));
+    this.#withErrorMapping(this.#sendAndStream(request));
   resubscribe = (request: a2a.SubscribeToTaskRequest): AsyncGenerator<a2a.StreamResponse> =>
-    this.#refusing(this.#resubscribe(request));
+    this.#withErrorMapping(this.#resubscribe(request));
 
   async #send({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
-    const view = await this.#take(message);
+    const view = await this.#acceptMessage(message);
     if (!configuration?.returnImmediately) {
       for await (const task of view.progress(this.#request.lasting)) if (needsInput(task)) break;
     }
@@ -70,7 +70,7 @@ export class Handler implements A2ARequestHandler {
   }
 
   async *#sendAndStream({ message, configuration }: a2a.SendMessageRequest): AsyncGenerator<a2a.StreamResponse> {
-    yield* this.#stream(await this.#take(message), configuration?.historyLength);
+    yield* this.#stream(await this.#acceptMessage(message), configuration?.historyLength);
   }
 
   async #get({ id, historyLength }: a2a.GetTaskRequest): Promise<a2a.Task> {
@@ -125,19 +125,19 @@ export class Handler implements A2ARequestHandler {
   }
 
   /** Every failure leaves through here, so that an end user gets no raw error. */
-  readonly #refuse = (error: unknown): never =>
+  readonly #rethrow = (error: unknown): never =>
     asA2aError(error instanceof A2AError ? error : this.#request.host.explain(error));
 
-  async *#refusing(stream: AsyncGenerator<a2a.StreamResponse>): AsyncGenerator<a2a.StreamResponse> {
+  async *#withErrorMapping(stream: AsyncGenerator<a2a.StreamResponse>): AsyncGenerator<a2a.StreamResponse> {
     try {
       yield* stream;
     } catch (error) {
-      this.#refuse(error);
+      this.#rethrow(error);
     }
   }
 
-  /** A message begins a task, or adds to the one that it names. One that was seen before does neither again. */
-  async #take(message: a2a.Message | undefined): Promise<TaskView> {
+  /** A message begins a task, or adds to the one that it names. A duplicate does neither. */
+  async #acceptMessage(message: a2a.Message | undefined): Promise<TaskView> {
     const { host } = this.#request;
     if (!isEndUser(host.caller)) requireScope(host.caller, "read");
     if (!message?.messageId || message.messageId.length > MAX_ID) {
@@ -165,16 +165,16 @@ export class Handler implements A2ARequestHandler {
     return view;
   }
 
-  /** The log keeps a failed turn open, and a new task would set it going again, though its own was reported ended. */
+  /** The log keeps a failed turn open, and a new task would resume it, though its own task was reported as ended. */
   async #endFailedTurn(name: string): Promise<void> {
     const session = this.#request.host.session(name);
     const row = (await session.exists()) ? await session.row() : undefined;
-    // Only a fault that no retry will mend leaves a session suspended and not due.
+    // Only an error that is not retryable leaves a session suspended and not due.
     if (row?.index.state !== "suspended" || row.wakeAt !== undefined) return;
     await session.interrupt();
   }
 
-  /** Words answer a question. Anything else needs a decision that names it, so that no stray words approve a call. */
+  /** Text answers a question. Any other wait needs a decision with its id, so that stray text cannot approve a call. */
   async #answer(view: TaskView, parts: Part[]): Promise<unknown> {
     const { session } = view;
     if (!isEndUser(this.#request.host.caller, "approve")) requireScope(this.#request.host.caller, "approve");
@@ -198,7 +198,7 @@ export class Handler implements A2ARequestHandler {
   }
 }
 
-/** A file's URL is passed on as words. Only the agent may fetch it, under its own rules. */
+/** A file's URL is passed on as text. Only the agent may fetch it, under its own rules. */
 function partOf({ content, filename, mediaType }: a2a.Part): Part {
   switch (content?.$case) {
     case "text":

@@ -16,7 +16,7 @@ const Listing = z.object({
 });
 
 /** Sorts as the protocol's order does, and so serves as the token of the next page. */
-const placeOf = ({ status, id }: Task) => `${status?.timestamp} ${id}`;
+const sortKeyOf = ({ status, id }: Task) => `${status?.timestamp} ${id}`;
 
 export async function listTasks(
   { host, origin }: { host: Host; origin: string },
@@ -33,13 +33,13 @@ export async function listTasks(
       const task = await view.task(request.historyLength);
       if ((status && task.status?.state !== status) || Date.parse(task.status?.timestamp ?? "") < since) continue;
       totalSize++;
-      if (pageToken && placeOf(task) >= pageToken) continue;
+      if (pageToken && sortKeyOf(task) >= pageToken) continue;
       tasks.push(request.includeArtifacts ? task : { ...task, artifacts: [] });
     }
-    tasks.sort((one, other) => (placeOf(one) < placeOf(other) ? 1 : -1)).splice(pageSize + 1);
+    tasks.sort((one, other) => (sortKeyOf(one) < sortKeyOf(other) ? 1 : -1)).splice(pageSize + 1);
   }
   const last = tasks.splice(pageSize).length ? tasks.at(-1) : undefined;
-  return { tasks, nextPageToken: last ? placeOf(last) : "", pageSize, totalSize };
+  return { tasks, nextPageToken: last ? sortKeyOf(last) : "", pageSize, totalSize };
 }
 
 function noneIfMissing(error: unknown): never[] {

@@ -8,7 +8,7 @@ import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";
 import { type Change, changedPath, type Turn } from "../../transcript/items.ts";
-import type { Exchange } from "../route.ts";
+import type { RouteContext } from "../route.ts";
 import { Watch } from "../turns/watch.ts";
 
 const ENDED = {
@@ -56,7 +56,7 @@ export class TaskView {
     };
     await watch.catchUp((change) => {
       const view = viewOf(change.turn.id);
-      if (view) view.#hear(change);
+      if (view) view.#onChange(change);
     });
     for (const { sentAs } of watch.transcript.queued) viewOf(sentAs);
     for (const { key } of inbox) viewOf(/^message (.+)/s.exec(key)?.[1]);
@@ -75,7 +75,7 @@ export class TaskView {
     return !this.#turn && this.#watch.transcript.state.turn !== undefined;
   }
 
-  /** What keeps the task from going on, even if an earlier one left it open. */
+  /** What the task waits for, including waits that an earlier task left open. */
   async waits(): Promise<Waiting[]> {
     if (this.isBehind || !openWaits(this.#watch.transcript.state).some(needsPerson)) return [];
     return (await this.session.status()).waiting.filter(needsPerson);
@@ -83,7 +83,7 @@ export class TaskView {
 
   async task(historyLength = Number.POSITIVE_INFINITY): Promise<Task> {
     const turn = this.#turn;
-    const said = (turn?.items ?? []).flatMap((item) => {
+    const messages = (turn?.items ?? []).flatMap((item) => {
       if (item.kind === "reply") return this.#message(item.id, Role.ROLE_AGENT, item.text);
       return item.kind === "message" ? this.#message(item.sentAs ?? item.id, Role.ROLE_USER, textOf(item.parts)) : [];
     });
@@ -92,7 +92,7 @@ export class TaskView {
       ...{ id: `${this.session.name}.${this.turnId}`, contextId: this.session.name, metadata: undefined },
       status: { timestamp, ...(await this.#status()) },
       artifacts: turn?.status === "completed" ? this.#artifacts(turn) : [],
-      history: historyLength > 0 ? said.slice(-historyLength) : [],
+      history: historyLength > 0 ? messages.slice(-historyLength) : [],
     };
   }
 
@@ -103,30 +103,30 @@ export class TaskView {
   }
 
   /** The task now, and after any change, until it ends. Changes that a slow reader has not asked for merge into one. */
-  async *progress(lasting: Exchange["lasting"], historyLength?: number): AsyncGenerator<Task> {
+  async *progress(lasting: RouteContext["lasting"], historyLength?: number): AsyncGenerator<Task> {
     const done = new AbortController();
-    let stir = () => {};
+    let notify = () => {};
     let over = false;
     const change = (change: Change) => {
-      this.#hear(change);
-      stir();
+      this.#onChange(change);
+      notify();
     };
-    const following = this.#watch.follow({ change, ask: () => stir() }, lasting(done.signal));
+    const following = this.#watch.follow({ change, ask: () => notify() }, lasting(done.signal));
     following
       .catch(() => {})
       .finally(() => {
         over = true;
-        stir();
+        notify();
       });
     try {
       while (!over) {
-        const stirred = new Promise<void>((resolve) => {
-          stir = resolve;
+        const notified = new Promise<void>((resolve) => {
+          notify = resolve;
         });
         const task = await this.task(historyLength);
         yield task;
         if (hasEnded(task)) return;
-        await stirred;
+        await notified;
       }
       await following;
     } finally {
@@ -134,18 +134,18 @@ export class TaskView {
     }
   }
 
-  #hear({ turn }: Change): void {
+  #onChange({ turn }: Change): void {
     // An ended task stays ended, even if its turn is later taken up again.
     if (turn.id === this.turnId && !(this.#turn && isOver(this.#turn))) this.#turn = turn;
   }
 
   async #status(): Promise<{ state: TaskState; message: Message | undefined }> {
     const turn = this.#turn;
-    const trouble = turn?.error && this.#message("status", Role.ROLE_AGENT, turn.error.message);
-    if (turn && isOver(turn)) return { state: ENDED[turn.status], message: trouble };
+    const errorMessage = turn?.error && this.#message("status", Role.ROLE_AGENT, turn.error.message);
+    if (turn && isOver(turn)) return { state: ENDED[turn.status], message: errorMessage };
     const waiting = await this.waits();
     if (!waiting.length) {
-      return { state: turn ? TaskState.TASK_STATE_WORKING : TaskState.TASK_STATE_SUBMITTED, message: trouble };
+      return { state: turn ? TaskState.TASK_STATE_WORKING : TaskState.TASK_STATE_SUBMITTED, message: errorMessage };
     }
     const ids = waiting.map(({ id }) => id).join();
     const message = this.#message(ids, Role.ROLE_AGENT, waiting.map(describeWait).join("\n\n"));
@@ -165,14 +165,14 @@ export class TaskView {
     return [artifact(ANSWER, [whole]), ...cited, ...files];
   }
 
-  #message(messageId: string, role: Role, words: string): Message {
+  #message(messageId: string, role: Role, text: string): Message {
     const { name: contextId } = this.session;
-    const parts = [part({ $case: "text", value: words })];
+    const parts = [part({ $case: "text", value: text })];
     const taskId = `${contextId}.${this.turnId}`;
     return { messageId, contextId, taskId, role, parts, metadata: undefined, extensions: [], referenceTaskIds: [] };
   }
 }
 
-/** The scheduler tries again after a passing fault, so that does not end a task. */
+/** The scheduler retries after a temporary error, so that does not end a task. */
 const isOver = (turn: Turn): turn is Turn & { status: keyof typeof ENDED } =>
   turn.status !== "running" && !turn.error?.retryable;

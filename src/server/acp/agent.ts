@@ -31,13 +31,15 @@ export async function serveAcp(host: Host, input: Readable, output: Writable): P
       agentCapabilities: CAPABILITIES,
       authMethods: [],
     }))
-    .onRequest("session/new", ({ params, client }) => explained(editor.create(params, client)))
-    .onRequest("session/load", ({ params, client }) => explained(editor.open(params, client, { replay: true })))
-    .onRequest("session/resume", ({ params, client }) => explained(editor.open(params, client, { replay: false })))
-    .onRequest("session/list", ({ params }) => explained(editor.list(params)))
-    .onRequest("session/set_mode", ({ params }) => explained(editor.setMode(params)))
-    .onRequest("session/prompt", ({ params }) => explained(editor.prompt(params)))
-    .onRequest("session/close", ({ params }) => explained(editor.close(params)))
+    .onRequest("session/new", ({ params, client }) => withRequestErrors(editor.create(params, client)))
+    .onRequest("session/load", ({ params, client }) => withRequestErrors(editor.open(params, client, { replay: true })))
+    .onRequest("session/resume", ({ params, client }) =>
+      withRequestErrors(editor.open(params, client, { replay: false })),
+    )
+    .onRequest("session/list", ({ params }) => withRequestErrors(editor.list(params)))
+    .onRequest("session/set_mode", ({ params }) => withRequestErrors(editor.setMode(params)))
+    .onRequest("session/prompt", ({ params }) => withRequestErrors(editor.prompt(params)))
+    .onRequest("session/close", ({ params }) => withRequestErrors(editor.close(params)))
     .onNotification("session/cancel", ({ params }) => editor.cancel(params))
     .connect(acp.ndJsonStream(Writable.toWeb(output), Readable.toWeb(input) as ReadableStream<Uint8Array>));
   await connection.closed;
@@ -46,8 +48,8 @@ export async function serveAcp(host: Host, input: Readable, output: Writable): P
   throw new PerdureError("too-large", `${cause}. Load the session again, and attach less.`);
 }
 
-/** The SDK would answer any other error with the bare words "Internal error". */
-function explained<T>(answer: Promise<T>): Promise<T> {
+/** The SDK would answer any other error with just "Internal error". */
+function withRequestErrors<T>(answer: Promise<T>): Promise<T> {
   return answer.catch((error) => {
     const code = error instanceof PerdureError ? error.code : "unexpected";
     const { resourceNotFound, invalidParams, internalError } = acp.RequestError;
@@ -65,7 +67,7 @@ function settingsOf(server: acp.McpServer) {
 
 type Named = { sessionId: string };
 
-/** What one editor asks for. */
+/** Handles one editor's requests. */
 class Editor {
   readonly #host: Host;
   readonly #conversations = new Map<string, Conversation>();

@@ -14,9 +14,9 @@ import type { Host } from "../../host/host.ts";
 import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import type { Change, Turn } from "../../transcript/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
-import { said, toolCallOf, updatesOf, verbatim } from "./updates.ts";
+import { agentText, toolCallOf, updatesOf, verbatim } from "./updates.ts";
 
-interface Prompt {
+interface PendingPrompt {
   /** The turn whose end answers it. */
   turn: string;
   /** It is in the inbox. */
@@ -34,9 +34,9 @@ export class Conversation {
   readonly #cwd: string;
   readonly #watch: Watch;
   readonly #closed = new AbortController();
-  /** What waits for a person, and is not before one now. It is put with the next prompt. */
+  /** Waits for a person that are not being shown now. They are shown with the next prompt. */
   readonly #unasked = new Set<Ask>();
-  #prompt?: Prompt;
+  #prompt?: PendingPrompt;
 
   /** With `replay`, the editor is sent the session's past first. */
   static async open(host: Host, client: AgentContext, name: string, cwd: string, replay: boolean) {
@@ -55,7 +55,7 @@ export class Conversation {
     this.#watch = watch;
   }
 
-  /** The words answer an open question, if there is one, and otherwise begin a turn. */
+  /** The prompt answers an open question, if there is one, and otherwise begins a turn. */
   prompt(parts: Part[]): Promise<StopReason> {
     if (this.#prompt) throw new PerdureError("session-busy", "A prompt is running. Wait for it, or cancel it.");
     const question = [...this.#unasked].find(({ wait }) => wait.kind === "question");
@@ -66,7 +66,7 @@ export class Conversation {
     return new Promise<StopReason>((resolve, reject) => {
       this.#prompt = { turn, sent, resolve, reject };
       sent.then(() => {
-        for (const ask of [...this.#unasked]) this.#put(ask);
+        for (const ask of [...this.#unasked]) this.#present(ask);
       }, this.#fail);
     }).finally(() => {
       this.#prompt = undefined;
@@ -90,12 +90,12 @@ export class Conversation {
   }
 
   #follow(): void {
-    const watcher = { change: (change: Change) => this.#hear(change), ask: (ask: Ask) => this.#put(ask) };
+    const watcher = { change: (change: Change) => this.#onChange(change), ask: (ask: Ask) => this.#present(ask) };
     this.#watch.follow(watcher, this.#closed.signal).catch(this.#fail);
     this.#host.session(this.#name).keepRunning(this.#fail).catch(this.#fail);
   }
 
-  #hear(change: Change): void {
+  #onChange(change: Change): void {
     const prompt = this.#prompt;
     // The editor has shown its own prompt.
     const own = change.type === "item.started" && change.item.kind === "message" && change.item.sentAs === prompt?.turn;
@@ -109,20 +109,20 @@ export class Conversation {
       prompt.resolve(prompt.cancelled ? "cancelled" : stopReasonOf(change.turn));
   }
 
-  #put(ask: Ask): void {
+  #present(ask: Ask): void {
     if (ask.over.aborted) return;
     ask.over.addEventListener("abort", () => this.#unasked.delete(ask));
     this.#unasked.add(ask);
     if (this.#prompt?.cancelled) return;
     if (ask.wait.kind !== "question") return void this.#askPermission(ask).catch(this.#fail);
-    this.#update(said(`\n\n${describeWait(ask.wait)}`));
+    this.#update(agentText(`\n\n${describeWait(ask.wait)}`));
     this.#prompt?.resolve("end_turn");
   }
 
-  async #answer(ask: Ask, words: string): Promise<void> {
+  async #answer(ask: Ask, text: string): Promise<void> {
     this.#unasked.delete(ask);
     const session = this.#host.session(this.#name);
-    await session.answer(ask.wait.id, answerOf(ask.wait, words));
+    await session.answer(ask.wait.id, answerOf(ask.wait, text));
   }
 
   async #askPermission(ask: Ask): Promise<void> {
@@ -162,8 +162,8 @@ export class Conversation {
       this.#cwd,
     );
     const diffs = wait.kind === "approval" ? (call.content ?? []) : [];
-    const words = diffs.length ? reason : describeWait(wait);
-    return { ...call, content: [...(words ? [verbatim(words)] : []), ...diffs] };
+    const text = diffs.length ? reason : describeWait(wait);
+    return { ...call, content: [...(text ? [verbatim(text)] : []), ...diffs] };
   }
 
   #show(change: Change): void {
@@ -177,7 +177,7 @@ export class Conversation {
 
   readonly #fail = (error: unknown): void => {
     if (this.#prompt && !this.#prompt.cancelled) return this.#prompt.reject(error);
-    this.#update(said(messageOf(error)));
+    this.#update(agentText(messageOf(error)));
     // The protocol wants this answer to a prompt that was cancelled, whatever went wrong after.
     this.#prompt?.resolve("cancelled");
   };

@@ -55,16 +55,16 @@ export function partOf(block: ContentBlock): Part {
 function blocksOf(parts: Part[]): ContentBlock[] {
   return parts.flatMap((part): ContentBlock[] => {
     if (part.type === "image") return [{ type: "image", mimeType: part.mediaType, data: part.data }];
-    const words = textOf([part]);
-    return words ? [{ type: "text", text: words }] : [];
+    const text = textOf([part]);
+    return text ? [{ type: "text", text }] : [];
   });
 }
 
 /** Editors read a call's content as Markdown, where a command's output would be garbled, or could load an image. */
-export function verbatim(words: string): ToolCallContent {
-  const longest = (words.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
+export function verbatim(text: string): ToolCallContent {
+  const longest = (text.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
   const fence = "`".repeat(longest + 1);
-  return { type: "content", content: { type: "text", text: `${fence}\n${words}\n${fence}` } };
+  return { type: "content", content: { type: "text", text: `${fence}\n${text}\n${fence}` } };
 }
 
 /** A preview may have been cut short, or a secret taken out of it. */
@@ -110,9 +110,9 @@ export function toolCallOf(item: CallItem, cwd: string): ToolCall {
   };
 }
 
-export const said = (words: string): SessionUpdate => ({
+export const agentText = (text: string): SessionUpdate => ({
   sessionUpdate: "agent_message_chunk",
-  content: { type: "text", text: words },
+  content: { type: "text", text },
 });
 
 const linksOf = ({ id, sources = [] }: TextItem): SessionUpdate[] =>
@@ -159,7 +159,9 @@ export function updatesOf(change: Change, cwd: string): SessionUpdate[] {
       return [{ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: `\n${change.text}\n` } }];
     case "turn.ended": {
       const { status, error } = change.turn;
-      return error && (status === "limit" || error.code === "content-refused") ? [said(`\n\n${error.message}`)] : [];
+      return error && (status === "limit" || error.code === "content-refused")
+        ? [agentText(`\n\n${error.message}`)]
+        : [];
     }
     default:
       return [];

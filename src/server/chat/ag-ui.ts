@@ -8,8 +8,8 @@ import { check } from "../body.ts";
 import { eventStream } from "../event-stream.ts";
 import { route } from "../route.ts";
 import { unlessLate } from "../turns/watch.ts";
-import { type Advance, FAILURES, gained, outputOf, Progress, upTo } from "./progress.ts";
-import { MessageId, pageIdOf, Thread, type View } from "./thread.ts";
+import { type BlockChange, FAILURES, newText, outputOf, Progress, upTo } from "./progress.ts";
+import { MessageId, pageIdOf, type ResponseView, Thread } from "./thread.ts";
 
 type AgUiEvent = { type: string } & Record<string, unknown>;
 
@@ -103,14 +103,14 @@ function endOf({ kind, id, step }: Block): AgUiEvent[] {
   return ["REASONING_MESSAGE_END", "REASONING_END"].map((type) => ({ type, messageId: id }));
 }
 
-function* eventsOf({ block, before }: Advance, blocks: Block[]): Iterable<AgUiEvent> {
+function* eventsOf({ block, before }: BlockChange, blocks: Block[]): Iterable<AgUiEvent> {
   const { id, step } = block;
   switch (block.kind) {
     case "text":
     case "reasoning": {
       const [name, messageId, role] =
         block.kind === "text" ? ["TEXT", step, "assistant"] : ["REASONING", id, "reasoning"];
-      const delta = gained(block.text, before);
+      const delta = newText(block.text, before);
       if (!before && block.kind === "reasoning") yield { type: "REASONING_START", messageId };
       if (!before) yield { type: `${name}_MESSAGE_START`, messageId, role };
       if (delta) yield { type: `${name}_MESSAGE_CONTENT`, messageId, delta };
@@ -135,7 +135,7 @@ function* eventsOf({ block, before }: Advance, blocks: Block[]): Iterable<AgUiEv
   }
 }
 
-function ending({ status, asks, blocks }: View, run: object): AgUiEvent[] {
+function ending({ status, asks, blocks }: ResponseView, run: object): AgUiEvent[] {
   const message = FAILURES[status];
   if (message) return [{ type: "RUN_ERROR", message, code: status }];
   const interrupts = asks.map(({ reason: _, ...ask }) => ({
@@ -154,18 +154,18 @@ function ending({ status, asks, blocks }: View, run: object): AgUiEvent[] {
 
 async function* events(
   thread: Thread,
-  views: AsyncIterable<View>,
+  views: AsyncIterable<ResponseView>,
   body: Body,
   had: Block[],
-  patient: boolean,
+  keepOpen: boolean,
 ): AsyncGenerator<AgUiEvent[]> {
   const run = { threadId: body.threadId, runId: body.runId };
   yield [{ type: "RUN_STARTED", ...run }];
   let progress: Progress | undefined;
-  let status: View["status"] = "running";
+  let status: ResponseView["status"] = "running";
   for await (const view of views) {
     const batch: AgUiEvent[] = [];
-    // Neither a word nor a call's input can be changed in place, so the response starts again.
+    // Neither text nor a call's input can be changed in place, so the response starts again.
     if (!progress || progress.isContradicted(view) || progress.hasOtherInput(view)) {
       const known = new Set([...body.messages.map(({ id }) => id), ...(progress?.sent.keys() ?? [])]);
       // The client keeps reasoning that a snapshot leaves out.
@@ -183,7 +183,7 @@ async function* events(
       batch.push({ type: "CUSTOM", name: "status", value: view.status });
     }
     status = view.status;
-    if (status === "running" || (patient && view.waitsForOthers)) yield batch;
+    if (status === "running" || (keepOpen && view.waitsForOthers)) yield batch;
     else return yield [...batch, ...progress.open.flatMap(endOf), ...ending(view, run)];
   }
 }
@@ -242,9 +242,9 @@ export const agUiRoute = (agent?: string) =>
       if (id === undefined) return eventStream(() => nothingYet(body));
       const had = known && call ? upTo(thread.chat.blocksOf(known), call) : [];
       // A run that brings nothing new is there to follow.
-      const patient = known !== undefined && !regenerates && !call;
+      const keepOpen = known !== undefined && !regenerates && !call;
       return eventStream(async function* (left) {
-        for await (const batch of events(thread, thread.follow(id, lasting(left)), body, had, patient)) {
+        for await (const batch of events(thread, thread.follow(id, lasting(left)), body, had, keepOpen)) {
           if (batch.length) yield framed(batch);
         }
       });

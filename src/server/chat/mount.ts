@@ -1,6 +1,6 @@
 import { PerdureError } from "../../core/errors.ts";
-import { Gate, type GateOptions } from "../gate.ts";
-import { answer, type Front } from "../http.ts";
+import { Authenticator, type AuthOptions } from "../authenticator.ts";
+import { answer, type RequestGuards } from "../http.ts";
 import { checkOrigin } from "../origin.ts";
 import { problemResponse } from "../problems.ts";
 import type { Mount, Route } from "../route.ts";
@@ -12,7 +12,7 @@ export type ChatHandler = (
   request: Request,
   options?: {
     /** Who is signed in. Without one, the server's `authenticate` and tokens are asked. */
-    caller?: Awaited<ReturnType<NonNullable<GateOptions["authenticate"]>>>;
+    caller?: Awaited<ReturnType<NonNullable<AuthOptions["authenticate"]>>>;
     /** The name of the agent that a new session gets. */
     agent?: string;
   },
@@ -20,16 +20,16 @@ export type ChatHandler = (
 
 export const chat = (): Mount => ({ routes: [...Object.values(aiSdkRoutes()), agUiRoute()] });
 
-export function chatHandler(protocol: "chat" | "agUi", front: Front, closing: AbortSignal): ChatHandler {
+export function chatHandler(protocol: "chat" | "agUi", front: RequestGuards, closing: AbortSignal): ChatHandler {
   const tokens = new Tokens(front.host.runtime.store.documents);
   return async (request, { caller, agent } = {}) => {
     try {
-      // Which names the app goes by is its own server's business. Another site's page is still refused.
+      // The app's own server decides which host names it accepts. Another site's page is still rejected.
       const name = (request.headers.get("host") ?? new URL(request.url).host).replace(/:\d+$/, "");
       checkOrigin(request, { ...front, hosts: [name] });
-      const gate = caller ? await Gate.open({ authenticate: () => caller }, tokens, closing) : front.gate;
+      const auth = caller ? await Authenticator.open({ authenticate: () => caller }, tokens, closing) : front.auth;
       const [route, params] = chatRouteOf(request, protocol, agent);
-      const response = await answer(route, request, params, { ...front, gate, host: front.host.offering(agent) });
+      const response = await answer(route, request, params, { ...front, auth, host: front.host.offering(agent) });
       response.headers.set("cache-control", "no-store, no-transform");
       return response;
     } catch (error) {

@@ -1,9 +1,9 @@
 import { parse } from "partial-json";
 import type { Block, RoundStatus } from "../../transcript/chat.ts";
-import type { View } from "./thread.ts";
+import type { ResponseView } from "./thread.ts";
 
 /** A block that is new or has changed, with the form in which the page has it. */
-export interface Advance {
+export interface BlockChange {
   block: Block;
   before?: Block;
 }
@@ -15,7 +15,7 @@ export const FAILURES: Partial<Record<RoundStatus | "waiting", string>> = {
   blocked: "That message was not accepted.",
 };
 
-/** What a page has been sent of one response. A reply that is asked for again is sent only from where the page's copy ends. */
+/** What a page has been sent of one response. A retried reply is sent only from where the page's copy ends. */
 export class Progress {
   readonly sent = new Map<string, Block>();
 
@@ -24,8 +24,8 @@ export class Progress {
     for (const block of had) this.sent.set(block.id, block);
   }
 
-  /** Whether the page shows words that are no longer the reply's. */
-  isContradicted({ blocks, status }: View): boolean {
+  /** Whether the page shows text that is no longer the reply's. */
+  isContradicted({ blocks, status }: ResponseView): boolean {
     return [...this.sent.values()].some((sent) => {
       if (sent.kind !== "text") return false;
       const now = blocks.find(({ id }) => id === sent.id);
@@ -35,11 +35,11 @@ export class Progress {
   }
 
   /** Whether a call that the page shows now has another input, as when an approver has changed it. */
-  hasOtherInput({ blocks }: View): boolean {
+  hasOtherInput({ blocks }: ResponseView): boolean {
     return blocks.some((now) => now.kind === "call" && Object(this.sent.get(now.id) ?? now).input !== now.input);
   }
 
-  *advance({ blocks }: View): Iterable<Advance> {
+  *advance({ blocks }: ResponseView): Iterable<BlockChange> {
     for (let block of blocks) {
       const before = this.sent.get(block.id);
       if ("text" in block && before && "text" in before && !block.text.startsWith(before.text)) {
@@ -68,7 +68,8 @@ function differs(before: Block, now: Block): boolean {
 }
 
 /** What a text has gained. */
-export const gained = (text: string, before?: Block) => text.slice(before && "text" in before ? before.text.length : 0);
+export const newText = (text: string, before?: Block) =>
+  text.slice(before && "text" in before ? before.text.length : 0);
 
 /** The blocks that a page has if it shows this call, less the call's outcome. */
 export function upTo(blocks: Block[], call: string): Block[] {

@@ -15,8 +15,8 @@ import { needsPerson } from "../../transcript/asking.ts";
 import { type Block, Chat, isFile, type Round, type RoundStatus } from "../../transcript/chat.ts";
 import { describeCall, type MessageItem } from "../../transcript/items.ts";
 
-/** A response as it stands. */
-export interface View {
+/** A response's current state. */
+export interface ResponseView {
   round: Round;
   blocks: Block[];
   /** It is `waiting` while only a person can move it on. */
@@ -84,15 +84,15 @@ export class Thread {
     if (this.chat.takenBack.some(({ sentAs }) => sentAs === id)) {
       throw new PerdureError("no-message", `The message ${id} was taken back. Send it with a new id.`);
     }
-    // What would be refused must leave no empty session.
+    // Validate first, so that an invalid message creates no empty session.
     await this.session.send(checked(parts), { id, agent });
   }
 
   /** Takes back a message and all after it, and sends these parts in its place. */
   async edit({ message }: Round, parts: PartInput[]): Promise<void> {
     const id = pageIdOf(message);
-    // What would be refused must take nothing back.
-    if (isDeepStrictEqual(gistOf(message.parts), gistOf(checked(parts)))) return;
+    // Validate first, so that an invalid message rewinds nothing.
+    if (isDeepStrictEqual(comparableContent(message.parts), comparableContent(checked(parts)))) return;
     await this.#rewind(id, ({ seq }) => ({ to: seq - 1 }));
     const sentAs = `${id}~edit${this.chat.transcript.state.seq}`;
     await this.session.send(parts, { id: sentAs });
@@ -121,8 +121,13 @@ export class Thread {
     return openWaits(this.chat.transcript.state).find((wait) => wait.id === id);
   }
 
-  async view(round: Round): Promise<View> {
-    const view: View = { round, blocks: this.chat.blocksOf(round), status: this.chat.statusOf(round), asks: [] };
+  async view(round: Round): Promise<ResponseView> {
+    const view: ResponseView = {
+      round,
+      blocks: this.chat.blocksOf(round),
+      status: this.chat.statusOf(round),
+      asks: [],
+    };
     const { state } = this.chat.transcript;
     const open = view.status === "running" ? openWaits(state).filter(needsPerson) : [];
     if (!open.length || decide(state, state.time).some(isWork)) return view;
@@ -139,7 +144,7 @@ export class Thread {
   }
 
   /** The response to a message, now and after each change. It throws if the signal aborts. */
-  async *follow(id: string, signal: AbortSignal): AsyncGenerator<View> {
+  async *follow(id: string, signal: AbortSignal): AsyncGenerator<ResponseView> {
     const after = this.chat.transcript.state.seq;
     const events = this.session.events({ after, follow: true, deltas: true, signal });
     let seen: Round | undefined;
@@ -163,7 +168,7 @@ export class Thread {
     for await (const event of this.session.events({ after: this.chat.transcript.state.seq })) this.chat.take(event);
   }
 
-  /** Stops what runs, and takes the conversation back. What calls did cannot be, so the model is told of those. */
+  /** Stops the turn, and rewinds the conversation. The calls' effects remain, so the model is told about them. */
   async #rewind(id: string, place: (round: Round) => { to: number; again?: true }): Promise<void> {
     if (this.chat.transcript.state.turn) {
       await this.session.interrupt();
@@ -179,7 +184,7 @@ export class Thread {
       .flatMap(({ items }) => items.flatMap(({ item, seq }) => (seq > to && item.kind === "call" ? item : [])))
       .filter(({ parent, status }) => !parent && status !== "denied" && status !== "cancelled")
       .map(({ tool, input, status }) => `- ${describeCall(tool, input).slice(0, 500)} (${status})`);
-    const note = made.length ? [TAKEN_BACK, ...made].join("\n") : undefined;
+    const note = made.length ? [REWIND_NOTE, ...made].join("\n") : undefined;
     await this.session.rewind(to, { note, again });
   }
 
@@ -197,10 +202,10 @@ export class Thread {
   }
 }
 
-const TAKEN_BACK =
+const REWIND_NOTE =
   "The user took back a later part of this conversation. These calls were made in it, and what they did still stands:";
 
-const gistOf = (parts: Part[]) => [textOf(parts), parts.filter(isFile).map(({ data }) => data)];
+const comparableContent = (parts: Part[]) => [textOf(parts), parts.filter(isFile).map(({ data }) => data)];
 
 function checked(given: PartInput[]): Part[] {
   const parts = checkedParts(given, "message");

@@ -4,16 +4,16 @@ import type { UIMessage, UIMessageChunk } from "ai";
 import { type FilePart, type ImagePart, textOf } from "../../core/content.ts";
 import { type Block, isFile } from "../../transcript/chat.ts";
 import { eventStream } from "../event-stream.ts";
-import type { Exchange } from "../route.ts";
-import { type Advance, FAILURES, gained, outputOf, Progress } from "./progress.ts";
-import { pageIdOf, type Thread, type View } from "./thread.ts";
+import type { RouteContext } from "../route.ts";
+import { type BlockChange, FAILURES, newText, outputOf, Progress } from "./progress.ts";
+import { pageIdOf, type ResponseView, type Thread } from "./thread.ts";
 
 type UiPart = UIMessage["parts"][number];
-type Ask = View["asks"][number];
+type Ask = ResponseView["asks"][number];
 
 const RESTARTED = "The reply was started again. Resume the stream, or reload the page.";
 
-const responseId = ({ round }: View) => `${pageIdOf(round.message)}-reply`;
+const responseId = ({ round }: ResponseView) => `${pageIdOf(round.message)}-reply`;
 
 function fileOf(file: FilePart | ImagePart) {
   return { type: "file", mediaType: file.mediaType, url: `data:${file.mediaType};base64,${file.data}` } as const;
@@ -31,7 +31,7 @@ function outputPart(block: Block & { kind: "output" }) {
 }
 
 /** `resume` says that the stream route has more: a response that waits for someone else, or a later one. */
-function metadataOf(thread: Thread, { status, waitsForOthers, round }: View) {
+function metadataOf(thread: Thread, { status, waitsForOthers, round }: ResponseView) {
   const { latest, chat } = thread;
   const isBehind = latest !== undefined && latest.message !== round.message && chat.statusOf(latest) === "running";
   return { status, resume: status === "waiting" ? waitsForOthers : status === "running" || isBehind };
@@ -44,14 +44,14 @@ export async function uiMessages(thread: Thread): Promise<UIMessage[]> {
     const view = await thread.view(round);
     const { parts } = round.message;
     const text = textOf(parts.filter((part) => !isFile(part)));
-    const said = [...parts.filter(isFile).map(namedFileOf), ...(text ? [{ type: "text", text } as const] : [])];
+    const userParts = [...parts.filter(isFile).map(namedFileOf), ...(text ? [{ type: "text", text } as const] : [])];
     const answered = view.blocks.flatMap((block, n): UiPart[] => [
       ...(block.step === view.blocks[n - 1]?.step ? [] : [{ type: "step-start" } as const]),
       ...partsOf(block, view.asks),
     ]);
     answered.push(...view.asks.filter(({ kind }) => kind === "question").map(questionOf));
     messages.push(
-      { id: pageIdOf(round.message), role: "user", parts: said },
+      { id: pageIdOf(round.message), role: "user", parts: userParts },
       { id: responseId(view), role: "assistant", parts: answered, metadata: metadataOf(thread, view) },
     );
   }
@@ -83,12 +83,12 @@ function partsOf(block: Block, asks: Ask[]): UiPart[] {
   }
 }
 
-function* chunksOf({ block, before }: Advance): Iterable<UIMessageChunk> {
+function* chunksOf({ block, before }: BlockChange): Iterable<UIMessageChunk> {
   const { id } = block;
   switch (block.kind) {
     case "text":
     case "reasoning": {
-      const delta = gained(block.text, before);
+      const delta = newText(block.text, before);
       if (!before) yield { type: `${block.kind}-start`, id };
       if (delta) yield { type: `${block.kind}-delta`, id, delta };
       if (block.done) yield { type: `${block.kind}-end`, id };
@@ -117,24 +117,24 @@ interface StreamOptions {
   /** What the page has of the response. */
   had?: Block[];
   /** Stays open while the response waits for someone else. */
-  patient?: boolean;
+  keepOpen?: boolean;
 }
 
 async function* chunks(
   thread: Thread,
-  views: AsyncIterable<View>,
-  { had = [], patient }: StreamOptions,
+  views: AsyncIterable<ResponseView>,
+  { had = [], keepOpen }: StreamOptions,
 ): AsyncGenerator<UIMessageChunk[]> {
   const progress = new Progress(had);
   let step = had.at(-1)?.step;
-  let status: View["status"] | undefined;
+  let status: ResponseView["status"] | undefined;
   for await (const view of views) {
     const batch: UIMessageChunk[] = [];
     const messageMetadata = metadataOf(thread, view);
     if (!status) batch.push({ type: "start", messageId: responseId(view), messageMetadata });
     else if (status !== view.status) batch.push({ type: "message-metadata", messageMetadata });
     status = view.status;
-    // The protocol cannot take words back. After an error the page resumes, and then starts the message afresh.
+    // The protocol cannot retract text. After an error the page resumes, and then starts the message again.
     if (progress.isContradicted(view)) return yield [{ type: "error", errorText: RESTARTED }];
     for (const advance of progress.advance(view)) {
       const { block, before } = advance;
@@ -145,7 +145,7 @@ async function* chunks(
       }
       batch.push(...chunksOf(advance));
     }
-    if (status === "running" || (patient && view.waitsForOthers)) {
+    if (status === "running" || (keepOpen && view.waitsForOthers)) {
       yield batch;
       continue;
     }
@@ -175,7 +175,12 @@ function askChunk(ask: Ask): UIMessageChunk {
 }
 
 /** Streams the response to the message with this id. */
-export function uiMessageStream(thread: Thread, id: string, lasting: Exchange["lasting"], options: StreamOptions = {}) {
+export function uiMessageStream(
+  thread: Thread,
+  id: string,
+  lasting: RouteContext["lasting"],
+  options: StreamOptions = {},
+) {
   const response = eventStream(async function* (left) {
     for await (const batch of chunks(thread, thread.follow(id, lasting(left)), options)) {
       if (batch.length) yield batch.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join("");

@@ -22,7 +22,7 @@ const Body = z.looseObject({
   messageId: z.string().nullish(),
 });
 
-const Said = z.array(
+const UserParts = z.array(
   z.discriminatedUnion("type", [
     z.object({ type: z.literal("text"), text: z.string() }),
     z.object({
@@ -42,7 +42,7 @@ const Answered = z.object({
 
 async function partsOf({ parts }: z.infer<typeof Message>): Promise<PartInput[]> {
   const forModel = parts.filter((part) => !String(Object(part).type).startsWith("data-"));
-  return (await check(Said, forModel, "The message")).map((part) =>
+  return (await check(UserParts, forModel, "The message")).map((part) =>
     part.type === "text"
       ? part
       : { type: "file", mediaType: part.mediaType || "application/octet-stream", name: part.filename, data: part.url },
@@ -115,7 +115,7 @@ export const aiSdkRoutes = (agent?: string) => ({
       const isWanted = round && (query.replay || round.crashed || round.message !== last?.message);
       if (!round || !(isWanted || thread.chat.statusOf(round) === "running"))
         return new Response(null, { status: 204 });
-      return uiMessageStream(thread, pageIdOf(round.message), lasting, { patient: true });
+      return uiMessageStream(thread, pageIdOf(round.message), lasting, { keepOpen: true });
     },
   }),
   stop: route({

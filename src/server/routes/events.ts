@@ -73,7 +73,7 @@ export const eventRoutes = (): Mount => ({
     route({
       method: "GET",
       path: "/v1/sessions/:name/result",
-      summary: "Wait until the session rests, or until the turn ends that took the message with this key",
+      summary: "Wait until the session is idle or waiting, or until the turn for the message with this key ends",
       scope: "read",
       endUsers: true,
       query: z.strictObject({ key: z.string().max(256).optional() }),

@@ -13,25 +13,28 @@ const Identity = z.object({
   tools: z.array(z.string()).optional(),
   expires: z.number().optional(),
 });
-const Facts = Identity.extend({ id: z.string(), madeBy: z.string().optional() });
+const TokenInfo = Identity.extend({ id: z.string(), madeBy: z.string().optional() });
 const Quota = z.strictObject({
   requestsPerMinute: z.int().positive().optional(),
   concurrency: z.int().positive().optional(),
   tokensPerDay: z.int().nonnegative().optional(),
   costPerDay: z.number().nonnegative().optional(),
 });
-const Standing = z.object({ quota: Quota, spent: z.object({ tokens: z.number(), cost: z.number() }) });
+const QuotaStatus = z.object({ quota: Quota, spent: z.object({ tokens: z.number(), cost: z.number() }) });
 
 export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
-  const standing = async (tenant: string) => ({ quota: quotas.of(tenant), spent: await quotas.ledger.spent(tenant) });
+  const quotaStatus = async (tenant: string) => ({
+    quota: quotas.of(tenant),
+    spent: await quotas.ledger.spent(tenant),
+  });
   const routes = [
     route({
       method: "GET",
       path: "/v1/me",
       summary: "Show who the token stands for, with the tenant's quota and today's spend",
       scope: "read",
-      answers: Identity.extend(Standing.shape),
-      handle: async ({ caller }) => ({ ...caller, ...(await standing(caller.tenant)) }),
+      answers: Identity.extend(QuotaStatus.shape),
+      handle: async ({ caller }) => ({ ...caller, ...(await quotaStatus(caller.tenant)) }),
     }),
     route({
       method: "POST",
@@ -40,7 +43,7 @@ export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
       scope: "admin",
       body: TokenRequest,
       status: 201,
-      answers: Facts.extend({ token: z.string() }),
+      answers: TokenInfo.extend({ token: z.string() }),
       handle: ({ caller, body }) => tokens.create(caller, body),
     }),
     route({
@@ -48,7 +51,7 @@ export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
       path: "/v1/tokens",
       summary: "List the tenant's tokens",
       scope: "admin",
-      answers: z.object({ tokens: z.array(Facts) }),
+      answers: z.object({ tokens: z.array(TokenInfo) }),
       handle: async ({ caller }) => ({ tokens: await tokens.list(caller) }),
     }),
     route({
@@ -63,8 +66,8 @@ export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
       path: "/v1/quotas/:tenant",
       summary: "Show a tenant's quota and today's spend. For the operator alone",
       scope: "admin",
-      answers: Standing,
-      handle: async ({ caller, params }) => standing(await forOperator(caller, params.tenant)),
+      answers: QuotaStatus,
+      handle: async ({ caller, params }) => quotaStatus(await forOperator(caller, params.tenant)),
     }),
     route({
       method: "PUT",

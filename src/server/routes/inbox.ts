@@ -3,9 +3,9 @@
 import { z } from "zod";
 import { type Part, text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import { type Exchange, type Mount, type Route, route } from "../route.ts";
+import { type Mount, type Route, type RouteContext, route } from "../route.ts";
 import { IDEMPOTENCY_KEY, keyOf } from "./idempotency.ts";
-import { wishes } from "./sessions.ts";
+import { createOptions } from "./sessions.ts";
 import { Receipt } from "./shapes.ts";
 
 const Image = z.strictObject({
@@ -13,13 +13,17 @@ const Image = z.strictObject({
   data: z.base64(),
 });
 const File = z.strictObject({ mediaType: z.string(), data: z.base64(), name: z.string().optional() });
-const said = {
+const messageFields = {
   text: z.string().regex(/\S/, "Give some text"),
   images: z.array(Image).max(20).optional(),
   files: z.array(File).max(20).optional(),
 };
 
-function wordsOf(body: { text: string; images?: z.infer<typeof Image>[]; files?: z.infer<typeof File>[] }): Part[] {
+function messageParts(body: {
+  text: string;
+  images?: z.infer<typeof Image>[];
+  files?: z.infer<typeof File>[];
+}): Part[] {
   return [
     text(body.text),
     ...(body.images ?? []).map((image) => ({ type: "image" as const, ...image })),
@@ -37,14 +41,14 @@ function post<Path extends `/v1/sessions/:name/${string}`, Body = undefined>(
     method: "POST",
     status: 202,
     answers: Receipt,
-    handle: async (exchange: Exchange) => ({
+    handle: async (exchange: RouteContext) => ({
       session: exchange.params.name,
       duplicate: (await handle(exchange)) === false,
     }),
   });
 }
 
-/** A 202 for a later answer would tell whoever approves that they had, though another has just denied. */
+/** A 202 for a second answer would tell an approver that they had approved, though someone else has just denied. */
 async function first(answering: Promise<boolean>): Promise<void> {
   if (await answering) return;
   throw new PerdureError("invalid-answer", "That was answered already, and the first answer stands. The log has it.");
@@ -58,19 +62,19 @@ export const inboxRoutes = (): Mount => ({
       scope: "write",
       endUsers: true,
       headers: IDEMPOTENCY_KEY,
-      body: z.strictObject({ ...said, queue: z.boolean().optional(), ...wishes }),
+      body: z.strictObject({ ...messageFields, queue: z.boolean().optional(), ...createOptions }),
       handle: ({ host, params, body, request }) =>
-        host.session(params.name).send(wordsOf(body), { ...body, id: keyOf(request) }),
+        host.session(params.name).send(messageParts(body), { ...body, id: keyOf(request) }),
     }),
     post({
       path: "/v1/sessions/:name/steer",
-      summary: "Send words that the model reads at its next step",
+      summary: "Send a message that the model reads at its next step",
       scope: "write",
       endUsers: true,
       headers: IDEMPOTENCY_KEY,
-      body: z.strictObject(said),
+      body: z.strictObject(messageFields),
       handle: ({ host, params, body, request }) =>
-        host.session(params.name).steer(wordsOf(body), { id: keyOf(request) }),
+        host.session(params.name).steer(messageParts(body), { id: keyOf(request) }),
     }),
     post({
       path: "/v1/sessions/:name/interrupt",
@@ -81,14 +85,14 @@ export const inboxRoutes = (): Mount => ({
     }),
     post({
       path: "/v1/sessions/:name/resume",
-      summary: "Try again after a fault of the model server",
+      summary: "Try again after an error from the model server",
       scope: "write",
       endUsers: true,
       handle: ({ host, params }) => host.session(params.name).wake(),
     }),
     post({
       path: "/v1/sessions/:name/retry",
-      summary: "Carry a failed workflow on from the call that failed",
+      summary: "Continue a failed workflow from the call that failed",
       scope: "write",
       handle: ({ host, params }) => host.session(params.name).retry(),
     }),

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { EVENT_DATA, PART } from "../../host/event-shapes.ts";
 import { Source, Usage, WaitingShape } from "./shapes.ts";
 
-const words = z.string().optional();
+const optionalText = z.string().optional();
 const flag = z.literal(true).optional();
 const Parts = z.array(PART.meta({ id: "Part" }));
 
@@ -26,10 +26,10 @@ const Delta = z
     type: z.literal("delta"),
     kind: z.enum(["text", "reasoning", "output", "input", "child", "reset", "notice"]),
     text: z.string(),
-    call: words,
+    call: optionalText,
     index: z.int().optional(),
-    tool: words,
-    session: words,
+    tool: optionalText,
+    session: optionalText,
     event: EventShape.optional(),
     until: z.number().optional(),
   })
@@ -38,16 +38,16 @@ const Delta = z
 export const Streamed = z.xor([EventShape, Delta]).meta({ id: "StreamedEvent" });
 
 const item = <Kind extends string>(id: string, kinds: Kind[], fields: z.ZodRawShape) =>
-  z.object({ kind: z.enum(kinds), id: z.string(), turn: words, ...fields }).meta({ id });
+  z.object({ kind: z.enum(kinds), id: z.string(), turn: optionalText, ...fields }).meta({ id });
 
 const Ask = WaitingShape.pick({ id: true, kind: true, reason: true })
   .extend({
     answer: z.enum(["approve", "deny", "done", "retry", "failed"]).optional(),
-    by: words,
+    by: optionalText,
     scope: z.literal("session").optional(),
     expired: flag,
     edited: flag,
-    text: words,
+    text: optionalText,
   })
   .meta({ id: "Ask" });
 
@@ -55,15 +55,15 @@ export const ItemShape: z.ZodType = z
   .xor([
     item("MessageItem", ["message"], {
       parts: Parts,
-      sentAs: words,
-      by: words,
+      sentAs: optionalText,
+      by: optionalText,
       queued: z.enum(["step", "turn"]).optional(),
       order: z.object({ tool: z.string(), quiet: flag }).optional(),
     }),
     item("StepItem", ["step"], { request: z.int(), purpose: z.enum(["step", "compaction"]), usage: Usage.optional() }),
     item("TextItem", ["reply", "reasoning", "input"], {
       text: z.string(),
-      tool: words,
+      tool: optionalText,
       sources: z.array(Source).optional(),
       final: flag,
       interrupted: flag,
@@ -76,20 +76,20 @@ export const ItemShape: z.ZodType = z
       status: z.enum(["waiting", "running", "ok", "error", "denied", "cancelled", "unknown"]),
       asks: z.array(Ask),
       result: Parts,
-      parent: words,
-      follows: words,
-      preview: words,
+      parent: optionalText,
+      follows: optionalText,
+      preview: optionalText,
       recovery: z.enum(["lost", "checking", "not-done"]).optional(),
       background: flag,
       child: z.object({ session: z.string(), items: z.array(z.lazy(() => ItemShape)) }).optional(),
       endedAt: z.number().optional(),
     }),
-    item("NoteItem", ["note"], { text: z.string(), topic: words }),
+    item("NoteItem", ["note"], { text: z.string(), topic: optionalText }),
     item("NoticeItem", ["notice"], {
       code: z.string(),
       level: z.enum(["info", "warning", "error"]),
       text: z.string(),
-      session: words,
+      session: optionalText,
     }),
   ])
   .meta({ id: "Item", description: "One thing in a conversation." });

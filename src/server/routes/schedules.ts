@@ -2,7 +2,7 @@ import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
 import { type Mount, route, type Services } from "../route.ts";
 
-const Word = z.string().max(256);
+const ShortText = z.string().max(256);
 const missed = z.enum(["once", "skip"]);
 
 const Schedule = z.object({
@@ -35,10 +35,10 @@ export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
       scope: "write",
       body: z.strictObject({
         text: z.string(),
-        cron: Word.optional(),
-        timeZone: Word.optional(),
-        at: Word.optional(),
-        after: z.union([Word, z.number()]).optional(),
+        cron: ShortText.optional(),
+        timeZone: ShortText.optional(),
+        at: ShortText.optional(),
+        after: z.union([ShortText, z.number()]).optional(),
         missed: missed.optional(),
       }),
       answers: Schedule,

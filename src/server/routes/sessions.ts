@@ -3,7 +3,7 @@ import { type Mount, route } from "../route.ts";
 import { User } from "../tokens.ts";
 import { StatusShape } from "./shapes.ts";
 
-const Word = z.string().max(4096);
+const ShortText = z.string().max(4096);
 /** Several of these must fit in a URL. */
 const Filter = z.string().max(256).optional();
 
@@ -26,9 +26,9 @@ export const sessionFilters = {
 };
 
 /** Strict wherever it is used, so that a field such as `sandbox` is refused by name and not ignored. */
-export const wishes = {
-  agent: Word.optional(),
-  workspace: Word.optional(),
+export const createOptions = {
+  agent: ShortText.optional(),
+  workspace: ShortText.optional(),
   readOnly: z.boolean().optional(),
   owner: User.optional(),
 };
@@ -70,7 +70,7 @@ export const sessionRoutes = (): Mount => ({
       summary: "Create a session, unless it exists",
       scope: "write",
       endUsers: true,
-      body: z.strictObject(wishes),
+      body: z.strictObject(createOptions),
       answers: z.object({ session: z.string() }),
       async handle({ host, params, body }) {
         const session = host.session(params.name);
@@ -81,7 +81,7 @@ export const sessionRoutes = (): Mount => ({
     route({
       method: "DELETE",
       path: "/v1/sessions/:name",
-      summary: "Delete a session with all that it left, and name what had to stay",
+      summary: "Delete a session with all its data, and list what could not be removed",
       scope: "write",
       endUsers: true,
       answers: Deletion,
@@ -90,7 +90,7 @@ export const sessionRoutes = (): Mount => ({
     route({
       method: "DELETE",
       path: "/v1/users/:user",
-      summary: "Delete a user's sessions, memory and schedules, and name what had to stay",
+      summary: "Delete a user's sessions, memory, schedules and tokens, and list what could not be removed",
       scope: "write",
       endUsers: true,
       answers: Deletion,
@@ -101,7 +101,7 @@ export const sessionRoutes = (): Mount => ({
       path: "/v1/sessions/:name/fork",
       summary: "Copy a session, or its first steps, under a new name",
       scope: "write",
-      body: z.strictObject({ name: Word, step: z.int().nonnegative().optional() }),
+      body: z.strictObject({ name: ShortText, step: z.int().nonnegative().optional() }),
       status: 201,
       answers: z.object({ session: z.string() }),
       async handle({ host, params, body }) {

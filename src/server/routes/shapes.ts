@@ -33,11 +33,11 @@ export const WaitingShape = z
   })
   .meta({ id: "Waiting" }) satisfies z.ZodType<Waiting>;
 
-const standing = { session: z.string(), waiting: z.array(WaitingShape), usage: Usage, error: Problem.optional() };
+const commonFields = { session: z.string(), waiting: z.array(WaitingShape), usage: Usage, error: Problem.optional() };
 
 export const StatusShape = z
   .object({
-    ...standing,
+    ...commonFields,
     state: z.enum(["idle", "running", "waiting", "suspended"]),
     agent: z.string(),
     version: z.string().optional(),
@@ -55,7 +55,7 @@ export const StatusShape = z
 
 export const ResultShape = z
   .object({
-    ...standing,
+    ...commonFields,
     status: z.enum(["completed", "failed", "waiting", "limit", "interrupted"]),
     text: z.string(),
     output: z.unknown().optional(),

@@ -7,7 +7,7 @@ import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
 import { Peer } from "./peer.ts";
 import { record, requestOf } from "./requests.ts";
-import { LISTED_MODEL, notificationOf, openedThread, threadOf, type View } from "./shapes.ts";
+import { type ItemContext, LISTED_MODEL, notificationOf, openedThread, threadOf } from "./shapes.ts";
 
 declare const VERSION: string;
 
@@ -20,12 +20,12 @@ interface Subscription {
 }
 
 /** One client of the app server. Its threads are sessions, and outlive it. */
-export class Connection {
+export class AppServerConnection {
   readonly peer: Peer;
   readonly #host: Host;
   readonly #home: string;
   readonly #subscriptions = new Map<string, Subscription>();
-  /** The notifications that the client does not want. Absent until it has introduced itself. */
+  /** The notifications that the client opted out of. Absent until `initialize`. */
   #muted?: string[];
   #splits = false;
   #closed = false;
@@ -75,9 +75,9 @@ export class Connection {
     "thread/start": async (params) => {
       const threadId = randomUUID();
       await this.#host.create(threadId, setupOf(params));
-      return this.#announce(await this.#enter(threadId, {}));
+      return this.#announce(await this.#openThread(threadId, {}));
     },
-    "thread/resume": async (params) => this.#enter(params.threadId, setupOf(params), params.excludeTurns),
+    "thread/resume": async (params) => this.#openThread(params.threadId, setupOf(params), params.excludeTurns),
     "thread/fork": async (params) => {
       const { threadId, lastTurnId } = params;
       const last = lastTurnId ? (await this.#turns(threadId)).find(({ id }) => id === lastTurnId) : undefined;
@@ -86,7 +86,7 @@ export class Connection {
       }
       const copy = randomUUID();
       await this.#host.session(threadId).fork(copy, { step: last?.steps });
-      const opened = await this.#enter(copy, setupOf(params), params.excludeTurns);
+      const opened = await this.#openThread(copy, setupOf(params), params.excludeTurns);
       return this.#announce({ ...opened, thread: Object.assign(opened.thread, { forkedFromId: threadId }) });
     },
     "thread/read": ({ threadId, includeTurns }) => this.#read(threadId, includeTurns),
@@ -131,12 +131,12 @@ export class Connection {
   async #list(params: Params<"thread/list">) {
     if (RELATIONS.some((name) => Object(params)[name])) return { data: [], nextCursor: null };
     const { cwd, searchTerm: search, limit = 25, archived, cursor, includedThreadIds, excludedThreadIds } = params;
-    const places = [cwd || []].flat();
-    const workspace = places.length === 1 ? places[0] : undefined;
+    const folders = [cwd || []].flat();
+    const workspace = folders.length === 1 ? folders[0] : undefined;
     const listing = { workspace, search, limit: Math.min(limit, MAX_PAGE), archived, cursor };
     const { sessions, next = null } = await this.#host.list(listing);
     const wanted = sessions
-      .filter(({ workspace = "" }) => !places.length || places.includes(workspace))
+      .filter(({ workspace = "" }) => !folders.length || folders.includes(workspace))
       .filter(({ session }) => (includedThreadIds?.includes(session) ?? true) && !excludedThreadIds?.includes(session));
     return { data: wanted.map((status) => threadOf(status)), nextCursor: next };
   }
@@ -163,8 +163,8 @@ export class Connection {
     throw new PerdureError("no-turn", `The turn ${turnId} is not active. ${remedy}`);
   }
 
-  async #enter(threadId: string, wishes: Setup, excludeTurns = false) {
-    const setup = await this.#host.configure(threadId, wishes);
+  async #openThread(threadId: string, wanted: Setup, excludeTurns = false) {
+    const setup = await this.#host.configure(threadId, wanted);
     const status = await this.#host.session(threadId).status();
     const { turns } = await this.#subscribe(threadId, setup.cwd);
     return openedThread(status, excludeTurns ? [] : turns, setup, this.#splits);
@@ -191,7 +191,7 @@ export class Connection {
     return { watch, turns };
   }
 
-  async #follow(threadId: string, view: View, { watch, end }: Subscription): Promise<void> {
+  async #follow(threadId: string, view: ItemContext, { watch, end }: Subscription): Promise<void> {
     await this.#host.session(threadId).keepRunning(this.#warnOf(threadId));
     return watch.follow(
       {
@@ -210,7 +210,7 @@ export class Connection {
     return this.#subscriptions.delete(threadId);
   }
 
-  async #ask(threadId: string, ask: Ask, view: View): Promise<void> {
+  async #ask(threadId: string, ask: Ask, view: ItemContext): Promise<void> {
     const [method, params] = requestOf(ask, view);
     const request = this.peer.request(method, { threadId, ...params });
     ask.over.addEventListener("abort", () => {

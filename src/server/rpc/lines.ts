@@ -1,5 +1,5 @@
 import type { Host } from "../../host/host.ts";
-import { Connection } from "./connection.ts";
+import { AppServerConnection } from "./connection.ts";
 import type { Peer } from "./peer.ts";
 
 const MAX_MESSAGE = 32 * 1024 * 1024;
@@ -8,7 +8,7 @@ const SPACE = 0x20;
 
 /** Serves one client, a message a line. */
 export function serveLines(host: Host, input: AsyncIterable<Buffer>, send: (message: object) => void, home: string) {
-  const connection = new Connection(host, send, home);
+  const connection = new AppServerConnection(host, send, home);
   return receiveLines(input, connection.peer).finally(() => connection.close());
 }
 

@@ -46,7 +46,7 @@ function partOf(item: { text: string } | { url: string } | { path: string }): Pa
 
 const NO_OPEN_NETWORK = "The sandbox reaches only allowed hosts. List them in the setting sandbox.network.allow";
 
-const wishes = z.object({
+const setupParams = z.object({
   cwd: optional(z.string()),
   model: unlessDefault(z.string().regex(/^[^/\s]+\/\S/, "Give provider/name, as in openai/gpt-5")),
   effort: unlessDefault(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
@@ -60,14 +60,14 @@ const wishes = z.object({
   outputSchema: optional(z.record(z.string(), z.unknown())),
 });
 
-export function setupOf(given: z.output<typeof wishes>): Setup {
+export function setupOf(given: z.output<typeof setupParams>): Setup {
   const { cwd, model, effort, outputSchema, sandboxPolicy, sandbox = sandboxPolicy?.type, approvalPolicy } = given;
   const readOnly = given.permissions === ":read-only" ? "read-only" : undefined;
   return { cwd, model, effort, outputSchema, sandbox: readOnly ?? sandbox, ask: approvalPolicy };
 }
 
 const thread = z.object({ threadId: id });
-const reopened = wishes.extend({ threadId: id, excludeTurns: optional(z.boolean()) });
+const reopened = setupParams.extend({ threadId: id, excludeTurns: optional(z.boolean()) });
 const message = { threadId: id, input, clientUserMessageId: optional(id) };
 
 /** Filters of a list that no thread here meets: there are no sections, and a subagent's session is not listed. */
@@ -79,7 +79,7 @@ export const PARAMS = {
     clientInfo: z.object({ name: z.string() }),
     capabilities: optional(z.object({ optOutNotificationMethods: optional(z.string().array()) })),
   }),
-  "thread/start": wishes,
+  "thread/start": setupParams,
   "thread/resume": reopened,
   "thread/fork": reopened.extend({ lastTurnId: optional(id) }),
   "thread/read": thread.extend({ includeTurns: optional(z.boolean()) }),
@@ -96,7 +96,7 @@ export const PARAMS = {
   "thread/archive": thread,
   "thread/unarchive": thread,
   "thread/unsubscribe": thread,
-  "turn/start": wishes.extend({ ...message, clientTurnId: optional(id) }),
+  "turn/start": setupParams.extend({ ...message, clientTurnId: optional(id) }),
   "turn/steer": z.object({ ...message, expectedTurnId: id }),
   "turn/interrupt": thread.extend({ turnId: optional(z.string()) }),
   "account/read": z.object({}),
@@ -112,8 +112,8 @@ export type Params<M extends Method> = z.output<(typeof PARAMS)[M]>;
 export function parseParams(method: Method, given: unknown): unknown {
   const parsed = PARAMS[method].safeParse(given ?? {});
   if (parsed.success) return parsed.data;
-  const faults = parsed.error.issues
+  const issues = parsed.error.issues
     .slice(0, 5)
     .map(({ path, message }) => `${path.join(".") || "params"}: ${message}`);
-  throw new PerdureError("invalid-params", `${method} was given wrong parameters. ${faults.join("; ")}.`);
+  throw new PerdureError("invalid-params", `${method} was given wrong parameters. ${issues.join("; ")}.`);
 }

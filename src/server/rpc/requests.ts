@@ -6,13 +6,13 @@ import { answerOf, choicesOf, describeWait, OUTCOMES } from "../../transcript/as
 import { changedPath, describeCall } from "../../transcript/items.ts";
 import type { SessionApi } from "../../transcript/session-api.ts";
 import type { Ask } from "../turns/watch.ts";
-import { commandLine, type View } from "./shapes.ts";
+import { commandLine, type ItemContext } from "./shapes.ts";
 
 const DECISION = z.object({ decision: z.enum(["accept", "acceptForSession", "decline", "cancel"]) });
 const ANSWERS = z.object({ answers: z.record(z.string(), z.object({ answers: z.string().array() })) });
 
-/** The method and the parameters, less the thread's id, that put a wait to a client. */
-export function requestOf({ wait, turn, item }: Ask, view: View): [string, object] {
+/** The method and the parameters, without the thread's id, that ask a client about a wait. */
+export function requestOf({ wait, turn, item }: Ask, view: ItemContext): [string, object] {
   const { id, tool = "", input, reason, preview } = wait;
   const place = { turnId: turn, itemId: item };
   if (wait.kind !== "approval") {
@@ -46,11 +46,11 @@ export function record(session: SessionApi, { wait }: Ask, result: unknown): Pro
   }
   const parsed = ANSWERS.safeParse(result).data;
   if (!parsed) throw unreadable(`Give { "answers": { "${wait.id}": { "answers": ["..."] } } }.`);
-  const words = parsed.answers[wait.id]?.answers.join("\n");
+  const text = parsed.answers[wait.id]?.answers.join("\n");
   if (wait.kind === "question") {
-    return words ? session.answer(wait.id, answerOf(wait, words)) : session.deny(wait.id);
+    return text ? session.answer(wait.id, answerOf(wait, text)) : session.deny(wait.id);
   }
-  const chosen = OUTCOMES.find(({ label }) => label === words);
+  const chosen = OUTCOMES.find(({ label }) => label === text);
   if (!chosen) throw unreadable(`Give one of: ${OUTCOMES.map(({ label }) => label).join(", ")}.`);
   return session.resolve(wait.id, { outcome: chosen.outcome });
 }

@@ -47,14 +47,14 @@ export const LISTED_MODEL = {
   ...{ isDefault: true, hidden: false, defaultReasoningEffort: DEFAULT, supportedReasoningEfforts: [] },
 };
 
-/** What a thread's items are shown against. */
-export interface View {
+/** What rendering a thread's items depends on. */
+export interface ItemContext {
   cwd: string;
   /** The client splits a command into words, as Codex's own do. It would show a bare `ls; rm x` as `'ls;' rm x`. */
   splits: boolean;
 }
 
-export const commandLine = (script: string, { splits }: View) =>
+export const commandLine = (script: string, { splits }: ItemContext) =>
   splits ? `bash -c '${script.replaceAll("'", `'\\''`)}'` : script;
 
 const seconds = (time?: number) => (time === undefined ? null : Math.floor(time / 1000));
@@ -105,7 +105,7 @@ export function openedThread(status: Status, turns: Turn[], setup: Setup, splits
   };
 }
 
-function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: View) {
+function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: ItemContext) {
   return {
     id,
     status: TURN_STATUS[status],
@@ -116,7 +116,7 @@ function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: Vi
   };
 }
 
-function itemOf(item: Item, view: View) {
+function itemOf(item: Item, view: ItemContext) {
   const { id } = item;
   switch (item.kind) {
     case "message": {
@@ -142,7 +142,7 @@ function itemOf(item: Item, view: View) {
 
 const commandOf = ({ tool, input }: CallItem) => (tool === "bash" ? textField(input, "command") : undefined);
 
-function callOf(item: CallItem, view: View) {
+function callOf(item: CallItem, view: ItemContext) {
   const { cwd } = view;
   const { tool, input, result } = item;
   const [command, path, status] = [commandOf(item), changedPath(item), CALL_STATUS[item.status]];
@@ -180,8 +180,8 @@ const tokenUsageOf = (usage: Usage) => ({
   reasoningOutputTokens: 0,
 });
 
-/** The method and the parameters, less the thread's id, that tell of a change. */
-export function notificationOf(change: Change, view: View): [string, object] | undefined {
+/** The method and the parameters, without the thread's id, of the notification for a change. */
+export function notificationOf(change: Change, view: ItemContext): [string, object] | undefined {
   const { turn, time } = change;
   const turnId = turn.id;
   switch (change.type) {

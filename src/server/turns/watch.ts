@@ -33,12 +33,12 @@ export class Watch {
   }
 
   /** Reads to the log's end, and gives the turns on the way. */
-  async catchUp(hear?: (change: Change) => void): Promise<Turn[]> {
+  async catchUp(onChange?: (change: Change) => void): Promise<Turn[]> {
     const turns = new Map<string, Turn>();
     for await (const event of this.#session.events({ after: this.transcript.state.seq })) {
       for (const change of this.#take(event)) {
         turns.set(change.turn.id, change.turn);
-        hear?.(change);
+        onChange?.(change);
       }
     }
     return [...turns.values()];
@@ -82,7 +82,7 @@ export class Watch {
   }
 }
 
-/** The first answer wins, so one that comes after the wait has ended is no fault. */
+/** The first answer wins, so one that comes after the wait has ended is not an error. */
 export async function unlessLate(answering: Promise<unknown>): Promise<void> {
   try {
     await answering;

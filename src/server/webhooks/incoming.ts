@@ -7,7 +7,7 @@ import type { Quotas } from "../../host/quotas.ts";
 import { parseJson, readBytes } from "../body.ts";
 import { checkSecret, VERIFIERS } from "./signatures.ts";
 
-/** Where an event goes, and in what words. */
+/** The session that an event goes to, and the message's text. */
 export interface Delivery extends CreateOptions {
   session: string;
   text: string;
@@ -26,7 +26,7 @@ export interface IncomingWebhook {
 }
 
 /** Turns a signed event into a message, which taints its session as untrusted. */
-export function webhookTaker(hooks: Record<string, IncomingWebhook>, host: Host, quotas: Quotas) {
+export function webhookHandler(hooks: Record<string, IncomingWebhook>, host: Host, quotas: Quotas) {
   for (const [name, { signature, secret, map }] of Object.entries(hooks)) {
     if (!Object.hasOwn(VERIFIERS, signature) || typeof map !== "function") {
       const needs = 'a "signature" of "github" or "standard", and a function "map"';
@@ -41,7 +41,7 @@ export function webhookTaker(hooks: Record<string, IncomingWebhook>, host: Host,
     const id = hook && body && VERIFIERS[hook.signature](hook.secret, request.headers, body);
     if (!hook || !body || !id) {
       const remedy = "Check the webhook's name, its secret and the sender's clock.";
-      throw new PerdureError("unauthenticated", `The signature does not hold. ${remedy}`);
+      throw new PerdureError("unauthenticated", `The signature is invalid. ${remedy}`);
     }
     const { tenant = DEFAULT_TENANT, tools } = hook;
     await quotas.count(tenant);
@@ -51,8 +51,8 @@ export function webhookTaker(hooks: Record<string, IncomingWebhook>, host: Host,
     if (!delivery) return Response.json({ ignored: true });
 
     const caller: Caller = { tenant, user: `webhook:${name}`, scopes: ["write"], tools };
-    const { session, text, ...wishes } = delivery;
-    const sending = { ...wishes, id: `webhook ${name} ${id}`, queue: true, untrusted: `the webhook ${name}` };
+    const { session, text, ...options } = delivery;
+    const sending = { ...options, id: `webhook ${name} ${id}`, queue: true, untrusted: `the webhook ${name}` };
     const fresh = await host.as(caller).session(session).send(text, sending);
     return Response.json({ session, duplicate: !fresh }, { status: 202 });
   };

@@ -1,12 +1,12 @@
-// Notifications are derived from the logs, behind a stored cursor, so nothing depends on the process that saw an
-// event living to send it. Each is stored before the cursor passes it, and deleted once it has been taken.
+// Notifications are derived from the logs, behind a stored cursor, so they survive the process that saw the event. Each
+// is stored before the cursor passes it, and deleted once it has been delivered.
 
 import { hash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import { Shelf } from "../../host/documents.ts";
-import type { SessionRow } from "../../host/news.ts";
-import { type Cursor, newsOf } from "../../host/news.ts";
+import { JsonDocuments } from "../../host/documents.ts";
+import type { SessionRow } from "../../host/notifications.ts";
+import { type Cursor, notificationsOf } from "../../host/notifications.ts";
 import type { Runtime } from "../../index.ts";
 import { checkSecret, signedHeaders } from "./signatures.ts";
 
@@ -31,7 +31,7 @@ const PAGE = 200;
 /** How late a commit may show, and how far a fleet's clocks may differ. */
 const SLACK_MS = 30_000;
 const TIMEOUT_MS = 15_000;
-const AT_ONCE = 20;
+const CONCURRENCY = 20;
 /** With waits that double from a second to an hour, this is about three days. */
 const MAX_ATTEMPTS = 84;
 
@@ -50,10 +50,10 @@ export class Outbox {
   readonly #runtime: Runtime;
   readonly #hooks: Map<string, OutgoingWebhook>;
   readonly #report: (error: unknown) => void;
-  /** `since` is when notifications were first asked for. All sessions that rested before `upTo` have been read. */
-  readonly #marks: Shelf<{ since: number; upTo: number }>;
-  readonly #cursors: Shelf<Cursor>;
-  readonly #pending: Shelf<Pending>;
+  /** `since` is when notifications were first enabled. All sessions last updated before `upTo` have been read. */
+  readonly #marks: JsonDocuments<{ since: number; upTo: number }>;
+  readonly #cursors: JsonDocuments<Cursor>;
+  readonly #pending: JsonDocuments<Pending>;
   readonly #stopped = new AbortController();
   readonly #sending = new Map<string, Promise<void>>();
   /** The `updatedAt` at which each recent session was read. */
@@ -72,9 +72,9 @@ export class Outbox {
     this.#runtime = runtime;
     this.#hooks = new Map(hooks.map((hook) => [shortHash(`${hook.url} ${hook.tenant}`), hook]));
     this.#report = report;
-    this.#marks = new Shelf(documents, "notify-mark");
-    this.#cursors = new Shelf(documents, "notify-cursor");
-    this.#pending = new Shelf(documents, "notify-pending");
+    this.#marks = new JsonDocuments(documents, "notify-mark");
+    this.#cursors = new JsonDocuments(documents, "notify-cursor");
+    this.#pending = new JsonDocuments(documents, "notify-pending");
   }
 
   async start(): Promise<void> {
@@ -110,7 +110,7 @@ export class Outbox {
       more = recent.length === PAGE;
       for (const row of recent) {
         if (this.#stopped.signal.aborted) return;
-        if (this.#read.get(row.id) !== row.updatedAt) await this.#collectFrom(row, since).catch(this.#passOver);
+        if (this.#read.get(row.id) !== row.updatedAt) await this.#collectFrom(row, since).catch(this.#skipUnreadable);
         // Another commit could still come in the same millisecond.
         if (row.updatedAt < began - SWEEP_MS) read.set(row.id, row.updatedAt);
       }
@@ -119,15 +119,15 @@ export class Outbox {
     if (began - upTo > SLACK_MS) await this.#marks.update("all", () => ({ since, upTo: began }));
   }
 
-  /** One log that cannot be read must not hold up the news of every other. A store that is away is waited for. */
-  readonly #passOver = (error: unknown): void => {
+  /** One unreadable log must not block the others' notifications. If the store is unreachable, the sweep is retried. */
+  readonly #skipUnreadable = (error: unknown): void => {
     if (!(error instanceof PerdureError && /^(newer-format|store-damaged)$/.test(error.code))) throw error;
     this.#report(error);
   };
 
   async #collectFrom(row: SessionRow, since: number): Promise<void> {
     const before = await this.#cursors.get(row.id);
-    const { notifications, cursor } = await newsOf(this.#runtime, row, before, since);
+    const { notifications, cursor } = await notificationsOf(this.#runtime, row, before, since);
     for (const { key, ...notification } of notifications) {
       for (const [to, { tenant = row.tenant }] of this.#hooks) {
         if (tenant !== row.tenant) continue;
@@ -148,7 +148,7 @@ export class Outbox {
       const work = async () => {
         for (const [id, pending] of queue) await this.#send(hook, id, pending).catch(this.#report);
       };
-      const lane = Promise.all(Array.from({ length: AT_ONCE }, work));
+      const lane = Promise.all(Array.from({ length: CONCURRENCY }, work));
       this.#sending.set(
         to,
         lane.then(() => void this.#sending.delete(to)),
@@ -157,17 +157,17 @@ export class Outbox {
   }
 
   async #send(hook: OutgoingWebhook, id: string, pending: Pending): Promise<void> {
-    // Putting it off first keeps other processes from it, and is the retry if this one dies.
+    // Postponing it first claims it against other processes, and schedules the retry if this one dies.
     const claimed = { ...pending, attempts: pending.attempts + 1, due: Date.now() + TIMEOUT_MS };
     if (this.#stopped.signal.aborted || !(await this.#pending.swap(id, pending, claimed))) return;
-    const { fault, gone, retryAfter } = await deliver(hook, id, pending.body);
+    const { failure, gone, retryAfter } = await deliver(hook, id, pending.body);
     const { attempts } = claimed;
-    const again = fault !== undefined && !gone && attempts < MAX_ATTEMPTS;
+    const again = failure !== undefined && !gone && attempts < MAX_ATTEMPTS;
     const due = Math.round(Date.now() + backOff(attempts, retryAfter));
     await this.#pending.swap(id, claimed, again ? { ...claimed, due } : undefined);
-    if (fault === undefined || (again && attempts > 1)) return;
+    if (failure === undefined || (again && attempts > 1)) return;
     const next = again ? "It will be tried again." : `It is given up at attempt ${attempts}.`;
-    throw new PerdureError("webhook-failed", `${new URL(hook.url).host} did not take ${id}: ${fault}. ${next}`);
+    throw new PerdureError("webhook-failed", `${new URL(hook.url).host} did not take ${id}: ${failure}. ${next}`);
   }
 }
 
@@ -183,8 +183,8 @@ async function deliver({ url, secret }: OutgoingWebhook, id: string, body: strin
     await response.body?.cancel().catch(() => {});
     const { ok, status, headers } = response;
     const retryAfter = headers.get("retry-after") ?? undefined;
-    return ok ? {} : { fault: `it answered ${status}`, gone: status === GONE, retryAfter };
+    return ok ? {} : { failure: `it answered ${status}`, gone: status === GONE, retryAfter };
   } catch (error) {
-    return { fault: messageOf(Object(error).cause ?? error) };
+    return { failure: messageOf(Object(error).cause ?? error) };
   }
 }

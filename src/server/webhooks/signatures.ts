@@ -5,7 +5,7 @@ import { isSameSecret } from "../tokens.ts";
 /** How far a Standard Webhooks timestamp may be from our clock. */
 const TOLERANCE_SECONDS = 300;
 
-/** Gives the id by which a genuine delivery is known, and nothing for any other. */
+/** Returns a genuine delivery's deduplication id, or undefined for any other. */
 type Verifier = (secret: string, headers: Headers, body: Buffer) => string | undefined;
 
 /** Refuses a secret that anyone could guess, as when the variable that should hold it is not set. */
@@ -29,7 +29,7 @@ export function signedHeaders(secret: string, id: string, body: string): Record<
 }
 
 export const VERIFIERS = {
-  // GitHub signs the body alone. Its delivery id could be changed in a replay, so the body is what is known again.
+  // GitHub signs only the body. A replay could change the delivery id, so duplicates are detected by the body.
   github(secret, headers, body) {
     const expected = `sha256=${createHmac("sha256", secret).update(body).digest("hex")}`;
     return isSameSecret(headers.get("x-hub-signature-256") ?? "", expected) ? hash("sha256", body) : undefined;

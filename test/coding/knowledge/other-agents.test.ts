@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { findCommands } from "../../../src/coding/knowledge/commands.ts";
 import { resolveLocations } from "../../../src/coding/knowledge/locations.ts";
 import { findRoles } from "../../../src/coding/subagents/roles.ts";
-import { expanded } from "../../../src/mcp/config.ts";
+import { expandConfig } from "../../../src/mcp/config.ts";
 import { loadSettings } from "../../../src/settings/load.ts";
 import { missingServers } from "../../../src/settings/mcp-import.ts";
 import { grantTrust } from "../../../src/settings/trust.ts";
@@ -98,7 +98,7 @@ test("their MCP servers are found, with their own names for settings", async ({ 
   const { servers, problems } = await missingServers(locationsIn(world));
   expect(Object.keys(servers)).toEqual(["docs", "files"]);
   expect(problems).toEqual([expect.stringContaining("broken")]);
-  const { headers } = expanded({ name: "docs", config: servers.docs ?? {}, home: "" });
+  const { headers } = expandConfig({ name: "docs", config: servers.docs ?? {}, home: "" });
   expect(headers).toEqual({ Authorization: `Bearer ${process.env.PATH}` });
 });
 

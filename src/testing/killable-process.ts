@@ -7,10 +7,10 @@ const never = new Promise<never>(() => {});
 export class Dead extends Error {}
 
 /**
- * A process that can be killed, inside this one. It sees a store and a clock. Once it is dead, no call to the store
- * returns, no timer fires, and its sessions are free for the next process, just as after SIGKILL.
+ * A simulated process that can be killed, with its own view of a store and a clock. Once it is dead, no call to the
+ * store returns, no timer fires, and its sessions are free for the next process, just as after SIGKILL.
  */
-export class MortalProcess {
+export class KillableProcess {
   readonly store: Store;
   readonly clock: Clock;
   /** Resolves when it is dead and its sessions are free. */
@@ -29,7 +29,7 @@ export class MortalProcess {
     this.#dies = dies;
     this.died = new Promise<void>((resolve) => {
       this.#die = resolve;
-    }).then(() => this.#bury());
+    }).then(() => this.#releaseClaims());
     const after: Clock["after"] = (wait, fire) => (this.dead ? () => {} : this.#untilDeath(clock.after(wait, fire)));
     this.clock = { now: () => clock.now(), after };
     this.store = new Proxy(store, { get: (_, name: keyof Store) => this.#member(name) });
@@ -47,7 +47,7 @@ export class MortalProcess {
     this.#die();
   }
 
-  async #bury(): Promise<void> {
+  async #releaseClaims(): Promise<void> {
     await Promise.allSettled(this.#writes);
     for (const [session, epoch] of this.#claims.values()) await this.#real.abandon(session, epoch);
   }

@@ -4,11 +4,11 @@ import type { StartOptions } from "../runtime/scheduler.ts";
 import type { Store } from "../store/store.ts";
 import type { Quotas } from "./quotas.ts";
 
-/** How long a tenant whose places are all taken by other processes is passed over. */
+/** How long to skip a tenant whose slots are all taken by other processes. */
 const FULL_MS = 500;
 
-/** For a server's scheduler: holds each tenant to its `concurrency`, in the same places that workers take. */
-export function sharedPlaces(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "run"> {
+/** For a server's scheduler: limits each tenant to its `concurrency`, with the same slots that workers use. */
+export function tenantConcurrency(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "run"> {
   const fullUntil = new Map<string, number>();
   return {
     perTenant: (tenant) => ((fullUntil.get(tenant) ?? 0) > performance.now() ? 0 : quotas.of(tenant).concurrency),

@@ -4,7 +4,7 @@ import { check } from "./body.ts";
 import type { JwtOptions } from "./jwt.ts";
 import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";
 
-export interface GateOptions {
+export interface AuthOptions {
   /** The operator's token, which may do anything. */
   token?: string;
   jwt?: JwtOptions;
@@ -15,20 +15,25 @@ export interface GateOptions {
 /** How long a stream or a socket can outlast its token. */
 const RECHECK_MS = 2000;
 
-/** Tells who is behind a request. Where it came from counts for nothing. */
-export class Gate {
-  readonly #options: GateOptions;
+/** Authenticates requests. Their network origin grants nothing. */
+export class Authenticator {
+  readonly #options: AuthOptions;
   readonly #tokens: Tokens;
   readonly #closing: AbortSignal;
   readonly #verifyJwt?: (token: string) => Promise<Caller>;
 
   /** Throws if the options cannot be used. `jose` is loaded only for a server that takes JWTs. */
-  static async open(options: GateOptions, tokens: Tokens, closing: AbortSignal): Promise<Gate> {
-    return new Gate(options, tokens, closing, options.jwt && (await import("./jwt.ts")).jwtVerifier(options.jwt));
+  static async open(options: AuthOptions, tokens: Tokens, closing: AbortSignal): Promise<Authenticator> {
+    return new Authenticator(
+      options,
+      tokens,
+      closing,
+      options.jwt && (await import("./jwt.ts")).jwtVerifier(options.jwt),
+    );
   }
 
   private constructor(
-    options: GateOptions,
+    options: AuthOptions,
     tokens: Tokens,
     closing: AbortSignal,
     verifyJwt?: (token: string) => Promise<Caller>,
@@ -49,7 +54,7 @@ export class Gate {
     throw new PerdureError("unauthenticated", `The request has no valid token. ${remedy}`);
   }
 
-  /** A signal that aborts with `gone`, when the server closes, or when the request would no longer be let in. */
+  /** A signal that aborts with `gone`, when the server closes, or when the request's credentials stop being valid. */
   lasting(request: Request, gone: AbortSignal[]): AbortSignal {
     const signals = [...gone, this.#closing];
     const lapse = new AbortController();

@@ -1,31 +1,31 @@
 import { randomUUID } from "node:crypto";
 import type { ElicitRequestParams, ElicitResult, Progress } from "@modelcontextprotocol/client";
 import type { ToolContext } from "../tools/context.ts";
-import type { Listener } from "./connection.ts";
+import type { QuestionListener } from "./connection.ts";
 import type { Reply, Request } from "./requests.ts";
-import type { Server } from "./server.ts";
+import type { McpServer } from "./server.ts";
 
 /** The step's own timeout applies instead, since progress extends that one and a question suspends it. */
 const NO_TIMEOUT = 2 ** 31 - 1;
 /** How long a call is kept open for an answer. A later answer is still used, but the call must be sent again. */
 const HOLD_MS = 3_600_000;
 
-const held = new Map<string, Flight>();
+const held = new Map<string, PendingRequest>();
 
 /**
- * A request in flight. If a server of an older revision asks a question in the middle of it, the step ends with a
- * ticket, so that the question can be a durable wait, and a later step takes the request up again.
+ * A request in progress. If a server of an older revision asks a question during it, the step ends with a ticket, so
+ * that the question can be a durable wait. A later step resumes the request.
  */
-export class Flight {
+export class PendingRequest {
   readonly #stop = new AbortController();
-  readonly #listener: Listener;
+  readonly #listener: QuestionListener;
   readonly #ended: Promise<Reply>;
-  #broken = false;
+  #failed = false;
   #ctx?: ToolContext;
   #answer?: (answer: ElicitResult) => void;
   #expiry?: NodeJS.Timeout;
 
-  private constructor(server: Server, request: Request, { session }: ToolContext) {
+  private constructor(server: McpServer, request: Request, { session }: ToolContext) {
     this.#listener = { session: session.id };
     const onprogress = (progress: Progress) => this.#report(progress);
     const options = { signal: this.#stop.signal, timeout: NO_TIMEOUT, onprogress };
@@ -34,21 +34,21 @@ export class Flight {
       return request(connection, options).finally(() => connection.listeners.delete(this.#listener));
     }, session.tenant);
     this.#ended.catch(() => {
-      this.#broken = true;
+      this.#failed = true;
     });
   }
 
-  static start(server: Server, request: Request, ctx: ToolContext): Promise<Reply> {
-    return new Flight(server, request, ctx).#follow(ctx);
+  static start(server: McpServer, request: Request, ctx: ToolContext): Promise<Reply> {
+    return new PendingRequest(server, request, ctx).#follow(ctx);
   }
 
   static async resume(ticket: string, answer: ElicitResult, ctx: ToolContext): Promise<Reply> {
-    const flight = held.get(ticket);
+    const pending = held.get(ticket);
     held.delete(ticket);
-    if (!flight || flight.#broken) return { kind: "forgotten" };
-    clearTimeout(flight.#expiry);
-    flight.#answer?.(answer);
-    return flight.#follow(ctx);
+    if (!pending || pending.#failed) return { kind: "forgotten" };
+    clearTimeout(pending.#expiry);
+    pending.#answer?.(answer);
+    return pending.#follow(ctx);
   }
 
   /** Gives the request's reply, or the next question if that comes first. */
@@ -83,7 +83,7 @@ export class Flight {
 
   #report({ progress, total, message }: Progress): void {
     this.#ctx?.keepAlive();
-    const words = message ?? (total ? `${progress} of ${total}` : `${progress}`);
-    if (words) this.#ctx?.progress(`${words}\n`);
+    const text = message ?? (total ? `${progress} of ${total}` : `${progress}`);
+    if (text) this.#ctx?.progress(`${text}\n`);
   }
 }

@@ -6,22 +6,27 @@ import { needsPerson } from "../transcript/asking.ts";
 
 export type { SessionRow };
 
-/** How far a session has been told of: its log, and the waits that were then open. */
+/** How far a session has been notified: the position in its log, and the waits that were then open. */
 export interface Cursor {
   seq: number;
   waits: string[];
 }
 
 interface Notification {
-  /** The same whenever it is derived, and for no other of the session's. */
+  /** Deterministic, and unique within the session. */
   key: string;
   type: "turn.ended" | "session.failed" | "session.waiting";
   timestamp: string;
   data: object;
 }
 
-/** What has happened to a session past a cursor, less what is older than `since`. */
-export async function newsOf({ store, services }: Runtime, row: SessionRow, cursor: Cursor | undefined, since: number) {
+/** The notifications for what happened after a cursor, except those older than `since`. */
+export async function notificationsOf(
+  { store, services }: Runtime,
+  row: SessionRow,
+  cursor: Cursor | undefined,
+  since: number,
+) {
   const log = await new Log(store, row).load();
   const events = await log.after(cursor?.seq ?? 0);
   const notifications: Notification[] = [];

@@ -13,11 +13,11 @@ import { messageOf, PerdureError } from "../core/errors.ts";
 import { STREAM_CUT } from "./http-transport.ts";
 
 /** Errors that say nothing of the effect: a cut stream, and a timeout that a proxy passes on. */
-const UNSETTLED = [STREAM_CUT, -32001];
+const UNKNOWN_OUTCOME_CODES = [STREAM_CUT, -32001];
 const NEVER_CONNECTED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
 
 /** An error and what caused it, outermost first. */
-function chainOf(error: unknown): unknown[] {
+function causeChain(error: unknown): unknown[] {
   const chain: unknown[] = [];
   for (let link = error; link && !chain.includes(link); link = Object(link).cause ?? Object(link).data?.cause) {
     chain.push(link);
@@ -31,30 +31,30 @@ export function statusOf(error: unknown): number | undefined {
 
 export function needsLogin(error: unknown): boolean {
   const kinds = [UnauthorizedError, InsufficientScopeError, OAuthError];
-  return chainOf(error).some((link) => statusOf(link) === 401 || kinds.some((kind) => link instanceof kind));
+  return causeChain(error).some((link) => statusOf(link) === 401 || kinds.some((kind) => link instanceof kind));
 }
 
-/** The server answered with a refusal, or was never reached. Otherwise it may have done what was asked. */
+/** The server rejected the request, or was never reached. Otherwise it may have done what was asked. */
 export function wasRefused(error: unknown): boolean {
   const status = statusOf(error) ?? 0;
-  if (error instanceof ProtocolError && UNSETTLED.includes(error.code)) return false;
+  if (error instanceof ProtocolError && UNKNOWN_OUTCOME_CODES.includes(error.code)) return false;
   if ([ProtocolError, OAuthClientFlowError, PerdureError].some((kind) => error instanceof kind)) return true;
   if (needsLogin(error) || (status >= 400 && status < 500)) return true;
-  return chainOf(error).some((link) => NEVER_CONNECTED.includes(Object(link).code));
+  return causeChain(error).some((link) => NEVER_CONNECTED.includes(Object(link).code));
 }
 
-/** The innermost cause, on one line. `fetch` wraps the telling one in "fetch failed". */
+/** The innermost cause, on one line. `fetch` wraps the useful one in "fetch failed". */
 export function causeOf(error: unknown): string {
-  const root = chainOf(error).at(-1);
-  const words = messageOf(root) || Object(root).code || messageOf(error);
-  return words.replace(/\s+/g, " ").trim().slice(0, 1000).replace(/\.$/, "");
+  const root = causeChain(error).at(-1);
+  const text = messageOf(root) || Object(root).code || messageOf(error);
+  return text.replace(/\s+/g, " ").trim().slice(0, 1000).replace(/\.$/, "");
 }
 
 /** Why a server cannot be used, with the remedy. */
 export function unavailable(name: string, error: unknown): PerdureError {
   if (error instanceof PerdureError) return error;
-  const [code, words] = needsLogin(error)
+  const [code, text] = needsLogin(error)
     ? ["mcp-login", `needs a login. Run: perdure mcp login ${name}`]
     : ["mcp-unavailable", `is not available: ${causeOf(error)}. Check its settings, then run: perdure mcp list`];
-  return new PerdureError(code, `The MCP server "${name}" ${words}`, { cause: error });
+  return new PerdureError(code, `The MCP server "${name}" ${text}`, { cause: error });
 }
