@@ -50,6 +50,7 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
 
 /** The commands to load: normally just the one that runs. Completion also needs the command being typed, or all. */
 function neededBy([first = "", ...rest]: string[], names: string[]): string[] {
+  if (first === "--version" || first === "-V") return [];
   const [typed = "", next] = rest.slice(rest.indexOf("--") + 1);
   if (first !== "completions" || !rest.includes("--for")) return names.includes(first) ? [first] : names;
   return next !== undefined && names.includes(typed) ? [first, typed] : names;
