@@ -23,6 +23,6 @@ export default defineConfig({
     // These only end a test that hangs. A busy machine can be ten times slower than an idle one.
     testTimeout: 240_000,
     hookTimeout: 240_000,
-    expect: { poll: { timeout: 90_000, interval: 15 } },
+    expect: { poll: { timeout: 90_000 } },
   },
 });

@@ -18,13 +18,10 @@ const write = (path: string, content: string) => call("write", { path, content }
 const fileOf = (page: Page, path: string) => page.getByRole("article", { name: path, exact: true });
 
 const listed = (page: Page) =>
-  expect.poll(
-    async () => {
-      const rows = await page.getByRole("list", { name: "Changed files" }).getByRole("button").allTextContents();
-      return rows.map((row) => row.trim());
-    },
-    { timeout: 40_000 },
-  );
+  expect.poll(async () => {
+    const rows = await page.getByRole("list", { name: "Changed files" }).getByRole("button").allTextContents();
+    return rows.map((row) => row.trim());
+  });
 
 /** A server with the coding agent, whose model makes the calls that each turn is given. */
 async function coding(world: World) {
@@ -102,8 +99,7 @@ test("each turn has its own diff and address, and one file can be undone", async
   await turn("First", bash("sed -i 's/= 1;/= one;/' a.ts"), write("b.txt", "b\n"));
   await turn("Second", bash("sed -i 's/= one;/= uno;/' a.ts"));
   const page = await open();
-  const changed = () =>
-    expect.poll(() => fileOf(page, "a.ts").locator("del, ins").allInnerTexts(), { timeout: 40_000 });
+  const changed = () => expect.poll(() => fileOf(page, "a.ts").locator("del, ins").allInnerTexts());
   await changed().toEqual(["const v1 = 1;", "const v1 = uno;"]);
   await page.getByLabel("Turn", { exact: true }).selectOption("Turn 1: First");
   await changed().toEqual(["const v1 = 1;", "const v1 = one;"]);

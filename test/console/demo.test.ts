@@ -5,10 +5,9 @@ import { expectAccessible, press, sees, serving, visit } from "./browser.ts";
 
 test.skipIf(lacks("chromium"))(
   "the demo fills each page, all are accessible, and the inbox works on a phone",
-  { timeout: 180_000 },
   async ({ world }) => {
     const page = await visit((await serving(world, "demo", "--console", "--no-open")).link);
-    const listed = () => expect.poll(() => page.locator("tbody a").allInnerTexts(), { timeout: 30_000 });
+    const listed = () => expect.poll(() => page.locator("tbody a").allInnerTexts());
     const go = (name: string | RegExp) => page.getByRole("link", { name }).click();
 
     await page.getByLabel("Kind of failure").selectOption("limit-cost");

@@ -10,7 +10,6 @@ import { test as inWorld, until } from "../support/world.ts";
 import { expectAccessible, press, sees, visit } from "./browser.ts";
 
 const test = inWorld.skipIf(lacks("chromium"));
-const eventually = <T>(read: () => Promise<T>) => expect.poll(read, { timeout: 30_000 });
 
 const costing = (name: string, cost: number) =>
   agent({
@@ -31,7 +30,7 @@ test("one day's cost opens down to its sessions by keyboard, exports as text, an
   await server.runtime.session(dear, "late", { owner: "ada" }).run('=SUM(A1), "quoted";@x');
 
   const page = await visit(`${url}/#token=${TOKEN}`);
-  const rows = () => eventually(() => page.locator("tbody a, tbody .number:not(.wide)").allInnerTexts());
+  const rows = () => expect.poll(() => page.locator("tbody a, tbody .number:not(.wide)").allInnerTexts());
   await page.getByRole("link", { name: "Usage" }).click();
   await page.getByLabel("From").fill("2020-03-01");
   await page.getByLabel("To", { exact: true }).fill("2020-03-03");
@@ -65,7 +64,7 @@ test("one day's cost opens down to its sessions by keyboard, exports as text, an
   expect(await page.getByRole("main").innerText()).not.toContain("$");
   isSlow = false;
   await rows().toEqual(["ada", "$5.00"]);
-  await eventually(() => page.getByLabel("Model").locator("option").count()).toBe(3);
+  await expect.poll(() => page.getByLabel("Model").locator("option").count()).toBe(3);
   await page.route(/agent=/, (route) =>
     route.fulfill({ status: 500, json: { error: { code: "x", message: "Disk full." } } }),
   );
@@ -121,7 +120,7 @@ test("an open step follows its reply and says why it failed, and the session is 
   await page.setViewportSize({ width: 320, height: 640 });
   await page.getByRole("button", { name: "Try again" }).waitFor();
   expect((await page.getByRole("heading", { level: 1 }).boundingBox())?.width).toBeGreaterThan(250);
-  const listed = () => eventually(() => page.locator("tbody tr").allInnerTexts());
+  const listed = () => expect.poll(() => page.locator("tbody tr").allInnerTexts());
   await page.getByRole("link", { name: "Sessions" }).click();
   await page.getByLabel("State").selectOption("failed");
   await listed().toEqual([expect.stringMatching(/quarterly.*Failed.*\$3\.00/s)]);

@@ -7,8 +7,6 @@ import { lacks } from "../support/programs.ts";
 import { test } from "../support/world.ts";
 import { press, sees, visit } from "./browser.ts";
 
-const eventually = <T>(read: () => Promise<T> | T) => expect.poll(read, { timeout: 30_000 });
-
 /** Scrolls a box, and waits until the page has heard of it. */
 const scroll = (box: Locator, top: number) =>
   box.evaluate(
@@ -19,7 +17,7 @@ const scroll = (box: Locator, top: number) =>
       }),
     top,
   );
-const isAt = (box: Locator, top: number) => eventually(() => box.evaluate((element) => element.scrollTop)).toBe(top);
+const isAt = (box: Locator, top: number) => expect.poll(() => box.evaluate((element) => element.scrollTop)).toBe(top);
 
 test.skipIf(lacks("chromium"))(
   "Back returns to the same place, from a step, a child or a session",
@@ -53,12 +51,12 @@ test.skipIf(lacks("chromium"))(
     await page.goBack();
     await page.getByRole("dialog").waitFor({ state: "detached" });
     await isAt(talk, 60);
-    await eventually(() => page.locator(":focus").getAttribute("aria-label")).toBe("Inspect step 2");
+    await expect.poll(() => page.locator(":focus").getAttribute("aria-label")).toBe("Inspect step 2");
     await page.goForward();
     await page.reload();
     await page.getByRole("button", { name: "Exact body", pressed: true }).waitFor();
     await press(page, "Close");
-    await eventually(() => page.url()).not.toContain("request=");
+    await expect.poll(() => page.url()).not.toContain("request=");
     await isAt(talk, 60);
 
     await talk.locator(".child a").click();

@@ -180,7 +180,7 @@ test("a thought signature goes back from the log, after a kill", async ({ world 
   );
   world.env.GEMINI_API_KEY = "made-up";
   const running = world.perdure("run", "Go.", "-s", "s", "-m", "google/gemini-3-pro", "--base-url", server.url);
-  await expect.poll(() => world.exists("began"), { timeout: 30_000 }).toBe(true);
+  await expect.poll(() => world.exists("began")).toBe(true);
   await running.kill("SIGKILL");
   expect((await world.perdure("resume", "s").exits(0)).stdout).toBe("Rain.\n");
   expect(server.requests[1]?.body).toContain(`"thoughtSignature":"${SIGNATURE}"`);

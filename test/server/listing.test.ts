@@ -21,7 +21,7 @@ test("sessions are listed by failure and by date", async ({ world }) => {
     now += 86_400_000;
   }
   const listed = (filter: Parameters<typeof operator.sessions>[0]) =>
-    expect.poll(() => namesOf(operator.sessions(filter)), { timeout: 30_000 });
+    expect.poll(() => namesOf(operator.sessions(filter)));
   await listed({ failed: true }).toEqual(["broken", "limited"]);
   await listed({ stuck: true }).toEqual(["broken"]);
   await listed({ since: "2020-01-02", until: "2020-01-02" }).toEqual(["limited"]);
