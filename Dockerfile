@@ -11,7 +11,7 @@ RUN apt-get update \
 # An agent's module that is mounted under /app can import "perdure".
 WORKDIR /app
 COPY --from=build /tmp/perdure-*.tgz /tmp/
-RUN npm install /tmp/perdure-*.tgz \
+RUN npm install /tmp/perdure-*.tgz @aws-sdk/credential-provider-node@3 \
   @temporalio/activity@1.28 @temporalio/client@1.28 @temporalio/envconfig@1 @temporalio/worker@1.28 \
   && install -d -o node -g node /workspace
 ENV PATH=/app/node_modules/.bin:$PATH
