@@ -47,7 +47,7 @@ export async function check(store: Store, row: SessionRow, agent: Agent): Promis
   return reason ? { verdict: "diverges", reason } : { verdict: "fits" };
 }
 
-/** Moves a resting session to the agent's version, if it fits. It is held meanwhile, so that what was tried is what moves. */
+/** Moves a session that is not running to the agent's version, if the dry run passes. It is claimed meanwhile, so it cannot change. */
 export async function migrate(store: Store, row: SessionRow, agent: Agent): ReturnType<typeof check> {
   if (agent.version === undefined) {
     throw new PerdureError("invalid-agent", `The agent "${agent.name}" has no version to move to. Give it one.`);
@@ -58,7 +58,7 @@ export async function migrate(store: Store, row: SessionRow, agent: Agent): Retu
   try {
     const { state } = await journal.load();
     const reason = await rehearse(store, row, agent);
-    // This claim has used up the store's warning of a lost owner, which the next must still have.
+    // Only one claim is told that the last owner may still be running, and the next owner must know it too.
     if (claim.overlapping) journal.append(draft("epoch.opened", { overlapping: true }));
     if (!reason) journal.append(draft("record", { namespace: MIGRATION, value: agent.version }));
     await journal.release(undefined, unownedStatus(state, systemClock.now()).wakeAt);

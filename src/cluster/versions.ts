@@ -11,7 +11,7 @@ export type Shares = Record<string, number>;
 /** Rollouts are the operator's. No caller can be this tenant, since a tenant's name has no `$`. */
 const OPERATOR = "$cluster";
 const ROLLOUT = "rollout/";
-const KEPT = 20;
+const MAX_HISTORY = 20;
 
 /** An agent's rollouts, the one in force first. */
 async function rolloutsOf(documents: Documents, agent: string): Promise<Shares[]> {
@@ -21,7 +21,7 @@ async function rolloutsOf(documents: Documents, agent: string): Promise<Shares[]
 async function change(documents: Documents, agent: string, edit: (past: Shares[]) => Shares[]): Promise<Shares[]> {
   for (;;) {
     const stored = await documents.get(OPERATOR, ROLLOUT + agent);
-    const rollouts = edit(JSON.parse(stored ?? "[]")).slice(0, KEPT);
+    const rollouts = edit(JSON.parse(stored ?? "[]")).slice(0, MAX_HISTORY);
     if (await documents.swap(OPERATOR, ROLLOUT + agent, stored, JSON.stringify(rollouts))) return rollouts;
   }
 }
@@ -39,12 +39,12 @@ export async function rollOut(documents: Documents, agent: string, shares: Share
     const remedy = "Give whole percentages that add up to 100, as in: v1=90 v2=10";
     throw new PerdureError("invalid-rollout", `The shares add up to ${total}. ${remedy}`);
   }
-  // A command that is run twice must not use up the way back.
+  // Setting the same rollout twice must not replace the one to roll back to.
   const isRepeat = (past: Shares[]) => JSON.stringify(past[0]) === JSON.stringify(shares);
   await change(documents, agent, (past) => (isRepeat(past) ? past : [shares, ...past]));
 }
 
-/** Puts the rollout before this one back in force, and gives it. */
+/** Restores the previous rollout, and returns it. */
 export async function rollBack(documents: Documents, agent: string): Promise<Shares> {
   const [shares = {}] = await change(documents, agent, (past) => {
     if (past.length > 1) return past.slice(1);
@@ -73,7 +73,7 @@ function lacking({ name, agent }: StoredSession, version?: string): PerdureError
 }
 
 /** Once an agent has a rollout, every process holds its sessions to their versions, as a worker always does. */
-export async function rolloutFault(documents: Documents, session: StoredSession, agent: Pick<Agent, "version">) {
+export async function rolloutError(documents: Documents, session: StoredSession, agent: Pick<Agent, "version">) {
   const [shares] = await rolloutsOf(documents, session.agent);
   const version = shares && isNew(session) ? draw(shares, session) : session.version;
   return shares && version !== agent.version ? lacking(session, version) : undefined;

@@ -49,6 +49,6 @@ export async function copyFor({ store, tenant, name, recall }: StoredSession, wo
 /** Why a session may not run on this agent: there is a rollout, and the session belongs to another version. */
 export async function versionError(session: StoredSession, agent: Agent): Promise<Error | undefined> {
   if (!session.store || (agent.version ?? session.version) === undefined) return undefined;
-  const { rolloutFault } = await import("../cluster/versions.ts");
-  return rolloutFault(session.store.documents, session, agent);
+  const { rolloutError } = await import("../cluster/versions.ts");
+  return rolloutError(session.store.documents, session, agent);
 }

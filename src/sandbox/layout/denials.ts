@@ -12,8 +12,13 @@ export function patternsOf(glob: string, roots: readonly string[], home: string)
   const base = scanned.base.replace(/\\(.)/g, "$1").replace(/^~(?=\/|$)/, () => home);
   const under = (name: string) => (isAbsolute(name) ? [name] : roots.map((root) => resolve(root, name)));
   // A file's name may have its accents composed in the other way.
-  const respelt = [base.normalize("NFC"), base.normalize("NFD")].filter((name) => name !== base).flatMap(under);
-  return [...under(base), ...respelt.filter(existsSync)].map((path) => ({ base: realPath(path), glob: scanned.glob }));
+  const otherNormalForms = [base.normalize("NFC"), base.normalize("NFD")]
+    .filter((name) => name !== base)
+    .flatMap(under);
+  return [...under(base), ...otherNormalForms.filter(existsSync)].map((path) => ({
+    base: realPath(path),
+    glob: scanned.glob,
+  }));
 }
 
 /** Whether a file goes on matching wherever its folder is moved. */
