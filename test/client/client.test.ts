@@ -36,7 +36,7 @@ test("a session is run, answered, forked, archived and listed", async ({ world }
   expect(await all(operator.sessions({ archived: true }))).toMatchObject([{ session: "b" }]);
 });
 
-test("a turn is interrupted, an unknown outcome is settled, and a fault is tried again", async ({ world }) => {
+test("a turn is interrupted, an unknown outcome is settled, and an error is tried again", async ({ world }) => {
   const hang = tool({
     name: "hang",
     description: "Hangs.",

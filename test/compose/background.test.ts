@@ -71,7 +71,7 @@ test("the parent can look at a child, steer it and stop it", async () => {
   expect(items).toContainEqual(expect.objectContaining({ code: "interrupted" }));
 });
 
-test("a child's approval names it, and the parent rests until it is answered", async () => {
+test("a child's approval names it, and the parent waits until it is answered", async () => {
   const { session, release, prompt } = await team([{ text: "Waiting." }], { look: { approval: true } });
   release();
   const { waiting } = await session.run("Go.");

@@ -54,7 +54,7 @@ test("what OpenAI compacted reaches another model as an outline", async ({ world
   expect(server.requests[3]?.raw).not.toContain("sealed");
 });
 
-test("a server with no compaction of its own is asked for words", async ({ world, server, run }) => {
+test("a server with no compaction of its own is asked for a text summary", async ({ world, server, run }) => {
   Object.assign(world.env, KEYS);
   world.settings({ models: { "openai/mock": { nativeCompaction: true } } });
   server.script = inOrder(

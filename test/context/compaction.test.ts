@@ -69,7 +69,7 @@ test("a request for a summary that overflows is made smaller, and made again", a
   expect(last()).toContain("So far, so good.");
 });
 
-test("the user's words outlast many compactions, even when each summary is longer than the window", async () => {
+test("the user's messages outlast many compactions, even when each summary is longer than the window", async () => {
   const script = job(
     0,
     () => ({}),

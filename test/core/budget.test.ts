@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import { addAmounts, allot, amountOf, estimatedUsage } from "../../src/core/budget.ts";
-import { DEFAULT_LIMITS, tighten, unaffordable } from "../../src/core/limits.ts";
+import { addAmounts, allocate, amountOf, estimatedUsage } from "../../src/core/budget.ts";
+import { DEFAULT_LIMITS, overBudgetProblem, tighten } from "../../src/core/limits.ts";
 import { usage } from "./story.ts";
 
-const UNPRICED = { model: "m", inputTokens: 1000, mostOutput: 20_000, leastOutput: 100 };
+const UNPRICED = { model: "m", inputTokens: 1000, maxOutput: 20_000, minOutput: 100 };
 const PRICED = { ...UNPRICED, price: { input: 10, perOutputToken: 0.5 } };
 const FREE_OUTPUT = { ...UNPRICED, price: { input: 10, perOutputToken: 0 } };
 const amount = ({ tokens = Infinity, cost = Infinity } = {}) => ({ tokens, cost });
@@ -13,21 +13,21 @@ test.for([
   ["with no limit gets all that it asks", PRICED, {}, {}, granted(20_000, 10_010)],
   ["gets the tokens that are left", PRICED, { tokens: 1100 }, { tokens: 1100 }, granted(100, 60)],
   ["gets the output that the money buys", PRICED, { cost: 110.2 }, { cost: 110.2 }, granted(200, 110)],
-  ["is refused for want of tokens", PRICED, { tokens: 1099 }, {}, { short: "tokens" }],
-  ["is refused for want of money", PRICED, { cost: 59 }, {}, { short: "cost" }],
-  ["is refused if its input alone costs too much", FREE_OUTPUT, { cost: 9 }, {}, { short: "cost" }],
+  ["is refused for want of tokens", PRICED, { tokens: 1099 }, {}, { exhausted: "tokens" }],
+  ["is refused for want of money", PRICED, { cost: 59 }, {}, { exhausted: "cost" }],
+  ["is refused if its input alone costs too much", FREE_OUTPUT, { cost: 9 }, {}, { exhausted: "cost" }],
   ["is sent if its input is all that costs", FREE_OUTPUT, { cost: 10 }, { cost: 10 }, granted(20_000, 10)],
   ["waits for reservations that would cut it short", PRICED, {}, { tokens: 9191 }, "wait"],
   ["does not wait if enough is free", PRICED, {}, { tokens: 9192 }, granted(8192, 4106)],
   ["with no price reserves all the money", UNPRICED, { cost: 3 }, { cost: 3 }, granted(20_000, 3)],
   ["with no price waits for one that reserved it", UNPRICED, { cost: 3 }, { cost: 0 }, "wait"],
   ["with no price and no cost limit reserves none", UNPRICED, {}, {}, granted(20_000, 0)],
-])("a request %s", ([, demand, left, free, allotment]) => {
-  expect(allot(demand, amount(left), amount(free))).toEqual(allotment);
+])("a request %s", ([, estimate, left, free, allocation]) => {
+  expect(allocate(estimate, amount(left), amount(free))).toEqual(allocation);
 });
 
 test("a request with no reply counts as its input and the output that it was allowed", () => {
-  expect([PRICED, UNPRICED].map((demand) => estimatedUsage(demand, 4))).toEqual([
+  expect([PRICED, UNPRICED].map((estimate) => estimatedUsage(estimate, 4))).toEqual([
     usage(1000, 4, 12),
     usage(1000, 4, 0),
   ]);
@@ -52,7 +52,7 @@ test("a child gets the stricter of each limit", () => {
 });
 
 test("a request that was not sent names its limit", () => {
-  expect([unaffordable("cost", 0.1 + 0.2), unaffordable("tokens", 10.5)]).toEqual([
+  expect([overBudgetProblem("cost", 0.1 + 0.2), overBudgetProblem("tokens", 10.5)]).toEqual([
     { code: "limit-cost", message: expect.stringContaining("$0.3,") },
     { code: "limit-tokens", message: expect.stringContaining("10 tokens") },
   ]);

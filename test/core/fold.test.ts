@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { fold } from "../../src/core/fold.ts";
-import { openWaits, outlook } from "../../src/core/outlook.ts";
 import { initialState, recall } from "../../src/core/state.ts";
+import { openWaits, unownedStatus } from "../../src/core/status.ts";
 import { inTurn, Story, usage } from "./story.ts";
 
 const TEXT = [{ type: "text", text: "Text." }];
@@ -285,15 +285,15 @@ describe("copies of a session", () => {
 
 describe("a session with no owner", () => {
   test("is idle, due at once, or waiting until its first alarm", () => {
-    expect(outlook(new Story().state, 2000)).toEqual({ state: "idle" });
+    expect(unownedStatus(new Story().state, 2000)).toEqual({ state: "idle" });
     const log = inTurn();
     const parent = log.workflow();
     log.nestedWait(parent, "signal");
-    expect(outlook(log.state, 2000)).toEqual({ state: "suspended", wakeAt: 1000 });
+    expect(unownedStatus(log.state, 2000)).toEqual({ state: "suspended", wakeAt: 1000 });
     log.add("call.parked", { call: parent });
-    expect(outlook(log.state, 2000)).toEqual({ state: "waiting" });
+    expect(unownedStatus(log.state, 2000)).toEqual({ state: "waiting" });
     for (const until of [9000, 2500.5]) log.nestedWait(parent, "timer", { until });
-    expect(outlook(log.state, 2000)).toEqual({ state: "waiting", wakeAt: 2501 });
+    expect(unownedStatus(log.state, 2000)).toEqual({ state: "waiting", wakeAt: 2501 });
   });
 
   test("backs off after failures that may pass, up to an hour, and otherwise waits for a user", () => {
@@ -301,7 +301,7 @@ describe("a session with no owner", () => {
     const delayAfter = (data) => {
       log.add("epoch.opened");
       log.add("run.failed", data);
-      const { wakeAt } = outlook(log.state, log.now);
+      const { wakeAt } = unownedStatus(log.state, log.now);
       return wakeAt && (wakeAt - log.now) / 1000;
     };
     const delays = Array.from({ length: 8 }, () => delayAfter({ retryable: true }));

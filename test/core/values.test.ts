@@ -1,11 +1,11 @@
 // The small pure functions of the core: parts, durations, errors, options and ids.
 import { describe, expect, test } from "vitest";
 import * as content from "../../src/core/content.ts";
-import { recogniseCopies, sharedByCopies } from "../../src/core/copies.ts";
 import { milliseconds } from "../../src/core/duration.ts";
-import { codeOf, framesOf, messageOf, PerdureError } from "../../src/core/errors.ts";
+import { codeOf, messageOf, PerdureError, stackFramesOf } from "../../src/core/errors.ts";
 import { draft, isEventType, seqOf, waitId } from "../../src/core/events.ts";
 import { checkOptions, pickOptions, STRICT, strict, suggestName } from "../../src/core/options.ts";
+import { shareGlobally, shareInstanceOf } from "../../src/core/package-copies.ts";
 import { opaqueId, sessionIdOf } from "../../src/core/session-id.ts";
 
 const { json, text } = content;
@@ -88,18 +88,18 @@ describe("errors", () => {
     const frames = ["at run (tool.js:1:1)", "at node:internal/x", "at main (app.js:2:2)"].map((line) => `    ${line}`);
     const stack = [`Error: ${message}`, "cause:    at secret", ...frames].join("\n");
     const error = Object.assign(new Error(message), { stack });
-    expect(framesOf(error)).toBe("at run (tool.js:1:1)\nat main (app.js:2:2)");
-    expect(framesOf(Object.assign(error, { stack: `${frames[0]}\n`.repeat(500) }))).toHaveLength(4000);
+    expect(stackFramesOf(error)).toBe("at run (tool.js:1:1)\nat main (app.js:2:2)");
+    expect(stackFramesOf(Object.assign(error, { stack: `${frames[0]}\n`.repeat(500) }))).toHaveLength(4000);
     const without = [{ stack }, new PerdureError("x", "y"), Object.assign(new Error(), { stack: undefined })];
-    expect(without.map(framesOf)).toEqual([undefined, undefined, undefined]);
+    expect(without.map(stackFramesOf)).toEqual([undefined, undefined, undefined]);
   });
 
   test("two copies of the package know each other's errors, and share values", () => {
     class Copy {}
     class Special extends Copy {}
     class Other {}
-    recogniseCopies(Copy, "PerdureError");
-    recogniseCopies(Other, "Other");
+    shareInstanceOf(Copy, "PerdureError");
+    shareInstanceOf(Other, "Other");
     const error = new PerdureError("x", "y");
     expect([error, new Special(), new Other(), null, "x"].map((one) => one instanceof Copy)).toEqual([
       ...[true, true],
@@ -107,7 +107,7 @@ describe("errors", () => {
     ]);
     expect([error instanceof Special, new Special() instanceof Special]).toEqual([false, true]);
     const name = `${Math.random()}`;
-    expect([sharedByCopies(name, 1), sharedByCopies(name, 2), sharedByCopies(`${name}b`, 3)]).toEqual([1, 1, 3]);
+    expect([shareGlobally(name, 1), shareGlobally(name, 2), shareGlobally(`${name}b`, 3)]).toEqual([1, 1, 3]);
   });
 });
 

@@ -30,7 +30,7 @@ test("every tool of a server gets a legal name of its own, whatever the order of
   fc.assert(property, runs);
 });
 
-test("no words of a result are lost beside its structured content", { timeout }, () => {
+test("no text of a result is lost beside its structured content", { timeout }, () => {
   const property = fc.property(
     fc.jsonValue({ maxDepth: 2 }),
     fc.oneof(fc.string(), fc.json()),

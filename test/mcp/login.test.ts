@@ -70,9 +70,7 @@ test("a login is private, is refreshed, and is asked for again after a logout", 
   expect((await echo()).error?.message).toContain("perdure mcp login lab");
 });
 
-test("no login is begun without PKCE, and a refusal's words are shown only if they are the issuer's", async ({
-  world,
-}) => {
+test("no login is begun without PKCE, and an error's text is shown only if it is the issuer's", async ({ world }) => {
   async function refusal(metadata: object, issuerOf: (own: string) => string): Promise<string> {
     const { url } = await guardedLab(metadata);
     function visit(page: string) {

@@ -115,7 +115,7 @@ describe.each([
     fc.assert(property, RUNS);
   });
 
-  test("a stream that is cut anywhere gives all that was said, or a fault that is retried", () => {
+  test("a stream that is cut anywhere gives all that was said, or an error that is retried", () => {
     const property = fc.property(replies, fc.nat(), fc.boolean(), (said, place, complete) => {
       const reply = decode(wire, split(frame(eventsOf(said)), [place]).slice(0, 1), complete);
       if (reply instanceof RequestError) expect(reply.retryable).toBe(true);
@@ -134,7 +134,7 @@ describe.each([
     fc.assert(property, RUNS);
   });
 
-  test("lost, repeated, reordered and malformed events give a fault, or a reply that can be logged", async () => {
+  test("lost, repeated, reordered and malformed events give an error, or a reply that can be logged", async () => {
     const property = fc.asyncProperty(replies, fc.array(damages, { maxLength: 4 }), async (said, harm) => {
       const events = structuredClone(eventsOf(said));
       for (const { how, at, to, junk } of harm) {

@@ -23,7 +23,7 @@ test.each(["compatible/mock", "openai/mock", "anthropic/mock"])("%s: a past requ
   expect(await requestBody(id, (await session.prompt(2)).prompt)).toBe(second?.raw);
 });
 
-test("OpenAI's own compaction stands in for the past, beside the user's words", async () => {
+test("OpenAI's own compaction stands in for the past, beside the user's messages", async () => {
   const item = { type: "compaction", encrypted_content: "all of it" };
   const script = inOrder(say("First answer."), {
     events: [{ type: "response.completed", response: { output: [item] } }],

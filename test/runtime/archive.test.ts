@@ -82,7 +82,7 @@ test("a name that is taken, or a second copy, is refused", async () => {
   await expect(importSession(store, lines, { ...options, name: "second" })).rejects.toThrow(/as "first".*fork/);
 });
 
-test("a session whose prompts a newer version made can be read, but is not carried on", async () => {
+test("a session whose prompts a newer version made can be read, but is not resumed", async () => {
   const projection = PROJECTION + 1;
   const config = draft("config.changed", { agent: "ops", model: "scripted/model", projection, limits: {} });
   const runtime = await open({ store: ":memory:" });

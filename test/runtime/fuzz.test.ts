@@ -54,7 +54,7 @@ test("a schedule's date is the one that Date reads, and any other timing is fixe
   });
 });
 
-test("a model's arguments are an object as JSON reads it, or a fault", SLOW, async () => {
+test("a model's arguments are an object as JSON reads it, or an error", SLOW, async () => {
   await holds(fc.json(), fc.nat(), anyText, async (json, at, noise) => {
     for (const raw of [json, json.slice(0, at % json.length) + noise + json.slice(at % json.length)]) {
       const { input, error } = parseArguments(raw);
@@ -144,21 +144,25 @@ test("an export with any edit is refused whole, or means the same", SLOW, async 
   await runtime.close();
 });
 
-test("a forged export, with its events moved about and rightly hashed, is refused or comes to rest", SLOW, async () => {
-  const { events } = await lifeOfAClerk();
-  const drafts = events.slice(1).map(({ type, data, content }) => ({ type, data, content }));
-  const place = fc.nat(drafts.length - 1);
-  const forge = await openStore(":memory:");
-  const runtime = await open({ store: ":memory:", agents: [clerk] });
-  await holds(place, fc.array(fc.tuple(place, place), { maxLength: 4 }), async (end, copies) => {
-    const forged = [...drafts];
-    for (const [from, to] of copies) forged[to] = drafts[from];
-    await forge.create([logged("a", forged.slice(0, end))]);
-    const original = await forge.find("default", { name: "a" });
-    const session = await unlessRefused(() => runtime.import(exportSession(forge, original)));
-    await unlessRefused(() => session?.status());
-    expect((await unlessRefused(() => session?.resume()))?.error?.code).not.toBe("internal");
-    for (const store of [forge, runtime.store]) await store.remove(original);
-  });
-  await Promise.all([forge.close(), runtime.close()]);
-});
+test(
+  "a forged export, with its events moved about and rightly hashed, is refused or runs to an end",
+  SLOW,
+  async () => {
+    const { events } = await lifeOfAClerk();
+    const drafts = events.slice(1).map(({ type, data, content }) => ({ type, data, content }));
+    const place = fc.nat(drafts.length - 1);
+    const forge = await openStore(":memory:");
+    const runtime = await open({ store: ":memory:", agents: [clerk] });
+    await holds(place, fc.array(fc.tuple(place, place), { maxLength: 4 }), async (end, copies) => {
+      const forged = [...drafts];
+      for (const [from, to] of copies) forged[to] = drafts[from];
+      await forge.create([logged("a", forged.slice(0, end))]);
+      const original = await forge.find("default", { name: "a" });
+      const session = await unlessRefused(() => runtime.import(exportSession(forge, original)));
+      await unlessRefused(() => session?.status());
+      expect((await unlessRefused(() => session?.resume()))?.error?.code).not.toBe("internal");
+      for (const store of [forge, runtime.store]) await store.remove(original);
+    });
+    await Promise.all([forge.close(), runtime.close()]);
+  },
+);

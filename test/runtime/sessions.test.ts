@@ -41,7 +41,7 @@ function storeFile() {
 }
 
 describe("the gateway", () => {
-  test("gives a tool its input as its schema parsed it, and tells the model how to mend the rest", async () => {
+  test("gives a tool its input as its schema parsed it, and tells the model how to fix the rest", async () => {
     const input = z.object({ count: z.number(), unit: z.string().default("kg") });
     const deep = `{"a":${"[".repeat(5000)}${"]".repeat(5000)}}`;
     const calls = [{ count: 2 }, { count: "two" }, '{"count":', deep].map((input) => ({ name: "weigh", input }));

@@ -329,7 +329,7 @@ test("a customer can be the approver of an AI SDK tool, and their page gets its 
   expect(chat.lastMessage?.parts).toContainEqual(expect.objectContaining({ output: { degrees: 20 } }));
 });
 
-test("a customer takes back their own words, and never what staff wrote", async ({ world }) => {
+test("a customer takes back their own messages, and never what staff wrote", async ({ world }) => {
   const { page, history, session } = await desk(world, { execute: () => "ok" });
   await page("ada").sendMessage({ text: " " });
   await expect(session.status()).rejects.toMatchObject({ code: "no-session" });

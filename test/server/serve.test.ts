@@ -25,7 +25,7 @@ async function serve(world: World, model: ModelServer, ...flags: string[]) {
 const tokenFor = async (world: World, ...flags: string[]) =>
   (await world.perdure("token", "create", "--json", "--scopes", "read,write,approve,sandbox", ...flags).exits(0)).json;
 
-test("SIGTERM lets a running call end, and each restart carries on with no effect repeated", async ({
+test("SIGTERM lets a running call end, and each restart continues with no effect repeated", async ({
   world,
   server,
 }) => {

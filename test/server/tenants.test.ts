@@ -125,7 +125,7 @@ test("a rate is leased in batches, never passes its quota over all servers, and 
   expect(await admitted(610)).toBe(610);
 });
 
-test("steps read no document, yet a narrower user's words take hold in the middle of a turn", async ({ world }) => {
+test("steps read no document, yet a narrower user's rights take hold in the middle of a turn", async ({ world }) => {
   const reads: number[] = [];
   const model = scriptedModel(async ({ step, results }) => {
     reads.push(get.mock.calls.length);

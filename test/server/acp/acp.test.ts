@@ -72,7 +72,7 @@ test("a permission that was open when the process died is asked again", async ({
   expect(world.read("effects")).toBe("acted\n");
 });
 
-test("a prompt ends by cancellation, a fault or a limit, and the session goes on", async ({ world, server }) => {
+test("a prompt ends by cancellation, an error or a limit, and the session goes on", async ({ world, server }) => {
   const later = inOrder(say(""), call("act"), { status: 401 }, say("Fine."), call("none"), call("none"));
   server.script = (request) => (request.index ? later(request) : never());
   const client = await editor(world, server, [

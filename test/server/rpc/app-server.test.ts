@@ -116,7 +116,7 @@ test("a turn is steered and interrupted, and one sent meanwhile follows it", asy
   expect(await client.ended()).toMatchObject({ id: queued, status: "completed" });
 });
 
-test("a fault fails the turn, and the next one goes on with another model", async ({ world, server }) => {
+test("an error fails the turn, and the next one goes on with another model", async ({ world, server }) => {
   server.script = inOrder({ status: 401 }, say("Back."));
   const client = await startAppServer(world, server).greet();
   const threadId = await client.startThread();

@@ -86,7 +86,7 @@ test("an interrupt does not wait for an input guardrail that hangs", async () =>
   await runtime.close();
 });
 
-test("an output guardrail judges the answer, the words beside a call, and reasoning", async () => {
+test("an output guardrail judges the answer, the text beside a call, and reasoning", async () => {
   const scripted = model({ say: `Try ${CARD}.`, call: "ok" }, { think: CARD, say: "Next.", call: "ok" }, { say: CARD });
   const tools = [tool({ name: "ok", description: "Works.", run: () => "ok" })];
   const { result, seen } = await run(agent({ name: "a", model: scripted, tools, guardrails: [{ output: hide }] }));

@@ -71,7 +71,7 @@ test("a message too large for the window is cut, and the session goes on", async
   expect(refused).toEqual([]);
 });
 
-test.each([12, 400])("a step with %i large results is cut down, and the user's words are not", async (calls) => {
+test.each([12, 400])("a step with %i large results is cut down, and the user's messages are not", async (calls) => {
   const script = job(1, () => call("emit", ...Array<object>(calls).fill({ size: 40_000 })));
   const { session, refused, last } = await sessionOn({ window: 8000, script });
   expect((await session.run(lorem(4000, "keep "))).text).toBe("Done.");
