@@ -1,3 +1,4 @@
+import { userInfo } from "node:os";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { test } from "../cli/fixtures.ts";
@@ -19,6 +20,8 @@ test.skipIf(lacks("chromium"))(
     });
     const launchOptions = { args: [...QUIET, `--marked=${world.root}`], chromiumSandbox: process.getuid?.() !== 0 };
     const config = world.write("../browser.json", JSON.stringify({ browser: { launchOptions } }));
+    // Playwright's folder in /tmp is named for this. Without it, all the machine's users would need the same one.
+    world.env.USER = userInfo().username;
     const chromium = world.shell("command -v chromium").trim();
     const flags = ["--headless", "--isolated", "--executable-path", chromium, "--config", config];
     const browser = {
