@@ -1,7 +1,7 @@
 import { messageOf, PerdureError } from "../core/errors.ts";
 import { Log } from "../runtime/log.ts";
 import type { Metrics } from "../runtime/metrics.ts";
-import { isStoreFault } from "../runtime/ownership.ts";
+import { isStoreError } from "../runtime/ownership.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionKey, SessionRow, Store } from "../store/store.ts";
 import { takeSlot } from "./slots.ts";
@@ -41,7 +41,7 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: ActivityOp
         lost = 0;
       };
       const result = await runtime.attach(row.name, { tenant: row.tenant }).resume(lost ? { onEvent } : {});
-      if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
+      if (result.error && isStoreError(result)) throw new PerdureError(result.error.code, result.error.message);
       const { tenant, name: session } = row;
       log({ level: "info", event: "rested", tenant, session, status: result.status, code: result.error?.code });
     } finally {

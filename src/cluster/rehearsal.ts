@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Call } from "../core/state.ts";
-import { reachable } from "../runtime/agents.ts";
+import { findHandoffTarget } from "../runtime/agents.ts";
 import { performCall } from "../runtime/calls.ts";
 import { Journal } from "../runtime/journal.ts";
 import { Log } from "../runtime/log.ts";
@@ -19,7 +19,7 @@ const isWorkflow = ({ recovery }: Call) => recovery === "replay";
 /** Why the session, or a subagent that it waits for, could not continue with this agent. Undefined if all could. */
 export async function rehearse(store: Store, row: SessionRow, agent: Agent): Promise<string | undefined> {
   const { config, calls } = (await new Log(store, row).load()).state;
-  const current = reachable(agent, config?.agent ?? agent.name);
+  const current = findHandoffTarget(agent, config?.agent ?? agent.name);
   if (!current) return `It was handed to "${config?.agent}", which the new code cannot reach.`;
   const gone = Object.values(calls).find((call) => lacksTool(current, call));
   if (gone) return `Its call to ${gone.name} is open, and the new code has no such tool.`;

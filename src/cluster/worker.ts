@@ -80,7 +80,7 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
     resolve: byVersion(store.documents, options),
   });
   const metrics = workerMetrics(database);
-  runtime.listen((event) => metrics.hear(event));
+  runtime.listen((event) => metrics.observe(event));
   const draining = new AbortController();
   const ready = async () => {
     if (draining.signal.aborted) throw new Error("The worker is draining.");

@@ -5,7 +5,7 @@ import { textOf } from "../core/content.ts";
 import type { Draft } from "../core/events.ts";
 import { recall } from "../core/state.ts";
 import { type ReplayReport, replay } from "../observe/replay.ts";
-import { reachable } from "../runtime/agents.ts";
+import { findHandoffTarget } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Listed } from "./lists.ts";
@@ -56,7 +56,7 @@ export async function replayOf(
   const { state } = await new Log(store, row).load();
   // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
   const first = row.parent || (model && !current) ? undefined : await agents.of(row, state);
-  const agent = first && (reachable(first, state.config?.agent ?? first.name) ?? first);
+  const agent = first && (findHandoffTarget(first, state.config?.agent ?? first.name) ?? first);
   const latest = first && current ? (agents.versions(first.name).at(-1) ?? first) : undefined;
   const asked = model ? await session.otherModel(model) : latest ? undefined : agent?.model;
   return replay(session, { ...options, model: asked, agent: latest });

@@ -4,12 +4,12 @@
 import { textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
+import { type HealthFilter, matchesHealth, mayMatchHealth } from "../runtime/health-filter.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { isInTrouble, mayBeInTrouble, type Trouble } from "../runtime/trouble.ts";
 import type { SessionQuery, SessionRow, Store, StoredEvent } from "../store/store.ts";
 
-export interface SessionFilters extends Trouble {
+export interface SessionFilters extends HealthFilter {
   /** Only those last updated within these times, in milliseconds. Both ends are included. */
   since?: number;
   until?: number;
@@ -52,9 +52,9 @@ export async function findSessions(
 
   async function isWanted(row: SessionRow) {
     if (!failed && !stuck) return true;
-    if (!mayBeInTrouble(row, { failed, stuck })) return false;
+    if (!mayMatchHealth(row, { failed, stuck })) return false;
     budget.left -= LOG_COST;
-    return isInTrouble(row, await statusOfRow(runtime, row), { failed, stuck }, runtime.services.clock.now());
+    return matchesHealth(row, await statusOfRow(runtime, row), { failed, stuck }, runtime.services.clock.now());
   }
 
   for (;;) {

@@ -17,6 +17,6 @@ export function metricsOf(runtime: Runtime): Metrics {
     }
     return counts;
   });
-  runtime.listen((event) => metrics.hear(event));
+  runtime.listen((event) => metrics.observe(event));
   return metrics;
 }

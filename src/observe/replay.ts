@@ -10,7 +10,7 @@ import { addUsage, NO_USAGE, type Usage } from "../core/usage.ts";
 import { model as modelOf } from "../models/index.ts";
 import type { Model } from "../models/model.ts";
 import { rewrite } from "../models/parts.ts";
-import { reachable } from "../runtime/agents.ts";
+import { findHandoffTarget } from "../runtime/agents.ts";
 import { setupOf } from "../runtime/configuration.ts";
 import { pastRequest } from "../runtime/history.ts";
 import { requestWithoutSession } from "../runtime/standalone-request.ts";
@@ -75,7 +75,7 @@ export async function replay(
   const report: ReplayReport = { session: session.name, steps: [], usage: NO_USAGE };
   for (const { step, request, agent: name, move: recorded } of steps.slice(from - 1)) {
     signal.throwIfAborted();
-    const agent = options.agent && (reachable(options.agent, name) ?? options.agent);
+    const agent = options.agent && (findHandoffTarget(options.agent, name) ?? options.agent);
     const choice = options.model ?? agent?.model ?? options.agent?.model ?? recorded.model;
     const model = typeof choice === "string" ? modelOf(choice) : choice;
     const { prompt, workarounds } = pastRequest(events, request);

@@ -89,7 +89,7 @@ export function firstAgent(row: Pick<SessionRow, "index">, state: State): string
 }
 
 /** The agent with this name among `first` and its direct or indirect handoff targets. */
-export function reachable(first: Agent, name: string | undefined): Agent | undefined {
+export function findHandoffTarget(first: Agent, name: string | undefined): Agent | undefined {
   const seen = new Set([first]);
   for (const agent of seen) {
     if (agent.name === name) return agent;

@@ -12,7 +12,7 @@ import { workaroundsFor } from "../models/workarounds.ts";
 import { type Agent, limitsOf } from "../tools/agent.ts";
 import { HANDOFF, type Handoff } from "../tools/handoff.ts";
 import { jsonSchemaOf, LOAD } from "../tools/schema.ts";
-import { reachable } from "./agents.ts";
+import { findHandoffTarget } from "./agents.ts";
 import type { Run } from "./run.ts";
 
 /** The agent, model and setup that were last logged. */
@@ -44,7 +44,7 @@ export function modelsOf({ agent, first, parent }: Run): Model[] {
 export function agentFor({ first, state }: Run): Agent {
   const handoff = recall<Handoff>(state, HANDOFF);
   if (handoff?.from !== first.name) return first;
-  const agent = reachable(first, handoff.to);
+  const agent = findHandoffTarget(first, handoff.to);
   if (agent) return agent;
   throw new PerdureError(
     "no-agent",

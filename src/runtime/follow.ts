@@ -8,7 +8,7 @@ import { markPresent } from "./presence.ts";
 /**
  * A page starts small and doubles while its events are small, since a stalled reader keeps its whole page in memory.
  */
-const PAGE = { first: 32, most: 500, characters: 1_000_000 };
+const PAGE = { first: 32, max: 500, characters: 1_000_000 };
 /** Hints can be lost, so a follower also polls. */
 const POLL_MS = 1000;
 /** A reader that falls further behind loses deltas. It never loses events, which are read on demand. */
@@ -77,7 +77,7 @@ export async function* follow(
         const page = await store.read(row, after, limit);
         if (trim(page) || page.length === limit) {
           behind = true;
-          limit = Math.min(page.length * 2, PAGE.most);
+          limit = Math.min(page.length * 2, PAGE.max);
         }
         for (const stored of page) {
           if (buffered.length) yield* dueDeltas();

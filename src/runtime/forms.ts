@@ -1,5 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Waiting } from "../core/events.ts";
+import { parseJson } from "../models/json.ts";
 import { type JsonSchema, jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
 
 const isStandard = (form: unknown) => "~standard" in Object(form);
@@ -25,7 +26,7 @@ export async function checkedAnswer({ input }: Waiting, answer: unknown): Promis
   const schema = Array.isArray(choices) ? { enum: choices } : form;
   const { issues } = await parse(schema, answer === undefined ? undefined : JSON.parse(JSON.stringify(answer)));
   if (issues === undefined) return notBlank(schema, answer);
-  const meant = typeof answer === "string" ? jsonIn(answer) : undefined;
+  const meant = typeof answer === "string" ? parseJson(answer) : undefined;
   if (meant !== undefined && (await parse(schema, meant)).issues === undefined) return meant;
   throw new PerdureError("invalid-answer", `The answer does not fit the form, and the question stays open:\n${issues}`);
 }
@@ -39,12 +40,4 @@ function notBlank(schema: JsonSchema, answer: unknown): unknown {
   if (blank === undefined && !isBlank(schema, answer)) return answer;
   const subject = blank === undefined ? "The answer" : `The answer's "${blank}"`;
   throw new PerdureError("invalid-answer", `${subject} is only spaces, so the question stays open. Give some text.`);
-}
-
-function jsonIn(words: string): unknown {
-  try {
-    return JSON.parse(words);
-  } catch {
-    return undefined;
-  }
 }

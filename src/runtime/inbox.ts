@@ -3,8 +3,8 @@ import { PerdureError } from "../core/errors.ts";
 import { type Draft, draft } from "../core/events.ts";
 import { type Call, recall } from "../core/state.ts";
 import { openWaits } from "../core/status.ts";
+import { GRANTS } from "../policy/permission.ts";
 import type { Post, SessionKey, SessionRow } from "../store/store.ts";
-import { GRANTS } from "../tools/permission.ts";
 import { type Run, TAINT } from "./run.ts";
 import { blockedMessage, hasInputGuardrail, screenMessage } from "./screening.ts";
 
@@ -72,8 +72,8 @@ export class Inbox {
     if (entry.type !== "message.received" || !(isScreening || hasInputGuardrail(run.agent))) return entry;
     this.#screening ??= { key };
     const screening = this.#screening;
-    const end = (judged: Draft) => {
-      screening.screened ??= judged;
+    const end = (screened: Draft) => {
+      screening.screened ??= screened;
       screening.cancelGrace?.();
       this.stale = true;
       run.notify();

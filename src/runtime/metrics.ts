@@ -13,7 +13,7 @@ type CountSessions = () => Promise<Record<string, number>>;
 export class Metrics {
   running = 0;
   readonly #countSessions: CountSessions;
-  readonly #delays = { sum: 0, buckets: DELAY_BUCKETS.map((most) => ({ most, count: 0 })) };
+  readonly #delays = { sum: 0, buckets: DELAY_BUCKETS.map((max) => ({ max, count: 0 })) };
   /** By name, then by labels. */
   readonly #counters: Record<Counter, Record<string, number>> = {
     perdure_steps_total: { "": 0 },
@@ -43,10 +43,10 @@ export class Metrics {
   queued(milliseconds: number): void {
     const seconds = Math.max(0, milliseconds) / 1000;
     this.#delays.sum += seconds;
-    for (const bucket of this.#delays.buckets) if (seconds <= bucket.most) bucket.count++;
+    for (const bucket of this.#delays.buckets) if (seconds <= bucket.max) bucket.count++;
   }
 
-  hear(event: Event | Delta): void {
+  observe(event: Event | Delta): void {
     if (event.type === "model.replied") {
       const { usage } = event.data;
       this.count("perdure_steps_total");
@@ -65,9 +65,9 @@ export class Metrics {
   async text(): Promise<string> {
     const sessions = await this.#countSessions().catch(() => ({}));
     const { sum, buckets } = this.#delays;
-    const bound = (most: number) => (Number.isFinite(most) ? most : "+Inf");
+    const bound = (max: number) => (Number.isFinite(max) ? max : "+Inf");
     const delays = [
-      ...buckets.map(({ most, count }) => [`_bucket{le="${bound(most)}"}`, count]),
+      ...buckets.map(({ max, count }) => [`_bucket{le="${bound(max)}"}`, count]),
       ["_sum", sum],
       ["_count", buckets.at(-1)?.count],
     ];

@@ -61,7 +61,7 @@ export class Ownership {
   async drive(row: SessionRow, request: DriveRequest = {}): Promise<DriveResult> {
     let last = await this.#takeOrJoin(row, request);
     // A sender that found the session owned relies on its owner, so check the inbox once more after releasing it.
-    while (!this.#closing && !isStoreFault(last.result) && (await this.#services.store.inbox(row)).length) {
+    while (!this.#closing && !isStoreError(last.result) && (await this.#services.store.inbox(row)).length) {
       try {
         last = await this.#takeOrJoin(row, { ...request, post: undefined, onOwned: undefined });
       } catch (error) {
@@ -161,7 +161,7 @@ export class Ownership {
   }
 }
 
-export const isStoreFault = ({ error }: Result) =>
+export const isStoreError = ({ error }: Result) =>
   error?.code === "fenced" || error?.code.startsWith("store-") === true;
 
 /**

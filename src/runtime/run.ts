@@ -16,7 +16,7 @@ import { HANDOFF, type Handoff } from "../tools/handoff.ts";
 import type { Authority } from "../tools/permission.ts";
 import { Stop } from "../tools/stop.ts";
 import { partsOf } from "../tools/values.ts";
-import { reachable } from "./agents.ts";
+import { findHandoffTarget } from "./agents.ts";
 import { AppContext, useResource } from "./app-context.ts";
 import { Budget } from "./budget.ts";
 import type { Journal } from "./journal.ts";
@@ -30,8 +30,6 @@ export const TAINT = "taint";
 const ENDS_ATTEMPT = /^(call\.(finished|returned|lost|reset)|wait\.opened)$/;
 
 const INTERRUPTED = "Your last reply was interrupted. The user saw it as far as it goes.";
-
-export { opaqueId };
 
 const STOP = Symbol("stop");
 const CALL_SIGNAL = {
@@ -95,7 +93,7 @@ export class Run {
     this.parent = parent;
     this.first = agent;
     const handedOff = recall<Handoff>(this.state, HANDOFF)?.from === agent.name;
-    this.agent = (handedOff && reachable(agent, this.state.config?.agent)) || agent;
+    this.agent = (handedOff && findHandoffTarget(agent, this.state.config?.agent)) || agent;
     this.context = new AppContext(this);
     this.ctx = sessionContext(this, this.#ended);
     this.#callPrototype = Object.create(this.ctx, CALL_SIGNAL);

@@ -14,6 +14,7 @@ import type { MessageInput } from "../transcript/session-api.ts";
 import { type AgentResolver, Agents } from "./agents.ts";
 import { DEFAULT_TENANT } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
+import { type HealthFilter, matchesHealth, mayMatchHealth } from "./health-filter.ts";
 import type { Lines } from "./import.ts";
 import { type Engine, Ownership } from "./ownership.ts";
 import { indexedStatus } from "./report.ts";
@@ -24,7 +25,6 @@ import { listSchedules, removeSchedule, type Schedule, scheduleWorkflow } from "
 import type { CredentialRequest, Listener, Services } from "./services.ts";
 import { Session, type SessionOptions } from "./session.ts";
 import { SharedLimits } from "./shared-limits.ts";
-import { isInTrouble, mayBeInTrouble, type Trouble } from "./trouble.ts";
 
 export interface OpenOptions {
   /** A file's path, `":memory:"`, a `postgres://` URL, or a store of your own, which you then close yourself. */
@@ -65,7 +65,7 @@ export async function open(options: OpenOptions): Promise<Runtime> {
   return new Runtime(typeof store === "string" ? await openStore(store) : store, options);
 }
 
-export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">>, Trouble {
+export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">>, HealthFilter {
   /** The default tenant, if it is absent or undefined. With `null`, every tenant, and each status then names its own. */
   tenant?: string | null;
 }
@@ -144,8 +144,8 @@ export class Runtime {
     const found: Status[] = [];
     for await (const row of sessionsOf(this.store, wanted)) {
       if (found.length >= limit) break;
-      const status = mayBeInTrouble(row, query) && (await statusOf(row));
-      if (status && isInTrouble(row, status, query, this.services.clock.now())) found.push(status);
+      const status = mayMatchHealth(row, query) && (await statusOf(row));
+      if (status && matchesHealth(row, status, query, this.services.clock.now())) found.push(status);
     }
     return found;
   }

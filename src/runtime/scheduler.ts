@@ -2,7 +2,7 @@ import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Engine } from "./ownership.ts";
-import { isStoreFault } from "./ownership.ts";
+import { isStoreError } from "./ownership.ts";
 
 const SWEEP_MS = 1000;
 const PAGE = 200;
@@ -146,7 +146,7 @@ export class Scheduler {
     try {
       const drive = async () => (await this.#services.ownership.drive(row)).result;
       const result = await (this.#options.run?.(row, drive) ?? drive());
-      if (result.error && isStoreFault(result)) throw new PerdureError(result.error.code, result.error.message);
+      if (result.error && isStoreError(result)) throw new PerdureError(result.error.code, result.error.message);
     } catch (error) {
       const code = codeOf(error);
       if (code !== "session-busy" && code !== "closed") {

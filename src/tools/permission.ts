@@ -15,8 +15,6 @@ import type { SessionContext, Taint } from "./context.ts";
 import type { Extension } from "./extension.ts";
 import { settingFor, type Tool } from "./tool.ts";
 
-export { GRANTS };
-
 /** A source of permissions for a call: the session's own agent, or that of an ancestor. */
 export interface Authority {
   permissions?: Permissions;

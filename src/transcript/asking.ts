@@ -49,7 +49,7 @@ const GRANTED: Record<string, (scope: string) => string> = {
   git_fetch: (url) => `fetches from ${url}`,
 };
 
-/** What a rule allows, in words where it names no tool. */
+/** What a rule allows, as a phrase if it names no tool. */
 export function describeGrant(rule: string): string {
   const [, kind = "", scope = ""] = /^(\w+)\((.*)\)$/s.exec(rule) ?? [];
   return Object.hasOwn(GRANTED, kind) ? (GRANTED[kind]?.(scope) ?? rule) : rule;

@@ -30,7 +30,7 @@ export type MessageInput = string | PartInput[];
 
 export interface Approval {
   scope?: "once" | "session";
-  /** Runs the call with this in place of its input. The schema, the guardrails and the rules judge it again. */
+  /** Runs the call with this in place of its input. The schema, the guardrails and the rules check it again. */
   input?: unknown;
 }
 

@@ -114,7 +114,7 @@ describe("a schedule", () => {
     [{ at: "2030-02-30" }, /no date/],
     [{ at: "tomorrow" }, /no date/],
     [{ cron: "61 * * * *" }, /not valid/],
-    [{ cron: "0 0 30 2 *" }, /never comes/],
+    [{ cron: "0 0 30 2 *" }, /never matches/],
     [{ cron: "0 9 * * *", timeZone: "Mars/Base" }, /not a time zone/],
   ])("refuses %j, and stores nothing", async ([timing, message]) => {
     const { runtime, set } = await scene();

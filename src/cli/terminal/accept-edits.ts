@@ -1,5 +1,5 @@
 import type { SessionClient } from "../../daemon/api.ts";
-import { GRANTS } from "../../tools/permission.ts";
+import { GRANTS } from "../../policy/permission.ts";
 
 /** The rules that "Accept all edits" grants. They cover only the workspace, and deny rules still win. */
 const EDITS = ["edit(./**)", "write(./**)"];

@@ -1,7 +1,7 @@
 // A dialog for each kind of wait. Each records its answer, and returns whether it got one.
 
 import type { Waiting } from "../../core/events.ts";
-import { GRANTS } from "../../tools/permission.ts";
+import { GRANTS } from "../../policy/permission.ts";
 import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
 import { jsonOrText } from "../prompt.ts";

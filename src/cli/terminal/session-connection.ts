@@ -1,7 +1,7 @@
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
-import { GRANTS } from "../../tools/permission.ts";
+import { GRANTS } from "../../policy/permission.ts";
 import type { MessageInput } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";

@@ -1,11 +1,11 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { opaqueId } from "../../core/session-id.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { objectIdsIn, releaseSnapshots } from "../../workspace/garbage-collection.ts";
 import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
-import { opaqueId } from "../run.ts";
 
 const PAGE = 200;
 

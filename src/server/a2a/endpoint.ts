@@ -47,8 +47,10 @@ function versionOf({ url, headers }: Request): string | undefined {
 }
 
 function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
-  const { name = "Perdure", description = "An agent that takes tasks in words, and keeps them through restarts." } =
-    about;
+  const {
+    name = "Perdure",
+    description = "An agent that takes tasks in plain language, and keeps them through restarts.",
+  } = about;
   return AgentCard.fromJSON({
     name,
     description,

@@ -27,7 +27,7 @@ export interface ResponseView {
   waitsForOthers?: boolean;
 }
 
-/** How long a reader waits for a message that is still in the inbox, as it is while guardrails judge it. */
+/** How long a reader waits for a message that is still in the inbox, as it is while guardrails check it. */
 const INBOX = { pollMs: 50, tries: 100 };
 
 const EDITED = /~edit\d+$/;

@@ -1,7 +1,7 @@
 // Commands about the agent: its model, its mode, and what it knows and may do.
 
 import { PerdureError } from "../../../core/errors.ts";
-import { GRANTS } from "../../../tools/permission.ts";
+import { GRANTS } from "../../../policy/permission.ts";
 import { attemptsOf } from "../../attempts.ts";
 import { excerpt } from "../../output.ts";
 import { customCommands } from "../../prompt-expansion.ts";

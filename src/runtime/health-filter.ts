@@ -6,7 +6,7 @@ import type { SessionRow } from "../store/store.ts";
 /** A running scheduler picks up due sessions well within this time. */
 const OVERDUE_MS = 60_000;
 
-export interface Trouble {
+export interface HealthFilter {
   /** Only those whose last run ended in an error or at a limit. */
   failed?: boolean;
   /**
@@ -17,11 +17,16 @@ export interface Trouble {
 }
 
 /** A quick check on the row alone, which avoids reading most logs. */
-export function mayBeInTrouble({ index, held, wakeAt }: SessionRow, { failed, stuck }: Trouble): boolean {
+export function mayMatchHealth({ index, held, wakeAt }: SessionRow, { failed, stuck }: HealthFilter): boolean {
   return Boolean(!held && ((failed && index.error) || (stuck && (index.state !== "idle" || wakeAt !== undefined))));
 }
 
-export function isInTrouble(row: SessionRow, { state, error, waiting }: Status, wanted: Trouble, now: number): boolean {
+export function matchesHealth(
+  row: SessionRow,
+  { state, error, waiting }: Status,
+  wanted: HealthFilter,
+  now: number,
+): boolean {
   if (wanted.failed && error) return true;
   if (!wanted.stuck) return false;
   if (waiting.some(({ kind }) => kind === "unknown-outcome")) return true;
