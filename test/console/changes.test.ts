@@ -34,9 +34,11 @@ async function coding(world: World) {
   return {
     ...serving,
     session,
-    turn(words: string, ...calls: Call[]) {
+    async turn(words: string, ...calls: Call[]) {
       queue.push(...calls);
-      return session.run(words);
+      await session.run(words);
+      // A turn ends a moment before its process lets go, and an undo needs both.
+      await session.result();
     },
     async open(token = TOKEN) {
       const page = await visit(`${serving.url}/#token=${token}`);

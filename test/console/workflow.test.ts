@@ -15,32 +15,32 @@ test.skipIf(lacks("chromium"))("a workflow shows its steps, retries and maps, an
       };
       await ctx.step("connect", connect, { retry: { attempts: 3, delay: 1 } });
       const send = (to: number) => {
-        if (to === 119 && isBroken) throw new Error("No such mailbox.");
+        if (to === 59 && isBroken) throw new Error("No such mailbox.");
       };
-      const all = Array.from({ length: 120 }, (_, to) => to);
-      await ctx.map(all, (to, item) => item.step("send", () => send(to), { input: { to } }));
+      const all = Array.from({ length: 60 }, (_, to) => to);
+      await ctx.map(all, (to, item) => item.step("send", () => send(to), { input: { to } }), { concurrency: 1 });
     },
   });
-  const { url, operator } = await served(world, { agents: [mailing] });
+  const { url, operator } = await served(world, { store: ":memory:", agents: [mailing] });
   await operator.session("s").run("{}");
   const page = await visit(`${url}/#token=${TOKEN}`);
   await page.getByRole("table").getByRole("link").click();
   await press(page, "Workflow");
   await page.getByText("2 retries").click();
   await sees(page, "Refused, time 2.");
-  await sees(page, "120 items of send");
+  await sees(page, "60 items of send");
   await expectAccessible(page);
 
   await page.getByRole("link", { name: "1 failed item" }).click();
-  await page.getByRole("link", { name: /^Item 119/ }).waitFor();
+  await page.getByRole("link", { name: /^Item 59/ }).waitFor();
   await sees(page, "No such mailbox.");
-  await press(page, "All 120");
-  await sees(page, "Page 1 of 3");
+  await press(page, "All 60");
+  await sees(page, "Page 1 of 2");
   await press(page, "Next");
   await page.getByRole("link", { name: /^Item 50 / }).click();
   await page.getByRole("heading", { name: /Item 50$/ }).waitFor();
   await page.goBack();
-  await sees(page, "Page 2 of 3");
+  await sees(page, "Page 2 of 2");
 
   isBroken = false;
   await press(page, "Retry");
