@@ -30,6 +30,7 @@ describe("wildcards", () => {
     ["a*d", "ab…cd", true],
     ["ab*cd", "b…d", false],
     ["ab*cd", "a…c", false],
+    ["a*x*d", "a…y…d", true],
   ])("%s may match %s: %s", (pattern, text, expected) => {
     expect(mayMatch(splitPattern(pattern), text.replaceAll("…", "\0"))).toBe(expected);
   });
@@ -96,6 +97,7 @@ describe("paths", () => {
     ["etc/keys", "/etc/keys/a", false, false],
     ["etc/**/a", "/etc/keys/a", false, false],
     ["~", "/me/a", true, true],
+    ["~/b", "/me/a", false, false],
     ["~a", "/me/app/~a", true, true],
     ["a~", "/me/app/a~", true, true],
     ["/", "/etc/a", true, true],

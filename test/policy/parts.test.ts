@@ -60,6 +60,11 @@ test.each(
     env A=1 ⇒
     env A=1 AB=2 ./a ⇒ A=1 AB=2 ./a
     env =a ⇒ =a
+    env AB=1 c ⇒ AB=1 c
+    env "$A"b=1 c ⇒ ?
+    ls | xargs env -u ⇒ xargs env -u ; env -u … ; ?
+    find . -exec a {} b \; ⇒ a … b
+    sh <<<'rm a' <&3 ⇒ ?
     env "$A=1" a ⇒ ?
     env A=$B a ⇒ ?
     env "-$A" a ⇒ ?
@@ -145,6 +150,8 @@ test.each(
     "${"$"}{dir}"/a ⇒ …/a
     '$@'"\$@"/a ⇒ $@$@/a
     $dir/a ⇒ ?
+    $"$dir"/a ⇒ …/a
+    : ${"$"}{a:$(b:c):1} ⇒ : … ; b:c
     : $(( $(a '$(b)') )) ⇒ : … ; a $(b)
     : $(( $'$(a)' )) ⇒ : … ; ?
     : "<(a)" "\$(b)" \$\(c\) ⇒ : <(a) $(b) $(c)

@@ -51,6 +51,11 @@ test.each([
   ["a > ~", { deny: ["write(/me)"] }, "deny"],
   ["a > b~", { deny: ["write(./b~)"] }, "deny"],
   ["a > b", { deny: ["bash(b)"] }, "allow"],
+  ["$b; a > c", { deny: ["write(./c)"] }, "allow"],
+  ["tar -C x b", { deny: ["bash(tar b)"] }, "allow"],
+  ["ab", { when: "always", allow: ["bash(a*)"] }, "allow"],
+  ["a", { when: "always", allow: ["other(a)"] }, "ask"],
+  ["", { when: "always", allow: ["bash"] }, "allow"],
 ])("%j under %j gives %s", async (text, permissions, expected) => {
   expect((await bash(text, permissions)).verdict).toBe(expected);
 });
@@ -81,6 +86,7 @@ test("rules are offered for the session only if every part of the call has one",
   const offered = async (one) => ruleVerdict({ when: "always" }, await one, []).rules;
   const text = (tool, ...texts) => call(tool, ...texts.map((text) => ({ kind: "text", text })));
   expect(await offered(command("a; rm $b"))).toBeUndefined();
+  expect(await offered(command("'a\tb'"))).toBeUndefined();
   expect(await offered(command("A=1"))).toEqual(["bash(A=1)"]);
   expect(await offered(text("a*"))).toEqual(["a\\*"]);
   expect(await offered({ ...(await text("mail", "ann")), opaque: true })).toEqual(["mail"]);

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { json, text, textOf } from "../../src/core/content.ts";
 import { PerdureError } from "../../src/core/errors.ts";
 import { editNote, plainApprovals } from "../../src/tools/approval.ts";
-import { decode, encode, loadCodec, wasThrown } from "../../src/tools/codec.ts";
+import { decode, decodeThrown, encode, loadCodec, wasThrown } from "../../src/tools/codec.ts";
 import { content, NeverBegan, OutcomeUnknown } from "../../src/tools/context.ts";
 import { check, execute, inspect, review, reviewedInput, unknownTool } from "../../src/tools/gateway.ts";
 import { Stop } from "../../src/tools/stop.ts";
@@ -212,6 +212,7 @@ describe("permission", () => {
     ["approval with nobody to ask", { tool: { approval: true }, permissions: { when: "never" } }, DENIED],
     ["a tool's ask that was granted", { tool: { permit: wants("", ["net"]) }, ctx: GRANTED }, started],
     ["a tool's ask that is denied", { tool: { permit: wants("", ["net"]) }, permissions: { deny: ["net"] } }, DENIED],
+    ["the same beside no opinion", { tool: { permit: wants("", ["net"]) }, extensions: [{}], ctx: GRANTED }, started],
     ["an irreversible tool", { tool: { irreversible: true }, ctx: GRANTED }, { reason: "pay cannot be undone." }],
     ["a send with both taints", { tool: SENDS, ctx: BOTH }, { reason: expect.stringMatching(/from read.*from fetch/) }],
     ["a send with private data", { tool: SENDS, ctx: { taint: { private: "read" } } }, started],
@@ -264,6 +265,8 @@ describe("an approval", () => {
       await again({ irreversible: true }),
       await again({ approver: "user" }),
     ]).toMatchObject([started, started, ...Array(5).fill(asking)]);
+    const forUser = (to) => reviewOf({ tool: { ...tool, approver: "user" }, input: { to } });
+    expect((await forUser("ann")).binds).not.toBe((await forUser("bob")).binds);
   });
 
   test("has the preview, the schema and the time that it expires", async () => {
@@ -470,6 +473,7 @@ describe("a result", () => {
     ];
     expect(results).toMatchObject(["ok", "error", "ok"].map((status) => finished(status, "its result was lost")));
     expect(results.map(({ content }) => wasThrown(content))).toEqual([true, true, false]);
+    expect(decodeThrown(results[0].content).code).toBe("invalid-value");
     expect([
       await returning(new Handle(), { call: tool }),
       await returning(1, { call: tool, tool: { recovery: "replay" } }),
