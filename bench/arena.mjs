@@ -1,21 +1,26 @@
 // What the workloads that have rivals share: installing them, running one, and reporting.
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 
 export const BENCH = import.meta.dirname;
+
+const baselineFlag = process.argv.find((arg) => arg.startsWith("--baseline="));
+/** Another built checkout, such as the last release, which then runs as one more contender. */
+export const BASELINE = baselineFlag && resolve(baselineFlag.slice("--baseline=".length));
 
 export const NAMES = {
   floor: "Raw SQLite",
   "store-alone": "Perdure's store alone",
   perdure: "Perdure",
+  ...(BASELINE && { baseline: "The baseline build" }),
   ai: "AI SDK",
   "openai-agents": "OpenAI Agents",
   "pi-durable": "pi-durable",
   langgraph: "LangGraph",
 };
 /** They sync every commit. */
-export const OURS = ["floor", "store-alone", "perdure"];
+export const OURS = ["floor", "store-alone", "perdure", ...(BASELINE ? ["baseline"] : [])];
 export const DURABLE_RIVALS = ["pi-durable", "langgraph"];
 
 /** The contenders that can run here. The rivals are installed on first use, unless `RIVALS=0`. */
@@ -39,7 +44,10 @@ export function scratch() {
 }
 
 export function contend(job) {
-  return JSON.parse(execFileSync(process.execPath, ["--no-warnings", join(BENCH, "contend.mjs"), JSON.stringify(job)]));
+  const [folder, contender] =
+    job.contender === "baseline" ? [join(BASELINE, "bench"), "perdure"] : [BENCH, job.contender];
+  const args = ["--no-warnings", join(folder, "contend.mjs"), JSON.stringify({ ...job, contender })];
+  return JSON.parse(execFileSync(process.execPath, args));
 }
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];

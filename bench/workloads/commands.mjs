@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { BENCH, contenders, interleave, median, scratch, table, target } from "../arena.mjs";
+import { BASELINE, BENCH, contenders, interleave, median, scratch, table, target } from "../arena.mjs";
 
 const STEPS = 50;
 const rivals = contenders().includes("ai");
@@ -63,7 +63,13 @@ function responses(cmd, step) {
 
 const root = scratch();
 const [home, workspace] = ["home", "workspace"].map((name) => join(root, name));
-for (const folder of [workspace, join(home, ".pi/agent"), join(home, ".codex"), join(home, ".perdure")])
+for (const folder of [
+  workspace,
+  join(home, ".pi/agent"),
+  join(home, ".codex"),
+  join(home, ".perdure"),
+  join(home, ".baseline"),
+])
   mkdirSync(folder, { recursive: true });
 execFileSync("git", ["init", "-q"], { cwd: workspace });
 const provider = {
@@ -73,10 +79,11 @@ const provider = {
   models: [{ id: "mock", contextWindow: 1e6 }],
 };
 writeFileSync(join(home, ".pi/agent/models.json"), JSON.stringify({ providers: { local: provider } }));
-writeFileSync(
-  join(home, ".perdure/config.json"),
-  JSON.stringify({ models: { "compatible/mock": { contextWindow: 1e6 } } }),
-);
+for (const folder of [".perdure", ".baseline"])
+  writeFileSync(
+    join(home, folder, "config.json"),
+    JSON.stringify({ models: { "compatible/mock": { contextWindow: 1e6 } } }),
+  );
 writeFileSync(
   join(home, ".codex/config.toml"),
   `model = "mock"\nmodel_provider = "local"\ncheck_for_update_on_startup = false\n[analytics]\nenabled = false
@@ -94,7 +101,10 @@ function codexBinary() {
 const systemNode = ["/usr/local/bin/node", "/usr/bin/node"].find(existsSync) ?? process.execPath;
 const versionOf = (node) => execFileSync(node, ["--version"], { encoding: "utf8" }).trim();
 const PERDURE = [join(BENCH, "../dist/cli/perdure.cjs"), "run", "-", "--model", "compatible/mock", "--base-url", url];
+const EARLIER = [`${BASELINE}/dist/cli/perdure.cjs`, ...PERDURE.slice(1)];
 const COMMANDS = {
+  baseline: () => [process.execPath, ...EARLIER],
+  baselineOnSystem: () => [systemNode, ...EARLIER],
   perdure: () => [process.execPath, ...PERDURE],
   system: () => [systemNode, ...PERDURE],
   cold() {
@@ -105,6 +115,8 @@ const COMMANDS = {
   codex: () => [codexBinary(), "exec", "--sandbox", "workspace-write", "-"],
 };
 const NAMES = {
+  baseline: "The baseline build",
+  baselineOnSystem: "The baseline build, on the system's Node",
   perdure: "Perdure, sandboxed",
   system: `Perdure, on the system's Node ${versionOf(systemNode)}`,
   cold: "Perdure, the first time after an install",
@@ -116,6 +128,7 @@ const RIVALS = rivals ? ["pi", "codex"] : [];
 async function run(name, prompt, stepsWanted) {
   const [program, ...args] = COMMANDS[name]();
   const env = { PATH: process.env.PATH, HOME: home, PI_OFFLINE: "1", PI_TELEMETRY: "0" };
+  if (name.startsWith("baseline")) env.PERDURE_HOME = join(home, ".baseline");
   steps = stepsWanted;
   exchanges = [];
   const began = performance.now();
@@ -128,12 +141,16 @@ async function run(name, prompt, stepsWanted) {
   return { first: exchanges[0].asked - began, step, bytes: exchanges[0].bytes };
 }
 
-const starts = await interleave(["cold", "system", ...RIVALS], 11, async (name) => {
-  const { first, bytes } = await run(name, "Go.", 0);
-  return { "first request ms": first, "first request KB": bytes / 1000 };
-});
+const starts = await interleave(
+  ["cold", "system", ...(BASELINE ? ["baselineOnSystem"] : []), ...RIVALS],
+  11,
+  async (name) => {
+    const { first, bytes } = await run(name, "Go.", 0);
+    return { "first request ms": first, "first request KB": bytes / 1000 };
+  },
+);
 table(starts, NAMES);
-const results = await interleave(["perdure", ...RIVALS], 3, async (name) => ({
+const results = await interleave(["perdure", ...(BASELINE ? ["baseline"] : []), ...RIVALS], 3, async (name) => ({
   "ms a step": (await run(name, "Go.", STEPS)).step,
   "ms a step, 100k tokens": (await run(name, "word ".repeat(80_000), STEPS)).step,
 }));

@@ -1,9 +1,10 @@
 // How long each library takes to import, in a new process.
 import { execFileSync } from "node:child_process";
-import { BENCH, contenders, interleave, table, target } from "../arena.mjs";
+import { BASELINE, BENCH, contenders, interleave, table, target } from "../arena.mjs";
 
 const MODULES = {
   perdure: "../dist/index.js",
+  baseline: `${BASELINE}/dist/index.js`,
   ai: "ai",
   "openai-agents": "@openai/agents",
   "pi-durable": "@earendil-works/pi-durable",
@@ -24,5 +25,5 @@ const results = await interleave(
 );
 table(results);
 
-const { perdure, ...rivals } = results;
+const { perdure, baseline: _, ...rivals } = results;
 target("against the lightest rival", perdure.ms / Math.min(...Object.values(rivals).map(({ ms }) => ms)), 0.25);

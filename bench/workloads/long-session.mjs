@@ -19,7 +19,7 @@ import { chart } from "../chart.mjs";
 
 const STEPS = 1000;
 const root = scratch();
-const stores = ["floor", "perdure", ...DURABLE_RIVALS];
+const stores = ["floor", "perdure", "baseline", ...DURABLE_RIVALS];
 
 function measure(contender, folder, steps, window) {
   mkdirSync(folder);
@@ -57,7 +57,8 @@ target("reopening 10,000 compacted steps, against 1,000", compacted["reopen ms"]
 
 if (process.env.CHART) {
   const keeps = (name) => (OURS.includes(name) ? "synced" : stores.includes(name) ? "not synced" : "no store");
-  const bars = Object.entries(results).map(([name, figures]) => [
+  const { baseline: _, ...shown } = results;
+  const bars = Object.entries(shown).map(([name, figures]) => [
     `${NAMES[name]} (${keeps(name)})`,
     figures["ms a step"],
   ]);

@@ -17,7 +17,7 @@ const results = await interleave(contenders(), 3, (contender, round) => {
 });
 table(results);
 
-const { perdure, floor: _, "store-alone": __, ...rivals } = results;
+const { perdure, floor: _, "store-alone": __, baseline: ___, ...rivals } = results;
 const best = Math.max(...DURABLE_RIVALS.map((name) => rivals[name]?.["steps a second"]));
 target("the best durable rival's rate, against ours", best / perdure["steps a second"], 0.1);
 target(

@@ -7,8 +7,8 @@ import { createInterface } from "node:readline";
 import pg from "pg";
 import { BENCH, contend, contenders, interleave, table, target } from "../arena.mjs";
 
-const NAMES = { perdure: "Perdure", dbos: "DBOS" };
-const names = contenders().includes("ai") ? Object.keys(NAMES) : ["perdure"];
+const NAMES = { perdure: "Perdure", baseline: "The baseline build", dbos: "DBOS" };
+const names = Object.keys(NAMES).filter((name) => contenders().includes(name === "dbos" ? "ai" : name));
 // On a disk, where a sync has its cost, and within reach of the user that PostgreSQL runs as.
 const root = mkdtempSync("/var/tmp/perdure-bench-");
 chmodSync(root, 0o755);
