@@ -1,4 +1,5 @@
-// Search in what was said. The server reads only so much for each request, so this asks again as results come in.
+// Search in names, or in what was said. The server reads only so much for each request, so this asks again as results
+// come in.
 
 import { useMemo } from "preact/hooks";
 import type { Listing } from "../src/host/lists.ts";
@@ -11,13 +12,13 @@ import { href, type Query } from "./place.ts";
 const REQUESTS = 20;
 const MATCHES = 50;
 
-export function useSaid(said: string | undefined, filters: Query) {
-  const query = { ...filters, said };
-  const key = href(["said"], query);
+export function useSearch(filter: "search" | "said", text: string | undefined, filters: Query) {
+  const query = { ...filters, [filter]: text };
+  const key = href([filter], query);
   const pages = useMemo((): Listing[] => [], [key]);
   const [limits, setLimits] = useKept(key, { requests: REQUESTS, matches: MATCHES });
   const sessions = pages.flatMap((page) => page.sessions);
-  const hasMore = Boolean(said) && (!pages.length || pages.at(-1)?.next !== undefined);
+  const hasMore = Boolean(text) && (!pages.length || pages.at(-1)?.next !== undefined);
   const isSearching = hasMore && pages.length < limits.requests && sessions.length < limits.matches;
   async function loadPage(signal: AbortSignal) {
     const cursor = pages.at(-1)?.next;

@@ -9,7 +9,7 @@ import { Icon } from "../parts/icon.tsx";
 import { DayField, Select } from "../parts/select.tsx";
 import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
 import { href, type Query, refine, sessionHref } from "../place.ts";
-import { useSaid } from "../search.ts";
+import { useSearch } from "../search.ts";
 import { useChart } from "../usage/report.ts";
 import { can } from "../viewer.ts";
 
@@ -44,23 +44,30 @@ function filtersOf({ state, agent, tenant, error, since, until }: Query): Query 
   };
 }
 
-/** A session that both searches found is listed once, with its live status and its excerpt. */
-function merged(said: Listed[], named: Listed[]): Listed[] {
-  const all = new Map<string, Listed>();
-  for (const listed of [...said, ...named])
-    all.set(sessionHref(listed), { ...all.get(sessionHref(listed)), ...listed });
+/** Lists each session that was found once, with its excerpt. Those in the `live` list get their current status. */
+function merged(found: Listed[], live: Listed[]): Listed[] {
+  const all = new Map(found.map((listed) => [sessionHref(listed), listed]));
+  for (const listed of live) {
+    const match = all.get(sessionHref(listed));
+    if (match) all.set(sessionHref(listed), { ...listed, excerpt: match.excerpt });
+  }
   return [...all.values()].sort((one, other) => other.updatedAt - one.updatedAt);
 }
 
 export function SessionsPage({ query, operator }: { query: Query; operator: boolean }) {
   const search = query.search?.trim() || undefined;
   const filters = filtersOf(query);
-  const { value, error, stale, more } = useListing("sessions", { ...filters, search });
-  const said = useSaid(search, filters);
-  const sessions = stale ? [] : merged(said.sessions, value?.sessions ?? []);
-  const hasOlder = !stale && Boolean(value?.next || said.more);
+  const { value, error, stale, more } = useListing("sessions", filters);
+  const named = useSearch("search", search, filters);
+  const said = useSearch("said", search, filters);
+  const live = (!stale && value?.sessions) || [];
+  const sessions = search ? merged([...named.sessions, ...said.sessions], live) : live;
+  const hasOlder = Boolean(search ? named.more || said.more : !stale && value?.next);
+  const isSearching = named.isSearching || said.isSearching;
+  const searchError = named.error ?? said.error;
   function showOlder() {
-    if (value?.next) more();
+    if (!search) more();
+    named.more?.();
     said.more?.();
   }
   const [starting, setStarting] = useState(false);
@@ -76,12 +83,12 @@ export function SessionsPage({ query, operator }: { query: Query; operator: bool
       </header>
       <Filters query={query} operator={operator} sessions={value?.sessions ?? []} />
       <LoadProblem error={error} />
-      <Problem error={said.error} />
+      <Problem error={searchError} />
       {sessions[0] && <SessionTable sessions={sessions} operator={operator} />}
-      {(stale ? !error : said.isSearching) && <Loading />}
+      {(stale ? !error : isSearching) && <Loading />}
       {!stale &&
-        !said.isSearching &&
-        !said.error &&
+        !isSearching &&
+        !searchError &&
         !sessions[0] &&
         (search || Object.values(filters).some(Boolean) ? (
           <Empty icon="search" title={hasOlder ? "No recent session matches" : "No session matches"}>
