@@ -56,6 +56,16 @@ function useReloadOnNews({ seq }: Head, reload: () => void): void {
   }, []);
 }
 
+function useIsWide(): boolean {
+  const [isWide, setWide] = useState(innerWidth >= SPLIT_PX);
+  useLayoutEffect(() => {
+    const measure = () => setWide(innerWidth >= SPLIT_PX);
+    addEventListener("resize", measure);
+    return () => removeEventListener("resize", measure);
+  }, []);
+  return isWide;
+}
+
 function Toolbar({ changes, query, onUndo }: { changes: Changes; query: Query; onUndo?(undoing: Undoing): void }) {
   const { turns, canRedo } = changes;
   const chosen = query.turn ? turns.find(({ seq }) => `${seq}` === query.turn) : turns.at(-1);
@@ -110,6 +120,7 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
   const files = all.filter(({ path }) => path.toLowerCase().includes(query.filter?.toLowerCase() ?? ""));
   const at = files.findIndex(({ path }) => path === query.file);
   const first = Math.max(0, at - (at % PAGE));
+  const isWide = useIsWide();
   const box = useKeptScroll<HTMLElement>(`Diffs ${query.turn}`);
   function show(path?: string) {
     const shown = box.current?.querySelector<HTMLElement>(`[data-path="${CSS.escape(path ?? "")}"]`);
@@ -153,7 +164,7 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
               address={head}
               turn={query.turn}
               file={file}
-              split={query.layout === "split" && innerWidth >= SPLIT_PX}
+              split={query.layout === "split" && isWide}
               onUndo={onUndo && (() => onUndo(file))}
             />
           ))}

@@ -171,13 +171,13 @@ function Heading({ head, reload }: { head: Head; reload(): void }) {
           {agent} {version}
         </li>
         {model && <li class="wide">{model}</li>}
-        <li>{counted(steps, "step")}</li>
         {usage.inputTokens > 0 && (
           <li class="wide">
             {compact(usage.inputTokens + usage.outputTokens)} tokens, {percent(usage.cachedTokens / usage.inputTokens)}{" "}
             cached
           </li>
         )}
+        <li>{counted(steps, "step")}</li>
         {usage.cost !== undefined && <li>{dollars(usage.cost)}</li>}
       </ul>
       <Problem error={error} />

@@ -1,3 +1,4 @@
+import { useRef } from "preact/hooks";
 import type { Measure } from "../../src/observe/figures.ts";
 import type { UsageRow } from "../../src/observe/usage.ts";
 import { counted } from "../format.ts";
@@ -14,7 +15,10 @@ const PERIODS = [1, 7, 30, 90, 365];
 export function UsagePage({ query, operator }: { query: Query; operator: boolean }) {
   const scope = scopeOf(query);
   const { value, error } = useChart({ ...scope, by: ["day"] });
-  const measure = MEASURE_NAMES.find((name) => name === query.measure) ?? "cost";
+  // With only local models, a chart of cost is empty. The ref holds the choice while the next figures load.
+  const usual = useRef<Measure>("cost");
+  if (value) usual.current = value.total.unpriced && !value.total.cost ? "tokens" : "cost";
+  const measure = MEASURE_NAMES.find((name) => name === query.measure) ?? usual.current;
   const filter = { query, scope };
   const isEmpty = value?.count === 0 && !value.partial;
   return (

@@ -82,6 +82,10 @@ test("perdure console shows all that perdure diff does, sends a comment, and und
   await until(() => server.requests.at(-1)?.raw.includes("About sed.ts, line 7:\\n> const v7 = 70;\\n\\nWhy 70?"));
   await press(page, "Side by side");
   await sed.locator("tr:has(del):has(ins)").waitFor();
+  await page.setViewportSize({ width: 320, height: 720 });
+  await sed.locator("tr:has(del):has(ins)").waitFor({ state: "detached" });
+  await page.setViewportSize({ width: 1280, height: 720 });
+  await sed.locator("tr:has(del):has(ins)").waitFor();
   await page.getByRole("button", { name: "Undo turn 2" }).waitFor();
   await expectAccessible(page);
 

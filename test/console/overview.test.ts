@@ -73,6 +73,16 @@ test("one day's cost opens down to its sessions by keyboard, exports as text, an
   expect(await page.getByRole("main").innerText()).not.toContain("$");
 });
 
+test("usage opens on tokens when no model has a price", async ({ world }) => {
+  const { url, operator } = await served(world, { store: ":memory:" });
+  await operator.session("s").run("Hello.");
+  const page = await visit(`${url}/#token=${TOKEN}`);
+  await page.getByRole("link", { name: "Usage" }).click();
+  await page.getByRole("button", { name: "Tokens 100", pressed: true }).waitFor();
+  await press(page, "Cost No price");
+  await sees(page, "Cost by day");
+});
+
 test("an open step follows its reply and says why it failed, and the session is found and read on a phone", async ({
   world,
 }) => {
