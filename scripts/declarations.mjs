@@ -3,10 +3,12 @@
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { dirname, join, relative } from "node:path";
 
 const FOLDER = "dist/types";
+const TSC = join(dirname(createRequire(import.meta.url).resolve("typescript/package.json")), "bin/tsc");
 const COMMENT = /\/\*[\s\S]*?\*\//g;
 /** Where a statement begins, with its comment. What is inside one is indented, or follows no such word. */
 const START = /^(?:\/\*\*(?:[^*]|\*(?!\/))*\*\/\n)*(?:import|export|declare|interface|type) /gm;
@@ -40,7 +42,8 @@ export function buildDeclarations(exports) {
   }
 
   try {
-    execFileSync("npx", ["--no", "--", "tsc", "--outDir", all], { stdio: "inherit" });
+    // Not npx, which under `npm install --global` looks only among the global packages.
+    execFileSync(process.execPath, [TSC, "--outDir", all], { stdio: "inherit" });
     for (const { types } of Object.values(exports)) if (types) keep(relative(FOLDER, types));
   } finally {
     rmSync(all, { recursive: true, force: true });
