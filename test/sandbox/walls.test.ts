@@ -48,6 +48,13 @@ tcp46      0      0  *.3000                 *.*                    LISTEN`;
   expect(closedPorts("", 47_361)).toBeUndefined();
 });
 
+test("a Seatbelt profile with no proxy opens no proxy's port", () => {
+  const profile = seatbeltProfile([], "/private/tmp/own", { closed: [47_361] });
+  expect(profile.match(/allow network-outbound \(remote tcp ".+?"/g)).toEqual([
+    'allow network-outbound (remote tcp "localhost:*"',
+  ]);
+});
+
 test.each([
   ["name=rootless", "--user=0:0"],
   ["name=seccomp", `--user=${process.getuid?.()}:${process.getgid?.()}`],

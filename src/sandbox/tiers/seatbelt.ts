@@ -35,7 +35,7 @@ const BASE = `(version 1)
 const quoted = (text: string) => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
 /** The last rule that matches wins, so parents come before their children. */
-export function seatbeltProfile(areas: readonly Area[], temporary: string, ports: LoopbackPorts): string {
+export function seatbeltProfile(areas: readonly Area[], temporary: string, ports: Partial<LoopbackPorts>): string {
   const rules = areas
     .toSorted((a, b) => a.path.length - b.path.length)
     .flatMap(({ path, access }) => [
@@ -50,7 +50,7 @@ export function seatbeltProfile(areas: readonly Area[], temporary: string, ports
     // A test can reach the server that it starts, but none that was there before the sandbox.
     ...(ports.closed ? [`(allow network-outbound (remote tcp "localhost:*"))`] : []),
     ...(ports.closed ?? []).map((port) => `(deny network-outbound (remote tcp "localhost:${port}"))`),
-    `(allow network-outbound (remote tcp "localhost:${ports.proxy}"))`,
+    ...(ports.proxy ? [`(allow network-outbound (remote tcp "localhost:${ports.proxy}"))`] : []),
   ];
   return [BASE, ...rules, ...pins, ...network].join("\n");
 }
@@ -99,7 +99,8 @@ export const seatbelt: Launcher = async (policy, programs) => {
     ...readable.map((path): Area => ({ path: realPath(path), access: "read" })),
     ...[temporary, join(directory, "receipts")].map((path): Area => ({ path, access: "write" })),
   ];
-  const profile = seatbeltProfile([...layout.areas, ...added], temporary, ports);
+  // With no proxy of its own, the port stays closed, since another sandbox's proxy may take it.
+  const profile = seatbeltProfile([...layout.areas, ...added], temporary, { ...ports, proxy: proxy?.port });
   const paths = { receipts: join(directory, "receipts"), scratch: temporary, ripgrep: programs.ripgrep };
   return {
     program,
