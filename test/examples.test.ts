@@ -17,9 +17,9 @@ test("a large refund waits for approval, and is paid once", async ({ world }) =>
 });
 
 test("a trip is booked whole or not at all", async ({ world }) => {
-  expect((await world.perdure("run", "Venice", ...example("trip")).exits(1)).stderr).toMatch(
-    /Taken back: hotel, flight/,
-  );
+  const { stderr } = await world.perdure("run", "Venice", ...example("trip")).exits(1);
+  expect(stderr).toContain("Taken back: hotel, flight");
+  expect(stderr).not.toContain("perdure retry");
   expect(readdirSync(world.path("bookings"))).toEqual([]);
   await world.perdure("run", "Lisbon", ...example("trip")).exits(0);
   expect(readdirSync(world.path("bookings"))).toHaveLength(3);

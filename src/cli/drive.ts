@@ -141,13 +141,17 @@ async function printAnswer({ status, text, output, sources = [] }: Result, strea
   await (output === undefined ? print : inform)(printable(["", "Sources:", ...lines].join("\n")));
 }
 
+/** A refusal would repeat, and `retry` refuses a workflow with an unknown outcome, or whose compensations have run. */
+const canTryAgain = (error: Result["error"]) =>
+  !error || !(["content-refused", "call-unknown"].includes(error.code) || /^Taken back: /m.test(error.message));
+
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
   const lines = [paint("dim", `${session} · ${status} · ${describeUsage(usage)}`)];
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
   // An interrupted turn can leave an unknown outcome, which blocks the session until it is resolved.
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
   const again = next(error?.code.startsWith("call-") ? "retry" : "resume");
-  if (status === "failed" && error?.code !== "content-refused") lines.push("To try again, run:", `  ${again}`);
+  if (status === "failed" && canTryAgain(error)) lines.push("To try again, run:", `  ${again}`);
   if ((status === "limit" || status === "interrupted") && !waiting.length) {
     // With no price, a limit on cost would end every later turn too.
     const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
