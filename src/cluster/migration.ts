@@ -53,7 +53,11 @@ export async function migrate(store: Store, row: SessionRow, agent: Agent): Retu
     throw new PerdureError("invalid-agent", `The agent "${agent.name}" has no version to move to. Give it one.`);
   }
   const claim = await store.claim(row);
-  if (!claim) return { verdict: "running", reason: "Run this again when it rests, or once its worker has drained." };
+  if (!claim)
+    return {
+      verdict: "running",
+      reason: "Run this again when it has stopped running, or once its worker has drained.",
+    };
   const journal = new Journal(store, row, claim.epoch, systemClock);
   try {
     const { state } = await journal.load();

@@ -15,7 +15,7 @@ import { open, type Runtime } from "../runtime/runtime.ts";
 import { perdureHome } from "../settings/home.ts";
 import { userRetention } from "../settings/retention.ts";
 import { loadDriver } from "../store/sqlite/driver.ts";
-import { isBusy } from "../store/sqlite/faults.ts";
+import { isBusy } from "../store/sqlite/errors.ts";
 import { addressOf, type Build, isNewer, thisBuild, withShortSocketPath } from "./address.ts";
 import {
   type DaemonStatus,

@@ -13,7 +13,7 @@ const REPLACEMENTS = {
 export const CRASH: Notice = {
   code: "crash",
   level: "warning",
-  text: "The process stopped here, and another carried on.",
+  text: "The process stopped here, and another took over.",
 };
 export const REWRITTEN: Notice = { code: "rewritten", level: "info", text: "A guardrail rewrote the answer:" };
 

@@ -53,7 +53,7 @@ test("a session becomes a case, on which two models are compared in fresh worksp
   expect(readdirSync(world.path("../home/.cache/perdure/evals"))).toEqual([]);
 });
 
-test("a killed run carries on, and repeats no trial or effect", async ({ world, server }) => {
+test("a killed run continues, and repeats no trial or effect", async ({ world, server }) => {
   world.write(
     "evals/one/case.json",
     '\ufeff{ "prompt": "Act.", // once\r\n "graders": [{ "command": "[ $(wc -l < effects) = 1 ]" },] }',
@@ -72,7 +72,7 @@ test("a killed run carries on, and repeats no trial or effect", async ({ world, 
   expect(server.requests).toHaveLength(5);
 });
 
-test("a fault is an error and no failure, and only it is tried again", async ({ world }) => {
+test("an outage counts as an error and not a failure, and only it is tried again", async ({ world }) => {
   const runtime = await open({ store: ":memory:" });
   const asked: string[] = [];
   const down = new Set(["agent", "judge"]);

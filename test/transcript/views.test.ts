@@ -133,7 +133,7 @@ test("a crash is shown, and takes back the reply that it cut off", async () => {
   const half: Delta = { type: "delta", kind: "text", text: "Half" };
   const takeover: Event = { seq: asked.length + 1, time: 0, type: "epoch.opened", data: {} };
   expect(inTerminal([...asked, half])).toBe("❯ Go.\n• Half");
-  expect(inTerminal([...asked, half, takeover])).toBe("❯ Go.\n! The process stopped here, and another carried on.");
+  expect(inTerminal([...asked, half, takeover])).toBe("❯ Go.\n! The process stopped here, and another took over.");
 });
 
 test("from any point of a log, the calls and replies that follow are those of the whole", async () => {

@@ -77,7 +77,14 @@ async function attempt(
   const lines = patch.match(/^[+-](?!\+\+ |-- )/gm)?.length ?? 0;
   const { cost, inputTokens, outputTokens } = result.usage;
   const spent = cost === undefined ? `${inputTokens + outputTokens} tokens` : `$${cost.toFixed(4)}`;
-  const summary = [`Attempt ${at + 1}`, model, `${lines} lines`, `${seconds}s`, spent, result.session]
+  const summary = [
+    `Attempt ${at + 1}`,
+    model,
+    lines === 1 ? "1 line" : `${lines} lines`,
+    `${seconds}s`,
+    spent,
+    result.session,
+  ]
     .filter(Boolean)
     .join(" · ");
   const known = { writer, summary, result, change, patch, lines };

@@ -21,7 +21,7 @@ export interface Trial {
   /** From 1. */
   repeat: number;
   session: string;
-  /** An `error` is a fault outside the agent, such as a server that is down. It counts in no rate. */
+  /** An `error` is a failure outside the agent, such as a server that is down. It counts in no rate. */
   outcome: "passed" | "failed" | "error";
   grades: Grade[];
   error?: string;
@@ -56,7 +56,7 @@ const forgetful: Extension = {
       : undefined,
 };
 
-/** Each prompt has an id, so this carries on from wherever an earlier process got to. */
+/** Each prompt has an id, so this continues from wherever an earlier process got to. */
 export async function playTrial(runtime: Runtime, agent: Agent, play: Play, options?: SessionOptions): Promise<Result> {
   const extensions = [...(agent.extensions ?? []), forgetful];
   const session = runtime.session({ ...agent, extensions }, play.session, { workspace: play.workspace, ...options });

@@ -2,7 +2,7 @@ import type { DatabaseSync, StatementSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
 import { gather } from "../gather.ts";
 import { escapeText, storeClosed, unescapeRow } from "../rows.ts";
-import { explain, isBusy } from "./faults.ts";
+import { explain, isBusy } from "./errors.ts";
 
 /** How long to wait for another process's lock. SQLite's own wait blocks the event loop, so that one is short. */
 const LOCK_TIMEOUT_MS = 30_000;

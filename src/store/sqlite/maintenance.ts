@@ -13,7 +13,7 @@ import {
 import { dirname, resolve } from "node:path";
 import { codeOf, PerdureError } from "../../core/errors.ts";
 import type { SqliteConnection } from "./connection.ts";
-import { explain, storeError } from "./faults.ts";
+import { explain, storeError } from "./errors.ts";
 import { holdReserve } from "./reserve.ts";
 import { MAX_PAGES, pagesOf, zeroUnused } from "./unused-bytes.ts";
 

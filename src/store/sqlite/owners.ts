@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:
 import { join } from "node:path";
 import type { DatabaseSync } from "node:sqlite";
 import type { Driver } from "./driver.ts";
-import { isBusy } from "./faults.ts";
+import { isBusy } from "./errors.ts";
 
 const SUFFIX = ".lock";
 const RELAY = ".live";

@@ -1,6 +1,6 @@
 import { newerStore } from "../rows.ts";
 import type { SqliteConnection } from "./connection.ts";
-import { storeError } from "./faults.ts";
+import { storeError } from "./errors.ts";
 
 /** "Prdr", in the file's header. */
 const APPLICATION_ID = 0x50726472;

@@ -4,7 +4,7 @@
 import { fdatasyncSync, fstatSync, openSync, readSync, statSync, writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SqliteConnection } from "./connection.ts";
-import { storeError } from "./faults.ts";
+import { storeError } from "./errors.ts";
 
 /** The length of a b-tree page's header, by its first byte. */
 const HEADERS: Record<number, number> = { 2: 12, 5: 12, 10: 8, 13: 8 };

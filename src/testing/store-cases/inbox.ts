@@ -37,7 +37,7 @@ export const INBOX_CASES: Cases = {
     assert.deepEqual(await ids(store.due(0, 9)), ["a"]);
   },
 
-  async "leaves a session that was released with nothing to do at rest"(store) {
+  async "leaves a session idle that was released with nothing to do"(store) {
     const { session, commit } = await own(store, "a", { wakeAt: 1 });
     await store.post({ to: session, key: "k", body: "1" });
     await commit({ taken: ["k"], release: {} });

@@ -110,11 +110,11 @@ class Session:
         return self.result(id=id)
 
     def result(self, *, id: str | None = None) -> Result:
-        """Waits until the session rests, or until the turn ends that took the message with this id."""
+        """Waits until the session stops running, or until the turn ends that took the message with this id."""
         return cast(Result, self._transport.json("GET", [*self._path, "result"], query={"key": id}, waits=True))
 
     def resume(self) -> Result:
-        """Tries again after a fault, and waits until the session rests."""
+        """Tries again after an error, and waits until the session stops running."""
         self._post(["resume"])
         return self.result()
 

@@ -27,8 +27,7 @@ const MESSAGES = {
   invalid: "the file is not a Perdure store. Choose another path, or move the file away",
   io: "the disk refused a read or write. Check for a full disk, a quota or a limit on file size, then try again",
   misplaced: "part of its path is a file, not a folder. Choose another path",
-  "read-only":
-    "it or its folder is read-only, or belongs to someone else. Mend the permissions, or choose another path",
+  "read-only": "it or its folder is read-only, or belongs to someone else. Fix the permissions, or choose another path",
 };
 
 function kindOf(error: unknown) {
