@@ -75,7 +75,7 @@ const charts = async (server) => {
 };
 await compare("session list", servers, 41, (server) => ask(server, "sessions"));
 await compare("one tenant's list", servers, 41, (server) => ask(server, "sessions?tenant=tenant-3"));
-await compare("a page of a search in names", servers, 5, (server) => ask(server, "sessions?search=none"), "no target");
+await compare("a search that finds nothing", servers, 5, (server) => ask(server, "sessions?search=none"), "no target");
 const day = new Date(Date.now() - 15 * DAY).toISOString().slice(0, 10);
 const oneDay = `since=${day}&until=${day}`;
 await compare("failed sessions", servers, 41, (server) => ask(server, "sessions?failed=true"));

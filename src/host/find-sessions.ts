@@ -7,15 +7,12 @@ import type { Status } from "../core/result.ts";
 import { type HealthFilter, matchesHealth, mayMatchHealth } from "../runtime/health-filter.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { foldCase } from "../store/rows.ts";
 import type { SessionQuery, SessionRow, Store, StoredEvent } from "../store/store.ts";
 
 export interface SessionFilters extends HealthFilter {
   /** Only those last updated within these times, in milliseconds. Both ends are included. */
   since?: number;
   until?: number;
-  /** Like `search`, but within the budget: the store's own search may read every row in one query. */
-  named?: string;
   /** Only those with this text in a message or a reply, in any letter case. */
   said?: string;
   /** The `next` of the page before. */
@@ -43,19 +40,17 @@ const END_OF_TIME = 10 ** 15 - 1;
 export async function findSessions(
   runtime: Runtime,
   source: Source,
-  { failed, stuck, since = 0, until, named, said, cursor, limit, ...indexed }: SessionFilters & SessionQuery,
+  { failed, stuck, since = 0, until, said, cursor, limit, ...indexed }: SessionFilters & SessionQuery,
 ): Promise<FoundRows> {
   const [place, resumeId, resumeSeq] = splitCursor(cursor);
   let before = placeOf(place) ?? (until === undefined ? undefined : { updatedAt: until + 1, id: "" });
   const pattern = said?.trim() ? patternOf(said) : undefined;
-  const folded = named && foldCase(named);
-  const size = stuck || pattern || folded ? BATCH : limit + 1;
+  const size = stuck || pattern ? BATCH : limit + 1;
   const found: FoundRows["found"] = [];
   const budget = { left: BUDGET };
   const here = () => cursorOf({ updatedAt: before?.updatedAt ?? END_OF_TIME, id: before?.id || "0" });
 
   async function isWanted(row: SessionRow) {
-    if (folded && ![row.name, row.index.title ?? ""].some((text) => foldCase(text).includes(folded))) return false;
     if (!failed && !stuck) return true;
     if (!mayMatchHealth(row, { failed, stuck })) return false;
     budget.left -= LOG_COST;

@@ -21,12 +21,12 @@ const PAGE = 50;
 const INBOX_PAGE = 500;
 
 /** A page of sessions, latest first. The index cannot tell running from suspended, so those two are sorted out here. */
-export async function listSessions(host: Host, { state, search, ...filters }: Filters): Promise<Listing> {
+export async function listSessions(host: Host, { state, ...filters }: Filters): Promise<Listing> {
   const { runtime } = host;
   const indexed = state === "running" ? "suspended" : state;
   const list = (query: SessionQuery) => runtime.store.list(query);
   const mayRead = async ({ name, tenant }: SessionRow) => (await host.readable([{ session: name, tenant }])).length > 0;
-  const query = { ...filters, named: search, archived: false, state: indexed, parent: null, limit: PAGE };
+  const query = { ...filters, archived: false, state: indexed, parent: null, limit: PAGE };
   const { found, next } = await findSessions(runtime, { list, mayRead }, query);
   const sessions = await Promise.all(
     found.map(async ({ row, excerpt }) => ({ ...(await listed(runtime, row)), excerpt })),

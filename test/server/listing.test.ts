@@ -78,22 +78,3 @@ test("a search reads a bounded part of a long log for each request, and skips wh
   await eraseEvents(store, Object(await store.find("default", { name: "long" })), [long.length]);
   for (const said of ["needle", "erased"]) expect(await namesOf(operator.sessions({ said }))).toEqual([]);
 });
-
-test("the console's search in names reads a bounded number of sessions for each request", async ({ world }) => {
-  const { send, server } = await served(world, { store: ":memory:", concurrency: 0 });
-  const { store } = server.runtime;
-  const index = { agent: "helper", state: "idle", summary: "{}" } as const;
-  await server.runtime.session(helper, "first").run("The Überweisung");
-  const first = Object(await store.find("default", { name: "first" }));
-  const [event] = await store.read(first, 0);
-  const events = [{ ...event, time: first.updatedAt + 1 }];
-  const newer = (n: number) => ({ tenant: "default", id: `id${n}`, name: `s${n}`, index, events });
-  await store.create(Array.from({ length: 10_001 }, (_, n) => newer(n)));
-
-  const ask = async (query: string) => Object(await (await send("GET", `/v1/console/sessions?${query}`)).json());
-  const page = await ask("search=überw");
-  expect(page).toEqual({ sessions: [], next: expect.any(String) });
-  expect(await ask(`search=überw&cursor=${page.next}`)).toEqual({
-    sessions: [expect.objectContaining({ session: "first" })],
-  });
-});
