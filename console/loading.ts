@@ -88,7 +88,7 @@ export function useListing(name: "sessions" | "inbox", query: Query = {}) {
   return { ...useLoaded(load, query, LIVE_MS, pages), more: () => setPages(pages + 1) };
 }
 
-/** Something that a person sets off. It runs once at a time, and keeps its fault to be shown. */
+/** Something that a person sets off. It runs once at a time, and keeps its error to be shown. */
 export function useAction() {
   const [state, setState] = useState<{ busy: boolean; error?: Error }>({ busy: false });
   async function run(action: () => Promise<unknown>) {

@@ -17,7 +17,7 @@ import { UsagePage } from "./usage/page.tsx";
 import { loadViewer } from "./viewer.ts";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
-const AWAY = "The server is away. Reconnecting… Nothing is lost: its sessions carry on when it is back.";
+const AWAY = "The server is away. Reconnecting… Nothing is lost: its sessions continue when it is back.";
 
 function Console({ signInError }: { signInError?: Error }) {
   const place = usePlace();

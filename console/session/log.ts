@@ -105,7 +105,7 @@ async function follow(
         onNews(event);
       }
     } catch {
-      // The page's poll of the session meets the same fault, and shows it.
+      // The page's poll of the session meets the same error, and shows it.
     }
   }
 }

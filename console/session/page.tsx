@@ -177,7 +177,7 @@ function Heading({ head, reload }: { head: Head; reload(): void }) {
             cached
           </li>
         )}
-        <li>{counted(steps, "step")}</li>
+        {steps > 0 && <li>{counted(steps, "step")}</li>}
         {usage.cost !== undefined && <li>{dollars(usage.cost)}</li>}
       </ul>
       <Problem error={error} />

@@ -68,13 +68,13 @@ function rangeOf({ minimum, maximum }: Property): string {
   return least ? `At least ${minimum}` : most ? `At most ${maximum}` : "";
 }
 
-export function Field({ field: { name, property, required }, fault }: { field: FormField; fault?: string }) {
+export function Field({ field: { name, property, required }, error }: { field: FormField; error?: string }) {
   const { title = name, description, default: preset } = property;
   const type = typeOf(property);
   const options = optionsOf(property);
   const id = useId();
   const hint = typeof description === "string" && <small>{description}</small>;
-  const shared = { name, "aria-invalid": fault !== undefined, "aria-describedby": fault && id };
+  const shared = { name, "aria-invalid": error !== undefined, "aria-describedby": error && id };
   const presets = [preset ?? []].flat().map(inline);
   return (
     <div class="field">
@@ -107,9 +107,9 @@ export function Field({ field: { name, property, required }, fault }: { field: F
           )}
         </label>
       )}
-      {fault && (
+      {error && (
         <small id={id} class="bad" role="alert">
-          {fault}
+          {error}
         </small>
       )}
     </div>

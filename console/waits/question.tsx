@@ -14,16 +14,16 @@ export function Question({ wait, answer }: FormProps) {
   const schema = choices.length || typeof form !== "object" || !form ? { type: "string" } : form;
   const fields = choices.length && check !== false ? [] : fieldsOf(schema);
   const labels = labelsOf(choices);
-  const [faults, setFaults] = useState<Map<string, string>>();
+  const [errors, setErrors] = useState<Map<string, string>>();
 
   async function submit(event: SubmitEvent & { currentTarget: HTMLFormElement }) {
     event.preventDefault();
     const element = event.currentTarget;
-    const { value, faults } = await checked(element, schema, fields);
-    setFaults(faults);
-    const wrong = fields.find(({ name }) => faults.has(name));
+    const { value, errors } = await checked(element, schema, fields);
+    setErrors(errors);
+    const wrong = fields.find(({ name }) => errors.has(name));
     if (wrong) controlOf(element, wrong).focus();
-    if (!faults.size) answer?.("answers", { value });
+    if (!errors.size) answer?.("answers", { value });
   }
   return (
     <form onSubmit={submit} noValidate>
@@ -40,9 +40,9 @@ export function Question({ wait, answer }: FormProps) {
       {answer && (
         <>
           {fields.map((field) => (
-            <Field key={field.name} field={field} fault={faults?.get(field.name)} />
+            <Field key={field.name} field={field} error={errors?.get(field.name)} />
           ))}
-          {faults?.has("") && <Problem error={{ message: faults.get("") ?? "" }} />}
+          {errors?.has("") && <Problem error={{ message: errors.get("") ?? "" }} />}
           <div class="actions">
             {fields.length > 0 && (
               <button type="submit" class="primary">
@@ -83,14 +83,14 @@ function fieldsOf(schema: Schema): FormField[] {
 
 const controlOf = (form: HTMLFormElement, { name }: FormField) => form.elements.namedItem(name) as HTMLInputElement;
 
-/** The answer, and what is wrong with each field, as the server would judge it. A fault of no field is under `""`. */
+/** The answer, and what is wrong with each field, as the server would judge it. An error of no field is under `""`. */
 async function checked(form: HTMLFormElement, schema: Schema, fields: FormField[]) {
   const data = new FormData(form);
-  const faults = new Map<string, string>();
+  const errors = new Map<string, string>();
   const filled = fields.flatMap((field) => {
     const value = filledIn(data.getAll(field.name), field.property);
-    if (controlOf(form, field).validity.badInput) faults.set(field.name, "Give a number.");
-    else if (value === undefined && field.required) faults.set(field.name, "Fill this in.");
+    if (controlOf(form, field).validity.badInput) errors.set(field.name, "Give a number.");
+    else if (value === undefined && field.required) errors.set(field.name, "Fill this in.");
     return value === undefined ? [] : [[field.name, value] as const];
   });
   const value = hasFields(schema) ? Object.fromEntries(filled) : filled[0]?.[1];
@@ -100,7 +100,7 @@ async function checked(form: HTMLFormElement, schema: Schema, fields: FormField[
     const [, path = "", message = ""] = /^- (?:(\S+): )?(.*)/.exec(line) ?? [];
     const first = decodeURI(path).split(".")[0];
     const name = hasFields(schema) ? (fields.find(({ name }) => name === first)?.name ?? "") : ANSWER;
-    if (!faults.has(name) && (name || !faults.size)) faults.set(name, message);
+    if (!errors.has(name) && (name || !errors.size)) errors.set(name, message);
   }
-  return { value, faults };
+  return { value, errors };
 }
