@@ -1,11 +1,13 @@
 // Drives the real runtime and SQLite store through random replies, inbox entries, store faults and crashes.
 // All chance comes from the seed and all time from a virtual clock, so a seed always plays out the same.
+
 import assert from "node:assert/strict";
 import { setImmediate as tick } from "node:timers/promises";
 import { open, PerdureError } from "../../src/index.ts";
 import { openStore } from "../../src/store/index.ts";
 import { callBehind } from "../../src/testing/crash-test.ts";
 import { KillableProcess } from "../../src/testing/killable-process.ts";
+import { loadCodec } from "../../src/tools/codec.ts";
 import { castOf } from "./cast.ts";
 import { World } from "./world.ts";
 
@@ -16,6 +18,8 @@ const QUIET_TICKS = 12;
 
 /** Returns counts of what happened, or throws with the seed. `tamper` wraps the store, to plant a fault. */
 export async function simulate(seed, { tamper = (store) => store } = {}) {
+  // A module that loads in mid-run takes real time, and would make the first seed play out differently.
+  await loadCodec();
   const store = await openStore(":memory:");
   try {
     return await new Simulation(seed, tamper(store)).run();

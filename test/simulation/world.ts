@@ -78,8 +78,11 @@ export class World {
     const history = this.#requests.get(session) ?? [];
     const sent = { parts: [setup, ...messages].map((part) => JSON.stringify(part)), breaks: this.#breaks };
     const last = history.at(-1);
-    // A request for a summary ends in words that no later request repeats.
-    const prefix = Number.isFinite(this.window) ? last?.parts.slice(0, -1) : last?.parts;
+    // A request for a summary ends in words that no later request repeats. So does one that continues a split answer
+    // under an output guardrail, since the piece that it holds is unscreened and stays out of the log.
+    const holdsPiece = this.guarded && last?.parts.at(-1).includes("hit the output limit");
+    const piece = holdsPiece ? last.parts.findLastIndex((part) => part.startsWith('{"role":"assistant"')) : undefined;
+    const prefix = last?.parts.slice(0, piece ?? (Number.isFinite(this.window) ? -1 : undefined));
     if (last?.breaks === sent.breaks) {
       this.#expect(
         prefix.every((part, n) => part === sent.parts[n]),
