@@ -33,7 +33,14 @@ export function liveSettings(first: Settings): LiveSettings {
   let settings = first;
   let seen: string | undefined;
   let loadError: string | undefined;
+  let isChecked = false;
   const current = () => {
+    // One verdict reads the rules about twenty times, with no I/O between, so the files are looked at once for all.
+    if (isChecked) return settings;
+    isChecked = true;
+    process.nextTick(() => {
+      isChecked = false;
+    });
     const origin = origins.get(settings);
     const stamp = origin?.sources.map(stampOf).join();
     if (!origin || (stamp === seen && !loadError)) return settings;

@@ -1,6 +1,16 @@
 // Instructions and skills are read outside the sandbox, from folders that a repository or a command may have written.
 
-import { closeSync, constants, fstatSync, openSync, readdirSync, readlinkSync, readSync, realpathSync } from "node:fs";
+import {
+  closeSync,
+  constants,
+  existsSync,
+  fstatSync,
+  openSync,
+  readdirSync,
+  readlinkSync,
+  readSync,
+  realpathSync,
+} from "node:fs";
 import { basename, join } from "node:path";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { orUndefined } from "../../settings/paths.ts";
@@ -12,7 +22,7 @@ const MAX_WALKED = 500;
 export const MARKDOWN_NAME = /(\.(md|mdc|markdown)|^\.\w+rules)$/i;
 
 /** The names in a folder, in order. None, if it cannot be listed. */
-export const namesIn = (folder: string) => orUndefined(() => readdirSync(folder).sort()) ?? [];
+export const namesIn = (folder: string) => (existsSync(folder) && orUndefined(() => readdirSync(folder).sort())) || [];
 
 /** The Markdown files in a folder and beneath it, the shallowest first. */
 export function markdownIn(folder: string): string[] {

@@ -1,5 +1,6 @@
 // The parts of the user's git set-up that go inside, so that a commit there matches one of theirs, or fails with the cause.
 
+import { existsSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { linkTarget, realPath } from "../protocol/file-rules.ts";
 import type { GitSetup } from "../protocol/methods.ts";
@@ -49,7 +50,9 @@ export const anonymous = (settings: readonly GitSetting[]): GitSetting[] => [
 
 /** Changes whenever the user's set-up does. */
 export function gitStamp(places: readonly GitPlace[], home: string, env: NodeJS.ProcessEnv): string {
-  const stamps = [...new Set(gitSources(places, home, env))].map((path) => inspect(realPath(path)));
+  const stamps = [...new Set(gitSources(places, home, env))].map((path) =>
+    existsSync(path) ? inspect(realPath(path)) : undefined,
+  );
   return stamps.map((stats) => `${stats?.ino} ${stats?.ctimeMs}`).join();
 }
 
