@@ -96,7 +96,8 @@ const model = {
 const { instructions, tools: real } = codingAgent({ workspace: root, home: join(root, "home"), model });
 const scripted = (one) => {
   const { name, description } = one;
-  const input = { ...one.input, required: [] };
+  // As JSON, the schema loses the mark that refuses unlisted arguments.
+  const input = { ...JSON.parse(JSON.stringify(one.input)), required: [] };
   return tool({ name, description, input, recovery: "retry", run: ({ step, result }) => filler(result, step) });
 };
 const tools = real.filter(({ hidden }) => !hidden).map(scripted);
