@@ -33,7 +33,7 @@ test("the support app shows each word once and pays once, through a reload and t
   await sees(page, "refund A-17 $240: waiting for our staff");
   await staff.getByLabel("Dollars").fill("200");
   await press(staff, "Approve");
-  await until(() => world.exists("data/refunds.jsonl") && world.read("data/refunds.jsonl"));
+  await world.written("data/refunds.jsonl");
   await crash();
   await sees(page, "We have refunded $200.");
   await isIdle();

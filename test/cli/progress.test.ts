@@ -1,6 +1,5 @@
 import { expect } from "vitest";
 import { call, say, steps } from "../support/model-server.ts";
-import { until } from "../support/world.ts";
 import { agentWith, test } from "./fixtures.ts";
 
 test("a subagent shows as its calls and its answer, with none of the runtime's data", async ({ server, run }) => {
@@ -25,7 +24,7 @@ test("a prompt behind a call that was abandoned mid-way waits, and says for what
   const flags = agentWith(world, `run: () => (mark("began"), new Promise(() => setInterval(() => {}, 1000)))`);
   server.script = steps(call("act"));
   const first = run("Go.", ...flags);
-  await until(() => world.exists("effects"));
+  await world.written("effects");
   await first.kill();
   await world.perdure("interrupt", "s").exits(0);
   expect((await run("Never mind.").exits(3)).stderr).toContain("perdure resolve s");

@@ -70,7 +70,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     expect(await (await first.get("/healthz?ready")).text()).toBe("ready\n");
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
-    await until(() => world.exists("acts"));
+    await world.written("acts");
     expect(await (await first.get("/metrics")).text()).toMatch(
       /delay_seconds_count 1\n.*_running 1\n.*_waiting 0\n.*_due 0\n/s,
     );
@@ -98,7 +98,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     const first = await hire(...flags);
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
-    await until(() => world.exists("acts"));
+    await world.written("acts");
     await first.running.kill();
     world.write("go", "");
     const second = await hire(...flags);
@@ -183,7 +183,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     const first = await hire();
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
-    await until(() => world.exists("acts"));
+    await world.written("acts");
     await first.running.kill();
     world.write("go", "");
     const second = await hire();

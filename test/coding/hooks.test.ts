@@ -65,7 +65,7 @@ test("what a hook leaves running neither holds it up nor outlives it", async ({ 
 test("an interrupt kills a hook, and is no verdict", async ({ world }) => {
   const stop = new AbortController();
   const verdict = before(world, { command: `${LINGER}; wait` }, {}, context(stop.signal));
-  await until(() => world.exists("pid"));
+  await world.written("pid");
   stop.abort(new Error("Interrupted."));
   await expect(verdict).rejects.toThrow("Interrupted.");
   await lingererEnds(world);
@@ -120,7 +120,7 @@ test("a repository's hook runs only once it is trusted", async ({ world }) => {
 test("a hook dies with the process that started it", async ({ world }) => {
   world.settings({ hooks: { input: [{ command: `${LINGER}; wait` }] } });
   const running = world.perdure(...writer(world));
-  await until(() => world.exists("pid"));
+  await world.written("pid");
   expect(lingerer(world)).toMatch(/^[^Z]/);
   await running.kill();
   await lingererEnds(world);
@@ -131,7 +131,7 @@ test.for(["input", "beforeCall", "afterCall", "output"])(
   async (event, { world }) => {
     world.settings({ hooks: { [event]: [{ command: `echo asked >> ran; test -e pid || { ${LINGER}; wait; }` }] } });
     const running = world.perdure(...writer(world));
-    await until(() => world.exists("pid"));
+    await world.written("pid");
     await running.kill("SIGTERM");
     expect((await world.perdure("resume", "s", "--json").exits(0)).json.text).toBe("Done.");
     expect([world.exists("a"), world.read("ran")]).toEqual([true, "asked\nasked\n"]);

@@ -61,7 +61,7 @@ test("a session whose key died with its daemon waits and says so, while one with
   server.script = steps(call("bash", { command: "echo once >> marks; sleep 60" }), say("Done."));
   world.env.PERDURE_API_KEY = "only-in-memory";
   await start("s");
-  await until(() => world.exists("marks"));
+  await world.written("marks");
   process.kill((await daemon()).pid, "SIGKILL");
   delete world.env.PERDURE_API_KEY;
   const restart = () => world.perdure("daemon", "run");
@@ -101,7 +101,7 @@ test("a job outlasts its turn, cannot reach the daemon, and ends with it", async
   server.script = steps(call("bash", { command: look, background: true }), say("Started."));
   await start("s");
   await world.perdure("wait", "s").exits(0);
-  const beat = await until(() => world.exists("beat") && world.read("beat"));
+  const beat = await world.written("beat");
   await until(() => world.read("beat") !== beat);
   expect(world.read("seen")).not.toContain(".sock");
   const { pid, withJobs } = await daemon();
@@ -118,7 +118,7 @@ test("a schedule fires with no command running, and a question reaches the deskt
   server.script = steps(call("bash", { command: "touch made" }), say("Done."));
   const model = ["-m", "compatible/mock", "--base-url", server.url, "--ask", "always"];
   await world.perdure("schedule", "set", "s", "Go.", "--after", "500ms", ...model).exits(0);
-  expect(await until(() => world.exists("told") && world.read("told"))).toMatch(/Perdure: s\n.*bash/);
+  expect(await world.written("told")).toMatch(/Perdure: s\n.*bash/);
   expect((await world.perdure("approve", "s").exits(0)).stdout).toBe("Done.\n");
   expect(world.exists("made")).toBe(true);
 });

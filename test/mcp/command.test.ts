@@ -18,7 +18,7 @@ test("after kill -9 no server is left, and the call is not repeated, even with i
   configure(world, labProgram(world, "stubborn"));
   server.script = steps(call("mcp__lab__charge"));
   const running = run();
-  await until(() => world.exists("effects"));
+  await world.written("effects");
   expect(living(world)).toBe(2);
   await running.kill();
   await world.perdure("status", "s");

@@ -93,7 +93,7 @@ test.skipIf(lacks("tmux"))("/mcp login gives the open session the server's tools
   const terminal = await chat();
   await terminal.shows(READY);
   await terminal.enter("/mcp login lab");
-  await until(() => world.exists("page"));
+  await world.written("page");
   await fetch(world.read("page"));
   await terminal.shows("lab · ready");
   server.script = () => say("Seen.");

@@ -34,7 +34,7 @@ test("SIGTERM lets a running call end, and each restart continues with no effect
   server.script = ({ index, step }) => (index === 1 ? never() : step ? say("Done.") : call("act"));
   const first = await serve(world, server, ...flags);
   await first.operator.session("s").send("Go.");
-  await until(() => world.exists("effects"));
+  await world.written("effects");
   first.process.child.kill("SIGTERM");
   await first.process.exits(0);
 

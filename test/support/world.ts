@@ -77,6 +77,11 @@ export class World {
     return existsSync(this.path(name));
   }
 
+  /** Waits for a file's text. A file exists a moment before it has any, and a kill can land in between. */
+  written(name: string): Promise<string> {
+    return until(() => this.exists(name) && this.read(name));
+  }
+
   read(name: string): string {
     return readFileSync(this.path(name), "utf8");
   }

@@ -67,7 +67,7 @@ test("an approval, and then an unknown outcome, are asked again of the next proc
   const second = await client.next("item/commandExecution/requestApproval");
   expect(second.params).toMatchObject({ itemId: first.params.itemId, turnId: id, command: "act {}" });
   client.send({ id: second.id, result: { decision: "accept" } });
-  await until(() => world.exists("effects"));
+  await world.written("effects");
 
   await restart();
   const { id: request, params } = await client.next("item/tool/requestUserInput");
