@@ -1,9 +1,9 @@
 // Connects a command to the daemon, or falls back to a host in this process.
 
 import { codeOf, messageOf } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { HostClient } from "../daemon/api.ts";
 import { DaemonClient, UNAVAILABLE } from "../daemon/client.ts";
-import { DEFAULT_TENANT } from "../host/caller.ts";
 import { commandLine } from "./command-line.ts";
 import type { StoreFlags } from "./flags.ts";
 import { storeFlag } from "./next-commands.ts";

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Command } from "commander";
 import { PerdureError } from "../core/errors.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";
 import { openStore } from "../store/index.ts";
 import type { SessionRow, Store } from "../store/store.ts";

@@ -4,6 +4,7 @@ import { realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, resolve } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { PerdureError, type Permissions, type SessionContext } from "../index.ts";
 import { parseRule } from "../policy/permission.ts";
 import type { Credential } from "../sandbox/egress/credentials.ts";
@@ -17,7 +18,6 @@ import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
 import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
-import { DEFAULT_TENANT } from "./records.ts";
 
 /** The access that the settings grant to a sandbox. */
 type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };

@@ -1,11 +1,11 @@
 import { execFile } from "node:child_process";
 import { homedir } from "node:os";
 import { promisify } from "node:util";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { Extension } from "../index.ts";
 import { repositoryOf } from "../sandbox/layout/git.ts";
 import { findProgram } from "../sandbox/layout/machine.ts";
 import type { CodingContext } from "./coding-context.ts";
-import { DEFAULT_TENANT } from "./records.ts";
 
 const GIT = "git-state";
 /** Short, so that a huge tree does not delay the first request. */

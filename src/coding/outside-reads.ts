@@ -3,6 +3,7 @@
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import picomatch from "picomatch";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { SessionContext } from "../index.ts";
 import type { Permission } from "../policy/permission.ts";
 import { escapePattern } from "../policy/wildcard.ts";
@@ -11,7 +12,6 @@ import { isWithin, realPath } from "../sandbox/protocol/file-rules.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import type { CodingContext } from "./coding-context.ts";
 import { protectedPathsFor } from "./confinement.ts";
-import { DEFAULT_TENANT } from "./records.ts";
 
 /** File names that usually hold secrets, wherever they are. */
 const SECRET_FILES = [

@@ -14,6 +14,3 @@ export const lineage = (ctx: SessionContext): SessionContext[] => [ctx, ...(ctx.
 
 /** The topmost session of a subagent's tree. */
 export const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
-
-/** The tenant of every session that names none. */
-export const DEFAULT_TENANT = "default";

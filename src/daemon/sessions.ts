@@ -1,5 +1,6 @@
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { type Adoption, adoptionsIn } from "../host/adoptions.ts";
 import type { JsonDocuments } from "../host/documents.ts";
 import { type Flags, type Launcher, launchOf } from "../host/launcher.ts";
@@ -7,7 +8,6 @@ import type { Opened } from "../host/local-host.ts";
 import { closeMcp } from "../host/mcp-servers.ts";
 import type { Runner } from "../host/runner.ts";
 import { storedSession } from "../host/stored-session.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
 import { loadSettings } from "../settings/load.ts";

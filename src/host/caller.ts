@@ -1,7 +1,5 @@
 import { PerdureError } from "../core/errors.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
-
-export { DEFAULT_TENANT };
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 
 /**
  * `read` sees sessions. `write` creates, messages, steers and schedules them. `approve` answers what waits for a

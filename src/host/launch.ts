@@ -3,10 +3,10 @@
 import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { AskLevel } from "../policy/permission.ts";
 import { SANDBOX_RULE_KINDS } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import { livePermissions, liveSettings } from "../settings/live.ts";
 import { loadSettings, perdureHome } from "../settings/load.ts";

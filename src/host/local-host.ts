@@ -1,8 +1,8 @@
 import { resolve, sep } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { Mcp, McpStatus } from "../mcp/index.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
 import { Log } from "../runtime/log.ts";
 import { open, type Runtime } from "../runtime/runtime.ts";
 import type { Session } from "../runtime/session.ts";

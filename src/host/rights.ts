@@ -1,7 +1,7 @@
 // What a session may do, given everyone who has written to it. Like taint, this only narrows: once someone's message is
 // in the conversation, any later call may be their doing.
 
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { runOf } from "../runtime/run.ts";
 import type { Documents, SessionKey } from "../store/store.ts";
 import type { SessionContext } from "../tools/context.ts";

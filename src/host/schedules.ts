@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../runtime/timing.ts";

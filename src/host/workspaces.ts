@@ -2,7 +2,7 @@ import { mkdirSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { repositoryOf } from "../sandbox/layout/git.ts";
 import { folderName } from "../workspace/folder-name.ts";
 

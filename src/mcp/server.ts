@@ -1,6 +1,6 @@
 import type { Tool as Definition, Prompt } from "@modelcontextprotocol/client";
 import { PerdureError, type Problem } from "../core/errors.ts";
-import { DEFAULT_TENANT } from "../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { ServerSpec } from "./config.ts";
 import { McpConnection, START_TIMEOUT_MS, withTimeout } from "./connection.ts";
 import { needsLogin, statusOf, unavailable } from "./errors.ts";

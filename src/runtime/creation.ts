@@ -4,7 +4,6 @@ import { type Draft, draft, type EventData, FORMAT } from "../core/events.ts";
 import { encodeEvent } from "../store/chain.ts";
 import type { NewSession, StoredEvent } from "../store/store.ts";
 
-export const DEFAULT_TENANT = "default";
 const MAX_NAME = 128;
 
 export const randomKey = () => randomBytes(16).toString("hex");

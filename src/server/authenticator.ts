@@ -1,5 +1,6 @@
 import { PerdureError } from "../core/errors.ts";
-import { type Caller, DEFAULT_TENANT, isEndUser, isOperator, OPERATOR, type SignedIn } from "../host/caller.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
+import { type Caller, isEndUser, isOperator, OPERATOR, type SignedIn } from "../host/caller.ts";
 import { check } from "./body.ts";
 import type { JwtOptions } from "./jwt.ts";
 import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";

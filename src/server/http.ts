@@ -1,7 +1,8 @@
 import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { PerdureError } from "../core/errors.ts";
-import { DEFAULT_TENANT, isEndUser, requireScope } from "../host/caller.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
+import { isEndUser, requireScope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
 import type { Authenticator } from "./authenticator.ts";

@@ -1,7 +1,8 @@
 import { createLocalJWKSet, createRemoteJWKSet, errors, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
 import { z } from "zod";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import { type Caller, DEFAULT_TENANT, SCOPES } from "../host/caller.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
+import { type Caller, SCOPES } from "../host/caller.ts";
 import { Tenant, Tools, User } from "./tokens.ts";
 
 /** The identity provider whose tokens the server takes. */

@@ -1,5 +1,5 @@
 import { Argument, type Command, type Option } from "commander";
-import { DEFAULT_TENANT } from "../../host/caller.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { expandHome } from "../../settings/paths.ts";
 import { print } from "../output.ts";
 import { withStore } from "../with-store.ts";

@@ -1,11 +1,11 @@
 import { cut } from "../../context/render.ts";
 import { milliseconds } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { agent, type Model, PerdureError, type Tool, type ToolContext, workflow } from "../../index.ts";
 import { Memory, SCOPES } from "../knowledge/memory.ts";
 import type { MemoryChange, MemoryScope } from "../knowledge/memory-folder.ts";
 import { applyMemoryAction } from "../knowledge/memory-tool.ts";
-import { DEFAULT_TENANT } from "../records.ts";
 import instructions from "./dreamer.md";
 import { cursorKey, type Group, gather } from "./gather.ts";
 

@@ -2,10 +2,10 @@
 
 import { recallItems } from "../../context/recall.ts";
 import { cut } from "../../context/render.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { Event, WorkflowContext } from "../../index.ts";
 import type { SessionRow } from "../../store/store.ts";
 import type { Taint } from "../../tools/context.ts";
-import { DEFAULT_TENANT } from "../records.ts";
 
 /** Sessions that may be read in one request: those of one workspace and one user. A tainted one is always alone. */
 export interface Group {

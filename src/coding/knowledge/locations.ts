@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, sep } from "node:path";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { perdureHome } from "../../settings/load.ts";
 import { realPath } from "../../settings/paths.ts";
-import { DEFAULT_TENANT } from "../records.ts";
 
 export interface KnowledgeOptions {
   /** The current directory by default. */

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { PerdureError } from "../../index.ts";
-import { DEFAULT_TENANT } from "../records.ts";
 import { resolveLocations } from "./locations.ts";
 import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
 import { ProjectFolder } from "./project-folder.ts";

@@ -4,6 +4,7 @@
 import { execFile } from "node:child_process";
 import { delimiter, join, resolve } from "node:path";
 import { promisify } from "node:util";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { SessionContext } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { strictest } from "../../policy/rules.ts";
@@ -17,7 +18,6 @@ import type { Command } from "../../sandbox/sandbox.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { isTainted } from "../host-approvals.ts";
 import { readOnlyReason } from "../plan.ts";
-import { DEFAULT_TENANT } from "../records.ts";
 import type { Step } from "./shell-steps.ts";
 
 interface RemoteCommand {

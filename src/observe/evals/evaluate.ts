@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Agent } from "../../tools/agent.ts";
 import type { Case } from "./cases.ts";

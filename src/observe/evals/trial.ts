@@ -1,9 +1,9 @@
 import { existsSync, rmSync } from "node:fs";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Result } from "../../core/result.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { NO_USAGE, type Usage } from "../../core/usage.ts";
 import type { Model } from "../../models/model.ts";
-import { DEFAULT_TENANT } from "../../runtime/creation.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionOptions } from "../../runtime/session.ts";
 import type { Agent } from "../../tools/agent.ts";

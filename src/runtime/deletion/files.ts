@@ -7,10 +7,10 @@ import { rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { opaqueId } from "../../core/session-id.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { ownerOf } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { folderName, privateWorkspace } from "../../workspace/folder-name.ts";
-import { DEFAULT_TENANT } from "../creation.ts";
 import type { Footprint, Kept } from "./footprint.ts";
 
 /** Some tools, such as Go's, make their folders read-only. */

@@ -3,8 +3,8 @@
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, sep } from "node:path";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { withFolderLock } from "../../workspace/folder-lock.ts";
-import { DEFAULT_TENANT } from "../creation.ts";
 import type { Kept } from "./footprint.ts";
 
 interface Version {

@@ -1,7 +1,7 @@
 import { PerdureError } from "../../core/errors.ts";
+import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { CreateOptions } from "../../host/agents.ts";
 import type { Caller } from "../../host/caller.ts";
-import { DEFAULT_TENANT } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
 import type { Quotas } from "../../host/quotas.ts";
 import { parseJson, readBytes } from "../body.ts";
