@@ -6,14 +6,14 @@ import { daemonFor, isOwnTenant } from "./client.ts";
 import type { LaunchFlags } from "./flags.ts";
 import { commandsFor } from "./next-commands.ts";
 import { inform, print, printJson } from "./output.ts";
-import { isIdle, type Prompt } from "./prompt-expansion.ts";
+import { type ExpandedPrompt, isIdle } from "./prompt-expansion.ts";
 import { announceLaunch } from "./resume.ts";
 
 /** Hands a turn to the daemon, and returns once it is on disk. */
 export async function runInBackground(
   name: string,
   flags: LaunchFlags & AttemptFlags & { goal?: boolean },
-  compose: (launch: Launch) => Promise<Prompt>,
+  compose: (launch: Launch) => Promise<ExpandedPrompt>,
 ) {
   const refuse = (cause: string) => {
     throw new PerdureError("no-daemon", `${cause} Leave out --background to run the turn in this process.`);

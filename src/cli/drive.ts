@@ -10,7 +10,7 @@ import type { StoreFlags } from "./flags.ts";
 import { describeInput, describeUsage } from "./format.ts";
 import { commandsFor, describeWaiting, type NextCommand } from "./next-commands.ts";
 import { inform, outputsAreMerged, paint, print, printable, printJson } from "./output.ts";
-import { Progress } from "./progress.ts";
+import { ProgressPrinter } from "./progress.ts";
 import { exitCodeForSignal } from "./signals.ts";
 
 /** What a command needs of a session, whether this process runs it or the daemon does. */
@@ -56,7 +56,7 @@ export async function drive<S extends DrivenSession>(
   work: Work<S>,
 ): Promise<void> {
   const next = commandsFor(session.name, flags);
-  const progress = new Progress();
+  const progress = new ProgressPrinter();
   const interruption = new AbortController();
   let suspension: Promise<never> | undefined;
 
@@ -104,7 +104,7 @@ export async function drive<S extends DrivenSession>(
 async function loadUnfinished(
   location: RunLocation,
   session: ReturnType<RunLocation["attach"]>,
-  progress: Progress,
+  progress: ProgressPrinter,
   child?: string,
 ): Promise<void> {
   const status = await session.status().catch(() => undefined);

@@ -52,7 +52,7 @@ export function cellsOf(summary: SessionSummary) {
   const { session, title = "", workspace = "", lastAction = "", activeAt, usage } = summary;
   return {
     name: excerpt(session, 200),
-    standing: displayStateOf(summary),
+    state: displayStateOf(summary),
     task: excerpt(title),
     folder: excerpt(abbreviateHome(workspace), 1000),
     action: pendingRequests(summary)[0]?.text ?? excerpt(lastAction, 200),

@@ -37,7 +37,7 @@ interface CallDisplay {
 }
 
 /** Prints a session's live progress to standard error. */
-export class Progress {
+export class ProgressPrinter {
   /** The text of the latest reply, as far as it was shown. */
   streamed = "";
   readonly #transcript = new Transcript();

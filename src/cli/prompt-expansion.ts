@@ -13,7 +13,7 @@ import { withImages } from "./prompt.ts";
 const MENTION = /(?<![^\s(])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}))/g;
 const MAX_ATTACHED = 20;
 
-export interface Prompt {
+export interface ExpandedPrompt {
   text: string;
   message: string | Part[];
   /** The `read` calls that precede the message. They go through the gateway, so all rules for `read` apply. */
@@ -24,7 +24,7 @@ export interface Prompt {
 export async function expandPrompt(
   { given, isTyped, piped, images }: { given: string; isTyped: boolean; piped: string; images: ImagePart[] },
   { agent, cwd = "." }: Launch,
-): Promise<Prompt> {
+): Promise<ExpandedPrompt> {
   const applies = isTyped && !agent;
   const call = applies ? parseCommand(given) : undefined;
   const command = call && (await customCommands(cwd)).commands.find(({ name }) => name === call.name);

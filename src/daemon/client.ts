@@ -17,7 +17,7 @@ import {
   type SessionClient,
 } from "./api.ts";
 import { daemonEnvironment } from "./environment.ts";
-import { Channel, CONNECTION_LOST, type Request } from "./rpc.ts";
+import { Channel, CONNECTION_LOST, type RpcRequest } from "./rpc.ts";
 
 const START_MS = 20_000;
 const RETRY_MS = 10;
@@ -149,15 +149,15 @@ export class DaemonClient {
     }
   }
 
-  async *#once(request: Request): AsyncGenerator<unknown> {
+  async *#once(request: RpcRequest): AsyncGenerator<unknown> {
     yield* (await this.#connected()).stream(request);
   }
 
-  async #call<Result>(request: Request): Promise<Result> {
+  async #call<Result>(request: RpcRequest): Promise<Result> {
     return (await this.#stream(() => request).next()).value as Result;
   }
 
-  async *#stream<Item>(request: () => Request): AsyncGenerator<Item, unknown> {
+  async *#stream<Item>(request: () => RpcRequest): AsyncGenerator<Item, unknown> {
     for (let disconnects = 1; ; disconnects++) {
       const since = Date.now();
       try {

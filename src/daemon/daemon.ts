@@ -28,7 +28,7 @@ import {
 } from "./api.ts";
 import { startDaemon } from "./client.ts";
 import { type Environment, scopeEnvironment } from "./environment.ts";
-import { type Request, serve } from "./rpc.ts";
+import { type RpcRequest, serve } from "./rpc.ts";
 import { DaemonSessions } from "./sessions.ts";
 
 const CLEANUP_INTERVAL_MS = 5000;
@@ -167,7 +167,7 @@ export class Daemon {
     });
   }
 
-  #forward(host: LocalHost, { session, method, args }: Request): unknown {
+  #forward(host: LocalHost, { session, method, args }: RpcRequest): unknown {
     const names: readonly string[] =
       session === undefined ? [...HOST_CALLS, ...HOST_STREAMS] : [...SESSION_CALLS, ...SESSION_STREAMS];
     if (!names.includes(method)) {

@@ -5,7 +5,7 @@ import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { codeOf, messageOf, PerdureError, type Problem } from "../core/errors.ts";
 
-export interface Request {
+export interface RpcRequest {
   /** The session whose method it is. Without one, it is the host's. */
   session?: string;
   method: string;
@@ -13,7 +13,7 @@ export interface Request {
 }
 
 /** `signal` is the index of the argument that gets an `AbortSignal`. A message with only an id cancels that request. */
-type RequestMessage = { id: number; signal?: number } & Partial<Request>;
+type RequestMessage = { id: number; signal?: number } & Partial<RpcRequest>;
 type ResponseMessage = { id: number; item?: unknown; end?: true; result?: unknown; error?: Problem };
 
 export const CONNECTION_LOST = "daemon-lost";
@@ -36,7 +36,7 @@ function receive<Message>(socket: Duplex, onMessage: (message: Message) => void)
 }
 
 /** Answers each request with what `handle` returns: a value, or the items of an async generator. */
-export function serve(socket: Duplex, handle: (request: Request) => unknown): void {
+export function serve(socket: Duplex, handle: (request: RpcRequest) => unknown): void {
   const open = new Map<number, AbortController>();
   socket.on("close", () => {
     for (const request of open.values()) request.abort();
@@ -91,12 +91,12 @@ export class Channel {
     this.#socket.destroy();
   }
 
-  async call<Result>(request: Request): Promise<Result> {
+  async call<Result>(request: RpcRequest): Promise<Result> {
     return (await this.stream(request).next()).value as Result;
   }
 
   /** An `AbortSignal` among the options of the last argument reaches the other end. */
-  async *stream<Item>({ args, ...request }: Request): AsyncGenerator<Item, unknown> {
+  async *stream<Item>({ args, ...request }: RpcRequest): AsyncGenerator<Item, unknown> {
     const id = this.#nextId++;
     const { signal }: { signal?: AbortSignal } = Object(args.at(-1));
     const responses: ResponseMessage[] = this.isOpen ? [] : [connectionLost(id)];

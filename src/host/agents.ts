@@ -20,7 +20,7 @@ export interface CreateOptions {
 }
 
 /** How a session runs. A protocol's client may ask for any of it, but only gets what the operator allows. */
-export interface Setup {
+export interface SessionSetup {
   cwd?: string;
   model?: string;
   effort?: string;
@@ -39,7 +39,7 @@ export interface AgentSource {
     request: CreateOptions & { tenant: string; name: string },
   ): Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
   readonly resolve?: AgentResolver;
-  setupOf(session: StoredSession): Promise<Setup>;
+  setupOf(session: StoredSession): Promise<SessionSetup>;
   /** Another model, with the same connection settings as the session's. */
   modelFor?(session: StoredSession, id: string): Model | string;
   /** Replays a session whose agent cannot be built in this process. Undefined for any other session. */
@@ -79,7 +79,7 @@ export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentC
   };
 }
 
-async function setupOf({ workspace, model, recall }: StoredSession): Promise<Setup> {
+async function setupOf({ workspace, model, recall }: StoredSession): Promise<SessionSetup> {
   return { cwd: workspace, model, sandbox: recall(READ_ONLY) ? "read-only" : undefined };
 }
 
@@ -92,8 +92,8 @@ export function agentNamed<T extends Agent | Tool>(agents: readonly T[], name = 
 }
 
 /** The fields of `wanted` that differ from `setup`. */
-export function changesTo(setup: Setup, wanted: Setup): Setup {
+export function changesTo(setup: SessionSetup, wanted: SessionSetup): SessionSetup {
   const differs = ([name, value]: [string, unknown]) =>
-    value && JSON.stringify(value) !== JSON.stringify(setup[name as keyof Setup]);
+    value && JSON.stringify(value) !== JSON.stringify(setup[name as keyof SessionSetup]);
   return Object.fromEntries(Object.entries(wanted).filter(differs));
 }

@@ -3,7 +3,7 @@ import type { Documents } from "../store/store.ts";
 /** Holds the server's own documents. No caller can be this tenant, since a tenant's name has no `$`. */
 const SERVER = "$server";
 
-interface Update<T> {
+interface QueuedUpdate<T> {
   change(value: T | undefined): T | undefined;
   resolve(value: T | undefined): void;
   reject(error: unknown): void;
@@ -14,7 +14,7 @@ export class JsonDocuments<T> {
   readonly #documents: Documents;
   readonly #prefix: string;
   /** By key, while it is being written: the updates that wait for the next write. */
-  readonly #waiting = new Map<string, Update<T>[]>();
+  readonly #waiting = new Map<string, QueuedUpdate<T>[]>();
 
   constructor(documents: Documents, kind: string) {
     this.#documents = documents;
@@ -42,12 +42,12 @@ export class JsonDocuments<T> {
    */
   update<Made extends T | undefined>(key: string, change: (value: T | undefined) => Made): Promise<Made> {
     return new Promise((resolve, reject) => {
-      const update = { change, resolve, reject } as Update<T>;
+      const update = { change, resolve, reject } as QueuedUpdate<T>;
       if (!this.#waiting.get(key)?.push(update)) void this.#drain(key, [update]);
     });
   }
 
-  async #drain(key: string, waiting: Update<T>[]): Promise<void> {
+  async #drain(key: string, waiting: QueuedUpdate<T>[]): Promise<void> {
     this.#waiting.set(key, waiting);
     while (waiting.length) {
       const batch = waiting.splice(0);
@@ -58,7 +58,7 @@ export class JsonDocuments<T> {
     this.#waiting.delete(key);
   }
 
-  async #write(key: string, batch: Update<T>[]): Promise<void> {
+  async #write(key: string, batch: QueuedUpdate<T>[]): Promise<void> {
     for (;;) {
       const before = await this.get(key);
       const made: (T | undefined)[] = [];

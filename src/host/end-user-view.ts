@@ -7,9 +7,9 @@ import { NO_USAGE } from "../core/usage.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import type { Session } from "../runtime/session.ts";
 import type { SessionRow, Store } from "../store/store.ts";
-import { Chat } from "../transcript/chat.ts";
+import { ChatTranscript } from "../transcript/chat.ts";
 import { EndUserFilter, problemForEndUser, waitForEndUser } from "../transcript/end-user.ts";
-import type { Turn } from "../transcript/items.ts";
+import type { TranscriptTurn } from "../transcript/items.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
 import { Transcript } from "../transcript/transcript.ts";
 import type { Access, AccessDetails } from "./access.ts";
@@ -76,11 +76,12 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
   const { session, status, waiting, sources } = result;
   const error = result.error && problemForEndUser(result.error);
   const transcript = new Transcript();
-  let turn: Turn | undefined;
+  let turn: TranscriptTurn | undefined;
   for await (const event of events) {
     for (const change of transcript.take(event)) {
       if (change.type !== "turn.ended") continue;
-      const isTaker = ({ items }: Turn) => items.some((item) => item.kind === "message" && item.sentAs === id);
+      const isTaker = ({ items }: TranscriptTurn) =>
+        items.some((item) => item.kind === "message" && item.sentAs === id);
       if (id === undefined || !turn || !isTaker(turn)) turn = change.turn;
     }
   }
@@ -94,7 +95,7 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
  * message that is answered `again` must be theirs too, since the calls get its context.
  */
 export async function checkOwnAfter(session: Session, to: number, user?: string, again = false): Promise<void> {
-  const chat = new Chat();
+  const chat = new ChatTranscript();
   for await (const event of session.events()) chat.take(event);
   const answered = again ? chat.rounds.findLast(({ seq }) => seq <= to) : undefined;
   const touched = chat.rounds.filter((round) => round.seq > to || round === answered);

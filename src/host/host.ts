@@ -7,7 +7,7 @@ import type { Settings } from "../settings/settings.ts";
 import { listOwned } from "../store/session-owners.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import { Access } from "./access.ts";
-import { changesTo, type Setup } from "./agents.ts";
+import { changesTo, type SessionSetup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import { deletionFor, errorFor } from "./end-user-view.ts";
 import { findSessions, type SessionFilters } from "./find-sessions.ts";
@@ -103,7 +103,7 @@ export class Host {
   }
 
   /** Creates a session with the setup that a protocol's client asks for. If that is not allowed, nothing is created. */
-  async create(name: string, { cwd, ...wanted }: Setup): Promise<void> {
+  async create(name: string, { cwd, ...wanted }: SessionSetup): Promise<void> {
     const session = this.session(name);
     await session.create({ workspace: cwd, readOnly: wanted.sandbox === "read-only" });
     await this.configure(name, wanted).catch(async (error) => {
@@ -113,9 +113,9 @@ export class Host {
   }
 
   /** Applies the wanted setup, and returns the result. */
-  async configure(name: string, wanted: Setup): Promise<Setup> {
+  async configure(name: string, wanted: SessionSetup): Promise<SessionSetup> {
     const setup = await this.session(name).setup();
-    const [change] = Object.keys(changesTo(setup, wanted)) as (keyof Setup)[];
+    const [change] = Object.keys(changesTo(setup, wanted)) as (keyof SessionSetup)[];
     if (!change) return setup;
     const cause = `The operator has fixed this session's ${change} as ${JSON.stringify(setup[change] ?? null)}`;
     throw new PerdureError("forbidden", `${cause}. Leave it out.`);

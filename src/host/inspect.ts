@@ -12,7 +12,7 @@ import { PROVIDERS } from "../models/providers.ts";
 import { type Span, timeline } from "../observe/timeline.ts";
 import { pastPrompt } from "../runtime/history.ts";
 
-interface Block {
+interface PromptBlock {
   label: string;
   text: string;
   image?: ImagePart;
@@ -29,7 +29,7 @@ export interface InspectedRequest {
   reply: string;
   analysis: ContextAnalysis;
   /** In the order of the prefix. `cached` is from 0 to 1: servers count cached tokens, and do not say where they end. */
-  blocks: (Block & { cached: number })[];
+  blocks: (PromptBlock & { cached: number })[];
   /** The exact bytes that were sent, or for a custom model, the prompt that it was given. */
   body: string;
 }
@@ -66,7 +66,7 @@ function problemOf(span: Span & { kind: "model" }, ending: Event): string | unde
   return span.cut && "The reply was cut off at the output limit.";
 }
 
-function blocksOf({ setup, messages }: Prompt): Block[] {
+function blocksOf({ setup, messages }: Prompt): PromptBlock[] {
   const tools = setup.tools.map(({ name, description, input }) => ({
     label: `Tool ${name}`,
     text: `${description}\n${JSON.stringify(input)}`,
@@ -75,9 +75,9 @@ function blocksOf({ setup, messages }: Prompt): Block[] {
   return [...tools, ...instructions, ...messages.flatMap(blocksOfMessage)];
 }
 
-function blocksOfMessage(message: Message): Block[] {
+function blocksOfMessage(message: Message): PromptBlock[] {
   const of = (label: string, parts: readonly Part[]) =>
-    parts.map((part): Block => {
+    parts.map((part): PromptBlock => {
       if (part.type === "text") return { label, text: part.text };
       if (part.type === "reasoning") return { label: "Reasoning", text: part.text };
       if (part.type === "image") return { label, text: "", image: part };
@@ -92,8 +92,8 @@ function blocksOfMessage(message: Message): Block[] {
   return [...of("Assistant", message.parts), ...calls];
 }
 
-function markCached(blocks: Block[], share: number) {
-  const sizeOf = ({ text, image }: Block) => (image ? IMAGE_SIZE : bytesOf(text) || 1);
+function markCached(blocks: PromptBlock[], share: number) {
+  const sizeOf = ({ text, image }: PromptBlock) => (image ? IMAGE_SIZE : bytesOf(text) || 1);
   let left = Math.round(share * sum(blocks, sizeOf));
   return blocks.map((block) => {
     const taken = Math.min(left, sizeOf(block));

@@ -13,7 +13,7 @@ import type { Settings } from "../settings/settings.ts";
 import type { Post, SessionRow } from "../store/store.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { SAVED } from "../workspace/records.ts";
-import { type AgentSource, agentNamed, type Setup } from "./agents.ts";
+import { type AgentSource, agentNamed, type SessionSetup } from "./agents.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { LAUNCH, type Launch, type Launched, type LaunchOptions, launchAgent, relaunch } from "./launch.ts";
 import { providerOf } from "./models.ts";
@@ -87,7 +87,7 @@ export class Launcher implements AgentSource {
     throw problem;
   };
 
-  async setupOf(session: StoredSession): Promise<Setup> {
+  async setupOf(session: StoredSession): Promise<SessionSetup> {
     const launch = (await launchOf(session)) ?? { ...this.defaults, cwd: session.workspace };
     return withSettings({ model: session.model, ...launch });
   }
@@ -193,7 +193,7 @@ export async function launchOf({ store, tenant, name, recall }: StoredSession): 
 }
 
 /** The effective setup: the flags, with the settings as defaults. */
-export function withSettings({ cwd, model, effort, sandbox, ask, outputSchema, agent }: Launch): Setup {
+export function withSettings({ cwd, model, effort, sandbox, ask, outputSchema, agent }: Launch): SessionSetup {
   const { settings } = loadSettings({ workspace: cwd });
   return {
     cwd,

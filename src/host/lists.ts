@@ -35,7 +35,7 @@ export async function listSessions(host: Host, { state, ...filters }: Filters): 
 }
 
 /** Finds the sessions that wait for a person. Pages poll every few seconds, so it caches those that are not running. */
-export class Inbox {
+export class ConsoleInbox {
   readonly #runtime: Runtime;
   readonly #known = new Map<string, Listed[]>();
 

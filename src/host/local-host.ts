@@ -10,7 +10,7 @@ import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { SessionRow } from "../store/store.ts";
 import { adoptionsIn } from "./adoptions.ts";
-import { changesTo, type Setup } from "./agents.ts";
+import { changesTo, type SessionSetup } from "./agents.ts";
 import { OPERATOR } from "./caller.ts";
 import { Host } from "./host.ts";
 import { LAUNCH, type Launch, type Launched } from "./launch.ts";
@@ -159,13 +159,13 @@ export class LocalHost extends Host {
     await this.runtime.store.documents.swap(DEFAULT_TENANT, question, undefined, "declined");
   }
 
-  override async create(name: string, wanted: Setup): Promise<void> {
+  override async create(name: string, wanted: SessionSetup): Promise<void> {
     const { defaults } = this.launcher;
     await this.open(name, { ...defaults, ...this.#allowedFlags(wanted, this.options.workspace) }, { create: true });
   }
 
   /** A client may choose a model and a workspace, and tighten the rest. */
-  override async configure(name: string, wanted: Setup): Promise<Setup> {
+  override async configure(name: string, wanted: SessionSetup): Promise<SessionSetup> {
     const { defaults } = this.launcher;
     const stored = await this.session(name).stored();
     const setup = await this.launcher.setupOf(stored);
@@ -197,7 +197,7 @@ export class LocalHost extends Host {
   }
 
   /** The flags that a client asks for, if the operator's own and the settings allow them. */
-  #allowedFlags(wanted: Setup, workspace?: string): Flags {
+  #allowedFlags(wanted: SessionSetup, workspace?: string): Flags {
     const cwd = wanted.cwd ? this.#directory(wanted.cwd) : workspace;
     const bounds = withSettings({ ...this.launcher.defaults, cwd });
     for (const flag of ["sandbox", "ask"] as const) {

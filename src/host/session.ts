@@ -28,7 +28,7 @@ import type { Item } from "../transcript/items.ts";
 import type { Approval, EventOptions, MessageInput, Resolution, SessionApi } from "../transcript/session-api.ts";
 import { privateWorkspace } from "../workspace/folder-name.ts";
 import { Access, type AccessDetails, type Action, type Authorize, noSession } from "./access.ts";
-import type { AgentSource, CreateOptions, Setup } from "./agents.ts";
+import type { AgentSource, CreateOptions, SessionSetup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import type { ReplayRequest } from "./console.ts";
 import {
@@ -178,7 +178,7 @@ export class HostSession implements SessionApi<MessageInput> {
     return this.#session.recall(namespace);
   }
 
-  async setup(): Promise<Setup> {
+  async setup(): Promise<SessionSetup> {
     if (isEndUser(this.#caller)) return this.row().then(() => ({}));
     return this.#host.agents.setupOf(await this.stored());
   }

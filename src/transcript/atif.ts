@@ -7,7 +7,7 @@ import { type CallItem, exitCodeOf, type Item, isAction } from "./items.ts";
 import { Transcript } from "./transcript.ts";
 
 /** What `config.changed` holds. */
-interface Setup {
+interface LoggedSetup {
   instructions?: string;
   tools?: { name: string; description: string; input: unknown }[];
   options?: { effort?: string };
@@ -90,7 +90,7 @@ export async function trajectoryOf(
 class Steps {
   readonly all: Step[] = [];
   readonly transcript = new Transcript();
-  setup: Setup = {};
+  setup: LoggedSetup = {};
   /** The latest model reply. */
   #reply: Step | undefined;
   /** The calls that start a subagent for another call, by that call's id. */

@@ -3,7 +3,7 @@
 
 import { dataOf, type FilePart, type ImagePart, type Part, type Source, textOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
-import { type CallItem, detailOf, type Item, isAction, type MessageItem, type Turn } from "./items.ts";
+import { type CallItem, detailOf, type Item, isAction, type MessageItem, type TranscriptTurn } from "./items.ts";
 import { Transcript } from "./transcript.ts";
 
 /** A user's message and the response to it, up to the next message. */
@@ -12,7 +12,7 @@ export interface Round {
   /** The `seq` of the event at which the model read the message. */
   seq: number;
   items: { item: Item; seq: number }[];
-  turn?: Turn;
+  turn?: TranscriptTurn;
   blocked?: true;
   /** A process died during it. */
   crashed?: true;
@@ -39,7 +39,7 @@ const CALL_ERRORS = {
   unknown: "The outcome of the call is not known.",
 };
 
-export class Chat {
+export class ChatTranscript {
   readonly transcript = new Transcript();
   /** How many times work has begun or ended. */
   turnChanges = 0;
@@ -75,7 +75,7 @@ export class Chat {
     }
   }
 
-  #add(item: Item, turn?: Turn): void {
+  #add(item: Item, turn?: TranscriptTurn): void {
     const { seq } = this.transcript.state;
     if (item.kind === "message") return void this.#rounds.push({ message: item, seq, items: [], turn });
     if (item.kind === "notice" && item.code === "blocked") {

@@ -5,7 +5,7 @@ import type { Problem } from "../core/errors.ts";
 import type { Answer, CallKind, CallStatus, Delta, TurnStatus, Waiting } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 
-export interface Turn {
+export interface TranscriptTurn {
   /** The id of the message that began it, so that a sender knows it beforehand. */
   id: string;
   status: "running" | TurnStatus;
@@ -131,8 +131,8 @@ export interface NoticeItem extends ItemBase {
 export type CallNews = "running" | "allowed" | "asked" | "answered" | "recovery";
 
 /** Every item that starts is completed, by its turn's end at the latest, and its completed form is the one that counts. */
-export type Update = { turn?: Turn; time: number } & (
-  | { type: "turn.started" | "turn.ended"; turn: Turn }
+export type Update = { turn?: TranscriptTurn; time: number } & (
+  | { type: "turn.started" | "turn.ended"; turn: TranscriptTurn }
   | { type: "item.started" | "item.completed"; item: Item }
   | { type: "item.grew"; item: TextItem | CallItem; text: string }
   | { type: "item.updated"; item: CallItem; news: CallNews }
@@ -146,7 +146,7 @@ export type Update = { turn?: Turn; time: number } & (
 );
 
 /** An update within a turn, which is all that the protocols tell of. */
-export type Change = Update & { turn: Turn };
+export type Change = Update & { turn: TranscriptTurn };
 
 /** A call that is neither a workflow's wait nor a question of the runtime's own. */
 export const isAction = ({ callKind, follows }: CallItem) => callKind !== "wait" && !follows;

@@ -3,7 +3,7 @@ import type { Delta, Event } from "../core/events.ts";
 import { apply } from "../core/fold.ts";
 import { initialState } from "../core/state.ts";
 import { Calls } from "./calls.ts";
-import type { CallItem, Item, MessageItem, NoticeItem, StepItem, TextItem, Turn, Update } from "./items.ts";
+import type { CallItem, Item, MessageItem, NoticeItem, StepItem, TextItem, TranscriptTurn, Update } from "./items.ts";
 import { CRASH, noticeOf, REWRITTEN } from "./notices.ts";
 
 type Updates = Iterable<Update>;
@@ -17,7 +17,7 @@ const OUTPUT_KEPT = 16_000;
  */
 export class Transcript {
   readonly state = initialState();
-  turn?: Turn;
+  turn?: TranscriptTurn;
   /** A transient notice, until the model responds again. `until` is when the request is retried. */
   notice?: { text: string; until?: number };
   /** Messages that the model has not read yet, by `seq`. */
@@ -144,13 +144,13 @@ export class Transcript {
   }
 
   /** Work that continues after an error is the same turn, unless a new message restarted it. */
-  *#begin({ seq, time }: Event, failed?: Turn): Updates {
+  *#begin({ seq, time }: Event, failed?: TranscriptTurn): Updates {
     const { turn: open, pending, steps } = this.state;
     const order = failed ? undefined : open?.order;
     const first = order ?? pending.find(({ kind, mode }) => kind === "message" && mode === "join")?.seq;
     const message = this.#unread.get(first ?? 0);
     const fresh = { id: message?.sentAs ?? `t${seq}`, items: [], startedAt: time, steps, answer: "" };
-    const turn: Turn = { ...(failed && !first ? failed : fresh), status: "running", error: undefined };
+    const turn: TranscriptTurn = { ...(failed && !first ? failed : fresh), status: "running", error: undefined };
     this.turn = Object.assign(turn, { endedAt: undefined, quiet: message?.order?.quiet });
     yield { type: "turn.started", turn, time };
     // What an interrupt left unread goes to the model first.
@@ -158,7 +158,7 @@ export class Transcript {
     yield* this.#read([...held.map(({ seq }) => seq), first ?? 0]);
   }
 
-  *#end(event: Event, status: Turn["status"], error?: Turn["error"]): Updates {
+  *#end(event: Event, status: TranscriptTurn["status"], error?: TranscriptTurn["error"]): Updates {
     yield* this.#abandon();
     yield* this.#notice(event);
     if (!this.state.turn) this.#calls.clear();

@@ -3,8 +3,8 @@
 import { once } from "node:events";
 import { stripVTControlCharacters } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Progress } from "../../src/cli/progress.ts";
-import { Conversation } from "../../src/cli/terminal/view/conversation.ts";
+import { ProgressPrinter } from "../../src/cli/progress.ts";
+import { ConversationView } from "../../src/cli/terminal/view/conversation.ts";
 import type { Block } from "../../src/cli/terminal/view/layout.ts";
 import {
   type Agent,
@@ -39,7 +39,7 @@ const echo = tool({ name: "echo", description: "Echoes.", run: (input) => `heard
 
 function inTerminal(events: (Event | Delta)[]): string {
   const blocks: Block[] = [];
-  const conversation = new Conversation((block) => blocks.push(block));
+  const conversation = new ConversationView((block) => blocks.push(block));
   for (const event of events) conversation.show(event);
   const lines = [...blocks, conversation.live].flatMap((block) => block({ width: 100, unfolded: false }));
   return stripVTControlCharacters(lines.filter(Boolean).join("\n"));
@@ -47,7 +47,7 @@ function inTerminal(events: (Event | Delta)[]): string {
 
 function inProgress(events: Event[]): string {
   const write = vi.spyOn(process.stderr, "write").mockReturnValue(true);
-  const progress = new Progress();
+  const progress = new ProgressPrinter();
   for (const event of events) progress.show(event);
   const written = write.mock.calls.map(([text]) => text).join("");
   write.mockRestore();

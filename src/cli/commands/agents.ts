@@ -27,14 +27,7 @@ async function show({ sessions, more }: Overview, { json }: LaunchFlags): Promis
   if (sessions.length === 0) return inform(`No sessions. Start one with: ${commandLine(["run", "your task"])}`);
   const rows = sessions
     .map(cellsOf)
-    .map(({ name, standing, folder, time, cost, action }) => [
-      name,
-      standing,
-      folder,
-      time,
-      cost,
-      excerpt(action, 300),
-    ]);
+    .map(({ name, state, folder, time, cost, action }) => [name, state, folder, time, cost, excerpt(action, 300)]);
   await print(table([["SESSION", "STATE", "FOLDER", "AGO", "COST", "LAST ACTION"], ...rows]));
   if (more) inform(`Older ones are left out. To find one, run: ${commandLine(["sessions"], ["--search", "text"])}`);
 }

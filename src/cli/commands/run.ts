@@ -5,7 +5,7 @@ import { drive, inThisProcess, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
 import { jsonOrText, pipedText, readImages, readPrompt } from "../prompt.ts";
-import { expandPrompt, isIdle, type Prompt } from "../prompt-expansion.ts";
+import { type ExpandedPrompt, expandPrompt, isIdle } from "../prompt-expansion.ts";
 import { launchSession } from "../resume.ts";
 import { newSessionName } from "../session-name.ts";
 import { latestSession, withHost } from "../sessions.ts";
@@ -40,7 +40,7 @@ export default (command: Command) =>
         const workspace = flags.cwd ?? process.cwd();
         const name =
           flags.session ?? (flags.continue ? await latestSession(host, workspace) : newSessionName(workspace));
-        const compose = (launch: Launch): Promise<Prompt> =>
+        const compose = (launch: Launch): Promise<ExpandedPrompt> =>
           expandPrompt({ given, isTyped: prompt !== "-", piped, images }, launch);
         if (flags.background) return (await import("../background.ts")).runInBackground(name, flags, compose);
         const { session, workflow, launch } = await launchSession(host, name, flags);

@@ -7,7 +7,7 @@ import { problemOf } from "../exit.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
 import { errorBlock, note } from "./view/blocks.ts";
-import { Conversation } from "./view/conversation.ts";
+import { ConversationView } from "./view/conversation.ts";
 
 /** How much of a log is shown on opening, so that a long session opens as fast as a short one. */
 const RECENT_EVENTS = 300;
@@ -24,7 +24,7 @@ export class SessionConnection {
   acceptsEdits = false;
   /** The `seq` that ended the last turn, if that turn proposed a plan which is still unanswered. */
   proposal?: number;
-  readonly conversation: Conversation;
+  readonly conversation: ConversationView;
   readonly #screen: Screen;
   readonly #onStatus: () => void;
   readonly #create: () => Promise<unknown>;
@@ -41,7 +41,7 @@ export class SessionConnection {
     this.session = session;
     this.#screen = screen;
     this.#onStatus = onStatus;
-    this.conversation = new Conversation((block) => screen.print(block));
+    this.conversation = new ConversationView((block) => screen.print(block));
   }
 
   get running(): boolean {

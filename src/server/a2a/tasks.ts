@@ -7,7 +7,7 @@ import { openWaits } from "../../core/status.ts";
 import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";
-import { type Change, changedPath, type Turn } from "../../transcript/items.ts";
+import { type Change, changedPath, type TranscriptTurn } from "../../transcript/items.ts";
 import type { RouteContext } from "../route.ts";
 import { Watch } from "../turns/watch.ts";
 
@@ -41,7 +41,7 @@ export class TaskView {
   readonly #watch: Watch;
   readonly #origin: string;
   /** Absent while its message waits for a turn. */
-  #turn?: Turn;
+  #turn?: TranscriptTurn;
 
   /** A context's tasks, or `only` the one. They share a reading of the log, so just one may go on to `progress`. */
   static async all(host: Host, name: string, origin: string, only?: string) {
@@ -153,7 +153,7 @@ export class TaskView {
     return { state: TaskState.TASK_STATE_INPUT_REQUIRED, message };
   }
 
-  #artifacts({ answer, output, items }: Turn): Artifact[] {
+  #artifacts({ answer, output, items }: TranscriptTurn): Artifact[] {
     const whole = part(output === undefined ? { $case: "text", value: answer } : { $case: "data", value: output });
     const paths = items.flatMap((item) => (item.kind === "call" && item.status === "ok" && changedPath(item)) || []);
     const files = [...new Set(paths)].map((path) => {
@@ -174,5 +174,5 @@ export class TaskView {
 }
 
 /** The scheduler retries after a temporary error, so that does not end a task. */
-const isOver = (turn: Turn): turn is Turn & { status: keyof typeof ENDED } =>
+const isOver = (turn: TranscriptTurn): turn is TranscriptTurn & { status: keyof typeof ENDED } =>
   turn.status !== "running" && !turn.error?.retryable;

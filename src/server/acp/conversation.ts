@@ -12,7 +12,7 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
 import type { Host } from "../../host/host.ts";
 import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
-import type { Change, Turn } from "../../transcript/items.ts";
+import type { Change, TranscriptTurn } from "../../transcript/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { agentText, toolCallOf, updatesOf, verbatim } from "./updates.ts";
 
@@ -183,7 +183,7 @@ export class Conversation {
   };
 }
 
-function stopReasonOf({ status, error }: Turn): StopReason {
+function stopReasonOf({ status, error }: TranscriptTurn): StopReason {
   if (status === "interrupted") return "cancelled";
   if (error?.code === "blocked" || error?.code === "content-refused") return "refusal";
   if (status !== "limit") return "end_turn";

@@ -12,7 +12,7 @@ import type { Host } from "../../host/host.ts";
 import type { HostSession } from "../../host/session.ts";
 import { checkedParts } from "../../tools/parts.ts";
 import { needsPerson } from "../../transcript/asking.ts";
-import { type Block, Chat, isFile, type Round, type RoundStatus } from "../../transcript/chat.ts";
+import { type Block, ChatTranscript, isFile, type Round, type RoundStatus } from "../../transcript/chat.ts";
 import { describeCall, type MessageItem } from "../../transcript/items.ts";
 
 /** A response's current state. */
@@ -39,7 +39,7 @@ export const pageIdOf = ({ sentAs, id }: MessageItem) => sentAs?.replace(EDITED,
 
 /** A session as one request of a chat page uses it. Of the page's history, only the newest message is ever read. */
 export class Thread {
-  readonly chat = new Chat();
+  readonly chat = new ChatTranscript();
   readonly session: HostSession;
   readonly #host: Host;
   /** Whether the log shows what this request wrote. Until then it would give the response from before. */

@@ -7,7 +7,7 @@ import { Charts } from "../../host/charts.ts";
 import { headOf, replayOf } from "../../host/console.ts";
 import type { Host } from "../../host/host.ts";
 import { inspectRequest } from "../../host/inspect.ts";
-import { Inbox, type Listing, listSessions } from "../../host/lists.ts";
+import { ConsoleInbox, type Listing, listSessions } from "../../host/lists.ts";
 import { outcomeOf } from "../../host/waits.ts";
 import { MEASURES } from "../../observe/figures.ts";
 import { logOf } from "../../observe/replay.ts";
@@ -38,7 +38,7 @@ export const webConsole = (services: Services): Mount => ({
 });
 
 function overviewRoutes({ host: { runtime } }: Services) {
-  const inbox = new Inbox(runtime);
+  const inbox = new ConsoleInbox(runtime);
   const charts = new Charts(runtime);
   return [
     route({

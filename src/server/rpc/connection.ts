@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { messageOf, PerdureError } from "../../core/errors.ts";
-import type { Setup } from "../../host/agents.ts";
+import type { SessionSetup } from "../../host/agents.ts";
 import type { Host } from "../../host/host.ts";
-import type { Turn } from "../../transcript/items.ts";
+import type { TranscriptTurn } from "../../transcript/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
 import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
 import { Peer } from "./peer.ts";
@@ -141,7 +141,7 @@ export class AppServerConnection {
     return { data: wanted.map((status) => threadOf(status)), nextCursor: next };
   }
 
-  async #turns(threadId: string): Promise<Turn[]> {
+  async #turns(threadId: string): Promise<TranscriptTurn[]> {
     return new Watch(this.#host.session(threadId)).catchUp();
   }
 
@@ -163,7 +163,7 @@ export class AppServerConnection {
     throw new PerdureError("no-turn", `The turn ${turnId} is not active. ${remedy}`);
   }
 
-  async #openThread(threadId: string, wanted: Setup, excludeTurns = false) {
+  async #openThread(threadId: string, wanted: SessionSetup, excludeTurns = false) {
     const setup = await this.#host.configure(threadId, wanted);
     const status = await this.#host.session(threadId).status();
     const { turns } = await this.#subscribe(threadId, setup.cwd);

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { type Part, text } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
-import type { Setup } from "../../host/agents.ts";
+import type { SessionSetup } from "../../host/agents.ts";
 import { attachedFile } from "../turns/attachments.ts";
 import { DEFAULT } from "./shapes.ts";
 
@@ -60,7 +60,7 @@ const setupParams = z.object({
   outputSchema: optional(z.record(z.string(), z.unknown())),
 });
 
-export function setupOf(given: z.output<typeof setupParams>): Setup {
+export function setupOf(given: z.output<typeof setupParams>): SessionSetup {
   const { cwd, model, effort, outputSchema, sandboxPolicy, sandbox = sandboxPolicy?.type, approvalPolicy } = given;
   const readOnly = given.permissions === ":read-only" ? "read-only" : undefined;
   return { cwd, model, effort, outputSchema, sandbox: readOnly ?? sandbox, ask: approvalPolicy };

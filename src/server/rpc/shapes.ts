@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { type Part, textOf } from "../../core/content.ts";
 import type { Status } from "../../core/result.ts";
 import { tokensOf, type Usage } from "../../core/usage.ts";
-import type { Setup } from "../../host/agents.ts";
+import type { SessionSetup } from "../../host/agents.ts";
 import {
   type CallItem,
   type Change,
@@ -12,7 +12,7 @@ import {
   detailOf,
   type Item,
   isAction,
-  type Turn,
+  type TranscriptTurn,
   textField,
 } from "../../transcript/items.ts";
 import { planIn } from "../turns/plan.ts";
@@ -61,7 +61,7 @@ const seconds = (time?: number) => (time === undefined ? null : Math.floor(time 
 const providerOf = (model = "") => model.split("/")[0];
 const dataUrl = ({ mediaType, data }: Part & { type: "image" }) => `data:${mediaType};base64,${data}`;
 
-export function threadOf(status: Status, turns: Turn[] = [], splits = false, model = status.model) {
+export function threadOf(status: Status, turns: TranscriptTurn[] = [], splits = false, model = status.model) {
   const { session: id, title = "", workspace: cwd = "/" } = status;
   return {
     id,
@@ -90,7 +90,7 @@ function threadStatusOf({ state, waiting }: Status) {
 }
 
 /** The answer to starting, resuming or forking a thread. */
-export function openedThread(status: Status, turns: Turn[], setup: Setup, splits: boolean) {
+export function openedThread(status: Status, turns: TranscriptTurn[], setup: SessionSetup, splits: boolean) {
   const { model = status.model ?? "", sandbox, ask = "needed", effort = null } = setup;
   const thread = threadOf({ ...status, workspace: setup.cwd ?? status.workspace }, turns, splits, model);
   return {
@@ -105,7 +105,7 @@ export function openedThread(status: Status, turns: Turn[], setup: Setup, splits
   };
 }
 
-function turnOf({ id, status, items, error, startedAt, endedAt }: Turn, view: ItemContext) {
+function turnOf({ id, status, items, error, startedAt, endedAt }: TranscriptTurn, view: ItemContext) {
   return {
     id,
     status: TURN_STATUS[status],

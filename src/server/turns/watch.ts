@@ -2,7 +2,7 @@ import { PerdureError } from "../../core/errors.ts";
 import type { Delta, Event, Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/status.ts";
 import { needsPerson } from "../../transcript/asking.ts";
-import type { Change, Turn } from "../../transcript/items.ts";
+import type { Change, TranscriptTurn } from "../../transcript/items.ts";
 import type { SessionApi } from "../../transcript/session-api.ts";
 import { Transcript } from "../../transcript/transcript.ts";
 
@@ -33,8 +33,8 @@ export class Watch {
   }
 
   /** Reads to the log's end, and gives the turns on the way. */
-  async catchUp(onChange?: (change: Change) => void): Promise<Turn[]> {
-    const turns = new Map<string, Turn>();
+  async catchUp(onChange?: (change: Change) => void): Promise<TranscriptTurn[]> {
+    const turns = new Map<string, TranscriptTurn>();
     for await (const event of this.#session.events({ after: this.transcript.state.seq })) {
       for (const change of this.#take(event)) {
         turns.set(change.turn.id, change.turn);

@@ -1,7 +1,7 @@
 import type { SessionClient } from "../../../daemon/api.ts";
 import { problemOf } from "../../exit.ts";
 import { errorBlock } from "../view/blocks.ts";
-import { Conversation } from "../view/conversation.ts";
+import { ConversationView } from "../view/conversation.ts";
 import { type Block, fitted, type Page } from "../view/layout.ts";
 
 const RECENT_EVENTS = 100;
@@ -11,7 +11,7 @@ const KEPT_BLOCKS = 50;
 export class Peek {
   readonly name: string;
   readonly #closed = new AbortController();
-  readonly #conversation = new Conversation((block) => this.#print(block));
+  readonly #conversation = new ConversationView((block) => this.#print(block));
   #blocks: Block[] = [];
 
   constructor(session: SessionClient, draw: () => void) {

@@ -22,18 +22,18 @@ export const rowHeight = (width: number) => (width < WIDE ? 3 : 2);
 
 /** One session: its name and state, its task and folder, and below those what it last did or now needs. */
 export function rowLines(summary: SessionSummary, width: number, isSelected: boolean): string[] {
-  const { name, standing, task, folder, action, time, cost } = cellsOf(summary);
-  const [mark, style] = MARKS[standing];
+  const { name, state, task, folder, action, time, cost } = cellsOf(summary);
+  const [mark, style] = MARKS[state];
   const head = `${isSelected ? cyan("❯") : " "} ${style(mark)} ${isSelected ? cyan(bold(name)) : bold(name)}`;
   const subagents = summary.subagents ? dim(`${pluralise(summary.subagents.length, "subagent")} · `) : "";
   const last = `    ${subagents}${(style === yellow || style === red ? style : plain)(action)}`;
   const location = dim(truncateStart(folder, Math.floor(width / 3)));
   if (width >= WIDE) {
-    const facts = `${style(standing)} ${time.padStart(4)} ${cost.padStart(8)}`;
+    const facts = `${style(state)} ${time.padStart(4)} ${cost.padStart(8)}`;
     return [spaceBetween(`${head}  ${dim(task)}`, facts, width), spaceBetween(last, location, width)];
   }
   return [
-    spaceBetween(head, `${style(standing)} ${time}`, width),
+    spaceBetween(head, `${style(state)} ${time}`, width),
     spaceBetween(`    ${dim(task)}`, `${location} ${cost}`, width),
     clip(last, width),
   ];
@@ -42,8 +42,8 @@ export function rowLines(summary: SessionSummary, width: number, isSelected: boo
 /** A line for each of a session's subagents, with theirs below them. */
 export function treeLines({ subagents = [] }: SessionSummary, width: number, indent = "    "): string[] {
   return subagents.flatMap((child, at) => {
-    const { name, standing, action, cost } = cellsOf(child);
-    const [mark, style] = MARKS[standing];
+    const { name, state, action, cost } = cellsOf(child);
+    const [mark, style] = MARKS[state];
     const isLast = at === subagents.length - 1;
     const line = `${dim(indent + (isLast ? "└" : "├"))} ${style(mark)} ${name}  ${dim(action)}`;
     return [spaceBetween(line, cost, width), ...treeLines(child, width, indent + (isLast ? "  " : "│ "))];

@@ -16,7 +16,7 @@ const NOTICES = { info: note, warning, error: errorBlock };
 const HIDDEN_NOTICES = ["cleared", "overflowed", "signal"];
 
 /** Draws a session's items. Those that are final are printed, and the rest are `live`. */
-export class Conversation {
+export class ConversationView {
   /** When the current turn began, or was last resumed. */
   since?: number;
   readonly #transcript = new Transcript();
