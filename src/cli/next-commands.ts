@@ -13,7 +13,7 @@ export type NextCommand = (command: string, operands?: string[], flags?: string[
 export const storeFlag = ({ store }: StoreFlags) =>
   store && store !== process.env.PERDURE_STORE ? ["--store", withoutCredentials(store)] : [];
 
-const tenantFlag = ({ tenant }: StoreFlags) => (tenant === undefined ? [] : ["--tenant", tenant]);
+export const tenantFlag = ({ tenant }: StoreFlags) => (tenant === undefined ? [] : ["--tenant", tenant]);
 
 export function commandsFor(session: string, given: StoreFlags): NextCommand {
   const where = [...tenantFlag(given), ...storeFlag(given)];

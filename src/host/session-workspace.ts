@@ -7,8 +7,8 @@ import { LAUNCH, type Launch } from "./launch.ts";
 import { copyFor, storedSession } from "./stored-session.ts";
 
 /** Where a session's files are: in `cwd` if that is given, and in a `copy` made here if they move between machines. */
-export async function workspaceOf(store: Store, name: string, cwd?: string) {
-  const stored = await storedSession(store, name);
+export async function workspaceOf(store: Store, name: string, { tenant, cwd }: { tenant?: string; cwd?: string }) {
+  const stored = await storedSession(store, name, tenant);
   const workspace = cwd ? resolve(cwd) : stored?.recall<Launch>(LAUNCH)?.cwd;
   const copy = stored && (await copyFor(stored, workspace ?? "."));
   if (workspace && !copy && !statSync(workspace, { throwIfNoEntry: false })) {

@@ -1,6 +1,7 @@
 // A session's version and the location of its files, which every process that runs it must honour.
 
 import { recall } from "../core/state.ts";
+import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { firstAgent, type StoredSession, versionOf } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Store } from "../store/store.ts";
@@ -23,7 +24,7 @@ export interface Moving {
 export async function storedSession(
   store: Store,
   name: string,
-  tenant = "default",
+  tenant = DEFAULT_TENANT,
 ): Promise<StoredSession | undefined> {
   const row = await store.find(tenant, { name: name.normalize() });
   if (!row) return undefined;

@@ -17,7 +17,7 @@ export default (command: Command) =>
     .option("--cwd <dir>", "where the workspace is, if it has moved")
     .action((name: string, flags: StoreFlags & DiffOptions & { names?: boolean; cwd?: string }) =>
       withSession(name, flags, async (session, { store }) => {
-        const { workspace, copy } = await workspaceOf(store, name, flags.cwd);
+        const { workspace, copy } = await workspaceOf(store, name, flags);
         const { files, patch, warnings } = await diffOf(
           await eventsOf(session),
           perdureHome(),

@@ -25,7 +25,7 @@ export default (command: Command) =>
     .action((name: string, given: string | undefined, flags: Flags) =>
       withSession(name, flags, async (session, { store }) => {
         const events = await eventsOf(session);
-        const options = { home: perdureHome(), version: flags.from, ...(await workspaceOf(store, name, flags.cwd)) };
+        const options = { home: perdureHome(), version: flags.from, ...(await workspaceOf(store, name, flags)) };
         const next = (...operands: string[]) => commandsFor(name, flags)("restore", operands);
         if (given === undefined) {
           if (flags.from || flags.print) throw new PerdureError("invalid-path", `Name the file too: ${next("<path>")}`);

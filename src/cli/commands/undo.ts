@@ -46,7 +46,7 @@ export default (command: Command) =>
       };
       if (flags.dryRun) {
         return withSession(name, flags, async (session, { store }) =>
-          showPlan(session, flags, optionsIn((await workspaceOf(store, name, flags.cwd)).workspace)),
+          showPlan(session, flags, optionsIn((await workspaceOf(store, name, flags)).workspace)),
         );
       }
       return resumeSession(name, flags, async (session, { signal, onEvent }) => {

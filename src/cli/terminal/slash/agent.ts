@@ -3,6 +3,7 @@
 import { PerdureError } from "../../../core/errors.ts";
 import { GRANTS } from "../../../policy/permission.ts";
 import { attemptsOf } from "../../attempts.ts";
+import { tenantFlag } from "../../next-commands.ts";
 import { excerpt } from "../../output.ts";
 import { customCommands } from "../../prompt-expansion.ts";
 import type { Chat } from "../chat.ts";
@@ -38,7 +39,8 @@ export const AGENT_COMMANDS: SlashCommand[] = [
   {
     name: "context",
     description: "Show what fills the model's window",
-    run: (chat, args) => showOutput(chat, "context", ...splitArgs(args), "--", requireSession(chat).name),
+    run: (chat, args) =>
+      showOutput(chat, "context", ...tenantFlag(chat.app.flags), ...splitArgs(args), "--", requireSession(chat).name),
   },
   {
     name: "init",
