@@ -18,6 +18,7 @@ import { type Flags, Launcher, type LauncherOptions, launchOf, launchPost, withS
 import { mcpOf } from "./mcp-servers.ts";
 import { chooseModels } from "./models.ts";
 import type { Overview, OverviewQuery, Overviews } from "./overview.ts";
+import { rights } from "./rights.ts";
 import { noRunner, type Runner, runnerOn } from "./runner.ts";
 import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
@@ -52,6 +53,8 @@ export interface LocalOptions extends LauncherOptions, Pick<LocalClient, "user">
   store: string;
   /** Has this process run what is sent through the host. */
   runs?: boolean;
+  /** It runs every tenant's sessions, and not only those of `tenant`. */
+  allTenants?: boolean;
 }
 
 /**
@@ -61,10 +64,11 @@ export class LocalHost extends Host {
   readonly launcher: Launcher;
   #overviews?: Overviews;
 
-  static async open({ runs, user, ...options }: LocalOptions): Promise<LocalHost> {
+  static async open({ runs, user, allTenants, ...options }: LocalOptions): Promise<LocalHost> {
     const launcher = new Launcher(options);
     const { store, tenant = DEFAULT_TENANT } = options;
-    const extensions = tenant === DEFAULT_TENANT ? [] : (await import("./tenancy.ts")).tenancy;
+    // A token with fewer rights may have written to one of the operator's own sessions.
+    const extensions = tenant === DEFAULT_TENANT && !allTenants ? [rights] : (await import("./tenancy.ts")).tenancy;
     const runtime = await open({ store, resolve: launcher.resolve, extensions });
     return new LocalHost(runtime, launcher, { user, tenant, runner: runs ? runnerOn(runtime) : undefined });
   }

@@ -1,6 +1,17 @@
 import { expect } from "vitest";
+import { Launcher } from "../../src/host/launcher.ts";
+import { served } from "../server/served.ts";
 import { call, say, steps } from "../support/model-server.ts";
-import { test } from "./fixtures.ts";
+import { type World } from "../support/world.ts";
+import { agentWith, test } from "./fixtures.ts";
+
+/** A server that runs nothing, on the command's store, and the sessions that it creates for the agent with `act`. */
+function servedWithoutRunning(world: World, baseUrl: string) {
+  const [, agent] = agentWith(world, 'run: () => mark("ran")');
+  const store = world.path("../home/.perdure/store.db");
+  const source = new Launcher({ store, defaults: { agent, model: "compatible/mock", baseUrl } });
+  return served(world, { store, source, workspace: world.workspace, concurrency: 0 });
+}
 
 test("restore --tenant writes in that tenant's workspace, though the operator has a session of the same name", async ({
   world,
@@ -15,4 +26,23 @@ test("restore --tenant writes in that tenant's workspace, though the operator ha
   expect(world.read("../acme/notes")).toBe("new");
   await world.perdure("restore", "s", "notes", "--tenant", "acme").exits(0);
   expect([world.read("notes"), world.read("../acme/notes")]).toEqual(["the operator's", "old"]);
+});
+
+test("a command that resumes a token's session, or its fork, keeps to the token's tools", async ({ world, server }) => {
+  server.script = steps(call("act"), say("Done."), call("act"), say("Done."));
+  const { as } = await servedWithoutRunning(world, server.url);
+  await (await as({ tools: ["read"] })).session("s").send("Act.");
+  await world.perdure("resume", "s").exits(0);
+  await world.perdure("fork", "s", "copy").exits(0);
+  await world.perdure("run", "Again.", "--session", "copy").exits(0);
+  expect(server.requests.at(-1)?.prompt.match(/no right to act/g)).toHaveLength(2);
+  expect(world.exists("effects")).toBe(false);
+});
+
+test("schedule run keeps to a tenant's quota", async ({ world, server }) => {
+  const { as, send } = await servedWithoutRunning(world, server.url);
+  await (await as({ tenant: "acme" })).session("s").send("Act.");
+  await send("PUT", "/v1/quotas/acme", { tokensPerDay: 1 });
+  expect((await world.perdure("schedule", "run", "--once").exits(0)).stdout).toMatch(/s +limit/);
+  expect(server.requests).toEqual([]);
 });

@@ -42,7 +42,9 @@ export default (command: Command) => {
     .description("Keep running whatever is due: schedules, timers and suspended turns")
     .option("--once", "exit when nothing is due")
     .option("--concurrency <n>", "how many sessions run at once", count, 8)
-    .action((flags: RunFlags) => withHost(flags, ({ runtime }) => run(runtime, flags), { chdir: false }));
+    .action((flags: RunFlags) =>
+      withHost(flags, ({ runtime }) => run(runtime, flags), { chdir: false, allTenants: true }),
+    );
 };
 
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
