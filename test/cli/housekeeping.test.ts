@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import { expect } from "vitest";
+import { open, workflow } from "../../src/index.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { agentWith, test } from "./fixtures.ts";
 
@@ -50,4 +51,15 @@ test("a session can be renamed, archived, and deleted with its space", async ({ 
   await world.perdure("delete", "日本語").exits(0);
   expect(size()).toBeLessThan(before - 1_000_000);
   await world.perdure("status", "日本語").exits(2);
+});
+
+test("the session that keeps a schedule cannot be renamed, since the schedule is found by that name", async ({
+  world,
+}) => {
+  const store = world.path("../store.db");
+  const runtime = await open({ store });
+  await runtime.session(workflow({ name: "job", run: () => "done" }), "s").schedule("daily", {}, { after: "1d" });
+  await runtime.close();
+  const { stderr } = await world.perdure("rename", "schedule-daily", "other", "--store", store).exits(2);
+  expect(stderr).toContain("keeps a schedule");
 });
