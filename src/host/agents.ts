@@ -2,7 +2,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { Model } from "../models/model.ts";
 import type { ReplayReport } from "../observe/replay.ts";
 import type { AskLevel } from "../policy/permission.ts";
-import type { AgentResolver, StoredSession } from "../runtime/agents.ts";
+import { type AgentResolver, isWorkflow, type StoredSession } from "../runtime/agents.ts";
 import type { OpenOptions } from "../runtime/runtime.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
 import type { SessionRow } from "../store/store.ts";
@@ -40,6 +40,8 @@ export interface AgentSource {
   ): Promise<{ agent: Agent | Tool; workspace?: string; records?: Record<string, unknown> }>;
   readonly resolve?: AgentResolver;
   setupOf(session: StoredSession): Promise<SessionSetup>;
+  /** Whether the agent with this name is a workflow. Undefined if only a session's own log can tell. */
+  isWorkflow?(agent: string): boolean | undefined;
   /** Another model, with the same connection settings as the session's. */
   modelFor?(session: StoredSession, id: string): Model | string;
   /** Replays a session whose agent cannot be built in this process. Undefined for any other session. */
@@ -62,6 +64,7 @@ export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentC
     return {
       hasWorkspaces: true,
       setupOf,
+      isWorkflow: () => false,
       async create({ tenant, workspace = "", readOnly = false, agent: name }) {
         const agent = await agentFor({ tenant, workspace, readOnly });
         return { agent: agentNamed([agent], name), records: { [READ_ONLY]: readOnly } };
@@ -75,6 +78,10 @@ export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentC
     hasWorkspaces: false,
     setupOf,
     resolve,
+    isWorkflow(name) {
+      const known = agents.findLast((agent) => agent.name === name);
+      return known && isWorkflow(known);
+    },
     create: async ({ agent }) => ({ agent: agentNamed(agents, agent) }),
   };
 }

@@ -22,6 +22,9 @@ import { chooseModels, providerOf } from "./models.ts";
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
 export const LAUNCH = "launch";
 
+/** The record that marks a session whose messages are a workflow's input. */
+export const WORKFLOW = "workflow";
+
 const CODING_AGENT = "coding";
 
 type Limit = number | "none";
@@ -66,7 +69,7 @@ export interface Launched {
   /** If the module exports a workflow, it is the agent's one tool. Start it with `session.call`. */
   workflow?: Tool;
   /** For `runtime.session`. */
-  options: { workspace: string; records: { [LAUNCH]: Launch } };
+  options: { workspace: string; records: { [LAUNCH]: Launch; [WORKFLOW]?: true } };
   /** The model's id. A workflow may have none. */
   model?: string;
   /** For the user to see. */
@@ -118,7 +121,8 @@ export async function launchAgent(launch: Launch, host: LaunchOptions = {}): Pro
     // A workflow needs no model, but the subagents that it starts may inherit one.
     const { model } = launch.model || settings.model ? await chooseModels(launch, bare, settings) : {};
     const governed = agent({ ...bare, model, ...(await policyFor(record, bare, settings)) });
-    return { agent: governed, workflow: own, options, warnings, model: model?.id };
+    const records = { ...options.records, [WORKFLOW]: true } as const;
+    return { agent: governed, workflow: own, options: { workspace, records }, warnings, model: model?.id };
   }
 
   const { reason, modelFor, ...models } = await chooseModels(launch, own, settings);

@@ -20,7 +20,6 @@ import { chooseModels } from "./models.ts";
 import type { Overview, OverviewQuery, Overviews } from "./overview.ts";
 import { rights } from "./rights.ts";
 import { noRunner, type Runner, runnerOn } from "./runner.ts";
-import { WORKFLOW } from "./session.ts";
 import { storedSession } from "./stored-session.ts";
 import { existingDirectory } from "./workspaces.ts";
 
@@ -121,8 +120,7 @@ export class LocalHost extends Host {
       if (!same) await this.runtime.store.post(launchPost(await this.#waitForRelease(name), options.records[LAUNCH]));
       await this.options.runner?.take(await session.row());
     } else if (create) {
-      const records = { ...options.records, ...(workflow && { [WORKFLOW]: true }) };
-      await this.runtime.session(agent, name, { ...options, tenant: this.caller.tenant, records }).create();
+      await this.runtime.session(agent, name, { ...options, tenant: this.caller.tenant }).create();
     }
     const { sandbox, effort, ask } = withSettings(launch);
     return { launch, model, reason, warnings, sandbox, effort, ask, isWorkflow: Boolean(workflow) };

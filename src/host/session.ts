@@ -41,6 +41,7 @@ import {
   statusForEndUser,
   waitsForEndUser,
 } from "./end-user-view.ts";
+import { WORKFLOW } from "./launch.ts";
 import { resultFor } from "./results.ts";
 import { inheritRights, narrowRights } from "./rights.ts";
 import type { Runner } from "./runner.ts";
@@ -82,12 +83,6 @@ interface CallOptions {
 type NewSessionOptions = CreateOptions & { owner?: string };
 
 type Answering = (session: Session, id: string | undefined, by?: string) => Promise<boolean>;
-
-/** The record that marks a session whose messages are a workflow's input. */
-export const WORKFLOW = "workflow";
-
-/** Which of each host's agents are workflows, by name. */
-const workflows = new WeakMap<AgentSource, Map<string, boolean>>();
 
 /** A session as one caller may use it. It enforces tenants, scopes, rights and quotas, and runs nothing itself. */
 export class HostSession implements SessionApi<MessageInput> {
@@ -491,10 +486,7 @@ export class HostSession implements SessionApi<MessageInput> {
   }
 
   async #isWorkflow({ index: { agent } }: SessionRow): Promise<boolean> {
-    const known = workflows.get(this.#host.agents) ?? new Map<string, boolean>();
-    workflows.set(this.#host.agents, known);
-    if (!known.has(agent)) known.set(agent, Boolean(await this.#session.recall(WORKFLOW)));
-    return known.get(agent) === true;
+    return this.#host.agents.isWorkflow?.(agent) ?? Boolean(await this.#session.recall(WORKFLOW));
   }
 }
 

@@ -209,3 +209,12 @@ test("undo through the daemon takes paths from where it is typed, and says what 
   expect((await world.start("sh", "-c", undo).exits(0)).stdout).toMatch(/removed +sub\/gone/);
   expect(world.shell("ls sub")).toBe("kept\n");
 });
+
+test("a workflow that was run in the foreground takes its next input in the background", async ({ world }) => {
+  const module = world.module(`
+    import { workflow } from "perdure";
+    export default workflow({ name: "double", run: (input) => 2 * input });`);
+  await world.perdure("run", "1", "--session", "s", "--agent", module).exits(0);
+  await world.perdure("run", "21", "--session", "s", "--background").exits(0);
+  expect((await world.perdure("wait", "s").exits(0)).stdout).toBe("42\n");
+});
