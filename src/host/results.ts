@@ -24,7 +24,9 @@ export async function resultFor(
   let wake = (_isNews: boolean) => {};
   let poll: NodeJS.Timeout | undefined;
   const unwatch = store.watch(row, ({ type }) => type === "log" && wake(true));
-  signal.addEventListener("abort", () => wake(false));
+  // Node keeps a combined signal alive for as long as it has a listener.
+  const onAbort = () => wake(false);
+  signal.addEventListener("abort", onAbort);
   try {
     for (let seen: number | undefined, delay = POLL_MS.first; !signal.aborted; clearTimeout(poll)) {
       const woken = new Promise<boolean>((resolve) => {
@@ -57,6 +59,7 @@ export async function resultFor(
     throw new PerdureError("closed", "The wait was cut short, and the work continues. Ask again, with the same key.");
   } finally {
     unwatch();
+    signal.removeEventListener("abort", onAbort);
   }
 }
 
