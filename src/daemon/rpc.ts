@@ -18,8 +18,12 @@ type ResponseMessage = { id: number; item?: unknown; end?: true; result?: unknow
 
 export const CONNECTION_LOST = "daemon-lost";
 
-const send = (socket: Duplex, message: RequestMessage | ResponseMessage) =>
-  !socket.writable || socket.write(`${JSON.stringify(message)}\n`);
+/** Returns false if the socket's buffer is full. */
+function send(socket: Duplex, message: RequestMessage | ResponseMessage): boolean {
+  // JSON leaves these two as they are, and the `readline` of newer Nodes ends a line at them.
+  const line = JSON.stringify(message).replaceAll("\u2028", "\\u2028").replaceAll("\u2029", "\\u2029");
+  return !socket.writable || socket.write(`${line}\n`);
+}
 
 function receive<Message>(socket: Duplex, onMessage: (message: Message) => void): void {
   // An error closes the socket, and is handled there.
@@ -98,7 +102,9 @@ export class Channel {
   /** An `AbortSignal` among the options of the last argument reaches the other end. */
   async *stream<Item>({ args, ...request }: RpcRequest): AsyncGenerator<Item, unknown> {
     const id = this.#nextId++;
-    const { signal }: { signal?: AbortSignal } = Object(args.at(-1));
+    // The last argument may also be the user's own data, with a field of that name.
+    const { signal: given } = Object(args.at(-1));
+    const signal = given instanceof AbortSignal ? given : undefined;
     const responses: ResponseMessage[] = this.isOpen ? [] : [connectionLost(id)];
     let wake = () => {};
     this.#open.set(id, (answer) => {
