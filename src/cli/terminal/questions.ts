@@ -106,8 +106,9 @@ async function askOutcome(waiting: Waiting, { screen, connection, signal }: Ques
 
 async function askQuestion(waiting: Waiting, context: QuestionContext): Promise<boolean> {
   const { question: text, form } = Object(waiting.input);
-  const choices: string[] = Array.isArray(form?.choices) ? form.choices.map(String) : [];
-  const schema = form !== undefined && !form?.choices;
+  const listed = Array.isArray(form) ? form : form?.choices;
+  const choices: string[] = Array.isArray(listed) ? listed.map(String) : [];
+  const schema = form !== undefined && !listed;
   const compared = Array.isArray(form?.columns) ? sideBySide(form.columns) : undefined;
   const body: Block | undefined = schema ? ({ width }) => quoted(JSON.stringify(form, undefined, 2), width) : compared;
   const question = {

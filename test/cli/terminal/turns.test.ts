@@ -158,6 +158,14 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     expect(server.requests[1]?.results).toEqual(["Postgres"]);
   });
 
+  test("a workflow's form that is a list is offered as a menu", async ({ perdure, world }) => {
+    const module = world.module(`
+      import { workflow } from "perdure";
+      export default workflow({ name: "pick", run: (_, ctx) => ctx.ask("Where?", { form: ["Europe", "Asia"] }) });`);
+    await world.perdure("run", "{}", "--session", "s", "--agent", module).exits(3);
+    await (await perdure(["attach", "s"])).shows("2. Asia");
+  });
+
   test("a command outlives its terminal, and two others follow and steer it", async ({
     perdure,
     world,
