@@ -144,12 +144,8 @@ export class DaemonSessions {
   }
 
   async withJobs(): Promise<string[]> {
-    const { store, services } = this.#dependencies.runtime;
     const names: string[] = [];
-    for (const name of this.#warm.keys()) {
-      const row = await store.find(DEFAULT_TENANT, { name });
-      if (row && (await (this.#processes.get(name)?.hasJobs() ?? services.resources.hasJobs(row.id)))) names.push(name);
-    }
+    for (const name of this.#warm.keys()) if (await this.#hasJobs(name)) names.push(name);
     return names;
   }
 
@@ -157,10 +153,11 @@ export class DaemonSessions {
   async releaseIdle(): Promise<void> {
     const { runtime, isWatched } = this.#dependencies;
     await this.#forgetDeleted();
-    const withJobs = await this.withJobs();
     for (const [name, id] of this.#warm) {
+      // Closing one can take seconds, in which the next may start a job. So each is asked just before its turn.
+      if (await this.#hasJobs(name)) continue;
       const subprocess = this.#processes.get(name);
-      if (withJobs.includes(name) || this.running.has(name) || (isWatched(name) && !subprocess)) continue;
+      if (this.running.has(name) || (isWatched(name) && !subprocess)) continue;
       this.#warm.delete(name);
       this.#processes.delete(name);
       await Promise.all([subprocess?.close(), runtime.services.resources.release(id, true), closeMcp({ scope: name })]);
@@ -176,6 +173,12 @@ export class DaemonSessions {
   async close(grace: number): Promise<void> {
     const subprocess = [...this.#processes.values()].map((process) => process.close(grace));
     await Promise.all([this.#dependencies.runtime.close({ grace }), ...subprocess]);
+  }
+
+  async #hasJobs(name: string): Promise<boolean> {
+    const { store, services } = this.#dependencies.runtime;
+    const row = await store.find(DEFAULT_TENANT, { name });
+    return row !== undefined && (this.#processes.get(name)?.hasJobs() ?? services.resources.hasJobs(row.id));
   }
 
   /** Any process may delete a session. Its jobs end here, and its environment goes. */
