@@ -225,14 +225,14 @@ export class Daemon {
     const agents = new Launcher({ store: this.#store, defaults: flags, shared: true });
     const places = { workspace: flags.cwd, workspaces: join(perdureHome(), "workspaces") };
     const { runtime } = this;
-    const replayApart: AgentSource["replayApart"] = async (row, request) => {
+    const replayInSubprocess: AgentSource["replayInSubprocess"] = async (row, request) => {
       const launch = await runtime.attach(row.name, { tenant: row.tenant }).recall<Launch>(LAUNCH);
       if (!launch?.agent) return;
       return (await import("./replay.ts")).replayInSubprocess({ ...env, PERDURE_STORE: this.#store }, row, request);
     };
     const host = new Host({
       runtime,
-      agents: Object.assign(agents, { replayApart }),
+      agents: Object.assign(agents, { replayInSubprocess }),
       runner: this.#sessions.runnerFor(env),
       ...places,
     });

@@ -45,7 +45,7 @@ export interface AgentSource {
   /** Another model, with the same connection settings as the session's. */
   modelFor?(session: StoredSession, id: string): Model | string;
   /** Replays a session whose agent cannot be built in this process. Undefined for any other session. */
-  replayApart?(row: SessionRow, request: ReplayRequest): Promise<ReplayReport | undefined>;
+  replayInSubprocess?(row: SessionRow, request: ReplayRequest): Promise<ReplayReport | undefined>;
 }
 
 export interface AgentChoice {

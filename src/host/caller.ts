@@ -39,6 +39,10 @@ export const isOperator = ({ tenant, scopes, tools }: Caller) =>
 export const isEndUser = ({ scopes }: Caller, scope: Scope = "read") =>
   scopes.includes("chat") && !scopes.includes(scope);
 
+/** Who owns the sessions that a caller creates. The operator is no user of the app. */
+export const defaultOwner = (caller: Caller) =>
+  caller.user === OPERATOR.user && !isEndUser(caller) ? undefined : caller.user;
+
 export function requireScope({ scopes }: Caller, scope: Scope): void {
   if (scopes.includes(scope)) return;
   throw new PerdureError(

@@ -8,6 +8,7 @@ import { type ReplayReport, replay } from "../observe/replay.ts";
 import { findHandoffTarget } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
+import { type Host } from "./host.ts";
 import type { Listed } from "./lists.ts";
 import type { HostSession } from "./session.ts";
 import { type DetailedWait, detailedWaits } from "./waits.ts";
@@ -44,20 +45,18 @@ export interface ReplayRequest {
 }
 
 /** Replays on another model, the agent's `current` version, or else the model that the session has. */
-export async function replayOf(
-  { store, services: { agents } }: Runtime,
-  session: HostSession,
-  request: ReplayRequest,
-): Promise<ReplayReport> {
+export async function replayOf(host: Host, name: string, request: ReplayRequest): Promise<ReplayReport> {
+  const { store, services } = host.runtime;
+  const session = host.session(name);
   const { model, current, ...options } = request;
   const row = await session.row();
-  const apart = await session.replayApart(request);
-  if (apart) return apart;
+  const report = await host.agents.replayInSubprocess?.(row, request);
+  if (report) return report;
   const { state } = await new Log(store, row).load();
   // Only the session's own agent knows where its model is served. A subagent's is known only to its parent.
-  const first = row.parent || (model && !current) ? undefined : await agents.of(row, state);
+  const first = row.parent || (model && !current) ? undefined : await services.agents.of(row, state);
   const agent = first && (findHandoffTarget(first, state.config?.agent ?? first.name) ?? first);
-  const latest = first && current ? (agents.versions(first.name).at(-1) ?? first) : undefined;
-  const asked = model ? await session.otherModel(model) : latest ? undefined : agent?.model;
-  return replay(session, { ...options, model: asked, agent: latest });
+  const latest = first && current ? (services.agents.versions(first.name).at(-1) ?? first) : undefined;
+  const other = model && (host.agents.modelFor?.(await session.stored(), model) ?? model);
+  return replay(session, { ...options, model: other || (latest ? undefined : agent?.model), agent: latest });
 }

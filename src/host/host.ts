@@ -7,11 +7,12 @@ import type { Settings } from "../settings/settings.ts";
 import { listOwned } from "../store/session-owners.ts";
 import type { SessionQuery, SessionRow } from "../store/store.ts";
 import { Access } from "./access.ts";
-import { changesTo, type SessionSetup } from "./agents.ts";
+import { type AgentSource, changesTo, type SessionSetup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import { deletionFor, errorFor } from "./end-user-view.ts";
 import { findSessions, type SessionFilters } from "./find-sessions.ts";
-import { type HostOptions, HostSession } from "./session.ts";
+import { type HostOptions } from "./options.ts";
+import { HostSession } from "./session.ts";
 
 export type ListQuery = Partial<
   Pick<SessionQuery, "agent" | "state" | "archived" | "search" | "workspace" | "worktrees" | "limit">
@@ -24,11 +25,13 @@ export type ListQuery = Partial<
 /** One caller's access to sessions, used by every interface. Here the operator fixes how they run, as on a server. */
 export class Host {
   readonly runtime: Runtime;
+  readonly agents: AgentSource;
   readonly caller: Caller;
   protected readonly options: HostOptions;
 
   constructor(options: HostOptions, caller = OPERATOR) {
     this.runtime = options.runtime;
+    this.agents = options.agents;
     this.caller = caller;
     this.options = options;
   }

@@ -3,9 +3,7 @@ import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
-import type { Model } from "../models/model.ts";
-import type { ReplayReport } from "../observe/replay.ts";
-import { isWorkflow, type StoredSession } from "../runtime/agents.ts";
+import { type StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
@@ -13,24 +11,20 @@ import { postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import { TAINT } from "../runtime/run.ts";
-import type { Runtime } from "../runtime/runtime.ts";
 import { planSchedule, SCHEDULE_AGENT, type Schedule } from "../runtime/schedules.ts";
 import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
 import { retryOrder } from "../runtime/workflow-retry.ts";
 import { ownerOf } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
-import type { Agent } from "../tools/agent.ts";
 import { checkedParts } from "../tools/parts.ts";
 import { partsOf } from "../tools/values.ts";
 import { needsPerson } from "../transcript/asking.ts";
 import type { Item } from "../transcript/items.ts";
 import type { Approval, EventOptions, MessageInput, Resolution, SessionApi } from "../transcript/session-api.ts";
-import { privateWorkspace } from "../workspace/folder-name.ts";
-import { Access, type AccessDetails, type Action, type Authorize, noSession } from "./access.ts";
-import type { AgentSource, CreateOptions, SessionSetup } from "./agents.ts";
-import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
-import type { ReplayRequest } from "./console.ts";
+import { Access, type AccessDetails, type Action, noSession } from "./access.ts";
+import type { SessionSetup } from "./agents.ts";
+import { type Caller, defaultOwner, isEndUser, requireScope } from "./caller.ts";
 import {
   accessDetailsOf,
   checkOwnAfter,
@@ -42,28 +36,12 @@ import {
   waitsForEndUser,
 } from "./end-user-view.ts";
 import { WORKFLOW } from "./launch.ts";
+import { createSession, type NewSessionOptions } from "./new-session.ts";
+import { type HostOptions } from "./options.ts";
 import { resultFor } from "./results.ts";
 import { inheritRights, narrowRights } from "./rights.ts";
-import type { Runner } from "./runner.ts";
 import { storedSession } from "./stored-session.ts";
-import { type WorkspaceOptions, workspaceFor } from "./workspaces.ts";
-
-export interface HostOptions extends WorkspaceOptions {
-  runtime: Runtime;
-  agents: AgentSource;
-  /** Throws if the tenant may be given no more work. */
-  admit?(tenant: string): Promise<void>;
-  /** Receives each session that is written to. Without one, a scheduler is assumed to run all that are due. */
-  runner?: Runner;
-  /** Decides each action of a caller on a session, in addition to their scopes. */
-  authorize?: Authorize;
-  /** Shows end users the model's reasoning, which often quotes its instructions. */
-  showReasoning?: boolean;
-  /** Receives errors that no caller can be told. The default is a process warning. */
-  onError?(error: unknown, session?: { name: string; tenant: string }): void;
-  /** An agent that an end user's new session may have, beside the default one. */
-  offered?: string;
-}
+import { routeFromRoot } from "./subagents.ts";
 
 interface SendOptions extends NewSessionOptions {
   /** An idempotency key. */
@@ -79,8 +57,6 @@ interface CallOptions {
   quiet?: boolean;
   signal?: AbortSignal;
 }
-
-type NewSessionOptions = CreateOptions & { owner?: string };
 
 type Answering = (session: Session, id: string | undefined, by?: string) => Promise<boolean>;
 
@@ -178,15 +154,6 @@ export class HostSession implements SessionApi<MessageInput> {
     return this.#host.agents.setupOf(await this.stored());
   }
 
-  async replayApart(request: ReplayRequest): Promise<ReplayReport | undefined> {
-    return this.#host.agents.replayApart?.(await this.row(), request);
-  }
-
-  /** Another model, with the same connection settings as the session's. */
-  async otherModel(id: string): Promise<Model | string> {
-    return this.#host.agents.modelFor?.(await this.stored(), id) ?? id;
-  }
-
   /** What the session's agent is built from. */
   async stored(): Promise<StoredSession> {
     requireScope(this.#caller, "read");
@@ -209,40 +176,22 @@ export class HostSession implements SessionApi<MessageInput> {
   }
 
   /** Creates the session with the operator's defaults, unless it exists. */
-  async create({ agent, workspace: named, readOnly, owner: given }: NewSessionOptions = {}): Promise<void> {
+  async create(options: NewSessionOptions = {}): Promise<void> {
     this.#access.requireScope("create");
-    if (named !== undefined || given !== undefined) requireScope(this.#caller, "write");
-    const { runtime, agents, admit, offered } = this.#host;
-    const { name } = this;
-    const { tenant } = this.#caller;
-    await admit?.(tenant);
-    const found = await this.#find();
-    if (found) return found.parent ? undefined : this.#access.check("write", found);
-    const asEndUser = isEndUser(this.#caller, "write");
-    const owner = given ?? defaultOwner(this.#caller);
-    const asked = asEndUser ? privateWorkspace(owner ?? "", name) : named;
-    const checked = agents.hasWorkspaces ? workspaceFor(this.#host, tenant, name, asked) : undefined;
-    const request = { tenant, name, readOnly, workspace: checked };
-    const created = await agents.create({ ...request, agent });
-    const { workspace = checked, agent: subject } = created;
-    // A server's other agents, and its workflows, may be meant for staff.
-    const isOffered = async () =>
-      subject.name === offered ||
-      (!isWorkflow(subject) && (agent === undefined || (await agents.create(request)).agent.name === agent));
-    const needsGrant = asEndUser && !(await isOffered());
-    if (!(await this.#access.allowsOn("create", { name, agent: subject.name, owner }, { needsGrant }))) {
-      throw new PerdureError("forbidden", `You may not start a session of ${subject.name}. Ask someone who may.`);
-    }
-    const records = { ...created.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
-    await runtime.session(subject as Agent, name, { tenant, owner, workspace, records }).create();
+    if (options.workspace !== undefined || options.owner !== undefined) requireScope(this.#caller, "write");
+    await this.#host.admit?.(this.#caller.tenant);
+    const row = await this.#find();
+    if (!row) await createSession(this.#host, this.#caller, this.name, options);
+    else if (!row.parent) await this.#access.check("write", row);
   }
 
   /** Creates the session if need be. */
   async send(input: MessageInput, options: SendOptions = {}): Promise<boolean> {
     const { id, queue, untrusted } = options;
     await this.create(options);
-    if (!queue && !untrusted && (await this.#find())?.parent)
-      return this.#writeToChild((by) => this.#session.steer(input, { id, by }));
+    const found = await this.#find();
+    if (found?.parent && !queue && !untrusted)
+      return this.#writeToSubagent(found, (by) => this.#session.steer(input, { id, by }));
     return this.#write("write", async (by, row) => {
       if (untrusted) await this.#session.remember(TAINT, { untrusted });
       if (!(await this.#isWorkflow(row)))
@@ -320,7 +269,8 @@ export class HostSession implements SessionApi<MessageInput> {
 
   async interrupt(): Promise<void> {
     const interrupt = (by?: string) => this.#session.interrupt({ by });
-    return (await this.#find())?.parent ? this.#writeToChild(interrupt) : this.#write("write", interrupt);
+    const row = await this.#find();
+    return row?.parent ? this.#writeToSubagent(row, interrupt) : this.#write("write", interrupt);
   }
 
   async signal(name: string, value?: unknown, options?: { id?: string }): Promise<boolean> {
@@ -386,7 +336,7 @@ export class HostSession implements SessionApi<MessageInput> {
     if (!(await this.#access.allowsOn("create", session)))
       throw new PerdureError("forbidden", `You may not create the session ${session.name}. Ask someone who may.`);
     await this.#session.fork(name, options);
-    const copy = await new HostSession(this.#host, this.#caller, name).row("write");
+    const copy = await this.#named(name).row("write");
     await inheritRights(this.#host.runtime.store.documents, original, copy);
   }
 
@@ -399,37 +349,25 @@ export class HostSession implements SessionApi<MessageInput> {
     await this.#host.runtime.store.update(await this.row("write"), { archived });
   }
 
-  /** A subagent's parent session, and the id of its wait for the subagent. */
-  async #parentWait(): Promise<{ parent: HostSession; wait: string }> {
-    const { store } = this.#host.runtime;
-    const row = await this.#find();
-    const above = row?.parent && (await store.find(row.tenant, { id: row.parent }));
-    const calls = above ? Object.values((await new Log(store, above).load()).state.calls) : [];
-    const wait = calls.find(({ wait }) => wait?.kind === "child" && wait.name === this.name)?.wait;
-    if (above && wait) return { parent: new HostSession(this.#host, this.#caller, above.name), wait: wait.id };
-    throw new PerdureError("invalid-session", `The subagent ${this.name} has ended. Write to its parent instead.`);
-  }
-
-  /** A subagent is steered and stopped only while it works, and under the rights of the session at its tree's root. */
-  async #writeToChild<T>(write: (by?: string) => Promise<T>): Promise<T> {
+  async #writeToSubagent<T>(row: SessionRow, write: (by?: string) => Promise<T>): Promise<T> {
     this.#access.requireScope("write");
     if (isEndUser(this.#caller, "write")) throw noSession(this.name);
-    const { parent } = await this.#parentWait();
-    return (await parent.#find())?.parent ? parent.#writeToChild(write) : parent.#write("write", write);
+    const { root } = await routeFromRoot(this.#host.runtime.store, row);
+    return this.#named(root).#write("write", write);
   }
 
   /** A subagent's wait is answered on the root, which passes the answer down. */
   async #answer(id: string | undefined, answer: Answering, input?: unknown): Promise<boolean> {
     this.#access.requireScope("approve");
     const asEndUser = isEndUser(this.#caller, "approve");
-    if (id !== undefined && !asEndUser && (await this.#find())?.parent) {
-      const { parent, wait } = await this.#parentWait();
-      return parent.#answer(`${wait}.${id}`, answer, input);
+    const row = await this.#find();
+    if (!row) throw noSession(this.name);
+    if (id !== undefined && !asEndUser && row.parent) {
+      const { root, waits } = await routeFromRoot(this.#host.runtime.store, row);
+      return this.#named(root).#answer([...waits, id].join("."), answer, input);
     }
     if (!asEndUser && !this.#host.authorize) return this.#write("approve", (by) => answer(this.#session, id, by));
     // Whether it may be answered depends on which wait it is.
-    const row = await this.#find();
-    if (!row) throw noSession(this.name);
     await this.#access.check("read", row);
     const open = (await this.#session.status()).waiting.filter(
       (wait) => needsPerson(wait) && wait.id === (id ?? wait.id),
@@ -454,6 +392,10 @@ export class HostSession implements SessionApi<MessageInput> {
     if (carried.context !== undefined || !isEndUser(this.#caller, "write")) return carried;
     const sender = await lastContextSender(this.#host.runtime.store, row, this.#session);
     return sender === undefined || sender === this.#caller.user ? carried : { ...carried, context: {} };
+  }
+
+  #named(name: string): HostSession {
+    return new HostSession(this.#host, this.#caller, name);
   }
 
   #find(): Promise<SessionRow | undefined> {
@@ -489,10 +431,6 @@ export class HostSession implements SessionApi<MessageInput> {
     return this.#host.agents.isWorkflow?.(agent) ?? Boolean(await this.#session.recall(WORKFLOW));
   }
 }
-
-/** The operator is no user of the app. */
-const defaultOwner = (caller: Caller) =>
-  caller.user === OPERATOR.user && !isEndUser(caller) ? undefined : caller.user;
 
 function writable(row: SessionRow): SessionRow {
   // A schedule's session delivers whatever event it is signalled, to any other, so no caller may signal it.

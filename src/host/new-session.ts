@@ -1,0 +1,41 @@
+// Which agent, owner and workspace a caller's new session gets, and whether they may have it.
+
+import { PerdureError } from "../core/errors.ts";
+import { isWorkflow } from "../runtime/agents.ts";
+import type { Agent } from "../tools/agent.ts";
+import { privateWorkspace } from "../workspace/folder-name.ts";
+import { Access } from "./access.ts";
+import type { CreateOptions } from "./agents.ts";
+import { type Caller, defaultOwner, isEndUser } from "./caller.ts";
+import { WORKFLOW } from "./launch.ts";
+import type { HostOptions } from "./options.ts";
+import { workspaceFor } from "./workspaces.ts";
+
+export type NewSessionOptions = CreateOptions & { owner?: string };
+
+export async function createSession(
+  host: HostOptions,
+  caller: Caller,
+  name: string,
+  { agent, workspace: named, readOnly, owner = defaultOwner(caller) }: NewSessionOptions,
+): Promise<void> {
+  const { runtime, agents, offered, authorize } = host;
+  const { tenant } = caller;
+  const asEndUser = isEndUser(caller, "write");
+  const asked = asEndUser ? privateWorkspace(owner ?? "", name) : named;
+  const checked = agents.hasWorkspaces ? workspaceFor(host, tenant, name, asked) : undefined;
+  const request = { tenant, name, readOnly, workspace: checked };
+  const created = await agents.create({ ...request, agent });
+  const { workspace = checked, agent: subject } = created;
+  // A server's other agents, and its workflows, may be meant for staff.
+  const isOffered = async () =>
+    subject.name === offered ||
+    (!isWorkflow(subject) && (agent === undefined || (await agents.create(request)).agent.name === agent));
+  const needsGrant = asEndUser && !(await isOffered());
+  const access = new Access(runtime.store, caller, authorize);
+  if (!(await access.allowsOn("create", { name, agent: subject.name, owner }, { needsGrant }))) {
+    throw new PerdureError("forbidden", `You may not start a session of ${subject.name}. Ask someone who may.`);
+  }
+  const records = { ...created.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
+  await runtime.session(subject as Agent, name, { tenant, owner, workspace, records }).create();
+}
