@@ -6,7 +6,8 @@ function quote(word: string): string {
 export const shellLine = (args: string[]) => args.map(quote).join(" ");
 
 /** How this program was started, since `perdure` is not on the path of someone who used npm to run it. */
-function programName({ npm_command, npm_package_name } = process.env): string {
+function programName(): string {
+  const { npm_command, npm_package_name } = process.env;
   if (npm_command === "exec") return "npx perdure";
   return npm_command === "start" && npm_package_name === "perdure" ? "npm start --" : "perdure";
 }

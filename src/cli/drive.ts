@@ -36,7 +36,7 @@ export const inThisProcess = (host: LocalHost): RunLocation => ({
 });
 
 /** Runs a session until it is idle or waiting, such as `(session, options) => session.resume(options)`. */
-export type Work<S = DrivenSession> = (session: S, options: DriveOptions) => Promise<Result>;
+export type Work = (session: DrivenSession, options: DriveOptions) => Promise<Result>;
 
 export const resume: Work = async (session, options) => {
   const result = await session.resume(options);
@@ -49,11 +49,11 @@ export const resume: Work = async (session, options) => {
 };
 
 /** Runs `work` with live progress, handles signals, prints the result, and sets the exit code. */
-export async function drive<S extends DrivenSession>(
+export async function drive(
   location: RunLocation,
-  session: S,
+  session: DrivenSession,
   flags: StoreFlags,
-  work: Work<S>,
+  work: Work,
 ): Promise<void> {
   const next = commandsFor(session.name, flags);
   const progress = new ProgressPrinter();

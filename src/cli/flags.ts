@@ -2,7 +2,7 @@ import { readFileSync, realpathSync, statSync } from "node:fs";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { milliseconds } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
-import type { Launch } from "../host/launch.ts";
+import type { Flags } from "../host/launcher.ts";
 import { ASK_LEVELS } from "../policy/permission.ts";
 import { EFFORTS } from "../settings/settings.ts";
 
@@ -15,7 +15,7 @@ export interface StoreFlags {
 }
 
 /** The flags of a command that runs sessions. Each overrides what the session remembers. */
-export type LaunchFlags = StoreFlags & Launch & { worktree?: boolean };
+export type LaunchFlags = StoreFlags & Flags;
 
 export function withStoreFlags(command: Command): Command {
   return command

@@ -1,3 +1,4 @@
+import { homedir } from "node:os";
 import type { Status } from "../core/result.ts";
 import type { Usage } from "../core/usage.ts";
 import { excerpt } from "./output.ts";
@@ -24,12 +25,25 @@ export function describeBytes(bytes: number): string {
   return bytes < 1e9 ? `${(bytes / 1e6).toFixed(1)} MB` : `${(bytes / 1e9).toFixed(1)} GB`;
 }
 
-/** A length of time, in its largest whole unit. */
-export function describeDuration(milliseconds: number): string {
+function inLargestUnit(milliseconds: number): [amount: number, unit: string] {
   const units = { day: 86_400_000, hour: 3_600_000, minute: 60_000 };
   const [unit, size] = Object.entries(units).find(([, size]) => milliseconds >= size) ?? ["second", 1000];
-  return pluralise(Math.max(0, Math.floor(milliseconds / size)), unit);
+  return [Math.max(0, Math.floor(milliseconds / size)), unit];
 }
+
+/** As in "3 hours". */
+export const describeDuration = (milliseconds: number) => pluralise(...inLargestUnit(milliseconds));
+
+/** As in "3h". */
+export function shortDuration(milliseconds: number): string {
+  const [amount, unit] = inLargestUnit(milliseconds);
+  return `${amount}${unit[0]}`;
+}
+
+export const describeAge = (time: number) => `${describeDuration(Date.now() - time)} ago`;
+
+export const abbreviateHome = (path: string) =>
+  `${path}/`.startsWith(`${homedir()}/`) ? path.replace(homedir(), "~") : path;
 
 /** The fields that say most about a call, in the order that they read best. */
 const KEY_FIELDS = ["command", "pattern", "path", "prompt", "question", "goal", "code", "url", "query"];

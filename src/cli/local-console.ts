@@ -4,8 +4,8 @@ import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import type { ServerOptions } from "../server/server.ts";
-import { perdureHome } from "../settings/load.ts";
-import { openBrowser } from "./mcp-servers.ts";
+import { perdureHome } from "../settings/home.ts";
+import { openBrowser } from "./browser.ts";
 import { inform, print, printJson } from "./output.ts";
 import { stopSignal } from "./signals.ts";
 

@@ -1,7 +1,7 @@
-import { spawn } from "node:child_process";
 import { PerdureError } from "../core/errors.ts";
 import type { McpServerConfig, McpStatus } from "../mcp/index.ts";
 import { commandLine } from "./command-line.ts";
+import { pluralise } from "./format.ts";
 
 export function configNamed(name: string, configs: Record<string, McpServerConfig>): McpServerConfig {
   const config = Object.hasOwn(configs, name) && configs[name];
@@ -17,12 +17,6 @@ export function describeServers(servers: readonly McpStatus[]): string[] {
       const inputs = prompt.arguments?.map((one) => (one.required ? `${one.name}=…` : `[${one.name}=…]`));
       return ["  prompt", prompt.name, ...(inputs ?? [])].join(" ");
     });
-    return [`${name} · ready · revision ${revision} · ${tools.length} tool${tools.length === 1 ? "" : "s"}`, ...usages];
+    return [`${name} · ready · revision ${revision} · ${pluralise(tools.length, "tool")}`, ...usages];
   });
-}
-
-/** Best effort, since the address is always printed too. */
-export function openBrowser(url: string): void {
-  const opener = spawn(process.platform === "darwin" ? "open" : "xdg-open", [url], { stdio: "ignore", detached: true });
-  opener.on("error", () => {}).unref();
 }

@@ -82,6 +82,9 @@ function widthOf(cell: string): number {
   return characters.reduce((width, character) => width + eastAsianWidth(character.codePointAt(0) ?? 0), 0);
 }
 
+/** Whether an interface can be drawn, and can read keys. */
+export const hasTerminal = () => process.stdin.isTTY && process.stdout.isTTY && process.env.TERM !== "dumb";
+
 /** Whether standard output and error end up in one place, as at a terminal or after `2>&1`. */
 export function outputsAreMerged(): boolean {
   const [output, error] = [fstatSync(1), fstatSync(2)];

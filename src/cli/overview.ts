@@ -1,10 +1,9 @@
 // A session's summary as text, for the live list and the printed one.
 
-import { homedir } from "node:os";
 import type { SessionSummary } from "../host/overview.ts";
 import { needsPerson, titleOf } from "../transcript/asking.ts";
 import { textField } from "../transcript/items.ts";
-import { describeCost, describeInput } from "./format.ts";
+import { abbreviateHome, describeCost, describeInput, shortDuration } from "./format.ts";
 import { excerpt } from "./output.ts";
 
 export type DisplayState = "needs you" | "stuck" | "running" | "paused" | "waiting" | "failed" | "idle";
@@ -44,9 +43,6 @@ export function pendingRequests({
   return [...failed, ...asked].map(({ key, text }) => ({ key: `${session} ${key}`, text: excerpt(text, 300) }));
 }
 
-export const abbreviateHome = (path: string) =>
-  `${path}/`.startsWith(`${homedir()}/`) ? path.replace(homedir(), "~") : path;
-
 /** Printable, and each on one line. */
 export function cellsOf(summary: SessionSummary) {
   const { session, title = "", workspace = "", lastAction = "", activeAt, usage } = summary;
@@ -59,10 +55,4 @@ export function cellsOf(summary: SessionSummary) {
     time: shortDuration(Date.now() - activeAt),
     cost: usage.cost ? describeCost(usage.cost).replace("under ", "<") : usage.cost === 0 ? "$0" : "-",
   };
-}
-
-function shortDuration(milliseconds: number): string {
-  const units = { d: 86_400_000, h: 3_600_000, m: 60_000 };
-  const [unit, size] = Object.entries(units).find(([, size]) => milliseconds >= size) ?? ["s", 1000];
-  return `${Math.max(0, Math.floor(milliseconds / size))}${unit}`;
 }

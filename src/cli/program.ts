@@ -27,7 +27,8 @@ export async function main(commands: Commands, given: string[]): Promise<void> {
   // Make it absolute, or after a change of directory a workspace's files could pass for the user's settings.
   if (process.env.PERDURE_HOME) process.env.PERDURE_HOME = perdureHome();
   const json = given.includes("--json");
-  const fail = (error: unknown) => exit(error instanceof CommanderError ? codeOf(error) : reportError(error, json));
+  const fail = (error: unknown) =>
+    exit(error instanceof CommanderError ? exitCodeOfCommander(error) : reportError(error, json));
   // A user's module can throw from a timer. That is a crash like any other, so the log has lost nothing.
   process.on("uncaughtException", fail);
   try {
@@ -56,7 +57,7 @@ function neededBy([first = "", ...rest]: string[], names: string[]): string[] {
   return next !== undefined && names.includes(typed) ? [first, typed] : names;
 }
 
-const codeOf = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);
+const exitCodeOfCommander = (error: CommanderError) => (error.exitCode === 0 ? 0 : EXIT.usage);
 
 async function load(commands: [string, Commands[string]][], groups: HelpGroups): Promise<Command> {
   const program = new Command("perdure")
@@ -82,7 +83,6 @@ function withCommand(args: string[], names: string[]): string[] {
   const [first = ""] = args;
   if (["help", "-h", "--help"].includes(first)) return helpArguments(args.slice(1), names);
   if ([...names, "-V", "--version"].includes(first)) return args;
-  if (!names.includes(DEFAULT_COMMAND)) return args.length > 0 ? args : ["--help"];
   const suggestion = /^\w[\w-]*$/.test(first) && suggest(first, names);
   if (!suggestion) return [DEFAULT_COMMAND, ...args];
   const asPrompt = `To send it as a prompt, run: ${commandLine([DEFAULT_COMMAND, first])}`;

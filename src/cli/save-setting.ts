@@ -1,5 +1,5 @@
 import { editSettings } from "../settings/edit.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
 import { settingsFileIn } from "../settings/locations.ts";
 
 export const settingsFile = () => settingsFileIn(perdureHome());

@@ -1,6 +1,5 @@
 import type { Command } from "commander";
 import { messageOf, PerdureError } from "../core/errors.ts";
-import type { Event } from "../core/events.ts";
 import { LocalHost, type LocalOptions } from "../host/local-host.ts";
 import type { Runtime, Session } from "../index.ts";
 import { type StoreFlags, withStoreFlags, withTenantFlag } from "./flags.ts";
@@ -42,9 +41,9 @@ export async function startTelemetry(runtime: Runtime): Promise<void> {
 export function withSession<T>(
   name: string,
   flags: StoreFlags,
-  use: (session: Session, runtime: Runtime, store: string) => Promise<T>,
+  use: (session: Session, runtime: Runtime) => Promise<T>,
 ): Promise<T> {
-  return withRuntime(flags, (runtime, store) => use(runtime.attach(name, { tenant: flags.tenant }), runtime, store));
+  return withHost(flags, (host) => use(host.attach(name), host.runtime));
 }
 
 /** The session that `--continue` selects. */
@@ -58,12 +57,6 @@ export async function latestSession(host: Pick<LocalHost, "list">, workspace: st
 export async function lastSeqOf(session: Pick<Session, "events">): Promise<number> {
   for await (const { seq } of session.events({ last: 1 })) return seq;
   return 0;
-}
-
-export async function eventsOf(session: Session): Promise<Event[]> {
-  const events: Event[] = [];
-  for await (const event of session.events()) events.push(event);
-  return events;
 }
 
 /** Defines a command whose first argument is a session. */

@@ -21,6 +21,12 @@ shareInstanceOf(PerdureError, "PerdureError");
 /** The code of a `PerdureError`, or the fallback for anything else. */
 export const codeOf = (error: unknown, fallback = "") => (error instanceof PerdureError ? error.code : fallback);
 
+/** Any thrown value as plain data. */
+export const toProblem = (error: unknown): Problem => ({
+  code: codeOf(error, "unexpected"),
+  message: messageOf(error),
+});
+
 /** The message of any thrown value. */
 export function messageOf(error: unknown): string {
   if (error instanceof Error) return error.message || error.name;

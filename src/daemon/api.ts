@@ -1,6 +1,5 @@
 // The daemon's API. It mirrors the local host's, so a command works with either.
 
-import type { Status } from "../core/result.ts";
 import type { LocalHost } from "../host/local-host.ts";
 import type { HostSession } from "../host/session.ts";
 import type { Build } from "./address.ts";
@@ -38,8 +37,8 @@ export interface DaemonStatus extends Build {
   /** Not counting the client that asks. */
   clients: number;
   /** The sessions that are running, and those that have background jobs. */
-  running: Status["session"][];
-  withJobs: Status["session"][];
+  running: string[];
+  withJobs: string[];
 }
 
 /** Each session's environment, by session id. A daemon passes these to the one that replaces it. */

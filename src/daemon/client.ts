@@ -68,20 +68,18 @@ export async function startDaemon(store: string, main = MAIN): Promise<Channel> 
       hasExited = exit !== undefined;
       const channel = await connectToDaemon(store);
       if (channel) return channel;
-      if (exit)
-        throw unavailable(
-          readFileSync(log, "utf8")
-            .trim()
-            .split("\n")
-            .at(-1)
-            ?.replace(/^error: |\.$/g, ""),
-        );
+      if (exit) throw unavailable(lastErrorIn(log));
     }
   }
   throw unavailable(`it did not answer in ${START_MS / 1000} seconds. Its log is ${log}`);
 }
 
-const unavailable = (cause = "") => new PerdureError(UNAVAILABLE, `The daemon cannot start: ${cause}.`);
+function lastErrorIn(log: string): string {
+  const line = readFileSync(log, "utf8").trim().split("\n").at(-1) ?? "";
+  return line.replace(/^error: |\.$/g, "");
+}
+
+const unavailable = (cause: string) => new PerdureError(UNAVAILABLE, `The daemon cannot start: ${cause}.`);
 
 /** A proxy for the daemon's host. If the daemon dies, this starts another and retries. */
 export class DaemonClient {
@@ -115,11 +113,8 @@ export class DaemonClient {
   }
 
   /** Opens a stream that lasts until `signal` aborts, and reopens it on each new daemon. */
-  async *subscribe<Item>(
-    method: "console" | "watchAll",
-    options: object & { signal: AbortSignal },
-  ): AsyncGenerator<Item> {
-    yield* this.#stream<Item>(() => ({ method, args: [options] }));
+  subscribe<Item>(method: "console" | "watchAll", options: object & { signal: AbortSignal }): AsyncGenerator<Item> {
+    return this.#stream<Item>(() => ({ method, args: [options] }));
   }
 
   async close(): Promise<void> {

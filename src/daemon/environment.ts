@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { RequiredVariable } from "../host/adoptions.ts";
-import { isProvider, PROVIDERS, parseModelId } from "../models/providers.ts";
+import { isBuiltIn } from "../host/models.ts";
+import { PROVIDERS, parseModelId } from "../models/providers.ts";
 import { perdureHome } from "../settings/home.ts";
 import { storedProviders } from "../settings/keys.ts";
 
@@ -59,7 +60,7 @@ export function requiredVariables(models: string[], env: Environment): RequiredV
   const needs: RequiredVariable[] = Object.keys(pick(env, PROXY)).map((variable) => ({ variable }));
   const recording = new Proxy(env, { get: (_, variable: string) => needs.push({ variable }) && env[variable] });
   // A module's own model may have any id, and only the module knows what it needs.
-  const known = models.filter((id) => isProvider(id.split("/")[0] ?? "") && /\/\S/.test(id));
+  const known = models.filter((id) => isBuiltIn(id) && /\/\S/.test(id));
   for (const keyOf of new Set(known.map((id) => parseModelId(id).provider))) {
     PROVIDERS[keyOf].baseUrl(recording);
     needs.push(...PROVIDERS[keyOf].keyVariables.map((variable) => ({ variable, keyOf })));

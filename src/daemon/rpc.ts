@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
-import { codeOf, messageOf, PerdureError, type Problem } from "../core/errors.ts";
+import { PerdureError, type Problem, toProblem } from "../core/errors.ts";
 
 export interface RpcRequest {
   /** The session whose method it is. Without one, it is the host's. */
@@ -66,8 +66,7 @@ export function serve(socket: Duplex, handle: (request: RpcRequest) => unknown):
     answer(message, request.signal)
       .then(
         (result) => send(socket, { id, end: true, result }),
-        (error) =>
-          send(socket, { id, end: true, error: { code: codeOf(error, "unexpected"), message: messageOf(error) } }),
+        (error) => send(socket, { id, end: true, error: toProblem(error) }),
       )
       .finally(() => open.delete(id));
   });

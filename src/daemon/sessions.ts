@@ -1,4 +1,4 @@
-import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
+import { messageOf, PerdureError, toProblem } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { type Adoption, adoptionsIn } from "../host/adoptions.ts";
@@ -171,8 +171,8 @@ export class DaemonSessions {
   }
 
   async close(grace: number): Promise<void> {
-    const subprocess = [...this.#processes.values()].map((process) => process.close(grace));
-    await Promise.all([this.#dependencies.runtime.close({ grace }), ...subprocess]);
+    const closing = [...this.#processes.values()].map((subprocess) => subprocess.close(grace));
+    await Promise.all([this.#dependencies.runtime.close({ grace }), ...closing]);
   }
 
   async #hasJobs(name: string): Promise<boolean> {
@@ -214,16 +214,13 @@ export class DaemonSessions {
         ? this.#runInSubprocess(row, env)
         : this.#dependencies.withEnvironment(env, drive));
       const asking = result.waiting.find(needsPerson);
-      if (asking)
-        this.#notify(
-          row,
-          asking.id,
-          `It waits for you: ${asking.kind === "approval" ? titleOf(asking).title : (asking.tool ?? asking.kind)}`,
-        );
-      else if (result.status === "failed") this.#notify(row, `${result.error?.code}`, `${result.error?.message}`);
+      if (asking) {
+        const subject = asking.kind === "approval" ? titleOf(asking).title : (asking.tool ?? asking.kind);
+        this.#notify(row, asking.id, `It waits for you: ${subject}`);
+      } else if (result.status === "failed" && result.error) this.#notify(row, result.error.code, result.error.message);
       return result;
     } catch (error) {
-      const problem = { code: codeOf(error, "unexpected"), message: messageOf(error) };
+      const problem = toProblem(error);
       if (/^(session-busy|closed|fenced|no-session|store-.*)$/.test(problem.code)) throw error;
       // Unless a client has just handed over what may fix it.
       if (this.#adopted.get(id) === adoption) await this.#save(row, { ...adoption, problem });
@@ -257,10 +254,10 @@ export class DaemonSessions {
     const [need] = missingVariables(needs, env);
     if (!need) return env;
     const cause = `${name} ran with ${need.variable}, which was kept only in the memory of a daemon that has ended`;
-    const loginHint = need.keyOf ? ` For a key that lasts, run: perdure login ${need.keyOf}` : "";
+    const loginHint = need.keyOf ? `\nFor a key that lasts, run: perdure login ${need.keyOf}` : "";
     throw new PerdureError(
       "no-environment",
-      `${cause}. In a shell that has it, run: perdure resume ${name}\n${loginHint.trim()}`.trim(),
+      `${cause}. In a shell that has it, run: perdure resume ${name}${loginHint}`,
     );
   }
 

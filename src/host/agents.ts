@@ -55,6 +55,9 @@ export interface AgentChoice {
   source?: AgentSource;
 }
 
+/** The record that marks a session whose messages are a workflow's input. */
+export const WORKFLOW = "workflow";
+
 const READ_ONLY = "read-only";
 
 /** The agents that a program gave its server. */

@@ -9,9 +9,9 @@ import { timelineOf } from "../coding/history/timeline.ts";
 import { filesFor, turnsFor, type UndoRequest } from "../coding/history/undo.ts";
 import { attemptsIn, type LoggedAttempt } from "../coding/writers/attempts-log.ts";
 import { PerdureError } from "../core/errors.ts";
-import type { Event } from "../core/events.ts";
 import { sessionIdOf } from "../core/session-id.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
+import { eventsOf } from "../transcript/session-api.ts";
 import type { SnapshotStore } from "../workspace/store.ts";
 import { requireScope } from "./caller.ts";
 import type { Host } from "./host.ts";
@@ -105,7 +105,7 @@ export function previewUndoOf(host: Host, name: string, request: UndoRequest): P
       files,
       kept: kept.map((file) => describeKeptFile(file, String)),
       warnings,
-      seen: nameOfTurns(timeline),
+      seen: revisionOf(timeline),
     };
   });
 }
@@ -120,7 +120,7 @@ export async function undoIn(
   requireScope(host.caller, "write");
   await session.checked("write");
   await session.checked("sandbox");
-  if (seen !== undefined && seen !== nameOfTurns(timelineOf(await eventsOf(session)))) {
+  if (seen !== undefined && seen !== revisionOf(timelineOf(await eventsOf(session)))) {
     throw new PerdureError("session-busy", "The session has gone on since this was shown. Look at it again first.");
   }
   const timeout = AbortSignal.timeout(UNDO_WAIT_MS);
@@ -140,7 +140,7 @@ export async function undoIn(
   };
 }
 
-const nameOfTurns = ({ turns, undos }: ReturnType<typeof timelineOf>) =>
+const revisionOf = ({ turns, undos }: ReturnType<typeof timelineOf>) =>
   `${turns.at(-1)?.seq ?? 0}-${undos.at(-1)?.seq ?? 0}`;
 
 function readableSession(host: Host, name: string): HostSession {
@@ -173,10 +173,4 @@ async function historyOf(session: HostSession, id: string) {
     prompt: turn.prompt.slice(0, PROMPT_SHOWN),
   });
   return { id, timeline, where, listTurn };
-}
-
-async function eventsOf(session: HostSession): Promise<Event[]> {
-  const events: Event[] = [];
-  for await (const event of session.events()) events.push(event);
-  return events;
 }

@@ -1,6 +1,7 @@
 import { type Confinement, confinementOf } from "../coding/confinement.ts";
 import type { CodingOptions } from "../coding/options.ts";
-import { loadSettings, perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
+import { loadSettings } from "../settings/load.ts";
 
 /** How the settings would confine the coding agent in a workspace. */
 export function confinementIn(workspace: string, options: CodingOptions = {}): Confinement {

@@ -1,7 +1,7 @@
 import { MovingWorkspaces, type WorkspaceOptions } from "../cluster/workspaces.ts";
 import { sandboxFoldersOf } from "../coding/coding-context.ts";
 import { hiddenIn } from "../coding/history/hidden.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
 import { confinementIn } from "./confinement.ts";
 import { closeMcp } from "./mcp-servers.ts";
 

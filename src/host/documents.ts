@@ -40,7 +40,7 @@ export class JsonDocuments<T> {
    * Updates the value atomically and returns the new one. `change` may be called more than once. Updates that arrive
    * during a write are batched into the next, so a tenant's sessions do not race for one document.
    */
-  update<Made extends T | undefined>(key: string, change: (value: T | undefined) => Made): Promise<Made> {
+  update<Next extends T | undefined>(key: string, change: (value: T | undefined) => Next): Promise<Next> {
     return new Promise((resolve, reject) => {
       const update = { change, resolve, reject } as QueuedUpdate<T>;
       if (!this.#waiting.get(key)?.push(update)) void this.#drain(key, [update]);
@@ -61,11 +61,11 @@ export class JsonDocuments<T> {
   async #write(key: string, batch: QueuedUpdate<T>[]): Promise<void> {
     for (;;) {
       const before = await this.get(key);
-      const made: (T | undefined)[] = [];
-      for (const { change } of batch) made.push(change(made.length ? made.at(-1) : before));
-      const after = made.at(-1);
+      const values: (T | undefined)[] = [];
+      for (const { change } of batch) values.push(change(values.length ? values.at(-1) : before));
+      const after = values.at(-1);
       if (JSON.stringify(before) !== JSON.stringify(after) && !(await this.swap(key, before, after))) continue;
-      for (const [at, { resolve }] of batch.entries()) resolve(made[at]);
+      for (const [at, { resolve }] of batch.entries()) resolve(values[at]);
       return;
     }
   }

@@ -80,9 +80,9 @@ export async function resultForEndUser(result: Result, events: AsyncIterable<Eve
   for await (const event of events) {
     for (const change of transcript.take(event)) {
       if (change.type !== "turn.ended") continue;
-      const isTaker = ({ items }: TranscriptTurn) =>
+      const readsMessage = ({ items }: TranscriptTurn) =>
         items.some((item) => item.kind === "message" && item.sentAs === id);
-      if (id === undefined || !turn || !isTaker(turn)) turn = change.turn;
+      if (id === undefined || !turn || !readsMessage(turn)) turn = change.turn;
     }
   }
   const text = (result.text && status !== "failed" && turn?.answer) || "";

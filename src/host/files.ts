@@ -6,7 +6,8 @@ import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { isWithin } from "../sandbox/protocol/file-rules.ts";
 import { MAX_FILE_BYTES, type Sandbox } from "../sandbox/sandbox.ts";
-import { loadSettings, perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
+import { loadSettings } from "../settings/load.ts";
 import type { SessionRow } from "../store/store.ts";
 
 /** Files are read from inside a sandbox, so that a symbolic link which a command plants cannot lead out of it. */

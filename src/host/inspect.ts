@@ -8,9 +8,9 @@ import { PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 import { requestBody } from "../models/index.ts";
-import { PROVIDERS } from "../models/providers.ts";
 import { type Span, timeline } from "../observe/timeline.ts";
 import { pastPrompt } from "../runtime/history.ts";
+import { isBuiltIn } from "./models.ts";
 
 interface PromptBlock {
   label: string;
@@ -45,8 +45,7 @@ export async function inspectRequest(events: Event[], seq: number): Promise<Insp
   if (typeof prompt.setup !== "object") {
     throw new PerdureError("erased", "The instructions and tools of this request were erased, so it cannot be shown.");
   }
-  const isBuiltIn = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
-  const body = isBuiltIn ? await requestBody(model, prompt) : JSON.stringify(prompt);
+  const body = isBuiltIn(model) ? await requestBody(model, prompt) : JSON.stringify(prompt);
   const blocks = markCached(blocksOf(prompt), usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0);
   const ending = events.find((event) => event.seq === span.endSeq);
   const reply = ending?.type === "model.replied" ? textOf(ending.content ?? []) : "";

@@ -4,26 +4,24 @@ import type { RequestOptions } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
-import type { AskLevel } from "../policy/permission.ts";
-import { SANDBOX_RULE_KINDS } from "../policy/permission.ts";
+import { type AskLevel, SANDBOX_RULE_KINDS } from "../policy/permission.ts";
 import { namesTool, rulesOf } from "../policy/rules.ts";
 import type { SandboxMode } from "../sandbox/sandbox.ts";
+import { perdureHome } from "../settings/home.ts";
 import { livePermissions, liveSettings } from "../settings/live.ts";
-import { loadSettings, perdureHome } from "../settings/load.ts";
+import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
 import { type Agent, agent } from "../tools/agent.ts";
 import { handoffTargets } from "../tools/handoff.ts";
 import type { Tool } from "../tools/tool.ts";
+import { WORKFLOW } from "./agents.ts";
 import { withoutCredentials } from "./credentials.ts";
 import { mcpOf, withMcp } from "./mcp-servers.ts";
 import { chooseModels, providerOf } from "./models.ts";
 
 /** The namespace of the record that holds a `Launch`. It is local, so an import drops it. */
 export const LAUNCH = "launch";
-
-/** The record that marks a session whose messages are a workflow's input. */
-export const WORKFLOW = "workflow";
 
 const CODING_AGENT = "coding";
 

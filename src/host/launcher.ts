@@ -82,8 +82,8 @@ export class Launcher implements AgentSource {
     if (!problem) return built.agent;
     // A server of another version may have created it.
     const path = this.defaults.agent;
-    const mine = path && (await this.#build(name, session, { ...launch, agent: path })).agent;
-    if (mine && mine.name === session.agent && !(await versionError(session, mine))) return mine;
+    const fallback = path && (await this.#build(name, session, { ...launch, agent: path })).agent;
+    if (fallback && fallback.name === session.agent && !(await versionError(session, fallback))) return fallback;
     throw problem;
   };
 

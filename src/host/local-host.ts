@@ -16,7 +16,7 @@ import { Host } from "./host.ts";
 import { LAUNCH, type Launch, type Launched } from "./launch.ts";
 import { type Flags, Launcher, type LauncherOptions, launchOf, launchPost, withSettings } from "./launcher.ts";
 import { mcpOf } from "./mcp-servers.ts";
-import { chooseModels } from "./models.ts";
+import { modelOf } from "./models.ts";
 import type { Overview, OverviewQuery, Overviews } from "./overview.ts";
 import { rights } from "./rights.ts";
 import { noRunner, type Runner, runnerOn } from "./runner.ts";
@@ -139,7 +139,7 @@ export class LocalHost extends Host {
 
   /** The size of a model's window, in tokens. */
   async windowOf(launch: Launch): Promise<{ window: number; windowIsGuess?: boolean }> {
-    const { model } = await chooseModels(launch, undefined, loadSettings({ workspace: launch.cwd }).settings);
+    const model = await modelOf(launch);
     return { window: await model.window(), windowIsGuess: await model.windowIsGuess?.() };
   }
 
@@ -187,7 +187,7 @@ export class LocalHost extends Host {
     return mcpOf(loadSettings({ workspace }).settings, workspace, { maxAge, scope: this.launcher.scopeOf(name) });
   }
 
-  /** An agent keeps its flags until its process lets go of the session, which is a moment after its turn's end. */
+  /** An agent keeps its flags until its process releases the session, which is a moment after its turn's end. */
   async #waitForRelease(name: string): Promise<SessionRow> {
     const { store } = this.runtime;
     for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {

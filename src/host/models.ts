@@ -1,5 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
 import { defaultModel, type Model, model } from "../models/index.ts";
+import { isProvider } from "../models/providers.ts";
+import { loadSettings } from "../settings/load.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { Launch } from "./launch.ts";
@@ -12,7 +14,10 @@ export const HOW_TO_CONNECT = `To connect a model, do one of these:
   pass --model compatible/<name> --base-url http://localhost:8080/v1, for any server that speaks Chat Completions
   name your model with: perdure config set model <provider>/<name>`;
 
-export const providerOf = (id: string) => id.split("/")[0];
+export const providerOf = (id: string) => id.split("/")[0] ?? "";
+
+/** Whether Perdure makes this model's requests. A module's own model may have any id. */
+export const isBuiltIn = (id: string) => isProvider(providerOf(id));
 
 const idOf = (choice: Model | string) => (typeof choice === "string" ? choice : choice.id);
 
@@ -50,4 +55,9 @@ export async function chooseModels(launch: Launch, own: Agent | undefined, setti
     effort: launch.effort ?? own?.effort ?? settings.models?.[id]?.effort ?? settings.effort,
     reason: configured?.reason,
   };
+}
+
+/** The model that these flags and their workspace's settings choose, with no agent to consult. */
+export async function modelOf(launch: Launch): Promise<Model> {
+  return (await chooseModels(launch, undefined, loadSettings({ workspace: launch.cwd }).settings)).model;
 }

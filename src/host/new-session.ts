@@ -6,8 +6,8 @@ import type { Agent } from "../tools/agent.ts";
 import { privateWorkspace } from "../workspace/folder-name.ts";
 import { Access } from "./access.ts";
 import type { CreateOptions } from "./agents.ts";
+import { WORKFLOW } from "./agents.ts";
 import { type Caller, defaultOwner, isEndUser } from "./caller.ts";
-import { WORKFLOW } from "./launch.ts";
 import type { HostOptions } from "./options.ts";
 import { workspaceFor } from "./workspaces.ts";
 

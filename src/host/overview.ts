@@ -2,7 +2,7 @@
 
 import { setTimeout as delay, setImmediate as nextTick } from "node:timers/promises";
 import { textOf } from "../core/content.ts";
-import { codeOf, messageOf } from "../core/errors.ts";
+import { codeOf, toProblem } from "../core/errors.ts";
 import type { Status } from "../core/result.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
@@ -77,8 +77,9 @@ export class Overviews {
     const known = new Map<string, { version: string; summary: SessionSummary }>();
     for (const row of [...latest, ...found, ...waiting, ...suspended]) {
       if (known.has(row.id) || row.index.agent === SCHEDULE_AGENT) continue;
-      const outlook = row.index.state === "idle" && row.wakeAt === undefined ? "" : await this.#runner?.runStatus(row);
-      const version = JSON.stringify([row.name, row.updatedAt, row.wakeAt, row.held, outlook]);
+      const runStatus =
+        row.index.state === "idle" && row.wakeAt === undefined ? "" : await this.#runner?.runStatus(row);
+      const version = JSON.stringify([row.name, row.updatedAt, row.wakeAt, row.held, runStatus]);
       const last = this.#known.get(row.id);
       const isSame = last?.version === version && last.summary.state !== "running";
       const summary = isSame ? last.summary : await this.#summaryOf(row);
@@ -117,8 +118,16 @@ export class Overviews {
       const { name, workspace, archived, createdAt, updatedAt, index } = row;
       const place = { session: name, agent: index.agent, title: index.title, workspace, archived };
       const size = { usage: JSON.parse(index.summary || "{}").usage ?? {}, steps: 0, contextTokens: 0 };
-      const problem = { code: codeOf(error, "unexpected"), message: messageOf(error) };
-      return { ...place, ...size, state: "suspended", waiting: [], error: problem, createdAt, updatedAt, activeAt };
+      return {
+        ...place,
+        ...size,
+        state: "suspended",
+        waiting: [],
+        error: toProblem(error),
+        createdAt,
+        updatedAt,
+        activeAt,
+      };
     }
   }
 }

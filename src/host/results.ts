@@ -21,7 +21,7 @@ export async function resultFor(
 ): Promise<Result> {
   const { store } = runtime;
   const signal = AbortSignal.any([runtime.services.closed, ...(given ? [given] : [])]);
-  let wake = (_isNews: boolean) => {};
+  let wake = (_hasNewEvents: boolean) => {};
   let poll: NodeJS.Timeout | undefined;
   const unwatch = store.watch(row, ({ type }) => type === "log" && wake(true));
   // Node keeps a combined signal alive for as long as it has a listener.

@@ -1,4 +1,4 @@
-import { codeOf, messageOf, type Problem } from "../core/errors.ts";
+import { codeOf, messageOf, type Problem, toProblem } from "../core/errors.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { SessionRow } from "../store/store.ts";
 import { adoptionsIn } from "./adoptions.ts";
@@ -30,7 +30,7 @@ export function runnerOn(runtime: Runtime): Runner {
           entry.problem = undefined;
           return drive().catch((error) => {
             if (/^(session-busy|(store-)?closed)$/.test(codeOf(error))) throw error;
-            entry.problem = { code: codeOf(error, "unexpected"), message: messageOf(error) };
+            entry.problem = toProblem(error);
             entry.failed?.(error);
             if (!entry.failed) runtime.store.publish(row, { type: "delta", kind: "notice", text: messageOf(error) });
             throw error;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { SCHEDULE_AGENT } from "../runtime/schedules.ts";
+import { SCHEDULE_AGENT, scheduleOf } from "../runtime/schedules.ts";
 import { fixTiming, type Timing } from "../runtime/timing.ts";
 
 const POLL_MS = 100;
@@ -36,9 +36,11 @@ export async function schedulesIdle(runtime: Runtime): Promise<void> {
 }
 
 /** The sessions that keep schedules, and those that they send to. The daemon runs only the default tenant's. */
-async function scheduleRows(runtime: Runtime) {
-  const { store } = runtime;
+async function scheduleRows({ store, services }: Runtime) {
   const schedules = await store.list({ tenant: DEFAULT_TENANT, agent: SCHEDULE_AGENT, limit: 2 ** 30 });
-  const targets = (await runtime.schedules()).flatMap(({ session }) => session ?? []);
-  return [...schedules, ...(await Promise.all(targets.map((name) => store.find(DEFAULT_TENANT, { name }))))];
+  const targets = schedules.map(async (row) => {
+    const name = (await scheduleOf(services, row))?.session;
+    return name === undefined ? undefined : store.find(DEFAULT_TENANT, { name });
+  });
+  return [...schedules, ...(await Promise.all(targets))];
 }

@@ -24,6 +24,7 @@ import type { Item } from "../transcript/items.ts";
 import type { Approval, EventOptions, MessageInput, Resolution, SessionApi } from "../transcript/session-api.ts";
 import { Access, type AccessDetails, type Action, noSession } from "./access.ts";
 import type { SessionSetup } from "./agents.ts";
+import { WORKFLOW } from "./agents.ts";
 import { type Caller, defaultOwner, isEndUser, requireScope } from "./caller.ts";
 import {
   accessDetailsOf,
@@ -35,7 +36,6 @@ import {
   statusForEndUser,
   waitsForEndUser,
 } from "./end-user-view.ts";
-import { WORKFLOW } from "./launch.ts";
 import { createSession, type NewSessionOptions } from "./new-session.ts";
 import { type HostOptions } from "./options.ts";
 import { resultFor } from "./results.ts";

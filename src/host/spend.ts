@@ -22,8 +22,6 @@ const WAIT_FOR_RESERVATION = 900_000;
 /** A first request of more tokens says nothing about what other sessions need. */
 const MAX_FIRST_REQUEST = 20_000;
 
-type Spent = Amount;
-
 interface Reservation extends Amount {
   since: number;
   model: string;
@@ -33,7 +31,7 @@ interface Reservation extends Amount {
   after: number;
 }
 
-interface DaysSpend extends Spent {
+interface DaysSpend extends Amount {
   /** Days since 1970, in UTC. */
   day: number;
   /** For requests under way, by session. */
@@ -94,7 +92,7 @@ export class Ledger {
     this.#stored = new JsonDocuments(documents, "spend");
   }
 
-  async spent(tenant: string): Promise<Spent> {
+  async spent(tenant: string): Promise<Amount> {
     const { tokens, cost } = today(await this.#stored.get(tenant), Date.now());
     return { tokens, cost };
   }

@@ -1,5 +1,5 @@
 import { takeSlot } from "../cluster/slots.ts";
-import { PerdureError } from "../core/errors.ts";
+import { codeOf, PerdureError } from "../core/errors.ts";
 import type { StartOptions } from "../runtime/scheduler.ts";
 import type { Store } from "../store/store.ts";
 import type { Quotas } from "./quotas.ts";
@@ -16,7 +16,7 @@ export function tenantConcurrency(store: Store, quotas: Quotas): Pick<StartOptio
       const { concurrency } = quotas.of(row.tenant);
       if (concurrency === undefined) return drive();
       const free = await takeSlot(store, row, concurrency).catch((error) => {
-        if (!(error instanceof PerdureError && error.code === "quota-concurrency")) throw error;
+        if (codeOf(error) !== "quota-concurrency") throw error;
         fullUntil.set(row.tenant, performance.now() + FULL_MS);
         throw new PerdureError("session-busy", error.message);
       });

@@ -172,7 +172,7 @@ export async function listSchedules(services: Services, tenant: string): Promise
   return schedules.sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
-async function scheduleOf({ store }: Services, row: SessionRow): Promise<Schedule | undefined> {
+export async function scheduleOf({ store }: Services, row: SessionRow): Promise<Schedule | undefined> {
   const { state } = await new Log(store, row).load();
   const recorded = recall<Schedule & { to: string }>(state, SCHEDULE_AGENT);
   if (!recorded || scheduleSessionName(recorded.name) !== row.name) return undefined;

@@ -4,7 +4,8 @@ import { textOf } from "../core/content.ts";
 import type { Answer, Draft, Waiting } from "../core/events.ts";
 import { type Ask, describeCall, textField } from "./items.ts";
 
-export const needsPerson = ({ kind }: Waiting) => ["approval", "unknown-outcome", "question"].includes(kind);
+export const needsPerson = ({ kind }: Pick<Waiting, "kind">) =>
+  ["approval", "unknown-outcome", "question"].includes(kind);
 
 /** The ways to settle an unknown outcome. */
 export const OUTCOMES = [

@@ -1,7 +1,7 @@
 import { dataOf, type Part, text, textOf } from "../core/content.ts";
 import { callId, type Event, type Waiting, waitId } from "../core/events.ts";
 import { askAnswered, needsPerson } from "./asking.ts";
-import type { CallItem, CallNews } from "./items.ts";
+import type { CallChange, CallItem } from "./items.ts";
 
 /** The calls that have no outcome yet, and what each event does to them. */
 export class Calls {
@@ -23,7 +23,7 @@ export class Calls {
   }
 
   /** Gives the call that the event changed, and how, if that is worth showing. */
-  take(event: Event): [CallItem, CallNews | "finished"] | undefined {
+  take(event: Event): [CallItem, CallChange | "finished"] | undefined {
     if (/^(order\.received|call\.returned|call\.lost|wait\.answered|signal\.received)$/.test(event.type)) {
       this.#contents.set(event.seq, event.content);
     }
@@ -77,14 +77,14 @@ export class Calls {
     this.#waits.clear();
   }
 
-  #run(item: CallItem): [CallItem, CallNews] {
+  #run(item: CallItem): [CallItem, CallChange] {
     const allowed = item.status === "waiting" && item.asks.length > 0;
     item.status = "running";
     return [item, allowed ? "allowed" : "running"];
   }
 
   /** An id such as `w12.w7` names a wait of the subagent that `w12` waits for. */
-  #answered(event: Event<"wait.answered">): [CallItem, CallNews] | undefined {
+  #answered(event: Event<"wait.answered">): [CallItem, CallChange] | undefined {
     const { wait } = event.data;
     const item = this.#waits.get(wait.split(".")[0] ?? "");
     const asked = item?.asks.find(({ id }) => id === wait);

@@ -128,14 +128,14 @@ export interface NoticeItem extends ItemBase {
 }
 
 /** A call is `allowed` when it begins to run after a person was asked. */
-export type CallNews = "running" | "allowed" | "asked" | "answered" | "recovery";
+export type CallChange = "running" | "allowed" | "asked" | "answered" | "recovery";
 
 /** Every item that starts is completed, by its turn's end at the latest, and its completed form is the one that counts. */
 export type Update = { turn?: TranscriptTurn; time: number } & (
   | { type: "turn.started" | "turn.ended"; turn: TranscriptTurn }
   | { type: "item.started" | "item.completed"; item: Item }
   | { type: "item.grew"; item: TextItem | CallItem; text: string }
-  | { type: "item.updated"; item: CallItem; news: CallNews }
+  | { type: "item.updated"; item: CallItem; news: CallChange }
   | { type: "child"; session: string; change: Update }
   | { type: "record"; namespace: string; value: unknown }
   | { type: "usage"; total: Usage; last: Usage }

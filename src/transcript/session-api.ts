@@ -60,3 +60,10 @@ export interface SessionApi<Input = string> {
   events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
   events(options?: Omit<EventOptions, "deltas">): AsyncGenerator<Event>;
 }
+
+/** A session's whole log. */
+export async function eventsOf(session: { events(): AsyncIterable<Event> }): Promise<Event[]> {
+  const events: Event[] = [];
+  for await (const event of session.events()) events.push(event);
+  return events;
+}

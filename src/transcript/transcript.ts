@@ -133,7 +133,7 @@ export class Transcript {
     return { turn: this.turn?.status === "running" ? this.turn : undefined, time: this.state.time };
   }
 
-  /** A process lets go only when its turn has ended, waits or has failed. In any other case it was stopped. */
+  /** A process releases a session only when its turn has ended, waits or has failed. In any other case it was stopped. */
   #crashed(): boolean {
     const { turn, request, calls, failure, epoch } = this.state;
     if (this.#justForked) return false;
@@ -346,7 +346,7 @@ export function collect(items: Item[], change: Update): void {
   }
 }
 
-/** The items of a stretch of a log, with those that have yet to start at the end. */
+/** The items of a part of a log, with those that have yet to start at the end. */
 export async function itemsOf(events: AsyncIterable<Event>): Promise<Item[]> {
   const transcript = new Transcript();
   const items: Item[] = [];

@@ -3,7 +3,7 @@ import type { Overview } from "../../host/overview.ts";
 import { withClient } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
-import { excerpt, inform, print, printJson, table } from "../output.ts";
+import { excerpt, hasTerminal, inform, print, printJson, table } from "../output.ts";
 import { byUrgency, cellsOf } from "../overview.ts";
 
 /** The default length of the list. With --json, it is not limited. */
@@ -14,8 +14,7 @@ export default (command: Command) =>
     .description("Watch all sessions live, and start, answer or stop them")
     .addHelpText("after", "\nThe flags of run, such as --model and --cwd, apply to the tasks that you start here.")
     .action(async (flags: LaunchFlags) => {
-      if (process.stdin.isTTY && process.stdout.isTTY && process.env.TERM !== "dumb" && !flags.json)
-        return (await import("../terminal/agents/index.ts")).runAgentsView(flags);
+      if (hasTerminal() && !flags.json) return (await import("../terminal/agents/index.ts")).runAgentsView(flags);
       await withClient(flags, async ({ host }) => {
         for await (const overview of host.overview(flags.json ? {} : { limit: SHOWN })) return show(overview, flags);
       });

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
 import { printJson } from "../output.ts";
 import { serveStdio } from "../standard-io.ts";

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { PerdureError } from "../../core/errors.ts";
 import { commandLine } from "../command-line.ts";
 import { withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
+import { hasTerminal } from "../output.ts";
 import type { ChatFlags } from "../terminal/index.ts";
 
 export default (command: Command) =>
@@ -16,7 +17,7 @@ export default (command: Command) =>
 
 /** Opens the terminal interface. Without a terminal, the error suggests the `alternative` command. */
 export async function openTerminal(flags: ChatFlags, alternative: string, prompt?: string): Promise<void> {
-  if (!process.stdin.isTTY || !process.stdout.isTTY || process.env.TERM === "dumb" || flags.json) {
+  if (!hasTerminal() || flags.json) {
     const cause = flags.json ? "The interface has no JSON form" : "The interface needs a terminal";
     throw new PerdureError("no-terminal", `${cause}. Run this instead: ${alternative}`);
   }

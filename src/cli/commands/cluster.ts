@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { join, resolve } from "node:path";
 import type { Command } from "commander";
 import { isRoot, startCluster } from "../../cluster/local.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { EXIT } from "../exit.ts";
 import { existing, repeatable, upTo } from "../flags.ts";
 import { inform, print, printJson, warn } from "../output.ts";

@@ -1,11 +1,12 @@
 import type { Command } from "commander";
 import { analyseContext, type ContextAnalysis } from "../../context/analysis.ts";
+import { isBuiltIn } from "../../host/models.ts";
 import { requestBody } from "../../models/index.ts";
-import { PROVIDERS } from "../../models/providers.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import { count, type StoreFlags } from "../flags.ts";
 import { formatNumber, pluralise } from "../format.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
-import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
+import { sessionCommand, withSession } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a model request's token use and cache misses, or with --json its body")
@@ -18,8 +19,7 @@ export default (command: Command) =>
         const { model, prompt } = await session.prompt(flags.step ?? (latest || 1));
         if (!flags.json) return print(describe(analyseContext(events, flags.step)));
         // A custom model has no known request body, so print the prompt that it was given.
-        const isBuiltIn = Object.hasOwn(PROVIDERS, model.split("/")[0] ?? "");
-        return isBuiltIn ? print(await requestBody(model, prompt)) : printJson(prompt);
+        return isBuiltIn(model) ? print(await requestBody(model, prompt)) : printJson(prompt);
       }),
     );
 

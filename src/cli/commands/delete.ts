@@ -1,7 +1,7 @@
 import { existsSync, statSync } from "node:fs";
 import type { Command } from "commander";
 import { deleteSessions } from "../../runtime/deletion/delete.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";
 import type { StoreFlags } from "../flags.ts";
 import { describeBytes } from "../format.ts";

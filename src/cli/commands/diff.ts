@@ -2,10 +2,11 @@ import type { Command } from "commander";
 import { diffOf } from "../../coding/history/diff.ts";
 import type { DiffOptions } from "../../coding/history/index.ts";
 import { workspaceOf } from "../../host/session-workspace.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, paint, print, printable, printJson, warn } from "../output.ts";
-import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
+import { sessionCommand, withSession } from "../sessions.ts";
 
 const COLOURS = { "+": "green", "-": "red", "@": "cyan", d: "bold" } as const;
 

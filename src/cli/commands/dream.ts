@@ -6,20 +6,18 @@ import { PerdureError } from "../../core/errors.ts";
 import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { DREAM } from "../../host/agent-module.ts";
 import { LAUNCH, type Launch, launchAgent, relaunch } from "../../host/launch.ts";
-import { chooseModels } from "../../host/models.ts";
-import { loadSettings } from "../../settings/load.ts";
+import { modelOf } from "../../host/models.ts";
 import type { Tool } from "../../tools/tool.ts";
 import { daemonFor, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT, reportError } from "../exit.ts";
-import { type LaunchFlags, withLaunchFlags, withStoreFlags } from "../flags.ts";
+import { type LaunchFlags, withLaunchFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
 import { pluralise } from "../format.ts";
 import { describeMemoryChange } from "../memory-change.ts";
 import { excerpt, inform, print, printJson, warn } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
 interface Flags extends LaunchFlags, DreamInput {
-  tenant?: string;
   cron?: string;
   timeZone?: string;
 }
@@ -27,11 +25,10 @@ interface Flags extends LaunchFlags, DreamInput {
 const SESSION = "perdure-dream";
 
 export default (command: Command) =>
-  withLaunchFlags(withStoreFlags(command), { only: ["model", "baseUrl", "maxTokens", "maxCost"] })
+  withLaunchFlags(withTenantFlag(withStoreFlags(command)), { only: ["model", "baseUrl", "maxTokens", "maxCost"] })
     .description("Read recent sessions, and propose changes to memory")
     .option("--since <duration>", "how far back to look", "7d")
     .option("--apply", "apply changes at once, unless they come from untrusted content")
-    .option("--tenant <name>", "the tenant, on a server that has several")
     .option("--cron <pattern>", 'run on a schedule instead, as in "0 3 * * *"')
     .option("--time-zone <name>", "for --cron, as in Europe/Oslo (default: this machine's)")
     .action((flags: Flags) =>
@@ -45,9 +42,7 @@ export default (command: Command) =>
           agent: DREAM,
           cwd: homedir(),
         };
-        launch.model ??= (
-          await chooseModels(launch, undefined, loadSettings({ workspace: launch.cwd }).settings)
-        ).model.id;
+        launch.model ??= (await modelOf(launch)).id;
         const { agent, workflow, options } = await launchAgent(launch, { store });
         const session = runtime.session(agent, SESSION, { records: options.records, tenant });
         // This logs the flags, and finishes any dream that a crash cut short.
@@ -58,7 +53,7 @@ export default (command: Command) =>
           const scheduled = runtime.session(workflow as Tool, SESSION, { tenant });
           const schedule = await scheduled.schedule("dream", { since, apply }, { cron, timeZone });
           if (flags.json) await printJson(schedule);
-          const daemon = tenant === DEFAULT_TENANT ? await daemonFor(flags) : undefined;
+          const daemon = await daemonFor(flags);
           await daemon?.host.open(SESSION, {});
           return inform(`Scheduled as "dream". ${scheduleAdvice(flags, daemon !== undefined)}`);
         }

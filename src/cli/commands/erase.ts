@@ -3,7 +3,7 @@ import { milliseconds } from "../../core/duration.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { type Deletion, deleteSessions, eraseContent } from "../../runtime/deletion/delete.ts";
 import { SCHEDULE_AGENT } from "../../runtime/schedules.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { untouchedSince } from "../../store/erasure.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { reportKept, withStoreToDelete } from "../deleting.ts";

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { PerdureError } from "../../core/errors.ts";
+import { codeOf, PerdureError } from "../../core/errors.ts";
 import type { Runtime, Session } from "../../index.ts";
 import { trajectoryOf } from "../../transcript/atif.ts";
 import type { StoreFlags } from "../flags.ts";
@@ -32,7 +32,7 @@ async function printTrajectory(root: string, runtime: Runtime, { tenant }: Store
     try {
       await lastSeqOf(session);
     } catch (error) {
-      if (name !== root && error instanceof PerdureError && error.code === "no-session") return undefined;
+      if (name !== root && codeOf(error) === "no-session") return undefined;
       throw error;
     }
     return session.events();

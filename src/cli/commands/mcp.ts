@@ -4,11 +4,13 @@ import { PerdureError } from "../../core/errors.ts";
 import { configsOf } from "../../host/mcp-servers.ts";
 import type { McpServerConfig } from "../../mcp/index.ts";
 import { editSettings } from "../../settings/edit.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
+import { loadSettings } from "../../settings/load.ts";
 import { missingServers } from "../../settings/mcp-import.ts";
+import { openBrowser } from "../browser.ts";
 import { commandLine } from "../command-line.ts";
 import { withWorkspaceFlag } from "../flags.ts";
-import { configNamed, describeServers, openBrowser } from "../mcp-servers.ts";
+import { configNamed, describeServers } from "../mcp-servers.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
 import { settingsFile } from "../save-setting.ts";
 

@@ -2,10 +2,9 @@ import { existsSync, readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { diffArrays } from "diff";
 import { LAUNCH, type Launch, launchAgent, relaunch } from "../../host/launch.ts";
-import { chooseModels } from "../../host/models.ts";
+import { modelOf } from "../../host/models.ts";
 import type { Session } from "../../index.ts";
 import { type Move, type ReplayedStep, replay } from "../../observe/replay.ts";
-import { loadSettings } from "../../settings/load.ts";
 import { EXIT } from "../exit.ts";
 import { count, existing, type LaunchFlags, withLaunchFlags } from "../flags.ts";
 import { describeInput, describeUsage, pluralise } from "../format.ts";
@@ -58,7 +57,7 @@ async function subjectOf(session: Session, flags: Flags) {
     const { agent } = await launchAgent(launch);
     return wantsAgent ? { agent } : { model: agent.model };
   }
-  return { model: (await chooseModels(launch, undefined, loadSettings({ workspace: launch.cwd }).settings)).model };
+  return { model: await modelOf(launch) };
 }
 
 const briefly = ({ text, calls }: Move) =>

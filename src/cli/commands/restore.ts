@@ -2,11 +2,13 @@ import type { Command } from "commander";
 import { contentOf, type RestoredFile, restoreFiles, versionsOf } from "../../coding/history/restore.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { pathIn, workspaceOf } from "../../host/session-workspace.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
+import { EXIT } from "../exit.ts";
 import type { StoreFlags } from "../flags.ts";
 import { commandsFor } from "../next-commands.ts";
 import { inform, print, printable, printJson } from "../output.ts";
-import { eventsOf, sessionCommand, withSession } from "../sessions.ts";
+import { sessionCommand, withSession } from "../sessions.ts";
 
 interface Flags extends StoreFlags {
   cwd?: string;
@@ -43,7 +45,7 @@ export default (command: Command) =>
         if (flags.print) return void process.stdout.write(await contentOf(events, path, options).then(forScreen));
         const files = await restoreFiles(events, path, options);
         await (flags.json ? printJson({ session: name, files }) : print(files.map(describe).join("\n")));
-        if (files.some(({ outcome }) => outcome === "blocked")) process.exitCode = 1;
+        if (files.some(({ outcome }) => outcome === "blocked")) process.exitCode = EXIT.failed;
       }),
     );
 

@@ -46,9 +46,8 @@ export default (command: Command) =>
         const { session, workflow, launch } = await launchSession(host, name, flags);
         const { text, message, reads } = await compose(launch);
         const attempts = attemptsOf(text, flags);
-        if (attempts) {
-          return drive(inThisProcess(host), session, flags, (_, options) => session.call(...attempts, options));
-        }
+        const location = inThisProcess(host);
+        if (attempts) return drive(location, session, flags, (_, options) => session.call(...attempts, options));
         const turn: Work = async (_, given) => {
           const options = { ...given, traceparent: process.env.TRACEPARENT };
           if (workflow) return session.call(workflow.name, jsonOrText(text), options);
@@ -59,6 +58,6 @@ export default (command: Command) =>
           }
           return session.run(message, options);
         };
-        await drive(inThisProcess(host), session, flags, (await goalWork(session, text, flags.goal)) ?? turn);
+        await drive(location, session, flags, (await goalWork(session, text, flags.goal)) ?? turn);
       });
     });

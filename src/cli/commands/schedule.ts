@@ -3,6 +3,7 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { HostClient } from "../../daemon/api.ts";
 import { checkTiming, keepsSchedule, schedulesIdle } from "../../host/schedules.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
+import { needsPerson } from "../../transcript/asking.ts";
 import { daemonFor, isOwnTenant, scheduleAdvice } from "../client.ts";
 import { commandLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
@@ -113,7 +114,7 @@ function report(runtime: Runtime, flags: RunFlags): void {
     let detail: string | undefined;
     if (event.type === "turn.ended") [status, detail] = [event.data.status, event.data.error?.message];
     else if (event.type === "run.failed") [status, detail] = ["failed", event.data.message];
-    else if (event.type === "wait.opened" && ["approval", "unknown-outcome", "question"].includes(event.data.kind)) {
+    else if (event.type === "wait.opened" && needsPerson(event.data)) {
       [status, detail] = [
         "waiting",
         `See: ${commandsFor(session, { ...flags, tenant: isOwnTenant({ tenant }) ? undefined : tenant })("status")}`,

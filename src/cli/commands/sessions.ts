@@ -2,7 +2,7 @@ import { type Command, Option } from "commander";
 import type { Status } from "../../core/result.ts";
 import { commandLine } from "../command-line.ts";
 import { count, type StoreFlags, withStoreFlags, withTenantFlag } from "../flags.ts";
-import { describeDuration, describeState } from "../format.ts";
+import { describeAge, describeState } from "../format.ts";
 import { excerpt, inform, print, printJson, table } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
@@ -58,11 +58,10 @@ function rowOf(status: Status & { tenant?: string }): string[] {
   const { tenant, session, waiting, updatedAt, title, error } = status;
   const kinds = [...new Set(waiting.map(({ kind }) => kind))].join(", ");
   const state = describeState(status);
-  const age = `${describeDuration(Date.now() - updatedAt)} ago`;
   const cells = [
     excerpt(session, 200),
     excerpt(kinds ? `${state}: ${kinds}` : state),
-    age,
+    describeAge(updatedAt),
     excerpt(title ?? error?.message ?? "", 50),
   ];
   return tenant === undefined ? cells : [excerpt(tenant), ...cells];

@@ -3,12 +3,13 @@ import { FORECAST_NAMESPACES, type Forecast, forecast } from "../../coding/forec
 import type { Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { Session } from "../../index.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import { stackLines } from "../event-line.ts";
 import type { StoreFlags } from "../flags.ts";
-import { describeCost, describeDuration, describeState, describeUsage, formatNumber } from "../format.ts";
+import { describeAge, describeCost, describeState, describeUsage, formatNumber } from "../format.ts";
 import { commandsFor, describeWaiting } from "../next-commands.ts";
 import { excerpt, print, printJson, table } from "../output.ts";
-import { eventsOf, sessionCommand, withHost } from "../sessions.ts";
+import { sessionCommand, withHost } from "../sessions.ts";
 
 export default (command: Command) =>
   sessionCommand(command, "Show a session's state, and what it waits for").action(
@@ -68,7 +69,7 @@ function factsOf(status: Status, estimate?: Forecast): string[][] {
     Context: status.contextTokens && `${formatNumber(status.contextTokens)} tokens`,
     Usage: describeUsage(status.usage),
     Forecast: estimate && describeForecast(estimate),
-    Updated: `${describeDuration(Date.now() - status.updatedAt)} ago`,
+    Updated: describeAge(status.updatedAt),
     Stopped: status.error?.message,
   };
   return Object.entries(facts).flatMap(([label, value]) => (value ? [[label, excerpt(value, 1000)]] : []));

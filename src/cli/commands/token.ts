@@ -6,7 +6,6 @@ import { inform, print, printable, printJson, table } from "../output.ts";
 import { withRuntime } from "../sessions.ts";
 
 interface CreateFlags extends StoreFlags {
-  tenant?: string;
   user?: string;
   scopes?: Scope[];
   tools?: string[];

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { milliseconds } from "../../core/duration.ts";
-import { PerdureError } from "../../core/errors.ts";
+import { codeOf, PerdureError } from "../../core/errors.ts";
 import { exportTraces } from "../../observe/telemetry/exporter.ts";
 import type { Store } from "../../store/store.ts";
 import { sessionsOf } from "../../store/walk.ts";
-import { EXIT, problemOf, reportError } from "../exit.ts";
+import { EXIT, reportError } from "../exit.ts";
 import type { StoreFlags } from "../flags.ts";
 import { pluralise } from "../format.ts";
 import { inform, print, printJson } from "../output.ts";
@@ -35,7 +35,7 @@ export default (command: Command) =>
         );
         await (flags.json ? printJson(sent) : print(sent.traces.join("\n")));
       } catch (error) {
-        if (problemOf(error).code !== "telemetry-refused") throw error;
+        if (codeOf(error) !== "telemetry-refused") throw error;
         reportError(error, flags.json);
         process.exitCode = EXIT.failed;
       }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { codeOf } from "../../core/errors.ts";
 import { type Client, withClient } from "../client.ts";
 import { drive } from "../drive.ts";
 import type { StoreFlags } from "../flags.ts";
@@ -20,7 +21,7 @@ export default (command: Command) =>
         await withClient(flags, async (client) => {
           const opened = await client.host.open(name, {}).catch((error) => {
             // If the agent belongs to another program, just wait for that program to run it.
-            if (Object(error).code !== "no-agent" || state === "suspended") throw error;
+            if (codeOf(error) !== "no-agent" || state === "suspended") throw error;
           });
           if (opened) announceLaunch(name, opened);
           await wait(client);

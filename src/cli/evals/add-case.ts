@@ -10,12 +10,12 @@ import { confinementIn } from "../../host/confinement.ts";
 import { LAUNCH, type Launch } from "../../host/launch.ts";
 import type { Session } from "../../index.ts";
 import { CASE_FILE } from "../../observe/evals/cases.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import { Snapshots } from "../../workspace/snapshots.ts";
 import { commandLine } from "../command-line.ts";
 import type { StoreFlags } from "../flags.ts";
 import { inform, print, printable, printJson, warn } from "../output.ts";
-import { eventsOf } from "../sessions.ts";
 
 export interface AddFlags extends StoreFlags {
   name?: string;

@@ -1,11 +1,12 @@
-import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
 import type { Launch } from "../../host/launch.ts";
 import type { Opened } from "../../host/local-host.ts";
+import { providerOf } from "../../host/models.ts";
 import type { Client } from "../client.ts";
 import { problemOf } from "../exit.ts";
 import type { LaunchFlags } from "../flags.ts";
+import { abbreviateHome } from "../format.ts";
 import { readImages, withImages } from "../prompt.ts";
 import { attachmentsIn, parseCommand } from "../prompt-expansion.ts";
 import { completions } from "./completions.ts";
@@ -67,7 +68,7 @@ export class Chat {
     this.#use(opened, flags);
     const create = () => host.open(name, this.#flags, { create: true });
     this.connection = new SessionConnection(host.session(name), this.screen, () => this.#changed(), create);
-    const workspace = opened?.launch.cwd.replace(`${homedir()}/`, "~/") ?? "";
+    const workspace = opened && abbreviateHome(opened.launch.cwd);
     this.screen.print(banner("Perdure", [this.connection.session.name, workspace].filter(Boolean).join(" · ")));
     if (opened?.reason)
       this.screen.print(note(`Using ${opened.model}, since ${opened.reason}. To change that: /model`));
@@ -82,13 +83,10 @@ export class Chat {
   /** Rebuilds the session's agent with other flags, from its next turn on. */
   async relaunch(flags: Launch): Promise<void> {
     const { session, status } = this.connection;
-    const given = status
-      ? flags
-      : {
-          ...this.#flags,
-          ...(flags.model && !sameProvider(flags.model, this.opened?.model) && { baseUrl: undefined }),
-          ...flags,
-        };
+    const model = this.opened?.model;
+    // One provider's key must not go to the server that was given for another.
+    const isOtherProvider = flags.model && model && providerOf(flags.model) !== providerOf(model);
+    const given = status ? flags : { ...this.#flags, ...(isOtherProvider && { baseUrl: undefined }), ...flags };
     this.#use(await this.app.host.open(session.name, given), given);
     this.#changed();
   }
@@ -147,5 +145,3 @@ export class Chat {
     this.runAction(async () => Object.assign(this, await found));
   }
 }
-
-const sameProvider = (one: string, other = one) => one.split("/")[0] === other.split("/")[0];

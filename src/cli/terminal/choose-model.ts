@@ -3,9 +3,10 @@
 import { codeOf, messageOf } from "../../core/errors.ts";
 import { providerAccess } from "../../models/access.ts";
 import type { ListedModel } from "../../models/catalog.ts";
-import { type Environment, PROVIDER_NAMES, PROVIDERS, type ProviderName } from "../../models/providers.ts";
+import { PROVIDER_NAMES, PROVIDERS, type ProviderName } from "../../models/providers.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { keyFile, storeLogin, validateKey } from "../../settings/keys.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { loadSettings } from "../../settings/load.ts";
 import { isHttpUrl } from "../flags.ts";
 import type { Screen } from "./screen.ts";
 import { note, warning } from "./view/blocks.ts";
@@ -23,13 +24,13 @@ const FEATURED = 6;
 const DEFAULT_SERVER = "http://localhost:8080/v1";
 
 /** The ways to get a model: those that the settings name, and each provider. */
-export function modelChoices(screen: Screen, workspace: string, env: Environment = process.env): Choice<ChooseModel>[] {
+export function modelChoices(screen: Screen, workspace: string): Choice<ChooseModel>[] {
   const { settings } = loadSettings({ workspace });
   const named = new Set([settings.model ?? [], Object.keys(settings.models ?? {})].flat());
   const providers = PROVIDER_NAMES.map((provider) => ({
     label: PROVIDERS[provider].label,
-    hint: hintFor(provider, env),
-    value: () => setUp(screen, provider, env),
+    hint: hintFor(provider),
+    value: () => setUp(screen, provider),
   }));
   const others = providers.slice(FEATURED);
   const more: Choice<ChooseModel> = {
@@ -47,10 +48,10 @@ export function modelChoices(screen: Screen, workspace: string, env: Environment
   ];
 }
 
-function hintFor(provider: ProviderName, env: Environment): string {
+function hintFor(provider: ProviderName): string {
   if (provider === "ollama") return "on this machine";
   if (provider === "compatible") return "that speaks Chat Completions";
-  const { key, keyVariable, stored } = providerAccess(provider, env);
+  const { key, keyVariable, stored } = providerAccess(provider, process.env);
   if (key) return stored ? "a key is stored" : `${keyVariable} is set`;
   return PROVIDERS[provider].cloud ? "needs an API key, or your cloud sign-in" : "needs an API key";
 }
@@ -71,20 +72,20 @@ export async function storePastedKey(screen: Screen, provider: ProviderName, bas
   return Boolean(key);
 }
 
-async function setUp(screen: Screen, provider: ProviderName, env: Environment): Promise<ModelChoice | undefined> {
+async function setUp(screen: Screen, provider: ProviderName): Promise<ModelChoice | undefined> {
   const { needsKey, cloud } = PROVIDERS[provider];
-  const asksAddress = provider === "compatible" || !providerAccess(provider, env).baseUrl;
+  const asksAddress = provider === "compatible" || !providerAccess(provider, process.env).baseUrl;
   const baseUrl = asksAddress ? await askForAddress(screen, provider) : undefined;
   if (asksAddress && !baseUrl) return undefined;
 
   const { checkConnection } = await import("../../models/connection-check.ts");
-  const known = providerAccess(provider, env, { baseUrl });
+  const known = providerAccess(provider, process.env, { baseUrl });
   for (let asksKey = Boolean(needsKey || cloud) && !known.key; ; asksKey = true) {
     const apiKey = asksKey ? await askForKey(screen, provider) : "";
     if (apiKey === undefined) return undefined;
     let models: ListedModel[] | undefined;
     try {
-      ({ models } = await checkConnection(provider, { baseUrl, apiKey: apiKey || undefined, env }));
+      ({ models } = await checkConnection(provider, { baseUrl, apiKey: apiKey || undefined }));
     } catch (error) {
       const wantsKey = codeOf(error) === "model-auth";
       if (!wantsKey || asksKey || known.key) screen.print(warning(messageOf(error)));

@@ -18,13 +18,12 @@ const DESKTOPS = {
   },
 } satisfies Record<string, Record<string, Command>>;
 
-const desktopOf = (env = process.env) =>
-  DESKTOPS[process.platform === "darwin" ? "mac" : env.WAYLAND_DISPLAY ? "wayland" : "x11"];
+const desktop = DESKTOPS[process.platform === "darwin" ? "mac" : process.env.WAYLAND_DISPLAY ? "wayland" : "x11"];
 
 /** Copies with OSC 52, which works over SSH, and with the desktop's program. Returns whether the latter worked. */
 export function copyText(text: string, screen: Screen): Promise<boolean> {
   screen.tui.terminal.write(`\x1b]52;c;${Buffer.from(text).toString("base64")}\x07`);
-  const [program, ...args] = desktopOf().copy;
+  const [program, ...args] = desktop.copy;
   return new Promise((resolve) => {
     const child = spawn(program, args, { stdio: ["pipe", "ignore", "ignore"], detached: true });
     child.on("error", () => resolve(false)).on("exit", (code) => resolve(code === 0));
@@ -33,7 +32,7 @@ export function copyText(text: string, screen: Screen): Promise<boolean> {
 }
 
 export async function pastedImage(): Promise<ImagePart> {
-  const [program, ...args] = desktopOf().image;
+  const [program, ...args] = desktop.image;
   try {
     const { stdout } = await promisify(execFile)(program, args, {
       encoding: "buffer",

@@ -2,7 +2,7 @@
 
 import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 
 const KEPT = 1000;
 const MAX_LENGTH = 4000;

@@ -32,15 +32,15 @@ export class QuestionQueue {
   /** Shows or withdraws a question, to match what the session is waiting for. */
   review(): void {
     const { connection, screen } = this.#chat;
-    const { name } = connection.session;
+    const { session } = connection;
+    const { name } = session;
     const waits = (connection.status?.waiting ?? []).flatMap((waiting) => {
-      const ask = QUESTIONS[waiting.kind];
-      return ask
-        ? {
-            key: `${name} ${waiting.id}`,
-            ask: (signal: AbortSignal): Promise<unknown> => ask(waiting, { screen, connection, signal }),
-          }
-        : [];
+      const dialog = QUESTIONS[waiting.kind];
+      if (!dialog) return [];
+      return {
+        key: `${name} ${waiting.id}`,
+        ask: (signal: AbortSignal) => dialog(waiting, { screen, session, signal }),
+      };
     });
     if (connection.planning && connection.proposal && !connection.running) {
       waits.push({ key: `${name} plan ${connection.proposal}`, ask: (signal) => askAboutPlan(this.#chat, signal) });

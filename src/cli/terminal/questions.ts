@@ -1,6 +1,7 @@
-// A dialog for each kind of wait. Each records its answer, and returns whether it got one.
+// A dialog for each kind of wait. Each records its answer.
 
 import type { Waiting } from "../../core/events.ts";
+import { type SessionClient } from "../../daemon/api.ts";
 import { GRANTS } from "../../policy/permission.ts";
 import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
@@ -8,7 +9,6 @@ import { jsonOrText } from "../prompt.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
-import type { SessionConnection } from "./session-connection.ts";
 import { note } from "./view/blocks.ts";
 import { sideBySide } from "./view/columns.ts";
 import { type Choice, field, menu, type Question } from "./view/dialog.ts";
@@ -17,14 +17,14 @@ import { dim, plain, type Style, yellow } from "./view/theme.ts";
 
 interface QuestionContext {
   screen: Screen;
-  connection: Pick<SessionConnection, "session">;
+  session: SessionClient;
   /** Esc leaves the question open, where it would otherwise stop the turn. */
   canWait?: boolean;
   /** Aborts when the wait is over, as when another process has answered it. */
   signal: AbortSignal;
 }
 
-type QuestionDialog = (waiting: Waiting, context: QuestionContext) => Promise<boolean>;
+type QuestionDialog = (waiting: Waiting, context: QuestionContext) => Promise<void>;
 
 export const QUESTIONS: Partial<Record<Waiting["kind"], QuestionDialog>> = {
   approval: askApproval,
@@ -34,9 +34,9 @@ export const QUESTIONS: Partial<Record<Waiting["kind"], QuestionDialog>> = {
 
 const subagentSuffix = ({ child }: Waiting) => (child ? ` (for the subagent ${excerpt(child)})` : "");
 
-async function askApproval(waiting: Waiting, context: QuestionContext): Promise<boolean> {
+async function askApproval(waiting: Waiting, context: QuestionContext): Promise<void> {
   const { id, tool, input, rules = [] } = waiting;
-  const { screen, connection, signal } = context;
+  const { screen, session, signal } = context;
   const granted = rules.map((rule) => excerpt(showInvisibles(describeGrant(rule)), 120)).join(", ");
   // These have no shortcut letter, so that the first key of a message cannot grant a rule.
   const grantChoices: Choice<string>[] = [];
@@ -48,11 +48,7 @@ async function askApproval(waiting: Waiting, context: QuestionContext): Promise<
   if (rules.length + hosts.length > 0 && !waiting.reason?.includes("The rule ")) {
     grantChoices.push({ label: "Yes, always", hint: "allows that in every project", value: "always" });
   }
-  if (
-    (tool === "edit" || tool === "write") &&
-    rules.length > 0 &&
-    !acceptsEdits(await connection.session.recall(GRANTS))
-  ) {
+  if ((tool === "edit" || tool === "write") && rules.length > 0 && !acceptsEdits(await session.recall(GRANTS))) {
     grantChoices.push({
       label: "Yes, and accept all edits",
       hint: "in the workspace, for this session",
@@ -75,11 +71,11 @@ async function askApproval(waiting: Waiting, context: QuestionContext): Promise<
   if (answer === "no") {
     const reason = await askForText(question, context, "Why not, or what to do instead (optional)");
     if (reason === undefined) return askApproval(waiting, context);
-    await connection.session.deny(id, { reason: reason || undefined });
-    return true;
+    await session.deny(id, { reason: reason || undefined });
+    return;
   }
-  if (answer === "edits") await acceptEdits(connection.session, true);
-  const first = await connection.session.approve(id, {
+  if (answer === "edits") await acceptEdits(session, true);
+  const first = await session.approve(id, {
     scope: answer === "once" || answer === "edits" ? "once" : "session",
   });
   if (first && answer === "always") {
@@ -88,10 +84,9 @@ async function askApproval(waiting: Waiting, context: QuestionContext): Promise<
     for (const rule of others) saveSetting(["permissions", "allow", -1], rule);
     screen.print(note(`Always allowed: ${granted || hosts.join(", ")}. To revoke that, edit ${settingsFile()}`));
   }
-  return true;
 }
 
-async function askOutcome(waiting: Waiting, { screen, connection, signal }: QuestionContext): Promise<boolean> {
+async function askOutcome(waiting: Waiting, { screen, session, signal }: QuestionContext): Promise<void> {
   const title = `Did ${excerpt(waiting.tool ?? "this call")}${subagentSuffix(waiting)} take effect?`;
   const outcome = await screen.ask(
     menu<"done" | "retry" | "failed">({ title, body: details(waiting), signal, escape: "decide later" }, [
@@ -100,11 +95,10 @@ async function askOutcome(waiting: Waiting, { screen, connection, signal }: Ques
       { label: "Failed", hint: "it did not happen, so tell the model", value: "failed" },
     ]),
   );
-  if (outcome) await connection.session.resolve(waiting.id, { outcome });
-  return outcome !== undefined;
+  if (outcome) await session.resolve(waiting.id, { outcome });
 }
 
-async function askQuestion(waiting: Waiting, context: QuestionContext): Promise<boolean> {
+async function askQuestion(waiting: Waiting, context: QuestionContext): Promise<void> {
   const { question: text, form } = Object(waiting.input);
   const listed = Array.isArray(form) ? form : form?.choices;
   const choices: string[] = Array.isArray(listed) ? listed.map(String) : [];
@@ -123,8 +117,7 @@ async function askQuestion(waiting: Waiting, context: QuestionContext): Promise<
     chosen === "" ? await askForText(question, context, schema ? "Your answer, as JSON" : "Your answer") : chosen;
   if (answer === undefined) return chosen === "" && choices.length > 0 ? askQuestion(waiting, context) : stop(context);
   if (answer === "") return askQuestion(waiting, context);
-  await context.connection.session.answer(waiting.id, schema ? jsonOrText(answer) : answer);
-  return true;
+  await context.session.answer(waiting.id, schema ? jsonOrText(answer) : answer);
 }
 
 const askForText = (question: Question, { screen }: QuestionContext, placeholder: string) =>
@@ -132,10 +125,8 @@ const askForText = (question: Question, { screen }: QuestionContext, placeholder
 
 const escapeOf = ({ canWait }: QuestionContext) => (canWait ? "decide later" : "stop the turn");
 
-async function stop({ connection, signal, canWait }: QuestionContext): Promise<boolean> {
-  if (canWait) return false;
-  if (!signal.aborted) await connection.session.interrupt();
-  return !signal.aborted;
+async function stop({ session, signal, canWait }: QuestionContext): Promise<void> {
+  if (!canWait && !signal.aborted) await session.interrupt();
 }
 
 /** Everything that the call would do, never folded, and why it needs the user. */

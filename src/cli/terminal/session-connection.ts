@@ -1,8 +1,8 @@
+import { codeOf } from "../../core/errors.ts";
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
 import { GRANTS } from "../../policy/permission.ts";
-import type { MessageInput } from "../../transcript/session-api.ts";
 import { problemOf } from "../exit.ts";
 import { acceptEdits, acceptsEdits } from "./accept-edits.ts";
 import type { Screen } from "./screen.ts";
@@ -64,8 +64,8 @@ export class SessionConnection {
     this.#closed.abort();
   }
 
-  async send(message: MessageInput, { queue = false } = {}): Promise<void> {
-    await this.write((session) => session.send(message, { queue }));
+  async send(text: string): Promise<void> {
+    await this.write((session) => session.send(text));
   }
 
   interrupt(): Promise<void> {
@@ -104,10 +104,10 @@ export class SessionConnection {
 
   async refresh(): Promise<void> {
     if (!this.#seq || this.#closed.signal.aborted) return;
-    const turn = ++this.#refreshes;
+    const refresh = ++this.#refreshes;
     try {
       const status = await this.session.status();
-      if (turn !== this.#refreshes) return;
+      if (refresh !== this.#refreshes) return;
       this.status = status;
       this.#onStatus();
       if (status.state === "running" && !this.#awaitsResult) void this.#awaitResult();
@@ -126,7 +126,7 @@ export class SessionConnection {
         this.#onEvent(event);
       }
     } catch (error) {
-      if (problemOf(error).code === "no-session") return;
+      if (codeOf(error) === "no-session") return;
       throw error;
     }
     this.planning = (await this.session.recall("plan")) === true;

@@ -6,7 +6,8 @@ import { stripVTControlCharacters } from "node:util";
 import { confinementOf } from "../../coding/confinement.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import { createRedactor } from "../../sandbox/egress/redaction.ts";
-import { loadSettings, perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
+import { loadSettings } from "../../settings/load.ts";
 import type { Chat } from "./chat.ts";
 import { shellBlock } from "./view/call.ts";
 
@@ -38,7 +39,8 @@ export async function runInShell({ screen, connection, workspace }: Chat, comman
 }
 
 /** `script` gives the command a terminal, and copies what it prints to us. */
-async function runWithTerminal(command: string, cwd: string, shell = process.env.SHELL || "/bin/sh") {
+async function runWithTerminal(command: string, cwd: string) {
+  const shell = process.env.SHELL || "/bin/sh";
   const args =
     process.platform === "linux" ? ["-qec", command, "/dev/null"] : ["-q", "/dev/null", shell, "-c", command];
   const child = spawn("script", args, { cwd, stdio: ["inherit", "pipe", "inherit"] });

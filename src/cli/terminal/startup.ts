@@ -5,7 +5,7 @@ import type { Status } from "../../core/result.ts";
 import { withoutCredentials } from "../../host/credentials.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { problemOf } from "../exit.ts";
-import { describeDuration } from "../format.ts";
+import { describeAge } from "../format.ts";
 import { saveSetting, settingsFile } from "../save-setting.ts";
 import { trustIfValid } from "../trust.ts";
 import type { Chat, TerminalApp } from "./chat.ts";
@@ -15,8 +15,7 @@ import { type Choice, menu } from "./view/dialog.ts";
 import { type Block, breakAt, hangingIndent, paragraph, showInvisibles } from "./view/layout.ts";
 
 export function sessionChoice({ session, title, state, updatedAt }: Status): Choice<string> {
-  const age = `${describeDuration(Date.now() - updatedAt)} ago`;
-  return { label: title ?? session, hint: [session, state, age].join(" · "), value: session };
+  return { label: title ?? session, hint: [session, state, describeAge(updatedAt)].join(" · "), value: session };
 }
 
 /** Asks whether a repository's settings may loosen policy: once, until they change. */

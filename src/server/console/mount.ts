@@ -138,13 +138,13 @@ function replayRoute() {
     }),
     async handle({ caller, host, params, body: { tenant, ...request }, lasting }) {
       const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
-      const session = host.as(owner).session(params.name);
-      await session.row();
+      const tenantHost = host.as(owner);
+      await tenantHost.session(params.name).row();
       if (!isOperator(caller)) {
         const reason = "A replay's requests count against no quota, so only the operator may make one.";
         throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
       }
-      return during(lasting, (signal) => replayOf(host.runtime, session, { ...request, signal }));
+      return during(lasting, (signal) => replayOf(tenantHost, params.name, { ...request, signal }));
     },
   });
 }

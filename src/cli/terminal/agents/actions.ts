@@ -8,8 +8,8 @@ import type { Waiting } from "../../../core/events.ts";
 import { MAIN } from "../../../daemon/address.ts";
 import { existingDirectory } from "../../../host/workspaces.ts";
 import { expandHome } from "../../../settings/paths.ts";
+import { abbreviateHome } from "../../format.ts";
 import { excerpt } from "../../output.ts";
-import { abbreviateHome } from "../../overview.ts";
 import { newSessionName } from "../../session-name.ts";
 import type { TerminalApp } from "../chat.ts";
 import { QUESTIONS } from "../questions.ts";
@@ -43,12 +43,7 @@ export async function chooseFolder({ screen }: TerminalApp, known: string[]): Pr
 }
 
 export async function answer({ host, screen }: TerminalApp, name: string, waiting: Waiting, signal: AbortSignal) {
-  await QUESTIONS[waiting.kind]?.(waiting, {
-    screen,
-    connection: { session: host.session(name) },
-    signal,
-    canWait: true,
-  });
+  await QUESTIONS[waiting.kind]?.(waiting, { screen, session: host.session(name), signal, canWait: true });
 }
 
 /** Opening hands over this terminal's environment, which may be what the session lacks. */

@@ -95,7 +95,6 @@ export class SessionListView implements View {
     // `parseKey` does not recognise tmux's sequences for Home and End.
     const key = (["home", "end"] as const).find((name) => matchesKey(data, name)) ?? parseKey(data) ?? "";
     const app = this.#app;
-    const sessionList = this.#list;
     const far = Number.POSITIVE_INFINITY;
     const step = {
       up: -1,
@@ -112,7 +111,7 @@ export class SessionListView implements View {
     this.message = undefined;
     if (step) this.#move(step);
     else if (key === "space") this.#showPeek(!this.#peek);
-    else if (key === "escape") this.#peek ? this.#showPeek(false) : sessionList.search && this.#filter("");
+    else if (key === "escape") this.#peek ? this.#showPeek(false) : this.#list.search && this.#filter("");
     else {
       const action = this.#actionOf(key);
       this.#action = action?.()

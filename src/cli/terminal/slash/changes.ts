@@ -28,12 +28,12 @@ export const CHANGE_COMMANDS: SlashCommand[] = [
   {
     name: "undo",
     description: "Undo the last turn, and its file changes",
-    run: async (chat) => void (await runUndo(chat, {})),
+    run: (chat) => runUndo(chat, {}),
   },
   {
     name: "redo",
     description: "Reverse the last undo",
-    run: async (chat) => void (await runUndo(chat, { action: "redo" })),
+    run: (chat) => runUndo(chat, { action: "redo" }),
   },
   {
     name: "review",

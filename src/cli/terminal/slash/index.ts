@@ -47,7 +47,7 @@ export async function commandsOf(chat: Chat): Promise<SlashCommand[]> {
 }
 
 export async function runCommand(chat: Chat, name: string, args: string): Promise<void> {
-  const named = (command: SlashCommand) => command.name === name.toLowerCase().replace(/^(exit|detach)$/, "quit");
+  const named = (command: SlashCommand) => command.name === name.replace(/^(exit|detach)$/, "quit");
   const own = (await customSlashCommands(chat)).find(named);
   const command = COMMANDS.find(named) ?? own;
   if (!command) throw new PerdureError("invalid-command", `There is no command /${excerpt(name)}. To list them: /help`);

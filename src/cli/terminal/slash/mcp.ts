@@ -1,8 +1,9 @@
 import { PerdureError } from "../../../core/errors.ts";
 import { configsOf } from "../../../host/mcp-servers.ts";
 import { loadSettings } from "../../../settings/load.ts";
+import { openBrowser } from "../../browser.ts";
 import { commandLine } from "../../command-line.ts";
-import { configNamed, describeServers, openBrowser } from "../../mcp-servers.ts";
+import { configNamed, describeServers } from "../../mcp-servers.ts";
 import type { Chat } from "../chat.ts";
 import { listing, note } from "../view/blocks.ts";
 import { type SlashCommand, splitArgs } from "./command.ts";

@@ -3,7 +3,7 @@
 import { open } from "node:fs/promises";
 import { resolve } from "node:path";
 import { messageOf, PerdureError } from "../../../core/errors.ts";
-import { describeUsage, formatNumber } from "../../format.ts";
+import { describeCost, describeUsage, formatNumber } from "../../format.ts";
 import { printable } from "../../output.ts";
 import { newSessionName } from "../../session-name.ts";
 import type { Chat } from "../chat.ts";
@@ -109,7 +109,7 @@ function showCost({ connection, screen }: Chat): void {
   const unpriced = 'Unknown, since the model has no price. Set "models.<id>.price" in the settings.';
   screen.print(
     definitionList([
-      ["Cost", usage.cost === undefined ? unpriced : `$${usage.cost.toFixed(usage.cost < 1 ? 4 : 2)}`],
+      ["Cost", usage.cost === undefined ? unpriced : describeCost(usage.cost)],
       ["Input", `${formatNumber(usage.inputTokens)} tokens, of which ${formatNumber(usage.cachedTokens)} were cached`],
       ["Output", `${formatNumber(usage.outputTokens)} tokens`],
     ]),

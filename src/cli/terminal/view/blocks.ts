@@ -1,9 +1,9 @@
 // The blocks of the transcript, apart from calls. Each takes raw text, and escapes it.
 
+import type { Markdown } from "@earendil-works/pi-tui";
 import { pluralise } from "../../format.ts";
 import { excerpt } from "../../output.ts";
 import { type Block, breakAt, clip, diffStyle, folded, hangingIndent, paragraph, safe } from "./layout.ts";
-import { markdown } from "./markdown.ts";
 import { bold, cyan, dim, italic, plain, red, type Style, yellow } from "./theme.ts";
 
 const MESSAGE_LINES = 20;
@@ -19,7 +19,7 @@ export const userMessage =
 
 /** A reply that is still arriving passes the same `view` each time, which keeps the layout of its earlier parts. */
 export const reply =
-  (text: string, view = markdown()): Block =>
+  (text: string, view: Markdown): Block =>
   ({ width }) => {
     if (!text.trim()) return [];
     view.setText(safe(text.trim()));

@@ -24,7 +24,7 @@ export const callBlock =
     const inner = { ...page, width: page.width - 4 };
     const all = [call, ...parts];
     const body = [
-      ...all.flatMap(remarksOf).flatMap((remark) => paragraph(safe(remark), inner.width, "", dim)),
+      ...all.flatMap(notesOf).flatMap((note) => paragraph(safe(note), inner.width, "", dim)),
       ...parts.flatMap((part) => subagentLines(part, call.endedAt !== undefined, inner)),
       ...(call.endedAt === undefined ? outputLines(all, inner) : resultLines(call, inner)),
     ];
@@ -46,7 +46,7 @@ export const shellBlock =
   };
 
 /** The user's answers about the call, and what recovery found. */
-function remarksOf({ asks, recovery, status }: CallItem): string[] {
+function notesOf({ asks, recovery, status }: CallItem): string[] {
   const checked =
     recovery === "checking" && status === "ok"
       ? ["Perdure stopped during this call, and found afterwards that it had finished."]

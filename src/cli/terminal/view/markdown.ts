@@ -61,5 +61,5 @@ const THEME: MarkdownTheme = {
   highlightCode,
 };
 
-/** Lays out safe text as Markdown. Its text can be replaced as more arrives. */
-export const markdown = (text = "") => new Markdown(text, 0, 0, THEME, undefined, { renderLatex: false });
+/** Lays out safe text as Markdown. Set its text again as more arrives. */
+export const markdown = () => new Markdown("", 0, 0, THEME, undefined, { renderLatex: false });
