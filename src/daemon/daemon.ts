@@ -210,7 +210,7 @@ export class Daemon {
         startedAt: this.#startedAt,
         clients: this.#clients.size - 1,
         withJobs: await sessions.withJobs(),
-        running: [...sessions.running],
+        running: [...sessions.running.values()],
       }),
       stopping: () => aborted(this.#stopping.signal),
       watchAll: ({ signal }: { signal: AbortSignal }) => this.#watching(ALL, until(signal)),

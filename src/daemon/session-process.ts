@@ -19,7 +19,7 @@ const STDERR_TAIL_LENGTH = 1000;
 
 /** The daemon's handle on the process. */
 export class SessionProcess {
-  readonly #name: string;
+  #name: string;
   readonly #child: ChildProcess;
   readonly #channel: Channel;
   readonly #closed: Promise<unknown>;
@@ -48,13 +48,15 @@ export class SessionProcess {
     return this.#call("open", flags, options);
   }
 
-  resume(baseUrl?: string): Promise<Result> {
+  /** The session may have been renamed since the process began. */
+  resume(name: string, baseUrl?: string): Promise<Result> {
+    this.#name = name;
     return this.#call("resume", baseUrl);
   }
 
-  /** Whether it has a background job. */
-  hasJobs(): Promise<boolean> {
-    return this.#call<boolean>("hasJobs").catch(() => false);
+  /** Whether the session with this id has a background job. */
+  hasJobs(id: string): Promise<boolean> {
+    return this.#call<boolean>("hasJobs", id).catch(() => false);
   }
 
   /** Gives running calls `grace` milliseconds to end. */
@@ -90,7 +92,7 @@ export async function serveSession(host: LocalHost): Promise<void> {
   serve(socket, async ({ session: name = "", method, args }) => {
     if (method === "open") return host.open(name, args[0] as Flags, Object(args[1]));
     if (method === "close") return runtime.close({ grace: Number(args[0]) });
-    if (method === "hasJobs") return runtime.services.resources.hasJobs((await host.session(name).row()).id);
+    if (method === "hasJobs") return runtime.services.resources.hasJobs(String(args[0]));
     launcher.keepUrl(name, args[0] as string | undefined);
     return runtime.attach(name).resume();
   });

@@ -42,15 +42,20 @@ interface Dependencies {
 
 /** The sessions that the daemon runs, each with the environment that a client supplied. */
 export class DaemonSessions {
-  readonly running = new Set<string>();
+  /** The names of those that are running, by id. */
+  readonly running = new Map<string, string>();
   /** By session id. These are never written to disk, only passed to the next daemon. */
   readonly environments: SessionEnvironments = {};
   readonly #dependencies: Dependencies;
   readonly #stored: JsonDocuments<Adoption>;
   readonly #daemonEnvironment = { ...process.env };
   readonly #adopted = new Map<string, Adoption>();
+  /** By id. */
   readonly #processes = new Map<string, SessionProcess>();
-  /** The ids, by name, of sessions that may have a sandbox, MCP servers or a process. "" if not stored yet. */
+  /**
+   * The ids, by name, of sessions that may have a sandbox, MCP servers or a process. "" if not stored yet.
+   * MCP servers are kept by name, so a renamed session is here under both.
+   */
   readonly #warm = new Map<string, string>();
   /** By id: the wait or the error that the user was last told of. */
   readonly #notified = new Map<string, string>();
@@ -145,7 +150,10 @@ export class DaemonSessions {
 
   async withJobs(): Promise<string[]> {
     const names: string[] = [];
-    for (const name of this.#warm.keys()) if (await this.#hasJobs(name)) names.push(name);
+    for (const id of new Set(this.#warm.values())) {
+      const row = await this.#findById(id);
+      if (row && (await this.#hasJobs(row))) names.push(row.name);
+    }
     return names;
   }
 
@@ -155,11 +163,14 @@ export class DaemonSessions {
     await this.#forgetDeleted();
     for (const [name, id] of this.#warm) {
       // Closing one can take seconds, in which the next may start a job. So each is asked just before its turn.
-      if (await this.#hasJobs(name)) continue;
-      const subprocess = this.#processes.get(name);
-      if (this.running.has(name) || (isWatched(name) && !subprocess)) continue;
+      const row = await this.#findById(id);
+      if (row && (await this.#hasJobs(row))) continue;
+      const subprocess = this.#processes.get(id);
+      if (this.running.has(id) || (isWatched(row?.name ?? name) && !subprocess)) continue;
+      // A session that was not stored may have been created and run meanwhile.
+      if (this.#warm.get(name) !== id) continue;
       this.#warm.delete(name);
-      this.#processes.delete(name);
+      this.#processes.delete(id);
       await Promise.all([subprocess?.close(), runtime.services.resources.release(id, true), closeMcp({ scope: name })]);
     }
   }
@@ -175,17 +186,19 @@ export class DaemonSessions {
     await Promise.all([this.#dependencies.runtime.close({ grace }), ...closing]);
   }
 
-  async #hasJobs(name: string): Promise<boolean> {
-    const { store, services } = this.#dependencies.runtime;
-    const row = await store.find(DEFAULT_TENANT, { name });
-    return row !== undefined && (this.#processes.get(name)?.hasJobs() ?? services.resources.hasJobs(row.id));
+  async #hasJobs({ id }: SessionRow): Promise<boolean> {
+    return this.#processes.get(id)?.hasJobs(id) ?? this.#dependencies.runtime.services.resources.hasJobs(id);
+  }
+
+  async #findById(id: string): Promise<SessionRow | undefined> {
+    return id ? this.#dependencies.runtime.store.find(DEFAULT_TENANT, { id }) : undefined;
   }
 
   /** Any process may delete a session. Its jobs end here, and its environment goes. */
   async #forgetDeleted(): Promise<void> {
-    const { store, services } = this.#dependencies.runtime;
+    const { services } = this.#dependencies.runtime;
     for (const id of new Set([...Object.keys(this.environments), ...this.#warm.values()])) {
-      if (!id || (await store.find(DEFAULT_TENANT, { id }))) continue;
+      if (!id || (await this.#findById(id))) continue;
       delete this.environments[id];
       this.#adopted.delete(id);
       this.#notified.delete(id);
@@ -203,7 +216,7 @@ export class DaemonSessions {
     if (row.index.agent === SCHEDULE_AGENT) return this.#adoptScheduled().then(drive);
     const { name, id } = row;
     const adoption = this.#adopted.get(id) as Adoption;
-    this.running.add(name);
+    this.running.set(id, name);
     this.#warm.set(name, id);
     try {
       const env = this.#environmentOf(row);
@@ -228,20 +241,20 @@ export class DaemonSessions {
       this.#notify(row, problem.code, problem.message);
       throw error;
     } finally {
-      this.running.delete(name);
+      this.running.delete(id);
     }
   }
 
   async #runInSubprocess(row: SessionRow, env: Environment): Promise<Result> {
     for (let crashes = 1; ; crashes++) {
-      const last = this.#processes.get(row.name);
+      const last = this.#processes.get(row.id);
       // Reuse a process only if it has jobs. A new one picks up the current module and environment.
-      const isKept = await last?.hasJobs();
+      const isKept = await last?.hasJobs(row.id);
       if (!isKept) void last?.close();
       const subprocess = last && isKept ? last : new SessionProcess(row.name, env, this.#dependencies.store);
-      this.#processes.set(row.name, subprocess);
+      this.#processes.set(row.id, subprocess);
       try {
-        return await subprocess.resume(this.environments[row.id]?.baseUrl);
+        return await subprocess.resume(row.name, this.environments[row.id]?.baseUrl);
       } catch (error) {
         if (subprocess.isAlive || crashes === MAX_CRASHES) throw error;
       }

@@ -218,3 +218,11 @@ test("a workflow that was run in the foreground takes its next input in the back
   await world.perdure("run", "21", "--session", "s", "--background").exits(0);
   expect((await world.perdure("wait", "s").exits(0)).stdout).toBe("42\n");
 });
+
+test("a renamed session keeps its background jobs", async ({ world, server, start, daemon }) => {
+  server.script = steps(call("bash", { command: GATED, background: true }), say("Started."));
+  await start("old");
+  await world.perdure("wait", "old").exits(0);
+  await world.perdure("rename", "old", "new").exits(0);
+  expect((await daemon()).withJobs).toEqual(["new"]);
+});
