@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { PerdureError } from "../../core/errors.ts";
+import { withoutCredentials } from "../../host/credentials.ts";
 import type { Launch } from "../../host/launch.ts";
 import type { Opened } from "../../host/local-host.ts";
 import { providerOf } from "../../host/models.ts";
@@ -47,8 +48,11 @@ export class Chat {
     this.composer = new Composer(app.screen);
   }
 
+  /** The session's flags, for another to take over. It remembers its URL without credentials, so those are put back. */
   get launch(): Launch {
-    return this.opened?.launch ?? {};
+    const launch: Launch = this.opened?.launch ?? {};
+    const { baseUrl } = this.app.flags;
+    return baseUrl && withoutCredentials(baseUrl) === launch.baseUrl ? { ...launch, baseUrl } : launch;
   }
 
   get workspace(): string {

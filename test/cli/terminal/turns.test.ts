@@ -1,4 +1,6 @@
-import { describe, expect } from "vitest";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { describe, expect, onTestFinished } from "vitest";
 import { call, inOrder, say, steps } from "../../support/model-server.ts";
 import { lacks } from "../../support/programs.ts";
 import { cited } from "../../support/replies.ts";
@@ -164,6 +166,24 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
       export default workflow({ name: "pick", run: (_, ctx) => ctx.ask("Where?", { form: ["Europe", "Asia"] }) });`);
     await world.perdure("run", "{}", "--session", "s", "--agent", module).exits(3);
     await (await perdure(["attach", "s"])).shows("2. Asia");
+  });
+
+  test("/new keeps the credentials in --base-url", async ({ chat }) => {
+    const paths: (string | undefined)[] = [];
+    const gateway = createServer((request, response) => {
+      paths.push(request.url);
+      response.writeHead(401).end();
+    });
+    await once(gateway.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void gateway.close());
+    const terminal = await chat(["--base-url", `http://127.0.0.1:${Object(gateway.address()).port}/v1?key=secret`]);
+    await terminal.shows(READY);
+    await terminal.enter("/new other");
+    await terminal.shows("other · ");
+    await terminal.enter("Hello");
+    expect(await until(() => paths.find((path) => path?.includes("completions")))).toBe(
+      "/v1/chat/completions?key=secret",
+    );
   });
 
   test("a command outlives its terminal, and two others follow and steer it", async ({
