@@ -8,7 +8,7 @@ import { type ReplayReport, replay } from "../observe/replay.ts";
 import { findHandoffTarget } from "../runtime/agents.ts";
 import { Log } from "../runtime/log.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { type Host } from "./host.ts";
+import type { Host } from "./host.ts";
 import type { Listed } from "./lists.ts";
 import type { HostSession } from "./session.ts";
 import { type DetailedWait, detailedWaits } from "./waits.ts";

@@ -11,7 +11,7 @@ import { type AgentSource, changesTo, type SessionSetup } from "./agents.ts";
 import { type Caller, isEndUser, OPERATOR, requireScope } from "./caller.ts";
 import { deletionFor, errorFor } from "./end-user-view.ts";
 import { findSessions, type SessionFilters } from "./find-sessions.ts";
-import { type HostOptions } from "./options.ts";
+import type { HostOptions } from "./options.ts";
 import { HostSession } from "./session.ts";
 
 export type ListQuery = Partial<

@@ -5,7 +5,7 @@ import type { StartOptions } from "../runtime/scheduler.ts";
 import { perdureHome } from "../settings/home.ts";
 import { type AgentChoice, agentSourceOf } from "./agents.ts";
 import { Host } from "./host.ts";
-import { type HostOptions } from "./options.ts";
+import type { HostOptions } from "./options.ts";
 import { quotasIn } from "./quotas.ts";
 import { tenancy } from "./tenancy.ts";
 import { tenantConcurrency } from "./tenant-concurrency.ts";

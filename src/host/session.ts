@@ -3,7 +3,7 @@ import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
-import { type StoredSession } from "../runtime/agents.ts";
+import type { StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
@@ -37,7 +37,7 @@ import {
   waitsForEndUser,
 } from "./end-user-view.ts";
 import { createSession, type NewSessionOptions } from "./new-session.ts";
-import { type HostOptions } from "./options.ts";
+import type { HostOptions } from "./options.ts";
 import { resultFor } from "./results.ts";
 import { inheritRights, narrowRights } from "./rights.ts";
 import { storedSession } from "./stored-session.ts";

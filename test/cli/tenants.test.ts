@@ -2,7 +2,7 @@ import { expect } from "vitest";
 import { Launcher } from "../../src/host/launcher.ts";
 import { served } from "../server/served.ts";
 import { call, say, steps } from "../support/model-server.ts";
-import { type World } from "../support/world.ts";
+import type { World } from "../support/world.ts";
 import { agentWith, test } from "./fixtures.ts";
 
 /** A server that runs nothing, on the command's store, and the sessions that it creates for the agent with `act`. */

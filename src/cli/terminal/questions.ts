@@ -1,7 +1,7 @@
 // A dialog for each kind of wait. Each records its answer.
 
 import type { Waiting } from "../../core/events.ts";
-import { type SessionClient } from "../../daemon/api.ts";
+import type { SessionClient } from "../../daemon/api.ts";
 import { GRANTS } from "../../policy/permission.ts";
 import { describeGrant, titleOf } from "../../transcript/asking.ts";
 import { excerpt } from "../output.ts";
