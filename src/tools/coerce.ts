@@ -8,8 +8,8 @@ const MAX_DEPTH = 32;
  * only if the schema rejects its type and accepts the parsed type.
  */
 export function coerce(value: unknown, schema: unknown, root = schema, depth = 0): unknown {
+  if (depth > MAX_DEPTH || typeof value === "number" || typeof value === "boolean") return value;
   const choices = choicesOf(schema, root);
-  if (depth > MAX_DEPTH) return value;
   if (typeof value === "string") {
     if (accepts(choices, value)) return value;
     const parsed = parseJson(/^(True|False)$/.test(value) ? value.toLowerCase() : value);
@@ -45,7 +45,7 @@ function choicesOf(schema: unknown, root: unknown, depth = 0): JsonObject[] {
 function accepts(choices: JsonObject[], value: unknown): boolean {
   return choices.some((choice) => {
     const listed = "const" in choice ? [choice.const] : choice.enum;
-    const types = choice.type ? [choice.type].flat() : Array.isArray(listed) ? listed.map(typeOf) : undefined;
+    const types = choice.type ? ([] as unknown[]).concat(choice.type) : Array.isArray(listed) ? listed.map(typeOf) : undefined;
     if (!types || (value === null && choice.nullable === true)) return true;
     return types.includes(typeOf(value)) || (Number.isInteger(value) && types.includes("integer"));
   });

@@ -51,11 +51,13 @@ const MIGRATIONS = [
 /** Migrates an empty or older file. Any other file is refused unchanged. */
 export async function migrate(connection: SqliteConnection): Promise<void> {
   const version = await connection.attempt(() => versionOf(connection));
-  // Each session that shares a commit changes pages of its own, so a new store gets small ones.
+  // Each session that shares a commit changes pages of its own, so a new store gets small ones, and the cache
+  // holds those of a few hundred sessions.
   // On macOS a plain fsync stops at the drive's cache, so only `fullfsync` outlasts a power cut. Other systems ignore it.
   await connection.attempt(() =>
     connection.exec(`PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-                     PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = ${8 * 2 ** 20}`),
+                     PRAGMA cache_size = -6000; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000;
+                     PRAGMA journal_size_limit = ${8 * 2 ** 20}`),
   );
   if (version === MIGRATIONS.length) return;
   await connection.write(() => {
