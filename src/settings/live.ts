@@ -1,13 +1,13 @@
 // A rule applies as soon as it is saved, so a session checks the settings files at each call.
 
-import { statSync } from "node:fs";
 import { messageOf } from "../core/errors.ts";
 import type { Permission, Permissions } from "../policy/permission.ts";
+import { stampOf } from "./paths.ts";
 import type { Settings } from "./settings.ts";
 
 interface Origin {
-  /** The paths that the settings depend on, present or not. */
-  sources: string[];
+  /** The paths that the settings depend on, present or not, each with its stamp from just before it was read. */
+  stamps: Map<string, string>;
   load(): Settings;
 }
 
@@ -31,7 +31,6 @@ export interface LiveSettings {
 
 export function liveSettings(first: Settings): LiveSettings {
   let settings = first;
-  let seen: string | undefined;
   let loadError: string | undefined;
   let isChecked = false;
   const current = () => {
@@ -42,9 +41,8 @@ export function liveSettings(first: Settings): LiveSettings {
       isChecked = false;
     });
     const origin = origins.get(settings);
-    const stamp = origin?.sources.map(stampOf).join();
-    if (!origin || (stamp === seen && !loadError)) return settings;
-    seen = stamp;
+    if (!origin || (!loadError && [...origin.stamps].every(([path, stamp]) => stampOf(path) === stamp)))
+      return settings;
     try {
       settings = origin.load();
       loadError = undefined;
@@ -78,13 +76,4 @@ export function livePermissions({ current }: LiveSettings, own: Permissions = {}
       return own.when ?? current().ask;
     },
   };
-}
-
-function stampOf(path: string): string {
-  try {
-    const stats = statSync(path, { throwIfNoEntry: false });
-    return `${stats?.ino} ${stats?.size} ${stats?.ctimeMs}`;
-  } catch {
-    return "";
-  }
 }

@@ -5,7 +5,7 @@ import { parseSettingsText, printable, readSettingsText } from "./file.ts";
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
 import { projectFolders, settingsFileIn } from "./locations.ts";
-import { realPath } from "./paths.ts";
+import { realPath, stampOf } from "./paths.ts";
 import { relocateSettings } from "./relocate.ts";
 import { keepSafe, type NeedsTrust } from "./schema.ts";
 import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
@@ -25,10 +25,13 @@ export { perdureHome };
 export function loadSettings(options: { workspace?: string; home?: string } = {}): LoadedSettings {
   const home = options.home ?? perdureHome();
   const workspace = realPath(options.workspace ?? ".");
-  const sources: string[] = [];
+  const stamps = new Map<string, string>();
+  const watched = (path: string) => {
+    if (!stamps.has(path)) stamps.set(path, stampOf(path));
+    return path;
+  };
   const read = (folder: string, base: string) => {
-    const file = settingsFileIn(folder);
-    sources.push(folder, file);
+    const file = watched(settingsFileIn(watched(folder)));
     const { $schema: _, ...values } = parseSettingsText(SETTINGS, readSettingsText(file) ?? "", file, base) ?? {};
     return values;
   };
@@ -46,12 +49,13 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
     const repository = isUsers ? {} : read(join(folder, ".perdure"), folder);
     const parts: NeedsTrust = {};
     const safeValues = keepSafe(SETTINGS, repository, settings, "", parts) ?? {};
-    const mcpFile = join(folder, ".mcp.json");
+    const mcpFile = watched(join(folder, ".mcp.json"));
     const mcpText = readSettingsText(mcpFile)?.replaceAll("\r\n", "\n");
     if (mcpText?.trim()) parts[".mcp.json"] = mcpText;
     if (folder !== realPath(homedir())) Object.assign(parts, agentModelsIn(folder));
-    const trust = trustOf({ home, workspace: folder, parts });
-    sources.push(mcpFile, trustFile(trust));
+    const subject = { home, workspace: folder, parts };
+    watched(trustFile(subject));
+    const trust = trustOf(subject);
     if (trust.state === "trusted") add(parseSettingsText(MCP_FILE, mcpText ?? "", mcpFile, folder) ?? {}, folder);
     add(trust.state === "trusted" ? repository : safeValues, folder);
     return trust;
@@ -63,7 +67,7 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
   }
   const load = () => loadSettings({ workspace, home }).settings;
   return {
-    settings: withOrigin(settings, { sources, load }),
+    settings: withOrigin(settings, { stamps, load }),
     warnings: folders.flatMap(warningsOf),
     trust: combinedTrust(home, workspace, folders),
   };
