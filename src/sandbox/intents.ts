@@ -1,6 +1,6 @@
-import { existsSync } from "node:fs";
-import { mkdir, open, writeFile } from "node:fs/promises";
+import { closeSync, existsSync, fsync, mkdirSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { promisify } from "node:util";
 
 export type Side = "inside" | "outside";
 
@@ -17,10 +17,11 @@ export class Intents {
 
   /** It is on disk when this returns, since no record means "never began", after a power cut too. */
   async record(name: string, side: Side): Promise<void> {
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
-    await writeFile(join(this.#folder, `${name}.${side}`), "");
-    const folder = await open(this.#folder, "r");
-    await folder.sync().finally(() => folder.close());
+    // Only the sync waits for the disk. The other calls take less time than a trip to the thread pool.
+    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
+    writeFileSync(join(this.#folder, `${name}.${side}`), "");
+    const folder = openSync(this.#folder, "r");
+    await promisify(fsync)(folder).finally(() => closeSync(folder));
   }
 
   sideOf(name: string): Side | undefined {

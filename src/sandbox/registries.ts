@@ -1,5 +1,6 @@
 // Where the user's package managers download from. Commands get those settings without the tokens in them.
 
+import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
 import { parse, stringify } from "smol-toml";
@@ -50,8 +51,10 @@ class Reader {
 
   /** A path is absolute, or starts at the home folder. */
   text(path: string): string {
+    const file = resolve(this.home, path);
+    if (!existsSync(file)) return "";
     try {
-      return (smallText(realPath(resolve(this.home, path))) ?? "").replace(/^\uFEFF/, "").replaceAll("\r\n", "\n");
+      return (smallText(realPath(file)) ?? "").replace(/^\uFEFF/, "").replaceAll("\r\n", "\n");
     } catch {
       return "";
     }

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { basename, dirname, join, relative, resolve, sep } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import type { Extension, SessionContext } from "../../index.ts";
@@ -31,7 +32,7 @@ interface Source {
 export function instructions(locations: KnowledgeLocations): Extension {
   const notice = noticeOncePerSession();
   const hasInstructions = (folder: string) =>
-    findFiles(folder, ...MAIN_FILES).length + othersIn({ folder }, locations).length > 0;
+    existsSync(folder) && findFiles(folder, ...MAIN_FILES).length + othersIn({ folder }, locations).length > 0;
 
   /** `included` has the real paths of the files that are in the prompt already, so that none appears twice. */
   async function notesFrom(source: Source, included: Set<string>, ctx: SessionContext): Promise<Note[]> {

@@ -184,7 +184,10 @@ export class GitMirror {
   #syncFolder(pair: Pair, folder: string): void {
     const names = new Set([...pair.real.names(), ...pair.mirror.names()]);
     if (names.has("HEAD")) this.watched.add(join(this.real, folder)).add(join(this.folder, "git", folder));
+    const isHooks = basename(folder) === "hooks" && this.#state.fixed.includes(folder);
     for (const name of names) {
+      // Git never runs its sample hooks, and they are most of the files here, so they are not mirrored.
+      if (isHooks && name.endsWith(".sample")) continue;
       const path = join(folder, name);
       if (/\.lock$|^packed-refs\.new$/.test(name) || this.#state.shared.includes(path)) continue;
       try {
