@@ -89,10 +89,7 @@ class Editor {
     const session = this.#host.session(sessionId);
     const currentModeId = (await session.recall("plan")) ? "plan" : "default";
     this.#conversations.get(sessionId)?.close();
-    this.#conversations.set(
-      sessionId,
-      await Conversation.open(this.#host, client, sessionId, setup.cwd ?? cwd, replay),
-    );
+    this.#conversations.set(sessionId, await Conversation.open(session, client, setup.cwd ?? cwd, replay));
     // Plan mode is the coding agent's, and only that agent's sandbox is known.
     return setup.sandbox ? { modes: { currentModeId, availableModes: MODES } } : {};
   }

@@ -10,7 +10,7 @@ import type {
 import { type Part, textOf } from "../../core/content.ts";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { Waiting } from "../../core/events.ts";
-import type { Host } from "../../host/host.ts";
+import type { HostSession } from "../../host/session.ts";
 import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import type { Change, TranscriptTurn } from "../../transcript/items.ts";
 import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
@@ -28,9 +28,8 @@ interface PendingPrompt {
 
 /** A session that an editor has open. */
 export class Conversation {
-  readonly #host: Host;
+  readonly #session: HostSession;
   readonly #client: AgentContext;
-  readonly #name: string;
   readonly #cwd: string;
   readonly #watch: Watch;
   readonly #closed = new AbortController();
@@ -39,20 +38,19 @@ export class Conversation {
   #prompt?: PendingPrompt;
 
   /** With `replay`, the editor is sent the session's past first. */
-  static async open(host: Host, client: AgentContext, name: string, cwd: string, replay: boolean) {
-    const conversation = new Conversation(host, client, name, cwd, new Watch(host.session(name)));
+  static async open(session: HostSession, client: AgentContext, cwd: string, replay: boolean) {
+    const conversation = new Conversation(session, client, cwd);
     await conversation.#watch.catchUp(replay ? (change) => conversation.#show(change) : undefined);
     // An editor knows of the session only once it has the response.
     setImmediate(() => conversation.#follow());
     return conversation;
   }
 
-  private constructor(host: Host, client: AgentContext, name: string, cwd: string, watch: Watch) {
-    this.#host = host;
+  private constructor(session: HostSession, client: AgentContext, cwd: string) {
+    this.#session = session;
     this.#client = client;
-    this.#name = name;
     this.#cwd = cwd;
-    this.#watch = watch;
+    this.#watch = new Watch(session);
   }
 
   /** The prompt answers an open question, if there is one, and otherwise begins a turn. */
@@ -62,7 +60,7 @@ export class Conversation {
     const turn = question?.turn ?? randomUUID();
     const sent = question
       ? this.#answer(question, textOf(parts))
-      : this.#host.session(this.#name).send(parts, { id: turn, queue: !this.#watch.transcript.stalled });
+      : this.#session.send(parts, { id: turn, queue: !this.#watch.transcript.stalled });
     return new Promise<StopReason>((resolve, reject) => {
       this.#prompt = { turn, sent, resolve, reject };
       sent.then(() => {
@@ -80,7 +78,7 @@ export class Conversation {
     const { state } = this.#watch.transcript;
     // An unknown outcome outlasts its turn, and keeps the next from beginning.
     const blocked = !state.turn && Object.keys(state.calls).length > 0;
-    await this.#host.session(this.#name).interrupt();
+    await this.#session.interrupt();
     if (blocked) prompt?.resolve("cancelled");
   }
 
@@ -92,7 +90,7 @@ export class Conversation {
   #follow(): void {
     const watcher = { change: (change: Change) => this.#onChange(change), ask: (ask: Ask) => this.#present(ask) };
     this.#watch.follow(watcher, this.#closed.signal).catch(this.#fail);
-    this.#host.session(this.#name).keepRunning(this.#fail).catch(this.#fail);
+    this.#session.keepRunning(this.#fail).catch(this.#fail);
   }
 
   #onChange(change: Change): void {
@@ -119,16 +117,16 @@ export class Conversation {
     this.#prompt?.resolve("end_turn");
   }
 
+  /** A question whose answer is refused stays open, for the next prompt to answer. */
   async #answer(ask: Ask, text: string): Promise<void> {
+    await this.#session.answer(ask.wait.id, answerOf(ask.wait, text));
     this.#unasked.delete(ask);
-    const session = this.#host.session(this.#name);
-    await session.answer(ask.wait.id, answerOf(ask.wait, text));
   }
 
   async #askPermission(ask: Ask): Promise<void> {
     const { wait } = ask;
     const request: RequestPermissionRequest = {
-      sessionId: this.#name,
+      sessionId: this.#session.name,
       toolCall: this.#shownCall(ask),
       options: optionsOf(wait),
     };
@@ -148,11 +146,7 @@ export class Conversation {
     if (ask.over.aborted) return;
     if (!chosen) return this.#prompt && !this.#prompt.cancelled ? this.cancel() : undefined;
 
-    const session = this.#host.session(this.#name);
-    const settled = OUTCOMES.find(({ outcome }) => outcome === chosen);
-    if (settled) await unlessLate(session.resolve(wait.id, { outcome: settled.outcome }));
-    else if (chosen === "deny") await unlessLate(session.deny(wait.id));
-    else await unlessLate(session.approve(wait.id, { scope: chosen === "session" ? "session" : "once" }));
+    await unlessLate(this.#session, wait.id, recordChoice(this.#session, wait.id, chosen));
   }
 
   #shownCall({ wait, item: id }: Ask): ToolCallUpdate {
@@ -172,7 +166,7 @@ export class Conversation {
 
   #update(update: SessionUpdate): void {
     // It fails only when the connection has ended, which ends the process.
-    this.#client.notify("session/update", { sessionId: this.#name, update }).catch(() => {});
+    this.#client.notify("session/update", { sessionId: this.#session.name, update }).catch(() => {});
   }
 
   readonly #fail = (error: unknown): void => {
@@ -205,4 +199,11 @@ function optionsOf({ kind, rules }: Waiting): PermissionOption[] {
     ...(rules?.length ? [{ optionId: "session", name: always, kind: "allow_always" } as const] : []),
     { optionId: "deny", name: "Deny", kind: "reject_once" },
   ];
+}
+
+function recordChoice(session: HostSession, id: string, optionId: string): Promise<boolean> {
+  const settled = OUTCOMES.find(({ outcome }) => outcome === optionId);
+  if (settled) return session.resolve(id, { outcome: settled.outcome });
+  if (optionId === "deny") return session.deny(id);
+  return session.approve(id, { scope: optionId === "session" ? "session" : "once" });
 }

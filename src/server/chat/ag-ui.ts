@@ -201,13 +201,14 @@ async function* nothingYet({ threadId, runId }: Body): AsyncGenerator<string> {
 
 /** Answers interrupts, and gives the first call that one of them held up. */
 async function answer(thread: Thread, entries: Body["resume"]): Promise<string | undefined> {
+  const { session } = thread;
   let first: string | undefined;
   for (const { interruptId: id, status, payload } of entries ?? []) {
     const wait = thread.openWait(id);
     if (!wait) continue;
     first ??= thread.callOf(wait);
     if (wait.kind === "question") {
-      await unlessLate(status === "cancelled" ? thread.session.interrupt() : thread.session.answer(id, payload));
+      await unlessLate(session, id, status === "cancelled" ? session.interrupt() : session.answer(id, payload));
     } else {
       const { approved, reason, editedArgs } = await check(
         Approval,
@@ -215,7 +216,7 @@ async function answer(thread: Thread, entries: Body["resume"]): Promise<string |
         "The payload",
       );
       const input = editedArgs ?? undefined;
-      await unlessLate(approved ? thread.session.approve(id, { input }) : thread.session.deny(id, { reason }));
+      await unlessLate(session, id, approved ? session.approve(id, { input }) : session.deny(id, { reason }));
     }
   }
   return first;

@@ -53,11 +53,12 @@ async function partsOf({ parts }: z.infer<typeof Message>): Promise<PartInput[]>
 async function answer(thread: Thread, response: z.infer<typeof Message>) {
   const round = thread.find(response.id.replace(/-reply$/, ""));
   if (!round) return undefined;
-  const blocks = thread.chat.blocksOf(round);
+  const { session, chat } = thread;
+  const blocks = chat.blocksOf(round);
   const answers = response.parts.flatMap((part) => Answered.safeParse(part).data ?? []);
   for (const { id, approved, reason } of answers.map(({ approval }) => approval)) {
     if (thread.openWait(id)?.kind !== "approval") continue;
-    await unlessLate(approved ? thread.session.approve(id) : thread.session.deny(id, { reason }));
+    await unlessLate(session, id, approved ? session.approve(id) : session.deny(id, { reason }));
   }
   const [first] = answers;
   return { id: pageIdOf(round.message), had: first ? upTo(blocks, first.toolCallId) : blocks };

@@ -220,7 +220,8 @@ export class AppServerConnection {
     const result = await request.result;
     // A client that cannot ask its user has decided nothing.
     if (result === undefined) return;
-    await unlessLate(record(this.#host.session(threadId), ask, result));
+    const session = this.#host.session(threadId);
+    await unlessLate(session, ask.wait.id, record(session, ask, result));
   }
 
   #warnOf(threadId: string) {

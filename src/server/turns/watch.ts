@@ -1,4 +1,4 @@
-import { PerdureError } from "../../core/errors.ts";
+import { codeOf } from "../../core/errors.ts";
 import type { Delta, Event, Waiting } from "../../core/events.ts";
 import { openWaits } from "../../core/status.ts";
 import { needsPerson } from "../../transcript/asking.ts";
@@ -82,11 +82,13 @@ export class Watch {
   }
 }
 
-/** The first answer wins, so one that comes after the wait has ended is not an error. */
-export async function unlessLate(answering: Promise<unknown>): Promise<void> {
+/** The first answer wins, so a late one is no error. One that leaves its question open did not fit, and that is. */
+export async function unlessLate(session: SessionApi, id: string, answering: Promise<unknown>): Promise<void> {
   try {
     await answering;
   } catch (error) {
-    if (!(error instanceof PerdureError && error.code === "invalid-answer")) throw error;
+    if (codeOf(error) !== "invalid-answer") throw error;
+    const { waiting } = await session.status();
+    if (waiting.some((wait) => wait.id === id && wait.kind === "question")) throw error;
   }
 }

@@ -105,6 +105,7 @@ test("a question ends the prompt, the next prompt answers it, and a timer passes
   const client = await editor(world, server, agentWith(world, `recovery: "replay", ${run}`));
   const sessionId = await client.create();
   expect([await client.prompt(sessionId), client.words().trim()]).toEqual(["end_turn", "Which colour?"]);
+  await expect(client.prompt(sessionId, "  ")).rejects.toThrow("the question stays open");
   expect(await client.prompt(sessionId, "Teal")).toBe("end_turn");
   expect(server.requests[1]?.results).toEqual(["Teal"]);
 });

@@ -1,5 +1,5 @@
 import { expect, vi } from "vitest";
-import { agent, subagent, tool } from "../../../src/index.ts";
+import { agent, subagent, tool, workflow } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
 import { test } from "../../support/world.ts";
 import { anyCaller, served, TOKEN } from "../a2a/served.ts";
@@ -75,4 +75,15 @@ test("Codex's own interface gets what it needs to start, and a command that it c
   const found = async (filter: object) => (await client.call("thread/list", filter)).data.length;
   const filters = [{}, { ancestorThreadId: threadId }, { excludedThreadIds: [threadId] }, { cwd: ["/a", "/b"] }];
   expect(await Promise.all(filters.map(found))).toEqual([1, 0, 0, 0]);
+});
+
+test("a client is told when its answer does not fit the question", async ({ world }) => {
+  const size = workflow({ name: "size", run: (_, ctx) => ctx.ask("Which size?", { form: ["S", "M"] }) });
+  const model = scriptedModel(() => ({ calls: [{ name: "size" }] }));
+  const { url } = await served(world, { agents: [agent({ name: "shop", model, tools: [size] })] });
+  const client = await connect(url, TOKEN);
+  await client.startTurn(await client.startThread());
+  const { id, params } = await client.next("item/tool/requestUserInput");
+  client.send({ id, result: { answers: { [params.questions[0].id]: { answers: ["XL"] } } } });
+  expect((await client.next("warning")).params.message).toContain("does not fit");
 });
