@@ -13,7 +13,7 @@ import type { TranscriptTurn } from "../transcript/items.ts";
 import type { EventOptions } from "../transcript/session-api.ts";
 import { Transcript } from "../transcript/transcript.ts";
 import type { Access, AccessDetails } from "./access.ts";
-import { type Caller, isEndUser } from "./caller.ts";
+import { type Caller, isEndUser, isOperator } from "./caller.ts";
 import { TryLater } from "./try-later.ts";
 
 /** Whether an event may be shown depends on earlier ones, so the log is read from its start. */
@@ -116,10 +116,11 @@ export function deletionFor(caller: Caller, { deleted, kept }: Deletion): Deleti
 const CALLER_ERRORS =
   /^(unauthenticated|forbidden|closed|too-|not-initialized|unsupported-content|no-(session|message|turn|task|route)|invalid-(request|json|params|name|message|answer|input|content))/;
 
-/** What a caller may be told of an error. Any other cause is kept from an end user, and given to `report`. */
+/** What a caller may be told of an error. Only the operator sees an unexpected one. A hidden cause goes to `report`. */
 export function errorFor(caller: Caller, error: unknown, report?: (error: unknown) => void): unknown {
   const code = codeOf(error);
-  if (!isEndUser(caller) || CALLER_ERRORS.test(code)) return error;
+  const mayKnow = isEndUser(caller) ? CALLER_ERRORS.test(code) : code !== "" || isOperator(caller);
+  if (mayKnow) return error;
   if (error instanceof TryLater)
     return new TryLater(code, "The service is at a limit. Try again later.", error.seconds);
   report?.(error);

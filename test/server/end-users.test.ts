@@ -258,3 +258,18 @@ test("A2A tells a customer of the protocol's refusals, and of no failure of the 
   expect(answers.join()).toContain("The server failed");
   expect(answers.join()).not.toContain("SECRET");
 });
+
+test("an unexpected error is a 500, and on every protocol its cause goes to the operator alone", async ({ world }) => {
+  const reported: unknown[] = [];
+  const failure = new Error("SECRET of the database");
+  const { ada, staff, url } = await app(world, {
+    authorize: () => Promise.reject(failure),
+    onError: (error) => reported.push(error),
+  });
+  const hidden = { code: "unexpected", message: expect.not.stringContaining("SECRET") };
+  for (const client of [ada, staff])
+    await expect(client.session("s").create()).rejects.toMatchObject({ ...hidden, status: 500 });
+  const { error } = await (await connectSocket(url, "user-staff")).request("thread/start");
+  expect({ ...error, ...error.data }).toMatchObject(hidden);
+  expect(reported).toEqual([failure, failure, failure]);
+});
