@@ -190,6 +190,10 @@ test("authorize refuses staff, and grants an end user more", async ({ world }) =
   await expect(other.session("s").status()).rejects.toMatchObject({ status: 404 });
   for (const path of ["sessions", "console/sessions", "console/inbox"])
     expect(await (await other.send("GET", `/v1/${path}`)).json()).toEqual({ sessions: [] });
+  await staff.session("s").schedule("daily", "Hi", { after: "1d" });
+  await other.session("own").create();
+  await expect(other.session("own").schedule("daily", "Hi", { after: "1d" })).rejects.toMatchObject({ status: 404 });
+  expect(await staff.schedules()).toMatchObject([{ name: "daily", session: "s" }]);
   expect((await bob.session("s").status()).state).toBe("waiting");
   await expect(bob.session("s").send("Hi")).rejects.toMatchObject({ status: 403 });
   await expect(as("eve").session("s").status()).rejects.toMatchObject({ status: 404 });

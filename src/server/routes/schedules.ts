@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
+import type { Host } from "../../host/host.ts";
 import { type Mount, route, type Services } from "../route.ts";
 
 const ShortText = z.string().max(256);
@@ -15,6 +16,13 @@ const Schedule = z.object({
   next: z.number().optional(),
   last: z.number().optional(),
 });
+
+/** Names are shared within a tenant, so replacing or removing a schedule changes the session that it sends to. */
+async function checkMayChange(host: Host, schedule: string): Promise<void> {
+  const all = await host.runtime.schedules({ tenant: host.caller.tenant });
+  const target = all.find(({ name }) => name === schedule.normalize())?.session;
+  if (target !== undefined) await host.session(target).checked("write");
+}
 
 export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
   routes: [
@@ -42,8 +50,10 @@ export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
         missed: missed.optional(),
       }),
       answers: Schedule,
-      handle: ({ host, params, body: { text, ...timing } }) =>
-        host.session(params.name).schedule(params.schedule, text, timing),
+      async handle({ host, params, body: { text, ...timing } }) {
+        await checkMayChange(host, params.schedule);
+        return host.session(params.name).schedule(params.schedule, text, timing);
+      },
     }),
     route({
       method: "DELETE",
@@ -51,8 +61,7 @@ export const scheduleRoutes = ({ host: { runtime } }: Services): Mount => ({
       summary: "Remove a schedule",
       scope: "write",
       async handle({ caller: { tenant }, host, params: { schedule } }) {
-        const target = (await runtime.schedules({ tenant })).find(({ name }) => name === schedule.normalize())?.session;
-        if (target !== undefined) await host.session(target).checked("write");
+        await checkMayChange(host, schedule);
         if (await runtime.unschedule(schedule, { tenant })) return;
         throw new PerdureError(
           "no-schedule",
