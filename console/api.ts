@@ -1,6 +1,6 @@
 import { connect } from "../src/client/client.ts";
 import { newId } from "../src/client/session.ts";
-import { type RequestOptions, Transport } from "../src/client/transport.ts";
+import { type HttpOptions, Transport } from "../src/client/transport.ts";
 
 const TOKEN = "perdure-token";
 /** Changes at each sign-out, in the storage that all tabs share. A tab keeps its own copy, to notice even if it was asleep. */
@@ -37,6 +37,12 @@ export function signOut(): void {
 /** The server said no. After any other error, a request may still have taken effect. */
 export const isRefusal = (error: unknown) => Object(error).status >= 400 && Object(error).status < 500;
 
+/** The request got no answer, or only that of a proxy in front of the server. */
+export function isUnreachable(error: unknown): boolean {
+  const { status, code } = Object(error);
+  return status === 0 || (status >= 502 && status <= 504 && code === "unexpected");
+}
+
 export interface Address {
   tenant: string;
   session: string;
@@ -56,13 +62,20 @@ function optionsFor(tenant?: string) {
   };
 }
 
-export const get = <T>(path: string[], call?: RequestOptions, tenant?: string) =>
+export const get = <T>(path: string[], call?: HttpOptions, tenant?: string) =>
   new Transport(optionsFor(tenant)).json<T>("GET", path, call);
 
-export const post = <T>(path: string[], call?: RequestOptions, tenant?: string) =>
+export const post = <T>(path: string[], call?: HttpOptions, tenant?: string) =>
   new Transport(optionsFor(tenant)).json<T>("POST", path, call);
 
 export const postTo = ({ tenant, session }: Address, path: string[], body: object = {}, key?: string) =>
   post(["sessions", session, ...path], { body, key }, tenant);
+
+/** Calls one of the routes that the server has for the console's view of a session. */
+export const getAbout = <T>({ tenant, session }: Address, path: string[], call?: HttpOptions) =>
+  get<T>(["console", "sessions", session, ...path], call, tenant);
+
+export const postAbout = <T>({ tenant, session }: Address, path: string[], body: object) =>
+  post<T>(["console", "sessions", session, ...path], { body }, tenant);
 
 export const remote = ({ tenant, session }: Address) => connect(optionsFor(tenant)).session(session);

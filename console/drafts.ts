@@ -3,24 +3,25 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 import { viewerName } from "./viewer.ts";
 
-interface Draft {
+interface MessageDraft {
   text: string;
   /** Messages that have left the box, and that the server has not confirmed. */
   unsent: { text: string; key: string }[];
 }
 
-const drafts = new Map<string, Draft>();
-const watchers = new Set<(draft: Draft) => void>();
+const drafts = new Map<string, MessageDraft>();
+const watchers = new Set<(draft: MessageDraft) => void>();
 
 export function useDraft(name: string) {
   const key = `perdure-draft ${viewerName()} ${name}`;
-  const [, redraw] = useState<Draft>();
+  const [, redraw] = useState<MessageDraft>();
   useLayoutEffect(() => {
     watchers.add(redraw);
     return () => watchers.delete(redraw);
   }, []);
-  const read = (): Draft => drafts.get(key) ?? JSON.parse(sessionStorage.getItem(key) ?? '{"text":"","unsent":[]}');
-  function change(changes: Partial<Draft>) {
+  const read = (): MessageDraft =>
+    drafts.get(key) ?? JSON.parse(sessionStorage.getItem(key) ?? '{"text":"","unsent":[]}');
+  function change(changes: Partial<MessageDraft>) {
     const draft = { ...read(), ...changes };
     drafts.set(key, draft);
     for (const watcher of watchers) watcher(draft);

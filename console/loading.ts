@@ -1,7 +1,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { pause } from "../src/client/transport.ts";
 import type { Listing } from "../src/host/lists.ts";
-import { get } from "./api.ts";
+import { get, isUnreachable } from "./api.ts";
 import { useKept } from "./kept.ts";
 import { href, type Query } from "./place.ts";
 
@@ -13,11 +13,12 @@ export interface Loaded<T> {
   reload(): void;
 }
 
-const LIVE_MS = 2000;
+export const LIVE_MS = 2000;
 const SLOWEST_MS = 10_000;
 
 /**
  * Loads a value whenever `key` changes, and again at intervals while the tab shows. The last value outlasts an error.
+ * With `every` as 0, it tries again only while the server is unreachable.
  * A change of `extent`, such as the number of pages, also loads it again, but does not make it stale.
  */
 export function useLoaded<T>(
@@ -43,12 +44,13 @@ export function useLoaded<T>(
         );
         if (signal.aborted) return;
         setState((last) => ({ ...last, ...outcome }));
+        const interval = isUnreachable(outcome.error) ? LIVE_MS : every;
         // What is slow to load, such as a search of a large store, is asked for less often.
-        const rest = Math.max(every, Math.min(SLOWEST_MS, 5 * (performance.now() - began)));
+        const rest = Math.max(interval, Math.min(SLOWEST_MS, 5 * (performance.now() - began)));
         while (!turn.wanted && !signal.aborted) {
           await new Promise<void>((resolve) => {
             turn.wake = resolve;
-            if (every) pause(rest).then(resolve);
+            if (interval) pause(rest).then(resolve);
           });
           turn.wanted ||= !document.hidden;
         }
@@ -63,14 +65,6 @@ export function useLoaded<T>(
   }
   const { value, valueFor, error, errorFor } = state;
   return { value, error: errorFor === asked ? error : undefined, stale: valueFor !== asked, reload };
-}
-
-/** Loads figures again while the server is still counting them. */
-export function useUntilWhole(figures: { partial: boolean } | undefined, reload: () => void): void {
-  useEffect(() => {
-    const timer = figures?.partial ? setTimeout(reload, LIVE_MS) : undefined;
-    return () => clearTimeout(timer);
-  }, [figures]);
 }
 
 /** A live list of sessions, which `more` makes a page longer. */

@@ -1,7 +1,7 @@
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import type { Viewer } from "../src/server/console/mount.ts";
-import { signOut, token } from "./api.ts";
+import type { Viewer } from "../src/server/console/routes.ts";
+import { isUnreachable, signOut, token } from "./api.ts";
 import { useKeptScroll } from "./kept.ts";
 import { useListing, useLoaded } from "./loading.ts";
 import { finishSignIn, isBackFromProvider } from "./oidc.ts";
@@ -17,7 +17,7 @@ import { UsagePage } from "./usage/page.tsx";
 import { loadViewer } from "./viewer.ts";
 
 const SECTIONS = { sessions: "Sessions", inbox: "Inbox", usage: "Usage" } as const;
-const AWAY = "The server is away. Reconnecting… Nothing is lost: its sessions continue when it is back.";
+const UNREACHABLE = "Cannot reach the server. Reconnecting…";
 
 function Console({ signInError }: { signInError?: Error }) {
   const place = usePlace();
@@ -28,28 +28,28 @@ function Console({ signInError }: { signInError?: Error }) {
   }
   if (signInError && !attempts && !token.get()) return <SignIn error={signInError} onToken={use} />;
   // Nothing that one token loaded outlasts it.
-  return <Visit key={`${attempts} ${token.get()}`} place={place} onToken={use} />;
+  return <Authenticated key={`${attempts} ${token.get()}`} place={place} onToken={use} />;
 }
 
-function Visit({ place, onToken }: { place: Place; onToken(token: string): void }) {
+function Authenticated({ place, onToken }: { place: Place; onToken(token: string): void }) {
   const { value, error, reload } = useLoaded(loadViewer, "", 0);
   if (error) return <SignIn error={token.get() || error.status !== 401 ? error : undefined} onToken={onToken} />;
-  return value ? <Shell place={place} viewer={value} onLapse={reload} /> : null;
+  return value ? <Shell place={place} viewer={value} onExpired={reload} /> : null;
 }
 
 interface ShellProps {
   place: Place;
   viewer: Viewer;
-  onLapse(): void;
+  onExpired(): void;
 }
 
-function Shell({ place, viewer, onLapse }: ShellProps) {
+function Shell({ place, viewer, onExpired }: ShellProps) {
   const [section = "sessions", tenant, session] = place.path;
   const inbox = useListing("inbox");
   const main = useKeptScroll<HTMLElement>("page");
   const waits = inbox.value?.sessions.flatMap(({ waiting }) => waiting).length ?? 0;
   const { operator } = viewer;
-  useEffect(() => void (inbox.error?.status === 401 && onLapse()), [inbox.error]);
+  useEffect(() => void (inbox.error?.status === 401 && onExpired()), [inbox.error]);
   useEffect(() => {
     if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
   }, [section, session]);
@@ -95,9 +95,9 @@ function Shell({ place, viewer, onLapse }: ShellProps) {
         </div>
       </nav>
       <main ref={main} tabIndex={-1}>
-        {inbox.error && (inbox.error.status === 0 || section === "inbox") && (
+        {inbox.error && (isUnreachable(inbox.error) || section === "inbox") && (
           <p class="banner" role="status">
-            {inbox.error.status === 0 ? AWAY : inbox.error.message}
+            {isUnreachable(inbox.error) ? UNREACHABLE : inbox.error.message}
           </p>
         )}
         {page()}

@@ -1,14 +1,14 @@
 // Sign-in through the server's OpenID Connect provider: the authorization code flow with PKCE, as a public client.
 
 import * as oauth from "oauth4webapi";
-import type { Provider } from "../src/server/console/files.ts";
+import type { OidcProvider } from "../src/server/console/files.ts";
 import { token } from "./api.ts";
 
 const PENDING = "perdure-sign-in";
 const SCOPE = "openid perdure:read perdure:write perdure:approve";
 
 /** What the tab remembers while it is at the provider. */
-interface Pending {
+interface PendingSignIn {
   state: string;
   verifier: string;
   hash: string;
@@ -16,11 +16,11 @@ interface Pending {
 
 const pageUrl = () => location.origin + location.pathname;
 
-export async function loadProvider(): Promise<Provider | null> {
+export async function loadProvider(): Promise<OidcProvider | null> {
   return (await fetch("console/provider.json")).json();
 }
 
-export async function goToProvider(provider: Provider): Promise<void> {
+export async function goToProvider(provider: OidcProvider): Promise<void> {
   if (!isSecureContext) throw new Error("Signing in with a provider needs HTTPS. Open the console through it.");
   const { server } = await discover(provider);
   const [state, verifier] = [oauth.generateRandomState(), oauth.generateRandomCodeVerifier()];
@@ -37,7 +37,7 @@ export async function goToProvider(provider: Provider): Promise<void> {
   };
   for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
   token.set("");
-  sessionStorage.setItem(PENDING, JSON.stringify({ state, verifier, hash: location.hash } satisfies Pending));
+  sessionStorage.setItem(PENDING, JSON.stringify({ state, verifier, hash: location.hash } satisfies PendingSignIn));
   location.assign(url);
 }
 
@@ -46,7 +46,7 @@ export const isBackFromProvider = () => new URLSearchParams(location.search).has
 /** Gives the access token, and puts back the address that the person had asked for. */
 export async function finishSignIn(): Promise<string> {
   const reply = new URL(location.href);
-  const pending: Pending | null = JSON.parse(sessionStorage.getItem(PENDING) ?? "null");
+  const pending: PendingSignIn | null = JSON.parse(sessionStorage.getItem(PENDING) ?? "null");
   sessionStorage.removeItem(PENDING);
   history.replaceState(history.state, "", pageUrl() + (pending?.hash ?? ""));
   dispatchEvent(new PopStateEvent("popstate"));
@@ -67,7 +67,7 @@ export async function finishSignIn(): Promise<string> {
   }
 }
 
-async function discover({ issuer }: Provider) {
+async function discover({ issuer }: OidcProvider) {
   const url = new URL(issuer);
   const options = { [oauth.allowInsecureRequests]: url.protocol === "http:" };
   try {

@@ -1,6 +1,7 @@
 // Where the person is. All of it is in the URL's fragment, so any view can be linked to, and Back works.
 
 import { useLayoutEffect, useState } from "preact/hooks";
+import { newId } from "../src/client/session.ts";
 import { type Address, token } from "./api.ts";
 
 export type Query = Record<string, string | undefined>;
@@ -13,7 +14,7 @@ export interface Place {
 }
 
 /** The browser stores this with each history entry. */
-interface Entry {
+interface HistoryEntry {
   id: string;
   /** The parts of the query that `open` set, if it made the entry. */
   opened?: string[];
@@ -25,7 +26,7 @@ const keptByEntry = new Map<string, Place["kept"]>(JSON.parse(sessionStorage.get
 const watchers = new Set<(place: Place) => void>();
 let place = read();
 
-addEventListener("popstate", arrive);
+addEventListener("popstate", onNavigation);
 addEventListener("pagehide", () => sessionStorage.setItem(KEPT, JSON.stringify([...keptByEntry].slice(-ENTRIES_KEPT))));
 
 export const here = () => place;
@@ -41,22 +42,22 @@ export const sessionHref = ({ tenant, session }: Address, query?: Query) => href
 export const hrefWith = (change: Query) => href(place.path, { ...place.query, ...change });
 
 /** Changes part of the query, such as a filter, and adds nothing to the history. */
-export function refine(change: Query): void {
+export function replaceQuery(change: Query): void {
   history.replaceState(history.state, "", hrefWith(change));
-  arrive();
+  onNavigation();
 }
 
 /** Changes part of the query to show another view, such as a tab or a step. Back undoes it. */
 export function open(change: Query): void {
   if (hrefWith(change) === hrefWith({})) return;
-  history.pushState({ id: newId(), opened: Object.keys(change) } satisfies Entry, "", hrefWith(change));
-  arrive();
+  history.pushState({ id: newId(), opened: Object.keys(change) } satisfies HistoryEntry, "", hrefWith(change));
+  onNavigation();
 }
 
 /** Undoes `open`: by going back, or by dropping these parts of the query if the view was reached by its address. */
 export function close(...names: string[]): void {
-  if ((history.state as Entry).opened?.some((name) => names.includes(name))) history.back();
-  else refine(Object.fromEntries(names.map((name) => [name, undefined])));
+  if ((history.state as HistoryEntry).opened?.some((name) => names.includes(name))) history.back();
+  else replaceQuery(Object.fromEntries(names.map((name) => [name, undefined])));
 }
 
 export function usePlace(): Place {
@@ -68,7 +69,7 @@ export function usePlace(): Place {
   return place;
 }
 
-function arrive(): void {
+function onNavigation(): void {
   place = read(place);
   for (const watcher of watchers) watcher(place);
 }
@@ -79,18 +80,14 @@ function read(previous?: Place): Place {
     token.set(decoded(given));
     history.replaceState(null, "", "#/sessions");
   }
-  if (!history.state) history.replaceState({ id: newId() } satisfies Entry, "");
-  const { id }: Entry = history.state;
+  if (!history.state) history.replaceState({ id: newId() } satisfies HistoryEntry, "");
+  const { id }: HistoryEntry = history.state;
   const [route = "", search] = location.hash.slice(1).split("?");
   const path = route.split("/").filter(Boolean).map(decoded);
   // A new entry on the same page starts as that page was.
   const kept = keptByEntry.get(id) ?? (previous && href(previous.path) === href(path) ? { ...previous.kept } : {});
   keptByEntry.set(id, kept);
   return { path, query: Object.fromEntries(new URLSearchParams(search)), kept };
-}
-
-function newId(): string {
-  return Math.random().toString(36).slice(2);
 }
 
 function decoded(text: string): string {

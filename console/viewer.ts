@@ -1,7 +1,7 @@
 // Who is looking. No page is drawn until that is known, and all are drawn anew when it changes.
 
 import type { Scope } from "../src/host/caller.ts";
-import type { Viewer } from "../src/server/console/mount.ts";
+import type { Viewer } from "../src/server/console/routes.ts";
 import { get } from "./api.ts";
 
 let viewer: Viewer | undefined;

@@ -27,7 +27,7 @@ export function Diff({ path, text, split, onComment, under }: Props) {
   const [limit, setLimit] = useKept(`lines ${path}`, LINES.first);
   const { hunks, left } = useMemo(() => parseHunks(text, limit), [text, limit]);
   const pieces = useMemo(() => highlight(path, hunks), [path, hunks]);
-  // Where all lines end in CRLF, that is no news.
+  // Where all lines end in CRLF, that is not worth marking.
   const isCrlf = hunks.every(({ lines }) => lines.every((line) => line.unended || line.text.endsWith("\r")));
   const first = hunks[0]?.lines[0];
 

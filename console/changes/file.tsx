@@ -1,6 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Hunks, ReviewedFile } from "../../src/host/changes.ts";
-import { type Address, get, postTo } from "../api.ts";
+import { type Address, getAbout, postTo } from "../api.ts";
 import { grouped, visible } from "../format.ts";
 import { useKept } from "../kept.ts";
 import { useLoaded } from "../loading.ts";
@@ -81,10 +81,8 @@ function Lines({ address, turn, file, split }: Props) {
   const [isNear, setNear] = useState(false);
   const { version, path } = file;
   const { value, error, reload } = useLoaded(
-    async (signal) => {
-      const route = ["console", "sessions", address.session, "changes", version];
-      return isNear ? get<Hunks>(route, { query: { turn }, signal }, address.tenant) : undefined;
-    },
+    async (signal) =>
+      isNear ? getAbout<Hunks>(address, ["changes", version], { query: { turn }, signal }) : undefined,
     [isNear, version],
     0,
   );
@@ -144,7 +142,7 @@ function useComments(address: Address, { path }: ReviewedFile) {
           </p>
         ))}
         {isChosen && (
-          // biome-ignore lint/a11y/noStaticElementInteractions: it only hears the Escape of the field within
+          // biome-ignore lint/a11y/noStaticElementInteractions: it only handles the Escape of the field within
           <div ref={form} class="comment" onKeyDown={({ key }) => key === "Escape" && close()}>
             <Composer
               name={`${address.tenant}/${address.session} ${path} ${nameOfLine(line)}`}

@@ -2,12 +2,12 @@ import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Changes, LoggedAttempt, ReviewedFile } from "../../src/host/changes.ts";
 import type { Head } from "../../src/host/console.ts";
 import { useAfterChange } from "../after-change.ts";
-import { get } from "../api.ts";
+import { getAbout } from "../api.ts";
 import { counted, grouped, visible } from "../format.ts";
 import { useKeptScroll } from "../kept.ts";
 import { useLoaded } from "../loading.ts";
 import { Empty, Loading, LoadProblem } from "../parts/states.tsx";
-import { here, open, type Query, refine, sessionHref } from "../place.ts";
+import { here, open, type Query, replaceQuery, sessionHref } from "../place.ts";
 import { can } from "../viewer.ts";
 import { SideBySide } from "./attempts.tsx";
 import { ChangeMark, Counts, FileChange, shownPath } from "./file.tsx";
@@ -21,10 +21,9 @@ const SPLIT_PX = 720;
 
 export function ChangesPane({ head, query }: { head: Head; query: Query }) {
   const { turn } = query;
-  const route = ["console", "sessions", head.session, "changes"];
-  const load = (signal: AbortSignal) => get<Changes>(route, { query: { turn }, signal }, head.tenant);
+  const load = (signal: AbortSignal) => getAbout<Changes>(head, ["changes"], { query: { turn }, signal });
   const { value, error, stale, reload } = useLoaded(load, [turn], 0);
-  useReloadOnNews(head, reload);
+  useReloadOnChange(head, reload);
   const [undoing, setUndoing] = useState<Undoing>();
   if (!value) return <div class="pane changes">{error ? <LoadProblem error={error} /> : <Loading />}</div>;
 
@@ -42,13 +41,21 @@ export function ChangesPane({ head, query }: { head: Head; query: Query }) {
       ) : (
         !error && <Loading />
       )}
-      {undoing && <UndoDialog {...undoing} head={head} onDone={reload} onClose={() => setUndoing(undefined)} />}
+      {undoing && (
+        <UndoDialog
+          {...undoing}
+          head={head}
+          listed={value.files}
+          onDone={reload}
+          onClose={() => setUndoing(undefined)}
+        />
+      )}
     </div>
   );
 }
 
 /** The files may have changed when the log has grown, and when the person comes back from an editor. */
-function useReloadOnNews({ seq }: Head, reload: () => void): void {
+function useReloadOnChange({ seq }: Head, reload: () => void): void {
   useAfterChange(seq, reload);
   useEffect(() => {
     addEventListener("focus", reload);
@@ -72,7 +79,7 @@ function Toolbar({ changes, query, onUndo }: { changes: Changes; query: Query; o
   const later = chosen && chosen !== turns.at(-1) ? " and later" : "";
   const title = `Undo turn ${chosen?.number}${later}`;
   const layout = (name: string | undefined, label: string) => (
-    <button type="button" aria-pressed={query.layout === name} onClick={() => refine({ layout: name })}>
+    <button type="button" aria-pressed={query.layout === name} onClick={() => replaceQuery({ layout: name })}>
       {label}
     </button>
   );
@@ -133,7 +140,11 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
     if (query.file !== lastShown.current) show(query.file);
     lastShown.current = query.file;
   }, [query.file]);
-  const choose = (path?: string) => (path === query.file ? show(path) : refine({ file: path }));
+  const choose = (path?: string) => (path === query.file ? show(path) : replaceQuery({ file: path }));
+  function filterBy(filter: string) {
+    replaceQuery({ filter, file: undefined });
+    box.current?.scrollTo(0, 0);
+  }
   const pager = (start: number, label: string) =>
     files[start] && (
       <button type="button" class="more" onClick={() => choose(files[start]?.path)}>
@@ -144,7 +155,7 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
     // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard can scroll only what it can focus
     <section ref={box} class="scroller" aria-label="Diffs" tabIndex={0}>
       <div class="review">
-        {all.length > 0 && <FileList all={all} files={files} query={query} onChoose={choose} />}
+        {all.length > 0 && <FileList all={all} files={files} query={query} onChoose={choose} onFilter={filterBy} />}
         <div class="diffs">
           {warnings.map((warning) => (
             <p key={warning} class="notice">
@@ -155,6 +166,11 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
           {!all.length && (
             <Empty icon="check" title="No changes">
               What the agent, its commands and its subagents change in the workspace shows here.
+            </Empty>
+          )}
+          {all.length > 0 && !files.length && (
+            <Empty icon="search" title="No file matches">
+              The filter looks for its text in each path.
             </Empty>
           )}
           {pager(first - PAGE, "Previous files")}
@@ -175,8 +191,20 @@ function Review({ head, query, changes: { files: all, attempts, warnings }, onUn
   );
 }
 
-function FileList(props: { all: ReviewedFile[]; files: ReviewedFile[]; query: Query; onChoose(path: string): void }) {
-  const { all, files, query, onChoose } = props;
+interface FileListProps {
+  all: ReviewedFile[];
+  /** Those that the filter leaves. */
+  files: ReviewedFile[];
+  query: Query;
+  onChoose(path: string): void;
+  onFilter(text: string): void;
+}
+
+function FileList({ all, files, query, onChoose, onFilter }: FileListProps) {
+  const list = useRef<HTMLOListElement>(null);
+  useLayoutEffect(() => {
+    list.current?.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  }, [query.file]);
   const sum = (name: "linesAdded" | "linesRemoved") => all.reduce((total, file) => total + file[name], 0);
   return (
     <div class="file-list">
@@ -189,10 +217,10 @@ function FileList(props: { all: ReviewedFile[]; files: ReviewedFile[]; query: Qu
           aria-label="Filter the files"
           placeholder="Filter the files"
           value={query.filter ?? ""}
-          onInput={({ currentTarget }) => refine({ filter: currentTarget.value })}
+          onInput={({ currentTarget }) => onFilter(currentTarget.value)}
         />
       )}
-      <ol aria-label="Changed files">
+      <ol ref={list} aria-label="Changed files">
         {files.slice(0, LISTED).map((file) => (
           <li key={file.path}>
             <button type="button" aria-current={file.path === query.file} onClick={() => onChoose(file.path)}>

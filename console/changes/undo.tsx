@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
-import type { UndoOutcome, UndoPreview, UndoRequest } from "../../src/host/changes.ts";
+import type { ReviewedFile, UndoOutcome, UndoPreview, UndoRequest } from "../../src/host/changes.ts";
 import type { Head } from "../../src/host/console.ts";
-import { post } from "../api.ts";
+import { postAbout } from "../api.ts";
 import { counted, visible } from "../format.ts";
 import { useAction, useLoaded } from "../loading.ts";
 import { Dialog } from "../parts/dialog.tsx";
@@ -18,19 +18,52 @@ type Planned = UndoPreview["files"][number];
 const TO_DO = { added: "Bring back", changed: "Revert", deleted: "Delete", moved: "Move back" };
 const LISTED = 200;
 
+/** One line of the plan, and the paths to keep if it is cleared. */
+interface PlanRow {
+  text: string;
+  paths: string[];
+  presumed?: boolean;
+}
+
+/** A plan takes a rename back as a deletion and an addition. They are one row, since keeping half would lose the file. */
+function rowsOf(files: Planned[], listed: ReviewedFile[]): PlanRow[] {
+  const byPath = new Map(files.map((file) => [file.path, file]));
+  const renames: PlanRow[] = [];
+  for (const { path, from = "" } of listed) {
+    const [current, old] = [byPath.get(path), byPath.get(from)];
+    if (current?.change !== "deleted" || old?.change !== "added") continue;
+    const text = describe({ change: "moved", path: from, from: path });
+    renames.push({ text, paths: [path, from], presumed: current.presumed || old.presumed });
+    byPath.delete(path);
+    byPath.delete(from);
+  }
+  const others = [...byPath.values()];
+  return [...renames, ...others.map((file) => ({ text: describe(file), paths: [file.path], presumed: file.presumed }))];
+}
+
 const describe = ({ change, path, from }: Planned) =>
   `${TO_DO[change]} ${from ? `${shownPath(from)} to ` : ""}${shownPath(path)}`;
 
+interface Props extends Undoing {
+  head: Head;
+  /** The changed files on the page. */
+  listed: ReviewedFile[];
+  onDone(): void;
+  onClose(): void;
+}
+
 /** Shows what an undo would do, does it once that is confirmed, and says what it did. */
-export function UndoDialog(props: Undoing & { head: Head; onDone(): void; onClose(): void }) {
-  const { title, request, head, onDone, onClose } = props;
-  const ask = <T,>(route: string, body: object) =>
-    post<T>(["console", "sessions", head.session, route], { body }, head.tenant);
-  const { value: plan, error: refusal } = useLoaded(() => ask<UndoPreview>("undo-preview", request), "", 0);
+export function UndoDialog({ title, request, head, listed, onDone, onClose }: Props) {
+  const { value: plan, error: refusal } = useLoaded(
+    () => postAbout<UndoPreview>(head, ["undo-preview"], request),
+    "",
+    0,
+  );
   const [keep, setKeep] = useState<string[]>([]);
   const [outcome, setOutcome] = useState<UndoOutcome>();
   const { busy, error, run } = useAction();
-  const act = (body: object) => run(() => ask<UndoOutcome>("undo", body).then(setOutcome).finally(onDone));
+  const act = (body: object) =>
+    run(() => postAbout<UndoOutcome>(head, ["undo"], body).then(setOutcome).finally(onDone));
   const close = (event: Event) => (event.target as Element).closest("dialog")?.close();
   const verb = request.action === "redo" ? "Redo" : "Undo";
   const isUseless = request.only && plan?.files.every(({ path }) => keep.includes(path));
@@ -41,8 +74,12 @@ export function UndoDialog(props: Undoing & { head: Head; onDone(): void; onClos
         <pre class="undone verbatim" role="status">
           {visible(outcome.lines.join("\n")) || "No file was changed."}
         </pre>
+      ) : busy && head.state === "suspended" ? (
+        <p class="notice" role="status">
+          No process is running this session yet. The {verb.toLowerCase()} goes on when one does.
+        </p>
       ) : plan ? (
-        <Plan plan={plan} request={request} state={head.state} keep={keep} onKeep={setKeep} />
+        <Plan plan={plan} listed={listed} request={request} state={head.state} keep={keep} onKeep={setKeep} />
       ) : (
         !refusal && <Loading />
       )}
@@ -64,7 +101,7 @@ export function UndoDialog(props: Undoing & { head: Head; onDone(): void; onClos
           </button>
         )}
         <button type="button" ref={(button) => void (outcome && button?.focus())} onClick={close}>
-          {outcome ? "Done" : "Cancel"}
+          {outcome ? "Done" : busy ? "Close" : "Cancel"}
         </button>
       </div>
     </Dialog>
@@ -73,16 +110,20 @@ export function UndoDialog(props: Undoing & { head: Head; onDone(): void; onClos
 
 interface PlanProps {
   plan: UndoPreview;
+  listed: ReviewedFile[];
   request: UndoRequest;
   state: Head["state"];
   keep: string[];
   onKeep(paths: string[]): void;
 }
 
-function Plan({ plan: { turns, files, kept, warnings }, request, state, keep, onKeep }: PlanProps) {
-  const presumed = files.filter((file) => file.presumed);
-  const certain = files.filter((file) => !file.presumed);
-  const toggle = (path: string) => onKeep(keep.includes(path) ? keep.filter((one) => one !== path) : [...keep, path]);
+function Plan({ plan: { turns, files, kept, warnings }, listed, request, state, keep, onKeep }: PlanProps) {
+  const rows = rowsOf(files, listed);
+  const presumed = rows.filter((row) => row.presumed);
+  const certain = rows.filter((row) => !row.presumed);
+  const isKept = ({ paths }: PlanRow) => paths.every((path) => keep.includes(path));
+  const toggle = (row: PlanRow) =>
+    onKeep(isKept(row) ? keep.filter((path) => !row.paths.includes(path)) : [...keep, ...row.paths]);
   const turnsShown = turns.map(({ number, prompt }) => `Turn ${number}: ${prompt}`);
   return (
     <div class="plan">
@@ -100,15 +141,15 @@ function Plan({ plan: { turns, files, kept, warnings }, request, state, keep, on
             These changed while the agent ran a command, so they are presumed to be its work. Clear any that you changed
             yourself.
           </legend>
-          {presumed.map((file) => (
-            <label key={file.path} class="tick">
-              <input type="checkbox" checked={!keep.includes(file.path)} onChange={() => toggle(file.path)} />
-              {describe(file)}
+          {presumed.map((row) => (
+            <label key={row.text} class="tick">
+              <input type="checkbox" checked={!isKept(row)} onChange={() => toggle(row)} />
+              {row.text}
             </label>
           ))}
         </fieldset>
       )}
-      <List title={presumed.length ? "Other files" : "Files"} lines={certain.map(describe)} />
+      <List title={presumed.length ? "Other files" : "Files"} lines={certain.map(({ text }) => text)} />
       <List title="Left as they are" lines={kept} />
       {!files.length && <p>No file would change.</p>}
       {state !== "idle" && state !== "running" && !request.only && (

@@ -8,7 +8,7 @@ import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { DayField, Select } from "../parts/select.tsx";
 import { Empty, Loading, LoadProblem, Problem, StateBadge } from "../parts/states.tsx";
-import { href, type Query, refine, sessionHref } from "../place.ts";
+import { href, type Query, replaceQuery, sessionHref } from "../place.ts";
 import { useSearch } from "../search.ts";
 import { useChart } from "../usage/report.ts";
 import { can } from "../viewer.ts";
@@ -130,9 +130,9 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
     return () => removeEventListener("keydown", focus);
   }, []);
   useEffect(() => () => clearTimeout(typing.current), []);
-  function search(words: string) {
+  function search(text: string) {
     clearTimeout(typing.current);
-    typing.current = window.setTimeout(() => refine({ search: words }), TYPING_MS);
+    typing.current = window.setTimeout(() => replaceQuery({ search: text }), TYPING_MS);
   }
   return (
     <search class="filters">
@@ -152,8 +152,8 @@ function Filters({ query, operator, sessions }: { query: Query; operator: boolea
       <Select label="Agent" name="agent" query={query} unset="Any agent" options={known("agent")} />
       {operator && <Select label="Tenant" name="tenant" query={query} unset="Any tenant" options={known("tenant")} />}
       <Select label="Kind of failure" name="error" query={query} unset="Any result" options={[...failures].sort()} />
-      <DayField label="Updated from" value={query.since} onChange={(since) => refine({ since })} />
-      <DayField label="Updated to" value={query.until} onChange={(until) => refine({ until })} />
+      <DayField label="Updated from" value={query.since} onChange={(since) => replaceQuery({ since })} />
+      <DayField label="Updated to" value={query.until} onChange={(until) => replaceQuery({ until })} />
     </search>
   );
 }

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import type { ImagePart } from "../../src/core/content.ts";
+import { dataUrlOf, type ImagePart } from "../../src/core/content.ts";
 import { counted, pretty, visible } from "../format.ts";
 
 const SHOWN = 4000;
@@ -51,5 +51,5 @@ export function Fields({ value, whole }: { value: unknown; whole?: boolean }) {
 }
 
 export const Picture = ({ image }: { image: ImagePart }) => (
-  <img class="picture" alt="Attached" src={`data:${image.mediaType};base64,${image.data}`} />
+  <img class="picture" alt="Attached" src={dataUrlOf(image)} />
 );

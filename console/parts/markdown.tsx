@@ -67,11 +67,11 @@ function one(token: MarkedToken): ComponentChildren {
   }
 }
 
-function link(href: string, words: ComponentChildren): ComponentChildren {
-  if (!/^(https?:\/\/|mailto:)/i.test(href)) return words;
+function link(href: string, label: ComponentChildren): ComponentChildren {
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) return label;
   return (
     <a href={href} title={href} target="_blank" rel="noopener noreferrer">
-      {words}
+      {label}
     </a>
   );
 }

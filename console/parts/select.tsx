@@ -1,4 +1,4 @@
-import { type Query, refine } from "../place.ts";
+import { type Query, replaceQuery } from "../place.ts";
 
 interface Props {
   label: string;
@@ -8,24 +8,23 @@ interface Props {
   /** What no choice means. */
   unset: string;
   options: readonly (string | undefined)[];
-  describe?(option: string): string;
 }
 
-export function Select({ label, name, query, unset, options, describe = String }: Props) {
+export function Select({ label, name, query, unset, options }: Props) {
   const value = query[name] ?? "";
   return (
     <select
       aria-label={label}
       class={value && "chosen"}
       value={value}
-      onChange={({ currentTarget }) => refine({ [name]: currentTarget.value })}
+      onChange={({ currentTarget }) => replaceQuery({ [name]: currentTarget.value })}
     >
       <option value="">{unset}</option>
       {[...new Set([...options, value])].map(
         (option) =>
           option && (
             <option key={option} value={option}>
-              {describe(option)}
+              {option}
             </option>
           ),
       )}
@@ -33,16 +32,14 @@ export function Select({ label, name, query, unset, options, describe = String }
   );
 }
 
-/** A day is written as in `2026-01-31`, and is "" while the field is empty or half filled. */
-export const DayField = ({
-  label,
-  value = "",
-  onChange,
-}: {
+interface DayProps {
   label: string;
   value?: string;
   onChange(day: string): void;
-}) => (
+}
+
+/** A day is written as in `2026-01-31`, and is "" while the field is empty or half filled. */
+export const DayField = ({ label, value = "", onChange }: DayProps) => (
   <label class="day">
     {label}
     <input type="date" max="9999-12-31" value={value} onChange={({ currentTarget }) => onChange(currentTarget.value)} />

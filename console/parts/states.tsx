@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import type { Status } from "../../src/core/result.ts";
+import { isUnreachable } from "../api.ts";
 import { Icon, type IconName } from "./icon.tsx";
 
 /** With `page`, it is all that the page holds. */
@@ -21,9 +22,8 @@ export const Problem = ({ error }: { error?: { message: string } }) =>
     </p>
   ) : null;
 
-/** For what keeps loading. That the server is away is said once, above every page. */
-export const LoadProblem = ({ error }: { error?: Error & { status?: number } }) =>
-  error?.status === 0 ? null : <Problem error={error} />;
+/** For what keeps loading. That the server is unreachable is said once, above every page. */
+export const LoadProblem = ({ error }: { error?: Error }) => (isUnreachable(error) ? null : <Problem error={error} />);
 
 export const Loading = () => (
   <p class="loading" role="status">

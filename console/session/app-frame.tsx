@@ -16,7 +16,7 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
   const frame = useRef<HTMLIFrameElement>(null);
   const [height, setHeight] = useState(HEIGHT.first);
   useLayoutEffect(() => {
-    function hear({ source, data }: MessageEvent) {
+    function onMessage({ source, data }: MessageEvent) {
       const guest = frame.current?.contentWindow;
       if (!guest || source !== guest) return;
       // The frame's origin is opaque, so there is none to name.
@@ -26,7 +26,7 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
         case "frame-ready":
           return send({ html: app.html });
         case "ui/initialize":
-          return send({ id, result: welcome() });
+          return send({ id, result: initializeResult() });
         case "ui/notifications/initialized":
           send({ method: "ui/notifications/tool-input", params: { arguments: app.input } });
           return send({ method: "ui/notifications/tool-result", params: app.result });
@@ -46,10 +46,10 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
       frame.current?.contentWindow?.postMessage({ ...changed, params: { theme: theme() } }, "*"),
     );
     switched.observe(document.documentElement, { attributeFilter: ["style"] });
-    addEventListener("message", hear);
+    addEventListener("message", onMessage);
     return () => {
       switched.disconnect();
-      removeEventListener("message", hear);
+      removeEventListener("message", onMessage);
     };
   }, []);
   return (
@@ -63,7 +63,7 @@ export function AppFrame({ tool, app }: { tool: string; app: App }) {
   );
 }
 
-function welcome() {
+function initializeResult() {
   return {
     protocolVersion: "2026-01-26",
     hostInfo: { name: "perdure-console", version: "1" },

@@ -34,7 +34,7 @@ export function Conversation({ address, items, spans, notice, running }: Props) 
   const entries = items.flatMap((item) => {
     let entry: ComponentChildren;
     if (item.kind === "step") {
-      // A step's number stands beside its words, so they are drawn together.
+      // A step's number stands beside its text, so they are drawn together.
       const [reasoning, reply] = ["reasoning", "reply"].map((kind) => textsOf.get(kind + item.request));
       for (const text of [reasoning, reply]) textsOf.delete(text?.id ?? "");
       const shown = item.purpose === "step" && (item.usage || reasoning || reply);
@@ -73,7 +73,7 @@ function Countdown({ until }: { until: number }) {
   return <span aria-hidden="true">{until > now && `(${Math.ceil((until - now) / 1000)} s left)`}</span>;
 }
 
-const aside = (words: ComponentChildren, tone = "") => <p class={`aside ${tone}`}>{words}</p>;
+const aside = (text: ComponentChildren, tone = "") => <p class={`aside ${tone}`}>{text}</p>;
 
 function entryOf(item: Item, address: Address, span?: Span): ComponentChildren {
   switch (item.kind) {
@@ -98,7 +98,7 @@ function entryOf(item: Item, address: Address, span?: Span): ComponentChildren {
       return (
         <>
           {item.child ? (
-            <Child address={address} {...item.child} ended={item.endedAt !== undefined} />
+            <Child address={address} child={item.child} ended={item.endedAt !== undefined} />
           ) : (
             item.callKind !== "wait" && <Call item={item} span={span} />
           )}
@@ -113,13 +113,13 @@ function entryOf(item: Item, address: Address, span?: Span): ComponentChildren {
         </details>
       );
     case "notice":
-      return aside(wordsOf(item, address), item.level === "error" || item.code === "crash" ? "bad" : "");
+      return aside(noticeText(item, address), item.level === "error" || item.code === "crash" ? "bad" : "");
     default:
       return null;
   }
 }
 
-function wordsOf({ code, text, session }: NoticeItem, address: Address) {
+function noticeText({ code, text, session }: NoticeItem, address: Address) {
   if (session)
     return (
       <span>
@@ -166,17 +166,9 @@ function Reply({ span, reasoning, reply }: { span?: Span; reasoning?: TextItem; 
   );
 }
 
-function Child({
-  address,
-  session,
-  items,
-  ended,
-}: {
-  address: Address;
-  session: string;
-  items: Item[];
-  ended: boolean;
-}) {
+type ChildItems = NonNullable<CallItem["child"]>;
+
+function Child({ address, child: { session, items }, ended }: { address: Address; child: ChildItems; ended: boolean }) {
   const latest = ended ? undefined : items.findLast((item) => item.kind === "call" && item.callKind === "tool");
   return (
     <p class="child clipped">

@@ -3,7 +3,7 @@
 import { useState } from "preact/hooks";
 import type { Head } from "../../src/host/console.ts";
 import type { InspectedRequest } from "../../src/host/inspect.ts";
-import { get, postTo } from "../api.ts";
+import { getAbout, postTo } from "../api.ts";
 import { counted, dollars, grouped, percent } from "../format.ts";
 import { useAction, useLoaded } from "../loading.ts";
 import { Code, Picture } from "../parts/code.tsx";
@@ -11,7 +11,8 @@ import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { Markdown } from "../parts/markdown.tsx";
 import { Loading, Problem } from "../parts/states.tsx";
-import { close, refine, sessionHref } from "../place.ts";
+import { Tabs } from "../parts/tabs.tsx";
+import { close, replaceQuery, sessionHref } from "../place.ts";
 import { can } from "../viewer.ts";
 import type { useLog } from "./log.ts";
 import { Replay } from "./replay.tsx";
@@ -30,9 +31,13 @@ interface Props {
 }
 
 export function Inspector({ head, seq, tab, operator, log }: Props) {
-  const path = ["console", "sessions", head.session, "requests", seq];
   const endSeq = log.spans.find((span) => span.seq === Number(seq))?.endSeq;
-  const { value, error } = useLoaded((signal) => get<InspectedRequest>(path, { signal }, head.tenant), seq, 0, endSeq);
+  const { value, error } = useLoaded(
+    (signal) => getAbout<InspectedRequest>(head, ["requests", seq], { signal }),
+    seq,
+    0,
+    endSeq,
+  );
   const streamed = log.items?.find((item) => item.id === `reply${seq}`);
   const step = value?.usage && value.step;
   const views: (keyof typeof TABS)[] = ["prompt", "body"];
@@ -55,13 +60,7 @@ export function Inspector({ head, seq, tab, operator, log }: Props) {
           )}
           <Figures request={value} />
           <Reply text={value.open && streamed?.kind === "reply" ? streamed.text : value.reply} />
-          <div class="tabs">
-            {views.map((name) => (
-              <button key={name} type="button" aria-pressed={name === view} onClick={() => refine({ tab: name })}>
-                {TABS[name]}
-              </button>
-            ))}
-          </div>
+          <Tabs names={views} labels={TABS} chosen={view} onChoose={(tab) => replaceQuery({ tab })} />
           {view === "prompt" && <Prompt request={value} />}
           {view === "body" && <Code text={value.body} />}
           {view === "fork" && step && <Fork head={head} step={step} />}
@@ -83,32 +82,22 @@ const Reply = ({ text }: { text: string }) =>
 function Figures({ request: { model, usage, analysis } }: { request: InspectedRequest }) {
   const breaks = analysis.breaks.filter(({ request }) => request === analysis.request);
   const share = usage?.inputTokens ? usage.cachedTokens / usage.inputTokens : 0;
+  const figures = {
+    Model: model,
+    "Input tokens": `${analysis.counted ? "" : "about "}${grouped(analysis.tokens)}`,
+    Cached: usage ? percent(share) : "–",
+    "Output tokens": usage ? grouped(usage.outputTokens) : "–",
+    Cost: dollars(usage?.cost),
+  };
   return (
     <>
       <dl class="figures">
-        <div>
-          <dt>Model</dt>
-          <dd>{model}</dd>
-        </div>
-        <div>
-          <dt>Input tokens</dt>
-          <dd>
-            {!analysis.counted && "about "}
-            {grouped(analysis.tokens)}
-          </dd>
-        </div>
-        <div>
-          <dt>Cached</dt>
-          <dd>{usage ? percent(share) : "–"}</dd>
-        </div>
-        <div>
-          <dt>Output tokens</dt>
-          <dd>{usage ? grouped(usage.outputTokens) : "–"}</dd>
-        </div>
-        <div>
-          <dt>Cost</dt>
-          <dd>{dollars(usage?.cost)}</dd>
-        </div>
+        {Object.entries(figures).map(([name, figure]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>{figure}</dd>
+          </div>
+        ))}
       </dl>
       {breaks.map(({ reason, uncachedTokens }) => (
         <p key={reason} class="notice">

@@ -89,7 +89,7 @@ async function follow(
   load: () => Promise<Event[]>,
   signal: AbortSignal,
   onPage: (events: Event[]) => void,
-  onNews: (event: Event | Delta) => void,
+  onEvent: (event: Event | Delta) => void,
 ) {
   let after: number | undefined;
   for (; !signal.aborted; await pause(RETRY_MS, signal)) {
@@ -102,7 +102,7 @@ async function follow(
       }
       for await (const event of remote(address).events({ after, follow: true, deltas: true, signal })) {
         if (event.type !== "delta") after = event.seq;
-        onNews(event);
+        onEvent(event);
       }
     } catch {
       // The page's poll of the session meets the same error, and shows it.

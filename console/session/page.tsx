@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Event } from "../../src/core/events.ts";
 import type { Head } from "../../src/host/console.ts";
-import { type Address, get, postTo } from "../api.ts";
+import { type Address, getAbout, isUnreachable, postTo } from "../api.ts";
 import { ChangesPane } from "../changes/page.tsx";
 import { compact, counted, dollars, percent } from "../format.ts";
 import { useKeptScroll } from "../kept.ts";
@@ -26,13 +26,10 @@ interface Props {
 }
 
 export function SessionPage(props: Props) {
-  const { tenant, session } = props.address;
-  const { value, error, reload } = useLoaded(
-    (signal) => get<Head>(["console", "sessions", session], { signal }, tenant),
-    "",
-  );
-  if (error?.status === 404 || (error?.status && !value)) {
-    const cause = error.status === 404 ? `${session} may have been renamed or deleted.` : error.message;
+  const { address } = props;
+  const { value, error, reload } = useLoaded((signal) => getAbout<Head>(address, [], { signal }), "");
+  if (error?.status === 404 || (error && !value && !isUnreachable(error))) {
+    const cause = error.status === 404 ? `${address.session} may have been renamed or deleted.` : error.message;
     return (
       <Empty icon="alert" title="This session cannot be shown" page>
         {cause} <a href={href(["sessions"])}>See all sessions</a>
@@ -42,14 +39,8 @@ export function SessionPage(props: Props) {
   return value ? <OpenSession {...props} head={value} error={error} reload={reload} /> : <Loading />;
 }
 
-function OpenSession({
-  address,
-  query,
-  operator,
-  head,
-  error,
-  reload,
-}: Props & { head: Head; error?: Error; reload(): void }) {
+function OpenSession(props: Props & { head: Head; error?: Error; reload(): void }) {
+  const { address, query, operator, head, error, reload } = props;
   const [first] = useState(head);
   const { events, items, notice, spans, earlier, isPaging } = useLog(address, first, reload);
   const view = viewOf(query);
@@ -114,7 +105,7 @@ function OpenSession({
 /** A process that runs the session takes it sooner than this. */
 const ATTENDED_MS = 1500;
 
-/** What was sent and is not in the log yet, as under `--no-run`, or when a tenant's places are all taken. */
+/** What was sent and is not in the log yet, as under `--no-run`, or when a tenant is at its limit of running sessions. */
 function Unattended({ head, events }: { head: Head; events: Event[] }) {
   const [isLong, setLong] = useState(false);
   useEffect(() => {

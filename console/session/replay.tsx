@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { Head } from "../../src/host/console.ts";
 import type { InspectedRequest } from "../../src/host/inspect.ts";
-import type { Move, ReplayReport } from "../../src/observe/replay.ts";
+import type { ReplayReport, StepOutput } from "../../src/observe/replay.ts";
 import { post } from "../api.ts";
 import { counted } from "../format.ts";
 import { useAction } from "../loading.ts";
@@ -67,7 +67,7 @@ function Outcome({ report: { steps, difference } }: { report: ReplayReport }) {
   );
 }
 
-const Side = ({ label, move }: { label: string; move: Move }) => (
+const Side = ({ label, move }: { label: string; move: StepOutput }) => (
   <div class="card">
     <p>
       <strong>{label}</strong> <small>{move.model}</small>

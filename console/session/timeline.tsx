@@ -29,7 +29,7 @@ export function Timeline({ address, spans }: { address: Address; spans: Span[] }
       <ol>
         {shown.map((span) => {
           const [left, right] = [placeOf(span.start), span.end === undefined ? 100 : placeOf(span.end)];
-          const isAmiss = span.status && !["ok", "completed", "approve", "done"].includes(span.status);
+          const isFailure = span.status && !["ok", "completed", "approve", "done"].includes(span.status);
           return (
             <li key={span.seq} data-kind={span.kind}>
               <Label address={address} span={span} />
@@ -39,8 +39,8 @@ export function Timeline({ address, spans }: { address: Address; spans: Span[] }
                   style={{ left: `${left}%`, width: `${right - left}%` }}
                 />
               </span>
-              <small class={isAmiss ? "bad" : undefined}>
-                {isAmiss && span.kind !== "crash"
+              <small class={isFailure ? "bad" : undefined}>
+                {isFailure && span.kind !== "crash"
                   ? span.status
                   : span.end === undefined
                     ? "open"

@@ -1,5 +1,6 @@
 import type { Event } from "../../src/core/events.ts";
 import type { Head } from "../../src/host/console.ts";
+import { Tabs } from "../parts/tabs.tsx";
 import { open, type Query } from "../place.ts";
 
 const VIEWS = { conversation: "Conversation", timeline: "Timeline", changes: "Changes", workflow: "Workflow" };
@@ -20,19 +21,6 @@ export function ViewTabs({ view, head, events = [] }: { view: View; head: Head; 
     workflow: hasSteps && !isQuiet,
   };
   const views = (Object.keys(VIEWS) as View[]).filter((name) => has[name] || name === view);
-  return (
-    <div class="tabs" data-count={views.length}>
-      {views.map((name) => (
-        <button
-          key={name}
-          type="button"
-          data-view={name}
-          aria-pressed={name === view}
-          onClick={() => open({ view: name === "conversation" ? undefined : name })}
-        >
-          {VIEWS[name]}
-        </button>
-      ))}
-    </div>
-  );
+  const choose = (name: View) => open({ view: name === "conversation" ? undefined : name });
+  return <Tabs names={views} labels={VIEWS} chosen={view} onChoose={choose} />;
 }

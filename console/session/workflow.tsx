@@ -1,14 +1,14 @@
 import type { Head } from "../../src/host/console.ts";
 import { NODE_STATES, type WorkflowLevel, type WorkflowNode } from "../../src/observe/workflow-tree.ts";
 import { useAfterChange } from "../after-change.ts";
-import { get } from "../api.ts";
+import { getAbout } from "../api.ts";
 import { counted, duration, grouped, visible } from "../format.ts";
 import { keptOpen, useKeptScroll } from "../kept.ts";
 import { useLoaded } from "../loading.ts";
-import { Code } from "../parts/code.tsx";
+import { Fields } from "../parts/code.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { Empty, Loading, LoadProblem } from "../parts/states.tsx";
-import { open, type Query, refine, sessionHref } from "../place.ts";
+import { open, type Query, replaceQuery, sessionHref } from "../place.ts";
 
 const STATES = { failed: "Failed", running: "Running", waiting: "Waiting", done: "Done", cancelled: "Cancelled" };
 
@@ -19,9 +19,8 @@ const sizeOf = ({ counts }: WorkflowNode) => Object.values(counts).reduce((sum, 
 /** One level of a workflow at a time: its steps and maps, a map's items, or an item's steps. */
 export function WorkflowPane({ head, query: { node, state, page } }: { head: Head; query: Query }) {
   const asked = `${node} ${state} ${page}`;
-  const route = ["console", "sessions", head.session, "workflow"];
   const load = (signal: AbortSignal) =>
-    get<WorkflowLevel>(route, { query: { node, state, page }, signal }, head.tenant);
+    getAbout<WorkflowLevel>(head, ["workflow"], { query: { node, state, page }, signal });
   const { value, error, stale, reload } = useLoaded(load, asked, 0);
   useAfterChange(head.seq, reload);
   const latest = value?.runs.at(-1);
@@ -58,7 +57,7 @@ function Level({ head, level, state, page }: { head: Head; level: WorkflowLevel;
       key={name}
       type="button"
       aria-pressed={state === name}
-      onClick={() => refine({ state: name, page: undefined })}
+      onClick={() => replaceQuery({ state: name, page: undefined })}
     >
       {label} {grouped(count)}
     </button>
@@ -126,8 +125,10 @@ function Summary({ node, name = node.name }: { node: WorkflowNode; name?: string
   ];
   return (
     <>
-      <strong>{visible(name)}</strong>
-      <small>{facts.filter(Boolean).join(" · ")}</small>
+      <span class="about">
+        <strong>{visible(name)}</strong>
+        <small>{facts.filter(Boolean).join(" · ")}</small>
+      </span>
       <span class={`badge ${state}`}>{STATES[state]}</span>
     </>
   );
@@ -179,16 +180,7 @@ function Call({ head, call, label }: { head: Head; call: WorkflowNode; label?: s
           <Icon name="open" />
           <Summary node={call} name={label} />
         </summary>
-        <dl class="fields">
-          {parts.map(([name, text = ""]) => (
-            <div key={name}>
-              <dt>{name}</dt>
-              <dd>
-                <Code text={text} />
-              </dd>
-            </div>
-          ))}
-        </dl>
+        <Fields value={Object.fromEntries(parts)} />
       </details>
       <Cause {...call} />
       {child && (

@@ -8,10 +8,11 @@ import type { Dimension } from "../../src/observe/usage.ts";
 import { downloadCsv } from "../csv.ts";
 import { dayName, grouped } from "../format.ts";
 import { useKept } from "../kept.ts";
-import { useAction } from "../loading.ts";
-import { Loading, Problem } from "../parts/states.tsx";
+import { LIVE_MS, useAction } from "../loading.ts";
+import { Loading, LoadProblem, Problem } from "../parts/states.tsx";
+import { Tabs } from "../parts/tabs.tsx";
 import { hrefWith, open, type Query, sessionHref } from "../place.ts";
-import { getChart, MEASURE_NAMES, MEASURES, NONE, type Scope, shown, useChart } from "./report.ts";
+import { getChart, MEASURE_NAMES, MEASURES, NONE, shown, type UsageScope, useChart } from "./report.ts";
 
 const TABS: Record<Dimension, string> = {
   agent: "Agent",
@@ -23,11 +24,10 @@ const TABS: Record<Dimension, string> = {
   session: "Session",
 };
 const PAGE = 50;
-const RETRY_MS = 2000;
 
 interface Props {
   query: Query;
-  scope: Scope;
+  scope: UsageScope;
   measure: Measure;
   operator: boolean;
 }
@@ -49,7 +49,7 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
   async function exportAll() {
     let chart = await getChart(request);
     // A file cannot say that its figures will grow, so it waits for the count to end.
-    while (chart.partial) chart = await pause(RETRY_MS).then(() => getChart(request));
+    while (chart.partial) chart = await pause(LIVE_MS).then(() => getChart(request));
     const texts: (Dimension | "title")[] = tab === "session" ? ["tenant", "session", "title"] : by;
     const numbers = Object.keys(NO_FIGURES) as (keyof Figures)[];
     downloadCsv(`usage-by-${tab}-${scope.since}-to-${scope.until}.csv`, [
@@ -68,14 +68,9 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
           Export CSV
         </button>
       </header>
-      <div class="tabs">
-        {tabs.map((name) => (
-          <button key={name} type="button" aria-pressed={name === tab} onClick={() => open({ by: name })}>
-            {TABS[name]}
-          </button>
-        ))}
-      </div>
-      <Problem error={exporting.error ?? error} />
+      <Tabs names={tabs} labels={TABS} chosen={tab} onChoose={(by) => open({ by })} />
+      <Problem error={exporting.error} />
+      <LoadProblem error={error} />
       {!value && !error && <Loading />}
       {value && <Table chart={value} tab={tab} by={by} measure={measure} />}
       {value && value.count > value.rows.length && (
@@ -87,7 +82,7 @@ export function Breakdown({ query, scope, measure, operator }: Props) {
   );
 }
 
-function describe({ since, until, ...filters }: Scope): string {
+function describe({ since, until, ...filters }: UsageScope): string {
   const days = since === until ? dayName(since) : `${dayName(since)} to ${dayName(until)}`;
   return [days, ...Object.entries(filters).map(([name, value]) => value || `no ${name}`)].join(" · ");
 }

@@ -3,7 +3,7 @@ import { addFigures, amountOf, type Measure, NO_FIGURES } from "../../src/observ
 import type { UsageRow } from "../../src/observe/usage.ts";
 import { dayName } from "../format.ts";
 import { hrefWith } from "../place.ts";
-import { DAY_MS, dayOf, MEASURES, type Scope, shown } from "./report.ts";
+import { DAY_MS, dayOf, MEASURES, shown, type UsageScope } from "./report.ts";
 
 /** In a longer range, a bar stands for several days. */
 const MOST_BARS = 100;
@@ -14,7 +14,7 @@ function ceiling(amount: number): number {
   return power * ([1, 2, 4, 6, 8].find((step) => step * power >= amount) ?? 10);
 }
 
-function barsOf({ since, until }: Scope, rows: UsageRow[]) {
+function barsOf({ since, until }: UsageScope, rows: UsageRow[]) {
   const [start, end] = [Date.parse(since), Date.parse(until)];
   const span = end + DAY_MS - start;
   const width = DAY_MS * Math.ceil(span / DAY_MS / MOST_BARS);
@@ -31,7 +31,7 @@ function barsOf({ since, until }: Scope, rows: UsageRow[]) {
 }
 
 /** Each bar opens its days. The chart is one stop for Tab, and the arrow keys move within it. */
-export function DayChart({ scope, rows, measure }: { scope: Scope; rows: UsageRow[]; measure: Measure }) {
+export function DayChart({ scope, rows, measure }: { scope: UsageScope; rows: UsageRow[]; measure: Measure }) {
   const bars = barsOf(scope, rows);
   const last = bars.length - 1;
   const [focused, setFocused] = useState(last);

@@ -1,6 +1,6 @@
 import { Select } from "../parts/select.tsx";
 import type { Query } from "../place.ts";
-import { NONE, type Scope, useChart } from "./report.ts";
+import { NONE, type UsageScope, useChart } from "./report.ts";
 
 const LABELS = { tenant: "Tenant", agent: "Agent", version: "Version", model: "Model", user: "User" };
 
@@ -10,7 +10,7 @@ const MOST_CHOICES = 200;
 interface Props {
   name: keyof typeof LABELS;
   query: Query;
-  scope: Scope;
+  scope: UsageScope;
 }
 
 /** A menu of the values that were used, under every filter but its own. */

@@ -3,12 +3,12 @@ import type { Measure } from "../../src/observe/figures.ts";
 import type { UsageRow } from "../../src/observe/usage.ts";
 import { counted } from "../format.ts";
 import { DayField } from "../parts/select.tsx";
-import { Empty, Loading, Problem } from "../parts/states.tsx";
-import { type Query, refine } from "../place.ts";
+import { Empty, Loading, LoadProblem } from "../parts/states.tsx";
+import { type Query, replaceQuery } from "../place.ts";
 import { Breakdown } from "./breakdown.tsx";
 import { DayChart } from "./day-chart.tsx";
 import { Filter } from "./filter.tsx";
-import { lastDays, MEASURE_NAMES, MEASURES, type Scope, scopeOf, shown, useChart } from "./report.ts";
+import { lastDays, MEASURE_NAMES, MEASURES, scopeOf, shown, type UsageScope, useChart } from "./report.ts";
 
 const PERIODS = [1, 7, 30, 90, 365];
 
@@ -34,7 +34,7 @@ export function UsagePage({ query, operator }: { query: Query; operator: boolean
         <Filter name="model" {...filter} />
         <Filter name="user" {...filter} />
       </div>
-      <Problem error={error} />
+      <LoadProblem error={error} />
       {value?.partial && (
         <p class="working" role="status">
           Still counting, from the latest sessions back. These figures will grow.
@@ -66,9 +66,9 @@ export function UsagePage({ query, operator }: { query: Query; operator: boolean
   );
 }
 
-function Period({ scope: { since, until } }: { scope: Scope }) {
+function Period({ scope: { since, until } }: { scope: UsageScope }) {
   const days = PERIODS.find((count) => since === lastDays(count) && until === lastDays(1));
-  const choose = (range: Query) => refine({ since, until, days: undefined, ...range });
+  const choose = (range: Query) => replaceQuery({ since, until, days: undefined, ...range });
   return (
     <div class="filters">
       <select
@@ -97,7 +97,7 @@ const Totals = ({ total, chosen }: { total?: UsageRow; chosen: Measure }) => (
         type="button"
         class="card"
         aria-pressed={measure === chosen}
-        onClick={() => refine({ measure })}
+        onClick={() => replaceQuery({ measure })}
       >
         <small>{MEASURES[measure].label}</small>
         <strong>{total ? shown(total, measure) : "…"}</strong>

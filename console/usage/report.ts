@@ -1,11 +1,12 @@
 // What the usage page asks the server, and how it shows each measure.
 
+import { useEffect } from "preact/hooks";
 import type { Chart, ChartQuery } from "../../src/host/charts.ts";
 import { amountOf, type Figures, type Measure } from "../../src/observe/figures.ts";
 import type { Dimension } from "../../src/observe/usage.ts";
 import { get } from "../api.ts";
 import { compact, dollars, duration, grouped, percent } from "../format.ts";
-import { useLoaded, useUntilWhole } from "../loading.ts";
+import { LIVE_MS, useLoaded } from "../loading.ts";
 import type { Query } from "../place.ts";
 
 export const MEASURES: Record<Measure, { label: string; show(amount: number): string }> = {
@@ -30,31 +31,35 @@ export const DAY_MS = 86_400_000;
 export const dayOf = (time: number) => new Date(time).toISOString().slice(0, 10);
 export const lastDays = (count: number) => dayOf(Date.now() - (count - 1) * DAY_MS);
 
-export type Scope = Pick<ChartQuery, (typeof FILTERS)[number]> & { since: string; until: string };
+export type UsageScope = Pick<ChartQuery, (typeof FILTERS)[number]> & { since: string; until: string };
 
 /** The days and filters that an address selects. Without dates, it is the last `days` days. */
-export function scopeOf(query: Query): Scope {
+export function scopeOf(query: Query): UsageScope {
   const days = /^[1-9]\d{0,3}$/.test(query.days ?? "") ? Number(query.days) : 30;
-  const scope: Scope = { since: query.since || lastDays(days), until: query.until || lastDays(1) };
+  const scope: UsageScope = { since: query.since || lastDays(days), until: query.until || lastDays(1) };
   for (const name of FILTERS) if (query[name]) scope[name] = query[name] === NONE ? "" : query[name];
   return scope;
 }
 
-type Request = Partial<Scope> & Pick<ChartQuery, "largest" | "limit"> & { by: Dimension[] };
+type ChartRequest = Partial<UsageScope> & Pick<ChartQuery, "largest" | "limit"> & { by: Dimension[] };
 
-export const getChart = ({ by, ...query }: Request, signal?: AbortSignal) =>
+export const getChart = ({ by, ...query }: ChartRequest, signal?: AbortSignal) =>
   get<Chart>(["console", "usage"], { query: { ...query, by: by.join() }, signal });
 
 const REFRESH_MS = 15_000;
 
 /** It has no value while it loads for a new request, so figures never stand under a filter that is not theirs. */
-export function useChart({ limit, ...request }: Request, every = REFRESH_MS) {
+export function useChart({ limit, ...request }: ChartRequest, every = REFRESH_MS) {
   const { value, error, stale, reload } = useLoaded(
     (signal) => getChart({ ...request, limit }, signal),
     request,
     every,
     limit,
   );
-  useUntilWhole(value, reload);
+  // The server may still be counting.
+  useEffect(() => {
+    const timer = value?.partial ? setTimeout(reload, LIVE_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [value]);
   return { value: stale ? undefined : value, error };
 }

@@ -5,19 +5,19 @@ import { pause } from "../../src/client/transport.ts";
 import type { Answer, Waiting } from "../../src/core/events.ts";
 import type { WaitOutcome } from "../../src/host/waits.ts";
 import { describeAnswer } from "../../src/transcript/asking.ts";
-import { type Address, get, isRefusal, post } from "../api.ts";
+import { type Address, getAbout, isRefusal, post } from "../api.ts";
 import { visible } from "../format.ts";
 
-type Body = { decision?: "approve" | "deny"; outcome?: Answer } & Record<string, unknown>;
+type AnswerBody = { decision?: "approve" | "deny"; outcome?: Answer } & Record<string, unknown>;
 
 export interface FormProps {
   wait: Waiting;
   /** Absent if the token may not answer. */
-  answer?(route: "approvals" | "resolutions" | "answers", body: Body): void;
+  answer?(route: "approvals" | "resolutions" | "answers", body: AnswerBody): void;
 }
 
 /** The last answer given in this tab. One that is `unconfirmed` may or may not have arrived. */
-interface Attempt {
+interface AnswerAttempt {
   answer: Answer;
   state: "sending" | "slow" | "applied" | "refused" | "unconfirmed";
   error?: { message: string };
@@ -28,22 +28,21 @@ const GIVE_UP_MS = 30_000;
 const RETRY_MS = 2000;
 const ANSWER_SHOWN = 80;
 
-const SENDING: Partial<Record<Attempt["state"], string>> = {
+const SENDING: Partial<Record<AnswerAttempt["state"], string>> = {
   sending: "Sending…",
   slow: "Still sending. The server has not confirmed your answer yet.",
 };
 const UNCONFIRMED = "The server did not confirm your answer. It is safe to answer again: only the first one counts.";
 const NOUNS: Partial<Record<Answer, string>> = { approve: "approval", deny: "denial" };
 
-export function useAnswering({ tenant, session }: Address, wait: Waiting, closed: boolean, onAnswered: () => void) {
-  const [attempt, setAttempt] = useState<Attempt>();
+export function useAnswering(address: Address, wait: Waiting, closed: boolean, onAnswered: () => void) {
+  const [attempt, setAttempt] = useState<AnswerAttempt>();
   const [known, setKnown] = useState<WaitOutcome>();
   // State would tell a second click of the first too late.
   const isSending = useRef(false);
 
   async function lookUp(signal: AbortSignal): Promise<WaitOutcome | undefined> {
-    const path = ["console", "sessions", session, "waits", wait.id];
-    const found = await get<WaitOutcome>(path, { signal }, tenant).catch((error) =>
+    const found = await getAbout<WaitOutcome>(address, ["waits", wait.id], { signal }).catch((error) =>
       error.status === 404 ? ({ state: "withdrawn" } as const) : undefined,
     );
     if (found && found.state !== "open") setKnown(found);
@@ -67,7 +66,7 @@ export function useAnswering({ tenant, session }: Address, wait: Waiting, closed
     const signal = AbortSignal.timeout(GIVE_UP_MS);
     setAttempt({ answer, state: "sending" });
     const timer = setTimeout(() => setAttempt({ answer, state: "slow" }), SLOW_MS);
-    const ended = await post(["sessions", session, route, wait.id], { body, signal }, tenant).then(
+    const ended = await post(["sessions", address.session, route, wait.id], { body, signal }, address.tenant).then(
       () => ({ state: "applied" }) as const,
       (error) =>
         isRefusal(error)

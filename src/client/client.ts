@@ -16,9 +16,9 @@ interface Token extends Identity {
   expires: number;
 }
 
-type Quota = Partial<Record<"requestsPerMinute" | "concurrency" | "tokensPerDay" | "costPerDay", number>>;
+type TenantQuota = Partial<Record<"requestsPerMinute" | "concurrency" | "tokensPerDay" | "costPerDay", number>>;
 
-type ListQuery = {
+type SessionFilter = {
   state?: "idle" | "waiting" | "suspended";
   agent?: string;
   owner?: string;
@@ -51,7 +51,7 @@ export class Client {
   }
 
   /** All of the tenant's sessions, latest first, fetched a page at a time. */
-  async *sessions(filter: ListQuery = {}): AsyncGenerator<Status> {
+  async *sessions(filter: SessionFilter = {}): AsyncGenerator<Status> {
     let page: { sessions: Status[]; next?: string } | undefined;
     do {
       page = await this.#transport.json("GET", ["sessions"], { query: { ...filter, cursor: page?.next } });
@@ -73,7 +73,7 @@ export class Client {
   }
 
   /** Who the token stands for, with the tenant's quota and today's spend. */
-  me(): Promise<Identity & { quota: Quota; spent: { tokens: number; cost: number } }> {
+  me(): Promise<Identity & { quota: TenantQuota; spent: { tokens: number; cost: number } }> {
     return this.#transport.json("GET", ["me"]);
   }
 
@@ -89,7 +89,7 @@ export class Client {
     await this.#transport.json("DELETE", ["tokens", id]);
   }
 
-  async setQuota(tenant: string, quota: Quota): Promise<void> {
+  async setQuota(tenant: string, quota: TenantQuota): Promise<void> {
     await this.#transport.json("PUT", ["quotas", tenant], { body: quota });
   }
 }

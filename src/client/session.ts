@@ -10,7 +10,7 @@ import { itemsOf } from "../transcript/transcript.ts";
 import { pause, ServerError, type Transport } from "./transport.ts";
 
 /** What a caller may choose for a new session. The operator sets everything else. */
-interface CreateOptions {
+interface RemoteCreateOptions {
   agent?: string;
   workspace?: string;
   readOnly?: boolean;
@@ -18,7 +18,7 @@ interface CreateOptions {
   owner?: string;
 }
 
-interface SendOptions extends CreateOptions {
+interface RemoteSendOptions extends RemoteCreateOptions {
   /** An idempotency key. It is random by default, which makes the client's own retries safe. */
   id?: string;
   /** Waits for the running turn's end, and starts a turn of its own. */
@@ -29,7 +29,7 @@ interface SendOptions extends CreateOptions {
   signal?: AbortSignal;
 }
 
-interface EventOptions {
+interface RemoteEventOptions {
   after?: number;
   /** Of the existing events, only this many of the latest. */
   last?: number;
@@ -56,12 +56,12 @@ export class RemoteSession implements SessionApi {
   }
 
   /** Sends a message, and waits until its turn ends or has to wait. Aborting only ends the wait. */
-  async run(text: string, { id = newId(), ...options }: SendOptions = {}): Promise<Result> {
+  async run(text: string, { id = newId(), ...options }: RemoteSendOptions = {}): Promise<Result> {
     await this.send(text, { ...options, id });
     return this.result({ id, signal: options.signal });
   }
 
-  send(text: string, { id = newId(), signal, ...options }: SendOptions = {}): Promise<boolean> {
+  send(text: string, { id = newId(), signal, ...options }: RemoteSendOptions = {}): Promise<boolean> {
     return this.#post(["messages"], { text, ...options }, id, signal);
   }
 
@@ -70,7 +70,7 @@ export class RemoteSession implements SessionApi {
     return this.#transport.json("GET", this.#path("result"), { query: { key: id }, waits: true, signal });
   }
 
-  async create(options: CreateOptions = {}): Promise<void> {
+  async create(options: RemoteCreateOptions = {}): Promise<void> {
     await this.#transport.json("PUT", this.#path(), { body: options });
   }
 
@@ -153,9 +153,9 @@ export class RemoteSession implements SessionApi {
   }
 
   /** The log, with no event missed or repeated across reconnects. With `deltas`, streamed output too. */
-  events(options: EventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
-  events(options?: EventOptions): AsyncGenerator<Event>;
-  async *events(options: EventOptions & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
+  events(options: RemoteEventOptions & { deltas: boolean }): AsyncGenerator<Event | Delta>;
+  events(options?: RemoteEventOptions): AsyncGenerator<Event>;
+  async *events(options: RemoteEventOptions & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
     const { follow = false, deltas = false, signal } = options;
     for (let { after, last } = options, disconnects = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;

@@ -20,7 +20,7 @@ export class ServerError extends PerdureError {
   }
 }
 
-export interface RequestOptions {
+export interface HttpOptions {
   body?: object;
   query?: Record<string, string | number | boolean | undefined>;
   /** The `Idempotency-Key`, which makes a POST safe to repeat. */
@@ -30,7 +30,7 @@ export interface RequestOptions {
   signal?: AbortSignal;
 }
 
-type Method = "GET" | "POST" | "PUT" | "DELETE";
+type HttpMethod = "GET" | "POST" | "PUT" | "DELETE";
 
 const UNAVAILABLE = [0, 502, 503, 504];
 /** Less than Node's `fetch` or a proxy waits for an answer. */
@@ -46,7 +46,7 @@ export class Transport {
     this.#options = options;
   }
 
-  async json<T>(method: Method, path: string[], options?: RequestOptions): Promise<T> {
+  async json<T>(method: HttpMethod, path: string[], options?: HttpOptions): Promise<T> {
     const response = await this.send(method, path, options);
     return (response.json() as Promise<T>).catch((cause) => {
       options?.signal?.throwIfAborted();
@@ -55,7 +55,7 @@ export class Transport {
     });
   }
 
-  async send(method: Method, path: string[], options: RequestOptions = {}): Promise<Response> {
+  async send(method: HttpMethod, path: string[], options: HttpOptions = {}): Promise<Response> {
     const { retries = 8 } = this.#options;
     const isRepeatable = method === "GET" || method === "PUT" || options.key !== undefined;
     for (let tries = 0; ; tries++) {
@@ -71,7 +71,7 @@ export class Transport {
     }
   }
 
-  async #once(method: Method, path: string[], { body, query = {}, key, signal }: RequestOptions): Promise<Response> {
+  async #once(method: HttpMethod, path: string[], { body, query = {}, key, signal }: HttpOptions): Promise<Response> {
     const { url: given, token, fetch = globalThis.fetch } = this.#options;
     const page: string | undefined = Object(globalThis).location?.href;
     const url =

@@ -1,4 +1,4 @@
-import { messageOf, PerdureError } from "../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
 import { Log } from "../runtime/log.ts";
 import type { Metrics } from "../runtime/metrics.ts";
 import { isStoreError } from "../runtime/ownership.ts";
@@ -66,7 +66,7 @@ export function activities({ runtime, sdk, metrics, log, perTenant }: ActivityOp
         }
         return row?.wakeAt === undefined ? {} : { wakeIn: Math.max(0, Math.ceil(row.wakeAt - Date.now())) };
       } catch (error) {
-        const code = error instanceof PerdureError ? error.code : "internal";
+        const code = codeOf(error, "internal");
         metrics.count("perdure_retries_total", { code });
         if (!EXPECTED_RETRIES.includes(code)) {
           log({ level: "warn", event: "retrying", tenant, session: row?.name, code, message: messageOf(error) });

@@ -11,7 +11,7 @@ import { snapshotFolderOf } from "../workspace/snapshots.ts";
 const TOUCH_MS = 60_000;
 /** How long until a process that cannot be checked by id, such as one in another container, is presumed dead. */
 const SILENT_MS = 60 * 60_000;
-const WHOLE = { recursive: true, force: true };
+const RECURSIVELY = { recursive: true, force: true };
 
 const PROCESSES = "/proc/self/ns/pid";
 /** The same for all processes that can see each other's ids. */
@@ -23,20 +23,20 @@ export class CopyFolders {
   readonly #home: string;
   readonly #parent: string;
   readonly #own = new Set<string>();
-  readonly #tracesOf: (folder: string) => string[];
+  readonly #relatedPaths: (folder: string) => string[];
   #count = 0;
 
-  /** `tracesOf` returns the other paths on this machine that belong to a folder. */
-  constructor(home: string, tracesOf: (folder: string) => string[]) {
+  /** `relatedPaths` returns the other paths on this machine that belong to a folder. */
+  constructor(home: string, relatedPaths: (folder: string) => string[]) {
     mkdirSync(join(home, "copies"), { recursive: true, mode: 0o700 });
     this.#parent = realpathSync(join(home, "copies"));
     this.#home = home;
-    this.#tracesOf = tracesOf;
+    this.#relatedPaths = relatedPaths;
     void this.#sweep();
     setInterval(() => this.#sweep(), TOUCH_MS).unref();
     process.once("exit", () => {
       try {
-        for (const folder of this.#own) for (const path of [...tracesOf(folder), folder]) rmSync(path, WHOLE);
+        for (const folder of this.#own) for (const path of [...relatedPaths(folder), folder]) rmSync(path, RECURSIVELY);
       } catch {
         // The next process's sweep removes what is left.
       }
@@ -55,10 +55,10 @@ export class CopyFolders {
     try {
       // The snapshots are removed in one rename, since another process may be erasing a session's part of them.
       await removeStore(snapshotFolderOf(folder, this.#home));
-      for (const path of [...this.#tracesOf(folder), folder]) {
+      for (const path of [...this.#relatedPaths(folder), folder]) {
         // Some tools, such as Go's, make their folders read-only.
         const unlock = () => promisify(execFile)("chmod", ["-R", "u+rwX", path]);
-        await rm(path, WHOLE).catch(() => unlock().then(() => rm(path, WHOLE)));
+        await rm(path, RECURSIVELY).catch(() => unlock().then(() => rm(path, RECURSIVELY)));
       }
       this.#own.delete(folder);
     } catch {

@@ -24,7 +24,7 @@ const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx
 export class Copy {
   readonly folder: string;
   /** False while an epoch is working. An epoch that did not end normally may leave the copy half changed. */
-  isWhole = true;
+  isConsistent = true;
   readonly #snapshots: Snapshots;
   readonly #repositories: RepositorySnapshots;
   #saved: Saved = { packs: [] };
@@ -43,8 +43,8 @@ export class Copy {
 
   /** It must follow the extension that takes snapshots for `undo`, so that it saves those too. */
   extension(owner: CopyOwner): Extension {
-    const catchUp = (ctx: SessionContext) => this.#inTurn(() => this.#catchUp(owner, rootOf(ctx)));
-    const save = (ctx: SessionContext) => this.#inTurn(() => this.#save(owner, rootOf(ctx)));
+    const catchUp = (ctx: SessionContext) => this.#enqueue(() => this.#catchUp(owner, rootOf(ctx)));
+    const save = (ctx: SessionContext) => this.#enqueue(() => this.#save(owner, rootOf(ctx)));
     return {
       notes: async (ctx) => {
         await catchUp(ctx);
@@ -72,7 +72,7 @@ export class Copy {
         if (ctx.parent) return;
         // Even if the save fails, these are the files that the log describes.
         await save(ctx).finally(() => {
-          this.isWhole = true;
+          this.isConsistent = true;
         });
       },
     };
@@ -111,7 +111,7 @@ export class Copy {
   /** A CLI command makes its copy before it owns the session, so a worker may have saved changes meanwhile. */
   async #catchUp(owner: CopyOwner, ctx: SessionContext): Promise<void> {
     const { services, journal } = runOf(ctx);
-    this.isWhole = false;
+    this.isConsistent = false;
     this.#closeSandbox = () => services.resources.release(journal.row.id, true);
     const saved = ctx.recall<Saved>(SAVED);
     if (!saved) await record(ctx, this.#saved);
@@ -143,7 +143,7 @@ export class Copy {
     [this.#saved, this.#packed] = [saved, [...kept, objects]];
   }
 
-  #inTurn(work: () => Promise<void>): Promise<void> {
+  #enqueue(work: () => Promise<void>): Promise<void> {
     const done = this.#queue.then(work);
     this.#queue = done.catch(() => {});
     return done;

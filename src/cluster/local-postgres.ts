@@ -58,7 +58,7 @@ export async function freePort(): Promise<number> {
 
 /** Starts a server. As root, `folder` must be within reach of the user `nobody`. `settings` are PostgreSQL's own. */
 export async function startPostgres(
-  options: { folder?: string; port?: number; settings?: Record<string, string> } = {},
+  options: { folder?: string; settings?: Record<string, string> } = {},
 ): Promise<LocalPostgres> {
   const programs = findPostgres();
   if (!programs) {
@@ -66,7 +66,7 @@ export async function startPostgres(
     throw new PerdureError("store-unavailable", `PostgreSQL's server was not found. ${remedy}`);
   }
   const folder = resolve(options.folder ?? mkdtempSync(join(tmpdir(), "perdure-postgres-")));
-  const port = options.port ?? (await freePort());
+  const port = await freePort();
   const settings = { port, listen_addresses: "127.0.0.1", unix_socket_directories: "", ...options.settings };
   const flags = Object.entries(settings).flatMap(([name, value]) => ["-c", `${name}=${value}`]);
   const discard = () => options.folder || rmSync(folder, { recursive: true, force: true });
@@ -97,29 +97,16 @@ export async function startPostgres(
 }
 
 /** Gives the password, which keeps the machine's other users out. */
-async function initialise(programs: string, folder: string, lasting: boolean): Promise<string> {
+async function initialise(programs: string, folder: string, durable: boolean): Promise<string> {
   const passwordFile = join(folder, "password");
   if (!existsSync(join(folder, "data", "PG_VERSION"))) {
     const user = serverUser();
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     writeFileSync(passwordFile, randomBytes(16).toString("hex"), { mode: 0o600 });
     if (user) for (const path of [folder, passwordFile]) chownSync(path, user.uid, user.gid);
-    const flags = [
-      "-D",
-      "data",
-      "-U",
-      "perdure",
-      "--pwfile=password",
-      "-A",
-      "scram-sha-256",
-      "-E",
-      "UTF8",
-      "--no-locale",
-    ];
-    await promisify(execFile)(join(programs, "initdb"), lasting ? flags : [...flags, "--no-sync"], {
-      cwd: folder,
-      ...user,
-    });
+    const signIn = ["--username=perdure", "--pwfile=password", "--auth=scram-sha-256"];
+    const flags = ["--pgdata=data", ...signIn, "--encoding=UTF8", "--no-locale", ...(durable ? [] : ["--no-sync"])];
+    await promisify(execFile)(join(programs, "initdb"), flags, { cwd: folder, ...user });
   }
   return readFileSync(passwordFile, "utf8");
 }

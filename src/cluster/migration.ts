@@ -5,13 +5,15 @@ import { MIGRATION, versionOf } from "../runtime/agents.ts";
 import { Journal } from "../runtime/journal.ts";
 import { Log } from "../runtime/log.ts";
 import type { SessionRow, Store } from "../store/store.ts";
+import { sessionsOf } from "../store/walk.ts";
 import type { Agent } from "../tools/agent.ts";
 import { systemClock } from "../tools/clock.ts";
-import { rehearse } from "./rehearsal.ts";
+import { dryRun } from "./dry-run.ts";
 
-const PAGE = 200;
+/** How far the clocks of two workers may disagree. */
+const CLOCK_SKEW_MS = 60_000;
 
-export interface Verdict {
+export interface MigrationResult {
   tenant: string;
   session: string;
   /** The version that it was on. */
@@ -27,23 +29,25 @@ export async function* versionedSessions(store: Store, agent?: string) {
   for (let floor = Number.NEGATIVE_INFINITY, found = true, pass = 0; found && pass < 3; pass++) {
     const newest = (await store.list({ agent, parent: null, limit: 1 }))[0]?.updatedAt ?? 0;
     found = false;
-    for (let page: SessionRow[] = [], more = true; more; ) {
-      page = await store.list({ agent, parent: null, before: page.at(-1), limit: PAGE });
-      more = page.length === PAGE && page.every(({ updatedAt }) => updatedAt >= floor);
-      for (const row of page.filter(({ id }) => !seen.has(id))) {
-        seen.add(row.id);
-        found = true;
-        const { state } = await new Log(store, row).load();
-        if (state.config) yield { row, version: versionOf(state) };
-      }
+    for await (const row of sessionsOf(store, { agent, parent: null })) {
+      if (row.updatedAt < floor) break;
+      if (seen.has(row.id)) continue;
+      seen.add(row.id);
+      found = true;
+      const { state } = await new Log(store, row).load();
+      if (state.config) yield { row, version: versionOf(state) };
     }
-    floor = newest;
+    floor = newest - CLOCK_SKEW_MS;
   }
 }
 
 /** A dry run, which changes nothing. */
-export async function check(store: Store, row: SessionRow, agent: Agent): Promise<Pick<Verdict, "verdict" | "reason">> {
-  const reason = await rehearse(store, row, agent);
+export async function check(
+  store: Store,
+  row: SessionRow,
+  agent: Agent,
+): Promise<Pick<MigrationResult, "verdict" | "reason">> {
+  const reason = await dryRun(store, row, agent);
   return reason ? { verdict: "diverges", reason } : { verdict: "fits" };
 }
 
@@ -61,7 +65,7 @@ export async function migrate(store: Store, row: SessionRow, agent: Agent): Retu
   const journal = new Journal(store, row, claim.epoch, systemClock);
   try {
     const { state } = await journal.load();
-    const reason = await rehearse(store, row, agent);
+    const reason = await dryRun(store, row, agent);
     // Only one claim is told that the last owner may still be running, and the next owner must know it too.
     if (claim.overlapping) journal.append(draft("epoch.opened", { overlapping: true }));
     if (!reason) journal.append(draft("record", { namespace: MIGRATION, value: agent.version }));

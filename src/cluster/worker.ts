@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import type { AddressInfo } from "node:net";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
@@ -112,10 +113,8 @@ async function assemble(options: WorkerOptions, opened: (() => unknown)[], close
   const sweeping = options.sweep === false ? undefined : sweep(store, { wake, onError, signal: draining.signal });
   const polling = poller.run();
 
-  const asked = new Promise<number>((resolve) =>
-    draining.signal.addEventListener("abort", () => resolve(draining.signal.reason)),
-  );
-  const closed = Promise.race([asked, polling.then(() => 0)]).then(drain, async (cause) => {
+  const graceAsked = once(draining.signal, "abort").then((): number => draining.signal.reason);
+  const closed = Promise.race([graceAsked, polling.then(() => 0)]).then(drain, async (cause) => {
     await drain(0);
     const message = `Temporal stopped the worker: ${messageOf(cause)}. Check its settings, and start it again.`;
     throw new PerdureError("temporal-unreachable", message, { cause });

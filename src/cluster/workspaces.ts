@@ -12,12 +12,12 @@ import { CopyFolders } from "./copy-folders.ts";
 /** How long a spare copy is kept before it is replaced, to pick up changes to its template. */
 const SPARE_MS = 600_000;
 
-export interface WorkspaceOptions {
+export interface MovingWorkspaceOptions {
   home: string;
   /** Which of a workspace's files are denied to the agent. They are neither copied nor saved. */
   hiddenIn(workspace: string): (path: string) => boolean;
   /** The other paths on this machine that belong to a folder, and are deleted with it. */
-  tracesOf(folder: string): string[];
+  relatedPaths(folder: string): string[];
   /** Stops whatever else runs in a folder. */
   leave(folder: string): Promise<void>;
   /** The templates that always have spares. Any other has them only once sessions share it. */
@@ -41,17 +41,17 @@ interface AssignedCopy {
 
 /** Gives each session a copy of its workspace. A copy serves one session, and is then deleted. */
 export class MovingWorkspaces {
-  readonly #options: WorkspaceOptions;
+  readonly #options: MovingWorkspaceOptions;
   readonly #folders: CopyFolders;
   /** By session id. */
   readonly #taken = new Map<string, AssignedCopy>();
   /** By template, oldest first: copies made ahead of time, which no session has touched. */
   readonly #spares = new Map<string, Promise<Copy | undefined>[]>();
 
-  constructor(options: WorkspaceOptions) {
-    const { home, tracesOf, warm = [] } = options;
+  constructor(options: MovingWorkspaceOptions) {
+    const { home, relatedPaths, warm = [] } = options;
     this.#options = options;
-    this.#folders = new CopyFolders(home, (folder) => [snapshotFolderOf(folder, home), ...tracesOf(folder)]);
+    this.#folders = new CopyFolders(home, (folder) => [snapshotFolderOf(folder, home), ...relatedPaths(folder)]);
     for (const template of warm) this.#refillSpares(realpathSync(template));
   }
 
@@ -70,7 +70,7 @@ export class MovingWorkspaces {
     let taken = this.#taken.get(row.id);
     clearTimeout(taken?.pause);
     // A terminal builds its agent anew when a setting changes, perhaps in the middle of a turn.
-    const isReusable = pauseAfter === undefined || (taken?.copy.isWhole && taken.copy.holds(saved));
+    const isReusable = pauseAfter === undefined || (taken?.copy.isConsistent && taken.copy.holds(saved));
     if (!taken || !isReusable || !existsSync(taken.copy.folder)) {
       await this.#discard(row.id);
       const template = existsSync(workspace) ? realpathSync(workspace) : undefined;
@@ -130,12 +130,10 @@ export class MovingWorkspaces {
     while (spares.length < most) {
       const spare = Promise.resolve(spares.at(-1))
         .then(() => this.#copyOf(template))
-        .then((copy) =>
-          copy.prepare().then(
-            () => copy,
-            () => copy,
-          ),
-        )
+        .then(async (copy) => {
+          await copy.prepare().catch(() => {});
+          return copy;
+        })
         .catch(() => undefined);
       spares.push(spare);
       setTimeout(async () => {

@@ -121,3 +121,5 @@ export function sourcesOf(parts: readonly Part[] = []): Source[] {
   }
   return [...found.values()];
 }
+
+export const dataUrlOf = ({ mediaType, data }: ImagePart | FilePart) => `data:${mediaType};base64,${data}`;

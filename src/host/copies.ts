@@ -1,4 +1,4 @@
-import { MovingWorkspaces, type WorkspaceOptions } from "../cluster/workspaces.ts";
+import { type MovingWorkspaceOptions, MovingWorkspaces } from "../cluster/workspaces.ts";
 import { sandboxFoldersOf } from "../coding/coding-context.ts";
 import { hiddenIn } from "../coding/history/hidden.ts";
 import { perdureHome } from "../settings/home.ts";
@@ -9,7 +9,7 @@ let workspaces: MovingWorkspaces | undefined;
 let forReading: MovingWorkspaces | undefined;
 
 /** This process's copies of workspaces. The first call says which are kept warm. */
-export function copies(pool: Pick<WorkspaceOptions, "warm" | "spares"> = {}): MovingWorkspaces {
+export function copies(pool: Pick<MovingWorkspaceOptions, "warm" | "spares"> = {}): MovingWorkspaces {
   workspaces ??= newCopies(pool);
   return workspaces;
 }
@@ -20,13 +20,13 @@ export function readingCopies(): MovingWorkspaces {
   return forReading;
 }
 
-function newCopies(pool: Pick<WorkspaceOptions, "warm" | "spares">): MovingWorkspaces {
+function newCopies(pool: Pick<MovingWorkspaceOptions, "warm" | "spares">): MovingWorkspaces {
   const home = perdureHome();
   return new MovingWorkspaces({
     ...pool,
     home,
     hiddenIn: (workspace) => hiddenIn({ workspace, denyRead: confinementIn(workspace).policy.denyRead }),
-    tracesOf: (folder) => sandboxFoldersOf(folder, home),
+    relatedPaths: (folder) => sandboxFoldersOf(folder, home),
     leave: (cwd) => closeMcp({ cwd }),
   });
 }

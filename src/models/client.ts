@@ -75,11 +75,11 @@ export class ModelClient {
     const endpoint = await withCurrentKey(this.#endpoint, context.signal);
     const prompt = await fitImages(endpoint, fitFiles(endpoint, given));
     await this.#window.checkBefore(prompt);
-    const whole = await this.#exchange(endpoint, prompt, context);
-    const { counts, fromOllama, ...reply } = whole;
+    const received = await this.#exchange(endpoint, prompt, context);
+    const { counts, fromOllama, ...reply } = received;
     if (fromOllama || endpoint.provider === "ollama") checkWholePromptWasRead(endpoint, prompt, counts, context);
 
-    const tokens = countTokens(prompt, whole);
+    const tokens = countTokens(prompt, received);
     const notice = await this.#window.noticeAfter(prompt, tokens.inputTokens);
     if (notice) context.onDelta({ type: "delta", kind: "notice", text: notice });
     const cost = await costOf(endpoint, tokens, counts);

@@ -1,5 +1,5 @@
 import { createParser } from "eventsource-parser";
-import type { ApiReply, Emit, ModelApi, Reader, StreamStatus } from "./apis/api.ts";
+import type { ApiReply, Emit, ModelApi, ReplyReader, StreamStatus } from "./apis/api.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { fromResponse, incompleteReply, RequestError, sanitise } from "./errors.ts";
 import { isObject, parseJson } from "./json.ts";
@@ -10,8 +10,8 @@ const MAX_STREAM = 128 * 2 ** 20;
 /** Turns a response body into a complete reply, or throws. It does no I/O. */
 export class Decoder {
   readonly #endpoint: Endpoint;
-  readonly #reader: Reader;
-  readonly #onStep: (step: StreamStatus) => void;
+  readonly #reader: ReplyReader;
+  readonly #onStatus: (status: StreamStatus) => void;
   readonly #parser = createParser({
     onEvent: ({ data, event }) => {
       this.#plain = undefined;
@@ -23,10 +23,10 @@ export class Decoder {
   #length = 0;
   #reply?: ApiReply;
 
-  constructor(endpoint: Endpoint, api: ModelApi, emit: Emit, onStep: (step: StreamStatus) => void) {
+  constructor(endpoint: Endpoint, api: ModelApi, emit: Emit, onStatus: (status: StreamStatus) => void) {
     this.#endpoint = endpoint;
     this.#reader = api.reader((kind, text, call) => text && emit(kind, checked(text), call));
-    this.#onStep = onStep;
+    this.#onStatus = onStatus;
   }
 
   /** Returns the reply once its last event has come. */
@@ -63,10 +63,10 @@ export class Decoder {
     }
     if (!isObject(event))
       throw incompleteReply(endpoint, `held something that is not an event: ${sanitise(endpoint, data)}`);
-    const step = this.#reader.take(event);
-    if (typeof step === "object") throw fromResponse(endpoint, { body: JSON.stringify(step) });
-    if (step === "done") this.#reply = this.#completeReply();
-    this.#onStep(step);
+    const status = this.#reader.take(event);
+    if (typeof status === "object") throw fromResponse(endpoint, { body: JSON.stringify(status) });
+    if (status === "done") this.#reply = this.#completeReply();
+    this.#onStatus(status);
   }
 
   /** Some servers answer a request for a stream with one JSON object, and a wrong URL may answer with a page. */

@@ -20,7 +20,7 @@ export class RequestError extends ModelError {
 }
 
 /** The server to name in a message, and the secrets to redact. A custom back end may only have an id. */
-type Server = Pick<Endpoint, "id"> &
+type ModelServer = Pick<Endpoint, "id"> &
   Partial<Pick<Endpoint, "name" | "provider" | "baseUrl" | "apiKey" | "keyVariable" | "getApiKey" | "secrets">>;
 
 /** Each server's message for a prompt that is too long. */
@@ -93,7 +93,7 @@ export interface ErrorResponse {
   body: string;
 }
 
-export function fromResponse(endpoint: Server, response: ErrorResponse): RequestError {
+export function fromResponse(endpoint: ModelServer, response: ErrorResponse): RequestError {
   const { message, codes, field = "", generation } = readError(response.body);
   const problem = classifyResponse(endpoint, response, message, codes);
   problem.serverMessage = sanitise(endpoint, `${codes} ${field} ${withoutName(endpoint, message)}`, 4000);
@@ -102,7 +102,7 @@ export function fromResponse(endpoint: Server, response: ErrorResponse): Request
 }
 
 /** A model's name may hold any word, such as "vision". */
-const withoutName = ({ name = "" }: Server, message: string) =>
+const withoutName = ({ name = "" }: ModelServer, message: string) =>
   name.length > 3 ? message.replaceAll(name, "") : message;
 
 /** Groq checks a call against its schema, and gives back what failed. The gateway can tell the model how to fix it. */
@@ -114,7 +114,7 @@ function callIn(generation: string): ReplyCall | undefined {
 }
 
 /** Converts another client's error into a `ModelError`, if it has an HTTP status or is a network failure. */
-export function classifyError({ id }: Server, error: unknown): unknown {
+export function classifyError({ id }: ModelServer, error: unknown): unknown {
   if (!isObject(error)) return error;
   const status = error.status ?? error.statusCode;
   if (typeof status !== "number" || status < 300) return networkCode(error) ? connectionError({ id }, error) : error;
@@ -125,7 +125,7 @@ export function classifyError({ id }: Server, error: unknown): unknown {
 }
 
 function classifyResponse(
-  endpoint: Server,
+  endpoint: ModelServer,
   { status: given, headers = {}, body }: ErrorResponse,
   message: string,
   codes: string,
@@ -223,7 +223,7 @@ function networkCode(error: unknown, depth = 0): string | undefined {
   return isNetwork ? code : networkCode(error.cause, depth + 1);
 }
 
-export function connectionError(endpoint: Server, error: unknown): RequestError {
+export function connectionError(endpoint: ModelServer, error: unknown): RequestError {
   if (error instanceof RequestError) return error;
   const code = networkCode(error) ?? (isObject(error) ? String(error.code) : "");
   const proxy = isObject(error) && error.proxy ? ` through the proxy ${error.proxy}` : "";
@@ -243,7 +243,7 @@ export function connectionError(endpoint: Server, error: unknown): RequestError 
 
 /** The reply began, but is not complete. */
 export function incompleteReply(
-  endpoint: Server,
+  endpoint: ModelServer,
   cause: string,
   remedy = "Try again later, or use another model.",
 ): RequestError {
@@ -251,7 +251,7 @@ export function incompleteReply(
 }
 
 /** A server's text as one short line, with no secrets or control characters. */
-export function sanitise({ apiKey = "", secrets = [] }: Server, summary: string, longest = 600): string {
+export function sanitise({ apiKey = "", secrets = [] }: ModelServer, summary: string, longest = 600): string {
   // A placeholder such as "x", given to a local server, would match ordinary words.
   const long = [apiKey, ...secrets].filter((secret) => secret.length >= 6);
   const hidden = long.reduce((text, secret) => text.replaceAll(secret, "[key]"), summary);
@@ -259,7 +259,8 @@ export function sanitise({ apiKey = "", secrets = [] }: Server, summary: string,
   return line.length > longest ? `${line.slice(0, longest).toWellFormed()}…` : line;
 }
 
-const addressOf = ({ baseUrl, id }: Server) => (baseUrl ? baseUrl.origin + baseUrl.pathname : `the server of ${id}`);
+const addressOf = ({ baseUrl, id }: ModelServer) =>
+  baseUrl ? baseUrl.origin + baseUrl.pathname : `the server of ${id}`;
 
 function readError(body: string): { message: string; codes: string; field?: string; generation?: string } {
   const parsed = parseJson(body);

@@ -14,9 +14,9 @@ const OPENAI_CHAT = { ...CLAUDE, size: 40 * MB, pages: 1000 };
 const OPENAI = { ...OPENAI_CHAT, types: /^application\/(pdf$|msword$|vnd\.openxmlformats-officedocument\.)/ };
 const GEMINI = { types: /^(application\/pdf$|audio\/|video\/)/, size: 16 * MB, pages: 1000 };
 
-type Source = ModelId & { sdkProvider?: string };
+type ModelSource = ModelId & { sdkProvider?: string };
 
-function limitsOf({ provider, name, sdkProvider }: Source) {
+function limitsOf({ provider, name, sdkProvider }: ModelSource) {
   const maker = sdkProvider ?? provider;
   if (maker.includes("bedrock")) return name.includes("claude") ? BEDROCK : undefined;
   if (maker.includes("anthropic") || (maker === "vertex" && name.includes("claude"))) return CLAUDE;
@@ -30,10 +30,10 @@ function limitsOf({ provider, name, sdkProvider }: Source) {
 }
 
 const filesOf = memoise((message: Message) => partsOf(message).filter((part) => part.type === "file"));
-const asText = memoise((file: FilePart) => fileAsText(file));
+const asText = memoise(fileAsText);
 
 /** The prompt with only the files that the model takes. It depends on nothing else, so a past request can be rebuilt. */
-export function fitFiles(source: Source, prompt: Prompt): Prompt {
+export function fitFiles(source: ModelSource, prompt: Prompt): Prompt {
   if (prompt.messages.every((message) => filesOf(message).length === 0)) return prompt;
   // With no text to give in its place, a PDF is worth a try on a provider that is not known here.
   const known = limitsOf(source);

@@ -47,7 +47,7 @@ export async function send(url: URL, options: HttpRequest): Promise<IncomingMess
         proxy && !connected && error !== signal.reason ? Object.assign(error as Error, { proxy: proxy.host }) : error,
       );
     const onAbort = () => giveUp(signal.reason);
-    // The verdict waits a turn of the loop, so that a busy process does not miss a connection that was made.
+    // Giving up waits for one turn of the event loop, so that a busy process does not miss a connection that was made.
     const timer = setTimeout(() => setImmediate(giveUp, new Error("the connection timed out")), CONNECT_TIMEOUT);
     signal.addEventListener("abort", onAbort);
     const onConnected = () => {

@@ -12,9 +12,9 @@ const DEFAULT_LIMITS = { size: 20 * MB, side: 16_000, count: 100, total: 40 * MB
 const CLAUDE = { ...DEFAULT_LIMITS, size: 5 * MB, side: 8000, count: 20, total: 24 * MB };
 const GEMINI = { ...DEFAULT_LIMITS, size: 16 * MB, total: 16 * MB };
 const OLLAMA = { ...DEFAULT_LIMITS, gif: false };
-type Limits = typeof DEFAULT_LIMITS;
+type ImageLimits = typeof DEFAULT_LIMITS;
 
-function limitsOf({ provider, name }: ModelId): Limits {
+function limitsOf({ provider, name }: ModelId): ImageLimits {
   if (provider === "anthropic" || name.includes("claude")) return CLAUDE;
   if (provider === "ollama") return OLLAMA;
   return name.includes("gemini") ? GEMINI : DEFAULT_LIMITS;
@@ -62,7 +62,7 @@ export async function fitImages(id: ModelId, prompt: Prompt): Promise<Prompt> {
   return { ...prompt, messages };
 }
 
-async function formOf(image: ImagePart, limits: Limits): Promise<ImagePart | TextPart> {
+async function formOf(image: ImagePart, limits: ImageLimits): Promise<ImagePart | TextPart> {
   if (!image.data) return imageNote("it is empty");
   if (image.data.length > limits.size) {
     return imageNote(`it is over this model's limit of ${(limits.size * 0.75) / MB} MB. Make a smaller copy to see it`);

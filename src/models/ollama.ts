@@ -4,7 +4,7 @@ import { json } from "node:stream/consumers";
 import { routeOf } from "./endpoint.ts";
 import { send } from "./http.ts";
 
-interface Answer {
+interface OllamaResponse {
   models?: { name: string; context_length?: number; remote_host?: string }[];
   capabilities?: string[];
 }
@@ -29,7 +29,7 @@ async function list(baseUrl: URL, route: string) {
   return Array.isArray(models) ? models.filter((one) => typeof one?.name === "string") : [];
 }
 
-async function ask(baseUrl: URL, route: string, input?: object): Promise<Answer> {
+async function ask(baseUrl: URL, route: string, input?: object): Promise<OllamaResponse> {
   try {
     const request = { body: input && JSON.stringify(input), signal: AbortSignal.timeout(2000) };
     return (await json(await send(routeOf(baseUrl, `../api/${route}`), request))) ?? {};

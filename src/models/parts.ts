@@ -9,7 +9,7 @@ export function partsOf(message: Message): PromptPart[] {
   return [...message.parts, ...message.calls.flatMap((call) => call.opaque ?? [])];
 }
 
-interface Changes {
+interface PartChanges {
   image?(part: ImagePart): ImagePart | TextPart;
   file?(part: FilePart): FilePart | TextPart;
   /** Filters the parts that the model made. */
@@ -19,7 +19,7 @@ interface Changes {
 /** The message with these changes. If nothing changes it is the same object, so its cached serialisation is reused. */
 export function rewrite(
   message: Message,
-  { image = (part) => part, file = (part) => part, keep = () => true }: Changes,
+  { image = (part) => part, file = (part) => part, keep = () => true }: PartChanges,
 ): Message {
   if (message.role === "assistant") {
     if (partsOf(message).every(keep)) return message;
@@ -33,13 +33,8 @@ export function rewrite(
     return part.type === "file" ? file(part) : part;
   };
   if (partsOf(message).every((part) => changed(part) === part)) return message;
-  if (message.role === "user") {
-    return { ...message, parts: message.parts.map(changed) };
-  }
-  const results = message.results.map((result) => ({
-    ...result,
-    parts: result.parts.map(changed),
-  }));
+  if (message.role === "user") return { ...message, parts: message.parts.map(changed) };
+  const results = message.results.map((result) => ({ ...result, parts: result.parts.map(changed) }));
   return { ...message, results };
 }
 

@@ -14,7 +14,7 @@ export function proxyFor(url: URL, env: Environment): URL | undefined {
   }
 }
 
-/** Until its tunnel stands, a request has no socket that ending it would close. So each gives a signal for that. */
+/** Until its tunnel is open, a request has no socket that ending it would close. So each gives a signal for that. */
 export class ProxyAgent extends HttpsProxyAgent<string> {
   readonly signals = new WeakMap<ClientRequest, AbortSignal>();
 

@@ -22,46 +22,49 @@ export interface ApiRequest {
   onSent(): void;
 }
 
-export async function sendRequest(request: ApiRequest): Promise<ApiReply> {
+export function sendRequest(request: ApiRequest): Promise<ApiReply> {
   const { endpoint, api, body, context, onSent } = request;
-  context.signal.throwIfAborted();
-  const controller = new AbortController();
-  const abort = () => controller.abort();
-  const idle = setTimeout(abort, endpoint.idleTimeout);
-  context.signal.addEventListener("abort", abort);
   const headers = {
     accept: "text/event-stream",
     ...api.headers(endpoint.apiKey),
     ...routingHeaders(request),
     ...endpoint.headers,
   };
+  return withIdleTimeout(endpoint, context.signal, async (signal, onProgress) => {
+    try {
+      const url = routeOf(endpoint.baseUrl, api.path);
+      const response = await send(url, { headers, body, signal, env: endpoint.env, onSent });
+      response.setEncoding("utf8");
+      const status = response.statusCode;
+      if (status === 200) return await readStream(request, response, onProgress);
+      throw fromResponse(endpoint, { status, headers: response.headers, body: await readErrorBody(response) });
+    } catch (error) {
+      throw error instanceof ModelError ? error : connectionError(endpoint, error);
+    }
+  });
+}
+
+/** Runs an attempt with a signal that aborts with the caller's, or once the reply has made no progress for too long. */
+export async function withIdleTimeout<T>(
+  endpoint: Endpoint,
+  cancelled: AbortSignal,
+  attempt: (signal: AbortSignal, onProgress: () => void) => Promise<T>,
+): Promise<T> {
+  cancelled.throwIfAborted();
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  const idle = setTimeout(abort, endpoint.idleTimeout);
+  cancelled.addEventListener("abort", abort);
   try {
-    const response = await send(routeOf(endpoint.baseUrl, api.path), {
-      headers,
-      body,
-      signal: controller.signal,
-      env: endpoint.env,
-      onSent,
-    });
-    response.setEncoding("utf8");
-    if (response.statusCode !== 200) {
-      throw fromResponse(endpoint, {
-        status: response.statusCode,
-        headers: response.headers,
-        body: await readErrorBody(response),
-      });
-    }
-    return await readStream(request, response, () => idle.refresh());
+    return await attempt(controller.signal, () => idle.refresh());
   } catch (error) {
-    context.signal.throwIfAborted();
-    if (controller.signal.aborted) {
-      const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
-      throw incompleteReply(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
-    }
-    throw error instanceof ModelError ? error : connectionError(endpoint, error);
+    cancelled.throwIfAborted();
+    if (!controller.signal.aborted) throw error;
+    const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
+    throw incompleteReply(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
   } finally {
     clearTimeout(idle);
-    context.signal.removeEventListener("abort", abort);
+    cancelled.removeEventListener("abort", abort);
   }
 }
 
@@ -101,9 +104,9 @@ export const emitTo =
 
 function readStream({ endpoint, api, context }: ApiRequest, response: IncomingMessage, onProgress: () => void) {
   let grace: NodeJS.Timeout | undefined;
-  const decoder = new Decoder(endpoint, api, emitTo(context), (step) => {
-    if (step !== "idle") onProgress();
-    if (step === "whole" || step === "done") grace ??= setTimeout(() => response.destroy(), GRACE).unref();
+  const decoder = new Decoder(endpoint, api, emitTo(context), (status) => {
+    if (status !== "idle") onProgress();
+    if (status === "replied" || status === "done") grace ??= setTimeout(() => response.destroy(), GRACE).unref();
   });
   return new Promise<ApiReply>((resolve, reject) => {
     let settled = false;

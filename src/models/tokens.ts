@@ -59,7 +59,7 @@ const estimateMessage = memoise((message: Message) => {
 });
 
 function estimatePrompt(prompt: Prompt): number {
-  return prompt.messages.reduce((sum, message) => sum + estimateMessage(message), estimate(fixedText(prompt)));
+  return prompt.messages.reduce((sum, message) => sum + estimateMessage(message), fixedTokens(prompt));
 }
 
 /** A lower bound for any tokenizer: a run of one character counts once, and a token holds at most seven. */

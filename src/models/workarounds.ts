@@ -10,9 +10,9 @@ import { memoise, type PromptPart, partsOf, rewrite } from "./parts.ts";
 import { alternate, callsAsText, instructionsAsUser, shortIds } from "./templates.ts";
 import { describeTools, toolsInInstructionsOnly } from "./tools-as-text.ts";
 
-type Change = (prompt: Prompt) => Prompt;
+type PromptChange = (prompt: Prompt) => Prompt;
 
-interface Rule {
+interface WorkaroundRule {
   /** Ends the sentence "Asking again ...". */
   description: string;
   /** Matches the errors that need it. */
@@ -20,7 +20,7 @@ interface Rule {
   /** The details to log with the name. Undefined means that the rule does not apply. */
   details?(refused: Prompt, serverMessage: string): Omit<Workaround, "name"> | undefined;
   /** Where there is nothing to change, the result holds the same messages and setup. */
-  change(details: Workaround): Change;
+  change(details: Workaround): PromptChange;
 }
 
 /** Per request. Contradictory errors from a server could otherwise add workarounds for ever. */
@@ -33,7 +33,7 @@ const ROLE_ORDER =
   /must alternate|alternat\w+ (between )?(user|roles)|unexpected role|expected last role|(successive|consecutive) (user|assistant|messages)|roles? .{0,60}(cannot|must not|can't) follow/i;
 
 /** In the order that they are tried. */
-const RULES: Record<string, Rule> = {
+const RULES: Record<string, WorkaroundRule> = {
   "files-as-text": {
     description: "with the files as text",
     pattern: /pdf|document|file_data|input_file|\bfiles?\b|content.type/i,
@@ -169,7 +169,7 @@ const LAST = ["no-system-role", "calls-as-text", "alternate-roles"];
 export const withWorkarounds = (prompt: Prompt, workarounds: readonly Workaround[] = []): Prompt =>
   workarounds.reduce((changed, workaround) => changeOf(workaround)(changed), prompt);
 
-const changeOf = memoise((workaround: Workaround): Change => {
+const changeOf = memoise((workaround: Workaround): PromptChange => {
   const rule = Object.hasOwn(RULES, workaround.name) ? RULES[workaround.name] : undefined;
   if (rule) return rule.change(workaround);
   const cause = `The session's requests use the workaround "${workaround.name}", which this Perdure lacks`;
@@ -183,7 +183,7 @@ const isSame = (one: Prompt, other: Prompt) =>
   one.messages.length === other.messages.length &&
   one.messages.every((message, index) => message === other.messages[index]);
 
-function inMessages(change: (message: Message) => Message): Change {
+function inMessages(change: (message: Message) => Message): PromptChange {
   const changed = memoise(change);
   return (prompt) => ({ ...prompt, messages: prompt.messages.map(changed) });
 }
@@ -192,7 +192,7 @@ function inReplies(change: (reply: Message & { role: "assistant" }) => Message) 
   return () => inMessages((message) => (message.role === "assistant" ? change(message) : message));
 }
 
-function inOptions(change: (options: RequestOptions) => RequestOptions | undefined): Change {
+function inOptions(change: (options: RequestOptions) => RequestOptions | undefined): PromptChange {
   const changed = memoise((setup: Setup) => {
     const options = change(setup.options);
     return options ? { ...setup, options } : setup;
@@ -201,7 +201,7 @@ function inOptions(change: (options: RequestOptions) => RequestOptions | undefin
 }
 
 /** Drops only the rejected value, since the session may later be given one that the model accepts. */
-function without(option: "temperature" | "effort"): Pick<Rule, "details" | "change"> {
+function without(option: "temperature" | "effort"): Pick<WorkaroundRule, "details" | "change"> {
   return {
     details: ({ setup: { options } }) => (options[option] === undefined ? undefined : { value: options[option] }),
     change: ({ value }) =>
@@ -215,7 +215,7 @@ const digestOf = memoise((part: PromptPart) => hash("sha256", JSON.stringify(par
  * Drops only the parts that were in the rejected history, such as a damaged image or reasoning signed for another
  * account.
  */
-function dropping(types: PromptPart["type"][]): Pick<Rule, "details" | "change"> {
+function dropping(types: PromptPart["type"][]): Pick<WorkaroundRule, "details" | "change"> {
   return {
     details({ messages }) {
       const suspects = messages

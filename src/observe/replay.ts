@@ -35,7 +35,7 @@ export interface ReplayOptions {
 }
 
 /** What a model did at one step. */
-export interface Move {
+export interface StepOutput {
   model: string;
   text: string;
   calls: { name: string; input: unknown }[];
@@ -46,8 +46,8 @@ export interface ReplayedStep {
   step: number;
   /** The same calls with the same inputs, whatever was said beside them, or else the same answer. */
   same: boolean;
-  recorded: Move;
-  replayed: Move;
+  recorded: StepOutput;
+  replayed: StepOutput;
 }
 
 export interface ReplayReport {
@@ -73,22 +73,18 @@ export async function replay(
   }
 
   const report: ReplayReport = { session: session.name, steps: [], usage: NO_USAGE };
-  for (const { step, request, agent: name, move: recorded } of steps.slice(from - 1)) {
+  for (const { step, request, agent: name, output: recorded } of steps.slice(from - 1)) {
     signal.throwIfAborted();
     const agent = options.agent && (findHandoffTarget(options.agent, name) ?? options.agent);
     const choice = options.model ?? agent?.model ?? options.agent?.model ?? recorded.model;
     const model = typeof choice === "string" ? modelOf(choice) : choice;
     const { prompt, workarounds } = pastRequest(events, request);
-    const setup = setupFor(prompt.setup, model, model.id === recorded.model, { ...options, agent });
-    const lastTool = steps[step - 2]?.move.calls.at(-1)?.name;
+    const sameModel = model.id === recorded.model;
+    const setup = setupFor(prompt.setup, model, sameModel, { ...options, agent });
+    const lastTool = steps[step - 2]?.output.calls.at(-1)?.name;
     const context = { purpose: "step", step: step - 1, lastTool, signal, onDelta() {} };
-    const same = model.id === recorded.model;
-    const reply = await requestWithoutSession(
-      model,
-      restated(prompt, setup, same),
-      context,
-      same ? workarounds : undefined,
-    );
+    const adapted = adaptPrompt(prompt, setup, sameModel);
+    const reply = await requestWithoutSession(model, adapted, context, sameModel ? workarounds : undefined);
 
     // Read as the runtime reads a model's calls, so that the two sides differ only where the models did.
     const calls = reply.calls.map((call) => ({
@@ -123,8 +119,8 @@ function recordedSteps(events: Event[]) {
       .flatMap((event) =>
         event.type === "call.requested" ? { name: event.data.name, input: dataOf(event.content) } : [],
       );
-    const move: Move = { model, text: textOf(events[endSeq - 1]?.content), calls, usage };
-    return { step, request, agent, move };
+    const output: StepOutput = { model, text: textOf(events[endSeq - 1]?.content), calls, usage };
+    return { step, request, agent, output };
   });
 }
 
@@ -140,7 +136,7 @@ function setupFor(recorded: Setup, model: Model, sameModel: boolean, { agent, in
 }
 
 /** A provider's opaque items hold only while all before them is unchanged, and reasoning suits only its own model. */
-function restated(prompt: Prompt, setup: Setup, sameModel: boolean): Prompt {
+function adaptPrompt(prompt: Prompt, setup: Setup, sameModel: boolean): Prompt {
   if (sameModel && isDeepStrictEqual(setup, prompt.setup)) return prompt;
   const isPortable = ({ type }: Part) => type !== "opaque" && (sameModel || type !== "reasoning");
   const messages = prompt.messages.map((message): Message => {
@@ -153,6 +149,6 @@ function restated(prompt: Prompt, setup: Setup, sameModel: boolean): Prompt {
   return { ...prompt, setup, messages, allowed };
 }
 
-function isSame(one: Move, other: Move): boolean {
+function isSame(one: StepOutput, other: StepOutput): boolean {
   return isDeepStrictEqual(one.calls, other.calls) && (one.calls.length > 0 || one.text.trim() === other.text.trim());
 }

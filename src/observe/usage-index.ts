@@ -39,7 +39,7 @@ export interface Cell extends Figures {
 
 type StoredState = TimelineState & { format?: number };
 
-interface Head {
+interface IndexHead {
   format?: number;
   batch: number;
   /** Documents from before this batch were dropped by a rebuild. */
@@ -48,10 +48,10 @@ interface Head {
   since: number;
   /** All but these: a running session's log grows while its row stays as it is. */
   running: SessionKey[];
-  unapplied?: Batch;
+  unapplied?: UsageBatch;
 }
 
-interface Batch {
+interface UsageBatch {
   cells: Cell[];
   readings: [key: string, state: StoredState][];
 }
@@ -81,7 +81,7 @@ export async function readCells(store: Store, prefix: string, options: ReadOptio
 
 class UsageIndex {
   readonly #store: Store;
-  #head: Head = { batch: 0, first: 0, since: 0, running: [] };
+  #head: IndexHead = { batch: 0, first: 0, since: 0, running: [] };
   #text?: string;
 
   constructor(store: Store) {
@@ -141,7 +141,7 @@ class UsageIndex {
 
   async #count(rows: SessionRow[]): Promise<void> {
     for (;;) {
-      const batch: Batch = { cells: [], readings: [] };
+      const batch: UsageBatch = { cells: [], readings: [] };
       const cells: Cell[] = [];
       for (const row of rows) {
         const stored = await this.#store.documents.get(OWNER, stateKey(row));
@@ -159,7 +159,7 @@ class UsageIndex {
   }
 
   /** False if another reader wrote first. Either way, the head is then current and applied. */
-  async #commit(change: Partial<Head>): Promise<boolean> {
+  async #commit(change: Partial<IndexHead>): Promise<boolean> {
     const head = { ...this.#head, ...change, batch: this.#head.batch + 1 };
     const won = await this.#store.documents.swap(OWNER, HEAD, this.#text, JSON.stringify(head));
     await this.#load();

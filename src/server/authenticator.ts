@@ -2,7 +2,7 @@ import { PerdureError } from "../core/errors.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { type Caller, isEndUser, isOperator, OPERATOR, type SignedIn } from "../host/caller.ts";
 import { check } from "./body.ts";
-import type { JwtOptions } from "./jwt.ts";
+import type { JwtOptions, JwtVerifier } from "./jwt.ts";
 import { isSameSecret, Tenant, type Tokens } from "./tokens.ts";
 
 export interface AuthOptions {
@@ -21,28 +21,18 @@ export class Authenticator {
   readonly #options: AuthOptions;
   readonly #tokens: Tokens;
   readonly #closing: AbortSignal;
-  readonly #verifyJwt?: (token: string) => Promise<Caller>;
+  readonly #verifyJwt?: JwtVerifier;
 
-  /** Throws if the options cannot be used. `jose` is loaded only for a server that takes JWTs. */
-  static async open(options: AuthOptions, tokens: Tokens, closing: AbortSignal): Promise<Authenticator> {
-    return new Authenticator(
-      options,
-      tokens,
-      closing,
-      options.jwt && (await import("./jwt.ts")).jwtVerifier(options.jwt),
-    );
-  }
-
-  private constructor(
-    options: AuthOptions,
-    tokens: Tokens,
-    closing: AbortSignal,
-    verifyJwt?: (token: string) => Promise<Caller>,
-  ) {
+  constructor(options: AuthOptions, tokens: Tokens, closing: AbortSignal, verifyJwt?: JwtVerifier) {
     this.#options = options;
     this.#tokens = tokens;
     this.#closing = closing;
     this.#verifyJwt = verifyJwt;
+  }
+
+  /** For a request whose caller the app has already signed in. */
+  signedInAs(caller: SignedIn): Authenticator {
+    return new Authenticator({ authenticate: () => caller }, this.#tokens, this.#closing);
   }
 
   async callerOf(request: Request): Promise<Caller> {
@@ -56,18 +46,18 @@ export class Authenticator {
   }
 
   /** A signal that aborts with `gone`, when the server closes, or when the request's credentials stop being valid. */
-  lasting(request: Request, gone: AbortSignal[]): AbortSignal {
+  requestSignal(request: Request, gone: AbortSignal[]): AbortSignal {
     const signals = [...gone, this.#closing];
-    const lapse = new AbortController();
+    const ended = new AbortController();
     const end = () => {
       clearInterval(timer);
       for (const signal of signals) signal.removeEventListener("abort", end);
-      lapse.abort();
+      ended.abort();
     };
     const timer = setInterval(() => this.callerOf(request).catch(end), RECHECK_MS).unref();
     for (const signal of signals) signal.addEventListener("abort", end);
     if (signals.some(({ aborted }) => aborted)) end();
-    return lapse.signal;
+    return ended.signal;
   }
 
   async #bearer(token: string | undefined): Promise<Caller | undefined> {

@@ -35,3 +35,6 @@ export function eventStream(follow: (left: AbortSignal) => AsyncGenerator<string
   );
   return new Response(body, { headers: { "content-type": "text/event-stream", "x-accel-buffering": "no" } });
 }
+
+/** Values as server-sent events, one each. */
+export const asEvents = (values: unknown[]) => values.map((value) => `data: ${JSON.stringify(value)}\n\n`).join("");

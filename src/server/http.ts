@@ -7,9 +7,10 @@ import type { Host } from "../host/host.ts";
 import type { Quotas } from "../host/quotas.ts";
 import type { Authenticator } from "./authenticator.ts";
 import { check, parseJson, readBytes } from "./body.ts";
+import { consoleFile, type OidcProvider } from "./console/files.ts";
 import { checkOrigin, type OriginOptions } from "./origin.ts";
 import { problemResponse } from "./problems.ts";
-import type { Mount, Route } from "./route.ts";
+import type { Route } from "./route.ts";
 
 /** The checks between any request and its handler, on HTTP and WebSocket alike. */
 export interface RequestGuards extends OriginOptions {
@@ -20,7 +21,9 @@ export interface RequestGuards extends OriginOptions {
 }
 
 interface AppParts {
-  mounts: Mount[];
+  routes: Route[];
+  /** Where the console sends people to sign in. */
+  provider?: OidcProvider;
   /** Throws if the server should be sent no requests. */
   ready(): Promise<void>;
   metrics: { text(): Promise<string> };
@@ -30,7 +33,7 @@ interface AppParts {
 
 const METHODS = ["GET", "POST", "PUT", "DELETE"];
 
-export function createApp(guards: RequestGuards, { mounts, ready, metrics, hook }: AppParts): Hono {
+export function createApp(guards: RequestGuards, { routes, provider, ready, metrics, hook }: AppParts): Hono {
   const app = new Hono();
   app.onError((error) => problemResponse(error, guards.report));
 
@@ -56,16 +59,13 @@ export function createApp(guards: RequestGuards, { mounts, ready, metrics, hook 
     return c.text(await metrics.text(), 200, { "content-type": "text/plain; version=0.0.4" });
   });
   app.post("/v1/hooks/:hook", (c) => hook(c.req.param("hook"), c.req.raw));
-  for (const route of mounts.flatMap(({ routes = [] }) => routes)) {
+  for (const route of routes) {
     app.on(route.method, route.path, ({ req }) => answer(route, req.raw, req.param(), guards));
   }
 
   app.all("*", async ({ req }) => {
-    const isFile = ["GET", "HEAD"].includes(req.method) && !req.path.startsWith("/v1/");
-    for (const { files } of isFile ? mounts : []) {
-      const found = await files?.(req.path, req.raw);
-      if (found) return found;
-    }
+    const file = ["GET", "HEAD"].includes(req.method) && (await consoleFile(req.path, provider));
+    if (file) return file;
     await guards.auth.callerOf(req.raw);
     const allow = METHODS.filter((method) =>
       app.router.match(method, req.path)[0].some(([[, { path }]]) => path !== "/*"),
@@ -102,15 +102,7 @@ async function handle(
   const query =
     route.query && (await check(route.query, Object.fromEntries(new URL(request.url).searchParams), "The query"));
   const body = route.body && (await check(route.body, parseJson(await readBytes(request)), "The body"));
-  const lasting = (done = request.signal) => auth.lasting(request, [request.signal, done]);
-  const given = await route.handle({
-    caller,
-    host,
-    params,
-    body,
-    query,
-    request,
-    lasting,
-  });
+  const requestSignal = (done = request.signal) => auth.requestSignal(request, [request.signal, done]);
+  const given = await route.handle({ caller, host, params, body, query, request, requestSignal });
   return given instanceof Response ? given : Response.json(given ?? {}, { status: route.status });
 }

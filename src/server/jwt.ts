@@ -29,7 +29,11 @@ const Claimed = z.object({
 
 const isWebUrl = (text: string) => /^https?:$/.test(URL.parse(text)?.protocol ?? "");
 
-export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims, console: client }: JwtOptions) {
+export type JwtVerifier = (token: string) => Promise<Caller>;
+
+/** Throws if the options cannot be used. */
+export function jwtVerifier(options: JwtOptions): JwtVerifier {
+  const { issuer, audience, jwks, caller = fromClaims, console: client } = options;
   // The library skips the check of an issuer or an audience that it is not given, as when a variable is not set.
   const hasKeys = typeof jwks === "string" ? isWebUrl(jwks) : jwks?.keys;
   if (!issuer || !audience || !hasKeys) {
@@ -40,7 +44,7 @@ export function jwtVerifier({ issuer, audience, jwks, caller = fromClaims, conso
   }
   const checks = { issuer, audience, requiredClaims: ["exp"], clockTolerance: SKEW_SECONDS };
   const keys = typeof jwks === "string" ? createRemoteJWKSet(new URL(jwks)) : createLocalJWKSet(jwks);
-  return async (token: string): Promise<Caller> => {
+  return async (token) => {
     const { payload } = await jwtVerify(token, keys, checks).catch(refuse);
     const expires = (payload.exp ?? 0) * 1000;
     if (expires <= Date.now()) throw new PerdureError("unauthenticated", "The JWT has expired. Sign in again.");

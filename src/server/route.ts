@@ -1,37 +1,11 @@
-// How a part of the server is declared. To add one, write a function from `Services` to a `Mount`, and list it in
-// mounts.ts. Every route is then authenticated, checked, described in the OpenAPI document and tried by the tests.
+// How a route is declared. To add one, list it in routes/index.ts.
 
-import type { WebSocket } from "ws";
 import type { z } from "zod";
 import type { Caller, Scope } from "../host/caller.ts";
 import type { Host } from "../host/host.ts";
-import type { Provider } from "./console/files.ts";
 
-/** What the parts of a server share. A handler reaches sessions through its context's `host`. */
-export interface Services {
-  /** The operator's. */
-  host: Host;
-  /** Aborts when the server begins to shut down. */
-  closing: AbortSignal;
-  card?: { name?: string; description?: string };
-  /** Where the console sends people to sign in. */
-  provider?: Provider;
-}
-
-export interface Mount {
-  routes?: Route[];
-  /** Static files, given with no token. Asked for a GET outside `/v1` that no route takes. */
-  files?(path: string, request: Request): Response | undefined | Promise<Response | undefined>;
-  /**
-   * By path. The token, Origin and Host have been checked, and the socket closes when the token is revoked or expires.
-   * A browser, which cannot set a header, offers the subprotocols `perdure` and `bearer.<token>`.
-   * Each gives the function that takes a message, once it is counted, and resolves when that is answered.
-   */
-  sockets?: Record<string, (socket: WebSocket, caller: Caller) => (message: Buffer) => Promise<void>>;
-}
-
-type Params<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
-  ? Name | Params<Rest>
+type PathParams<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
+  ? Name | PathParams<Rest>
   : Path extends `${string}:${infer Name}`
     ? Name
     : never;
@@ -45,8 +19,8 @@ export interface RouteContext<Names extends string = string, Body = unknown, Que
   query: Query;
   /** Its body has been read. */
   request: Request;
-  /** For a stream: aborts when the client leaves, its token lapses or the server closes. Abort `done` at its end. */
-  lasting(done?: AbortSignal): AbortSignal;
+  /** For a stream: aborts when the client leaves, its token stops being valid or the server closes. Abort `done` at its end. */
+  requestSignal(done?: AbortSignal): AbortSignal;
 }
 
 export interface Route<Path extends string = string, Body = unknown, Query = unknown> {
@@ -71,7 +45,7 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   /** 200 by default. */
   status?: 201 | 202;
   /** Gives a `Response`, or a value to send as JSON. A `PerdureError` becomes the status that its code stands for. */
-  handle(context: RouteContext<Params<Path>, Body, Query>): unknown;
+  handle(context: RouteContext<PathParams<Path>, Body, Query>): unknown;
 }
 
 /** Declares a route, so that its handler's argument is typed by its path and schemas. */
@@ -79,8 +53,11 @@ export function route<Path extends string, Body = undefined, Query = undefined>(
   return declared as unknown as Route;
 }
 
-/** Waits for as long as the request lasts, and no longer. */
-export function during<T>(lasting: RouteContext["lasting"], wait: (signal: AbortSignal) => Promise<T>): Promise<T> {
+/** Runs `wait` with a signal that aborts when the request ends. */
+export function withRequestSignal<T>(
+  requestSignal: RouteContext["requestSignal"],
+  wait: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   const done = new AbortController();
-  return wait(lasting(done.signal)).finally(() => done.abort());
+  return wait(requestSignal(done.signal)).finally(() => done.abort());
 }

@@ -12,20 +12,13 @@ import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
 import { perdureHome } from "../settings/load.ts";
+import type { CardOptions } from "./a2a/routes.ts";
 import { Authenticator, type AuthOptions } from "./authenticator.ts";
 import { restoreBody } from "./body.ts";
-import { type ChatHandler, chatHandler } from "./chat/mount.ts";
+import { type ChatHandler, chatHandler } from "./chat/handler.ts";
 import { createApp } from "./http.ts";
-import { MOUNTS } from "./mounts.ts";
-import { openApiRoute } from "./openapi.ts";
 import type { OriginOptions } from "./origin.ts";
-import type { Services } from "./route.ts";
-import { eventRoutes } from "./routes/events.ts";
-import { identityRoutes } from "./routes/identity.ts";
-import { inboxRoutes } from "./routes/inbox.ts";
-import { sandboxRoutes } from "./routes/sandbox.ts";
-import { scheduleRoutes } from "./routes/schedules.ts";
-import { sessionRoutes } from "./routes/sessions.ts";
+import { allRoutes } from "./routes/index.ts";
 import { createUpgrade, type Upgrade } from "./sockets.ts";
 import { Tokens } from "./tokens.ts";
 import { type IncomingWebhook, webhookHandler } from "./webhooks/incoming.ts";
@@ -39,7 +32,7 @@ export interface ServerOptions extends OpenHostOptions, AuthOptions, OriginOptio
   /** Who is told when a turn ends or needs a person. */
   notify?: readonly OutgoingWebhook[];
   /** What the A2A agent card says of the agent. */
-  card?: Services["card"];
+  card?: CardOptions;
 }
 
 const SERVER_OPTIONS: OptionNames<ServerOptions> = {
@@ -86,8 +79,6 @@ export interface Server {
   close(options?: { grace?: Duration }): Promise<void>;
 }
 
-const API = [sessionRoutes, inboxRoutes, eventRoutes, scheduleRoutes, sandboxRoutes];
-
 /** Longer than clients and load balancers keep a connection, so none is closed just as a request is sent on it. */
 const KEEP_ALIVE_MS = 75_000;
 /** How long a request that has begun may take to be answered, once the server is closing. */
@@ -121,25 +112,12 @@ export async function serveHost(
   const { onError: report = warn, hosts, origins, jwt } = options;
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const provider = jwt?.console && {
-    issuer: jwt.issuer,
-    clientId: jwt.console.clientId,
-    parameters: jwt.console.parameters,
-  };
-  const services = { host, closing: closing.signal, card: options.card, provider };
   const tokens = new Tokens(runtime.store.documents);
-  const guards = {
-    host,
-    auth: await Authenticator.open(options, tokens, closing.signal),
-    quotas,
-    report,
-    hosts,
-    origins,
-  };
+  // `jose` is loaded only for a server that takes JWTs.
+  const verifyJwt = jwt && (await import("./jwt.ts")).jwtVerifier(jwt);
+  const auth = new Authenticator(options, tokens, closing.signal, verifyJwt);
+  const guards = { host, auth, quotas, report, hosts, origins };
 
-  const mounts = await Promise.all([...API, ...MOUNTS].map((mount) => mount(services)));
-  mounts.push(identityRoutes(tokens, quotas));
-  mounts.push({ routes: [openApiRoute(mounts.flatMap(({ routes = [] }) => routes))] });
   const ready = async () => {
     if (closing.signal.aborted) throw new PerdureError("closed", "The server is closing. Try another, or try again.");
     await quotas.refresh().catch(() => {
@@ -147,7 +125,12 @@ export async function serveHost(
     });
   };
   const app = createApp(guards, {
-    mounts,
+    routes: allRoutes(host, tokens, quotas, options.card),
+    provider: jwt?.console && {
+      issuer: jwt.issuer,
+      clientId: jwt.console.clientId,
+      parameters: jwt.console.parameters,
+    },
     ready,
     metrics: metricsOf(runtime),
     hook: webhookHandler(options.webhooks ?? {}, host, quotas),
@@ -167,12 +150,12 @@ export async function serveHost(
     restoreBody(request);
     return adapter(request, response);
   };
-  const upgrade = createUpgrade(guards, mounts, listener);
+  const upgrade = createUpgrade(guards, listener);
   return {
     runtime,
     fetch,
-    chat: chatHandler("chat", guards, closing.signal),
-    agUi: chatHandler("agUi", guards, closing.signal),
+    chat: chatHandler("chat", guards),
+    agUi: chatHandler("agUi", guards),
     listener,
     upgrade,
     listen({ port = 0, host: address = "127.0.0.1" } = {}) {

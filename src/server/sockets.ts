@@ -7,7 +7,7 @@ import { MAX_BYTES } from "./body.ts";
 import type { RequestGuards } from "./http.ts";
 import { checkOrigin } from "./origin.ts";
 import { problemResponse } from "./problems.ts";
-import type { Mount } from "./route.ts";
+import { SOCKET_PATHS, serveSocket } from "./rpc/socket.ts";
 
 export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => void;
 
@@ -18,9 +18,8 @@ const INTERNAL_ERROR = 1011;
 const MAX_UNANSWERED = 32;
 
 /** Takes WebSocket upgrades, with the checks that every request gets. Any other offer is left to `listener`. */
-export function createUpgrade(guards: RequestGuards, mounts: Mount[], listener: RequestListener): Upgrade {
+export function createUpgrade(guards: RequestGuards, listener: RequestListener): Upgrade {
   const plain = createServer(listener);
-  const handlers = new Map(mounts.flatMap(({ sockets = {} }) => Object.entries(sockets)));
   const server = new WebSocketServer({
     noServer: true,
     clientTracking: false,
@@ -36,23 +35,22 @@ export function createUpgrade(guards: RequestGuards, mounts: Mount[], listener: 
     checkOrigin(request, guards);
     const caller = await guards.auth.callerOf(request);
     await guards.quotas.count(caller.tenant);
-    const handle = handlers.get(path);
-    if (!handle)
-      throw new PerdureError("no-route", `There is no WebSocket here. Try ${[...handlers.keys()].join(", ")}.`);
+    if (!SOCKET_PATHS.includes(path))
+      throw new PerdureError("no-route", `There is no WebSocket here. Try ${SOCKET_PATHS.join(", ")}.`);
 
     server.handleUpgrade(incoming, stream, head, (socket) => {
       const gone = new AbortController();
-      // The library closes a socket that breaks the protocol, and that is the client's affair.
+      // The library closes a socket that breaks the protocol, and that is no error of the server's.
       socket.on("error", () => {}).on("close", () => gone.abort());
-      const lasting = guards.auth.lasting(request, [gone.signal]);
+      const ended = guards.auth.requestSignal(request, [gone.signal]);
       const close = () => {
         // A client that ignores the closing frame must not get any more messages through.
         socket.removeAllListeners("message");
-        socket.close(GOING_AWAY, "The token has lapsed, or the server is closing.");
+        socket.close(GOING_AWAY, "The token is no longer valid, or the server is closing.");
       };
-      if (lasting.aborted) return close();
-      lasting.addEventListener("abort", close);
-      relay(socket, handle(socket, caller), caller.tenant, guards);
+      if (ended.aborted) return close();
+      ended.addEventListener("abort", close);
+      relay(socket, serveSocket(guards.host.as(caller), socket), caller.tenant, guards);
     });
   }
 

@@ -25,7 +25,7 @@ export const TokenRequest = z.strictObject({
 export interface TokenInfo extends Caller {
   id: string;
   expires: number;
-  /** The id of the token that made it. It lapses with that one. */
+  /** The id of the token that made it. It is revoked with that one. */
   madeBy?: string;
 }
 

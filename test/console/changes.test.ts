@@ -156,6 +156,32 @@ test("binary, renamed, huge and oddly named files are shown as what they are, on
   expect(await page.evaluate("document.querySelector('[aria-label=Diffs]').scrollWidth")).toBe(320);
 });
 
+test("many files are paged and filtered, a rename is undone whole, and a proxy's 502 is waited out", async ({
+  world,
+}) => {
+  world.write("old.ts", LINES);
+  const { turn, open } = await coding(world);
+  await turn("Make them", bash("mv old.ts new.ts; for n in $(seq 10 39); do echo $n > f$n.txt; done"));
+  const page = await open();
+  await press(page, "Next files");
+  await fileOf(page, "f39.txt").waitFor();
+  expect(await page.getByRole("article").count()).toBe(6);
+  await page.getByLabel("Filter the files").fill("nothing");
+  await sees(page, "No file matches");
+  await page.getByLabel("Filter the files").fill("NEW");
+  await listed(page).toEqual(["Rnew.ts"]);
+
+  await page.route("**/v1/**", (route) => route.fulfill({ status: 502, body: "Bad Gateway" }));
+  await press(page, "Undo new.ts");
+  await sees(page, "Reconnecting");
+  await page.unrouteAll();
+  await page.getByLabel("Move back new.ts to old.ts").waitFor();
+  expect(await page.getByRole("checkbox").count()).toBe(1);
+  await press(page, "Undo");
+  await press(page, "Done");
+  expect(world.shell("ls *.ts")).toBe("old.ts\n");
+});
+
 test("a reader may look and not act, an end user may do neither, and no unlisted file is given out", async ({
   world,
 }) => {

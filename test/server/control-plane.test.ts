@@ -4,7 +4,6 @@ import { Validator } from "@seriousme/openapi-schema-validator";
 import { expect } from "vitest";
 import { WebSocket } from "ws";
 import { SCOPES } from "../../src/host/caller.ts";
-import { MOUNTS } from "../../src/server/mounts.ts";
 import { test } from "../support/world.ts";
 import { all, codeOf, served, TOKEN } from "./served.ts";
 
@@ -95,10 +94,11 @@ test("a foreign Host or Origin is refused even with the token, and no header sta
 });
 
 test("a WebSocket needs a token and our origin, and closes when its token is revoked", async ({ world }) => {
-  MOUNTS.push(() => ({ sockets: { "/v1/echo": (socket, { tenant }) => socket.send(tenant) } }));
-  const { url, as, operator } = await served(world).finally(() => MOUNTS.pop());
-  const { token, id } = await as({ tenant: "acme" });
-  const dial = (protocols: string[], headers = {}) => new WebSocket(`${url}/v1/echo`, protocols, { headers });
+  const { url, as, operator } = await served(world);
+  const acme = await as({ tenant: "acme" });
+  const { token, id } = acme;
+  await acme.session("plans").create();
+  const dial = (protocols: string[], headers = {}) => new WebSocket(`${url}/v1/app-server`, protocols, { headers });
   const refusal = async (socket: WebSocket) => String(await once(socket, "error"));
   const offered = ["perdure", `bearer.${token}`];
   expect(await refusal(dial([]))).toContain("401");
@@ -106,7 +106,13 @@ test("a WebSocket needs a token and our origin, and closes when its token is rev
   expect(await refusal(dial(offered, { host: "rebound.test" }))).toContain("403");
 
   const socket = dial(offered);
-  expect(String((await once(socket, "message"))[0])).toBe("acme");
+  await once(socket, "open");
+  const ask = async (method: string, params = {}) => {
+    socket.send(JSON.stringify({ id: method, method, params }));
+    return JSON.parse(String((await once(socket, "message"))[0])).result;
+  };
+  await ask("initialize", { clientInfo: { name: "test" } });
+  expect((await ask("thread/list")).data).toMatchObject([{ id: "plans" }]);
   expect(socket.protocol).toBe("perdure");
   await Promise.all([once(socket, "close"), operator.revokeToken(id)]);
 });

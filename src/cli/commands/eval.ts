@@ -9,7 +9,7 @@ import type { Runtime } from "../../index.ts";
 import { loadCases } from "../../observe/evals/cases.ts";
 import { type EvalOptions, type EvalReport, evaluate, type Version } from "../../observe/evals/evaluate.ts";
 import { junit, trajectories } from "../../observe/evals/formats.ts";
-import type { Confinement } from "../../observe/evals/graders.ts";
+import type { GraderSandbox } from "../../observe/evals/graders.ts";
 import { loadSettings } from "../../settings/load.ts";
 import { type AddFlags, addCase } from "../evals/add-case.ts";
 import { describeReport, describeTrial } from "../evals/report.ts";
@@ -146,7 +146,7 @@ async function buildVersion(given: Launch, store: string) {
 }
 
 /** A grader runs what the agent wrote, so it may see no more than the agent could. It may need to build. */
-function gradersSandbox({ sandbox }: Flags, store: string): Confinement {
+function gradersSandbox({ sandbox }: Flags, store: string): GraderSandbox {
   const { policy } = confinementIn(".", { sandbox, protectedPaths: store.startsWith("/") ? [store] : [] });
   return { ...policy, mode: policy.mode === "off" ? "off" : "workspace-write" };
 }

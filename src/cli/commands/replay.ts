@@ -4,7 +4,7 @@ import { diffArrays } from "diff";
 import { LAUNCH, type Launch, launchAgent, relaunch } from "../../host/launch.ts";
 import { modelOf } from "../../host/models.ts";
 import type { Session } from "../../index.ts";
-import { type Move, type ReplayedStep, replay } from "../../observe/replay.ts";
+import { type ReplayedStep, replay, type StepOutput } from "../../observe/replay.ts";
 import { EXIT } from "../exit.ts";
 import { count, existing, type LaunchFlags, withLaunchFlags } from "../flags.ts";
 import { describeInput, describeUsage, pluralise } from "../format.ts";
@@ -60,7 +60,7 @@ async function subjectOf(session: Session, flags: Flags) {
   return { model: await modelOf(launch) };
 }
 
-const briefly = ({ text, calls }: Move) =>
+const briefly = ({ text, calls }: StepOutput) =>
   excerpt(calls.map(({ name, input }) => `${name} ${describeInput(input)}`).join(", ") || text, 70);
 
 function sideBySide({ step, recorded, replayed }: ReplayedStep): string {
@@ -93,7 +93,7 @@ function sideBySide({ step, recorded, replayed }: ReplayedStep): string {
   return `The first difference is at step ${step}.\n\n${table(rows.slice(0, MAX_LINES))}${more}`;
 }
 
-function linesOf({ text, calls }: Move, width: number): string[] {
+function linesOf({ text, calls }: StepOutput, width: number): string[] {
   const shown = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
   const fields = (input: unknown) =>
     typeof input === "object" && input

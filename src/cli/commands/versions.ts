@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { check, migrate, type Verdict, versionedSessions } from "../../cluster/migration.ts";
+import { check, type MigrationResult, migrate, versionedSessions } from "../../cluster/migration.ts";
 import { listRollouts, rollBack, rollOut, type Shares } from "../../cluster/versions.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { loadAllAgents } from "../../host/agent-module.ts";
@@ -90,7 +90,7 @@ async function list(store: Store, { json }: StoreFlags): Promise<void> {
 async function runOnSessions(store: Store, modules: string[], act: typeof check, flags: MoveFlags): Promise<void> {
   const exported = (await Promise.all(modules.map(loadAllAgents))).flat().map(asAgent);
   // Of several versions of one agent, the last is the new one.
-  const agents = new Map(exported.map((agent) => [agent.name, { agent, verdicts: [] as Verdict[] }]));
+  const agents = new Map(exported.map((agent) => [agent.name, { agent, verdicts: [] as MigrationResult[] }]));
   const names = flags.session?.map((name) => name.normalize());
   const notFound = new Set(names);
   const versions = new Set<string | undefined>();

@@ -1,5 +1,5 @@
 import type { EvalReport } from "../../observe/evals/evaluate.ts";
-import { faultOf } from "../../observe/evals/formats.ts";
+import { failureOf } from "../../observe/evals/formats.ts";
 import type { Estimate, Summary } from "../../observe/evals/statistics.ts";
 import type { Trial } from "../../observe/evals/trial.ts";
 import { describeCost, formatNumber, pluralise } from "../format.ts";
@@ -10,7 +10,7 @@ const COLOURS = { passed: "green", failed: "red", error: "yellow" } as const;
 export function describeTrial(trial: Trial): string {
   const { outcome, version, repeat, session } = trial;
   const line = `${paint(COLOURS[outcome], outcome.padEnd(6))}  ${excerpt(`${trial.case} #${repeat} · ${version} · ${session}`, 200)}`;
-  return outcome === "passed" ? line : `${line}\n        ${excerpt(faultOf(trial), 400)}`;
+  return outcome === "passed" ? line : `${line}\n        ${excerpt(failureOf(trial), 400)}`;
 }
 
 export function describeReport({ candidate, baseline, difference, trials }: EvalReport): string {

@@ -1,5 +1,6 @@
 // Makes one attempt through an AI SDK model, adapting its `doStream` to a reply.
 
+import { once } from "node:events";
 import { Readable } from "node:stream";
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import type { ApiReply, SdkApi, SdkRequest } from "../apis/api.ts";
@@ -8,7 +9,7 @@ import type { Endpoint } from "../endpoint.ts";
 import { connectionError, incompleteReply, RequestError, sanitise } from "../errors.ts";
 import { send } from "../http.ts";
 import { warmPrices } from "../prices.ts";
-import { emitTo, routingHeaders } from "../request.ts";
+import { emitTo, routingHeaders, withIdleTimeout } from "../request.ts";
 import { callOptionsOf } from "./call-options.ts";
 import { CLOUDS } from "./clouds.ts";
 import { fromSdkError } from "./errors.ts";
@@ -62,45 +63,33 @@ export function cloudApi(provider: keyof typeof CLOUDS): SdkApi {
 
 async function exchange(connect: () => Promise<LanguageModel>, request: SdkRequest): Promise<ApiReply> {
   const { endpoint, prompt, context } = request;
-  context.signal.throwIfAborted();
-  const controller = new AbortController();
-  const abort = () => controller.abort();
-  const idle = setTimeout(abort, endpoint.idleTimeout);
-  context.signal.addEventListener("abort", abort);
   const reader = new StreamReader(emitTo(context));
 
-  async function read(): Promise<void> {
+  async function read(signal: AbortSignal, onProgress: () => void): Promise<void> {
     const model = await connect();
     const options: LanguageModelV3CallOptions = {
       ...callOptionsOf(model, prompt),
       headers: { ...routingHeaders({ endpoint, session: prompt.session, context }), ...endpoint.headers },
-      abortSignal: controller.signal,
+      abortSignal: signal,
     };
     const { stream } = await (model as LanguageModelV3).doStream(options);
     warmPrices(endpoint);
     for await (const part of stream) {
-      controller.signal.throwIfAborted();
-      idle.refresh();
+      signal.throwIfAborted();
+      onProgress();
       if (part.type === "error") throw fromSdkError(endpoint, part.error, true);
       reader.take(part);
     }
   }
 
-  try {
+  await withIdleTimeout(endpoint, context.signal, (signal, onProgress) =>
     // A model may ignore the abort signal.
-    await new Promise((resolve, reject) => {
-      controller.signal.addEventListener("abort", reject);
-      read().then(resolve, reject);
-    });
-  } catch (error) {
-    context.signal.throwIfAborted();
-    if (!controller.signal.aborted) throw fromSdkError(endpoint, error, reader.hasBegun);
-    const remedy = "If the model is only slow, raise its idleTimeout in the settings.";
-    throw incompleteReply(endpoint, `made no progress for ${endpoint.idleTimeout / 1000} s`, remedy);
-  } finally {
-    clearTimeout(idle);
-    context.signal.removeEventListener("abort", abort);
-  }
+    Promise.race([once(signal, "abort").then(() => signal.throwIfAborted()), read(signal, onProgress)]).catch(
+      (error) => {
+        throw fromSdkError(endpoint, error, reader.hasBegun);
+      },
+    ),
+  );
   return completeReply(endpoint, reader);
 }
 

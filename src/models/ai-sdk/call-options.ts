@@ -6,8 +6,9 @@ import type {
   LanguageModelV3ProviderTool,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
-import type { Message, Prompt, PromptResult, RequestOptions } from "../../context/prompt.ts";
-import { text, textOf } from "../../core/content.ts";
+import type { Message, Prompt, RequestOptions } from "../../context/prompt.ts";
+import { textOf } from "../../core/content.ts";
+import { filesReturned } from "../apis/api.ts";
 import { apiCallId, apiName } from "../apis/names.ts";
 import { itemsIn } from "../apis/reply-builder.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "../apis/schemas.ts";
@@ -106,13 +107,8 @@ function itemsOf(model: LanguageModel, message: Message, before: Message | undef
       value: textOf(parts) || (parts.length > 0 ? "(a file, which follows)" : "(no output)"),
     },
   }));
-  return [{ role: "tool", content }, ...userItems(model, message.results.flatMap(filesOf))];
-}
-
-/** Several providers would send a result's file as base64 text, so it follows in a user's message. */
-function filesOf({ id, parts }: PromptResult) {
-  const files = parts.filter((part) => part.type !== "text");
-  return files.length > 0 ? [text(`Returned by the call ${apiCallId(id)}:`), ...files] : [];
+  // Several providers would send a result's file as base64 text.
+  return [{ role: "tool", content }, ...userItems(model, message.results.flatMap(filesReturned))];
 }
 
 function userItems(model: LanguageModel, parts: Extract<Message, { role: "user" }>["parts"]): JsonObject[] {

@@ -11,7 +11,8 @@ interface TextBlock {
   providerMetadata?: Metadata;
 }
 
-type Block = TextBlock | Extract<LanguageModelV3StreamPart, { type: "tool-call" | "tool-result" | "file" | "source" }>;
+type StreamedBlock =
+  TextBlock | Extract<LanguageModelV3StreamPart, { type: "tool-call" | "tool-result" | "file" | "source" }>;
 
 /**
  * Gathers an AI SDK model's stream into a reply. What a provider wants back, such as a thought signature, is logged as
@@ -19,7 +20,7 @@ type Block = TextBlock | Extract<LanguageModelV3StreamPart, { type: "tool-call" 
  */
 export class StreamReader {
   readonly #emit: Emit;
-  readonly #blocks: Block[] = [];
+  readonly #blocks: StreamedBlock[] = [];
   readonly #open = new Map<string, TextBlock>();
   /** The calls whose input has begun, by their ids. */
   readonly #inputs = new Map<string, { index: number; tool: string }>();
@@ -63,7 +64,7 @@ export class StreamReader {
       default:
         // Specification v4 added the last two.
         if (["tool-call", "tool-result", "source", "file", "reasoning-file", "custom"].includes(part.type)) {
-          this.#blocks.push(part as Block);
+          this.#blocks.push(part as StreamedBlock);
         }
     }
   }
@@ -118,7 +119,7 @@ export class StreamReader {
 }
 
 /** What the provider ran or made by itself, as its prompts take it. */
-function itemOf({ providerMetadata: _, ...block }: Exclude<Block, TextBlock | { type: "source" }>): JsonObject {
+function itemOf({ providerMetadata: _, ...block }: Exclude<StreamedBlock, TextBlock | { type: "source" }>): JsonObject {
   if ("input" in block) return { ...block, input: parseJson(block.input) ?? {} };
   if ("result" in block) {
     const { result, isError, ...rest } = block;

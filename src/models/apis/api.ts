@@ -1,9 +1,11 @@
-import type { Message, Prompt } from "../../context/prompt.ts";
+import type { Message, Prompt, PromptResult } from "../../context/prompt.ts";
+import { text } from "../../core/content.ts";
 import type { Endpoint } from "../endpoint.ts";
 import { type JsonObject, serialise } from "../json.ts";
 import type { Reply, RequestContext } from "../model.ts";
 import { memoise } from "../parts.ts";
 import type { ModelId } from "../providers.ts";
+import { apiCallId } from "./names.ts";
 
 /** One provider's format: a prompt becomes a body, and a stream's events become a reply. It does no I/O. */
 export interface ModelApi {
@@ -13,7 +15,7 @@ export interface ModelApi {
   hidesHostedTools?: true;
   headers(apiKey: string | undefined): Record<string, string>;
   body(id: ModelId, prompt: Prompt): string;
-  reader(emit: Emit): Reader;
+  reader(emit: Emit): ReplyReader;
 }
 
 /** The counterpart of `ModelApi` for an AI SDK model, which makes the request itself. */
@@ -35,10 +37,10 @@ export type Emit = (
   call?: { index: number; tool?: string },
 ) => void;
 
-/** What an event means: a keep-alive, progress, only the usage is left (`whole`), the end, or an error. */
-export type StreamStatus = "idle" | "progress" | "whole" | "done" | { error: unknown };
+/** What an event means: a keep-alive, progress, only the usage is left (`replied`), the end, or an error. */
+export type StreamStatus = "idle" | "progress" | "replied" | "done" | { error: unknown };
 
-export interface Reader {
+export interface ReplyReader {
   take(event: JsonObject): StreamStatus;
   /** Undefined until the server has said that the reply is complete. */
   reply(): ApiReply | undefined;
@@ -73,4 +75,10 @@ export const messageSerialiser = (itemsOf: (message: Message) => unknown[]) =>
 /** A body whose last field is a list of items that are already serialised. */
 export function assemble(fields: JsonObject, listName: string, items: string[]): string {
   return `${serialise(fields).slice(0, -1)},"${listName}":[${items.filter(Boolean).join(",")}]}`;
+}
+
+/** For an API whose results hold only text: a result's images and files, as the parts of a user's message. */
+export function filesReturned({ id, parts }: PromptResult) {
+  const files = parts.filter((part) => part.type !== "text");
+  return files.length > 0 ? [text(`Returned by the call ${apiCallId(id)}:`), ...files] : [];
 }

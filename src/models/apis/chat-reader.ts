@@ -1,7 +1,7 @@
 import type { ReasoningPart } from "../../core/content.ts";
 import { isObject, type JsonObject, parseJson } from "../json.ts";
 import type { ReplyCall } from "../model.ts";
-import type { ApiReply, Counts, Emit, Reader, StreamStatus } from "./api.ts";
+import type { ApiReply, Counts, Emit, ReplyReader, StreamStatus } from "./api.ts";
 import { countsIn, type UsageChunk } from "./chat-usage.ts";
 import { isCut, refusalOf } from "./finish-reasons.ts";
 import { ReplyBuilder } from "./reply-builder.ts";
@@ -60,7 +60,7 @@ type Chunk = UsageChunk & {
 const FAILED = /error|abort|insufficient_system_resource|malformed/i;
 
 /** Reads a Chat Completions stream, in any of the dialects that servers really send. */
-export class ChatReader implements Reader {
+export class ChatReader implements ReplyReader {
   readonly #emit: Emit;
   readonly #calls: { index?: number; call: ReplyCall; shown?: number }[] = [];
   readonly #details: Detail[] = [];
@@ -98,7 +98,7 @@ export class ChatReader implements Reader {
     const progressed = this.#takeDelta(delta ?? message ?? {});
     if (finish) [this.#finish, this.#nativeFinish] = [finish, choice.native_finish_reason];
     // Some servers give a finish reason with every call, so the wait for the end is not shortened while calls come.
-    if (finish && !progressed) return "whole";
+    if (finish && !progressed) return "replied";
     return progressed ? "progress" : "idle";
   }
 

@@ -1,6 +1,6 @@
 import { type Counts, countOf } from "./api.ts";
 
-interface ApiUsage {
+interface ChatUsage {
   prompt_tokens?: number;
   completion_tokens?: number;
   total_tokens?: number;
@@ -20,9 +20,9 @@ interface ApiUsage {
 
 /** The places where Chat Completions servers put their usage. */
 export interface UsageChunk {
-  usage?: ApiUsage | null;
-  choices?: { usage?: ApiUsage | null }[] | null;
-  x_groq?: { usage?: ApiUsage | null } | null;
+  usage?: ChatUsage | null;
+  choices?: { usage?: ChatUsage | null }[] | null;
+  x_groq?: { usage?: ChatUsage | null } | null;
   /** llama.cpp's. */
   timings?: { cache_n?: number; prompt_n?: number; predicted_n?: number } | null;
 }
@@ -39,7 +39,7 @@ export function countsIn({ usage, choices, x_groq, timings }: UsageChunk): Count
   return Object.fromEntries(known);
 }
 
-function countsOf(usage: ApiUsage): Counts {
+function countsOf(usage: ChatUsage): Counts {
   const { prompt_tokens: input = usage.input_tokens, prompt_tokens_details: details } = usage;
   const cost = typeof usage.cost === "object" ? usage.cost?.total_cost : usage.cost;
   const upstream = usage.is_byok ? usage.cost_details?.upstream_inference_cost : 0;

@@ -1,12 +1,20 @@
 // Chat Completions, as OpenRouter, Ollama and compatible servers speak it.
 
 import type { Message, PromptResult, Setup } from "../../context/prompt.ts";
-import { type FilePart, type ImagePart, type OpaquePart, type TextPart, text, textOf } from "../../core/content.ts";
+import {
+  dataUrlOf,
+  type FilePart,
+  type ImagePart,
+  type OpaquePart,
+  type TextPart,
+  text,
+  textOf,
+} from "../../core/content.ts";
 import { fileNameOf } from "../files.ts";
 import { isObject, type JsonObject, serialise } from "../json.ts";
 import { ModelError } from "../model.ts";
 import type { ModelId } from "../providers.ts";
-import { assemble, bearer, type ModelApi, messageSerialiser } from "./api.ts";
+import { assemble, bearer, filesReturned, type ModelApi, messageSerialiser } from "./api.ts";
 import { ChatReader } from "./chat-reader.ts";
 import { apiCallId, apiName } from "./names.ts";
 import { enforceableOutput, instructionsOf, toolsOf } from "./schemas.ts";
@@ -95,7 +103,6 @@ function itemsOf(message: Message, reasoningFields: string[]): unknown[] {
 
 const fieldOf = (part: OpaquePart | undefined, field: string) => (isObject(part?.item) ? part.item[field] : undefined);
 
-/** A tool's message holds only text, so its images and files follow in a user's. */
 function resultItems(results: PromptResult[]): unknown[] {
   const items = results.map(({ id, parts }) => ({
     role: "tool",
@@ -104,18 +111,15 @@ function resultItems(results: PromptResult[]): unknown[] {
       textOf(parts) ||
       (parts.length > 0 ? `(${parts[0]?.type === "file" ? "a file" : "an image"}, which follows)` : "(no output)"),
   }));
-  const images = results.flatMap(({ id, parts }) => {
-    const found = parts.filter((part) => part.type !== "text");
-    return found.length > 0 ? [text(`Returned by the call ${apiCallId(id)}:`), ...found] : [];
-  });
-  return images.length > 0 ? [...items, userItem(images)] : items;
+  const files = results.flatMap(filesReturned);
+  return files.length > 0 ? [...items, userItem(files)] : items;
 }
 
 function userItem(parts: (TextPart | ImagePart | FilePart)[]) {
   if (parts.every((part) => part.type === "text")) return { role: "user", content: textOf(parts) };
   const content = parts.map((part) => {
     if (part.type === "text") return { type: "text", text: part.text };
-    const url = `data:${part.mediaType};base64,${part.data}`;
+    const url = dataUrlOf(part);
     if (part.type === "file") return { type: "file", file: { filename: fileNameOf(part), file_data: url } };
     return { type: "image_url", image_url: { url } };
   });

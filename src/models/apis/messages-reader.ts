@@ -1,9 +1,9 @@
 import { type JsonObject, parseJson } from "../json.ts";
-import { type ApiReply, countOf, type Emit, type Reader, type StreamStatus } from "./api.ts";
+import { type ApiReply, countOf, type Emit, type ReplyReader, type StreamStatus } from "./api.ts";
 import { isCut, refusalOf } from "./finish-reasons.ts";
 import { ReplyBuilder } from "./reply-builder.ts";
 
-interface Block extends JsonObject {
+interface ContentBlock extends JsonObject {
   type?: string;
   id?: string;
   name?: string;
@@ -13,7 +13,7 @@ interface Block extends JsonObject {
   citations?: unknown[] | null;
 }
 
-interface ApiUsage {
+interface MessagesUsage {
   input_tokens?: number;
   cache_read_input_tokens?: number;
   cache_creation_input_tokens?: number;
@@ -21,11 +21,11 @@ interface ApiUsage {
   server_tool_use?: { web_search_requests?: number };
 }
 
-interface StreamEvent {
+interface MessagesEvent {
   type?: string;
   index?: number;
-  message?: { usage?: ApiUsage };
-  content_block?: Block;
+  message?: { usage?: MessagesUsage };
+  content_block?: ContentBlock;
   delta?: {
     text?: string;
     thinking?: string;
@@ -35,14 +35,14 @@ interface StreamEvent {
     stop_reason?: string | null;
     stop_details?: { explanation?: string | null } | null;
   };
-  usage?: ApiUsage;
+  usage?: MessagesUsage;
 }
 
 /** Reads a Messages stream. */
-export class MessagesReader implements Reader {
+export class MessagesReader implements ReplyReader {
   readonly #emit: Emit;
-  readonly #blocks: { index: number; block: Block; json: string }[] = [];
-  readonly #usage: ApiUsage = {};
+  readonly #blocks: { index: number; block: ContentBlock; json: string }[] = [];
+  readonly #usage: MessagesUsage = {};
   #stop?: string;
   #explanation?: string | null;
 
@@ -50,7 +50,7 @@ export class MessagesReader implements Reader {
     this.#emit = emit;
   }
 
-  take({ type, index = 0, message, content_block, delta = {}, usage = message?.usage }: StreamEvent): StreamStatus {
+  take({ type, index = 0, message, content_block, delta = {}, usage = message?.usage }: MessagesEvent): StreamStatus {
     // Counts are running totals, and a later event gives null for those that it does not know.
     Object.assign(this.#usage, Object.fromEntries(Object.entries(usage ?? {}).filter(([, count]) => count)));
     switch (type) {
@@ -61,7 +61,7 @@ export class MessagesReader implements Reader {
       case "message_delta":
         this.#stop = delta.stop_reason ?? this.#stop;
         this.#explanation ??= delta.stop_details?.explanation;
-        return this.#stop ? "whole" : "progress";
+        return this.#stop ? "replied" : "progress";
       case "message_stop":
         return "done";
       default:
@@ -71,13 +71,13 @@ export class MessagesReader implements Reader {
 
   reply(): ApiReply | undefined {
     if (!this.#stop) return undefined;
-    const sequence = new ReplyBuilder();
+    const builder = new ReplyBuilder();
     const blocks = this.#blocks;
-    for (const { block, json } of blocks) add(sequence, block, json);
+    for (const { block, json } of blocks) add(builder, block, json);
     const read = countOf(this.#usage.cache_read_input_tokens);
     const written = countOf(this.#usage.cache_creation_input_tokens);
     return {
-      ...sequence.end(),
+      ...builder.end(),
       cut: isCut(this.#stop),
       paused: this.#stop === "pause_turn",
       refusal: refusalOf([this.#stop]) && refusalOf([this.#stop], this.#explanation),
@@ -93,14 +93,14 @@ export class MessagesReader implements Reader {
   }
 
   /** llama.cpp may begin a call again as it ends. Some gateways give every block the same index. */
-  #begin(index: number, block: Block): StreamStatus {
+  #begin(index: number, block: ContentBlock): StreamStatus {
     const again = block.id && this.#blocks.some((one) => one.index === index && one.block.id === block.id);
     if (!again) this.#blocks.push({ index, block, json: "" });
     this.#emit("text", block.text ?? "");
     return "progress";
   }
 
-  #extend(index: number, delta: NonNullable<StreamEvent["delta"]>): StreamStatus {
+  #extend(index: number, delta: NonNullable<MessagesEvent["delta"]>): StreamStatus {
     const open = this.#blocks.findLast((one) => one.index === index);
     if (!open) return { error: { message: "it went on with a block that it had not begun" } };
     for (const field of ["text", "thinking", "signature"] as const) {
@@ -118,20 +118,20 @@ export class MessagesReader implements Reader {
   }
 }
 
-function add(sequence: ReplyBuilder, block: Block, json: string): void {
+function add(builder: ReplyBuilder, block: ContentBlock, json: string): void {
   switch (block.type) {
     case "text":
-      sequence.text("text", block.text ?? "");
-      sequence.cite(block.citations);
+      builder.text("text", block.text ?? "");
+      builder.cite(block.citations);
       break;
     case "tool_use":
-      sequence.call({ id: block.id, name: block.name ?? "", arguments: json || JSON.stringify(block.input ?? {}) });
+      builder.call({ id: block.id, name: block.name ?? "", arguments: json || JSON.stringify(block.input ?? {}) });
       break;
     case "thinking":
-      sequence.text("reasoning", block.thinking ?? "");
-      if (block.signature) sequence.opaque(block);
+      builder.text("reasoning", block.thinking ?? "");
+      if (block.signature) builder.opaque(block);
       break;
     default:
-      sequence.opaque(json ? { ...block, input: parseJson(json) ?? {} } : block);
+      builder.opaque(json ? { ...block, input: parseJson(json) ?? {} } : block);
   }
 }

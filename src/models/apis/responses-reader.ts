@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { JsonObject } from "../json.ts";
-import type { ApiReply, Emit, Reader, StreamStatus } from "./api.ts";
+import type { ApiReply, Emit, ReplyReader, StreamStatus } from "./api.ts";
 import { refusalOf } from "./finish-reasons.ts";
 import { ReplyBuilder } from "./reply-builder.ts";
 
-interface Item extends JsonObject {
+interface OutputItem extends JsonObject {
   type?: string;
   id?: string;
   call_id?: string;
@@ -14,8 +14,8 @@ interface Item extends JsonObject {
   summary?: { text?: string }[] | null;
 }
 
-interface Response {
-  output?: Item[] | null;
+interface ResponseObject {
+  output?: OutputItem[] | null;
   error?: unknown;
   incomplete_details?: { reason?: string } | null;
   usage?: {
@@ -25,28 +25,28 @@ interface Response {
   } | null;
 }
 
-interface StreamEvent {
+interface ResponsesEvent {
   type?: string;
   delta?: string;
   summary_index?: number;
   item_id?: string;
-  item?: Item;
-  response?: Response;
+  item?: OutputItem;
+  response?: ResponseObject;
 }
 
 /** Reads a Responses stream. Deltas are only shown: the reply is made from finished items. */
-export class ResponsesReader implements Reader {
+export class ResponsesReader implements ReplyReader {
   readonly #emit: Emit;
-  readonly #items: Item[] = [];
+  readonly #items: OutputItem[] = [];
   /** The calls that have begun, by their ids. */
-  readonly #begun = new Map<unknown, Item>();
-  #ending?: Response & { cut: boolean };
+  readonly #begun = new Map<unknown, OutputItem>();
+  #ending?: ResponseObject & { cut: boolean };
 
   constructor(emit: Emit) {
     this.#emit = emit;
   }
 
-  take({ type = "", delta = "", summary_index, item, item_id, response }: StreamEvent): StreamStatus {
+  take({ type = "", delta = "", summary_index, item, item_id, response }: ResponsesEvent): StreamStatus {
     switch (type) {
       case "response.output_text.delta":
         this.#emit("text", delta);
@@ -85,18 +85,18 @@ export class ResponsesReader implements Reader {
     const { output, usage, cut, incomplete_details } = this.#ending;
     // Some servers list the items only at the end, and some only as they finish.
     const items = output && output.length > this.#items.length ? output : this.#items;
-    const sequence = new ReplyBuilder();
+    const builder = new ReplyBuilder();
     for (const item of items) {
       // Azure gives the encrypted reasoning only at the end.
       const fuller = item.id ? output?.find(({ id, encrypted_content }) => id === item.id && encrypted_content) : item;
-      add(sequence, item.encrypted_content ? item : (fuller ?? item));
+      add(builder, item.encrypted_content ? item : (fuller ?? item));
     }
     const refused = items
       .flatMap((item) => (item.type === "message" && item.content) || [])
       .map((part) => part.refusal);
-    if (!cut && sequence.calls.length < this.#begun.size) return undefined;
+    if (!cut && builder.calls.length < this.#begun.size) return undefined;
     return {
-      ...sequence.end(),
+      ...builder.end(),
       cut: cut || items.at(-1)?.status === "incomplete",
       refusal: refusalOf([incomplete_details?.reason], refused.join("")),
       untrusted: items.some(({ type = "" }) => !["message", "reasoning", "function_call", "compaction"].includes(type)),
@@ -111,29 +111,29 @@ export class ResponsesReader implements Reader {
   }
 
   /** The same call again, under its own id, must not run twice. */
-  #isDuplicate(item: Item): boolean {
+  #isDuplicate(item: OutputItem): boolean {
     return Boolean(item.call_id) && this.#items.some((one) => isDeepStrictEqual(one, item));
   }
 }
 
-function add(sequence: ReplyBuilder, item: Item): void {
+function add(builder: ReplyBuilder, item: OutputItem): void {
   // An id ties an item to its neighbours' ids, which a history that has been cleared no longer has. Nor may
   // `created_by` be sent back.
   const { id, created_by, ...anonymous } = item;
   switch (item.type) {
     case "message":
-      if (item.phase && sequence.calls.length === 0) sequence.opaque({ type: "phase", phase: item.phase });
-      sequence.text("text", (item.content ?? []).map((part) => part.text ?? "").join(""));
-      for (const part of item.content ?? []) sequence.cite(part.annotations);
+      if (item.phase && builder.calls.length === 0) builder.opaque({ type: "phase", phase: item.phase });
+      builder.text("text", (item.content ?? []).map((part) => part.text ?? "").join(""));
+      for (const part of item.content ?? []) builder.cite(part.annotations);
       break;
     case "function_call":
-      sequence.call({ id: item.call_id, name: item.name ?? "", arguments: item.arguments ?? "" });
+      builder.call({ id: item.call_id, name: item.name ?? "", arguments: item.arguments ?? "" });
       break;
     case "reasoning": {
       const { summary, content, encrypted_content } = item;
-      sequence.text("reasoning", ((summary?.length ? summary : content) ?? []).map((part) => part.text).join("\n\n"));
+      builder.text("reasoning", ((summary?.length ? summary : content) ?? []).map((part) => part.text).join("\n\n"));
       if (!encrypted_content && !content?.length) break;
-      sequence.opaque({
+      builder.opaque({
         type: "reasoning",
         summary: summary ?? [],
         encrypted_content,
@@ -142,6 +142,6 @@ function add(sequence: ReplyBuilder, item: Item): void {
       break;
     }
     default:
-      sequence.opaque(item.type === "web_search_call" || item.type === "compaction" ? anonymous : item);
+      builder.opaque(item.type === "web_search_call" || item.type === "compaction" ? anonymous : item);
   }
 }

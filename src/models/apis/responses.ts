@@ -1,7 +1,7 @@
 // OpenAI's Responses API. Nothing is stored at OpenAI, so reasoning travels with the history, encrypted.
 
 import type { Message, Prompt } from "../../context/prompt.ts";
-import { type FilePart, type ImagePart, type TextPart, textOf } from "../../core/content.ts";
+import { dataUrlOf, type FilePart, type ImagePart, type TextPart, textOf } from "../../core/content.ts";
 import { fileNameOf } from "../files.ts";
 import { type JsonObject, serialise } from "../json.ts";
 import { assemble, bearer, type ModelApi, messageSerialiser } from "./api.ts";
@@ -94,7 +94,7 @@ function assistantItems({ parts, calls }: Message & { role: "assistant" }): Json
 
 function inputOf(part: TextPart | ImagePart | FilePart) {
   if (part.type === "text") return { type: "input_text", text: part.text };
-  const url = `data:${part.mediaType};base64,${part.data}`;
+  const url = dataUrlOf(part);
   if (part.type === "file") return { type: "input_file", filename: fileNameOf(part), file_data: url };
   return { type: "input_image", detail: "auto", image_url: url };
 }

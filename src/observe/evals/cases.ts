@@ -97,7 +97,7 @@ async function loadFunction(module: string): Promise<GradeFunction> {
 }
 
 /** Makes `workspace` what the case says that it starts as, whatever was there. */
-export async function layOut({ workspace: source }: Pick<Case, "workspace">, workspace: string): Promise<void> {
+export async function resetWorkspace({ workspace: source }: Pick<Case, "workspace">, workspace: string): Promise<void> {
   rmSync(workspace, { recursive: true, force: true });
   mkdirSync(workspace, { recursive: true });
   if (!source) return;

@@ -16,20 +16,20 @@ const escaped = (text: string) =>
     .replace(/[<>&"]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 /** Why a trial did not pass. */
-export function faultOf({ error, grades }: Trial): string {
+export function failureOf({ error, grades }: Trial): string {
   const failed = grades.filter(({ pass }) => !pass);
   return error ?? failed.map(({ by, reason }) => `${by}: ${reason ?? "failed"}`).join("\n");
 }
 
-/** The candidate's trials as JUnit XML. The baseline's are left out, since its failures are no fault of the change. */
+/** The candidate's trials as JUnit XML. The baseline's are left out, since its failures are not caused by the change. */
 export function junit({ candidate, trials }: EvalReport): string {
   const own = trials.filter(({ version }) => version === candidate.version);
   const repeated = own.some(({ repeat }) => repeat > 1);
   const cases = own.map((trial) => {
     const name = escaped(repeated ? `${trial.case} #${trial.repeat}` : trial.case);
     const tag = trial.outcome === "error" ? "error" : "failure";
-    const fault = escaped(faultOf(trial));
-    const body = trial.outcome === "passed" ? "" : `<${tag} message="${fault.split("\n")[0]}">${fault}</${tag}>`;
+    const failure = escaped(failureOf(trial));
+    const body = trial.outcome === "passed" ? "" : `<${tag} message="${failure.split("\n")[0]}">${failure}</${tag}>`;
     const output = `<system-out>session ${trial.session}, graded by: ${trial.grades.map(({ by }) => by).join(", ")}</system-out>`;
     return `    <testcase classname="eval" name="${name}" time="${trial.seconds}">${body}${output}</testcase>`;
   });

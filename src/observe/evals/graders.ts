@@ -17,31 +17,31 @@ import { workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
 import judgeInstructions from "./judge.md";
 
-type Verdict = { pass: boolean; reason?: string };
+type GradeResult = { pass: boolean; reason?: string };
 
 /** A failed assertion, or anything else that it throws, fails the trial. */
 export type GradeFunction = (trial: {
   result: Result;
   workspace: string;
   events: Event[];
-}) => boolean | Verdict | Promise<boolean | Verdict>;
+}) => boolean | GradeResult | Promise<boolean | GradeResult>;
 
 export type Grader = { command: string; timeout?: Duration } | { function: GradeFunction } | { rubric: string };
 
-export interface Grade extends Verdict {
+export interface Grade extends GradeResult {
   /** `ending` is the only grade of a trial that did not complete. */
   by: "command" | "function" | "model-labelled" | "ending";
 }
 
 /** How commands are confined. They run what a model wrote, so by default they get a sandbox. */
-export type Confinement = Partial<Omit<SandboxPolicy, "workspace" | "directory">>;
+export type GraderSandbox = Partial<Omit<SandboxPolicy, "workspace" | "directory">>;
 
 interface Grading {
   graders: Grader[];
   workspace: string;
   events(): Promise<Event[]>;
   judge?: Model | string;
-  sandbox?: Confinement;
+  sandbox?: GraderSandbox;
 }
 
 const COMMAND_TIMEOUT = 600_000;
@@ -83,11 +83,11 @@ async function gradeBy(grader: Grader, result: Result, grading: Grading, ctx: Wo
   const judging = agent({ name: "eval-judge", model: judge, instructions: judgeInstructions.trim(), output: VERDICT });
   const { output, error } = await ctx.spawn(judging, `Rubric:\n${grader.rubric}\n\nTranscript:\n${transcript}`);
   if (!output) throw new PerdureError("no-grade", `The judge gave no verdict. ${error?.message ?? ""}`);
-  return { by: "model-labelled", ...(output as Verdict) };
+  return { by: "model-labelled", ...(output as GradeResult) };
 }
 
-async function verdictOf(grade: GradeFunction, trial: Parameters<GradeFunction>[0]): Promise<Verdict> {
-  let verdict: boolean | Verdict;
+async function verdictOf(grade: GradeFunction, trial: Parameters<GradeFunction>[0]): Promise<GradeResult> {
+  let verdict: boolean | GradeResult;
   try {
     verdict = await grade(trial);
   } catch (error) {
@@ -103,9 +103,9 @@ async function verdictOf(grade: GradeFunction, trial: Parameters<GradeFunction>[
 export async function runCommand(
   command: string,
   workspace: string,
-  confinement: Confinement = {},
+  confinement: GraderSandbox = {},
   limits: { timeout: number; signal?: AbortSignal } = { timeout: COMMAND_TIMEOUT },
-): Promise<Verdict> {
+): Promise<GradeResult> {
   const directory = mkdtempSync(join(tmpdir(), "perdure-grader-"));
   const sandbox = createSandbox({
     mode: "workspace-write",

@@ -11,8 +11,8 @@ import { isReadOnly } from "../../tools/arguments.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { logOf } from "../replay.ts";
 import { timeline } from "../timeline.ts";
-import { type Case, layOut } from "./cases.ts";
-import { type Confinement, type Grade, gradingWorkflow, runCommand } from "./graders.ts";
+import { type Case, resetWorkspace } from "./cases.ts";
+import { type Grade, type GraderSandbox, gradingWorkflow, runCommand } from "./graders.ts";
 
 /** One run of one case by one version. */
 export interface Trial {
@@ -41,15 +41,15 @@ export interface Play {
 export interface TrialSettings {
   /** The model that grades by a rubric. */
   judge?: Model | string;
-  sandbox?: Confinement;
+  sandbox?: GraderSandbox;
   /** Leaves the workspaces on disk. */
   keep?: boolean;
 }
 
-type Plan = Pick<Trial, "case" | "version" | "repeat" | "session"> & { workspace: string };
+type TrialPlan = Pick<Trial, "case" | "version" | "repeat" | "session"> & { workspace: string };
 
 /** Memory outlasts a session, so one trial could teach the next, or the user's own sessions. */
-const forgetful: Extension = {
+const readOnlyMemory: Extension = {
   permit: ({ tool, input }) =>
     tool.name === "memory" && !isReadOnly(tool, input)
       ? { verdict: "deny", reason: "Memory is read-only here." }
@@ -58,7 +58,7 @@ const forgetful: Extension = {
 
 /** Each prompt has an id, so this continues from wherever an earlier process got to. */
 export async function playTrial(runtime: Runtime, agent: Agent, play: Play, options?: SessionOptions): Promise<Result> {
-  const extensions = [...(agent.extensions ?? []), forgetful];
+  const extensions = [...(agent.extensions ?? []), readOnlyMemory];
   const session = runtime.session({ ...agent, extensions }, play.session, { workspace: play.workspace, ...options });
   await session.create();
   await archive(runtime, play.session);
@@ -78,7 +78,7 @@ export async function playTrial(runtime: Runtime, agent: Agent, play: Play, opti
 /** Plays and grades a trial, or as much of that as is left. */
 export async function runTrial(
   runtime: Runtime,
-  { workspace, ...plan }: Plan,
+  { workspace, ...plan }: TrialPlan,
   task: Case,
   play: (play: Play) => Promise<Result>,
   settings: TrialSettings,
@@ -115,7 +115,7 @@ export async function runTrial(
 }
 
 async function prepare(task: Case, workspace: string): Promise<void> {
-  await layOut(task, workspace);
+  await resetWorkspace(task, workspace);
   const setup = task.setup ? await runCommand(task.setup, workspace, { mode: "off" }) : undefined;
   if (setup?.pass === false) throw new PerdureError("invalid-case", `Its setup failed. ${setup.reason}`);
 }

@@ -4,7 +4,7 @@ const PROTOCOLS = ["http/protobuf", "http/json"] as const;
 export type Protocol = (typeof PROTOCOLS)[number];
 
 /** What the standard variables ask for. The exporters themselves read the endpoints, headers and certificates. */
-export interface Destination {
+export interface OtlpSettings {
   /** Absent for a signal that is not sent. */
   traces?: Protocol;
   metrics?: Protocol;
@@ -21,7 +21,7 @@ const lowercased = (name: string) => variable(name)?.toLowerCase();
 const delay = (name: string, fallback: number) => (Number(variable(name)) > 0 ? Number(variable(name)) : fallback);
 
 /** Undefined unless an endpoint or an exporter is named, so that nothing is sent by default. */
-export function destinationOf(): Destination | undefined {
+export function otlpSettings(): OtlpSettings | undefined {
   if (lowercased("SDK_DISABLED") === "true") return undefined;
   const [traces, metrics] = [protocolOf("TRACES"), protocolOf("METRICS")];
   if (!traces && !metrics) return undefined;

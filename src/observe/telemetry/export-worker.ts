@@ -1,6 +1,6 @@
 import { Worker } from "node:worker_threads";
 import program from "#built/otlp";
-import type { Destination } from "./environment.ts";
+import type { OtlpSettings } from "./environment.ts";
 
 /** Each batch is a list of `TraceSpan`s as JSON, which crosses to a thread far faster than objects do. */
 export interface WorkerRequest {
@@ -17,8 +17,8 @@ export class ExportWorker {
   readonly #waiting: ((reply: WorkerReply) => void)[] = [];
   #failure?: string;
 
-  constructor(destination: Destination) {
-    this.#worker = new Worker(program, { eval: true, workerData: destination, execArgv: [] });
+  constructor(settings: OtlpSettings) {
+    this.#worker = new Worker(program, { eval: true, workerData: settings, execArgv: [] });
     this.#worker.on("message", (reply: WorkerReply) => {
       this.#waiting.shift()?.(reply);
       // An idle thread must not keep the process alive.

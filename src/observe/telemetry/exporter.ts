@@ -5,7 +5,7 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { treeOf } from "../../store/walk.ts";
 import { newTimelineState, type TimelineState } from "../timeline.ts";
-import { type Destination, destinationOf } from "./environment.ts";
+import { type OtlpSettings, otlpSettings } from "./environment.ts";
 import { ExportWorker } from "./export-worker.ts";
 import { endedSpans, traceSpans } from "./traces.ts";
 
@@ -28,10 +28,9 @@ const FULL_BATCH = 1200;
  * With none of those set it does nothing.
  */
 export function telemetry(runtime: Runtime, options: TelemetryOptions = {}): void {
-  const destination = destinationOf();
+  const settings = otlpSettings();
   // Resources close after the last commit, and before the store.
-  if (destination)
-    runtime.services.resources.get("", "telemetry", () => new LiveExporter(runtime, destination, options));
+  if (settings) runtime.services.resources.get("", "telemetry", () => new LiveExporter(runtime, settings, options));
 }
 
 /** Sends the spans of a stored session and its children, whether or not they were sent before, and gives their traces. */
@@ -40,13 +39,13 @@ export async function exportTraces(
   sessions: Iterable<{ name: string; tenant: string }> | AsyncIterable<{ name: string; tenant: string }>,
   { content }: Pick<TelemetryOptions, "content"> = {},
 ): Promise<{ sessions: number; spans: number; traces: string[] }> {
-  const destination = destinationOf();
-  if (!destination?.traces) {
+  const settings = otlpSettings();
+  if (!settings?.traces) {
     const remedy = "Set OTEL_EXPORTER_OTLP_ENDPOINT, as in http://localhost:4318.";
     throw new PerdureError("invalid-telemetry", `Traces are turned off, or have no endpoint. ${remedy}`);
   }
   // Metrics carry the time of export, so old work would show as a spike now.
-  const worker = new ExportWorker({ ...destination, metrics: undefined });
+  const worker = new ExportWorker({ ...settings, metrics: undefined });
   const sent = { sessions: 0, spans: 0 };
   const traces = new Set<string>();
   try {
@@ -56,7 +55,7 @@ export async function exportTraces(
         throw new PerdureError("no-session", `There is no session named ${name}. To list them, run: perdure sessions`);
       for (const row of await treeOf(store, root)) {
         const ended = await endedSpans(store, row, newTimelineState(row.index.agent));
-        const spans = await traceSpans(store, row, ended, content ?? destination.content);
+        const spans = await traceSpans(store, row, ended, content ?? settings.content);
         await worker.request("send", [JSON.stringify(spans)]).catch((error) => Promise.reject(refused(error)));
         for (const { traceId } of spans) traces.add(traceId);
         sent.sessions++;
@@ -86,7 +85,7 @@ interface PendingSession {
  */
 class LiveExporter {
   readonly #store: Store;
-  readonly #destination: Destination;
+  readonly #settings: OtlpSettings;
   readonly #onError: (error: PerdureError) => void;
   readonly #timer: NodeJS.Timeout;
   #pending = new Map<string, PendingSession>();
@@ -94,11 +93,11 @@ class LiveExporter {
   #flushing?: Promise<void>;
   #failing = false;
 
-  constructor(runtime: Runtime, destination: Destination, { content, onError }: TelemetryOptions) {
+  constructor(runtime: Runtime, settings: OtlpSettings, { content, onError }: TelemetryOptions) {
     this.#store = runtime.store;
-    this.#destination = { ...destination, content: content ?? destination.content };
+    this.#settings = { ...settings, content: content ?? settings.content };
     this.#onError = onError ?? (({ message }) => process.emitWarning(message));
-    this.#timer = setInterval(() => this.#flush(), destination.spanDelay).unref();
+    this.#timer = setInterval(() => this.#flush(), settings.spanDelay).unref();
     runtime.listen((event, session) => {
       if (event.type === "delta") return;
       if (this.#entryOf(session).events.push(event) >= FULL_BATCH && !this.#failing) void this.#flush();
@@ -146,15 +145,13 @@ class LiveExporter {
       const stored = await store.documents.get(tenant, positionKey(row));
       const state: TimelineState = stored ? JSON.parse(stored) : newTimelineState(row.index.agent);
       const ended = await endedSpans(store, row, state, events);
-      const spans = await traceSpans(store, row, ended, this.#destination.content);
+      const spans = await traceSpans(store, row, ended, this.#settings.content);
       positions.push({ row, stored, state, batch: JSON.stringify(spans) });
     }
-    const worker = this.#worker ?? new ExportWorker(this.#destination);
-    this.#worker = worker;
-    await worker.request(
-      "send",
-      positions.map(({ batch }) => batch),
-    );
+    this.#worker ??= new ExportWorker(this.#settings);
+    const worker = this.#worker;
+    const batches = positions.map(({ batch }) => batch);
+    await worker.request("send", batches);
     this.#failing = false;
     await Promise.all(
       positions.map(async ({ row, stored, state, batch }) => {

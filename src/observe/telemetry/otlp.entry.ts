@@ -15,7 +15,7 @@ import { defaultResource, detectResources, envDetector, resourceFromAttributes }
 import { MeterProvider, PeriodicExportingMetricReader } from "@opentelemetry/sdk-metrics";
 import { type ReadableSpan, SamplingDecision, TraceIdRatioBasedSampler } from "@opentelemetry/sdk-trace";
 import type { Attributes } from "./conventions.ts";
-import type { Destination } from "./environment.ts";
+import type { OtlpSettings } from "./environment.ts";
 import type { WorkerReply, WorkerRequest } from "./export-worker.ts";
 import type { TraceSpan } from "./traces.ts";
 
@@ -40,12 +40,9 @@ const hrTime = (milliseconds: number): HrTime => [
   Math.floor((milliseconds % 1000) * 1e6),
 ];
 
-function connect({
-  traces,
-  metrics,
-  ratio,
-  metricDelay,
-}: Destination): Record<WorkerRequest["action"], (spans: TraceSpan[]) => Promise<void>> {
+type Actions = Record<WorkerRequest["action"], (spans: TraceSpan[]) => Promise<void>>;
+
+function connect({ traces, metrics, ratio, metricDelay }: OtlpSettings): Actions {
   const resource = defaultResource()
     .merge(resourceFromAttributes({ "service.name": "perdure" }))
     .merge(detectResources({ detectors: [envDetector] }));
@@ -117,8 +114,8 @@ function metersOf(exporter: JsonMetrics | ProtobufMetrics, resource: Resource, e
     for (const label of LABELS) if (attributes[label] !== undefined) labels[label] = attributes[label];
     if (name === "crash") crashes.add(1, labels);
     if (labels["gen_ai.operation.name"]) duration.record((end - start) / 1000, labels);
-    for (const type of ["input", "output"] as const) {
-      const count = attributes[type === "input" ? "gen_ai.usage.input_tokens" : "gen_ai.usage.output_tokens"];
+    for (const type of ["input", "output"]) {
+      const count = attributes[`gen_ai.usage.${type}_tokens`];
       if (typeof count === "number") tokens.record(count, { ...labels, "gen_ai.token.type": type });
     }
     if (typeof attributes["perdure.cost"] === "number") cost.add(attributes["perdure.cost"], labels);

@@ -11,8 +11,9 @@ import {
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
 import { eventStream } from "../event-stream.ts";
-import type { RouteContext, Services } from "../route.ts";
+import type { RouteContext } from "../route.ts";
 import { Handler } from "./handler.ts";
+import type { CardOptions } from "./routes.ts";
 
 declare const VERSION: string;
 
@@ -46,7 +47,7 @@ function versionOf({ url, headers }: Request): string | undefined {
   return given?.replace(/^(\d+\.\d+)\.\d+$/, "$1");
 }
 
-function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
+function cardOf(request: Request, about: CardOptions = {}): AgentCard {
   const {
     name = "Perdure",
     description = "An agent that takes tasks in plain language, and keeps them through restarts.",
@@ -65,11 +66,10 @@ function cardOf(request: Request, about: Services["card"] = {}): AgentCard {
   });
 }
 
-export const agentCard = (request: Request, about: Services["card"]) => AgentCard.toJSON(cardOf(request, about));
+export const agentCard = (request: Request, about?: CardOptions) => AgentCard.toJSON(cardOf(request, about));
 
 /** Answers a JSON-RPC request with one response, or with a stream of them. */
-export async function answer(exchange: RouteContext<string, Record<string, unknown>>): Promise<unknown> {
-  const { host, body, request, lasting } = exchange;
+export async function answer({ host, body, request, requestSignal }: RouteContext<string, Record<string, unknown>>) {
   const card = cardOf(request);
   const failure = (error: unknown) => ({
     jsonrpc: "2.0",
@@ -80,7 +80,7 @@ export async function answer(exchange: RouteContext<string, Record<string, unkno
     const context = new ServerCallContext({ requestedVersion: versionOf(request) });
     validateVersion(context.requestedVersion, card, "JSONRPC");
     checkParams(body);
-    const handler = new Handler({ host, card, origin: originOf(request), lasting });
+    const handler = new Handler({ host, card, origin: originOf(request), requestSignal });
     const responses = await new JsonRpcTransportHandler(handler).handle(body, context);
     if (!(Symbol.asyncIterator in responses)) return responses;
     // An error comes with the first response, and is better sent as plain JSON than as a stream.

@@ -27,11 +27,11 @@ export interface HandlerContext {
   card: a2a.AgentCard;
   /** Where the caller reached this server. */
   origin: string;
-  /** Aborts when nobody waits for the response any more. The task goes on. */
-  lasting: RouteContext["lasting"];
+  /** The task goes on when nobody waits for the response any more. */
+  requestSignal: RouteContext["requestSignal"];
 }
 
-const noPushes = () =>
+const refusePush = () =>
   Promise.reject(
     new PushNotificationNotSupportedError("This agent sends no push notifications. Stream or poll the task."),
   );
@@ -47,10 +47,10 @@ export class Handler implements A2ARequestHandler {
   getAgentCard = async (): Promise<a2a.AgentCard> => this.#request.card;
   getAuthenticatedExtendedAgentCard = () =>
     Promise.reject(new UnsupportedOperationError("This agent has no extended card."));
-  createTaskPushNotificationConfig = noPushes;
-  getTaskPushNotificationConfig = noPushes;
-  listTaskPushNotificationConfigs = noPushes;
-  deleteTaskPushNotificationConfig = noPushes;
+  createTaskPushNotificationConfig = refusePush;
+  getTaskPushNotificationConfig = refusePush;
+  listTaskPushNotificationConfigs = refusePush;
+  deleteTaskPushNotificationConfig = refusePush;
   listTasks = (request: a2a.ListTasksRequest): Promise<a2a.ListTasksResponse> =>
     listTasks(this.#request, request).catch(this.#rethrow);
   sendMessage = (request: a2a.SendMessageRequest): Promise<a2a.Task> => this.#send(request).catch(this.#rethrow);
@@ -64,7 +64,7 @@ export class Handler implements A2ARequestHandler {
   async #send({ message, configuration }: a2a.SendMessageRequest): Promise<a2a.Task> {
     const view = await this.#acceptMessage(message);
     if (!configuration?.returnImmediately) {
-      for await (const task of view.progress(this.#request.lasting)) if (needsInput(task)) break;
+      for await (const task of view.progress(this.#request.requestSignal)) if (needsInput(task)) break;
     }
     return view.task(configuration?.historyLength);
   }
@@ -84,7 +84,7 @@ export class Handler implements A2ARequestHandler {
   }
 
   async #cancel({ id }: a2a.CancelTaskRequest): Promise<a2a.Task> {
-    const { lasting } = this.#request;
+    const { requestSignal } = this.#request;
     const view = await this.#view(id);
     const task = await view.task();
     if (hasEnded(task)) throw new TaskNotCancelableError("The task has ended.");
@@ -92,7 +92,7 @@ export class Handler implements A2ARequestHandler {
       throw new TaskNotCancelableError("The task waits behind another of its context. Settle or cancel that first.");
     }
     await view.session.interrupt();
-    for await (const task of view.progress(lasting)) if (hasEnded(task)) break;
+    for await (const task of view.progress(requestSignal)) if (hasEnded(task)) break;
     return view.task();
   }
 
@@ -100,7 +100,7 @@ export class Handler implements A2ARequestHandler {
   async *#stream(view: TaskView, historyLength?: number): AsyncGenerator<a2a.StreamResponse> {
     let last: a2a.Task | undefined;
     let sent = "";
-    for await (const task of view.progress(this.#request.lasting, historyLength)) {
+    for await (const task of view.progress(this.#request.requestSignal, historyLength)) {
       const place = { taskId: task.id, contextId: task.contextId, metadata: undefined };
       const update = (artifact: a2a.Artifact, append: boolean): a2a.StreamResponse => ({
         payload: { $case: "artifactUpdate", value: { ...place, artifact, append, lastChunk: hasEnded(task) } },

@@ -1,6 +1,6 @@
 import { type ListTasksRequest, type ListTasksResponse, type Task, TaskState } from "@a2a-js/sdk";
 import { z } from "zod";
-import { PerdureError } from "../../core/errors.ts";
+import { codeOf } from "../../core/errors.ts";
 import type { Host } from "../../host/host.ts";
 import { check } from "../body.ts";
 import { TaskView } from "./tasks.ts";
@@ -43,6 +43,6 @@ export async function listTasks(
 }
 
 function noneIfMissing(error: unknown): never[] {
-  if (error instanceof PerdureError && error.code === "no-session") return [];
+  if (codeOf(error) === "no-session") return [];
   throw error;
 }

@@ -9,7 +9,7 @@ import type { HostSession } from "../../host/session.ts";
 import { describeWait, needsPerson } from "../../transcript/asking.ts";
 import { type Change, changedPath, type TranscriptTurn } from "../../transcript/items.ts";
 import type { RouteContext } from "../route.ts";
-import { Watch } from "../turns/watch.ts";
+import { SessionWatch } from "../turns/watch.ts";
 
 const ENDED = {
   completed: TaskState.TASK_STATE_COMPLETED,
@@ -38,7 +38,7 @@ export function artifact(name: string, parts: Part[], artifactId = name): Artifa
 export class TaskView {
   readonly session: HostSession;
   readonly turnId: string;
-  readonly #watch: Watch;
+  readonly #watch: SessionWatch;
   readonly #origin: string;
   /** Absent while its message waits for a turn. */
   #turn?: TranscriptTurn;
@@ -48,7 +48,7 @@ export class TaskView {
     // A message moves from the inbox to the log, so in this order it cannot be missed.
     const session = host.session(name);
     const inbox = await host.runtime.store.inbox(await session.row());
-    const watch = new Watch(session);
+    const watch = new SessionWatch(session);
     const views = new Map<string, TaskView>();
     const viewOf = (id: string | undefined) => {
       if (id === undefined || (only ?? id) !== id) return undefined;
@@ -63,7 +63,7 @@ export class TaskView {
     return [...views.values()];
   }
 
-  private constructor(session: HostSession, turnId: string, watch: Watch, origin: string) {
+  private constructor(session: HostSession, turnId: string, watch: SessionWatch, origin: string) {
     this.session = session;
     this.turnId = turnId;
     this.#watch = watch;
@@ -89,7 +89,9 @@ export class TaskView {
     });
     const timestamp = new Date(turn?.endedAt ?? this.#watch.transcript.state.time).toISOString();
     return {
-      ...{ id: `${this.session.name}.${this.turnId}`, contextId: this.session.name, metadata: undefined },
+      id: `${this.session.name}.${this.turnId}`,
+      contextId: this.session.name,
+      metadata: undefined,
       status: { timestamp, ...(await this.#status()) },
       artifacts: turn?.status === "completed" ? this.#artifacts(turn) : [],
       history: historyLength > 0 ? messages.slice(-historyLength) : [],
@@ -103,7 +105,7 @@ export class TaskView {
   }
 
   /** The task now, and after any change, until it ends. Changes that a slow reader has not asked for merge into one. */
-  async *progress(lasting: RouteContext["lasting"], historyLength?: number): AsyncGenerator<Task> {
+  async *progress(requestSignal: RouteContext["requestSignal"], historyLength?: number): AsyncGenerator<Task> {
     const done = new AbortController();
     let notify = () => {};
     let over = false;
@@ -111,7 +113,7 @@ export class TaskView {
       this.#onChange(change);
       notify();
     };
-    const following = this.#watch.follow({ change, ask: () => notify() }, lasting(done.signal));
+    const following = this.#watch.follow({ change, ask: () => notify() }, requestSignal(done.signal));
     following
       .catch(() => {})
       .finally(() => {

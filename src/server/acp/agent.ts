@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { Readable, Writable } from "node:stream";
 import * as acp from "@agentclientprotocol/sdk";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../../core/errors.ts";
 import type { Host } from "../../host/host.ts";
-import { Conversation } from "./conversation.ts";
+import { EditorSession } from "./editor-session.ts";
 import { partOf } from "./updates.ts";
 
 declare const VERSION: string;
@@ -51,7 +51,7 @@ export async function serveAcp(host: Host, input: Readable, output: Writable): P
 /** The SDK would answer any other error with just "Internal error". */
 function withRequestErrors<T>(answer: Promise<T>): Promise<T> {
   return answer.catch((error) => {
-    const code = error instanceof PerdureError ? error.code : "unexpected";
+    const code = codeOf(error, "unexpected");
     const { resourceNotFound, invalidParams, internalError } = acp.RequestError;
     const wrong = /^(invalid-|unsupported-|forbidden$)/.test(code) ? invalidParams : internalError;
     throw new acp.RequestError((code === "no-session" ? resourceNotFound : wrong)().code, messageOf(error), { code });
@@ -65,12 +65,10 @@ function settingsOf(server: acp.McpServer) {
   return { type: server.type, url: server.url, headers: byName(server.headers) };
 }
 
-type Named = { sessionId: string };
-
 /** Handles one editor's requests. */
 class Editor {
   readonly #host: Host;
-  readonly #conversations = new Map<string, Conversation>();
+  readonly #sessions = new Map<string, EditorSession>();
 
   constructor(host: Host) {
     this.#host = host;
@@ -88,8 +86,8 @@ class Editor {
     const setup = await this.#host.configure(sessionId, { cwd });
     const session = this.#host.session(sessionId);
     const currentModeId = (await session.recall("plan")) ? "plan" : "default";
-    this.#conversations.get(sessionId)?.close();
-    this.#conversations.set(sessionId, await Conversation.open(session, client, setup.cwd ?? cwd, replay));
+    this.#sessions.get(sessionId)?.close();
+    this.#sessions.set(sessionId, await EditorSession.open(session, client, setup.cwd ?? cwd, replay));
     // Plan mode is the coding agent's, and only that agent's sandbox is known.
     return setup.sandbox ? { modes: { currentModeId, availableModes: MODES } } : {};
   }
@@ -103,7 +101,7 @@ class Editor {
   }
 
   async setMode({ sessionId, modeId }: acp.SetSessionModeRequest) {
-    this.#conversation(sessionId);
+    this.#opened(sessionId);
     const { sandbox } = await this.#host.configure(sessionId, {});
     if (!sandbox || MODES.every(({ id }) => id !== modeId)) {
       throw new PerdureError("invalid-mode", `This agent has no mode "${modeId}". Use one that the session lists.`);
@@ -113,23 +111,23 @@ class Editor {
   }
 
   async prompt({ sessionId, prompt }: acp.PromptRequest): Promise<acp.PromptResponse> {
-    return { stopReason: await this.#conversation(sessionId).prompt(prompt.map(partOf)) };
+    return { stopReason: await this.#opened(sessionId).prompt(prompt.map(partOf)) };
   }
 
-  async cancel({ sessionId }: Named): Promise<void> {
-    await this.#conversations.get(sessionId)?.cancel();
+  async cancel({ sessionId }: acp.CancelNotification): Promise<void> {
+    await this.#sessions.get(sessionId)?.cancel();
   }
 
-  async close({ sessionId }: Named) {
+  async close({ sessionId }: acp.CloseSessionRequest) {
     await this.cancel({ sessionId });
-    this.#conversations.get(sessionId)?.close();
-    this.#conversations.delete(sessionId);
+    this.#sessions.get(sessionId)?.close();
+    this.#sessions.delete(sessionId);
     return {};
   }
 
-  #conversation(sessionId: string): Conversation {
-    const conversation = this.#conversations.get(sessionId);
-    if (conversation) return conversation;
+  #opened(sessionId: string): EditorSession {
+    const opened = this.#sessions.get(sessionId);
+    if (opened) return opened;
     throw new PerdureError(
       "no-session",
       `The session ${sessionId} is not open. Send session/new or session/load first.`,

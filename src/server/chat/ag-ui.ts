@@ -5,10 +5,10 @@ import { type Part, type PartInput, textOf } from "../../core/content.ts";
 import { describeWait } from "../../transcript/asking.ts";
 import { type Block, isFile, type Outcome, type Round } from "../../transcript/chat.ts";
 import { check } from "../body.ts";
-import { eventStream } from "../event-stream.ts";
+import { asEvents, eventStream } from "../event-stream.ts";
 import { route } from "../route.ts";
 import { unlessLate } from "../turns/watch.ts";
-import { type BlockChange, FAILURES, newText, outputOf, Progress, upTo } from "./progress.ts";
+import { type BlockChange, FAILURES, newText, outputOf, SentBlocks, upTo } from "./sent-blocks.ts";
 import { MessageId, pageIdOf, type ResponseView, Thread } from "./thread.ts";
 
 type AgUiEvent = { type: string } & Record<string, unknown>;
@@ -161,38 +161,36 @@ async function* events(
 ): AsyncGenerator<AgUiEvent[]> {
   const run = { threadId: body.threadId, runId: body.runId };
   yield [{ type: "RUN_STARTED", ...run }];
-  let progress: Progress | undefined;
+  let sent: SentBlocks | undefined;
   let status: ResponseView["status"] = "running";
   for await (const view of views) {
     const batch: AgUiEvent[] = [];
     // Neither text nor a call's input can be changed in place, so the response starts again.
-    if (!progress || progress.isContradicted(view) || progress.hasOtherInput(view)) {
-      const known = new Set([...body.messages.map(({ id }) => id), ...(progress?.sent.keys() ?? [])]);
+    if (!sent || sent.isContradicted(view) || sent.hasOtherInput(view)) {
+      const known = new Set([...body.messages.map(({ id }) => id), ...(sent?.byId.keys() ?? [])]);
       // The client keeps reasoning that a snapshot leaves out.
       const emptied = [...known].flatMap((id) =>
         id.startsWith(`${view.round.message.id}-`) && id.endsWith("-reasoning")
           ? ({ kind: "reasoning", id, step: "", text: "", done: true } as const)
           : [],
       );
-      const kept = progress ? [] : had;
-      batch.push(...(progress?.open.flatMap(endOf) ?? []), snapshot(thread, view.round, kept.length ? kept : emptied));
-      progress = new Progress(kept);
+      const kept = sent ? [] : had;
+      batch.push(...(sent?.open.flatMap(endOf) ?? []), snapshot(thread, view.round, kept.length ? kept : emptied));
+      sent = new SentBlocks(kept);
     }
-    for (const advance of progress.advance(view)) batch.push(...eventsOf(advance, view.blocks));
+    for (const change of sent.update(view)) batch.push(...eventsOf(change, view.blocks));
     if (view.status !== status && [status, view.status].includes("waiting")) {
       batch.push({ type: "CUSTOM", name: "status", value: view.status });
     }
     status = view.status;
     if (status === "running" || (keepOpen && view.waitsForOthers)) yield batch;
-    else return yield [...batch, ...progress.open.flatMap(endOf), ...ending(view, run)];
+    else return yield [...batch, ...sent.open.flatMap(endOf), ...ending(view, run)];
   }
 }
 
-const framed = (batch: AgUiEvent[]) => batch.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
-
 /** For a page that loads before its first message. */
 async function* nothingYet({ threadId, runId }: Body): AsyncGenerator<string> {
-  yield framed([
+  yield asEvents([
     { type: "RUN_STARTED", threadId, runId },
     { type: "MESSAGES_SNAPSHOT", messages: [] },
     { type: "RUN_FINISHED", threadId, runId, outcome: { type: "success" } },
@@ -231,7 +229,7 @@ export const agUiRoute = (agent?: string) =>
     endUsers: true,
     body: Body,
     answers: "text/event-stream",
-    async handle({ host, body, lasting }) {
+    async handle({ host, body, requestSignal }) {
       const thread = await Thread.open(host, body.threadId);
       const call = await answer(thread, body.resume);
       const message = body.messages.findLast(({ role }) => role === "user");
@@ -245,8 +243,8 @@ export const agUiRoute = (agent?: string) =>
       // A run that brings nothing new is there to follow.
       const keepOpen = known !== undefined && !regenerates && !call;
       return eventStream(async function* (left) {
-        for await (const batch of events(thread, thread.follow(id, lasting(left)), body, had, keepOpen)) {
-          if (batch.length) yield framed(batch);
+        for await (const batch of events(thread, thread.follow(id, requestSignal(left)), body, had, keepOpen)) {
+          if (batch.length) yield asEvents(batch);
         }
       });
     },

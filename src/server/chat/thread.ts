@@ -15,14 +15,16 @@ import { needsPerson } from "../../transcript/asking.ts";
 import { type Block, ChatTranscript, isFile, type Round, type RoundStatus } from "../../transcript/chat.ts";
 import { describeCall, type MessageItem } from "../../transcript/items.ts";
 
+/** A wait that this caller may answer, with the call that a page shows it on. */
+export type AnswerableWait = Waiting & { call: string };
+
 /** A response's current state. */
 export interface ResponseView {
   round: Round;
   blocks: Block[];
   /** It is `waiting` while only a person can move it on. */
   status: RoundStatus | "waiting";
-  /** What this caller may answer, each with the call that a page shows it on. */
-  asks: (Waiting & { call: string })[];
+  asks: AnswerableWait[];
   /** It waits, and for nothing that this caller may answer, here or in an earlier response. */
   waitsForOthers?: boolean;
 }
@@ -156,7 +158,7 @@ export class Thread {
         else if (seen) yield { round: seen, blocks: [], status: "stopped", asks: [] };
         seen = round;
         const { done, value } = await events.next();
-        if (done) throw new PerdureError("closed", "The server is closing, or the sign-in has lapsed. Resume.");
+        if (done) throw new PerdureError("closed", "The server is closing, or the sign-in has expired. Resume.");
         this.chat.take(value);
       }
     } finally {

@@ -1,29 +1,27 @@
 // The AI SDK's UI messages, and the stream of chunks from which `useChat` builds one.
 
 import type { UIMessage, UIMessageChunk } from "ai";
-import { type FilePart, type ImagePart, textOf } from "../../core/content.ts";
+import { dataUrlOf, type FilePart, type ImagePart, textOf } from "../../core/content.ts";
 import { type Block, isFile } from "../../transcript/chat.ts";
-import { eventStream } from "../event-stream.ts";
+import { asEvents, eventStream } from "../event-stream.ts";
 import type { RouteContext } from "../route.ts";
-import { type BlockChange, FAILURES, newText, outputOf, Progress } from "./progress.ts";
-import { pageIdOf, type ResponseView, type Thread } from "./thread.ts";
+import { type BlockChange, FAILURES, newText, outputOf, SentBlocks } from "./sent-blocks.ts";
+import { type AnswerableWait, pageIdOf, type ResponseView, type Thread } from "./thread.ts";
 
 type UiPart = UIMessage["parts"][number];
-type Ask = ResponseView["asks"][number];
 
 const RESTARTED = "The reply was started again. Resume the stream, or reload the page.";
 
 const responseId = ({ round }: ResponseView) => `${pageIdOf(round.message)}-reply`;
 
-function fileOf(file: FilePart | ImagePart) {
-  return { type: "file", mediaType: file.mediaType, url: `data:${file.mediaType};base64,${file.data}` } as const;
-}
+const fileOf = (file: FilePart | ImagePart) =>
+  ({ type: "file", mediaType: file.mediaType, url: dataUrlOf(file) }) as const;
 const namedFileOf = (file: FilePart | ImagePart) => ({ ...fileOf(file), filename: Object(file).name });
 const sourceOf = ({ id, source }: Block & { kind: "source" }) =>
   ({ type: "source-url", sourceId: id, ...source }) as const;
-const questionOf = ({ id, input }: Ask) => ({ type: "data-question", id, data: input }) as const;
+const questionOf = ({ id, input }: AnswerableWait) => ({ type: "data-question", id, data: input }) as const;
 /** It may be a call inside the one that the page shows. */
-const descriptorOf = ({ tool, input, preview }: Ask) => ({ tool, input, preview });
+const descriptorOf = ({ tool, input, preview }: AnswerableWait) => ({ tool, input, preview });
 
 function outputPart(block: Block & { kind: "output" }) {
   const data = outputOf(block);
@@ -58,7 +56,7 @@ export async function uiMessages(thread: Thread): Promise<UIMessage[]> {
   return messages;
 }
 
-function partsOf(block: Block, asks: Ask[]): UiPart[] {
+function partsOf(block: Block, asks: AnswerableWait[]): UiPart[] {
   switch (block.kind) {
     case "text":
     case "reasoning":
@@ -125,7 +123,7 @@ async function* chunks(
   views: AsyncIterable<ResponseView>,
   { had = [], keepOpen }: StreamOptions,
 ): AsyncGenerator<UIMessageChunk[]> {
-  const progress = new Progress(had);
+  const sent = new SentBlocks(had);
   let step = had.at(-1)?.step;
   let status: ResponseView["status"] | undefined;
   for await (const view of views) {
@@ -135,21 +133,21 @@ async function* chunks(
     else if (status !== view.status) batch.push({ type: "message-metadata", messageMetadata });
     status = view.status;
     // The protocol cannot retract text. After an error the page resumes, and then starts the message again.
-    if (progress.isContradicted(view)) return yield [{ type: "error", errorText: RESTARTED }];
-    for (const advance of progress.advance(view)) {
-      const { block, before } = advance;
+    if (sent.isContradicted(view)) return yield [{ type: "error", errorText: RESTARTED }];
+    for (const change of sent.update(view)) {
+      const { block, before } = change;
       if (!before && block.step !== step && block.kind !== "file") {
-        batch.push(...progress.open.filter((open) => open.step === step).map(end));
+        batch.push(...sent.open.filter((open) => open.step === step).map(end));
         batch.push(...(step ? [{ type: "finish-step" } as const] : []), { type: "start-step" });
         step = block.step;
       }
-      batch.push(...chunksOf(advance));
+      batch.push(...chunksOf(change));
     }
     if (status === "running" || (keepOpen && view.waitsForOthers)) {
       yield batch;
       continue;
     }
-    batch.push(...progress.open.map(end), ...view.asks.map(askChunk));
+    batch.push(...sent.open.map(end), ...view.asks.map(askChunk));
     if (step) batch.push({ type: "finish-step" });
     const errorText = FAILURES[status];
     if (errorText) batch.push({ type: "error", errorText });
@@ -164,7 +162,7 @@ function end(block: Block & { kind: "text" | "reasoning" }): UIMessageChunk {
   return { type: `${block.kind}-end`, id: block.id };
 }
 
-function askChunk(ask: Ask): UIMessageChunk {
+function askChunk(ask: AnswerableWait): UIMessageChunk {
   if (ask.kind === "question") return questionOf(ask);
   return {
     type: "tool-approval-request",
@@ -178,12 +176,12 @@ function askChunk(ask: Ask): UIMessageChunk {
 export function uiMessageStream(
   thread: Thread,
   id: string,
-  lasting: RouteContext["lasting"],
+  requestSignal: RouteContext["requestSignal"],
   options: StreamOptions = {},
 ) {
   const response = eventStream(async function* (left) {
-    for await (const batch of chunks(thread, thread.follow(id, lasting(left)), options)) {
-      if (batch.length) yield batch.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join("");
+    for await (const batch of chunks(thread, thread.follow(id, requestSignal(left)), options)) {
+      if (batch.length) yield asEvents(batch);
     }
     yield "data: [DONE]\n\n";
   });

@@ -6,7 +6,7 @@ import { PerdureError } from "../../core/errors.ts";
 import { check } from "../body.ts";
 import { route } from "../route.ts";
 import { unlessLate } from "../turns/watch.ts";
-import { upTo } from "./progress.ts";
+import { upTo } from "./sent-blocks.ts";
 import { MessageId, pageIdOf, Thread } from "./thread.ts";
 import { uiMessageStream, uiMessages } from "./ui-messages.ts";
 
@@ -73,13 +73,13 @@ export const aiSdkRoutes = (agent?: string) => ({
     endUsers: true,
     body: Body,
     answers: "text/event-stream",
-    async handle({ host, body, lasting }) {
+    async handle({ host, body, requestSignal }) {
       const messages = body.message ? [body.message] : (body.messages ?? []);
       const thread = await Thread.open(host, body.id);
       const regenerates = body.trigger === "regenerate-message";
       const named = (!regenerates && messages.find(({ id }) => id === body.messageId)) || messages.at(-1);
       const continued = named?.role === "assistant" && !regenerates && (await answer(thread, named));
-      if (continued) return uiMessageStream(thread, continued.id, lasting, continued);
+      if (continued) return uiMessageStream(thread, continued.id, requestSignal, continued);
 
       const message = messages.findLast(({ role }) => role === "user");
       if (!message) throw new PerdureError("invalid-request", 'No message has the role "user". Send one.');
@@ -87,7 +87,7 @@ export const aiSdkRoutes = (agent?: string) => ({
       if (known && regenerates) await thread.regenerate(known);
       else if (known && body.messageId === message.id) await thread.edit(known, await partsOf(message));
       else await thread.send(message.id, await partsOf(message), agent);
-      return uiMessageStream(thread, message.id, lasting);
+      return uiMessageStream(thread, message.id, requestSignal);
     },
   }),
   history: route({
@@ -108,7 +108,7 @@ export const aiSdkRoutes = (agent?: string) => ({
     mayBeEmpty: true,
     query: z.object({ replay: z.stringbool().optional() }),
     answers: "text/event-stream",
-    async handle({ host, params, query, lasting }) {
+    async handle({ host, params, query, requestSignal }) {
       const thread = await Thread.open(host, params.name);
       const [last] = thread.chat.rounds.slice(-1);
       const round = (await thread.settled()).latest;
@@ -116,7 +116,7 @@ export const aiSdkRoutes = (agent?: string) => ({
       const isWanted = round && (query.replay || round.crashed || round.message !== last?.message);
       if (!round || !(isWanted || thread.chat.statusOf(round) === "running"))
         return new Response(null, { status: 204 });
-      return uiMessageStream(thread, pageIdOf(round.message), lasting, { keepOpen: true });
+      return uiMessageStream(thread, pageIdOf(round.message), requestSignal, { keepOpen: true });
     },
   }),
   stop: route({

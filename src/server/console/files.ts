@@ -1,5 +1,5 @@
 /** What the page needs in order to sign a person in with OpenID Connect. None of it is secret. */
-export interface Provider {
+export interface OidcProvider {
   issuer: string;
   clientId: string;
   parameters?: Record<string, string>;
@@ -44,7 +44,7 @@ const FILES = new Map([
 ]);
 
 /** The console's files hold no data, so they need no token. */
-export async function consoleFile(path: string, provider?: Provider): Promise<Response | undefined> {
+export async function consoleFile(path: string, provider?: OidcProvider): Promise<Response | undefined> {
   if (path === "/console/provider.json") return Response.json(provider ?? null);
   const file = FILES.get(path);
   if (!file) return undefined;

@@ -3,7 +3,7 @@ import { PerdureError } from "../../core/errors.ts";
 import { type Caller, isOperator, SCOPES } from "../../host/caller.ts";
 import { EVERY_TENANT, type Quotas } from "../../host/quotas.ts";
 import { check } from "../body.ts";
-import { type Mount, route } from "../route.ts";
+import { route } from "../route.ts";
 import { Tenant, TokenRequest, type Tokens } from "../tokens.ts";
 
 const Identity = z.object({
@@ -22,12 +22,12 @@ const Quota = z.strictObject({
 });
 const QuotaStatus = z.object({ quota: Quota, spent: z.object({ tokens: z.number(), cost: z.number() }) });
 
-export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
+export function identityRoutes(tokens: Tokens, quotas: Quotas) {
   const quotaStatus = async (tenant: string) => ({
     quota: quotas.of(tenant),
     spent: await quotas.ledger.spent(tenant),
   });
-  const routes = [
+  return [
     route({
       method: "GET",
       path: "/v1/me",
@@ -78,7 +78,6 @@ export function identityRoutes(tokens: Tokens, quotas: Quotas): Mount {
       handle: async ({ caller, params, body }) => quotas.set(await forOperator(caller, params.tenant), body),
     }),
   ];
-  return { routes };
 }
 
 async function forOperator(caller: Caller, tenant: string): Promise<string> {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type Mount, route } from "../route.ts";
+import { route } from "../route.ts";
 import { User } from "../tokens.ts";
 import { StatusShape } from "./shapes.ts";
 
@@ -37,86 +37,84 @@ const Deletion = z
   .object({ deleted: z.array(z.string()), kept: z.array(z.looseObject({ kind: z.string(), message: z.string() })) })
   .meta({ id: "Deletion" });
 
-export const sessionRoutes = (): Mount => ({
-  routes: [
-    route({
-      method: "GET",
-      path: "/v1/sessions",
-      summary: "List sessions, latest first",
-      scope: "read",
-      endUsers: true,
-      query: z.strictObject({
-        limit: z.coerce.number().int().min(1).max(200).optional(),
-        state: z.enum(["idle", "waiting", "suspended"]).optional(),
-        ...sessionFilters,
-        owner: Filter,
-        archived: z.stringbool().optional(),
-      }),
-      answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),
-      handle: ({ host, query }) => host.list(query),
+export const sessionRoutes = [
+  route({
+    method: "GET",
+    path: "/v1/sessions",
+    summary: "List sessions, latest first",
+    scope: "read",
+    endUsers: true,
+    query: z.strictObject({
+      limit: z.coerce.number().int().min(1).max(200).optional(),
+      state: z.enum(["idle", "waiting", "suspended"]).optional(),
+      ...sessionFilters,
+      owner: Filter,
+      archived: z.stringbool().optional(),
     }),
-    route({
-      method: "GET",
-      path: "/v1/sessions/:name",
-      summary: "Show a session's state, and what it waits for",
-      scope: "read",
-      endUsers: true,
-      answers: StatusShape,
-      handle: ({ host, params }) => host.session(params.name).status(),
-    }),
-    route({
-      method: "PUT",
-      path: "/v1/sessions/:name",
-      summary: "Create a session, unless it exists",
-      scope: "write",
-      endUsers: true,
-      body: z.strictObject(createOptions),
-      answers: z.object({ session: z.string() }),
-      async handle({ host, params, body }) {
-        const session = host.session(params.name);
-        await session.create(body);
-        return { session: (await session.row("write")).name };
-      },
-    }),
-    route({
-      method: "DELETE",
-      path: "/v1/sessions/:name",
-      summary: "Delete a session with all its data, and list what could not be removed",
-      scope: "write",
-      endUsers: true,
-      answers: Deletion,
-      handle: ({ host, params }) => host.session(params.name).delete(),
-    }),
-    route({
-      method: "DELETE",
-      path: "/v1/users/:user",
-      summary: "Delete a user's sessions, memory, schedules and tokens, and list what could not be removed",
-      scope: "write",
-      endUsers: true,
-      answers: Deletion,
-      handle: ({ host, params }) => host.deleteUser(params.user),
-    }),
-    route({
-      method: "POST",
-      path: "/v1/sessions/:name/fork",
-      summary: "Copy a session, or its first steps, under a new name",
-      scope: "write",
-      body: z.strictObject({ name: ShortText, step: z.int().nonnegative().optional() }),
-      status: 201,
-      answers: z.object({ session: z.string() }),
-      async handle({ host, params, body }) {
-        await host.session(params.name).fork(body.name, body);
-        return { session: host.session(body.name).name };
-      },
-    }),
-    route({
-      method: "POST",
-      path: "/v1/sessions/:name/archive",
-      summary: "Leave a session out of lists, or bring it back",
-      scope: "write",
-      endUsers: true,
-      body: z.strictObject({ archived: z.boolean().default(true) }),
-      handle: ({ host, params, body }) => host.session(params.name).archive(body.archived),
-    }),
-  ],
-});
+    answers: z.object({ sessions: z.array(StatusShape), next: z.string().optional() }),
+    handle: ({ host, query }) => host.list(query),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/sessions/:name",
+    summary: "Show a session's state, and what it waits for",
+    scope: "read",
+    endUsers: true,
+    answers: StatusShape,
+    handle: ({ host, params }) => host.session(params.name).status(),
+  }),
+  route({
+    method: "PUT",
+    path: "/v1/sessions/:name",
+    summary: "Create a session, unless it exists",
+    scope: "write",
+    endUsers: true,
+    body: z.strictObject(createOptions),
+    answers: z.object({ session: z.string() }),
+    async handle({ host, params, body }) {
+      const session = host.session(params.name);
+      await session.create(body);
+      return { session: (await session.row("write")).name };
+    },
+  }),
+  route({
+    method: "DELETE",
+    path: "/v1/sessions/:name",
+    summary: "Delete a session with all its data, and list what could not be removed",
+    scope: "write",
+    endUsers: true,
+    answers: Deletion,
+    handle: ({ host, params }) => host.session(params.name).delete(),
+  }),
+  route({
+    method: "DELETE",
+    path: "/v1/users/:user",
+    summary: "Delete a user's sessions, memory, schedules and tokens, and list what could not be removed",
+    scope: "write",
+    endUsers: true,
+    answers: Deletion,
+    handle: ({ host, params }) => host.deleteUser(params.user),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sessions/:name/fork",
+    summary: "Copy a session, or its first steps, under a new name",
+    scope: "write",
+    body: z.strictObject({ name: ShortText, step: z.int().nonnegative().optional() }),
+    status: 201,
+    answers: z.object({ session: z.string() }),
+    async handle({ host, params, body }) {
+      await host.session(params.name).fork(body.name, body);
+      return { session: host.session(body.name).name };
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sessions/:name/archive",
+    summary: "Leave a session out of lists, or bring it back",
+    scope: "write",
+    endUsers: true,
+    body: z.strictObject({ archived: z.boolean().default(true) }),
+    handle: ({ host, params, body }) => host.session(params.name).archive(body.archived),
+  }),
+];

@@ -3,9 +3,9 @@ import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { SessionSetup } from "../../host/agents.ts";
 import type { Host } from "../../host/host.ts";
 import type { TranscriptTurn } from "../../transcript/items.ts";
-import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
-import { type Method, PARAMS, type Params, parseParams, RELATIONS, setupOf } from "./params.ts";
-import { Peer } from "./peer.ts";
+import { type OpenWait, SessionWatch, unlessLate } from "../turns/watch.ts";
+import { PARAMS, parseParams, RELATIONS, type RpcMethod, type RpcParams, setupOf } from "./params.ts";
+import { RpcPeer } from "./peer.ts";
 import { record, requestOf } from "./requests.ts";
 import { type ItemContext, LISTED_MODEL, notificationOf, openedThread, threadOf } from "./shapes.ts";
 
@@ -15,13 +15,13 @@ const MAX_PAGE = 100;
 const MAX_SUBSCRIPTIONS = 100;
 
 interface Subscription {
-  watch: Watch;
+  watch: SessionWatch;
   end: AbortController;
 }
 
 /** One client of the app server. Its threads are sessions, and outlive it. */
 export class AppServerConnection {
-  readonly peer: Peer;
+  readonly peer: RpcPeer;
   readonly #host: Host;
   readonly #home: string;
   readonly #subscriptions = new Map<string, Subscription>();
@@ -36,8 +36,8 @@ export class AppServerConnection {
   constructor(host: Host, send: (message: object) => void, home = "/") {
     this.#host = host;
     this.#home = home;
-    this.peer = new Peer(send);
-    for (const method of Object.keys(PARAMS) as Method[]) {
+    this.peer = new RpcPeer(send);
+    for (const method of Object.keys(PARAMS) as RpcMethod[]) {
       this.peer.serve(method, (given) => {
         const result = this.#last
           .then(() => this.#handle(method, given))
@@ -53,12 +53,12 @@ export class AppServerConnection {
     for (const threadId of this.#subscriptions.keys()) this.#unsubscribe(threadId);
   }
 
-  #handle(method: Method, given: unknown): unknown {
+  #handle(method: RpcMethod, given: unknown): unknown {
     if (!this.#muted && method !== "initialize") throw new PerdureError("not-initialized", "Send initialize first.");
     return this.#methods[method](parseParams(method, given) as never);
   }
 
-  readonly #methods: { [M in Method]: (params: Params<M>) => unknown } = {
+  readonly #methods: { [M in RpcMethod]: (params: RpcParams<M>) => unknown } = {
     initialize: ({ clientInfo, capabilities }) => {
       this.#splits = /^codex[-_]/.test(clientInfo.name);
       this.#muted = capabilities?.optOutNotificationMethods ?? [];
@@ -128,7 +128,7 @@ export class AppServerConnection {
     },
   };
 
-  async #list(params: Params<"thread/list">) {
+  async #list(params: RpcParams<"thread/list">) {
     if (RELATIONS.some((name) => Object(params)[name])) return { data: [], nextCursor: null };
     const { cwd, searchTerm: search, limit = 25, archived, cursor, includedThreadIds, excludedThreadIds } = params;
     const folders = [cwd || []].flat();
@@ -142,7 +142,7 @@ export class AppServerConnection {
   }
 
   async #turns(threadId: string): Promise<TranscriptTurn[]> {
-    return new Watch(this.#host.session(threadId)).catchUp();
+    return new SessionWatch(this.#host.session(threadId)).catchUp();
   }
 
   async #read(threadId: string, withTurns = false) {
@@ -176,7 +176,7 @@ export class AppServerConnection {
   }
 
   async #subscribe(threadId: string, cwd = "/") {
-    const watch = new Watch(this.#host.session(threadId));
+    const watch = new SessionWatch(this.#host.session(threadId));
     const turns = await watch.catchUp();
     this.#unsubscribe(threadId);
     if (this.#subscriptions.size >= MAX_SUBSCRIPTIONS) {
@@ -210,7 +210,7 @@ export class AppServerConnection {
     return this.#subscriptions.delete(threadId);
   }
 
-  async #ask(threadId: string, ask: Ask, view: ItemContext): Promise<void> {
+  async #ask(threadId: string, ask: OpenWait, view: ItemContext): Promise<void> {
     const [method, params] = requestOf(ask, view);
     const request = this.peer.request(method, { threadId, ...params });
     ask.over.addEventListener("abort", () => {

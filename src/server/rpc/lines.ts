@@ -1,6 +1,6 @@
 import type { Host } from "../../host/host.ts";
 import { AppServerConnection } from "./connection.ts";
-import type { Peer } from "./peer.ts";
+import type { RpcPeer } from "./peer.ts";
 
 const MAX_MESSAGE = 32 * 1024 * 1024;
 const LINE_FEED = 0x0a;
@@ -13,7 +13,7 @@ export function serveLines(host: Host, input: AsyncIterable<Buffer>, send: (mess
 }
 
 /** Hands a stream's lines to a peer, until it ends and all are answered. `readline` would set no limit on a line. */
-async function receiveLines(input: AsyncIterable<Buffer>, peer: Peer): Promise<void> {
+async function receiveLines(input: AsyncIterable<Buffer>, peer: RpcPeer): Promise<void> {
   const unanswered = new Set<Promise<unknown>>();
   let pieces: Buffer[] = [];
   let size = 0;

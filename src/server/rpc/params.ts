@@ -106,10 +106,10 @@ export const PARAMS = {
   "skills/list": z.object({}),
 };
 
-export type Method = keyof typeof PARAMS;
-export type Params<M extends Method> = z.output<(typeof PARAMS)[M]>;
+export type RpcMethod = keyof typeof PARAMS;
+export type RpcParams<M extends RpcMethod> = z.output<(typeof PARAMS)[M]>;
 
-export function parseParams(method: Method, given: unknown): unknown {
+export function parseParams(method: RpcMethod, given: unknown): unknown {
   const parsed = PARAMS[method].safeParse(given ?? {});
   if (parsed.success) return parsed.data;
   const issues = parsed.error.issues

@@ -6,13 +6,13 @@ import {
   JSONRPCErrorCode,
   JSONRPCServer,
 } from "json-rpc-2.0";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { codeOf, messageOf } from "../../core/errors.ts";
 import { parseJson } from "../body.ts";
 
 const { ParseError, InvalidRequest, InvalidParams, InternalError } = JSONRPCErrorCode;
 
 /** Either end of a connection may ask the other. It takes messages with or without the `jsonrpc` field. */
-export class Peer {
+export class RpcPeer {
   readonly #server = new JSONRPCServer({ errorListener: () => {} });
   readonly #client: JSONRPCClient;
   readonly #send: (message: object) => void;
@@ -22,7 +22,7 @@ export class Peer {
     this.#send = send;
     this.#client = new JSONRPCClient(send);
     this.#server.mapErrorToJSONRPCErrorResponse = (id, error) => {
-      const code = error instanceof PerdureError ? error.code : "unexpected";
+      const code = codeOf(error, "unexpected");
       const ours = /^(unexpected$|store-)/.test(code) ? InternalError : InvalidRequest;
       return createJSONRPCErrorResponse(id, code === "invalid-params" ? InvalidParams : ours, messageOf(error), {
         code,

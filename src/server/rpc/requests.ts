@@ -5,14 +5,14 @@ import { PerdureError } from "../../core/errors.ts";
 import { answerOf, choicesOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import { changedPath, describeCall } from "../../transcript/items.ts";
 import type { SessionApi } from "../../transcript/session-api.ts";
-import type { Ask } from "../turns/watch.ts";
+import type { OpenWait } from "../turns/watch.ts";
 import { commandLine, type ItemContext } from "./shapes.ts";
 
 const DECISION = z.object({ decision: z.enum(["accept", "acceptForSession", "decline", "cancel"]) });
 const ANSWERS = z.object({ answers: z.record(z.string(), z.object({ answers: z.string().array() })) });
 
 /** The method and the parameters, without the thread's id, that ask a client about a wait. */
-export function requestOf({ wait, turn, item }: Ask, view: ItemContext): [string, object] {
+export function requestOf({ wait, turn, item }: OpenWait, view: ItemContext): [string, object] {
   const { id, tool = "", input, reason, preview } = wait;
   const place = { turnId: turn, itemId: item };
   if (wait.kind !== "approval") {
@@ -34,7 +34,7 @@ export function requestOf({ wait, turn, item }: Ask, view: ItemContext): [string
 }
 
 /** Records a client's answer. One that cannot be read settles nothing. */
-export function record(session: SessionApi, { wait }: Ask, result: unknown): Promise<unknown> {
+export function record(session: SessionApi, { wait }: OpenWait, result: unknown): Promise<unknown> {
   const unreadable = (remedy: string) =>
     new PerdureError("invalid-params", `The answer to ${wait.id} cannot be read, so it is still open. ${remedy}`);
   if (wait.kind === "approval") {

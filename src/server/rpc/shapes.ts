@@ -1,7 +1,7 @@
 // What clients are sent, in the vocabulary of Codex's app server.
 
 import { resolve } from "node:path";
-import { type Part, textOf } from "../../core/content.ts";
+import { dataUrlOf, textOf } from "../../core/content.ts";
 import type { Status } from "../../core/result.ts";
 import { tokensOf, type Usage } from "../../core/usage.ts";
 import type { SessionSetup } from "../../host/agents.ts";
@@ -43,8 +43,14 @@ const SANDBOX_TYPE = { "read-only": "readOnly", "workspace-write": "workspaceWri
 export const DEFAULT = "default";
 
 export const LISTED_MODEL = {
-  ...{ id: DEFAULT, model: DEFAULT, displayName: DEFAULT, description: "The model that the server was given." },
-  ...{ isDefault: true, hidden: false, defaultReasoningEffort: DEFAULT, supportedReasoningEfforts: [] },
+  id: DEFAULT,
+  model: DEFAULT,
+  displayName: DEFAULT,
+  description: "The model that the server was given.",
+  isDefault: true,
+  hidden: false,
+  defaultReasoningEffort: DEFAULT,
+  supportedReasoningEfforts: [],
 };
 
 /** What rendering a thread's items depends on. */
@@ -59,7 +65,6 @@ export const commandLine = (script: string, { splits }: ItemContext) =>
 
 const seconds = (time?: number) => (time === undefined ? null : Math.floor(time / 1000));
 const providerOf = (model = "") => model.split("/")[0];
-const dataUrl = ({ mediaType, data }: Part & { type: "image" }) => `data:${mediaType};base64,${data}`;
 
 export function threadOf(status: Status, turns: TranscriptTurn[] = [], splits = false, model = status.model) {
   const { session: id, title = "", workspace: cwd = "/" } = status;
@@ -122,7 +127,7 @@ function itemOf(item: Item, view: ItemContext) {
     case "message": {
       const content = item.parts.map((part) =>
         part.type === "image"
-          ? { type: "image", url: dataUrl(part) }
+          ? { type: "image", url: dataUrlOf(part) }
           : { type: "text", text: textOf([part]), text_elements: [] },
       );
       return { type: "userMessage", id, clientId: item.sentAs ?? null, content };
@@ -160,7 +165,7 @@ function callOf(item: CallItem, view: ItemContext) {
     return { type: "fileChange", status, changes: [{ path: resolve(cwd, path), kind, diff: added ?? diff }] };
   }
   const images = result.flatMap((part) =>
-    part.type === "image" ? { type: "inputImage", imageUrl: dataUrl(part) } : [],
+    part.type === "image" ? { type: "inputImage", imageUrl: dataUrlOf(part) } : [],
   );
   return {
     type: "dynamicToolCall",

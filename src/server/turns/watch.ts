@@ -7,7 +7,7 @@ import type { SessionApi } from "../../transcript/session-api.ts";
 import { Transcript } from "../../transcript/transcript.ts";
 
 /** Something that a person must answer. */
-export interface Ask {
+export interface OpenWait {
   wait: Waiting;
   turn: string;
   /** The call that waits. For a subagent's wait, that is the call which spawned it. */
@@ -19,11 +19,11 @@ export interface Ask {
 export interface Watcher {
   /** It must not block: only a reader that keeps up gets deltas in their place among the events. */
   change(change: Change): void;
-  ask(ask: Ask): void;
+  ask(ask: OpenWait): void;
 }
 
 /** One client's view of a session: first its past, and then what happens. It holds nothing that the log does not. */
-export class Watch {
+export class SessionWatch {
   readonly transcript = new Transcript();
   readonly #session: SessionApi;
   readonly #asked = new Map<string, AbortController>();

@@ -3,10 +3,9 @@
 
 import { hash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf, PerdureError } from "../../core/errors.ts";
+import { codeOf, messageOf, PerdureError } from "../../core/errors.ts";
 import { JsonDocuments } from "../../host/documents.ts";
-import type { SessionRow } from "../../host/notifications.ts";
-import { type Cursor, notificationsOf } from "../../host/notifications.ts";
+import { type Cursor, notificationsOf, type SessionRow } from "../../host/notifications.ts";
 import type { Runtime } from "../../index.ts";
 import { checkSecret, signedHeaders } from "./signatures.ts";
 
@@ -18,7 +17,7 @@ export interface OutgoingWebhook {
   tenant?: string;
 }
 
-interface Pending {
+interface PendingNotification {
   /** A hash of the URL, which may hold a secret. */
   to: string;
   body: string;
@@ -53,7 +52,7 @@ export class Outbox {
   /** `since` is when notifications were first enabled. All sessions last updated before `upTo` have been read. */
   readonly #marks: JsonDocuments<{ since: number; upTo: number }>;
   readonly #cursors: JsonDocuments<Cursor>;
-  readonly #pending: JsonDocuments<Pending>;
+  readonly #pending: JsonDocuments<PendingNotification>;
   readonly #stopped = new AbortController();
   readonly #sending = new Map<string, Promise<void>>();
   /** The `updatedAt` at which each recent session was read. */
@@ -121,7 +120,7 @@ export class Outbox {
 
   /** One unreadable log must not block the others' notifications. If the store is unreachable, the sweep is retried. */
   readonly #skipUnreadable = (error: unknown): void => {
-    if (!(error instanceof PerdureError && /^(newer-format|store-damaged)$/.test(error.code))) throw error;
+    if (!["newer-format", "store-damaged"].includes(codeOf(error))) throw error;
     this.#report(error);
   };
 
@@ -156,7 +155,7 @@ export class Outbox {
     }
   }
 
-  async #send(hook: OutgoingWebhook, id: string, pending: Pending): Promise<void> {
+  async #send(hook: OutgoingWebhook, id: string, pending: PendingNotification): Promise<void> {
     // Postponing it first claims it against other processes, and schedules the retry if this one dies.
     const claimed = { ...pending, attempts: pending.attempts + 1, due: Date.now() + TIMEOUT_MS };
     if (this.#stopped.signal.aborted || !(await this.#pending.swap(id, pending, claimed))) return;

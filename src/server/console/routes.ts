@@ -1,4 +1,4 @@
-// The console's files, and the routes that only it needs. For all else it uses the same API as any client.
+// The routes that only the console needs. For all else it uses the same API as any client.
 
 import { z } from "zod";
 import { PerdureError } from "../../core/errors.ts";
@@ -12,9 +12,8 @@ import { outcomeOf } from "../../host/waits.ts";
 import { MEASURES } from "../../observe/figures.ts";
 import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
-import { during, type Mount, route, type Services } from "../route.ts";
+import { route, withRequestSignal } from "../route.ts";
 import { sessionFilters } from "../routes/sessions.ts";
-import { consoleFile } from "./files.ts";
 
 export interface Viewer {
   name: string;
@@ -32,12 +31,7 @@ async function readable(host: Host, listing: Promise<Listing>): Promise<Listing>
   return { sessions: await host.readable(sessions), next };
 }
 
-export const webConsole = (services: Services): Mount => ({
-  files: (path) => consoleFile(path, services.provider),
-  routes: [...overviewRoutes(services), ...sessionRoutes(), replayRoute()],
-});
-
-function overviewRoutes({ host: { runtime } }: Services) {
+export function consoleRoutes({ runtime }: Host) {
   const inbox = new ConsoleInbox(runtime);
   const charts = new Charts(runtime);
   return [
@@ -93,11 +87,6 @@ function overviewRoutes({ host: { runtime } }: Services) {
       }),
       handle: ({ caller, host, query }) => charts.figures(host, { ...query, tenant: tenantFor(caller, query.tenant) }),
     }),
-  ];
-}
-
-function sessionRoutes() {
-  return [
     route({
       method: "GET",
       path: "/v1/console/sessions/:name",
@@ -120,31 +109,29 @@ function sessionRoutes() {
       scope: "read",
       handle: async ({ host, params }) => inspectRequest(await logOf(host.session(params.name)), Number(params.seq)),
     }),
-  ];
-}
-
-function replayRoute() {
-  return route({
-    method: "POST",
-    path: "/v1/console/sessions/:name/replay",
-    summary: "For the console: ask a session's steps again, running nothing, until the answers differ",
-    scope: "read",
-    body: z.strictObject({
-      from: z.int().positive().optional(),
-      tenant: Word,
-      model: Word,
-      instructions: z.string().optional(),
-      current: z.boolean().optional(),
+    route({
+      method: "POST",
+      path: "/v1/console/sessions/:name/replay",
+      summary: "For the console: ask a session's steps again, running nothing, until the answers differ",
+      scope: "read",
+      body: z.strictObject({
+        from: z.int().positive().optional(),
+        // Not the Perdure-Tenant header, with which the caller would no longer be the operator.
+        tenant: Word,
+        model: Word,
+        instructions: z.string().optional(),
+        current: z.boolean().optional(),
+      }),
+      async handle({ caller, host, params, body: { tenant, ...request }, requestSignal }) {
+        const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
+        const tenantHost = host.as(owner);
+        await tenantHost.session(params.name).row();
+        if (!isOperator(caller)) {
+          const reason = "A replay's requests count against no quota, so only the operator may make one.";
+          throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
+        }
+        return withRequestSignal(requestSignal, (signal) => replayOf(tenantHost, params.name, { ...request, signal }));
+      },
     }),
-    async handle({ caller, host, params, body: { tenant, ...request }, lasting }) {
-      const owner = { ...caller, tenant: tenantFor(caller, tenant) ?? caller.tenant };
-      const tenantHost = host.as(owner);
-      await tenantHost.session(params.name).row();
-      if (!isOperator(caller)) {
-        const reason = "A replay's requests count against no quota, so only the operator may make one.";
-        throw new PerdureError("forbidden", `${reason} Fork the session instead.`);
-      }
-      return during(lasting, (signal) => replayOf(tenantHost, params.name, { ...request, signal }));
-    },
-  });
+  ];
 }

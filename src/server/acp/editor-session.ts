@@ -13,7 +13,7 @@ import type { Waiting } from "../../core/events.ts";
 import type { HostSession } from "../../host/session.ts";
 import { answerOf, describeWait, OUTCOMES } from "../../transcript/asking.ts";
 import type { Change, TranscriptTurn } from "../../transcript/items.ts";
-import { type Ask, unlessLate, Watch } from "../turns/watch.ts";
+import { type OpenWait, SessionWatch, unlessLate } from "../turns/watch.ts";
 import { agentText, toolCallOf, updatesOf, verbatim } from "./updates.ts";
 
 interface PendingPrompt {
@@ -27,30 +27,30 @@ interface PendingPrompt {
 }
 
 /** A session that an editor has open. */
-export class Conversation {
+export class EditorSession {
   readonly #session: HostSession;
   readonly #client: AgentContext;
   readonly #cwd: string;
-  readonly #watch: Watch;
+  readonly #watch: SessionWatch;
   readonly #closed = new AbortController();
   /** Waits for a person that are not being shown now. They are shown with the next prompt. */
-  readonly #unasked = new Set<Ask>();
+  readonly #unasked = new Set<OpenWait>();
   #prompt?: PendingPrompt;
 
   /** With `replay`, the editor is sent the session's past first. */
   static async open(session: HostSession, client: AgentContext, cwd: string, replay: boolean) {
-    const conversation = new Conversation(session, client, cwd);
-    await conversation.#watch.catchUp(replay ? (change) => conversation.#show(change) : undefined);
+    const opened = new EditorSession(session, client, cwd);
+    await opened.#watch.catchUp(replay ? (change) => opened.#show(change) : undefined);
     // An editor knows of the session only once it has the response.
-    setImmediate(() => conversation.#follow());
-    return conversation;
+    setImmediate(() => opened.#follow());
+    return opened;
   }
 
   private constructor(session: HostSession, client: AgentContext, cwd: string) {
     this.#session = session;
     this.#client = client;
     this.#cwd = cwd;
-    this.#watch = new Watch(session);
+    this.#watch = new SessionWatch(session);
   }
 
   /** The prompt answers an open question, if there is one, and otherwise begins a turn. */
@@ -88,7 +88,7 @@ export class Conversation {
   }
 
   #follow(): void {
-    const watcher = { change: (change: Change) => this.#onChange(change), ask: (ask: Ask) => this.#present(ask) };
+    const watcher = { change: (change: Change) => this.#onChange(change), ask: (ask: OpenWait) => this.#present(ask) };
     this.#watch.follow(watcher, this.#closed.signal).catch(this.#fail);
     this.#session.keepRunning(this.#fail).catch(this.#fail);
   }
@@ -107,7 +107,7 @@ export class Conversation {
       prompt.resolve(prompt.cancelled ? "cancelled" : stopReasonOf(change.turn));
   }
 
-  #present(ask: Ask): void {
+  #present(ask: OpenWait): void {
     if (ask.over.aborted) return;
     ask.over.addEventListener("abort", () => this.#unasked.delete(ask));
     this.#unasked.add(ask);
@@ -118,12 +118,12 @@ export class Conversation {
   }
 
   /** A question whose answer is refused stays open, for the next prompt to answer. */
-  async #answer(ask: Ask, text: string): Promise<void> {
+  async #answer(ask: OpenWait, text: string): Promise<void> {
     await this.#session.answer(ask.wait.id, answerOf(ask.wait, text));
     this.#unasked.delete(ask);
   }
 
-  async #askPermission(ask: Ask): Promise<void> {
+  async #askPermission(ask: OpenWait): Promise<void> {
     const { wait } = ask;
     const request: RequestPermissionRequest = {
       sessionId: this.#session.name,
@@ -149,7 +149,7 @@ export class Conversation {
     await unlessLate(this.#session, wait.id, recordChoice(this.#session, wait.id, chosen));
   }
 
-  #shownCall({ wait, item: id }: Ask): ToolCallUpdate {
+  #shownCall({ wait, item: id }: OpenWait): ToolCallUpdate {
     const { tool = "", input, preview, reason } = wait;
     const call = toolCallOf(
       { kind: "call", callKind: "tool", id, tool, input, preview, status: "waiting", asks: [], result: [] },

@@ -17,7 +17,7 @@ const TIMEOUT_MS = 10_000;
 const isWorkflow = ({ recovery }: Call) => recovery === "replay";
 
 /** Why the session, or a subagent that it waits for, could not continue with this agent. Undefined if all could. */
-export async function rehearse(store: Store, row: SessionRow, agent: Agent): Promise<string | undefined> {
+export async function dryRun(store: Store, row: SessionRow, agent: Agent): Promise<string | undefined> {
   const { config, calls } = (await new Log(store, row).load()).state;
   const current = findHandoffTarget(agent, config?.agent ?? agent.name);
   if (!current) return `It was handed to "${config?.agent}", which the new code cannot reach.`;
@@ -31,21 +31,15 @@ export async function rehearse(store: Store, row: SessionRow, agent: Agent): Pro
     const claim = await scratch.store.claim(row);
     const journal = await new Journal(scratch.store, row, claim?.epoch ?? 0, scratch.services.clock).load();
     // Extensions and guardrails have effects of their own.
-    const run = new Run(
-      scratch.services,
-      journal,
-      { ...current, extensions: [], guardrails: [] },
-      {
-        listeners: new Set(),
-        ownership: scratch.services.ownership,
-      },
-    );
+    const bare = { ...current, extensions: [], guardrails: [] };
+    const { services } = scratch;
+    const run = new Run(services, journal, bare, { listeners: new Set(), ownership: services.ownership });
     try {
-      return (await replayAll(run)) ?? (await rehearseChildren(store, run));
+      return (await replayAll(run)) ?? (await dryRunChildren(store, run));
     } finally {
       for (const replay of run.replays.values()) replay.drop();
       run.end();
-      await journal.abandon(new Error("The rehearsal is over."));
+      await journal.abandon(new Error("The dry run is over."));
     }
   } finally {
     await scratch.close();
@@ -74,12 +68,12 @@ async function replayAll(run: Run): Promise<string | undefined> {
 }
 
 /** Only the replayed code knows which agent each child would now be given. */
-async function rehearseChildren(store: Store, { state, replays, journal }: Run): Promise<string | undefined> {
+async function dryRunChildren(store: Store, { state, replays, journal }: Run): Promise<string | undefined> {
   for (const { id, parent = "", wait } of Object.values(state.calls)) {
     if (wait?.kind !== "child") continue;
     const spawn = (await replays.get(parent)?.issued(id))?.spawn;
     const child = await store.find(journal.row.tenant, { name: wait.name ?? "" });
-    const reason = spawn && child && (await rehearse(store, child, spawn.agent));
+    const reason = spawn && child && (await dryRun(store, child, spawn.agent));
     if (reason) return `In its subagent ${wait.name}: ${reason}`;
   }
   return undefined;

@@ -16,17 +16,17 @@ export const FAILURES: Partial<Record<RoundStatus | "waiting", string>> = {
 };
 
 /** What a page has been sent of one response. A retried reply is sent only from where the page's copy ends. */
-export class Progress {
-  readonly sent = new Map<string, Block>();
+export class SentBlocks {
+  readonly byId = new Map<string, Block>();
 
   /** A page that answers what a call asked has all up to that call. */
   constructor(had: Block[] = []) {
-    for (const block of had) this.sent.set(block.id, block);
+    for (const block of had) this.byId.set(block.id, block);
   }
 
   /** Whether the page shows text that is no longer the reply's. */
   isContradicted({ blocks, status }: ResponseView): boolean {
-    return [...this.sent.values()].some((sent) => {
+    return [...this.byId.values()].some((sent) => {
       if (sent.kind !== "text") return false;
       const now = blocks.find(({ id }) => id === sent.id);
       if (now?.kind !== "text") return status === "completed" || blocks.some(isCallOf(sent.step));
@@ -36,24 +36,24 @@ export class Progress {
 
   /** Whether a call that the page shows now has another input, as when an approver has changed it. */
   hasOtherInput({ blocks }: ResponseView): boolean {
-    return blocks.some((now) => now.kind === "call" && Object(this.sent.get(now.id) ?? now).input !== now.input);
+    return blocks.some((now) => now.kind === "call" && Object(this.byId.get(now.id) ?? now).input !== now.input);
   }
 
-  *advance({ blocks }: ResponseView): Iterable<BlockChange> {
+  *update({ blocks }: ResponseView): Iterable<BlockChange> {
     for (let block of blocks) {
-      const before = this.sent.get(block.id);
+      const before = this.byId.get(block.id);
       if ("text" in block && before && "text" in before && !block.text.startsWith(before.text)) {
         block = { ...block, text: before.text };
       }
       if (before && !differs(before, block)) continue;
-      this.sent.set(block.id, block);
+      this.byId.set(block.id, block);
       yield { block, before };
     }
   }
 
   /** The texts that have not ended. */
   get open() {
-    return [...this.sent.values()].flatMap((block) => ("done" in block && !block.done ? block : []));
+    return [...this.byId.values()].flatMap((block) => ("done" in block && !block.done ? block : []));
   }
 }
 

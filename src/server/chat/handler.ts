@@ -1,10 +1,9 @@
 import { PerdureError } from "../../core/errors.ts";
-import { Authenticator, type AuthOptions } from "../authenticator.ts";
+import type { SignedIn } from "../../host/caller.ts";
 import { answer, type RequestGuards } from "../http.ts";
 import { checkOrigin } from "../origin.ts";
 import { problemResponse } from "../problems.ts";
-import type { Mount, Route } from "../route.ts";
-import { Tokens } from "../tokens.ts";
+import type { Route } from "../route.ts";
 import { agUiRoute } from "./ag-ui.ts";
 import { aiSdkRoutes } from "./use-chat.ts";
 
@@ -12,28 +11,25 @@ export type ChatHandler = (
   request: Request,
   options?: {
     /** Who is signed in. Without one, the server's `authenticate` and tokens are asked. */
-    caller?: Awaited<ReturnType<NonNullable<AuthOptions["authenticate"]>>>;
+    caller?: SignedIn;
     /** The name of the agent that a new session gets. */
     agent?: string;
   },
 ) => Promise<Response>;
 
-export const chat = (): Mount => ({ routes: [...Object.values(aiSdkRoutes()), agUiRoute()] });
-
-export function chatHandler(protocol: "chat" | "agUi", front: RequestGuards, closing: AbortSignal): ChatHandler {
-  const tokens = new Tokens(front.host.runtime.store.documents);
+export function chatHandler(protocol: "chat" | "agUi", guards: RequestGuards): ChatHandler {
   return async (request, { caller, agent } = {}) => {
     try {
       // The app's own server decides which host names it accepts. Another site's page is still rejected.
       const name = (request.headers.get("host") ?? new URL(request.url).host).replace(/:\d+$/, "");
-      checkOrigin(request, { ...front, hosts: [name] });
-      const auth = caller ? await Authenticator.open({ authenticate: () => caller }, tokens, closing) : front.auth;
+      checkOrigin(request, { ...guards, hosts: [name] });
+      const auth = caller ? guards.auth.signedInAs(caller) : guards.auth;
       const [route, params] = chatRouteOf(request, protocol, agent);
-      const response = await answer(route, request, params, { ...front, auth, host: front.host.offering(agent) });
+      const response = await answer(route, request, params, { ...guards, auth, host: guards.host.offering(agent) });
       response.headers.set("cache-control", "no-store, no-transform");
       return response;
     } catch (error) {
-      return problemResponse(error, front.report);
+      return problemResponse(error, guards.report);
     }
   };
 }
