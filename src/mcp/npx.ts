@@ -1,8 +1,8 @@
 // npx prefers the packages, programs and `.npmrc` of the folder that it starts in, where the agent may have put its own.
 
-import { randomUUID } from "node:crypto";
-import { mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
+import { writeAtomically } from "../settings/write-atomically.ts";
 import type { McpServerConfig } from "./config.ts";
 
 /** npm runs the package's program through this, and its install scripts too. */
@@ -25,14 +25,9 @@ export function withIsolatedNpx(config: McpServerConfig, home: string): McpServe
   if (basename(command) !== "npx" || !isFetched || /^(\.|\/|file:)/.test(name)) return config;
   const folder = resolve(home, "npx");
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const writeFile = (file: string, text: string) => {
-    const partial = join(folder, randomUUID());
-    writeFileSync(partial, text, { mode: 0o700 });
-    renameSync(partial, join(folder, file));
-  };
   // It keeps npm from looking for a project in the folders above.
-  writeFile("package.json", "{}\n");
-  writeFile("shell", SHELL);
+  writeAtomically(join(folder, "package.json"), "{}\n");
+  writeAtomically(join(folder, "shell"), SHELL, 0o700);
   const own = { npm_config_script_shell: join(folder, "shell"), PERDURE_SERVER_CWD: resolve(cwd) };
   return { ...config, cwd: folder, env: { ...env, ...own } };
 }

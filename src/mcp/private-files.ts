@@ -1,6 +1,8 @@
-import { hash, randomUUID } from "node:crypto";
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { hash } from "node:crypto";
+import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { orUndefined } from "../settings/paths.ts";
+import { writeAtomically } from "../settings/write-atomically.ts";
 
 /** A JSON value under the home that only the user can read. Other processes share it, so it is never cached. */
 export class PrivateFile<T> {
@@ -12,18 +14,12 @@ export class PrivateFile<T> {
 
   /** A damaged file counts as missing, since all that it held can be fetched again. */
   read(): T | undefined {
-    try {
-      return JSON.parse(readFileSync(this.#path, "utf8")) ?? undefined;
-    } catch {
-      return undefined;
-    }
+    return orUndefined(() => JSON.parse(readFileSync(this.#path, "utf8"))) ?? undefined;
   }
 
   write(value: T): void {
     mkdirSync(dirname(this.#path), { recursive: true, mode: 0o700 });
-    const draft = `${this.#path}.${randomUUID()}`;
-    writeFileSync(draft, JSON.stringify(value), { mode: 0o600, flush: true });
-    renameSync(draft, this.#path);
+    writeAtomically(this.#path, JSON.stringify(value));
   }
 
   remove(): void {

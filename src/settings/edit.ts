@@ -1,9 +1,10 @@
-import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, realpathSync, renameSync, writeFileSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { dirname } from "node:path";
 import { applyEdits, modify } from "jsonc-parser";
 import { parseSettingsText, readSettingsText } from "./file.ts";
+import { realPath } from "./paths.ts";
 import { SETTINGS, type Settings } from "./settings.ts";
+import { writeAtomically } from "./write-atomically.ts";
 
 /**
  * Sets one value in a settings file, or removes it for `undefined`, and keeps the comments. An invalid result is not
@@ -21,10 +22,7 @@ export function editSettings(
   parseSettingsText(SETTINGS, edited, `With this change, ${file}`, dirname(file));
 
   mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-  // It may be a link into a folder of dotfiles, and may hold keys.
-  const target = existsSync(file) ? realpathSync(file) : file;
-  const temporary = `${target}.${randomUUID()}`;
-  writeFileSync(temporary, edited, { mode: 0o600, flush: true });
-  renameSync(temporary, target);
+  // It may be a link into a folder of dotfiles.
+  writeAtomically(realPath(file), edited);
   return before;
 }

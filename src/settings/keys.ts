@@ -1,18 +1,9 @@
 // The keys that `perdure login` stores: one file for each provider, in a folder that only the user can open.
 
-import { randomUUID } from "node:crypto";
-import {
-  chmodSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  writeFileSync,
-} from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
+import { writeAtomically } from "./write-atomically.ts";
 
 export interface Login {
   key: string;
@@ -66,13 +57,7 @@ export function storeLogin(home: string, provider: string, login: Login): void {
   const others = (readLogins(file) ?? []).filter(({ baseUrl }) => originOf(baseUrl) !== originOf(login.baseUrl));
   mkdirSync(folderIn(home), { recursive: true, mode: 0o700 });
   chmodSync(folderIn(home), 0o700);
-  const temporary = `${file}.${randomUUID()}`;
-  try {
-    writeFileSync(temporary, `${JSON.stringify([login, ...others], undefined, 2)}\n`, { mode: 0o600, flush: true });
-    renameSync(temporary, file);
-  } finally {
-    rmSync(temporary, { force: true });
-  }
+  writeAtomically(file, `${JSON.stringify([login, ...others], undefined, 2)}\n`);
 }
 
 /** Returns whether there was anything to remove. */

@@ -1,6 +1,7 @@
 // Merges an isolated subagent's change into the current workspace, and applies it atomically.
 
-import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, renameSync } from "node:fs";
+import { writeAtomically } from "../settings/write-atomically.ts";
 import type { Change, ChangeSpan } from "./changes.ts";
 import { revertByMerge } from "./merge.ts";
 import { pathUnder, type RawPath } from "./paths.ts";
@@ -32,7 +33,7 @@ export async function mergeOnto(snapshots: Snapshots, { from, to }: ChangeSpan, 
   return { merged, conflicts };
 }
 
-interface Intent {
+interface JournalEntry {
   key: string;
   changes: Change[];
   /** Set once it is known that the change cannot be made whole. */
@@ -51,14 +52,14 @@ export class Transactions {
 
   /** Finishes a transaction that a crash interrupted. Call it before reading the workspace. */
   async recover(): Promise<void> {
-    const intent = this.#read(this.#journal);
-    if (intent) await this.#finish(intent);
+    const entry = this.#read(this.#journal);
+    if (entry) await this.#finish(entry);
   }
 
   /** The files that blocked a finished transaction: none if it was applied. Undefined if it has not finished. */
   outcomeOf(key: string): RawPath[] | undefined {
-    const intent = this.#read(`${this.#journal}-${key}`);
-    return intent && (intent.blocked ?? []);
+    const entry = this.#read(`${this.#journal}-${key}`);
+    return entry && (entry.blocked ?? []);
   }
 
   /** Returns the files that no longer match `before`. If there are any, nothing was changed. */
@@ -71,28 +72,27 @@ export class Transactions {
     return this.#finish(this.#write({ key, changes }));
   }
 
-  async #finish(intent: Intent): Promise<RawPath[]> {
+  async #finish(entry: JournalEntry): Promise<RawPath[]> {
     const { store, root } = this.#snapshots.context;
-    const blocked = intent.blocked ?? (await applyChanges(root, store, intent.changes)).map(({ path }) => path);
+    const blocked = entry.blocked ?? (await applyChanges(root, store, entry.changes)).map(({ path }) => path);
     if (blocked.length) {
-      this.#write({ ...intent, blocked });
+      this.#write({ ...entry, blocked });
       await applyChanges(
         root,
         store,
-        intent.changes.map(({ path, before, after }) => ({ path, before: after, after: before })),
+        entry.changes.map(({ path, before, after }) => ({ path, before: after, after: before })),
       );
     }
-    renameSync(this.#journal, `${this.#journal}-${intent.key}`);
+    renameSync(this.#journal, `${this.#journal}-${entry.key}`);
     return blocked;
   }
 
-  #write(intent: Intent): Intent {
-    writeFileSync(`${this.#journal}.draft`, JSON.stringify(intent), { flush: true });
-    renameSync(`${this.#journal}.draft`, this.#journal);
-    return intent;
+  #write(entry: JournalEntry): JournalEntry {
+    writeAtomically(this.#journal, JSON.stringify(entry));
+    return entry;
   }
 
-  #read(path: string): Intent | undefined {
+  #read(path: string): JournalEntry | undefined {
     return existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined;
   }
 }
