@@ -144,7 +144,7 @@ function buildAgent(
       task.extension,
       planMode,
       unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),
-      sweepCopies(home),
+      sweepCopies(factory),
       ...(own.extensions ?? []),
       unlessInCopy(resultShaping(coding)),
     ],

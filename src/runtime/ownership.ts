@@ -112,17 +112,14 @@ export class Ownership {
       request.onOwned?.(fresh);
       if (before.state !== "suspended" && !(await store.inbox(row)).length) {
         // It was due with nothing to do, so its last owner may have died between the turn's end and writing the index.
+        if (row.index.state === "suspended") await this.#restAfterCrash(journal, request, owned);
         await journal.release(
           row.wakeAt === undefined ? undefined : await indexOf(journal, before.state),
           before.wakeAt,
         );
         return { result: await resultOf(journal, clock.now()), state };
       }
-      const run = new Run(this.#services, journal, agent ?? (await agents.of(row, state, request.agent)), {
-        listeners: owned.listeners,
-        parent: request.parent,
-        ownership: this,
-      });
+      const run = this.#runOf(journal, agent ?? (await agents.of(row, state, request.agent)), request, owned);
       run.draining = this.#closing;
       owned.driver = new Driver(run);
       owned.begin(true);
@@ -143,6 +140,20 @@ export class Ownership {
       owned.driver?.run.end();
       if (!request.parent) await resources.release(row.id);
     }
+  }
+
+  #runOf(journal: Journal, agent: Agent, { parent }: DriveRequest, { listeners }: OwnedSession): Run {
+    return new Run(this.#services, journal, agent, { listeners, parent, ownership: this });
+  }
+
+  /** Runs the hooks that the last owner did not get to. If this process lacks the agent, they wait for the next turn. */
+  async #restAfterCrash(journal: Journal, request: DriveRequest, owned: OwnedSession): Promise<void> {
+    const agent = await this.#services.agents.of(journal.row, journal.state, request.agent).catch(() => undefined);
+    if (!agent) return;
+    const run = this.#runOf(journal, agent, request, owned);
+    await run.context.load().catch((error) => run.ctx.notice(messageOf(error)));
+    await runRestHooks(run);
+    run.end();
   }
 
   /** Lets running calls end for up to `grace` milliseconds, then stops them. Unfinished turns are left suspended. */
@@ -184,13 +195,17 @@ async function runEpoch(driver: Driver, overlapping: boolean, records: Record<st
     run.record(draft("record", { namespace, value: JSON.parse(JSON.stringify(value)), local: "store" }));
   }
   await driver.drive();
-  for (const extension of run.extensions) {
-    try {
-      if (extension.rest) await extension.rest(run.ctx);
-    } catch (error) {
-      run.ctx.notice(messageOf(error));
-    }
-  }
+  await runRestHooks(run);
   const after = unownedStatus(state, services.clock.now());
   await journal.release(await indexOf(journal, after.state), after.wakeAt);
+}
+
+async function runRestHooks({ extensions, ctx }: Run): Promise<void> {
+  for (const extension of extensions) {
+    try {
+      if (extension.rest) await extension.rest(ctx);
+    } catch (error) {
+      ctx.notice(messageOf(error));
+    }
+  }
 }

@@ -85,6 +85,6 @@ export interface Extension {
   /** Called before each request. Returning a problem ends the turn as `limit`. */
   limit?(ctx: SessionContext): Awaitable<Problem | undefined>;
   budget?: SharedBudget;
-  /** Awaited before this process releases the session, if it did any work on it. */
+  /** Awaited before this process releases the session, if it did any work on it. A crash makes the next owner run it. */
   rest?(ctx: SessionContext): Awaitable<void>;
 }

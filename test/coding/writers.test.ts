@@ -148,6 +148,42 @@ describe("an isolated task", () => {
     expect((await trial(outcomes.findIndex(({ half }) => half) + 1, { meddle: true })).half).toBe(true);
     expect(copiesIn(world)).toEqual([]);
   });
+
+  test("that is cancelled during its merge is reported as merged, and no copy outlasts a kill at the turn's end", async ({
+    world,
+  }) => {
+    const program = world.module(`
+      import fs from "node:fs";
+      import { syncBuiltinESMExports } from "node:module";
+      const phase = process.argv[2];
+      const die = () => process.kill(process.pid, "SIGKILL");
+      const { renameSync } = fs;
+      fs.renameSync = (from, to) => (renameSync(from, to), phase === "merge" && /merging$/.test(to) && die());
+      syncBuiltinESMExports();
+      const { open } = await import("perdure");
+      const { codingAgent } = await import("perdure/coding");
+      const { scriptedModel } = await import("perdure/testing");
+      const model = scriptedModel(({ step, messages }) =>
+        step ? { text: /The task c\\d+ was [^.]*/.exec(JSON.stringify(messages))?.[0] ?? "Done." }
+        : JSON.stringify(messages).includes("Lead") ? { calls: [{ name: "task", input: { prompt: "Write", isolated: true } }] }
+        : { calls: [{ name: "write", input: { path: "a", content: "new" } }] });
+      const dying = { rest: (ctx) => ctx.remember("ended", true).then(die) };
+      const runtime = await open({ store: "../store.db", extensions: phase === "cancel" ? [dying] : [] });
+      const session = runtime.session(codingAgent({ model }), "s");
+      if (phase === "merge") await session.run("Lead");
+      if (phase === "cancel") await session.interrupt();
+      await session.resume();
+      console.log(fs.readdirSync(process.env.PERDURE_HOME + "/sandboxes").filter((name) => name.endsWith("copies")));
+      console.log((await session.run("Well?")).text);
+      await runtime.close();`);
+    for (const phase of ["merge", "cancel"]) {
+      expect((await world.start(process.execPath, program, phase)).signal).toBe("SIGKILL");
+      expect([world.exists("a"), copiesIn(world).length]).toEqual([false, 1]);
+    }
+    const { stdout } = await world.start(process.execPath, program, "resume").exits(0);
+    expect(stdout).toMatch(/^\[\]\nThe task c\d+ was cancelled, but its change was merged\n/);
+    expect(world.read("a")).toBe("new");
+  });
 });
 
 test("of several attempts the smallest that passes lands, and with none the run fails", async ({

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { seqOf } from "../../core/events.ts";
 import {
   type Agent,
@@ -13,7 +12,7 @@ import {
 import { type KnowledgeOptions, locationsFor, resolveLocations } from "../knowledge/locations.ts";
 import { noticeOnceEver, noticeOncePerSession, withRetractions } from "../knowledge/notices.ts";
 import { inputOf } from "../tools/input.ts";
-import { copiesFolder, SALVAGED } from "../writers/copies.ts";
+import { SALVAGED } from "../writers/copies.ts";
 import type { AgentFactory } from "../writers/writer.ts";
 import { childOf } from "./child.ts";
 import { findRoles, type Role } from "./roles.ts";
@@ -52,11 +51,6 @@ export function subagents(
       const notes = await withRetractions(ctx, "agents", roles.length ? [{ topic: "The list of agents", text }] : []);
       const salvaged = !ctx.parent && ctx.recall<string>(SALVAGED);
       return salvaged ? [...notes, { topic: SALVAGED, text: salvaged }] : notes;
-    },
-    async rest(ctx) {
-      const copies = copiesFolder(factory.coding.confinement.home, ctx);
-      if (ctx.parent || ctx.turn || !existsSync(copies)) return;
-      await (await import("../writers/cancelled-tasks.ts")).saveCancelledTasks(factory, ctx, copies);
     },
   };
 

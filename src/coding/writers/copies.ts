@@ -1,9 +1,11 @@
 // Where isolated subagents' copies of the workspace are kept, and when they are removed.
 
+import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Extension, SessionContext } from "../../index.ts";
 import { lineage, rootOf } from "../records.ts";
+import type { AgentFactory } from "./writer.ts";
 
 /** The record of a subagent that works in a copy. It holds the copy's path. */
 export const COPY = "copy";
@@ -15,18 +17,21 @@ export const METADATA_FILE = "label.json";
 /** The record of what the model is told of tasks that were cancelled. */
 export const SALVAGED = "cancelled tasks";
 
-export interface Task {
+export interface CopyTask {
   id: string;
   prompt: string;
   check?: string;
 }
 
-/** What is needed to close a copy whose call was cancelled. `end` is the snapshot of its work, once that is taken. */
+/** What is needed to close a copy whose call was cancelled. */
 export interface CopyMetadata {
   base: string;
+  /** The snapshot of its work, once that is taken. */
   end?: string;
+  /** The key of the latest transaction that tried to apply its work. */
+  transaction?: string;
   readable: string[];
-  task?: Task;
+  task?: CopyTask;
 }
 
 /** The copy that a session works in, if it or one above it is isolated. */
@@ -41,10 +46,13 @@ export const copiesFolder = (home: string, ctx: SessionContext) =>
 
 export const removeAll = (folder: string) => rm(folder, { recursive: true, force: true, maxRetries: 3 });
 
-/** A task removes its own copy. This removes those of stopped tasks, once the turn is over. */
-export const sweepCopies = (home: string): Extension => ({
+/** A task removes its own copy. This removes those of cancelled tasks, once the turn is over. */
+export const sweepCopies = (factory: AgentFactory): Extension => ({
   async rest(ctx) {
-    if (!ctx.parent && !ctx.turn) await removeAll(copiesFolder(home, ctx));
+    const copies = copiesFolder(factory.coding.confinement.home, ctx);
+    if (ctx.parent || ctx.turn || !existsSync(copies)) return;
+    await (await import("./cancelled-tasks.ts")).saveCancelledTasks(factory, ctx, copies);
+    await removeAll(copies);
   },
 });
 

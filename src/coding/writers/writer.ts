@@ -1,4 +1,4 @@
-import { mkdirSync, realpathSync, writeFileSync } from "node:fs";
+import { mkdirSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import {
   type Agent,
@@ -9,6 +9,7 @@ import {
   type ToolContext,
   type WorkflowContext,
 } from "../../index.ts";
+import { writeAtomically } from "../../settings/write-atomically.ts";
 import type { ChangeSpan } from "../../workspace/changes.ts";
 import { WorkspaceCopy } from "../../workspace/copy.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
@@ -27,12 +28,12 @@ import { bashTool } from "../tools/bash.ts";
 import {
   COPY,
   type CopyMetadata,
+  type CopyTask,
   copiesFolder,
   copyOf,
   JOURNAL_FILE,
   METADATA_FILE,
   removeAll,
-  type Task,
 } from "./copies.ts";
 import isolated from "./isolated.md";
 
@@ -77,7 +78,7 @@ export class IsolatedWriter {
   }
 
   /** Makes the copy, and returns the agent that works in it. With `task`, its work is kept if the call is cancelled. */
-  async open(role: Role, { model, task }: { model?: string; task?: Task } = {}): Promise<Agent> {
+  async open(role: Role, { model, task }: { model?: string; task?: CopyTask } = {}): Promise<Agent> {
     const { base, readable } = await this.#step("make", async (ctx) => {
       await removeAll(this.#folder);
       const base = await this.#withMergeLock(ctx, () => this.#snapshots(ctx).take());
@@ -187,6 +188,7 @@ export class IsolatedWriter {
       if (checked && checked.to !== merged.to) return { blocked: [] };
       const changes = await snapshots.changes(merged.from, merged.to);
       blocked = await transactions.commit(key, changes, async () => {
+        this.#writeMetadata({ ...this.#metadata, end: change.to, transaction: key });
         await recorderOf(ctx, this.#factory.coding.confinement).beforeChange(rootOf(ctx), changes);
         addToLedger(snapshots.context.store.directory, snapshots.context.owner, { changes, by: "agent" });
       });
@@ -207,8 +209,8 @@ export class IsolatedWriter {
     await this.#inCopy?.coding.mainHandle(ctx).close();
   }
 
-  #writeMetadata(label: CopyMetadata): void {
-    writeFileSync(join(this.#folder, METADATA_FILE), JSON.stringify(label));
+  #writeMetadata(metadata: CopyMetadata): void {
+    writeAtomically(join(this.#folder, METADATA_FILE), JSON.stringify(metadata));
   }
 
   #step<T>(name: string, run: (ctx: ToolContext) => Promise<T>): Promise<T> {
