@@ -73,7 +73,8 @@ function buildAgent(
   });
   if (copy) Object.assign(confinement.policy, { mode: "workspace-write", addedDirectories: [] });
   const untrusted = trust === "untrusted" || trust === "changed";
-  const knowledgeParts = knowledge({ workspace, home, untrusted, denyRead: confinement.policy.denyRead });
+  const knowledgeOptions = { workspace, home, untrusted, denyRead: confinement.policy.denyRead };
+  const knowledgeParts = knowledge(knowledgeOptions);
   const readableDirectories = (ctx: SessionContext) => [
     ...knowledgeParts.readableDirectories(ctx),
     ...(copy?.readable ?? []),
@@ -85,16 +86,7 @@ function buildAgent(
       buildAgent({ ...options, workspace: coding.workspace, settings, trust }, { work, readable }),
     modelFor: modelFor ?? ((id) => model(id, settings.models?.[id])),
   };
-  const task = subagents(
-    {
-      workspace,
-      home,
-      untrusted,
-      denyRead: confinement.policy.denyRead,
-      trusted: trust === "trusted",
-    },
-    factory,
-  );
+  const task = subagents({ ...knowledgeOptions, trusted: trust === "trusted" }, factory);
   // A tool of the same name that the user gave, or asked of the provider, takes the place of ours.
   const given = [...added, ...(hostedTools ?? settings.hostedTools ?? [])];
   const takenNames = given.map((one) => (typeof one === "string" ? one : (one.name ?? Object(one).type)));
@@ -122,9 +114,8 @@ function buildAgent(
     model: own.model ?? settings.model,
     fallback: own.fallback ?? settings.fallback,
     effort: own.effort ?? settings.effort,
-    hostedTools: own.hostedTools ?? settings.hostedTools,
+    hostedTools: hostedTools ?? settings.hostedTools,
     limits: { ...settings.limits, ...definedIn(own.limits) },
-    ...(hostedTools && { hostedTools }),
     instructions:
       typeof instructions === "function"
         ? async (ctx) => afterPrompt(await instructions(ctx))

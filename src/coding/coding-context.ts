@@ -18,7 +18,7 @@ interface CodingContextOptions {
   /** The workspace's files may have been written by an attacker. */
   untrusted: boolean;
   /** Asked when a sandbox is made. */
-  readableDirectories?(ctx: SessionContext): string[];
+  readableDirectories(ctx: SessionContext): string[];
 }
 
 const sandboxKeyOf = (mode: SandboxMode, workspace: string) => hash("sha256", `${mode} ${workspace}`).slice(0, 8);
@@ -117,7 +117,7 @@ export class CodingContext {
       mode,
       directory: own + suffix,
       protectedPaths: protectedPathsFor(ctx, policy),
-      readableDirectories: this.#options.readableDirectories?.(ctx),
+      readableDirectories: this.#options.readableDirectories(ctx),
       environment: { ...environment, ...policy.environment },
       homeFiles: files,
       borrowedList: isLocal && !suffix.startsWith("-view") ? join(own, "borrowed") : undefined,

@@ -20,7 +20,7 @@ import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
 
 /** The access that the settings grant to a sandbox. */
-type Access = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };
+type GrantedAccess = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };
 
 export interface Confinement {
   home: string;
@@ -34,7 +34,7 @@ export interface Confinement {
   /** The user's package registries. A credential in the settings replaces a registry's token for the same host. */
   registries: Registries;
   /** The access that a tenant's session gets instead of the operator's. */
-  forTenants: Access;
+  forTenants: GrantedAccess;
   /** Values to redact from every result. */
   secrets: string[];
 }
@@ -57,7 +57,7 @@ export function confinementOf(given: ConfinementOptions): Confinement {
   const { workspace, home, settings, permissions } = given;
   const { mode = "workspace-write", tier, network, limits = {} } = settings.sandbox ?? {};
   const locate = (path: string) => (tier?.kind === "ssh" ? resolve(path) : realDirectory(path));
-  function accessOf({ sandbox: { addDirs = [], credentials = [], env = {} } = {} }: Settings): Access {
+  function accessOf({ sandbox: { addDirs = [], credentials = [], env = {} } = {} }: Settings): GrantedAccess {
     const variables = Object.entries(env).map(([name, value]) => [name, expandVariables(value, `sandbox.env.${name}`)]);
     return {
       addedDirectories: [...addDirs, ...(given.addDirs ?? [])].map(locate),

@@ -2,14 +2,14 @@
 
 import { spawn } from "node:child_process";
 import { textOf } from "../core/content.ts";
-import { type Extension, type Guardrail, PerdureError, type SessionContext } from "../index.ts";
+import { type Event, type Extension, type Guardrail, PerdureError, type SessionContext } from "../index.ts";
 import { matches, splitPattern } from "../policy/wildcard.ts";
 import { orUndefined } from "../settings/paths.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Verdict } from "../tools/extension.ts";
 
-type Hooks = NonNullable<Settings["hooks"]>;
-type Hook = NonNullable<Hooks["beforeCall"]>[number];
+type HookSettings = NonNullable<Settings["hooks"]>;
+type HookCommand = NonNullable<HookSettings["beforeCall"]>[number];
 
 const DEFAULT_TIMEOUT = 60_000;
 const MAX_TIMEOUT = 2 ** 31 - 1;
@@ -20,8 +20,8 @@ const MAX_OUTPUT = 4 << 20;
 const WRAPPER_SCRIPT = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec bash -c "$1" 3<&-';
 
 /** One guardrail for each hook, in the order of the settings. A hook that fails in any way blocks. */
-export function hookGuardrails(hooks: Hooks = {}, workspace: string): Guardrail[] {
-  const each = (event: keyof Hooks, guardrail: (runHook: RunHook) => Guardrail) =>
+export function hookGuardrails(hooks: HookSettings = {}, workspace: string): Guardrail[] {
+  const each = (event: keyof HookSettings, guardrail: (runHook: RunHook) => Guardrail) =>
     (hooks[event] ?? []).map((hook) => ({
       name: nameOf(hook, event),
       appliesTo: (tool: string) => matchesTool(hook, tool),
@@ -44,12 +44,12 @@ const USER_WAITS = ["approval", "question", "unknown-outcome"];
 
 /** The hooks that are notified of a session's start, a turn's end and a waiting question. They block nothing. */
 export function hookEvents(
-  { sessionStart = [], turnEnd = [], waiting = [] }: Hooks = {},
+  { sessionStart = [], turnEnd = [], waiting = [] }: HookSettings = {},
   workspace: string,
 ): Extension[] {
   if (sessionStart.length + turnEnd.length + waiting.length === 0) return [];
-  async function notify(hooks: Hook[], event: keyof Hooks, payload: object, ctx: SessionContext, signal: AbortSignal) {
-    const request = `${JSON.stringify({ event, session: ctx.session.name, workspace, ...payload })}\n`;
+  async function notify(hooks: HookCommand[], event: keyof HookSettings, payload: object, ctx: SessionContext, signal: AbortSignal) {
+    const request = requestOf(event, workspace, payload, ctx);
     const printed: string[] = [];
     for (const hook of hooks) {
       try {
@@ -91,7 +91,7 @@ export function hookEvents(
 
 /** The ends of the model's turns, and then one question, if any is still open. */
 function* notificationsIn(
-  events: Awaited<ReturnType<SessionContext["events"]>>,
+  events: readonly Event[],
 ): Generator<["turnEnd" | "waiting", object]> {
   const open = new Map<string, { kind: string; reason?: string }>();
   let text = "";
@@ -112,9 +112,13 @@ function* notificationsIn(
   if (question) yield ["waiting", { kind: question.kind, reason: question.reason }];
 }
 
-const nameOf = ({ command, tool }: Hook, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
+/** What a hook gets on its standard input. */
+const requestOf = (event: string, workspace: string, payload: object, ctx: SessionContext) =>
+  `${JSON.stringify({ event, session: ctx.session.name, workspace, ...payload })}\n`;
 
-const matchesTool = (hook: Hook, tool: string) =>
+const nameOf = ({ command, tool }: HookCommand, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
+
+const matchesTool = (hook: HookCommand, tool: string) =>
   (hook.tool ?? "*").split(/[|,]/).some((name) => matches(splitPattern(name.trim().toLowerCase()), tool.toLowerCase()));
 
 type RunHook = <T>(
@@ -122,12 +126,12 @@ type RunHook = <T>(
   ctx: SessionContext,
 ) => Promise<Verdict<T> | undefined>;
 
-function guardrailRunner(hook: Hook, event: keyof Hooks, workspace: string): RunHook {
+function guardrailRunner(hook: HookCommand, event: keyof HookSettings, workspace: string): RunHook {
   return async <T>(payload: Parameters<RunHook>[0], ctx: SessionContext) => {
     if (!matchesTool(hook, payload.tool ?? "")) return undefined;
-    const request = JSON.stringify({ event, session: ctx.session.name, workspace, ...payload });
+    const request = requestOf(event, workspace, payload, ctx);
     try {
-      return verdictOf(await run(hook, `${request}\n`, workspace, ctx.signal), event) as Verdict<T> | undefined;
+      return verdictOf(await run(hook, request, workspace, ctx.signal), event) as Verdict<T> | undefined;
     } catch (error) {
       // An interrupt is no verdict, and must not be logged as one.
       ctx.signal.throwIfAborted();
@@ -145,7 +149,7 @@ interface HookOutput {
   stderr: string;
 }
 
-function run({ command, timeout = DEFAULT_TIMEOUT }: Hook, input: string, cwd: string, signal: AbortSignal) {
+function run({ command, timeout = DEFAULT_TIMEOUT }: HookCommand, input: string, cwd: string, signal: AbortSignal) {
   signal.throwIfAborted();
   const child = spawn("/bin/sh", ["-c", WRAPPER_SCRIPT, "hook", command], {
     cwd,
@@ -184,7 +188,7 @@ function outputOf({ code, stdout, stderr }: HookOutput): string {
   return printed;
 }
 
-function verdictOf(outcome: HookOutput, event: keyof Hooks): Verdict<unknown> | undefined {
+function verdictOf(outcome: HookOutput, event: keyof HookSettings): Verdict<unknown> | undefined {
   const printed = outputOf(outcome);
   // Hooks such as formatters print ordinary text. Only output that starts with "{" must be a verdict.
   if (!printed.startsWith("{")) return undefined;

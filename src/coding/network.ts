@@ -1,6 +1,6 @@
 import type { SessionContext, ToolContext } from "../index.ts";
 import type { Attempt, Connection, GateOptions, Refusal } from "../sandbox/egress/gate.ts";
-import { authorityOf, covers, parseHostPattern } from "../sandbox/egress/hosts.ts";
+import { authorityOf, covers, type Destination, parseHostPattern } from "../sandbox/egress/hosts.ts";
 import type { Registries } from "../sandbox/registries.ts";
 import type { HostPort } from "../sandbox/sandbox.ts";
 import {
@@ -46,6 +46,8 @@ const DOWNLOAD_HOSTS: Record<string, string> = {
   "proxy.golang.org:443": "sum.golang.org:443",
 };
 
+const withDownloadHosts = (hosts: string[]) => new Set(hosts.flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host]));
+
 const noTraffic = (): Traffic => ({
   reached: new Set(),
   used: new Set(),
@@ -54,8 +56,9 @@ const noTraffic = (): Traffic => ({
   held: new Set(),
 });
 
-const matchesAny = (entries: readonly string[], attempt: Attempt) =>
-  entries.some((entry) => [parseHostPattern(entry)].some((pattern) => pattern && covers(pattern, attempt)));
+/** Whether an entry of an allow list covers the destination. */
+export const matchesAny = (entries: readonly string[], destination: Destination) =>
+  entries.map(parseHostPattern).some((pattern) => pattern && covers(pattern, destination));
 
 /** The hosts that the proxy let through since this call was requested. */
 export async function hostsReached(ctx: ToolContext): Promise<string[]> {
@@ -179,14 +182,14 @@ export class NetworkGate {
 }
 
 function questionAbout(wanted: string[], sources: Traffic["tokens"]): HostQuestion {
-  const hosts = [...new Set(wanted.flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host]))];
+  const hosts = [...withDownloadHosts(wanted)];
   const tokens = [...sources].filter(([host]) => hosts.includes(host));
   return { hosts, ...(tokens.length > 0 && { tokens: Object.fromEntries(tokens) }) };
 }
 
 /** Queues a question about the hosts that a command was refused. Returns remarks for the model. */
 export async function reportTraffic({ used, refused, tokens, held }: Traffic, ctx: ToolContext): Promise<string[]> {
-  await spendApprovals(ctx, new Set([...used].flatMap((host) => [host, DOWNLOAD_HOSTS[host] ?? host])));
+  await spendApprovals(ctx, withDownloadHosts([...used]));
   const asked = askedAbout(ctx);
   const refusals = [...refused.values()].map((one) =>
     one.address ? { ...one, reason: "not-allowed", entry: one.address } : one,

@@ -57,7 +57,7 @@ async function resolveOutside(
 }
 
 /** The approved path of each call, by input. Resolving it again could differ, since a job can change `/tmp`. */
-const judged = new WeakMap<object, OutsidePath | undefined>();
+const approvedPaths = new WeakMap<object, OutsidePath | undefined>();
 
 export async function permitRead(
   coding: CodingContext,
@@ -66,7 +66,7 @@ export async function permitRead(
   ctx: SessionContext,
 ): Promise<Permission | undefined> {
   const outside = await resolveOutside(coding, given, ctx);
-  judged.set(input, outside);
+  approvedPaths.set(input, outside);
   if (!outside) return undefined;
   const { path, isFolder } = outside;
   const folder = isFolder ? path : dirname(path);
@@ -83,7 +83,7 @@ export async function sandboxForRead(
   given: string,
   ctx: SessionContext,
 ): Promise<[Sandbox, string]> {
-  const outside = judged.get(input);
+  const outside = approvedPaths.get(input);
   if (!outside) return [await coding.sandbox(ctx), coding.resolve(given)];
   const { path, isFolder } = outside;
   const view = isFolder ? { workspace: path } : { readableDirectories: [path] };

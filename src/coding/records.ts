@@ -14,3 +14,7 @@ export const lineage = (ctx: SessionContext): SessionContext[] => [ctx, ...(ctx.
 
 /** The topmost session of a subagent's tree. */
 export const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? rootOf(ctx.parent) : ctx);
+
+/** The options of a workflow step that is safe to run again. */
+export const RETRY = { recovery: "retry" } as const;
+

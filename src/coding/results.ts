@@ -1,8 +1,9 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { fileAsText, text, textOf } from "../core/content.ts";
 import type { Extension, Part } from "../index.ts";
 import { createRedactor, type Redactor } from "../sandbox/egress/redaction.ts";
 import { storedKeys } from "../settings/keys.ts";
+import { orUndefined } from "../settings/paths.ts";
 import type { CodingContext } from "./coding-context.ts";
 
 /** Matches the line in which `describeReceipt` names the file with the whole output. */
@@ -29,7 +30,7 @@ export const resultShaping = (coding: CodingContext): Extension => ({
     const kept =
       !changed && (tool.name === "bash" || tool.name === "job") ? FULL_OUTPUT_PATH.exec(whole)?.[1] : undefined;
     // Named by content, so that the same result twice is still seen to be a repeat.
-    const name = createHash("sha256").update(whole).digest("hex").slice(0, 20);
+    const name = hash("sha256", whole).slice(0, 20);
     // If it cannot be saved, a truncated result is still better than an error.
     const saving = async () => (await coding.sandbox(ctx)).save(name, whole);
     const path = kept ?? (await saving().catch(() => undefined));
@@ -67,10 +68,6 @@ function redacted(part: Part, redactor: Redactor): Part {
   const serialised = JSON.stringify(part.value);
   const clean = redactor.redact(serialised);
   if (clean === serialised) return part;
-  try {
-    return { ...part, value: JSON.parse(clean) };
-  } catch {
-    // The secret was a JSON number, so the redacted text no longer parses.
-    return { ...part, value: clean };
-  }
+  // If the secret was a JSON number, the redacted text no longer parses.
+  return { ...part, value: orUndefined(() => JSON.parse(clean)) ?? clean };
 }

@@ -18,8 +18,8 @@ import {
   cancelTask,
   failure,
   pollTask,
-  type Reply,
-  type Requests,
+  type McpReply,
+  type InputRequests,
   visitFor,
   watchTask,
 } from "./requests.ts";
@@ -39,7 +39,8 @@ export interface McpTool {
   repeatable: boolean;
 }
 
-type Task = Extract<Reply, { kind: "task" }>;
+type TaskReply = Extract<McpReply, { kind: "task" }>;
+type Answered = { question: string; answer: ElicitResult };
 
 /** One call as durable code: each request is a step, each question a wait, and a task a sleep between polls. */
 export class McpCall {
@@ -47,8 +48,8 @@ export class McpCall {
   readonly #input: Record<string, unknown>;
   readonly #ctx: WorkflowContext;
   /** The answers to a held call, in case that call has to be sent again and asks the same. */
-  #answers: { question: string; answer: ElicitResult }[] = [];
-  #reusable: { question: string; answer: ElicitResult }[] = [];
+  #answers: Answered[] = [];
+  #reusable: Answered[] = [];
   #task?: { id: string; since: number; answered: Set<string> };
 
   constructor(target: McpTool, input: Record<string, unknown>, ctx: WorkflowContext) {
@@ -67,7 +68,7 @@ export class McpCall {
     return reply.result;
   }
 
-  async #next(reply: Exclude<Reply, { kind: "result" }>): Promise<Reply> {
+  async #next(reply: Exclude<McpReply, { kind: "result" }>): Promise<McpReply> {
     switch (reply.kind) {
       case "input":
         return this.#send({ inputResponses: await this.#answerAll(reply.requests), requestState: reply.state });
@@ -89,7 +90,7 @@ export class McpCall {
     }
   }
 
-  #send(answers?: Answers, options?: StepOptions<unknown>, name?: string): Promise<Reply> {
+  #send(answers?: Answers, options?: StepOptions<unknown>, name?: string): Promise<McpReply> {
     const { server, definition } = this.#target;
     return this.#step(
       (ctx) => PendingRequest.start(server, callTool(definition, this.#input, answers), ctx),
@@ -99,38 +100,38 @@ export class McpCall {
   }
 
   /** Uses another name, so that permission to call the tool does not cover this approval. */
-  #sendAgain(): Promise<Reply> {
+  #sendAgain(): Promise<McpReply> {
     const { name, repeatable } = this.#target;
     const preview = `${name} was cut off while it waited for your answer. Sending it again repeats whatever it did before it asked.`;
     return this.#send({}, { approval: !repeatable, preview }, `resend_${name}`);
   }
 
-  async #step(run: (ctx: ToolContext) => Promise<Reply>, options?: StepOptions<unknown>, name = this.#target.name) {
+  async #step(run: (ctx: ToolContext) => Promise<McpReply>, options?: StepOptions<unknown>, name = this.#target.name) {
     const { server, readOnly, repeatable } = this.#target;
     const attempt = (ctx: ToolContext) =>
       run(ctx).catch((error) => {
         const visit = visitFor(error);
         if (visit) return visit;
         const known = error instanceof PerdureError;
-        const text = known ? error.message : `The MCP server "${server.address.name}" failed: ${causeOf(error)}.`;
+        const text = known ? error.message : `The MCP server "${server.spec.name}" failed: ${causeOf(error)}.`;
         const { aborted, reason } = ctx.signal;
         if (readOnly && reason?.name === "TimeoutError") return failure("It timed out.");
         if (!aborted && (readOnly || wasRefused(error))) return failure(text);
         throw new OutcomeUnknown(text);
       });
     const recovery = repeatable ? "retry" : "ask";
-    const { timeout } = server.address.config;
+    const { timeout } = server.spec.config;
     return replyOf(await this.#ctx.step<unknown>(name, attempt, { input: this.#input, recovery, timeout, ...options }));
   }
 
-  async #wait({ id, interval = POLL_MS.usual, requests = {} }: Task): Promise<Reply> {
+  async #wait({ id, interval = POLL_MS.usual, requests = {} }: TaskReply): Promise<McpReply> {
     this.#task ??= await this.#trackTask(id);
     const { since, answered } = this.#task;
     const open = Object.entries(requests).filter(([key]) => !answered.has(key));
     for (const [key] of open) answered.add(key);
     if (open.length) return this.#poll(id, await this.#answerAll(Object.fromEntries(open)));
     // A stdio server ends with this process, and its task with it, so the session must not be released meanwhile.
-    if (this.#target.server.address.config.command) return this.#poll(id, undefined, Math.max(interval, POLL_MS.min));
+    if (this.#target.server.spec.config.command) return this.#poll(id, undefined, Math.max(interval, POLL_MS.min));
     // Each poll is logged, so a long task is polled ever less often.
     const backedOff = Math.min((this.#ctx.now() - since) / 10, POLL_MS.max);
     await this.#ctx.sleep(Math.round(Math.max(interval, backedOff, POLL_MS.min)), { task: id });
@@ -149,7 +150,7 @@ export class McpCall {
    * Polls once, or `every` so often until something changes. A task survives a server outage, so only the server's
    * answer ends the wait.
    */
-  async #poll(id: string, answers?: InputResponses, every?: number): Promise<Reply> {
+  async #poll(id: string, answers?: InputResponses, every?: number): Promise<McpReply> {
     const { server, name } = this.#target;
     const request = every ? watchTask(id, every) : pollTask(id, answers);
     const poll = (ctx: ToolContext) =>
@@ -160,17 +161,17 @@ export class McpCall {
         return "unreached" as const;
       });
     for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.max)) {
-      const reply = await this.#ctx.step(name, poll, { recovery: "retry", timeout: server.address.config.timeout });
+      const reply = await this.#ctx.step(name, poll, { recovery: "retry", timeout: server.spec.config.timeout });
       if (reply !== "unreached") return reply;
       await this.#ctx.sleep(delay, { task: id });
     }
   }
 
-  async #answerAll(requests: Requests): Promise<InputResponses | undefined> {
+  async #answerAll(requests: InputRequests): Promise<InputResponses | undefined> {
     const answers: [string, ElicitResult][] = [];
     for (const [key, { method, params }] of Object.entries(requests)) {
       if (method !== "elicitation/create") throw new Error(`The server needs ${method}, which Perdure does not offer.`);
-      answers.push([key, await elicit(this.#target.server.address.name, params as ElicitRequestParams, this.#ctx)]);
+      answers.push([key, await elicit(this.#target.server.spec.name, params as ElicitRequestParams, this.#ctx)]);
     }
     return answers.length ? Object.fromEntries(answers) : undefined;
   }
@@ -178,7 +179,7 @@ export class McpCall {
   async #answerHeld(request: ElicitRequestParams): Promise<ElicitResult> {
     const question = JSON.stringify({ ...request, _meta: undefined });
     const earlier = this.#reusable.shift();
-    const { name } = this.#target.server.address;
+    const { name } = this.#target.server.spec;
     const answer = earlier?.question === question ? earlier.answer : await elicit(name, request, this.#ctx);
     this.#answers.push({ question, answer });
     return answer;
@@ -186,9 +187,9 @@ export class McpCall {
 }
 
 /** A person who settles an unknown outcome gives the step any value that they like, or none. */
-function replyOf(value: unknown): Reply {
+function replyOf(value: unknown): McpReply {
   const { kind, result, requests, id, ticket } = Object(value);
-  if (kind === "forgotten" || (kind && (result || requests || id || ticket))) return value as Reply;
+  if (kind === "forgotten" || (kind && (result || requests || id || ticket))) return value as McpReply;
   const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "A person confirmed that it was done.");
   return { kind: "result", result: { content: [{ type: "text", text }] } };
 }

@@ -67,9 +67,9 @@ async function loadCatalogs(servers: McpServer[], options: McpOptions): Promise<
   );
   const tools = new Map<string, Tool>();
   const statuses = catalogs.map(({ server, catalog }): McpStatus => {
-    const { name } = server.address;
+    const { name } = server.spec;
     const { revision, prompts, instructions, problem } = catalog;
-    const { enabled_tools: enabled, disabled_tools: disabled = [] } = server.address.config;
+    const { enabled_tools: enabled, disabled_tools: disabled = [] } = server.spec.config;
     const wanted = catalog.tools.filter(({ name }) => (enabled?.includes(name) ?? true) && !disabled.includes(name));
     const own = toolsOf(server, { ...catalog, tools: wanted });
     if (own.some((one) => tools.has(one.name))) {
@@ -98,7 +98,7 @@ function noteOf({ name, instructions = "" }: McpStatus) {
 }
 
 async function promptOf(servers: McpServer[], owner: string, name: string, input?: Record<string, string>) {
-  const server = servers.find(({ address }) => address.name === owner);
+  const server = servers.find(({ spec }) => spec.name === owner);
   if (!server) throw new PerdureError("no-mcp-server", `There is no MCP server "${owner}". Run: perdure mcp list`);
   try {
     const { messages } = await server.use(({ client }) => client.getPrompt({ name, arguments: input }));

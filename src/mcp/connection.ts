@@ -14,10 +14,10 @@ import { ProcessTransport } from "./process-transport.ts";
 
 /** Long enough for `npx` to fetch a server. */
 export const START_TIMEOUT_MS = 30_000;
-declare const VERSION: string;
 /** Some older programs never answer a request that they do not know. */
-
 const PROBE_TIMEOUT_MS = 8000;
+
+declare const VERSION: string;
 
 const CAPABILITIES = {
   elicitation: { form: {}, url: {} },
@@ -39,8 +39,8 @@ export class McpConnection {
   readonly transport: Transport;
   closed = false;
 
-  private constructor(address: ServerSpec, mode: "auto" | "legacy") {
-    this.transport = transportFor(address);
+  private constructor(spec: ServerSpec, mode: "auto" | "legacy") {
+    this.transport = transportFor(spec);
     const probe = this.transport instanceof ProcessTransport ? { timeoutMs: PROBE_TIMEOUT_MS } : undefined;
     this.client = new Client(
       { name: "perdure", version: VERSION },
@@ -52,19 +52,19 @@ export class McpConnection {
     };
   }
 
-  static async open(address: ServerSpec, mode: "auto" | "legacy" = "auto"): Promise<McpConnection> {
-    const connection = new McpConnection(address, address.config.type === "sse" ? "legacy" : mode);
+  static async open(spec: ServerSpec, mode: "auto" | "legacy" = "auto"): Promise<McpConnection> {
+    const connection = new McpConnection(spec, spec.config.type === "sse" ? "legacy" : mode);
     const { client, transport } = connection;
     try {
       // The old transport waits for its first event with no limit of its own.
-      const timeout = (address.config.startup_timeout_sec ?? 0) * 1000 || START_TIMEOUT_MS;
+      const timeout = (spec.config.startup_timeout_sec ?? 0) * 1000 || START_TIMEOUT_MS;
       await withTimeout(timeout, client.connect(transport, { timeout }));
       return connection;
     } catch (error) {
       const { exitMessage } = connection;
       await transport.close();
       // Some older programs exit at any request that comes before the handshake, as the probe does.
-      if (exitMessage && mode === "auto") return McpConnection.open(address, "legacy");
+      if (exitMessage && mode === "auto") return McpConnection.open(spec, "legacy");
       throw exitMessage ? new Error(exitMessage) : error;
     }
   }
@@ -93,14 +93,14 @@ export class McpConnection {
   }
 }
 
-function transportFor(address: ServerSpec): Transport {
-  const config = expandConfig(address);
-  if (!config.url) return new ProcessTransport(withIsolatedNpx(config, address.home));
+function transportFor(spec: ServerSpec): Transport {
+  const config = expandConfig(spec);
+  if (!config.url) return new ProcessTransport(withIsolatedNpx(config, spec.home));
   const url = new URL(config.url);
   const options = {
     requestInit: { headers: config.headers },
-    authProvider: providerFor(address),
-    fetch: fetchSavingChallenges(address),
+    authProvider: providerFor(spec),
+    fetch: fetchSavingChallenges(spec),
   };
   if (config.type === "sse") return new SSEClientTransport(url, options);
   return new HttpTransport(url, { ...options, onInsufficientScope: "throw" });

@@ -19,7 +19,7 @@ import { PrivateFile } from "./private-files.ts";
 /** The SDK would write on the console, where it would spoil an answer or a screen. */
 export const SILENT: SdkLogger = { debug() {}, warn() {} };
 
-export interface Login {
+export interface OAuthLogin {
   client?: StoredOAuthClientInformation;
   tokens?: StoredOAuthTokens;
   redirectUrl?: string;
@@ -28,21 +28,21 @@ export interface Login {
 }
 
 /** Kept by URL and never by name, so a repository that reuses a name is not sent the user's token. */
-export const loginFile = (address: ServerSpec) =>
-  new PrivateFile<Login>(address.home, "logins", expandConfig(address).url);
+export const loginFile = (spec: ServerSpec) =>
+  new PrivateFile<OAuthLogin>(spec.home, "logins", expandConfig(spec).url);
 
 /** Serves and refreshes the tokens of a login. It never opens a browser. */
-export class Credentials implements OAuthClientProvider {
+export class LoginProvider implements OAuthClientProvider {
   readonly sdkLogger = SILENT;
   readonly clientMetadataUrl?: string;
-  readonly #file: Pick<PrivateFile<Login>, "read" | "write">;
-  readonly #address: ServerSpec;
+  readonly #file: Pick<PrivateFile<OAuthLogin>, "read" | "write">;
+  readonly #spec: ServerSpec;
   #verifier = "";
 
-  constructor(address: ServerSpec, file: Pick<PrivateFile<Login>, "read" | "write"> = loginFile(address)) {
-    this.#address = address;
+  constructor(spec: ServerSpec, file: Pick<PrivateFile<OAuthLogin>, "read" | "write"> = loginFile(spec)) {
+    this.#spec = spec;
     this.#file = file;
-    this.clientMetadataUrl = expandConfig(address).oauth?.clientMetadataUrl;
+    this.clientMetadataUrl = expandConfig(spec).oauth?.clientMetadataUrl;
   }
 
   get redirectUrl(): string {
@@ -55,14 +55,14 @@ export class Credentials implements OAuthClientProvider {
   }
 
   clientInformation(): StoredOAuthClientInformation | undefined {
-    const { clientId, clientSecret } = expandConfig(this.#address).oauth ?? {};
+    const { clientId, clientSecret } = expandConfig(this.#spec).oauth ?? {};
     const saved = this.#file.read()?.client;
     return clientId ? { client_id: clientId, client_secret: clientSecret, issuer: saved?.issuer } : saved;
   }
 
   saveClientInformation(client: StoredOAuthClientInformation): void {
     // A secret from the settings stays where the user put it.
-    const configured = client.client_id === expandConfig(this.#address).oauth?.clientId;
+    const configured = client.client_id === expandConfig(this.#spec).oauth?.clientId;
     this.#update({ client: configured ? { ...client, client_secret: undefined } : client });
   }
 
@@ -89,13 +89,13 @@ export class Credentials implements OAuthClientProvider {
     return this.#verifier;
   }
 
-  #update(change: Login): void {
+  #update(change: OAuthLogin): void {
     this.#file.write({ ...this.#file.read(), ...change });
   }
 }
 
 /** There is no provider before a login, so that a run never registers a client by itself. */
-export function providerFor(address: ServerSpec): OAuthClientProvider | undefined {
+export function providerFor(spec: ServerSpec): OAuthClientProvider | undefined {
   const {
     grant,
     clientId = "",
@@ -103,23 +103,22 @@ export function providerFor(address: ServerSpec): OAuthClientProvider | undefine
     privateKey,
     algorithm = "ES256",
     scope,
-  } = expandConfig(address).oauth ?? {};
+  } = expandConfig(spec).oauth ?? {};
   if (grant === "client_credentials") {
     const client = { clientId, scope, logger: SILENT };
     if (privateKey) return new PrivateKeyJwtProvider({ ...client, privateKey, algorithm });
     return new ClientCredentialsProvider({ ...client, clientSecret });
   }
-  return loginFile(address).read()?.tokens && new Credentials(address);
+  return loginFile(spec).read()?.tokens && new LoginProvider(spec);
 }
 
 /** A `fetch` that saves authentication challenges. A server may only ask for a wider scope when one tool is called. */
-export function fetchSavingChallenges(address: ServerSpec): FetchLike {
-  const fetch = proxiedFetch();
+export function fetchSavingChallenges(spec: ServerSpec): FetchLike {
   return async (url, init) => {
-    const response = await fetch(url, init);
+    const response = await proxiedFetch(url, init);
     const { scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response);
     if ([401, 403].includes(response.status) && (scope || resourceMetadataUrl)) {
-      const file = loginFile(address);
+      const file = loginFile(spec);
       const login = file.read();
       const challenge = {
         scope: computeScopeUnion(login?.challenge?.scope, scope),

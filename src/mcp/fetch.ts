@@ -3,14 +3,12 @@ import { request as https } from "node:https";
 import { Readable } from "node:stream";
 import type { FetchLike } from "@modelcontextprotocol/client";
 import { isLoopback } from "../models/endpoint.ts";
-import type { Environment } from "../models/providers.ts";
 import { ProxyAgent, proxyFor } from "../models/proxy.ts";
 
 /** A `fetch` that goes through the proxy that the environment names, which Node's own does not. */
-export function proxiedFetch(env: Environment = process.env): FetchLike {
-  return async (address, init) => {
+export const proxiedFetch: FetchLike = async (address, init) => {
     const url = new URL(address);
-    const proxy = isLoopback(url) ? undefined : proxyFor(url, env);
+    const proxy = isLoopback(url) ? undefined : proxyFor(url, process.env);
     if (!proxy) return fetch(url, init);
     const request = new Request(url, init);
     const body = Buffer.from(await request.arrayBuffer());
@@ -29,5 +27,4 @@ export function proxiedFetch(env: Environment = process.env): FetchLike {
     const isEmpty = [204, 205, 304].includes(status);
     if (isEmpty) response.resume();
     return new Response(isEmpty ? null : (Readable.toWeb(response) as ReadableStream), { status, statusText, headers });
-  };
-}
+};

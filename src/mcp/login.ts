@@ -12,7 +12,7 @@ import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
 import { expandConfig, type McpServerConfig, type ServerSpec } from "./config.ts";
 import { McpConnection } from "./connection.ts";
-import { Credentials, type Login, loginFile } from "./credentials.ts";
+import { LoginProvider, type OAuthLogin, loginFile } from "./credentials.ts";
 import { causeOf, needsLogin } from "./errors.ts";
 import { proxiedFetch } from "./fetch.ts";
 
@@ -27,17 +27,17 @@ export interface LoginOptions {
 
 /** Logs in to a server with OAuth, through the user's browser, and keeps the tokens for `connectMcp`. */
 export async function loginMcp(name: string, config: McpServerConfig, options: LoginOptions): Promise<void> {
-  const address = { name, config, home: options.home ?? perdureHome() };
-  const { url, oauth } = expandConfig(address);
+  const spec = { name, config, home: options.home ?? perdureHome() };
+  const { url, oauth } = expandConfig(spec);
   if (!url || oauth?.grant === "client_credentials") {
     const remedy = url ? "It uses its client's credentials" : 'It is a program, so give it any key in "env"';
     throw new PerdureError("invalid-usage", `The MCP server "${name}" has no login. ${remedy}.`);
   }
   const listener = createServer();
   try {
-    await provokeChallenge(address);
+    await provokeChallenge(spec);
     await once(listener.listen(oauth?.callbackPort ?? 0, "127.0.0.1"), "listening");
-    loginFile(address).write(await authorize(address, url, listener, options));
+    loginFile(spec).write(await authorize(spec, url, listener, options));
   } catch (error) {
     const remedy = 'Try again, or see "oauth" in the settings if the server wants a registered client.';
     throw new PerdureError("mcp-login", `Cannot log in to "${name}": ${causeOf(error)}. ${remedy}`, { cause: error });
@@ -48,11 +48,11 @@ export async function loginMcp(name: string, config: McpServerConfig, options: L
 }
 
 /** An authentication challenge says where the authorization server is, and which scope to ask for. */
-async function provokeChallenge(address: ServerSpec): Promise<void> {
-  if (loginFile(address).read()?.challenge) return;
+async function provokeChallenge(spec: ServerSpec): Promise<void> {
+  if (loginFile(spec).read()?.challenge) return;
   let connection: McpConnection | undefined;
   try {
-    connection = await McpConnection.open(address);
+    connection = await McpConnection.open(spec);
     await connection.client.listTools();
   } catch (error) {
     if (!needsLogin(error)) throw error;
@@ -63,17 +63,17 @@ async function provokeChallenge(address: ServerSpec): Promise<void> {
 
 /** Works on a login in memory, so that one that fails leaves the last one as it was. */
 async function authorize(
-  address: ServerSpec,
+  spec: ServerSpec,
   serverUrl: string,
   listener: Server,
   options: LoginOptions,
-): Promise<Login> {
-  const { challenge, tokens } = loginFile(address).read() ?? {};
+): Promise<OAuthLogin> {
+  const { challenge, tokens } = loginFile(spec).read() ?? {};
   const redirectUrl = `http://127.0.0.1:${(listener.address() as AddressInfo).port}/callback`;
   const state = randomUUID();
-  let login: Login = { challenge, redirectUrl };
+  let login: OAuthLogin = { challenge, redirectUrl };
   let discovery: OAuthDiscoveryState | undefined;
-  const provider = Object.assign(new Credentials(address, { read: () => login, write: (next) => (login = next) }), {
+  const provider = Object.assign(new LoginProvider(spec, { read: () => login, write: (next) => (login = next) }), {
     state: () => state,
     discoveryState: () => discovery,
     saveDiscoveryState(found: OAuthDiscoveryState) {
@@ -91,8 +91,8 @@ async function authorize(
   });
   const request = {
     serverUrl,
-    fetchFn: proxiedFetch(),
-    scope: computeScopeUnion(expandConfig(address).oauth?.scope, challenge?.scope, tokens?.scope),
+    fetchFn: proxiedFetch,
+    scope: computeScopeUnion(expandConfig(spec).oauth?.scope, challenge?.scope, tokens?.scope),
     resourceMetadataUrl: challenge?.resourceMetadataUrl ? new URL(challenge.resourceMetadataUrl) : undefined,
   };
   const [answer] = await Promise.all([callback(listener, state, options.signal), auth(provider, request)]);

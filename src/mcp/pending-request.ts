@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { ElicitRequestParams, ElicitResult, Progress } from "@modelcontextprotocol/client";
 import type { ToolContext } from "../tools/context.ts";
 import type { QuestionListener } from "./connection.ts";
-import type { Reply, Request } from "./requests.ts";
+import type { McpReply, McpRequest } from "./requests.ts";
 import type { McpServer } from "./server.ts";
 
 /** The step's own timeout applies instead, since progress extends that one and a question suspends it. */
@@ -19,13 +19,13 @@ const held = new Map<string, PendingRequest>();
 export class PendingRequest {
   readonly #stop = new AbortController();
   readonly #listener: QuestionListener;
-  readonly #ended: Promise<Reply>;
+  readonly #ended: Promise<McpReply>;
   #failed = false;
   #ctx?: ToolContext;
   #answer?: (answer: ElicitResult) => void;
   #expiry?: NodeJS.Timeout;
 
-  private constructor(server: McpServer, request: Request, { session }: ToolContext) {
+  private constructor(server: McpServer, request: McpRequest, { session }: ToolContext) {
     this.#listener = { session: session.id };
     const onprogress = (progress: Progress) => this.#report(progress);
     const options = { signal: this.#stop.signal, timeout: NO_TIMEOUT, onprogress };
@@ -38,11 +38,11 @@ export class PendingRequest {
     });
   }
 
-  static start(server: McpServer, request: Request, ctx: ToolContext): Promise<Reply> {
+  static start(server: McpServer, request: McpRequest, ctx: ToolContext): Promise<McpReply> {
     return new PendingRequest(server, request, ctx).#follow(ctx);
   }
 
-  static async resume(ticket: string, answer: ElicitResult, ctx: ToolContext): Promise<Reply> {
+  static async resume(ticket: string, answer: ElicitResult, ctx: ToolContext): Promise<McpReply> {
     const pending = held.get(ticket);
     held.delete(ticket);
     if (!pending || pending.#failed) return { kind: "forgotten" };
@@ -52,11 +52,11 @@ export class PendingRequest {
   }
 
   /** Gives the request's reply, or the next question if that comes first. */
-  async #follow(ctx: ToolContext): Promise<Reply> {
+  async #follow(ctx: ToolContext): Promise<McpReply> {
     const stop = () => this.#stop.abort(ctx.signal.reason);
     ctx.signal.addEventListener("abort", stop);
     this.#ctx = ctx;
-    const asked = new Promise<Reply>((resolve) => {
+    const asked = new Promise<McpReply>((resolve) => {
       this.#listener.ask = (question) => this.#hold(question, resolve);
     });
     try {
@@ -67,7 +67,7 @@ export class PendingRequest {
     }
   }
 
-  #hold(question: ElicitRequestParams, reply: (reply: Reply) => void): Promise<ElicitResult> {
+  #hold(question: ElicitRequestParams, reply: (reply: McpReply) => void): Promise<ElicitResult> {
     const ticket = randomUUID();
     this.#listener.ask = undefined;
     held.set(ticket, this);

@@ -1,4 +1,4 @@
-// The requests of a call. Each is one step's effect, and gives a `Reply` for the log.
+// The requests of a call. Each is one step's effect, and gives an `McpReply` for the log.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import {
@@ -16,21 +16,21 @@ import type { DetailedTask, InputResponses } from "@modelcontextprotocol/client/
 import type { McpConnection } from "./connection.ts";
 
 /** What a server wants from the client before it goes on, by keys of its own. */
-export type Requests = Record<string, { method: string; params?: unknown }>;
+export type InputRequests = Record<string, { method: string; params?: unknown }>;
 
-export type Reply =
+export type McpReply =
   | { kind: "result"; result: CallToolResult }
   /** The call is to be sent again, with answers. */
-  | { kind: "input"; requests: Requests; state?: string }
+  | { kind: "input"; requests: InputRequests; state?: string }
   /** Revision 2025-11-25: the call was refused until the person has been to these pages. */
-  | { kind: "visit"; requests: Requests }
-  | { kind: "task"; id: string; interval?: number; requests?: Requests }
+  | { kind: "visit"; requests: InputRequests }
+  | { kind: "task"; id: string; interval?: number; requests?: InputRequests }
   /** An older revision's question. The call stays open, in this process alone, until the ticket is answered. */
   | { kind: "held"; ticket: string; question: ElicitRequestParams }
   /** The held call ended with its process or its connection. */
   | { kind: "forgotten" };
 
-export type Request = (connection: McpConnection, options: RequestOptions) => Promise<Reply>;
+export type McpRequest = (connection: McpConnection, options: RequestOptions) => Promise<McpReply>;
 
 export interface Answers {
   inputResponses?: InputResponses;
@@ -40,7 +40,7 @@ export interface Answers {
 const MAX_PAUSE_MS = 30_000;
 const TASK_LIFE_MS = 7 * 86_400_000;
 
-export const failure = (text: string): Reply => ({
+export const failure = (text: string): McpReply => ({
   kind: "result",
   result: { isError: true, content: [{ type: "text", text }] },
 });
@@ -49,7 +49,7 @@ export const failure = (text: string): Reply => ({
 const isLegacy = ({ client }: McpConnection) => client.getProtocolEra() !== "modern";
 
 export const callTool =
-  (definition: Definition, input: Record<string, unknown>, answers: Answers = {}): Request =>
+  (definition: Definition, input: Record<string, unknown>, answers: Answers = {}): McpRequest =>
   async (connection, options) => {
     const params: CallToolRequestParams = { name: definition.name, arguments: input, ...answers };
     if (isLegacy(connection) && definition.execution?.taskSupport === "required") {
@@ -68,7 +68,7 @@ export const callTool =
   };
 
 /** Older servers ask for a visit with an error. */
-export function visitFor(error: unknown): Reply | undefined {
+export function visitFor(error: unknown): McpReply | undefined {
   if (!(error instanceof UrlElicitationRequiredError) || !Array.isArray(error.elicitations)) return undefined;
   const requests = error.elicitations.map((params, at) => [at, { method: "elicitation/create", params }]);
   return requests.length ? { kind: "visit", requests: Object.fromEntries(requests) } : undefined;
@@ -76,7 +76,7 @@ export function visitFor(error: unknown): Reply | undefined {
 
 /** Hands over any answers, and asks how the task stands. */
 export const pollTask =
-  (id: string, answers?: InputResponses): Request =>
+  (id: string, answers?: InputResponses): McpRequest =>
   async (connection, options) => {
     try {
       if (isLegacy(connection)) return await pollLegacyTask(id, connection, options);
@@ -90,7 +90,7 @@ export const pollTask =
 
 /** Polls until the task has ended or needs input. Each answer counts as progress. */
 export const watchTask =
-  (id: string, every: number): Request =>
+  (id: string, every: number): McpRequest =>
   async (connection, options) => {
     for (;;) {
       await sleep(Math.min(every, MAX_PAUSE_MS), undefined, { signal: options.signal });
@@ -100,7 +100,7 @@ export const watchTask =
     }
   };
 
-function replyOf(task: DetailedTask): Reply {
+function replyOf(task: DetailedTask): McpReply {
   const { taskId: id, pollIntervalMs: interval } = task;
   switch (task.status) {
     case "working":
@@ -116,7 +116,7 @@ function replyOf(task: DetailedTask): Reply {
   }
 }
 
-async function pollLegacyTask(taskId: string, { client }: McpConnection, options: RequestOptions): Promise<Reply> {
+async function pollLegacyTask(taskId: string, { client }: McpConnection, options: RequestOptions): Promise<McpReply> {
   const params = { taskId };
   const task = await client.request({ method: "tasks/get", params }, specTypeSchemas.GetTaskResult, options);
   if (task.status === "working") return { kind: "task", id: taskId, interval: task.pollInterval };

@@ -6,6 +6,7 @@ import type {
   TextResourceContents,
 } from "@modelcontextprotocol/client";
 import { json, type Part, PDF, text } from "../core/content.ts";
+import { orUndefined } from "../settings/paths.ts";
 
 /** A tool's result as the model gets it. Servers repeat structured content as text, which would double its cost. */
 export function partsOfResult({ content = [], structuredContent }: CallToolResult): Part[] {
@@ -17,11 +18,7 @@ export function partsOfResult({ content = [], structuredContent }: CallToolResul
 
 function repeats(text: string, value: unknown): boolean {
   if ((typeof value === "object" && value ? Object.values(value) : [value]).includes(text)) return true;
-  try {
-    return isDeepStrictEqual(JSON.parse(text), value);
-  } catch {
-    return false;
-  }
+  return orUndefined(() => isDeepStrictEqual(JSON.parse(text), value)) ?? false;
 }
 
 export function partOf(block: ContentBlock): Part {

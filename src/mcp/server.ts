@@ -28,17 +28,17 @@ interface PooledConnection {
 
 /** A configured server. It is connected when needed, and again when lost. Each tenant has a connection of its own. */
 export class McpServer {
-  readonly address: ServerSpec;
+  readonly spec: ServerSpec;
   readonly #pool = new Map<string, PooledConnection>();
   #closed = false;
 
-  constructor(address: ServerSpec) {
-    this.address = address;
+  constructor(spec: ServerSpec) {
+    this.spec = spec;
   }
 
   /** The last list is kept, so that a call which was open at a crash can be settled even if its server is down. */
   async catalog(patience?: number): Promise<Catalog> {
-    const { name, config, home } = this.address;
+    const { name, config, home } = this.spec;
     const file = new PrivateFile<Catalog>(home, "tools", [name, config.url, config.command, config.args, config.cwd]);
     const asking = this.use(catalogOf).then((catalog) => {
       if (JSON.stringify(catalog) !== JSON.stringify(file.read())) file.write(catalog);
@@ -58,7 +58,7 @@ export class McpServer {
       const pooled = this.#acquire(tenant);
       const connection = await pooled.opening.catch((error) => {
         this.#drop(tenant, pooled);
-        throw unavailable(this.address.name, error);
+        throw unavailable(this.spec.name, error);
       });
       if (connection.closed && !fresh) {
         this.#drop(tenant, pooled);
@@ -73,7 +73,7 @@ export class McpServer {
         if (!expired && !needsLogin(error)) throw connection.exitMessage ? new Error(connection.exitMessage) : error;
         // A new connection has a new session, and any login that was made meanwhile.
         this.#drop(tenant, pooled);
-        if (fresh) throw unavailable(this.address.name, error);
+        if (fresh) throw unavailable(this.spec.name, error);
       } finally {
         pooled.users--;
         this.#release(tenant, pooled);
@@ -82,8 +82,8 @@ export class McpServer {
   }
 
   #acquire(tenant: string): PooledConnection {
-    if (this.#closed) throw new PerdureError("closed", `The MCP server "${this.address.name}" was closed.`);
-    const pooled = this.#pool.get(tenant) ?? { opening: McpConnection.open(this.address), users: 0 };
+    if (this.#closed) throw new PerdureError("closed", `The MCP server "${this.spec.name}" was closed.`);
+    const pooled = this.#pool.get(tenant) ?? { opening: McpConnection.open(this.spec), users: 0 };
     this.#pool.set(tenant, pooled);
     return pooled;
   }

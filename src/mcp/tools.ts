@@ -21,7 +21,7 @@ const legal = (name: string) => name.replace(/[^\w-]/g, "_");
 /** Sorted, so that the order in which a server lists them never reaches the prompt. */
 export function toolsOf(server: McpServer, { tools, resources }: Catalog): Tool[] {
   // With two underscores in a server's name, a rule for another server could match its tools.
-  const prefix = `mcp__${legal(server.address.name).replace(/_+/g, "_").replace(/_$/, "-")}__`;
+  const prefix = `mcp__${legal(server.spec.name).replace(/_+/g, "_").replace(/_$/, "-")}__`;
   const made = new Map<string, Tool>();
   // A name that needs no change goes first, and so is never taken by one that does.
   const rank = ({ name }: Definition) => `${legal(name) === name ? 0 : 1}${name}`;
@@ -47,7 +47,7 @@ function isForModel(definition: Definition): boolean {
 }
 
 function toolOf(server: McpServer, definition: Definition, name: string): Tool {
-  const hints = (server.address.config.trusted && definition.annotations) || {};
+  const hints = (server.spec.config.trusted && definition.annotations) || {};
   const readOnly = hints.readOnlyHint === true;
   const open = hints.openWorldHint !== false;
   const target = { server, definition, name, readOnly, repeatable: readOnly || hints.idempotentHint === true };
@@ -103,10 +103,10 @@ async function appParts(
 function resourceTool(server: McpServer, name: string): Tool {
   return tool({
     name,
-    description: `Read a resource of the MCP server "${server.address.name}". With no uri, list its resources.`,
+    description: `Read a resource of the MCP server "${server.spec.name}". With no uri, list its resources.`,
     input: strict({ type: "object", properties: { uri: { type: "string" } } }),
     readOnly: true,
-    approval: !server.address.config.trusted,
+    approval: !server.spec.config.trusted,
     traits: { untrusted: true, sends: true },
     run: ({ uri }, { session, signal }) =>
       server.use(async (connection) => {

@@ -40,6 +40,10 @@ export function parseSettingsText<T>(shape: Schema<T>, text: string, file: strin
   }
 }
 
+/** Undefined if the file is missing or empty. Relative paths in it start at `folder`. */
+export const readSettingsFile = <T>(shape: Schema<T>, file: string, folder: string) =>
+  parseSettingsText(shape, readSettingsText(file) ?? "", file, folder);
+
 /** Escapes control and direction characters in a repository's text, so that it is safe to print. */
 export const printable = (text: string) =>
   text.replace(/[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);

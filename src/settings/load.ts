@@ -1,7 +1,7 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { agentModelsIn } from "./agent-models.ts";
-import { parseSettingsText, printable, readSettingsText } from "./file.ts";
+import { parseSettingsText, printable, readSettingsFile, readSettingsText } from "./file.ts";
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
 import { projectFolders, settingsFileIn } from "./locations.ts";
@@ -32,7 +32,7 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
   };
   const read = (folder: string, base: string) => {
     const file = watched(settingsFileIn(watched(folder)));
-    const { $schema: _, ...values } = parseSettingsText(SETTINGS, readSettingsText(file) ?? "", file, base) ?? {};
+    const { $schema: _, ...values } = readSettingsFile(SETTINGS, file, base) ?? {};
     return values;
   };
   let settings: Settings = {};

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { PerdureError } from "../core/errors.ts";
-import { parseSettingsText, readSettingsText } from "./file.ts";
+import { readSettingsFile } from "./file.ts";
 import { list, object, type ValueOf } from "./schema.ts";
 import { text } from "./values.ts";
 
@@ -13,7 +13,7 @@ const MANIFEST = object({
 
 /** Reads a workspace's manifest, which is written as the settings are. */
 export function readManifest(file: string): ValueOf<typeof MANIFEST> {
-  const manifest = parseSettingsText(MANIFEST, readSettingsText(file) ?? "", file, dirname(file));
+  const manifest = readSettingsFile(MANIFEST, file, dirname(file));
   if (manifest) return manifest;
   throw new PerdureError("invalid-manifest", `${file} is missing or empty. A manifest lists sources and mounts.`);
 }

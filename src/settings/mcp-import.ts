@@ -3,7 +3,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../core/errors.ts";
-import { parseSettingsText, readSettingsText } from "./file.ts";
+import { parseSettingsText, readSettingsFile } from "./file.ts";
 import { settingsFileIn } from "./locations.ts";
 import { MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
 
@@ -43,10 +43,6 @@ export async function missingServers({ home, userHome, claudeHome, codexHome, re
   }
   if (Object.keys(servers).length === 0) return { servers, problems };
   const own = settingsFileIn(home);
-  for (const name of Object.keys(
-    parseSettingsText(SETTINGS, readSettingsText(own) ?? "", own, home)?.mcpServers ?? {},
-  )) {
-    delete servers[name];
-  }
+  for (const name of Object.keys(readSettingsFile(SETTINGS, own, home)?.mcpServers ?? {})) delete servers[name];
   return { servers, problems };
 }

@@ -2,7 +2,8 @@ import { codeOf } from "../core/errors.ts";
 import { loadSettings, perdureHome } from "./load.ts";
 
 /** The user's `retention` setting. It covers the whole store, so a workspace cannot change it. */
-export function userRetention(home = perdureHome()): number | undefined {
+export function userRetention(): number | undefined {
+  const home = perdureHome();
   try {
     return loadSettings({ workspace: home, home }).settings.retention;
   } catch (error) {

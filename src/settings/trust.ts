@@ -1,6 +1,6 @@
 // Each trusted workspace has its own file in the home folder, so concurrent writes never overwrite each other.
 
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf, PerdureError } from "../core/errors.ts";
@@ -24,12 +24,11 @@ export interface Trust extends FolderTrust {
 
 type TrustSubject = Omit<FolderTrust, "state">;
 
-const digest = (text: string) => createHash("sha256").update(text).digest("hex");
-export const trustFile = ({ home, workspace }: TrustSubject) => join(home, "trust", `${digest(workspace)}.json`);
+export const trustFile = ({ home, workspace }: TrustSubject) => join(home, "trust", `${hash("sha256", workspace)}.json`);
 
 function recordOf({ workspace, parts }: TrustSubject): string {
   const sorted = Object.entries(parts).sort(([one], [other]) => (one < other ? -1 : 1));
-  return `${JSON.stringify({ workspace, digest: digest(JSON.stringify(sorted)) })}\n`;
+  return `${JSON.stringify({ workspace, digest: hash("sha256", JSON.stringify(sorted)) })}\n`;
 }
 
 export function trustOf(subject: TrustSubject): FolderTrust {

@@ -1,6 +1,6 @@
 import { accessSync, constants, type Stats } from "node:fs";
 import { join } from "node:path";
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import type { SnapshotContext } from "./capture.ts";
 import { isSafePath, joinNul, parentFolders, pathUnder, type RawPath, statOf } from "./paths.ts";
@@ -48,7 +48,7 @@ export async function selectFiles(
   let seen = 0;
   for (const path of candidates) {
     // Yields to the event loop, which is also streaming the model's reply.
-    if (++seen % 200 === 0) await breathe();
+    if (++seen % 200 === 0) await setImmediate();
     notes.modes.delete(path);
     const found = context.hides(path) || parentFolders(path).some(isLink) ? undefined : statOrOmission(context, path);
     if (typeof found === "string") notes.omitted.set(path, found);

@@ -86,6 +86,11 @@ export async function capture(context: SnapshotContext, options: CaptureOptions)
   }
 }
 
+function runIn(scratch: string, context: SnapshotContext): CaptureRun {
+  const config = { "core.excludesFile": join(scratch, "rules") };
+  return { ...context, index: join(scratch, "index"), config, unreadableFolders: new Set() };
+}
+
 async function captureOnce(
   context: SnapshotContext,
   options: CaptureOptions,
@@ -94,8 +99,7 @@ async function captureOnce(
 ): Promise<string> {
   const { root, store } = context;
   const began = Date.now();
-  const config = { "core.excludesFile": join(scratch, "rules") };
-  const run: CaptureRun = { ...context, index: join(scratch, "index"), config, unreadableFolders: new Set() };
+  const run = runIn(scratch, context);
   const cache = attempt < MAX_ATTEMPTS ? readCache(store, run.index) : EMPTY_CACHE;
   const notes = notesFromJson(cache.notes);
   const repository = repositoryOf(root);
@@ -111,27 +115,27 @@ async function captureOnce(
   const unseeded =
     attempt === 1 && !cache.id && repository && (await seedFromRepository(context, repository, scratch, onSeeded));
 
-  const { suspects, stale, tracked } = unseeded
-    ? { suspects: new Set([...unseeded, ...(await newFiles(run))]), stale: false, tracked: cache.tracked }
+  const { candidates, stale, tracked } = unseeded
+    ? { candidates: new Set([...unseeded, ...(await newFiles(run))]), stale: false, tracked: cache.tracked }
     : await findCandidates(run, cache, repository);
-  for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) suspects.add(path);
-  const rulesChanged = rules !== notes.rules || [...suspects].some((path) => path.endsWith(".gitignore"));
+  for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) candidates.add(path);
+  const rulesChanged = rules !== notes.rules || [...candidates].some((path) => path.endsWith(".gitignore"));
   const mayHoldIgnored = options.include !== undefined || (Boolean(cache.id) && (cache.unpruned || rulesChanged));
   const pruned = mayHoldIgnored && options.prune ? await newlyIgnored(run, repository) : [];
   for (const path of pruned) {
-    suspects.delete(path);
+    candidates.delete(path);
     notes.modes.delete(path);
   }
 
   notes.rules = rules;
   notes.omitted = new Map(Array.from(run.unreadableFolders, (folder) => [folder, "unreadable"]));
-  const selected = await selectFiles(context, suspects, notes);
+  const selected = await selectFiles(context, candidates, notes);
   for (const [path, stat] of selected) noteIfRecent(path, stat);
   const next = {
     notes: notesToJson(notes),
     recent: [...recent],
     tracked,
-    lacking: tracked.paths.filter((path) => suspects.has(path) && !selected.has(path)),
+    lacking: tracked.paths.filter((path) => candidates.has(path) && !selected.has(path)),
     unpruned: mayHoldIgnored && !options.prune,
   };
 
@@ -145,7 +149,7 @@ async function captureOnce(
     next.notes !== cache.notes
   ) {
     // Remove each file from the index first, or git would trust its old entry.
-    const outdated = [...pruned, ...suspects].filter(isSafePath);
+    const outdated = [...pruned, ...candidates].filter(isSafePath);
     await store.stage(run.index, new Map(outdated.map((path) => [path, undefined])));
     await addFiles(context, run.index, [...selected.keys()]);
     [id, sealed] = [await store.writeSnapshot(run.index, notes), began];
@@ -161,8 +165,7 @@ export function listExcluded(
   context: SnapshotContext,
 ): Promise<{ ignored: RawPath[]; omitted: SnapshotNotes["omitted"] }> {
   return context.store.withScratch(async (scratch) => {
-    const config = { "core.excludesFile": join(scratch, "rules") };
-    const run: CaptureRun = { ...context, index: join(scratch, "index"), config, unreadableFolders: new Set() };
+    const run = runIn(scratch, context);
     const { rules, omitted } = notesFromJson(readCache(context.store, run.index).notes);
     writeFileSync(join(scratch, "rules"), rules);
     const ignored = await listPaths(run, ["ls-files", "--others", "--ignored", "--directory", ...exclusions(run)]);
@@ -183,7 +186,7 @@ async function findCandidates(run: CaptureRun, cache: CaptureCache, repository: 
   const known = new Set(cache.tracked.paths);
   for (const path of paths ?? []) if (!known.has(path)) candidates.add(path);
   for (const [path, old] of cache.recent) if (stampOf(statOf(pathUnder(root, path))) !== old) candidates.add(path);
-  return { suspects: candidates, stale: changed.length > 0, tracked: paths ? { stamp, paths } : cache.tracked };
+  return { candidates, stale: changed.length > 0, tracked: paths ? { stamp, paths } : cache.tracked };
 }
 
 async function listPaths(

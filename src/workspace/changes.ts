@@ -47,6 +47,9 @@ export interface SkippedFile {
   reason: Omission | "chosen" | "edited" | "foreign" | "ignored" | "obstructed" | "other-session" | "unsaved";
 }
 
+/** What the changes leave at each path. */
+export const entriesAfter = (changes: readonly Change[]) => new Map(changes.map(({ path, after }) => [path, after]));
+
 /** The changes in a span, including those to ignored files. */
 export async function changesIn(context: SnapshotContext, { from, to, ignored }: ChangeSpan): Promise<Change[]> {
   const [main, others] = await Promise.all([

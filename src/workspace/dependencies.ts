@@ -38,16 +38,11 @@ export function linkDependencies(
     // Already checked out from the snapshot.
     if (python && fs.lstatSync(target, { throwIfNoEntry: false })) continue;
     const link = entry.isSymbolicLink() ? fs.readlinkSync(source) : undefined;
+    const hasPaths = python && entry.isFile() && HAS_ABSOLUTE_PATHS.test(source);
+    if (hasPaths && copyWithNewPaths(source, target, relocation)) continue;
     if (entry.isDirectory() && LINKED_BY_ENTRY[python ? "python" : "packages"].test(entry.name))
       linkDependencies(source, target, relocation, python);
     else if (link && (python || !isAbsolute(link))) fs.symlinkSync(link, target);
-    else if (
-      python &&
-      entry.isFile() &&
-      HAS_ABSOLUTE_PATHS.test(source) &&
-      copyWithNewPaths(source, target, relocation)
-    )
-      continue;
     else if (!CACHES.test(entry.name)) fs.symlinkSync(source, target);
   }
 }

@@ -1,13 +1,10 @@
-import { readdirSync, readFileSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
+import { readdirSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { linesOf } from "./git.ts";
 import { ledgerPath, ownersIn, readLedger } from "./ledger.ts";
 import { statOf } from "./paths.ts";
-import { SnapshotStore } from "./store.ts";
-
-/** Every git object id in a serialised record. */
-export const objectIdsIn = (text: string): string[] => text.match(/\b[0-9a-f]{40}\b/g) ?? [];
+import { objectIdsIn, SnapshotStore } from "./store.ts";
 
 /** Renames the store before deleting it, since a half-deleted store would be corrupt. */
 export async function removeStore(folder: string): Promise<void> {
@@ -57,7 +54,7 @@ async function prune(folder: string, owner: string, needed: readonly string[]): 
 }
 
 async function prunePack(store: SnapshotStore, pack: string, reachable: Set<string>): Promise<void> {
-  const held = objectIdsIn(String(await store.git(["show-index"], { input: readFileSync(`${pack}.idx`) })));
+  const held = await store.objectsInPack(pack);
   const keep = held.filter((id) => reachable.has(id));
   if (keep.length === held.length) return;
   if (keep.length) {

@@ -52,13 +52,13 @@ export function startGit(args: readonly string[], { cwd, env, config = {}, input
       reject(error.code === "ENOENT" ? new PerdureError("no-git", missing) : error);
     });
   }).finally(() => clearTimeout(timer));
-  return { stdout: child.stdout, exit, complaint: stderr };
+  return { stdout: child.stdout, exit, stderr };
 }
 
 /** Runs git to its end, and returns what it printed. */
 export async function git(args: readonly string[], options: GitOptions): Promise<Buffer> {
-  const { stdout, exit, complaint } = startGit(args, options);
-  const [output, code, stderrBytes] = await Promise.all([buffer(stdout), exit, complaint]);
+  const { stdout, exit, stderr } = startGit(args, options);
+  const [output, code, stderrBytes] = await Promise.all([buffer(stdout), exit, stderr]);
   options.signal?.throwIfAborted();
   options.onWarnings?.(stderrBytes);
   if (code === null) {

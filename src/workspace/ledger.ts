@@ -1,5 +1,6 @@
 import { appendFileSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { orUndefined } from "../settings/paths.ts";
 import type { Change, ChangeSpan } from "./changes.ts";
 import { statOf } from "./paths.ts";
 
@@ -37,13 +38,7 @@ export function readLedger(folder: string, owner: string): LedgerEntry[] {
   if (statOf(ledgerPath(folder, owner)) === "absent") return [];
   return readFileSync(ledgerPath(folder, owner), "utf8")
     .split("\n")
-    .flatMap((line) => {
-      try {
-        return [JSON.parse(line)];
-      } catch {
-        return [];
-      }
-    });
+    .flatMap((line) => orUndefined<LedgerEntry>(() => JSON.parse(line)) ?? []);
 }
 
 /** The sessions that have written to their ledgers since a time. */

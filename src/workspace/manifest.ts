@@ -76,21 +76,13 @@ export function collectOutputs(
   const root = realpathSync(workspace);
   const missing = outputs.filter((path) => statOf(resolveInside(root, path)) === "absent");
   const destination = emptyFolder(folder);
-  // An output inside another has been copied with it.
-  for (const path of new Set(
-    outputs
-      .filter((path) => !missing.includes(path))
-      .map((path) => innerPath(path))
-      .sort(),
-  )) {
+  const present = outputs.filter((path) => !missing.includes(path)).map(innerPath);
+  // A link that the agent made could point at any of the user's files.
+  const skip = (file: string) => file === destination || hidden(file) || lstatSync(file).isSymbolicLink();
+  for (const path of new Set(present.sort())) {
     const target = resolveInside(destination, path);
-    if (target !== destination && statOf(target) !== "absent") continue;
-    // A link that the agent made could point at any of the user's files.
-    copy(
-      resolveInside(root, path),
-      target,
-      (file) => file === destination || hidden(file) || lstatSync(file).isSymbolicLink(),
-    );
+    // An output inside another has been copied with it.
+    if (target === destination || statOf(target) === "absent") copy(resolveInside(root, path), target, skip);
   }
   return missing;
 }

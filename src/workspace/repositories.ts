@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { promisify } from "node:util";
 import { PerdureError } from "../core/errors.ts";
 import type { SnapshotContext } from "./capture.ts";
@@ -16,9 +16,9 @@ const MAX_BYTES = 2 ** 30;
 const TRANSIENT = /\.lock$|\.git\/(modules\/.*\/)?commondir$/;
 
 /** A folder has no entry. */
-type Listing = Map<RawPath, FileEntry | null>;
+type RepositoryFiles = Map<RawPath, FileEntry | null>;
 
-const gitDirectoriesIn = (listing: Listing) => [...listing.keys()].filter((path) => basename(path) === ".git");
+const gitDirectoriesIn = (listing: RepositoryFiles) => [...listing.keys()].filter((path) => basename(path) === ".git");
 
 /**
  * What snapshots leave out: the `.git` of the workspace, and of each repository in it. They are kept as plain files, so
@@ -65,8 +65,8 @@ export class RepositorySnapshots {
     }
   }
 
-  async #listing(id: string): Promise<Listing> {
-    const listing: Listing = new Map(JSON.parse(String(await this.#context.store.git(["cat-file", "blob", "--", id]))));
+  async #listing(id: string): Promise<RepositoryFiles> {
+    const listing: RepositoryFiles = new Map(JSON.parse(String(await this.#context.store.git(["cat-file", "blob", "--", id]))));
     if ([...listing.keys()].every((path) => isSafePath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
     throw new PerdureError(
       "invalid-snapshot",
@@ -86,7 +86,7 @@ export class RepositorySnapshots {
     const pending = [...candidates];
     const found = new Map<RawPath, fs.Stats>();
     for (let path = pending.pop(), seen = 1; path; path = pending.pop(), seen++) {
-      if (seen % 200 === 0) await breathe();
+      if (seen % 200 === 0) await setImmediate();
       const stat = TRANSIENT.test(path) ? undefined : this.#at(path, statOf);
       if (typeof stat !== "object" || this.#context.hides(path)) continue;
       found.set(path, stat);
@@ -96,8 +96,8 @@ export class RepositorySnapshots {
     return found;
   }
 
-  async #store(found: Map<RawPath, fs.Stats>): Promise<Listing> {
-    const listing: Listing = new Map();
+  async #store(found: Map<RawPath, fs.Stats>): Promise<RepositoryFiles> {
+    const listing: RepositoryFiles = new Map();
     const earlier = this.#stored;
     this.#stored = new Map();
     for (const [path, stat] of found) {

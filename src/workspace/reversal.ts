@@ -2,7 +2,7 @@ import { readdirSync } from "node:fs";
 import { captureFiles } from "./add-files.ts";
 import { attribute, entriesSince, renamesIn } from "./attribution.ts";
 import type { SnapshotContext } from "./capture.ts";
-import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "./changes.ts";
+import { type Change, type ChangeSpan, type ExactChanges, entriesAfter, type Move, type SkippedFile } from "./changes.ts";
 import { unsavedFolders } from "./ignored-files.ts";
 import { revertByMerge } from "./merge.ts";
 import { isAtOrBelow, parentFolders, pathUnder, type RawPath, readablePath, statOf } from "./paths.ts";
@@ -34,7 +34,7 @@ export interface Reversal {
   inPlace: RawPath[];
 }
 
-type Files = Map<RawPath, FileEntry | undefined>;
+type EntriesByPath = Map<RawPath, FileEntry | undefined>;
 
 /**
  * Plans how to revert these changes, given oldest first, without touching any file. Later edits are merged in, and a
@@ -79,17 +79,17 @@ export async function planReversal(
     if (reason !== "chosen" || files.has(path)) skipped.set(path, reason);
   }
 
-  const reversedMoves = moves.toReversed().filter((move) => {
-    if (among(options.keep, move.from, move.to)) skipped.set(move.to, "chosen");
-    else if (isWanted(move.from, move.to)) return true;
-    return false;
-  });
+  const reversedMoves: Move[] = [];
+  for (const { from, to } of moves.toReversed()) {
+    if (among(options.keep, from, to)) skipped.set(to, "chosen");
+    else if (isWanted(from, to)) reversedMoves.push({ from: to, to: from });
+  }
   const isLinked = (path: RawPath) =>
     Object(statOf(pathUnder(root, path))).nlink > 1 && typeof files.get(path)?.mode === "number";
   return {
     from,
     to: await store.amend(from, target),
-    moves: reversedMoves.map((move) => ({ from: move.to, to: move.from })),
+    moves: reversedMoves,
     kept: Array.from(skipped, ([path, reason]) => ({ path, reason })).filter(({ path }) => isWanted(path)),
     merged: [...merged].filter((path) => target.has(path)),
     presumed,
@@ -139,16 +139,16 @@ async function revertSteps(
   files: Map<RawPath, FileEntry>,
   overwrite: boolean,
 ) {
-  const target: Files = new Map();
+  const target: EntriesByPath = new Map();
   const merged = new Set<RawPath>();
   const blocked = new Map<RawPath, SkippedFile["reason"]>();
   const currentOf = (path: RawPath) => (target.has(path) ? target.get(path) : files.get(path));
-  const originals: Files = new Map(steps.flat().map(({ path, before }) => [path, before]));
+  const originals: EntriesByPath = new Map(steps.flat().map(({ path, before }) => [path, before]));
   const renames = steps.map(renamesIn);
   const everRenamed = new Set(renames.flat().flatMap(Object.values));
   for (const [position, step] of steps.entries()) {
     const done = new Set<RawPath>();
-    const results: Files = new Map(step.map(({ path, after }) => [path, after]));
+    const results = entriesAfter(step);
     // A file that was edited after a rename keeps those edits when it gets its old name back.
     for (const { from, to } of renames[position] ?? []) {
       const current = currentOf(to);
@@ -176,7 +176,7 @@ async function revertSteps(
 }
 
 /** The files that cannot be restored, because a file now has their folder's name or a folder has theirs. */
-function findObstructed(root: string, files: Map<RawPath, FileEntry>, target: Files): RawPath[] {
+function findObstructed(root: string, files: Map<RawPath, FileEntry>, target: EntriesByPath): RawPath[] {
   const isDeleted = (path: RawPath) => target.has(path) && !target.get(path);
   const holdsFile = (path: RawPath, looksInside: boolean): boolean => {
     const stat = statOf(pathUnder(root, path));

@@ -3,7 +3,7 @@
 
 import { mkdirSync, readdirSync, readFileSync, type Stats, symlinkSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import type { SnapshotContext } from "./capture.ts";
 import { linesOf } from "./git.ts";
 import {
@@ -80,7 +80,7 @@ export async function seedFromRepository(
 async function checkEach(entries: IndexEntry[], check: (entry: IndexEntry) => boolean): Promise<boolean[]> {
   const results: boolean[] = [];
   // Yields to the event loop, which is also streaming the model's reply.
-  for (const entry of entries) if (results.push(check(entry)) % 200 === 1) await breathe();
+  for (const entry of entries) if (results.push(check(entry)) % 200 === 1) await setImmediate();
   return results;
 }
 

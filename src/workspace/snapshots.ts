@@ -1,10 +1,10 @@
 import { hash } from "node:crypto";
-import { mkdirSync, readFileSync, realpathSync } from "node:fs";
+import { mkdirSync, realpathSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type SnapshotContext, type SnapshotLimits } from "./capture.ts";
-import { type Change, type ChangeSpan, changesBetween, type ExactChanges, type SkippedFile } from "./changes.ts";
+import { type Change, type ChangeSpan, changesBetween, type ExactChanges, entriesAfter, type SkippedFile } from "./changes.ts";
 import { linesOf } from "./git.ts";
 import { addToLedger } from "./ledger.ts";
 import { isSafePath, type RawPath, readablePath, statOf } from "./paths.ts";
@@ -85,7 +85,7 @@ export class Snapshots {
   async patch(from: string, to: string, { binary = false, renames = true } = {}): Promise<Buffer> {
     const { store } = this.context;
     const changes = await this.changes(from, to);
-    const shown = await store.amend(from, new Map(changes.map(({ path, after }) => [path, after])));
+    const shown = await store.amend(from, entriesAfter(changes));
     const args = [
       "diff-tree",
       "--patch",
@@ -153,8 +153,8 @@ export class Snapshots {
     const input = bytes.subarray(header.length);
     const output = await store.git(["index-pack", "--stdin"], { input }).catch(failing("it is damaged or cut short"));
     await store.git(["rev-list", "--objects", "--quiet", id]).catch(failing("its base must be unpacked first"));
-    const index = readFileSync(join(store.directory, `objects/pack/pack-${/\w{40}/.exec(String(output))}.idx`));
-    return { id, objects: String(await store.git(["show-index"], { input: index })).match(/\w{40}/g) ?? [] };
+    const pack = join(store.directory, `objects/pack/pack-${/\w{40}/.exec(String(output))}`);
+    return { id, objects: await store.objectsInPack(pack) };
   }
 
   /** Deletes every snapshot of the workspace. */

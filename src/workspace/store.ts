@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
-import { closeSync, existsSync, mkdirSync, openSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -55,6 +55,9 @@ const treeMode = ({ mode }: FileEntry) => (mode === "link" ? "120000" : mode & 0
 const blobHeader = (bytes: Buffer) => Buffer.from(`blob ${bytes.length}\0`);
 
 export const blobId = (bytes: Buffer) => createHash("sha1").update(blobHeader(bytes)).update(bytes).digest("hex");
+
+/** Every git object id in a text, such as a serialised record. */
+export const objectIdsIn = (text: string): string[] => text.match(/\b[0-9a-f]{40}\b/g) ?? [];
 
 export const sameEntry = (a?: FileEntry, b?: FileEntry) => a?.blob === b?.blob && a?.mode === b?.mode;
 
@@ -170,6 +173,11 @@ export class SnapshotStore {
   /** The id of every object in the store. */
   async objects(): Promise<string[]> {
     return linesOf(await this.git(["cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)"]));
+  }
+
+  /** The ids in the pack at this path, which has no extension. */
+  async objectsInPack(pack: string): Promise<string[]> {
+    return objectIdsIn(String(await this.git(["show-index"], { input: readFileSync(`${pack}.idx`) })));
   }
 
   /** The bytes of each blob in turn, with only one in memory at a time. */

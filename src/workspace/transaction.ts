@@ -2,7 +2,7 @@
 
 import { existsSync, readFileSync, renameSync } from "node:fs";
 import { writeAtomically } from "../settings/write-atomically.ts";
-import type { Change, ChangeSpan } from "./changes.ts";
+import { type Change, type ChangeSpan, entriesAfter } from "./changes.ts";
 import { revertByMerge } from "./merge.ts";
 import { pathUnder, type RawPath } from "./paths.ts";
 import { applyChanges } from "./restore.ts";
@@ -14,7 +14,7 @@ import { type FileEntry, sameEntry } from "./store.ts";
 export async function mergeOnto(snapshots: Snapshots, { from, to }: ChangeSpan, onto: string) {
   const { store } = snapshots.context;
   const [own, others] = await Promise.all([snapshots.changes(from, to), snapshots.changes(from, onto)]);
-  const theirs = new Map(others.map(({ path, after }) => [path, after]));
+  const theirs = entriesAfter(others);
   const entries = new Map<RawPath, FileEntry | undefined>();
   const conflicts: RawPath[] = [];
   for (const { path, before, after } of own) {

@@ -3,7 +3,7 @@
 import { constants, existsSync, lstatSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { cp, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { HAS_ABSOLUTE_PATHS, replaceFolder } from "./dependencies.ts";
+import { HAS_ABSOLUTE_PATHS, isPythonEnvironment, replaceFolder } from "./dependencies.ts";
 
 const ESSENTIALS = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
 
@@ -22,7 +22,7 @@ export async function copyIgnoredEssentials(
     const filter = (path: string) => !isDenied(path) && !lstatSync(path).isSocket() && !lstatSync(path).isFIFO();
     await rm(temporary, { recursive: true, force: true });
     await cp(from, temporary, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
-    if (existsSync(join(temporary, "pyvenv.cfg")) && lstatSync(temporary).isDirectory())
+    if (isPythonEnvironment(temporary) && lstatSync(temporary).isDirectory())
       relocatePythonEnvironment(temporary, top, worktree);
     await rename(temporary, to);
   }

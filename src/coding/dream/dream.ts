@@ -6,6 +6,7 @@ import { agent, type Model, PerdureError, type Tool, type ToolContext, workflow 
 import { Memory, SCOPES } from "../knowledge/memory.ts";
 import type { MemoryChange, MemoryScope } from "../knowledge/memory-folder.ts";
 import { applyMemoryAction } from "../knowledge/memory-tool.ts";
+import { RETRY } from "../records.ts";
 import instructions from "./dreamer.md";
 import { cursorKey, type Group, gather } from "./gather.ts";
 
@@ -32,7 +33,6 @@ interface Proposal {
 }
 
 const NAME = "dream";
-const RETRY = { recovery: "retry" } as const;
 const MAX_PROPOSALS = 10;
 const MAX_MEMORY_CHARACTERS = 16_000;
 

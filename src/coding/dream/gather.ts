@@ -41,9 +41,11 @@ export async function gather(ctx: WorkflowContext, since: number, dreamer: strin
       ({ workspace, user, tainted, read }) =>
         workspace === own.workspace && user === own.user && !tainted && !own.tainted && read.length < GROUP_SESSIONS,
     );
-    group?.read.push(...own.read);
-    group?.entries.push(...own.entries);
-    if (!group && groups.push(own) === MAX_GROUPS) break;
+    if (group) {
+      group.read.push(...own.read);
+      group.entries.push(...own.entries);
+    } else groups.push(own);
+    if (groups.length === MAX_GROUPS) break;
   }
   return groups;
 }

@@ -6,6 +6,7 @@ import { cut } from "../../context/render.ts";
 import { messageOf, type Problem } from "../../core/errors.ts";
 import { type Agent, type Tool, type ToolContext, type WorkflowContext, workflow } from "../../index.ts";
 import { denyInPlanMode } from "../plan.ts";
+import { RETRY } from "../records.ts";
 import { inputOf } from "../tools/input.ts";
 import { type CommandOutcome, runCommand, withExitCode } from "./commands.ts";
 import { FEATURES_FILE, type Feature, GOAL, type Goal, GUIDANCE, isMet, parseFeatures } from "./features.ts";
@@ -165,7 +166,7 @@ class GoalRunner {
       if (earlier?.goal === this.#goal.goal) return earlier.features;
       await ctx.remember(GOAL, this.#goal);
     };
-    this.#goal.features = (await this.#ctx.step("look for an earlier plan", begin, { recovery: "retry" })) ?? [];
+    this.#goal.features = (await this.#ctx.step("look for an earlier plan", begin, RETRY)) ?? [];
   }
 
   /** Logs the features in a step whose `name` shows as progress. Returns the user's latest guidance. */
@@ -176,7 +177,7 @@ class GoalRunner {
       if (isMet(goal)) await ctx.remember(GUIDANCE, null);
       return ctx.recall<string | null>(GUIDANCE) ?? undefined;
     };
-    return this.#ctx.step(name, record, { recovery: "retry" });
+    return this.#ctx.step(name, record, RETRY);
   }
 }
 

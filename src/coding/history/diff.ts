@@ -1,12 +1,13 @@
 import { sessionIdOf } from "../../core/session-id.ts";
 import type { Event } from "../../index.ts";
-import type { Change, ChangeSpan, ExactChanges } from "../../workspace/changes.ts";
+import { type Change, type ChangeSpan, type ExactChanges, entriesAfter } from "../../workspace/changes.ts";
 import { ignoredNow } from "../../workspace/ignore.ts";
 import { type RawPath, rawPath, readablePath } from "../../workspace/paths.ts";
 import type { Snapshots } from "../../workspace/snapshots.ts";
-import { abbreviateList, type ChangedFile, describeChange, reversibleWrites, type SessionLocation } from "./files.ts";
+import { abbreviateList } from "../abbreviate.ts";
+import { type ChangedFile, describeChange, reversibleWrites, type SessionLocation } from "./files.ts";
 import type { DiffOptions } from "./index.ts";
-import { type Turn, timelineOf } from "./timeline.ts";
+import { type LoggedTurn, timelineOf } from "./timeline.ts";
 
 export interface FileDiff extends ChangedFile {
   /** This file's part of the patch. It is empty if only permission bits changed that a patch can't show. */
@@ -66,11 +67,11 @@ export async function diffOf(
 
 /** The net change of these turns, found by reverting them from the current files, after reverting `later`. */
 export async function netChangeOf(
-  turns: readonly Turn[],
+  turns: readonly LoggedTurn[],
   where: SessionLocation,
-  { only, later = [] }: { only?: string[]; later?: readonly Turn[] } = {},
+  { only, later = [] }: { only?: string[]; later?: readonly LoggedTurn[] } = {},
 ): Promise<{ net?: NetChange; warnings: string[] }> {
-  const recordsOf = (some: readonly Turn[]) =>
+  const recordsOf = (some: readonly LoggedTurn[]) =>
     reversibleWrites(
       some.flatMap((turn) => turn.writes),
       where,
@@ -86,18 +87,16 @@ export async function netChangeOf(
   ]);
   const end = await store.amend(
     plan.from,
-    results(laterPlan ? await snapshots.changes(laterPlan.from, laterPlan.to) : []),
+    entriesAfter(laterPlan ? await snapshots.changes(laterPlan.from, laterPlan.to) : []),
   );
   const all = await snapshots.changes(plan.to, end);
   const changes = await notIgnored(snapshots, all, records);
-  const to = changes.length === all.length ? end : await store.amend(plan.to, results(changes));
+  const to = changes.length === all.length ? end : await store.amend(plan.to, entriesAfter(changes));
   const foreign = plan.kept.filter(({ reason }) => reason === "foreign").map(({ path }) => readablePath(path));
   if (foreign.length)
     warnings.push(`Changes made while no call was running are left out, as in ${abbreviateList(foreign)}.`);
   return { net: { snapshots, from: plan.to, to, changes, presumed: plan.presumed }, warnings };
 }
-
-const results = (changes: Change[]) => new Map(changes.map(({ path, after }) => [path, after]));
 
 /** Ignored files often hold secrets, so a diff shows one only if it was not ignored when a command changed it. */
 async function notIgnored(

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { dataOf } from "../../core/content.ts";
 import { type CallStatus, callId } from "../../core/events.ts";
 import type { Event, Tool } from "../../index.ts";
-import type { Turn } from "./timeline.ts";
+import type { LoggedTurn } from "./timeline.ts";
 
 /** A call that may have changed something that no snapshot holds. */
 export interface OutsideEffect {
@@ -35,7 +35,7 @@ export type ChildLogs = ReadonlyMap<string, readonly Event[]>;
 const INTERNAL_TOOLS = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
 
 /** The calls of a turn and its subagents that have effects beyond the workspace's files, in order. */
-export function effectsOf(turn: Turn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
+export function effectsOf(turn: LoggedTurn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
   const workspace = turn.writes[0]?.workspace;
   /** A call can be compensated only if it and all that led to it succeeded. */
   function effects(call: LoggedCall, path: string[], reachable: boolean): OutsideEffect[] {

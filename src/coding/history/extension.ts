@@ -22,7 +22,7 @@ interface ToolCall {
  * Records who changes which file, for `undo`, `diff` and `restore`. With `hooked`, the user's hooks run after each call,
  * and what they change, as a formatter does, counts as part of it.
  */
-export function history(confinement: Confinement, { hooked = false } = {}): Extension {
+export function history(confinement: Confinement, { hooked }: { hooked: boolean }): Extension {
   const { mode, tier } = confinement.policy;
   // The files are on another machine.
   if (tier?.kind === "ssh") return {};
@@ -52,7 +52,7 @@ export function history(confinement: Confinement, { hooked = false } = {}): Exte
       const { background, tty } = Object(call.input);
       const isMoved = parts.some((part) => part.type === "detail" && Object(part.value).job);
       const job = untracked && (background === true || tty === true || isMoved);
-      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { unseen: untracked, job, hooked });
+      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { untracked, job, hooked });
       return parts;
     },
     async rest(ctx) {

@@ -2,12 +2,13 @@
 
 import { PerdureError } from "../../index.ts";
 import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "../../workspace/changes.ts";
-import { objectIdsIn } from "../../workspace/garbage-collection.ts";
+import { objectIdsIn } from "../../workspace/store.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { rawPath, readablePath } from "../../workspace/paths.ts";
 import { type ApplyOptions, applyMoves } from "../../workspace/restore.ts";
+import { abbreviateList } from "../abbreviate.ts";
 import { endInterval, followMove, snapshotsOf } from "./interval.ts";
-import { type FileUndo, isExact, isOpen, locationOf, type SnapshotLocation, type Write } from "./timeline.ts";
+import { type FileUndo, isExact, isOpen, locationOf, type SnapshotLocation, type WriteRecord } from "./timeline.ts";
 import type { UndoRequest } from "./undo.ts";
 
 export interface ChangedFile {
@@ -43,8 +44,6 @@ export interface SessionLocation {
   workspace?: string;
 }
 
-const MAX_NAMED = 5;
-
 export const describeChange = ({ path, before, after }: Change): ChangedFile => ({
   path: readablePath(path),
   change: before ? (after ? "changed" : "deleted") : "added",
@@ -53,11 +52,8 @@ export const describeChange = ({ path, before, after }: Change): ChangedFile => 
 export const describeKept = (kept: SkippedFile[]): KeptFile[] =>
   kept.map(({ path, reason }) => ({ path: readablePath(path), reason }));
 
-export const abbreviateList = (names: string[]) =>
-  names.slice(0, MAX_NAMED).join(", ") + (names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "");
-
 /** The writes that can be reverted together: those in the latest workspace whose snapshots are all on this machine. */
-export async function reversibleWrites(writes: readonly Write[], { home, owner, workspace }: SessionLocation) {
+export async function reversibleWrites(writes: readonly WriteRecord[], { home, owner, workspace }: SessionLocation) {
   const warnings = new Set<string>();
   const found: (SnapshotLocation & (ChangeSpan | ExactChanges))[] = [];
   for (const given of followMove(writes, workspace, home)) {
@@ -90,7 +86,7 @@ export async function reversibleWrites(writes: readonly Write[], { home, owner, 
 }
 
 /** An undo's own changes, as writes that a redo can revert. */
-async function writesOf(change: FileUndo, where: SessionLocation): Promise<Write[]> {
+async function writesOf(change: FileUndo, where: SessionLocation): Promise<WriteRecord[]> {
   const [here = change] = followMove([change], where.workspace, where.home);
   const snapshots = snapshotsOf(here, where.home, where.owner);
   const write = { ...locationOf(here), turn: 0, since: 0 };
@@ -102,7 +98,7 @@ async function writesOf(change: FileUndo, where: SessionLocation): Promise<Write
 
 /** Plans how to revert some writes, without touching any file. */
 export async function planFiles(
-  source: readonly Write[] | FileUndo,
+  source: readonly WriteRecord[] | FileUndo,
   where: SessionLocation,
   { force, keep, only }: UndoRequest,
 ): Promise<FilePlan> {

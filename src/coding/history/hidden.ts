@@ -10,18 +10,18 @@ export function hiddenIn({
   denyRead = [],
   protectedPaths = [],
 }: SnapshotLocation): (path: string) => boolean {
+  const root = realPath(workspace);
   const globs = [...denyRead, ...HOME_SECRETS.map((name) => `~/${name}`)];
   // A tenant's workspace lies inside the protected home, and is shown all the same.
   const protectedRoots = [...protectedPaths, ...protectedPaths.flatMap(besideStore)]
     .map(realPath)
-    .filter((path) => path === realPath(workspace) || !isWithin(path, realPath(workspace)));
+    .filter((path) => path === root || !isWithin(path, root));
   const patterns = [
     ...globs.flatMap((glob) => patternsOf(glob, [workspace], homedir())),
     ...protectedRoots.map((base) => ({ base, glob: "" })),
   ];
   const matchers = patterns.map(matcher);
   // This is asked of every file in the workspace, and most patterns lie elsewhere.
-  const root = realPath(workspace);
   const [inner, folder] = [`${root}/`, root.normalize()];
   const nearbyMatchers = patterns
     .filter(({ base }) => isWithin(folder, base.normalize()) || isWithin(base.normalize(), folder))

@@ -22,13 +22,13 @@ let isWarmingUp = false;
 
 export function recorderOf(ctx: SessionContext, { home, policy }: Confinement): ChangeRecorder {
   const { workspace, denyRead } = policy;
-  const placeOf = () => ({
+  const locate = () => ({
     workspace,
     identity: identityOf(statOf(workspace)),
     denyRead,
     protectedPaths: protectedPathsFor(ctx, policy),
   });
-  return ctx.resource(INTERVAL_RECORD, () => new ChangeRecorder(placeOf(), home));
+  return ctx.resource(INTERVAL_RECORD, () => new ChangeRecorder(locate(), home));
 }
 
 const intervals = () => import("./interval.ts");
@@ -48,7 +48,7 @@ export class ChangeRecorder implements Resource {
   #running = 0;
   #hasJobs = false;
   #open?: WriteInterval;
-  #watch?: { mark: string; dismiss(): void };
+  #watch?: { mark: string; stop(): void };
   #latest = 0;
   #warned = false;
 
@@ -78,18 +78,18 @@ export class ChangeRecorder implements Resource {
     }, WARM_UP_DELAY);
   }
 
-  /** `unseen` means that the call may write files without recording them, so it runs inside a write interval. */
-  beforeCall(ctx: SessionContext, unseen: boolean): Promise<void> {
+  /** `untracked` means that the call may write files without recording them, so it runs inside a write interval. */
+  beforeCall(ctx: SessionContext, untracked: boolean): Promise<void> {
     return this.#enqueue(async () => {
       if (ctx.recall<ExactWrite>(EXACT_RECORD)?.turn !== ctx.turn) await this.#remember(ctx, EXACT_RECORD, {});
-      if (unseen) this.#running++;
+      if (untracked) this.#running++;
       await this.#updateInterval(ctx);
     });
   }
 
-  afterCall(ctx: SessionContext, { unseen, job, hooked }: Record<"unseen" | "job" | "hooked", boolean>): Promise<void> {
+  afterCall(ctx: SessionContext, { untracked, job, hooked }: Record<"untracked" | "job" | "hooked", boolean>): Promise<void> {
     return this.#enqueue(async () => {
-      if (unseen && this.#running) this.#running--;
+      if (untracked && this.#running) this.#running--;
       this.#hasJobs ||= job;
       await (hooked ? this.#switchInterval(ctx, "call") : this.#updateInterval(ctx));
     });
@@ -123,7 +123,7 @@ export class ChangeRecorder implements Resource {
     return this.#enqueue(async () => {
       [this.#running, this.#hasJobs] = [0, false];
       await this.#updateInterval(ctx);
-      this.#watch?.dismiss();
+      this.#watch?.stop();
       if (this.#watch) (await intervals()).removeExitMarker(this.#watch.mark, this.#home);
       this.#watch = undefined;
       if (ctx.recall<ExactWrite>(EXACT_RECORD)?.changes.length && !ctx.recall(INTERVAL_RECORD))
@@ -135,7 +135,7 @@ export class ChangeRecorder implements Resource {
     clearTimeout(this.#timer);
     this.#closed.abort();
     await Promise.all([this.#queue, this.#warmUp]);
-    this.#watch?.dismiss();
+    this.#watch?.stop();
   }
 
   #updateInterval(ctx: SessionContext): Promise<void> {
@@ -155,7 +155,7 @@ export class ChangeRecorder implements Resource {
     const begun = { ...this.location, turn: ctx.turn, since, owner: ctx.session.id, mark };
     const flags = { background: kind === "background" || undefined, copy: ctx.recall(MOVED) ? true : undefined };
     this.#open = await beginInterval({ ...begun, ...flags }, this.#home);
-    if (!this.#open.fault) this.#watch ??= { mark, dismiss: watchForExit(mark, this.#home) };
+    if (!this.#open.fault) this.#watch ??= { mark, stop: watchForExit(mark, this.#home) };
     await this.#record(ctx, this.#open);
   }
 

@@ -20,22 +20,22 @@ const WHY_KEPT: Record<KeptFile["reason"], string> = {
 const DONE_LABELS = { added: "restored", changed: "restored", deleted: "removed ", moved: "moved   " };
 const PLANNED_LABELS = { added: "bring back", changed: "revert    ", deleted: "delete    ", moved: "move      " };
 
-type Format = (value: unknown) => string;
+type OneLine = (value: unknown) => string;
 
-const nameOf = ({ path, from }: ChangedFile, format: Format) =>
+const nameOf = ({ path, from }: ChangedFile, format: OneLine) =>
   from ? `${format(from)} back to ${format(path)}` : format(path);
 
 /** What an undo is about to do to a file. */
-export const describePlanned = (file: ChangedFile, format: Format) =>
+export const describePlanned = (file: ChangedFile, format: OneLine) =>
   `${PLANNED_LABELS[file.change]} ${nameOf(file, format)}`;
 
-export const describeKeptFile = ({ path, reason }: KeptFile, format: Format) => `${format(path)} (${WHY_KEPT[reason]})`;
+export const describeKeptFile = ({ path, reason }: KeptFile, format: OneLine) => `${format(path)} (${WHY_KEPT[reason]})`;
 
 export const PRESUMED_HEADING =
   "These files changed while the agent ran a command. Undo takes that to be the agent's work:";
 
 /** An undo's report as lines. `format` makes a path, a prompt or a call's input safe to print on one line. */
-export function describeUndo(report: UndoReport, format: Format): string[] {
+export function describeUndo(report: UndoReport, format: OneLine): string[] {
   const { action, turns, files, merged, kept, effects, warnings } = report;
   const effectsThat = (...states: OutsideEffect["state"][]) =>
     effects

@@ -49,13 +49,13 @@ interface StoredVersion extends SavedVersion {
 }
 
 /** `copy` is a copy of the session's own folder, to read in its place. */
-type Options = RestoreOptions & { home: string; copy?: string };
+type VersionOptions = RestoreOptions & { home: string; copy?: string };
 
 const versionOf = ({ blob }: FileEntry) => blob.slice(0, 10);
 const described = ({ path, version, time, by }: StoredVersion): SavedVersion => ({ path, version, time, by });
 
 /** Newest first, from the log, which a fork inherits, and the ledger, which has changes made outside any turn. */
-async function findVersions(events: readonly Event[], { home, workspace, copy }: Options): Promise<StoredVersion[]> {
+async function findVersions(events: readonly Event[], { home, workspace, copy }: VersionOptions): Promise<StoredVersion[]> {
   const { history, inCopy } = timelineOf(events);
   const owner = sessionIdOf(events);
   const records = followMove(
@@ -101,11 +101,11 @@ async function versionsIn(entries: LedgerEntry[], snapshots: Snapshots): Promise
   return found.filter(({ entry }) => !missing.has(entry.blob));
 }
 
-export const versionsOf = async (events: readonly Event[], options: Options) =>
+export const versionsOf = async (events: readonly Event[], options: VersionOptions) =>
   (await findVersions(events, options)).map(described);
 
 /** The version to put back of a file, or of each file in a folder. */
-async function chooseVersions(events: readonly Event[], path: string, options: Options): Promise<StoredVersion[]> {
+async function chooseVersions(events: readonly Event[], path: string, options: VersionOptions): Promise<StoredVersion[]> {
   const { version } = options;
   const isAsked = ({ raw, snapshots: { root } }: StoredVersion) => {
     const absolute = resolve(root, path);
@@ -115,23 +115,19 @@ async function chooseVersions(events: readonly Event[], path: string, options: O
   const all = (await findVersions(events, options)).filter(isAsked);
   const matching = all.filter((one) => (version ? one.version === version : one.by !== "restore"));
   if (matching.length) return [...new Map(matching.reverse().map((one) => [one.raw, one])).values()];
-  const known = all.length
-    ? `These are: ${all
-        .slice(0, 10)
-        .map((one) => one.version)
-        .join(", ")}.`
-    : "It was never replaced, or its snapshots have expired.";
+  const newest = all.slice(0, 10).map((one) => one.version);
+  const known = all.length ? `These are: ${newest.join(", ")}.` : "It was never replaced, or its snapshots have expired.";
   throw new PerdureError("nothing-saved", `No version ${version ? `${version} ` : ""}of ${path} is saved. ${known}`);
 }
 
 /** The bytes of the version that `restoreFiles` would put back. */
-export async function contentOf(events: readonly Event[], path: string, options: Options): Promise<Buffer> {
+export async function contentOf(events: readonly Event[], path: string, options: VersionOptions): Promise<Buffer> {
   const [one, other] = await chooseVersions(events, path, options);
   if (one && !other) for await (const bytes of one.snapshots.context.store.read([one.entry.blob])) return bytes;
   throw new PerdureError("invalid-path", `${path} is a folder. Name one file in it.`);
 }
 
-export async function restoreFiles(events: readonly Event[], path: string, options: Options): Promise<RestoredFile[]> {
+export async function restoreFiles(events: readonly Event[], path: string, options: VersionOptions): Promise<RestoredFile[]> {
   if (timelineOf(events).inCopy) {
     const remedy = "Print the saved version instead, with --print.";
     throw new PerdureError("workspace-elsewhere", `The session works in a copy that moves between machines. ${remedy}`);

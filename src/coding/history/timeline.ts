@@ -59,7 +59,7 @@ export interface ExactWrite extends SnapshotLocation, ExactChanges {
   base?: string;
 }
 
-export type Write = WriteInterval | ExactWrite;
+export type WriteRecord = WriteInterval | ExactWrite;
 
 /** What an undo does to the files: it changes them from one snapshot to the other, and then makes the moves. */
 export interface FileUndo extends SnapshotLocation, ApplyOptions {
@@ -68,13 +68,13 @@ export interface FileUndo extends SnapshotLocation, ApplyOptions {
   moves?: Move[];
 }
 
-export interface Turn {
+export interface LoggedTurn {
   /** The `seq` of its `turn.started`. */
   seq: number;
   /** The user's first message in it, or the name of the tool that was called. */
   prompt: string;
   events: Event[];
-  writes: Write[];
+  writes: WriteRecord[];
   /** Its calls before this event were made by the session that this one is a fork of. */
   forkedAt?: number;
 }
@@ -91,13 +91,13 @@ export interface UndoRecord {
 
 export interface Timeline {
   /** The turns that have not been undone, oldest first. */
-  turns: Turn[];
+  turns: LoggedTurn[];
   /** The undos that can be redone, oldest first. `seq` is where each began. */
-  undos: { seq: number; turns: Turn[]; change?: UndoRecord["change"] }[];
+  undos: { seq: number; turns: LoggedTurn[]; change?: UndoRecord["change"] }[];
   /** The effects whose compensations have been tried, by call. */
   settled: Map<string, OutsideEffect>;
   /** All that was ever done to the files, undone or not. */
-  history: (Write & { by?: "undo" })[];
+  history: (WriteRecord & { by?: "undo" })[];
   /** The session works in a copy that moves between machines. */
   inCopy: boolean;
 }
@@ -106,10 +106,10 @@ export interface Timeline {
 export function timelineOf(events: readonly Event[], copy?: string): Timeline {
   const timeline: Timeline = { turns: [], undos: [], settled: new Map(), history: [], inCopy: false };
   const received = new Map<number, Event<"message.received" | "order.received">>();
-  const all = new Map<number, Turn>();
-  let current: Turn | undefined;
+  const all = new Map<number, LoggedTurn>();
+  let current: LoggedTurn | undefined;
   let folder: string | undefined;
-  let undoing: { seq: number; call?: string; trace?: UndoRecord } | undefined;
+  let undoing: { seq: number; call?: string; record?: UndoRecord } | undefined;
   for (const event of events) {
     if (event.type === "message.received" || event.type === "order.received") received.set(event.seq, event);
     else if (event.type === "turn.started") {
@@ -124,14 +124,14 @@ export function timelineOf(events: readonly Event[], copy?: string): Timeline {
     } else if (event.type === "model.requested" && current) {
       current.prompt ||= textOf(event.data.admits?.map((seq) => received.get(seq)).find(Boolean)?.content);
     } else if (event.type === "record" && [INTERVAL_RECORD, EXACT_RECORD].includes(event.data.namespace)) {
-      const write = event.data.value as Write;
+      const write = event.data.value as WriteRecord;
       for (const writes of [timeline.history, all.get(write.turn)?.writes ?? []]) {
         const begun = isExact(write) ? -1 : writes.findLastIndex((one) => !isExact(one));
         writes[writes[begun]?.since === write.since ? begun : writes.length] = write;
       }
     } else if (undoing && event.type === "record" && event.data.namespace === UNDO) {
-      undoing.trace = event.data.value as UndoRecord;
-      const { change } = undoing.trace;
+      undoing.record = event.data.value as UndoRecord;
+      const { change } = undoing.record;
       if (change) timeline.history.push({ ...change, turn: undoing.seq, since: event.time, by: "undo" });
     } else if (event.type === "record" && event.data.namespace === MOVED) folder = event.data.value as string;
     else if (event.type === "session.forked") {
@@ -143,7 +143,7 @@ export function timelineOf(events: readonly Event[], copy?: string): Timeline {
       [timeline.history, folder] = [[], undefined];
     } else if (undoing && event.type === "call.requested") undoing.call ??= callId(event.seq);
     else if (event.type === "call.finished" && event.data.call === undoing?.call && event.data.status === "ok") {
-      if (undoing.trace) applyUndo(timeline, undoing.seq, undoing.trace);
+      if (undoing.record) applyUndo(timeline, undoing.seq, undoing.record);
     }
     current?.events.push(event);
   }
@@ -162,12 +162,12 @@ export function movedTo<T extends SnapshotLocation>(folder: string | undefined, 
   return folder && folder !== location.workspace ? { ...location, workspace: folder, moved: true } : location;
 }
 
-export const isExact = (write: Write): write is ExactWrite => "changes" in write;
+export const isExact = (write: WriteRecord): write is ExactWrite => "changes" in write;
 
-export const isOpen = (write: Write): write is WriteInterval & { to?: undefined } =>
+export const isOpen = (write: WriteRecord): write is WriteInterval & { to?: undefined } =>
   !isExact(write) && !write.to && !write.fault;
 
-const imported = ({ turn, since }: Write): WriteInterval => ({
+const imported = ({ turn, since }: WriteRecord): WriteInterval => ({
   turn,
   since,
   workspace: "",

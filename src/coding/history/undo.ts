@@ -11,7 +11,7 @@ import {
   movedTo,
   type SnapshotLocation,
   type Timeline,
-  type Turn,
+  type LoggedTurn,
   timelineOf,
   UNDO,
   type UndoRecord,
@@ -35,7 +35,7 @@ export interface UndoRequest {
 export interface UndoReport extends UndoRecord, FilePlan {}
 
 /** `to` is where the conversation goes back to, and `tokens` its size there. */
-type Plan = UndoReport & { to?: number; tokens?: number };
+type UndoPlan = UndoReport & { to?: number; tokens?: number };
 
 const loadFiles = () => import("./files.ts");
 
@@ -72,7 +72,7 @@ export function undoTool(home: string): Tool<UndoRequest, UndoReport> {
 }
 
 /** The turns that a request is about. It throws if there are none. */
-export function turnsFor({ action = "undo", before }: UndoRequest, { turns, undos }: Timeline): Turn[] {
+export function turnsFor({ action = "undo", before }: UndoRequest, { turns, undos }: Timeline): LoggedTurn[] {
   const first = before === undefined ? turns.length - 1 : turns.findIndex(({ seq }) => seq === before);
   if (action === "undo" && first >= 0) return turns.slice(first);
   if (action === "undo") {
@@ -89,7 +89,7 @@ async function plan(
   home: string,
   workflowContext: WorkflowContext,
   ctx: ToolContext,
-): Promise<Plan> {
+): Promise<UndoPlan> {
   const action = request.only ? "revert" : (request.action ?? "undo");
   const events = await ctx.events();
   const timeline = timelineOf(events);
@@ -101,11 +101,8 @@ async function plan(
   const effects = turns
     .flatMap((turn) => effectsOf(turn, workflowContext.tools, logs))
     .map((effect) => timeline.settled.get(effect.call) ?? effect);
-  const report: Pick<UndoRecord, "action" | "turns"> = {
-    action,
-    turns: turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) })),
-  };
-  const blank: UndoReport = { ...report, files: [], merged: [], kept: [], effects, warnings: [] };
+  const prompts = turns.map(({ seq, prompt }) => ({ seq, prompt: prompt.slice(0, 10_000) }));
+  const blank: UndoReport = { action, turns: prompts, files: [], merged: [], kept: [], effects, warnings: [] };
   if (action === "compensate") return blank;
   const where = { home, owner: ctx.session.id, workspace: ctx.recall<SnapshotLocation>(EXACT_RECORD)?.workspace };
   const planned = { ...blank, ...(await filesFor(request, timeline, where)) };
@@ -145,13 +142,8 @@ async function recordUndo(
   const record: UndoRecord = { action, turns, change, effects };
   await ctx.remember(UNDO, record, { local: true });
   // The conversation stays, and would otherwise mislead the model about these files.
-  const names = (list: { path: string }[]) =>
-    list
-      .slice(0, 50)
-      .map(({ path }) => path)
-      .join(", ");
-  if (action === "revert" && report.files.length)
-    ctx.note(`The user took back your changes to: ${names(report.files)}`);
+  const names = report.files.slice(0, 50).map(({ path }) => path);
+  if (action === "revert" && names.length) ctx.note(`The user took back your changes to: ${names.join(", ")}`);
   return effects;
 }
 

@@ -11,7 +11,7 @@ export interface Knowledge {
   tools: Tool[];
   extensions: Extension[];
   /** The folders outside the workspace that a sandbox must show, for skills' bundled files. */
-  readableDirectories(ctx?: SessionContext): string[];
+  readableDirectories(ctx: SessionContext): string[];
 }
 
 /** The agent's instructions, skills, memory and todo list. None of them needs a sandbox. */
@@ -26,6 +26,6 @@ export function knowledge(options: KnowledgeOptions = {}): Knowledge {
       todoReminder,
       unusedSetup(locations),
     ],
-    readableDirectories: (ctx) => skillFolders(ctx ? locationsFor(locations, ctx) : locations),
+    readableDirectories: (ctx) => skillFolders(locationsFor(locations, ctx)),
   };
 }

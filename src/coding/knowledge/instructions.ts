@@ -19,7 +19,7 @@ const ENTERED = "instructions.entered";
 const THIRD_PARTY_FOLDERS = ["node_modules", "site-packages", ".git"];
 const MAX_COMMAND_WORDS = 40;
 
-interface Source {
+interface InstructionSource {
   folder: string;
   /** The folder's name in the prompt. */
   label: string;
@@ -35,7 +35,7 @@ export function instructions(locations: KnowledgeLocations): Extension {
     existsSync(folder) && findFiles(folder, ...MAIN_FILES).length + othersIn({ folder }, locations).length > 0;
 
   /** `included` has the real paths of the files that are in the prompt already, so that none appears twice. */
-  async function notesFrom(source: Source, included: Set<string>, ctx: SessionContext): Promise<Note[]> {
+  async function notesFrom(source: InstructionSource, included: Set<string>, ctx: SessionContext): Promise<Note[]> {
     const { folder, label, appliesTo, isUsers = false } = source;
     const read = async (path: string): Promise<InstructionFile[]> => {
       try {
@@ -105,7 +105,7 @@ async function scoped(text: string): Promise<{ body: string; scope?: string }> {
 
 /** The instruction files that apply beside a folder's main one. The user's `.claude` is a separate source. */
 function othersIn(
-  { folder, isUsers }: Pick<Source, "folder" | "isUsers">,
+  { folder, isUsers }: Pick<InstructionSource, "folder" | "isUsers">,
   { claudeHome }: KnowledgeLocations,
 ): string[] {
   if (isUsers) return folder === claudeHome ? markdownIn(join(folder, "rules")) : findFiles(folder, "CLAUDE.local.md");
@@ -117,7 +117,7 @@ function othersIn(
   ];
 }
 
-function sourcesOf(locations: KnowledgeLocations, entered: string[]): Source[] {
+function sourcesOf(locations: KnowledgeLocations, entered: string[]): InstructionSource[] {
   const { personal, home, userHome, claudeHome, codexHome, repository, workspace } = locations;
   const inProject = (folder: string, appliesTo: string) => ({
     folder,
@@ -125,7 +125,7 @@ function sourcesOf(locations: KnowledgeLocations, entered: string[]): Source[] {
     appliesTo,
   });
   const subfolders = entered.map((name) => resolve(workspace, name)).filter((folder) => isWithin(workspace, folder));
-  const sources: Source[] = [
+  const sources: InstructionSource[] = [
     { folder: codexHome, label: "~/.codex", appliesTo: "all of the user's work", isUsers: true },
     { folder: claudeHome, label: "~/.claude", appliesTo: "all of the user's work", isUsers: true },
     { folder: home, label: "$PERDURE_HOME", appliesTo: "all of the user's work", isUsers: true },

@@ -1,7 +1,5 @@
 import { applyPatch, structuredPatch } from "diff";
-import type { MemoryChange } from "./memory-folder.ts";
-
-type Versions = Pick<MemoryChange, "before" | "after">;
+import type { Versions } from "./memory-folder.ts";
 
 const patchOf = ({ before, after }: Versions, context: number) =>
   structuredPatch("", "", before, after, undefined, undefined, { context });

@@ -32,6 +32,7 @@ export interface MemoryChange {
   reverts?: string;
 }
 
+export type Versions = Pick<MemoryChange, "before" | "after">;
 type NewChange = Omit<MemoryChange, "order" | "time" | "scope">;
 
 const MAX_FILE_BYTES = 1 << 20;

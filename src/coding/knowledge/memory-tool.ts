@@ -1,9 +1,9 @@
 // The memory tool, and the notes that put each scope's memory in the prompt.
 
 import { messageOf } from "../../core/errors.ts";
-import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type SessionContext, type Tool, tool } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
+import { inputOf } from "../tools/input.ts";
 import type { KnowledgeLocations } from "./locations.ts";
 import { Memory, SCOPES } from "./memory.ts";
 import type { MemoryScope } from "./memory-folder.ts";
@@ -58,21 +58,16 @@ export function memoryTool(locations: KnowledgeLocations): Tool {
     name: "memory",
     description:
       "Keep lasting facts and preferences for later sessions, in named files. add appends text; replace swaps old for text. No secrets or task progress.",
-    input: strict({
-      type: "object",
-      properties: {
+    input: inputOf<MemoryInput>(["action", "name"], {
         action: { type: "string", enum: ["read", "add", "replace", "delete"] },
         name: { type: "string" },
         scope: { type: "string", enum: ["project", "user"], default: "project" },
         text: { type: "string" },
         old: { type: "string" },
-      },
-      required: ["action", "name"],
     }),
     readOnly: ({ action }) => action === "read",
     recovery: "retry",
-    async run(given, ctx) {
-      const input = given as unknown as MemoryInput;
+    async run(input, ctx) {
       const { action, name, scope = "project" } = input;
       const memory = memoryOf(locations, ctx);
       if (action === "read") return requireExisting(memory.read(scope, name), input);

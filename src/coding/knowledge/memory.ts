@@ -1,10 +1,10 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import { PerdureError } from "../../index.ts";
 import { resolveLocations } from "./locations.ts";
-import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId } from "./memory-folder.ts";
+import { type MemoryChange, MemoryFolder, type MemoryScope, newChangeId, type Versions } from "./memory-folder.ts";
 import { ProjectFolder } from "./project-folder.ts";
 
 export interface MemoryOptions {
@@ -36,11 +36,10 @@ const MAX_HELD = 100;
 const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N} _.-]{0,59}$/u;
 
 const folded = (name: string) => name.normalize().toLowerCase();
-const digest = (text: string) => createHash("sha256").update(text).digest("hex");
 
 /** A folder's name that the user can recognise, and that no other `identity` shares. */
 const folderName = (label: string, identity = label) =>
-  `${label.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 40)}-${digest(identity).slice(0, 16)}`.toWellFormed();
+  `${label.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 40)}-${hash("sha256", identity).slice(0, 16)}`.toWellFormed();
 
 /** What is remembered for one user and one project: plain files, with every version of them. */
 export class Memory {
@@ -76,7 +75,7 @@ export class Memory {
   async change({ scope, edit, key, hold, session, sources, ...given }: MemoryEdit): Promise<MemoryChange | undefined> {
     const folder = this.#folders[scope];
     const name = this.#fileName(scope, given.name);
-    const id = key === undefined ? newChangeId() : digest(key).slice(0, 8);
+    const id = key === undefined ? newChangeId() : hash("sha256", key).slice(0, 8);
     return folder.exclusively(() => {
       this.#project.link();
       const changes = folder.changes();
@@ -172,6 +171,5 @@ export class Memory {
   }
 }
 
-type Versions = Pick<MemoryChange, "before" | "after">;
 /** `rebase` restates a change against the file as it is now. */
 type Revision = (change: MemoryChange, folder: MemoryFolder, rebase: (versions: Versions) => Versions) => MemoryChange;

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import type { SessionContext } from "../../index.ts";
 import type { Note } from "../../tools/extension.ts";
 
@@ -29,7 +29,7 @@ export function noticeOncePerSession(): (ctx: SessionContext, text: string) => v
 export async function noticeOnceEver(ctx: SessionContext, texts: string[]): Promise<void> {
   const { documents, session } = ctx;
   for (const text of texts) {
-    const key = `said/${createHash("sha256").update(text).digest("hex")}`;
+    const key = `said/${hash("sha256", text)}`;
     if ((await documents.get(session.tenant, key)) !== undefined) continue;
     ctx.notice(text);
     await documents.swap(session.tenant, key, undefined, "said");

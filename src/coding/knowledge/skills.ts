@@ -1,8 +1,8 @@
 import { join } from "node:path";
-import { strict } from "../../core/options.ts";
 import { type Extension, PerdureError, type Tool, tool } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
 import { realPath } from "../../settings/paths.ts";
+import { inputOf } from "../tools/input.ts";
 import { namesIn } from "./guarded-read.ts";
 import { type KnowledgeLocations, locationsFor } from "./locations.ts";
 import { noticeOncePerSession, withRetractions } from "./notices.ts";
@@ -36,12 +36,12 @@ export function skillTool(locations: KnowledgeLocations): Tool {
   return tool({
     name: "skill",
     description: "Load a listed skill's instructions.",
-    input: strict({ type: "object", properties: { name: { type: "string" } }, required: ["name"] }),
+    input: inputOf<{ name: string }>(["name"], { name: { type: "string" } }),
     readOnly: true,
     async run(input, ctx) {
       const { skills } = await skillsForModel(locationsFor(locations, ctx));
       const skill = skills.find(
-        ({ name }) => name.toLowerCase() === String(input.name).trim().normalize().toLowerCase(),
+        ({ name }) => name.toLowerCase() === input.name.trim().normalize().toLowerCase(),
       );
       if (skill) return `${skill.body}\n\n${describeSkillFiles(skill, locations)}`;
       const choice = skills.length > 0 ? `Use one of: ${skills.map(({ name }) => name).join(", ")}` : "There are none";

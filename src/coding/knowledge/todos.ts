@@ -1,6 +1,6 @@
 import { seqOf } from "../../core/events.ts";
-import { strict } from "../../core/options.ts";
 import { type Extension, type SessionContext, type Tool, tool } from "../../index.ts";
+import { inputOf } from "../tools/input.ts";
 
 /** The record "todos" holds a list of these. */
 export interface Todo {
@@ -19,9 +19,7 @@ const STALE_AFTER_STEPS = 10;
 export const todoTool: Tool = tool({
   name: "todo",
   description: "Replace your todo list. Use it for work of several steps, and update it as you go.",
-  input: strict({
-    type: "object",
-    properties: {
+  input: inputOf<{ items: Todo[] }>(["items"], {
       items: {
         type: "array",
         maxItems: 100,
@@ -34,13 +32,10 @@ export const todoTool: Tool = tool({
           required: ["text", "status"],
         },
       },
-    },
-    required: ["items"],
   }),
   // It changes only the session's own log.
   readOnly: true,
-  async run(input, ctx) {
-    const items = input.items as Todo[];
+  async run({ items }, ctx) {
     const written: Written = { step: ctx.steps, seq: seqOf(ctx.callId) };
     await Promise.all([ctx.remember("todos", items), ctx.remember("todos.written", written)]);
     return `${items.filter(({ status }) => status === "done").length} of ${items.length} done.`;

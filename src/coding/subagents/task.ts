@@ -11,6 +11,7 @@ import {
 } from "../../index.ts";
 import { type KnowledgeOptions, locationsFor, resolveLocations } from "../knowledge/locations.ts";
 import { noticeOnceEver, noticeOncePerSession, withRetractions } from "../knowledge/notices.ts";
+import { RETRY } from "../records.ts";
 import { inputOf } from "../tools/input.ts";
 import { SALVAGED } from "../writers/copies.ts";
 import type { AgentFactory } from "../writers/writer.ts";
@@ -86,7 +87,7 @@ export function subagents(
       const began = name && !isIsolated(input) ? await ctx.compute(() => beganAsReadOnly(ctx)) : undefined;
       const readOnly = read_only || role.readOnly || began;
       const limits = role.steps ? { steps: role.steps } : undefined;
-      const ask = (child: Agent, prompt: string) =>
+      const ask = async (child: Agent, prompt: string) =>
         subagent(child, { limits, timeout: role.timeout, background }).run({ prompt }, ctx);
       if (readOnly || !isIsolated(input)) return ask(childOf(ctx.self, { ...role, readOnly }), prompt);
       const { isolatedTask } = await ctx.compute(() => import("../writers/isolated-task.ts"));
@@ -102,7 +103,5 @@ async function beganAsReadOnly(ctx: ToolContext): Promise<boolean | undefined> {
 }
 
 const isIsolated = ({ isolated, check, redo }: TaskInput) => Boolean(isolated || check || redo);
-
-const RETRY = { recovery: "retry" } as const;
 
 const named = (roles: Role[], name: string) => roles.find((role) => role.name === name.trim().toLowerCase());

@@ -5,6 +5,7 @@ import { strictest } from "../../policy/rules.ts";
 import { escapePattern } from "../../policy/wildcard.ts";
 import { type Command, type Receipt, SandboxLost } from "../../sandbox/sandbox.ts";
 import type { RecoveryResult } from "../../tools/tool.ts";
+import { abbreviateList } from "../abbreviate.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { confinementFor } from "../confinement.ts";
 import { saveForRestore } from "../history/save.ts";
@@ -204,9 +205,8 @@ async function runSteps(
 
 function reportRemoved({ workspace }: CodingContext, { removed = [] }: Receipt, ctx: ToolContext): string[] {
   if (removed.length === 0) return [];
-  const names = removed.slice(0, 20).map((path) => JSON.stringify(relative(workspace, path)));
-  const more = removed.length > names.length ? ` and ${removed.length - names.length} more` : "";
-  const text = `Removed ${names.join(", ")}${more}: made during this command, against a rule that denies writing there.`;
+  const names = removed.map((path) => JSON.stringify(relative(workspace, path)));
+  const text = `Removed ${abbreviateList(names, 20)}: made during this command, against a rule that denies writing there.`;
   ctx.notice(`${text} To get a file back, run: perdure restore ${ctx.session.name} <path>`);
   return [text];
 }

@@ -9,7 +9,7 @@ import type { SessionContext } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
 import { strictest } from "../../policy/rules.ts";
 import { escapePattern } from "../../policy/wildcard.ts";
-import { covers, parseDestination, parseHostPattern } from "../../sandbox/egress/hosts.ts";
+import { parseDestination } from "../../sandbox/egress/hosts.ts";
 import { type GitSetting, gitSettings } from "../../sandbox/layout/git.ts";
 import { isUsers, settingOf } from "../../sandbox/layout/git-user.ts";
 import { findProgram, inspect, trustedPath } from "../../sandbox/layout/machine.ts";
@@ -17,8 +17,9 @@ import { isWithin, realPath } from "../../sandbox/protocol/file-rules.ts";
 import type { Command } from "../../sandbox/sandbox.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { isTainted } from "../host-approvals.ts";
+import { matchesAny } from "../network.ts";
 import { readOnlyReason } from "../plan.ts";
-import type { Step } from "./shell-steps.ts";
+import type { ShellStep } from "./shell-steps.ts";
 
 interface RemoteCommand {
   /** The git command, as it runs outside. */
@@ -29,7 +30,7 @@ interface RemoteCommand {
 }
 
 export interface RemotePlan {
-  steps: (Step & { remote?: RemoteCommand })[];
+  steps: (ShellStep & { remote?: RemoteCommand })[];
   permission: Permission;
 }
 
@@ -123,9 +124,8 @@ export async function remoteOf(
   const rules = risks.length === 0 ? sandboxRules : undefined;
   const options = ["--no-recurse-submodules", ...(verb === "fetch" ? ["--no-auto-gc"] : [])];
   // The remote is named, so that it is the one asked about even if the branch has changed by then.
-  const command = ["git", verb, ...options, ...args, ...(named ? [] : [`'${name.replaceAll("'", "'\\''")}'`])].join(
-    " ",
-  );
+  const remote = named ? [] : [`'${name.replaceAll("'", "'\\''")}'`];
+  const command = ["git", verb, ...options, ...args, ...remote].join(" ");
   return {
     outside: { command, environment: { PATH: trustedPath(roots).join(delimiter) } },
     inside: asked === "pull" ? restOfPull(pullOptions, refs[0] && `${name}/${refs[0]}`, settings) : undefined,
@@ -158,8 +158,7 @@ function worksInside({ confinement }: CodingContext, verb: string, url: string):
   if (!/^https?:/.test(url) || !URL.canParse(url)) return false;
   const { host, protocol } = new URL(url);
   const destination = parseDestination(host, protocol === "http:" ? 80 : 443);
-  const isIn = (entries: readonly string[]) =>
-    entries.map(parseHostPattern).some((pattern) => pattern && destination && covers(pattern, destination));
+  const isIn = (entries: readonly string[]) => destination !== undefined && matchesAny(entries, destination);
   const hasLogin = isIn(confinement.credentials.map((credential) => credential.host));
   return hasLogin || (isIn(confinement.current().hosts) && (verb === "fetch" || protocol === "http:"));
 }

@@ -3,7 +3,7 @@ import { isBinary, OR_ENCODED } from "./listing.ts";
 import { nearestMatch } from "./nearest-match.ts";
 import { refusal } from "./placeholders.ts";
 
-export interface Replacement {
+export interface TextEdit {
   old_string: string;
   new_string: string;
   replace_all?: boolean;
@@ -16,7 +16,7 @@ const bytesOf = (text: string) => Buffer.from(text).toString("latin1");
 const withLineFeeds = (text: string) => text.replaceAll("\r\n", "\n");
 
 /** Replaces text in a file, and keeps every other byte. A line feed matches, and becomes, the file's line end. */
-export function replace(file: Buffer, edit: Replacement): { bytes: Buffer; count: number } {
+export function replace(file: Buffer, edit: TextEdit): { bytes: Buffer; count: number } {
   if (!edit.old_string) throw refusal("old_string is empty. To make a file or replace all of it, use write.");
   if (edit.old_string === edit.new_string) throw refusal("old_string and new_string are the same.");
   const raw = file.toString("latin1");

@@ -24,7 +24,7 @@ const MAX_LISTING_BYTES = 16 * 1024 * 1024;
 /** How long an empty search may take to find out what it skipped. */
 const SKIPPED_SCAN_MS = 3000;
 
-interface Search {
+interface GrepInput {
   pattern: string;
   path?: string;
   include?: string;
@@ -33,7 +33,7 @@ interface Search {
 }
 
 /** The files that a call is about. */
-interface Scope {
+interface SearchScope {
   coding: CodingContext;
   sandbox: Sandbox;
   ctx: ToolContext;
@@ -48,7 +48,7 @@ export const grepTool = (coding: CodingContext) =>
   tool({
     name: "grep",
     description: "Search file contents with a ripgrep regular expression; (?i) ignores case. Honours .gitignore.",
-    input: inputOf<Search>(["pattern"], {
+    input: inputOf<GrepInput>(["pattern"], {
       pattern: { type: "string" },
       path: { type: "string", description: "File or directory" },
       include: { type: "string", description: "File names, such as *.{ts,js}" },
@@ -123,7 +123,7 @@ async function scopeOf(
   input: object,
   glob?: string,
   path?: string,
-): Promise<Scope> {
+): Promise<SearchScope> {
   const { base, matches, negated } = parseGlob(glob);
   const given = path || base;
   const [sandbox, found] = await sandboxForRead(coding, input, given, ctx);
@@ -162,13 +162,13 @@ function parseGlob(pattern = ""): { base: string; matches(path: string): boolean
   };
 }
 
-const listFiles = ({ sandbox, root, filter, ctx }: Scope, more: string[] = [], signal = ctx.signal) =>
+const listFiles = ({ sandbox, root, filter, ctx }: SearchScope, more: string[] = [], signal = ctx.signal) =>
   sandbox.ripgrep([...WALK, ...filter, ...more, "--files", "--null", "--", root], {
     signal,
     maxBytes: MAX_LISTING_BYTES,
   });
 
-function filesIn(found: SearchResult, { coding, includes }: Scope): string[] {
+function filesIn(found: SearchResult, { coding, includes }: SearchScope): string[] {
   return piecesOf(found, "\0")
     .filter(includes)
     .map((file) => resolve(coding.workspace, file));
@@ -178,7 +178,7 @@ const shown = (file: string, { workspace }: CodingContext) =>
   isWithin(workspace, file) ? relative(workspace, file) || "." : file;
 
 /** Ripgrep's usual lines, for the files in scope alone. */
-function matchesIn(found: SearchResult, { includes }: Scope): string[] {
+function matchesIn(found: SearchResult, { includes }: SearchScope): string[] {
   const lines: string[] = [];
   for (const line of piecesOf(found, /\r?\n/)) {
     const [, file] = /^([^\0]*)\0/.exec(line) ?? /^(.*): binary file matches/.exec(line) ?? [];
@@ -197,7 +197,7 @@ function piecesOf({ code, stdout, stderr }: SearchResult, separator: string | Re
 }
 
 /** Says that nothing was found, and names the paths in scope that were skipped. */
-async function describeNoMatch(none: string, scope: Scope): Promise<string[]> {
+async function describeNoMatch(none: string, scope: SearchScope): Promise<string[]> {
   const { coding, ctx } = scope;
   const timeout = AbortSignal.timeout(SKIPPED_SCAN_MS);
   const all = await listFiles(scope, ["--no-ignore", "--follow"], AbortSignal.any([ctx.signal, timeout]));
@@ -223,7 +223,7 @@ function pathsDownTo(root: string, file: string): string[] {
   return names.map((_, depth) => resolve(root, ...names.slice(0, depth + 1)));
 }
 
-async function list({ sandbox, ctx }: Scope, lines: string[], found: SearchResult): Promise<string> {
+async function list({ sandbox, ctx }: SearchScope, lines: string[], found: SearchResult): Promise<string> {
   const remarks = found.truncated ? ["[The search was stopped early. Narrow it.]"] : [];
   const errors = found.stderr.split("\n").filter((line) => line.includes("(os error"));
   if (errors.length)

@@ -1,6 +1,6 @@
 // Which version of each file the model knows, so that `write` cannot wipe a change that it has not read.
 
-import { createHash } from "node:crypto";
+import { hash as digest } from "node:crypto";
 import type { SessionContext } from "../../index.ts";
 
 interface Seen {
@@ -11,7 +11,7 @@ interface Seen {
 
 const namespaceOf = (realPath: string) => `seen ${realPath}`;
 
-export const hashOf = (bytes: Buffer) => createHash("sha256").update(bytes).digest("base64url");
+export const hashOf = (bytes: Buffer) => digest("sha256", bytes, "base64url");
 
 /** False for a file that the model has never read. */
 export function hasSeen(ctx: SessionContext, realPath: string, hash: string): boolean {

@@ -2,7 +2,7 @@
 
 import { type Command, parse } from "unbash";
 
-export interface Step {
+export interface ShellStep {
   /** The operator before it. A new line counts as `;`. */
   after: "&&" | "||" | ";";
   command: string;
@@ -16,10 +16,10 @@ const standsAlone = ({ name, redirects }: Command) =>
   name !== undefined && !CHANGES_SHELL.test(name.value) && redirects.every(({ type }) => type !== "HereDoc");
 
 /** Undefined if any step could depend on the shell of an earlier one. */
-export function stepsOf(line: string): Step[] | undefined {
+export function stepsOf(line: string): ShellStep[] | undefined {
   const { commands, errors } = parse(line);
   if (errors?.length) return undefined;
-  const steps: Step[] = [];
+  const steps: ShellStep[] = [];
   for (const { command, background } of commands) {
     const { commands: nodes, operators } = command.type === "AndOr" ? command : { commands: [command], operators: [] };
     for (const [index, node] of nodes.entries()) {

@@ -7,7 +7,7 @@ import { recordedSince } from "../records.ts";
 import { inputOf } from "./input.ts";
 import { overwrite } from "./overwrite.ts";
 import { checkPlaceholders, REDACTED, refusal } from "./placeholders.ts";
-import { type Replacement, replace } from "./replace.ts";
+import { type TextEdit, replace } from "./replace.ts";
 import { changedSinceRead, hashOf, hasSeen, markSeen } from "./seen.ts";
 
 /** Computes a file's new content. `before` is undefined if the file does not exist. */
@@ -21,7 +21,7 @@ interface NewContent {
 }
 
 /** Logged before a file is replaced, so that recovery can tell from its content whether the write happened. */
-interface Intent {
+interface WriteIntent {
   call: string;
   path: string;
   before?: string;
@@ -56,13 +56,13 @@ export const editTool = (coding: CodingContext) =>
     name: "edit",
     description:
       "Replace text in a file. old_string must match exactly, without read's line numbers, and only once unless replace_all.",
-    input: inputOf<Replacement & { path: string }>(["path", "old_string", "new_string"], {
+    input: inputOf<TextEdit & { path: string }>(["path", "old_string", "new_string"], {
       path: { type: "string" },
       old_string: { type: "string" },
       new_string: { type: "string" },
       replace_all: { type: "boolean" },
     }),
-    ...fileChangeTool<Replacement & { path: string }>(coding, (before, edit) => {
+    ...fileChangeTool<TextEdit & { path: string }>(coding, (before, edit) => {
       if (!before) throw new PerdureError("file-not-found", `There is no ${edit.path}. To make it, use write.`);
       const { bytes, count } = replace(before, edit);
       return { bytes, summary: `Edited ${edit.path}${count > 1 ? ` in ${count} places` : ""}.` };
@@ -106,7 +106,7 @@ function fileChangeTool<Input extends { path: string }>(coding: CodingContext, r
         const { old, bytes, diff, intent } = await plan(sandbox, path, input, ctx);
         const { recordFileChange } = await import("../history/save.ts");
         await recordFileChange(ctx, coding.confinement, { path, before: old, after: bytes });
-        await ctx.remember(INTENTS, { call: ctx.callId, ...intent } satisfies Intent, { local: true });
+        await ctx.remember(INTENTS, { call: ctx.callId, ...intent } satisfies WriteIntent, { local: true });
         ctx.signal.throwIfAborted();
         await sandbox
           .write(path, bytes, { key: ctx.idempotencyKey, replaces: intent.before ?? null })
@@ -125,7 +125,7 @@ async function recoverChange(
   rewrite: (old: Buffer) => Buffer,
   ctx: ToolContext,
 ): Promise<RecoveryResult> {
-  const intents = await recordedSince<Intent>(ctx, INTENTS);
+  const intents = await recordedSince<WriteIntent>(ctx, INTENTS);
   const position = intents.findLastIndex(({ call }) => call === ctx.callId);
   const intent = intents[position];
   if (!intent) return { outcome: "not-done" };

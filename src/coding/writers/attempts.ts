@@ -9,7 +9,7 @@ const NONE = "None of them";
 /** How much of a diff, or of a check's output, the user is shown. */
 const SHOWN = { diff: 20_000, output: 600 };
 
-interface Attempt {
+interface FinishedAttempt {
   writer: IsolatedWriter;
   /** Its number, model, size, time and cost, and the session that can be read. */
   summary: string;
@@ -51,12 +51,8 @@ export const attemptsTool = (factory: AgentFactory): Tool<AttemptsInput, string>
       if (chosen && Array.isArray(outcome)) {
         return `${chosen.result.text}\n\nTook attempt ${attempts.indexOf(chosen) + 1}, which changed ${outcome.join(", ")}.\n${report}\n${reading}`;
       }
-      const cause =
-        outcome && !Array.isArray(outcome)
-          ? describeRefusal(outcome)
-          : passed.length
-            ? "none was chosen."
-            : "no attempt passed.";
+      const unchosen = passed.length ? "none was chosen." : "no attempt passed.";
+      const cause = outcome && !Array.isArray(outcome) ? describeRefusal(outcome) : unchosen;
       throw new PerdureError("not-merged", `Nothing was changed, since ${cause}\n${report}\n${reading}`);
     },
   });
@@ -66,7 +62,7 @@ async function attempt(
   at: number,
   { prompt, check, models = [] }: AttemptsInput,
   ctx: WorkflowContext,
-): Promise<Attempt> {
+): Promise<FinishedAttempt> {
   const model = models[at % models.length];
   const child = await writer.open({ name: `attempt-${at + 1}` }, { model });
   const began = ctx.now();
@@ -100,7 +96,7 @@ async function attempt(
   return { ...known, failure };
 }
 
-async function choose(passed: Attempt[], ctx: WorkflowContext): Promise<Attempt | undefined> {
+async function choose(passed: FinishedAttempt[], ctx: WorkflowContext): Promise<FinishedAttempt | undefined> {
   const choices = passed.map(({ summary }) => summary.split(" · ")[0] ?? "");
   const columns = passed.map(({ summary, patch }) => ({ title: summary, diff: patch.slice(0, SHOWN.diff) }));
   for (;;) {

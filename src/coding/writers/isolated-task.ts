@@ -1,7 +1,9 @@
 import { cut } from "../../context/render.ts";
 import { messageOf } from "../../core/errors.ts";
-import { type Agent, PerdureError, type WorkflowContext } from "../../index.ts";
+import { type Agent, PerdureError, type ToolContext, type WorkflowContext } from "../../index.ts";
 import type { ChangeSpan } from "../../workspace/changes.ts";
+import { abbreviateList } from "../abbreviate.ts";
+import { RETRY } from "../records.ts";
 import type { Role } from "../subagents/roles.ts";
 import { type AgentFactory, describeRefusal, IsolatedWriter, patchOf } from "./writer.ts";
 
@@ -12,7 +14,7 @@ export const howToRedo = (id: string) =>
 const MAX_PATCH = 30_000;
 const MAX_LISTED = 50;
 
-interface Request {
+interface TaskRequest {
   prompt: string;
   check?: string;
   redo?: string;
@@ -23,37 +25,34 @@ export type UnmergedChange = ChangeSpan & { prompt: string; check?: string };
 /** Runs a subagent in a copy of the workspace, and merges its change. `runSubagent` returns its report. */
 export async function isolatedTask(
   factory: AgentFactory,
-  request: Request,
+  request: TaskRequest,
   role: Role,
   ctx: WorkflowContext,
-  runSubagent: (child: Agent, prompt: string) => unknown,
+  runSubagent: (child: Agent, prompt: string) => Promise<unknown>,
 ): Promise<string> {
   const { redo } = request;
   const { prompt, check, earlier } = redo
-    ? await ctx.step("task.redo", (step) => prepareRedo(factory, request, step), { recovery: "retry" })
+    ? await ctx.step("task.redo", (step) => prepareRedo(factory, request, step), RETRY)
     : { ...request, earlier: "" };
   const writer = new IsolatedWriter(factory, ctx);
   try {
     const child = await writer.open(role, { task: { id: ctx.callId, prompt, check } });
-    const report = await (async () => runSubagent(child, prompt + earlier))().then(
-      (text) => ({ text }),
-      (stopped) => ({ stopped: messageOf(stopped) }),
+    const { text, finished } = await runSubagent(child, prompt + earlier).then(
+      (report) => ({ text: String(report), finished: true }),
+      (error) => ({ text: messageOf(error), finished: false }),
     );
     const change = await writer.collect();
-    const text = "text" in report ? String(report.text) : report.stopped;
     if (change.from === change.to) {
-      if ("stopped" in report) throw new PerdureError("subagent-stopped", text);
+      if (!finished) throw new PerdureError("subagent-stopped", text);
       return `${text}\n\nIt changed no file.`;
     }
-    const outcome = "text" in report ? await writer.apply(change, check) : undefined;
+    const outcome = finished ? await writer.apply(change, check) : undefined;
     if (Array.isArray(outcome)) {
-      const more = outcome.length > MAX_LISTED ? ` and ${outcome.length - MAX_LISTED} more` : "";
-      return `${text}\n\nMerged into the workspace${check ? ", with the check passed" : ""}: ${outcome.slice(0, MAX_LISTED).join(", ")}${more}`;
+      const checked = check ? ", with the check passed" : "";
+      return `${text}\n\nMerged into the workspace${checked}: ${abbreviateList(outcome, MAX_LISTED)}`;
     }
     const kept: UnmergedChange = { ...change, prompt, check };
-    await ctx.step("task.keep", (step) => step.remember(unmergedRecord(ctx.callId), kept, { local: true }), {
-      recovery: "retry",
-    });
+    await ctx.step("task.keep", (step) => step.remember(unmergedRecord(ctx.callId), kept, { local: true }), RETRY);
     const remedy = howToRedo(ctx.callId);
     const cause = outcome ? describeRefusal(outcome) : "it did not finish.";
     throw new PerdureError("not-merged", `Nothing was merged, since ${cause}\n${remedy}\nIts report: ${text}`);
@@ -64,8 +63,8 @@ export async function isolatedTask(
 
 async function prepareRedo(
   factory: AgentFactory,
-  { redo = "", prompt, check }: Request,
-  ctx: Parameters<typeof patchOf>[2],
+  { redo = "", prompt, check }: TaskRequest,
+  ctx: ToolContext,
 ) {
   const kept = ctx.recall<UnmergedChange>(unmergedRecord(redo));
   if (!kept) throw new PerdureError("no-task", `No task ${redo} has work that did not land. Leave "redo" out.`);

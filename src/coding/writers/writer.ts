@@ -14,13 +14,14 @@ import type { ChangeSpan } from "../../workspace/changes.ts";
 import { WorkspaceCopy } from "../../workspace/copy.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { readablePath } from "../../workspace/paths.ts";
+import type { Snapshots } from "../../workspace/snapshots.ts";
 import { mergeOnto, Transactions } from "../../workspace/transaction.ts";
 import type { CodingContext } from "../coding-context.ts";
 import { runCommand, withExitCode } from "../goal/commands.ts";
 import { hiddenIn } from "../history/hidden.ts";
 import { snapshotsOf } from "../history/interval.ts";
 import { recorderOf } from "../history/recorder.ts";
-import { rootOf } from "../records.ts";
+import { RETRY, rootOf } from "../records.ts";
 import { resultShaping } from "../results.ts";
 import { childOf } from "../subagents/child.ts";
 import type { Role } from "../subagents/roles.ts";
@@ -37,7 +38,6 @@ import {
 } from "./copies.ts";
 import isolated from "./isolated.md";
 
-const RETRY = { recovery: "retry" } as const;
 /** How often a change is merged again because the workspace changed meanwhile. Each other writer can cause one. */
 const MAX_ROUNDS = 64;
 
@@ -50,8 +50,8 @@ export interface AgentFactory {
 
 /** A change against the workspace as it was at `from`, or why there is none. */
 type Prepared = ChangeSpan | { conflicts: string[] } | { failedCheck: string };
-type Commit = { landed: string[] } | { blocked: string[] } | { conflicts: string[] };
-type Refusal = Exclude<Prepared, ChangeSpan>;
+type MergeOutcome = { landed: string[] } | { blocked: string[] } | { conflicts: string[] };
+type MergeRefusal = Exclude<Prepared, ChangeSpan>;
 
 /** One subagent's copy of the workspace, and the merge of its change. Each method runs as workflow steps. */
 export class IsolatedWriter {
@@ -95,20 +95,20 @@ export class IsolatedWriter {
       ...role,
       instructions: [isolated.trim(), role.instructions].join("\n\n").trim(),
     });
-    const marking = {
+    const recordCopy = {
       notes: async (ctx: SessionContext) => (copyOf(ctx) ? [] : ctx.remember(COPY, realpathSync(work)).then(() => [])),
     };
     return agent({
       ...child,
       model: model ? this.#factory.modelFor(model) : child.model,
-      extensions: [marking, ...(child.extensions ?? []), resultShaping(this.#inCopy.coding)],
+      extensions: [recordCopy, ...(child.extensions ?? []), resultShaping(this.#inCopy.coding)],
     });
   }
 
   /** What the subagent has changed. It stays in the snapshots when the copy is gone. */
   collect(): Promise<ChangeSpan> {
     return this.#step("collect", async (ctx) => {
-      await this.#stopAll(ctx);
+      await this.#stopSandbox(ctx);
       const { base } = this.#metadata;
       const end = await this.#copy(ctx).collect(base);
       this.#writeMetadata({ ...this.#metadata, end });
@@ -121,7 +121,7 @@ export class IsolatedWriter {
     const prepared = await this.#step("merge", async (ctx): Promise<Prepared> => {
       const merged = await this.#withMergeLock(ctx, () => this.#merge(change, ctx));
       if (!check || !("to" in merged)) return merged;
-      await this.#stopAll(ctx);
+      await this.#stopSandbox(ctx);
       await this.#copy(ctx).reset(merged.to);
       return merged;
     });
@@ -135,7 +135,7 @@ export class IsolatedWriter {
   }
 
   /** Applies the change atomically, exactly as it was checked. Returns the changed files, or why it was refused. */
-  async apply(change: ChangeSpan, check?: string, first?: ChangeSpan): Promise<string[] | Refusal> {
+  async apply(change: ChangeSpan, check?: string, first?: ChangeSpan): Promise<string[] | MergeRefusal> {
     let blocked: string[] = [];
     for (let round = 0; round < MAX_ROUNDS; round++) {
       const checked = check ? (!round && first) || (await this.prepare(change, check)) : undefined;
@@ -144,8 +144,8 @@ export class IsolatedWriter {
         this.#withMergeLock(ctx, () => this.#commit(change, checked, ctx)),
       );
       if ("landed" in outcome) return outcome.landed;
+      if ("conflicts" in outcome) return outcome;
       // If the same files block it twice, the cause is not a concurrent edit but a file that no snapshot holds.
-      if (!("blocked" in outcome)) return outcome;
       if (outcome.blocked.length && `${outcome.blocked}` === `${blocked}`) break;
       blocked = outcome.blocked;
     }
@@ -158,7 +158,7 @@ export class IsolatedWriter {
 
   async remove(): Promise<void> {
     await this.#step("remove", async (ctx) => {
-      await this.#stopAll(ctx);
+      await this.#stopSandbox(ctx);
       await removeAll(this.#folder);
     });
   }
@@ -170,17 +170,15 @@ export class IsolatedWriter {
     // The copy's sandbox has the same deny rules, but those with the workspace's absolute path do not match there.
     const { coding } = this.#factory;
     const isDenied = hiddenIn({ workspace: coding.workspace, denyRead: coding.confinement.current().denyWrite });
-    const paths = (await snapshots.changes(now, merged)).map(({ path }) => readablePath(path));
+    const paths = await changedPaths(snapshots, { from: now, to: merged });
     const blocked = [...conflicts.map(readablePath), ...paths.filter((path) => isDenied(join(coding.workspace, path)))];
     return blocked.length ? { conflicts: blocked } : { from: now, to: merged };
   }
 
-  async #commit(change: ChangeSpan, checked: ChangeSpan | undefined, ctx: ToolContext): Promise<Commit> {
+  async #commit(change: ChangeSpan, checked: ChangeSpan | undefined, ctx: ToolContext): Promise<MergeOutcome> {
     const snapshots = this.#snapshots(ctx);
     const transactions = this.#transactions(ctx);
     const key = keyOf(ctx, ctx.callId);
-    const names = async ({ from, to }: ChangeSpan) =>
-      (await snapshots.changes(from, to)).map(({ path }) => readablePath(path));
     let blocked = transactions.outcomeOf(key);
     if (!blocked) {
       const merged = await this.#merge(change, ctx);
@@ -193,7 +191,7 @@ export class IsolatedWriter {
         addToLedger(snapshots.context.store.directory, snapshots.context.owner, { changes, by: "agent" });
       });
     }
-    return blocked.length ? { blocked: blocked.map(readablePath) } : { landed: await names(change) };
+    return blocked.length ? { blocked: blocked.map(readablePath) } : { landed: await changedPaths(snapshots, change) };
   }
 
   /** One writer at a time looks at the workspace or changes it, and never while another's change is half made. */
@@ -205,7 +203,7 @@ export class IsolatedWriter {
   }
 
   /** A job of the subagent's could otherwise swap a folder for a link while git, outside the sandbox, works there. */
-  async #stopAll(ctx: ToolContext): Promise<void> {
+  async #stopSandbox(ctx: ToolContext): Promise<void> {
     await this.#inCopy?.coding.mainHandle(ctx).close();
   }
 
@@ -231,6 +229,9 @@ export class IsolatedWriter {
   }
 }
 
+const changedPaths = async (snapshots: Snapshots, { from, to }: ChangeSpan) =>
+  (await snapshots.changes(from, to)).map(({ path }) => readablePath(path));
+
 /** Tells the session's history that a command cannot have changed the workspace. */
 const IN_COPY = { inCopy: true };
 
@@ -245,7 +246,7 @@ export async function patchOf(factory: AgentFactory, { from, to }: ChangeSpan, c
   return String(await snapshotsFor(factory, ctx).patch(from, to));
 }
 
-export function describeRefusal(refusal: Refusal): string {
+export function describeRefusal(refusal: MergeRefusal): string {
   if ("failedCheck" in refusal) return `the check failed on the merged result:\n${refusal.failedCheck}`;
   const { conflicts } = refusal;
   return conflicts.length

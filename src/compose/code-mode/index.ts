@@ -1,9 +1,8 @@
 import { text } from "../../core/content.ts";
-import { PerdureError } from "../../core/errors.ts";
 import { strict } from "../../core/options.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { type Tool, tool, workflow } from "../../tools/tool.ts";
-import { resolveLimits, type ScriptLimits } from "./limits.ts";
+import { refuse, resolveLimits, type ScriptLimits } from "./limits.ts";
 import placeholderAdvice from "./placeholders.md";
 import { type Patterns, type PersonalData, Placeholders, patternsOf } from "./placeholders.ts";
 import instructions from "./run-code.md";
@@ -43,7 +42,6 @@ export function codeMode(options: CodeModeOptions): { tools: Tool[]; extensions:
 }
 
 function byName(given: readonly Tool[]): Map<string, Tool> {
-  const refuse = (problem: string) => new PerdureError("invalid-code-mode", `Code mode ${problem}.`);
   if (!Array.isArray(given) || given.some((tool) => typeof tool?.run !== "function")) {
     throw refuse("needs a list of tools. Make each with tool()");
   }

@@ -107,7 +107,7 @@ function start(vm: QuickJSContext): QuickJSHandle {
     });
     vm.setProp(handles, name, handle);
   }
-  const source = `(doors, script) => (${guest})(doors, ${JSON.stringify(job.tools)}, [${job.seed}], script)`;
+  const source = `(host, script) => (${guest})(host, ${JSON.stringify(job.tools)}, [${job.seed}], script)`;
   const begin = vm.unwrapResult(vm.evalCode(source, "guest.js", { type: "global" }));
   return vm.unwrapResult(vm.callFunction(begin, vm.undefined, handles, script));
 }

@@ -18,9 +18,10 @@ export interface ScriptLimits {
 
 export type ResolvedLimits = Record<keyof ScriptLimits, number>;
 
+export const refuse = (problem: string) => new PerdureError("invalid-code-mode", `Code mode ${problem}.`);
+
 export function resolveLimits(limits: ScriptLimits = {}): ResolvedLimits {
   const { time = "10s", memory = 128 * MB, calls = 1000, concurrency = 16, ...others } = limits;
-  const refuse = (problem: string) => new PerdureError("invalid-code-mode", `Code mode ${problem}.`);
   const [unknown] = Object.keys(others);
   if (unknown) throw refuse(`has no limit "${unknown}". Use time, memory, calls or concurrency`);
   if (!(memory >= 16 * MB && memory <= 1024 * MB)) {

@@ -4,7 +4,7 @@ import { runOf } from "../../runtime/run.ts";
 import { type Content, content, type SessionContext } from "../../tools/context.ts";
 
 /** A call whose result went into a value. `input` is as the planning model wrote it, with handles left in. */
-export interface Source {
+export interface ValueSource {
   tool: string;
   input: unknown;
 }
@@ -12,7 +12,7 @@ export interface Source {
 /** A value that the planning model may not read. */
 export interface QuarantinedValue {
   value: unknown;
-  sources: Source[];
+  sources: ValueSource[];
 }
 
 const DETAIL = "quarantined";
@@ -26,12 +26,12 @@ export const handleOf = (callId: string) => `{{${callId}}}`;
 export const quarantinedResult = (text: string, held: QuarantinedValue): Content =>
   content({ type: "text", text }, { type: "detail", kind: DETAIL, value: held });
 
-export const distinct = (sources: Source[]) => [...new Map(sources.map((one) => [JSON.stringify(one), one])).values()];
+export const distinct = (sources: ValueSource[]) => [...new Map(sources.map((one) => [JSON.stringify(one), one])).values()];
 
 /** Puts values in place of the handles in an input. `sources` has an entry for each argument that held any. */
 export async function resolveHandles(input: Record<string, unknown>, ctx: SessionContext) {
   const values = await load(new Set(idsIn(input)), ctx);
-  const sources: Record<string, Source[]> = Object.fromEntries(
+  const sources: Record<string, ValueSource[]> = Object.fromEntries(
     Object.entries(input)
       .map(
         ([name, argument]) => [name, distinct(idsIn(argument).flatMap((id) => values.get(id)?.sources ?? []))] as const,

@@ -2,7 +2,7 @@ import type { Permission } from "../../policy/permission.ts";
 import { strictest } from "../../policy/rules.ts";
 import type { SessionContext } from "../../tools/context.ts";
 import { settingFor, type Tool } from "../../tools/tool.ts";
-import type { Source } from "./handles.ts";
+import type { ValueSource } from "./handles.ts";
 
 /** A call that is about to be given quarantined values. */
 export interface Flow {
@@ -10,7 +10,7 @@ export interface Flow {
   /** With real values in place of handles, parsed by the tool's schema. */
   input: Record<string, unknown>;
   /** For each argument that holds quarantined values, where they came from. */
-  sources: Record<string, Source[]>;
+  sources: Record<string, ValueSource[]>;
 }
 
 /** A verdict on a flow. By default, a read-only tool is allowed, and any other needs approval. */
@@ -18,7 +18,7 @@ export type FlowPolicy = (flow: Flow, ctx: SessionContext) => Permission | undef
 
 /** Names arguments and tools only, so the planning model may read it. */
 export function describeSources(sources: Flow["sources"]): string {
-  const toolsOf = (from: Source[]) => [...new Set(from.map(({ tool }) => tool))].join(" and ");
+  const toolsOf = (from: ValueSource[]) => [...new Set(from.map(({ tool }) => tool))].join(" and ");
   return Object.entries(sources)
     .map(([name, from]) => `"${name}" comes from ${toolsOf(from)}`)
     .join(", and ");
