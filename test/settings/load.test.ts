@@ -1,5 +1,6 @@
 import { symlinkSync } from "node:fs";
 import { describe, expect } from "vitest";
+import { editSettings } from "../../src/settings/edit.ts";
 import { loadSettings } from "../../src/settings/load.ts";
 import { grantTrust } from "../../src/settings/trust.ts";
 import { expandVariables } from "../../src/settings/variables.ts";
@@ -13,6 +14,22 @@ test("with no file, or one with only a comment, there are no settings", ({ world
   expect(load(world)).toMatchObject({ settings: {}, warnings: [], trust: { state: "not-needed" } });
   world.settings("// Nothing yet.\n");
   expect(load(world).settings).toEqual({});
+});
+
+test.for([
+  ['{\n  "ask": "never",\n}', "{\n}"],
+  ['{ "effort": "low", "ask": "never" }', '{ "effort": "low"  }'],
+  ['{\n  "effort": "low", // Cheap.\n  "ask": "never"\n}', '{\n  "effort": "low" // Cheap.\n}'],
+  ['{\r\n  "ask": "never",\r\n  // Cheap.\r\n  "effort": "low"\r\n}', '{\r\n  // Cheap.\r\n  "effort": "low"\r\n}'],
+])("removing a setting from %j leaves the rest as it is", ([before = "", after], { world }) => {
+  const file = world.settings(before);
+  editSettings(file, ["ask"], () => undefined);
+  expect(world.read(file)).toBe(after);
+});
+
+test("a setting inside a single value is refused by name", ({ world }) => {
+  const file = world.settings('{ "effort": "low" }');
+  expect(() => editSettings(file, ["effort", "level"], () => "high")).toThrow('There is no setting "effort.level".');
 });
 
 test("a file may have comments, trailing commas, a byte order mark and Windows line ends", ({ world }) => {
