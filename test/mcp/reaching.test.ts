@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import { type AddressInfo, connect } from "node:net";
 import { expect, onTestFinished, vi } from "vitest";
 import { connectMcp } from "../../src/mcp/index.ts";
-import { test } from "../support/world.ts";
+import { test, until } from "../support/world.ts";
 import { labProgram, labSite } from "./servers.ts";
 
 test("a remote server is reached through the proxy that the environment names", async ({ world }) => {
@@ -19,6 +19,23 @@ test("a remote server is reached through the proxy that the environment names", 
   const mcp = await connectMcp({ lab: { url: "http://lab.test/mcp" } }, { home: world.env.PERDURE_HOME });
   onTestFinished(() => mcp.close().then(() => void [proxy.close(), vi.unstubAllEnvs()]));
   expect([mcp.servers[0]?.problem, mcp.tools.length > 0, [...asked]]).toEqual([undefined, true, ["lab.test:80"]]);
+});
+
+test("a proxy that never answers is hung up on", async ({ world }) => {
+  let hungUp = false;
+  const proxy = createServer().on("connect", (_, client) => {
+    client.resume().on("end", () => {
+      hungUp = true;
+      client.destroy();
+    });
+  });
+  await once(proxy.listen(0, "127.0.0.1"), "listening");
+  vi.stubEnv("http_proxy", `127.0.0.1:${(proxy.address() as AddressInfo).port}`);
+  const lab = { url: "http://lab.test/mcp", startup_timeout_sec: 0.2 };
+  const mcp = await connectMcp({ lab }, { home: world.env.PERDURE_HOME });
+  onTestFinished(() => mcp.close().then(() => void [proxy.close(), vi.unstubAllEnvs()]));
+  expect(mcp.servers[0]?.problem?.code).toBe("mcp-unavailable");
+  await until(() => hungUp);
 });
 
 test("npx takes a package from outside the workspace, and runs it there", async ({ world }) => {
