@@ -1,9 +1,9 @@
-import { accessSync, constants, type Stats } from "node:fs";
+import type { Stats } from "node:fs";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { PerdureError } from "../core/errors.ts";
 import type { SnapshotContext } from "./capture.ts";
-import { isSafePath, joinNul, parentFolders, pathUnder, type RawPath, statOf } from "./paths.ts";
+import { isReadable, isSafePath, joinNul, parentFolders, pathUnder, type RawPath, statOf } from "./paths.ts";
 import { isUnsaved, noteMode, notesFromJson, type Omission, type SnapshotNotes } from "./store.ts";
 
 const MIN_FILES_TO_PACK = 200;
@@ -68,12 +68,7 @@ function statOrOmission({ root, limits }: SnapshotContext, path: RawPath): Stats
   if (stat.isSymbolicLink()) return /(^|\/)\.gitmodules$/i.test(path) ? "reserved-name" : stat;
   if (!stat.isFile()) return undefined;
   if (stat.size > limits.fileBytes) return "too-large";
-  try {
-    accessSync(pathUnder(root, path), constants.R_OK);
-    return stat;
-  } catch {
-    return "unreadable";
-  }
+  return isReadable(pathUnder(root, path)) ? stat : "unreadable";
 }
 
 export async function addFiles({ store, root }: SnapshotContext, index: string, paths: RawPath[]): Promise<void> {

@@ -12,7 +12,7 @@ import {
   linkMissing,
 } from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
-import { pathUnder, readablePath, splitNul } from "./paths.ts";
+import { isReadable, pathUnder, readablePath, splitNul } from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
 import type { FileEntry } from "./store.ts";
 
@@ -114,7 +114,8 @@ export class WorkspaceCopy {
         dirname(listed) !== "." && isPythonEnvironment(join(root, dirname(listed))) ? `${dirname(listed)}/` : listed;
       const [from, to] = [join(root, path).replace(/\/$/, ""), join(this.work, path)];
       if (linked.some((folder) => `${from}/`.startsWith(`${folder}/`))) continue;
-      const stat = lstatSync(from, { throwIfNoEntry: false });
+      // A container that runs as root may have left files that the user cannot read.
+      const stat = isReadable(from) ? lstatSync(from, { throwIfNoEntry: false }) : undefined;
       if (stat?.isDirectory() && isDependencyFolder(from)) {
         linkDependencies(from, to, { root, work: this.work });
         this.#ignore(path);

@@ -1,4 +1,4 @@
-import { closeSync, constants, lstatSync, mkdirSync, openSync, type Stats } from "node:fs";
+import { accessSync, closeSync, constants, lstatSync, mkdirSync, openSync, type Stats } from "node:fs";
 
 const { O_DIRECTORY, O_NOFOLLOW, O_RDONLY } = constants;
 
@@ -43,6 +43,15 @@ export function statOf(path: Buffer | string): Stats | "absent" | "unreadable" {
     return lstatSync(path, { throwIfNoEntry: false }) ?? "absent";
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === "ENOTDIR" ? "absent" : "unreadable";
+  }
+}
+
+export function isReadable(path: Buffer | string): boolean {
+  try {
+    accessSync(path, constants.R_OK);
+    return true;
+  } catch {
+    return false;
   }
 }
 

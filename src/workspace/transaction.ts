@@ -10,6 +10,9 @@ import { saveFile } from "./saved.ts";
 import type { Snapshots } from "./snapshots.ts";
 import { type FileEntry, sameEntry } from "./store.ts";
 
+/** Each file that is being saved holds its bytes, a compressor and a descriptor. */
+const FILES_AT_ONCE = 32;
+
 /** Returns the snapshot `onto` with the change merged in, and any conflicts. It changes no file. */
 export async function mergeOnto(snapshots: Snapshots, { from, to }: ChangeSpan, onto: string) {
   const { store } = snapshots.context;
@@ -65,7 +68,11 @@ export class Transactions {
   /** Returns the files that no longer match `before`. If there are any, nothing was changed. */
   async commit(key: string, changes: Change[], announce: () => Promise<void>): Promise<RawPath[]> {
     const { store, root } = this.#snapshots.context;
-    const found = await Promise.all(changes.map(({ path }) => saveFile(store, pathUnder(root, path))));
+    const found: (FileEntry | undefined)[] = [];
+    while (found.length < changes.length) {
+      const batch = changes.slice(found.length, found.length + FILES_AT_ONCE);
+      found.push(...(await Promise.all(batch.map(({ path }) => saveFile(store, pathUnder(root, path))))));
+    }
     const blocked = changes.filter(({ before }, at) => !sameEntry(found[at], before)).map(({ path }) => path);
     if (blocked.length) return blocked;
     await announce();

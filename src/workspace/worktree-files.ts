@@ -4,6 +4,7 @@ import { constants, existsSync, lstatSync, readdirSync, readFileSync, realpathSy
 import { cp, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { HAS_ABSOLUTE_PATHS, isPythonEnvironment, replaceFolder } from "./dependencies.ts";
+import { isReadable } from "./paths.ts";
 
 const ESSENTIALS = /^(node_modules|bower_components|vendor|Pods|\.?venv|\.env(\..+)?|\.envrc)$/;
 
@@ -14,14 +15,22 @@ export async function copyIgnoredEssentials(
   ignored: string[],
   isDenied: (path: string) => boolean,
 ) {
+  const isCopied = (path: string) => {
+    const stat = lstatSync(path);
+    return !isDenied(path) && (stat.isSymbolicLink() || ((stat.isFile() || stat.isDirectory()) && isReadable(path)));
+  };
   for (const name of ignored.map((path) => path.replace(/\/$/, "")).filter((path) => ESSENTIALS.test(basename(path)))) {
     const [from, to] = [join(top, name), join(worktree, name)];
     const hasPlace = existsSync(dirname(to)) && realpathSync(dirname(to)) === dirname(to);
-    if (!hasPlace || lstatSync(to, { throwIfNoEntry: false }) || isDenied(from)) continue;
+    if (!hasPlace || lstatSync(to, { throwIfNoEntry: false }) || !isCopied(from)) continue;
     const temporary = `${to}.partial`;
-    const filter = (path: string) => !isDenied(path) && !lstatSync(path).isSocket() && !lstatSync(path).isFIFO();
     await rm(temporary, { recursive: true, force: true });
-    await cp(from, temporary, { recursive: true, verbatimSymlinks: true, mode: constants.COPYFILE_FICLONE, filter });
+    await cp(from, temporary, {
+      recursive: true,
+      verbatimSymlinks: true,
+      mode: constants.COPYFILE_FICLONE,
+      filter: isCopied,
+    });
     if (isPythonEnvironment(temporary) && lstatSync(temporary).isDirectory())
       relocatePythonEnvironment(temporary, top, worktree);
     await rename(temporary, to);
