@@ -48,7 +48,13 @@ export function hookEvents(
   workspace: string,
 ): Extension[] {
   if (sessionStart.length + turnEnd.length + waiting.length === 0) return [];
-  async function notify(hooks: HookCommand[], event: keyof HookSettings, payload: object, ctx: SessionContext, signal: AbortSignal) {
+  async function notify(
+    hooks: HookCommand[],
+    event: keyof HookSettings,
+    payload: object,
+    ctx: SessionContext,
+    signal: AbortSignal,
+  ) {
     const request = requestOf(event, workspace, payload, ctx);
     const printed: string[] = [];
     for (const hook of hooks) {
@@ -90,9 +96,7 @@ export function hookEvents(
 }
 
 /** The ends of the model's turns, and then one question, if any is still open. */
-function* notificationsIn(
-  events: readonly Event[],
-): Generator<["turnEnd" | "waiting", object]> {
+function* notificationsIn(events: readonly Event[]): Generator<["turnEnd" | "waiting", object]> {
   const open = new Map<string, { kind: string; reason?: string }>();
   let text = "";
   let ordered = false;
@@ -116,7 +120,8 @@ function* notificationsIn(
 const requestOf = (event: string, workspace: string, payload: object, ctx: SessionContext) =>
   `${JSON.stringify({ event, session: ctx.session.name, workspace, ...payload })}\n`;
 
-const nameOf = ({ command, tool }: HookCommand, event: string) => `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
+const nameOf = ({ command, tool }: HookCommand, event: string) =>
+  `${event} hook${tool ? ` for ${tool}` : ""}: ${command}`;
 
 const matchesTool = (hook: HookCommand, tool: string) =>
   (hook.tool ?? "*").split(/[|,]/).some((name) => matches(splitPattern(name.trim().toLowerCase()), tool.toLowerCase()));

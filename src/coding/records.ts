@@ -17,4 +17,3 @@ export const rootOf = (ctx: SessionContext): SessionContext => (ctx.parent ? roo
 
 /** The options of a workflow step that is safe to run again. */
 export const RETRY = { recovery: "retry" } as const;
-

@@ -17,9 +17,9 @@ import {
   callTool,
   cancelTask,
   failure,
-  pollTask,
-  type McpReply,
   type InputRequests,
+  type McpReply,
+  pollTask,
   visitFor,
   watchTask,
 } from "./requests.ts";

@@ -28,8 +28,7 @@ export interface OAuthLogin {
 }
 
 /** Kept by URL and never by name, so a repository that reuses a name is not sent the user's token. */
-export const loginFile = (spec: ServerSpec) =>
-  new PrivateFile<OAuthLogin>(spec.home, "logins", expandConfig(spec).url);
+export const loginFile = (spec: ServerSpec) => new PrivateFile<OAuthLogin>(spec.home, "logins", expandConfig(spec).url);
 
 /** Serves and refreshes the tokens of a login. It never opens a browser. */
 export class LoginProvider implements OAuthClientProvider {

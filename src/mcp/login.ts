@@ -12,7 +12,7 @@ import { PerdureError } from "../core/errors.ts";
 import { perdureHome } from "../settings/load.ts";
 import { expandConfig, type McpServerConfig, type ServerSpec } from "./config.ts";
 import { McpConnection } from "./connection.ts";
-import { LoginProvider, type OAuthLogin, loginFile } from "./credentials.ts";
+import { LoginProvider, loginFile, type OAuthLogin } from "./credentials.ts";
 import { causeOf, needsLogin } from "./errors.ts";
 import { proxiedFetch } from "./fetch.ts";
 

@@ -24,7 +24,8 @@ export interface Trust extends FolderTrust {
 
 type TrustSubject = Omit<FolderTrust, "state">;
 
-export const trustFile = ({ home, workspace }: TrustSubject) => join(home, "trust", `${hash("sha256", workspace)}.json`);
+export const trustFile = ({ home, workspace }: TrustSubject) =>
+  join(home, "trust", `${hash("sha256", workspace)}.json`);
 
 function recordOf({ workspace, parts }: TrustSubject): string {
   const sorted = Object.entries(parts).sort(([one], [other]) => (one < other ? -1 : 1));

@@ -118,7 +118,8 @@ async function captureOnce(
   const { candidates, stale, tracked } = unseeded
     ? { candidates: new Set([...unseeded, ...(await newFiles(run))]), stale: false, tracked: cache.tracked }
     : await findCandidates(run, cache, repository);
-  for (const path of [...notes.omitted.keys(), ...(options.include ?? [])]) if (!path.endsWith("/")) candidates.add(path);
+  for (const path of [...notes.omitted.keys(), ...(options.include ?? [])])
+    if (!path.endsWith("/")) candidates.add(path);
   const rulesChanged = rules !== notes.rules || [...candidates].some((path) => path.endsWith(".gitignore"));
   const mayHoldIgnored = options.include !== undefined || (Boolean(cache.id) && (cache.unpruned || rulesChanged));
   const pruned = mayHoldIgnored && options.prune ? await newlyIgnored(run, repository) : [];

@@ -66,7 +66,9 @@ export class RepositorySnapshots {
   }
 
   async #listing(id: string): Promise<RepositoryFiles> {
-    const listing: RepositoryFiles = new Map(JSON.parse(String(await this.#context.store.git(["cat-file", "blob", "--", id]))));
+    const listing: RepositoryFiles = new Map(
+      JSON.parse(String(await this.#context.store.git(["cat-file", "blob", "--", id]))),
+    );
     if ([...listing.keys()].every((path) => isSafePath(path.replace(/(^|\/)\.git(?=\/|$)/, "$1git")))) return listing;
     throw new PerdureError(
       "invalid-snapshot",

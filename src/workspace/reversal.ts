@@ -2,7 +2,14 @@ import { readdirSync } from "node:fs";
 import { captureFiles } from "./add-files.ts";
 import { attribute, entriesSince, renamesIn } from "./attribution.ts";
 import type { SnapshotContext } from "./capture.ts";
-import { type Change, type ChangeSpan, type ExactChanges, entriesAfter, type Move, type SkippedFile } from "./changes.ts";
+import {
+  type Change,
+  type ChangeSpan,
+  type ExactChanges,
+  entriesAfter,
+  type Move,
+  type SkippedFile,
+} from "./changes.ts";
 import { unsavedFolders } from "./ignored-files.ts";
 import { revertByMerge } from "./merge.ts";
 import { isAtOrBelow, parentFolders, pathUnder, type RawPath, readablePath, statOf } from "./paths.ts";

@@ -4,7 +4,14 @@ import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import { type CaptureOptions, capture, type SnapshotContext, type SnapshotLimits } from "./capture.ts";
-import { type Change, type ChangeSpan, changesBetween, type ExactChanges, entriesAfter, type SkippedFile } from "./changes.ts";
+import {
+  type Change,
+  type ChangeSpan,
+  changesBetween,
+  type ExactChanges,
+  entriesAfter,
+  type SkippedFile,
+} from "./changes.ts";
 import { linesOf } from "./git.ts";
 import { addToLedger } from "./ledger.ts";
 import { isSafePath, type RawPath, readablePath, statOf } from "./paths.ts";

@@ -2,10 +2,10 @@
 
 import { PerdureError } from "../../index.ts";
 import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "../../workspace/changes.ts";
-import { objectIdsIn } from "../../workspace/store.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { rawPath, readablePath } from "../../workspace/paths.ts";
 import { type ApplyOptions, applyMoves } from "../../workspace/restore.ts";
+import { objectIdsIn } from "../../workspace/store.ts";
 import { abbreviateList } from "../abbreviate.ts";
 import { endInterval, followMove, snapshotsOf } from "./interval.ts";
 import { type FileUndo, isExact, isOpen, locationOf, type SnapshotLocation, type WriteRecord } from "./timeline.ts";

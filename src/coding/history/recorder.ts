@@ -87,7 +87,10 @@ export class ChangeRecorder implements Resource {
     });
   }
 
-  afterCall(ctx: SessionContext, { untracked, job, hooked }: Record<"untracked" | "job" | "hooked", boolean>): Promise<void> {
+  afterCall(
+    ctx: SessionContext,
+    { untracked, job, hooked }: Record<"untracked" | "job" | "hooked", boolean>,
+  ): Promise<void> {
     return this.#enqueue(async () => {
       if (untracked && this.#running) this.#running--;
       this.#hasJobs ||= job;

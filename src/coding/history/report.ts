@@ -29,7 +29,8 @@ const nameOf = ({ path, from }: ChangedFile, format: OneLine) =>
 export const describePlanned = (file: ChangedFile, format: OneLine) =>
   `${PLANNED_LABELS[file.change]} ${nameOf(file, format)}`;
 
-export const describeKeptFile = ({ path, reason }: KeptFile, format: OneLine) => `${format(path)} (${WHY_KEPT[reason]})`;
+export const describeKeptFile = ({ path, reason }: KeptFile, format: OneLine) =>
+  `${format(path)} (${WHY_KEPT[reason]})`;
 
 export const PRESUMED_HEADING =
   "These files changed while the agent ran a command. Undo takes that to be the agent's work:";

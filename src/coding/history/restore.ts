@@ -55,7 +55,10 @@ const versionOf = ({ blob }: FileEntry) => blob.slice(0, 10);
 const described = ({ path, version, time, by }: StoredVersion): SavedVersion => ({ path, version, time, by });
 
 /** Newest first, from the log, which a fork inherits, and the ledger, which has changes made outside any turn. */
-async function findVersions(events: readonly Event[], { home, workspace, copy }: VersionOptions): Promise<StoredVersion[]> {
+async function findVersions(
+  events: readonly Event[],
+  { home, workspace, copy }: VersionOptions,
+): Promise<StoredVersion[]> {
   const { history, inCopy } = timelineOf(events);
   const owner = sessionIdOf(events);
   const records = followMove(
@@ -105,7 +108,11 @@ export const versionsOf = async (events: readonly Event[], options: VersionOptio
   (await findVersions(events, options)).map(described);
 
 /** The version to put back of a file, or of each file in a folder. */
-async function chooseVersions(events: readonly Event[], path: string, options: VersionOptions): Promise<StoredVersion[]> {
+async function chooseVersions(
+  events: readonly Event[],
+  path: string,
+  options: VersionOptions,
+): Promise<StoredVersion[]> {
   const { version } = options;
   const isAsked = ({ raw, snapshots: { root } }: StoredVersion) => {
     const absolute = resolve(root, path);
@@ -116,7 +123,9 @@ async function chooseVersions(events: readonly Event[], path: string, options: V
   const matching = all.filter((one) => (version ? one.version === version : one.by !== "restore"));
   if (matching.length) return [...new Map(matching.reverse().map((one) => [one.raw, one])).values()];
   const newest = all.slice(0, 10).map((one) => one.version);
-  const known = all.length ? `These are: ${newest.join(", ")}.` : "It was never replaced, or its snapshots have expired.";
+  const known = all.length
+    ? `These are: ${newest.join(", ")}.`
+    : "It was never replaced, or its snapshots have expired.";
   throw new PerdureError("nothing-saved", `No version ${version ? `${version} ` : ""}of ${path} is saved. ${known}`);
 }
 
@@ -127,7 +136,11 @@ export async function contentOf(events: readonly Event[], path: string, options:
   throw new PerdureError("invalid-path", `${path} is a folder. Name one file in it.`);
 }
 
-export async function restoreFiles(events: readonly Event[], path: string, options: VersionOptions): Promise<RestoredFile[]> {
+export async function restoreFiles(
+  events: readonly Event[],
+  path: string,
+  options: VersionOptions,
+): Promise<RestoredFile[]> {
   if (timelineOf(events).inCopy) {
     const remedy = "Print the saved version instead, with --print.";
     throw new PerdureError("workspace-elsewhere", `The session works in a copy that moves between machines. ${remedy}`);

@@ -8,10 +8,10 @@ import type { FilePlan, KeptFile, SessionLocation } from "./files.ts";
 import {
   EXACT_RECORD,
   isExact,
+  type LoggedTurn,
   movedTo,
   type SnapshotLocation,
   type Timeline,
-  type LoggedTurn,
   timelineOf,
   UNDO,
   type UndoRecord,

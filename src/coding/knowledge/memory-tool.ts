@@ -59,11 +59,11 @@ export function memoryTool(locations: KnowledgeLocations): Tool {
     description:
       "Keep lasting facts and preferences for later sessions, in named files. add appends text; replace swaps old for text. No secrets or task progress.",
     input: inputOf<MemoryInput>(["action", "name"], {
-        action: { type: "string", enum: ["read", "add", "replace", "delete"] },
-        name: { type: "string" },
-        scope: { type: "string", enum: ["project", "user"], default: "project" },
-        text: { type: "string" },
-        old: { type: "string" },
+      action: { type: "string", enum: ["read", "add", "replace", "delete"] },
+      name: { type: "string" },
+      scope: { type: "string", enum: ["project", "user"], default: "project" },
+      text: { type: "string" },
+      old: { type: "string" },
     }),
     readOnly: ({ action }) => action === "read",
     recovery: "retry",

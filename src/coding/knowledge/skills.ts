@@ -40,9 +40,7 @@ export function skillTool(locations: KnowledgeLocations): Tool {
     readOnly: true,
     async run(input, ctx) {
       const { skills } = await skillsForModel(locationsFor(locations, ctx));
-      const skill = skills.find(
-        ({ name }) => name.toLowerCase() === input.name.trim().normalize().toLowerCase(),
-      );
+      const skill = skills.find(({ name }) => name.toLowerCase() === input.name.trim().normalize().toLowerCase());
       if (skill) return `${skill.body}\n\n${describeSkillFiles(skill, locations)}`;
       const choice = skills.length > 0 ? `Use one of: ${skills.map(({ name }) => name).join(", ")}` : "There are none";
       throw new PerdureError("no-skill", `There is no skill ${JSON.stringify(input.name)}. ${choice}.`);

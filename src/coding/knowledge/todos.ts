@@ -20,18 +20,18 @@ export const todoTool: Tool = tool({
   name: "todo",
   description: "Replace your todo list. Use it for work of several steps, and update it as you go.",
   input: inputOf<{ items: Todo[] }>(["items"], {
+    items: {
+      type: "array",
+      maxItems: 100,
       items: {
-        type: "array",
-        maxItems: 100,
-        items: {
-          type: "object",
-          properties: {
-            text: { type: "string", maxLength: 1000 },
-            status: { type: "string", enum: ["pending", "in_progress", "done"] },
-          },
-          required: ["text", "status"],
+        type: "object",
+        properties: {
+          text: { type: "string", maxLength: 1000 },
+          status: { type: "string", enum: ["pending", "in_progress", "done"] },
         },
+        required: ["text", "status"],
       },
+    },
   }),
   // It changes only the session's own log.
   readOnly: true,

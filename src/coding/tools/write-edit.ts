@@ -7,7 +7,7 @@ import { recordedSince } from "../records.ts";
 import { inputOf } from "./input.ts";
 import { overwrite } from "./overwrite.ts";
 import { checkPlaceholders, REDACTED, refusal } from "./placeholders.ts";
-import { type TextEdit, replace } from "./replace.ts";
+import { replace, type TextEdit } from "./replace.ts";
 import { changedSinceRead, hashOf, hasSeen, markSeen } from "./seen.ts";
 
 /** Computes a file's new content. `before` is undefined if the file does not exist. */

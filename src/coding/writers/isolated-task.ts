@@ -61,11 +61,7 @@ export async function isolatedTask(
   }
 }
 
-async function prepareRedo(
-  factory: AgentFactory,
-  { redo = "", prompt, check }: TaskRequest,
-  ctx: ToolContext,
-) {
+async function prepareRedo(factory: AgentFactory, { redo = "", prompt, check }: TaskRequest, ctx: ToolContext) {
   const kept = ctx.recall<UnmergedChange>(unmergedRecord(redo));
   if (!kept) throw new PerdureError("no-task", `No task ${redo} has work that did not land. Leave "redo" out.`);
   const patch = cut(await patchOf(factory, kept, ctx), MAX_PATCH);

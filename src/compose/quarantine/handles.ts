@@ -26,7 +26,9 @@ export const handleOf = (callId: string) => `{{${callId}}}`;
 export const quarantinedResult = (text: string, held: QuarantinedValue): Content =>
   content({ type: "text", text }, { type: "detail", kind: DETAIL, value: held });
 
-export const distinct = (sources: ValueSource[]) => [...new Map(sources.map((one) => [JSON.stringify(one), one])).values()];
+export const distinct = (sources: ValueSource[]) => [
+  ...new Map(sources.map((one) => [JSON.stringify(one), one])).values(),
+];
 
 /** Puts values in place of the handles in an input. `sources` has an entry for each argument that held any. */
 export async function resolveHandles(input: Record<string, unknown>, ctx: SessionContext) {

@@ -4,9 +4,9 @@ import { opaqueId } from "../../core/session-id.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { releaseSnapshots } from "../../workspace/garbage-collection.ts";
-import { objectIdsIn } from "../../workspace/store.ts";
 import { ledgerPath } from "../../workspace/ledger.ts";
 import { snapshotFolderOf } from "../../workspace/snapshots.ts";
+import { objectIdsIn } from "../../workspace/store.ts";
 
 const PAGE = 200;
 
