@@ -9,8 +9,9 @@ import {
   subagentsTool,
   type Tool,
 } from "../index.ts";
+import { perdureHome } from "../settings/home.ts";
 import { livePermissions, liveSettings } from "../settings/live.ts";
-import { loadSettings, perdureHome } from "../settings/load.ts";
+import { loadSettings } from "../settings/load.ts";
 import { CodingContext } from "./coding-context.ts";
 import { confinementOf } from "./confinement.ts";
 import { environmentNote } from "./environment-note.ts";

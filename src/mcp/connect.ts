@@ -1,7 +1,7 @@
 import { textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError, type Problem } from "../core/errors.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
 import type { McpServerConfig } from "./config.ts";

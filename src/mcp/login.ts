@@ -9,7 +9,7 @@ import {
   validateAuthorizationResponseIssuer,
 } from "@modelcontextprotocol/client";
 import { PerdureError } from "../core/errors.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
 import { expandConfig, type McpServerConfig, type ServerSpec } from "./config.ts";
 import { McpConnection } from "./connection.ts";
 import { LoginProvider, loginFile, type OAuthLogin } from "./credentials.ts";

@@ -11,7 +11,7 @@ import { type OpenHostOptions, openHost } from "../host/open.ts";
 import { QUOTAS_FRESH_MS, quotasIn } from "../host/quotas.ts";
 import type { Runtime } from "../index.ts";
 import { registerServer } from "../sandbox/egress/servers.ts";
-import { perdureHome } from "../settings/load.ts";
+import { perdureHome } from "../settings/home.ts";
 import type { CardOptions } from "./a2a/routes.ts";
 import { Authenticator, type AuthOptions } from "./authenticator.ts";
 import { restoreBody } from "./body.ts";

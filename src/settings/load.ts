@@ -19,8 +19,6 @@ export interface LoadedSettings {
   trust: Trust;
 }
 
-export { perdureHome };
-
 /** Reads the user's settings and the repository's. An error in any file throws `invalid-settings`. */
 export function loadSettings(options: { workspace?: string; home?: string } = {}): LoadedSettings {
   const home = options.home ?? perdureHome();

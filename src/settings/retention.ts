@@ -1,5 +1,6 @@
 import { codeOf } from "../core/errors.ts";
-import { loadSettings, perdureHome } from "./load.ts";
+import { perdureHome } from "./home.ts";
+import { loadSettings } from "./load.ts";
 
 /** The user's `retention` setting. It covers the whole store, so a workspace cannot change it. */
 export function userRetention(): number | undefined {

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { sessionIdOf } from "../../core/session-id.ts";
 import { type Delta, type Event, PerdureError, type Result, type Session } from "../../index.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import type { SessionDiff } from "./diff.ts";
 import type { FilePlan } from "./files.ts";
 import type { RestoredFile, RestoreOptions, SavedVersion } from "./restore.ts";

@@ -4,7 +4,7 @@ import { dirname, join, sep } from "node:path";
 import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { SessionContext } from "../../index.ts";
 import { isWithin } from "../../sandbox/protocol/file-rules.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { realPath } from "../../settings/paths.ts";
 
 export interface KnowledgeOptions {

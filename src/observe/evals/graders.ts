@@ -11,7 +11,7 @@ import type { Event } from "../../core/events.ts";
 import type { Result } from "../../core/result.ts";
 import type { Model } from "../../models/model.ts";
 import { createSandbox, type SandboxPolicy } from "../../sandbox/index.ts";
-import { perdureHome } from "../../settings/load.ts";
+import { perdureHome } from "../../settings/home.ts";
 import { agent } from "../../tools/agent.ts";
 import { workflow } from "../../tools/tool.ts";
 import type { WorkflowContext } from "../../tools/workflow.ts";
