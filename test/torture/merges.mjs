@@ -63,7 +63,7 @@ export async function auditMerges(home) {
   assert.deepEqual(added.map((name) => [name, read(name)]).sort(), expected.sort());
   const kept = readdirSync(join(home, "home", "sandboxes"), { recursive: true });
   assert.deepEqual(
-    kept.filter((path) => /-copies\/.*\//.test(path)),
+    kept.filter((path) => path.includes("-copies")),
     [],
   );
   return expected.length;
