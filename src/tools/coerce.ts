@@ -45,7 +45,11 @@ function choicesOf(schema: unknown, root: unknown, depth = 0): JsonObject[] {
 function accepts(choices: JsonObject[], value: unknown): boolean {
   return choices.some((choice) => {
     const listed = "const" in choice ? [choice.const] : choice.enum;
-    const types = choice.type ? ([] as unknown[]).concat(choice.type) : Array.isArray(listed) ? listed.map(typeOf) : undefined;
+    const types = choice.type
+      ? ([] as unknown[]).concat(choice.type)
+      : Array.isArray(listed)
+        ? listed.map(typeOf)
+        : undefined;
     if (!types || (value === null && choice.nullable === true)) return true;
     return types.includes(typeOf(value)) || (Number.isInteger(value) && types.includes("integer"));
   });
