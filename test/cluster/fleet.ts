@@ -6,9 +6,9 @@ import { type LocalCluster, provide, startCluster } from "../../src/cluster/loca
 import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
 import type { World } from "../support/world.ts";
 
-/** A fleet is many processes, so a busy machine slows it more than most. */
+/** A fleet is many processes, so a busy machine slows it more than most. Most conditions cost a query. */
 export const until = <T>(condition: () => T | Promise<T>) =>
-  vi.waitUntil(condition, { timeout: 180_000, interval: 20 });
+  vi.waitUntil(condition, { timeout: 180_000, interval: 100 });
 
 /** Whether a suite must be skipped, because one of its programs is missing and cannot be installed. */
 export async function cannotHave(...programs: Parameters<typeof provide>[0][]): Promise<boolean> {

@@ -10,8 +10,8 @@ import { Quotas } from "../../src/host/quotas.ts";
 import { agent, type Session } from "../../src/index.ts";
 import { startCollector } from "../observe/collector.ts";
 import { lacks } from "../support/programs.ts";
-import { test, until, type World } from "../support/world.ts";
-import { cannotHave, dataFolder, eventsOf, sender, startServers, startWorker } from "./fleet.ts";
+import { test, type World } from "../support/world.ts";
+import { cannotHave, dataFolder, eventsOf, sender, startServers, startWorker, until } from "./fleet.ts";
 import { startGateway } from "./gateway.ts";
 
 /** PERDURE_STEPS=5000 runs the long form. */
@@ -59,8 +59,18 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     await client.query(`CREATE DATABASE ${name}`).finally(() => client.end());
     const store = servers.postgres.url.replace(/postgres$/, name);
     world.env.PERDURE_STORE = store;
-    const hire = (...flags: string[]) => startWorker(world, store, servers.temporal.address, "--queue", name, ...flags);
-    return { runtime: await sender(store), hire, store, queue: name };
+    const hiring =
+      (url: string) =>
+      (...flags: string[]) =>
+        startWorker(world, url, servers.temporal.address, "--queue", name, ...flags);
+    return {
+      runtime: await sender(store),
+      hire: hiring(store),
+      /** A worker that the test will kill. The next one has to wait for its lease to end. */
+      hireDoomed: hiring(`${store}?lease=3s`),
+      store,
+      queue: name,
+    };
   }
 
   test("on SIGTERM a worker ends its running call, and another finishes the turn", async ({ world }) => {
@@ -87,7 +97,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
   });
 
   test("a background child survives its worker's death, and its parent hears of its end", async ({ world }) => {
-    const { runtime, hire } = await fleet(world);
+    const { runtime, hire, hireDoomed } = await fleet(world);
     const child =
       'agent({ name: "child", model: scriptedModel(once), tools: [{ ...held, recovery: "retry", timeout: 2000 }] })';
     const lead = `({ step, messages }) => step ? { text: /has ended .ok/.test(JSON.stringify(messages)) ? "Heard." : "Waiting." } : { calls: [{ name: "child", input: { prompt: "Act." } }] }`;
@@ -95,7 +105,7 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
       "--agent",
       clerk(world, `model: scriptedModel(${lead}), tools: [subagent(${child}, { background: true })]`),
     ];
-    const first = await hire(...flags);
+    const first = await hireDoomed(...flags);
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
     await world.written("acts");
@@ -174,19 +184,17 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
   });
 
   test("a worker counts the attempt that a dead one lost, and sends the spans of both", async ({ world }) => {
-    const { runtime, store, queue } = await fleet(world);
+    const { runtime, hire, hireDoomed } = await fleet(world);
     const collector = await startCollector();
     Object.assign(world.env, collector.env, { OTEL_BSP_SCHEDULE_DELAY: "600000" });
     const module = clerk(world, 'model: scriptedModel(once), tools: [{ ...held, recovery: "retry" }]');
-    const hire = () =>
-      startWorker(world, `${store}?lease=3s`, servers.temporal.address, "--queue", queue, "--agent", module);
-    const first = await hire();
+    const first = await hireDoomed("--agent", module);
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
     await world.written("acts");
     await first.running.kill();
     world.write("go", "");
-    const second = await hire();
+    const second = await hire("--agent", module);
     expect(await answerOf(session)).toBe(`v1 ${second.pid}`);
     expect(await (await second.get("/metrics")).text()).toMatch(/lost_attempts_total 1\n.*takeovers_total 1\n/s);
     await second.running.kill("SIGTERM");
