@@ -8,14 +8,24 @@ const prompts = {
   transform: (text, path) => (path.endsWith(".md") ? `export default ${JSON.stringify(text)};` : undefined),
 };
 
+/** These replace a module with `vi.mock`, which the files after them would inherit. */
+const MOCKING = ["test/runtime/retries.test.ts", "test/simulation/simulation.test.ts"];
+
 export default defineConfig({
   plugins: [prompts],
   define: { VERSION: JSON.stringify("0.0.0") },
   test: {
-    include: ["test/**/*.test.{ts,mjs}"],
+    projects: [
+      // A process runs one file after another, since starting it and loading the source take longer than most files.
+      {
+        extends: true,
+        test: { name: "shared", include: ["test/**/*.test.{ts,mjs}"], exclude: MOCKING, isolate: false },
+      },
+      { extends: true, test: { name: "isolated", include: MOCKING } },
+    ],
     // Tests wait for leases, disks and each other's processes, which would leave a core idle.
     maxWorkers: availableParallelism() + 1,
-    setupFiles: "test/support/own-home.ts",
+    setupFiles: "test/support/set-up.ts",
     provide: { realHome: homedir() },
     // Node reads that file at each start, which takes longer than many tests.
     env: { NODE_EXTRA_CA_CERTS: "" },

@@ -3,7 +3,10 @@ import { join } from "node:path";
 import { expect } from "vitest";
 import { freePort } from "../src/cluster/local-postgres.ts";
 import { press, say, sees, visit } from "./console/browser.ts";
-import { PROJECT, test, until } from "./support/world.ts";
+import { lacks } from "./support/programs.ts";
+import { test as inWorld, PROJECT, until } from "./support/world.ts";
+
+const test = inWorld.skipIf(lacks("chromium"));
 
 test("the support app shows each word once and pays once, through a reload and two kills", async ({ world }) => {
   async function start(port: string, pace: string) {

@@ -1,15 +1,26 @@
 import axe from "axe-core";
 import type { Browser, Page } from "playwright-core";
-import { afterAll, expect, onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { launchChromium } from "../../scripts/chromium.mjs";
+import { afterFile } from "../support/test-file.ts";
 import { until, type World } from "../support/world.ts";
 
 let launching: Promise<Browser> | undefined;
-afterAll(async () => (await launching)?.close());
+
+/** One Chromium for each test file. */
+function launch(): Promise<Browser> {
+  // The shell is the same engine without a browser's toolbars, which take most of a second for each window.
+  const browser = launchChromium(["chromium-headless-shell", "chromium"]);
+  afterFile(async () => {
+    launching = undefined;
+    await (await browser).close();
+  });
+  return browser;
+}
 
 /** A tab of its own on a link. The test fails if the page throws, or asks anything of an origin but these. */
 export async function visit(link: string, ...others: string[]): Promise<Page> {
-  launching ??= launchChromium();
+  launching ??= launch();
   const page = await (await (await launching).newContext({ reducedMotion: "reduce" })).newPage();
   page.context().setDefaultTimeout(90_000);
   const origins = [link, ...others].map((url) => new URL(url).origin);

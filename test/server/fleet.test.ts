@@ -4,7 +4,7 @@ import { connect } from "../../src/client/index.ts";
 import type { LocalCluster } from "../../src/cluster/local.ts";
 import type { Delta, Event } from "../../src/index.ts";
 import { cannotHave, dataFolder, startServers, startWorker } from "../cluster/fleet.ts";
-import { startPooler } from "../support/pooler.ts";
+import { PGBOUNCER, startPooler } from "../support/pooler.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until, type World } from "../support/world.ts";
 import { connectSocket } from "./rpc/client.ts";
@@ -66,7 +66,7 @@ async function audience(server: Server, threadId: string) {
   return { heard, rpc, replies, words: () => heard.map((one) => (one.type === "delta" ? one.text : "")).join("") };
 }
 
-const unavailable = (await cannotHave("postgres", "temporal")) || lacks("pgbouncer");
+const unavailable = (await cannotHave("postgres", "temporal")) || lacks(PGBOUNCER);
 
 describe.skipIf(unavailable)("servers on one store (needs PostgreSQL, Temporal and pgbouncer)", () => {
   let cluster: LocalCluster;

@@ -26,7 +26,7 @@ import type { Hint, Store } from "../../src/store/store.ts";
 import { ids, keyFor, LARGE, note, own, sample } from "../../src/testing/store-cases/samples.ts";
 import { storeConformance } from "../../src/testing/store-conformance.ts";
 import { expectReplySoFar } from "../support/latecomer.ts";
-import { startPooler } from "../support/pooler.ts";
+import { PGBOUNCER, startPooler } from "../support/pooler.ts";
 import { lacks } from "../support/programs.ts";
 import { test, until } from "../support/world.ts";
 import { expectOneBlobPerFile } from "./one-file.ts";
@@ -87,7 +87,7 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     for (const { name, run } of storeConformance) test(name, () => run(() => openStore(server.url)));
   });
 
-  describe.skipIf(lacks("pgbouncer"))("behind a transaction pooler (needs pgbouncer)", () => {
+  describe.skipIf(lacks(PGBOUNCER))("behind a transaction pooler (needs pgbouncer)", () => {
     let pooled: URL;
 
     beforeAll(async () => {

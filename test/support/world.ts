@@ -11,16 +11,14 @@ import {
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { test as base, expect, vi } from "vitest";
+import { fileHome, SCRATCH } from "./test-file.ts";
 
 export const PROJECT = resolve(import.meta.dirname, "../..");
 export const COMMAND = join(PROJECT, "dist/cli/perdure.cjs");
 
-/** The test file's own home, from own-home.ts. */
-const SCRATCH = homedir();
-const COMPILED = join(dirname(SCRATCH), `compiled-${hash("sha256", PROJECT).slice(0, 8)}`);
+const COMPILED = join(SCRATCH, `compiled-${hash("sha256", PROJECT).slice(0, 8)}`);
 
 export interface Ending {
   code: number | null;
@@ -54,7 +52,7 @@ export class World {
   readonly #started: Running[] = [];
 
   constructor() {
-    this.root = realpathSync(mkdtempSync(join(SCRATCH, "world-")));
+    this.root = realpathSync(mkdtempSync(join(fileHome(), "world-")));
     this.home = join(this.root, "home");
     this.workspace = join(this.root, "the work");
     this.env = {
