@@ -18,6 +18,7 @@ import {
   userMessage,
 } from "../../src/cli/terminal/view/blocks.ts";
 import { breakAt, fitted, safe, showInvisibles } from "../../src/cli/terminal/view/layout.ts";
+import { markdown } from "../../src/cli/terminal/view/markdown.ts";
 import { withoutCredentials } from "../../src/host/credentials.ts";
 
 const RUNS = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
@@ -101,9 +102,9 @@ test("a line that is broken at the edge loses nothing", TIME, () => {
 });
 
 test("every block draws any text within the page, with no escape but its own styles", TIME, () => {
-  const block = fc.constantFrom(userMessage, reply, reasoning, note, listing, patch, (one: string) =>
-    definitionList([["a", one]]),
-  );
+  const asReply = (one: string) => reply(one, markdown());
+  const asDefinition = (one: string) => definitionList([["a", one]]);
+  const block = fc.constantFrom(userMessage, asReply, reasoning, note, listing, patch, asDefinition);
   const property = fc.property(
     block,
     text,
