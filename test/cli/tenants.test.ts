@@ -13,19 +13,20 @@ function servedWithoutRunning(world: World, baseUrl: string) {
   return served(world, { store, source, workspace: world.workspace, concurrency: 0 });
 }
 
-test("restore --tenant writes in that tenant's workspace, though the operator has a session of the same name", async ({
+test("restore --tenant uses that tenant's workspace, not that of the operator's session of the same name", async ({
   world,
   server,
   run,
 }) => {
-  await run().exits(0);
-  world.write("notes", "the operator's");
+  world.shell("mkdir ../gone");
+  await run("Go.", "--cwd", "../gone").exits(0);
+  world.shell("rm -r ../gone");
   world.write("../acme/notes", "old");
   server.script = steps(call("edit", { path: "notes", old_string: "old", new_string: "new" }), say("Done."));
   await run("Edit.", "--tenant", "acme", "--cwd", "../acme").exits(0);
   expect(world.read("../acme/notes")).toBe("new");
   await world.perdure("restore", "s", "notes", "--tenant", "acme").exits(0);
-  expect([world.read("notes"), world.read("../acme/notes")]).toEqual(["the operator's", "old"]);
+  expect(world.read("../acme/notes")).toBe("old");
 });
 
 test("a command that resumes a token's session, or its fork, keeps to the token's tools", async ({ world, server }) => {
