@@ -9,14 +9,11 @@ const MAX_NAME = 128;
 export const randomKey = () => randomBytes(16).toString("hex");
 
 /** Validates a name and normalises it to NFC, since systems compose accents differently. */
-export function sessionName(given: string): string {
+export function sessionName(given: string, what = "session", most = MAX_NAME): string {
   const name = typeof given === "string" ? given.normalize("NFC") : "";
-  if (/^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= MAX_NAME) return name;
-  const shown = JSON.stringify(name.slice(0, MAX_NAME));
-  throw new PerdureError(
-    "invalid-name",
-    `${shown} cannot name a session. Use 1 to ${MAX_NAME} letters, digits, "-" and "_".`,
-  );
+  if (/^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= most) return name;
+  const remedy = `Use 1 to ${most} letters, digits, "-" and "_".`;
+  throw new PerdureError("invalid-name", `${JSON.stringify(name.slice(0, most))} cannot name a ${what}. ${remedy}`);
 }
 
 /** Appends events to a hash chain that is not stored yet. */

@@ -5,10 +5,10 @@ import { type Draft, type Event, seqOf } from "../core/events.ts";
 import { chainHash, decodeEvent, encodeEvent } from "../store/chain.ts";
 import { AT_ONCE } from "../store/rows.ts";
 import type { NewSession, Store, StoredEvent } from "../store/store.ts";
+import { sessionName } from "./creation.ts";
 import { fits, isWellFormed } from "./event-schemas.ts";
 import { EXPORT_VERSION } from "./export.ts";
 
-const NAME = /^[\p{L}\p{M}\p{N}_-]{1,200}$/u;
 /** An id becomes part of a path, such as that of the session's receipts. */
 const ID = z.string().regex(/^\w[\w.:-]{0,199}$/);
 /** The events that reach a log through its inbox. */
@@ -20,6 +20,9 @@ const SENDABLE = [
   "compaction.requested",
   "wait.answered",
   "record",
+  "note.added",
+  "turn.started",
+  "context.replaced",
 ];
 
 const SESSION = z.object({
@@ -65,10 +68,7 @@ export async function importSession(
   const sessions = await readSessions(lines, tenant);
   const [root] = sessions;
   if (!root) throw damaged("it holds no session");
-  root.name = options.name ?? root.name;
-  if (!NAME.test(root.name)) {
-    throw new PerdureError("invalid-name", `"${root.name}" cannot name a session. Use letters, digits, - and _.`);
-  }
+  root.name = sessionName(options.name ?? root.name);
   for (const session of sessions) {
     const last = session.events.at(-1);
     if (!last) throw damaged(`the session "${session.name}" has no events`);

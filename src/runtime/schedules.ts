@@ -189,11 +189,4 @@ export async function removeSchedule({ store }: Services, tenant: string, name: 
   return true;
 }
 
-function scheduleSessionName(name: string): string {
-  if (typeof name === "string" && /^[\p{L}\p{M}\p{N}_-]+$/u.test(name) && name.length <= MAX_NAME) {
-    return sessionName(`schedule-${name}`);
-  }
-  const shown = JSON.stringify(String(name).slice(0, MAX_NAME));
-  const remedy = `Use 1 to ${MAX_NAME} letters, digits, "-" and "_".`;
-  throw new PerdureError("invalid-name", `${shown} cannot name a schedule. ${remedy}`);
-}
+const scheduleSessionName = (name: string) => `schedule-${sessionName(name, "schedule", MAX_NAME)}`;

@@ -48,6 +48,26 @@ test("a session moves with its children, timer, inbox and used keys, but not its
   expect(await store.post({ to: child, key: "taken", body: "{}" })).toBe(false);
 });
 
+test("an unread note, rewind or wake-up moves too", async () => {
+  const entries = [
+    draft("context.replaced", { cause: "rewound", to: 1 }),
+    draft("note.added", {}, [{ type: "text", text: "The job has ended." }]),
+    draft("turn.started", {}),
+  ];
+  const unread = entries.map((entry) => ({ key: entry.type, body: JSON.stringify(entry) }));
+  const store = await openStore(":memory:");
+  await importSession(store, await exported([logged("a", [], { inbox: unread })]), options);
+  expect(await store.inbox((await store.find("acme", { name: "a" })) as SessionRow)).toEqual(unread);
+});
+
+test("an imported session gets a name that it can be opened by, or is not stored", async () => {
+  const runtime = await open({ store: ":memory:" });
+  await expect(runtime.import(await exported(), { name: "n".repeat(150) })).rejects.toThrow("cannot name a session");
+  const session = await runtime.import(await exported(), { name: "cafe\u0301" });
+  expect(await session.status()).toMatchObject({ session: "caf\u00e9" });
+  await runtime.close();
+});
+
 test("a byte order mark, CRLF and blank lines change nothing", async () => {
   const file = `\ufeff${(await exported()).join("\r\n\r\n")}\r\n`;
   expect(file).not.toContain("\u2028");
