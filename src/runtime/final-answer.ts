@@ -2,6 +2,7 @@ import { type Part, text, textOf } from "../core/content.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Draft, draft, type Event } from "../core/events.ts";
 import { parseJson } from "../models/json.ts";
+import type { Agent } from "../tools/agent.ts";
 import { asInput, encodeLazily } from "../tools/codec.ts";
 import { runGuardrails } from "../tools/guardrails.ts";
 import { type Parsed, parse, type Schema } from "../tools/schema.ts";
@@ -50,11 +51,13 @@ async function wholeAnswer({ journal, agent, state }: Run, last: string) {
   const earlier = state.turn?.earlier;
   if (!earlier) return { answerText: last };
   const pieces = await Promise.all(earlier.map((seq) => journal.content(seq)));
-  const answerText = pieces.map(textOf).join("") + last;
-  // A server that enforces the schema makes the model start its JSON again.
-  const restarted = agent.output && !isJson(answerText) && isJson(last);
-  return restarted ? { answerText: last } : { answerText, earlier };
+  const before = pieces.map(textOf).join("");
+  return hasRestarted(agent, before, last) ? { answerText: last } : { answerText: before + last, earlier };
 }
+
+/** A server that enforces the schema makes the model start its JSON again, where it was asked to go on. */
+export const hasRestarted = ({ output }: Agent, before: string, last: string) =>
+  output !== undefined && !isJson(before + last) && isJson(last);
 
 /** A model without native structured output tends to put its JSON in a code fence. */
 const stripCodeFence = (answerText: string) => /^\s*```\w*\n([\s\S]*)```\s*$/.exec(answerText)?.[1] ?? answerText;

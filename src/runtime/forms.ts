@@ -1,13 +1,11 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Waiting } from "../core/events.ts";
 import { parseJson } from "../models/json.ts";
-import { type JsonSchema, jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
-
-const isStandard = (form: unknown) => "~standard" in Object(form);
+import { isStandard, type JsonSchema, jsonSchemaOf, parse, type Schema } from "../tools/schema.ts";
 
 /** A question's form as plain JSON, so that any process can validate an answer. */
 export const loggedForm = (form: unknown): unknown =>
-  isStandard(form) ? jsonSchemaOf(form as Schema, "the form") : form;
+  isStandard(Object(form)) ? jsonSchemaOf(form as Schema, "the form") : form;
 
 /** Parses an answer with the form's Standard Schema, which may have refinements that its JSON form lacks. */
 export function parsedAnswer(form: unknown, answer: unknown): unknown {

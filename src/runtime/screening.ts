@@ -6,13 +6,13 @@ import { contextOf, dataOf, fullTextOf, type Part, text, textOf } from "../core/
 import { messageOf } from "../core/errors.ts";
 import type { Draft, LoggedVerdict } from "../core/events.ts";
 import type { Call } from "../core/state.ts";
-import { parseJson } from "../models/json.ts";
 import type { Reply } from "../models/model.ts";
 import { unjudgedPrefix } from "../store/leftovers.ts";
 import type { Guardrail } from "../tools/extension.ts";
 import { type GuardrailOutcome, runGuardrails } from "../tools/guardrails.ts";
 import type { ResourceFactory } from "../tools/resource.ts";
 import { useResource } from "./app-context.ts";
+import { hasRestarted } from "./final-answer.ts";
 import type { Run } from "./run.ts";
 
 const WITHHELD = "[withheld]";
@@ -125,12 +125,9 @@ export class UnfinishedAnswer {
     const isPiece = reply.cut && !reply.calls.length;
     this.#text = isPiece && (earlier + last).trim() ? earlier + last : "";
     if (isPiece) return { ...reply, parts: [] };
-    if (!earlier) return screenReply(this.#run, reply);
-    // A server that enforces the schema makes the model start its JSON again.
-    const restarted =
-      this.#run.agent.output && parseJson(earlier + last) === undefined && parseJson(last) !== undefined;
+    if (!earlier || hasRestarted(this.#run.agent, earlier, last)) return screenReply(this.#run, reply);
     const others = reply.parts.filter(({ type }) => type !== "text");
-    return screenReply(this.#run, restarted ? reply : { ...reply, parts: [...others, text(earlier + last)] });
+    return screenReply(this.#run, { ...reply, parts: [...others, text(earlier + last)] });
   }
 }
 

@@ -5,7 +5,7 @@ import type { Run } from "./run.ts";
 /** Whether the log of the session or of an ancestor shows any response from the model's server. */
 export async function hasAnswered(run: Run, model: Model): Promise<boolean> {
   let config: Config | undefined;
-  for (const { type, data } of await run.journal.after(0)) {
+  for await (const { type, data } of run.journal.scan(0)) {
     if (type === "config.changed") config = data;
     if (type !== "model.replied" && !(type === "run.failed" && ERRORS_FROM_SERVER.includes(data.code))) continue;
     // The log has no server for a back end with no address, or in format 1.
