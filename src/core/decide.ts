@@ -102,7 +102,7 @@ function advance(call: Call, decision: Decision): Effect[] {
         : [{ type: "run", call }];
     case "parked": {
       const nested = advanceNested(call, decision);
-      return call.stirred > call.since || nested.some(isWork) ? [startCall(call, "replay")] : nested;
+      return call.wokenBy > call.since || nested.some(isWork) ? [startCall(call, "replay")] : nested;
     }
     case "lost":
       return [recover(call, decision.now)];

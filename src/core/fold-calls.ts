@@ -38,7 +38,7 @@ export function applyToCalls(state: State, event: CallEvent): void {
       return enter(call, "parked", seq);
     case "call.cancelled":
       call.cancelled = true;
-      call.stirred = seq;
+      call.wokenBy = seq;
       return;
     case "call.detached":
       call.detached = true;
@@ -82,8 +82,8 @@ export function markAttemptsLost(state: State, { seq, data }: Event<"epoch.opene
 }
 
 /** The child is waiting, and has seen every event of its parent that concerns it. */
-export function isChildWaiting({ child, stirred }: Call): boolean {
-  return child !== undefined && child.waiting.length > 0 && child.seen >= stirred;
+export function isChildWaiting({ child, wokenBy }: Call): boolean {
+  return child !== undefined && child.waiting.length > 0 && child.seen >= wokenBy;
 }
 
 function enter(call: Call, phase: Call["phase"], seq: number): void {
@@ -117,7 +117,7 @@ function open(state: State, { seq, data }: Event<"call.requested">): void {
     phase: "requested",
     since: seq,
     losses: 0,
-    stirred: 0,
+    wokenBy: 0,
   };
 }
 
@@ -127,7 +127,7 @@ function answer(state: State, { seq, data }: Event<"wait.answered">): void {
   const call = Object.values(state.calls).find(({ wait }) => wait?.id === id);
   if (!call) return;
   if (ofChild) {
-    call.stirred = seq;
+    call.wokenBy = seq;
     state.signals = state.signals.filter((signal) => signal.seq !== data.signal);
     if (call.child) call.child.waiting = call.child.waiting.filter((wait) => `${id}.${wait.id}` !== data.wait);
     return;
@@ -156,7 +156,7 @@ function finish(state: State, call: Call, event: Event<"call.finished">): void {
   if (call.kind === "wait") state.signals = state.signals.filter(({ seq }) => seq !== event.data.from);
   const parent = call.parent && state.calls[call.parent];
   if (parent) {
-    parent.stirred = event.seq;
+    parent.wokenBy = event.seq;
     parent.losses = 0;
   } else if (call.detached) {
     // The result of a cancelled call does not start a step. It enters the next request.

@@ -4,7 +4,7 @@ import type { Spent } from "./limits.ts";
 import { NO_USAGE, type Usage } from "./usage.ts";
 
 /** Raise it whenever `State` or `fold` changes, to invalidate stored snapshots. */
-export const STATE_VERSION = 4;
+export const STATE_VERSION = 5;
 
 /** Everything that `decide` needs. It is plain JSON, and refers to content only by the `seq` of its event. */
 export interface State {
@@ -135,7 +135,7 @@ export interface Call {
   wait?: Wait;
   status?: CallStatus;
   /** The `seq` of the last event that must wake its workflow code or its child. */
-  stirred: number;
+  wokenBy: number;
   child?: { seen: number; from: number; usage: Usage; waiting: Waiting[]; wakeAt?: number };
 }
 
