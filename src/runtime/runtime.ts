@@ -70,6 +70,22 @@ export interface ListOptions extends Partial<Omit<SessionQuery, "tenant">>, Heal
   tenant?: string | null;
 }
 
+const LIST_OPTIONS: OptionNames<ListOptions> = {
+  limit: true,
+  tenant: true,
+  parent: true,
+  workspace: true,
+  worktrees: true,
+  agent: true,
+  state: true,
+  error: true,
+  failed: true,
+  stuck: true,
+  archived: true,
+  search: true,
+  before: true,
+};
+
 /** A process's connection to a store, from which it runs sessions. */
 export class Runtime {
   readonly store: Store;
@@ -133,6 +149,7 @@ export class Runtime {
 
   /** Sessions, latest first. By default: 100 of the default tenant's, without subagents' and archived ones. */
   async list(query: ListOptions = {}): Promise<(Status & { tenant?: string })[]> {
+    checkOptions(query, LIST_OPTIONS, "list()", "invalid-option");
     const { tenant = DEFAULT_TENANT, limit = 100, failed, stuck, ...filters } = query;
     const given = Object.fromEntries(Object.entries(filters).filter(([, value]) => value !== undefined));
     const wanted = { parent: null, archived: false, ...given, tenant: tenant ?? undefined };

@@ -1,8 +1,9 @@
 import { codeOf, messageOf, PerdureError } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Result } from "../core/result.ts";
 import type { SessionRow } from "../store/store.ts";
-import type { Engine } from "./ownership.ts";
-import { isStoreError } from "./ownership.ts";
+import { isCount } from "../tools/retry.ts";
+import { type Engine, isStoreError } from "./ownership.ts";
 
 const SWEEP_MS = 1000;
 const PAGE = 200;
@@ -23,6 +24,15 @@ export interface StartOptions {
   /** Called when a session could not be run. The default is a process warning. */
   onError?(error: unknown, session?: { name: string; tenant: string }): void;
 }
+
+const START_OPTIONS: OptionNames<StartOptions> = {
+  concurrency: true,
+  perTenant: true,
+  onError: true,
+  select: true,
+  run: true,
+  sweepEvery: true,
+};
 
 /** Runs the sessions that are due. Hints give low latency, and the periodic sweep catches whatever they miss. */
 export class Scheduler {
@@ -45,6 +55,9 @@ export class Scheduler {
   #cancelTimer?: () => void;
 
   constructor(services: Engine, options: StartOptions) {
+    checkOptions(options, START_OPTIONS, "start()", "invalid-option");
+    if (!isCount(options.concurrency ?? 1))
+      throw new PerdureError("invalid-option", 'start() needs a whole number from 1 as "concurrency".');
     this.#services = services;
     this.#options = options;
     this.#free = options.concurrency ?? 100;

@@ -1,18 +1,9 @@
 import type { Prompt } from "../context/prompt.ts";
 import { PerdureError } from "../core/errors.ts";
-import {
-  type Delta,
-  type Draft,
-  draft,
-  type Event,
-  type EventData,
-  type Waiting,
-  type WaitKind,
-} from "../core/events.ts";
+import { type Delta, type Draft, draft, type Event, type WaitKind } from "../core/events.ts";
 import { checkOptions, type OptionNames } from "../core/options.ts";
 import type { Result, Status } from "../core/result.ts";
 import { recall } from "../core/state.ts";
-import { openWaits } from "../core/status.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { createOwned } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
@@ -23,21 +14,20 @@ import type { Tool } from "../tools/tool.ts";
 import type { Item } from "../transcript/items.ts";
 import type { Approval, DriveOptions, EventOptions, MessageInput, SessionApi } from "../transcript/session-api.ts";
 import { asAgent, isWorkflow } from "./agents.ts";
+import { type Answer, postAnswer } from "./answers.ts";
 import { newSession, sessionName } from "./creation.ts";
 import type { Deletion } from "./deletion/delete.ts";
-import { editedInput } from "./edited-input.ts";
 import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
-import { checkedAnswer } from "./forms.ts";
 import { fork, pastPrompt, turnResultFor } from "./history.ts";
-import { answerKey, postOf } from "./inbox.ts";
+import { postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import type { Engine } from "./ownership.ts";
-import { statusOf, waitingOf, withExactOutput } from "./report.ts";
+import { statusOf, withExactOutput } from "./report.ts";
 import { type DataFolders, deleteOptions } from "./retention.ts";
 import { planSchedule, type Schedule } from "./schedules.ts";
 import type { Listener } from "./services.ts";
-import type { Timing } from "./timing.ts";
+import { TIMING_OPTIONS, type Timing } from "./timing.ts";
 import { retryOrder } from "./workflow-retry.ts";
 
 const CONFIRMED = {
@@ -159,6 +149,7 @@ export class Session<Output = unknown, Input = MessageInput, Context = AnyContex
     input: Input,
     timing: Timing & Pick<SendOptions<Context>, "by" | "context">,
   ): Promise<Schedule> {
+    checkOptions(timing, { ...TIMING_OPTIONS, by: true, context: true }, "schedule()", "invalid-option");
     const entry = await this.#queued(input, { by: timing?.by, context: timing?.context, queue: true });
     const set = await planSchedule(this.#services, name, timing);
     const row = await this.#row({ create: true });
@@ -177,23 +168,29 @@ export class Session<Output = unknown, Input = MessageInput, Context = AnyContex
   }
 
   /** Delivers a value to a current or future `waitFor`. False if its id was seen before. */
-  async signal(name: string, value?: unknown, { id }: { id?: string } = {}): Promise<boolean> {
+  async signal(name: string, value?: unknown, options: { id?: string } = {}): Promise<boolean> {
+    checkOptions(options, { id: true }, "signal()", "invalid-option");
+    const { id } = options;
     const entry = draft("signal.received", { name, sent: this.#services.clock.now() }, await encodeLazily(value));
     return this.#post(entry, id === undefined ? undefined : `signal ${id}`);
   }
 
   /** The id is optional when only one approval is open. The first answer wins, and a later one returns false. */
-  approve(id?: string, { scope, input, by }: Approval & { by?: string } = {}): Promise<boolean> {
+  async approve(id?: string, options: Approval & { by?: string } = {}): Promise<boolean> {
+    checkOptions(options, { input: true, scope: true, by: true }, "approve()", "invalid-option");
+    const { scope, input, by } = options;
     const data = { answer: "approve", by, scope: scope === "session" ? scope : undefined } as const;
     return this.#answer(id, ["approval"], data, input);
   }
 
-  deny(id?: string, { reason, by }: { reason?: string; by?: string } = {}): Promise<boolean> {
-    return this.#answer(id, ["approval", "question"], { answer: "deny", by }, reason);
+  async deny(id?: string, options: { reason?: string; by?: string } = {}): Promise<boolean> {
+    checkOptions(options, { reason: true, by: true }, "deny()", "invalid-option");
+    return this.#answer(id, ["approval", "question"], { answer: "deny", by: options.by }, options.reason);
   }
 
   /** Settles an unknown outcome. */
   async resolve(id: string | undefined, how: { outcome: keyof typeof CONFIRMED; output?: unknown; by?: string }) {
+    checkOptions(how, { outcome: true, output: true, by: true }, "resolve()", "invalid-option");
     if (!Object.hasOwn(CONFIRMED, how?.outcome)) {
       throw new PerdureError("invalid-answer", 'The outcome must be "done", "retry" or "failed".');
     }
@@ -249,9 +246,10 @@ export class Session<Output = unknown, Input = MessageInput, Context = AnyContex
   }
 
   /** An independent copy of the whole session, or of its first `step` steps. */
-  async fork(name: string, { step }: { step?: number } = {}): Promise<Session<Output, Input, Context>> {
+  async fork(name: string, options: { step?: number } = {}): Promise<Session<Output, Input, Context>> {
+    checkOptions(options, { step: true }, "fork()", "invalid-option");
     const copy = new Session<Output, Input, Context>(this.#services, name, this.#options, this.#subject);
-    await fork(this.#services, await this.#row(), copy.name, step, this.#options.owner);
+    await fork(this.#services, await this.#row(), copy.name, options.step, this.#options.owner);
     return copy;
   }
 
@@ -330,34 +328,10 @@ export class Session<Output = unknown, Input = MessageInput, Context = AnyContex
     return entry;
   }
 
-  async #answer(
-    id: string | undefined,
-    kinds: WaitKind[],
-    data: Omit<EventData["wait.answered"], "wait">,
-    given?: unknown,
-  ) {
+  async #answer(id: string | undefined, kinds: WaitKind[], data: Answer, given?: unknown): Promise<boolean> {
     const log = await this.#log();
     assertNotSubagent(log);
-    const unread = (await this.#services.store.inbox(log.row)).map(({ key }) => key);
-    const open = openWaits(log.state).filter(({ kind }) => kinds.includes(kind));
-    const unanswered = open.filter((wait) => !unread.includes(answerKey(wait.id)));
-    const wait = chooseWait(
-      this.name,
-      kinds[0] ?? "approval",
-      id === undefined && unanswered.length ? unanswered : open,
-      id,
-    );
-    if (unread.includes(answerKey(wait.id))) return false;
-    if (wait.kind === "approval" && wait.until !== undefined && wait.until <= this.#services.clock.now()) {
-      throw new PerdureError("invalid-answer", `The approval ${wait.id} has expired, so its call will not run.`);
-    }
-    const isAnswer = wait.kind === "question" && data.answer === "done";
-    const asked = isAnswer ? (await waitingOf(log)).find((one) => one.id === wait.id) : undefined;
-    const value = asked ? await checkedAnswer(asked, given) : given;
-    const encode = () =>
-      data.answer === "approve" ? editedInput(this.#services, log, wait.id, value) : encodeLazily(value);
-    const entry = draft("wait.answered", { wait: wait.id, ...data }, value === undefined ? undefined : await encode());
-    return this.#services.store.post(postOf(log.row, entry, answerKey(wait.id)));
+    return postAnswer(this.#services, log, { id, kinds, data, given });
   }
 
   async #drive<O>({ signal, onEvent, onChildEvent }: DriveOptions, entry?: Draft, id?: string): Promise<Result<O>> {
@@ -399,15 +373,4 @@ function assertNotSubagent({ row, state }: Log): void {
     "invalid-session",
     `${row.name} is a subagent's session. Run and answer it through ${state.parent?.session}.`,
   );
-}
-
-function chooseWait(session: string, kind: WaitKind, open: Waiting[], id?: string): Waiting {
-  const matches = id === undefined ? open : open.filter((wait) => wait.id === id);
-  if (matches[0] && matches.length === 1) return matches[0];
-  const listed = open.map((wait) => `${wait.id}${wait.tool ? ` (${wait.tool})` : ""}`).join(", ");
-  if (matches.length)
-    throw new PerdureError("invalid-answer", `${session} has several open. Give the id of one: ${listed}.`);
-  const what = `${kind.replace("-", " ")}${id === undefined ? "" : ` ${id}`}`;
-  const remedy = listed ? `These are open: ${listed}.` : `To see what it waits for, run: perdure status ${session}`;
-  throw new PerdureError("invalid-answer", `${session} has no open ${what}. ${remedy}`);
 }

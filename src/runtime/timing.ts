@@ -1,5 +1,6 @@
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { messageOf, PerdureError } from "../core/errors.ts";
+import type { OptionNames } from "../core/options.ts";
 
 /** When a schedule fires. Give one of `after`, `at` and `cron`. */
 export interface Timing {
@@ -14,6 +15,8 @@ export interface Timing {
   /** What to do about firings that are over a minute late: fire once for all of them (the default), or skip them. */
   missed?: "once" | "skip";
 }
+
+export const TIMING_OPTIONS: OptionNames<Timing> = { after: true, at: true, cron: true, timeZone: true, missed: true };
 
 /** A timing with relative times and the default time zone resolved. */
 export type FixedTiming = { missed: "once" | "skip" } & ({ at: number } | { cron: string; timeZone: string });

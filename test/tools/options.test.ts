@@ -11,6 +11,11 @@ const talker = agent({ name: "talker", model: scriptedModel(() => ({ text: "Hell
 /** As a program without types would pass it. */
 const untyped = (value: unknown) => value as never;
 
+async function withSession(use) {
+  const runtime = await open({ store: ":memory:" });
+  await use(runtime.session(talker, "s"), runtime).finally(() => runtime.close());
+}
+
 describe("an unknown option is refused with the nearest right name", () => {
   test.each([
     ["approval", () => tool(untyped({ ...base, needsApproval: true }))],
@@ -21,6 +26,12 @@ describe("an unknown option is refused with the nearest right name", () => {
     ["baseUrl", () => model("ollama/qwen", untyped({ baseURL: "http://localhost:1/v1" }))],
     ["cachedInput", () => model("ollama/qwen", untyped({ price: { input: 1, output: 1, cacheInput: 1 } }))],
     ["agents", () => open(untyped({ store: ":memory:", agent: [] }))],
+    ["input", () => withSession((session) => session.approve("w1", untyped({ inputs: { amount: 5 } })))],
+    ["timeZone", () => withSession((session) => session.schedule("a", "Go.", untyped({ at: "", timezone: "UTC" })))],
+    ["step", () => withSession((session) => session.fork("copy", untyped({ steps: 1 })))],
+    ["output", () => withSession((session) => session.resolve("w1", untyped({ outcome: "done", outputs: "paid" })))],
+    ["tenant", () => withSession((_, runtime) => runtime.list(untyped({ tenants: "acme" })))],
+    ["concurrency", () => withSession((_, runtime) => runtime.start(untyped({ concurency: 1 })))],
   ])("%s", async (name, make) => {
     await expect(async () => make()).rejects.toThrow(`Did you mean "${name}"?`);
   });

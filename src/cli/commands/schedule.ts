@@ -51,11 +51,12 @@ export default (command: Command) => {
 async function set(name: string, prompt: string, flags: SetFlags): Promise<void> {
   const text = await readPrompt(prompt);
   await checkTiming(flags);
+  const { after, at, cron, timeZone, missed } = flags;
   const daemon = await daemonFor(flags);
   const setIn = async (host: HostClient) => {
     const session = host.session(flags.session ?? name);
     announceLaunch(session.name, await host.open(session.name, flags, { create: true }));
-    const schedule = await session.schedule(name, text, flags);
+    const schedule = await session.schedule(name, text, { after, at, cron, timeZone, missed });
     await (flags.json ? printJson(schedule) : print(tableOf([schedule])));
     inform(scheduleAdvice(flags, daemon !== undefined));
   };

@@ -104,7 +104,7 @@ export const sessionRoutes = [
     status: 201,
     answers: z.object({ session: z.string() }),
     async handle({ host, params, body }) {
-      await host.session(params.name).fork(body.name, body);
+      await host.session(params.name).fork(body.name, { step: body.step });
       return { session: host.session(body.name).name };
     },
   }),
