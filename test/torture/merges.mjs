@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { globSync } from "tinyglobby";
 import { codingAgent } from "../../dist/coding/index.js";
 import { open } from "../../dist/index.js";
 import { scriptedModel } from "../../dist/testing/index.js";
@@ -26,6 +27,12 @@ function script({ step, messages }) {
   return steps[step] ? { calls: steps[step] } : { text: "Done." };
 }
 
+/** An edit is the one call here that cannot safely run twice, so the user first looks for it in the writers' copies. */
+function isInCopy(home, edited) {
+  const files = globSync("sandboxes/*-copies/**/shared", { cwd: join(home, "home"), absolute: true });
+  return edited !== undefined && files.some((path) => readFileSync(path, "utf8").includes(edited));
+}
+
 /** Finishes the jobs that were begun, and then with `goOn` begins more. Gives their names. */
 async function work(home, { goOn, onEvent }) {
   const runtime = await open({ store: join(home, "store.db") });
@@ -37,7 +44,8 @@ async function work(home, { goOn, onEvent }) {
     let result = await session.run(`JOB job${n} lead END`, { id: "once" });
     // A call that was lost three times waits for a user.
     while (result.status === "waiting") {
-      await session.resolve(result.waiting[0].id, { outcome: "retry" });
+      const [{ id, input }] = result.waiting;
+      await session.resolve(id, { outcome: isInCopy(home, input?.new_string) ? "done" : "retry" });
       result = await session.resume();
     }
     assert.equal(result.status, "completed", JSON.stringify(result));

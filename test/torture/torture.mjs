@@ -4,7 +4,6 @@ import assert from "node:assert/strict";
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -108,19 +107,18 @@ const REQUESTS = {
 
 async function tortureServer(scene, route) {
   const { store, home, acknowledged } = scene;
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
   const token = "torture-".repeat(5);
-  const flags = ["--port", `${port}`, "--store", store, "--agent", join(here, "agents.mjs")];
+  const flags = ["--json", "--port", "0", "--store", store, "--agent", join(here, "agents.mjs")];
   const env = { ...process.env, PERDURE_HOME: home, PERDURE_TOKEN: token };
-  const child = spawn(process.execPath, [COMMAND, "serve", ...flags], { env, cwd: home, stdio: "ignore" });
+  const child = spawn(process.execPath, [COMMAND, "serve", ...flags], {
+    env,
+    cwd: home,
+    stdio: ["ignore", "pipe", "ignore"],
+  });
   const exited = once(child, "close");
-  const url = `http://127.0.0.1:${port}`;
-  for (let tries = 0; !(await fetch(`${url}/healthz`).catch(() => {})); tries++, await pause(25)) {
-    assert.ok(tries < 2000 && child.exitCode === null, "The server did not start.");
-  }
+  const [line] = await Promise.race([once(createInterface(child.stdout), "line"), exited]);
+  assert.equal(typeof line, "string", "The server did not start.");
+  const { url } = JSON.parse(line);
   async function send(job) {
     const [path, body] = REQUESTS[route](job, `JOB ${job} END`);
     const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", "idempotency-key": job };
