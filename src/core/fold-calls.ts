@@ -160,7 +160,7 @@ function finish(state: State, call: Call, event: Event<"call.finished">): void {
     parent.losses = 0;
   } else if (call.detached) {
     // The result of a cancelled call does not start a step. It enters the next request.
-    state.pending.push({ seq: event.seq, kind: "note", mode: call.cancelled ? "held" : "join" });
+    state.pending.push({ seq: event.seq, kind: "note", mode: call.cancelled ? "held" : "join", isResult: true });
   } else if (call.ordered) {
     if (state.turn) state.turn.answer = event.seq;
   } else if (!call.follows) {

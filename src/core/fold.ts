@@ -169,12 +169,14 @@ function request(state: State, { seq, data: { purpose, admits, estimate } }: Eve
   if (turn && purpose === "step") turn.answer = undefined;
   if (!admits) return;
   for (const item of state.pending) {
-    if (!turn || item.kind !== "message" || !admits.includes(item.seq)) continue;
+    if (!turn || !admits.includes(item.seq)) continue;
+    // The next reply answers this, and does not continue a reply that was cut short.
+    if (item.kind === "message" || (item.isResult && item.mode === "join")) turn.cut = undefined;
+    if (item.kind !== "message") continue;
     // A new message may get the model unstuck, so the counters start again.
     turn.spent.failures = turn.spent.repeats = 0;
     turn.by = item.by ?? turn.by;
     if (item.context) state.contextFrom = item.seq;
-    turn.cut = undefined;
   }
   state.pending = state.pending.filter((item) => !admits.includes(item.seq));
 }

@@ -49,6 +49,8 @@ export interface Pending extends RetryOrigin {
   context?: true;
   trace?: string;
   screened?: boolean;
+  /** The note is a background call's result. */
+  isResult?: true;
   tool?: string;
 }
 

@@ -105,7 +105,7 @@ export class UnfinishedAnswer {
     this.#run = run;
   }
 
-  /** A new turn or a new message discards it. */
+  /** A new turn, a new message or a background call's result discards it. */
   get text(): string {
     if (!this.#run.state.turn?.cut) this.#text = "";
     return this.#text;

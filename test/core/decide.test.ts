@@ -422,6 +422,14 @@ describe("background calls", () => {
     expect(log.state.pending).toMatchObject([{ kind: "note", mode: "held" }]);
   });
 
+  test("the reply to its result is not joined to one that the output limit cut short", () => {
+    const { log, call } = detached();
+    log.reply({ cut: true });
+    log.finish(call);
+    log.reply();
+    expect(log.state.turn.earlier).toBeUndefined();
+  });
+
   test("its start counts as a call that succeeded", () => {
     const log = inTurn();
     const [failed, call] = log.step({}, {});
