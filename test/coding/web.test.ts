@@ -19,7 +19,7 @@ test("a page comes as Markdown, a long one in pages, and a failure with its caus
   const pages: Record<string, string | Buffer> = {
     "/a/b": `<title>T</title><nav>menu</nav><script>track()</script><h1>max_size</h1><a href="../c">next</a>
       <pre>if a:\n  b</pre><table><tr><td></td><td>2</td></tr></table>`,
-    "/old": Buffer.from('<meta charset="windows-1252"><p>caf\xE9', "latin1"),
+    "/old": Buffer.from('<meta charset="windows-1252"><p>\x93caf\xE9\x94 \x805', "latin1"),
     "/long": `<p>${"word ".repeat(9000)}finis`,
     "/binary": Buffer.alloc(9),
     "/huge": Buffer.alloc(11 * 1024 * 1024, "a"),
@@ -31,7 +31,7 @@ test("a page comes as Markdown, a long one in pages, and a failure with its caus
   const urls = [...Object.keys(pages), "/gone"].map((path) => `http://${host}${path}`);
   const [page, old, long = "", ...failures] = await p.texts(...[...urls, "file:///etc/hosts"].map(fetching));
   expect(page).toBe(`Title: T\n\n# max_size\n\n[next](http://${host}/c)\n\n\`\`\`\nif a:\n  b\n\`\`\`\n\n|  | 2 |`);
-  expect(old).toBe("café");
+  expect(old).toBe("“café” €5");
   expect(failures).toEqual([/not text/, /10 MB/, /HTTP 404/, /http or https/].map((one) => expect.stringMatching(one)));
   const [, path, offset] = /More is in (\S+) from offset (\d+)/.exec(long) ?? [];
   const [rest = ""] = await p.texts(call("read", { path, offset: Number(offset) }));

@@ -26,7 +26,8 @@ function decode(bytes: Buffer, type: string): string {
   const marked = { "\xFF\xFE": "utf-16le", "\xFE\xFF": "utf-16be", "\xEF\xBB": "utf-8" }[start.slice(0, 2)];
   const [, named] = /charset=["']?([\w-]+)/i.exec(`${type} ${/<meta[^>]+charset[^>]+/i.exec(start) ?? ""}`) ?? [];
   try {
-    return new TextDecoder(marked ?? named).decode(bytes);
+    // Without `stream`, some versions of Node take Windows-1252 for Latin-1.
+    return new TextDecoder(marked ?? named).decode(bytes, { stream: true });
   } catch {
     return bytes.toString();
   }
