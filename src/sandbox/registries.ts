@@ -66,7 +66,8 @@ class Reader {
 
   /** Notes the registries in a value, and gives it without their logins. */
   urls(value: string, source: string): string {
-    return value.replace(/https?:\/\/[^\s,|"']+/g, (text) => {
+    // Commas and bars separate URLs, but may also be part of a login.
+    return value.replace(/https?:\/\/(?:[^\s/]*@)?[^\s,|"']+/g, (text) => {
       if (!URL.canParse(text)) return "";
       const { username, password } = new URL(text);
       this.found.hosts.push(hostOf(text));
