@@ -204,6 +204,14 @@ export function conformance(prepare: (site: Site) => Promise<Partial<SandboxPoli
     await reader.close();
   });
 
+  testIf(wall && isLinux)("hides a newly denied file before anything is typed into a job", async () => {
+    await sandbox.start({ command: "sleep 600", key: "typed" });
+    sandbox.takeNotices();
+    site.write("typed.pem", "canary-typed\n");
+    await sandbox.type("typed", "cat typed.pem\r");
+    expect(sandbox.takeNotices()).toMatchObject([{ kind: "rebuilt", text: expect.stringContaining("typed.pem") }]);
+  });
+
   testIf(wall && isLinux)("is rebuilt when it is lost, and says so", async () => {
     sandbox.takeNotices();
     await expect(run(sandbox, "echo > /tmp/gone; kill -9 $PPID; sleep 600")).rejects.toBeInstanceOf(SandboxLost);

@@ -14,7 +14,7 @@ import type { RelayPayload } from "./ssh.ts";
 
 declare const payload: RelayPayload;
 
-const cache = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "perdure");
+const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "perdure");
 const directory = join(cache, payload.policy.directory);
 const folder = join(directory, "programs");
 const policy = {
@@ -47,8 +47,8 @@ const supervision = new Supervision(policy, launch, {
 /** Requests that may change the workspace, or that only the mounts confine, get the same checks as in a local sandbox. */
 function pass<M extends keyof SupervisorMethods>(method: M) {
   return async (params: Params<SupervisorMethods[M]>) => {
-    const connection = await supervision.connect({ check: method === "start" || method === "ripgrep" });
-    if (method === "start" || method === "write") supervision.willChange();
+    const connection = await supervision.connect({ check: ["start", "type", "ripgrep"].includes(method) });
+    if (["start", "type", "write"].includes(method)) supervision.willChange();
     return connection.request(method, params);
   };
 }
