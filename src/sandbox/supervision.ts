@@ -119,9 +119,10 @@ export class Supervision {
 
   async #start(tries = 3): Promise<SupervisorConnection> {
     let launch: Launch | undefined;
+    let connection: SupervisorConnection | undefined;
     try {
       launch = await this.#launch();
-      const connection = new SupervisorConnection(launch, this.#listener);
+      connection = new SupervisorConnection(launch, this.#listener);
       const { layout, sweeper } = launch;
       if (layout && sweeper) {
         const mirrors = layout.mirrors.map(({ folder }) => folder);
@@ -130,10 +131,7 @@ export class Supervision {
       if (layout) this.#follow(layout, connection);
       await connection.open();
       const replaced = layout?.replaced();
-      if (replaced) {
-        await connection.close(replaced);
-        throw new Error(replaced);
-      }
+      if (replaced) throw new Error(replaced);
       this.#sync(layout);
       if (layout && existsSync(this.#marker)) {
         this.#changedSince = statSync(this.#marker).mtimeMs;
@@ -141,6 +139,7 @@ export class Supervision {
       } else if (layout) writeFileSync(this.#marker, "");
       return connection;
     } catch (error) {
+      await connection?.close(messageOf(error));
       // Another sandbox, or the sweeper of a dead one, may have removed a placeholder just before it was mounted here.
       const isRace = launch?.layout?.replaced() !== undefined;
       await launch?.cleanUp?.();

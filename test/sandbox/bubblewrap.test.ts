@@ -29,6 +29,14 @@ describe("the file system", () => {
     expect(site.read("../home/.gitconfig")).not.toMatch(/^x$/m);
   });
 
+  onSite("a sandbox whose last step of starting fails leaves nothing in the workspace", async (site) => {
+    // Its marker cannot be written, as on a full disk.
+    const { directory } = site.policy();
+    site.shell('mkdir -p "$FOLDER"; ln -s missing/file "$FOLDER/open"', { FOLDER: directory });
+    await expect(run(site.sandbox(), "true")).rejects.toMatchObject({ code: "sandbox-unavailable" });
+    expect(site.exists(".perdure")).toBe(false);
+  });
+
   onSite("a store in the workspace is hidden, with its journal", async (site) => {
     for (const name of ["agents.db", "agents.db-wal"]) site.write(name, "canary\n");
     const sandbox = site.sandbox({ protectedPaths: [site.path("agents.db")] });
