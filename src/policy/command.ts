@@ -32,7 +32,7 @@ export function commandTargets({ text, root }: Subject & { kind: "command" }, ho
       case "run":
         return [runTarget(part, text)];
       case "redirect":
-        return [redirectTarget(part, { root, home, moves: changesDirectory })];
+        return [redirectTarget(part, { root, home, changesDirectory })];
       case "unknown": {
         const reason = `What "${display(part.source.slice(0, 200))}" runs is only known at run time, so no rule can check it.`;
         return [{ ...UNMATCHED, label: display(part.source), unanalysable: { verdict: "ask", reason } }];
@@ -80,7 +80,7 @@ function runTarget({ assignments, words, plain }: ShellPart & { kind: "run" }, w
 /** Symbolic links are not followed here. The sandbox enforces the same path rules on their targets. */
 function redirectTarget(
   { path, access, operand }: ShellPart & { kind: "redirect" },
-  { root, home, moves: changesDirectory }: { root?: string; home: string; moves: boolean },
+  { root, home, changesDirectory }: { root?: string; home: string; changesDirectory: boolean },
 ): Target {
   const label = operand ? display(path) : `${access === "read" ? "<" : ">"} ${display(path)}`;
   const file = path.replace(/^~(?=\/|$)/, () => home);

@@ -1,4 +1,5 @@
 import { parse } from "unbash";
+import { shellQuote } from "../core/shell-quote.ts";
 
 interface Span {
   pos: number;
@@ -15,8 +16,6 @@ function substitutionsIn(node: unknown): Span[] {
   return Object.values(node).flatMap(substitutionsIn);
 }
 
-const quoted = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;
-
 /**
  * Gives a command that means the same, and that macOS's bash 3.2 reads rightly. That one finds the end of `$(...)` by
  * counting quotes and brackets, even inside a here-document, so an apostrophe in a commit message is a syntax error and
@@ -29,7 +28,7 @@ export function forOldBash(command: string): string {
   let variables = "";
   let rewritten = command;
   for (const { pos, end } of substitutionsIn(script).sort((a, b) => b.pos - a.pos)) {
-    variables += `_perdure_${pos}=${quoted(forOldBash(command.slice(pos + 2, end - 1)))}; `;
+    variables += `_perdure_${pos}=${shellQuote(forOldBash(command.slice(pos + 2, end - 1)))}; `;
     rewritten = `${rewritten.slice(0, pos + 2)}eval "$_perdure_${pos}"${rewritten.slice(end - 1)}`;
   }
   return variables + rewritten;

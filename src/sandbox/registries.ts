@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
 import { parse, stringify } from "smol-toml";
+import { orUndefined } from "../settings/paths.ts";
 import type { Credential } from "./egress/credentials.ts";
 import { smallText } from "./layout/machine.ts";
 import { realPath } from "./protocol/file-rules.ts";
@@ -53,11 +54,8 @@ class Reader {
   text(path: string): string {
     const file = resolve(this.home, path);
     if (!existsSync(file)) return "";
-    try {
-      return (smallText(realPath(file)) ?? "").replace(/^\uFEFF/, "").replaceAll("\r\n", "\n");
-    } catch {
-      return "";
-    }
+    const text = orUndefined(() => smallText(realPath(file))) ?? "";
+    return text.replace(/^\uFEFF/, "").replaceAll("\r\n", "\n");
   }
 
   inConfig(name: string): string {

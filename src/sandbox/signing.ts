@@ -11,9 +11,8 @@ import { expandHome, type GitPlace, isUsers, settingOf } from "./layout/git-user
 import type { Layout } from "./layout/layout.ts";
 import { findProgram, smallText } from "./layout/machine.ts";
 import { isWithin, realPath } from "./protocol/file-rules.ts";
-import type { Signature, SignRequest } from "./protocol/methods.ts";
+import { SIGNING_PROGRAMS, type Signature, type SignRequest } from "./protocol/methods.ts";
 
-const PROGRAMS: Record<string, string> = { openpgp: "gpg", x509: "gpgsm", ssh: "ssh-keygen" };
 /** Time to type a passphrase in a window, or to touch a key. */
 const TIMEOUT_MS = 60_000;
 const COMMIT_OR_TAG =
@@ -25,13 +24,13 @@ const refusal = (cause: string): Signature => ({ code: 1, stdout: "", stderr: `$
 export async function sign(layout: Layout, request: SignRequest): Promise<Signature | null> {
   const { format, key } = request;
   const place = layout.gitPlaces.find((one) => signsWith(one, request));
-  if (!place || !layout.maySign || !Object.hasOwn(PROGRAMS, format)) return null;
+  if (!place || !layout.maySign || !Object.hasOwn(SIGNING_PROGRAMS, format)) return null;
   const payload = Buffer.from(String(request.payload), "base64");
   const signer = COMMIT_OR_TAG.exec(payload.toString())?.[1];
   if (!signer) return refusal("Only commits and tags are signed for the sandbox.");
   const keys = [`gpg.${format}.program`, ...(format === "openpgp" ? ["gpg.program"] : [])];
   const named = place.settings.findLast((setting) => isUsers(setting) && keys.includes(setting.key))?.value;
-  const name = expandHome(named ?? PROGRAMS[format] ?? "", layout.home);
+  const name = expandHome(named ?? SIGNING_PROGRAMS[format] ?? "", layout.home);
   const program = name.includes("/") && !name.startsWith("/") ? undefined : findProgram(name, layout.roots);
   if (!program || layout.roots.some((root) => [program, realPath(program)].some((path) => isWithin(root, path)))) {
     return refusal(`The user's signing program, ${name}, was not found outside the workspace.`);

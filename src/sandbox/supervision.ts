@@ -22,9 +22,9 @@ export class Supervision {
   readonly #warned = new Set<string>();
   #connection: SupervisorConnection | undefined;
   /** Serialises starts, checks and the close. */
-  #turn: Promise<unknown> = Promise.resolve();
+  #queue: Promise<unknown> = Promise.resolve();
   #closed = false;
-  #watch: ReturnType<typeof afterDeath> | undefined;
+  #deathWatch: ReturnType<typeof afterDeath> | undefined;
   #folders: FolderWatch | undefined;
   #syncTimer: NodeJS.Timeout | undefined;
   /** When the first command ran whose work has not been searched for repositories. */
@@ -38,7 +38,7 @@ export class Supervision {
 
   /** With `check`, the mounts are verified first. Use it for anything that only they confine, such as a command. */
   connect({ check = false } = {}): Promise<SupervisorConnection> {
-    return this.#inTurn(async () => {
+    return this.#serially(async () => {
       if (this.#closed) throw new PerdureError("sandbox-closed", "The sandbox is closed. Make a new one.");
       const old = this.#connection;
       const git = old?.launch.layout?.git;
@@ -60,7 +60,7 @@ export class Supervision {
 
   /** Ends the supervisor, if one is up. The next use starts another, from the policy as it is then. */
   rebuild(cause: string): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#serially(async () => {
       if (!this.#connection) return;
       await this.#end(cause);
       this.#rebuilt(cause);
@@ -103,12 +103,12 @@ export class Supervision {
 
   close(): Promise<void> {
     this.#closed = true;
-    return this.#inTurn(() => this.#end("it was closed"));
+    return this.#serially(() => this.#end("it was closed"));
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#turn.then(work);
-    this.#turn = result.catch(() => {});
+  #serially<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => {});
     return result;
   }
 
@@ -126,7 +126,12 @@ export class Supervision {
       const { layout, sweeper } = launch;
       if (layout && sweeper) {
         const mirrors = layout.mirrors.map(({ folder }) => folder);
-        this.#watch = afterDeath('exec "$@"', [process.execPath, sweeper, JSON.stringify(layout.guards), ...mirrors]);
+        this.#deathWatch = afterDeath('exec "$@"', [
+          process.execPath,
+          sweeper,
+          JSON.stringify(layout.guards),
+          ...mirrors,
+        ]);
       }
       if (layout) this.#follow(layout, connection);
       await connection.open();
@@ -195,8 +200,8 @@ export class Supervision {
     this.#sync(undefined);
     for (const mirror of launch?.layout?.mirrors ?? []) mirror.close();
     launch?.layout?.guards.removePlaceholders();
-    this.#watch?.({ cancelled: true });
-    this.#watch = undefined;
+    this.#deathWatch?.({ cancelled: true });
+    this.#deathWatch = undefined;
   }
 
   #rebuilt(cause: string): void {

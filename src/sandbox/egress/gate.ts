@@ -82,7 +82,7 @@ export class Gate {
     if (!allowed) return this.#refuseUnlisted(attempt);
 
     const { host, port } = attempt;
-    const rules = { allowed, serverPorts: serverPorts(this.#options.home) };
+    const rules = { allowed, serverPorts: serverPorts(home) };
     const isLocal = isIP(host) ? !isPublic(host) : isLocalhost(host);
     const upstream = isLocal ? undefined : upstreamFor(attempt);
     const found = await this.#addressesOf(host).catch((error) => {

@@ -13,7 +13,8 @@ export function keepTracking(git: string, file: string, before: Buffer, after: B
   const config = (args: string[], input?: Buffer) =>
     execFileSync(git, ["config", ...args], { input, cwd: "/", env: {}, stdio: "pipe", timeout: 10_000 }).toString();
   const read = (source: string, input?: Buffer) => parse(config(["--file", source, "--list", "--null"], input));
-  let [old, now]: [Config, Config] = [new Map(), new Map()];
+  let old: Config;
+  let now: Config;
   try {
     [old, now] = [read("-", before), read("-", after)];
   } catch {

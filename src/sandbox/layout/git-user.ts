@@ -5,7 +5,7 @@ import { stampOf } from "../../settings/paths.ts";
 import { linkTarget, realPath } from "../protocol/file-rules.ts";
 import type { GitSetup } from "../protocol/methods.ts";
 import type { GitSetting, Repository } from "./git.ts";
-import { entriesOf, inspect, smallText } from "./machine.ts";
+import { entriesOf, isProgram, smallText } from "./machine.ts";
 
 /** What decides the content of a commit. The rest may hold tokens, or name programs that need a terminal. */
 const CARRIED =
@@ -65,11 +65,6 @@ function hooksFolder({ repository, settings }: GitPlace, home: string): string {
   const named = settingOf(settings, "core.hookspath")?.value;
   return named ? resolve(repository?.top ?? "/", expandHome(named, home)) : join(repository?.data ?? "/", "hooks");
 }
-
-const isProgram = (path: string) => {
-  const stats = inspect(realPath(path));
-  return Boolean(stats?.isFile() && stats.mode & 0o111);
-};
 
 /** The hooks that git would run. It skips one that it cannot find, and says nothing. */
 export const hooksOf = (place: GitPlace, home: string) =>

@@ -85,7 +85,7 @@ export function gitGuards({ top, data }: Repository, settings: readonly GitSetti
   );
   if (!inspect(join(top, ".git"))?.isDirectory()) guards.push({ path: join(top, ".git") });
   for (const { file = ".", key, value } of settings) {
-    const path = value.replace(/^~(?=\/)/, home);
+    const path = value.replace(/^~(?=\/)/, () => home);
     if (key === "core.hookspath" && path) guards.push(...hookGuards(resolve(top, path)));
     if (/^include(if\..*)?\.path$/.test(key)) guards.push({ path: resolve(top, dirname(file), path), placeholder: "" });
   }

@@ -1,5 +1,6 @@
 import { homedir } from "node:os";
 import { basename, dirname, join, relative } from "node:path";
+import { orUndefined } from "../../settings/paths.ts";
 import { type Access, type FileRules, isWithin, type Pattern, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
@@ -74,9 +75,9 @@ export class Layout {
   }
 
   async plan(): Promise<void> {
-    const looking = this.#lookAtGit();
+    const reading = this.#readGitSettings();
     this.#show();
-    await looking;
+    await reading;
     this.#showGitPrograms();
     this.#showLinked();
     this.#hideSecrets();
@@ -148,7 +149,7 @@ export class Layout {
     this.#hideSockets();
     const gitChanged = gitStamp(this.gitPlaces, this.home, this.env) !== this.#gitStamp;
     if (gitChanged) {
-      await this.#lookAtGit();
+      await this.#readGitSettings();
       this.#showGitPrograms();
     }
     await this.#deny();
@@ -271,7 +272,7 @@ export class Layout {
     return paths;
   }
 
-  async #lookAtGit(): Promise<void> {
+  async #readGitSettings(): Promise<void> {
     const git = machine.findProgram("git", this.roots);
     const look = async (root: string): Promise<GitPlace> => {
       const repository = repositoryOf(root, this.home);
@@ -313,9 +314,10 @@ export class Layout {
     const git = gitInside(this.gitPlaces, this.home, this.env);
     const isVisible = (path: string) => (this.#accessAt(path) ?? "hidden") !== "hidden";
     const files = this.#policy.anonymous ? { ignore: "", attributes: "" } : git;
-    const ignore = [files.ignore, ...this.#unreadable()].join("\n");
+    const unreadable = this.#unreadable();
+    const ignore = [files.ignore, ...unreadable].join("\n");
     // Or `git log -p` and `git grep` would print hidden files from the history. Here a pattern can hold no space.
-    const unshown = this.#unreadable().flatMap((path) =>
+    const unshown = unreadable.flatMap((path) =>
       ["", "/**"].map((end) => `${path.replaceAll("\\ ", "?")}${end} -diff`),
     );
     this.git = {
@@ -336,7 +338,8 @@ export class Layout {
   /** Takes access away. It never shows anything new, wherever a planted link may lead. */
   #restrict(guard: Guard, access: "read" | "hidden", pin = true): void {
     const place = join(realPath(dirname(guard.path)), basename(guard.path));
-    const path = resolvable(place);
+    // A loop of links has no real path.
+    const path = orUndefined(() => realPath(place));
     if (path !== place && pin && this.#accessAt(place) === "write") {
       this.guards.keepLink(place);
       this.#pin(place);
@@ -361,15 +364,6 @@ export class Layout {
     ) {
       if (!this.#areas.has(folder)) this.#areas.set(folder, { path: folder, access: "write" });
     }
-  }
-}
-
-/** Undefined for a loop of links. */
-function resolvable(path: string): string | undefined {
-  try {
-    return realPath(path);
-  } catch {
-    return undefined;
   }
 }
 

@@ -3,7 +3,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { isWithin, linkTarget, realPath } from "../protocol/file-rules.ts";
-import { entriesOf, HOME_SECRETS, inspect, prefixParts } from "./machine.ts";
+import { entriesOf, HOME_SECRETS, inspect, isProgram, prefixParts } from "./machine.ts";
 
 const MAX_LINKS = 8;
 /** Installers that keep programs under `.config`, which is otherwise hidden. */
@@ -18,7 +18,7 @@ export function linkedPrograms(folders: readonly string[], home: string, writabl
 
   function follow(program: string, links = 0): void {
     const path = join(realPath(dirname(program)), basename(program));
-    if (links > MAX_LINKS || !mayShow(path) || !isProgram(realPath(path))) return;
+    if (links > MAX_LINKS || !mayShow(path) || !isProgram(path)) return;
     if (links > 0) for (const part of [program, ...installationOf(path, home)]) found.add(part);
     const target = linkTarget(path);
     const next = target ? resolve(dirname(path), target) : interpreterOf(path);
@@ -33,11 +33,6 @@ export function linkedPrograms(folders: readonly string[], home: string, writabl
     }
   }
   return [...found].filter((path) => inspect(path) && mayShow(realPath(path)));
-}
-
-function isProgram(path: string): boolean {
-  const stats = inspect(path);
-  return Boolean(stats?.isFile() && stats.mode & 0o111);
 }
 
 /** Only folders that an installer fills. The one around a lone script may be anything, such as the user's dotfiles. */

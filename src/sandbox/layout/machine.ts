@@ -1,5 +1,6 @@
 import { accessSync, constants, lstatSync, readdirSync, readFileSync, type Stats } from "node:fs";
 import { basename, delimiter, dirname, isAbsolute, join } from "node:path";
+import { orUndefined } from "../../settings/paths.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 
 const words = (text: string) => text.trim().split(/\s+/);
@@ -33,23 +34,24 @@ export const HOME_STARTUP_FILES = words(`.bashrc .bash_profile .profile .zshrc .
 export const besideStore = (path: string) => ["-wal", "-shm", "-owners"].map((suffix) => path + suffix);
 
 const SYSTEM_SECRETS = words(`/etc/environment /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc /etc/apt/auth.conf.d`);
+const TOOLCHAIN_VARIABLES = words(
+  "JAVA_HOME GOROOT RUSTUP_HOME PYENV_ROOT NVM_DIR VOLTA_HOME ASDF_DATA_DIR MISE_DATA_DIR",
+);
 const PREFIX_PARTS = words("lib lib64 libexec include share pyvenv.cfg");
 
 /** Undefined for whatever cannot be looked at. */
 export function inspect(path: string): Stats | undefined {
-  try {
-    return lstatSync(path, { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => lstatSync(path, { throwIfNoEntry: false }));
 }
 
 export function entriesOf(folder: string): string[] {
-  try {
-    return readdirSync(folder).map((name) => join(folder, name));
-  } catch {
-    return [];
-  }
+  return orUndefined(() => readdirSync(folder))?.map((name) => join(folder, name)) ?? [];
+}
+
+/** Whether the path leads to an executable file. */
+export function isProgram(path: string): boolean {
+  const stats = inspect(realPath(path));
+  return Boolean(stats?.isFile() && stats.mode & 0o111);
 }
 
 /** The text of a small regular file. Never that of a link or a pipe, which a command may have planted. */
@@ -91,16 +93,7 @@ export function toolchains(home: string, writable: readonly string[]): string[] 
     if (isWithin(realPath(folder), realPath(home)) || folder === "/tmp") continue;
     paths.push(folder, ...prefixParts(folder, home));
   }
-  for (const name of [
-    "JAVA_HOME",
-    "GOROOT",
-    "RUSTUP_HOME",
-    "PYENV_ROOT",
-    "NVM_DIR",
-    "VOLTA_HOME",
-    "ASDF_DATA_DIR",
-    "MISE_DATA_DIR",
-  ]) {
+  for (const name of TOOLCHAIN_VARIABLES) {
     const folder = process.env[name];
     if (folder && isAbsolute(folder) && !isWithin(folder, home)) paths.push(folder);
   }

@@ -15,10 +15,8 @@ export class FolderWatch {
       if (this.#watchers.has(folder)) continue;
       try {
         const watcher = watch(folder, { persistent: false }, (_, name) => this.#onChange(join(folder, name ?? "")));
-        this.#watchers.set(
-          folder,
-          watcher.on("error", () => watcher.close()),
-        );
+        watcher.on("error", () => watcher.close());
+        this.#watchers.set(folder, watcher);
       } catch {
         // It has gone, or the system allows no more watches. The check before each command remains.
       }

@@ -1,6 +1,7 @@
 import { readlinkSync, realpathSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import picomatch from "picomatch";
+import { orUndefined } from "../../settings/paths.ts";
 
 export type Access = "write" | "read" | "hidden";
 
@@ -58,10 +59,4 @@ export function realPath(path: string): string {
 }
 
 /** Undefined if the path is not a link. */
-export function linkTarget(path: string): string | undefined {
-  try {
-    return readlinkSync(path);
-  } catch {
-    return undefined;
-  }
-}
+export const linkTarget = (path: string) => orUndefined(() => readlinkSync(path));

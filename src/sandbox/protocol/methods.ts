@@ -52,6 +52,9 @@ export interface GitSetup {
   refusal?: string;
 }
 
+/** Git's default signing program for each `gpg.format`. */
+export const SIGNING_PROGRAMS: Record<string, string> = { openpgp: "gpg", x509: "gpgsm", ssh: "ssh-keygen" };
+
 /** A commit or tag in base 64, with git's `gpg.format` and `user.signingkey`. */
 export interface SignRequest {
   format: string;

@@ -11,20 +11,19 @@ export interface TunnelMethods {
   closeTunnel(params: { id: string }): void;
 }
 
+type TunnelPeer = Pick<Peer<TunnelMethods, TunnelMethods>, "request" | "notify">;
+
 const MAX_TUNNELS = 1024;
 
 /** Carries connections over the supervisor's own pipes, so that no tier needs a network or a shared socket. */
 export class Tunnels {
   readonly #sockets = new Map<string, Socket>();
   readonly #servers = new Set<Server>();
-  readonly #peer: () => Pick<Peer<TunnelMethods, TunnelMethods>, "request" | "notify">;
+  readonly #peer: () => TunnelPeer;
   readonly handlers: Handlers<TunnelMethods>;
 
   /** `dial` makes this side's end of a tunnel that the other side opens. */
-  constructor(
-    peer: () => Pick<Peer<TunnelMethods, TunnelMethods>, "request" | "notify">,
-    dial: (port: number) => Socket,
-  ) {
+  constructor(peer: () => TunnelPeer, dial: (port: number) => Socket) {
     this.#peer = peer;
     this.handlers = {
       openTunnel: async ({ id, port }) => {

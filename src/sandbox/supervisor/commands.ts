@@ -32,7 +32,7 @@ interface Run {
   stop: AbortController;
   ending?: Promise<Ending>;
   running: boolean;
-  keyboard?: Writable;
+  input?: Writable;
 }
 
 const WATCH_INTERVAL_MS = 100;
@@ -70,7 +70,7 @@ export class Commands {
       });
       if (shell.pid === undefined) throw (await once(shell, "error"))[0];
       run.family.leader = shell.pid;
-      run.keyboard = shell.stdin?.on("error", () => {});
+      run.input = shell.stdin?.on("error", () => {});
       run.ending = this.#follow(request, run, shell, pipe);
       this.#runs.set(request.name, run);
     } catch (error) {
@@ -83,7 +83,7 @@ export class Commands {
   }
 
   type(name: string, text: string): void {
-    this.#runs.get(name)?.keyboard?.write(text);
+    this.#runs.get(name)?.input?.write(text);
   }
 
   isRunning(name: string): boolean {

@@ -6,7 +6,7 @@ import { areaOf, type FileRules, matcher, realPath } from "../protocol/file-rule
 import type { FileInfo } from "../sandbox.ts";
 import { type Replacement, replaceFile } from "./replace-file.ts";
 
-const codeOf = (error: unknown) => (error as NodeJS.ErrnoException).code;
+const errnoOf = (error: unknown) => (error as NodeJS.ErrnoException).code;
 
 /** The file tools' reads and writes, checked against the rules by real path. */
 export class Files {
@@ -77,8 +77,8 @@ export class Files {
       return await act(real);
     } catch (error) {
       if (error instanceof PerdureError) throw error;
-      if (codeOf(error) === "ENOENT") throw new PerdureError("file-not-found", `${path} does not exist.`);
-      if (codeOf(error) === "EROFS" || codeOf(error) === "EBUSY") throw denied(path, "changed");
+      if (errnoOf(error) === "ENOENT") throw new PerdureError("file-not-found", `${path} does not exist.`);
+      if (errnoOf(error) === "EROFS" || errnoOf(error) === "EBUSY") throw denied(path, "changed");
       throw new PerdureError("file-error", `Cannot use ${path}: ${messageOf(error)}.`);
     }
   }
@@ -86,7 +86,7 @@ export class Files {
 
 function statIfPresent(path: string): Promise<Stats | undefined> {
   return stat(path).catch((error) => {
-    if (codeOf(error) !== "ENOENT" && codeOf(error) !== "ENOTDIR") throw error;
+    if (errnoOf(error) !== "ENOENT" && errnoOf(error) !== "ENOTDIR") throw error;
     return undefined;
   });
 }

@@ -2,13 +2,11 @@ import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
-import type { GitSetup, Signature, SignRequest } from "../protocol/methods.ts";
+import { shellQuote } from "../../core/shell-quote.ts";
+import { type GitSetup, SIGNING_PROGRAMS, type Signature, type SignRequest } from "../protocol/methods.ts";
 
-const SIGNERS = { openpgp: "gpg", x509: "gpgsm", ssh: "ssh-keygen" };
 /** No git option skips the first hook, and the others cover operations that make no commit of their own. */
 const REFUSING_HOOKS = ["prepare-commit-msg", "pre-applypatch", "pre-push"];
-
-const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
 
 /** Writes the files that stand for the user's git set-up, and gives the variables that point git at them. */
 export function placeGitSetup(git: GitSetup, scratch: string, signer: string): Record<string, string> {
@@ -20,8 +18,8 @@ export function placeGitSetup(git: GitSetup, scratch: string, signer: string): R
     return path;
   };
   const script = (name: string, line: string) => place(name, `#!/bin/sh\n${line}\n`);
-  const signers = Object.entries(SIGNERS).map(([format, program]) => {
-    const command = [process.execPath, signer, join(scratch, "sign"), format, program].map(quoted).join(" ");
+  const signers = Object.entries(SIGNING_PROGRAMS).map(([format, program]) => {
+    const command = [process.execPath, signer, join(scratch, "sign"), format, program].map(shellQuote).join(" ");
     return [`gpg.${format}.program`, script(program, `exec ${command} "$@"`)];
   });
   const includes = git.repositories.flatMap(({ folder, settings }, index) => {
@@ -34,13 +32,14 @@ export function placeGitSetup(git: GitSetup, scratch: string, signer: string): R
   ];
   const forced = [...git.forced];
   if (git.refusal) {
-    for (const hook of REFUSING_HOOKS) script(`refusal/${hook}`, `printf '%s\\n' ${quoted(git.refusal)} >&2; exit 1`);
+    for (const hook of REFUSING_HOOKS)
+      script(`refusal/${hook}`, `printf '%s\\n' ${shellQuote(git.refusal)} >&2; exit 1`);
     forced.push(["core.hooksPath", join(scratch, "git/refusal")]);
   }
   return {
     // As the system's file it ranks lowest, so that the repository and the command can still override it.
     GIT_CONFIG_SYSTEM: place("config", configText([...git.settings, ...signers, ...files, ...includes])),
-    ...(forced.length > 0 && { GIT_CONFIG_PARAMETERS: forced.map((pair) => quoted(pair.join("="))).join(" ") }),
+    ...(forced.length > 0 && { GIT_CONFIG_PARAMETERS: forced.map((pair) => shellQuote(pair.join("="))).join(" ") }),
   };
 }
 
@@ -53,8 +52,11 @@ export function serveSigning(scratch: string, sign: (request: SignRequest) => Pr
       request += data;
     });
     socket.on("end", async () => {
-      const failure = (error: unknown): Signature => ({ code: 1, stdout: "", stderr: `${messageOf(error)}\n` });
-      socket.end(JSON.stringify(await (async () => sign(JSON.parse(request)))().catch(failure)));
+      try {
+        socket.end(JSON.stringify(await sign(JSON.parse(request))));
+      } catch (error) {
+        socket.end(JSON.stringify({ code: 1, stdout: "", stderr: `${messageOf(error)}\n` } satisfies Signature));
+      }
     });
   });
   // Without it signing fails, and so does the commit.

@@ -31,9 +31,9 @@ export class PrivateHome {
     };
     for (const [name, text] of Object.entries(files)) place(name, (file) => writeFileSync(file, text, { flag: "wx" }));
     const link = (from: string, name: string) => {
-      if (LINKED.test(from) && !lstatSync(from).isDirectory()) place(name, (file) => symlinkSync(from, file));
-      else if (lstatSync(from).isDirectory())
+      if (lstatSync(from).isDirectory()) {
         for (const entry of readdirSync(from)) link(join(from, entry), join(name, entry));
+      } else if (LINKED.test(from)) place(name, (file) => symlinkSync(from, file));
     };
     for (const [from, name] of linked) place(name, () => link(from, name));
     this.changes();

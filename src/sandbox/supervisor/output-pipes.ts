@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { constants, existsSync, openSync, readSync } from "node:fs";
 import { Socket } from "node:net";
 import { join } from "node:path";
+import { orUndefined } from "../../settings/paths.ts";
 
 export interface OutputPipe {
   /** The end for the command. Close it once the command has it. */
@@ -48,7 +49,8 @@ export class OutputPipes {
 
     const flush = () => {
       for (let total = 0; total <= CAPACITY_BYTES && !socket.destroyed; ) {
-        const length = readReady(reader, buffer);
+        // The read fails once the pipe is empty, since it does not block.
+        const length = orUndefined(() => readSync(reader, buffer));
         if (length === undefined) return;
         if (length === 0) socket.destroy();
         else onData(buffer.subarray(0, length));
@@ -64,13 +66,5 @@ export class OutputPipes {
     const path = join(this.#folder, `pipe-${randomUUID()}`);
     execFileSync("mkfifo", ["-m", "600", path], { env: { PATH: `/usr/bin:/bin:${process.env.PATH}` } });
     return path;
-  }
-}
-
-function readReady(reader: number, buffer: Buffer): number | undefined {
-  try {
-    return readSync(reader, buffer);
-  } catch {
-    return undefined;
   }
 }

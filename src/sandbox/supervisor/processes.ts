@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { orUndefined } from "../../settings/paths.ts";
 
 export interface Member {
   pid: number;
@@ -71,17 +72,9 @@ function markOf(pid: number): number {
 }
 
 function procFile(pid: number, name: string): string {
-  try {
-    return readFileSync(`/proc/${pid}/${name}`, "latin1");
-  } catch {
-    return "";
-  }
+  return orUndefined(() => readFileSync(`/proc/${pid}/${name}`, "latin1")) ?? "";
 }
 
 function signal(pid: number, name: "SIGKILL" | 0 = "SIGKILL"): boolean {
-  try {
-    return process.kill(pid, name);
-  } catch {
-    return false;
-  }
+  return orUndefined(() => process.kill(pid, name)) ?? false;
 }

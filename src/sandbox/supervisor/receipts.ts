@@ -1,5 +1,6 @@
 import { closeSync, constants, fstatSync, openSync, readSync, rmSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { orUndefined } from "../../settings/paths.ts";
 import { NO_OUTPUT, type Progress } from "../protocol/methods.ts";
 import type { Ending } from "../sandbox.ts";
 
@@ -100,12 +101,9 @@ export class Receipts {
     look: (file: number, size: number) => T,
     access = constants.O_RDONLY,
   ): T | undefined {
-    let file: number;
-    try {
-      file = openSync(this.#path(name, extension), access | constants.O_NOFOLLOW | constants.O_NONBLOCK);
-    } catch {
-      return undefined;
-    }
+    const flags = access | constants.O_NOFOLLOW | constants.O_NONBLOCK;
+    const file = orUndefined(() => openSync(this.#path(name, extension), flags));
+    if (file === undefined) return undefined;
     try {
       const stats = fstatSync(file);
       return stats.isFile() ? look(file, stats.size) : undefined;

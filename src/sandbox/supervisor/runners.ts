@@ -1,12 +1,13 @@
 // The shell code that starts each kind of command. `$1` is a file with its text, which might not fit in an argument.
 
 import { dirname, join } from "node:path";
+import { shellQuote } from "../../core/shell-quote.ts";
 import { type Runner, TERMINAL_SIZE } from "../sandbox.ts";
 import { FETCHER } from "../tiers/launch.ts";
 
-const quoted = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;
-
-const IN_TERMINAL = quoted(`stty rows ${TERMINAL_SIZE.rows} cols ${TERMINAL_SIZE.cols}; eval "$(<"$PERDURE_SCRIPT")"`);
+const IN_TERMINAL = shellQuote(
+  `stty rows ${TERMINAL_SIZE.rows} cols ${TERMINAL_SIZE.cols}; eval "$(<"$PERDURE_SCRIPT")"`,
+);
 
 /** `script` makes the pseudo-terminal, since a supervisor is one file for any machine and can hold no native module. */
 const TERMINAL = [
@@ -21,5 +22,5 @@ const TERMINAL = [
 export const RUNNERS: Record<Runner, string> = {
   shell: 'eval "$(<"$1")"',
   terminal: TERMINAL,
-  fetch: `exec ${quoted(process.execPath)} ${quoted(join(dirname(process.argv[1] ?? ""), FETCHER))} "$(<"$1")"`,
+  fetch: `exec ${shellQuote(process.execPath)} ${shellQuote(join(dirname(process.argv[1] ?? ""), FETCHER))} "$(<"$1")"`,
 };

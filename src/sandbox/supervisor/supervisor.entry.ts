@@ -90,7 +90,7 @@ const owner: Peer<OwnerMethods, SupervisorMethods> = new Peer<OwnerMethods, Supe
     },
     type: ({ name, text }) => commands.type(name, text),
     wait: async ({ name }) => ({
-      ...(await receipts.read(name, { ending: await commands.ending(name) })),
+      ...receipts.read(name, { ending: await commands.ending(name) }),
       inHome: home?.changes(),
     }),
     abort: ({ name }) => {

@@ -7,7 +7,7 @@ import { findProgram, inspect, smallText } from "../layout/machine.ts";
 import { isWithin, realPath } from "../protocol/file-rules.ts";
 import type { Setup } from "../protocol/methods.ts";
 import type { SandboxPolicy } from "../sandbox.ts";
-import { FETCHER, PROXY_PRELOAD, type Programs, RUNTIME_FOLDER, SIGNER, SUPERVISOR } from "./launch.ts";
+import { INNER_PROGRAMS, PROXY_PRELOAD, type Programs, RUNTIME_FOLDER, SUPERVISOR } from "./launch.ts";
 
 /** The steps that build a sandbox's file system, in order. */
 export type Mount =
@@ -113,10 +113,7 @@ export async function mountedSandbox(
     { kind: "memory", path: `${RUNTIME_FOLDER}/scratch`, writable: true, bytes: 16 * 1024 * 1024 },
     runtimeMount("receipts", join(policy.directory, "receipts"), true),
     runtimeMount("outside", join(policy.directory, "outside")),
-    runtimeMount(SUPERVISOR, join(programs.folder, SUPERVISOR)),
-    runtimeMount(PROXY_PRELOAD, join(programs.folder, PROXY_PRELOAD)),
-    runtimeMount(SIGNER, join(programs.folder, SIGNER)),
-    runtimeMount(FETCHER, join(programs.folder, FETCHER)),
+    ...INNER_PROGRAMS.map((name) => runtimeMount(name, join(programs.folder, name))),
     ...(hasRipgrep ? [runtimeMount("bin/rg", programs.ripgrep)] : []),
     ...(system ? nodeFiles().map(([name, source]) => runtimeMount(name, source)) : []),
   ];

@@ -40,4 +40,7 @@ export const SUPERVISOR = "supervisor.entry.cjs";
 export const PROXY_PRELOAD = "proxy-preload.entry.cjs";
 export const FETCHER = "fetch.entry.cjs";
 export const SIGNER = "sign.entry.cjs";
+/** The programs that run inside a sandbox. */
+export const INNER_PROGRAMS = [SUPERVISOR, PROXY_PRELOAD, SIGNER, FETCHER];
+
 export const SWEEPER = "sweeper.entry.cjs";

@@ -3,7 +3,7 @@
 import { execFile } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { promisify } from "node:util";
-import { listenOnLoopback, portOf } from "../protocol/tunnels.ts";
+import { listenOnLoopback } from "../protocol/tunnels.ts";
 
 /** Every sandbox's proxy takes one of these, so that each can close those of the others, even ones that start later. */
 const PROXY_PORTS = Array.from({ length: 128 }, (_, index) => 47_360 + index);
@@ -20,11 +20,10 @@ export async function loopbackPorts(): Promise<LoopbackPorts> {
   for (const port of [...PROXY_PORTS.slice(first), ...PROXY_PORTS.slice(0, first)]) {
     const server = await listenOnLoopback(port, (socket) => socket.destroy()).catch(() => undefined);
     if (!server) continue;
-    const proxy = portOf(server);
     const netstat = promisify(execFile)("/usr/sbin/netstat", ["-an", "-p", "tcp"], { maxBuffer: 2 ** 26 });
     const { stdout } = await netstat.catch(() => ({ stdout: "" }));
     await new Promise((closed) => server.close(closed));
-    return { proxy, closed: closedPorts(stdout, proxy) };
+    return { proxy: port, closed: closedPorts(stdout, port) };
   }
   throw new Error(`all ${PROXY_PORTS.length} ports for sandboxes are in use, from ${PROXY_PORTS[0]} up`);
 }

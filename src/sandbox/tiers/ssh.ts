@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { SandboxPolicy, Tier } from "../sandbox.ts";
 import { tierProgram } from "./inside.ts";
-import { FETCHER, type Launcher, PROXY_PRELOAD, SIGNER, SUPERVISOR } from "./launch.ts";
+import { INNER_PROGRAMS, type Launcher } from "./launch.ts";
 
 /** What the relay is sent before any message. */
 export interface RelayPayload {
@@ -30,7 +30,7 @@ export function ssh(tier: Extract<Tier, { kind: "ssh" }>): Launcher {
       policy: { ...policy, directory: basename(policy.directory) },
       authority: policy.egress?.caFile && readFileSync(policy.egress.caFile, "utf8"),
       relay: source("relay.entry.cjs"),
-      programs: Object.fromEntries([SUPERVISOR, PROXY_PRELOAD, SIGNER, FETCHER].map((name) => [name, source(name)])),
+      programs: Object.fromEntries(INNER_PROGRAMS.map((name) => [name, source(name)])),
     };
     const preamble = JSON.stringify(payload);
     const options = [
