@@ -36,20 +36,20 @@ const PUBLIC = new Set(
     .replace(/"[^"]*"/g, "")
     .match(/\w+/g),
 );
-/** Their code has powers that a user's lacks. Types and pure functions have none. */
+/** Their internals can do what a user's code cannot. Types and pure functions give no such access. */
 const RUNTIME = ["store", "models", "tools", "runtime", "compose"];
 
-/** A face reaches sessions through the host, the transcript and the public API, and never through these. */
-const FACES = ["cli", "server", "console"];
-const INSIDES = ["runtime", "store", "cluster"];
+/** An interface reaches sessions through the host, the transcript and the public API, and never through these. */
+const INTERFACES = ["cli", "server", "console"];
+const INTERNALS = ["runtime", "store", "cluster"];
 /** Commands that maintain a store or a cluster are the exception. */
-const UPKEEP =
+const MAINTENANCE =
   /^src\/cli\/(with-store|deleting|demo\/console|commands\/(cluster|delete|erase|trace|verify|versions|worker|workspace))\.ts$/;
 
 const folderOf = (path) => path.replace(/^src\//, "").split("/")[0];
 const rowOf = (folder) => ROWS.findIndex((row) => row.includes(folder));
 
-function* faultsOf(file) {
+function* problemsOf(file) {
   const folder = folderOf(file);
   if (rowOf(folder) < 0) return yield "is in no row. Add its folder to scripts/check-folders.mjs";
   const code = readFileSync(file, "utf8").replace(COMMENT, "");
@@ -57,11 +57,11 @@ function* faultsOf(file) {
     if (!specifier.startsWith(".")) continue;
     const target = folderOf(posix.join(posix.dirname(file), specifier));
     if (target !== folder && rowOf(target) >= rowOf(folder)) yield `imports ${specifier}, which is not in a row above`;
-    if (FACES.includes(folder) && INSIDES.includes(target) && !UPKEEP.test(file)) {
-      yield `imports ${specifier}. A face goes through src/host, src/transcript or src/index.ts`;
+    if (INTERFACES.includes(folder) && INTERNALS.includes(target) && !MAINTENANCE.test(file)) {
+      yield `imports ${specifier}. An interface goes through src/host, src/transcript or src/index.ts`;
     }
   }
-  if (folder === "coding") yield* privilegesOf(file, code);
+  if (folder === "coding") yield* privateImportsOf(file, code);
   if (!PURE.includes(folder)) return;
   for (const pattern of IMPURE) {
     for (const [use] of code.matchAll(pattern)) yield `must be pure, but uses ${use}`;
@@ -69,7 +69,7 @@ function* faultsOf(file) {
 }
 
 /** The coding agent is built as a user's code would be. */
-function* privilegesOf(file, code) {
+function* privateImportsOf(file, code) {
   for (const [, onlyTypes, list, specifier] of code.matchAll(NAMED_IMPORT)) {
     const target = folderOf(posix.join(posix.dirname(file), specifier));
     if (!PURE.includes(target) && !RUNTIME.includes(target)) continue;
@@ -81,8 +81,8 @@ function* privilegesOf(file, code) {
 }
 
 for (const file of globSync("{src,console}/**/*.{ts,tsx}", { ignore: ["**/*.d.ts", "**/node_modules"] })) {
-  for (const fault of faultsOf(file)) {
-    console.error(`${file} ${fault}`);
+  for (const problem of problemsOf(file)) {
+    console.error(`${file} ${problem}`);
     process.exitCode = 1;
   }
 }

@@ -54,7 +54,7 @@ function buildIsCurrent() {
 function step(doing, program, args) {
   console.error(`Set-up: ${doing}`);
   if (spawnSync(program, args, { stdio: ["ignore", 2, 2] }).status !== 0) {
-    stop(`Set-up failed while ${doing}. Mend what it says above, then run the same command again.`);
+    stop(`Set-up failed while ${doing}. Fix what it says above, then run the same command again.`);
   }
 }
 

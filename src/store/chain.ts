@@ -40,7 +40,7 @@ export const ERASED = '[{"type":"text","text":"[erased]"}]';
 export function decodeEvent({ seq, time, type, data, content, seal }: StoredEvent): Event {
   const event = { seq, time, type, data: JSON.parse(data) } as Event;
   if (content !== undefined || seal) event.content = JSON.parse(content ?? ERASED);
-  return known(event);
+  return checkFormat(event);
 }
 
 type ParsedRead = (session: SessionKey, after: number, limit: number) => Promise<Event[]>;
@@ -51,11 +51,11 @@ export const parsedReads = new WeakMap<Store["read"], ParsedRead>();
 /** Up to `limit` events after `seq`, for a reader that has no use for their hashes. */
 export async function readEvents(store: Store, session: SessionKey, seq: number, limit: number): Promise<Event[]> {
   const readParsed = parsedReads.get(store.read);
-  if (readParsed) return (await readParsed.call(store, session, seq, limit)).map(known);
+  if (readParsed) return (await readParsed.call(store, session, seq, limit)).map(checkFormat);
   return (await store.read(session, seq, limit)).map(decodeEvent);
 }
 
-function known(event: Event): Event {
+function checkFormat(event: Event): Event {
   const { seq, type } = event;
   if (!isEventType(type)) throw newerFormat(`Event ${seq} has the unknown type "${type}"`);
   if (event.type === "session.created" && event.data.format > FORMAT) {

@@ -5,7 +5,7 @@ import { eventsOf, sessionsOf, treeOf } from "./walk.ts";
 
 /** Erases the content of some events. The session must be idle, since open work might still need it. */
 export function eraseEvents(store: Store, session: SessionRow, seqs: number[]): Promise<void> {
-  return owning(store, session, async (row) => {
+  return withClaim(store, session, async (row) => {
     if (row.index.state !== "idle") throw refusal(`"${row.name}" has unfinished work. Finish or interrupt it first.`);
     const erasures = [];
     for (const seq of seqs) {
@@ -59,7 +59,7 @@ export async function* untouchedSince(store: Store, before: number, tenant?: str
 }
 
 /** Claims the session during `change`, which may return a new index, and keeps its wake time. */
-async function owning(
+async function withClaim(
   store: Store,
   session: SessionRow,
   change: (row: SessionRow) => Promise<SessionRow["index"] | undefined>,

@@ -13,13 +13,13 @@ export interface ChainCheck {
 
 /** Checks a log against its hash chain. */
 export async function verify(store: Store, session: SessionRow): Promise<ChainCheck> {
-  const verdict: ChainCheck = { events: 0, erased: 0, head: "" };
+  const check: ChainCheck = { events: 0, erased: 0, head: "" };
   for await (const event of eventsOf(store, session)) {
-    const seq = verdict.events + 1;
-    if (event.seq !== seq || event.hash !== chainHash(verdict.head, event)) return { ...verdict, brokenAt: seq };
-    verdict.events = seq;
-    verdict.head = event.hash;
-    if (event.seal && event.content === undefined) verdict.erased++;
+    const seq = check.events + 1;
+    if (event.seq !== seq || event.hash !== chainHash(check.head, event)) return { ...check, brokenAt: seq };
+    check.events = seq;
+    check.head = event.hash;
+    if (event.seal && event.content === undefined) check.erased++;
   }
-  return verdict.events === 0 ? { ...verdict, brokenAt: 1 } : verdict;
+  return check.events === 0 ? { ...check, brokenAt: 1 } : check;
 }

@@ -45,7 +45,7 @@ export class Watchers {
   }
 
   /** Notifies the session's listeners. An `inbox` hint also goes to those that listen to every session. */
-  tell(session: SessionKey | undefined, hint: Hint): void {
+  notify(session: SessionKey | undefined, hint: Hint): void {
     for (const listener of this.#watches.get(keyOf(session))?.listeners ?? []) {
       try {
         listener(hint);
@@ -54,7 +54,7 @@ export class Watchers {
         process.emitWarning(error instanceof Error ? error : String(error));
       }
     }
-    if (session && hint.type === "inbox") this.tell(undefined, hint);
+    if (session && hint.type === "inbox") this.notify(undefined, hint);
   }
 
   /** Buffers a delta for viewers that join later, and adds its stream position. */
@@ -75,7 +75,7 @@ export class Watchers {
     if (!watch) return;
     const last = watch.marks;
     watch.marks = marks;
-    if (marks.inbox !== null && marks.inbox !== last?.inbox) this.tell(session, { type: "inbox" });
-    if (marks.log !== null && marks.log !== last?.log) this.tell(session, { type: "log" });
+    if (marks.inbox !== null && marks.inbox !== last?.inbox) this.notify(session, { type: "inbox" });
+    if (marks.log !== null && marks.log !== last?.log) this.notify(session, { type: "log" });
   }
 }

@@ -104,8 +104,9 @@ class Trial {
     try {
       for (let finished = false; !finished; ) {
         const process = new KillableProcess(store, clock, (point) => {
-          if (this.points++ === this.#crashAt) this.crash = point;
-          return this.points - 1 === this.#crashAt;
+          const dies = this.points++ === this.#crashAt;
+          if (dies) this.crash = point;
+          return dies;
         });
         await Promise.race([this.#runProcess(process), process.died]);
         finished = !process.dead;

@@ -2,6 +2,7 @@ import type { Store } from "../store/store.ts";
 import { INBOX_CASES } from "./store-cases/inbox.ts";
 import { LOG_CASES } from "./store-cases/log.ts";
 import { PEER_CASES } from "./store-cases/peers.ts";
+import type { Cases } from "./store-cases/samples.ts";
 import { SESSION_CASES } from "./store-cases/sessions.ts";
 
 /** One behaviour that every store must have. */
@@ -13,7 +14,7 @@ export interface StoreCase {
   run(open: () => Promise<Store>): Promise<void>;
 }
 
-function toCases(cases: Record<string, (store: Store, peer: Store) => Promise<void>>, shared: boolean): StoreCase[] {
+function toCases(cases: Cases, shared: boolean): StoreCase[] {
   return Object.entries(cases).map(([name, check]) => ({
     name,
     shared,

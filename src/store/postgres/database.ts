@@ -20,7 +20,7 @@ export const clientConfig = (url: string): pg.ClientConfig => ({
 });
 
 /** The server rolled the statement back, so it can be retried: a deadlock, or a serialisation failure. */
-const UNDONE = ["40P01", "40001"];
+const ROLLED_BACK = ["40P01", "40001"];
 
 /** The server refused a write, as a primary does once a failover has made it a replica. */
 const READ_ONLY = "25006";
@@ -64,7 +64,7 @@ export class Database {
 
   send<Row>(statement: Statement): Promise<Row[]> {
     if (this.#closing) return Promise.reject(storeClosed());
-    const running = this.#persist<Row>(statement);
+    const running = this.#sendWithRetries<Row>(statement);
     const forget = () => this.#running.delete(running);
     this.#running.add(running);
     running.then(forget, forget);
@@ -77,7 +77,7 @@ export class Database {
     return this.#closing;
   }
 
-  async #persist<Row>({ sql, values = [], repeatable, retryFor = RETRY_FOR_MS }: Statement): Promise<Row[]> {
+  async #sendWithRetries<Row>({ sql, values = [], repeatable, retryFor = RETRY_FOR_MS }: Statement): Promise<Row[]> {
     const deadline = performance.now() + retryFor;
     for (let delay = 20; ; delay = Math.min(delay * 2, 500)) {
       let client: pg.PoolClient | undefined;
@@ -92,7 +92,7 @@ export class Database {
         const readOnly = stateOf(error) === READ_ONLY;
         client?.release(broken || readOnly);
         const outdated = readOnly && client && this.#used.has(client);
-        const again = broken ? repeatable || !client : outdated || UNDONE.includes(stateOf(error));
+        const again = broken ? repeatable || !client : outdated || ROLLED_BACK.includes(stateOf(error));
         if (!again || this.#closing || performance.now() > deadline) throw explain(this.place, error);
       }
       await sleep(delay * (0.5 + Math.random()));

@@ -7,7 +7,7 @@ import { clientConfig, type Database } from "./database.ts";
 
 const CHANNEL = "perdure";
 const SEND_DELAY = 15;
-const POLL_INTERVAL = { listening: 2000, deaf: 200 };
+const POLL_INTERVAL = { listening: 2000, notListening: 200 };
 
 /** A notification holds under 8,000 bytes, and JSON may spend six on a character. */
 const PIECES = /.{1,1000}/gsu;
@@ -64,8 +64,8 @@ export class Hints {
   }
 
   /** Notifies this process's watchers now, and other processes' shortly after. */
-  tell(session: SessionKey, hint: Hint): void {
-    this.watchers.tell(session, hint);
+  notify(session: SessionKey, hint: Hint): void {
+    this.watchers.notify(session, hint);
     this.#enqueue(session, hint);
   }
 
@@ -137,7 +137,7 @@ export class Hints {
     try {
       const [sender, { session, hint }] = JSON.parse(payload) as [string, Notification];
       if (sender === this.#self) return;
-      if (hint.type !== "joined") this.watchers.tell(session, hint);
+      if (hint.type !== "joined") this.watchers.notify(session, hint);
       else for (const delta of this.watchers.live.get(keyOf(session))?.soFar() ?? []) this.#enqueue(session, delta);
     } catch {
       // Anyone who can connect may notify this channel.
@@ -152,7 +152,7 @@ export class Hints {
         await this.#poll();
         if (this.#timer === timer) this.#pollLater();
       },
-      this.#listening ? POLL_INTERVAL.listening : POLL_INTERVAL.deaf,
+      this.#listening ? POLL_INTERVAL.listening : POLL_INTERVAL.notListening,
     );
     this.#timer = timer;
   }

@@ -15,17 +15,17 @@ const EXPIRY = "clock_timestamp() + $2 * interval '1 millisecond'";
 export class Lease {
   readonly #database: Database;
   readonly #term: number;
-  readonly #onLapse: () => void;
+  readonly #onExpiry: () => void;
   #taking: Promise<string> | undefined;
   #owner: string | undefined;
   #renewal: NodeJS.Timeout | undefined;
   #watchdog: NodeJS.Timeout | undefined;
 
   /** `database` is for the lease alone, so that a renewal never queues behind commits. */
-  constructor(database: Database, term: number, onLapse: () => void) {
+  constructor(database: Database, term: number, onExpiry: () => void) {
     this.#database = database;
     this.#term = term;
-    this.#onLapse = onLapse;
+    this.#onExpiry = onExpiry;
   }
 
   /** The name under which this process owns sessions now, if it has one. */
@@ -59,7 +59,7 @@ export class Lease {
       ...[owner, this.#term],
     );
     this.#owner = owner;
-    this.#trust(asked);
+    this.#resetWatchdog(asked);
     this.#renewLater(owner);
     return owner;
   }
@@ -74,21 +74,21 @@ export class Lease {
                  WHERE id = $1 AND expires_at > clock_timestamp() RETURNING id`;
     const renewed = await this.#database.send({ sql, values: [owner, this.#term], retryFor: 0 }).catch(() => undefined);
     if (this.#owner !== owner) return;
-    if (renewed?.length === 0) return this.#lapse();
-    if (renewed) this.#trust(asked);
+    if (renewed?.length === 0) return this.#expire();
+    if (renewed) this.#resetWatchdog(asked);
     this.#renewLater(owner);
   }
 
   /** Counts from when the renewal was requested, which is before the database started the term. */
-  #trust(asked: number): void {
+  #resetWatchdog(asked: number): void {
     clearTimeout(this.#watchdog);
     const left = asked + this.#term * SAFE_FRACTION - performance.now();
-    this.#watchdog = setTimeout(() => this.#lapse(), Math.max(left, 0)).unref();
+    this.#watchdog = setTimeout(() => this.#expire(), Math.max(left, 0)).unref();
   }
 
-  #lapse(): void {
+  #expire(): void {
     this.#stop();
-    this.#onLapse();
+    this.#onExpiry();
   }
 
   #stop(): void {

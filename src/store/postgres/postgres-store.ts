@@ -82,7 +82,7 @@ class PostgresStore implements Store {
     this.#lease = new Lease(new Database(settings.url, 1), settings.lease, () => {
       const lost = [...this.#owned.values()];
       this.#owned.clear();
-      for (const session of lost) this.#hints.watchers.tell(session, { type: "fenced" });
+      for (const session of lost) this.#hints.watchers.notify(session, { type: "fenced" });
     });
     this.documents = postgresDocuments(database);
   }
@@ -158,9 +158,12 @@ class PostgresStore implements Store {
   }
 
   async post(post: Post): Promise<boolean> {
-    const [row] = await this.#database.write<{ post: boolean | null }>("SELECT perdure.post($1)", toJson(bare(post)));
+    const [row] = await this.#database.write<{ post: boolean | null }>(
+      "SELECT perdure.post($1)",
+      toJson(ownFields(post)),
+    );
     if (!row || row.post === null) throw noSession(post.to);
-    if (row.post) this.#hints.tell(post.to, { type: "inbox" });
+    if (row.post) this.#hints.notify(post.to, { type: "inbox" });
     return row.post;
   }
 
@@ -181,7 +184,7 @@ class PostgresStore implements Store {
     const [claim] = await this.#database.write<Claim>(sql, toJson(session), owner, ticket).catch((error) => {
       if (refusalOf(error) === REFUSALS.noSession) throw noSession(session);
       // The claim may have succeeded with its answer lost, and the lease would then hold the session for ever.
-      this.#disown(session, "ticket", ticket);
+      this.#clearOwner(session, "ticket", ticket);
       throw error;
     });
     if (!claim) return undefined;
@@ -196,7 +199,7 @@ class PostgresStore implements Store {
     const { session, epoch, events, posts = [], release } = commit;
     const head = (events[0]?.seq ?? 0) - 1;
     if (!follows(events, head)) throw fenced();
-    const untaken = await (isPlain(commit)
+    const untaken = await (onlyAppends(commit)
       ? this.#apply(commit, () => this.#commits.send(commit).then(() => []))
       : this.#uploading(async (uploads) => {
           const change = await this.#changeOf(commit, uploads);
@@ -207,8 +210,8 @@ class PostgresStore implements Store {
     if (owned?.epoch === epoch && events.length) owned.overlapping = false;
     if (release) this.#forget(session, epoch);
     this.#hints.watchers.settle(session, commit);
-    this.#hints.tell(session, { type: "log" });
-    for (const { to } of untaken ? [...posts, { to: session }] : posts) this.#hints.tell(to, { type: "inbox" });
+    this.#hints.notify(session, { type: "log" });
+    for (const { to } of untaken ? [...posts, { to: session }] : posts) this.#hints.notify(to, { type: "inbox" });
   }
 
   async abandon(session: SessionKey, epoch: number): Promise<void> {
@@ -216,7 +219,7 @@ class PostgresStore implements Store {
     const deadOwner = this.#owned.get(keyOf(session))?.overlapping ? randomUUID() : null;
     this.#forget(session, epoch);
     this.#hints.watchers.settle(session);
-    await this.#disown(session, "epoch", epoch, deadOwner);
+    await this.#clearOwner(session, "epoch", epoch, deadOwner);
   }
 
   watch(session: SessionKey | undefined, listener: (hint: Hint) => void, { deltas = false } = {}): () => void {
@@ -224,7 +227,7 @@ class PostgresStore implements Store {
   }
 
   publish(session: SessionKey, delta: Delta): void {
-    this.#hints.tell(session, this.#hints.watchers.keep(session, delta));
+    this.#hints.notify(session, this.#hints.watchers.keep(session, delta));
   }
 
   async close(): Promise<void> {
@@ -248,7 +251,7 @@ class PostgresStore implements Store {
       events: await this.#blobs.prepare(session.tenant, events, uploads),
       taken: taken?.length ? taken : undefined,
       creates: creates?.length ? await this.#outgoing(creates, uploads) : undefined,
-      posts: posts?.length ? posts.map(bare) : undefined,
+      posts: posts?.length ? posts.map(ownFields) : undefined,
       index: index && datedIndex(index, events),
       ...{ epoch, snapshot, release },
     });
@@ -305,7 +308,7 @@ class PostgresStore implements Store {
   }
 
   /** Retries while the lease lasts. After that the session is free anyway, and its next owner is told of the overlap. */
-  async #disown(
+  async #clearOwner(
     session: SessionKey,
     by: "epoch" | "ticket",
     value: number | string,
@@ -317,7 +320,7 @@ class PostgresStore implements Store {
     await this.#database
       .send({ sql, values: [session.tenant, session.id, owner, value, deadOwner], retryFor: 0 })
       .catch(() => {
-        setTimeout(() => this.#disown(session, by, value, deadOwner), ABANDON_RETRY).unref();
+        setTimeout(() => this.#clearOwner(session, by, value, deadOwner), ABANDON_RETRY).unref();
       });
   }
 }
@@ -325,7 +328,7 @@ class PostgresStore implements Store {
 const refusalOf = (error: unknown) => stateOf(error instanceof Error && error.cause);
 
 /** It only adds events, and none has a blob. */
-function isPlain({ events, taken, creates, posts, index, snapshot, release }: Commit): boolean {
+function onlyAppends({ events, taken, creates, posts, index, snapshot, release }: Commit): boolean {
   return (
     events.length > 0 &&
     (taken ?? creates ?? posts ?? index ?? snapshot ?? release) === undefined &&
@@ -333,7 +336,8 @@ function isPlain({ events, taken, creates, posts, index, snapshot, release }: Co
   );
 }
 
-const bare = ({ to: { tenant, id }, key, body }: Post): Post => ({ to: { tenant, id }, key, body });
+/** A post's `to` may be a whole row, of which only the key is sent. */
+const ownFields = ({ to: { tenant, id }, key, body }: Post): Post => ({ to: { tenant, id }, key, body });
 
 function datedIndex(index: SessionIndex, events: StoredEvent[]) {
   return { ...index, time: timeOf(events), folded: index.title && foldCase(index.title) };

@@ -20,7 +20,7 @@ export function settingsOf(location: string): Settings {
   const parameters = new URLSearchParams(query.join("?"));
   const url = () => `${base}?${parameters}`;
   try {
-    useUsualTls(parameters);
+    applyLibpqTls(parameters);
     const connections = Number(parameters.get("connections") ?? 10);
     if (!Number.isInteger(connections) || connections < 1) throw new Error("connections must be 1 or more");
     const lease = milliseconds(parameters.get("lease") ?? "20s");
@@ -39,7 +39,7 @@ export function settingsOf(location: string): Settings {
   }
 }
 
-function useUsualTls(parameters: URLSearchParams): void {
+function applyLibpqTls(parameters: URLSearchParams): void {
   for (const name of TLS) {
     const value = process.env[`PG${name.toUpperCase()}`];
     if (value && !parameters.has(name)) parameters.set(name, value);

@@ -42,7 +42,7 @@ export async function scrub(connection: SqliteConnection): Promise<void> {
 }
 
 /** Zeroing what a deletion frees takes as much room in the WAL as it had. Without that room, it is left to `scrub`. */
-export async function writeInLittleRoom(connection: SqliteConnection, remove: () => void): Promise<void> {
+export async function deleteEvenIfFull(connection: SqliteConnection, remove: () => void): Promise<void> {
   try {
     await connection.write(remove);
   } catch (error) {

@@ -69,7 +69,7 @@ export class Poller {
   }
 
   /** Lets an idle process use no CPU. Where the file cannot be watched, this throws, and polling continues. */
-  #rest(): void {
+  #watchWal(): void {
     const wal = watch(`${this.#connection.path}-wal`, () => this.#resume()).on("error", () => this.#resume());
     this.#pause();
     this.#wal = wal;
@@ -95,7 +95,7 @@ export class Poller {
       if (this.#timer && (version !== this.#version || isLive)) this.#resume();
       this.#version = version;
       this.#relay();
-      if (this.#timer && ++this.#quiet === IDLE.polls) this.#rest();
+      if (this.#timer && ++this.#quiet === IDLE.polls) this.#watchWal();
     } catch {
       // The next poll retries, and a lasting error reaches whoever reads or writes.
     }

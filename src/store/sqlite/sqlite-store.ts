@@ -34,7 +34,7 @@ import { sqliteDocuments } from "./documents.ts";
 import { loadDriver } from "./driver.ts";
 import { explain, storeError } from "./errors.ts";
 import { appendEvents, deleteEvents, eraseContent, HEAD, parseEvents, selectEvents } from "./events.ts";
-import { backUp, check, mergeWal, scrub, writeInLittleRoom } from "./maintenance.ts";
+import { backUp, check, deleteEvenIfFull, mergeWal, scrub } from "./maintenance.ts";
 import { Owners } from "./owners.ts";
 import { Poller } from "./poller.ts";
 import { holdReserve } from "./reserve.ts";
@@ -142,7 +142,7 @@ class SqliteStore implements Store {
 
   async remove(session: SessionKey): Promise<void> {
     this.#owners.removeRelays(keyOf(session));
-    return writeInLittleRoom(this.#connection, () => {
+    return deleteEvenIfFull(this.#connection, () => {
       const key = this.#keyOf(session);
       if (!key) return;
       deleteEvents(this.#connection, key);
@@ -181,7 +181,7 @@ class SqliteStore implements Store {
       if (!key) throw noSession(post.to);
       return this.#deliver(key, post);
     });
-    if (isNew) this.#poller.watchers.tell(post.to, { type: "inbox" });
+    if (isNew) this.#poller.watchers.notify(post.to, { type: "inbox" });
     return isNew;
   }
 
@@ -232,8 +232,8 @@ class SqliteStore implements Store {
       return notified;
     });
     this.#poller.settle(session, commit);
-    this.#poller.watchers.tell(session, { type: "log" });
-    for (const other of notified) this.#poller.watchers.tell(other, { type: "inbox" });
+    this.#poller.watchers.notify(session, { type: "log" });
+    for (const other of notified) this.#poller.watchers.notify(other, { type: "inbox" });
   }
 
   async abandon({ tenant, id }: SessionKey, epoch: number): Promise<void> {
@@ -257,7 +257,7 @@ class SqliteStore implements Store {
 
   publish(session: SessionKey, delta: Delta): void {
     const { watchers } = this.#poller;
-    watchers.tell(session, watchers.keep(session, delta));
+    watchers.notify(session, watchers.keep(session, delta));
   }
 
   scrub(): Promise<void> {
