@@ -16,7 +16,7 @@ import { basename, dirname, resolve } from "node:path";
 import { build } from "esbuild";
 import { globSync } from "tinyglobby";
 import { buildCommand } from "./build-command.mjs";
-import { forBundlers, readText, writeAsModules, writeRequireShim } from "./bundlers.mjs";
+import { forBundlers, writeAsModule, writeRequireShim } from "./bundlers.mjs";
 import { buildDeclarations } from "./declarations.mjs";
 import { fewChunks } from "./few-chunks.mjs";
 import { licencesOf } from "./licences.mjs";
@@ -32,6 +32,9 @@ const GROUPS = [
   { root: "src/cli/commands/run.ts", users: /^src\/cli\/commands/ },
   { root: "src/coding/agent.ts", users: /^src\/coding/ },
 ];
+
+/** Programs that are a page or two of ours around a large library. They are minified, and their functions keep their names. */
+const MOSTLY_LIBRARY = "src/**/{fetch,otlp,pdf}.entry.ts";
 
 const FOR_NODE = { bundle: true, platform: "node", target: "node20", metafile: true };
 const SOURCE = {
@@ -49,7 +52,8 @@ const builds = await Promise.all([
   buildModules(),
   buildCommand(SOURCE),
   buildClient(),
-  buildPrograms(),
+  buildPrograms(globSync("src/**/*.entry.ts", { ignore: MOSTLY_LIBRARY })),
+  buildPrograms(globSync(MOSTLY_LIBRARY), { minify: true, keepNames: true, lineLimit: 500 }),
   buildConsole(),
 ]);
 await buildSettingsSchema();
@@ -146,10 +150,11 @@ function buildClient() {
 }
 
 /** Programs that run in another process, perhaps on another machine, are one file each with nothing to resolve. */
-function buildPrograms() {
+function buildPrograms(entryPoints, options) {
   return build({
     ...FOR_NODE,
-    entryPoints: globSync("src/**/*.entry.ts"),
+    ...options,
+    entryPoints,
     entryNames: "[name]",
     outdir: "dist/programs",
     outExtension: { ".js": ".cjs" },
@@ -164,11 +169,11 @@ function buildPrograms() {
 /** What the library itself runs or serves. The sandbox's programs stay files, since other processes start them. */
 function embedFiles() {
   for (const name of ["isolate", "otlp", "pdf"]) {
-    writeAsModules({ [name]: readText(`dist/programs/${name}.entry.cjs`) });
+    writeAsModule(name, readFileSync(`dist/programs/${name}.entry.cjs`, "utf8"));
     rmSync(`dist/programs/${name}.entry.cjs`);
   }
-  const pages = readdirSync("dist/console").map((name) => [name, readText(`dist/console/${name}`)]);
-  writeAsModules({ console: JSON.stringify(Object.fromEntries(pages)) });
+  const pages = readdirSync("dist/console").map((name) => [name, readFileSync(`dist/console/${name}`, "utf8")]);
+  writeAsModule("console", JSON.stringify(Object.fromEntries(pages)));
   rmSync("dist/console", { recursive: true });
   writeRequireShim();
 }

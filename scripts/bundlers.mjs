@@ -1,6 +1,6 @@
 // What it takes for a user's bundler to make one working file of the package, as a module or as CommonJS.
 
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 
 /** They hold binaries, so they have to stay in `node_modules`. */
 const NATIVE = /^(@vscode\/ripgrep|@temporalio\/)/;
@@ -9,15 +9,11 @@ const COMMONJS = /^import .*"(ws|pg|node-forge|https-proxy-agent)";$/m;
 const OWN_URL = '(import.meta.url ?? globalThis.process.getBuiltinModule("node:url").pathToFileURL(__filename).href)';
 const IGNORE = "/* webpackIgnore: true */ /* turbopackIgnore: true */";
 
-/** Files that are read at run time become modules of text, which `#built/*` in package.json names. */
-export function writeAsModules(files) {
+/** A file that is read at run time becomes a module of text, which `#built/*` in package.json names. */
+export function writeAsModule(name, text) {
   mkdirSync("dist/built", { recursive: true });
-  for (const [name, text] of Object.entries(files)) {
-    writeFileSync(`dist/built/${name}.cjs`, `module.exports = ${JSON.stringify(text)};\n`);
-  }
+  writeFileSync(`dist/built/${name}.cjs`, `module.exports = ${JSON.stringify(text)};\n`);
 }
-
-export const readText = (path) => readFileSync(path, "utf8");
 
 /** Only a bundler asks for the "module" condition, so Node itself gets the empty one. */
 export function writeRequireShim() {
