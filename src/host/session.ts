@@ -302,6 +302,16 @@ export class HostSession implements SessionApi<MessageInput> {
     return this.#answer(id, (session, id, by) => session.answer(id, value, { by }));
   }
 
+  /** Runs `answer` for the message `id`, unless that came before: a repeat must not answer the next question. */
+  async answerOnce(id: string, answer: () => Promise<unknown>): Promise<void> {
+    const { store } = this.#host.runtime;
+    const row = await this.row();
+    const keys = [...(await store.inbox(row)).map(({ key }) => key), ...(await store.takenKeys(row))];
+    if (keys.includes(`message ${id}`)) return;
+    await answer();
+    await this.#post(row, draft("record", { namespace: "answered", value: id, local: "session" }), id);
+  }
+
   /** Makes the session due, so that one which stopped at an error tries again. */
   wake(): Promise<void> {
     return this.#write("write", (by) => this.#session.remember("resumed", { by }, { local: true }));

@@ -160,7 +160,7 @@ export class Handler implements A2ARequestHandler {
     if (hasEnded(task))
       throw new UnsupportedOperationError("The task has ended. Send a message with its contextId alone.");
     if (view.isBehind) throw new UnsupportedOperationError("The task has not begun. Wait until it has.");
-    if (needsInput(task)) await this.#answer(view, parts);
+    if (needsInput(task)) await view.session.answerOnce(id, () => this.#answer(view, parts));
     else await view.session.send(parts, { id });
     return view;
   }

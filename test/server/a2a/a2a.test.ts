@@ -66,6 +66,16 @@ test("a message sent again is the same task, and a context goes on", async ({ wo
   }
 });
 
+test("an answer sent again does not answer the next question", async ({ world }) => {
+  const ask = workflow({ name: "ask", run: async (_, ctx) => [await ctx.ask("Colour?"), await ctx.ask("Size?")] });
+  const model = scriptedModel(({ step, results }) => (step ? { text: results[0] } : { calls: [{ name: "ask" }] }));
+  const client = await connect((await served(world, { agents: [agent({ name: "a", model, tools: [ask] })] })).url);
+  const { id: taskId } = (await client.sendMessage(request("m1", GO))) as Task;
+  const answer = (id: string, text: string) => client.sendMessage(request(id, [{ text }], { taskId }));
+  expect([await answer("m2", "red"), await answer("m2", "red")].map(stateOf)).toEqual(Array(2).fill("INPUT_REQUIRED"));
+  expect(answerOf(await answer("m3", "large"))).toBe('["red","large"]');
+});
+
 test("a task waits through a restart for a decision, which only its own tenant's approver can give", async ({
   world,
 }) => {
