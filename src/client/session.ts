@@ -157,7 +157,11 @@ export class RemoteSession implements SessionApi {
   events(options?: RemoteEventOptions): AsyncGenerator<Event>;
   async *events(options: RemoteEventOptions & { deltas?: boolean } = {}): AsyncGenerator<Event | Delta> {
     const { follow = false, deltas = false, signal } = options;
-    for (let { after, last } = options, disconnects = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
+    let { after, last } = options;
+    // No event would tell a follower where to go on after a lost connection, so it asks where the log ends.
+    if (last === 0 && follow)
+      for await (const { seq } of this.events({ after, last: 1, signal })) [after, last] = [seq, undefined];
+    for (let disconnects = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;
       try {
         const query = { after, last, follow, deltas };
