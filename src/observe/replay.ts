@@ -17,6 +17,7 @@ import { requestWithoutSession } from "../runtime/standalone-request.ts";
 import type { Agent } from "../tools/agent.ts";
 import { requestCall } from "../tools/arguments.ts";
 import type { SessionApi } from "../transcript/session-api.ts";
+import { eventsOf } from "../transcript/session-api.ts";
 import { timeline } from "./timeline.ts";
 
 export interface ReplayOptions {
@@ -65,7 +66,7 @@ export async function replay(
   options: ReplayOptions = {},
 ): Promise<ReplayReport> {
   const { from = 1, all, onStep, signal = new AbortController().signal } = options;
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   const steps = recordedSteps(events);
   if (!Number.isInteger(from) || from < 1 || from > steps.length) {
     const remedy = steps.length ? `Give a number from 1 to ${steps.length}.` : "Only a model's steps can be replayed.";
@@ -100,12 +101,6 @@ export async function replay(
     if (report.difference && !all) break;
   }
   return report;
-}
-
-export async function logOf(session: Pick<SessionApi, "events">): Promise<Event[]> {
-  const events: Event[] = [];
-  for await (const event of session.events()) events.push(event);
-  return events;
 }
 
 /** The requests that were answered with a step, each with what the model did. */

@@ -2,6 +2,7 @@ import { posix } from "node:path";
 import { sessionIdOf } from "../../core/session-id.ts";
 import { type Delta, type Event, PerdureError, type Result, type Session } from "../../index.ts";
 import { perdureHome } from "../../settings/home.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import type { SessionDiff } from "./diff.ts";
 import type { FilePlan } from "./files.ts";
 import type { RestoredFile, RestoreOptions, SavedVersion } from "./restore.ts";
@@ -45,7 +46,7 @@ export async function undo(session: WritableSession, options: UndoOptions = {}):
     throw new PerdureError("session-busy", `The session "${session.name}" is running. Interrupt it, and then undo.`);
   }
   // Choose the turn now, so that a message which is still queued cannot change what is undone.
-  const [first] = turnsFor(request, timelineOf(await logOf(session)));
+  const [first] = turnsFor(request, timelineOf(await eventsOf(session)));
   if (state !== "idle" && request.only) {
     throw new PerdureError(
       "session-busy",
@@ -73,7 +74,7 @@ export async function previewUndo(
   session: ReadableSession,
   options: UndoOptions = {},
 ): Promise<Omit<FilePlan, "change">> {
-  const [events, where] = await Promise.all([logOf(session), locate(session, options)]);
+  const [events, where] = await Promise.all([eventsOf(session), locate(session, options)]);
   const { change: _, ...plan } = await filesFor(normaliseRequest(options), timelineOf(events), {
     ...where,
     owner: sessionIdOf(events),
@@ -83,20 +84,20 @@ export async function previewUndo(
 
 /** The turns that `undo` can go back to, oldest first. Pass one's `seq` as its `before`. */
 export async function turns(session: ReadableSession): Promise<{ seq: number; prompt: string }[]> {
-  return timelineOf(await logOf(session)).turns.map(({ seq, prompt }) => ({ seq, prompt }));
+  return timelineOf(await eventsOf(session)).turns.map(({ seq, prompt }) => ({ seq, prompt }));
 }
 
 /** What a session has changed in its workspace. It only reads, so the session may be running. */
 export async function diff(session: ReadableSession, options: DiffOptions = {}): Promise<SessionDiff> {
   const { diffOf } = await import("./diff.ts");
   const where = await locate(session, options);
-  return diffOf(await logOf(session), where.home, { ...normaliseRequest(options), ...where });
+  return diffOf(await eventsOf(session), where.home, { ...normaliseRequest(options), ...where });
 }
 
 /** Each version of a file that the agent, an undo or a restore has replaced or deleted, newest first. */
 export async function savedVersions(session: ReadableSession, options: RestoreOptions = {}): Promise<SavedVersion[]> {
   const { versionsOf } = await import("./restore.ts");
-  return versionsOf(await logOf(session), await locate(session, options));
+  return versionsOf(await eventsOf(session), await locate(session, options));
 }
 
 /** Puts back a saved version of a file, or of each file in a folder. What is there now is saved first. */
@@ -106,7 +107,7 @@ export async function restore(
   options: RestoreOptions = {},
 ): Promise<RestoredFile[]> {
   const { restoreFiles } = await import("./restore.ts");
-  return restoreFiles(await logOf(session), path, { ...options, ...(await locate(session, options)) });
+  return restoreFiles(await eventsOf(session), path, { ...options, ...(await locate(session, options)) });
 }
 
 async function locate(session: ReadableSession, { home = perdureHome(), workspace }: RestoreOptions) {
@@ -127,10 +128,4 @@ export function normaliseRequest<T extends UndoRequest>(request: T): T {
     );
   };
   return { ...request, keep: request.keep?.map(normalisePath), only: request.only?.map(normalisePath) };
-}
-
-async function logOf(session: ReadableSession): Promise<Event[]> {
-  const events: Event[] = [];
-  for await (const event of session.events()) events.push(event);
-  return events;
 }

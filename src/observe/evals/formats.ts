@@ -4,7 +4,7 @@ import { Conversation } from "../../context/conversation.ts";
 import { requestBody } from "../../models/index.ts";
 import { pastRequest } from "../../runtime/history.ts";
 import type { Session } from "../../runtime/session.ts";
-import { logOf } from "../replay.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import type { EvalReport } from "./evaluate.ts";
 import type { Trial } from "./trial.ts";
 
@@ -56,7 +56,7 @@ export interface Trajectory {
 
 /** What a session's model saw and answered. In each part, every reply follows just what the model had then been given. */
 export async function trajectories(session: Session<unknown, never>): Promise<Trajectory[]> {
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   const parts: Trajectory[] = [];
   let requests = 0;
   let purpose = "";

@@ -9,7 +9,7 @@ import type { SessionOptions } from "../../runtime/session.ts";
 import type { Agent } from "../../tools/agent.ts";
 import { isReadOnly } from "../../tools/arguments.ts";
 import type { Extension } from "../../tools/extension.ts";
-import { logOf } from "../replay.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import { timeline } from "../timeline.ts";
 import { type Case, resetWorkspace } from "./cases.ts";
 import { type Grade, type GraderSandbox, gradingWorkflow, runCommand } from "./graders.ts";
@@ -84,7 +84,7 @@ export async function runTrial(
   settings: TrialSettings,
 ): Promise<Trial> {
   const session = runtime.attach(plan.session);
-  const events = () => logOf(session);
+  const events = () => eventsOf(session);
   const grading = runtime.session(
     gradingWorkflow({ ...settings, graders: task.graders, workspace, events }),
     `${plan.session}-grade`,

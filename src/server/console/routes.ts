@@ -10,8 +10,8 @@ import { inspectRequest } from "../../host/inspect.ts";
 import { ConsoleInbox, type Listing, listSessions } from "../../host/lists.ts";
 import { outcomeOf } from "../../host/waits.ts";
 import { MEASURES } from "../../observe/figures.ts";
-import { logOf } from "../../observe/replay.ts";
 import { DIMENSIONS } from "../../observe/usage.ts";
+import { eventsOf } from "../../transcript/session-api.ts";
 import { route, withRequestSignal } from "../route.ts";
 import { sessionFilters } from "../routes/sessions.ts";
 
@@ -107,7 +107,7 @@ export function consoleRoutes({ runtime }: Host) {
       path: "/v1/console/sessions/:name/requests/:seq",
       summary: "For the console: show what the model saw at the request with this seq",
       scope: "read",
-      handle: async ({ host, params }) => inspectRequest(await logOf(host.session(params.name)), Number(params.seq)),
+      handle: async ({ host, params }) => inspectRequest(await eventsOf(host.session(params.name)), Number(params.seq)),
     }),
     route({
       method: "POST",
