@@ -1,6 +1,8 @@
+import { shellQuote } from "../core/shell-quote.ts";
+
 /** Quotes an argument for a POSIX shell. */
 function quote(word: string): string {
-  return /^[\p{L}\p{M}\p{N}_@%+:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  return /^[\p{L}\p{M}\p{N}_@%+:,./-]+$/u.test(word) ? word : shellQuote(word);
 }
 
 export const shellLine = (args: string[]) => args.map(quote).join(" ");

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { shellQuote } from "../core/shell-quote.ts";
 import { escapeGlob } from "../policy/path.ts";
 import { parseRule } from "../policy/permission.ts";
 import type { Settings } from "./settings.ts";
@@ -6,7 +7,7 @@ import type { Settings } from "./settings.ts";
 /** Rewrites a parent folder's settings so that their relative paths and commands still refer to that folder. */
 export function relocateSettings(settings: Settings, folder: string): Settings {
   const { permissions, hooks, mcpServers } = settings;
-  const enter = `cd '${folder.replaceAll("'", "'\\''")}' || exit; `;
+  const enter = `cd ${shellQuote(folder)} || exit; `;
   return {
     ...settings,
     ...(permissions && { permissions: mapValues(permissions, (rules) => rules?.map((rule) => ruleIn(folder, rule))) }),

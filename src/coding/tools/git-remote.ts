@@ -4,6 +4,7 @@
 import { execFile } from "node:child_process";
 import { delimiter, join, resolve } from "node:path";
 import { promisify } from "node:util";
+import { shellQuote } from "../../core/shell-quote.ts";
 import { DEFAULT_TENANT } from "../../core/tenant.ts";
 import type { SessionContext } from "../../index.ts";
 import type { Permission } from "../../policy/permission.ts";
@@ -124,7 +125,7 @@ export async function remoteOf(
   const rules = risks.length === 0 ? sandboxRules : undefined;
   const options = ["--no-recurse-submodules", ...(verb === "fetch" ? ["--no-auto-gc"] : [])];
   // The remote is named, so that it is the one asked about even if the branch has changed by then.
-  const remote = named ? [] : [`'${name.replaceAll("'", "'\\''")}'`];
+  const remote = named ? [] : [shellQuote(name)];
   const command = ["git", verb, ...options, ...args, ...remote].join(" ");
   return {
     outside: { command, environment: { PATH: trustedPath(roots).join(delimiter) } },

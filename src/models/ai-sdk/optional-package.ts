@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { PerdureError } from "../../core/errors.ts";
+import { shellQuote } from "../../core/shell-quote.ts";
 import { isObject } from "../json.ts";
 
 /** Awaits an import. If the package is missing, throws an error with the command that installs it. */
@@ -21,6 +22,6 @@ export function installCommand(packages: string[], ownFile: string): string {
   if (path.includes("/.pnpm/")) return `pnpm add ${path.includes("/pnpm/global/") ? "-g " : ""}${names}`;
   if (/\/(lib|npm)\/node_modules\/perdure\//.test(path)) return `npm install -g ${names}`;
   const project = path.split("/node_modules/")[0] ?? "";
-  const folder = /^[\w/.:-]+$/.test(project) ? project : `'${project.replaceAll("'", "'\\''")}'`;
+  const folder = /^[\w/.:-]+$/.test(project) ? project : shellQuote(project);
   return project === path ? `npm install ${names}` : `npm install --prefix ${folder} ${names}`;
 }

@@ -3,6 +3,7 @@
 import { resolve } from "node:path";
 import { dataUrlOf, textOf } from "../../core/content.ts";
 import type { Status } from "../../core/result.ts";
+import { shellQuote } from "../../core/shell-quote.ts";
 import { tokensOf, type Usage } from "../../core/usage.ts";
 import type { SessionSetup } from "../../host/agents.ts";
 import {
@@ -61,7 +62,7 @@ export interface ItemContext {
 }
 
 export const commandLine = (script: string, { splits }: ItemContext) =>
-  splits ? `bash -c '${script.replaceAll("'", `'\\''`)}'` : script;
+  splits ? `bash -c ${shellQuote(script)}` : script;
 
 const seconds = (time?: number) => (time === undefined ? null : Math.floor(time / 1000));
 const providerOf = (model = "") => model.split("/")[0];
