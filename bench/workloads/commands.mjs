@@ -20,12 +20,13 @@ if (rivals && !process.env.ISOLATED) {
 }
 
 let steps = 0;
+let commandOf;
 let exchanges = [];
 const server = createServer(async (request, response) => {
   const exchange = { asked: performance.now(), bytes: (await buffer(request)).length };
   if (request.method !== "POST") return response.writeHead(404).end();
   const step = exchanges.push(exchange) - 1;
-  const command = step < steps ? `true ${step}` : undefined;
+  const command = step < steps ? commandOf(step) : undefined;
   const events = request.url.endsWith("/responses") ? responses(command, step) : chat(command, step);
   response.writeHead(200, { "content-type": "text/event-stream" });
   response.end(
@@ -125,11 +126,12 @@ const NAMES = {
 };
 const RIVALS = rivals ? ["pi", "codex"] : [];
 
-async function run(name, prompt, stepsWanted) {
+async function run(name, prompt, stepsWanted, command = (step) => `true ${step}`) {
   const [program, ...args] = COMMANDS[name]();
   const env = { PATH: process.env.PATH, HOME: home, PI_OFFLINE: "1", PI_TELEMETRY: "0" };
   if (name.startsWith("baseline")) env.PERDURE_HOME = join(home, ".baseline");
   steps = stepsWanted;
+  commandOf = command;
   exchanges = [];
   const began = performance.now();
   const child = spawn(program, args, { cwd: workspace, env, stdio: ["pipe", "ignore", "pipe"], timeout: 120_000 });
@@ -153,6 +155,8 @@ table(starts, NAMES);
 const results = await interleave(["perdure", ...(BASELINE ? ["baseline"] : []), ...RIVALS], 3, async (name) => ({
   "ms a step": (await run(name, "Go.", STEPS)).step,
   "ms a step, 100k tokens": (await run(name, "word ".repeat(80_000), STEPS)).step,
+  // Perdure takes no snapshot for a command that it knows to write nothing, such as `true`.
+  "ms a step that writes": (await run(name, "Go.", STEPS, (step) => `echo ${step} > written`)).step,
 }));
 server.close();
 table(results, NAMES);
