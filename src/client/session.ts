@@ -159,8 +159,10 @@ export class RemoteSession implements SessionApi {
     const { follow = false, deltas = false, signal } = options;
     let { after, last } = options;
     // No event would tell a follower where to go on after a lost connection, so it asks where the log ends.
-    if (last === 0 && follow)
-      for await (const { seq } of this.events({ after, last: 1, signal })) [after, last] = [seq, undefined];
+    if (last === 0 && follow) {
+      for await (const { seq } of this.events({ after, last: 1, signal })) after = seq;
+      last = undefined;
+    }
     for (let disconnects = 0; !signal?.aborted; await pause(RECONNECT_MS, signal)) {
       let connected = false;
       try {

@@ -106,23 +106,29 @@ test("a follower misses and repeats nothing across a restart", async ({ world })
   expect(seen).toEqual(await all(operator.session("s").events()));
 });
 
-test("a follower of only new events misses none, though its first connection brings nothing", async ({ world }) => {
-  const { server, operator } = await served(world);
-  await operator.session("s").run("Hi");
-  const before = (await all(operator.session("s").events())).length;
-  let isCut = false;
-  const fetch = async (url, init) => {
-    if (isCut || !`${url}`.includes("follow=true")) return server.fetch(new Request(url, init));
-    isCut = true;
-    await operator.session("s").run("Again");
-    return new Response("");
-  };
-  const events = connect({ url: "http://localhost", token: TOKEN, fetch })
-    .session("s")
-    .events({ last: 0, follow: true });
-  expect((await events.next()).value.seq).toBe(before + 1);
-  await events.return(undefined);
-});
+test.for([
+  ["only new events", false],
+  ["only new events, who has read to the end,", true],
+] as const)(
+  "a follower of %s misses none, though its first connection brings nothing",
+  async ([, hasRead], { world }) => {
+    const { server, operator } = await served(world);
+    await operator.session("s").run("Hi");
+    const before = (await all(operator.session("s").events())).length;
+    let isCut = false;
+    const fetch = async (url, init) => {
+      if (isCut || !`${url}`.includes("follow=true")) return server.fetch(new Request(url, init));
+      isCut = true;
+      await operator.session("s").run("Again");
+      return new Response("");
+    };
+    const events = connect({ url: "http://localhost", token: TOKEN, fetch })
+      .session("s")
+      .events({ after: hasRead ? before : undefined, last: 0, follow: true });
+    expect((await events.next()).value.seq).toBe(before + 1);
+    await events.return(undefined);
+  },
+);
 
 test("a reader that takes nothing stalls no session, and the log is not read ahead for it", async ({ world }) => {
   const model = scriptedModel(() => ({ text: "x".repeat(1_500_000) }));
