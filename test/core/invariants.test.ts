@@ -1,5 +1,9 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { draft } from "../../src/core/events.ts";
 import { violation } from "../../src/core/invariants.ts";
+import { agent, open } from "../../src/index.ts";
+import { Journal } from "../../src/runtime/journal.ts";
+import { scriptedModel } from "../../src/testing/index.ts";
 import { inTurn, Story } from "./story.ts";
 
 const allows = (log, type, data = {}) => violation(log.state, { type, data }) === undefined;
@@ -56,4 +60,17 @@ test.for([
   const [call] = log.step({});
   history(log, call);
   expect(allows(log, "call.started", { call, ...data })).toBe(expected);
+});
+
+test("the journal refuses an event that breaks an invariant, and stores nothing of it", async () => {
+  const runtime = await open({ store: ":memory:" });
+  onTestFinished(() => runtime.close());
+  const { store, services } = runtime;
+  await runtime.session(agent({ name: "idle", model: scriptedModel(() => ({ text: "" })) }), "s").create();
+  const row = await store.find("default", { name: "s" });
+  const journal = await new Journal(store, row, (await store.claim(row)).epoch, services.clock).load();
+  const { seq } = journal.state;
+  expect(() => journal.append(draft("call.started", { call: "c9", recovery: "ask" }))).toThrow("c9 is not open");
+  await journal.release(undefined, undefined);
+  expect(await store.read(row, seq)).toEqual([]);
 });

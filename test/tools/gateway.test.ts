@@ -132,6 +132,10 @@ describe("a review", () => {
     expect(await reviewOf({}, true)).toMatchObject({ type: "call.reviewed" });
   });
 
+  test("ahead of its turn still asks for an approval, so that a step's approvals come together", async () => {
+    expect(await reviewOf({ tool: { approval: true } }, true)).toMatchObject(asking);
+  });
+
   test("shows the call to guardrails once, when it is on disk, each as the last left it", async () => {
     const seen = [];
     const guardrails = [
@@ -495,6 +499,11 @@ describe("a result", () => {
     const context = callOf({ guardrails: [{ afterCall() {} }] });
     expect(await only(execute(context))).toMatchObject({ type: "call.returned", status: "ok", content: undefined });
     expect(context.heard).toEqual([["withheld", [text("Paid.")]]]);
+  });
+
+  test("is not logged as returned before it is stored for guardrails", async () => {
+    const context = callOf({ guardrails: [{ afterCall() {} }], withhold: never });
+    expect(await Promise.race([execute(context), tick().then(() => "waits")])).toBe("waits");
   });
 
   describe("under guardrails", () => {
