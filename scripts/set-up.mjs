@@ -39,7 +39,9 @@ function installPackages() {
     return console.error("Set-up: node_modules is out of date, but it is a link, so run npm ci where it really is.");
   }
   // Every native part comes prebuilt inside its package, so no install script needs to run.
-  step("installing packages", "npm", ["ci", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"]);
+  const install = ["ci", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"];
+  // Some packages declare a newer Node than our use of them needs, and npm's warnings would fill the first screen.
+  step("installing packages", "npm", [...install, "--loglevel=error"]);
 }
 
 function buildIsCurrent() {
