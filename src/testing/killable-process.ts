@@ -1,7 +1,8 @@
 import type { Commit, SessionKey, Store } from "../store/store.ts";
 import type { Clock } from "../tools/clock.ts";
 
-const never = new Promise<never>(() => {});
+/** A new one each time, since a shared promise would keep every dead process in memory. */
+const never = () => new Promise<never>(() => {});
 
 /** Thrown into code that goes on running after its process has died, to keep it from having effects. */
 export class Dead extends Error {}
@@ -68,7 +69,7 @@ export class KillableProcess {
     if (name === "watch") return (...args: Parameters<Store["watch"]>) => this.#untilDeath(real.watch(...args));
     return async (...args: unknown[]) => {
       const point = name === "commit" ? describe(args[0] as Commit) : undefined;
-      if (point ? !this.survives(`before ${point}`) : this.dead) return never;
+      if (point ? !this.survives(`before ${point}`) : this.dead) return never();
       const call = (member as (...args: unknown[]) => Promise<unknown>).apply(real, args).then((result) => {
         const session = args[0] as SessionKey;
         if (name === "claim" && result) this.#claims.set(session.id, [session, (result as { epoch: number }).epoch]);
@@ -77,7 +78,7 @@ export class KillableProcess {
       this.#writes.add(call);
       await call.catch(() => {});
       this.#writes.delete(call);
-      return (point ? this.survives(`after ${point}`) : !this.dead) ? call : never;
+      return (point ? this.survives(`after ${point}`) : !this.dead) ? call : never();
     };
   }
 }
