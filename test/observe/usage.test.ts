@@ -1,9 +1,9 @@
 import { expect, onTestFinished } from "vitest";
 import { agent, open, type Store, tool } from "../../src/index.ts";
 import { timeline, usage } from "../../src/observe/index.ts";
-import { logOf } from "../../src/observe/replay.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { systemClock } from "../../src/tools/clock.ts";
+import { eventsOf } from "../../src/transcript/session-api.ts";
 import { test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { until } from "../support/world.ts";
@@ -78,7 +78,7 @@ test("totals from before models and sessions were counted are split up, and keep
   const old = {
     "usage/head": { batch: 1, first: 0, since: Date.now(), running: [] },
     "usage/day/2020-01-01": { batch: 1, value: [cell] },
-    [`usage/session/${id}/default`]: { batch: 1, value: { seq: (await logOf(session)).length } },
+    [`usage/session/${id}/default`]: { batch: 1, value: { seq: (await eventsOf(session)).length } },
   };
   for (const [key, value] of Object.entries(old)) await store.documents.swap("", key, undefined, JSON.stringify(value));
   await session.run("Again.");
@@ -153,7 +153,7 @@ test("a timeline shows an approval as a wait of its call, and no crash", async (
   time.now += 5000;
   await session.approve();
   await session.resume();
-  const spans = timeline(await logOf(session));
+  const spans = timeline(await eventsOf(session));
   expect(spans.map(({ kind, status, start, end = 0 }) => [kind, status, end - start])).toEqual([
     ["turn", "completed", 5000],
     ["model", "ok", 0],
