@@ -3,8 +3,11 @@ import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { test } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
+import { lacks } from "../support/programs.ts";
 import { until } from "../support/world.ts";
 
+/** The system's own, since one in the developer's home is out of a test's sandbox. */
+const PYTHON = "/usr/bin/python3";
 const LINES = Array.from({ length: 20 }, (_, line) => `line ${line}.\n`).join("");
 const bash = (command) => call("bash", { command });
 const together = (...calls) => ({ calls: calls.flatMap(({ calls }) => calls) });
@@ -49,22 +52,21 @@ describe("an isolated task", () => {
     expect(world.read("list.txt")).toBe(LINES.replace("line 15.", "mine."));
   });
 
-  test("runs its own code from a Python environment, and keeps the files of a repository that it makes", async ({
-    world,
-    server,
-    run,
-  }) => {
-    world.write("src/app.py", 'V = "old"');
-    world.shell(`git init -q && python3 -m venv --without-pip env && echo '*' > env/.gitignore
+  test.skipIf(lacks(PYTHON))(
+    "runs its own code from a Python environment, and keeps the files of a repository that it makes",
+    async ({ world, server, run }) => {
+      world.write("src/app.py", 'V = "old"');
+      world.shell(`git init -q && ${PYTHON} -m venv --without-pip env && echo '*' > env/.gitignore
       cd env/lib/*/site-packages && echo '${world.path("src")}' > app.pth && echo 'V = "dep"' > dep.py`);
-    world.write("env/bin/tool", `#!${world.path("env/bin/python")} -B\nimport app, dep; print(app.V + dep.V)`);
-    world.shell("chmod +x env/bin/tool");
-    const work = "sed -i s/old/new/ src/app.py; env/bin/tool; git init -q made; echo x > made/file";
-    server.script = ({ raw, step, results }) =>
-      step ? say(results[0]) : raw.includes('"Lead') ? task("Write") : bash(work);
-    const { stdout } = await run("Lead").exits(0);
-    expect(stdout).toMatch(/^newdep\s+Merged into the workspace: made\/file, src\/app.py$/m);
-  });
+      world.write("env/bin/tool", `#!${world.path("env/bin/python")} -B\nimport app, dep; print(app.V + dep.V)`);
+      world.shell("chmod +x env/bin/tool");
+      const work = "sed -i s/old/new/ src/app.py; env/bin/tool; git init -q made; echo x > made/file";
+      server.script = ({ raw, step, results }) =>
+        step ? say(results[0]) : raw.includes('"Lead') ? task("Write") : bash(work);
+      const { stdout } = await run("Lead").exits(0);
+      expect(stdout).toMatch(/^newdep\s+Merged into the workspace: made\/file, src\/app.py$/m);
+    },
+  );
 
   test("keeps its work when it is interrupted, and the model is told how to take it up", async ({
     world,
