@@ -28,7 +28,7 @@ export function editSettings(file: string, path: JSONPath, change: (settings: Se
 
   mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
   // It may be a link into a folder of dotfiles.
-  writeAtomically(realPath(file), edited);
+  writeAtomically(realPath(file), text ? edited : `${edited.trimEnd()}\n`);
   return before;
 }
 
