@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -61,17 +61,23 @@ async function tour(root: string): Promise<void> {
     `The outbox holds ${pluralise(mails().length, "mail")}. A new process resumes it, with: perdure resume demo`,
   );
   await perdure(root, 0, ["resume", "demo"]);
-  await heading("3. The log, which is all that the new process had to go on: perdure log demo");
-  await perdure(root, 0, ["log", "demo"]);
+  await heading("3. The log is all that the new process had to go on. This is its end, from: perdure log demo");
+  const log = execFileSync(process.execPath, [MAIN, "log", "demo"], { ...placeIn(root), encoding: "utf8" }).split("\n");
+  const fromSend = log.slice(log.findIndex((line) => line.includes("send_email")));
+  await print(fromSend.filter((line) => line && !line.includes(" record ")).join("\n"));
   await heading(`4. The outbox holds ${pluralise(mails().length, "mail")}.`);
   for (const { to, body } of mails().map((line) => JSON.parse(line))) await print(`To ${to}: ${body}`);
   if (mails().length !== 1) throw wentWrong("exactly one mail should have been sent");
 }
 
+const placeIn = (root: string) => ({
+  cwd: join(root, "project"),
+  env: { ...process.env, PERDURE_HOME: join(root, "home"), PERDURE_STORE: undefined },
+});
+
 /** Runs the real command in a temporary home, checks how it ended, and returns its process id. */
 async function perdure(root: string, expected: number | "SIGKILL", args: string[]): Promise<number | undefined> {
-  const env = { ...process.env, PERDURE_HOME: join(root, "home"), PERDURE_STORE: undefined };
-  const child = spawn(process.execPath, [MAIN, ...args], { cwd: join(root, "project"), env, stdio: ["ignore", 1, 2] });
+  const child = spawn(process.execPath, [MAIN, ...args], { ...placeIn(root), stdio: ["ignore", 1, 2] });
   const [code, signal] = await once(child, "exit");
   if ((signal ?? code) !== expected) throw wentWrong(`perdure ${args[0]} ended with ${signal ?? code}`);
   return child.pid;
