@@ -31,10 +31,12 @@ export function preparePodman(site: Site): Tier {
   };
   for (const [name, path] of Object.entries(variables)) vi.stubEnv(name, path);
   site.shell(
-    `set -e; mkdir -p ../podman/image/{usr/{bin,lib,lib64},etc,opt}; cd ../podman/image; ln -s usr/{bin,lib,lib64} .
+    `set -e; mkdir -p ../podman/image/{usr/{bin,lib,lib64},etc,opt/{bin,lib}}; cd ../podman/image; ln -s usr/{bin,lib,lib64} .
     cp '${process.execPath}' usr/bin/node; for name in ${PROGRAMS}; do cp "$(type -P $name)" usr/bin; done
     cp --parents $(ldd usr/bin/* | grep -o '\\s/\\S*' | sort -u) .
-    mv usr/bin/node opt; tar -c . | podman import --change 'ENV PATH=/opt:/usr/bin' - ${IMAGE}`,
+    # Some builds of Node keep their libraries beside them.
+    for library in $(ldd '${process.execPath}' | grep -o '/\\S*/\\.\\./lib/\\S*'); do cp $library opt/lib; done
+    mv usr/bin/node opt/bin; tar -c . | podman import --change 'ENV PATH=/opt/bin:/usr/bin' - ${IMAGE}`,
     variables,
   );
   // Without root, the image's files belong to subordinate ids, and a process stays behind to hold their namespace.
