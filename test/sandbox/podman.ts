@@ -33,7 +33,7 @@ export function preparePodman(site: Site): Tier {
   site.shell(
     `set -e; mkdir -p ../podman/image/{usr/{bin,lib,lib64},etc,opt/{bin,lib}}; cd ../podman/image; ln -s usr/{bin,lib,lib64} .
     cp '${process.execPath}' usr/bin/node; for name in ${PROGRAMS}; do cp "$(type -P $name)" usr/bin; done
-    cp --parents $(ldd usr/bin/* | grep -o '\\s/\\S*' | sort -u) .
+    cp --parents $(ldd usr/bin/* '${process.execPath}' | grep -o '\\s/\\S*' | sort -u) .
     # Some builds of Node keep their libraries beside them.
     for library in $(ldd '${process.execPath}' | grep -o '/\\S*/\\.\\./lib/\\S*'); do cp $library opt/lib; done
     mv usr/bin/node opt/bin; tar -c . | podman import --change 'ENV PATH=/opt/bin:/usr/bin' - ${IMAGE}`,
