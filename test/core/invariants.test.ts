@@ -6,7 +6,7 @@ import { Journal } from "../../src/runtime/journal.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { inTurn, Story } from "./story.ts";
 
-const allows = (log, type, data = {}) => violation(log.state, { type, data }) === undefined;
+const allows = (log, type, data = {}) => !violation(log.state, { type, data });
 
 test("turns, requests and replies come in order", () => {
   const EVENTS = {
