@@ -430,6 +430,22 @@ describe("background calls", () => {
     expect(log.state.turn.earlier).toBeUndefined();
   });
 
+  test("a cut reply is still continued after a correction, and after a cancelled call's result", () => {
+    const { log, call } = detached();
+    const cut = log.reply({ cut: true });
+    log.add("call.cancelled", { call });
+    log.finish(call, "cancelled");
+    log.add("note.added", { correction: true });
+    log.reply();
+    expect(log.state.turn.earlier).toEqual([cut]);
+  });
+
+  test("a jump of the clock does not lose it", () => {
+    const { log, call } = detached();
+    log.add("clock.jumped", { by: 5000 });
+    expect(log.next).toEqual([`run ${call}`, "prepare"]);
+  });
+
   test("its start counts as a call that succeeded", () => {
     const log = inTurn();
     const [failed, call] = log.step({}, {});
