@@ -78,7 +78,7 @@ async function compare(root) {
   row("wake one of 100,000", many.wake, "ms", `${(many.wake / few.wake).toFixed(2)}x (target: at most 1.5x)`);
 }
 
-if (process.argv[2]) console.log(JSON.stringify(await measure(process.argv[2], Number(process.argv[3]))));
+if (process.argv[3]) console.log(JSON.stringify(await measure(process.argv[2], Number(process.argv[3]))));
 else {
   const root = mkdtempSync(join(tmpdir(), "perdure-bench-"));
   await compare(root).finally(() => rmSync(root, { recursive: true, force: true }));
