@@ -24,7 +24,7 @@ export default defineConfig({
       { extends: true, test: { name: "isolated", include: MOCKING } },
     ],
     // Tests wait for leases, disks and each other's processes, which would leave a core idle.
-    maxWorkers: availableParallelism() + 1,
+    maxWorkers: availableParallelism() + 2,
     setupFiles: "test/support/set-up.ts",
     provide: { realHome: homedir() },
     // Node reads that file at each start, which takes longer than many tests.
