@@ -7,7 +7,7 @@ import type { StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
 import { checkForSession, orderEntry } from "../runtime/entries.ts";
-import { postOf } from "../runtime/inbox.ts";
+import { messageKey, postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
 import { indexedStatus } from "../runtime/report.ts";
 import { TAINT } from "../runtime/run.ts";
@@ -307,7 +307,7 @@ export class HostSession implements SessionApi<MessageInput> {
     const { store } = this.#host.runtime;
     const row = await this.row();
     const keys = [...(await store.inbox(row)).map(({ key }) => key), ...(await store.takenKeys(row))];
-    if (keys.includes(`message ${id}`)) return;
+    if (keys.some((key) => key === messageKey(id))) return;
     await answer();
     await this.#post(row, draft("record", { namespace: "answered", value: id, local: "session" }), id);
   }
@@ -424,7 +424,7 @@ export class HostSession implements SessionApi<MessageInput> {
   }
 
   #post(row: SessionRow, entry: Draft, id?: string): Promise<boolean> {
-    return this.#host.runtime.store.post(postOf(row, entry, id === undefined ? undefined : `message ${id}`));
+    return this.#host.runtime.store.post(postOf(row, entry, messageKey(id)));
   }
 
   async #workflowEntry(row: SessionRow, input: MessageInput, id?: string): Promise<Draft> {

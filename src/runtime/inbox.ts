@@ -16,6 +16,9 @@ export function postOf({ tenant, id }: SessionKey, entry: Draft, key: string = r
   return { to: { tenant, id }, key, body: JSON.stringify(entry) };
 }
 
+/** A message with an id is accepted once, because the inbox takes each key once. */
+export const messageKey = (id?: string) => (id === undefined ? undefined : `message ${id}`);
+
 /** The first answer to a wait wins, because the inbox takes each key once. */
 export const answerKey = (wait: string) => `answer ${wait}`;
 

@@ -20,7 +20,7 @@ import type { Deletion } from "./deletion/delete.ts";
 import { checkContext, checkForSession, checkInput, hasContext, messageEntry, orderEntry } from "./entries.ts";
 import { follow } from "./follow.ts";
 import { fork, pastPrompt, turnResultFor } from "./history.ts";
-import { postOf } from "./inbox.ts";
+import { messageKey, postOf } from "./inbox.ts";
 import { Log } from "./log.ts";
 import type { Engine } from "./ownership.ts";
 import { statusOf, withExactOutput } from "./report.ts";
@@ -364,8 +364,6 @@ export class Session<Output = unknown, Input = MessageInput, Context = AnyContex
     }
   }
 }
-
-const messageKey = (id?: string) => (id === undefined ? undefined : `message ${id}`);
 
 function assertNotSubagent({ row, state }: Log): void {
   if (!row.parent) return;
