@@ -19,18 +19,13 @@ import {
 } from "../../src/index.ts";
 import { timeline } from "../../src/observe/timeline.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+import { eventsOf } from "../../src/transcript/session-api.ts";
 import { itemsOf } from "../../src/transcript/transcript.ts";
 
 async function sessionOf(parts: Omit<Parameters<typeof agent>[0], "name">) {
   const runtime = await open({ store: ":memory:" });
   onTestFinished(() => runtime.close());
   return runtime.session(agent({ name: "a", ...parts }) as Agent, "s");
-}
-
-async function logOf(session: { events(): AsyncIterable<Event> }): Promise<Event[]> {
-  const events: Event[] = [];
-  for await (const event of session.events()) events.push(event);
-  return events;
 }
 
 const calling = (name: string, input: object = {}) =>
@@ -58,7 +53,7 @@ test("every view shows the input that ran and the result that the model got", as
   const guardrails = [{ beforeCall: () => ({ rewrite: { path: "safe" } }), afterCall: () => undefined }];
   const session = await sessionOf({ model: calling("echo", { path: "risky" }), tools: [echo], guardrails });
   await session.run("Go.");
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   expect(inTerminal(events)).toBe("❯ Go.\n✓ echo safe\n  └ heard safe\n• Done.");
   expect(inProgress(events)).toBe("› echo safe\n    heard safe\n");
   const items = await session.transcript();
@@ -73,7 +68,7 @@ test("a command that failed is marked, and an approval says who gave it and how"
   await session.run("Go.");
   await session.approve(undefined, { by: "ada" });
   await session.resume();
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   expect(inTerminal(events)).toBe("❯ Go.\n✗ make\n  └ Approved by ada\n    oops\n• Done.");
   expect(inProgress(events)).toBe("› make\n    exit code 3\n");
 });
@@ -87,7 +82,7 @@ test("a steer is queued until the model reads it, and then stands below the repl
   });
   const session = await sessionOf({ model });
   await session.run("Go.");
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   expect(inTerminal(events)).toBe("❯ Go.\n• At length.\n❯ Be brief.\n• Briefly.");
 });
 
@@ -106,7 +101,7 @@ test("a call shows while it is written, and an interrupted reply shows once", as
   await session.run("Go.", { onEvent: (event) => heard.push(event) });
   const written = heard.slice(0, 1 + heard.findLastIndex(({ type }) => type === "delta"));
   expect(inTerminal(written)).toBe("❯ Go.\n• Half a thought\n○ write 8 characters");
-  for (const events of [heard, await logOf(session)]) {
+  for (const events of [heard, await eventsOf(session)]) {
     expect(inTerminal(events)).toBe("❯ Go.\n• Half a thought\n! Interrupted. Say what to do instead.");
   }
 });
@@ -121,14 +116,14 @@ test("a fork from the middle of a turn is idle, and shows no crash when it goes 
     expect((await fork.transcript()).flatMap((item) => (item.kind === "notice" ? item.text : []))).toEqual([
       "Forked from s.",
     ]);
-    expect(timeline(await logOf(fork)).map(({ kind }) => kind)).not.toContain("crash");
+    expect(timeline(await eventsOf(fork)).map(({ kind }) => kind)).not.toContain("crash");
   }
 });
 
 test("a crash is shown, and takes back the reply that it cut off", async () => {
   const session = await sessionOf({ model: scriptedModel(() => ({ text: "Whole." })) });
   await session.run("Go.");
-  const events = await logOf(session);
+  const events = await eventsOf(session);
   const asked = events.slice(0, 1 + events.findIndex(({ type }) => type === "model.requested"));
   const half: Delta = { type: "delta", kind: "text", text: "Half" };
   const takeover: Event = { seq: asked.length + 1, time: 0, type: "epoch.opened", data: {} };
@@ -141,7 +136,7 @@ test("from any point of a log, the calls and replies that follow are those of th
   await session.run("Go.");
   await session.compact();
   await session.run("Again.");
-  const { length } = await logOf(session);
+  const { length } = await eventsOf(session);
   const whole = await session.transcript();
   const told = (items: typeof whole) =>
     items.flatMap(({ turn: _, id, ...item }) => {
@@ -161,7 +156,7 @@ test("a subagent's calls reach a follower that joins while it works", async () =
   const delegate = workflow({ name: "delegate", description: "Delegates.", run: (_, ctx) => ctx.spawn(child, "Go.") });
   const session = await sessionOf({ model: calling("delegate"), tools: [delegate] });
   await session.run("Go.");
-  const seen: (Event | Delta)[] = await logOf(session);
+  const seen: (Event | Delta)[] = await eventsOf(session);
   for await (const event of session.events({ after: seen.length, follow: true, deltas: true })) {
     seen.push(event);
     if (event.type === "delta" && event.kind === "child" && event.event.type === "wait.opened") break;
