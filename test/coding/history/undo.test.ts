@@ -99,7 +99,9 @@ describe.skipIf(lacks("bwrap"))("with the coding agent", () => {
     await until(() => world.exists("ready"));
     expect((await session.on("undo").exits(5)).stderr).toMatch(/is running/);
     await running.kill();
-    await until(() => world.shell("find ../home/.perdure/snapshots/deaths -type f -size +0"));
+    // File times are coarse, and a change in the same tick as the death counts as the command's.
+    const death = await until(() => world.shell("find ../home/.perdure/snapshots/deaths -type f -size +0").trim());
+    await until(() => world.shell(`touch ../now; find ../now -newer '${death}'`));
     world.write("mine", "user");
     await session.on("undo").exits(0);
     expect(world.shell("ls")).toBe("mine\nold\n");
