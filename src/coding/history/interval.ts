@@ -118,10 +118,11 @@ function changedAfter(time: number, changes: Change[], root: string): RawPath[] 
     const stat = statOf(pathUnder(root, path));
     return typeof stat === "object" ? stat : undefined;
   };
-  // Renaming a folder changes its `ctime`, but not its `mtime` or its files' times.
+  // Renaming a folder changes its `ctime` and its parent's `mtime`, but not its own `mtime` or its files' times.
   const wasRenamed = (folder: RawPath) => {
     const stat = statAt(folder);
-    return stat !== undefined && stat.ctimeMs > time && stat.ctimeMs > stat.mtimeMs;
+    if (!stat || stat.ctimeMs <= Math.max(time, stat.mtimeMs)) return false;
+    return (statAt(dirname(folder))?.mtimeMs ?? 0) > time;
   };
   const present = changes.map(({ path }) => path).filter(statAt);
   const later = present.filter((path) => (statAt(path)?.ctimeMs ?? 0) > time || parentFolders(path).some(wasRenamed));

@@ -1,5 +1,15 @@
-import { mkdirSync, readFileSync, rmdirSync, rmSync, symlinkSync, unlinkSync, writeFileSync } from "node:fs";
+import {
+  lutimesSync,
+  mkdirSync,
+  readFileSync,
+  rmdirSync,
+  rmSync,
+  symlinkSync,
+  unlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname } from "node:path";
+import { orUndefined } from "../../settings/paths.ts";
 import { linkTarget, realPath } from "../protocol/file-rules.ts";
 import { entriesOf, inspect, smallText } from "./machine.ts";
 
@@ -30,8 +40,9 @@ export class Guards {
     try {
       if (!inspect(path)) {
         if (!inspect(dirname(path))) this.place({ path: dirname(path), placeholder: "folder" });
-        if (placeholder === "folder") mkdirSync(path);
-        else writeFileSync(path, placeholder, { flag: "wx" });
+        keepingTimes(dirname(path), () =>
+          placeholder === "folder" ? mkdirSync(path) : writeFileSync(path, placeholder, { flag: "wx" }),
+        );
         this.#placeholders.push({ path, placeholder });
       } else if (/\/(\.perdure|commondir)$/.test(path)) {
         // It may be the placeholder of a sandbox that was killed, or of one that will close before this one.
@@ -68,8 +79,8 @@ export class Guards {
     for (const { path, placeholder } of this.#placeholders.filter((guard) => !mounted.includes(guard)).reverse()) {
       try {
         if (realPath(dirname(path)) !== dirname(path)) continue;
-        if (placeholder === "folder") rmdirSync(path);
-        else if (smallText(path) === placeholder) unlinkSync(path);
+        if (placeholder === "folder") keepingTimes(dirname(path), () => rmdirSync(path));
+        else if (smallText(path) === placeholder) keepingTimes(dirname(path), () => unlinkSync(path));
       } catch {
         // The user has put something in it, or it is already gone.
       }
@@ -77,6 +88,13 @@ export class Guards {
     this.#placeholders = mounted;
     return mounted.length === 0;
   }
+}
+
+/** After a crash, undo dates a deleted file by its folder's `mtime`. A placeholder would make it look like the user's work. */
+function keepingTimes(folder: string, change: () => void): void {
+  const before = inspect(folder);
+  change();
+  if (before) orUndefined(() => lutimesSync(folder, before.atimeMs / 1000, before.mtimeMs / 1000));
 }
 
 const asInMountTable = (path: string) =>

@@ -108,6 +108,19 @@ describe.skipIf(lacks("bwrap"))("with the coding agent", () => {
     expect((await session.on("status", "--json").exits(0)).json.state).toBe("idle");
   });
 
+  test("after a crash, the sandbox's placeholders do not pass for the user's changes", async ({ world }) => {
+    world.settings({ permissions: { deny: ["write(deep/absent)"] } });
+    world.shell("mkdir deep; touch old deep/old");
+    const session = sessionOf(world, [bash("rm old deep/old; touch deep/ready; sleep 600")]);
+    const running = session.run("Go.");
+    await until(() => world.exists("deep/ready"));
+    expect(world.shell("ls -A . deep")).toBe(".:\n.perdure\ndeep\n\ndeep:\nabsent\nready\n");
+    await running.kill();
+    await until(() => !world.exists(".perdure") && !world.exists("deep/absent"));
+    await session.on("undo").exits(0);
+    expect(world.shell("find . -type f | sort")).toBe("./deep/old\n./old\n");
+  });
+
   test("a waiting session is undone, and a commit is pointed out", async ({ world }) => {
     world.shell("git init -q .");
     const session = sessionOf(world, [bash("echo a > a; git add a; git commit -qm A"), call("confirm", {})]);
