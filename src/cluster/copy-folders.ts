@@ -5,7 +5,7 @@ import { readdir, rm, stat, utimes } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { removeStore } from "../workspace/garbage-collection.ts";
+import { removeStore, trashOf } from "../workspace/garbage-collection.ts";
 import { snapshotFolderOf } from "../workspace/snapshots.ts";
 
 const TOUCH_MS = 60_000;
@@ -26,7 +26,7 @@ export class CopyFolders {
   readonly #relatedPaths: (folder: string) => string[];
   #count = 0;
 
-  /** `relatedPaths` returns the other paths on this machine that belong to a folder. */
+  /** `relatedPaths` returns the other paths on this machine that belong to a folder, besides its snapshots. */
   constructor(home: string, relatedPaths: (folder: string) => string[]) {
     mkdirSync(join(home, "copies"), { recursive: true, mode: 0o700 });
     this.#parent = realpathSync(join(home, "copies"));
@@ -36,7 +36,10 @@ export class CopyFolders {
     setInterval(() => this.#sweep(), TOUCH_MS).unref();
     process.once("exit", () => {
       try {
-        for (const folder of this.#own) for (const path of [...relatedPaths(folder), folder]) rmSync(path, RECURSIVELY);
+        for (const folder of this.#own) {
+          const store = snapshotFolderOf(folder, home);
+          for (const path of [store, trashOf(store), ...relatedPaths(folder), folder]) rmSync(path, RECURSIVELY);
+        }
       } catch {
         // The next process's sweep removes what is left.
       }

@@ -5,7 +5,7 @@ import { PerdureError } from "../core/errors.ts";
 import type { SessionRow, Store } from "../store/store.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Saved } from "../workspace/records.ts";
-import { Snapshots, snapshotFolderOf } from "../workspace/snapshots.ts";
+import { Snapshots } from "../workspace/snapshots.ts";
 import { Copy } from "./copy.ts";
 import { CopyFolders } from "./copy-folders.ts";
 
@@ -47,17 +47,24 @@ export class MovingWorkspaces {
   readonly #taken = new Map<string, AssignedCopy>();
   /** By template, oldest first: copies made ahead of time, which no session has touched. */
   readonly #spares = new Map<string, Promise<Copy | undefined>[]>();
+  readonly #closed = new AbortController();
 
   constructor(options: MovingWorkspaceOptions) {
     const { home, relatedPaths, warm = [] } = options;
     this.#options = options;
-    this.#folders = new CopyFolders(home, (folder) => [snapshotFolderOf(folder, home), ...relatedPaths(folder)]);
+    this.#folders = new CopyFolders(home, relatedPaths);
     for (const template of warm) this.#refillSpares(realpathSync(template));
   }
 
   /** Resolves when the spares that are being made are ready. */
   async warmed(): Promise<void> {
     await Promise.all([...this.#spares.values()].flat());
+  }
+
+  /** Abandons the spares that are being made. A folder that is still being written cannot be removed at exit. */
+  close(): Promise<void> {
+    this.#closed.abort();
+    return this.warmed();
   }
 
   /** The folder for a session's next epoch: a copy of its workspace, if that is here, with the saved files over it. */
@@ -148,10 +155,11 @@ export class MovingWorkspaces {
 
   async #copyOf(template?: string): Promise<Copy> {
     const { home, hiddenIn } = this.#options;
+    const { signal } = this.#closed;
     const folder = this.#folders.make();
     try {
-      if (template) await copyTree(template, folder, realpathSync(home), hiddenIn(template));
-      return new Copy(new Snapshots({ workspace: folder, home, hidden: hiddenIn(folder) }));
+      if (template) await copyTree(template, folder, realpathSync(home), hiddenIn(template), signal);
+      return new Copy(new Snapshots({ workspace: folder, home, hidden: hiddenIn(folder), signal }));
     } catch (error) {
       await this.#folders.remove(folder);
       throw error;
@@ -159,8 +167,9 @@ export class MovingWorkspaces {
   }
 }
 
-function copyTree(from: string, to: string, home: string, hidden: (path: string) => boolean): Promise<void> {
+function copyTree(from: string, to: string, home: string, hidden: (path: string) => boolean, signal: AbortSignal) {
   const filter = async (path: string) => {
+    signal.throwIfAborted();
     if (path === home || hidden(path)) return false;
     const stat = await lstat(path);
     // A linked work tree's `.git` is a file that leads back to a repository, which the copies would then share.

@@ -6,9 +6,12 @@ import { ledgerPath, ownersIn, readLedger } from "./ledger.ts";
 import { statOf } from "./paths.ts";
 import { objectIdsIn, SnapshotStore } from "./store.ts";
 
+/** Where a store is while it is being deleted. */
+export const trashOf = (folder: string) => `${folder}.expired`;
+
 /** Renames the store before deleting it, since a half-deleted store would be corrupt. */
 export async function removeStore(folder: string): Promise<void> {
-  const trash = `${folder}.expired`;
+  const trash = trashOf(folder);
   await rm(trash, { recursive: true, force: true });
   if (statOf(folder) !== "absent") renameSync(folder, trash);
   await rm(trash, { recursive: true, force: true });
@@ -25,7 +28,7 @@ export async function releaseSnapshots(folder: string, owner: string, needed: re
   } catch (error) {
     // A worker that starts removes a dead one's stores whole, and may have taken this one meanwhile.
     if (statOf(folder) !== "absent") throw error;
-    await rm(`${folder}.expired`, { recursive: true, force: true });
+    await rm(trashOf(folder), { recursive: true, force: true });
   }
 }
 

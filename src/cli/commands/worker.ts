@@ -66,7 +66,7 @@ async function work(flags: Flags): Promise<void> {
   const { tenancy } = await import("../../host/tenancy.ts");
   const { quotasIn } = await import("../../host/quotas.ts");
   const stopped = stopSignal();
-  await warmUp(flags);
+  const workspaces = await warmUp(flags);
   const { temporal, queue, concurrency, sweep, port, host, grace, moveWorkspaces, pauseAfter = PAUSE_AFTER_MS } = flags;
   const modules = await Promise.all(
     (flags.agent ?? []).map(async (path) => ({ ...(await loadAgentModule(path)), path })),
@@ -81,14 +81,17 @@ async function work(flags: Flags): Promise<void> {
   await startTelemetry(worker.runtime);
   await Promise.race([stopped, worker.closed]);
   await worker.close({ grace });
+  await workspaces?.close();
 }
 
 /** Makes the spare copies. Until they are ready, the worker takes no session. */
-async function warmUp({ moveWorkspaces, warm, spares = SPARES }: Flags): Promise<void> {
+async function warmUp({ moveWorkspaces, warm, spares = SPARES }: Flags) {
   if (!moveWorkspaces) return;
   if (!process.env.PERDURE_OBJECTS) {
     const remedy = "Set PERDURE_OBJECTS to s3://bucket/prefix, for every process on this store.";
     throw new PerdureError("invalid-store", `--move-workspaces needs object storage. ${remedy}`);
   }
-  await (await import("../../host/copies.ts")).copies({ warm, spares }).warmed();
+  const workspaces = (await import("../../host/copies.ts")).copies({ warm, spares });
+  await workspaces.warmed();
+  return workspaces;
 }
