@@ -2,7 +2,7 @@
 
 import { messageOf } from "../core/errors.ts";
 import type { Permission, Permissions } from "../policy/permission.ts";
-import { stampOf } from "./paths.ts";
+import { stampAt } from "./paths.ts";
 import type { Settings } from "./settings.ts";
 
 interface Origin {
@@ -41,7 +41,7 @@ export function liveSettings(first: Settings): LiveSettings {
       isChecked = false;
     });
     const origin = origins.get(settings);
-    if (!origin || (!loadError && [...origin.stamps].every(([path, stamp]) => stampOf(path) === stamp)))
+    if (!origin || (!loadError && [...origin.stamps].every(([path, stamp]) => stampAt(path) === stamp)))
       return settings;
     try {
       settings = origin.load();

@@ -5,7 +5,7 @@ import { parseSettingsText, printable, readSettingsFile, readSettingsText } from
 import { perdureHome } from "./home.ts";
 import { withOrigin } from "./live.ts";
 import { projectFolders, settingsFileIn } from "./locations.ts";
-import { realPath, stampOf } from "./paths.ts";
+import { realPath, stampAt } from "./paths.ts";
 import { relocateSettings } from "./relocate.ts";
 import { keepSafe, type NeedsTrust } from "./schema.ts";
 import { isDisabled, MCP_FILE, SETTINGS, type Settings } from "./settings.ts";
@@ -25,7 +25,7 @@ export function loadSettings(options: { workspace?: string; home?: string } = {}
   const workspace = realPath(options.workspace ?? ".");
   const stamps = new Map<string, string>();
   const watched = (path: string) => {
-    if (!stamps.has(path)) stamps.set(path, stampOf(path));
+    if (!stamps.has(path)) stamps.set(path, stampAt(path));
     return path;
   };
   const read = (folder: string, base: string) => {

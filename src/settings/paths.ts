@@ -17,7 +17,7 @@ export const realPath = (path: string) => orUndefined(() => realpathSync.native(
 export const isFile = (path: string) => orUndefined(() => statSync(path).isFile()) ?? false;
 
 /** Changes whenever the file or folder does, or appears or goes. */
-export function stampOf(path: string): string {
+export function stampAt(path: string): string {
   const stats = orUndefined(() => statSync(path, { throwIfNoEntry: false }));
   return `${stats?.ino} ${stats?.size} ${stats?.ctimeMs}`;
 }

@@ -1,7 +1,7 @@
 // The parts of the user's git set-up that go inside, so that a commit there matches one of theirs, or fails with the cause.
 
 import { basename, dirname, join, resolve } from "node:path";
-import { stampOf } from "../../settings/paths.ts";
+import { stampAt } from "../../settings/paths.ts";
 import { linkTarget, realPath } from "../protocol/file-rules.ts";
 import type { GitSetup } from "../protocol/methods.ts";
 import type { GitSetting, Repository } from "./git.ts";
@@ -50,7 +50,7 @@ export const anonymous = (settings: readonly GitSetting[]): GitSetting[] => [
 
 /** Changes whenever the user's set-up does. */
 export function gitStamp(places: readonly GitPlace[], home: string, env: NodeJS.ProcessEnv): string {
-  return [...new Set(gitSources(places, home, env))].map(stampOf).join();
+  return [...new Set(gitSources(places, home, env))].map(stampAt).join();
 }
 
 /** Why commits must be refused inside, if git there would silently skip a hook or a setting. */
