@@ -7,13 +7,13 @@ import type { Quotas } from "./quotas.ts";
 /** How long to skip a tenant whose slots are all taken by other processes. */
 const FULL_MS = 500;
 
-/** For a server's scheduler: limits each tenant to its `concurrency`, with the same slots that workers use. */
+/** For a scheduler: limits each tenant to its `concurrency`, with the same slots that workers use. */
 export function tenantConcurrency(store: Store, quotas: Quotas): Pick<StartOptions, "perTenant" | "run"> {
   const fullUntil = new Map<string, number>();
   return {
     perTenant: (tenant) => ((fullUntil.get(tenant) ?? 0) > performance.now() ? 0 : quotas.of(tenant).concurrency),
     async run(row, drive) {
-      const { concurrency } = quotas.of(row.tenant);
+      const { concurrency } = await quotas.current(row.tenant);
       if (concurrency === undefined) return drive();
       const free = await takeSlot(store, row, concurrency).catch((error) => {
         if (codeOf(error) !== "quota-concurrency") throw error;

@@ -47,3 +47,13 @@ test("schedule run keeps to a tenant's quota", async ({ world, server }) => {
   expect((await world.perdure("schedule", "run", "--once").exits(0)).stdout).toMatch(/s +limit/);
   expect(server.requests).toEqual([]);
 });
+
+test("schedule run keeps to a tenant's concurrency", async ({ world, server }) => {
+  server.script = steps(call("act"), say("Done."));
+  const { as, send } = await servedWithoutRunning(world, server.url);
+  const acme = await as({ tenant: "acme" });
+  for (const name of ["one", "two"]) await acme.session(name).send("Act.");
+  await send("PUT", "/v1/quotas/acme", { concurrency: 1 });
+  await world.perdure("schedule", "run", "--once").exits(0);
+  expect(server.requests.map(({ step }) => step)).toEqual([0, 1, 0, 1]);
+});

@@ -1,7 +1,9 @@
 import { type Command, Option } from "commander";
 import { messageOf, PerdureError } from "../../core/errors.ts";
 import type { HostClient } from "../../daemon/api.ts";
+import { quotasIn } from "../../host/quotas.ts";
 import { checkTiming, keepsSchedule, schedulesIdle } from "../../host/schedules.ts";
+import { tenantConcurrency } from "../../host/tenant-concurrency.ts";
 import type { Runtime, Schedule, Timing } from "../../index.ts";
 import { needsPerson } from "../../transcript/asking.ts";
 import { daemonFor, isOwnTenant, scheduleAdvice } from "../client.ts";
@@ -102,7 +104,9 @@ async function run(runtime: Runtime, flags: RunFlags): Promise<void> {
     if (flags.once) process.exitCode ??= EXIT.failed;
     warn(`Could not run ${session?.name ?? "what is due"}: ${messageOf(error)}`);
   };
-  await runtime.start({ concurrency: flags.concurrency, onError });
+  const quotas = quotasIn(runtime.store.documents);
+  await quotas.refresh();
+  await runtime.start({ concurrency: flags.concurrency, ...tenantConcurrency(runtime.store, quotas), onError });
   if (flags.once) return Promise.race([stopped, schedulesIdle(runtime)]);
   inform("Running whatever is due. Stop with Ctrl+C.");
   await stopped;
