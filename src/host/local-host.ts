@@ -193,7 +193,9 @@ export class LocalHost extends Host {
     for (const deadline = Date.now() + RELEASE_MS; ; await delay(RELEASE_POLL_MS)) {
       const row = await this.session(name).row();
       if (!row.held) return row;
-      if (!(await new Log(store, row).load()).state.turn && Date.now() < deadline) continue;
+      const { turn, failure, epoch } = (await new Log(store, row).load()).state;
+      // The log keeps a failed turn open, but its process is done with it.
+      if ((!turn || failure?.epoch === epoch) && Date.now() < deadline) continue;
       throw new PerdureError("session-busy", `How ${name} runs cannot change during a turn. Wait for its end.`);
     }
   }
