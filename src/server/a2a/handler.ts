@@ -12,9 +12,11 @@ import { json, type Part, text, textOf } from "../../core/content.ts";
 import { PerdureError } from "../../core/errors.ts";
 import { isEndUser, requireScope } from "../../host/caller.ts";
 import type { Host } from "../../host/host.ts";
+import type { SessionRow } from "../../host/notifications.ts";
 import { answerOf } from "../../transcript/asking.ts";
 import type { RouteContext } from "../route.ts";
 import { attachedFile } from "../turns/attachments.ts";
+import { SessionWatch } from "../turns/watch.ts";
 import { asA2aError } from "./errors.ts";
 import { listTasks } from "./listing.ts";
 import { ANSWER, artifact, hasEnded, needsInput, part, TaskView } from "./tasks.ts";
@@ -169,9 +171,20 @@ export class Handler implements A2ARequestHandler {
   async #endFailedTurn(name: string): Promise<void> {
     const session = this.#request.host.session(name);
     const row = (await session.exists()) ? await session.row() : undefined;
-    // Only an error that is not retryable leaves a session suspended and not due.
-    if (row?.index.state !== "suspended" || row.wakeAt !== undefined) return;
-    await session.interrupt();
+    if (row?.index.state !== "suspended") return;
+    // Only an error that is not retryable leaves a session suspended and not due. One that is held is always due.
+    if (row.wakeAt === undefined || (await this.#hasJustFailed(row))) await session.interrupt();
+  }
+
+  /** A failure is reported before its process releases the session, so the next task can come in between. */
+  async #hasJustFailed(row: SessionRow): Promise<boolean> {
+    const { runtime } = this.#request.host;
+    // An earlier task may have ended the turn already. In this order, its entries cannot be missed.
+    if ((await runtime.store.inbox(row)).length) return false;
+    const watch = new SessionWatch(runtime.attach(row.name, { tenant: row.tenant }));
+    await watch.catchUp();
+    const { turn, failure, epoch } = watch.transcript.state;
+    return turn !== undefined && failure?.epoch === epoch && !failure.retryable;
   }
 
   /** Text answers a question. Any other wait needs a decision with its id, so that stray text cannot approve a call. */

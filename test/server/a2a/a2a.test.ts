@@ -142,6 +142,22 @@ test("a failed task stays failed, and the next one of its context runs", async (
   expect([stateOf(await client.getTask(byId(failed.id))), script.mock.calls.length]).toEqual(["FAILED", 2]);
 });
 
+test("a task that comes before a failed one's session is released does not run that one again", async ({ world }) => {
+  const script = vi.fn(() => ({ text: "Back." }));
+  script.mockImplementationOnce(() => {
+    throw new ModelError("model-auth", "The key is wrong.");
+  });
+  let isSent = false;
+  const extensions = [{ rest: async () => void (await until(() => isSent)) }];
+  const agents = [agent({ name: "a", model: scriptedModel(script), extensions })];
+  const client = await connect((await served(world, { agents })).url);
+  const { contextId } = (await client.sendMessage(request("m1", GO))) as Task;
+  const { id } = (await client.sendMessage(request("m2", GO, { contextId }, true))) as Task;
+  isSent = true;
+  await expect.poll(async () => answerOf(await client.getTask(byId(id)))).toBe("Back.");
+  expect(script).toHaveBeenCalledTimes(2);
+});
+
 test("a workflow's task takes data and gives data", async ({ world }) => {
   const double = workflow({ name: "double", input: { type: "object" }, run: ({ n }) => ({ n: Number(n) * 2 }) });
   const client = await connect((await served(world, { agents: [double] })).url);
