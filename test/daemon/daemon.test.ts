@@ -1,7 +1,10 @@
 import { spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { cpSync, mkdirSync, readdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { withShortSocketPath } from "../../src/daemon/address.ts";
 import { agentWith, test as base } from "../cli/fixtures.ts";
 import { call, say, steps } from "../support/model-server.ts";
 import { COMMAND, PROJECT, until } from "../support/world.ts";
@@ -62,7 +65,10 @@ test("a session whose key died with its daemon waits and says so, while one with
   world.env.PERDURE_API_KEY = "only-in-memory";
   await start("s");
   await world.written("marks");
-  process.kill((await daemon()).pid, "SIGKILL");
+  const { pid } = await daemon();
+  process.kill(pid, "SIGKILL");
+  // Until it is gone it has the lock, and the next would exit at once.
+  await until(() => !isAlive(pid));
   delete world.env.PERDURE_API_KEY;
   const restart = () => world.perdure("daemon", "run");
   const first = restart();
@@ -152,6 +158,17 @@ test("a newer client has the daemon hand over, after the call under way and with
   expect(server.requests[1].headers.authorization).toBe("Bearer only-in-memory");
   expect(world.read("marks")).toBe("once\n");
   await until(() => !isAlive(old.pid));
+});
+
+test("a daemon that ends before it gives its status is not an error", async ({ daemon }) => {
+  const { log } = await daemon();
+  mkdirSync(join(log, ".."), { recursive: true });
+  const ending = createServer((socket) => {
+    ending.close();
+    socket.destroy();
+  });
+  await withShortSocketPath(log.replace(/log$/, "sock"), (path) => once(ending.listen(path), "listening"));
+  expect([(await daemon()).pid, ending.listening]).toEqual([null, false]);
 });
 
 test("install writes a service that starts the daemon, and holds no key", async ({ world }) => {

@@ -1,7 +1,9 @@
 import type { Command } from "commander";
+import { codeOf } from "../../core/errors.ts";
 import { addressOf } from "../../daemon/address.ts";
 import type { DaemonStatus } from "../../daemon/api.ts";
 import { connectToDaemon } from "../../daemon/client.ts";
+import { CONNECTION_LOST } from "../../daemon/rpc.ts";
 import { shellLine } from "../command-line.ts";
 import { EXIT } from "../exit.ts";
 import { type StoreFlags, withStoreFlags } from "../flags.ts";
@@ -23,10 +25,19 @@ export default (command: Command) => {
   );
 };
 
+/** The running daemon, if any. One that ends before it answers may have handed over to another, which is asked instead. */
+async function findDaemon(store: string) {
+  const ask = async () => {
+    const daemon = await connectToDaemon(store);
+    return { daemon, found: await daemon?.call<DaemonStatus>({ method: "status", args: [] }) };
+  };
+  return ask().catch((error) => (codeOf(error) === CONNECTION_LOST ? ask() : Promise.reject(error)));
+}
+
 async function status(flags: StoreFlags): Promise<void> {
   const store = storeLocation(flags);
   const { log } = addressOf(store);
-  const found = await (await connectToDaemon(store))?.call<DaemonStatus>({ method: "status", args: [] });
+  const { found } = await findDaemon(store);
   if (flags.json) return printJson({ pid: null, ...found, log });
   if (!found) return print(`The daemon is not running. It starts when it is needed.\nIts log: ${log}`);
   const { pid, version, startedAt, clients, running, withJobs } = found;
@@ -41,8 +52,7 @@ async function status(flags: StoreFlags): Promise<void> {
 }
 
 async function stop(flags: StoreFlags): Promise<void> {
-  const daemon = await connectToDaemon(storeLocation(flags));
-  const found = await daemon?.call<DaemonStatus>({ method: "status", args: [] });
+  const { daemon, found } = await findDaemon(storeLocation(flags));
   // The daemon exits instead of answering.
   await daemon?.call({ method: "stop", args: [] }).catch(() => {});
   if (flags.json) return printJson({ stopped: found?.pid ?? null });
