@@ -11,12 +11,14 @@ const test = inWorld.skipIf(lacks("chromium"));
 test("the support app shows each word once and pays once, through a reload and two kills", async ({ world }) => {
   async function start(port: string, pace: string) {
     const app = join(PROJECT, "examples/support/server.mjs");
-    const server = world.start(process.execPath, app, "--port", port, "--pace", pace, "--data", world.path("data"));
+    // The bank answers long after the test has ended, so the kill always comes between the payment and its answer.
+    const flags = ["--port", port, "--pace", pace, "--latency", "3600000", "--data", world.path("data")];
+    const server = world.start(process.execPath, app, ...flags);
     return { server, url: await until(() => /http:\S+/.exec(server.output.stdout)?.[0]) };
   }
   let { server, url } = await start(String(await freePort()), "500");
   async function crash() {
-    server.kill("SIGKILL");
+    await server.kill();
     await sees(page, "Reconnecting");
     ({ server } = await start(new URL(url).port, "0"));
   }

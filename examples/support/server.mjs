@@ -15,14 +15,16 @@ const { values: flags } = parseArgs({
     model: { type: "string" },
     port: { type: "string", default: "3000" },
     pace: { type: "string", default: "120" },
+    latency: { type: "string", default: "3000" },
     data: { type: "string", default: here(".data") },
   },
 });
 mkdirSync(flags.data, { recursive: true });
 
+const payments = bank(join(flags.data, "refunds.jsonl"), Number(flags.latency));
 const perdure = await createServer({
   store: join(flags.data, "agents.db"),
-  agents: [supportAgent(flags.model ?? typist(Number(flags.pace)), bank(join(flags.data, "refunds.jsonl")))],
+  agents: [supportAgent(flags.model ?? typist(Number(flags.pace)), payments)],
   // This believes whatever name the page gives. A real app checks its own session cookie here.
   authenticate({ headers }) {
     const user = headers.get("x-demo-user");

@@ -8,7 +8,8 @@ export const CUSTOMERS = {
   "customer-b": { name: "Customer B", orders: [{ order: "B-42", item: "Desk lamp", dollars: 35 }] },
 };
 
-export function bank(ledger) {
+/** `latency` is the time that it takes to answer a payment, in milliseconds. */
+export function bank(ledger, latency) {
   const refunds = async () =>
     (await readFile(ledger, { encoding: "utf8", flag: "a+" }))
       .split("\n")
@@ -19,7 +20,7 @@ export function bank(ledger) {
     /** The money goes at once and the answer comes later, which leaves time to kill the server in between. */
     async pay(refund) {
       await appendFile(ledger, `${JSON.stringify(refund)}\n`);
-      await delay(3000);
+      await delay(latency);
     },
   };
 }
