@@ -42,9 +42,14 @@ export function serverUser(): { uid: number; gid: number } | undefined {
   return { uid: id("-u"), gid: id("-g") };
 }
 
+/** A port looks free until its server has started. */
+const chosenPorts = new Set<number>();
+
 /** Below the ports that the system hands out, so that no other socket takes it before its server starts or restarts. */
 export async function freePort(): Promise<number> {
   const port = randomInt(11_000, 32_000);
+  if (chosenPorts.has(port)) return freePort();
+  chosenPorts.add(port);
   const server = createServer().listen(port, "127.0.0.1");
   try {
     await once(server, "listening");

@@ -1,6 +1,9 @@
+import { execFile } from "node:child_process";
 import { chmodSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { promisify } from "node:util";
+import pg from "pg";
 import { inject, onTestFinished, vi } from "vitest";
 import { type LocalCluster, provide, startCluster } from "../../src/cluster/local.ts";
 import { type Event, open, type Runtime, type Session } from "../../src/index.ts";
@@ -57,7 +60,24 @@ export async function startWorker(world: World, store: string, temporal: string,
   await until(() => lines().length || running.child.exitCode !== null);
   const { url } = lines().find(({ event }) => event === "started") ?? {};
   if (!url) throw new Error(`The worker did not start: ${running.output.stdout}${running.output.stderr}`);
-  return { running, lines, pid: running.child.pid, get: (path: string) => fetch(url + path) };
+  /**
+   * Kills the worker, and ends its lease and its workflows, so that the next need not wait for them to time out.
+   * A short lease would do that too, but a worker loses one whenever a busy machine holds it up.
+   */
+  async function crash(): Promise<void> {
+    await running.kill();
+    const database = new pg.Client(store);
+    await database.connect();
+    const { rows } = await database
+      .query(`WITH ended AS (UPDATE perdure.owners SET expires_at = clock_timestamp())
+              SELECT id FROM perdure.sessions WHERE owner IS NOT NULL AND parent IS NULL`)
+      .finally(() => database.end());
+    for (const { id } of rows) {
+      const args = ["workflow", "terminate", "--address", temporal, "-w", `perdure-${id}`];
+      await promisify(execFile)("temporal", args, { env: world.env });
+    }
+  }
+  return { running, lines, crash, pid: running.child.pid, get: (path: string) => fetch(url + path) };
 }
 
 export async function eventsOf(session: Session): Promise<Event[]> {

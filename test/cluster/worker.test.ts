@@ -59,18 +59,8 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
     await client.query(`CREATE DATABASE ${name}`).finally(() => client.end());
     const store = servers.postgres.url.replace(/postgres$/, name);
     world.env.PERDURE_STORE = store;
-    const hiring =
-      (url: string) =>
-      (...flags: string[]) =>
-        startWorker(world, url, servers.temporal.address, "--queue", name, ...flags);
-    return {
-      runtime: await sender(store),
-      hire: hiring(store),
-      /** A worker that the test will kill. The next one has to wait for its lease to end. */
-      hireDoomed: hiring(`${store}?lease=3s`),
-      store,
-      queue: name,
-    };
+    const hire = (...flags: string[]) => startWorker(world, store, servers.temporal.address, "--queue", name, ...flags);
+    return { runtime: await sender(store), hire, store, queue: name };
   }
 
   test("on SIGTERM a worker ends its running call, and another finishes the turn", async ({ world }) => {
@@ -97,19 +87,18 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
   });
 
   test("a background child survives its worker's death, and its parent hears of its end", async ({ world }) => {
-    const { runtime, hire, hireDoomed } = await fleet(world);
-    const child =
-      'agent({ name: "child", model: scriptedModel(once), tools: [{ ...held, recovery: "retry", timeout: 2000 }] })';
+    const { runtime, hire } = await fleet(world);
+    const child = 'agent({ name: "child", model: scriptedModel(once), tools: [{ ...held, recovery: "retry" }] })';
     const lead = `({ step, messages }) => step ? { text: /has ended .ok/.test(JSON.stringify(messages)) ? "Heard." : "Waiting." } : { calls: [{ name: "child", input: { prompt: "Act." } }] }`;
     const flags = [
       "--agent",
       clerk(world, `model: scriptedModel(${lead}), tools: [subagent(${child}, { background: true })]`),
     ];
-    const first = await hireDoomed(...flags);
+    const first = await hire(...flags);
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
     await world.written("acts");
-    await first.running.kill();
+    await first.crash();
     world.write("go", "");
     const second = await hire(...flags);
     expect(await answerOf(session)).toBe("Heard.");
@@ -184,15 +173,15 @@ describe.skipIf(await cannotHave("postgres", "temporal"))("workers (need Postgre
   });
 
   test("a worker counts the attempt that a dead one lost, and sends the spans of both", async ({ world }) => {
-    const { runtime, hire, hireDoomed } = await fleet(world);
+    const { runtime, hire } = await fleet(world);
     const collector = await startCollector();
     Object.assign(world.env, collector.env, { OTEL_BSP_SCHEDULE_DELAY: "600000" });
     const module = clerk(world, 'model: scriptedModel(once), tools: [{ ...held, recovery: "retry" }]');
-    const first = await hireDoomed("--agent", module);
+    const first = await hire("--agent", module);
     const session = runtime.session(NAMED, "s");
     await session.send("Go.");
     await world.written("acts");
-    await first.running.kill();
+    await first.crash();
     world.write("go", "");
     const second = await hire("--agent", module);
     expect(await answerOf(session)).toBe(`v1 ${second.pid}`);

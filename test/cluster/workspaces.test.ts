@@ -18,12 +18,11 @@ async function startBucket(world: World) {
   const identities = [{ name: "test", credentials: [{ accessKey, secretKey }], actions: ["Admin", "Read", "Write"] }];
   const config = world.write("../weed/s3.json", JSON.stringify({ identities }));
   const flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"];
-  const ports = new Set<number>();
-  while (ports.size < 8) ports.add(await freePort());
   const names = ["s3", "master", "volume", "filer"].flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
-  flags.push(...[...ports].map((port, at) => `-${names[at]}=${port}`), "-master.volumeSizeLimitMB=8", "-volume.max=40");
+  const ports = await Promise.all(names.map(freePort));
+  flags.push(...ports.map((port, at) => `-${names[at]}=${port}`), "-master.volumeSizeLimitMB=8", "-volume.max=40");
   world.start("weed", "server", `-dir=${world.path("../weed")}`, "-s3", `-s3.config=${config}`, ...flags);
-  const endpoint = `http://127.0.0.1:${[...ports][0]}`;
+  const endpoint = `http://127.0.0.1:${ports[0]}`;
   const keys = { AWS_ACCESS_KEY_ID: accessKey, AWS_SECRET_ACCESS_KEY: secretKey };
   Object.assign(world.env, { ...keys, AWS_ENDPOINT_URL: endpoint, PERDURE_OBJECTS: "s3://fleet/one" });
   const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: "s3", retries: 0 });
@@ -33,6 +32,8 @@ async function startBucket(world: World) {
       () => false,
     );
   await expect.poll(() => put("/fleet"), { timeout: 90_000, interval: 200 }).toBe(true);
+  // A bucket can be made before any volume server has joined to hold an object.
+  await until(() => put("/fleet/probe", "ready"));
   return { put, listing: async () => (await client.fetch(`${endpoint}/fleet?versions`)).text() };
 }
 
@@ -84,16 +85,17 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
       world.write(`../${machine}/config.json`, "{}");
       world.env.PERDURE_HOME = world.path(`../${machine}`);
     };
-    const hire = (url: string, ...more: string[]) =>
-      startWorker(world, url, temporal.address, "--move-workspaces", ...more);
+    const hire = (...more: string[]) => startWorker(world, store, temporal.address, "--move-workspaces", ...more);
     const under = (folder: string) =>
       readdirSync(world.path(`../${folder}`)).filter((name) => /^[0-9a-f]{8}/.test(name));
     moveTo("first");
-    const first = await hire(`${store}?lease=4s`);
+    const first = await hire();
     const client = connect(JSON.parse(await until(() => server.output.stdout)));
     const run = async (name: string, words: keyof typeof TURNS, steps = 0) => {
       turn = { moves: TURNS[words], first: steps };
       await client.session(name).run(words);
+      // The worker saves the workspace after the turn's end, and holds the session meanwhile.
+      await client.session(name).result();
       const { results, prompt = "" } = model.requests.at(-1) ?? {};
       return { seen: results?.at(-1), prompt };
     };
@@ -101,9 +103,9 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     // A killed worker's files and commits reach the next.
     await client.session("mover").send("Work.");
     await until(() => model.requests.some(({ step }) => step === 2));
-    await first.running.kill();
+    await first.crash();
     moveTo("second");
-    const second = await hire(store, "--warm", world.workspace, "--spares", "1", "--pause-after", "2s");
+    const second = await hire("--warm", world.workspace, "--spares", "1", "--pause-after", "2s");
     await client.session("mover").result();
     const WORKED = /^inner\nkept\none\ntwo\nmine\nfirst\n M kept\nD {2}template\n\?\? inner\/\nnested/;
     expect(model.requests.at(-1)?.results.at(-1)).toMatch(WORKED);
@@ -157,7 +159,7 @@ describe.skipIf(isSkipped)("workspaces (need PostgreSQL, Temporal, SeaweedFS, bu
     // What the killed worker left goes when another starts there.
     expect(under("first/copies")).toHaveLength(1);
     moveTo("first");
-    await Promise.all([hire(store), world.perdure("erase", "--older-than", "1ms").exits(0)]);
+    await Promise.all([hire(), world.perdure("erase", "--older-than", "1ms").exits(0)]);
     await until(() => !["copies", "snapshots", "sandboxes"].some((folder) => under(`first/${folder}`).length));
     expect(await listing()).not.toMatch(/tenant-\w+\/(?!workspace-1-2)/);
     expect(world.shell("git status --short; git log --format=%s"), "the template").toBe("first\n");
