@@ -12,7 +12,8 @@ test("one trace holds across a crash and nested children, and is the same when s
   run,
 }) => {
   const collector = await startCollector();
-  Object.assign(world.env, collector.env);
+  // Spans that a timer sent just before the crash would be sent again.
+  Object.assign(world.env, collector.env, { OTEL_BSP_SCHEDULE_DELAY: "600000" });
   const module = world.module(`
     import { existsSync, writeFileSync } from "node:fs";
     import { agent, tool } from "perdure";

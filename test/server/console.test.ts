@@ -13,6 +13,8 @@ test("the operator's console spans tenants, and anyone else's keeps to their own
     return (sessions ?? rows).map(({ tenant }: { tenant: string }) => tenant).sort();
   };
 
+  // A count that takes over a second gives the figures so far.
+  await until(async () => !Object(await (await send("GET", "/v1/console/usage")).json()).partial);
   expect(await tenantsIn("sessions")).toEqual(["acme", "rival"]);
   expect(await tenantsIn("inbox")).toEqual(["acme"]);
   expect(await tenantsIn("sessions?tenant=acme", bearer(rival.token))).toEqual(["rival"]);

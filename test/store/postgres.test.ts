@@ -73,7 +73,9 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
     execFileSync("openssl", [...request, "-keyout", key, "-out", certificate], { stdio: "ignore" });
     const user = serverUser();
     if (user) chownSync(key, user.uid, user.gid);
-    server = await startPostgres({ settings: { ssl: "on", ssl_key_file: key, ssl_cert_file: certificate } });
+    // A busy disk would hold up a short lease's commits, and a restart, which syncs every file. Only the process crashes.
+    const settings = { fsync: "off", ssl: "on", ssl_key_file: key, ssl_cert_file: certificate };
+    server = await startPostgres({ settings });
   });
   beforeEach(async () => {
     await execute("DROP SCHEMA IF EXISTS perdure CASCADE");
@@ -220,12 +222,14 @@ describe.skipIf(!findPostgres() && !process.env.PERDURE_NO_SKIP)("on PostgreSQL 
 
   test("replaces a frozen owner when its lease runs out, and tells both", async ({ world }) => {
     const store = await open();
-    const owner = startOwner(world, `${server.url}?lease=2s`, "hold");
+    const owner = startOwner(world, `${server.url}?lease=7s`, "hold");
     await until(() => owner.output.stdout.includes("owner"));
     const expiry = async () => (await execute("SELECT max(expires_at) FROM perdure.owners")).rows[0].max;
     const first = await expiry();
     await until(async () => (await expiry()) > first);
     owner.child.kill("SIGSTOP");
+    // The term is long so that a busy machine cannot end it before the renewal. What is left of it is cut short.
+    await execute("UPDATE perdure.owners SET expires_at = clock_timestamp()");
     await until(async () => (await ids(store.due(0, 9))).includes("a"));
     expect(await store.claim(session)).toEqual({ epoch: 2, overlapping: true });
     // As a worker does that lacks the session's agent.
