@@ -1,6 +1,7 @@
 import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/server";
 import { expect, onTestFinished, vi } from "vitest";
 import type { Session } from "../../src/index.ts";
+import { virtualClock } from "../../src/testing/index.ts";
 import { test, until } from "../support/world.ts";
 import { lab, PIXEL, SEATS } from "./fixtures/lab.ts";
 import { labProgram, labSite, listen, sessionWith } from "./servers.ts";
@@ -61,8 +62,11 @@ test("a server's word that a tool only reads counts only if the server is truste
 });
 
 test("progress extends a call's timeout", async ({ world }) => {
-  const { session } = await sessionWith(world, { ...(await address(labSite())), timeout: "2s" });
-  expect((await session.call("mcp__lab__crawl", {})).text).toBe("crawled");
+  const clock = virtualClock(0);
+  const { session } = await sessionWith(world, { ...(await address(labSite())), timeout: "2s" }, { clock });
+  const onEvent = ({ type }: { type: string }) => void (type === "delta" && clock.advance("1s"));
+  expect((await session.call("mcp__lab__crawl", {}, { onEvent })).text).toBe("crawled");
+  expect(clock.now()).toBeGreaterThan(2000);
 });
 
 test("a call whose connection is cut is not sent again, and one that never left is an error", async ({ world }) => {

@@ -7,7 +7,7 @@ import { createMcpHandler } from "@modelcontextprotocol/server";
 import { InMemoryTaskStore } from "@modelcontextprotocol/server/ext/tasks";
 import { buildSync } from "esbuild";
 import { onTestFinished } from "vitest";
-import { agent, open, type Permissions } from "../../src/index.ts";
+import { agent, type Clock, open, type Permissions } from "../../src/index.ts";
 import { connectMcp, type McpOptions, type McpServerConfig } from "../../src/mcp/index.ts";
 import { PROJECT, type World } from "../support/world.ts";
 import { lab } from "./fixtures/lab.ts";
@@ -42,10 +42,14 @@ export async function labSite(gate?: (request: Request) => Promise<Response | un
 export async function sessionWith(
   world: World,
   config: McpServerConfig,
-  { permissions = { allow: ["mcp__lab__*"] }, ...options }: McpOptions & { permissions?: Permissions } = {},
+  {
+    permissions = { allow: ["mcp__lab__*"] },
+    clock,
+    ...options
+  }: McpOptions & { permissions?: Permissions; clock?: Clock } = {},
 ) {
   const mcp = await connectMcp({ lab: config }, { home: world.env.PERDURE_HOME, ...options });
-  const runtime = await open({ store: ":memory:" });
+  const runtime = await open({ store: ":memory:", clock });
   onTestFinished(() => runtime.close({ grace: 0 }).then(mcp.close));
   const user = agent({ name: "user", tools: mcp.tools, permissions });
   return { mcp, runtime, user, session: runtime.session(user, "s") };

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { quotasIn, spending } from "../../src/host/quotas.ts";
 import {
@@ -13,8 +14,7 @@ import {
   tool,
   workflow,
 } from "../../src/index.ts";
-import { scriptedModel } from "../../src/testing/index.ts";
-import { systemClock } from "../../src/tools/clock.ts";
+import { scriptedModel, virtualClock } from "../../src/testing/index.ts";
 import { until, World } from "../support/world.ts";
 
 type Script = Parameters<typeof scriptedModel>[0];
@@ -185,11 +185,12 @@ test("a tenant's quota on cost stops a model with no price, in later sessions to
 
 test.each([1, -1])("a clock that jumps by %i day neither ends a turn nor extends it", async (days) => {
   let offset = 0;
-  const clock: Clock = { ...systemClock, now: () => Date.now() + offset };
+  const steady = virtualClock();
+  const clock: Clock = { now: () => steady.now() + offset, monotonic: steady.now, after: steady.after };
   const jump = tool({
     ...note,
     run(_, { signal }) {
-      if (offset) return new Promise((resolve) => signal.addEventListener("abort", resolve));
+      if (offset) return Promise.all([once(signal, "abort"), steady.advance("1s")]);
       offset = days * 86_400_000;
       return "ok";
     },
