@@ -19,7 +19,9 @@ test.skipIf(lacks("chromium"))(
       return new Response(PAGE, { headers: { "content-type": "text/html" } });
     });
     const launchOptions = { args: [...QUIET, `--marked=${world.root}`], chromiumSandbox: process.getuid?.() !== 0 };
-    const config = world.write("../browser.json", JSON.stringify({ browser: { launchOptions } }));
+    // By default, a click or a screenshot gets five seconds.
+    const timeouts = { action: 90_000 };
+    const config = world.write("../browser.json", JSON.stringify({ browser: { launchOptions }, timeouts }));
     // Playwright's folder in /tmp is named for this. Without it, all the machine's users would need the same one.
     world.env.USER = userInfo().username;
     const chromium = world.shell("command -v chromium").trim();

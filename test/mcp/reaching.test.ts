@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { type AddressInfo, connect } from "node:net";
+import { type AddressInfo, connect, createServer as createTcpServer } from "node:net";
 import { expect, onTestFinished, vi } from "vitest";
 import { connectMcp } from "../../src/mcp/index.ts";
 import { test, until } from "../support/world.ts";
@@ -23,7 +23,8 @@ test("a remote server is reached through the proxy that the environment names", 
 
 test("a proxy that never answers is hung up on", async ({ world }) => {
   let hungUp = false;
-  const proxy = createServer().on("connect", (_, client) => {
+  // Not an HTTP server, since the time may be up before the request is written.
+  const proxy = createTcpServer((client) => {
     client.resume().on("end", () => {
       hungUp = true;
       client.destroy();
