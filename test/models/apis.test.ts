@@ -7,7 +7,7 @@ import { text, textOf } from "../../src/core/content.ts";
 import { defaultModel, type ModelOptions, model, requestBody } from "../../src/models/index.ts";
 import { type Answer, call, say } from "../support/model-server.ts";
 import { chunk } from "../support/model-wires.ts";
-import { connect, hello, KEY, png, promptOf } from "./rig.ts";
+import { connect, hello, KEY, png, promptOf, stopTime } from "./rig.ts";
 
 describe.each(["compatible/mock", "openai/mock", "anthropic/mock"])("%s", (id) => {
   test("a step's call, reasoning and image go back in a request that extends the last", async () => {
@@ -196,6 +196,7 @@ test("a wrong id, URL or key is refused at once, and a key alone chooses a model
 });
 
 test("it waits as long as the server asks, and leaves a long wait to the runtime", async () => {
+  stopTime();
   const busy = (seconds: string) => ({ status: 429, headers: { "retry-after": seconds } });
   const { ask, deltas } = await connect("compatible/mock", [busy("0.1"), busy("3600")]);
   await expect(ask()).rejects.toMatchObject({ retryable: true, message: expect.stringContaining("in 3600 s") });
@@ -209,6 +210,7 @@ test("a server that is down is named, with the remedy", async () => {
 });
 
 test("with no key, the first model in Ollama that calls tools is chosen, with the window it was loaded with", async () => {
+  stopTime();
   const models = [{ name: "plain:latest" }, { name: "able:latest", context_length: 4096 }];
   const ollama = createServer(async (request, response) => {
     const capabilities = (await readText(request)).includes("able") ? ["tools"] : [];

@@ -8,7 +8,7 @@ import { requestBody } from "../../src/models/index.ts";
 import { ollamaUrl } from "../../src/models/providers.ts";
 import { type Answer, call, say } from "../support/model-server.ts";
 import { chunk } from "../support/model-wires.ts";
-import { connect, hello, png, promptOf } from "./rig.ts";
+import { connect, hello, png, promptOf, stopTime } from "./rig.ts";
 
 const refusal = (message: string, more = {}): Answer => ({ status: 400, body: { error: { message, ...more } } });
 
@@ -70,6 +70,7 @@ test.for<[string, RequestOptions, Answer]>([
 });
 
 test("a wait named only in the body is kept, and so is advice on retrying", async () => {
+  stopTime();
   const google = [{ error: { code: 429, message: "Quota exceeded.", details: [{ retryDelay: "0.2s" }] } }];
   const advice = (status: number, value: string) => ({ status, headers: { "x-should-retry": value } });
   const { ask, deltas, server } = await connect("compatible/mock", [

@@ -1,3 +1,4 @@
+import { onTestFinished, vi } from "vitest";
 import type { Message, Prompt, Setup } from "../../src/context/prompt.ts";
 import { text } from "../../src/core/content.ts";
 import type { Delta } from "../../src/core/events.ts";
@@ -25,6 +26,18 @@ export async function connect(id: string, answers: Answer[], options: ModelOptio
     onDelta: (delta: Delta) => deltas.push(delta),
   };
   return { server, made, deltas, context, ask: (prompt = promptOf()) => requestWithoutSession(made, prompt, context) };
+}
+
+/** Until the test ends, no time passes for a retry's wait, or for the few seconds that a look-up is given. */
+export function stopTime(): void {
+  const uptime = process.uptime();
+  const spies = [
+    vi.spyOn(process, "uptime").mockReturnValue(uptime),
+    vi.spyOn(AbortSignal, "timeout").mockImplementation(() => new AbortController().signal),
+  ];
+  onTestFinished(() => {
+    for (const spy of spies) spy.mockRestore();
+  });
 }
 
 export function png(width: number, padding = 0) {

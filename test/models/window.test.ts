@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
 import { agent, model, open } from "../../src/index.ts";
 import { chatReply, hostWith, loopback } from "./loopback.ts";
+import { stopTime } from "./rig.ts";
 
 test("a window that the price list lacks is asked for once, and only for a prompt that needs it", async () => {
+  stopTime();
   const host = await hostWith("k", [{ id: "new-20270101", max_input_tokens: 1_000_000 }, { id: "other" }]);
   const made = model("anthropic/new", { baseUrl: host.url, apiKey: "k", headers: { authorization: "Bearer k" } });
   await made.window(5000);
@@ -34,6 +36,7 @@ test("a guessed window is told as a guess, once it matters", async () => {
 });
 
 test("Ollama's default window stops an agent that it is too small for, and no other", async () => {
+  stopTime();
   const loaded = { json: { models: [{ name: "m:latest", context_length: 4096 }] } };
   const { url } = await loopback((request) => (request.url === "/api/ps" ? loaded : chatReply("Hi.")));
   const long = "word ".repeat(1800);
