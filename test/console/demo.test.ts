@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { lacks } from "../support/programs.ts";
-import { test } from "../support/world.ts";
+import { test, until } from "../support/world.ts";
 import { expectAccessible, press, sees, serving, visit } from "./browser.ts";
 
 test.skipIf(lacks("chromium"))(
@@ -27,6 +27,7 @@ test.skipIf(lacks("chromium"))(
     await sees(page, "The cache broke here.");
     await expectAccessible(page);
     await press(page, "Close");
+    await until(() => !page.url().includes("request="));
 
     await go("Usage");
     await page.getByRole("button", { name: "Cached share" }).click();
