@@ -15,7 +15,7 @@ import { agent, open, workflow } from "../../src/index.ts";
 import { createServer } from "../../src/server/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { pdfOf } from "../support/pdf.ts";
-import { PROJECT } from "../support/world.ts";
+import { PROJECT, until } from "../support/world.ts";
 
 const run = promisify(execFile);
 const APP = join(import.meta.dirname, "fixtures/app");
@@ -55,8 +55,13 @@ test.each([
     sent.push(request.url);
     request.resume().on("end", () => response.end());
   });
-  const env = { PERDURE_HOME: cwd, OTEL_EXPORTER_OTLP_ENDPOINT: collector };
-  const { stdout } = await run(process.execPath, [name], { cwd, env });
+  const env = { PERDURE_HOME: cwd, OTEL_EXPORTER_OTLP_ENDPOINT: collector, OTEL_BSP_SCHEDULE_DELAY: "50" };
+  const app = run(process.execPath, [name], { cwd, env });
+  onTestFinished(() => void app.child.kill());
+  const [{ stdout }] = await Promise.all([
+    app,
+    until(() => sent.includes("/v1/traces")).then(() => app.child.stdin?.end()),
+  ]);
   expect(JSON.parse(stdout)).toEqual({ text: expect.stringMatching(/^Invoice 4217 .*42/s), pages: [200, 200] });
   expect(sent).toContain("/v1/traces");
 });
