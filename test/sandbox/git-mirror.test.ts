@@ -1,7 +1,8 @@
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { expect, vi } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { GitMirror } from "../../src/sandbox/layout/git-mirror.ts";
+import { OpenFolder } from "../../src/sandbox/layout/open-folder.ts";
 import { onSite } from "./on-site.ts";
 import { run, type Site } from "./site.ts";
 
@@ -90,7 +91,7 @@ for (const [format, setUp] of [
 function mirrorOf(site: Site) {
   const mirror = GitMirror.create(site.path(".git"), join(site.root, "mirrors"), []);
   const copy = join(mirror.folder, "git");
-  return { mirror, inside: (command: string) => site.shell(`cd '${copy}'; ${command}`) };
+  return { mirror, copy, inside: (command: string) => site.shell(`cd '${copy}'; ${command}`) };
 }
 
 onSite("branches that both sides packed at once are all kept", async (site) => {
@@ -101,6 +102,45 @@ onSite("branches that both sides packed at once are all kept", async (site) => {
   expect(mirror.sync()).toEqual([]);
   expect(site.shell("git branch --list mine old theirs")).toBe("  mine\n  theirs\n");
   expect(inside("cat packed-refs")).toBe(site.read(".git/packed-refs"));
+});
+
+for (const [when, isKnown] of [
+  ["the first", false],
+  ["a later", true],
+] as const) {
+  onSite(`a folder that git removes in the middle of ${when} sync does not come back`, async (site) => {
+    const { mirror, copy, inside } = mirrorOf(site);
+    inside("mkdir rebase-merge; echo 1 > rebase-merge/end");
+    if (isKnown) mirror.sync();
+    const { enter } = OpenFolder.prototype;
+    const spy = vi.spyOn(OpenFolder.prototype, "enter").mockImplementation(function (this: OpenFolder, name, work) {
+      if (name === "rebase-merge") {
+        inside("rm -r rebase-merge");
+        spy.mockRestore();
+      }
+      return enter.call(this, name, work);
+    });
+    onTestFinished(() => spy.mockRestore());
+    expect([...mirror.sync({ settle: false }), ...mirror.sync()]).toEqual([]);
+    expect([site.exists(".git/rebase-merge"), existsSync(join(copy, "rebase-merge"))]).toEqual([false, false]);
+  });
+}
+
+onSite("a sync between git's steps spoils neither the making of a work tree nor its removal", async (site) => {
+  const { mirror, inside } = mirrorOf(site);
+  const between = (command: string) => {
+    inside(command);
+    mirror.sync({ settle: false });
+  };
+  between("mkdir -p worktrees/w; cd worktrees/w; cp ../../HEAD .; touch gitdir commondir");
+  between("cd worktrees/w; test -e commondir && echo ../.. >> commondir && echo /w/.git >> gitdir");
+  expect(["gitdir", "commondir"].map((name) => site.read(`.git/worktrees/w/${name}`))).toEqual([
+    "/w/.git\n",
+    "../..\n",
+  ]);
+  between("rm worktrees/w/commondir");
+  between("rm worktrees/w/{gitdir,HEAD}; rmdir worktrees/w");
+  expect(site.exists(".git/worktrees/w")).toBe(false);
 });
 
 onSite("no link or setting is copied out, and a dead owner's last change is", async (site) => {

@@ -149,7 +149,7 @@ export class GitMirror {
 
   /**
    * Brings both sides up to date, and gives what could not be copied out. Git writes its config a key at a time, so
-   * unless it is to `settle`, a config that a command has changed is left alone.
+   * unless it is to `settle`, a config that a command has changed is left alone. So is a half-made work tree's file.
    */
   sync({ settle = true } = {}): string[] {
     this.#isSettling = settle;
@@ -214,6 +214,7 @@ export class GitMirror {
       if (this.#isSettling || !byCommand) this.#syncConfig(pair, path, byCommand);
       return;
     }
+    if (byCommand && !this.#isSettling && isHalfDone(pair.mirror, path, stats.mirror)) return;
     const goesOut = byCommand && (!byHost || this.#winner === "mirror") && this.#mayGoOut(pair, name, path, stats);
     const [from, to]: [Side, Side] = goesOut ? ["mirror", "real"] : ["real", "mirror"];
     const source = stats[from];
@@ -233,11 +234,14 @@ export class GitMirror {
       agree(now);
     } else if (source?.isDirectory()) {
       if (stats[to] && !stats[to].isDirectory()) unlinkSync(pair[to].at(name));
-      descend();
+      // Git may remove it at any moment. It must not be made again then: an empty `rebase-merge` is a rebase under way.
+      if (!stats[to]?.isDirectory()) pair[to].make(name);
       agree({ real: "folder", mirror: "folder" });
+      descend();
     } else if (stats[to]?.isDirectory()) {
       // Its files go one by one, so that any which is new, or protected, stays.
       if (source) throw new Error("it is a folder on one side and a file on the other");
+      for (const side of [from, to]) pair[side].make(name);
       descend();
       rmdirSync(pair[from].at(name));
       agree(now);
@@ -316,7 +320,7 @@ export class GitMirror {
   #mayGoOut(pair: Pair, name: string, path: string, { real, mirror }: Partial<Record<Side, Stats>>): boolean {
     if ([real, mirror].some((stats) => stats && !stats.isFile() && !stats.isDirectory())) return false;
     if (this.#state.fixed.some((fixed) => isWithin(fixed, path))) return false;
-    if (/^worktrees$/i.test(basename(dirname(dirname(path))))) {
+    if (isWorkTreeFile(path)) {
       // A new work tree may say where it is, and that it belongs to this repository.
       if (/^gitdir$/i.test(name)) return !real || !mirror;
       if (name === "commondir" && !real) return mirror?.size === 6 && pair.mirror.read(name).toString() === "../..\n";
@@ -327,6 +331,15 @@ export class GitMirror {
     const rest = relative(start ?? ".", path);
     return REF_FOLDER.test(rest) || !rest.split("/").some((part) => SETTING.test(part));
   }
+}
+
+const isWorkTreeFile = (path: string) => /^worktrees$/i.test(basename(dirname(dirname(path))));
+
+/** Git makes and removes a work tree's files one by one, so a sync can find one empty, or gone before the rest. */
+function isHalfDone(folder: OpenFolder, path: string, stats?: Stats): boolean {
+  const name = basename(path);
+  if (!isWorkTreeFile(path) || !["gitdir", "commondir"].includes(name)) return false;
+  return stats ? stats.size === 0 : name === "commondir" && folder.inspect("HEAD") !== undefined;
 }
 
 /** Each side's changes to the packed refs, so that no branch is lost when both have packed or deleted some. */

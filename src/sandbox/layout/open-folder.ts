@@ -56,8 +56,11 @@ export class OpenFolder {
   }
 
   /** Makes the subfolder if it is missing. */
-  enter<T>(name: string, work: (folder: OpenFolder) => T): T {
+  make(name: string): void {
     if (!this.inspect(name)) mkdirSync(this.at(name));
+  }
+
+  enter<T>(name: string, work: (folder: OpenFolder) => T): T {
     return OpenFolder.use(this.at(name), work);
   }
 
