@@ -1,9 +1,10 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { createServer, type RequestListener, type Server } from "node:http";
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { type Command, createSandbox, type Sandbox, type SandboxPolicy } from "../../src/sandbox/index.ts";
+import { removeFolder } from "../support/test-file.ts";
 
 let commands = 0;
 
@@ -77,7 +78,7 @@ export class Site {
   async remove(): Promise<void> {
     await Promise.all(this.#open.map((thing) => thing.close()));
     this.beforeRemoval?.();
-    rmSync(this.root, { recursive: true, force: true });
+    removeFolder(this.root);
   }
 }
 

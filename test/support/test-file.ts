@@ -30,5 +30,18 @@ export function beginFile(): void {
 
 export async function endFile(): Promise<void> {
   for (const cleanUp of cleanUps.splice(0)) await cleanUp();
-  rmSync(home, { recursive: true, force: true, maxRetries: 5 });
+  removeFolder(home);
+}
+
+/**
+ * What a killed process started may write a moment longer, as a snapshot's git does. `rmSync` lists each folder once,
+ * whatever its `maxRetries`, so a file that comes after that needs another pass.
+ */
+export function removeFolder(path: string, passes = 20): void {
+  try {
+    rmSync(path, { recursive: true, force: true });
+  } catch (error) {
+    if (Object(error).code !== "ENOTEMPTY" || passes === 1) throw error;
+    removeFolder(path, passes - 1);
+  }
 }

@@ -1,19 +1,10 @@
 import { type ChildProcessWithoutNullStreams, execFileSync, spawn } from "node:child_process";
 import { hash } from "node:crypto";
 import { once } from "node:events";
-import {
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readFileSync,
-  realpathSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, symlinkSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { test as base, expect, vi } from "vitest";
-import { fileHome, SCRATCH } from "./test-file.ts";
+import { fileHome, removeFolder, SCRATCH } from "./test-file.ts";
 
 export const PROJECT = resolve(import.meta.dirname, "../..");
 export const COMMAND = join(PROJECT, "dist/cli/perdure.cjs");
@@ -131,7 +122,7 @@ export class World {
   async close(): Promise<void> {
     await Promise.all(this.#started.map((running) => running.kill()));
     if (existsSync(join(this.env.PERDURE_HOME ?? "", "daemon"))) await this.perdure("daemon", "stop");
-    rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+    removeFolder(this.root);
   }
 }
 
