@@ -1,12 +1,16 @@
 import { expect } from "vitest";
+import { COMMAND } from "../support/world.ts";
 import { test } from "./fixtures.ts";
 
-test("a typed @path is read under read's rules, and a piped one is only text", async ({ world, server, run }) => {
+test("a typed @path is read under read's rules, and a piped one is only text", async ({ world, server }) => {
   for (const name of ["a b.txt", "key.pem", "piped.txt"]) world.write(name, `skipped\nwithin ${name}\n`);
   world.write(".agents/commands/sum.md", "Sum up $ARGUMENTS, not @piped.txt");
   world.settings({ permissions: { deny: ["read(*.pem)"] } });
-  const running = run("/sum @a\\ b.txt#2, @key.pem and @team");
-  running.child.stdin.end("jammed, see @piped.txt");
+  const flags = ["--model", "compatible/mock", "--base-url", server.url];
+  const command = [process.execPath, COMMAND, "run", "/sum @a\\ b.txt#2, @key.pem and @team", ...flags];
+  // The command takes only what a socket holds already, so a shell waits for a first line before it starts it.
+  const running = world.start("sh", "-c", 'read -r _; exec "$@"', "sh", ...command);
+  running.child.stdin.end("\njammed, see @piped.txt");
   await running.exits(0);
   expect(server.requests).toHaveLength(1);
   expect(server.requests[0]?.prompt).toMatch(/within a b\.txt.*Sum up @a.*jammed/s);

@@ -24,7 +24,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.shows("% cached");
     await terminal.tmux("resize-window", "-x", "40");
 
-    const screen = await terminal.shows(/\n\n─{40}\n❯ *\n─{40}\n {2}compatible/);
+    const screen = await terminal.shows(/\n\n─{40}\n❯ *\n─{40}\n {2}compatible[\s\S]*cost unknown/);
     expect(screen.replace(/\s/g, "").split(words)).toHaveLength(2);
     expect(screen).toMatch(/workspace-write[\s\S]*context[\s\S]*cached[\s\S]*cost unknown/);
     expect(await terminal.text({ styled: true })).not.toMatch(/[[;](3[0-8]|4[0-8]|9[0-7])[;m]/);
@@ -116,7 +116,8 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await terminal.press("Enter");
     await terminal.shows("• done");
     expect(server.requests[0]?.headers.authorization).toBe("Bearer made-up-key");
-    expect(world.shell("grep -rl made-up-key ~")).toMatch(/^\S*keys\/openai\.json\n?$/);
+    // The daemon may still be taking a snapshot, and grep fails on a temporary file that has gone.
+    expect(world.shell("grep -rls made-up-key ~ || true")).toMatch(/^\S*keys\/openai\.json\n?$/);
   });
 
   test("the first run goes from a provider and a key to a model in its list", async ({ world, perdure }) => {
@@ -125,6 +126,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     const first = await perdure([]);
     await first.shows("7. More providers");
     await first.press("7");
+    await first.shows("Which provider?");
     await first.enter("groq");
     await first.shows("Paste your Groq API key");
     await first.enter("wrong-key");
@@ -144,6 +146,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("the terminal's screen", () => {
     await first.press("1");
     await first.shows(/5\. Another server[\s\S]*Watch the demo/);
     await first.press("5");
+    await first.shows("The server's URL");
     await first.enter(server.url);
     await first.shows("The model's name");
     await first.enter("mock");

@@ -24,7 +24,7 @@ describe.skipIf(lacks("tmux", "bwrap"))("a turn in the terminal", () => {
     await terminal.shows("compatible/mock · workspace-write");
     await terminal.enter("Fix the sum");
 
-    const screen = await terminal.shows(/It is fixed\.[\s\S]*% cached/);
+    const screen = await terminal.shows(/It is fixed\.[\s\S]*const sum = 2;[\s\S]*% cached/);
     expect(screen).toMatch(/❯ Fix the sum[\s\S]*▸ Fix the sum[\s\S]*-echo \$\(\(1 - 1\)\)\n +\+echo \$\(\(1 \+ 1\)\)/);
     expect(screen).toContain("16 more lines");
     expect(screen).not.toMatch(/Then fix|^ +103$/m);
