@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { freePort } from "../../src/cluster/local-postgres.ts";
 import { bash, call, project } from "./project.ts";
 
 const job = (action: string, more = {}) => call("job", { action, ...more });
@@ -17,20 +18,22 @@ test("an exit code is a normal result, and a timeout is an error that keeps the 
 
 test("a job can be read, opened to the user and stopped, and outlasts its turn", async () => {
   const p = await project();
-  const server = `require("http").createServer((_, r) => r.end("page")).listen(4173, () => console.log("up"))`;
+  // Once the job has stopped, curl would be led to any server that this machine has on the port.
+  const port = await freePort();
+  const server = `require("http").createServer((_, r) => r.end("page")).listen(${port}, () => console.log("up"))`;
   const [started, , first, second, opened] = await p.texts(
     bash(`'${process.execPath}' -e '${server}'`, { background: true }),
-    bash("curl -s --retry 30 --retry-delay 1 --retry-connrefused 127.0.0.1:4173"),
+    bash(`curl -s --retry 30 --retry-delay 1 --retry-connrefused 127.0.0.1:${port}`),
     job("read", { id: 1 }),
     job("read", { id: 1 }),
-    job("open", { port: 4173 }),
+    job("open", { port }),
   );
   expect([started, first, second]).toEqual(["Started job 1.", "up\n[Still running.]", "[Still running.]"]);
   const url = /http:\S+/.exec(opened ?? "")?.[0] ?? "";
   expect(await (await fetch(url)).text()).toBe("page");
   const [, after, unknown] = await p.texts(
     job("stop", { id: 1 }),
-    bash("curl -s 127.0.0.1:4173"),
+    bash(`curl -s 127.0.0.1:${port}`),
     job("read", { id: 7 }),
   );
   expect(after).toBe("[Exit code 7]");

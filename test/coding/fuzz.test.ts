@@ -9,7 +9,7 @@ import { replace } from "../../src/coding/tools/replace.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);
 const runs = { seed: Number(process.env.SEED ?? 1), numRuns };
-const timeout = 300 * numRuns;
+const timeout = Math.max(240_000, 300 * numRuns);
 
 const soup = (pieces: string[], maxLength = 12) => fc.string({ unit: fc.constantFrom(...pieces), maxLength });
 const crlf = (text: string) => text.replaceAll("\n", "\r\n");

@@ -12,7 +12,7 @@ test("a program with a terminal takes keys, and the model reads its screen", asy
     bash(program, { tty: true }),
     type("Ann\n"),
     type("rm -r src\n"),
-    type("\x03"),
+    call("job", { id: 1, input: "\x03", wait: 90 }),
     type("x"),
   );
   expect(texts).toEqual([
@@ -53,7 +53,9 @@ test("the default timeout kills, unless a user is watching, and one that the mod
   onTestFinished(() => left.abort());
   await p.session.events({ follow: true, attended: true, signal: left.signal }).next();
   const slow = bash("until [ -e go ]; do sleep 0.02; done; echo b");
-  expect(await p.texts(slow, bash("sleep 30", { timeout: 0.5 }), bash("touch go"), call("job", { wait: 9 }))).toEqual([
+  // With the shortened default, this could become a job too.
+  const release = bash("touch go", { timeout: 90 });
+  expect(await p.texts(slow, bash("sleep 30", { timeout: 0.5 }), release, call("job", { wait: 90 }))).toEqual([
     expect.stringMatching(/moved to the background, as job 1/),
     expect.stringContaining("Killed at its timeout"),
     "",

@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { hash } from "node:crypto";
-import { linkSync, writeFileSync } from "node:fs";
+import { linkSync, readFileSync, writeFileSync } from "node:fs";
 import { globSync } from "tinyglobby";
 import { expect, test } from "vitest";
 import type { CodingOptions } from "../../src/coding/index.ts";
@@ -19,8 +19,10 @@ async function lostAfter(lost: Call) {
 /** A session whose process was killed in the middle of a command. */
 async function lostDuring(command: string, options?: CodingOptions) {
   const p = await project(options);
-  const running = p.runElsewhere(bash(`${command}; echo once >> ran; sleep 600`));
-  await until(() => p.exists("ran") && p.read("ran"));
+  const running = p.runElsewhere(bash(`${command}; echo once >> ran; echo ready; sleep 600`));
+  // Output reaches the receipt through the supervisor, which the kill takes along.
+  const logs = () => globSync("*/*/*.log", { cwd: p.path("../home/.perdure/sandboxes"), absolute: true });
+  await until(() => logs().some((log) => readFileSync(log, "utf8").endsWith("ready\n")));
   await running.kill();
   return p;
 }

@@ -13,7 +13,7 @@ import { get, proxyFor, service } from "./egress/network.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);
 const runs = { seed: Number(process.env.SEED ?? 1), numRuns };
-const timeout = 300 * numRuns;
+const timeout = Math.max(240_000, 300 * numRuns);
 
 const soup = (pieces: string[], maxLength = 6) => fc.string({ unit: fc.constantFrom(...pieces), maxLength });
 

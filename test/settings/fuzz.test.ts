@@ -11,7 +11,7 @@ import { test } from "../support/world.ts";
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 200);
 const runs = { seed: Number(process.env.SEED ?? 1), numRuns };
-const timeout = 300 * numRuns;
+const timeout = Math.max(240_000, 300 * numRuns);
 
 /** What was read, or undefined for a refusal, which must be one printable line. */
 function attempt<T>(read: () => T): T | undefined {

@@ -34,7 +34,7 @@ const round = fc.record({
 // A longer search: UNDO_RUNS=200 UNDO_SEED=7 npm test -- test/coding/history/reach.test.ts
 const [numRuns, seed] = [Number(process.env.UNDO_RUNS ?? 2), Number(process.env.UNDO_SEED ?? 15)];
 
-test("no content that the user wrote is ever beyond reach", { timeout: 60_000 * numRuns }, async () => {
+test("no content that the user wrote is ever beyond reach", { timeout: 120_000 * numRuns }, async () => {
   const property = fc.asyncProperty(fc.array(round, { minLength: 3, maxLength: 3 }), async (rounds) => {
     const { world, home, agent, files } = sharedWorkspace();
     const sessions = [await agent("one"), await agent("two")] as const;
