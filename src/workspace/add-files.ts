@@ -8,12 +8,11 @@ import { isUnsaved, noteMode, notesFromJson, type Omission, type SnapshotNotes }
 
 const MIN_FILES_TO_PACK = 200;
 
-/** Takes a snapshot of these files alone, ignored or not. With `base`, its other files are in the new one too. */
+/** Takes a snapshot of these files alone, ignored or not, less those `dropped`. With `base`, its other files are kept. */
 export function captureFiles(
   context: SnapshotContext,
   paths: Set<RawPath>,
-  base?: string,
-  unsaved?: SnapshotNotes["unsaved"],
+  { base, unsaved, dropped }: { base?: string; unsaved?: SnapshotNotes["unsaved"]; dropped?: RawPath[] } = {},
 ): Promise<string> {
   const { store } = context;
   return store.withScratch(async (scratch) => {
@@ -24,6 +23,10 @@ export function captureFiles(
       await store.stage(index, new Map(Array.from(paths, (path) => [path, undefined])));
     }
     const wanted = new Set([...paths].filter((path) => !unsaved || !isUnsaved(notes, path)));
+    for (const path of dropped ?? []) {
+      wanted.delete(path);
+      notes.modes.delete(path);
+    }
     await addFiles(context, index, [...(await selectFiles(context, wanted, notes)).keys()]);
     return store.writeSnapshot(index, notes);
   });

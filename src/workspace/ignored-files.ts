@@ -135,7 +135,9 @@ async function writeSnapshot(context: SnapshotContext, selection: Selection, cac
   const next = { sealed: Date.now(), stamps: [...stamps], unsaved: JSON.stringify([...unsaved]) };
   if (cache && !changed.size && cache.unsaved === next.unsaved && next.sealed - cache.sealed < REWRITE_AFTER_MS)
     return cache.id;
-  const id = await captureFiles(context, changed, cache?.id, unsaved);
+  // A file that is no longer ignored must leave this snapshot, or the main one's copy would pass for a new file.
+  const dropped = [...changed].filter((path) => !stamps.has(path));
+  const id = await captureFiles(context, changed, { base: cache?.id, unsaved, dropped });
   const draft = join(context.store.directory, "scratch", `${next.sealed}-${randomUUID()}`);
   writeFileSync(draft, JSON.stringify({ ...next, id }));
   renameSync(draft, cachePath(context));

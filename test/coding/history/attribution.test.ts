@@ -161,3 +161,14 @@ test("deleting a session frees what only it had, and a fork and its neighbours c
   for (const { session } of [two, fork]) await session.delete({ home });
   expect(world.shell(`find ${home}/snapshots -type f ! -name expired`)).toBe("");
 });
+
+test("a file that a command stops ignoring is not taken for a new one", async () => {
+  const { world, home, agent, files } = sharedWorkspace();
+  world.shell("git init -q; printf '.env\\n*.key\\n' > .gitignore; echo mine | tee .env .env.key other.key");
+  const before = files();
+  const one = await agent("one");
+  await one.run(bash("git add -f .env.key other.key; echo more >> other.key; sed -i 1d .gitignore"));
+  expect(String((await diff(one.session, { home })).patch)).not.toContain("+mine");
+  await one.undo();
+  expect(files()).toEqual(before);
+});
