@@ -153,3 +153,9 @@ onSite("no link or setting is copied out, and a dead owner's last change is", as
   expect(planted.filter((path) => site.exists(`.git/${path}`))).toEqual([]);
   expect([site.read(".git/HEAD"), readdirSync(join(site.root, "mirrors"))]).toEqual(["ref: refs/heads/late\n", []]);
 });
+
+onSite("git stashes and cleans untracked files beside the sandbox's placeholders", async (site) => {
+  const sandbox = site.sandbox({ denyWrite: ["./generated"] });
+  const work = "echo 1 > new && git stash -qu && git stash pop >/dev/null && cat new && git clean -fd && echo done";
+  expect(await run(sandbox, work)).toBe("1\nRemoving new\ndone\n");
+});

@@ -1,3 +1,4 @@
+import { readdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, relative } from "node:path";
 import { orUndefined } from "../../settings/paths.ts";
@@ -167,12 +168,11 @@ export class Layout {
     return [...new Set(found.flat())].filter((path) => isNew(path) && !path.includes("/.git/"));
   }
 
-  /** Lines for git to ignore what is hidden, since `git add -A` fails on a file that it cannot read. */
-  #unreadable(): string[] {
-    const hidden = this.areas.filter(({ access }) => access === "hidden");
+  /** Lines for git to ignore the chosen areas. */
+  #ignoreLines(isChosen: (area: Area) => boolean): string[] {
     return this.repositories.flatMap(({ top }) =>
-      hidden
-        .filter(({ path }) => isWithin(top, path))
+      this.areas
+        .filter((area) => isWithin(top, area.path) && isChosen(area))
         .map(({ path }) => `/${relative(top, path).replace(/[\\*?[ ]/g, "\\$&")}`),
     );
   }
@@ -314,8 +314,13 @@ export class Layout {
     const git = gitInside(this.gitPlaces, this.home, this.env);
     const isVisible = (path: string) => (this.#accessAt(path) ?? "hidden") !== "hidden";
     const files = this.#policy.anonymous ? { ignore: "", attributes: "" } : git;
-    const unreadable = this.#unreadable();
-    const ignore = [files.ignore, ...unreadable].join("\n");
+    // `git add -A` fails on a file that it cannot read.
+    const unreadable = this.#ignoreLines(({ access }) => access === "hidden");
+    // `git stash -u` and `git clean -d` fail on an empty folder that they cannot remove.
+    const placeholders = this.#ignoreLines(
+      ({ path, access }) => access === "read" && orUndefined(() => readdirSync(path).length) === 0,
+    );
+    const ignore = [files.ignore, ...unreadable, ...placeholders].join("\n");
     // Or `git log -p` and `git grep` would print hidden files from the history. Here a pattern can hold no space.
     const unshown = unreadable.flatMap((path) =>
       ["", "/**"].map((end) => `${path.replaceAll("\\ ", "?")}${end} -diff`),
