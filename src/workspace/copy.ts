@@ -1,7 +1,16 @@
 // A copy of a workspace for one isolated subagent. The files are in `work`. Beside that, out of the subagent's reach,
 // is a git index of the workspace's snapshot store, which is used to find what changed.
 
-import { appendFileSync, copyFileSync, existsSync, lstatSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  copyFileSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, join } from "node:path";
 import { PerdureError } from "../core/errors.ts";
 import {
@@ -12,7 +21,7 @@ import {
   linkMissing,
 } from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
-import { isReadable, pathUnder, readablePath, splitNul } from "./paths.ts";
+import { isReadable, pathUnder, type RawPath, rawPath, readablePath, splitNul, stampOf, statOf } from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
 import type { FileEntry } from "./store.ts";
 
@@ -24,12 +33,15 @@ export class WorkspaceCopy {
   readonly #snapshots: Snapshots;
   readonly #index: string;
   readonly #rules: string;
+  /** The file that lists the ignored files that were copied, each with its stamp. */
+  readonly #copied: string;
 
   constructor(snapshots: Snapshots, folder: string) {
     this.#snapshots = snapshots;
     this.work = join(folder, "work");
     this.#index = join(folder, "index");
     this.#rules = join(folder, "rules");
+    this.#copied = join(folder, "copied.json");
   }
 
   /** Fills an empty folder from a snapshot. Returns the folders that it links to, which must stay readable. */
@@ -79,6 +91,10 @@ export class WorkspaceCopy {
       found = repositories.length > 0;
     }
     await this.#git(["add", "--all"]);
+    // An ignored file that the subagent left alone is not its work, even if it removed the rule.
+    const copied: [RawPath, string][] = existsSync(this.#copied) ? JSON.parse(readFileSync(this.#copied, "utf8")) : [];
+    const untouched = copied.filter(([path, stamp]) => stampOf(statOf(pathUnder(this.work, path))) === stamp);
+    await this.#snapshots.context.store.stage(this.#index, new Map(untouched.map(([path]) => [path, undefined])));
   }
 
   #git(args: string[], cwd = this.work): Promise<Buffer> {
@@ -107,7 +123,7 @@ export class WorkspaceCopy {
   #addIgnored(paths: string[]): string[] {
     const { root, hides } = this.#snapshots.context;
     const linked: string[] = [];
-    let copied = 0;
+    const copied: [RawPath, string][] = [];
     for (const listed of paths.filter((path) => !hides(path.replace(/\/$/, ""))).map(readablePath)) {
       // For a Python environment that has its own `.gitignore`, git lists the entries instead of the folder.
       const path =
@@ -120,11 +136,17 @@ export class WorkspaceCopy {
         linkDependencies(from, to, { root, work: this.work });
         this.#ignore(path);
         linked.push(from);
-      } else if (stat?.isFile() && stat.size <= IGNORED_FILE_LIMITS.bytes && copied++ < IGNORED_FILE_LIMITS.files) {
+      } else if (
+        stat?.isFile() &&
+        stat.size <= IGNORED_FILE_LIMITS.bytes &&
+        copied.length < IGNORED_FILE_LIMITS.files
+      ) {
         mkdirSync(dirname(to), { recursive: true });
         copyFileSync(from, to);
+        copied.push([rawPath(path), stampOf(lstatSync(to))]);
       }
     }
+    writeFileSync(this.#copied, JSON.stringify(copied));
     for (const hoisted of hoistedPackages(root)) {
       linkMissing(hoisted, join(this.work, "node_modules"));
       this.#ignore("node_modules/");

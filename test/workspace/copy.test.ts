@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
+import { WorkspaceCopy } from "../../src/workspace/copy.ts";
 import { Snapshots } from "../../src/workspace/snapshots.ts";
 import { Transactions } from "../../src/workspace/transaction.ts";
 import { asOrdinaryUser } from "../support/ordinary-user.ts";
@@ -41,4 +42,17 @@ test("a merge of many files holds only a few in memory at a time", async ({ worl
   expect(await new Transactions(snapshots, world.path("../merging")).commit("k", changes, async () => {})).toEqual([]);
   expect(world.shell("ls")).toBe("");
   expect(most).toBeLessThan(50);
+});
+
+test("a copied file that is no longer ignored counts as a change only if it was edited", async ({ world }) => {
+  world.shell("git init -q; echo '*.local' > .gitignore; echo mine | tee left.local edited.local");
+  const snapshots = new Snapshots({ workspace: world.workspace, home: world.path("../own") });
+  const copy = new WorkspaceCopy(snapshots, world.path("../copy"));
+  const base = await snapshots.take();
+  await copy.fill(base);
+  world.shell("cd ../copy/work; : > .gitignore; echo more >> edited.local");
+  const end = await copy.collect(base);
+  expect((await snapshots.changes(base, end)).map(({ path }) => path)).toEqual([".gitignore", "edited.local"]);
+  await copy.reset(end);
+  expect(world.read("../copy/work/left.local")).toBe("mine\n");
 });
