@@ -135,7 +135,7 @@ function buildAgent(
       ...hookEvents(settings.hooks, coding.workspace),
       task.extension,
       planMode,
-      unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),
+      copy ? {} : unlessInCopy(history(confinement, { hooked: Boolean(settings.hooks?.afterCall?.length) })),
       sweepCopies(factory),
       ...(own.extensions ?? []),
       unlessInCopy(resultShaping(coding)),

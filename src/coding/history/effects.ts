@@ -2,6 +2,8 @@ import { resolve } from "node:path";
 import { dataOf } from "../../core/content.ts";
 import { type CallStatus, callId } from "../../core/events.ts";
 import type { Event, Tool } from "../../index.ts";
+import { ATTEMPTS } from "../writers/attempts-input.ts";
+import { COPY } from "../writers/copies.ts";
 import type { LoggedTurn } from "./timeline.ts";
 
 /** A call that may have changed something that no snapshot holds. */
@@ -32,20 +34,19 @@ interface LoggedCall {
 export type ChildLogs = ReadonlyMap<string, readonly Event[]>;
 
 /** The coding agent's tools that change only the session or its sandbox. */
-const INTERNAL_TOOLS = new Set(["todo", "job", "plan_mode", "allow_hosts"]);
+const INTERNAL_TOOLS = new Set(["todo", "job", "plan_mode", "allow_hosts", ATTEMPTS]);
 
 /** The calls of a turn and its subagents that have effects beyond the workspace's files, in order. */
 export function effectsOf(turn: LoggedTurn, tools: readonly Tool[], logs: ChildLogs): OutsideEffect[] {
-  const workspace = turn.writes[0]?.workspace;
   /** A call can be compensated only if it and all that led to it succeeded. */
-  function effects(call: LoggedCall, path: string[], reachable: boolean): OutsideEffect[] {
+  function effects(call: LoggedCall, path: string[], reachable: boolean, workspace?: string): OutsideEffect[] {
     const { name } = call.request.data;
     const [top = call.id, child] = path;
     const live = reachable && call.status === "ok";
     const inherited = childrenOf(call).flatMap((child) =>
       callsOf(logs.get(child) ?? [])
         .filter((inner) => !isOrdered(inner))
-        .flatMap((inner) => effects(inner, [top, child], live)),
+        .flatMap((inner) => effects(inner, [top, child], live, copyIn(logs.get(child)) ?? workspace)),
     );
     const reach = outsideReach(call, workspace, logs);
     if (reach === undefined) return inherited;
@@ -57,10 +58,16 @@ export function effectsOf(turn: LoggedTurn, tools: readonly Tool[], logs: ChildL
     return [{ call: [...path, call.id].join("."), tool: name, input: call.input, state, note }, ...inherited];
   }
   return callsOf(turn.events).flatMap((call) => {
-    const found = effects(call, [], true);
+    const found = effects(call, [], true, turn.writes[0]?.workspace);
     if (call.request.seq >= (turn.forkedAt ?? 0)) return found;
     return found.map((effect): OutsideEffect => ({ ...effect, state: "lasting", note: "made before the fork" }));
   });
+}
+
+/** The copy of the workspace that an isolated subagent worked in. */
+function copyIn(events: readonly Event[] = []): string | undefined {
+  for (const { type, data } of events) if (type === "record" && data.namespace === COPY) return String(data.value);
+  return undefined;
 }
 
 /** The only order that a subagent gets is to undo. */
@@ -138,7 +145,9 @@ function callsOf(events: readonly Event[]): LoggedCall[] {
       const id = callId(event.seq);
       const call: LoggedCall = { id, request: event, input: dataOf(source?.content), nested: [], hosts: new Set() };
       calls.set(id, call);
-      calls.get(event.data.parent ?? "")?.nested.push(call);
+      const parent = calls.get(event.data.parent ?? "");
+      // The steps of attempts only make copies and merge one, which undo takes back with the files.
+      if (parent?.request.data.name !== ATTEMPTS || event.data.kind !== "step") parent?.nested.push(call);
     } else if (event.type === "call.started") {
       const call = calls.get(event.data.call);
       if (call) Object.assign(call, { started: true, replayed: event.data.recovery === "replay" });

@@ -38,13 +38,14 @@ export function history(confinement: Confinement, { hooked }: { hooked: boolean 
     async notes(ctx) {
       if (ctx.parent) return [];
       recorderOf(ctx, confinement).warmUp(ctx);
-      await recorderOf(ctx, confinement).betweenSteps(ctx);
+      await recorderOf(ctx, confinement).betweenSteps(ctx, ctx.session.id);
       return [];
     },
     async beforeStart(call, ctx) {
       const recorder = recorderOf(ctx, confinement);
       if (call.tool.name === UNDO) await recorder.beforeUndo(rootOf(ctx));
-      else if (mayWrite(call)) await recorder.beforeCall(rootOf(ctx), await needsSnapshots(call, call.caller));
+      else if (mayWrite(call))
+        await recorder.beforeCall(rootOf(ctx), call.caller.session.id, await needsSnapshots(call, call.caller));
     },
     async shape(parts, call, ctx) {
       if (!mayWrite(call)) return parts;
@@ -52,11 +53,12 @@ export function history(confinement: Confinement, { hooked }: { hooked: boolean 
       const { background, tty } = Object(call.input);
       const isMoved = parts.some((part) => part.type === "detail" && Object(part.value).job);
       const job = untracked && (background === true || tty === true || isMoved);
-      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), { untracked, job, hooked });
+      await recorderOf(ctx, confinement).afterCall(rootOf(ctx), ctx.session.id, { untracked, job, hooked });
       return parts;
     },
     async rest(ctx) {
-      if (!ctx.parent) await recorderOf(ctx, confinement).onIdle(ctx);
+      const recorder = recorderOf(ctx, confinement);
+      await (ctx.parent ? recorder.betweenSteps(rootOf(ctx), ctx.session.id) : recorder.onIdle(ctx));
     },
   };
 }

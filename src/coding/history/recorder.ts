@@ -44,8 +44,8 @@ export class ChangeRecorder implements Resource {
   #queue: Promise<unknown> = Promise.resolve();
   #timer?: NodeJS.Timeout;
   #warmUp?: Promise<unknown>;
-  /** How many running calls may write files without recording them. */
-  #running = 0;
+  /** For each running call that may write files without recording them, the id of the session that made it. */
+  #running: string[] = [];
   #hasJobs = false;
   #open?: WriteInterval;
   #watch?: { mark: string; stop(): void };
@@ -79,20 +79,21 @@ export class ChangeRecorder implements Resource {
   }
 
   /** `untracked` means that the call may write files without recording them, so it runs inside a write interval. */
-  beforeCall(ctx: SessionContext, untracked: boolean): Promise<void> {
+  beforeCall(ctx: SessionContext, caller: string, untracked: boolean): Promise<void> {
     return this.#enqueue(async () => {
       if (ctx.recall<ExactWrite>(EXACT_RECORD)?.turn !== ctx.turn) await this.#remember(ctx, EXACT_RECORD, {});
-      if (untracked) this.#running++;
+      if (untracked) this.#running.push(caller);
       await this.#updateInterval(ctx);
     });
   }
 
   afterCall(
     ctx: SessionContext,
+    caller: string,
     { untracked, job, hooked }: Record<"untracked" | "job" | "hooked", boolean>,
   ): Promise<void> {
     return this.#enqueue(async () => {
-      if (untracked && this.#running) this.#running--;
+      if (untracked && this.#running.includes(caller)) this.#running.splice(this.#running.indexOf(caller), 1);
       this.#hasJobs ||= job;
       await (hooked ? this.#switchInterval(ctx, "call") : this.#updateInterval(ctx));
     });
@@ -101,8 +102,8 @@ export class ChangeRecorder implements Resource {
   /** Call it just before the change is made. One that then fails is harmless, since undo finds the file as it was. */
   beforeChange(ctx: SessionContext, changes: Change[]): Promise<void> {
     return this.#enqueue(async () => {
-      if (!this.#running) await this.#switchInterval(ctx, undefined);
-      await this.#remember(ctx, EXACT_RECORD, { changes, covered: this.#running > 0 || undefined });
+      if (!this.#running.length) await this.#switchInterval(ctx, undefined);
+      await this.#remember(ctx, EXACT_RECORD, { changes, covered: this.#running.length > 0 || undefined });
     });
   }
 
@@ -114,17 +115,17 @@ export class ChangeRecorder implements Resource {
     });
   }
 
-  /** No call is running now, not even one that ended with no outcome. */
-  betweenSteps(ctx: SessionContext): Promise<void> {
+  /** No call of `caller` is running now, not even one that ended with no outcome. A background subagent's may be. */
+  betweenSteps(ctx: SessionContext, caller: string): Promise<void> {
     return this.#enqueue(() => {
-      this.#running = 0;
+      this.#running = this.#running.filter((id) => id !== caller);
       return this.#updateInterval(ctx);
     });
   }
 
   onIdle(ctx: SessionContext): Promise<void> {
     return this.#enqueue(async () => {
-      [this.#running, this.#hasJobs] = [0, false];
+      [this.#running, this.#hasJobs] = [[], false];
       await this.#updateInterval(ctx);
       this.#watch?.stop();
       if (this.#watch) (await intervals()).removeExitMarker(this.#watch.mark, this.#home);
@@ -142,7 +143,7 @@ export class ChangeRecorder implements Resource {
   }
 
   #updateInterval(ctx: SessionContext): Promise<void> {
-    return this.#switchInterval(ctx, this.#running ? "call" : this.#hasJobs ? "background" : undefined);
+    return this.#switchInterval(ctx, this.#running.length ? "call" : this.#hasJobs ? "background" : undefined);
   }
 
   /** Ends the open interval and begins another, unless it is of this kind already. */

@@ -1,0 +1,56 @@
+import { expect, onTestFinished } from "vitest";
+import { codingAgent, undo } from "../../../src/coding/index.ts";
+import { open } from "../../../src/index.ts";
+import { scriptedModel } from "../../../src/testing/index.ts";
+import { test, until, type World } from "../../support/world.ts";
+import { bash, type Call, call } from "../project.ts";
+
+type Script = (step: number, prompt: string) => Call | undefined | Promise<Call | undefined>;
+
+/** A session whose first message is "Lead". Its subagents follow `child`. */
+async function team(world: World, lead: Script, child: Script) {
+  const home = world.env.PERDURE_HOME as string;
+  const model = scriptedModel(async (request) => {
+    const prompt = JSON.stringify(request);
+    const next = await (prompt.includes('"Lead"') ? lead : child)(request.step, prompt);
+    return next ? { calls: [next] } : { text: "Done." };
+  });
+  const coder = codingAgent({ model, workspace: world.workspace, home });
+  const runtime = await open({ store: ":memory:", agents: [coder] });
+  onTestFinished(() => runtime.close());
+  const session = runtime.session(coder, "s");
+  return { session, undo: async () => (await undo(session, { home })).output };
+}
+
+test("what a background subagent's command writes after its parent's next step is undone", async ({ world }) => {
+  const lead: Script = async (step) => {
+    if (step === 0) return call("task", { prompt: "Write", background: true });
+    if (step === 1) return until(() => world.exists("began")).then(() => call("read", { path: "began" }));
+    world.write("began", "go");
+    return undefined;
+  };
+  const work = bash("touch began; until [ -s began ]; do sleep 0.01; done; echo late > late");
+  const { session, undo } = await team(world, lead, (step) => [work][step]);
+  await session.run("Lead");
+  expect(world.read("late")).toBe("late\n");
+  await undo();
+  expect(world.exists("late")).toBe(false);
+});
+
+test("what a subagent did in its copy is no outside effect, though nothing was merged", async ({ world }) => {
+  const task = call("task", { prompt: "Write", isolated: true, check: "false" });
+  const child: Script = (step, prompt) => {
+    const path = `${/Workspace: ([^\\]+)/.exec(prompt)?.[1]}/one`;
+    return [call("write", { path, content: "1" }), bash("cp one two")][step];
+  };
+  const { session, undo } = await team(world, (step) => [task][step], child);
+  await session.run("Lead");
+  expect(await undo()).toMatchObject({ files: [], effects: [] });
+});
+
+test("undoing attempts takes back the files, and leaves nothing to compensate", async ({ world }) => {
+  const child: Script = (step) => [bash("echo 1 > one")][step];
+  const { session, undo } = await team(world, child, child);
+  await session.call("attempts", { prompt: "Write", attempts: 1, check: "test -e one" });
+  expect(await undo()).toMatchObject({ files: [{ path: "one", change: "deleted" }], effects: [] });
+});
