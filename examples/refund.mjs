@@ -21,11 +21,14 @@ const pay = tool({
   input,
   approval: ({ dollars }) => dollars > 100,
   preview: ({ order, dollars }) => `Refund $${dollars} on order ${order}.`,
-  run: ({ order, dollars }, ctx) => appendFile(LEDGER, `${ctx.idempotencyKey} ${order} ${dollars}\n`),
+  async run({ order, dollars }, ctx) {
+    await appendFile(LEDGER, `${ctx.idempotencyKey} ${order} ${dollars}\n`);
+    return dollars;
+  },
   // After a crash in the middle of `run`, the ledger says whether the money went.
-  async recovery(_, ctx) {
+  async recovery({ dollars }, ctx) {
     const ledger = await readFile(LEDGER, { encoding: "utf8", flag: "a+" });
-    return { outcome: ledger.includes(`${ctx.idempotencyKey} `) ? "done" : "not-done" };
+    return ledger.includes(`${ctx.idempotencyKey} `) ? { outcome: "done", output: dollars } : { outcome: "not-done" };
   },
 });
 
@@ -34,8 +37,9 @@ export default workflow({
   input,
   async run(request, ctx) {
     try {
-      await ctx.call(pay, request);
-      return `Refunded $${request.dollars}.`;
+      // The approver may have changed the amount.
+      const paid = await ctx.call(pay, request);
+      return `Refunded $${paid}.`;
     } catch (error) {
       if (error.code === "denied") return "The refund was declined.";
       throw error;

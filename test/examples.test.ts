@@ -16,6 +16,13 @@ test("a large refund waits for approval, and is paid once", async ({ world }) =>
   expect(world.read("refunds.log")).toMatch(/^\S+ A-17 240\n$/);
 });
 
+test("a refund reports the amount that the approver changed it to", async ({ world }) => {
+  await world.perdure("run", '{"order":"A-17","dollars":240}', "-s", "s", ...example("refund")).exits(3);
+  const { stdout } = await world.perdure("approve", "s", "--input", '{"order":"A-17","dollars":120}').exits(0);
+  expect(stdout).toBe("Refunded $120.\n");
+  expect(world.read("refunds.log")).toMatch(/^\S+ A-17 120\n$/);
+});
+
 test("a trip is booked whole or not at all", async ({ world }) => {
   const { stderr } = await world.perdure("run", "Venice", ...example("trip")).exits(1);
   expect(stderr).toContain("Taken back: hotel, flight");
