@@ -141,9 +141,16 @@ async function printAnswer({ status, text, output, sources = [] }: Result, strea
   await (output === undefined ? print : inform)(printable(["", "Sources:", ...lines].join("\n")));
 }
 
-/** A refusal would repeat, and `retry` refuses a workflow with an unknown outcome, or whose compensations have run. */
+/**
+ * A refusal would repeat, as would the verdict on attempts. `retry` refuses a workflow with an unknown outcome, or whose
+ * compensations have run.
+ */
 const canTryAgain = (error: Result["error"]) =>
-  !error || !(["content-refused", "call-unknown"].includes(error.code) || /^Taken back: /m.test(error.message));
+  !error ||
+  !(
+    ["content-refused", "call-unknown"].includes(error.code) ||
+    /^(Taken back: |Nothing was changed, since )/m.test(error.message)
+  );
 
 function summaryOf({ session, status, waiting, usage, error }: Result, next: NextCommand): string {
   const lines = [paint("dim", `${session} · ${status} · ${describeUsage(usage)}`)];

@@ -205,3 +205,9 @@ test("of several attempts the smallest that passes lands, and with none the run 
   expect(world.read("answer")).toBe("yes\n");
   expect(server.requests.at(-1).raw).toContain('"model":"other"');
 });
+
+test("failed attempts do not advise a retry, which would repeat their verdict", async ({ run }) => {
+  const { stderr } = await run("Answer.", "--attempts", "1").exits(1);
+  expect(stderr).toContain("no attempt passed");
+  expect(stderr).not.toContain("To try again");
+});
