@@ -49,7 +49,13 @@ export function describeUndo(report: UndoReport, format: OneLine): string[] {
   });
   const verb = { undo: "Undid", redo: "Redid", revert: undefined, compensate: undefined }[action];
   return [
-    ...(!verb ? [] : turns.toReversed().map(({ prompt }) => `${verb}: ${format(prompt)}`)),
+    ...(!verb
+      ? []
+      : turns
+          .toReversed()
+          .map(
+            ({ prompt }) => `${verb}: ${format(prompt) || "a turn with no message, such as the reply to a job's end"}`,
+          )),
     ...listed(fileLines),
     ...section(
       "Left as they are:",
