@@ -1,4 +1,4 @@
-import type { Span } from "../../src/observe/timeline.ts";
+import type { Span } from "../../src/transcript/timeline.ts";
 import type { Address } from "../api.ts";
 import { duration } from "../format.ts";
 import { Empty } from "../parts/states.tsx";

@@ -3,8 +3,8 @@
 import { useEffect, useRef } from "preact/hooks";
 import { pause } from "../../src/client/transport.ts";
 import type { Chart, ChartRow } from "../../src/host/charts.ts";
-import { amountOf, type Figures, type Measure, NO_FIGURES } from "../../src/observe/figures.ts";
 import type { Dimension } from "../../src/observe/usage.ts";
+import { amountOf, type Figures, type Measure, NO_FIGURES } from "../../src/transcript/figures.ts";
 import { downloadCsv } from "../csv.ts";
 import { dayName, grouped } from "../format.ts";
 import { useKept } from "../kept.ts";

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
-import { addFigures, amountOf, type Measure, NO_FIGURES } from "../../src/observe/figures.ts";
 import type { UsageRow } from "../../src/observe/usage.ts";
+import { addFigures, amountOf, type Measure, NO_FIGURES } from "../../src/transcript/figures.ts";
 import { dayName } from "../format.ts";
 import { hrefWith } from "../place.ts";
 import { DAY_MS, dayOf, MEASURES, shown, type UsageScope } from "./report.ts";

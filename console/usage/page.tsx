@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
-import type { Measure } from "../../src/observe/figures.ts";
 import type { UsageRow } from "../../src/observe/usage.ts";
+import type { Measure } from "../../src/transcript/figures.ts";
 import { counted } from "../format.ts";
 import { DayField } from "../parts/select.tsx";
 import { Empty, Loading, LoadProblem } from "../parts/states.tsx";

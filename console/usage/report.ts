@@ -2,8 +2,8 @@
 
 import { useEffect } from "preact/hooks";
 import type { Chart, ChartQuery } from "../../src/host/charts.ts";
-import { amountOf, type Figures, type Measure } from "../../src/observe/figures.ts";
 import type { Dimension } from "../../src/observe/usage.ts";
+import { amountOf, type Figures, type Measure } from "../../src/transcript/figures.ts";
 import { get } from "../api.ts";
 import { compact, dollars, duration, grouped, percent } from "../format.ts";
 import { LIVE_MS, useLoaded } from "../loading.ts";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { amountOf, type Measure } from "../observe/figures.ts";
 import { nameSessions, type UsageQuery, type UsageRow, usage, usageBySessionId } from "../observe/usage.ts";
 import type { Runtime } from "../runtime/runtime.ts";
+import { amountOf, type Measure } from "../transcript/figures.ts";
 import type { Host } from "./host.ts";
 
 export interface ChartQuery extends UsageQuery {

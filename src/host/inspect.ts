@@ -8,8 +8,8 @@ import { PerdureError } from "../core/errors.ts";
 import type { Event } from "../core/events.ts";
 import type { Usage } from "../core/usage.ts";
 import { requestBody } from "../models/index.ts";
-import { type Span, timeline } from "../observe/timeline.ts";
 import { pastPrompt } from "../runtime/history.ts";
+import { type Span, timeline } from "../transcript/timeline.ts";
 import { isBuiltIn } from "./models.ts";
 
 interface PromptBlock {

@@ -18,7 +18,7 @@ import type { Agent } from "../tools/agent.ts";
 import { requestCall } from "../tools/arguments.ts";
 import type { SessionApi } from "../transcript/session-api.ts";
 import { eventsOf } from "../transcript/session-api.ts";
-import { timeline } from "./timeline.ts";
+import { timeline } from "../transcript/timeline.ts";
 
 export interface ReplayOptions {
   /** The first step to ask again, from 1. */

@@ -1,7 +1,7 @@
 import { PerdureError } from "../core/errors.ts";
 import type { Store } from "../store/store.ts";
-import { addFigures, amountOf, type Figures, NO_FIGURES } from "./figures.ts";
-import { readCells } from "./usage-index.ts";
+import { readCells } from "../store/usage-index.ts";
+import { addFigures, amountOf, type Figures, NO_FIGURES } from "../transcript/figures.ts";
 
 export const DIMENSIONS = ["day", "tenant", "user", "agent", "version", "model", "session"] as const;
 export type Dimension = (typeof DIMENSIONS)[number];

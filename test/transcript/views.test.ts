@@ -17,9 +17,9 @@ import {
   tool,
   workflow,
 } from "../../src/index.ts";
-import { timeline } from "../../src/observe/timeline.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { eventsOf } from "../../src/transcript/session-api.ts";
+import { timeline } from "../../src/transcript/timeline.ts";
 import { itemsOf } from "../../src/transcript/transcript.ts";
 
 async function sessionOf(parts: Omit<Parameters<typeof agent>[0], "name">) {

@@ -10,7 +10,7 @@ import type { Agent } from "../../tools/agent.ts";
 import { isReadOnly } from "../../tools/arguments.ts";
 import type { Extension } from "../../tools/extension.ts";
 import { eventsOf } from "../../transcript/session-api.ts";
-import { timeline } from "../timeline.ts";
+import { timeline } from "../../transcript/timeline.ts";
 import { type Case, resetWorkspace } from "./cases.ts";
 import { type Grade, type GraderSandbox, gradingWorkflow, runCommand } from "./graders.ts";
 

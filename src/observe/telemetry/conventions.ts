@@ -4,7 +4,7 @@ import { cut } from "../../context/render.ts";
 import { dataOf, type Part, textOf } from "../../core/content.ts";
 import type { Log } from "../../runtime/log.ts";
 import type { SessionRow } from "../../store/store.ts";
-import type { Span } from "../timeline.ts";
+import type { Span } from "../../transcript/timeline.ts";
 
 export type Attributes = Record<string, string | number | boolean | string[] | undefined>;
 

@@ -4,7 +4,7 @@ import type { Event } from "../../core/events.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { treeOf } from "../../store/walk.ts";
-import { newTimelineState, type TimelineState } from "../timeline.ts";
+import { newTimelineState, type TimelineState } from "../../transcript/timeline.ts";
 import { type OtlpSettings, otlpSettings } from "./environment.ts";
 import { ExportWorker } from "./export-worker.ts";
 import { endedSpans, traceSpans } from "./traces.ts";

@@ -8,7 +8,7 @@ import { decodeEvent } from "../../store/chain.ts";
 import { rootOwner } from "../../store/session-owners.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
 import { eventsOf } from "../../store/walk.ts";
-import { advance, type Span, type TimelineState } from "../timeline.ts";
+import { advance, type Span, type TimelineState } from "../../transcript/timeline.ts";
 import { contentOf, type Description, describe } from "./conventions.ts";
 
 interface SpanIds {

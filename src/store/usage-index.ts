@@ -4,12 +4,12 @@
 // which also settles any race, and then applied. Each document records the last batch applied to it. A reader that finds
 // a batch in the head finishes it, so neither a crash nor a concurrent reader counts anything twice.
 
-import { decodeEvent } from "../store/chain.ts";
-import { ownerOf, rootOf } from "../store/session-owners.ts";
-import type { SessionKey, SessionRow, Store } from "../store/store.ts";
-import { eventsOf } from "../store/walk.ts";
-import { addFigures, type Figures, figuresOf, NO_FIGURES } from "./figures.ts";
-import { advance, newTimelineState, type TimelineState } from "./timeline.ts";
+import { addFigures, type Figures, figuresOf, NO_FIGURES } from "../transcript/figures.ts";
+import { advance, newTimelineState, type TimelineState } from "../transcript/timeline.ts";
+import { decodeEvent } from "./chain.ts";
+import { ownerOf, rootOf } from "./session-owners.ts";
+import type { SessionKey, SessionRow, Store } from "./store.ts";
+import { eventsOf } from "./walk.ts";
 
 /** The index spans tenants, so it belongs to none. */
 const OWNER = "";
