@@ -14,6 +14,10 @@ export async function editedInput(services: Services, log: Log, wait: string, in
   const child = inner.length ? await store.find(log.row.tenant, { name: call?.wait?.name ?? "" }) : undefined;
   if (child) return editedInput(services, await new Log(store, child).load(), inner.join("."), input);
   if (!call) throw new PerdureError("invalid-answer", `The approval ${id} is no longer open.`);
+  if (call.kind === "step") {
+    const cause = `${call.name} is a workflow's step, whose code would never see a changed input.`;
+    throw new PerdureError("invalid-input", `${cause} Approve it as it is, or deny it.`);
+  }
 
   const refuse = (issues: string) =>
     new PerdureError("invalid-input", `The input does not fit ${call.name}, so the approval is still open:\n${issues}`);

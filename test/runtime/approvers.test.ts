@@ -48,6 +48,27 @@ test.for(["model", "workflow", "subagent"] as const)(
   },
 );
 
+test("a step's input cannot be changed, since its code would go on with the old one", async () => {
+  const { runtime, paid } = await desk();
+  const options = { approval: true, input: { amount: 500 } };
+  const flow = workflow({ name: "flow", run: (_, ctx) => ctx.step("refund", () => paid.push(500), options) });
+  const session = runtime.session(flow, "step");
+  const [wait] = (await session.run({})).waiting;
+  await expect(session.approve(wait.id, { input: { amount: 5 } })).rejects.toThrow("Approve it as it is, or deny it.");
+  expect([(await session.resume()).status, paid]).toEqual(["waiting", []]);
+});
+
+test("an approver's change to a workflow's call reaches its compensation", async () => {
+  const returned: number[] = [];
+  const { runtime } = await desk();
+  const compensate = ({ amount }) => void returned.push(amount);
+  const charge = tool({ name: "charge", description: "", approval: true, run: () => "ok", compensate });
+  const run = (_, ctx) => ctx.call(charge, { amount: 500 }).then(() => Promise.reject(new Error("Sold out.")));
+  const session = runtime.session(workflow({ name: "flow", run }), "sale");
+  await session.approve((await session.run({})).waiting[0].id, { input: { amount: 5 } });
+  expect([(await session.resume()).status, returned]).toEqual(["failed", [5]]);
+});
+
 test("the rules and the guardrails judge a changed input again", async () => {
   const guardrails = [
     {
