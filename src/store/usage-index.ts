@@ -79,6 +79,9 @@ export async function readCells(store: Store, prefix: string, options: ReadOptio
   return [...(await index.cells(BY_SESSION + prefix)), ...days.filter(({ model }) => model === undefined)];
 }
 
+/** Counts what these sessions have used since anyone last asked. Once a log is deleted, it is too late. */
+export const countUsage = (store: Store, rows: SessionRow[]) => new UsageIndex(store).include(rows);
+
 class UsageIndex {
   readonly #store: Store;
   #head: IndexHead = { batch: 0, first: 0, since: 0, running: [] };
@@ -91,6 +94,11 @@ class UsageIndex {
   async drop(): Promise<boolean> {
     await this.#load();
     return this.#commit({ first: this.#head.batch + 1, since: 0, running: [] });
+  }
+
+  async include(rows: SessionRow[]): Promise<void> {
+    await this.#load();
+    await this.#count(rows);
   }
 
   async catchUp(): Promise<void> {

@@ -91,6 +91,18 @@ test("totals from before models and sessions were counted are split up, and keep
   expect((await usage(runtime)).total).toEqual(total);
 });
 
+test("a session that is deleted before anyone asks is still counted, once", async () => {
+  const { runtime } = await openAt("2020-01-01");
+  await runtime.session(talker, "hers", { owner: "ada" }).run("Hello.");
+  await runtime.deleteUser("ada");
+  const session = runtime.session(talker, "s");
+  await session.run("Hello.");
+  expect((await usage(runtime)).total.requests).toBe(2);
+  await session.run("Again.");
+  await session.delete();
+  expect((await usage(runtime, { by: ["user"] })).rows).toMatchObject([{ user: "", requests: 3 }]);
+});
+
 test("a deleted user's name leaves the figures by session too", async () => {
   const { runtime } = await openAt("2020-01-01");
   await runtime.session(talker, "hers", { owner: "ada" }).run("Hello.");

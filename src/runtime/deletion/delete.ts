@@ -12,6 +12,7 @@ import { eraseEvents, eraseSession } from "../../store/erasure.ts";
 import { removeBookkeeping, removeNotifications, removeUnjudged } from "../../store/leftovers.ts";
 import { releaseReserve } from "../../store/sqlite/reserve.ts";
 import type { SessionRow, Store } from "../../store/store.ts";
+import { countUsage } from "../../store/usage-index.ts";
 import { eventsOf } from "../../store/walk.ts";
 import { postOf } from "../inbox.ts";
 import { removeSchedules, sessionsWithEvent } from "./copies.ts";
@@ -107,6 +108,10 @@ async function deleteOne(store: Store, row: SessionRow, options: DeleteOptions):
     for (const child of tree.slice(1)) calls.push(...(await footprintOf(store, child)).memoryCalls);
     const dreamName = (await store.documents.get(tenant, `dream/${row.id}`)) === undefined ? undefined : name;
 
+    await countUsage(store, tree).catch((error) => {
+      // Deleting is how a full disk is freed.
+      if (!/^store-(full|io)$/.test(codeOf(error))) throw error;
+    });
     await clear("The saved output", () => removeReceipts(home, footprint));
     await clear("The snapshots", () => freeSnapshots(store, row, home));
     await clear("The workspace", () => removeWorkspace(store, row, footprint, workspaces));
