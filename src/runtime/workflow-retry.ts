@@ -4,7 +4,15 @@
 
 import { dataOf, type Part, textOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
-import { type CallStatus, callId, type Draft, type Event, type EventData, seqOf } from "../core/events.ts";
+import {
+  type CallStatus,
+  callId,
+  type Draft,
+  type Event,
+  type EventData,
+  type Recovery,
+  seqOf,
+} from "../core/events.ts";
 import { NOTHING_TO_UNDO } from "./compensation.ts";
 import type { Log } from "./log.ts";
 import type { NestedCall } from "./replay.ts";
@@ -29,6 +37,7 @@ export async function retryOrder(log: Log, by?: string): Promise<Draft<"order.re
   const { state, row } = log;
   if (state.turn || state.failure || state.pending.some(({ mode }) => mode !== "held")) return undefined;
   const refuse = (reason: string) => new PerdureError("invalid-retry", `${row.name} cannot be retried: ${reason}.`);
+  if (state.last?.status === "limit") throw refuse("its last turn reached a limit");
   if (state.last?.status !== "failed") throw refuse("its last turn did not fail");
 
   let ordered: Event<"call.requested"> | undefined;
@@ -76,7 +85,7 @@ export interface PreviousCall {
   hash: string;
   scope: string;
   name: string;
-  isWorkflow?: boolean;
+  recovery?: Recovery;
   /** Absent if the call must run again. */
   outcome?: { status: CallStatus; content?: Part[]; time: number };
   /** The event that ended its latest entry. */
@@ -97,9 +106,9 @@ export const originalOf = (nested: NestedCall) =>
 export function retryFields(nested: NestedCall): Pick<CallRequest, "repeats" | "resumes" | "origin"> {
   const { counterpart } = nested;
   if (!counterpart) return {};
-  const { id, outcome, isWorkflow, hash, source, origin } = counterpart;
+  const { id, outcome, recovery, hash, source, origin } = counterpart;
   // An idempotency key belongs to one input, so a call whose input changed gets a new one.
-  const keepsKey = !outcome && (isWorkflow || hasInput(nested, hash));
+  const keepsKey = !outcome && (recovery === "replay" || hasInput(nested, hash));
   return keepsKey ? { repeats: id, resumes: source, origin } : { repeats: id };
 }
 
@@ -160,9 +169,9 @@ export async function loadRetry(log: Log, latest: Event<"call.requested">): Prom
       byId.delete(repeats);
       byId.set(id, Object.assign(call, { id, name, scope }));
       made.push(call);
-    } else if (event.type === "call.started" && event.data.recovery === "replay") {
+    } else if (event.type === "call.started") {
       const call = byId.get(event.data.call);
-      if (call) call.isWorkflow = true;
+      if (call) call.recovery = event.data.recovery;
     } else if ((event.type === "call.finished" || event.type === "call.returned") && runs.includes(event.data.call)) {
       if (!made.length) continue;
       for (const call of byId.values()) call.required = false;
@@ -200,7 +209,9 @@ function markCallsToRerun(made: PreviousCall[], causes: string[]): void {
   let failedAt = Infinity;
   for (const call of made) {
     const status = call.outcome?.status;
-    if (status === "unknown" || !(thrown.has(call.id) || (status !== "ok" && !continuedAfter(call)))) continue;
+    // One that succeeded still throws if its result could not be stored.
+    const mayRepeatEffect = status === "unknown" || (status === "ok" && call.recovery !== "retry");
+    if (mayRepeatEffect || !(thrown.has(call.id) || (status !== "ok" && !continuedAfter(call)))) continue;
     call.outcome = undefined;
     failedAt = Math.min(failedAt, call.ended);
   }

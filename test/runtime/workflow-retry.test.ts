@@ -108,3 +108,14 @@ test("it is refused once compensations have run, and in a fork", async () => {
   const { session } = await repairable((ctx, step) => step(ctx, "label"), "label");
   await expect((await session.fork("copy")).retry()).rejects.toThrow(/cannot be retried/);
 });
+
+test.each([
+  ["ask", 1, "invalid-value"],
+  ["retry", 2, "receipt"],
+] as const)("with recovery %s, a step whose result was lost runs %i times", async (recovery, times, output) => {
+  let charges = 0;
+  const charge = (ctx, result) => ctx.step("charge", () => ++charges && result, { recovery });
+  const world = await repairable((ctx) => charge(ctx, () => {}));
+  world.code = (ctx) => charge(ctx, "receipt").catch(({ code }) => code);
+  expect([(await world.session.retry()).output, charges]).toEqual([output, times]);
+});
