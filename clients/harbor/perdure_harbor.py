@@ -56,8 +56,9 @@ class Perdure(BaseInstalledAgent):
             raise ValueError("Give a model as provider/name, as in: -m anthropic/claude-sonnet-5-5")
         provider, model = self.model_name.split("/", 1)
         provider = "google" if provider == "gemini" else provider
-        prefix = "GEMINI" if provider == "google" else provider.upper()
-        env = {name: os.environ[name] for name in (f"{prefix}_API_KEY", f"{prefix}_BASE_URL") if name in os.environ}
+        prefix = {"google": "GEMINI", "compatible": "PERDURE"}.get(provider, provider.upper())
+        names = ["OLLAMA_HOST"] if provider == "ollama" else [f"{prefix}_API_KEY", f"{prefix}_BASE_URL"]
+        env = {name: os.environ[name] for name in names if name in os.environ}
 
         session = f"harbor-{uuid.uuid4().hex[:8]}"
         # The task's container is the sandbox, and nobody is there to ask.
