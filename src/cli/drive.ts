@@ -96,6 +96,7 @@ export async function drive(
   progress.end();
   if (!flags.json) await printAnswer(result, progress.streamed);
   inform(summaryOf(result, next));
+  if (await canGoOn(session, result)) inform(howToGoOn(result, next));
   if (flags.json) await printJson({ type: "result", ...result });
   process.exitCode = EXIT[result.status];
 }
@@ -159,10 +160,15 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
   const again = next(error?.code.startsWith("call-") ? "retry" : "resume");
   if (status === "failed" && canTryAgain(error)) lines.push("To try again, run:", `  ${again}`);
-  if ((status === "limit" || status === "interrupted") && !waiting.length) {
-    // With no price, a limit on cost would end every later turn too.
-    const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
-    lines.push("To continue, run:", `  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`);
-  }
   return lines.join("\n");
+}
+
+/** A workflow has no model, and a message would start it anew. */
+const canGoOn = async (session: DrivenSession, { status, waiting }: Result) =>
+  (status === "limit" || status === "interrupted") && !waiting.length && (await session.status()).model !== undefined;
+
+function howToGoOn({ error, usage }: Result, next: NextCommand): string {
+  // With no price, a limit on cost would end every later turn too.
+  const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
+  return `To continue, run:\n  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`;
 }

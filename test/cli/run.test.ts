@@ -81,6 +81,19 @@ test("SIGTERM suspends the turn, a second owner is refused, and SIGINT interrupt
   expect((await second.exits(130)).json.status).toBe("interrupted");
 });
 
+test("an interrupted workflow is not offered a message, which would start it anew", async ({ world }) => {
+  const module = world.module(`
+    import { workflow } from "perdure";
+    const stop = ({ signal }) => new Promise((_, reject) => {
+      signal.addEventListener("abort", reject);
+      process.kill(process.pid, "SIGINT");
+    });
+    export default workflow({ name: "job", run: (_, ctx) => ctx.step("wait", stop, { recovery: "retry" }) });`);
+  const { stderr } = await world.perdure("run", "{}", "--agent", module).exits(130);
+  expect(stderr).toContain("interrupted");
+  expect(stderr).not.toContain("Go on.");
+});
+
 test("a reader that leaves does not stop the run", async ({ world, run }) => {
   const running = run("Go.", "--json");
   running.child.stdout.destroy();
