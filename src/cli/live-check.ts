@@ -11,7 +11,9 @@ export async function checkLive(model: Model): Promise<string> {
   const tools = [tool({ name: "get_code", description: "Gives the code.", readOnly: true, run: () => code })];
   const runtime = await open({ store: ":memory:" });
   try {
-    const session = runtime.session(agent({ name: "doctor", model, tools, limits: { steps: 2 } }), "doctor");
+    // An outage is a finding, and not something to wait out in silence.
+    const doctor = agent({ name: "doctor", model: { ...model, retries: 0 }, tools, limits: { steps: 2 } });
+    const session = runtime.session(doctor, "doctor");
     const { status, text, usage, error } = await session.run("Call get_code once, then reply with the code alone.");
     if (status === "failed" && error) throw new PerdureError(error.code, error.message);
     if (text.includes(code)) return `called a tool and read its result: ${describeUsage(usage)}`;

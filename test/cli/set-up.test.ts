@@ -1,8 +1,10 @@
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { expect } from "vitest";
+import { checkLive } from "../../src/cli/live-check.ts";
+import { model } from "../../src/models/index.ts";
 import { hostWith, loopback } from "../models/loopback.ts";
-import { call, say, steps } from "../support/model-server.ts";
+import { call, inOrder, say, steps } from "../support/model-server.ts";
 import type { World } from "../support/world.ts";
 import { test } from "./fixtures.ts";
 
@@ -78,4 +80,17 @@ test("config changes one setting, keeps the comments, and refuses a mistake", as
   expect(JSON.parse(stdout)).toEqual({ effort: "low", models: { "openai/gpt-5.6": { idleTimeout: "2m" } } });
   expect((await world.perdure("config", "set", "modle", "openai/x").exits(2)).stderr).toContain('"model"');
   expect(readFileSync(file, "utf8")).toBe(saved);
+});
+
+test("doctor's check reports an outage at once", async ({ server }) => {
+  server.script = inOrder({ status: 503 });
+  const checked = checkLive(model("compatible/mock", { baseUrl: server.url }));
+  await expect(checked).rejects.toMatchObject({ code: "model-unavailable" });
+  expect(server.requests).toHaveLength(1);
+});
+
+test("models does not ask for a set-up when the provider is only down", async ({ world }) => {
+  const host = await loopback(() => ({ status: 503 }));
+  Object.assign(world.env, { GROQ_API_KEY: KEY, GROQ_BASE_URL: host.url, OLLAMA_HOST: host.origin });
+  expect((await world.perdure("models").exits(1)).stderr).toMatch(/groq answered 503.*\nNo model was found\.\n$/);
 });

@@ -35,7 +35,9 @@ export default (command: Command) =>
       );
       const models = (await Promise.all(lists)).flat();
       if (json) return printJson(models);
-      if (models.length === 0) return inform(`No model was found. ${only ? "" : HOW_TO_CONNECT}`.trim());
+      // A provider that failed is set up already.
+      const advice = only || process.exitCode ? "" : HOW_TO_CONNECT;
+      if (models.length === 0) return inform(`No model was found. ${advice}`.trim());
       const rows = models.map(({ id, contextWindow }) => [
         id,
         contextWindow?.toLocaleString("en") ?? "unknown",
