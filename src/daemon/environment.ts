@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import { PerdureError } from "../core/errors.ts";
 import type { RequiredVariable } from "../host/adoptions.ts";
 import { isBuiltIn } from "../host/models.ts";
 import { PROVIDERS, parseModelId } from "../models/providers.ts";
@@ -71,4 +72,17 @@ export function requiredVariables(models: string[], env: Environment): RequiredV
 export function missingVariables(needs: RequiredVariable[], env: Environment): RequiredVariable[] {
   const stored = storedProviders(perdureHome());
   return needs.filter(({ variable, keyOf }) => !env[variable] && !(keyOf && stored.includes(keyOf)));
+}
+
+/** Names every variable, since a shell that has only some of them cannot resume the session. */
+export function lostEnvironment(session: string, missing: RequiredVariable[]): PerdureError {
+  const names = [...new Set(missing.map(({ variable }) => variable))];
+  const [was, it] = names.length > 1 ? ["were", "them"] : ["was", "it"];
+  const cause = `${session} ran with ${names.join(" and ")}, which ${was} kept only in the memory of a daemon that has ended`;
+  const provider = missing.find(({ keyOf }) => keyOf)?.keyOf;
+  const loginHint = provider ? `\nFor a key that lasts, run: perdure login ${provider}` : "";
+  return new PerdureError(
+    "no-environment",
+    `${cause}. In a shell that has ${it}, run: perdure resume ${session}${loginHint}`,
+  );
 }

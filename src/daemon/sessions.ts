@@ -1,4 +1,4 @@
-import { messageOf, PerdureError, toProblem } from "../core/errors.ts";
+import { messageOf, toProblem } from "../core/errors.ts";
 import type { Result } from "../core/result.ts";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { type Adoption, adoptionsIn } from "../host/adoptions.ts";
@@ -18,6 +18,7 @@ import {
   baseEnvironment,
   canShareProcess,
   type Environment,
+  lostEnvironment,
   missingVariables,
   requiredVariables,
 } from "./environment.ts";
@@ -264,14 +265,9 @@ export class DaemonSessions {
   #environmentOf({ id, name }: SessionRow): Environment {
     const { needs = [], path = this.#daemonEnvironment.PATH } = this.#adopted.get(id) ?? {};
     const env = this.environments[id]?.env ?? { ...baseEnvironment(this.#daemonEnvironment), PATH: path };
-    const [need] = missingVariables(needs, env);
-    if (!need) return env;
-    const cause = `${name} ran with ${need.variable}, which was kept only in the memory of a daemon that has ended`;
-    const loginHint = need.keyOf ? `\nFor a key that lasts, run: perdure login ${need.keyOf}` : "";
-    throw new PerdureError(
-      "no-environment",
-      `${cause}. In a shell that has it, run: perdure resume ${name}${loginHint}`,
-    );
+    const missing = missingVariables(needs, env);
+    if (missing.length) throw lostEnvironment(name, missing);
+    return env;
   }
 
   async #needsProcess(name: string, env: Environment): Promise<boolean> {
