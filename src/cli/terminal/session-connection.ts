@@ -1,4 +1,4 @@
-import { codeOf } from "../../core/errors.ts";
+import { codeOf, PerdureError } from "../../core/errors.ts";
 import type { Delta, Event } from "../../core/events.ts";
 import type { Status } from "../../core/result.ts";
 import type { SessionClient } from "../../daemon/api.ts";
@@ -92,6 +92,8 @@ export class SessionConnection {
     this.#writes++;
     try {
       if (!this.#seq) await this.#create();
+      // A message would create another session under the old name, which this does not follow.
+      else if (!(await this.session.exists())) throw this.#goneError();
       await this.open();
       this.#onStatus();
       return await work(this.session);
@@ -112,9 +114,16 @@ export class SessionConnection {
       this.#onStatus();
       if (status.state === "running" && !this.#awaitsResult) void this.#awaitResult();
     } catch (error) {
+      if (codeOf(error) !== "no-session") this.#report(error);
+      // Said once. A write says so itself.
+      else if (this.status && !this.#writes) this.#report(this.#goneError());
       this.status = undefined;
-      this.#report(error);
     }
+  }
+
+  #goneError(): PerdureError {
+    const remedy = "To open another session: /resume. To start one: /new";
+    return new PerdureError("no-session", `${this.session.name} was renamed or deleted. ${remedy}`);
   }
 
   async #follow(): Promise<void> {
