@@ -64,6 +64,8 @@ export function UndoDialog({ title, request, head, listed, onDone, onClose }: Pr
   const { busy, error, run } = useAction();
   const act = (body: object) =>
     run(() => postAbout<UndoOutcome>(head, ["undo"], body).then(setOutcome).finally(onDone));
+  // Its button appears where "Undo" was, so the second half of a double click must not count.
+  const compensate = ({ detail: clicks }: MouseEvent) => clicks < 2 && act({ action: "compensate" });
   const close = (event: Event) => (event.target as Element).closest("dialog")?.close();
   const verb = request.action === "redo" ? "Redo" : "Undo";
   const isUseless = request.only && plan?.files.every(({ path }) => keep.includes(path));
@@ -96,7 +98,7 @@ export function UndoDialog({ title, request, head, listed, onDone, onClose }: Pr
           </button>
         )}
         {outcome?.canCompensate && (
-          <button type="button" disabled={busy} onClick={() => act({ action: "compensate" })}>
+          <button type="button" disabled={busy} onClick={compensate}>
             Run the compensations
           </button>
         )}

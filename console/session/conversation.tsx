@@ -3,7 +3,14 @@ import { useEffect, useState } from "preact/hooks";
 import { dataOf, type Part, textOf } from "../../src/core/content.ts";
 import { seqOf } from "../../src/core/events.ts";
 import { describeAnswer } from "../../src/transcript/asking.ts";
-import { type CallItem, exitCodeOf, type Item, type NoticeItem, type TextItem } from "../../src/transcript/items.ts";
+import {
+  type CallItem,
+  callName,
+  exitCodeOf,
+  type Item,
+  type NoticeItem,
+  type TextItem,
+} from "../../src/transcript/items.ts";
 import type { Span } from "../../src/transcript/timeline.ts";
 import type { Address } from "../api.ts";
 import { duration, gist, pretty } from "../format.ts";
@@ -195,7 +202,7 @@ function Call({ item, span }: { item: CallItem; span?: Span }) {
       <details {...keptOpen(item.id)}>
         <summary>
           <Icon name="open" />
-          <strong class="clipped">{tool}</strong>
+          <strong class="clipped">{callName(item)}</strong>
           <span class="clipped">{gist(input)}</span>
           <small class={failure ? "bad" : undefined}>{failure || time}</small>
         </summary>

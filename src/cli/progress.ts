@@ -1,7 +1,7 @@
 import { dataOf, textOf } from "../core/content.ts";
 import type { Delta, Event } from "../core/events.ts";
 import { UNDO_SUBAGENT } from "../core/tool-names.ts";
-import { type CallItem, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
+import { type CallItem, callName, detailOf, exitCodeOf, type Item, type Update } from "../transcript/items.ts";
 import { Transcript } from "../transcript/transcript.ts";
 import { Countdown } from "./countdown.ts";
 import { describeInput, pluralise } from "./format.ts";
@@ -177,10 +177,8 @@ export class ProgressPrinter {
   }
 }
 
-function titleOf({ callKind, tool, input }: CallItem): string {
-  // A compensation of a tool call is named by that call's id.
-  const action = callKind === "undo" ? `take back ${/^c\d+$/.test(tool) ? "a call" : tool}` : tool;
-  return `${paint("bold", excerpt(action))} ${describeInput(input)}`.trimEnd();
+function titleOf(item: CallItem): string {
+  return `${paint("bold", excerpt(callName(item)))} ${describeInput(item.input)}`.trimEnd();
 }
 
 function diffOf(item: CallItem): string[] | undefined {

@@ -170,6 +170,10 @@ export function detailOf({ result }: CallItem, kind: string): unknown {
 export const changedPath = ({ tool, input }: Pick<CallItem, "tool" | "input">) =>
   tool === "write" || tool === "edit" ? textField(input, "path") : undefined;
 
+/** A compensation is logged under the name of its step, or the id of its tool call, so it would pass for a repeat. */
+export const callName = ({ callKind, tool }: CallItem): string =>
+  callKind === "undo" ? `take back ${/^c\d+$/.test(tool) ? "a call" : tool}` : tool;
+
 /** A call as text, with nothing left out, since a person may approve it on that basis. */
 export function describeCall(tool: string, input: unknown): string {
   return (tool === "bash" && textField(input, "command")) || `${tool} ${JSON.stringify(input) ?? ""}`.trimEnd();

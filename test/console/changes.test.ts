@@ -2,6 +2,7 @@ import { chmodSync } from "node:fs";
 import type { Page } from "playwright-core";
 import { expect } from "vitest";
 import { codingAgent } from "../../src/coding/index.ts";
+import { type Tool, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { test as scene } from "../cli/fixtures.ts";
 import { bash, type Call, call } from "../coding/project.ts";
@@ -24,11 +25,11 @@ const listed = (page: Page) =>
   });
 
 /** A server with the coding agent, whose model makes the calls that each turn is given. */
-async function coding(world: World) {
+async function coding(world: World, tools: Tool[] = []) {
   const queue: Call[] = [];
   const model = scriptedModel(() => (queue.length ? { calls: queue.splice(0, 1) } : { text: "Done." }));
   const home = world.env.PERDURE_HOME;
-  const coder = codingAgent({ model, workspace: world.workspace, home, sandbox: "off", ask: "never" });
+  const coder = codingAgent({ model, tools, workspace: world.workspace, home, sandbox: "off", ask: "never" });
   const serving = await served(world, { agents: [coder] });
   const session = serving.operator.session("s");
   return {
@@ -227,4 +228,30 @@ test("attempts stand side by side, with the one that was applied marked", async 
   expect(await other.innerText()).toMatch(/2 lines.*passed/);
   await other.getByRole("link", { name: "Its session" }).click();
   await sees(page, "child of");
+});
+
+test("an undone turn's compensations run on a click of their own, and are shown as such", async ({ world }) => {
+  const effects: string[] = [];
+  const book = tool({
+    name: "book",
+    description: "Books.",
+    run: () => void effects.push("booked"),
+    compensate: () => void effects.push("cancelled"),
+  });
+  const { turn, open } = await coding(world, [book]);
+  await turn("Book it.", call("book", {}), write("trip.md", "Oslo\n"));
+  const page = await open();
+  await press(page, "Undo turn 1");
+  await page.getByRole("dialog").getByRole("button", { name: "Undo", exact: true }).click();
+
+  const button = page.getByRole("button", { name: "Run the compensations", disabled: false });
+  await button.dispatchEvent("click", { detail: 2 });
+  expect(await button.count()).toBe(1);
+  expect(effects).toEqual(["booked"]);
+  await button.click();
+  await sees(page, "Compensated:");
+  expect(effects).toEqual(["booked", "cancelled"]);
+  await press(page, "Done");
+  await press(page, "Conversation");
+  await sees(page, "take back a call");
 });
