@@ -51,6 +51,8 @@ export class World {
       LANG: "C.UTF-8",
       HOME: this.home,
       PERDURE_HOME: join(this.home, ".perdure"),
+      // A command with no model looks for Ollama, and must not find the developer's. Nothing listens on port 0.
+      OLLAMA_HOST: "127.0.0.1:0",
     };
     for (const folder of [this.workspace, this.path("../app/node_modules")]) mkdirSync(folder, { recursive: true });
     symlinkSync(PROJECT, this.path("../app/node_modules/perdure"));
