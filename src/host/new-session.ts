@@ -3,6 +3,7 @@
 import { PerdureError } from "../core/errors.ts";
 import { isWorkflow } from "../runtime/agents.ts";
 import type { Agent } from "../tools/agent.ts";
+import type { Tool } from "../tools/tool.ts";
 import { privateWorkspace } from "../workspace/folder-name.ts";
 import { Access } from "./access.ts";
 import type { CreateOptions } from "./agents.ts";
@@ -13,11 +14,13 @@ import { workspaceFor } from "./workspaces.ts";
 
 export type NewSessionOptions = CreateOptions & { owner?: string };
 
+/** `checkFirst` may refuse the message that the session is for, and then no session is stored. */
 export async function createSession(
   host: HostOptions,
   caller: Caller,
   name: string,
   { agent, workspace: named, readOnly, owner = defaultOwner(caller) }: NewSessionOptions,
+  checkFirst?: (subject: Agent | Tool) => Promise<void>,
 ): Promise<void> {
   const { runtime, agents, offered, authorize } = host;
   const { tenant } = caller;
@@ -36,6 +39,7 @@ export async function createSession(
   if (!(await access.allowsOn("create", { name, agent: subject.name, owner }, { needsGrant }))) {
     throw new PerdureError("forbidden", `You may not start a session of ${subject.name}. Ask someone who may.`);
   }
+  await checkFirst?.(subject);
   const records = { ...created.records, ...(isWorkflow(subject) && { [WORKFLOW]: true }) };
   await runtime.session(subject as Agent, name, { tenant, owner, workspace, records }).create();
 }

@@ -3,10 +3,10 @@ import { dataOf } from "../core/content.ts";
 import { PerdureError } from "../core/errors.ts";
 import { type Delta, type Draft, draft, type Event } from "../core/events.ts";
 import type { Result, Status } from "../core/result.ts";
-import type { StoredSession } from "../runtime/agents.ts";
+import { asAgent, isWorkflow, type StoredSession } from "../runtime/agents.ts";
 import { sessionName } from "../runtime/creation.ts";
 import type { Deletion } from "../runtime/deletion/delete.ts";
-import { checkForSession, orderEntry } from "../runtime/entries.ts";
+import { checkContext, checkForSession, checkInput, messageEntry, orderEntry } from "../runtime/entries.ts";
 import { messageKey, postOf } from "../runtime/inbox.ts";
 import { Log } from "../runtime/log.ts";
 import { indexedStatus } from "../runtime/report.ts";
@@ -15,9 +15,11 @@ import { planSchedule, SCHEDULE_AGENT, type Schedule } from "../runtime/schedule
 import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
 import { retryOrder } from "../runtime/workflow-retry.ts";
-import { ownerOf } from "../store/session-owners.ts";
+import { ownerOf, rootOwner } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
+import type { Agent } from "../tools/agent.ts";
 import { checkedParts } from "../tools/parts.ts";
+import type { Tool } from "../tools/tool.ts";
 import { partsOf } from "../tools/values.ts";
 import { needsPerson } from "../transcript/asking.ts";
 import type { Item } from "../transcript/items.ts";
@@ -176,19 +178,43 @@ export class HostSession implements SessionApi<MessageInput> {
   }
 
   /** Creates the session with the operator's defaults, unless it exists. */
-  async create(options: NewSessionOptions = {}): Promise<void> {
+  create(options: NewSessionOptions = {}): Promise<void> {
+    return this.#create(options);
+  }
+
+  async #create(options: NewSessionOptions, checkFirst?: (subject: Agent | Tool) => Promise<void>): Promise<void> {
     this.#access.requireScope("create");
     if (options.workspace !== undefined || options.owner !== undefined) requireScope(this.#caller, "write");
     await this.#host.admit?.(this.#caller.tenant);
     const row = await this.#find();
-    if (!row) await createSession(this.#host, this.#caller, this.name, options);
+    if (!row) await createSession(this.#host, this.#caller, this.name, options, checkFirst);
     else if (!row.parent) await this.#access.check("write", row);
+    // Checked for a new session too, since another request may have created it first.
+    if (options.owner !== undefined) await this.#checkOwner(options.owner);
+  }
+
+  async #checkOwner(wanted: string): Promise<void> {
+    const row = await this.#find();
+    if (!row) throw noSession(this.name);
+    const owner = await rootOwner(this.#host.runtime.store, row);
+    if (owner === wanted) return;
+    const cause = `The session ${this.name} exists, and has ${owner === undefined ? "no" : "another"} owner`;
+    throw new PerdureError("name-taken", `${cause}. Choose another name for a session of ${wanted}.`);
+  }
+
+  async #checkFirst(subject: Agent | Tool, input: MessageInput): Promise<void> {
+    const agent = asAgent(subject);
+    const entry = isWorkflow(subject)
+      ? await orderEntry(subject.name, workflowInput(input), this.#callerData)
+      : messageEntry(input, this.#callerData);
+    await checkContext(agent, entry, async () => false);
+    await checkInput(agent, entry);
   }
 
   /** Creates the session if need be. */
   async send(input: MessageInput, options: SendOptions = {}): Promise<boolean> {
     const { id, queue, untrusted } = options;
-    await this.create(options);
+    await this.#create(options, (subject) => this.#checkFirst(subject, input));
     const found = await this.#find();
     if (found?.parent && !queue && !untrusted)
       return this.#writeToSubagent(found, (by) => this.#session.steer(input, { id, by }));

@@ -176,6 +176,31 @@ test("an end user chooses no workflow, other agent, workspace or owner, and sets
   expect(await ada.session("job").result()).toMatchObject({ status: "completed", text: "audited" });
 });
 
+test("a refused first message leaves no session, so the corrected one gets its owner", async ({ world }) => {
+  const pay = workflow({ name: "pay", input: z.object({ amount: z.number() }), run: ({ amount }) => amount });
+  const { staff } = await app(world, { agents: [support, pay] });
+  const refused = [
+    { text: "{}", agent: "pay" },
+    { text: "Hi", files: [{ mediaType: "pdf", data: "" }] },
+  ];
+  for (const body of refused) expect((await staff.send("POST", "/v1/sessions/s/messages", body)).status).toBe(400);
+  expect(await names(staff.sessions())).toEqual([]);
+  expect((await staff.session("s").run('{"amount":5}', { agent: "pay", owner: "ada" })).output).toBe(5);
+  expect((await staff.session("s").status()).owner).toBe("ada");
+});
+
+test("a request that names an owner is refused by a session with another owner, or none", async ({ world }) => {
+  const { staff, server } = await app(world);
+  await staff.session("hers").create({ owner: "ada" });
+  await server.runtime.session(support, "nobodys", { tenant: "shop" }).create();
+  for (const session of [staff.session("hers"), staff.session("nobodys")]) {
+    await expect(session.send("Hi", { owner: "bob" })).rejects.toMatchObject({ status: 409, code: "name-taken" });
+    await expect(session.create({ owner: "bob" })).rejects.toMatchObject({ status: 409 });
+    expect(await session.transcript()).toEqual([]);
+  }
+  expect((await staff.session("hers").run("Hi", { owner: "ada" })).text).toBe("Hello.");
+});
+
 test("authorize refuses staff, and grants an end user more", async ({ world }) => {
   const { ada, bob, as, staff } = await app(world, {
     authorize: ({ caller, action, session, wait }) => {
