@@ -96,6 +96,7 @@ export async function drive(
   progress.end();
   if (!flags.json) await printAnswer(result, progress.streamed);
   inform(summaryOf(result, next));
+  if (result.status === "failed" && canTryAgain(result.error)) inform(await howToTryAgain(session, result, next));
   if (await canGoOn(session, result)) inform(howToGoOn(result, next));
   if (flags.json) await printJson({ type: "result", ...result });
   process.exitCode = EXIT[result.status];
@@ -158,9 +159,16 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   if (error) lines.push(`${paint("red", `${status === "failed" ? "error" : status}:`)} ${printable(error.message)}`);
   // An interrupted turn can leave an unknown outcome, which blocks the session until it is resolved.
   if (status !== "failed") lines.push(...waiting.map((one) => describeWaiting(one, next)));
-  const again = next(error?.code.startsWith("call-") ? "retry" : "resume");
-  if (status === "failed" && canTryAgain(error)) lines.push("To try again, run:", `  ${again}`);
   return lines.join("\n");
+}
+
+/** `retry` repeats a workflow's input, so it cannot help if that was refused. */
+async function howToTryAgain(session: DrivenSession, { error }: Result, next: NextCommand): Promise<string> {
+  if (!error?.code.startsWith("call-")) return `To try again, run:\n  ${next("resume")}`;
+  const { agent } = await session.status();
+  if (error.message.startsWith(`The arguments do not fit the schema of ${agent}:`))
+    return `To give other input, run:\n  ${next("run", ["your JSON input"])}`;
+  return `To try again, run:\n  ${next("retry")}`;
 }
 
 /** A workflow has no model, and a message would start it anew. */

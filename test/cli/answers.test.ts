@@ -75,3 +75,13 @@ test("retry resumes a failed workflow, with its module as it now is", async ({ w
   expect((await world.perdure("retry", "s", "--json").exits(0)).json.output).toEqual(["missing", ["1"]]);
   expect((await world.perdure("retry", "s").exits(2)).stderr).toContain("its last turn did not fail");
 });
+
+test("a workflow whose input is refused is offered a new run, and no retry", async ({ world }) => {
+  const module = world.module(`
+    import { workflow } from "perdure";
+    export default workflow({ name: "ship", input: { type: "object", required: ["to"] }, run: ({ to }) => to });`);
+  const { stderr } = await world.perdure("run", "{}", "--session", "s", "--agent", module).exits(1);
+  expect(stderr).not.toContain("perdure retry");
+  expect(stderr).toContain("perdure run 'your JSON input' --session s");
+  expect((await world.perdure("run", '{"to":"Oslo"}', "--session", "s").exits(0)).stdout).toBe("Oslo\n");
+});
