@@ -101,7 +101,8 @@ const pairsOf = (text: string) =>
 function npm(reader: Reader): void {
   const { env, found } = reader;
   const file = env.npm_config_userconfig ?? env.NPM_CONFIG_USERCONFIG ?? ".npmrc";
-  const settings = new Map(pairsOf(reader.text(file)));
+  // A comment may follow a value that has no quotes.
+  const settings = new Map(pairsOf(reader.text(file).replace(/^([^\n"']*?)(?<!\\)[;#].*$/gm, "$1")));
   const filled = (key: string) => settings.get(key)?.replace(/\$\{(\w+)\??\}/g, (_, name) => env[name] ?? "");
   const kept = [...settings.keys()].filter((key) => NPM_KEYS.test(key));
   reader.file(
@@ -111,7 +112,7 @@ function npm(reader: Reader): void {
   for (const key of settings.keys()) {
     const [, place, kind] = /^(\/\/.+):(_authToken|_auth|_password)$/.exec(key) ?? [];
     const secret = filled(key);
-    if (!secret || !URL.canParse(`http:${place}`)) continue;
+    if (!place || !secret || !URL.canParse(`http:${place}`)) continue;
     const url = `${found.hosts.includes(hostOf(`http:${place}`)) ? "http" : "https"}:${place}`;
     const login = basic(`${filled(`${place}:username`)}:${Buffer.from(secret, "base64")}`);
     reader.token(url, kind === "_authToken" ? `Bearer ${secret}` : kind === "_auth" ? `Basic ${secret}` : login, file);
@@ -121,10 +122,11 @@ function npm(reader: Reader): void {
 function pip(reader: Reader): void {
   const sections = new Map<string, Map<string, string>>();
   for (const file of [".pip/pip.conf", reader.inConfig("pip/pip.conf"), reader.env.PIP_CONFIG_FILE ?? []].flat()) {
-    // A value goes on over indented lines.
+    // A colon may stand for the equals sign, and a value goes on over indented lines.
     const text = reader
       .text(file)
       .replace(/^\s*[#;].*$/gm, "")
+      .replace(/^([\w-]+)[ \t]*:/gm, "$1 =")
       .replace(/\n[ \t]+(?![\w-]+ *=)/g, " ");
     for (const [, name = "", body = ""] of text.matchAll(/^\[(\w+)\]((?:\n(?!\[).*)*)/gm)) {
       for (const [key, value] of pairsOf(body).filter(([key]) => PIP_KEYS.test(key))) {
