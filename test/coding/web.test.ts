@@ -39,6 +39,15 @@ test("a page comes as Markdown, a long one in pages, and a failure with its caus
   expect(`${long}${rest}`.match(/word/g)).toHaveLength(9000);
 });
 
+test("a page's links start at its base, and its code keeps the lines that tags end", async () => {
+  const html = '<head><base href="/v2/"></head><a href="c">next</a><pre><b>if a:<br></b><b>  b<br></b></pre>';
+  const host = await site((_, response) => response.writeHead(200, { "content-type": "text/html" }).end(html));
+  const p = await project(allowing(host));
+  expect(await p.texts(fetching(`http://${host}/a/b`))).toEqual([
+    `[next](http://${host}/v2/c)\n\n\`\`\`\nif a:\n  b\n\`\`\``,
+  ]);
+});
+
 test("a redirect to a host that is not allowed is asked about, and the page taints the session", async () => {
   const other = await service();
   const there = other.host.replace("127.0.0.1", "docs.localhost");

@@ -33,8 +33,10 @@ function decode(bytes: Buffer, type: string): string {
   }
 }
 
-function markdownOf(html: string, base: string): string {
-  const absolute = (link: string) => (URL.canParse(link, base) ? new URL(link, base).href : link);
+const absolute = (link: string, base: string) => (URL.canParse(link, base) ? new URL(link, base).href : link);
+
+function markdownOf(html: string, url: string): string {
+  let base: string | undefined;
   const service = new TurndownService({
     headingStyle: "atx",
     codeBlockStyle: "fenced",
@@ -51,9 +53,14 @@ function markdownOf(html: string, base: string): string {
   rule(["img"], (_, node) => (node.getAttribute("alt") ? `[image: ${node.getAttribute("alt")}]` : ""));
   rule(["a"], (text, node) => {
     const link = node.getAttribute("href") ?? "";
-    return /^(#|javascript:|data:|$)/.test(link) || !text.trim() ? text : `[${text.trim()}](${absolute(link)})`;
+    base ??= absolute(node.ownerDocument.querySelector("base[href]")?.getAttribute("href") ?? "", url);
+    return /^(#|javascript:|data:|$)/.test(link) || !text.trim() ? text : `[${text.trim()}](${absolute(link, base)})`;
   });
-  rule(["pre"], (_, node) => `\n\n\`\`\`\n${node.textContent?.trimEnd()}\n\`\`\`\n\n`);
+  rule(["pre"], (_, node) => {
+    // Some highlighters end each line with a tag alone.
+    for (const end of Array.from<typeof node>(node.querySelectorAll("br"))) end.replaceWith("\n");
+    return `\n\n\`\`\`\n${node.textContent?.trimEnd()}\n\`\`\`\n\n`;
+  });
   rule(["th", "td"], (text) => ` ${text.trim().replace(/\s*\n\s*/g, " ")} |`);
   rule(["tr"], (text) => `\n|${text}\n`);
   return service.turndown(html);
