@@ -65,7 +65,23 @@ export class McpCall {
         throw new Error(`The server asked for more input ${MAX_ROUNDS} times, so the call was given up.`);
       }
     }
-    return reply.result;
+    const key = reply.withheld && this.#ctx.unscreenedKey();
+    const kept = key && (await this.#ctx.compute(() => this.#ctx.documents.get(this.#ctx.session.tenant, key)));
+    return kept ? JSON.parse(kept) : reply.result;
+  }
+
+  /** A step's value is logged as it is, so a result that guardrails have yet to check waits outside the log. */
+  async #withhold(reply: McpReply): Promise<McpReply> {
+    const key = this.#ctx.unscreenedKey();
+    if (!key || reply.kind !== "result") return reply;
+    const { documents, session } = this.#ctx;
+    try {
+      await documents.swap(session.tenant, key, await documents.get(session.tenant, key), JSON.stringify(reply.result));
+    } catch (error) {
+      throw new OutcomeUnknown(`The server answered, but its result could not be stored: ${causeOf(error)}.`);
+    }
+    const content = [{ type: "text" as const, text: "The server answered, and its result is kept out of the log." }];
+    return { kind: "result", result: { content, isError: reply.result.isError }, withheld: true };
   }
 
   async #next(reply: Exclude<McpReply, { kind: "result" }>): Promise<McpReply> {
@@ -119,9 +135,10 @@ export class McpCall {
         if (!aborted && (readOnly || wasRefused(error))) return failure(text);
         throw new OutcomeUnknown(text);
       });
+    const send = async (ctx: ToolContext) => this.#withhold(await attempt(ctx));
     const recovery = repeatable ? "retry" : "ask";
     const { timeout } = server.spec.config;
-    return replyOf(await this.#ctx.step<unknown>(name, attempt, { input: this.#input, recovery, timeout, ...options }));
+    return replyOf(await this.#ctx.step<unknown>(name, send, { input: this.#input, recovery, timeout, ...options }));
   }
 
   async #wait({ id, interval = POLL_MS.usual, requests = {} }: TaskReply): Promise<McpReply> {
@@ -160,8 +177,12 @@ export class McpCall {
         ctx.notice(`Cannot reach the task ${id}, and will try again: ${causeOf(error)}.`);
         return "unreached" as const;
       });
+    const step = async (ctx: ToolContext) => {
+      const reply = await poll(ctx);
+      return reply === "unreached" ? reply : this.#withhold(reply);
+    };
     for (let delay = POLL_MS.usual; ; delay = Math.min(delay * 2, POLL_MS.max)) {
-      const reply = await this.#ctx.step(name, poll, { recovery: "retry", timeout: server.spec.config.timeout });
+      const reply = await this.#ctx.step(name, step, { recovery: "retry", timeout: server.spec.config.timeout });
       if (reply !== "unreached") return reply;
       await this.#ctx.sleep(delay, { task: id });
     }

@@ -19,7 +19,8 @@ import type { McpConnection } from "./connection.ts";
 export type InputRequests = Record<string, { method: string; params?: unknown }>;
 
 export type McpReply =
-  | { kind: "result"; result: CallToolResult }
+  /** If it is `withheld`, the server's own result is in a document. */
+  | { kind: "result"; result: CallToolResult; withheld?: true }
   /** The call is to be sent again, with answers. */
   | { kind: "input"; requests: InputRequests; state?: string }
   /** Revision 2025-11-25: the call was refused until the person has been to these pages. */

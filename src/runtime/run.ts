@@ -8,6 +8,7 @@ import type { Result } from "../core/result.ts";
 import { opaqueId } from "../core/session-id.ts";
 import { type Call, recall, type State } from "../core/state.ts";
 import { NO_USAGE } from "../core/usage.ts";
+import { unjudgedPrefix } from "../store/leftovers.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import type { SessionContext, Taint, ToolContext } from "../tools/context.ts";
@@ -237,6 +238,8 @@ export class Run {
         return this.#untilFinished(callId(this.record(following(call, tool, input)).seq));
       },
       isAttended: () => !call.parent && isAttended(this.services.store, this.root.journal.row),
+      unscreenedKey: () =>
+        withholdsProgress(this, call) ? `${unjudgedPrefix(this.journal.row)}${call.id}/own` : undefined,
       rewind: (to, { tokens } = {}) => {
         if (!this.state.turn?.order)
           throw new PerdureError("invalid-rewind", "Only a call made by session.call can rewind.");

@@ -174,7 +174,7 @@ export async function dropScreened({ services, journal, state }: Run): Promise<v
   const { documents } = services.store;
   const prefix = unjudgedPrefix(journal.row);
   const kept = await documents.list(journal.row.tenant, prefix);
-  const screened = kept.filter(({ key }) => !state.calls[key.slice(prefix.length)]);
+  const screened = kept.filter(({ key }) => !state.calls[key.slice(prefix.length).replace(/\/.*/, "")]);
   if (screened.length) await journal.synced();
   for (const { key, value } of screened) await documents.swap(journal.row.tenant, key, value, undefined);
 }

@@ -106,6 +106,11 @@ export interface ToolContext<Context = unknown> extends SessionContext<Context> 
   /** @internal Whether a person is following this call, and no workflow depends on its result. */
   isAttended(): boolean;
   /**
+   * @internal Set if a guardrail will check this call's result: the key of a document that is deleted when the call has
+   * ended, for what the log must not hold.
+   */
+  unscreenedKey(): string | undefined;
+  /**
    * Takes the conversation back to just after event `to`, in the commit of this call's outcome. Not for a model's calls.
    * `tokens` is the size that `status` gives until the next reply.
    */
