@@ -1,5 +1,6 @@
 import type { Duration } from "../core/duration.ts";
 import { PerdureError } from "../core/errors.ts";
+import type { OptionNames } from "../core/options.ts";
 import { expandVariables } from "../settings/variables.ts";
 
 /** How to reach a server: by `command` or by `url`. `${NAME}` in a value is filled in from the environment. */
@@ -15,6 +16,9 @@ export interface McpServerConfig {
   oauth?: OAuthConfig;
   /** Trusts the server's hints about which tools are read-only or idempotent. */
   trusted?: boolean;
+  /** A server that is turned off, in either way, is left out. */
+  disabled?: boolean;
+  enabled?: boolean;
   /** How long a call may go with no sign of progress. Five minutes by default. */
   timeout?: Duration;
   /** The only tools that the model is given, and those that it is not. These and the rest are Codex's names. */
@@ -29,6 +33,29 @@ export interface McpServerConfig {
   startup_timeout_sec?: number;
   tool_timeout_sec?: number;
 }
+
+export const SERVER_OPTIONS: OptionNames<McpServerConfig> = {
+  type: true,
+  command: true,
+  args: true,
+  env: true,
+  cwd: true,
+  url: true,
+  headers: true,
+  oauth: true,
+  trusted: true,
+  disabled: true,
+  enabled: true,
+  timeout: true,
+  enabled_tools: true,
+  disabled_tools: true,
+  env_vars: true,
+  http_headers: true,
+  env_http_headers: true,
+  bearer_token_env_var: true,
+  startup_timeout_sec: true,
+  tool_timeout_sec: true,
+};
 
 /** Needed only where the authorization server does not register clients by itself. */
 export interface OAuthConfig {

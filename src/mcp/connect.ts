@@ -1,10 +1,12 @@
 import { textOf } from "../core/content.ts";
 import { type Duration, milliseconds } from "../core/duration.ts";
 import { PerdureError, type Problem } from "../core/errors.ts";
+import { checkOptions, type OptionNames } from "../core/options.ts";
 import { perdureHome } from "../settings/home.ts";
+import { isDisabled } from "../settings/settings.ts";
 import type { Extension } from "../tools/extension.ts";
 import type { Tool } from "../tools/tool.ts";
-import type { McpServerConfig } from "./config.ts";
+import { type McpServerConfig, SERVER_OPTIONS } from "./config.ts";
 import { causeOf } from "./errors.ts";
 import { areMany, onDemand } from "./on-demand.ts";
 import { partOf } from "./results.ts";
@@ -21,6 +23,8 @@ export interface McpOptions {
   /** How long to wait for a server's list. A slower one goes on starting, and has the tools that it had last time. */
   patience?: Duration;
 }
+
+const MCP_OPTIONS: OptionNames<McpOptions> = { home: true, onDemand: true, patience: true };
 
 /** A server's status when it was last asked. */
 export interface McpStatus {
@@ -50,9 +54,14 @@ export interface Mcp {
 }
 
 /** Starts or reaches each server, and makes tools of what it offers. One that fails is reported in `servers`. */
-export function connectMcp(configs: Record<string, McpServerConfig>, options: McpOptions = {}): Promise<Mcp> {
+export async function connectMcp(configs: Record<string, McpServerConfig>, options: McpOptions = {}): Promise<Mcp> {
+  checkOptions(options, MCP_OPTIONS, "connectMcp()", "invalid-option");
+  for (const [name, config] of Object.entries(configs))
+    checkOptions(config, SERVER_OPTIONS, `The MCP server "${name}"`, "invalid-option");
   const { home = perdureHome() } = options;
-  const sorted = Object.entries(configs).sort(([one], [other]) => (one < other ? -1 : 1));
+  const sorted = Object.entries(configs)
+    .filter(([, config]) => !isDisabled(config))
+    .sort(([one], [other]) => (one < other ? -1 : 1));
   const servers = sorted.map(([name, config]) => {
     const timeout = config.timeout ?? (config.tool_timeout_sec ? config.tool_timeout_sec * 1000 : undefined);
     return new McpServer({ name, config: { ...config, timeout }, home });

@@ -6,6 +6,16 @@ import { connectMcp } from "../../src/mcp/index.ts";
 import { test, until } from "../support/world.ts";
 import { labProgram, labSite } from "./servers.ts";
 
+test("from code, an unknown option is refused, and a server that is turned off is left out", async ({ world }) => {
+  const { url } = await labSite();
+  const home = world.env.PERDURE_HOME;
+  const misspelt = { url, disabledTools: ["charge"] };
+  await expect(connectMcp({ misspelt }, { home })).rejects.toThrow('Did you mean "disabled_tools"?');
+  await expect(connectMcp({}, { home, ondemand: true } as never)).rejects.toThrow('Did you mean "onDemand"?');
+  const mcp = await connectMcp({ one: { url, disabled: true }, two: { url, enabled: false } }, { home });
+  expect(mcp).toMatchObject({ servers: [], tools: [] });
+});
+
 test("a remote server is reached through the proxy that the environment names", async ({ world }) => {
   const { port } = new URL((await labSite()).url);
   const asked = new Set<string | undefined>();

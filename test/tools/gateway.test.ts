@@ -157,6 +157,10 @@ describe("a review", () => {
   test.each([
     [{ name: "cap", beforeCall: () => ({ block: "Too much." }) }, 'The guardrail "cap" blocked it: Too much.'],
     [{ beforeCall: fail(new Error("Down.")) }, "A guardrail failed, which blocks it: Down."],
+    [
+      { beforeCall: () => ({ blocked: "Too much." }) as never },
+      'A guardrail failed, which blocks it: Its verdict has the unknown option "blocked". Did you mean "block"?',
+    ],
   ])("is stopped by a guardrail that blocks or fails (%#)", async (guardrail, words) => {
     expect(await reviewOf({ guardrails: [guardrail] })).toMatchObject(finished("denied", words));
   });
