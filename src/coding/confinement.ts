@@ -3,7 +3,6 @@
 import { realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, resolve } from "node:path";
-import { unescape as percentDecoded } from "node:querystring";
 import { DEFAULT_TENANT } from "../core/tenant.ts";
 import { PerdureError, type Permissions, type SessionContext } from "../index.ts";
 import { parseRule } from "../policy/permission.ts";
@@ -18,6 +17,7 @@ import type { Settings } from "../settings/settings.ts";
 import { settingsForTenants } from "../settings/tenants.ts";
 import { expandVariables } from "../settings/variables.ts";
 import type { CodingOptions } from "./options.ts";
+import { PLAIN_WORD, secretsIn, secretsInSettings } from "./secrets.ts";
 
 /** The access that the settings grant to a sandbox. */
 type GrantedAccess = Pick<SandboxPolicy, "addedDirectories" | "environment"> & { credentials: readonly Credential[] };
@@ -38,10 +38,6 @@ export interface Confinement {
   /** Values to redact from every result. */
   secrets: string[];
 }
-
-const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD)$/i;
-/** A value such as `postgres` also appears in ordinary files, and redacting it would garble them. */
-const PLAIN_WORD = /^[a-z]{0,15}$/i;
 
 /** Update checks and telemetry would each prompt the user about a new host. */
 const NO_TELEMETRY = { npm_config_update_notifier: "false", PIP_DISABLE_PIP_VERSION_CHECK: "1", DO_NOT_TRACK: "1" };
@@ -94,7 +90,7 @@ export function confinementOf(given: ConfinementOptions): Confinement {
     ...found,
     ...secretsIn(process.env),
     ...storedKeys(home),
-    ...secretsInHeaders(settings, process.env),
+    ...secretsInSettings(settings, process.env),
   ];
   const live = liveSettings(settings);
   const current = () => ({
@@ -141,28 +137,6 @@ export function protectedPathsFor(
 
 function deniedPaths({ deny = [] }: Permissions, tools: string[]): string[] {
   return deny.map(parseRule).flatMap(({ tool, pattern }) => (pattern && tools.includes(tool) ? [pattern] : []));
-}
-
-function secretsIn(environment: NodeJS.ProcessEnv): string[] {
-  return Object.entries(environment).flatMap(([name, value = ""]) =>
-    [...(SECRET_NAME.test(name) ? [value] : []), ...passwordsIn(value)].filter((secret) => !PLAIN_WORD.test(secret)),
-  );
-}
-
-/** Passwords in URLs and connection strings, raw and decoded. A plain word is redacted only next to its user name. */
-function passwordsIn(value: string): string[] {
-  const inUrls = [...value.matchAll(/:\/\/([^\s:/@]*):([^\s/]+)@/g)].flatMap(([, user, password = ""]) =>
-    PLAIN_WORD.test(password) && password !== user ? [`${user}:${password}`] : [password],
-  );
-  const named = [...value.matchAll(/(?:^|[?&;\s])(?:password|pwd)=([^&;\s]+)/gi)].map(([, password = ""]) => password);
-  return [...inUrls, ...named].flatMap((password) => [password, percentDecoded(password)]);
-}
-
-/** The variables that a model's headers are filled from, whatever their names. */
-function secretsInHeaders({ models = {} }: Settings, environment: NodeJS.ProcessEnv): string[] {
-  const headers = Object.values(models).flatMap((model) => Object.values(model.headers ?? {}));
-  const values = [...headers.join().matchAll(/\$\{(\w+)/g)].map(([, name = ""]) => environment[name] ?? "");
-  return values.filter((value) => value.length >= 8 && !PLAIN_WORD.test(value));
 }
 
 function realDirectory(path: string): string {

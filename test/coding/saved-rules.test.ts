@@ -54,3 +54,22 @@ test("a password in a URL reaches neither a result nor a receipt", async () => {
     expect.stringMatching(/app:\[redacted\] *@db.*\nPLAIN=\[redacted\]/),
   ]);
 });
+
+test("what only an MCP server's settings hold is redacted, and its paths are not", async () => {
+  vi.stubEnv("MY_PAT", "canary-1-variable");
+  vi.stubEnv("MY_FOLDER", "/srv/shop-data");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const env = {
+    GITHUB_TOKEN: `\${MY_PAT}`,
+    SERVICE_API_KEY: "canary-2-literal",
+    DATA: `\${MY_FOLDER}`,
+    A: `\${UNSET}`,
+  };
+  const mcpServers = {
+    local: { command: "true", args: ["postgres://app:canary-3-password@db/shop"], env },
+    remote: { url: "https://mcp.example", headers: { Authorization: "Bearer canary-4-header" } },
+  };
+  const p = await project({ settings: { mcpServers } });
+  p.write("seen", "canary-1-variable canary-2-literal canary-3-password canary-4-header /srv/shop-data");
+  expect(await p.texts(bash("cat seen"))).toEqual([`${"[redacted] ".repeat(4)}/srv/shop-data`]);
+});
