@@ -58,7 +58,7 @@ export interface AgentChoice {
 /** The record that marks a session whose messages are a workflow's input. */
 export const WORKFLOW = "workflow";
 
-const READ_ONLY = "read-only";
+export const READ_ONLY = "read-only";
 
 /** The agents that a program gave its server. */
 export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentChoice & OpenOptions): AgentSource {

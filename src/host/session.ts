@@ -15,7 +15,7 @@ import { planSchedule, SCHEDULE_AGENT, type Schedule } from "../runtime/schedule
 import type { Session } from "../runtime/session.ts";
 import type { Timing } from "../runtime/timing.ts";
 import { retryOrder } from "../runtime/workflow-retry.ts";
-import { ownerOf, rootOwner } from "../store/session-owners.ts";
+import { ownerOf } from "../store/session-owners.ts";
 import type { SessionRow } from "../store/store.ts";
 import type { Agent } from "../tools/agent.ts";
 import { checkedParts } from "../tools/parts.ts";
@@ -38,7 +38,7 @@ import {
   statusForEndUser,
   waitsForEndUser,
 } from "./end-user-view.ts";
-import { createSession, type NewSessionOptions } from "./new-session.ts";
+import { checkIsAsAsked, createSession, type NewSessionOptions } from "./new-session.ts";
 import type { HostOptions } from "./options.ts";
 import { resultFor } from "./results.ts";
 import { inheritRights, narrowRights } from "./rights.ts";
@@ -190,16 +190,10 @@ export class HostSession implements SessionApi<MessageInput> {
     if (!row) await createSession(this.#host, this.#caller, this.name, options, checkFirst);
     else if (!row.parent) await this.#access.check("write", row);
     // Checked for a new session too, since another request may have created it first.
-    if (options.owner !== undefined) await this.#checkOwner(options.owner);
-  }
-
-  async #checkOwner(wanted: string): Promise<void> {
-    const row = await this.#find();
-    if (!row) throw noSession(this.name);
-    const owner = await rootOwner(this.#host.runtime.store, row);
-    if (owner === wanted) return;
-    const cause = `The session ${this.name} exists, and has ${owner === undefined ? "no" : "another"} owner`;
-    throw new PerdureError("name-taken", `${cause}. Choose another name for a session of ${wanted}.`);
+    if (options.owner === undefined && !options.readOnly) return;
+    const stored = await this.#find();
+    if (!stored) throw noSession(this.name);
+    await checkIsAsAsked(this.#host, stored, options);
   }
 
   async #checkFirst(subject: Agent | Tool, input: MessageInput): Promise<void> {

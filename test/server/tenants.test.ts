@@ -198,3 +198,12 @@ test("agentFor builds each tenant's agent in its own workspace, and the same aft
   await first.server.close();
   expect(await placeOf(await served(world, { agentFor }), "acme")).toEqual(acme);
 });
+
+test("a message that asks for a read-only session does not reach one that may write", async ({ world }) => {
+  const agentFor = () => agent({ name: "placed", model: scriptedModel(() => ({ text: "Done." })) });
+  const { send } = await served(world, { agentFor });
+  const post = async (name: string, readOnly: boolean) =>
+    (await send("POST", `/v1/sessions/${name}/messages`, { text: "Hi", readOnly })).status;
+  const statuses = [await post("a", true), await post("a", true), await post("b", false), await post("b", true)];
+  expect(statuses).toEqual([202, 202, 202, 409]);
+});
