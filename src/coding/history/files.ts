@@ -3,12 +3,20 @@
 import { PerdureError } from "../../index.ts";
 import type { Change, ChangeSpan, ExactChanges, Move, SkippedFile } from "../../workspace/changes.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
-import { rawPath, readablePath } from "../../workspace/paths.ts";
+import { type RawPath, rawPath, readablePath } from "../../workspace/paths.ts";
 import { type ApplyOptions, applyMoves } from "../../workspace/restore.ts";
-import { objectIdsIn } from "../../workspace/store.ts";
+import { type FileEntry, objectIdsIn, type SnapshotStore, sameEntry } from "../../workspace/store.ts";
 import { abbreviateList } from "../abbreviate.ts";
 import { endInterval, followMove, snapshotsOf } from "./interval.ts";
-import { type FileUndo, isExact, isOpen, locationOf, type SnapshotLocation, type WriteRecord } from "./timeline.ts";
+import {
+  type ExactWrite,
+  type FileUndo,
+  isExact,
+  isOpen,
+  locationOf,
+  type SnapshotLocation,
+  type WriteRecord,
+} from "./timeline.ts";
 import type { UndoRequest } from "./undo.ts";
 
 export interface ChangedFile {
@@ -44,6 +52,8 @@ export interface SessionLocation {
   workspace?: string;
 }
 
+type Reversible = ExactWrite | (SnapshotLocation & ChangeSpan);
+
 export const describeChange = ({ path, before, after }: Change): ChangedFile => ({
   path: readablePath(path),
   change: before ? (after ? "changed" : "deleted") : "added",
@@ -55,11 +65,11 @@ export const describeKept = (kept: SkippedFile[]): KeptFile[] =>
 /** The writes that can be reverted together: those in the latest workspace whose snapshots are all on this machine. */
 export async function reversibleWrites(writes: readonly WriteRecord[], { home, owner, workspace }: SessionLocation) {
   const warnings = new Set<string>();
-  const found: (SnapshotLocation & (ChangeSpan | ExactChanges))[] = [];
+  const found: Reversible[] = [];
   for (const given of followMove(writes, workspace, home)) {
     const write = isOpen(given) ? await endInterval(given, home, { lost: true, enter: false }) : given;
     if (isExact(write)) {
-      if (!write.covered && (write.changes.length || write.moves?.length)) found.push(write);
+      if (write.changes.length || write.moves?.length) found.push(write);
     } else if (write.from && write.to) found.push({ ...write, from: write.from, to: write.to });
     else warnings.add(`Changes that have no snapshot are left out. ${write.fault ?? ""}`);
   }
@@ -75,14 +85,39 @@ export async function reversibleWrites(writes: readonly WriteRecord[], { home, o
       ),
     );
   const missing = await snapshots.context.store.missing(found.flatMap(idsOf));
-  const records = found.filter((record) => {
+  const present = found.filter((record) => {
     if (record.workspace !== last.workspace)
       warnings.add(`Changes in ${record.workspace}, an earlier workspace, are left out.`);
     else if (!idsOf(record).some((id) => missing.has(id))) return true;
     else warnings.add("Changes whose snapshots have expired, or are on another machine, are left out.");
     return false;
   });
+  const records = await withoutRepeats(present, snapshots.context.store);
   return { location: locationOf(last), snapshots, records, warnings: [...warnings] };
+}
+
+/**
+ * Drops each exact change that its write interval has too. A change is recorded before it is made, so the interval may
+ * have ended in between, with the file still as it was.
+ */
+async function withoutRepeats(records: Reversible[], store: SnapshotStore): Promise<Reversible[]> {
+  const kept: Reversible[] = [];
+  let interval: ChangeSpan | undefined;
+  let atEnd: Map<RawPath, FileEntry>[] | undefined;
+  for (const record of records) {
+    if (!("changes" in record)) [interval, atEnd] = [record, undefined];
+    if (!("changes" in record) || !record.covered || !interval) kept.push(record);
+    else {
+      const ends = interval.ignored ? [interval.to, interval.ignored.to] : [interval.to];
+      atEnd ??= await Promise.all(ends.map((id) => store.files(id)));
+      const [main, ignored] = atEnd;
+      const changes = record.changes.filter(({ path, before }) =>
+        sameEntry(main?.get(path) ?? ignored?.get(path), before),
+      );
+      if (changes.length) kept.push({ ...record, changes });
+    }
+  }
+  return kept;
 }
 
 /** An undo's own changes, as writes that a redo can revert. */

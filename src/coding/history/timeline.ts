@@ -53,7 +53,7 @@ export interface WriteInterval extends SnapshotLocation, Partial<ChangeSpan> {
 export interface ExactWrite extends SnapshotLocation, ExactChanges {
   turn: number;
   since: number;
-  /** It was made inside a write interval, which has the change too. */
+  /** It was recorded inside a write interval, which has the change too unless it ended first. */
   covered?: boolean;
   /** A snapshot of the whole workspace, after the writes so far. */
   base?: string;

@@ -1,4 +1,5 @@
-import { expect, onTestFinished } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
+import { ChangeRecorder } from "../../../src/coding/history/recorder.ts";
 import { codingAgent, undo } from "../../../src/coding/index.ts";
 import { open } from "../../../src/index.ts";
 import { scriptedModel } from "../../../src/testing/index.ts";
@@ -35,6 +36,48 @@ test("what a background subagent's command writes after its parent's next step i
   expect(world.read("late")).toBe("late\n");
   await undo();
   expect(world.exists("late")).toBe(false);
+});
+
+test.for([
+  ["before", "write"],
+  ["after", "write"],
+  ["after", "merge"],
+])("a change that lands just %s another call's command ends is undone: %s", async ([when, kind], { world }) => {
+  world.write("shared", "old\n");
+  const edit = call("edit", { path: "shared", old_string: "first", new_string: "second" });
+  const write = call("write", { path: "made", content: "new" });
+  const calls =
+    kind === "write" ? [call("read", { path: "shared" }), edit] : [call("task", { prompt: "Copy", isolated: true })];
+  let hasEnded = false;
+  const endCommand = async () => {
+    world.write("began", "go");
+    await until(() => hasEnded);
+  };
+  const lead: Script = async (step) => {
+    if (step === 0) return call("task", { prompt: "Wait", background: true });
+    if (step === 1) await until(() => world.exists("began"));
+    if (step > calls.length) await endCommand();
+    return calls[step - 1];
+  };
+  const child: Script = (step, prompt) => {
+    if (prompt.includes('"Copy"')) return [write][step];
+    hasEnded = step > 0;
+    return [bash("echo first > shared; touch began; until [ -s began ]; do sleep 0.01; done")][step];
+  };
+  const { beforeChange } = ChangeRecorder.prototype;
+  vi.spyOn(ChangeRecorder.prototype, "beforeChange").mockImplementation(async function (
+    this: ChangeRecorder,
+    ...given
+  ) {
+    await beforeChange.apply(this, given);
+    if (when === "after") await endCommand();
+  });
+  onTestFinished(() => void vi.restoreAllMocks());
+  const { session, undo } = await team(world, lead, child);
+  await session.run("Lead");
+  expect(world.shell("cat made shared 2>/dev/null; true")).toBe(kind === "write" ? "second\n" : "newfirst\n");
+  expect(await undo()).toMatchObject({ kept: [] });
+  expect(world.shell("ls; cat shared")).toBe("shared\nold\n");
 });
 
 test("what a subagent did in its copy is no outside effect, though nothing was merged", async ({ world }) => {
