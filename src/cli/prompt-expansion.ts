@@ -13,6 +13,8 @@ import { withImages } from "./prompt.ts";
 const MENTION = /(?<![^\s(])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}))/g;
 const MAX_ATTACHED = 20;
 
+export const NOT_ATTACHED = "@ attaches no file to attempts or to a goal. The agent sees the path, and can read it.";
+
 export interface ExpandedPrompt {
   text: string;
   message: string | Part[];

@@ -211,3 +211,8 @@ test("failed attempts do not advise a retry, which would repeat their verdict", 
   expect(stderr).toContain("no attempt passed");
   expect(stderr).not.toContain("To try again");
 });
+
+test("a run with attempts says that it attaches no file", async ({ world, run }) => {
+  world.write("notes.md", "Notes.");
+  expect((await run("Follow @notes.md", "--attempts", "1").exits(1)).stderr).toContain("@ attaches no file");
+});

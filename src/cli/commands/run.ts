@@ -4,8 +4,9 @@ import { type AttemptFlags, attemptsOf, withAttemptFlags } from "../attempts.ts"
 import { drive, inThisProcess, type Work } from "../drive.ts";
 import { type LaunchFlags, withLaunchFlags, withPromptFlags, withStoreFlags } from "../flags.ts";
 import { goalWork } from "../goal.ts";
+import { warn } from "../output.ts";
 import { jsonOrText, pipedText, readImages, readPrompt } from "../prompt.ts";
-import { type ExpandedPrompt, expandPrompt, isIdle } from "../prompt-expansion.ts";
+import { type ExpandedPrompt, expandPrompt, isIdle, NOT_ATTACHED } from "../prompt-expansion.ts";
 import { launchSession } from "../resume.ts";
 import { newSessionName } from "../session-name.ts";
 import { latestSession, withHost } from "../sessions.ts";
@@ -40,8 +41,11 @@ export default (command: Command) =>
         const workspace = flags.cwd ?? process.cwd();
         const name =
           flags.session ?? (flags.continue ? await latestSession(host, workspace) : newSessionName(workspace));
-        const compose = (launch: Launch): Promise<ExpandedPrompt> =>
-          expandPrompt({ given, isTyped: prompt !== "-", piped, images }, launch);
+        const compose = async (launch: Launch): Promise<ExpandedPrompt> => {
+          const expanded = await expandPrompt({ given, isTyped: prompt !== "-", piped, images }, launch);
+          if (expanded.reads.length && (flags.attempts || flags.goal)) warn(NOT_ATTACHED);
+          return expanded;
+        };
         if (flags.background) return (await import("../background.ts")).runInBackground(name, flags, compose);
         const { session, workflow, launch } = await launchSession(host, name, flags);
         const { text, message, reads } = await compose(launch);

@@ -5,7 +5,7 @@ import { GRANTS } from "../../../policy/permission.ts";
 import { attemptsOf } from "../../attempts.ts";
 import { tenantFlag } from "../../next-commands.ts";
 import { excerpt } from "../../output.ts";
-import { customCommands } from "../../prompt-expansion.ts";
+import { attachmentsIn, customCommands, NOT_ATTACHED } from "../../prompt-expansion.ts";
 import type { Chat } from "../chat.ts";
 import { chooseModel } from "../choose-model.ts";
 import { listing, note } from "../view/blocks.ts";
@@ -69,7 +69,7 @@ export async function customSlashCommands({ workspace }: Chat): Promise<SlashCom
   }));
 }
 
-async function tryAttempts({ connection }: Chat, args: string): Promise<void> {
+async function tryAttempts({ connection, screen, workspace }: Chat, args: string): Promise<void> {
   const [, attempts, options = "", prompt] =
     /^(\d+)((?:\s+--(?:check|model)\s+(?:"[^"]*"|'[^']*'|\S+))*)\s+(?!--)(\S.*)$/s.exec(args) ?? [];
   const given = [...options.matchAll(/--(\w+)\s+(?:"([^"]*)"|'([^']*)'|(\S+))/g)];
@@ -78,6 +78,7 @@ async function tryAttempts({ connection }: Chat, args: string): Promise<void> {
     prompt &&
     attemptsOf(prompt, { attempts: Number(attempts), check: valuesOf("check")[0], attemptModel: valuesOf("model") });
   if (!call) throw new PerdureError("invalid-usage", 'Use it as in: /attempts 3 --check "npm test" Fix the parser');
+  if (attachmentsIn(call[1].prompt, workspace).length) screen.print(note(NOT_ATTACHED));
   await connection.write((session) => session.order(call[0], { ...call[1], ask: true }));
 }
 
