@@ -131,3 +131,13 @@ test("nothing outside is offered once someone other than the operator has writte
   const path = p.write("../home/Desktop/crash.log", "canary\n");
   expect(await p.texts(call("read", { path }))).toEqual([expect.stringContaining("operator's own sessions")]);
 });
+
+test("a checkout that leaves the settings behind is told the way back, and that works", async () => {
+  const { p, shell } = await atHome();
+  p.write(".perdure/config.json", "{}");
+  shell("git init -q; git commit -qm First --allow-empty; git branch old; git add .; git commit -qm Second");
+  const [away, back] = await p.texts(bash("git checkout old"), bash("git add .perdure && git checkout main"));
+  expect(away).toContain("run `git add .perdure` and switch again");
+  expect(back).toBe("Switched to branch 'main'");
+  expect(shell("git status --short; cat .perdure/config.json")).toBe("{}");
+});

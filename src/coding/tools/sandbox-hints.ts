@@ -7,6 +7,9 @@ import type { HostPort, Receipt, Sandbox } from "../../sandbox/sandbox.ts";
 import { localPortsIn, servedPorts } from "../local-ports.ts";
 import type { Traffic } from "../network.ts";
 
+const SETTINGS_LEFT_BEHIND =
+  ".perdure is read-only in the sandbox, so git left its files as they were. Keep them out of commits here. If git refuses to switch back, run `git add .perdure` and switch again.";
+
 const textOf = ({ output }: Receipt) => `${output.head}\n${output.tail}`;
 
 /** Records a refusal if the command failed to connect to a local port where the user has a server. */
@@ -39,6 +42,7 @@ export function sandboxHints(command: string, receipt: Receipt): string[] {
   return [
     ...discarded,
     ...(hidden ? [`The sandbox does not show ${hidden}. Use read, grep or glob on it, and the user is asked.`] : []),
+    ...(/unable to unlink (old )?'(.*\/)?\.perdure\//.test(text) ? [SETTINGS_LEFT_BEHIND] : []),
     ...(isRemote
       ? [
           "The user's git logins are not in the sandbox. Run a plain `git push ...` or `git fetch ...` by itself, and the user is asked.",
