@@ -21,12 +21,23 @@ import {
   linkMissing,
 } from "./dependencies.ts";
 import { git, lineOf } from "./git.ts";
-import { isReadable, pathUnder, type RawPath, rawPath, readablePath, splitNul, stampOf, statOf } from "./paths.ts";
+import {
+  isReadable,
+  parentFolders,
+  pathUnder,
+  type RawPath,
+  rawPath,
+  readablePath,
+  splitNul,
+  stampOf,
+  statOf,
+} from "./paths.ts";
 import type { Snapshots } from "./snapshots.ts";
 import type { FileEntry } from "./store.ts";
 
 /** Ignored files such as `.env` are copied too, up to these limits. */
 const IGNORED_FILE_LIMITS = { files: 200, bytes: 2 ** 20 };
+const LIST_IGNORED = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
 
 export class WorkspaceCopy {
   readonly work: string;
@@ -50,7 +61,7 @@ export class WorkspaceCopy {
     writeFileSync(this.#rules, (await this.#snapshots.context.store.notes(base)).rules);
     const [borrowed] = await Promise.all([this.#makeRepository(), this.#git(["read-tree", `${base}:files`])]);
     const [ignored] = await Promise.all([
-      this.#git(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"], this.#snapshots.root),
+      this.#git(LIST_IGNORED, this.#snapshots.root),
       this.#git(["checkout-index", "--all", "--index"]),
     ]);
     return [...borrowed, ...this.#addIgnored(splitNul(ignored))];
@@ -76,6 +87,19 @@ export class WorkspaceCopy {
     return end;
   }
 
+  /** The ignored files and folders that were made, changed or deleted, other than dependencies. Call `collect` first. */
+  async changedIgnored(): Promise<string[]> {
+    const copied = new Map(this.#copiedFiles());
+    const listed = splitNul(await this.#git(LIST_IGNORED));
+    // Git also lists a folder that is not ignored itself, if all of its entries are.
+    const parents = new Set(listed.flatMap((path) => parentFolders(path.replace(/\/$/, ""))));
+    const deleted = [...copied.keys()].filter((path) => statOf(pathUnder(this.work, path)) === "absent");
+    return [...listed, ...deleted]
+      .filter((path) => !parents.has(path.replace(/\/$/, "")) && this.#stampOf(path) !== copied.get(path))
+      .map(readablePath)
+      .filter((path) => !isDependencyFolder(join(this.work, path)));
+  }
+
   /** Resets the copy to a snapshot. Call `collect` first. Nothing may be running in it. */
   async reset(id: string): Promise<void> {
     await this.#addAll();
@@ -92,9 +116,16 @@ export class WorkspaceCopy {
     }
     await this.#git(["add", "--all"]);
     // An ignored file that the subagent left alone is not its work, even if it removed the rule.
-    const copied: [RawPath, string][] = existsSync(this.#copied) ? JSON.parse(readFileSync(this.#copied, "utf8")) : [];
-    const untouched = copied.filter(([path, stamp]) => stampOf(statOf(pathUnder(this.work, path))) === stamp);
+    const untouched = this.#copiedFiles().filter(([path, stamp]) => this.#stampOf(path) === stamp);
     await this.#snapshots.context.store.stage(this.#index, new Map(untouched.map(([path]) => [path, undefined])));
+  }
+
+  #copiedFiles(): [RawPath, string][] {
+    return existsSync(this.#copied) ? JSON.parse(readFileSync(this.#copied, "utf8")) : [];
+  }
+
+  #stampOf(path: RawPath): string {
+    return stampOf(statOf(pathUnder(this.work, path)));
   }
 
   #git(args: string[], cwd = this.work): Promise<Buffer> {

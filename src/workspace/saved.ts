@@ -1,5 +1,6 @@
 import { linkSync, mkdirSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
+import type { SnapshotContext } from "./capture.ts";
 import { addToLedger, ownersIn, readLedger } from "./ledger.ts";
 import { statOf } from "./paths.ts";
 import type { FileEntry, SnapshotStore } from "./store.ts";
@@ -12,6 +13,15 @@ export async function saveFile(store: SnapshotStore, path: Buffer | string): Pro
     flush: true,
   });
   return { blob, mode: stat.isFile() ? stat.mode & 0o777 : "link" };
+}
+
+/** If the session took this snapshot before its workspace was moved, imports the store of the old path. */
+export function followSnapshot({ store, owner }: SnapshotContext, id: string): void {
+  const holds = (folder: string) => readLedger(folder, owner).some(({ took }) => took === id);
+  if (holds(store.directory)) return;
+  const parent = dirname(store.directory);
+  const old = readdirSync(parent).find((name) => /^[0-9a-f]{32}$/.test(name) && holds(join(parent, name)));
+  if (old) importOldStore(store, join(parent, old));
 }
 
 /** Imports the snapshots and ledgers from a moved workspace's old store. Objects are hard-linked, not copied. */

@@ -1,5 +1,6 @@
 import { PerdureError, type Result, type Tool, type WorkflowContext, workflow } from "../../index.ts";
 import type { ChangeSpan } from "../../workspace/changes.ts";
+import { abbreviateList } from "../abbreviate.ts";
 import { denyInPlanMode } from "../plan.ts";
 import { inputOf } from "../tools/input.ts";
 import { ATTEMPTS, type AttemptsInput, MAX_ATTEMPTS } from "./attempts-input.ts";
@@ -68,7 +69,7 @@ async function attempt(
   const began = ctx.now();
   const result = await ctx.spawn(child, prompt);
   const seconds = Math.round((ctx.now() - began) / 1000);
-  const change = await writer.collect();
+  const { change, ignoredFiles } = await writer.collect();
   const patch = await writer.patch(change);
   const lines = patch.match(/^[+-](?!\+\+ |-- )/gm)?.length ?? 0;
   const { cost, inputTokens, outputTokens } = result.usage;
@@ -86,7 +87,10 @@ async function attempt(
   const known = { writer, summary, result, change, patch, lines };
   if (result.status !== "completed") return { ...known, failure: result.error?.message ?? "it did not finish" };
   // An empty change would always win as the smallest.
-  if (change.from === change.to) return { ...known, failure: "it changed nothing" };
+  if (change.from === change.to) {
+    const ignored = `only ignored files, which are not merged: ${abbreviateList(ignoredFiles)}`;
+    return { ...known, failure: `it changed ${ignoredFiles.length ? ignored : "nothing"}` };
+  }
   const checked = await writer.prepare(change, check);
   if ("to" in checked) return { ...known, checked };
   const failure =

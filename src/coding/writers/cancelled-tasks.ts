@@ -3,6 +3,7 @@ import { basename, dirname, join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import type { SessionContext } from "../../index.ts";
 import { WorkspaceCopy } from "../../workspace/copy.ts";
+import { followSnapshot } from "../../workspace/saved.ts";
 import { Transactions } from "../../workspace/transaction.ts";
 import { type CopyMetadata, JOURNAL_FILE, METADATA_FILE, SALVAGED } from "./copies.ts";
 import { howToRedo, type UnmergedChange, unmergedRecord } from "./isolated-task.ts";
@@ -24,6 +25,7 @@ export async function saveCancelledTasks(factory: AgentFactory, ctx: SessionCont
     await factory.inCopy(copy.work, readable).coding.mainHandle(ctx).close();
     if (!task || !basename(dirname(file)).startsWith(`${keyOf(ctx, task.id)}-`)) return undefined;
     const { id, prompt, check } = task;
+    followSnapshot(snapshots.context, end ?? base);
     if (transaction && transactions.outcomeOf(transaction)?.length === 0)
       return `The task ${id} was cancelled, but its change was merged.`;
     const kept: UnmergedChange = { from: base, to: end ?? (await copy.collect(base)), prompt, check };

@@ -14,6 +14,7 @@ import type { ChangeSpan } from "../../workspace/changes.ts";
 import { WorkspaceCopy } from "../../workspace/copy.ts";
 import { addToLedger } from "../../workspace/ledger.ts";
 import { readablePath } from "../../workspace/paths.ts";
+import { followSnapshot } from "../../workspace/saved.ts";
 import type { Snapshots } from "../../workspace/snapshots.ts";
 import { mergeOnto, Transactions } from "../../workspace/transaction.ts";
 import type { CodingContext } from "../coding-context.ts";
@@ -105,15 +106,18 @@ export class IsolatedWriter {
     });
   }
 
-  /** What the subagent has changed. It stays in the snapshots when the copy is gone. */
-  collect(): Promise<ChangeSpan> {
-    return this.#step("collect", async (ctx) => {
+  /** What the subagent has changed. It stays in the snapshots when the copy is gone, except for `ignoredFiles`. */
+  async collect(): Promise<{ change: ChangeSpan; ignoredFiles: string[] }> {
+    const { ignoredFiles = [], ...change } = await this.#step("collect", async (ctx) => {
       await this.#stopSandbox(ctx);
       const { base } = this.#metadata;
-      const end = await this.#copy(ctx).collect(base);
+      const copy = this.#copy(ctx);
+      const end = await copy.collect(base);
       this.#writeMetadata({ ...this.#metadata, end });
-      return { from: base, to: end };
+      return { from: base, to: end, ignoredFiles: await copy.changedIgnored() };
     });
+    this.#metadata.end = change.to;
+    return { change, ignoredFiles };
   }
 
   /** Merges the change against the workspace as it now is, and checks the result in the copy. It changes no file. */
@@ -217,7 +221,7 @@ export class IsolatedWriter {
   }
 
   #snapshots(ctx: ToolContext) {
-    return snapshotsFor(this.#factory, ctx);
+    return snapshotsFor(this.#factory, ctx, this.#metadata.end ?? this.#metadata.base);
   }
 
   #copy(ctx: ToolContext): WorkspaceCopy {
@@ -238,12 +242,15 @@ const IN_COPY = { inCopy: true };
 /** Identifies a call within its whole tree of sessions. */
 export const keyOf = (ctx: SessionContext, call: string) => `${ctx.session.id.slice(0, 8)}-${call}`;
 
-export function snapshotsFor({ coding: { confinement } }: AgentFactory, ctx: SessionContext) {
-  return snapshotsOf(recorderOf(ctx, confinement).location, confinement.home, rootOf(ctx).session.id);
+/** `needed` is a snapshot that must be among them, even if the workspace has been moved since it was taken. */
+export function snapshotsFor({ coding: { confinement } }: AgentFactory, ctx: SessionContext, needed?: string) {
+  const snapshots = snapshotsOf(recorderOf(ctx, confinement).location, confinement.home, rootOf(ctx).session.id);
+  if (needed) followSnapshot(snapshots.context, needed);
+  return snapshots;
 }
 
 export async function patchOf(factory: AgentFactory, { from, to }: ChangeSpan, ctx: ToolContext): Promise<string> {
-  return String(await snapshotsFor(factory, ctx).patch(from, to));
+  return String(await snapshotsFor(factory, ctx, to).patch(from, to));
 }
 
 export function describeRefusal(refusal: MergeRefusal): string {
