@@ -216,3 +216,17 @@ test("a run with attempts says that it attaches no file", async ({ world, run })
   world.write("notes.md", "Notes.");
   expect((await run("Follow @notes.md", "--attempts", "1").exits(1)).stderr).toContain("@ attaches no file");
 });
+
+test("a message to a subagent that waits names the session to resume, and one that has ended is refused", async ({
+  world,
+  server,
+  run,
+}) => {
+  const asking = call("bash", { command: "true", outside: "To ask." });
+  server.script = ({ raw, step }) => (step ? say("Done.") : raw.includes('"Lead') ? task("Write") : asking);
+  const [{ child }] = (await run("Lead", "--json").exits(3)).json.waiting;
+  expect((await world.perdure("steer", child, "Use tabs.").exits(0)).stderr).toContain("Run: perdure resume s\n");
+  await world.perdure("approve", "s").exits(0);
+  expect(server.requests.some(({ raw }) => raw.includes("Use tabs."))).toBe(true);
+  expect((await world.perdure("steer", child, "Too late.").exits(2)).stderr).toContain("has ended");
+});
