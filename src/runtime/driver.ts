@@ -34,6 +34,8 @@ export class Driver {
   readonly #running = new Map<string, Running>();
   #rounds = 0;
   #alarm?: { at: number; cancel(): void };
+  /** The latest time that a lost call was said to wait for. */
+  #announced = 0;
   #fatal?: { error: unknown };
 
   constructor(run: Run) {
@@ -133,6 +135,7 @@ export class Driver {
     let alarm = Number.POSITIVE_INFINITY;
     for (const effect of effects) {
       if (effect.type === "alarm") alarm = Math.min(alarm, effect.at);
+      if (effect.type === "alarm" && effect.busy) this.#announceWait(effect.at);
       if (effect.type === "alarm" || effect.type === "record") continue;
       const key = keyOf(effect);
       const running = this.#running.get(key) ?? this.#start(key, effect);
@@ -148,6 +151,14 @@ export class Driver {
       }
     }
     this.#setAlarm(alarm);
+  }
+
+  /** Nothing is logged during this wait, which can last minutes, so it would look like a hang. */
+  #announceWait(until: number): void {
+    if (until <= this.#announced) return;
+    this.#announced = until;
+    const seconds = Math.ceil((until - this.run.services.clock.now()) / 1000);
+    this.run.root.ctx.notice(`The previous process may still be running a call. Waiting ${seconds} s for its timeout.`);
   }
 
   #setAlarm(at: number): void {

@@ -4,9 +4,9 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { agent, OutcomeUnknown, tool, workflow } from "../../src/index.ts";
-import { scriptedModel } from "../../src/testing/index.ts";
+import { scriptedModel, virtualClock } from "../../src/testing/index.ts";
 import { calls, eventsOf, movableClock, stage } from "../compose/stage.ts";
 import { until } from "../support/world.ts";
 
@@ -141,4 +141,29 @@ describe("a named limit", () => {
     holder.kill("SIGKILL");
     expect((await result).output).toBe(true);
   });
+});
+
+test("a takeover says that it waits for the old owner's call, and then asks", async () => {
+  const charge = vi.fn(() => new Promise(() => {}));
+  const flow = workflow({ name: "flow", run: (_, ctx) => ctx.step("charge", charge, { timeout: "1h" }) });
+  const old = await stage();
+  old
+    .session(flow, "s")
+    .run({})
+    .catch(() => {});
+  await until(() => charge.mock.calls.length);
+
+  // As on PostgreSQL, when a lease runs out.
+  const { store } = old;
+  await store.abandon(Object(await store.find("default", { name: "s" })), 1);
+  const claim = store.claim.bind(store);
+  vi.spyOn(store, "claim").mockImplementation(async (row) => ({ ...Object(await claim(row)), overlapping: true }));
+  const clock = virtualClock(new Date());
+  const notices = [];
+  const onEvent = ({ kind, text }) => kind === "notice" && notices.push(text);
+  const resumed = (await stage({ store, clock })).session(flow, "s").resume({ onEvent });
+  await until(() => notices.length);
+  await clock.advance("1h");
+  expect((await resumed).waiting).toMatchObject([{ kind: "unknown-outcome" }]);
+  expect(notices).toEqual([expect.stringMatching(/Waiting 3\d{3} s for its timeout/)]);
 });
