@@ -41,6 +41,11 @@ export function history(confinement: Confinement, { hooked }: { hooked: boolean 
       await recorderOf(ctx, confinement).betweenSteps(ctx, ctx.session.id);
       return [];
     },
+    // A subagent that has this extension runs only some of its functions, and of those only this one before every call.
+    permit(_, ctx) {
+      if (ctx.parent) recorderOf(ctx, confinement).reporting.add(ctx.session.id);
+      return undefined;
+    },
     async beforeStart(call, ctx) {
       const recorder = recorderOf(ctx, confinement);
       if (call.tool.name === UNDO) await recorder.beforeUndo(rootOf(ctx));

@@ -46,6 +46,8 @@ export class ChangeRecorder implements Resource {
   #warmUp?: Promise<unknown>;
   /** For each running call that may write files without recording them, the id of the session that made it. */
   #running: string[] = [];
+  /** The ids of the subagents that will call `betweenSteps` when they stop. An agent of the user's own does not. */
+  readonly reporting = new Set<string>();
   #hasJobs = false;
   #open?: WriteInterval;
   #watch?: { mark: string; stop(): void };
@@ -118,7 +120,9 @@ export class ChangeRecorder implements Resource {
   /** No call of `caller` is running now, not even one that ended with no outcome. A background subagent's may be. */
   betweenSteps(ctx: SessionContext, caller: string): Promise<void> {
     return this.#enqueue(() => {
-      this.#running = this.#running.filter((id) => id !== caller);
+      this.reporting.delete(caller);
+      const isRoot = caller === ctx.session.id;
+      this.#running = this.#running.filter((id) => (isRoot ? this.reporting.has(id) : id !== caller));
       return this.#updateInterval(ctx);
     });
   }

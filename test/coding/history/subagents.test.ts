@@ -1,8 +1,8 @@
 import { expect, onTestFinished, vi } from "vitest";
 import { ChangeRecorder } from "../../../src/coding/history/recorder.ts";
 import { codingAgent, undo } from "../../../src/coding/index.ts";
-import { open } from "../../../src/index.ts";
-import { scriptedModel } from "../../../src/testing/index.ts";
+import { agent, open, subagent, tool } from "../../../src/index.ts";
+import { scriptedModel, virtualClock } from "../../../src/testing/index.ts";
 import { test, until, type World } from "../../support/world.ts";
 import { bash, type Call, call } from "../project.ts";
 
@@ -96,4 +96,31 @@ test("undoing attempts takes back the files, and leaves nothing to compensate", 
   const { session, undo } = await team(world, child, child);
   await session.call("attempts", { prompt: "Write", attempts: 1, check: "test -e one" });
   expect(await undo()).toMatchObject({ files: [{ path: "one", change: "deleted" }], effects: [] });
+});
+
+test("the user's edit stays theirs after a subagent of the user's own is cut off in a call", async ({ world }) => {
+  const home = world.env.PERDURE_HOME as string;
+  const clock = virtualClock(new Date());
+  const hang = tool({
+    name: "hang",
+    description: "",
+    recovery: "retry",
+    run: (_, { signal }) =>
+      new Promise((_, reject) => {
+        signal.addEventListener("abort", reject);
+        void clock.advance("61s");
+      }),
+  });
+  const helper = agent({ name: "helper", tools: [hang], model: scriptedModel(() => ({ calls: [call("hang", {})] })) });
+  const model = scriptedModel(({ step }) => {
+    if (!step) return { calls: [call("helper", { prompt: "Work." })] };
+    world.write("mine", "typed while the model thinks");
+    return { text: "Done." };
+  });
+  const coder = codingAgent({ model, workspace: world.workspace, home, tools: [subagent(helper, { timeout: "1m" })] });
+  const runtime = await open({ store: ":memory:", agents: [coder], clock });
+  onTestFinished(() => runtime.close());
+  const session = runtime.session(coder, "s");
+  expect((await session.run("Lead")).text).toBe("Done.");
+  expect([(await undo(session, { home })).output?.files, world.exists("mine")]).toEqual([[], true]);
 });
