@@ -6,7 +6,7 @@ import type { Settings } from "../settings/settings.ts";
 import { expandVariables } from "../settings/variables.ts";
 
 const SECRET_NAME = /(^|_)(API_?KEY|(ACCESS|SECRET|PRIVATE)_KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD)$/i;
-const SECRET_HEADER = /(authorization|key|token|secret)$/i;
+const SECRET_HEADER = /(auth|authorization|(api|access|secret|private|subscription)[-_]?key|token|secret)$/i;
 /** A value such as `postgres` also appears in ordinary files, and redacting it would garble them. */
 export const PLAIN_WORD = /^[a-z]{0,15}$/i;
 
@@ -25,31 +25,30 @@ function passwordsIn(value: string): string[] {
   return [...inUrls, ...named].flatMap((password) => [password, percentDecoded(password)]);
 }
 
-/** What models and MCP servers are given. A variable that fills a header counts, whatever its name. */
-export function secretsInSettings(
-  { models = {}, mcpServers = {} }: Settings,
-  environment: NodeJS.ProcessEnv,
-): string[] {
+/** What models and MCP servers are given. */
+export function secretsInSettings({ models = {}, mcpServers = {} }: Settings, environment: NodeJS.ProcessEnv) {
+  // A variable that fills a model's header counts, whatever its name.
+  const headers = Object.values(models).flatMap((model) => Object.values(model.headers ?? {}));
+  return [
+    ...Array.from(headers.join().matchAll(/\$\{(\w+)/g), ([, name = ""]) => environment[name] ?? ""),
+    ...Object.values(mcpServers).flatMap((server) => secretsOfServer(server, environment)),
+  ].filter((value) => value.length >= 8 && !PLAIN_WORD.test(value));
+}
+
+/** These go by name, since a server is also given paths and the names of projects. */
+function secretsOfServer(server: NonNullable<Settings["mcpServers"]>[string], environment: NodeJS.ProcessEnv) {
+  const { env = {}, args = [], env_http_headers = {}, bearer_token_env_var = "" } = server;
   const fill = (value = "") => orUndefined(() => expandVariables(value, "", environment)) ?? "";
-  const servers = Object.values(mcpServers);
   const headers = [
-    ...Object.values(models).map((model) => model.headers),
-    ...servers.flatMap((server) => [server.headers, server.http_headers]),
-  ].flatMap((group) => Object.entries(group ?? {}));
-  const variables = [
-    ...headers.flatMap(([, value]) => Array.from(value.matchAll(/\$\{(\w+)/g), ([, name = ""]) => name)),
-    ...servers.flatMap((server) =>
-      [server.bearer_token_env_var ?? [], Object.values(server.env_http_headers ?? {})].flat(),
-    ),
+    ...Object.entries({ ...server.http_headers, ...server.headers }),
+    ...Object.entries(env_http_headers).map(([name, variable]) => [name, environment[variable]]),
   ];
   return [
-    ...variables.map((name) => environment[name] ?? ""),
     // The last word leaves out a scheme, such as "Bearer".
-    ...headers.flatMap(([name, value]) => (SECRET_HEADER.test(name) ? fill(value).split(" ").slice(-1) : [])),
-    ...servers.flatMap(({ env = {}, args = [], url, oauth }) => [
-      ...secretsIn(Object.fromEntries(Object.entries(env).map(([name, value]) => [name, fill(value)]))),
-      ...[url, ...args].map((value) => fill(value)).flatMap(passwordsIn),
-      fill(oauth?.clientSecret),
-    ]),
-  ].filter((value) => value.length >= 8 && !PLAIN_WORD.test(value));
+    ...headers.flatMap(([name = "", value]) => (SECRET_HEADER.test(name) ? fill(value).split(" ").slice(-1) : [])),
+    ...secretsIn(Object.fromEntries(Object.entries(env).map(([name, value]) => [name, fill(value)]))),
+    ...[server.url, ...args].flatMap((value) => passwordsIn(fill(value))),
+    environment[bearer_token_env_var] ?? "",
+    fill(server.oauth?.clientSecret),
+  ];
 }

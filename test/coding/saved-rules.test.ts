@@ -67,7 +67,10 @@ test("what only an MCP server's settings hold is redacted, and its paths are not
   };
   const mcpServers = {
     local: { command: "true", args: ["postgres://app:canary-3-password@db/shop"], env },
-    remote: { url: "https://mcp.example", headers: { Authorization: "Bearer canary-4-header" } },
+    remote: {
+      url: "https://mcp.example",
+      headers: { Authorization: "Bearer canary-4-header", "X-Path": `\${MY_FOLDER}`, "X-Project-Key": "shop-data" },
+    },
   };
   const p = await project({ settings: { mcpServers } });
   p.write("seen", "canary-1-variable canary-2-literal canary-3-password canary-4-header /srv/shop-data");
