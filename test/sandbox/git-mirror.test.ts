@@ -154,8 +154,12 @@ onSite("no link or setting is copied out, and a dead owner's last change is", as
   expect([site.read(".git/HEAD"), readdirSync(join(site.root, "mirrors"))]).toEqual(["ref: refs/heads/late\n", []]);
 });
 
-onSite("git stashes and cleans untracked files beside the sandbox's placeholders", async (site) => {
-  const sandbox = site.sandbox({ denyWrite: ["./generated"] });
+onSite("git stashes and cleans untracked files beside the sandbox's own folder", async (site) => {
   const work = "echo 1 > new && git stash -qu && git stash pop >/dev/null && cat new && git clean -fd && echo done";
-  expect(await run(sandbox, work)).toBe("1\nRemoving new\ndone\n");
+  expect(await run(site.sandbox(), work)).toBe("1\nRemoving new\ndone\n");
+});
+
+onSite("a folder that a rule denies is not hidden from git in another repository", async (site) => {
+  const work = "git init -q lib && mkdir lib/dist && touch lib/dist/a && git -C lib status --short";
+  expect(await run(site.sandbox({ denyWrite: ["./dist"] }), work)).toBe("?? dist/\n");
 });

@@ -1,4 +1,3 @@
-import { readdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, relative } from "node:path";
 import { orUndefined } from "../../settings/paths.ts";
@@ -316,9 +315,10 @@ export class Layout {
     const files = this.#policy.anonymous ? { ignore: "", attributes: "" } : git;
     // `git add -A` fails on a file that it cannot read.
     const unreadable = this.#ignoreLines(({ access }) => access === "hidden");
-    // `git stash -u` and `git clean -d` fail on an empty folder that they cannot remove.
+    // `git stash -u` and `git clean -d` fail on an empty folder that they cannot remove. These lines hold in every
+    // repository, so a folder that a rule denies is left out: another repository's files there would go unseen.
     const placeholders = this.#ignoreLines(
-      ({ path, access }) => access === "read" && orUndefined(() => readdirSync(path).length) === 0,
+      ({ path, access }) => access === "read" && basename(path) === ".perdure" && !machine.entriesOf(path).length,
     );
     const ignore = [files.ignore, ...unreadable, ...placeholders].join("\n");
     // Or `git log -p` and `git grep` would print hidden files from the history. Here a pattern can hold no space.
