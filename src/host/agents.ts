@@ -85,7 +85,13 @@ export function agentSourceOf({ source, agentFor, agents = [], resolve }: AgentC
       const known = agents.findLast((agent) => agent.name === name);
       return known && isWorkflow(known);
     },
-    create: async ({ agent }) => ({ agent: agentNamed(agents, agent) }),
+    async create({ agent, readOnly }) {
+      if (!readOnly) return { agent: agentNamed(agents, agent) };
+      throw new PerdureError(
+        "forbidden",
+        "The operator has fixed this server's agents, so none can be made read-only. Leave that out.",
+      );
+    },
   };
 }
 

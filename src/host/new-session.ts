@@ -58,6 +58,6 @@ export async function checkIsAsAsked(host: HostOptions, row: SessionRow, asked: 
   const stored = asked.readOnly && (await storedSession(store, row.name, row.tenant));
   if (!stored) return;
   const { sandbox } = await host.agents.setupOf(stored);
-  const mayWrite = sandbox ? sandbox !== "read-only" : stored.recall(READ_ONLY) === false;
+  const mayWrite = sandbox ? sandbox !== "read-only" : !host.agents.hasWorkspaces || stored.recall(READ_ONLY) === false;
   if (mayWrite) throw refuse("may write", "a read-only session");
 }

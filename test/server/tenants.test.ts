@@ -206,4 +206,8 @@ test("a message that asks for a read-only session does not reach one that may wr
     (await send("POST", `/v1/sessions/${name}/messages`, { text: "Hi", readOnly })).status;
   const statuses = [await post("a", true), await post("a", true), await post("b", false), await post("b", true)];
   expect(statuses).toEqual([202, 202, 202, 409]);
+
+  const fixed = await served(world, { store: ":memory:", agents: [agentFor()] });
+  const put = async (body: object) => (await fixed.send("PUT", "/v1/sessions/a", body)).ok;
+  expect([await put({ readOnly: true }), await put({}), await put({ readOnly: true })]).toEqual([false, true, false]);
 });
