@@ -96,8 +96,8 @@ export async function drive(
   progress.end();
   if (!flags.json) await printAnswer(result, progress.streamed);
   inform(summaryOf(result, next));
-  if (result.status === "failed" && canTryAgain(result.error)) inform(await howToTryAgain(session, result, next));
-  if (await canGoOn(session, result)) inform(howToGoOn(result, next));
+  const advice = await adviceFor(session, result, next);
+  if (advice) inform(advice);
   if (flags.json) await printJson({ type: "result", ...result });
   process.exitCode = EXIT[result.status];
 }
@@ -162,20 +162,20 @@ function summaryOf({ session, status, waiting, usage, error }: Result, next: Nex
   return lines.join("\n");
 }
 
-/** `retry` repeats a workflow's input, so it cannot help if that was refused. */
-async function howToTryAgain(session: DrivenSession, { error }: Result, next: NextCommand): Promise<string> {
-  if (!error?.code.startsWith("call-")) return `To try again, run:\n  ${next("resume")}`;
-  const { agent } = await session.status();
-  if (error.message.startsWith(`The arguments do not fit the schema of ${agent}:`))
-    return `To give other input, run:\n  ${next("run", ["your JSON input"])}`;
-  return `To try again, run:\n  ${next("retry")}`;
-}
-
-/** A workflow has no model, and a message would start it anew. */
-const canGoOn = async (session: DrivenSession, { status, waiting }: Result) =>
-  (status === "limit" || status === "interrupted") && !waiting.length && (await session.status()).model !== undefined;
-
-function howToGoOn({ error, usage }: Result, next: NextCommand): string {
+/** The command that takes a failed or stopped turn further, if there is one. */
+async function adviceFor(session: DrivenSession, result: Result, next: NextCommand): Promise<string | undefined> {
+  const { status, error, waiting, usage } = result;
+  if (status === "failed" && canTryAgain(error)) {
+    if (!error?.code.startsWith("call-")) return `To try again, run:\n  ${next("resume")}`;
+    const { agent } = await session.status();
+    // `retry` repeats a workflow's input, so it cannot help if that was refused.
+    if (error.message.startsWith(`The arguments do not fit the schema of ${agent}:`))
+      return `To give other input, run:\n  ${next("run", ["your JSON input"])}`;
+    return `To try again, run:\n  ${next("retry")}`;
+  }
+  if ((status !== "limit" && status !== "interrupted") || waiting.length) return undefined;
+  // A workflow has no model, and a message would start it anew.
+  if ((await session.status()).model === undefined) return undefined;
   // With no price, a limit on cost would end every later turn too.
   const unpriced = error?.code === "limit-cost" && usage.cost === undefined;
   return `To continue, run:\n  ${next("run", ["Go on."], unpriced ? ["--max-cost", "none"] : [])}`;
