@@ -2,6 +2,8 @@ import type { OutsideEffect } from "./effects.ts";
 import type { ChangedFile, KeptFile } from "./files.ts";
 import type { UndoReport } from "./undo.ts";
 
+const NO_MESSAGE = "a turn with no message, such as the reply to a job's end";
+
 const MAX_LISTED = 30;
 
 const WHY_KEPT: Record<KeptFile["reason"], string> = {
@@ -49,13 +51,7 @@ export function describeUndo(report: UndoReport, format: OneLine): string[] {
   });
   const verb = { undo: "Undid", redo: "Redid", revert: undefined, compensate: undefined }[action];
   return [
-    ...(!verb
-      ? []
-      : turns
-          .toReversed()
-          .map(
-            ({ prompt }) => `${verb}: ${format(prompt) || "a turn with no message, such as the reply to a job's end"}`,
-          )),
+    ...(verb ? turns.toReversed().map(({ prompt }) => `${verb}: ${format(prompt) || NO_MESSAGE}`) : []),
     ...listed(fileLines),
     ...section(
       "Left as they are:",
